@@ -1,0 +1,7 @@
+"""Find personal data, and make records in which stable tokens stand for it."""
+
+from hibernate.redact.patterns import detect
+from hibernate.redact.redactor import JsonValue, Redactor
+from hibernate.redact.spans import Span
+
+__all__ = ["JsonValue", "Redactor", "Span", "detect"]

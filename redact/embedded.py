@@ -1,0 +1,34 @@
+"""Find the keys, strings and numbers of a JSON text, so that they can be replaced where they stand."""
+
+import json
+import re
+from typing import NamedTuple
+
+from hibernate.redact.fields import leaves
+
+_OPENING = re.compile(r'\s*[\[{"]')
+_LITERAL = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\s\[\]{},:"]++', re.DOTALL)
+
+
+class Literal(NamedTuple):
+    start: int
+    end: int
+    text: str
+    hint: str
+    is_number: bool
+
+
+def json_literals(text: str, hint: str) -> list[Literal] | None:
+    """None if `text` is not JSON."""
+    if not _OPENING.match(text):
+        return None
+    try:
+        # Numbers stay as written: Python refuses to convert very long ones.
+        tree = json.loads(text, object_pairs_hook=tuple, parse_int=str, parse_float=str, strict=False)
+    except ValueError:
+        return None
+    return [
+        Literal(match.start(), match.end(), leaf, leaf_hint, text[match.start()] != '"')
+        for match, (leaf, leaf_hint) in zip(_LITERAL.finditer(text), leaves(tree, hint), strict=True)
+        if isinstance(leaf, str)
+    ]

@@ -1,0 +1,198 @@
+"""Copy any object into a bounded tree of plain data, without running the object's own code."""
+
+import json
+import math
+import sys
+from array import array
+from collections import deque
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from ipaddress import IPv4Address, IPv6Address
+from pathlib import PurePath
+from types import GetSetDescriptorType, MemberDescriptorType, ModuleType
+from typing import Any, TypeAlias
+from uuid import UUID
+
+# A mapping is a tuple of pairs, because different keys may have the same text.
+Pairs: TypeAlias = "tuple[tuple[str, Plain], ...]"
+Plain: TypeAlias = "bool | int | float | str | list[Plain] | Pairs | None"
+
+MAX_DEPTH = 64
+MAX_INT_BITS = 1024
+REPEAT_ALLOWANCE = 50_000
+CHARACTERS_PER_ITEM = 256
+
+_WRITTEN_AS_TEXT = (timedelta, Decimal, UUID, PurePath, IPv4Address, IPv6Address)
+_MACHINERY_METHODS = {"__call__", "__next__", "__anext__", "__await__", "__enter__", "__aenter__", "close"}
+_MACHINERY_NAMES = ("Client", "Connection", "Pool", "Engine", "Logger", "Thread")
+
+
+class Marker(str):
+    """Text of our own, such as a type name, that needs no redaction."""
+
+
+WITHHELD = Marker("<withheld>")
+TYPE_KEY = Marker("__type__")
+
+
+def to_plain(value: object) -> Plain:
+    return _Walk().visit(value, 0)
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self._seen: dict[int, object] = {}  # holds the objects, so that no id is reused
+        self._ancestors: set[int] = set()
+        self._allowance = REPEAT_ALLOWANCE
+        self._inside_key = False
+
+    def visit(self, value: Any, depth: int) -> Plain:
+        try:
+            return self._convert(value, depth)
+        except Exception:
+            return WITHHELD
+
+    def _convert(self, value: Any, depth: int) -> Plain:
+        cls = type(value)  # `isinstance` would ask a proxy for its `__class__`
+        if value is None or cls is bool:
+            return None if value is None else bool(value)
+        if issubclass(cls, Enum):
+            return Marker(f"{cls.__name__}.{_attributes(value)['_name_']}")
+        if issubclass(cls, str):
+            size = str.__len__(value) // CHARACTERS_PER_ITEM
+            return Marker("<repeated str>") if size and not self._afford(value, size) else str.__str__(value)
+        if (scalar := _scalar(value)) is not None:
+            return scalar
+        if id(value) in self._ancestors:
+            return Marker(f"<cycle: {cls.__name__}>")
+        if depth >= MAX_DEPTH:
+            return Marker("<withheld: too deep>")
+        if id(value) in self._seen and self._allowance <= 0:
+            return Marker(f"<repeated {cls.__name__}>")
+        self._ancestors.add(id(value))
+        try:
+            return self._container(value, depth + 1)
+        finally:
+            self._ancestors.discard(id(value))
+
+    def _afford(self, value: object, size: int) -> bool:
+        """New data earns allowance and shared data spends it, so the copy stays linear in the input."""
+        if id(value) in self._seen:
+            affordable = self._allowance > 0
+            self._allowance -= size * affordable
+            return affordable
+        self._seen[id(value)] = value
+        self._allowance += size
+        return True
+
+    def _container(self, value: Any, depth: int) -> Plain:
+        cls = type(value)
+        # The base type's own iterator copies in one step, before another thread can change the container.
+        if issubclass(cls, dict):
+            return self._pairs(value, list(dict.items(value)), depth)
+        if issubclass(cls, tuple) and type(names := _class_attribute(cls, "_fields")) is tuple:
+            fields = list(zip(names, tuple.__iter__(value), strict=True))
+            return ((TYPE_KEY, Marker(cls.__name__)), *self._pairs(value, fields, depth))
+        for base in (list, tuple, deque, set, frozenset):
+            if issubclass(cls, base):
+                members = list(base.__iter__(value))
+                self._afford(value, len(members) + 1)
+                items = [self.visit(member, depth) for member in members]
+                return sorted(items, key=repr) if base in (set, frozenset) else items
+        if issubclass(cls, BaseException):
+            fields = list(_exception_fields(value).items())
+        elif _is_machinery(cls) or not (fields := list(_attributes(value).items())):
+            return Marker(f"<{cls.__name__}>")
+        return ((TYPE_KEY, Marker(cls.__name__)), *self._pairs(value, fields, depth))
+
+    def _pairs(self, owner: object, fields: list[tuple[Any, Any]], depth: int) -> Pairs:
+        self._afford(owner, len(fields) + 1)
+        return tuple((self._key(key, depth), self.visit(item, depth)) for key, item in fields)
+
+    def _key(self, key: object, depth: int) -> str:
+        nested, self._inside_key = self._inside_key, True
+        plain = self.visit(key, depth)
+        self._inside_key = nested
+        if isinstance(plain, str):
+            return plain
+        if nested and isinstance(plain, list | tuple):
+            return WITHHELD  # each level of JSON inside JSON would double the backslashes
+        return json.dumps(_with_dicts(plain), ensure_ascii=False)
+
+
+def _with_dicts(tree: Plain) -> object:
+    if isinstance(tree, tuple):
+        return {key: _with_dicts(item) for key, item in tree}
+    return [_with_dicts(item) for item in tree] if isinstance(tree, list) else tree
+
+
+def _scalar(value: Any) -> Plain:
+    """None for whatever has parts to walk."""
+    cls = type(value)
+    if issubclass(cls, int):
+        bits = int.bit_length(value)
+        return int.__int__(value) if bits <= MAX_INT_BITS else Marker(f"<int: {bits} bits>")
+    if issubclass(cls, float):
+        number = float.__float__(value)
+        return number if math.isfinite(number) else Marker(number)
+    for moment in (datetime, date, time):
+        if issubclass(cls, moment):
+            return moment.isoformat(value)
+    for base in _WRITTEN_AS_TEXT:
+        if issubclass(cls, base):
+            return base.__str__(value)
+    if issubclass(cls, bytes | bytearray | memoryview | array):
+        return Marker(f"<{cls.__name__}: {memoryview(value).nbytes} bytes>")
+    if numpy := sys.modules.get("numpy"):
+        if issubclass(cls, numpy.ndarray):
+            return Marker(f"<{cls.__name__}: {numpy.ndarray.nbytes.__get__(value)} bytes>")
+        if issubclass(cls, numpy.bool_):
+            return bool(value)
+        if issubclass(cls, numpy.integer | numpy.floating):
+            return _scalar(int(value) if issubclass(cls, numpy.integer) else float(value))
+    return None
+
+
+def _class_attribute(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+
+
+def _is_machinery(cls: type) -> bool:
+    if issubclass(cls, type | ModuleType):
+        return True
+    names = {name for base in cls.__mro__ for name in vars(base)}
+    if names & {"__dataclass_fields__", "__pydantic_fields__"}:
+        return False
+    return bool(names & _MACHINERY_METHODS) or "__array__" in names or cls.__name__.endswith(_MACHINERY_NAMES)
+
+
+def _attributes(value: object) -> dict[Any, Any]:
+    """What `__dict__` and the slots hold, read through the interpreter's descriptors only."""
+    found: dict[Any, Any] = {}
+    descriptor = _class_attribute(type(value), "__dict__")
+    if type(descriptor) in (GetSetDescriptorType, MemberDescriptorType):
+        found.update(dict.items(descriptor.__get__(value)))
+    for base in type(value).__mro__:
+        for name, slot in list(vars(base).items()) if "__slots__" in vars(base) else ():
+            if type(slot) is MemberDescriptorType:
+                try:
+                    found[name] = slot.__get__(value)
+                except AttributeError:
+                    continue
+    found.pop("__pydantic_fields_set__", None)
+    for name in ("__pydantic_extra__", "__pydantic_private__"):
+        found.update(found.pop(name, None) or {})
+    return found
+
+
+def _exception_fields(error: BaseException) -> dict[Any, Any]:
+    def builtin(base: type, name: str) -> Any:
+        return vars(base)[name].__get__(error) if issubclass(type(error), base) else None
+
+    cause = builtin(BaseException, "__cause__")
+    if cause is None and not builtin(BaseException, "__suppress_context__"):
+        cause = builtin(BaseException, "__context__")
+    optional = {"filename": builtin(OSError, "filename"), "cause": cause}
+    present = {name: item for name, item in optional.items() if item is not None}
+    return {"args": builtin(BaseException, "args"), **present, **_attributes(error)}

@@ -1,0 +1,96 @@
+"""Give each personal value a stable token, and find the value again in other text."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from ahocorasick_rs import AhoCorasick, Implementation
+
+from hibernate.redact.characters import is_in_word, lowercase
+from hibernate.redact.spans import Span
+
+MAX_SEARCHED_CHARACTERS = 10_000
+MAX_AMBIGUOUS_DIGITS = 4
+
+_NAME_PART = re.compile(r"[^\W\d_]{2,}")
+_TITLES = {"Mr", "Mrs", "Ms", "Miss", "Dr", "Prof", "Jr", "Sr", "The"}
+_ESCAPE_BEFORE = re.compile(r"(\\[nrt]|%[\dA-F]{2})\Z")
+_NUMBER_BEFORE = re.compile(r"(\d[.:/-]|[\da-f]{4}-|[$\u20ac\u00a3]|\.[a-z]{1,4}:|, line )\Z")
+_NUMBER_AFTER = re.compile(r"[.:/-]\d")
+
+
+class Vault:
+    def __init__(self, saved: bytes | None = None) -> None:
+        self._tokens: dict[str, str] = {}
+        self._counts: Counter[str] = Counter()
+        self._kinds: dict[str, str] = {}  # by lower-case search term
+        self._capitalised_only: set[str] = set()
+        self._searcher: AhoCorasick | None = None
+        self._terms: list[str] = []
+        self.revision = 0
+        """Changes whenever `find` may give a new answer."""
+        for token, value in json.loads(saved or b"{}").items():
+            kind, _, number = token[1:-1].rpartition("_")
+            self._tokens[value] = token
+            self._counts[kind] = max(self._counts[kind], int(number))
+            self.learn(value, kind)
+
+    def to_bytes(self) -> bytes:
+        return json.dumps({token: value for value, token in self._tokens.items()}).encode()
+
+    def token(self, value: str, kind: str) -> str:
+        if value not in self._tokens:
+            self._counts[kind] += 1
+            self._tokens[value] = f"<{kind}_{self._counts[kind]}>"
+        return self._tokens[value]
+
+    def learn(self, value: str, kind: str) -> None:
+        self.token(value, kind)
+        self._search_for(value, kind)
+        if kind == "NAME":
+            for part in _NAME_PART.findall(value):
+                if part[0].isupper() and part not in _TITLES:
+                    self._search_for(part, kind)
+
+    def find(self, text: str) -> Iterator[Span]:
+        """Whole-word occurrences of what was learned, in any case. They may overlap."""
+        if not self._kinds:
+            return
+        if self._searcher is None:
+            self._terms = list(self._kinds)
+            self._searcher = AhoCorasick(self._terms, implementation=Implementation.ContiguousNFA)
+        for index, start, end in self._searcher.find_matches_as_indexes(lowercase(text), overlapping=True):
+            term = self._terms[index]
+            if term in self._capitalised_only and text[start].islower():
+                continue
+            if _is_whole_word(text, start, end):
+                yield Span(start, end, self._kinds[term])
+
+    def _search_for(self, value: str, kind: str) -> None:
+        # A user id of 7 says nothing about any other 7.
+        if not (2 if kind == "NAME" else 3) <= len(value) <= MAX_SEARCHED_CHARACTERS:
+            return
+        term = lowercase(value)
+        # Will Brown must not hide every "will" and "brown".
+        capitalised = value.isalpha() and value[0].isupper() and kind != "SECRET"
+        if term not in self._kinds:
+            self._kinds[term] = kind
+            self._searcher = None
+            self.revision += 1
+            if capitalised:
+                self._capitalised_only.add(term)
+        elif not capitalised and term in self._capitalised_only:
+            self._capitalised_only.remove(term)
+            self.revision += 1
+
+
+def _is_whole_word(text: str, start: int, end: int) -> bool:
+    if is_in_word(text[end : end + 1]) and is_in_word(text[end - 1]):
+        return False
+    before = text[max(0, start - 8) : start]
+    if is_in_word(before[-1:]) and is_in_word(text[start]) and not _ESCAPE_BEFORE.search(before):
+        return False
+    if end - start <= MAX_AMBIGUOUS_DIGITS and text[start:end].isdigit():
+        return not (_NUMBER_BEFORE.search(before) or _NUMBER_AFTER.match(text, end))
+    return True
