@@ -1,0 +1,22 @@
+"""Rewrite, capture and re-enter coroutines. No I/O beyond reading a function's source."""
+
+from hibernate.frames.draft import FRAME
+from hibernate.frames.frame import Frame, Stack, current_stack
+from hibernate.frames.function import Resumable
+from hibernate.frames.saving import SavedFrame, Variable, local_values, restore, save, variables
+from hibernate.frames.step import Step
+
+__all__ = [
+    "FRAME",
+    "Frame",
+    "Resumable",
+    "SavedFrame",
+    "Stack",
+    "Step",
+    "Variable",
+    "current_stack",
+    "local_values",
+    "restore",
+    "save",
+    "variables",
+]

@@ -1,0 +1,1 @@
+"""Objects to sealed chunks and back. No I/O."""

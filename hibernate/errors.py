@@ -1,0 +1,93 @@
+"""Every error that hibernate raises. Messages name the cause and the remedy."""
+
+
+class HibernateError(Exception):
+    """The root of all hibernate errors."""
+
+
+class BadSetting(HibernateError):
+    """A HIBERNATE_* variable is missing or cannot be used."""
+
+
+class MissingKey(BadSetting):
+    """The store key or the vault key is not set."""
+
+
+class WrongKey(BadSetting):
+    """A key is not the one that this store was created with."""
+
+
+class Unavailable(HibernateError):
+    """A server did not answer, or refused. Trying again later may work."""
+
+
+class RedisUnavailable(Unavailable):
+    """Redis did not answer, or refused a command."""
+
+
+class StoreUnavailable(Unavailable):
+    """The store did not answer, or refused a request."""
+
+
+class BadArgument(HibernateError, ValueError):
+    """The caller passed a value that cannot be used."""
+
+
+class NotResumable(HibernateError):
+    """A function cannot be an @agent or @resumable as it is written."""
+
+
+class NotInAgent(HibernateError):
+    """Something that needs a running agent or tool was used outside one."""
+
+
+class UnsaveableState(HibernateError):
+    """A value that is still needed cannot be saved."""
+
+
+class UnreadableState(HibernateError):
+    """What was saved cannot be loaded. It is left as it is."""
+
+
+class CorruptState(UnreadableState):
+    """Stored bytes are missing, changed, or belong somewhere else."""
+
+
+class CodeChanged(UnreadableState):
+    """The code that is loaded does not fit what was saved."""
+
+
+class AgentNotFound(HibernateError):
+    """No agent has this id."""
+
+
+class AgentFinished(HibernateError):
+    """The agent has ended, so it takes no more signals."""
+
+
+class AgentFailed(HibernateError):
+    """The agent ended with an exception."""
+
+
+class NeedsAttention(HibernateError):
+    """The agent stopped because going on would mean guessing."""
+
+
+class WrongState(HibernateError):
+    """The action does not apply to the agent as it is now."""
+
+
+class ResultTimeout(HibernateError, TimeoutError):
+    """The agent did not end in time. It goes on."""
+
+
+class SignalTimeout(HibernateError, TimeoutError):
+    """No signal came in time."""
+
+
+class ToolTimeout(HibernateError, TimeoutError):
+    """A `read` or `idempotent` tool ran past its timeout on its last attempt."""
+
+
+class ToolFailed(HibernateError):
+    """A tool failed in a way that has no exception of its own to pass on."""

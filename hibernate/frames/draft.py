@@ -1,0 +1,120 @@
+"""What the rewriting passes share: hidden locals, the awaits found so far, and code templates."""
+
+import ast
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal, NoReturn
+
+from hibernate.errors import NotResumable
+from hibernate.frames.references import Reference
+
+# Hidden names hold an "@", so that no name in the user's code can clash with them.
+FRAME = "@frame"
+
+Role = Literal["value", "iterator", "manager", "exception", "control"]
+
+
+@dataclass(frozen=True)
+class Hidden:
+    """What a hidden local holds."""
+
+    role: Role
+    text: str  # The user's expression that it came from.
+    reference: Reference | None = None
+
+
+@dataclass(frozen=True)
+class Label:
+    """Names an await by what it awaits and the blocks around it, never by its line."""
+
+    awaited: str
+    callee: str  # `awaited` without its arguments, bar a leading string: survives a changed constant.
+    blocks: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class FoundAwait:
+    label: Label
+    line: int
+    held: frozenset[str]  # Hidden locals that re-entering the blocks around it will read.
+
+
+@dataclass
+class Draft:
+    qualname: str
+    filename: str
+    hidden: dict[str, Hidden] = field(default_factory=dict)
+    found: dict[ast.stmt, FoundAwait] = field(default_factory=dict)
+    pending_error: dict[ast.stmt, str] = field(default_factory=dict)  # Of a `try` whose `finally` awaits.
+    on_drop: dict[ast.stmt, list[ast.stmt]] = field(default_factory=dict)  # Runs instead of a `finally`.
+    _blocks: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)
+
+    def hide(self, role: Role, text: str, reference: Reference | None = None, *, hint: str = "") -> str:
+        name = f"{hint}@{len(self.hidden)}"
+        self.hidden[name] = Hidden(role, text, reference)
+        return name
+
+    @contextmanager
+    def inside(self, kind: str, *held: str) -> Iterator[None]:
+        self._blocks.append((kind, held))
+        yield
+        self._blocks.pop()
+
+    def suspend(self, awaitable: ast.expr, at: ast.expr, awaited: str, callee: str) -> tuple[ast.stmt, str]:
+        """An await as a statement of its own, and the hidden local that gets its result."""
+        result = self.hide("value", f"await {callee}")
+        (statement,) = template("R = await A", at, R=result, A=awaitable)
+        label = Label(awaited, callee, tuple(kind for kind, _ in self._blocks))
+        held = frozenset(name for _, names in self._blocks for name in names)
+        self.found[statement] = FoundAwait(label, at.lineno, held)
+        return statement, result
+
+    def refuse(self, node: ast.AST, what: str, remedy: str) -> NoReturn:
+        where = f"{self.filename}:{getattr(node, 'lineno', 0)}"
+        raise NotResumable(f"`{self.qualname}` cannot be made resumable: {what} at {where}. {remedy}")
+
+
+def source_text(node: ast.AST) -> str:
+    return re.sub(r"(?<=\w)@\d+(\.cell_contents)?", "", ast.unparse(node))
+
+
+def template(code: str, at: ast.AST, **parts: Any) -> list[ast.stmt]:
+    """Parse `code`, placed at the node `at`, with each name in `parts` replaced.
+
+    A part is a variable's name, a number, an expression or a list of statements. `F` is the frame.
+    """
+    parts["F"] = FRAME
+
+    class Fill(ast.NodeTransformer):
+        def visit_Expr(self, node: ast.Expr) -> Any:
+            part = parts.get(getattr(node.value, "id", ""))
+            if isinstance(part, list):
+                return part or ast.copy_location(ast.Pass(), node)
+            return self.generic_visit(node)
+
+        def visit_Name(self, node: ast.Name) -> Any:
+            part = parts[node.id]
+            if isinstance(part, str):
+                return ast.copy_location(ast.Name(part, node.ctx), node)
+            return ast.copy_location(ast.Constant(part), node) if isinstance(part, int) else part
+
+        def visit_ExceptHandler(self, node: ast.ExceptHandler) -> Any:
+            node.name = node.name and parts[node.name]
+            return self.generic_visit(node)
+
+    tree = ast.parse(code)
+    for node in ast.walk(tree):
+        ast.copy_location(node, at)
+        if isinstance(at, ast.stmt) and hasattr(node, "lineno"):
+            # A traceback would otherwise quote the whole block.
+            vars(node).update(end_lineno=at.lineno, end_col_offset=at.col_offset)
+    Fill().visit(tree)
+    return tree.body
+
+
+def expression(code: str, at: ast.AST, **parts: Any) -> ast.expr:
+    (statement,) = template(code, at, **parts)
+    assert isinstance(statement, ast.Expr)
+    return statement.value

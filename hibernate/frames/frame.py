@@ -1,0 +1,176 @@
+"""One running call of a resumable function."""
+
+import builtins
+import sys
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from types import CellType, FunctionType, TracebackType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from hibernate.frames.draft import FRAME
+from hibernate.frames.program import Site
+from hibernate.frames.step import Step
+
+if TYPE_CHECKING:
+    from hibernate.frames.function import Resumable
+
+T = TypeVar("T")
+
+
+@dataclass
+class Stack:
+    """What all the frames of one running agent share."""
+
+    saveable: Callable[[object], bool]
+    # Set when the frames are being thrown away. Their clean-up belongs to whoever wakes the agent.
+    dropped: type[BaseException] | None = None
+
+
+current_stack: ContextVar[Stack | None] = ContextVar("hibernate_stack", default=None)
+
+
+class Frame(Step[T]):
+    """One call of a resumable function. Rewritten code knows it as `F`, and calls the methods below."""
+
+    iter, aiter, anext = builtins.iter, builtins.aiter, builtins.anext
+    BaseException, StopAsyncIteration = builtins.BaseException, builtins.StopAsyncIteration
+    new_cell = CellType
+
+    def __init__(self, function: "Resumable[..., T]", arguments: dict[str, Any]) -> None:
+        super().__init__(function.__qualname__)
+        self.function = function
+        program = function.program
+        self.cells = {name: CellType() for name in (*program.local_names, *program.hidden)}
+        for name, value in arguments.items():
+            self.cells[name].cell_contents = value
+        self.number = 0  # Of the await that it is at, or was at last.
+        self.seek = 0
+        self.awaited: Any = None
+        self.unsaveable: dict[
+            str, tuple[type, int]
+        ] = {}  # Variables that failed to save, and what they held.
+        self._arguments = arguments
+        self._stack: Stack | None = None
+        self._item: Any = None
+
+    @property
+    def site(self) -> Site:
+        return self.function.program.sites[self.number - 1]
+
+    def chain(self) -> "list[Frame[Any]]":
+        """This frame and those that it awaits directly, outermost first."""
+        frames: list[Frame[Any]] = [self]
+        while isinstance(inner := frames[-1].awaited, Frame):
+            frames.append(inner)
+        return frames
+
+    def lookup(self, name: str) -> Any:
+        cell = self.cells.get(name) or self.function.closure.get(name)
+        return self.function.__globals__[name] if cell is None else cell.cell_contents
+
+    def begin(self) -> Coroutine[Any, Any, T]:
+        self._stack = current_stack.get()
+        self._arguments = {}
+        cells = {**self.function.closure, **self.cells, FRAME: CellType(self)}
+        program = self.function.program
+        closure = tuple(cells[name] for name in program.cell_names)
+        coroutine: Coroutine[Any, Any, T] = FunctionType(
+            program.code, self.function.__globals__, closure=closure
+        )()
+        return coroutine
+
+    def recipe(self) -> tuple[Any, ...]:
+        return Frame, (self.function, self._arguments)
+
+    @property
+    def dropped(self) -> "type[builtins.BaseException] | None":
+        return self._stack.dropped if self._stack else None
+
+    def call(self, number: int, awaitable: Any) -> Any:
+        self.number, self.awaited = number, awaitable
+        return awaitable
+
+    def resume(self) -> Any:
+        self.seek = 0
+        return self.awaited
+
+    def back(self, result: Any) -> Any:
+        if self.dropped:  # Foreign code below swallowed the drop.
+            raise self.dropped
+        self.awaited = None
+        return result
+
+    def advance(self, iterator: Iterator[Any]) -> bool:
+        try:
+            self._item = next(iterator)
+        except StopIteration:
+            return False
+        return True
+
+    def take(self) -> Any:
+        item, self._item = self._item, None
+        return item
+
+    def catches(self, first: int, last: int) -> Any:
+        return builtins.BaseException if first <= self.seek <= last else ()
+
+    def reraise(self, error: builtins.BaseException) -> NoReturn:
+        context = error.__context__
+        try:
+            raise error
+        finally:
+            error.__context__ = context
+
+    def managing(self, manager: Any) -> "_Managing":
+        return _Managing(self, manager)
+
+    def must_release(self, manager: object) -> bool:
+        """A manager that is not in the snapshot will be entered again, so a drop has to leave it."""
+        return self._stack is not None and not self._stack.saveable(manager)
+
+    def aenter(self, manager: Any) -> Any:
+        _require(manager, "__aenter__", "__aexit__", protocol="asynchronous context manager")
+        return _special(manager, "__aenter__")()
+
+    def aexit(self, manager: Any, error: builtins.BaseException | None) -> Any:
+        details = (None, None, None) if error is None else (type(error), error, error.__traceback__)
+        return _special(manager, "__aexit__")(*details)
+
+    async def abandon(self, manager: Any) -> None:
+        if self.must_release(manager):
+            await self.aexit(manager, sys.exception())
+
+
+class _Managing(AbstractContextManager[Any, bool]):
+    """A `with` block's manager, which is not entered again on waking, nor left on hibernating."""
+
+    def __init__(self, frame: Frame[Any], manager: Any) -> None:
+        self._frame = frame
+        self._manager = manager
+
+    def __enter__(self) -> Any:
+        if self._frame.seek:
+            return None
+        _require(self._manager, "__enter__", "__exit__", protocol="context manager")
+        return _special(self._manager, "__enter__")()
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> bool:
+        if self._frame.dropped and not self._frame.must_release(self._manager):
+            return False
+        suppress = _special(self._manager, "__exit__")(kind, error, traceback)
+        return error is not None and not self._frame.dropped and bool(suppress)
+
+
+def _require(manager: object, *methods: str, protocol: str) -> None:
+    if not all(hasattr(type(manager), method) for method in methods):
+        raise TypeError(f"'{type(manager).__name__}' object does not support the {protocol} protocol")
+
+
+def _special(owner: object, name: str) -> Any:
+    """A special method, found as Python finds it: on the type, then bound."""
+    method = next(vars(base)[name] for base in type(owner).__mro__ if name in vars(base))
+    return method.__get__(owner, type(owner)) if hasattr(type(method), "__get__") else method

@@ -1,0 +1,80 @@
+"""Resumable functions."""
+
+import functools
+import sys
+from collections.abc import Callable, Coroutine
+from types import CellType, FunctionType, MethodType, ModuleType
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+from hibernate.errors import CodeChanged, NotResumable
+from hibernate.frames.frame import Frame
+from hibernate.frames.program import compile_program
+from hibernate.frames.source import find_code
+
+P = ParamSpec("P")
+Rest = ParamSpec("Rest")
+T = TypeVar("T")
+Owner = TypeVar("Owner")
+
+
+class Resumable(Generic[P, T]):
+    """An `async def` whose calls can be saved at any await."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, function: Callable[P, Coroutine[Any, Any, T]], version: int = 1) -> None:
+        if not isinstance(function, FunctionType):
+            raise NotResumable(
+                f"@agent and @resumable take an `async def`, not a {type(function).__name__}. "
+                "Put them directly above the function, below any other decorator."
+            )
+        self.program = compile_program(function.__code__, function.__globals__)
+        functools.update_wrapper(self, function, updated=())
+        self.version = version
+        self.closure = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        self.__globals__ = function.__globals__
+        # With these three, inspect.iscoroutinefunction sees the function that the user wrote.
+        self.__code__ = function.__code__
+        self.__defaults__, self.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+        self.__annotations__ = vars(self).get("__annotations__", {})
+        self._bind = FunctionType(self.program.binder, {}, argdefs=self.__defaults__)
+        self._bind.__kwdefaults__ = self.__kwdefaults__
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
+        return Frame(self, self._bind(*args, **kwargs))
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: "Resumable[Concatenate[Owner, Rest], T]", instance: Owner, owner: type | None = None
+    ) -> Callable[Rest, Coroutine[Any, Any, T]]: ...
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A closure is saved as its place in the source and its cells, with no bytecode."""
+        module = sys.modules[self.__globals__["__name__"]]
+        place = (module, self.__code__.co_qualname, self.program.ordinal)
+        return _rebuild, (*place, self.closure.copy(), self.__defaults__, self.__kwdefaults__, self.version)
+
+
+def _rebuild(
+    module: ModuleType,
+    qualname: str,
+    ordinal: int,
+    cells: dict[str, CellType],
+    defaults: tuple[Any, ...] | None,
+    keyword_defaults: dict[str, Any] | None,
+    version: int,
+) -> Resumable[..., Any]:
+    code = find_code(module, qualname, ordinal)
+    if missing := sorted(set(code.co_freevars) - set(cells)):
+        raise CodeChanged(
+            f"`{qualname}` now uses `{missing[0]}` from the function around it, which was not saved."
+        )
+    closure = tuple(cells[name] for name in code.co_freevars)
+    function = FunctionType(code, vars(module), argdefs=defaults, closure=closure)
+    function.__kwdefaults__ = keyword_defaults
+    return Resumable(function, version)

@@ -1,0 +1,197 @@
+"""Compile an `async def` into code whose locals are cells and which can be entered at any await."""
+
+import __future__
+
+import ast
+import copy
+import functools
+import hashlib
+import inspect
+from collections import Counter
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+from hibernate.errors import NotResumable
+from hibernate.frames.draft import FRAME, Draft, Hidden, Label, expression, template
+from hibernate.frames.liveness import live_after
+from hibernate.frames.reentry import Guards
+from hibernate.frames.scopes import declared, local_names, parameters, walk_scope
+from hibernate.frames.source import Definition, compile_quietly, find_definition, nested_code
+from hibernate.frames.statements import Lowerer
+
+_BODY, _BINDER = "@body", "@binder"
+
+
+@dataclass(frozen=True)
+class Site:
+    """One await."""
+
+    label: Label
+    line: int
+    needed: frozenset[str]  # The user's locals that may be read after it.
+    hidden: dict[str, str]  # The hidden locals needed after it, by a key that survives edits elsewhere.
+
+
+@dataclass(frozen=True)
+class Program:
+    code: CodeType
+    binder: CodeType  # Takes the function's arguments and returns them by name.
+    cell_names: tuple[str, ...]  # `code.co_freevars` as the source spells them.
+    local_names: tuple[str, ...]
+    hidden: dict[str, Hidden]
+    sites: tuple[Site, ...]
+    outline: str  # A digest of all labels in order.
+    ordinal: int
+
+
+_programs: dict[tuple[str, CodeType], Program] = {}
+
+
+def compile_program(code: CodeType, namespace: dict[str, Any]) -> Program:
+    if not code.co_flags & inspect.CO_COROUTINE:
+        kind = "an async generator" if code.co_flags & inspect.CO_ASYNC_GENERATOR else "not an `async def`"
+        raise NotResumable(
+            f"`{code.co_qualname}` at {code.co_filename}:{code.co_firstlineno} is {kind}. "
+            "@agent and @resumable take an `async def` with no `yield`."
+        )
+    key = (code.co_filename, code)
+    if key not in _programs:
+        _programs[key] = _build(code, find_definition(code, namespace), namespace)
+    return _programs[key]
+
+
+def _build(code: CodeType, definition: Definition, namespace: dict[str, Any]) -> Program:
+    function = copy.deepcopy(definition.node)
+    draft = Draft(code.co_qualname, code.co_filename)
+    own = local_names(function)
+    global_names = declared(function.body, ast.Global)
+    _refuse_introspection(function, draft, shadowed={*own, *code.co_freevars, *namespace})
+    _Prepare(function).generic_visit(holder := ast.Module(function.body, []))
+    body = Lowerer(draft).lower(holder.body)
+    live = live_after(body, draft.found)
+    guards = Guards(draft)
+    body = guards.guard(body)
+
+    names = [*sorted(own), *draft.hidden, *code.co_freevars, FRAME]
+    declarations: list[ast.stmt] = [ast.Nonlocal(names)]
+    if global_names:
+        declarations.append(ast.Global(sorted(global_names)))
+    module = _module(function, declarations + body, names, definition.class_name)
+    try:
+        compiled = compile_quietly(
+            module, code.co_filename, code.co_flags & __future__.annotations.compiler_flag
+        )
+    except SyntaxError as error:
+        draft.refuse(error, f"{error.msg} once rewritten", "Move the inner blocks to a @resumable helper.")  # type: ignore[arg-type]
+    parts = {
+        part.co_name: _renamed(part, part.co_qualname, code)
+        for part in nested_code(compiled)
+        if part.co_name in (_BODY, _BINDER)
+    }
+    spelling = {_mangled(name, definition.class_name): name for name in reversed(names)}
+    sites = tuple(_site(draft, node, live[node], own) for node in guards.numbered)
+    order = [*parameters(function), *sorted(own, key=functools.partial(_first_use, code))]
+    return Program(
+        code=parts[_BODY],
+        binder=parts[_BINDER],
+        cell_names=tuple(spelling[name] for name in parts[_BODY].co_freevars),
+        local_names=tuple(dict.fromkeys(order)),
+        hidden=draft.hidden,
+        sites=sites,
+        outline=hashlib.sha256(ascii([site.label for site in sites]).encode()).hexdigest()[:32],
+        ordinal=definition.ordinal,
+    )
+
+
+def _first_use(code: CodeType, name: str) -> int:
+    every = (*code.co_varnames, *code.co_cellvars, name)
+    return every.index(name)
+
+
+def _site(draft: Draft, node: ast.stmt, live: frozenset[str], own: set[str]) -> Site:
+    found = draft.found[node]
+    seen: Counter[str] = Counter()
+    keys = {}
+    for name, hidden in draft.hidden.items():
+        if name in live or name in found.held:
+            # A loop goes on with its saved iterator even if the expression that made it was edited.
+            key = hidden.role if hidden.role in ("iterator", "manager") else f"{hidden.role} {hidden.text}"
+            seen[key] += 1
+            keys[f"{key} #{seen[key]}"] = name
+    return Site(found.label, found.line, live & own, keys)
+
+
+def _refuse_introspection(function: ast.AsyncFunctionDef, draft: Draft, shadowed: set[str]) -> None:
+    for node in walk_scope(function.body):
+        match node:
+            case ast.Call(ast.Name("locals" | "vars" | "dir" as name), []) | ast.Call(
+                ast.Name("eval" | "exec" as name), [_], []
+            ) if name not in shadowed:
+                draft.refuse(node, f"{name}() uses its locals by name", "Pass the values explicitly.")
+            case ast.ExceptHandler(type=ast.AST() as caught) if "UnboundLocalError" in ast.unparse(caught):
+                draft.refuse(node, "`except UnboundLocalError`", "Catch NameError instead.")
+
+
+class _Prepare(ast.NodeTransformer):
+    """Removes what Python forbids once locals are nonlocal and the function has no parameters."""
+
+    def __init__(self, function: ast.AsyncFunctionDef) -> None:
+        self._nodes = set(walk_scope(function.body))
+        self._positional = [arg.arg for arg in function.args.posonlyargs + function.args.args]
+
+    def visit(self, node: ast.AST) -> Any:
+        if node not in self._nodes:
+            return self.generic_visit(node) if isinstance(node, ast.comprehension) else node
+        self.generic_visit(node)
+        match node:
+            case ast.Global() | ast.Nonlocal() | ast.AnnAssign(value=None):
+                return ast.copy_location(ast.Pass(), node)
+            case ast.AnnAssign(value=ast.expr() as value):
+                return ast.copy_location(ast.Assign([node.target], value), node)
+            case ast.Call(ast.Name("super"), [], []) if self._positional:
+                return expression("S(C, X)", node, S=node.func, C="__class__", X=self._positional[0])
+        return node
+
+
+def _module(function: Any, body: list[ast.stmt], names: list[str], class_name: str | None) -> ast.Module:
+    """The body and its binder, inside a function that owns every local, inside the original's class."""
+    skeleton = "def owner():\n def binder(): return 0\n async def body(): pass"
+    owner: Any = template(skeleton, function)[0]
+    binder, inner = owner.body
+    owner.args.args = [ast.arg(name) for name in {_mangled(name, class_name): 0 for name in names}]
+    binder.name, binder.args = _BINDER, function.args
+    binder.args.defaults, binder.args.kw_defaults = [], [None] * len(binder.args.kwonlyargs)
+    for node in ast.walk(binder.args):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+    arguments = parameters(function)
+    binder.body[0].value = ast.Dict(
+        [ast.Constant(name) for name in arguments], [ast.Name(name, ast.Load()) for name in arguments]
+    )
+    inner.name, inner.body = _BODY, body
+    if class_name:
+        (owner,) = template(f"class {class_name}: OWNER", function, OWNER=[owner])
+    return ast.fix_missing_locations(ast.Module([owner], []))
+
+
+def _mangled(name: str, class_name: str | None) -> str:
+    prefix = (class_name or "").lstrip("_")
+    return f"_{prefix}{name}" if prefix and name.startswith("__") and not name.endswith("__") else name
+
+
+def _renamed(code: CodeType, prefix: str, original: CodeType) -> CodeType:
+    """Give `code`, and the functions and classes in it, the names that the user wrote."""
+
+    def constant(value: Any) -> Any:
+        if isinstance(value, CodeType):
+            return _renamed(value, prefix, original)
+        if isinstance(value, str) and value.startswith(prefix):
+            return original.co_qualname + value.removeprefix(prefix)
+        return value
+
+    return code.replace(
+        co_name=original.co_name if code.co_qualname == prefix else code.co_name,
+        co_qualname=constant(code.co_qualname),
+        co_consts=tuple(constant(value) for value in code.co_consts),
+    )

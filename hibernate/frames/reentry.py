@@ -1,0 +1,75 @@
+"""Add the guards that let a lowered function be entered at any await.
+
+Awaits are numbered from 1 in the order of the text. While the frame's `seek` is one of those numbers,
+plain statements are skipped and each block takes the branch that holds it. Reaching it sets `seek` to 0.
+"""
+
+import ast
+import itertools
+from typing import Any
+
+from hibernate.frames.draft import Draft, expression, template
+from hibernate.frames.expressions import Block
+from hibernate.frames.scopes import awaits, walk_scope
+
+
+class Guards:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self.numbered: list[ast.stmt] = []
+
+    def guard(self, block: Block) -> Block:
+        out: Block = []
+        for suspends, run in itertools.groupby(block, self._suspends):
+            if suspends:
+                for node in run:
+                    self._enterable(node)
+                    out += template("if F.seek <= LAST: BODY", node, LAST=len(self.numbered), BODY=[node])
+            else:
+                plain = list(run)
+                out += template("if not F.seek: BODY", plain[0], BODY=plain)
+        return out
+
+    def _suspends(self, node: ast.stmt) -> bool:
+        return awaits(node) and any(inner in self._draft.found for inner in walk_scope([node]))
+
+    def _enterable(self, node: ast.stmt) -> None:
+        match node:
+            case ast.Assign(value=ast.Await(awaitable)):
+                self.numbered.append(node)
+                code = "F.back(await (F.resume() if F.seek else F.call(N, A)))"
+                node.value = expression(code, node.value, N=len(self.numbered), A=awaitable)
+            case ast.If() | ast.While():
+                node.body = self.guard(node.body)
+                code = "F.seek <= LAST if F.seek else T"
+                node.test = expression(code, node.test, LAST=len(self.numbered), T=node.test)
+                node.orelse = self.guard(node.orelse)
+            case ast.With():
+                node.body = self.guard(node.body)
+            case ast.Try() | ast.TryStar():
+                self._try(node)
+
+    def _try(self, node: Any) -> None:
+        # A handler or a `finally` is entered by raising its exception again, so that `raise`,
+        # `sys.exception()` and chaining work inside it as they did.
+        raise_again: Block = []
+        body = self.guard(node.body)
+        for handler in node.handlers:
+            first = len(self.numbered) + 1
+            handler.body = self.guard(handler.body)
+            span = {"FIRST": first, "LAST": len(self.numbered)}
+            if first <= len(self.numbered):
+                raise_again += template(
+                    "if FIRST <= F.seek <= LAST: F.reraise(E)", node, E=handler.name, **span
+                )
+            wanted = handler.type or expression("F.BaseException", handler)
+            code = "F.catches(FIRST, LAST) if F.seek or F.dropped else T"
+            handler.type = expression(code, wanted, T=wanted, **span)
+        node.orelse = self.guard(node.orelse)
+        if pending := self._draft.pending_error.get(node):
+            code = "if F.seek > LAST and P is not None: F.reraise(P)"
+            raise_again += template(code, node, LAST=len(self.numbered), P=pending)
+        if node.finalbody:
+            final, on_drop = self.guard(node.finalbody), self._draft.on_drop.get(node, [])
+            node.finalbody = template("if F.dropped: DROP\nelse: FINAL", final[0], DROP=on_drop, FINAL=final)
+        node.body = raise_again + body

@@ -1,0 +1,62 @@
+"""The awaitables that frames are linked through."""
+
+import warnings
+from collections.abc import Coroutine, Generator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Step(Coroutine[Any, Any, T]):
+    """A coroutine that the runtime can recognise, and that can be saved until it starts."""
+
+    _coroutine: Coroutine[Any, Any, T] | None = None
+    _accounted_for = False
+
+    def __init__(self, name: str) -> None:
+        self.__qualname__ = name
+
+    def begin(self) -> Coroutine[Any, Any, T]:
+        raise RuntimeError("cannot reuse already awaited coroutine")
+
+    def recipe(self) -> tuple[Any, ...]:
+        """How pickle makes this step again."""
+        return Step, (self.__qualname__,)
+
+    def keep_quiet(self) -> None:
+        """Do not warn if this step is never awaited."""
+        self._accounted_for = True
+
+    def _started(self) -> Coroutine[Any, Any, T]:
+        if self._coroutine is None:
+            self._accounted_for = True
+            self._coroutine = self.begin()
+        return self._coroutine
+
+    def __await__(self) -> Generator[Any, None, T]:
+        if self._coroutine is not None:
+            raise RuntimeError("cannot reuse already awaited coroutine")
+        return self._started().__await__()
+
+    def send(self, value: Any, /) -> Any:
+        return self._started().send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._started().throw(*error)
+
+    def close(self) -> None:
+        self._started().close()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("cr_"):  # anyio and debuggers look into a task's coroutine.
+            return getattr(self._started(), name)
+        raise AttributeError(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._accounted_for = True
+        recipe = self.recipe() if self._coroutine is None else Step.recipe(self)
+        return *recipe, {"_accounted_for": True}
+
+    def __del__(self) -> None:
+        if not self._accounted_for:
+            warnings.warn(f"coroutine '{self.__qualname__}' was never awaited", RuntimeWarning, stacklevel=2)

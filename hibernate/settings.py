@@ -1,0 +1,46 @@
+"""Settings, read from HIBERNATE_* environment variables."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from hibernate.errors import BadSetting
+
+HOME = Path(".hibernate")
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="HIBERNATE_",
+        env_ignore_empty=True,
+        frozen=True,
+        str_strip_whitespace=True,
+        allow_inf_nan=False,
+    )
+
+    redis_url: SecretStr | None = None
+    store_url: str = str(HOME / "store")
+    store_key: SecretStr | None = None
+    vault_key: SecretStr | None = None
+    queue: str = Field("hibernate", pattern=r"^[A-Za-z0-9_.-]{1,64}$")
+    lease_seconds: float = Field(10, ge=0.1)
+    linger_seconds: float = Field(1, ge=0)
+    flush_seconds: float = Field(30, ge=0)
+    cache_seconds: float = Field(86400, ge=0)
+
+    @property
+    def grace_seconds(self) -> float:
+        """How long a call that may still be on its way gets to arrive. Two lease renewals fit in it."""
+        return self.lease_seconds / 2
+
+
+def load_settings(**overrides: Any) -> Settings:
+    try:
+        return Settings(**overrides)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise BadSetting(
+            f"HIBERNATE_{str(problem['loc'][0]).upper()} is not valid: {problem['msg']}."
+        ) from None

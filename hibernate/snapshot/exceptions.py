@@ -1,0 +1,66 @@
+"""Save exceptions whole. Stock pickle calls `__init__` with the wrong arguments, and drops the chain."""
+
+import contextlib
+import traceback
+from types import MemberDescriptorType
+from typing import Any
+
+_TRACEBACK = "__saved_traceback__"
+_CHAIN = ("__cause__", "__context__", "__suppress_context__")
+
+
+def traceback_text(error: BaseException) -> str:
+    """Where `error` was raised, in this process and in those before it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}\n' for frame in frames]
+    earlier: str = vars(error).get(_TRACEBACK, "")
+    return "".join(line for line in lines if line not in earlier) + earlier
+
+
+def reduce_exception(error: BaseException) -> tuple[Any, ...]:
+    kind = type(error)
+    fields = {name: getattr(error, name) for name in _CHAIN}
+    notes = {_TRACEBACK: text} if (text := traceback_text(error)) else {}
+    if _defined_by(kind, "__reduce__").__module__ != "builtins":
+        make, arguments, state, *_ = (*error.__reduce__(), None)
+        notes |= {name: value for name, value in vars(error).items() if name == "__notes__"}
+        return make, arguments, (fields, notes, state), None, None, _fill
+    fields = {"args": error.args, **_members(error), **fields}
+    arguments = (error.message, list(error.exceptions)) if isinstance(error, BaseExceptionGroup) else ()
+    return _blank, (kind, *arguments), (fields, vars(error) | notes, None), None, None, _fill
+
+
+def _defined_by(kind: type, name: str) -> type:
+    return next(base for base in kind.__mro__ if name in vars(base))
+
+
+def _members(error: BaseException) -> dict[str, Any]:
+    """Fields kept outside `__dict__`: `OSError.errno`, `StopIteration.value`, `__slots__`."""
+    found = {}
+    for base in type(error).__mro__:
+        for name, member in vars(base).items():
+            # AttributeError.obj is there for "did you mean" hints, and may be anything at all.
+            if isinstance(member, MemberDescriptorType) and (base, name) != (AttributeError, "obj"):
+                with contextlib.suppress(AttributeError):
+                    value = member.__get__(error)
+                    # To a built-in, None is not the same as unset: it would show in the message.
+                    if value is not None or base.__module__ != "builtins":
+                        found[name] = value
+    return found
+
+
+def _blank(kind: type[BaseException], *arguments: Any) -> BaseException:
+    native = next(base for base in kind.__mro__ if type(vars(base).get("__new__")) is type(len))
+    error: BaseException = native.__new__(kind, *arguments)
+    return error
+
+
+def _fill(error: BaseException, saved: tuple[dict[str, Any], dict[str, Any], Any]) -> None:
+    fields, attributes, own_state = saved
+    if own_state is not None:
+        error.__setstate__(own_state)
+    for name, value in fields.items():
+        with contextlib.suppress(AttributeError):  # A group's members are read-only, and are set already.
+            member = vars(BaseException).get(name) or vars(_defined_by(type(error), name))[name]
+            member.__set__(error, value)
+    vars(error).update(attributes)

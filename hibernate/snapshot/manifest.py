@@ -1,0 +1,153 @@
+"""The small, versioned documents that say what an agent consists of. See docs/storage.md."""
+
+import json
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from hibernate.errors import UnreadableState
+
+FORMAT = 1
+
+State = Literal[
+    "ready", "running", "hibernated", "paused", "needs_attention", "completed", "failed", "cancelled"
+]
+Effect = Literal["read", "idempotent", "once"]
+ENDED: tuple[State, ...] = ("completed", "failed", "cancelled")
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Document(Model):
+    format: int = FORMAT
+
+    # Through the json module, because pydantic's own encoder refuses a lone surrogate.
+    def to_bytes(self) -> bytes:
+        return json.dumps(self.model_dump(), separators=(",", ":")).encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        fields = json.loads(data)
+        if fields["format"] != FORMAT:
+            raise UnreadableState(
+                f"This was stored in format {fields['format']}, and this version of hibernate reads "
+                f"format {FORMAT}. Upgrade hibernate."
+            )
+        return cls.model_validate(fields)
+
+
+class Version(Model):
+    """One commit. The commits of one lease are numbered in order."""
+
+    lease: str
+    number: int
+
+    @property
+    def tag(self) -> str:
+        return f"{self.lease}.{self.number}"
+
+
+class Place(Model):
+    """Where in the store a chunk is."""
+
+    pack: str
+    start: int
+    size: int
+
+
+class Call(Model):
+    """A tool call that has no saved result yet."""
+
+    id: str
+    tool: str
+    effect: Effect
+    key: str
+    attempt: int = 0
+    failures: int = 0
+    timeouts: int = 0
+    # The intent. While this is set the attempt may have begun, but it cannot begin after this time.
+    begin_by_ms: int | None = None
+    retry_at_ms: int = 0
+    progress: str | None = None  # A chunk.
+    unknown: bool = False  # Only a person can say what became of it,
+    resolution: str | None = None  # and this chunk holds what they said.
+
+
+class Wait(Model):
+    signals: list[str]
+    until_ms: int | None
+
+
+class Manifest(Document):
+    """Sealed under the agent's key."""
+
+    id: str
+    agent: str
+    module: str | None  # Where the agent was defined, if whoever started it knew.
+    queue: str
+    tags: dict[str, str]
+    version: Version
+    base: Version | None = None  # The head that this was built on.
+    state: State = "ready"
+    reason: str | None = None
+    location: str | None = None
+    pinned: bool = False  # Hibernated, but an asyncio timer keeps it in memory: wake it if it is not.
+
+    snapshot: str  # This and the next five name chunks.
+    outcome: str | None = None
+    record: str | None = None
+    vault: str | None = None
+    milestones: dict[str, str] = {}
+    journal: list[str] = []
+
+    calls: dict[str, Call] = {}  # These two are keyed by journal slot.
+    waits: dict[str, Wait] = {}
+    inbox_seen: int = 0
+    unread: dict[str, list[int]] = {}  # Signals up to `inbox_seen` that no `receive` has taken yet.
+
+    places: dict[str, Place] = {}  # In the head only.
+
+    def chunks(self) -> set[str]:
+        names = {self.snapshot, self.outcome, self.record, self.vault, *self.milestones.values()}
+        names.update(self.journal)
+        names.update(name for call in self.calls.values() for name in (call.progress, call.resolution))
+        return {name for name in names if name}
+
+    @property
+    def wake_at_ms(self) -> int | None:
+        return min((wait.until_ms for wait in self.waits.values() if wait.until_ms is not None), default=None)
+
+    @property
+    def waiting_for(self) -> list[str]:
+        return list(dict.fromkeys(name for wait in self.waits.values() for name in wait.signals))
+
+    def continues(self, head: "Manifest") -> bool:
+        """Whether this is `head`, or was built on it."""
+        same_lease = self.version.lease == head.version.lease
+        return self.version.number >= head.version.number if same_lease else self.base == head.version
+
+
+class Summary(Document):
+    """The part of the head that opens with the store key: redacted, and enough to schedule the agent."""
+
+    version: Version
+    id: str
+    agent: str
+    queue: str
+    state: State
+    reason: str | None
+    waiting_for: list[str]
+    wake_at_ms: int | None
+    pinned: bool
+    inbox_seen: int
+    record: str
+    record_place: Place
+
+
+class Message(Document):
+    """The first line of an inbox object. Its value's pickle follows."""
+
+    kind: Literal["signal", "retry", "resolve"]
+    name: str  # The signal's name, or the id of the call that is resolved.
