@@ -1,0 +1,1 @@
+"""Redis, the wake queue, and the durable store. Bytes only."""

@@ -1,0 +1,34 @@
+-- Give up the lease. Returns a queue if the agent should be woken again at once.
+local ref, lease, state, wake_at, seen, head, note, cache_ms, delay_ms = unpack(ARGV)
+if field('lease') ~= lease then
+  return false
+end
+redis.call('HDEL', control, 'lease', 'worker', 'expires', 'commit', 'wake_at')
+redis.call('HSET', control, 'state', state, 'head', head)
+if note ~= '' then
+  redis.call('HSET', control, 'note', note)
+end
+-- The caller passes a time only when the store has all of the working copy.
+if cache_ms ~= '' then
+  redis.call('PEXPIRE', work, cache_ms)
+  if has_ended(state) then
+    redis.call('PEXPIRE', control, cache_ms)
+  end
+end
+
+if state == 'ready' and tonumber(delay_ms) > 0 then
+  look_at(ref, now + tonumber(delay_ms))
+  return false
+end
+-- A message may have arrived since the worker last looked; sleeping now would lose it.
+local unseen = state == 'hibernated' and number('inbox') > tonumber(seen)
+if state == 'ready' or unseen or (state == 'needs_attention' and number('urgent') > tonumber(seen)) then
+  return make_ready(ref)
+end
+if state == 'hibernated' and wake_at ~= '' then
+  redis.call('HSET', control, 'wake_at', wake_at)
+  look_at(ref, wake_at)
+else
+  look_at(ref, nil)
+end
+return false
