@@ -52,7 +52,9 @@ def _hide_variables(node: ast.ListComp | ast.SetComp | ast.DictComp, draft: Draf
             if not isinstance(part, ast.Lambda | ast.GeneratorExp) or not captures[part]:
                 return part
             if isinstance(part, ast.GeneratorExp) and bound_names([part]):
-                draft.refuse(part, "`:=` in a generator inside a comprehension that awaits", "Use a for loop.")
+                draft.refuse(
+                    part, "`:=` in a generator inside a comprehension that awaits", "Use a for loop."
+                )
             return _with_own_cells(part, [hidden[name] for name in sorted(captures[part])])
 
     Rename().generic_visit(node)

@@ -1,0 +1,1 @@
+"""One wake of one agent: boundaries, tools, waits and the journal."""

@@ -1,0 +1,60 @@
+"""The @agent and @resumable decorators."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
+
+from hibernate.frames import Resumable
+from hibernate.runtime.registry import Entry
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Helper(Resumable[P, T]):
+    kind = "resumable"
+
+    def __init__(self, function: Callable[P, Coroutine[Any, Any, T]], name: str | None, version: int) -> None:
+        super().__init__(function, version)
+        self.entry = Entry(self.kind, function, name)
+        self.entry.register(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.entry.reduction() if self.entry.holds(self) else super().__reduce__()
+
+
+class Agent(Helper[P, T]):
+    kind = "agent"
+
+
+class _MakesAgent(Protocol):
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, T]], /) -> Agent[P, T]: ...
+
+
+class _MakesHelper(Protocol):
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, T]], /) -> Helper[P, T]: ...
+
+
+@overload
+def agent(
+    function: Callable[P, Coroutine[Any, Any, T]], /, *, name: str | None = ..., version: int = ...
+) -> Agent[P, T]: ...
+@overload
+def agent(*, name: str | None = ..., version: int = ...) -> _MakesAgent: ...
+def agent(function: Any = None, /, *, name: str | None = None, version: int = 1) -> Any:
+    """Make an `async def` an agent, which can be started, hibernated and woken on the same line."""
+    if function is None:
+        return lambda function: Agent(function, name, version)
+    return Agent(function, name, version)
+
+
+@overload
+def resumable(
+    function: Callable[P, Coroutine[Any, Any, T]], /, *, name: str | None = ..., version: int = ...
+) -> Helper[P, T]: ...
+@overload
+def resumable(*, name: str | None = ..., version: int = ...) -> _MakesHelper: ...
+def resumable(function: Any = None, /, *, name: str | None = None, version: int = 1) -> Any:
+    """Make an `async def` helper or method part of the stack that is saved with an agent."""
+    if function is None:
+        return lambda function: Helper(function, name, version)
+    return Helper(function, name, version)

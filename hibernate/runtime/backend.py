@@ -1,0 +1,96 @@
+"""Open the store and Redis that the settings name."""
+
+import functools
+import logging
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from redis import Redis
+
+from hibernate.errors import RedisUnavailable
+from hibernate.runtime.keys import Keys, unlock
+from hibernate.runtime.stored_agent import StoredAgent
+from hibernate.settings import HOME, Settings, load_settings
+from hibernate.store import connection, embedded
+from hibernate.store.cache import Cache
+from hibernate.store.interface import Store, open_store
+
+log = logging.getLogger("hibernate")
+
+
+@dataclass
+class Backend:
+    settings: Settings
+    store: Store
+    keys: Keys
+    cache: Cache
+    in_process: bool  # Redis is a stand-in that other processes cannot see, and that dies with this one.
+    _lifetime: ExitStack
+
+    def agent(self, ref: str) -> StoredAgent:
+        return StoredAgent(self.store, self.keys, ref)
+
+    def track(self, ref: str, *, enqueue: bool = True) -> bool:
+        """Tell Redis what the store knows of an agent. False if there is no such agent."""
+        agent = self.agent(ref)
+        summary = agent.read_summary()
+        if summary:
+            self.cache.track(
+                ref,
+                head=summary.version.tag,
+                state="running" if summary.pinned else summary.state,
+                queue=summary.queue,
+                wake_at_ms=summary.wake_at_ms,
+                seen=summary.inbox_seen,
+                inbox=agent.count_messages(summary.inbox_seen),
+                enqueue=enqueue,
+            )
+        return summary is not None
+
+    def close(self) -> None:
+        self._lifetime.close()
+
+
+def has_redis_server(settings: Settings) -> bool:
+    return bool(settings.redis_url or embedded.find_server())
+
+
+def require_redis_server(settings: Settings) -> None:
+    if not has_redis_server(settings):
+        raise RedisUnavailable(f"This needs a Redis server, and none is on PATH: {embedded.HOW_TO_INSTALL}.")
+
+
+def open_backend(settings: Settings | None = None) -> Backend:
+    settings = settings or load_settings()
+    store = open_store(settings.store_url)
+    with ExitStack() as lifetime:
+        redis = open_redis(settings, lifetime)
+        keys = unlock(settings, store, read_only=False)
+        assert keys is not None
+        return Backend(
+            settings, store, keys, open_cache(redis, keys), not has_redis_server(settings), lifetime.pop_all()
+        )
+
+
+def open_redis(settings: Settings, lifetime: ExitStack) -> Redis:
+    if settings.redis_url:
+        redis = lifetime.enter_context(connection.connect(settings.redis_url.get_secret_value()))
+        with connection.reporting():
+            redis.ping()
+        return redis
+    if program := embedded.find_server():
+        return lifetime.enter_context(embedded.private_redis(HOME.absolute(), program, lifetime))
+    _say_in_process()
+    return embedded.in_process_redis(HOME.absolute())
+
+
+def open_cache(redis: Redis, keys: Keys) -> Cache:
+    # A namespace for each store, so that one which is replaced does not inherit the last one's timers.
+    return Cache(redis, keys.naming.digest("")[:8])
+
+
+@functools.cache
+def _say_in_process() -> None:
+    log.warning(
+        "hibernate: no redis-server on PATH, so agents run in one process on fakeredis (still crash-safe)."
+    )

@@ -1,0 +1,129 @@
+"""Boundaries: what an agent awaits when it calls a tool, waits, or checkpoints."""
+
+import asyncio
+import math
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, ClassVar, TypeVar
+
+from hibernate.errors import BadArgument, NotInAgent
+from hibernate.frames import Step
+from hibernate.runtime.branches import current_branches
+
+T = TypeVar("T")
+Duration = float | timedelta
+
+MAX_NAME_LENGTH = 1024
+_MAX_SECONDS = 100 * 365 * 86400
+
+
+@dataclass
+class Outcome:
+    value: Any = None
+    error: BaseException | None = None
+
+    def unwrap(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+class Request:
+    """What a boundary asks of the runtime."""
+
+    has_effect: ClassVar[bool] = False
+
+    @property
+    def name(self) -> str:
+        raise NotImplementedError
+
+    def identity(self) -> object:
+        """What the journal knows it by."""
+        return self.name
+
+    async def without_agent(self) -> Any:
+        raise NotInAgent(f"`{self.name}` works only in a running agent, not in a tool or in plain code.")
+
+
+@dataclass
+class WaitRequest(Request):
+    signals: tuple[str, ...]
+    seconds: float | None
+
+    @property
+    def name(self) -> str:
+        return f"receive({', '.join(map(repr, self.signals))})" if self.signals else "sleep"
+
+
+@dataclass
+class CheckpointRequest(Request):
+    milestone: str | None
+
+    @property
+    def name(self) -> str:
+        return "checkpoint"
+
+
+class Boundary(Step[T]):
+    def __init__(
+        self, request: Request | None, slot: str | None = None, outcome: Outcome | None = None
+    ) -> None:
+        """`slot` and `outcome` are those of the boundary at which a snapshot was taken."""
+        super().__init__(request.name if request else "boundary")
+        self.request, self.slot, self.outcome = request, slot, outcome
+
+    def recipe(self) -> tuple[Any, ...]:
+        return Boundary, (self.request,)
+
+    async def begin(self) -> Any:
+        branches = current_branches()
+        if self.outcome is not None:
+            return self.outcome.unwrap()
+        assert self.request is not None
+        if branches is None:
+            return await self.request.without_agent()
+        if branches.loop is not asyncio.get_running_loop():
+            raise NotInAgent(
+                f"`{self.request.name}` was awaited on another event loop. Await it in the agent itself."
+            )
+        return await branches.cross(self)
+
+
+def to_seconds(duration: Duration, what: str) -> float:
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if (
+        isinstance(seconds, bool)
+        or not isinstance(seconds, int | float)
+        or not -math.inf < seconds <= _MAX_SECONDS
+    ):
+        raise BadArgument(
+            f"{what} must be a timedelta or a number of seconds, up to 100 years, not {duration!r}."
+        )
+    return max(float(seconds), 0)
+
+
+def check_name(name: str, what: str) -> str:
+    if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH:
+        found = f"{len(name)} characters" if isinstance(name, str) else type(name).__name__
+        raise BadArgument(f"{what} must be a string of 1 to {MAX_NAME_LENGTH} characters, not {found}.")
+    return str.__str__(name)  # The value of a str enum, as a plain string.
+
+
+def sleep(duration: Duration) -> Coroutine[Any, Any, None]:
+    """Hibernate for `duration`, in seconds or as a timedelta. The timer survives restarts."""
+    return Boundary(WaitRequest((), to_seconds(duration, "A sleep")))
+
+
+def receive(name: str, timeout: Duration | None = None) -> Coroutine[Any, Any, Any]:
+    """The value of the next signal called `name`, hibernating until there is one.
+
+    Signals are buffered and come in order. Raises `TimeoutError` after `timeout`; 0 only looks.
+    """
+    seconds = None if timeout is None else to_seconds(timeout, "A timeout")
+    return Boundary(WaitRequest((check_name(name, "A signal's name"),), seconds))
+
+
+def checkpoint(milestone: str | None = None) -> Coroutine[Any, Any, None]:
+    """Save the agent here. With a `milestone`, wait for the store and keep this snapshot under that name."""
+    return Boundary(CheckpointRequest(None if milestone is None else check_name(milestone, "A milestone")))

@@ -1,0 +1,227 @@
+"""Carry out one tool call: intent, attempts, retries, and finding out what a crash left unknown."""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+import random
+import secrets
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from hibernate.errors import RedisUnavailable, ToolFailed, ToolTimeout, UnsaveableState
+from hibernate.runtime.bodies import Body
+from hibernate.runtime.boundaries import Outcome
+from hibernate.runtime.branches import Dropped
+from hibernate.runtime.crossing import Crossing, Stop
+from hibernate.runtime.leases import LeaseLost
+from hibernate.runtime.stack import dump_value, saveable_error
+from hibernate.runtime.tools import NOT_DONE, CurrentCall, ToolRequest
+from hibernate.snapshot.manifest import Call
+
+if TYPE_CHECKING:
+    from hibernate.runtime.execution import Execution
+
+_FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.2, 30
+_RECONCILE_TRIES = 4
+_TIMEOUTS_BEFORE_STOPPING = 3
+_GRACES_FOR_A_HUNG_THREAD = 12
+_jitter = random.Random()  # Apart from the shared one, which an agent may have seeded.
+
+
+class ToolCall:
+    def __init__(self, run: "Execution", crossing: Crossing, request: ToolRequest) -> None:
+        self._run, self._crossing, self._request = run, crossing, request
+        self._host, self._copy, self._tool = run.host, run.copy, request.tool
+        self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
+        self._grace = run.host.settings.grace_seconds
+        self._current: CurrentCall | None = None
+        new = Call(
+            id=secrets.token_hex(6), tool=request.name, effect=self._tool.effect, key=str(uuid.uuid4())
+        )
+        self._call = run.copy.manifest.calls.setdefault(crossing.slot, new)
+        if self._tool.effect == "once" or self._call.effect == "read":  # New code may be stricter.
+            self._call.effect = self._tool.effect
+
+    async def perform(self) -> Outcome:
+        call = self._call
+        outcome = None
+        if call.unknown:
+            outcome = await self._operators_answer()
+        if not outcome and call.begin_by_ms and call.effect == "once":
+            wait_ms = max(call.begin_by_ms - await self._host.now_ms(), 0)
+            outcome = await self._find_out("was cut off by a crash", wait_ms / 1000 + self._grace)
+        while not outcome:
+            outcome = await self._judge(await self._attempt())
+        return self._settle(outcome)
+
+    async def _attempt(self) -> Outcome:
+        call = self._call
+        if call.retry_at_ms:
+            await asyncio.sleep((call.retry_at_ms - await self._host.now_ms()) / 1000)
+        call.attempt, call.unknown = call.attempt + 1, False
+        work = functools.partial(self._tool.function, *self._request.args, **self._request.kwargs)
+        window = self._host.settings.lease_seconds
+        while True:
+            may_begin = await self._save_intent(window)
+            if outcome := await self._run_body(work, may_begin, is_effect=call.effect != "read"):
+                return outcome
+            window *= 2  # The store is slower than a lease, or this process was frozen.
+
+    async def _save_intent(self, window: float) -> Callable[[], bool]:
+        if self._call.effect == "read":
+            self._call.begin_by_ms = 1
+            await self._copy.commit()
+            return lambda: True
+        # Two clocks, since the steady one stands still while some machines are suspended.
+        steady, wall = time.monotonic() + window, time.time() + window
+        self._call.begin_by_ms = await self._host.now_ms() + round(window * 1000)
+        await self._copy.flush()
+        await self._copy.check_lease()
+        return lambda: time.monotonic() < steady and time.time() < wall
+
+    async def _run_body(
+        self, work: "functools.partial[Any]", may_begin: Callable[[], bool], *, is_effect: bool
+    ) -> Outcome | None:
+        call = self._call
+        progress = await self._run.loads(await self._copy.read(call.progress)) if call.progress else None
+        current = self._current = CurrentCall(call.key, call.attempt, self._copy.manifest.id, progress)
+        current._save = functools.partial(self._save_progress, current)
+        body = Body(work, inspect.iscoroutinefunction(work.func), current, may_begin)
+        if is_effect:
+            self._host.leases.mark_running(call.id, body.done)
+        try:
+            await asyncio.wait([body.done], timeout=self._tool.timeout)
+        except asyncio.CancelledError:
+            if not is_effect:  # An effect is safer finished than cut off.
+                body.interrupt()
+            raise
+        finally:
+            self._current = None
+        if body.done.done():
+            return body.done.result()
+        body.interrupt()
+        return Outcome(error=ToolTimeout(f"`{call.tool}` ran past its timeout of {self._tool.timeout:g} s."))
+
+    async def _judge(self, outcome: Outcome) -> Outcome | None:
+        """The call's outcome, or None to make another attempt."""
+        call, error = self._call, outcome.error
+        if error is None:
+            return outcome
+        if call.effect == "once" and _leaves_outcome_unknown(error):
+            call.timeouts += 1
+            what = "timed out" if isinstance(error, Exception) else "was interrupted"
+            if found := await self._find_out(f"{what} ({type(error).__name__})", self._grace):
+                return found
+            if call.timeouts >= max(_TIMEOUTS_BEFORE_STOPPING, self._tool.retries + 1):
+                call.timeouts, call.unknown = 0, True
+                raise Stop(f"`{call.tool}` {what} on every attempt, and never took effect. {self._remedy()}")
+        else:
+            call.failures += 1
+            if not isinstance(error, Exception):
+                return Outcome(error=ToolFailed(f"`{call.tool}` raised {type(error).__name__}."))
+            if call.failures > self._tool.retries:
+                return outcome
+            if call.effect == "once" and self._tool.reconciler and (found := await self._ask()):
+                return found
+        backoff = min(_FIRST_BACKOFF_SECONDS * 2 ** min(call.attempt - 1, 20), _LONGEST_BACKOFF_SECONDS)
+        call.retry_at_ms = await self._host.now_ms() + round(1000 * backoff * _jitter.uniform(0.75, 1))
+        call.begin_by_ms = None
+        await self._copy.commit()
+        return None
+
+    async def _find_out(self, what_happened: str, wait_seconds: float) -> Outcome | None:
+        """What became of an attempt that may have begun. None if it surely had no effect."""
+        call = self._call
+        if self._tool.reconciler is None:
+            raise self._unknown(f"{what_happened}, and has no reconcile function to ask")
+        believable_at = time.monotonic() + wait_seconds
+        if found := await self._ask():
+            return found
+        # "Not done" means nothing while the attempt can still begin, or still runs somewhere.
+        await asyncio.sleep(believable_at - time.monotonic())
+        give_up_at = time.monotonic() + (self._tool.timeout or 0) + _GRACES_FOR_A_HUNG_THREAD * self._grace
+        while call.id in self._host.leases.running_calls or await self._host.io(
+            self._host.cache.is_running, call.id
+        ):
+            if self._tool.timeout and time.monotonic() > give_up_at:
+                raise self._unknown(f"{what_happened}, and its thread is still running")
+            await asyncio.sleep(self._grace / 10)
+        if found := await self._ask():
+            return found
+        call.begin_by_ms = None
+        return None
+
+    async def _ask(self) -> Outcome | None:
+        assert self._tool.reconciler is not None
+        request = self._request
+        work = functools.partial(self._tool.reconciler, self._call.key, *request.args, **request.kwargs)
+        for tries in range(_RECONCILE_TRIES):
+            await asyncio.sleep(_FIRST_BACKOFF_SECONDS * (2**tries - 1))
+            answer = await self._run_body(work, lambda: True, is_effect=False)
+            assert answer is not None
+            if answer.error is None:
+                return None if answer.value is NOT_DONE else answer
+        raise self._unknown(f"has an unknown outcome, and its reconcile raised {answer.error!r}")
+
+    async def _operators_answer(self) -> Outcome | None:
+        async with self._run.inbox.lock:
+            await self._run.inbox.find(())
+        if not self._call.resolution:
+            return None
+        answer: Outcome = await self._run.loads(await self._copy.read(self._call.resolution))
+        if answer.value is not NOT_DONE:
+            return answer
+        self._call.resolution = self._call.begin_by_ms = None
+        return None
+
+    def _settle(self, outcome: Outcome) -> Outcome:
+        has_effect = self._call.effect != "read"
+        if outcome.error:
+            outcome = Outcome(error=saveable_error(outcome.error, self._host.resources.shared))
+        try:
+            return self._run.settle(self._crossing, outcome, binding=has_effect)
+        except UnsaveableState as problem:
+            if has_effect:  # As an exception, it would invite the agent to make the call again.
+                self._call.unknown = True
+                raise Stop(f"`{self._call.tool}` took effect, but: {problem} {self._remedy()}") from None
+            return self._run.settle(self._crossing, Outcome(error=problem), binding=False)
+
+    def _unknown(self, why: str) -> Stop:
+        self._call.unknown = True
+        return Stop(f"The outcome of a `once` call is unknown: `{self._call.tool}` {why}. {self._remedy()}")
+
+    def _remedy(self) -> str:
+        key, id = self._call.key, self._call.id
+        return f"Look up key {key} at the provider, then call handle.resolve({id!r}, result= or error=)."
+
+    def _save_progress(self, current: CurrentCall, value: object) -> None:
+        data = dump_value(value, f"The progress of `{self._call.tool}`", self._host.resources.shared)
+
+        def stage() -> None:
+            if self._current is not current:
+                raise LeaseLost  # The attempt timed out, or the agent has left.
+            self._call.progress = self._copy.add("progress", data)
+
+        async def stage_and_commit() -> None:
+            stage()
+            await self._copy.commit()
+
+        try:
+            if threading.get_ident() == self._loop_thread:
+                stage()
+                with contextlib.suppress(RedisUnavailable):  # It goes with the next commit.
+                    self._copy.commit_blocking()
+            else:
+                asyncio.run_coroutine_threadsafe(stage_and_commit(), self._loop).result()
+        except LeaseLost:
+            raise Dropped from None
+
+
+def _leaves_outcome_unknown(error: BaseException) -> bool:
+    """A timeout of the tool's own (httpx.ReadTimeout and the like) tells no more than one of ours."""
+    timed_out = any("Timeout" in kind.__name__ for kind in type(error).__mro__)
+    return timed_out or not isinstance(error, Exception)

@@ -1,0 +1,44 @@
+"""One boundary that an agent is in the middle of."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from hibernate.frames import Frame
+from hibernate.runtime.boundaries import Request
+from hibernate.runtime.journal import Entry
+
+Rest = Literal["wait", "replay", "stopped"]
+
+
+class Stop(Exception):
+    """Going on would mean guessing, so the agent stops in `needs_attention` with this reason."""
+
+
+@dataclass(eq=False)
+class Crossing:
+    request: Request
+    slot: str
+    frames: list[Frame[Any]] | None  # The stack in the snapshot, or None if this goes to the journal.
+    changed: asyncio.Event
+    is_new: bool = True  # No earlier wake came this far.
+    entry: Entry | None = None  # How it ended in an earlier wake.
+    ended: bool = False
+    rest: Rest | None = None
+    due_at: float | None = None  # When a wait's timer fires, on the event loop's clock.
+
+    @property
+    def is_firm(self) -> bool:
+        """Cancelling it could lose an effect or a signal, so it runs to its end."""
+        return self.request.has_effect or self.ended or bool(self.entry and self.entry.outcome)
+
+    @contextlib.contextmanager
+    def resting(self, why: Rest) -> Iterator[None]:
+        self.rest = why
+        self.changed.set()
+        try:
+            yield
+        finally:
+            self.rest = None

@@ -1,0 +1,44 @@
+"""Tell users, once for each place, when their own code keeps the stack from being saved."""
+
+import functools
+import inspect
+import logging
+import os
+import sys
+import sysconfig
+
+from hibernate.frames import FRAME
+
+log = logging.getLogger("hibernate")
+
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+
+
+@functools.cache
+def warn_once(where: str, cause: str, remedy: str) -> None:
+    log.warning(
+        "hibernate: at %s, %s. Boundaries there go to the journal, so a wake runs the plain code since "
+        "the last snapshot again. %s",
+        where,
+        cause,
+        remedy,
+    )
+
+
+def warn_about_helpers() -> None:
+    """Called on the agent's own call stack."""
+    frame = sys._getframe()
+    while frame := frame.f_back:  # type: ignore[assignment]
+        code = frame.f_code
+        is_ours = frame.f_globals.get("__name__", "").startswith("hibernate.") or FRAME in code.co_freevars
+        if (
+            code.co_flags & inspect.CO_COROUTINE
+            and not is_ours
+            and not code.co_filename.startswith(_LIBRARIES)
+        ):
+            where = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}"
+            warn_once(
+                where,
+                f"`{code.co_qualname}` is a plain async function",
+                "Decorate it with @hibernate.resumable.",
+            )

@@ -1,0 +1,55 @@
+"""Read an agent's signals, and what operators decided, from the store."""
+
+import asyncio
+
+from hibernate.runtime.host import Host
+from hibernate.runtime.leases import Lease
+from hibernate.runtime.working_copy import WorkingCopy
+
+
+class Inbox:
+    """Reads only as far as it must, so a long backlog stays in the store and out of the manifest."""
+
+    def __init__(self, host: Host, lease: Lease, copy: WorkingCopy) -> None:
+        self._host, self._lease, self._copy = host, lease, copy
+        self._latest: tuple[int, bytes] = (0, b"")
+        self.lock = asyncio.Lock()  # Held from finding a signal to taking it.
+        self.news = asyncio.Event()
+
+    def announce(self) -> None:
+        self.news.set()
+        self.news = asyncio.Event()
+
+    async def look_in_store(self) -> None:
+        """A sender may have reached the store and not yet Redis."""
+        known = max(self._lease.inbox, self._copy.manifest.inbox_seen)
+        self._lease.update(await self._host.io(self._copy.stored.count_messages, known))
+
+    async def find(self, names: tuple[str, ...]) -> tuple[str, bytes] | None:
+        """The earliest unread signal with one of these names. With none, the whole inbox has been read."""
+        manifest = self._copy.manifest
+        while not (firsts := [(manifest.unread[name][0], name) for name in names if name in manifest.unread]):
+            if manifest.inbox_seen >= self._lease.inbox:
+                return None
+            await self._read_next()
+        number, name = min(firsts)
+        if self._latest[0] != number:
+            self._latest = number, (await self._host.io(self._copy.stored.read_message, number))[1]
+        return name, self._latest[1]
+
+    def take(self, name: str) -> None:
+        unread = self._copy.manifest.unread
+        del unread[name][0]
+        if not unread[name]:
+            del unread[name]
+
+    async def _read_next(self) -> None:
+        manifest = self._copy.manifest
+        number = manifest.inbox_seen + 1
+        message, value = await self._host.io(self._copy.stored.read_message, number)
+        manifest.inbox_seen, manifest.state, self._latest = number, "running", (number, value)
+        if message.kind == "signal":
+            manifest.unread.setdefault(message.name, []).append(number)
+        for call in manifest.calls.values() if message.kind == "resolve" else ():
+            if call.id == message.name and not call.resolution:
+                call.resolution = self._copy.add("resolution", value)

@@ -1,0 +1,152 @@
+"""The @resource decorator: clients and connections that belong to a worker, and are saved by name."""
+
+import asyncio
+import atexit
+import contextlib
+import functools
+import inspect
+import logging
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
+from contextvars import ContextVar
+from typing import Any, Generic, TypeVar, overload
+
+from hibernate.errors import BadArgument
+from hibernate.runtime.branches import outside_agent
+from hibernate.runtime.registry import Entry, find_definition
+
+T = TypeVar("T")
+
+log = logging.getLogger("hibernate")
+
+
+class Resource(Generic[T]):
+    def __init__(self, factory: Callable[[], Any], name: str | None) -> None:
+        try:
+            inspect.signature(factory).bind()
+        except TypeError:
+            raise BadArgument(
+                f"@resource takes a function with no required arguments, not {factory!r}."
+            ) from None
+        functools.update_wrapper(self, factory, updated=())
+        self.factory = factory
+        self.is_async = inspect.iscoroutinefunction(factory) or inspect.isasyncgenfunction(factory)
+        self.entry = Entry("resource", factory, name)
+        self.entry.register(self)
+
+    def __call__(self) -> T:
+        pool = current_pool.get(_process_pool)
+        made: T = pool.get_async(self) if self.is_async else pool.get(self)  # type: ignore[assignment]
+        return made
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.entry.reduction()
+
+
+class Pool:
+    """One worker's resources."""
+
+    def __init__(self) -> None:
+        self.shared: dict[str, object] = {}  # Replaced, never changed, since threads read it.
+        self._made: dict[Resource[Any], Any] = {}
+        self._lock = threading.RLock()
+        self.clean_up = contextlib.ExitStack()
+        self._opening: dict[Resource[Any], asyncio.Future[Any]] = {}
+        self._holders: list[tuple[asyncio.Task[None], asyncio.Event]] = []
+
+    def get(self, resource: Resource[Any]) -> Any:
+        if resource not in self._made:
+            with self._lock:
+                if resource not in self._made:
+                    self._keep(resource, outside_agent().run(self._open, resource.factory))
+        return self._made[resource]
+
+    async def get_async(self, resource: Resource[Any]) -> Any:
+        if resource not in self._opening:
+            opened = self._opening[resource] = asyncio.get_running_loop().create_future()
+            close = asyncio.Event()
+            self._holders.append(
+                (asyncio.create_task(self._hold(resource, opened, close), context=outside_agent()), close)
+            )
+        return await asyncio.shield(self._opening[resource])
+
+    async def provide(self, names: Iterable[str]) -> None:
+        """Make the resources that a snapshot names."""
+        for name in set(names).difference(self.shared):
+            module, _, key = name.partition(" ")
+            resource = find_definition(key, module)
+            value = await self.get_async(resource) if resource.is_async else self.get(resource)
+            self.shared = {name: value, **self.shared}
+
+    async def close(self) -> None:
+        for holder, close in reversed(self._holders):
+            close.set()
+            await holder
+        with _logging_failure():
+            self.clean_up.close()
+
+    def _open(self, factory: Callable[[], Any]) -> Any:
+        if inspect.isgeneratorfunction(factory):
+            return self.clean_up.enter_context(contextlib.contextmanager(factory)())
+        return factory()
+
+    async def _hold(
+        self, resource: Resource[Any], opened: "asyncio.Future[Any]", close: asyncio.Event
+    ) -> None:
+        """Opens and closes in one task, which anyio-based clients insist on."""
+        with _logging_failure():
+            async with contextlib.AsyncExitStack() as stack:
+                try:
+                    if inspect.isasyncgenfunction(resource.factory):
+                        value = await stack.enter_async_context(
+                            contextlib.asynccontextmanager(resource.factory)()
+                        )
+                    else:
+                        value = await resource.factory()
+                except Exception as error:
+                    del self._opening[resource]
+                    opened.set_exception(error)
+                    return
+                self._keep(resource, value)
+                opened.set_result(value)
+                await close.wait()
+
+    def _keep(self, resource: Resource[Any], value: object) -> None:
+        self._made[resource] = value
+        # Python shares equal numbers and strings, so their identity says nothing about where they came from.
+        if not isinstance(value, str | bytes | int | float | None):
+            self.shared = {**self.shared, f"{resource.entry.module} {resource.entry.key}": value}
+
+
+@contextlib.contextmanager
+def _logging_failure() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        log.warning("A resource's clean-up raised %s.", type(error).__name__)
+
+
+current_pool: ContextVar[Pool] = ContextVar("hibernate_pool")
+_process_pool = Pool()
+atexit.register(_process_pool.clean_up.close)
+
+
+@overload
+def resource(factory: Callable[[], AsyncIterator[T]], /) -> Resource[Coroutine[Any, Any, T]]: ...
+@overload
+def resource(factory: Callable[[], Awaitable[T]], /) -> Resource[Coroutine[Any, Any, T]]: ...
+@overload
+def resource(factory: Callable[[], Iterator[T]], /) -> Resource[T]: ...
+@overload
+def resource(factory: Callable[[], T], /) -> Resource[T]: ...
+@overload
+def resource(*, name: str | None = ...) -> Callable[[Callable[[], Any]], Resource[Any]]: ...
+def resource(factory: Any = None, /, *, name: str | None = None) -> Any:
+    """Make a factory's value once for each worker. An agent may hold it across boundaries.
+
+    Call the result to get the value, and await that if the factory is async. Code after a `yield`
+    runs when the worker stops.
+    """
+    if factory is None:
+        return lambda factory: Resource(factory, name)
+    return Resource(factory, name)

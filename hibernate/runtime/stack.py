@@ -1,0 +1,188 @@
+"""Save an agent's frames as one graph, or say exactly what stands in the way."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from hibernate.errors import ToolFailed, UnsaveableState
+from hibernate.frames import Frame, SavedFrame, Variable, local_values, save, variables
+from hibernate.runtime.boundaries import Outcome, Request
+from hibernate.runtime.tools import ToolRequest
+from hibernate.snapshot.pickling import CannotSave, Shared, dumps
+
+_REMEDY = "Make it with a @hibernate.resource function, or open it inside the tool that uses it."
+
+
+@dataclass
+class Start:
+    """The snapshot of an agent that has not run yet."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+@dataclass
+class Snapshot:
+    """The frames, and the boundary that the innermost awaits: before it (`request`) or after (`outcome`)."""
+
+    frames: list[SavedFrame]
+    slot: str
+    request: Request | None = None
+    outcome: Outcome | None = None
+
+
+class Foreign(Exception):
+    """There is no stack to save here, so the boundary goes to the journal."""
+
+    def __init__(self, where: str, cause: str, remedy: str) -> None:
+        self.where, self.cause, self.remedy = where, cause, remedy
+
+
+def position(frame: Frame[Any]) -> str:
+    return f"{os.path.basename(frame.function.__code__.co_filename)}:{frame.site.line}"
+
+
+def why_unsaveable(value: object, shared: Shared) -> CannotSave | None:
+    try:
+        dumps(value, shared)
+    except CannotSave as problem:
+        return problem
+    return None
+
+
+def dump_value(value: object, what: str, shared: Shared | None = None) -> bytes:
+    try:
+        return dumps(value, shared)
+    except CannotSave as problem:
+        raise UnsaveableState(f"{what} ({_describe(value, problem)}) cannot be saved: {problem}.") from None
+
+
+def dump_outcome(outcome: Outcome, of: str, shared: Shared | None = None) -> bytes:
+    try:
+        return dumps(outcome, shared)
+    except CannotSave as problem:
+        found = _describe(outcome.error or outcome.value, problem)
+        raise UnsaveableState(f"The result of `{of}` ({found}) cannot be saved: {problem}.") from None
+
+
+def dump_stack(
+    frames: list[Frame[Any]],
+    slot: str,
+    shared: Shared,
+    request: Request | None = None,
+    outcome: Outcome | None = None,
+) -> bytes:
+    def attempt() -> bytes:
+        return dumps(
+            Snapshot([save(frame, _leave_out(frame)) for frame in frames], slot, request, outcome), shared
+        )
+
+    try:
+        return attempt()
+    except CannotSave:
+        _blame_variables(frames, shared)
+    try:
+        return attempt()
+    except CannotSave as problem:
+        for name, value, cause in _unsaveable_arguments(request, frames[-1], shared):
+            raise UnsaveableState(
+                f"{name} ({_describe(value, cause)}) cannot be saved, and is passed to a tool at "
+                f"{position(frames[-1])}. {_REMEDY}"
+            ) from None
+        raise UnsaveableState(f"The state at {position(frames[-1])} cannot be saved: {problem}.") from None
+
+
+def _leave_out(frame: Frame[Any]) -> set[str]:
+    """The locals that failed to save before and are not needed. Spares each later boundary a failed try."""
+    if not frame.unsaveable:
+        return set()
+    failed = [found for found in variables(frame) if frame.unsaveable.get(found.name) == _identity(found)]
+    for variable in failed:
+        _raise_if_foreign(frame, variable, type(variable.value))
+    return {variable.name for variable in failed if not variable.needed}
+
+
+def _identity(variable: Variable) -> tuple[type, int]:
+    return type(variable.value), id(variable.value)
+
+
+def _blame_variables(frames: list[Frame[Any]], shared: Shared) -> None:
+    failures = [
+        (frame, variable, problem)
+        for frame in frames
+        for variable in variables(frame)
+        if (problem := why_unsaveable(variable.value, shared))
+    ]
+    for frame, variable, _ in failures:
+        frame.unsaveable[variable.name] = _identity(variable)
+    for frame, variable, problem in failures:
+        _raise_if_foreign(frame, variable, problem.culprit)
+    for frame, variable, problem in failures:
+        if variable.needed:
+            name = variable.text if variable.role == "exception" else f"`{variable.text}`"
+            raise UnsaveableState(
+                f"{name} ({_describe(variable.value, problem)}) is still needed after the await at "
+                f"{position(frame)}, and cannot be saved: {problem}. {_REMEDY}"
+            ) from None
+
+
+def _raise_if_foreign(frame: Frame[Any], variable: Variable, culprit: type | None) -> None:
+    if variable.role == "iterator":
+        cause = f"the loop over `{variable.text}` cannot be saved"
+        raise Foreign(position(frame), cause, "Loop over a list instead.")
+    if variable.role == "manager":
+        cause = f"`with {variable.text}` cannot be saved"
+        raise Foreign(position(frame), cause, "Move the block into a tool, or the await out of the block.")
+    if variable.needed and culprit and hasattr(culprit, "_asyncio_future_blocking"):
+        cause = f"`{variable.text}` holds an asyncio task"
+        raise Foreign(position(frame), cause, "Keep the task's result instead of the task.")
+
+
+def _unsaveable_arguments(
+    request: Request | None, frame: Frame[Any], shared: Shared
+) -> Iterator[tuple[str, object, CannotSave]]:
+    if isinstance(request, ToolRequest):
+        for parameter, value in request.arguments().items():
+            if problem := why_unsaveable(value, shared):
+                names = (f"`{name}`" for name, local in local_values(frame).items() if local is value)
+                yield next(names, f"The argument `{parameter}` of `{request.name}`"), value, problem
+
+
+def _describe(value: object, problem: CannotSave) -> str:
+    inner = problem.culprit
+    holds = inner and inner is not type(value) and inner.__name__ in str(problem)
+    return _type_name(type(value)) + (f", holding a {_type_name(inner)}" if inner and holds else "")
+
+
+def _type_name(kind: type) -> str:
+    module = kind.__module__
+    return kind.__qualname__ if module in ("builtins", "__main__") else f"{module}.{kind.__qualname__}"
+
+
+def saveable_error(error: BaseException, shared: Shared, depth: int = 0) -> BaseException:
+    """A tool's exception, less the attributes that cannot be saved (often a live response).
+
+    The agent gets this too, so that it sees the same exception with and without a wake in between.
+    """
+    if not why_unsaveable(error, shared):
+        return error
+    if depth < 20:
+        for link in ("__cause__", "__context__"):
+            if (earlier := getattr(error, link)) is not None:
+                suppress = error.__suppress_context__
+                setattr(error, link, saveable_error(earlier, shared, depth + 1))
+                error.__suppress_context__ = suppress
+        lost = [name for name, value in vars(error).items() if why_unsaveable(value, shared)]
+        for name in lost:
+            del vars(error)[name]
+        if why_unsaveable(error.args, shared):
+            lost.append("args")
+            error.args = tuple(
+                f"<{_type_name(type(arg))}>" if why_unsaveable(arg, shared) else arg for arg in error.args
+            )
+        if lost:
+            error.add_note(f"hibernate left out what it could not save of: {', '.join(lost)}")
+        if not why_unsaveable(error, shared):
+            return error
+    return ToolFailed(f"The tool raised {_type_name(type(error))}, which cannot be saved.")

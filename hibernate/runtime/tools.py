@@ -1,0 +1,225 @@
+"""The @tool decorator, and what a tool can learn about its own call."""
+
+import asyncio
+import enum
+import functools
+import inspect
+import uuid
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import MethodType
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, get_args, overload
+
+from hibernate.errors import BadArgument, NotInAgent
+from hibernate.runtime.boundaries import Boundary, Duration, Request, to_seconds
+from hibernate.runtime.registry import Entry
+from hibernate.snapshot.manifest import Effect
+
+P = ParamSpec("P")
+Rest = ParamSpec("Rest")
+T = TypeVar("T")
+Owner = TypeVar("Owner")
+Reconciler = TypeVar("Reconciler", bound=Callable[..., Any])
+
+
+class _NotDone(enum.Enum):
+    NOT_DONE = enum.auto()
+
+
+NOT_DONE: Any = _NotDone.NOT_DONE
+"""A `reconcile` function's answer when the effect did not happen."""
+
+
+class _Saved:
+    """Lets an async tool write `await call.save_progress(...)` too."""
+
+    def __await__(self) -> Generator[Any, None, None]:
+        yield from ()
+
+
+@dataclass
+class CurrentCall:
+    key: str  # The idempotency key: the same on every attempt of this call, and on no other call.
+    attempt: int  # From 1.
+    agent_id: str | None
+    progress: Any = None  # What `save_progress` saved last, in this attempt or an earlier one.
+    _save: Callable[[Any], None] = field(default=lambda value: None, repr=False)
+
+    def save_progress(self, value: Any) -> Awaitable[None]:
+        """Save how far this call has come, for its next attempt. It is saved when this returns."""
+        self._save(value)
+        self.progress = value
+        return _Saved()
+
+
+running_call: ContextVar[CurrentCall] = ContextVar("hibernate_call")
+
+
+def current_call() -> CurrentCall:
+    """In a tool or its `reconcile`: the call that is being made."""
+    try:
+        return running_call.get()
+    except LookupError:
+        raise NotInAgent("current_call() works only in a @tool function or its reconcile.") from None
+
+
+class Tool(Generic[P, T]):
+    __name__: str
+
+    def __init__(
+        self,
+        function: Callable[P, Any],
+        effect: Effect,
+        name: str | None,
+        retries: int,
+        timeout: Duration | None,
+    ) -> None:
+        if not callable(function):
+            raise BadArgument(f"@tool takes a function, and its options by keyword, not {function!r}.")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise BadArgument(
+                f"The tool `{function.__name__}` yields, and a generator cannot be saved. Return a list."
+            )
+        if effect not in get_args(Effect):
+            raise BadArgument(f'effect= must be "read", "idempotent" or "once", not {effect!r}.')
+        if not isinstance(retries, int) or retries < 0:
+            raise BadArgument(f"retries= must be a whole number, 0 or more, not {retries!r}.")
+        self.timeout = None if timeout is None else to_seconds(timeout, "timeout=")
+        if self.timeout == 0:
+            raise BadArgument("timeout= must be more than 0. Leave it out for no limit.")
+        self.function, self.effect, self.retries = function, effect, retries
+        self.reconciler: Callable[..., Any] | None = None
+        self.entry = Entry("tool", function, name)
+        self._describe()
+        self.entry.register(self)
+
+    def _describe(self) -> None:
+        functools.update_wrapper(self, self.function, updated=())
+        self.__name__ = getattr(self.function, "__name__", self.entry.name)
+        self.__annotations__ = vars(self).get("__annotations__", {})
+        # With these, inspect.iscoroutinefunction says yes, so that frameworks await the tool.
+        self.__code__, self.__defaults__, self.__kwdefaults__ = Request.without_agent.__code__, None, None
+        try:
+            self.signature: inspect.Signature | None = inspect.signature(self.function)
+        except (ValueError, NameError):  # Some built-ins have none.
+            self.signature = None
+
+    def reconcile(self, function: Reconciler) -> Reconciler:
+        """Say how to find out whether a call took effect: `function(key, *args, **kwargs)`.
+
+        It returns the call's result, or `NOT_DONE`. It is asked when the outcome is unknown.
+        """
+        self.reconciler = function
+        return function
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
+        request = ToolRequest(self, args, kwargs)
+        request.arguments()  # Wrong arguments are the caller's mistake, not a failed attempt.
+        return Boundary(request)
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: "Tool[Concatenate[Owner, Rest], T]", instance: Owner, owner: type | None = None
+    ) -> Callable[Rest, Coroutine[Any, Any, T]]: ...
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.entry.holds(self):
+            return self.entry.reduction()
+        fields = ("function", "effect", "retries", "timeout", "reconciler", "entry")
+        return object.__new__, (Tool,), {name: getattr(self, name) for name in fields}
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        self._describe()
+
+
+@dataclass
+class ToolRequest(Request):
+    tool: Tool[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.tool.entry.name
+
+    @property
+    def has_effect(self) -> bool:  # type: ignore[override]
+        return self.tool.effect != "read"
+
+    def identity(self) -> object:
+        return self.tool.entry.key, self.args, self.kwargs
+
+    def arguments(self) -> dict[str, Any]:
+        if self.tool.signature is None:
+            return {"args": self.args, **self.kwargs}
+        try:
+            return self.tool.signature.bind(*self.args, **self.kwargs).arguments
+        except TypeError as error:
+            raise TypeError(f"{self.name}(): {error}") from None
+
+    async def without_agent(self) -> Any:
+        """In another tool it is part of that call. In plain code, such as a test, it simply runs."""
+        token = running_call.set(running_call.get(CurrentCall(str(uuid.uuid4()), 1, None)))
+        try:
+            if inspect.iscoroutinefunction(self.tool.function):
+                return await self.tool.function(*self.args, **self.kwargs)
+            return await asyncio.to_thread(self.tool.function, *self.args, **self.kwargs)
+        finally:
+            running_call.reset(token)
+
+
+class _MakesTool(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, T]], /) -> Tool[P, T]: ...
+    @overload
+    def __call__(self, function: Callable[P, T], /) -> Tool[P, T]: ...
+
+
+@overload
+def tool(
+    function: Callable[P, Coroutine[Any, Any, T]],
+    /,
+    *,
+    effect: Effect = ...,
+    name: str | None = ...,
+    retries: int = ...,
+    timeout: Duration | None = ...,
+) -> Tool[P, T]: ...
+@overload
+def tool(
+    function: Callable[P, T],
+    /,
+    *,
+    effect: Effect = ...,
+    name: str | None = ...,
+    retries: int = ...,
+    timeout: Duration | None = ...,
+) -> Tool[P, T]: ...
+@overload
+def tool(
+    *, effect: Effect = ..., name: str | None = ..., retries: int = ..., timeout: Duration | None = ...
+) -> _MakesTool: ...
+def tool(
+    function: Any = None,
+    /,
+    *,
+    effect: Effect = "once",
+    name: str | None = None,
+    retries: int = 0,
+    timeout: Duration | None = None,
+) -> Any:
+    """Make a function a tool: a call whose saved result is never made again. Always await it.
+
+    `effect` says what to do when a crash leaves a call's outcome unknown: "read" runs again,
+    "idempotent" runs again with the same key, and "once" asks its `reconcile` or stops the agent.
+    `retries` is how often to try again after an exception. `timeout` bounds each attempt.
+    """
+    if function is None:
+        return lambda function: Tool(function, effect, name, retries, timeout)
+    return Tool(function, effect, name, retries, timeout)

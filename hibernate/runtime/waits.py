@@ -1,0 +1,50 @@
+"""Carry out a `sleep` or a `receive`."""
+
+import asyncio
+import math
+from typing import TYPE_CHECKING
+
+from hibernate.errors import SignalTimeout
+from hibernate.runtime.boundaries import Outcome, WaitRequest
+from hibernate.runtime.crossing import Crossing
+from hibernate.runtime.host import wait_for_event
+from hibernate.snapshot.manifest import Wait
+
+if TYPE_CHECKING:
+    from hibernate.runtime.execution import Execution
+
+
+async def perform_wait(run: "Execution", crossing: Crossing, request: WaitRequest) -> Outcome:
+    waits, inbox = run.copy.manifest.waits, run.inbox
+    saved = crossing.slot in waits
+    if not saved:
+        until_ms = None
+        if request.seconds is not None:
+            # Redis's clock is rounded down, so one more keeps the timer from firing early.
+            until_ms = await run.host.now_ms() + (
+                math.ceil(request.seconds * 1000) + 1 if request.seconds else 0
+            )
+        waits[crossing.slot] = Wait(signals=list(request.signals), until_ms=until_ms)
+    until_ms = waits[crossing.slot].until_ms
+    while True:
+        news = inbox.news
+        seconds = None if until_ms is None else (until_ms - await run.host.now_ms()) / 1000
+        expired = seconds is not None and seconds <= 0
+        if expired and request.signals:
+            await inbox.look_in_store()
+        async with inbox.lock:
+            if found := await inbox.find(request.signals):
+                outcome = Outcome(await run.loads(found[1]))
+                run.settle(crossing, outcome, binding=True)
+                inbox.take(found[0])
+                return outcome
+        if expired:
+            timeout = SignalTimeout(f"No signal for {request.name} came within {request.seconds:g} s.")
+            return run.settle(crossing, Outcome(error=timeout if request.signals else None), binding=False)
+        if saved:
+            crossing.due_at = None if seconds is None else asyncio.get_running_loop().time() + seconds
+            with crossing.resting("wait"):
+                await wait_for_event(news, seconds)
+        else:
+            await run.copy.commit()
+            saved = True

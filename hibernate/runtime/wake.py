@@ -1,0 +1,284 @@
+"""One wake: load an agent under its lease, run it until it rests or ends, save it, and let go."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from typing import Any
+
+from hibernate.errors import CorruptState, HibernateError, RedisUnavailable, UnreadableState, UnsaveableState
+from hibernate.redact import Redactor
+from hibernate.runtime.agents import Agent
+from hibernate.runtime.boundaries import Outcome
+from hibernate.runtime.execution import Execution
+from hibernate.runtime.host import Host, wait_for_event
+from hibernate.runtime.inbox import Inbox
+from hibernate.runtime.journal import Journal
+from hibernate.runtime.leases import Lease, LeaseLost
+from hibernate.runtime.record import Recorder
+from hibernate.runtime.registry import known_definition
+from hibernate.runtime.stack import dump_outcome, saveable_error
+from hibernate.runtime.tools import ToolRequest
+from hibernate.runtime.working_copy import Redact, WorkingCopy
+from hibernate.snapshot.exceptions import traceback_text
+from hibernate.snapshot.manifest import ENDED, State
+
+log = logging.getLogger("hibernate")
+
+_DRAIN_SECONDS = 20  # For plain code and reads to reach a boundary. Effects get as long as they need.
+_POLL_SECONDS = 0.1
+_HAND_BACK_MS = 1000
+
+
+class UnknownAgent(HibernateError):
+    """This worker does not have the agent's code. Another may."""
+
+
+class Wake:
+    def __init__(self, host: Host, lease: Lease) -> None:
+        self._host, self._lease = host, lease
+        self._stored = host.backend.agent(lease.grant.ref)
+        self._changed = asyncio.Event()
+        self._leave_by: float | None = None
+        self._copy: WorkingCopy
+        self._recorder: Recorder
+        self._run: Execution | None = None
+        self._head_tag = ""
+        self.resting_since: float | None = None
+
+    def drain(self) -> None:
+        """Leave at the next boundary, so that another worker can go on."""
+        self._leave_by = self._leave_by or time.monotonic() + _DRAIN_SECONDS
+        self._changed.set()
+
+    async def run(self) -> Exception | None:
+        """Gives the error that kept this worker from running the agent, if one did."""
+        try:
+            await self._load()
+            if self._run:
+                await self._supervise(self._run)
+            await self._leave()
+        except LeaseLost:
+            log.warning(
+                "Agent %s went to another worker; what was not saved here is dropped.", self._stored.ref
+            )
+            await self._hand_back("ready", None, 0)
+        except UnknownAgent as error:
+            await self._hand_back("ready", str(error), _HAND_BACK_MS)
+            return error
+        except UnreadableState as error:
+            # Noted in Redis only: the store stays exactly as it was.
+            await self._hand_back("needs_attention", str(error), 0)
+            return error
+        except Exception as error:
+            log.error(
+                "Could not run agent %s: %s\n%s",
+                self._stored.ref,
+                type(error).__name__,
+                traceback_text(error),
+            )
+            await self._hand_back("ready", f"A worker could not run it: {error!r}", 5 * _HAND_BACK_MS)
+            return error
+        finally:
+            self._host.leases.forget(self._lease)
+            if self._run:
+                await self._run.drop()
+        return None
+
+    async def _load(self) -> None:
+        host, lease = self._host, self._lease
+        head = await host.io(self._stored.read_head)
+        if head is None:
+            raise CorruptState(
+                f"agents/{self._stored.ref}/head is missing from the store. Restore it from a backup."
+            )
+        self._head_tag = head.manifest.version.tag
+        copy = self._copy = await host.io(WorkingCopy, host, lease, self._stored, head)
+        manifest = copy.manifest
+        agent: Agent[..., Any] | None = known_definition(f"agent {manifest.agent}", manifest.module)
+        if agent is None and manifest.state not in ENDED:
+            raise UnknownAgent(
+                f"No worker that has tried knows an agent named {manifest.agent!r}. "
+                "Start one with `hibernate worker MODULE`, naming the module that defines it."
+            )
+        self._recorder = Recorder(await copy.read(manifest.vault) if manifest.vault else None)
+        copy.update_record = self._update_record
+        if agent is None or manifest.state in ENDED:
+            return
+        inbox = Inbox(host, lease, copy)
+        lease.listeners += [inbox.announce, self._changed.set]
+        run = Execution(host, copy, inbox, await Journal.load(copy), self._changed)
+        start = await run.load()
+        self._run = run
+        was, manifest.state, manifest.reason, manifest.pinned = manifest.state, "running", None, False
+        if was == "needs_attention":
+            await inbox.find(())
+        if lease.grant.taken_over or was == "running":
+            # Replacing the head fences out a last holder who is only frozen, in the middle of a flush.
+            await copy.flush()
+        run.start(agent, start)
+
+    async def _supervise(self, run: Execution) -> None:
+        """Returns when the agent should leave, with its state set."""
+        manifest = self._copy.manifest
+        while True:
+            self._changed.clear()
+            if run.failure or self._lease.lost:
+                raise run.failure or LeaseLost
+            run.halted = self._leave_by is not None
+            if state := self._reason_to_leave(run):
+                manifest.state, manifest.pinned = state, False
+                return
+            if self._is_waiting(run) and manifest.state != "hibernated":
+                manifest.state, manifest.pinned, self.resting_since = (
+                    "hibernated",
+                    run.branches.has_timers(),
+                    None,
+                )
+                run.forget_stale_waits()
+                await self._copy.flush()
+            elif self._seconds_to_flush() <= 0:
+                await self._copy.flush()
+            else:
+                resting = manifest.state == "hibernated"
+                self.resting_since = (self.resting_since or time.monotonic()) if resting else None
+                if (
+                    resting
+                    and self._seconds_to_linger() <= 0
+                    and self._is_waiting(run)
+                    and not run.branches.has_timers()
+                ):
+                    manifest.pinned = False
+                    return
+                await wait_for_event(self._changed, self._seconds_to_next_look(run))
+
+    def _reason_to_leave(self, run: Execution) -> State | None:
+        if run.outcome:
+            return self._end(run.outcome)
+        if not (run.attention or self._leave_by):
+            return None
+        if any(crossing.request.has_effect and not crossing.rest for crossing in run.crossings.values()):
+            return None
+        if run.attention:
+            self._copy.manifest.reason = run.attention
+            log.warning("Agent %s (%s) needs attention.", self._copy.manifest.agent, self._stored.ref)
+            return "needs_attention"
+        if self._is_waiting(run) and not run.branches.has_timers():
+            return "hibernated"
+        at_boundary = run.all_blocked("wait", "stopped")
+        return "ready" if at_boundary or time.monotonic() > (self._leave_by or 0) else None
+
+    def _is_waiting(self, run: Execution) -> bool:
+        """Whether only a signal or a timer that is not about to fire can move the agent on."""
+        soon = asyncio.get_running_loop().time() + (
+            0 if self._leave_by else self._host.settings.linger_seconds
+        )
+        crossings = run.crossings.values()
+        if not crossings or any(
+            c.rest != "wait" or (c.due_at is not None and c.due_at <= soon) for c in crossings
+        ):
+            return False
+        return run.all_blocked("wait")
+
+    def _seconds_to_flush(self) -> float:
+        since = self._copy.unflushed_since
+        limit = self._host.settings.flush_seconds
+        return max(limit, _POLL_SECONDS) if since is None else since + limit - time.monotonic()
+
+    def _seconds_to_linger(self) -> float:
+        return (self.resting_since or 0) + self._host.settings.linger_seconds - time.monotonic()
+
+    def _seconds_to_next_look(self, run: Execution) -> float:
+        # Nothing tells of a plain task that blocks or of a timer that is cancelled, so those are polled.
+        unannounced = self._leave_by or (len(run.branches.tasks) > 1 and self._copy.manifest.waits)
+        lingering = self._seconds_to_linger() if self.resting_since else 1
+        return min(
+            self._seconds_to_flush(), _POLL_SECONDS if unannounced else 1, lingering if lingering > 0 else 1
+        )
+
+    def _end(self, outcome: Outcome) -> State:
+        manifest, error = self._copy.manifest, outcome.error
+        try:
+            data = dump_outcome(
+                Outcome(error=saveable_error(error, {})) if error else outcome, manifest.agent
+            )
+        except UnsaveableState as problem:
+            outcome.value, outcome.error = None, problem
+            return self._end(outcome)
+        manifest.outcome = self._copy.add("outcome", data)
+        if error is None:
+            manifest.location, manifest.calls, manifest.waits = None, {}, {}
+            return "completed"
+        manifest.reason = _describe(error)
+        where = traceback_text(error).rstrip()
+        log.warning(
+            "Agent %s (%s) failed with %s:\n%s", manifest.agent, self._stored.ref, type(error).__name__, where
+        )
+        return "failed"
+
+    def _update_record(self) -> Redact:
+        run, manifest = self._run, self._copy.manifest
+        if run and run.root:
+            requests = {crossing.slot: crossing.request for crossing in run.crossings.values()}
+            self._recorder.write(
+                manifest,
+                self._copy.add,
+                frames=run.root.chain(),
+                call_arguments={
+                    slot: r.arguments() for slot, r in requests.items() if isinstance(r, ToolRequest)
+                },
+                outcome=run.outcome,
+                shared=self._host.resources.shared,
+            )
+        return self._recorder.redact
+
+    async def _leave(self) -> None:
+        copy, host = self._copy, self._host
+        manifest, state = copy.manifest, copy.manifest.state
+        if self._run:
+            await self._run.drop()
+        manifest.state = state
+        head = copy.head.manifest
+        if copy.unflushed_since or (head.state, head.pinned, head.inbox_seen) != (
+            state,
+            False,
+            manifest.inbox_seen,
+        ):
+            await copy.flush()
+        await host.io(
+            host.cache.release,
+            self._lease.grant,
+            state=state,
+            wake_at_ms=manifest.wake_at_ms,
+            seen=manifest.inbox_seen,
+            head=copy.head.manifest.version.tag,
+            cache_ms=round(host.settings.cache_seconds * 1000),
+            enqueue=host.enqueues,
+        )
+
+    async def _hand_back(self, state: State, reason: str | None, delay_ms: int) -> None:
+        """Let go without saving. Does nothing if the lease is another worker's by now."""
+        if self._run:
+            await self._run.drop()
+        reason = reason and Redactor().text(reason)
+        if state == "needs_attention":
+            log.warning("Agent %s needs attention: %s", self._stored.ref, reason)
+        with contextlib.suppress(RedisUnavailable):  # Then the lease runs out instead.
+            await asyncio.to_thread(
+                self._host.cache.release,
+                self._lease.grant,
+                state=state,
+                seen=self._lease.grant.inbox,
+                head=self._head_tag,
+                note=self._stored.seal("note", reason.encode(errors="backslashreplace")) if reason else None,
+                delay_ms=delay_ms,
+                enqueue=self._host.enqueues,
+            )
+
+
+def _describe(error: BaseException) -> str:
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    return f"{type(error).__name__}: {text[:2000]}" if text else type(error).__name__
