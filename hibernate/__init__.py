@@ -1,0 +1,73 @@
+"""Ordinary async agents that sleep for weeks, survive crashes and wake on the same line."""
+
+from hibernate.client import Client, Handle, PendingCall, Status
+from hibernate.errors import (
+    AgentFailed,
+    AgentFinished,
+    AgentNotFound,
+    BadArgument,
+    BadSetting,
+    CodeChanged,
+    CorruptState,
+    HibernateError,
+    MissingKey,
+    NeedsAttention,
+    NotInAgent,
+    NotResumable,
+    RedisUnavailable,
+    ResultTimeout,
+    SignalTimeout,
+    StoreUnavailable,
+    ToolFailed,
+    ToolTimeout,
+    Unavailable,
+    UnreadableState,
+    UnsaveableState,
+    WrongKey,
+    WrongState,
+)
+from hibernate.runtime.agents import agent, resumable
+from hibernate.runtime.boundaries import checkpoint, receive, sleep
+from hibernate.runtime.resources import resource
+from hibernate.runtime.tools import NOT_DONE, current_call, tool
+from hibernate.workers import run
+
+__all__ = [
+    "NOT_DONE",
+    "AgentFailed",
+    "AgentFinished",
+    "AgentNotFound",
+    "BadArgument",
+    "BadSetting",
+    "Client",
+    "CodeChanged",
+    "CorruptState",
+    "Handle",
+    "HibernateError",
+    "MissingKey",
+    "NeedsAttention",
+    "NotInAgent",
+    "NotResumable",
+    "PendingCall",
+    "RedisUnavailable",
+    "ResultTimeout",
+    "SignalTimeout",
+    "Status",
+    "StoreUnavailable",
+    "ToolFailed",
+    "ToolTimeout",
+    "Unavailable",
+    "UnreadableState",
+    "UnsaveableState",
+    "WrongKey",
+    "WrongState",
+    "agent",
+    "checkpoint",
+    "current_call",
+    "receive",
+    "resource",
+    "resumable",
+    "run",
+    "sleep",
+    "tool",
+]

@@ -1,0 +1,5 @@
+"""The `hibernate` command."""
+
+from hibernate.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,7 @@
+"""Start agents, and talk to them from outside."""
+
+from hibernate.client.client import Client
+from hibernate.client.handle import Handle
+from hibernate.client.status import PendingCall, Status
+
+__all__ = ["Client", "Handle", "PendingCall", "Status"]

@@ -1,0 +1,117 @@
+"""Commands and their options. Exit codes: 0 success, 1 an error or a failed check, 2 wrong usage."""
+
+import contextlib
+import importlib
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hibernate.cli.demo import run_conversations, run_dispute
+from hibernate.cli.inspecting import show_record
+from hibernate.cli.output import print_error, print_json
+from hibernate.client.records import read_record
+from hibernate.errors import BadArgument, HibernateError
+from hibernate.runtime.backend import open_backend, require_redis_server
+from hibernate.runtime.keys import generate_keys
+from hibernate.runtime.registry import agent_names
+from hibernate.settings import load_settings
+from hibernate.workers import serve
+
+app = typer.Typer(
+    help="Async agents that sleep for weeks, survive crashes and wake on the same line.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # They would print locals, which may be personal.
+)
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def worker(
+    modules: Annotated[
+        list[str], typer.Argument(help="Modules that define agents, from the current folder.")
+    ],
+    concurrency: Annotated[int, typer.Option(min=1, help="How many agents run at once.")] = 100,
+    in_process: Annotated[bool, typer.Option(hidden=True)] = False,
+) -> None:
+    """Run agents until SIGTERM or Ctrl-C."""
+    settings = load_settings()
+    if not in_process:  # The demo's way to show a crash on a machine with no Redis.
+        require_redis_server(settings)
+    sys.path.insert(0, os.getcwd())
+    for module in modules:
+        _import(module)
+    if not agent_names():
+        raise BadArgument(
+            f"There is no @hibernate.agent in {', '.join(modules)}. Name the module that has them."
+        )
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log = logging.getLogger("hibernate")
+    log.setLevel(log.level or logging.INFO)
+    with contextlib.closing(open_backend(settings)) as backend:
+        serve(backend, concurrency=concurrency)
+
+
+def _import(argument: str) -> None:
+    name = ".".join(Path(argument.removesuffix(".py")).parts)
+    missing = BadArgument(f"There is no module {argument!r} in {os.getcwd()} or on Python's path.")
+    if not all(name.split(".")) or os.path.isabs(argument):
+        raise missing
+    try:
+        importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            raise missing from None
+        raise
+
+
+@app.command()
+def keygen(as_json: Json = False) -> None:
+    """Print a new store key and vault key. Keep them: nothing stored opens without them."""
+    keys = generate_keys()
+    if as_json:
+        print_json(keys)
+    else:
+        print("\n".join(f"{name}={value}" for name, value in keys.items()))
+
+
+@app.command()
+def inspect(
+    id: Annotated[str, typer.Argument(help="The agent's id.")],
+    full: Annotated[bool, typer.Option("--full", help="Do not shorten long values.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show an agent's stack, locals and pending calls, redacted. Needs only the store key."""
+    record = read_record(load_settings(), id)
+    if as_json:
+        print_json(record)
+    else:
+        show_record(record, full=full)
+
+
+@app.command()
+def demo(
+    conversations: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE.jsonl", help="Replay these OpenAI-format conversations instead, one a line."
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Kill a worker in the middle of a refund, and watch the agent go on without repeating it."""
+    passed = run_conversations(conversations, as_json) if conversations else run_dispute(as_json)
+    raise typer.Exit(0 if passed else 1)
+
+
+def main() -> None:
+    try:
+        app()
+    except HibernateError as error:
+        print_error(error)
+        sys.exit(1)

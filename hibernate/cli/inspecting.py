@@ -1,0 +1,41 @@
+"""Show an agent's record in a terminal."""
+
+import json
+from typing import Any
+
+from hibernate.cli.output import say
+
+_VALUE_WIDTH = 300
+
+
+def show_record(record: dict[str, Any], *, full: bool = False) -> None:
+    def values(named: object, indent: str) -> None:
+        for name, value in named.items() if isinstance(named, dict) else ():
+            text = json.dumps(value, ensure_ascii=False)
+            if len(text) > _VALUE_WIDTH and not full:
+                text = f"{text[:_VALUE_WIDTH]}... ({len(text):,} characters; --full shows all)"
+            say(indent, (name, "cyan"), " = ", text)
+
+    say((record["agent"], "bold"), f" {record['id']}: ", (record["state"], "bold"))
+    for label, text in (
+        ("reason", record["reason"]),
+        ("waiting for", ", ".join(record["waiting_for"])),
+        ("wakes at", record["wake_at"]),
+        ("tags", ", ".join(f"{key}={value}" for key, value in record["tags"].items())),
+        ("milestones", ", ".join(record["milestones"])),
+    ):
+        if text:
+            say(f"  {label}: {text}")
+    values(record["arguments"], "  ")
+    for frame in record["stack"]:
+        where = f"  {frame['file']}:{frame['line']}  await {frame['awaiting']}" if frame["line"] else ""
+        say("  in ", (frame["function"], "bold"), (where, "dim"))
+        values(frame["locals"], "    ")
+    for call in record["pending_calls"]:
+        details = f"  {call['effect']}, attempt {call['attempt']}, id {call['id']}, key {call['key']}"
+        say("  calling ", (call["tool"], "bold"), (details, "dim"))
+        values(call["arguments"], "    ")
+    if record["state"] == "completed":
+        values({"result": record["result"]}, "  ")
+    if record["traceback"]:
+        say(record["traceback"].rstrip())

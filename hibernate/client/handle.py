@@ -1,0 +1,134 @@
+"""One agent, seen from outside."""
+
+import contextlib
+import math
+import time
+from typing import Any, Generic, TypeVar
+
+from hibernate.client.status import Status, current_state, describe
+from hibernate.errors import (
+    AgentFailed,
+    AgentFinished,
+    AgentNotFound,
+    BadArgument,
+    CodeChanged,
+    ResultTimeout,
+    ToolFailed,
+    WrongState,
+)
+from hibernate.runtime.backend import Backend
+from hibernate.runtime.boundaries import Duration, Outcome, check_name, to_seconds
+from hibernate.runtime.stack import dump_outcome, dump_value
+from hibernate.runtime.working_copy import newer_manifest
+from hibernate.snapshot.manifest import ENDED, Manifest, Message
+from hibernate.snapshot.pickling import loads
+
+T = TypeVar("T")
+
+_NOT_GIVEN: Any = object()
+
+
+def not_found(id: str) -> AgentNotFound:
+    return AgentNotFound(
+        f"No agent has the id {id!r}. Check the id, and that HIBERNATE_STORE_URL names its store."
+    )
+
+
+class Handle(Generic[T]):
+    def __init__(self, backend: Backend, id: str) -> None:
+        self.id = id
+        self._backend, self._cache = backend, backend.cache
+        self._stored = backend.agent(backend.keys.naming.digest(id))
+
+    def __repr__(self) -> str:
+        return f"<Handle {self.id!r}>"
+
+    def signal(self, name: str, value: Any = None) -> None:
+        """Send a value to the agent's `receive(name)`. It is in the store when this returns."""
+        message = Message(kind="signal", name=check_name(name, "A signal's name"))
+        self._post(message, dump_value(value, f"The value of the signal {name!r}"))
+
+    def status(self) -> Status:
+        # Redis first: the head, read after it, is then at least as new.
+        ref = self._stored.ref
+        control, working = self._cache.control(ref), self._cache.read(ref, "manifest")
+        head = self._head()
+        newer = newer_manifest(self._stored, working, head)
+        return describe(newer or head, *current_state(self._stored, head, control, moved_on=bool(newer)))
+
+    def result(self, timeout: Duration | None = None) -> T:
+        """Wait for the agent's return value. Raises `AgentFailed`, or `TimeoutError` while it goes on."""
+        give_up = time.monotonic() + (math.inf if timeout is None else to_seconds(timeout, "A timeout"))
+        pause, next_store_look = 0.002, 0.0
+        while True:
+            control, now = self._cache.control(self._stored.ref), time.monotonic()
+            if control is None or control.state in ENDED or self._backend.in_process or now > next_store_look:
+                if (head := self._head()).state in ENDED:
+                    return self._outcome(head)
+                next_store_look = now + 10
+            if now >= give_up:
+                status = self.status()
+                if status.state not in ENDED:
+                    because = f": {status.reason}" if status.reason else "."
+                    hint = " Is a worker running?" if status.state == "ready" and not status.reason else ""
+                    raise ResultTimeout(
+                        f"The agent has not ended yet. Its state is {status.state}{because}{hint}"
+                    )
+                next_store_look = 0
+            time.sleep(max(min(pause, give_up - now), 0))
+            pause = min(pause * 1.5, 0.1)
+
+    def retry(self) -> None:
+        """Wake an agent in `needs_attention`, once the cause is mended. It stops again if it is not."""
+        if (state := self.status().state) != "needs_attention":
+            raise WrongState(f"Only an agent in needs_attention can be retried, and this one is {state}.")
+        self._post(Message(kind="retry", name=""), b"")
+
+    def resolve(
+        self, call_id: str, *, result: Any = _NOT_GIVEN, error: BaseException | str | None = None
+    ) -> None:
+        """Say what became of a call whose outcome is unknown. `result=NOT_DONE` makes the call again."""
+        if (result is _NOT_GIVEN) == (error is None):
+            raise BadArgument("resolve() takes either result= or error=.")
+        unknown = {call.id: call.tool for call in self.status().pending_calls if call.unknown}
+        if call_id not in unknown:
+            raise WrongState(
+                f"No call {call_id!r} waits to be resolved. These do: {', '.join(unknown) or 'none'}."
+            )
+        raised = error if isinstance(error, BaseException | None) else ToolFailed(error)
+        outcome = Outcome(result) if raised is None else Outcome(error=raised)
+        self._post(Message(kind="resolve", name=call_id), dump_outcome(outcome, unknown[call_id]))
+
+    def _post(self, message: Message, value: bytes) -> None:
+        ref = self._stored.ref
+        control, head = self._cache.control(ref), self._head()
+        if head.state in ENDED:
+            raise AgentFinished(
+                f"The agent has {head.state}, so it takes no more signals. Start one with a new id."
+            )
+        number = self._stored.post(
+            message, value, after=max(head.inbox_seen, control.inbox if control else 0)
+        )
+        urgent = message.kind != "signal"
+        while not self._cache.deliver(ref, message=number, urgent=urgent):
+            self._backend.track(ref)
+            if self._head().state in ENDED:
+                break
+
+    def _head(self) -> Manifest:
+        head = self._stored.read_head()
+        if head is None:
+            raise not_found(self.id)
+        return head.manifest
+
+    def _outcome(self, head: Manifest) -> T:
+        assert head.outcome is not None
+        data = self._stored.read_chunk(head.outcome, head.places[head.outcome])
+        if head.state == "completed":
+            result: T = loads(data).value
+            return result
+        cause = None
+        with contextlib.suppress(CodeChanged):  # This process need not have the exception's class.
+            cause = loads(data).error
+        where = f" after {head.location}" if head.location else ""
+        raise AgentFailed(f"`{head.agent}` failed{where} with {head.reason}") from cause

@@ -1,0 +1,66 @@
+"""Read an agent's redacted record. Needs only the store key, unpickles nothing and imports no user code."""
+
+import json
+import logging
+from contextlib import ExitStack
+from typing import Any
+
+from hibernate.client.handle import not_found
+from hibernate.client.status import current_state, to_datetime
+from hibernate.errors import CorruptState, RedisUnavailable
+from hibernate.runtime.backend import has_redis_server, open_cache, open_redis
+from hibernate.runtime.keys import Keys, unlock
+from hibernate.runtime.stored_agent import StoredAgent
+from hibernate.settings import HOME, Settings
+from hibernate.snapshot.manifest import Summary
+from hibernate.store.cache import Control
+from hibernate.store.interface import open_store
+
+log = logging.getLogger("hibernate")
+
+
+def read_record(settings: Settings, id: str) -> dict[str, Any]:
+    """The agent as of its last flush."""
+    store = open_store(settings.store_url)
+    keys = unlock(settings, store, read_only=True)
+    if keys is None:
+        raise not_found(id)
+    stored = StoredAgent(store, keys, keys.naming.digest(id))
+    control = _control(settings, keys, stored.ref)
+    summary, record = _summary_and_record(stored, id)
+    state, reason = current_state(stored, summary, control)
+    wake_at = to_datetime(summary.wake_at_ms)
+    return {
+        "id": summary.id,
+        "ref": stored.ref,
+        "agent": summary.agent,
+        "state": state,
+        "reason": reason,
+        "waiting_for": summary.waiting_for,
+        "wake_at": wake_at and wake_at.isoformat(),
+        **json.loads(record),
+    }
+
+
+def _summary_and_record(stored: StoredAgent, id: str) -> tuple[Summary, bytes]:
+    summary = stored.read_summary()
+    while summary:
+        try:
+            return summary, stored.read_chunk(summary.record, summary.record_place)
+        except CorruptState:
+            # A flush may have replaced the head, and deleted the pack, between the two reads.
+            stale, summary = summary, stored.read_summary()
+            if summary == stale:
+                raise
+    raise not_found(id)
+
+
+def _control(settings: Settings, keys: Keys, ref: str) -> Control | None:
+    if not (settings.redis_url or (has_redis_server(settings) and (HOME / "redis").exists())):
+        return None
+    try:
+        with ExitStack() as lifetime:
+            return open_cache(open_redis(settings, lifetime), keys).control(ref)
+    except RedisUnavailable as error:
+        log.warning("%s Showing what the store has.", error)
+        return None

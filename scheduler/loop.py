@@ -1,0 +1,64 @@
+"""The scheduler's loop. Every worker runs one; none leads, since claiming a due agent is atomic."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Iterator
+
+from hibernate.errors import Unavailable
+from hibernate.runtime.backend import Backend
+from hibernate.scheduler.rebuild import rebuild_if_needed, track
+
+log = logging.getLogger("hibernate")
+
+_TICK_SECONDS = 0.05
+_REBUILD_CHECK_SECONDS = 0.5
+_BATCH = 500
+
+
+def enqueue_due(backend: Backend) -> None:
+    """Wake each agent whose timer fired, whose lease ran out, or whose job was lost."""
+    count = _BATCH
+    while count == _BATCH:
+        count, forgotten = backend.cache.enqueue_due(limit=_BATCH)
+        for ref in forgotten:
+            track(backend, ref)
+
+
+@contextlib.contextmanager
+def scheduling(backend: Backend) -> Iterator[None]:
+    """Runs in threads, so that neither a busy event loop nor a long rebuild delays a timer."""
+    stopping = threading.Event()
+    chores = {
+        _TICK_SECONDS: lambda: enqueue_due(backend),
+        _REBUILD_CHECK_SECONDS: lambda: rebuild_if_needed(backend, stopping),
+    }
+    threads = [
+        threading.Thread(
+            target=_repeat, args=(chore, seconds, stopping), name="hibernate-scheduler", daemon=True
+        )
+        for seconds, chore in chores.items()
+    ]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        for thread in threads:
+            thread.join(timeout=2)
+
+
+def _repeat(chore: Callable[[], None], seconds: float, stopping: threading.Event) -> None:
+    failing = False
+    while not stopping.is_set():
+        try:
+            chore()
+            failing = False
+        except Exception as error:
+            if not failing:
+                log.warning(
+                    "The scheduler will try again. %s", error, exc_info=not isinstance(error, Unavailable)
+                )
+            failing = True
+        stopping.wait(1 if failing else seconds)
