@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# After PATH, so that servers which are already installed win.
+export PATH := $(PATH):$(CURDIR)/.tools/redis-server/bin:$(CURDIR)/.tools/minio/bin
+
+.PHONY: demo test check
+
+demo: $(VENV)/.runtime
+	@scripts/conda-install redis-server redis-server || true
+	"$(BIN)/hibernate" demo
+
+test: $(VENV)/.dev
+	@scripts/conda-install redis-server redis-server || true
+	@scripts/conda-install minio minio-server || true
+	"$(BIN)/pytest" -n 3 $(TESTS)
+
+# mypy and import-linter cannot follow an editable install's folder mapping, so they read an installed copy.
+check: $(VENV)/.dev
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	rm -rf build
+	"$(BIN)/pip" install --quiet --no-deps --target build/installed .
+	cd build/installed && "$(abspath $(BIN))/mypy" --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p hibernate
+	cd build/installed && "$(abspath $(BIN))/lint-imports" --config ../../pyproject.toml --no-cache
+	rm -rf build
+
+$(VENV)/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv "$(VENV)"
+
+$(VENV)/.runtime: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
+	"$(BIN)/pip" install --quiet -c constraints.txt -e .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
+	"$(BIN)/pip" install --quiet -c constraints.txt -e '.[dev]'
+	@touch $@ $(VENV)/.runtime

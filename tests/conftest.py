@@ -1,0 +1,82 @@
+import os
+import secrets
+from pathlib import Path
+
+import pytest
+
+from hibernate.runtime.keys import generate_keys
+from support import servers
+from support.site import Site
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    server = servers.RedisServer(tmp_path_factory.mktemp("redis"))
+    yield server
+    server.kill()
+
+
+@pytest.fixture(scope="session")
+def minio_environment(tmp_path_factory):
+    with servers.minio(tmp_path_factory.mktemp("minio")) as environment:
+        yield environment
+
+
+@pytest.fixture
+def bare_site(tmp_path, monkeypatch):
+    """No settings at all, bar a short lease."""
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith(("HIBERNATE_", "AWS_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "1")
+    site = Site(tmp_path)
+    yield site
+    site.close()
+
+
+@pytest.fixture
+def site(bare_site, redis_server, monkeypatch):
+    """A real Redis and a folder store. Every wait drops the agent, so it always wakes from bytes."""
+    redis_server.client.flushall()
+    settings = {
+        **generate_keys(),
+        "HIBERNATE_REDIS_URL": redis_server.url,
+        "HIBERNATE_STORE_URL": str(bare_site.folder / "store"),
+        "HIBERNATE_LINGER_SECONDS": "0",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    return bare_site
+
+
+@pytest.fixture
+def s3_site(site, minio_environment, monkeypatch):
+    for name, value in {
+        **minio_environment,
+        "HIBERNATE_STORE_URL": f"s3://tests/{secrets.token_hex(4)}",
+    }.items():
+        monkeypatch.setenv(name, value)
+    return site
+
+
+@pytest.fixture(params=["site", "s3_site"], ids=["folder", "minio"])
+def any_site(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def no_redis_on_path(monkeypatch):
+    folders = os.environ["PATH"].split(os.pathsep)
+    clean = [folder for folder in folders if not any(Path(folder).glob("[rv][ea][dl][ik]*-server"))]
+    monkeypatch.setenv("PATH", os.pathsep.join(clean))
+
+
+@pytest.fixture
+def shared_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the recorded conversations are not in ../shared/data")
+    return folder
