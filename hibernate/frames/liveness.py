@@ -32,6 +32,7 @@ class _Analysis:
 
     def __init__(self, awaits: Container[ast.stmt]) -> None:
         self._awaits = awaits
+        self._loop_tops: dict[ast.stmt, Names] = defaultdict(frozenset)
         self.found: dict[ast.stmt, Names] = defaultdict(frozenset)
 
     def block(self, block: list[ast.stmt], live: Names, exits: _Exits) -> Names:
@@ -76,15 +77,18 @@ class _Analysis:
 
     def _loop(self, node: ast.While | ast.For | ast.AsyncFor, live: Names, exits: _Exits) -> Names:
         done = self.block(node.orelse, live, exits)
-        top = _NONE
-        for _ in range(2):  # The second pass carries what the first found at the top round the loop.
-            body = self.block(node.body, top, replace(exits, breaks=live, continues=top))
+        # Starting from what the last visit found keeps nested loops from doubling the work at each level.
+        while True:
+            assumed = self._loop_tops[node]
+            body = self.block(node.body, assumed, replace(exits, breaks=live, continues=assumed))
             top = (
                 _test(node.test, body, done)
                 if isinstance(node, ast.While)
                 else _before(node.target, body) | done
             )
-        return top if isinstance(node, ast.While) else _before(node.iter, top)
+            if top <= assumed:
+                return top if isinstance(node, ast.While) else _before(node.iter, top)
+            self._loop_tops[node] |= top
 
     def _try(self, node: ast.Try | ast.TryStar, live: Names, exits: _Exits) -> Names:
         if node.finalbody:

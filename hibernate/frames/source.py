@@ -31,7 +31,10 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
             "Define it in a .py file, and ship that file."
         )
     for ordinal, (node, class_name) in enumerate(_definitions(text).get(code.co_qualname, [])):
-        if min(part.lineno for part in [node, *node.decorator_list]) == code.co_firstlineno:
+        if (
+            min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
+            == code.co_firstlineno
+        ):
             return Definition(node, class_name, ordinal)
     raise NotResumable(
         f"{code.co_filename} has no `async def {code.co_name}` at line {code.co_firstlineno}. "

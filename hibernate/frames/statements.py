@@ -260,7 +260,7 @@ class Lowerer:
                 self._handler(handler)
         node.orelse = self._inside("else", node.orelse)
         final, node.finalbody = node.finalbody, []
-        protected = [node] if node.handlers else node.body
+        protected: Block = [node] if node.handlers else node.body
         if not final:
             out.append(node)
         elif not awaits(*final) and not jumps_in_finally(ast.Try([], [], [], final)):

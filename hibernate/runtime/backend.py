@@ -74,12 +74,15 @@ def open_backend(settings: Settings | None = None) -> Backend:
 
 def open_redis(settings: Settings, lifetime: ExitStack) -> Redis:
     if settings.redis_url:
-        redis = lifetime.enter_context(connection.connect(settings.redis_url.get_secret_value()))
+        redis = connection.connect(settings.redis_url.get_secret_value())
+        lifetime.callback(redis.close)
         with connection.reporting():
             redis.ping()
         return redis
     if program := embedded.find_server():
-        return lifetime.enter_context(embedded.private_redis(HOME.absolute(), program, lifetime))
+        redis = embedded.private_redis(HOME.absolute(), program, lifetime)
+        lifetime.callback(redis.close)
+        return redis
     _say_in_process()
     return embedded.in_process_redis(HOME.absolute())
 

@@ -66,7 +66,8 @@ def _waits_for_tasks(task: asyncio.Task[Any]) -> bool:
         return False
     if isinstance(waiter, asyncio.Task) or type(waiter).__name__ == "_GatheringFuture":
         return True
-    names, awaited = [], task.get_coro()
+    names = []
+    awaited: Any = task.get_coro()
     while hasattr(awaited, "cr_code") or type(awaited).__name__ == "coroutine_wrapper":
         if hasattr(awaited, "cr_code"):
             names.append(awaited.cr_code.co_qualname)
@@ -81,19 +82,19 @@ def _waits_for_tasks(task: asyncio.Task[Any]) -> bool:
 class AgentLoop(asyncio.SelectorEventLoop):
     """An event loop that tells each agent what it has started."""
 
-    def create_task(self, coro: Any, **options: Any) -> Any:  # type: ignore[override]
+    def create_task(self, coro: Any, **options: Any) -> Any:
         task = super().create_task(coro, **options)
         if branches := current_branches(options.get("context")):
             branches.watch(task)
         return task
 
-    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> asyncio.TimerHandle:
+    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
         timer = super().call_at(when, callback, *args, context=context)
         if branches := current_branches(context):
             branches.watch_timer(timer)
         return timer
 
-    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
         future = super().run_in_executor(executor, func, *args)
         if branches := current_branches():
             branches.watch(future)

@@ -163,9 +163,9 @@ class ToolCall:
             await asyncio.sleep(_FIRST_BACKOFF_SECONDS * (2**tries - 1))
             answer = await self._run_body(work, lambda: True, is_effect=False)
             assert answer is not None
-            if answer.error is None:
+            if (error := answer.error) is None:
                 return None if answer.value is NOT_DONE else answer
-        raise self._unknown(f"has an unknown outcome, and its reconcile raised {answer.error!r}")
+        raise self._unknown(f"has an unknown outcome, and its reconcile raised {error!r}")
 
     async def _operators_answer(self) -> Outcome | None:
         async with self._run.inbox.lock:

@@ -104,7 +104,7 @@ class StoredAgent:
         if flush.pack:
             self._store.put(pack, flush.pack, replacing=None)
         etag = self._store.put(
-            f"{self._folder}/head", flush.head, replacing=flush.previous and flush.previous.etag
+            f"{self._folder}/head", flush.head, replacing=flush.previous.etag if flush.previous else None
         )
         # A refused pack is left: a try whose reply was lost may have landed, and been built on since.
         return Head(flush.manifest, etag) if etag else None

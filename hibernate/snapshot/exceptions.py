@@ -6,6 +6,7 @@ from types import MemberDescriptorType
 from typing import Any
 
 _TRACEBACK = "__saved_traceback__"
+# In this order, since setting a cause also sets the last.
 _CHAIN = ("__cause__", "__context__", "__suppress_context__")
 
 
@@ -22,7 +23,8 @@ def reduce_exception(error: BaseException) -> tuple[Any, ...]:
     fields = {name: getattr(error, name) for name in _CHAIN}
     notes = {_TRACEBACK: text} if (text := traceback_text(error)) else {}
     if _defined_by(kind, "__reduce__").__module__ != "builtins":
-        make, arguments, state, *_ = (*error.__reduce__(), None)
+        own: Any = error.__reduce__()
+        make, arguments, state = own[0], own[1], own[2] if len(own) > 2 else None
         notes |= {name: value for name, value in vars(error).items() if name == "__notes__"}
         return make, arguments, (fields, notes, state), None, None, _fill
     fields = {"args": error.args, **_members(error), **fields}
@@ -37,7 +39,7 @@ def _defined_by(kind: type, name: str) -> type:
 def _members(error: BaseException) -> dict[str, Any]:
     """Fields kept outside `__dict__`: `OSError.errno`, `StopIteration.value`, `__slots__`."""
     found = {}
-    for base in type(error).__mro__:
+    for base in set(type(error).__mro__) - {BaseException}:
         for name, member in vars(base).items():
             # AttributeError.obj is there for "did you mean" hints, and may be anything at all.
             if isinstance(member, MemberDescriptorType) and (base, name) != (AttributeError, "obj"):

@@ -66,5 +66,5 @@ class _Walk:
             return []  # A lock or a client is told apart by its type and by the order of the calls.
         if isinstance(reduction, str):
             return [reduction]
-        make, arguments, state, items, pairs, *_ = (*reduction, None, None, None)
+        make, arguments, state, items, pairs = (tuple(reduction) + (None,) * 3)[:5]
         return [make, arguments, state, list(items or ()), dict(pairs or ())]

@@ -34,6 +34,7 @@ _LIVE = (
     asyncio.Semaphore,
     asyncio.Queue,
 )
+_IMMUTABLE_TYPE = 1 << 8
 _known_to_load: set[type] = set()
 
 
@@ -43,6 +44,9 @@ class CannotSave(UnsaveableState):
     def __init__(self, why: str, culprit: type | None = None) -> None:
         super().__init__(why)
         self.culprit = culprit
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UnsaveableState, self.args  # The culprit is, by definition, hard to save.
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -61,9 +65,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if issubclass(kind, type | FunctionType):
             if is_top_level(value):
                 return NotImplemented  # By name, in __main__ too.
-            reduction = reduce_function(value) if kind is FunctionType else None
-            reduction = reduction or super().reducer_override(value)
-            self.has_local_class |= kind is not FunctionType and "<locals>" in value.__qualname__
+            if kind is FunctionType:
+                return reduce_function(value) or super().reducer_override(value)
+            reduction = super().reducer_override(value)
+            if reduction is not NotImplemented and len(reduction) > 2:  # By value: it has attributes to set.
+                if value.__flags__ & _IMMUTABLE_TYPE:
+                    raise TypeError(f"the built-in class {value.__name__} cannot be found by its name")
+                self.has_local_class = True
             return reduction
         if issubclass(kind, BaseException):
             return reduce_exception(value)

@@ -122,8 +122,8 @@ def _reduce_count(counter: "itertools.count[Any]") -> Reduction:
 
 
 def _dict_reducers() -> Iterator[tuple[type, Callable[[Any], Reduction]]]:
-    for mapping, name in itertools.product(({}, OrderedDict()), _VIEWS):
-        view = getattr(mapping, name)()
+    for kind, name in itertools.product((dict, OrderedDict), _VIEWS):
+        view = getattr(kind(), name)()
         yield type(view), _reduce_view
         yield type(iter(view)), _reduce_dict_iterator
         yield type(reversed(view)), _reduce_dict_iterator
