@@ -1,0 +1,248 @@
+"""Boundaries under frames that cannot be saved."""
+
+import asyncio
+import contextlib
+import itertools
+import threading
+import time
+
+import pytest
+
+import hibernate
+from hibernate import agent, receive, run, sleep, tool
+
+
+@pytest.fixture
+def made():
+    return []
+
+
+@pytest.fixture
+def pay(made):
+    @tool
+    async def pay(what, seconds=0):
+        await asyncio.sleep(seconds)
+        made.append(what)
+        return what
+
+    return pay
+
+
+def test_a_plain_helper_is_replayed_from_the_journal_with_one_warning(pay, made, caplog):
+    runs = []
+
+    async def helper():
+        runs.append(1)
+        results = []
+        for n in (1, 1, 2):
+            results.append(await pay(n))
+            await sleep(0.05)
+        return results
+
+    @agent
+    async def main():
+        return await helper(), await pay("after")
+
+    assert run(main) == ([1, 1, 2], "after")
+    assert made == [1, 1, 2, "after"] and len(runs) > 1
+    assert caplog.text.count("helper` is a plain async function") == 1
+    assert "@hibernate.resumable" in caplog.text
+
+
+def test_generators_and_live_managers_are_journalled_and_released(pay, made, caplog):
+    lock, events = threading.Lock(), []
+
+    @contextlib.asynccontextmanager
+    async def session():
+        events.append("open")
+        try:
+            yield
+        finally:
+            events.append("close")
+
+    async def pages():
+        yield await pay("page")
+
+    @agent
+    async def main():
+        for n in (n for n in (1, 2)):
+            with lock:
+                async with session():
+                    await pay(n)
+                    await sleep(0.05)
+        async for page in pages():
+            await sleep(0.05)
+            await pay(page + "!")
+
+    run(main)
+    assert made == [1, 2, "page", "page!"] and not lock.locked()
+    assert events == ["open", "close"] * (len(events) // 2) and len(events) > 4
+    assert "Loop over a list" in caplog.text
+
+
+def test_branches_end_in_their_first_order_on_replay(pay, made, caplog):
+    seen = []
+
+    @agent
+    async def main():
+        order = [
+            await call for call in asyncio.as_completed([pay("slow", 0.4), pay("quick"), pay("middle", 0.2)])
+        ]
+        tasks = [asyncio.create_task(pay("late", 0.3)), asyncio.create_task(pay("early"))]
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        seen.append([*order, *(task.result() for task in done)])
+        await asyncio.gather(*tasks, sleep(0.8))
+
+    run(main)
+    assert seen == [["quick", "middle", "slow", "early"]] * 2
+    assert len(made) == 5
+
+
+def test_task_groups_hibernate_and_their_tasks_stay_readable(pay, made):
+    runs = []
+
+    @hibernate.resumable
+    async def branch(name):
+        try:
+            await sleep(0.1)
+            return await pay(name)
+        finally:
+            runs.append(f"{name} cleaned up")
+
+    @agent
+    async def main():
+        runs.append("entered")
+        async with asyncio.TaskGroup() as group:
+            one, other = group.create_task(branch("one")), group.create_task(branch("other"))
+        await sleep(0.05)
+        return one.result(), other.result()
+
+    assert run(main) == ("one", "other")
+    assert sorted(made) == ["one", "other"]
+    assert runs[:2] == ["entered", "entered"], "it hibernated, and no `finally` ran when it did"
+
+
+def test_a_busy_branch_keeps_the_agent_in_memory(site):
+    @tool
+    def answer():
+        site.client.get("x").signal("go", 1)
+
+    async def slow_branch():
+        await asyncio.to_thread(time.sleep, 0.3)
+        await asyncio.sleep(0.3)
+        await answer()
+
+    @agent
+    async def main():
+        return await asyncio.gather(receive("go", timeout=30), slow_branch())
+
+    assert run(main, id="x") == [1, None]
+
+
+def test_an_asyncio_timeout_fires_and_fires_again_on_replay(site, pay, made):
+    @tool
+    def send_late_signal():
+        site.client.get("x").signal("go", "late")
+
+    async def helper():
+        try:
+            answer = await asyncio.wait_for(receive("go"), 0.3)
+        except TimeoutError:
+            answer = await pay("gave up")
+        await send_late_signal()
+        await sleep(0.05)
+        return answer
+
+    @agent
+    async def main():
+        return await helper(), await receive("go", timeout=0)
+
+    assert run(main, id="x") == ("gave up", "late")
+    assert made == ["gave up"]
+
+
+@pytest.mark.parametrize("then", ["another effect", "an ordinary boundary", "the end"])
+def test_drift_stops_the_agent_before_anything_repeats(pay, made, then):
+    wakes = itertools.count()
+
+    async def helper():
+        wake = next(wakes)
+        if wake == 0 or then == "another effect":
+            await pay(wake)
+            await sleep(0.05)
+
+    @agent
+    async def main():
+        await helper()
+        if then == "an ordinary boundary":
+            await pay("next")
+
+    for _ in range(2):
+        with pytest.raises(hibernate.NeedsAttention, match=r"drifted.*`pay`"):
+            run(main, id="x")
+    assert made == [0]
+
+
+def test_a_new_effect_waits_for_a_slower_branch_to_claim_its_own(pay, made):
+    delays = iter([0, 0.5])
+
+    async def first():
+        await asyncio.sleep(next(delays))
+        await pay("first")
+
+    async def second():
+        await sleep(0.3)
+        await pay("second")
+
+    @agent
+    async def main():
+        await asyncio.gather(first(), second())
+
+    run(main)
+    assert made == ["first", "second"]
+
+
+def test_reads_may_drift(pay):
+    wakes = itertools.count()
+
+    @tool(effect="read")
+    def echo(value):
+        return value
+
+    async def helper():
+        value = await echo(next(wakes))
+        await sleep(0.05)
+        return await pay(value)
+
+    @agent
+    async def main():
+        return await helper()
+
+    assert run(main) == 1
+
+
+def test_an_agent_does_not_end_in_the_middle_of_an_effect(pay, made):
+    @tool(effect="read")
+    async def fail():
+        await asyncio.sleep(0.1)
+        raise KeyError
+
+    @agent
+    async def main():
+        await asyncio.gather(pay("slow", 0.5), fail())
+
+    with pytest.raises(hibernate.AgentFailed, match="KeyError"):
+        run(main)
+    assert made == ["slow"]
+
+
+def test_a_wide_gather_keeps_its_manifest_small(site, pay, made):
+    @agent
+    async def main():
+        results = await asyncio.gather(*(pay(n) for n in range(300)))
+        await asyncio.gather(sleep(0.05))
+        return results
+
+    assert run(main, id="x") == list(range(300))
+    assert sorted(made) == list(range(300))
+    assert max(len(data) for path, data in site.stored_bytes().items() if path.name == "head") < 3000

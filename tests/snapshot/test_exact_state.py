@@ -1,0 +1,243 @@
+"""State comes back exactly, or saving fails."""
+
+import asyncio
+import dataclasses
+import datetime
+import decimal
+import fractions
+import io
+import itertools
+import json
+import socket
+import subprocess
+import sys
+import threading
+from collections import Counter, OrderedDict, defaultdict, deque
+from types import MappingProxyType
+
+import httpx
+import numpy as np
+import pydantic
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hibernate import CodeChanged, UnsaveableState
+from hibernate.snapshot import pickling
+from hibernate.snapshot.exceptions import traceback_text
+from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.snapshot.pickling import dumps, loads
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Point:
+    x: int
+
+
+class Order(pydantic.BaseModel):
+    items: list[str]
+    _draft: bool = pydantic.PrivateAttr(True)
+
+
+class NotGiven:
+    pass
+
+
+class Declined(Exception):
+    __slots__ = ("code",)
+
+    def __init__(self, *, code, detail):
+        super().__init__(f"declined: {code}")
+        self.code, self.detail = code, detail
+
+
+class NeedsArguments(tuple):
+    def __new__(cls, one, other):
+        return super().__new__(cls, (one, other))
+
+
+MISSING, NOT_GIVEN = object(), NotGiven()
+
+
+def again(value):
+    return loads(dumps(value))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        defaultdict(list, a=[1]),
+        deque([1, 2], maxlen=2),
+        {(1, 2)},
+        Counter("aab"),
+        Point(1),
+        Order(items=["a"]),
+        "lone \ud800 surrogate",
+        decimal.Decimal("1.10"),
+        datetime.datetime(2026, 11, 1, 1, 30, fold=1),
+        bytearray(b"x"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_values_keep_their_type_and_value(value):
+    restored = again(value)
+    assert (type(restored), restored, repr(restored)) == (type(value), value, repr(value))
+
+
+def test_arrays_keep_their_layout_and_stay_writable():
+    array = np.asfortranarray(np.arange(6, dtype=">f4").reshape(2, 3))
+    restored = again(array)
+    assert np.array_equal(restored, array) and restored.dtype == array.dtype
+    assert restored.flags.f_contiguous and restored.flags.writeable
+
+
+def test_an_http_error_keeps_its_response_chain_and_traceback():
+    response = httpx.Response(503, json={"retry": 1}, request=httpx.Request("GET", "http://127.0.0.1/x"))
+    with pytest.raises(httpx.HTTPStatusError) as caught:
+        try:
+            raise KeyError("first")
+        except KeyError:
+            response.raise_for_status()
+    restored = again(caught.value)
+    assert (type(restored), str(restored)) == (httpx.HTTPStatusError, str(caught.value))
+    assert (restored.response.json(), restored.request.url) == ({"retry": 1}, "http://127.0.0.1/x")
+    assert repr(restored.__context__) == "KeyError('first')" and not restored.__suppress_context__
+    assert "in raise_for_status" in traceback_text(again(restored))
+
+
+@pytest.mark.parametrize(
+    ("error", "fields"),
+    [
+        (Declined(code=51, detail="funds"), ["code", "detail"]),
+        (FileNotFoundError(2, "gone", "a.txt"), ["errno", "filename", "filename2"]),
+        (OSError("plain"), ["errno"]),
+        (StopIteration(3), ["value"]),
+        (UnicodeDecodeError("utf-8", b"\xff", 0, 1, "bad"), ["start", "object"]),
+        (json.JSONDecodeError("bad", "{", 1), ["pos"]),
+        (subprocess.CalledProcessError(1, ["ls"], output="x"), ["output"]),
+        (AttributeError("no x", name="x", obj=threading.Lock()), ["name"]),
+        (ExceptionGroup("both", [KeyError(1)]), ["message", "exceptions"]),
+        (pydantic.ValidationError.from_exception_data("Order", []), ["title"]),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_exceptions_keep_their_fields(error, fields):
+    error.__cause__ = KeyError("cause")
+    error.add_note("a note")
+    restored = again(error)
+    assert (type(restored), str(restored)) == (type(error), str(error))
+    for field in [*fields, "args", "__cause__", "__notes__"]:
+        assert repr(getattr(restored, field)) == repr(getattr(error, field))
+
+
+@pytest.mark.parametrize("kind", [dict, OrderedDict])
+@pytest.mark.parametrize("direction", [iter, reversed])
+@pytest.mark.parametrize("view", ["keys", "values", "items"])
+def test_dict_iterators_and_views_stay_attached(kind, direction, view):
+    def change_and_finish(table, seen, iterator, proxy):
+        table["b"] = 20
+        return list(seen), list(iterator), dict(proxy), type(iterator)
+
+    table = kind(a=1, b=2, c=3)
+    state = (table, getattr(table, view)(), direction(getattr(table, view)()), MappingProxyType(table))
+    next(state[2])
+    assert change_and_finish(*again(state)) == change_and_finish(*state)
+
+
+def test_closures_still_share_their_cell():
+    def make():
+        count = 0
+
+        def bump():
+            nonlocal count
+            count += 1
+
+        return bump, lambda: count
+
+    bump, read = again(make())
+    bump()
+    assert read() == 1
+
+
+def test_sentinels_are_the_same_objects():
+    restored = again([MISSING, NOT_GIVEN, dataclasses.MISSING, NotGiven()])
+    assert restored[:3] == [MISSING, NOT_GIVEN, dataclasses.MISSING]
+    assert type(restored[3]) is NotGiven and restored[3] is not NOT_GIVEN
+
+
+@pytest.mark.parametrize("arguments", [(), (5, 2), (2**70,), (0.5,), (fractions.Fraction(1, 3), 1)])
+def test_counters_go_on(arguments):
+    counter = itertools.count(*arguments)
+    next(counter)
+    assert list(itertools.islice(again(counter), 2)) == list(itertools.islice(counter, 2))
+
+
+def test_live_objects_are_refused():
+    with open(__file__) as file, socket.socket() as connection:
+        for value in (
+            file,
+            connection,
+            threading.Lock(),
+            asyncio.Lock(),
+            asyncio.Semaphore(),
+            (n for n in "a"),
+        ):
+            with pytest.raises(UnsaveableState):
+                dumps({"held": [value]})
+    with pytest.raises(UnsaveableState, match="cannot be found by its name"):
+        dumps(type(iter(bytearray())))
+    assert again(io.StringIO("text")).read() == "text"
+
+
+def test_what_would_not_load_is_refused_when_saved():
+    with pytest.raises(UnsaveableState, match="does not load again"):
+        dumps(NeedsArguments(1, 2))
+
+
+def test_limits_are_named(monkeypatch):
+    nested = []
+    for _ in range(200_000):
+        nested = [nested]
+    with pytest.raises(UnsaveableState, match="nested too deeply"):
+        dumps(nested)
+    monkeypatch.setattr(pickling, "MAX_BYTES", 2**20)
+    with pytest.raises(UnsaveableState, match="takes 2 MiB, and the limit is 1 MiB"):
+        dumps(bytes(2**21))
+
+
+def test_only_bytecode_ties_state_to_a_python_version(monkeypatch):
+    plain, with_code = dumps(Point(1)), dumps(lambda: 1)
+    monkeypatch.setattr(pickling, "PYTHON", "cpython 4.0")
+    assert loads(plain) == Point(1)
+    with pytest.raises(CodeChanged, match=rf"compiled by cpython 3\.{sys.version_info.minor}"):
+        loads(with_code)
+
+
+keys = st.none() | st.booleans() | st.integers() | st.text(st.characters()) | st.binary()
+values = st.recursive(
+    keys | st.floats(allow_nan=False) | st.frozensets(keys) | st.builds(Point, st.integers()),
+    lambda inner: (
+        st.lists(inner)
+        | st.tuples(inner, inner)
+        | st.dictionaries(keys, inner)
+        | st.builds(deque, st.lists(inner))
+    ),
+    max_leaves=12,
+)
+
+
+@settings(derandomize=True, deadline=None)
+@given(values, values)
+def test_a_fingerprint_survives_saving_and_tells_values_apart(value, other):
+    assert again(value) == value
+    assert fingerprint(again(value), {}) == fingerprint(value, {})
+    assert value == other or fingerprint(value, {}) != fingerprint(other, {})
+
+
+def test_a_fingerprint_is_the_same_in_every_process(monkeypatch):
+    code = "from hibernate.snapshot.fingerprint import fingerprint as f; print(f([set('abcdef'), len], {}))"
+    seen = set()
+    for seed in "12":
+        monkeypatch.setenv("PYTHONHASHSEED", seed)
+        seen.add(subprocess.check_output([sys.executable, "-c", code]))
+    assert len(seen) == 1
