@@ -66,7 +66,7 @@ services:
       AWS_DEFAULT_REGION: us-east-1
       AWS_EC2_METADATA_DISABLED: "true"
       HIBERNATE_REDIS_URL: redis://:${REDIS_PASSWORD}@redis:6379/0
-      HIBERNATE_STORE_URL: s3://hibernate/agents
+      HIBERNATE_STORE_URL: s3://hibernate/main
       HIBERNATE_STORE_KEY: ${HIBERNATE_STORE_KEY:?run hibernate keygen >> .env}
       HIBERNATE_VAULT_KEY: ${HIBERNATE_VAULT_KEY:?run hibernate keygen >> .env}
     depends_on:
