@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 
 from hibernate.runtime.backend import Backend, open_backend
-from hibernate.runtime.branches import AgentLoop
 from hibernate.runtime.host import hosting
+from hibernate.runtime.loop import AgentLoop
 from hibernate.runtime.wake import Wake
 from hibernate.settings import load_settings
 from hibernate.snapshot.modules import find_module

@@ -12,9 +12,10 @@ from hibernate.client.starting import start_agent
 from hibernate.errors import BadArgument, NeedsAttention
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import Backend, open_backend
-from hibernate.runtime.branches import AgentLoop, outside_agent
+from hibernate.runtime.branches import outside_agent
 from hibernate.runtime.host import Host, hosting
-from hibernate.runtime.registry import known_definition
+from hibernate.runtime.loop import AgentLoop
+from hibernate.runtime.registry import known_agent
 from hibernate.runtime.stack import Start
 from hibernate.runtime.wake import Wake
 from hibernate.settings import HOME
@@ -22,8 +23,7 @@ from hibernate.snapshot.manifest import ENDED
 
 T = TypeVar("T")
 
-_POLL_SECONDS = 0.02
-_STORE_POLL_SECONDS = 0.2
+_LONGEST_POLL_SECONDS = 0.1
 
 
 def run(
@@ -38,7 +38,7 @@ def run(
 
     Raises `AgentFailed` if it fails, and `NeedsAttention` if it stops for a person.
     """
-    if isinstance(agent, str) and not known_definition(f"agent {agent}", None):
+    if isinstance(agent, str) and not known_agent(agent):
         raise BadArgument(f"No agent named {agent!r} is defined in this process. Import its module first.")
     with contextlib.closing(open_backend()) as backend:
         start = Start(args, dict(kwargs or {}))
@@ -86,26 +86,31 @@ async def _attend(backend: Backend, ref: str) -> None:
 
 
 async def _watch_store(host: Host, ref: str) -> None:
-    while host.backend.in_process:  # Other processes' signals reach only the store.
-        await asyncio.sleep(_STORE_POLL_SECONDS)
-        await host.io(host.backend.track, ref, enqueue=False)
+    """Redis may have lost writes, and an in-process one never hears of other processes' signals."""
+    identity = await host.io(host.cache.identity)
+    while True:
+        await asyncio.sleep(0.2 if host.backend.in_process else 1)
+        was, identity = identity, await host.io(host.cache.identity)
+        if host.backend.in_process or identity != was:
+            await host.io(host.backend.track, ref, enqueue=False)
 
 
 async def _wake_until_done(host: Host, ref: str) -> None:
-    first, identity = True, await host.io(host.cache.identity)
+    first, pause = True, 0.0
     while True:
         if lease := await host.io(host.leases.acquire, ref, despite_attention=first):
             await _run_wake(Wake(host, lease))
-        else:
-            await asyncio.sleep(0 if first else _POLL_SECONDS)
-        first, was = False, identity
-        control, identity = await host.io(lambda: (host.cache.control(ref), host.cache.identity()))
-        if control is None or identity != was:
+            pause = 0
+        first = False
+        control = await host.io(host.cache.control, ref)
+        if control is None:
             await host.io(host.backend.track, ref, enqueue=False)
             control = await host.io(host.cache.control, ref)
         # Redis keeps nothing of an agent that ended long ago.
         if control is None or control.state in (*ENDED, "needs_attention"):
             return
+        await asyncio.sleep(pause)
+        pause = min(pause + 0.005, _LONGEST_POLL_SECONDS)
 
 
 async def _run_wake(wake: Wake) -> None:

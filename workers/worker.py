@@ -6,10 +6,10 @@ import signal
 
 from hibernate.errors import RedisUnavailable
 from hibernate.runtime.backend import Backend
-from hibernate.runtime.branches import AgentLoop
 from hibernate.runtime.host import Host, hosting, wait_for_event
 from hibernate.runtime.leases import Lease
-from hibernate.runtime.registry import agent_names
+from hibernate.runtime.loop import AgentLoop
+from hibernate.runtime.registry import check_agents
 from hibernate.runtime.wake import Wake
 from hibernate.scheduler import scheduling
 
@@ -27,7 +27,7 @@ async def _serve(backend: Backend, concurrency: int) -> None:
         worker = _Worker(host, concurrency)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, worker.stop)
-        log.info("Worker ready on queue %s for: %s", backend.settings.queue, ", ".join(agent_names()))
+        log.info("Worker ready on queue %s for: %s", backend.settings.queue, ", ".join(check_agents()))
         await worker.run()
 
 

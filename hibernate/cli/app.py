@@ -17,7 +17,7 @@ from hibernate.client.records import read_record
 from hibernate.errors import BadArgument, HibernateError
 from hibernate.runtime.backend import open_backend, require_redis_server
 from hibernate.runtime.keys import generate_keys
-from hibernate.runtime.registry import agent_names
+from hibernate.runtime.registry import check_agents
 from hibernate.settings import load_settings
 from hibernate.workers import serve
 
@@ -46,7 +46,7 @@ def worker(
     sys.path.insert(0, os.getcwd())
     for module in modules:
         _import(module)
-    if not agent_names():
+    if not check_agents():
         raise BadArgument(
             f"There is no @hibernate.agent in {', '.join(modules)}. Name the module that has them."
         )

@@ -90,14 +90,17 @@ class Handle(Generic[T]):
         """Say what became of a call whose outcome is unknown. `result=NOT_DONE` makes the call again."""
         if (result is _NOT_GIVEN) == (error is None):
             raise BadArgument("resolve() takes either result= or error=.")
-        unknown = {call.id: call.tool for call in self.status().pending_calls if call.unknown}
+        unknown = {call.id: call for call in self.status().pending_calls if call.unknown}
         if call_id not in unknown:
             raise WrongState(
                 f"No call {call_id!r} waits to be resolved. These do: {', '.join(unknown) or 'none'}."
             )
+        call = unknown[call_id]
         raised = error if isinstance(error, BaseException | None) else ToolFailed(error)
         outcome = Outcome(result) if raised is None else Outcome(error=raised)
-        self._post(Message(kind="resolve", name=call_id), dump_outcome(outcome, unknown[call_id]))
+        self._post(
+            Message(kind="resolve", name=call.id, attempt=call.attempt), dump_outcome(outcome, call.tool)
+        )
 
     def _post(self, message: Message, value: bytes) -> None:
         ref = self._stored.ref

@@ -30,7 +30,8 @@ def start_agent(
     id = str(uuid.uuid4()) if id is None else check_name(id, "An agent's id")
     if not isinstance(agent, Agent | str):
         raise BadArgument(
-            f"{getattr(agent, '__name__', agent)!r} is not an agent. Decorate it with @hibernate.agent."
+            f"{getattr(agent, '__name__', agent)!r} is not an agent. Start a function (not a bound method) "
+            "whose topmost decorator is @hibernate.agent."
         )
     name = check_name(agent, "An agent's name") if isinstance(agent, str) else agent.entry.name
     stored = backend.agent(backend.keys.naming.digest(id))

@@ -3,12 +3,14 @@
 from hibernate.frames.draft import FRAME
 from hibernate.frames.frame import Frame, Stack, current_stack
 from hibernate.frames.function import Resumable
+from hibernate.frames.function_like import FunctionLike
 from hibernate.frames.saving import SavedFrame, Variable, local_values, restore, save, variables
 from hibernate.frames.step import Step
 
 __all__ = [
     "FRAME",
     "Frame",
+    "FunctionLike",
     "Resumable",
     "SavedFrame",
     "Stack",

@@ -1,6 +1,5 @@
 """Resumable functions."""
 
-import functools
 import sys
 from collections.abc import Callable, Coroutine
 from types import CellType, FunctionType, MethodType, ModuleType
@@ -8,6 +7,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from hibernate.errors import CodeChanged, NotResumable
 from hibernate.frames.frame import Frame
+from hibernate.frames.function_like import FunctionLike
 from hibernate.frames.program import compile_program
 from hibernate.frames.source import find_code
 
@@ -17,29 +17,21 @@ T = TypeVar("T")
 Owner = TypeVar("Owner")
 
 
-class Resumable(Generic[P, T]):
+class Resumable(FunctionLike, Generic[P, T]):
     """An `async def` whose calls can be saved at any await."""
 
-    __name__: str
-    __qualname__: str
-
     def __init__(self, function: Callable[P, Coroutine[Any, Any, T]], version: int = 1) -> None:
-        if not isinstance(function, FunctionType):
+        if type(function) is not FunctionType:
             raise NotResumable(
                 f"@agent and @resumable take an `async def`, not a {type(function).__name__}. "
-                "Put them directly above the function, below any other decorator."
+                "Put them directly above one."
             )
         self.program = compile_program(function.__code__, function.__globals__)
-        functools.update_wrapper(self, function, updated=())
+        self.stand_for(function, function.__code__)
         self.version = version
         self.closure = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        self.__globals__ = function.__globals__
-        # With these three, inspect.iscoroutinefunction sees the function that the user wrote.
-        self.__code__ = function.__code__
-        self.__defaults__, self.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
-        self.__annotations__ = vars(self).get("__annotations__", {})
-        self._bind = FunctionType(self.program.binder, {}, argdefs=self.__defaults__)
-        self._bind.__kwdefaults__ = self.__kwdefaults__
+        self._bind = FunctionType(self.program.binder, {}, argdefs=function.__defaults__)
+        self._bind.__kwdefaults__ = function.__kwdefaults__
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
         return Frame(self, self._bind(*args, **kwargs))
@@ -57,7 +49,13 @@ class Resumable(Generic[P, T]):
         """A closure is saved as its place in the source and its cells, with no bytecode."""
         module = sys.modules[self.__globals__["__name__"]]
         place = (module, self.__code__.co_qualname, self.program.ordinal)
-        return _rebuild, (*place, self.closure.copy(), self.__defaults__, self.__kwdefaults__, self.version)
+        return _rebuild, (
+            *place,
+            self.closure.copy(),
+            self._bind.__defaults__,
+            self._bind.__kwdefaults__,
+            self.version,
+        )
 
 
 def _rebuild(

@@ -43,6 +43,7 @@ class Program:
     sites: tuple[Site, ...]
     outline: str  # A digest of all labels in order.
     ordinal: int
+    submodules: tuple[str, ...]  # Of its `import a.b` statements, which bind only `a`.
 
 
 _programs: dict[tuple[str, CodeType], Program] = {}
@@ -101,6 +102,13 @@ def _build(code: CodeType, definition: Definition, namespace: dict[str, Any]) ->
         sites=sites,
         outline=hashlib.sha256(ascii([site.label for site in sites]).encode()).hexdigest()[:32],
         ordinal=definition.ordinal,
+        submodules=tuple(
+            alias.name
+            for node in walk_scope(definition.node.body)
+            if isinstance(node, ast.Import)
+            for alias in node.names
+            if "." in alias.name and not alias.asname
+        ),
     )
 
 

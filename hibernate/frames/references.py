@@ -6,15 +6,18 @@ save a copy of `LOG`, and the woken agent would append to the copy.
 
 import ast
 import inspect
+from collections import namedtuple
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import BuiltinMethodType, MemberDescriptorType, MethodDescriptorType, MethodType
+from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodDescriptorType, MethodType
 from typing import Any, Literal
 
-Hop = tuple[Literal["attribute", "item", "item named by"], Any]
+Hop = tuple[Literal["attribute", "item", "item named by", "call"], Any]
 Lookup = Callable[[str], Any]
 
 _IMMUTABLE = (str, bytes, int, float, complex, tuple, frozenset, type(None))
+_TUPLE_FIELD = type(vars(namedtuple("Row", "field"))["field"])
+_PLAIN_DESCRIPTORS = (FunctionType, MethodDescriptorType, MemberDescriptorType, _TUPLE_FIELD)
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,11 @@ class Reference:
                 hop = ("attribute", node.attr)
             case ast.Subscript(slice=ast.Constant(key)):
                 hop = ("item", key)
-            case ast.Subscript(slice=ast.Name(variable)):
-                hop = ("item named by", variable)
+            case ast.Subscript() if inner := cls.parse(node.slice):
+                hop = ("item named by", inner)
+            case ast.Call(args=[], keywords=[]):
+                start = cls.parse(node.func)
+                return start and cls(start.root, (*start.hops, ("call", None)))
             case _:
                 return None
         start = cls.parse(node.value)
@@ -45,17 +51,8 @@ class Reference:
         """This reference with its keys filled in, if it still leads to `value`. Runs no user code."""
         if issubclass(type(value), _IMMUTABLE):
             return None
-        hops: list[Hop] = []
         try:
-            found = lookup(self.root)
-            for kind, key in self.hops:
-                if kind == "attribute":
-                    found = _plain_attribute(found, key)
-                    hops.append((kind, key))
-                else:
-                    item = key if kind == "item" else lookup(key)
-                    found = _plain_item(found, item)
-                    hops.append(("item", item))
+            found, hops = self._walk(lookup)
         except (LookupError, AttributeError, TypeError, ValueError):
             return None
         same_method = type(value) in (MethodType, BuiltinMethodType) and type(found) is type(value)
@@ -63,18 +60,30 @@ class Reference:
             Reference(self.root, tuple(hops)) if found is value or (same_method and found == value) else None
         )
 
+    def _walk(self, lookup: Lookup) -> tuple[Any, list[Hop]]:
+        found, hops = lookup(self.root), []
+        for kind, key in self.hops:
+            hop: Hop = ("item", key._walk(lookup)[0]) if kind == "item named by" else (kind, key)
+            if kind == "attribute":
+                found = _plain_attribute(found, key)
+            elif kind == "call":
+                found = _plain_attribute(found, "__same_result__")()  # Only a @resource has it.
+            else:
+                found = _plain_item(found, hop[1])
+            hops.append(hop)
+        return found, hops
+
     def follow(self, lookup: Lookup) -> Any:
         found = lookup(self.root)
         for kind, key in self.hops:
-            found = getattr(found, key) if kind == "attribute" else found[key]
+            found = getattr(found, key) if kind == "attribute" else found() if kind == "call" else found[key]
         return found
 
 
 def _plain_attribute(owner: object, name: str) -> Any:
-    found = inspect.getattr_static(owner, name)
+    found: Any = inspect.getattr_static(owner, name)
     of_class = found is inspect.getattr_static(type(owner), name, None)
-    binds = inspect.isfunction(found) or inspect.iscoroutinefunction(found)
-    if of_class and (binds or isinstance(found, MethodDescriptorType | MemberDescriptorType)):
+    if of_class and isinstance(found, _PLAIN_DESCRIPTORS):
         return found.__get__(owner, type(owner))
     return found
 

@@ -1,5 +1,7 @@
 """Turn suspended frames into plain data, and that data into frames on today's code."""
 
+import contextlib
+import importlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CellType
@@ -130,11 +132,22 @@ def _fill(frame: Frame[Any], saved: SavedFrame) -> None:
         raise _changed(saved, f"the code after it needs `{missing[0]}`, which was not saved")
     frame.cells.update((name, cell) for name, cell in saved.locals.items() if name in frame.cells)
     frame.cells.update((name, CellType(LeftOut)) for name in saved.left_out if name in frame.cells)
+    for submodule in frame.function.program.submodules:
+        if submodule.partition(".")[0] in saved.locals:
+            with contextlib.suppress(ImportError):
+                importlib.import_module(submodule)
     for key, name in site.hidden.items():
         if key in saved.hidden:
             frame.cells[name].cell_contents = saved.hidden[key]
         elif key in saved.references:
-            frame.cells[name].cell_contents = saved.references[key].follow(frame.lookup)
+            try:
+                frame.cells[name].cell_contents = saved.references[key].follow(frame.lookup)
+            except Exception as error:
+                raise CodeChanged(
+                    f"`{saved.function.__qualname__}` waits in the middle of a statement that uses "
+                    f"`{frame.function.program.hidden[name].text}`, and here that raises {error!r}. "
+                    "Globals are not saved: set it up when the module is imported."
+                ) from error
         elif key not in saved.unbound:
             raise _changed(saved, "the statement around that await has changed")
 

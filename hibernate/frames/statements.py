@@ -10,6 +10,7 @@ from typing import Any
 from hibernate.frames.draft import Draft, expression, source_text, template
 from hibernate.frames.expressions import Block, Lifter
 from hibernate.frames.jumps import PendingJump, jumps_in_finally
+from hibernate.frames.references import Reference
 from hibernate.frames.scopes import awaits, header
 
 _FOR = """
@@ -164,13 +165,13 @@ class Lowerer:
                 out += template("del T", target, T=target)
 
     def _augment(self, node: ast.AugAssign, out: Block) -> None:
-        target = node.target
+        target, reference = node.target, Reference.parse(node.target)
         if not isinstance(target, ast.Name):
             target.value = self._lifter.keep(target.value, out)
         if isinstance(target, ast.Subscript):
             target.slice = self._lifter.keep(target.slice, out)
         loaded = ast.copy_location(type(target)(**{**dict(ast.iter_fields(target)), "ctx": ast.Load()}), node)
-        total = self._draft.hide("value", "left of an augmented assignment")
+        total = self._draft.hide("value", "left of an augmented assignment", reference)
         out += template("N = V", node, N=total, V=loaded)
         node.value = self._lifter.lift(node.value, out)
         node.target = ast.copy_location(ast.Name(total, ast.Store()), target)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Coroutine, Generator
+from types import CoroutineType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -11,7 +12,7 @@ class Step(Coroutine[Any, Any, T]):
     """A coroutine that the runtime can recognise, and that can be saved until it starts."""
 
     _coroutine: Coroutine[Any, Any, T] | None = None
-    _accounted_for = False
+    _accounted_for = _awaited = False
 
     def __init__(self, name: str) -> None:
         self.__qualname__ = name
@@ -34,8 +35,9 @@ class Step(Coroutine[Any, Any, T]):
         return self._coroutine
 
     def __await__(self) -> Generator[Any, None, T]:
-        if self._coroutine is not None:
+        if self._awaited:
             raise RuntimeError("cannot reuse already awaited coroutine")
+        self._awaited = True
         return self._started().__await__()
 
     def send(self, value: Any, /) -> Any:
@@ -46,6 +48,11 @@ class Step(Coroutine[Any, Any, T]):
 
     def close(self) -> None:
         self._started().close()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Code that awaits a result only if `inspect.iscoroutine` says so would otherwise skip the call."""
+        return CoroutineType
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("cr_"):  # anyio and debuggers look into a task's coroutine.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from hibernate.frames import Resumable
-from hibernate.runtime.registry import Entry
+from hibernate.runtime.registry import Entry, find_definition
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -19,7 +19,7 @@ class Helper(Resumable[P, T]):
         self.entry.register(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.entry.reduction() if self.entry.holds(self) else super().__reduce__()
+        return (find_definition, self.entry.address) if self.entry.holds(self) else super().__reduce__()
 
 
 class Agent(Helper[P, T]):

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hibernate.runtime.boundaries import Outcome
+from hibernate.runtime.loop import tool_threads
 from hibernate.runtime.tools import CurrentCall, running_call
 
 
@@ -22,7 +23,12 @@ class Body:
         self._interruptible = is_async
         context = contextvars.copy_context()
         context.run(running_call.set, call)
+        self._threads: set[concurrent.futures.Future[Any]] = set()
+        context.run(tool_threads.set, self._threads)
         self.done = asyncio.create_task(self._run(is_async), context=context)
+
+    def is_running(self) -> bool:
+        return not self.done.done() or bool(self._threads)
 
     def interrupt(self) -> None:
         """A thread cannot be stopped, so `done` stays open for as long as one runs."""

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import gc
+import weakref
 from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,24 +21,22 @@ class Branches(Stack):
     on_change: Callable[[], None] = field(kw_only=True)
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
-    _timers: list[asyncio.TimerHandle] = field(default_factory=list)
-    _threads: set[asyncio.Future[Any]] = field(default_factory=set)
+    futures: weakref.WeakSet[asyncio.Future[Any]] = field(default_factory=weakref.WeakSet)
+    timers: dict[object, asyncio.TimerHandle] = field(default_factory=dict)  # Until they have fired.
 
-    def watch(self, future: asyncio.Future[Any]) -> None:
-        group: set[Any] = self.tasks if isinstance(future, asyncio.Task) else self._threads
-        group.add(future)
-        future.add_done_callback(group.discard)
-        future.add_done_callback(lambda _: self.on_change())
+    def watch_task(self, task: asyncio.Task[Any]) -> None:
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+        task.add_done_callback(lambda _: self.on_change())
 
-    def watch_timer(self, timer: asyncio.TimerHandle) -> None:
-        self._timers.append(timer)
-        if len(self._timers) % 1024 == 0:
+    def watch_timer(self, key: object, timer: asyncio.TimerHandle) -> None:
+        self.timers[key] = timer
+        if len(self.timers) % 1024 == 0:
             self.has_timers()
 
     def has_timers(self) -> bool:
-        now = self.loop.time()
-        self._timers = [timer for timer in self._timers if not timer.cancelled() and timer.when() > now]
-        return bool(self._timers)
+        self.timers = {key: timer for key, timer in self.timers.items() if not timer.cancelled()}
+        return bool(self.timers)
 
     def others(self) -> list[asyncio.Task[Any]]:
         current = asyncio.current_task()
@@ -45,7 +44,13 @@ class Branches(Stack):
 
     def all_blocked(self, resting: Container[asyncio.Task[Any]]) -> bool:
         """Whether every task is in `resting` or waits for other tasks. If in doubt, a task is busy."""
-        return not self._threads and all(task in resting or _waits_for_tasks(task) for task in self.tasks)
+        waiters = {task: getattr(task, "_fut_waiter", None) for task in self.tasks}
+        if any(waiter is None or waiter.done() for waiter in waiters.values()):
+            return False
+        # Any other future, such as a thread's, may be what a gather or a wait is waiting for.
+        if any(not future.done() for future in set(self.futures).difference(waiters.values())):
+            return False
+        return all(task in resting or _waits_for_tasks(task, waiter) for task, waiter in waiters.items())
 
 
 def current_branches(context: contextvars.Context | None = None) -> Branches | None:
@@ -60,10 +65,7 @@ def outside_agent() -> contextvars.Context:
     return context
 
 
-def _waits_for_tasks(task: asyncio.Task[Any]) -> bool:
-    waiter = getattr(task, "_fut_waiter", None)
-    if waiter is None or waiter.done():
-        return False
+def _waits_for_tasks(task: asyncio.Task[Any], waiter: object) -> bool:
     if isinstance(waiter, asyncio.Task) or type(waiter).__name__ == "_GatheringFuture":
         return True
     names = []
@@ -77,25 +79,3 @@ def _waits_for_tasks(task: asyncio.Task[Any]) -> bool:
     if names[-1:] == ["Queue.get"]:  # as_completed
         return len(names) > 1 and names[-2].endswith("_wait_for_one")
     return bool(names) and names[-1] in ("_wait", "wait_for", "TaskGroup.__aexit__", "TaskGroup._aexit")
-
-
-class AgentLoop(asyncio.SelectorEventLoop):
-    """An event loop that tells each agent what it has started."""
-
-    def create_task(self, coro: Any, **options: Any) -> Any:
-        task = super().create_task(coro, **options)
-        if branches := current_branches(options.get("context")):
-            branches.watch(task)
-        return task
-
-    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
-        timer = super().call_at(when, callback, *args, context=context)
-        if branches := current_branches(context):
-            branches.watch_timer(timer)
-        return timer
-
-    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
-        future = super().run_in_executor(executor, func, *args)
-        if branches := current_branches():
-            branches.watch(future)
-        return future

@@ -12,13 +12,14 @@ import uuid
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from hibernate.errors import RedisUnavailable, ToolFailed, ToolTimeout, UnsaveableState
+from hibernate.errors import ToolFailed, ToolTimeout, Unavailable, UnsaveableState
 from hibernate.runtime.bodies import Body
 from hibernate.runtime.boundaries import Outcome
 from hibernate.runtime.branches import Dropped
 from hibernate.runtime.crossing import Crossing, Stop
 from hibernate.runtime.leases import LeaseLost
-from hibernate.runtime.stack import dump_value, saveable_error
+from hibernate.runtime.stack import dump_value
+from hibernate.runtime.tool_errors import saveable_error
 from hibernate.runtime.tools import NOT_DONE, CurrentCall, ToolRequest
 from hibernate.snapshot.manifest import Call
 
@@ -61,7 +62,7 @@ class ToolCall:
     async def _attempt(self) -> Outcome:
         call = self._call
         if call.retry_at_ms:
-            await asyncio.sleep((call.retry_at_ms - await self._host.now_ms()) / 1000)
+            await self._run.pause(self._crossing, (call.retry_at_ms - await self._host.now_ms()) / 1000)
         call.attempt, call.unknown = call.attempt + 1, False
         work = functools.partial(self._tool.function, *self._request.args, **self._request.kwargs)
         window = self._host.settings.lease_seconds
@@ -92,7 +93,7 @@ class ToolCall:
         current._save = functools.partial(self._save_progress, current)
         body = Body(work, inspect.iscoroutinefunction(work.func), current, may_begin)
         if is_effect:
-            self._host.leases.mark_running(call.id, body.done)
+            self._host.leases.mark_running(call.id, body.is_running)
         try:
             await asyncio.wait([body.done], timeout=self._tool.timeout)
         except asyncio.CancelledError:
@@ -125,7 +126,8 @@ class ToolCall:
                 return Outcome(error=ToolFailed(f"`{call.tool}` raised {type(error).__name__}."))
             if call.failures > self._tool.retries:
                 return outcome
-            if call.effect == "once" and self._tool.reconciler and (found := await self._ask()):
+            may_have_landed = call.effect == "once" and self._tool.reconciler
+            if may_have_landed and (found := await self._find_out("failed", self._grace)):
                 return found
         backoff = min(_FIRST_BACKOFF_SECONDS * 2 ** min(call.attempt - 1, 20), _LONGEST_BACKOFF_SECONDS)
         call.retry_at_ms = await self._host.now_ms() + round(1000 * backoff * _jitter.uniform(0.75, 1))
@@ -142,14 +144,14 @@ class ToolCall:
         if found := await self._ask():
             return found
         # "Not done" means nothing while the attempt can still begin, or still runs somewhere.
-        await asyncio.sleep(believable_at - time.monotonic())
+        await self._run.pause(self._crossing, believable_at - time.monotonic())
         give_up_at = time.monotonic() + (self._tool.timeout or 0) + _GRACES_FOR_A_HUNG_THREAD * self._grace
-        while call.id in self._host.leases.running_calls or await self._host.io(
+        while call.id in self._host.leases.running_calls() or await self._host.io(
             self._host.cache.is_running, call.id
         ):
             if self._tool.timeout and time.monotonic() > give_up_at:
                 raise self._unknown(f"{what_happened}, and its thread is still running")
-            await asyncio.sleep(self._grace / 10)
+            await self._run.pause(self._crossing, self._grace / 10)
         if found := await self._ask():
             return found
         call.begin_by_ms = None
@@ -175,7 +177,7 @@ class ToolCall:
         answer: Outcome = await self._run.loads(await self._copy.read(self._call.resolution))
         if answer.value is not NOT_DONE:
             return answer
-        self._call.resolution = self._call.begin_by_ms = None
+        self._call.resolution, self._call.begin_by_ms, self._call.unknown = None, None, False
         return None
 
     def _settle(self, outcome: Outcome) -> Outcome:
@@ -213,7 +215,7 @@ class ToolCall:
         try:
             if threading.get_ident() == self._loop_thread:
                 stage()
-                with contextlib.suppress(RedisUnavailable):  # It goes with the next commit.
+                with contextlib.suppress(Unavailable):  # It goes with the next commit.
                     self._copy.commit_blocking()
             else:
                 asyncio.run_coroutine_threadsafe(stage_and_commit(), self._loop).result()
@@ -223,5 +225,10 @@ class ToolCall:
 
 def _leaves_outcome_unknown(error: BaseException) -> bool:
     """A timeout of the tool's own (httpx.ReadTimeout and the like) tells no more than one of ours."""
-    timed_out = any("Timeout" in kind.__name__ for kind in type(error).__mro__)
+    chain = [error]
+    for link in chain:  # SDKs often raise their own error from a timeout.
+        causes = [link.__cause__, None if link.__suppress_context__ else link.__context__]
+        causes += link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+        chain += [cause for cause in causes if cause is not None and not any(cause is seen for seen in chain)]
+    timed_out = any("Timeout" in kind.__name__ for link in chain for kind in type(link).__mro__)
     return timed_out or not isinstance(error, Exception)

@@ -10,7 +10,7 @@ from hibernate.frames import Frame
 from hibernate.runtime.boundaries import Request
 from hibernate.runtime.journal import Entry
 
-Rest = Literal["wait", "replay", "stopped"]
+Rest = Literal["wait", "replay", "pause", "stopped"]
 
 
 class Stop(Exception):
@@ -25,6 +25,7 @@ class Crossing:
     changed: asyncio.Event
     is_new: bool = True  # No earlier wake came this far.
     entry: Entry | None = None  # How it ended in an earlier wake.
+    begun: bool = False
     ended: bool = False
     rest: Rest | None = None
     due_at: float | None = None  # When a wait's timer fires, on the event loop's clock.
@@ -32,7 +33,8 @@ class Crossing:
     @property
     def is_firm(self) -> bool:
         """Cancelling it could lose an effect or a signal, so it runs to its end."""
-        return self.request.has_effect or self.ended or bool(self.entry and self.entry.outcome)
+        under_way = self.request.has_effect and (self.begun or not self.is_new)
+        return under_way or self.ended or bool(self.entry and self.entry.outcome)
 
     @contextlib.contextmanager
     def resting(self, why: Rest) -> Iterator[None]:

@@ -23,10 +23,10 @@ from hibernate.runtime.stack import (
     Foreign,
     Snapshot,
     Start,
+    can_stay_open,
     dump_outcome,
     dump_stack,
     position,
-    why_unsaveable,
 )
 from hibernate.runtime.tools import ToolRequest
 from hibernate.runtime.waits import perform_wait
@@ -35,6 +35,8 @@ from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.pickling import loads, shared_names
 
 _CLEAN_UP_SECONDS = 5
+_LATE_CANCEL_SECONDS = 1
+_RETURN_THE_CHANGE = "Have the tool return what it changes."
 
 
 class Execution:
@@ -46,15 +48,16 @@ class Execution:
         self.host, self.copy, self.inbox, self.journal = host, copy, inbox, journal
         self._changed = changed
         self.branches = Branches(
-            saveable=lambda value: not why_unsaveable(value, host.resources.shared),
+            saveable=lambda value: can_stay_open(value, host.resources.shared),
             cross=self._cross,
             on_change=changed.set,
         )
-        self._replay = Replay(journal, self._is_stuck, lambda: len(self.branches.tasks) == 1)
+        self._replay = Replay(journal, self._is_stuck, self.branches)
         self.root: Frame[Any] | None = None
         self.crossings: dict[asyncio.Task[Any], Crossing] = {}
         self._drivers: set[asyncio.Task[Outcome]] = set()
         self._cancelled_late: set[asyncio.Task[Any]] = set()
+        self._refusals = 0
         self._main: asyncio.Task[None] | None = None
         self.outcome: Outcome | None = None
         self.attention: str | None = None
@@ -132,7 +135,9 @@ class Execution:
                 raise Dropped
             crossing = self.crossings[task] = self._enter(boundary)
         except (Dropped, UnsaveableState):
-            await asyncio.sleep(0)  # Code that catches this in a loop must not hold up the worker.
+            # Code that catches this in a loop must not hold up the worker.
+            self._refusals += 1
+            await asyncio.sleep(0 if self._refusals < 100 else 1)
             raise
         try:
             if task in self._cancelled_late and crossing.is_new:
@@ -145,7 +150,19 @@ class Execution:
             if not self.branches.dropped:
                 del self.crossings[task]
                 self._changed.set()
+        if task in self._cancelled_late:
+            self.branches.loop.call_later(
+                _LATE_CANCEL_SECONDS, self._cancel_again, task, context=outside_agent()
+            )
         return outcome.unwrap()
+
+    def _cancel_again(self, task: asyncio.Task[Any]) -> None:
+        """For a task that came to no further boundary."""
+        if task in self._cancelled_late and task not in self.crossings:
+            self._cancelled_late.remove(task)
+            if task.cancelling():
+                task.uncancel()
+                task.cancel()
 
     async def _follow(self, task: asyncio.Task[Any], crossing: Crossing) -> Outcome:
         driver = asyncio.create_task(self._drive(crossing), context=outside_agent())
@@ -232,6 +249,13 @@ class Execution:
         with crossing.resting("stopped"):
             return await asyncio.Future[Outcome]()
 
+    async def pause(self, crossing: Crossing, seconds: float) -> None:
+        """Between a call's attempts, where the agent may leave."""
+        with crossing.resting("pause"):
+            await asyncio.sleep(seconds)
+        if self.halted or self.attention:
+            await self._stand_still(crossing)
+
     async def _perform(self, crossing: Crossing) -> Outcome:
         request, entry = crossing.request, crossing.entry
         new_effect = request.has_effect and crossing.is_new
@@ -239,12 +263,15 @@ class Execution:
             with crossing.resting("replay"):
                 await self._replay.turn(crossing.slot, entry, new_effect=new_effect)
         if entry and entry.outcome:
+            if entry.changed_to and entry.changed_to != self._fingerprint(request):
+                raise Stop(f"On waking, {_changed_arguments(entry.name)}. {_RETURN_THE_CHANGE}")
             outcome: Outcome = await self.loads(entry.outcome)
             return outcome
         if self.halted or self.attention:
             await self._stand_still(crossing)
         if new_effect and self.journal.unclaimed_effects:
             raise Stop(self._drift())
+        crossing.begun = True
         match request:
             case ToolRequest():
                 outcome = await ToolCall(self, crossing, request).perform()
@@ -255,8 +282,7 @@ class Execution:
         milestone = request.milestone if isinstance(request, CheckpointRequest) else None
         if milestone:
             self.copy.manifest.milestones[milestone] = self.copy.manifest.snapshot
-        # An in-process Redis dies with the process, so there only the store counts as saved.
-        await (self.copy.flush() if milestone or self.host.backend.in_process else self.copy.commit())
+        await (self.copy.flush() if milestone else self.copy.commit())
         return outcome
 
     def settle(self, crossing: Crossing, outcome: Outcome, *, binding: bool) -> Outcome:
@@ -270,9 +296,18 @@ class Execution:
         if snapshot:
             self._replace_snapshot(snapshot)
         else:
-            self._close(crossing, Entry(crossing.slot, name, dump_outcome(outcome, name, shared), binding))
+            data, changed_to = dump_outcome(outcome, name, shared), self._changed_to(crossing)
+            self._close(crossing, Entry(crossing.slot, name, data, binding, changed_to))
         crossing.ended, self.copy.manifest.state = True, "running"
         return outcome
+
+    def _changed_to(self, crossing: Crossing) -> str | None:
+        if crossing.frames or crossing.slot.startswith(now := self._fingerprint(crossing.request)):
+            return None
+        warn_once(
+            self.copy.manifest.location or "", _changed_arguments(crossing.request.name), _RETURN_THE_CHANGE
+        )
+        return now
 
     def _abandon(self, crossing: Crossing) -> None:
         if not self.attention:
@@ -291,6 +326,10 @@ class Execution:
         names = ", ".join(f"`{name}`" for name in sorted(set(self.journal.unclaimed_effects.values())))
         return (
             f"The run has drifted: it had called {names}, and on waking it did not make the same call "
-            "with the same arguments. Before asyncio.gather, a task or a plain async helper, get changing "
+            "with the same arguments. Code under the journal runs again (see docs/agents.md): get changing "
             "values (time, random ids) from a tool, or put `await checkpoint()` after making them."
         )
+
+
+def _changed_arguments(tool: str) -> str:
+    return f"the journal cannot repeat a change to the arguments of `{tool}` made during its call"

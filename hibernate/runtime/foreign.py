@@ -5,13 +5,11 @@ import inspect
 import logging
 import os
 import sys
-import sysconfig
 
 from hibernate.frames import FRAME
+from hibernate.snapshot.modules import is_users_file
 
 log = logging.getLogger("hibernate")
-
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 @functools.cache
@@ -31,14 +29,10 @@ def warn_about_helpers() -> None:
     while frame := frame.f_back:  # type: ignore[assignment]
         code = frame.f_code
         is_ours = frame.f_globals.get("__name__", "").startswith("hibernate.") or FRAME in code.co_freevars
-        if (
-            code.co_flags & inspect.CO_COROUTINE
-            and not is_ours
-            and not code.co_filename.startswith(_LIBRARIES)
-        ):
+        if code.co_flags & inspect.CO_COROUTINE and not is_ours and is_users_file(code.co_filename):
             where = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}"
             warn_once(
                 where,
                 f"`{code.co_qualname}` is a plain async function",
-                "Decorate it with @hibernate.resumable.",
+                "Put @hibernate.resumable directly above it.",
             )

@@ -51,5 +51,10 @@ class Inbox:
         if message.kind == "signal":
             manifest.unread.setdefault(message.name, []).append(number)
         for call in manifest.calls.values() if message.kind == "resolve" else ():
-            if call.id == message.name and not call.resolution:
+            # An answer that was sent twice must not also answer for the next attempt.
+            if (
+                (call.id, call.attempt) == (message.name, message.attempt)
+                and call.unknown
+                and not call.resolution
+            ):
                 call.resolution = self._copy.add("resolution", value)

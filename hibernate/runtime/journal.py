@@ -12,6 +12,7 @@ class Entry(NamedTuple):
     name: str
     outcome: bytes | None  # None if the agent cancelled the boundary.
     binding: bool  # An effect was made or a signal was taken, so a replay has to come back for it.
+    changed_to: str | None = None  # The arguments' fingerprint afterwards, if they changed during the call.
 
 
 class Journal:

@@ -6,7 +6,6 @@ import secrets
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from hibernate.errors import RedisUnavailable
 from hibernate.runtime.backend import Backend
@@ -40,7 +39,7 @@ class Leases:
         self._worker = secrets.token_hex(8)
         self.lease_ms = round(backend.settings.lease_seconds * 1000)
         self._held: dict[str, Lease] = {}
-        self.running_calls: dict[str, asyncio.Future[Any]] = {}
+        self._effects: dict[Callable[[], bool], str] = {}
         self._stopping = threading.Event()
         self._threads = [threading.Thread(target=work, daemon=True) for work in (self._renew, self._listen)]
         for thread in self._threads:
@@ -62,15 +61,18 @@ class Leases:
     def forget(self, lease: Lease) -> None:
         self._held.pop(lease.grant.lease, None)
 
-    def mark_running(self, call_id: str, done: asyncio.Future[Any]) -> None:
+    def mark_running(self, call_id: str, is_running: Callable[[], bool]) -> None:
         """Tell Redis of an effect for as long as it runs, even after its lease is lost.
 
         Otherwise the agent's next worker could take a call that is still on its way for one that never came.
         """
-        self.running_calls[call_id] = done
-        done.add_done_callback(
-            lambda _: self.running_calls.get(call_id) is done and self.running_calls.pop(call_id)
-        )
+        self._effects[is_running] = call_id
+
+    def running_calls(self) -> set[str]:
+        for is_running in list(self._effects):
+            if not is_running():
+                self._effects.pop(is_running, None)
+        return set(self._effects.copy().values())
 
     def close(self) -> None:
         """Waits for the threads, since closing Redis under one would make it raise."""
@@ -88,7 +90,7 @@ class Leases:
         while not self._stopping.wait(self.lease_ms / 5000):
             held = list(self._held.values())
             with contextlib.suppress(RedisUnavailable):
-                self._cache.mark_running(list(self.running_calls), for_ms=self.lease_ms)
+                self._cache.mark_running(self.running_calls(), for_ms=self.lease_ms)
                 replies = self._cache.renew([lease.grant for lease in held], lease_ms=self.lease_ms)
                 for lease, inbox in zip(held, replies, strict=True):
                     if inbox != lease.inbox:

@@ -30,7 +30,7 @@ class Recorder:
         shared: Shared | None = None,
     ) -> None:
         """Point `manifest` at a new record, and at a new vault if that grew."""
-        resources = {id(value): f"<{name.partition(' ')[2]}>" for name, value in (shared or {}).items()}
+        resources = {id(value): f"<{json.loads(name)[0]}>" for name, value in (shared or {}).items()}
 
         def named(values: Mapping[str, Any]) -> dict[str, Any]:
             return {name: resources.get(id(value), value) for name, value in values.items()}
@@ -38,16 +38,18 @@ class Recorder:
         frames = list(frames)
         error = outcome.error if outcome else None
         # One walk over it all, so that a value which one part shows to be personal is hidden in every part.
-        values = [
+        values: list[list[Any]] = [
             [named(local_values(frame)) for frame in frames],
             [named((call_arguments or {}).get(slot, {})) for slot in manifest.calls],
             [arguments, manifest.tags, outcome.value if outcome else None, error],
             [manifest.id, manifest.reason, manifest.waiting_for],  # For the summary's tokens.
         ]
         redacted: Any = self._redactor.record(values)
+        if isinstance(redacted, str):  # The walk failed and withheld everything. The snapshot is still saved.
+            redacted = [[redacted] * len(part) for part in values]
         each_locals, each_arguments, (start, tags, result, failure), _ = redacted
         record = {
-            "tags": tags,
+            "tags": tags if isinstance(tags, dict) else {},
             "arguments": start,
             "stack": [
                 self._frame(*pair, ended=bool(outcome)) for pair in zip(frames, each_locals, strict=True)

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from hibernate.runtime.branches import Branches
 from hibernate.runtime.journal import Entry, Journal
 
 # How long a branch that is busy in plain code gets to reach the boundary that the others wait for.
@@ -28,9 +29,9 @@ class _Waiter:
 
 
 class Replay:
-    def __init__(self, journal: Journal, is_stuck: Callable[[], bool], is_alone: Callable[[], bool]) -> None:
+    def __init__(self, journal: Journal, is_stuck: Callable[[], bool], branches: Branches) -> None:
         self._journal = journal
-        self._is_stuck, self._is_alone = is_stuck, is_alone
+        self._is_stuck, self._branches = is_stuck, branches
         self._waiters: list[_Waiter] = []
         self._arrivals = itertools.count()
         self._pump: asyncio.Task[None] | None = None
@@ -42,7 +43,7 @@ class Replay:
         waiter = _Waiter(rank, slot, new_effect, asyncio.get_running_loop().create_future())
         if entry and not cancelled and slot not in self._journal.undelivered:
             return  # The others gave up waiting for it.
-        if self._is_next(waiter) and (self._is_alone() or not (entry or self._waiters)):
+        if self._is_next(waiter) and (len(self._branches.tasks) == 1 or not (entry or self._waiters)):
             self._pass(waiter)
             return
         heapq.heappush(self._waiters, waiter)
@@ -70,6 +71,10 @@ class Replay:
                 await asyncio.sleep(0)
             waiter = self._waiters[0]
             _, cancelled, _ = waiter.rank
+            if self._branches.has_timers() and any(
+                other.rank[1] and not other.go.done() for other in self._waiters
+            ):
+                since = time.monotonic()  # A branch waits for the timer that cancelled it the first time.
             out_of_patience = not cancelled and time.monotonic() - since > _PATIENCE_SECONDS
             if waiter.go.done():
                 heapq.heappop(self._waiters)

@@ -5,6 +5,7 @@ import atexit
 import contextlib
 import functools
 import inspect
+import json
 import logging
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
@@ -29,18 +30,32 @@ class Resource(Generic[T]):
                 f"@resource takes a function with no required arguments, not {factory!r}."
             ) from None
         functools.update_wrapper(self, factory, updated=())
+        self.entry = Entry("resource", factory, name)
+        if (
+            getattr(getattr(factory, "__code__", None), "co_filename", "")
+            == contextlib.contextmanager.__code__.co_filename
+        ):
+            factory = factory.__wrapped__  # type: ignore[attr-defined]
         self.factory = factory
         self.is_async = inspect.iscoroutinefunction(factory) or inspect.isasyncgenfunction(factory)
-        self.entry = Entry("resource", factory, name)
         self.entry.register(self)
 
     def __call__(self) -> T:
         pool = current_pool.get(_process_pool)
+        if not self.entry.holds(self):
+            raise BadArgument(
+                f"The resource `{self.entry.name}` could not be found again on waking. "
+                "Define it outside the agent, and give it a name= that no other resource has."
+            )
         made: T = pool.get_async(self) if self.is_async else pool.get(self)  # type: ignore[assignment]
         return made
 
+    def __same_result__(self) -> object:
+        """What a call gives, without making anything. Lets frames look `db().rows` up again on waking."""
+        return current_pool.get(_process_pool).made[self]
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.entry.reduction()
+        return (find_definition, self.entry.address)
 
 
 class Pool:
@@ -48,18 +63,18 @@ class Pool:
 
     def __init__(self) -> None:
         self.shared: dict[str, object] = {}  # Replaced, never changed, since threads read it.
-        self._made: dict[Resource[Any], Any] = {}
+        self.made: dict[Resource[Any], Any] = {}
         self._lock = threading.RLock()
         self.clean_up = contextlib.ExitStack()
         self._opening: dict[Resource[Any], asyncio.Future[Any]] = {}
         self._holders: list[tuple[asyncio.Task[None], asyncio.Event]] = []
 
     def get(self, resource: Resource[Any]) -> Any:
-        if resource not in self._made:
+        if resource not in self.made:
             with self._lock:
-                if resource not in self._made:
+                if resource not in self.made:
                     self._keep(resource, outside_agent().run(self._open, resource.factory))
-        return self._made[resource]
+        return self.made[resource]
 
     async def get_async(self, resource: Resource[Any]) -> Any:
         if resource not in self._opening:
@@ -73,8 +88,7 @@ class Pool:
     async def provide(self, names: Iterable[str]) -> None:
         """Make the resources that a snapshot names."""
         for name in set(names).difference(self.shared):
-            module, _, key = name.partition(" ")
-            resource = find_definition(key, module)
+            resource = find_definition(*json.loads(name))
             value = await self.get_async(resource) if resource.is_async else self.get(resource)
             self.shared = {name: value, **self.shared}
 
@@ -112,10 +126,10 @@ class Pool:
                 await close.wait()
 
     def _keep(self, resource: Resource[Any], value: object) -> None:
-        self._made[resource] = value
+        self.made[resource] = value
         # Python shares equal numbers and strings, so their identity says nothing about where they came from.
         if not isinstance(value, str | bytes | int | float | None):
-            self.shared = {**self.shared, f"{resource.entry.module} {resource.entry.key}": value}
+            self.shared = {**self.shared, json.dumps(resource.entry.address): value}
 
 
 @contextlib.contextmanager

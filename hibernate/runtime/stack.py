@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from hibernate.errors import ToolFailed, UnsaveableState
+from hibernate.errors import UnsaveableState
 from hibernate.frames import Frame, SavedFrame, Variable, local_values, save, variables
 from hibernate.runtime.boundaries import Outcome, Request
 from hibernate.runtime.tools import ToolRequest
-from hibernate.snapshot.pickling import CannotSave, Shared, dumps
+from hibernate.snapshot.pickling import CannotSave, Shared, dumps, shared_names
 
 _REMEDY = "Make it with a @hibernate.resource function, or open it inside the tool that uses it."
 
@@ -51,6 +51,14 @@ def why_unsaveable(value: object, shared: Shared) -> CannotSave | None:
     return None
 
 
+def can_stay_open(manager: object, shared: Shared) -> bool:
+    """Whether a `with` block can span a wake. One on a resource cannot: the next worker has its own."""
+    try:
+        return not shared_names(dumps(manager, shared))
+    except CannotSave:
+        return False
+
+
 def dump_value(value: object, what: str, shared: Shared | None = None) -> bytes:
     try:
         return dumps(value, shared)
@@ -78,6 +86,10 @@ def dump_stack(
             Snapshot([save(frame, _leave_out(frame)) for frame in frames], slot, request, outcome), shared
         )
 
+    for frame in frames if shared else ():
+        for variable in variables(frame):
+            if variable.role == "manager" and not can_stay_open(variable.value, shared):
+                _raise_if_foreign(frame, variable, None)
     try:
         return attempt()
     except CannotSave:
@@ -120,10 +132,9 @@ def _blame_variables(frames: list[Frame[Any]], shared: Shared) -> None:
         _raise_if_foreign(frame, variable, problem.culprit)
     for frame, variable, problem in failures:
         if variable.needed:
-            name = variable.text if variable.role == "exception" else f"`{variable.text}`"
             raise UnsaveableState(
-                f"{name} ({_describe(variable.value, problem)}) is still needed after the await at "
-                f"{position(frame)}, and cannot be saved: {problem}. {_REMEDY}"
+                f"`{variable.text}` ({_describe(variable.value, problem)}) is still needed after the "
+                f"await at {position(frame)}, and cannot be saved: {problem}. {_REMEDY}"
             ) from None
 
 
@@ -134,6 +145,9 @@ def _raise_if_foreign(frame: Frame[Any], variable: Variable, culprit: type | Non
     if variable.role == "manager":
         cause = f"`with {variable.text}` cannot be saved"
         raise Foreign(position(frame), cause, "Move the block into a tool, or the await out of the block.")
+    if variable.role == "exception":
+        cause = f"{variable.text} ({type_name(type(variable.value))}) cannot be saved"
+        raise Foreign(position(frame), cause, "Move the await after the try block.")
     if variable.needed and culprit and hasattr(culprit, "_asyncio_future_blocking"):
         cause = f"`{variable.text}` holds an asyncio task"
         raise Foreign(position(frame), cause, "Keep the task's result instead of the task.")
@@ -152,37 +166,9 @@ def _unsaveable_arguments(
 def _describe(value: object, problem: CannotSave) -> str:
     inner = problem.culprit
     holds = inner and inner is not type(value) and inner.__name__ in str(problem)
-    return _type_name(type(value)) + (f", holding a {_type_name(inner)}" if inner and holds else "")
+    return type_name(type(value)) + (f", holding a {type_name(inner)}" if inner and holds else "")
 
 
-def _type_name(kind: type) -> str:
+def type_name(kind: type) -> str:
     module = kind.__module__
     return kind.__qualname__ if module in ("builtins", "__main__") else f"{module}.{kind.__qualname__}"
-
-
-def saveable_error(error: BaseException, shared: Shared, depth: int = 0) -> BaseException:
-    """A tool's exception, less the attributes that cannot be saved (often a live response).
-
-    The agent gets this too, so that it sees the same exception with and without a wake in between.
-    """
-    if not why_unsaveable(error, shared):
-        return error
-    if depth < 20:
-        for link in ("__cause__", "__context__"):
-            if (earlier := getattr(error, link)) is not None:
-                suppress = error.__suppress_context__
-                setattr(error, link, saveable_error(earlier, shared, depth + 1))
-                error.__suppress_context__ = suppress
-        lost = [name for name, value in vars(error).items() if why_unsaveable(value, shared)]
-        for name in lost:
-            del vars(error)[name]
-        if why_unsaveable(error.args, shared):
-            lost.append("args")
-            error.args = tuple(
-                f"<{_type_name(type(arg))}>" if why_unsaveable(arg, shared) else arg for arg in error.args
-            )
-        if lost:
-            error.add_note(f"hibernate left out what it could not save of: {', '.join(lost)}")
-        if not why_unsaveable(error, shared):
-            return error
-    return ToolFailed(f"The tool raised {_type_name(type(error))}, which cannot be saved.")

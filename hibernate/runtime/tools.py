@@ -2,7 +2,6 @@
 
 import asyncio
 import enum
-import functools
 import inspect
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Generator
@@ -12,8 +11,9 @@ from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, get_args, overload
 
 from hibernate.errors import BadArgument, NotInAgent
+from hibernate.frames import FunctionLike
 from hibernate.runtime.boundaries import Boundary, Duration, Request, to_seconds
-from hibernate.runtime.registry import Entry
+from hibernate.runtime.registry import Entry, find_definition
 from hibernate.snapshot.manifest import Effect
 
 P = ParamSpec("P")
@@ -64,9 +64,7 @@ def current_call() -> CurrentCall:
         raise NotInAgent("current_call() works only in a @tool function or its reconcile.") from None
 
 
-class Tool(Generic[P, T]):
-    __name__: str
-
+class Tool(FunctionLike, Generic[P, T]):
     def __init__(
         self,
         function: Callable[P, Any],
@@ -95,11 +93,9 @@ class Tool(Generic[P, T]):
         self.entry.register(self)
 
     def _describe(self) -> None:
-        functools.update_wrapper(self, self.function, updated=())
+        self.stand_for(self.function, Request.without_agent.__code__)  # Any coroutine's code will do.
         self.__name__ = getattr(self.function, "__name__", self.entry.name)
-        self.__annotations__ = vars(self).get("__annotations__", {})
-        # With these, inspect.iscoroutinefunction says yes, so that frameworks await the tool.
-        self.__code__, self.__defaults__, self.__kwdefaults__ = Request.without_agent.__code__, None, None
+        self.__qualname__ = getattr(self.function, "__qualname__", self.__name__)
         try:
             self.signature: inspect.Signature | None = inspect.signature(self.function)
         except (ValueError, NameError):  # Some built-ins have none.
@@ -129,7 +125,7 @@ class Tool(Generic[P, T]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.entry.holds(self):
-            return self.entry.reduction()
+            return (find_definition, self.entry.address)
         fields = ("function", "effect", "retries", "timeout", "reconciler", "entry")
         return object.__new__, (Tool,), {name: getattr(self, name) for name in fields}
 
@@ -153,7 +149,7 @@ class ToolRequest(Request):
         return self.tool.effect != "read"
 
     def identity(self) -> object:
-        return self.tool.entry.key, self.args, self.kwargs
+        return self.tool.entry.identity, self.args, self.kwargs
 
     def arguments(self) -> dict[str, Any]:
         if self.tool.signature is None:

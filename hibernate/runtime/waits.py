@@ -4,9 +4,9 @@ import asyncio
 import math
 from typing import TYPE_CHECKING
 
-from hibernate.errors import SignalTimeout
+from hibernate.errors import CodeChanged, SignalTimeout
 from hibernate.runtime.boundaries import Outcome, WaitRequest
-from hibernate.runtime.crossing import Crossing
+from hibernate.runtime.crossing import Crossing, Stop
 from hibernate.runtime.host import wait_for_event
 from hibernate.snapshot.manifest import Wait
 
@@ -34,7 +34,10 @@ async def perform_wait(run: "Execution", crossing: Crossing, request: WaitReques
             await inbox.look_in_store()
         async with inbox.lock:
             if found := await inbox.find(request.signals):
-                outcome = Outcome(await run.loads(found[1]))
+                try:
+                    outcome = Outcome(await run.loads(found[1]))
+                except CodeChanged as error:
+                    raise Stop(f"The value of a {found[0]!r} signal cannot be read. {error}") from error
                 run.settle(crossing, outcome, binding=True)
                 inbox.take(found[0])
                 return outcome

@@ -16,8 +16,9 @@ from hibernate.runtime.inbox import Inbox
 from hibernate.runtime.journal import Journal
 from hibernate.runtime.leases import Lease, LeaseLost
 from hibernate.runtime.record import Recorder
-from hibernate.runtime.registry import known_definition
-from hibernate.runtime.stack import dump_outcome, saveable_error
+from hibernate.runtime.registry import known_agent
+from hibernate.runtime.stack import dump_outcome
+from hibernate.runtime.tool_errors import saveable_error
 from hibernate.runtime.tools import ToolRequest
 from hibernate.runtime.working_copy import Redact, WorkingCopy
 from hibernate.snapshot.exceptions import traceback_text
@@ -95,7 +96,7 @@ class Wake:
         self._head_tag = head.manifest.version.tag
         copy = self._copy = await host.io(WorkingCopy, host, lease, self._stored, head)
         manifest = copy.manifest
-        agent: Agent[..., Any] | None = known_definition(f"agent {manifest.agent}", manifest.module)
+        agent: Agent[..., Any] | None = known_agent(manifest.agent, manifest.module)
         if agent is None and manifest.state not in ENDED:
             raise UnknownAgent(
                 f"No worker that has tried knows an agent named {manifest.agent!r}. "
@@ -165,7 +166,7 @@ class Wake:
             return "needs_attention"
         if self._is_waiting(run) and not run.branches.has_timers():
             return "hibernated"
-        at_boundary = run.all_blocked("wait", "stopped")
+        at_boundary = run.all_blocked("wait", "pause", "stopped")
         return "ready" if at_boundary or time.monotonic() > (self._leave_by or 0) else None
 
     def _is_waiting(self, run: Execution) -> bool:

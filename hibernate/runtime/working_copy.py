@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from hibernate.errors import CorruptState
 from hibernate.runtime.host import Host
 from hibernate.runtime.leases import Lease, LeaseLost
-from hibernate.runtime.stored_agent import Head, StoredAgent, chunk_name
+from hibernate.runtime.stored_agent import Flush, Head, StoredAgent, chunk_name
 from hibernate.snapshot.manifest import Manifest, Version
 
 log = logging.getLogger("hibernate")
@@ -100,15 +100,24 @@ class WorkingCopy:
         return self.stored.read_chunk(name, head.manifest.places[name])
 
     async def commit(self) -> None:
+        if self._host.backend.in_process:  # That Redis dies with the process, so only the store counts.
+            return await self.flush()
         asked_at = self._prepared
         async with self._commit_lock:
             if self._committed <= asked_at:  # Otherwise a commit made while this one queued has it all.
                 commit = self._prepare()
                 self._confirm(commit, await self._host.io(self._send, commit))
+        return None
 
     def commit_blocking(self) -> None:
-        commit = self._prepare()
-        self._confirm(commit, self._send(commit))
+        """For an async tool's `save_progress`, which is not awaited."""
+        if self._host.backend.in_process and not self._flush_lock.locked():
+            commit, flush = self._prepare_flush()
+            self._confirm(commit, self._send(commit))
+            self._confirm_flush(commit, flush, self.stored.write(flush))
+        else:
+            commit = self._prepare()
+            self._confirm(commit, self._send(commit))
 
     async def flush(self) -> None:
         # Shielded: abandoning a head's PUT would leave this worker not knowing the ETag.
@@ -116,23 +125,25 @@ class WorkingCopy:
 
     async def _flush(self, asked_at: int) -> None:
         async with self._flush_lock:
-            if self._flushed > asked_at:
-                return
-            redact = self.update_record()
-            commit = self._prepare()
-            flush = self.stored.prepare_flush(self.manifest, self._unflushed, self.head, redact)
-            self._confirm(commit, await self._host.io(self._send, commit))
-            head = await self._host.io(self.stored.write, flush)
-            if head is None:
-                self._lease.update(None)
-                raise LeaseLost
-            self.head, self._flushed = head, commit.number
-            self.unflushed_since = (
-                time.monotonic() if self._prepared > commit.number or self._unsent else None
-            )
-            for name in head.manifest.places:
-                self._unflushed.pop(name, None)
-            self._host.threads.submit(self.stored.delete_dropped_packs, flush)
+            if self._flushed <= asked_at:
+                commit, flush = self._prepare_flush()
+                self._confirm(commit, await self._host.io(self._send, commit))
+                self._confirm_flush(commit, flush, await self._host.io(self.stored.write, flush))
+
+    def _prepare_flush(self) -> tuple[_Commit, Flush]:
+        redact = self.update_record()
+        commit = self._prepare()
+        return commit, self.stored.prepare_flush(self.manifest, self._unflushed, self.head, redact)
+
+    def _confirm_flush(self, commit: _Commit, flush: Flush, head: Head | None) -> None:
+        if head is None:
+            self._lease.update(None)
+            raise LeaseLost
+        self.head, self._flushed = head, commit.number
+        self.unflushed_since = time.monotonic() if self._prepared > commit.number or self._unsent else None
+        for name in head.manifest.places:
+            self._unflushed.pop(name, None)
+        self._host.threads.submit(self.stored.delete_dropped_packs, flush)
 
     async def check_lease(self) -> None:
         (inbox,) = await self._host.io(

@@ -52,7 +52,7 @@ class _Walk:
             return sorted(self.digest(key) + self.digest(item) for key, item in value.items())
         if isinstance(value, set | frozenset):
             return sorted(self.digest(item) for item in value)
-        if isinstance(value, type | FunctionType | BuiltinFunctionType):
+        if issubclass(kind, type | FunctionType | BuiltinFunctionType):
             return [f"{stable_name(value.__module__ or '')}:{value.__qualname__}".encode()]
         return [self.digest(part) for part in self._reduced(value)]
 

@@ -150,4 +150,5 @@ class Message(Document):
     """The first line of an inbox object. Its value's pickle follows."""
 
     kind: Literal["signal", "retry", "resolve"]
-    name: str  # The signal's name, or the id of the call that is resolved.
+    name: str  # The signal's name, or the id of the call that is resolved,
+    attempt: int = 0  # and which of its attempts.

@@ -3,9 +3,12 @@
 import functools
 import importlib
 import sys
+import sysconfig
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+_LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 def stable_name(module_name: str) -> str:
@@ -22,8 +25,20 @@ def find_module(name: str, was_script: bool) -> ModuleType:
     is_script = name == stable_name("__main__")
     if name in sys.modules and not (was_script and is_script):
         return sys.modules[name]
+    if was_script and not is_script:  # `python pkg/app.py` is `pkg.app` to a worker.
+        inside = [
+            module
+            for found, module in sys.modules.copy().items()
+            if found.endswith(f".{name}") and is_users_file(getattr(module, "__file__", None))
+        ]
+        if len(inside) == 1:
+            return inside[0]
     # A script is never imported: that would run it.
     return sys.modules["__main__"] if was_script or is_script else importlib.import_module(name)
+
+
+def is_users_file(path: str | None) -> bool:
+    return bool(path and not path.startswith((*_LIBRARY_FOLDERS, "<")))
 
 
 def find_attribute(module: object, qualname: str) -> Any:
@@ -36,25 +51,3 @@ def is_top_level(definition: Any) -> bool:
         return find_attribute(sys.modules[definition.__module__], definition.__qualname__) is definition
     except (KeyError, AttributeError):
         return False
-
-
-_sentinels: dict[int, tuple[object, tuple[ModuleType, str] | None]] = {}
-
-
-def find_sentinel(value: object) -> tuple[ModuleType, str] | None:
-    """The module and name under which this very object is kept, if any."""
-    if id(value) not in _sentinels:
-        if len(_sentinels) >= 4096:
-            _sentinels.clear()
-        # In import order, so that the module that made it comes before those that import it.
-        modules = [sys.modules.get(type(value).__module__), *sys.modules.values()]
-        homes = (
-            (module, name)
-            for module in modules
-            if type(module) is ModuleType and sys.modules.get(module.__name__) is module
-            for name, held in vars(module).copy().items()
-            if held is value and name != "_"
-        )
-        # The value is kept too, so that its id is not given to another object.
-        _sentinels[id(value)] = (value, next(homes, None))
-    return _sentinels[id(value)][1]

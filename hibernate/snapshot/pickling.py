@@ -4,10 +4,15 @@ The bytes are a pickle, then a JSON trailer that says what loading needs, then t
 """
 
 import asyncio
+import contextlib
 import io
 import json
+import operator
+import os
 import pickle
 import sys
+import warnings
+import weakref
 from collections.abc import Mapping
 from types import CodeType, FunctionType
 from typing import Any
@@ -16,15 +21,16 @@ import cloudpickle
 
 from hibernate.errors import CodeChanged, HibernateError, UnreadableState, UnsaveableState
 from hibernate.snapshot.exceptions import reduce_exception
-from hibernate.snapshot.modules import find_attribute, find_module, find_sentinel, is_top_level, stable_name
+from hibernate.snapshot.modules import find_attribute, find_module, is_top_level, is_users_file, stable_name
 from hibernate.snapshot.reducers import REDUCERS, reduce_function
+from hibernate.snapshot.sentinels import find_home, may_be_sentinel
 
 MAX_BYTES = 448 * 2**20  # Sealed, it must still fit in one Redis string.
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
 Shared = Mapping[str, object]  # Objects that belong to the process, and are saved by these names.
 
-# A copy of one of these would pickle well enough, and then guard or read nothing.
+# A copy of one of these would pickle well enough, and then guard, read or undo nothing.
 _LIVE = (
     io.IOBase,
     asyncio.Future,
@@ -33,6 +39,10 @@ _LIVE = (
     asyncio.Condition,
     asyncio.Semaphore,
     asyncio.Queue,
+    contextlib.chdir,
+    warnings.catch_warnings,
+    weakref.finalize,
+    memoryview,
 )
 _IMMUTABLE_TYPE = 1 << 8
 _known_to_load: set[type] = set()
@@ -62,24 +72,42 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.types.add(kind)
         if reducer := REDUCERS.get(kind):
             return reducer(value)
-        if issubclass(kind, type | FunctionType):
-            if is_top_level(value):
-                return NotImplemented  # By name, in __main__ too.
-            if kind is FunctionType:
-                return reduce_function(value) or super().reducer_override(value)
-            reduction = super().reducer_override(value)
-            if reduction is not NotImplemented and len(reduction) > 2:  # By value: it has attributes to set.
-                if value.__flags__ & _IMMUTABLE_TYPE:
-                    raise TypeError(f"the built-in class {value.__name__} cannot be found by its name")
-                self.has_local_class = True
-            return reduction
+        if kind is FunctionType:
+            # NotImplemented has pickle save it by name, in __main__ too.
+            return (
+                NotImplemented
+                if is_top_level(value)
+                else reduce_function(value) or super().reducer_override(value)
+            )
+        if issubclass(kind, type):
+            return self._reduce_class(value)
         if issubclass(kind, BaseException):
             return reduce_exception(value)
         if issubclass(kind, _LIVE) and kind not in (io.BytesIO, io.StringIO):
             raise TypeError(f"a {kind.__name__} belongs to this process")
-        if _is_stateless(value) and (home := find_sentinel(value)):
-            return getattr, home
+        if value is os.environ:
+            return find_attribute, (os, "environ")
+        if may_be_sentinel(value) and (home := find_home(value)):
+            return find_attribute, home
         return NotImplemented
+
+    def _reduce_class(self, kind: Any) -> Any:
+        generic = vars(kind).get("__pydantic_generic_metadata__")
+        if generic and generic["origin"]:
+            return operator.getitem, (generic["origin"], generic["args"])
+        if is_top_level(kind):
+            return NotImplemented
+        reduction = super().reducer_override(kind)
+        if reduction is NotImplemented or len(reduction) == 2:
+            return reduction
+        if home := find_home(kind):  # Made by a factory, and kept under another name.
+            return find_attribute, home
+        if kind.__flags__ & _IMMUTABLE_TYPE:
+            raise TypeError(f"the built-in class {kind.__name__} cannot be found by its name")
+        self.has_local_class = True
+        attributes, _ = reduction[2]
+        attributes["__qualname__"] = kind.__qualname__
+        return reduction
 
 
 class _SharingPickler(Pickler):
@@ -103,7 +131,13 @@ class _Unpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         was_script = module == "__main__"
-        return find_attribute(find_module(self._script if was_script else module, was_script), name)
+        module = self._script if was_script else module
+        try:
+            return find_attribute(find_module(module, was_script), name)
+        except AttributeError:
+            raise AttributeError(
+                f"`{name}` of {'the script' if was_script else 'module'} {module} is not here"
+            ) from None
 
     def persistent_load(self, name: str) -> object:
         return self._shared[name]
@@ -171,7 +205,7 @@ def _try_loading_new_types(data: bytes, pickler: Pickler, shared: Shared | None)
             loads(data, shared)
         except UnreadableState as error:
             raise CannotSave(f"it pickles but does not load again: {error.__cause__ or error}") from None
-        _known_to_load.update(new)
+        _known_to_load.update(kind for kind in new if not _hashes_its_state(kind))
 
 
 def _has_foreign_finaliser(kind: type) -> bool:
@@ -180,12 +214,8 @@ def _has_foreign_finaliser(kind: type) -> bool:
     )
 
 
-def _is_stateless(value: object) -> bool:
-    """Such an object can only be told from a copy by its identity, so it may be a sentinel."""
-    kind = type(value)
-    return (
-        kind.__reduce_ex__ is object.__reduce_ex__
-        and kind.__reduce__ is object.__reduce__
-        and kind.__new__ is object.__new__
-        and object.__getstate__(value) is None
-    )
+def _hashes_its_state(kind: type) -> bool:
+    """In a cycle, such an object may be hashed before its fields are loaded."""
+    code = getattr(kind.__hash__, "__code__", None)
+    is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", None)
+    return bool(code and (is_users_file(code.co_filename) or is_frozen is False))

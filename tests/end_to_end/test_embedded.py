@@ -11,8 +11,11 @@ from support.servers import eventually, require
 
 SCRIPT = """
 @hibernate.tool(effect="read")
-def look():
-    log("looked")
+async def look():
+    if not hibernate.current_call().progress:
+        log("looked")
+        hibernate.current_call().save_progress(True)
+        die_once("in the tool")
 
 @hibernate.tool
 def pay():
@@ -41,6 +44,7 @@ def mode(request):
 
 def test_run_survives_a_kill_and_hears_other_processes(bare_site, mode):
     bare_site.write(SCRIPT)
+    assert bare_site.python("app.py").returncode == -signal.SIGKILL
     killed = bare_site.python("app.py")
     assert killed.returncode == -signal.SIGKILL
     assert len(killed.stderr.splitlines()) == killed.stderr.count("fakeredis") == (mode == "fakeredis")
@@ -59,7 +63,7 @@ def test_processes_share_one_private_redis_which_stops_with_the_last(bare_site, 
     bare_site.folder = bare_site.folder / ("a long folder name " * 8)
     bare_site.folder.mkdir()
     monkeypatch.chdir(bare_site.folder)
-    bare_site.write(SCRIPT.replace("die_once()", ""))
+    bare_site.write(SCRIPT.replace("die_once(", "str("))
     start = "import hibernate; hibernate.Client().start('case', id='x')"
     racing = [bare_site.spawn(sys.executable, "-c", start) for _ in range(3)]
     worker = bare_site.worker()

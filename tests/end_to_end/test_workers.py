@@ -235,3 +235,21 @@ def test_a_worker_with_no_agents_says_so(site, module, message):
     done = site.spawn(sys.executable, "-m", "hibernate", "worker", module)
     assert done.wait(timeout=60) == 1
     assert message in site.output and site.output.count("\n") == 1
+
+
+def test_sigterm_does_not_wait_for_a_calls_retries(site):
+    site.write("""
+        @hibernate.tool(effect="idempotent", retries=1000)
+        def flaky():
+            log("tried")
+            raise ConnectionError
+
+        @hibernate.agent
+        async def case():
+            await flaky()
+    """)
+    worker, case = site.worker(), site.client.start("case")
+    eventually(lambda: site.ledger)
+    worker.terminate()
+    assert worker.wait(timeout=30) == 0
+    assert (case.status().state, case.status().pending_calls[0].attempt) == ("ready", len(site.ledger))

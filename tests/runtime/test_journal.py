@@ -2,9 +2,14 @@
 
 import asyncio
 import contextlib
+import contextvars
 import itertools
+import os
+import sqlite3
+import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -246,3 +251,114 @@ def test_a_wide_gather_keeps_its_manifest_small(site, pay, made):
     assert run(main, id="x") == list(range(300))
     assert sorted(made) == list(range(300))
     assert max(len(data) for path, data in site.stored_bytes().items() if path.name == "head") < 3000
+
+
+def test_a_change_to_a_tools_arguments_is_never_lost_silently(made, caplog):
+    @tool
+    def pay(order):
+        made.append(order.pop("cents"))
+
+    async def helper():
+        order = {"cents": 5}
+        await pay(order)
+        await sleep(0.05)
+        if order:
+            await pay(order)
+
+    @agent
+    async def main():
+        await helper()
+
+    with pytest.raises(hibernate.NeedsAttention, match="change to the arguments of `pay`"):
+        run(main)
+    assert made == [5] and "Have the tool return what it changes" in caplog.text
+
+
+def test_an_effect_that_a_timeout_skipped_is_skipped_on_replay(pay, made):
+    async def helper():
+        try:
+            async with asyncio.timeout(0.2):
+                await pay("hold", 0.4)
+                await pay("refund")
+        except TimeoutError:
+            await pay("release")
+        await sleep(0.05)
+
+    @agent
+    async def main():
+        await helper()
+
+    run(main)
+    assert made == ["hold", "release"]
+
+
+@pytest.mark.parametrize("blocked_at", [0.1, 0.25])
+def test_an_asyncio_timeout_that_passes_while_the_loop_is_blocked_still_fires(blocked_at):
+    @agent
+    async def main():
+        loop = asyncio.get_running_loop()
+        loop.call_later(blocked_at, time.sleep, 1.2, context=contextvars.Context())
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(0.3):
+                await receive("never", timeout=5)
+        return time.monotonic()
+
+    began = time.monotonic()
+    assert run(main) - began < 5
+
+
+def test_a_task_cancelled_during_an_effect_ends_without_another_boundary(pay, made):
+    @agent
+    async def main():
+        async def background():
+            await pay("last", 0.3)
+            await asyncio.Event().wait()
+
+        task = asyncio.create_task(background())
+        await asyncio.sleep(0.2)
+        return task.done()
+
+    assert (run(main), made) == (False, ["last"])
+
+
+def test_waiting_on_a_thread_beside_a_signal_keeps_the_agent_in_memory():
+    @agent
+    async def main():
+        with ThreadPoolExecutor() as pool:
+            thread = asyncio.wrap_future(pool.submit(time.sleep, 0.3))
+            signal = asyncio.ensure_future(receive("never", timeout=5))
+            done, _ = await asyncio.wait([thread, signal], return_when=asyncio.FIRST_COMPLETED)
+        return done == {thread}
+
+    assert run(main)
+
+
+def test_a_transaction_on_a_resource_is_whole_after_a_wake(tmp_path):
+    @hibernate.resource
+    def database():
+        with contextlib.closing(sqlite3.connect(tmp_path / "db")) as connection:
+            connection.execute("create table moves (what)")
+            yield connection
+
+    @agent
+    async def main():
+        with database() as connection, tempfile.TemporaryDirectory() as scratch:
+            connection.execute("insert into moves values ('debit')")
+            await sleep(0.05)
+            connection.execute("insert into moves values ('credit')")
+            assert os.path.isdir(scratch)
+        return connection.execute("select * from moves").fetchall()
+
+    assert run(main) == [("debit",), ("credit",)]
+
+
+def test_a_handler_may_wait_though_its_exception_cannot_be_saved():
+    @agent
+    async def main():
+        try:
+            raise KeyError(threading.Lock())
+        except KeyError:
+            await sleep(0.05)
+            return "handled"
+
+    assert run(main) == "handled"

@@ -2,8 +2,10 @@ import asyncio
 import inspect
 import threading
 import time
+import urllib.error
 
 import httpx
+import pydantic
 import pytest
 
 import hibernate
@@ -166,9 +168,9 @@ def test_an_exception_with_a_live_part_can_still_be_handled_across_a_wait():
             await fetch()
         except Refused as error:
             await hibernate.sleep(0.05)
-            return error.status, error.__notes__
+            return error.status, repr(error.connection)
 
-    assert run(patient) == (503, ["hibernate left out what it could not save of: connection"])
+    assert run(patient) == (503, "<_thread.lock, not saved>")
 
 
 def test_what_a_tool_does_to_its_arguments_survives():
@@ -241,3 +243,90 @@ def test_waits_and_calls_need_an_agent():
         await hibernate.sleep(1)
 
     assert isinstance(run(calling(napper)), hibernate.NotInAgent)
+
+
+def slow_provider(made):
+    time.sleep(1.5)
+    made.append(current_call().key)
+
+
+@pytest.mark.parametrize(
+    "through", [asyncio.to_thread, lambda work, made: tool(work)(made)], ids=["thread", "tool"]
+)
+def test_not_done_does_not_count_while_an_async_tools_thread_still_runs(through):
+    made = []
+
+    @tool(timeout=0.05)
+    async def pay():
+        await through(slow_provider, made)
+
+    pay.reconcile(lambda key: "found" if key in made else NOT_DONE)
+    assert (run(calling(pay)), len(made)) == ("found", 1)
+
+
+def test_a_timeout_that_an_sdk_wraps_is_unknown_too():
+    @tool
+    def pay():
+        raise ConnectionError from TimeoutError()
+
+    pay.reconcile(lambda key: "found")
+    assert run(calling(pay)) == "found"
+
+
+def test_a_retry_gives_the_failed_request_time_to_land():
+    made = []
+
+    @tool(retries=1)
+    def pay():
+        threading.Timer(0.1, made.append, [current_call().key]).start()
+        raise ConnectionResetError
+
+    pay.reconcile(lambda key: "found" if key in made else NOT_DONE)
+    assert (run(calling(pay)), len(made)) == ("found", 1)
+
+
+def test_an_answer_sent_twice_allows_one_attempt(site):
+    attempts = []
+
+    @tool
+    def pay():
+        attempts.append(1)
+        raise TimeoutError
+
+    caller = calling(pay)
+    with pytest.raises(hibernate.NeedsAttention):
+        run(caller, id="x")
+    case = site.client.get("x")
+    (call,) = case.status().pending_calls
+    case.resolve(call.id, result=NOT_DONE)
+    case.resolve(call.id, result=NOT_DONE)
+    for _ in range(2):
+        with pytest.raises(hibernate.NeedsAttention):
+            run(caller, id="x")
+    assert len(attempts) == 2
+
+
+def test_an_http_error_with_an_open_body_reaches_the_agent():
+    @tool
+    def fetch():
+        with open(__file__, "rb") as body:
+            raise urllib.error.HTTPError("http://127.0.0.1/", 503, "Busy", {}, body)
+
+    error = run(calling(fetch))
+    assert (type(error), error.code, str(error)) == (urllib.error.HTTPError, 503, "HTTP Error 503: Busy")
+
+
+def test_tools_and_helpers_pass_for_functions_and_coroutines():
+    class Cart(pydantic.BaseModel):
+        cents: int
+
+        @tool(effect="read")
+        def total(self):
+            return self.cents
+
+        @hibernate.resumable
+        async def doubled(self):
+            call = self.total()
+            return 2 * await call if inspect.iscoroutine(call) else None
+
+    assert asyncio.run(Cart(cents=2).doubled()) == 4

@@ -241,3 +241,20 @@ def test_a_fingerprint_is_the_same_in_every_process(monkeypatch):
         monkeypatch.setenv("PYTHONHASHSEED", seed)
         seen.add(subprocess.check_output([sys.executable, "-c", code]))
     assert len(seen) == 1
+
+
+class Node:
+    def __init__(self, name):
+        self.name, self.friends = name, set()
+
+    def __hash__(self):
+        return hash(self.name)
+
+
+def test_a_cycle_that_would_not_load_is_refused_though_its_type_has_loaded_before():
+    one, other = Node("one"), Node("other")
+    assert again(one).name == "one"
+    one.friends.add(other)
+    other.friends.add(one)
+    with pytest.raises(UnsaveableState, match="does not load again"):
+        dumps(one)

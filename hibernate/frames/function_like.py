@@ -1,0 +1,26 @@
+"""Lets a callable object stand where a function stood."""
+
+import functools
+from collections.abc import Callable
+from types import CodeType, FunctionType
+from typing import Any, cast
+
+
+class FunctionLike:
+    """Passes `inspect.iscoroutinefunction` and `isfunction`, which frameworks and pydantic models test."""
+
+    __name__: str
+    __qualname__: str
+    __wrapped__: Callable[..., Any]
+
+    def stand_for(self, function: Callable[..., Any], coroutine_code: CodeType) -> None:
+        functools.update_wrapper(cast(Any, self), function, updated=())
+        self.__code__ = coroutine_code
+        self.__annotations__ = vars(self).get("__annotations__", {})
+        self.__globals__: dict[str, Any] = getattr(function, "__globals__", {})
+        for name in ("__defaults__", "__kwdefaults__", "__closure__"):
+            setattr(self, name, getattr(function, name, None))
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return FunctionType

@@ -1,0 +1,54 @@
+"""Find the global name of an object whose identity matters, so that it can be saved by that name."""
+
+import sys
+from collections.abc import Iterator
+from types import ModuleType
+
+from hibernate.snapshot.modules import is_users_file
+
+Home = tuple[ModuleType, str]
+
+_indexes: dict[type, tuple[tuple[int, int], dict[int, tuple[object, Home]]]] = {}
+
+
+def may_be_sentinel(value: object) -> bool:
+    """Compared by identity, with no state beyond a label."""
+    kind = type(value)
+    is_plain = kind.__reduce_ex__ is object.__reduce_ex__ and kind.__reduce__ is object.__reduce__
+    if not (is_plain and kind.__new__ is object.__new__):
+        return False
+    state = object.__getstate__(value)
+    if state is None:
+        return True
+    labels = list(state.values()) if isinstance(state, dict) else []
+    has_methods = any(callable(part) and name[:1] != "_" for name, part in vars(kind).items())
+    return kind.__eq__ is object.__eq__ and len(labels) == 1 and type(labels[0]) is str and not has_methods
+
+
+def find_home(value: object) -> Home | None:
+    """The module, and the dotted name in it, under which this very object is kept."""
+    kind = type(value)
+    age = (len(sys.modules), len(vars(sys.modules["__main__"])))
+    if kind not in _indexes or _indexes[kind][0] != age:
+        if len(_indexes) >= 1024:
+            _indexes.clear()
+        # Each object is kept too, so that its id is not given to another. The first home found wins.
+        found = [(id(held), (held, home)) for held, home in _globals(kind) if type(held) is kind]
+        _indexes[kind] = age, dict(reversed(found))
+    return _indexes[kind][1].get(id(value), (None, None))[1]
+
+
+def _globals(kind: type) -> Iterator[tuple[object, Home]]:
+    # A script comes last, since a worker can import the module that the script took a name from.
+    names = sorted(sys.modules.copy(), key=lambda name: (name == "__main__", name != kind.__module__))
+    for module in map(sys.modules.get, names):
+        if type(module) is not ModuleType or sys.modules.get(module.__name__) is not module:
+            continue
+        is_users = is_users_file(vars(module).get("__file__"))
+        for name, held in vars(module).copy().items():
+            if type(held) is kind and name != "_":
+                yield held, (module, name)
+            if is_users and issubclass(type(held), type):
+                yield from (
+                    (part, (module, f"{name}.{key}")) for key, part in vars(held).items() if key[:2] != "__"
+                )
