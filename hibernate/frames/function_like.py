@@ -16,10 +16,14 @@ class FunctionLike:
     def stand_for(self, function: Callable[..., Any], coroutine_code: CodeType) -> None:
         functools.update_wrapper(cast(Any, self), function, updated=())
         self.__code__ = coroutine_code
-        self.__annotations__ = vars(self).get("__annotations__", {})
         self.__globals__: dict[str, Any] = getattr(function, "__globals__", {})
         for name in ("__defaults__", "__kwdefaults__", "__closure__"):
             setattr(self, name, getattr(function, name, None))
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__annotations__":  # From Python 3.14 they are evaluated late, and so not copied.
+            return getattr(self.__wrapped__, name, {})
+        raise AttributeError(name)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

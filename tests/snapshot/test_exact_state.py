@@ -185,7 +185,7 @@ def test_live_objects_are_refused():
             with pytest.raises(UnsaveableState):
                 dumps({"held": [value]})
     with pytest.raises(UnsaveableState, match="cannot be found by its name"):
-        dumps(type(iter(bytearray())))
+        dumps(type(iter(int, 1)))
     assert again(io.StringIO("text")).read() == "text"
 
 
