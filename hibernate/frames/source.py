@@ -25,20 +25,13 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     if "<locals>" not in code.co_qualname:
         linecache.checkcache(code.co_filename)
     text = "".join(linecache.getlines(code.co_filename, namespace))
-    if not text:
-        raise NotResumable(
-            f"The source of `{code.co_qualname}` is not available ({code.co_filename}). "
-            "Define it in a .py file, and ship that file."
-        )
     for ordinal, (node, class_name) in enumerate(_definitions(text).get(code.co_qualname, [])):
-        if (
-            min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
-            == code.co_firstlineno
-        ):
+        first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+        if first_line == code.co_firstlineno:
             return Definition(node, class_name, ordinal)
     raise NotResumable(
-        f"{code.co_filename} has no `async def {code.co_name}` at line {code.co_firstlineno}. "
-        "If the file changed after it was imported, restart the process."
+        f"The source of `{code.co_qualname}` is not available at {code.co_filename}:{code.co_firstlineno}. "
+        "Define it in a .py file that you ship, or restart the process if that file has changed."
     )
 
 

@@ -185,12 +185,12 @@ class ToolCall:
         if outcome.error:
             outcome = Outcome(error=saveable_error(outcome.error, self._host.resources.shared))
         try:
-            return self._run.settle(self._crossing, outcome, binding=has_effect)
+            return self._run.placement.settle(self._crossing, outcome, binding=has_effect)
         except UnsaveableState as problem:
             if has_effect:  # As an exception, it would invite the agent to make the call again.
                 self._call.unknown = True
                 raise Stop(f"`{self._call.tool}` took effect, but: {problem} {self._remedy()}") from None
-            return self._run.settle(self._crossing, Outcome(error=problem), binding=False)
+            return self._run.placement.settle(self._crossing, Outcome(error=problem), binding=False)
 
     def _unknown(self, why: str) -> Stop:
         self._call.unknown = True

@@ -1,42 +1,36 @@
 """Run an agent's code, and take it across each boundary."""
 
 import asyncio
-import contextlib
 import contextvars
-import secrets
 from typing import Any
 
 from hibernate.errors import UnreadableState, UnsaveableState
 from hibernate.frames import Frame, current_stack, restore
 from hibernate.runtime.agents import Agent
-from hibernate.runtime.boundaries import Boundary, CheckpointRequest, Outcome, Request, WaitRequest
+from hibernate.runtime.boundaries import Boundary, CheckpointRequest, Outcome, WaitRequest
 from hibernate.runtime.branches import Branches, Dropped, outside_agent
 from hibernate.runtime.calls import ToolCall
 from hibernate.runtime.crossing import Crossing, Stop
 from hibernate.runtime.foreign import warn_about_helpers, warn_once
 from hibernate.runtime.host import Host
 from hibernate.runtime.inbox import Inbox
-from hibernate.runtime.journal import Entry, Journal
+from hibernate.runtime.journal import Journal
+from hibernate.runtime.placement import Placement
 from hibernate.runtime.registry import inside_agent
 from hibernate.runtime.replay import Replay
 from hibernate.runtime.stack import (
-    Foreign,
     Snapshot,
     Start,
     can_stay_open,
-    dump_outcome,
-    dump_stack,
     position,
 )
 from hibernate.runtime.tools import ToolRequest
 from hibernate.runtime.waits import perform_wait
 from hibernate.runtime.working_copy import WorkingCopy
-from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.pickling import loads, shared_names
 
 _CLEAN_UP_SECONDS = 5
 _LATE_CANCEL_SECONDS = 1
-_RETURN_THE_CHANGE = "Have the tool return what it changes."
 
 
 class Execution:
@@ -52,6 +46,7 @@ class Execution:
             cross=self._cross,
             on_change=changed.set,
         )
+        self.placement = Placement(copy, journal, host.resources, changed)
         self._replay = Replay(journal, self._is_stuck, self.branches)
         self.root: Frame[Any] | None = None
         self.crossings: dict[asyncio.Task[Any], Crossing] = {}
@@ -183,27 +178,11 @@ class Execution:
                 self._cancelled_late.add(task)
 
     def _enter(self, boundary: Boundary[Any]) -> Crossing:
-        """Take a snapshot if there is a stack to save, or else find the boundary's slot in the journal."""
-        request, journal, shared = boundary.request, self.journal, self.host.resources.shared
-        assert request is not None
-        self.copy.manifest.state = "running"
-        frames = self._frames_above(boundary)
-        if boundary.slot:
-            return self._claim(request, boundary.slot, frames)
-        slot = journal.next_slot(self._fingerprint(request)) if journal.replaying else None
-        if frames and not (slot and journal.knows(slot)):
-            try:
-                crossing = Crossing(request, secrets.token_hex(8), frames, self._changed)
-                snapshot = dump_stack(frames, crossing.slot, shared, request=request)
-            except Foreign as foreign:
-                warn_once(foreign.where, foreign.cause, foreign.remedy)
-            else:
-                if journal.unclaimed_effects:
-                    self.attention = self.attention or self._drift()
-                else:
-                    self._replace_snapshot(snapshot)
-                return crossing
-        return self._claim(request, slot or journal.next_slot(self._fingerprint(request)), None)
+        assert boundary.request is not None
+        crossing = self.placement.enter(boundary.request, self._frames_above(boundary), boundary.slot)
+        if crossing.frames and crossing.is_new and self.journal.unclaimed_effects:
+            self.attention = self.attention or self._drift()
+        return crossing
 
     def _frames_above(self, boundary: Boundary[Any]) -> list[Frame[Any]] | None:
         assert self.root is not None
@@ -220,20 +199,6 @@ class Execution:
             )
             return None
         return frames
-
-    def _fingerprint(self, request: Request) -> str:
-        try:
-            return fingerprint(request.identity(), self.host.resources.shared)
-        except RecursionError:
-            raise UnsaveableState(
-                f"The arguments of `{request.name}` are nested too deeply to be saved."
-            ) from None
-
-    def _claim(self, request: Request, slot: str, frames: list[Frame[Any]] | None) -> Crossing:
-        is_new = not self.journal.knows(slot)
-        entry = self.journal.claim(slot)
-        is_new |= entry is not None and entry.outcome is None
-        return Crossing(request, slot, frames, self._changed, is_new=is_new, entry=entry)
 
     async def _drive(self, crossing: Crossing) -> Outcome:
         try:
@@ -263,8 +228,7 @@ class Execution:
             with crossing.resting("replay"):
                 await self._replay.turn(crossing.slot, entry, new_effect=new_effect)
         if entry and entry.outcome:
-            if entry.changed_to and entry.changed_to != self._fingerprint(request):
-                raise Stop(f"On waking, {_changed_arguments(entry.name)}. {_RETURN_THE_CHANGE}")
+            self.placement.check_arguments(request, entry)
             outcome: Outcome = await self.loads(entry.outcome)
             return outcome
         if self.halted or self.attention:
@@ -278,49 +242,16 @@ class Execution:
             case WaitRequest():
                 outcome = await perform_wait(self, crossing, request)
             case _:
-                outcome = self.settle(crossing, Outcome(), binding=False)
+                outcome = self.placement.settle(crossing, Outcome(), binding=False)
         milestone = request.milestone if isinstance(request, CheckpointRequest) else None
         if milestone:
             self.copy.manifest.milestones[milestone] = self.copy.manifest.snapshot
         await (self.copy.flush() if milestone else self.copy.commit())
         return outcome
 
-    def settle(self, crossing: Crossing, outcome: Outcome, *, binding: bool) -> Outcome:
-        """Put the boundary's outcome into the working copy, all at once, ready to be committed."""
-        shared, name = self.host.resources.shared, crossing.request.name
-        snapshot = None
-        if crossing.frames:
-            # The stack is saved again, because a tool may change its arguments or return one of them.
-            with contextlib.suppress(UnsaveableState, Foreign):
-                snapshot = dump_stack(crossing.frames, crossing.slot, shared, outcome=outcome)
-        if snapshot:
-            self._replace_snapshot(snapshot)
-        else:
-            data, changed_to = dump_outcome(outcome, name, shared), self._changed_to(crossing)
-            self._close(crossing, Entry(crossing.slot, name, data, binding, changed_to))
-        crossing.ended, self.copy.manifest.state = True, "running"
-        return outcome
-
-    def _changed_to(self, crossing: Crossing) -> str | None:
-        if crossing.frames or crossing.slot.startswith(now := self._fingerprint(crossing.request)):
-            return None
-        warn_once(
-            self.copy.manifest.location or "", _changed_arguments(crossing.request.name), _RETURN_THE_CHANGE
-        )
-        return now
-
     def _abandon(self, crossing: Crossing) -> None:
         if not self.attention:
-            self._close(crossing, Entry(crossing.slot, crossing.request.name, None, binding=False))
-
-    def _close(self, crossing: Crossing, entry: Entry) -> None:
-        self.copy.manifest.calls.pop(crossing.slot, None)
-        self.copy.manifest.waits.pop(crossing.slot, None)
-        self.journal.add(entry)
-
-    def _replace_snapshot(self, snapshot: bytes) -> None:
-        self.journal.clear()
-        self.copy.manifest.snapshot = self.copy.add("snapshot", snapshot)
+            self.placement.abandon(crossing)
 
     def _drift(self) -> str:
         names = ", ".join(f"`{name}`" for name in sorted(set(self.journal.unclaimed_effects.values())))
@@ -329,7 +260,3 @@ class Execution:
             "with the same arguments. Code under the journal runs again (see docs/agents.md): get changing "
             "values (time, random ids) from a tool, or put `await checkpoint()` after making them."
         )
-
-
-def _changed_arguments(tool: str) -> str:
-    return f"the journal cannot repeat a change to the arguments of `{tool}` made during its call"

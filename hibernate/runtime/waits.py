@@ -38,12 +38,14 @@ async def perform_wait(run: "Execution", crossing: Crossing, request: WaitReques
                     outcome = Outcome(await run.loads(found[1]))
                 except CodeChanged as error:
                     raise Stop(f"The value of a {found[0]!r} signal cannot be read. {error}") from error
-                run.settle(crossing, outcome, binding=True)
+                run.placement.settle(crossing, outcome, binding=True)
                 inbox.take(found[0])
                 return outcome
         if expired:
             timeout = SignalTimeout(f"No signal for {request.name} came within {request.seconds:g} s.")
-            return run.settle(crossing, Outcome(error=timeout if request.signals else None), binding=False)
+            return run.placement.settle(
+                crossing, Outcome(error=timeout if request.signals else None), binding=False
+            )
         if saved:
             crossing.due_at = None if seconds is None else asyncio.get_running_loop().time() + seconds
             with crossing.resting("wait"):
