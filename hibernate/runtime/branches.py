@@ -65,6 +65,12 @@ def outside_agent() -> contextvars.Context:
     return context
 
 
+async def let_results_travel() -> None:
+    """Enough turns of the event loop for a result to pass through nested tasks and futures."""
+    for _ in range(10):
+        await asyncio.sleep(0)
+
+
 def _waits_for_tasks(task: asyncio.Task[Any], waiter: object) -> bool:
     if isinstance(waiter, asyncio.Task) or type(waiter).__name__ == "_GatheringFuture":
         return True

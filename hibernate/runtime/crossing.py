@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -28,7 +29,7 @@ class Crossing:
     begun: bool = False
     ended: bool = False
     rest: Rest | None = None
-    due_at: float | None = None  # When a wait's timer fires, on the event loop's clock.
+    due_at: float = math.inf  # When a wait's timer fires, on the event loop's clock.
 
     @property
     def is_firm(self) -> bool:

@@ -11,13 +11,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from hibernate.runtime.branches import Branches
+from hibernate.runtime.branches import Branches, let_results_travel
 from hibernate.runtime.journal import Entry, Journal
 
 # How long a branch that is busy in plain code gets to reach the boundary that the others wait for.
 _PATIENCE_SECONDS = 30
-# Enough turns of the event loop for one result to pass through nested tasks before the next is given.
-_TURNS = 10
 
 
 @dataclass(order=True)
@@ -67,8 +65,7 @@ class Replay:
     async def _release_in_order(self) -> None:
         since, was_stuck = time.monotonic(), False
         while self._waiters:
-            for _ in range(_TURNS):
-                await asyncio.sleep(0)
+            await let_results_travel()
             waiter = self._waiters[0]
             _, cancelled, _ = waiter.rank
             if self._branches.has_timers() and any(

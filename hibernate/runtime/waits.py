@@ -26,10 +26,12 @@ async def perform_wait(run: "Execution", crossing: Crossing, request: WaitReques
             )
         waits[crossing.slot] = Wait(signals=list(request.signals), until_ms=until_ms)
     until_ms = waits[crossing.slot].until_ms
+    # With no lingering, even a short wait drops the agent, however long saving it takes.
+    must_rest = not saved and bool(request.seconds) and not run.host.settings.linger_seconds
     while True:
         news = inbox.news
         seconds = None if until_ms is None else (until_ms - await run.host.now_ms()) / 1000
-        expired = seconds is not None and seconds <= 0
+        expired = seconds is not None and seconds <= 0 and not must_rest
         if expired and request.signals:
             await inbox.look_in_store()
         async with inbox.lock:
@@ -47,7 +49,9 @@ async def perform_wait(run: "Execution", crossing: Crossing, request: WaitReques
                 crossing, Outcome(error=timeout if request.signals else None), binding=False
             )
         if saved:
-            crossing.due_at = None if seconds is None else asyncio.get_running_loop().time() + seconds
+            if seconds is not None:
+                seconds, must_rest = max(seconds, 0.001), False
+                crossing.due_at = asyncio.get_running_loop().time() + seconds
             with crossing.resting("wait"):
                 await wait_for_event(news, seconds)
         else:

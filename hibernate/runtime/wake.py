@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from typing import Any
 
@@ -10,6 +11,7 @@ from hibernate.errors import CorruptState, HibernateError, RedisUnavailable, Unr
 from hibernate.redact import Redactor
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.boundaries import Outcome
+from hibernate.runtime.branches import let_results_travel
 from hibernate.runtime.execution import Execution
 from hibernate.runtime.host import Host, wait_for_event
 from hibernate.runtime.inbox import Inbox
@@ -127,30 +129,18 @@ class Wake:
             if run.failure or self._lease.lost:
                 raise run.failure or LeaseLost
             run.halted = self._leave_by is not None
-            if state := self._reason_to_leave(run):
+            if state := self._reason_to_leave(run) or await self._hibernates(run):
                 manifest.state, manifest.pinned = state, False
                 return
             if self._is_waiting(run) and manifest.state != "hibernated":
-                manifest.state, manifest.pinned, self.resting_since = (
-                    "hibernated",
-                    run.branches.has_timers(),
-                    None,
-                )
-                run.forget_stale_waits()
+                manifest.state, manifest.pinned = "hibernated", run.branches.has_timers()
+                self.resting_since = None
                 await self._copy.flush()
             elif self._seconds_to_flush() <= 0:
                 await self._copy.flush()
             else:
                 resting = manifest.state == "hibernated"
                 self.resting_since = (self.resting_since or time.monotonic()) if resting else None
-                if (
-                    resting
-                    and self._seconds_to_linger() <= 0
-                    and self._is_waiting(run)
-                    and not run.branches.has_timers()
-                ):
-                    manifest.pinned = False
-                    return
                 await wait_for_event(self._changed, self._seconds_to_next_look(run))
 
     def _reason_to_leave(self, run: Execution) -> State | None:
@@ -164,22 +154,31 @@ class Wake:
             self._copy.manifest.reason = run.attention
             log.warning("Agent %s (%s) needs attention.", self._copy.manifest.agent, self._stored.ref)
             return "needs_attention"
-        if self._is_waiting(run) and not run.branches.has_timers():
-            return "hibernated"
+        if self._only_waits(run):
+            return None  # It hibernates instead.
         at_boundary = run.all_blocked("wait", "pause", "stopped")
         return "ready" if at_boundary or time.monotonic() > (self._leave_by or 0) else None
 
+    async def _hibernates(self, run: Execution) -> State | None:
+        if self._seconds_to_linger() > 0 or not self._only_waits(run):
+            return None
+        if len(run.branches.tasks) > 1:
+            await let_results_travel()  # One may be on its way to a task that looks blocked.
+        return "hibernated" if self._only_waits(run) else None
+
+    def _only_waits(self, run: Execution) -> bool:
+        return self._is_waiting(run) and not run.branches.has_timers()
+
     def _is_waiting(self, run: Execution) -> bool:
-        """Whether only a signal or a timer that is not about to fire can move the agent on."""
-        soon = asyncio.get_running_loop().time() + (
-            0 if self._leave_by else self._host.settings.linger_seconds
-        )
+        """Whether only a signal, or a timer that outlasts the linger time, can move the agent on."""
+        soon = asyncio.get_running_loop().time() + self._linger if self._linger else -math.inf
         crossings = run.crossings.values()
-        if not crossings or any(
-            c.rest != "wait" or (c.due_at is not None and c.due_at <= soon) for c in crossings
-        ):
-            return False
-        return run.all_blocked("wait")
+        far_off = all(crossing.rest == "wait" and crossing.due_at > soon for crossing in crossings)
+        return bool(crossings) and far_off and run.all_blocked("wait")
+
+    @property
+    def _linger(self) -> float:
+        return 0 if self._leave_by else self._host.settings.linger_seconds
 
     def _seconds_to_flush(self) -> float:
         since = self._copy.unflushed_since
@@ -187,7 +186,8 @@ class Wake:
         return max(limit, _POLL_SECONDS) if since is None else since + limit - time.monotonic()
 
     def _seconds_to_linger(self) -> float:
-        return (self.resting_since or 0) + self._host.settings.linger_seconds - time.monotonic()
+        rested = time.monotonic() - self.resting_since if self.resting_since else 0
+        return self._linger - rested
 
     def _seconds_to_next_look(self, run: Execution) -> float:
         # Nothing tells of a plain task that blocks or of a timer that is cancelled, so those are polled.
@@ -237,6 +237,8 @@ class Wake:
         copy, host = self._copy, self._host
         manifest, state = copy.manifest, copy.manifest.state
         if self._run:
+            if state == "hibernated":
+                self._run.forget_stale_waits()
             await self._run.drop()
         manifest.state = state
         head = copy.head.manifest

@@ -265,7 +265,7 @@ def test_a_call_still_running_after_redis_is_emptied_is_not_made_again(site, red
         @hibernate.tool
         def pay():
             log("began")
-            time.sleep(6)
+            time.sleep(10)
             log("paid")
 
         @pay.reconcile
@@ -276,7 +276,7 @@ def test_a_call_still_running_after_redis_is_emptied_is_not_made_again(site, red
         async def case():
             return await pay()
     """)
-    monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "2")
+    monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "4")
     first = site.worker()
     case = site.client.start("case")
     eventually(lambda: site.ledger)

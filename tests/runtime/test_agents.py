@@ -207,3 +207,20 @@ def test_the_store_catches_up_with_a_busy_agent_and_keeps_milestones(site, monke
     assert sum("packs" in path.parts for path in site.stored_bytes()) <= 4, (
         "packs that no head names are deleted"
     )
+
+
+@pytest.mark.parametrize(("linger", "rebuilt"), [("0", 10), ("5", 0)])
+def test_the_linger_time_decides_whether_a_short_wait_drops_the_agent(monkeypatch, linger, rebuilt):
+    monkeypatch.setenv("HIBERNATE_LINGER_SECONDS", linger)
+    seen = []
+
+    @agent
+    async def main():
+        state = []
+        seen.append(state)
+        for _ in range(10):
+            await sleep(0.001)
+            seen.append(state)
+
+    run(main)
+    assert len({id(state) for state in seen}) - 1 == rebuilt

@@ -91,12 +91,12 @@ def test_branches_end_in_their_first_order_on_replay(pay, made, caplog):
     @agent
     async def main():
         order = [
-            await call for call in asyncio.as_completed([pay("slow", 0.4), pay("quick"), pay("middle", 0.2)])
+            await call for call in asyncio.as_completed([pay("slow", 0.8), pay("quick"), pay("middle", 0.4)])
         ]
-        tasks = [asyncio.create_task(pay("late", 0.3)), asyncio.create_task(pay("early"))]
+        tasks = [asyncio.create_task(pay("late", 0.5)), asyncio.create_task(pay("early"))]
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         seen.append([*order, *(task.result() for task in done)])
-        await asyncio.gather(*tasks, sleep(0.8))
+        await asyncio.gather(*tasks, sleep(1.5))
 
     run(main)
     assert seen == [["quick", "middle", "slow", "early"]] * 2
@@ -109,7 +109,7 @@ def test_task_groups_hibernate_and_their_tasks_stay_readable(pay, made):
     @hibernate.resumable
     async def branch(name):
         try:
-            await sleep(0.1)
+            await sleep(0.5)
             return await pay(name)
         finally:
             runs.append(f"{name} cleaned up")
@@ -311,7 +311,7 @@ def test_a_task_cancelled_during_an_effect_ends_without_another_boundary(pay, ma
     @agent
     async def main():
         async def background():
-            await pay("last", 0.3)
+            await pay("last", 1)
             await asyncio.Event().wait()
 
         task = asyncio.create_task(background())
