@@ -43,7 +43,7 @@ def run(
     with contextlib.closing(open_backend()) as backend:
         start = Start(args, dict(kwargs or {}))
         handle: Handle[T] = Handle(backend, start_agent(backend, agent, start, id, tags, enqueue=False))
-        ref = backend.keys.naming.digest(handle.id)
+        ref = backend.keys.ref(handle.id)
         try:
             asyncio.get_running_loop()
         except RuntimeError:

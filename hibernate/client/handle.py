@@ -38,7 +38,7 @@ class Handle(Generic[T]):
     def __init__(self, backend: Backend, id: str) -> None:
         self.id = id
         self._backend, self._cache = backend, backend.cache
-        self._stored = backend.agent(backend.keys.naming.digest(id))
+        self._stored = backend.agent(backend.keys.ref(id))
 
     def __repr__(self) -> str:
         return f"<Handle {self.id!r}>"

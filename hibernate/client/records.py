@@ -25,7 +25,7 @@ def read_record(settings: Settings, id: str) -> dict[str, Any]:
     keys = unlock(settings, store, read_only=True)
     if keys is None:
         raise not_found(id)
-    stored = StoredAgent(store, keys, keys.naming.digest(id))
+    stored = StoredAgent(store, keys, keys.ref(id))
     control = _control(settings, keys, stored.ref)
     summary, record = _summary_and_record(stored, id)
     state, reason = current_state(stored, summary, control)

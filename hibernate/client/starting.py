@@ -34,7 +34,7 @@ def start_agent(
             "whose topmost decorator is @hibernate.agent."
         )
     name = check_name(agent, "An agent's name") if isinstance(agent, str) else agent.entry.name
-    stored = backend.agent(backend.keys.naming.digest(id))
+    stored = backend.agent(backend.keys.ref(id))
     summary = stored.read_summary()
     if summary is None:
         manifest = Manifest(
@@ -49,8 +49,8 @@ def start_agent(
             version=Version(lease=secrets.token_hex(8), number=0),
             snapshot="",
         )
-        _create(stored, manifest, start, _named_arguments(agent, start))
-        summary = stored.read_summary()
+        if not _create(stored, manifest, start, _named_arguments(agent, start)):
+            summary = stored.read_summary()
     if summary and summary.agent != name:
         raise WrongState(
             f"This id belongs to a `{summary.agent}` agent, so `{name}` cannot have it. Use another id."
@@ -72,7 +72,8 @@ def _named_arguments(agent: Agent[..., Any] | str, start: Start) -> dict[str, An
         raise TypeError(f"{agent.entry.name}(): {error}") from None
 
 
-def _create(stored: StoredAgent, manifest: Manifest, start: Start, arguments: dict[str, Any]) -> None:
+def _create(stored: StoredAgent, manifest: Manifest, start: Start, arguments: dict[str, Any]) -> bool:
+    """False if a racing start created the agent first."""
     try:
         snapshot = dumps(start)
     except CannotSave:
@@ -90,4 +91,4 @@ def _create(stored: StoredAgent, manifest: Manifest, start: Start, arguments: di
     manifest.snapshot = add("snapshot", snapshot)
     recorder = Recorder(None)
     recorder.write(manifest, add, arguments=arguments)
-    stored.write(stored.prepare_flush(manifest, chunks, None, recorder.redact))
+    return stored.write(stored.prepare_flush(manifest, chunks, None, recorder.redact)) is not None

@@ -23,7 +23,7 @@ T = TypeVar("T")
 class Stack:
     """What all the frames of one running agent share."""
 
-    saveable: Callable[[object], bool]
+    can_stay_open: Callable[[object], bool]  # Whether a `with` on this manager can span a wake.
     # Set when the frames are being thrown away. Their clean-up belongs to whoever wakes the agent.
     dropped: type[BaseException] | None = None
 
@@ -48,9 +48,8 @@ class Frame(Step[T]):
         self.number = 0  # Of the await that it is at, or was at last.
         self.seek = 0
         self.awaited: Any = None
-        self.unsaveable: dict[
-            str, tuple[type, int]
-        ] = {}  # Variables that failed to save, and what they held.
+        # Variables that failed to save, and what they held.
+        self.unsaveable: dict[str, tuple[type, int]] = {}
         self._arguments = arguments
         self._stack: Stack | None = None
         self._item: Any = None
@@ -128,7 +127,7 @@ class Frame(Step[T]):
 
     def must_release(self, manager: object) -> bool:
         """A manager that is not in the snapshot will be entered again, so a drop has to leave it."""
-        return self._stack is not None and not self._stack.saveable(manager)
+        return self._stack is not None and not self._stack.can_stay_open(manager)
 
     def aenter(self, manager: Any) -> Any:
         _require(manager, "__aenter__", "__aexit__", protocol="asynchronous context manager")

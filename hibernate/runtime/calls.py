@@ -74,7 +74,7 @@ class ToolCall:
 
     async def _save_intent(self, window: float) -> Callable[[], bool]:
         if self._call.effect == "read":
-            self._call.begin_by_ms = 1
+            self._call.begin_by_ms = 1  # No deadline, but new code may make it a `once` tool.
             await self._copy.commit()
             return lambda: True
         # Two clocks, since the steady one stands still while some machines are suspended.
@@ -170,8 +170,7 @@ class ToolCall:
         raise self._unknown(f"has an unknown outcome, and its reconcile raised {error!r}")
 
     async def _operators_answer(self) -> Outcome | None:
-        async with self._run.inbox.lock:
-            await self._run.inbox.find(())
+        await self._run.inbox.read_all()
         if not self._call.resolution:
             return None
         answer: Outcome = await self._run.loads(await self._copy.read(self._call.resolution))

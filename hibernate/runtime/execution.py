@@ -42,7 +42,7 @@ class Execution:
         self.host, self.copy, self.inbox, self.journal = host, copy, inbox, journal
         self._changed = changed
         self.branches = Branches(
-            saveable=lambda value: can_stay_open(value, host.resources.shared),
+            can_stay_open=lambda value: can_stay_open(value, host.resources.shared),
             cross=self._cross,
             on_change=changed.set,
         )

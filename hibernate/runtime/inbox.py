@@ -37,6 +37,10 @@ class Inbox:
             self._latest = number, (await self._host.io(self._copy.stored.read_message, number))[1]
         return name, self._latest[1]
 
+    async def read_all(self) -> None:
+        async with self.lock:
+            await self.find(())
+
     def take(self, name: str) -> None:
         unread = self._copy.manifest.unread
         del unread[name][0]

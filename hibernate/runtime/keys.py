@@ -27,6 +27,10 @@ class Keys:
     naming: Key  # Hashes agents' ids. Kept under the store key, so that key can change and names stay.
     vault_if_given: Key | None
 
+    def ref(self, id: str) -> str:
+        """What keys, objects, jobs and logs call the agent with this id."""
+        return self.naming.digest(id)
+
     @property
     def vault(self) -> Key:
         if self.vault_if_given is None:

@@ -20,7 +20,9 @@ _PATIENCE_SECONDS = 30
 
 @dataclass(order=True)
 class _Waiter:
-    rank: tuple[float, bool, int]
+    rank: float  # Its place among the entries that ended; infinite if it has none.
+    cancelled: bool
+    arrival: int
     slot: str = field(compare=False)
     has_effect: bool = field(compare=False)
     go: asyncio.Future[None] = field(compare=False)
@@ -37,8 +39,8 @@ class Replay:
     async def turn(self, slot: str, entry: Entry | None, *, new_effect: bool) -> None:
         """A boundary that was cancelled the first time waits here to be cancelled again."""
         cancelled = entry is not None and entry.outcome is None
-        rank = (self._journal.undelivered.get(slot, math.inf), cancelled, next(self._arrivals))
-        waiter = _Waiter(rank, slot, new_effect, asyncio.get_running_loop().create_future())
+        rank, go = self._journal.undelivered.get(slot, math.inf), asyncio.get_running_loop().create_future()
+        waiter = _Waiter(rank, cancelled, next(self._arrivals), slot, new_effect, go)
         if entry and not cancelled and slot not in self._journal.undelivered:
             return  # The others gave up waiting for it.
         if self._is_next(waiter) and (len(self._branches.tasks) == 1 or not (entry or self._waiters)):
@@ -50,8 +52,7 @@ class Replay:
         await waiter.go
 
     def _is_next(self, waiter: _Waiter) -> bool:
-        _, cancelled, _ = waiter.rank
-        if cancelled:
+        if waiter.cancelled:
             return False
         if self._journal.undelivered:
             return next(iter(self._journal.undelivered)) == waiter.slot
@@ -59,7 +60,7 @@ class Replay:
 
     def _pass(self, waiter: _Waiter) -> None:
         undelivered = self._journal.undelivered
-        while undelivered and next(iter(undelivered.values())) <= waiter.rank[0]:
+        while undelivered and next(iter(undelivered.values())) <= waiter.rank:
             undelivered.popitem(last=False)
 
     async def _release_in_order(self) -> None:
@@ -67,12 +68,11 @@ class Replay:
         while self._waiters:
             await let_results_travel()
             waiter = self._waiters[0]
-            _, cancelled, _ = waiter.rank
             if self._branches.has_timers() and any(
-                other.rank[1] and not other.go.done() for other in self._waiters
+                other.cancelled and not other.go.done() for other in self._waiters
             ):
                 since = time.monotonic()  # A branch waits for the timer that cancelled it the first time.
-            out_of_patience = not cancelled and time.monotonic() - since > _PATIENCE_SECONDS
+            out_of_patience = not waiter.cancelled and time.monotonic() - since > _PATIENCE_SECONDS
             if waiter.go.done():
                 heapq.heappop(self._waiters)
             elif self._is_next(waiter) or out_of_patience or (was_stuck and self._is_stuck()):

@@ -115,7 +115,7 @@ class Wake:
         self._run = run
         was, manifest.state, manifest.reason, manifest.pinned = manifest.state, "running", None, False
         if was == "needs_attention":
-            await inbox.find(())
+            await inbox.read_all()
         if lease.grant.taken_over or was == "running":
             # Replacing the head fences out a last holder who is only frozen, in the middle of a flush.
             await copy.flush()

@@ -8,7 +8,7 @@ import textwrap
 
 from hibernate.frames import Stack, Step, current_stack, restore
 from hibernate.runtime.registry import inside_agent
-from hibernate.runtime.stack import dump_stack, why_unsaveable
+from hibernate.runtime.stack import can_stay_open, dump_stack
 from hibernate.snapshot.pickling import loads
 
 _numbers = itertools.count()
@@ -38,7 +38,7 @@ class Pause(Step):
 
 def run_to_pause(root):
     """The bytes of `root` at its next pause, after which it is thrown away. StopIteration if it ends."""
-    stack = Stack(saveable=lambda value: not why_unsaveable(value, {}))
+    stack = Stack(can_stay_open=lambda manager: can_stay_open(manager, {}))
     tokens = current_stack.set(stack), inside_agent.set(True)
     try:
         root.send(None)

@@ -10,7 +10,7 @@ if urgent == '1' then
   redis.call('HSET', control, 'urgent', math.max(number('urgent'), tonumber(message)))
 end
 if field('lease') then
-  redis.call('PUBLISH', nudges .. field('worker'), ref .. ' ' .. message)
+  nudge(nudges, ref, message)
 elseif state == 'hibernated' or (state == 'needs_attention' and urgent == '1') then
   return make_ready(ref)
 end

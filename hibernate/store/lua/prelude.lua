@@ -30,6 +30,21 @@ local function make_ready(ref)
   return field('queue')
 end
 
+-- For an agent with nothing to do now. Only a hibernated one has a timer.
+local function rest(ref, state, wake_at)
+  if state == 'hibernated' and wake_at ~= '' then
+    redis.call('HSET', control, 'wake_at', wake_at)
+    look_at(ref, wake_at)
+  else
+    look_at(ref, nil)
+  end
+end
+
+-- Tells the lease holder how many messages the agent has been sent.
+local function nudge(channels, ref, inbox)
+  redis.call('PUBLISH', channels .. field('worker'), ref .. ' ' .. inbox)
+end
+
 local function has_ended(state)
   return state == 'completed' or state == 'failed' or state == 'cancelled'
 end

@@ -25,10 +25,5 @@ local unseen = state == 'hibernated' and number('inbox') > tonumber(seen)
 if state == 'ready' or unseen or (state == 'needs_attention' and number('urgent') > tonumber(seen)) then
   return make_ready(ref)
 end
-if state == 'hibernated' and wake_at ~= '' then
-  redis.call('HSET', control, 'wake_at', wake_at)
-  look_at(ref, wake_at)
-else
-  look_at(ref, nil)
-end
+rest(ref, state, wake_at)
 return false

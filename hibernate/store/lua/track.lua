@@ -9,7 +9,7 @@ end
 if known then
   if field('lease') then
     if news then
-      redis.call('PUBLISH', nudges .. field('worker'), ref .. ' ' .. inbox)
+      nudge(nudges, ref, inbox)
     end
     return false
   end
@@ -20,8 +20,8 @@ if known then
   return false
 end
 
-look_at(ref, nil)
 if has_ended(state) then
+  look_at(ref, nil)
   redis.call('DEL', control)
   return false
 end
@@ -29,8 +29,5 @@ redis.call('HSET', control, 'state', state, 'queue', queue, 'head', head)
 if state == 'ready' or state == 'running' or tonumber(inbox) > tonumber(seen) then
   return make_ready(ref)
 end
-if state == 'hibernated' and wake_at ~= '' then
-  redis.call('HSET', control, 'wake_at', wake_at)
-  look_at(ref, wake_at)
-end
+rest(ref, state, wake_at)
 return false
