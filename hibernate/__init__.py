@@ -1,6 +1,6 @@
 """Ordinary async agents that sleep for weeks, survive crashes and wake on the same line."""
 
-from hibernate.client import Client, Handle, PendingCall, Status
+from hibernate.client import Checkpoint, Client, Handle, PendingCall, Status
 from hibernate.errors import (
     AgentFailed,
     AgentFinished,
@@ -14,6 +14,7 @@ from hibernate.errors import (
     NeedsAttention,
     NotInAgent,
     NotResumable,
+    RedisFull,
     RedisUnavailable,
     ResultTimeout,
     SignalTimeout,
@@ -26,6 +27,7 @@ from hibernate.errors import (
     WrongKey,
     WrongState,
 )
+from hibernate.memory import Artifact, History
 from hibernate.runtime.agents import agent, resumable
 from hibernate.runtime.boundaries import checkpoint, receive, sleep
 from hibernate.runtime.resources import resource
@@ -37,18 +39,22 @@ __all__ = [
     "AgentFailed",
     "AgentFinished",
     "AgentNotFound",
+    "Artifact",
     "BadArgument",
     "BadSetting",
+    "Checkpoint",
     "Client",
     "CodeChanged",
     "CorruptState",
     "Handle",
     "HibernateError",
+    "History",
     "MissingKey",
     "NeedsAttention",
     "NotInAgent",
     "NotResumable",
     "PendingCall",
+    "RedisFull",
     "RedisUnavailable",
     "ResultTimeout",
     "SignalTimeout",

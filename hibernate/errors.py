@@ -25,6 +25,10 @@ class RedisUnavailable(Unavailable):
     """Redis did not answer, or refused a command."""
 
 
+class RedisFull(RedisUnavailable):
+    """Redis has reached its `maxmemory`."""
+
+
 class StoreUnavailable(Unavailable):
     """The store did not answer, or refused a request."""
 

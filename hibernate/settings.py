@@ -9,6 +9,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from hibernate.errors import BadSetting
 
 HOME = Path(".hibernate")
+_CENTURY_SECONDS = 100 * 365 * 86400
 
 
 class Settings(BaseSettings):
@@ -28,7 +29,9 @@ class Settings(BaseSettings):
     lease_seconds: float = Field(10, ge=0.1)
     linger_seconds: float = Field(1, ge=0)
     flush_seconds: float = Field(30, ge=0)
-    cache_seconds: float = Field(86400, ge=0)
+    cache_seconds: float = Field(86400, ge=0, le=_CENTURY_SECONDS)
+    keep_snapshots: int = Field(20, ge=1, le=10_000)
+    expire_seconds: float | None = Field(None, ge=0, le=_CENTURY_SECONDS)
 
     @property
     def grace_seconds(self) -> float:

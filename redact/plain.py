@@ -5,6 +5,7 @@ import math
 import sys
 from array import array
 from collections import deque
+from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -18,6 +19,11 @@ from uuid import UUID
 Pairs: TypeAlias = "tuple[tuple[str, Plain], ...]"
 Plain: TypeAlias = "bool | int | float | str | list[Plain] | Pairs | None"
 
+StandIns: TypeAlias = Mapping[type, Callable[[Any], object]]
+
+# Past these, long strings and large containers appear as type and size, which bounds a walk's time.
+MAX_CHARACTERS, MAX_ITEMS = 16_000_000, 1_000_000
+ALWAYS_SHOWN_LENGTH = 100
 MAX_DEPTH = 64
 MAX_INT_BITS = 1024
 REPEAT_ALLOWANCE = 50_000
@@ -36,12 +42,14 @@ WITHHELD = Marker("<withheld>")
 TYPE_KEY = Marker("__type__")
 
 
-def to_plain(value: object) -> Plain:
-    return _Walk().visit(value, 0)
+def to_plain(value: object, stand_ins: StandIns | None = None) -> Plain:
+    return _Walk(stand_ins or {}).visit(value, 0)
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, stand_ins: StandIns) -> None:
+        self._stand_ins = stand_ins
+        self._characters_left, self._items_left = MAX_CHARACTERS, MAX_ITEMS
         self._seen: dict[int, object] = {}  # holds the objects, so that no id is reused
         self._ancestors: set[int] = set()
         self._allowance = REPEAT_ALLOWANCE
@@ -59,8 +67,13 @@ class _Walk:
             return None if value is None else bool(value)
         if issubclass(cls, Enum):
             return Marker(f"{cls.__name__}.{_attributes(value)['_name_']}")
+        if cls is Marker:
+            return Marker(value)
         if issubclass(cls, str):
-            size = str.__len__(value) // CHARACTERS_PER_ITEM
+            if (length := str.__len__(value)) > max(self._characters_left, ALWAYS_SHOWN_LENGTH):
+                return Marker(f"<str: {length} characters>")
+            self._characters_left -= length * (id(value) not in self._seen)
+            size = length // CHARACTERS_PER_ITEM
             return Marker("<repeated str>") if size and not self._afford(value, size) else str.__str__(value)
         if (scalar := _scalar(value)) is not None:
             return scalar
@@ -88,6 +101,14 @@ class _Walk:
 
     def _container(self, value: Any, depth: int) -> Plain:
         cls = type(value)
+        for base, stand_in in self._stand_ins.items():
+            if issubclass(cls, base):
+                return self.visit(stand_in(value), depth)
+        for base in (dict, list, tuple, deque, set, frozenset):
+            if issubclass(cls, base):
+                if (length := base.__len__(value)) > max(self._items_left, ALWAYS_SHOWN_LENGTH):
+                    return Marker(f"<{cls.__name__}: {length} items>")
+                self._items_left -= length
         # The base type's own iterator copies in one step, before another thread can change the container.
         if issubclass(cls, dict):
             return self._pairs(value, list(dict.items(value)), depth)

@@ -11,7 +11,7 @@ from hibernate.redact.characters import without_surrogates
 from hibernate.redact.embedded import Literal, json_literals
 from hibernate.redact.fields import MEASURE, kind_of, leaves
 from hibernate.redact.patterns import detect
-from hibernate.redact.plain import WITHHELD, Marker, Plain, to_plain
+from hibernate.redact.plain import WITHHELD, Marker, Plain, StandIns, to_plain
 from hibernate.redact.spans import Span, merge
 from hibernate.redact.vault import Vault
 
@@ -41,18 +41,25 @@ class Redactor:
     def __init__(self, vault: bytes | None = None) -> None:
         self._vault = Vault(vault)
         self._cache: dict[tuple[str, str], _Reading] = {}
+        self._earlier_cache = self._cache  # What the next record does not hold again is let go.
         self._cache_bytes = 0
         self._lock = threading.Lock()
 
-    def record(self, value: object) -> JsonValue:
-        """Any object as redacted JSON data. Never raises: what cannot be read is withheld."""
+    def record(self, value: object, stand_ins: StandIns | None = None) -> JsonValue:
+        """Any object as redacted JSON data. Never raises: what cannot be read is withheld.
+
+        `stand_ins` says what to walk in place of the instances of some classes.
+        """
         with self._lock:
+            self._earlier_cache, self._cache, self._cache_bytes = self._cache, {}, 0
             try:
-                tree = to_plain(value)
+                tree = to_plain(value, stand_ins)
                 readings = [self._read_leaf(leaf, hint) for leaf, hint in leaves(tree)]
                 return self._write(tree, iter(readings))
             except Exception:
                 return str(WITHHELD)
+            finally:
+                self._earlier_cache = {}
 
     def text(self, text: str) -> str:
         """`text` redacted. JSON stays valid, and keeps its layout."""
@@ -83,7 +90,7 @@ class Redactor:
         if reading := self._cache.get((text, hint)):
             return reading
         try:
-            reading = self._learn(without_surrogates(text), hint)
+            reading = self._earlier_cache.get((text, hint)) or self._learn(without_surrogates(text), hint)
         except Exception:
             return _Reading(str(WITHHELD), [])
         if self._cache_bytes > MAX_CACHE_BYTES:

@@ -1,4 +1,4 @@
-"""Timers, lost leases, and rebuilding Redis from the store."""
+"""Timers, lost leases, expiry, and rebuilding Redis from the store."""
 
 from hibernate.scheduler.loop import scheduling
 

@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterator
 
 from hibernate.errors import Unavailable
 from hibernate.runtime.backend import Backend
+from hibernate.scheduler.expiry import expire_if_due
 from hibernate.scheduler.rebuild import rebuild_if_needed, track
 
 log = logging.getLogger("hibernate")
 
 _TICK_SECONDS = 0.05
 _REBUILD_CHECK_SECONDS = 0.5
+_EXPIRY_CHECK_SECONDS = 1
 _BATCH = 500
 
 
@@ -32,6 +34,7 @@ def scheduling(backend: Backend) -> Iterator[None]:
     chores = {
         _TICK_SECONDS: lambda: enqueue_due(backend),
         _REBUILD_CHECK_SECONDS: lambda: rebuild_if_needed(backend, stopping),
+        _EXPIRY_CHECK_SECONDS: lambda: expire_if_due(backend, stopping),
     }
     threads = [
         threading.Thread(

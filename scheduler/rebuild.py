@@ -1,27 +1,41 @@
 """Rebuild Redis from the store, which holds the truth."""
 
+import functools
+import itertools
 import logging
 import secrets
 import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from hibernate.errors import UnreadableState
 from hibernate.runtime.backend import Backend
 
 log = logging.getLogger("hibernate")
 
+_THREADS, _BATCH = 8, 64
+
 
 def rebuild_if_needed(backend: Backend, stopping: threading.Event) -> None:
-    """After Redis was emptied, restarted or failed over. An in-process one never hears of other processes."""
-    identity = backend.cache.identity()
-    if backend.cache.rebuilt_for() == identity and not backend.in_process:
-        return
+    """After Redis was emptied, restarted or failed over. One worker does it; another, if that one dies."""
     token = secrets.token_hex(8)
-    backend.cache.begin_rebuild(token)
-    for ref in backend.store.children("agents"):
-        if stopping.is_set():
-            return
-        track(backend, ref)
-    backend.cache.finish_rebuild(token, identity)
+    # An in-process Redis never hears of other processes, so it is never up to date.
+    identity = token if backend.in_process else backend.cache.identity()
+    lock_ms = round(backend.settings.lease_seconds * 1000)
+    step = functools.partial(backend.cache.rebuild, token=token, identity=identity, lock_ms=lock_ms)
+    if step("begin"):
+        for _ in for_each_agent(backend, functools.partial(track, backend)):
+            if stopping.is_set() or not step("go on"):
+                return
+        step("finish")
+
+
+def for_each_agent(backend: Backend, visit: Callable[[str], None]) -> Iterator[None]:
+    """Yields after each batch."""
+    refs = backend.store.children("agents")
+    with ThreadPoolExecutor(_THREADS, thread_name_prefix="hibernate-scan") as threads:
+        while list(threads.map(visit, list(itertools.islice(refs, _BATCH)))):
+            yield
 
 
 def track(backend: Backend, ref: str) -> None:

@@ -2,6 +2,6 @@
 
 from hibernate.client.client import Client
 from hibernate.client.handle import Handle
-from hibernate.client.status import PendingCall, Status
+from hibernate.client.status import Checkpoint, PendingCall, Status
 
-__all__ = ["Client", "Handle", "PendingCall", "Status"]
+__all__ = ["Checkpoint", "Client", "Handle", "PendingCall", "Status"]

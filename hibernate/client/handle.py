@@ -5,7 +5,7 @@ import math
 import time
 from typing import Any, Generic, TypeVar
 
-from hibernate.client.status import Status, current_state, describe
+from hibernate.client.status import Checkpoint, Status, current_state, describe, to_checkpoint
 from hibernate.errors import (
     AgentFailed,
     AgentFinished,
@@ -18,17 +18,23 @@ from hibernate.errors import (
 )
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import Duration, Outcome, check_name, to_seconds
-from hibernate.runtime.stack import dump_outcome, dump_value
-from hibernate.runtime.working_copy import newer_manifest
-from hibernate.snapshot.manifest import ENDED, Manifest, Message
-from hibernate.snapshot.pickling import loads
+from hibernate.runtime.stack import dump_message
+from hibernate.runtime.storage.packs import Packs
+from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.runtime.storage.working_copy import newer_manifest
+from hibernate.snapshot.manifest import ENDED, Head, Manifest, Message, Tombstone
+from hibernate.snapshot.parcels import open_single
 
 T = TypeVar("T")
 
 _NOT_GIVEN: Any = object()
 
 
-def not_found(id: str) -> AgentNotFound:
+def not_found(id: str, stored: StoredAgent | None = None) -> AgentNotFound:
+    if stored and isinstance(stored.read_summary_or_tombstone()[0], Tombstone):
+        return AgentNotFound(
+            f"The agent with the id {id!r} ended, and has expired (HIBERNATE_EXPIRE_SECONDS)."
+        )
     return AgentNotFound(
         f"No agent has the id {id!r}. Check the id, and that HIBERNATE_STORE_URL names its store."
     )
@@ -46,12 +52,12 @@ class Handle(Generic[T]):
     def signal(self, name: str, value: Any = None) -> None:
         """Send a value to the agent's `receive(name)`. It is in the store when this returns."""
         message = Message(kind="signal", name=check_name(name, "A signal's name"))
-        self._post(message, dump_value(value, f"The value of the signal {name!r}"))
+        self._post(message, dump_message(value, f"The value of the signal {name!r}"))
 
     def status(self) -> Status:
         # Redis first: the head, read after it, is then at least as new.
         ref = self._stored.ref
-        control, working = self._cache.control(ref), self._cache.read(ref, "manifest")
+        control, (working,) = self._cache.control(ref), self._cache.read(ref, ["manifest"])
         head = self._head()
         newer = newer_manifest(self._stored, working, head)
         return describe(newer or head, *current_state(self._stored, head, control, moved_on=bool(newer)))
@@ -63,7 +69,7 @@ class Handle(Generic[T]):
         while True:
             control, now = self._cache.control(self._stored.ref), time.monotonic()
             if control is None or control.state in ENDED or self._backend.in_process or now > next_store_look:
-                if (head := self._head()).state in ENDED:
+                if (head := self._whole_head()).manifest.state in ENDED:
                     return self._outcome(head)
                 next_store_look = now + 10
             if now >= give_up:
@@ -77,6 +83,10 @@ class Handle(Generic[T]):
                 next_store_look = 0
             time.sleep(max(min(pause, give_up - now), 0))
             pause = min(pause * 1.5, 0.1)
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """The snapshots that the store keeps, oldest first."""
+        return [to_checkpoint(retained) for retained in self._whole_head().retained]
 
     def retry(self) -> None:
         """Wake an agent in `needs_attention`, once the cause is mended. It stops again if it is not."""
@@ -99,7 +109,8 @@ class Handle(Generic[T]):
         raised = error if isinstance(error, BaseException | None) else ToolFailed(error)
         outcome = Outcome(result) if raised is None else Outcome(error=raised)
         self._post(
-            Message(kind="resolve", name=call.id, attempt=call.attempt), dump_outcome(outcome, call.tool)
+            Message(kind="resolve", name=call.id, attempt=call.attempt),
+            dump_message(outcome, f"The result of `{call.tool}`"),
         )
 
     def _post(self, message: Message, value: bytes) -> None:
@@ -119,19 +130,23 @@ class Handle(Generic[T]):
                 break
 
     def _head(self) -> Manifest:
-        head = self._stored.read_head()
-        if head is None:
-            raise not_found(self.id)
-        return head.manifest
+        return self._whole_head().manifest
 
-    def _outcome(self, head: Manifest) -> T:
-        assert head.outcome is not None
-        data = self._stored.read_chunk(head.outcome, head.places[head.outcome])
-        if head.state == "completed":
-            result: T = loads(data).value
+    def _whole_head(self) -> Head:
+        current = self._stored.read_head()
+        if current is None:
+            raise not_found(self.id, self._stored)
+        return current.head
+
+    def _outcome(self, head: Head) -> T:
+        manifest = head.manifest
+        assert manifest.outcome is not None
+        parcel = open_single(Packs(self._stored, head.packs).ref(manifest.outcome))
+        if manifest.state == "completed":
+            result: T = parcel.unwrap().value
             return result
         cause = None
         with contextlib.suppress(CodeChanged):  # This process need not have the exception's class.
-            cause = loads(data).error
-        where = f" after {head.location}" if head.location else ""
-        raise AgentFailed(f"`{head.agent}` failed{where} with {head.reason}") from cause
+            cause = parcel.unwrap().error
+        where = f" after {manifest.location}" if manifest.location else ""
+        raise AgentFailed(f"`{manifest.agent}` failed{where} with {manifest.reason}") from cause

@@ -1,6 +1,5 @@
 """Read an agent's redacted record. Needs only the store key, unpickles nothing and imports no user code."""
 
-import json
 import logging
 from contextlib import ExitStack
 from typing import Any
@@ -10,7 +9,9 @@ from hibernate.client.status import current_state, to_datetime
 from hibernate.errors import CorruptState, RedisUnavailable
 from hibernate.runtime.backend import has_redis_server, open_cache, open_redis
 from hibernate.runtime.keys import Keys, unlock
-from hibernate.runtime.stored_agent import StoredAgent
+from hibernate.runtime.storage.packs import Packs
+from hibernate.runtime.storage.record import read_whole_record
+from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.settings import HOME, Settings
 from hibernate.snapshot.manifest import Summary
 from hibernate.store.cache import Control
@@ -38,21 +39,22 @@ def read_record(settings: Settings, id: str) -> dict[str, Any]:
         "reason": reason,
         "waiting_for": summary.waiting_for,
         "wake_at": wake_at and wake_at.isoformat(),
-        **json.loads(record),
+        "milestones": summary.milestones,
+        **record,
     }
 
 
-def _summary_and_record(stored: StoredAgent, id: str) -> tuple[Summary, bytes]:
+def _summary_and_record(stored: StoredAgent, id: str) -> tuple[Summary, dict[str, Any]]:
     summary = stored.read_summary()
     while summary:
         try:
-            return summary, stored.read_chunk(summary.record, summary.record_place)
+            return summary, read_whole_record(Packs(stored, summary.packs), summary.record)
         except CorruptState:
-            # A flush may have replaced the head, and deleted the pack, between the two reads.
+            # A flush may have replaced the head, and dropped this record, between the reads.
             stale, summary = summary, stored.read_summary()
             if summary == stale:
                 raise
-    raise not_found(id)
+    raise not_found(id, stored)
 
 
 def _control(settings: Settings, keys: Keys, ref: str) -> Control | None:
@@ -60,7 +62,7 @@ def _control(settings: Settings, keys: Keys, ref: str) -> Control | None:
         return None
     try:
         with ExitStack() as lifetime:
-            return open_cache(open_redis(settings, lifetime), keys).control(ref)
+            return open_cache(open_redis(settings, lifetime)[0], keys).control(ref)
     except RedisUnavailable as error:
         log.warning("%s Showing what the store has.", error)
         return None

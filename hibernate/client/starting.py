@@ -1,6 +1,5 @@
 """Create an agent in the store."""
 
-import inspect
 import secrets
 import uuid
 from collections.abc import Mapping
@@ -10,11 +9,13 @@ from hibernate.errors import BadArgument, WrongState
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import check_name
-from hibernate.runtime.record import Recorder
-from hibernate.runtime.stack import Start, dump_value
-from hibernate.runtime.stored_agent import StoredAgent, chunk_name
-from hibernate.snapshot.manifest import Manifest, Version
-from hibernate.snapshot.pickling import CannotSave, dumps
+from hibernate.runtime.stack import Start, dump_start
+from hibernate.runtime.storage.chunk_set import ChunkSet
+from hibernate.runtime.storage.flush import Flush
+from hibernate.runtime.storage.record import Recorder, Scene
+from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.snapshot.manifest import Manifest, Tombstone, Version
+from hibernate.snapshot.snapshots import Snapshots
 
 
 def start_agent(
@@ -35,7 +36,7 @@ def start_agent(
         )
     name = check_name(agent, "An agent's name") if isinstance(agent, str) else agent.entry.name
     stored = backend.agent(backend.keys.ref(id))
-    summary = stored.read_summary()
+    summary, _ = stored.read_summary_or_tombstone()
     if summary is None:
         manifest = Manifest(
             id=id,
@@ -50,7 +51,11 @@ def start_agent(
             snapshot="",
         )
         if not _create(stored, manifest, start, _named_arguments(agent, start)):
-            summary = stored.read_summary()
+            summary, _ = stored.read_summary_or_tombstone()
+    if isinstance(summary, Tombstone):
+        raise WrongState(
+            "This id belonged to an agent that ended and has expired. It stays taken: use another."
+        )
     if summary and summary.agent != name:
         raise WrongState(
             f"This id belongs to a `{summary.agent}` agent, so `{name}` cannot have it. Use another id."
@@ -61,34 +66,25 @@ def start_agent(
 
 def _named_arguments(agent: Agent[..., Any] | str, start: Start) -> dict[str, Any]:
     if isinstance(agent, str):
-        return {f"argument {number}": value for number, value in enumerate(start.args, 1)} | start.kwargs
+        return start.named(None)
     if not agent.entry.holds(agent):
         raise BadArgument(
             f"Another agent named `{agent.entry.name}` was defined after this one. Give each its own name=."
         )
     try:
-        return inspect.signature(agent).bind(*start.args, **start.kwargs).arguments
+        return start.named(agent)
     except TypeError as error:
         raise TypeError(f"{agent.entry.name}(): {error}") from None
 
 
 def _create(stored: StoredAgent, manifest: Manifest, start: Start, arguments: dict[str, Any]) -> bool:
     """False if a racing start created the agent first."""
-    try:
-        snapshot = dumps(start)
-    except CannotSave:
-        for name, value in arguments.items():
-            dump_value(value, f"The argument `{name}` of `{manifest.agent}`")
-        raise
+    snapshots, chunks = Snapshots(), ChunkSet(stored, [], manifest.version.lease)
+    manifest.snapshot = snapshots.save(chunks, dump_start(snapshots, start, manifest.agent, arguments))
     stored.create_key()
-    chunks: dict[str, bytes] = {}
-
-    def add(kind: str, data: bytes) -> str:
-        name = chunk_name(kind)
-        chunks[name] = stored.seal(name, data)
-        return name
-
-    manifest.snapshot = add("snapshot", snapshot)
-    recorder = Recorder(None)
-    recorder.write(manifest, add, arguments=arguments)
-    return stored.write(stored.prepare_flush(manifest, chunks, None, recorder.redact)) is not None
+    recorder, scene = Recorder(chunks, None), Scene(arguments=arguments)
+    if Flush(chunks, manifest, snapshots.uses, None, recorder, scene, keep_snapshots=1).run():
+        return True
+    if winner := stored.read_head():
+        chunks.packs.sweep(winner.head.generation, winner.head.packs)
+    return False

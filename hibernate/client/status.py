@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import cast
 
-from hibernate.runtime.stored_agent import StoredAgent
-from hibernate.snapshot.manifest import ENDED, Effect, Manifest, State, Summary
+from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.snapshot.manifest import ENDED, Effect, Manifest, Retained, State, Summary
 from hibernate.store.cache import Control
 
 
@@ -27,6 +27,19 @@ class Status:
     wake_at: datetime | None
     location: str | None  # file:line of the last boundary.
     pending_calls: list[PendingCall]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    number: int
+    saved_at: datetime
+    location: str | None
+    milestones: list[str]
+
+
+def to_checkpoint(retained: Retained) -> Checkpoint:
+    saved_at = datetime.fromtimestamp(retained.saved_at_ms / 1000, UTC)
+    return Checkpoint(retained.number, saved_at, retained.location, retained.milestones)
 
 
 def to_datetime(milliseconds: int | None) -> datetime | None:

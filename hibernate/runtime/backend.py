@@ -3,13 +3,13 @@
 import functools
 import logging
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from redis import Redis
 
 from hibernate.errors import RedisUnavailable
 from hibernate.runtime.keys import Keys, unlock
-from hibernate.runtime.stored_agent import StoredAgent
+from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.settings import HOME, Settings, load_settings
 from hibernate.store import connection, embedded
 from hibernate.store.cache import Cache
@@ -23,9 +23,15 @@ class Backend:
     settings: Settings
     store: Store
     keys: Keys
+    redis: Redis
     cache: Cache
-    in_process: bool  # Redis is a stand-in that other processes cannot see, and that dies with this one.
+    redis_url: str = field(repr=False)  # Empty if Redis is in this process.
     _lifetime: ExitStack
+
+    @property
+    def in_process(self) -> bool:
+        """Whether Redis is a stand-in that other processes cannot see, and that dies with this one."""
+        return not self.redis_url
 
     def agent(self, ref: str) -> StoredAgent:
         return StoredAgent(self.store, self.keys, ref)
@@ -64,27 +70,26 @@ def open_backend(settings: Settings | None = None) -> Backend:
     settings = settings or load_settings()
     store = open_store(settings.store_url)
     with ExitStack() as lifetime:
-        redis = open_redis(settings, lifetime)
+        redis, url = open_redis(settings, lifetime)
         keys = unlock(settings, store, read_only=False)
         assert keys is not None
-        return Backend(
-            settings, store, keys, open_cache(redis, keys), not has_redis_server(settings), lifetime.pop_all()
-        )
+        return Backend(settings, store, keys, redis, open_cache(redis, keys), url, lifetime.pop_all())
 
 
-def open_redis(settings: Settings, lifetime: ExitStack) -> Redis:
+def open_redis(settings: Settings, lifetime: ExitStack) -> tuple[Redis, str]:
+    """With its URL, unless it is in this process."""
     if settings.redis_url:
-        redis = connection.connect(settings.redis_url.get_secret_value())
-        lifetime.callback(redis.close)
-        with connection.reporting():
-            redis.ping()
-        return redis
-    if program := embedded.find_server():
-        redis = embedded.private_redis(HOME.absolute(), program, lifetime)
-        lifetime.callback(redis.close)
-        return redis
-    _say_in_process()
-    return embedded.in_process_redis(HOME.absolute())
+        url = settings.redis_url.get_secret_value()
+    elif program := embedded.find_server():
+        url = embedded.private_redis(HOME.absolute(), program, lifetime)
+    else:
+        _say_in_process()
+        return embedded.in_process_redis(HOME.absolute()), ""
+    redis = connection.connect(url)
+    lifetime.callback(redis.close)
+    with connection.reporting():
+        redis.ping()
+    return redis, url
 
 
 def open_cache(redis: Redis, keys: Keys) -> Cache:

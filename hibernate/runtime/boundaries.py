@@ -38,6 +38,11 @@ class Request:
     def name(self) -> str:
         raise NotImplementedError
 
+    @property
+    def can_touch_state(self) -> bool:
+        """Whether carrying it out can change one of the agent's values, or give one back."""
+        return False
+
     def identity(self) -> object:
         """What the journal knows it by."""
         return self.name

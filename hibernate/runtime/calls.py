@@ -75,7 +75,7 @@ class ToolCall:
     async def _save_intent(self, window: float) -> Callable[[], bool]:
         if self._call.effect == "read":
             self._call.begin_by_ms = 1  # No deadline, but new code may make it a `once` tool.
-            await self._copy.commit()
+            await self._copy.commit_without_waiting()
             return lambda: True
         # Two clocks, since the steady one stands still while some machines are suspended.
         steady, wall = time.monotonic() + window, time.time() + window
@@ -88,7 +88,7 @@ class ToolCall:
         self, work: "functools.partial[Any]", may_begin: Callable[[], bool], *, is_effect: bool
     ) -> Outcome | None:
         call = self._call
-        progress = await self._run.loads(await self._copy.read(call.progress)) if call.progress else None
+        progress = await self._run.unwrap(await self._copy.read(call.progress)) if call.progress else None
         current = self._current = CurrentCall(call.key, call.attempt, self._copy.manifest.id, progress)
         current._save = functools.partial(self._save_progress, current)
         body = Body(work, inspect.iscoroutinefunction(work.func), current, may_begin)
@@ -144,12 +144,16 @@ class ToolCall:
         if found := await self._ask():
             return found
         # "Not done" means nothing while the attempt can still begin, or still runs somewhere.
-        await self._run.pause(self._crossing, believable_at - time.monotonic())
-        give_up_at = time.monotonic() + (self._tool.timeout or 0) + _GRACES_FOR_A_HUNG_THREAD * self._grace
-        while call.id in self._host.leases.running_calls() or await self._host.io(
-            self._host.cache.is_running, call.id
-        ):
-            if self._tool.timeout and time.monotonic() > give_up_at:
+        give_up_at = believable_at + (self._tool.timeout or 0) + _GRACES_FOR_A_HUNG_THREAD * self._grace
+        while True:
+            runs_here = call.id in self._host.leases.running_calls()
+            runs_elsewhere = not runs_here and await self._host.io(self._host.cache.is_running, call.id)
+            now = time.monotonic()
+            if runs_elsewhere:  # If Redis loses the mark, its worker needs a moment to put it back.
+                believable_at = max(believable_at, now + self._grace)
+            if not runs_here and now >= believable_at:
+                break
+            if self._tool.timeout and now > give_up_at:
                 raise self._unknown(f"{what_happened}, and its thread is still running")
             await self._run.pause(self._crossing, self._grace / 10)
         if found := await self._ask():
@@ -173,7 +177,7 @@ class ToolCall:
         await self._run.inbox.read_all()
         if not self._call.resolution:
             return None
-        answer: Outcome = await self._run.loads(await self._copy.read(self._call.resolution))
+        answer: Outcome = await self._run.unwrap(await self._copy.read(self._call.resolution))
         if answer.value is not NOT_DONE:
             return answer
         self._call.resolution, self._call.begin_by_ms, self._call.unknown = None, None, False
@@ -200,12 +204,12 @@ class ToolCall:
         return f"Look up key {key} at the provider, then call handle.resolve({id!r}, result= or error=)."
 
     def _save_progress(self, current: CurrentCall, value: object) -> None:
-        data = dump_value(value, f"The progress of `{self._call.tool}`", self._host.resources.shared)
+        parcel = dump_value(value, f"The progress of `{self._call.tool}`", self._host.resources.shared)
 
         def stage() -> None:
             if self._current is not current:
                 raise LeaseLost  # The attempt timed out, or the agent has left.
-            self._call.progress = self._copy.add("progress", data)
+            self._call.progress = self._copy.add("progress", parcel)
 
         async def stage_and_commit() -> None:
             stage()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import functools
 from typing import Any
 
 from hibernate.errors import UnreadableState, UnsaveableState
@@ -24,13 +25,15 @@ from hibernate.runtime.stack import (
     can_stay_open,
     position,
 )
+from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.runtime.tools import ToolRequest
 from hibernate.runtime.waits import perform_wait
-from hibernate.runtime.working_copy import WorkingCopy
-from hibernate.snapshot.pickling import loads, shared_names
+from hibernate.snapshot.chunks import made_by_agent
+from hibernate.snapshot.parcels import Parcel
 
 _CLEAN_UP_SECONDS = 5
 _LATE_CANCEL_SECONDS = 1
+_LONGEST_LOAD_ON_LOOP_BYTES = 4 * 2**20
 
 
 class Execution:
@@ -45,6 +48,7 @@ class Execution:
             can_stay_open=lambda value: can_stay_open(value, host.resources.shared),
             cross=self._cross,
             on_change=changed.set,
+            stop=self._stop,
         )
         self.placement = Placement(copy, journal, host.resources, changed)
         self._replay = Replay(journal, self._is_stuck, self.branches)
@@ -59,13 +63,21 @@ class Execution:
         self.failure: Exception | None = None  # Of the runtime, not of the agent.
         self.halted = False  # No new boundary begins.
 
-    async def loads(self, data: bytes) -> Any:
-        await self.host.resources.provide(shared_names(data))
-        return loads(data, self.host.resources.shared)
+    async def unwrap(self, parcel: Parcel) -> Any:
+        await self.host.resources.provide(parcel.shared)
+        shared = self.host.resources.shared
+        return await self.host.io(parcel.unwrap, shared) if parcel.blocks else parcel.unwrap(shared)
 
     async def load(self) -> Start | None:
         """Gives the arguments if the agent has not run yet."""
-        saved: Start | Snapshot = await self.loads(await self.copy.read(self.copy.manifest.snapshot))
+        copy = self.copy
+        await self.host.resources.provide(copy.saved.needs.shared)
+        values = await self.host.io(copy.snapshots.read_values, copy.chunks, copy.saved)
+        load = functools.partial(
+            copy.snapshots.load, copy.chunks, copy.saved, values, self.host.resources.shared
+        )
+        is_large = values.size + len(copy.saved.body) > _LONGEST_LOAD_ON_LOOP_BYTES
+        saved: Start | Snapshot = await self.host.io(load) if is_large else load()
         if isinstance(saved, Start):
             return saved
         boundary: Boundary[Any] = Boundary(saved.request, saved.slot, saved.outcome)
@@ -77,6 +89,7 @@ class Execution:
         context = contextvars.copy_context()
         context.run(current_stack.set, self.branches)
         context.run(inside_agent.set, True)
+        context.run(made_by_agent.set, True)
         self._main = asyncio.create_task(self._run(agent, start), context=context)
 
     async def _run(self, agent: Agent[..., Any], start: Start | None) -> None:
@@ -93,7 +106,7 @@ class Execution:
                 task.cancel()
             await asyncio.wait(others)
         if self.journal.unclaimed_effects:
-            self.attention = self.attention or self._drift()
+            self._stop(self._drift())
         elif not self.branches.dropped:
             self.outcome = outcome
 
@@ -118,6 +131,10 @@ class Execution:
             crossing.slot for crossing in self.crossings.values()
         ):
             del self.copy.manifest.waits[slot]
+
+    def _stop(self, reason: str) -> None:
+        self.attention = self.attention or reason
+        self._changed.set()
 
     def _is_stuck(self) -> bool:
         return self.all_blocked("wait", "replay", "stopped") and not self.branches.has_timers()
@@ -181,7 +198,7 @@ class Execution:
         assert boundary.request is not None
         crossing = self.placement.enter(boundary.request, self._frames_above(boundary), boundary.slot)
         if crossing.frames and crossing.is_new and self.journal.unclaimed_effects:
-            self.attention = self.attention or self._drift()
+            self._stop(self._drift())
         return crossing
 
     def _frames_above(self, boundary: Boundary[Any]) -> list[Frame[Any]] | None:
@@ -204,7 +221,7 @@ class Execution:
         try:
             return await self._perform(crossing)
         except (Stop, UnreadableState) as stop:
-            self.attention = self.attention or str(stop)
+            self._stop(str(stop))
         except Exception as error:
             self.failure = self.failure or error
         return await self._stand_still(crossing)
@@ -229,7 +246,7 @@ class Execution:
                 await self._replay.turn(crossing.slot, entry, new_effect=new_effect)
         if entry and entry.outcome:
             self.placement.check_arguments(request, entry)
-            outcome: Outcome = await self.loads(entry.outcome)
+            outcome: Outcome = await self.unwrap(entry.outcome)
             return outcome
         if self.halted or self.attention:
             await self._stand_still(crossing)
@@ -245,7 +262,7 @@ class Execution:
                 outcome = self.placement.settle(crossing, Outcome(), binding=False)
         milestone = request.milestone if isinstance(request, CheckpointRequest) else None
         if milestone:
-            self.copy.manifest.milestones[milestone] = self.copy.manifest.snapshot
+            self.copy.manifest.milestones.append(milestone)
         await (self.copy.flush() if milestone else self.copy.commit())
         return outcome
 

@@ -4,14 +4,16 @@ import asyncio
 import contextlib
 import functools
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 from hibernate.errors import Unavailable
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.leases import Leases
 from hibernate.runtime.resources import Pool, current_pool
+from hibernate.store.commits import CommitLine
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,30 +27,41 @@ class Host:
         self.enqueues = enqueues  # False where the caller comes back for the agent itself.
         self.leases = Leases(backend)
         self.resources = Pool()
+        self.commits = CommitLine(backend.cache, backend.redis_url)
         # Apart from the loop's own executor, which user code can fill.
         self.threads = ThreadPoolExecutor(16, thread_name_prefix="hibernate-io")
 
     async def io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Call Redis or the store off the loop. Waits out an outage, as a result may still be unsaved."""
-        delay = 0.05
+        call, pauses = functools.partial(function, *args, **kwargs), None
         while True:
             try:
-                call = functools.partial(function, *args, **kwargs)
                 return await asyncio.get_running_loop().run_in_executor(self.threads, call)
             except Unavailable as error:
-                if delay == 0.05:
-                    log.warning("%s Trying again until it answers.", error)
-            await asyncio.sleep(delay)
-            delay = min(2 * delay, 2)
+                pauses = pauses or backoff(error)
+            await asyncio.sleep(next(pauses))
 
     async def now_ms(self) -> int:
         """Redis's clock, so that the workers' own clocks do not matter."""
         return await self.io(self.cache.now_ms)
 
 
+current_host: ContextVar[Host] = ContextVar("hibernate_host")
+
+
+def backoff(error: Unavailable) -> Iterator[float]:
+    """The pauses between tries, for as long as an outage lasts."""
+    log.warning("%s Trying again until it answers.", error)
+    pause = 0.05
+    while True:
+        yield pause
+        pause = min(2 * pause, 2)
+
+
 @contextlib.asynccontextmanager
 async def hosting(backend: Backend, *, enqueues: bool = True) -> AsyncIterator[Host]:
     host = Host(backend, enqueues=enqueues)
+    current_host.set(host)
     current_pool.set(host.resources)
     asyncio.get_running_loop().set_exception_handler(_log_without_values)
     try:
@@ -56,6 +69,7 @@ async def hosting(backend: Backend, *, enqueues: bool = True) -> AsyncIterator[H
     finally:
         host.leases.close()
         await host.resources.close()
+        await host.commits.close()
         host.threads.shutdown()
 
 

@@ -4,7 +4,9 @@ import asyncio
 
 from hibernate.runtime.host import Host
 from hibernate.runtime.leases import Lease
-from hibernate.runtime.working_copy import WorkingCopy
+from hibernate.runtime.storage.stored_agent import Letter
+from hibernate.runtime.storage.working_copy import WorkingCopy
+from hibernate.snapshot.parcels import Parcel
 
 
 class Inbox:
@@ -12,7 +14,7 @@ class Inbox:
 
     def __init__(self, host: Host, lease: Lease, copy: WorkingCopy) -> None:
         self._host, self._lease, self._copy = host, lease, copy
-        self._latest: tuple[int, bytes] = (0, b"")
+        self._latest: Letter | None = None
         self.lock = asyncio.Lock()  # Held from finding a signal to taking it.
         self.news = asyncio.Event()
 
@@ -33,9 +35,7 @@ class Inbox:
                 return None
             await self._read_next()
         number, name = min(firsts)
-        if self._latest[0] != number:
-            self._latest = number, (await self._host.io(self._copy.stored.read_message, number))[1]
-        return name, self._latest[1]
+        return name, (await self._read(number)).value
 
     async def read_all(self) -> None:
         async with self.lock:
@@ -47,11 +47,17 @@ class Inbox:
         if not unread[name]:
             del unread[name]
 
+    async def _read(self, number: int) -> Letter:
+        if self._latest is None or self._latest.number != number:
+            self._latest = await self._host.io(self._copy.stored.read_message, number)
+            self._copy.note_read(self._latest)
+        return self._latest
+
     async def _read_next(self) -> None:
         manifest = self._copy.manifest
         number = manifest.inbox_seen + 1
-        message, value = await self._host.io(self._copy.stored.read_message, number)
-        manifest.inbox_seen, manifest.state, self._latest = number, "running", (number, value)
+        letter = await self._read(number)
+        manifest.inbox_seen, manifest.state, message = number, "running", letter.message
         if message.kind == "signal":
             manifest.unread.setdefault(message.name, []).append(number)
         for call in manifest.calls.values() if message.kind == "resolve" else ():
@@ -61,4 +67,4 @@ class Inbox:
                 and call.unknown
                 and not call.resolution
             ):
-                call.resolution = self._copy.add("resolution", value)
+                call.resolution = self._copy.add("resolution", Parcel.from_bytes(letter.value))

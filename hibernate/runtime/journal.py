@@ -1,16 +1,20 @@
 """What happened at the boundaries since the last snapshot, where there was no stack to save."""
 
-import pickle
 from collections import Counter, OrderedDict
 from typing import NamedTuple
 
-from hibernate.runtime.working_copy import WorkingCopy
+from hibernate.runtime.storage.working_copy import WorkingCopy
+from hibernate.snapshot.chunks import read_all
+from hibernate.snapshot.parcels import Parcel, bundle, unbundle
+
+_LONGEST_SEGMENT = 256
+_SEGMENTS_AT_ONCE = 16
 
 
 class Entry(NamedTuple):
     slot: str
     name: str
-    outcome: bytes | None  # None if the agent cancelled the boundary.
+    outcome: Parcel | None  # None if the agent cancelled the boundary.
     binding: bool  # An effect was made or a signal was taken, so a replay has to come back for it.
     changed_to: str | None = None  # The arguments' fingerprint afterwards, if they changed during the call.
 
@@ -37,9 +41,19 @@ class Journal:
         }
 
     @classmethod
-    async def load(cls, copy: WorkingCopy) -> "Journal":
-        chunks = [await copy.read(chunk) for chunk in copy.manifest.journal]
-        return cls(copy, [[Entry(*fields) for fields in pickle.loads(chunk)] for chunk in chunks])
+    def load(cls, copy: WorkingCopy) -> "Journal":
+        """Blocks."""
+        segments = []
+        for content in read_all(list(map(copy.chunks.ref, copy.manifest.journal)), at_once=_SEGMENTS_AT_ONCE):
+            parcels, rows = unbundle(content)
+            outcomes = iter(parcels)
+            segments.append(
+                [
+                    Entry(slot, name, next(outcomes) if ended else None, *rest)
+                    for slot, name, ended, *rest in rows
+                ]
+            )
+        return cls(copy, segments)
 
     @property
     def replaying(self) -> bool:
@@ -59,15 +73,16 @@ class Journal:
         return self._ended.pop(slot, None)
 
     def add(self, entry: Entry) -> None:
-        # Segments merge like the digits of a binary counter, so n entries need only log n chunks.
+        # Segments merge like the digits of a binary counter, so many entries need few chunks.
         listed = self._copy.manifest.journal
         entries = [entry]
-        while self._segments and len(self._segments[-1]) <= len(entries):
+        while self._segments and len(self._segments[-1]) <= len(entries) < _LONGEST_SEGMENT:
             entries = self._segments.pop() + entries
             listed.pop()
         self._segments.append(entries)
-        chunk = self._copy.add("journal", pickle.dumps([tuple(entry) for entry in entries], protocol=5))
-        listed.append(chunk)
+        rows = [(slot, name, outcome is not None, *rest) for slot, name, outcome, *rest in entries]
+        segment = bundle("journal", (entry.outcome for entry in entries if entry.outcome), rows)
+        listed.append(self._copy.chunks.keep(segment))
 
     def clear(self) -> None:
         """A new snapshot holds all that the journal did."""

@@ -13,9 +13,11 @@ from hibernate.runtime.foreign import warn_once
 from hibernate.runtime.journal import Entry, Journal
 from hibernate.runtime.resources import Pool
 from hibernate.runtime.stack import Foreign, dump_outcome, dump_stack
-from hibernate.runtime.working_copy import WorkingCopy
+from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.snapshot.snapshots import Draft
 
+_SHORT_OUTCOME_BYTES = 65536
 _CHANGED = "the journal cannot repeat a change to the arguments of `{}` made during its call"
 _RETURN_THE_CHANGE = "Have the tool return what it changes."
 
@@ -36,27 +38,35 @@ class Placement:
         if frames and not (slot and journal.knows(slot)):
             crossing = Crossing(request, secrets.token_hex(8), frames, self._changed)
             try:
-                snapshot = dump_stack(frames, crossing.slot, self._resources.shared, request=request)
+                draft = dump_stack(
+                    self._copy.snapshots, frames, crossing.slot, self._resources.shared, request=request
+                )
             except Foreign as foreign:
                 warn_once(foreign.where, foreign.cause, foreign.remedy)
             else:
                 if not journal.unclaimed_effects:  # Otherwise the run has drifted, and is about to stop.
-                    self._replace_snapshot(snapshot)
+                    self._replace_snapshot(draft)
                 return crossing
         return self._claim(request, slot or journal.next_slot(self._fingerprint(request)), None)
 
     def settle(self, crossing: Crossing, outcome: Outcome, *, binding: bool) -> Outcome:
-        shared, name = self._resources.shared, crossing.request.name
-        snapshot = None
-        if crossing.frames:
+        shared, request = self._resources.shared, crossing.request
+        draft = parcel = None
+        if (
+            not request.can_touch_state
+        ):  # Then the stack is as it was saved, and a short outcome is all that is new.
+            parcel = dump_outcome(outcome, request.name, shared)
+        if crossing.frames and (parcel is None or parcel.size > _SHORT_OUTCOME_BYTES):
             # The stack is saved again, because a tool may change its arguments or return one of them.
             with contextlib.suppress(UnsaveableState, Foreign):
-                snapshot = dump_stack(crossing.frames, crossing.slot, shared, outcome=outcome)
-        if snapshot:
-            self._replace_snapshot(snapshot)
+                draft = dump_stack(
+                    self._copy.snapshots, crossing.frames, crossing.slot, shared, outcome=outcome
+                )
+        if draft:
+            self._replace_snapshot(draft)
         else:
-            data, changed_to = dump_outcome(outcome, name, shared), self._changed_to(crossing)
-            self._close(Entry(crossing.slot, name, data, binding, changed_to))
+            parcel = parcel or dump_outcome(outcome, request.name, shared)
+            self._close(Entry(crossing.slot, request.name, parcel, binding, self._changed_to(crossing)))
         crossing.ended, self._copy.manifest.state = True, "running"
         return outcome
 
@@ -94,6 +104,6 @@ class Placement:
         self._copy.manifest.waits.pop(entry.slot, None)
         self._journal.add(entry)
 
-    def _replace_snapshot(self, snapshot: bytes) -> None:
+    def _replace_snapshot(self, draft: Draft) -> None:
         self._journal.clear()
-        self._copy.manifest.snapshot = self._copy.add("snapshot", snapshot)
+        self._copy.replace_snapshot(draft)

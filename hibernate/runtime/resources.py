@@ -9,12 +9,13 @@ import json
 import logging
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from typing import Any, Generic, TypeVar, overload
 
 from hibernate.errors import BadArgument
 from hibernate.runtime.branches import outside_agent
 from hibernate.runtime.registry import Entry, find_definition
+from hibernate.snapshot.chunks import made_by_agent
 
 T = TypeVar("T")
 
@@ -73,7 +74,7 @@ class Pool:
         if resource not in self.made:
             with self._lock:
                 if resource not in self.made:
-                    self._keep(resource, outside_agent().run(self._open, resource.factory))
+                    self._keep(resource, _workers_context().run(self._open, resource.factory))
         return self.made[resource]
 
     async def get_async(self, resource: Resource[Any]) -> Any:
@@ -81,7 +82,7 @@ class Pool:
             opened = self._opening[resource] = asyncio.get_running_loop().create_future()
             close = asyncio.Event()
             self._holders.append(
-                (asyncio.create_task(self._hold(resource, opened, close), context=outside_agent()), close)
+                (asyncio.create_task(self._hold(resource, opened, close), context=_workers_context()), close)
             )
         return await asyncio.shield(self._opening[resource])
 
@@ -130,6 +131,12 @@ class Pool:
         # Python shares equal numbers and strings, so their identity says nothing about where they came from.
         if not isinstance(value, str | bytes | int | float | None):
             self.shared = {**self.shared, json.dumps(resource.entry.address): value}
+
+
+def _workers_context() -> Context:
+    context = outside_agent()
+    context.run(made_by_agent.set, False)
+    return context
 
 
 @contextlib.contextmanager

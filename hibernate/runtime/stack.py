@@ -1,7 +1,9 @@
 """Save an agent's frames as one graph, or say exactly what stands in the way."""
 
+import contextlib
+import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +11,12 @@ from hibernate.errors import UnsaveableState
 from hibernate.frames import Frame, SavedFrame, Variable, local_values, save, variables
 from hibernate.runtime.boundaries import Outcome, Request
 from hibernate.runtime.tools import ToolRequest
-from hibernate.snapshot.pickling import CannotSave, Shared, dumps, shared_names
+from hibernate.snapshot.parcels import INLINE_BYTES, Parcel, pickled_size, wrap, wrap_whole
+from hibernate.snapshot.pickling import CannotSave, Shared, TooLarge
+from hibernate.snapshot.snapshots import Draft, Snapshots
 
 _REMEDY = "Make it with a @hibernate.resource function, or open it inside the tool that uses it."
+_REMEDY_FOR_SIZE = "Keep large data in hibernate.Artifact values, split up if need be, or in a History."
 
 
 @dataclass
@@ -20,6 +25,12 @@ class Start:
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+
+    def named(self, agent: Callable[..., Any] | None) -> dict[str, Any]:
+        """Raises `TypeError` if they do not fit `agent`."""
+        if agent is None:
+            return {f"argument {number}": value for number, value in enumerate(self.args, 1)} | self.kwargs
+        return inspect.signature(agent).bind(*self.args, **self.kwargs).arguments
 
 
 @dataclass
@@ -45,7 +56,7 @@ def position(frame: Frame[Any]) -> str:
 
 def why_unsaveable(value: object, shared: Shared) -> CannotSave | None:
     try:
-        dumps(value, shared)
+        wrap(value, shared)
     except CannotSave as problem:
         return problem
     return None
@@ -54,37 +65,57 @@ def why_unsaveable(value: object, shared: Shared) -> CannotSave | None:
 def can_stay_open(manager: object, shared: Shared) -> bool:
     """Whether a `with` block can span a wake. One on a resource cannot: the next worker has its own."""
     try:
-        return not shared_names(dumps(manager, shared))
+        return not wrap(manager, shared).shared
     except CannotSave:
         return False
 
 
-def dump_value(value: object, what: str, shared: Shared | None = None) -> bytes:
+@contextlib.contextmanager
+def _naming(value: object, what: str) -> Iterator[None]:
     try:
-        return dumps(value, shared)
+        yield
     except CannotSave as problem:
         raise UnsaveableState(f"{what} ({_describe(value, problem)}) cannot be saved: {problem}.") from None
 
 
-def dump_outcome(outcome: Outcome, of: str, shared: Shared | None = None) -> bytes:
+def dump_value(
+    value: object, what: str, shared: Shared | None = None, *, inline_bytes: int = INLINE_BYTES
+) -> Parcel:
+    with _naming(value, what):
+        return wrap(value, shared, inline_bytes=inline_bytes)
+
+
+def dump_outcome(outcome: Outcome, of: str, shared: Shared | None = None) -> Parcel:
+    with _naming(outcome.error or outcome.value, f"The result of `{of}`"):
+        return wrap(outcome, shared)
+
+
+def dump_message(value: object, what: str) -> bytes:
+    with _naming(value.error or value.value if isinstance(value, Outcome) else value, what):
+        return wrap_whole(value).to_bytes()
+
+
+def dump_start(snapshots: Snapshots, start: Start, agent: str, arguments: Mapping[str, Any]) -> Draft:
     try:
-        return dumps(outcome, shared)
+        return snapshots.draft(start, {})
     except CannotSave as problem:
-        found = _describe(outcome.error or outcome.value, problem)
-        raise UnsaveableState(f"The result of `{of}` ({found}) cannot be saved: {problem}.") from None
+        for name, value in arguments.items():
+            dump_value(value, f"The argument `{name}` of `{agent}`")
+        largest = _largest(arguments.items(), problem, {})
+        raise UnsaveableState(f"The arguments of `{agent}` cannot be saved: {problem}.{largest}") from None
 
 
 def dump_stack(
+    snapshots: Snapshots,
     frames: list[Frame[Any]],
     slot: str,
     shared: Shared,
     request: Request | None = None,
     outcome: Outcome | None = None,
-) -> bytes:
-    def attempt() -> bytes:
-        return dumps(
-            Snapshot([save(frame, _leave_out(frame)) for frame in frames], slot, request, outcome), shared
-        )
+) -> Draft:
+    def attempt() -> Draft:
+        saved = [save(frame, _leave_out(frame)) for frame in frames]
+        return snapshots.draft(Snapshot(saved, slot, request, outcome), shared)
 
     for frame in frames if shared else ():
         for variable in variables(frame):
@@ -100,9 +131,18 @@ def dump_stack(
         for name, value, cause in _unsaveable_arguments(request, frames[-1], shared):
             raise UnsaveableState(
                 f"{name} ({_describe(value, cause)}) cannot be saved, and is passed to a tool at "
-                f"{position(frames[-1])}. {_REMEDY}"
+                f"{position(frames[-1])}: {cause}. {_remedy(cause)}"
             ) from None
-        raise UnsaveableState(f"The state at {position(frames[-1])} cannot be saved: {problem}.") from None
+        named = ((variable.text, variable.value) for frame in frames for variable in variables(frame))
+        where, largest = position(frames[-1]), _largest(named, problem, shared)
+        raise UnsaveableState(f"The state at {where} cannot be saved: {problem}.{largest}") from None
+
+
+def _largest(named: Iterable[tuple[str, object]], problem: CannotSave, shared: Shared) -> str:
+    if not isinstance(problem, TooLarge):
+        return ""
+    size, name = max(((pickled_size(value, shared), name) for name, value in named), default=(0, ""))
+    return f" The largest part is `{name}`, with {size / 2**20:,.0f} MiB. {_REMEDY_FOR_SIZE}"
 
 
 def _leave_out(frame: Frame[Any]) -> set[str]:
@@ -134,7 +174,7 @@ def _blame_variables(frames: list[Frame[Any]], shared: Shared) -> None:
         if variable.needed:
             raise UnsaveableState(
                 f"`{variable.text}` ({_describe(variable.value, problem)}) is still needed after the "
-                f"await at {position(frame)}, and cannot be saved: {problem}. {_REMEDY}"
+                f"await at {position(frame)}, and cannot be saved: {problem}. {_remedy(problem)}"
             ) from None
 
 
@@ -161,6 +201,10 @@ def _unsaveable_arguments(
             if problem := why_unsaveable(value, shared):
                 names = (f"`{name}`" for name, local in local_values(frame).items() if local is value)
                 yield next(names, f"The argument `{parameter}` of `{request.name}`"), value, problem
+
+
+def _remedy(problem: CannotSave) -> str:
+    return _REMEDY_FOR_SIZE if isinstance(problem, TooLarge) else _REMEDY
 
 
 def _describe(value: object, problem: CannotSave) -> str:

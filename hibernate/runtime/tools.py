@@ -23,6 +23,9 @@ Owner = TypeVar("Owner")
 Reconciler = TypeVar("Reconciler", bound=Callable[..., Any])
 
 
+_ATOMS = frozenset((str, bytes, int, float, bool, type(None)))
+
+
 class _NotDone(enum.Enum):
     NOT_DONE = enum.auto()
 
@@ -147,6 +150,11 @@ class ToolRequest(Request):
     @property
     def has_effect(self) -> bool:  # type: ignore[override]
         return self.tool.effect != "read"
+
+    @property
+    def can_touch_state(self) -> bool:
+        arguments = (*self.args, *self.kwargs.values())
+        return not (self.tool.entry.holds(self.tool) and _ATOMS.issuperset(map(type, arguments)))
 
     def identity(self) -> object:
         return self.tool.entry.identity, self.args, self.kwargs

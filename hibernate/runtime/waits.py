@@ -9,6 +9,7 @@ from hibernate.runtime.boundaries import Outcome, WaitRequest
 from hibernate.runtime.crossing import Crossing, Stop
 from hibernate.runtime.host import wait_for_event
 from hibernate.snapshot.manifest import Wait
+from hibernate.snapshot.parcels import Parcel
 
 if TYPE_CHECKING:
     from hibernate.runtime.execution import Execution
@@ -37,7 +38,7 @@ async def perform_wait(run: "Execution", crossing: Crossing, request: WaitReques
         async with inbox.lock:
             if found := await inbox.find(request.signals):
                 try:
-                    outcome = Outcome(await run.loads(found[1]))
+                    outcome = Outcome(await run.unwrap(Parcel.from_bytes(found[1])))
                 except CodeChanged as error:
                     raise Stop(f"The value of a {found[0]!r} signal cannot be read. {error}") from error
                 run.placement.settle(crossing, outcome, binding=True)

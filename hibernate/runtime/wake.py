@@ -17,12 +17,12 @@ from hibernate.runtime.host import Host, wait_for_event
 from hibernate.runtime.inbox import Inbox
 from hibernate.runtime.journal import Journal
 from hibernate.runtime.leases import Lease, LeaseLost
-from hibernate.runtime.record import Recorder
 from hibernate.runtime.registry import known_agent
 from hibernate.runtime.stack import dump_outcome
+from hibernate.runtime.storage.record import Scene
+from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.runtime.tool_errors import saveable_error
 from hibernate.runtime.tools import ToolRequest
-from hibernate.runtime.working_copy import Redact, WorkingCopy
 from hibernate.snapshot.exceptions import traceback_text
 from hibernate.snapshot.manifest import ENDED, State
 
@@ -44,7 +44,8 @@ class Wake:
         self._changed = asyncio.Event()
         self._leave_by: float | None = None
         self._copy: WorkingCopy
-        self._recorder: Recorder
+        self._arguments: dict[str, Any] | None = None
+        self._redis_is_ahead = bool(lease.grant.manifest)
         self._run: Execution | None = None
         self._head_tag = ""
         self.resting_since: float | None = None
@@ -97,22 +98,27 @@ class Wake:
             )
         self._head_tag = head.manifest.version.tag
         copy = self._copy = await host.io(WorkingCopy, host, lease, self._stored, head)
-        manifest = copy.manifest
+        manifest, self._redis_is_ahead = copy.manifest, copy.is_ahead
         agent: Agent[..., Any] | None = known_agent(manifest.agent, manifest.module)
         if agent is None and manifest.state not in ENDED:
             raise UnknownAgent(
                 f"No worker that has tried knows an agent named {manifest.agent!r}. "
                 "Start one with `hibernate worker MODULE`, naming the module that defines it."
             )
-        self._recorder = Recorder(await copy.read(manifest.vault) if manifest.vault else None)
-        copy.update_record = self._update_record
+        copy.scene = self._scene
         if agent is None or manifest.state in ENDED:
             return
         inbox = Inbox(host, lease, copy)
         lease.listeners += [inbox.announce, self._changed.set]
-        run = Execution(host, copy, inbox, await Journal.load(copy), self._changed)
+        run = Execution(
+            host,
+            copy,
+            inbox,
+            await host.io(Journal.load, copy) if manifest.journal else Journal(copy, []),
+            self._changed,
+        )
         start = await run.load()
-        self._run = run
+        self._run, self._arguments, self._redis_is_ahead = run, start.named(None) if start else None, True
         was, manifest.state, manifest.reason, manifest.pinned = manifest.state, "running", None, False
         if was == "needs_attention":
             await inbox.read_all()
@@ -120,6 +126,7 @@ class Wake:
             # Replacing the head fences out a last holder who is only frozen, in the middle of a flush.
             await copy.flush()
         run.start(agent, start)
+        self._arguments = None
 
     async def _supervise(self, run: Execution) -> None:
         """Returns when the agent should leave, with its state set."""
@@ -136,7 +143,7 @@ class Wake:
                 manifest.state, manifest.pinned = "hibernated", run.branches.has_timers()
                 self.resting_since = None
                 await self._copy.flush()
-            elif self._seconds_to_flush() <= 0:
+            elif self._seconds_to_flush() <= 0 or self._copy.should_flush_soon:
                 await self._copy.flush()
             else:
                 resting = manifest.state == "hibernated"
@@ -180,6 +187,10 @@ class Wake:
     def _linger(self) -> float:
         return 0 if self._leave_by else self._host.settings.linger_seconds
 
+    @property
+    def _cache_ms(self) -> int:
+        return round(self._host.settings.cache_seconds * 1000)
+
     def _seconds_to_flush(self) -> float:
         since = self._copy.unflushed_since
         limit = self._host.settings.flush_seconds
@@ -200,13 +211,13 @@ class Wake:
     def _end(self, outcome: Outcome) -> State:
         manifest, error = self._copy.manifest, outcome.error
         try:
-            data = dump_outcome(
+            parcel = dump_outcome(
                 Outcome(error=saveable_error(error, {})) if error else outcome, manifest.agent
             )
         except UnsaveableState as problem:
             outcome.value, outcome.error = None, problem
             return self._end(outcome)
-        manifest.outcome = self._copy.add("outcome", data)
+        manifest.outcome = self._copy.add("outcome", parcel)
         if error is None:
             manifest.location, manifest.calls, manifest.waits = None, {}, {}
             return "completed"
@@ -217,21 +228,21 @@ class Wake:
         )
         return "failed"
 
-    def _update_record(self) -> Redact:
-        run, manifest = self._run, self._copy.manifest
-        if run and run.root:
-            requests = {crossing.slot: crossing.request for crossing in run.crossings.values()}
-            self._recorder.write(
-                manifest,
-                self._copy.add,
-                frames=run.root.chain(),
-                call_arguments={
-                    slot: r.arguments() for slot, r in requests.items() if isinstance(r, ToolRequest)
-                },
-                outcome=run.outcome,
-                shared=self._host.resources.shared,
-            )
-        return self._recorder.redact
+    def _scene(self) -> Scene:
+        run = self._run
+        assert run is not None
+        requests = {crossing.slot: crossing.request for crossing in run.crossings.values()}
+        scene = Scene(
+            arguments=None if run.root else self._arguments,
+            call_arguments={
+                slot: r.arguments() for slot, r in requests.items() if isinstance(r, ToolRequest)
+            },
+            outcome=run.outcome,
+            shared=self._host.resources.shared,
+        )
+        for frame in run.root.chain() if run.root else ():
+            scene.add_frame(frame)
+        return scene
 
     async def _leave(self) -> None:
         copy, host = self._copy, self._host
@@ -242,7 +253,7 @@ class Wake:
             await self._run.drop()
         manifest.state = state
         head = copy.head.manifest
-        if copy.unflushed_since or (head.state, head.pinned, head.inbox_seen) != (
+        if copy.is_ahead or (head.state, head.pinned, head.inbox_seen) != (
             state,
             False,
             manifest.inbox_seen,
@@ -255,7 +266,8 @@ class Wake:
             wake_at_ms=manifest.wake_at_ms,
             seen=manifest.inbox_seen,
             head=copy.head.manifest.version.tag,
-            cache_ms=round(host.settings.cache_seconds * 1000),
+            cache_ms=self._cache_ms,
+            dropped=copy.unwanted_in_redis(),
             enqueue=host.enqueues,
         )
 
@@ -274,6 +286,7 @@ class Wake:
                 seen=self._lease.grant.inbox,
                 head=self._head_tag,
                 note=self._stored.seal("note", reason.encode(errors="backslashreplace")) if reason else None,
+                cache_ms=None if self._redis_is_ahead else self._cache_ms,
                 delay_ms=delay_ms,
                 enqueue=self._host.enqueues,
             )

@@ -3,12 +3,14 @@
 A pickle will not do: it differs with the order of sets, and with which equal strings are one object.
 """
 
+import functools
 import hashlib
 import io
 from collections.abc import Iterable
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
+from hibernate.snapshot.lazy import Entries, Frozen
 from hibernate.snapshot.modules import stable_name
 from hibernate.snapshot.pickling import Pickler, Shared
 
@@ -28,7 +30,10 @@ class _Walk:
     def __init__(self, shared: Shared) -> None:
         # Each value is kept beside its digest, so that its id is not given to another object.
         self._seen = {id(value): (value, _hash(name, [])) for name, value in shared.items()}
-        self._pickler = Pickler(io.BytesIO())
+
+    @functools.cached_property
+    def _pickler(self) -> Pickler:
+        return Pickler(io.BytesIO())
 
     def digest(self, value: Any) -> bytes:
         if id(value) not in self._seen:
@@ -46,6 +51,8 @@ class _Walk:
             return [hex(value).encode()]
         if kind in (float, complex, type(None)):
             return [repr(value).encode()]
+        if kind in (Entries, Frozen):
+            return [value.digest]
         if kind in (list, tuple):
             return [self.digest(item) for item in value]
         if kind is dict:

@@ -1,9 +1,10 @@
 """The small, versioned documents that say what an agent consists of. See docs/storage.md."""
 
 import json
+import secrets
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from hibernate.errors import UnreadableState
 
@@ -49,14 +50,6 @@ class Version(Model):
         return f"{self.lease}.{self.number}"
 
 
-class Place(Model):
-    """Where in the store a chunk is."""
-
-    pack: str
-    start: int
-    size: int
-
-
 class Call(Model):
     """A tool call that has no saved result yet."""
 
@@ -81,7 +74,7 @@ class Wait(Model):
 
 
 class Manifest(Document):
-    """Sealed under the agent's key."""
+    """What each commit saves. Sealed under the agent's key."""
 
     id: str
     agent: str
@@ -95,23 +88,19 @@ class Manifest(Document):
     location: str | None = None
     pinned: bool = False  # Hibernated, but an asyncio timer keeps it in memory: wake it if it is not.
 
-    snapshot: str  # This and the next five name chunks.
+    chunk_count: int = 0  # The next chunk's number.
+    snapshot: str  # This and the next two name chunks.
     outcome: str | None = None
-    record: str | None = None
-    vault: str | None = None
-    milestones: dict[str, str] = {}
     journal: list[str] = []
+    milestones: list[str] = []  # Those that the next flush is to mark.
 
     calls: dict[str, Call] = {}  # These two are keyed by journal slot.
     waits: dict[str, Wait] = {}
     inbox_seen: int = 0
     unread: dict[str, list[int]] = {}  # Signals up to `inbox_seen` that no `receive` has taken yet.
 
-    places: dict[str, Place] = {}  # In the head only.
-
     def chunks(self) -> set[str]:
-        names = {self.snapshot, self.outcome, self.record, self.vault, *self.milestones.values()}
-        names.update(self.journal)
+        names = {self.snapshot, self.outcome, *self.journal}
         names.update(name for call in self.calls.values() for name in (call.progress, call.resolution))
         return {name for name in names if name}
 
@@ -129,6 +118,34 @@ class Manifest(Document):
         return self.version.number >= head.version.number if same_lease else self.base == head.version
 
 
+class Pack(Model):
+    name: str
+    last: int  # The highest number of a chunk in it. All of the next pack's are higher.
+    size: int  # Of its chunks, which its index follows.
+    index_size: int
+
+
+class Retained(Model):
+    """A snapshot that the store keeps."""
+
+    number: int  # The generation of the head that saved it.
+    saved_at_ms: int
+    location: str | None
+    milestones: list[str]
+    record: str
+    root: str  # A chunk that holds its manifest, and has everything that it needs as children.
+
+
+class Head(Document):
+    """Sealed under the agent's key."""
+
+    manifest: Manifest
+    generation: int  # One more than that of the head which it replaced.
+    packs: list[Pack]
+    retained: list[Retained]  # Oldest first. The last is of `manifest`.
+    vault: str
+
+
 class Summary(Document):
     """The part of the head that opens with the store key: redacted, and enough to schedule the agent."""
 
@@ -139,16 +156,26 @@ class Summary(Document):
     state: State
     reason: str | None
     waiting_for: list[str]
+    milestones: list[str]
     wake_at_ms: int | None
     pinned: bool
     inbox_seen: int
+    saved_at_ms: int
     record: str
-    record_place: Place
+    packs: list[Pack]
+
+
+class Tombstone(Document):
+    """Takes the summary's place when an ended agent expires."""
+
+    expired_at_ms: int
+    emptied: bool = False  # Every other object of the agent has been deleted.
 
 
 class Message(Document):
-    """The first line of an inbox object. Its value's pickle follows."""
+    """The first line of an inbox object. Its value follows."""
 
+    id: str = Field(default_factory=lambda: secrets.token_hex(8))  # Lets a sender know its own.
     kind: Literal["signal", "retry", "resolve"]
     name: str  # The signal's name, or the id of the call that is resolved,
     attempt: int = 0  # and which of its attempts.

@@ -1,10 +1,8 @@
-"""Objects to bytes and back: exactly, or with an error.
-
-The bytes are a pickle, then a JSON trailer that says what loading needs, then the trailer's length.
-"""
+"""Objects to pickles and back: exactly, or with an error."""
 
 import asyncio
 import contextlib
+import functools
 import io
 import json
 import operator
@@ -13,19 +11,19 @@ import pickle
 import sys
 import warnings
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple, Protocol, Self
 
 import cloudpickle
 
 from hibernate.errors import CodeChanged, HibernateError, UnreadableState, UnsaveableState
+from hibernate.snapshot.chunks import Ref
 from hibernate.snapshot.exceptions import reduce_exception
 from hibernate.snapshot.modules import find_attribute, find_module, is_top_level, is_users_file, stable_name
 from hibernate.snapshot.reducers import REDUCERS, reduce_function
 from hibernate.snapshot.sentinels import find_home, may_be_sentinel
 
-MAX_BYTES = 448 * 2**20  # Sealed, it must still fit in one Redis string.
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
 Shared = Mapping[str, object]  # Objects that belong to the process, and are saved by these names.
@@ -59,13 +57,69 @@ class CannotSave(UnsaveableState):
         return UnsaveableState, self.args  # The culprit is, by definition, hard to save.
 
 
+class TooLarge(CannotSave):
+    pass
+
+
+def check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise TooLarge(f"it takes at least {size / 2**20:,.0f} MiB, and the limit is {limit >> 20:,} MiB")
+
+
+class Needs(NamedTuple):
+    """What a process must have to load a pickle."""
+
+    python: str | None  # Set if it holds bytecode.
+    script: str  # The module that was `__main__`.
+    shared: tuple[str, ...]
+
+    @functools.lru_cache(256)  # noqa: B019
+    def to_text(self) -> str:
+        return json.dumps(self)
+
+    @classmethod
+    @functools.lru_cache(256)
+    def from_text(cls, text: str) -> Self:
+        python, script, shared = json.loads(text)
+        return cls(python, script, tuple(shared))
+
+
+class File(Protocol):
+    def write(self, data: Any, /) -> object: ...
+
+
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: File) -> None:
         super().__init__(file, protocol=5)
         self.types: set[type] = set()
         self.last: type | None = None
         self.has_local_class = False
         self.shared_used: set[str] = set()
+
+    def pickle(self, value: object) -> Needs:
+        try:
+            self.dump(value)
+        except CannotSave:
+            raise
+        except Exception as error:
+            if isinstance(error, RecursionError) or isinstance(error.__cause__, RecursionError):
+                raise CannotSave("it is nested too deeply") from None
+            if isinstance(error, HibernateError) and self.last is Ref:  # Its content could not be read.
+                raise
+            raise CannotSave(str(error), self.last) from None
+        python = PYTHON if CodeType in self.types else None
+        return Needs(python, stable_name("__main__"), tuple(sorted(self.shared_used)))
+
+    def try_new_types(self, load: Callable[[], object]) -> None:
+        """Some types pickle and then fail to load. Find that out now, not when the agent wakes next week."""
+        new = self.types - _known_to_load
+        # Loading is not harmless if it resets a local class's methods, or a copy's __del__ frees something.
+        if new and not self.has_local_class and not any(map(_has_foreign_finaliser, self.types)):
+            try:
+                load()
+            except UnreadableState as error:
+                raise CannotSave(f"it pickles but does not load again: {error.__cause__ or error}") from None
+            _known_to_load.update(kind for kind in new if not _hashes_its_state(kind))
 
     def reducer_override(self, value: Any) -> Any:
         kind = self.last = type(value)
@@ -110,28 +164,48 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduction
 
 
-class _SharingPickler(Pickler):
-    """Apart from `Pickler`, because a `persistent_id` is called for every object and so slows pickling."""
+class LinkingPickler(Pickler):
+    """Leaves out shared objects and references. Their ids are a name, and a negative index into `refs`."""
 
-    def __init__(self, file: io.BytesIO, shared: Shared) -> None:
-        self._names = {id(value): name for name, value in shared.items()}
+    def __init__(self, file: File, shared: Shared) -> None:
+        self.shared_names = {id(value): name for name, value in shared.items()}
+        self.refs: dict[Ref, int] = {}
         super().__init__(file)
 
-    def persistent_id(self, value: object) -> str | None:
-        if name := self._names.get(id(value)):
+    def persistent_id(self, value: Any) -> object:
+        if type(value) is Ref:
+            return self.refs.setdefault(value, ~len(self.refs))
+        if name := self.shared_names.get(id(value)):
             self.shared_used.add(name)
         return name
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytes, script: str, shared: Shared) -> None:
-        self._script = script
-        self._shared = shared
-        super().__init__(io.BytesIO(data))
+class Unpickler(pickle.Unpickler):
+    """Its file must have been authenticated: unpickling runs code."""
+
+    def __init__(self, file: Any, needs: Needs, shared: Shared, refs: Sequence[Ref] = ()) -> None:
+        self._needs, self._shared, self._refs = needs, shared, refs
+        super().__init__(file)
+
+    def unpickle(self) -> Any:
+        if self._needs.python not in (None, PYTHON):
+            raise CodeChanged(
+                "This state holds a lambda, nested function or local class compiled by "
+                f"{self._needs.python}, and this is {PYTHON}. Run it on the version that saved it."
+            )
+        try:
+            return self.load()
+        except HibernateError:
+            raise
+        except Exception as error:
+            raise CodeChanged(
+                f"Saved state cannot be loaded by this process: {type(error).__name__}: {error}. "
+                "Make every class and function that it uses importable, under the name that it had."
+            ) from error
 
     def find_class(self, module: str, name: str) -> Any:
         was_script = module == "__main__"
-        module = self._script if was_script else module
+        module = self._needs.script if was_script else module
         try:
             return find_attribute(find_module(module, was_script), name)
         except AttributeError:
@@ -139,73 +213,8 @@ class _Unpickler(pickle.Unpickler):
                 f"`{name}` of {'the script' if was_script else 'module'} {module} is not here"
             ) from None
 
-    def persistent_load(self, name: str) -> object:
-        return self._shared[name]
-
-
-def dumps(value: object, shared: Shared | None = None) -> bytes:
-    file = io.BytesIO()
-    pickler = _SharingPickler(file, shared) if shared else Pickler(file)
-    try:
-        pickler.dump(value)
-    except Exception as error:
-        if isinstance(error, RecursionError) or isinstance(error.__cause__, RecursionError):
-            raise CannotSave("it is nested too deeply") from None
-        raise CannotSave(str(error), pickler.last) from None
-    if file.tell() > MAX_BYTES:
-        raise CannotSave(f"it takes {file.tell() / 2**20:.0f} MiB, and the limit is {MAX_BYTES >> 20} MiB")
-    needs = {
-        "python": PYTHON if CodeType in pickler.types else None,
-        "script": stable_name("__main__"),
-        "shared": sorted(pickler.shared_used),
-    }
-    trailer = json.dumps(needs).encode()
-    file.write(trailer + len(trailer).to_bytes(4))
-    data = file.getvalue()
-    _try_loading_new_types(data, pickler, shared)
-    return data
-
-
-def loads(data: bytes, shared: Shared | None = None) -> Any:
-    """`data` must have been authenticated: unpickling runs code."""
-    needs = _trailer(data)
-    if needs["python"] not in (None, PYTHON):
-        raise CodeChanged(
-            f"This state holds a lambda, nested function or local class compiled by {needs['python']}, "
-            f"and this is {PYTHON}. Run it on the version that saved it."
-        )
-    try:
-        return _Unpickler(data, needs["script"], shared or {}).load()
-    except HibernateError:
-        raise
-    except Exception as error:
-        raise CodeChanged(
-            f"Saved state cannot be loaded by this process: {type(error).__name__}: {error}. "
-            "Make every class and function that it uses importable, under the name that it had."
-        ) from error
-
-
-def shared_names(data: bytes) -> list[str]:
-    """The shared objects that `loads` will ask for."""
-    return list(_trailer(data)["shared"])
-
-
-def _trailer(data: bytes) -> dict[str, Any]:
-    trailer: dict[str, Any] = json.loads(data[-4 - int.from_bytes(data[-4:]) : -4])
-    return trailer
-
-
-def _try_loading_new_types(data: bytes, pickler: Pickler, shared: Shared | None) -> None:
-    """Some types pickle and then fail to load. Find that out now, not when the agent wakes next week."""
-    new = pickler.types - _known_to_load
-    # Loading is not harmless if it resets a local class's methods, or a copy's __del__ frees something.
-    harmful = pickler.has_local_class or any(_has_foreign_finaliser(kind) for kind in pickler.types)
-    if new and not harmful:
-        try:
-            loads(data, shared)
-        except UnreadableState as error:
-            raise CannotSave(f"it pickles but does not load again: {error.__cause__ or error}") from None
-        _known_to_load.update(kind for kind in new if not _hashes_its_state(kind))
+    def persistent_load(self, id: Any) -> object:
+        return self._shared[id] if isinstance(id, str) else self._refs[~id]
 
 
 def _has_foreign_finaliser(kind: type) -> bool:

@@ -3,14 +3,15 @@
 import hmac
 import secrets
 
-import zstandard
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from hibernate.errors import CorruptState
+from hibernate.snapshot.compression import Bytes, compress, decompress
 
 KEY_BYTES = 32
 _NONCE_BYTES = 12
+_AS_IS, _COMPRESSED = b"\0", b"\1"
 
 
 class Key:
@@ -22,20 +23,21 @@ class Key:
     def generate(cls) -> "Key":
         return cls(secrets.token_bytes(KEY_BYTES))
 
-    def seal(self, data: bytes, place: str) -> bytes:
-        nonce = secrets.token_bytes(_NONCE_BYTES)
-        return nonce + self._cipher.encrypt(nonce, zstandard.compress(data), place.encode())
+    def seal(self, data: Bytes, place: str) -> bytes:
+        compressed, nonce = compress(data), secrets.token_bytes(_NONCE_BYTES)
+        form = _COMPRESSED if compressed else _AS_IS
+        return form + nonce + self._cipher.encrypt(nonce, compressed or data, form + place.encode())
 
-    def open(self, sealed: bytes, place: str) -> bytes:
-        view = memoryview(sealed)
+    def open(self, sealed: Bytes, place: str) -> bytes:
+        form, rest = bytes(sealed[:1]), memoryview(sealed)[1:]
         try:
-            compressed = self._cipher.decrypt(view[:_NONCE_BYTES], view[_NONCE_BYTES:], place.encode())
+            data = self._cipher.decrypt(rest[:_NONCE_BYTES], rest[_NONCE_BYTES:], form + place.encode())
         except (InvalidTag, ValueError):
             raise CorruptState(
                 f"The stored bytes of {place} fail authentication: they were changed, or belong to "
                 "another agent. Nothing was loaded. Restore them from a backup of the store."
             ) from None
-        return zstandard.decompress(compressed)
+        return decompress(data) if form == _COMPRESSED else data
 
     def digest(self, text: str) -> str:
         """A name for `text` that reveals nothing about it."""

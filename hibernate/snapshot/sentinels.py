@@ -20,9 +20,10 @@ def may_be_sentinel(value: object) -> bool:
     state = object.__getstate__(value)
     if state is None:
         return True
-    labels = list(state.values()) if isinstance(state, dict) else []
-    has_methods = any(callable(part) and name[:1] != "_" for name, part in vars(kind).items())
-    return kind.__eq__ is object.__eq__ and len(labels) == 1 and type(labels[0]) is str and not has_methods
+    if kind.__eq__ is not object.__eq__ or not isinstance(state, dict) or len(state) != 1:
+        return False
+    is_label = type(next(iter(state.values()))) is str
+    return is_label and not any(callable(part) and name[:1] != "_" for name, part in vars(kind).items())
 
 
 def find_home(value: object) -> Home | None:

@@ -1,18 +1,19 @@
 """What Redis holds: each agent's lease, due time, inbox count and working copy."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Any
+from typing import Any, Literal
 
 from redis import Redis, ResponseError
 from redis.client import PubSub
 
+from hibernate.store.commits import Commit, Verdict
 from hibernate.store.connection import reporting
 from hibernate.store.queue import WakeQueues
 
-_SCRIPTS = ("track", "deliver", "acquire", "renew", "commit", "release", "claim")
+_SCRIPTS = ("track", "deliver", "acquire", "renew", "commit", "drop", "release", "claim", "rebuild")
 _UNKNOWN = 0  # A script's answer when Redis has no record of the agent.
 
 
@@ -40,6 +41,7 @@ class Control:
 class Cache:
     def __init__(self, redis: Redis, namespace: str) -> None:
         self._redis: Any = redis
+        self._calls = f"hibernate:{namespace}:calls"
         self._prefix = f"hibernate:{namespace}:"
         self._due, self._nudges = self._prefix + "due", self._prefix + "nudges:"
         self.queues = WakeQueues(redis)
@@ -49,6 +51,7 @@ class Cache:
             name: redis.register_script(prelude + folder.joinpath(f"{name}.lua").read_text())
             for name in _SCRIPTS
         }
+        self.commit_script = self._scripts["commit"].script
 
     def _keys(self, ref: str) -> list[str]:
         return [self._due, f"{self._prefix}control:{ref}", f"{self._prefix}work:{ref}"]
@@ -95,7 +98,7 @@ class Cache:
         if not reply:
             return None
         taken_over, inbox, manifest, fields = reply
-        chunks = frozenset(field.decode() for field in fields) - {"manifest"}
+        chunks = frozenset(field.decode() for field in fields) - {"manifest", "commit"}
         return Grant(ref, lease, bool(taken_over), inbox, manifest, chunks)
 
     def renew(self, grants: Sequence[Grant], *, lease_ms: int) -> list[int | None]:
@@ -105,20 +108,16 @@ class Cache:
                 self._run("renew", grant.ref, grant.ref, grant.lease, lease_ms, client=pipeline)
             return list(pipeline.execute())
 
-    def commit(
-        self,
-        grant: Grant,
-        *,
-        number: int,
-        manifest: bytes,
-        chunks: Mapping[str, bytes],
-        dropped: Iterable[str],
-    ) -> bool:
-        """False if the lease is lost."""
-        pairs = [part for pair in chunks.items() for part in pair]
-        return bool(
-            self._run("commit", grant.ref, grant.lease, number, manifest, len(chunks), *pairs, *dropped)
-        )
+    def commit(self, commit: Commit) -> Verdict:
+        return Verdict(self._run("commit", commit.grant.ref, *commit.arguments()))
+
+    def commit_command(self, commit: Commit) -> list[Any]:
+        """For a connection that has loaded `commit_script`."""
+        keys = self._keys(commit.grant.ref)
+        return ["EVALSHA", self._scripts["commit"].sha, len(keys), *keys, *commit.arguments()]
+
+    def drop_chunks(self, grant: Grant, names: Iterable[str]) -> None:
+        self._run("drop", grant.ref, grant.lease, *names)
 
     def release(
         self,
@@ -130,12 +129,24 @@ class Cache:
         head: str = "",
         note: bytes | None = None,
         cache_ms: int | None = None,
+        dropped: Iterable[str] = (),
         delay_ms: int = 0,
         enqueue: bool = True,
     ) -> None:
         ref = grant.ref
         ready = self._run(
-            "release", ref, ref, grant.lease, state, wake_at_ms, seen, head, note, cache_ms, delay_ms
+            "release",
+            ref,
+            ref,
+            grant.lease,
+            state,
+            wake_at_ms,
+            seen,
+            head,
+            note,
+            cache_ms,
+            delay_ms,
+            *dropped,
         )
         self._wake_if(enqueue and ready, ref)
 
@@ -154,11 +165,15 @@ class Cache:
             self.queues.enqueue(queue, claimed)
         return len(refs), [ref for ref, queue in replies if queue == _UNKNOWN]
 
-    def read(self, ref: str, name: str) -> bytes | None:
-        """A chunk of the working copy, or its "manifest"."""
+    def forget(self, ref: str) -> None:
         with reporting():
-            data: bytes | None = self._redis.hget(self._keys(ref)[2], name)
-        return data
+            self._redis.delete(*self._keys(ref)[1:])
+            self._redis.zrem(self._due, ref)
+
+    def read(self, ref: str, names: Sequence[str]) -> list[bytes | None]:
+        """Chunks of the working copy, or its "manifest"."""
+        with reporting():
+            return list(self._redis.hmget(self._keys(ref)[2], names))
 
     def control(self, ref: str) -> Control | None:
         with reporting():
@@ -169,15 +184,19 @@ class Cache:
         leased = bool(expires) and int(expires) > self.now_ms()
         return Control(state.decode(), leased, (head or b"").decode(), int(inbox or 0), note)
 
-    def mark_running(self, call_ids: Iterable[str], *, for_ms: int) -> None:
+    def mark_running(self, call_ids: Collection[str], *, for_ms: int) -> None:
+        """Members of a set, not keys with a TTL, which the volatile eviction policies would delete."""
+        now = self.now_ms()
         with reporting(), self._redis.pipeline(transaction=False) as pipeline:
-            for call_id in call_ids:
-                pipeline.set(f"{self._prefix}call:{call_id}", 1, px=for_ms)
+            pipeline.zremrangebyscore(self._calls, 0, now)
+            if call_ids:
+                pipeline.zadd(self._calls, dict.fromkeys(call_ids, now + for_ms))
             pipeline.execute()
 
     def is_running(self, call_id: str) -> bool:
         with reporting():
-            return bool(self._redis.exists(f"{self._prefix}call:{call_id}"))
+            until = self._redis.zscore(self._calls, call_id)
+        return bool(until and until > self.now_ms())
 
     def nudges(self, worker: str) -> PubSub:
         """Says "ref number" when an agent leased to `worker` gets a message. Renewals cover for losses."""
@@ -199,18 +218,15 @@ class Cache:
             except (ResponseError, KeyError):  # fakeredis has no INFO, and some providers trim it.
                 return "unknown"
 
-    def rebuilt_for(self) -> str | None:
+    def rebuild(
+        self, step: Literal["begin", "go on", "finish"], token: str, identity: str, *, lock_ms: int
+    ) -> bool:
+        """False if the rebuild is done, is another worker's, or has to begin again as Redis was emptied."""
         with reporting():
-            marker = self._redis.get(self._prefix + "rebuilt")
-        return marker.decode() if marker else None
+            keys = [self._due, self._prefix + "rebuilding"]
+            return bool(self._scripts["rebuild"](keys, [step, token, identity, lock_ms]))
 
-    def begin_rebuild(self, token: str) -> None:
+    def take_turn(self, chore: str, *, for_ms: int) -> bool:
+        """True for one caller in each such time."""
         with reporting():
-            self._redis.set(f"{self._prefix}rebuilding:{token}", 1, ex=86400)
-
-    def finish_rebuild(self, token: str, identity: str) -> None:
-        """Marks nothing if Redis was emptied again while the rebuild ran."""
-        started = f"{self._prefix}rebuilding:{token}"
-        with reporting():
-            if self._redis.set(started, identity, xx=True):
-                self._redis.rename(started, self._prefix + "rebuilt")
+            return bool(self._redis.set(f"{self._prefix}turn:{chore}", 1, px=for_ms, nx=True))

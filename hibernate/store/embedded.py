@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.parse
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -36,8 +37,8 @@ def in_process_redis(home: Path) -> redis.Redis:
     return _in_process.setdefault(home, fakeredis.FakeRedis(server=fakeredis.FakeServer()))
 
 
-def private_redis(home: Path, program: str, lifetime: ExitStack) -> redis.Redis:
-    """Join the folder's server, or start it. It runs at least until `lifetime` closes."""
+def private_redis(home: Path, program: str, lifetime: ExitStack) -> str:
+    """Join the folder's server, or start it, and give its URL. It runs at least until `lifetime` closes."""
     folder = home / "redis"
     try:
         home.mkdir(mode=0o700, exist_ok=True)
@@ -82,14 +83,15 @@ def _start(folder: Path, program: str, lock: int) -> None:
         )
 
 
-def _when_answering(folder: Path) -> redis.Redis:
+def _when_answering(folder: Path) -> str:
     socket = Path((folder / "socket").read_text())
-    client = connect(f"unix://{socket}")
+    url = f"unix://{urllib.parse.quote(str(socket))}"
     give_up = time.monotonic() + _START_SECONDS
     while socket.parent.exists() and time.monotonic() < give_up:
         try:
-            if socket.exists() and client.ping():
-                return client
+            with connect(url) as client:
+                if socket.exists() and client.ping():
+                    return url
         except redis.ConnectionError:
             pass
         time.sleep(0.005)

@@ -10,18 +10,18 @@ from support.servers import eventually
 from support.site import reaches, stop
 
 APP = """
-from hibernate.runtime.stored_agent import StoredAgent
+from hibernate.runtime.storage.flush import Flush
 
 def at(point):
     if point == "{point}":
         die_once()
 
-write = StoredAgent.write
-def write_or_die(self, flush):
-    if flush.manifest.calls:
+write = Flush.run
+def write_or_die(self):
+    if self._manifest.calls:
         at("intent in redis only")
-    return write(self, flush)
-StoredAgent.write = write_or_die
+    return write(self)
+Flush.run = write_or_die
 
 @hibernate.tool(effect="{effect}")
 def pay(cents):
@@ -204,21 +204,21 @@ async def case():
 
 
 FROZEN = """
-from hibernate.runtime.stored_agent import StoredAgent
+from hibernate.runtime.storage.flush import Flush
 
 def at(point):
     if point == "{point}":
         die_once(how=signal.SIGSTOP)
 
-write = StoredAgent.write
-def slow_write(self, flush):
-    if flush.manifest.calls:
+write = Flush.run
+def slow_write(self):
+    if self._manifest.calls:
         at("before the head")
-    head = write(self, flush)
-    if flush.manifest.calls:
+    head = write(self)
+    if self._manifest.calls:
         at("after the head")
     return head
-StoredAgent.write = slow_write
+Flush.run = slow_write
 
 @hibernate.tool(effect="read")
 def who():

@@ -204,9 +204,6 @@ def test_the_store_catches_up_with_a_busy_agent_and_keeps_milestones(site, monke
 
     record = run(main, id="x")
     assert (record["milestones"], record["pending_calls"][0]["arguments"]) == (["planned"], {"note": "hello"})
-    assert sum("packs" in path.parts for path in site.stored_bytes()) <= 4, (
-        "packs that no head names are deleted"
-    )
 
 
 @pytest.mark.parametrize(("linger", "rebuilt"), [("0", 10), ("5", 0)])

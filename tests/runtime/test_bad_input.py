@@ -9,6 +9,7 @@ import pytest
 import hibernate
 from hibernate import Client, agent, run, tool
 from hibernate.runtime.keys import generate_keys
+from hibernate.runtime.storage.packs import Packs
 from hibernate.snapshot import pickling
 from support.servers import free_port
 
@@ -44,9 +45,10 @@ def case(site, redis_server):
 
 
 def snapshot_place(case):
-    manifest = case._stored.read_head().manifest
-    place = manifest.places[manifest.snapshot]
-    return f"store/agents/{case._stored.ref}/packs/{place.pack}", place
+    head = case._stored.read_head().head
+    snapshot, indexes = head.manifest.snapshot, Packs(case._stored, head.packs).indexes(head.packs)
+    (pack,) = [pack for pack, index in indexes.items() if snapshot in index]
+    return f"store/agents/{case._stored.ref}/packs/{pack}", indexes[pack][snapshot]
 
 
 def flip(path, offset):
@@ -73,8 +75,8 @@ def test_a_needed_lock_or_socket_is_named_before_any_effect(site, make, kind):
     line = main.__code__.co_firstlineno + 4
     assert f"`held` ({kind}) is still needed after the await at test_bad_input.py:{line}" in str(caught.value)
     assert "@hibernate.resource" in str(caught.value)
-    manifest = site.client.get("x")._stored.read_head().manifest
-    assert manifest.snapshot == manifest.milestones["good"]
+    case = site.client.get("x")
+    assert [kept.milestones for kept in case.checkpoints()] == [[], ["good"], []]
 
 
 def test_unsaveable_values_are_named_wherever_they_enter(site):
@@ -119,7 +121,7 @@ def test_another_agents_objects_are_never_unpickled(site, case, monkeypatch):
     mine, theirs = (site.folder / pack).read_bytes(), (site.folder / other_pack).read_bytes()
     stolen = theirs[other_place.start :][: other_place.size]
     (site.folder / pack).write_bytes(mine[: place.start] + stolen + mine[place.start + place.size :])
-    monkeypatch.setattr(pickling, "_Unpickler", None)
+    monkeypatch.setattr(pickling.Unpickler, "unpickle", None)
     with pytest.raises(hibernate.CorruptState, match="another agent"):
         run(stalled, id="x")
     assert case.status().state == "needs_attention"

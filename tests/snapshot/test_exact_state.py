@@ -26,7 +26,7 @@ from hibernate import CodeChanged, UnsaveableState
 from hibernate.snapshot import pickling
 from hibernate.snapshot.exceptions import traceback_text
 from hibernate.snapshot.fingerprint import fingerprint
-from hibernate.snapshot.pickling import dumps, loads
+from support.saving import dumps, loads
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -194,15 +194,14 @@ def test_what_would_not_load_is_refused_when_saved():
         dumps(NeedsArguments(1, 2))
 
 
-def test_limits_are_named(monkeypatch):
+def test_limits_are_named():
     nested = []
     for _ in range(200_000):
         nested = [nested]
     with pytest.raises(UnsaveableState, match="nested too deeply"):
         dumps(nested)
-    monkeypatch.setattr(pickling, "MAX_BYTES", 2**20)
-    with pytest.raises(UnsaveableState, match="takes 2 MiB, and the limit is 1 MiB"):
-        dumps(bytes(2**21))
+    with pytest.raises(UnsaveableState, match="takes at least 3,072 MiB, and the limit is 1,024 MiB"):
+        dumps(np.zeros(3 * 2**30, dtype="u1"))
 
 
 def test_only_bytecode_ties_state_to_a_python_version(monkeypatch):

@@ -6,6 +6,7 @@ import fakeredis
 import pytest
 
 from hibernate.store.cache import Cache
+from hibernate.store.commits import Commit, Verdict
 
 
 @pytest.fixture(params=["redis", "fakeredis"])
@@ -25,10 +26,12 @@ def acquire(cache, lease, lease_ms=60_000):
     return cache.acquire("a", lease=lease, worker="w", lease_ms=lease_ms, despite_attention=False)
 
 
-def commit(cache, grant, number, manifest, dropped=()):
-    return cache.commit(
-        grant, number=number, manifest=manifest, chunks={manifest.decode(): b"x"}, dropped=dropped
-    )
+def verdict(cache, grant, number, manifest, dropped=(), after=0):
+    return cache.commit(Commit(grant, number, after, manifest, {manifest.decode(): b"x"}, dropped))
+
+
+def commit(*arguments, **options):
+    return verdict(*arguments, **options) is Verdict.SAVED
 
 
 def test_a_lease_has_one_holder_who_may_ask_twice(cache):
@@ -45,13 +48,21 @@ def test_a_lease_that_was_taken_over_can_do_nothing(cache):
     assert not commit(cache, stale, 2, b"stale")
     assert cache.renew([stale, fresh], lease_ms=60_000) == [None, 0]
     cache.release(stale, state="completed")
-    assert (cache.control("a").state, cache.read("a", "manifest")) == ("running", b"late")
+    assert (cache.control("a").state, cache.read("a", ["manifest"])) == ("running", [b"late"])
 
 
 def test_a_commit_that_comes_late_changes_nothing(cache):
     grant = acquire(cache, "one")
     assert commit(cache, grant, 2, b"second") and commit(cache, grant, 1, b"first", dropped=["second"])
-    assert (cache.read("a", "manifest"), cache.read("a", "second")) == (b"second", b"x")
+    assert cache.read("a", ["manifest", "second"]) == [b"second", b"x"]
+
+
+def test_a_commit_is_refused_without_the_one_that_it_builds_on(cache):
+    grant = acquire(cache, "one")
+    assert commit(cache, grant, 1, b"first")
+    assert verdict(cache, grant, 3, b"third", after=2) is Verdict.GAP
+    assert cache.read("a", ["manifest", "third"]) == [b"first", None]
+    assert commit(cache, grant, 4, b"everything", after=0)
 
 
 @pytest.mark.parametrize("signal_first", [True, False])
@@ -83,9 +94,25 @@ def test_a_stray_job_does_not_wake_a_sleeper(cache):
     assert acquire(cache, "two") is None
 
 
+def rebuild(cache, step, token, identity="server"):
+    return cache.rebuild(step, token, identity, lock_ms=200)
+
+
+def test_one_worker_rebuilds_once_for_each_server(cache):
+    assert rebuild(cache, "begin", "one") and not rebuild(cache, "begin", "two")
+    assert rebuild(cache, "go on", "one") and rebuild(cache, "finish", "one")
+    assert not rebuild(cache, "begin", "two")
+    assert rebuild(cache, "begin", "two", "promoted replica")
+
+
+def test_a_rebuild_whose_worker_goes_silent_passes_to_another(cache):
+    assert rebuild(cache, "begin", "one")
+    time.sleep(0.25)
+    assert rebuild(cache, "begin", "two") and not rebuild(cache, "finish", "one")
+
+
 def test_a_rebuild_counts_only_if_redis_lasted_through_it(cache):
-    cache.finish_rebuild("begun before the loss", "identity")
-    assert cache.rebuilt_for() is None
-    cache.begin_rebuild("token")
-    cache.finish_rebuild("token", "identity")
-    assert cache.rebuilt_for() == "identity"
+    assert rebuild(cache, "begin", "one")
+    cache._redis.flushall()
+    assert not rebuild(cache, "finish", "one")
+    assert rebuild(cache, "begin", "two")

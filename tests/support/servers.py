@@ -39,8 +39,8 @@ def eventually(condition, seconds=60, errors=()):
 
 
 class RedisServer:
-    def __init__(self, folder):
-        self.folder, self.port = folder, free_port()
+    def __init__(self, folder, *options):
+        self.folder, self.port, self.options = folder, free_port(), options
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = redis.Redis.from_url(self.url)
         self.start()
@@ -48,7 +48,7 @@ class RedisServer:
     def start(self):
         options = ["--bind", "127.0.0.1", "--port", str(self.port), "--appendonly", "yes", "--save", ""]
         self.process = subprocess.Popen(
-            [require("redis-server"), *options], cwd=self.folder, stdout=subprocess.DEVNULL
+            [require("redis-server"), *options, *self.options], cwd=self.folder, stdout=subprocess.DEVNULL
         )
         eventually(lambda: self.client.ping(), errors=[redis.ConnectionError])
 

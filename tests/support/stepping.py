@@ -9,7 +9,7 @@ import textwrap
 from hibernate.frames import Stack, Step, current_stack, restore
 from hibernate.runtime.registry import inside_agent
 from hibernate.runtime.stack import can_stay_open, dump_stack
-from hibernate.snapshot.pickling import loads
+from support.saving import Saver, loads
 
 _numbers = itertools.count()
 
@@ -44,7 +44,9 @@ def run_to_pause(root):
         root.send(None)
         frames = root.chain()
         try:
-            return dump_stack(frames, "", {}, outcome=frames[-1].awaited.value)
+            saver = Saver()
+            saver.keep(dump_stack(saver.snapshots, frames, "", {}, outcome=frames[-1].awaited.value))
+            return saver.to_bytes()
         finally:
             stack.dropped = Thrown
             try:

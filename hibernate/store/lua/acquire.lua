@@ -13,7 +13,10 @@ if not (holder or state == 'ready' or timer_due or (state == 'needs_attention' a
 end
 
 local expires = now + tonumber(lease_ms)
-redis.call('HSET', control, 'state', 'running', 'lease', lease, 'worker', worker, 'expires', expires, 'commit', 0)
+redis.call('HSET', control, 'state', 'running', 'lease', lease, 'worker', worker, 'expires', expires)
+if holder ~= lease then
+  redis.call('HDEL', work, 'commit')
+end
 redis.call('HDEL', control, 'note')
 redis.call('PERSIST', work)
 look_at(ref, expires)

@@ -1,18 +1,21 @@
--- Save a manifest and its new chunks, and delete the chunks that it no longer names.
-local lease, commit, manifest, new_chunks = ARGV[1], tonumber(ARGV[2]), ARGV[3], tonumber(ARGV[4])
+-- Save a manifest and its new chunks, and delete the chunks that are no longer wanted.
+-- Returns 1, or 0 if the lease is lost, or -1 if the commit that it builds on is not here.
+local lease, commit, after, manifest = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
 if field('lease') ~= lease then
-  return false
+  return 0
 end
--- A later commit carries all that an earlier one did, so an earlier one that comes late is skipped.
-if commit > number('commit') then
-  local first_dropped = 5 + 2 * new_chunks
-  for index = 5, first_dropped - 1, 2 do
-    redis.call('HSET', work, ARGV[index], ARGV[index + 1])
-  end
-  redis.call('HSET', work, 'manifest', manifest)
-  redis.call('HSET', control, 'commit', commit)
-  for index = first_dropped, #ARGV do
-    redis.call('HDEL', work, ARGV[index])
-  end
+-- The count is kept with the chunks, so that it is lost or wound back whenever they are.
+local applied = tonumber(redis.call('HGET', work, 'commit')) or 0
+if commit <= applied then
+  return 1
 end
+if applied < after then
+  return -1
+end
+local first_dropped = 6 + 2 * tonumber(ARGV[5])
+redis.call('HSET', work, 'manifest', manifest, 'commit', commit)
+for index = 6, first_dropped - 1, 2 do
+  redis.call('HSET', work, ARGV[index], ARGV[index + 1])
+end
+drop_chunks(first_dropped)
 return 1

@@ -45,6 +45,12 @@ local function nudge(channels, ref, inbox)
   redis.call('PUBLISH', channels .. field('worker'), ref .. ' ' .. inbox)
 end
 
+local function drop_chunks(first_argument)
+  for index = first_argument, #ARGV do
+    redis.call('HDEL', work, ARGV[index])
+  end
+end
+
 local function has_ended(state)
   return state == 'completed' or state == 'failed' or state == 'cancelled'
 end

@@ -4,6 +4,7 @@ if field('lease') ~= lease then
   return false
 end
 local expires = now + tonumber(lease_ms)
-redis.call('HSET', control, 'expires', expires)
+-- In this order: a full Redis lets a script go on once it has deleted something, and this takes no new memory.
 look_at(ref, expires)
+redis.call('HSET', control, 'expires', expires)
 return number('inbox')

@@ -1,0 +1,75 @@
+"""An append-only sequence whose old entries cost nothing."""
+
+import contextlib
+import threading
+from collections.abc import Iterable
+from typing import Generic, NoReturn, TypeVar
+
+from hibernate.errors import BadArgument
+from hibernate.runtime.loading import load_off_loop, stopping_if_unreadable
+from hibernate.runtime.stack import dump_value
+from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.snapshot.lazy import SEGMENT_BYTES, Entries, Lazy
+from hibernate.snapshot.parcels import Parcel
+
+T = TypeVar("T")
+
+_appending = threading.Lock()  # Tools run in threads.
+
+
+class History(Lazy, Generic[T]):
+    """Entries are copied in and out, so changing one afterwards does not change the history."""
+
+    _content: Entries
+
+    def __init__(self, items: Iterable[T] = ()) -> None:
+        self._content = Entries()
+        self.extend(items)
+
+    def append(self, entry: T) -> None:
+        self.extend((entry,))
+
+    def extend(self, entries: Iterable[T]) -> None:
+        """Adds all of them or, if one cannot be saved, none."""
+        copies = [_copy_in(entry) for entry in entries]
+        with _appending:
+            content = self._content
+            for parcel, digest in copies:
+                content = content.plus(parcel, digest)
+            self._content = content
+
+    def __len__(self) -> int:
+        return self._content.length
+
+    async def load(self, start: int | None = None, stop: int | None = None) -> list[T]:
+        """What `entries[start:stop]` would be, reading only those. This is not a boundary."""
+        content = self._content
+        try:
+            first, end, _ = slice(start, stop).indices(content.length)
+        except TypeError:
+            raise BadArgument(f"load() takes whole numbers or None, not {start!r} and {stop!r}.") from None
+
+        def unwrap() -> list[T]:
+            return [parcel.unwrap() for parcel in content.parcels(first, end)] if first < end else []
+
+        if first < content.first_newest:
+            return await load_off_loop(unwrap)
+        async with stopping_if_unreadable():
+            return unwrap()
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise TypeError(
+            "A History's entries may not be in memory. Get them with `await history.load(start, stop)`."
+        )
+
+    def __repr__(self) -> str:
+        return f"<History of {len(self):,} entries>"
+
+
+def _copy_in(entry: object) -> tuple[Parcel, bytes]:
+    """With a digest, by which the journal knows a history that is passed to a tool."""
+    parcel = dump_value(entry, "The history entry", inline_bytes=SEGMENT_BYTES)
+    if not parcel.blocks:
+        with contextlib.suppress(RecursionError):
+            return parcel, fingerprint(entry, {}).encode()
+    return parcel, parcel.digest()

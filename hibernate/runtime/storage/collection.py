@@ -1,0 +1,80 @@
+"""Drop old snapshots, find the chunks that nothing needs any more, and rewrite packs without them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from hibernate.runtime.storage.packs import PACK_BYTES, Index, Packs, Sealed
+from hibernate.snapshot.manifest import Pack, Retained
+
+FLUSHES_PER_COLLECTION = 10
+_NEWEST_PACKS = 32
+_TINY_BYTES = 65536
+_MOST_REWRITTEN_BYTES = 8 * PACK_BYTES  # The flush waits for this. The rest is left for the next collection.
+
+
+class _Survivors(NamedTuple):
+    pack: Pack
+    live: Index
+    size: int
+
+    @property
+    def is_wasteful(self) -> bool:
+        return 3 * self.size < 2 * self.pack.size
+
+
+def prune(retained: Sequence[Retained], keep: int) -> list[Retained]:
+    return [one for one in retained[:-keep] if one.milestones] + list(retained[-keep:])
+
+
+def collect(packs: Packs, listed: Sequence[Pack], roots: Iterable[str], generation: int) -> list[Pack]:
+    """Writes the new packs, and gives the list for the head of this generation. Deletes nothing."""
+    # No chunk needs a newer one, so the newest packs can be judged by their own indexes alone.
+    # Every 2nd collection looks twice as far back, every 4th four times, and so on.
+    count = max(generation // FLUSHES_PER_COLLECTION, 1)
+    depth = _NEWEST_PACKS * (count & -count)
+    result, budget = list(listed[:-depth]), _MOST_REWRITTEN_BYTES
+    for group in _groups(_mark(packs, listed[-depth:], roots)):
+        if budget > 0 and (len(group) > 1 or group[0].is_wasteful):
+            budget -= sum(survivors.size for survivors in group)
+            for pack, data in packs.build(_live_chunks(packs, group), generation):
+                packs.write(pack, data)
+                result.append(pack)
+        else:
+            result += [survivors.pack for survivors in group]
+    return result
+
+
+def _mark(packs: Packs, listed: Sequence[Pack], roots: Iterable[str]) -> list[_Survivors]:
+    indexes = packs.indexes(listed)
+    unreached = {name: slot for index in indexes.values() for name, slot in index.items()}
+    pending = list(roots)
+    while pending:
+        if slot := unreached.pop(pending.pop(), None):
+            pending += slot.children
+    found = []
+    for pack in listed:
+        if live := {name: slot for name, slot in indexes[pack.name].items() if name not in unreached}:
+            found.append(_Survivors(pack, live, sum(slot.size for slot in live.values())))
+    return found
+
+
+def _groups(packs: list[_Survivors]) -> list[list[_Survivors]]:
+    """Neighbours to merge. A pack joins newer ones only if they are half its size, so it is rarely copied."""
+    groups: list[list[_Survivors]] = []
+    size = 0
+    for survivors in reversed(packs):
+        is_small = survivors.size <= max(2 * size, _TINY_BYTES) and survivors.size < PACK_BYTES // 2
+        if groups and is_small and size < PACK_BYTES // 2:
+            groups[-1].insert(0, survivors)
+            size += survivors.size
+        else:
+            groups.append([survivors])
+            size = survivors.size
+    return groups[::-1]
+
+
+def _live_chunks(packs: Packs, group: list[_Survivors]) -> Iterator[Sealed]:
+    """They move as they are: neither opened nor compressed again."""
+    live = {name: slot for survivors in group for name, slot in survivors.live.items()}
+    found = packs.read_from([survivors.pack for survivors in group], list(live))
+    return (Sealed(name, found[name], slot.children) for name, slot in live.items())

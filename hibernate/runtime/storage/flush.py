@@ -1,0 +1,134 @@
+"""One flush: the record, then packs, sometimes a collection, and last the head."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
+from hibernate.runtime.storage.collection import FLUSHES_PER_COLLECTION, collect, prune
+from hibernate.runtime.storage.packs import Sealed
+from hibernate.runtime.storage.record import Recorder, Scene, has_record, record_of
+from hibernate.runtime.storage.stored_agent import CurrentHead
+from hibernate.snapshot.chunks import chunk_name
+from hibernate.snapshot.compression import Bytes
+from hibernate.snapshot.manifest import ENDED, Head, Manifest, Pack, Retained, Summary
+
+
+class Flush:
+    """Making one fixes what it saves. `run` blocks; after `Unavailable`, it goes on from where it was."""
+
+    def __init__(
+        self,
+        chunks: ChunkSet,
+        manifest: Manifest,
+        uses: Sequence[str],
+        previous: CurrentHead | None,
+        recorder: Recorder,
+        scene: Scene,
+        *,
+        keep_snapshots: int,
+    ) -> None:
+        """`uses`: the chunks that the snapshot uses."""
+        self._chunks, self._stored, self._previous = chunks, chunks.stored, previous
+        self._recorder, self._scene, self._keep = recorder, scene, keep_snapshots
+        self._number = chunks.next_number()  # Of the chunks that the flush itself makes.
+        self.milestones = list(manifest.milestones)
+        self._manifest = manifest.model_copy(
+            deep=True, update={"chunk_count": chunks.count, "milestones": []}
+        )
+        self._needs, self._in_use = [*sorted(manifest.chunks()), *uses], chunks.in_use()
+        self._pending = chunks.pending_under([*self._needs, *self._in_use])
+        self.settles = list(chunks.pending)  # Each of these is either saved by it, or needed by nothing.
+        self.generation = previous.head.generation + 1 if previous else 1
+        self.collects = self.generation % FLUSHES_PER_COLLECTION == 0
+        self._head: Head | None = None
+        self._unwritten: Iterator[tuple[Pack, bytes]] = iter(())
+        self._in_hand: tuple[Pack, bytes] | None = None
+        self._sealed_head: bytes | None = None
+
+    def run(self) -> CurrentHead | None:
+        """None if another writer replaced the head first."""
+        if self._head is None:
+            self._head = self._describe()
+            self._unwritten = self._chunks.packs.build(self._sealed_chunks(), self.generation)
+        head = self._head
+        while in_hand := self._in_hand or next(self._unwritten, None):
+            self._in_hand = in_hand
+            self._chunks.packs.write(*in_hand)
+            head.packs.append(in_hand[0])
+            self._in_hand = None
+        if self._sealed_head is None:
+            if self.collects:
+                head.retained = prune(head.retained, self._keep)
+                roots = [*(retained.root for retained in head.retained), *self._in_use]
+                head.packs = collect(self._chunks.packs, head.packs, roots, self.generation)
+            # Sealed once, so that a retry sends the same bytes and can recognise them.
+            self._sealed_head = self._stored.seal_head(self._summarise(head), head)
+        etag = self._stored.write_head(
+            self._sealed_head, replacing=self._previous.etag if self._previous else None
+        )
+        return CurrentHead(head, etag) if etag else None
+
+    def add(self, kind: str, make: Callable[[], Bytes], size: int, children: Iterable[str] = ()) -> str:
+        name = chunk_name(self._number, self._chunks.lease, kind)
+        self._pending[name] = Pending(name, tuple(children), size, make)
+        return name
+
+    def _describe(self) -> Head:
+        before = self._previous.head if self._previous else None
+        segments = [chunk for _, chunk in sorted(self._pending.items()) if has_record(chunk.name)]
+        written = self._recorder.write(self, self._manifest, self._scene, segments, self._number)
+        self._pending.update((chunk.name, chunk) for chunk in written.segments)
+        data = self._manifest.to_bytes()
+        needs = [*self._needs, written.record, written.vault, *written.uses]
+        latest = Retained(
+            number=self.generation,
+            saved_at_ms=time.time_ns() // 10**6,
+            location=self._manifest.location,
+            milestones=self.milestones,
+            record=written.record,
+            root=self.add("root", lambda: data, len(data), dict.fromkeys(needs)),
+        )
+        retained = [self._without_moved_milestones(one) for one in before.retained] if before else []
+        if before and not retained[-1].milestones and _same_state(before.manifest, self._manifest):
+            retained.pop()
+        self.collects |= self._manifest.state in ENDED and len(retained) >= self._keep
+        return Head(
+            manifest=self._manifest,
+            generation=self.generation,
+            packs=list(before.packs) if before else [],
+            retained=[*retained, latest],
+            vault=written.vault,
+        )
+
+    def _without_moved_milestones(self, retained: Retained) -> Retained:
+        kept = [name for name in retained.milestones if name not in self.milestones]
+        return retained if kept == retained.milestones else retained.model_copy(update={"milestones": kept})
+
+    def _sealed_chunks(self) -> Iterator[Sealed]:
+        for name, chunk in sorted(self._pending.items()):
+            # A segment keeps its record, which a later record may need even if today's does not.
+            children = (*chunk.children, record_of(name)) if has_record(name) else chunk.children
+            yield Sealed(name, chunk.sealed(self._stored), children)
+
+    def _summarise(self, head: Head) -> Summary:
+        manifest, redact, latest = head.manifest, self._recorder.redact, head.retained[-1]
+        return Summary(
+            version=manifest.version,
+            id=redact(manifest.id),
+            agent=manifest.agent,
+            queue=manifest.queue,
+            state=manifest.state,
+            reason=manifest.reason and redact(manifest.reason),
+            waiting_for=[redact(name) for name in manifest.waiting_for],
+            milestones=[redact(name) for retained in head.retained for name in retained.milestones],
+            wake_at_ms=manifest.wake_at_ms,
+            pinned=manifest.pinned,
+            inbox_seen=manifest.inbox_seen,
+            saved_at_ms=latest.saved_at_ms,
+            record=latest.record,
+            packs=head.packs,
+        )
+
+
+def _same_state(one: Manifest, other: Manifest) -> bool:
+    return (one.snapshot, one.journal) == (other.snapshot, other.journal)

@@ -1,0 +1,142 @@
+"""One agent's objects in the store: its key, head and inbox, and the names of its packs."""
+
+import functools
+import json
+from dataclasses import dataclass
+
+from hibernate.errors import CorruptState
+from hibernate.runtime.keys import Keys
+from hibernate.snapshot.chunks import Chunk, kind_of
+from hibernate.snapshot.compression import Bytes
+from hibernate.snapshot.manifest import Head, Manifest, Message, Summary, Tombstone
+from hibernate.snapshot.sealing import Key
+from hibernate.store.interface import Store
+
+# What opens with the store key. Nothing of these kinds is ever unpickled.
+_REDACTED = ("record", "index", "summary", "note")
+
+
+@dataclass(frozen=True)
+class CurrentHead:
+    head: Head
+    etag: str
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.head.manifest
+
+
+@dataclass(frozen=True)
+class Letter:
+    number: int
+    message: Message
+    value: bytes
+    etag: str
+
+
+class StoredAgent:
+    def __init__(self, store: Store, keys: Keys, ref: str) -> None:
+        self.ref, self.store, self.folder = ref, store, f"agents/{ref}"
+        self._keys = keys
+
+    @functools.cached_property
+    def key(self) -> Key:
+        stored = self.store.get(f"{self.folder}/key")
+        if stored is None:
+            raise self.gone("key")
+        return Key(self._keys.vault.open(stored.data, f"{self.ref}/key"))
+
+    def create_key(self) -> None:
+        """Of two racing starts, both go on with the key of the one that won."""
+        key = Key.generate()
+        sealed = self._keys.vault.seal(key.secret, f"{self.ref}/key")
+        if self.store.put(f"{self.folder}/key", sealed, replacing=None):
+            self.key = key
+
+    def _key_for(self, name: str) -> Key:
+        return self._keys.store if kind_of(name) in _REDACTED else self.key
+
+    def seal(self, name: str, data: Bytes) -> bytes:
+        return self._key_for(name).seal(data, f"{self.ref}/{name}")
+
+    def open(self, name: str, sealed: Bytes) -> bytes:
+        return self._key_for(name).open(sealed, f"{self.ref}/{name}")
+
+    def open_chunk(self, name: str, sealed: Bytes) -> Chunk:
+        return Chunk.from_bytes(self.open(name, sealed))
+
+    def read_head(self) -> CurrentHead | None:
+        """None if there is no such agent, or it has expired."""
+        stored = self.store.get(f"{self.folder}/head")
+        if stored is None:
+            return None
+        summary, head = _split_head(stored.data)
+        if not head and isinstance(self._open_summary(summary), Tombstone):
+            return None
+        return CurrentHead(Head.from_bytes(self.open("head", head)), stored.etag)
+
+    def read_summary(self) -> Summary | None:
+        summary = self.read_summary_or_tombstone()[0]
+        return summary if isinstance(summary, Summary) else None
+
+    def read_summary_or_tombstone(self) -> tuple[Summary | Tombstone | None, str | None]:
+        """With the head's ETag."""
+        stored = self.store.get(f"{self.folder}/head")
+        return (self._open_summary(_split_head(stored.data)[0]), stored.etag) if stored else (None, None)
+
+    def _open_summary(self, sealed: bytes) -> Summary | Tombstone:
+        data = self.open("summary", sealed)
+        return Tombstone.from_bytes(data) if "expired_at_ms" in json.loads(data) else Summary.from_bytes(data)
+
+    def seal_head(self, summary: Summary | Tombstone, head: Head | None) -> bytes:
+        first = self.seal("summary", summary.to_bytes())
+        return len(first).to_bytes(4) + first + (self.seal("head", head.to_bytes()) if head else b"")
+
+    def write_head(self, sealed: bytes, *, replacing: str | None) -> str | None:
+        """The new ETag, or None if another writer replaced the head first."""
+        return self.store.put(f"{self.folder}/head", sealed, replacing=replacing)
+
+    def post(self, message: Message, value: bytes, *, after: int) -> int:
+        """Add to the inbox under the first free number. Numbers have no gaps, so readers never list."""
+        number = after + 1
+        while not self._write_message(number, message, value, replacing=None):
+            # A try whose reply was lost may have landed, and been taken and cut to a stub since.
+            if self.read_message(number).message.id == message.id:
+                break
+            number = max(number, self.count_messages(number)) + 1
+        return number
+
+    def cut_to_stub(self, number: int, message: Message, etag: str) -> None:
+        """Its number stays taken, so that no slow sender puts a signal where it will never be read."""
+        self._write_message(number, message, b"", replacing=etag)
+
+    def _write_message(self, number: int, message: Message, value: bytes, *, replacing: str | None) -> bool:
+        sealed = self.seal(f"inbox/{number}", message.to_bytes() + b"\n" + value)
+        return bool(self.store.put(self._message_key(number), sealed, replacing=replacing))
+
+    def read_message(self, number: int) -> Letter:
+        stored = self.store.get(self._message_key(number))
+        if stored is None:
+            raise self.gone(f"inbox/{number:012}")
+        header, _, value = self.open(f"inbox/{number}", stored.data).partition(b"\n")
+        return Letter(number, Message.from_bytes(header), value, stored.etag)
+
+    def count_messages(self, at_least: int) -> int:
+        if self.store.get_range(self._message_key(at_least + 1), 0, 1) is None:
+            return at_least
+        return self.last_message(after=at_least)
+
+    def last_message(self, *, after: int) -> int:
+        names = self.store.children(f"{self.folder}/inbox", after=f"{after:012}")
+        return max((int(name) for name in names if name.isdigit()), default=after)
+
+    def _message_key(self, number: int) -> str:
+        return f"{self.folder}/inbox/{number:012}"
+
+    def gone(self, name: str) -> CorruptState:
+        return CorruptState(f"{self.folder}/{name} is missing from the store. Restore it from a backup.")
+
+
+def _split_head(data: bytes) -> tuple[bytes, bytes]:
+    end = 4 + int.from_bytes(data[:4])
+    return data[4:end], data[end:]

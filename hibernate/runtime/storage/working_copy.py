@@ -1,0 +1,282 @@
+"""The lease holder's copy of an agent: committed to Redis at each boundary, and flushed to the store."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import time
+from collections.abc import Callable
+
+from hibernate.errors import CorruptState, RedisFull, RedisUnavailable, StoreUnavailable
+from hibernate.runtime.host import Host, backoff
+from hibernate.runtime.leases import Lease, LeaseLost
+from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
+from hibernate.runtime.storage.flush import Flush
+from hibernate.runtime.storage.record import Recorder, Scene
+from hibernate.runtime.storage.redis_copy import RedisCopy
+from hibernate.runtime.storage.stored_agent import CurrentHead, Letter, StoredAgent
+from hibernate.snapshot.chunks import number_of
+from hibernate.snapshot.manifest import ENDED, Manifest, Message, Version
+from hibernate.snapshot.parcels import Parcel, bundle, open_single
+from hibernate.snapshot.snapshots import Draft, Saved, Snapshots
+from hibernate.store.commits import Commit, Verdict
+
+log = logging.getLogger("hibernate")
+
+_QUICK_BYTES = 2**17  # Up to this much is sealed on the event loop.
+_BULK_BYTES = 4 * 2**20  # More than this goes straight to the store.
+_FLUSH_SOON_BYTES, _FLUSH_NOW_BYTES = 8 * 2**20, 32 * 2**20
+_STUB_BYTES = 4096  # A shorter signal is not worth a request to shorten.
+
+
+def newer_manifest(stored: StoredAgent, sealed: bytes | None, head: Manifest) -> Manifest | None:
+    """Redis's manifest, if it is sound and goes further than the head."""
+    if sealed:
+        try:
+            manifest = Manifest.from_bytes(stored.open("manifest", sealed))
+        except CorruptState:
+            log.warning("Redis's copy of agent %s fails authentication; using the store's.", stored.ref)
+        else:
+            if manifest.continues(head) and manifest.version != head.version:
+                return manifest
+    return None
+
+
+class WorkingCopy:
+    """Change `manifest` and add chunks on the event loop; then `commit` or `flush` saves all of it."""
+
+    def __init__(self, host: Host, lease: Lease, stored: StoredAgent, head: CurrentHead) -> None:
+        """Reads from Redis and the store, so call it off the loop."""
+        self._host, self._lease, self._grant = host, lease, lease.grant
+        self.stored, self.head = stored, head
+        self._redis = RedisCopy(host.cache, self._grant)
+        self.chunks = ChunkSet(stored, head.head.packs, self._grant.lease, self._redis)
+        self.snapshots = Snapshots()
+        self.manifest, self.saved = self._from_redis() or self._from_head()
+        self.chunks.count = self.manifest.chunk_count
+        self.unflushed_since = None if self.manifest.version == head.manifest.version else time.monotonic()
+        self.scene: Callable[[], Scene] = Scene
+        self._recorder = Recorder(self.chunks, head.head)
+        self._version = self._last_sent = self._flushed = 0
+        self._tidy_at = 64
+        self._flush_lock = asyncio.Lock()
+        self._long_letters: dict[int, tuple[Message, str]] = {}
+        self._may_have_orphans = self._grant.taken_over or head.manifest.state == "running"
+
+    def _from_head(self) -> tuple[Manifest, Saved]:
+        manifest = self.head.manifest.model_copy(deep=True)
+        return manifest, self.snapshots.read(self.chunks, manifest.snapshot)
+
+    def _from_redis(self) -> tuple[Manifest, Saved] | None:
+        flushed = self.head.manifest
+        manifest = newer_manifest(self.stored, self._grant.manifest, flushed)
+        if manifest is None:
+            return None
+        try:
+            self._take_unflushed(manifest.chunks())
+            saved = self.snapshots.read(self.chunks, manifest.snapshot)
+            self._take_unflushed(set(self.snapshots.uses))
+        except CorruptState:
+            log.warning(
+                "Redis's copy of agent %s is incomplete or damaged; using the store's.", self.stored.ref
+            )
+            self.chunks.forget(list(self.chunks.pending))
+            return None
+        intents = {(call.id, call.begin_by_ms) for call in flushed.calls.values()}
+        for call in manifest.calls.values():
+            # An effect waits for its intent to reach the head. One that is not there never began, and now
+            # never will: this worker replaces the head before it acts, which fences the last one out.
+            if call.effect != "read" and call.begin_by_ms and (call.id, call.begin_by_ms) not in intents:
+                call.begin_by_ms, call.attempt = None, call.attempt - 1
+        return manifest, saved
+
+    def _take_unflushed(self, names: set[str]) -> None:
+        first = self.head.manifest.chunk_count
+        while wanted := [
+            name for name in names if number_of(name) >= first and name not in self.chunks.pending
+        ]:
+            found, names = self._redis.read(wanted), set()
+            for name in wanted:
+                sealed = found.get(name, b"")
+                data, children = self.stored.open_chunk(name, sealed)
+                self.chunks.hold(Pending(name, children, len(data), sealed))
+                self._redis.offer(name, sealed, children, came_from_it=True)
+                names.update(children)
+
+    def add(self, kind: str, parcel: Parcel) -> str:
+        return self.chunks.keep(bundle(kind, [parcel]))
+
+    async def read(self, name: str) -> Parcel:
+        return await self._host.io(open_single, self.chunks.ref(name))
+
+    def replace_snapshot(self, draft: Draft) -> None:
+        self.manifest.snapshot = self.snapshots.save(self.chunks, draft)
+
+    def note_read(self, letter: Letter) -> None:
+        if len(letter.value) > _STUB_BYTES:
+            self._long_letters[letter.number] = letter.message, letter.etag
+
+    @property
+    def is_ahead(self) -> bool:
+        return bool(self.unflushed_since or self.chunks.pending)
+
+    @property
+    def should_flush_soon(self) -> bool:
+        return self.chunks.pending_bytes > _FLUSH_SOON_BYTES
+
+    def unwanted_in_redis(self) -> set[str]:
+        return self._redis.take_dropped()
+
+    async def commit(self) -> None:
+        if not await self._commit_to_redis():
+            await self.flush()
+
+    async def commit_without_waiting(self) -> None:
+        """On its way when this returns, so it outlives this process. The next commit makes sure of it."""
+        if not self._needs_the_store() and self._redis.unsent_bytes <= _QUICK_BYTES:
+            with contextlib.suppress(RedisUnavailable):
+                await self._send()
+                return
+        await self.commit()
+
+    def commit_blocking(self) -> None:
+        """For an async tool's `save_progress`, which is not awaited."""
+        if self._host.backend.in_process and not self._flush_lock.locked():
+            flush = self._cut()
+            return self._confirm(flush, self._version, flush.run())
+        verdict: Verdict | None = Verdict.GAP
+        while verdict is Verdict.GAP:
+            self._seal(list(self._redis.unsent.values()))
+            commit, verdict = self._prepare(), None
+            try:
+                verdict = self._host.cache.commit(commit)
+            finally:
+                self._hear(commit, verdict)
+        return self._raise_if_lost()
+
+    def _needs_the_store(self) -> bool:
+        # A Redis in this process dies with it, so only the store counts.
+        in_process, is_bulk = self._host.backend.in_process, self._redis.unsent_bytes > _BULK_BYTES
+        return in_process or is_bulk or self.chunks.pending_bytes > _FLUSH_NOW_BYTES
+
+    async def _commit_to_redis(self) -> bool:
+        """False if it is left to a flush. Waits out an outage, as a result may still be unsaved."""
+        pauses = None
+        while not self._needs_the_store():
+            unsealed = [chunk for chunk in self._redis.unsent.values() if callable(chunk.body)]
+            if sum(chunk.size for chunk in unsealed) > _QUICK_BYTES:
+                await self._host.io(self._seal, unsealed)
+                continue
+            try:
+                if await (await self._send()).verdict() is Verdict.SAVED:
+                    return True
+            except RedisFull:
+                break
+            except RedisUnavailable as error:
+                pauses = pauses or backoff(error)
+                await asyncio.sleep(next(pauses))
+        return False
+
+    async def _send(self) -> Commit:
+        self._seal(list(self._redis.unsent.values()))
+        commit = self._prepare()
+        await self._host.commits.send(commit, functools.partial(self._hear, commit))
+        return commit
+
+    def _seal(self, chunks: list[Pending]) -> None:
+        for chunk in chunks:
+            chunk.body = chunk.sealed(self.stored)
+
+    def _prepare(self) -> Commit:
+        self._next_version()
+        if len(self.chunks.pending) > self._tidy_at and not self._flush_lock.locked():
+            self._tidy()
+        after, self._last_sent = self._last_sent, self._version
+        manifest = self.stored.seal("manifest", self.manifest.to_bytes())
+        return Commit(self._grant, self._version, after, manifest, *self._redis.take_changes())
+
+    def _hear(self, commit: Commit, verdict: Verdict | None) -> None:
+        if verdict is Verdict.LEASE_LOST:
+            self._lease.update(None)
+        elif verdict is not Verdict.SAVED:
+            self._last_sent = 0
+            self._redis.send_again(self.chunks.pending.values(), commit.dropped)
+
+    def _next_version(self) -> None:
+        self._raise_if_lost()
+        self._version += 1
+        manifest = self.manifest
+        manifest.version = Version(lease=self._grant.lease, number=self._version)
+        manifest.base, manifest.chunk_count = self.head.manifest.version, self.chunks.count
+        self.unflushed_since = self.unflushed_since or time.monotonic()
+
+    def _roots(self) -> list[str]:
+        return [*self.manifest.chunks(), *self.snapshots.uses]
+
+    def _tidy(self) -> None:
+        """Most chunks are replaced before any flush."""
+        needed = self.chunks.pending_under([*self._roots(), *self.chunks.in_use()])
+        garbage = self.chunks.pending.keys() - needed
+        self.chunks.forget(garbage)
+        self._redis.drop(garbage)
+        self._tidy_at = 2 * len(needed) + 64
+
+    async def flush(self) -> None:
+        # Shielded: abandoning a head's PUT would leave this worker not knowing the ETag.
+        await asyncio.shield(self._flush(self._version))
+
+    async def _flush(self, asked_at: int) -> None:
+        async with self._flush_lock:
+            if self._flushed <= asked_at:  # Otherwise a flush made while this one queued has it all.
+                # An end goes straight to the store: only its worker can make the record of it.
+                in_redis = self.manifest.state not in ENDED and await self._commit_to_redis()
+                if not in_redis:
+                    await self.check_lease()
+                flush = self._cut()
+                self._confirm(flush, self._version, await self._host.io(flush.run))
+                # Not left for the next commit: this copy may be what filled Redis.
+                if not in_redis and (unwanted := self.unwanted_in_redis()):
+                    await self._host.io(self._host.cache.drop_chunks, self._grant, unwanted)
+
+    def _cut(self) -> Flush:
+        self._next_version()
+        parts = self.chunks, self.manifest, self.snapshots.uses, self.head, self._recorder, self.scene()
+        return Flush(*parts, keep_snapshots=self._host.settings.keep_snapshots)
+
+    def _confirm(self, flush: Flush, version: int, head: CurrentHead | None) -> None:
+        if head is None:
+            self._lease.update(None)
+            raise LeaseLost
+        self.head, self._flushed = head, version
+        self.chunks.packs.relist(head.head.packs)
+        self.chunks.forget(flush.settles)
+        for name in flush.settles:
+            self._redis.not_needed(name)
+        self._redis.keep_only(self.chunks.pending, self._roots())
+        self.manifest.milestones = self.manifest.milestones[len(flush.milestones) :]
+        self.unflushed_since = time.monotonic() if self._version > version or self.chunks.pending else None
+        unread = {number for numbers in head.manifest.unread.values() for number in numbers}
+        taken = [n for n in self._long_letters if n <= head.manifest.inbox_seen and n not in unread]
+        sweeps, self._may_have_orphans = flush.collects or self._may_have_orphans, False
+        if sweeps or taken:
+            self._host.threads.submit(
+                self._clean_up, head, sweeps, {n: self._long_letters.pop(n) for n in taken}
+            )
+
+    def _clean_up(self, head: CurrentHead, sweeps: bool, taken: dict[int, tuple[Message, str]]) -> None:
+        with contextlib.suppress(StoreUnavailable):  # The next sweep finds what this one left.
+            if sweeps:
+                self.chunks.packs.sweep(head.head.generation, head.head.packs)
+            for number, (message, etag) in taken.items():
+                self.stored.cut_to_stub(number, message, etag)
+
+    async def check_lease(self) -> None:
+        (inbox,) = await self._host.io(
+            self._host.cache.renew, [self._grant], lease_ms=self._host.leases.lease_ms
+        )
+        self._lease.update(inbox)
+        self._raise_if_lost()
+
+    def _raise_if_lost(self) -> None:
+        if self._lease.lost:
+            raise LeaseLost

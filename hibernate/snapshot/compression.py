@@ -1,0 +1,47 @@
+"""zstd, for whole data and for the difference between two versions of it."""
+
+import sys
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+Bytes = bytes | bytearray | memoryview
+
+_SMALLEST = 512
+_SAMPLE_BYTES, _SAMPLES = 4096, 8
+_WORTHWHILE = 0.9
+_FAR = 2**17  # Beyond this, only the long-distance matcher finds the earlier version.
+_LARGEST_WINDOW_LOG = 31
+_Option = zstd.CompressionParameter
+
+
+def compress(data: Bytes) -> bytes | None:
+    """None if too little would be saved. Large data is judged by samples, so media costs no full pass."""
+    if len(data) < _SMALLEST:
+        return None
+    if len(data) > 4 * _SAMPLES * _SAMPLE_BYTES:
+        starts = range(0, len(data), len(data) // _SAMPLES)
+        if compress(b"".join(data[start : start + _SAMPLE_BYTES] for start in starts)) is None:
+            return None
+    compressed = zstd.compress(data)
+    return compressed if len(compressed) < _WORTHWHILE * len(data) else None
+
+
+def decompress(data: Bytes) -> bytes:
+    return zstd.decompress(data)
+
+
+def difference(old: bytes, new: bytes) -> bytes:
+    options: dict[int, int] = {
+        _Option.compression_level: 1,
+        _Option.enable_long_distance_matching: int(len(old) > _FAR),
+        _Option.window_log: min((len(old) + len(new) + 1024).bit_length(), _LARGEST_WINDOW_LOG),
+    }
+    return zstd.compress(new, options=options, zstd_dict=zstd.ZstdDict(old, is_raw=True).as_prefix)
+
+
+def patch(old: bytes, delta: Bytes) -> bytes:
+    options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: _LARGEST_WINDOW_LOG}
+    return zstd.decompress(delta, zstd_dict=zstd.ZstdDict(old, is_raw=True).as_prefix, options=options)

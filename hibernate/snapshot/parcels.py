@@ -1,0 +1,158 @@
+"""A value pickled by itself: a history entry, an artifact, a result or a signal."""
+
+import contextlib
+import hashlib
+import io
+import itertools
+import pickle
+from collections.abc import Iterable, Iterator
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Self
+
+from hibernate.snapshot.chunks import MAX_CHUNK_BYTES, Content, Ref, read_all
+from hibernate.snapshot.compression import Bytes
+from hibernate.snapshot.pickling import (
+    CannotSave,
+    LinkingPickler,
+    Needs,
+    Pickler,
+    Shared,
+    Unpickler,
+    check_size,
+)
+
+MAX_VALUE_BYTES = 2 * 2**30
+MAX_MESSAGE_BYTES = 256 * 2**20
+INLINE_BYTES = 8192
+_BLOCKS_AT_ONCE = 4
+
+
+class Parcel(NamedTuple):
+    data: bytes  # The pickle, unless it is in `blocks`.
+    needs: str
+    size: int
+    blocks: tuple[Ref, ...] = ()
+    refs: tuple[Ref, ...] = ()  # Those in the value itself.
+
+    @property
+    def shared(self) -> tuple[str, ...]:
+        return Needs.from_text(self.needs).shared
+
+    def pieces(self) -> Iterator[Bytes]:
+        """Blocks, if there are blocks."""
+        yield self.data
+        yield from (block.data for block in read_all(self.blocks, at_once=_BLOCKS_AT_ONCE))
+
+    def digest(self) -> bytes:
+        digest = hashlib.sha256()
+        for piece in self.pieces():
+            digest.update(piece)
+        return digest.digest()[:16]
+
+    def unwrap(self, shared: Shared | None = None) -> Any:
+        """A new copy of the value. Blocks, if there are blocks."""
+        file = io.BufferedReader(_Pieces(self.pieces())) if self.blocks else io.BytesIO(self.data)
+        return Unpickler(file, Needs.from_text(self.needs), shared or {}, self.refs).unpickle()
+
+    def to_bytes(self) -> bytes:
+        """Only for a parcel from `wrap_whole`."""
+        return self.needs.encode() + b"\n" + self.data
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        needs, _, data = data.partition(b"\n")
+        return cls(data, needs.decode(), len(data))
+
+
+def wrap(value: object, shared: Shared | None = None, *, inline_bytes: int = INLINE_BYTES) -> Parcel:
+    """A pickle longer than `inline_bytes` goes in chunks of its own. Raises `CannotSave`."""
+    file = PickleFile(MAX_VALUE_BYTES)
+    pickler = LinkingPickler(file, shared or {})
+    needs, refs = pickler.pickle(value).to_text(), tuple(pickler.refs)
+    if file.size <= inline_bytes:
+        parcel = Parcel(b"".join(file.blocks), needs, file.size, (), refs)
+    else:
+        parcel = Parcel(b"", needs, file.size, tuple(Ref("block", Content(b)) for b in file.blocks), refs)
+    pickler.try_new_types(lambda: parcel.unwrap(shared))
+    return parcel
+
+
+def wrap_whole(value: object) -> Parcel:
+    """For a message to an agent, which can refer to no chunk: histories and artifacts are copied in."""
+    file = PickleFile(MAX_MESSAGE_BYTES)
+    pickler = Pickler(file)
+    needs = pickler.pickle(value).to_text()
+    parcel = Parcel(b"".join(file.blocks), needs, file.size)
+    pickler.try_new_types(parcel.unwrap)
+    return parcel
+
+
+def pickled_size(value: object, shared: Shared) -> int:
+    """As far as it can be pickled. Keeps nothing, and so has no limit."""
+    sizes = list[int]()
+    file = SimpleNamespace(write=lambda data: sizes.append(memoryview(data).nbytes))
+    with contextlib.suppress(CannotSave):
+        LinkingPickler(file, shared).pickle(value)
+    return sum(sizes)
+
+
+def bundle(kind: str, parcels: Iterable[Parcel], note: object = None) -> Ref:
+    """One chunk for all of them. `note` is made of built-in types."""
+    rows, children = [], list[Ref]()
+    for data, needs, size, blocks, refs in parcels:
+        rows.append((data, needs, size, len(blocks), len(refs)))
+        children += blocks + refs
+    return Ref(kind, Content(pickle.dumps((rows, note), protocol=5), tuple(children)))
+
+
+def unbundle(content: Content) -> tuple[list[Parcel], Any]:
+    rows, note = pickle.loads(content.data)
+    children = iter(content.children)
+
+    def take(count: int) -> tuple[Ref, ...]:
+        return tuple(itertools.islice(children, count)) if count else ()
+
+    return [
+        Parcel(data, needs, size, take(blocks), take(refs)) for data, needs, size, blocks, refs in rows
+    ], note
+
+
+def open_single(ref: Ref) -> Parcel:
+    """Blocks."""
+    (parcel,), _ = unbundle(ref.read())
+    return parcel
+
+
+class PickleFile:
+    """Cuts what a pickler writes into blocks, and refuses too much before copying it."""
+
+    def __init__(self, limit: int) -> None:
+        self.blocks: list[Bytes] = []
+        self.size, self._limit = 0, limit
+
+    def write(self, data: Any) -> None:
+        view = pickle.PickleBuffer(data).raw()
+        self.size += len(view)
+        check_size(self.size, self._limit)
+        for start in range(0, len(view), MAX_CHUNK_BYTES):
+            piece, last = view[start : start + MAX_CHUNK_BYTES], self.blocks[-1] if self.blocks else None
+            if isinstance(last, bytearray) and len(last) + len(piece) <= MAX_CHUNK_BYTES:
+                last += piece
+            elif type(data) is bytes and len(piece) == MAX_CHUNK_BYTES:
+                self.blocks.append(piece)  # It cannot change, so it needs no copy.
+            else:
+                self.blocks.append(bytearray(piece))
+
+
+class _Pieces(io.RawIOBase):
+    def __init__(self, pieces: Iterator[Bytes]) -> None:
+        self._pieces, self._rest = filter(len, pieces), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._pieces, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size

@@ -1,0 +1,53 @@
+"""Delete agents that ended longer ago than HIBERNATE_EXPIRE_SECONDS."""
+
+import functools
+import logging
+import threading
+
+from hibernate.errors import UnreadableState
+from hibernate.runtime.backend import Backend
+from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.scheduler.rebuild import for_each_agent
+from hibernate.snapshot.manifest import ENDED, Summary, Tombstone
+
+log = logging.getLogger("hibernate")
+
+_SCANS_PER_EXPIRY = 10
+_SHORTEST_SECONDS, _LONGEST_SECONDS = 1, 86400
+
+
+def expire_if_due(backend: Backend, stopping: threading.Event) -> None:
+    """A scan of the store, and not a timer for each agent, so that ended agents cost Redis nothing."""
+    seconds = backend.settings.expire_seconds
+    if seconds is None:
+        return
+    interval = min(max(seconds / _SCANS_PER_EXPIRY, _SHORTEST_SECONDS), _LONGEST_SECONDS)
+    if backend.cache.take_turn("expiry", for_ms=round(interval * 1000)):
+        now_ms = backend.cache.now_ms()
+        for _ in for_each_agent(backend, functools.partial(_expire, backend, now_ms, seconds * 1000)):
+            if stopping.is_set():
+                return
+
+
+def _expire(backend: Backend, now_ms: int, age_ms: float, ref: str) -> None:
+    stored = backend.agent(ref)
+    try:
+        found, etag = stored.read_summary_or_tombstone()
+    except UnreadableState as error:
+        log.error("Agent %s cannot be expired: %s", ref, error)
+        return
+    if isinstance(found, Summary) and found.state in ENDED and found.saved_at_ms + age_ms <= now_ms:
+        # The tombstone stays for good. Without it a late start would run the agent a second time.
+        found = Tombstone(expired_at_ms=now_ms)
+        etag = stored.write_head(stored.seal_head(found, None), replacing=etag)
+    if isinstance(found, Tombstone) and etag and not found.emptied:
+        backend.cache.forget(ref)
+        _empty(stored)
+        stored.write_head(stored.seal_head(found.model_copy(update={"emptied": True}), None), replacing=etag)
+
+
+def _empty(stored: StoredAgent) -> None:
+    stored.store.delete(f"{stored.folder}/key")  # First, since nothing exact can be read without it.
+    for folder in (f"{stored.folder}/packs", f"{stored.folder}/inbox"):
+        for name in list(stored.store.children(folder)):
+            stored.store.delete(f"{folder}/{name}")
