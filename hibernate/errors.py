@@ -17,6 +17,10 @@ class WrongKey(BadSetting):
     """A key is not the one that this store was created with."""
 
 
+class UnsafeSetup(BadSetting):
+    """Redis or the store is set up in a way that could repeat an effect or lose an agent."""
+
+
 class Unavailable(HibernateError):
     """A server did not answer, or refused. Trying again later may work."""
 

@@ -6,6 +6,7 @@ import pytest
 
 from hibernate.runtime.keys import generate_keys
 from support import servers
+from support.leaks import assert_no_leaks
 from support.site import Site
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -49,7 +50,34 @@ def site(bare_site, redis_server, monkeypatch):
     }
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
-    return bare_site
+    yield bare_site
+    assert_no_leaks(redis_server.client)
+
+
+@pytest.fixture
+def start_redis(site, tmp_path_factory):
+    """Starts servers that a test may kill or set up as it likes."""
+    started = []
+
+    def start(*options):
+        started.append(servers.RedisServer(tmp_path_factory.mktemp("redis"), *options))
+        return started[-1]
+
+    yield start
+    try:
+        for server in started:
+            if server.process.poll() is None:
+                assert_no_leaks(server.client)
+    finally:
+        for server in started:
+            server.kill()
+
+
+@pytest.fixture
+def own_redis(start_redis, monkeypatch):
+    server = start_redis()
+    monkeypatch.setenv("HIBERNATE_REDIS_URL", server.url)
+    return server
 
 
 @pytest.fixture

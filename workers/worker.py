@@ -27,6 +27,8 @@ async def _serve(backend: Backend, concurrency: int) -> None:
         worker = _Worker(host, concurrency)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, worker.stop)
+        if not backend.in_process:
+            await host.commits.open_early()
         log.info("Worker ready on queue %s for: %s", backend.settings.queue, ", ".join(check_agents()))
         await worker.run()
 

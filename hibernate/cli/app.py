@@ -11,11 +11,14 @@ from typing import Annotated
 import typer
 
 from hibernate.cli.demo import run_conversations, run_dispute
+from hibernate.cli.doctor import run_doctor
 from hibernate.cli.inspecting import show_record
 from hibernate.cli.output import print_error, print_json
+from hibernate.cli.verifying import run_verify
 from hibernate.client.records import read_record
 from hibernate.errors import BadArgument, HibernateError
 from hibernate.runtime.backend import open_backend, require_redis_server
+from hibernate.runtime.fitness import refuse_if_unsafe
 from hibernate.runtime.keys import generate_keys
 from hibernate.runtime.registry import check_agents
 from hibernate.settings import load_settings
@@ -54,6 +57,7 @@ def worker(
     log = logging.getLogger("hibernate")
     log.setLevel(log.level or logging.INFO)
     with contextlib.closing(open_backend(settings)) as backend:
+        refuse_if_unsafe(backend)
         serve(backend, concurrency=concurrency)
 
 
@@ -92,6 +96,21 @@ def inspect(
         print_json(record)
     else:
         show_record(record, full=full)
+
+
+@app.command()
+def doctor(as_json: Json = False) -> None:
+    """Check Redis, the store and the keys. A worker refuses to start where a check fails."""
+    raise typer.Exit(0 if run_doctor(load_settings(), as_json) else 1)
+
+
+@app.command()
+def verify(
+    ids: Annotated[list[str] | None, typer.Argument(help="Agents' ids. With none, every agent.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Read and authenticate every retained snapshot, record and signal. Changes nothing."""
+    raise typer.Exit(0 if run_verify(load_settings(), ids or [], as_json) else 1)
 
 
 @app.command()

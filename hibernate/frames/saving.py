@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CellType
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from hibernate.errors import CodeChanged
 from hibernate.frames.draft import Label, Role
@@ -19,8 +19,7 @@ class LeftOut:
     """Stands for a local that could not be saved and is never read again, so that `del` still works."""
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(NamedTuple):
     name: str  # Its key in the frame's cells.
     text: str  # What to call it in a message.
     role: Role | Literal["local"]
@@ -54,8 +53,11 @@ def local_values(frame: Frame[Any]) -> dict[str, Any]:
 
 def variables(frame: Frame[Any]) -> Iterator[Variable]:
     """Everything that saving `frame` would save."""
+    return _variables(frame, _references(frame))
+
+
+def _variables(frame: Frame[Any], references: dict[str, Reference]) -> Iterator[Variable]:
     program, site = frame.function.program, frame.site
-    references = _references(frame)
     needed = site.needed | {reference.root for reference in references.values()}
     for name, value in local_values(frame).items():
         yield Variable(name, name, "local", value, name in needed)
@@ -69,7 +71,8 @@ def variables(frame: Frame[Any]) -> Iterator[Variable]:
 def save(frame: Frame[Any], leave_out: set[str]) -> SavedFrame:
     """The result shares its values with the live frame: pickle it before the frame goes on."""
     program, site = frame.function.program, frame.site
-    kept = {variable.name: variable.value for variable in variables(frame) if variable.name not in leave_out}
+    references = _references(frame)
+    kept = {found.name: found.value for found in _variables(frame, references) if found.name not in leave_out}
     bound = [name for name in program.local_names if _is_bound(frame.cells[name])]
     return SavedFrame(
         function=frame.function,
@@ -80,7 +83,7 @@ def save(frame: Frame[Any], leave_out: set[str]) -> SavedFrame:
         twins=(len(_like(program, site.label, "awaited")), len(_like(program, site.label, "callee"))),
         locals={name: frame.cells[name] for name in bound if name in kept},
         hidden={key: kept[name] for key, name in site.hidden.items() if name in kept},
-        references=_references(frame),
+        references=references,
         unbound=[
             *sorted(site.needed.difference(bound)),
             *(key for key, name in site.hidden.items() if not _is_bound(frame.cells[name])),

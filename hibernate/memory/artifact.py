@@ -1,6 +1,6 @@
 """A large value that is stored once."""
 
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from hibernate.runtime.loading import load_off_loop
 from hibernate.runtime.stack import dump_value, type_name
@@ -9,6 +9,7 @@ from hibernate.snapshot.lazy import Frozen, Lazy, freeze
 from hibernate.snapshot.parcels import open_single
 
 T = TypeVar("T")
+_OWN_FIELDS = ("_content", "__orig_class__")
 
 
 class Artifact(Lazy, Generic[T]):
@@ -29,6 +30,14 @@ class Artifact(Lazy, Generic[T]):
         """A new copy of the value each time. This is not a boundary."""
         value: T = await load_off_loop(lambda: open_single(self._content.ref).unwrap())
         return value
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """Flat, since an agent may hold thousands, and each is pickled at every step."""
+        others = {name: value for name, value in vars(self).items() if name not in _OWN_FIELDS}
+        return *self._content, others or None
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        vars(self).update(state[-1] or {}, _content=Frozen._make(state[:-1]))
 
     def __repr__(self) -> str:
         return f"<Artifact of {self._content.type_name}: {self.size:,} bytes>"

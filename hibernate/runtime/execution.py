@@ -161,12 +161,18 @@ class Execution:
         finally:
             if not self.branches.dropped:
                 del self.crossings[task]
-                self._changed.set()
+                if not self._is_routine(crossing):
+                    self._changed.set()
         if task in self._cancelled_late:
             self.branches.loop.call_later(
                 _LATE_CANCEL_SECONDS, self._cancel_again, task, context=outside_agent()
             )
         return outcome.unwrap()
+
+    def _is_routine(self, crossing: Crossing) -> bool:
+        """Whether its end gives the wake nothing to act on."""
+        is_busy = self.halted or self.attention or self.copy.should_flush_soon or len(self.branches.tasks) > 1
+        return not (is_busy or isinstance(crossing.request, WaitRequest))
 
     def _cancel_again(self, task: asyncio.Task[Any]) -> None:
         """For a task that came to no further boundary."""
@@ -241,7 +247,7 @@ class Execution:
     async def _perform(self, crossing: Crossing) -> Outcome:
         request, entry = crossing.request, crossing.entry
         new_effect = request.has_effect and crossing.is_new
-        if not self.attention:
+        if not self.attention and (entry or self._replay.is_under_way):
             with crossing.resting("replay"):
                 await self._replay.turn(crossing.slot, entry, new_effect=new_effect)
         if entry and entry.outcome:

@@ -11,7 +11,7 @@ from hibernate.errors import BadSetting, CorruptState, MissingKey, WrongKey
 from hibernate.settings import HOME, Settings
 from hibernate.snapshot.sealing import KEY_BYTES, Key
 from hibernate.store.folder import FolderStore
-from hibernate.store.interface import Store
+from hibernate.store.interface import Store, Stored
 
 STORE_KEY, VAULT_KEY = "HIBERNATE_STORE_KEY", "HIBERNATE_VAULT_KEY"
 _INSTALLATION = "installation"
@@ -38,20 +38,22 @@ class Keys:
         return self.vault_if_given
 
 
+def check_keys(settings: Settings, store: Store) -> bool:
+    """Raises what `unlock` would, but sets nothing up. False if the store is new."""
+    if _installation(store):
+        return unlock(settings, store, read_only=False) is not None
+    if not _is_embedded(settings) or (settings.store_key and settings.vault_key):
+        _both_keys(settings, {}, read_only=False)
+    return False
+
+
 def unlock(settings: Settings, store: Store, *, read_only: bool) -> Keys | None:
     """Check the keys against the store, setting it up on first use. None if read-only and it is new."""
-    stored = store.get(_INSTALLATION)
-    if stored is None and next(store.children("agents"), None) and not (stored := store.get(_INSTALLATION)):
-        raise CorruptState(
-            "The store holds agents, but its `installation` object is gone. Restore it from a backup."
-        )
+    stored = _installation(store)
     if stored is None and read_only:
         return None
     generated = _generated_keys(settings, create=stored is None)
-    store_key = _parse(STORE_KEY, settings.store_key or generated.get(STORE_KEY))
-    vault_key = None if read_only else _parse(VAULT_KEY, settings.vault_key or generated.get(VAULT_KEY))
-    if vault_key and vault_key.secret == store_key.secret:
-        raise BadSetting(f"{STORE_KEY} and {VAULT_KEY} must differ. `hibernate keygen` makes both.")
+    store_key, vault_key = _both_keys(settings, generated, read_only=read_only)
     while stored is None and vault_key:
         secret = Key.generate().secret + vault_key.seal(b"", _INSTALLATION)
         store.put(_INSTALLATION, store_key.seal(secret, _INSTALLATION), replacing=None)
@@ -63,10 +65,32 @@ def unlock(settings: Settings, store: Store, *, read_only: bool) -> Keys | None:
     return Keys(store_key, Key(secret[:KEY_BYTES]), vault_key)
 
 
+def _installation(store: Store) -> Stored | None:
+    stored = store.get(_INSTALLATION)
+    if stored is None and next(store.children("agents"), None) and not (stored := store.get(_INSTALLATION)):
+        raise CorruptState(
+            "The store holds agents, but its `installation` object is gone. Restore it from a backup."
+        )
+    return stored
+
+
+def _both_keys(
+    settings: Settings, generated: dict[str, SecretStr], *, read_only: bool
+) -> tuple[Key, Key | None]:
+    store_key = _parse(STORE_KEY, settings.store_key or generated.get(STORE_KEY))
+    vault_key = None if read_only else _parse(VAULT_KEY, settings.vault_key or generated.get(VAULT_KEY))
+    if vault_key and vault_key.secret == store_key.secret:
+        raise BadSetting(f"{STORE_KEY} and {VAULT_KEY} must differ. `hibernate keygen` makes both.")
+    return store_key, vault_key
+
+
+def _is_embedded(settings: Settings) -> bool:
+    return not settings.redis_url and not settings.store_url.startswith("s3://")
+
+
 def _generated_keys(settings: Settings, *, create: bool) -> dict[str, SecretStr]:
     """Only the embedded default keeps keys on disk."""
-    embedded = not settings.redis_url and not settings.store_url.startswith("s3://")
-    if not embedded or (settings.store_key and settings.vault_key):
+    if not _is_embedded(settings) or (settings.store_key and settings.vault_key):
         return {}
     home = FolderStore(str(HOME))
     if create:

@@ -36,6 +36,10 @@ class Replay:
         self._arrivals = itertools.count()
         self._pump: asyncio.Task[None] | None = None
 
+    @property
+    def is_under_way(self) -> bool:
+        return bool(self._waiters or self._journal.undelivered or self._journal.unclaimed_effects)
+
     async def turn(self, slot: str, entry: Entry | None, *, new_effect: bool) -> None:
         """A boundary that was cancelled the first time waits here to be cancelled again."""
         cancelled = entry is not None and entry.outcome is None

@@ -1,6 +1,7 @@
 """zstd, for whole data and for the difference between two versions of it."""
 
 import sys
+import threading
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -9,12 +10,22 @@ else:
 
 Bytes = bytes | bytearray | memoryview
 
-_SMALLEST = 512
+_SMALLEST = 4096  # Most shorter chunks are replaced within a few steps, and merged if they last.
 _SAMPLE_BYTES, _SAMPLES = 4096, 8
 _WORTHWHILE = 0.9
 _FAR = 2**17  # Beyond this, only the long-distance matcher finds the earlier version.
 _LARGEST_WINDOW_LOG = 31
 _Option = zstd.CompressionParameter
+
+
+class _Compressors(threading.local):
+    """Making one takes longer than compressing a step's changes."""
+
+    def __init__(self) -> None:
+        self.mine = zstd.ZstdCompressor()
+
+
+_compressors = _Compressors()
 
 
 def compress(data: Bytes) -> bytes | None:
@@ -25,7 +36,7 @@ def compress(data: Bytes) -> bytes | None:
         starts = range(0, len(data), len(data) // _SAMPLES)
         if compress(b"".join(data[start : start + _SAMPLE_BYTES] for start in starts)) is None:
             return None
-    compressed = zstd.compress(data)
+    compressed = _compressors.mine.compress(data, zstd.ZstdCompressor.FLUSH_FRAME)
     return compressed if len(compressed) < _WORTHWHILE * len(data) else None
 
 

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -17,6 +17,9 @@ Effect = Literal["read", "idempotent", "once"]
 ENDED: tuple[State, ...] = ("completed", "failed", "cancelled")
 
 
+_to_json = json.JSONEncoder(separators=(",", ":"), default=vars, check_circular=False).encode
+
+
 class Model(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -26,7 +29,7 @@ class Document(Model):
 
     # Through the json module, because pydantic's own encoder refuses a lone surrogate.
     def to_bytes(self) -> bytes:
-        return json.dumps(self.model_dump(), separators=(",", ":")).encode()
+        return _to_json(self).encode()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
@@ -39,7 +42,7 @@ class Document(Model):
         return cls.model_validate(fields)
 
 
-class Version(Model):
+class Version(NamedTuple):
     """One commit. The commits of one lease are numbered in order."""
 
     lease: str

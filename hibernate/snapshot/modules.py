@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import operator
 import sys
 import sysconfig
 from pathlib import Path
@@ -18,7 +19,12 @@ def stable_name(module_name: str) -> str:
     main = sys.modules["__main__"]
     if spec := getattr(main, "__spec__", None):
         return str(spec.name)
-    return Path(getattr(main, "__file__", None) or "__main__").stem
+    return _stem(getattr(main, "__file__", None) or "__main__")
+
+
+@functools.cache
+def _stem(path: str) -> str:
+    return Path(path).stem
 
 
 def find_module(name: str, was_script: bool) -> ModuleType:
@@ -42,7 +48,7 @@ def is_users_file(path: str | None) -> bool:
 
 
 def find_attribute(module: object, qualname: str) -> Any:
-    return functools.reduce(getattr, qualname.split("."), module)
+    return operator.attrgetter(qualname)(module)
 
 
 def is_top_level(definition: Any) -> bool:

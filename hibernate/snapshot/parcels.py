@@ -14,6 +14,7 @@ from hibernate.snapshot.compression import Bytes
 from hibernate.snapshot.pickling import (
     CannotSave,
     LinkingPickler,
+    Links,
     Needs,
     Pickler,
     Shared,
@@ -25,6 +26,7 @@ MAX_VALUE_BYTES = 2 * 2**30
 MAX_MESSAGE_BYTES = 256 * 2**20
 INLINE_BYTES = 8192
 _BLOCKS_AT_ONCE = 4
+_NOTHING = ""  # What built-in data needs. It then loads several times as fast.
 
 
 class Parcel(NamedTuple):
@@ -36,7 +38,7 @@ class Parcel(NamedTuple):
 
     @property
     def shared(self) -> tuple[str, ...]:
-        return Needs.from_text(self.needs).shared
+        return () if self.needs == _NOTHING else Needs.from_text(self.needs).shared
 
     def pieces(self) -> Iterator[Bytes]:
         """Blocks, if there are blocks."""
@@ -51,6 +53,8 @@ class Parcel(NamedTuple):
 
     def unwrap(self, shared: Shared | None = None) -> Any:
         """A new copy of the value. Blocks, if there are blocks."""
+        if self.needs == _NOTHING:
+            return pickle.loads(self.data)
         file = io.BufferedReader(_Pieces(self.pieces())) if self.blocks else io.BytesIO(self.data)
         return Unpickler(file, Needs.from_text(self.needs), shared or {}, self.refs).unpickle()
 
@@ -66,11 +70,12 @@ class Parcel(NamedTuple):
 
 def wrap(value: object, shared: Shared | None = None, *, inline_bytes: int = INLINE_BYTES) -> Parcel:
     """A pickle longer than `inline_bytes` goes in chunks of its own. Raises `CannotSave`."""
-    file = PickleFile(MAX_VALUE_BYTES)
-    pickler = LinkingPickler(file, shared or {})
-    needs, refs = pickler.pickle(value).to_text(), tuple(pickler.refs)
+    file, links = PickleFile(MAX_VALUE_BYTES), Links(shared or {})
+    pickler = LinkingPickler(file, links)
+    needs, refs = pickler.pickle(value).to_text(), tuple(links.refs)
     if file.size <= inline_bytes:
-        parcel = Parcel(b"".join(file.blocks), needs, file.size, (), refs)
+        is_built_in = not (pickler.types or refs or links.shared_used)
+        parcel = Parcel(b"".join(file.blocks), _NOTHING if is_built_in else needs, file.size, (), refs)
     else:
         parcel = Parcel(b"", needs, file.size, tuple(Ref("block", Content(b)) for b in file.blocks), refs)
     pickler.try_new_types(lambda: parcel.unwrap(shared))
@@ -92,7 +97,7 @@ def pickled_size(value: object, shared: Shared) -> int:
     sizes = list[int]()
     file = SimpleNamespace(write=lambda data: sizes.append(memoryview(data).nbytes))
     with contextlib.suppress(CannotSave):
-        LinkingPickler(file, shared).pickle(value)
+        LinkingPickler(file, Links(shared)).pickle(value)
     return sum(sizes)
 
 
@@ -107,10 +112,12 @@ def bundle(kind: str, parcels: Iterable[Parcel], note: object = None) -> Ref:
 
 def unbundle(content: Content) -> tuple[list[Parcel], Any]:
     rows, note = pickle.loads(content.data)
+    if not content.children:
+        return [Parcel(*row[:3]) for row in rows], note
     children = iter(content.children)
 
     def take(count: int) -> tuple[Ref, ...]:
-        return tuple(itertools.islice(children, count)) if count else ()
+        return tuple(itertools.islice(children, count))
 
     return [
         Parcel(data, needs, size, take(blocks), take(refs)) for data, needs, size, blocks, refs in rows

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copyreg
 import functools
 import io
 import json
@@ -13,7 +14,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import cloudpickle
 
@@ -22,7 +23,7 @@ from hibernate.snapshot.chunks import Ref
 from hibernate.snapshot.exceptions import reduce_exception
 from hibernate.snapshot.modules import find_attribute, find_module, is_top_level, is_users_file, stable_name
 from hibernate.snapshot.reducers import REDUCERS, reduce_function
-from hibernate.snapshot.sentinels import find_home, may_be_sentinel
+from hibernate.snapshot.sentinels import find_home, may_be_sentinel, may_have_sentinels
 
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
@@ -90,6 +91,8 @@ class File(Protocol):
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: File) -> None:
+        # As one dict: each miss in cloudpickle's ChainMap takes longer than pickling a small object.
+        self.dispatch_table = {**copyreg.dispatch_table, **cloudpickle.Pickler.dispatch_table.maps[0]}
         super().__init__(file, protocol=5)
         self.types: set[type] = set()
         self.last: type | None = None
@@ -122,28 +125,27 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             _known_to_load.update(kind for kind in new if not _hashes_its_state(kind))
 
     def reducer_override(self, value: Any) -> Any:
-        kind = self.last = type(value)
+        kind: Any = type(value)
+        self.last = kind
         self.types.add(kind)
         if reducer := REDUCERS.get(kind):
             return reducer(value)
-        if kind is FunctionType:
-            # NotImplemented has pickle save it by name, in __main__ too.
-            return (
-                NotImplemented
-                if is_top_level(value)
-                else reduce_function(value) or super().reducer_override(value)
-            )
-        if issubclass(kind, type):
-            return self._reduce_class(value)
-        if issubclass(kind, BaseException):
-            return reduce_exception(value)
-        if issubclass(kind, _LIVE) and kind not in (io.BytesIO, io.StringIO):
-            raise TypeError(f"a {kind.__name__} belongs to this process")
-        if value is os.environ:
-            return find_attribute, (os, "environ")
-        if may_be_sentinel(value) and (home := find_home(value)):
-            return find_attribute, home
-        return NotImplemented
+        # NotImplemented has pickle save a class or function by name, in __main__ too.
+        if kind is type or kind is FunctionType:
+            if is_top_level(value):
+                return NotImplemented
+            if kind is FunctionType:
+                return reduce_function(value) or super().reducer_override(value)
+        match _nature(kind):
+            case "sentinel" if may_be_sentinel(value) and (home := find_home(value)):
+                return find_attribute, home
+            case "class":
+                return self._reduce_class(value)
+            case "exception":
+                return reduce_exception(value)
+            case "live":
+                raise TypeError(f"a {kind.__name__} belongs to this process")
+        return (find_attribute, (os, "environ")) if value is os.environ else NotImplemented
 
     def _reduce_class(self, kind: Any) -> Any:
         generic = vars(kind).get("__pydantic_generic_metadata__")
@@ -164,20 +166,31 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduction
 
 
-class LinkingPickler(Pickler):
-    """Leaves out shared objects and references. Their ids are a name, and a negative index into `refs`."""
+class Links:
+    """What a pickle leaves out: shared objects, known by name, and references, by a negative index."""
 
-    def __init__(self, file: File, shared: Shared) -> None:
+    def __init__(self, shared: Shared) -> None:
         self.shared_names = {id(value): name for name, value in shared.items()}
+        self.shared_used: set[str] = set()
         self.refs: dict[Ref, int] = {}
-        super().__init__(file)
 
-    def persistent_id(self, value: Any) -> object:
+    def id_of(self, value: Any) -> object:
         if type(value) is Ref:
             return self.refs.setdefault(value, ~len(self.refs))
         if name := self.shared_names.get(id(value)):
             self.shared_used.add(name)
         return name
+
+
+class LinkingPickler(Pickler):
+    def __init__(self, file: File, links: Links, id_of: Callable[[Any], object] | None = None) -> None:
+        self._id_of = id_of or links.id_of
+        super().__init__(file)
+        self.shared_used = links.shared_used
+
+    @property
+    def persistent_id(self) -> Callable[[Any], object]:
+        return self._id_of
 
 
 class Unpickler(pickle.Unpickler):
@@ -215,6 +228,18 @@ class Unpickler(pickle.Unpickler):
 
     def persistent_load(self, id: Any) -> object:
         return self._shared[id] if isinstance(id, str) else self._refs[~id]
+
+
+@functools.lru_cache(1024)
+def _nature(kind: type) -> Literal["class", "exception", "live", "sentinel", "plain"]:
+    """What its instances are or, for "sentinel", may be."""
+    if issubclass(kind, type):
+        return "class"
+    if issubclass(kind, BaseException):
+        return "exception"
+    if issubclass(kind, _LIVE) and kind not in (io.BytesIO, io.StringIO):
+        return "live"
+    return "sentinel" if may_have_sentinels(kind) and kind is not type(os.environ) else "plain"
 
 
 def _has_foreign_finaliser(kind: type) -> bool:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from types import ModuleType
+from typing import Any
 
 from hibernate.snapshot.modules import is_users_file
 
@@ -11,13 +12,14 @@ Home = tuple[ModuleType, str]
 _indexes: dict[type, tuple[tuple[int, int], dict[int, tuple[object, Home]]]] = {}
 
 
-def may_be_sentinel(value: object) -> bool:
-    """Compared by identity, with no state beyond a label."""
-    kind = type(value)
+def may_have_sentinels(kind: Any) -> bool:
     is_plain = kind.__reduce_ex__ is object.__reduce_ex__ and kind.__reduce__ is object.__reduce__
-    if not (is_plain and kind.__new__ is object.__new__):
-        return False
-    state = object.__getstate__(value)
+    return is_plain and kind.__new__ is object.__new__
+
+
+def may_be_sentinel(value: object) -> bool:
+    """Compared by identity, with no state beyond a label. Its type `may_have_sentinels`."""
+    kind, state = type(value), object.__getstate__(value)
     if state is None:
         return True
     if kind.__eq__ is not object.__eq__ or not isinstance(state, dict) or len(state) != 1:

@@ -6,12 +6,12 @@ left, the skeleton, is saved as a delta, followed by the names of the chunks tha
 
 import io
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from hibernate.snapshot.chunks import Keeper, Ref, Source
 from hibernate.snapshot.parcels import PickleFile
-from hibernate.snapshot.pickling import LinkingPickler, Needs, Shared, Unpickler, check_size
+from hibernate.snapshot.pickling import LinkingPickler, Links, Needs, Shared, Unpickler, check_size
 from hibernate.snapshot.revisions import Revisions
 from hibernate.snapshot.values import BLOCK_BYTES, SHORTEST, Key, SavedValues, Value, ValueTable, block_digest
 
@@ -21,59 +21,66 @@ MAX_SNAPSHOT_BYTES = 2**30
 Cut = tuple[Any, ...]
 Cuts = dict[int, tuple[object, Cut]]  # By the value's id(), which keeping the value reserves.
 _STR, _BYTES, _BYTEARRAY = "str", "bytes", "bytearray"
-_SPECIAL = frozenset((str, bytes, bytearray, pickle.PickleBuffer, Ref))
+_LEFT_OUT = frozenset((bytearray, pickle.PickleBuffer, Ref))
 
 
-class Draft(LinkingPickler):
+class Draft:
     """A state that has been pickled. It changes nothing until it is saved."""
 
     def __init__(self, state: object, shared: Shared, table: ValueTable, earlier_cuts: Cuts) -> None:
         self._table, self._numbers, self._earlier_cuts = table, table.numbers, earlier_cuts
+        self.links = Links(shared)
         self.used: set[int] = set()
         self.new: dict[Key, Value] = {}
         self.cuts: Cuts = {}
         self._new_numbers: dict[Key, int] = {}
-        self._bytes_left_out = 0
+        self._cut_bytes = self._new_bytes = 0
         file = PickleFile(MAX_SNAPSHOT_BYTES)
-        super().__init__(file, shared)
-        self.needs = self.pickle(state)
-        check_size(file.size + self._bytes_left_out, MAX_SNAPSHOT_BYTES)
+        pickler = LinkingPickler(file, self.links, self._id_finder())
+        self.needs = pickler.pickle(state)
+        if file.size + self._cut_bytes + self._new_bytes + table.size > MAX_SNAPSHOT_BYTES:
+            check_size(
+                file.size + self._cut_bytes + self._new_bytes + table.size_of(self.used), MAX_SNAPSHOT_BYTES
+            )
         self.skeleton = b"".join(file.blocks)
-        self.try_new_types(lambda: _Trial(self, shared).unpickle())
+        pickler.try_new_types(lambda: _Trial(self, shared).unpickle())
 
-    def persistent_id(self, value: Any) -> object:
-        # Called for every object in the state, so the common cases come first.
-        kind = type(value)
-        if kind not in _SPECIAL:
-            return super().persistent_id(value) if id(value) in self.shared_names else None
-        if kind is str or kind is bytes:
-            size = len(value)
-            if size < SHORTEST:
-                return None
-            if size > BLOCK_BYTES:
-                return self._cut(value, size)
-            self._bytes_left_out += size
-            number = self._numbers.get(value)
-            if number is None:
-                return self._add(value, value)
-            self.used.add(number)
-            return number
-        if kind is Ref or id(value) in self.shared_names:
-            return super().persistent_id(value)
-        size = memoryview(value).nbytes
-        return self._cut(value, size) if size >= SHORTEST else None
+    def _id_finder(self) -> Callable[[Any], object]:
+        """Its result is called for every object in the state, so it looks nothing up twice."""
+        number_of, use, shared = self._numbers.get, self.used.add, self.links.shared_names
+
+        def id_of(value: Any) -> object:
+            kind = type(value)
+            if kind is str or kind is bytes:
+                if len(value) < SHORTEST:
+                    return None
+                if len(value) > BLOCK_BYTES:
+                    return self._cut(value, len(value))
+                if (number := number_of(value)) is None:
+                    return self._add(value, value)
+                use(number)
+                return number
+            if kind in _LEFT_OUT or (shared and id(value) in shared):
+                if (link := self.links.id_of(value)) is not None:
+                    return link
+                size = memoryview(value).nbytes
+                return self._cut(value, size) if size >= SHORTEST else None
+            return None
+
+        return id_of
 
     def _add(self, key: Key, value: Value) -> int:
         if key not in self.new:
             self._new_numbers[key] = self._table.count + len(self.new)
             self.new[key] = value
+            self._new_bytes += 0 if isinstance(key, int) else len(value)
         return self._new_numbers[key]
 
     def _cut(self, value: Any, size: int) -> Cut:
         """The same tuple each time, which the pickle then shares, so aliases stay aliases."""
         if id(value) not in self.cuts:
-            self._bytes_left_out += size
-            check_size(self._bytes_left_out, MAX_SNAPSHOT_BYTES)
+            self._cut_bytes += size
+            check_size(self._cut_bytes, MAX_SNAPSHOT_BYTES)
             _, cut = self._earlier_cuts.get(id(value), (None, ()))
             if cut and self._table.holds(cut[1:]):
                 self.used.update(cut[1:])
@@ -103,7 +110,7 @@ class _Trial(Unpickler):
         self._values: dict[object, object] = {number: key for key, number in draft._numbers.items()}
         self._values.update((number, key) for key, number in draft._new_numbers.items())
         self._values.update((cut, _stand_in(value, cut)) for value, cut in draft.cuts.values())
-        super().__init__(io.BytesIO(draft.skeleton), draft.needs, shared, list(draft.refs))
+        super().__init__(io.BytesIO(draft.skeleton), draft.needs, shared, list(draft.links.refs))
 
     def persistent_load(self, id: Any) -> object:
         return self._values[id] if id in self._values else super().persistent_load(id)
@@ -164,7 +171,7 @@ class Snapshots:
 
     def save(self, sink: Keeper, draft: Draft) -> str:
         """`draft` is the latest one."""
-        refs = [sink.keep(ref) for ref in draft.refs]
+        refs = [sink.keep(ref) for ref in draft.links.refs]
         self._table.update(sink, draft.used, draft.new)
         self._remember(list(draft.cuts.values()))
         values = self._table.chunks

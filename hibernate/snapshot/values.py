@@ -53,6 +53,15 @@ class ValueTable:
     def chunks(self) -> list[str]:
         return [group.name for group in self._groups]
 
+    @property
+    def size(self) -> int:
+        return sum(group.size for group in self._groups)
+
+    def size_of(self, numbers: Set[int]) -> int:
+        """Of the whole values among these, not the blocks."""
+        rows = (row for number, row in self._rows.items() if number in numbers)
+        return sum(row.size for row in rows if not isinstance(row.key, int))
+
     def holds(self, numbers: tuple[int, ...]) -> bool:
         return all(map(self._rows.__contains__, numbers))
 
@@ -86,6 +95,7 @@ class ValueTable:
                 self._groups.append(group := _Group(name, sum(map(len, values))))
                 saved.values.update((number, (value, group)) for number, value in enumerate(values, first))
                 self.count = first + len(values)
+        saved.size = self.size
         return saved
 
     def _enter(self, number: int, row: _Row) -> None:
@@ -105,11 +115,8 @@ class SavedValues:
 
     def __init__(self, table: ValueTable) -> None:
         self._table = table
+        self.size = 0
         self.values: dict[int, tuple[Any, _Group]] = {}
-
-    @property
-    def size(self) -> int:
-        return sum(group.size for group in self._table._groups)
 
     def take(self, number: int, *, is_block: bool) -> Any:
         value, group = self.values[number]

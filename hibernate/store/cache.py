@@ -111,10 +111,11 @@ class Cache:
     def commit(self, commit: Commit) -> Verdict:
         return Verdict(self._run("commit", commit.grant.ref, *commit.arguments()))
 
-    def commit_command(self, commit: Commit) -> list[Any]:
-        """For a connection that has loaded `commit_script`."""
-        keys = self._keys(commit.grant.ref)
-        return ["EVALSHA", self._scripts["commit"].sha, len(keys), *keys, *commit.arguments()]
+    def commit_command(self, grant: Grant) -> list[bytes]:
+        """What goes before a commit's arguments, on a connection that has loaded `commit_script`."""
+        return [
+            part.encode() for part in ("EVALSHA", self._scripts["commit"].sha, "3", *self._keys(grant.ref))
+        ]
 
     def drop_chunks(self, grant: Grant, names: Iterable[str]) -> None:
         self._run("drop", grant.ref, grant.lease, *names)

@@ -38,10 +38,12 @@ class Commit:
     _answer: Verdict | RedisUnavailable | None = field(default=None, init=False)
     _waiter: asyncio.Future[None] | None = field(default=None, init=False)
 
-    def arguments(self) -> list[Any]:
-        pairs = [part for pair in self.chunks.items() for part in pair]
-        head = [self.grant.lease, self.number, self.after, self.manifest, len(self.chunks)]
-        return [*head, *pairs, *self.dropped]
+    def arguments(self) -> list[bytes]:
+        parts = [self.grant.lease.encode(), b"%d" % self.number, b"%d" % self.after, self.manifest]
+        parts.append(b"%d" % len(self.chunks))
+        for name, sealed in self.chunks.items():
+            parts += name.encode(), sealed
+        return parts + [name.encode() for name in self.dropped]
 
     async def verdict(self) -> Verdict:
         if self._answer is None:
@@ -58,6 +60,11 @@ class Commit:
 
 
 Listener = Callable[[Verdict | None], None]
+
+
+def _packed(command: list[bytes]) -> bytes:
+    """redis-py's own packer takes a tenth of a whole step."""
+    return b"".join([b"*%d\r\n" % len(command), *[b"$%d\r\n%b\r\n" % (len(part), part) for part in command]])
 
 
 class CommitLine:
@@ -80,13 +87,19 @@ class CommitLine:
                     raise unavailable(ConnectionError("the connection was closed"))
                 self._sent.append((commit, listener))
                 is_queued, connection = True, self._connection
-                packed = connection.pack_command(*self._cache.commit_command(commit))
+                packed = _packed([*self._cache.commit_command(commit.grant), *commit.arguments()])
                 await connection.send_packed_command(packed, check_health=False)
         except RedisError as error:
             raise unavailable(error) from error
         finally:
             if not is_queued:
                 listener(None)
+
+    async def open_early(self) -> None:
+        """Spares the first commit the wait."""
+        with contextlib.suppress(RedisError, RedisUnavailable):
+            async with self._lock:
+                await self._connect()
 
     async def close(self) -> None:
         if self._reader:

@@ -6,13 +6,14 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hibernate.errors import BadSetting, StoreUnavailable
 from hibernate.store.interface import Stored
 
 _LOCK_PATIENCE_SECONDS = 5
+_TEMPORARY, _ABANDONED_SECONDS = ".writing-", 3600
 
 
 class FolderStore:
@@ -57,6 +58,9 @@ class FolderStore:
         with self._reporting():
             path = self._root / folder
             names = os.listdir(path) if path.exists() else []
+        for name in names:
+            if name.startswith(_TEMPORARY):
+                _delete_if_abandoned(path / name)
         return iter(sorted(name for name in names if name > after and not name.startswith(".")))
 
     @contextmanager
@@ -93,7 +97,7 @@ def _opened(folder: Path) -> Iterator[int]:
 
 @contextmanager
 def _synced_file(folder: Path, data: bytes) -> Iterator[str]:
-    descriptor, name = tempfile.mkstemp(dir=folder, prefix=".")
+    descriptor, name = tempfile.mkstemp(dir=folder, prefix=_TEMPORARY)
     try:
         with open(descriptor, "wb") as file:
             file.write(data)
@@ -102,6 +106,13 @@ def _synced_file(folder: Path, data: bytes) -> Iterator[str]:
         yield name
     finally:
         Path(name).unlink(missing_ok=True)
+
+
+def _delete_if_abandoned(temporary: Path) -> None:
+    """Its writer was killed. One that was only frozen fails, and tries again."""
+    with suppress(OSError):
+        if temporary.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+            temporary.unlink()
 
 
 def _lock(folder: int) -> None:

@@ -6,7 +6,7 @@ import pytest
 import rq
 
 import hibernate
-from support.servers import RedisServer, eventually
+from support.servers import eventually
 from support.site import reaches, stop
 
 WAITER = """
@@ -67,20 +67,15 @@ def test_timers_and_unread_signals_survive_the_loss_of_redis(any_site, redis_ser
     assert signalled.result(timeout=0) == "before"
 
 
-def test_a_result_waits_out_a_redis_restart(site, tmp_path, monkeypatch):
-    server = RedisServer(tmp_path)
-    try:
-        monkeypatch.setenv("HIBERNATE_REDIS_URL", server.url)
-        monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "30")
-        site.worker()
-        case = site.client.start("payer")
-        eventually(lambda: site.ledger)
-        server.kill()
-        eventually(lambda: "Trying again" in site.output)
-        server.start()
-        case.result(timeout=60)
-    finally:
-        server.kill()
+def test_a_result_waits_out_a_redis_restart(site, own_redis, monkeypatch):
+    monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "30")
+    site.worker()
+    case = site.client.start("payer")
+    eventually(lambda: site.ledger)
+    own_redis.kill()
+    eventually(lambda: "Trying again" in site.output)
+    own_redis.start()
+    case.result(timeout=60)
     assert site.ledger.count("paid") == 2
 
 

@@ -1,15 +1,30 @@
+"""What every store must do. SEAWEEDFS=1 runs it on SeaweedFS too."""
+
 import os
+import secrets
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from hibernate import BadSetting, StoreUnavailable
+from hibernate.runtime.fitness import check_store
 from hibernate.store.interface import open_store
+from support import servers
 
 
-@pytest.fixture
-def store(any_site):
-    return open_store(os.environ["HIBERNATE_STORE_URL"])
+@pytest.fixture(scope="module")
+def seaweedfs_environment(tmp_path_factory):
+    with servers.seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as environment:
+        yield environment
+
+
+@pytest.fixture(params=["folder", "minio", *(["seaweedfs"] if os.environ.get("SEAWEEDFS") else [])])
+def store(request, tmp_path, monkeypatch):
+    if request.param == "folder":
+        return open_store(str(tmp_path / "store"))
+    for name, value in request.getfixturevalue(f"{request.param}_environment").items():
+        monkeypatch.setenv(name, value)
+    return open_store(f"s3://tests/{secrets.token_hex(4)}")
 
 
 def test_writes_are_conditional(store):
@@ -48,6 +63,51 @@ def test_ranges_listing_and_deleting(store):
         None,
         [],
     )
+
+
+def test_the_doctors_probe_passes_and_leaves_nothing(store):
+    assert check_store(store, racers=4, rounds=2).status == "ok"
+    assert list(store.children("probes")) == []
+
+
+def test_a_listing_goes_past_a_thousand_names_in_order(store):
+    names = [f"{number:04x}" for number in range(1100)]
+    keys = [f"many/{name}/head" if int(name, 16) % 2 else f"many/{name}" for name in names]
+    with ThreadPoolExecutor(8) as threads:
+        assert all(threads.map(lambda key: store.put(key, b"x", replacing=None), keys))
+    assert list(store.children("many")) == names
+    assert list(store.children("many", after=names[49])) == names[50:]
+
+
+def test_large_and_empty_objects_come_back_whole(store):
+    data = secrets.token_bytes(10 * 2**20)
+    assert store.put("large", data, replacing=None) and store.put("empty", b"", replacing=None)
+    assert (store.get("large").data, store.get("empty").data) == (data, b"")
+    assert store.get_range("large", 2**23 - 1, 2**20) == data[2**23 - 1 :][: 2**20]
+
+
+def test_a_reader_never_sees_half_a_write(store):
+    def write():
+        etag = None
+        for letter in b"abcdefgh":
+            etag = store.put("head", bytes([letter]) * 300_000, replacing=etag)
+
+    with ThreadPoolExecutor(1) as thread:
+        writing, seen = thread.submit(write), set()
+        while not writing.done() or not seen:
+            if found := store.get("head"):
+                seen.add((len(found.data), len(set(found.data))))
+        writing.result()
+    assert seen == {(300_000, 1)}
+
+
+def test_a_killed_writers_temporary_file_goes_in_time(tmp_path):
+    (tmp_path / "packs").mkdir()
+    for name in (".writing-old", ".writing-new"):
+        (tmp_path / "packs" / name).touch()
+    os.utime(tmp_path / "packs/.writing-old", (0, 0))
+    assert list(open_store(str(tmp_path)).children("packs")) == []
+    assert os.listdir(tmp_path / "packs") == [".writing-new"]
 
 
 def test_a_store_that_cannot_be_used_says_why(s3_site, tmp_path):

@@ -33,9 +33,7 @@ def eventually(condition, seconds=60, errors=()):
             if result := condition():
                 return result
         time.sleep(0.02)
-    raise AssertionError(
-        f"not true after {seconds} s: {condition.__code__.co_filename}:{condition.__code__.co_firstlineno}"
-    )
+    raise AssertionError(f"not true after {seconds} s: {condition}")
 
 
 class RedisServer:
@@ -60,30 +58,41 @@ class RedisServer:
 @contextlib.contextmanager
 def minio(folder):
     """Gives the environment that points boto3 at it. It has a bucket named `tests`."""
-    address, user, password = f"127.0.0.1:{free_port()}", "tests", secrets.token_hex(16)
+    port, user, password = free_port(), "tests", secrets.token_hex(16)
+    command = ["server", "--quiet", "--address", f"127.0.0.1:{port}", "--certs-dir", folder / "certs"]
     quiet = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
+    settings = {**quiet, "MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password}
+    with _s3_server([require("minio"), *command, folder / "data"], settings, port, user, password) as found:
+        yield found
+
+
+@contextlib.contextmanager
+def seaweedfs(folder):
+    port, user, password = free_port(), "tests", secrets.token_hex(16)
+    options = {"dir": folder, "ip": "127.0.0.1", "ip.bind": "127.0.0.1", "volume.max": 30}
+    options |= {"master.telemetry": "false", "master.peers": "none", "master.volumeSizeLimitMB": 256}
+    options |= {"s3": "true", "s3.port": port, "s3.port.iceberg": 0, "s3.port.grpc": free_port()}
+    for part in ("master", "volume", "filer"):
+        options |= {f"{part}.port": free_port(), f"{part}.port.grpc": free_port()}
+    command = [require("weed"), "server", *(f"-{name}={value}" for name, value in options.items())]
+    settings = {"AWS_ACCESS_KEY_ID": user, "AWS_SECRET_ACCESS_KEY": password}
+    with _s3_server(command, settings, port, user, password) as found:
+        yield found
+
+
+@contextlib.contextmanager
+def _s3_server(command, settings, port, user, password):
     process = subprocess.Popen(
-        [
-            require("minio"),
-            "server",
-            "--quiet",
-            "--address",
-            address,
-            "--certs-dir",
-            folder / "certs",
-            folder / "data",
-        ],
-        env={**os.environ, **quiet, "MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password},
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
+        command, env={**os.environ, **settings}, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
     try:
         credentials = {"aws_access_key_id": user, "aws_secret_access_key": password}
-        s3 = boto3.client("s3", endpoint_url=f"http://{address}", region_name="us-east-1", **credentials)
+        url = f"http://127.0.0.1:{port}"
+        s3 = boto3.client("s3", endpoint_url=url, region_name="us-east-1", **credentials)
         eventually(lambda: s3.create_bucket(Bucket="tests"), errors=[Exception])
         yield {
             **{name.upper(): value for name, value in credentials.items()},
-            "AWS_ENDPOINT_URL": f"http://{address}",
+            "AWS_ENDPOINT_URL": url,
             "AWS_DEFAULT_REGION": "us-east-1",
         }
     finally:

@@ -3,6 +3,7 @@
 import bisect
 import json
 import secrets
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ R = TypeVar("R")
 PACK_BYTES = 8 * 2**20
 _GAP_BYTES = 65536  # Reading this much in vain is cheaper than another request.
 _REQUESTS_AT_ONCE = 8
+_SLOW_SECONDS = 0.001  # A store that answers sooner is done before threads have started.
 
 
 class Sealed(NamedTuple):
@@ -161,7 +163,9 @@ def _to_index(rows: Iterable[tuple[str, int, Sequence[str]]]) -> Index:
 
 
 def _at_once(request: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    if len(items) < 2:
-        return list(map(request, items))
+    started = time.monotonic()
+    first = list(map(request, items[:1]))
+    if len(items) < 3 or time.monotonic() - started < _SLOW_SECONDS:
+        return first + list(map(request, items[1:]))
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE, thread_name_prefix="hibernate-read") as threads:
-        return list(threads.map(request, items))
+        return first + list(threads.map(request, items[1:]))

@@ -206,7 +206,7 @@ class WorkingCopy:
         self._raise_if_lost()
         self._version += 1
         manifest = self.manifest
-        manifest.version = Version(lease=self._grant.lease, number=self._version)
+        manifest.version = Version(self._grant.lease, self._version)
         manifest.base, manifest.chunk_count = self.head.manifest.version, self.chunks.count
         self.unflushed_since = self.unflushed_since or time.monotonic()
 

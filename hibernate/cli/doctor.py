@@ -1,0 +1,55 @@
+"""`hibernate doctor`: every check, even after one has failed."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+
+from hibernate.cli.output import print_json, say
+from hibernate.errors import HibernateError
+from hibernate.runtime.backend import has_redis_server, open_redis
+from hibernate.runtime.fitness import Check, check_redis, check_store
+from hibernate.runtime.keys import check_keys
+from hibernate.settings import Settings
+from hibernate.store.embedded import HOW_TO_INSTALL
+from hibernate.store.interface import open_store
+
+_STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
+
+
+def run_doctor(settings: Settings, as_json: bool) -> bool:
+    parts: dict[str, Callable[[Settings], Iterable[Check]]] = {
+        "Redis": _redis,
+        "Store": _store,
+        "Keys": _keys,
+    }
+    checks: list[Check] = []
+    for name, part in parts.items():
+        try:
+            checks += part(settings)
+        except HibernateError as error:
+            checks.append(Check(name, "failed", str(error)))
+    passed = all(check.status != "failed" for check in checks)
+    if as_json:
+        print_json({"ok": passed, "checks": [check._asdict() for check in checks]})
+    else:
+        for check in checks:
+            say((f"{check.status:8}", _STYLES[check.status]), (f"{check.name:19}", "bold"), check.detail)
+    return passed
+
+
+def _redis(settings: Settings) -> Iterator[Check]:
+    if has_redis_server(settings):
+        with ExitStack() as lifetime:
+            yield from check_redis(open_redis(settings, lifetime)[0])
+    else:
+        yield Check(
+            "Redis", "warning", f"There is no server, so only run() and the demo work: {HOW_TO_INSTALL}."
+        )
+
+
+def _store(settings: Settings) -> Iterator[Check]:
+    yield check_store(open_store(settings.store_url), racers=6, rounds=8)
+
+
+def _keys(settings: Settings) -> Iterator[Check]:
+    is_set_up = check_keys(settings, open_store(settings.store_url))
+    yield Check("Keys", "ok", "Both are this store's." if is_set_up else "The store is new, so it takes any.")

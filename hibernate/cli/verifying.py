@@ -1,0 +1,52 @@
+"""`hibernate verify`: authenticate what the store holds. Needs both keys, and neither Redis nor the code."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from rich.console import Console
+from rich.progress import track
+
+from hibernate.cli.output import print_json, say
+from hibernate.client.handle import not_found
+from hibernate.errors import BadSetting
+from hibernate.runtime.keys import check_keys, unlock
+from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.runtime.storage.verifying import Findings, verify_agent
+from hibernate.settings import Settings
+from hibernate.store.interface import open_store
+
+_AGENTS_AT_ONCE = 8
+
+
+def run_verify(settings: Settings, ids: Sequence[str], as_json: bool) -> bool:
+    store = open_store(settings.store_url)
+    if not check_keys(settings, store):
+        raise BadSetting(f"There is nothing in the store {settings.store_url}. Check HIBERNATE_STORE_URL.")
+    keys = unlock(settings, store, read_only=False)
+    assert keys is not None
+    asked = {keys.ref(id): id for id in ids}
+    refs = list(asked or store.children("agents"))
+    found: dict[str, Findings] = {}
+    stderr = Console(stderr=True)
+    with ThreadPoolExecutor(_AGENTS_AT_ONCE) as threads:
+        results = threads.map(lambda ref: verify_agent(StoredAgent(store, keys, ref)), refs)
+        for ref in track(refs, "Verifying", console=stderr, transient=True, disable=not stderr.is_terminal):
+            if findings := next(results):
+                found[ref] = findings
+            elif asked:
+                raise not_found(asked[ref], StoredAgent(store, keys, ref))
+    problems = [{"ref": ref, "problem": text} for ref, one in found.items() for text in one.problems]
+    totals = {
+        name: sum(getattr(one, name) for one in found.values()) for name in ("chunks", "messages", "bytes")
+    }
+    if as_json:
+        print_json({"ok": not problems, "agents": len(found), **totals, "problems": problems})
+    else:
+        for problem in problems:
+            say((problem["ref"], "bold red"), f" {problem['problem']}")
+        counts = ", ".join(f"{name}: {count:,}" for name, count in {"Agents": len(found), **totals}.items())
+        say(
+            f"{counts}. ",
+            (f"Problems: {len(problems):,}.", "bold red") if problems else ("All sound.", "green"),
+        )
+    return not problems

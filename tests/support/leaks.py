@@ -1,0 +1,54 @@
+"""Every key in Redis must either expire, or belong to an agent that something will come back for."""
+
+import time
+
+ENDED = ("completed", "failed", "cancelled")
+
+
+def assert_no_leaks(redis):
+    # Workers may still be running, and the keys are not read in one step.
+    give_up = time.monotonic() + 5
+    while (found := list(leaks(redis))) and time.monotonic() < give_up:
+        time.sleep(0.1)
+    assert not found
+
+
+def leaks(redis):
+    keys = {key.decode() for key in redis.scan_iter()}
+    for key in keys:
+        if key.startswith("hibernate:"):
+            yield from _ours(redis, key)
+    listed = set()
+    for key in keys:
+        if key.startswith("rq:queue:"):
+            listed.update(redis.lrange(key, 0, -1))
+        elif key.startswith("rq:failed:"):
+            listed.update(redis.zrange(key, 0, -1))
+    for key in keys:
+        if key.startswith("rq:job:") and key[7:].encode() not in listed and redis.ttl(key) == -1:
+            yield f"{key} is on no queue"
+
+
+def _ours(redis, key):
+    _, namespace, kind, ref = [*key.split(":"), ""][:4]
+    prefix = f"hibernate:{namespace}:"
+
+    def state(ref):
+        return (redis.hget(f"{prefix}control:{ref}", "state") or b"").decode()
+
+    expires = redis.ttl(key) != -1
+    if kind == "control":
+        is_due = redis.zscore(prefix + "due", ref) is not None
+        if expires != (state(ref) in ENDED):
+            yield f"{key} is {state(ref)}, and {'expires' if expires else 'never expires'}"
+        if state(ref) in ("ready", "running") and not is_due:
+            yield f"{key} is {state(ref)}, and nothing will look at it"
+    elif kind == "work":
+        if state(ref) in ENDED or not (expires or state(ref) in ("ready", "running", "needs_attention")):
+            yield f"{key} stays, though its agent is {state(ref) or 'unknown'}"
+    elif kind == "due":
+        for member in map(bytes.decode, redis.zrangebyscore(key, 0, "(+inf")):
+            if state(member) in ("", *ENDED):
+                yield f"{member} is due, though it is {state(member) or 'unknown'}"
+    elif kind != "calls" and not expires:  # Every worker trims that one.
+        yield f"{key} never expires"
