@@ -2,9 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # After PATH, so that servers which are already installed win.
-export PATH := $(PATH):$(CURDIR)/.tools/redis-server/bin:$(CURDIR)/.tools/minio/bin
+export PATH := $(PATH):$(CURDIR)/.tools/redis-server/bin:$(CURDIR)/.tools/minio/bin:$(CURDIR)/.tools/postgres/bin
 
-.PHONY: demo test check
+.PHONY: demo test check bench
 
 demo: $(VENV)/.runtime
 	@scripts/conda-install redis-server redis-server || true
@@ -14,6 +14,15 @@ test: $(VENV)/.dev
 	@scripts/conda-install redis-server redis-server || true
 	@scripts/conda-install minio minio-server || true
 	"$(BIN)/pytest" -n 3 $(TESTS)
+
+# The peers get an environment of their own.
+bench:
+	@scripts/conda-install redis-server redis-server
+	@scripts/conda-install minio minio-server
+	@scripts/conda-install postgres postgresql
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet -c constraints.txt -e '.[bench]'
+	PYTHONPATH=tests .venv-bench/bin/python -m benchmarks $(BENCH)
 
 # mypy and import-linter cannot follow an editable install's folder mapping, so they read an installed copy.
 check: $(VENV)/.dev

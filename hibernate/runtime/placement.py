@@ -15,7 +15,7 @@ from hibernate.runtime.resources import Pool
 from hibernate.runtime.stack import Foreign, dump_outcome, dump_stack
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.snapshot.fingerprint import fingerprint
-from hibernate.snapshot.snapshots import Draft
+from hibernate.snapshot.skeleton import Draft
 
 _SHORT_OUTCOME_BYTES = 65536
 _CHANGED = "the journal cannot repeat a change to the arguments of `{}` made during its call"

@@ -13,7 +13,8 @@ from hibernate.runtime.boundaries import Outcome, Request
 from hibernate.runtime.tools import ToolRequest
 from hibernate.snapshot.parcels import INLINE_BYTES, Parcel, pickled_size, wrap, wrap_whole
 from hibernate.snapshot.pickling import CannotSave, Shared, TooLarge
-from hibernate.snapshot.snapshots import Draft, Snapshots
+from hibernate.snapshot.skeleton import Draft
+from hibernate.snapshot.snapshots import Snapshots
 
 _REMEDY = "Make it with a @hibernate.resource function, or open it inside the tool that uses it."
 _REMEDY_FOR_SIZE = "Keep large data in hibernate.Artifact values, split up if need be, or in a History."

@@ -148,8 +148,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return (find_attribute, (os, "environ")) if value is os.environ else NotImplemented
 
     def _reduce_class(self, kind: Any) -> Any:
-        generic = vars(kind).get("__pydantic_generic_metadata__")
-        if generic and generic["origin"]:
+        if generic := _parametrised(kind):
             return operator.getitem, (generic["origin"], generic["args"])
         if is_top_level(kind):
             return NotImplemented
@@ -228,6 +227,16 @@ class Unpickler(pickle.Unpickler):
 
     def persistent_load(self, id: Any) -> object:
         return self._shared[id] if isinstance(id, str) else self._refs[~id]
+
+
+def is_saved_by_name(definition: Any) -> bool:
+    """Of a class or a function."""
+    return is_top_level(definition) and not _parametrised(definition)
+
+
+def _parametrised(kind: Any) -> Any:
+    generic = vars(kind).get("__pydantic_generic_metadata__")
+    return generic if generic and generic["origin"] else None
 
 
 @functools.lru_cache(1024)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from hibernate.snapshot.chunks import MAX_CHUNK_BYTES, Sink, Source
+from hibernate.snapshot.symbols import MOST_SYMBOLS
 
 SHORTEST = 256
 BLOCK_BYTES = 16384  # Longer values are cut up, so that changing one element rewrites only its block.
@@ -45,7 +46,7 @@ class _Row(NamedTuple):
 class ValueTable:
     def __init__(self) -> None:
         self.numbers: dict[Key, int] = {}
-        self.count = 0
+        self.count = MOST_SYMBOLS  # The numbers before are the symbols'.
         self._rows: dict[int, _Row] = {}
         self._groups: list[_Group] = []
 

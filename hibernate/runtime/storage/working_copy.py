@@ -18,7 +18,8 @@ from hibernate.runtime.storage.stored_agent import CurrentHead, Letter, StoredAg
 from hibernate.snapshot.chunks import number_of
 from hibernate.snapshot.manifest import ENDED, Manifest, Message, Version
 from hibernate.snapshot.parcels import Parcel, bundle, open_single
-from hibernate.snapshot.snapshots import Draft, Saved, Snapshots
+from hibernate.snapshot.skeleton import Draft
+from hibernate.snapshot.snapshots import Saved, Snapshots
 from hibernate.store.commits import Commit, Verdict
 
 log = logging.getLogger("hibernate")

@@ -1,0 +1,1 @@
+"""hibernate beside its peers, in one interleaved run. See docs/performance.md."""

@@ -1,0 +1,106 @@
+"""The servers, all on loopback and all syncing every write to disk, and the contenders that use them."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import psycopg
+
+from benchmarks.contender import Contender, Job
+from hibernate.runtime.keys import generate_keys
+from support.servers import RedisServer, eventually, free_port, minio, require
+
+
+class Arena:
+    def __init__(self, lifetime: contextlib.ExitStack) -> None:
+        self._lifetime = lifetime
+        self._folder = Path(lifetime.enter_context(tempfile.TemporaryDirectory()))
+        self._folder.chmod(0o755)
+        self.redis = RedisServer(self._folder, "--appendfsync", "always")
+        lifetime.callback(self.redis.kill)
+        self.s3_environment = lifetime.enter_context(minio(self._folder))
+        self._postgres = lifetime.enter_context(_postgres(self._folder / "postgres"))
+
+    def settings(self, id: str, *, on_s3: bool) -> dict[str, str]:
+        return {
+            **generate_keys(),
+            **self.s3_environment,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "HIBERNATE_REDIS_URL": self.redis.url,
+            "HIBERNATE_STORE_URL": f"s3://tests/{id}" if on_s3 else str(self._folder / id),
+            "HIBERNATE_QUEUE": id,
+            "HIBERNATE_LINGER_SECONDS": "0",
+            "HIBERNATE_CACHE_SECONDS": "0",  # So every wake is cold.
+        }
+
+    def contender(self, name: str, work: str, steps: int) -> Contender:
+        id, system, option = f"bench{secrets.token_hex(4)}", *name.partition("/")[::2]
+        environment, database = {"LANGSMITH_TRACING": "false"}, ""
+        if system == "hibernate":
+            environment = self.settings(id, on_s3=option == "MinIO")
+        elif system in ("DBOS", "LangGraph"):
+            database = f"{self._postgres}/{id}"
+            with psycopg.connect(f"{self._postgres}/postgres", autocommit=True) as connection:
+                connection.execute(f"CREATE DATABASE {id}")
+        module = {"hibernate": "ours", "DBOS": "on_dbos", "LangGraph": "on_langgraph"}.get(system, "on_redis")
+        job = Job(work, id, steps, self.redis.url, database, option or system)
+        contender = Contender(name, module, job, environment)
+        self._lifetime.callback(contender.kill)
+        return contender
+
+    def stored_bytes(self, contender: Contender) -> int:
+        job = contender.job
+        if job.postgres_url:
+            with psycopg.connect(job.postgres_url) as connection:
+                sizes = connection.execute("SELECT pg_total_relation_size(relid) FROM pg_stat_user_tables")
+                return sum(size for (size,) in sizes)
+        if contender.module == "ours":
+            return sum(path.stat().st_size for path in (self._folder / job.id).rglob("*") if path.is_file())
+        return int(self.redis.client.memory_usage(job.id, samples=0))
+
+    def bytes_sent_to_redis(self) -> int:
+        return int(self.redis.client.info("stats")["total_net_input_bytes"])
+
+    def settle(self) -> None:
+        """So that one contender's backlog of writes does not slow the next."""
+        with psycopg.connect(f"{self._postgres}/postgres", autocommit=True) as connection:
+            connection.execute("CHECKPOINT")
+        eventually(lambda: not self.redis.client.info("persistence")["aof_rewrite_in_progress"])
+        os.sync()
+
+
+@contextlib.contextmanager
+def _postgres(folder: Path) -> Iterator[str]:
+    user, port = "nobody" if os.geteuid() == 0 else None, free_port()  # It refuses to run as root.
+    folder.mkdir()
+    if user:
+        shutil.chown(folder, user)
+    quiet = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL}
+    subprocess.run(
+        [require("initdb"), "-U", "bench", "-A", "trust", "-E", "UTF8", "data"], check=True, **quiet
+    )
+    options = {
+        "listen_addresses": "127.0.0.1",
+        "port": port,
+        "unix_socket_directories": "",
+        "shared_buffers": "2GB",
+        "max_wal_size": "8GB",
+        "default_toast_compression": "lz4",
+        "log_min_messages": "panic",
+    }
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    process = subprocess.Popen([require("postgres"), "-D", "data", *flags], **quiet)
+    url = f"postgresql://bench@127.0.0.1:{port}"
+    try:
+        eventually(
+            lambda: psycopg.connect(f"{url}/postgres").close() or True, errors=[psycopg.OperationalError]
+        )
+        yield url
+    finally:
+        process.send_signal(2)
+        process.wait()

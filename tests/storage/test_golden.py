@@ -1,0 +1,38 @@
+"""Agents that earlier versions stored open whole, and go on."""
+
+import asyncio
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import hibernate
+from hibernate.snapshot.manifest import FORMAT
+
+GOLDEN = Path(__file__).parents[1] / "golden"
+
+
+@pytest.mark.parametrize("format", range(1, FORMAT + 1))
+def test_golden_agents_go_on(site, monkeypatch, format):
+    shutil.copytree(GOLDEN / f"format-{format}/store", site.folder / "store")
+    shutil.copy(GOLDEN / "app.py", site.folder)
+    for name, key in json.loads((GOLDEN / f"format-{format}/test-keys.json").read_text()).items():
+        monkeypatch.setenv(name, key)
+    report = json.loads(site.cli("verify", "--json").stdout)
+    assert (report["agents"], report["problems"]) == (7, [])
+    record = json.loads(site.cli("inspect", "rich", "--json").stdout)
+    assert record["milestones"] == ["first", "latest"] and record["tags"] == {"team": "billing"}
+    found = record["stack"][0]["locals"]
+    assert (found["order"]["email"], found["history"][1099]) == ("<EMAIL_1>", {"n": 1099})
+
+    site.worker()
+    get = site.client.get
+    get("rich").signal("go", 1)
+    get("journalled").signal("go", 2)
+    get("stopped").resolve(get("stopped").status().pending_calls[0].id, result=3)
+    results = [get(id).result(timeout=60) for id in ("rich", "journalled", "stopped", "timer", "unstarted")]
+    assert results == [(("ines@example.com", 1), "unread"), ["paid 1", 2], 3, "rang", "waited"]
+    assert asyncio.run(get("completed").result().load()) == [1]
+    with pytest.raises(hibernate.AgentFailed, match="ValueError: no"):
+        get("failed").result()
