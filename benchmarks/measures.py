@@ -12,7 +12,7 @@ from benchmarks.contender import BLOCK_STEPS, Contender, Failed
 Rows = dict[str, dict[str, float]]
 
 _WAKES = 5
-_MOST_SECONDS_OF_WAKES = 60
+_MOST_SECONDS_OF_WAKES = 30
 
 
 class Race:
@@ -90,11 +90,15 @@ def _peers(scale: int) -> list[str]:
     return ["blob", "DBOS", *(["LangGraph/100"] if scale == 1 else []), "LangGraph/5000"]
 
 
+def _ours(scale: int, variant: str) -> list[str]:
+    return [*([f"hibernate/{variant}"] if scale == 1 else []), "hibernate"]
+
+
 def history(arena: Arena, scale: int) -> Rows:
     steps = 5000 * scale
-    race = Race(arena, ["floor", *_peers(scale), "hibernate/MinIO", "hibernate"], "history", steps)
+    race = Race(arena, ["floor", *_peers(scale), *_ours(scale, "MinIO")], "history", steps)
     race.time_steps("history step 100", 20, 180)
-    race.time_steps("history step at the end", steps - 400, steps)
+    race.time_steps("history step at the end", steps - (400 if scale == 1 else 100), steps)
     race.sleep("history")
     race.time_wakes("history wake")
     return race.rows
@@ -102,16 +106,16 @@ def history(arena: Arena, scale: int) -> Rows:
 
 def plain_list(arena: Arena, scale: int) -> Rows:
     steps = 1000 * scale
-    race = Race(arena, ["blob", "hibernate/passed", "hibernate"], "list", steps)
+    race = Race(arena, ["blob", *_ours(scale, "passed")], "list", steps)
     race.time_steps("list step 100", 20, 180)
-    race.time_steps("list step at the end", steps - 200, steps)
+    race.time_steps("list step at the end", steps - (200 if scale == 1 else 100), steps)
     race.sleep("list")
     return race.rows
 
 
 def artifacts(arena: Arena, scale: int) -> Rows:
     steps = 125 * scale
-    race = Race(arena, ["floor", *_peers(scale), "hibernate/MinIO", "hibernate"], "artifacts", steps)
+    race = Race(arena, ["floor", *_peers(scale), *_ours(scale, "MinIO")], "artifacts", steps)
     race.time_steps("artifact step", steps - 10, steps + 10, block=5)
     race.sleep("artifacts")
     race.time_wakes("artifacts wake")

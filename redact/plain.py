@@ -19,7 +19,7 @@ from uuid import UUID
 Pairs: TypeAlias = "tuple[tuple[str, Plain], ...]"
 Plain: TypeAlias = "bool | int | float | str | list[Plain] | Pairs | None"
 
-StandIns: TypeAlias = Mapping[type, Callable[[Any], object]]
+StandIns: TypeAlias = Mapping[type, Callable[[Any, tuple[str, ...]], object]]
 
 # Past these, long strings and large containers appear as type and size, which bounds a walk's time.
 MAX_CHARACTERS, MAX_ITEMS = 16_000_000, 1_000_000
@@ -54,6 +54,7 @@ class _Walk:
         self._ancestors: set[int] = set()
         self._allowance = REPEAT_ALLOWANCE
         self._inside_key = False
+        self._path: tuple[str, ...] = ()
 
     def visit(self, value: Any, depth: int) -> Plain:
         try:
@@ -103,7 +104,7 @@ class _Walk:
         cls = type(value)
         for base, stand_in in self._stand_ins.items():
             if issubclass(cls, base):
-                return self.visit(stand_in(value), depth)
+                return self.visit(stand_in(value, self._path), depth)
         for base in (dict, list, tuple, deque, set, frozenset):
             if issubclass(cls, base):
                 if (length := base.__len__(value)) > max(self._items_left, ALWAYS_SHOWN_LENGTH):
@@ -129,7 +130,12 @@ class _Walk:
 
     def _pairs(self, owner: object, fields: list[tuple[Any, Any]], depth: int) -> Pairs:
         self._afford(owner, len(fields) + 1)
-        return tuple((self._key(key, depth), self.visit(item, depth)) for key, item in fields)
+        path, pairs = self._path, []
+        for key, item in fields:
+            self._path = (*path, name := self._key(key, depth))
+            pairs.append((name, self.visit(item, depth)))
+        self._path = path
+        return tuple(pairs)
 
     def _key(self, key: object, depth: int) -> str:
         nested, self._inside_key = self._inside_key, True

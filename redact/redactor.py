@@ -48,7 +48,8 @@ class Redactor:
     def record(self, value: object, stand_ins: StandIns | None = None) -> JsonValue:
         """Any object as redacted JSON data. Never raises: what cannot be read is withheld.
 
-        `stand_ins` says what to walk in place of the instances of some classes.
+        `stand_ins` says what to walk in place of the instances of some classes. Each is given one, and the
+        names of the fields that lead to it.
         """
         with self._lock:
             self._earlier_cache, self._cache, self._cache_bytes = self._cache, {}, 0

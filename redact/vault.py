@@ -28,6 +28,7 @@ class Vault:
         self._capitalised_only: set[str] = set()
         self._searcher: AhoCorasick | None = None
         self._terms: list[str] = []
+        self._saved = 0, b"{}"
         self.revision = 0
         """Changes whenever `find` may give a new answer."""
         for token, value in json.loads(saved or b"{}").items():
@@ -37,7 +38,10 @@ class Vault:
             self.learn(value, kind)
 
     def to_bytes(self) -> bytes:
-        return json.dumps({token: value for value, token in self._tokens.items()}).encode()
+        if self._saved[0] != len(self._tokens):
+            data = json.dumps({token: value for value, token in self._tokens.items()}).encode()
+            self._saved = len(self._tokens), data
+        return self._saved[1]
 
     def token(self, value: str, kind: str) -> str:
         if value not in self._tokens:

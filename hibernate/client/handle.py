@@ -18,7 +18,7 @@ from hibernate.errors import (
 )
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import Duration, Outcome, check_name, to_seconds
-from hibernate.runtime.stack import dump_message
+from hibernate.runtime.stack import dump_resolution, dump_signal
 from hibernate.runtime.storage.packs import Packs
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.runtime.storage.working_copy import newer_manifest
@@ -52,7 +52,7 @@ class Handle(Generic[T]):
     def signal(self, name: str, value: Any = None) -> None:
         """Send a value to the agent's `receive(name)`. It is in the store when this returns."""
         message = Message(kind="signal", name=check_name(name, "A signal's name"))
-        self._post(message, dump_message(value, f"The value of the signal {name!r}"))
+        self._post(message, dump_signal(value, name))
 
     def status(self) -> Status:
         # Redis first: the head, read after it, is then at least as new.
@@ -110,7 +110,7 @@ class Handle(Generic[T]):
         outcome = Outcome(result) if raised is None else Outcome(error=raised)
         self._post(
             Message(kind="resolve", name=call.id, attempt=call.attempt),
-            dump_message(outcome, f"The result of `{call.tool}`"),
+            dump_resolution(outcome, call.tool),
         )
 
     def _post(self, message: Message, value: bytes) -> None:
@@ -143,10 +143,10 @@ class Handle(Generic[T]):
         assert manifest.outcome is not None
         parcel = open_single(Packs(self._stored, head.packs).ref(manifest.outcome))
         if manifest.state == "completed":
-            result: T = parcel.unwrap().value
+            result: T = Outcome(*parcel.unwrap()).value
             return result
         cause = None
         with contextlib.suppress(CodeChanged):  # This process need not have the exception's class.
-            cause = parcel.unwrap().error
+            cause = Outcome(*parcel.unwrap()).error
         where = f" after {manifest.location}" if manifest.location else ""
         raise AgentFailed(f"`{manifest.agent}` failed{where} with {manifest.reason}") from cause

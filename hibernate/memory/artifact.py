@@ -5,8 +5,9 @@ from typing import Any, Generic, TypeVar
 from hibernate.runtime.loading import load_off_loop
 from hibernate.runtime.stack import dump_value, type_name
 from hibernate.snapshot.chunks import MAX_CHUNK_BYTES
-from hibernate.snapshot.lazy import Frozen, Lazy, freeze
-from hibernate.snapshot.parcels import open_single
+from hibernate.snapshot.fingerprint import content_digest
+from hibernate.snapshot.lazy import Frozen, Lazy
+from hibernate.snapshot.parcels import bundle, open_single
 
 T = TypeVar("T")
 _OWN_FIELDS = ("_content", "__orig_class__")
@@ -19,7 +20,9 @@ class Artifact(Lazy, Generic[T]):
 
     def __init__(self, value: T) -> None:
         parcel = dump_value(value, "The artifact's value", inline_bytes=MAX_CHUNK_BYTES)
-        self._content = freeze(parcel, type_name(type(value)))
+        self._content = Frozen(
+            bundle("artifact", [parcel]), type_name(type(value)), parcel.size, content_digest(value, parcel)
+        )
 
     @property
     def size(self) -> int:

@@ -1,6 +1,5 @@
 """An append-only sequence whose old entries cost nothing."""
 
-import contextlib
 import threading
 from collections.abc import Iterable
 from typing import Generic, NoReturn, TypeVar
@@ -8,7 +7,7 @@ from typing import Generic, NoReturn, TypeVar
 from hibernate.errors import BadArgument
 from hibernate.runtime.loading import load_off_loop, stopping_if_unreadable
 from hibernate.runtime.stack import dump_value
-from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.snapshot.fingerprint import content_digest
 from hibernate.snapshot.lazy import SEGMENT_BYTES, Entries, Lazy
 from hibernate.snapshot.parcels import Parcel
 
@@ -69,7 +68,4 @@ class History(Lazy, Generic[T]):
 def _copy_in(entry: object) -> tuple[Parcel, bytes]:
     """With a digest, by which the journal knows a history that is passed to a tool."""
     parcel = dump_value(entry, "The history entry", inline_bytes=SEGMENT_BYTES)
-    if not parcel.blocks:
-        with contextlib.suppress(RecursionError):
-            return parcel, fingerprint(entry, {}).encode()
-    return parcel, parcel.digest()
+    return parcel, content_digest(entry, parcel)

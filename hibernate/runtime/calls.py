@@ -177,7 +177,7 @@ class ToolCall:
         await self._run.inbox.read_all()
         if not self._call.resolution:
             return None
-        answer: Outcome = await self._run.unwrap(await self._copy.read(self._call.resolution))
+        answer = Outcome(*await self._run.unwrap(await self._copy.read(self._call.resolution)))
         if answer.value is not NOT_DONE:
             return answer
         self._call.resolution, self._call.begin_by_ms, self._call.unknown = None, None, False

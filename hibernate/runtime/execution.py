@@ -252,8 +252,7 @@ class Execution:
                 await self._replay.turn(crossing.slot, entry, new_effect=new_effect)
         if entry and entry.outcome:
             self.placement.check_arguments(request, entry)
-            outcome: Outcome = await self.unwrap(entry.outcome)
-            return outcome
+            return Outcome(*await self.unwrap(entry.outcome))
         if self.halted or self.attention:
             await self._stand_still(crossing)
         if new_effect and self.journal.unclaimed_effects:

@@ -11,8 +11,9 @@ from hibernate.errors import UnsaveableState
 from hibernate.frames import Frame, SavedFrame, Variable, local_values, save, variables
 from hibernate.runtime.boundaries import Outcome, Request
 from hibernate.runtime.tools import ToolRequest
-from hibernate.snapshot.parcels import INLINE_BYTES, Parcel, pickled_size, wrap, wrap_whole
-from hibernate.snapshot.pickling import CannotSave, Shared, TooLarge
+from hibernate.snapshot.lazy import Frozen, Lazy
+from hibernate.snapshot.parcels import INLINE_BYTES, MAX_MESSAGE_BYTES, Parcel, pickled_size, wrap, wrap_whole
+from hibernate.snapshot.pickling import CannotSave, Shared, TooLarge, check_size
 from hibernate.snapshot.skeleton import Draft
 from hibernate.snapshot.snapshots import Snapshots
 
@@ -88,19 +89,26 @@ def dump_value(
 
 def dump_outcome(outcome: Outcome, of: str, shared: Shared | None = None) -> Parcel:
     with _naming(outcome.error or outcome.value, f"The result of `{of}`"):
-        return wrap(outcome, shared)
+        return wrap((outcome.value, outcome.error), shared)
 
 
-def dump_message(value: object, what: str) -> bytes:
-    with _naming(value.error or value.value if isinstance(value, Outcome) else value, what):
+def dump_signal(value: object, name: str) -> bytes:
+    with _naming(value, f"The value of the signal {name!r}"):
+        if isinstance(value, Lazy) and isinstance(value._content, Frozen):  # Refused before it is read.
+            check_size(value._content.size, MAX_MESSAGE_BYTES)
         return wrap_whole(value).to_bytes()
+
+
+def dump_resolution(outcome: Outcome, of: str) -> bytes:
+    with _naming(outcome.error or outcome.value, f"The result of `{of}`"):
+        return wrap_whole((outcome.value, outcome.error)).to_bytes()
 
 
 def dump_start(snapshots: Snapshots, start: Start, agent: str, arguments: Mapping[str, Any]) -> Draft:
     try:
         return snapshots.draft(start, {})
     except CannotSave as problem:
-        for name, value in arguments.items():
+        for name, value in () if isinstance(problem, TooLarge) else arguments.items():
             dump_value(value, f"The argument `{name}` of `{agent}`")
         largest = _largest(arguments.items(), problem, {})
         raise UnsaveableState(f"The arguments of `{agent}` cannot be saved: {problem}.{largest}") from None
@@ -124,19 +132,31 @@ def dump_stack(
                 _raise_if_foreign(frame, variable, None)
     try:
         return attempt()
+    except TooLarge:
+        _leave_out_unneeded(frames)
     except CannotSave:
         _blame_variables(frames, shared)
     try:
         return attempt()
+    except TooLarge as problem:
+        named = [(found.text, found.value) for frame in frames for found in variables(frame) if found.needed]
+        named += request.arguments().items() if isinstance(request, ToolRequest) else ()
+        where, largest = position(frames[-1]), _largest(named, problem, shared)
+        raise UnsaveableState(f"The state at {where} cannot be saved: {problem}.{largest}") from None
     except CannotSave as problem:
         for name, value, cause in _unsaveable_arguments(request, frames[-1], shared):
             raise UnsaveableState(
                 f"{name} ({_describe(value, cause)}) cannot be saved, and is passed to a tool at "
                 f"{position(frames[-1])}: {cause}. {_remedy(cause)}"
             ) from None
-        named = ((variable.text, variable.value) for frame in frames for variable in variables(frame))
-        where, largest = position(frames[-1]), _largest(named, problem, shared)
-        raise UnsaveableState(f"The state at {where} cannot be saved: {problem}.{largest}") from None
+        raise UnsaveableState(f"The state at {position(frames[-1])} cannot be saved: {problem}.") from None
+
+
+def _leave_out_unneeded(frames: list[Frame[Any]]) -> None:
+    for frame in frames:
+        frame.unsaveable.update(
+            (found.name, _identity(found)) for found in variables(frame) if not found.needed
+        )
 
 
 def _largest(named: Iterable[tuple[str, object]], problem: CannotSave, shared: Shared) -> str:

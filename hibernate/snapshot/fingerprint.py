@@ -3,20 +3,68 @@
 A pickle will not do: it differs with the order of sets, and with which equal strings are one object.
 """
 
+import contextlib
 import functools
 import hashlib
 import io
+import pickle
 from collections.abc import Iterable
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
-from hibernate.snapshot.lazy import Entries, Frozen
+from hibernate.snapshot.lazy import Lazy
 from hibernate.snapshot.modules import stable_name
-from hibernate.snapshot.pickling import Pickler, Shared
+from hibernate.snapshot.parcels import Parcel
+from hibernate.snapshot.pickling import CannotSave, Pickler, Shared, check_size
+
+_LARGEST_WALKED_BYTES = 2**20
+_MOST_GROWTH = 100
 
 
 def fingerprint(value: object, shared: Shared) -> str:
     return _Walk(shared).digest(value).hex()
+
+
+def content_digest(value: object, parcel: Parcel) -> bytes:
+    """For a value of any size, at nearly the speed of pickling. `parcel` is of `value`."""
+    file = _HashingFile(limit=_MOST_GROWTH * parcel.size + _LARGEST_WALKED_BYTES)
+    pickler = _RepeatingPickler(file)
+    try:
+        pickler.pickle(value)
+    except CannotSave:  # It has a cycle, or shares so much that writing it all out would take too long.
+        return hashlib.sha256(b"".join(hashlib.sha256(piece).digest() for piece in parcel.pieces())).digest()[
+            :16
+        ]
+    if file.may_have_sets and file.size <= _LARGEST_WALKED_BYTES:
+        with contextlib.suppress(RecursionError):
+            return _Walk({}).digest(value)
+    return file.hash.digest()[:16]
+
+
+class _RepeatingPickler(Pickler):
+    """Writes an object out each time that it occurs."""
+
+    def __init__(self, file: "_HashingFile") -> None:
+        super().__init__(file)
+        self.fast = True
+
+    def reducer_override(self, value: Any) -> Any:
+        if issubclass(type(value), Lazy):
+            return bytes, (value._content.digest,)
+        return super().reducer_override(value)
+
+
+class _HashingFile:
+    def __init__(self, limit: int) -> None:
+        self.hash, self.size, self.may_have_sets, self._limit = hashlib.sha256(), 0, False, limit
+
+    def write(self, data: Any) -> None:
+        view = pickle.PickleBuffer(data).raw()
+        self.size += len(view)
+        check_size(self.size, self._limit)
+        self.hash.update(view)
+        if type(data) is bytes and self.size <= _LARGEST_WALKED_BYTES:
+            self.may_have_sets |= pickle.EMPTY_SET in data or pickle.FROZENSET in data
 
 
 def _hash(kind: str, parts: Iterable[bytes]) -> bytes:
@@ -51,8 +99,8 @@ class _Walk:
             return [hex(value).encode()]
         if kind in (float, complex, type(None)):
             return [repr(value).encode()]
-        if kind in (Entries, Frozen):
-            return [value.digest]
+        if issubclass(kind, Lazy):
+            return [value._content.digest]
         if kind in (list, tuple):
             return [self.digest(item) for item in value]
         if kind is dict:

@@ -29,10 +29,6 @@ class Frozen(NamedTuple):
     digest: bytes
 
 
-def freeze(parcel: Parcel, type_name: str) -> Frozen:
-    return Frozen(bundle("artifact", [parcel]), type_name, parcel.size, parcel.digest())
-
-
 # A part of a sequence: its chunk, how many entries are under it, and how many branches deep they are.
 Part = tuple[Ref, int, int]
 

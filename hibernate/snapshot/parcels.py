@@ -1,13 +1,12 @@
 """A value pickled by itself: a history entry, an artifact, a result or a signal."""
 
 import contextlib
-import hashlib
 import io
 import itertools
 import pickle
 from collections.abc import Iterable, Iterator
 from types import SimpleNamespace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 from hibernate.snapshot.chunks import MAX_CHUNK_BYTES, Content, Ref, read_all
 from hibernate.snapshot.compression import Bytes
@@ -26,6 +25,7 @@ MAX_VALUE_BYTES = 2 * 2**30
 MAX_MESSAGE_BYTES = 256 * 2**20
 INLINE_BYTES = 8192
 _BLOCKS_AT_ONCE = 4
+_BUILT_IN = frozenset((dict, list, tuple, set, frozenset, bytearray))
 _NOTHING = ""  # What built-in data needs. It then loads several times as fast.
 
 
@@ -45,16 +45,14 @@ class Parcel(NamedTuple):
         yield self.data
         yield from (block.data for block in read_all(self.blocks, at_once=_BLOCKS_AT_ONCE))
 
-    def digest(self) -> bytes:
-        digest = hashlib.sha256()
-        for piece in self.pieces():
-            digest.update(piece)
-        return digest.digest()[:16]
-
     def unwrap(self, shared: Shared | None = None) -> Any:
         """A new copy of the value. Blocks, if there are blocks."""
         if self.needs == _NOTHING:
-            return pickle.loads(self.data)
+            return (
+                pickle.load(io.BufferedReader(_Pieces(self.pieces())))
+                if self.blocks
+                else pickle.loads(self.data)
+            )
         file = io.BufferedReader(_Pieces(self.pieces())) if self.blocks else io.BytesIO(self.data)
         return Unpickler(file, Needs.from_text(self.needs), shared or {}, self.refs).unpickle()
 
@@ -70,16 +68,26 @@ class Parcel(NamedTuple):
 
 def wrap(value: object, shared: Shared | None = None, *, inline_bytes: int = INLINE_BYTES) -> Parcel:
     """A pickle longer than `inline_bytes` goes in chunks of its own. Raises `CannotSave`."""
+    if not shared or _BUILT_IN.isdisjoint(map(type, shared.values())):
+        with contextlib.suppress(_NotBuiltIn, RecursionError):
+            _BuiltInPickler(file := PickleFile(MAX_VALUE_BYTES), protocol=5).dump(value)
+            return file.to_parcel(_NOTHING, (), inline_bytes)
     file, links = PickleFile(MAX_VALUE_BYTES), Links(shared or {})
     pickler = LinkingPickler(file, links)
-    needs, refs = pickler.pickle(value).to_text(), tuple(links.refs)
-    if file.size <= inline_bytes:
-        is_built_in = not (pickler.types or refs or links.shared_used)
-        parcel = Parcel(b"".join(file.blocks), _NOTHING if is_built_in else needs, file.size, (), refs)
-    else:
-        parcel = Parcel(b"", needs, file.size, tuple(Ref("block", Content(b)) for b in file.blocks), refs)
+    parcel = file.to_parcel(pickler.pickle(value).to_text(), tuple(links.refs), inline_bytes)
     pickler.try_new_types(lambda: parcel.unwrap(shared))
     return parcel
+
+
+class _NotBuiltIn(Exception):
+    pass
+
+
+class _BuiltInPickler(pickle.Pickler):
+    """Most values are plain JSON-like data, for which this runs no Python code at all."""
+
+    def reducer_override(self, value: object) -> NoReturn:
+        raise _NotBuiltIn
 
 
 def wrap_whole(value: object) -> Parcel:
@@ -149,6 +157,13 @@ class PickleFile:
                 self.blocks.append(piece)  # It cannot change, so it needs no copy.
             else:
                 self.blocks.append(bytearray(piece))
+
+    def to_parcel(self, needs: str, refs: tuple[Ref, ...], inline_bytes: int) -> Parcel:
+        if self.size <= inline_bytes:
+            return Parcel(b"".join(self.blocks), needs, self.size, (), refs)
+        return Parcel(
+            b"", needs, self.size, tuple(Ref("block", Content(block)) for block in self.blocks), refs
+        )
 
 
 class _Pieces(io.RawIOBase):

@@ -45,6 +45,7 @@ _LIVE = (
 )
 _IMMUTABLE_TYPE = 1 << 8
 _known_to_load: set[type] = set()
+_whole_classes: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 class CannotSave(UnsaveableState):
@@ -162,7 +163,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.has_local_class = True
         attributes, _ = reduction[2]
         attributes["__qualname__"] = kind.__qualname__
-        return reduction
+        _whole_classes.add(kind)
+        return *reduction[:2], (reduction[5], reduction[2]), None, None, fill_class_once
 
 
 class Links:
@@ -227,6 +229,18 @@ class Unpickler(pickle.Unpickler):
 
     def persistent_load(self, id: Any) -> object:
         return self._shared[id] if isinstance(id, str) else self._refs[~id]
+
+
+def fill_class(kind: type, saved: tuple[Callable[[type, Any], None], Any]) -> None:
+    fill, state = saved
+    fill(kind, state)
+    _whole_classes.add(kind)
+
+
+def fill_class_once(kind: type, saved: tuple[Callable[[type, Any], None], Any]) -> None:
+    """A local class loads as the live one. Filling that again would part its methods from the agent's variables."""
+    if kind not in _whole_classes:
+        fill_class(kind, saved)
 
 
 def is_saved_by_name(definition: Any) -> bool:

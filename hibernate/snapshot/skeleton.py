@@ -4,12 +4,22 @@ import io
 import pickle
 import sys
 from collections.abc import Callable, Sequence
+from enum import Enum
 from types import FunctionType
 from typing import Any
 
 from hibernate.snapshot.chunks import Ref
 from hibernate.snapshot.parcels import PickleFile
-from hibernate.snapshot.pickling import LinkingPickler, Links, Needs, Shared, Unpickler, check_size
+from hibernate.snapshot.pickling import (
+    LinkingPickler,
+    Links,
+    Needs,
+    Shared,
+    Unpickler,
+    check_size,
+    fill_class,
+    fill_class_once,
+)
 from hibernate.snapshot.symbols import MANY_REFERENCES, MOST_SYMBOLS, Symbols
 from hibernate.snapshot.values import BLOCK_BYTES, SHORTEST, Key, SavedValues, Value, ValueTable, block_digest
 
@@ -20,6 +30,7 @@ Cut = tuple[Any, ...]
 Cuts = dict[int, tuple[object, Cut]]  # By the value's id(), which keeping the value reserves.
 _STR, _BYTES, _BYTEARRAY = "str", "bytes", "bytearray"
 _BUFFERS = frozenset((bytearray, pickle.PickleBuffer))
+_NAMED = (type, Enum)
 _PLAIN = frozenset((dict, list, tuple, int, float, bool, type(None)))
 
 
@@ -74,7 +85,7 @@ class Draft:
             if kind in _BUFFERS:
                 size = memoryview(value).nbytes
                 return self._cut(value, size) if size >= SHORTEST else None
-            if kind is FunctionType or issubclass(kind, type):
+            if kind is FunctionType or issubclass(kind, _NAMED):
                 # One with a number is kept alive by its module, so no other object takes its id().
                 if (number := definitions.get(id(value))) is None:
                     number = definitions[id(value)] = symbols.of_definition(value)
@@ -130,6 +141,10 @@ class _SkeletonUnpickler(Unpickler):
         if saved not in self._found:
             self._found[saved] = self._find(saved)
         return self._found[saved]
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return fill_class if found is fill_class_once else found  # A snapshot brings those variables too.
 
     def _find(self, saved: int | str) -> object:
         if isinstance(saved, str) or saved < 0:

@@ -1,16 +1,18 @@
-"""Lasting numbers for what a snapshot repeats: field names, classes and functions.
+"""Lasting numbers for what a snapshot repeats: field names, classes, functions and enums.
 
 A pickle refers to a repeated object by how many objects came before it. So one more item in an early list
 would change every record of a later one, and its delta would be as large as the whole.
 """
 
 import json
+import re
+from enum import Enum
 from typing import Any
 
 from hibernate.snapshot.pickling import is_saved_by_name
 
 MOST_SYMBOLS = 512
-_LONGEST_WORD = 48
+_WORD = re.compile(r"[^\d@]{1,48}\d{0,2}")  # Not ids, which would soon use up the numbers.
 # A word is taken to be common by its reference count: counting its uses would take longer, and a wrong guess
 # costs only bytes.
 MANY_REFERENCES = 24
@@ -32,12 +34,18 @@ class Symbols:
 
     def of_word(self, word: str) -> int | None:
         """For a common one that has no number yet."""
-        return self._add(word) if len(word) <= _LONGEST_WORD and word.isidentifier() else None
+        return self._add(word) if _WORD.fullmatch(word) else None
 
     def of_definition(self, definition: Any) -> int | None:
-        if not is_saved_by_name(definition):
+        """Of a class, a function or an enum's member."""
+        owner, suffix = definition, ""
+        if issubclass(type(definition), Enum):
+            owner, suffix = type(definition), f".{definition._name_}"
+            if getattr(owner, suffix[1:], None) is not definition or "." in suffix[1:]:
+                return None
+        if not is_saved_by_name(owner):
             return None
-        symbol = definition.__module__, definition.__qualname__
+        symbol = owner.__module__, owner.__qualname__ + suffix
         return self.numbers[symbol] if symbol in self.numbers else self._add(symbol)
 
     def _add(self, symbol: Symbol) -> int | None:

@@ -62,9 +62,12 @@ class Commit:
 Listener = Callable[[Verdict | None], None]
 
 
-def _packed(command: list[bytes]) -> bytes:
+def _packed(command: list[bytes]) -> list[bytes]:
     """redis-py's own packer takes a tenth of a whole step."""
-    return b"".join([b"*%d\r\n" % len(command), *[b"$%d\r\n%b\r\n" % (len(part), part) for part in command]])
+    pieces = [b"*%d" % len(command)]
+    for part in command:
+        pieces += b"\r\n$%d\r\n" % len(part), part
+    return [b"".join([*pieces, b"\r\n"])]
 
 
 class CommitLine:

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import enum
 import random
 
 import numpy as np
@@ -18,10 +19,16 @@ from support.saving import MemoryChunks, Saver
 SIZES = [0, SHORTEST - 1, SHORTEST, 3000, BLOCK_BYTES, BLOCK_BYTES + 1, 3 * BLOCK_BYTES]
 
 
+class Status(enum.Enum):
+    OPEN = 1
+
+
 @dataclasses.dataclass
 class Row:
     id: int
     name: str
+    status: Status = Status.OPEN
+    kind: str = "text/plain"
 
 
 def text(seed, size=2000):

@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 
 import hibernate
 from hibernate import Artifact, History, agent, checkpoint, receive, run, sleep, tool
+from hibernate.client.records import read_record
+from hibernate.settings import load_settings
 from support.saving import Saver
 
 MANUAL = Artifact("a module's constant " * 1000)
@@ -228,3 +230,74 @@ def test_the_record_has_the_whole_history_redacted_and_artifacts_by_size(site):
     expected = [{"n": n, "email": "<EMAIL_1>"} for n in range(1500)]
     assert found["history"] == [*expected, ["write to <EMAIL_1>"] * 70, *[None] * 70]
     assert found["photo"] == f"<Artifact of bytes: {size} bytes>"
+
+
+def test_a_historys_field_says_what_its_old_entries_are_too(site):
+    @agent
+    async def main():
+        first_name = History(f"Quux{'abcdefghij'[n % 10] * (n // 10 + 1)}" for n in range(70))
+        logins = History([{"password": History(f"hunter{n}" for n in range(1100))}, *[None] * 70])
+        await checkpoint()
+        return len(first_name) + len(logins)
+
+    run(main, id="x")
+    shown = site.cli("inspect", "x", "--json").stdout
+    assert "<SECRET_1100>" in shown and "<NAME_70>" in shown
+    assert "hunter" not in shown and "Quux" not in shown
+
+
+def test_entries_that_hold_their_own_history_are_shown_in_bounded_space(site):
+    @agent
+    async def main():
+        history = History()
+        for number in range(60):
+            history.append({"number": number, "context": history})
+        await checkpoint()
+
+    run(main, id="x")
+    record = read_record(load_settings(), "x")
+    assert [entry["number"] for entry in record["stack"][0]["locals"]["history"]] == list(range(60))
+    assert len(json.dumps(record)) < 20_000_000
+
+
+@pytest.mark.parametrize("count", [3, 5000])
+@pytest.mark.parametrize("wrap", [Artifact, lambda rows: History([rows])], ids=["artifact", "history"])
+def test_the_journal_knows_a_value_again_whichever_equal_strings_are_one_object(wrap, count):
+    uploads = []
+
+    @tool
+    def upload(held):
+        uploads.append(1)
+
+    @agent
+    async def main():
+        rows = json.loads(json.dumps([{"n": n, "footer": "small print " * 30} for n in range(count)]))
+        await checkpoint()
+
+        async def branch():
+            await upload(wrap(rows))
+            await sleep(0.05)
+
+        await asyncio.gather(branch())
+
+    run(main)
+    assert uploads == [1]
+
+
+def test_copying_a_local_classs_instance_leaves_the_class_alone():
+    @agent
+    async def main():
+        rate = 1
+
+        class Item:
+            def price(self):
+                return 100 * rate
+
+        history = History([Item()])
+        await checkpoint(milestone="recorded")
+        await sleep(0.01)
+        (copied,) = await history.load()
+        rate = 3
+        return Item().price(), copied.price()
+
+    assert run(main) == (300, 300)

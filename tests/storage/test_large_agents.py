@@ -180,3 +180,14 @@ def test_values_past_the_limits_are_named_with_their_size(site):
         site.client.start(holds, huge(1.5))
     with pytest.raises(hibernate.UnsaveableState, match=r"signal 'go'.*512 MiB, and the limit is 256 MiB"):
         site.client.start("any").signal("go", huge(0.5))
+
+
+def test_an_oversized_local_that_is_never_read_again_is_left_out():
+    @agent
+    async def main():
+        raw = huge(1.5)
+        size = len(raw)
+        await hibernate.sleep(0.01)
+        return size
+
+    assert run(main) == 1.5 * 2**30

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
 from hibernate.runtime.storage.collection import FLUSHES_PER_COLLECTION, collect, prune
+from hibernate.runtime.storage.history_records import has_record, record_of
 from hibernate.runtime.storage.packs import Sealed
-from hibernate.runtime.storage.record import Recorder, Scene, has_record, record_of
+from hibernate.runtime.storage.record import Recorder, Scene
 from hibernate.runtime.storage.stored_agent import CurrentHead
 from hibernate.snapshot.chunks import chunk_name
 from hibernate.snapshot.compression import Bytes
