@@ -4,10 +4,10 @@ import functools
 import logging
 import threading
 
-from hibernate.errors import UnreadableState
+from hibernate.errors import StoreUnavailable, UnreadableState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.storage.stored_agent import StoredAgent
-from hibernate.scheduler.rebuild import for_each_agent
+from hibernate.scheduler.scanning import for_each_agent
 from hibernate.snapshot.manifest import ENDED, Summary, Tombstone
 
 log = logging.getLogger("hibernate")
@@ -24,18 +24,21 @@ def expire_if_due(backend: Backend, stopping: threading.Event) -> None:
     interval = min(max(seconds / _SCANS_PER_EXPIRY, _SHORTEST_SECONDS), _LONGEST_SECONDS)
     if backend.cache.take_turn("expiry", for_ms=round(interval * 1000)):
         now_ms = backend.cache.now_ms()
-        for _ in for_each_agent(backend, functools.partial(_expire, backend, now_ms, seconds * 1000)):
+        for _ in for_each_agent(backend.store, functools.partial(_expire, backend, now_ms, seconds * 1000)):
             if stopping.is_set():
                 return
 
 
 def _expire(backend: Backend, now_ms: int, age_ms: float, ref: str) -> None:
-    stored = backend.agent(ref)
     try:
-        found, etag = stored.read_summary_or_tombstone()
-    except UnreadableState as error:
+        _expire_or_raise(backend, now_ms, age_ms, ref)
+    except (UnreadableState, StoreUnavailable) as error:  # The next scan tries again.
         log.error("Agent %s cannot be expired: %s", ref, error)
-        return
+
+
+def _expire_or_raise(backend: Backend, now_ms: int, age_ms: float, ref: str) -> None:
+    stored = backend.agent(ref)
+    found, etag = stored.read_summary_or_tombstone()
     if isinstance(found, Summary) and found.state in ENDED and found.saved_at_ms + age_ms <= now_ms:
         # The tombstone stays for good. Without it a late start would run the agent a second time.
         found = Tombstone(expired_at_ms=now_ms)

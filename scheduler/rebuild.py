@@ -1,19 +1,15 @@
 """Rebuild Redis from the store, which holds the truth."""
 
 import functools
-import itertools
 import logging
 import secrets
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 from hibernate.errors import UnreadableState
 from hibernate.runtime.backend import Backend
+from hibernate.scheduler.scanning import for_each_agent
 
 log = logging.getLogger("hibernate")
-
-_THREADS, _BATCH = 8, 64
 
 
 def rebuild_if_needed(backend: Backend, stopping: threading.Event) -> None:
@@ -24,18 +20,11 @@ def rebuild_if_needed(backend: Backend, stopping: threading.Event) -> None:
     lock_ms = round(backend.settings.lease_seconds * 1000)
     step = functools.partial(backend.cache.rebuild, token=token, identity=identity, lock_ms=lock_ms)
     if step("begin"):
-        for _ in for_each_agent(backend, functools.partial(track, backend)):
-            if stopping.is_set() or not step("go on"):
+        for _ in for_each_agent(backend.store, functools.partial(track, backend)):
+            is_replaced = not backend.in_process and backend.cache.identity() != identity
+            if stopping.is_set() or is_replaced or not step("go on"):
                 return
         step("finish")
-
-
-def for_each_agent(backend: Backend, visit: Callable[[str], None]) -> Iterator[None]:
-    """Yields after each batch."""
-    refs = backend.store.children("agents")
-    with ThreadPoolExecutor(_THREADS, thread_name_prefix="hibernate-scan") as threads:
-        while list(threads.map(visit, list(itertools.islice(refs, _BATCH)))):
-            yield
 
 
 def track(backend: Backend, ref: str) -> None:

@@ -10,7 +10,7 @@ from hibernate.cli.output import print_json, say
 from hibernate.client.handle import not_found
 from hibernate.errors import BadSetting
 from hibernate.runtime.keys import check_keys, unlock
-from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.runtime.storage.stored_agent import StoredAgent, agent_refs
 from hibernate.runtime.storage.verifying import Findings, verify_agent
 from hibernate.settings import Settings
 from hibernate.store.interface import open_store
@@ -25,7 +25,7 @@ def run_verify(settings: Settings, ids: Sequence[str], as_json: bool) -> bool:
     keys = unlock(settings, store, read_only=False)
     assert keys is not None
     asked = {keys.ref(id): id for id in ids}
-    refs = list(asked or store.children("agents"))
+    refs = list(asked or agent_refs(store))
     found: dict[str, Findings] = {}
     stderr = Console(stderr=True)
     with ThreadPoolExecutor(_AGENTS_AT_ONCE) as threads:

@@ -10,6 +10,7 @@ from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import open_backend
 from hibernate.runtime.boundaries import check_name
 from hibernate.runtime.stack import Start
+from hibernate.runtime.storage.stored_agent import agent_refs
 
 T = TypeVar("T")
 
@@ -63,7 +64,7 @@ class Client:
         self, *, state: str | None = None, agent: str | None = None, tags: Mapping[str, str] | None = None
     ) -> builtins.list[Handle[Any]]:
         """The agents that match every filter given. Reads each agent's head."""
-        heads = (self._backend.agent(ref).read_head() for ref in self._backend.store.children("agents"))
+        heads = (self._backend.agent(ref).read_head() for ref in agent_refs(self._backend.store))
         handles: builtins.list[Handle[Any]] = [
             Handle(self._backend, head.manifest.id)
             for head in heads

@@ -11,6 +11,7 @@ from hibernate.errors import RedisUnavailable
 from hibernate.runtime.keys import Keys, unlock
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.settings import HOME, Settings, load_settings
+from hibernate.snapshot.manifest import Summary, Tombstone
 from hibernate.store import connection, embedded
 from hibernate.store.cache import Cache
 from hibernate.store.interface import Store, open_store
@@ -39,8 +40,10 @@ class Backend:
     def track(self, ref: str, *, enqueue: bool = True) -> bool:
         """Tell Redis what the store knows of an agent. False if there is no such agent."""
         agent = self.agent(ref)
-        summary = agent.read_summary()
-        if summary:
+        summary, _ = agent.read_summary_or_tombstone()
+        if isinstance(summary, Tombstone):
+            self.cache.forget(ref)
+        elif summary:
             self.cache.track(
                 ref,
                 head=summary.version.tag,
@@ -51,7 +54,7 @@ class Backend:
                 inbox=agent.count_messages(summary.inbox_seen),
                 enqueue=enqueue,
             )
-        return summary is not None
+        return isinstance(summary, Summary)
 
     def close(self) -> None:
         self._lifetime.close()

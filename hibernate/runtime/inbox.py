@@ -50,7 +50,7 @@ class Inbox:
     async def _read(self, number: int) -> Letter:
         if self._latest is None or self._latest.number != number:
             self._latest = await self._host.io(self._copy.stored.read_message, number)
-            self._copy.note_read(self._latest)
+            self._copy.cleaner.note_read(self._latest)
         return self._latest
 
     async def _read_next(self) -> None:

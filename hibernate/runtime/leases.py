@@ -89,8 +89,9 @@ class Leases:
     def _renew(self) -> None:
         while not self._stopping.wait(self.lease_ms / 5000):
             held = list(self._held.values())
-            with contextlib.suppress(RedisUnavailable):
+            with contextlib.suppress(RedisUnavailable):  # A full Redis refuses this, but renews leases.
                 self._cache.mark_running(self.running_calls(), for_ms=self.lease_ms)
+            with contextlib.suppress(RedisUnavailable):
                 replies = self._cache.renew([lease.grant for lease in held], lease_ms=self.lease_ms)
                 for lease, inbox in zip(held, replies, strict=True):
                     if inbox != lease.inbox:

@@ -93,6 +93,9 @@ class Wake:
         host, lease = self._host, self._lease
         head = await host.io(self._stored.read_head)
         if head is None:
+            await host.io(host.backend.track, self._stored.ref)  # Redis forgets one that has expired.
+            if not await host.io(host.cache.control, self._stored.ref):
+                raise LeaseLost
             raise CorruptState(
                 f"agents/{self._stored.ref}/head is missing from the store. Restore it from a backup."
             )
@@ -259,6 +262,8 @@ class Wake:
             manifest.inbox_seen,
         ):
             await copy.flush()
+        if state in ENDED:
+            await copy.cleaner.finish(copy.head.head)
         await host.io(
             host.cache.release,
             self._lease.grant,

@@ -238,7 +238,7 @@ def fill_class(kind: type, saved: tuple[Callable[[type, Any], None], Any]) -> No
 
 
 def fill_class_once(kind: type, saved: tuple[Callable[[type, Any], None], Any]) -> None:
-    """A local class loads as the live one. Filling that again would part its methods from the agent's variables."""
+    """A local class loads as the live one. Refilling that would part its methods from the live variables."""
     if kind not in _whole_classes:
         fill_class(kind, saved)
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from redis.exceptions import NoScriptError, RedisError, ResponseError
+from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, ResponseError
 
 from hibernate.errors import RedisUnavailable
 from hibernate.store.connection import REPLY_SECONDS, async_connection, unavailable
@@ -130,7 +130,7 @@ class CommitLine:
             while True:
                 try:
                     reply = await connection.read_response(disconnect_on_error=False)
-                except NoScriptError:
+                except (NoScriptError, ReadOnlyError):  # A new connection mends either.
                     raise
                 except ResponseError as error:
                     self._settle(unavailable(error))
@@ -143,6 +143,8 @@ class CommitLine:
             self._reader = None
             while self._sent:
                 self._settle(unavailable(problem))
+            if connection._writer:  # Closing would wait for unsent bytes, and so would their sender.
+                connection._writer.transport.abort()
             with contextlib.suppress(RedisError):
                 await connection.disconnect(nowait=True)
 

@@ -19,7 +19,10 @@ _CONNECT_SECONDS = 2
 def connect(url: str) -> redis.Redis:
     try:
         # One retry covers a connection that the server closed. Every script is safe to run twice.
-        retry = Retry(ConstantBackoff(0.05), 1)
+        # After a failover, the same address may lead a new connection to the new primary.
+        retry = Retry(
+            ConstantBackoff(0.05), 1, (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError)
+        )
         return redis.Redis.from_url(
             url, socket_timeout=REPLY_SECONDS, socket_connect_timeout=_CONNECT_SECONDS, retry=retry
         )

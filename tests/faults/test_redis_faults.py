@@ -230,3 +230,101 @@ def test_more_than_a_thousand_agents_are_rebuilt(s3_site, redis_server, monkeypa
     monkeypatch.setenv("HIBERNATE_QUEUE", "another")
     s3_site.worker()
     eventually(lambda: len(redis_server.client.keys("*:control:*")) == 1010)
+
+
+def test_a_failover_leaves_the_old_primary_running_as_a_replica(site, start_redis, redis_proxy):
+    old = start_redis("--repl-diskless-sync-delay", "0")
+    new = start_redis("--repl-diskless-sync-delay", "0", "--replicaof", "127.0.0.1", str(old.port))
+    eventually(lambda: new.client.info("replication")["master_link_status"] == "up")
+    redis_proxy.redis_port = old.port
+    site.worker()
+    payroll = Payroll(site, 12).signal(10)
+    eventually(lambda: len(payroll.paid) > 1)
+    redis_proxy.redis_port = new.port
+    new.client.replicaof("NO", "ONE")
+    old.client.replicaof("127.0.0.1", new.port)
+    payroll.finishes()
+
+
+def test_the_connection_goes_silent_in_the_middle_of_a_large_commit(site, redis_proxy):
+    site.write("""
+        hibernate.store.commits.REPLY_SECONDS = 2
+
+        @hibernate.tool(effect="read")
+        async def download():
+            log("downloaded")
+            return os.urandom(3_000_000)
+
+        @hibernate.agent
+        async def case():
+            return len(await download())
+    """)
+    silenced = []
+    redis_proxy.silences = lambda request: not silenced and b".values" in request and not silenced.append(1)
+    site.worker()
+    assert site.client.start("case").result(timeout=30) == 3_000_000
+    assert silenced and site.ledger == ["downloaded"]
+
+
+def test_a_full_redis_costs_a_running_effect_no_lease(site, own_redis):
+    site.write(
+        APP + "def at(point, round):\n    if point == 'before an effect': log('began 0'); time.sleep(4)"
+    )
+    site.worker()
+    payroll = Payroll(site, 1).signal()
+    eventually(lambda: site.ledger)
+    own_redis.client.config_set("maxmemory", 1)
+    time.sleep(2.5)
+    assert payroll.handle.status().state == "running"
+    own_redis.client.config_set("maxmemory", 0)
+    payroll.finishes()
+
+
+def test_a_commit_that_outlasts_the_agent_does_not_end_it_in_redis_alone(site, own_redis):
+    site.write("""
+        from hibernate.runtime.storage.stored_agent import StoredAgent
+
+        seal_head = StoredAgent.seal_head
+        def seal_or_die(self, summary, head):
+            if summary.state == "completed" and first_time("the end"):
+                time.sleep(3)
+                die_once()
+            return seal_head(self, summary, head)
+        StoredAgent.seal_head = seal_or_die
+
+        @hibernate.tool(effect="read")
+        def slow():
+            log("began")
+            while not os.path.exists("down"):
+                time.sleep(0.01)
+            hibernate.current_call().save_progress(1)
+
+        @hibernate.agent
+        async def case():
+            task = asyncio.ensure_future(slow())
+            while not os.path.exists("down"):
+                await asyncio.sleep(0.01)
+            await asyncio.sleep(0.5)
+            log("ending")
+            return "done"
+    """)
+    first, case = site.worker(), site.client.start("case")
+    eventually(lambda: site.ledger)
+    own_redis.kill()
+    (site.folder / "down").touch()
+    eventually(lambda: "ending" in site.ledger)
+    own_redis.start()
+    first.wait(timeout=60)
+    site.worker()
+    assert case.result(timeout=60) == "done"
+
+
+def test_a_rebuild_gets_past_a_stray_file_and_an_agent_that_cannot_be_read(site, redis_server):
+    site.write("@hibernate.agent\nasync def case(): pass")
+    cases = [site.client.start("case") for _ in range(70)]
+    (site.folder / "store/agents/0-notes.txt").touch()
+    (site.folder / f"store/agents/{'0' * 32}/head").mkdir(parents=True)
+    redis_server.client.flushall()
+    site.worker()
+    assert [case.result(timeout=60) for case in cases] == [None] * 70
+    assert "will be tried again" in site.output

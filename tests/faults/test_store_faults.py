@@ -1,11 +1,14 @@
+import os
 import resource
 import signal
 import sys
 import time
+import types
 
 import pytest
 
 import hibernate
+from hibernate.store.folder import FolderStore
 from support.payroll import APP, Payroll, assert_sound, now_and_then
 from support.servers import eventually
 
@@ -122,3 +125,112 @@ def test_a_worker_dies_or_freezes_during_a_collection(site, monkeypatch, point, 
     stored = payroll.handle._stored
     listed = {pack.name for pack in stored.read_head().head.packs}
     eventually(lambda: set(stored.store.children(f"{stored.folder}/packs")) == listed)
+
+
+def test_a_frozen_worker_comes_back_and_wins_during_its_successors_collection(site):
+    site.write("""
+        from hibernate.runtime.storage import flush
+        from hibernate.runtime.storage.packs import Packs
+        from hibernate.runtime.storage.stored_agent import StoredAgent
+
+        collect, write_head, sweep = flush.collect, StoredAgent.write_head, Packs.sweep
+        is_first = False
+
+        def slow_collect(*args):
+            global is_first
+            is_first = is_first or first_time("first")
+            while not is_first and not os.path.exists("swept.happened"):
+                first_time("second")
+                time.sleep(0.01)
+            return collect(*args)
+
+        def freezing_write(*args, **kwargs):
+            if is_first:
+                die_once(how=signal.SIGSTOP)
+            return write_head(*args, **kwargs)
+
+        def noting_sweep(*args):
+            sweep(*args)
+            first_time("swept")
+
+        flush.collect, StoredAgent.write_head, Packs.sweep = slow_collect, freezing_write, noting_sweep
+
+        @hibernate.agent
+        async def case():
+            for _ in range(14):
+                await hibernate.checkpoint("step")
+            return "done"
+    """)
+    first, case = site.worker(), site.client.start("case")
+    eventually((site.folder / "death.happened").exists)
+    site.worker()
+    eventually((site.folder / "second.happened").exists)
+    first.send_signal(signal.SIGCONT)
+    assert case.result(timeout=30) == "done"
+    assert_sound(site)
+
+
+def test_a_crash_after_the_last_head_leaves_no_pack_behind(site, monkeypatch):
+    monkeypatch.setenv("HIBERNATE_KEEP_SNAPSHOTS", "1")
+    site.write(APP + COLLECTING.format(point="head replaced", how="SIGKILL"))
+    payroll = Payroll(site, 1).signal()
+    site.crash()
+    stored = payroll.handle._stored
+    listed = {pack.name for pack in stored.read_summary().packs}
+    assert payroll.handle.status().state == "completed"
+    assert set(stored.store.children(f"{stored.folder}/packs")) > listed
+    site.worker()
+    eventually(lambda: set(stored.store.children(f"{stored.folder}/packs")) == listed)
+
+
+@pytest.fixture
+def refusing(monkeypatch):
+    """In this process, the store refuses each write of which `refusing.when(data)` is true."""
+    put, refusing = FolderStore.put, types.SimpleNamespace(when=lambda data: False, count=0)
+
+    def put_or_refuse(self, key, data, **options):
+        if refusing.when(data):
+            refusing.count += 1
+            raise hibernate.StoreUnavailable("No space left on device.")
+        return put(self, key, data, **options)
+
+    monkeypatch.setattr(FolderStore, "put", put_or_refuse)
+    return refusing
+
+
+def test_a_flush_does_not_wait_for_room_to_compact(site, monkeypatch, refusing):
+    monkeypatch.setenv("HIBERNATE_KEEP_SNAPSHOTS", "1")
+
+    @hibernate.agent
+    async def main():
+        files = [hibernate.Artifact(os.urandom(100_000)) for _ in range(20)]
+        await hibernate.checkpoint("step")
+        files, refusing.when = files[::2], lambda data: len(data) > 500_000
+        for _ in range(12):
+            await hibernate.checkpoint("step")
+        return [len(await file.load()) for file in files]
+
+    assert hibernate.run(main) == [100_000] * 10 and refusing.count
+    assert_sound(site)
+
+
+def test_with_no_redis_server_a_refused_save_of_progress_harms_nothing(
+    site, no_redis_on_path, monkeypatch, refusing
+):
+    monkeypatch.delenv("HIBERNATE_REDIS_URL")
+
+    @hibernate.tool(effect="read")
+    async def work(found):
+        found.append("new.person@example.com")
+        refusing.when = lambda data: not refusing.count
+        hibernate.current_call().save_progress(1)
+
+    @hibernate.agent
+    async def main():
+        await work(found := [])
+        for _ in range(2):
+            await hibernate.sleep(0.01)
+        return found
+
+    assert hibernate.run(main) == ["new.person@example.com"] and refusing.count
+    assert_sound(site)

@@ -191,3 +191,15 @@ def test_an_oversized_local_that_is_never_read_again_is_left_out():
         return size
 
     assert run(main) == 1.5 * 2**30
+
+
+def test_a_small_change_to_a_large_skeleton_waits_for_no_flush(site):
+    @agent
+    async def main():
+        numbers = [number + 0.5 for number in range(500_000)]
+        for _ in range(6):
+            numbers.append(1.0)
+            await checkpoint()
+
+    run(main, id="x")
+    assert site.client.get("x").checkpoints()[-1].number <= 3

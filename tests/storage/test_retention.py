@@ -154,6 +154,9 @@ def test_ended_agents_expire_only_if_asked_and_their_ids_stay_taken(any_site, re
     monkeypatch.setenv("HIBERNATE_CACHE_SECONDS", "600")
     any_site.worker()
     ended, asleep = (any_site.client.start("waiter", id=id) for id in ("ended", "asleep"))
+    reaches(ended, "hibernated")
+    (control,) = redis_server.client.keys(f"*:control:{ended._stored.ref}")
+    stale = redis_server.client.dump(control)
     ended.signal("go", 1)
     assert ended.result(timeout=60) == 1
     time.sleep(1.5)
@@ -164,6 +167,9 @@ def test_ended_agents_expire_only_if_asked_and_their_ids_stay_taken(any_site, re
     eventually(lambda: getattr(stored.read_summary_or_tombstone()[0], "emptied", False))
     assert [list(stored.store.children(f"{stored.folder}/{part}")) for part in ("packs", "inbox")] == [[], []]
     assert stored.store.get(f"{stored.folder}/key") is None and not redis_server.client.keys(f"*{stored.ref}")
+    redis_server.client.restore(control, 0, stale)  # As a stale replica would have it.
+    redis_server.client.delete(*redis_server.client.keys("*:due"))
+    eventually(lambda: not redis_server.client.exists(control))
     for call in (ended.status, ended.result, lambda: ended.signal("go")):
         with pytest.raises(hibernate.AgentNotFound, match="expired"):
             call()

@@ -13,31 +13,39 @@ from urllib.parse import urlsplit
 class _Proxy:
     def __init__(self, server):
         self._server, self.port = server, server.server_address[1]
+        self.closed = threading.Event()
         server.daemon_threads, server.block_on_close = True, False
         server.handle_error = lambda *_: None  # Killed workers reset their connections.
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
 
     def close(self):
+        self.closed.set()
         self._server.shutdown()
         self._server.server_close()
 
 
 class RedisProxy(_Proxy):
-    """If `loses(request)`, Redis carries the request out, and its reply is lost with the connection."""
+    """If `loses(request)`, Redis carries the request out, and its reply is lost with the connection.
+
+    If `silences(request)`, nothing more is read from that connection. New ones go to `redis_port`.
+    """
 
     def __init__(self, port):
-        self.loses, self.lost = lambda request: False, 0
+        self.redis_port, self.lost = port, 0
+        self.loses = self.silences = lambda request: False
         proxy = self
 
         class Handler(socketserver.BaseRequestHandler):
             def handle(self):
                 self.doomed = False
-                with socket.create_connection(("127.0.0.1", port)) as self.redis:
+                with socket.create_connection(("127.0.0.1", proxy.redis_port)) as self.redis:
                     for end in (self.request, self.redis):
                         end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self.pass_replies, daemon=True).start()
                     try:
                         while request := self.request.recv(2**20):
+                            if proxy.silences(request):
+                                proxy.closed.wait()
                             self.doomed |= bool(proxy.loses(request))
                             self.redis.sendall(request)
                     finally:
@@ -51,6 +59,9 @@ class RedisProxy(_Proxy):
                     self.request.shutdown(socket.SHUT_RDWR)
 
         super().__init__(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler))
+        # As on a real network, so that a large request does not fit in the buffers.
+        self._server.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16384)
+        self._server.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1400)
         self.url = f"redis://127.0.0.1:{self.port}/0"
 
 

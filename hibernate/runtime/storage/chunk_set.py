@@ -24,6 +24,11 @@ class Pending:
     children: tuple[str, ...]
     size: int
     body: Callable[[], Bytes] | bytes  # What makes its data or, once Redis has needed that, the sealed chunk.
+    weight: int = 0  # What it counts for in memory and in Redis. A delta counts only once it has been made.
+
+    @property
+    def is_delta(self) -> bool:
+        return bool(self.children) and kind_of(self.name) == "snapshot"
 
     def sealed(self, stored: StoredAgent) -> bytes:
         body = self.body
@@ -74,10 +79,16 @@ class ChunkSet:
 
     def hold(self, chunk: Pending) -> None:
         self.pending[chunk.name] = chunk
-        self.pending_bytes += chunk.size
+        self.weigh(chunk)
+
+    def weigh(self, chunk: Pending) -> None:
+        if chunk.name in self.pending:
+            weight = chunk.size if not chunk.is_delta else 0 if callable(chunk.body) else len(chunk.body)
+            self.pending_bytes += weight - chunk.weight
+            chunk.weight = weight
 
     def forget(self, names: Iterable[str]) -> None:
-        self.pending_bytes -= sum(self.pending.pop(name).size for name in names)
+        self.pending_bytes -= sum(self.pending.pop(name).weight for name in names)
 
     def keep(self, ref: Ref) -> str:
         if name := self._names.get(ref):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from hibernate.errors import StoreUnavailable
 from hibernate.runtime.storage.packs import PACK_BYTES, Index, Packs, Sealed
 from hibernate.snapshot.manifest import Pack, Retained
 
@@ -34,14 +35,24 @@ def collect(packs: Packs, listed: Sequence[Pack], roots: Iterable[str], generati
     depth = _NEWEST_PACKS * (count & -count)
     result, budget = list(listed[:-depth]), _MOST_REWRITTEN_BYTES
     for group in _groups(_mark(packs, listed[-depth:], roots)):
+        rewritten = None
         if budget > 0 and (len(group) > 1 or group[0].is_wasteful):
-            budget -= sum(survivors.size for survivors in group)
-            for pack, data in packs.build(_live_chunks(packs, group), generation):
-                packs.write(pack, data)
-                result.append(pack)
-        else:
-            result += [survivors.pack for survivors in group]
+            rewritten = _rewrite(packs, group, generation)
+            budget = budget - sum(survivors.size for survivors in group) if rewritten else 0
+        result += rewritten or [survivors.pack for survivors in group]
     return result
+
+
+def _rewrite(packs: Packs, group: list[_Survivors], generation: int) -> list[Pack] | None:
+    """None if the store refuses. The flush goes on, since dropping dead packs may be what makes room."""
+    written = []
+    try:
+        for pack, data in packs.build(_live_chunks(packs, group), generation):
+            packs.write(pack, data)
+            written.append(pack)
+    except StoreUnavailable:
+        return None
+    return written
 
 
 def _mark(packs: Packs, listed: Sequence[Pack], roots: Iterable[str]) -> list[_Survivors]:

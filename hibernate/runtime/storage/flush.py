@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from hibernate.errors import CorruptState
 from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
 from hibernate.runtime.storage.collection import FLUSHES_PER_COLLECTION, collect, prune
 from hibernate.runtime.storage.history_records import has_record, record_of
@@ -48,6 +49,15 @@ class Flush:
 
     def run(self) -> CurrentHead | None:
         """None if another writer replaced the head first."""
+        try:
+            return self._run()
+        except CorruptState:
+            # That writer may have deleted packs that this flush reads.
+            if self._previous and self._stored.read_summary_or_tombstone()[1] != self._previous.etag:
+                return None
+            raise
+
+    def _run(self) -> CurrentHead | None:
         if self._head is None:
             self._head = self._describe()
             self._unwritten = self._chunks.packs.build(self._sealed_chunks(), self.generation)

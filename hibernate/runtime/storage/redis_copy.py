@@ -24,7 +24,6 @@ class RedisCopy(Cached):
         self._cache, self._ref = cache, grant.ref
         self._held: dict[str, _Held | None] = dict.fromkeys(grant.chunks)  # None until it has been read.
         self.unsent: dict[str, Pending] = {}
-        self.unsent_bytes = 0
         self._dropped: set[str] = set()
         self._warming: list[Pending] = []  # Read from the store, for the next commit to put back.
         self._warming_room = _MOST_WARM_BYTES // 4
@@ -45,7 +44,6 @@ class RedisCopy(Cached):
 
     def added(self, chunk: Pending) -> None:
         self.unsent[chunk.name] = chunk
-        self.unsent_bytes += chunk.size
 
     def take_changes(self) -> tuple[dict[str, bytes], set[str]]:
         """For a commit: the chunks to add, all of which have been sealed, and those to delete."""
@@ -57,7 +55,7 @@ class RedisCopy(Cached):
                     chunk.body,
                     _Held(len(chunk.body), chunk.children),
                 )
-            self.unsent, self.unsent_bytes, self._warming = {}, 0, []
+            self.unsent, self._warming = {}, []
             return chunks, self.take_dropped().difference(chunks)
 
     def take_dropped(self) -> set[str]:
@@ -67,19 +65,18 @@ class RedisCopy(Cached):
     def send_again(self, pending: Iterable[Pending], dropped: Iterable[str]) -> None:
         """After a commit that may not have been applied."""
         self.unsent = {chunk.name: chunk for chunk in pending}
-        self.unsent_bytes = sum(chunk.size for chunk in self.unsent.values())
         self._dropped.update(dropped)
 
     def drop(self, names: Iterable[str]) -> None:
         with self._lock:
             for name in names:
-                self.not_needed(name)
+                self.unsent.pop(name, None)
                 if self._held.pop(name, False) is not False:
                     self._dropped.add(name)
 
-    def not_needed(self, name: str) -> None:
-        if chunk := self.unsent.pop(name, None):
-            self.unsent_bytes -= chunk.size
+    def need_not_send(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.unsent.pop(name, None)
 
     def keep_only(self, unflushed: Iterable[str], wake_roots: Iterable[str]) -> None:
         kept, names, room = set(unflushed), list(wake_roots)[::-1], _MOST_WARM_BYTES

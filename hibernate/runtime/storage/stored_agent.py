@@ -2,6 +2,8 @@
 
 import functools
 import json
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hibernate.errors import CorruptState
@@ -12,6 +14,7 @@ from hibernate.snapshot.manifest import Head, Manifest, Message, Summary, Tombst
 from hibernate.snapshot.sealing import Key
 from hibernate.store.interface import Store
 
+_REF = re.compile("[0-9a-f]{32}")
 # What opens with the store key. Nothing of these kinds is ever unpickled.
 _REDACTED = ("record", "index", "summary", "note")
 
@@ -135,6 +138,11 @@ class StoredAgent:
 
     def gone(self, name: str) -> CorruptState:
         return CorruptState(f"{self.folder}/{name} is missing from the store. Restore it from a backup.")
+
+
+def agent_refs(store: Store, *, after: str = "") -> Iterator[str]:
+    """In order, and without whatever else has found its way into the folder."""
+    return filter(_REF.fullmatch, store.children("agents", after=after))
 
 
 def _split_head(data: bytes) -> tuple[bytes, bytes]:

@@ -7,16 +7,17 @@ import logging
 import time
 from collections.abc import Callable
 
-from hibernate.errors import CorruptState, RedisFull, RedisUnavailable, StoreUnavailable
+from hibernate.errors import CorruptState, RedisFull, RedisUnavailable
 from hibernate.runtime.host import Host, backoff
 from hibernate.runtime.leases import Lease, LeaseLost
 from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
+from hibernate.runtime.storage.cleaning import Cleaner
 from hibernate.runtime.storage.flush import Flush
 from hibernate.runtime.storage.record import Recorder, Scene
 from hibernate.runtime.storage.redis_copy import RedisCopy
-from hibernate.runtime.storage.stored_agent import CurrentHead, Letter, StoredAgent
+from hibernate.runtime.storage.stored_agent import CurrentHead, StoredAgent
 from hibernate.snapshot.chunks import number_of
-from hibernate.snapshot.manifest import ENDED, Manifest, Message, Version
+from hibernate.snapshot.manifest import ENDED, Manifest, Version
 from hibernate.snapshot.parcels import Parcel, bundle, open_single
 from hibernate.snapshot.skeleton import Draft
 from hibernate.snapshot.snapshots import Saved, Snapshots
@@ -27,7 +28,6 @@ log = logging.getLogger("hibernate")
 _QUICK_BYTES = 2**17  # Up to this much is sealed on the event loop.
 _BULK_BYTES = 4 * 2**20  # More than this goes straight to the store.
 _FLUSH_SOON_BYTES, _FLUSH_NOW_BYTES = 8 * 2**20, 32 * 2**20
-_STUB_BYTES = 4096  # A shorter signal is not worth a request to shorten.
 
 
 def newer_manifest(stored: StoredAgent, sealed: bytes | None, head: Manifest) -> Manifest | None:
@@ -60,9 +60,10 @@ class WorkingCopy:
         self._recorder = Recorder(self.chunks, head.head)
         self._version = self._last_sent = self._flushed = 0
         self._tidy_at = 64
+        self._unfinished: tuple[Flush, int] | None = None  # With its version.
         self._flush_lock = asyncio.Lock()
-        self._long_letters: dict[int, tuple[Message, str]] = {}
-        self._may_have_orphans = self._grant.taken_over or head.manifest.state == "running"
+        after_crash = self._grant.taken_over or head.manifest.state == "running"
+        self.cleaner = Cleaner(stored, self.chunks.packs, host.threads, may_have_orphans=after_crash)
 
     def _from_head(self) -> tuple[Manifest, Saved]:
         manifest = self.head.manifest.model_copy(deep=True)
@@ -71,7 +72,7 @@ class WorkingCopy:
     def _from_redis(self) -> tuple[Manifest, Saved] | None:
         flushed = self.head.manifest
         manifest = newer_manifest(self.stored, self._grant.manifest, flushed)
-        if manifest is None:
+        if manifest is None or manifest.state in ENDED:
             return None
         try:
             self._take_unflushed(manifest.chunks())
@@ -113,10 +114,6 @@ class WorkingCopy:
     def replace_snapshot(self, draft: Draft) -> None:
         self.manifest.snapshot = self.snapshots.save(self.chunks, draft)
 
-    def note_read(self, letter: Letter) -> None:
-        if len(letter.value) > _STUB_BYTES:
-            self._long_letters[letter.number] = letter.message, letter.etag
-
     @property
     def is_ahead(self) -> bool:
         return bool(self.unflushed_since or self.chunks.pending)
@@ -134,7 +131,10 @@ class WorkingCopy:
 
     async def commit_without_waiting(self) -> None:
         """On its way when this returns, so it outlives this process. The next commit makes sure of it."""
-        if not self._needs_the_store() and self._redis.unsent_bytes <= _QUICK_BYTES:
+        if (
+            not self._needs_the_store()
+            and sum(chunk.size for chunk in self._redis.unsent.values()) <= _QUICK_BYTES
+        ):
             with contextlib.suppress(RedisUnavailable):
                 await self._send()
                 return
@@ -143,11 +143,11 @@ class WorkingCopy:
     def commit_blocking(self) -> None:
         """For an async tool's `save_progress`, which is not awaited."""
         if self._host.backend.in_process and not self._flush_lock.locked():
-            flush = self._cut()
-            return self._confirm(flush, self._version, flush.run())
+            for _ in range(2 if self._unfinished else 1):
+                self._confirm(self._cut().run())
+            return None
         verdict: Verdict | None = Verdict.GAP
-        while verdict is Verdict.GAP:
-            self._seal(list(self._redis.unsent.values()))
+        while verdict is Verdict.GAP and self.manifest.state not in ENDED:
             commit, verdict = self._prepare(), None
             try:
                 verdict = self._host.cache.commit(commit)
@@ -156,9 +156,11 @@ class WorkingCopy:
         return self._raise_if_lost()
 
     def _needs_the_store(self) -> bool:
-        # A Redis in this process dies with it, so only the store counts.
-        in_process, is_bulk = self._host.backend.in_process, self._redis.unsent_bytes > _BULK_BYTES
-        return in_process or is_bulk or self.chunks.pending_bytes > _FLUSH_NOW_BYTES
+        # A Redis in this process dies with it. An end needs its record, which only this worker can make.
+        if self._host.backend.in_process or self.manifest.state in ENDED:
+            return True
+        is_bulk = sum(chunk.weight for chunk in self._redis.unsent.values()) > _BULK_BYTES
+        return is_bulk or self.chunks.pending_bytes > _FLUSH_NOW_BYTES
 
     async def _commit_to_redis(self) -> bool:
         """False if it is left to a flush. Waits out an outage, as a result may still be unsaved."""
@@ -167,6 +169,8 @@ class WorkingCopy:
             unsealed = [chunk for chunk in self._redis.unsent.values() if callable(chunk.body)]
             if sum(chunk.size for chunk in unsealed) > _QUICK_BYTES:
                 await self._host.io(self._seal, unsealed)
+                for chunk in unsealed:
+                    self.chunks.weigh(chunk)
                 continue
             try:
                 if await (await self._send()).verdict() is Verdict.SAVED:
@@ -179,7 +183,6 @@ class WorkingCopy:
         return False
 
     async def _send(self) -> Commit:
-        self._seal(list(self._redis.unsent.values()))
         commit = self._prepare()
         await self._host.commits.send(commit, functools.partial(self._hear, commit))
         return commit
@@ -190,8 +193,11 @@ class WorkingCopy:
 
     def _prepare(self) -> Commit:
         self._next_version()
-        if len(self.chunks.pending) > self._tidy_at and not self._flush_lock.locked():
+        if len(self.chunks.pending) > self._tidy_at and not self._unfinished:
             self._tidy()
+        for chunk in self._redis.unsent.values():
+            chunk.body = chunk.sealed(self.stored)
+            self.chunks.weigh(chunk)
         after, self._last_sent = self._last_sent, self._version
         manifest = self.stored.seal("manifest", self.manifest.to_bytes())
         return Commit(self._grant, self._version, after, manifest, *self._redis.take_changes())
@@ -228,48 +234,37 @@ class WorkingCopy:
 
     async def _flush(self, asked_at: int) -> None:
         async with self._flush_lock:
-            if self._flushed <= asked_at:  # Otherwise a flush made while this one queued has it all.
-                # An end goes straight to the store: only its worker can make the record of it.
-                in_redis = self.manifest.state not in ENDED and await self._commit_to_redis()
+            while self._flushed <= asked_at:  # Otherwise a flush made while this one queued has it all.
+                in_redis = await self._commit_to_redis()
                 if not in_redis:
                     await self.check_lease()
-                flush = self._cut()
-                self._confirm(flush, self._version, await self._host.io(flush.run))
+                self._confirm(await self._host.io(self._cut().run))
                 # Not left for the next commit: this copy may be what filled Redis.
                 if not in_redis and (unwanted := self.unwanted_in_redis()):
                     await self._host.io(self._host.cache.drop_chunks, self._grant, unwanted)
 
     def _cut(self) -> Flush:
-        self._next_version()
-        parts = self.chunks, self.manifest, self.snapshots.uses, self.head, self._recorder, self.scene()
-        return Flush(*parts, keep_snapshots=self._host.settings.keep_snapshots)
+        """One that failed is finished first, since the next record and vault build on its own."""
+        if self._unfinished is None:
+            self._next_version()
+            parts = self.chunks, self.manifest, self.snapshots.uses, self.head, self._recorder, self.scene()
+            self._unfinished = Flush(*parts, keep_snapshots=self._host.settings.keep_snapshots), self._version
+        return self._unfinished[0]
 
-    def _confirm(self, flush: Flush, version: int, head: CurrentHead | None) -> None:
+    def _confirm(self, head: CurrentHead | None) -> None:
         if head is None:
             self._lease.update(None)
             raise LeaseLost
+        assert self._unfinished is not None
+        (flush, version), self._unfinished = self._unfinished, None
         self.head, self._flushed = head, version
         self.chunks.packs.relist(head.head.packs)
         self.chunks.forget(flush.settles)
-        for name in flush.settles:
-            self._redis.not_needed(name)
+        self._redis.need_not_send(flush.settles)
         self._redis.keep_only(self.chunks.pending, self._roots())
         self.manifest.milestones = self.manifest.milestones[len(flush.milestones) :]
         self.unflushed_since = time.monotonic() if self._version > version or self.chunks.pending else None
-        unread = {number for numbers in head.manifest.unread.values() for number in numbers}
-        taken = [n for n in self._long_letters if n <= head.manifest.inbox_seen and n not in unread]
-        sweeps, self._may_have_orphans = flush.collects or self._may_have_orphans, False
-        if sweeps or taken:
-            self._host.threads.submit(
-                self._clean_up, head, sweeps, {n: self._long_letters.pop(n) for n in taken}
-            )
-
-    def _clean_up(self, head: CurrentHead, sweeps: bool, taken: dict[int, tuple[Message, str]]) -> None:
-        with contextlib.suppress(StoreUnavailable):  # The next sweep finds what this one left.
-            if sweeps:
-                self.chunks.packs.sweep(head.head.generation, head.head.packs)
-            for number, (message, etag) in taken.items():
-                self.stored.cut_to_stub(number, message, etag)
+        self.cleaner.after_flush(head.head, collected=flush.collects)
 
     async def check_lease(self) -> None:
         (inbox,) = await self._host.io(
