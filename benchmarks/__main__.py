@@ -1,7 +1,8 @@
-"""Usage: python -m benchmarks [--scale 10] [history] [list] [artifacts] [once] [requests]"""
+"""Usage: python -m benchmarks [--scale 10] [history] [list] [artifacts] [once] [requests] [stages]"""
 
 import argparse
 import contextlib
+import dataclasses
 import json
 import os
 import subprocess
@@ -13,6 +14,7 @@ from rich.table import Table
 
 from benchmarks import measures
 from benchmarks.arena import Arena
+from benchmarks.contender import Job
 from benchmarks.measures import Rows
 
 
@@ -30,12 +32,24 @@ def s3_requests(arena: Arena, scale: int) -> Rows:
             process.kill()
 
 
+def stages(arena: Arena, scale: int) -> Rows:
+    rows: Rows = {}
+    for work, steps in {"history": 5000, "list": 1000, "artifacts": 125}.items():
+        job = json.dumps(dataclasses.asdict(Job(work, work, steps * scale, arena.redis.url)))
+        environment = {**os.environ, **arena.settings(work, on_s3=False)}
+        found = subprocess.check_output([sys.executable, "-m", "benchmarks.stages", job], env=environment)
+        for stage, milliseconds in json.loads(found).items():
+            rows.setdefault(f"{stage}, ms", {})[work] = milliseconds
+    return rows
+
+
 MEASURES = {
     "history": measures.history,
     "list": measures.plain_list,
     "artifacts": measures.artifacts,
     "once": measures.once,
     "requests": s3_requests,
+    "stages": stages,
 }
 PEERS = ("blob", "DBOS", "LangGraph")
 # A row, what hibernate's figure in it is divided by, and the most that the result may be.

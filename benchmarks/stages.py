@@ -1,0 +1,67 @@
+"""Where a step's time goes: the median milliseconds in each stage, as JSON. Takes a contender's job."""
+
+import json
+import statistics
+import time
+from collections import Counter, defaultdict
+from typing import Any
+
+import hibernate
+from benchmarks.contenders.pacing import JOB, PACER
+from hibernate.runtime.placement import Placement
+from hibernate.runtime.storage.working_copy import WorkingCopy
+from hibernate.store.commits import Commit, CommitLine
+
+STEPS_TIMED = 100
+step: Counter[str] = Counter()
+seconds: dict[str, list[float]] = defaultdict(list)
+
+
+def timed(owner: type, name: str, stage: str, *, is_async: bool = False) -> None:
+    method = getattr(owner, name)
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        start = time.perf_counter()
+        result = method(*args, **kwargs)
+        step[stage] += time.perf_counter() - start
+        return result
+
+    async def async_wrapper(*args: Any) -> Any:
+        start = time.perf_counter()
+        result = await method(*args)
+        step[stage] += time.perf_counter() - start
+        return result
+
+    setattr(owner, name, async_wrapper if is_async else wrapper)
+
+
+timed(hibernate.History, "append", "copy the value in")
+timed(hibernate.Artifact, "__init__", "copy the value in")
+timed(Placement, "enter", "pickle the stack")
+timed(Placement, "settle", "pickle the result")
+timed(WorkingCopy, "_seal", "seal")
+timed(WorkingCopy, "_prepare", "seal")
+timed(CommitLine, "send", "send", is_async=True)
+timed(Commit, "verdict", "wait for Redis to sync", is_async=True)
+made = [PACER.item(number) for number in range(JOB.steps)]
+
+
+@hibernate.tool(effect="read")
+async def fetch(number: int) -> object:
+    return hibernate.Artifact(made[number]) if JOB.work == "artifacts" else made[number]
+
+
+@hibernate.agent
+async def collector() -> None:
+    items = hibernate.History() if JOB.work == "history" else []
+    for number in range(JOB.steps):
+        step.clear()
+        start = time.perf_counter()
+        items.append(await fetch(number))
+        step["tasks and the event loop"] = time.perf_counter() - start - sum(step.values())
+        for stage, spent in step.items():
+            seconds[stage].append(spent)
+
+
+hibernate.run(collector)
+print(json.dumps({stage: 1000 * statistics.median(spent[-STEPS_TIMED:]) for stage, spent in seconds.items()}))
