@@ -250,7 +250,8 @@ def test_a_wide_gather_keeps_its_manifest_small(site, pay, made):
 
     assert run(main, id="x") == list(range(300))
     assert sorted(made) == list(range(300))
-    assert max(len(data) for path, data in site.stored_bytes().items() if path.name == "head") < 3000
+    manifest = site.client.get("x")._stored.read_head().manifest
+    assert manifest.journal and len(manifest.to_bytes()) < 1000
 
 
 def test_a_change_to_a_tools_arguments_is_never_lost_silently(made, caplog):
