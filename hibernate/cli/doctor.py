@@ -51,5 +51,5 @@ def _store(settings: Settings) -> Iterator[Check]:
 
 
 def _keys(settings: Settings) -> Iterator[Check]:
-    is_set_up = check_keys(settings, open_store(settings.store_url))
-    yield Check("Keys", "ok", "Both are this store's." if is_set_up else "The store is new, so it takes any.")
+    keys = check_keys(settings, open_store(settings.store_url))
+    yield Check("Keys", "ok", "Both are this store's." if keys else "The store is new, so it takes any.")

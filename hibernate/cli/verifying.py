@@ -9,7 +9,7 @@ from rich.progress import track
 from hibernate.cli.output import print_json, say
 from hibernate.client.handle import not_found
 from hibernate.errors import BadSetting
-from hibernate.runtime.keys import check_keys, unlock
+from hibernate.runtime.keys import check_keys
 from hibernate.runtime.storage.stored_agent import StoredAgent, agent_refs
 from hibernate.runtime.storage.verifying import Findings, verify_agent
 from hibernate.settings import Settings
@@ -20,10 +20,9 @@ _AGENTS_AT_ONCE = 8
 
 def run_verify(settings: Settings, ids: Sequence[str], as_json: bool) -> bool:
     store = open_store(settings.store_url)
-    if not check_keys(settings, store):
+    keys = check_keys(settings, store)
+    if keys is None:
         raise BadSetting(f"There is nothing in the store {settings.store_url}. Check HIBERNATE_STORE_URL.")
-    keys = unlock(settings, store, read_only=False)
-    assert keys is not None
     asked = {keys.ref(id): id for id in ids}
     refs = list(asked or agent_refs(store))
     found: dict[str, Findings] = {}

@@ -11,7 +11,7 @@ from hibernate.errors import RedisUnavailable
 from hibernate.runtime.keys import Keys, unlock
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.settings import HOME, Settings, load_settings
-from hibernate.snapshot.manifest import Summary, Tombstone
+from hibernate.snapshot.manifest import Tombstone
 from hibernate.store import connection, embedded
 from hibernate.store.cache import Cache
 from hibernate.store.interface import Store, open_store
@@ -37,8 +37,8 @@ class Backend:
     def agent(self, ref: str) -> StoredAgent:
         return StoredAgent(self.store, self.keys, ref)
 
-    def track(self, ref: str, *, enqueue: bool = True) -> bool:
-        """Tell Redis what the store knows of an agent. False if there is no such agent."""
+    def track(self, ref: str, *, enqueue: bool = True) -> None:
+        """Tell Redis what the store knows of an agent."""
         agent = self.agent(ref)
         summary, _ = agent.read_summary_or_tombstone()
         if isinstance(summary, Tombstone):
@@ -54,7 +54,6 @@ class Backend:
                 inbox=agent.count_messages(summary.inbox_seen),
                 enqueue=enqueue,
             )
-        return isinstance(summary, Summary)
 
     def close(self) -> None:
         self._lifetime.close()

@@ -38,13 +38,13 @@ class Keys:
         return self.vault_if_given
 
 
-def check_keys(settings: Settings, store: Store) -> bool:
-    """Raises what `unlock` would, but sets nothing up. False if the store is new."""
+def check_keys(settings: Settings, store: Store) -> Keys | None:
+    """Raises what `unlock` would, but sets nothing up. None if the store is new."""
     if _installation(store):
-        return unlock(settings, store, read_only=False) is not None
-    if not _is_embedded(settings) or (settings.store_key and settings.vault_key):
+        return unlock(settings, store, read_only=False)
+    if not _generates_keys(settings):
         _both_keys(settings, {}, read_only=False)
-    return False
+    return None
 
 
 def unlock(settings: Settings, store: Store, *, read_only: bool) -> Keys | None:
@@ -84,13 +84,14 @@ def _both_keys(
     return store_key, vault_key
 
 
-def _is_embedded(settings: Settings) -> bool:
-    return not settings.redis_url and not settings.store_url.startswith("s3://")
+def _generates_keys(settings: Settings) -> bool:
+    """Only the embedded default keeps keys on disk."""
+    embedded = not settings.redis_url and not settings.store_url.startswith("s3://")
+    return embedded and not (settings.store_key and settings.vault_key)
 
 
 def _generated_keys(settings: Settings, *, create: bool) -> dict[str, SecretStr]:
-    """Only the embedded default keeps keys on disk."""
-    if not _is_embedded(settings) or (settings.store_key and settings.vault_key):
+    if not _generates_keys(settings):
         return {}
     home = FolderStore(str(HOME))
     if create:

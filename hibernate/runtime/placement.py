@@ -52,9 +52,8 @@ class Placement:
     def settle(self, crossing: Crossing, outcome: Outcome, *, binding: bool) -> Outcome:
         shared, request = self._resources.shared, crossing.request
         draft = parcel = None
-        if (
-            not request.can_touch_state
-        ):  # Then the stack is as it was saved, and a short outcome is all that is new.
+        if not request.can_touch_state:
+            # The stack is as it was saved, so a short outcome is all that is new.
             parcel = dump_outcome(outcome, request.name, shared)
         if crossing.frames and (parcel is None or parcel.size > _SHORT_OUTCOME_BYTES):
             # The stack is saved again, because a tool may change its arguments or return one of them.

@@ -7,7 +7,7 @@ import math
 import time
 from typing import Any
 
-from hibernate.errors import CorruptState, HibernateError, RedisUnavailable, UnreadableState, UnsaveableState
+from hibernate.errors import HibernateError, RedisUnavailable, UnreadableState, UnsaveableState
 from hibernate.redact import Redactor
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.boundaries import Outcome
@@ -96,9 +96,7 @@ class Wake:
             await host.io(host.backend.track, self._stored.ref)  # Redis forgets one that has expired.
             if not await host.io(host.cache.control, self._stored.ref):
                 raise LeaseLost
-            raise CorruptState(
-                f"agents/{self._stored.ref}/head is missing from the store. Restore it from a backup."
-            )
+            raise self._stored.gone("head")
         self._head_tag = head.manifest.version.tag
         copy = self._copy = await host.io(WorkingCopy, host, lease, self._stored, head)
         manifest, self._redis_is_ahead = copy.manifest, copy.is_ahead

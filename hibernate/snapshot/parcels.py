@@ -47,13 +47,11 @@ class Parcel(NamedTuple):
 
     def unwrap(self, shared: Shared | None = None) -> Any:
         """A new copy of the value. Blocks, if there are blocks."""
-        if self.needs == _NOTHING:
-            return (
-                pickle.load(io.BufferedReader(_Pieces(self.pieces())))
-                if self.blocks
-                else pickle.loads(self.data)
-            )
+        if self.needs == _NOTHING and not self.blocks:
+            return pickle.loads(self.data)
         file = io.BufferedReader(_Pieces(self.pieces())) if self.blocks else io.BytesIO(self.data)
+        if self.needs == _NOTHING:
+            return pickle.load(file)
         return Unpickler(file, Needs.from_text(self.needs), shared or {}, self.refs).unpickle()
 
     def to_bytes(self) -> bytes:
