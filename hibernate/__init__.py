@@ -1,15 +1,27 @@
 """Ordinary async agents that sleep for weeks, survive crashes and wake on the same line."""
 
-from hibernate.client import Checkpoint, Client, Handle, PendingCall, Status
+from hibernate.client import (
+    AsyncClient,
+    AsyncHandle,
+    Checkpoint,
+    Client,
+    Handle,
+    NightlyRule,
+    PendingCall,
+    Status,
+)
 from hibernate.errors import (
+    AgentCancelled,
     AgentFailed,
     AgentFinished,
     AgentNotFound,
     BadArgument,
     BadSetting,
+    Cancelled,
     CodeChanged,
     CorruptState,
     HibernateError,
+    InboxFull,
     MissingKey,
     NeedsAttention,
     NotInAgent,
@@ -30,34 +42,48 @@ from hibernate.errors import (
 )
 from hibernate.memory import Artifact, History
 from hibernate.runtime.agents import agent, resumable
-from hibernate.runtime.boundaries import checkpoint, receive, sleep
+from hibernate.runtime.boundaries import Signal, checkpoint, receive, receive_any, sleep, sleep_until
+from hibernate.runtime.children import Child, spawn
+from hibernate.runtime.events import Event
+from hibernate.runtime.presence import emit, now
 from hibernate.runtime.resources import resource
 from hibernate.runtime.tools import NOT_DONE, current_call, tool
+from hibernate.timing import Cron, Window
 from hibernate.workers import run
 
 __all__ = [
     "NOT_DONE",
+    "AgentCancelled",
     "AgentFailed",
     "AgentFinished",
     "AgentNotFound",
     "Artifact",
+    "AsyncClient",
+    "AsyncHandle",
     "BadArgument",
     "BadSetting",
+    "Cancelled",
     "Checkpoint",
+    "Child",
     "Client",
     "CodeChanged",
     "CorruptState",
+    "Cron",
+    "Event",
     "Handle",
     "HibernateError",
     "History",
+    "InboxFull",
     "MissingKey",
     "NeedsAttention",
+    "NightlyRule",
     "NotInAgent",
     "NotResumable",
     "PendingCall",
     "RedisFull",
     "RedisUnavailable",
     "ResultTimeout",
+    "Signal",
     "SignalTimeout",
     "Status",
     "StoreUnavailable",
@@ -67,15 +93,21 @@ __all__ = [
     "UnreadableState",
     "UnsafeSetup",
     "UnsaveableState",
+    "Window",
     "WrongKey",
     "WrongState",
     "agent",
     "checkpoint",
     "current_call",
+    "emit",
+    "now",
     "receive",
+    "receive_any",
     "resource",
     "resumable",
     "run",
     "sleep",
+    "sleep_until",
+    "spawn",
     "tool",
 ]

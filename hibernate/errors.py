@@ -5,6 +5,10 @@ class HibernateError(Exception):
     """The root of all hibernate errors."""
 
 
+class Cancelled(BaseException):
+    """Raised in an agent at its next boundary after `cancel()`. Clean-up may still await tools."""
+
+
 class BadSetting(HibernateError):
     """A HIBERNATE_* variable is missing or cannot be used."""
 
@@ -75,6 +79,14 @@ class AgentFinished(HibernateError):
 
 class AgentFailed(HibernateError):
     """The agent ended with an exception."""
+
+
+class AgentCancelled(AgentFailed):
+    """The agent was cancelled, so it has no result."""
+
+
+class InboxFull(HibernateError):
+    """The agent has as many unread signals as it may."""
 
 
 class NeedsAttention(HibernateError):

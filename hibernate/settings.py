@@ -9,6 +9,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from hibernate.errors import BadSetting
 
 HOME = Path(".hibernate")
+QUEUE_PATTERN = r"^[A-Za-z0-9_.-]{1,64}$"
 _CENTURY_SECONDS = 100 * 365 * 86400
 
 
@@ -25,13 +26,24 @@ class Settings(BaseSettings):
     store_url: str = str(HOME / "store")
     store_key: SecretStr | None = None
     vault_key: SecretStr | None = None
-    queue: str = Field("hibernate", pattern=r"^[A-Za-z0-9_.-]{1,64}$")
+    queue: str = Field("hibernate", pattern=QUEUE_PATTERN)
     lease_seconds: float = Field(10, ge=0.1)
     linger_seconds: float = Field(1, ge=0)
     flush_seconds: float = Field(30, ge=0)
+    snapshot_seconds: float = Field(900, ge=0.1)
+    inbox_limit: int = Field(10_000, ge=1)
     cache_seconds: float = Field(86400, ge=0, le=_CENTURY_SECONDS)
     keep_snapshots: int = Field(20, ge=1, le=10_000)
     expire_seconds: float | None = Field(None, ge=0, le=_CENTURY_SECONDS)
+
+    @property
+    def store_lag_seconds(self) -> float:
+        """How far the store may trail a running agent."""
+        return min(self.flush_seconds, self.snapshot_seconds)
+
+    @property
+    def cache_ms(self) -> int:
+        return round(self.cache_seconds * 1000)
 
     @property
     def grace_seconds(self) -> float:

@@ -1,5 +1,5 @@
 """Timers, lost leases, expiry, and rebuilding Redis from the store."""
 
-from hibernate.scheduler.loop import scheduling
+from hibernate.scheduler.loop import schedule_until_stopped, scheduling
 
-__all__ = ["scheduling"]
+__all__ = ["schedule_until_stopped", "scheduling"]

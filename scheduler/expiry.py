@@ -39,7 +39,7 @@ def _expire(backend: Backend, now_ms: int, age_ms: float, ref: str) -> None:
 def _expire_or_raise(backend: Backend, now_ms: int, age_ms: float, ref: str) -> None:
     stored = backend.agent(ref)
     found, etag = stored.read_summary_or_tombstone()
-    if isinstance(found, Summary) and found.state in ENDED and found.saved_at_ms + age_ms <= now_ms:
+    if isinstance(found, Summary) and found.saved_at_ms + age_ms <= now_ms and _is_done_with(backend, found):
         # The tombstone stays for good. Without it a late start would run the agent a second time.
         found = Tombstone(expired_at_ms=now_ms)
         etag = stored.write_head(stored.seal_head(found, None), replacing=etag)
@@ -49,8 +49,16 @@ def _expire_or_raise(backend: Backend, now_ms: int, age_ms: float, ref: str) -> 
         stored.write_head(stored.seal_head(found.model_copy(update={"emptied": True}), None), replacing=etag)
 
 
+def _is_done_with(backend: Backend, summary: Summary) -> bool:
+    """A parent may ask for its child's result for as long as it lives."""
+    if summary.state not in ENDED or summary.pinned:
+        return False
+    parent = backend.agent(summary.parent).read_summary() if summary.parent else None
+    return parent is None or parent.state in ENDED
+
+
 def _empty(stored: StoredAgent) -> None:
     stored.store.delete(f"{stored.folder}/key")  # First, since nothing exact can be read without it.
-    for folder in (f"{stored.folder}/packs", f"{stored.folder}/inbox"):
+    for folder in (f"{stored.folder}/{name}" for name in ("packs", "inbox", "sent", "children")):
         for name in list(stored.store.children(folder)):
             stored.store.delete(f"{folder}/{name}")

@@ -2,7 +2,9 @@
 
 import contextlib
 import logging
+import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 
 from hibernate.errors import Unavailable
@@ -50,6 +52,15 @@ def scheduling(backend: Backend) -> Iterator[None]:
         stopping.set()
         for thread in threads:
             thread.join(timeout=2)
+
+
+def schedule_until_stopped(backend: Backend) -> None:
+    """Until SIGTERM or SIGINT."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), scheduling(backend):
+        log.info("Scheduler ready, for all queues.")
+        while True:
+            time.sleep(0.1)  # Another thread may get the signal, which would not end a longer wait.
 
 
 def _repeat(chore: Callable[[], None], seconds: float, stopping: threading.Event) -> None:

@@ -1,7 +1,7 @@
-"""The RQ job, the concurrent worker, and `run`."""
+"""The RQ jobs, the concurrent worker, and `run`."""
 
-from hibernate.workers.job import wake
+from hibernate.workers.jobs import attend, wake
 from hibernate.workers.local import run
 from hibernate.workers.worker import serve
 
-__all__ = ["run", "serve", "wake"]
+__all__ = ["attend", "run", "serve", "wake"]

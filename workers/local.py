@@ -8,22 +8,19 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from hibernate.client import Handle
-from hibernate.client.starting import start_agent
 from hibernate.errors import BadArgument, NeedsAttention
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import Backend, open_backend
 from hibernate.runtime.branches import outside_agent
-from hibernate.runtime.host import Host, hosting
+from hibernate.runtime.host import hosting
 from hibernate.runtime.loop import AgentLoop
 from hibernate.runtime.registry import known_agent
 from hibernate.runtime.stack import Start
-from hibernate.runtime.wake import Wake
+from hibernate.runtime.starting import Birth, start_agent
 from hibernate.settings import HOME
-from hibernate.snapshot.manifest import ENDED
+from hibernate.workers.family import Family
 
 T = TypeVar("T")
-
-_LONGEST_POLL_SECONDS = 0.1
 
 
 def run(
@@ -36,14 +33,15 @@ def run(
 ) -> T:
     """Start the agent, or resume the one with this id, in this process, and return its result.
 
+    Its children run here too, until it ends.
     Raises `AgentFailed` if it fails, and `NeedsAttention` if it stops for a person.
     """
     if isinstance(agent, str) and not known_agent(agent):
         raise BadArgument(f"No agent named {agent!r} is defined in this process. Import its module first.")
     with contextlib.closing(open_backend()) as backend:
-        start = Start(args, dict(kwargs or {}))
-        handle: Handle[T] = Handle(backend, start_agent(backend, agent, start, id, tags, enqueue=False))
-        ref = backend.keys.ref(handle.id)
+        start, birth = Start(args, dict(kwargs or {})), Birth(id, tags)
+        handle: Handle[T] = Handle(backend, start_agent(backend, agent, start, birth, enqueue=False))
+        ref = handle.ref
         try:
             asyncio.get_running_loop()
         except RuntimeError:
@@ -78,48 +76,8 @@ def _alone(backend: Backend, ref: str) -> Iterator[None]:
 
 async def _attend(backend: Backend, ref: str) -> None:
     async with hosting(backend, enqueues=False) as host:
-        watching = asyncio.create_task(_watch_store(host, ref))
+        family = Family(host)
         try:
-            await _wake_until_done(host, ref)
+            await family.attend(ref)
         finally:
-            watching.cancel()
-
-
-async def _watch_store(host: Host, ref: str) -> None:
-    """Redis may have lost writes, and an in-process one never hears of other processes' signals."""
-    identity = await host.io(host.cache.identity)
-    while True:
-        await asyncio.sleep(0.2 if host.backend.in_process else 1)
-        was, identity = identity, await host.io(host.cache.identity)
-        if host.backend.in_process or identity != was:
-            await host.io(host.backend.track, ref, enqueue=False)
-
-
-async def _wake_until_done(host: Host, ref: str) -> None:
-    first, pause = True, 0.0
-    while True:
-        if lease := await host.io(host.leases.acquire, ref, despite_attention=first):
-            await _run_wake(Wake(host, lease))
-            pause = 0
-        first = False
-        control = await host.io(host.cache.control, ref)
-        if control is None:
-            await host.io(host.backend.track, ref, enqueue=False)
-            control = await host.io(host.cache.control, ref)
-        # Redis keeps nothing of an agent that ended long ago.
-        if control is None or control.state in (*ENDED, "needs_attention"):
-            return
-        await asyncio.sleep(pause)
-        pause = min(pause + 0.005, _LONGEST_POLL_SECONDS)
-
-
-async def _run_wake(wake: Wake) -> None:
-    running = asyncio.create_task(wake.run())
-    try:
-        error = await asyncio.shield(running)
-    except asyncio.CancelledError:  # Ctrl-C.
-        wake.drain()
-        await running
-        raise
-    if error:
-        raise error
+            await family.leave()

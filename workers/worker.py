@@ -1,8 +1,11 @@
 """`hibernate worker`: takes wakes from RQ without forking, and runs many agents on one event loop."""
 
 import asyncio
+import contextlib
 import logging
-import signal
+import multiprocessing
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from hibernate.errors import RedisUnavailable
 from hibernate.runtime.backend import Backend
@@ -10,72 +13,83 @@ from hibernate.runtime.host import Host, hosting, wait_for_event
 from hibernate.runtime.leases import Lease
 from hibernate.runtime.loop import AgentLoop
 from hibernate.runtime.registry import check_agents
-from hibernate.runtime.wake import Wake
 from hibernate.scheduler import scheduling
+from hibernate.store.queue import WakeQueues
+from hibernate.workers.aside import Aside
+from hibernate.workers.users_jobs import UsersJobs
+from hibernate.workers.wakes import Wakes
 
 log = logging.getLogger("hibernate")
 
+_JOBS_AT_ONCE = 16
 
-def serve(backend: Backend, *, concurrency: int) -> None:
-    """Run until SIGTERM or SIGINT, then hand every agent on at its next boundary."""
+
+def serve(
+    backend: Backend, *, concurrency: int, queues: Sequence[str] = (), modules: Sequence[str] = ()
+) -> None:
+    """Run until SIGTERM or SIGINT, then hand every agent on at its next boundary.
+
+    `modules`: what another process has to import to run the same agents.
+    """
     with asyncio.Runner(loop_factory=AgentLoop) as runner, scheduling(backend):
-        runner.run(_serve(backend, concurrency))
+        runner.run(_serve(backend, concurrency, queues or [backend.settings.queue], modules))
 
 
-async def _serve(backend: Backend, concurrency: int) -> None:
+async def _serve(backend: Backend, concurrency: int, queues: Sequence[str], modules: Sequence[str]) -> None:
     async with hosting(backend) as host:
-        worker = _Worker(host, concurrency)
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, worker.stop)
+        worker = _Worker(host, concurrency, queues, modules)
+        worker.wakes.stop_on_signals(is_child=multiprocessing.parent_process() is not None)
         if not backend.in_process:
             await host.commits.open_early()
-        log.info("Worker ready on queue %s for: %s", backend.settings.queue, ", ".join(check_agents()))
+        log.info("Worker ready on queue %s for: %s", ", ".join(queues), ", ".join(check_agents()))
         await worker.run()
 
 
 class _Worker:
-    def __init__(self, host: Host, concurrency: int) -> None:
+    def __init__(self, host: Host, concurrency: int, queues: Sequence[str], modules: Sequence[str]) -> None:
         self._host, self._concurrency = host, concurrency
-        self._wakes: dict[asyncio.Task[object], Wake] = {}
-        self._stopping = asyncio.Event()
-
-    def stop(self) -> None:
-        log.info("Stopping at each agent's next boundary. A second signal stops at once.")
-        self._stopping.set()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().remove_signal_handler(number)
-            signal.signal(number, signal.SIG_DFL)  # Being killed is safe.
-        for wake in self._wakes.values():
-            wake.drain()
+        self._queues = WakeQueues(host.backend.redis, queues)
+        self._aside, self._users_jobs = Aside(host.backend, modules), UsersJobs(host.backend)
+        self.wakes = Wakes(host)
 
     async def run(self) -> None:
-        while not self._stopping.is_set():
-            if self._is_full():
-                await wait_for_event(self._stopping, 0.01)
+        # A thread of its own, so that taking a job never queues behind the agents' reads and writes.
+        with ThreadPoolExecutor(1, thread_name_prefix="hibernate-take") as thread:
+            taking = asyncio.create_task(self._take_until_stopped(thread))
+            taking.add_done_callback(lambda _: self.wakes.stop())
+            await self.wakes.stopping.wait()
+            self._aside.stop()
+            with contextlib.suppress(RedisUnavailable):
+                await asyncio.to_thread(self._queues.interrupt)
+            await asyncio.wait([taking])
+        await self.wakes.finish()
+        await asyncio.to_thread(self._aside.close)
+        await asyncio.to_thread(self._users_jobs.close)
+        taking.result()
+
+    async def _take_until_stopped(self, thread: ThreadPoolExecutor) -> None:
+        wakes, loop = self.wakes, asyncio.get_running_loop()
+        while not wakes.stopping.is_set():
+            wakes.changed.clear()
+            if (room := wakes.room(self._concurrency)) <= 0:
+                await wait_for_event(wakes.changed, 0.02)  # Nothing tells of an agent that begins to linger.
                 continue
             try:
-                lease = await asyncio.get_running_loop().run_in_executor(self._host.threads, self._take)
+                for lease in await loop.run_in_executor(thread, self._take, min(room, _JOBS_AT_ONCE)):
+                    wakes.begin(lease)
             except RedisUnavailable:  # The scheduler reports it.
-                await wait_for_event(self._stopping, 0.5)
-                continue
-            if lease:
-                self._begin(Wake(self._host, lease))
-        if self._wakes:
-            await asyncio.wait(self._wakes)
+                await wait_for_event(wakes.stopping, 0.5)
 
-    def _is_full(self) -> bool:
-        """Agents that only linger take no place, or they could keep out one that has work to do."""
-        if len(self._wakes) < self._concurrency:
-            return False
-        return sum(wake.resting_since is None for wake in self._wakes.values()) >= self._concurrency
-
-    def _take(self) -> Lease | None:
-        ref = self._host.cache.queues.take(self._host.settings.queue)
-        return self._host.leases.acquire(ref) if ref else None
-
-    def _begin(self, wake: Wake) -> None:
-        task: asyncio.Task[object] = asyncio.create_task(wake.run())
-        self._wakes[task] = wake
-        task.add_done_callback(self._wakes.pop)
-        if self._stopping.is_set():
-            wake.drain()
+    def _take(self, most: int) -> list[Lease]:
+        popped = self._queues.pop()
+        if popped is None:
+            return []
+        if self.wakes.stopping.is_set():
+            self._queues.put_back(*popped)
+            return []
+        leases, taken = self._host.leases.take(*popped, most=most)
+        for ref in taken.suspects:
+            self._aside.run(ref)
+        for job in taken.other_jobs:
+            self._users_jobs.run(popped[0], job)
+        return leases

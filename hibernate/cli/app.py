@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import logging
 import os
 import sys
 from pathlib import Path
@@ -10,19 +9,26 @@ from typing import Annotated
 
 import typer
 
+from hibernate.cli import nightly as nightly_rules
 from hibernate.cli.demo import run_conversations, run_dispute
 from hibernate.cli.doctor import run_doctor
 from hibernate.cli.inspecting import show_record
 from hibernate.cli.output import print_error, print_json
 from hibernate.cli.verifying import run_verify
+from hibernate.client.nightly import DEFAULT_SPREAD_SECONDS
 from hibernate.client.records import read_record
 from hibernate.errors import BadArgument, HibernateError
 from hibernate.runtime.backend import open_backend, require_redis_server
+from hibernate.runtime.boundaries import check_queue
 from hibernate.runtime.fitness import refuse_if_unsafe
 from hibernate.runtime.keys import generate_keys
 from hibernate.runtime.registry import check_agents
+from hibernate.scheduler import schedule_until_stopped
 from hibernate.settings import load_settings
+from hibernate.timing import Window
 from hibernate.workers import serve
+from hibernate.workers.pool import serve_in_processes
+from hibernate.workers.processes import set_up_logging
 
 app = typer.Typer(
     help="Async agents that sleep for weeks, survive crashes and wake on the same line.",
@@ -39,29 +45,37 @@ def worker(
     modules: Annotated[
         list[str], typer.Argument(help="Modules that define agents, from the current folder.")
     ],
-    concurrency: Annotated[int, typer.Option(min=1, help="How many agents run at once.")] = 100,
+    concurrency: Annotated[int, typer.Option(min=1, help="How many agents run at once in a process.")] = 100,
+    processes: Annotated[
+        int, typer.Option(min=1, max=256, help="How many processes: one for each core.")
+    ] = 1,
+    queue: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Serve this, not HIBERNATE_QUEUE. Repeat for more."),
+    ] = None,
     in_process: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """Run agents until SIGTERM or Ctrl-C."""
     settings = load_settings()
     if not in_process:  # The demo's way to show a crash on a machine with no Redis.
         require_redis_server(settings)
+    queues = list(dict.fromkeys(map(check_queue, queue or [settings.queue])))
     sys.path.insert(0, os.getcwd())
-    for module in modules:
-        _import(module)
+    names = list(map(_import, modules))
     if not check_agents():
         raise BadArgument(
             f"There is no @hibernate.agent in {', '.join(modules)}. Name the module that has them."
         )
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    log = logging.getLogger("hibernate")
-    log.setLevel(log.level or logging.INFO)
+    set_up_logging()
     with contextlib.closing(open_backend(settings)) as backend:
         refuse_if_unsafe(backend)
-        serve(backend, concurrency=concurrency)
+        if processes == 1:
+            serve(backend, concurrency=concurrency, queues=queues, modules=names)
+        else:
+            serve_in_processes(processes, concurrency=concurrency, queues=queues, modules=names)
 
 
-def _import(argument: str) -> None:
+def _import(argument: str) -> str:
     name = ".".join(Path(argument.removesuffix(".py")).parts)
     missing = BadArgument(f"There is no module {argument!r} in {os.getcwd()} or on Python's path.")
     if not all(name.split(".")) or os.path.isabs(argument):
@@ -72,6 +86,56 @@ def _import(argument: str) -> None:
         if f"{name}.".startswith(f"{error.name}."):
             raise missing from None
         raise
+    return name
+
+
+@app.command()
+def scheduler() -> None:
+    """Run timers, take back lost leases and rebuild Redis, for a fleet of stock RQ workers."""
+    settings = load_settings()
+    require_redis_server(settings)
+    set_up_logging()
+    with contextlib.closing(open_backend(settings)) as backend:
+        refuse_if_unsafe(backend)
+        schedule_until_stopped(backend)
+
+
+@app.command()
+def nightly(
+    window: Annotated[
+        str, typer.Argument(metavar="HH:MM-HH:MM | list | remove", help="The hours, such as 22:00-06:00.")
+    ],
+    id: Annotated[str | None, typer.Argument(help="The id of the rule to remove.")] = None,
+    tz: Annotated[str | None, typer.Option(metavar="ZONE", help="Such as America/New_York, or UTC.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only agents with this name.")] = None,
+    tag: Annotated[
+        list[str] | None, typer.Option(metavar="K=V", help="Only agents with this tag. Repeat for more.")
+    ] = None,
+    spread: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="Wake them over this long after the end.")
+    ] = DEFAULT_SPREAD_SECONDS,
+    preview: Annotated[
+        int | None, typer.Option(metavar="N", help="Save nothing, and print the next N windows.")
+    ] = None,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="DATE", help="Preview from this date, and not from now.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Keep agents asleep each day between two times. `list` shows the rules, and `remove ID` ends one."""
+    if (window == "remove") != (id is not None):
+        raise typer.BadParameter("Give one window with no spaces in it, or `list`, or `remove ID`.")
+    if window in ("list", "remove"):
+        if any(option is not None for option in (tz, agent, tag, preview, start)):
+            raise typer.BadParameter(f"`{window}` takes no option but --json.")
+        return nightly_rules.remove(id, as_json) if id is not None else nightly_rules.show_all(as_json)
+    if tz is None:
+        raise typer.BadParameter("Say whose clock the window goes by, as in --tz America/New_York.")
+    if preview is not None:
+        return nightly_rules.preview(Window(window, tz), preview, start, as_json)
+    if start is not None:
+        raise typer.BadParameter("--from goes only with --preview. A rule holds from when it is added.")
+    return nightly_rules.add(Window(window, tz), agent, tag or [], spread, as_json)
 
 
 @app.command()

@@ -1,7 +1,18 @@
 """Start agents, and talk to them from outside."""
 
+from hibernate.client.asynchronous import AsyncClient, AsyncHandle
 from hibernate.client.client import Client
 from hibernate.client.handle import Handle
+from hibernate.client.nightly import NightlyRule
 from hibernate.client.status import Checkpoint, PendingCall, Status
 
-__all__ = ["Checkpoint", "Client", "Handle", "PendingCall", "Status"]
+__all__ = [
+    "AsyncClient",
+    "AsyncHandle",
+    "Checkpoint",
+    "Client",
+    "Handle",
+    "NightlyRule",
+    "PendingCall",
+    "Status",
+]

@@ -3,14 +3,17 @@
 import builtins
 from collections.abc import Mapping
 from typing import Any, Self, TypeVar, overload
+from zoneinfo import ZoneInfo
 
 from hibernate.client.handle import Handle
-from hibernate.client.starting import start_agent
+from hibernate.client.nightly import DEFAULT_SPREAD_SECONDS, NightlyRule, add_rule, list_rules, remove_rule
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import open_backend
-from hibernate.runtime.boundaries import check_name
+from hibernate.runtime.boundaries import Duration, check_name
 from hibernate.runtime.stack import Start
+from hibernate.runtime.starting import Birth, start_agent
 from hibernate.runtime.storage.stored_agent import agent_refs
+from hibernate.timing import Window
 
 T = TypeVar("T")
 
@@ -30,6 +33,7 @@ class Client:
         kwargs: Mapping[str, Any] | None = ...,
         id: str | None = ...,
         tags: Mapping[str, str] | None = ...,
+        queue: str | None = ...,
     ) -> Handle[T]: ...
     @overload
     def start(
@@ -40,6 +44,7 @@ class Client:
         kwargs: Mapping[str, Any] | None = ...,
         id: str | None = ...,
         tags: Mapping[str, str] | None = ...,
+        queue: str | None = ...,
     ) -> Handle[Any]: ...
     def start(
         self,
@@ -49,10 +54,11 @@ class Client:
         kwargs: Mapping[str, Any] | None = None,
         id: str | None = None,
         tags: Mapping[str, str] | None = None,
+        queue: str | None = None,
     ) -> Handle[Any]:
-        """Start an agent on any worker. Starting an id again gives the agent that has it."""
-        start = Start(args, dict(kwargs or {}))
-        return Handle(self._backend, start_agent(self._backend, agent, start, id, tags, enqueue=True))
+        """Start an agent on any worker of its queue. Starting an id again gives the agent that has it."""
+        start, birth = Start(args, dict(kwargs or {})), Birth(id, tags, queue)
+        return Handle(self._backend, start_agent(self._backend, agent, start, birth, enqueue=True))
 
     def get(self, id: str) -> Handle[Any]:
         """Raises `AgentNotFound` if there is none."""
@@ -73,6 +79,26 @@ class Client:
             and (tags or {}).items() <= head.manifest.tags.items()
         ]
         return [handle for handle in handles if state is None or handle.status().state == state]
+
+    def add_nightly(
+        self,
+        hours: str,
+        *,
+        tz: str | ZoneInfo,
+        agent: Agent[..., Any] | str | None = None,
+        tags: Mapping[str, str] | None = None,
+        spread: Duration = DEFAULT_SPREAD_SECONDS,
+    ) -> NightlyRule:
+        """Keep matching agents asleep each day in `hours` ("22:00-06:00"), then wake them over `spread`."""
+        name = agent.entry.name if isinstance(agent, Agent) else agent
+        return add_rule(self._backend, Window(hours, tz), name, tags, spread)
+
+    def list_nightly(self) -> builtins.list[NightlyRule]:
+        return list_rules(self._backend)
+
+    def remove_nightly(self, id: str) -> None:
+        """The agents that only this rule keeps asleep wake at once."""
+        remove_rule(self._backend, id)
 
     def close(self) -> None:
         self._backend.close()

@@ -1,29 +1,23 @@
 """One agent, seen from outside."""
 
 import contextlib
-import math
 import time
+from collections.abc import Iterator
+from datetime import datetime
 from typing import Any, Generic, TypeVar
 
-from hibernate.client.status import Checkpoint, Status, current_state, describe, to_checkpoint
-from hibernate.errors import (
-    AgentFailed,
-    AgentFinished,
-    AgentNotFound,
-    BadArgument,
-    CodeChanged,
-    ResultTimeout,
-    ToolFailed,
-    WrongState,
-)
+from hibernate.client.status import Checkpoint, Status, describe, to_checkpoint
+from hibernate.client.watching import Watch
+from hibernate.errors import AgentNotFound, BadArgument, ToolFailed, WrongState
 from hibernate.runtime.backend import Backend
-from hibernate.runtime.boundaries import Duration, Outcome, check_name, to_seconds
-from hibernate.runtime.stack import dump_resolution, dump_signal
-from hibernate.runtime.storage.packs import Packs
+from hibernate.runtime.boundaries import Duration, Outcome, to_seconds, to_timeout
+from hibernate.runtime.events import Event
+from hibernate.runtime.posting import post, send_signal, send_wake
+from hibernate.runtime.results import read_outcome
+from hibernate.runtime.stack import dump_resolution
 from hibernate.runtime.storage.stored_agent import StoredAgent
-from hibernate.runtime.storage.working_copy import newer_manifest
-from hibernate.snapshot.manifest import ENDED, Head, Manifest, Message, Tombstone
-from hibernate.snapshot.parcels import open_single
+from hibernate.snapshot.manifest import Head, Message, Tombstone
+from hibernate.timing import to_milliseconds
 
 T = TypeVar("T")
 
@@ -41,58 +35,67 @@ def not_found(id: str, stored: StoredAgent | None = None) -> AgentNotFound:
 
 
 class Handle(Generic[T]):
+    """What it sends is in the store when the call returns. An ended agent raises `AgentFinished`."""
+
     def __init__(self, backend: Backend, id: str) -> None:
         self.id = id
+        self.ref = backend.keys.ref(id)  # A keyed hash of the id, for RQ jobs and logs.
         self._backend, self._cache = backend, backend.cache
-        self._stored = backend.agent(backend.keys.ref(id))
+        self._stored = backend.agent(self.ref)
 
     def __repr__(self) -> str:
         return f"<Handle {self.id!r}>"
 
-    def signal(self, name: str, value: Any = None) -> None:
-        """Send a value to the agent's `receive(name)`. It is in the store when this returns."""
-        message = Message(kind="signal", name=check_name(name, "A signal's name"))
-        self._post(message, dump_signal(value, name))
+    def signal(self, name: str, value: Any = None, dedupe_key: str | None = None) -> None:
+        """Send a value to the agent's `receive(name)`. A repeat of a name and key is dropped."""
+        with self._naming_it():
+            send_signal(self._backend, self._stored, name, value, dedupe_key)
 
     def status(self) -> Status:
         # Redis first: the head, read after it, is then at least as new.
-        ref = self._stored.ref
-        control, (working,) = self._cache.control(ref), self._cache.read(ref, ["manifest"])
-        head = self._head()
-        newer = newer_manifest(self._stored, working, head)
-        return describe(newer or head, *current_state(self._stored, head, control, moved_on=bool(newer)))
+        control, (working,) = self._cache.control(self.ref), self._cache.read(self.ref, ["manifest"])
+        return describe(self._backend, self._stored, self._head().manifest, control, working)
 
     def result(self, timeout: Duration | None = None) -> T:
         """Wait for the agent's return value. Raises `AgentFailed`, or `TimeoutError` while it goes on."""
-        give_up = time.monotonic() + (math.inf if timeout is None else to_seconds(timeout, "A timeout"))
-        pause, next_store_look = 0.002, 0.0
-        while True:
-            control, now = self._cache.control(self._stored.ref), time.monotonic()
-            if control is None or control.state in ENDED or self._backend.in_process or now > next_store_look:
-                if (head := self._whole_head()).manifest.state in ENDED:
-                    return self._outcome(head)
-                next_store_look = now + 10
-            if now >= give_up:
-                status = self.status()
-                if status.state not in ENDED:
-                    because = f": {status.reason}" if status.reason else "."
-                    hint = " Is a worker running?" if status.state == "ready" and not status.reason else ""
-                    raise ResultTimeout(
-                        f"The agent has not ended yet. Its state is {status.state}{because}{hint}"
-                    )
-                next_store_look = 0
-            time.sleep(max(min(pause, give_up - now), 0))
-            pause = min(pause * 1.5, 0.1)
+        for pause in self._until_ended(timeout):
+            time.sleep(pause)
+        return self._outcome()
+
+    def events(self, after: str | None = None, *, follow: bool = True) -> Iterator[Event]:
+        """What the agent has emitted after that cursor and, if `follow`, what it emits until it ends."""
+        return _sleeping_through(self._events(after, follow))
 
     def checkpoints(self) -> list[Checkpoint]:
         """The snapshots that the store keeps, oldest first."""
-        return [to_checkpoint(retained) for retained in self._whole_head().retained]
+        return [to_checkpoint(retained) for retained in self._head().retained]
+
+    def wake(self) -> None:
+        """End the `sleep` or `sleep_until` that the agent is in. Does nothing if it is in none."""
+        with self._naming_it():
+            send_wake(self._backend, self._stored)
+
+    def pause(self, until: datetime | Duration | None = None) -> None:
+        """Stop at the next boundary, until `resume()` or an aware time, or for a duration. Signals queue."""
+        if until is None or isinstance(until, datetime):
+            at_ms = None if until is None else to_milliseconds(until, "until=")
+        else:
+            at_ms = round(to_seconds(until, "until=, if not a datetime,") * 1000) + self._cache.now_ms()
+        self._order(Message(kind="pause", at_ms=at_ms))
+
+    def resume(self) -> None:
+        """End a pause. Does nothing if there is none."""
+        self._order(Message(kind="resume"))
+
+    def cancel(self, force: bool = False) -> None:
+        """Raise `Cancelled` at the agent's next boundary, and in its children. `force` ends them at once."""
+        self._order(Message(kind="kill" if force else "cancel"))
 
     def retry(self) -> None:
         """Wake an agent in `needs_attention`, once the cause is mended. It stops again if it is not."""
         if (state := self.status().state) != "needs_attention":
             raise WrongState(f"Only an agent in needs_attention can be retried, and this one is {state}.")
-        self._post(Message(kind="retry", name=""), b"")
+        self._order(Message(kind="retry"))
 
     def resolve(
         self, call_id: str, *, result: Any = _NOT_GIVEN, error: BaseException | str | None = None
@@ -108,45 +111,40 @@ class Handle(Generic[T]):
         call = unknown[call_id]
         raised = error if isinstance(error, BaseException | None) else ToolFailed(error)
         outcome = Outcome(result) if raised is None else Outcome(error=raised)
-        self._post(
-            Message(kind="resolve", name=call.id, attempt=call.attempt),
-            dump_resolution(outcome, call.tool),
-        )
+        order = Message(kind="resolve", name=call.id, attempt=call.attempt)
+        self._order(order, dump_resolution(outcome, call.tool))
 
-    def _post(self, message: Message, value: bytes) -> None:
-        ref = self._stored.ref
-        control, head = self._cache.control(ref), self._head()
-        if head.state in ENDED:
-            raise AgentFinished(
-                f"The agent has {head.state}, so it takes no more signals. Start one with a new id."
-            )
-        number = self._stored.post(
-            message, value, after=max(head.inbox_seen, control.inbox if control else 0)
-        )
-        urgent = message.kind != "signal"
-        while not self._cache.deliver(ref, message=number, urgent=urgent):
-            self._backend.track(ref)
-            if self._head().state in ENDED:
-                break
+    def _order(self, order: Message, value: bytes = b"") -> None:
+        with self._naming_it():
+            post(self._backend, self._stored, order, value)
 
-    def _head(self) -> Manifest:
-        return self._whole_head().manifest
+    @contextlib.contextmanager
+    def _naming_it(self) -> Iterator[None]:
+        try:
+            yield
+        except AgentNotFound:
+            raise not_found(self.id, self._stored) from None
 
-    def _whole_head(self) -> Head:
+    def _until_ended(self, timeout: Duration | None) -> Iterator[float]:
+        return Watch(self._backend, self._stored).until_ended(to_timeout(timeout), self.status)
+
+    def _events(self, after: str | None, follow: bool) -> Iterator[list[Event] | float]:
+        return Watch(self._backend, self._stored).events(after, follow)
+
+    def _head(self) -> Head:
         current = self._stored.read_head()
         if current is None:
             raise not_found(self.id, self._stored)
         return current.head
 
-    def _outcome(self, head: Head) -> T:
-        manifest = head.manifest
-        assert manifest.outcome is not None
-        parcel = open_single(Packs(self._stored, head.packs).ref(manifest.outcome))
-        if manifest.state == "completed":
-            result: T = Outcome(*parcel.unwrap()).value
-            return result
-        cause = None
-        with contextlib.suppress(CodeChanged):  # This process need not have the exception's class.
-            cause = Outcome(*parcel.unwrap()).error
-        where = f" after {manifest.location}" if manifest.location else ""
-        raise AgentFailed(f"`{manifest.agent}` failed{where} with {manifest.reason}") from cause
+    def _outcome(self) -> T:
+        result: T = read_outcome(self._stored, self._head()).unwrap()
+        return result
+
+
+def _sleeping_through(pages: Iterator[list[Event] | float]) -> Iterator[Event]:
+    for page in pages:
+        if isinstance(page, list):
+            yield from page
+        else:
+            time.sleep(page)

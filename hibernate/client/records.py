@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from hibernate.client.handle import not_found
-from hibernate.client.status import current_state, to_datetime
+from hibernate.client.status import standing
 from hibernate.errors import CorruptState, RedisUnavailable
 from hibernate.runtime.backend import has_redis_server, open_cache, open_redis
 from hibernate.runtime.keys import Keys, unlock
@@ -29,16 +29,15 @@ def read_record(settings: Settings, id: str) -> dict[str, Any]:
     stored = StoredAgent(store, keys, keys.ref(id))
     control = _control(settings, keys, stored.ref)
     summary, record = _summary_and_record(stored, id)
-    state, reason = current_state(stored, summary, control)
-    wake_at = to_datetime(summary.wake_at_ms)
+    found = standing(stored, summary, control)
     return {
         "id": summary.id,
         "ref": stored.ref,
         "agent": summary.agent,
-        "state": state,
-        "reason": reason,
+        "state": found.state,
+        "reason": found.reason,
         "waiting_for": summary.waiting_for,
-        "wake_at": wake_at and wake_at.isoformat(),
+        "wake_at": found.wake_at and found.wake_at.isoformat(),
         "milestones": summary.milestones,
         **record,
     }

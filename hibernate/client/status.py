@@ -1,12 +1,15 @@
 """What an agent is doing, put together from its head and from Redis."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import cast
+from datetime import datetime, timedelta
+from typing import NamedTuple, cast
 
+from hibernate.runtime.backend import Backend
 from hibernate.runtime.storage.stored_agent import StoredAgent
-from hibernate.snapshot.manifest import ENDED, Effect, Manifest, Retained, State, Summary
+from hibernate.runtime.storage.working_copy import newer_manifest
+from hibernate.snapshot.manifest import ENDED, Call, Effect, Manifest, Retained, State, Summary
 from hibernate.store.cache import Control
+from hibernate.timing import to_datetime
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,11 @@ class PendingCall:
 class Status:
     state: State
     reason: str | None
-    waiting_for: list[str]  # Signal names.
+    waiting_for: list[str]  # Signal names, and "child ID".
     wake_at: datetime | None
     location: str | None  # file:line of the last boundary.
     pending_calls: list[PendingCall]
+    stalled: bool = False  # It runs, but has reached no boundary for HIBERNATE_SNAPSHOT_SECONDS.
 
 
 @dataclass(frozen=True)
@@ -37,40 +41,74 @@ class Checkpoint:
     milestones: list[str]
 
 
+class Standing(NamedTuple):
+    state: State
+    reason: str | None
+    wake_at_ms: int | None
+
+    @property
+    def wake_at(self) -> datetime | None:
+        return None if self.wake_at_ms is None else to_datetime(self.wake_at_ms)
+
+
 def to_checkpoint(retained: Retained) -> Checkpoint:
-    saved_at = datetime.fromtimestamp(retained.saved_at_ms / 1000, UTC)
-    return Checkpoint(retained.number, saved_at, retained.location, retained.milestones)
-
-
-def to_datetime(milliseconds: int | None) -> datetime | None:
-    return None if milliseconds is None else datetime.fromtimestamp(milliseconds / 1000, UTC)
-
-
-def current_state(
-    stored: StoredAgent, head: Manifest | Summary, control: Control | None, *, moved_on: bool = False
-) -> tuple[State, str | None]:
-    """A state in which an agent rests counts only once the store has it. `moved_on`: Redis is ahead."""
-    if head.state in ENDED or control is None:
-        return head.state, head.reason
-    has_news = control.inbox > head.inbox_seen
-    if control.leased:
-        lingering = head.state == "hibernated" and not moved_on and not has_news
-        return "hibernated" if lingering else "running", None
-    if control.note:
-        return cast(State, control.state), stored.open("note", control.note).decode()
-    woken = control.state == "ready" and control.head == head.version.tag
-    if woken or moved_on or head.state == "running" or (head.state == "hibernated" and has_news):
-        return "ready", None
-    return head.state, head.reason
-
-
-def describe(manifest: Manifest, state: State, reason: str | None) -> Status:
-    calls = [
-        PendingCall(
-            call.id, call.tool, call.effect, call.key, call.attempt, call.unknown and not call.resolution
-        )
-        for call in manifest.calls.values()
-    ]
-    return Status(
-        state, reason, manifest.waiting_for, to_datetime(manifest.wake_at_ms), manifest.location, calls
+    return Checkpoint(
+        retained.number, to_datetime(retained.saved_at_ms), retained.location, retained.milestones
     )
+
+
+def standing(
+    stored: StoredAgent, head: Manifest | Summary, control: Control | None, newer: Manifest | None = None
+) -> Standing:
+    """A state in which an agent rests counts only once the store has it. `newer`: Redis's manifest."""
+    saved = Standing(head.state, head.reason, (newer or head).wake_at_ms)
+    if head.state in ENDED or control is None:
+        return saved
+    has_news = (control.inbox if head.listens else control.urgent) > head.inbox_seen
+    if control.note:
+        state = cast(State, "ready" if control.state == "running" else control.state)
+        return Standing(state, stored.open("note", control.note).decode(), control.wake_at_ms)
+    if control.leased_since_ms:
+        lingering = head.state == "hibernated" and not newer and not has_news
+        return saved._replace(state="hibernated" if lingering else "running", reason=None)
+    if control.state == "ready" and control.crashes:
+        reason = f"It is backing off: its worker died under it {control.crashes} times in a row."
+        return Standing("ready", reason if control.wake_at_ms else None, control.wake_at_ms)
+    woken = control.state == "ready" and control.head == head.version.tag
+    if woken or newer or head.state == "running" or (head.state in ("hibernated", "paused") and has_news):
+        return saved._replace(state="ready", reason=None)
+    return saved
+
+
+def describe(
+    backend: Backend, stored: StoredAgent, head: Manifest, control: Control | None, working: bytes | None
+) -> Status:
+    newer = newer_manifest(stored, working, head)
+    manifest, found, stalled = newer or head, standing(stored, head, control, newer), False
+    if control and found.state == "ready" and head.state != "needs_attention":
+        found = _pause_in_inbox(backend, stored, manifest, control) or found
+    elif control and control.leased_since_ms and found.state == "running":
+        silent_ms = backend.cache.now_ms() - max(manifest.boundary_ms, control.leased_since_ms)
+        if stalled := silent_ms > backend.settings.snapshot_seconds * 1000:
+            silent = timedelta(seconds=silent_ms // 1000)
+            found = found._replace(reason=f"It has reached no boundary for {silent}, so it may be stuck.")
+    calls = list(map(_pending, manifest.calls.values()))
+    return Status(
+        found.state, found.reason, manifest.waiting_for, found.wake_at, manifest.location, calls, stalled
+    )
+
+
+def _pause_in_inbox(
+    backend: Backend, stored: StoredAgent, manifest: Manifest, control: Control
+) -> Standing | None:
+    """No worker has read it yet, but none will run the agent before it has."""
+    if control.urgent > manifest.inbox_seen:
+        order = stored.read_message(control.urgent).message
+        if order.kind == "pause" and (order.at_ms is None or order.at_ms > backend.cache.now_ms()):
+            return Standing("paused", None, order.at_ms)
+    return None
+
+
+def _pending(call: Call) -> PendingCall:
+    unknown = call.unknown and not call.resolution
+    return PendingCall(call.id, call.tool, call.effect, call.key, call.attempt, unknown)

@@ -11,9 +11,9 @@ from hibernate.errors import RedisUnavailable
 from hibernate.runtime.keys import Keys, unlock
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.settings import HOME, Settings, load_settings
-from hibernate.snapshot.manifest import Tombstone
+from hibernate.snapshot.manifest import Manifest, Summary, Tombstone
 from hibernate.store import connection, embedded
-from hibernate.store.cache import Cache
+from hibernate.store.cache import Cache, Rest
 from hibernate.store.interface import Store, open_store
 
 log = logging.getLogger("hibernate")
@@ -44,19 +44,18 @@ class Backend:
         if isinstance(summary, Tombstone):
             self.cache.forget(ref)
         elif summary:
-            self.cache.track(
-                ref,
-                head=summary.version.tag,
-                state="running" if summary.pinned else summary.state,
-                queue=summary.queue,
-                wake_at_ms=summary.wake_at_ms,
-                seen=summary.inbox_seen,
-                inbox=agent.count_messages(summary.inbox_seen),
-                enqueue=enqueue,
-            )
+            inbox = agent.count_messages(summary.inbox_seen)
+            self.cache.track(ref, rest_of(summary), queue=summary.queue, inbox=inbox, enqueue=enqueue)
 
     def close(self) -> None:
         self._lifetime.close()
+
+
+def rest_of(head: Manifest | Summary) -> Rest:
+    """What Redis has to know of an agent that is as its head says."""
+    state = "running" if head.pinned else head.state
+    wake_at_ms = head.wake_at_ms if state in ("hibernated", "paused") else None
+    return Rest(state, wake_at_ms, head.listens, head.inbox_seen, head.version.tag)
 
 
 def has_redis_server(settings: Settings) -> bool:

@@ -2,14 +2,17 @@
 
 import asyncio
 import math
-from collections.abc import Coroutine
+import re
+from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass
-from datetime import timedelta
-from typing import Any, ClassVar, TypeVar
+from datetime import datetime, timedelta
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from hibernate.errors import BadArgument, NotInAgent
 from hibernate.frames import Step
 from hibernate.runtime.branches import current_branches
+from hibernate.settings import QUEUE_PATTERN
+from hibernate.timing import Cron, to_milliseconds
 
 T = TypeVar("T")
 Duration = float | timedelta
@@ -27,6 +30,11 @@ class Outcome:
         if self.error is not None:
             raise self.error
         return self.value
+
+
+class Signal(NamedTuple):
+    name: str
+    value: Any
 
 
 class Request:
@@ -53,12 +61,20 @@ class Request:
 
 @dataclass
 class WaitRequest(Request):
-    signals: tuple[str, ...]
-    seconds: float | None
+    signals: tuple[str, ...] = ()
+    seconds: float | None = None
+    until: int | Cron | None = None  # A number is of milliseconds since the epoch.
+    child: str | None = None
+    gives_name: bool = False
 
     @property
     def name(self) -> str:
-        return f"receive({', '.join(map(repr, self.signals))})" if self.signals else "sleep"
+        if self.signals:
+            return f"receive{'_any' * self.gives_name}({', '.join(map(repr, self.signals))})"
+        return "child.result" if self.child else "sleep"
+
+    def identity(self) -> object:
+        return self.name, self.child
 
 
 @dataclass
@@ -108,6 +124,24 @@ def to_seconds(duration: Duration, what: str) -> float:
     return max(float(seconds), 0)
 
 
+def to_timeout(timeout: Duration | None) -> float | None:
+    return None if timeout is None else to_seconds(timeout, "A timeout")
+
+
+def check_queue(name: str) -> str:
+    if not (isinstance(name, str) and re.fullmatch(QUEUE_PATTERN, name)):
+        raise BadArgument(
+            f"A queue's name has 1 to 64 letters, digits, '_', '.' or '-', unlike {name!r:.80}."
+        )
+    return str.__str__(name)
+
+
+def check_tags(tags: Mapping[str, str] | None) -> dict[str, str]:
+    return {
+        check_name(key, "A tag"): check_name(value, "A tag's value") for key, value in (tags or {}).items()
+    }
+
+
 def check_name(name: str, what: str) -> str:
     if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH:
         found = f"{len(name)} characters" if isinstance(name, str) else type(name).__name__
@@ -117,7 +151,13 @@ def check_name(name: str, what: str) -> str:
 
 def sleep(duration: Duration) -> Coroutine[Any, Any, None]:
     """Hibernate for `duration`, in seconds or as a timedelta. The timer survives restarts."""
-    return Boundary(WaitRequest((), to_seconds(duration, "A sleep")))
+    return Boundary(WaitRequest(seconds=to_seconds(duration, "A sleep")))
+
+
+def sleep_until(when: datetime | Cron) -> Coroutine[Any, Any, None]:
+    """Hibernate until an aware datetime, or until a `Cron` line next fires. A past time ends it at once."""
+    until = when if isinstance(when, Cron) else to_milliseconds(when, "The time for sleep_until()")
+    return Boundary(WaitRequest(until=until))
 
 
 def receive(name: str, timeout: Duration | None = None) -> Coroutine[Any, Any, Any]:
@@ -125,8 +165,15 @@ def receive(name: str, timeout: Duration | None = None) -> Coroutine[Any, Any, A
 
     Signals are buffered and come in order. Raises `TimeoutError` after `timeout`; 0 only looks.
     """
-    seconds = None if timeout is None else to_seconds(timeout, "A timeout")
-    return Boundary(WaitRequest((check_name(name, "A signal's name"),), seconds))
+    return Boundary(WaitRequest((check_name(name, "A signal's name"),), to_timeout(timeout)))
+
+
+def receive_any(*names: str, timeout: Duration | None = None) -> Coroutine[Any, Any, Signal]:
+    """As `receive`, for the earliest signal with any of these names. Gives its name and its value."""
+    if not names:
+        raise BadArgument("receive_any() needs the name of at least one signal.")
+    signals = tuple(dict.fromkeys(check_name(name, "A signal's name") for name in names))
+    return Boundary(WaitRequest(signals, to_timeout(timeout), gives_name=True))
 
 
 def checkpoint(milestone: str | None = None) -> Coroutine[Any, Any, None]:

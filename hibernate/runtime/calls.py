@@ -61,13 +61,21 @@ class ToolCall:
 
     async def _attempt(self) -> Outcome:
         call = self._call
+        # An effect that a crash cut off is made again first, so that the agent learns what came of it.
+        before, may_cancel = call.begin_by_ms, call.effect == "read" or not call.begin_by_ms
         if call.retry_at_ms:
-            await self._run.pause(self._crossing, (call.retry_at_ms - await self._host.now_ms()) / 1000)
+            seconds = (call.retry_at_ms - await self._host.now_ms()) / 1000
+            await self._run.pause(self._crossing, seconds, may_cancel=may_cancel)
+        await self._run.gate(self._crossing, may_cancel=may_cancel)
         call.attempt, call.unknown = call.attempt + 1, False
         work = functools.partial(self._tool.function, *self._request.args, **self._request.kwargs)
         window = self._host.settings.lease_seconds
         while True:
             may_begin = await self._save_intent(window)
+            if call.effect != "read" and await self._run.is_barred(self._crossing, may_cancel=may_cancel):
+                # An order came, or the night began, while the intent was being saved.
+                call.attempt, call.begin_by_ms = call.attempt - 1, before
+                return await self._attempt()
             if outcome := await self._run_body(work, may_begin, is_effect=call.effect != "read"):
                 return outcome
             window *= 2  # The store is slower than a lease, or this process was frozen.
@@ -155,7 +163,7 @@ class ToolCall:
                 break
             if self._tool.timeout and now > give_up_at:
                 raise self._unknown(f"{what_happened}, and its thread is still running")
-            await self._run.pause(self._crossing, self._grace / 10)
+            await self._run.pause(self._crossing, self._grace / 10, may_cancel=False)
         if found := await self._ask():
             return found
         call.begin_by_ms = None
@@ -174,7 +182,7 @@ class ToolCall:
         raise self._unknown(f"has an unknown outcome, and its reconcile raised {error!r}")
 
     async def _operators_answer(self) -> Outcome | None:
-        await self._run.inbox.read_all()
+        await self._run.inbox.read_orders()
         if not self._call.resolution:
             return None
         answer = Outcome(*await self._run.unwrap(await self._copy.read(self._call.resolution)))

@@ -26,9 +26,11 @@ class Crossing:
     changed: asyncio.Event
     is_new: bool = True  # No earlier wake came this far.
     entry: Entry | None = None  # How it ended in an earlier wake.
+    cancels_seen: float = 0  # By its task. Any more are raised here.
     begun: bool = False
     ended: bool = False
     rest: Rest | None = None
+    news: asyncio.Event | None = None  # What ends a wait's rest, beside its timer.
     due_at: float = math.inf  # When a wait's timer fires, on the event loop's clock.
 
     @property
@@ -36,6 +38,11 @@ class Crossing:
         """Cancelling it could lose an effect or a signal, so it runs to its end."""
         under_way = self.request.has_effect and (self.begun or not self.is_new)
         return under_way or self.ended or bool(self.entry and self.entry.outcome)
+
+    @property
+    def is_waiting(self) -> bool:
+        """And has no news to look at, which it may not yet have had its turn to notice."""
+        return self.rest == "wait" and not (self.news and self.news.is_set())
 
     @contextlib.contextmanager
     def resting(self, why: Rest) -> Iterator[None]:

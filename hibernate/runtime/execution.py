@@ -3,20 +3,24 @@
 import asyncio
 import contextvars
 import functools
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from hibernate.errors import UnreadableState, UnsaveableState
+from hibernate.errors import Cancelled, UnreadableState, UnsaveableState
 from hibernate.frames import Frame, current_stack, restore
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.boundaries import Boundary, CheckpointRequest, Outcome, WaitRequest
 from hibernate.runtime.branches import Branches, Dropped, outside_agent
 from hibernate.runtime.calls import ToolCall
+from hibernate.runtime.cancelling import cancels_seen, cancels_seen_by_task, pass_on_cancels
 from hibernate.runtime.crossing import Crossing, Stop
 from hibernate.runtime.foreign import warn_about_helpers, warn_once
-from hibernate.runtime.host import Host
+from hibernate.runtime.holds import Holds
+from hibernate.runtime.host import wait_for_event
 from hibernate.runtime.inbox import Inbox
 from hibernate.runtime.journal import Journal
 from hibernate.runtime.placement import Placement
+from hibernate.runtime.presence import current_copy
 from hibernate.runtime.registry import inside_agent
 from hibernate.runtime.replay import Replay
 from hibernate.runtime.stack import (
@@ -25,9 +29,8 @@ from hibernate.runtime.stack import (
     can_stay_open,
     position,
 )
-from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.runtime.tools import ToolRequest
-from hibernate.runtime.waits import perform_wait
+from hibernate.runtime.waits import Waiting
 from hibernate.snapshot.chunks import made_by_agent
 from hibernate.snapshot.parcels import Parcel
 
@@ -39,16 +42,16 @@ _LONGEST_LOAD_ON_LOOP_BYTES = 4 * 2**20
 class Execution:
     """The agent's tasks run user code. Each boundary is carried out by a task of ours, its driver."""
 
-    def __init__(
-        self, host: Host, copy: WorkingCopy, inbox: Inbox, journal: Journal, changed: asyncio.Event
-    ) -> None:
-        self.host, self.copy, self.inbox, self.journal = host, copy, inbox, journal
+    def __init__(self, inbox: Inbox, journal: Journal, holds: Holds, changed: asyncio.Event) -> None:
+        host, copy = inbox.host, inbox.copy
+        self.host, self.copy, self.inbox, self.journal, self.holds = host, copy, inbox, journal, holds
         self._changed = changed
         self.branches = Branches(
             can_stay_open=lambda value: can_stay_open(value, host.resources.shared),
             cross=self._cross,
             on_change=changed.set,
             stop=self._stop,
+            before_task=lambda: cancels_seen_by_task(copy.manifest.cancels),
         )
         self.placement = Placement(copy, journal, host.resources, changed)
         self._replay = Replay(journal, self._is_stuck, self.branches)
@@ -62,6 +65,7 @@ class Execution:
         self.attention: str | None = None
         self.failure: Exception | None = None  # Of the runtime, not of the agent.
         self.halted = False  # No new boundary begins.
+        self.after_boundary: Callable[[], Awaitable[None]] | None = None  # Once its outcome is committed.
 
     async def unwrap(self, parcel: Parcel) -> Any:
         await self.host.resources.provide(parcel.shared)
@@ -72,7 +76,8 @@ class Execution:
         """Gives the arguments if the agent has not run yet."""
         copy = self.copy
         await self.host.resources.provide(copy.saved.needs.shared)
-        values = await self.host.io(copy.snapshots.read_values, copy.chunks, copy.saved)
+        read = functools.partial(copy.snapshots.read_values, copy.chunks, copy.saved)
+        values = await self.host.io(read) if copy.saved.value_chunks else read()
         load = functools.partial(
             copy.snapshots.load, copy.chunks, copy.saved, values, self.host.resources.shared
         )
@@ -90,6 +95,8 @@ class Execution:
         context.run(current_stack.set, self.branches)
         context.run(inside_agent.set, True)
         context.run(made_by_agent.set, True)
+        context.run(current_copy.set, self.copy)
+        context.run(cancels_seen.set, self.copy.manifest.cancels_raised)
         self._main = asyncio.create_task(self._run(agent, start), context=context)
 
     async def _run(self, agent: Agent[..., Any], start: Start | None) -> None:
@@ -163,6 +170,8 @@ class Execution:
                 del self.crossings[task]
                 if not self._is_routine(crossing):
                     self._changed.set()
+        if isinstance(outcome.error, Cancelled):
+            cancels_seen.set(self.copy.manifest.cancels)
         if task in self._cancelled_late:
             self.branches.loop.call_later(
                 _LATE_CANCEL_SECONDS, self._cancel_again, task, context=outside_agent()
@@ -203,6 +212,11 @@ class Execution:
     def _enter(self, boundary: Boundary[Any]) -> Crossing:
         assert boundary.request is not None
         crossing = self.placement.enter(boundary.request, self._frames_above(boundary), boundary.slot)
+        manifest = self.copy.manifest
+        crossing.cancels_seen = cancels_seen_by_task(manifest.cancels)
+        manifest.boundary_ms = self.host.clock.now_ms()
+        if crossing.frames:
+            manifest.cancels_raised = cancels_seen.get()
         if crossing.frames and crossing.is_new and self.journal.unclaimed_effects:
             self._stop(self._drift())
         return crossing
@@ -237,39 +251,76 @@ class Execution:
         with crossing.resting("stopped"):
             return await asyncio.Future[Outcome]()
 
-    async def pause(self, crossing: Crossing, seconds: float) -> None:
-        """Between a call's attempts, where the agent may leave."""
-        with crossing.resting("pause"):
-            await asyncio.sleep(seconds)
-        if self.halted or self.attention:
+    def owes_cancel(self, crossing: Crossing) -> bool:
+        return self.copy.manifest.cancels > crossing.cancels_seen
+
+    def must_halt(self) -> bool:
+        return bool(self.halted or self.attention or self.holds.apply())
+
+    async def is_barred(self, crossing: Crossing, *, may_cancel: bool) -> bool:
+        await self.inbox.read_orders()
+        return self.must_halt() or (may_cancel and self.owes_cancel(crossing))
+
+    async def gate(self, crossing: Crossing, *, may_cancel: bool = True) -> None:
+        """Returns if the boundary may go on. Otherwise it is cancelled, or the agent leaves from here."""
+        if await self.is_barred(crossing, may_cancel=may_cancel):
+            if not self.must_halt():
+                raise Cancelled
+            self.halted = True
             await self._stand_still(crossing)
+
+    async def pause(self, crossing: Crossing, seconds: float, *, may_cancel: bool) -> None:
+        """Between a call's attempts, where the agent may leave."""
+        until = self.branches.loop.time() + seconds
+        while (seconds := until - self.branches.loop.time()) > 0:
+            with crossing.resting("pause"):
+                await wait_for_event(self.inbox.news, seconds)
+            await self.gate(crossing, may_cancel=may_cancel)
 
     async def _perform(self, crossing: Crossing) -> Outcome:
         request, entry = crossing.request, crossing.entry
         new_effect = request.has_effect and crossing.is_new
         if not self.attention and (entry or self._replay.is_under_way):
             with crossing.resting("replay"):
-                await self._replay.turn(crossing.slot, entry, new_effect=new_effect)
+                is_final = new_effect or (crossing.is_new and self.owes_cancel(crossing))
+                await self._replay.turn(crossing.slot, entry, new_effect=is_final)
         if entry and entry.outcome:
             self.placement.check_arguments(request, entry)
             return Outcome(*await self.unwrap(entry.outcome))
-        if self.halted or self.attention:
-            await self._stand_still(crossing)
-        if new_effect and self.journal.unclaimed_effects:
+        manifest = self.copy.manifest
+        try:
+            outcome = await self._carry_out(crossing, new_effect)
+        except Cancelled:
+            await pass_on_cancels(self.host, self.copy)  # First, to spare the children of its clean-up.
+            if crossing.frames:
+                manifest.cancels_raised = manifest.cancels
+            outcome = self.placement.settle(crossing, Outcome(error=Cancelled()), binding=False)
+        manifest.boundary_ms = self.host.clock.now_ms()
+        if isinstance(request, CheckpointRequest) and request.milestone and not outcome.error:
+            manifest.milestones.append(request.milestone)
+            await self.copy.flush()
+        elif isinstance(request, WaitRequest) and not self.after_boundary:
+            await self.copy.commit_without_waiting()  # If it is lost, the wait only ends again.
+        else:
+            await self.copy.commit()
+        if self.after_boundary:
+            await self.after_boundary()
+        return outcome
+
+    async def _carry_out(self, crossing: Crossing, is_new_effect: bool) -> Outcome:
+        request = crossing.request
+        # A wait begins even when the agent is halted, so that its timer runs meanwhile.
+        if self.attention or not isinstance(request, WaitRequest):
+            await self.gate(crossing, may_cancel=crossing.slot not in self.copy.manifest.calls)
+        if is_new_effect and self.journal.unclaimed_effects:
             raise Stop(self._drift())
         crossing.begun = True
         match request:
             case ToolRequest():
-                outcome = await ToolCall(self, crossing, request).perform()
+                return await ToolCall(self, crossing, request).perform()
             case WaitRequest():
-                outcome = await perform_wait(self, crossing, request)
-            case _:
-                outcome = self.placement.settle(crossing, Outcome(), binding=False)
-        milestone = request.milestone if isinstance(request, CheckpointRequest) else None
-        if milestone:
-            self.copy.manifest.milestones.append(milestone)
-        await (self.copy.flush() if milestone else self.copy.commit())
-        return outcome
+                return await Waiting(self, crossing, request).perform()
+        return self.placement.settle(crossing, Outcome(), binding=False)
 
     def _abandon(self, crossing: Crossing) -> None:
         if not self.attention:

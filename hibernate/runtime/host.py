@@ -11,7 +11,10 @@ from typing import Any, ParamSpec, TypeVar
 
 from hibernate.errors import Unavailable
 from hibernate.runtime.backend import Backend
+from hibernate.runtime.clock import Clock
+from hibernate.runtime.events import Emitter
 from hibernate.runtime.leases import Leases
+from hibernate.runtime.nightly import Nightly
 from hibernate.runtime.resources import Pool, current_pool
 from hibernate.store.commits import CommitLine
 
@@ -20,12 +23,17 @@ T = TypeVar("T")
 
 log = logging.getLogger("hibernate")
 
+_NIGHTLY_POLL_SECONDS = 0.2
+
 
 class Host:
-    def __init__(self, backend: Backend, *, enqueues: bool) -> None:
+    def __init__(self, backend: Backend, *, enqueues: bool, name: str | None) -> None:
         self.backend, self.settings, self.cache = backend, backend.settings, backend.cache
         self.enqueues = enqueues  # False where the caller comes back for the agent itself.
-        self.leases = Leases(backend)
+        self.clock, self.nightly = Clock(), Nightly(backend)
+        self.leases = Leases(backend, self.clock, self.nightly.hear_of, name)
+        self.emitter = Emitter(backend)
+        self.on_spawn: Callable[[str], None] = lambda ref: None
         self.resources = Pool()
         self.commits = CommitLine(backend.cache, backend.redis_url)
         # Apart from the loop's own executor, which user code can fill.
@@ -42,8 +50,14 @@ class Host:
             await asyncio.sleep(next(pauses))
 
     async def now_ms(self) -> int:
-        """Redis's clock, so that the workers' own clocks do not matter."""
-        return await self.io(self.cache.now_ms)
+        """Asks Redis, for a deadline that must not be early. `clock` may lag a little."""
+        return await self.io(self.clock.read, self.cache.now_ms)
+
+    async def keep_up_with_nightly(self) -> None:
+        while True:
+            await asyncio.sleep(_NIGHTLY_POLL_SECONDS)
+            if self.nightly.is_behind or self.nightly.is_old:
+                await self.io(self.nightly.refresh)
 
 
 current_host: ContextVar[Host] = ContextVar("hibernate_host")
@@ -59,15 +73,19 @@ def backoff(error: Unavailable) -> Iterator[float]:
 
 
 @contextlib.asynccontextmanager
-async def hosting(backend: Backend, *, enqueues: bool = True) -> AsyncIterator[Host]:
-    host = Host(backend, enqueues=enqueues)
+async def hosting(backend: Backend, *, enqueues: bool = True, name: str | None = None) -> AsyncIterator[Host]:
+    """`name`: what its leases know it by."""
+    host = Host(backend, enqueues=enqueues, name=name)
     current_host.set(host)
     current_pool.set(host.resources)
     asyncio.get_running_loop().set_exception_handler(_log_without_values)
+    keeping_up = asyncio.create_task(host.keep_up_with_nightly())
     try:
         yield host
     finally:
+        keeping_up.cancel()
         host.leases.close()
+        host.emitter.close()
         await host.resources.close()
         await host.commits.close()
         host.threads.shutdown()

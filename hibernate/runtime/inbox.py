@@ -1,19 +1,20 @@
-"""Read an agent's signals, and what operators decided, from the store."""
+"""Read an agent's signals and orders from the store."""
 
 import asyncio
 
-from hibernate.runtime.host import Host
 from hibernate.runtime.leases import Lease
+from hibernate.runtime.orders import obey
 from hibernate.runtime.storage.stored_agent import Letter
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.snapshot.parcels import Parcel
+from hibernate.store.leasing import News
 
 
 class Inbox:
     """Reads only as far as it must, so a long backlog stays in the store and out of the manifest."""
 
-    def __init__(self, host: Host, lease: Lease, copy: WorkingCopy) -> None:
-        self._host, self._lease, self._copy = host, lease, copy
+    def __init__(self, lease: Lease, copy: WorkingCopy) -> None:
+        self.host, self.copy, self._lease = copy.host, copy, lease
         self._latest: Letter | None = None
         self.lock = asyncio.Lock()  # Held from finding a signal to taking it.
         self.news = asyncio.Event()
@@ -22,14 +23,32 @@ class Inbox:
         self.news.set()
         self.news = asyncio.Event()
 
+    def read_ahead(self) -> None:
+        """Blocks. Most wakes are for one message, and this spares it a change of thread."""
+        manifest = self.copy.manifest
+        if (self._lease.inbox if manifest.listens else self._lease.urgent) > manifest.inbox_seen:
+            self._fetch(manifest.inbox_seen + 1)
+
     async def look_in_store(self) -> None:
         """A sender may have reached the store and not yet Redis."""
-        known = max(self._lease.inbox, self._copy.manifest.inbox_seen)
-        self._lease.update(await self._host.io(self._copy.stored.count_messages, known))
+        known = max(self._lease.inbox, self.copy.manifest.inbox_seen)
+        count = await self.host.io(self.copy.stored.count_messages, known)
+        if count > known:
+            self._lease.update(News(inbox=count, urgent=count))
+
+    @property
+    def has_orders(self) -> bool:
+        return self._lease.urgent > self.copy.manifest.inbox_seen
+
+    async def read_orders(self) -> None:
+        while self.has_orders:
+            async with self.lock:
+                while self.has_orders:
+                    await self._read_next()
 
     async def find(self, names: tuple[str, ...]) -> tuple[str, bytes] | None:
         """The earliest unread signal with one of these names. With none, the whole inbox has been read."""
-        manifest = self._copy.manifest
+        manifest = self.copy.manifest
         while not (firsts := [(manifest.unread[name][0], name) for name in names if name in manifest.unread]):
             if manifest.inbox_seen >= self._lease.inbox:
                 return None
@@ -37,29 +56,34 @@ class Inbox:
         number, name = min(firsts)
         return name, (await self._read(number)).value
 
-    async def read_all(self) -> None:
-        async with self.lock:
-            await self.find(())
-
     def take(self, name: str) -> None:
-        unread = self._copy.manifest.unread
+        unread = self.copy.manifest.unread
         del unread[name][0]
         if not unread[name]:
             del unread[name]
 
+    def _fetch(self, number: int) -> Letter:
+        letter = self._latest = self.copy.stored.read_message(number)
+        return letter
+
     async def _read(self, number: int) -> Letter:
-        if self._latest is None or self._latest.number != number:
-            self._latest = await self._host.io(self._copy.stored.read_message, number)
-            self._copy.cleaner.note_read(self._latest)
-        return self._latest
+        letter = self._latest
+        if letter is None or letter.number != number:
+            letter = await self.host.io(self._fetch, number)
+        self.copy.cleaner.note_read(letter)
+        return letter
 
     async def _read_next(self) -> None:
-        manifest = self._copy.manifest
+        manifest = self.copy.manifest
         number = manifest.inbox_seen + 1
         letter = await self._read(number)
-        manifest.inbox_seen, manifest.state, message = number, "running", letter.message
+        manifest.inbox_seen, message = number, letter.message
+        if manifest.state == "hibernated":  # Saved as it is now, it would sleep through this message.
+            manifest.state = "running"
         if message.kind == "signal":
             manifest.unread.setdefault(message.name, []).append(number)
+        else:
+            obey(manifest, message)
         for call in manifest.calls.values() if message.kind == "resolve" else ():
             # An answer that was sent twice must not also answer for the next attempt.
             if (
@@ -67,4 +91,4 @@ class Inbox:
                 and call.unknown
                 and not call.resolution
             ):
-                call.resolution = self._copy.add("resolution", Parcel.from_bytes(letter.value))
+                call.resolution = self.copy.add("resolution", Parcel.from_bytes(letter.value))

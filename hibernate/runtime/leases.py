@@ -4,13 +4,20 @@ import asyncio
 import contextlib
 import secrets
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from hibernate.errors import RedisUnavailable
 from hibernate.runtime.backend import Backend
-from hibernate.store.cache import Grant
+from hibernate.runtime.clock import Clock
 from hibernate.store.connection import reporting
+from hibernate.store.leasing import Grant, Leasing, News, Role, Taken, Tidings
+
+T = TypeVar("T")
+
+_RENEWALS_AT_ONCE = 500
 
 
 class LeaseLost(Exception):
@@ -20,46 +27,62 @@ class LeaseLost(Exception):
 @dataclass
 class Lease:
     grant: Grant
+    role: Role
     inbox: int  # How many messages the agent is known to have been sent.
+    urgent: int  # No later one is an order.
     lost: bool = False
     listeners: list[Callable[[], None]] = field(default_factory=list)
 
-    def update(self, inbox: int | None) -> None:
-        if inbox is None or inbox > self.inbox:
-            self.lost |= inbox is None
-            self.inbox = inbox or self.inbox
+    def is_news(self, news: News | None) -> bool:
+        return news is None or news.inbox > self.inbox or news.urgent > self.urgent
+
+    def update(self, news: News | None) -> None:
+        """None: the lease is lost."""
+        if self.is_news(news):
+            self.lost |= news is None
+            if news:
+                self.inbox, self.urgent = max(self.inbox, news.inbox), max(self.urgent, news.urgent)
             for listener in self.listeners:
                 listener()
 
 
 class Leases:
-    def __init__(self, backend: Backend) -> None:
-        self._cache = backend.cache
+    def __init__(
+        self, backend: Backend, clock: Clock, hear_of_nightly: Callable[[int], None], name: str | None
+    ) -> None:
+        self._clock, self._hear_of_nightly = clock, hear_of_nightly
         self._loop = asyncio.get_running_loop()
-        self._worker = secrets.token_hex(8)
-        self.lease_ms = round(backend.settings.lease_seconds * 1000)
-        self._held: dict[str, Lease] = {}
+        self._seconds = backend.settings.lease_seconds
+        self._leasing = Leasing(
+            backend.cache.scripts, name or secrets.token_hex(8), round(self._seconds * 1000)
+        )
+        self._held: dict[str, Lease] = {}  # By ref.
+        self._early: dict[str, News] = {}
+        self._acquiring = 0
+        self._lock = threading.Lock()
         self._effects: dict[Callable[[], bool], str] = {}
         self._stopping = threading.Event()
         self._threads = [threading.Thread(target=work, daemon=True) for work in (self._renew, self._listen)]
         for thread in self._threads:
             thread.start()
 
-    def acquire(self, ref: str, *, despite_attention: bool = False) -> Lease | None:
-        grant = self._cache.acquire(
-            ref,
-            lease=secrets.token_hex(8),
-            worker=self._worker,
-            lease_ms=self.lease_ms,
-            despite_attention=despite_attention,
-        )
-        if grant is None:
-            return None
-        lease = self._held[grant.lease] = Lease(grant, grant.inbox)
-        return lease
+    def acquire(self, ref: str, role: Role) -> Lease | None:
+        with self._holding(role) as hold:
+            grant = self._ask(lambda: self._leasing.acquire(ref, role))
+            return hold(grant) if grant else None
+
+    def take(self, queue: str, job: str, *, most: int) -> tuple[list[Lease], Taken]:
+        with self._holding("shared") as hold:
+            taken = self._ask(lambda: self._leasing.take(queue, job, most=most))
+            return list(map(hold, taken.grants)), taken
+
+    def renew(self, grants: Sequence[Grant]) -> list[News | None]:
+        return self._ask(lambda: self._leasing.renew(grants))
 
     def forget(self, lease: Lease) -> None:
-        self._held.pop(lease.grant.lease, None)
+        with self._lock:
+            if self._held.get(lease.grant.ref) is lease:
+                del self._held[lease.grant.ref]
 
     def mark_running(self, call_id: str, is_running: Callable[[], bool]) -> None:
         """Tell Redis of an effect for as long as it runs, even after its lease is lost.
@@ -78,36 +101,68 @@ class Leases:
         """Waits for the threads, since closing Redis under one would make it raise."""
         self._stopping.set()
         with contextlib.suppress(RedisUnavailable):
-            self._cache.interrupt_nudges(self._worker)
+            self._leasing.interrupt_nudges()
         for thread in self._threads:
             thread.join(timeout=2)
 
-    def _tell(self, lease: Lease, inbox: int | None) -> None:
-        with contextlib.suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(lease.update, inbox)
+    def _ask(self, request: Callable[[], tuple[Tidings, T]]) -> T:
+        asked_at = time.monotonic()
+        tidings, answer = request()
+        self._clock.observe(tidings.now_ms, asked_at=asked_at)
+        self._hear_of_nightly(tidings.nightly_generation)
+        return answer
+
+    @contextlib.contextmanager
+    def _holding(self, role: Role) -> Iterator[Callable[[Grant], Lease]]:
+        """A nudge can overtake the answer that grants its lease, so those are kept meanwhile."""
+
+        def hold(grant: Grant) -> Lease:
+            lease = Lease(grant, role, grant.inbox, grant.urgent)
+            with self._lock:
+                lease.update(self._early.pop(grant.ref, News(0, 0)))
+                earlier, self._held[grant.ref] = self._held.get(grant.ref), lease
+            if earlier:
+                self._tell(earlier, None)
+            return lease
+
+        with self._lock:
+            self._acquiring += 1
+        try:
+            yield hold
+        finally:
+            with self._lock:
+                self._acquiring -= 1
+                if not self._acquiring:
+                    self._early.clear()
+
+    def _tell(self, lease: Lease, news: News | None) -> None:
+        if lease.is_news(news):
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(lease.update, news)
 
     def _renew(self) -> None:
-        while not self._stopping.wait(self.lease_ms / 5000):
+        while not self._stopping.wait(self._seconds / 5):
             held = list(self._held.values())
-            with contextlib.suppress(RedisUnavailable):  # A full Redis refuses this, but renews leases.
-                self._cache.mark_running(self.running_calls(), for_ms=self.lease_ms)
             with contextlib.suppress(RedisUnavailable):
-                replies = self._cache.renew([lease.grant for lease in held], lease_ms=self.lease_ms)
-                for lease, inbox in zip(held, replies, strict=True):
-                    if inbox != lease.inbox:
-                        self._tell(lease, inbox)
+                for start in range(0, len(held) or 1, _RENEWALS_AT_ONCE):
+                    some = held[start : start + _RENEWALS_AT_ONCE]
+                    for lease, news in zip(some, self.renew([lease.grant for lease in some]), strict=True):
+                        self._tell(lease, news)
+                self._leasing.mark_running(self.running_calls(), self._clock.now_ms())
 
     def _listen(self) -> None:
         while not self._stopping.is_set():
-            with (
-                contextlib.suppress(RedisUnavailable),
-                self._cache.nudges(self._worker) as nudges,
-                reporting(),
-            ):
+            with contextlib.suppress(RedisUnavailable), self._leasing.nudges() as nudges, reporting():
                 while not self._stopping.is_set():
                     if (message := nudges.get_message(timeout=1)) and message["data"]:
-                        ref, inbox = message["data"].decode().split()
-                        for lease in list(self._held.values()):
-                            if lease.grant.ref == ref:
-                                self._tell(lease, int(inbox))
+                        ref, inbox, urgent = message["data"].decode().split()
+                        self._nudge(ref, News(int(inbox), int(urgent)))
             self._stopping.wait(0.5)
+
+    def _nudge(self, ref: str, news: News) -> None:
+        with self._lock:
+            if self._acquiring:
+                self._early[ref] = news
+            lease = self._held.get(ref)
+        if lease:
+            self._tell(lease, news)

@@ -21,6 +21,8 @@ class AgentLoop(asyncio.SelectorEventLoop):
         self._executor_if_none = executor
 
     def create_task(self, coro: Any, **options: Any) -> Any:
+        if creator := current_branches():
+            creator.before_task()
         task = super().create_task(coro, **options)
         if branches := current_branches(options.get("context")):
             branches.watch_task(task)

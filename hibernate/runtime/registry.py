@@ -118,6 +118,12 @@ def check_agents() -> list[str]:
     ]
 
 
+def agent_modules() -> list[str]:
+    return sorted(
+        {module for key, found in _definitions.items() if key.startswith("agent ") for module in found}
+    )
+
+
 def _traits(value: Any, depth: int) -> object:
     """The plain values near the surface of `value`. Runs none of its code."""
     kind = type(value)

@@ -12,7 +12,7 @@ from hibernate.frames import Frame, SavedFrame, Variable, local_values, save, va
 from hibernate.runtime.boundaries import Outcome, Request
 from hibernate.runtime.tools import ToolRequest
 from hibernate.snapshot.lazy import Frozen, Lazy
-from hibernate.snapshot.parcels import INLINE_BYTES, MAX_MESSAGE_BYTES, Parcel, pickled_size, wrap, wrap_whole
+from hibernate.snapshot.parcels import INLINE_BYTES, Parcel, pickled_size, wrap, wrap_whole
 from hibernate.snapshot.pickling import CannotSave, Shared, TooLarge, check_size
 from hibernate.snapshot.skeleton import Draft
 from hibernate.snapshot.snapshots import Snapshots
@@ -92,11 +92,11 @@ def dump_outcome(outcome: Outcome, of: str, shared: Shared | None = None) -> Par
         return wrap((outcome.value, outcome.error), shared)
 
 
-def dump_signal(value: object, name: str) -> bytes:
-    with _naming(value, f"The value of the signal {name!r}"):
+def dump_message(value: object, what: str, limit: int) -> bytes:
+    with _naming(value, what):
         if isinstance(value, Lazy) and isinstance(value._content, Frozen):  # Refused before it is read.
-            check_size(value._content.size, MAX_MESSAGE_BYTES)
-        return wrap_whole(value).to_bytes()
+            check_size(value._content.size, limit)
+        return wrap_whole(value, limit).to_bytes()
 
 
 def dump_resolution(outcome: Outcome, of: str) -> bytes:

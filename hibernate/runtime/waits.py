@@ -1,60 +1,112 @@
-"""Carry out a `sleep` or a `receive`."""
+"""Carry out a wait: for a time, for a signal, or for a child's end."""
 
 import asyncio
 import math
 from typing import TYPE_CHECKING
 
-from hibernate.errors import CodeChanged, SignalTimeout
-from hibernate.runtime.boundaries import Outcome, WaitRequest
+from hibernate.errors import CodeChanged, ResultTimeout, SignalTimeout
+from hibernate.runtime.boundaries import Outcome, Signal, WaitRequest
 from hibernate.runtime.crossing import Crossing, Stop
 from hibernate.runtime.host import wait_for_event
+from hibernate.runtime.results import outcome_of_child
 from hibernate.snapshot.manifest import Wait
 from hibernate.snapshot.parcels import Parcel
+from hibernate.timing import Cron, to_datetime, to_milliseconds
 
 if TYPE_CHECKING:
     from hibernate.runtime.execution import Execution
 
 
-async def perform_wait(run: "Execution", crossing: Crossing, request: WaitRequest) -> Outcome:
-    waits, inbox = run.copy.manifest.waits, run.inbox
-    saved = crossing.slot in waits
-    if not saved:
-        until_ms = None
-        if request.seconds is not None:
-            # Redis's clock is rounded down, so one more keeps the timer from firing early.
-            until_ms = await run.host.now_ms() + (
-                math.ceil(request.seconds * 1000) + 1 if request.seconds else 0
-            )
-        waits[crossing.slot] = Wait(signals=list(request.signals), until_ms=until_ms)
-    until_ms = waits[crossing.slot].until_ms
-    # With no lingering, even a short wait drops the agent, however long saving it takes.
-    must_rest = not saved and bool(request.seconds) and not run.host.settings.linger_seconds
-    while True:
-        news = inbox.news
-        seconds = None if until_ms is None else (until_ms - await run.host.now_ms()) / 1000
-        expired = seconds is not None and seconds <= 0 and not must_rest
-        if expired and request.signals:
-            await inbox.look_in_store()
-        async with inbox.lock:
-            if found := await inbox.find(request.signals):
-                try:
-                    outcome = Outcome(await run.unwrap(Parcel.from_bytes(found[1])))
-                except CodeChanged as error:
-                    raise Stop(f"The value of a {found[0]!r} signal cannot be read. {error}") from error
-                run.placement.settle(crossing, outcome, binding=True)
-                inbox.take(found[0])
+class Waiting:
+    def __init__(self, run: "Execution", crossing: Crossing, request: WaitRequest) -> None:
+        self._run, self._crossing, self._request = run, crossing, request
+        self._host, self._inbox = run.host, run.inbox
+
+    async def perform(self) -> Outcome:
+        run, crossing, waits = self._run, self._crossing, self._run.copy.manifest.waits
+        saved = crossing.slot in waits
+        if not saved:
+            waits[crossing.slot] = await self._begin()
+        wait = waits[crossing.slot]
+        # With no lingering, even a short wait drops the agent, however long saving it takes.
+        must_rest = not (saved or self._host.settings.linger_seconds) and (wait.until_ms or 0) > wait.since_ms
+        while True:
+            news = crossing.news = self._inbox.news
+            if outcome := await self._try(wait, may_expire=not must_rest):
                 return outcome
-        if expired:
-            timeout = SignalTimeout(f"No signal for {request.name} came within {request.seconds:g} s.")
-            return run.placement.settle(
-                crossing, Outcome(error=timeout if request.signals else None), binding=False
+            if saved:
+                seconds, must_rest = self._seconds_left(wait), False
+                if seconds is not None:
+                    seconds = max(seconds, 0.001)
+                    crossing.due_at = asyncio.get_running_loop().time() + seconds
+                with crossing.resting("wait"):
+                    await wait_for_event(news, seconds)
+            else:
+                await run.copy.commit()
+                saved = True
+
+    async def _begin(self) -> Wait:
+        request, until = self._request, self._request.until
+        # The estimate may lag, so a timer that counted from it would be early.
+        now_ms = await self._host.now_ms() if request.seconds or until else self._host.clock.now_ms()
+        if isinstance(until, Cron):
+            until = to_milliseconds(until.next_after(to_datetime(now_ms)), "A cron time")
+        elif request.seconds is not None:
+            # Redis's clock is rounded down, so one more keeps the timer from firing early.
+            until = now_ms + (math.ceil(request.seconds * 1000) + 1 if request.seconds else 0)
+        signals, child = list(request.signals), request.child
+        return Wait(signals=signals, since_ms=now_ms, until_ms=until, child=child, news=1 if child else 0)
+
+    def _seconds_left(self, wait: Wait) -> float | None:
+        if wait.until_ms is None:
+            return None
+        return (wait.until_ms - self._host.clock.now_ms()) / 1000 if wait.until_ms > wait.since_ms else 0
+
+    async def _try(self, wait: Wait, *, may_expire: bool) -> Outcome | None:
+        """The outcome, settled, if the wait is over. Orders come first, even before an earlier signal."""
+        run, crossing = self._run, self._crossing
+        while True:
+            await self._inbox.read_orders()
+            if run.owes_cancel(crossing):
+                await run.gate(crossing)
+            seconds = self._seconds_left(wait)
+            expired = may_expire and seconds is not None and seconds <= 0
+            if expired and wait.signals:
+                await self._inbox.look_in_store()
+            async with self._inbox.lock:
+                signal = await self._inbox.find(tuple(wait.signals)) if wait.signals else None
+                if signal and not (self._inbox.has_orders or run.must_halt() or run.owes_cancel(crossing)):
+                    return await self._take(*signal)
+            outcome = None if signal else await self._without_signal(wait, expired)
+            if not (signal or outcome):
+                return None
+            await run.gate(crossing)
+            if outcome:
+                return run.placement.settle(crossing, outcome, binding=False)
+
+    async def _take(self, name: str, data: bytes) -> Outcome:
+        try:
+            value = await self._run.unwrap(Parcel.from_bytes(data))
+        except CodeChanged as error:
+            raise Stop(f"The value of a {name!r} signal cannot be read. {error}") from error
+        outcome = Outcome(Signal(name, value) if self._request.gives_name else value)
+        self._run.placement.settle(self._crossing, outcome, binding=True)
+        self._inbox.take(name)
+        return outcome
+
+    async def _without_signal(self, wait: Wait, expired: bool) -> Outcome | None:
+        request = self._request
+        if wait.child and (wait.news or expired):
+            news, parent = wait.news, self._run.copy.stored.ref
+            if outcome := await self._host.io(outcome_of_child, self._host.backend, parent, wait.child):
+                return outcome
+            wait.news -= news
+        if not expired:
+            return None
+        if wait.child:
+            return Outcome(error=ResultTimeout(f"The child did not end within {request.seconds:g} s."))
+        if wait.signals:
+            return Outcome(
+                error=SignalTimeout(f"No signal for {request.name} came within {request.seconds:g} s.")
             )
-        if saved:
-            if seconds is not None:
-                seconds, must_rest = max(seconds, 0.001), False
-                crossing.due_at = asyncio.get_running_loop().time() + seconds
-            with crossing.resting("wait"):
-                await wait_for_event(news, seconds)
-        else:
-            await run.copy.commit()
-            saved = True
+        return Outcome()

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -33,7 +33,10 @@ class Document(Model):
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        fields = json.loads(data)
+        return cls.from_fields(json.loads(data))
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
         if fields["format"] != FORMAT:
             raise UnreadableState(
                 f"This was stored in format {fields['format']}, and this version of hibernate reads "
@@ -73,7 +76,14 @@ class Call(Model):
 
 class Wait(Model):
     signals: list[str]
+    since_ms: int
     until_ms: int | None
+    child: str | None = None  # The id of the child whose end it waits for.
+    news: int = 0  # How many reasons there are to look at that child.
+
+    @property
+    def is_sleep(self) -> bool:
+        return not (self.signals or self.child)
 
 
 class Manifest(Document):
@@ -89,7 +99,18 @@ class Manifest(Document):
     state: State = "ready"
     reason: str | None = None
     location: str | None = None
-    pinned: bool = False  # Hibernated, but an asyncio timer keeps it in memory: wake it if it is not.
+    boundary_ms: int = 0  # When it last came to a boundary, or left one.
+    # It needs a worker in any state: an asyncio timer keeps it in memory, or its parent is yet to be told.
+    pinned: bool = False
+
+    parent: str | None = None  # A ref.
+    detached: bool = False
+    paused: bool = False
+    paused_until_ms: int | None = None
+    cancels: int = 0  # How many have been read from the inbox,
+    cancels_raised: int = 0  # how many of them the stack in the snapshot knows of,
+    cancels_passed_on: int = 0  # and how many its children have been sent.
+    forced: bool = False
 
     chunk_count: int = 0  # The next chunk's number.
     snapshot: str  # This and the next two name chunks.
@@ -109,11 +130,21 @@ class Manifest(Document):
 
     @property
     def wake_at_ms(self) -> int | None:
+        if self.state == "paused":
+            return self.paused_until_ms
         return min((wait.until_ms for wait in self.waits.values() if wait.until_ms is not None), default=None)
 
     @property
     def waiting_for(self) -> list[str]:
-        return list(dict.fromkeys(name for wait in self.waits.values() for name in wait.signals))
+        names = ([f"child {wait.child}"] if wait.child else wait.signals for wait in self.waits.values())
+        return list(dict.fromkeys(name for some in names for name in some))
+
+    @property
+    def listens(self) -> bool:
+        return self.state == "hibernated" and any(wait.signals for wait in self.waits.values())
+
+    def is_paused(self, now_ms: int) -> bool:
+        return self.paused and (self.paused_until_ms is None or now_ms < self.paused_until_ms)
 
     def continues(self, head: "Manifest") -> bool:
         """Whether this is `head`, or was built on it."""
@@ -162,7 +193,10 @@ class Summary(Document):
     milestones: list[str]
     wake_at_ms: int | None
     pinned: bool
+    listens: bool
     inbox_seen: int
+    unread: int  # How many signals up to `inbox_seen` no `receive` has taken.
+    parent: str | None
     saved_at_ms: int
     record: str
     packs: list[Pack]
@@ -176,9 +210,23 @@ class Tombstone(Document):
 
 
 class Message(Document):
-    """The first line of an inbox object. Its value follows."""
+    """The first line of an inbox object. Its value follows. All kinds but signals are *orders*."""
 
     id: str = Field(default_factory=lambda: secrets.token_hex(8))  # Lets a sender know its own.
-    kind: Literal["signal", "retry", "resolve"]
-    name: str  # The signal's name, or the id of the call that is resolved,
+    kind: Literal["signal", "retry", "resolve", "wake", "pause", "resume", "cancel", "kill", "child"]
+    name: str = ""  # The signal's name, the id of the child that has ended, or that of the call to resolve,
     attempt: int = 0  # and which of its attempts.
+    at_ms: int | None = None  # When a wake was sent, or when a pause ends.
+
+
+class NightlyEntry(Model):
+    hours: str
+    tz: str
+    agent: str | None
+    tags: dict[str, str]
+    spread_seconds: float
+
+
+class NightlyRules(Document):
+    generation: int = 0  # Rises with every change.
+    rules: dict[str, NightlyEntry] = {}  # By id.

@@ -88,9 +88,12 @@ class _BuiltInPickler(pickle.Pickler):
         raise _NotBuiltIn
 
 
-def wrap_whole(value: object) -> Parcel:
+def wrap_whole(value: object, limit: int = MAX_MESSAGE_BYTES) -> Parcel:
     """For a message to an agent, which can refer to no chunk: histories and artifacts are copied in."""
-    file = PickleFile(MAX_MESSAGE_BYTES)
+    with contextlib.suppress(_NotBuiltIn, RecursionError):
+        _BuiltInPickler(file := PickleFile(limit), protocol=5).dump(value)
+        return Parcel(b"".join(file.blocks), _NOTHING, file.size)
+    file = PickleFile(limit)
     pickler = Pickler(file)
     needs = pickler.pickle(value).to_text()
     parcel = Parcel(b"".join(file.blocks), needs, file.size)

@@ -18,7 +18,8 @@ from hibernate.errors import RedisUnavailable
 from hibernate.store.connection import REPLY_SECONDS, async_connection, unavailable
 
 if TYPE_CHECKING:
-    from hibernate.store.cache import Cache, Grant
+    from hibernate.store.cache import Cache
+    from hibernate.store.leasing import Grant
 
 
 class Verdict(enum.Enum):

@@ -50,5 +50,9 @@ def _ours(redis, key):
         for member in map(bytes.decode, redis.zrangebyscore(key, 0, "(+inf")):
             if state(member) in ("", *ENDED):
                 yield f"{member} is due, though it is {state(member) or 'unknown'}"
-    elif kind != "calls" and not expires:  # Every worker trims that one.
+    elif kind == "held":
+        for member in map(bytes.decode, redis.zrange(key, 0, -1)):
+            if not redis.hexists(f"{prefix}control:{member}", "wake_at") and state(member) != "ready":
+                yield f"{member} is held for the night, with no morning"
+    elif kind not in ("calls", "nightly") and not expires:  # Every worker trims the first.
         yield f"{key} never expires"

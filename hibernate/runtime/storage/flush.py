@@ -1,6 +1,5 @@
 """One flush: the record, then packs, sometimes a collection, and last the head."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from hibernate.errors import CorruptState
@@ -25,11 +24,13 @@ class Flush:
         uses: Sequence[str],
         previous: CurrentHead | None,
         recorder: Recorder,
-        scene: Scene,
+        scene: Scene | None,
         *,
         keep_snapshots: int,
+        now_ms: int,
     ) -> None:
-        """`uses`: the chunks that the snapshot uses."""
+        """`uses`: the chunks that the snapshot uses. With no `scene`, the last record stands."""
+        self._now_ms = now_ms
         self._chunks, self._stored, self._previous = chunks, chunks.stored, previous
         self._recorder, self._scene, self._keep = recorder, scene, keep_snapshots
         self._number = chunks.next_number()  # Of the chunks that the flush itself makes.
@@ -86,14 +87,20 @@ class Flush:
 
     def _describe(self) -> Head:
         before = self._previous.head if self._previous else None
+        if before and not (self._scene or self._pending) and _same_state(before.manifest, self._manifest):
+            self.collects = False
+            changes = {"manifest": self._manifest, "generation": self.generation, "packs": list(before.packs)}
+            return before.model_copy(update=changes)
         segments = [chunk for _, chunk in sorted(self._pending.items()) if has_record(chunk.name)]
         written = self._recorder.write(self, self._manifest, self._scene, segments, self._number)
+        if before and not self._scene:
+            written = written._replace(record=before.retained[-1].record, uses=[before.retained[-1].root])
         self._pending.update((chunk.name, chunk) for chunk in written.segments)
         data = self._manifest.to_bytes()
         needs = [*self._needs, written.record, written.vault, *written.uses]
         latest = Retained(
             number=self.generation,
-            saved_at_ms=time.time_ns() // 10**6,
+            saved_at_ms=self._now_ms,
             location=self._manifest.location,
             milestones=self.milestones,
             record=written.record,
@@ -134,8 +141,11 @@ class Flush:
             milestones=[redact(name) for retained in head.retained for name in retained.milestones],
             wake_at_ms=manifest.wake_at_ms,
             pinned=manifest.pinned,
+            listens=manifest.listens,
             inbox_seen=manifest.inbox_seen,
-            saved_at_ms=latest.saved_at_ms,
+            unread=sum(map(len, manifest.unread.values())),
+            parent=manifest.parent,
+            saved_at_ms=self._now_ms,
             record=latest.record,
             packs=head.packs,
         )

@@ -72,10 +72,13 @@ class Recorder:
         return self._redactor.text(text)
 
     def write(
-        self, sink: Sink, manifest: Manifest, scene: Scene, segments: Sequence[Pending], before: int
+        self, sink: Sink, manifest: Manifest, scene: Scene | None, segments: Sequence[Pending], before: int
     ) -> Written:
         """`segments`: the history chunks that are new. Those numbered from `before` are not in this flush."""
-        histories, values = HistoryRecords(self._chunks, segments, before), _values(manifest, scene)
+        histories, values = (
+            HistoryRecords(self._chunks, segments, before),
+            _values(manifest, scene or Scene()),
+        )
         batches = histories.batches(values)
         batch = next(batches, [])
         # One walk over it all, so that a value which one part shows to be personal is hidden in every part.
@@ -83,16 +86,21 @@ class Recorder:
         histories.keep(batch, redacted)
         for batch in batches:
             histories.keep(batch, *self._redact([[segment.entries for segment in batch]], histories))
-        fields = self._fields(manifest, scene, state)
-        uses = histories.linked_from(fields)
-        data = to_json({**fields, "links": uses})
+        record, uses = "", []
+        if scene:
+            fields = self._fields(manifest, scene, state)
+            uses = histories.linked_from(fields)
+            record = self._add_record(sink, to_json({**fields, "links": uses}))
+        if (vault := self._redactor.vault()) != self._vault:
+            self._vault_name, self._vault = self._vaults.add(sink, vault), vault
+        return Written(record, self._vault_name, uses, histories.made)
+
+    def _add_record(self, sink: Sink, data: bytes) -> str:
         if self._unread_record and len(data) >= SMALLEST_FOR_DELTA:
             with contextlib.suppress(CorruptState):  # Then the new one is written whole.
                 self._records.load(self._chunks, self._unread_record)
         self._unread_record = None
-        if (vault := self._redactor.vault()) != self._vault:
-            self._vault_name, self._vault = self._vaults.add(sink, vault), vault
-        return Written(self._records.add(sink, data), self._vault_name, uses, histories.made)
+        return self._records.add(sink, data)
 
     def _redact(self, parts: list[list[Any]], histories: HistoryRecords) -> list[Any]:
         redacted: Any = self._redactor.record(parts, histories.stand_ins)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from hibernate.runtime.storage.chunk_set import Cached, Pending
 from hibernate.snapshot.chunks import kind_of
 from hibernate.snapshot.compression import Bytes
-from hibernate.store.cache import Cache, Grant
+from hibernate.store.cache import Cache
+from hibernate.store.leasing import Grant
 
 # Once the store has them, only the chunks that every wake reads are worth Redis's memory, and only so many.
 _WAKE_KINDS = ("snapshot", "values", "journal", "progress")
@@ -23,6 +24,7 @@ class RedisCopy(Cached):
     def __init__(self, cache: Cache, grant: Grant) -> None:
         self._cache, self._ref = cache, grant.ref
         self._held: dict[str, _Held | None] = dict.fromkeys(grant.chunks)  # None until it has been read.
+        self._sent_along = grant.chunks
         self.unsent: dict[str, Pending] = {}
         self._dropped: set[str] = set()
         self._warming: list[Pending] = []  # Read from the store, for the next commit to put back.
@@ -30,9 +32,12 @@ class RedisCopy(Cached):
         self._lock = threading.Lock()
 
     def read(self, names: Sequence[str]) -> dict[str, bytes]:
-        names = [name for name in names if name in self._held]
-        found = self._cache.read(self._ref, names) if names else []
-        return {name: sealed for name, sealed in zip(names, found, strict=True) if sealed}
+        found: dict[str, bytes | None] = {
+            name: self._sent_along.pop(name, None) for name in names if name in self._held
+        }
+        if wanted := [name for name, sealed in found.items() if not sealed]:
+            found.update(zip(wanted, self._cache.read(self._ref, wanted), strict=True))
+        return {name: sealed for name, sealed in found.items() if sealed}
 
     def offer(self, name: str, sealed: Bytes, children: tuple[str, ...], *, came_from_it: bool) -> None:
         with self._lock:

@@ -1,6 +1,7 @@
 """One agent's objects in the store: its key, head and inbox, and the names of its packs."""
 
 import functools
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -89,7 +90,8 @@ class StoredAgent:
 
     def _open_summary(self, sealed: bytes) -> Summary | Tombstone:
         data = self.open("summary", sealed)
-        return Tombstone.from_bytes(data) if "expired_at_ms" in json.loads(data) else Summary.from_bytes(data)
+        fields = json.loads(data)
+        return Tombstone.from_fields(fields) if "expired_at_ms" in fields else Summary.from_fields(fields)
 
     def seal_head(self, summary: Summary | Tombstone, head: Head | None) -> bytes:
         first = self.seal("summary", summary.to_bytes())
@@ -109,6 +111,41 @@ class StoredAgent:
             number = max(number, self.count_messages(number)) + 1
         return number
 
+    def post_once(self, message: Message, value: bytes, *, after: int) -> int:
+        """As `post`, unless the inbox has a message with this id. Gives the number of that one.
+
+        Its senders agree on where to begin, and pass no number unread, so the later meets the earlier.
+        """
+        name = f"sent/{message.id}"
+        if not self.store.put(f"{self.folder}/{name}", self.seal(name, b"%d" % after), replacing=None):
+            after = self._first_sent_after(message.id) or 0
+        for number in itertools.count(after + 1):
+            is_free = self._write_message(number, message, value, replacing=None)
+            if is_free or self.read_message(number).message.id == message.id:
+                break
+        return number
+
+    def find_posted(self, id: str) -> int | None:
+        """The number of a message from `post_once`."""
+        after = self._first_sent_after(id)
+        if after is None:
+            return None
+        for number in itertools.count(after + 1):
+            if (letter := self._letter(number)) is None or letter.message.id == id:
+                break
+        return number if letter else None
+
+    def _first_sent_after(self, id: str) -> int | None:
+        stored = self.store.get(f"{self.folder}/sent/{id}")
+        return int(self.open(f"sent/{id}", stored.data)) if stored else None
+
+    def add_child(self, ref: str) -> None:
+        self.store.put(f"{self.folder}/children/{ref}", b"", replacing=None)
+
+    def children(self) -> list[str]:
+        """Those that it may have started. Only a child's own head can vouch for it."""
+        return list(filter(is_ref, self.store.children(f"{self.folder}/children")))
+
     def cut_to_stub(self, number: int, message: Message, etag: str) -> None:
         """Its number stays taken, so that no slow sender puts a signal where it will never be read."""
         self._write_message(number, message, b"", replacing=etag)
@@ -118,9 +155,15 @@ class StoredAgent:
         return bool(self.store.put(self._message_key(number), sealed, replacing=replacing))
 
     def read_message(self, number: int) -> Letter:
+        letter = self._letter(number)
+        if letter is None:
+            raise self.gone(f"inbox/{number:012}")
+        return letter
+
+    def _letter(self, number: int) -> Letter | None:
         stored = self.store.get(self._message_key(number))
         if stored is None:
-            raise self.gone(f"inbox/{number:012}")
+            return None
         header, _, value = self.open(f"inbox/{number}", stored.data).partition(b"\n")
         return Letter(number, Message.from_bytes(header), value, stored.etag)
 
@@ -140,9 +183,13 @@ class StoredAgent:
         return CorruptState(f"{self.folder}/{name} is missing from the store. Restore it from a backup.")
 
 
+def is_ref(text: object) -> bool:
+    return isinstance(text, str) and bool(_REF.fullmatch(text))
+
+
 def agent_refs(store: Store, *, after: str = "") -> Iterator[str]:
     """In order, and without whatever else has found its way into the folder."""
-    return filter(_REF.fullmatch, store.children("agents", after=after))
+    return filter(is_ref, store.children("agents", after=after))
 
 
 def _split_head(data: bytes) -> tuple[bytes, bytes]:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import logging
+import math
 import time
 from collections.abc import Callable
 
@@ -48,7 +49,7 @@ class WorkingCopy:
 
     def __init__(self, host: Host, lease: Lease, stored: StoredAgent, head: CurrentHead) -> None:
         """Reads from Redis and the store, so call it off the loop."""
-        self._host, self._lease, self._grant = host, lease, lease.grant
+        self.host, self._lease, self._grant = host, lease, lease.grant
         self.stored, self.head = stored, head
         self._redis = RedisCopy(host.cache, self._grant)
         self.chunks = ChunkSet(stored, head.head.packs, self._grant.lease, self._redis)
@@ -56,14 +57,19 @@ class WorkingCopy:
         self.manifest, self.saved = self._from_redis() or self._from_head()
         self.chunks.count = self.manifest.chunk_count
         self.unflushed_since = None if self.manifest.version == head.manifest.version else time.monotonic()
-        self.scene: Callable[[], Scene] = Scene
+        self.scene: Callable[[], Scene | None] = lambda: None
         self._recorder = Recorder(self.chunks, head.head)
         self._version = self._last_sent = self._flushed = 0
         self._tidy_at = 64
         self._unfinished: tuple[Flush, int] | None = None  # With its version.
         self._flush_lock = asyncio.Lock()
-        after_crash = self._grant.taken_over or head.manifest.state == "running"
-        self.cleaner = Cleaner(stored, self.chunks.packs, host.threads, may_have_orphans=after_crash)
+        self.passing_on = asyncio.Lock()  # Held while a cancel is sent to the agent's children.
+        # The last holder did not let go, and may be only frozen.
+        self.may_have_rival = bool(self._grant.crashes) or "running" in (
+            head.manifest.state,
+            self.manifest.state,
+        )
+        self.cleaner = Cleaner(stored, self.chunks.packs, host.threads, may_have_orphans=self.may_have_rival)
 
     def _from_head(self) -> tuple[Manifest, Saved]:
         manifest = self.head.manifest.model_copy(deep=True)
@@ -109,7 +115,7 @@ class WorkingCopy:
         return self.chunks.keep(bundle(kind, [parcel]))
 
     async def read(self, name: str) -> Parcel:
-        return await self._host.io(open_single, self.chunks.ref(name))
+        return await self.host.io(open_single, self.chunks.ref(name))
 
     def replace_snapshot(self, draft: Draft) -> None:
         self.manifest.snapshot = self.snapshots.save(self.chunks, draft)
@@ -117,6 +123,11 @@ class WorkingCopy:
     @property
     def is_ahead(self) -> bool:
         return bool(self.unflushed_since or self.chunks.pending)
+
+    def seconds_to_flush(self) -> float:
+        if self.unflushed_since is None:
+            return math.inf
+        return self.unflushed_since + self.host.settings.store_lag_seconds - time.monotonic()
 
     @property
     def should_flush_soon(self) -> bool:
@@ -142,22 +153,22 @@ class WorkingCopy:
 
     def commit_blocking(self) -> None:
         """For an async tool's `save_progress`, which is not awaited."""
-        if self._host.backend.in_process and not self._flush_lock.locked():
-            for _ in range(2 if self._unfinished else 1):
-                self._confirm(self._cut().run())
-            return None
         verdict: Verdict | None = Verdict.GAP
         while verdict is Verdict.GAP and self.manifest.state not in ENDED:
             commit, verdict = self._prepare(), None
             try:
-                verdict = self._host.cache.commit(commit)
+                verdict = self.host.cache.commit(commit)
             finally:
                 self._hear(commit, verdict)
-        return self._raise_if_lost()
+        self._raise_if_lost()
+        # A tool that never yields to the loop would otherwise keep its progress from the store.
+        if (self.host.backend.in_process or self.seconds_to_flush() <= 0) and not self._flush_lock.locked():
+            for _ in range(2 if self._unfinished else 1):
+                self._confirm(self._cut().run())
 
     def _needs_the_store(self) -> bool:
         # A Redis in this process dies with it. An end needs its record, which only this worker can make.
-        if self._host.backend.in_process or self.manifest.state in ENDED:
+        if self.host.backend.in_process or self.manifest.state in ENDED:
             return True
         is_bulk = sum(chunk.weight for chunk in self._redis.unsent.values()) > _BULK_BYTES
         return is_bulk or self.chunks.pending_bytes > _FLUSH_NOW_BYTES
@@ -168,7 +179,7 @@ class WorkingCopy:
         while not self._needs_the_store():
             unsealed = [chunk for chunk in self._redis.unsent.values() if callable(chunk.body)]
             if sum(chunk.size for chunk in unsealed) > _QUICK_BYTES:
-                await self._host.io(self._seal, unsealed)
+                await self.host.io(self._seal, unsealed)
                 for chunk in unsealed:
                     self.chunks.weigh(chunk)
                 continue
@@ -184,7 +195,7 @@ class WorkingCopy:
 
     async def _send(self) -> Commit:
         commit = self._prepare()
-        await self._host.commits.send(commit, functools.partial(self._hear, commit))
+        await self.host.commits.send(commit, functools.partial(self._hear, commit))
         return commit
 
     def _seal(self, chunks: list[Pending]) -> None:
@@ -238,17 +249,18 @@ class WorkingCopy:
                 in_redis = await self._commit_to_redis()
                 if not in_redis:
                     await self.check_lease()
-                self._confirm(await self._host.io(self._cut().run))
+                self._confirm(await self.host.io(self._cut().run))
                 # Not left for the next commit: this copy may be what filled Redis.
                 if not in_redis and (unwanted := self.unwanted_in_redis()):
-                    await self._host.io(self._host.cache.drop_chunks, self._grant, unwanted)
+                    await self.host.io(self.host.cache.drop_chunks, self._grant, unwanted)
 
     def _cut(self) -> Flush:
         """One that failed is finished first, since the next record and vault build on its own."""
         if self._unfinished is None:
             self._next_version()
             parts = self.chunks, self.manifest, self.snapshots.uses, self.head, self._recorder, self.scene()
-            self._unfinished = Flush(*parts, keep_snapshots=self._host.settings.keep_snapshots), self._version
+            keep, now_ms = self.host.settings.keep_snapshots, self.host.clock.now_ms()
+            self._unfinished = Flush(*parts, keep_snapshots=keep, now_ms=now_ms), self._version
         return self._unfinished[0]
 
     def _confirm(self, head: CurrentHead | None) -> None:
@@ -267,10 +279,8 @@ class WorkingCopy:
         self.cleaner.after_flush(head.head, collected=flush.collects)
 
     async def check_lease(self) -> None:
-        (inbox,) = await self._host.io(
-            self._host.cache.renew, [self._grant], lease_ms=self._host.leases.lease_ms
-        )
-        self._lease.update(inbox)
+        (news,) = await self.host.io(self.host.leases.renew, [self._grant])
+        self._lease.update(news)
         self._raise_if_lost()
 
     def _raise_if_lost(self) -> None:

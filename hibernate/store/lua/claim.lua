@@ -1,16 +1,26 @@
--- Claim a due agent, so that only one scheduler enqueues its wake.
--- Returns its queue, or 0 if Redis has forgotten the rest of it.
-local ref = ARGV[1]
-local at = redis.call('ZSCORE', due, ref)
-if not at or tonumber(at) > now then
-  return false
+-- Enqueue a wake for agents that are due. Returns how many there were, and those that Redis has forgotten.
+local limit, forgotten = ARGV[1], {}
+-- The rules by which these are held for the night have changed.
+local held = redis.call('ZRANGEBYSCORE', prefix .. 'held', '-inf', '(' .. nightly_generation(), 'LIMIT', 0, limit)
+for _, agent in ipairs(held) do
+  turn_to(agent)
+  if field('state') == 'hibernated' then
+    make_ready(true)
+  end
+  redis.call('ZREM', prefix .. 'held', agent)
 end
-local queue = field('queue')
-if not queue then
-  redis.call('ZADD', due, now + 60000, ref)
-  return 0
+
+local agents = redis.call('ZRANGEBYSCORE', due, 0, now, 'LIMIT', 0, limit)
+for _, agent in ipairs(agents) do
+  turn_to(agent)
+  if field('queue') then
+    -- Looked at again in case the job is lost: ever more slowly, since there may be no worker.
+    local offers = redis.call('HINCRBY', control, 'offers', 1)
+    redis.call('ZADD', due, now + 1000 * math.min(2 ^ offers, 60), agent)
+    offer()
+  else
+    redis.call('ZADD', due, now + 60000, agent)
+    forgotten[#forgotten + 1] = agent
+  end
 end
--- Offered again if no worker takes it: ever more slowly, so that jobs do not pile up while none runs.
-local offers = redis.call('HINCRBY', control, 'offers', 1)
-redis.call('ZADD', due, now + 1000 * math.min(2 ^ offers, 60), ref)
-return queue
+return { math.max(#agents, #held), forgotten }

@@ -1,17 +1,21 @@
--- Announce an inbox message that is already in the store.
--- Returns a queue if the agent should be woken, and 0 if Redis has forgotten it.
-local ref, message, urgent, nudges = unpack(ARGV)
-local state = field('state')
+-- Announce an inbox message that is already in the store. Returns 0 if Redis has forgotten the agent.
+local message, is_order = tonumber(ARGV[1]), ARGV[2] == '1'
+local state, known = field('state'), number('inbox')
 if not state then
   return 0
 end
-redis.call('HSET', control, 'inbox', math.max(number('inbox'), tonumber(message)))
-if urgent == '1' then
-  redis.call('HSET', control, 'urgent', math.max(number('urgent'), tonumber(message)))
+if message <= known then
+  return 1
+end
+-- Any message that Redis has missed may be an order.
+local is_urgent = is_order or message > known + 1
+redis.call('HSET', control, 'inbox', message)
+if is_urgent then
+  redis.call('HSET', control, 'urgent', is_order and message or message - 1)
 end
 if field('lease') then
-  nudge(nudges, ref, message)
-elseif state == 'hibernated' or (state == 'needs_attention' and urgent == '1') then
-  return make_ready(ref)
+  nudge()
+elseif field('listens') or (is_urgent and not has_ended(state)) then
+  make_ready(true)
 end
-return false
+return 1

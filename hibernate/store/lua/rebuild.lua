@@ -1,7 +1,7 @@
 -- Begin, go on with or finish a rebuild. Returns 1 if it is still the caller's to do.
 -- Its markers are members of the set of due times that never come due, so losing the timers loses them too.
 local step, token, identity, lock_ms = unpack(ARGV)
-local lock, begun = KEYS[2], 'rebuilding ' .. token
+local lock, begun = prefix .. 'rebuilding', 'rebuilding ' .. token
 if step == 'begin' then
   if redis.call('ZSCORE', due, 'rebuilt ' .. identity) or (redis.call('GET', lock) or token) ~= token then
     return 0

@@ -1,32 +1,44 @@
--- Give up the lease. Returns a queue if the agent should be woken again at once.
-local ref, lease, state, wake_at, seen, head, note, cache_ms, delay_ms = unpack(ARGV, 1, 9)
+-- Give up the lease.
+local lease, state, wake_at, listens, seen, head, note, cache_ms, held_by, enqueue = unpack(ARGV, 1, 10)
 if field('lease') ~= lease then
-  return false
+  return
 end
-redis.call('HDEL', control, 'lease', 'worker', 'expires', 'wake_at')
+redis.call('HDEL', control, 'lease', 'worker', 'expires', 'since', 'alone', 'note')
 redis.call('HSET', control, 'state', state, 'head', head)
 if note ~= '' then
   redis.call('HSET', control, 'note', note)
 end
+if state == 'ready' and wake_at ~= '' then
+  redis.call('HINCRBY', control, 'handbacks', 1)
+else
+  redis.call('HDEL', control, 'handbacks')
+end
+if state == 'hibernated' and held_by == '' then
+  redis.call('HDEL', control, 'crashes', 'strikes')
+elseif state == 'needs_attention' and field('crashes') then
+  -- A retry runs aside again, with a clean sheet.
+  redis.call('HSET', control, 'crashes', math.min(number('crashes'), ASIDE_FROM))
+  redis.call('HDEL', control, 'strikes')
+end
 -- The caller passes a time only when the store has all of the working copy.
 if cache_ms ~= '' then
-  drop_chunks(10)
+  drop_chunks(11)
   redis.call('HDEL', work, 'manifest', 'commit')
   redis.call('PEXPIRE', work, cache_ms)
-  if has_ended(state) then
-    redis.call('DEL', work)
-    redis.call('PEXPIRE', control, cache_ms)
-  end
+end
+if has_ended(state) then
+  look_at(nil)
+  redis.call('DEL', work)
+  redis.call('PEXPIRE', control, cache_ms)
+  return
 end
 
-if state == 'ready' and tonumber(delay_ms) > 0 then
-  look_at(ref, now + tonumber(delay_ms))
-  return false
-end
 -- A message may have arrived since the worker last looked; sleeping now would lose it.
-local unseen = state == 'hibernated' and number('inbox') > tonumber(seen)
-if state == 'ready' or unseen or (state == 'needs_attention' and number('urgent') > tonumber(seen)) then
-  return make_ready(ref)
+local has_news = number(listens == '1' and 'inbox' or 'urgent') > tonumber(seen)
+if has_news or (state == 'ready' and wake_at == '') then
+  return make_ready(enqueue == '1')
 end
-rest(ref, state, wake_at)
-return false
+rest(wake_at, listens == '1')
+if held_by ~= '' then
+  redis.call('ZADD', prefix .. 'held', held_by, ref)
+end

@@ -1,10 +1,15 @@
--- Extend a lease. One that ran out still holds if nobody else has taken it. Returns the inbox's size.
-local ref, lease, lease_ms = unpack(ARGV)
-if field('lease') ~= lease then
-  return false
+-- Extend leases, given as pairs of agent and lease. One that ran out still holds if nobody else has taken it.
+-- For each, returns the numbers of the last message and the last order, or nothing if it is lost.
+local expires, news = now + tonumber(ARGV[1]), {}
+for index = 2, #ARGV, 2 do
+  turn_to(ARGV[index])
+  if field('lease') == ARGV[index + 1] then
+    -- In this order: a full Redis lets a script go on once it has deleted something, and this takes no new memory.
+    look_at(expires)
+    redis.call('HSET', control, 'expires', expires)
+    news[#news + 1] = { number('inbox'), number('urgent') }
+  else
+    news[#news + 1] = {}
+  end
 end
-local expires = now + tonumber(lease_ms)
--- In this order: a full Redis lets a script go on once it has deleted something, and this takes no new memory.
-look_at(ref, expires)
-redis.call('HSET', control, 'expires', expires)
-return number('inbox')
+return { now, nightly_generation(), news }

@@ -1,0 +1,123 @@
+"""`Client` and `Handle` for async code. Each call runs in a thread, and no wait holds one."""
+
+import asyncio
+import builtins
+import functools
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+from hibernate.client.client import Client
+from hibernate.client.handle import Handle
+from hibernate.runtime.agents import Agent
+from hibernate.runtime.boundaries import Duration
+from hibernate.runtime.events import Event
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R")
+Wrapped = TypeVar("Wrapped")
+
+_THREADS = 16
+
+
+class _Threaded(Generic[Wrapped]):
+    def __init__(self, wrapped: Wrapped, threads: ThreadPoolExecutor) -> None:
+        self._wrapped, self._threads = wrapped, threads
+
+    async def _call(self, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        call = functools.partial(function, *args, **kwargs)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, call)
+
+
+def _threaded(
+    method: Callable[Concatenate[Any, P], R],
+) -> Callable[Concatenate[_Threaded[Any], P], Coroutine[Any, Any, R]]:
+    @functools.wraps(method)
+    async def call(self: _Threaded[Any], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return await self._call(method, self._wrapped, *args, **kwargs)
+
+    return call
+
+
+class AsyncHandle(_Threaded[Handle[T]]):
+    signal = _threaded(Handle.signal)
+    status = _threaded(Handle.status)
+    checkpoints = _threaded(Handle.checkpoints)
+    wake = _threaded(Handle.wake)
+    pause = _threaded(Handle.pause)
+    resume = _threaded(Handle.resume)
+    cancel = _threaded(Handle.cancel)
+    retry = _threaded(Handle.retry)
+    resolve = _threaded(Handle.resolve)
+
+    @property
+    def id(self) -> str:
+        return self._wrapped.id
+
+    @property
+    def ref(self) -> str:
+        return self._wrapped.ref
+
+    def __repr__(self) -> str:
+        return f"<AsyncHandle {self.id!r}>"
+
+    async def result(self, timeout: Duration | None = None) -> T:
+        """As `Handle.result`."""
+        async for _ in self._sleeping_through(self._wrapped._until_ended(timeout)):
+            pass
+        return await self._call(self._wrapped._outcome)
+
+    def events(self, after: str | None = None, *, follow: bool = True) -> AsyncIterator[Event]:
+        """As `Handle.events`."""
+        return self._sleeping_through(self._wrapped._events(after, follow))
+
+    async def _sleeping_through(self, pages: Iterator[list[Event] | float]) -> AsyncIterator[Event]:
+        while (page := await self._call(lambda: next(pages, None))) is not None:
+            if isinstance(page, list):
+                for event in page:
+                    yield event
+            else:
+                await asyncio.sleep(page)
+
+
+class AsyncClient(_Threaded[Client]):
+    """Making one connects, which blocks: do it once, at start-up."""
+
+    add_nightly = _threaded(Client.add_nightly)
+    list_nightly = _threaded(Client.list_nightly)
+    remove_nightly = _threaded(Client.remove_nightly)
+
+    def __init__(self) -> None:
+        super().__init__(Client(), ThreadPoolExecutor(_THREADS, thread_name_prefix="hibernate-client"))
+
+    @overload
+    async def start(self, agent: Agent[..., T], /, *args: Any, **options: Any) -> AsyncHandle[T]: ...
+    @overload
+    async def start(self, agent: str, /, *args: Any, **options: Any) -> AsyncHandle[Any]: ...
+    async def start(self, agent: Any, /, *args: Any, **options: Any) -> AsyncHandle[Any]:
+        """As `Client.start`."""
+        return AsyncHandle(
+            await self._call(lambda: self._wrapped.start(agent, *args, **options)), self._threads
+        )
+
+    async def get(self, id: str) -> AsyncHandle[Any]:
+        """Raises `AgentNotFound` if there is none."""
+        return AsyncHandle(await self._call(self._wrapped.get, id), self._threads)
+
+    async def list(
+        self, *, state: str | None = None, agent: str | None = None, tags: Mapping[str, str] | None = None
+    ) -> builtins.list[AsyncHandle[Any]]:
+        """As `Client.list`."""
+        handles = await self._call(self._wrapped.list, state=state, agent=agent, tags=tags)
+        return [AsyncHandle(handle, self._threads) for handle in handles]
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._threads.shutdown)
+        self._wrapped.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -1,0 +1,56 @@
+"""Add, list and remove the rules of nightly hibernation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from hibernate.errors import BadArgument
+from hibernate.runtime.backend import Backend
+from hibernate.runtime.boundaries import Duration, check_name, check_tags, to_seconds
+from hibernate.runtime.nightly import change_rules, read_rules
+from hibernate.snapshot.manifest import NightlyEntry
+from hibernate.timing import Window
+
+DEFAULT_SPREAD_SECONDS = 60
+_LONGEST_SPREAD_SECONDS = 6 * 3600
+
+
+@dataclass(frozen=True)
+class NightlyRule:
+    id: str
+    hours: str
+    tz: str
+    agent: str | None
+    tags: dict[str, str]
+    spread_seconds: float
+
+
+def add_rule(
+    backend: Backend, window: Window, agent: str | None, tags: Mapping[str, str] | None, spread: Duration
+) -> NightlyRule:
+    entry = NightlyEntry(
+        hours=window.hours,
+        tz=window.tz,
+        agent=None if agent is None else check_name(agent, "An agent's name"),
+        tags=check_tags(tags),
+        spread_seconds=to_seconds(spread, "The spread"),
+    )
+    if entry.spread_seconds > _LONGEST_SPREAD_SECONDS:
+        raise BadArgument(f"The spread may be 6 hours at most, not {entry.spread_seconds:,.0f} seconds.")
+    # The same rule gets the same id, so a deploy script can add it every time.
+    id = backend.keys.naming.digest(ascii((entry.hours, entry.tz, entry.agent, sorted(entry.tags.items()))))[
+        :8
+    ]
+    change_rules(backend, lambda rules: rules.update({id: entry}))
+    return NightlyRule(id, **dict(entry))
+
+
+def list_rules(backend: Backend) -> list[NightlyRule]:
+    return [NightlyRule(id, **dict(entry)) for id, entry in read_rules(backend)[0].rules.items()]
+
+
+def remove_rule(backend: Backend, id: str) -> None:
+    def remove(rules: dict[str, NightlyEntry]) -> None:
+        if rules.pop(id, None) is None:
+            raise BadArgument(f"No nightly rule has the id {id!r:.80}. `hibernate nightly list` shows them.")
+
+    change_rules(backend, remove)

@@ -1,0 +1,124 @@
+"""Start other agents from an agent. Each step is an `idempotent` tool, so a crash never repeats it."""
+
+from collections.abc import Coroutine, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, overload
+
+from hibernate.errors import NotInAgent
+from hibernate.runtime.agents import Agent
+from hibernate.runtime.boundaries import Boundary, Duration, WaitRequest, check_name, to_timeout
+from hibernate.runtime.branches import current_branches
+from hibernate.runtime.cancelling import cancel_child, cancels_seen
+from hibernate.runtime.posting import post_unless_ended, send_signal
+from hibernate.runtime.presence import current_copy
+from hibernate.runtime.stack import Start
+from hibernate.runtime.starting import Birth, start_agent
+from hibernate.runtime.tools import current_call, tool
+from hibernate.snapshot.manifest import Message
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Child(Generic[T]):
+    """An agent that this one has spawned. It can be saved, like any value."""
+
+    id: str
+
+    def result(self, timeout: Duration | None = None) -> Coroutine[Any, Any, T]:
+        """Hibernate until it ends. Raises `AgentFailed`, or `TimeoutError` while it goes on."""
+        return Boundary(WaitRequest(seconds=to_timeout(timeout), child=self.id))
+
+    def signal(self, name: str, value: Any = None) -> Coroutine[Any, Any, None]:
+        _require_agent("child.signal()")
+        return _signal(self.id, check_name(name, "A signal's name"), value)
+
+    def cancel(self, *, force: bool = False) -> Coroutine[Any, Any, None]:
+        """Does nothing if it has ended."""
+        _require_agent("child.cancel()")
+        return _cancel(self.id, force)
+
+
+@overload
+def spawn(
+    agent: Agent[..., T],
+    /,
+    *args: Any,
+    kwargs: Mapping[str, Any] | None = ...,
+    id: str | None = ...,
+    tags: Mapping[str, str] | None = ...,
+    queue: str | None = ...,
+    detached: bool = ...,
+) -> Coroutine[Any, Any, Child[T]]: ...
+@overload
+def spawn(
+    agent: str,
+    /,
+    *args: Any,
+    kwargs: Mapping[str, Any] | None = ...,
+    id: str | None = ...,
+    tags: Mapping[str, str] | None = ...,
+    queue: str | None = ...,
+    detached: bool = ...,
+) -> Coroutine[Any, Any, Child[Any]]: ...
+def spawn(
+    agent: Agent[..., Any] | str,
+    /,
+    *args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    id: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    queue: str | None = None,
+    detached: bool = False,
+) -> Coroutine[Any, Any, Child[Any]]:
+    """Start a child, once. It has this agent's tags and queue unless given others.
+
+    Cancelling this agent cancels the child too, unless it is `detached`.
+    """
+    _require_agent("spawn()")
+    return _spawn(agent, args, dict(kwargs or {}), id, None if tags is None else dict(tags), queue, detached)
+
+
+def _require_agent(what: str) -> None:
+    if current_branches() is None:
+        raise NotInAgent(f"{what} works only in a running agent. In a tool or plain code, use a Client.")
+
+
+@tool(effect="idempotent", name="spawn")
+async def _spawn(
+    agent: Agent[..., Any] | str,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    id: str | None,
+    tags: dict[str, str] | None,
+    queue: str | None,
+    detached: bool,
+) -> Child[Any]:
+    copy = current_copy.get()
+    host, parent = copy.host, copy.manifest
+    birth = Birth(
+        id=current_call().key if id is None else id,
+        tags=parent.tags if tags is None else tags,
+        queue=parent.queue if queue is None else queue,
+        parent=copy.stored,
+        detached=bool(detached),
+    )
+    id = await host.io(start_agent, host.backend, agent, Start(args, kwargs), birth, enqueue=host.enqueues)
+    ref = host.backend.keys.ref(id)
+    if parent.cancels > cancels_seen.get():  # It was passed on before this child could be found.
+        await host.io(cancel_child, host.backend, copy.stored.ref, ref, parent.forced)
+    host.on_spawn(ref)
+    return Child(id)
+
+
+@tool(effect="idempotent", name="child.signal")
+async def _signal(id: str, name: str, value: Any) -> None:
+    host = current_copy.get().host
+    stored = host.backend.agent(host.backend.keys.ref(id))
+    await host.io(send_signal, host.backend, stored, name, value, current_call().key)
+
+
+@tool(effect="idempotent", name="child.cancel")
+async def _cancel(id: str, force: bool) -> None:
+    host, order = current_copy.get().host, Message(kind="kill" if force else "cancel")
+    await host.io(post_unless_ended, host.backend, host.backend.keys.ref(id), order)

@@ -1,0 +1,82 @@
+"""Send an agent a signal or an order: first to the store, then to Redis."""
+
+import contextlib
+from typing import Any
+
+from hibernate.errors import AgentFinished, AgentNotFound, InboxFull
+from hibernate.runtime.backend import Backend
+from hibernate.runtime.boundaries import check_name
+from hibernate.runtime.stack import dump_message
+from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.runtime.storage.working_copy import newer_manifest
+from hibernate.snapshot.manifest import ENDED, Message, Summary
+from hibernate.snapshot.parcels import MAX_MESSAGE_BYTES
+
+
+def send_signal(
+    backend: Backend, stored: StoredAgent, name: str, value: Any, dedupe_key: str | None = None
+) -> None:
+    message = Message(kind="signal", name=check_name(name, "A signal's name"))
+    key = None if dedupe_key is None else check_name(dedupe_key, "A dedupe_key")
+    data = dump_message(value, f"The value of the signal {name!r}", MAX_MESSAGE_BYTES)
+    post(backend, stored, message, data, dedupe_key=key)
+
+
+def send_wake(backend: Backend, stored: StoredAgent) -> None:
+    post(backend, stored, Message(kind="wake", at_ms=backend.cache.now_ms()))
+
+
+def post(
+    backend: Backend,
+    stored: StoredAgent,
+    message: Message,
+    value: bytes = b"",
+    *,
+    dedupe_key: str | None = None,
+) -> None:
+    announced, summary = backend.cache.inbox(stored.ref), stored.read_summary()
+    if summary is None:
+        raise AgentNotFound(
+            f"The store has no agent with the ref {stored.ref}: it is unknown, or has expired."
+        )
+    if dedupe_key is not None:
+        message.id = stored.key.digest(ascii((message.name, dedupe_key)))
+    after = max(summary.inbox_seen, announced) if announced else stored.count_messages(summary.inbox_seen)
+    if refusal := _refusal(backend, stored, summary, message, after):
+        # Whoever sends it again never saw the first answer, which was yes.
+        number = None if dedupe_key is None else stored.find_posted(message.id)
+        if number is None:
+            raise refusal
+    else:
+        number = (stored.post if dedupe_key is None else stored.post_once)(message, value, after=after)
+    while not backend.cache.deliver(stored.ref, message=number, is_order=message.kind != "signal"):
+        backend.track(stored.ref)
+        if (summary := stored.read_summary()) is None or summary.state in ENDED:
+            break
+
+
+def post_unless_ended(backend: Backend, ref: str, order: Message) -> None:
+    with contextlib.suppress(AgentFinished, AgentNotFound):
+        post(backend, backend.agent(ref), order)
+
+
+def _refusal(
+    backend: Backend, stored: StoredAgent, summary: Summary, message: Message, last: int
+) -> Exception | None:
+    if summary.state in ENDED:
+        what = "takes no more signals. Start one with a new id" if message.kind == "signal" else "stays so"
+        return AgentFinished(f"The agent has ended as {summary.state}, and {what}.")
+    limit, unread = backend.settings.inbox_limit, summary.unread + last - summary.inbox_seen
+    if message.kind != "signal" or unread < limit:
+        return None
+    # The head may trail a running agent by many signals.
+    (working,), current = backend.cache.read(stored.ref, ["manifest"]), stored.read_head()
+    if current:
+        manifest = newer_manifest(stored, working, current.manifest) or current.manifest
+        unread = sum(map(len, manifest.unread.values())) + last - manifest.inbox_seen
+    if unread < limit:
+        return None
+    return InboxFull(
+        f"The agent has {unread:,} unread signals, and HIBERNATE_INBOX_LIMIT allows no more. "
+        "Nothing was sent. See its status(), and send this again once it has received some."
+    )

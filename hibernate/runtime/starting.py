@@ -1,0 +1,96 @@
+"""Create an agent in the store."""
+
+import secrets
+import uuid
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from hibernate.errors import BadArgument, WrongState
+from hibernate.runtime.agents import Agent
+from hibernate.runtime.backend import Backend
+from hibernate.runtime.boundaries import check_name, check_queue, check_tags
+from hibernate.runtime.stack import Start, dump_start
+from hibernate.runtime.storage.chunk_set import ChunkSet
+from hibernate.runtime.storage.flush import Flush
+from hibernate.runtime.storage.record import Recorder, Scene
+from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.snapshot.manifest import Manifest, Tombstone, Version
+from hibernate.snapshot.snapshots import Snapshots
+
+
+class Birth(NamedTuple):
+    id: str | None = None
+    tags: Mapping[str, str] | None = None
+    queue: str | None = None
+    parent: StoredAgent | None = None
+    detached: bool = False
+
+
+def start_agent(
+    backend: Backend, agent: Agent[..., Any] | str, start: Start, birth: Birth, *, enqueue: bool
+) -> str:
+    """Gives the agent's id. If that id exists already, its agent is left as it is."""
+    id = str(uuid.uuid4()) if birth.id is None else check_name(birth.id, "An agent's id")
+    if not isinstance(agent, Agent | str):
+        raise BadArgument(
+            f"{getattr(agent, '__name__', agent)!r} is not an agent. Start a function (not a bound method) "
+            "whose topmost decorator is @hibernate.agent."
+        )
+    name = check_name(agent, "An agent's name") if isinstance(agent, str) else agent.entry.name
+    stored = backend.agent(backend.keys.ref(id))
+    summary, _ = stored.read_summary_or_tombstone()
+    if summary is None:
+        manifest = Manifest(
+            id=id,
+            agent=name,
+            module=None if isinstance(agent, str) else agent.entry.module,
+            queue=backend.settings.queue if birth.queue is None else check_queue(birth.queue),
+            tags=check_tags(birth.tags),
+            parent=birth.parent.ref if birth.parent else None,
+            detached=birth.detached,
+            version=Version(lease=secrets.token_hex(8), number=0),
+            snapshot="",
+        )
+        arguments = _named_arguments(agent, start)
+        if birth.parent:  # First, so that no child exists which a cancel cannot find.
+            birth.parent.add_child(stored.ref)
+        if not _create(stored, manifest, start, arguments, backend.cache.now_ms()):
+            summary, _ = stored.read_summary_or_tombstone()
+    if isinstance(summary, Tombstone):
+        raise WrongState(
+            "This id belonged to an agent that ended and has expired. It stays taken: use another."
+        )
+    if summary and summary.agent != name:
+        raise WrongState(
+            f"This id belongs to a `{summary.agent}` agent, so `{name}` cannot have it. Use another id."
+        )
+    backend.track(stored.ref, enqueue=enqueue)
+    return id
+
+
+def _named_arguments(agent: Agent[..., Any] | str, start: Start) -> dict[str, Any]:
+    if isinstance(agent, str):
+        return start.named(None)
+    if not agent.entry.holds(agent):
+        raise BadArgument(
+            f"Another agent named `{agent.entry.name}` was defined after this one. Give each its own name=."
+        )
+    try:
+        return start.named(agent)
+    except TypeError as error:
+        raise TypeError(f"{agent.entry.name}(): {error}") from None
+
+
+def _create(
+    stored: StoredAgent, manifest: Manifest, start: Start, arguments: dict[str, Any], now_ms: int
+) -> bool:
+    """False if a racing start created the agent first."""
+    snapshots, chunks = Snapshots(), ChunkSet(stored, [], manifest.version.lease)
+    manifest.snapshot = snapshots.save(chunks, dump_start(snapshots, start, manifest.agent, arguments))
+    stored.create_key()
+    recorder, scene = Recorder(chunks, None), Scene(arguments=arguments)
+    if Flush(chunks, manifest, snapshots.uses, None, recorder, scene, keep_snapshots=1, now_ms=now_ms).run():
+        return True
+    if winner := stored.read_head():
+        chunks.packs.sweep(winner.head.generation, winner.head.packs)
+    return False

@@ -1,0 +1,111 @@
+"""Watch a running agent: flush it in time, and say when it should leave this worker, and in what state."""
+
+import asyncio
+import math
+import time
+
+from hibernate.runtime.branches import let_results_travel
+from hibernate.runtime.cancelling import pass_on_cancels
+from hibernate.runtime.execution import Execution
+from hibernate.runtime.host import wait_for_event
+from hibernate.runtime.leases import Lease, LeaseLost
+from hibernate.snapshot.manifest import State
+
+_PATIENCE_SECONDS = 20  # For plain code to reach a boundary. Effects get as long as they need.
+_POLL_SECONDS = 0.1
+
+
+class Supervision:
+    def __init__(self, run: Execution, lease: Lease, changed: asyncio.Event) -> None:
+        self._run, self._lease, self._changed = run, lease, changed
+        self._copy, self._manifest, self._host = run.copy, run.copy.manifest, run.host
+        self._is_draining = False
+        self._leave_by = math.inf
+        self.resting_since: float | None = None
+
+    def drain(self) -> None:
+        self._is_draining = self._run.halted = True
+        self._changed.set()
+
+    async def until_it_leaves(self) -> State | None:
+        """None if its code has ended."""
+        run, manifest = self._run, self._manifest
+        while True:
+            self._changed.clear()
+            await run.inbox.read_orders()
+            await pass_on_cancels(self._host, self._copy)
+            if run.failure or self._lease.lost:
+                raise run.failure or LeaseLost
+            if run.outcome:
+                return None
+            if state := self._reason_to_leave() or await self._hibernates():
+                return state
+            if self._is_waiting() and manifest.state != "hibernated":
+                manifest.state, manifest.pinned = "hibernated", run.branches.has_timers()
+                self.resting_since = None
+                await self._copy.flush()
+            elif self._copy.seconds_to_flush() <= 0 or self._copy.should_flush_soon:
+                await self._copy.flush()
+            else:
+                resting = manifest.state == "hibernated"
+                self.resting_since = (self.resting_since or time.monotonic()) if resting else None
+                await wait_for_event(self._changed, self._seconds_to_next_look())
+
+    def _reason_to_leave(self) -> State | None:
+        run, held_as = self._run, self._run.holds.state()
+        if held_as == "cancelled":
+            return held_as
+        if not run.must_halt():
+            return None
+        busy = [crossing for crossing in run.crossings.values() if not crossing.rest]
+        if any(crossing.request.has_effect for crossing in busy):
+            return None
+        if run.attention:
+            self._manifest.reason = run.attention
+            return "needs_attention"
+        if self._only_waits() and not held_as:
+            return None  # It hibernates instead.
+        # Only a stopping worker gives up on a read. A branch may be stuck behind one that stands still.
+        if self._is_draining or (run.halted and not busy):
+            self._leave_by = min(self._leave_by, time.monotonic() + _PATIENCE_SECONDS)
+        else:
+            self._leave_by = math.inf
+        if run.all_blocked("wait", "pause", "stopped") or time.monotonic() > self._leave_by:
+            return held_as or "ready"
+        return None
+
+    async def _hibernates(self) -> State | None:
+        if self._seconds_to_linger() > 0 or not self._only_waits():
+            return None
+        if len(self._run.branches.tasks) > 1:
+            await let_results_travel()  # One may be on its way to a task that looks blocked.
+        return "hibernated" if self._only_waits() else None
+
+    def _only_waits(self) -> bool:
+        return self._is_waiting() and not self._run.branches.has_timers()
+
+    def _is_waiting(self) -> bool:
+        """Whether only a message, or a timer that outlasts the linger time, can move the agent on."""
+        soon = asyncio.get_running_loop().time() + self._linger if self._linger else -math.inf
+        crossings = self._run.crossings.values()
+        far_off = all(crossing.is_waiting and crossing.due_at > soon for crossing in crossings)
+        return bool(crossings) and far_off and self._run.all_blocked("wait")
+
+    @property
+    def _linger(self) -> float:
+        return 0 if self._run.halted else self._host.settings.linger_seconds
+
+    def _seconds_to_linger(self) -> float:
+        rested = time.monotonic() - self.resting_since if self.resting_since else 0
+        return self._linger - rested
+
+    def _seconds_to_next_look(self) -> float:
+        # Nothing tells of a plain task that blocks or of a timer that is cancelled, so those are polled.
+        unannounced = self._run.halted or (len(self._run.branches.tasks) > 1 and self._manifest.waits)
+        lingering = self._seconds_to_linger() if self.resting_since else 1
+        return min(
+            self._copy.seconds_to_flush(),
+            max(self._host.settings.store_lag_seconds, _POLL_SECONDS),
+            _POLL_SECONDS if unannounced else 1,
+            lingering if lingering > 0 else 1,
+        )

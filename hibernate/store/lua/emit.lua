@@ -1,0 +1,20 @@
+-- Append events, and drop the oldest beyond a size. Each entry holds the sum of the sizes up to it.
+local stream, batch, keep_ms, most_bytes = prefix .. 'events:' .. ref, ARGV[1], ARGV[2], tonumber(ARGV[3])
+local OVERHEAD_BYTES = 100
+local last = redis.call('XREVRANGE', stream, '+', '-', 'COUNT', 1)[1]
+if last and last[2][4] == batch then
+  return
+end
+local total = last and tonumber(last[2][2]) or 0
+for index = 4, #ARGV do
+  total = total + #ARGV[index] + OVERHEAD_BYTES
+  redis.call('XADD', stream, '*', 'total', total, 'batch', batch, 'event', ARGV[index])
+end
+while total > most_bytes do
+  local first = redis.call('XRANGE', stream, '-', '+', 'COUNT', 1)[1]
+  if total - tonumber(first[2][2]) < most_bytes then
+    break
+  end
+  redis.call('XDEL', stream, first[1])
+end
+redis.call('PEXPIRE', stream, keep_ms)

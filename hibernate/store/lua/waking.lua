@@ -1,0 +1,68 @@
+-- Shared by the scripts that wake agents. `rq_jobs` and `rq_queue` begin RQ's keys; `job_prefix`, our jobs' ids.
+
+-- The agent that one of our jobs is for, and the microsecond in which the job was made.
+local function parse_job(id)
+  if string.sub(id, 1, #job_prefix) == job_prefix then
+    return string.match(string.sub(id, #job_prefix + 1), '^(%x+)%-(%d+)$')
+  end
+end
+
+-- Queues are first in, first out, so a job that is older than the first one has been taken.
+local function job_is_waiting(queue)
+  local job = field('job')
+  local first = job and redis.call('EXISTS', rq_jobs .. job) == 1 and redis.call('LINDEX', rq_queue .. queue, 0)
+  if not first then
+    return false
+  end
+  local _, first_made = parse_job(first)
+  local _, made = parse_job(job)
+  return not first_made or first_made <= made
+end
+
+-- Enqueue an RQ job here, and not afterwards, which would cost a second sync to disk.
+local function offer()
+  local queue = field('queue')
+  if job_is_waiting(queue) then
+    return
+  end
+  local id = job_prefix .. ref .. '-' .. time[1] .. string.sub('00000' .. time[2], -6)
+  local call = '["' .. job_function .. '",null,["' .. ref .. '"],{}]'
+  redis.call('HSET', control, 'job', id)
+  redis.call('HSET', rq_jobs .. id, 'data', call, 'description', job_function, 'origin', queue, 'status', 'queued')
+  redis.call('HSET', rq_jobs .. id, 'timeout', -1, 'result_ttl', 0, 'failure_ttl', 3600)
+  redis.call('EXPIRE', rq_jobs .. id, 86400) -- A worker may be killed with it in hand.
+  redis.call('RPUSH', rq_queue .. queue, id)
+  redis.call('SADD', rq_queues, rq_queue .. queue)
+end
+
+-- The due time covers for a job that gets lost.
+local function make_ready(enqueue)
+  redis.call('HSET', control, 'state', 'ready')
+  redis.call('HDEL', control, 'note', 'wake_at', 'listens')
+  redis.call('PERSIST', control)
+  look_at(now + 1000)
+  if enqueue then
+    offer()
+  end
+end
+
+-- For an agent with nothing to do now. One that `listens` wakes for any signal; the others, only for an order.
+local function rest(wake_at, listens)
+  if listens then
+    redis.call('HSET', control, 'listens', 1)
+  end
+  if wake_at ~= '' then
+    redis.call('HSET', control, 'wake_at', wake_at)
+  end
+  look_at(wake_at ~= '' and wake_at)
+end
+
+-- Tells the lease holder how many messages there are, and which is the last that may be an order.
+local function nudge()
+  local news = ref .. ' ' .. (field('inbox') or '0') .. ' ' .. (field('urgent') or '0')
+  redis.call('PUBLISH', prefix .. 'nudges:' .. field('worker'), news)
+end
+
+local function has_ended(state)
+  return state == 'completed' or state == 'failed' or state == 'cancelled'
+end

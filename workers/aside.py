@@ -1,0 +1,116 @@
+"""Run agents that may be killing their workers in a few processes of their own.
+
+All the agents of a dead worker look alike. Shared out again and again, the innocent get past a boundary and
+go back, until one is left that dies alone. Only that counts against it.
+"""
+
+import asyncio
+import contextlib
+import logging
+import multiprocessing
+import secrets
+import threading
+from collections.abc import Sequence
+from multiprocessing.connection import Connection, wait
+
+from hibernate.errors import RedisUnavailable
+from hibernate.runtime.backend import Backend
+from hibernate.runtime.host import Host, hosting
+from hibernate.runtime.loop import AgentLoop
+from hibernate.runtime.registry import agent_modules
+from hibernate.workers.processes import describe_exit, start_child
+from hibernate.workers.wakes import Wakes
+
+log = logging.getLogger("hibernate")
+
+_MOST_PROCESSES = 4
+
+
+class _Side:
+    """One such process, from the worker's end. It is sent refs, and sends each back when it is done."""
+
+    def __init__(self, modules: Sequence[str]) -> None:
+        self.name = secrets.token_hex(8)
+        self.refs: set[str] = set()
+        self.pipe, far_end = multiprocessing.Pipe()
+        with far_end:
+            self.process = start_child(modules, _serve_aside, self.name, far_end)
+
+
+class Aside:
+    def __init__(self, backend: Backend, modules: Sequence[str]) -> None:
+        self._cache, self._modules = backend.cache, modules or agent_modules()
+        self._open: list[_Side] = []
+        self._watchers: dict[_Side, threading.Thread] = {}
+        self._lock = threading.Lock()
+        self._is_stopping = False
+
+    def run(self, ref: str) -> None:
+        """Blocks. If it comes to nothing, the scheduler offers the agent again."""
+        with contextlib.suppress(OSError):
+            with self._lock:
+                if self._is_stopping or any(ref in side.refs for side in self._open):
+                    return
+                if len(self._open) < _MOST_PROCESSES:
+                    self._start()
+                side = min(self._open, key=lambda side: len(side.refs))
+                side.refs.add(ref)
+            log.warning("Agent %s runs in a separate process, as several workers have died under it.", ref)
+            side.pipe.send(ref)
+
+    def stop(self) -> None:
+        with self._lock:
+            self._is_stopping = True
+            for side in self._open:
+                side.process.terminate()
+
+    def close(self) -> None:
+        for watcher in list(self._watchers.values()):
+            watcher.join()
+
+    def _start(self) -> None:
+        side = _Side(self._modules)
+        self._open.append(side)
+        self._watchers[side] = threading.Thread(target=self._watch, args=(side,), daemon=True)
+        self._watchers[side].start()
+
+    def _watch(self, side: _Side) -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while side.pipe in wait([side.pipe, side.process.sentinel]):
+                ref = side.pipe.recv()
+                with self._lock:
+                    side.refs.discard(ref)
+                    if not side.refs:
+                        self._open.remove(side)
+                        side.process.terminate()
+        with self._lock:
+            self._open = [other for other in self._open if other is not side]
+        side.process.join()
+        if len(side.refs) == 1 and not self._is_stopping:
+            (ref,) = side.refs
+            log.warning(
+                "The process that ran agent %s alone has died (%s).", ref, describe_exit(side.process)
+            )
+            with contextlib.suppress(RedisUnavailable):
+                self._cache.blame(ref, worker=side.name)
+        del self._watchers[side]
+
+
+def _serve_aside(backend: Backend, name: str, pipe: "Connection[str, str]") -> None:
+    async def serve() -> None:
+        async with hosting(backend, name=name) as host:
+            wakes = Wakes(host)
+            wakes.stop_on_signals(is_child=True)
+            async with asyncio.TaskGroup() as attending:
+                while not wakes.stopping.is_set():
+                    if await asyncio.to_thread(pipe.poll, 0.1):
+                        attending.create_task(_attend(host, wakes, pipe.recv(), pipe))
+
+    with asyncio.Runner(loop_factory=AgentLoop) as runner:
+        runner.run(serve())
+
+
+async def _attend(host: Host, wakes: Wakes, ref: str, pipe: "Connection[str, str]") -> None:
+    if lease := await host.io(host.leases.acquire, ref, "aside"):
+        await wakes.begin(lease)
+    pipe.send(ref)

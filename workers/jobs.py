@@ -1,0 +1,47 @@
+"""The RQ jobs: `wake`, for applications to enqueue, and `attend`, which hibernate enqueues itself."""
+
+import asyncio
+import contextlib
+from contextvars import ContextVar
+
+from hibernate.errors import BadArgument, UnreadableState
+from hibernate.runtime.backend import Backend, open_backend
+from hibernate.runtime.host import hosting
+from hibernate.runtime.loop import AgentLoop
+from hibernate.runtime.posting import send_signal, send_wake
+from hibernate.runtime.storage.stored_agent import is_ref
+from hibernate.runtime.wake import Wake
+from hibernate.settings import load_settings
+from hibernate.snapshot.modules import find_module
+
+workers_backend: ContextVar[Backend] = ContextVar("hibernate_workers_backend")
+
+
+def wake(ref: str, signal: str | None = None, dedupe_key: str | None = None) -> None:
+    """End the sleep of the agent whose `handle.ref` this is, or else send it the signal with this name."""
+    if not is_ref(ref):
+        raise BadArgument("This job takes a handle's `ref`, not its id: RQ stores and logs its arguments.")
+    with contextlib.ExitStack() as lifetime:
+        backend = workers_backend.get(None) or lifetime.enter_context(contextlib.closing(open_backend()))
+        if signal is None:
+            send_wake(backend, backend.agent(ref))
+        else:
+            send_signal(backend, backend.agent(ref), signal, None, dedupe_key)
+
+
+def attend(ref: str) -> None:
+    """Run the agent until it rests or ends, if it has anything to do. Only a stock RQ worker calls this."""
+    # Lingering would hold up the jobs behind this one.
+    with contextlib.closing(open_backend(load_settings(linger_seconds=0))) as backend:
+        with contextlib.suppress(ModuleNotFoundError, UnreadableState):  # The wake then reports it.
+            head = backend.agent(ref).read_head()
+            if head and head.manifest.module:
+                find_module(head.manifest.module, was_script=False)
+        with asyncio.Runner(loop_factory=AgentLoop) as runner:
+            runner.run(_attend(backend, ref))
+
+
+async def _attend(backend: Backend, ref: str) -> None:
+    async with hosting(backend) as host:
+        if lease := await host.io(host.leases.acquire, ref, "alone"):
+            await Wake(host, lease).run()

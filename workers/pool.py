@@ -1,0 +1,48 @@
+"""`hibernate worker --processes`: keep several workers running."""
+
+import functools
+import logging
+import signal
+import time
+from collections.abc import Sequence
+
+from hibernate.workers.processes import describe_exit, start_child
+from hibernate.workers.wakes import STOP_SIGNALS
+from hibernate.workers.worker import serve
+
+log = logging.getLogger("hibernate")
+
+_RESTART_SECONDS = 1
+
+
+def serve_in_processes(
+    count: int, *, concurrency: int, queues: Sequence[str], modules: Sequence[str]
+) -> None:
+    """Run until SIGTERM or SIGINT, and then until every process has handed its agents on."""
+    work = functools.partial(serve, concurrency=concurrency, queues=queues, modules=modules)
+    is_stopping = False
+
+    def stop(*_: object) -> None:
+        nonlocal is_stopping
+        is_stopping = True
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)  # The processes die with this one.
+
+    for number in STOP_SIGNALS:
+        signal.signal(number, stop)
+    processes = [start_child(modules, work) for _ in range(count)]
+    started_at = [time.monotonic()] * count
+    while not is_stopping:
+        time.sleep(0.05)
+        for place, process in enumerate(processes):
+            may_start = not is_stopping and time.monotonic() > started_at[place] + _RESTART_SECONDS
+            if may_start and not process.is_alive():
+                log.warning(
+                    "Worker process %d ended (%s). Starting another.", process.pid, describe_exit(process)
+                )
+                processes[place], started_at[place] = start_child(modules, work), time.monotonic()
+    log.info("Stopping at each agent's next boundary. A second signal stops at once.")
+    for process in processes:
+        process.terminate()
+    for process in processes:
+        process.join()

@@ -1,0 +1,55 @@
+"""Child processes that import the same agents, and never outlive their parent."""
+
+import contextlib
+import importlib
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from hibernate.errors import HibernateError
+from hibernate.runtime.backend import open_backend
+
+log = logging.getLogger("hibernate")
+
+
+def set_up_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(log.level or logging.INFO)
+
+
+def start_child(modules: Sequence[str], work: Callable[..., None], *args: Any, **kwargs: Any) -> BaseProcess:
+    """It calls `work(backend, *args, **kwargs)`. Spawned, since a fork would copy locks that threads hold."""
+    process = multiprocessing.get_context("spawn").Process(target=_main, args=(modules, work, args, kwargs))
+    process.start()
+    return process
+
+
+def describe_exit(process: BaseProcess) -> str:
+    code = process.exitcode or 0
+    return f"{signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
+
+
+def _main(modules: Sequence[str], work: Callable[..., None], args: Any, kwargs: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    for module in modules:
+        importlib.import_module(module)
+    set_up_logging()
+    try:
+        with contextlib.closing(open_backend()) as backend:
+            work(backend, *args, **kwargs)
+    except HibernateError as error:
+        sys.exit(f"{type(error).__name__}: {error}")
+
+
+def _die_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)  # Being killed is safe.

@@ -1,0 +1,85 @@
+"""Jobs that an application has put on a worker's queue. A `wake` gets RQ's own bookkeeping; no other runs."""
+
+import contextlib
+import functools
+import logging
+
+from rq import Queue, SimpleWorker
+from rq.exceptions import DeserializationError, NoSuchJobError
+from rq.job import Job, JobStatus
+from rq.serializers import JSONSerializer
+from rq.timeouts import TimerDeathPenalty
+
+from hibernate.errors import RedisUnavailable
+from hibernate.runtime.backend import Backend
+from hibernate.store.connection import connect, reporting
+from hibernate.store.scripts import JOB
+from hibernate.workers.jobs import workers_backend
+
+log = logging.getLogger("hibernate")
+
+_WAKE = ("hibernate.workers.wake", "hibernate.workers.jobs.wake")
+_REFUSAL = (
+    "`hibernate worker` runs only hibernate.workers.wake, from a queue with serializer=JSONSerializer, "
+    "and with no callbacks or webhooks."
+)
+
+
+class _Bookkeeper(SimpleWorker):
+    death_penalty_class = TimerDeathPenalty  # The usual one works only in the main thread.
+
+    def procline(self, message: str) -> None:
+        """The process is not RQ's to rename."""
+
+
+class UsersJobs:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def run(self, queue: str, id: str) -> None:
+        """Blocks, so that jobs wait on the queue and not in this process."""
+        workers_backend.set(self._backend)
+        try:
+            with reporting(), contextlib.suppress(NoSuchJobError):
+                self._run(queue, id)
+        except Exception as error:
+            log.error("Job %r on queue %s could not be run: %s", id, queue, type(error).__name__)
+
+    def close(self) -> None:
+        if "_bookkeeper" in vars(self):
+            with contextlib.suppress(RedisUnavailable), reporting():
+                self._bookkeeper.register_death()  # type: ignore[no-untyped-call]
+
+    @functools.cached_property
+    def _bookkeeper(self) -> _Bookkeeper:
+        # A connection of its own, since RQ changes the timeouts of one that it is given.
+        redis = connect(self._backend.redis_url) if self._backend.redis_url else self._backend.redis
+        return _Bookkeeper([], connection=redis, serializer=JSONSerializer, prepare_for_work=False)
+
+    def _run(self, name: str, id: str) -> None:
+        redis = self._backend.redis
+        queue = Queue(name, connection=redis, serializer=JSONSerializer)
+        job = Job.fetch(id, connection=redis, serializer=JSONSerializer)
+        if _function(job) in _WAKE and not _calls_out(job):
+            self._bookkeeper.execute_job(job, queue)
+        elif _function(job) == JOB:  # Another installation's, whose scheduler will offer it again.
+            job.delete(remove_from_queue=False)
+        else:
+            log.error("Job %r on queue %s is now in RQ's failed jobs: %s", id, name, _REFUSAL)
+            with redis.pipeline() as pipeline:
+                job.set_status(JobStatus.FAILED, pipeline=pipeline)
+                queue.failed_job_registry.add(job, ttl=job.failure_ttl, pipeline=pipeline)
+                pipeline.execute()
+
+
+def _function(job: Job) -> object:
+    try:
+        return None if job.instance is not None else job.func_name
+    except DeserializationError:
+        return None
+
+
+def _calls_out(job: Job) -> bool:
+    """Whoever can write to Redis must not be able to choose what a worker runs."""
+    fields = job.to_dict(include_meta=False, include_result=False)
+    return any(value for name, value in fields.items() if name.endswith(("callback_name", "webhooks")))
