@@ -10,40 +10,59 @@ from redis.backoff import ConstantBackoff
 from redis.exceptions import OutOfMemoryError
 from redis.retry import Retry
 
-from hibernate.errors import BadSetting, RedisFull, RedisUnavailable
+from hibernate.errors import RedisFull, RedisUnavailable
+from hibernate.store import sentinels
+from hibernate.store.handshake import CONNECT_SECONDS, TlsConnection, explain, greet_server
+from hibernate.store.redis_url import check_tls_files, parse_url
 
 REPLY_SECONDS = 15
-_CONNECT_SECONDS = 2
+
+# For each scheme, the class of the pool's connections and that of the connection for commits.
+_CLASSES: dict[str, tuple[Any, Any]] = {
+    "redis": (redis.Connection, redis.asyncio.Connection),
+    "rediss": (TlsConnection, redis.asyncio.SSLConnection),
+    "unix": (redis.UnixDomainSocketConnection, redis.asyncio.UnixDomainSocketConnection),
+    "redis+sentinel": (sentinels.PrimaryConnection, sentinels.AsyncPrimaryConnection),
+    "rediss+sentinel": (sentinels.PrimaryTlsConnection, sentinels.AsyncPrimaryTlsConnection),
+}
 
 
 def connect(url: str) -> redis.Redis:
-    try:
-        # One retry covers a connection that the server closed. Every script is safe to run twice.
-        # After a failover, the same address may lead a new connection to the new primary.
-        retry = Retry(
-            ConstantBackoff(0.05), 1, (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError)
-        )
-        return redis.Redis.from_url(
-            url, socket_timeout=REPLY_SECONDS, socket_connect_timeout=_CONNECT_SECONDS, retry=retry
-        )
-    except ValueError:
-        raise BadSetting(
-            "HIBERNATE_REDIS_URL must look like redis://host:6379/0, rediss://... or unix://..."
-        ) from None
+    parsed = parse_url(url)
+    check_tls_files(parsed)
+    # One retry covers a connection that the server closed. Every script is safe to run twice.
+    # After a failover, the same address may lead a new connection to the new primary.
+    retry = Retry(ConstantBackoff(0.05), 1, (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError))
+    options = {
+        "connection_class": _CLASSES[parsed.scheme][0],
+        "socket_timeout": REPLY_SECONDS,
+        "socket_connect_timeout": CONNECT_SECONDS,
+        "retry": retry,
+        "redis_connect_func": greet_server,
+        **parsed.server_options(),
+    }
+    if parsed.service:
+        manager: Any = sentinels.sentinels_for(url)
+        primary: redis.Redis = manager.master_for(parsed.service, **options)
+        return primary
+    return redis.Redis.from_pool(redis.ConnectionPool(**options))
 
 
 def async_connection(url: str) -> Any:
     """With no timeout of its own, since it waits for replies for as long as it is open."""
-    pool = redis.asyncio.ConnectionPool.from_url(url, socket_connect_timeout=_CONNECT_SECONDS)
-    pool.connection_kwargs.update(socket_timeout=None, health_check_interval=0)
-    return pool.connection_class(**pool.connection_kwargs)
+    parsed = parse_url(url)
+    options = {"socket_connect_timeout": CONNECT_SECONDS, **parsed.server_options()}
+    options.update(socket_timeout=None, health_check_interval=0)
+    options.pop("max_connections", None)
+    if parsed.service:
+        options["sentinels"] = sentinels.sentinels_for(url)
+    return _CLASSES[parsed.scheme][1](**options)
 
 
 def unavailable(error: Exception) -> RedisUnavailable:
     if isinstance(error, OutOfMemoryError) or "maxmemory" in str(error):
         return RedisFull("Redis is full, and refuses writes. Raise its maxmemory, or free some.")
-    cause = str(error).rstrip(".") or type(error).__name__
-    return RedisUnavailable(f"Cannot use Redis: {cause}. Check that it is running, and HIBERNATE_REDIS_URL.")
+    return RedisUnavailable(f"Cannot use Redis: {explain(error)}.")
 
 
 @contextmanager

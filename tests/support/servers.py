@@ -1,16 +1,23 @@
 """Real servers, on loopback, that last as long as the test run."""
 
 import contextlib
+import datetime
+import ipaddress
 import os
 import secrets
 import shutil
 import socket
 import subprocess
 import time
+from urllib.parse import quote, urlencode
 
 import boto3
 import pytest
 import redis
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 
 def require(program):
@@ -36,23 +43,97 @@ def eventually(condition, seconds=60, errors=()):
     raise AssertionError(f"not true after {seconds} s: {condition}")
 
 
+class Certificates:
+    """A CA, and what it signed: one certificate for the servers on 127.0.0.1, and one for clients."""
+
+    def __init__(self, folder):
+        self.folder, self._ca_key = folder, ec.generate_private_key(ec.SECP256R1())
+        self.ca, _ = self._issue("ca", self._ca_key)
+        self.server, self.server_key = self._issue("server", ec.generate_private_key(ec.SECP256R1()))
+        self.client, self.client_key = self._issue("client", ec.generate_private_key(ec.SECP256R1()))
+        self.options = {"ssl_ca_certs": self.ca, "ssl_certfile": self.client, "ssl_keyfile": self.client_key}
+
+    def _issue(self, name, key):
+        def named(name):
+            return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"{self.folder.name} {name}")])
+
+        now, day, is_ca = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1), name == "ca"
+        builder = x509.CertificateBuilder(
+            named("ca"), named(name), key.public_key(), x509.random_serial_number(), now - day, now + day
+        )
+        # From 3.13, Python refuses certificates that lack any of the first four.
+        for extension in (
+            x509.BasicConstraints(ca=is_ca, path_length=None),
+            x509.KeyUsage(True, False, False, False, False, is_ca, False, False, False),
+            x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(self._ca_key.public_key()),
+            x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]),
+        ):
+            builder = builder.add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
+        certificate, secret = self.folder / f"{name}.pem", self.folder / f"{name}.key"
+        certificate.write_bytes(builder.sign(self._ca_key, hashes.SHA256()).public_bytes(Encoding.PEM))
+        secret.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+        return str(certificate), str(secret)
+
+
 class RedisServer:
-    def __init__(self, folder, *options):
+    def __init__(self, folder, *options, tls=None, password=None):
+        """With `tls`, a `Certificates`, it takes only TLS, and wants a client certificate."""
         self.folder, self.port, self.options = folder, free_port(), options
-        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.tls, self.password = tls, password
+        login = f":{quote(password, safe='')}@" if password else ""
+        query = f"?{urlencode(tls.options)}" if tls else ""
+        self.url = f"{'rediss' if tls else 'redis'}://{login}127.0.0.1:{self.port}/0{query}"
         self.client = redis.Redis.from_url(self.url)
         self.start()
 
     def start(self):
-        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--appendonly", "yes", "--save", ""]
         self.process = subprocess.Popen(
-            [require("redis-server"), *options, *self.options], cwd=self.folder, stdout=subprocess.DEVNULL
+            [require("redis-server"), *self._arguments()], cwd=self.folder, stdout=subprocess.DEVNULL
         )
         eventually(lambda: self.client.ping(), errors=[redis.ConnectionError])
 
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def _arguments(self):
+        return [*self._access(), "--appendonly", "yes", "--save", "", *self.options]
+
+    def _access(self):
+        settings = {"bind": "127.0.0.1", "port": self.port}
+        if self.password:
+            settings |= {"requirepass": self.password}
+        if self.tls:
+            settings |= {"port": 0, "tls-port": self.port, "tls-replication": "yes"}
+            settings |= {"tls-cert-file": self.tls.server, "tls-key-file": self.tls.server_key}
+            settings |= {"tls-ca-cert-file": self.tls.ca}
+        return [part for name, value in settings.items() for part in (f"--{name}", str(value))]
+
+
+class SentinelServer(RedisServer):
+    """Watches `primary` as the service `main`."""
+
+    def __init__(self, folder, primary, *, quorum, tls=None, password=None):
+        lines = [
+            f"monitor main 127.0.0.1 {primary.port} {quorum}",
+            "down-after-milliseconds main 1500",
+            "failover-timeout main 5000",
+        ]
+        if primary.password:
+            lines.append(f'auth-pass main "{primary.password}"')
+        (folder / "sentinel.conf").write_text("".join(f"sentinel {line}\n" for line in lines))
+        super().__init__(folder, tls=tls, password=password)
+
+    def ask(self, *arguments):
+        return self.client.execute_command("SENTINEL", *arguments)
+
+    @property
+    def primary_port(self):
+        return int(self.ask("GET-MASTER-ADDR-BY-NAME", "main")[1])
+
+    def _arguments(self):
+        return ["sentinel.conf", "--sentinel", *self._access()]
 
 
 @contextlib.contextmanager

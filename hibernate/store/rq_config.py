@@ -1,0 +1,44 @@
+"""Points a stock RQ worker at HIBERNATE_REDIS_URL: `rq worker -c hibernate.store.rq_config -S json QUEUE`."""
+
+from typing import Any
+
+from redis.backoff import ConstantBackoff
+from redis.retry import Retry
+
+from hibernate.errors import BadSetting, HibernateError
+from hibernate.settings import load_settings
+from hibernate.store.connection import connect, reporting
+from hibernate.store.handshake import CONNECT_SECONDS
+from hibernate.store.redis_url import parse_url
+from hibernate.store.sentinels import AskingConnection, AskingTlsConnection
+
+_FAILOVER_SECONDS = 60  # Twice what Sentinel takes by default to notice a dead primary.
+
+
+def _read() -> tuple[str | None, dict[str, Any] | None]:
+    if not (setting := load_settings().redis_url):
+        raise BadSetting("HIBERNATE_REDIS_URL is not set, and an RQ worker needs it.")
+    url = setting.get_secret_value()
+    with reporting(), connect(url) as redis:
+        redis.ping()
+    parsed = parse_url(url)
+    if not parsed.service:
+        return url, None
+    options = {
+        # Not the kind that threads watch, since this process forks for each job.
+        "connection_class": AskingTlsConnection if parsed.has_tls else AskingConnection,
+        "socket_connect_timeout": CONNECT_SECONDS,
+        "retry": Retry(ConstantBackoff(1), _FAILOVER_SECONDS),  # RQ quits if Redis fails around a job.
+    }
+    return None, {
+        "INSTANCES": parsed.addresses,
+        "MASTER_NAME": parsed.service,
+        "CONNECTION_KWARGS": options | parsed.server_options(),
+        "SENTINEL_KWARGS": {"socket_timeout": CONNECT_SECONDS, "retry": None, **parsed.sentinel_options()},
+    }
+
+
+try:
+    REDIS_URL, SENTINEL = _read()
+except HibernateError as error:
+    raise SystemExit(f"{type(error).__name__}: {error}") from None  # RQ would print a traceback.
