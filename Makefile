@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # After PATH, so that servers which are already installed win.
-export PATH := $(PATH):$(CURDIR)/.tools/redis-server/bin:$(CURDIR)/.tools/minio/bin:$(CURDIR)/.tools/postgres/bin
+export PATH := $(PATH):$(CURDIR)/.tools/redis-server/bin:$(CURDIR)/.tools/minio/bin:$(CURDIR)/.tools/postgres/bin:$(CURDIR)/.tools/temporal/bin
 
 .PHONY: demo test check bench
 
@@ -20,6 +20,7 @@ bench:
 	@scripts/conda-install redis-server redis-server
 	@scripts/conda-install minio minio-server
 	@scripts/conda-install postgres postgresql
+	@scripts/conda-install temporal temporalio-cli
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install --quiet -c constraints.txt -e '.[bench]'
 	PYTHONPATH=tests .venv-bench/bin/python -m benchmarks $(BENCH)

@@ -1,13 +1,19 @@
-"""Usage: python -m benchmarks [--scale 10] [history] [list] [artifacts] [once] [requests] [stages]"""
+"""python -m benchmarks [--scale 10] [history] [list] [artifacts] [once] [requests] [stages]
+       python -m benchmarks [--fraction 0.1] [signal] [wakes] [busy] [sleepers] [timers] [takeover]
+
+With no name it runs every measure, or with an option every measure on that option's line.
+"""
 
 import argparse
 import contextlib
 import dataclasses
 import json
+import math
 import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.table import Table
@@ -15,6 +21,7 @@ from rich.table import Table
 from benchmarks import measures
 from benchmarks.arena import Arena
 from benchmarks.contender import Job
+from benchmarks.fleet import crowding, latency, population, punctuality, recovery, throughput
 from benchmarks.measures import Rows
 
 
@@ -43,6 +50,21 @@ def stages(arena: Arena, scale: int) -> Rows:
     return rows
 
 
+class Target(NamedTuple):
+    row: str
+    against: tuple[str, ...] | str | None  # Our figure is divided by the best of these peers, or by that row.
+    bound: float
+    at_least: bool = False
+
+
+FLEET = {
+    "signal": latency.signal,
+    "wakes": throughput.wakes,
+    "busy": crowding.busy,
+    "sleepers": population.sleepers,
+    "timers": punctuality.timers,
+    "takeover": recovery.takeover,
+}
 MEASURES = {
     "history": measures.history,
     "list": measures.plain_list,
@@ -50,62 +72,84 @@ MEASURES = {
     "once": measures.once,
     "requests": s3_requests,
     "stages": stages,
+    **FLEET,
 }
 PEERS = ("blob", "DBOS", "LangGraph")
-# A row, what hibernate's figure in it is divided by, and the most that the result may be.
 TARGETS = [
-    ("history step at the end, ms", PEERS, 0.6),
-    ("history step at the end, ms", ("floor",), 2.5),
-    ("history step at the end, ms", "history step 100, ms", 1.25),
-    ("list step at the end, ms", ("blob",), 0.2),
-    ("history, MB stored", None, 12),
-    ("history wake, ms", PEERS, 0.1),
-    ("history wake, ms", PEERS[1:], 0.1),
-    ("history wake and load all, ms", PEERS, 0.5),
-    ("history wake and load all, ms", PEERS[1:], 0.5),
-    ("artifact step, ms", PEERS, 0.5),
-    ("artifacts wake, ms", PEERS, 0.1),
-    ("artifacts wake, peak MB", None, 150),
-    ("artifacts wake and load all, ms", PEERS, 1),
+    Target("history step at the end, ms", PEERS, 0.6),
+    Target("history step at the end, ms", ("floor",), 2.5),
+    Target("history step at the end, ms", "history step 100, ms", 1.25),
+    Target("list step at the end, ms", ("blob",), 0.2),
+    Target("history, MB stored", None, 12),
+    Target("history wake, ms", PEERS, 0.1),
+    Target("history wake, ms", PEERS[1:], 0.1),
+    Target("history wake and load all, ms", PEERS, 0.5),
+    Target("history wake and load all, ms", PEERS[1:], 0.5),
+    Target("artifact step, ms", PEERS, 0.5),
+    Target("artifacts wake, ms", PEERS, 0.1),
+    Target("artifacts wake, peak MB", None, 150),
+    Target("artifacts wake and load all, ms", PEERS, 1),
+    Target("signal, median ms", ("DBOS",), 0.6),
+    Target("wakes a second", ("DBOS", "LangGraph", "Temporal"), 3, at_least=True),
+    *(Target(f"busy, {tool}, most at once", "busy agents", 1, at_least=True) for tool in crowding.TOOLS),
+    *(
+        Target(f"busy, {tool}, {fault}", None, 0)
+        for fault in ("leases lost", "calls made twice", "never ended")
+        for tool in crowding.TOOLS
+    ),
+    Target("Redis bytes for each sleeper", None, 1000),
+    Target("cold wake among many, ms", "cold wake among few, ms", 1.25),
+    Target("timers lost in the rebuild", None, 0),
+    Target("timers never fired", None, 0),
+    Target("timers fired twice", None, 0),
+    Target("timers fired early", None, 0),
+    Target("takeover of a read call, most s", None, recovery.LEASE_SECONDS + 1),
+    Target("takeover of a once call, most s after lease, deadline and grace", None, 1),
 ]
 
 
 def verdicts(rows: Rows, scale: int) -> Iterator[str]:
-    for title, against, most in TARGETS:
+    for title, against, bound, at_least in TARGETS:
         if title in rows:
             if isinstance(against, tuple):
-                divisor, name = min(
+                divisor, name = (max if at_least else min)(
                     (value, name) for name, value in rows[title].items() if name.startswith(against)
                 )
             else:
                 divisor, name = (rows[against]["hibernate"], f"our {against}") if against else (1, "")
-            found, most = rows[title]["hibernate"] / divisor, most * scale if "stored" in title else most
-            outcome = "met" if found <= most else "MISSED"
-            yield f"{outcome:7}{title}: {found:.2f}{name and f'x {name}'} (at most {most})"
+            found, bound = rows[title]["hibernate"] / divisor, bound * scale if "stored" in title else bound
+            outcome = "met" if (found >= bound if at_least else found <= bound) else "MISSED"
+            limit = f"at {'least' if at_least else 'most'} {bound}"
+            yield f"{outcome:7}{title}: {found:.2f}{name and f'x {name}'} ({limit})"
+
+
+def to_text(figure: float | None) -> str:
+    return "" if figure is None else f"{figure:,.{0 if figure >= 100 or isinstance(figure, int) else 2}f}"
 
 
 def to_table(rows: Rows) -> Table:
     names = list(dict.fromkeys(name for row in rows.values() for name in reversed(row)))
     table = Table("", *names)
     for title, row in rows.items():
-        figures = (row.get(name) for name in names)
-        table.add_row(
-            title, *("" if one is None else f"{one:,.{0 if one >= 100 else 2}f}" for one in figures)
-        )
+        table.add_row(title, *(to_text(row.get(name)) for name in names))
     return table
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("only", nargs="*")
-    parser.add_argument("--scale", type=int, default=1)
+    parser.add_argument("--scale", type=int)
+    parser.add_argument("--fraction", type=float)
     options, console = parser.parse_args(), Console(width=160, highlight=False)
     if unknown := set(options.only).difference(MEASURES):
         parser.error(f"there is no measure named {unknown.pop()}")
-    for name in options.only or MEASURES:
+    if any(size is not None and not 0 < size < math.inf for size in (options.scale, options.fraction)):
+        parser.error("--scale and --fraction take a number above 0")
+    sizes = {name: options.fraction if name in FLEET else options.scale for name in MEASURES}
+    for name in options.only or [name for name in MEASURES if sizes[name]] or MEASURES:
         with contextlib.ExitStack() as lifetime:
-            rows = MEASURES[name](Arena(lifetime), options.scale)
-        console.print(to_table(rows), *verdicts(rows, options.scale), sep="\n")
+            rows = MEASURES[name](Arena(lifetime), sizes[name] or 1)
+        console.print(to_table(rows), *verdicts(rows, options.scale or 1), sep="\n")
 
 
 main()

@@ -18,7 +18,7 @@ from support.servers import RedisServer, eventually, free_port, minio, require
 
 class Arena:
     def __init__(self, lifetime: contextlib.ExitStack) -> None:
-        self._lifetime = lifetime
+        self.lifetime = lifetime
         self._folder = Path(lifetime.enter_context(tempfile.TemporaryDirectory()))
         self._folder.chmod(0o755)
         self.redis = RedisServer(self._folder, "--appendfsync", "always")
@@ -38,19 +38,27 @@ class Arena:
             "HIBERNATE_CACHE_SECONDS": "0",  # So every wake is cold.
         }
 
+    def new_folder(self) -> Path:
+        folder = self._folder / f"bench{secrets.token_hex(4)}"
+        folder.mkdir()
+        return folder
+
+    def new_database(self, name: str) -> str:
+        with psycopg.connect(f"{self._postgres}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{self._postgres}/{name}"
+
     def contender(self, name: str, work: str, steps: int) -> Contender:
         id, system, option = f"bench{secrets.token_hex(4)}", *name.partition("/")[::2]
         environment, database = {"LANGSMITH_TRACING": "false"}, ""
         if system == "hibernate":
             environment = self.settings(id, on_s3=option == "MinIO")
         elif system in ("DBOS", "LangGraph"):
-            database = f"{self._postgres}/{id}"
-            with psycopg.connect(f"{self._postgres}/postgres", autocommit=True) as connection:
-                connection.execute(f"CREATE DATABASE {id}")
+            database = self.new_database(id)
         module = {"hibernate": "ours", "DBOS": "on_dbos", "LangGraph": "on_langgraph"}.get(system, "on_redis")
         job = Job(work, id, steps, self.redis.url, database, option or system)
         contender = Contender(name, module, job, environment)
-        self._lifetime.callback(contender.kill)
+        self.lifetime.callback(contender.kill)
         return contender
 
     def stored_bytes(self, contender: Contender) -> int:

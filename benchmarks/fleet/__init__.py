@@ -1,0 +1,1 @@
+"""Many agents, with workers and clients in processes of their own. Each measure takes a fraction."""

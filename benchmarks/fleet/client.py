@@ -1,0 +1,73 @@
+"""A contender's client process. Takes commands on stdin and answers on stdout, a line of JSON each."""
+
+import importlib
+import json
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol
+
+_POLL_SECONDS = 0.01
+_PATIENCE_SECONDS = 300
+
+
+class Client(Protocol):
+    """Each contender's module has one. Agents are known by number."""
+
+    senders: int  # How many threads suit it.
+
+    def start(self, number: int, *args: Any) -> None: ...
+    def send(self, number: int, *args: Any) -> None: ...
+    def is_at_rest(self, number: int) -> bool:
+        """Whether it is durably asleep, or has ended. Asked only after it has taken its last signal."""
+
+
+class Commands:
+    def __init__(self, client: Client) -> None:
+        self._client, self._threads = client, ThreadPoolExecutor(client.senders)
+
+    def start(self, numbers: list[int], *args: Any) -> None:
+        list(self._threads.map(lambda number: self._client.start(number, *args), numbers))
+
+    def send(self, numbers: list[int], *args: Any) -> float:
+        """Gives the time just before the first send."""
+        began = time.monotonic()
+        if len(numbers) == 1:
+            self._client.send(numbers[0], *args)
+        else:
+            list(self._threads.map(lambda number: self._client.send(number, *args), numbers))
+        return began
+
+    def send_bulk(self, numbers: list[int]) -> float:
+        """The same in one call, for a client that has a `send_bulk`."""
+        began = time.monotonic()
+        self._client.send_bulk(numbers)
+        return began
+
+    def rest(self, numbers: list[int]) -> float:
+        """Waits for all. Gives the time when the last that had to be waited for was seen at rest.
+
+        Looking at every agent takes time that is not the contender's, so name the likely stragglers first.
+        """
+        seen = 0.0
+        for number in numbers:
+            give_up, has_waited = time.monotonic() + _PATIENCE_SECONDS, False
+            while not self._client.is_at_rest(number):
+                if time.monotonic() > give_up:
+                    raise TimeoutError(f"Agent {number} does not come to rest.")
+                has_waited = True
+                time.sleep(_POLL_SECONDS)
+            if has_waited or not seen:
+                seen = time.monotonic()
+        return seen
+
+
+def main() -> None:
+    commands = Commands(importlib.import_module(sys.argv[1]).Client())
+    for line in sys.stdin:
+        name, *args = json.loads(line)
+        print(json.dumps(getattr(commands, name)(*args)), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+"""The agents that `hibernate worker` runs, and their client."""
+
+import asyncio
+import logging
+import time
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import hibernate
+from benchmarks.fleet.marks import mark
+
+
+@hibernate.tool(effect="read")
+async def step(number: int) -> int:
+    mark("stepped", number)
+    return number
+
+
+@hibernate.agent
+async def sleeper(number: int) -> None:
+    while True:
+        await hibernate.receive("go", timeout=timedelta(days=30))
+        mark("woke", number)
+        await step(number)
+
+
+@hibernate.agent
+async def alarm(number: int, count: int) -> None:
+    due = await hibernate.receive("go") + number / count
+    mark("set", number)
+    await hibernate.sleep_until(datetime.fromtimestamp(due, UTC))
+    mark("fired", number, clock=time.time)
+
+
+async def _wait(number: int, seconds: float) -> None:
+    mark("called", number)
+    await asyncio.sleep(seconds)
+    mark("returned", number)
+
+
+def _block(number: int, seconds: float) -> None:
+    mark("called", number)
+    time.sleep(seconds)
+    mark("returned", number)
+
+
+def _not_done(key: str, number: int, seconds: float) -> object:
+    return hibernate.NOT_DONE
+
+
+TOOLS = {
+    f"{kind} {effect}": hibernate.tool(function, effect=effect, name=f"{kind}_{effect}")
+    for kind, function in {"async": _wait, "def": _block}.items()
+    for effect in ("read", "once")
+}
+TOOLS["async once"].reconcile(_not_done)
+TOOLS["def once"].reconcile(_not_done)
+
+
+@hibernate.agent
+async def caller(number: int, tool: str, seconds: float) -> None:
+    await TOOLS[tool](number, seconds)
+    mark("ended", number)
+
+
+class _MarkLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        for kind, words in {"ready": "Worker ready", "lost": "went to another worker"}.items():
+            if words in record.getMessage():
+                mark(kind)
+
+
+logging.getLogger("hibernate").addHandler(_MarkLog())
+
+
+class Client:
+    senders = 2
+
+    def __init__(self) -> None:
+        self._client = hibernate.Client()
+        self._handles: dict[int, hibernate.Handle[None]] = {}
+
+    def start(self, number: int, agent: str = "sleeper", *args: Any) -> None:
+        agents = {"sleeper": sleeper, "alarm": alarm, "caller": caller}
+        self._handles[number] = self._client.start(agents[agent], number, *args, id=f"agent-{number}")
+
+    def send(self, number: int, value: object = "go") -> None:
+        self._handles[number].signal("go", value)
+
+    def is_at_rest(self, number: int) -> bool:
+        return self._handles[number].status().state in ("hibernated", "completed")

@@ -1,0 +1,75 @@
+"""How agents tell the benchmark where they are: a line each, appended to a file that is never synced."""
+
+import functools
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+_POLL_SECONDS = 0.02
+_PATIENCE_SECONDS = 120
+
+
+class Mark(NamedTuple):
+    number: int  # The agent's.
+    at: float
+    pid: int
+
+
+class Stalled(Exception):
+    """The agents have stopped making progress."""
+
+
+@functools.cache
+def _file() -> int:
+    return os.open(os.environ["BENCH_MARKS"], os.O_WRONLY | os.O_APPEND)
+
+
+def mark(kind: str, number: int = 0, clock: Callable[[], float] = time.monotonic) -> None:
+    """On Linux `time.monotonic` is CLOCK_MONOTONIC, which all processes share."""
+    at = clock()
+    os.write(_file(), f"{kind} {number} {at} {os.getpid()}\n".encode())
+
+
+class Marks:
+    def __init__(self, path: Path, check_alive: Callable[[], None]) -> None:
+        path.touch()
+        self.path, self._check_alive, self._offset = path, check_alive, 0
+        self._found: dict[str, list[Mark]] = defaultdict(list)
+
+    def of(self, kind: str) -> list[Mark]:
+        with self.path.open("rb") as file:
+            file.seek(self._offset)
+            *lines, _unfinished = file.read().split(b"\n")
+        for line in lines:
+            self._offset += len(line) + 1
+            name, number, at, pid = line.decode().split()
+            self._found[name].append(Mark(int(number), float(at), int(pid)))
+        return self._found[kind]
+
+    def clear(self) -> None:
+        self._offset = self.path.stat().st_size
+        self._found.clear()
+
+    def wait(self, kind: str, agents: int = 1) -> list[Mark]:
+        """The first such mark of each agent, oldest first, once that many agents have made one."""
+        firsts: dict[int, Mark] = {}
+        read, give_up = 0, time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            for one in self.of(kind)[read:]:
+                firsts.setdefault(one.number, one)
+                read, give_up = read + 1, time.monotonic() + _PATIENCE_SECONDS
+            if len(firsts) >= agents:
+                return sorted(firsts.values(), key=lambda one: one.at)
+            if time.monotonic() > give_up:
+                raise Stalled(f"Only {len(firsts)} of {agents} agents reached {kind!r}.")
+            self._check_alive()
+            time.sleep(_POLL_SECONDS)
+
+    def agents(self, kind: str) -> int:
+        return len({one.number for one in self.of(kind)})
+
+    def repeats(self, kind: str) -> int:
+        return len(self.of(kind)) - self.agents(kind)
