@@ -24,6 +24,7 @@ from hibernate.workers.wakes import Wakes
 log = logging.getLogger("hibernate")
 
 _MOST_PROCESSES = 4
+_IDLE_SECONDS = 10  # Suspects come in waves, and a process takes a second to start.
 
 
 class _Side:
@@ -51,7 +52,7 @@ class Aside:
             with self._lock:
                 if self._is_stopping or any(ref in side.refs for side in self._open):
                     return
-                if len(self._open) < _MOST_PROCESSES:
+                if len(self._open) < _MOST_PROCESSES and all(side.refs for side in self._open):
                     self._start()
                 side = min(self._open, key=lambda side: len(side.refs))
                 side.refs.add(ref)
@@ -76,11 +77,14 @@ class Aside:
 
     def _watch(self, side: _Side) -> None:
         with contextlib.suppress(EOFError, OSError):
-            while side.pipe in wait([side.pipe, side.process.sentinel]):
-                ref = side.pipe.recv()
+            while (ready := wait([side.pipe, side.process.sentinel], _IDLE_SECONDS)) != [
+                side.process.sentinel
+            ]:
+                done = side.pipe.recv() if ready else None
                 with self._lock:
-                    side.refs.discard(ref)
-                    if not side.refs:
+                    if done:
+                        side.refs.discard(done)
+                    elif not side.refs and side in self._open:
                         self._open.remove(side)
                         side.process.terminate()
         with self._lock:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from hibernate.client.status import Status
-from hibernate.errors import BadArgument, ResultTimeout
+from hibernate.errors import BadArgument, RedisUnavailable, ResultTimeout
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.events import Event, open_event
 from hibernate.runtime.storage.stored_agent import StoredAgent
@@ -52,7 +52,11 @@ class Watch:
                 yield self._next_pause()
 
     def _has_ended(self) -> bool:
-        state, now = self._backend.cache.state(self._stored.ref), time.monotonic()
+        try:
+            state = self._backend.cache.state(self._stored.ref)
+        except RedisUnavailable:  # As in a failover. The store can tell too.
+            state = None
+        now = time.monotonic()
         if state is None or state in ENDED or self._backend.in_process or now > self._next_store_look:
             self._next_store_look = now + _STORE_LOOK_SECONDS
             summary = self._stored.read_summary()

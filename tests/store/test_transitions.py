@@ -191,6 +191,16 @@ def test_one_worker_rebuilds_once_for_each_server(cache):
     assert rebuild(cache, "begin", "two", "promoted replica")
 
 
+def test_a_new_server_is_rebuilt_a_second_time_and_no_third(cache):
+    def rebuilds(identity):
+        return rebuild(cache, "begin", "one", identity) and rebuild(cache, "finish", "one", identity)
+
+    for identity, again in [("first", False), ("promoted replica", True)]:
+        assert rebuilds(identity)
+        time.sleep(0.65)
+        assert [rebuilds(identity), rebuilds(identity)] == [again, False]
+
+
 def test_a_rebuild_whose_worker_goes_silent_passes_to_another(cache):
     assert rebuild(cache, "begin", "one")
     time.sleep(0.25)

@@ -1,10 +1,19 @@
 -- Begin, go on with or finish a rebuild. Returns 1 if it is still the caller's to do.
 -- Its markers are members of the set of due times that never come due, so losing the timers loses them too.
 local step, token, identity, lock_ms = unpack(ARGV)
-local lock, begun = prefix .. 'rebuilding', 'rebuilding ' .. token
+local lock, again, begun = prefix .. 'rebuilding', prefix .. 'rebuild-again', 'rebuilding ' .. token
 if step == 'begin' then
-  if redis.call('ZSCORE', due, 'rebuilt ' .. identity) or (redis.call('GET', lock) or token) ~= token then
+  local is_done = redis.call('ZSCORE', due, 'rebuilt ' .. identity)
+  local is_due_again = (tonumber(redis.call('GET', again)) or now + 1) <= now
+  if (is_done and not is_due_again) or (redis.call('GET', lock) or token) ~= token then
     return 0
+  end
+  if is_due_again then
+    redis.call('DEL', again)
+  end
+  -- After a failover, the old primary may for a while take signals that this rebuild has already passed.
+  if not is_done and redis.call('ZCOUNT', due, '+inf', '+inf') > 0 then
+    redis.call('SET', again, now + 3 * lock_ms, 'EX', 7 * 86400)
   end
   redis.call('SET', lock, token, 'PX', lock_ms)
   redis.call('ZREMRANGEBYSCORE', due, '+inf', '+inf')

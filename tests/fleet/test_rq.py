@@ -1,0 +1,109 @@
+"""Stock RQ workers, the job for applications, and named queues."""
+
+import sys
+import time
+
+import pytest
+import rq
+from rq.serializers import JSONSerializer
+
+import hibernate
+from support.servers import eventually
+from support.site import reaches
+
+APP = """
+@hibernate.agent
+async def sleeper(seconds=3600):
+    await hibernate.sleep(seconds)
+    return await hibernate.receive("go")
+
+@hibernate.agent
+async def sender():
+    return await (await hibernate.spawn(whose, queue="gpu")).result(), os.getpid()
+
+@hibernate.agent
+async def whose():
+    return os.getpid()
+"""
+
+
+@pytest.fixture
+def site(site):
+    site.write(APP)
+    return site
+
+
+def stock_worker(site, redis_server, *options):
+    return site.spawn(sys.executable, "-m", "rq.cli", "worker", "--url", redis_server.url, *options)
+
+
+@pytest.mark.parametrize("runner", ["hibernate worker", "the application's own"])
+def test_an_applications_job_wakes_an_agent(site, redis_server, runner):
+    site.worker()
+    if runner == "hibernate worker":
+        queue = rq.Queue("hibernate", connection=redis_server.client, serializer=JSONSerializer)
+    else:
+        queue = rq.Queue("default", connection=redis_server.client)
+        stock_worker(site, redis_server)
+    case = site.client.start("sleeper", id="ines@example.com")
+    reaches(case, "hibernated")
+    first = queue.enqueue("hibernate.workers.wake", case.ref)
+    second = queue.enqueue(hibernate.workers.wake, case.ref, signal="go", depends_on=first)
+    assert case.result(timeout=60) is None
+    eventually(lambda: first.is_finished and second.is_finished)
+    assert "ines" not in site.output
+    for argument, error in [(case.ref, "AgentFinished"), ("0" * 32, "AgentNotFound"), ("crm:1", "`ref`")]:
+        job = queue.enqueue("hibernate.workers.wake", argument)
+        assert error in eventually(job.latest_result).exc_string
+
+
+def test_a_worker_runs_no_callback_of_a_job(site, redis_server):
+    site.worker()
+    case = site.client.start("sleeper")
+    queue = rq.Queue("hibernate", connection=redis_server.client, serializer=JSONSerializer)
+    job = queue.enqueue("hibernate.workers.wake", case.ref, on_success=rq.Callback("app.log"))
+    eventually(lambda: job.is_failed)
+    assert "no callbacks" in site.output
+
+
+def test_stock_workers_and_a_scheduler_make_a_fleet_that_exits_promptly(site, redis_server, monkeypatch):
+    fleet = [site.spawn(sys.executable, "-m", "hibernate", "scheduler")]
+    monkeypatch.setenv("PYTHONPATH", str(site.folder))
+    fleet.append(stock_worker(site, redis_server, "-S", "json", "-c", "app", "hibernate", "gpu"))
+    case = site.client.start("sleeper", 1)
+    case.signal("go", "rang")
+    assert case.result(timeout=60) == "rang"
+    assert site.client.start("sender").result(timeout=60)
+    eventually(lambda: not redis_server.client.keys("rq:job:*"))
+    for process in fleet:
+        process.terminate()
+    assert [process.wait(timeout=20) for process in fleet] == [0, 0]
+
+
+def test_a_worker_serves_only_its_queues(site):
+    plain, case = site.worker(), site.client.start("whose", queue="gpu")
+    time.sleep(0.3)
+    assert case.status().state == "ready"
+    special = site.worker("--queue", "big", "--queue", "gpu")
+    assert case.result(timeout=60) == special.pid
+    assert site.client.start("whose", queue="big").result(timeout=60) == special.pid
+    assert site.client.start("sender").result(timeout=60) == (special.pid, plain.pid)
+    with pytest.raises(hibernate.BadArgument, match="queue's name"):
+        site.client.start("whose", queue="a:b\n")
+
+
+def test_rqs_key_prefix_is_honoured(site, redis_server, monkeypatch):
+    monkeypatch.setenv("RQ_KEY_PREFIX", "{shop}:rq")
+    site.worker()
+    assert site.python("-c", "import hibernate; hibernate.Client().start('whose').result(30)").stderr == ""
+    assert redis_server.client.keys("rq:*") == []
+
+
+def test_run_leaves_no_job_behind(site, redis_server):
+    @hibernate.agent
+    async def local():
+        return await hibernate.receive("go")
+
+    site.client.start(local, id="x").signal("go", 1)
+    assert hibernate.run(local, id="x") == 1
+    assert redis_server.client.keys("rq:job:*") == redis_server.client.keys("rq:queue:*") == []

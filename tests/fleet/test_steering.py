@@ -1,0 +1,222 @@
+"""Cancel, pause and resume."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+import hibernate
+from support.servers import eventually
+from support.site import reaches, stop
+
+APP = """
+@hibernate.tool
+def note(text):
+    log(text)
+
+@hibernate.tool
+def pay(name="pay"):
+    log(f"{name} began")
+    while not os.path.exists("proceed"):
+        time.sleep(0.01)
+    log(f"{name} ended")
+    return name
+
+@hibernate.tool(effect="idempotent", retries=1000)
+def flaky():
+    first_time("tried")
+    raise ConnectionError
+
+@hibernate.resumable
+async def lane(name, first):
+    try:
+        await first
+        await note(f"{name} went on")
+    finally:
+        await note(f"{name} cleaned")
+
+@hibernate.agent
+async def case(how):
+    try:
+        if how == "sleep":
+            await hibernate.sleep(3600)
+        elif how == "receive":
+            log(await hibernate.receive("go"))
+        elif how == "retry":
+            await flaky()
+        elif how == "pay":
+            log(f"got {await pay()}")
+        elif how == "group":
+            async with asyncio.TaskGroup() as group:
+                group.create_task(lane("a", hibernate.receive("go")))
+                group.create_task(lane("b", hibernate.sleep(3600)))
+        else:
+            lanes = lane("a", hibernate.receive("go")), lane("b", hibernate.sleep(3600))
+            await asyncio.gather(*lanes, return_exceptions=how == "hiding gather")
+        await note("went on")
+    except Exception:
+        log("caught")
+    finally:
+        await asyncio.gather(note("clean 1"), hibernate.sleep(0.05))
+        await hibernate.sleep(0.05)
+        if os.path.exists("crash"):
+            die_once()
+        await note("clean 2")
+
+@hibernate.agent
+async def stubborn():
+    for round in range(2):
+        try:
+            await hibernate.sleep(3600)
+        except hibernate.Cancelled:
+            pass
+        await hibernate.sleep(0.05)
+        await note(f"survived {round}")
+    return "done"
+"""
+CLEAN = ["clean 1", "clean 2"]
+
+
+@pytest.fixture(params=["0", "600"], ids=["dropped", "lingering"])
+def site(site, monkeypatch, request):
+    monkeypatch.setenv("HIBERNATE_LINGER_SECONDS", request.param)
+    site.write(APP)
+    return site
+
+
+def cancelled(case):
+    with pytest.raises(hibernate.AgentCancelled):
+        case.result(timeout=60)
+    return case.status().state == "cancelled"
+
+
+@pytest.mark.parametrize("how", ["sleep", "receive", "retry"])
+def test_cancel_is_raised_once_and_clean_up_may_await(site, how):
+    (site.folder / "crash").touch()
+    worker, case = site.worker(), site.client.start("case", how)
+    eventually(lambda: case.status().state == "hibernated" or (site.folder / "tried.happened").exists())
+    case.cancel()
+    worker.wait(timeout=60)
+    case.cancel()
+    site.worker()
+    assert cancelled(case) and site.ledger == CLEAN
+    for action in (case.cancel, case.pause, case.resume, case.wake):
+        with pytest.raises(hibernate.AgentFinished, match="cancelled"):
+            action()
+
+
+@pytest.mark.parametrize("how", ["gather", "hiding gather", "group"])
+def test_cancel_reaches_every_branch(site, how):
+    site.worker()
+    case = site.client.start("case", how)
+    reaches(case, "hibernated")
+    case.cancel()
+    assert cancelled(case)
+    assert sorted(site.ledger) == ["a cleaned", "b cleaned", *CLEAN]
+
+
+def test_cancel_lets_an_effect_end_and_begins_no_other(site):
+    site.worker()
+    case = site.client.start("case", "pay")
+    eventually(lambda: site.ledger)
+    case.cancel()
+    (site.folder / "proceed").touch()
+    assert cancelled(case) and site.ledger == ["pay began", "pay ended", "got pay", *CLEAN]
+
+
+def test_cancel_outranks_an_earlier_signal_a_pause_and_the_loss_of_redis(site, redis_server):
+    worker, case = site.worker(), site.client.start("case", "receive")
+    reaches(case, "hibernated")
+    stop(worker)
+    case.signal("go", "approved")
+    case.pause()
+    case.cancel()
+    redis_server.client.flushall()
+    site.worker()
+    assert cancelled(case) and site.ledger == CLEAN
+
+
+def test_an_agent_that_catches_a_cancel_goes_on_and_can_be_cancelled_again(site):
+    site.worker()
+    case = site.client.start("stubborn")
+    for round in range(2):
+        eventually(lambda round=round: len(site.ledger) == round and case.status().state == "hibernated")
+        case.cancel()
+        eventually(lambda round=round: len(site.ledger) > round)
+    assert case.result(timeout=60) == "done"
+
+
+def test_one_that_never_ran_is_cancelled_without_its_code(site):
+    known, unknown = site.client.start("case", "sleep"), site.client.start("newcomer")
+    known.cancel()
+    unknown.cancel()
+    site.worker()
+    assert cancelled(known) and cancelled(unknown) and site.ledger == []
+
+
+def test_force_waits_for_nothing_and_shows_the_call_in_flight(site):
+    site.worker()
+    case = site.client.start("case", "pay")
+    eventually(lambda: site.ledger)
+    case.cancel(force=True)
+    assert cancelled(case) and site.ledger == ["pay began"]
+    assert [call.tool for call in case.status().pending_calls] == ["pay"]
+
+
+def test_force_ends_one_whose_code_no_longer_fits(site):
+    worker, case = site.worker(), site.client.start("case", "sleep")
+    reaches(case, "hibernated")
+    stop(worker)
+    site.write("@hibernate.agent\nasync def case(how):\n    await hibernate.receive('other')")
+    site.worker()
+    case.cancel()
+    reaches(case, "needs_attention")
+    case.cancel(force=True)
+    assert cancelled(case)
+    assert 'how = "sleep"' in site.cli("inspect", case.id).stdout
+    assert site.cli("verify").returncode == 0
+
+
+def test_a_pause_waits_for_the_effect_and_holds_the_next(site, redis_server):
+    site.worker()
+    case = site.client.start("case", "pay")
+    eventually(lambda: site.ledger)
+    case.pause()
+    time.sleep(0.2)
+    assert case.status().state == "running"
+    (site.folder / "proceed").touch()
+    reaches(case, "paused")
+    redis_server.client.flushall()
+    time.sleep(1)
+    assert (case.status().state, site.ledger) == ("paused", ["pay began", "pay ended", "got pay"])
+    case.resume()
+    case.result(timeout=60)
+    assert site.ledger[3:] == ["went on", *CLEAN]
+
+
+def test_signals_queue_through_a_pause_that_ends_by_itself(site):
+    site.worker()
+    case = site.client.start("case", "receive")
+    reaches(case, "hibernated")
+    case.pause()
+    case.signal("go", "queued")
+    reaches(case, "paused")
+    time.sleep(0.3)
+    until = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=2)
+    assert site.ledger == []
+    case.pause(until)
+    eventually(lambda: site.ledger)
+    assert datetime.now(UTC) >= until
+    case.result(timeout=60)
+    assert site.ledger == ["queued", "went on", *CLEAN]
+
+
+def test_a_pause_shows_before_any_worker_has_read_it(site):
+    case = site.client.start("case", "pay")
+    case.pause()
+    assert case.status().state == "paused"
+    with pytest.raises(hibernate.BadArgument, match="naive"):
+        case.pause(datetime(2030, 1, 1))
+    site.worker()
+    time.sleep(0.5)
+    assert (case.status().state, site.ledger) == ("paused", [])
