@@ -8,6 +8,8 @@ class HibernateError(Exception):
 class Cancelled(BaseException):
     """Raised in an agent at its next boundary after `cancel()`. Clean-up may still await tools."""
 
+    number = 0  # Which of the agent's cancels it is.
+
 
 class BadSetting(HibernateError):
     """A HIBERNATE_* variable is missing or cannot be used."""

@@ -7,9 +7,12 @@ go back, until one is left that dies alone. Only that counts against it.
 import asyncio
 import contextlib
 import logging
+import math
 import multiprocessing
 import secrets
+import sys
 import threading
+import time
 from collections.abc import Sequence
 from multiprocessing.connection import Connection, wait
 
@@ -24,6 +27,7 @@ from hibernate.workers.wakes import Wakes
 log = logging.getLogger("hibernate")
 
 _MOST_PROCESSES = 4
+_GIVE_UP_SECONDS = 60
 _IDLE_SECONDS = 10  # Suspects come in waves, and a process takes a second to start.
 
 
@@ -33,6 +37,7 @@ class _Side:
     def __init__(self, modules: Sequence[str]) -> None:
         self.name = secrets.token_hex(8)
         self.refs: set[str] = set()
+        self.has_started = False
         self.pipe, far_end = multiprocessing.Pipe()
         with far_end:
             self.process = start_child(modules, _serve_aside, self.name, far_end)
@@ -45,19 +50,23 @@ class Aside:
         self._watchers: dict[_Side, threading.Thread] = {}
         self._lock = threading.Lock()
         self._is_stopping = False
+        self._failed_at = -math.inf
 
-    def run(self, ref: str) -> None:
-        """Blocks. If it comes to nothing, the scheduler offers the agent again."""
+    def run(self, ref: str) -> bool:
+        """Blocks. False if no process can be started. If it comes to nothing, the agent is offered again."""
+        if time.monotonic() < self._failed_at + _GIVE_UP_SECONDS:
+            return False
         with contextlib.suppress(OSError):
             with self._lock:
                 if self._is_stopping or any(ref in side.refs for side in self._open):
-                    return
+                    return True
                 if len(self._open) < _MOST_PROCESSES and all(side.refs for side in self._open):
                     self._start()
                 side = min(self._open, key=lambda side: len(side.refs))
                 side.refs.add(ref)
             log.warning("Agent %s runs in a separate process, as several workers have died under it.", ref)
             side.pipe.send(ref)
+        return True
 
     def stop(self) -> None:
         with self._lock:
@@ -82,7 +91,8 @@ class Aside:
             ]:
                 done = side.pipe.recv() if ready else None
                 with self._lock:
-                    if done:
+                    if done is not None:
+                        side.has_started = True
                         side.refs.discard(done)
                     elif not side.refs and side in self._open:
                         self._open.remove(side)
@@ -90,7 +100,10 @@ class Aside:
         with self._lock:
             self._open = [other for other in self._open if other is not side]
         side.process.join()
-        if len(side.refs) == 1 and not self._is_stopping:
+        if not (side.has_started or self._is_stopping):
+            self._failed_at = time.monotonic()
+            log.error("A side process did not start (%s), so suspects run here.", describe_exit(side.process))
+        elif len(side.refs) == 1 and not self._is_stopping:
             (ref,) = side.refs
             log.warning(
                 "The process that ran agent %s alone has died (%s).", ref, describe_exit(side.process)
@@ -103,8 +116,9 @@ class Aside:
 def _serve_aside(backend: Backend, name: str, pipe: "Connection[str, str]") -> None:
     async def serve() -> None:
         async with hosting(backend, name=name) as host:
-            wakes = Wakes(host)
+            wakes = Wakes(host, sys.maxsize)
             wakes.stop_on_signals(is_child=True)
+            pipe.send("")
             async with asyncio.TaskGroup() as attending:
                 while not wakes.stopping.is_set():
                     if await asyncio.to_thread(pipe.poll, 0.1):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from contextvars import ContextVar
 
-from hibernate.errors import BadArgument, UnreadableState
+from hibernate.errors import BadArgument, HibernateError
 from hibernate.runtime.backend import Backend, open_backend
 from hibernate.runtime.host import hosting
 from hibernate.runtime.loop import AgentLoop
@@ -33,15 +33,24 @@ def attend(ref: str) -> None:
     """Run the agent until it rests or ends, if it has anything to do. Only a stock RQ worker calls this."""
     # Lingering would hold up the jobs behind this one.
     with contextlib.closing(open_backend(load_settings(linger_seconds=0))) as backend:
-        with contextlib.suppress(ModuleNotFoundError, UnreadableState):  # The wake then reports it.
-            head = backend.agent(ref).read_head()
+        problem = _import_agent(backend, ref)
+        with asyncio.Runner(loop_factory=AgentLoop) as runner:
+            runner.run(_attend(backend, ref, problem))
+
+
+def _import_agent(backend: Backend, ref: str) -> str | None:
+    """Gives why that failed, for `status()` to show."""
+    with contextlib.suppress(HibernateError):  # The wake meets it too.
+        head = backend.agent(ref).read_head()
+        try:
             if head and head.manifest.module:
                 find_module(head.manifest.module, was_script=False)
-        with asyncio.Runner(loop_factory=AgentLoop) as runner:
-            runner.run(_attend(backend, ref))
+        except Exception as error:
+            return f"A worker could not import its module: {error!r}."
+    return None
 
 
-async def _attend(backend: Backend, ref: str) -> None:
+async def _attend(backend: Backend, ref: str, import_problem: str | None) -> None:
     async with hosting(backend) as host:
         if lease := await host.io(host.leases.acquire, ref, "alone"):
-            await Wake(host, lease).run()
+            await Wake(host, lease, why_unknown=import_problem).run()

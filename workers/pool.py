@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 from hibernate.workers.processes import describe_exit, start_child
-from hibernate.workers.wakes import STOP_SIGNALS
+from hibernate.workers.wakes import STOP_SIGNALS, STOPPING, default_signals
 from hibernate.workers.worker import serve
 
 log = logging.getLogger("hibernate")
@@ -25,8 +25,7 @@ def serve_in_processes(
     def stop(*_: object) -> None:
         nonlocal is_stopping
         is_stopping = True
-        for number in STOP_SIGNALS:
-            signal.signal(number, signal.SIG_DFL)  # The processes die with this one.
+        default_signals()  # The processes die with this one.
 
     for number in STOP_SIGNALS:
         signal.signal(number, stop)
@@ -41,7 +40,7 @@ def serve_in_processes(
                     "Worker process %d ended (%s). Starting another.", process.pid, describe_exit(process)
                 )
                 processes[place], started_at[place] = start_child(modules, work), time.monotonic()
-    log.info("Stopping at each agent's next boundary. A second signal stops at once.")
+    log.info(STOPPING)
     for process in processes:
         process.terminate()
     for process in processes:

@@ -42,6 +42,8 @@ class UsersJobs:
         try:
             with reporting(), contextlib.suppress(NoSuchJobError):
                 self._run(queue, id)
+        except RedisUnavailable:
+            raise
         except Exception as error:
             log.error("Job %r on queue %s could not be run: %s", id, queue, type(error).__name__)
 

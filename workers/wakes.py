@@ -1,6 +1,7 @@
 """The wakes that one process is running."""
 
 import asyncio
+import os
 import signal
 
 from hibernate.runtime.host import Host, log
@@ -8,28 +9,28 @@ from hibernate.runtime.leases import Lease
 from hibernate.runtime.wake import Wake
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+STOPPING = "Stopping at each agent's next boundary. A second signal stops at once."
 
 
 class Wakes:
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, host: Host, concurrency: int) -> None:
+        self._host, self._concurrency = host, concurrency
         self._running: dict[asyncio.Task[object], Wake] = {}
         self.stopping, self.changed = asyncio.Event(), asyncio.Event()
 
+    def room(self) -> int:
+        """At least so many more can begin. An agent that only waits gives way to one that has work to do."""
+        if len(self._running) < self._concurrency:
+            return self._concurrency - len(self._running)
+        return self._concurrency - sum(wake.needs_place for wake in self._running.values())
+
     def begin(self, lease: Lease) -> asyncio.Task[object]:
         wake = Wake(self._host, lease)
-        task: asyncio.Task[object] = asyncio.create_task(wake.run())
+        may_run = not self.stopping.is_set() and self._make_room()
+        task: asyncio.Task[object] = asyncio.create_task(wake.run() if may_run else wake.decline())
         self._running[task] = wake
         task.add_done_callback(self._forget)
-        if self.stopping.is_set():
-            wake.drain()
         return task
-
-    def room(self, concurrency: int) -> int:
-        """Agents that only linger take no place, or they could keep out one that has work to do."""
-        if len(self._running) < concurrency:
-            return concurrency - len(self._running)
-        return concurrency - sum(not wake.is_resting for wake in self._running.values())
 
     def stop(self) -> None:
         self.stopping.set()
@@ -41,21 +42,32 @@ class Wakes:
         """A child may get one signal twice: from its parent, and with the whole process group."""
         loop = asyncio.get_running_loop()
 
-        def stop() -> None:
-            self.stop()
-            if not is_child:
-                log.info("Stopping at each agent's next boundary. A second signal stops at once.")
-                for number in STOP_SIGNALS:
-                    loop.remove_signal_handler(number)
-                    signal.signal(number, signal.SIG_DFL)  # Being killed is safe.
+        def stop(*_: object) -> None:
+            if not is_child:  # Here, and not on the loop, which an agent may be blocking.
+                default_signals()  # Being killed is safe.
+                log.info(STOPPING)
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(self.stop)
 
         for number in STOP_SIGNALS:
-            loop.add_signal_handler(number, stop)
+            signal.signal(number, stop)
+        os.register_at_fork(after_in_child=default_signals)  # For the processes that tools fork.
 
     async def finish(self) -> None:
         while self._running:
             await asyncio.wait(self._running)
 
+    def _make_room(self) -> bool:
+        if len(self._running) < self._concurrency:
+            return True
+        holders = [wake for wake in self._running.values() if wake.holds_place]
+        return len(holders) < self._concurrency or any(wake.give_way() for wake in holders)
+
     def _forget(self, task: asyncio.Task[object]) -> None:
         del self._running[task]
         self.changed.set()
+
+
+def default_signals() -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)

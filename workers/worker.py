@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import multiprocessing
 from collections.abc import Sequence
@@ -22,6 +23,7 @@ from hibernate.workers.wakes import Wakes
 log = logging.getLogger("hibernate")
 
 _JOBS_AT_ONCE = 16
+_HEAD_START_SECONDS = 1
 
 
 def serve(
@@ -31,6 +33,7 @@ def serve(
 
     `modules`: what another process has to import to run the same agents.
     """
+    gc.freeze()  # Spares each full collection, which stops every agent, the imported modules.
     with asyncio.Runner(loop_factory=AgentLoop) as runner, scheduling(backend):
         runner.run(_serve(backend, concurrency, queues or [backend.settings.queue], modules))
 
@@ -47,10 +50,11 @@ async def _serve(backend: Backend, concurrency: int, queues: Sequence[str], modu
 
 class _Worker:
     def __init__(self, host: Host, concurrency: int, queues: Sequence[str], modules: Sequence[str]) -> None:
-        self._host, self._concurrency = host, concurrency
+        self._host = host
+        self._in_hand: tuple[str, str] | None = None  # A popped job, until Redis has let it be dealt with.
         self._queues = WakeQueues(host.backend.redis, queues)
         self._aside, self._users_jobs = Aside(host.backend, modules), UsersJobs(host.backend)
-        self.wakes = Wakes(host)
+        self.wakes = Wakes(host, concurrency)
 
     async def run(self) -> None:
         # A thread of its own, so that taking a job never queues behind the agents' reads and writes.
@@ -62,6 +66,9 @@ class _Worker:
             with contextlib.suppress(RedisUnavailable):
                 await asyncio.to_thread(self._queues.interrupt)
             await asyncio.wait([taking])
+        if self._in_hand:
+            with contextlib.suppress(RedisUnavailable):
+                await asyncio.to_thread(self._queues.put_back, *self._in_hand)
         await self.wakes.finish()
         await asyncio.to_thread(self._aside.close)
         await asyncio.to_thread(self._users_jobs.close)
@@ -71,25 +78,34 @@ class _Worker:
         wakes, loop = self.wakes, asyncio.get_running_loop()
         while not wakes.stopping.is_set():
             wakes.changed.clear()
-            if (room := wakes.room(self._concurrency)) <= 0:
+            if (room := wakes.room()) <= 0:
                 await wait_for_event(wakes.changed, 0.02)  # Nothing tells of an agent that begins to linger.
                 continue
             try:
                 for lease in await loop.run_in_executor(thread, self._take, min(room, _JOBS_AT_ONCE)):
                     wakes.begin(lease)
             except RedisUnavailable:  # The scheduler reports it.
-                await wait_for_event(wakes.stopping, 0.5)
+                await self._wait_out_outage()
+
+    async def _wait_out_outage(self) -> None:
+        """And a little longer, for live workers to renew the leases that ran out meanwhile."""
+        while not self.wakes.stopping.is_set():
+            with contextlib.suppress(RedisUnavailable):
+                await asyncio.to_thread(self._host.cache.now_ms)
+                return await wait_for_event(self.wakes.stopping, _HEAD_START_SECONDS)
+            await wait_for_event(self.wakes.stopping, 0.2)
+        return None
 
     def _take(self, most: int) -> list[Lease]:
-        popped = self._queues.pop()
-        if popped is None:
-            return []
-        if self.wakes.stopping.is_set():
-            self._queues.put_back(*popped)
+        popped = self._in_hand = self._in_hand or self._queues.pop()
+        if popped is None or self.wakes.stopping.is_set():
             return []
         leases, taken = self._host.leases.take(*popped, most=most)
         for ref in taken.suspects:
-            self._aside.run(ref)
+            with contextlib.suppress(RedisUnavailable):
+                if not self._aside.run(ref) and (lease := self._host.leases.acquire(ref, "aside")):
+                    leases.append(lease)
         for job in taken.other_jobs:
             self._users_jobs.run(popped[0], job)
+        self._in_hand = None
         return leases

@@ -2,17 +2,19 @@
 
 import builtins
 from collections.abc import Mapping
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, TypeVar, get_args, overload
 from zoneinfo import ZoneInfo
 
 from hibernate.client.handle import Handle
 from hibernate.client.nightly import DEFAULT_SPREAD_SECONDS, NightlyRule, add_rule, list_rules, remove_rule
+from hibernate.errors import BadArgument
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import open_backend
-from hibernate.runtime.boundaries import Duration, check_name
+from hibernate.runtime.boundaries import Duration, check_name, check_tags
 from hibernate.runtime.stack import Start
 from hibernate.runtime.starting import Birth, start_agent
 from hibernate.runtime.storage.stored_agent import agent_refs
+from hibernate.snapshot.manifest import State
 from hibernate.timing import Window
 
 T = TypeVar("T")
@@ -70,13 +72,14 @@ class Client:
         self, *, state: str | None = None, agent: str | None = None, tags: Mapping[str, str] | None = None
     ) -> builtins.list[Handle[Any]]:
         """The agents that match every filter given. Reads each agent's head."""
+        if state not in (None, *get_args(State)):
+            raise BadArgument(f"state= must be one of {', '.join(get_args(State))}, not {state!r:.80}.")
+        wanted = check_tags(tags).items()
         heads = (self._backend.agent(ref).read_head() for ref in agent_refs(self._backend.store))
         handles: builtins.list[Handle[Any]] = [
             Handle(self._backend, head.manifest.id)
             for head in heads
-            if head
-            and agent in (None, head.manifest.agent)
-            and (tags or {}).items() <= head.manifest.tags.items()
+            if head and agent in (None, head.manifest.agent) and wanted <= head.manifest.tags.items()
         ]
         return [handle for handle in handles if state is None or handle.status().state == state]
 
@@ -98,7 +101,7 @@ class Client:
 
     def remove_nightly(self, id: str) -> None:
         """The agents that only this rule keeps asleep wake at once."""
-        remove_rule(self._backend, id)
+        remove_rule(self._backend, check_name(id, "A rule's id"))
 
     def close(self) -> None:
         self._backend.close()

@@ -5,11 +5,14 @@ from datetime import datetime, timedelta
 from typing import NamedTuple, cast
 
 from hibernate.runtime.backend import Backend
+from hibernate.runtime.orders import obey
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.runtime.storage.working_copy import newer_manifest
 from hibernate.snapshot.manifest import ENDED, Call, Effect, Manifest, Retained, State, Summary
 from hibernate.store.cache import Control
 from hibernate.timing import to_datetime
+
+_MOST_ORDERS_READ = 10
 
 
 @dataclass(frozen=True)
@@ -85,8 +88,8 @@ def describe(
 ) -> Status:
     newer = newer_manifest(stored, working, head)
     manifest, found, stalled = newer or head, standing(stored, head, control, newer), False
-    if control and found.state == "ready" and head.state != "needs_attention":
-        found = _pause_in_inbox(backend, stored, manifest, control) or found
+    if control and found.state == "ready":
+        found = _pause_after_orders(backend, stored, manifest, control) or found
     elif control and control.leased_since_ms and found.state == "running":
         silent_ms = backend.cache.now_ms() - max(manifest.boundary_ms, control.leased_since_ms)
         if stalled := silent_ms > backend.settings.snapshot_seconds * 1000:
@@ -98,14 +101,15 @@ def describe(
     )
 
 
-def _pause_in_inbox(
+def _pause_after_orders(
     backend: Backend, stored: StoredAgent, manifest: Manifest, control: Control
 ) -> Standing | None:
-    """No worker has read it yet, but none will run the agent before it has."""
-    if control.urgent > manifest.inbox_seen:
-        order = stored.read_message(control.urgent).message
-        if order.kind == "pause" and (order.at_ms is None or order.at_ms > backend.cache.now_ms()):
-            return Standing("paused", None, order.at_ms)
+    """No worker has read the latest orders yet, but none will run the agent before it has."""
+    manifest = manifest.clone()
+    for number in range(manifest.inbox_seen + 1, control.urgent + 1)[-_MOST_ORDERS_READ:]:
+        obey(manifest, stored.read_message(number).message)
+    if manifest.paused and manifest.state != "needs_attention" and manifest.is_paused(backend.cache.now_ms()):
+        return Standing("paused", None, manifest.paused_until_ms)
     return None
 
 

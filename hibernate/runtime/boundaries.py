@@ -137,6 +137,8 @@ def check_queue(name: str) -> str:
 
 
 def check_tags(tags: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(tags, Mapping | None):
+        raise BadArgument(f"tags= must be a dict of strings, not {type(tags).__name__}.")
     return {
         check_name(key, "A tag"): check_name(value, "A tag's value") for key, value in (tags or {}).items()
     }

@@ -20,7 +20,6 @@ class Branches(Stack):
     cross: Callable[[Any], Awaitable[Any]] = field(kw_only=True)
     on_change: Callable[[], None] = field(kw_only=True)
     stop: Callable[[str], None] = field(kw_only=True)  # In `needs_attention`, with this reason.
-    before_task: Callable[[], object] = field(kw_only=True)  # Called by the task that makes another.
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
     futures: weakref.WeakSet[asyncio.Future[Any]] = field(default_factory=weakref.WeakSet)

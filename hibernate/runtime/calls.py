@@ -101,7 +101,7 @@ class ToolCall:
         current._save = functools.partial(self._save_progress, current)
         body = Body(work, inspect.iscoroutinefunction(work.func), current, may_begin)
         if is_effect:
-            self._host.leases.mark_running(call.id, body.is_running)
+            self._host.leases.mark_running(call.id, body.is_running, self._tool.timeout)
         try:
             await asyncio.wait([body.done], timeout=self._tool.timeout)
         except asyncio.CancelledError:

@@ -6,9 +6,10 @@ from typing import Any, Generic, TypeVar, overload
 
 from hibernate.errors import NotInAgent
 from hibernate.runtime.agents import Agent
-from hibernate.runtime.boundaries import Boundary, Duration, WaitRequest, check_name, to_timeout
+from hibernate.runtime.boundaries import Boundary, Duration, WaitRequest, check_name, check_tags, to_timeout
 from hibernate.runtime.branches import current_branches
-from hibernate.runtime.cancelling import cancel_child, cancels_seen
+from hibernate.runtime.cancels import cancels_seen
+from hibernate.runtime.cascade import cancel_child
 from hibernate.runtime.posting import post_unless_ended, send_signal
 from hibernate.runtime.presence import current_copy
 from hibernate.runtime.stack import Start
@@ -76,7 +77,9 @@ def spawn(
     Cancelling this agent cancels the child too, unless it is `detached`.
     """
     _require_agent("spawn()")
-    return _spawn(agent, args, dict(kwargs or {}), id, None if tags is None else dict(tags), queue, detached)
+    return _spawn(
+        agent, args, dict(kwargs or {}), id, None if tags is None else check_tags(tags), queue, detached
+    )
 
 
 def _require_agent(what: str) -> None:
@@ -106,7 +109,7 @@ async def _spawn(
     id = await host.io(start_agent, host.backend, agent, Start(args, kwargs), birth, enqueue=host.enqueues)
     ref = host.backend.keys.ref(id)
     if parent.cancels > cancels_seen.get():  # It was passed on before this child could be found.
-        await host.io(cancel_child, host.backend, copy.stored.ref, ref, parent.forced)
+        await host.io(cancel_child, host.backend, copy.stored.ref, ref, parent.cancels, parent.forced)
     host.on_spawn(ref)
     return Child(id)
 

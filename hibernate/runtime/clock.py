@@ -4,25 +4,39 @@ import math
 import time
 from collections.abc import Callable
 
+_MOST_DOUBT_MS = 20
+_FRESH_MS = 2500
+_DRIFT_MS = 2  # In that time.
+
 
 def _steady_ms() -> float:
     return time.monotonic() * 1000
 
 
 class Clock:
-    """Never ahead of Redis, and behind it by at most one answer's way back."""
-
     def __init__(self) -> None:
         self._offset = -math.inf
+        self._latest = -math.inf, 0.0, 0.0  # When it was observed, the highest offset, and the wall clock's.
 
     def now_ms(self) -> int:
+        """Never ahead of Redis, and behind it by at most one answer's way back."""
         return math.floor(_steady_ms() + self._offset)
+
+    def at_most_ms(self) -> int | None:
+        """Never behind Redis. None if that is in doubt, as after this machine was suspended."""
+        (observed, most, wall_offset), steady = self._latest, _steady_ms()
+        is_sure = steady - observed < _FRESH_MS and abs(time.time() * 1000 - steady - wall_offset) < 1
+        return (
+            math.ceil(steady + most) + _DRIFT_MS if is_sure and most - self._offset < _MOST_DOUBT_MS else None
+        )
 
     def observe(self, redis_ms: int, *, asked_at: float) -> None:
         """`asked_at`: `time.monotonic()` before the request."""
-        least, most = redis_ms - _steady_ms(), redis_ms + 1 - asked_at * 1000
+        steady = _steady_ms()
+        least, most = redis_ms - steady, redis_ms + 1 - asked_at * 1000
         # It goes back only if Redis's did, and not because an answer was slow.
         self._offset = max(least, self._offset) if self._offset <= most else least
+        self._latest = steady, most, time.time() * 1000 - steady
 
     def read(self, ask: Callable[[], int]) -> int:
         asked_at = time.monotonic()

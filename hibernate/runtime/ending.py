@@ -4,7 +4,7 @@ import logging
 
 from hibernate.errors import UnsaveableState
 from hibernate.runtime.boundaries import Outcome
-from hibernate.runtime.cancelling import is_cancellation
+from hibernate.runtime.cancels import is_cancellation
 from hibernate.runtime.stack import dump_outcome
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.runtime.tool_errors import saveable_error

@@ -12,7 +12,8 @@ from hibernate.runtime.agents import Agent
 from hibernate.runtime.boundaries import Boundary, CheckpointRequest, Outcome, WaitRequest
 from hibernate.runtime.branches import Branches, Dropped, outside_agent
 from hibernate.runtime.calls import ToolCall
-from hibernate.runtime.cancelling import cancels_seen, cancels_seen_by_task, pass_on_cancels
+from hibernate.runtime.cancels import cancels_seen, cancels_seen_by_task, note_told
+from hibernate.runtime.cascade import pass_on_cancels
 from hibernate.runtime.crossing import Crossing, Stop
 from hibernate.runtime.foreign import warn_about_helpers, warn_once
 from hibernate.runtime.holds import Holds
@@ -51,7 +52,6 @@ class Execution:
             cross=self._cross,
             on_change=changed.set,
             stop=self._stop,
-            before_task=lambda: cancels_seen_by_task(copy.manifest.cancels),
         )
         self.placement = Placement(copy, journal, host.resources, changed)
         self._replay = Replay(journal, self._is_stuck, self.branches)
@@ -171,7 +171,7 @@ class Execution:
                 if not self._is_routine(crossing):
                     self._changed.set()
         if isinstance(outcome.error, Cancelled):
-            cancels_seen.set(self.copy.manifest.cancels)
+            note_told(outcome.error)
         if task in self._cancelled_late:
             self.branches.loop.call_later(
                 _LATE_CANCEL_SECONDS, self._cancel_again, task, context=outside_agent()
@@ -213,7 +213,10 @@ class Execution:
         assert boundary.request is not None
         crossing = self.placement.enter(boundary.request, self._frames_above(boundary), boundary.slot)
         manifest = self.copy.manifest
-        crossing.cancels_seen = cancels_seen_by_task(manifest.cancels)
+        crossing.cancels_seen = cancels_seen_by_task()
+        if manifest.winding_down and crossing.is_new:  # Not once it has caught the cancel, and goes on.
+            crossings = (crossing, *self.crossings.values())
+            manifest.winding_down = any(one.cancels_seen != manifest.cancels for one in crossings)
         manifest.boundary_ms = self.host.clock.now_ms()
         if crossing.frames:
             manifest.cancels_raised = cancels_seen.get()
@@ -263,11 +266,12 @@ class Execution:
 
     async def gate(self, crossing: Crossing, *, may_cancel: bool = True) -> None:
         """Returns if the boundary may go on. Otherwise it is cancelled, or the agent leaves from here."""
-        if await self.is_barred(crossing, may_cancel=may_cancel):
-            if not self.must_halt():
-                raise Cancelled
+        await self.inbox.read_orders()
+        if self.must_halt():
             self.halted = True
             await self._stand_still(crossing)
+        if may_cancel and self.owes_cancel(crossing):
+            raise Cancelled
 
     async def pause(self, crossing: Crossing, seconds: float, *, may_cancel: bool) -> None:
         """Between a call's attempts, where the agent may leave."""
@@ -291,10 +295,7 @@ class Execution:
         try:
             outcome = await self._carry_out(crossing, new_effect)
         except Cancelled:
-            await pass_on_cancels(self.host, self.copy)  # First, to spare the children of its clean-up.
-            if crossing.frames:
-                manifest.cancels_raised = manifest.cancels
-            outcome = self.placement.settle(crossing, Outcome(error=Cancelled()), binding=False)
+            outcome = await self._settle_as_cancelled(crossing)
         manifest.boundary_ms = self.host.clock.now_ms()
         if isinstance(request, CheckpointRequest) and request.milestone and not outcome.error:
             manifest.milestones.append(request.milestone)
@@ -306,6 +307,14 @@ class Execution:
         if self.after_boundary:
             await self.after_boundary()
         return outcome
+
+    async def _settle_as_cancelled(self, crossing: Crossing) -> Outcome:
+        await pass_on_cancels(self.host, self.copy)  # First, to spare the children of its clean-up.
+        cancelled, manifest = Cancelled(), self.copy.manifest
+        cancelled.number = manifest.cancels
+        if crossing.frames:
+            manifest.cancels_raised = manifest.cancels
+        return self.placement.settle(crossing, Outcome(error=cancelled), binding=False)
 
     async def _carry_out(self, crossing: Crossing, is_new_effect: bool) -> Outcome:
         request = crossing.request

@@ -8,7 +8,6 @@ from hibernate.snapshot.manifest import State
 class Holds:
     def __init__(self, copy: WorkingCopy) -> None:
         self._copy, self._host, self._manifest = copy, copy.host, copy.manifest
-        self._cancels_raised = copy.manifest.cancels_raised
 
     def apply(self) -> bool:
         return bool(self.state() or self.night())
@@ -19,6 +18,6 @@ class Holds:
         return "paused" if self._manifest.is_paused(self._host.clock.now_ms()) else None
 
     def night(self) -> Night | None:
-        if self._manifest.cancels > self._cancels_raised:  # A cancel does not wait for the morning.
+        if self._manifest.winding_down:  # A cancel does not wait for the morning.
             return None
         return self._host.nightly.night(self._manifest, self._copy.stored.ref, self._host.clock.now_ms())

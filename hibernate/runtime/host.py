@@ -50,7 +50,7 @@ class Host:
             await asyncio.sleep(next(pauses))
 
     async def now_ms(self) -> int:
-        """Asks Redis, for a deadline that must not be early. `clock` may lag a little."""
+        """Asks Redis itself."""
         return await self.io(self.clock.read, self.cache.now_ms)
 
     async def keep_up_with_nightly(self) -> None:
@@ -84,6 +84,7 @@ async def hosting(backend: Backend, *, enqueues: bool = True, name: str | None =
         yield host
     finally:
         keeping_up.cancel()
+        await host.leases.let_effects_end()
         host.leases.close()
         host.emitter.close()
         await host.resources.close()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import secrets
 import threading
 import time
@@ -18,6 +19,8 @@ from hibernate.store.leasing import Grant, Leasing, News, Role, Taken, Tidings
 T = TypeVar("T")
 
 _RENEWALS_AT_ONCE = 500
+_RETRY_SECONDS = 0.1
+_LONGEST_ORPHAN_SECONDS = 60
 
 
 class LeaseLost(Exception):
@@ -60,7 +63,7 @@ class Leases:
         self._early: dict[str, News] = {}
         self._acquiring = 0
         self._lock = threading.Lock()
-        self._effects: dict[Callable[[], bool], str] = {}
+        self._effects: dict[Callable[[], bool], tuple[str, float]] = {}  # With when each times out.
         self._stopping = threading.Event()
         self._threads = [threading.Thread(target=work, daemon=True) for work in (self._renew, self._listen)]
         for thread in self._threads:
@@ -84,18 +87,27 @@ class Leases:
             if self._held.get(lease.grant.ref) is lease:
                 del self._held[lease.grant.ref]
 
-    def mark_running(self, call_id: str, is_running: Callable[[], bool]) -> None:
+    def mark_running(self, call_id: str, is_running: Callable[[], bool], timeout: float | None) -> None:
         """Tell Redis of an effect for as long as it runs, even after its lease is lost.
 
         Otherwise the agent's next worker could take a call that is still on its way for one that never came.
         """
-        self._effects[is_running] = call_id
+        self._effects[is_running] = call_id, time.monotonic() + (timeout or math.inf)
 
     def running_calls(self) -> set[str]:
         for is_running in list(self._effects):
             if not is_running():
                 self._effects.pop(is_running, None)
-        return set(self._effects.copy().values())
+        return {call_id for call_id, _ in self._effects.copy().values()}
+
+    async def let_effects_end(self) -> None:
+        """Those that outlasted their wakes, as after a lost lease or a forced cancel. One may hang."""
+        give_up = time.monotonic() + _LONGEST_ORPHAN_SECONDS
+        while self.running_calls():
+            last = max((times_out for _, times_out in self._effects.copy().values()), default=0)
+            if time.monotonic() > min(last, give_up):
+                return
+            await asyncio.sleep(0.05)
 
     def close(self) -> None:
         """Waits for the threads, since closing Redis under one would make it raise."""
@@ -141,13 +153,16 @@ class Leases:
                 self._loop.call_soon_threadsafe(lease.update, news)
 
     def _renew(self) -> None:
-        while not self._stopping.wait(self._seconds / 5):
-            held = list(self._held.values())
+        pause = self._seconds / 5
+        while not self._stopping.wait(pause):
+            # After an outage, a lease that has run out must be renewed before another worker asks for it.
+            held, pause = list(self._held.values()), min(_RETRY_SECONDS, self._seconds / 5)
             with contextlib.suppress(RedisUnavailable):
                 for start in range(0, len(held) or 1, _RENEWALS_AT_ONCE):
                     some = held[start : start + _RENEWALS_AT_ONCE]
                     for lease, news in zip(some, self.renew([lease.grant for lease in some]), strict=True):
                         self._tell(lease, news)
+                pause = self._seconds / 5
                 self._leasing.mark_running(self.running_calls(), self._clock.now_ms())
 
     def _listen(self) -> None:

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from hibernate.runtime.branches import current_branches
+from hibernate.runtime.cancels import context_for_new_task
 
 # In a tool: the work that it has handed to executors, which cancelling the tool does not stop.
 tool_threads: ContextVar[set[concurrent.futures.Future[Any]]] = ContextVar("hibernate_tool_threads")
@@ -21,10 +22,11 @@ class AgentLoop(asyncio.SelectorEventLoop):
         self._executor_if_none = executor
 
     def create_task(self, coro: Any, **options: Any) -> Any:
-        if creator := current_branches():
-            creator.before_task()
+        branches = current_branches(options.get("context"))
+        if branches and options.get("context") is None:
+            options["context"] = context_for_new_task()
         task = super().create_task(coro, **options)
-        if branches := current_branches(options.get("context")):
+        if branches:
             branches.watch_task(task)
         return task
 

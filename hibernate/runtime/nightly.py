@@ -50,6 +50,7 @@ class _Rule:
     def __init__(self, id: str, entry: NightlyEntry) -> None:
         self.id, self.entry, self._window = id, entry, Window(entry.hours, entry.tz)
         self._asked_ms = self._start_ms = self._end_ms = 0
+        self.spread_ms = 0.0
 
     def end_ms(self, manifest: Manifest, now_ms: int) -> int | None:
         """None unless the agent matches, and the window is under way."""
@@ -59,8 +60,11 @@ class _Rule:
         ):
             return None
         if not self._asked_ms <= now_ms < self._end_ms:
-            span = next(self._window.spans(to_datetime(now_ms)))
-            self._start_ms, self._end_ms = (to_milliseconds(moment, "A window") for moment in span)
+            spans = self._window.spans(to_datetime(now_ms))
+            moments = (*next(spans), next(spans).start)
+            self._start_ms, self._end_ms, next_ms = (to_milliseconds(one, "A window") for one in moments)
+            # Or the last to wake would find the next window begun, every day.
+            self.spread_ms = min(self.entry.spread_seconds * 1000, (next_ms - self._end_ms) / 2)
             self._asked_ms = now_ms
         return self._end_ms if now_ms >= self._start_ms else None
 
@@ -111,4 +115,4 @@ class Nightly:
         end_ms, rule = max(ends, key=lambda pair: pair[0])
         share = int(ref[:8], 16) / 16**8  # Its place in the morning's queue.
         reason = f"Nightly hibernation, {rule.entry.hours} {rule.entry.tz} (rule {rule.id})."
-        return Night(end_ms + round(share * rule.entry.spread_seconds * 1000), generation, reason)
+        return Night(end_ms + round(share * rule.spread_ms), generation, reason)

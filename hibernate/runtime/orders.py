@@ -8,7 +8,7 @@ def obey(manifest: Manifest, order: Message) -> None:
         case "pause" | "resume":
             manifest.paused, manifest.paused_until_ms = order.kind == "pause", order.at_ms
         case "cancel" | "kill":
-            manifest.cancels += 1
+            manifest.cancels, manifest.winding_down = manifest.cancels + 1, True
             manifest.forced |= order.kind == "kill"
             manifest.paused, manifest.paused_until_ms = False, None
         case "wake":

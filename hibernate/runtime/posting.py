@@ -55,9 +55,9 @@ def post(
             break
 
 
-def post_unless_ended(backend: Backend, ref: str, order: Message) -> None:
+def post_unless_ended(backend: Backend, ref: str, order: Message, dedupe_key: str | None = None) -> None:
     with contextlib.suppress(AgentFinished, AgentNotFound):
-        post(backend, backend.agent(ref), order)
+        post(backend, backend.agent(ref), order, dedupe_key=dedupe_key)
 
 
 def _refusal(

@@ -5,7 +5,7 @@ import math
 import time
 
 from hibernate.runtime.branches import let_results_travel
-from hibernate.runtime.cancelling import pass_on_cancels
+from hibernate.runtime.cascade import pass_on_cancels
 from hibernate.runtime.execution import Execution
 from hibernate.runtime.host import wait_for_event
 from hibernate.runtime.leases import Lease, LeaseLost
@@ -21,17 +21,25 @@ class Supervision:
         self._copy, self._manifest, self._host = run.copy, run.copy.manifest, run.host
         self._is_draining = False
         self._leave_by = math.inf
-        self.resting_since: float | None = None
+        self._resting_since: float | None = None
+        self.is_idle = False  # It only waited, when it was last looked at.
 
     def drain(self) -> None:
         self._is_draining = self._run.halted = True
         self._changed.set()
+
+    def drain_if_idle(self) -> bool:
+        """Then it runs no more code here."""
+        if is_idle := self.is_idle and self._waits_at_all() and not self._run.branches.has_timers():
+            self.drain()
+        return is_idle
 
     async def until_it_leaves(self) -> State | None:
         """None if its code has ended."""
         run, manifest = self._run, self._manifest
         while True:
             self._changed.clear()
+            self.is_idle = False
             await run.inbox.read_orders()
             await pass_on_cancels(self._host, self._copy)
             if run.failure or self._lease.lost:
@@ -40,15 +48,16 @@ class Supervision:
                 return None
             if state := self._reason_to_leave() or await self._hibernates():
                 return state
+            self.is_idle = self._waits_at_all()
             if self._is_waiting() and manifest.state != "hibernated":
                 manifest.state, manifest.pinned = "hibernated", run.branches.has_timers()
-                self.resting_since = None
-                await self._copy.flush()
+                self._resting_since = None
+                await self._copy.flush(is_committed=True)
             elif self._copy.seconds_to_flush() <= 0 or self._copy.should_flush_soon:
                 await self._copy.flush()
             else:
                 resting = manifest.state == "hibernated"
-                self.resting_since = (self.resting_since or time.monotonic()) if resting else None
+                self._resting_since = (self._resting_since or time.monotonic()) if resting else None
                 await wait_for_event(self._changed, self._seconds_to_next_look())
 
     def _reason_to_leave(self) -> State | None:
@@ -87,22 +96,26 @@ class Supervision:
     def _is_waiting(self) -> bool:
         """Whether only a message, or a timer that outlasts the linger time, can move the agent on."""
         soon = asyncio.get_running_loop().time() + self._linger if self._linger else -math.inf
+        return (
+            all(crossing.due_at > soon for crossing in self._run.crossings.values()) and self._waits_at_all()
+        )
+
+    def _waits_at_all(self) -> bool:
         crossings = self._run.crossings.values()
-        far_off = all(crossing.is_waiting and crossing.due_at > soon for crossing in crossings)
-        return bool(crossings) and far_off and self._run.all_blocked("wait")
+        return bool(crossings) and all(one.is_waiting for one in crossings) and self._run.all_blocked("wait")
 
     @property
     def _linger(self) -> float:
         return 0 if self._run.halted else self._host.settings.linger_seconds
 
     def _seconds_to_linger(self) -> float:
-        rested = time.monotonic() - self.resting_since if self.resting_since else 0
+        rested = time.monotonic() - self._resting_since if self._resting_since else 0
         return self._linger - rested
 
     def _seconds_to_next_look(self) -> float:
         # Nothing tells of a plain task that blocks or of a timer that is cancelled, so those are polled.
         unannounced = self._run.halted or (len(self._run.branches.tasks) > 1 and self._manifest.waits)
-        lingering = self._seconds_to_linger() if self.resting_since else 1
+        lingering = self._seconds_to_linger() if self._resting_since else 1
         return min(
             self._copy.seconds_to_flush(),
             max(self._host.settings.store_lag_seconds, _POLL_SECONDS),

@@ -46,14 +46,14 @@ class Waiting:
                 saved = True
 
     async def _begin(self) -> Wait:
-        request, until = self._request, self._request.until
-        # The estimate may lag, so a timer that counted from it would be early.
-        now_ms = await self._host.now_ms() if request.seconds or until else self._host.clock.now_ms()
+        request, until, clock = self._request, self._request.until, self._host.clock
+        # Redis's clock is rounded down, so one more keeps a timer from firing early.
+        at_most_ms = clock.at_most_ms() or await self._host.now_ms() + 1
+        now_ms = clock.now_ms()
         if isinstance(until, Cron):
             until = to_milliseconds(until.next_after(to_datetime(now_ms)), "A cron time")
         elif request.seconds is not None:
-            # Redis's clock is rounded down, so one more keeps the timer from firing early.
-            until = now_ms + (math.ceil(request.seconds * 1000) + 1 if request.seconds else 0)
+            until = at_most_ms + math.ceil(request.seconds * 1000) if request.seconds else now_ms
         signals, child = list(request.signals), request.child
         return Wait(signals=signals, since_ms=now_ms, until_ms=until, child=child, news=1 if child else 0)
 

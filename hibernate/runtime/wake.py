@@ -5,11 +5,11 @@ import contextlib
 import logging
 from typing import Any
 
-from hibernate.errors import HibernateError, NeedsAttention, RedisUnavailable, UnreadableState
+from hibernate.errors import HibernateError, RedisUnavailable, UnreadableState
 from hibernate.redact import Redactor
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import rest_of
-from hibernate.runtime.cancelling import pass_on_cancels
+from hibernate.runtime.cascade import pass_on_cancels
 from hibernate.runtime.ending import end
 from hibernate.runtime.execution import Execution
 from hibernate.runtime.holds import Holds
@@ -31,6 +31,10 @@ log = logging.getLogger("hibernate")
 
 _FIRST_HAND_BACK_MS, _LONGEST_HAND_BACK_MS = 250, 10_000
 _AFTER_ERROR_MS = 5000
+_DEADLY = (
+    "Its worker died {} times in a row before it got past one boundary. Look for a crash, an exit or a lack "
+    "of memory in the code after its location. Then call retry()."
+)
 
 
 class UnknownAgent(HibernateError):
@@ -38,7 +42,8 @@ class UnknownAgent(HibernateError):
 
 
 class Wake:
-    def __init__(self, host: Host, lease: Lease) -> None:
+    def __init__(self, host: Host, lease: Lease, *, why_unknown: str | None = None) -> None:
+        self._why_unknown = why_unknown
         self._host, self._lease, self._grant = host, lease, lease.grant
         self._stored = host.backend.agent(lease.grant.ref)
         self._changed = asyncio.Event()
@@ -48,12 +53,28 @@ class Wake:
         self._redis_is_ahead = bool(lease.grant.manifest)
         self._run: Execution | None = None
         self._supervision: Supervision | None = None
-        self._is_draining = False
+        self._is_draining = self._is_done = False
         self._head_tag = ""
 
     @property
-    def is_resting(self) -> bool:
-        return bool(self._supervision and self._supervision.resting_since)
+    def holds_place(self) -> bool:
+        """Whether it counts towards a worker's concurrency. One that asyncio's timer pins cannot give way."""
+        is_pinned = self._supervision and self._supervision.is_idle and self._copy.manifest.pinned
+        return not (self._is_done or is_pinned)
+
+    @property
+    def needs_place(self) -> bool:
+        return self.holds_place and not (self._supervision and self._supervision.is_idle)
+
+    def give_way(self) -> bool:
+        self._is_done = bool(self._supervision and self._supervision.drain_if_idle())
+        return self._is_done
+
+    async def decline(self) -> None:
+        """Instead of `run`."""
+        self._is_done = True
+        self._host.leases.forget(self._lease)
+        await self._hand_back("ready", None)
 
     def drain(self) -> None:
         """Leave at the next boundary, so that another worker can go on."""
@@ -74,7 +95,7 @@ class Wake:
             delay_ms = min(_FIRST_HAND_BACK_MS * 1.5 ** min(self._grant.handbacks, 20), _LONGEST_HAND_BACK_MS)
             await self._hand_back("ready", str(error), round(delay_ms))
             return error
-        except (UnreadableState, NeedsAttention) as error:
+        except UnreadableState as error:
             # Noted in Redis only: the store stays exactly as it was.
             await self._hand_back("needs_attention", str(error))
             return error
@@ -96,11 +117,6 @@ class Wake:
             host.backend.track(ref)  # Redis forgets one that has expired.
             raise self._stored.gone("head") if host.cache.control(ref) else LeaseLost
         self._head_tag = head.manifest.version.tag
-        if self._grant.is_deadly and head.manifest.state not in ENDED:
-            raise NeedsAttention(
-                f"Its worker died {self._grant.crashes} times in a row before it got past one boundary. Look "
-                "for a crash, an exit or a lack of memory in the code after its location. Then call retry()."
-            )
         if host.nightly.is_behind:
             host.nightly.refresh()
         copy = self._copy = WorkingCopy(host, self._lease, self._stored, head)
@@ -120,6 +136,10 @@ class Wake:
         if manifest.state == "needs_attention" and self._lease.role != "retry":
             return manifest.state
         manifest.reason = None
+        if self._grant.is_deadly and not manifest.forced:
+            manifest.reason = _DEADLY.format(self._grant.crashes)
+            log.warning("Agent %s needs attention: %s", self._stored.ref, manifest.reason)
+            return "needs_attention"
         return self._holds.state() or ("ready" if self._holds.night() else None)
 
     async def _execute(self, inbox: Inbox) -> State:
@@ -127,7 +147,8 @@ class Wake:
         agent: Agent[..., Any] | None = known_agent(manifest.agent, manifest.module)
         if agent is None:
             raise UnknownAgent(
-                f"No worker that has tried knows an agent named {manifest.agent!r}. Start one with "
+                self._why_unknown
+                or f"No worker that has tried knows an agent named {manifest.agent!r}. Start one with "
                 f"`hibernate worker MODULE --queue {manifest.queue}`, naming the module that defines it."
             )
         self._lease.listeners += [inbox.announce, self._changed.set]

@@ -111,6 +111,7 @@ class Manifest(Document):
     cancels_raised: int = 0  # how many of them the stack in the snapshot knows of,
     cancels_passed_on: int = 0  # and how many its children have been sent.
     forced: bool = False
+    winding_down: bool = False  # A cancel is still to be raised, or it is cleaning up after one.
 
     chunk_count: int = 0  # The next chunk's number.
     snapshot: str  # This and the next two name chunks.
@@ -122,6 +123,17 @@ class Manifest(Document):
     waits: dict[str, Wait] = {}
     inbox_seen: int = 0
     unread: dict[str, list[int]] = {}  # Signals up to `inbox_seen` that no `receive` has taken yet.
+
+    def clone(self, **changes: Any) -> Self:
+        """Shares nothing that a wake changes. A deep copy takes five times as long."""
+        own = {
+            "journal": list(self.journal),
+            "milestones": list(self.milestones),
+            "calls": {slot: call.model_copy() for slot, call in self.calls.items()},
+            "waits": {slot: wait.model_copy() for slot, wait in self.waits.items()},
+            "unread": {name: list(numbers) for name, numbers in self.unread.items()},
+        }
+        return self.model_copy(update=own | changes)
 
     def chunks(self) -> set[str]:
         names = {self.snapshot, self.outcome, *self.journal}

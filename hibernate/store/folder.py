@@ -1,12 +1,15 @@
-"""A store in a local folder, shared safely by the processes of one machine."""
+"""A store in a local folder, shared safely by the processes of one machine.
+
+It uses bare descriptors and strings, since pathlib, tempfile and `open` took a tenth of a wake.
+"""
 
 import fcntl
 import hashlib
 import os
-import tempfile
+import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from hibernate.errors import BadSetting, StoreUnavailable
@@ -21,91 +24,101 @@ class FolderStore:
         path = url.removeprefix("file://")
         if "://" in path:
             raise BadSetting("HIBERNATE_STORE_URL must be s3://bucket/prefix, or the path of a folder.")
-        self._root = Path(path).expanduser().absolute()
+        self._root = str(Path(path).expanduser().absolute())
 
     def get(self, key: str) -> Stored | None:
         data = self.get_range(key, 0, -1)
         return None if data is None else Stored(data, _etag(data))
 
     def get_range(self, key: str, start: int, size: int) -> bytes | None:
-        with self._reporting():
-            try:
-                with open(self._root / key, "rb") as file:
-                    file.seek(start)
-                    return file.read(size)
-            except FileNotFoundError:
-                return None
+        try:
+            with open(f"{self._root}/{key}", "rb", buffering=0) as file:
+                return file.readall() if size < 0 else os.pread(file.fileno(), size, start)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise self._unavailable(error) from error
 
     def put(self, key: str, data: bytes, *, replacing: str | None) -> str | None:
-        path = self._root / key
-        with self._reporting():
-            _make_folder(path.parent)
-            with _synced_file(path.parent, data) as temporary, _opened(path.parent) as folder:
-                _lock(folder)
-                current = self.get(key)
-                matches = (current.etag if current else None) == replacing
-                if matches:
-                    os.replace(temporary, path)
-                fcntl.flock(folder, fcntl.LOCK_UN)
-                os.fsync(folder)
+        folder, _, name = f"{self._root}/{key}".rpartition("/")
+        try:
+            descriptor = _open_folder(folder)
+            try:
+                temporary = _write_synced(descriptor, data)
+                try:
+                    _lock(descriptor)
+                    current = self.get(key)
+                    if matches := (current.etag if current else None) == replacing:
+                        os.replace(temporary, name, src_dir_fd=descriptor, dst_dir_fd=descriptor)
+                        temporary = ""
+                    fcntl.flock(descriptor, fcntl.LOCK_UN)
+                finally:
+                    if temporary:
+                        os.unlink(temporary, dir_fd=descriptor)
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise self._unavailable(error) from error
         return _etag(data) if matches or (current and current.data == data) else None
 
     def delete(self, key: str) -> None:
-        with self._reporting():
-            (self._root / key).unlink(missing_ok=True)
+        try:
+            Path(self._root, key).unlink(missing_ok=True)
+        except OSError as error:
+            raise self._unavailable(error) from error
 
     def children(self, folder: str, *, after: str = "") -> Iterator[str]:
-        with self._reporting():
-            path = self._root / folder
+        path = Path(self._root, folder)
+        try:
             names = os.listdir(path) if path.exists() else []
+        except OSError as error:
+            raise self._unavailable(error) from error
         for name in names:
             if name.startswith(_TEMPORARY):
                 _delete_if_abandoned(path / name)
         return iter(sorted(name for name in names if name > after and not name.startswith(".")))
 
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise StoreUnavailable(
-                f"Cannot use the store folder {self._root}: {error.strerror or error}. "
-                "Check HIBERNATE_STORE_URL, the folder's permissions and the free space."
-            ) from error
+    def _unavailable(self, error: OSError) -> StoreUnavailable:
+        return StoreUnavailable(
+            f"Cannot use the store folder {self._root}: {error.strerror or error}. "
+            "Check HIBERNATE_STORE_URL, the folder's permissions and the free space."
+        )
 
 
 def _etag(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _make_folder(path: Path) -> None:
-    if not path.is_dir():
-        _make_folder(path.parent)
-        path.mkdir(mode=0o700, exist_ok=True)
-        with _opened(path.parent) as parent:
-            os.fsync(parent)
-
-
-@contextmanager
-def _opened(folder: Path) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY)
+def _open_folder(path: str) -> int:
+    """Makes it if need be."""
     try:
-        yield descriptor
+        return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    except FileNotFoundError:
+        parent = _open_folder(os.path.dirname(path))
+    try:
+        with suppress(FileExistsError):
+            os.mkdir(path, 0o700)
+        os.fsync(parent)
+    finally:
+        os.close(parent)
+    return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+
+
+def _write_synced(folder: int, data: bytes) -> str:
+    """Gives the name of the new file."""
+    name, rest = _TEMPORARY + secrets.token_hex(8), memoryview(data)
+    descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+    try:
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
+        os.fsync(descriptor)
+    except BaseException:
+        os.unlink(name, dir_fd=folder)
+        raise
     finally:
         os.close(descriptor)
-
-
-@contextmanager
-def _synced_file(folder: Path, data: bytes) -> Iterator[str]:
-    descriptor, name = tempfile.mkstemp(dir=folder, prefix=_TEMPORARY)
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
-        yield name
-    finally:
-        Path(name).unlink(missing_ok=True)
+    return name
 
 
 def _delete_if_abandoned(temporary: Path) -> None:

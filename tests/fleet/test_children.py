@@ -172,6 +172,18 @@ def test_cancel_reaches_descendants_but_not_the_detached(site, force):
         reaches(one, "hibernated")
 
 
+def test_a_parent_that_is_handed_back_cancels_its_child_once(site):
+    worker, case = site.worker(), site.client.start("parent")
+    reaches(case, "hibernated")
+    stop(worker)
+    site.write("@hibernate.agent\nasync def other():\n    pass")
+    site.worker()
+    case.cancel()
+    eventually(lambda: case.status().reason)
+    time.sleep(1.5)
+    assert len(list((site.folder / "store/agents" / kid_of(site).ref / "inbox").iterdir())) == 1
+
+
 def test_a_result_with_artifacts_outlives_the_childs_storage(site, monkeypatch):
     monkeypatch.setenv("HIBERNATE_EXPIRE_SECONDS", "0")
     site.write("""

@@ -25,6 +25,15 @@ async def payer():
 async def listener(name="listener"):
     log(f"{name} got {await hibernate.receive('go')}")
     return time.time()
+
+@hibernate.agent
+async def survivor():
+    try:
+        await hibernate.sleep(3600)
+    except hibernate.Cancelled:
+        await hibernate.sleep(0.1)
+        await pay("clean-up")
+    await pay("ordinary")
 """
 
 
@@ -83,6 +92,25 @@ def test_only_matching_agents_are_held_and_a_cancel_is_not(site, monkeypatch, li
     assert "n got 1" not in site.ledger
     cases["n"].cancel()
     reaches(cases["n"], "cancelled")
+
+
+def test_only_the_clean_up_after_a_cancel_runs_at_night(site):
+    (site.folder / "proceed").touch()
+    site.worker()
+    case = site.client.start("survivor")
+    reaches(case, "hibernated")
+    site.client.add_nightly(tonight()[0], tz="UTC")
+    case.cancel()
+    held(case)
+    assert site.ledger == ["clean-up began", "clean-up ended"]
+
+
+def test_no_spread_reaches_into_the_next_window(site):
+    site.worker()
+    end = tonight()[1]
+    site.client.add_nightly(f"{end + timedelta(minutes=10):%H:%M}-{end:%H:%M}", tz="UTC", spread=7200)
+    cases = [site.client.start("listener") for _ in range(5)]
+    assert all(end <= held(case).wake_at <= end + timedelta(minutes=5) for case in cases)
 
 
 def test_signals_queue_and_agents_wake_at_the_end_spread_out(site):
@@ -155,5 +183,13 @@ def test_a_bad_rule_is_refused(site, arguments, code, message):
     done = site.cli("nightly", *arguments.split())
     assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (code, True, False)
     assert site.client.list_nightly() == []
-    with pytest.raises(hibernate.BadArgument):
-        site.client.add_nightly("22:00-22:00", tz="UTC")
+
+
+def test_bad_arguments_from_python_are_refused(site):
+    rule = site.client.add_nightly("22:00-06:00", tz="UTC")
+    for options in ({"hours": "22:00-22:00"}, {"tags": ["a=b"]}, {"spread": 86400}, {"agent": print}):
+        with pytest.raises(hibernate.BadArgument):
+            site.client.add_nightly(**{"hours": "01:00-02:00", "tz": "UTC", **options})
+    with pytest.raises(hibernate.BadArgument, match="rule's id"):
+        site.client.remove_nightly(rule)
+    assert site.client.list_nightly() == [rule]

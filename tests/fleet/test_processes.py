@@ -101,7 +101,7 @@ def test_no_process_outlives_a_killed_parent(site):
     eventually(lambda: is_gone(pid))
 
 
-def test_a_killer_is_stopped_and_its_neighbours_are_not(site, monkeypatch):
+def test_a_killer_is_stopped_and_its_neighbours_are_not(site, monkeypatch, redis_server):
     monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "2")
     neighbours, killer = [site.client.start("innocent") for _ in range(3)], site.client.start("killer")
     deaths, worker, reasons = 0, site.worker(), set()
@@ -114,6 +114,11 @@ def test_a_killer_is_stopped_and_its_neighbours_are_not(site, monkeypatch):
     assert deaths == 3 and "needs_attention" not in [case.status().state for case in neighbours]
     (site.folder / "proceed").touch()
     assert [case.result(timeout=60) for case in neighbours] == [worker.pid] * 3
+    kills = site.ledger.count("killing")
+    killer.wake()
+    redis_server.client.flushall()
+    time.sleep(2)
+    assert (killer.status().state, site.ledger.count("killing")) == ("needs_attention", kills)
     (site.folder / "mended").touch()
     killer.retry()
     assert killer.result(timeout=60) == "mended" and worker.poll() is None
@@ -139,6 +144,18 @@ def test_a_killer_is_stopped_under_a_stock_worker_and_can_be_forced_to_end(site,
     killer.cancel(force=True)
     reaches(killer, "cancelled")
     assert site.ledger == ["killing"] * 3
+
+
+def test_suspects_run_in_the_worker_if_no_side_process_can_start(site):
+    site.write(f"{APP}\nimport multiprocessing\nassert not multiprocessing.parent_process()")
+    case = site.client.start("innocent")
+    for count in range(3):
+        worker = site.worker()
+        eventually(lambda count=count: len(busy_pids(site)) > count)
+        stop(worker)
+    (site.folder / "proceed").touch()
+    worker = site.worker()
+    assert case.result(timeout=60) == worker.pid and "did not start" in site.output
 
 
 def test_crashes_with_progress_between_them_are_not_held_against_an_agent(site):

@@ -1,5 +1,6 @@
 """Stock RQ workers, the job for applications, and named queues."""
 
+import signal
 import sys
 import time
 
@@ -55,6 +56,29 @@ def test_an_applications_job_wakes_an_agent(site, redis_server, runner):
     for argument, error in [(case.ref, "AgentFinished"), ("0" * 32, "AgentNotFound"), ("crm:1", "`ref`")]:
         job = queue.enqueue("hibernate.workers.wake", argument)
         assert error in eventually(job.latest_result).exc_string
+
+
+def test_an_applications_job_waits_out_a_full_redis(site, own_redis):
+    worker, case = site.worker(), site.client.start("sleeper")
+    reaches(case, "hibernated")
+    worker.send_signal(signal.SIGSTOP)
+    time.sleep(1.1)  # Its wait for a job has ended.
+    queue = rq.Queue("hibernate", connection=own_redis.client, serializer=JSONSerializer)
+    jobs = [queue.enqueue("hibernate.workers.wake", case.ref) for _ in range(3)]
+    own_redis.client.config_set("maxmemory", 1)
+    worker.send_signal(signal.SIGCONT)
+    time.sleep(1.5)
+    own_redis.client.config_set("maxmemory", 0)
+    eventually(lambda: all(job.is_finished for job in jobs) and case.status().waiting_for == ["go"])
+
+
+def test_a_stock_worker_says_why_it_cannot_import_an_agent(site, redis_server):
+    assert (
+        site.python("-c", "import app, hibernate; hibernate.Client().start(app.whose, id='x')").stderr == ""
+    )
+    site.write("raise KeyError('API_KEY')")
+    stock_worker(site, redis_server, "-S", "json", "hibernate")
+    assert "API_KEY" in eventually(lambda: site.client.get("x").status().reason)
 
 
 def test_a_worker_runs_no_callback_of_a_job(site, redis_server):

@@ -73,6 +73,38 @@ async def stubborn():
         await hibernate.sleep(0.05)
         await note(f"survived {round}")
     return "done"
+
+class Hold:
+    async def __aenter__(self):
+        await note("held")
+
+    async def __aexit__(self, *details):
+        await note("released")
+
+async def two_steps():
+    await hibernate.receive("go")
+    await note("step 2")
+
+@hibernate.agent
+async def charger():
+    async with Hold():
+        try:
+            await pay()
+        finally:
+            await note("finally")
+            await asyncio.gather(two_steps())
+    await note("went on")
+
+@hibernate.agent
+async def relapser():
+    async def lane():
+        try:
+            await hibernate.sleep(3600)
+        except hibernate.Cancelled:
+            await note("caught")
+        await hibernate.receive("go")
+        await note("refunded")
+    await asyncio.gather(lane())
 """
 CLEAN = ["clean 1", "clean 2"]
 
@@ -146,6 +178,44 @@ def test_an_agent_that_catches_a_cancel_goes_on_and_can_be_cancelled_again(site)
     assert case.result(timeout=60) == "done"
 
 
+def test_no_cancel_skips_clean_up_that_began_without_an_exception(site):
+    site.worker()
+    case = site.client.start("charger")
+    eventually(lambda: "pay began" in site.ledger)
+    case.cancel()
+    (site.folder / "proceed").touch()
+    reaches(case, "hibernated")
+    case.cancel()
+    time.sleep(0.2)
+    case.signal("go")
+    assert cancelled(case) and site.ledger[3:] == ["finally", "step 2", "released"]
+
+
+def test_a_replayed_cancel_does_not_hide_a_new_one(site):
+    site.worker()
+    case = site.client.start("relapser")
+    reaches(case, "hibernated")
+    case.cancel()
+    eventually(lambda: site.ledger and case.status().state == "hibernated")
+    case.cancel()
+    case.signal("go")
+    assert cancelled(case) and site.ledger == ["caught"]
+
+
+def test_force_ends_one_whose_snapshot_is_damaged(site, redis_server):
+    worker, case = site.worker(), site.client.start("case", "receive", id="ines@example.com")
+    reaches(case, "hibernated")
+    stop(worker)
+    redis_server.client.flushall()
+    for pack in (site.folder / "store/agents" / case.ref / "packs").iterdir():
+        pack.write_bytes(bytes(pack.stat().st_size))
+    site.worker()
+    case.signal("go")
+    reaches(case, "needs_attention")
+    case.cancel(force=True)
+    assert cancelled(case)
+
+
 def test_one_that_never_ran_is_cancelled_without_its_code(site):
     known, unknown = site.client.start("case", "sleep"), site.client.start("newcomer")
     known.cancel()
@@ -214,7 +284,10 @@ def test_signals_queue_through_a_pause_that_ends_by_itself(site):
 def test_a_pause_shows_before_any_worker_has_read_it(site):
     case = site.client.start("case", "pay")
     case.pause()
+    case.wake()
     assert case.status().state == "paused"
+    with pytest.raises(hibernate.BadArgument, match="needs_attention"):
+        site.client.list(state="needs-attention")
     with pytest.raises(hibernate.BadArgument, match="naive"):
         case.pause(datetime(2030, 1, 1))
     site.worker()

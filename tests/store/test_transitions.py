@@ -137,6 +137,14 @@ def test_a_job_is_offered_again_only_once_it_is_lost(cache):
     assert [grant.ref for grant in take(cache).grants] == ["b", "a"]
 
 
+def test_taking_jobs_twice_gives_the_same_leases(cache):
+    for ref in "bcde":
+        cache.track(ref, Rest("ready"), queue="q", inbox=0, enqueue=True)
+    arguments = (*WakeQueues(cache.scripts.redis, ["q"]).pop(), "w", 60_000, "one", "two", "three")
+    first, second = (cache.scripts.run("take", None, *arguments)[2] for _ in range(2))
+    assert (len(first), second, jobs(cache)) == (3, first, 1)
+
+
 def test_a_stray_job_does_not_wake_a_sleeper(cache):
     cache.release(acquire(cache, "one"), Rest("hibernated", cache.now_ms() + 60_000))
     assert acquire(cache, "two") is None
@@ -159,7 +167,7 @@ def test_only_deaths_alone_condemn_an_agent(cache):
         assert die(cache, "aside")
         cache.blame("a", worker="another")
         cache.blame("a", worker="w")
-    assert die(cache, "shared").is_deadly
+    assert die(cache, "aside").is_deadly
 
 
 def test_new_rules_wake_those_held_by_older_ones(cache):

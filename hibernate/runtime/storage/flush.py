@@ -35,9 +35,7 @@ class Flush:
         self._recorder, self._scene, self._keep = recorder, scene, keep_snapshots
         self._number = chunks.next_number()  # Of the chunks that the flush itself makes.
         self.milestones = list(manifest.milestones)
-        self._manifest = manifest.model_copy(
-            deep=True, update={"chunk_count": chunks.count, "milestones": []}
-        )
+        self._manifest = manifest.clone(chunk_count=chunks.count, milestones=[])
         self._needs, self._in_use = [*sorted(manifest.chunks()), *uses], chunks.in_use()
         self._pending = chunks.pending_under([*self._needs, *self._in_use])
         self.settles = list(chunks.pending)  # Each of these is either saved by it, or needed by nothing.
@@ -97,7 +95,7 @@ class Flush:
             written = written._replace(record=before.retained[-1].record, uses=[before.retained[-1].root])
         self._pending.update((chunk.name, chunk) for chunk in written.segments)
         data = self._manifest.to_bytes()
-        needs = [*self._needs, written.record, written.vault, *written.uses]
+        needs = [*self._needs, written.record, *filter(None, [written.vault]), *written.uses]
         latest = Retained(
             number=self.generation,
             saved_at_ms=self._now_ms,

@@ -60,7 +60,7 @@ class Recorder:
         self._chunks = chunks
         self._records, self._vaults = Revisions("record"), Revisions("vault")
         self._unread_record = head and head.retained[-1].record
-        self._vault_name, self._vault = head.vault if head else "", b""
+        self._vault_name, self._vault = head.vault if head else "", b"{}"  # An empty one has no chunk.
 
     @functools.cached_property
     def _redactor(self) -> Redactor:
@@ -69,7 +69,10 @@ class Recorder:
         return Redactor(self._vault)
 
     def redact(self, text: str) -> str:
-        return self._redactor.text(text)
+        try:
+            return self._redactor.text(text)
+        except CorruptState:  # The vault is damaged, and the agent is being cancelled or paused.
+            return "<withheld>"
 
     def write(
         self, sink: Sink, manifest: Manifest, scene: Scene | None, segments: Sequence[Pending], before: int

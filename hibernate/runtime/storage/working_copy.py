@@ -54,7 +54,7 @@ class WorkingCopy:
         self._redis = RedisCopy(host.cache, self._grant)
         self.chunks = ChunkSet(stored, head.head.packs, self._grant.lease, self._redis)
         self.snapshots = Snapshots()
-        self.manifest, self.saved = self._from_redis() or self._from_head()
+        self.manifest, self._saved = self._from_redis() or self._from_head()
         self.chunks.count = self.manifest.chunk_count
         self.unflushed_since = None if self.manifest.version == head.manifest.version else time.monotonic()
         self.scene: Callable[[], Scene | None] = lambda: None
@@ -71,9 +71,19 @@ class WorkingCopy:
         )
         self.cleaner = Cleaner(stored, self.chunks.packs, host.threads, may_have_orphans=self.may_have_rival)
 
-    def _from_head(self) -> tuple[Manifest, Saved]:
-        manifest = self.head.manifest.model_copy(deep=True)
-        return manifest, self.snapshots.read(self.chunks, manifest.snapshot)
+    @property
+    def saved(self) -> Saved:
+        """Damage is raised only here, so that a damaged agent still obeys orders."""
+        if isinstance(self._saved, CorruptState):
+            raise self._saved
+        return self._saved
+
+    def _from_head(self) -> tuple[Manifest, Saved | CorruptState]:
+        manifest = self.head.manifest.clone()
+        try:
+            return manifest, self.snapshots.read(self.chunks, manifest.snapshot)
+        except CorruptState as damage:
+            return manifest, damage
 
     def _from_redis(self) -> tuple[Manifest, Saved] | None:
         flushed = self.head.manifest
@@ -239,20 +249,24 @@ class WorkingCopy:
         self._redis.drop(garbage)
         self._tidy_at = 2 * len(needed) + 64
 
-    async def flush(self) -> None:
+    async def flush(self, *, is_committed: bool = False) -> None:
+        """`is_committed`: Redis has all that a crash during the flush must not lose."""
         # Shielded: abandoning a head's PUT would leave this worker not knowing the ETag.
-        await asyncio.shield(self._flush(self._version))
+        await asyncio.shield(self._flush(self._version, is_committed))
 
-    async def _flush(self, asked_at: int) -> None:
+    async def _flush(self, asked_at: int, is_committed: bool) -> None:
         async with self._flush_lock:
             while self._flushed <= asked_at:  # Otherwise a flush made while this one queued has it all.
-                in_redis = await self._commit_to_redis()
+                in_redis = (is_committed and self._redis_has_all()) or await self._commit_to_redis()
                 if not in_redis:
                     await self.check_lease()
                 self._confirm(await self.host.io(self._cut().run))
                 # Not left for the next commit: this copy may be what filled Redis.
                 if not in_redis and (unwanted := self.unwanted_in_redis()):
                     await self.host.io(self.host.cache.drop_chunks, self._grant, unwanted)
+
+    def _redis_has_all(self) -> bool:
+        return not (self._redis.unsent or self._needs_the_store() or self._lease.lost)
 
     def _cut(self) -> Flush:
         """One that failed is finished first, since the next record and vault build on its own."""

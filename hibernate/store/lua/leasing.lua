@@ -14,7 +14,7 @@ local function bury(lease_ms)
   end
   redis.call('HDEL', control, 'lease', 'worker', 'expires', 'alone')
   redis.call('HSET', control, 'state', 'ready')
-  if crashes >= BACK_OFF_FROM and not is_deadly() then
+  if crashes >= BACK_OFF_FROM and number('strikes') ~= MOST_STRIKES then
     -- Scattered, so that agents which died together do not come back together.
     local scatter = 0.5 + tonumber(string.sub(ref, -2), 16) / 256
     rest(now + math.floor(lease_ms * math.min(2 ^ (crashes - BACK_OFF_FROM), 16) / 4 * scatter))
@@ -53,7 +53,7 @@ local function acquire(lease, worker, lease_ms, role)
     if field('lease') or not has_work(role) then
       return false
     end
-    if role == 'shared' and number('crashes') >= ASIDE_FROM and not is_deadly() then
+    if role == 'shared' and number('crashes') >= ASIDE_FROM then
       return 'aside'
     end
     redis.call('HDEL', work, 'commit')
@@ -71,7 +71,7 @@ local function acquire(lease, worker, lease_ms, role)
   redis.call('ZREM', prefix .. 'held', ref)
   redis.call('PERSIST', work)
   look_at(now + lease_ms)
-  local is_condemned = (role == 'shared' or role == 'alone') and is_deadly()
+  local is_condemned = role ~= 'local' and role ~= 'retry' and is_deadly()
   return {
     ref, lease, number('inbox'), number('urgent'), number('crashes'), is_condemned and 1 or 0,
     number('handbacks'), working_copy(),
