@@ -18,8 +18,8 @@ def timers(arena: Arena, fraction: float) -> Rows:
     began = time.monotonic()
     site.start(range(count), "alarm", count)
     site.rest(range(count))
-    # Telling them the time is a second round like that one. It gets ample room.
-    second = math.ceil(time.time() + 2.5 * (time.monotonic() - began) + 3)
+    # Telling them the time is a second round like that one. It gets some room.
+    second = math.ceil(time.time() + 1.6 * (time.monotonic() - began) + 3)
     site.send(range(count), second)
     site.marks.wait("set", count)
     site.rest(range(count))
