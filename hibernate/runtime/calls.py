@@ -65,14 +65,15 @@ class ToolCall:
         before, may_cancel = call.begin_by_ms, call.effect == "read" or not call.begin_by_ms
         if call.retry_at_ms:
             seconds = (call.retry_at_ms - await self._host.now_ms()) / 1000
-            await self._run.pause(self._crossing, seconds, may_cancel=may_cancel)
-        await self._run.gate(self._crossing, may_cancel=may_cancel)
+            await self._run.gate.pause(self._crossing, seconds, may_cancel=may_cancel)
+        await self._run.gate.pass_through(self._crossing, may_cancel=may_cancel)
         call.attempt, call.unknown = call.attempt + 1, False
         work = functools.partial(self._tool.function, *self._request.args, **self._request.kwargs)
         window = self._host.settings.lease_seconds
         while True:
             may_begin = await self._save_intent(window)
-            if call.effect != "read" and await self._run.is_barred(self._crossing, may_cancel=may_cancel):
+            await self._run.inbox.read_orders()
+            if call.effect != "read" and self._run.gate.is_shut(self._crossing, may_cancel=may_cancel):
                 # An order came, or the night began, while the intent was being saved.
                 call.attempt, call.begin_by_ms = call.attempt - 1, before
                 return await self._attempt()
@@ -163,7 +164,7 @@ class ToolCall:
                 break
             if self._tool.timeout and now > give_up_at:
                 raise self._unknown(f"{what_happened}, and its thread is still running")
-            await self._run.pause(self._crossing, self._grace / 10, may_cancel=False)
+            await self._run.gate.pause(self._crossing, self._grace / 10, may_cancel=False)
         if found := await self._ask():
             return found
         call.begin_by_ms = None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from hibernate.frames import Frame
-from hibernate.runtime.boundaries import Request
+from hibernate.runtime.boundaries import Outcome, Request
 from hibernate.runtime.journal import Entry
 
 Rest = Literal["wait", "replay", "pause", "stopped"]
@@ -43,6 +43,11 @@ class Crossing:
     def is_waiting(self) -> bool:
         """And has no news to look at, which it may not yet have had its turn to notice."""
         return self.rest == "wait" and not (self.news and self.news.is_set())
+
+    async def stand_still(self) -> Outcome:
+        """Until the agent is dropped."""
+        with self.resting("stopped"):
+            return await asyncio.Future[Outcome]()
 
     @contextlib.contextmanager
     def resting(self, why: Rest) -> Iterator[None]:

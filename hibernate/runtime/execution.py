@@ -16,9 +16,7 @@ from hibernate.runtime.cancels import cancels_seen, cancels_seen_by_task, note_t
 from hibernate.runtime.cascade import pass_on_cancels
 from hibernate.runtime.crossing import Crossing, Stop
 from hibernate.runtime.foreign import warn_about_helpers, warn_once
-from hibernate.runtime.holds import Holds
-from hibernate.runtime.host import wait_for_event
-from hibernate.runtime.inbox import Inbox
+from hibernate.runtime.gate import Gate
 from hibernate.runtime.journal import Journal
 from hibernate.runtime.placement import Placement
 from hibernate.runtime.presence import current_copy
@@ -43,9 +41,9 @@ _LONGEST_LOAD_ON_LOOP_BYTES = 4 * 2**20
 class Execution:
     """The agent's tasks run user code. Each boundary is carried out by a task of ours, its driver."""
 
-    def __init__(self, inbox: Inbox, journal: Journal, holds: Holds, changed: asyncio.Event) -> None:
-        host, copy = inbox.host, inbox.copy
-        self.host, self.copy, self.inbox, self.journal, self.holds = host, copy, inbox, journal, holds
+    def __init__(self, gate: Gate, journal: Journal, changed: asyncio.Event) -> None:
+        host, copy = gate.inbox.host, gate.inbox.copy
+        self.host, self.copy, self.inbox, self.journal, self.gate = host, copy, gate.inbox, journal, gate
         self._changed = changed
         self.branches = Branches(
             can_stay_open=lambda value: can_stay_open(value, host.resources.shared),
@@ -64,7 +62,6 @@ class Execution:
         self.outcome: Outcome | None = None
         self.attention: str | None = None
         self.failure: Exception | None = None  # Of the runtime, not of the agent.
-        self.halted = False  # No new boundary begins.
         self.after_boundary: Callable[[], Awaitable[None]] | None = None  # Once its outcome is committed.
 
     async def unwrap(self, parcel: Parcel) -> Any:
@@ -140,7 +137,7 @@ class Execution:
             del self.copy.manifest.waits[slot]
 
     def _stop(self, reason: str) -> None:
-        self.attention = self.attention or reason
+        self.attention, self.gate.halted = self.attention or reason, True
         self._changed.set()
 
     def _is_stuck(self) -> bool:
@@ -180,7 +177,7 @@ class Execution:
 
     def _is_routine(self, crossing: Crossing) -> bool:
         """Whether its end gives the wake nothing to act on."""
-        is_busy = self.halted or self.attention or self.copy.should_flush_soon or len(self.branches.tasks) > 1
+        is_busy = self.gate.halted or self.copy.should_flush_soon or len(self.branches.tasks) > 1
         return not (is_busy or isinstance(crossing.request, WaitRequest))
 
     def _cancel_again(self, task: asyncio.Task[Any]) -> None:
@@ -247,46 +244,14 @@ class Execution:
             self._stop(str(stop))
         except Exception as error:
             self.failure = self.failure or error
-        return await self._stand_still(crossing)
-
-    async def _stand_still(self, crossing: Crossing) -> Outcome:
-        """Until the agent is dropped."""
-        with crossing.resting("stopped"):
-            return await asyncio.Future[Outcome]()
-
-    def owes_cancel(self, crossing: Crossing) -> bool:
-        return self.copy.manifest.cancels > crossing.cancels_seen
-
-    def must_halt(self) -> bool:
-        return bool(self.halted or self.attention or self.holds.apply())
-
-    async def is_barred(self, crossing: Crossing, *, may_cancel: bool) -> bool:
-        await self.inbox.read_orders()
-        return self.must_halt() or (may_cancel and self.owes_cancel(crossing))
-
-    async def gate(self, crossing: Crossing, *, may_cancel: bool = True) -> None:
-        """Returns if the boundary may go on. Otherwise it is cancelled, or the agent leaves from here."""
-        await self.inbox.read_orders()
-        if self.must_halt():
-            self.halted = True
-            await self._stand_still(crossing)
-        if may_cancel and self.owes_cancel(crossing):
-            raise Cancelled
-
-    async def pause(self, crossing: Crossing, seconds: float, *, may_cancel: bool) -> None:
-        """Between a call's attempts, where the agent may leave."""
-        until = self.branches.loop.time() + seconds
-        while (seconds := until - self.branches.loop.time()) > 0:
-            with crossing.resting("pause"):
-                await wait_for_event(self.inbox.news, seconds)
-            await self.gate(crossing, may_cancel=may_cancel)
+        return await crossing.stand_still()
 
     async def _perform(self, crossing: Crossing) -> Outcome:
         request, entry = crossing.request, crossing.entry
         new_effect = request.has_effect and crossing.is_new
         if not self.attention and (entry or self._replay.is_under_way):
             with crossing.resting("replay"):
-                is_final = new_effect or (crossing.is_new and self.owes_cancel(crossing))
+                is_final = new_effect or (crossing.is_new and self.gate.owes_cancel(crossing))
                 await self._replay.turn(crossing.slot, entry, new_effect=is_final)
         if entry and entry.outcome:
             self.placement.check_arguments(request, entry)
@@ -320,7 +285,7 @@ class Execution:
         request = crossing.request
         # A wait begins even when the agent is halted, so that its timer runs meanwhile.
         if self.attention or not isinstance(request, WaitRequest):
-            await self.gate(crossing, may_cancel=crossing.slot not in self.copy.manifest.calls)
+            await self.gate.pass_through(crossing, may_cancel=crossing.slot not in self.copy.manifest.calls)
         if is_new_effect and self.journal.unclaimed_effects:
             raise Stop(self._drift())
         crossing.begun = True

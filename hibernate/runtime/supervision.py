@@ -23,9 +23,10 @@ class Supervision:
         self._leave_by = math.inf
         self._resting_since: float | None = None
         self.is_idle = False  # It only waited, when it was last looked at.
+        self.is_pinned = False  # And an asyncio timer kept it in memory.
 
     def drain(self) -> None:
-        self._is_draining = self._run.halted = True
+        self._is_draining = self._run.gate.halted = True
         self._changed.set()
 
     def drain_if_idle(self) -> bool:
@@ -39,7 +40,7 @@ class Supervision:
         run, manifest = self._run, self._manifest
         while True:
             self._changed.clear()
-            self.is_idle = False
+            self.is_idle = self.is_pinned = False
             await run.inbox.read_orders()
             await pass_on_cancels(self._host, self._copy)
             if run.failure or self._lease.lost:
@@ -49,8 +50,9 @@ class Supervision:
             if state := self._reason_to_leave() or await self._hibernates():
                 return state
             self.is_idle = self._waits_at_all()
+            self.is_pinned = self.is_idle and run.branches.has_timers()
             if self._is_waiting() and manifest.state != "hibernated":
-                manifest.state, manifest.pinned = "hibernated", run.branches.has_timers()
+                manifest.state, manifest.pinned = "hibernated", self.is_pinned
                 self._resting_since = None
                 await self._copy.flush(is_committed=True)
             elif self._copy.seconds_to_flush() <= 0 or self._copy.should_flush_soon:
@@ -61,10 +63,10 @@ class Supervision:
                 await wait_for_event(self._changed, self._seconds_to_next_look())
 
     def _reason_to_leave(self) -> State | None:
-        run, held_as = self._run, self._run.holds.state()
+        run, held_as = self._run, self._run.gate.held_as()
         if held_as == "cancelled":
             return held_as
-        if not run.must_halt():
+        if not run.gate.must_halt():
             return None
         busy = [crossing for crossing in run.crossings.values() if not crossing.rest]
         if any(crossing.request.has_effect for crossing in busy):
@@ -75,7 +77,7 @@ class Supervision:
         if self._only_waits() and not held_as:
             return None  # It hibernates instead.
         # Only a stopping worker gives up on a read. A branch may be stuck behind one that stands still.
-        if self._is_draining or (run.halted and not busy):
+        if self._is_draining or (run.gate.halted and not busy):
             self._leave_by = min(self._leave_by, time.monotonic() + _PATIENCE_SECONDS)
         else:
             self._leave_by = math.inf
@@ -106,7 +108,7 @@ class Supervision:
 
     @property
     def _linger(self) -> float:
-        return 0 if self._run.halted else self._host.settings.linger_seconds
+        return 0 if self._run.gate.halted else self._host.settings.linger_seconds
 
     def _seconds_to_linger(self) -> float:
         rested = time.monotonic() - self._resting_since if self._resting_since else 0
@@ -114,7 +116,7 @@ class Supervision:
 
     def _seconds_to_next_look(self) -> float:
         # Nothing tells of a plain task that blocks or of a timer that is cancelled, so those are polled.
-        unannounced = self._run.halted or (len(self._run.branches.tasks) > 1 and self._manifest.waits)
+        unannounced = self._run.gate.halted or (len(self._run.branches.tasks) > 1 and self._manifest.waits)
         lingering = self._seconds_to_linger() if self._resting_since else 1
         return min(
             self._copy.seconds_to_flush(),

@@ -67,20 +67,20 @@ class Waiting:
         run, crossing = self._run, self._crossing
         while True:
             await self._inbox.read_orders()
-            if run.owes_cancel(crossing):
-                await run.gate(crossing)
+            if run.gate.owes_cancel(crossing):
+                await run.gate.pass_through(crossing)
             seconds = self._seconds_left(wait)
             expired = may_expire and seconds is not None and seconds <= 0
             if expired and wait.signals:
                 await self._inbox.look_in_store()
             async with self._inbox.lock:
                 signal = await self._inbox.find(tuple(wait.signals)) if wait.signals else None
-                if signal and not (self._inbox.has_orders or run.must_halt() or run.owes_cancel(crossing)):
+                if signal and not run.gate.is_shut(crossing):
                     return await self._take(*signal)
             outcome = None if signal else await self._without_signal(wait, expired)
             if not (signal or outcome):
                 return None
-            await run.gate(crossing)
+            await run.gate.pass_through(crossing)
             if outcome:
                 return run.placement.settle(crossing, outcome, binding=False)
 

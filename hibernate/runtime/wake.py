@@ -12,7 +12,7 @@ from hibernate.runtime.backend import rest_of
 from hibernate.runtime.cascade import pass_on_cancels
 from hibernate.runtime.ending import end
 from hibernate.runtime.execution import Execution
-from hibernate.runtime.holds import Holds
+from hibernate.runtime.gate import Gate
 from hibernate.runtime.host import Host
 from hibernate.runtime.inbox import Inbox
 from hibernate.runtime.journal import Journal
@@ -48,7 +48,7 @@ class Wake:
         self._stored = host.backend.agent(lease.grant.ref)
         self._changed = asyncio.Event()
         self._copy: WorkingCopy
-        self._holds: Holds
+        self._gate: Gate
         self._arguments: dict[str, Any] | None = None
         self._redis_is_ahead = bool(lease.grant.manifest)
         self._run: Execution | None = None
@@ -59,8 +59,7 @@ class Wake:
     @property
     def holds_place(self) -> bool:
         """Whether it counts towards a worker's concurrency. One that asyncio's timer pins cannot give way."""
-        is_pinned = self._supervision and self._supervision.is_idle and self._copy.manifest.pinned
-        return not (self._is_done or is_pinned)
+        return not (self._is_done or (self._supervision and self._supervision.is_pinned))
 
     @property
     def needs_place(self) -> bool:
@@ -120,8 +119,8 @@ class Wake:
         if host.nightly.is_behind:
             host.nightly.refresh()
         copy = self._copy = WorkingCopy(host, self._lease, self._stored, head)
-        self._redis_is_ahead, self._holds = copy.is_ahead, Holds(copy)
         inbox = Inbox(self._lease, copy)
+        self._redis_is_ahead, self._gate = copy.is_ahead, Gate(inbox)
         inbox.read_ahead()
         return inbox
 
@@ -140,7 +139,7 @@ class Wake:
             manifest.reason = _DEADLY.format(self._grant.crashes)
             log.warning("Agent %s needs attention: %s", self._stored.ref, manifest.reason)
             return "needs_attention"
-        return self._holds.state() or ("ready" if self._holds.night() else None)
+        return self._gate.held_as() or ("ready" if self._gate.night() else None)
 
     async def _execute(self, inbox: Inbox) -> State:
         host, copy, manifest = self._host, self._copy, self._copy.manifest
@@ -153,7 +152,7 @@ class Wake:
             )
         self._lease.listeners += [inbox.announce, self._changed.set]
         journal = await host.io(Journal.load, copy) if manifest.journal else Journal(copy, [])
-        run = Execution(inbox, journal, self._holds, self._changed)
+        run = Execution(self._gate, journal, self._changed)
         start = await run.load()
         self._run, self._arguments, self._redis_is_ahead = run, start.named(None) if start else None, True
         copy.scene = self._scene
@@ -215,7 +214,7 @@ class Wake:
                 self._run.forget_stale_waits()
             await self._run.drop()
             await host.emitter.catch_up()
-        night = self._holds.night() if state == "ready" else None
+        night = self._gate.night() if state == "ready" else None
         head = copy.head.manifest
         owes_parent = bool(state in ENDED and manifest.parent and (head.pinned or head.state not in ENDED))
         manifest.state, manifest.pinned = state, owes_parent

@@ -92,6 +92,8 @@ async def charger():
             await pay()
         finally:
             await note("finally")
+            await hibernate.sleep(0.05)
+            await hibernate.receive("first")
             await asyncio.gather(two_steps())
     await note("went on")
 
@@ -156,6 +158,32 @@ def test_cancel_lets_an_effect_end_and_begins_no_other(site):
     assert cancelled(case) and site.ledger == ["pay began", "pay ended", "got pay", *CLEAN]
 
 
+@pytest.mark.parametrize("order", ["cancel", "pause"])
+def test_an_order_that_comes_while_an_intent_is_saved_stops_the_effect(site, order):
+    site.write(f"""{APP}
+from hibernate.runtime.storage.stored_agent import StoredAgent
+write_head = StoredAgent.write_head
+def slowly(*args, **kwargs):
+    first_time("saving")
+    while not os.path.exists("proceed"):
+        time.sleep(0.01)
+    return write_head(*args, **kwargs)
+StoredAgent.write_head = slowly
+""")
+    site.worker()
+    case = site.client.start("case", "pay")
+    eventually((site.folder / "saving.happened").exists)
+    getattr(case, order)()
+    (site.folder / "proceed").touch()
+    if order == "cancel":
+        assert cancelled(case) and site.ledger == CLEAN
+    else:
+        assert [call.attempt for call in reaches(case, "paused").pending_calls] == [0] and site.ledger == []
+        case.resume()
+        case.result(timeout=60)
+        assert site.ledger.count("pay began") == 1
+
+
 def test_cancel_outranks_an_earlier_signal_a_pause_and_the_loss_of_redis(site, redis_server):
     worker, case = site.worker(), site.client.start("case", "receive")
     reaches(case, "hibernated")
@@ -184,7 +212,9 @@ def test_no_cancel_skips_clean_up_that_began_without_an_exception(site):
     eventually(lambda: "pay began" in site.ledger)
     case.cancel()
     (site.folder / "proceed").touch()
-    reaches(case, "hibernated")
+    eventually(lambda: case.status().waiting_for == ["first"])
+    case.signal("first")
+    eventually(lambda: case.status().waiting_for == ["go"])
     case.cancel()
     time.sleep(0.2)
     case.signal("go")

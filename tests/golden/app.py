@@ -74,3 +74,15 @@ async def echo(value):
     if isinstance(value, Exception):
         raise value
     return value
+
+
+@hibernate.agent
+async def kid():
+    return await hibernate.receive("go"), await hibernate.receive("go")
+
+
+@hibernate.agent
+async def parent():
+    nightly = hibernate.Cron("30 2 * * *", "America/New_York")
+    child = await hibernate.spawn(kid, id="kid")
+    return await child.result(), nightly

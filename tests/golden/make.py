@@ -33,6 +33,12 @@ with tempfile.TemporaryDirectory() as folder:
         wait_for(client.start("echo", hibernate.Artifact([1]), id="completed"), "completed")
         wait_for(client.start("echo", ValueError("no"), id="failed"), "failed")
         wait_for(client.start("timer", id="timer"), "hibernated")
+        wait_for(client.start("parent", id="parent"), "hibernated")
+        client.get("kid").pause()
+        client.get("kid").signal("go", "keyed", dedupe_key="key")
+        wait_for(client.get("kid"), "paused")
+        client.add_nightly("22:00-06:00", tz="Europe/Paris", agent="nobody")
+        time.sleep(1)
     finally:
         worker.terminate()
         worker.wait()

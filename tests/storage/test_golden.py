@@ -20,7 +20,7 @@ def test_golden_agents_go_on(site, monkeypatch, format):
     for name, key in json.loads((GOLDEN / f"format-{format}/test-keys.json").read_text()).items():
         monkeypatch.setenv(name, key)
     report = json.loads(site.cli("verify", "--json").stdout)
-    assert (report["agents"], report["problems"]) == (7, [])
+    assert (report["agents"], report["problems"]) == (9, [])
     record = json.loads(site.cli("inspect", "rich", "--json").stdout)
     assert record["milestones"] == ["first", "latest"] and record["tags"] == {"team": "billing"}
     found = record["stack"][0]["locals"]
@@ -34,5 +34,12 @@ def test_golden_agents_go_on(site, monkeypatch, format):
     results = [get(id).result(timeout=60) for id in ("rich", "journalled", "stopped", "timer", "unstarted")]
     assert results == [(("ines@example.com", 1), "unread"), ["paid 1", 2], 3, "rang", "waited"]
     assert asyncio.run(get("completed").result().load()) == [1]
+    assert get("kid").status().state == "paused"
+    for value, key in [("again", "key"), ("plain", None)]:
+        get("kid").signal("go", value, dedupe_key=key)
+    get("kid").resume()
+    cron = hibernate.Cron("30 2 * * *", "America/New_York")
+    assert get("parent").result(timeout=60) == (("keyed", "plain"), cron)
+    assert [rule.hours for rule in site.client.list_nightly()] == ["22:00-06:00"]
     with pytest.raises(hibernate.AgentFailed, match="ValueError: no"):
         get("failed").result()

@@ -1,0 +1,54 @@
+"""What keeps a boundary from going on: a cancel, a pause, the night, or a wake that is ending."""
+
+import asyncio
+
+from hibernate.errors import Cancelled
+from hibernate.runtime.crossing import Crossing
+from hibernate.runtime.host import wait_for_event
+from hibernate.runtime.inbox import Inbox
+from hibernate.runtime.nightly import Night
+from hibernate.snapshot.manifest import State
+
+
+class Gate:
+    def __init__(self, inbox: Inbox) -> None:
+        self.inbox, self._host, self._manifest = inbox, inbox.host, inbox.copy.manifest
+        self.halted = False  # For the rest of this wake.
+
+    def held_as(self) -> State | None:
+        if self._manifest.forced:
+            return "cancelled"
+        return "paused" if self._manifest.is_paused(self._host.clock.now_ms()) else None
+
+    def night(self) -> Night | None:
+        if self._manifest.winding_down:  # A cancel does not wait for the morning.
+            return None
+        return self._host.nightly.night(self._manifest, self.inbox.copy.stored.ref, self._host.clock.now_ms())
+
+    def must_halt(self) -> bool:
+        return bool(self.halted or self.held_as() or self.night())
+
+    def owes_cancel(self, crossing: Crossing) -> bool:
+        return self._manifest.cancels > crossing.cancels_seen
+
+    def is_shut(self, crossing: Crossing, *, may_cancel: bool = True) -> bool:
+        """Or may be, since there are orders to read."""
+        return self.inbox.has_orders or self.must_halt() or (may_cancel and self.owes_cancel(crossing))
+
+    async def pass_through(self, crossing: Crossing, *, may_cancel: bool = True) -> None:
+        """Returns if the boundary may go on. Otherwise it is cancelled, or the agent leaves from here."""
+        await self.inbox.read_orders()
+        if self.must_halt():
+            self.halted = True
+            await crossing.stand_still()
+        if may_cancel and self.owes_cancel(crossing):
+            raise Cancelled
+
+    async def pause(self, crossing: Crossing, seconds: float, *, may_cancel: bool) -> None:
+        """Between a call's attempts, where the agent may leave."""
+        loop = asyncio.get_running_loop()
+        until = loop.time() + seconds
+        while (seconds := until - loop.time()) > 0:
+            with crossing.resting("pause"):
+                await wait_for_event(self.inbox.news, seconds)
+            await self.pass_through(crossing, may_cancel=may_cancel)
