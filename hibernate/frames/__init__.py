@@ -1,6 +1,6 @@
 """Rewrite, capture and re-enter coroutines. No I/O beyond reading a function's source."""
 
-from hibernate.frames.clean_up import is_cleaning_up, read_finally_blocks
+from hibernate.frames.clean_up import is_cleaning_up, read_clean_up_blocks
 from hibernate.frames.draft import FRAME
 from hibernate.frames.frame import Frame, Stack, current_stack
 from hibernate.frames.function import Resumable
@@ -20,7 +20,7 @@ __all__ = [
     "current_stack",
     "is_cleaning_up",
     "local_values",
-    "read_finally_blocks",
+    "read_clean_up_blocks",
     "restore",
     "save",
     "variables",

@@ -1,11 +1,11 @@
-"""Tell whether running code is in a `finally` block or an `__aexit__`, with or without an exception."""
+"""Tell whether running code is clean-up: a `finally`, an `__aexit__`, or a handler that ends in `raise`."""
 
 import ast
 import functools
 import inspect
 import linecache
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
 from types import FrameType
 
 from hibernate.frames.source import compile_quietly
@@ -13,37 +13,47 @@ from hibernate.frames.source import compile_quietly
 _by_file: dict[str, dict[int, int]] = {}
 
 
-def read_finally_blocks(filename: str) -> None:
+def read_clean_up_blocks(filename: str) -> None:
     """Best done at import, since a deploy may replace the file under a running worker."""
-    _by_file[filename] = _finally_lines("".join(linecache.getlines(filename)))
+    _by_file[filename] = _clean_up_lines("".join(linecache.getlines(filename)))
 
 
-@functools.lru_cache(maxsize=4)
-def _finally_lines(source: str) -> dict[int, int]:
-    """For each line in a `finally` block, the line of the innermost such `try`."""
-    try:
-        nodes = ast.walk(compile_quietly(source, "<source>", ast.PyCF_ONLY_AST))
-    except (SyntaxError, ValueError):
-        return {}
-    tries = [node for node in nodes if isinstance(node, ast.Try | ast.TryStar) and node.finalbody]
-    return {
-        line: node.lineno
-        for node in tries
-        for line in range(node.finalbody[0].lineno, (node.end_lineno or 0) + 1)
-    }
-
-
-def is_cleaning_up(reads_source: Callable[[str], bool]) -> bool:
-    """Of the coroutines that led to this call. `reads_source` picks the further files to read."""
+def is_cleaning_up() -> bool:
+    """Of the coroutines that led to this call."""
     frame: FrameType | None = sys._getframe()
     while frame:
         code = frame.f_code
         if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-            if code.co_filename not in _by_file and reads_source(code.co_filename):
-                read_finally_blocks(code.co_filename)
-            lines = _by_file.get(code.co_filename)
+            if code.co_filename not in _by_file:
+                package = str(frame.f_globals.get("__name__")).partition(".")[0]
+                _by_file[code.co_filename] = {}
+                if package not in ("asyncio", "contextlib", "hibernate"):
+                    read_clean_up_blocks(code.co_filename)
             # A function that is only defined in such a block began after its `try`.
-            if code.co_name == "__aexit__" or (lines and lines.get(frame.f_lineno, 0) >= code.co_firstlineno):
+            began_at = _by_file[code.co_filename].get(frame.f_lineno, 0)
+            if code.co_name == "__aexit__" or began_at >= code.co_firstlineno:
                 return True
         frame = frame.f_back
     return False
+
+
+@functools.lru_cache(maxsize=4)
+def _clean_up_lines(source: str) -> dict[int, int]:
+    """For each such line, the line of the innermost `try` that makes it so."""
+    try:
+        nodes = ast.walk(compile_quietly(source, "<source>", ast.PyCF_ONLY_AST))
+    except (SyntaxError, ValueError):
+        return {}
+    return {
+        line: node.lineno
+        for node in nodes
+        if isinstance(node, ast.Try | ast.TryStar)
+        for block in _clean_up_blocks(node)
+        for line in range(block[0].lineno, (block[-1].end_lineno or 0) + 1)
+    }
+
+
+def _clean_up_blocks(node: ast.Try | ast.TryStar) -> Iterator[list[ast.stmt]]:
+    yield from (handler.body for handler in node.handlers if isinstance(handler.body[-1], ast.Raise))
+    if node.finalbody:
+        yield node.finalbody

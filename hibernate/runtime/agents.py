@@ -3,7 +3,7 @@
 from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
-from hibernate.frames import Resumable, read_finally_blocks
+from hibernate.frames import Resumable, read_clean_up_blocks
 from hibernate.runtime.registry import Entry, find_definition
 
 P = ParamSpec("P")
@@ -15,7 +15,7 @@ class Helper(Resumable[P, T]):
 
     def __init__(self, function: Callable[P, Coroutine[Any, Any, T]], name: str | None, version: int) -> None:
         super().__init__(function, version)
-        read_finally_blocks(function.__code__.co_filename)
+        read_clean_up_blocks(function.__code__.co_filename)
         self.entry = Entry(self.kind, function, name)
         self.entry.register(self)
 

@@ -10,6 +10,8 @@ from typing import Any
 
 from hibernate.frames import Stack, current_stack
 
+_TURNS_TO_TRAVEL = 10
+
 
 class Dropped(asyncio.CancelledError):
     """The agent is leaving this worker. It goes on from its last boundary elsewhere."""
@@ -20,10 +22,12 @@ class Branches(Stack):
     cross: Callable[[Any], Awaitable[Any]] = field(kw_only=True)
     on_change: Callable[[], None] = field(kw_only=True)
     stop: Callable[[str], None] = field(kw_only=True)  # In `needs_attention`, with this reason.
+    is_winding_down: Callable[[], bool] = field(kw_only=True)
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
     futures: weakref.WeakSet[asyncio.Future[Any]] = field(default_factory=weakref.WeakSet)
     timers: dict[object, asyncio.TimerHandle] = field(default_factory=dict)  # Until they have fired.
+    timers_just_fired: int = 0  # Whose consequences may still be on their way through tasks.
 
     def watch_task(self, task: asyncio.Task[Any]) -> None:
         self.tasks.add(task)
@@ -34,6 +38,18 @@ class Branches(Stack):
         self.timers[key] = timer
         if len(self.timers) % 1024 == 0:
             self.has_timers()
+
+    def note_fired(self, key: object) -> None:
+        def count_down(turns: int) -> None:
+            if turns:
+                self.loop.call_soon(count_down, turns - 1)
+            else:
+                self.timers_just_fired -= 1
+
+        self.timers.pop(key, None)
+        if self.is_winding_down():
+            self.timers_just_fired += 1
+            count_down(_TURNS_TO_TRAVEL)
 
     def has_timers(self) -> bool:
         self.timers = {key: timer for key, timer in self.timers.items() if not timer.cancelled()}
@@ -68,7 +84,7 @@ def outside_agent() -> contextvars.Context:
 
 async def let_results_travel() -> None:
     """Enough turns of the event loop for a result to pass through nested tasks and futures."""
-    for _ in range(10):
+    for _ in range(_TURNS_TO_TRAVEL):
         await asyncio.sleep(0)
 
 

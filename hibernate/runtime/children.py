@@ -1,5 +1,6 @@
 """Start other agents from an agent. Each step is an `idempotent` tool, so a crash never repeats it."""
 
+import math
 from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, overload
@@ -8,7 +9,7 @@ from hibernate.errors import NotInAgent
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.boundaries import Boundary, Duration, WaitRequest, check_name, check_tags, to_timeout
 from hibernate.runtime.branches import current_branches
-from hibernate.runtime.cancels import cancels_seen
+from hibernate.runtime.cancels import cancels_seen, cancels_seen_by_task
 from hibernate.runtime.cascade import cancel_child
 from hibernate.runtime.posting import post_unless_ended, send_signal
 from hibernate.runtime.presence import current_copy
@@ -74,9 +75,10 @@ def spawn(
 ) -> Coroutine[Any, Any, Child[Any]]:
     """Start a child, once. It has this agent's tags and queue unless given others.
 
-    Cancelling this agent cancels the child too, unless it is `detached`.
+    Cancelling this agent cancels the child too, unless it is `detached` or is spawned in clean-up.
     """
     _require_agent("spawn()")
+    detached = detached or cancels_seen_by_task() == math.inf  # It is part of the clean-up.
     return _spawn(
         agent, args, dict(kwargs or {}), id, None if tags is None else check_tags(tags), queue, detached
     )

@@ -40,6 +40,10 @@ class Crossing:
         return under_way or self.ended or bool(self.entry and self.entry.outcome)
 
     @property
+    def is_clean_up(self) -> bool:
+        return self.cancels_seen == math.inf
+
+    @property
     def is_waiting(self) -> bool:
         """And has no news to look at, which it may not yet have had its turn to notice."""
         return self.rest == "wait" and not (self.news and self.news.is_set())

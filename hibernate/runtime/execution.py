@@ -12,7 +12,7 @@ from hibernate.runtime.agents import Agent
 from hibernate.runtime.boundaries import Boundary, CheckpointRequest, Outcome, WaitRequest
 from hibernate.runtime.branches import Branches, Dropped, outside_agent
 from hibernate.runtime.calls import ToolCall
-from hibernate.runtime.cancels import cancels_seen, cancels_seen_by_task, note_told
+from hibernate.runtime.cancels import cancels_seen, cancels_seen_by_task, note_told, was_made_in_clean_up
 from hibernate.runtime.cascade import pass_on_cancels
 from hibernate.runtime.crossing import Crossing, Stop
 from hibernate.runtime.foreign import warn_about_helpers, warn_once
@@ -50,13 +50,14 @@ class Execution:
             cross=self._cross,
             on_change=changed.set,
             stop=self._stop,
+            is_winding_down=lambda: copy.manifest.winding_down,
         )
         self.placement = Placement(copy, journal, host.resources, changed)
         self._replay = Replay(journal, self._is_stuck, self.branches)
         self.root: Frame[Any] | None = None
         self.crossings: dict[asyncio.Task[Any], Crossing] = {}
         self._drivers: set[asyncio.Task[Outcome]] = set()
-        self._cancelled_late: set[asyncio.Task[Any]] = set()
+        self._cancelled_late: dict[asyncio.Task[Any], bool] = {}  # With whether it may end clean-up.
         self._refusals = 0
         self._main: asyncio.Task[None] | None = None
         self.outcome: Outcome | None = None
@@ -156,8 +157,9 @@ class Execution:
             await asyncio.sleep(0 if self._refusals < 100 else 1)
             raise
         try:
-            if task in self._cancelled_late and crossing.is_new:
-                self._cancelled_late.remove(task)
+            is_late = task in self._cancelled_late and crossing.is_new
+            if is_late and (self._cancelled_late[task] or not crossing.is_clean_up):
+                del self._cancelled_late[task]
                 if task.cancelling():
                     self._abandon(crossing)
                     raise asyncio.CancelledError
@@ -183,7 +185,7 @@ class Execution:
     def _cancel_again(self, task: asyncio.Task[Any]) -> None:
         """For a task that came to no further boundary."""
         if task in self._cancelled_late and task not in self.crossings:
-            self._cancelled_late.remove(task)
+            del self._cancelled_late[task]
             if task.cancelling():
                 task.uncancel()
                 task.cancel()
@@ -198,13 +200,22 @@ class Execution:
             except asyncio.CancelledError:
                 if self.branches.dropped or driver.cancelled():
                     raise
-                if not crossing.is_firm:
+                is_spared = self._is_spared(crossing)
+                if not (crossing.is_firm or is_spared):
                     driver.cancel()
                     self._abandon(crossing)
                     raise
                 # Under asyncio.timeout, raising now would show an effect as a failure to retry.
                 # The cancellation is delivered at the task's next boundary, if it still stands.
-                self._cancelled_late.add(task)
+                self._cancelled_late[task] = crossing.is_clean_up and not is_spared
+
+    def _is_spared(self, crossing: Crossing) -> bool:
+        """After a cancel, the first task to end makes asyncio cancel the others, in their own clean-up.
+
+        A timeout still ends clean-up, and so does a task there that cancels one of its own.
+        """
+        is_meant = self.branches.timers_just_fired or was_made_in_clean_up()
+        return self.copy.manifest.winding_down and crossing.is_clean_up and not is_meant
 
     def _enter(self, boundary: Boundary[Any]) -> Crossing:
         assert boundary.request is not None

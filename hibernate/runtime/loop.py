@@ -42,7 +42,7 @@ class AgentLoop(asyncio.SelectorEventLoop):
             return super().call_at(when, callback, *args, context=context)
 
         def fire() -> None:
-            branches.timers.pop(fire, None)
+            branches.note_fired(fire)
             callback(*args)
 
         timer = super().call_at(when, fire, context=context)

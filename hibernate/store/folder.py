@@ -33,7 +33,7 @@ class FolderStore:
     def get_range(self, key: str, start: int, size: int) -> bytes | None:
         try:
             with open(f"{self._root}/{key}", "rb", buffering=0) as file:
-                return file.readall() if size < 0 else os.pread(file.fileno(), size, start)
+                return file.readall() if size < 0 else os.pread(file.fileno(), size, start)  # -1: all of it.
         except FileNotFoundError:
             return None
         except OSError as error:

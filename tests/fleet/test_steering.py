@@ -33,6 +33,9 @@ async def lane(name, first):
         await first
         await note(f"{name} went on")
     finally:
+        for _ in range(3 if name == "b" else 0):  # So that the other ends first.
+            await hibernate.checkpoint()
+            await hibernate.sleep(0.02)
         await note(f"{name} cleaned")
 
 @hibernate.agent
@@ -96,6 +99,35 @@ async def charger():
             await hibernate.receive("first")
             await asyncio.gather(two_steps())
     await note("went on")
+
+@hibernate.agent
+async def undo():
+    await note("undone")
+
+@hibernate.agent
+async def compensator():
+    import library
+
+    try:
+        await library.holding(pay, note)
+        raise ValueError("declined")
+    except ValueError:
+        await (await hibernate.spawn(undo)).result()
+        try:
+            async with asyncio.timeout(0.1):
+                await hibernate.receive("never")
+        except TimeoutError:
+            await note("gave up")
+        raise
+
+@hibernate.agent
+async def hurried():
+    async with asyncio.timeout(0.5):
+        try:
+            await pay()
+        finally:
+            await note("released")
+        await note("went on")
 
 @hibernate.agent
 async def relapser():
@@ -219,6 +251,32 @@ def test_no_cancel_skips_clean_up_that_began_without_an_exception(site):
     time.sleep(0.2)
     case.signal("go")
     assert cancelled(case) and site.ledger[3:] == ["finally", "step 2", "released"]
+
+
+def test_a_librarys_finally_and_a_handler_that_raises_again_are_clean_up_too(site):
+    site.write(
+        "async def holding(work, note):\n try:\n  await work()\n finally:\n  await note('released')",
+        "library",
+    )
+    site.worker()
+    case = site.client.start("compensator")
+    eventually(lambda: site.ledger)
+    case.cancel()
+    (site.folder / "proceed").touch()
+    with pytest.raises(hibernate.AgentFailed, match="declined"):
+        case.result(timeout=60)
+    assert site.ledger[2:] == ["released", "undone", "gave up"]
+
+
+def test_a_timeout_that_waited_for_an_effect_does_not_skip_its_finally(site):
+    site.worker()
+    case = site.client.start("hurried")
+    eventually(lambda: site.ledger)
+    time.sleep(0.7)
+    (site.folder / "proceed").touch()
+    with pytest.raises(hibernate.AgentFailed, match="TimeoutError"):
+        case.result(timeout=60)
+    assert site.ledger == ["pay began", "pay ended", "released"]
 
 
 def test_a_replayed_cancel_does_not_hide_a_new_one(site):
