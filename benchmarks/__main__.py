@@ -1,5 +1,5 @@
 """python -m benchmarks [--scale 10] [history] [list] [artifacts] [once] [requests] [stages]
-       python -m benchmarks [--fraction 0.1] [signal] [wakes] [busy] [sleepers] [timers] [takeover]
+       python -m benchmarks [--fraction 0.1] [signal] [wakes] [cost] [busy] [sleepers] [timers] [takeover]
 
 With no name it runs every measure, or with an option every measure on that option's line.
 """
@@ -21,7 +21,7 @@ from rich.table import Table
 from benchmarks import measures
 from benchmarks.arena import Arena
 from benchmarks.contender import Job
-from benchmarks.fleet import crowding, latency, population, punctuality, recovery, throughput
+from benchmarks.fleet import cost, crowding, latency, population, punctuality, recovery, throughput
 from benchmarks.measures import Rows
 
 
@@ -60,6 +60,7 @@ class Target(NamedTuple):
 FLEET = {
     "signal": latency.signal,
     "wakes": throughput.wakes,
+    "cost": cost.cost,
     "busy": crowding.busy,
     "sleepers": population.sleepers,
     "timers": punctuality.timers,

@@ -37,7 +37,7 @@ def _populate(site: Installation, numbers: range) -> None:
             site.rest(previous)
 
 
-def _cold_bytes(redis: Redis) -> int:
+def settled_bytes(redis: Redis) -> int:
     """All of Redis's memory but its buffers, once keys have stopped expiring."""
     keys = -1
     while keys != (keys := redis.dbsize()):
@@ -67,9 +67,9 @@ def _grow(site: Installation, few: int, many: int) -> dict[str, float]:
     """Costs for each sleeper are the growth from few to many, which leaves out what is fixed."""
     workers = [site.add_worker(), site.add_worker()]  # Two, to be quicker.
     _populate(site, range(few))
-    redis_before, before = _cold_bytes(site.redis.client), [megabytes(one, "VmRSS") for one in workers]
+    redis_before, before = settled_bytes(site.redis.client), [megabytes(one, "VmRSS") for one in workers]
     _populate(site, range(few, many))
-    redis_after, after = _cold_bytes(site.redis.client), [megabytes(one, "VmRSS") for one in workers]
+    redis_after, after = settled_bytes(site.redis.client), [megabytes(one, "VmRSS") for one in workers]
     site.stop(workers[1])
     sizes = [path.stat().st_size for path in site.store.rglob("*") if path.is_file()]
     return {
