@@ -56,7 +56,7 @@ def test_every_put_loses_its_first_reply(site, s3_proxy):
     site.client.list()
     puts = []
     s3_proxy.fault = lambda method, path: (
-        method == "PUT" and (puts.append(path) or len(puts) % 2) and "lost reply"
+        method == "PUT" and (puts.append(path) or puts.count(path) % 2) and "lost reply"
     )
     Payroll(site, 2).finishes()
     assert {path.split("/")[5] for path in puts} == {"key", "packs", "head", "inbox"}
