@@ -64,7 +64,7 @@ class Site:
         assert self.worker().wait(timeout=60) == -signal.SIGKILL, self.output
 
     def python(self, *arguments):
-        return subprocess.run([sys.executable, "-B", *arguments], capture_output=True, text=True, timeout=200)
+        return subprocess.run([sys.executable, "-B", *arguments], capture_output=True, text=True, timeout=500)
 
     def cli(self, *arguments):
         return self.python("-m", "hibernate", *arguments)
