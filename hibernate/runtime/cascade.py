@@ -4,7 +4,7 @@ import asyncio
 
 from hibernate.errors import UnreadableState
 from hibernate.runtime.backend import Backend
-from hibernate.runtime.host import Host, log
+from hibernate.runtime.host import log
 from hibernate.runtime.posting import post_unless_ended
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.snapshot.manifest import Message
@@ -12,8 +12,8 @@ from hibernate.snapshot.manifest import Message
 _CHILDREN_AT_ONCE = 8
 
 
-async def pass_on_cancels(host: Host, copy: WorkingCopy) -> None:
-    manifest = copy.manifest
+async def pass_on_cancels(copy: WorkingCopy) -> None:
+    host, manifest = copy.host, copy.manifest
     while manifest.cancels_passed_on < manifest.cancels:
         async with copy.passing_on:
             cancels, forced = manifest.cancels, manifest.forced

@@ -285,7 +285,7 @@ class Execution:
         return outcome
 
     async def _settle_as_cancelled(self, crossing: Crossing) -> Outcome:
-        await pass_on_cancels(self.host, self.copy)  # First, to spare the children of its clean-up.
+        await pass_on_cancels(self.copy)  # First, to spare the children of its clean-up.
         cancelled, manifest = Cancelled(), self.copy.manifest
         cancelled.number = manifest.cancels
         if crossing.frames:

@@ -41,7 +41,7 @@ class Inbox:
         return self._lease.urgent > self.copy.manifest.inbox_seen
 
     async def read_orders(self) -> None:
-        while self.has_orders:
+        if self.has_orders:
             async with self.lock:
                 while self.has_orders:
                     await self._read_next()

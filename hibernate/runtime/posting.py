@@ -73,7 +73,7 @@ def _refusal(
     (working,), current = backend.cache.read(stored.ref, ["manifest"]), stored.read_head()
     if current:
         manifest = newer_manifest(stored, working, current.manifest) or current.manifest
-        unread = sum(map(len, manifest.unread.values())) + last - manifest.inbox_seen
+        unread = manifest.unread_count + last - manifest.inbox_seen
     if unread < limit:
         return None
     return InboxFull(

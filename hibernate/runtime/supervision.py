@@ -42,7 +42,7 @@ class Supervision:
             self._changed.clear()
             self.is_idle = self.is_pinned = False
             await run.inbox.read_orders()
-            await pass_on_cancels(self._host, self._copy)
+            await pass_on_cancels(self._copy)
             if run.failure or self._lease.lost:
                 raise run.failure or LeaseLost
             if run.outcome:

@@ -129,7 +129,7 @@ class Wake:
         if manifest.state in ENDED:
             return manifest.state
         await inbox.read_orders()
-        await pass_on_cancels(self._host, self._copy)
+        await pass_on_cancels(self._copy)
         if manifest.cancels and not manifest.boundary_ms:  # It has done nothing to clean up after.
             return "cancelled"
         if manifest.state == "needs_attention" and self._lease.role != "retry":

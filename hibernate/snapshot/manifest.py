@@ -155,6 +155,10 @@ class Manifest(Document):
     def listens(self) -> bool:
         return self.state == "hibernated" and any(wait.signals for wait in self.waits.values())
 
+    @property
+    def unread_count(self) -> int:
+        return sum(map(len, self.unread.values()))
+
     def is_paused(self, now_ms: int) -> bool:
         return self.paused and (self.paused_until_ms is None or now_ms < self.paused_until_ms)
 

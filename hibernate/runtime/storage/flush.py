@@ -141,7 +141,7 @@ class Flush:
             pinned=manifest.pinned,
             listens=manifest.listens,
             inbox_seen=manifest.inbox_seen,
-            unread=sum(map(len, manifest.unread.values())),
+            unread=manifest.unread_count,
             parent=manifest.parent,
             saved_at_ms=self._now_ms,
             record=latest.record,
