@@ -4,7 +4,7 @@ import json
 import re
 from typing import NamedTuple
 
-from hibernate.redact.fields import leaves
+from hibernate.redact.fields import Marks, leaves
 
 _OPENING = re.compile(r'\s*[\[{"]')
 _LITERAL = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\s\[\]{},:"]++', re.DOTALL)
@@ -18,7 +18,7 @@ class Literal(NamedTuple):
     is_number: bool
 
 
-def json_literals(text: str, hint: str) -> list[Literal] | None:
+def json_literals(text: str, hint: str, marks: Marks | None = None) -> list[Literal] | None:
     """None if `text` is not JSON."""
     if not _OPENING.match(text):
         return None
@@ -29,6 +29,6 @@ def json_literals(text: str, hint: str) -> list[Literal] | None:
         return None
     return [
         Literal(match.start(), match.end(), leaf, leaf_hint, text[match.start()] != '"')
-        for match, (leaf, leaf_hint) in zip(_LITERAL.finditer(text), leaves(tree, hint), strict=True)
+        for match, (leaf, leaf_hint) in zip(_LITERAL.finditer(text), leaves(tree, hint, marks), strict=True)
         if isinstance(leaf, str)
     ]

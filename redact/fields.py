@@ -4,7 +4,7 @@ A name gives a *hint*: a kind, or one of the vaguer ones below. `kind_of` then c
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 from hibernate.redact.plain import TYPE_KEY, Pairs, Plain
@@ -13,7 +13,10 @@ BARE_NAME = "bare name"  # of a person or of a thing
 PERSON = "person"  # a name, an id or a whole profile
 TOKEN = "token"  # a credential, or a piece of a model's output
 MEASURE = "measure"  # a count or a price, which may equal a personal number by chance
+CERTAIN = "!"  # before a kind: the user has said that all in this field is personal
 MAX_NAME_CHARACTERS = 80
+
+Marks = Callable[[str], str]  # The kind that the user has given a field, or "".
 
 _ROLES = (
     "user|customer|cust|client|member|patient|employee|passenger|travell?er|guest|person|people|owner|holder|"
@@ -93,6 +96,8 @@ _HANDLE = re.compile(r"[\w.:#|-]{3,}")
 
 def kind_of(value: str, hint: str) -> str:
     """The kind of a whole value, or "" where it is not what its field suggests."""
+    if hint.startswith(CERTAIN):
+        return hint[1:] if value.strip() else ""
     if hint in ("", MEASURE) or _PLACEHOLDER.fullmatch(value):
         return ""
     if hint in (PERSON, "USER_ID") and _is_proper_name(value):
@@ -109,7 +114,12 @@ def hint_of(name: str) -> str:
     return _hint_of_words(_words(name))
 
 
-def leaves(tree: Plain, hint: str = "") -> Iterator[tuple[Plain, str]]:
+def words_of(name: str) -> str:
+    """`billingEmail`, `billing_email` and `Billing-Email` all give "billing email"."""
+    return _words(name)
+
+
+def leaves(tree: Plain, hint: str = "", marks: Marks | None = None) -> Iterator[tuple[Plain, str]]:
     """Every key and scalar with its hint, in the order in which JSON would write them."""
     pending = [(tree, hint, "")]
     while pending:
@@ -118,7 +128,12 @@ def leaves(tree: Plain, hint: str = "") -> Iterator[tuple[Plain, str]]:
             pending.extend((item, hint, parent) for item in reversed(node))
         elif isinstance(node, tuple):
             for key, item in reversed(node):
-                pending.append((item, _field_hint(key, node, hint, parent), key))
+                if marks and (kind := marks(key)):
+                    pending.append((item, CERTAIN + kind, key))
+                elif hint.startswith(CERTAIN):
+                    pending.append((item, hint, key))
+                else:
+                    pending.append((item, _field_hint(key, node, hint, parent), key))
                 is_id = hint in (PERSON, "PAYMENT_ID") and len(_DIGIT.findall(key)) > 3
                 pending.append((key, hint if is_id else "", ""))
         else:

@@ -3,6 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+KINDS = frozenset(
+    ("NAME", "EMAIL", "PHONE", "ADDRESS", "POSTCODE", "DOB", "IP", "SECRET", "SSN", "GOV_ID", "USER_ID")
+) | frozenset(("CARD", "CARD_LAST4", "CVV", "IBAN", "ACCOUNT", "PAYMENT_ID"))
+
 
 class Span(NamedTuple):
     """Character offsets, and the kind that names the token: `EMAIL` gives `<EMAIL_1>`."""

@@ -31,6 +31,10 @@ class Keys:
         """What keys, objects, jobs and logs call the agent with this id."""
         return self.naming.digest(id)
 
+    def subject(self, value: str) -> str:
+        """What the index of subjects calls this email or id. The store key alone cannot test a guess."""
+        return self.vault.digest(value)
+
     @property
     def vault(self) -> Key:
         if self.vault_if_given is None:

@@ -68,6 +68,25 @@ class FolderStore:
         except OSError as error:
             raise self._unavailable(error) from error
 
+    def delete_history(self, prefix: str) -> None:
+        """Only a killed writer's file can be left. The syncs keep a power cut from undoing a delete."""
+        folder, _, start = f"{self._root}/{prefix}".rpartition("/")
+        try:
+            for path, folders, names in os.walk(folder):
+                for name in names:
+                    # Beside a part of a name, it may be another object's, whose writer is alive.
+                    if name.startswith(_TEMPORARY) and not start:
+                        Path(path, name).unlink(missing_ok=True)
+                descriptor = _open_folder(path)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+                if start:
+                    folders.clear()
+        except OSError as error:
+            raise self._unavailable(error) from error
+
     def children(self, folder: str, *, after: str = "") -> Iterator[str]:
         path = Path(self._root, folder)
         try:

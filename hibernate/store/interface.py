@@ -26,6 +26,9 @@ class Store(Protocol):
 
     def delete(self, key: str) -> None: ...
 
+    def delete_history(self, prefix: str) -> None:
+        """Remove what is left of replaced and deleted objects whose keys begin so, such as old versions."""
+
     def children(self, folder: str, *, after: str = "") -> Iterator[str]:
         """The names directly under `folder`, in order."""
 

@@ -72,6 +72,20 @@ class S3Store:
         with self._reporting():
             self._s3.delete_object(Bucket=self._bucket, Key=self._prefix + key)
 
+    def delete_history(self, prefix: str) -> None:
+        versions, markers = list[Any](), list[Any]()
+        with self._reporting():
+            try:
+                pages = self._s3.get_paginator("list_object_versions")
+                for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix):
+                    versions += [one for one in page.get("Versions", []) if not one["IsLatest"]]
+                    markers += page.get("DeleteMarkers", [])
+            except ClientError as error:
+                if _code(error) != "NotImplemented":  # Such a server keeps no versions.
+                    raise
+            for one in versions + markers:  # Deleting a marker first would bring its object back.
+                self._s3.delete_object(Bucket=self._bucket, Key=one["Key"], VersionId=one["VersionId"])
+
     def children(self, folder: str, *, after: str = "") -> Iterator[str]:
         prefix = f"{self._prefix}{folder}/"
         start: Any = {"StartAfter": prefix + after} if after else {}

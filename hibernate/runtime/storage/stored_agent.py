@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from hibernate.errors import CorruptState
 from hibernate.runtime.keys import Keys
+from hibernate.runtime.storage.agent_key import create_key, read_key
 from hibernate.snapshot.chunks import Chunk, kind_of
 from hibernate.snapshot.compression import Bytes
 from hibernate.snapshot.manifest import Head, Manifest, Message, Summary, Tombstone
@@ -17,7 +18,7 @@ from hibernate.store.interface import Store
 
 _REF = re.compile("[0-9a-f]{32}")
 # What opens with the store key. Nothing of these kinds is ever unpickled.
-_REDACTED = ("record", "index", "summary", "note")
+_REDACTED = ("record", "index", "summary", "note", "audit")
 
 
 @dataclass(frozen=True)
@@ -45,26 +46,21 @@ class StoredAgent:
 
     @functools.cached_property
     def key(self) -> Key:
-        stored = self.store.get(f"{self.folder}/key")
-        if stored is None:
-            raise self.gone("key")
-        return Key(self._keys.vault.open(stored.data, f"{self.ref}/key"))
+        if key := read_key(self.store, self._keys, self.ref):
+            return key
+        raise self.gone("key")
 
     def create_key(self) -> None:
-        """Of two racing starts, both go on with the key of the one that won."""
-        key = Key.generate()
-        sealed = self._keys.vault.seal(key.secret, f"{self.ref}/key")
-        if self.store.put(f"{self.folder}/key", sealed, replacing=None):
+        if key := create_key(self.store, self._keys, self.ref):
             self.key = key
 
-    def _key_for(self, name: str) -> Key:
-        return self._keys.store if kind_of(name) in _REDACTED else self.key
-
     def seal(self, name: str, data: Bytes) -> bytes:
-        return self._key_for(name).seal(data, f"{self.ref}/{name}")
+        key = self._keys.store if kind_of(name) in _REDACTED else self.key
+        return key.seal(data, f"{self.ref}/{name}")
 
     def open(self, name: str, sealed: Bytes) -> bytes:
-        return self._key_for(name).open(sealed, f"{self.ref}/{name}")
+        key = self._keys.store if kind_of(name) in _REDACTED else self.key
+        return key.open(sealed, f"{self.ref}/{name}")
 
     def open_chunk(self, name: str, sealed: Bytes) -> Chunk:
         return Chunk.from_bytes(self.open(name, sealed))
