@@ -1,8 +1,9 @@
 """Find personal data, and make records in which stable tokens stand for it."""
 
+from hibernate.redact.annotations import Personal
 from hibernate.redact.patterns import detect
-from hibernate.redact.plain import WITHHELD, Marker, to_plain
-from hibernate.redact.redactor import JsonValue, Redactor
+from hibernate.redact.redactor import Redactor
+from hibernate.redact.rules import Rules
 from hibernate.redact.spans import Span
 
-__all__ = ["WITHHELD", "JsonValue", "Marker", "Redactor", "Span", "detect", "to_plain"]
+__all__ = ["Personal", "Redactor", "Rules", "Span", "detect"]

@@ -15,6 +15,8 @@ from types import GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any, TypeAlias
 from uuid import UUID
 
+from hibernate.redact.annotations import Field, marked
+
 # A mapping is a tuple of pairs, because different keys may have the same text.
 Pairs: TypeAlias = "tuple[tuple[str, Plain], ...]"
 Plain: TypeAlias = "bool | int | float | str | list[Plain] | Pairs | None"
@@ -38,12 +40,21 @@ class Marker(str):
     """Text of our own, such as a type name, that needs no redaction."""
 
 
+class EnumName(Marker):
+    """It comes from the code, so it is personal only where the user says so."""
+
+
 WITHHELD = Marker("<withheld>")
 TYPE_KEY = Marker("__type__")
 
 
 def to_plain(value: object, stand_ins: StandIns | None = None) -> Plain:
     return _Walk(stand_ins or {}).visit(value, 0)
+
+
+def to_leaf(value: object) -> Plain:
+    """None for whatever has parts to walk."""
+    return to_plain(value) if issubclass(type(value), str | bool | Enum) else _scalar(value)
 
 
 class _Walk:
@@ -67,9 +78,10 @@ class _Walk:
         if value is None or cls is bool:
             return None if value is None else bool(value)
         if issubclass(cls, Enum):
-            return Marker(f"{cls.__name__}.{_attributes(value)['_name_']}")
-        if cls is Marker:
-            return Marker(value)
+            return EnumName(f"{cls.__name__}.{_attributes(value)['_name_']}")
+        if cls is Marker or cls is Field:
+            ours: str = value
+            return ours
         if issubclass(cls, str):
             if (length := str.__len__(value)) > max(self._characters_left, ALWAYS_SHOWN_LENGTH):
                 return Marker(f"<str: {length} characters>")
@@ -114,7 +126,7 @@ class _Walk:
         if issubclass(cls, dict):
             return self._pairs(value, list(dict.items(value)), depth)
         if issubclass(cls, tuple) and type(names := _class_attribute(cls, "_fields")) is tuple:
-            fields = list(zip(names, tuple.__iter__(value), strict=True))
+            fields = list(marked(cls, dict(zip(names, tuple.__iter__(value), strict=True))).items())
             return ((TYPE_KEY, Marker(cls.__name__)), *self._pairs(value, fields, depth))
         for base in (list, tuple, deque, set, frozenset):
             if issubclass(cls, base):
@@ -123,8 +135,8 @@ class _Walk:
                 items = [self.visit(member, depth) for member in members]
                 return sorted(items, key=repr) if base in (set, frozenset) else items
         if issubclass(cls, BaseException):
-            fields = list(_exception_fields(value).items())
-        elif _is_machinery(cls) or not (fields := list(_attributes(value).items())):
+            fields = list(marked(cls, _exception_fields(value)).items())
+        elif _is_machinery(cls) or not (fields := list(marked(cls, _attributes(value)).items())):
             return Marker(f"<{cls.__name__}>")
         return ((TYPE_KEY, Marker(cls.__name__)), *self._pairs(value, fields, depth))
 

@@ -1,48 +1,32 @@
 """Make a record in two passes: learn every personal value, then replace each wherever it occurs."""
 
-import json
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import TypeAlias
 
-from hibernate.redact.characters import without_surrogates
-from hibernate.redact.embedded import Literal, json_literals
-from hibernate.redact.fields import MEASURE, kind_of, leaves
-from hibernate.redact.patterns import detect
+from hibernate.redact.dropping import Dropper
+from hibernate.redact.fields import leaves
 from hibernate.redact.plain import WITHHELD, Marker, Plain, StandIns, to_plain
-from hibernate.redact.spans import Span, merge
+from hibernate.redact.reading import Reader, Reading
+from hibernate.redact.rules import Rules
+from hibernate.redact.tokens import escape
 from hibernate.redact.vault import Vault
 
 JsonValue: TypeAlias = bool | int | float | str | list["JsonValue"] | dict[str, "JsonValue"] | None
 
-MAX_CACHE_BYTES = 32_000_000
-ENTRY_BYTES = 300
-
-
-@dataclass(slots=True)
-class _Reading:
-    """What was found in one text: spans, or the readings of its literals if it is JSON."""
-
-    text: str
-    spans: list[Span]
-    literals: list[tuple[Literal, "_Reading"]] | None = None
-    redacted: str = ""
-    revision: int = -1  # of the vault that `redacted` was made with
-
-    def estimated_bytes(self) -> int:
-        return 2 * len(self.text) + ENTRY_BYTES * (1 + len(self.spans) + len(self.literals or ()))
+_NO_RULES = Rules()
 
 
 class Redactor:
     """Replaces personal values with tokens. Pass an earlier redactor's `vault()` to keep its tokens."""
 
-    def __init__(self, vault: bytes | None = None) -> None:
-        self._vault = Vault(vault)
-        self._cache: dict[tuple[str, str], _Reading] = {}
-        self._earlier_cache = self._cache  # What the next record does not hold again is let go.
-        self._cache_bytes = 0
+    def __init__(
+        self, vault: bytes | None = None, *, rules: Rules = _NO_RULES, dropper: Dropper | None = None
+    ) -> None:
+        """What `dropper` drops never reaches the vault."""
+        self._rules, self._dropper, self._vault = rules, dropper, Vault(vault)
+        self._reader = Reader(rules, self._vault, for_record=True)
         self._lock = threading.Lock()
 
     def record(self, value: object, stand_ins: StandIns | None = None) -> JsonValue:
@@ -52,113 +36,85 @@ class Redactor:
         names of the fields that lead to it.
         """
         with self._lock:
-            self._earlier_cache, self._cache, self._cache_bytes = self._cache, {}, 0
+            self._reader.age_cache()
             try:
-                tree = to_plain(value, stand_ins)
-                readings = [self._read_leaf(leaf, hint) for leaf, hint in leaves(tree)]
-                return self._write(tree, iter(readings))
-            except Exception:
-                return str(WITHHELD)
+                return self._redact(to_plain(value, stand_ins))
             finally:
-                self._earlier_cache = {}
+                self._reader.drop_old_cache()
 
     def text(self, text: str) -> str:
         """`text` redacted. JSON stays valid, and keeps its layout."""
         with self._lock:
-            try:
-                return self._redact(self._read(text, ""))
-            except Exception:
-                return str(WITHHELD)
+            return str(self._redact(text))
 
     def vault(self) -> bytes:
         """A JSON map of tokens to values. It holds the personal data: store it only sealed."""
         with self._lock:
             return self._vault.to_bytes()
 
-    def _read_leaf(self, leaf: Plain, hint: str) -> _Reading | None:
-        if leaf is None or isinstance(leaf, bool | Marker):
-            return None
-        if isinstance(leaf, str):
-            return self._read(leaf, hint)
-        return self._read_number(str(leaf), hint)
+    def take_subjects(self) -> list[str]:
+        """The emails, phones and ids that it has learned since the last call."""
+        with self._lock:
+            return self._vault.take_subjects()
 
-    def _read_number(self, number: str, hint: str) -> _Reading | None:
-        number = number.removesuffix(".0")
-        may_be_personal = hint != MEASURE and (hint or (number.isdigit() and len(number) > 3))
-        return self._read(number, hint) if may_be_personal else None
+    def take_failures(self) -> list[str]:
+        """Why values were withheld since the last call."""
+        with self._lock:
+            failures, self._reader.failures = sorted(self._reader.failures), set()
+            return failures
 
-    def _read(self, text: str, hint: str) -> _Reading:
-        if reading := self._cache.get((text, hint)):
-            return reading
+    def known_in(self, value: object, stand_ins: StandIns | None = None) -> list[tuple[str, str]]:
+        """Each personal value that it knows of and that occurs in `value`, with its kind."""
+        texts = {str(leaf) for leaf, _ in leaves(to_plain(value, stand_ins)) if not isinstance(leaf, Marker)}
+        with self._lock:
+            found = ((text[start:end], kind) for text in texts for start, end, kind in self._vault.find(text))
+            return sorted({(known, kind) for known, kind in found if not self._vault.is_unsaved(known)})
+
+    def learn(self, known: Iterable[tuple[str, str]]) -> None:
+        with self._lock:
+            for value, kind in known:
+                self._vault.learn(value, kind)
+
+    def learn_from(self, value: object, stand_ins: StandIns | None = None) -> None:
+        """As `record`, without making one."""
+        tree = to_plain(value, stand_ins)
+        with self._lock:
+            self._read(self._without_dropped(tree))
+
+    def _without_dropped(self, tree: Plain) -> Plain:
+        if self._dropper:
+            tree = self._dropper.tree(tree)
+            for value, token in self._dropper.ambiguous_values():
+                self._vault.hide_unsaved(value, token)
+        return tree
+
+    def _read(self, tree: Plain) -> list[Reading | None]:
+        return [self._reader.read_leaf(*found) for found in leaves(tree, "", self._rules.kind_of_field)]
+
+    def _redact(self, tree: Plain) -> JsonValue:
         try:
-            reading = self._earlier_cache.get((text, hint)) or self._learn(without_surrogates(text), hint)
-        except Exception:
-            return _Reading(str(WITHHELD), [])
-        if self._cache_bytes > MAX_CACHE_BYTES:
-            # Each flush reads its strings in the same order, so dropping the oldest would miss every time.
-            self._cache = dict(list(self._cache.items())[1::2])
-            self._cache_bytes = sum(kept.estimated_bytes() for kept in self._cache.values())
-        self._cache[text, hint] = reading
-        self._cache_bytes += reading.estimated_bytes()
-        return reading
+            tree = self._without_dropped(tree)
+            return self._write(tree, iter(self._read(tree)))
+        except Exception as error:
+            self._reader.failures.add(f"the walk raised {type(error).__name__}")
+            return str(WITHHELD)
 
-    def _learn(self, text: str, hint: str) -> _Reading:
-        # A password that happens to be JSON is still a password.
-        if hint != "SECRET" and (literals := json_literals(text, hint)):
-            readings = (
-                (
-                    literal,
-                    (self._read_number if literal.is_number else self._read)(literal.text, literal.hint),
-                )
-                for literal in literals
-            )
-            return _Reading(text, [], [(literal, reading) for literal, reading in readings if reading])
-        spans = detect(text)
-        if kind := kind_of(text, hint):
-            spans.insert(0, Span(len(text) - len(text.lstrip()), len(text.rstrip()), kind))
-        for start, end, kind in spans:
-            self._vault.learn(text[start:end], kind)
-        return _Reading(text, spans)
-
-    def _redact(self, reading: _Reading) -> str:
-        if reading.revision != self._vault.revision:
-            reading.redacted = _splice(reading.text, self._replacements(reading))
-            reading.revision = self._vault.revision
-        return reading.redacted
-
-    def _replacements(self, reading: _Reading) -> Iterator[tuple[int, int, str]]:
-        for literal, inner in reading.literals or ():
-            redacted = self._redact(inner)
-            if redacted != (inner.text if literal.is_number else literal.text):
-                yield literal.start, literal.end, json.dumps(redacted, ensure_ascii=False)
-        if reading.literals is None:
-            for start, end, kind in merge([*reading.spans, *self._vault.find(reading.text)]):
-                yield start, end, self._vault.token(reading.text[start:end], kind)
-
-    def _write(self, tree: Plain, readings: Iterator[_Reading | None]) -> JsonValue:
+    def _write(self, tree: Plain, readings: Iterator[Reading | None]) -> JsonValue:
         """Takes one reading for each key and scalar, in the order of `leaves`."""
         if isinstance(tree, list):
             return [self._write(item, readings) for item in tree]
         if isinstance(tree, tuple):
-            return _keep_every_key(
+            return keep_every_key(
                 [(str(self._write(key, readings)), self._write(item, readings)) for key, item in tree]
             )
         if (reading := next(readings)) is None:
-            return str(tree) if isinstance(tree, Marker) else tree
-        redacted = self._redact(reading)
+            return escape(str(tree)) if isinstance(tree, Marker) else tree
+        redacted = self._reader.replace(reading)
         is_harmless_number = not isinstance(tree, str) and "<" not in redacted
         return tree if is_harmless_number else redacted
 
 
-def _splice(text: str, replacements: Iterable[tuple[int, int, str]]) -> str:
-    pieces, position = [], 0
-    for start, end, replacement in replacements:
-        pieces += [text[position:start], replacement]
-        position = end
-    return "".join([*pieces, text[position:]])
-
-
-def _keep_every_key(pairs: list[tuple[str, JsonValue]]) -> dict[str, JsonValue]:
+def keep_every_key(pairs: list[tuple[str, JsonValue]]) -> dict[str, JsonValue]:
     written: dict[str, JsonValue] = {}
     repeats: Counter[str] = Counter()
     for key, item in pairs:

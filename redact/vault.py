@@ -7,13 +7,17 @@ from collections.abc import Iterator
 
 from ahocorasick_rs import AhoCorasick, Implementation
 
+from hibernate.redact.annotations import PERSONAL
 from hibernate.redact.characters import is_in_word, lowercase
 from hibernate.redact.spans import Span
 
 MAX_SEARCHED_CHARACTERS = 10_000
 MAX_AMBIGUOUS_DIGITS = 4
 
+# Many people share each of these, so none says whose data an agent holds.
+_NO_SUBJECT = frozenset(("NAME", "ADDRESS", "POSTCODE", "DOB", "CARD_LAST4", "CVV", "SECRET", "IP", PERSONAL))
 _NAME_PART = re.compile(r"[^\W\d_]{2,}")
+_FLAGS = ("True", "False")
 _TITLES = {"Mr", "Mrs", "Ms", "Miss", "Dr", "Prof", "Jr", "Sr", "The"}
 _ESCAPE_BEFORE = re.compile(r"(\\[nrt]|%[\dA-F]{2})\Z")
 _NUMBER_BEFORE = re.compile(r"(\d[.:/-]|[\da-f]{4}-|[$\u20ac\u00a3]|\.[a-z]{1,4}:|, line )\Z")
@@ -23,6 +27,9 @@ _NUMBER_AFTER = re.compile(r"[.:/-]\d")
 class Vault:
     def __init__(self, saved: bytes | None = None) -> None:
         self._tokens: dict[str, str] = {}
+        self._unsaved: dict[str, str] = {}
+        self._subjects: set[str] = set()
+        self._new_subjects: list[str] = []
         self._counts: Counter[str] = Counter()
         self._kinds: dict[str, str] = {}  # by lower-case search term
         self._capitalised_only: set[str] = set()
@@ -36,6 +43,22 @@ class Vault:
             self._tokens[value] = token
             self._counts[kind] = max(self._counts[kind], int(number))
             self.learn(value, kind)
+        self._new_subjects = []
+
+    def takes(self, kind: str) -> bool:
+        return True
+
+    def take_subjects(self) -> list[str]:
+        subjects, self._new_subjects = self._new_subjects, []
+        return subjects
+
+    def hide_unsaved(self, value: str, token: str) -> None:
+        """Search for a dropped value too, without keeping it."""
+        self._unsaved[value] = token
+        self._search_for(value, token[1:].rpartition("_")[0])
+
+    def is_unsaved(self, value: str) -> bool:
+        return value in self._unsaved
 
     def to_bytes(self) -> bytes:
         if self._saved[0] != len(self._tokens):
@@ -45,12 +68,24 @@ class Vault:
 
     def token(self, value: str, kind: str) -> str:
         if value not in self._tokens:
-            self._counts[kind] += 1
-            self._tokens[value] = f"<{kind}_{self._counts[kind]}>"
+            if value in self._unsaved:
+                return self._unsaved[value]
+            self._tokens[value] = f"<{kind}_{self._next_number(kind)}>"
+            self._note_subject(value, kind)
         return self._tokens[value]
+
+    def _next_number(self, kind: str) -> int:
+        self._counts[kind] += 1
+        return self._counts[kind]
+
+    def _note_subject(self, value: str, kind: str) -> None:
+        if kind not in _NO_SUBJECT and value not in self._subjects:
+            self._subjects.add(value)
+            self._new_subjects.append(value)
 
     def learn(self, value: str, kind: str) -> None:
         self.token(value, kind)
+        self._note_subject(value, kind)  # Its token may be of another kind.
         self._search_for(value, kind)
         if kind == "NAME":
             for part in _NAME_PART.findall(value):
@@ -72,8 +107,8 @@ class Vault:
                 yield Span(start, end, self._kinds[term])
 
     def _search_for(self, value: str, kind: str) -> None:
-        # A user id of 7 says nothing about any other 7.
-        if not (2 if kind == "NAME" else 3) <= len(value) <= MAX_SEARCHED_CHARACTERS:
+        # A user id of 7 says nothing about any other 7, nor a marked flag about any other.
+        if not (2 if kind == "NAME" else 3) <= len(value) <= MAX_SEARCHED_CHARACTERS or value in _FLAGS:
             return
         term = lowercase(value)
         # Will Brown must not hide every "will" and "brown".
@@ -89,12 +124,16 @@ class Vault:
             self.revision += 1
 
 
+def is_ambiguous(value: str) -> bool:
+    return len(value) <= MAX_AMBIGUOUS_DIGITS and value.isdigit()
+
+
 def _is_whole_word(text: str, start: int, end: int) -> bool:
     if is_in_word(text[end : end + 1]) and is_in_word(text[end - 1]):
         return False
     before = text[max(0, start - 8) : start]
     if is_in_word(before[-1:]) and is_in_word(text[start]) and not _ESCAPE_BEFORE.search(before):
         return False
-    if end - start <= MAX_AMBIGUOUS_DIGITS and text[start:end].isdigit():
+    if is_ambiguous(text[start:end]):
         return not (_NUMBER_BEFORE.search(before) or _NUMBER_AFTER.match(text, end))
     return True

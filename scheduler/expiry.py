@@ -1,4 +1,4 @@
-"""Delete agents that ended longer ago than HIBERNATE_EXPIRE_SECONDS."""
+"""Delete agents that ended, or were erased, longer ago than HIBERNATE_EXPIRE_SECONDS."""
 
 import functools
 import logging
@@ -6,7 +6,7 @@ import threading
 
 from hibernate.errors import StoreUnavailable, UnreadableState
 from hibernate.runtime.backend import Backend
-from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.runtime.erasure import finish_removal
 from hibernate.scheduler.scanning import for_each_agent
 from hibernate.snapshot.manifest import ENDED, Summary, Tombstone
 
@@ -41,12 +41,18 @@ def _expire_or_raise(backend: Backend, now_ms: int, age_ms: float, ref: str) -> 
     found, etag = stored.read_summary_or_tombstone()
     if isinstance(found, Summary) and found.saved_at_ms + age_ms <= now_ms and _is_done_with(backend, found):
         # The tombstone stays for good. Without it a late start would run the agent a second time.
-        found = Tombstone(expired_at_ms=now_ms)
-        etag = stored.write_head(stored.seal_head(found, None), replacing=etag)
+        found = Tombstone(at_ms=now_ms)
+        etag = stored.write_tombstone(found, replacing=etag)
+    elif (
+        isinstance(found, Tombstone)
+        and found.emptied
+        and found.keeps_audit
+        and found.at_ms + age_ms <= now_ms
+    ):
+        found = Tombstone(at_ms=found.at_ms, erased=True)
+        etag = stored.write_tombstone(found, replacing=etag)
     if isinstance(found, Tombstone) and etag and not found.emptied:
-        backend.cache.forget(ref)
-        _empty(stored)
-        stored.write_head(stored.seal_head(found.model_copy(update={"emptied": True}), None), replacing=etag)
+        finish_removal(backend, stored, found)
 
 
 def _is_done_with(backend: Backend, summary: Summary) -> bool:
@@ -55,10 +61,3 @@ def _is_done_with(backend: Backend, summary: Summary) -> bool:
         return False
     parent = backend.agent(summary.parent).read_summary() if summary.parent else None
     return parent is None or parent.state in ENDED
-
-
-def _empty(stored: StoredAgent) -> None:
-    stored.store.delete(f"{stored.folder}/key")  # First, since nothing exact can be read without it.
-    for folder in (f"{stored.folder}/{name}" for name in ("packs", "inbox", "sent", "children")):
-        for name in list(stored.store.children(folder)):
-            stored.store.delete(f"{folder}/{name}")

@@ -14,6 +14,7 @@ from hibernate.runtime.backend import Backend, open_backend
 from hibernate.runtime.branches import outside_agent
 from hibernate.runtime.host import hosting
 from hibernate.runtime.loop import AgentLoop
+from hibernate.runtime.privacy import policy
 from hibernate.runtime.registry import known_agent
 from hibernate.runtime.stack import Start
 from hibernate.runtime.starting import Birth, start_agent
@@ -38,6 +39,7 @@ def run(
     """
     if isinstance(agent, str) and not known_agent(agent):
         raise BadArgument(f"No agent named {agent!r} is defined in this process. Import its module first.")
+    policy()
     with contextlib.closing(open_backend()) as backend:
         start, birth = Start(args, dict(kwargs or {})), Birth(id, tags)
         handle: Handle[T] = Handle(backend, start_agent(backend, agent, start, birth, enqueue=False))

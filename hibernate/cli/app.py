@@ -12,16 +12,18 @@ import typer
 from hibernate.cli import nightly as nightly_rules
 from hibernate.cli.demo import run_conversations, run_dispute
 from hibernate.cli.doctor import run_doctor
+from hibernate.cli.erasing import erase
 from hibernate.cli.inspecting import show_record
-from hibernate.cli.output import print_error, print_json
+from hibernate.cli.output import Json, print_error, print_json
 from hibernate.cli.verifying import run_verify
 from hibernate.client.nightly import DEFAULT_SPREAD_SECONDS
-from hibernate.client.records import read_record
+from hibernate.client.records import read_record, reveal_record
 from hibernate.errors import BadArgument, HibernateError
 from hibernate.runtime.backend import open_backend, require_redis_server
-from hibernate.runtime.boundaries import check_queue
+from hibernate.runtime.boundaries import check_name, check_queue
 from hibernate.runtime.fitness import refuse_if_unsafe
 from hibernate.runtime.keys import generate_keys
+from hibernate.runtime.privacy import policy
 from hibernate.runtime.registry import check_agents
 from hibernate.scheduler import schedule_until_stopped
 from hibernate.settings import load_settings
@@ -36,8 +38,6 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # They would print locals, which may be personal.
 )
-
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 @app.command()
@@ -60,8 +60,8 @@ def worker(
     if not in_process:  # The demo's way to show a crash on a machine with no Redis.
         require_redis_server(settings)
     queues = list(dict.fromkeys(map(check_queue, queue or [settings.queue])))
-    sys.path.insert(0, os.getcwd())
     names = list(map(_import, modules))
+    policy()
     if not check_agents():
         raise BadArgument(
             f"There is no @hibernate.agent in {', '.join(modules)}. Name the module that has them."
@@ -150,16 +150,27 @@ def keygen(as_json: Json = False) -> None:
 
 @app.command()
 def inspect(
-    id: Annotated[str, typer.Argument(help="The agent's id.")],
+    id: Annotated[str, typer.Argument(help="The agent's id, or its ref.")],
     full: Annotated[bool, typer.Option("--full", help="Do not shorten long values.")] = False,
+    reveal: Annotated[
+        bool,
+        typer.Option("--reveal", help="Show the values behind the tokens. Needs the vault key; audited."),
+    ] = False,
+    by: Annotated[str | None, typer.Option(metavar="WHO", help="For the audit, if not this user.")] = None,
     as_json: Json = False,
 ) -> None:
     """Show an agent's stack, locals and pending calls, redacted. Needs only the store key."""
-    record = read_record(load_settings(), id)
+    if by is not None and not reveal:
+        raise typer.BadParameter("--by goes only with --reveal.")
+    settings, by = load_settings(), None if by is None else check_name(by, "--by")
+    record = reveal_record(settings, id, by) if reveal else read_record(settings, id)
     if as_json:
         print_json(record)
     else:
         show_record(record, full=full)
+
+
+app.command()(erase)
 
 
 @app.command()
@@ -193,6 +204,7 @@ def demo(
 
 
 def main() -> None:
+    sys.path.insert(0, os.getcwd())  # For agents' modules, and HIBERNATE_REDACT_RULES.
     try:
         app()
     except HibernateError as error:

@@ -23,6 +23,7 @@ def show_record(record: dict[str, Any], *, full: bool = False) -> None:
         ("wakes at", record["wake_at"]),
         ("tags", ", ".join(f"{key}={value}" for key, value in record["tags"].items())),
         ("milestones", ", ".join(record["milestones"])),
+        ("values are withheld", "; ".join(record["withheld"])),
     ):
         if text:
             say(f"  {label}: {text}")
@@ -35,7 +36,16 @@ def show_record(record: dict[str, Any], *, full: bool = False) -> None:
         details = f"  {call['effect']}, attempt {call['attempt']}, id {call['id']}, key {call['key']}"
         say("  calling ", (call["tool"], "bold"), (details, "dim"))
         values(call["arguments"], "    ")
+        values(call["progress"] is not None and {"(progress)": call["progress"]}, "    ")
+    for label, entries in (("journal", record["results"]), ("unread signals", record["unread_signals"])):
+        if entries:
+            say("  ", (label, "bold"))
+        for entry in entries:
+            is_result = entries is record["results"] and isinstance(entry, dict) and "of" in entry
+            values({entry["of"]: entry["error"] or entry["result"]} if is_result else entry, "    ")
     if record["state"] == "completed":
         values({"result": record["result"]}, "  ")
     if record["traceback"]:
         say(record["traceback"].rstrip())
+    for entry in record["audit"]:
+        say((f"  {entry['at']}  {entry['action']} by {entry['by']}", "dim"))

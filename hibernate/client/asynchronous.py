@@ -50,6 +50,7 @@ class AsyncHandle(_Threaded[Handle[T]]):
     cancel = _threaded(Handle.cancel)
     retry = _threaded(Handle.retry)
     resolve = _threaded(Handle.resolve)
+    erase = _threaded(Handle.erase)
 
     @property
     def id(self) -> str:

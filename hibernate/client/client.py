@@ -11,6 +11,7 @@ from hibernate.errors import BadArgument
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import open_backend
 from hibernate.runtime.boundaries import Duration, check_name, check_tags
+from hibernate.runtime.privacy import policy
 from hibernate.runtime.stack import Start
 from hibernate.runtime.starting import Birth, start_agent
 from hibernate.runtime.storage.stored_agent import agent_refs
@@ -24,6 +25,7 @@ class Client:
     """Connects with the HIBERNATE_* settings. Safe to share between threads."""
 
     def __init__(self) -> None:
+        policy()
         self._backend = open_backend()
 
     @overload

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
@@ -10,11 +10,12 @@ from hibernate.client.status import Checkpoint, Status, describe, to_checkpoint
 from hibernate.client.watching import Watch
 from hibernate.errors import AgentNotFound, BadArgument, ToolFailed, WrongState
 from hibernate.runtime.backend import Backend
-from hibernate.runtime.boundaries import Duration, Outcome, to_seconds, to_timeout
+from hibernate.runtime.boundaries import Duration, Outcome, check_name, to_seconds, to_timeout
+from hibernate.runtime.dumping import dump_resolution
+from hibernate.runtime.erasure import erase_agent
 from hibernate.runtime.events import Event
-from hibernate.runtime.posting import post, send_signal, send_wake
+from hibernate.runtime.posting import post, send_signal, send_wake, subjects_in
 from hibernate.runtime.results import read_outcome
-from hibernate.runtime.stack import dump_resolution
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.snapshot.manifest import Head, Message, Tombstone
 from hibernate.timing import to_milliseconds
@@ -25,10 +26,9 @@ _NOT_GIVEN: Any = object()
 
 
 def not_found(id: str, stored: StoredAgent | None = None) -> AgentNotFound:
-    if stored and isinstance(stored.read_summary_or_tombstone()[0], Tombstone):
-        return AgentNotFound(
-            f"The agent with the id {id!r} ended, and has expired (HIBERNATE_EXPIRE_SECONDS)."
-        )
+    if stored and isinstance(found := stored.read_summary_or_tombstone()[0], Tombstone):
+        fate = "was erased" if found.erased else "ended, and has expired (HIBERNATE_EXPIRE_SECONDS)"
+        return AgentNotFound(f"The agent with the id {id!r} {fate}.")
     return AgentNotFound(
         f"No agent has the id {id!r}. Check the id, and that HIBERNATE_STORE_URL names its store."
     )
@@ -112,11 +112,17 @@ class Handle(Generic[T]):
         raised = error if isinstance(error, BaseException | None) else ToolFailed(error)
         outcome = Outcome(result) if raised is None else Outcome(error=raised)
         order = Message(kind="resolve", name=call.id, attempt=call.attempt)
-        self._order(order, dump_resolution(outcome, call.tool))
+        self._order(order, dump_resolution(outcome, call.tool), subjects_in(outcome))
 
-    def _order(self, order: Message, value: bytes = b"") -> None:
+    def erase(self, *, everything: bool = False, by: str | None = None) -> None:
+        """Destroy its key, snapshots and signals for good. The redacted record stays, unless `everything`."""
+        erase_agent(
+            self._backend, self.ref, everything=everything, by=None if by is None else check_name(by, "by=")
+        )
+
+    def _order(self, order: Message, value: bytes = b"", subjects: Sequence[str] = ()) -> None:
         with self._naming_it():
-            post(self._backend, self._stored, order, value)
+            post(self._backend, self._stored, order, value, subjects=subjects)
 
     @contextlib.contextmanager
     def _naming_it(self) -> Iterator[None]:

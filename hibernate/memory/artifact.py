@@ -2,10 +2,9 @@
 
 from typing import Any, Generic, TypeVar
 
+from hibernate.runtime.dumping import dump_content, type_name
 from hibernate.runtime.loading import load_off_loop
-from hibernate.runtime.stack import dump_value, type_name
 from hibernate.snapshot.chunks import MAX_CHUNK_BYTES
-from hibernate.snapshot.fingerprint import content_digest
 from hibernate.snapshot.lazy import Frozen, Lazy
 from hibernate.snapshot.parcels import bundle, open_single
 
@@ -19,10 +18,8 @@ class Artifact(Lazy, Generic[T]):
     _content: Frozen
 
     def __init__(self, value: T) -> None:
-        parcel = dump_value(value, "The artifact's value", inline_bytes=MAX_CHUNK_BYTES)
-        self._content = Frozen(
-            bundle("artifact", [parcel]), type_name(type(value)), parcel.size, content_digest(value, parcel)
-        )
+        parcel, digest = dump_content(value, "The artifact's value", MAX_CHUNK_BYTES)
+        self._content = Frozen(bundle("artifact", [parcel]), type_name(type(value)), parcel.size, digest)
 
     @property
     def size(self) -> int:

@@ -5,11 +5,9 @@ from collections.abc import Iterable
 from typing import Generic, NoReturn, TypeVar
 
 from hibernate.errors import BadArgument
+from hibernate.runtime.dumping import dump_content
 from hibernate.runtime.loading import load_off_loop, stopping_if_unreadable
-from hibernate.runtime.stack import dump_value
-from hibernate.snapshot.fingerprint import content_digest
 from hibernate.snapshot.lazy import SEGMENT_BYTES, Entries, Lazy
-from hibernate.snapshot.parcels import Parcel
 
 T = TypeVar("T")
 
@@ -30,7 +28,7 @@ class History(Lazy, Generic[T]):
 
     def extend(self, entries: Iterable[T]) -> None:
         """Adds all of them or, if one cannot be saved, none."""
-        copies = [_copy_in(entry) for entry in entries]
+        copies = [dump_content(entry, "The history entry", SEGMENT_BYTES) for entry in entries]
         with _appending:
             content = self._content
             for parcel, digest in copies:
@@ -63,9 +61,3 @@ class History(Lazy, Generic[T]):
 
     def __repr__(self) -> str:
         return f"<History of {len(self):,} entries>"
-
-
-def _copy_in(entry: object) -> tuple[Parcel, bytes]:
-    """With a digest, by which the journal knows a history that is passed to a tool."""
-    parcel = dump_value(entry, "The history entry", inline_bytes=SEGMENT_BYTES)
-    return parcel, content_digest(entry, parcel)

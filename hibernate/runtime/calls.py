@@ -17,8 +17,8 @@ from hibernate.runtime.bodies import Body
 from hibernate.runtime.boundaries import Outcome
 from hibernate.runtime.branches import Dropped
 from hibernate.runtime.crossing import Crossing, Stop
+from hibernate.runtime.dumping import dump_value
 from hibernate.runtime.leases import LeaseLost
-from hibernate.runtime.stack import dump_value
 from hibernate.runtime.tool_errors import saveable_error
 from hibernate.runtime.tools import NOT_DONE, CurrentCall, ToolRequest
 from hibernate.snapshot.manifest import Call

@@ -107,6 +107,9 @@ async def _spawn(
         queue=parent.queue if queue is None else queue,
         parent=copy.stored,
         detached=bool(detached),
+        known=await host.io(
+            copy.recorder.known_in, [args, kwargs, id, parent.tags if tags is None else tags]
+        ),
     )
     id = await host.io(start_agent, host.backend, agent, Start(args, kwargs), birth, enqueue=host.enqueues)
     ref = host.backend.keys.ref(id)

@@ -5,7 +5,8 @@ import logging
 from hibernate.errors import UnsaveableState
 from hibernate.runtime.boundaries import Outcome
 from hibernate.runtime.cancels import is_cancellation
-from hibernate.runtime.stack import dump_outcome
+from hibernate.runtime.dumping import dump_outcome
+from hibernate.runtime.privacy import without_dropped
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.runtime.tool_errors import saveable_error
 from hibernate.snapshot.exceptions import traceback_text
@@ -27,7 +28,7 @@ def end(copy: WorkingCopy, outcome: Outcome) -> State:
     if error is None:
         manifest.location, manifest.calls = None, {}
         return "completed"
-    manifest.reason = _describe(error)
+    manifest.reason = without_dropped(_describe(error))
     kind, where = type(error).__name__, traceback_text(error).rstrip()
     log.warning("Agent %s (%s) failed with %s:\n%s", manifest.agent, copy.stored.ref, kind, where)
     return "failed"

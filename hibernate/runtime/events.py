@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from hibernate.errors import RedisUnavailable, UnreadableState
 from hibernate.runtime.backend import Backend
-from hibernate.runtime.stack import dump_message
+from hibernate.runtime.dumping import dump_message
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.snapshot.parcels import Parcel
 
@@ -29,7 +29,7 @@ class Event(NamedTuple):
 
 
 def dump_event(name: str, value: object) -> bytes:
-    data = dump_message(value, f"The value of the event {name!r}", _MAX_EVENT_BYTES)
+    data = dump_message(name, value, f"The value of the event {name!r}", _MAX_EVENT_BYTES)
     return json.dumps(name).encode() + b"\n" + data
 
 

@@ -22,12 +22,7 @@ from hibernate.runtime.placement import Placement
 from hibernate.runtime.presence import current_copy
 from hibernate.runtime.registry import inside_agent
 from hibernate.runtime.replay import Replay
-from hibernate.runtime.stack import (
-    Snapshot,
-    Start,
-    can_stay_open,
-    position,
-)
+from hibernate.runtime.stack import Snapshot, Start, can_stay_open, position
 from hibernate.runtime.tools import ToolRequest
 from hibernate.runtime.waits import Waiting
 from hibernate.snapshot.chunks import made_by_agent

@@ -1,5 +1,6 @@
 """What happened at the boundaries since the last snapshot, where there was no stack to save."""
 
+import itertools
 from collections import Counter, OrderedDict
 from typing import NamedTuple
 
@@ -32,6 +33,7 @@ class Journal:
         for entry in (entry for segment in segments for entry in segment):
             self._ended.pop(entry.slot, None)
             self._ended[entry.slot] = entry
+        self._unrecorded = sum(map(len, segments))
         self._open = {*manifest.calls, *manifest.waits}
         done = (slot for slot, entry in self._ended.items() if entry.outcome is not None)
         self.undelivered = OrderedDict((slot, rank) for rank, slot in enumerate(done))
@@ -76,6 +78,7 @@ class Journal:
         # Segments merge like the digits of a binary counter, so many entries need few chunks.
         listed = self._copy.manifest.journal
         entries = [entry]
+        self._unrecorded += 1
         while self._segments and len(self._segments[-1]) <= len(entries) < _LONGEST_SEGMENT:
             entries = self._segments.pop() + entries
             listed.pop()
@@ -83,6 +86,13 @@ class Journal:
         rows = [(slot, name, outcome is not None, *rest) for slot, name, outcome, *rest in entries]
         segment = bundle("journal", (entry.outcome for entry in entries if entry.outcome), rows)
         listed.append(self._copy.chunks.keep(segment))
+
+    def take_for_record(self, at_least: int) -> list[tuple[str, Parcel]]:
+        """The newest outcomes, with all those that no record of this wake has seen."""
+        newest = itertools.chain.from_iterable(map(reversed, reversed(self._segments)))
+        entries = list(itertools.islice(newest, max(self._unrecorded, at_least)))
+        self._unrecorded = 0
+        return [(entry.name, entry.outcome) for entry in reversed(entries) if entry.outcome]
 
     def clear(self) -> None:
         """A new snapshot holds all that the journal did."""

@@ -18,6 +18,6 @@ def obey(manifest: Manifest, order: Message) -> None:
                     wait.until_ms = wait.since_ms
         case "child":
             for wait in manifest.waits.values():
-                wait.news += wait.child == order.name
+                wait.news += bool(wait.child) and order.name in (wait.child, "")
     if manifest.state == "needs_attention" and order.kind in ("retry", "resolve", "cancel", "kill"):
         manifest.state, manifest.reason = "ready", None

@@ -9,12 +9,12 @@ from hibernate.errors import UnsaveableState
 from hibernate.frames import Frame
 from hibernate.runtime.boundaries import Outcome, Request
 from hibernate.runtime.crossing import Crossing, Stop
+from hibernate.runtime.dumping import dump_outcome
 from hibernate.runtime.foreign import warn_once
 from hibernate.runtime.journal import Entry, Journal
 from hibernate.runtime.resources import Pool
-from hibernate.runtime.stack import Foreign, dump_outcome, dump_stack
+from hibernate.runtime.stack import Foreign, dump_stack, fingerprint_of
 from hibernate.runtime.storage.working_copy import WorkingCopy
-from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.skeleton import Draft
 
 _SHORT_OUTCOME_BYTES = 65536
@@ -84,7 +84,7 @@ class Placement:
 
     def _fingerprint(self, request: Request) -> str:
         try:
-            return fingerprint(request.identity(), self._resources.shared)
+            return fingerprint_of(request, self._resources.shared)
         except RecursionError:
             raise UnsaveableState(
                 f"The arguments of `{request.name}` are nested too deeply to be saved."

@@ -1,13 +1,17 @@
 """Send an agent a signal or an order: first to the store, then to Redis."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 from hibernate.errors import AgentFinished, AgentNotFound, InboxFull
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import check_name
-from hibernate.runtime.stack import dump_message
+from hibernate.runtime.dumping import dump_message, under_its_name
+from hibernate.runtime.privacy import UNOPENED, new_redactor
+from hibernate.runtime.storage.remains import clear_out
 from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.runtime.storage.subjects import add_subjects
 from hibernate.runtime.storage.working_copy import newer_manifest
 from hibernate.snapshot.manifest import ENDED, Message, Summary
 from hibernate.snapshot.parcels import MAX_MESSAGE_BYTES
@@ -18,8 +22,22 @@ def send_signal(
 ) -> None:
     message = Message(kind="signal", name=check_name(name, "A signal's name"))
     key = None if dedupe_key is None else check_name(dedupe_key, "A dedupe_key")
-    data = dump_message(value, f"The value of the signal {name!r}", MAX_MESSAGE_BYTES)
-    post(backend, stored, message, data, dedupe_key=key)
+    data = dump_message(name, value, f"The value of the signal {name!r}", MAX_MESSAGE_BYTES)
+    post(
+        backend,
+        stored,
+        message,
+        data,
+        dedupe_key=key,
+        subjects=subjects_in([name, under_its_name(name, value)]),
+    )
+
+
+def subjects_in(value: object) -> list[str]:
+    """The sender indexes them, since no worker may look at a message for weeks."""
+    redactor = new_redactor()
+    redactor.learn_from(value, UNOPENED)
+    return redactor.take_subjects()
 
 
 def send_wake(backend: Backend, stored: StoredAgent) -> None:
@@ -33,11 +51,12 @@ def post(
     value: bytes = b"",
     *,
     dedupe_key: str | None = None,
+    subjects: Sequence[str] = (),
 ) -> None:
     announced, summary = backend.cache.inbox(stored.ref), stored.read_summary()
     if summary is None:
         raise AgentNotFound(
-            f"The store has no agent with the ref {stored.ref}: it is unknown, or has expired."
+            f"The store has no agent with the ref {stored.ref}: it is unknown, expired or erased."
         )
     if dedupe_key is not None:
         message.id = stored.key.digest(ascii((message.name, dedupe_key)))
@@ -48,10 +67,14 @@ def post(
         if number is None:
             raise refusal
     else:
+        add_subjects(stored, subjects)
         number = (stored.post if dedupe_key is None else stored.post_once)(message, value, after=after)
     while not backend.cache.deliver(stored.ref, message=number, is_order=message.kind != "signal"):
         backend.track(stored.ref)
-        if (summary := stored.read_summary()) is None or summary.state in ENDED:
+        if (summary := stored.read_summary()) is None:
+            clear_out(stored)  # It was erased meanwhile, perhaps before this message landed.
+            raise AgentNotFound(f"The agent with the ref {stored.ref} has just expired, or been erased.")
+        if summary.state in ENDED:
             break
 
 

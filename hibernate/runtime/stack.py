@@ -1,6 +1,5 @@
 """Save an agent's frames as one graph, or say exactly what stands in the way."""
 
-import contextlib
 import inspect
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,11 +8,15 @@ from typing import Any
 
 from hibernate.errors import UnsaveableState
 from hibernate.frames import Frame, SavedFrame, Variable, local_values, save, variables
-from hibernate.runtime.boundaries import Outcome, Request
+from hibernate.redact.annotations import marked
+from hibernate.redact.swapping import Swap
+from hibernate.runtime.boundaries import Outcome, Request, WaitRequest
+from hibernate.runtime.dumping import describe, dump_value, type_name
+from hibernate.runtime.privacy import current_dropper, swap_for
 from hibernate.runtime.tools import ToolRequest
-from hibernate.snapshot.lazy import Frozen, Lazy
-from hibernate.snapshot.parcels import INLINE_BYTES, Parcel, pickled_size, wrap, wrap_whole
-from hibernate.snapshot.pickling import CannotSave, Shared, TooLarge, check_size
+from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.snapshot.parcels import pickled_size, wrap
+from hibernate.snapshot.pickling import CannotSave, Shared, TooLarge
 from hibernate.snapshot.skeleton import Draft
 from hibernate.snapshot.snapshots import Snapshots
 
@@ -32,7 +35,7 @@ class Start:
         """Raises `TypeError` if they do not fit `agent`."""
         if agent is None:
             return {f"argument {number}": value for number, value in enumerate(self.args, 1)} | self.kwargs
-        return inspect.signature(agent).bind(*self.args, **self.kwargs).arguments
+        return marked(agent, inspect.signature(agent).bind(*self.args, **self.kwargs).arguments)
 
 
 @dataclass
@@ -72,41 +75,15 @@ def can_stay_open(manager: object, shared: Shared) -> bool:
         return False
 
 
-@contextlib.contextmanager
-def _naming(value: object, what: str) -> Iterator[None]:
-    try:
-        yield
-    except CannotSave as problem:
-        raise UnsaveableState(f"{what} ({_describe(value, problem)}) cannot be saved: {problem}.") from None
-
-
-def dump_value(
-    value: object, what: str, shared: Shared | None = None, *, inline_bytes: int = INLINE_BYTES
-) -> Parcel:
-    with _naming(value, what):
-        return wrap(value, shared, inline_bytes=inline_bytes)
-
-
-def dump_outcome(outcome: Outcome, of: str, shared: Shared | None = None) -> Parcel:
-    with _naming(outcome.error or outcome.value, f"The result of `{of}`"):
-        return wrap((outcome.value, outcome.error), shared)
-
-
-def dump_message(value: object, what: str, limit: int) -> bytes:
-    with _naming(value, what):
-        if isinstance(value, Lazy) and isinstance(value._content, Frozen):  # Refused before it is read.
-            check_size(value._content.size, limit)
-        return wrap_whole(value, limit).to_bytes()
-
-
-def dump_resolution(outcome: Outcome, of: str) -> bytes:
-    with _naming(outcome.error or outcome.value, f"The result of `{of}`"):
-        return wrap_whole((outcome.value, outcome.error)).to_bytes()
+def fingerprint_of(request: Request, shared: Shared) -> str:
+    return fingerprint(request.identity(), shared, _swap_for_stack([], [], request))
 
 
 def dump_start(snapshots: Snapshots, start: Start, agent: str, arguments: Mapping[str, Any]) -> Draft:
+    if swap := swap_for(arguments):
+        swap.name_items(arguments, start.args)
     try:
-        return snapshots.draft(start, {})
+        return snapshots.draft(start, {}, swap)
     except CannotSave as problem:
         for name, value in () if isinstance(problem, TooLarge) else arguments.items():
             dump_value(value, f"The argument `{name}` of `{agent}`")
@@ -124,7 +101,9 @@ def dump_stack(
 ) -> Draft:
     def attempt() -> Draft:
         saved = [save(frame, _leave_out(frame)) for frame in frames]
-        return snapshots.draft(Snapshot(saved, slot, request, outcome), shared)
+        if swap := _swap_for_stack(frames, saved, request, outcome):
+            swap.keep([slot])
+        return snapshots.draft(Snapshot(saved, slot, request, outcome), shared, swap)
 
     for frame in frames if shared else ():
         for variable in variables(frame):
@@ -146,10 +125,29 @@ def dump_stack(
     except CannotSave as problem:
         for name, value, cause in _unsaveable_arguments(request, frames[-1], shared):
             raise UnsaveableState(
-                f"{name} ({_describe(value, cause)}) cannot be saved, and is passed to a tool at "
+                f"{name} ({describe(value, cause)}) cannot be saved, and is passed to a tool at "
                 f"{position(frames[-1])}: {cause}. {_remedy(cause)}"
             ) from None
         raise UnsaveableState(f"The state at {position(frames[-1])} cannot be saved: {problem}.") from None
+
+
+def _swap_for_stack(
+    frames: list[Frame[Any]], saved: list[SavedFrame], request: Request | None, outcome: Outcome | None = None
+) -> Swap | None:
+    if not current_dropper():
+        return None
+    arguments = request.named() if isinstance(request, ToolRequest) else {}
+    each_locals = [marked(frame.function, local_values(frame)) for frame in frames]
+    swap = swap_for([each_locals, arguments, outcome, [list(one.hidden.values()) for one in saved]])
+    assert swap is not None
+    for one in saved:
+        swap.name_cells(one.locals)
+        swap.keep([one.outline, one.label.awaited, one.label.callee, *one.label.blocks, *one.hidden])
+    if isinstance(request, ToolRequest):
+        swap.name_items(arguments, request.args)
+    elif isinstance(request, WaitRequest):
+        swap.keep([*request.signals, request.child])
+    return swap
 
 
 def _leave_out_unneeded(frames: list[Frame[Any]]) -> None:
@@ -194,7 +192,7 @@ def _blame_variables(frames: list[Frame[Any]], shared: Shared) -> None:
     for frame, variable, problem in failures:
         if variable.needed:
             raise UnsaveableState(
-                f"`{variable.text}` ({_describe(variable.value, problem)}) is still needed after the "
+                f"`{variable.text}` ({describe(variable.value, problem)}) is still needed after the "
                 f"await at {position(frame)}, and cannot be saved: {problem}. {_remedy(problem)}"
             ) from None
 
@@ -226,14 +224,3 @@ def _unsaveable_arguments(
 
 def _remedy(problem: CannotSave) -> str:
     return _REMEDY_FOR_SIZE if isinstance(problem, TooLarge) else _REMEDY
-
-
-def _describe(value: object, problem: CannotSave) -> str:
-    inner = problem.culprit
-    holds = inner and inner is not type(value) and inner.__name__ in str(problem)
-    return type_name(type(value)) + (f", holding a {type_name(inner)}" if inner and holds else "")
-
-
-def type_name(kind: type) -> str:
-    module = kind.__module__
-    return kind.__qualname__ if module in ("builtins", "__main__") else f"{module}.{kind.__qualname__}"

@@ -2,17 +2,20 @@
 
 import secrets
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from hibernate.errors import BadArgument, WrongState
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import check_name, check_queue, check_tags
+from hibernate.runtime.privacy import policy, without_dropped
 from hibernate.runtime.stack import Start, dump_start
 from hibernate.runtime.storage.chunk_set import ChunkSet
 from hibernate.runtime.storage.flush import Flush
-from hibernate.runtime.storage.record import Recorder, Scene
+from hibernate.runtime.storage.record import Recorder
+from hibernate.runtime.storage.remains import clear_out
+from hibernate.runtime.storage.scene import Scene
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.snapshot.manifest import Manifest, Tombstone, Version
 from hibernate.snapshot.snapshots import Snapshots
@@ -24,6 +27,7 @@ class Birth(NamedTuple):
     queue: str | None = None
     parent: StoredAgent | None = None
     detached: bool = False
+    known: Sequence[tuple[str, str]] = ()  # Values in its arguments that its parent knows to be personal.
 
 
 def start_agent(
@@ -40,12 +44,14 @@ def start_agent(
     stored = backend.agent(backend.keys.ref(id))
     summary, _ = stored.read_summary_or_tombstone()
     if summary is None:
+        if birth.id is not None and (dropper := policy().new_dropper()) and dropper.text(id) != id:
+            raise BadArgument("This id holds a kind that HIBERNATE_REDACT_DROP forbids keeping. Use another.")
         manifest = Manifest(
             id=id,
             agent=name,
             module=None if isinstance(agent, str) else agent.entry.module,
             queue=backend.settings.queue if birth.queue is None else check_queue(birth.queue),
-            tags=check_tags(birth.tags),
+            tags=without_dropped(check_tags(birth.tags)),
             parent=birth.parent.ref if birth.parent else None,
             detached=birth.detached,
             version=Version(lease=secrets.token_hex(8), number=0),
@@ -54,12 +60,13 @@ def start_agent(
         arguments = _named_arguments(agent, start)
         if birth.parent:  # First, so that no child exists which a cancel cannot find.
             birth.parent.add_child(stored.ref)
-        if not _create(stored, manifest, start, arguments, backend.cache.now_ms()):
+        if not _create(
+            stored, manifest, start, Scene(arguments=arguments, known=birth.known), backend.cache.now_ms()
+        ):
             summary, _ = stored.read_summary_or_tombstone()
     if isinstance(summary, Tombstone):
-        raise WrongState(
-            "This id belonged to an agent that ended and has expired. It stays taken: use another."
-        )
+        fate = "was erased" if summary.erased else "ended and has expired"
+        raise WrongState(f"This id belonged to an agent that {fate}. It stays taken: use another.")
     if summary and summary.agent != name:
         raise WrongState(
             f"This id belongs to a `{summary.agent}` agent, so `{name}` cannot have it. Use another id."
@@ -81,16 +88,18 @@ def _named_arguments(agent: Agent[..., Any] | str, start: Start) -> dict[str, An
         raise TypeError(f"{agent.entry.name}(): {error}") from None
 
 
-def _create(
-    stored: StoredAgent, manifest: Manifest, start: Start, arguments: dict[str, Any], now_ms: int
-) -> bool:
+def _create(stored: StoredAgent, manifest: Manifest, start: Start, scene: Scene, now_ms: int) -> bool:
     """False if a racing start created the agent first."""
     snapshots, chunks = Snapshots(), ChunkSet(stored, [], manifest.version.lease)
-    manifest.snapshot = snapshots.save(chunks, dump_start(snapshots, start, manifest.agent, arguments))
+    manifest.snapshot = snapshots.save(
+        chunks, dump_start(snapshots, start, manifest.agent, scene.arguments or {})
+    )
     stored.create_key()
-    recorder, scene = Recorder(chunks, None), Scene(arguments=arguments)
+    recorder = Recorder(chunks, None)
     if Flush(chunks, manifest, snapshots.uses, None, recorder, scene, keep_snapshots=1, now_ms=now_ms).run():
         return True
     if winner := stored.read_head():
         chunks.packs.sweep(winner.head.generation, winner.head.packs)
+    else:
+        clear_out(stored)
     return False

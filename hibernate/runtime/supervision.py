@@ -9,6 +9,7 @@ from hibernate.runtime.cascade import pass_on_cancels
 from hibernate.runtime.execution import Execution
 from hibernate.runtime.host import wait_for_event
 from hibernate.runtime.leases import Lease, LeaseLost
+from hibernate.runtime.privacy import without_dropped
 from hibernate.snapshot.manifest import State
 
 _PATIENCE_SECONDS = 20  # For plain code to reach a boundary. Effects get as long as they need.
@@ -72,7 +73,7 @@ class Supervision:
         if any(crossing.request.has_effect for crossing in busy):
             return None
         if run.attention:
-            self._manifest.reason = run.attention
+            self._manifest.reason = without_dropped(run.attention)
             return "needs_attention"
         if self._only_waits() and not held_as:
             return None  # It hibernates instead.

@@ -3,7 +3,8 @@
 import contextlib
 
 from hibernate.errors import ToolFailed
-from hibernate.runtime.stack import type_name, why_unsaveable
+from hibernate.runtime.dumping import type_name
+from hibernate.runtime.stack import why_unsaveable
 from hibernate.snapshot.pickling import Shared
 
 _LONGEST_CHAIN = 20

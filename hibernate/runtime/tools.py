@@ -12,6 +12,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
 
 from hibernate.errors import BadArgument, NotInAgent
 from hibernate.frames import FunctionLike
+from hibernate.redact.annotations import marked
 from hibernate.runtime.boundaries import Boundary, Duration, Request, to_seconds
 from hibernate.runtime.registry import Entry, find_definition
 from hibernate.snapshot.manifest import Effect
@@ -166,6 +167,10 @@ class ToolRequest(Request):
             return self.tool.signature.bind(*self.args, **self.kwargs).arguments
         except TypeError as error:
             raise TypeError(f"{self.name}(): {error}") from None
+
+    def named(self) -> dict[str, Any]:
+        """Its arguments, for redaction."""
+        return marked(self.tool.function, self.arguments())
 
     async def without_agent(self) -> Any:
         """In another tool it is part of that call. In plain code, such as a test, it simply runs."""

@@ -6,7 +6,6 @@ import logging
 from typing import Any
 
 from hibernate.errors import HibernateError, RedisUnavailable, UnreadableState
-from hibernate.redact import Redactor
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import rest_of
 from hibernate.runtime.cascade import pass_on_cancels
@@ -18,8 +17,10 @@ from hibernate.runtime.inbox import Inbox
 from hibernate.runtime.journal import Journal
 from hibernate.runtime.leases import Lease, LeaseLost
 from hibernate.runtime.posting import post_unless_ended
+from hibernate.runtime.privacy import policy, redact_without_vault, wakes_dropper
 from hibernate.runtime.registry import known_agent
-from hibernate.runtime.storage.record import Scene
+from hibernate.runtime.storage.remains import clear_out
+from hibernate.runtime.storage.scene import RESULTS_SHOWN, Scene
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.runtime.supervision import Supervision
 from hibernate.runtime.tools import ToolRequest
@@ -85,16 +86,21 @@ class Wake:
         """Gives the error that kept this worker from running the agent, if one did."""
         ref = self._stored.ref
         try:
+            wakes_dropper.set(dropper := policy().new_dropper())
             inbox = await self._host.io(self._read)
+            self._copy.recorder.dropper = dropper
             await self._leave(await self._reason_not_to_run(inbox) or await self._execute(inbox))
         except LeaseLost:
-            log.warning("Agent %s went to another worker; what was not saved here is dropped.", ref)
             await self._hand_back("ready", None)
+            if not await self._was_removed():
+                log.warning("Agent %s went to another worker; what was not saved here is dropped.", ref)
         except UnknownAgent as error:
             delay_ms = min(_FIRST_HAND_BACK_MS * 1.5 ** min(self._grant.handbacks, 20), _LONGEST_HAND_BACK_MS)
             await self._hand_back("ready", str(error), round(delay_ms))
             return error
         except UnreadableState as error:
+            if await self._was_removed():
+                return None
             # Noted in Redis only: the store stays exactly as it was.
             await self._hand_back("needs_attention", str(error))
             return error
@@ -108,12 +114,21 @@ class Wake:
                 await self._run.drop()
         return None
 
+    async def _was_removed(self) -> bool:
+        """If so, this worker may have written to it since, and deletes that."""
+        backend = self._host.backend
+        with contextlib.suppress(HibernateError):
+            if await asyncio.to_thread(clear_out, self._stored):
+                await asyncio.to_thread(backend.cache.forget, self._stored.ref)
+                return True
+        return False
+
     def _read(self) -> Inbox:
         """Blocks."""
         host, ref = self._host, self._stored.ref
         head = self._stored.read_head()
         if head is None:
-            host.backend.track(ref)  # Redis forgets one that has expired.
+            host.backend.track(ref)  # Redis forgets one that has expired, or is erased.
             raise self._stored.gone("head") if host.cache.control(ref) else LeaseLost
         self._head_tag = head.manifest.version.tag
         if host.nightly.is_behind:
@@ -197,10 +212,9 @@ class Wake:
         requests = {crossing.slot: crossing.request for crossing in run.crossings.values()}
         scene = Scene(
             arguments=None if run.root else self._arguments,
-            call_arguments={
-                slot: r.arguments() for slot, r in requests.items() if isinstance(r, ToolRequest)
-            },
+            call_arguments={slot: r.named() for slot, r in requests.items() if isinstance(r, ToolRequest)},
             outcome=run.outcome,
+            results=run.journal.take_for_record(RESULTS_SHOWN),
             shared=self._host.resources.shared,
         )
         for frame in run.root.chain() if run.root else ():
@@ -253,7 +267,7 @@ class Wake:
         """Let go without saving. Does nothing if the lease is another worker's by now."""
         if self._run:
             await self._run.drop()
-        reason = reason and Redactor().text(reason)
+        reason = reason and redact_without_vault(reason)
         if state == "needs_attention":
             log.warning("Agent %s needs attention: %s", self._stored.ref, reason)
         wake_at_ms = self._host.clock.now_ms() + delay_ms if delay_ms else None

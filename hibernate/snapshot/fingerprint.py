@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
+from hibernate.redact.swapping import Swap
 from hibernate.snapshot.lazy import Lazy
 from hibernate.snapshot.modules import stable_name
 from hibernate.snapshot.parcels import Parcel
@@ -21,8 +22,9 @@ _LARGEST_WALKED_BYTES = 2**20
 _MOST_GROWTH = 100
 
 
-def fingerprint(value: object, shared: Shared) -> str:
-    return _Walk(shared).digest(value).hex()
+def fingerprint(value: object, shared: Shared, swap: Swap | None = None) -> str:
+    """With `swap`, it is that of the value as a woken agent has it."""
+    return _Walk(shared, swap).digest(value).hex()
 
 
 def content_digest(value: object, parcel: Parcel) -> bytes:
@@ -75,7 +77,8 @@ def _hash(kind: str, parts: Iterable[bytes]) -> bytes:
 
 
 class _Walk:
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: Shared, swap: Swap | None = None) -> None:
+        self._swap = swap
         # Each value is kept beside its digest, so that its id is not given to another object.
         self._seen = {id(value): (value, _hash(name, [])) for name, value in shared.items()}
 
@@ -84,6 +87,7 @@ class _Walk:
         return Pickler(io.BytesIO())
 
     def digest(self, value: Any) -> bytes:
+        value = self._swap(value) if self._swap else value
         if id(value) not in self._seen:
             self._seen[id(value)] = (value, _hash("cycle", []))
             self._seen[id(value)] = (value, _hash(type(value).__qualname__, self._parts(value)))

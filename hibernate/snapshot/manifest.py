@@ -219,10 +219,27 @@ class Summary(Document):
 
 
 class Tombstone(Document):
-    """Takes the summary's place when an ended agent expires."""
+    """Takes the summary's place, for good, when an agent expires or is erased."""
 
-    expired_at_ms: int
-    emptied: bool = False  # Every other object of the agent has been deleted.
+    at_ms: int
+    erased: bool = False
+    parent: str | None = None
+    keeps_audit: bool = False
+    summary: Summary | None = None  # The last one, if the record stays.
+    record_is_apart: bool = False  # The summary's packs hold nothing else.
+    emptied: bool = False  # All that is not to stay has been deleted.
+
+    @property
+    def fate(self) -> str:
+        return "erased" if self.erased else "expired"
+
+
+class Action(Document):
+    """An entry of the audit."""
+
+    action: str
+    by: str
+    at_ms: int
 
 
 class Message(Document):
@@ -230,7 +247,7 @@ class Message(Document):
 
     id: str = Field(default_factory=lambda: secrets.token_hex(8))  # Lets a sender know its own.
     kind: Literal["signal", "retry", "resolve", "wake", "pause", "resume", "cancel", "kill", "child"]
-    name: str = ""  # The signal's name, the id of the child that has ended, or that of the call to resolve,
+    name: str = ""  # The signal's name, the id of the child that has ended (if known), or that of a call,
     attempt: int = 0  # and which of its attempts.
     at_ms: int | None = None  # When a wake was sent, or when a pause ends.
 

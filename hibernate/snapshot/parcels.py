@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn, Self
 
+from hibernate.redact.swapping import Swap
 from hibernate.snapshot.chunks import MAX_CHUNK_BYTES, Content, Ref, read_all
 from hibernate.snapshot.compression import Bytes
 from hibernate.snapshot.pickling import (
@@ -64,14 +65,16 @@ class Parcel(NamedTuple):
         return cls(data, needs.decode(), len(data))
 
 
-def wrap(value: object, shared: Shared | None = None, *, inline_bytes: int = INLINE_BYTES) -> Parcel:
+def wrap(
+    value: object, shared: Shared | None = None, *, inline_bytes: int = INLINE_BYTES, swap: Swap | None = None
+) -> Parcel:
     """A pickle longer than `inline_bytes` goes in chunks of its own. Raises `CannotSave`."""
-    if not shared or _BUILT_IN.isdisjoint(map(type, shared.values())):
+    if not swap and (not shared or _BUILT_IN.isdisjoint(map(type, shared.values()))):
         with contextlib.suppress(_NotBuiltIn, RecursionError):
             _BuiltInPickler(file := PickleFile(MAX_VALUE_BYTES), protocol=5).dump(value)
             return file.to_parcel(_NOTHING, (), inline_bytes)
     file, links = PickleFile(MAX_VALUE_BYTES), Links(shared or {})
-    pickler = LinkingPickler(file, links)
+    pickler = LinkingPickler(file, links, swap=swap)
     parcel = file.to_parcel(pickler.pickle(value).to_text(), tuple(links.refs), inline_bytes)
     pickler.try_new_types(lambda: parcel.unwrap(shared))
     return parcel
@@ -88,13 +91,14 @@ class _BuiltInPickler(pickle.Pickler):
         raise _NotBuiltIn
 
 
-def wrap_whole(value: object, limit: int = MAX_MESSAGE_BYTES) -> Parcel:
+def wrap_whole(value: object, limit: int = MAX_MESSAGE_BYTES, swap: Swap | None = None) -> Parcel:
     """For a message to an agent, which can refer to no chunk: histories and artifacts are copied in."""
-    with contextlib.suppress(_NotBuiltIn, RecursionError):
-        _BuiltInPickler(file := PickleFile(limit), protocol=5).dump(value)
-        return Parcel(b"".join(file.blocks), _NOTHING, file.size)
+    if not swap:
+        with contextlib.suppress(_NotBuiltIn, RecursionError):
+            _BuiltInPickler(file := PickleFile(limit), protocol=5).dump(value)
+            return Parcel(b"".join(file.blocks), _NOTHING, file.size)
     file = PickleFile(limit)
-    pickler = Pickler(file)
+    pickler = LinkingPickler(file, Links({}), lambda value: None, swap) if swap else Pickler(file)
     needs = pickler.pickle(value).to_text()
     parcel = Parcel(b"".join(file.blocks), needs, file.size)
     pickler.try_new_types(parcel.unwrap)

@@ -19,6 +19,7 @@ from typing import Any, Literal, NamedTuple, Protocol, Self
 import cloudpickle
 
 from hibernate.errors import CodeChanged, HibernateError, UnreadableState, UnsaveableState
+from hibernate.redact.swapping import Swap
 from hibernate.snapshot.chunks import Ref
 from hibernate.snapshot.exceptions import reduce_exception
 from hibernate.snapshot.modules import find_attribute, find_module, is_top_level, is_users_file, stable_name
@@ -99,6 +100,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.last: type | None = None
         self.has_local_class = False
         self.shared_used: set[str] = set()
+        self.swap: Swap | None = None
 
     def pickle(self, value: object) -> Needs:
         try:
@@ -117,8 +119,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def try_new_types(self, load: Callable[[], object]) -> None:
         """Some types pickle and then fail to load. Find that out now, not when the agent wakes next week."""
         new = self.types - _known_to_load
+        is_doubtful = new or (self.swap and self.swap.has_swapped)  # A class may refuse a token.
         # Loading is not harmless if it resets a local class's methods, or a copy's __del__ frees something.
-        if new and not self.has_local_class and not any(map(_has_foreign_finaliser, self.types)):
+        if is_doubtful and not self.has_local_class and not any(map(_has_foreign_finaliser, self.types)):
             try:
                 load()
             except UnreadableState as error:
@@ -184,14 +187,21 @@ class Links:
 
 
 class LinkingPickler(Pickler):
-    def __init__(self, file: File, links: Links, id_of: Callable[[Any], object] | None = None) -> None:
-        self._id_of = id_of or links.id_of
+    def __init__(
+        self, file: File, links: Links, id_of: Callable[[Any], object] | None = None, swap: Swap | None = None
+    ) -> None:
+        self._id_of = _swapping(id_of or links.id_of, swap) if swap else id_of or links.id_of
         super().__init__(file)
-        self.shared_used = links.shared_used
+        self.shared_used, self.swap = links.shared_used, swap
 
     @property
     def persistent_id(self) -> Callable[[Any], object]:
         return self._id_of
+
+
+def _swapping(id_of: Callable[[Any], object], swap: Swap) -> Callable[[Any], object]:
+    """The id of a dropped value is a list, which holds what takes its place."""
+    return lambda value: id_of(value) if (other := swap(value)) is value else [other]
 
 
 class Unpickler(pickle.Unpickler):
@@ -228,6 +238,8 @@ class Unpickler(pickle.Unpickler):
             ) from None
 
     def persistent_load(self, id: Any) -> object:
+        if type(id) is list:
+            return id[0]
         return self._shared[id] if isinstance(id, str) else self._refs[~id]
 
 

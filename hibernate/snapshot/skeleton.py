@@ -8,6 +8,7 @@ from enum import Enum
 from types import FunctionType
 from typing import Any
 
+from hibernate.redact.swapping import Swap
 from hibernate.snapshot.chunks import Ref
 from hibernate.snapshot.parcels import PickleFile
 from hibernate.snapshot.pickling import (
@@ -38,7 +39,13 @@ class Draft:
     """A state that has been pickled. It changes nothing until it is saved."""
 
     def __init__(
-        self, state: object, shared: Shared, table: ValueTable, symbols: Symbols, earlier_cuts: Cuts
+        self,
+        state: object,
+        shared: Shared,
+        table: ValueTable,
+        symbols: Symbols,
+        earlier_cuts: Cuts,
+        swap: Swap | None,
     ) -> None:
         self.symbols = symbols
         self._table, self._numbers, self._earlier_cuts = table, table.numbers, earlier_cuts
@@ -49,7 +56,7 @@ class Draft:
         self._new_numbers: dict[Key, int] = {}
         self._cut_bytes = self._new_bytes = 0
         file = PickleFile(MAX_SNAPSHOT_BYTES)
-        pickler = LinkingPickler(file, self.links, self._id_finder())
+        pickler = LinkingPickler(file, self.links, self._id_finder(), swap)
         self.needs = pickler.pickle(state)
         if file.size + self._cut_bytes + self._new_bytes + table.size > MAX_SNAPSHOT_BYTES:
             check_size(
@@ -138,6 +145,8 @@ class _SkeletonUnpickler(Unpickler):
     def persistent_load(self, saved: Any) -> object:
         if type(saved) is tuple:
             return self._join(saved)
+        if type(saved) is list:
+            return super().persistent_load(saved)
         if saved not in self._found:
             self._found[saved] = self._find(saved)
         return self._found[saved]

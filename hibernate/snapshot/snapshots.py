@@ -5,6 +5,7 @@ A snapshot is a skeleton, then its symbols and the names of the chunks that it u
 
 from typing import Any
 
+from hibernate.redact.swapping import Swap
 from hibernate.snapshot.chunks import Keeper, Source
 from hibernate.snapshot.pickling import Needs, Shared
 from hibernate.snapshot.revisions import Revisions
@@ -32,10 +33,10 @@ class Snapshots:
         self._cuts: Cuts = {}  # Of immutable values only, which need not be looked at again.
         self.uses: list[str] = []  # The chunks that the latest one needs, beside its own deltas.
 
-    def draft(self, state: object, shared: Shared) -> Draft:
+    def draft(self, state: object, shared: Shared, swap: Swap | None = None) -> Draft:
         """Raises `CannotSave`."""
         self._table.retire_wasteful_chunks()
-        return Draft(state, shared, self._table, self._symbols, self._cuts)
+        return Draft(state, shared, self._table, self._symbols, self._cuts, swap)
 
     def save(self, sink: Keeper, draft: Draft) -> str:
         """`draft` is the latest one."""

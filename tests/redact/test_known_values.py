@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from hibernate.redact import Redactor, detect, redactor
+from hibernate.redact import Redactor, detect, reading
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 
@@ -49,7 +49,7 @@ def test_tokens_stay_stable_through_the_vault():
 
 def test_detection_runs_once_for_each_string(monkeypatch):
     scanned = []
-    monkeypatch.setattr(redactor, "detect", lambda text: scanned.append(text) or detect(text))
+    monkeypatch.setattr(reading, "detect", lambda text: scanned.append(text) or detect(text))
     subject = Redactor()
     subject.record(["one", "a@x.org"])
     subject.record(["one", "a@x.org", "b@x.org"])
@@ -57,16 +57,19 @@ def test_detection_runs_once_for_each_string(monkeypatch):
 
 
 def test_a_full_cache_changes_no_answer(monkeypatch):
-    monkeypatch.setattr(redactor, "MAX_CACHE_BYTES", 2_000)
+    monkeypatch.setattr(reading, "MAX_CACHE_BYTES", 2_000)
     subject = Redactor()
     for _ in range(2):
         assert subject.record([f"{n}@x.org" for n in range(50)]) == [f"<EMAIL_{n + 1}>" for n in range(50)]
-    assert len(subject._cache) < 10
+    assert len(subject._reader._cache) < 10
 
 
 def test_a_failing_detector_withholds_only_that_value(monkeypatch):
-    monkeypatch.setattr(redactor, "detect", lambda text: 1 / 0 if "@" in text else [])
-    assert Redactor().record(["a@x.org", "fine"]) == ["<withheld>", "fine"]
+    monkeypatch.setattr(reading, "detect", lambda text: 1 / 0 if "@" in text else [])
+    assert Redactor().record(["a@x.org", "fine"]) == [
+        "<withheld: detection raised ZeroDivisionError>",
+        "fine",
+    ]
 
 
 @pytest.mark.skipif(not DATA.is_dir(), reason="the public test data is not in ../shared/data")

@@ -1,4 +1,4 @@
-"""One flush: the record, then packs, sometimes a collection, and last the head."""
+"""One flush: the record, the index of subjects, packs, sometimes a collection, and last the head."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -7,8 +7,10 @@ from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
 from hibernate.runtime.storage.collection import FLUSHES_PER_COLLECTION, collect, prune
 from hibernate.runtime.storage.history_records import has_record, record_of
 from hibernate.runtime.storage.packs import Sealed
-from hibernate.runtime.storage.record import Recorder, Scene
+from hibernate.runtime.storage.record import Recorder
+from hibernate.runtime.storage.scene import Scene
 from hibernate.runtime.storage.stored_agent import CurrentHead
+from hibernate.runtime.storage.subjects import add_subjects
 from hibernate.snapshot.chunks import chunk_name
 from hibernate.snapshot.compression import Bytes
 from hibernate.snapshot.manifest import ENDED, Head, Manifest, Pack, Retained, Summary
@@ -45,6 +47,7 @@ class Flush:
         self._unwritten: Iterator[tuple[Pack, bytes]] = iter(())
         self._in_hand: tuple[Pack, bytes] | None = None
         self._sealed_head: bytes | None = None
+        self._subjects: list[str] = []
 
     def run(self) -> CurrentHead | None:
         """None if another writer replaced the head first."""
@@ -61,6 +64,8 @@ class Flush:
             self._head = self._describe()
             self._unwritten = self._chunks.packs.build(self._sealed_chunks(), self.generation)
         head = self._head
+        add_subjects(self._stored, self._subjects)
+        self._subjects = []
         while in_hand := self._in_hand or next(self._unwritten, None):
             self._in_hand = in_hand
             self._chunks.packs.write(*in_hand)
@@ -91,6 +96,7 @@ class Flush:
             return before.model_copy(update=changes)
         segments = [chunk for _, chunk in sorted(self._pending.items()) if has_record(chunk.name)]
         written = self._recorder.write(self, self._manifest, self._scene, segments, self._number)
+        self._subjects = written.subjects
         if before and not self._scene:
             written = written._replace(record=before.retained[-1].record, uses=[before.retained[-1].root])
         self._pending.update((chunk.name, chunk) for chunk in written.segments)

@@ -9,11 +9,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from hibernate.errors import UnreadableState
-from hibernate.redact import WITHHELD, Marker, to_plain
+from hibernate.redact.plain import WITHHELD, Marker, to_plain
 from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
 from hibernate.snapshot.chunks import Content, Source, kind_of, number_of
 from hibernate.snapshot.lazy import BRANCH, SEGMENT, Entries, Lazy, parcels_under
 from hibernate.snapshot.parcels import Parcel, unbundle
+from hibernate.snapshot.pickling import Shared
 
 _BATCH_BYTES = 4 * 2**20
 _LARGEST_ENTRY_BYTES = 16 * 2**20
@@ -65,7 +66,7 @@ class HistoryRecords:
                 continue
             data, children = chunk.opened(self._chunks.stored)
             parcels, _ = unbundle(Content(data, tuple(map(self._chunks.ref, children))))
-            entries: object = list(map(_entry, parcels))
+            entries: object = list(map(open_entry, parcels))
             entries = functools.reduce(lambda inner, name: {name: inner}, reversed(path), entries)
             if any(map(has_record, children)):
                 to_plain(entries, self.stand_ins)
@@ -107,15 +108,15 @@ class HistoryRecords:
                 self._paths.setdefault(name, path)
                 items.append(self._link(name))
             else:  # Appended since the last boundary.
-                items += map(_entry, parcels_under([part], 0, part[1]))
-        return items + [_entry(Parcel._make(entry)) for entry in content.newest]
+                items += map(open_entry, parcels_under([part], 0, part[1]))
+        return items + [open_entry(Parcel._make(entry)) for entry in content.newest]
 
 
-def _entry(parcel: Parcel) -> object:
+def open_entry(parcel: Parcel, shared: Shared | None = None) -> object:
     if parcel.size > _LARGEST_ENTRY_BYTES:
         return Marker(f"<entry: {parcel.size} bytes>")
     try:
-        return parcel.unwrap()
+        return parcel.unwrap(shared)
     except UnreadableState:
         return WITHHELD
 

@@ -3,47 +3,23 @@
 import contextlib
 import functools
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import logging
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from hibernate.errors import CorruptState
-from hibernate.frames import Frame, local_values
 from hibernate.redact import Redactor
-from hibernate.runtime.boundaries import Outcome
+from hibernate.redact.dropping import Dropper
+from hibernate.runtime.privacy import UNOPENED, new_redactor
 from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
 from hibernate.runtime.storage.history_records import Filler, HistoryRecords, to_json
+from hibernate.runtime.storage.scene import RESULTS_SHOWN, Parts, Scene
 from hibernate.snapshot.chunks import Sink, Source
 from hibernate.snapshot.exceptions import traceback_text
 from hibernate.snapshot.manifest import Head, Manifest
-from hibernate.snapshot.pickling import Shared
 from hibernate.snapshot.revisions import SMALLEST_FOR_DELTA, Revisions
 
-
-class _Place(NamedTuple):
-    function: str
-    file: str
-    line: int | None
-    awaiting: str | None
-
-
-@dataclass
-class Scene:
-    """What a record is of. Taken on the event loop, and walked off it."""
-
-    places: list[_Place] = field(default_factory=list)
-    locals: list[dict[str, Any]] = field(default_factory=list)
-    arguments: Mapping[str, Any] | None = None
-    call_arguments: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # By slot.
-    outcome: Outcome | None = None
-    shared: Shared = field(default_factory=dict)
-
-    def add_frame(self, frame: Frame[Any]) -> None:
-        site = frame.site if frame.number and not self.outcome else None
-        function = frame.function
-        line, awaiting = (site.line, site.label.awaited) if site else (None, None)
-        self.places.append(_Place(function.__qualname__, function.__code__.co_filename, line, awaiting))
-        self.locals.append(local_values(frame))
+log = logging.getLogger("hibernate")
 
 
 class Written(NamedTuple):
@@ -51,6 +27,7 @@ class Written(NamedTuple):
     vault: str
     uses: list[str]  # The records of history chunks that it links to.
     segments: list[Pending]
+    subjects: list[str]  # Those that are new to the vault.
 
 
 class Recorder:
@@ -58,6 +35,8 @@ class Recorder:
 
     def __init__(self, chunks: ChunkSet, head: Head | None) -> None:
         self._chunks = chunks
+        self.dropper: Dropper | None = None  # The wake's. Its context does not reach a flush's thread.
+        self._warned: set[str] = set()
         self._records, self._vaults = Revisions("record"), Revisions("vault")
         self._unread_record = head and head.retained[-1].record
         self._vault_name, self._vault = head.vault if head else "", b"{}"  # An empty one has no chunk.
@@ -66,7 +45,10 @@ class Recorder:
     def _redactor(self) -> Redactor:
         if self._vault_name:
             self._vault = self._vaults.load(self._chunks, self._vault_name)
-        return Redactor(self._vault)
+        return new_redactor(self._vault, self.dropper)
+
+    def known_in(self, value: object) -> list[tuple[str, str]]:
+        return self._redactor.known_in(value, UNOPENED)
 
     def redact(self, text: str) -> str:
         try:
@@ -78,10 +60,9 @@ class Recorder:
         self, sink: Sink, manifest: Manifest, scene: Scene | None, segments: Sequence[Pending], before: int
     ) -> Written:
         """`segments`: the history chunks that are new. Those numbered from `before` are not in this flush."""
-        histories, values = (
-            HistoryRecords(self._chunks, segments, before),
-            _values(manifest, scene or Scene()),
-        )
+        histories = HistoryRecords(self._chunks, segments, before)
+        values = list((scene or Scene()).parts(manifest, self._chunks))
+        self._redactor.learn(scene.known if scene else ())
         batches = histories.batches(values)
         batch = next(batches, [])
         # One walk over it all, so that a value which one part shows to be personal is hidden in every part.
@@ -89,14 +70,23 @@ class Recorder:
         histories.keep(batch, redacted)
         for batch in batches:
             histories.keep(batch, *self._redact([[segment.entries for segment in batch]], histories))
-        record, uses = "", []
+        record, uses, failures = "", [], self._take_failures()
         if scene:
-            fields = self._fields(manifest, scene, state)
+            fields = self._fields(manifest, scene, Parts(*state)) | {"withheld": failures}
             uses = histories.linked_from(fields)
             record = self._add_record(sink, to_json({**fields, "links": uses}))
         if (vault := self._redactor.vault()) != self._vault:
             self._vault_name, self._vault = self._vaults.add(sink, vault), vault
-        return Written(record, self._vault_name, uses, histories.made)
+        return Written(record, self._vault_name, uses, histories.made, self._redactor.take_subjects())
+
+    def _take_failures(self) -> list[str]:
+        failures = self._redactor.take_failures()
+        for failure in set(failures) - self._warned:
+            log.error(
+                "Values are withheld from the record of agent %s: %s.", self._chunks.stored.ref, failure
+            )
+        self._warned.update(failures)
+        return failures
 
     def _add_record(self, sink: Sink, data: bytes) -> str:
         if self._unread_record and len(data) >= SMALLEST_FOR_DELTA:
@@ -111,8 +101,8 @@ class Recorder:
         pairs = zip(parts, redacted if isinstance(redacted, list) else [redacted] * len(parts), strict=True)
         return [found if isinstance(found, list) else [found] * len(part) for part, found in pairs]
 
-    def _fields(self, manifest: Manifest, scene: Scene, state: list[Any]) -> dict[str, Any]:
-        each_locals, each_arguments, (start, tags, result, failure), _ = state
+    def _fields(self, manifest: Manifest, scene: Scene, parts: Parts) -> dict[str, Any]:
+        start, tags, result, failure = parts.ends
         error = scene.outcome.error if scene.outcome else None
         return {
             "tags": tags if isinstance(tags, dict) else {},
@@ -125,31 +115,21 @@ class Recorder:
                     "awaiting": place.awaiting and self.redact(place.awaiting),
                     "locals": found,
                 }
-                for place, found in zip(scene.places, each_locals, strict=True)
+                for place, found in zip(scene.places, parts.locals, strict=True)
             ],
             "pending_calls": [
-                {**call.model_dump(include={"id", "tool", "effect", "key", "attempt"}), "arguments": found}
-                for call, found in zip(manifest.calls.values(), each_arguments, strict=True)
+                call.model_dump(include={"id", "tool", "effect", "key", "attempt"})
+                | {"arguments": arguments, "progress": progress}
+                for call, arguments, progress in zip(
+                    manifest.calls.values(), parts.arguments, parts.progress, strict=True
+                )
             ],
+            "results": parts.results[-RESULTS_SHOWN:],
+            "unread_signals": parts.signals,
             "result": result,
             "error": failure,
             "traceback": None if error is None else self.redact(traceback_text(error)),
         }
-
-
-def _values(manifest: Manifest, scene: Scene) -> list[list[Any]]:
-    resources = {id(value): f"<{json.loads(name)[0]}>" for name, value in scene.shared.items()}
-    outcome = scene.outcome or Outcome()
-
-    def named(values: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: resources.get(id(value), value) for name, value in values.items()}
-
-    return [
-        list(map(named, scene.locals)),
-        [named(scene.call_arguments.get(slot, {})) for slot in manifest.calls],
-        [scene.arguments, manifest.tags, outcome.value, outcome.error],
-        [manifest.id, manifest.reason, manifest.waiting_for],  # For the summary's tokens.
-    ]
 
 
 def read_whole_record(source: Source, name: str) -> dict[str, Any]:
@@ -157,3 +137,9 @@ def read_whole_record(source: Source, name: str) -> dict[str, Any]:
     record = json.loads(Revisions("record").load(source, name))
     filled: dict[str, Any] = Filler(source, record.pop("links")).fill(record)
     return filled
+
+
+def read_vault(source: Source, name: str) -> dict[str, str]:
+    """The value of each token. An empty vault has no name."""
+    values: dict[str, str] = json.loads(Revisions("vault").load(source, name)) if name else {}
+    return values

@@ -42,31 +42,31 @@ class Letter:
 class StoredAgent:
     def __init__(self, store: Store, keys: Keys, ref: str) -> None:
         self.ref, self.store, self.folder = ref, store, f"agents/{ref}"
-        self._keys = keys
+        self.keys = keys
 
     @functools.cached_property
     def key(self) -> Key:
-        if key := read_key(self.store, self._keys, self.ref):
+        if key := read_key(self.store, self.keys, self.ref):
             return key
         raise self.gone("key")
 
     def create_key(self) -> None:
-        if key := create_key(self.store, self._keys, self.ref):
+        if key := create_key(self.store, self.keys, self.ref):
             self.key = key
 
     def seal(self, name: str, data: Bytes) -> bytes:
-        key = self._keys.store if kind_of(name) in _REDACTED else self.key
+        key = self.keys.store if kind_of(name) in _REDACTED else self.key
         return key.seal(data, f"{self.ref}/{name}")
 
     def open(self, name: str, sealed: Bytes) -> bytes:
-        key = self._keys.store if kind_of(name) in _REDACTED else self.key
+        key = self.keys.store if kind_of(name) in _REDACTED else self.key
         return key.open(sealed, f"{self.ref}/{name}")
 
     def open_chunk(self, name: str, sealed: Bytes) -> Chunk:
         return Chunk.from_bytes(self.open(name, sealed))
 
     def read_head(self) -> CurrentHead | None:
-        """None if there is no such agent, or it has expired."""
+        """None if there is no such agent, or it has expired or is erased."""
         stored = self.store.get(f"{self.folder}/head")
         if stored is None:
             return None
@@ -87,7 +87,7 @@ class StoredAgent:
     def _open_summary(self, sealed: bytes) -> Summary | Tombstone:
         data = self.open("summary", sealed)
         fields = json.loads(data)
-        return Tombstone.from_fields(fields) if "expired_at_ms" in fields else Summary.from_fields(fields)
+        return Tombstone.from_fields(fields) if "emptied" in fields else Summary.from_fields(fields)
 
     def seal_head(self, summary: Summary | Tombstone, head: Head | None) -> bytes:
         first = self.seal("summary", summary.to_bytes())
@@ -96,6 +96,9 @@ class StoredAgent:
     def write_head(self, sealed: bytes, *, replacing: str | None) -> str | None:
         """The new ETag, or None if another writer replaced the head first."""
         return self.store.put(f"{self.folder}/head", sealed, replacing=replacing)
+
+    def write_tombstone(self, tombstone: Tombstone, *, replacing: str | None) -> str | None:
+        return self.write_head(self.seal_head(tombstone, None), replacing=replacing)
 
     def post(self, message: Message, value: bytes, *, after: int) -> int:
         """Add to the inbox under the first free number. Numbers have no gaps, so readers never list."""
@@ -155,6 +158,13 @@ class StoredAgent:
         if letter is None:
             raise self.gone(f"inbox/{number:012}")
         return letter
+
+    def peek(self, number: int, most_bytes: int) -> bytes | None:
+        """A message's value, unless it is longer than this when sealed."""
+        sealed = self.store.get_range(self._message_key(number), 0, most_bytes + 1)
+        if sealed is None:
+            raise self.gone(f"inbox/{number:012}")
+        return self.open(f"inbox/{number}", sealed).partition(b"\n")[2] if len(sealed) <= most_bytes else None
 
     def _letter(self, number: int) -> Letter | None:
         stored = self.store.get(self._message_key(number))

@@ -14,8 +14,9 @@ from hibernate.runtime.leases import Lease, LeaseLost
 from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
 from hibernate.runtime.storage.cleaning import Cleaner
 from hibernate.runtime.storage.flush import Flush
-from hibernate.runtime.storage.record import Recorder, Scene
+from hibernate.runtime.storage.record import Recorder
 from hibernate.runtime.storage.redis_copy import RedisCopy
+from hibernate.runtime.storage.scene import Scene
 from hibernate.runtime.storage.stored_agent import CurrentHead, StoredAgent
 from hibernate.snapshot.chunks import number_of
 from hibernate.snapshot.manifest import ENDED, Manifest, Version
@@ -58,7 +59,7 @@ class WorkingCopy:
         self.chunks.count = self.manifest.chunk_count
         self.unflushed_since = None if self.manifest.version == head.manifest.version else time.monotonic()
         self.scene: Callable[[], Scene | None] = lambda: None
-        self._recorder = Recorder(self.chunks, head.head)
+        self.recorder = Recorder(self.chunks, head.head)
         self._version = self._last_sent = self._flushed = 0
         self._tidy_at = 64
         self._unfinished: tuple[Flush, int] | None = None  # With its version.
@@ -272,7 +273,7 @@ class WorkingCopy:
         """One that failed is finished first, since the next record and vault build on its own."""
         if self._unfinished is None:
             self._next_version()
-            parts = self.chunks, self.manifest, self.snapshots.uses, self.head, self._recorder, self.scene()
+            parts = self.chunks, self.manifest, self.snapshots.uses, self.head, self.recorder, self.scene()
             keep, now_ms = self.host.settings.keep_snapshots, self.host.clock.now_ms()
             self._unfinished = Flush(*parts, keep_snapshots=keep, now_ms=now_ms), self._version
         return self._unfinished[0]

@@ -1,0 +1,130 @@
+"""`hibernate erase`: find the agents, show them, ask, and erase them."""
+
+import contextlib
+import sys
+from typing import Annotated, NamedTuple
+
+import typer
+
+from hibernate.cli.output import Json, print_json, say, tracking
+from hibernate.client.handle import not_found
+from hibernate.client.records import find_agent
+from hibernate.errors import BadArgument
+from hibernate.runtime.backend import Backend, open_backend
+from hibernate.runtime.boundaries import check_name
+from hibernate.runtime.erasure import children_of, erase_agent, exists, read_even_if_damaged
+from hibernate.runtime.keys import check_keys
+from hibernate.runtime.storage.subjects import find_holders
+from hibernate.settings import load_settings
+from hibernate.snapshot.manifest import Summary, Tombstone
+from hibernate.store.interface import open_store
+
+
+class Target(NamedTuple):
+    ref: str
+    id: str | None  # Redacted.
+    agent: str | None
+    state: str
+
+
+def erase(
+    id: Annotated[str | None, typer.Argument(help="The agent's id, or its ref.")] = None,
+    subject: Annotated[
+        str | None, typer.Option(metavar="VALUE", help="Every agent that has held this email, phone or id.")
+    ] = None,
+    children: Annotated[
+        bool, typer.Option("--children", help="Also all their descendants, whatever those hold.")
+    ] = False,
+    everything: Annotated[
+        bool, typer.Option("--everything", help="Also the redacted record, which may have missed something.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List them, and change nothing.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    by: Annotated[str | None, typer.Option(metavar="WHO", help="For the audit, if not this user.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Destroy agents' keys, snapshots and signals for good. Run it again if it is cut off."""
+    if (id is None) == (subject is None):
+        raise typer.BadParameter("Give either an agent's id or --subject VALUE.")
+    settings, by = load_settings(), None if by is None else check_name(by, "--by")
+    if check_keys(settings, open_store(settings.store_url)) is None:
+        raise BadArgument(f"The store {settings.store_url} holds no agents. Check HIBERNATE_STORE_URL.")
+    with contextlib.closing(open_backend(settings)) as backend:
+        refs = _by_id(backend, id) if id is not None else _by_subject(backend, subject or "")
+        others = _descendants(backend, refs)
+        # Children first: a second try finds them through their parent.
+        refs, others = ([*reversed(others), *refs], []) if children else (refs, others)
+        targets, left = ([_describe(backend, ref) for ref in some] for some in (refs, others))
+        if not as_json or not (dry_run or yes):
+            _show(targets, left, on_stderr=as_json)
+        if targets and not dry_run:
+            if not yes:
+                _confirm(len(targets), everything)
+            for ref in tracking(refs, "Erasing"):
+                erase_agent(backend, ref, everything=everything, by=by)
+    if as_json:
+        listed = {"agents": [one._asdict() for one in targets], "left": [one._asdict() for one in left]}
+        print_json({"dry_run": dry_run, **listed})
+    elif targets:
+        say("Nothing was erased: this was a dry run." if dry_run else f"Erased {_count(len(targets))}.")
+
+
+def _by_id(backend: Backend, id: str) -> list[str]:
+    stored = find_agent(backend.store, backend.keys, check_name(id, "An agent's id"))
+    if not exists(stored):
+        raise not_found(id)
+    return [stored.ref]
+
+
+def _by_subject(backend: Backend, value: str) -> list[str]:
+    if not value.strip():
+        raise BadArgument("--subject takes an email, a phone number or an id, and this is empty.")
+    refs, named = find_holders(backend.store, backend.keys, value), backend.keys.ref(value.strip())
+    found, _ = read_even_if_damaged(backend.agent(named))
+    is_done = isinstance(found, Tombstone) and found.emptied and not found.keeps_audit
+    return refs if named in refs or is_done or not exists(backend.agent(named)) else [*refs, named]
+
+
+def _descendants(backend: Backend, refs: list[str]) -> list[str]:
+    """Each after its parent, and without those in `refs`."""
+    found, seen = list(refs), set(refs)
+    for ref in found:
+        new = [child for child in children_of(backend, ref) if child not in seen]
+        found += new
+        seen.update(new)
+    return found[len(refs) :]
+
+
+def _describe(backend: Backend, ref: str) -> Target:
+    found, etag = read_even_if_damaged(backend.agent(ref))
+    if isinstance(found, Summary):
+        return Target(ref, found.id, found.agent, found.state)
+    if found is None:
+        return Target(ref, None, None, "damaged" if etag else "never started")
+    id, agent = (found.summary.id, found.summary.agent) if found.summary else (None, None)
+    return Target(ref, id, agent, found.fate)
+
+
+def _show(targets: list[Target], left: list[Target], *, on_stderr: bool) -> None:
+    def rows(some: list[Target]) -> list[str]:
+        return [f"  {one.ref}  {one.state}  {one.agent or ''}  {one.id or ''}".rstrip() for one in some]
+
+    lines = ["To erase:", *rows(targets)]
+    if not targets:
+        lines = ["No agent is known to hold that. The index has the emails, phones and ids in records."]
+    if left:
+        lines += ["Their descendants, which stay unless you add --children:", *rows(left)]
+    say("\n".join(lines), on_stderr=on_stderr)
+
+
+def _confirm(count: int, everything: bool) -> None:
+    what = "with the redacted record" if everything else "but for the redacted record"
+    print(
+        f"Erase {_count(count)}, {what}? This cannot be undone. [y/N] ", end="", file=sys.stderr, flush=True
+    )
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise BadArgument("Nothing was erased. Answer y, or pass --yes.")
+
+
+def _count(count: int) -> str:
+    return f"{count:,} agent{'' if count == 1 else 's'}"

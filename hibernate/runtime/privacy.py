@@ -1,0 +1,95 @@
+"""The redaction rules that the settings name, and dropping what may not be kept."""
+
+import functools
+import os
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from hibernate.errors import BadSetting
+from hibernate.redact import Redactor, Rules
+from hibernate.redact.dropping import Dropper
+from hibernate.redact.plain import Marker, StandIns
+from hibernate.redact.swapping import Swap
+from hibernate.redact.tokens import without_numbers
+from hibernate.settings import load_settings
+from hibernate.snapshot.chunks import Ref
+from hibernate.snapshot.lazy import Lazy
+from hibernate.snapshot.modules import find_attribute, find_module
+
+_RULES, _DROP = "HIBERNATE_REDACT_RULES", "HIBERNATE_REDACT_DROP"
+
+# For a walk that is not to go into histories and artifacts.
+UNOPENED: StandIns = dict.fromkeys((Lazy, Ref), lambda value, path: Marker(f"<{type(value).__name__}>"))
+
+# One for each wake, so that a value keeps its token for as long as the agent holds it.
+wakes_dropper: ContextVar[Dropper | None] = ContextVar("hibernate_dropper", default=None)
+
+
+class Policy(NamedTuple):
+    rules: Rules
+    dropped: frozenset[str]
+
+    def new_dropper(self) -> Dropper | None:
+        return Dropper(self.rules, self.dropped) if self.dropped else None
+
+
+def policy() -> Policy:
+    """Raises `BadSetting`, so whatever writes state calls this as it starts."""
+    # Reading all the settings takes longer than appending to a history.
+    return _policy(os.environ.get(_RULES), os.environ.get(_DROP))
+
+
+@functools.lru_cache(1)
+def _policy(*variables: str | None) -> Policy:
+    settings = load_settings()
+    rules = _import_rules(settings.redact_rules) if settings.redact_rules else Rules()
+    dropped = frozenset(settings.redact_drop.upper().replace(",", " ").split())
+    if unknown := sorted(dropped - rules.kinds):
+        raise BadSetting(
+            f"{_DROP} names {unknown[0]!r:.80}, which is not a kind. "
+            f"These are: {', '.join(sorted(rules.kinds))}."
+        )
+    return Policy(rules, dropped)
+
+
+def _import_rules(address: str) -> Rules:
+    module, _, name = address.partition(":")
+    if not (module and name):
+        raise BadSetting(f"{_RULES} must be module:name, such as privacy:rules, not {address!r:.80}.")
+    try:
+        rules = find_attribute(find_module(module, was_script=False), name)
+    except BadSetting:
+        raise
+    except Exception as error:
+        raise BadSetting(f"{_RULES} names {address}, which cannot be imported: {error!r}.") from error
+    if not isinstance(rules, Rules):
+        raise BadSetting(f"{_RULES} must name a hibernate.redact.Rules, not a {type(rules).__name__}.")
+    return rules
+
+
+def current_dropper() -> Dropper | None:
+    return wakes_dropper.get() or policy().new_dropper()
+
+
+def new_redactor(vault: bytes | None = None, dropper: Dropper | None = None) -> Redactor:
+    return Redactor(vault, rules=policy().rules, dropper=dropper or current_dropper())
+
+
+def redact_without_vault(text: str) -> str:
+    try:
+        return without_numbers(new_redactor().text(text))
+    except BadSetting as error:  # As under a stock RQ worker, which has no start-up of ours.
+        return str(error)
+
+
+def swap_for(named: object) -> Swap | None:
+    """`named` holds what is about to be pickled, under the names that it has."""
+    dropper = current_dropper()
+    return Swap(dropper, named, UNOPENED) if dropper else None
+
+
+def without_dropped(value: Any) -> Any:
+    """For a text, or a dict of texts."""
+    if not (swap := swap_for(value)):
+        return value
+    return {swap(name): swap(text) for name, text in value.items()} if type(value) is dict else swap(value)

@@ -1,0 +1,35 @@
+"""What tokens look like, and how to tell them from text that only looks like one."""
+
+import re
+from collections.abc import Mapping
+
+KIND = re.compile(r"[A-Z][A-Z0-9_]{0,31}")
+DROPPED_DIGITS = 9  # A vault never counts this far.
+
+# A user's own `<EMAIL_1>` is recorded as `<~EMAIL_1>`, and `<~EMAIL_1>` as `<~~EMAIL_1>`.
+_TOKEN = re.compile(rf"<(~*+)({KIND.pattern})_\d{{1,{DROPPED_DIGITS - 1}}}>")
+_DROPPED = re.compile(rf"<{KIND.pattern}_\d{{{DROPPED_DIGITS}}}>")
+_EITHER = re.compile(f"{_TOKEN.pattern}|{_DROPPED.pattern}")
+
+
+def token_ranges(text: str) -> list[tuple[int, int]]:
+    return [match.span() for match in _EITHER.finditer(text)] if "<" in text else []
+
+
+def is_dropped(text: str) -> bool:
+    return bool(_DROPPED.fullmatch(text))
+
+
+def escape(text: str) -> str:
+    """For text that holds no token of a vault."""
+    return _TOKEN.sub(lambda match: f"<~{match[0][1:]}", text) if "<" in text else text
+
+
+def fill_in(text: str, values: Mapping[str, str]) -> str:
+    """In one pass, so that a value which looks like a token stays as it is."""
+    return _TOKEN.sub(lambda match: f"<{match[0][2:]}" if match[1] else values.get(match[0], match[0]), text)
+
+
+def without_numbers(text: str) -> str:
+    """For text that was redacted without the agent's vault, where `<EMAIL_1>` means someone else."""
+    return _TOKEN.sub(lambda match: match[0] if match[1] else f"<{match[2]}>", text)
