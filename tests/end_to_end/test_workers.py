@@ -1,11 +1,9 @@
 import json
 import sys
-import time
 
 import pytest
 import rq
 
-import hibernate
 from support.servers import eventually
 from support.site import reaches, stop
 
@@ -165,37 +163,6 @@ def test_a_sleeper_stops_unharmed_on_code_that_does_not_fit(site):
     case.retry()
     site.worker()
     assert case.result(timeout=60) == 1
-
-
-def test_nothing_personal_is_stored_or_logged(any_site, redis_server):
-    any_site.write("""
-        @hibernate.tool
-        def send(email):
-            log(email)
-            raise ValueError(f"no such mailbox: {email}")
-
-        @hibernate.agent
-        async def case(customer):
-            await hibernate.receive("go")
-            await send(customer["email"])
-    """)
-    email = "ines.okafor@example.com"
-    any_site.worker()
-    case = any_site.client.start(
-        "case", {"email": email, "name": "Ines Okafor"}, id=email, tags={"owner": email}
-    )
-    reaches(case, "hibernated")
-    shown = any_site.cli("inspect", email, "--json").stdout
-    case.signal("go", email)
-    with pytest.raises(hibernate.AgentFailed, match=email):
-        case.result(timeout=60)
-    assert any_site.ledger == [email], "the woken tool gets the real value"
-    shown += any_site.cli("inspect", email).stdout
-    assert "<EMAIL_1>" in shown and "no such mailbox" in shown
-    time.sleep(1.1)  # Redis writes its log each second.
-    files = [*any_site.stored_bytes(), *(redis_server.folder / "appendonlydir").iterdir()]
-    written = b"".join(bytes(path) + path.read_bytes() for path in files) + (shown + any_site.output).encode()
-    assert b"okafor" not in written.lower()
 
 
 def test_inspect_needs_neither_the_vault_key_nor_redis_nor_the_code(site, monkeypatch):

@@ -139,6 +139,12 @@ def read_whole_record(source: Source, name: str) -> dict[str, Any]:
     return filled
 
 
+def links_of(source: Source, name: str) -> list[str]:
+    """The records of history chunks that this one needs."""
+    links: list[str] = json.loads(Revisions("record").load(source, name))["links"]
+    return links
+
+
 def read_vault(source: Source, name: str) -> dict[str, str]:
     """The value of each token. An empty vault has no name."""
     values: dict[str, str] = json.loads(Revisions("vault").load(source, name)) if name else {}

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from hibernate.errors import CorruptState
 from hibernate.runtime.storage.packs import Packs, Sealed
+from hibernate.runtime.storage.record import links_of
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.runtime.storage.subjects import remove_subjects
 from hibernate.snapshot.manifest import Pack, Summary, Tombstone
@@ -55,9 +56,9 @@ def _with_record_apart(stored: StoredAgent, summary: Summary) -> Summary | None:
     return summary.model_copy(update={"packs": written})
 
 
-def _chunks_under(packs: Packs, root: str) -> Iterator[Sealed]:
+def _chunks_under(packs: Packs, record: str) -> Iterator[Sealed]:
     slots = {name: slot for index in packs.indexes(packs.listed).values() for name, slot in index.items()}
-    needed, pending = set[str](), [root]
+    needed, pending = set[str](), [record, *links_of(packs, record)]
     while pending:
         if (name := pending.pop()) not in needed:
             needed.add(name)

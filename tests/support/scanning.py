@@ -1,0 +1,89 @@
+"""Everything that Redis and the store hold, as it is and opened with the keys."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import boto3
+
+from hibernate.errors import CorruptState
+from hibernate.runtime.storage.packs import Packs
+from hibernate.runtime.storage.stored_agent import StoredAgent, agent_refs
+from hibernate.snapshot.chunks import kind_of
+from hibernate.snapshot.manifest import Tombstone
+from hibernate.snapshot.revisions import Revisions
+
+
+def stored_objects():
+    """By name. In a bucket, every version of each."""
+    url = os.environ["HIBERNATE_STORE_URL"]
+    if not url.startswith("s3://"):
+        return {
+            str(path.relative_to(url)): path.read_bytes() for path in Path(url).rglob("*") if path.is_file()
+        }
+    bucket, _, prefix = url.removeprefix("s3://").partition("/")
+    s3, found = boto3.Session().client("s3"), {}
+    for page in s3.get_paginator("list_object_versions").paginate(Bucket=bucket, Prefix=f"{prefix}/"):
+        for one in page.get("Versions", []):
+            name = one["Key"].removeprefix(f"{prefix}/") + ("" if one["IsLatest"] else f"@{one['VersionId']}")
+            found[name] = s3.get_object(Bucket=bucket, Key=one["Key"], VersionId=one["VersionId"])[
+                "Body"
+            ].read()
+    return found
+
+
+def in_store():
+    return b"\n".join(name.encode() + data for name, data in stored_objects().items())
+
+
+def in_redis(server):
+    """Every key and value, and the log of all that was ever written."""
+    redis, parts = server.client, []
+    readers = {
+        b"string": lambda key: [redis.get(key)],
+        b"hash": lambda key: [part for pair in redis.hgetall(key).items() for part in pair],
+        b"list": lambda key: redis.lrange(key, 0, -1),
+        b"set": redis.smembers,
+        b"zset": lambda key: redis.zrange(key, 0, -1),
+        b"stream": lambda key: [part for _, fields in redis.xrange(key) for part in fields.values()],
+        b"none": lambda key: [],
+    }
+    for key in redis.scan_iter():
+        parts += [key, *filter(None, readers[redis.type(key)](key))]
+    return b"\n".join([*parts, *(path.read_bytes() for path in (server.folder / "appendonlydir").iterdir())])
+
+
+def under_store_key(site):
+    """Every summary and record, the old ones too."""
+    return b"\n".join(_opened(site, lambda name: kind_of(name) == "record", exact=False))
+
+
+def under_agents_keys(site):
+    return b"\n".join(_opened(site, lambda name: kind_of(name) != "record", exact=True))
+
+
+def _opened(site, wanted, *, exact):
+    backend = site.client._backend
+    for ref in agent_refs(backend.store):
+        stored = StoredAgent(backend.store, backend.keys, ref)
+        found, _ = stored.read_summary_or_tombstone()
+        summary = found.summary if isinstance(found, Tombstone) else found
+        if summary is None:
+            continue
+        yield summary.to_bytes()
+        packs = Packs(stored, summary.packs)
+        for name in filter(
+            wanted, (name for index in packs.indexes(summary.packs).values() for name in index)
+        ):
+            yield bytes(packs.read([name])[0].data)
+            if name.count(".") == 1 and kind_of(name) in ("record", "snapshot", "vault"):
+                with contextlib.suppress(CorruptState):  # What it is a delta of may have been collected.
+                    yield Revisions(kind_of(name)).load(packs, name)
+        if exact:
+            yield stored.read_head().head.to_bytes()
+            yield from (stored.read_message(n).value for n in range(1, stored.last_message(after=0) + 1))
+
+
+def matches(values, data):
+    data = data.lower()
+    return [value for value in values if str(value).lower().encode() in data]
