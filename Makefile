@@ -16,14 +16,20 @@ test: $(VENV)/.dev
 	"$(BIN)/pytest" -n 3 $(TESTS)
 
 # The peers get an environment of their own.
-bench:
+bench: $(if $(filter redaction,$(or $(BENCH),redaction)),.tools/en_core_web_lg)
+ifneq ($(strip $(BENCH)),redaction)
 	@scripts/conda-install redis-server redis-server
 	@scripts/conda-install minio minio-server
 	@scripts/conda-install postgres postgresql
 	@scripts/conda-install temporal temporalio-cli
+endif
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install --quiet -c constraints.txt -e '.[bench]'
 	PYTHONPATH=tests .venv-bench/bin/python -m benchmarks $(BENCH)
+
+# Presidio's large model is not on PyPI. Without conda, the measure says how else to get it.
+.tools/en_core_web_lg:
+	@scripts/conda-install en_core_web_lg spacy-model-en_core_web_lg=3.8.0 || true
 
 # mypy and import-linter cannot follow an editable install's folder mapping, so they read an installed copy.
 check: $(VENV)/.dev

@@ -1,5 +1,6 @@
 """python -m benchmarks [--scale 10] [history] [list] [artifacts] [once] [requests] [stages]
        python -m benchmarks [--fraction 0.1] [signal] [wakes] [cost] [busy] [sleepers] [timers] [takeover]
+       python -m benchmarks [redaction]
 
 With no name it runs every measure, or with an option every measure on that option's line.
 """
@@ -23,6 +24,7 @@ from benchmarks.arena import Arena
 from benchmarks.contender import Job
 from benchmarks.fleet import cost, crowding, latency, population, punctuality, recovery, throughput
 from benchmarks.measures import Rows
+from benchmarks.redaction.measure import redaction
 
 
 def s3_requests(arena: Arena, scale: int) -> Rows:
@@ -55,6 +57,7 @@ class Target(NamedTuple):
     against: tuple[str, ...] | str | None  # Our figure is divided by the best of these peers, or by that row.
     bound: float
     at_least: bool = False
+    under: bool = False  # The bound itself is a miss.
 
 
 FLEET = {
@@ -66,6 +69,7 @@ FLEET = {
     "timers": punctuality.timers,
     "takeover": recovery.takeover,
 }
+WITHOUT_SERVERS = {"redaction": redaction}
 MEASURES = {
     "history": measures.history,
     "list": measures.plain_list,
@@ -74,6 +78,7 @@ MEASURES = {
     "requests": s3_requests,
     "stages": stages,
     **FLEET,
+    **WITHOUT_SERVERS,
 }
 PEERS = ("blob", "DBOS", "LangGraph")
 TARGETS = [
@@ -106,11 +111,30 @@ TARGETS = [
     Target("timers fired early", None, 0),
     Target("takeover of a read call, most s", None, recovery.LEASE_SECONDS + 1),
     Target("takeover of a once call, most s after lease, deadline and grace", None, 1),
+    Target("synth, direct identifiers fully covered, %", None, 85, at_least=True),
+    Target("synth, precision, %", None, 95, at_least=True),
+    Target("nano, direct identifiers fully covered, %", None, 80, at_least=True),
+    *(
+        Target(f"{name}, {figure} {way}, %", None, bound, under=True)
+        for name, figure, bound in (
+            ("airline", "left readable", 0.5),
+            ("airline", "other text masked", 2),
+            ("retail", "left readable", 0.5),
+            ("retail", "other text masked", 2),
+            ("layouts", "left readable", 4),
+        )
+        for way in ("by detect", "by record")
+    ),
+    Target("conversations through detect, kB/s", ("Presidio",), 1000, at_least=True),
+    *(
+        Target(f"worst shape for {way}, time per byte at 10 MB over 1 MB", None, 2)
+        for way in ("detect", "record")
+    ),
 ]
 
 
 def verdicts(rows: Rows, scale: int) -> Iterator[str]:
-    for title, against, bound, at_least in TARGETS:
+    for title, against, bound, at_least, under in TARGETS:
         if title in rows:
             if isinstance(against, tuple):
                 divisor, name = (max if at_least else min)(
@@ -119,8 +143,9 @@ def verdicts(rows: Rows, scale: int) -> Iterator[str]:
             else:
                 divisor, name = (rows[against]["hibernate"], f"our {against}") if against else (1, "")
             found, bound = rows[title]["hibernate"] / divisor, bound * scale if "stored" in title else bound
-            outcome = "met" if (found >= bound if at_least else found <= bound) else "MISSED"
-            limit = f"at {'least' if at_least else 'most'} {bound}"
+            is_met = found >= bound if at_least else found < bound if under else found <= bound
+            outcome = "met" if is_met else "MISSED"
+            limit = f"{'at least' if at_least else 'under' if under else 'at most'} {bound}"
             yield f"{outcome:7}{title}: {found:.2f}{name and f'x {name}'} ({limit})"
 
 
@@ -147,10 +172,15 @@ def main() -> None:
     if any(size is not None and not 0 < size < math.inf for size in (options.scale, options.fraction)):
         parser.error("--scale and --fraction take a number above 0")
     sizes = {name: options.fraction if name in FLEET else options.scale for name in MEASURES}
+    sizes |= dict.fromkeys(WITHOUT_SERVERS)
     for name in options.only or [name for name in MEASURES if sizes[name]] or MEASURES:
-        with contextlib.ExitStack() as lifetime:
-            rows = MEASURES[name](Arena(lifetime), sizes[name] or 1)
-        console.print(to_table(rows), *verdicts(rows, options.scale or 1), sep="\n")
+        if name in WITHOUT_SERVERS:
+            rows = WITHOUT_SERVERS[name]()
+        else:
+            with contextlib.ExitStack() as lifetime:
+                rows = MEASURES[name](Arena(lifetime), sizes[name] or 1)
+        if rows:
+            console.print(to_table(rows), *verdicts(rows, options.scale or 1), sep="\n")
 
 
 main()

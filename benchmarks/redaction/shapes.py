@@ -1,0 +1,58 @@
+"""Strings of a given size in bytes, in shapes that make careless scanners quadratic."""
+
+import itertools
+import json
+import string
+from collections.abc import Callable, Iterable
+
+Shape = Callable[[int], str]
+
+
+def _repeated(unit: str) -> Shape:
+    return lambda size: unit * (size // len(unit.encode()))
+
+
+def _joined(pieces: Iterable[str], size: int) -> str:
+    """As many of the ASCII pieces as fit."""
+    taken = []
+    for piece in pieces:
+        if (size := size - len(piece)) < 0:
+            break
+        taken.append(piece)
+    return "".join(taken)
+
+
+def _words() -> Iterable[str]:
+    return map("".join, itertools.product(string.ascii_lowercase, repeat=5))
+
+
+def _json_records(size: int) -> str:
+    records = (
+        json.dumps({"id": number, "name": word.title(), "email": f"{word}@example.com", "price": 9.5}) + ","
+        for number, word in enumerate(_words())
+    )
+    return f"[{_joined(records, size).removesuffix(',')}]"
+
+
+SHAPES: dict[str, Shape] = {
+    "digits": _repeated("1234567890"),
+    "groups of digits": _repeated("4111 1111-"),
+    "digits and dots": _repeated("1."),
+    "capitals": _repeated("A"),
+    "capitalised words": _repeated("Anna Berg "),
+    "at signs": _repeated("a@"),
+    "nested brackets": lambda size: "[" * (size // 2) + "]" * (size // 2),
+    "unclosed brackets": _repeated('{"a":['),
+    "quotes": _repeated('"'),
+    "backslashes": lambda size: json.dumps(["\\" * (size // 2)]),
+    "one long word": _repeated("a"),
+    "spaces after a cue": lambda size: "password" + " " * size,
+    "cue words": _repeated("name: password: card ending in "),
+    "distinct emails": lambda size: _joined((f"{word}@x.io " for word in _words()), size),
+    "distinct names": lambda size: _joined((f"Mr {word.title()}, " for word in _words()), size),
+    "non-ASCII": _repeated("Žofia Müller 住所は東京です 😀 Привет, zoë@example.de "),
+    "prose": _repeated(
+        "The parcel left on Monday, and Jane Roe asked us to call 212-555-0147 if it is late. "
+    ),
+    "JSON records": _json_records,
+}

@@ -1,0 +1,72 @@
+"""Our CPU time. Each run has a process of its own, so no cache has seen its text."""
+
+import math
+import multiprocessing
+import signal
+import statistics
+import time
+from collections.abc import Callable
+
+from benchmarks.measures import Rows
+from benchmarks.redaction.shapes import SHAPES, Shape
+from hibernate.redact import Redactor, detect
+
+Way = Callable[[list[str]], object]
+
+WAYS: dict[str, Way] = {
+    "detect": lambda texts: [detect(text) for text in texts],
+    "record": lambda texts: Redactor().record(texts),
+}
+_MOST_CPU_SECONDS = 180
+_MOST_RUNS = 5
+_ENOUGH_SECONDS = 1  # Shorter runs are noisy, so they are repeated.
+
+
+def kilobytes_a_second(way: Way, groups: list[list[str]], warm_up: list[str]) -> float:
+    size = sum(len(text.encode()) for texts in groups for text in texts)
+    return size / 1000 / statistics.median(_seconds(way, groups, warm_up) for _ in range(_MOST_RUNS))
+
+
+def linearity() -> Rows:
+    rows: Rows = {}
+    for name, way in WAYS.items():
+        large, growth = {}, {}
+        for title, shape in SHAPES.items():
+            small, large[title] = (_shape_seconds(way, shape, size) for size in (1_000_000, 10_000_000))
+            growth[title] = large[title] / 10 / small if math.isfinite(small) else math.inf
+        worst, slowest = max(growth, key=growth.__getitem__), max(large, key=large.__getitem__)
+        print(f"For {name}, the worst shape is {worst!r} and the slowest {slowest!r}.", flush=True)
+        rows[f"worst shape for {name}, time per byte at 10 MB over 1 MB"] = {"hibernate": growth[worst]}
+        rows[f"slowest shape for {name}, s for 10 MB"] = {"hibernate": large[slowest]}
+    return rows
+
+
+def _shape_seconds(way: Way, shape: Shape, size: int) -> float:
+    text, warm_up = shape(size), [shape(1000)]
+    runs: list[float] = []
+    while len(runs) < _MOST_RUNS and sum(runs) < _ENOUGH_SECONDS:
+        runs.append(_seconds(way, [[text]], warm_up))
+    return statistics.median(runs)
+
+
+def _seconds(way: Way, groups: list[list[str]], warm_up: list[str]) -> float:
+    """Infinite if it has to be stopped."""
+    context = multiprocessing.get_context("fork")
+    seconds = context.RawValue("d")
+
+    def run() -> None:
+        signal.setitimer(signal.ITIMER_PROF, _MOST_CPU_SECONDS)
+        way(warm_up)
+        started = time.process_time()
+        for texts in groups:
+            way(texts)
+        seconds.value = time.process_time() - started
+
+    process = context.Process(target=run)
+    process.start()
+    process.join()
+    if process.exitcode == -signal.SIGPROF:
+        return math.inf
+    if process.exitcode:
+        raise RuntimeError(f"A timed run exited with {process.exitcode}.")
+    return seconds.value
