@@ -44,6 +44,7 @@ _ENTITIES_BY_LABEL = {
 _PIECE_CHARACTERS = 10_000
 _OVERLAP_CHARACTERS = 500
 _LETTER_OR_FOUR_DIGITS = re.compile(r"[^\W\d_]|\d(?:\D*+\d){3}")
+_SNAKE_CASE = re.compile(r"[a-z]+(?:_[a-z]+)+")
 
 _analysing = ContextVar("analysing", default=False)
 
@@ -89,7 +90,8 @@ class PresidioDetector:
             return []
         text = text.encode(errors="replace").decode()  # spaCy raises on a lone surrogate.
         starts = range(0, max(1, len(text) - _OVERLAP_CHARACTERS), _PIECE_CHARACTERS - _OVERLAP_CHARACTERS)
-        return merge(span for start in starts for span in self._analyse_piece(text, start))
+        spans = (span for start in starts for span in self._analyse_piece(text, start))
+        return merge(span for span in spans if not _is_field_name(text, span))
 
     def _analyse_piece(self, text: str, start: int) -> list[Span]:
         piece = text[start : start + _PIECE_CHARACTERS]
@@ -104,6 +106,11 @@ class PresidioDetector:
         # Of two results in one place, the first decides the kind.
         results = sorted(results, key=lambda result: (-result.score, result.entity_type))
         return [Span(start + found.start, start + found.end, _kind(found.entity_type)) for found in results]
+
+
+def _is_field_name(text: str, span: Span) -> bool:
+    """Models trained on news take the likes of `order_id` for a person or a place."""
+    return span.kind in ("NAME", "ADDRESS") and bool(_SNAKE_CASE.fullmatch(text, span.start, span.end))
 
 
 def _kind(entity_type: str) -> str:

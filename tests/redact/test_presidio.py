@@ -11,6 +11,7 @@ import pytest
 from hibernate.redact.presidio import IGNORED, PresidioDetector
 
 ENTITIES = {"Jürgen Weiß": "PER", "Lindenstraße 12": "LOC", "Siemens": "ORG", "Bundesliga": "MISC"}
+MISTAKES = {"order_id": "LOC"}
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +20,7 @@ def model(tmp_path_factory):
     import spacy
 
     pipeline, folder = spacy.blank("de"), tmp_path_factory.mktemp("model")
-    patterns = [{"label": label, "pattern": text} for text, label in ENTITIES.items()]
+    patterns = [{"label": label, "pattern": text} for text, label in (ENTITIES | MISTAKES).items()]
     pipeline.add_pipe("entity_ruler").add_patterns(patterns)
     pipeline.to_disk(folder)
     return folder
@@ -68,6 +69,10 @@ def test_dates_links_firms_and_uuids_stay_readable_without_warnings(detector, ca
     text = "Siemens, Bundesliga, 2024-05-17, https://example.de/hilfe, 7f37df86-071e-4a0b-9f8c-2e82c2f8da57"
     assert found(detector, text) == []
     assert not caplog.records
+
+
+def test_a_field_name_is_not_a_place(detector):
+    assert found(detector, "Die order_id von Jürgen Weiß") == [("Jürgen Weiß", "NAME")]
 
 
 def test_what_is_ignored_can_be_changed(model):
