@@ -17,7 +17,7 @@ WAYS: dict[str, Way] = {
     "detect": lambda texts: [detect(text) for text in texts],
     "record": lambda texts: Redactor().record(texts),
 }
-_MOST_CPU_SECONDS = 180
+_MOST_SECONDS = 300
 _MOST_RUNS = 5
 _ENOUGH_SECONDS = 1  # Shorter runs are noisy, so they are repeated.
 
@@ -34,10 +34,13 @@ def linearity() -> Rows:
         for title, shape in SHAPES.items():
             small, large[title] = (_shape_seconds(way, shape, size) for size in (1_000_000, 10_000_000))
             growth[title] = large[title] / 10 / small if math.isfinite(small) else math.inf
-        worst, slowest = max(growth, key=growth.__getitem__), max(large, key=large.__getitem__)
-        print(f"For {name}, the worst shape is {worst!r} and the slowest {slowest!r}.", flush=True)
-        rows[f"worst shape for {name}, time per byte at 10 MB over 1 MB"] = {"hibernate": growth[worst]}
-        rows[f"slowest shape for {name}, s for 10 MB"] = {"hibernate": large[slowest]}
+            print(
+                f"{name}, {title}: {large[title]:.2f} s for 10 MB, {growth[title]:.2f}x per byte", flush=True
+            )
+        rows[f"worst shape for {name}, time per byte at 10 MB over 1 MB"] = {
+            "hibernate": max(growth.values())
+        }
+        rows[f"slowest shape for {name}, s for 10 MB"] = {"hibernate": max(large.values())}
     return rows
 
 
@@ -55,7 +58,7 @@ def _seconds(way: Way, groups: list[list[str]], warm_up: list[str]) -> float:
     seconds = context.RawValue("d")
 
     def run() -> None:
-        signal.setitimer(signal.ITIMER_PROF, _MOST_CPU_SECONDS)
+        signal.alarm(_MOST_SECONDS)  # On Linux, a limit on CPU time would make the CPU clock coarse.
         way(warm_up)
         started = time.process_time()
         for texts in groups:
@@ -65,7 +68,7 @@ def _seconds(way: Way, groups: list[list[str]], warm_up: list[str]) -> float:
     process = context.Process(target=run)
     process.start()
     process.join()
-    if process.exitcode == -signal.SIGPROF:
+    if process.exitcode == -signal.SIGALRM:
         return math.inf
     if process.exitcode:
         raise RuntimeError(f"A timed run exited with {process.exitcode}.")
