@@ -1,13 +1,14 @@
 """`Annotated[str, Personal()]`, on a class's field or a function's parameter."""
 
 import builtins
+import functools
 import inspect
+import re
 import sys
 import typing
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 from hibernate.errors import BadSetting
@@ -15,6 +16,7 @@ from hibernate.redact.tokens import KIND
 
 PERSONAL = "PERSONAL"
 _DEEPEST = 8
+_IN_TEXT = re.compile(rf"""Personal\((?:(?:kind=)?['"]({KIND.pattern})['"])?""")
 
 
 def check_kind(kind: object) -> str:
@@ -51,17 +53,35 @@ def marked(owner: object, values: Mapping[Any, Any]) -> dict[Any, Any]:
     return {fields.get(name, name): value for name, value in values.items()} if fields else dict(values)
 
 
-@lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=1024)
 def _fields(owner: Any) -> dict[str, Field]:
     fields = {}
-    for part in reversed(owner.__mro__) if isinstance(owner, type) else [inspect.unwrap(owner)]:
+    for part in reversed(owner.__mro__) if isinstance(owner, type) else [_function_behind(owner)]:
         module = sys.modules.get(getattr(part, "__module__", ""))
-        names = _Names(vars(module) if module else {}, vars(builtins))
-        for name, annotation in _annotations(part).items():
+        own = dict(vars(part)) if isinstance(part, type) else {}
+        names = _Names(vars(module) if module else {}, own, vars(builtins))
+        for name, annotation in [*_annotations(part).items(), *_resolved_by_pydantic(own)]:
             if kind := _kind_in(annotation, names, _DEEPEST):
                 field = fields[name] = Field(name)
                 field.kind = kind
     return fields
+
+
+def _function_behind(function: Any) -> Any:
+    while type(function := inspect.unwrap(function)) is functools.partial:
+        function = function.func
+    return function if inspect.isroutine(function) else type(function).__call__
+
+
+def _resolved_by_pydantic(attributes: dict[str, Any]) -> list[tuple[str, Any]]:
+    """It knows type arguments, and the names that were local to where the class was made."""
+    fields = attributes.get("__pydantic_fields__")
+    return [
+        (name, part)
+        for name, field in (fields.items() if isinstance(fields, dict) else ())
+        for part in (field.annotation, *field.metadata)
+        if not isinstance(part, str)
+    ]
 
 
 def _annotations(owner: Any) -> dict[str, Any]:
@@ -91,7 +111,7 @@ def _kind_in(annotation: Any, names: _Names, depth: int) -> str:
         try:
             return _kind_in(eval(text, {}, names), names, depth - 1)
         except Exception:
-            return PERSONAL if "Personal(" in text else ""
+            return (found[1] or PERSONAL) if (found := _IN_TEXT.search(text)) else ""
     if type(annotation).__name__ == "TypeAliasType":
         return _kind_in(annotation.__value__, names, depth - 1)
     origin, parts = typing.get_origin(annotation), typing.get_args(annotation)

@@ -1,5 +1,6 @@
 """Replace the kinds that may not be kept at all with tokens that stand for nothing."""
 
+import re
 import secrets
 import threading
 from collections.abc import Iterator, Set
@@ -9,8 +10,19 @@ from hibernate.redact.fields import CERTAIN, hint_of, leaves
 from hibernate.redact.plain import Plain
 from hibernate.redact.reading import Reader
 from hibernate.redact.rules import Rules
+from hibernate.redact.spans import Span
 from hibernate.redact.tokens import DROPPED_DIGITS
 from hibernate.redact.vault import Vault, is_ambiguous
+
+_CODE_NAME = re.compile(r"[^\W\d][\w.<>]{0,200}")
+_DIGIT = re.compile(r"\d")
+# Under `card`, a record hides the expiry and the provider's id too. Those must not be destroyed.
+_SHAPES = {"CARD": re.compile(r"\d(?:[\s.-]?\d){11,18}"), "CVV": re.compile(r"\d{1,4}")}
+
+
+def is_wordlike(text: str) -> bool:
+    """It could be a name in code."""
+    return bool(_CODE_NAME.fullmatch(text)) and len(_DIGIT.findall(text)) < 4
 
 
 class _DroppedValues(Vault):
@@ -19,14 +31,21 @@ class _DroppedValues(Vault):
     def __init__(self, kinds: Set[str]) -> None:
         super().__init__()
         self._dropped, self._numbers = kinds, set[int]()
-        self.ambiguous: dict[str, str] = {}
+        self.ambiguous: list[tuple[str, str]] = []
 
-    def takes(self, kind: str) -> bool:
-        return kind in self._dropped
+    def choose(self, text: str, spans: list[Span], is_certain: bool) -> list[Span]:
+        return [
+            Span(start, end, kind)
+            for start, end, kind in spans
+            if kind in self._dropped
+            and (is_certain or kind not in _SHAPES or _SHAPES[kind].fullmatch(text, start, end))
+        ]
 
     def learn(self, value: str, kind: str) -> None:
-        if is_ambiguous(value):  # A CVV of 123 must not destroy "123 Elm Street".
-            self.ambiguous[value] = self.token(value, kind)
+        # A CVV of 123 must not destroy "123 Elm Street", nor a password of "status" every status.
+        if is_ambiguous(value) or (is_wordlike(value) and not _DIGIT.search(value)):
+            if value not in self._tokens:
+                self.ambiguous.append((value, self.token(value, kind)))
         else:
             super().learn(value, kind)
 
@@ -63,19 +82,22 @@ class Dropper:
                 for leaf, reading in readings
             ]
 
+    def is_telling(self, name: str) -> bool:
+        """Whether a field's name leaves no doubt that it holds a dropped kind."""
+        return (self._rules.kind_of_field(name) or hint_of(name)) in self._kinds
+
     def by_name_alone(self, name: str, leaf: Plain) -> str | None:
-        """The token for a value whose field leaves no doubt."""
-        mark = self._rules.kind_of_field(name)
-        if (mark or hint_of(name)) not in self._kinds:
+        if not self.is_telling(name):
             return None
+        mark = self._rules.kind_of_field(name)
         with self._lock:
             reading = self._reader.read_leaf(leaf, CERTAIN + mark if mark else hint_of(name))
             return new if reading and (new := self._reader.replace(reading)) != reading.text else None
 
-    def ambiguous_values(self) -> list[tuple[str, str]]:
-        """With their tokens. A record can afford to hide these wherever they occur."""
+    def ambiguous_values(self, skip: int) -> list[tuple[str, str]]:
+        """With their tokens, oldest first. A record can afford to hide these wherever they occur."""
         with self._lock:
-            return list(self._values.ambiguous.items())
+            return self._values.ambiguous[skip:]
 
 
 def _rebuild(tree: Plain, new: Iterator[Any]) -> Plain:

@@ -54,7 +54,10 @@ def to_plain(value: object, stand_ins: StandIns | None = None) -> Plain:
 
 def to_leaf(value: object) -> Plain:
     """None for whatever has parts to walk."""
-    return to_plain(value) if issubclass(type(value), str | bool | Enum) else _scalar(value)
+    try:
+        return to_plain(value) if issubclass(type(value), str | bool | Enum) else _scalar(value)
+    except Exception:
+        return None
 
 
 class _Walk:

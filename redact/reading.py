@@ -97,8 +97,10 @@ class Reader:
             reading.is_whole = False
             self.failures.add(reading.failure)
         if reading.spans:
-            spans = [span for span in reading.spans if self._vault.takes(span.kind)]
-            spans = self._hideable(searched, spans, is_certain=hint.startswith(CERTAIN))
+            is_certain = hint.startswith(CERTAIN)
+            spans = self._hideable(
+                searched, self._vault.choose(searched, reading.spans, is_certain), is_certain=is_certain
+            )
             reading.spans = list(_line_by_line(searched, spans))
             for start, end, kind in reading.spans:
                 self._vault.learn(searched[start:end], kind)
@@ -128,7 +130,7 @@ class Reader:
                 [0, *accumulate((end for _, end in allowed), max)],
             )
             spans = [span for span in spans if span.end > reach[bisect_right(starts, span.start)]]
-        if not (spans and (tokens := token_ranges(text))):
+        if not (spans and (tokens := token_ranges(text, only_dropped=is_certain))):
             return spans
         starts, kept = [start for start, _ in tokens], []
         for start, end, kind in spans:

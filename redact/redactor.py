@@ -27,6 +27,7 @@ class Redactor:
         """What `dropper` drops never reaches the vault."""
         self._rules, self._dropper, self._vault = rules, dropper, Vault(vault)
         self._reader = Reader(rules, self._vault, for_record=True)
+        self._ambiguous_seen = 0
         self._lock = threading.Lock()
 
     def record(self, value: object, stand_ins: StandIns | None = None) -> JsonValue:
@@ -84,7 +85,8 @@ class Redactor:
     def _without_dropped(self, tree: Plain) -> Plain:
         if self._dropper:
             tree = self._dropper.tree(tree)
-            for value, token in self._dropper.ambiguous_values():
+            for value, token in self._dropper.ambiguous_values(skip=self._ambiguous_seen):
+                self._ambiguous_seen += 1
                 self._vault.hide_unsaved(value, token)
         return tree
 

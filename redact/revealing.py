@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from hibernate.redact.embedded import json_literals
 from hibernate.redact.reading import splice
 from hibernate.redact.redactor import JsonValue, keep_every_key
-from hibernate.redact.tokens import fill_in
+from hibernate.redact.tokens import fill_in, token_ranges
 
 
 def reveal(record: JsonValue, values: Mapping[str, str]) -> JsonValue:
@@ -24,6 +24,10 @@ def _text(text: str, values: Mapping[str, str]) -> str:
     literals = json_literals(text, "")
     if not literals:
         return fill_in(text, values)
+    # Tokens are never written with escapes, so one that takes decoding to appear is the user's own text.
+    literals = [
+        one for one in literals if len(token_ranges(one.text)) == len(token_ranges(text[one.start : one.end]))
+    ]
     changed = ((one, shown) for one in literals if (shown := _text(one.text, values)) != one.text)
     return splice(
         text, ((one.start, one.end, json.dumps(shown, ensure_ascii=False)) for one, shown in changed)

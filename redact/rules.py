@@ -45,7 +45,7 @@ class Rules:
         detectors: Iterable[Detector] = (),
         kinds: Iterable[str] = (),
     ) -> None:
-        named = fields if isinstance(fields, Mapping) else dict.fromkeys(_listed(fields, "fields"), PERSONAL)
+        named = fields if isinstance(fields, Mapping) else dict.fromkeys(_texts(fields, "fields"), PERSONAL)
         self._fields = {_field_key(name): check_kind(named[name]) for name in _texts(named, "fields")}
         if not isinstance(patterns, Mapping | None):
             raise BadSetting('patterns= takes a pattern for each kind, as in {"BADGE": r"B-\\d{6}"}.')

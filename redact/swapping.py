@@ -1,23 +1,24 @@
 """Tell a pickler what to save in place of each dropped value."""
 
+import contextlib
 import copy
 import dataclasses
-import re
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from decimal import Decimal
 from ipaddress import IPv4Address, IPv6Address
-from types import CellType
+from types import CellType, FunctionType
 from typing import Any
 from uuid import UUID
 
-from hibernate.redact.dropping import Dropper
+from hibernate.redact.dropping import Dropper, is_wordlike
 from hibernate.redact.plain import Plain, StandIns, to_leaf, to_plain
+from hibernate.redact.tokens import without_dropped_numbers
 
 _LIKE_TEXT = (date, Decimal, UUID, IPv4Address, IPv6Address)
-_CONTAINERS = (dict, list, tuple, set, frozenset)
-# A pickle has the names of attributes, classes and modules among its strings.
-_CODE_NAME = re.compile(r"[^\W\d][\w.<>]*")
+_SMALLEST_CARD = 10**11
+_SEQUENCES = (list, tuple, set, frozenset)
 
 
 class Swap:
@@ -29,24 +30,26 @@ class Swap:
     def __init__(self, dropper: Dropper, named: object, stand_ins: StandIns | None = None) -> None:
         self._dropper = dropper
         self._by_id: dict[int, tuple[object, object]] = {}  # Each keeps its object, and so reserves the id.
-        self._by_field: dict[tuple[str, str], object] = {}
+        self._by_field: dict[str, dict[str, object]] = {}
         self.has_swapped = False
-        name: Plain = None
-        for leaf, new in dropper.changes(to_plain(named, stand_ins)):
+        tree = to_plain(named, stand_ins)
+        for name, (leaf, new) in zip(_field_of_each_leaf(tree, None), dropper.changes(tree), strict=True):
             if new is not leaf:
-                self._by_field[str(name), str(leaf)] = new
+                if name is not None:
+                    self._by_field.setdefault(name, {})[str(leaf)] = new
                 if not _is_shared(leaf):
                     self._replace(leaf, new)
-            name = leaf
 
     def keep(self, values: Iterable[object]) -> None:
-        """These are the runtime's own."""
+        """These are the runtime's own, or are saved by name."""
         self._by_id.update((id(value), (value, value)) for value in values)
 
-    def name_cells(self, cells: Mapping[str, CellType]) -> None:
-        for name, cell in cells.items():
-            if (new := self.in_field(name, cell.cell_contents)) is not cell.cell_contents:
-                self._replace(cell, CellType(new))
+    def name_cells(self, cells: Iterable[tuple[str, CellType]]) -> None:
+        for name, cell in cells:
+            with contextlib.suppress(ValueError):  # It is empty.
+                new = self.in_field(name, cell.cell_contents)
+                if new is not cell.cell_contents and id(cell) not in self._by_id:
+                    self._replace(cell, CellType(new))
 
     def name_items(self, names: Iterable[str], items: tuple[Any, ...]) -> None:
         new = [self.in_field(name, item) for name, item in zip(names, items, strict=False)]
@@ -60,39 +63,79 @@ class Swap:
         self.has_swapped |= new is not value
         return new
 
+    def comparable(self, value: Any) -> Any:
+        """The same in every wake, though each draws its own tokens."""
+        new = self(value)
+        return without_dropped_numbers(new) if type(new) is str else new
+
     def _judge(self, value: Any) -> None:
         kind = type(value)
-        if not _CODE_NAME.fullmatch(value) if kind is str else issubclass(kind, _LIKE_TEXT):
-            text = str(to_leaf(value)) if kind is not str else value
-            if (new := self._dropper.text(text)) != text:
-                self._replace(value, new)
+        if kind is str:
+            # A pickle has the names of attributes, classes and modules among its strings.
+            if not is_wordlike(value):
+                self._judge_text(value, value)
+        elif value >= _SMALLEST_CARD if kind is int else issubclass(kind, _LIKE_TEXT):
+            self._judge_text(value, str(to_leaf(value)))
         elif issubclass(kind, dict):
             self._name_fields(value, dict.items(value), dict.__setitem__)
         elif issubclass(kind, tuple) and type(names := getattr(kind, "_fields", None)) is tuple:
             self.name_items(names, value)
+        elif kind is FunctionType:
+            self.name_cells(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True))
         elif dataclasses.is_dataclass(kind) and hasattr(kind, "__slots__"):  # It may pickle as a bare list.
             fields = [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(kind)]
             self._name_fields(value, fields, object.__setattr__)
+
+    def _judge_text(self, value: object, text: str) -> None:
+        if (new := self._dropper.text(text)) != text:
+            self._replace(value, new)
 
     def _name_fields(
         self, owner: object, fields: Iterable[tuple[Any, Any]], assign: Callable[[Any, str, Any], None]
     ) -> None:
         named = ((name, item) for name, item in fields if isinstance(name, str))
         if changed := {name: new for name, item in named if (new := self.in_field(name, item)) is not item}:
-            self._replace(owner, twin := copy.copy(owner))
+            if (twin := copy.copy(owner)) is owner:
+                raise TypeError(f"a {type(owner).__name__} cannot be copied without its dropped values")
+            self._replace(owner, twin)
             for name, new in changed.items():
                 assign(twin, name, new)
 
-    def in_field(self, name: str, value: object) -> object:
+    def in_field(self, name: str, value: Any) -> object:
         """For what identity cannot tell: small numbers, and values where the walk does not go."""
-        if type(value) in _CONTAINERS or id(value) in self._by_id or (leaf := to_leaf(value)) is None:
+        if id(value) in self._by_id or not (name in self._by_field or self._dropper.is_telling(name)):
             return value
-        return self._by_field.get((name, str(leaf))) or self._dropper.by_name_alone(name, leaf) or value
+        if type(value) not in _SEQUENCES:
+            return self._scalar_in_field(name, value)
+        items = [self._scalar_in_field(name, item) for item in value]
+        if any(new is not item for new, item in zip(items, value, strict=True)):
+            self._replace(value, type(value)(items))
+        return value
+
+    def _scalar_in_field(self, name: str, value: object) -> object:
+        if id(value) in self._by_id or (leaf := to_leaf(value)) is None:
+            return value
+        return self._by_field.get(name, {}).get(str(leaf)) or self._dropper.by_name_alone(name, leaf) or value
 
     def _replace(self, value: object, new: object) -> None:
         self._by_id[id(value)], self._by_id[id(new)] = (value, new), (new, new)
 
 
+def _field_of_each_leaf(tree: Plain, name: str | None) -> Iterator[str | None]:
+    """In the order of `leaves`, with None for a key."""
+    if isinstance(tree, list):
+        for item in tree:
+            yield from _field_of_each_leaf(item, name)
+    elif isinstance(tree, tuple):
+        for key, item in tree:
+            yield None
+            yield from _field_of_each_leaf(item, key)
+    else:
+        yield name
+
+
 def _is_shared(leaf: Plain) -> bool:
-    """The interpreter has one object for all that are equal to this."""
-    return (isinstance(leaf, int) and -5 <= leaf <= 256) or (isinstance(leaf, str) and len(leaf) < 2)
+    """The interpreter has one object for all that are equal to this, such as an attribute's name."""
+    if type(leaf) is str:
+        return len(leaf) < 2 or (is_wordlike(leaf) and sys.intern(f"{leaf} "[:-1]) is leaf)
+    return isinstance(leaf, int) and -5 <= leaf <= 256

@@ -8,16 +8,17 @@ DROPPED_DIGITS = 9  # A vault never counts this far.
 
 # A user's own `<EMAIL_1>` is recorded as `<~EMAIL_1>`, and `<~EMAIL_1>` as `<~~EMAIL_1>`.
 _TOKEN = re.compile(rf"<(~*+)({KIND.pattern})_\d{{1,{DROPPED_DIGITS - 1}}}>")
-_DROPPED = re.compile(rf"<{KIND.pattern}_\d{{{DROPPED_DIGITS}}}>")
+_DROPPED = re.compile(rf"<({KIND.pattern})_\d{{{DROPPED_DIGITS}}}>")
 _EITHER = re.compile(f"{_TOKEN.pattern}|{_DROPPED.pattern}")
 
 
-def token_ranges(text: str) -> list[tuple[int, int]]:
-    return [match.span() for match in _EITHER.finditer(text)] if "<" in text else []
+def token_ranges(text: str, *, only_dropped: bool = False) -> list[tuple[int, int]]:
+    pattern = _DROPPED if only_dropped else _EITHER
+    return [match.span() for match in pattern.finditer(text)] if "<" in text else []
 
 
-def is_dropped(text: str) -> bool:
-    return bool(_DROPPED.fullmatch(text))
+def without_dropped_numbers(text: str) -> str:
+    return _DROPPED.sub(r"<\1>", text) if "<" in text else text
 
 
 def escape(text: str) -> str:

@@ -17,6 +17,7 @@ MAX_AMBIGUOUS_DIGITS = 4
 # Many people share each of these, so none says whose data an agent holds.
 _NO_SUBJECT = frozenset(("NAME", "ADDRESS", "POSTCODE", "DOB", "CARD_LAST4", "CVV", "SECRET", "IP", PERSONAL))
 _NAME_PART = re.compile(r"[^\W\d_]{2,}")
+_FEW_TERMS = 32
 _FLAGS = ("True", "False")
 _TITLES = {"Mr", "Mrs", "Ms", "Miss", "Dr", "Prof", "Jr", "Sr", "The"}
 _ESCAPE_BEFORE = re.compile(r"(\\[nrt]|%[\dA-F]{2})\Z")
@@ -33,8 +34,8 @@ class Vault:
         self._counts: Counter[str] = Counter()
         self._kinds: dict[str, str] = {}  # by lower-case search term
         self._capitalised_only: set[str] = set()
-        self._searcher: AhoCorasick | None = None
-        self._terms: list[str] = []
+        self._searchers: list[tuple[list[str], AhoCorasick]] = []
+        self._new_terms: list[str] = []
         self._saved = 0, b"{}"
         self.revision = 0
         """Changes whenever `find` may give a new answer."""
@@ -45,8 +46,9 @@ class Vault:
             self.learn(value, kind)
         self._new_subjects = []
 
-    def takes(self, kind: str) -> bool:
-        return True
+    def choose(self, text: str, spans: list[Span], is_certain: bool) -> list[Span]:
+        """Those that belong in it."""
+        return spans
 
     def take_subjects(self) -> list[str]:
         subjects, self._new_subjects = self._new_subjects, []
@@ -96,15 +98,23 @@ class Vault:
         """Whole-word occurrences of what was learned, in any case. They may overlap."""
         if not self._kinds:
             return
-        if self._searcher is None:
-            self._terms = list(self._kinds)
-            self._searcher = AhoCorasick(self._terms, implementation=Implementation.ContiguousNFA)
-        for index, start, end in self._searcher.find_matches_as_indexes(lowercase(text), overlapping=True):
-            term = self._terms[index]
-            if term in self._capitalised_only and text[start].islower():
-                continue
-            if _is_whole_word(text, start, end):
-                yield Span(start, end, self._kinds[term])
+        if self._new_terms:
+            self._add_searcher()
+        lower = lowercase(text)
+        for terms, searcher in self._searchers:
+            for index, start, end in searcher.find_matches_as_indexes(lower, overlapping=True):
+                term = terms[index]
+                if term in self._capitalised_only and text[start].islower():
+                    continue
+                if _is_whole_word(text, start, end):
+                    yield Span(start, end, self._kinds[term])
+
+    def _add_searcher(self) -> None:
+        """Only small ones merge, so that values which come one by one do not take quadratic time."""
+        terms, self._new_terms = self._new_terms, []
+        while self._searchers and len(self._searchers[-1][0]) <= max(4 * len(terms), _FEW_TERMS):
+            terms = self._searchers.pop()[0] + terms
+        self._searchers.append((terms, AhoCorasick(terms, implementation=Implementation.ContiguousNFA)))
 
     def _search_for(self, value: str, kind: str) -> None:
         # A user id of 7 says nothing about any other 7, nor a marked flag about any other.
@@ -115,7 +125,7 @@ class Vault:
         capitalised = value.isalpha() and value[0].isupper() and kind != "SECRET"
         if term not in self._kinds:
             self._kinds[term] = kind
-            self._searcher = None
+            self._new_terms.append(term)
             self.revision += 1
             if capitalised:
                 self._capitalised_only.add(term)

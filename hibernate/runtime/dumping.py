@@ -22,7 +22,7 @@ def _naming(value: object, what: str) -> Iterator[None]:
 
 def dump_value(value: object, what: str, shared: Shared | None = None) -> Parcel:
     with _naming(value, what):
-        return wrap(value, shared, swap=swap_for(value))
+        return wrap(value, shared, swap=swap_for(value, shared))
 
 
 def dump_content(value: object, what: str, inline_bytes: int) -> tuple[Parcel, bytes]:
@@ -34,7 +34,7 @@ def dump_content(value: object, what: str, inline_bytes: int) -> tuple[Parcel, b
 
 def dump_outcome(outcome: Outcome, of: str, shared: Shared | None = None) -> Parcel:
     with _naming(outcome.error or outcome.value, f"The result of `{of}`"):
-        return wrap(pair := (outcome.value, outcome.error), shared, swap=swap_for(pair))
+        return wrap(pair := (outcome.value, outcome.error), shared, swap=swap_for(pair, shared))
 
 
 def dump_message(name: str, value: object, what: str, limit: int) -> bytes:

@@ -15,6 +15,7 @@ from hibernate.settings import load_settings
 from hibernate.snapshot.chunks import Ref
 from hibernate.snapshot.lazy import Lazy
 from hibernate.snapshot.modules import find_attribute, find_module
+from hibernate.snapshot.pickling import Shared
 
 _RULES, _DROP = "HIBERNATE_REDACT_RULES", "HIBERNATE_REDACT_DROP"
 
@@ -82,10 +83,13 @@ def redact_without_vault(text: str) -> str:
         return str(error)
 
 
-def swap_for(named: object) -> Swap | None:
+def swap_for(named: object, shared: Shared | None = None) -> Swap | None:
     """`named` holds what is about to be pickled, under the names that it has."""
-    dropper = current_dropper()
-    return Swap(dropper, named, UNOPENED) if dropper else None
+    if not (dropper := current_dropper()):
+        return None
+    swap = Swap(dropper, named, UNOPENED)
+    swap.keep(shared.values() if shared else ())
+    return swap
 
 
 def without_dropped(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Save an agent's frames as one graph, or say exactly what stands in the way."""
 
 import inspect
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from hibernate.redact.swapping import Swap
 from hibernate.runtime.boundaries import Outcome, Request, WaitRequest
 from hibernate.runtime.dumping import describe, dump_value, type_name
 from hibernate.runtime.privacy import current_dropper, swap_for
+from hibernate.runtime.storage.scene import UNNAMED
 from hibernate.runtime.tools import ToolRequest
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.parcels import pickled_size, wrap
@@ -34,7 +36,7 @@ class Start:
     def named(self, agent: Callable[..., Any] | None) -> dict[str, Any]:
         """Raises `TypeError` if they do not fit `agent`."""
         if agent is None:
-            return {f"argument {number}": value for number, value in enumerate(self.args, 1)} | self.kwargs
+            return {f"{UNNAMED}{number}": value for number, value in enumerate(self.args, 1)} | self.kwargs
         return marked(agent, inspect.signature(agent).bind(*self.args, **self.kwargs).arguments)
 
 
@@ -76,12 +78,12 @@ def can_stay_open(manager: object, shared: Shared) -> bool:
 
 
 def fingerprint_of(request: Request, shared: Shared) -> str:
-    return fingerprint(request.identity(), shared, _swap_for_stack([], [], request))
+    return fingerprint(request.identity(), shared, _swap_for_stack([], [], shared, request))
 
 
 def dump_start(snapshots: Snapshots, start: Start, agent: str, arguments: Mapping[str, Any]) -> Draft:
     if swap := swap_for(arguments):
-        swap.name_items(arguments, start.args)
+        swap.name_items(_positional(arguments, start.args), start.args)
     try:
         return snapshots.draft(start, {}, swap)
     except CannotSave as problem:
@@ -101,7 +103,7 @@ def dump_stack(
 ) -> Draft:
     def attempt() -> Draft:
         saved = [save(frame, _leave_out(frame)) for frame in frames]
-        if swap := _swap_for_stack(frames, saved, request, outcome):
+        if swap := _swap_for_stack(frames, saved, shared, request, outcome):
             swap.keep([slot])
         return snapshots.draft(Snapshot(saved, slot, request, outcome), shared, swap)
 
@@ -132,22 +134,32 @@ def dump_stack(
 
 
 def _swap_for_stack(
-    frames: list[Frame[Any]], saved: list[SavedFrame], request: Request | None, outcome: Outcome | None = None
+    frames: list[Frame[Any]],
+    saved: list[SavedFrame],
+    shared: Shared,
+    request: Request | None,
+    outcome: Outcome | None = None,
 ) -> Swap | None:
     if not current_dropper():
         return None
     arguments = request.named() if isinstance(request, ToolRequest) else {}
     each_locals = [marked(frame.function, local_values(frame)) for frame in frames]
-    swap = swap_for([each_locals, arguments, outcome, [list(one.hidden.values()) for one in saved]])
+    swap = swap_for([each_locals, arguments, outcome, [list(one.hidden.values()) for one in saved]], shared)
     assert swap is not None
     for one in saved:
-        swap.name_cells(one.locals)
+        swap.name_cells(one.locals.items())
         swap.keep([one.outline, one.label.awaited, one.label.callee, *one.label.blocks, *one.hidden])
     if isinstance(request, ToolRequest):
-        swap.name_items(arguments, request.args)
+        swap.name_items(_positional(arguments, request.args), request.args)
     elif isinstance(request, WaitRequest):
         swap.keep([*request.signals, request.child])
     return swap
+
+
+def _positional(arguments: Mapping[str, Any], args: tuple[Any, ...]) -> list[str]:
+    """The names of `args`, up to any that `*rest` takes."""
+    pairs = zip(arguments.items(), args, strict=False)
+    return [name for (name, _), _ in itertools.takewhile(lambda pair: pair[0][1] is pair[1], pairs)]
 
 
 def _leave_out_unneeded(frames: list[Frame[Any]]) -> None:

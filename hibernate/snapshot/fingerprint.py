@@ -23,7 +23,7 @@ _MOST_GROWTH = 100
 
 
 def fingerprint(value: object, shared: Shared, swap: Swap | None = None) -> str:
-    """With `swap`, it is that of the value as a woken agent has it."""
+    """With `swap`, a dropped value counts only by its kind."""
     return _Walk(shared, swap).digest(value).hex()
 
 
@@ -87,7 +87,7 @@ class _Walk:
         return Pickler(io.BytesIO())
 
     def digest(self, value: Any) -> bytes:
-        value = self._swap(value) if self._swap else value
+        value = self._swap.comparable(value) if self._swap else value
         if id(value) not in self._seen:
             self._seen[id(value)] = (value, _hash("cycle", []))
             self._seen[id(value)] = (value, _hash(type(value).__qualname__, self._parts(value)))

@@ -96,13 +96,43 @@ def test_a_replay_with_tokens_repeats_no_effect(site):
 
 def test_a_positional_argument_is_known_by_its_parameter(site):
     @hibernate.agent
-    async def pay(quantity, cvv):
-        return quantity, cvv
+    async def pay(quantity, cvv, *cents, cvc):
+        return quantity, cvv, cents, cvc
 
-    assert shown(hibernate.run(pay, 123, 123)) == '[123, "<CVV>"]'
+    found = hibernate.run(pay, 123, 123, 10, 20, kwargs={"cvc": 124})
+    assert shown(found) == '[123, "<CVV>", [10, 20], "<CVV>"]'
 
 
 def test_an_id_cannot_be_dropped_so_it_is_refused(site):
     with pytest.raises(hibernate.BadArgument, match="HIBERNATE_REDACT_DROP") as refusal:
         site.client.start("case", id=f"card:{CARD}")
     assert CARD not in str(refusal.value)
+
+
+def test_constants_and_resources_do_not_upset_a_replay(site, monkeypatch):
+    monkeypatch.setenv("HIBERNATE_REDACT_DROP", "SECRET,CVV")
+    site.write("""
+        @hibernate.resource
+        def key():
+            return "sk_live_" + "51Hq7zzR4nd0mK3yV4lu3"
+
+        @hibernate.tool
+        def refund(*cents, api_key, cvv=None):
+            log(f"{cents} {api_key}")
+
+        async def pay():
+            await refund(5, api_key="sk_test_4eC39HqLyjWDarjtT1zdp7dc")
+            await hibernate.receive("go")
+
+        @hibernate.agent
+        async def case():
+            api_key = key()
+            await asyncio.gather(pay())
+            await refund(10, 20, api_key=api_key, cvv=123)
+    """)
+    site.worker()
+    case = site.client.start("case")
+    reaches(case, "hibernated")
+    case.signal("go")
+    case.result(timeout=60)
+    assert site.ledger == ["(5,) sk_test_4eC39HqLyjWDarjtT1zdp7dc", "(10, 20) sk_live_51Hq7zzR4nd0mK3yV4lu3"]

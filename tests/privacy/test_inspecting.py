@@ -116,3 +116,8 @@ def test_a_bad_setting_is_refused_at_start_up(site, monkeypatch, name, value, ca
     assert cause in refused.stderr and len(refused.stderr.splitlines()) == 1
     assert cause in site.python("-c", START, "1").stderr
     assert not (site.folder / "store").exists()
+
+
+def test_a_bare_argument_is_not_recorded_until_its_parameter_is_known(site):
+    site.client.start("case", "asthma", 737, "ada@x.org", {"ward": "B"}, id="one")
+    assert list(inspect(site)["arguments"].values()) == ["<str>", "<int>", "<EMAIL_1>", {"ward": "B"}]

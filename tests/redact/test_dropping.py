@@ -7,6 +7,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Annotated, NamedTuple
 
+import numpy
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -164,3 +165,64 @@ def test_all_else_comes_back_exactly_and_a_token_stays_as_it_is(value):
     once = saved([value, {"cvv": "987"}])
     assert once[0] == value
     assert saved(once) == once
+
+
+@dataclass
+class Order:
+    amount: int
+    address1: str
+
+
+@pytest.mark.parametrize("password", ["amount", "address1", "Order", "admin", "status"])
+@pytest.mark.parametrize("copied", [str, lambda text: json.loads(json.dumps(text))])
+def test_a_password_that_is_also_a_name_in_the_code_takes_nothing_with_it(password, copied):
+    rest = [Order(5, "x"), {"role": "admin", "status": "the status of an admin"}]
+    secret, *after = saved([{"password": copied(password)}, *rest], Dropper(Rules(), {"SECRET"}))
+    assert (shown(secret), after) == ("{'password': '<SECRET>'}", rest)
+
+
+class BankClient:
+    def __init__(self, *held):
+        self.held = held
+
+    def __repr__(self):
+        return repr(self.held)
+
+
+def test_nothing_stays_inside_machinery_closures_or_lists():
+    def closure(cvv):
+        return lambda: cvv
+
+    held = BankClient("DE89370400440532013000", int(CARD), {"cvv": [123, 737]}, closure(123))
+    *values, function = saved(held, Dropper(Rules(), {"IBAN", "CARD", "CVV"})).held
+    assert shown([*values, function()]) == "['<IBAN>', '<CARD>', {'cvv': ['<CVV>', '<CVV>']}, '<CVV>']"
+
+
+def test_only_the_number_of_a_card_is_dropped():
+    card = {"id": "card_1Abc9", "exp_month": 12, "exp_year": 2027, "fee": "4.50", "number": CARD}
+    assert shown(saved({"card": card})) == repr({"card": card | {"number": "<CARD>"}})
+
+
+def test_a_value_that_each_wake_drops_afresh_has_one_fingerprint():
+    value = {"note": f"pay by {CARD}"}
+    first, second = (fingerprint(value, {}, Swap(new_dropper(), value)) for _ in range(2))
+    assert first == second != fingerprint({"note": "pay by cash"}, {}, Swap(new_dropper(), None))
+
+
+def test_odd_values_are_saved_as_they_would_be_otherwise():
+    value = {"cvv": numpy.timedelta64(1, "D"), "huge": 10**5000}
+    assert saved(value) == value
+
+
+def test_a_mapping_that_will_not_be_copied_is_not_changed():
+    class Frozen(dict):
+        def __copy__(self):
+            return self
+
+    with pytest.raises(UnsaveableState, match="cannot be copied"):
+        saved(value := Frozen(cvv=123))
+    assert value == {"cvv": 123}
+
+
+def test_text_too_deep_to_parse_is_still_searched():
+    assert CARD not in saved("[" * 5000 + f" {CARD}")

@@ -31,6 +31,13 @@ def test_a_class_that_is_named_like_a_token_is_no_token():
     assert revealed == ["a@x.org", "<EMAIL_1>"]
 
 
+def test_an_escaped_token_is_none_even_where_redaction_has_made_the_text_json():
+    assert (
+        reveal('["\\u003cEMAIL_1>", "<EMAIL_1>"]', {"<EMAIL_1>": "a@x.org"})
+        == '["\\u003cEMAIL_1>", "a@x.org"]'
+    )
+
+
 def test_line_breaks_stay():
     assert there_and_back({"address": "12 Elm Street\r\n  Leeds\n"})[0] == {
         "address": "<ADDRESS_1>\r\n  <ADDRESS_2>\n"

@@ -1,18 +1,21 @@
+import functools
 import json
 import re
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Generic, NamedTuple, TypeVar
 
 import pytest
 from pydantic import BaseModel
 
 from hibernate import BadSetting
 from hibernate.redact import Personal, Redactor, Rules
+from hibernate.redact.annotations import marked
 
 if TYPE_CHECKING:
     from decimal import Decimal
 
+T = TypeVar("T")
 Diagnosis = Annotated[str, Personal("HEALTH")]
 
 
@@ -44,6 +47,17 @@ class Bill:
     excess: "Annotated[Decimal, Personal('MONEY')]"
 
 
+class Boxed(BaseModel, Generic[T]):
+    content: T
+
+
+@dataclass
+class Nested:
+    Inner = Diagnosis
+    finding: "Inner"
+    stay: "Annotated[Decimal.Days, Personal('MONEY')]" = None
+
+
 class SubChart(Chart):
     pass
 
@@ -69,11 +83,32 @@ def test_an_annotation_hides_whatever_the_field_holds():
 
 
 @pytest.mark.parametrize(
-    "value", [Chart(finding="gout"), SubChart(finding="gout"), Row("gout"), Bill("gout")]
+    "value",
+    [
+        Chart(finding="gout"),
+        SubChart(finding="gout"),
+        Row("gout"),
+        Bill("gout"),
+        Boxed[Diagnosis](content="gout"),
+        Nested("gout"),
+        Nested(None, "gout"),
+        Row("<GOUT_1>"),
+    ],
 )
 def test_annotations_count_on_every_sort_of_class(value):
     assert re.search(r"<(HEALTH|MONEY)_1>", str(record(value)))
-    assert "gout" not in str(record(value))
+    assert "gout" not in str(record(value)).lower()
+
+
+def test_parameters_are_marked_on_any_callable():
+    def treat(ward, finding: Diagnosis): ...
+
+    class Doctor:
+        def __call__(self, finding: Diagnosis): ...
+
+    for function in (treat, functools.partial(treat, "B"), Doctor(), Doctor().__call__):
+        assert record(marked(function, {"finding": "gout"})) == {"finding": "<HEALTH_1>"}
+    assert marked(len, {"finding": "gout"}) == {"finding": "gout"}
 
 
 def test_an_added_field_is_found_in_any_spelling_and_in_text():
@@ -172,6 +207,7 @@ def test_a_value_that_was_withheld_is_tried_again():
         ({"patterns": ["B"]}, "a pattern for each kind"),
         ({"fields": "badge"}, "takes a list"),
         ({"fields": [" "]}, "not empty"),
+        ({"fields": [["a"]]}, "one line of text"),
         ({"allow": [7]}, "one line of text"),
         ({"detectors": ["module:function"]}, "takes functions"),
     ],

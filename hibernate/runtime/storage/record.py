@@ -13,7 +13,7 @@ from hibernate.redact.dropping import Dropper
 from hibernate.runtime.privacy import UNOPENED, new_redactor
 from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
 from hibernate.runtime.storage.history_records import Filler, HistoryRecords, to_json
-from hibernate.runtime.storage.scene import RESULTS_SHOWN, Parts, Scene
+from hibernate.runtime.storage.scene import RESULTS_SHOWN, UNNAMED, Parts, Scene
 from hibernate.snapshot.chunks import Sink, Source
 from hibernate.snapshot.exceptions import traceback_text
 from hibernate.snapshot.manifest import Head, Manifest
@@ -106,7 +106,7 @@ class Recorder:
         error = scene.outcome.error if scene.outcome else None
         return {
             "tags": tags if isinstance(tags, dict) else {},
-            "arguments": start,
+            "arguments": _without_unnamed(start),
             "stack": [
                 {
                     "function": place.function,
@@ -130,6 +130,14 @@ class Recorder:
             "error": failure,
             "traceback": None if error is None else self.redact(traceback_text(error)),
         }
+
+
+def _without_unnamed(arguments: Any) -> Any:
+    """Only its parameter could tell what a bare value is, unless detection did."""
+    for name, value in arguments.items() if isinstance(arguments, dict) else ():
+        if name.startswith(UNNAMED) and type(value) in (str, int, float) and "<" not in str(value):
+            arguments[name] = f"<{type(value).__name__}>"
+    return arguments
 
 
 def read_whole_record(source: Source, name: str) -> dict[str, Any]:

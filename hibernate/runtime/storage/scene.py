@@ -18,6 +18,7 @@ from hibernate.snapshot.manifest import Manifest
 from hibernate.snapshot.parcels import Parcel, open_single
 from hibernate.snapshot.pickling import Shared
 
+UNNAMED = "argument "  # And its number: a positional argument of an agent whose code is not at hand.
 RESULTS_SHOWN = _SIGNALS_SHOWN = 10
 _LONGEST_SIGNAL_BYTES = 65536
 
@@ -89,7 +90,7 @@ class Scene:
     def _result(self, name: str, parcel: Parcel) -> dict[str, Any]:
         pair = open_entry(parcel, self.shared)
         value, error = pair if isinstance(pair, tuple) else (pair, None)
-        return {"of": name, "result": value, "error": error}
+        return {Marker("of"): name, Marker("result"): value, Marker("error"): error}
 
 
 def _first_unread(manifest: Manifest) -> list[tuple[int, str]]:
