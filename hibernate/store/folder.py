@@ -44,17 +44,17 @@ class FolderStore:
         try:
             descriptor = _open_folder(folder)
             try:
-                temporary = _write_synced(descriptor, data)
+                temporary = _write_synced(descriptor, name, data)
                 try:
                     _lock(descriptor)
                     current = self.get(key)
                     if matches := (current.etag if current else None) == replacing:
-                        os.replace(temporary, name, src_dir_fd=descriptor, dst_dir_fd=descriptor)
+                        _move(descriptor, temporary, name, data)
                         temporary = ""
                     fcntl.flock(descriptor, fcntl.LOCK_UN)
                 finally:
                     if temporary:
-                        os.unlink(temporary, dir_fd=descriptor)
+                        _unlink(descriptor, temporary)
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
@@ -74,8 +74,7 @@ class FolderStore:
         try:
             for path, folders, names in os.walk(folder):
                 for name in names:
-                    # Beside a part of a name, it may be another object's, whose writer is alive.
-                    if name.startswith(_TEMPORARY) and not start:
+                    if name.startswith(_TEMPORARY + start):
                         Path(path, name).unlink(missing_ok=True)
                 descriptor = _open_folder(path)
                 try:
@@ -124,24 +123,37 @@ def _open_folder(path: str) -> int:
     return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
 
 
-def _write_synced(folder: int, data: bytes) -> str:
+def _write_synced(folder: int, target: str, data: bytes) -> str:
     """Gives the name of the new file."""
-    name, rest = _TEMPORARY + secrets.token_hex(8), memoryview(data)
+    name, rest = f"{_TEMPORARY}{target}.{secrets.token_hex(8)}", memoryview(data)
     descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
     try:
         while rest:
             rest = rest[os.write(descriptor, rest) :]
         os.fsync(descriptor)
     except BaseException:
-        os.unlink(name, dir_fd=folder)
+        _unlink(folder, name)
         raise
     finally:
         os.close(descriptor)
     return name
 
 
+def _move(folder: int, temporary: str, name: str, data: bytes) -> None:
+    while True:
+        try:
+            return os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+        except FileNotFoundError:  # `delete_history` took it for a killed writer's.
+            temporary = _write_synced(folder, name, data)
+
+
+def _unlink(folder: int, name: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(name, dir_fd=folder)
+
+
 def _delete_if_abandoned(temporary: Path) -> None:
-    """Its writer was killed. One that was only frozen fails, and tries again."""
+    """Its writer was killed. One that was only frozen writes it again."""
     with suppress(OSError):
         if temporary.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
             temporary.unlink()
