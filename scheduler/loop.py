@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from hibernate.errors import Unavailable
+from hibernate.errors import Unavailable, WrongKey
 from hibernate.runtime.backend import Backend
 from hibernate.scheduler.expiry import expire_if_due
 from hibernate.scheduler.rebuild import rebuild_if_needed, track
@@ -55,12 +55,14 @@ def scheduling(backend: Backend) -> Iterator[None]:
 
 
 def schedule_until_stopped(backend: Backend) -> None:
-    """Until SIGTERM or SIGINT."""
+    """Until SIGTERM, SIGINT or a rotation to keys that it lacks."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), scheduling(backend):
         log.info("Scheduler ready, for all queues.")
         while True:
             time.sleep(0.1)  # Another thread may get the signal, which would not end a longer wait.
+            backend.keys.refresh_if_old()
+            backend.keys.raise_if_refused()
 
 
 def _repeat(chore: Callable[[], None], seconds: float, stopping: threading.Event) -> None:
@@ -72,7 +74,9 @@ def _repeat(chore: Callable[[], None], seconds: float, stopping: threading.Event
         except Exception as error:
             if not failing:
                 log.warning(
-                    "The scheduler will try again. %s", error, exc_info=not isinstance(error, Unavailable)
+                    "The scheduler will try again. %s",
+                    error,
+                    exc_info=not isinstance(error, Unavailable | WrongKey),
                 )
             failing = True
         stopping.wait(1 if failing else seconds)

@@ -67,6 +67,8 @@ class Family:
             # Redis keeps nothing of an agent that ended long ago.
             if state is None or state in ENDED or (state == "needs_attention" and not is_child):
                 return
+            if not is_child:
+                host.backend.keys.raise_if_refused()
             await asyncio.sleep(1 if lease and error else pause)
             crowd = len(self._children) if is_child else 0
             pause = min(pause * 1.2 + 0.005, max(_LONGEST_POLL_SECONDS, crowd / _POLLS_A_SECOND))

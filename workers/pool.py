@@ -6,7 +6,8 @@ import signal
 import time
 from collections.abc import Sequence
 
-from hibernate.workers.processes import describe_exit, start_child
+from hibernate.errors import WrongKey
+from hibernate.workers.processes import WRONG_KEY_EXIT_CODE, describe_exit, start_child
 from hibernate.workers.wakes import STOP_SIGNALS, STOPPING, default_signals
 from hibernate.workers.worker import serve
 
@@ -20,7 +21,7 @@ def serve_in_processes(
 ) -> None:
     """Run until SIGTERM or SIGINT, and then until every process has handed its agents on."""
     work = functools.partial(serve, concurrency=concurrency, queues=queues, modules=modules)
-    is_stopping = False
+    is_stopping = lacks_keys = False
 
     def stop(*_: object) -> None:
         nonlocal is_stopping
@@ -36,6 +37,9 @@ def serve_in_processes(
         for place, process in enumerate(processes):
             may_start = not is_stopping and time.monotonic() > started_at[place] + _RESTART_SECONDS
             if may_start and not process.is_alive():
+                if process.exitcode == WRONG_KEY_EXIT_CODE:  # Another would have the same keys.
+                    is_stopping = lacks_keys = True
+                    break
                 log.warning(
                     "Worker process %d ended (%s). Starting another.", process.pid, describe_exit(process)
                 )
@@ -45,3 +49,5 @@ def serve_in_processes(
         process.terminate()
     for process in processes:
         process.join()
+    if lacks_keys:
+        raise WrongKey("This store's keys were rotated. Restart this worker with the new ones.")

@@ -12,10 +12,12 @@ from collections.abc import Callable, Sequence
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from hibernate.errors import HibernateError
+from hibernate.errors import HibernateError, WrongKey
 from hibernate.runtime.backend import open_backend
 
 log = logging.getLogger("hibernate")
+
+WRONG_KEY_EXIT_CODE = os.EX_CONFIG
 
 
 def set_up_logging() -> None:
@@ -45,7 +47,8 @@ def _main(modules: Sequence[str], work: Callable[..., None], args: Any, kwargs: 
         with contextlib.closing(open_backend()) as backend:
             work(backend, *args, **kwargs)
     except HibernateError as error:
-        sys.exit(f"{type(error).__name__}: {error}")
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        sys.exit(WRONG_KEY_EXIT_CODE if isinstance(error, WrongKey) else 1)
 
 
 def _die_with_parent() -> None:

@@ -29,7 +29,7 @@ _HEAD_START_SECONDS = 1
 def serve(
     backend: Backend, *, concurrency: int, queues: Sequence[str] = (), modules: Sequence[str] = ()
 ) -> None:
-    """Run until SIGTERM or SIGINT, then hand every agent on at its next boundary.
+    """Run until SIGTERM, SIGINT or a rotation to keys that it lacks. Then hand every agent on.
 
     `modules`: what another process has to import to run the same agents.
     """
@@ -46,6 +46,7 @@ async def _serve(backend: Backend, concurrency: int, queues: Sequence[str], modu
             await host.commits.open_early()
         log.info("Worker ready on queue %s for: %s", ", ".join(queues), ", ".join(check_agents()))
         await worker.run()
+    backend.keys.raise_if_refused()
 
 
 class _Worker:

@@ -52,4 +52,7 @@ def _store(settings: Settings) -> Iterator[Check]:
 
 def _keys(settings: Settings) -> Iterator[Check]:
     keys = check_keys(settings, open_store(settings.store_url))
-    yield Check("Keys", "ok", "Both are this store's." if keys else "The store is new, so it takes any.")
+    if keys and keys.installation.rotating:
+        yield Check("Keys", "warning", "A rotation has not finished. Run `hibernate rotate-keys`.")
+    else:
+        yield Check("Keys", "ok", "Both are this store's." if keys else "The store is new, so it takes any.")

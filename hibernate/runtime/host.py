@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
-from hibernate.errors import Unavailable
+from hibernate.errors import Unavailable, WrongKey
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.clock import Clock
 from hibernate.runtime.events import Emitter
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 log = logging.getLogger("hibernate")
 
-_NIGHTLY_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 
 
 class Host:
@@ -34,6 +34,7 @@ class Host:
         self.leases = Leases(backend, self.clock, self.nightly.hear_of, name)
         self.emitter = Emitter(backend)
         self.on_spawn: Callable[[str], None] = lambda ref: None
+        self.on_wrong_key: Callable[[], None] = lambda: None
         self.resources = Pool()
         self.commits = CommitLine(backend.cache, backend.redis_url)
         # Apart from the loop's own executor, which user code can fill.
@@ -55,9 +56,19 @@ class Host:
 
     async def keep_up_with_nightly(self) -> None:
         while True:
-            await asyncio.sleep(_NIGHTLY_POLL_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
             if self.nightly.is_behind or self.nightly.is_old:
-                await self.io(self.nightly.refresh)
+                with contextlib.suppress(WrongKey):  # `keep_up_with_keys` acts on it.
+                    await self.io(self.nightly.refresh)
+
+    async def keep_up_with_keys(self) -> None:
+        keys = self.backend.keys
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            if keys.is_old:
+                await self.io(keys.refresh_if_old)
+            if keys.refusal:
+                self.on_wrong_key()
 
 
 current_host: ContextVar[Host] = ContextVar("hibernate_host")
@@ -79,11 +90,12 @@ async def hosting(backend: Backend, *, enqueues: bool = True, name: str | None =
     current_host.set(host)
     current_pool.set(host.resources)
     asyncio.get_running_loop().set_exception_handler(_log_without_values)
-    keeping_up = asyncio.create_task(host.keep_up_with_nightly())
+    chores = [asyncio.create_task(chore()) for chore in (host.keep_up_with_nightly, host.keep_up_with_keys)]
     try:
         yield host
     finally:
-        keeping_up.cancel()
+        for chore in chores:
+            chore.cancel()
         await host.leases.let_effects_end()
         host.leases.close()
         host.emitter.close()

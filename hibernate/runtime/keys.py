@@ -1,31 +1,36 @@
-"""The two keys, and the installation object that proves they are the right ones."""
+"""One process's copy of the store's inner keys, which follows rotations."""
 
-import json
-import os
-import secrets
-from dataclasses import dataclass
+import asyncio
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
 
-from pydantic import SecretStr
-
-from hibernate.errors import BadSetting, CorruptState, MissingKey, WrongKey
-from hibernate.settings import HOME, Settings
-from hibernate.snapshot.sealing import KEY_BYTES, Key
-from hibernate.store.folder import FolderStore
+from hibernate.errors import CorruptState, HibernateError, WrongKey
+from hibernate.runtime.installation import Side, create_installation, is_new, read_installation
+from hibernate.runtime.user_keys import VAULT_KEY, UserKeys, missing
+from hibernate.runtime.user_keys import generate_keys as generate_keys
+from hibernate.settings import Settings
+from hibernate.snapshot.compression import Bytes
+from hibernate.snapshot.sealing import Key
 from hibernate.store.interface import Store, Stored
 
-STORE_KEY, VAULT_KEY = "HIBERNATE_STORE_KEY", "HIBERNATE_VAULT_KEY"
-_INSTALLATION = "installation"
+log = logging.getLogger("hibernate")
+
+_REREAD_SECONDS = 60
 
 
-def generate_keys() -> dict[str, str]:
-    return {name: secrets.token_hex(KEY_BYTES) for name in (STORE_KEY, VAULT_KEY)}
-
-
-@dataclass(frozen=True)
 class Keys:
-    store: Key
-    naming: Key  # Hashes agents' ids. Kept under the store key, so that key can change and names stay.
-    vault_if_given: Key | None
+    def __init__(self, store: Store, user_keys: UserKeys) -> None:
+        self._store, self._user_keys = store, user_keys
+        self.installation, _ = read_installation(store, user_keys)
+        self.naming = self.installation.store.lasting  # Hashes agents' ids.
+        self.store = Ring(self, lambda: self.installation.store)
+        self.refusal: WrongKey | None = None  # Set once this process is known to lack a new key.
+        self._lock = threading.Lock()
+        self._tried_at = time.monotonic()
+        self._reads_begun = self._last_good_read = 0
 
     def ref(self, id: str) -> str:
         """What keys, objects, jobs and logs call the agent with this id."""
@@ -33,108 +38,124 @@ class Keys:
 
     def subject(self, value: str) -> str:
         """What the index of subjects calls this email or id. The store key alone cannot test a guess."""
-        return self.vault.digest(value)
+        return self._vault_side().lasting.digest(value)
 
     @property
-    def vault(self) -> Key:
-        if self.vault_if_given is None:
-            raise _missing(VAULT_KEY)
-        return self.vault_if_given
+    def vault(self) -> "Ring":
+        """A rotation retires its older keys, so it must rewrap whatever is sealed with this."""
+        self._vault_side()
+        return Ring(self, self._vault_side)
+
+    def raise_if_refused(self) -> None:
+        if self.refusal:
+            raise WrongKey(*self.refusal.args)
+
+    @property
+    def is_old(self) -> bool:
+        return time.monotonic() > self._tried_at + _REREAD_SECONDS
+
+    def refresh(self) -> None:
+        """Blocks. Afterwards the keys are at least as new as the store's were when it was called."""
+        begun = self._reads_begun
+        with self._lock:  # Or a slow read could put older keys back.
+            if self._last_good_read > begun:
+                return
+            self._reads_begun, self._tried_at = self._reads_begun + 1, time.monotonic()
+            try:
+                installation, _ = read_installation(self._store, self._user_keys)
+                if installation.store.lasting.secret != self.naming.secret:
+                    raise WrongKey(
+                        "The store was replaced by another, with other keys. Restart this process."
+                    )
+            except WrongKey as error:
+                self.refusal = error
+                raise
+            self.installation, self.refusal, self._last_good_read = installation, None, self._reads_begun
+
+    def refresh_if_old(self) -> None:
+        """Blocks, but never fails: a record that is sealed under an older key still opens."""
+        if self.is_old:
+            self._tried_at = time.monotonic()  # So that other threads do not queue behind this one.
+            try:
+                self.refresh()
+            except HibernateError as error:
+                log.warning("Could not look for new keys. %s", error)
+
+    def _vault_side(self) -> Side:
+        if side := self.installation.vault:
+            return side
+        raise missing(VAULT_KEY)
+
+
+class Ring:
+    """Seals with the newest of its keys, and opens with any."""
+
+    def __init__(self, keys: Keys, side: Callable[[], Side]) -> None:
+        self._keys, self._side = keys, side
+
+    @property
+    def known(self) -> Sequence[Key]:
+        """Newest first."""
+        return self._side().ring
+
+    def seal(self, data: Bytes, place: str) -> bytes:
+        if self._keys.is_old and not _is_on_event_loop():  # There, the host keeps up in the background.
+            self._keys.refresh_if_old()
+        return self.known[0].seal(data, place)
+
+    def open(self, sealed: Bytes, place: str) -> bytes:
+        with contextlib.suppress(CorruptState):
+            return open_with_any(self.known, sealed, place)
+        # It may be under a key that is newer than these. Only the store can tell that from damage.
+        self._keys.refresh()
+        return open_with_any(self.known, sealed, place)
+
+
+def open_with_any(ring: Sequence[Key], sealed: Bytes, place: str) -> bytes:
+    for key in ring[:-1]:
+        with contextlib.suppress(CorruptState):
+            return key.open(sealed, place)
+    return ring[-1].open(sealed, place)
+
+
+def read_from_vault(store: Store, keys: Keys, name: str, place: str) -> Stored | None:
+    """An object that `keys.vault` sealed, opened."""
+    stored = store.get(name)
+    while stored:
+        try:
+            return Stored(keys.vault.open(stored.data, place), stored.etag)
+        except CorruptState:
+            # A rotation may have rewrapped it, and retired the key that sealed this copy, since the read.
+            earlier, stored = stored, store.get(name)
+            if stored == earlier:
+                raise
+    return None
 
 
 def check_keys(settings: Settings, store: Store) -> Keys | None:
     """Raises what `unlock` would, but sets nothing up. None if the store is new."""
-    if _installation(store):
-        return unlock(settings, store, read_only=False)
-    if not _generates_keys(settings):
-        _both_keys(settings, {}, read_only=False)
+    user_keys = UserKeys(settings)
+    if not is_new(store):
+        return Keys(store, user_keys)
+    if not user_keys.in_file:
+        user_keys.read()
     return None
 
 
 def unlock(settings: Settings, store: Store, *, read_only: bool) -> Keys | None:
     """Check the keys against the store, setting it up on first use. None if read-only and it is new."""
-    stored = _installation(store)
-    if stored is None and read_only:
-        return None
-    generated = _generated_keys(settings, create=stored is None)
-    store_key, vault_key = _both_keys(settings, generated, read_only=read_only)
-    while stored is None and vault_key:
-        secret = Key.generate().secret + vault_key.seal(b"", _INSTALLATION)
-        store.put(_INSTALLATION, store_key.seal(secret, _INSTALLATION), replacing=None)
-        stored = store.get(_INSTALLATION)
-    assert stored is not None
-    secret = _open(STORE_KEY, store_key, stored.data)
-    if vault_key:
-        _open(VAULT_KEY, vault_key, secret[KEY_BYTES:])
-    return Keys(store_key, Key(secret[:KEY_BYTES]), vault_key)
+    user_keys = UserKeys(settings, read_only=read_only)
+    if is_new(store):
+        if read_only:
+            return None
+        user_keys.create_file()
+        create_installation(store, user_keys.read())
+    return Keys(store, user_keys)
 
 
-def _installation(store: Store) -> Stored | None:
-    stored = store.get(_INSTALLATION)
-    if stored is None and next(store.children("agents"), None) and not (stored := store.get(_INSTALLATION)):
-        raise CorruptState(
-            "The store holds agents, but its `installation` object is gone. Restore it from a backup."
-        )
-    return stored
-
-
-def _both_keys(
-    settings: Settings, generated: dict[str, SecretStr], *, read_only: bool
-) -> tuple[Key, Key | None]:
-    store_key = _parse(STORE_KEY, settings.store_key or generated.get(STORE_KEY))
-    vault_key = None if read_only else _parse(VAULT_KEY, settings.vault_key or generated.get(VAULT_KEY))
-    if vault_key and vault_key.secret == store_key.secret:
-        raise BadSetting(f"{STORE_KEY} and {VAULT_KEY} must differ. `hibernate keygen` makes both.")
-    return store_key, vault_key
-
-
-def _generates_keys(settings: Settings) -> bool:
-    """Only the embedded default keeps keys on disk."""
-    embedded = not settings.redis_url and not settings.store_url.startswith("s3://")
-    return embedded and not (settings.store_key and settings.vault_key)
-
-
-def _generated_keys(settings: Settings, *, create: bool) -> dict[str, SecretStr]:
-    if not _generates_keys(settings):
-        return {}
-    home = FolderStore(str(HOME))
-    if create:
-        home.put(".gitignore", b"*\n", replacing=None)
-        home.put(
-            "keys.json", json.dumps(generate_keys(), indent=2).encode() + os.linesep.encode(), replacing=None
-        )
-    stored = home.get("keys.json")
+def _is_on_event_loop() -> bool:
     try:
-        return {name: SecretStr(value) for name, value in json.loads(stored.data).items()} if stored else {}
-    except ValueError:
-        raise BadSetting(f"{HOME / 'keys.json'} is damaged. Restore it from a backup.") from None
-
-
-def _parse(name: str, value: SecretStr | None) -> Key:
-    if value is None:
-        raise _missing(name)
-    try:
-        secret = bytes.fromhex(value.get_secret_value())
-    except ValueError:
-        secret = b""
-    if len(secret) != KEY_BYTES:
-        raise BadSetting(
-            f"{name} must be {2 * KEY_BYTES} hexadecimal digits, as `hibernate keygen` prints it."
-        )
-    return Key(secret)
-
-
-def _open(name: str, key: Key, sealed: bytes) -> bytes:
-    try:
-        return key.open(sealed, _INSTALLATION)
-    except CorruptState:
-        raise WrongKey(
-            f"{name} is not the key that this store was created with (or the store's `installation` "
-            "object is damaged). Set the original key; nothing was changed."
-        ) from None
-
-
-def _missing(name: str) -> MissingKey:
-    return MissingKey(
-        f"{name} is not set. Set this store's key or, for a new store, make keys with `hibernate keygen`."
-    )
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

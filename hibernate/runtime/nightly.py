@@ -10,22 +10,24 @@ from typing import NamedTuple
 
 from hibernate.errors import BadArgument, RedisUnavailable, UnreadableState
 from hibernate.runtime.backend import Backend
+from hibernate.runtime.keys import Keys, read_from_vault
 from hibernate.snapshot.manifest import Manifest, NightlyEntry, NightlyRules
+from hibernate.store.interface import Store
 from hibernate.timing import Window, to_datetime, to_milliseconds
 
 log = logging.getLogger("hibernate")
 
-_OBJECT = "nightly"
+NIGHTLY = "nightly"
 _MOST_RULES = 1000
 _REREAD_SECONDS = 60  # Redis announces changes at once. This covers for one that it has lost.
 
 
 def read_rules(backend: Backend) -> tuple[NightlyRules, str | None]:
     """With the object's ETag."""
-    stored = backend.store.get(_OBJECT)
+    stored = read_from_vault(backend.store, backend.keys, NIGHTLY, NIGHTLY)
     if stored is None:
         return NightlyRules(), None
-    return NightlyRules.from_bytes(backend.keys.vault.open(stored.data, _OBJECT)), stored.etag
+    return NightlyRules.from_bytes(stored.data), stored.etag
 
 
 def change_rules(backend: Backend, change: Callable[[dict[str, NightlyEntry]], object]) -> None:
@@ -36,8 +38,16 @@ def change_rules(backend: Backend, change: Callable[[dict[str, NightlyEntry]], o
             raise BadArgument(f"There are {_MOST_RULES:,} nightly rules already. Remove one first.")
         # By the clock too, so that it still rises after the store is restored from a backup.
         document.generation = max(document.generation + 1, backend.cache.now_ms())
-        if backend.store.put(_OBJECT, backend.keys.vault.seal(document.to_bytes(), _OBJECT), replacing=etag):
+        if backend.store.put(NIGHTLY, backend.keys.vault.seal(document.to_bytes(), NIGHTLY), replacing=etag):
             return backend.cache.announce_nightly(document.generation)
+
+
+def reseal_rules(store: Store, keys: Keys) -> None:
+    """Writes even if there are none, so that a racing change under an old key fails, and is made again."""
+    while True:
+        data, etag = read_from_vault(store, keys, NIGHTLY, NIGHTLY) or (NightlyRules().to_bytes(), None)
+        if store.put(NIGHTLY, keys.vault.seal(data, NIGHTLY), replacing=etag):
+            return
 
 
 class Night(NamedTuple):

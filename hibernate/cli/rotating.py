@@ -1,0 +1,71 @@
+"""`hibernate rotate-keys`. Needs both keys, and neither Redis nor the code."""
+
+import dataclasses
+import functools
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import track
+
+from hibernate.cli.output import print_json, say
+from hibernate.runtime.rotation import Rotation, rotate_keys
+from hibernate.runtime.user_keys import KEY_FILE, STORE_KEY, VAULT_KEY, UserKeys
+from hibernate.settings import Settings, load_settings
+from hibernate.store.interface import open_store
+
+_NOTHING_TO_DO = (
+    f"Nothing was changed. To rotate, make new keys with `hibernate keygen`, set {STORE_KEY}, {VAULT_KEY} "
+    "or both to NEW,OLD in every process, and run this again."
+)
+_UNFINISHED = (
+    "The rest is under the new keys, but the rotation is not finished. Restore what is damaged from a "
+    "backup, or erase those agents, and run this again."
+)
+
+
+def rotate_keys_command(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+    """Replace the store key, the vault key or both, while agents run.
+
+    1. Make new keys with `hibernate keygen`.
+
+    2. Set HIBERNATE_STORE_KEY, HIBERNATE_VAULT_KEY or both to NEW,OLD in every worker and client.
+
+    3. Run this with the same settings. If it is stopped, run it again.
+
+    4. Remove the old keys from the settings.
+
+    Where the keys are in .hibernate/keys.json, just run it: it does all four.
+    """
+    settings, stderr = load_settings(), Console(stderr=True)
+    watch = functools.partial(
+        track, description="Rewrapping", console=stderr, transient=True, disable=not stderr.is_terminal
+    )
+    rotation = rotate_keys(settings, open_store(settings.store_url), watch)
+    if as_json:
+        facts = dataclasses.asdict(rotation or Rotation(rotated=[], resumed=False))
+        print_json({"ok": not facts["damaged"], **facts})
+    elif rotation:
+        _show(rotation, settings)
+    else:
+        say(_NOTHING_TO_DO)
+    raise typer.Exit(1 if rotation and rotation.damaged else 0)
+
+
+def _show(rotation: Rotation, settings: Settings) -> None:
+    for name in rotation.damaged:
+        say((name, "bold red"), " is missing or damaged.")
+    if rotation.damaged:
+        return say(_UNFINISHED)
+    if rotation.rotated:
+        done = f"Rotated {' and '.join(rotation.rotated)}."
+    elif rotation.resumed:
+        done = "Finished an earlier rotation."
+    else:
+        done = "The store is under the first keys given already (the order is NEW,OLD)."
+    say((done, "green"), f" Agents' keys rewrapped: {rotation.agents:,}." if rotation.agents else "")
+    if UserKeys(settings).in_file:
+        say(f"The new keys are in {KEY_FILE}. Back it up.")
+    if any(key and "," in key.get_secret_value() for key in (settings.store_key, settings.vault_key)):
+        say("Only the first key of each pair is needed now. Keep the old ones only for older backups.")
+    return None
