@@ -20,7 +20,7 @@ class MissingKey(BadSetting):
 
 
 class WrongKey(BadSetting):
-    """A key is not the one that this store was created with."""
+    """A key is not this store's, or a rotation has replaced it."""
 
 
 class UnsafeSetup(BadSetting):

@@ -12,7 +12,7 @@ import uuid
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from hibernate.errors import ToolFailed, ToolTimeout, Unavailable, UnsaveableState
+from hibernate.errors import ToolFailed, ToolTimeout, Unavailable, UnsaveableState, WrongKey
 from hibernate.runtime.bodies import Body
 from hibernate.runtime.boundaries import Outcome
 from hibernate.runtime.branches import Dropped
@@ -121,6 +121,8 @@ class ToolCall:
         call, error = self._call, outcome.error
         if error is None:
             return outcome
+        if isinstance(error, WrongKey) and self._host.backend.keys.refusal and call.effect != "once":
+            raise error  # As from `spawn`. A worker that has the new keys makes the call again.
         if call.effect == "once" and _leaves_outcome_unknown(error):
             call.timeouts += 1
             what = "timed out" if isinstance(error, Exception) else "was interrupted"

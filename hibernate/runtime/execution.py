@@ -6,7 +6,7 @@ import functools
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from hibernate.errors import Cancelled, UnreadableState, UnsaveableState
+from hibernate.errors import Cancelled, UnreadableState, UnsaveableState, WrongKey
 from hibernate.frames import Frame, current_stack, restore
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.boundaries import Boundary, CheckpointRequest, Outcome, WaitRequest
@@ -253,6 +253,8 @@ class Execution:
             return await self._perform(crossing)
         except (Stop, UnreadableState) as stop:
             self._stop(str(stop))
+        except WrongKey:  # Not a failure, which would cut off the effects of other branches.
+            self.gate.halted = True
         except Exception as error:
             self.failure = self.failure or error
         return await crossing.stand_still()

@@ -5,7 +5,7 @@ import contextlib
 import logging
 from typing import Any
 
-from hibernate.errors import HibernateError, RedisUnavailable, UnreadableState
+from hibernate.errors import HibernateError, RedisUnavailable, UnreadableState, WrongKey
 from hibernate.redact import Redactor
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import rest_of
@@ -90,7 +90,7 @@ class Wake:
         except LeaseLost:
             log.warning("Agent %s went to another worker; what was not saved here is dropped.", ref)
             await self._hand_back("ready", None)
-        except UnknownAgent as error:
+        except (UnknownAgent, WrongKey) as error:
             delay_ms = min(_FIRST_HAND_BACK_MS * 1.5 ** min(self._grant.handbacks, 20), _LONGEST_HAND_BACK_MS)
             await self._hand_back("ready", str(error), round(delay_ms))
             return error

@@ -1,5 +1,6 @@
 """One agent's objects in the store: its key, head and inbox, and the names of its packs."""
 
+import contextlib
 import functools
 import itertools
 import json
@@ -73,6 +74,9 @@ class StoredAgent:
         summary, head = _split_head(stored.data)
         if not head and isinstance(self._open_summary(summary), Tombstone):
             return None
+        # A worker that lacks a new key finds out here, before it runs the agent. The head needs no summary.
+        with contextlib.suppress(CorruptState):
+            self.open("summary", summary)
         return CurrentHead(Head.from_bytes(self.open("head", head)), stored.etag)
 
     def read_summary(self) -> Summary | None:
