@@ -14,6 +14,7 @@ from hibernate.cli.demo import run_conversations, run_dispute
 from hibernate.cli.doctor import run_doctor
 from hibernate.cli.inspecting import show_record
 from hibernate.cli.output import print_error, print_json
+from hibernate.cli.rotating import rotate_keys_command
 from hibernate.cli.verifying import run_verify
 from hibernate.client.nightly import DEFAULT_SPREAD_SECONDS
 from hibernate.client.records import read_record
@@ -146,6 +147,9 @@ def keygen(as_json: Json = False) -> None:
         print_json(keys)
     else:
         print("\n".join(f"{name}={value}" for name, value in keys.items()))
+
+
+app.command("rotate-keys")(rotate_keys_command)
 
 
 @app.command()
