@@ -1,12 +1,11 @@
 """Move the store to the user's new keys, while agents run. Every step is safe to repeat, and to race."""
 
-import functools
 import itertools
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import ParamSpec, TypeVar
+from typing import Literal, ParamSpec, TypeVar
 
 from hibernate.errors import BadSetting, CorruptState, StoreUnavailable, UnreadableState
 from hibernate.runtime.installation import INSTALLATION, is_new, read_installation
@@ -82,38 +81,38 @@ def _rewrap_all(store: Store, keys: Keys, watch: Watch) -> tuple[int, list[str]]
         damaged.append(NIGHTLY)
     # A start that this listing misses has yet to check the installation, and will rewrap its own key.
     refs = iter(watch(_patiently(lambda: list(agent_refs(store)))))
-    rewrap = functools.partial(_patiently, _rewrap_agent, store, keys)
     with ThreadPoolExecutor(_THREADS) as threads:
         while batch := list(itertools.islice(refs, _BATCH)):
-            for ref, is_sound in zip(batch, threads.map(rewrap, batch), strict=True):
-                count += bool(is_sound)
-                if is_sound is False:
+            outcomes = threads.map(lambda ref: _patiently(_rewrap_agent, store, keys, ref), batch)
+            for ref, outcome in zip(batch, outcomes, strict=True):
+                count += outcome == "rewrapped"
+                if outcome == "damaged":
                     damaged.append(key_object(ref))
     return count, damaged
 
 
-def _rewrap_agent(store: Store, keys: Keys, ref: str) -> bool | None:
-    """Whether its key is sound. None if it needs none: it is erased, or its start has not finished."""
-    agent = StoredAgent(store, keys, ref)
+def _rewrap_agent(store: Store, keys: Keys, ref: str) -> Literal["rewrapped", "damaged", "no agent"]:
     for _ in range(2):  # A start may write both the key and the head between the two reads.
-        is_sound, is_alive = rewrap_key(store, keys, ref), _is_alive(agent)
-        if is_sound or not is_alive:
+        is_sound, head = rewrap_key(store, keys, ref), _look_at_head(StoredAgent(store, keys, ref))
+        if is_sound or head != "alive":
             break
-    if is_alive is False:  # The rewrap, or that of a killed run, may have brought back an erased key.
+    else:
+        return "damaged"  # Its old versions stay, since one of them may be sound.
+    # The rewrap, or that of a killed run, may have brought back an erased key. One with no head is a start's.
+    if head == "tombstone":
         store.delete(key_object(ref))
-    elif is_alive and not is_sound:
-        return False  # Its old versions stay, since one of them may be sound.
     store.delete_history(key_object(ref))
-    return is_alive
+    return "rewrapped" if head == "alive" else "no agent"
 
 
-def _is_alive(agent: StoredAgent) -> bool | None:
-    """None if it has no head."""
+def _look_at_head(agent: StoredAgent) -> Literal["alive", "tombstone", "absent"]:
     try:
         summary, _ = agent.read_summary_or_tombstone()
-    except UnreadableState:
-        return True
-    return None if summary is None else not isinstance(summary, Tombstone)
+    except UnreadableState:  # A backup can mend it, so its key is still needed.
+        return "alive"
+    if summary is None:
+        return "absent"
+    return "tombstone" if isinstance(summary, Tombstone) else "alive"
 
 
 def _finish(store: Store, keys: Keys, wrapping: Key) -> bool:
