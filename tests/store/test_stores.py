@@ -8,6 +8,7 @@ import pytest
 
 from hibernate import BadSetting, StoreUnavailable
 from hibernate.runtime.fitness import check_store
+from hibernate.store import folder
 from hibernate.store.interface import open_store
 from support import servers
 
@@ -108,6 +109,13 @@ def test_a_killed_writers_temporary_file_goes_in_time(tmp_path):
     os.utime(tmp_path / "packs/.writing-old", (0, 0))
     assert list(open_store(str(tmp_path)).children("packs")) == []
     assert os.listdir(tmp_path / "packs") == [".writing-new"]
+
+
+def test_a_writer_whose_temporary_file_is_taken_for_history_still_writes(tmp_path, monkeypatch):
+    store, lock = open_store(str(tmp_path)), folder._lock
+    monkeypatch.setattr(folder, "_lock", lambda descriptor: (store.delete_history("a/key"), lock(descriptor)))
+    assert store.put("a/key", b"one", replacing=None) and not store.put("a/key", b"two", replacing=None)
+    assert store.get("a/key").data == b"one" and os.listdir(tmp_path / "a") == ["key"]
 
 
 def test_a_store_that_cannot_be_used_says_why(s3_site, tmp_path):

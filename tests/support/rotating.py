@@ -1,0 +1,109 @@
+"""Give a test's processes new keys, and look at what the old ones still open."""
+
+import functools
+import os
+
+from hibernate.errors import CorruptState
+from hibernate.runtime.keys import check_keys, generate_keys, open_with_any
+from hibernate.runtime.rotation import rotate_keys
+from hibernate.runtime.user_keys import STORE_KEY, VAULT_KEY
+from hibernate.settings import load_settings
+from hibernate.store.interface import open_store
+
+BOTH = (STORE_KEY, VAULT_KEY)
+
+
+class KeyChange:
+    """Sets the environment. What a process or a client was started with, it keeps."""
+
+    def __init__(self, monkeypatch, names=BOTH):
+        self._monkeypatch = monkeypatch
+        self.old = {name: os.environ[name] for name in names}
+        self.new = {name: generate_keys()[name] for name in names}
+
+    def give_old(self):
+        self._give(self.old)
+
+    def give_both(self):
+        self._give({name: f"{self.new[name]},{self.old[name]}" for name in self.new})
+        return self
+
+    def give_new(self):
+        self._give(self.new)
+
+    def _give(self, keys):
+        for name, value in keys.items():
+            self._monkeypatch.setenv(name, value)
+
+
+class Meddled:
+    """A store that calls `before(method, key)` and `after(method, key)` around each request."""
+
+    def __init__(self, store, before=lambda *_: None, after=lambda *_: None):
+        self._store, self._before, self._after = store, before, after
+
+    def __getattr__(self, method):
+        def request(key, *args, **kwargs):
+            self._before(method, key)
+            answer = getattr(self._store, method)(key, *args, **kwargs)
+            self._after(method, key)
+            return answer
+
+        return request
+
+
+def once_at(method, ending, action):
+    """For `Meddled`. Its `happened` shows that the test reached the race."""
+
+    def hook(this_method, key):
+        if this_method == method and key.endswith(ending) and not hook.happened:
+            hook.happened = True
+            action()
+
+    hook.happened = False
+    return hook
+
+
+_open_once = functools.cache(open_store)  # Making an S3 client is slow. Each test has a URL of its own.
+
+
+def the_store():
+    return _open_once(load_settings().store_url)
+
+
+def the_keys():
+    return check_keys(load_settings(), the_store())
+
+
+def rotate(store=None):
+    return rotate_keys(load_settings(), store or the_store())
+
+
+def every_version():
+    """Pairs of a name and bytes: with a bucket's old versions, or the files of a folder's killed writers."""
+    url = load_settings().store_url
+    if not url.startswith("s3://"):
+        for folder, _, names in os.walk(url):
+            for name in names:
+                with open(f"{folder}/{name}", "rb") as file:
+                    target = name.removeprefix(".writing-").partition(".")[0]
+                    yield os.path.relpath(f"{folder}/{target}", url), file.read()
+        return
+    s3, (bucket, _, prefix) = the_store()._s3, url.removeprefix("s3://").partition("/")
+    for page in s3.get_paginator("list_object_versions").paginate(Bucket=bucket, Prefix=f"{prefix}/"):
+        for one in page.get("Versions", []):
+            reply = s3.get_object(Bucket=bucket, Key=one["Key"], VersionId=one["VersionId"])
+            yield one["Key"].removeprefix(f"{prefix}/"), reply["Body"].read()
+
+
+def opened_by(ring, versions):
+    """The names of the wrapped keys and nightly rules that these wrapping keys open."""
+    return [name for name, data in versions if opens(ring, data, name.removeprefix("agents/"))]
+
+
+def opens(ring, sealed, place):
+    try:
+        open_with_any(ring, sealed, place)
+    except CorruptState:
+        return False
+    return True
