@@ -5,7 +5,7 @@ import contextlib
 import logging
 from typing import Any
 
-from hibernate.errors import HibernateError, RedisUnavailable, UnreadableState
+from hibernate.errors import HibernateError, RedisUnavailable, UnreadableState, WrongKey
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import rest_of
 from hibernate.runtime.cascade import pass_on_cancels
@@ -94,7 +94,7 @@ class Wake:
             await self._hand_back("ready", None)
             if not await self._was_removed():
                 log.warning("Agent %s went to another worker; what was not saved here is dropped.", ref)
-        except UnknownAgent as error:
+        except (UnknownAgent, WrongKey) as error:
             delay_ms = min(_FIRST_HAND_BACK_MS * 1.5 ** min(self._grant.handbacks, 20), _LONGEST_HAND_BACK_MS)
             await self._hand_back("ready", str(error), round(delay_ms))
             return error
