@@ -5,9 +5,10 @@ import unicodedata
 from functools import lru_cache
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_NON_ASCII = re.compile(r"[^\x00-\x7f]")
-_ESCAPED_SPACE = re.compile(rb"\\[nrt]")
-_ASCII_BY_CATEGORY = {"Lu": "X", "Ll": "x", "Mn": "x", "Zs": " ", "Pd": "-", "Pi": "'", "Pf": "'"}
+_NON_ASCII = re.compile(r"[^\x00-\x7f]+")
+_ASCII_BY_CATEGORY = {"Lu": "Q", "Ll": "q", "Mn": "q", "Zs": " ", "Pd": "-", "Pi": "'", "Pf": "'"}
+_LATIN_LETTER = re.compile(r"LATIN (?:CAPITAL|SMALL) LETTER (?:SHARP |DOTLESS )?([A-Z])")
+_BULLETS = "\u2022\u25cf\u2217"
 
 
 def without_surrogates(text: str) -> str:
@@ -18,11 +19,9 @@ def lowercase(text: str) -> str:
     return text.replace("\u0130", "i").lower()  # the one letter that `lower` makes longer
 
 
-def as_ascii(text: str) -> bytes:
-    """One byte for each character, so that ASCII patterns and word boundaries work on any alphabet."""
-    if not text.isascii():
-        text = _NON_ASCII.sub(lambda match: _stand_in(match[0]), text)
-    return _ESCAPED_SPACE.sub(b" \n", text.encode())
+def as_ascii(text: str) -> str:
+    """Accents dropped and other letters replaced, so that ASCII patterns work on any alphabet."""
+    return text if text.isascii() else _NON_ASCII.sub(lambda run: "".join(map(_stand_in, run[0])), text)
 
 
 def is_in_word(character: str) -> bool:
@@ -30,8 +29,10 @@ def is_in_word(character: str) -> bool:
     return (character if character.isascii() else _stand_in(character)).isalnum()
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=8192)
 def _stand_in(character: str) -> str:
     if character.isdecimal():
         return str(int(character))
-    return _ASCII_BY_CATEGORY.get(unicodedata.category(character), "?")
+    if letter := _LATIN_LETTER.search(unicodedata.name(character, "")):
+        return letter[1] if character.isupper() else letter[1].lower()
+    return "*" if character in _BULLETS else _ASCII_BY_CATEGORY.get(unicodedata.category(character), "~")

@@ -1,190 +1,226 @@
-"""Judge values by the names of the fields that hold them.
-
-A name gives a *hint*: a kind, or one of the vaguer ones below. `kind_of` then checks it against the value.
-"""
+"""Walk a tree, judging each value by the name of its field, of its parents and of its siblings."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
+from hibernate.redact.field_names import BARE_NAME, CERTAIN, MEASURE, PERSON, THINGS, hint_of, words_of
+from hibernate.redact.field_values import kind_of
 from hibernate.redact.plain import TYPE_KEY, Pairs, Plain
 
-BARE_NAME = "bare name"  # of a person or of a thing
-PERSON = "person"  # a name, an id or a whole profile
-TOKEN = "token"  # a credential, or a piece of a model's output
-MEASURE = "measure"  # a count or a price, which may equal a personal number by chance
-CERTAIN = "!"  # before a kind: the user has said that all in this field is personal
-MAX_NAME_CHARACTERS = 80
+__all__ = ["CERTAIN", "MEASURE", "Marks", "hint_of", "kind_of", "leaves", "strings_by_hint", "words_of"]
 
 Marks = Callable[[str], str]  # The kind that the user has given a field, or "".
 
-_ROLES = (
-    "user|customer|cust|client|member|patient|employee|passenger|travell?er|guest|person|people|owner|holder|"
-    "cardholder|contact|recipient|sender|author|buyer|payer|payee|beneficiary|subscriber|student|applicant|"
-    "spouse|driver|attendee|caller|tenant|assignee|requester"
-)
-_NAMED_THINGS = (
-    "tool|function|func|fn|call|product|model|agent|signal|file|class|module|package|plan|service|company|"
-    "organization|org|brand|category|tag|variant|hotel|airline|airport|project|repo|command|metric"
-)
-_OTHER_THINGS = (
-    "item|event|table|column|field|key|type|method|host|domain|bucket|queue|app|task|job|step|city|country|"
-    "state|region|bank|store|team|group|role|dir|folder|path|index|db|database|schema|branch|param|var|node"
-)
-# In English the last word says what a field holds: `billing_email` is an email, `email_count` is not.
-_HINT_BY_ENDING = {
-    MEASURE: r"^(max|min|num|n|total|number of) .*|count|price|amount|total|cents|cost|balance|size|length|"
-    r"limit|quantity|tokens|seconds|ms|port|status|lineno|(prompt|completion) token",
-    "EMAIL": r"e ?mail( addr(ess)?)?|mail",
-    "IP": r"ip( ?v)?( ?addr(ess)?)?|remote addr",
-    "PHONE": r"(tele|cell)?phone(number)?|mobile|cell|tel|fax|msisdn|whatsapp|contact (number|no)",
-    "DOB": r"dob|birth ?(date|day|year)?|dateofbirth|born( on| at)?",
-    "POSTCODE": r"(zip|post|postal) ?code|zip|postal",
-    "CVV": r"cvv|cvc|csc|(security|verification) code",
-    "CARD_LAST4": r"last ?four|ending( in)?|card suffix",
-    "PAYMENT_ID": r"(payment|card|wallet|billing|paypal|mandate)( method| source)? id|payment method",
-    "CARD": r"(credit|debit)? ?card(number)?|cc|pan",
-    "IBAN": r"iban",
-    "ACCOUNT": r"(account|acct|routing) (number|num|no)|bank account|sort code|routing",
-    "SSN": r"ssn|social security",
-    "GOV_ID": r"passport( id)?|(national|tax|taxpayer|government|gov|voter) id|national insurance|tin|nino|"
-    r"(drivers?|driving|driver s) licen[cs]e|licen[cs]e (number|no|plate)|aadhaa?r|id (number|card)",
-    "SECRET": r"pass(word|wd|phrase|code)|pwd|pin( code)?|otp|secret|credential|authorization|cookie|jwt|"
-    r"(api|access|secret|private|signing|encryption|license|store|vault) ?key|"
-    r"(access|refresh|auth|api|bearer|session|id) ?token",
-    TOKEN: r"token",
-    "USER_ID": rf"({_ROLES}|account|loyalty) ?(id|uuid|ref|number|no)|user ?name|login|uid|mrn|"
-    r"(frequent flyer|membership|loyalty|policy|medical record) (id|number|no)",
-    "ADDRESS": r"addr(ess)?|street( name)?|apartment|apt|house (number|no)|(ship|bill|deliver) to",
-    "": rf"({_NAMED_THINGS}|{_OTHER_THINGS}) name",
-    BARE_NAME: r"^name",
-    "NAME": r"(first|last|full|given|family|middle|maiden|sur|fore|nick|f|l)name|\w+ name",
-    PERSON: rf"{_ROLES}|(created|approved|signed|requested) by",
-}
-_ENDINGS = [(hint, re.compile(rf"\b(?:{ending})(?:e?s)?$")) for hint, ending in _HINT_BY_ENDING.items()]
-_WORD = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
-_FILLER = re.compile(
-    r" (\d+|(number|num|no|value|digit|line)s?|str|text|raw|list|hash|home|work|primary|first|last|"
-    r"(on|of|for) \w+)$"
-)
+MAX_CACHED_KEYS, MAX_CACHED_CHARACTERS = 64, 2048
+_THING = "thing"  # Passed down, never given out: a `name` in here is not a person's.
+
+_THINGS = frozenset(THINGS.split())
 _STRUCTURAL = re.compile(
     r"\b(type|kind|brand|source|network|country|state|province|currency|description|title|format|required|"
-    r"enum|label|role|at|url|version|provider|scope)( code)?$"
+    r"enum|label|role|at|url|version|provider|scope|use|system|period|verified|default|primary|created|"
+    r"updated|exp\w*( \w+)?|issue\w*( \w+)?|funding|check|object|prefix|suffix|salutation|gender|"
+    r"time ?zone|pattern|category|coding|notes?|instructions)( code)?$"
 )
-_THING = re.compile(rf"\b({_NAMED_THINGS}|tool use|categorie|companie)s?$")
 _SIBLING_OF_THING = re.compile(
     r"arguments|args|parameters|input( schema)?|effect|(tool )?call id|price|sku|variants|version|"
     r"(product|item) id|unit price|quantity"
 )
-_PLACEHOLDER = re.compile(
-    r"(?i)\W*+(|none|null|n/?a|unknown|true|false|yes|redacted|str|string|user|assistant|system)\W*+|<\w+>"
-)
-_DIGIT = re.compile(r"\d")
-_SHORT_WITH_DIGIT = re.compile(r"(?=.*\d).{1,64}$")
-_EVIDENCE = {
-    "EMAIL": re.compile(r"\S{1,64}(@|%40| at )\S++( dot \S++)*$"),
-    "PHONE": re.compile(r"(?=(\D*+\d){5}).{5,64}$"),
-    "NAME": re.compile(r"[^\n]{1,100}$"),
-    "ADDRESS": re.compile(r"(?!\w+://|0x)"),
-    "SECRET": re.compile(""),
-    "USER_ID": re.compile(r"[^\n]{1,100}$"),
-    TOKEN: re.compile(r"(?=.*\d)\S{6}|^\S{16}"),
+_OF_A_PERSON = frozenset(("EMAIL", "PHONE", "DOB", "SSN", "GOV_ID", "NAME"))
+_NAME_PARTS = ("first", "last", "given", "family", "middle")
+_PLACE_PARTS = re.compile(r"\b(city|town|locality|suburb|line \d|unit)$")
+_PARTS = {
+    PERSON: dict.fromkeys(("id", "uuid", "identifier", "number", "reference", "external id"), "USER_ID")
+    | dict.fromkeys((*_NAME_PARTS, "display", "nick"), "NAME"),
+    "CARD": dict.fromkeys(("number", "num", "no", "value", "masked", "masked number"), "CARD")
+    | dict.fromkeys(("id", "token", "fingerprint"), "PAYMENT_ID")
+    | {"code": "CVV", "cid": "CVV", "suffix": "CARD_LAST4", "mask": "CARD_LAST4"},
+    "ACCOUNT": {"number": "ACCOUNT", "no": "ACCOUNT", "value": "ACCOUNT", "mask": "ACCOUNT", "id": "USER_ID"},
 }
-_PROPER_NAME = re.compile(r"[^\W\d_]+(?:[ .,'\u2019-]+[^\W\d_]+){0,4}\.?")
-_HANDLE = re.compile(r"[\w.:#|-]{3,}")
+# In `{"field": "ssn", "value": ...}`, one field names another.
+_NAMING_KEYS = frozenset(
+    (TYPE_KEY, "type", "kind", "role", "object", "resourcetype", "system", "field", "fieldname", "key")
+) | frozenset(("name", "label", "title", "question", "attribute", "property", "column", "id", "k", "idtype"))
+_NAMED_KEYS = frozenset(
+    ("value", "values", "val", "v", "answer", "response", "number", "valuestring", "stringvalue")
+) | frozenset(("fieldvalue", "oldvalue", "newvalue", "old", "new", "from", "to", "before", "after"))
+_TYPE_KEYS = (TYPE_KEY, "type", "object", "resourcetype", "role")
+_HEADER_KEYS = frozenset(("columns", "cols", "header", "headers", "fields", "keys"))
 
 
-def kind_of(value: str, hint: str) -> str:
-    """The kind of a whole value, or "" where it is not what its field suggests."""
-    if hint.startswith(CERTAIN):
-        return hint[1:] if value.strip() else ""
-    if hint in ("", MEASURE) or _PLACEHOLDER.fullmatch(value):
-        return ""
-    if hint in (PERSON, "USER_ID") and _is_proper_name(value):
-        return "NAME"
-    if hint == PERSON:
-        return "USER_ID" if _HANDLE.fullmatch(value) else ""
-    kind = "NAME" if hint == BARE_NAME else hint
-    if not _EVIDENCE.get(kind, _SHORT_WITH_DIGIT).match(value.strip()):
-        return ""
-    return "SECRET" if kind == TOKEN else kind
+class _Layout(NamedTuple):
+    """What follows from the keys of a mapping alone."""
 
-
-def hint_of(name: str) -> str:
-    return _hint_of_words(_words(name))
-
-
-def words_of(name: str) -> str:
-    """`billingEmail`, `billing_email` and `Billing-Email` all give "billing email"."""
-    return _words(name)
+    hints: tuple[str, ...]
+    depends_on_values: bool
 
 
 def leaves(tree: Plain, hint: str = "", marks: Marks | None = None) -> Iterator[tuple[Plain, str]]:
     """Every key and scalar with its hint, in the order in which JSON would write them."""
-    pending = [(tree, hint, "")]
+    pending: list[tuple[Plain, str | tuple[str, ...]]] = [(tree, hint)]
     while pending:
-        node, hint, parent = pending.pop()
+        node, context = pending.pop()
         if isinstance(node, list):
-            pending.extend((item, hint, parent) for item in reversed(node))
-        elif isinstance(node, tuple):
-            for key, item in reversed(node):
-                if marks and (kind := marks(key)):
-                    pending.append((item, CERTAIN + kind, key))
-                elif hint.startswith(CERTAIN):
-                    pending.append((item, hint, key))
-                else:
-                    pending.append((item, _field_hint(key, node, hint, parent), key))
-                is_id = hint in (PERSON, "PAYMENT_ID") and len(_DIGIT.findall(key)) > 3
-                pending.append((key, hint if is_id else "", ""))
+            pending += reversed(list(zip(node, _item_hints(node, context), strict=False)))
+            continue
+        hint = context if isinstance(context, str) else ""
+        if isinstance(node, tuple):
+            hints = [hint] * len(node) if hint.startswith(CERTAIN) else _field_hints(node, hint)
+            for (key, item), own in zip(reversed(node), reversed(hints), strict=True):
+                kind = marks and marks(key)
+                pending += (item, CERTAIN + kind if kind else own), (key, _key_hint(key, hint))
         else:
-            yield node, hint
+            yield node, "" if hint == _THING else hint
 
 
-def _is_proper_name(value: str) -> bool:
-    if len(value) > MAX_NAME_CHARACTERS or not _PROPER_NAME.fullmatch(value):
-        return False
-    words = value.split()
-    return sum(word[0].isupper() for word in words) > len(words) / 2
+def strings_by_hint(tree: Plain) -> tuple[dict[tuple[str, str], None], dict[str, None]]:
+    """The distinct strings that `leaves` gives: those with a hint, and the rest. Several times quicker."""
+    hinted: dict[tuple[str, str], None] = {}
+    rest: dict[str, None] = {}
+    pending: list[tuple[Plain, str | tuple[str, ...]]] = [([tree], "")]
+    for node, context in pending:
+        if isinstance(node, tuple):
+            hint = context if isinstance(context, str) else ""
+            for (key, item), own in zip(node, _field_hints(node, hint), strict=True):
+                if hint and _key_hint(key, hint):
+                    hinted[key, hint] = None
+                else:
+                    rest[key] = None
+                if type(item) is str:
+                    if own and own != _THING:
+                        hinted[item, own] = None  # type: ignore[index]
+                    else:
+                        rest[item] = None
+                elif type(item) is tuple or type(item) is list:
+                    pending.append((item, own))
+        elif isinstance(node, list):
+            pending += zip(node, _item_hints(node, context), strict=False)
+        elif isinstance(node, str):
+            if context and context != _THING and isinstance(context, str):
+                hinted[node, context] = None
+            else:
+                rest[node] = None
+    return hinted, rest
 
 
-def _field_hint(key: str, siblings: Pairs, inherited: str, parent: str) -> str:
-    words = _words(key)
-    own = _hint_of_words(words)
-    if own == BARE_NAME:
-        # Looking at the siblings of every `name` in a huge mapping would take quadratic time.
-        return "" if inherited != PERSON and _is_thing(siblings[:64], parent) else "NAME"
-    if own or inherited in (MEASURE, "EMAIL") or _STRUCTURAL.search(words):
-        return own
-    if inherited == PERSON:
-        return {"id": "USER_ID", "first": "NAME", "last": "NAME"}.get(words, "")
-    if words == "id" and not inherited and siblings[0][0] == TYPE_KEY:
-        return "USER_ID" if hint_of(str(siblings[0][1])) == PERSON else ""
-    return inherited
+def _key_hint(key: str, hint: str) -> str:
+    return hint if hint in (PERSON, "PAYMENT_ID") and sum(map(str.isdigit, key[:100])) > 3 else ""
 
 
-def _is_thing(fields: Pairs, parent: str) -> bool:
-    if any(hint_of(key) in ("EMAIL", "PHONE", "DOB", "SSN", "ADDRESS") for key, _ in fields):
-        return False
-    types = [item for key, item in fields if key in (TYPE_KEY, "type", "role") and isinstance(item, str)]
-    return any(_THING.search(_words(name)) for name in (parent, *types)) or any(
-        _SIBLING_OF_THING.fullmatch(_words(key)) for key, _ in fields
+def _item_hints(items: list[Plain], context: str | tuple[str, ...]) -> Sequence[str | tuple[str, ...]]:
+    """A tuple of hints stands for the columns of a table, on its way down to each row."""
+    first = items[0] if items else None
+    if isinstance(context, tuple):
+        is_row = len(items) == len(context) and not isinstance(first, list)
+        return context if is_row else [context] * len(items)
+    if not context and len(items) == 2 and isinstance(first, str) and _is_label(first):
+        return "", "" if _is_label(items[1]) and hint_of(str(items[1])) else hint_of(first)
+    if isinstance(first, list) and not context.startswith(CERTAIN):
+        columns = _columns(first)
+        if columns and (len(columns) > 2 or all(columns)):
+            return [("",) * len(columns), *[columns] * (len(items) - 1)]
+    return [context] * len(items)
+
+
+def _is_label(item: Plain) -> bool:
+    return isinstance(item, str) and len(item) < 40 and item.count(" ") < 4 and item[:-1].isprintable()
+
+
+def _columns(header: Plain) -> tuple[str, ...]:
+    if not isinstance(header, list) or not all(map(_is_label, header)):
+        return ()
+    hints = column_hints([str(name) for name in header])
+    return hints if any(hints) else ()
+
+
+def column_hints(names: Sequence[str]) -> tuple[str, ...]:
+    return tuple("" if hint == _THING else hint for hint in _layout(tuple(names), "").hints)
+
+
+def _field_hints(fields: Pairs, inherited: str) -> Sequence[str | tuple[str, ...]]:
+    keys = next(zip(*fields, strict=True), ())
+    is_small = len(keys) <= MAX_CACHED_KEYS and len("".join(keys)) <= MAX_CACHED_CHARACTERS
+    layout_of = _cached_layout if is_small else _layout
+    hints, depends_on_values = layout_of(keys, inherited)
+    if not depends_on_values:
+        return hints
+    names = [_compact(key) for key in keys]
+    labels = {name: item for name, (_, item) in zip(names, fields, strict=True) if name in _NAMING_KEYS}
+    for type_name in (labels.get(name) for name in _TYPE_KEYS):
+        if isinstance(type_name, str) and inherited in ("", _THING) and (context := _context_of(type_name)):
+            hints = layout_of(keys, context).hints
+            break
+    named = (hint_of(label.rstrip("/")) for label in labels.values() if isinstance(label, str))
+    label_hint = next(filter(None, named), "")
+    headers = (_columns(item) for name, (_, item) in zip(names, fields, strict=True) if name in _HEADER_KEYS)
+    columns = next(filter(None, headers), ())
+    result: list[str | tuple[str, ...]] = list(hints)
+    has_named_field = not _NAMED_KEYS.isdisjoint(names)
+    for index, (name, (_, item)) in enumerate(zip(names, fields, strict=True)):
+        if label_hint and name in _NAMED_KEYS:
+            result[index] = label_hint
+        elif label_hint and has_named_field and name in labels and hint_of(str(item)[:80]):
+            result[index] = ""
+        elif columns and isinstance(item, list) and item and isinstance(item[0], list):
+            result[index] = columns
+    return result
+
+
+def _compact(key: str) -> str:
+    return key if key == TYPE_KEY else words_of(key).replace(" ", "")
+
+
+def _context_of(type_name: str) -> str:
+    hint = hint_of(type_name)
+    return hint if hint in (PERSON, "CARD", "ADDRESS") else _THING if _names_thing(type_name) else ""
+
+
+def _names_thing(name: str) -> bool:
+    last = words_of(name).replace("tool use", "tool").rpartition(" ")[2]
+    return last in _THINGS or last.removesuffix("s") in _THINGS
+
+
+def _layout(keys: tuple[str, ...], inherited: str) -> _Layout:
+    own = [hint_of(key) for key in keys]
+    present, names = set(own), {_compact(key) for key in keys}
+    is_person = not _OF_A_PERSON.isdisjoint(present) or {"first", "last"} <= names
+    is_address = "POSTCODE" in present or "ADDRESS" in present
+    if inherited in ("", "PAYMENT_ID") and "CVV" in present:
+        inherited = "CARD"
+    name_hint = BARE_NAME
+    if is_person or inherited in (PERSON, "NAME", "CARD"):
+        name_hint = "NAME"
+    elif BARE_NAME in present and (
+        inherited == _THING or any(_SIBLING_OF_THING.fullmatch(words_of(key)) for key in keys)
+    ):
+        name_hint = ""
+    hints = tuple(
+        (name_hint if words_of(key) in ("name", "names", "display name") else hint)
+        if hint == BARE_NAME
+        else hint or _hint_from_context(key, inherited, is_person, is_address)
+        for key, hint in zip(keys, own, strict=True)
     )
+    is_labelled = not _NAMING_KEYS.isdisjoint(names) and not _NAMED_KEYS.isdisjoint(names)
+    is_typed = not names.isdisjoint(_TYPE_KEYS) and not names.isdisjoint(("id", "name", "number", "line1"))
+    return _Layout(hints, is_labelled or is_typed or not _HEADER_KEYS.isdisjoint(names))
 
 
-def _words(name: str) -> str:
-    return _split(name[-MAX_NAME_CHARACTERS:])
+_cached_layout = lru_cache(maxsize=1024)(_layout)
 
 
-@lru_cache(maxsize=4096)
-def _split(name: str) -> str:
-    return " ".join(_WORD.findall(name)).lower().replace("last 4", "last four")
-
-
-@lru_cache(maxsize=4096)
-def _hint_of_words(words: str) -> str:
-    for hint, ending in _ENDINGS:
-        # `name_on_card` is a name, whatever follows the preposition.
-        if ending.search(words) and not words.startswith("name on "):
-            return hint
-    shorter = _FILLER.sub("", words)
-    return _hint_of_words(shorter) if shorter != words else ""
+def _hint_from_context(key: str, inherited: str, is_person: bool, is_address: bool) -> str:
+    words = words_of(key)
+    if is_person and words in _NAME_PARTS:
+        return "NAME"
+    if is_address and _PLACE_PARTS.search(words):
+        return "ADDRESS"
+    if inherited in _PARTS and words in _PARTS[inherited]:
+        return _PARTS[inherited][words]
+    if inherited in (PERSON, "CARD") and _key_hint(key, PERSON):
+        return inherited  # records by their ids
+    if inherited in ("", MEASURE, _THING, *_PARTS) or _STRUCTURAL.search(words):
+        return _THING if _names_thing(key) else ""
+    if inherited in (BARE_NAME, "NAME"):
+        return "NAME" if words in _NAME_PARTS else inherited
+    return "" if words == "id" and inherited in ("ADDRESS", "PHONE", "EMAIL") else inherited

@@ -19,9 +19,9 @@ def test_a_value_is_hidden_before_the_place_that_reveals_it():
 
 def test_text_seen_before_is_redacted_with_what_was_learned_since():
     subject = Redactor()
-    assert subject.text('["ask Ada"]') == '["ask Ada"]'
-    subject.record({"name": "Ada"})
-    assert subject.text('["ask Ada"]') == '["ask <NAME_1>"]'
+    assert subject.text('["ask Hope"]') == '["ask Ada"]'
+    subject.record({"name": "Hope"})
+    assert subject.text('["ask Hope"]') == '["ask <NAME_1>"]'
 
 
 def test_parts_of_a_name_are_found_as_whole_capitalised_words():

@@ -1,0 +1,69 @@
+"""Find the personal values in one text, whether it is prose, JSON or a mixture."""
+
+import re
+from collections.abc import Iterator
+
+from hibernate.redact.characters import as_ascii
+from hibernate.redact.escapes import Unescaped
+from hibernate.redact.finders import FINDERS
+from hibernate.redact.json_text import find_in_json
+from hibernate.redact.repeats import repeats
+from hibernate.redact.spans import Span, merge
+
+MAX_NESTING = 4  # layers of JSON, or of escapes, inside one another
+
+_HARMLESS = re.compile(r"[a-z_]{0,18}|\d{1,11}")
+_JSON_OPENING = re.compile(r'\s*+[\[{"]')
+_TOKEN = re.compile(r"<~?[A-Z][A-Z\d_]*_\d+>")
+_LETTER_OR_DIGIT = re.compile(r"[^\W_]")
+
+
+def detect(text: str) -> list[Span]:
+    """The personal values in `text`: sorted, and not overlapping.
+
+    If `text` is JSON, spans lie inside its strings: bare numbers are left to a caller that can quote them.
+    """
+    if _HARMLESS.fullmatch(text):
+        return []
+    spans = _find(text, MAX_NESTING)
+    return list(_outside_tokens(text, spans)) if spans and "<" in text else spans
+
+
+def _find(text: str, nesting: int) -> list[Span]:
+    if nesting and _JSON_OPENING.match(text):
+        spans = find_in_json(text, _find_in_prose, lambda inner: _find(inner, nesting - 1))
+        if spans is not None:
+            return spans
+    if nesting and "\\" in text:
+        unescaped = Unescaped(text)
+        if unescaped.text != text:
+            return unescaped.as_written(_find(unescaped.text, nesting - 1))
+    if not (spans := _find_in_prose(text)):
+        return spans
+    spans = merge(spans)
+    again = repeats(text, ((text[start:end], kind) for start, end, kind in spans), spans)
+    return merge(spans + again) if again else spans
+
+
+def _find_in_prose(text: str) -> list[Span]:
+    view = as_ascii(text)
+    if "<" in view:
+        view = _TOKEN.sub(lambda token: "\0" * len(token[0]), view)
+    return FINDERS.find(text, view)
+
+
+def _outside_tokens(text: str, spans: list[Span]) -> Iterator[Span]:
+    """Redacted text may be redacted again, and its tokens must come through."""
+    tokens = _TOKEN.finditer(text)
+    token = next(tokens, None)
+    for span in spans:
+        start, end, kind = span
+        while token and token.start() < end:
+            if _LETTER_OR_DIGIT.search(text, start, token.start()):
+                yield Span(start, token.start(), kind)
+            start = max(start, token.end())
+            if token.end() > end:
+                break
+            token = next(tokens, None)
+        if start == span.start or _LETTER_OR_DIGIT.search(text, start, end):
+            yield Span(start, end, kind)

@@ -1,0 +1,95 @@
+"""Check a value against what the name of its field suggests."""
+
+import re
+
+from hibernate.redact.characters import as_ascii
+from hibernate.redact.field_names import BARE_NAME, CERTAIN, MAX_NAME_CHARACTERS, MEASURE, PERSON, TOKEN
+from hibernate.redact.words import class_of
+
+_PLACEHOLDER = re.compile(
+    r"(?i)\W*+(|none|null|n/?a|unknown|true|false|yes|redacted|str|string|user|assistant|system)\W*+|"
+    r"(<~?\w+>[\s,]*+)++|\$?\{\{?[ \w.]*+\}\}?|%\(?\w*+\)?s"
+)
+_SHORT_WITH_DIGIT = r"(?=\D{0,63}\d).{1,64}$"
+_CODE = r"(?=(\D{0,30}\d){3})(?!\d{4}-\d\d-\d\d(T|$))\S{1,40}( \S{1,10}){0,8}$"
+_MASKED_DIGITS = r"(?=\D{0,30}\d)[\d*xX#\u2022 .-]"
+# For each hint, the kinds that its value may have. The first whose pattern matches is taken.
+_EVIDENCE = {
+    "EMAIL": {"EMAIL": r"\S{1,64}(@|%40| at )\S++( dot \S++)*+$"},
+    "PHONE": {"PHONE": r"(?=(\D{0,20}\d){5})(?!\d{4}-\d\d-\d\d(T|$)).{5,64}$"},
+    "NAME": {"NAME": r"[^\n]{1,100}$"},
+    "ADDRESS": {"ADDRESS": r"(?!\w++://|0x|localhost|\S{1,64}@|[\d.]{7,15}(:\d+)?$)"},
+    "POSTCODE": {"POSTCODE": r"(?=\D{0,11}\d)[\w -]{2,12}$"},
+    "IP": {"IP": r"(?!127\.|0\.0\.0\.0|::1?$)" + _SHORT_WITH_DIGIT},
+    "SECRET": {"SECRET": ""},
+    TOKEN: {"SECRET": r"(?=\D*+\d)\S{6}|\S{16}"},
+    "USER_ID": {"USER_ID": r"[^\n]{1,100}$"},
+    "PAYMENT_ID": {"CARD": r"\d(?:[ -]?\d){12,18}$", "PAYMENT_ID": r"(?=\D{0,63}\d|\w{18})\S{1,64}$"},
+    "CARD": {
+        "CARD": _MASKED_DIGITS + "{4,30}$",
+        "GOV_ID": r"[A-Z]{5}\d{4}[A-Z]$",  # India's tax number is a PAN too.
+        "PAYMENT_ID": r"(?=\D{0,63}\d|\w{18})[\w-]{6,64}$",
+    },
+    "CARD_LAST4": {"CARD_LAST4": _MASKED_DIGITS + "{2,20}$"},
+    "CVV": {"CVV": r"\d{2,4}$", "SECRET": r"\d{5,10}$"},
+    "ACCOUNT": {"IBAN": r"[A-Z]{2}\d\d[A-Z\d ]{11,38}$", "ACCOUNT": _CODE},
+    "GOV_ID": {"GOV_ID": _CODE},
+}
+_COMPILED = {
+    hint: [(kind, re.compile(pattern).match) for kind, pattern in kinds.items()]
+    for hint, kinds in _EVIDENCE.items()
+}
+_DEFAULT = re.compile(_SHORT_WITH_DIGIT).match
+_WORDS_ONLY = re.compile(r"[^\W\d_]++(?:[ .,'\u2019^-]++[^\W\d_]++){0,5}\.?")
+_LETTERS = re.compile(r"[A-Za-z]{2,}")
+_HANDLE = re.compile(r"(?=.*[\d_.@-])[\w.:#|@/-]{3,100}")
+# Over the classes of a value's words, which `words` defines.
+_CAPITALISED_NAME = re.compile(r"[gGsP].?$|.?[gs].*|[uS]$|[uSr][uGP].*|u[SGr]$|[gGP].*[gGsSuP]$")
+_LOWER_CASE_NAME = re.compile(r"[gs]$|g.+|[GPus][gGsS]$|Gu$")
+
+
+def kind_of(value: str, hint: str) -> str:
+    """The kind of a whole value, or "" where it is not what its field suggests."""
+    if not hint or hint == MEASURE:
+        return ""
+    if hint[0] == CERTAIN:
+        return hint[1:] if value.strip() else ""
+    if _PLACEHOLDER.fullmatch(value):
+        return ""
+    value = value.strip()
+    if hint in (BARE_NAME, PERSON, "USER_ID") and reads_as_name(value):
+        return "NAME"
+    if hint == BARE_NAME:
+        return ""
+    if hint == PERSON:
+        return _kind_of_person(value)
+    if hint not in _COMPILED:
+        return hint if _DEFAULT(value) else ""
+    for kind, matches in _COMPILED[hint]:
+        if matches(value):
+            return kind
+    return ""
+
+
+def reads_as_name(value: str) -> bool:
+    """True for "Ada Lovelace", "Grace" and "ada"; false for "Desk Lamp" and "refund"."""
+    if len(value) > MAX_NAME_CHARACTERS or not _WORDS_ONLY.fullmatch(value):
+        return False
+    words = _LETTERS.findall(as_ascii(value))
+    if not words:
+        return not value.isascii()  # a script without case, about which the lexicon knows nothing
+    if len(words) == 1 and not (value.istitle() or value.islower()):
+        return class_of(words[0]) in "gs"
+    pattern = _LOWER_CASE_NAME if value.islower() else _CAPITALISED_NAME
+    return bool(pattern.match("".join(map(class_of, words))))
+
+
+def _kind_of_person(value: str) -> str:
+    if _HANDLE.fullmatch(value):
+        return "EMAIL" if "@" in value[1:] else "USER_ID"
+    if len(value) > MAX_NAME_CHARACTERS or not _WORDS_ONLY.fullmatch(value):
+        return ""
+    classes = [class_of(word) for word in _LETTERS.findall(as_ascii(value))]
+    if value.istitle() or value.isupper():
+        return "NAME" if "w" not in classes and len(value) > 2 else ""
+    return "USER_ID" if classes in (["u"], ["G"], ["S"], ["P"]) else ""

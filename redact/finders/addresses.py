@@ -1,0 +1,146 @@
+"""Street addresses: find the street, then take in the unit, town, postcode and country around it."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from hibernate.redact.finders.patterns import CANADIAN_POSTCODE, UK_POSTCODE
+from hibernate.redact.searching import Finder, compiled, rule
+from hibernate.redact.spans import Span
+from hibernate.redact.words import class_of
+
+MAX_PARTS = 8  # after the street
+LOOK_BEHIND, LOOK_AHEAD = 40, 120
+
+_PLAIN_TYPES = "street|avenue|ave|road|rd|boulevard|blvd|lane|st"
+_TYPES = (
+    f"{_PLAIN_TYPES}|ln|drive|dr|court|ct|place|pl|way|terrace|circle|parkway|pkwy|highway|hwy|square|sq|trail|"
+    "crescent|close|plaza|gardens|grove|mews|row|walk|hill|park|alley|parade|quay|wharf|heights|ridge|pike|"
+    "turnpike|crossing|broadway|esplanade|str|nagar|marg"
+)
+_TYPES_BEFORE = (
+    "[Rr]ue|R[u]a|Via|Viale|Vicolo|Corso|Piazza|Piazzetta|Strada|Largo|Calle|Carrer|Carrera|Camino|Paseo|Plaza|"
+    "Avenida|Avda|Av|[Aa]venue|[Bb]oulevard|Bd|Allee|[Cc]hemin|Impasse|Quai|Praca|Travessa|Alameda|[Uu]l|Ulica|"
+    "Aleja|Jalan|Jl"
+)
+_TYPES_AFTER = (
+    "u|ut|utca|utja|ter|krt|rkp|tee|gate|vei|vej|Str|Stras+e|Weg|Platz|Allee|Gasse|ulica|cesta|Cad|Sok"
+)
+_ENDINGS = (
+    "stras+e|str|gasse|weg|platz|allee|damm|ufer|straat|laan|plein|gracht|dreef|kade|vej|gade|straede|vagen|gatan|"
+    "gata|veien|vegen|vei|katu|tie|kuja|braut|vegur"
+)
+_WORD = r"[A-Z][A-Za-z'-]*\.?"
+_PARTICLE = r"(?:de|del|dell[aeo]|dei|des|di|do|da|dos|das|du|la|le|los|van|von|der|den|am|an|im|nad|na|u|upon|on|of|sur|el|al)"
+_NAME = rf"{_WORD}(?: (?:{_PARTICLE} )*{_WORD}){{0,3}}"
+_HOUSE = r"\d{1,5}[A-Za-z]?(?:[/-]\d{1,4})?\b"
+_UNIT = r"(?i:suite|ste|apt|apartment|unit|flat|floor|room|building|bldg)\.? #?(?:\d+[A-Za-z]?|[A-Z]\d*)\b"
+_POSTCODE = (
+    rf"(?:{UK_POSTCODE}|{CANADIAN_POSTCODE}|\d{{4}} ?[A-Z]{{2}}|\d{{2,5}}-\d{{3,4}}|\d{{3}} \d\d|\d{{4,6}})\b"
+)
+_STATES = (
+    "A[LKZR]|C[AOT]|D[EC]|FL|GA|HI|I[ADLN]|K[SY]|LA|M[ADEINOST]|N[CDEHJMVY]|O[HKR]|P[AR]|RI|S[CD]|T[NX]|UT|V[AT]|"
+    "W[AIVY]"
+)
+_CUES = r"(?i:address(?:es)?(?: is| to)?:?|(?:live[sd]?|living|located|reside[sd]?|meet you|is) (?:at|on)|(?:sent?|ship(?:ped)?|deliver(?:ed)?|moved?)(?: it)? to)"
+
+_BEFORE = re.compile(rf"(?:{_UNIT},? |(?<![\w.:/$-])\d{{1,6}},? ){{1,3}}\Z")
+_CORNER_BEFORE = re.compile(r"(?:\b(?:the )?corner of (?:[A-Z]\w+ )*(?:and )?|\b[A-Z][\w-]+ (?:and|&) )\Z")
+_CORNER_AFTER = re.compile(rf" (?:and|&) {_NAME}(?<!\.)")
+# A new line may be quoted or indented.
+_PART = re.compile(
+    rf"(?P<gap>\.?,?(?: *\r?\n){{1,2}}[ \t>?|,]*+|\.?, *+| ++|\. (?={_UNIT}))"
+    rf"(?:(?P<unit>{_UNIT}|#\d+\w?|\d+(?:st|nd|rd|th) [Ff]loor)|(?P<postcode>{_POSTCODE})(?![.,:/-]\d)|"
+    rf"(?P<place>(?:{_PARTICLE} )*(?:St\. )?[A-Z][\w'-]*+(?: (?:{_PARTICLE} )*(?!{_UNIT}|{_POSTCODE})\(?[A-Z][\w'-]*+\)?){{0,3}}+)(?![:@(])|"
+    r"(?P<other>[a-z][a-z ]{1,30}?(?=[,\n]| \d| (?:suite|apt))|\d{1,3}(?=\n)))"
+)
+_PART_ENDS = re.compile(r"[,.;!?)*\"'\n\r\0]|\Z| ?$| (?:for|by|and|on|after|before|please)\b")
+_LETTERS = re.compile(r"[A-Za-z]+")
+
+
+def _street(pattern: str, check: Callable[[str], bool] | None = None) -> Finder:
+    def find(text: str, view: str) -> Iterator[Span]:
+        search, data, position = compiled(pattern).search, view.encode(), 0
+        while match := search(data, position):
+            start, position = match.span(1)
+            if check is None or check(view[start:position]):
+                span = _whole_address(view, start, position)
+                position = span.end
+                yield span
+
+    return Finder(pattern, find)
+
+
+def _whole_address(view: str, start: int, end: int) -> Span:
+    if before := _BEFORE.search(view, max(0, start - LOOK_BEHIND), start):
+        start = before.start()
+    elif not view[start].isdigit() and (
+        before := _CORNER_BEFORE.search(view, max(0, start - LOOK_BEHIND), start)
+    ):
+        start = before.start()
+        if "corner" in before[0] and (after := _CORNER_AFTER.match(view, end, end + LOOK_AHEAD)):
+            end = after.end()
+    position, has_postcode = end, False
+    for _ in range(MAX_PARTS):
+        part = _PART.match(view, position, position + LOOK_AHEAD)
+        if not part or (has_postcode and (part["postcode"] or part["other"] or part["gap"].count("\n") > 1)):
+            break
+        position = part.end()
+        # Other words count only if something surer follows them.
+        if part["unit"] or part["postcode"] or (part["place"] and _is_place(view, part)):
+            end = position
+        elif part["gap"][0] == "." or has_postcode:
+            break
+        has_postcode = has_postcode or bool(part["postcode"])
+    return Span(start, end, "ADDRESS")
+
+
+def _is_place(view: str, part: re.Match[str]) -> bool:
+    words = _LETTERS.findall(part["place"])
+    if class_of("_".join(words)) in "pP":
+        return True
+    is_odd = part["place"].isupper() or any(class_of(word) not in "wr" for word in words)
+    return (
+        is_odd and len(part["place"]) > 1 and bool(_PART_ENDS.match(view, part.end()) or part["gap"] != " ")
+    )
+
+
+def _has_odd_word(street: str) -> bool:
+    """Tells "Koivukuja 12" from "Chapter 12" and "March 12"."""
+    return any(
+        class_of(word) in "ugs" and len(word) > 3 and word.istitle() for word in _LETTERS.findall(street)
+    )
+
+
+def _is_not_prose(street: str) -> bool:
+    return not re.search(
+        r"(?i) (the|a|of|on|to|for|in|per|and|down|miles?|minutes?|hours?|way|[kmgt]b) ", street
+    )
+
+
+FINDERS = (
+    _street(
+        rf"\b({_HOUSE},? (?:(?:{_WORD}|\d+(?:st|nd|rd|th)) ){{1,4}}(?:{_TYPES.title()}|{_PLAIN_TYPES.upper()})(?: (?:[NS][EW]?|[EW]))?)\b",
+        _is_not_prose,
+    ),
+    _street(rf"\b({_HOUSE} (?:\w+ ){{1,2}}(?:{_PLAIN_TYPES}))\b", _is_not_prose),
+    _street(rf"\b((?:{_TYPES_BEFORE})\.? (?:{_PARTICLE} )*{_NAME},? {_HOUSE})", _has_odd_word),
+    _street(
+        rf"\b({_HOUSE},? (?:{_TYPES_BEFORE})\.? (?:{_PARTICLE} )*(?:[dl]')?[A-Za-z][\w'-]+(?: (?:{_PARTICLE} )*[A-Z][\w'-]+)*)"
+    ),
+    _street(
+        rf"\b((?:{_WORD} )?(?:[A-Z][A-Za-z-]+(?:{_ENDINGS})|{_WORD}(?: [a-z]+)? (?:{_TYPES_AFTER}))\.? {_HOUSE})",
+        _has_odd_word,
+    ),
+    _street(r"(?i)\b((?:p\.? ?o\.? |post ?)box \d+|(?:psc|unit) \d+,? box \d+)"),
+    _street(r"(?i)\b((?:us[a-z]{1,3} [\w'-]+\s+)?[adf]po,? a[aep] \d{5})"),
+    _street(rf"\b((?:{_NAME}(?: [a-z]+)? {_HOUSE}\.?(?: {_NAME})?|{_HOUSE} {_NAME}),?\s+{_UNIT})"),
+    _street(r"(?i)\b((?:\d+ (?:[a-z.]+ ){1,3}\d+\s+)?(?:suite|apt|apartment)\.? #?\d+[a-z]?)\b"),
+    _street(rf"\b(\d{{2,6}} {_NAME}(?: [a-z]+)? {_HOUSE})", _has_odd_word),
+    _street(rf"\b{_CUES}\s+({_NAME} {_HOUSE}|{_HOUSE} {_NAME})", _has_odd_word),
+    _street(rf"\b({_NAME} {_HOUSE})(?:, |\n)\d{{4,5}} [A-Z][a-z]", _has_odd_word),
+    rule(
+        "POSTCODE",
+        rf"[a-z],? (?:{_STATES}),? (\d{{5}}(?:-\d{{4}})?)\b",
+        lambda value, before, after: before[-3:-1] != "ID" or "," in before[-6:],
+    ),
+)

@@ -1,0 +1,105 @@
+"""Second looks at what a pattern matched. Each takes the value and the text just before and after it."""
+
+import ipaddress
+import re
+
+from hibernate.redact.words import class_of
+
+# stdnum is imported where it is used: it takes longer to load than all the rest.
+
+_NUMBER_BEFORE = re.compile(r"(\d\.|[\da-f]{4}-|\$)$")
+_NUMBER_AFTER = re.compile(r"\.\d|-[\da-f]{4}")
+_VERSION_BEFORE = re.compile(r"(?i)((version|section|release|rfc \d+|\bv)\W{0,4}|[=<>~]=|\d\.|[a-z][/-])$")
+_OTHER_ID_BEFORE = re.compile(
+    r"(?i)\b(order|tracking|invoice|item|product|imei|serial|trace)\W?(id|number|no)?\W*$"
+)
+_DIGITS_AROUND = re.compile(r"\d[ .:,-]?\0|\0[ .:-]?\d")
+_DATE = re.compile(r"(19|20)\d\d[-/.]\d\d?[-/.]\d\d?(\b|T)|\d\d?[-/.]\d\d?[-/.](19|20)\d\d\b")
+_DECIMAL_OR_IP = re.compile(r"\d+\.\d+|\d{1,3}(\.\d{1,3}){3}")
+_ISSUED_CARD = re.compile(
+    r"4(\d{12}|\d{15}|\d{18})|(5\d|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}|(35|6\d)\d{14,17}"
+)
+_CODE = re.compile(
+    r"[A-Za-z_.]+[(\[].*|[A-Za-z_]+(\.[A-Za-z_]+)+|[a-z_]+|[A-Z]+(_[A-Z]+)+|[<{%(\[].*|\$[{(A-Z].*"
+)
+_PLAIN_WORDS = re.compile(r"\W*[A-Za-z][a-z]*([-/'][a-z]+)*[\W_]*|[A-Z]+|[\W_]+")
+_NOT_DIGIT = re.compile(r"\D")
+_LETTERS = re.compile(r"[A-Za-z]+")
+_HANDLE_CLASSES = re.compile(r"g.|.s|[GPus][gGSPu]|[Sr]g")
+
+
+def stands_alone(value: str, before: str, after: str) -> bool:
+    """Not a piece of a decimal, a price or a UUID."""
+    return not (_NUMBER_BEFORE.search(before) or _NUMBER_AFTER.match(after))
+
+
+def is_card(value: str, before: str, after: str) -> bool:
+    """One number in ten passes the checksum, so the issuer's prefix and length must fit as well."""
+    digits = _NOT_DIGIT.sub("", value)
+    if not _ISSUED_CARD.fullmatch(digits) or _OTHER_ID_BEFORE.search(before):
+        return False
+    from stdnum import luhn
+
+    return stands_alone(value, before, after) and luhn.is_valid(digits)
+
+
+def is_iban(value: str, before: str, after: str) -> bool:
+    from stdnum import iban
+
+    return iban.is_valid(value, check_country=False)
+
+
+def is_ssn(value: str, before: str, after: str) -> bool:
+    from stdnum.us import ssn
+
+    return stands_alone(value, before, after) and ssn.is_valid(value)
+
+
+def is_international_phone(value: str, before: str, after: str) -> bool:
+    return not before[-1:].isalnum() and value.count(".") != 1 and not _DATE.match(value, 1)
+
+
+def is_local_phone(value: str, before: str, after: str) -> bool:
+    """An area code in brackets or after a zero, and not a stretch of some longer row of numbers."""
+    return (
+        9 <= sum(map(str.isdigit, value)) <= 12
+        and not _DIGITS_AROUND.search(f"{before[-2:]}\0{after[:2]}")
+        and not before.endswith(("-", ".", "/"))
+        and is_code(value, before, after)
+        and not _OTHER_ID_BEFORE.search(before)
+    )
+
+
+def is_code(value: str, before: str, after: str) -> bool:
+    """A number that a cue word points at, unless it is plainly something else."""
+    return (
+        sum(map(str.isdigit, value)) >= 4
+        and len(value) > 4
+        and not (_DATE.match(value) or _DECIMAL_OR_IP.fullmatch(value) or _OTHER_ID_BEFORE.search(before))
+        and stands_alone(value, before, after)
+    )
+
+
+def is_ip(value: str, before: str, after: str) -> bool:
+    try:
+        address = ipaddress.ip_address(value)
+    except ValueError:
+        return False
+    is_version = _NUMBER_AFTER.match(after) or _VERSION_BEFORE.search(before)
+    return not (address.is_loopback or address.is_unspecified or is_version or value.startswith("255."))
+
+
+def is_handle(value: str, before: str, after: str) -> bool:
+    """`ada_lovelace_1815`, but not `sales_report_2024` or `numpy.float64`."""
+    classes = "".join(map(class_of, _LETTERS.findall(value)))
+    if classes == "uu" and not re.search(r"[a-z]{3}_[a-z]{3,}_\d{4}$", value):
+        return False
+    return bool(_HANDLE_CLASSES.fullmatch(classes)) and not after.startswith(("(", "@"))
+
+
+def looks_secret(value: str, before: str, after: str) -> bool:
+    """Neither an ordinary word ("the password is wrong") nor code (`password=args.password`)."""
+    if _CODE.fullmatch(value) and not value.isalpha():
+        return False
+    is_emphatic = value[0].isupper() and value[-1] in "!#$*@"
+    return is_emphatic or not _PLAIN_WORDS.fullmatch(value)

@@ -1,0 +1,133 @@
+"""Values that the words before them give away: "born on ...", "my passport number is ..."."""
+
+from hibernate.redact.finders import checks
+from hibernate.redact.finders.patterns import CANADIAN_POSTCODE, EXTENSION, UK_POSTCODE
+from hibernate.redact.searching import Check, Finder, rule
+
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_CODE = (
+    r"(?:[A-Z]{1,3} |[A-Z]+-)?[A-Za-z*]*\d[A-Za-z\d*]*(?:[-/.][A-Z\d*]+| \d[A-Z\d]*| [A-Z]+\d[A-Z\d]*){0,8}"
+)
+_ID = r"[\w-]*\d(?:[\w-]*\w)?"
+
+# What a value looks like once a cue or a label has said what it is.
+SHAPES = {
+    "DOB": rf"\d{{1,4}}[-/.](?:\d\d?|{_MONTH})[-/.]\d{{1,4}}|(?:{_MONTH} {_DAY}|{_DAY} (?:of )?{_MONTH}),? \d{{4}}",
+    "PHONE": rf"\+?\(?\d(?:[ .()/-]{{0,2}}\d){{6,14}}{EXTENSION}",
+    "POSTCODE": rf"(?:\d{{4}} ?[A-Z]{{2}}|\d{{2,5}}-\d{{3,4}}|\d{{3}} \d\d|\d{{3,6}}|(?i:{UK_POSTCODE}|"
+    rf"{CANADIAN_POSTCODE})|[A-Z]{{1,2}}\d[A-Z\d]{{3,4}})\b",
+    "CARD": r"\d(?:[ -]?\d){11,18}\b",
+    "CARD_LAST4": r"\d{4}\b",
+    "CVV": r"\d{3,4}\b",
+    "SSN": r"\d{3}[ .-]?\d\d[ .-]?\d{4}\b",
+    "IBAN": r"[A-Za-z]{2}\d\d(?:[A-Za-z\d]{6,30}|(?: [A-Z\d]{4}){2,7}(?: [A-Z\d]{1,3}\b)?)",
+    "ACCOUNT": _CODE,
+    "GOV_ID": _CODE,
+    "USER_ID": _ID,
+    "PAYMENT_ID": _ID,
+    "SECRET": r"[^\s'\"`,;&\0]{3,}[^\s'\"`,;&.):\0]",
+}
+_MARKS = r"[ \t\n:#*'\"`(.,?=-]"
+_LINKS = r"(?i:s|is|was|are|be|it|its|number|num|no|code|id|card|on|to|at|as|in|with|of|should|now)"
+_NEAR = rf"(?:{_MARKS}+{_LINKS})*{_MARKS}+"
+_WITHIN_A_FEW_WORDS = rf"(?:{_MARKS}+{_LINKS})*(?:[ ,(']+[A-Za-z]+){{0,3}}{_NEAR}"
+_NUMBER = r"(?:number|num|no|id|#)"
+_BRANDS = r"visa|master ?card|amex|american express|discover|maestro|diners|jcb"
+
+
+def _cued(kind: str, cues: str, gap: str = _NEAR, check: Check | None = None, shape: str = "") -> Finder:
+    return rule(kind, rf"\b(?i:{cues}){gap}({shape or SHAPES[kind]})", check)
+
+
+def _ends_a_phrase(value: str, before: str, after: str) -> bool:
+    """Tells "I live in 97301." from "it is 15000 miles"."""
+    return checks.stands_alone(value, before, after) and not (after[:1] == "," and after[1:2].isdigit())
+
+
+def _is_long_enough(value: str, before: str, after: str) -> bool:
+    return len(value) > 2 and checks.stands_alone(value, before, after)
+
+
+FINDERS = (
+    _cued("DOB", r"born|date of birth|birth ?da(?:te|y)|dob|d\.o\.b", _WITHIN_A_FEW_WORDS),
+    _cued("SSN", r"ssn|social security|my social", _WITHIN_A_FEW_WORDS),
+    _cued("SSN", r"ssn|social security(?: number)?", rf" end(?:ing|s){_NEAR}", shape=r"\d{4}\b"),
+    _cued("IBAN", r"iban", _WITHIN_A_FEW_WORDS),
+    _cued(
+        "GOV_ID",
+        rf"passport|driv(?:er'?s?|ing) licen[cs]e|licen[cs]e (?:{_NUMBER}|plate)|aadhaa?r|national insurance|"
+        rf"(?:tax|taxpayer|national|voter|government|state|personal) (?:{_NUMBER}|identi[a-z]+)|medica(?:re|id)|"
+        rf"(?:id|identity|identification|pan|nhs|vat) (?:number|no|card)|(?-i:[AI]?TIN|EIN|SIN|NINO|DL|CPF|DNI)",
+        _WITHIN_A_FEW_WORDS,
+        checks.is_code,
+    ),
+    _cued(
+        "ACCOUNT",
+        rf"(?:bank|checking|savings) (?:account|details)|(?:account|acct|acc|a/c|routing) ?(?:number|num|no)|"
+        r"sort code|ifsc|bsb|aba",
+        _WITHIN_A_FEW_WORDS,
+        checks.is_code,
+    ),
+    _cued("ACCOUNT", r"account|acct|acc|a/c|routing", _NEAR, checks.is_code),
+    _cued("ACCOUNT", r"account(?: number)?|iban", rf" end(?:ing|s){_NEAR}\**", shape=r"\d{4}\b"),
+    _cued("ACCOUNT", r"(?:swift|bic)(?: code)?", shape=r"[A-Z]{6}[A-Z\d]{2}(?:[A-Z\d]{3})?\b"),
+    _cued("CARD", rf"cards?|cc|{_BRANDS}", _WITHIN_A_FEW_WORDS, checks.is_code),
+    _cued(
+        "CARD_LAST4",
+        rf"end(?:ing|s) (?:in|with)|(?:card|{_BRANDS})\W+ending|last (?:four|4)(?: digits)?(?: of [a-z ]*card)?|"
+        rf"{_BRANDS}|(?:credit|debit|my|the|your) card",
+        check=checks.stands_alone,
+    ),
+    _cued("CVV", r"cvv2?|cvc2?|ccv|security code|(?:code|digits) on the back", check=checks.stands_alone),
+    _cued(
+        "PHONE",
+        r"(?:tele|cell)?phone|mobile|cell|tel|fax|whatsapp|my number",
+        _WITHIN_A_FEW_WORDS,
+        checks.is_code,
+    ),
+    _cued(
+        "PHONE",
+        r"(?:call|text|reach|contact|dial|ring|answer|messag|sms)(?:e|s|es|ed|ing)?",
+        r"(?: (?:me|us|him|her|them|back))*(?: (?:at|on|to|from))?:? ",
+        checks.is_code,
+    ),
+    rule("PHONE", rf"({SHAPES['PHONE']})[ (-]+(?i:office|fax|mobile|cell|home|work)\b", checks.is_code),
+    _cued("POSTCODE", r"zip ?code|post(?:al)? ?code|(?:my|the|and) zip", check=checks.stands_alone),
+    _cued(
+        "POSTCODE", r"zip|post(?:al)? ?code", r"\b[^\d\n$#\0]*[ :*(]", _ends_a_phrase, r"\d{5}(?:-\d{4})?\b"
+    ),
+    _cued(
+        "POSTCODE",
+        r"(?:live|living|reside|located|based) (?:in|at)",
+        r"[A-Za-z, ]* \(?",
+        _ends_a_phrase,
+        r"\d{5}\b",
+    ),
+    _cued(
+        "USER_ID",
+        r"(?:user|customer|client|member|membership|account|patient|employee|student|subscriber|policy|"
+        rf"insurance|loyalty|frequent flyer|medical record) ?{_NUMBER}|username|mrn",
+        check=_is_long_enough,
+    ),
+    _cued("USER_ID", r"user ?name is", r" ['\"`]?", checks.looks_secret, r"[\w.-]{2,40}\w"),
+    _cued("PAYMENT_ID", r"(?:payment(?: method)?|gift card|paypal|wallet) id", check=_is_long_enough),
+    rule(
+        "SECRET",
+        r"\b(?i:pass(?:word|code|phrase)|api key|secret key)(?: is| was| to)? ['\"`]([^\s'\"`]{3,})['\"`]",
+    ),
+    _cued(
+        "SECRET",
+        r"pass(?:word|code|phrase)|(?:api|secret|access) (?:key|token)",
+        r"(?: (?:for|to|of|on) (?:[\w@.]+ ){0,2}(?:is|was)| is| was| to)?:? \(?",
+        checks.looks_secret,
+    ),
+    _cued(
+        "SECRET",
+        r"pin|otp|(?:verification|one-time|2fa|access|login) code",
+        shape=r"\d{4,8}\b",
+        check=checks.stands_alone,
+    ),
+    rule("SECRET", rf"@[\w.-]+\.[a-z]+'? / '?({SHAPES['SECRET']})", checks.looks_secret),
+    rule("SECRET", rf"--(?:password|token|api-key|secret) ({SHAPES['SECRET']})", checks.looks_secret),
+)

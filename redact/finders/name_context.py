@@ -1,0 +1,73 @@
+"""What the words around a capitalised word say about whether it names a person."""
+
+import re
+from collections.abc import Iterator
+
+from hibernate.redact.spans import Span
+
+LOOK_BEHIND = 32
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+PLACE_PREFIXES = _set("San Santa Los Las Fort Saint Port Mount Lake Cape New North South East West Sao Rio")
+INSTITUTIONS = _set(
+    "Inc Ltd Corp Corporation Company Co Group Bank University College School Institute Hospital Foundation "
+    "Airport Airlines Airways International Hotel Museum Street Avenue Road City County River Island Islands "
+    "Station Center Centre Software Systems Technologies Labs License Licence Public Error Exception Act Award"
+)
+_INTRODUCERS = _set(
+    "hi hello hey dear thanks regards sincerely cheers said says asked told named mr mrs ms dr officer nurse "
+    "doctor wife husband partner son daughter kid mother father mom mum dad brother sister aunt uncle cousin "
+    "friend colleague boss neighbor neighbour passenger patient customer guest employee i'm myself him her"
+)
+_INTRODUCING_PAIRS = re.compile(
+    r"(?i)\b(?:i am|thank you,?|calls? me|(?:speak|spoke|talk|talked|met|meet) (?:to|with)|on behalf of|"
+    r"(?:written|directed|signed|sung) by:?|good (?:morning|afternoon|evening),?)\s+\Z"
+)
+_ADDRESSED = re.compile(r"(?:\b[a-z]+|(?:^|[.!?] )[A-Z][a-z]+), \Z")
+_ACTS = re.compile(
+    r" (?:said|says|told|wrote|asked|replied|lives|lived|phoned|emailed|married|was born|is from)\b|"
+    r"'s (?:wife|husband|son|daughter|kid|mother|father|birthday|address|phone|email|passport|account)\b|"
+    r", (?:can|could|would|please|are|do) (?:you|I|we)\b|: ?\"[A-Z]\w*+[ ']| <[\w.+-]++@"
+)
+_NOT_BEFORE_A_PERSON = _set("in at near the a an class def import raise except type struct new")
+_CODE_AFTER = re.compile(r" ?[=\[{]|-[a-z\d]| v?\d+\.\d|://")
+_INITIALS = re.compile(r"(?<![\w.])(?:[A-Z]\. ?){1,3}\Z")
+_LIST_GAP = re.compile(r",? (?:and|&) |, ")
+
+
+def is_name(view: str, start: int, end: int, strength: str, classes: str) -> bool:
+    if strength == "sure" and classes != "uu":
+        return True
+    before = view[max(0, start - LOOK_BEHIND) : start]
+    words = before.rsplit(None, 1)
+    previous = words[-1].lower() if words else ""
+    if _ACTS.match(view, end) or previous.rstrip(",") in _INTRODUCERS:
+        return True
+    if strength != "possible":
+        is_short = end - start < 3
+        is_thing = previous in _NOT_BEFORE_A_PERSON and (classes != "s" or previous != "the")
+        return not (is_short or is_thing or _CODE_AFTER.match(view, end))
+    if previous.endswith(",") and view[end : end + 1] in (".", "!", "?") and classes != "S":
+        return bool(_ADDRESSED.search(before))
+    return previous in ("am", "you", "you,", "me", "to", "with", "of", "by", "by:") and bool(
+        _INTRODUCING_PAIRS.search(before)
+    )
+
+
+def with_initials(view: str, start: int) -> int:
+    initials = "." in view[max(0, start - 2) : start] and _INITIALS.search(view, max(0, start - 9), start)
+    return initials.start() if initials else start
+
+
+def listed_with(view: str, names: list[Span], doubtful: list[Span]) -> Iterator[Span]:
+    """In "Okafor and Green", the sure name vouches for the other."""
+    starts, ends = {name.start for name in names}, {name.end for name in names}
+    for span in doubtful:
+        gap = _LIST_GAP.match(view, span.end)
+        follows = span.start - 5 in ends and view[span.start - 5 : span.start] == " and "
+        if follows or (gap and gap.end() in starts):
+            yield span

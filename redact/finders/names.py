@@ -1,0 +1,127 @@
+"""People's names: capitalised words, judged by the lexicon and by the words around them."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from hibernate.redact.finders import name_context as context
+from hibernate.redact.searching import Finder, rule
+from hibernate.redact.spans import Span
+from hibernate.redact.words import GIVEN, ORDINARY, PLACE, SURNAME, UNKNOWN, class_of
+
+_PARTICLES = "van|von|der|den|de|del|della|di|da|do|dos|du|la|le|ten|ter|bin|ibn|al|el"
+_REST_OF_WORD = r"(?:(?:'|[a-z]{1,2})[A-Z])?[a-z]{1,24}(?:-[A-Z][a-z]{1,24}){0,2}"
+_BETWEEN = rf" (?:(?:{_PARTICLES}|[A-Z]\.?) ){{0,2}}"
+# Not a piece of an identifier, a path or a call.
+_RUN = re.compile(
+    rf"[A-Z](?<![\w/\\@$][A-Z])(?<!\w\.[A-Z]){_REST_OF_WORD}(?:{_BETWEEN}[A-Z]{_REST_OF_WORD}){{0,7}}(?![\w(]|\.[a-z_])"
+)
+_WORD = re.compile(rf"[A-Z]{_REST_OF_WORD}")
+_SURNAME_ENDING = re.compile(
+    r"(?:[oe]va?|[sc]k[iay]|s[es]?[oe]n|dottir|nen|[vw]ic[hz]?|[cz][yi]k|enko|escu|oulos|akis|yan|ez|berg|mann|"
+    r"strom|qvist|[ei][nlt]{2}i|shvili|oglu|moto|[mw]ura|kawa)$|^(?:Mc|O')[A-Z]"
+)
+# Over the classes of a run's words, which `words` defines. An "i" is an initial or a particle.
+_CANDIDATE = re.compile(
+    r"(?P<sure>gi*[gGsSuPrp](?:i*[gGsSuP])*|[GPsuS]i*[gsu](?:i*[gGsSuP])*|[GP]i*[GS](?!r)|s[GSP]|[GPsu]i+[GSPr])|"
+    r"(?P<likely>[gs])|(?P<possible>[GSPu](?:[GSP])?)"
+)
+_UNCASED_WORD = re.compile(
+    r"(?<![\w./@-])([A-Za-z]{3,20}+)(?=( (?:[A-Za-z]\.? )?([A-Za-z]{2,24}+))(?![\w(=]|\.\w))"
+)
+_SHOUTED_PAIR = r"\b[A-Z]{3,} (?:[A-Z]\.? )?[A-Z]{3,}\b"
+
+_CUED_WORD = rf"[A-Z](?:{_REST_OF_WORD}|[A-Z]+)"
+_CUED_NAME = rf"((?:[A-Z]\. ?)*{_CUED_WORD}(?:{_BETWEEN}{_CUED_WORD}){{0,3}})\b"
+_TITLES = "Mr|Mrs|Ms|Mx|Miss|Dr|Prof|Professor|Rev|Sgt|Capt|Mme|Herr|Frau"
+_NAME_IS = r"(?:my|his|her|their|first|last|full|family|middle|maiden|given) name(?: is|'s| was|\?)|your name\?|surname is"
+
+
+def _capitalised(text: str, view: str) -> Iterator[Span]:
+    found: list[Span] = []
+    doubtful: list[Span] = []
+    for run in _RUN.finditer(view):
+        for start, end, strength, classes in _candidates(run[0]):
+            start, end = start + run.start(), end + run.start()
+            if strength == "possible" and classes == UNKNOWN and _is_foreign(text[start:end]):
+                strength = "likely"
+            if context.is_name(view, start, end, strength, classes):
+                found.append(Span(context.with_initials(view, start), end, "NAME"))
+            elif strength == "possible" and run[0].count(" ") < len(classes):
+                doubtful.append(Span(start, end, "NAME"))
+    yield from found
+    if found and doubtful:
+        yield from context.listed_with(view, found, doubtful)
+
+
+def _is_foreign(word: str) -> bool:
+    """Accented Latin letters. In other alphabets every word is unknown, so that tells nothing."""
+    return not word.isascii() and max(word) < "\u0250"
+
+
+@lru_cache(maxsize=4096)
+def _candidates(run: str) -> tuple[tuple[int, int, str, str], ...]:
+    """The stretches of a run of capitalised words that may be names, and how strongly they suggest it."""
+    places: list[tuple[int, int]] = []
+    classes, previous = "", ""
+    for word in _WORD.finditer(run):
+        if places and word.start() > places[-1][1] + 1:
+            places.append(word.span())
+            classes += "i"
+        places.append(word.span())
+        if previous and (previous in context.PLACE_PREFIXES or class_of(f"{previous}_{word[0]}") == PLACE):
+            classes = classes[:-1] + ORDINARY * 2
+        else:
+            classes += ORDINARY if word[0] in context.INSTITUTIONS else _class_of(word[0])
+        previous = word[0]
+    return tuple(
+        (places[match.start()][0], places[match.end() - 1][1], match.lastgroup or "", match[0])
+        for match in _CANDIDATE.finditer(classes)
+        if context.INSTITUTIONS.isdisjoint(run[places[match.end() - 1][1] :].split()[:2])
+    )
+
+
+def _class_of(word: str) -> str:
+    if "-" in word:
+        classes = [_class_of(part) for part in word.split("-")]
+        return next(
+            (kind for kind in (GIVEN, SURNAME) if kind in classes and ORDINARY not in classes), ORDINARY
+        )
+    kind = class_of(word)
+    if kind == UNKNOWN and _SURNAME_ENDING.search(word):
+        return SURNAME
+    is_identifier = kind == UNKNOWN and not word[1:].islower()
+    return ORDINARY if is_identifier else kind
+
+
+def _uncased(text: str, view: str) -> Iterator[Span]:
+    """With no capitals to go by, it takes a given name and a surname that are not also words."""
+    is_lower = view.islower()
+    for pair in _UNCASED_WORD.finditer(view):
+        if (is_lower or (pair[1] + pair[3]).isupper()) and class_of(pair[1]) == GIVEN:
+            last = _class_of(pair[3].title())
+            if last in "gsSP" or (last == UNKNOWN and _is_foreign(text[pair.start() : pair.end(2)])):
+                yield Span(pair.start(), pair.end(2), "NAME")
+
+
+def _lower_case_after_cue(text: str, view: str) -> Iterator[Span]:
+    for cue in re.finditer(
+        rf"\b(?i:{_NAME_IS}|mrs?\.|dr\.|ms\.) ([a-z]{{2,24}})(?: ([a-z]{{2,24}}))?\b", view
+    ):
+        if class_of(cue[1]) not in "wr":
+            yield Span(cue.start(1), cue.end(2 if cue[2] and class_of(cue[2]) not in "wr" else 1), "NAME")
+
+
+def _is_not_a_title(value: str, before: str, after: str) -> bool:
+    return value not in _TITLES.split("|") and not (
+        before.endswith(("Dr ", "Dr. ")) and re.search(r"\d \w+ Dr", before)
+    )
+
+
+FINDERS = (
+    rule("NAME", rf"\b(?:{_TITLES})\.? {_CUED_NAME}", _is_not_a_title),
+    rule("NAME", rf"\b(?i:{_NAME_IS}) {_CUED_NAME}", _is_not_a_title),
+    Finder(rf"\b(?i:{_NAME_IS}|mrs?\.|dr\.|ms\.) [a-z]", _lower_case_after_cue),
+    Finder(r"[A-Z][a-z]", _capitalised),
+    Finder(rf"^[^A-Z]*[a-z] [a-z][^A-Z]*$|{_SHOUTED_PAIR}", _uncased),
+)

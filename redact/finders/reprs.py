@@ -1,0 +1,88 @@
+"""Structures inside other text: JSON, Python reprs and JavaScript objects, whole or cut short."""
+
+import re
+from collections.abc import Iterator
+
+from hibernate.redact.fields import kind_of, leaves
+from hibernate.redact.plain import MAX_DEPTH, TYPE_KEY, Plain
+from hibernate.redact.searching import Finder
+from hibernate.redact.spans import Span
+
+MAX_PIECES = 100_000  # in one structure, to bound memory; what follows is read as a new one
+
+_START = r"""\{\s*["']?\w[\w .@-]*["']?\s*:|\b[A-Z]\w*\(\s*\w+=|\[[(\[]["']"""
+_OPENING = re.compile(r"""\{\s*+["']?\w[\w .@-]{0,80}+["']?\s*+:|\b[A-Z]\w*+\(\s*+\w++=|\[[(\[]["']""")
+_PIECE = re.compile(
+    r"""(?:[bu]?"(?P<double>[^"\n\0]{0,2000}+)"|[bu]?'(?P<single>[^'\n\0]{0,2000}+)'|"""
+    r"(?:datetime\.)?date(?:time)?\((?P<date>[\d, ]{8,40}+)\)|(?P<number>\d[\d.]*+)(?![\w:-])|"
+    r"(?P<word>[\w.]++)(?P<call>\()?)(?P<is_key>\s*+(?:=>|[:=](?!=)))?|"
+    r"(?P<open>[\[{(])|(?P<close>[\]})])|(?P<comma>,)|(?P<end>\0)"
+)
+
+
+class _Written(str):
+    """A value that knows where it stands."""
+
+    start: int
+
+
+class _Container:
+    def __init__(self, type_name: str = "") -> None:
+        self.fields: list[tuple[str, Plain]] = [(TYPE_KEY, type_name)] if type_name else []
+        self.items: list[Plain] = []
+        self.key: str | None = None
+
+    def add(self, value: Plain) -> None:
+        if self.key is None:
+            self.items.append(value)
+        else:
+            self.fields.append((self.key, value))
+        self.key = None
+
+    def closed(self) -> Plain:
+        if not self.fields:
+            return self.items
+        return [tuple(self.fields), self.items] if self.items else tuple(self.fields)
+
+
+def _in_structures(text: str, view: str) -> Iterator[Span]:
+    position = 0
+    while opening := _OPENING.search(view, position):
+        tree, position = _read(text, view, opening.start())
+        for leaf, hint in leaves(tree):
+            if hint and isinstance(leaf, _Written) and (kind := kind_of(leaf, hint)):
+                yield Span(leaf.start, leaf.start + len(leaf), kind)
+
+
+def _read(text: str, view: str, start: int) -> tuple[Plain, int]:
+    """The structure at `start`, and where it ends. Whatever makes no sense in it is skipped."""
+    stack, end = [_Container()], len(view)
+    for count, piece in enumerate(_PIECE.finditer(view, start)):
+        top = stack[-1]
+        if piece["open"] or piece["call"]:
+            stack.append(_Container(piece["word"] if piece["call"] and piece["word"][0].isupper() else ""))
+        elif piece["close"]:
+            stack.pop()
+            stack[-1].add(top.closed())
+        elif piece["comma"]:
+            top.key = None
+        elif not piece["end"]:
+            group = next(
+                name for name in ("double", "single", "date", "number", "word") if piece[name] is not None
+            )
+            value = _Written(text[piece.start(group) : piece.end(group)])
+            value.start = piece.start(group)
+            if piece["is_key"]:
+                top.key = value
+            else:
+                top.add(None if group == "word" else value)  # A bare word is a variable, not its value.
+        if not 1 < len(stack) <= MAX_DEPTH or piece["end"] or count > MAX_PIECES:
+            end = piece.end()
+            break
+    while len(stack) > 1:
+        top = stack.pop()
+        stack[-1].add(top.closed())
+    return stack[0].closed(), end
+
+
+FINDERS = (Finder(_START, _in_structures),)

@@ -1,0 +1,79 @@
+"""Cells of CSV, TSV and Markdown tables and of SQL inserts, judged by the names of their columns."""
+
+import re
+from collections.abc import Iterator
+
+from hibernate.redact.fields import column_hints, hint_of, kind_of
+from hibernate.redact.searching import Finder
+from hibernate.redact.spans import Span
+
+MAX_COLUMNS = 200
+
+_HEADING = r"""[ "*]*+[A-Za-z#][\w./#()'-]*+(?: [\w./#()'-]++){0,3}+[ "*]*+"""
+_HEADER = re.compile(rf"\|?(?:{_HEADING})?([,;|\t]){_HEADING}(?:\1{_HEADING}){{0,{MAX_COLUMNS}}}+\|?\r?")
+_LINE = re.compile(r"[^\n]+")
+_CELLS = {
+    delimiter: re.compile(rf' *+(?:"((?:[^"]|"")*+)" *+|([^{delimiter}]*+))(?:[{delimiter}]|\r?$)')
+    for delimiter in ",;|\t"
+}
+_INSERT = re.compile(r"(?i)\(([\w\s,`\"]{1,2000}+)\)\s*+values\s*+")
+_SQL_ROW = re.compile(r"[\s,]*+\(((?:'[^']*+'|[^'()])*+)\)")
+_SQL_CELL = re.compile(r"\s*+(?:'((?:[^']|'')*+)'\s*+|([^,]*+))(?:,|$)")
+
+
+def _in_tables(text: str, view: str) -> Iterator[Span]:
+    hints: tuple[str, ...] = ()
+    delimiter = ""
+    for line in _LINE.finditer(view):
+        if hints and delimiter in line[0]:
+            yield from _in_row(text, _cells(_CELLS[delimiter], view, *line.span()), hints)
+        elif header := _HEADER.fullmatch(line[0]):
+            delimiter = header[1]
+            names = [view[start:end] for start, end in _cells(_CELLS[delimiter], view, *line.span())]
+            hints = column_hints(names)
+            # Two columns with a comma and a space between them are more likely a sentence.
+            if not any(hints) or (len(names) < 3 and ", " in line[0]):
+                hints = ()
+        elif not line[0].startswith(("-", "+")):
+            hints = ()
+        if line[0].count("|") == 3 and not any(hints):
+            cells = _cells(_CELLS["|"], view, *line.span())
+            yield from _in_row(text, cells, ("", hint_of(view[slice(*cells[0])])))
+
+
+def _in_inserts(text: str, view: str) -> Iterator[Span]:
+    position = 0
+    while insert := _INSERT.search(view, position):
+        hints, position = column_hints(insert[1].split(",")), insert.end()
+        while row := _SQL_ROW.match(view, position, position + 10_000):
+            yield from _in_row(text, _cells(_SQL_CELL, view, *row.span(1)), hints, unquoted_code=True)
+            position = row.end()
+
+
+def _cells(pattern: re.Pattern[str], view: str, start: int, end: int) -> list[tuple[int, int]]:
+    cells: list[tuple[int, int]] = []
+    position = start + (view[start : start + 1] == "|")
+    while position < end and len(cells) <= MAX_COLUMNS and (cell := pattern.match(view, position, end)):
+        group = cell.lastindex or 0
+        cells.append((cell.start(group), cell.start(group) + len(cell[group].rstrip())))
+        position = cell.end()
+    return cells
+
+
+def _in_row(
+    text: str, cells: list[tuple[int, int]], hints: tuple[str, ...], unquoted_code: bool = False
+) -> Iterator[Span]:
+    if not len(hints) - 1 <= len(cells) <= len(hints):
+        return
+    for (start, end), hint in zip(cells, hints, strict=False):
+        value = text[start:end]
+        if unquoted_code and text[start - 1] != "'" and not value.isdigit():
+            continue
+        if kind := kind_of(value, hint):
+            yield Span(start, end, kind)
+
+
+FINDERS = (
+    Finder(r"(?m)^[\w \"*./#()'|-]*(?:[,;|\t][\w \"*./#()'-]*)+\r?\n[^\n]*[,;|\t]|^\|.*\|.*\|", _in_tables),
+    Finder(r"(?i)\)\s*values\s*\(", _in_inserts),
+)

@@ -1,0 +1,91 @@
+"""Find personal values in a JSON text. Every span lies inside a string, so the JSON survives replacement."""
+
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+
+from hibernate.redact.escapes import Unescaped
+from hibernate.redact.fields import kind_of, strings_by_hint
+from hibernate.redact.repeats import repeats
+from hibernate.redact.spans import Span, merge
+
+SEPARATOR = "\n\0\n"  # No finder reads across it.
+FEW_STRINGS = 24
+
+Detector = Callable[[str], list[Span]]
+
+_STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"', re.DOTALL)
+# Numbers are not wanted, and Python refuses to convert very long ones.
+_DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_int=len, parse_float=len, strict=False)
+
+
+def find_in_json(text: str, in_prose: Detector, in_nested: Detector) -> list[Span] | None:
+    """None if `text` is not JSON. `in_nested` reads the strings that may hold JSON or escapes themselves."""
+    try:
+        tree = _DECODER.decode(text)
+    except (ValueError, RecursionError):
+        return None
+    hinted, rest = strings_by_hint(tree)
+    found: dict[str, list[Span]] = {}
+    for value, hint in hinted:
+        is_nested = value[:1] in ("{", "[") and hint != "SECRET"
+        if not is_nested and (kind := kind_of(value, hint)):
+            found.setdefault(value, [Span(len(value) - len(value.lstrip()), len(value.rstrip()), kind)])
+        else:
+            rest[value] = None
+    strings = [value for value in rest if value not in found] if found else list(rest)
+
+    # One search of all the strings together costs far less than one of each.
+    joined = SEPARATOR.join(strings)
+    if "{" in joined or "[" in joined or "\\" in joined:
+        nested = {value: in_nested(value) for value in strings if value[:1] in ("{", "[") or "\\" in value}
+        found |= {value: spans for value, spans in nested.items() if spans}
+        strings = [value for value in strings if value not in nested]
+        joined = SEPARATOR.join(strings)
+    spans = in_prose(joined)
+    if not (spans or found):
+        return []
+    values = [(value[start:end], kind) for value, inside in found.items() for start, end, kind in inside]
+    values += [(joined[start:end], kind) for start, end, kind in spans]
+    if spans := spans + repeats(joined, values, spans):
+        _share_out(merge(spans), strings, found)
+    return sorted(_locate(text, found))
+
+
+def _share_out(spans: list[Span], strings: list[str], found: dict[str, list[Span]]) -> None:
+    starts = list(accumulate((len(value) + len(SEPARATOR) for value in strings), initial=0))
+    for start, end, kind in spans:
+        index = bisect_right(starts, start) - 1
+        while starts[index] < end:
+            value, offset = strings[index], starts[index]
+            inside = Span(max(0, start - offset), min(len(value), end - offset), kind)
+            if inside.start < inside.end:
+                found.setdefault(value, []).append(inside)
+            index += 1
+
+
+def _locate(text: str, found: dict[str, list[Span]]) -> Iterator[Span]:
+    if len(found) <= FEW_STRINGS and "\\" not in text and all(map(_cannot_be_syntax, found)):
+        for value, spans in found.items():
+            literal = f'"{value}"'
+            quote = text.find(literal)
+            while quote >= 0:
+                for start, end, kind in spans:
+                    yield Span(quote + 1 + start, quote + 1 + end, kind)
+                quote = text.find(literal, quote + len(literal))
+        return
+    for match in _STRING.finditer(text):
+        if "\\" in match[1]:
+            unescaped = Unescaped(match[1], is_json=True)
+            spans = unescaped.as_written(found.get(unescaped.text, ()))
+        else:
+            spans = found.get(match[1], [])
+        for start, end, kind in spans:
+            yield Span(match.start(1) + start, match.start(1) + end, kind)
+
+
+def _cannot_be_syntax(value: str) -> bool:
+    """What lies between two strings is also enclosed in quotes, but it starts with one of these."""
+    return value[0] not in ",:]} \t\r\n"

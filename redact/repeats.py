@@ -1,0 +1,66 @@
+"""Find a value again elsewhere in the same text, where nothing marks it as personal."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
+
+from hibernate.redact.characters import is_in_word, without_surrogates
+from hibernate.redact.spans import Span
+from hibernate.redact.words import ORDINARY, class_of
+
+MIN_CHARACTERS, MAX_CHARACTERS = 3, 100
+MAX_VALUES = 20_000  # bounds the automaton's memory
+FEW_VALUES = 24  # Up to here, a pass for each value costs less than building an automaton.
+MAX_AMBIGUOUS_DIGITS = 4
+
+_NAME_PART = re.compile(r"[^\W\d_]{3,}")
+_NUMBER_BEFORE = re.compile(r"(\d[.,:/-]|[\da-f]{4}-|[$#\u20ac\u00a3]|line )\Z")
+_NUMBER_AFTER = re.compile(r"[.,:/-]\d")
+
+
+def repeats(text: str, values: Iterable[tuple[str, str]], known: Iterable[Span] = ()) -> list[Span]:
+    """Whole-word occurrences of `values` (each with its kind), and of the parts of names."""
+    kinds: dict[str, str] = {}
+    for value, kind in values:
+        # Three digits say nothing about the same three digits elsewhere.
+        if MIN_CHARACTERS + value.isdigit() <= len(value) <= MAX_CHARACTERS and value not in kinds:
+            kinds[value] = kind
+            if kind == "NAME" and " " in value:
+                for part in _NAME_PART.findall(value):
+                    if part[0].isupper() and class_of(part) != ORDINARY:
+                        kinds.setdefault(part, kind)
+            if len(kinds) >= MAX_VALUES:
+                break
+    covered = {position for start, end, _ in known for position in (start, -end)}
+    return [
+        Span(start, start + len(value), kinds[value])
+        for start, value in _occurrences(text, list(kinds))
+        if not (start in covered or -start - len(value) in covered) and _is_whole(text, start, value)
+    ]
+
+
+def _occurrences(text: str, values: list[str]) -> Iterator[tuple[int, str]]:
+    if len(values) <= FEW_VALUES:
+        for value in values:
+            start = text.find(value)
+            while start >= 0:
+                yield start, value
+                start = text.find(value, start + len(value))
+        return
+    searcher = AhoCorasick(
+        list(map(without_surrogates, values)),
+        matchkind=MatchKind.LeftmostLongest,
+        implementation=Implementation.ContiguousNFA,
+    )
+    for index, start, _ in searcher.find_matches_as_indexes(without_surrogates(text)):
+        yield start, values[index]
+
+
+def _is_whole(text: str, start: int, value: str) -> bool:
+    end = start + len(value)
+    if is_in_word(text[end : end + 1]) or is_in_word(text[max(0, start - 1) : start]):
+        return False
+    if len(value) <= MAX_AMBIGUOUS_DIGITS and value.isdigit():
+        return not (_NUMBER_BEFORE.search(text[max(0, start - 6) : start]) or _NUMBER_AFTER.match(text, end))
+    return True
