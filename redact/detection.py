@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from hibernate.redact.characters import as_ascii
 from hibernate.redact.escapes import Unescaped
 from hibernate.redact.finders import FINDERS
-from hibernate.redact.json_text import find_in_json
+from hibernate.redact.json_text import HARMLESS, find_in_json
 from hibernate.redact.repeats import repeats
 from hibernate.redact.spans import Span, merge
 
 MAX_NESTING = 4  # layers of JSON, or of escapes, inside one another
 
-_HARMLESS = re.compile(r"[a-z_]{0,18}|\d{1,11}")
 _JSON_OPENING = re.compile(r'\s*+[\[{"]')
 _TOKEN = re.compile(r"<~?[A-Z][A-Z\d_]*_\d+>")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
@@ -23,7 +22,7 @@ def detect(text: str) -> list[Span]:
 
     If `text` is JSON, spans lie inside its strings: bare numbers are left to a caller that can quote them.
     """
-    if _HARMLESS.fullmatch(text):
+    if HARMLESS.fullmatch(text):
         return []
     spans = _find(text, MAX_NESTING)
     return list(_outside_tokens(text, spans)) if spans and "<" in text else spans

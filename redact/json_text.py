@@ -4,11 +4,11 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from itertools import accumulate
+from itertools import accumulate, filterfalse
 
 from hibernate.redact.escapes import Unescaped
 from hibernate.redact.fields import kind_of, strings_by_hint
-from hibernate.redact.repeats import repeats
+from hibernate.redact.repeats import MAX_AMBIGUOUS_DIGITS, repeats
 from hibernate.redact.spans import Span, merge
 
 SEPARATOR = "\n\0\n"  # No finder reads across it.
@@ -16,6 +16,8 @@ FEW_STRINGS = 24
 
 Detector = Callable[[str], list[Span]]
 
+# Words, short numbers, codes and dates: most of the strings in most records.
+HARMLESS = re.compile(r"[a-z_]{0,18}+|\d{1,11}+|[A-Z]{1,4}+\d{0,4}+|\d{4}-\d\d-\d\d(?:T[\d:.]++Z?)?|\d\d:\d\d:\d\d")
 _STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"', re.DOTALL)
 # Numbers are not wanted, and Python refuses to convert very long ones.
 _DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_int=len, parse_float=len, strict=False)
@@ -29,28 +31,34 @@ def find_in_json(text: str, in_prose: Detector, in_nested: Detector) -> list[Spa
         return None
     hinted, rest = strings_by_hint(tree)
     found: dict[str, list[Span]] = {}
-    for value, hint in hinted:
+    for value, hint in dict.fromkeys(hinted):
         is_nested = value[:1] in ("{", "[") and hint != "SECRET"
-        if not is_nested and (kind := kind_of(value, hint)):
-            found.setdefault(value, [Span(len(value) - len(value.lstrip()), len(value.rstrip()), kind)])
+        if value in found or is_nested or not (kind := kind_of(value, hint)):
+            rest.append(value)
         else:
-            rest[value] = None
-    strings = [value for value in rest if value not in found] if found else list(rest)
+            found[value] = [Span(len(value) - len(value.lstrip()), len(value.rstrip()), kind)]
+    others = dict.fromkeys(rest)
+    for value in found:
+        others.pop(value, None)
 
     # One search of all the strings together costs far less than one of each.
+    strings = list(filterfalse(HARMLESS.fullmatch, others))
     joined = SEPARATOR.join(strings)
     if "{" in joined or "[" in joined or "\\" in joined:
         nested = {value: in_nested(value) for value in strings if value[:1] in ("{", "[") or "\\" in value}
         found |= {value: spans for value, spans in nested.items() if spans}
         strings = [value for value in strings if value not in nested]
         joined = SEPARATOR.join(strings)
-    spans = in_prose(joined)
+    spans = in_prose(joined) if joined else []
     if not (spans or found):
         return []
     values = [(value[start:end], kind) for value, inside in found.items() for start, end, kind in inside]
     values += [(joined[start:end], kind) for start, end, kind in spans]
     if spans := spans + repeats(joined, values, spans):
         _share_out(merge(spans), strings, found)
+    for value, kind in values:
+        if value in others and value not in found and len(value) > MAX_AMBIGUOUS_DIGITS:
+            found[value] = [Span(0, len(value), kind)]
     return sorted(_locate(text, found))
 
 

@@ -1,7 +1,7 @@
 """Find a value again elsewhere in the same text, where nothing marks it as personal."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
@@ -19,10 +19,12 @@ _NUMBER_BEFORE = re.compile(r"(\d[.,:/-]|[\da-f]{4}-|[$#\u20ac\u00a3]|line )\Z")
 _NUMBER_AFTER = re.compile(r"[.,:/-]\d")
 
 
-def repeats(text: str, values: Iterable[tuple[str, str]], known: Iterable[Span] = ()) -> list[Span]:
+def repeats(text: str, values: Iterable[tuple[str, str]], known: Sequence[Span]) -> list[Span]:
     """Whole-word occurrences of `values` (each with its kind), and of the parts of names."""
     kinds: dict[str, str] = {}
     for value, kind in values:
+        if len(kinds) >= MAX_VALUES:
+            break
         # Three digits say nothing about the same three digits elsewhere.
         if MIN_CHARACTERS + value.isdigit() <= len(value) <= MAX_CHARACTERS and value not in kinds:
             kinds[value] = kind
@@ -30,31 +32,32 @@ def repeats(text: str, values: Iterable[tuple[str, str]], known: Iterable[Span] 
                 for part in _NAME_PART.findall(value):
                     if part[0].isupper() and class_of(part) != ORDINARY:
                         kinds.setdefault(part, kind)
-            if len(kinds) >= MAX_VALUES:
-                break
-    covered = {position for start, end, _ in known for position in (start, -end)}
+    if not (occurrences := _occurrences(text, list(kinds))):
+        return []
+    starts, ends = {span.start for span in known}, {span.end for span in known}
     return [
         Span(start, start + len(value), kinds[value])
-        for start, value in _occurrences(text, list(kinds))
-        if not (start in covered or -start - len(value) in covered) and _is_whole(text, start, value)
+        for start, value in occurrences
+        if not (start in starts or start + len(value) in ends) and _is_whole(text, start, value)
     ]
 
 
-def _occurrences(text: str, values: list[str]) -> Iterator[tuple[int, str]]:
-    if len(values) <= FEW_VALUES:
-        for value in values:
-            start = text.find(value)
-            while start >= 0:
-                yield start, value
-                start = text.find(value, start + len(value))
-        return
-    searcher = AhoCorasick(
-        list(map(without_surrogates, values)),
-        matchkind=MatchKind.LeftmostLongest,
-        implementation=Implementation.ContiguousNFA,
-    )
-    for index, start, _ in searcher.find_matches_as_indexes(without_surrogates(text)):
-        yield start, values[index]
+def _occurrences(text: str, values: list[str]) -> list[tuple[int, str]]:
+    if len(values) > FEW_VALUES:
+        searcher = AhoCorasick(
+            list(map(without_surrogates, values)),
+            matchkind=MatchKind.LeftmostLongest,
+            implementation=Implementation.ContiguousNFA,
+        )
+        matches = searcher.find_matches_as_indexes(without_surrogates(text))
+        return [(start, values[index]) for index, start, _ in matches]
+    occurrences = []
+    for value in filter(text.__contains__, values):
+        start = text.find(value)
+        while start >= 0:
+            occurrences.append((start, value))
+            start = text.find(value, start + len(value))
+    return occurrences
 
 
 def _is_whole(text: str, start: int, value: str) -> bool:

@@ -20,10 +20,11 @@ class Finder(NamedTuple):
     find: Callable[[str, str], Iterable[Span]]
 
 
-def rule(kind: str, pattern: str, check: Check | None = None) -> Finder:
+def rule(kind: str, pattern: str, check: Check | None = None, *, retry: bool = True) -> Finder:
     """The pattern's one group is the value.
 
-    A rule with a check looks again after a refused start, so it must match a bounded length.
+    With `retry`, the search goes on from inside a value that the check refused. Only a pattern of bounded
+    length can do that in linear time.
     """
 
     def find(text: str, view: str) -> Iterator[Span]:
@@ -35,9 +36,18 @@ def rule(kind: str, pattern: str, check: Check | None = None) -> Finder:
                 yield Span(start, end, kind)
                 position = end
             else:
-                position = start + 1
+                position = start + 1 if retry else end
 
     return Finder(pattern, find)
+
+
+def group(gate: str, finders: Sequence[Finder]) -> Finder:
+    """Finders that are tried, and compiled, only for texts which match `gate`.
+
+    RE2 builds its automaton as it reads. One for all the patterns takes ten times as long to build as
+    one for each family.
+    """
+    return Finder(gate, Finders(finders).find)
 
 
 class Finders:
@@ -47,6 +57,8 @@ class Finders:
     def find(self, text: str, view: str) -> list[Span]:
         """In the order of the finders; spans may overlap."""
         matched = self._set.Match(view.encode())
+        if matched and len(matched) == 1:
+            return []
         # RE2 reports a failed search as no match; the empty pattern, added last, tells the two apart.
         indexes = sorted(matched)[:-1] if matched else range(len(self._finders))
         spans: list[Span] = []

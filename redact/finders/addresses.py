@@ -117,6 +117,7 @@ def _is_not_prose(street: str) -> bool:
     )
 
 
+GATE = r"\d[A-Za-z]?,? [A-Za-z]|[A-Za-z][.,]? #?\d"
 FINDERS = (
     _street(
         rf"\b({_HOUSE},? (?:(?:{_WORD}|\d+(?:st|nd|rd|th)) ){{1,4}}(?:{_TYPES.title()}|{_PLAIN_TYPES.upper()})(?: (?:[NS][EW]?|[EW]))?)\b",

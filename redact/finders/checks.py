@@ -23,6 +23,8 @@ _CODE = re.compile(
     r"[A-Za-z_.]+[(\[].*|[A-Za-z_]+(\.[A-Za-z_]+)+|[a-z_]+|[A-Z]+(_[A-Z]+)+|[<{%(\[].*|\$[{(A-Z].*"
 )
 _PLAIN_WORDS = re.compile(r"\W*[A-Za-z][a-z]*([-/'][a-z]+)*[\W_]*|[A-Z]+|[\W_]+")
+_IDENTIFIER = re.compile(r"[a-z]{1,14}+([._-][a-z]{1,14}+)*+|[A-Z]++(_[A-Z]++)++")
+_NOT_AN_EMAIL = re.compile(r"^git@|@\dx\.(png|jpe?g|webp|gif|svg)$")
 _NOT_DIGIT = re.compile(r"\D")
 _LETTERS = re.compile(r"[A-Za-z]+")
 _HANDLE_CLASSES = re.compile(r"g.|.s|[GPus][gGSPu]|[Sr]g")
@@ -103,3 +105,13 @@ def looks_secret(value: str, before: str, after: str) -> bool:
         return False
     is_emphatic = value[0].isupper() and value[-1] in "!#$*@"
     return is_emphatic or not _PLAIN_WORDS.fullmatch(value)
+
+
+def looks_random(value: str, before: str, after: str) -> bool:
+    """Tells a key from an identifier that starts like one, such as `npm_config_registry_url`."""
+    return not _IDENTIFIER.fullmatch(value)
+
+
+def is_email(value: str, before: str, after: str) -> bool:
+    """Not a file such as `logo@2x.png`, nor the user of a repository."""
+    return not _NOT_AN_EMAIL.search(value)

@@ -37,7 +37,7 @@ _BRANDS = r"visa|master ?card|amex|american express|discover|maestro|diners|jcb"
 
 
 def _cued(kind: str, cues: str, gap: str = _NEAR, check: Check | None = None, shape: str = "") -> Finder:
-    return rule(kind, rf"\b(?i:{cues}){gap}({shape or SHAPES[kind]})", check)
+    return rule(kind, rf"\b(?i:{cues}){gap}({shape or SHAPES[kind]})", check, retry=False)
 
 
 def _ends_a_phrase(value: str, before: str, after: str) -> bool:
@@ -49,6 +49,7 @@ def _is_long_enough(value: str, before: str, after: str) -> bool:
     return len(value) > 2 and checks.stands_alone(value, before, after)
 
 
+GATE = r"\d[ ./-]?\d[ ./-]?\d|[A-Za-z_-]\d|\d[A-Za-z]|(?i:name is|swift|bic)"
 FINDERS = (
     _cued("DOB", r"born|date of birth|birth ?da(?:te|y)|dob|d\.o\.b", _WITHIN_A_FEW_WORDS),
     _cued("SSN", r"ssn|social security|my social", _WITHIN_A_FEW_WORDS),
@@ -112,22 +113,5 @@ FINDERS = (
     ),
     _cued("USER_ID", r"user ?name is", r" ['\"`]?", checks.looks_secret, r"[\w.-]{2,40}\w"),
     _cued("PAYMENT_ID", r"(?:payment(?: method)?|gift card|paypal|wallet) id", check=_is_long_enough),
-    rule(
-        "SECRET",
-        r"\b(?i:pass(?:word|code|phrase)|api key|secret key)(?: is| was| to)? ['\"`]([^\s'\"`]{3,})['\"`]",
-    ),
-    _cued(
-        "SECRET",
-        r"pass(?:word|code|phrase)|(?:api|secret|access) (?:key|token)",
-        r"(?: (?:for|to|of|on) (?:[\w@.]+ ){0,2}(?:is|was)| is| was| to)?:? \(?",
-        checks.looks_secret,
-    ),
-    _cued(
-        "SECRET",
-        r"pin|otp|(?:verification|one-time|2fa|access|login) code",
-        shape=r"\d{4,8}\b",
-        check=checks.stands_alone,
-    ),
-    rule("SECRET", rf"@[\w.-]+\.[a-z]+'? / '?({SHAPES['SECRET']})", checks.looks_secret),
-    rule("SECRET", rf"--(?:password|token|api-key|secret) ({SHAPES['SECRET']})", checks.looks_secret),
+    _cued("SECRET", r"pin|otp|(?:verification|one-time|2fa|access|login) code", check=checks.stands_alone, shape=r"\d{4,8}\b"),
 )

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from hibernate.redact.fields import column_hints, hint_of, kind_of
+from hibernate.redact.fields import hint_of, kind_of
+from hibernate.redact.layouts import column_hints
 from hibernate.redact.searching import Finder
 from hibernate.redact.spans import Span
 

@@ -1,0 +1,134 @@
+"""What the keys of a mapping, taken together, say about each of its values."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from hibernate.redact.field_names import BARE_NAME, MEASURE, PERSON, THINGS, hint_of, words_of
+from hibernate.redact.plain import TYPE_KEY
+
+THING = "thing"  # A hint that is only passed down: a `name` in here is not a person's.
+MAX_CACHED_LAYOUTS, MAX_CACHED_CHARACTERS = 1024, 1024
+
+_LONG_NUMBER = re.compile(r"\d{4,}")
+_THINGS = frozenset(THINGS.split())
+_STRUCTURAL = re.compile(
+    r"\b(type|kind|brand|source|network|country|state|province|currency|description|title|format|required|"
+    r"enum|label|role|at|url|version|provider|scope|use|system|period|verified|default|primary|created|"
+    r"updated|exp\w*( \w+)?|issue\w*( \w+)?|funding|check|object|prefix|suffix|salutation|gender|"
+    r"time ?zone|pattern|category|coding|notes?|instructions)( code)?$"
+)
+_SIBLING_OF_THING = re.compile(
+    r"arguments|args|parameters|input( schema)?|effect|(tool )?call id|price|sku|variants|version|"
+    r"(product|item) id|unit price|quantity"
+)
+_OF_A_PERSON = frozenset(("EMAIL", "PHONE", "DOB", "SSN", "GOV_ID", "NAME"))
+_NAME_PARTS = ("first", "last", "given", "family", "middle")
+_PLACE_PARTS = re.compile(r"\b(city|town|locality|suburb|line \d|unit)$")
+_PARTS = {
+    PERSON: dict.fromkeys(("id", "uuid", "identifier", "number", "reference", "external id"), "USER_ID")
+    | dict.fromkeys((*_NAME_PARTS, "display", "nick"), "NAME"),
+    "CARD": dict.fromkeys(("number", "num", "no", "value", "masked", "masked number"), "CARD")
+    | dict.fromkeys(("id", "token", "fingerprint"), "PAYMENT_ID")
+    | {"code": "CVV", "cid": "CVV", "suffix": "CARD_LAST4", "mask": "CARD_LAST4"},
+    "ACCOUNT": {"number": "ACCOUNT", "no": "ACCOUNT", "value": "ACCOUNT", "mask": "ACCOUNT", "id": "USER_ID"},
+}
+# In `{"field": "ssn", "value": ...}`, one field names another.
+NAMING_KEYS = frozenset(
+    (TYPE_KEY, "type", "kind", "role", "object", "resourcetype", "system", "field", "fieldname", "key")
+) | frozenset(("name", "label", "title", "question", "attribute", "property", "column", "id", "k", "idtype"))
+NAMED_KEYS = frozenset(
+    ("value", "values", "val", "v", "answer", "response", "number", "valuestring", "stringvalue")
+) | frozenset(("fieldvalue", "oldvalue", "newvalue", "old", "new", "from", "to", "before", "after"))
+TYPE_KEYS = (TYPE_KEY, "type", "object", "resourcetype", "role")
+HEADER_KEYS = frozenset(("columns", "cols", "header", "headers", "fields", "keys"))
+
+
+class Layout(NamedTuple):
+    hints: tuple[str, ...]
+    depends_on_values: bool
+
+
+_layouts: dict[tuple[tuple[str, ...], str], Layout] = {}
+
+
+def layout_of(keys: tuple[str, ...], inherited: str) -> Layout:
+    if layout := _layouts.get((keys, inherited)):
+        return layout
+    # Keys that are ids differ every time, but only in their digits.
+    joined = "\0".join(keys)
+    alike = tuple(_LONG_NUMBER.sub("0000", joined).split("\0"))
+    if alike != keys and len(alike) == len(keys):
+        return layout_of(alike, inherited)
+    layout = _judge(keys, inherited)
+    if len(joined) <= MAX_CACHED_CHARACTERS:
+        if len(_layouts) >= MAX_CACHED_LAYOUTS:
+            _layouts.clear()
+        _layouts[keys, inherited] = layout
+    return layout
+
+
+def column_hints(names: Sequence[str]) -> tuple[str, ...]:
+    return tuple("" if hint == THING else hint for hint in layout_of(tuple(names), "").hints)
+
+
+def context_of(type_name: str) -> str:
+    """What the fields of an object of this type inherit."""
+    hint = hint_of(type_name)
+    return hint if hint in (PERSON, "CARD", "ADDRESS") else THING if _names_thing(words_of(type_name)) else ""
+
+
+def compact(key: str) -> str:
+    return key if key == TYPE_KEY else words_of(key).replace(" ", "")
+
+
+def is_id(key: str) -> bool:
+    return _LONG_NUMBER.search(key) is not None
+
+
+def _names_thing(words: str) -> bool:
+    last = words.replace("tool use", "tool").rpartition(" ")[2]
+    return last in _THINGS or last.removesuffix("s") in _THINGS
+
+
+def _judge(keys: tuple[str, ...], inherited: str) -> Layout:
+    own = [hint_of(key) for key in keys]
+    present, names = set(own), {compact(key) for key in keys}
+    is_person = not _OF_A_PERSON.isdisjoint(present) or {"first", "last"} <= names
+    is_address = "POSTCODE" in present or "ADDRESS" in present
+    if inherited in ("", "PAYMENT_ID") and "CVV" in present:
+        inherited = "CARD"
+    name_hint = BARE_NAME
+    if is_person or inherited in (PERSON, "NAME", "CARD"):
+        name_hint = "NAME"
+    elif BARE_NAME in present and (
+        inherited == THING or any(_SIBLING_OF_THING.fullmatch(words_of(key)) for key in keys)
+    ):
+        name_hint = ""
+    hints = tuple(
+        (name_hint if words_of(key) in ("name", "names", "display name") else hint)
+        if hint == BARE_NAME
+        else hint or _hint_from_context(words_of(key), inherited, is_person, is_address)
+        for key, hint in zip(keys, own, strict=True)
+    )
+    is_labelled = not NAMING_KEYS.isdisjoint(names) and not NAMED_KEYS.isdisjoint(names)
+    is_typed = not names.isdisjoint(TYPE_KEYS) and not names.isdisjoint(("id", "name", "number", "line1"))
+    return Layout(hints, is_labelled or is_typed or not HEADER_KEYS.isdisjoint(names))
+
+
+@lru_cache(maxsize=4096)
+def _hint_from_context(words: str, inherited: str, is_person: bool, is_address: bool) -> str:
+    if is_person and words in _NAME_PARTS:
+        return "NAME"
+    if is_address and _PLACE_PARTS.search(words):
+        return "ADDRESS"
+    if inherited in _PARTS and words in _PARTS[inherited]:
+        return _PARTS[inherited][words]
+    if inherited in (PERSON, "CARD") and is_id(words):
+        return inherited  # records by their ids
+    if inherited in ("", MEASURE, THING, *_PARTS) or _STRUCTURAL.search(words):
+        return THING if _names_thing(words) else ""
+    if inherited in (BARE_NAME, "NAME"):
+        return "NAME" if words in _NAME_PARTS else inherited
+    return "" if words == "id" and inherited in ("ADDRESS", "PHONE", "EMAIL") else inherited
