@@ -82,7 +82,7 @@ _ENDINGS = {
     + _joined("access refresh auth api bearer session id csrf reset bot", "token")
     + _joined("verification recovery backup otp mfa auth access", "code"),
     TOKEN: "token",
-    "USER_ID": "username login uid mrn handle screenname loginname loginid medicalrecord frequentflyer "
+    "USER_ID": "login uid mrn screenname twitterhandle userhandle loginname loginid medicalrecord frequentflyer "
     + _joined(f"{ROLES} loyalty membership", f"{_ID} uuid guid ref reference code key")
     + _joined("account acct", "id uuid ref")
     + _joined("frequentflyer policy medicalrecord insurance rewards badge payroll", _ID),
@@ -100,6 +100,7 @@ _ENDINGS = {
     + _joined("created updated modified approved signed requested reported booked submitted reviewed", "by"),
 }
 _HINT_BY_ENDING = {ending: hint for hint, endings in _ENDINGS.items() for ending in endings.split()}
+_HINT_BY_ENDING |= {"username": "USER_ID", "usrname": "USER_ID", "profilename": BARE_NAME}
 _WORD = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _MEASURE_OR_FLAG = re.compile(r"(max|min|num|n|total|number of|is|has|use|allow|require|show) ")
 _FILLER = re.compile(

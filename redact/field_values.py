@@ -8,7 +8,7 @@ from hibernate.redact.words import class_of
 
 _PLACEHOLDER = re.compile(
     r"(?i)\W*+(|none|null|n/?a|unknown|true|false|yes|redacted|str|string|user|assistant|system)\W*+|"
-    r"(<~?\w+>[\s,]*+)++|\$?\{\{?[ \w.]*+\}\}?|%\(?\w*+\)?s"
+    r"(<~?\w+>[\s,]*+)++|\$?\{\{?[ \w.]*+\}\}?|(%\(?\w*?\)?[sr]\W?){1,4}|\$[A-Z_]++"
 )
 _SHORT_WITH_DIGIT = r"(?=\D{0,63}\d).{1,64}$"
 _CODE = r"(?=(\D{0,30}\d){3})(?!\d{4}-\d\d-\d\d(T|$))\S{1,40}( \S{1,10}){0,8}$"
@@ -16,14 +16,14 @@ _MASKED_DIGITS = r"(?=\D{0,30}\d)[\d*xX#\u2022 .-]"
 # For each hint, the kinds that its value may have. The first whose pattern matches is taken.
 _EVIDENCE = {
     "EMAIL": {"EMAIL": r"\S{1,64}(@|%40| at )\S++( dot \S++)*+$"},
-    "PHONE": {"PHONE": r"(?=(\D{0,20}\d){5})(?!\d{4}-\d\d-\d\d(T|$)).{5,64}$"},
+    "PHONE": {"PHONE": r"(?=(\D{0,20}\d){5})(?!\d{4}-\d\d-\d\d(T|$))(\w{1,10}: ?)?[+(\d*xX].{4,64}$"},
     "NAME": {"NAME": r"[^\n]{1,100}$"},
     "ADDRESS": {"ADDRESS": r"(?!\w++://|0x|localhost|\S{1,64}@|[\d.]{7,15}(:\d+)?$)"},
     "POSTCODE": {"POSTCODE": r"(?=\D{0,11}\d)[\w -]{2,12}$"},
-    "IP": {"IP": r"(?!127\.|0\.0\.0\.0|::1?$)" + _SHORT_WITH_DIGIT},
+    "IP": {"IP": r"(?!127\.|0\.0\.0\.0|::1?$)(?=\w{0,4}[.:])" + _SHORT_WITH_DIGIT},
     "SECRET": {"SECRET": ""},
     TOKEN: {"SECRET": r"(?=\D*+\d)\S{6}|\S{16}"},
-    "USER_ID": {"USER_ID": r"[^\n]{1,100}$"},
+    "USER_ID": {"USER_ID": r"[^\s`(]{1,100}( \S{1,10}){0,3}$"},
     "PAYMENT_ID": {"CARD": r"\d(?:[ -]?\d){12,18}$", "PAYMENT_ID": r"(?=\D{0,63}\d|\w{18})\S{1,64}$"},
     "CARD": {
         "CARD": _MASKED_DIGITS + "{4,30}$",
@@ -41,11 +41,15 @@ _COMPILED = {
 }
 _DEFAULT = re.compile(_SHORT_WITH_DIGIT).match
 _WORDS_ONLY = re.compile(r"[^\W\d_]++(?:[ .,'\u2019^-]++[^\W\d_]++){0,5}\.?")
+_ROLE_OR_SOFTWARE = re.compile(
+    r"\b(Admin\w*|Anonymous|Unassigned|Guest|Customer|Agent|Bot|Team|Support|Human|Adult|Child|Self|Me|No|"
+    r"Other|Default|Inc|Ltd)\b|^.{,2}$"
+)
 _LETTERS = re.compile(r"[A-Za-z]{2,}")
 _HANDLE = re.compile(r"(?=.*[\d_.@-])[\w.:#|@/-]{3,100}")
 # Over the classes of a value's words, which `words` defines.
 _CAPITALISED_NAME = re.compile(r"[gGsP].?$|.?[gs].*|[uS]$|[uSr][uGP].*|u[SGr]$|[gGP].*[gGsSuP]$")
-_LOWER_CASE_NAME = re.compile(r"[gs]$|g.+|[GPus][gGsS]$|Gu$")
+_UNCASED_NAME = re.compile(r"[gs]$|g[^w]|[GPusS][gs]|[GP][GSu]$")
 
 
 def kind_of(value: str, hint: str) -> str:
@@ -78,9 +82,8 @@ def reads_as_name(value: str) -> bool:
     words = _LETTERS.findall(as_ascii(value))
     if not words:
         return not value.isascii()  # a script without case, about which the lexicon knows nothing
-    if len(words) == 1 and not (value.istitle() or value.islower()):
-        return class_of(words[0]) in "gs"
-    pattern = _LOWER_CASE_NAME if value.islower() else _CAPITALISED_NAME
+    is_identifier = len(words) == 1 and not value.istitle()
+    pattern = _UNCASED_NAME if is_identifier or value.islower() or value.isupper() else _CAPITALISED_NAME
     return bool(pattern.match("".join(map(class_of, words))))
 
 
@@ -90,6 +93,6 @@ def _kind_of_person(value: str) -> str:
     if len(value) > MAX_NAME_CHARACTERS or not _WORDS_ONLY.fullmatch(value):
         return ""
     classes = [class_of(word) for word in _LETTERS.findall(as_ascii(value))]
-    if value.istitle() or value.isupper():
-        return "NAME" if "w" not in classes and len(value) > 2 else ""
+    if value.istitle():
+        return "NAME" if classes.count("w") < 2 and _ROLE_OR_SOFTWARE.search(value) is None else ""
     return "USER_ID" if classes in (["u"], ["G"], ["S"], ["P"]) else ""

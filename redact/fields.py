@@ -48,10 +48,14 @@ def strings_by_hint(tree: Plain) -> tuple[list[tuple[str, str]], list[str]]:
             items, hints = node, _item_hints(node, context)
         else:
             keys, items = zip(*node)  # noqa: B905 - the check would slow the hottest loop
-            hints = _field_hints(keys, items, context if type(context) is str else "")
-            rest += keys
-            if context in _KEYED_BY_ID:
-                hinted += [(key, context) for key in keys if layouts.is_id(key)]
+            inherited = context if type(context) is str else ""
+            hints, depends_on_values, keys_are_words = layout_of(keys, inherited)
+            if depends_on_values:
+                hints = _hints_given_values(keys, items, inherited)
+            if not keys_are_words:
+                rest += keys
+                if inherited in _KEYED_BY_ID:
+                    hinted += [(key, inherited) for key in keys if layouts.is_id(key)]
         for index, item in enumerate(items):
             if type(item) is str:
                 hint = hints[index]
@@ -79,8 +83,8 @@ def _item_hints(items: list[Plain], context: _Context) -> Sequence[_Context]:
 
 
 def _field_hints(keys: tuple[str, ...], items: tuple[Plain, ...], inherited: str) -> Sequence[_Context]:
-    hints, depends_on_values = layout_of(keys, inherited)
-    return _hints_given_values(keys, items, inherited) if depends_on_values else hints
+    layout = layout_of(keys, inherited)
+    return _hints_given_values(keys, items, inherited) if layout.depends_on_values else layout.hints
 
 
 def _hints_given_values(keys: tuple[str, ...], items: tuple[Plain, ...], inherited: str) -> list[_Context]:
@@ -90,7 +94,9 @@ def _hints_given_values(keys: tuple[str, ...], items: tuple[Plain, ...], inherit
         types = (item for name, item in fields if name in layouts.TYPE_KEYS and isinstance(item, str))
         inherited = next(filter(None, map(layouts.context_of, types)), inherited)
     hints: list[_Context] = list(layout_of(keys, inherited).hints)
-    labels = {index: _label_hint(item) for index, (name, item) in enumerate(fields) if name in layouts.NAMING_KEYS}
+    labels = {
+        index: _label_hint(item) for index, (name, item) in enumerate(fields) if name in layouts.NAMING_KEYS
+    }
     label_index = next((index for index, label in labels.items() if label), None)
     columns = next(filter(None, (_columns(item) for name, item in fields if name in layouts.HEADER_KEYS)), ())
     for index, (name, item) in enumerate(fields):

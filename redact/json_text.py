@@ -3,7 +3,7 @@
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import accumulate, filterfalse
 
 from hibernate.redact.escapes import Unescaped
@@ -17,7 +17,11 @@ FEW_STRINGS = 24
 Detector = Callable[[str], list[Span]]
 
 # Words, short numbers, codes and dates: most of the strings in most records.
-HARMLESS = re.compile(r"[a-z_]{0,18}+|\d{1,11}+|[A-Z]{1,4}+\d{0,4}+|\d{4}-\d\d-\d\d(?:T[\d:.]++Z?)?|\d\d:\d\d:\d\d")
+HARMLESS = re.compile(
+    r"[a-z_]{0,18}+|\d{1,11}+|[A-Z]{1,4}+\d{0,4}+|\d{4}-\d\d-\d\d(?:T[\d:.]++Z?)?|\d\d:\d\d:\d\d"
+)
+# What lies between two strings is enclosed in quotes too, but it starts with one of these.
+_SYNTAX = frozenset(",:]} \t\r\n")
 _STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"', re.DOTALL)
 # Numbers are not wanted, and Python refuses to convert very long ones.
 _DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_int=len, parse_float=len, strict=False)
@@ -59,7 +63,7 @@ def find_in_json(text: str, in_prose: Detector, in_nested: Detector) -> list[Spa
     for value, kind in values:
         if value in others and value not in found and len(value) > MAX_AMBIGUOUS_DIGITS:
             found[value] = [Span(0, len(value), kind)]
-    return sorted(_locate(text, found))
+    return _locate(text, found)
 
 
 def _share_out(spans: list[Span], strings: list[str], found: dict[str, list[Span]]) -> None:
@@ -74,16 +78,17 @@ def _share_out(spans: list[Span], strings: list[str], found: dict[str, list[Span
             index += 1
 
 
-def _locate(text: str, found: dict[str, list[Span]]) -> Iterator[Span]:
-    if len(found) <= FEW_STRINGS and "\\" not in text and all(map(_cannot_be_syntax, found)):
+def _locate(text: str, found: dict[str, list[Span]]) -> list[Span]:
+    located = []
+    if len(found) <= FEW_STRINGS and "\\" not in text and _SYNTAX.isdisjoint([value[0] for value in found]):
         for value, spans in found.items():
             literal = f'"{value}"'
-            quote = text.find(literal)
-            while quote >= 0:
+            offset = text.find(literal) + 1
+            while offset:
                 for start, end, kind in spans:
-                    yield Span(quote + 1 + start, quote + 1 + end, kind)
-                quote = text.find(literal, quote + len(literal))
-        return
+                    located.append(Span(offset + start, offset + end, kind))
+                offset = text.find(literal, offset + len(value) + 1) + 1
+        return sorted(located)
     for match in _STRING.finditer(text):
         if "\\" in match[1]:
             unescaped = Unescaped(match[1], is_json=True)
@@ -91,9 +96,5 @@ def _locate(text: str, found: dict[str, list[Span]]) -> Iterator[Span]:
         else:
             spans = found.get(match[1], [])
         for start, end, kind in spans:
-            yield Span(match.start(1) + start, match.start(1) + end, kind)
-
-
-def _cannot_be_syntax(value: str) -> bool:
-    """What lies between two strings is also enclosed in quotes, but it starts with one of these."""
-    return value[0] not in ",:]} \t\r\n"
+            located.append(Span(match.start(1) + start, match.start(1) + end, kind))
+    return located

@@ -11,6 +11,7 @@ from hibernate.redact.plain import TYPE_KEY
 THING = "thing"  # A hint that is only passed down: a `name` in here is not a person's.
 MAX_CACHED_LAYOUTS, MAX_CACHED_CHARACTERS = 1024, 1024
 
+_PLAIN_KEY = re.compile(r"[a-z][a-z_]{0,24}+(?:[A-Z][a-z]++){0,3}+\d?")
 _LONG_NUMBER = re.compile(r"\d{4,}")
 _THINGS = frozenset(THINGS.split())
 _STRUCTURAL = re.compile(
@@ -23,7 +24,7 @@ _SIBLING_OF_THING = re.compile(
     r"arguments|args|parameters|input( schema)?|effect|(tool )?call id|price|sku|variants|version|"
     r"(product|item) id|unit price|quantity"
 )
-_OF_A_PERSON = frozenset(("EMAIL", "PHONE", "DOB", "SSN", "GOV_ID", "NAME"))
+_OF_A_PERSON = frozenset(("EMAIL", "PHONE", "DOB", "SSN", "GOV_ID", "NAME", "CVV"))
 _NAME_PARTS = ("first", "last", "given", "family", "middle")
 _PLACE_PARTS = re.compile(r"\b(city|town|locality|suburb|line \d|unit)$")
 _PARTS = {
@@ -48,6 +49,7 @@ HEADER_KEYS = frozenset(("columns", "cols", "header", "headers", "fields", "keys
 class Layout(NamedTuple):
     hints: tuple[str, ...]
     depends_on_values: bool
+    keys_are_words: bool  # and so hold nothing personal
 
 
 _layouts: dict[tuple[tuple[str, ...], str], Layout] = {}
@@ -95,12 +97,12 @@ def _names_thing(words: str) -> bool:
 def _judge(keys: tuple[str, ...], inherited: str) -> Layout:
     own = [hint_of(key) for key in keys]
     present, names = set(own), {compact(key) for key in keys}
-    is_person = not _OF_A_PERSON.isdisjoint(present) or {"first", "last"} <= names
+    is_person = not _OF_A_PERSON.isdisjoint(present)
     is_address = "POSTCODE" in present or "ADDRESS" in present
-    if inherited in ("", "PAYMENT_ID") and "CVV" in present:
-        inherited = "CARD"
+    if "CVV" in present:
+        own = ["CARD" if compact(key) in ("number", "num", "no") else hint_of(key) for key in keys]
     name_hint = BARE_NAME
-    if is_person or inherited in (PERSON, "NAME", "CARD"):
+    if is_person or inherited in (PERSON, "NAME", "CARD") or (is_address and inherited != THING):
         name_hint = "NAME"
     elif BARE_NAME in present and (
         inherited == THING or any(_SIBLING_OF_THING.fullmatch(words_of(key)) for key in keys)
@@ -114,13 +116,17 @@ def _judge(keys: tuple[str, ...], inherited: str) -> Layout:
     )
     is_labelled = not NAMING_KEYS.isdisjoint(names) and not NAMED_KEYS.isdisjoint(names)
     is_typed = not names.isdisjoint(TYPE_KEYS) and not names.isdisjoint(("id", "name", "number", "line1"))
-    return Layout(hints, is_labelled or is_typed or not HEADER_KEYS.isdisjoint(names))
+    return Layout(
+        hints,
+        is_labelled or is_typed or not HEADER_KEYS.isdisjoint(names),
+        all(map(_PLAIN_KEY.fullmatch, keys)),
+    )
 
 
 @lru_cache(maxsize=4096)
 def _hint_from_context(words: str, inherited: str, is_person: bool, is_address: bool) -> str:
-    if is_person and words in _NAME_PARTS:
-        return "NAME"
+    if words in _NAME_PARTS and inherited not in (PERSON, "NAME", BARE_NAME):
+        return "NAME" if is_person else BARE_NAME
     if is_address and _PLACE_PARTS.search(words):
         return "ADDRESS"
     if inherited in _PARTS and words in _PARTS[inherited]:

@@ -9,9 +9,9 @@ from hibernate.redact.words import class_of
 
 _NUMBER_BEFORE = re.compile(r"(\d\.|[\da-f]{4}-|\$)$")
 _NUMBER_AFTER = re.compile(r"\.\d|-[\da-f]{4}")
-_VERSION_BEFORE = re.compile(r"(?i)((version|section|release|rfc \d+|\bv)\W{0,4}|[=<>~]=|\d\.|[a-z][/-])$")
+_VERSION_BEFORE = re.compile(r"(?i)((version|sections?|release|rfc \d+|\bv)\W{0,4}|[=<>~]=|\d\.|[a-z][/-])$")
 _OTHER_ID_BEFORE = re.compile(
-    r"(?i)\b(order|tracking|invoice|item|product|imei|serial|trace)\W?(id|number|no)?\W*$"
+    r"(?i)\b(order|tracking|invoice|item|product|imei|serial|trace|activity|message|transaction)\W?(id|number|no)?\W*$"
 )
 _DIGITS_AROUND = re.compile(r"\d[ .:,-]?\0|\0[ .:-]?\d")
 _DATE = re.compile(r"(19|20)\d\d[-/.]\d\d?[-/.]\d\d?(\b|T)|\d\d?[-/.]\d\d?[-/.](19|20)\d\d\b")
@@ -22,11 +22,13 @@ _ISSUED_CARD = re.compile(
 _CODE = re.compile(
     r"[A-Za-z_.]+[(\[].*|[A-Za-z_]+(\.[A-Za-z_]+)+|[a-z_]+|[A-Z]+(_[A-Z]+)+|[<{%(\[].*|\$[{(A-Z].*"
 )
+_VARIABLE = re.compile(r"[A-Za-z]{0,30}(Password|Key|Token|Credentials?|Str|Type|Field|Error|None)s?")
 _PLAIN_WORDS = re.compile(r"\W*[A-Za-z][a-z]*([-/'][a-z]+)*[\W_]*|[A-Z]+|[\W_]+")
 _IDENTIFIER = re.compile(r"[a-z]{1,14}+([._-][a-z]{1,14}+)*+|[A-Z]++(_[A-Z]++)++")
 _NOT_AN_EMAIL = re.compile(r"^git@|@\dx\.(png|jpe?g|webp|gif|svg)$")
 _NOT_DIGIT = re.compile(r"\D")
 _LETTERS = re.compile(r"[A-Za-z]+")
+_TWO_WORDS_AND_A_NUMBER = re.compile(r"[a-z]{3,}_[a-z]{2,}_\d{3,}")
 _HANDLE_CLASSES = re.compile(r"g.|.s|[GPus][gGSPu]|[Sr]g")
 
 
@@ -75,8 +77,7 @@ def is_local_phone(value: str, before: str, after: str) -> bool:
 def is_code(value: str, before: str, after: str) -> bool:
     """A number that a cue word points at, unless it is plainly something else."""
     return (
-        sum(map(str.isdigit, value)) >= 4
-        and len(value) > 4
+        sum(map(str.isdigit, value)) >= (3 if len(value) > 7 else 5)
         and not (_DATE.match(value) or _DECIMAL_OR_IP.fullmatch(value) or _OTHER_ID_BEFORE.search(before))
         and stands_alone(value, before, after)
     )
@@ -88,20 +89,21 @@ def is_ip(value: str, before: str, after: str) -> bool:
     except ValueError:
         return False
     is_version = _NUMBER_AFTER.match(after) or _VERSION_BEFORE.search(before)
-    return not (address.is_loopback or address.is_unspecified or is_version or value.startswith("255."))
+    is_network = value.startswith("255.") or (value.endswith(".0") and after.startswith("/"))
+    return not (address.is_loopback or address.is_unspecified or is_version or is_network)
 
 
 def is_handle(value: str, before: str, after: str) -> bool:
     """`ada_lovelace_1815`, but not `sales_report_2024` or `numpy.float64`."""
     classes = "".join(map(class_of, _LETTERS.findall(value)))
-    if classes == "uu" and not re.search(r"[a-z]{3}_[a-z]{3,}_\d{4}$", value):
+    if classes[0] not in "gGP" and not _TWO_WORDS_AND_A_NUMBER.fullmatch(value):
         return False
     return bool(_HANDLE_CLASSES.fullmatch(classes)) and not after.startswith(("(", "@"))
 
 
 def looks_secret(value: str, before: str, after: str) -> bool:
     """Neither an ordinary word ("the password is wrong") nor code (`password=args.password`)."""
-    if _CODE.fullmatch(value) and not value.isalpha():
+    if _CODE.fullmatch(value.rstrip("}]")) or _VARIABLE.fullmatch(value):
         return False
     is_emphatic = value[0].isupper() and value[-1] in "!#$*@"
     return is_emphatic or not _PLAIN_WORDS.fullmatch(value)

@@ -26,7 +26,7 @@ SHAPES = {
     "GOV_ID": _CODE,
     "USER_ID": _ID,
     "PAYMENT_ID": _ID,
-    "SECRET": r"[^\s'\"`,;&\0]{3,}[^\s'\"`,;&.):\0]",
+    "SECRET": r"[^\s'\"`,;&\]\0]{3,}[^\s'\"`,;&.):\]\0]",
 }
 _MARKS = r"[ \t\n:#*'\"`(.,?=-]"
 _LINKS = r"(?i:s|is|was|are|be|it|its|number|num|no|code|id|card|on|to|at|as|in|with|of|should|now)"
@@ -49,7 +49,6 @@ def _is_long_enough(value: str, before: str, after: str) -> bool:
     return len(value) > 2 and checks.stands_alone(value, before, after)
 
 
-GATE = r"\d[ ./-]?\d[ ./-]?\d|[A-Za-z_-]\d|\d[A-Za-z]|(?i:name is|swift|bic)"
 FINDERS = (
     _cued("DOB", r"born|date of birth|birth ?da(?:te|y)|dob|d\.o\.b", _WITHIN_A_FEW_WORDS),
     _cued("SSN", r"ssn|social security|my social", _WITHIN_A_FEW_WORDS),
@@ -70,7 +69,7 @@ FINDERS = (
         _WITHIN_A_FEW_WORDS,
         checks.is_code,
     ),
-    _cued("ACCOUNT", r"account|acct|acc|a/c|routing", _NEAR, checks.is_code),
+    _cued("ACCOUNT", r"account|acct|a/c|routing|(?-i:ACC)", _NEAR, checks.is_code),
     _cued("ACCOUNT", r"account(?: number)?|iban", rf" end(?:ing|s){_NEAR}\**", shape=r"\d{4}\b"),
     _cued("ACCOUNT", r"(?:swift|bic)(?: code)?", shape=r"[A-Z]{6}[A-Z\d]{2}(?:[A-Z\d]{3})?\b"),
     _cued("CARD", rf"cards?|cc|{_BRANDS}", _WITHIN_A_FEW_WORDS, checks.is_code),
@@ -113,5 +112,10 @@ FINDERS = (
     ),
     _cued("USER_ID", r"user ?name is", r" ['\"`]?", checks.looks_secret, r"[\w.-]{2,40}\w"),
     _cued("PAYMENT_ID", r"(?:payment(?: method)?|gift card|paypal|wallet) id", check=_is_long_enough),
-    _cued("SECRET", r"pin|otp|(?:verification|one-time|2fa|access|login) code", check=checks.stands_alone, shape=r"\d{4,8}\b"),
+    _cued(
+        "SECRET",
+        r"pin|otp|(?:verification|one-time|2fa|access|login) code",
+        check=checks.stands_alone,
+        shape=r"\d{4,8}\b",
+    ),
 )

@@ -10,6 +10,7 @@ from hibernate.redact.finders import checks
 from hibernate.redact.finders.cues import SHAPES
 from hibernate.redact.searching import Finder, compiled
 from hibernate.redact.spans import Span
+from hibernate.redact.words import UNKNOWN, class_of
 
 MAX_VALUE_CHARACTERS = 512
 
@@ -21,7 +22,15 @@ _WORDS = re.compile(
     r"[A-Za-z](?:[A-Za-z'+-]*+(?:(?<=\b[A-Z])\.)?(?: (?=[A-Za-z]))?){1,5}(?<=[A-Za-z])(?![\w(=:\[]|\.\w)"
 )
 _CAPITALISED = re.compile(r"[A-Z][\w'-]*+(?:\.? (?:[a-z]{2,3} ){0,2}[A-Z][\w'-]*+(?![:=]))*")
-_REST_OF_LINE = re.compile(r"(?=[^\n]{0,60}\d)(?=[^\n]{0,60}[A-Za-z]{3})\w[\w ,.'#/+-]*\w(?![\w=:(\[])")
+_ADDRESS_LINE = re.compile(
+    r"(?=\d+\w?,? [A-Za-z]|[A-Z][a-z][\w.'-]*+(?: [\w.'-]++){0,2} \d+\w?\b|[A-Z]\w++ [A-Z]\w++,)"
+    r"[\w ,.'#/+-]*\w(?![\w=:(\[])"
+)
+_NUMBER = re.compile(r"\d{3,}(?![\w.])")
+_VARIABLE = re.compile(r"^root$|user|name|login|^(?:self|args|request|config|os)\b|^_")
+_LOGIN_LABELS = ("username", "user name", "user_name", "login", "user")
+_TYPES = frozenset(("Optional", "Any", "String", "Text", "None", "Annotated", "Name"))
+_NOT_PASSWORDS = frozenset(("password", "bytes", "string", "required", "optional", "incorrect", "invalid"))
 _HANDLE = re.compile(r"[\w.@-]*\w(?![\w(\[])")
 _ELEMENT = re.compile(r"<([\w:.-]++)([^<>\n]{0,200}+)>(?:<!\[CDATA\[)?([^<>\0]{1,500}?)(?:\]\]>)?</")
 _NAME_ATTRIBUTE = re.compile(r"\b(?:name|key|id|type)=[\"']([^\"'<>]{1,60})[\"']")
@@ -30,12 +39,8 @@ _NAMED_VALUE = re.compile(_NAME_ATTRIBUTE.pattern + r"[^<>\n]{0,80}?\bvalue=[\"'
 
 def _labelled(text: str, view: str) -> Iterator[Span]:
     for label in _REVERSED_LABEL.finditer(view[::-1]):
-        hint = _hint_of_reversed(label[1])
-        position = len(view) - label.start()
-        if hint and (opening := _OPENING.match(view, position)):
-            is_assignment = view[position - 1] == "=" and opening[0] != ""
-            if span := _value(text, view, opening.end(), hint, is_assignment):
-                yield span
+        if hint := _hint_of_reversed(label[1]):
+            yield from _value(text, view, len(view) - label.start(), hint, label[1][::-1].lower())
 
 
 @lru_cache(maxsize=4096)
@@ -44,50 +49,63 @@ def _hint_of_reversed(label: str) -> str:
     return "" if hint == MEASURE else hint
 
 
-def _value(text: str, view: str, start: int, hint: str, is_assignment: bool) -> Span | None:
-    limit = start + MAX_VALUE_CHARACTERS
+def _value(text: str, view: str, position: int, hint: str, label: str) -> Iterator[Span]:
+    if not (opening := _OPENING.match(view, position)):
+        return
+    start, limit = opening.end(), opening.end() + MAX_VALUE_CHARACTERS
+    sign, is_spaced = view[position - 1], start > position
     if quoted := _QUOTED.match(view, start, limit):
         start, end = quoted.span(quoted.lastindex or 0)
         # With no siblings to judge by, only a capital tells `name="Ada"` from `name="ada"`, the language.
-        if hint == BARE_NAME and not view[start].isupper():
-            return None
-    elif not (end := _end_of_bare_value(view, start, limit, hint, is_assignment)):
-        return None
-    kind = kind_of(text[start:end], hint)
-    return Span(start, end, kind) if kind else None
+        if (hint == BARE_NAME and not view[start].isupper()) or view[start] in " ,)":
+            return
+    elif sign == "=" and is_spaced:  # An assignment: what follows is an expression.
+        end = number.end() if (number := _NUMBER.match(view, start, limit)) else 0
+    elif sign == ":" and not is_spaced and hint in (PERSON, "USER_ID", "SECRET") and "password" not in label:
+        return  # `login:amd64`, `user:read`
+    else:
+        end = _end_of_bare_value(view, start, limit, hint, label)
+    if end and (kind := kind_of(text[start:end], hint)):
+        yield Span(start, end, kind)
 
 
-def _end_of_bare_value(view: str, start: int, limit: int, hint: str, is_assignment: bool) -> int:
+def _end_of_bare_value(view: str, start: int, limit: int, hint: str, label: str) -> int:
     """Zero if what follows the label is more likely to be prose or code."""
-    if (
-        hint in ("NAME", BARE_NAME, PERSON, "USER_ID")
-        and not is_assignment
-        and (words := _WORDS.match(view, start, limit))
-    ):
-        capitalised = _CAPITALISED.match(view, start, words.end())
-        name = (capitalised or words)[0]
-        is_sure = hint == "NAME" and capitalised and name.istitle()
-        if is_sure or reads_as_name(name.replace("+", " ")):
-            return start + len(name)
+    if hint in ("NAME", BARE_NAME, PERSON, "USER_ID") and (end := _end_of_name(view, start, limit, hint)):
+        return end
     if hint == "ADDRESS":
-        line = None if is_assignment else _REST_OF_LINE.match(view, start, limit)
-        return start + len(_first_sentence(line[0])) if line and not line[0].islower() else 0
+        line = _ADDRESS_LINE.match(view, start, limit)
+        return start + len(_first_sentence(line[0])) if line else 0
     if hint in (PERSON, "USER_ID"):
-        handle = _HANDLE.match(view, start, limit)
-        is_id = handle and len(handle[0]) > 2 and any(map(str.isdigit, handle[0]))
-        is_login = (
-            handle
-            and not is_assignment
-            and view[max(0, start - 6) : start].lower().startswith(("name: ", "login:"), 0)
-        )
-        return handle.end() if handle and (is_id or is_login) else 0
+        if not (handle := _HANDLE.match(view, start, limit)):
+            return 0
+        is_id = len(handle[0]) > 2 and any(map(str.isdigit, handle[0]))
+        is_login = label.endswith(_LOGIN_LABELS) and handle[0].islower() and _is_odd(handle[0], label)
+        return handle.end() if is_id or is_login else 0
     shape = SHAPES.get("SECRET" if hint == TOKEN else hint)
-    match = shape and compiled(shape).match(view[start:limit].encode())
-    if not match:
+    if not (shape and (match := compiled(shape).match(view[start:limit].encode()))):
         return 0
-    value = view[start : start + match.end()]
-    is_plain = hint in ("SECRET", TOKEN) and not checks.looks_secret(value, "", "")
-    return 0 if is_plain or (is_assignment and not value[-4:].isdigit()) else start + len(value)
+    end: int = start + match.end()
+    if hint not in ("SECRET", TOKEN) or checks.looks_secret(view[start:end], "", ""):
+        return end
+    # Alone on its line, even an ordinary word is a password.
+    is_alone = view[end : end + 1] in ("", "\n") and view[start:end].isalpha() and view[start:end].islower()
+    return end if is_alone and label.endswith("password") and view[start:end] not in _NOT_PASSWORDS else 0
+
+
+def _end_of_name(view: str, start: int, limit: int, hint: str) -> int:
+    if not (words := _WORDS.match(view, start, limit)):
+        return 0
+    name = (_CAPITALISED.match(view, start, words.end()) or words)[0]
+    if hint == "NAME" and not name.islower() and name not in _TYPES:
+        return start + len(name)
+    is_lone_unknown_word = name.isalpha() and class_of(name) == UNKNOWN and hint == BARE_NAME
+    return start + len(name) if not is_lone_unknown_word and reads_as_name(name.replace("+", " ")) else 0
+
+
+def _is_odd(handle: str, label: str) -> bool:
+    """Neither a word, nor a variable as in `username=username` or `user=self.user`."""
+    return class_of(handle) not in "wr" and not _VARIABLE.search(handle) and handle not in label
 
 
 def _first_sentence(line: str) -> str:
@@ -111,4 +129,4 @@ def _hint_of_tag(tag: str) -> str:
     return "NAME" if tag in ("given", "family") else hint_of(tag)
 
 
-FINDERS = (Finder(r"[A-Za-z#]\d?[*\"'\].)]* ?[:=]", _labelled), Finder(r"</\w|value=[\"']", _in_markup))
+FINDERS = (Finder(r"[^\d\s] ?[:=]|[A-Za-z_] ?\d+[*\"']*[:=]", _labelled), Finder(r"</|/>|<input", _in_markup))

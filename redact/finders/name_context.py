@@ -49,7 +49,7 @@ def is_name(view: str, start: int, end: int, strength: str, classes: str) -> boo
         return True
     if strength != "possible":
         is_short = end - start < 3
-        is_thing = previous in _NOT_BEFORE_A_PERSON and (classes != "s" or previous != "the")
+        is_thing = previous in _NOT_BEFORE_A_PERSON and (previous != "the" or classes == "uu")
         return not (is_short or is_thing or _CODE_AFTER.match(view, end))
     if previous.endswith(",") and view[end : end + 1] in (".", "!", "?") and classes != "S":
         return bool(_ADDRESSED.search(before))

@@ -5,39 +5,37 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from hibernate.redact.finders import name_context as context
-from hibernate.redact.searching import Finder, rule
+from hibernate.redact.searching import Finder
 from hibernate.redact.spans import Span
 from hibernate.redact.words import GIVEN, ORDINARY, PLACE, SURNAME, UNKNOWN, class_of
 
 _PARTICLES = "van|von|der|den|de|del|della|di|da|do|dos|du|la|le|ten|ter|bin|ibn|al|el"
-_REST_OF_WORD = r"(?:(?:'|[a-z]{1,2})[A-Z])?[a-z]{1,24}(?:-[A-Z][a-z]{1,24}){0,2}"
-_BETWEEN = rf" (?:(?:{_PARTICLES}|[A-Z]\.?) ){{0,2}}"
+REST_OF_WORD = r"(?:(?:'|[a-z]{1,2})[A-Z])?[a-z]{1,24}(?:-[A-Z][a-z]{1,24}){0,2}"
+BETWEEN = rf" (?:(?:{_PARTICLES}|[A-Z]\.?) ){{0,2}}"
 # Not a piece of an identifier, a path or a call.
 _RUN = re.compile(
-    rf"[A-Z](?<![\w/\\@$][A-Z])(?<!\w\.[A-Z]){_REST_OF_WORD}(?:{_BETWEEN}[A-Z]{_REST_OF_WORD}){{0,7}}(?![\w(]|\.[a-z_])"
+    rf"[A-Z](?<![\w/\\@$][A-Z])(?<!\w\.[A-Z]){REST_OF_WORD}(?:{BETWEEN}[A-Z]{REST_OF_WORD}){{0,7}}(?![\w(]|\.[a-z_])"
 )
-_WORD = re.compile(rf"[A-Z]{_REST_OF_WORD}")
+_WORD = re.compile(rf"[A-Z]{REST_OF_WORD}")
+_ROUGH_WORD = re.compile(r"[A-Z][a-z]{1,24}+")
 _SURNAME_ENDING = re.compile(
     r"(?:[oe]va?|[sc]k[iay]|s[es]?[oe]n|dottir|nen|[vw]ic[hz]?|[cz][yi]k|enko|escu|oulos|akis|yan|ez|berg|mann|"
     r"strom|qvist|[ei][nlt]{2}i|shvili|oglu|moto|[mw]ura|kawa)$|^(?:Mc|O')[A-Z]"
 )
 # Over the classes of a run's words, which `words` defines. An "i" is an initial or a particle.
 _CANDIDATE = re.compile(
-    r"(?P<sure>gi*[gGsSuPrp](?:i*[gGsSuP])*|[GPsuS]i*[gsu](?:i*[gGsSuP])*|[GP]i*[GS](?!r)|s[GSP]|[GPsu]i+[GSPr])|"
+    r"(?P<sure>gi*[gGsSuPrp](?:i*[gGsSuP])*|[GPsuS]i*[gsu](?:i*[gGsSuP])*|[GP]i*[GS](?!r)|s[GSP]|[GPsu]i+[GSPrw])|"
     r"(?P<likely>[gs])|(?P<possible>[GSPu](?:[GSP])?)"
 )
 _UNCASED_WORD = re.compile(
     r"(?<![\w./@-])([A-Za-z]{3,20}+)(?=( (?:[A-Za-z]\.? )?([A-Za-z]{2,24}+))(?![\w(=]|\.\w))"
 )
-_SHOUTED_PAIR = r"\b[A-Z]{3,} (?:[A-Z]\.? )?[A-Z]{3,}\b"
-
-_CUED_WORD = rf"[A-Z](?:{_REST_OF_WORD}|[A-Z]+)"
-_CUED_NAME = rf"((?:[A-Z]\. ?)*{_CUED_WORD}(?:{_BETWEEN}{_CUED_WORD}){{0,3}})\b"
-_TITLES = "Mr|Mrs|Ms|Mx|Miss|Dr|Prof|Professor|Rev|Sgt|Capt|Mme|Herr|Frau"
-_NAME_IS = r"(?:my|his|her|their|first|last|full|family|middle|maiden|given) name(?: is|'s| was|\?)|your name\?|surname is"
+_SHOUTED_PAIR = r"[A-Z][A-Z][A-Z] [A-Z][A-Z. ]"
 
 
 def _capitalised(text: str, view: str) -> Iterator[Span]:
+    if not any(map(_may_be_name, _ROUGH_WORD.findall(view))):
+        return
     found: list[Span] = []
     doubtful: list[Span] = []
     for run in _RUN.finditer(view):
@@ -52,6 +50,11 @@ def _capitalised(text: str, view: str) -> Iterator[Span]:
     yield from found
     if found and doubtful:
         yield from context.listed_with(view, found, doubtful)
+
+
+@lru_cache(maxsize=8192)
+def _may_be_name(word: str) -> bool:
+    return class_of(word) not in "wrp"
 
 
 def _is_foreign(word: str) -> bool:
@@ -84,9 +87,10 @@ def _candidates(run: str) -> tuple[tuple[int, int, str, str], ...]:
 def _class_of(word: str) -> str:
     if "-" in word:
         classes = [_class_of(part) for part in word.split("-")]
-        return next(
-            (kind for kind in (GIVEN, SURNAME) if kind in classes and ORDINARY not in classes), ORDINARY
-        )
+        if word.startswith(("El-", "Al-")):
+            return SURNAME
+        is_name = ORDINARY not in classes and "r" not in classes
+        return next((kind for kind in (GIVEN, SURNAME) if kind in classes and is_name), ORDINARY)
     kind = class_of(word)
     if kind == UNKNOWN and _SURNAME_ENDING.search(word):
         return SURNAME
@@ -104,24 +108,4 @@ def _uncased(text: str, view: str) -> Iterator[Span]:
                 yield Span(pair.start(), pair.end(2), "NAME")
 
 
-def _lower_case_after_cue(text: str, view: str) -> Iterator[Span]:
-    for cue in re.finditer(
-        rf"\b(?i:{_NAME_IS}|mrs?\.|dr\.|ms\.) ([a-z]{{2,24}})(?: ([a-z]{{2,24}}))?\b", view
-    ):
-        if class_of(cue[1]) not in "wr":
-            yield Span(cue.start(1), cue.end(2 if cue[2] and class_of(cue[2]) not in "wr" else 1), "NAME")
-
-
-def _is_not_a_title(value: str, before: str, after: str) -> bool:
-    return value not in _TITLES.split("|") and not (
-        before.endswith(("Dr ", "Dr. ")) and re.search(r"\d \w+ Dr", before)
-    )
-
-
-FINDERS = (
-    rule("NAME", rf"\b(?:{_TITLES})\.? {_CUED_NAME}", _is_not_a_title),
-    rule("NAME", rf"\b(?i:{_NAME_IS}) {_CUED_NAME}", _is_not_a_title),
-    Finder(rf"\b(?i:{_NAME_IS}|mrs?\.|dr\.|ms\.) [a-z]", _lower_case_after_cue),
-    Finder(r"[A-Z][a-z]", _capitalised),
-    Finder(rf"^[^A-Z]*[a-z] [a-z][^A-Z]*$|{_SHOUTED_PAIR}", _uncased),
-)
+FINDERS = (Finder(r"[A-Z]'?[a-z]", _capitalised), Finder(rf"^[^A-Z]* [^A-Z]*$|{_SHOUTED_PAIR}", _uncased))

@@ -12,9 +12,14 @@ _INDIAN_PAN = r"[A-Z]{3}[PCHFT][A-Z]\d{4}[A-Z]"
 _UK_INSURANCE_NUMBER = r"[A-Z]{2} \d\d \d\d \d\d [A-D]"
 _BRAZILIAN_CPF = r"\d{3}\.\d{3}\.\d{3}-\d\d"
 
-GATE = r"\d\d|\d\.\d\.|[A-Z] ?\d|@|[\[(]at[\])]|_[A-Za-z]*\d|cus_|::"
+GATE = r"[^$\d]\d\d\d|^\d\d|\d\d[ .-]\d\d[ .]|\d\.\d+\.\d|\d ?[A-Z][A-Z\d]|\+\d|@|%40|at[\])]|_\w*\d|s_|::|[a-z]\d\d"
 FINDERS = (
-    rule("EMAIL", r"(\w(?:[\w.%+-]|'\w)*(?:@|%40)(?:[A-Za-z\d-]+\.)+[A-Za-z]{2,})", checks.is_email, retry=False),
+    rule(
+        "EMAIL",
+        r"(\w(?:[\w.%+-]|'\w)*(?:@|%40)(?:[A-Za-z\d-]+\.)+[A-Za-z]{2,})",
+        checks.is_email,
+        retry=False,
+    ),
     rule("EMAIL", r"\b([\w.+-]+ ?[\[(]at[\])] ?[\w-]+(?:(?:\.| ?[\[(]dot[\])] ?| dot )[a-z]+)+)"),
     rule("CARD", r"\b([2-6]\d{3}(?:(?:[ -]\d{4}){3}|[ -]\d{6}[ -]\d{4,5}|\d{9,15}))\b", checks.is_card),
     rule("CARD", r"\b([2-6]\d{3}(?:[ -]\d{4}){3}[ -]\d{3})\b", checks.is_card),
@@ -31,7 +36,9 @@ FINDERS = (
         checks.stands_alone,
     ),
     rule("PHONE", r"(\(0?\d{2,4}\) ?\d{2,8}(?:[ .-]\d{2,5}){0,3})\b", checks.is_local_phone),
-    rule("PHONE", r"(?:^|[^\w:./-])(0[1-9]\d{0,3}[ .-]\d{2,8}(?:[ .-]\d{2,5}){0,3})\b", checks.is_local_phone),
+    rule(
+        "PHONE", r"(?:^|[^\w:./-])(0[1-9]\d{0,3}[ .-]\d{2,8}(?:[ .-]\d{2,5}){0,3})\b", checks.is_local_phone
+    ),
     rule("IP", r"\b(\d{1,3}(?:\.\d{1,3}){3})\b", checks.is_ip),
     rule("IP", r"(?i)\b([\da-f]{3,4}(?:::?[\da-f]{1,4}){2,7}|[\da-f]{4}::[\da-f]{1,4})\b", checks.is_ip),
     rule("USER_ID", r"\b((?:cus|cust|usr|acct)_[A-Za-z]*\d[A-Za-z\d]*|cus_[A-Za-z]{14})\b"),

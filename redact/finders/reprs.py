@@ -10,7 +10,6 @@ from hibernate.redact.spans import Span
 
 MAX_PIECES = 100_000  # in one structure, to bound memory; what follows is read as a new one
 
-_START = r"""\{\s*["']?\w[\w .@-]*["']?\s*:|\b[A-Z]\w*\(\s*\w+=|\[[(\[]["']"""
 _OPENING = re.compile(r"""\{\s*+["']?\w[\w .@-]{0,80}+["']?\s*+:|\b[A-Z]\w*+\(\s*+\w++=|\[[(\[]["']""")
 _PIECE = re.compile(
     r"""(?:[bu]?"(?P<double>[^"\n\0]{0,2000}+)"|[bu]?'(?P<single>[^'\n\0]{0,2000}+)'|"""
@@ -85,4 +84,4 @@ def _read(text: str, view: str, start: int) -> tuple[Plain, int]:
     return stack[0].closed(), end
 
 
-FINDERS = (Finder(_START, _in_structures),)
+FINDERS = (Finder(r"""\{|\(\s*\w+=|\[[(\[]["']""", _in_structures),)

@@ -12,12 +12,16 @@ _NAMES = r"(?i:pass(?:word|code|phrase)|(?:api|secret|access) (?:key|token))"
 _IS = r"(?: (?:for|to|of|on) (?:[\w@.]+ ){0,2}(?:is|was)| is| was| to)?"
 _SECRET = SHAPES["SECRET"]
 
-GATE = rf"{_NAMES}|\b(?:{_PREFIXES}|A[KS]IA|eyJ|Bearer)|Authorization|@|--[a-z]|-BEGIN|hooks\.slack"
 FINDERS = (
     rule("SECRET", r"://[^\s/:@]*:([^\s/@]+)@"),
     rule("SECRET", rf"\b((?:{_PREFIXES})[\w-]{{16}}(?:\.?[\w-])*)", checks.looks_random, retry=False),
     rule("SECRET", r"\b(A[KS]IA[A-Z\d]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"),
-    rule("SECRET", r"\b(?:Bearer|Authorization: (?:Basic|Token)) ([\w.~+/=-]{11,}[\w=])", checks.looks_random, retry=False),
+    rule(
+        "SECRET",
+        r"\b(?:Bearer|Authorization: (?:Basic|Token)) ([\w.~+/=-]{11,}[\w=])",
+        checks.looks_random,
+        retry=False,
+    ),
     rule("SECRET", r"(-----BEGIN [A-Z ]*PRIVATE KEY-----(?:-?[^-\0])*(?:-----END [A-Z ]*-----)?)"),
     rule("SECRET", r"hooks\.slack\.com/services/([\w/]{20,})"),
     rule("SECRET", rf"\b{_NAMES}{_IS} ['\"]([^\s'\"\0]{{3,}})['\"]"),

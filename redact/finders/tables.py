@@ -10,8 +10,9 @@ from hibernate.redact.spans import Span
 
 MAX_COLUMNS = 200
 
-_HEADING = r"""[ "*]*+[A-Za-z#][\w./#()'-]*+(?: [\w./#()'-]++){0,3}+[ "*]*+"""
+_HEADING = r"""[ "*]*+[A-Za-z#][\w./#'-]*+(?: [\w./#()'-]++){0,3}+[ "*]*+"""
 _HEADER = re.compile(rf"\|?(?:{_HEADING})?([,;|\t]){_HEADING}(?:\1{_HEADING}){{0,{MAX_COLUMNS}}}+\|?\r?")
+_LABEL = re.compile(_HEADING + ":?")
 _LINE = re.compile(r"[^\n]+")
 _CELLS = {
     delimiter: re.compile(rf' *+(?:"((?:[^"]|"")*+)" *+|([^{delimiter}]*+))(?:[{delimiter}]|\r?$)')
@@ -24,22 +25,24 @@ _SQL_CELL = re.compile(r"\s*+(?:'((?:[^']|'')*+)'\s*+|([^,]*+))(?:,|$)")
 
 def _in_tables(text: str, view: str) -> Iterator[Span]:
     hints: tuple[str, ...] = ()
-    delimiter = ""
+    delimiter, previous = "", ""
     for line in _LINE.finditer(view):
         if hints and delimiter in line[0]:
             yield from _in_row(text, _cells(_CELLS[delimiter], view, *line.span()), hints)
-        elif header := _HEADER.fullmatch(line[0]):
+        elif not previous.startswith("|") and (header := _HEADER.fullmatch(line[0])):
             delimiter = header[1]
             names = [view[start:end] for start, end in _cells(_CELLS[delimiter], view, *line.span())]
             hints = column_hints(names)
-            # Two columns with a comma and a space between them are more likely a sentence.
-            if not any(hints) or (len(names) < 3 and ", " in line[0]):
+            # Commas with spaces after them are more likely a sentence, or code.
+            if not any(hints) or (", " in line[0] and (len(names) < 3 or line[0][0] == " ")):
                 hints = ()
         elif not line[0].startswith(("-", "+")):
             hints = ()
-        if line[0].count("|") == 3 and not any(hints):
+        previous = "" if view.startswith("\n\n", line.end()) else line[0]
+        if line[0].count("|") == 3 and not any(hints):  # a label and its value on each row
             cells = _cells(_CELLS["|"], view, *line.span())
-            yield from _in_row(text, cells, ("", hint_of(view[slice(*cells[0])])))
+            if cells and _LABEL.fullmatch(view, *cells[0]):
+                yield from _in_row(text, cells, ("", hint_of(view[slice(*cells[0])])))
 
 
 def _in_inserts(text: str, view: str) -> Iterator[Span]:
@@ -75,6 +78,6 @@ def _in_row(
 
 
 FINDERS = (
-    Finder(r"(?m)^[\w \"*./#()'|-]*(?:[,;|\t][\w \"*./#()'-]*)+\r?\n[^\n]*[,;|\t]|^\|.*\|.*\|", _in_tables),
-    Finder(r"(?i)\)\s*values\s*\(", _in_inserts),
+    Finder(r"\w[,;\t][\w\"].*\n|\|.*\||\w, \w+, \w+\r?\n", _in_tables),
+    Finder(r"(?:VALUES|values)\s*\(", _in_inserts),
 )
