@@ -14,7 +14,8 @@ MAX_NESTING = 4  # layers of JSON, or of escapes, inside one another
 
 _JSON_OPENING = re.compile(r'\s*+[\[{"]')
 _TOKEN = re.compile(r"<~?[A-Z][A-Z\d_]*_\d+>")
-_LETTER_OR_DIGIT = re.compile(r"[^\W_]")
+# From the first word to the last, never starting or ending inside an escape.
+_PIECE = re.compile(r"(?:\\u|(?<!\\)\w)(?:.*\w)?", re.DOTALL)
 
 
 def detect(text: str) -> list[Span]:
@@ -58,11 +59,13 @@ def _outside_tokens(text: str, spans: list[Span]) -> Iterator[Span]:
     for span in spans:
         start, end, kind = span
         while token and token.start() < end:
-            if _LETTER_OR_DIGIT.search(text, start, token.start()):
-                yield Span(start, token.start(), kind)
+            if piece := _PIECE.search(text, start, token.start()):
+                yield Span(*piece.span(), kind)
             start = max(start, token.end())
             if token.end() > end:
                 break
             token = next(tokens, None)
-        if start == span.start or _LETTER_OR_DIGIT.search(text, start, end):
-            yield Span(start, end, kind)
+        if start == span.start:
+            yield span
+        elif piece := _PIECE.search(text, start, end):
+            yield Span(*piece.span(), kind)

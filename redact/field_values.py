@@ -17,7 +17,7 @@ _MASKED_DIGITS = r"(?=\D{0,30}\d)[\d*xX#\u2022 .-]"
 _EVIDENCE = {
     "EMAIL": {"EMAIL": r"\S{1,64}(@|%40| at )\S++( dot \S++)*+$"},
     "PHONE": {"PHONE": r"(?=(\D{0,20}\d){5})(?!\d{4}-\d\d-\d\d(T|$))(\w{1,10}: ?)?[+(\d*xX].{4,64}$"},
-    "NAME": {"NAME": r"[^\n]{1,100}$"},
+    "NAME": {"NAME": r"(?!#\d)[^\n]{1,100}$"},
     "ADDRESS": {"ADDRESS": r"(?!\w++://|0x|localhost|\S{1,64}@|[\d.]{7,15}(:\d+)?$)"},
     "POSTCODE": {"POSTCODE": r"(?=\D{0,11}\d)[\w -]{2,12}$"},
     "IP": {"IP": r"(?!127\.|0\.0\.0\.0|::1?$)(?=\w{0,4}[.:])" + _SHORT_WITH_DIGIT},

@@ -38,7 +38,7 @@ _POSTCODE = (
     rf"(?:{UK_POSTCODE}|{CANADIAN_POSTCODE}|\d{{4}} ?[A-Z]{{2}}|\d{{2,5}}-\d{{3,4}}|\d{{3}} \d\d|\d{{4,6}})\b"
 )
 _STATES = (
-    "A[LKZR]|C[AOT]|D[EC]|FL|GA|HI|I[ADLN]|K[SY]|LA|M[ADEINOST]|N[CDEHJMVY]|O[HKR]|P[AR]|RI|S[CD]|T[NX]|UT|V[AT]|"
+    "A[LKZR]|C[AOT]|D[EC]|FL|GA|HI|I[ALN]|K[SY]|LA|M[ADEINOST]|N[CDEHJMVY]|O[HKR]|P[AR]|RI|S[CD]|T[NX]|UT|V[AT]|"
     "W[AIVY]"
 )
 _CUES = r"(?i:address(?:es)?(?: is| to)?:?|(?:live[sd]?|living|located|reside[sd]?|meet you|is) (?:at|on)|(?:sent?|ship(?:ped)?|deliver(?:ed)?|moved?)(?: it)? to)"
@@ -54,6 +54,10 @@ _PART = re.compile(
     r"(?P<other>[a-z][a-z ]{1,30}?(?=[,\n]| \d| (?:suite|apt))|\d{1,3}(?=\n)))"
 )
 _PART_ENDS = re.compile(r"[,.;!?)*\"'\n\r\0]|\Z| ?$| (?:for|by|and|on|after|before|please)\b")
+_PROSE = re.compile(
+    r" (?:the|a|at|is|on|to|for|in|per|and|down|miles?|minutes?|hours?|[kmgt]b) |"
+    r"(?i:(?:hard|flash|disk|usb|ssd|thumb|wheel|test|google) drive|(?:tennis|supreme) court)"
+)
 _LETTERS = re.compile(r"[A-Za-z]+")
 
 
@@ -112,36 +116,34 @@ def _has_odd_word(street: str) -> bool:
 
 
 def _is_not_prose(street: str) -> bool:
-    return not re.search(
-        r"(?i) (the|a|of|on|to|for|in|per|and|down|miles?|minutes?|hours?|way|[kmgt]b) ", street
-    )
+    return not _PROSE.search(street)
 
 
 GATE = r"\d[A-Za-z]?,? [A-Za-z]|[A-Za-z][.,]? #?\d"
+_STREET_NAME = rf"(?:(?:{_WORD}|\d+(?:st|nd|rd|th)) ){{1,4}}"
+_COMPASS = r"(?: (?:[NS][EW]?|[EW]))?"
+_FOREIGN_NAME = rf"(?:{_PARTICLE} )*(?:[dl]')?[A-Za-z][\w'-]+(?: (?:{_PARTICLE} )*[A-Z][\w'-]+)*"
+_TYPE_LAST = rf"(?:[A-Z][A-Za-z-]+(?:{_ENDINGS})|{_WORD}(?: [a-z]+)? (?:{_TYPES_AFTER}))"
+_NUMBER_LAST = rf"{_NAME}(?: [a-z]+)? {_HOUSE}"
+_HOME_UNIT = r"(?i:suite|ste|apt|apartment|unit|flat)\.? #?\d+[A-Za-z]?\b"
+
 FINDERS = (
     _street(
-        rf"\b({_HOUSE},? (?:(?:{_WORD}|\d+(?:st|nd|rd|th)) ){{1,4}}(?:{_TYPES.title()}|{_PLAIN_TYPES.upper()})(?: (?:[NS][EW]?|[EW]))?)\b",
-        _is_not_prose,
+        rf"\b({_HOUSE},? {_STREET_NAME}(?:{_TYPES.title()}|{_TYPES.upper()}){_COMPASS})\b", _is_not_prose
     ),
     _street(rf"\b({_HOUSE} (?:\w+ ){{1,2}}(?:{_PLAIN_TYPES}))\b", _is_not_prose),
+    _street(rf"\b{_CUES} ({_HOUSE} (?:\w+ ){{1,2}}(?:{_TYPES}))\b", _is_not_prose),
     _street(rf"\b((?:{_TYPES_BEFORE})\.? (?:{_PARTICLE} )*{_NAME},? {_HOUSE})", _has_odd_word),
-    _street(
-        rf"\b({_HOUSE},? (?:{_TYPES_BEFORE})\.? (?:{_PARTICLE} )*(?:[dl]')?[A-Za-z][\w'-]+(?: (?:{_PARTICLE} )*[A-Z][\w'-]+)*)"
-    ),
-    _street(
-        rf"\b((?:{_WORD} )?(?:[A-Z][A-Za-z-]+(?:{_ENDINGS})|{_WORD}(?: [a-z]+)? (?:{_TYPES_AFTER}))\.? {_HOUSE})",
-        _has_odd_word,
-    ),
+    _street(rf"\b({_HOUSE},? (?:{_TYPES_BEFORE})\.? {_FOREIGN_NAME})", _is_not_prose),
+    _street(rf"\b((?:{_WORD} )?{_TYPE_LAST}\.? {_HOUSE})", _has_odd_word),
     _street(r"(?i)\b((?:p\.? ?o\.? |post ?)box \d+|(?:psc|unit) \d+,? box \d+)"),
-    _street(r"(?i)\b((?:us[a-z]{1,3} [\w'-]+\s+)?[adf]po,? a[aep] \d{5})"),
-    _street(rf"\b((?:{_NAME}(?: [a-z]+)? {_HOUSE}\.?(?: {_NAME})?|{_HOUSE} {_NAME}),?\s+{_UNIT})"),
+    _street(r"(?i)\b((?:us[a-z]{1,3} [\w'-]+\s+)?[adf]po,? a[aep] \d{5})"),  # United States forces
+    _street(rf"\b((?:{_NUMBER_LAST}\.?(?: {_NAME})?|{_HOUSE} {_NAME}),?\s+{_HOME_UNIT})", _is_not_prose),
     _street(r"(?i)\b((?:\d+ (?:[a-z.]+ ){1,3}\d+\s+)?(?:suite|apt|apartment)\.? #?\d+[a-z]?)\b"),
-    _street(rf"\b(\d{{2,6}} {_NAME}(?: [a-z]+)? {_HOUSE})", _has_odd_word),
+    # With no word for "street", it takes an unusual name and one more sign.
+    _street(rf"\b(\d{{2,6}} {_NUMBER_LAST})", _has_odd_word),
     _street(rf"\b{_CUES}\s+({_NAME} {_HOUSE}|{_HOUSE} {_NAME})", _has_odd_word),
     _street(rf"\b({_NAME} {_HOUSE})(?:, |\n)\d{{4,5}} [A-Z][a-z]", _has_odd_word),
-    rule(
-        "POSTCODE",
-        rf"[a-z],? (?:{_STATES}),? (\d{{5}}(?:-\d{{4}})?)\b",
-        lambda value, before, after: before[-3:-1] != "ID" or "," in before[-6:],
-    ),
+    _street(rf"\b(\d\d?-\d\d?-\d\d? {_NAME}),", _has_odd_word),  # Japan's blocks
+    rule("POSTCODE", rf"[a-z](?:, (?:{_STATES}|ID)| (?:{_STATES})),? (\d{{5}}(?:-\d{{4}})?)\b"),
 )

@@ -11,7 +11,7 @@ _NUMBER_BEFORE = re.compile(r"(\d\.|[\da-f]{4}-|\$)$")
 _NUMBER_AFTER = re.compile(r"\.\d|-[\da-f]{4}")
 _VERSION_BEFORE = re.compile(r"(?i)((version|sections?|release|rfc \d+|\bv)\W{0,4}|[=<>~]=|\d\.|[a-z][/-])$")
 _OTHER_ID_BEFORE = re.compile(
-    r"(?i)\b(order|tracking|invoice|item|product|imei|serial|trace|activity|message|transaction)\W?(id|number|no)?\W*$"
+    r"(?i)\b(order|tracking|invoice|item|product|imei|serial|trace|activity|message|transaction|version)\W?(id|number|no)?\W*$"
 )
 _DIGITS_AROUND = re.compile(r"\d[ .:,-]?\0|\0[ .:-]?\d")
 _DATE = re.compile(r"(19|20)\d\d[-/.]\d\d?[-/.]\d\d?(\b|T)|\d\d?[-/.]\d\d?[-/.](19|20)\d\d\b")
@@ -26,6 +26,9 @@ _VARIABLE = re.compile(r"[A-Za-z]{0,30}(Password|Key|Token|Credentials?|Str|Type
 _PLAIN_WORDS = re.compile(r"\W*[A-Za-z][a-z]*([-/'][a-z]+)*[\W_]*|[A-Z]+|[\W_]+")
 _IDENTIFIER = re.compile(r"[a-z]{1,14}+([._-][a-z]{1,14}+)*+|[A-Z]++(_[A-Z]++)++")
 _NOT_AN_EMAIL = re.compile(r"^git@|@\dx\.(png|jpe?g|webp|gif|svg)$")
+_YEAR = re.compile(r"19[5-9]\d|20[0-4]\d")
+_CARD_ENDING = re.compile(r"(?i)(card|visa|amex|express|discover|one)\W+end|last (4|four)|[(*]$")
+_PHRASE_END = re.compile(r"$|[.,](?!\d)|[!?;)*\"'\n]| (and|or|but|instead|for|please|in|is|as|if)\b")
 _NOT_DIGIT = re.compile(r"\D")
 _LETTERS = re.compile(r"[A-Za-z]+")
 _TWO_WORDS_AND_A_NUMBER = re.compile(r"[a-z]{3,}_[a-z]{2,}_\d{3,}")
@@ -39,12 +42,14 @@ def stands_alone(value: str, before: str, after: str) -> bool:
 
 def is_card(value: str, before: str, after: str) -> bool:
     """One number in ten passes the checksum, so the issuer's prefix and length must fit as well."""
-    digits = _NOT_DIGIT.sub("", value)
-    if not _ISSUED_CARD.fullmatch(digits) or _OTHER_ID_BEFORE.search(before):
-        return False
+    is_issued = _ISSUED_CARD.fullmatch(_NOT_DIGIT.sub("", value))
+    return bool(is_issued) and not _OTHER_ID_BEFORE.search(before) and passes_luhn(value, before, after)
+
+
+def passes_luhn(value: str, before: str, after: str) -> bool:
     from stdnum import luhn
 
-    return stands_alone(value, before, after) and luhn.is_valid(digits)
+    return stands_alone(value, before, after) and luhn.is_valid(_NOT_DIGIT.sub("", value))
 
 
 def is_iban(value: str, before: str, after: str) -> bool:
@@ -81,6 +86,31 @@ def is_code(value: str, before: str, after: str) -> bool:
         and not (_DATE.match(value) or _DECIMAL_OR_IP.fullmatch(value) or _OTHER_ID_BEFORE.search(before))
         and stands_alone(value, before, after)
     )
+
+
+def is_dialled(value: str, before: str, after: str) -> bool:
+    """A verb is a weak cue, so the number must be grouped, or long and introduced."""
+    is_introduced = before.endswith((" at ", " on ", " me ", " to ")) and len(value) >= 10
+    return (is_introduced or not value.isdigit()) and is_code(value, before, after)
+
+
+def is_last_four(value: str, before: str, after: str) -> bool:
+    """ "Ending in 2025" is a year, unless it is a card that ends."""
+    is_year = _YEAR.fullmatch(value) and not _CARD_ENDING.search(before)
+    return not is_year and stands_alone(value, before, after)
+
+
+def is_not_a_count(value: str, before: str, after: str) -> bool:
+    """Tells "I live in 97301." from "it is 15230 miles" and "it is 15000."."""
+    return not value.endswith("000") and bool(_PHRASE_END.match(after))
+
+
+def is_id(value: str, before: str, after: str) -> bool:
+    return len(value) > 2 and stands_alone(value, before, after)
+
+
+def is_login(value: str, before: str, after: str) -> bool:
+    return len(value) > 2 and class_of(value) not in "wr"
 
 
 def is_ip(value: str, before: str, after: str) -> bool:

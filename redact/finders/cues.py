@@ -40,82 +40,62 @@ def _cued(kind: str, cues: str, gap: str = _NEAR, check: Check | None = None, sh
     return rule(kind, rf"\b(?i:{cues}){gap}({shape or SHAPES[kind]})", check, retry=False)
 
 
-def _ends_a_phrase(value: str, before: str, after: str) -> bool:
-    """Tells "I live in 97301." from "it is 15000 miles"."""
-    return checks.stands_alone(value, before, after) and not (after[:1] == "," and after[1:2].isdigit())
-
-
-def _is_long_enough(value: str, before: str, after: str) -> bool:
-    return len(value) > 2 and checks.stands_alone(value, before, after)
-
+_GOVERNMENT_IDS = (
+    rf"passport|driv(?:er'?s?|ing) licen[cs]e|licen[cs]e (?:{_NUMBER}|plate)|aadhaa?r|national insurance|"
+    rf"(?:tax|taxpayer|national|voter|government|state|personal) (?:{_NUMBER}|identi[a-z]+)|medica(?:re|id)|"
+    r"(?:id|identity|identification|pan|nhs|vat) (?:number|no|card)|(?-i:[AI]?TIN|EIN|SIN|NINO|DL|CPF|DNI)"
+)
+_BANK_ACCOUNTS = (
+    r"(?:bank|checking|savings) (?:account|details)|(?:account|acct|acc|a/c|routing) ?(?:number|num|no)|"
+    r"sort code|ifsc|bsb|aba"
+)
+_HOLDERS = (
+    r"user|customer|client|member|membership|account|patient|employee|student|subscriber|policy|insurance|"
+    r"loyalty|frequent flyer|medical record"
+)
+_LAST_DIGITS = (
+    rf"end(?:ing|s (?:in|with))|last (?:four|4)(?: digits)?(?: of [a-z ]*card)?|{_BRANDS}|"
+    r"(?:credit|debit|my|the|your) card"
+)
+_PHONES = r"(?:tele|cell)?phone|mobile|cell|tel|fax|whatsapp|my number"
+_CALLING = r"(?:call|text|reach|contact|dial|ring|answer|messag|sms)(?:e|s|es|ed|ing)?"
+_WHOM = r"(?: (?:me|us|him|her|them|back))*(?: (?:at|on|to|from))?:? "
+_CODES = r"pin|otp|(?:verification|one-time|2fa|access|login) code"
+_ZIP, _FOUR_DIGITS = r"\d{5}(?:-\d{4})?\b", r"\d{4}\b"
 
 FINDERS = (
     _cued("DOB", r"born|date of birth|birth ?da(?:te|y)|dob|d\.o\.b", _WITHIN_A_FEW_WORDS),
     _cued("SSN", r"ssn|social security|my social", _WITHIN_A_FEW_WORDS),
-    _cued("SSN", r"ssn|social security(?: number)?", rf" end(?:ing|s){_NEAR}", shape=r"\d{4}\b"),
+    _cued("SSN", r"ssn|social security(?: number)?", rf" end(?:ing|s){_NEAR}", shape=_FOUR_DIGITS),
     _cued("IBAN", r"iban", _WITHIN_A_FEW_WORDS),
-    _cued(
-        "GOV_ID",
-        rf"passport|driv(?:er'?s?|ing) licen[cs]e|licen[cs]e (?:{_NUMBER}|plate)|aadhaa?r|national insurance|"
-        rf"(?:tax|taxpayer|national|voter|government|state|personal) (?:{_NUMBER}|identi[a-z]+)|medica(?:re|id)|"
-        rf"(?:id|identity|identification|pan|nhs|vat) (?:number|no|card)|(?-i:[AI]?TIN|EIN|SIN|NINO|DL|CPF|DNI)",
-        _WITHIN_A_FEW_WORDS,
-        checks.is_code,
-    ),
-    _cued(
-        "ACCOUNT",
-        rf"(?:bank|checking|savings) (?:account|details)|(?:account|acct|acc|a/c|routing) ?(?:number|num|no)|"
-        r"sort code|ifsc|bsb|aba",
-        _WITHIN_A_FEW_WORDS,
-        checks.is_code,
-    ),
-    _cued("ACCOUNT", r"account|acct|a/c|routing|(?-i:ACC)", _NEAR, checks.is_code),
-    _cued("ACCOUNT", r"account(?: number)?|iban", rf" end(?:ing|s){_NEAR}\**", shape=r"\d{4}\b"),
-    _cued("ACCOUNT", r"(?:swift|bic)(?: code)?", shape=r"[A-Z]{6}[A-Z\d]{2}(?:[A-Z\d]{3})?\b"),
-    _cued("CARD", rf"cards?|cc|{_BRANDS}", _WITHIN_A_FEW_WORDS, checks.is_code),
-    _cued(
-        "CARD_LAST4",
-        rf"end(?:ing|s) (?:in|with)|(?:card|{_BRANDS})\W+ending|last (?:four|4)(?: digits)?(?: of [a-z ]*card)?|"
-        rf"{_BRANDS}|(?:credit|debit|my|the|your) card",
-        check=checks.stands_alone,
-    ),
+    _cued("GOV_ID", _GOVERNMENT_IDS, _WITHIN_A_FEW_WORDS, checks.is_code),
+    _cued("ACCOUNT", _BANK_ACCOUNTS, _WITHIN_A_FEW_WORDS, checks.is_code),
+    _cued("ACCOUNT", r"account|acct|a/c|routing|(?-i:ACC)", check=checks.is_code),
+    _cued("ACCOUNT", r"account(?: number)?|iban", rf" end(?:ing|s){_NEAR}", shape=_FOUR_DIGITS),
+    _cued("ACCOUNT", r"swift|bic", shape=r"[A-Z]{6}[A-Z\d]{2}(?:[A-Z\d]{3})?\b"),
+    _cued("CARD", rf"cards?|cc|{_BRANDS}", check=checks.is_code),
+    _cued("CARD", rf"cards?|cc|{_BRANDS}", _WITHIN_A_FEW_WORDS, checks.passes_luhn),
+    _cued("CARD_LAST4", _LAST_DIGITS, check=checks.is_last_four),
+    rule("CARD_LAST4", rf"\b(?:my|the) (\d{{4}}) (?i:card|{_BRANDS})\b", checks.is_last_four),
     _cued("CVV", r"cvv2?|cvc2?|ccv|security code|(?:code|digits) on the back", check=checks.stands_alone),
-    _cued(
-        "PHONE",
-        r"(?:tele|cell)?phone|mobile|cell|tel|fax|whatsapp|my number",
-        _WITHIN_A_FEW_WORDS,
-        checks.is_code,
-    ),
-    _cued(
-        "PHONE",
-        r"(?:call|text|reach|contact|dial|ring|answer|messag|sms)(?:e|s|es|ed|ing)?",
-        r"(?: (?:me|us|him|her|them|back))*(?: (?:at|on|to|from))?:? ",
-        checks.is_code,
-    ),
-    rule("PHONE", rf"({SHAPES['PHONE']})[ (-]+(?i:office|fax|mobile|cell|home|work)\b", checks.is_code),
+    _cued("PHONE", _PHONES, _WITHIN_A_FEW_WORDS, checks.is_code),
+    _cued("PHONE", _CALLING, _WHOM, checks.is_dialled),
     _cued("POSTCODE", r"zip ?code|post(?:al)? ?code|(?:my|the|and) zip", check=checks.stands_alone),
+    _cued("POSTCODE", r"zip|post(?:al)? ?code", r"\b[^\d\n$#\0]*[ :*(]", checks.is_not_a_count, _ZIP),
     _cued(
-        "POSTCODE", r"zip|post(?:al)? ?code", r"\b[^\d\n$#\0]*[ :*(]", _ends_a_phrase, r"\d{5}(?:-\d{4})?\b"
+        "POSTCODE", r"(?:live|living|reside|based) (?:in|at)", r"[A-Za-z, ]* \(?", checks.is_not_a_count, _ZIP
     ),
+    # A bare answer of five digits is most often to "what is your zip code?".
     _cued(
         "POSTCODE",
-        r"(?:live|living|reside|located|based) (?:in|at)",
-        r"[A-Za-z, ]* \(?",
-        _ends_a_phrase,
-        r"\d{5}\b",
+        r"it(?:'s| is| (?:should|might|must) be)(?: actually)?|try",
+        " ",
+        checks.is_not_a_count,
+        _ZIP,
     ),
-    _cued(
-        "USER_ID",
-        r"(?:user|customer|client|member|membership|account|patient|employee|student|subscriber|policy|"
-        rf"insurance|loyalty|frequent flyer|medical record) ?{_NUMBER}|username|mrn",
-        check=_is_long_enough,
-    ),
-    _cued("USER_ID", r"user ?name is", r" ['\"`]?", checks.looks_secret, r"[\w.-]{2,40}\w"),
-    _cued("PAYMENT_ID", r"(?:payment(?: method)?|gift card|paypal|wallet) id", check=_is_long_enough),
-    _cued(
-        "SECRET",
-        r"pin|otp|(?:verification|one-time|2fa|access|login) code",
-        check=checks.stands_alone,
-        shape=r"\d{4,8}\b",
-    ),
+    _cued("USER_ID", rf"(?:{_HOLDERS}) ?{_NUMBER}|username|mrn", check=checks.is_id),
+    _cued("USER_ID", r"user ?name is", r" ['\"`]?", checks.is_login, r"[\w.-]*\w"),
+    _cued("PAYMENT_ID", r"(?:payment(?: method)?|gift card|paypal|wallet) id", check=checks.is_id),
+    _cued("PAYMENT_ID", r"card|voucher|certificate|paypal", check=checks.is_code, shape=r"\d{6,11}\b"),
+    _cued("SECRET", _CODES, check=checks.stands_alone, shape=r"\d{4,8}\b"),
 )

@@ -38,9 +38,13 @@ _NAMED_VALUE = re.compile(_NAME_ATTRIBUTE.pattern + r"[^<>\n]{0,80}?\bvalue=[\"'
 
 
 def _labelled(text: str, view: str) -> Iterator[Span]:
-    for label in _REVERSED_LABEL.finditer(view[::-1]):
-        if hint := _hint_of_reversed(label[1]):
-            yield from _value(text, view, len(view) - label.start(), hint, label[1][::-1].lower())
+    covered = 0
+    labels = [label for label in _REVERSED_LABEL.finditer(view[::-1]) if _hint_of_reversed(label[1])]
+    for label in reversed(labels):
+        if (position := len(view) - label.start()) > covered:
+            for span in _value(text, view, position, _hint_of_reversed(label[1]), label[1][::-1].lower()):
+                covered = span.end
+                yield span
 
 
 @lru_cache(maxsize=4096)

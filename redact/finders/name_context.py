@@ -36,6 +36,10 @@ _ACTS = re.compile(
 _NOT_BEFORE_A_PERSON = _set("in at near the a an class def import raise except type struct new")
 _CODE_AFTER = re.compile(r" ?[=\[{]|-[a-z\d]| v?\d+\.\d|://")
 _INITIALS = re.compile(r"(?<![\w.])(?:[A-Z]\. ?){1,3}\Z")
+_DETAIL = re.compile(
+    r"\**(?:,? and |,? from [A-Z][A-Za-z ,]{2,30} \(?|, | \(| - | )"
+    r"(?:(?P<POSTCODE>\d{5})(?![\w-]|[.,]\d| [a-z]+s\b)|(?P<DOB>(?:19\d|200)\d-\d\d-\d\d|\d\d?/\d\d?/(?:19\d|200)\d)\b)"
+)
 _LIST_GAP = re.compile(r",? (?:and|&) |, ")
 
 
@@ -61,6 +65,12 @@ def is_name(view: str, start: int, end: int, strength: str, classes: str) -> boo
 def with_initials(view: str, start: int) -> int:
     initials = "." in view[max(0, start - 2) : start] and _INITIALS.search(view, max(0, start - 9), start)
     return initials.start() if initials else start
+
+
+def detail_after(view: str, end: int) -> Span | None:
+    """People identify themselves by a full name, then a postcode or a date of birth."""
+    detail = _DETAIL.match(view, end)
+    return Span(*detail.span(detail.lastgroup), detail.lastgroup) if detail and detail.lastgroup else None
 
 
 def listed_with(view: str, names: list[Span], doubtful: list[Span]) -> Iterator[Span]:

@@ -28,9 +28,9 @@ _CANDIDATE = re.compile(
     r"(?P<likely>[gs])|(?P<possible>[GSPu](?:[GSP])?)"
 )
 _UNCASED_WORD = re.compile(
-    r"(?<![\w./@-])([A-Za-z]{3,20}+)(?=( (?:[A-Za-z]\.? )?([A-Za-z]{2,24}+))(?![\w(=]|\.\w))"
+    r"(?<![\w./@-])([A-Za-z]{3,20}+)(?=((?:,? |/)(?:[A-Za-z]\.? )?([A-Za-z]{2,24}+))(?![\w(=]|\.\w))"
 )
-_SHOUTED_PAIR = r"[A-Z][A-Z][A-Z] [A-Z][A-Z. ]"
+_SHOUTED_PAIR = r"[A-Z][A-Z][A-Z](?:,? |/)[A-Z](?:[A-Z][A-Z]|[. ])"
 
 
 def _capitalised(text: str, view: str) -> Iterator[Span]:
@@ -45,6 +45,8 @@ def _capitalised(text: str, view: str) -> Iterator[Span]:
                 strength = "likely"
             if context.is_name(view, start, end, strength, classes):
                 found.append(Span(context.with_initials(view, start), end, "NAME"))
+                if len(classes) > 1 and (detail := context.detail_after(view, end)):
+                    yield detail
             elif strength == "possible" and run[0].count(" ") < len(classes):
                 doubtful.append(Span(start, end, "NAME"))
     yield from found
@@ -102,10 +104,16 @@ def _uncased(text: str, view: str) -> Iterator[Span]:
     """With no capitals to go by, it takes a given name and a surname that are not also words."""
     is_lower = view.islower()
     for pair in _UNCASED_WORD.finditer(view):
-        if (is_lower or (pair[1] + pair[3]).isupper()) and class_of(pair[1]) == GIVEN:
+        if not (is_lower or (pair[1] + pair[3]).isupper()):
+            continue
+        first = class_of(pair[1])
+        if pair[2][0] != " ":  # surname first, as on tickets
+            is_name = not is_lower and first in "sS" and class_of(pair[3]) == GIVEN
+        elif is_name := first == GIVEN:
             last = _class_of(pair[3].title())
-            if last in "gsSP" or (last == UNKNOWN and _is_foreign(text[pair.start() : pair.end(2)])):
-                yield Span(pair.start(), pair.end(2), "NAME")
+            is_name = last in "gsSP" or (last == UNKNOWN and _is_foreign(text[pair.start() : pair.end(2)]))
+        if is_name:
+            yield Span(pair.start(), pair.end(2), "NAME")
 
 
 FINDERS = (Finder(r"[A-Z]'?[a-z]", _capitalised), Finder(rf"^[^A-Z]* [^A-Z]*$|{_SHOUTED_PAIR}", _uncased))

@@ -39,6 +39,11 @@ FINDERS = (
     rule(
         "PHONE", r"(?:^|[^\w:./-])(0[1-9]\d{0,3}[ .-]\d{2,8}(?:[ .-]\d{2,5}){0,3})\b", checks.is_local_phone
     ),
+    rule(
+        "PHONE",
+        r"(\+?\(?\d(?:[ .()-]{0,2}\d){6,14})[ (-]+(?i:office|fax|mobile|cell|home|work)\b",
+        checks.is_dialled,
+    ),
     rule("IP", r"\b(\d{1,3}(?:\.\d{1,3}){3})\b", checks.is_ip),
     rule("IP", r"(?i)\b([\da-f]{3,4}(?:::?[\da-f]{1,4}){2,7}|[\da-f]{4}::[\da-f]{1,4})\b", checks.is_ip),
     rule("USER_ID", r"\b((?:cus|cust|usr|acct)_[A-Za-z]*\d[A-Za-z\d]*|cus_[A-Za-z]{14})\b"),

@@ -19,7 +19,7 @@ def test_a_value_is_hidden_before_the_place_that_reveals_it():
 
 def test_text_seen_before_is_redacted_with_what_was_learned_since():
     subject = Redactor()
-    assert subject.text('["ask Hope"]') == '["ask Ada"]'
+    assert subject.text('["ask Hope"]') == '["ask Hope"]'
     subject.record({"name": "Hope"})
     assert subject.text('["ask Hope"]') == '["ask <NAME_1>"]'
 
