@@ -3,11 +3,15 @@
 import re
 import unicodedata
 from functools import lru_cache
+from string import ascii_lowercase, ascii_uppercase, digits
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
 _ASCII_BY_CATEGORY = {"Lu": "Q", "Ll": "q", "Mn": "q", "Zs": " ", "Pd": "-", "Pi": "'", "Pf": "'"}
 _LATIN_LETTER = re.compile(r"LATIN (?:CAPITAL|SMALL) LETTER (?:SHARP |DOTLESS )?([A-Z])")
+_SHAPES = bytes.maketrans(
+    (ascii_uppercase + ascii_lowercase + digits).encode(), b"A" * 26 + b"a" * 26 + b"0" * 10
+)
 _BULLETS = "\u2022\u25cf\u2217"
 
 
@@ -22,6 +26,11 @@ def lowercase(text: str) -> str:
 def as_ascii(text: str) -> str:
     """Accents dropped and other letters replaced, so that ASCII patterns work on any alphabet."""
     return text if text.isascii() else _NON_ASCII.sub(lambda run: "".join(map(_stand_in, run[0])), text)
+
+
+def shape_of(view: str) -> bytes:
+    """ "Apt 12" gives "Aaa 00". Looking for one byte is far quicker than looking for any of a class."""
+    return view.encode().translate(_SHAPES)
 
 
 def is_in_word(character: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from hibernate.redact.characters import as_ascii
 from hibernate.redact.escapes import Unescaped
-from hibernate.redact.finders import FINDERS
+from hibernate.redact.finders import find_all
 from hibernate.redact.json_text import HARMLESS, find_in_json
 from hibernate.redact.repeats import repeats
 from hibernate.redact.spans import Span, merge
@@ -49,7 +49,7 @@ def _find_in_prose(text: str) -> list[Span]:
     view = as_ascii(text)
     if "<" in view:
         view = _TOKEN.sub(lambda token: "\0" * len(token[0]), view)
-    return FINDERS.find(text, view)
+    return find_all(text, view)
 
 
 def _outside_tokens(text: str, spans: list[Span]) -> Iterator[Span]:

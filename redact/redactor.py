@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from hibernate.redact.characters import without_surrogates
+from hibernate.redact.detection import detect
 from hibernate.redact.embedded import Literal, json_literals
 from hibernate.redact.fields import MEASURE, kind_of, leaves
-from hibernate.redact.detection import detect
 from hibernate.redact.plain import WITHHELD, Marker, Plain, StandIns, to_plain
 from hibernate.redact.spans import Span, merge
 from hibernate.redact.vault import Vault

@@ -1,27 +1,30 @@
 """The ways of finding personal values in free text."""
 
-from hibernate.redact.finders import (
-    addresses,
-    cues,
-    labels,
-    name_cues,
-    names,
-    patterns,
-    reprs,
-    secrets,
-    tables,
-)
-from hibernate.redact.searching import Finders, group
+from hibernate.redact.characters import shape_of
+from hibernate.redact.finders import addresses, keywords, labels, name_cues, names, patterns, reprs, tables
+from hibernate.redact.spans import Span
 
-# Of two equal spans the first decides the kind, so what a text says about a value comes before its shape.
-FINDERS = Finders(
-    (
-        *reprs.FINDERS,
-        *tables.FINDERS,
-        group(r"[A-Za-z]", (*secrets.FINDERS, *cues.FINDERS, *name_cues.FINDERS)),
-        *labels.FINDERS,
-        group(patterns.GATE, patterns.FINDERS),
-        group(addresses.GATE, addresses.FINDERS),
-        *names.FINDERS,
-    )
-)
+
+def find_all(text: str, view: str) -> list[Span]:
+    """`view` is `text` in ASCII. Spans may overlap.
+
+    Of two equal spans the first decides the kind, so what a text says about a value comes before its shape.
+    """
+    spans: list[Span] = []
+    shape = shape_of(view)
+    if "{" in view or "=" in view or "[" in view:
+        spans += reprs.find(text, view)
+    if "\n" in view and tables.may_hold_one(view, shape):
+        spans += tables.find_in_tables(text, view)
+    if "VALUES" in view or "values" in view:
+        spans += tables.find_in_inserts(text, view)
+    spans += keywords.find(view)
+    if ":" in view or "=" in view:
+        spans += labels.find(text, view)
+    if "<" in view:
+        spans += labels.find_in_markup(text, view)
+        spans += name_cues.find_before_emails(view)
+    spans += patterns.find(view, shape)
+    spans += addresses.find(view, shape)
+    spans += names.find(text, view, shape)
+    return spans

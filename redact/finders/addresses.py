@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 
-from hibernate.redact.finders.patterns import CANADIAN_POSTCODE, UK_POSTCODE
-from hibernate.redact.searching import Finder, compiled, rule
+from hibernate.redact.finders.shapes import CANADIAN_POSTCODE, UK_POSTCODE
+from hibernate.redact.searching import Rule, Rules, compiled, rule
 from hibernate.redact.spans import Span
 from hibernate.redact.words import class_of
 
@@ -61,8 +61,8 @@ _PROSE = re.compile(
 _LETTERS = re.compile(r"[A-Za-z]+")
 
 
-def _street(pattern: str, check: Callable[[str], bool] | None = None) -> Finder:
-    def find(text: str, view: str) -> Iterator[Span]:
+def _street(pattern: str, check: Callable[[str], bool] | None = None) -> Rule:
+    def find(view: str) -> Iterator[Span]:
         search, data, position = compiled(pattern).search, view.encode(), 0
         while match := search(data, position):
             start, position = match.span(1)
@@ -71,7 +71,7 @@ def _street(pattern: str, check: Callable[[str], bool] | None = None) -> Finder:
                 position = span.end
                 yield span
 
-    return Finder(pattern, find)
+    return Rule(pattern, find)
 
 
 def _whole_address(view: str, start: int, end: int) -> Span:
@@ -119,7 +119,6 @@ def _is_not_prose(street: str) -> bool:
     return not _PROSE.search(street)
 
 
-GATE = r"\d[A-Za-z]?,? [A-Za-z]|[A-Za-z][.,]? #?\d"
 _STREET_NAME = rf"(?:(?:{_WORD}|\d+(?:st|nd|rd|th)) ){{1,4}}"
 _COMPASS = r"(?: (?:[NS][EW]?|[EW]))?"
 _FOREIGN_NAME = rf"(?:{_PARTICLE} )*(?:[dl]')?[A-Za-z][\w'-]+(?: (?:{_PARTICLE} )*[A-Z][\w'-]+)*"
@@ -127,7 +126,11 @@ _TYPE_LAST = rf"(?:[A-Z][A-Za-z-]+(?:{_ENDINGS})|{_WORD}(?: [a-z]+)? (?:{_TYPES_
 _NUMBER_LAST = rf"{_NAME}(?: [a-z]+)? {_HOUSE}"
 _HOME_UNIT = r"(?i:suite|ste|apt|apartment|unit|flat)\.? #?\d+[A-Za-z]?\b"
 
-FINDERS = (
+# On a text's shape: a number that is not a price or a date, beside a word.
+_NUMBER_BESIDE_WORD = re.compile(
+    rb"0(?:(?<=[Aa.,] 0)|(?<=[a.] #0)|(?<![$.:0]0)0*+[Aa]?,? [Aa])(?!000-00-|00000)"
+)
+_RULES = Rules(
     _street(
         rf"\b({_HOUSE},? {_STREET_NAME}(?:{_TYPES.title()}|{_TYPES.upper()}){_COMPASS})\b", _is_not_prose
     ),
@@ -147,3 +150,7 @@ FINDERS = (
     _street(rf"\b(\d\d?-\d\d?-\d\d? {_NAME}),", _has_odd_word),  # Japan's blocks
     rule("POSTCODE", rf"[a-z](?:, (?:{_STATES}|ID)| (?:{_STATES})),? (\d{{5}}(?:-\d{{4}})?)\b"),
 )
+
+
+def find(view: str, shape: bytes) -> list[Span]:
+    return _RULES.find(view) if _NUMBER_BESIDE_WORD.search(shape) else []

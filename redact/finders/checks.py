@@ -26,6 +26,7 @@ _VARIABLE = re.compile(r"[A-Za-z]{0,30}(Password|Key|Token|Credentials?|Str|Type
 _PLAIN_WORDS = re.compile(r"\W*[A-Za-z][a-z]*([-/'][a-z]+)*[\W_]*|[A-Z]+|[\W_]+")
 _IDENTIFIER = re.compile(r"[a-z]{1,14}+([._-][a-z]{1,14}+)*+|[A-Z]++(_[A-Z]++)++")
 _NOT_AN_EMAIL = re.compile(r"^git@|@\dx\.(png|jpe?g|webp|gif|svg)$")
+_CARD_BEFORE = re.compile(r"(?i)\b(cards?|cc|visa|mastercard|amex|number|no|is)\W*$")
 _YEAR = re.compile(r"19[5-9]\d|20[0-4]\d")
 _CARD_ENDING = re.compile(r"(?i)(card|visa|amex|express|discover|one)\W+end|last (4|four)|[(*]$")
 _PHRASE_END = re.compile(r"$|[.,](?!\d)|[!?;)*\"'\n]| (and|or|but|instead|for|please|in|is|as|if)\b")
@@ -50,6 +51,17 @@ def passes_luhn(value: str, before: str, after: str) -> bool:
     from stdnum import luhn
 
     return stands_alone(value, before, after) and luhn.is_valid(_NOT_DIGIT.sub("", value))
+
+
+def is_cued_card(value: str, before: str, after: str) -> bool:
+    """Straight after "card", a mistyped number counts too."""
+    return passes_luhn(value, before, after) or (
+        bool(_CARD_BEFORE.search(before)) and is_code(value, before, after)
+    )
+
+
+def is_quoted(value: str, before: str, after: str) -> bool:
+    return after[:1] == before[-1]
 
 
 def is_iban(value: str, before: str, after: str) -> bool:

@@ -1,101 +1,119 @@
 """Values that the words before them give away: "born on ...", "my passport number is ..."."""
 
+import re
+from itertools import product
+from typing import NamedTuple
+
 from hibernate.redact.finders import checks
-from hibernate.redact.finders.patterns import CANADIAN_POSTCODE, EXTENSION, UK_POSTCODE
-from hibernate.redact.searching import Check, Finder, rule
+from hibernate.redact.finders.shapes import SHAPES
+from hibernate.redact.searching import Check, compiled, passes
+from hibernate.redact.spans import Span
 
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DAY = r"\d\d?(?:st|nd|rd|th)?"
-_CODE = (
-    r"(?:[A-Z]{1,3} |[A-Z]+-)?[A-Za-z*]*\d[A-Za-z\d*]*(?:[-/.][A-Z\d*]+| \d[A-Z\d]*| [A-Z]+\d[A-Z\d]*){0,8}"
-)
-_ID = r"[\w-]*\d(?:[\w-]*\w)?"
+MAX_REACH = 300  # from a cue to the end of its value
 
-# What a value looks like once a cue or a label has said what it is.
-SHAPES = {
-    "DOB": rf"\d{{1,4}}[-/.](?:\d\d?|{_MONTH})[-/.]\d{{1,4}}|(?:{_MONTH} {_DAY}|{_DAY} (?:of )?{_MONTH}),? \d{{4}}",
-    "PHONE": rf"\+?\(?\d(?:[ .()/-]{{0,2}}\d){{6,14}}{EXTENSION}",
-    "POSTCODE": rf"(?:\d{{4}} ?[A-Z]{{2}}|\d{{2,5}}-\d{{3,4}}|\d{{3}} \d\d|\d{{3,6}}|(?i:{UK_POSTCODE}|"
-    rf"{CANADIAN_POSTCODE})|[A-Z]{{1,2}}\d[A-Z\d]{{3,4}})\b",
-    "CARD": r"\d(?:[ -]?\d){11,18}\b",
-    "CARD_LAST4": r"\d{4}\b",
-    "CVV": r"\d{3,4}\b",
-    "SSN": r"\d{3}[ .-]?\d\d[ .-]?\d{4}\b",
-    "IBAN": r"[A-Za-z]{2}\d\d(?:[A-Za-z\d]{6,30}|(?: [A-Z\d]{4}){2,7}(?: [A-Z\d]{1,3}\b)?)",
-    "ACCOUNT": _CODE,
-    "GOV_ID": _CODE,
-    "USER_ID": _ID,
-    "PAYMENT_ID": _ID,
-    "SECRET": r"[^\s'\"`,;&\]\0]{3,}[^\s'\"`,;&.):\]\0]",
-}
 _MARKS = r"[ \t\n:#*'\"`(.,?=-]"
 _LINKS = r"(?i:s|is|was|are|be|it|its|number|num|no|code|id|card|on|to|at|as|in|with|of|should|now)"
 _NEAR = rf"(?:{_MARKS}+{_LINKS})*{_MARKS}+"
 _WITHIN_A_FEW_WORDS = rf"(?:{_MARKS}+{_LINKS})*(?:[ ,(']+[A-Za-z]+){{0,3}}{_NEAR}"
-_NUMBER = r"(?:number|num|no|id|#)"
-_BRANDS = r"visa|master ?card|amex|american express|discover|maestro|diners|jcb"
+_WHOM = r"(?: (?:me|us|him|her|them|back))*(?: (?:at|on|to|from))?:? "
+_ENDING = rf"(?: number)? end(?:ing|s){_NEAR}"
+_IS = r"(?: (?:for|to|of|on) (?:[\w@.]+ ){0,2}(?:is|was)| is| was| to)?"
+_ZIP, _FOUR_DIGITS = r"\d{5}(?:-\d{4})?\b", r"\d{4}\b"
+_DIGIT_NEARBY = re.compile(r"[^\d\0]{0,80}+\d")
 
 
-def _cued(kind: str, cues: str, gap: str = _NEAR, check: Check | None = None, shape: str = "") -> Finder:
-    return rule(kind, rf"\b(?i:{cues}){gap}({shape or SHAPES[kind]})", check, retry=False)
+class Cue(NamedTuple):
+    kind: str
+    phrases: list[str]  # Those in capitals must be written so; the rest match in any case.
+    pattern: str  # of what follows a phrase; its one group is the value
+    check: Check | None
+    has_digit: bool
+
+    def find(self, view: str, position: int) -> Span | None:
+        if self.has_digit and not _DIGIT_NEARBY.match(view, position):
+            return None
+        if not (match := compiled(self.pattern).match(view[position : position + MAX_REACH].encode())):
+            return None
+        start, end = match.span(1)
+        span = Span(position + start, position + end, self.kind)
+        return span if passes(self.check, view, span.start, span.end) else None
 
 
+def _cue(
+    kind: str,
+    phrases: str,
+    gap: str = _NEAR,
+    check: Check | None = None,
+    shape: str = "",
+    *,
+    digit: bool = True,
+) -> Cue:
+    """Commas part the phrases, and slashes part the choices for a word: "tax/voter id, passport"."""
+    choices = ([word.split("/") for word in phrase.split()] for phrase in phrases.split(","))
+    spelled = [" ".join(words) for choice in choices for words in product(*choice)]
+    return Cue(kind, spelled, f"{gap}({shape or SHAPES[kind]})", check, digit)
+
+
+_SSN = "ssn, social security, my social"
 _GOVERNMENT_IDS = (
-    rf"passport|driv(?:er'?s?|ing) licen[cs]e|licen[cs]e (?:{_NUMBER}|plate)|aadhaa?r|national insurance|"
-    rf"(?:tax|taxpayer|national|voter|government|state|personal) (?:{_NUMBER}|identi[a-z]+)|medica(?:re|id)|"
-    r"(?:id|identity|identification|pan|nhs|vat) (?:number|no|card)|(?-i:[AI]?TIN|EIN|SIN|NINO|DL|CPF|DNI)"
+    "passport, driver/drivers/driver's/driving license/licence, license/licence number/no/plate, aadhar, "
+    "aadhaar, national insurance, medicare, medicaid, id/identity/identification/pan/nhs/vat number/no/card, "
+    "tax/taxpayer/national/voter/government/state/personal id/number/identity/identification, "
+    "TIN/ITIN/ATIN/EIN/SIN/NINO/DL/CPF/DNI"
 )
 _BANK_ACCOUNTS = (
-    r"(?:bank|checking|savings) (?:account|details)|(?:account|acct|acc|a/c|routing) ?(?:number|num|no)|"
-    r"sort code|ifsc|bsb|aba"
+    "bank/checking/savings account/details, account/acct/acc/routing number/num/no, accnum, sort code, ifsc, "
+    "BSB/ABA"
 )
 _HOLDERS = (
-    r"user|customer|client|member|membership|account|patient|employee|student|subscriber|policy|insurance|"
-    r"loyalty|frequent flyer|medical record"
+    "user/customer/client/member/membership/account/patient/employee/student/subscriber/policy/insurance/"
+    "loyalty/flyer id/number/no/#, medical record, userid, username, mrn"
 )
-_LAST_DIGITS = (
-    rf"end(?:ing|s (?:in|with))|last (?:four|4)(?: digits)?(?: of [a-z ]*card)?|{_BRANDS}|"
-    r"(?:credit|debit|my|the|your) card"
+_BRANDS = "visa/mastercard/amex/discover/maestro/diners/jcb, master card, american express"
+_LAST_DIGITS = f"ending, ends in/with, last four/4, credit/debit/my/the/your card, {_BRANDS}"
+_CALLING = (
+    "call/calls/called/calling/text/texts/texted/reach/reached/contact/contacted/dial/ring/answer/answering/"
+    "message/messages/sms"
 )
-_PHONES = r"(?:tele|cell)?phone|mobile|cell|tel|fax|whatsapp|my number"
-_CALLING = r"(?:call|text|reach|contact|dial|ring|answer|messag|sms)(?:e|s|es|ed|ing)?"
-_WHOM = r"(?: (?:me|us|him|her|them|back))*(?: (?:at|on|to|from))?:? "
-_CODES = r"pin|otp|(?:verification|one-time|2fa|access|login) code"
-_ZIP, _FOUR_DIGITS = r"\d{5}(?:-\d{4})?\b", r"\d{4}\b"
+_PASSWORDS = "password/passcode/passphrase, api/secret/access key/token"
 
-FINDERS = (
-    _cued("DOB", r"born|date of birth|birth ?da(?:te|y)|dob|d\.o\.b", _WITHIN_A_FEW_WORDS),
-    _cued("SSN", r"ssn|social security|my social", _WITHIN_A_FEW_WORDS),
-    _cued("SSN", r"ssn|social security(?: number)?", rf" end(?:ing|s){_NEAR}", shape=_FOUR_DIGITS),
-    _cued("IBAN", r"iban", _WITHIN_A_FEW_WORDS),
-    _cued("GOV_ID", _GOVERNMENT_IDS, _WITHIN_A_FEW_WORDS, checks.is_code),
-    _cued("ACCOUNT", _BANK_ACCOUNTS, _WITHIN_A_FEW_WORDS, checks.is_code),
-    _cued("ACCOUNT", r"account|acct|a/c|routing|(?-i:ACC)", check=checks.is_code),
-    _cued("ACCOUNT", r"account(?: number)?|iban", rf" end(?:ing|s){_NEAR}", shape=_FOUR_DIGITS),
-    _cued("ACCOUNT", r"swift|bic", shape=r"[A-Z]{6}[A-Z\d]{2}(?:[A-Z\d]{3})?\b"),
-    _cued("CARD", rf"cards?|cc|{_BRANDS}", check=checks.is_code),
-    _cued("CARD", rf"cards?|cc|{_BRANDS}", _WITHIN_A_FEW_WORDS, checks.passes_luhn),
-    _cued("CARD_LAST4", _LAST_DIGITS, check=checks.is_last_four),
-    rule("CARD_LAST4", rf"\b(?:my|the) (\d{{4}}) (?i:card|{_BRANDS})\b", checks.is_last_four),
-    _cued("CVV", r"cvv2?|cvc2?|ccv|security code|(?:code|digits) on the back", check=checks.stands_alone),
-    _cued("PHONE", _PHONES, _WITHIN_A_FEW_WORDS, checks.is_code),
-    _cued("PHONE", _CALLING, _WHOM, checks.is_dialled),
-    _cued("POSTCODE", r"zip ?code|post(?:al)? ?code|(?:my|the|and) zip", check=checks.stands_alone),
-    _cued("POSTCODE", r"zip|post(?:al)? ?code", r"\b[^\d\n$#\0]*[ :*(]", checks.is_not_a_count, _ZIP),
-    _cued(
-        "POSTCODE", r"(?:live|living|reside|based) (?:in|at)", r"[A-Za-z, ]* \(?", checks.is_not_a_count, _ZIP
+CUES = (
+    _cue("DOB", "born, date of birth, birth date/day, birthdate/birthday/dob/d.o.b", _WITHIN_A_FEW_WORDS),
+    _cue("SSN", _SSN, _WITHIN_A_FEW_WORDS),
+    _cue("SSN", _SSN, _ENDING, shape=_FOUR_DIGITS),
+    _cue("IBAN", "iban", _WITHIN_A_FEW_WORDS),
+    _cue("GOV_ID", _GOVERNMENT_IDS, _WITHIN_A_FEW_WORDS, checks.is_code),
+    _cue("ACCOUNT", _BANK_ACCOUNTS, _WITHIN_A_FEW_WORDS, checks.is_code),
+    _cue("ACCOUNT", "account/acct/routing/ACC", check=checks.is_code),
+    _cue("ACCOUNT", "account/iban", _ENDING, shape=_FOUR_DIGITS),
+    _cue("ACCOUNT", "SWIFT/BIC", shape=r"[A-Z]{6}[A-Z\d]{2}(?:[A-Z\d]{3})?\b", digit=False),
+    _cue("CARD", f"card/cards/cc, {_BRANDS}", _WITHIN_A_FEW_WORDS, checks.is_cued_card),
+    _cue("CARD_LAST4", _LAST_DIGITS, rf"(?: digits)?(?: of [a-z ]*card)?{_NEAR}", checks.is_last_four),
+    _cue("CVV", "cvv/cvv2/cvc/cvc2/ccv, security code, code/digits on the back", check=checks.stands_alone),
+    _cue(
+        "PHONE",
+        "phone/telephone/cellphone/mobile/cell/tel/fax/whatsapp, my number",
+        _WITHIN_A_FEW_WORDS,
+        checks.is_code,
     ),
+    _cue("PHONE", _CALLING, _WHOM, checks.is_dialled),
+    _cue("POSTCODE", "zipcode/postcode, zip/post/postal code, my/the/and zip", check=checks.stands_alone),
+    _cue("POSTCODE", "zip/zipcode/postcode/postal", r"[^\d\n$#\0]*[ :*(]", checks.is_not_a_count, _ZIP),
+    _cue("POSTCODE", "live/living/reside/based in/at", r"[A-Za-z, ]* \(?", checks.is_not_a_count, _ZIP),
     # A bare answer of five digits is most often to "what is your zip code?".
-    _cued(
-        "POSTCODE",
-        r"it(?:'s| is| (?:should|might|must) be)(?: actually)?|try",
-        " ",
-        checks.is_not_a_count,
-        _ZIP,
+    _cue("POSTCODE", "it's/try/actually, it is, it should/might/must be", " ", checks.is_not_a_count, _ZIP),
+    _cue("USER_ID", _HOLDERS, check=checks.is_id),
+    _cue("USER_ID", "username is, user name is", r" ['\"`]?", checks.is_login, r"[\w.-]*\w", digit=False),
+    _cue("PAYMENT_ID", "payment/paypal/wallet id, payment method id, gift card id", check=checks.is_id),
+    _cue("PAYMENT_ID", "card/voucher/certificate/paypal", check=checks.is_code, shape=r"\d{6,11}\b"),
+    _cue(
+        "SECRET",
+        "pin/otp, verification/one-time/2fa/access/login code",
+        _NEAR,
+        checks.stands_alone,
+        r"\d{4,8}\b",
     ),
-    _cued("USER_ID", rf"(?:{_HOLDERS}) ?{_NUMBER}|username|mrn", check=checks.is_id),
-    _cued("USER_ID", r"user ?name is", r" ['\"`]?", checks.is_login, r"[\w.-]*\w"),
-    _cued("PAYMENT_ID", r"(?:payment(?: method)?|gift card|paypal|wallet) id", check=checks.is_id),
-    _cued("PAYMENT_ID", r"card|voucher|certificate|paypal", check=checks.is_code, shape=r"\d{6,11}\b"),
-    _cued("SECRET", _CODES, check=checks.stands_alone, shape=r"\d{4,8}\b"),
+    _cue("SECRET", _PASSWORDS, rf"{_IS} ['\"]", checks.is_quoted, r"[^\s'\"\0]{3,}", digit=False),
+    _cue("SECRET", _PASSWORDS, rf"{_IS}:? [(`]?", checks.looks_secret, digit=False),
+    _cue("SECRET", "--password/--token/--api-key/--secret", " ", checks.looks_secret, digit=False),
 )

@@ -7,8 +7,8 @@ from functools import lru_cache
 from hibernate.redact.field_names import BARE_NAME, MEASURE, PERSON, TOKEN, hint_of
 from hibernate.redact.field_values import kind_of, reads_as_name
 from hibernate.redact.finders import checks
-from hibernate.redact.finders.cues import SHAPES
-from hibernate.redact.searching import Finder, compiled
+from hibernate.redact.finders.shapes import SHAPES
+from hibernate.redact.searching import compiled
 from hibernate.redact.spans import Span
 from hibernate.redact.words import UNKNOWN, class_of
 
@@ -37,7 +37,7 @@ _NAME_ATTRIBUTE = re.compile(r"\b(?:name|key|id|type)=[\"']([^\"'<>]{1,60})[\"']
 _NAMED_VALUE = re.compile(_NAME_ATTRIBUTE.pattern + r"[^<>\n]{0,80}?\bvalue=[\"']([^\"'<>\0]{1,200})[\"']")
 
 
-def _labelled(text: str, view: str) -> Iterator[Span]:
+def find(text: str, view: str) -> Iterator[Span]:
     covered = 0
     labels = [label for label in _REVERSED_LABEL.finditer(view[::-1]) if _hint_of_reversed(label[1])]
     for label in reversed(labels):
@@ -118,7 +118,7 @@ def _first_sentence(line: str) -> str:
     return line[: stop.start()] if stop else line
 
 
-def _in_markup(text: str, view: str) -> Iterator[Span]:
+def find_in_markup(text: str, view: str) -> Iterator[Span]:
     for element in _ELEMENT.finditer(view):
         named = _NAME_ATTRIBUTE.search(element[2])
         hint = (named and hint_of(named[1])) or _hint_of_tag(element[1])
@@ -131,6 +131,3 @@ def _in_markup(text: str, view: str) -> Iterator[Span]:
 
 def _hint_of_tag(tag: str) -> str:
     return "NAME" if tag in ("given", "family") else hint_of(tag)
-
-
-FINDERS = (Finder(r"[^\d\s] ?[:=]|[A-Za-z_] ?\d+[*\"']*[:=]", _labelled), Finder(r"</|/>|<input", _in_markup))

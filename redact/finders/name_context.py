@@ -34,6 +34,7 @@ _ACTS = re.compile(
     r", (?:can|could|would|please|are|do) (?:you|I|we)\b|: ?\"[A-Z]\w*+[ ']| <[\w.+-]++@"
 )
 _NOT_BEFORE_A_PERSON = _set("in at near the a an class def import raise except type struct new")
+_JOINED_AFTER = re.compile(r"[\w(]|\.[a-z_]")
 _CODE_AFTER = re.compile(r" ?[=\[{]|-[a-z\d]| v?\d+\.\d|://")
 _INITIALS = re.compile(r"(?<![\w.])(?:[A-Z]\. ?){1,3}\Z")
 _DETAIL = re.compile(
@@ -41,6 +42,13 @@ _DETAIL = re.compile(
     r"(?:(?P<POSTCODE>\d{5})(?![\w-]|[.,]\d| [a-z]+s\b)|(?P<DOB>(?:19\d|200)\d-\d\d-\d\d|\d\d?/\d\d?/(?:19\d|200)\d)\b)"
 )
 _LIST_GAP = re.compile(r",? (?:and|&) |, ")
+
+
+def is_in_code(view: str, start: int, end: int) -> bool:
+    """A piece of an identifier, a path or a call."""
+    before = view[max(0, start - 2) : start]
+    is_joined = before.endswith(("/", "\\", "@", "$")) or (before.endswith(".") and before[0].islower())
+    return is_joined or bool(_JOINED_AFTER.match(view, end))
 
 
 def is_name(view: str, start: int, end: int, strength: str, classes: str) -> bool:

@@ -4,38 +4,53 @@ import re
 from collections.abc import Iterator
 
 from hibernate.redact.finders.names import BETWEEN, REST_OF_WORD
-from hibernate.redact.searching import Finder, rule
+from hibernate.redact.searching import rule
 from hibernate.redact.spans import Span
 from hibernate.redact.words import class_of
 
-_TITLES = "Mr|Mrs|Ms|Mx|Miss|Dr|Prof|Professor|Rev|Sgt|Capt|Mme|Herr|Frau"
-_CUE = (
-    r"\b(?:(?:[Mm]y|[Hh]is|[Hh]er|[Tt]heir|[Ff]irst|[Ll]ast|[Ff]ull|family|middle|maiden|given) name"
-    rf"(?: is|'s| was|\?)|your name\?|[Ss]urname is|(?:{_TITLES})\.?|(?:mrs?|dr|ms)\.) "
+_TITLES = (
+    "Mr",
+    "Mrs",
+    "Ms",
+    "Mx",
+    "Miss",
+    "Dr",
+    "Prof",
+    "Professor",
+    "Rev",
+    "Sgt",
+    "Capt",
+    "Mme",
+    "Herr",
+    "Frau",
 )
+_WHOSE = ("my", "his", "her", "their", "first", "last", "full", "family", "middle", "maiden", "given")
+PHRASES = (
+    *_TITLES,
+    *("mr.", "mrs.", "ms.", "dr.", "your name?", "surname is"),
+    *(f"{whose} name{verb}" for whose in _WHOSE for verb in (" is", "'s", " was", "?")),
+)
+
 _WORD = rf"[A-Z](?:{REST_OF_WORD}|[A-Z]{{1,24}})\b"
-_NAME = re.compile(rf"(?:[A-Z]\. ?){{0,3}}{_WORD}(?:{BETWEEN}{_WORD}){{0,3}}")
-_LOWER_CASE_NAME = re.compile(r"([a-z]{2,24})(?: ([a-z]{2,24}))?\b")
-_CUES = re.compile(_CUE)
-_TITLE = re.compile(_TITLES)
-_DRIVE = re.compile(r"\d \w+ (?:\w+ )?Dr\.? \Z")
+_NAME = re.compile(rf"\.? ((?:[A-Z]\. ?){{0,3}}{_WORD}(?:{BETWEEN}{_WORD}){{0,3}})")
+_LOWER_CASE_NAME = re.compile(r" ([a-z]{2,24})(?: ([a-z]{2,24}))?\b")
+_DRIVE = re.compile(r"\d \w+ (?:\w+ )?Dr\.?\Z")
+_MAILBOX = rule("NAME", r"(?m)(?:^|[:,;] )\"?([A-Z][a-z'-]+(?:,? [A-Z][A-Za-z'.-]*){1,2})\"? <[\w.+-]+@")
 
 
-def _after_cues(text: str, view: str) -> Iterator[Span]:
-    for cue in _CUES.finditer(view):
-        start = cue.end()
-        if name := _NAME.match(view, start):
-            if not (_TITLE.fullmatch(name[0]) or _DRIVE.search(view, max(0, start - 40), start)):
-                yield Span(start, name.end(), "NAME")
-        elif (name := _LOWER_CASE_NAME.match(view, start)) and _may_be_name(name[1]):
-            yield Span(start, name.end(2 if name[2] and _may_be_name(name[2]) else 1), "NAME")
+def find_after(view: str, position: int) -> Span | None:
+    """`position` is the end of one of the `PHRASES`."""
+    if name := _NAME.match(view, position):
+        is_other = name[1] in _TITLES or _DRIVE.search(view, max(0, position - 40), position)
+        return None if is_other else Span(*name.span(1), "NAME")
+    if (name := _LOWER_CASE_NAME.match(view, position)) and _may_be_name(name[1]):
+        return Span(name.start(1), name.end(2 if name[2] and _may_be_name(name[2]) else 1), "NAME")
+    return None
+
+
+def find_before_emails(view: str) -> Iterator[Span]:
+    yield from _MAILBOX.find(view)
 
 
 def _may_be_name(word: str) -> bool:
     return class_of(word) not in "wr"
-
-
-FINDERS = (
-    Finder(_CUE, _after_cues),
-    rule("NAME", r"(?m)(?:^|[:,;] )\"?([A-Z][a-z'-]+(?:,? [A-Z][A-Za-z'.-]*){1,2})\"? <[\w.+-]+@"),
-)

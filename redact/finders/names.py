@@ -5,58 +5,65 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from hibernate.redact.finders import name_context as context
-from hibernate.redact.searching import Finder
 from hibernate.redact.spans import Span
 from hibernate.redact.words import GIVEN, ORDINARY, PLACE, SURNAME, UNKNOWN, class_of
 
 _PARTICLES = "van|von|der|den|de|del|della|di|da|do|dos|du|la|le|ten|ter|bin|ibn|al|el"
 REST_OF_WORD = r"(?:(?:'|[a-z]{1,2})[A-Z])?[a-z]{1,24}(?:-[A-Z][a-z]{1,24}){0,2}"
 BETWEEN = rf" (?:(?:{_PARTICLES}|[A-Z]\.?) ){{0,2}}"
-# Not a piece of an identifier, a path or a call.
-_RUN = re.compile(
-    rf"[A-Z](?<![\w/\\@$][A-Z])(?<!\w\.[A-Z]){REST_OF_WORD}(?:{BETWEEN}[A-Z]{REST_OF_WORD}){{0,7}}(?![\w(]|\.[a-z_])"
-)
+_RUN = re.compile(rf"\b[A-Z]{REST_OF_WORD}(?:{BETWEEN}[A-Z]{REST_OF_WORD}){{0,7}}\b")
+# On a text's shape: capitalised words, with room for initials and particles between them.
+_PHRASE = re.compile(rb"A(?<![Aa0_]A)[a'][Aa'-]{0,60}+(?: (?:A\.? |a{2,3}+ ){0,2}A[a'][Aa'-]{0,60}+){0,7}+")
+_SHOUTED_PAIR = re.compile(rb"AAA(?:,? |/)A(?:AA|\.? AA)")
 _WORD = re.compile(rf"[A-Z]{REST_OF_WORD}")
-_ROUGH_WORD = re.compile(r"[A-Z][a-z]{1,24}+")
+
 _SURNAME_ENDING = re.compile(
     r"(?:[oe]va?|[sc]k[iay]|s[es]?[oe]n|dottir|nen|[vw]ic[hz]?|[cz][yi]k|enko|escu|oulos|akis|yan|ez|berg|mann|"
     r"strom|qvist|[ei][nlt]{2}i|shvili|oglu|moto|[mw]ura|kawa)$|^(?:Mc|O')[A-Z]"
 )
 # Over the classes of a run's words, which `words` defines. An "i" is an initial or a particle.
 _CANDIDATE = re.compile(
-    r"(?P<sure>gi*[gGsSuPrp](?:i*[gGsSuP])*|[GPsuS]i*[gsu](?:i*[gGsSuP])*|[GP]i*[GS](?!r)|s[GSP]|[GPsu]i+[GSPrw])|"
+    r"(?P<sure>gi*[gGsSuPrp](?:i*[gGsSuP])*|[GPsuS]i*[gsu](?:i*[gGsSuP])*|[GP]i*[GS](?!r)|s[GSP]|ri[gsu]|[gGPsu]i+[GSPrw])|"
     r"(?P<likely>[gs])|(?P<possible>[GSPu](?:[GSP])?)"
 )
 _UNCASED_WORD = re.compile(
     r"(?<![\w./@-])([A-Za-z]{3,20}+)(?=((?:,? |/)(?:[A-Za-z]\.? )?([A-Za-z]{2,24}+))(?![\w(=]|\.\w))"
 )
-_SHOUTED_PAIR = r"[A-Z][A-Z][A-Z](?:,? |/)[A-Z](?:[A-Z][A-Z]|[. ])"
 
 
-def _capitalised(text: str, view: str) -> Iterator[Span]:
-    if not any(map(_may_be_name, _ROUGH_WORD.findall(view))):
-        return
+_Candidate = tuple[int, int, str, str, bool]  # start, end, strength, classes, and whether it is the whole run
+
+
+def find(text: str, view: str, shape: bytes) -> list[Span]:
+    if b"A" not in shape:
+        return list(_uncased(text, view)) if " " in view else []
+    spans = _capitalised(text, view, shape)
+    if _SHOUTED_PAIR.search(shape):
+        spans += _uncased(text, view)
+    return spans
+
+
+def _capitalised(text: str, view: str, shape: bytes) -> list[Span]:
     found: list[Span] = []
     doubtful: list[Span] = []
-    for run in _RUN.finditer(view):
-        for start, end, strength, classes in _candidates(run[0]):
-            start, end = start + run.start(), end + run.start()
-            if strength == "possible" and classes == UNKNOWN and _is_foreign(text[start:end]):
+    details: list[Span] = []
+    for phrase in _PHRASE.finditer(shape):
+        offset, phrase_end = phrase.span()
+        for start, end, strength, classes, is_alone in _candidates(view[offset:phrase_end]):
+            start, end = start + offset, end + offset
+            if context.is_in_code(view, start, end):
+                continue
+            if classes == UNKNOWN and _is_foreign(text[start:end]):
                 strength = "likely"
             if context.is_name(view, start, end, strength, classes):
                 found.append(Span(context.with_initials(view, start), end, "NAME"))
                 if len(classes) > 1 and (detail := context.detail_after(view, end)):
-                    yield detail
-            elif strength == "possible" and run[0].count(" ") < len(classes):
+                    details.append(detail)
+            elif is_alone and strength == "possible":
                 doubtful.append(Span(start, end, "NAME"))
-    yield from found
     if found and doubtful:
-        yield from context.listed_with(view, found, doubtful)
-
-
-@lru_cache(maxsize=8192)
-def _may_be_name(word: str) -> bool:
-    return class_of(word) not in "wrp"
+        details += context.listed_with(view, found, doubtful)
+    return found + details
 
 
 def _is_foreign(word: str) -> bool:
@@ -65,7 +72,17 @@ def _is_foreign(word: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _candidates(run: str) -> tuple[tuple[int, int, str, str], ...]:
+def _candidates(phrase: str) -> tuple[_Candidate, ...]:
+    if phrase.replace(" ", "").isalpha() and not any(map(_may_be_name, phrase.split())):
+        return ()
+    return tuple(found for run in _RUN.finditer(phrase) for found in _in_run(run[0], run.start()))
+
+
+def _may_be_name(word: str) -> bool:
+    return word[0].isupper() and class_of(word) not in "wrp"
+
+
+def _in_run(run: str, offset: int) -> Iterator[_Candidate]:
     """The stretches of a run of capitalised words that may be names, and how strongly they suggest it."""
     places: list[tuple[int, int]] = []
     classes, previous = "", ""
@@ -79,11 +96,10 @@ def _candidates(run: str) -> tuple[tuple[int, int, str, str], ...]:
         else:
             classes += ORDINARY if word[0] in context.INSTITUTIONS else _class_of(word[0])
         previous = word[0]
-    return tuple(
-        (places[match.start()][0], places[match.end() - 1][1], match.lastgroup or "", match[0])
-        for match in _CANDIDATE.finditer(classes)
-        if context.INSTITUTIONS.isdisjoint(run[places[match.end() - 1][1] :].split()[:2])
-    )
+    for match in _CANDIDATE.finditer(classes):
+        start, end = places[match.start()][0], places[match.end() - 1][1]
+        if context.INSTITUTIONS.isdisjoint(run[end:].split()[:2]):
+            yield offset + start, offset + end, match.lastgroup or "", match[0], match[0] == classes
 
 
 def _class_of(word: str) -> str:
@@ -114,6 +130,3 @@ def _uncased(text: str, view: str) -> Iterator[Span]:
             is_name = last in "gsSP" or (last == UNKNOWN and _is_foreign(text[pair.start() : pair.end(2)]))
         if is_name:
             yield Span(pair.start(), pair.end(2), "NAME")
-
-
-FINDERS = (Finder(r"[A-Z]'?[a-z]", _capitalised), Finder(rf"^[^A-Z]* [^A-Z]*$|{_SHOUTED_PAIR}", _uncased))

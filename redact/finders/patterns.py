@@ -1,19 +1,16 @@
 """Values that their shape alone gives away."""
 
 from hibernate.redact.finders import checks
-from hibernate.redact.searching import rule
-
-EXTENSION = r"(?: ?(?:x|ext\.? ?)\d{1,5})?"
-UK_POSTCODE = r"[A-Z]{1,2}\d[A-Z\d]? \d[ABD-HJLNP-UW-Z]{2}"
-CANADIAN_POSTCODE = r"[A-Z]\d[A-Z] \d[A-Z]\d"
+from hibernate.redact.finders.shapes import CANADIAN_POSTCODE, EXTENSION, UK_POSTCODE
+from hibernate.redact.searching import Rules, rule
+from hibernate.redact.spans import Span
 
 _MEANS_OF_PAYMENT = r"(?:[a-z]+_)?card|paypal|wallet|voucher|certificate|bank_account|payment_method"
 _INDIAN_PAN = r"[A-Z]{3}[PCHFT][A-Z]\d{4}[A-Z]"
 _UK_INSURANCE_NUMBER = r"[A-Z]{2} \d\d \d\d \d\d [A-D]"
 _BRAZILIAN_CPF = r"\d{3}\.\d{3}\.\d{3}-\d\d"
 
-GATE = r"[^$\d]\d\d\d|^\d\d|\d\d[ .-]\d\d[ .]|\d\.\d+\.\d|\d ?[A-Z][A-Z\d]|\+\d|@|%40|at[\])]|_\w*\d|s_|::|[a-z]\d\d"
-FINDERS = (
+_RULES = Rules(
     rule(
         "EMAIL",
         r"(\w(?:[\w.%+-]|'\w)*(?:@|%40)(?:[A-Za-z\d-]+\.)+[A-Za-z]{2,})",
@@ -44,6 +41,7 @@ FINDERS = (
         r"(\+?\(?\d(?:[ .()-]{0,2}\d){6,14})[ (-]+(?i:office|fax|mobile|cell|home|work)\b",
         checks.is_dialled,
     ),
+    rule("CARD_LAST4", r"\b(?:my|the) (\d{4}) (?i:card|visa|mastercard|amex)\b", checks.is_last_four),
     rule("IP", r"\b(\d{1,3}(?:\.\d{1,3}){3})\b", checks.is_ip),
     rule("IP", r"(?i)\b([\da-f]{3,4}(?:::?[\da-f]{1,4}){2,7}|[\da-f]{4}::[\da-f]{1,4})\b", checks.is_ip),
     rule("USER_ID", r"\b((?:cus|cust|usr|acct)_[A-Za-z]*\d[A-Za-z\d]*|cus_[A-Za-z]{14})\b"),
@@ -54,3 +52,8 @@ FINDERS = (
     rule("CARD_LAST4", r"(?:\*{3}|[xX]{4}[ -]?|\*{4}[ -])(\d{4})\b"),
     rule("POSTCODE", rf"\b({UK_POSTCODE}|{CANADIAN_POSTCODE})\b"),
 )
+
+
+def find(view: str, shape: bytes) -> list[Span]:
+    may_match = b"0" in shape or "@" in view or "_" in view or "at]" in view or "at)" in view
+    return _RULES.find(view) if may_match else []

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from hibernate.redact.fields import kind_of, leaves
 from hibernate.redact.plain import MAX_DEPTH, TYPE_KEY, Plain
-from hibernate.redact.searching import Finder
 from hibernate.redact.spans import Span
 
 MAX_PIECES = 100_000  # in one structure, to bound memory; what follows is read as a new one
@@ -44,7 +43,7 @@ class _Container:
         return [tuple(self.fields), self.items] if self.items else tuple(self.fields)
 
 
-def _in_structures(text: str, view: str) -> Iterator[Span]:
+def find(text: str, view: str) -> Iterator[Span]:
     position = 0
     while opening := _OPENING.search(view, position):
         tree, position = _read(text, view, opening.start())
@@ -82,6 +81,3 @@ def _read(text: str, view: str, start: int) -> tuple[Plain, int]:
         top = stack.pop()
         stack[-1].add(top.closed())
     return stack[0].closed(), end
-
-
-FINDERS = (Finder(r"""\{|\(\s*\w+=|\[[(\[]["']""", _in_structures),)

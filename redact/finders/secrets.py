@@ -1,31 +1,26 @@
-"""Passwords, API keys and other credentials."""
+"""Credentials that their shape gives away."""
+
+import re
 
 from hibernate.redact.finders import checks
-from hibernate.redact.finders.cues import SHAPES
-from hibernate.redact.searching import rule
+from hibernate.redact.finders.shapes import SHAPES
+from hibernate.redact.searching import Rules, rule
 
-_PREFIXES = (
-    r"[sr]k[_-]|gh[opsur]_|github_pat_|glpat-|xox[a-z]-|xapp-|whsec_|hf_|npm_|pypi-|shp[a-z]{2}_|gsk_|AIza|"
-    r"ya29\.|SG\."
+_KEY_PREFIXES = (
+    *("sk-", "sk_", "rk_", "ghp_", "gho_", "ghs_", "ghu_", "ghr_", "github_pat_", "glpat-", "xoxb-", "xoxp-"),
+    *("xoxa-", "xapp-", "whsec_", "hf_", "npm_", "pypi-", "shpat_", "gsk_", "AIza", "ya29.", "SG."),
 )
-_NAMES = r"(?i:pass(?:word|code|phrase)|(?:api|secret|access) (?:key|token))"
-_IS = r"(?: (?:for|to|of|on) (?:[\w@.]+ ){0,2}(?:is|was)| is| was| to)?"
-_SECRET = SHAPES["SECRET"]
+_KEY = rf"\b((?:{'|'.join(map(re.escape, _KEY_PREFIXES))})[\w-]{{16}}(?:\.?[\w-])*)"
+_BEARER = r"\b(?:Bearer|Authorization: (?:Basic|Token)) ([\w.~+/=-]{11,}[\w=])"
 
-FINDERS = (
+# Every rule needs one of these.
+SIGNS = (*_KEY_PREFIXES, "@", "AKIA", "ASIA", "eyJ", "Bearer ", "Authorization:", "-BEGIN", "hooks.slack")
+RULES = Rules(
     rule("SECRET", r"://[^\s/:@]*:([^\s/@]+)@"),
-    rule("SECRET", rf"\b((?:{_PREFIXES})[\w-]{{16}}(?:\.?[\w-])*)", checks.looks_random, retry=False),
+    rule("SECRET", _KEY, checks.looks_random, retry=False),
     rule("SECRET", r"\b(A[KS]IA[A-Z\d]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"),
-    rule(
-        "SECRET",
-        r"\b(?:Bearer|Authorization: (?:Basic|Token)) ([\w.~+/=-]{11,}[\w=])",
-        checks.looks_random,
-        retry=False,
-    ),
+    rule("SECRET", _BEARER, checks.looks_random, retry=False),
     rule("SECRET", r"(-----BEGIN [A-Z ]*PRIVATE KEY-----(?:-?[^-\0])*(?:-----END [A-Z ]*-----)?)"),
     rule("SECRET", r"hooks\.slack\.com/services/([\w/]{20,})"),
-    rule("SECRET", rf"\b{_NAMES}{_IS} ['\"]([^\s'\"\0]{{3,}})['\"]"),
-    rule("SECRET", rf"\b{_NAMES}{_IS}:? [(`]?({_SECRET})", checks.looks_secret, retry=False),
-    rule("SECRET", rf"@[\w.-]+\.[a-z]+'? / '?({_SECRET})", checks.looks_secret, retry=False),
-    rule("SECRET", rf"--(?:password|token|api-key|secret) ({_SECRET})", checks.looks_secret, retry=False),
+    rule("SECRET", rf"@[\w.-]+\.[a-z]+'? / '?({SHAPES['SECRET']})", checks.looks_secret, retry=False),
 )

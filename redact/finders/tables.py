@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from hibernate.redact.fields import hint_of, kind_of
 from hibernate.redact.layouts import column_hints
-from hibernate.redact.searching import Finder
 from hibernate.redact.spans import Span
 
 MAX_COLUMNS = 200
@@ -13,6 +12,7 @@ MAX_COLUMNS = 200
 _HEADING = r"""[ "*]*+[A-Za-z#][\w./#'-]*+(?: [\w./#()'-]++){0,3}+[ "*]*+"""
 _HEADER = re.compile(rf"\|?(?:{_HEADING})?([,;|\t]){_HEADING}(?:\1{_HEADING}){{0,{MAX_COLUMNS}}}+\|?\r?")
 _LABEL = re.compile(_HEADING + ":?")
+_TIGHT_COMMA = re.compile(rb',[Aa"]')
 _LINE = re.compile(r"[^\n]+")
 _CELLS = {
     delimiter: re.compile(rf' *+(?:"((?:[^"]|"")*+)" *+|([^{delimiter}]*+))(?:[{delimiter}]|\r?$)')
@@ -23,7 +23,12 @@ _SQL_ROW = re.compile(r"[\s,]*+\(((?:'[^']*+'|[^'()])*+)\)")
 _SQL_CELL = re.compile(r"\s*+(?:'((?:[^']|'')*+)'\s*+|([^,]*+))(?:,|$)")
 
 
-def _in_tables(text: str, view: str) -> Iterator[Span]:
+def may_hold_one(view: str, shape: bytes) -> bool:
+    has_spaced_header = view.count(", ", 0, view.find("\n")) > 1
+    return has_spaced_header or "|" in view or "\t" in view or ";" in view or bool(_TIGHT_COMMA.search(shape))
+
+
+def find_in_tables(text: str, view: str) -> Iterator[Span]:
     hints: tuple[str, ...] = ()
     delimiter, previous = "", ""
     for line in _LINE.finditer(view):
@@ -45,7 +50,7 @@ def _in_tables(text: str, view: str) -> Iterator[Span]:
                 yield from _in_row(text, cells, ("", hint_of(view[slice(*cells[0])])))
 
 
-def _in_inserts(text: str, view: str) -> Iterator[Span]:
+def find_in_inserts(text: str, view: str) -> Iterator[Span]:
     position = 0
     while insert := _INSERT.search(view, position):
         hints, position = column_hints(insert[1].split(",")), insert.end()
@@ -75,9 +80,3 @@ def _in_row(
             continue
         if kind := kind_of(value, hint):
             yield Span(start, end, kind)
-
-
-FINDERS = (
-    Finder(r"\w[,;\t][\w\"].*\n|\|.*\||\w, \w+, \w+\r?\n", _in_tables),
-    Finder(r"(?:VALUES|values)\s*\(", _in_inserts),
-)
