@@ -29,7 +29,7 @@ def as_ascii(text: str) -> str:
 
 
 def shape_of(view: str) -> bytes:
-    """ "Apt 12" gives "Aaa 00". Looking for one byte is far quicker than looking for any of a class."""
+    """The shape of "Apt 12" is "Aaa 00". One byte is far quicker to look for than a class."""
     return view.encode().translate(_SHAPES)
 
 

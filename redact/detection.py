@@ -14,8 +14,7 @@ MAX_NESTING = 4  # layers of JSON, or of escapes, inside one another
 
 _JSON_OPENING = re.compile(r'\s*+[\[{"]')
 _TOKEN = re.compile(r"<~?[A-Z][A-Z\d_]*_\d+>")
-# From the first word to the last, never starting or ending inside an escape.
-_PIECE = re.compile(r"(?:\\u|(?<!\\)\w)(?:.*\w)?", re.DOTALL)
+_FIRST_WORD_TO_LAST = re.compile(r"\w(?:.*\w)?", re.DOTALL)
 
 
 def detect(text: str) -> list[Span]:
@@ -59,13 +58,20 @@ def _outside_tokens(text: str, spans: list[Span]) -> Iterator[Span]:
     for span in spans:
         start, end, kind = span
         while token and token.start() < end:
-            if piece := _PIECE.search(text, start, token.start()):
-                yield Span(*piece.span(), kind)
+            yield from _words_between(text, start, token.start(), kind)
             start = max(start, token.end())
             if token.end() > end:
                 break
             token = next(tokens, None)
         if start == span.start:
             yield span
-        elif piece := _PIECE.search(text, start, end):
-            yield Span(*piece.span(), kind)
+        else:
+            yield from _words_between(text, start, end, kind)
+
+
+def _words_between(text: str, start: int, end: int, kind: str) -> Iterator[Span]:
+    """Trimmed of spaces and marks, but never in the middle of an escape."""
+    piece = Unescaped(text[start:end], is_json=True)
+    if words := _FIRST_WORD_TO_LAST.search(piece.text):
+        [span] = piece.as_written([Span(*words.span(), kind)])
+        yield Span(start + span.start, start + span.end, kind)

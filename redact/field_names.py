@@ -82,7 +82,8 @@ _ENDINGS = {
     + _joined("access refresh auth api bearer session id csrf reset bot", "token")
     + _joined("verification recovery backup otp mfa auth access", "code"),
     TOKEN: "token",
-    "USER_ID": "login uid mrn screenname twitterhandle userhandle loginname loginid medicalrecord frequentflyer "
+    "USER_ID": "login uid mrn screenname twitterhandle userhandle loginname loginid medicalrecord "
+    + "frequentflyer "
     + _joined(f"{ROLES} loyalty membership", f"{_ID} uuid guid ref reference code key")
     + _joined("account acct", "id uuid ref")
     + _joined("frequentflyer policy medicalrecord insurance rewards badge payroll", _ID),

@@ -6,9 +6,11 @@ from hibernate.redact.characters import as_ascii
 from hibernate.redact.field_names import BARE_NAME, CERTAIN, MAX_NAME_CHARACTERS, MEASURE, PERSON, TOKEN
 from hibernate.redact.words import class_of
 
+_NO_VALUE = {"none", "null", "na", "n/a", "unknown", "true", "false", "yes", "redacted"}
+_NO_VALUE |= {"str", "string", "user", "assistant", "system"}  # types, and the roles in a chat
 _PLACEHOLDER = re.compile(
-    r"(?i)\W*+(|none|null|n/?a|unknown|true|false|yes|redacted|str|string|user|assistant|system)\W*+|"
-    r"(<~?\w+>[\s,]*+)++|\$?\{\{?[ \w.]*+\}\}?|(%\(?\w*?\)?[sr]\W?){1,4}|\$[A-Z_]++"
+    r"\W*+(?i:|none|null|redacted)\W*+|(<~?\w+>[\s,]*+)++|"
+    r"\$?\{\{?[ \w.]*+\}\}?|(%\(?\w*?\)?[sr]\W?){1,4}|\$[A-Z_]++"
 )
 _SHORT_WITH_DIGIT = r"(?=\D{0,63}\d).{1,64}$"
 _CODE = r"(?=(\D{0,30}\d){3})(?!\d{4}-\d\d-\d\d(T|$))\S{1,40}( \S{1,10}){0,8}$"
@@ -58,9 +60,9 @@ def kind_of(value: str, hint: str) -> str:
         return ""
     if hint[0] == CERTAIN:
         return hint[1:] if value.strip() else ""
-    if _PLACEHOLDER.fullmatch(value):
-        return ""
     value = value.strip()
+    if value.lower() in _NO_VALUE if value[:1].isalnum() else _PLACEHOLDER.fullmatch(value):
+        return ""
     if hint in (BARE_NAME, PERSON, "USER_ID") and reads_as_name(value):
         return "NAME"
     if hint == BARE_NAME:

@@ -8,7 +8,7 @@ from itertools import accumulate, filterfalse
 
 from hibernate.redact.escapes import Unescaped
 from hibernate.redact.fields import kind_of, strings_by_hint
-from hibernate.redact.repeats import MAX_AMBIGUOUS_DIGITS, repeats
+from hibernate.redact.repeats import repeats
 from hibernate.redact.spans import Span, merge
 
 SEPARATOR = "\n\0\n"  # No finder reads across it.
@@ -16,9 +16,12 @@ FEW_STRINGS = 24
 
 Detector = Callable[[str], list[Span]]
 
-# Words, short numbers, codes and dates: most of the strings in most records.
+# Words, short numbers, codes, dates and UUIDs: most of the strings in most records.
 HARMLESS = re.compile(
-    r"[a-z_]{0,18}+|\d{1,11}+|[A-Z]{1,4}+\d{0,4}+|\d{4}-\d\d-\d\d(?:T[\d:.]++Z?)?|\d\d:\d\d:\d\d"
+    r"(?:[a-z_]{0,18}+|\d{1,11}+|#?[A-Z\d]{1,8}+|[\da-z .]{1,6}+|"
+    r"\d{4}-\d\d-\d\d(?:T[\d:.]++Z?)?|\d\d:\d\d:\d\d|"
+    r"[\da-f]{8}+(?:-[\da-f]{4}+){4}+[\da-f]{8}+|[a-z]++(?:[A-Z][a-z]++){1,4}+)",
+    re.ASCII,
 )
 # What lies between two strings is enclosed in quotes too, but it starts with one of these.
 _SYNTAX = frozenset(",:]} \t\r\n")
@@ -35,15 +38,18 @@ def find_in_json(text: str, in_prose: Detector, in_nested: Detector) -> list[Spa
         return None
     hinted, rest = strings_by_hint(tree)
     found: dict[str, list[Span]] = {}
-    for value, hint in dict.fromkeys(hinted):
-        is_nested = value[:1] in ("{", "[") and hint != "SECRET"
-        if value in found or is_nested or not (kind := kind_of(value, hint)):
-            rest.append(value)
-        else:
-            found[value] = [Span(len(value) - len(value.lstrip()), len(value.rstrip()), kind)]
+    values: list[tuple[str, str]] = []
     others = dict.fromkeys(rest)
-    for value in found:
-        others.pop(value, None)
+    for value, hint in hinted:
+        if value in found:
+            continue
+        is_nested = value[:1] in ("{", "[") and hint != "SECRET"
+        if not is_nested and (kind := kind_of(value, hint)):
+            found[value] = [Span(len(value) - len(value.lstrip()), len(value.rstrip()), kind)]
+            values.append((value, kind))
+            others.pop(value, None)
+        else:
+            others[value] = None
 
     # One search of all the strings together costs far less than one of each.
     strings = list(filterfalse(HARMLESS.fullmatch, others))
@@ -51,19 +57,15 @@ def find_in_json(text: str, in_prose: Detector, in_nested: Detector) -> list[Spa
     if "{" in joined or "[" in joined or "\\" in joined:
         nested = {value: in_nested(value) for value in strings if value[:1] in ("{", "[") or "\\" in value}
         found |= {value: spans for value, spans in nested.items() if spans}
+        values += [(value[start:end], kind) for value in nested for start, end, kind in nested[value]]
         strings = [value for value in strings if value not in nested]
         joined = SEPARATOR.join(strings)
     spans = in_prose(joined) if joined else []
-    if not (spans or found):
-        return []
-    values = [(value[start:end], kind) for value, inside in found.items() for start, end, kind in inside]
-    values += [(joined[start:end], kind) for start, end, kind in spans]
-    if spans := spans + repeats(joined, values, spans):
+    if spans:
+        values += [(joined[start:end], kind) for start, end, kind in spans]
+    if values and joined and (spans := spans + repeats(joined, values, spans)):
         _share_out(merge(spans), strings, found)
-    for value, kind in values:
-        if value in others and value not in found and len(value) > MAX_AMBIGUOUS_DIGITS:
-            found[value] = [Span(0, len(value), kind)]
-    return _locate(text, found)
+    return _locate(text, found) if found else []
 
 
 def _share_out(spans: list[Span], strings: list[str], found: dict[str, list[Span]]) -> None:

@@ -21,7 +21,7 @@ class Rule(NamedTuple):
 
 
 class Rules:
-    """RE2 builds its automaton as it reads, and slowly if it has many kinds of pattern. Keep families apart."""
+    """One family of rules. RE2 builds its automaton as it reads, and slowly if the patterns are unalike."""
 
     def __init__(self, *rules: Rule) -> None:
         self._rules = rules
@@ -41,6 +41,7 @@ class Rules:
         patterns = re2.Set.SearchSet(_options())
         for pattern in (*(rule.pattern for rule in self._rules), ""):
             patterns.Add(pattern.encode())
+            compiled(pattern)
         patterns.Compile()
         return patterns
 
@@ -66,8 +67,10 @@ def rule(kind: str, pattern: str, check: Check | None = None, *, retry: bool = T
 
 
 def passes(check: Check | None, view: str, start: int, end: int) -> bool:
+    if check is None:
+        return True
     before = view[max(0, start - CONTEXT_CHARACTERS) : start]
-    return check is None or check(view[start:end], before, view[end : end + CONTEXT_CHARACTERS])
+    return check(view[start:end], before, view[end : end + CONTEXT_CHARACTERS])
 
 
 @cache

@@ -30,7 +30,10 @@ _ENDINGS = (
     "gata|veien|vegen|vei|katu|tie|kuja|braut|vegur"
 )
 _WORD = r"[A-Z][A-Za-z'-]*\.?"
-_PARTICLE = r"(?:de|del|dell[aeo]|dei|des|di|do|da|dos|das|du|la|le|los|van|von|der|den|am|an|im|nad|na|u|upon|on|of|sur|el|al)"
+_PARTICLE = (
+    "(?:de|del|dell[aeo]|dei|des|di|do|da|dos|das|du|la|le|los|van|von|der|den|am|an|im|nad|na|u|upon|on|of|"
+    "sur|el|al)"
+)
 _NAME = rf"{_WORD}(?: (?:{_PARTICLE} )*{_WORD}){{0,3}}"
 _HOUSE = r"\d{1,5}[A-Za-z]?(?:[/-]\d{1,4})?\b"
 _UNIT = r"(?i:suite|ste|apt|apartment|unit|flat|floor|room|building|bldg)\.? #?(?:\d+[A-Za-z]?|[A-Z]\d*)\b"
@@ -41,7 +44,10 @@ _STATES = (
     "A[LKZR]|C[AOT]|D[EC]|FL|GA|HI|I[ALN]|K[SY]|LA|M[ADEINOST]|N[CDEHJMVY]|O[HKR]|P[AR]|RI|S[CD]|T[NX]|UT|V[AT]|"
     "W[AIVY]"
 )
-_CUES = r"(?i:address(?:es)?(?: is| to)?:?|(?:live[sd]?|living|located|reside[sd]?|meet you|is) (?:at|on)|(?:sent?|ship(?:ped)?|deliver(?:ed)?|moved?)(?: it)? to)"
+_CUES = (
+    r"(?i:address(?:es)?(?: is| to)?:?|(?:live[sd]?|living|located|reside[sd]?|meet you|is) (?:at|on)|"
+    r"(?:sent?|ship(?:ped)?|deliver(?:ed)?|moved?)(?: it)? to)"
+)
 
 _BEFORE = re.compile(rf"(?:{_UNIT},? |(?<![\w.:/$-])\d{{1,6}},? ){{1,3}}\Z")
 _CORNER_BEFORE = re.compile(r"(?:\b(?:the )?corner of (?:[A-Z]\w+ )*(?:and )?|\b[A-Z][\w-]+ (?:and|&) )\Z")
@@ -50,7 +56,8 @@ _CORNER_AFTER = re.compile(rf" (?:and|&) {_NAME}(?<!\.)")
 _PART = re.compile(
     rf"(?P<gap>\.?,?(?: *\r?\n){{1,2}}[ \t>?|,]*+|\.?, *+| ++|\. (?={_UNIT}))"
     rf"(?:(?P<unit>{_UNIT}|#\d+\w?|\d+(?:st|nd|rd|th) [Ff]loor)|(?P<postcode>{_POSTCODE})(?![.,:/-]\d)|"
-    rf"(?P<place>(?:{_PARTICLE} )*(?:St\. )?[A-Z][\w'-]*+(?: (?:{_PARTICLE} )*(?!{_UNIT}|{_POSTCODE})\(?[A-Z][\w'-]*+\)?){{0,3}}+)(?![:@(])|"
+    rf"(?P<place>(?:{_PARTICLE} )*(?:St\. )?[A-Z][\w'-]*+"
+    rf"(?: (?:{_PARTICLE} )*(?!{_UNIT}|{_POSTCODE})\(?[A-Z][\w'-]*+\)?){{0,3}}+)(?![:@(])|"
     r"(?P<other>[a-z][a-z ]{1,30}?(?=[,\n]| \d| (?:suite|apt))|\d{1,3}(?=\n)))"
 )
 _PART_ENDS = re.compile(r"[,.;!?)*\"'\n\r\0]|\Z| ?$| (?:for|by|and|on|after|before|please)\b")

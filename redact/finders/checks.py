@@ -107,7 +107,7 @@ def is_dialled(value: str, before: str, after: str) -> bool:
 
 
 def is_last_four(value: str, before: str, after: str) -> bool:
-    """ "Ending in 2025" is a year, unless it is a card that ends."""
+    """In "ending in 2025" it is a year, unless it is a card that ends."""
     is_year = _YEAR.fullmatch(value) and not _CARD_ENDING.search(before)
     return not is_year and stands_alone(value, before, after)
 

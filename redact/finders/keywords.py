@@ -4,41 +4,50 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 
-from ahocorasick_rs import AhoCorasick, Implementation
+from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from hibernate.redact.finders import cues, name_cues, secrets
+from hibernate.redact.searching import compiled
 from hibernate.redact.spans import Span
 
 _Reader = Callable[[str, int], Span | None]
+
+# Lower case, with a space for all but letters and digits, so that the automaton matches whole words only.
+_WORDS_ONLY = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in bytes(range(256)).lower())
 
 
 def find(view: str) -> list[Span]:
     searcher, phrases = _phrases()
     spans: list[Span] = []
-    may_hold_key = False
-    for index, start, end in searcher.find_matches_as_indexes(view.lower(), overlapping=True):
-        exact, readers = phrases[index]
-        if exact and not view.startswith(exact, start):
+    may_hold_key = "@" in view
+    for index, start, _ in searcher.find_matches_as_indexes(_padded(view), overlapping=True):
+        phrase, readers = phrases[index]
+        end = start + len(phrase)
+        if view[start:end] != phrase and view[start:end].lower() != phrase:
             continue
-        if view[start - 1 : start].isalnum() and view[start] != "@":
-            continue
-        if not readers:
-            may_hold_key = True
-        elif not view[end : end + 1].isalnum():
-            for read in readers:
-                if span := read(view, end):
-                    spans.append(span)
+        may_hold_key = may_hold_key or not readers
+        for read in readers:
+            if span := read(view, end):
+                spans.append(span)
     return secrets.RULES.find(view) + spans if may_hold_key else spans
 
 
+def _padded(view: str) -> bytes:
+    return f" {view} ".encode().translate(_WORDS_ONLY)
+
+
 @cache
-def _phrases() -> tuple[AhoCorasick, list[tuple[str, list[_Reader]]]]:
-    """For each phrase: its spelling if the case matters, and its readers."""
-    readers: dict[str, list[_Reader]] = defaultdict(list, {sign: [] for sign in secrets.SIGNS})
+def _phrases() -> tuple[BytesAhoCorasick, list[tuple[str, list[_Reader]]]]:
+    readers: dict[str, list[_Reader]] = defaultdict(list, {prefix: [] for prefix in secrets.PREFIXES})
     for cue in cues.CUES:
+        compiled(cue.pattern)
         for phrase in cue.phrases:
             readers[phrase].append(cue.find)
     for phrase in name_cues.PHRASES:
         readers[phrase].append(name_cues.find_after)
-    searcher = AhoCorasick([phrase.lower() for phrase in readers], implementation=Implementation.DFA)
-    return searcher, [("" if phrase.islower() else phrase, read) for phrase, read in readers.items()]
+    # A prefix runs on into its key, and a phrase that ends in a mark has its boundary already.
+    patterns = [
+        _padded(phrase) if read and phrase[-1].isalnum() else _padded(phrase)[:-1]
+        for phrase, read in readers.items()
+    ]
+    return BytesAhoCorasick(patterns, implementation=Implementation.DFA), list(readers.items())

@@ -38,11 +38,15 @@ _NAMED_VALUE = re.compile(_NAME_ATTRIBUTE.pattern + r"[^<>\n]{0,80}?\bvalue=[\"'
 
 
 def find(text: str, view: str) -> Iterator[Span]:
+    labels = [
+        (len(view) - label.start(), hint, label[1])
+        for label in _REVERSED_LABEL.finditer(view[::-1])
+        if (hint := _hint_of_reversed(label[1]))
+    ]
     covered = 0
-    labels = [label for label in _REVERSED_LABEL.finditer(view[::-1]) if _hint_of_reversed(label[1])]
-    for label in reversed(labels):
-        if (position := len(view) - label.start()) > covered:
-            for span in _value(text, view, position, _hint_of_reversed(label[1]), label[1][::-1].lower()):
+    for position, hint, backwards in reversed(labels):
+        if position > covered:
+            for span in _value(text, view, position, hint, backwards[::-1].lower()):
                 covered = span.end
                 yield span
 

@@ -16,7 +16,8 @@ PLACE_PREFIXES = _set("San Santa Los Las Fort Saint Port Mount Lake Cape New Nor
 INSTITUTIONS = _set(
     "Inc Ltd Corp Corporation Company Co Group Bank University College School Institute Hospital Foundation "
     "Airport Airlines Airways International Hotel Museum Street Avenue Road City County River Island Islands "
-    "Station Center Centre Software Systems Technologies Labs License Licence Public Error Exception Act Award"
+    "Station Center Centre Software Systems Technologies Labs License Licence Public Error Exception Act "
+    "Award"
 )
 _INTRODUCERS = _set(
     "hi hello hey dear thanks regards sincerely cheers said says asked told named mr mrs ms dr officer nurse "
@@ -39,7 +40,8 @@ _CODE_AFTER = re.compile(r" ?[=\[{]|-[a-z\d]| v?\d+\.\d|://")
 _INITIALS = re.compile(r"(?<![\w.])(?:[A-Z]\. ?){1,3}\Z")
 _DETAIL = re.compile(
     r"\**(?:,? and |,? from [A-Z][A-Za-z ,]{2,30} \(?|, | \(| - | )"
-    r"(?:(?P<POSTCODE>\d{5})(?![\w-]|[.,]\d| [a-z]+s\b)|(?P<DOB>(?:19\d|200)\d-\d\d-\d\d|\d\d?/\d\d?/(?:19\d|200)\d)\b)"
+    r"(?:(?P<POSTCODE>\d{5})(?![\w-]|[.,]\d| [a-z]+s\b)|"
+    r"(?P<DOB>(?:19\d|200)\d-\d\d-\d\d|\d\d?/\d\d?/(?:19\d|200)\d)\b)"
 )
 _LIST_GAP = re.compile(r",? (?:and|&) |, ")
 

@@ -14,6 +14,7 @@ BETWEEN = rf" (?:(?:{_PARTICLES}|[A-Z]\.?) ){{0,2}}"
 _RUN = re.compile(rf"\b[A-Z]{REST_OF_WORD}(?:{BETWEEN}[A-Z]{REST_OF_WORD}){{0,7}}\b")
 # On a text's shape: capitalised words, with room for initials and particles between them.
 _PHRASE = re.compile(rb"A(?<![Aa0_]A)[a'][Aa'-]{0,60}+(?: (?:A\.? |a{2,3}+ ){0,2}A[a'][Aa'-]{0,60}+){0,7}+")
+_LOWER_CASE_WORD = re.compile(r"[a-z]{3,20}+(?= [a-z])")
 _SHOUTED_PAIR = re.compile(rb"AAA(?:,? |/)A(?:AA|\.? AA)")
 _WORD = re.compile(rf"[A-Z]{REST_OF_WORD}")
 
@@ -36,7 +37,7 @@ _Candidate = tuple[int, int, str, str, bool]  # start, end, strength, classes, a
 
 def find(text: str, view: str, shape: bytes) -> list[Span]:
     if b"A" not in shape:
-        return list(_uncased(text, view)) if " " in view else []
+        return list(_uncased(text, view)) if " " in view and _has_given_name(view) else []
     spans = _capitalised(text, view, shape)
     if _SHOUTED_PAIR.search(shape):
         spans += _uncased(text, view)
@@ -114,6 +115,10 @@ def _class_of(word: str) -> str:
         return SURNAME
     is_identifier = kind == UNKNOWN and not word[1:].islower()
     return ORDINARY if is_identifier else kind
+
+
+def _has_given_name(view: str) -> bool:
+    return GIVEN in map(class_of, _LOWER_CASE_WORD.findall(view))
 
 
 def _uncased(text: str, view: str) -> Iterator[Span]:

@@ -13,8 +13,8 @@ _KEY_PREFIXES = (
 _KEY = rf"\b((?:{'|'.join(map(re.escape, _KEY_PREFIXES))})[\w-]{{16}}(?:\.?[\w-])*)"
 _BEARER = r"\b(?:Bearer|Authorization: (?:Basic|Token)) ([\w.~+/=-]{11,}[\w=])"
 
-# Every rule needs one of these.
-SIGNS = (*_KEY_PREFIXES, "@", "AKIA", "ASIA", "eyJ", "Bearer ", "Authorization:", "-BEGIN", "hooks.slack")
+# Every rule needs one of these, or an "@".
+PREFIXES = (*_KEY_PREFIXES, "AKIA", "ASIA", "eyJ", "Bearer ", "Authorization:", "BEGIN ", "hooks.slack")
 RULES = Rules(
     rule("SECRET", r"://[^\s/:@]*:([^\s/@]+)@"),
     rule("SECRET", _KEY, checks.looks_random, retry=False),

@@ -13,7 +13,8 @@ _ID = r"[\w-]*\d(?:[\w-]*\w)?"
 
 # What a value looks like once a cue or a label has said what it is.
 SHAPES = {
-    "DOB": rf"\d{{1,4}}[-/.](?:\d\d?|{_MONTH})[-/.]\d{{1,4}}|(?:{_MONTH} {_DAY}|{_DAY} (?:of )?{_MONTH}),? \d{{4}}",
+    "DOB": rf"\d{{1,4}}[-/.](?:\d\d?|{_MONTH})[-/.]\d{{1,4}}|"
+    rf"(?:{_MONTH} {_DAY}|{_DAY} (?:of )?{_MONTH}),? \d{{4}}",
     "PHONE": rf"\+?\(?\d(?:[ .()/-]{{0,2}}\d){{6,14}}{EXTENSION}",
     "POSTCODE": rf"(?:\d{{4}} ?[A-Z]{{2}}|\d{{2,5}}-\d{{3,4}}|\d{{3}} \d\d|\d{{3,6}}|(?i:{UK_POSTCODE}|"
     rf"{CANADIAN_POSTCODE})|[A-Z]{{1,2}}\d[A-Z\d]{{3,4}})\b",

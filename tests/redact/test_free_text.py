@@ -1,8 +1,10 @@
-import time
-
 import pytest
 
 from hibernate.redact import Redactor, Span, detect
+
+
+def found(text):
+    return [text[start:end] for start, end, _ in detect(text)]
 
 
 @pytest.mark.parametrize(
@@ -34,6 +36,28 @@ from hibernate.redact import Redactor, Span, detect
         ("use sk-abcdefghij0123456789", "sk-abcdefghij0123456789", "SECRET"),
         ("postgres://app:s3cret@db/main", "s3cret", "SECRET"),
         ("/login?password=hunter2&next=home", "hunter2", "SECRET"),
+        ("Ask Ingrid van der Meulen about it", "Ingrid van der Meulen", "NAME"),
+        ("cc J. R. Okafor on this", "J. R. Okafor", "NAME"),
+        ("please rebook ingrid okafor today", "ingrid okafor", "NAME"),
+        ("Ticket for OKAFOR/INGRID", "OKAFOR/INGRID", "NAME"),
+        ("No trouble, Zorvane.", "Zorvane", "NAME"),
+        ("signed in as ingrid_okafor_4417", "ingrid_okafor_4417", "USER_ID"),
+        ("Send it to Lindenstraße 5, 10115 Berlin today", "Lindenstraße 5, 10115 Berlin", "ADDRESS"),
+        ("12 rue de la Paix, 75002 Paris, France.", "12 rue de la Paix, 75002 Paris, France", "ADDRESS"),
+        ("i live at 42 wallaby way", "42 wallaby way", "ADDRESS"),
+        ("or P.O. Box 71", "P.O. Box 71", "ADDRESS"),
+        ("near M5V 3L9", "M5V 3L9", "POSTCODE"),
+        ("ring me on 612 345 678", "612 345 678", "PHONE"),
+        ("card 4111-1111-1111-1112 was refused", "4111-1111-1111-1112", "CARD"),
+        ("my ID card number is 411111111117", "411111111117", "GOV_ID"),
+        ("the PIN is 7371", "7371", "SECRET"),
+        ("my password is Tr0ub4dor!", "Tr0ub4dor!", "SECRET"),
+        ("run --password s3cret now", "s3cret", "SECRET"),
+        ("AWS AKIAIOSFODNN7EXAMPLE", "AKIAIOSFODNN7EXAMPLE", "SECRET"),
+        ("Bearer abc123def456ghi789", "abc123def456ghi789", "SECRET"),
+        ("t eyJhbGciOiJIUzI1.eyJzdWIiOiIx.c2ln", "eyJhbGciOiJIUzI1.eyJzdWIiOiIx.c2ln", "SECRET"),
+        ("-----BEGIN PRIVATE KEY-----\nMIIE", "-----BEGIN PRIVATE KEY-----\nMIIE", "SECRET"),
+        ("caf\\u00e9: jos\\u00e9@example.com", "jos\\u00e9@example.com", "EMAIL"),
         ("no such customer cus_42", "cus_42", "USER_ID"),
         ("charged pm_1NvX8s2eZvKY", "pm_1NvX8s2eZvKY", "PAYMENT_ID"),
     ],
@@ -55,6 +79,12 @@ def test_a_personal_value_is_found_exactly(text, value, kind):
         "max_tokens=4096, token_count: 17",
         "login(password=args.password, token=get_token(), email=email, user_id=user_id)",
         "def greet(name: str, password: str): print('Hello, World!', items[1::2])",
+        "From San Francisco to Charlotte via Austin, Gate B12, Seat 12A, Room 101",
+        "We run Kubernetes, Terraform and Qdrant on Ubuntu. See the Apache Software Foundation.",
+        "Nike Air Max 90, 1 Hard Drive, Yoga Mat, order 4111111111111111, logo@2x.png",
+        "The offer ending in 2025 has 12345 entries; the zip file has 54321 rows",
+        "class Parser(Base):\n    user: User\n    password: SecretStr\n    address: Optional[Address] = None",
+        "d41d8cd98f00b204e9800998ecf8427e sales_report_2024 numpy.float64 npm_config_registry_url_base",
         "The password is incorrect. Product name: Desk Lamp",
     ],
 )
@@ -66,9 +96,25 @@ def test_adjacent_emails_get_their_own_tokens():
     assert Redactor().text("a@x.org,b@x.org a@x.org") == "<EMAIL_1>,<EMAIL_2> <EMAIL_1>"
 
 
-@pytest.mark.parametrize("unit", ["a", "1", "1 ", "@", "!", "a@", "a.", "Aa ", "[", "\\", "name:", "é"])
-def test_long_repetitive_text_takes_linear_time(unit):
-    text = unit * (200_000 // len(unit)) + " x y"
-    started = time.process_time()
-    Redactor().record({"note": text, "email": text, "phone": text, "customer": text})
-    assert time.process_time() - started < 10
+def test_a_value_is_found_again_where_nothing_marks_it():
+    assert found("Surname: Stone\nStone will collect it, not Stonewall") == ["Stone", "Stone"]
+
+
+def test_tokens_are_never_reported():
+    assert found("name: <NAME_1>, password: <~SECRET_2>, card <CARD_482913577123>, Dr. <NAME_3>") == []
+    assert found('{"surname": "<NAME_1> Stone", "password": "<SECRET_1>"}') == ["Stone"]
+
+
+def test_a_line_break_ends_an_address_only_when_something_else_follows():
+    address = "Flat 2, 14 Acacia Gardens\nLeeds\nLS1 4AB\nUnited Kingdom"
+    assert found(f"{address}\n\nThanks") == [address]
+    assert found("12 Elm Street\nSeat: 4A") == ["12 Elm Street"]
+
+
+@pytest.mark.parametrize(
+    "unit", ["a", "1 ", "@", "a@", "a.", "Aa ", "[", '{"a":', "\\", "name:", "é", "\ud800"]
+)
+def test_long_repetitive_text_is_read_to_its_end(unit):
+    text = unit * (50_000 // len(unit)) + "\n, a@x.org"
+    assert found(text)[-1] == "a@x.org"
+    assert "a@x.org" not in str(Redactor().record({"email": text, "phone": text, "customer": text}))

@@ -1,5 +1,7 @@
 """Records in many layouts. Each personal value is written between « and »; all else must stay readable."""
 
+# ruff: noqa: E501 - a record reads best unbroken
+
 import json
 import re
 
