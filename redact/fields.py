@@ -43,6 +43,7 @@ def strings_by_hint(tree: Plain) -> tuple[list[tuple[str, str]], list[str]]:
     hinted: list[tuple[str, str]] = []
     rest: list[str] = []
     pending: list[tuple[Any, Any]] = [([tree], "")]
+    items: Sequence[Any]
     for node, context in pending:
         if type(node) is list:
             items, hints = node, _item_hints(node, context)
@@ -82,12 +83,12 @@ def _item_hints(items: list[Plain], context: _Context) -> Sequence[_Context]:
     return [context] * len(items)
 
 
-def _field_hints(keys: tuple[str, ...], items: tuple[Plain, ...], inherited: str) -> Sequence[_Context]:
+def _field_hints(keys: tuple[str, ...], items: Sequence[Plain], inherited: str) -> Sequence[_Context]:
     layout = layout_of(keys, inherited)
     return _hints_given_values(keys, items, inherited) if layout.depends_on_values else layout.hints
 
 
-def _hints_given_values(keys: tuple[str, ...], items: tuple[Plain, ...], inherited: str) -> list[_Context]:
+def _hints_given_values(keys: tuple[str, ...], items: Sequence[Plain], inherited: str) -> list[_Context]:
     """For mappings in which one value says what another is: a type, a label, or a row of headings."""
     fields = [(layouts.compact(key), item) for key, item in zip(keys, items, strict=True)]
     if inherited in _IMPERSONAL:

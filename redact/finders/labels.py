@@ -93,7 +93,7 @@ def _end_of_bare_value(view: str, start: int, limit: int, hint: str, label: str)
     shape = SHAPES.get("SECRET" if hint == TOKEN else hint)
     if not (shape and (match := compiled(shape).match(view[start:limit].encode()))):
         return 0
-    end: int = start + match.end()
+    end = start + len(match[0])
     if hint not in ("SECRET", TOKEN) or checks.looks_secret(view[start:end], "", ""):
         return end
     # Alone on its line, even an ordinary word is a password.
