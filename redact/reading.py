@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from hibernate.redact.characters import without_surrogates
+from hibernate.redact.detection import detect
 from hibernate.redact.embedded import Literal, json_literals
 from hibernate.redact.fields import CERTAIN, MEASURE, kind_of
-from hibernate.redact.patterns import detect
 from hibernate.redact.plain import EnumName, Marker, Plain
 from hibernate.redact.rules import DetectorFailed, Rules
 from hibernate.redact.spans import Span, merge

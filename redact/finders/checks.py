@@ -1,0 +1,161 @@
+"""Second looks at what a pattern matched. Each takes the value and the text just before and after it."""
+
+import ipaddress
+import re
+
+from hibernate.redact.words import class_of
+
+# stdnum is imported where it is used: it takes longer to load than all the rest.
+
+_NUMBER_BEFORE = re.compile(r"(\d\.|[\da-f]{4}-|\$)$")
+_NUMBER_AFTER = re.compile(r"\.\d|-[\da-f]{4}")
+_VERSION_BEFORE = re.compile(r"(?i)((version|sections?|release|rfc \d+|\bv)\W{0,4}|[=<>~]=|\d\.|[a-z][/-])$")
+_OTHER_ID_BEFORE = re.compile(
+    r"(?i)\b(order|tracking|invoice|item|product|imei|serial|trace|activity|message|transaction|version)\W?(id|number|no)?\W*$"
+)
+_DIGITS_AROUND = re.compile(r"\d[ .:,-]?\0|\0[ .:-]?\d")
+_DATE = re.compile(r"(19|20)\d\d[-/.]\d\d?[-/.]\d\d?(\b|T)|\d\d?[-/.]\d\d?[-/.](19|20)\d\d\b")
+_DECIMAL_OR_IP = re.compile(r"\d+\.\d+|\d{1,3}(\.\d{1,3}){3}")
+_ISSUED_CARD = re.compile(
+    r"4(\d{12}|\d{15}|\d{18})|(5\d|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}|(35|6\d)\d{14,17}"
+)
+_CODE = re.compile(
+    r"[A-Za-z_.]+[(\[].*|[A-Za-z_]+(\.[A-Za-z_]+)+|[a-z_]+|[A-Z]+(_[A-Z]+)+|[<{%(\[].*|\$[{(A-Z].*"
+)
+_VARIABLE = re.compile(r"[A-Za-z]{0,30}(Password|Key|Token|Credentials?|Str|Type|Field|Error|None)s?")
+_PLAIN_WORDS = re.compile(r"\W*[A-Za-z][a-z]*([-/'][a-z]+)*[\W_]*|[A-Z]+|[\W_]+")
+_IDENTIFIER = re.compile(r"[a-z]{1,14}+([._-][a-z]{1,14}+)*+|[A-Z]++(_[A-Z]++)++")
+_NOT_AN_EMAIL = re.compile(r"^git@|@\dx\.(png|jpe?g|webp|gif|svg)$")
+_CARD_BEFORE = re.compile(r"(?i)\b(cards?|cc|visa|mastercard|amex|number|no|is)\W*$")
+_YEAR = re.compile(r"19[5-9]\d|20[0-4]\d")
+_CARD_ENDING = re.compile(r"(?i)(card|visa|amex|express|discover|one)\W+end|last (4|four)|[(*]$")
+_PHRASE_END = re.compile(r"$|[.,](?!\d)|[!?;)*\"'\n]| (and|or|but|instead|for|please|in|is|as|if)\b")
+_NOT_DIGIT = re.compile(r"\D")
+_LETTERS = re.compile(r"[A-Za-z]+")
+_TWO_WORDS_AND_A_NUMBER = re.compile(r"[a-z]{3,}_[a-z]{2,}_\d{3,}")
+_HANDLE_CLASSES = re.compile(r"g.|.s|[GPus][gGSPu]|[Sr]g")
+
+
+def stands_alone(value: str, before: str, after: str) -> bool:
+    """Not a piece of a decimal, a price or a UUID."""
+    return not (_NUMBER_BEFORE.search(before) or _NUMBER_AFTER.match(after))
+
+
+def is_card(value: str, before: str, after: str) -> bool:
+    """One number in ten passes the checksum, so the issuer's prefix and length must fit as well."""
+    is_issued = _ISSUED_CARD.fullmatch(_NOT_DIGIT.sub("", value))
+    return bool(is_issued) and not _OTHER_ID_BEFORE.search(before) and passes_luhn(value, before, after)
+
+
+def passes_luhn(value: str, before: str, after: str) -> bool:
+    from stdnum import luhn
+
+    return stands_alone(value, before, after) and luhn.is_valid(_NOT_DIGIT.sub("", value))
+
+
+def is_cued_card(value: str, before: str, after: str) -> bool:
+    """Straight after "card", a mistyped number counts too."""
+    return passes_luhn(value, before, after) or (
+        bool(_CARD_BEFORE.search(before)) and is_code(value, before, after)
+    )
+
+
+def is_quoted(value: str, before: str, after: str) -> bool:
+    return after[:1] == before[-1]
+
+
+def is_iban(value: str, before: str, after: str) -> bool:
+    from stdnum import iban
+
+    return iban.is_valid(value, check_country=False)
+
+
+def is_ssn(value: str, before: str, after: str) -> bool:
+    from stdnum.us import ssn
+
+    return stands_alone(value, before, after) and ssn.is_valid(value)
+
+
+def is_international_phone(value: str, before: str, after: str) -> bool:
+    return not before[-1:].isalnum() and value.count(".") != 1 and not _DATE.match(value, 1)
+
+
+def is_local_phone(value: str, before: str, after: str) -> bool:
+    """An area code in brackets or after a zero, and not a stretch of some longer row of numbers."""
+    return (
+        9 <= sum(map(str.isdigit, value)) <= 12
+        and not _DIGITS_AROUND.search(f"{before[-2:]}\0{after[:2]}")
+        and not before.endswith(("-", ".", "/"))
+        and is_code(value, before, after)
+        and not _OTHER_ID_BEFORE.search(before)
+    )
+
+
+def is_code(value: str, before: str, after: str) -> bool:
+    """A number that a cue word points at, unless it is plainly something else."""
+    return (
+        sum(map(str.isdigit, value)) >= (3 if len(value) > 7 else 5)
+        and not (_DATE.match(value) or _DECIMAL_OR_IP.fullmatch(value) or _OTHER_ID_BEFORE.search(before))
+        and stands_alone(value, before, after)
+    )
+
+
+def is_dialled(value: str, before: str, after: str) -> bool:
+    """A verb is a weak cue, so the number must be grouped, or long and introduced."""
+    is_introduced = before.endswith((" at ", " on ", " me ", " to ")) and len(value) >= 10
+    return (is_introduced or not value.isdigit()) and is_code(value, before, after)
+
+
+def is_last_four(value: str, before: str, after: str) -> bool:
+    """In "ending in 2025" it is a year, unless it is a card that ends."""
+    is_year = _YEAR.fullmatch(value) and not _CARD_ENDING.search(before)
+    return not is_year and stands_alone(value, before, after)
+
+
+def is_not_a_count(value: str, before: str, after: str) -> bool:
+    """Tells "I live in 97301." from "it is 15230 miles" and "it is 15000."."""
+    return not value.endswith("000") and bool(_PHRASE_END.match(after))
+
+
+def is_id(value: str, before: str, after: str) -> bool:
+    return len(value) > 2 and stands_alone(value, before, after)
+
+
+def is_login(value: str, before: str, after: str) -> bool:
+    return len(value) > 2 and class_of(value) not in "wr"
+
+
+def is_ip(value: str, before: str, after: str) -> bool:
+    try:
+        address = ipaddress.ip_address(value)
+    except ValueError:
+        return False
+    is_version = _NUMBER_AFTER.match(after) or _VERSION_BEFORE.search(before)
+    is_network = value.startswith("255.") or (value.endswith(".0") and after.startswith("/"))
+    return not (address.is_loopback or address.is_unspecified or is_version or is_network)
+
+
+def is_handle(value: str, before: str, after: str) -> bool:
+    """`ada_lovelace_1815`, but not `sales_report_2024` or `numpy.float64`."""
+    classes = "".join(map(class_of, _LETTERS.findall(value)))
+    if classes[0] not in "gGP" and not _TWO_WORDS_AND_A_NUMBER.fullmatch(value):
+        return False
+    return bool(_HANDLE_CLASSES.fullmatch(classes)) and not after.startswith(("(", "@"))
+
+
+def looks_secret(value: str, before: str, after: str) -> bool:
+    """Neither an ordinary word ("the password is wrong") nor code (`password=args.password`)."""
+    if _CODE.fullmatch(value.rstrip("}]")) or _VARIABLE.fullmatch(value):
+        return False
+    is_emphatic = value[0].isupper() and value[-1] in "!#$*@"
+    return is_emphatic or not _PLAIN_WORDS.fullmatch(value)
+
+
+def looks_random(value: str, before: str, after: str) -> bool:
+    """Tells a key from an identifier that starts like one, such as `npm_config_registry_url`."""
+    return not _IDENTIFIER.fullmatch(value)
+
+
+def is_email(value: str, before: str, after: str) -> bool:
+    """Not a file such as `logo@2x.png`, nor the user of a repository."""
+    return not _NOT_AN_EMAIL.search(value)

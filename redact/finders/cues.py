@@ -1,0 +1,119 @@
+"""Values that the words before them give away: "born on ...", "my passport number is ..."."""
+
+import re
+from itertools import product
+from typing import NamedTuple
+
+from hibernate.redact.finders import checks
+from hibernate.redact.finders.shapes import SHAPES
+from hibernate.redact.searching import Check, compiled, passes
+from hibernate.redact.spans import Span
+
+MAX_REACH = 300  # from a cue to the end of its value
+
+_MARKS = r"[ \t\n:#*'\"`(.,?=-]"
+_LINKS = r"(?i:s|is|was|are|be|it|its|number|num|no|code|id|card|on|to|at|as|in|with|of|should|now)"
+_NEAR = rf"(?:{_MARKS}+{_LINKS})*{_MARKS}+"
+_WITHIN_A_FEW_WORDS = rf"(?:{_MARKS}+{_LINKS})*(?:[ ,(']+[A-Za-z]+){{0,3}}{_NEAR}"
+_WHOM = r"(?: (?:me|us|him|her|them|back))*(?: (?:at|on|to|from))?:? "
+_ENDING = rf"(?: number)? end(?:ing|s){_NEAR}"
+_IS = r"(?: (?:for|to|of|on) (?:[\w@.]+ ){0,2}(?:is|was)| is| was| to)?"
+_ZIP, _FOUR_DIGITS = r"\d{5}(?:-\d{4})?\b", r"\d{4}\b"
+_DIGIT_NEARBY = re.compile(r"[^\d\0]{0,80}+\d")
+
+
+class Cue(NamedTuple):
+    kind: str
+    phrases: list[str]  # Those in capitals must be written so; the rest match in any case.
+    pattern: str  # of what follows a phrase; its one group is the value
+    check: Check | None
+    has_digit: bool
+
+    def find(self, view: str, position: int) -> Span | None:
+        if self.has_digit and not _DIGIT_NEARBY.match(view, position):
+            return None
+        if not (match := compiled(self.pattern).match(view[position : position + MAX_REACH].encode())):
+            return None
+        start, end = match.span(1)
+        span = Span(position + start, position + end, self.kind)
+        return span if passes(self.check, view, span.start, span.end) else None
+
+
+def _cue(
+    kind: str,
+    phrases: str,
+    gap: str = _NEAR,
+    check: Check | None = None,
+    shape: str = "",
+    *,
+    digit: bool = True,
+) -> Cue:
+    """Commas part the phrases, and slashes part the choices for a word: "tax/voter id, passport"."""
+    choices = ([word.split("/") for word in phrase.split()] for phrase in phrases.split(","))
+    spelled = [" ".join(words) for choice in choices for words in product(*choice)]
+    return Cue(kind, spelled, f"{gap}({shape or SHAPES[kind]})", check, digit)
+
+
+_SSN = "ssn, social security, my social"
+_GOVERNMENT_IDS = (
+    "passport, driver/drivers/driver's/driving license/licence, license/licence number/no/plate, aadhar, "
+    "aadhaar, national insurance, medicare, medicaid, id/identity/identification/pan/nhs/vat number/no/card, "
+    "tax/taxpayer/national/voter/government/state/personal id/number/identity/identification, "
+    "TIN/ITIN/ATIN/EIN/SIN/NINO/DL/CPF/DNI"
+)
+_BANK_ACCOUNTS = (
+    "bank/checking/savings account/details, account/acct/acc/routing number/num/no, accnum, sort code, ifsc, "
+    "BSB/ABA"
+)
+_HOLDERS = (
+    "user/customer/client/member/membership/account/patient/employee/student/subscriber/policy/insurance/"
+    "loyalty/flyer id/number/no/#, medical record, userid, username, mrn"
+)
+_BRANDS = "visa/mastercard/amex/discover/maestro/diners/jcb, master card, american express"
+_LAST_DIGITS = f"ending, ends in/with, last four/4, credit/debit/my/the/your card, {_BRANDS}"
+_CALLING = (
+    "call/calls/called/calling/text/texts/texted/reach/reached/contact/contacted/dial/ring/answer/answering/"
+    "message/messages/sms"
+)
+_PASSWORDS = "password/passcode/passphrase, api/secret/access key/token"
+
+CUES = (
+    _cue("DOB", "born, date of birth, birth date/day, birthdate/birthday/dob/d.o.b", _WITHIN_A_FEW_WORDS),
+    _cue("SSN", _SSN, _WITHIN_A_FEW_WORDS),
+    _cue("SSN", _SSN, _ENDING, shape=_FOUR_DIGITS),
+    _cue("IBAN", "iban", _WITHIN_A_FEW_WORDS),
+    _cue("GOV_ID", _GOVERNMENT_IDS, _WITHIN_A_FEW_WORDS, checks.is_code),
+    _cue("ACCOUNT", _BANK_ACCOUNTS, _WITHIN_A_FEW_WORDS, checks.is_code),
+    _cue("ACCOUNT", "account/acct/routing/ACC", check=checks.is_code),
+    _cue("ACCOUNT", "account/iban", _ENDING, shape=_FOUR_DIGITS),
+    _cue("ACCOUNT", "SWIFT/BIC", shape=r"[A-Z]{6}[A-Z\d]{2}(?:[A-Z\d]{3})?\b", digit=False),
+    _cue("CARD", f"card/cards/cc, {_BRANDS}", _WITHIN_A_FEW_WORDS, checks.is_cued_card),
+    _cue("CARD_LAST4", _LAST_DIGITS, rf"(?: digits)?(?: of [a-z ]*card)?{_NEAR}", checks.is_last_four),
+    _cue("CVV", "cvv/cvv2/cvc/cvc2/ccv, security code, code/digits on the back", check=checks.stands_alone),
+    _cue(
+        "PHONE",
+        "phone/telephone/cellphone/mobile/cell/tel/fax/whatsapp, my number",
+        _WITHIN_A_FEW_WORDS,
+        checks.is_code,
+    ),
+    _cue("PHONE", _CALLING, _WHOM, checks.is_dialled),
+    _cue("POSTCODE", "zipcode/postcode, zip/post/postal code, my/the/and zip", check=checks.stands_alone),
+    _cue("POSTCODE", "zip/zipcode/postcode/postal", r"[^\d\n$#\0]*[ :*(]", checks.is_not_a_count, _ZIP),
+    _cue("POSTCODE", "live/living/reside/based in/at", r"[A-Za-z, ]* \(?", checks.is_not_a_count, _ZIP),
+    # A bare answer of five digits is most often to "what is your zip code?".
+    _cue("POSTCODE", "it's/try/actually, it is, it should/might/must be", " ", checks.is_not_a_count, _ZIP),
+    _cue("USER_ID", _HOLDERS, check=checks.is_id),
+    _cue("USER_ID", "username is, user name is", r" ['\"`]?", checks.is_login, r"[\w.-]*\w", digit=False),
+    _cue("PAYMENT_ID", "payment/paypal/wallet id, payment method id, gift card id", check=checks.is_id),
+    _cue("PAYMENT_ID", "card/voucher/certificate/paypal", check=checks.is_code, shape=r"\d{6,11}\b"),
+    _cue(
+        "SECRET",
+        "pin/otp, verification/one-time/2fa/access/login code",
+        _NEAR,
+        checks.stands_alone,
+        r"\d{4,8}\b",
+    ),
+    _cue("SECRET", _PASSWORDS, rf"{_IS} ['\"]", checks.is_quoted, r"[^\s'\"\0]{3,}", digit=False),
+    _cue("SECRET", _PASSWORDS, rf"{_IS}:? [(`]?", checks.looks_secret, digit=False),
+    _cue("SECRET", "--password/--token/--api-key/--secret", " ", checks.looks_secret, digit=False),
+)

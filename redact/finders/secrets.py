@@ -1,0 +1,26 @@
+"""Credentials that their shape gives away."""
+
+import re
+
+from hibernate.redact.finders import checks
+from hibernate.redact.finders.shapes import SHAPES
+from hibernate.redact.searching import Rules, rule
+
+_KEY_PREFIXES = (
+    *("sk-", "sk_", "rk_", "ghp_", "gho_", "ghs_", "ghu_", "ghr_", "github_pat_", "glpat-", "xoxb-", "xoxp-"),
+    *("xoxa-", "xapp-", "whsec_", "hf_", "npm_", "pypi-", "shpat_", "gsk_", "AIza", "ya29.", "SG."),
+)
+_KEY = rf"\b((?:{'|'.join(map(re.escape, _KEY_PREFIXES))})[\w-]{{16}}(?:\.?[\w-])*)"
+_BEARER = r"\b(?:Bearer|Authorization: (?:Basic|Token)) ([\w.~+/=-]{11,}[\w=])"
+
+# Every rule needs one of these, or an "@".
+PREFIXES = (*_KEY_PREFIXES, "AKIA", "ASIA", "eyJ", "Bearer ", "Authorization:", "BEGIN ", "hooks.slack")
+RULES = Rules(
+    rule("SECRET", r"://[^\s/:@]*:([^\s/@]+)@"),
+    rule("SECRET", _KEY, checks.looks_random, retry=False),
+    rule("SECRET", r"\b(A[KS]IA[A-Z\d]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"),
+    rule("SECRET", _BEARER, checks.looks_random, retry=False),
+    rule("SECRET", r"(-----BEGIN [A-Z ]*PRIVATE KEY-----(?:-?[^-\0])*(?:-----END [A-Z ]*-----)?)"),
+    rule("SECRET", r"hooks\.slack\.com/services/([\w/]{20,})"),
+    rule("SECRET", rf"@[\w.-]+\.[a-z]+'? / '?({SHAPES['SECRET']})", checks.looks_secret, retry=False),
+)

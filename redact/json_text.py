@@ -1,0 +1,102 @@
+"""Find personal values in a JSON text. Every span lies inside a string, so the JSON survives replacement."""
+
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Callable
+from itertools import accumulate, filterfalse
+
+from hibernate.redact.escapes import Unescaped
+from hibernate.redact.fields import kind_of, strings_by_hint
+from hibernate.redact.repeats import repeats
+from hibernate.redact.spans import Span, merge
+
+SEPARATOR = "\n\0\n"  # No finder reads across it.
+FEW_STRINGS = 24
+
+Detector = Callable[[str], list[Span]]
+
+# Words, short numbers, codes, dates and UUIDs: most of the strings in most records.
+HARMLESS = re.compile(
+    r"(?:[a-z_]{0,18}+|\d{1,11}+|#?[A-Z\d]{1,8}+|[\da-z .]{1,6}+|"
+    r"\d{4}-\d\d-\d\d(?:T[\d:.]++Z?)?|\d\d:\d\d:\d\d|"
+    r"[\da-f]{8}+(?:-[\da-f]{4}+){4}+[\da-f]{8}+|[a-z]++(?:[A-Z][a-z]++){1,4}+)",
+    re.ASCII,
+)
+# What lies between two strings is enclosed in quotes too, but it starts with one of these.
+_SYNTAX = frozenset(",:]} \t\r\n")
+_STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"', re.DOTALL)
+# Numbers are not wanted, and Python refuses to convert very long ones.
+_DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_int=len, parse_float=len, strict=False)
+
+
+def find_in_json(text: str, in_prose: Detector, in_nested: Detector) -> list[Span] | None:
+    """None if `text` is not JSON. `in_nested` reads the strings that may hold JSON or escapes themselves."""
+    try:
+        tree = _DECODER.decode(text)
+    except (ValueError, RecursionError):
+        return None
+    hinted, rest = strings_by_hint(tree)
+    found: dict[str, list[Span]] = {}
+    values: list[tuple[str, str]] = []
+    others = dict.fromkeys(rest)
+    for value, hint in hinted:
+        if value in found:
+            continue
+        is_nested = value[:1] in ("{", "[") and hint != "SECRET"
+        if not is_nested and (kind := kind_of(value, hint)):
+            found[value] = [Span(len(value) - len(value.lstrip()), len(value.rstrip()), kind)]
+            values.append((value, kind))
+            others.pop(value, None)
+        else:
+            others[value] = None
+
+    # One search of all the strings together costs far less than one of each.
+    strings = list(filterfalse(HARMLESS.fullmatch, others))
+    joined = SEPARATOR.join(strings)
+    if "{" in joined or "[" in joined or "\\" in joined:
+        nested = {value: in_nested(value) for value in strings if value[:1] in ("{", "[") or "\\" in value}
+        found |= {value: spans for value, spans in nested.items() if spans}
+        values += [(value[start:end], kind) for value in nested for start, end, kind in nested[value]]
+        strings = [value for value in strings if value not in nested]
+        joined = SEPARATOR.join(strings)
+    spans = in_prose(joined) if joined else []
+    if spans:
+        values += [(joined[start:end], kind) for start, end, kind in spans]
+    if values and joined and (spans := spans + repeats(joined, values, spans)):
+        _share_out(merge(spans), strings, found)
+    return _locate(text, found) if found else []
+
+
+def _share_out(spans: list[Span], strings: list[str], found: dict[str, list[Span]]) -> None:
+    starts = list(accumulate((len(value) + len(SEPARATOR) for value in strings), initial=0))
+    for start, end, kind in spans:
+        index = bisect_right(starts, start) - 1
+        while starts[index] < end:
+            value, offset = strings[index], starts[index]
+            inside = Span(max(0, start - offset), min(len(value), end - offset), kind)
+            if inside.start < inside.end:
+                found.setdefault(value, []).append(inside)
+            index += 1
+
+
+def _locate(text: str, found: dict[str, list[Span]]) -> list[Span]:
+    located = []
+    if len(found) <= FEW_STRINGS and "\\" not in text and _SYNTAX.isdisjoint([value[0] for value in found]):
+        for value, spans in found.items():
+            literal = f'"{value}"'
+            offset = text.find(literal) + 1
+            while offset:
+                for start, end, kind in spans:
+                    located.append(Span(offset + start, offset + end, kind))
+                offset = text.find(literal, offset + len(value) + 1) + 1
+        return sorted(located)
+    for match in _STRING.finditer(text):
+        if "\\" in match[1]:
+            unescaped = Unescaped(match[1], is_json=True)
+            spans = unescaped.as_written(found.get(unescaped.text, ()))
+        else:
+            spans = found.get(match[1], [])
+        for start, end, kind in spans:
+            located.append(Span(match.start(1) + start, match.start(1) + end, kind))
+    return located

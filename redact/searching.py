@@ -1,0 +1,85 @@
+"""Run many RE2 patterns over a text, in linear time and nearly for the price of one."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import re2
+
+from hibernate.redact.spans import Span
+
+CONTEXT_CHARACTERS = 24
+
+Check = Callable[[str, str, str], bool]  # Takes the value, and the text just before and after it.
+
+
+class Rule(NamedTuple):
+    """`find` is called only with a text that `pattern` matches."""
+
+    pattern: str
+    find: Callable[[str], Iterable[Span]]
+
+
+class Rules:
+    """One family of rules. RE2 builds its automaton as it reads, and slowly if the patterns are unalike."""
+
+    def __init__(self, *rules: Rule) -> None:
+        self._rules = rules
+        self._set: Any = None
+
+    def find(self, view: str) -> list[Span]:
+        """In the order of the rules; spans may overlap."""
+        self._set = self._set or self._compile()
+        matched = self._set.Match(view.encode())
+        # RE2 reports a failed search as no match; the empty pattern, added last, tells the two apart.
+        if matched and len(matched) == 1:
+            return []
+        indexes = sorted(matched)[:-1] if matched else range(len(self._rules))
+        return [span for index in indexes for span in self._rules[index].find(view)]
+
+    def _compile(self) -> Any:
+        patterns = re2.Set.SearchSet(_options())
+        for pattern in (*(rule.pattern for rule in self._rules), ""):
+            patterns.Add(pattern.encode())
+            compiled(pattern)
+        patterns.Compile()
+        return patterns
+
+
+def rule(kind: str, pattern: str, check: Check | None = None, *, retry: bool = True) -> Rule:
+    """The pattern's one group is the value.
+
+    With `retry`, the search goes on from inside a value that the check refused. Only a pattern of bounded
+    length can do that in linear time.
+    """
+
+    def find(view: str) -> Iterator[Span]:
+        search, data, position = compiled(pattern).search, view.encode(), 0
+        while match := search(data, position):
+            start, end = match.span(1)
+            if passes(check, view, start, end):
+                yield Span(start, end, kind)
+                position = end
+            else:
+                position = start + 1 if retry else end
+
+    return Rule(pattern, find)
+
+
+def passes(check: Check | None, view: str, start: int, end: int) -> bool:
+    if check is None:
+        return True
+    before = view[max(0, start - CONTEXT_CHARACTERS) : start]
+    return check(view[start:end], before, view[end : end + CONTEXT_CHARACTERS])
+
+
+@cache
+def compiled(pattern: str) -> Any:
+    return re2.compile(pattern.encode(), _options())
+
+
+def _options() -> Any:
+    options = re2.Options()
+    options.encoding = re2.Options.Encoding.LATIN1
+    options.log_errors = False
+    return options
