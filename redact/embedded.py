@@ -25,7 +25,7 @@ def json_literals(text: str, hint: str, marks: Marks | None = None) -> list[Lite
     try:
         # Numbers stay as written: Python refuses to convert very long ones.
         tree = json.loads(text, object_pairs_hook=tuple, parse_int=str, parse_float=str, strict=False)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     return [
         Literal(match.start(), match.end(), leaf, leaf_hint, text[match.start()] != '"')

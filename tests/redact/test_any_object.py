@@ -57,7 +57,7 @@ class BillingClient:
         ("\ud800 a@x.org", "\ufffd <EMAIL_1>"),
         ({1: "a", "1": "b", (2, "a@x.org"): "c"}, {"1": "a", "1 #2": "b", '[2, "<EMAIL_1>"]': "c"}),
         ({"a@x.org": 1, "<EMAIL_1>": 2}, {"<EMAIL_1>": 1, "<~EMAIL_1>": 2}),
-        ("[" * 100_000 + '"a@x.org"' + "]" * 100_000, "<withheld: detection raised RecursionError>"),
+        ("[" * 100_000 + '"a@x.org"' + "]" * 100_000, "[" * 100_000 + '"<EMAIL_1>"' + "]" * 100_000),
     ],
     ids=lambda value: type(value).__name__,
 )
