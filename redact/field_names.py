@@ -53,7 +53,7 @@ _ENDINGS = {
     "EMAIL": "email mail emailaddress emailaddr mailaddress emailid eml mailto correo courriel",
     "IP": "ip ipv ipaddr ipaddress ipvaddress remoteaddr remoteaddress forwardedfor",
     "PHONE": "phone telephone cellphone mobilephone homephone workphone phonenumber mobile mob cell tel fax "
-    "msisdn whatsapp landline ph phn sms telefon telefono callerid telecom "
+    "msisdn whatsapp landline ph phn sms telefon telefono callerid telecom pager "
     + _joined("contact callback from to day evening", _NUMBER),
     "DOB": "dob birth birthdate birthday birthyear birthdt dateofbirth born bornon bornat borndate bday "
     "bdate yob geburtsdatum naissance nacimiento",
@@ -104,6 +104,9 @@ _HINT_BY_ENDING = {ending: hint for hint, endings in _ENDINGS.items() for ending
 _HINT_BY_ENDING |= {"username": "USER_ID", "usrname": "USER_ID", "profilename": BARE_NAME}
 _WORD = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _MEASURE_OR_FLAG = re.compile(r"(max|min|num|n|total|number of|is|has|use|allow|require|show) ")
+# As in databases' columns and banks' messages.
+_ABBREVIATIONS = {"cd": "code", "adr": "addr", "pst": "post", "pstl": "postal", "nb": "number", "ln": "line"}
+_ABBREVIATIONS |= {"phne": "phone", "brth": "birth", "frst": "first", "lst": "last", "psprt": "passport"}
 _FILLER = re.compile(
     r" (\d+|(number|num|no|nbr|nr|value|digit|line|detail)s?|str|text|raw|list|hash|home|work|primary|"
     r"secondary|first|last|one|two|info|information|data|masked|formatted|full|plain|old|new|e|c|"
@@ -127,7 +130,8 @@ def _split(name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _hint_of(name: str) -> str:
-    return _hint_of_words(_split(name).rstrip("0123456789 "))
+    words = _split(name).rstrip("0123456789 ").split()
+    return _hint_of_words(" ".join(_ABBREVIATIONS.get(word, word) for word in words))
 
 
 @lru_cache(maxsize=4096)

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from hibernate.redact.field_names import BARE_NAME, MEASURE, PERSON, THINGS, hint_of, words_of
+from hibernate.redact.field_names import BARE_NAME, CERTAIN, MEASURE, PERSON, THINGS, hint_of, words_of
 from hibernate.redact.plain import TYPE_KEY
+from hibernate.redact.spans import KINDS
 
 THING = "thing"  # A hint that is only passed down: a `name` in here is not a person's.
 MAX_CACHED_LAYOUTS, MAX_CACHED_CHARACTERS = 1024, 1024
@@ -26,6 +27,7 @@ _SIBLING_OF_THING = re.compile(
 )
 _OF_A_PERSON = frozenset(("EMAIL", "PHONE", "DOB", "SSN", "GOV_ID", "NAME", "CVV"))
 _NAME_PARTS = ("first", "last", "given", "family", "middle")
+_BESIDE_A_PERSON = {"sub": "USER_ID", "cn": "NAME", "sn": "NAME"}  # In OpenID Connect, and in LDAP.
 _PLACE_PARTS = re.compile(r"\b(city|town|locality|suburb|line \d|unit)$")
 _PARTS = {
     PERSON: dict.fromkeys(("id", "uuid", "identifier", "number", "reference", "external id"), "USER_ID")
@@ -95,6 +97,8 @@ def _names_thing(words: str) -> bool:
 
 
 def _judge(keys: tuple[str, ...], inherited: str) -> Layout:
+    if inherited in KINDS and keys == (TYPE_KEY, "_secret_value"):  # pydantic's SecretStr says less.
+        return Layout(("", CERTAIN + inherited), False, True)
     own = [hint_of(key) for key in keys]
     present, names = set(own), {compact(key) for key in keys}
     is_person = not _OF_A_PERSON.isdisjoint(present)
@@ -127,6 +131,8 @@ def _judge(keys: tuple[str, ...], inherited: str) -> Layout:
 def _hint_from_context(words: str, inherited: str, is_person: bool, is_address: bool) -> str:
     if words in _NAME_PARTS and inherited not in (PERSON, "NAME", BARE_NAME):
         return "NAME" if is_person else BARE_NAME
+    if is_person and words in _BESIDE_A_PERSON:
+        return _BESIDE_A_PERSON[words]
     if is_address and _PLACE_PARTS.search(words):
         return "ADDRESS"
     if inherited in _PARTS and words in _PARTS[inherited]:

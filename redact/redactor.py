@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TypeAlias
 
 from hibernate.redact.dropping import Dropper
@@ -11,7 +11,7 @@ from hibernate.redact.plain import WITHHELD, Marker, Plain, StandIns, to_plain
 from hibernate.redact.reading import Reader, Reading
 from hibernate.redact.rules import Rules
 from hibernate.redact.tokens import escape
-from hibernate.redact.vault import Vault
+from hibernate.redact.vault import Known, Vault
 
 JsonValue: TypeAlias = bool | int | float | str | list["JsonValue"] | dict[str, "JsonValue"] | None
 
@@ -53,7 +53,7 @@ class Redactor:
         with self._lock:
             return self._vault.to_bytes()
 
-    def take_subjects(self) -> list[str]:
+    def take_subjects(self) -> Known:
         """The emails, phones and ids that it has learned since the last call."""
         with self._lock:
             return self._vault.take_subjects()
@@ -64,14 +64,14 @@ class Redactor:
             failures, self._reader.failures = sorted(self._reader.failures), set()
             return failures
 
-    def known_in(self, value: object, stand_ins: StandIns | None = None) -> list[tuple[str, str]]:
-        """Each personal value that it knows of and that occurs in `value`, with its kind."""
+    def known_in(self, value: object, stand_ins: StandIns | None = None) -> Known:
+        """Each personal value that it knows of and that occurs in `value`."""
         texts = {str(leaf) for leaf, _ in leaves(to_plain(value, stand_ins)) if not isinstance(leaf, Marker)}
         with self._lock:
             found = ((text[start:end], kind) for text in texts for start, end, kind in self._vault.find(text))
             return sorted({(known, kind) for known, kind in found if not self._vault.is_unsaved(known)})
 
-    def learn(self, known: Iterable[tuple[str, str]]) -> None:
+    def learn(self, known: Known) -> None:
         with self._lock:
             for value, kind in known:
                 self._vault.learn(value, kind)

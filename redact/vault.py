@@ -3,13 +3,15 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ahocorasick_rs import AhoCorasick, Implementation
 
 from hibernate.redact.annotations import PERSONAL
 from hibernate.redact.characters import is_in_word, lowercase
 from hibernate.redact.spans import Span
+
+Known = Sequence[tuple[str, str]]  # Personal values, each with its kind.
 
 MAX_SEARCHED_CHARACTERS = 10_000
 MAX_AMBIGUOUS_DIGITS = 4
@@ -29,8 +31,8 @@ class Vault:
     def __init__(self, saved: bytes | None = None) -> None:
         self._tokens: dict[str, str] = {}
         self._unsaved: dict[str, str] = {}
-        self._subjects: set[str] = set()
-        self._new_subjects: list[str] = []
+        self._subjects: set[tuple[str, str]] = set()
+        self._new_subjects: list[tuple[str, str]] = []
         self._counts: Counter[str] = Counter()
         self._kinds: dict[str, str] = {}  # by lower-case search term
         self._capitalised_only: set[str] = set()
@@ -50,7 +52,7 @@ class Vault:
         """Those that belong in it."""
         return spans
 
-    def take_subjects(self) -> list[str]:
+    def take_subjects(self) -> Known:
         subjects, self._new_subjects = self._new_subjects, []
         return subjects
 
@@ -81,9 +83,9 @@ class Vault:
         return self._counts[kind]
 
     def _note_subject(self, value: str, kind: str) -> None:
-        if kind not in _NO_SUBJECT and value not in self._subjects:
-            self._subjects.add(value)
-            self._new_subjects.append(value)
+        if kind not in _NO_SUBJECT and (value, kind) not in self._subjects:
+            self._subjects.add((value, kind))
+            self._new_subjects.append((value, kind))
 
     def learn(self, value: str, kind: str) -> None:
         self.token(value, kind)

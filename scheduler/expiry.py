@@ -41,7 +41,7 @@ def _expire_or_raise(backend: Backend, now_ms: int, age_ms: float, ref: str) -> 
     found, etag = stored.read_summary_or_tombstone()
     if isinstance(found, Summary) and found.saved_at_ms + age_ms <= now_ms and _is_done_with(backend, found):
         # The tombstone stays for good. Without it a late start would run the agent a second time.
-        found = Tombstone(at_ms=now_ms)
+        found = Tombstone(at_ms=now_ms, parent=found.parent)
         etag = stored.write_tombstone(found, replacing=etag)
     elif (
         isinstance(found, Tombstone)
@@ -49,10 +49,10 @@ def _expire_or_raise(backend: Backend, now_ms: int, age_ms: float, ref: str) -> 
         and found.keeps_audit
         and found.at_ms + age_ms <= now_ms
     ):
-        found = Tombstone(at_ms=found.at_ms, erased=True)
+        found = Tombstone(at_ms=found.at_ms, erased=True, parent=found.parent)
         etag = stored.write_tombstone(found, replacing=etag)
     if isinstance(found, Tombstone) and etag and not found.emptied:
-        finish_removal(backend, stored, found)
+        finish_removal(backend, ref)
 
 
 def _is_done_with(backend: Backend, summary: Summary) -> bool:

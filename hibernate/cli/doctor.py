@@ -8,6 +8,7 @@ from hibernate.errors import HibernateError
 from hibernate.runtime.backend import has_redis_server, open_redis
 from hibernate.runtime.fitness import Check, check_redis, check_store
 from hibernate.runtime.keys import check_keys
+from hibernate.runtime.privacy import policy
 from hibernate.settings import Settings
 from hibernate.store.embedded import HOW_TO_INSTALL
 from hibernate.store.interface import open_store
@@ -20,6 +21,7 @@ def run_doctor(settings: Settings, as_json: bool) -> bool:
         "Redis": _redis,
         "Store": _store,
         "Keys": _keys,
+        "Redaction": _redaction,
     }
     checks: list[Check] = []
     for name, part in parts.items():
@@ -56,3 +58,8 @@ def _keys(settings: Settings) -> Iterator[Check]:
         yield Check("Keys", "warning", "A rotation has not finished. Run `hibernate rotate-keys`.")
     else:
         yield Check("Keys", "ok", "Both are this store's." if keys else "The store is new, so it takes any.")
+
+
+def _redaction(settings: Settings) -> Iterator[Check]:
+    dropped = ", ".join(sorted(policy().dropped)) or "nothing"
+    yield Check("Redaction", "ok", f"{settings.redact_rules or 'The built-in rules'}; {dropped} is dropped.")

@@ -2,6 +2,8 @@
 
 import contextlib
 import sys
+from collections.abc import Callable
+from graphlib import TopologicalSorter
 from typing import Annotated, NamedTuple
 
 import typer
@@ -12,7 +14,7 @@ from hibernate.client.records import find_agent
 from hibernate.errors import BadArgument
 from hibernate.runtime.backend import Backend, open_backend
 from hibernate.runtime.boundaries import check_name
-from hibernate.runtime.erasure import children_of, erase_agent, exists, read_even_if_damaged
+from hibernate.runtime.erasure import bury, descendants, exists, finish_removal, read_even_if_damaged
 from hibernate.runtime.keys import check_keys
 from hibernate.runtime.storage.subjects import find_holders
 from hibernate.settings import load_settings
@@ -50,23 +52,46 @@ def erase(
     if check_keys(settings, open_store(settings.store_url)) is None:
         raise BadArgument(f"The store {settings.store_url} holds no agents. Check HIBERNATE_STORE_URL.")
     with contextlib.closing(open_backend(settings)) as backend:
-        refs = _by_id(backend, id) if id is not None else _by_subject(backend, subject or "")
-        others = _descendants(backend, refs)
-        # Children first: a second try finds them through their parent.
-        refs, others = ([*reversed(others), *refs], []) if children else (refs, others)
-        targets, left = ([_describe(backend, ref) for ref in some] for some in (refs, others))
+
+        def find() -> tuple[list[Target], list[Target]]:
+            """Those to erase, and their descendants that stay."""
+            refs = _by_id(backend, id) if id is not None else _by_subject(backend, subject or "", everything)
+            others = [ref for ref in descendants(backend, refs) if not _is_done(backend, ref, everything)]
+            targets, left = ([_describe(backend, ref) for ref in some] for some in (refs, others))
+            return (targets + left, []) if children else (targets, left)
+
+        targets, left = find()
         if not as_json or not (dry_run or yes):
             _show(targets, left, on_stderr=as_json)
         if targets and not dry_run:
             if not yes:
                 _confirm(len(targets), everything)
-            for ref in tracking(refs, "Erasing"):
-                erase_agent(backend, ref, everything=everything, by=by)
+            targets = _erase(backend, targets, lambda: find()[0], everything, by)
     if as_json:
         listed = {"agents": [one._asdict() for one in targets], "left": [one._asdict() for one in left]}
         print_json({"dry_run": dry_run, **listed})
     elif targets:
         say("Nothing was erased: this was a dry run." if dry_run else f"Erased {_count(len(targets))}.")
+
+
+def _erase(
+    backend: Backend,
+    targets: list[Target],
+    find: Callable[[], list[Target]],
+    everything: bool,
+    by: str | None,
+) -> list[Target]:
+    """Gives all that it erased. They all stop first, or a parent might start its erased child again."""
+    buried: dict[str, Target] = {}
+    while new := [target for target in targets if target.ref not in buried]:
+        for target in tracking(new, "Stopping"):
+            bury(backend, target.ref, everything=everything, by=by)
+            buried[target.ref] = target
+        targets = find()  # Until they stopped, they could start others.
+    # Children first: a second try finds them through their parent.
+    for ref in tracking(list(reversed(buried)), "Erasing"):
+        finish_removal(backend, ref)
+    return list(buried.values())
 
 
 def _by_id(backend: Backend, id: str) -> list[str]:
@@ -76,23 +101,21 @@ def _by_id(backend: Backend, id: str) -> list[str]:
     return [stored.ref]
 
 
-def _by_subject(backend: Backend, value: str) -> list[str]:
+def _by_subject(backend: Backend, value: str, everything: bool) -> list[str]:
+    """Parents first."""
     if not value.strip():
         raise BadArgument("--subject takes an email, a phone number or an id, and this is empty.")
     refs, named = find_holders(backend.store, backend.keys, value), backend.keys.ref(value.strip())
-    found, _ = read_even_if_damaged(backend.agent(named))
-    is_done = isinstance(found, Tombstone) and found.emptied and not found.keeps_audit
-    return refs if named in refs or is_done or not exists(backend.agent(named)) else [*refs, named]
+    if named not in refs and exists(backend.agent(named)) and not _is_done(backend, named, everything):
+        refs.append(named)
+    heads = {ref: read_even_if_damaged(backend.agent(ref))[0] for ref in refs}
+    parents = {ref: [head.parent] if head and head.parent else [] for ref, head in heads.items()}
+    return [ref for ref in TopologicalSorter(parents).static_order() if ref in heads]
 
 
-def _descendants(backend: Backend, refs: list[str]) -> list[str]:
-    """Each after its parent, and without those in `refs`."""
-    found, seen = list(refs), set(refs)
-    for ref in found:
-        new = [child for child in children_of(backend, ref) if child not in seen]
-        found += new
-        seen.update(new)
-    return found[len(refs) :]
+def _is_done(backend: Backend, ref: str, everything: bool) -> bool:
+    found, _ = read_even_if_damaged(backend.agent(ref))
+    return isinstance(found, Tombstone) and found.emptied and not (everything and found.keeps_audit)
 
 
 def _describe(backend: Backend, ref: str) -> Target:

@@ -2,17 +2,18 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from hibernate.client.status import Checkpoint, Status, describe, to_checkpoint
 from hibernate.client.watching import Watch
 from hibernate.errors import AgentNotFound, BadArgument, ToolFailed, WrongState
+from hibernate.redact.vault import Known
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import Duration, Outcome, check_name, to_seconds, to_timeout
 from hibernate.runtime.dumping import dump_resolution
-from hibernate.runtime.erasure import erase_agent
+from hibernate.runtime.erasure import bury, finish_removal
 from hibernate.runtime.events import Event
 from hibernate.runtime.posting import post, send_signal, send_wake, subjects_in
 from hibernate.runtime.results import read_outcome
@@ -116,11 +117,10 @@ class Handle(Generic[T]):
 
     def erase(self, *, everything: bool = False, by: str | None = None) -> None:
         """Destroy its key, snapshots and signals for good. The redacted record stays, unless `everything`."""
-        erase_agent(
-            self._backend, self.ref, everything=everything, by=None if by is None else check_name(by, "by=")
-        )
+        bury(self._backend, self.ref, everything=everything, by=None if by is None else check_name(by, "by="))
+        finish_removal(self._backend, self.ref)
 
-    def _order(self, order: Message, value: bytes = b"", subjects: Sequence[str] = ()) -> None:
+    def _order(self, order: Message, value: bytes = b"", subjects: Known = ()) -> None:
         with self._naming_it():
             post(self._backend, self._stored, order, value, subjects=subjects)
 

@@ -121,9 +121,10 @@ async def _spawn(
 
 @tool(effect="idempotent", name="child.signal")
 async def _signal(id: str, name: str, value: Any) -> None:
-    host = current_copy.get().host
-    stored = host.backend.agent(host.backend.keys.ref(id))
-    await host.io(send_signal, host.backend, stored, name, value, current_call().key)
+    copy = current_copy.get()
+    host, stored = copy.host, copy.host.backend.agent(copy.host.backend.keys.ref(id))
+    known = await host.io(copy.recorder.known_in, value)
+    await host.io(send_signal, host.backend, stored, name, value, current_call().key, known)
 
 
 @tool(effect="idempotent", name="child.cancel")

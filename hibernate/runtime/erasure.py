@@ -1,4 +1,4 @@
-"""Erase an agent for good: a tombstone, which fences every worker out, and then its key."""
+"""Erase agents for good: a tombstone, which fences every worker out, and then the key and all else."""
 
 import logging
 
@@ -6,15 +6,15 @@ from hibernate.errors import CorruptState, UnreadableState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.posting import post_unless_ended
 from hibernate.runtime.storage.audit import add_action
-from hibernate.runtime.storage.remains import clear_out
+from hibernate.runtime.storage.remains import clear_out, destroy_key
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.snapshot.manifest import Message, Summary, Tombstone
 
 log = logging.getLogger("hibernate")
 
 
-def erase_agent(backend: Backend, ref: str, *, everything: bool, by: str | None) -> None:
-    """Safe to repeat, which finishes one that was cut off."""
+def bury(backend: Backend, ref: str, *, everything: bool, by: str | None) -> None:
+    """The first step, which stops the agent and wakes no other. `finish_removal` is the second."""
     stored, is_audited = backend.agent(ref), False
     while True:
         found, etag = read_even_if_damaged(stored)
@@ -34,26 +34,25 @@ def erase_agent(backend: Backend, ref: str, *, everything: bool, by: str | None)
                 add_action(stored, "erase", by)
                 is_audited = True
         stored.write_tombstone(tombstone, replacing=etag)
-    finish_removal(backend, stored, found)
-
-
-def finish_removal(backend: Backend, stored: StoredAgent, tombstone: Tombstone) -> None:
     try:
-        backend.cache.forget(stored.ref)  # Takes the lease away, so that a worker begins no further call.
-        if tombstone.parent and not tombstone.emptied:
-            _tell_parent(backend, tombstone.parent)
-    except Exception:
-        stored.store.delete(f"{stored.folder}/key")  # The rest waits for a second try, which must find it.
-        raise
-    clear_out(stored)
+        backend.cache.forget(ref)  # Takes the lease away, so that a worker begins no further call.
+    finally:
+        destroy_key(stored)
 
 
-def _tell_parent(backend: Backend, parent: str) -> None:
-    """Or it might wait for this child for ever."""
-    try:
-        post_unless_ended(backend, parent, Message(kind="child"))
-    except UnreadableState as error:
-        log.error("Agent %s cannot be told that its child is erased: %s", parent, error)
+def finish_removal(backend: Backend, ref: str) -> bool:
+    """False if the agent has no tombstone. Safe to repeat."""
+    stored = backend.agent(ref)
+    tombstone, _ = stored.read_summary_or_tombstone()
+    if not isinstance(tombstone, Tombstone):
+        return False
+    backend.cache.forget(ref)
+    if tombstone.erased and tombstone.parent:  # Or that might wait for this child for ever.
+        try:
+            post_unless_ended(backend, tombstone.parent, Message(kind="child"))
+        except UnreadableState as error:
+            log.error("Agent %s cannot be told that its child is erased: %s", tombstone.parent, error)
+    return clear_out(stored)
 
 
 def read_even_if_damaged(stored: StoredAgent) -> tuple[Summary | Tombstone | None, str | None]:
@@ -67,16 +66,18 @@ def read_even_if_damaged(stored: StoredAgent) -> tuple[Summary | Tombstone | Non
 
 def exists(stored: StoredAgent) -> bool:
     """A start that was cut off has no head, but may have stored its arguments."""
-    return any(
-        stored.store.get_range(f"{stored.folder}/{name}", 0, 1) is not None for name in ("head", "key")
-    )
+    names = (f"{stored.folder}/{name}" for name in ("head", "key"))
+    return any(stored.store.get_range(name, 0, 1) is not None for name in names)
 
 
-def children_of(backend: Backend, ref: str) -> list[str]:
-    """Those that it started itself, and that are not yet wholly erased."""
-    children = []
-    for child in backend.agent(ref).children():
-        found, _ = read_even_if_damaged(backend.agent(child))
-        if found and found.parent == ref and not (isinstance(found, Tombstone) and found.emptied):
-            children.append(child)
-    return children
+def descendants(backend: Backend, refs: list[str]) -> list[str]:
+    """Each after its parent, and without those in `refs`. Erased ones count, as they link to others."""
+    found, seen = list(refs), set(refs)
+    for ref in found:
+        for child in backend.agent(ref).children():
+            head, _ = read_even_if_damaged(backend.agent(child))
+            # With no head that can be read, it is damaged or on its way, and the parent's word has to do.
+            if child not in seen and (head is None or head.parent == ref):
+                found.append(child)
+                seen.add(child)
+    return found[len(refs) :]

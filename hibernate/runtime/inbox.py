@@ -71,6 +71,7 @@ class Inbox:
         if letter is None or letter.number != number:
             letter = await self.host.io(self._fetch, number)
         self.copy.cleaner.note_read(letter)
+        self.copy.recorder.told.extend(letter.message.known)
         return letter
 
     async def _read_next(self) -> None:

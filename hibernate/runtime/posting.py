@@ -1,10 +1,10 @@
 """Send an agent a signal or an order: first to the store, then to Redis."""
 
 import contextlib
-from collections.abc import Sequence
 from typing import Any
 
-from hibernate.errors import AgentFinished, AgentNotFound, InboxFull
+from hibernate.errors import AgentFinished, AgentNotFound, CorruptState, InboxFull
+from hibernate.redact.vault import Known
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import check_name
 from hibernate.runtime.dumping import dump_message, under_its_name
@@ -18,24 +18,24 @@ from hibernate.snapshot.parcels import MAX_MESSAGE_BYTES
 
 
 def send_signal(
-    backend: Backend, stored: StoredAgent, name: str, value: Any, dedupe_key: str | None = None
+    backend: Backend,
+    stored: StoredAgent,
+    name: str,
+    value: Any,
+    dedupe_key: str | None = None,
+    known: Known = (),
 ) -> None:
-    message = Message(kind="signal", name=check_name(name, "A signal's name"))
+    message = Message(kind="signal", name=check_name(name, "A signal's name"), known=list(known))
     key = None if dedupe_key is None else check_name(dedupe_key, "A dedupe_key")
     data = dump_message(name, value, f"The value of the signal {name!r}", MAX_MESSAGE_BYTES)
-    post(
-        backend,
-        stored,
-        message,
-        data,
-        dedupe_key=key,
-        subjects=subjects_in([name, under_its_name(name, value)]),
-    )
+    subjects = subjects_in([name, under_its_name(name, value)], known)
+    post(backend, stored, message, data, dedupe_key=key, subjects=subjects)
 
 
-def subjects_in(value: object) -> list[str]:
+def subjects_in(value: object, known: Known = ()) -> Known:
     """The sender indexes them, since no worker may look at a message for weeks."""
     redactor = new_redactor()
+    redactor.learn(known)
     redactor.learn_from(value, UNOPENED)
     return redactor.take_subjects()
 
@@ -51,13 +51,37 @@ def post(
     value: bytes = b"",
     *,
     dedupe_key: str | None = None,
-    subjects: Sequence[str] = (),
+    subjects: Known = (),
 ) -> None:
+    try:
+        is_there = _post(backend, stored, message, value, dedupe_key, subjects)
+    except CorruptState:
+        if stored.read_summary():
+            raise
+        is_there = False
+    if not is_there:
+        clear_out(stored)  # It may have been erased just before something of this landed.
+        raise _not_found(stored)
+
+
+def _not_found(stored: StoredAgent) -> AgentNotFound:
+    return AgentNotFound(
+        f"The store has no agent with the ref {stored.ref}: it is unknown, expired or erased."
+    )
+
+
+def _post(
+    backend: Backend,
+    stored: StoredAgent,
+    message: Message,
+    value: bytes,
+    dedupe_key: str | None,
+    subjects: Known,
+) -> bool:
+    """False if the agent went meanwhile."""
     announced, summary = backend.cache.inbox(stored.ref), stored.read_summary()
     if summary is None:
-        raise AgentNotFound(
-            f"The store has no agent with the ref {stored.ref}: it is unknown, expired or erased."
-        )
+        raise _not_found(stored)
     if dedupe_key is not None:
         message.id = stored.key.digest(ascii((message.name, dedupe_key)))
     after = max(summary.inbox_seen, announced) if announced else stored.count_messages(summary.inbox_seen)
@@ -72,10 +96,10 @@ def post(
     while not backend.cache.deliver(stored.ref, message=number, is_order=message.kind != "signal"):
         backend.track(stored.ref)
         if (summary := stored.read_summary()) is None:
-            clear_out(stored)  # It was erased meanwhile, perhaps before this message landed.
-            raise AgentNotFound(f"The agent with the ref {stored.ref} has just expired, or been erased.")
+            return False
         if summary.state in ENDED:
             break
+    return True
 
 
 def post_unless_ended(backend: Backend, ref: str, order: Message, dedupe_key: str | None = None) -> None:

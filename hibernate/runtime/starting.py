@@ -2,10 +2,13 @@
 
 import secrets
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from hibernate.errors import BadArgument, WrongState
+from hibernate.errors import AgentNotFound, BadArgument, WrongState
+from hibernate.redact.fields import hint_of
+from hibernate.redact.tokens import token_ranges
+from hibernate.redact.vault import Known
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import check_name, check_queue, check_tags
@@ -27,7 +30,7 @@ class Birth(NamedTuple):
     queue: str | None = None
     parent: StoredAgent | None = None
     detached: bool = False
-    known: Sequence[tuple[str, str]] = ()  # Values in its arguments that its parent knows to be personal.
+    known: Known = ()  # Values in its arguments that its parent knows to be personal.
 
 
 def start_agent(
@@ -60,8 +63,14 @@ def start_agent(
         arguments = _named_arguments(agent, start)
         if birth.parent:  # First, so that no child exists which a cancel cannot find.
             birth.parent.add_child(stored.ref)
+            if birth.parent.read_summary() is None:  # Its eraser may have listed its children already.
+                raise AgentNotFound("This agent has been erased, so it starts no child.")
         if not _create(
-            stored, manifest, start, Scene(arguments=arguments, known=birth.known), backend.cache.now_ms()
+            stored,
+            manifest,
+            start,
+            Scene(arguments=arguments, known=[*birth.known, *_ids_in(manifest.tags)]),
+            backend.cache.now_ms(),
         ):
             summary, _ = stored.read_summary_or_tombstone()
     if isinstance(summary, Tombstone):
@@ -73,6 +82,12 @@ def start_agent(
         )
     backend.track(stored.ref, enqueue=enqueue)
     return id
+
+
+def _ids_in(tags: Mapping[str, str]) -> Known:
+    """Whatever they look like, so that a tag is a sure way to be found by `erase --subject`."""
+    ids = (value.strip() for name, value in tags.items() if hint_of(name) == "USER_ID")
+    return [(id, "USER_ID") for id in ids if id and not token_ranges(id)]
 
 
 def _named_arguments(agent: Agent[..., Any] | str, start: Start) -> dict[str, Any]:

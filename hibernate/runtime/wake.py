@@ -10,6 +10,7 @@ from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import rest_of
 from hibernate.runtime.cascade import pass_on_cancels
 from hibernate.runtime.ending import end
+from hibernate.runtime.erasure import finish_removal
 from hibernate.runtime.execution import Execution
 from hibernate.runtime.gate import Gate
 from hibernate.runtime.host import Host
@@ -19,7 +20,6 @@ from hibernate.runtime.leases import Lease, LeaseLost
 from hibernate.runtime.posting import post_unless_ended
 from hibernate.runtime.privacy import policy, redact_without_vault, wakes_dropper
 from hibernate.runtime.registry import known_agent
-from hibernate.runtime.storage.remains import clear_out
 from hibernate.runtime.storage.scene import RESULTS_SHOWN, Scene
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.runtime.supervision import Supervision
@@ -116,11 +116,8 @@ class Wake:
 
     async def _was_removed(self) -> bool:
         """If so, this worker may have written to it since, and deletes that."""
-        backend = self._host.backend
         with contextlib.suppress(HibernateError):
-            if await asyncio.to_thread(clear_out, self._stored):
-                await asyncio.to_thread(backend.cache.forget, self._stored.ref)
-                return True
+            return await asyncio.to_thread(finish_removal, self._host.backend, self._stored.ref)
         return False
 
     def _read(self) -> Inbox:

@@ -250,6 +250,7 @@ class Message(Document):
     name: str = ""  # The signal's name, the id of the child that has ended (if known), or that of a call,
     attempt: int = 0  # and which of its attempts.
     at_ms: int | None = None  # When a wake was sent, or when a pause ends.
+    known: list[tuple[str, str]] = []  # Values in it that its sender knows to be personal, with their kinds.
 
 
 class NightlyEntry(Model):

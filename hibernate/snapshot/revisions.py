@@ -49,6 +49,11 @@ class Revisions:
         self._count, self._bases[:levels] = count, [revision] * levels
 
 
+def whole(data: bytes) -> bytes:
+    """A revision that needs no other."""
+    return _encode(0, b"", data)
+
+
 def _level(count: int) -> int:
     return sum(count % _RADIX**level == 0 for level in range(1, _LEVELS + 1))
 

@@ -3,13 +3,16 @@ import secrets
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import boto3
 import pytest
 
 import hibernate
 from hibernate.errors import StoreUnavailable
+from hibernate.runtime.erasure import bury
 from hibernate.runtime.storage.packs import Packs
+from hibernate.runtime.storage.remains import clear_out
 from hibernate.runtime.storage.subjects import find_holders
 from support import scanning
 from support.servers import eventually
@@ -36,6 +39,28 @@ APP = """
             return await (await hibernate.spawn(case, "x", id="child")).result()
         except hibernate.AgentNotFound:
             return "it is gone"
+
+    @hibernate.agent
+    async def supervisor(email):
+        while True:
+            try:
+                await (await hibernate.spawn(case, email)).result()
+            except hibernate.AgentNotFound:
+                log("again")
+
+    @hibernate.agent
+    async def teller(customer_id):
+        child = await hibernate.spawn(listener, id="child")
+        await child.signal("note", customer_id)
+        await hibernate.checkpoint("mailed mia@example.com")
+        await asyncio.sleep(60)
+
+    @hibernate.agent
+    async def listener():
+        note, padding = await hibernate.receive("note"), [f"row {n}" for n in range(2000)]
+        await hibernate.sleep(0.1)
+        order = {"customer_id": await hibernate.receive("id")}
+        await hibernate.receive("go")
 
     @hibernate.tool
     def refund(email):
@@ -85,8 +110,10 @@ def refs(listed):
 
 
 def left_of(case):
-    """The sorts of object that mention it."""
-    names = [name for name in scanning.stored_objects() if case.ref in name]
+    """The sorts of object that mention it, but for its parent's list."""
+    names = [
+        name for name in scanning.stored_objects() if case.ref in name and f"children/{case.ref}" not in name
+    ]
     return sorted({name.removeprefix(f"agents/{case.ref}/").split("/")[0] for name in names})
 
 
@@ -278,9 +305,11 @@ def test_an_erasure_that_is_cut_off_anywhere_is_found_and_finished(site):
     assert 8 < writes < len(cases) - 1
 
 
-def test_a_signal_that_lands_after_the_erasure_is_refused_and_deleted(site, monkeypatch):
+@pytest.mark.parametrize("has_key", [True, False])
+def test_a_signal_that_lands_after_the_erasure_is_refused_and_deleted(site, monkeypatch, has_key):
     case = site.client.start("case", "no one")
-    case.signal("first")
+    if has_key:
+        case.signal("first")
     post = case._stored.post
 
     def erase_first(*arguments, **options):
@@ -299,3 +328,81 @@ def test_an_erased_agents_record_expires_like_an_ended_one(site, monkeypatch):
     monkeypatch.setenv("HIBERNATE_EXPIRE_SECONDS", "1")
     working(site)
     eventually(lambda: left_of(case) == ["head"], errors=[FileNotFoundError])
+
+
+@pytest.mark.parametrize("how", [("boss", "--children"), ("--subject", EMAIL)])
+def test_a_parent_cannot_start_its_erased_child_again(site, how):
+    working(site)
+    reaches(site.client.start("supervisor", EMAIL, id="boss"), "hibernated")
+    assert len(erase(site, *how, "--yes")["agents"]) == 2
+    assert (site.client.list(), site.ledger, holders(site, EMAIL)) == ([], [], [])
+
+
+def test_children_can_be_erased_after_their_parent_also_if_damaged(site):
+    worker, parent = working(site), site.client.start("family", "A-77120", id="parent")
+    reaches(parent, "hibernated")
+    stop(worker)
+    children = [site.client.get(id) for id in ("holder", "bystander")]
+    (site.folder / "store" / "agents" / children[0].ref / "head").write_bytes(b"junk")
+    assert refs(erase(site, "parent", "--yes")["left"]) == {child.ref for child in children}
+    erase(site, "parent", "--children", "--everything", "--yes")
+    assert [left_of(child) for child in children] == [["head"]] * 2
+
+
+def test_a_parent_is_woken_even_if_the_eraser_dies_before_telling_it(site):
+    working(site)
+    parent = site.client.start("waiter")
+    reaches(parent, "hibernated")
+    child = site.client.get("child")
+    reaches(child, "hibernated")
+    bury(site.client._backend, child.ref, everything=True, by=None)
+    clear_out(child._stored)  # As a sender that was too late would.
+    child.erase()
+    assert parent.result(timeout=60) == "it is gone"
+
+
+def test_erasers_may_race(site):
+    cases = [site.client.start("case", EMAIL) for _ in range(20)]
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(lambda case: case.erase(), [case for case in cases for _ in range(2)]))
+    assert {tuple(left_of(case)) for case in cases} == {("audit", "head", "packs")}
+    assert scanning.under_store_key(site).count(b'"argument 1":"<EMAIL_1>"') >= len(cases)
+
+
+def test_earlier_records_go(site):
+    working(site)
+    case = site.client.start("listener")
+    case.signal("note", "zq81kvv3")
+    eventually(lambda: case.status().waiting_for == ["id"] and case.status().state == "hibernated")
+    case.signal("id", "zq81kvv3")
+    eventually(lambda: case.status().waiting_for == ["go"] and case.status().state == "hibernated")
+    assert b"zq81kvv3" in scanning.under_store_key(site), "it was recognised only later"
+    case.erase()
+    assert b"row 1999" in scanning.under_store_key(site)
+    assert b"zq81kvv3" not in scanning.under_store_key(site)
+
+
+def test_signals_from_a_parent_milestones_and_tags_are_indexed(site):
+    working(site)
+    parent = site.client.start("teller", "kk77qz", tags={"customer_id": "Acme Ltd"})
+    eventually(lambda: holders(site, "mia@example.com") == [parent.ref])
+    child = site.client.get("child")
+    eventually(lambda: child.status().waiting_for == ["id"] and child.status().state == "hibernated")
+    assert holders(site, "kk77qz") == holders(site, "Acme Ltd") == sorted([parent.ref, child.ref])
+    assert "kk77qz" not in site.cli("inspect", "child").stdout
+
+
+@pytest.mark.parametrize(
+    ("held", "typed", "is_found"),
+    [
+        ({"iban": "GB82 WEST 1234 5698 7654 32"}, "gb82west12345698765432", True),
+        ({"phone": "030/12345678"}, "030 12345678", True),
+        ({"url": "/a?to=ada%2Bx%40example.com"}, "ada+x@example.com", True),
+        ({"user_id": "u-1-23456789"}, "u-12-3456789", False),
+        ({"user_id": "-1001234567"}, "1001234567", False),
+        ({"user_id": "cus_aB1"}, "cus_Ab1", False),
+    ],
+)
+def test_punctuation_counts_only_in_an_id(site, held, typed, is_found):
+    case = site.client.start("case", held)
+    assert holders(site, typed) == [case.ref] * is_found

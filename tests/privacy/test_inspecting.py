@@ -1,9 +1,12 @@
 """Revealing, and the user's own rules, through real workers and the command line."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 
+from hibernate.redact import Redactor
 from support import scanning
 from support.servers import eventually
 from support.site import reaches
@@ -121,3 +124,17 @@ def test_a_bad_setting_is_refused_at_start_up(site, monkeypatch, name, value, ca
 def test_a_bare_argument_is_not_recorded_until_its_parameter_is_known(site):
     site.client.start("case", "asthma", 737, "ada@x.org", {"ward": "B"}, id="one")
     assert list(inspect(site)["arguments"].values()) == ["<str>", "<int>", "<EMAIL_1>", {"ward": "B"}]
+
+
+def test_the_manuals_examples_work():
+    page = (Path(__file__).parents[2] / "docs" / "personal-data.md").read_text()
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        if "Presidio" not in example:  # Its model is a download.
+            exec(example, names)
+    value = [names["Visit"]("B", "gout"), {"visitorBadge": 7}, "Rex has locker 12, says help@example.com"]
+    assert Redactor(rules=names["rules"]).record(value) == [
+        {"__type__": "Visit", "ward": "B", "diagnosis": "<HEALTH_1>"},
+        {"visitorBadge": "<BADGE_1>"},
+        "<PET_1> has locker <LOCKER_1>, says help@example.com",
+    ]

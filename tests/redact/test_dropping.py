@@ -226,3 +226,7 @@ def test_a_mapping_that_will_not_be_copied_is_not_changed():
 
 def test_text_too_deep_to_parse_is_still_searched():
     assert CARD not in saved("[" * 5000 + f" {CARD}")
+
+
+def test_a_secret_wrapper_has_the_kind_of_its_field():
+    assert shown(saved(Model(cvv=SecretStr("737"))).cvv.get_secret_value()) == "'<CVV>'"

@@ -79,3 +79,10 @@ def test_json_in_a_string_keeps_its_layout_and_stays_valid():
 
 def test_a_repeated_json_key_hides_nothing_from_the_redactor():
     assert Redactor().text('{"cvv":"123","cvv":null}') == '{"cvv":"<CVV_1>","cvv":null}'
+
+
+def test_abbreviations_and_directory_fields_are_known():
+    value = {"ZIP_CD": "57067", "AdrLn1": "Marksingel 6", "mail": "a@x.org", "sub": "7686375", "sn": "Pastor"}
+    assert list(Redactor().record(value).values()) == [
+        f"<{kind}_1>" for kind in ("POSTCODE", "ADDRESS", "EMAIL", "USER_ID", "NAME")
+    ]

@@ -182,7 +182,7 @@ def test_a_faulty_detector_withholds_that_value_and_says_so(fault):
     assert found[:2] == [f"<withheld: {failure}>", "fine"]
     assert json.loads(found[2]) == {"a": found[0], "b": "fine"}
     assert "secret" not in str(found)
-    assert subject.take_subjects() == ["a@x.org"]
+    assert subject.take_subjects() == [("a@x.org", "EMAIL")]
 
 
 def test_a_value_that_was_withheld_is_tried_again():

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from hibernate.errors import CorruptState
+from hibernate.redact.vault import Known
 from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
 from hibernate.runtime.storage.collection import FLUSHES_PER_COLLECTION, collect, prune
 from hibernate.runtime.storage.history_records import has_record, record_of
@@ -47,7 +48,7 @@ class Flush:
         self._unwritten: Iterator[tuple[Pack, bytes]] = iter(())
         self._in_hand: tuple[Pack, bytes] | None = None
         self._sealed_head: bytes | None = None
-        self._subjects: list[str] = []
+        self._subjects: Known = []
 
     def run(self) -> CurrentHead | None:
         """None if another writer replaced the head first."""
@@ -95,6 +96,8 @@ class Flush:
             changes = {"manifest": self._manifest, "generation": self.generation, "packs": list(before.packs)}
             return before.model_copy(update=changes)
         segments = [chunk for _, chunk in sorted(self._pending.items()) if has_record(chunk.name)]
+        for name in self.milestones:  # For the summary, whose tokens must be in this vault.
+            self._recorder.redact(name)
         written = self._recorder.write(self, self._manifest, self._scene, segments, self._number)
         self._subjects = written.subjects
         if before and not self._scene:

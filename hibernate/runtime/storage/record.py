@@ -4,12 +4,14 @@ import contextlib
 import functools
 import json
 import logging
+from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from hibernate.errors import CorruptState
 from hibernate.redact import Redactor
 from hibernate.redact.dropping import Dropper
+from hibernate.redact.vault import Known
 from hibernate.runtime.privacy import UNOPENED, new_redactor
 from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
 from hibernate.runtime.storage.history_records import Filler, HistoryRecords, to_json
@@ -27,7 +29,7 @@ class Written(NamedTuple):
     vault: str
     uses: list[str]  # The records of history chunks that it links to.
     segments: list[Pending]
-    subjects: list[str]  # Those that are new to the vault.
+    subjects: Known  # Those that are new to the vault.
 
 
 class Recorder:
@@ -36,6 +38,7 @@ class Recorder:
     def __init__(self, chunks: ChunkSet, head: Head | None) -> None:
         self._chunks = chunks
         self.dropper: Dropper | None = None  # The wake's. Its context does not reach a flush's thread.
+        self.told: deque[tuple[str, str]] = deque()  # By signals' senders. Any thread may add to it.
         self._warned: set[str] = set()
         self._records, self._vaults = Revisions("record"), Revisions("vault")
         self._unread_record = head and head.retained[-1].record
@@ -47,7 +50,7 @@ class Recorder:
             self._vault = self._vaults.load(self._chunks, self._vault_name)
         return new_redactor(self._vault, self.dropper)
 
-    def known_in(self, value: object) -> list[tuple[str, str]]:
+    def known_in(self, value: object) -> Known:
         return self._redactor.known_in(value, UNOPENED)
 
     def redact(self, text: str) -> str:
@@ -63,6 +66,7 @@ class Recorder:
         histories = HistoryRecords(self._chunks, segments, before)
         values = list((scene or Scene()).parts(manifest, self._chunks))
         self._redactor.learn(scene.known if scene else ())
+        self._redactor.learn([self.told.popleft() for _ in range(len(self.told))])
         batches = histories.batches(values)
         batch = next(batches, [])
         # One walk over it all, so that a value which one part shows to be personal is hidden in every part.
@@ -145,12 +149,6 @@ def read_whole_record(source: Source, name: str) -> dict[str, Any]:
     record = json.loads(Revisions("record").load(source, name))
     filled: dict[str, Any] = Filler(source, record.pop("links")).fill(record)
     return filled
-
-
-def links_of(source: Source, name: str) -> list[str]:
-    """The records of history chunks that this one needs."""
-    links: list[str] = json.loads(Revisions("record").load(source, name))["links"]
-    return links
 
 
 def read_vault(source: Source, name: str) -> dict[str, str]:

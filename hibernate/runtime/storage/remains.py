@@ -1,13 +1,16 @@
 """Delete what is left of an agent whose head is a tombstone."""
 
+import json
 from collections.abc import Iterator
 
 from hibernate.errors import CorruptState
+from hibernate.runtime.storage.agent_key import key_object
 from hibernate.runtime.storage.packs import Packs, Sealed
-from hibernate.runtime.storage.record import links_of
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.runtime.storage.subjects import remove_subjects
+from hibernate.snapshot.chunks import Chunk
 from hibernate.snapshot.manifest import Pack, Summary, Tombstone
+from hibernate.snapshot.revisions import Revisions, whole
 
 _LAST_GENERATION = 10**10 - 1  # No worker's sweep, however late, deletes a pack with this in its name.
 _CHUNKS_AT_ONCE = 256
@@ -19,9 +22,7 @@ def clear_out(stored: StoredAgent) -> bool:
         tombstone, etag = stored.read_summary_or_tombstone()
         if not isinstance(tombstone, Tombstone):
             return False
-        # First, since nothing exact can be read without it.
-        stored.store.delete(f"{stored.folder}/key")
-        stored.store.delete_history(f"{stored.folder}/key")
+        destroy_key(stored)
         if tombstone.summary and not tombstone.record_is_apart:
             changes = {"summary": _with_record_apart(stored, tombstone.summary), "record_is_apart": True}
             stored.write_tombstone(tombstone.model_copy(update=changes), replacing=etag)
@@ -34,9 +35,17 @@ def clear_out(stored: StoredAgent) -> bool:
             return True
 
 
+def destroy_key(stored: StoredAgent) -> None:
+    """Nothing exact can be read without it."""
+    stored.store.delete(key_object(stored.ref))
+    stored.store.delete_history(key_object(stored.ref))
+
+
 def _delete_the_rest(stored: StoredAgent, tombstone: Tombstone) -> None:
     kept = {pack.name for pack in tombstone.summary.packs} if tombstone.summary else set()
-    for part in ("packs", "inbox", "sent", "children", *([] if tombstone.keeps_audit else ["audit"])):
+    # An erased agent's children stay listed, for a later erasure of those.
+    stays = {"children": tombstone.erased, "audit": tombstone.keeps_audit}
+    for part in ("packs", "inbox", "sent", *(name for name in stays if not stays[name])):
         for name in list(stored.store.children(f"{stored.folder}/{part}")):
             if name not in kept:
                 stored.store.delete(f"{stored.folder}/{part}/{name}")
@@ -48,7 +57,7 @@ def _with_record_apart(stored: StoredAgent, summary: Summary) -> Summary | None:
     """Copies the record's chunks out of the packs that they share with snapshots. None if it is damaged."""
     packs, written = Packs(stored, summary.packs), list[Pack]()
     try:
-        for pack, data in packs.build(_chunks_under(packs, summary.record), _LAST_GENERATION):
+        for pack, data in packs.build(_record_chunks(stored, packs, summary.record), _LAST_GENERATION):
             packs.write(pack, data)
             written.append(pack)
     except CorruptState:  # Or a rival has finished, and then this tombstone is never written.
@@ -56,9 +65,10 @@ def _with_record_apart(stored: StoredAgent, summary: Summary) -> Summary | None:
     return summary.model_copy(update={"packs": written})
 
 
-def _chunks_under(packs: Packs, record: str) -> Iterator[Sealed]:
+def _record_chunks(stored: StoredAgent, packs: Packs, record: str) -> Iterator[Sealed]:
+    data = Revisions("record").load(packs, record)
     slots = {name: slot for index in packs.indexes(packs.listed).values() for name, slot in index.items()}
-    needed, pending = set[str](), [record, *links_of(packs, record)]
+    needed, pending = set[str](), json.loads(data)["links"]
     while pending:
         if (name := pending.pop()) not in needed:
             needed.add(name)
@@ -68,3 +78,5 @@ def _chunks_under(packs: Packs, record: str) -> Iterator[Sealed]:
         some = names[start : start + _CHUNKS_AT_ONCE]
         found = packs.read_from(packs.listed, some)
         yield from (Sealed(name, found[name], slots[name].children) for name in some)
+    # Not as a delta: the earlier records may show a value that was recognised only later.
+    yield Sealed(record, stored.seal(record, Chunk(whole(data)).to_bytes()), ())

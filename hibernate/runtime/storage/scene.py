@@ -11,6 +11,7 @@ from hibernate.errors import UnreadableState
 from hibernate.frames import Frame, local_values
 from hibernate.redact.annotations import marked
 from hibernate.redact.plain import WITHHELD, Marker
+from hibernate.redact.vault import Known
 from hibernate.runtime.boundaries import Outcome
 from hibernate.runtime.storage.chunk_set import ChunkSet
 from hibernate.runtime.storage.history_records import open_entry
@@ -52,7 +53,7 @@ class Scene:
     call_arguments: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # By slot.
     outcome: Outcome | None = None
     results: Sequence[tuple[str, Parcel]] = ()  # From the journal.
-    known: Sequence[tuple[str, str]] = ()  # Values that are personal, with their kinds.
+    known: Known = ()  # What a walk might not recognise.
     shared: Shared = field(default_factory=dict)
 
     def add_frame(self, frame: Frame[Any]) -> None:

@@ -77,7 +77,12 @@ class StoredAgent:
         # A worker that lacks a new key finds out here, before it runs the agent. The head needs no summary.
         with contextlib.suppress(CorruptState):
             self.open("summary", summary)
-        return CurrentHead(Head.from_bytes(self.open("head", head)), stored.etag)
+        try:
+            return CurrentHead(Head.from_bytes(self.open("head", head)), stored.etag)
+        except CorruptState:
+            if isinstance(self.read_summary_or_tombstone()[0], Tombstone):  # It lost its key just now.
+                return None
+            raise
 
     def read_summary(self) -> Summary | None:
         summary = self.read_summary_or_tombstone()[0]

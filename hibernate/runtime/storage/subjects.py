@@ -2,22 +2,24 @@
 
 import hashlib
 import itertools
-import re
-from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import unquote
 
+from hibernate.redact.vault import Known
 from hibernate.runtime.keys import Keys
 from hibernate.runtime.storage.stored_agent import StoredAgent, is_ref
 from hibernate.store.interface import Store
 
-_MOST_POINTERS = 8  # For one write. More values cost one pointer, and a search reads that agent's lists.
+_MOST_POINTERS = 16  # For one write. More values cost one pointer, and a search reads that agent's lists.
 _MANY = "subjects/many"
 _SHARD_DIGITS = 3
-_FORMATTED_NUMBER = re.compile(r"[A-Za-z]{0,2}(?:[ ().+-]*+\d){9}[\dA-Za-z ().+-]{0,40}")
+_SEARCHES_AT_ONCE = 16
+_NUMBERS = ("PHONE", "CARD", "IBAN", "ACCOUNT", "SSN", "GOV_ID")
 
 
-def add_subjects(stored: StoredAgent, values: Iterable[str]) -> None:
+def add_subjects(stored: StoredAgent, values: Known) -> None:
     """Before the write that stores them, so that nothing is stored which a search cannot find."""
-    store, digests = stored.store, sorted({_digest(stored.keys, value) for value in values})
+    store, digests = stored.store, sorted({_digest(stored.keys, *known) for known in values})
     is_many = len(digests) > _MOST_POINTERS
     if not is_many:
         digests = [digest for digest in digests if store.get(_pointer(digest, stored.ref)) is None]
@@ -32,16 +34,21 @@ def add_subjects(stored: StoredAgent, values: Iterable[str]) -> None:
 
 def find_holders(store: Store, keys: Keys, value: str) -> list[str]:
     """The refs of the agents that have held `value`, or were sent it."""
-    digest = _digest(keys, value)
-    names = store.children(f"subjects/{digest[:_SHARD_DIGITS]}", after=digest)
-    own = itertools.takewhile(lambda name: name.startswith(digest), names)
-    refs = set(filter(is_ref, (name.partition("-")[2] for name in own)))
-    for ref in filter(is_ref, store.children(_MANY)):
-        if any(
-            digest.encode() in listed.split() for listed in _lists(StoredAgent(store, keys, ref)).values()
-        ):
-            refs.add(ref)
-    return sorted(refs)
+    digests, refs = {_digest(keys, value, kind) for kind in ("EMAIL", "PHONE", "USER_ID")}, set[str]()
+    for digest in digests:
+        for name in store.children(f"subjects/{digest[:_SHARD_DIGITS]}", after=digest):
+            if not name.startswith(digest):
+                break
+            refs.add(name.partition("-")[2])
+
+    def holds(ref: str) -> bool:
+        lists = _lists(StoredAgent(store, keys, ref)).values()
+        return any(digest.encode() in listed for listed in lists for digest in digests)
+
+    many = list(filter(is_ref, store.children(_MANY)))
+    with ThreadPoolExecutor(_SEARCHES_AT_ONCE) as threads:
+        refs.update(itertools.compress(many, threads.map(holds, many)))
+    return sorted(filter(is_ref, refs))
 
 
 def remove_subjects(stored: StoredAgent) -> None:
@@ -69,11 +76,10 @@ def _pointer(digest: str, ref: str) -> str:
     return f"subjects/{digest[:_SHARD_DIGITS]}/{digest}-{ref}"
 
 
-def _digest(keys: Keys, value: str) -> str:
-    """An email's case and a long number's punctuation do not count. An id's case may."""
-    value = value.strip()
-    if "@" in value or "%40" in value:
-        value = value.replace("%40", "@").casefold()
-    elif _FORMATTED_NUMBER.fullmatch(value):
-        value = "".join(filter(str.isalnum, value)).upper()
-    return keys.subject(value)
+def _digest(keys: Keys, value: str, kind: str) -> str:
+    """An email's case and a number's punctuation do not count. An id's may, so that is exact."""
+    if kind == "EMAIL":
+        return keys.subject(f"email {unquote(value.strip()).casefold()}")
+    if kind in _NUMBERS:
+        return keys.subject(f"number {''.join(filter(str.isalnum, value)).upper()}")
+    return keys.subject(f"id {value.strip()}")
