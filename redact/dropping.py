@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Set
 from typing import Any
 
-from hibernate.redact.fields import CERTAIN, hint_of, leaves
+from hibernate.redact.fields import CERTAIN, hint_of
 from hibernate.redact.plain import Plain
 from hibernate.redact.reading import Reader
 from hibernate.redact.rules import Rules
@@ -75,11 +75,9 @@ class Dropper:
     def changes(self, tree: Plain) -> list[tuple[Plain, Plain]]:
         """Each key and scalar, with what takes its place: the same object, if nothing does."""
         with self._lock:
-            found = leaves(tree, "", self._rules.kind_of_field)
-            readings = [(leaf, self._reader.read_leaf(leaf, hint)) for leaf, hint in found]
             return [
                 (leaf, new if reading and (new := self._reader.replace(reading)) != reading.text else leaf)
-                for leaf, reading in readings
+                for leaf, reading in self._reader.read_tree(tree)
             ]
 
     def is_telling(self, name: str) -> bool:

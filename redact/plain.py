@@ -5,7 +5,7 @@ import math
 import sys
 from array import array
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -58,6 +58,19 @@ def to_leaf(value: object) -> Plain:
         return to_plain(value) if issubclass(type(value), str | bool | Enum) else _scalar(value)
     except Exception:
         return None
+
+
+def field_of_each_leaf(tree: Plain, name: str | None) -> Iterator[str | None]:
+    """In the order of `leaves`, with None for a key."""
+    if isinstance(tree, list):
+        for item in tree:
+            yield from field_of_each_leaf(item, name)
+    elif isinstance(tree, tuple):
+        for key, item in tree:
+            yield None
+            yield from field_of_each_leaf(item, key)
+    else:
+        yield name
 
 
 class _Walk:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
+from hibernate.redact.answers import ASKED, find_in_answer, leaves_with_questions
 from hibernate.redact.characters import without_surrogates
 from hibernate.redact.detection import detect
 from hibernate.redact.embedded import Literal, json_literals
@@ -56,6 +57,11 @@ class Reader:
     def drop_old_cache(self) -> None:
         self._earlier_cache = {}
 
+    def read_tree(self, tree: Plain) -> list[tuple[Plain, Reading | None]]:
+        """Each key and scalar, in the order of `leaves`."""
+        found = leaves_with_questions(tree, self._rules.kind_of_field)
+        return [(leaf, self.read_leaf(leaf, hint)) for leaf, hint in found]
+
     def read_leaf(self, leaf: Plain, hint: str) -> Reading | None:
         if isinstance(leaf, bool | EnumName):
             return self.read(str(leaf), hint) if hint.startswith(CERTAIN) else None
@@ -85,12 +91,13 @@ class Reader:
     def _learn(self, text: str, hint: str) -> Reading:
         searched = without_surrogates(text)
         reading = Reading(searched if self._for_record else text, [])
+        question, hint = (hint[1:], "") if hint.startswith(ASKED) else ("", hint)
         try:
             # A password that happens to be JSON is still a password.
             is_opaque = hint == "SECRET" or hint.startswith(CERTAIN)
             if not is_opaque and (literals := json_literals(reading.text, hint, self._rules.kind_of_field)):
                 return self._learn_json(reading, literals)
-            reading.spans.extend(self._find(searched, hint))
+            reading.spans.extend(self._find(searched, hint, question))
         except Exception as error:
             is_explained = isinstance(error, DetectorFailed)
             reading.failure = str(error) if is_explained else f"detection raised {type(error).__name__}"
@@ -114,11 +121,13 @@ class Reader:
                 reading.is_whole &= inner.is_whole
         return reading
 
-    def _find(self, text: str, hint: str) -> Iterator[Span]:
+    def _find(self, text: str, hint: str, question: str) -> Iterator[Span]:
         """Of two with the same place, the first names the token."""
         if kind := kind_of(text, hint):
             yield Span(len(text) - len(text.lstrip()), len(text.rstrip()), kind)
         yield from self._rules.match_patterns(text)
+        if question:
+            yield from find_in_answer(question, text)
         yield from detect(text)
         yield from self._rules.run_detectors(text)
 

@@ -25,7 +25,7 @@ class Redactor:
         self, vault: bytes | None = None, *, rules: Rules = _NO_RULES, dropper: Dropper | None = None
     ) -> None:
         """What `dropper` drops never reaches the vault."""
-        self._rules, self._dropper, self._vault = rules, dropper, Vault(vault)
+        self._dropper, self._vault = dropper, Vault(vault)
         self._reader = Reader(rules, self._vault, for_record=True)
         self._ambiguous_seen = 0
         self._lock = threading.Lock()
@@ -80,7 +80,7 @@ class Redactor:
         """As `record`, without making one."""
         tree = to_plain(value, stand_ins)
         with self._lock:
-            self._read(self._without_dropped(tree))
+            self._reader.read_tree(self._without_dropped(tree))
 
     def _without_dropped(self, tree: Plain) -> Plain:
         if self._dropper:
@@ -90,18 +90,15 @@ class Redactor:
                 self._vault.hide_unsaved(value, token)
         return tree
 
-    def _read(self, tree: Plain) -> list[Reading | None]:
-        return [self._reader.read_leaf(*found) for found in leaves(tree, "", self._rules.kind_of_field)]
-
     def _redact(self, tree: Plain) -> JsonValue:
         try:
             tree = self._without_dropped(tree)
-            return self._write(tree, iter(self._read(tree)))
+            return self._write(tree, iter(self._reader.read_tree(tree)))
         except Exception as error:
             self._reader.failures.add(f"the walk raised {type(error).__name__}")
             return str(WITHHELD)
 
-    def _write(self, tree: Plain, readings: Iterator[Reading | None]) -> JsonValue:
+    def _write(self, tree: Plain, readings: Iterator[tuple[Plain, Reading | None]]) -> JsonValue:
         """Takes one reading for each key and scalar, in the order of `leaves`."""
         if isinstance(tree, list):
             return [self._write(item, readings) for item in tree]
@@ -109,7 +106,7 @@ class Redactor:
             return keep_every_key(
                 [(str(self._write(key, readings)), self._write(item, readings)) for key, item in tree]
             )
-        if (reading := next(readings)) is None:
+        if (reading := next(readings)[1]) is None:
             return escape(str(tree)) if isinstance(tree, Marker) else tree
         redacted = self._reader.replace(reading)
         is_harmless_number = not isinstance(tree, str) and "<" not in redacted

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from datetime import date
 from decimal import Decimal
 from ipaddress import IPv4Address, IPv6Address
@@ -13,7 +13,7 @@ from typing import Any
 from uuid import UUID
 
 from hibernate.redact.dropping import Dropper, is_wordlike
-from hibernate.redact.plain import Plain, StandIns, to_leaf, to_plain
+from hibernate.redact.plain import Plain, StandIns, field_of_each_leaf, to_leaf, to_plain
 from hibernate.redact.tokens import without_dropped_numbers
 
 _LIKE_TEXT = (date, Decimal, UUID, IPv4Address, IPv6Address)
@@ -33,7 +33,7 @@ class Swap:
         self._by_field: dict[str, dict[str, object]] = {}
         self.has_swapped = False
         tree = to_plain(named, stand_ins)
-        for name, (leaf, new) in zip(_field_of_each_leaf(tree, None), dropper.changes(tree), strict=True):
+        for name, (leaf, new) in zip(field_of_each_leaf(tree, None), dropper.changes(tree), strict=True):
             if new is not leaf:
                 if name is not None:
                     self._by_field.setdefault(name, {})[str(leaf)] = new
@@ -119,19 +119,6 @@ class Swap:
 
     def _replace(self, value: object, new: object) -> None:
         self._by_id[id(value)], self._by_id[id(new)] = (value, new), (new, new)
-
-
-def _field_of_each_leaf(tree: Plain, name: str | None) -> Iterator[str | None]:
-    """In the order of `leaves`, with None for a key."""
-    if isinstance(tree, list):
-        for item in tree:
-            yield from _field_of_each_leaf(item, name)
-    elif isinstance(tree, tuple):
-        for key, item in tree:
-            yield None
-            yield from _field_of_each_leaf(item, key)
-    else:
-        yield name
 
 
 def _is_shared(leaf: Plain) -> bool:
