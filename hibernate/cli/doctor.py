@@ -9,6 +9,7 @@ from hibernate.runtime.backend import has_redis_server, open_redis
 from hibernate.runtime.fitness import Check, check_redis, check_store
 from hibernate.runtime.keys import check_keys
 from hibernate.runtime.privacy import policy
+from hibernate.runtime.user_keys import UserKeys
 from hibernate.settings import Settings
 from hibernate.store.embedded import HOW_TO_INSTALL
 from hibernate.store.interface import open_store
@@ -54,7 +55,7 @@ def _store(settings: Settings) -> Iterator[Check]:
 
 def _keys(settings: Settings) -> Iterator[Check]:
     keys = check_keys(settings, open_store(settings.store_url))
-    if keys and keys.installation.rotating:
+    if keys and (keys.installation.rotating or UserKeys(settings).file_has_old_keys):
         yield Check("Keys", "warning", "A rotation has not finished. Run `hibernate rotate-keys`.")
     else:
         yield Check("Keys", "ok", "Both are this store's." if keys else "The store is new, so it takes any.")

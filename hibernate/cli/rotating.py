@@ -7,7 +7,7 @@ import typer
 
 from hibernate.cli.output import Json, print_json, say, tracking
 from hibernate.runtime.rotation import Rotation, rotate_keys
-from hibernate.runtime.user_keys import KEY_FILE, STORE_KEY, VAULT_KEY, UserKeys
+from hibernate.runtime.user_keys import KEY_FILE, OLD_KEYS, STORE_KEY, VAULT_KEY, UserKeys
 from hibernate.settings import Settings, load_settings
 from hibernate.store.interface import open_store
 
@@ -56,10 +56,11 @@ def _show(rotation: Rotation, settings: Settings) -> None:
     elif rotation.resumed:
         done = "Finished an earlier rotation."
     else:
-        done = "The store is under the first keys given already (the order is NEW,OLD)."
+        done = "The store is under the first keys given already."
     say((done, "green"), f" Agents' keys rewrapped: {rotation.agents:,}." if rotation.agents else "")
     if UserKeys(settings).in_file:
         say(f"The new keys are in {KEY_FILE}. Back it up.")
+        say(f"Delete the old ones, {KEY_FILE.parent / OLD_KEYS}*.json, once no backup or store needs them.")
     if any(key and "," in key.get_secret_value() for key in (settings.store_key, settings.vault_key)):
         say("Only the first key of each pair is needed now. Keep the old ones only for older backups.")
     return None

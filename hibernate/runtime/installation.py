@@ -34,13 +34,19 @@ class Side(NamedTuple):
     def generate(cls, wrapper: Key) -> "Side":
         return cls(wrapper, [_fingerprint(wrapper)], Key.generate(), [Key.generate()])
 
-    def rotated(self, name: str, wrapper: Key) -> "Side":
-        """Itself, if that is its wrapper already."""
+    def rotated(self, name: str, given: list[Key], used: list[str]) -> "Side":
+        """Itself, if the first key is its wrapper already. `used`: the fingerprints of both sides."""
+        wrapper = given[0]
         if wrapper.secret == self.wrapper.secret:
+            if _fingerprint(given[-1]) not in self.fingerprints:
+                raise BadSetting(
+                    f"The first key in {name} is the store's present one, and the second is new. "
+                    "Write it as NEW,OLD. Nothing was changed."
+                )
             return self
-        if _fingerprint(wrapper) in self.fingerprints:
+        if _fingerprint(wrapper) in used:
             raise BadSetting(
-                f"The first key in {name} is one that an earlier rotation replaced. Write it as NEW,OLD, "
+                f"The first key in {name} is one that this store has had before. Write it as NEW,OLD, "
                 "with a new key from `hibernate keygen`. Nothing was changed."
             )
         fingerprints = [_fingerprint(wrapper), *self.fingerprints]
@@ -62,7 +68,11 @@ class Installation(NamedTuple):
 
     def rotated(self, given: Given) -> "Installation":
         assert self.vault is not None
-        sides = self.store.rotated(STORE_KEY, given.store[0]), self.vault.rotated(VAULT_KEY, given.vault[0])
+        used = self.store.fingerprints + self.vault.fingerprints
+        sides = (
+            self.store.rotated(STORE_KEY, given.store, used),
+            self.vault.rotated(VAULT_KEY, given.vault, used),
+        )
         return Installation(*sides, rotating=True, etag=self.etag)
 
     def write(self, store: Store) -> bool:

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from hibernate.errors import CorruptState, HibernateError, WrongKey
+from hibernate.errors import BadSetting, CorruptState, HibernateError, StoreUnavailable, WrongKey
 from hibernate.runtime.installation import Side, create_installation, is_new, read_installation
 from hibernate.runtime.user_keys import VAULT_KEY, UserKeys, missing
 from hibernate.runtime.user_keys import generate_keys as generate_keys
@@ -70,6 +70,11 @@ class Keys:
             except WrongKey as error:
                 self.refusal = error
                 raise
+            except (
+                BadSetting,
+                CorruptState,
+            ) as error:  # Workers wait until it is mended, and no agent fails.
+                raise StoreUnavailable(str(error)) from error
             self.installation, self.refusal, self._last_good_read = installation, None, self._reads_begun
 
     def refresh_if_old(self) -> None:

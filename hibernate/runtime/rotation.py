@@ -42,12 +42,13 @@ def rotate_keys(settings: Settings, store: Store, watch: Watch = iter) -> Rotati
         raise BadSetting(f"There is nothing in the store {settings.store_url}. Check HIBERNATE_STORE_URL.")
     found, given = read_installation(store, user_keys)
     found.rotated(given)  # Refuses a replaced key before anything changes.
+    resumed = found.rotating or user_keys.file_has_old_keys
     if not found.rotating:
         if len(given.store) == len(given.vault) == 1 and not user_keys.in_file:
             return None
         user_keys.add_new_to_file()
     given = _patiently(_begin, store, user_keys)
-    rotation = Rotation(found.keys_to_replace(given), resumed=found.rotating)
+    rotation = Rotation(found.keys_to_replace(given), resumed=resumed)
     keys = Keys(store, user_keys)
     while True:
         ring = keys.vault.known

@@ -11,6 +11,8 @@ from hibernate.store.folder import FolderStore
 
 STORE_KEY, VAULT_KEY = "HIBERNATE_STORE_KEY", "HIBERNATE_VAULT_KEY"
 KEY_FILE = HOME / "keys.json"
+OLD_KEYS = "old-keys-"
+_MEND_IT = "Mend it, and keep it until you have: a backup may hold older keys."
 
 
 def generate_keys() -> dict[str, str]:
@@ -53,7 +55,19 @@ class UserKeys:
         """`used`: what the store was rotated to. A later rotation's old keys are still needed."""
         texts, etag = self._read_file()
         if self.in_file and _secrets(self._parse(texts)) == _secrets(used):
+            if old := {name: texts[name].partition(",")[2] for name in self.in_file if "," in texts[name]}:
+                # Backups need them, and so does any other store that has used this file.
+                name = (
+                    f"{OLD_KEYS}{used.store[0].digest(OLD_KEYS)[:8]}{used.vault[0].digest(OLD_KEYS)[:8]}.json"
+                )
+                self._home.put(name, _to_json(old), replacing=None)
             self._write_file(texts | {name: texts[name].partition(",")[0] for name in self.in_file}, etag)
+
+    @property
+    def file_has_old_keys(self) -> bool:
+        """As it does only until a rotation has finished."""
+        texts, _ = self._read_file()
+        return any("," in texts.get(name, "") for name in self.in_file)
 
     def _parse(self, file: dict[str, str]) -> Given:
         texts = file | {name: value.get_secret_value() for name, value in self._in_environment.items()}
@@ -68,16 +82,25 @@ class UserKeys:
         stored = self._home.get(KEY_FILE.name) if self.in_file else None
         try:
             texts = json.loads(stored.data) if stored else {}
-        except ValueError:
-            texts = None
+        except ValueError as error:
+            why = (
+                f"line {error.lineno}: {error.msg}"
+                if isinstance(error, json.JSONDecodeError)
+                else "its encoding"
+            )
+            raise BadSetting(f"{KEY_FILE} is not valid JSON ({why}). {_MEND_IT}") from None
         if not isinstance(texts, dict) or not all(isinstance(text, str) for text in texts.values()):
-            raise BadSetting(f"{KEY_FILE} is damaged. Restore it from a backup.")
+            raise BadSetting(f"{KEY_FILE} must be a JSON object of strings. {_MEND_IT}")
         return texts, stored.etag if stored else None
 
     def _write_file(self, texts: dict[str, str], replacing: str | None) -> None:
         """Of two racing writers, both go on with the keys of the one that won."""
-        self._home.put(KEY_FILE.name, json.dumps(texts, indent=2).encode() + b"\n", replacing=replacing)
+        self._home.put(KEY_FILE.name, _to_json(texts), replacing=replacing)
         self._home.delete_history(KEY_FILE.name)
+
+
+def _to_json(texts: dict[str, str]) -> bytes:
+    return json.dumps(texts, indent=2).encode() + b"\n"
 
 
 def missing(name: str) -> MissingKey:

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import hibernate
-from hibernate.runtime.user_keys import KEY_FILE, STORE_KEY, VAULT_KEY
+from hibernate.runtime.user_keys import KEY_FILE, STORE_KEY, VAULT_KEY, generate_keys
 from support.rotating import BOTH, KeyChange, every_version, opened_by, opens, rotate, the_keys, the_store
 from support.servers import eventually, require
 from support.site import reaches, stop
@@ -218,3 +218,48 @@ def test_with_nothing_to_rotate_it_changes_nothing_and_says_why(site, monkeypatc
     done = site.cli("rotate-keys")
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
     assert site.stored_bytes() == before
+
+
+def test_another_store_that_shared_the_key_file_is_not_lost(bare_site, monkeypatch):
+    start = "import hibernate; hibernate.Client().start('case', id='one')"
+    assert bare_site.python("-c", start).returncode == 0
+    monkeypatch.setenv("HIBERNATE_STORE_URL", "staging")
+    assert bare_site.python("-c", start).returncode == 0
+    assert "old-keys-" in bare_site.cli("rotate-keys").stdout
+    monkeypatch.delenv("HIBERNATE_STORE_URL")
+    (old,) = (bare_site.folder / ".hibernate").glob("old-keys-*.json")
+    for name, key in json.loads(old.read_text()).items():
+        monkeypatch.setenv(name, key)
+    assert bare_site.cli("verify", "one").returncode == 0
+
+
+def test_the_wrong_order_and_a_key_from_the_other_side_are_refused(site, monkeypatch):
+    site.client.start("case")
+    store_key, vault_key, new = os.environ[STORE_KEY], os.environ[VAULT_KEY], generate_keys()
+    for store, vault, cause in (
+        (f"{new[STORE_KEY]},{store_key}", f"{vault_key},{new[VAULT_KEY]}", "Write it as NEW,OLD"),
+        (f"{new[STORE_KEY]},{store_key}", vault_key, None),
+        (new[STORE_KEY], f"{store_key},{vault_key}", "has had before"),
+    ):
+        monkeypatch.setenv(STORE_KEY, store)
+        monkeypatch.setenv(VAULT_KEY, vault)
+        before, done = site.stored_bytes(), site.cli("rotate-keys")
+        assert (cause in done.stderr and site.stored_bytes() == before) if cause else done.returncode == 0
+
+
+def test_a_spawn_waits_while_the_installation_is_missing(site):
+    site.write("""
+        @hibernate.agent
+        async def child():
+            return "born"
+
+        @hibernate.agent
+        async def parent():
+            os.rename("store/installation", "away")
+            return await (await hibernate.spawn(child)).result()
+    """)
+    site.worker()
+    case = site.client.start("parent")
+    eventually(lambda: "`installation` object is gone" in site.output)
+    os.rename("away", "store/installation")
+    assert case.result(timeout=60) == "born"

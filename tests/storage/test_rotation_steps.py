@@ -137,7 +137,7 @@ def test_the_embedded_default_is_safe_to_cut_off_at_any_write(site, monkeypatch)
         after = json.loads(KEY_FILE.read_text())
         assert all(len(after[name]) == 64 and after[name] != before[name] for name in before)
         assert read_key(the_store(), running, REF).secret == secret
-    assert number == 8, "the file, the installation, nightly, the key, the installation twice, the file"
+    assert number == 9, "the file, the installation, nightly, the key, the installation twice, two files"
 
 
 @pytest.mark.parametrize("step", ["installation", "nightly", "key"])
@@ -230,6 +230,7 @@ def test_a_key_that_is_erased_during_its_rewrap_stays_erased(any_site, monkeypat
 
 @pytest.mark.parametrize("has_rules", [False, True])
 def test_a_nightly_change_that_a_rotation_overtakes_is_not_stranded(any_site, monkeypatch, has_rules):
+    assert any_site.client.list_nightly() == []  # Sets the store up under the old keys.
     if has_rules:
         any_site.client.add_nightly("01:00-02:00", tz="UTC")
     change = KeyChange(monkeypatch).give_both()
@@ -320,7 +321,7 @@ def test_no_part_of_the_installation_can_be_swapped(site, part):
         ("{old},{old}", "same key twice"),
         ("{store},{old}", "must differ"),
         ("{new},{other}", "not this store's key"),
-        ("{replaced},{old}", "an earlier rotation replaced"),
+        ("{replaced},{old}", "has had before"),
         ("{replaced}", "keys were rotated"),
         ("", "is not set"),
     ],
