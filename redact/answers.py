@@ -17,7 +17,7 @@ _LONE_CODE = re.compile(r"\s*+(?![^\W\d]++[.!?]*+\s*+$)(\S{3,})\s*+")
 
 
 def leaves_with_questions(tree: Plain, marks: Marks) -> list[tuple[Plain, str]]:
-    """As `leaves`. A short text that no hint fits gets the question before it, in the same field or a like one."""
+    """As `leaves`, but a short text that no hint fits gets the question before it, from a like field."""
     found = list(leaves(tree, "", marks))
     if not any(type(leaf) is str and _asks(leaf) for leaf, _ in found):
         return found
