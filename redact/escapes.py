@@ -3,34 +3,53 @@
 import re
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from hibernate.redact.spans import Span
 
-_IN_JSON = re.compile(r"""\\(?:u[\dA-Fa-f]{4}|[nrtbf"'/\\])""")
+_IN_PROSE = re.compile(r"""\\(?:u[\dA-Fa-f]{4}|[nrt"'/]|\\(?:\\\\)*+)""")
+_IN_JSON = re.compile(r"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\[bf]|" + _IN_PROSE.pattern)
 _MEANINGS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
-_IN_PROSE = re.compile(r"""\\(?:u[\dA-Fa-f]{4}|[nrt"'/\\])""")
-_SURROGATE_PAIR_OR_ESCAPE = re.compile(rf"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|{_IN_JSON.pattern}")
 
 
 class Unescaped:
     def __init__(self, written: str, *, is_json: bool = False) -> None:
-        self._positions = array("q")  # of each escape, in `text`
-        self._shifts = array("q", [0])  # characters saved by the first so many escapes
-        self.text = (_SURROGATE_PAIR_OR_ESCAPE if is_json else _IN_PROSE).sub(self._read, written)
+        self._written = written
+        self._escapes = _IN_JSON if is_json else _IN_PROSE
+        self.text = self._escapes.sub(_read, written)
 
     def as_written(self, spans: Iterable[Span]) -> list[Span]:
         return [Span(self._offset(start), self._offset(end), kind) for start, end, kind in spans]
 
     def _offset(self, offset: int) -> int:
-        return offset + self._shifts[bisect_left(self._positions, offset)]
+        positions, shifts = self._shifts
+        return offset + shifts[bisect_left(positions, offset)]
 
-    def _read(self, match: re.Match[str]) -> str:
-        escape = match[0]
-        self._positions.append(match.start() - self._shifts[-1])
-        self._shifts.append(self._shifts[-1] + len(escape) - 1)
-        if len(escape) == 2:
-            return _MEANINGS.get(escape[1], escape[1])
-        if len(escape) == 6:
-            return chr(int(escape[2:], 16))
-        return bytes.fromhex(escape.replace("\\u", "")).decode("utf-16-be")
+    @cached_property
+    def _shifts(self) -> tuple[Sequence[int], Sequence[int]]:
+        """Where each escape is in `text`, and the characters saved by the first so many."""
+        positions, shifts = array("q"), array("q", [0])
+        for match in self._escapes.finditer(self._written):
+            start, end = match.span()
+            position, saved = start - shifts[-1], shifts[-1]
+            if match[0][1] == "\\":
+                count = (end - start) // 2
+                positions.extend(range(position, position + count))
+                shifts.extend(range(saved + 1, saved + 1 + count))
+            else:
+                positions.append(position)
+                shifts.append(saved + end - start - 1)
+        return positions, shifts
+
+
+def _read(match: re.Match[str]) -> str:
+    """One escape, or a row of escaped backslashes: each layer of nesting doubles those."""
+    escape = match[0]
+    if len(escape) == 2:
+        return _MEANINGS.get(escape[1], escape[1])
+    if escape[1] == "\\":
+        return escape[::2]
+    if len(escape) == 6:
+        return chr(int(escape[2:], 16))
+    return bytes.fromhex(escape.replace("\\u", "")).decode("utf-16-be")
