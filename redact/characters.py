@@ -5,6 +5,8 @@ import unicodedata
 from functools import lru_cache
 from string import ascii_lowercase, ascii_uppercase, digits
 
+CAPITAL, DIGIT = b"A0"  # in a shape. As numbers, they are found several times faster than as bytes.
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
 _ASCII_BY_CATEGORY = {"Lu": "Q", "Ll": "q", "Mn": "q", "Zs": " ", "Pd": "-", "Pi": "'", "Pf": "'"}

@@ -5,12 +5,35 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import re2
+from re2 import _re2  # The public classes wrap these, and cost more than a search of a short text.
 
 from hibernate.redact.spans import Span
 
 CONTEXT_CHARACTERS = 24
 
+_ANYWHERE, _AT_START = _re2.RE2.Anchor.UNANCHORED, _re2.RE2.Anchor.ANCHOR_START
+
 Check = Callable[[str, str, str], bool]  # Takes the value, and the text just before and after it.
+
+
+class Pattern:
+    """Gives the offsets of the pattern's one group, or of the whole match: with no group, RE2 is quicker."""
+
+    def __init__(self, pattern: str) -> None:
+        regexp = _re2.RE2(pattern.encode(), _options())
+        if not regexp.ok():
+            raise ValueError(f"RE2 refused {pattern!r}: {regexp.error()}")
+        self._match: Callable[[Any, bytes, int, int], list[tuple[int, int]]] = regexp.Match
+
+    def search(self, data: bytes, position: int) -> tuple[int, int] | None:
+        found = self._match(_ANYWHERE, data, position, len(data))[-1]
+        return found if found[0] >= 0 else None
+
+    def match(self, view: str, start: int, limit: int) -> tuple[int, int] | None:
+        """Sees nothing before `start`."""
+        data = view[start:limit].encode()
+        first, last = self._match(_AT_START, data, 0, len(data))[-1]
+        return (start + first, start + last) if first >= 0 else None
 
 
 class Rule(NamedTuple):
@@ -32,22 +55,23 @@ class Rules:
         self._set = self._set or self._compile()
         matched = self._set.Match(view.encode())
         # RE2 reports a failed search as no match; the empty pattern, added last, tells the two apart.
-        if matched and len(matched) == 1:
+        if len(matched) == 1:
             return []
         indexes = sorted(matched)[:-1] if matched else range(len(self._rules))
         return [span for index in indexes for span in self._rules[index].find(view)]
 
     def _compile(self) -> Any:
-        patterns = re2.Set.SearchSet(_options())
+        patterns = _re2.Set(_ANYWHERE, _options())
         for pattern in (*(rule.pattern for rule in self._rules), ""):
             patterns.Add(pattern.encode())
             compiled(pattern)
-        patterns.Compile()
+        if not patterns.Compile():
+            raise ValueError("RE2 refused a set of patterns.")
         return patterns
 
 
 def rule(kind: str, pattern: str, check: Check | None = None, *, retry: bool = True) -> Rule:
-    """The pattern's one group is the value.
+    """The value is the pattern's one group, or else the whole match.
 
     With `retry`, the search goes on from inside a value that the check refused. Only a pattern of bounded
     length can do that in linear time.
@@ -55,8 +79,8 @@ def rule(kind: str, pattern: str, check: Check | None = None, *, retry: bool = T
 
     def find(view: str) -> Iterator[Span]:
         search, data, position = compiled(pattern).search, view.encode(), 0
-        while match := search(data, position):
-            start, end = match.span(1)
+        while found := search(data, position):
+            start, end = found
             if passes(check, view, start, end):
                 yield Span(start, end, kind)
                 position = end
@@ -74,8 +98,8 @@ def passes(check: Check | None, view: str, start: int, end: int) -> bool:
 
 
 @cache
-def compiled(pattern: str) -> Any:
-    return re2.compile(pattern.encode(), _options())
+def compiled(pattern: str) -> Pattern:
+    return Pattern(pattern)
 
 
 def _options() -> Any:

@@ -1,6 +1,7 @@
 """Where in a text something personal is."""
 
 from collections.abc import Iterable
+from operator import itemgetter
 from typing import NamedTuple
 
 KINDS = frozenset(
@@ -19,9 +20,16 @@ class Span(NamedTuple):
 def merge(spans: Iterable[Span]) -> list[Span]:
     """Sort spans and join those that overlap. Of two equal ones, the first given decides the kind."""
     merged: list[Span] = []
-    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
-        if not merged or span.start >= merged[-1].end:
+    reach = -1
+    for span in sorted(spans, key=itemgetter(0)):
+        start, end, _ = span
+        if start >= reach:
             merged.append(span)
-        elif span.end > merged[-1].end:
-            merged[-1] = merged[-1]._replace(end=span.end)
+        elif end <= reach:
+            continue
+        elif start == merged[-1].start:
+            merged[-1] = span
+        else:
+            merged[-1] = Span(merged[-1].start, end, merged[-1].kind)
+        reach = end
     return merged

@@ -1,6 +1,6 @@
 """The ways of finding personal values in free text."""
 
-from hibernate.redact.characters import shape_of
+from hibernate.redact.characters import DIGIT, shape_of
 from hibernate.redact.finders import addresses, keywords, labels, name_cues, names, patterns, reprs, tables
 from hibernate.redact.spans import Span
 
@@ -12,19 +12,22 @@ def find_all(text: str, view: str) -> list[Span]:
     """
     spans: list[Span] = []
     shape = shape_of(view)
+    has_digit = DIGIT in shape
     if "{" in view or "=" in view or "[" in view:
         spans += reprs.find(text, view)
     if "\n" in view and tables.may_hold_one(view, shape):
         spans += tables.find_in_tables(text, view)
     if "VALUES" in view or "values" in view:
         spans += tables.find_in_inserts(text, view)
-    spans += keywords.find(view)
+    spans += keywords.find(view, has_digit)
     if ":" in view or "=" in view:
         spans += labels.find(text, view)
     if "<" in view:
         spans += labels.find_in_markup(text, view)
         spans += name_cues.find_before_emails(view)
-    spans += patterns.find(view, shape)
-    spans += addresses.find(view, shape)
+    if has_digit or "@" in view or "_" in view or "at]" in view or "at)" in view:
+        spans += patterns.RULES.find(view)
+    if has_digit:
+        spans += addresses.find(view, shape)
     spans += names.find(text, view, shape)
     return spans

@@ -71,8 +71,8 @@ _LETTERS = re.compile(r"[A-Za-z]+")
 def _street(pattern: str, check: Callable[[str], bool] | None = None) -> Rule:
     def find(view: str) -> Iterator[Span]:
         search, data, position = compiled(pattern).search, view.encode(), 0
-        while match := search(data, position):
-            start, position = match.span(1)
+        while found := search(data, position):
+            start, position = found
             if check is None or check(view[start:position]):
                 span = _whole_address(view, start, position)
                 position = span.end

@@ -1,6 +1,5 @@
 """Values that the words before them give away: "born on ...", "my passport number is ..."."""
 
-import re
 from itertools import product
 from typing import NamedTuple
 
@@ -19,7 +18,6 @@ _WHOM = r"(?: (?:me|us|him|her|them|back))*(?: (?:at|on|to|from))?:? "
 _ENDING = rf"(?: number)? end(?:ing|s){_NEAR}"
 _IS = r"(?: (?:for|to|of|on) (?:[\w@.]+ ){0,2}(?:is|was)| is| was| to)?"
 _ZIP, _FOUR_DIGITS = r"\d{5}(?:-\d{4})?\b", r"\d{4}\b"
-_DIGIT_NEARBY = re.compile(r"[^\d\0]{0,80}+\d")
 
 
 class Cue(NamedTuple):
@@ -30,13 +28,8 @@ class Cue(NamedTuple):
     has_digit: bool
 
     def find(self, view: str, position: int) -> Span | None:
-        if self.has_digit and not _DIGIT_NEARBY.match(view, position):
-            return None
-        if not (match := compiled(self.pattern).match(view[position : position + MAX_REACH].encode())):
-            return None
-        start, end = match.span(1)
-        span = Span(position + start, position + end, self.kind)
-        return span if passes(self.check, view, span.start, span.end) else None
+        found = compiled(self.pattern).match(view, position, position + MAX_REACH)
+        return Span(*found, self.kind) if found and passes(self.check, view, *found) else None
 
 
 def _cue(

@@ -91,9 +91,9 @@ def _end_of_bare_value(view: str, start: int, limit: int, hint: str, label: str)
         is_login = label.endswith(_LOGIN_LABELS) and handle[0].islower() and _is_odd(handle[0], label)
         return handle.end() if is_id or is_login else 0
     shape = SHAPES.get("SECRET" if hint == TOKEN else hint)
-    if not (shape and (match := compiled(shape).match(view[start:limit].encode()))):
+    if not (shape and (found := compiled(shape).match(view, start, limit))):
         return 0
-    end = start + len(match[0])
+    end = found[1]
     if hint not in ("SECRET", TOKEN) or checks.looks_secret(view[start:end], "", ""):
         return end
     # Alone on its line, even an ordinary word is a password.

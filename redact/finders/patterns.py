@@ -3,23 +3,20 @@
 from hibernate.redact.finders import checks
 from hibernate.redact.finders.shapes import CANADIAN_POSTCODE, EXTENSION, UK_POSTCODE
 from hibernate.redact.searching import Rules, rule
-from hibernate.redact.spans import Span
 
 _MEANS_OF_PAYMENT = r"(?:[a-z]+_)?card|paypal|wallet|voucher|certificate|bank_account|payment_method"
 _INDIAN_PAN = r"[A-Z]{3}[PCHFT][A-Z]\d{4}[A-Z]"
 _UK_INSURANCE_NUMBER = r"[A-Z]{2} \d\d \d\d \d\d [A-D]"
 _BRAZILIAN_CPF = r"\d{3}\.\d{3}\.\d{3}-\d\d"
 
-_RULES = Rules(
+# Every rule needs a digit, "@", "_", "at]" or "at)".
+RULES = Rules(
     rule(
-        "EMAIL",
-        r"(\w(?:[\w.%+-]|'\w)*(?:@|%40)(?:[A-Za-z\d-]+\.)+[A-Za-z]{2,})",
-        checks.is_email,
-        retry=False,
+        "EMAIL", r"\w(?:[\w.%+-]|'\w)*(?:@|%40)(?:[A-Za-z\d-]+\.)+[A-Za-z]{2,}", checks.is_email, retry=False
     ),
     rule("EMAIL", r"\b([\w.+-]+ ?[\[(]at[\])] ?[\w-]+(?:(?:\.| ?[\[(]dot[\])] ?| dot )[a-z]+)+)"),
-    rule("CARD", r"\b([2-6]\d{3}(?:(?:[ -]\d{4}){3}|[ -]\d{6}[ -]\d{4,5}|\d{9,15}))\b", checks.is_card),
-    rule("CARD", r"\b([2-6]\d{3}(?:[ -]\d{4}){3}[ -]\d{3})\b", checks.is_card),
+    rule("CARD", r"\b[2-6]\d{3}(?:(?:[ -]\d{4}){3}|[ -]\d{6}[ -]\d{4,5}|\d{9,15})\b", checks.is_card),
+    rule("CARD", r"\b[2-6]\d{3}(?:[ -]\d{4}){3}[ -]\d{3}\b", checks.is_card),
     rule("CARD", r"\b([2-6]\d{3}(?:[ -]?\d\d)?[ -]?[*xX][*xX -]{4,14}\d{4})\b"),
     rule("IBAN", r"\b([A-Z]{2}\d\d(?:[A-Z\d]{11,30}|(?: [A-Z\d]{4}){2,7}(?: \d{1,3})?))\b", checks.is_iban),
     rule("IBAN", r"\b([a-z]{2}\d\d[a-z]{0,4}\d{10,26})\b", checks.is_iban),
@@ -42,18 +39,14 @@ _RULES = Rules(
         checks.is_dialled,
     ),
     rule("CARD_LAST4", r"\b(?:my|the) (\d{4}) (?i:card|visa|mastercard|amex)\b", checks.is_last_four),
-    rule("IP", r"\b(\d{1,3}(?:\.\d{1,3}){3})\b", checks.is_ip),
+    # A longer row of numbers is taken whole, so that it is refused once and not at every dot.
+    rule("IP", r"\b\d{1,3}(?:\.\d{1,3}){3}(?:\.\d+)*\b", checks.is_ip, retry=False),
     rule("IP", r"(?i)\b([\da-f]{3,4}(?:::?[\da-f]{1,4}){2,7}|[\da-f]{4}::[\da-f]{1,4})\b", checks.is_ip),
     rule("USER_ID", r"\b((?:cus|cust|usr|acct)_[A-Za-z]*\d[A-Za-z\d]*|cus_[A-Za-z]{14})\b"),
     rule("USER_ID", r"\b((?i:user|customer|cust|member|patient|emp|mrn)[_-]\d{3,})\b"),
-    rule("PAYMENT_ID", rf"\b((?:{_MEANS_OF_PAYMENT})_\d{{4,}})\b"),
+    rule("PAYMENT_ID", rf"\b(?:{_MEANS_OF_PAYMENT})_\d{{4,}}\b"),
     rule("PAYMENT_ID", r"\b((?:pm|pi|ch|ba|card|tok|src)_[A-Za-z]*\d[A-Za-z\d]{5,})\b"),
-    rule("USER_ID", r"\b([A-Za-z]{2,20}[._][A-Za-z]{2,20}[._]?\d{2,6})\b", checks.is_handle),
+    rule("USER_ID", r"\b[A-Za-z]{2,20}[._][A-Za-z]{2,20}[._]?\d{2,6}\b", checks.is_handle),
     rule("CARD_LAST4", r"(?:\*{3}|[xX]{4}[ -]?|\*{4}[ -])(\d{4})\b"),
     rule("POSTCODE", rf"\b({UK_POSTCODE}|{CANADIAN_POSTCODE})\b"),
 )
-
-
-def find(view: str, shape: bytes) -> list[Span]:
-    may_match = b"0" in shape or "@" in view or "_" in view or "at]" in view or "at)" in view
-    return _RULES.find(view) if may_match else []
