@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 
 from hibernate.redact.field_names import BARE_NAME, MEASURE, PERSON, TOKEN, hint_of
 from hibernate.redact.field_values import kind_of, reads_as_name
@@ -15,7 +14,10 @@ from hibernate.redact.words import UNKNOWN, class_of
 MAX_VALUE_CHARACTERS = 512
 
 # Matched on the reversed text: starting from the rare sign is much quicker than trying every word.
-_REVERSED_LABEL = re.compile(r"[:=](?![:=!<>]) ?[*\"'\]]{0,2}(?:\.|\)s\()?([\w#][\w '-]{0,39})")
+# A sign that ends its line has no value.
+_REVERSED_LABEL = re.compile(
+    r"[:=](?<!\n.)(?<!\n\*\*.)(?![:=!<>]) ?[*\"'\]]{0,2}(?:\.|\)s\()?([\w#][\w '-]{0,39})"
+)
 _OPENING = re.compile(r"(?![=:/])\**[ \t]*+(?:\*\*)?")
 _QUOTED = re.compile(r"\"([^\"\n\0]+)\"|'([^'\n\0]+)'|`([^`\n\0]+)`")
 _WORDS = re.compile(
@@ -51,7 +53,6 @@ def find(text: str, view: str) -> Iterator[Span]:
                 yield span
 
 
-@lru_cache(maxsize=4096)
 def _hint_of_reversed(label: str) -> str:
     hint = hint_of(" ".join(label[::-1].split()[-4:]).replace("#", " number"))
     return "" if hint == MEASURE else hint

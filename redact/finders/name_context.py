@@ -56,7 +56,7 @@ def is_in_code(view: str, start: int, end: int) -> bool:
 def is_name(view: str, start: int, end: int, strength: str, classes: str) -> bool:
     if strength == "sure" and classes != "uu":
         return True
-    before = view[max(0, start - LOOK_BEHIND) : start]
+    before = view[start - LOOK_BEHIND if start > LOOK_BEHIND else 0 : start]
     words = before.rsplit(None, 1)
     previous = words[-1].lower() if words else ""
     if _ACTS.match(view, end) or previous.rstrip(",") in _INTRODUCERS:
@@ -83,11 +83,11 @@ def detail_after(view: str, end: int) -> Span | None:
     return Span(*detail.span(detail.lastgroup), detail.lastgroup) if detail and detail.lastgroup else None
 
 
-def listed_with(view: str, names: list[Span], doubtful: list[Span]) -> Iterator[Span]:
+def listed_with(view: str, names: list[Span], doubtful: list[tuple[int, int]]) -> Iterator[Span]:
     """In "Okafor and Green", the sure name vouches for the other."""
     starts, ends = {name.start for name in names}, {name.end for name in names}
-    for span in doubtful:
-        gap = _LIST_GAP.match(view, span.end)
-        follows = span.start - 5 in ends and view[span.start - 5 : span.start] == " and "
-        if follows or (gap and gap.end() in starts):
-            yield span
+    for start, end in doubtful:
+        gap = _LIST_GAP.match(view, end)
+        follows = start - 5 in ends and view[start - 5 : start] == " and "
+        if (follows or (gap and gap.end() in starts)) and not is_in_code(view, start, end):
+            yield Span(start, end, "NAME")

@@ -2,11 +2,22 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from string import ascii_letters
 
+from hibernate.redact.characters import CAPITAL
 from hibernate.redact.finders import name_context as context
 from hibernate.redact.spans import Span
-from hibernate.redact.words import GIVEN, ORDINARY, PLACE, SURNAME, UNKNOWN, class_of
+from hibernate.redact.words import (
+    DICTIONARY_CLASSES,
+    GIVEN,
+    ORDINARY,
+    SURNAME,
+    UNKNOWN,
+    class_of,
+    places_of_two_words,
+)
+
+MAX_CACHED_PHRASES = 4096
 
 _PARTICLES = "van|von|der|den|de|del|della|di|da|do|dos|du|la|le|ten|ter|bin|ibn|al|el"
 REST_OF_WORD = r"(?:(?:'|[a-z]{1,2})[A-Z])?[a-z]{1,24}(?:-[A-Z][a-z]{1,24}){0,2}"
@@ -17,6 +28,7 @@ _PHRASE = re.compile(rb"A(?<![Aa0_]A)[a'][Aa'-]{0,60}+(?: (?:A\.? |a{2,3}+ ){0,2
 _LOWER_CASE_WORD = re.compile(r"[a-z]{3,20}+(?= [a-z])")
 _SHOUTED_PAIR = re.compile(rb"AAA(?:,? |/)A(?:AA|\.? AA)")
 _WORD = re.compile(rf"[A-Z]{REST_OF_WORD}")
+_LETTERS = re.compile(r"[A-Za-z]+")
 
 _SURNAME_ENDING = re.compile(
     r"(?:[oe]va?|[sc]k[iay]|s[es]?[oe]n|dottir|nen|[vw]ic[hz]?|[cz][yi]k|enko|escu|oulos|akis|yan|ez|berg|mann|"
@@ -27,6 +39,8 @@ _CANDIDATE = re.compile(
     r"(?P<sure>gi*[gGsSuPrp](?:i*[gGsSuP])*|[GPsuS]i*[gsu](?:i*[gGsSuP])*|[GP]i*[GS](?!r)|s[GSP]|ri[gsu]|[gGPsu]i+[GSPrw])|"
     r"(?P<likely>[gs])|(?P<possible>[GSPu](?:[GSP])?)"
 )
+_STRENGTH_ALONE = {kind: match.lastgroup for kind in ascii_letters if (match := _CANDIDATE.fullmatch(kind))}
+_NOT_NAMES = frozenset("wrp")
 _UNCASED_WORD = re.compile(
     r"(?<![\w./@-])([A-Za-z]{3,20}+)(?=((?:,? |/)(?:[A-Za-z]\.? )?([A-Za-z]{2,24}+))(?![\w(=]|\.\w))"
 )
@@ -34,9 +48,12 @@ _UNCASED_WORD = re.compile(
 
 _Candidate = tuple[int, int, str, str, bool]  # start, end, strength, classes, and whether it is the whole run
 
+# Only phrases of dictionary words that do not read as a name, such as "Total Price".
+_impersonal_phrases: dict[str, list[_Candidate]] = {}
+
 
 def find(text: str, view: str, shape: bytes) -> list[Span]:
-    if b"A" not in shape:
+    if CAPITAL not in shape:
         return list(_uncased(text, view)) if " " in view and _has_given_name(view) else []
     spans = _capitalised(text, view, shape)
     if _SHOUTED_PAIR.search(shape):
@@ -46,22 +63,24 @@ def find(text: str, view: str, shape: bytes) -> list[Span]:
 
 def _capitalised(text: str, view: str, shape: bytes) -> list[Span]:
     found: list[Span] = []
-    doubtful: list[Span] = []
+    doubtful: list[tuple[int, int]] = []
     details: list[Span] = []
     for phrase in _PHRASE.finditer(shape):
         offset, phrase_end = phrase.span()
-        for start, end, strength, classes, is_alone in _candidates(view[offset:phrase_end]):
+        candidates = _impersonal_phrases.get(view[offset:phrase_end])
+        if candidates is None:
+            candidates = _candidates(view[offset:phrase_end])
+        for start, end, strength, classes, is_alone in candidates:
             start, end = start + offset, end + offset
-            if context.is_in_code(view, start, end):
-                continue
             if classes == UNKNOWN and _is_foreign(text[start:end]):
                 strength = "likely"
-            if context.is_name(view, start, end, strength, classes):
+            if not context.is_name(view, start, end, strength, classes):
+                if is_alone and strength == "possible":
+                    doubtful.append((start, end))
+            elif not context.is_in_code(view, start, end):
                 found.append(Span(context.with_initials(view, start), end, "NAME"))
                 if len(classes) > 1 and (detail := context.detail_after(view, end)):
                     details.append(detail)
-            elif is_alone and strength == "possible":
-                doubtful.append(Span(start, end, "NAME"))
     if found and doubtful:
         details += context.listed_with(view, found, doubtful)
     return found + details
@@ -72,35 +91,45 @@ def _is_foreign(word: str) -> bool:
     return not word.isascii() and max(word) < "\u0250"
 
 
-@lru_cache(maxsize=4096)
-def _candidates(phrase: str) -> tuple[_Candidate, ...]:
-    if phrase.replace(" ", "").isalpha() and not any(map(_may_be_name, phrase.split())):
-        return ()
-    return tuple(found for run in _RUN.finditer(phrase) for found in _in_run(run[0], run.start()))
+def _candidates(phrase: str) -> list[_Candidate]:
+    words = _LETTERS.findall(phrase)
+    classes = [class_of(word) for word in words if word[0].isupper() and len(word) > 1]
+    if len(words) == 1 and _WORD.fullmatch(phrase):
+        kind = _class_of_unknown(phrase) if classes[0] == UNKNOWN else classes[0]
+        strength = None if phrase in context.INSTITUTIONS else _STRENGTH_ALONE.get(kind)
+        candidates = [(0, len(phrase), strength, kind, True)] if strength else []
+    elif _NOT_NAMES.issuperset(classes) and "-" not in phrase and "'" not in phrase:
+        candidates = []
+    else:
+        candidates = [found for run in _RUN.finditer(phrase) for found in _in_run(phrase, *run.span())]
+    if DICTIONARY_CLASSES.issuperset(classes) and all(found[2] == "possible" for found in candidates):
+        if len(_impersonal_phrases) >= MAX_CACHED_PHRASES:
+            _impersonal_phrases.clear()
+        _impersonal_phrases[phrase] = candidates
+    return candidates
 
 
-def _may_be_name(word: str) -> bool:
-    return word[0].isupper() and class_of(word) not in "wrp"
-
-
-def _in_run(run: str, offset: int) -> Iterator[_Candidate]:
+def _in_run(phrase: str, run_start: int, run_end: int) -> Iterator[_Candidate]:
     """The stretches of a run of capitalised words that may be names, and how strongly they suggest it."""
     places: list[tuple[int, int]] = []
     classes, previous = "", ""
-    for word in _WORD.finditer(run):
-        if places and word.start() > places[-1][1] + 1:
-            places.append(word.span())
+    for match in _WORD.finditer(phrase, run_start, run_end):
+        word, place = match[0], match.span()
+        if previous and place[0] > places[-1][1] + 1:
+            places.append(place)
             classes += "i"
-        places.append(word.span())
-        if previous and (previous in context.PLACE_PREFIXES or class_of(f"{previous}_{word[0]}") == PLACE):
+        places.append(place)
+        if previous and (
+            previous in context.PLACE_PREFIXES or f"{previous}_{word}".lower() in places_of_two_words()
+        ):
             classes = classes[:-1] + ORDINARY * 2
         else:
-            classes += ORDINARY if word[0] in context.INSTITUTIONS else _class_of(word[0])
-        previous = word[0]
+            classes += ORDINARY if word in context.INSTITUTIONS else _class_of(word)
+        previous = word
     for match in _CANDIDATE.finditer(classes):
         start, end = places[match.start()][0], places[match.end() - 1][1]
-        if context.INSTITUTIONS.isdisjoint(run[end:].split()[:2]):
-            yield offset + start, offset + end, match.lastgroup or "", match[0], match[0] == classes
+        if end == run_end or context.INSTITUTIONS.isdisjoint(phrase[end:run_end].split()[:2]):
+            yield start, end, match.lastgroup or "", match[0], match[0] == classes
 
 
 def _class_of(word: str) -> str:
@@ -111,10 +140,13 @@ def _class_of(word: str) -> str:
         is_name = ORDINARY not in classes and "r" not in classes
         return next((kind for kind in (GIVEN, SURNAME) if kind in classes and is_name), ORDINARY)
     kind = class_of(word)
-    if kind == UNKNOWN and _SURNAME_ENDING.search(word):
+    return _class_of_unknown(word) if kind == UNKNOWN else kind
+
+
+def _class_of_unknown(word: str) -> str:
+    if _SURNAME_ENDING.search(word):
         return SURNAME
-    is_identifier = kind == UNKNOWN and not word[1:].islower()
-    return ORDINARY if is_identifier else kind
+    return UNKNOWN if word[1:].islower() else ORDINARY  # an identifier
 
 
 def _has_given_name(view: str) -> bool:

@@ -19,14 +19,35 @@ UNKNOWN = "u"
 
 LEXICON = Path(__file__).with_name("lexicon.txt.gz")
 PREFIX_LETTERS = 3
+MAX_CACHED_WORDS = 8192
+
+# Only these are ever cached: a cached name would outlive the erasure of its agent.
+DICTIONARY_CLASSES = frozenset(
+    (ORDINARY, PLACE, WORD_OR_GIVEN, WORD_OR_SURNAME, WORD_OR_RARE_SURNAME, PLACE_OR_NAME)
+)
+_dictionary_words: dict[str, str] = {}
 
 
 def class_of(word: str) -> str:
     """`word` is ASCII, in any case. A place of two words is written `new_york`."""
     word = word.lower()
+    if kind := _dictionary_words.get(word):
+        return kind
     line = _lines().get(word[:PREFIX_LETTERS], "")
     position = line.find(f" {word}:")
-    return UNKNOWN if position < 0 else line[position + len(word) + 2]
+    kind = UNKNOWN if position < 0 else line[position + len(word) + 2]
+    if kind in DICTIONARY_CLASSES:
+        if len(_dictionary_words) >= MAX_CACHED_WORDS:
+            _dictionary_words.clear()
+        _dictionary_words[word] = kind
+    return kind
+
+
+@cache
+def places_of_two_words() -> frozenset[str]:
+    """In lower case, with an underscore between the words."""
+    entries = (entry for line in _lines().values() if "_" in line for entry in line.split())
+    return frozenset(entry.removesuffix(f":{PLACE}") for entry in entries if "_" in entry)
 
 
 @cache
