@@ -19,7 +19,7 @@ class Unescaped:
         self._escapes = _IN_JSON if is_json else _IN_PROSE
         self.text = self._escapes.sub(_read, written)
 
-    def as_written(self, spans: Iterable[Span]) -> list[Span]:
+    def as_written(self, spans: Iterable[tuple[int, int, str]]) -> list[Span]:
         return [Span(self._offset(start), self._offset(end), kind) for start, end, kind in spans]
 
     def _offset(self, offset: int) -> int:

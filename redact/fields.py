@@ -57,15 +57,14 @@ def strings_by_hint(tree: Plain) -> tuple[list[tuple[str, str]], list[str]]:
                 rest += keys
                 if inherited in _KEYED_BY_ID:
                     hinted += [(key, inherited) for key in keys if layouts.is_id(key)]
-        for index, item in enumerate(items):
+        for item, hint in zip(items, hints):  # noqa: B905
             if type(item) is str:
-                hint = hints[index]
                 if hint in _IMPERSONAL or type(hint) is not str:
                     rest.append(item)
                 else:
                     hinted.append((item, hint))
             elif type(item) is not int and item and item is not True:
-                pending.append((item, hints[index]))
+                pending.append((item, hint))
     return hinted, rest
 
 

@@ -9,12 +9,13 @@ from itertools import accumulate, filterfalse
 from hibernate.redact.escapes import Unescaped
 from hibernate.redact.fields import kind_of, strings_by_hint
 from hibernate.redact.repeats import repeats
-from hibernate.redact.spans import Span, merge
+from hibernate.redact.spans import Span, merge, span_from
 
 SEPARATOR = "\n\0\n"  # No finder reads across it.
 FEW_STRINGS = 24
 
 Detector = Callable[[str], list[Span]]
+_Found = dict[str, list[tuple[int, int, str]]]  # The spans inside each distinct string.
 
 # Words, short numbers, codes, dates and UUIDs: most of the strings in most records.
 HARMLESS = re.compile(
@@ -37,7 +38,7 @@ def find_in_json(text: str, in_prose: Detector, in_nested: Detector) -> list[Spa
     except (ValueError, RecursionError):
         return None
     hinted, rest = strings_by_hint(tree)
-    found: dict[str, list[Span]] = {}
+    found: _Found = {}
     values: list[tuple[str, str]] = []
     others = dict.fromkeys(rest)
     for value, hint in hinted:
@@ -45,7 +46,7 @@ def find_in_json(text: str, in_prose: Detector, in_nested: Detector) -> list[Spa
             continue
         is_nested = value[:1] in ("{", "[") and hint != "SECRET"
         if not is_nested and (kind := kind_of(value, hint)):
-            found[value] = [Span(len(value) - len(value.lstrip()), len(value.rstrip()), kind)]
+            found[value] = [(len(value) - len(value.lstrip()), len(value.rstrip()), kind)]
             values.append((value, kind))
             others.pop(value, None)
         else:
@@ -56,7 +57,7 @@ def find_in_json(text: str, in_prose: Detector, in_nested: Detector) -> list[Spa
     joined = SEPARATOR.join(strings)
     if "{" in joined or "[" in joined or "\\" in joined:
         nested = {value: in_nested(value) for value in strings if value[:1] in ("{", "[") or "\\" in value}
-        found |= {value: spans for value, spans in nested.items() if spans}
+        found |= {value: list(spans) for value, spans in nested.items() if spans}
         values += [(value[start:end], kind) for value in nested for start, end, kind in nested[value]]
         strings = [value for value in strings if value not in nested]
         joined = SEPARATOR.join(strings)
@@ -68,19 +69,19 @@ def find_in_json(text: str, in_prose: Detector, in_nested: Detector) -> list[Spa
     return _locate(text, found) if found else []
 
 
-def _share_out(spans: list[Span], strings: list[str], found: dict[str, list[Span]]) -> None:
+def _share_out(spans: list[Span], strings: list[str], found: _Found) -> None:
     starts = list(accumulate((len(value) + len(SEPARATOR) for value in strings), initial=0))
     for start, end, kind in spans:
         index = bisect_right(starts, start) - 1
         while starts[index] < end:
             value, offset = strings[index], starts[index]
-            inside = Span(max(0, start - offset), min(len(value), end - offset), kind)
-            if inside.start < inside.end:
-                found.setdefault(value, []).append(inside)
+            first, last = max(0, start - offset), min(len(value), end - offset)
+            if first < last:
+                found.setdefault(value, []).append((first, last, kind))
             index += 1
 
 
-def _locate(text: str, found: dict[str, list[Span]]) -> list[Span]:
+def _locate(text: str, found: _Found) -> list[Span]:
     located = []
     if len(found) <= FEW_STRINGS and "\\" not in text and _SYNTAX.isdisjoint([value[0] for value in found]):
         for value, spans in found.items():
@@ -88,13 +89,13 @@ def _locate(text: str, found: dict[str, list[Span]]) -> list[Span]:
             offset = text.find(literal) + 1
             while offset:
                 for start, end, kind in spans:
-                    located.append(Span(offset + start, offset + end, kind))
+                    located.append(span_from((offset + start, offset + end, kind)))
                 offset = text.find(literal, offset + len(value) + 1) + 1
         return sorted(located)
     for match in _STRING.finditer(text):
         if "\\" in match[1]:
             unescaped = Unescaped(match[1], is_json=True)
-            spans = unescaped.as_written(found.get(unescaped.text, ()))
+            spans = [*unescaped.as_written(found.get(unescaped.text, ()))]
         else:
             spans = found.get(match[1], [])
         for start, end, kind in spans:

@@ -27,7 +27,7 @@ def repeats(text: str, values: Iterable[tuple[str, str]], known: Sequence[Span])
             break
         # Three digits say nothing about the same three digits elsewhere.
         if MIN_CHARACTERS + value.isdigit() <= len(value) <= MAX_CHARACTERS and value not in kinds:
-            if kind != "NAME" and value.islower() and class_of(value) in "wr":
+            if kind != "NAME" and value.islower() and value.isalpha() and class_of(value) in "wr":
                 continue  # Hiding every "password" would give the password away.
             kinds[value] = kind
             if kind == "NAME" and " " in value:

@@ -1,6 +1,7 @@
 """Where in a text something personal is."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -15,6 +16,10 @@ class Span(NamedTuple):
     start: int
     end: int
     kind: str
+
+
+# For hot loops: `Span(...)` runs Python code, and this does not.
+span_from: Callable[[tuple[int, int, str]], Span] = partial(tuple.__new__, Span)
 
 
 def merge(spans: Iterable[Span]) -> list[Span]:

@@ -31,6 +31,8 @@ _YEAR = re.compile(r"19[5-9]\d|20[0-4]\d")
 _CARD_ENDING = re.compile(r"(?i)(card|visa|amex|express|discover|one)\W+end|last (4|four)|[(*]$")
 _PHRASE_END = re.compile(r"$|[.,](?!\d)|[!?;)*\"'\n]| (and|or|but|instead|for|please|in|is|as|if)\b")
 _NOT_DIGIT = re.compile(r"\D")
+_DIGIT_VALUES = bytes.maketrans(b"0123456789", bytes(range(10)))
+_DOUBLED = bytes.maketrans(bytes(range(10)), bytes((0, 2, 4, 6, 8, 1, 3, 5, 7, 9)))
 _LETTERS = re.compile(r"[A-Za-z]+")
 _TWO_WORDS_AND_A_NUMBER = re.compile(r"[a-z]{3,}_[a-z]{2,}_\d{3,}")
 _HANDLE_CLASSES = re.compile(r"g.|.s|[GPus][gGSPu]|[Sr]g")
@@ -43,14 +45,18 @@ def stands_alone(value: str, before: str, after: str) -> bool:
 
 def is_card(value: str, before: str, after: str) -> bool:
     """One number in ten passes the checksum, so the issuer's prefix and length must fit as well."""
-    is_issued = _ISSUED_CARD.fullmatch(_NOT_DIGIT.sub("", value))
-    return bool(is_issued) and not _OTHER_ID_BEFORE.search(before) and passes_luhn(value, before, after)
+    return (
+        passes_luhn(value, before, after)
+        and bool(_ISSUED_CARD.fullmatch(_NOT_DIGIT.sub("", value)))
+        and not _OTHER_ID_BEFORE.search(before)
+    )
 
 
 def passes_luhn(value: str, before: str, after: str) -> bool:
-    from stdnum import luhn
-
-    return stands_alone(value, before, after) and luhn.is_valid(_NOT_DIGIT.sub("", value))
+    """Written out, as stdnum takes several times as long, and a row of numbers asks at every group."""
+    digits = value.encode().translate(_DIGIT_VALUES, b" -")
+    total = sum(digits[::-2]) + sum(digits[-2::-2].translate(_DOUBLED))
+    return total % 10 == 0 and stands_alone(value, before, after)
 
 
 def is_cued_card(value: str, before: str, after: str) -> bool:

@@ -14,9 +14,10 @@ from hibernate.redact.words import UNKNOWN, class_of
 MAX_VALUE_CHARACTERS = 512
 
 # Matched on the reversed text: starting from the rare sign is much quicker than trying every word.
-# A sign that ends its line has no value.
 _REVERSED_LABEL = re.compile(
-    r"[:=](?<!\n.)(?<!\n\*\*.)(?![:=!<>]) ?[*\"'\]]{0,2}(?:\.|\)s\()?([\w#][\w '-]{0,39})"
+    r"[:=](?<!\n.)(?<!\n\*\*.)"  # A sign that ends its line has no value,
+    r"(?!(?<=\W\d[0-5]:)\d[0-2]\b)"  # nor has the one in a time of day.
+    r"(?![:=!<>]) ?[*\"'\]]{0,2}(?:\.|\)s\()?([\w#][\w '-]{0,39})"
 )
 _OPENING = re.compile(r"(?![=:/])\**[ \t]*+(?:\*\*)?")
 _QUOTED = re.compile(r"\"([^\"\n\0]+)\"|'([^'\n\0]+)'|`([^`\n\0]+)`")

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from string import ascii_letters
 
 from hibernate.redact.characters import CAPITAL
 from hibernate.redact.finders import name_context as context
@@ -24,11 +23,11 @@ REST_OF_WORD = r"(?:(?:'|[a-z]{1,2})[A-Z])?[a-z]{1,24}(?:-[A-Z][a-z]{1,24}){0,2}
 BETWEEN = rf" (?:(?:{_PARTICLES}|[A-Z]\.?) ){{0,2}}"
 _RUN = re.compile(rf"\b[A-Z]{REST_OF_WORD}(?:{BETWEEN}[A-Z]{REST_OF_WORD}){{0,7}}\b")
 # On a text's shape: capitalised words, with room for initials and particles between them.
-_PHRASE = re.compile(rb"A(?<![Aa0_]A)[a'][Aa'-]{0,60}+(?: (?:A\.? |a{2,3}+ ){0,2}A[a'][Aa'-]{0,60}+){0,7}+")
+_PHRASE = re.compile(
+    rb"A(?<![Aa0_]A)(?!'a)[a'][Aa'-]{0,60}+(?: (?:A\.? |a{2,3}+ ){0,2}A[a'][Aa'-]{0,60}+){0,7}+"
+)
 _LOWER_CASE_WORD = re.compile(r"[a-z]{3,20}+(?= [a-z])")
 _SHOUTED_PAIR = re.compile(rb"AAA(?:,? |/)A(?:AA|\.? AA)")
-_WORD = re.compile(rf"[A-Z]{REST_OF_WORD}")
-_LETTERS = re.compile(r"[A-Za-z]+")
 
 _SURNAME_ENDING = re.compile(
     r"(?:[oe]va?|[sc]k[iay]|s[es]?[oe]n|dottir|nen|[vw]ic[hz]?|[cz][yi]k|enko|escu|oulos|akis|yan|ez|berg|mann|"
@@ -39,8 +38,6 @@ _CANDIDATE = re.compile(
     r"(?P<sure>gi*[gGsSuPrp](?:i*[gGsSuP])*|[GPsuS]i*[gsu](?:i*[gGsSuP])*|[GP]i*[GS](?!r)|s[GSP]|ri[gsu]|[gGPsu]i+[GSPrw])|"
     r"(?P<likely>[gs])|(?P<possible>[GSPu](?:[GSP])?)"
 )
-_STRENGTH_ALONE = {kind: match.lastgroup for kind in ascii_letters if (match := _CANDIDATE.fullmatch(kind))}
-_NOT_NAMES = frozenset("wrp")
 _UNCASED_WORD = re.compile(
     r"(?<![\w./@-])([A-Za-z]{3,20}+)(?=((?:,? |/)(?:[A-Za-z]\.? )?([A-Za-z]{2,24}+))(?![\w(=]|\.\w))"
 )
@@ -92,58 +89,62 @@ def _is_foreign(word: str) -> bool:
 
 
 def _candidates(phrase: str) -> list[_Candidate]:
-    words = _LETTERS.findall(phrase)
-    classes = [class_of(word) for word in words if word[0].isupper() and len(word) > 1]
-    if len(words) == 1 and _WORD.fullmatch(phrase):
-        kind = _class_of_unknown(phrase) if classes[0] == UNKNOWN else classes[0]
-        strength = None if phrase in context.INSTITUTIONS else _STRENGTH_ALONE.get(kind)
-        candidates = [(0, len(phrase), strength, kind, True)] if strength else []
-    elif _NOT_NAMES.issuperset(classes) and "-" not in phrase and "'" not in phrase:
-        candidates = []
-    else:
-        candidates = [found for run in _RUN.finditer(phrase) for found in _in_run(phrase, *run.span())]
-    if DICTIONARY_CLASSES.issuperset(classes) and all(found[2] == "possible" for found in candidates):
+    candidates: list[_Candidate] = []
+    is_impersonal = True
+    for run in _RUN.finditer(phrase):
+        places, classes, is_in_dictionary = _words_of(run[0], run.start())
+        is_impersonal &= is_in_dictionary
+        for match in _CANDIDATE.finditer(classes):
+            start, end = places[match.start()][0], places[match.end() - 1][1]
+            is_impersonal &= match.lastgroup == "possible"
+            if end == run.end() or context.INSTITUTIONS.isdisjoint(phrase[end : run.end()].split()[:2]):
+                candidates.append((start, end, match.lastgroup or "", match[0], match[0] == classes))
+    if is_impersonal:
         if len(_impersonal_phrases) >= MAX_CACHED_PHRASES:
             _impersonal_phrases.clear()
         _impersonal_phrases[phrase] = candidates
     return candidates
 
 
-def _in_run(phrase: str, run_start: int, run_end: int) -> Iterator[_Candidate]:
-    """The stretches of a run of capitalised words that may be names, and how strongly they suggest it."""
+def _words_of(run: str, start: int) -> tuple[list[tuple[int, int]], str, bool]:
+    """Where each word is, its class, and whether all are in the dictionary."""
     places: list[tuple[int, int]] = []
-    classes, previous = "", ""
-    for match in _WORD.finditer(phrase, run_start, run_end):
-        word, place = match[0], match.span()
-        if previous and place[0] > places[-1][1] + 1:
-            places.append(place)
-            classes += "i"
-        places.append(place)
-        if previous and (
-            previous in context.PLACE_PREFIXES or f"{previous}_{word}".lower() in places_of_two_words()
-        ):
-            classes = classes[:-1] + ORDINARY * 2
-        else:
-            classes += ORDINARY if word in context.INSTITUTIONS else _class_of(word)
-        previous = word
-    for match in _CANDIDATE.finditer(classes):
-        start, end = places[match.start()][0], places[match.end() - 1][1]
-        if end == run_end or context.INSTITUTIONS.isdisjoint(phrase[end:run_end].split()[:2]):
-            yield start, end, match.lastgroup or "", match[0], match[0] == classes
+    classes, previous, is_in_dictionary = "", "", True
+    for word in run.split(" "):
+        end = start + len(word)
+        if word[0].isupper() and word[-1].islower():  # neither an initial nor a particle
+            if previous and start > places[-1][1] + 1:
+                places.append((start, end))
+                classes += "i"
+            places.append((start, end))
+            kind = class_of(word)
+            if kind not in DICTIONARY_CLASSES:
+                kind, is_in_dictionary = _refined(word, kind), False
+            if previous and (
+                previous in context.PLACE_PREFIXES or f"{previous}_{word}".lower() in places_of_two_words()
+            ):
+                classes = classes[:-1] + ORDINARY * 2
+            else:
+                classes += ORDINARY if word in context.INSTITUTIONS else kind
+            previous = word
+        start = end + 1
+    return places, classes, is_in_dictionary
 
 
 def _class_of(word: str) -> str:
+    return _refined(word, class_of(word))
+
+
+def _refined(word: str, kind: str) -> str:
+    """Judges by its form a word that the lexicon does not have."""
+    if kind != UNKNOWN:
+        return kind
     if "-" in word:
         classes = [_class_of(part) for part in word.split("-")]
         if word.startswith(("El-", "Al-")):
             return SURNAME
         is_name = ORDINARY not in classes and "r" not in classes
         return next((kind for kind in (GIVEN, SURNAME) if kind in classes and is_name), ORDINARY)
-    kind = class_of(word)
-    return _class_of_unknown(word) if kind == UNKNOWN else kind
-
-
-def _class_of_unknown(word: str) -> str:
     if _SURNAME_ENDING.search(word):
         return SURNAME
     return UNKNOWN if word[1:].islower() else ORDINARY  # an identifier

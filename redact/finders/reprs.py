@@ -57,24 +57,27 @@ def _read(text: str, view: str, start: int) -> tuple[Plain, int]:
     stack, end = [_Container()], len(view)
     for count, piece in enumerate(_PIECE.finditer(view, start)):
         top = stack[-1]
-        if piece["open"] or piece["call"]:
-            stack.append(_Container(piece["word"] if piece["call"] and piece["word"][0].isupper() else ""))
-        elif piece["close"]:
+        last = piece.lastgroup
+        if last == "open":
+            stack.append(_Container())
+        elif last == "comma":
+            top.key = None
+        elif last == "close":
             stack.pop()
             stack[-1].add(top.closed())
-        elif piece["comma"]:
-            top.key = None
-        elif not piece["end"]:
-            group = next(
-                name for name in ("double", "single", "date", "number", "word") if piece[name] is not None
-            )
+        elif piece["call"]:
+            stack.append(_Container(piece["word"] if piece["word"][0].isupper() else ""))
+        elif last != "end":
+            for group in ("double", "single", "date", "number", "word"):
+                if piece[group] is not None:
+                    break
             value = _Written(text[piece.start(group) : piece.end(group)])
             value.start = piece.start(group)
-            if piece["is_key"]:
+            if last == "is_key":
                 top.key = value
             else:
                 top.add(None if group == "word" else value)  # A bare word is a variable, not its value.
-        if not 1 < len(stack) <= MAX_DEPTH or piece["end"] or count > MAX_PIECES:
+        if not 1 < len(stack) <= MAX_DEPTH or last == "end" or count > MAX_PIECES:
             end = piece.end()
             break
     while len(stack) > 1:
