@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from string import ascii_uppercase
 
 from hibernate.redact.words import class_of
 
@@ -33,6 +34,7 @@ _PHRASE_END = re.compile(r"$|[.,](?!\d)|[!?;)*\"'\n]| (and|or|but|instead|for|pl
 _NOT_DIGIT = re.compile(r"\D")
 _DIGIT_VALUES = bytes.maketrans(b"0123456789", bytes(range(10)))
 _DOUBLED = bytes.maketrans(bytes(range(10)), bytes((0, 2, 4, 6, 8, 1, 3, 5, 7, 9)))
+_IBAN_DIGITS = str.maketrans({" ": ""} | {letter: str(int(letter, 36)) for letter in ascii_uppercase})
 _LETTERS = re.compile(r"[A-Za-z]+")
 _TWO_WORDS_AND_A_NUMBER = re.compile(r"[a-z]{3,}_[a-z]{2,}_\d{3,}")
 _HANDLE_CLASSES = re.compile(r"g.|.s|[GPus][gGSPu]|[Sr]g")
@@ -71,6 +73,9 @@ def is_quoted(value: str, before: str, after: str) -> bool:
 
 
 def is_iban(value: str, before: str, after: str) -> bool:
+    """The checksum comes first: stdnum is slow to refuse, and a row of codes asks at every group."""
+    if int((value[4:] + value[:4]).upper().translate(_IBAN_DIGITS)) % 97 != 1:
+        return False
     from stdnum import iban
 
     return iban.is_valid(value, check_country=False)

@@ -41,11 +41,14 @@ _NAMED_VALUE = re.compile(_NAME_ATTRIBUTE.pattern + r"[^<>\n]{0,80}?\bvalue=[\"'
 
 
 def find(text: str, view: str) -> Iterator[Span]:
-    labels = [
-        (len(view) - label.start(), hint, label[1])
-        for label in _REVERSED_LABEL.finditer(view[::-1])
-        if (hint := _hint_of_reversed(label[1]))
-    ]
+    hints: dict[str, str] = {}  # For this text only: a label may be a speaker's name.
+    labels = []
+    for label in _REVERSED_LABEL.finditer(view[::-1]):
+        backwards = label[1]
+        if (hint := hints.get(backwards)) is None:
+            hint = hints[backwards] = _hint_of_reversed(backwards)
+        if hint:
+            labels.append((len(view) - label.start(), hint, backwards))
     covered = 0
     for position, hint, backwards in reversed(labels):
         if position > covered:

@@ -26,6 +26,9 @@ _RUN = re.compile(rf"\b[A-Z]{REST_OF_WORD}(?:{BETWEEN}[A-Z]{REST_OF_WORD}){{0,7}
 _PHRASE = re.compile(
     rb"A(?<![Aa0_]A)(?!'a)[a'][Aa'-]{0,60}+(?: (?:A\.? |a{2,3}+ ){0,2}A[a'][Aa'-]{0,60}+){0,7}+"
 )
+_PLAIN_WORDS = re.compile(
+    r"(?:[A-Z][a-z]{1,24}+(?: [a-z]{2,3}+)*+(?: |$))++"
+)  # Runs leave none of these out.
 _LOWER_CASE_WORD = re.compile(r"[a-z]{3,20}+(?= [a-z])")
 _SHOUTED_PAIR = re.compile(rb"AAA(?:,? |/)A(?:AA|\.? AA)")
 
@@ -62,11 +65,15 @@ def _capitalised(text: str, view: str, shape: bytes) -> list[Span]:
     found: list[Span] = []
     doubtful: list[tuple[int, int]] = []
     details: list[Span] = []
+    in_this_text: dict[str, list[_Candidate]] = {}
     for phrase in _PHRASE.finditer(shape):
         offset, phrase_end = phrase.span()
-        candidates = _impersonal_phrases.get(view[offset:phrase_end])
-        if candidates is None:
-            candidates = _candidates(view[offset:phrase_end])
+        words = view[offset:phrase_end]
+        candidates = _impersonal_phrases.get(words)
+        if candidates is None and (candidates := in_this_text.get(words)) is None:
+            candidates = _candidates(words)
+            if len(in_this_text) < MAX_CACHED_PHRASES:
+                in_this_text[words] = candidates
         for start, end, strength, classes, is_alone in candidates:
             start, end = start + offset, end + offset
             if classes == UNKNOWN and _is_foreign(text[start:end]):
@@ -89,6 +96,7 @@ def _is_foreign(word: str) -> bool:
 
 
 def _candidates(phrase: str) -> list[_Candidate]:
+    """The stretches of a phrase that may be names, and how strongly they suggest it."""
     candidates: list[_Candidate] = []
     is_impersonal = True
     for run in _RUN.finditer(phrase):
@@ -99,7 +107,7 @@ def _candidates(phrase: str) -> list[_Candidate]:
             is_impersonal &= match.lastgroup == "possible"
             if end == run.end() or context.INSTITUTIONS.isdisjoint(phrase[end : run.end()].split()[:2]):
                 candidates.append((start, end, match.lastgroup or "", match[0], match[0] == classes))
-    if is_impersonal:
+    if is_impersonal and _PLAIN_WORDS.fullmatch(phrase):
         if len(_impersonal_phrases) >= MAX_CACHED_PHRASES:
             _impersonal_phrases.clear()
         _impersonal_phrases[phrase] = candidates

@@ -53,8 +53,8 @@ def find(text: str, view: str) -> Iterator[Span]:
 
 
 def _read(text: str, view: str, start: int) -> tuple[Plain, int]:
-    """The structure at `start`, and where it ends. Whatever makes no sense in it is skipped."""
-    stack, end = [_Container()], len(view)
+    """The structure at `start`, if it holds a value, and where it ends. What makes no sense is skipped."""
+    stack, end, has_value = [_Container()], len(view), False
     for count, piece in enumerate(_PIECE.finditer(view, start)):
         top = stack[-1]
         last = piece.lastgroup
@@ -75,11 +75,16 @@ def _read(text: str, view: str, start: int) -> tuple[Plain, int]:
             value.start = piece.start(group)
             if last == "is_key":
                 top.key = value
+            elif group == "word":
+                top.add(None)  # A bare word is a variable, not its value.
             else:
-                top.add(None if group == "word" else value)  # A bare word is a variable, not its value.
+                top.add(value)
+                has_value = True
         if not 1 < len(stack) <= MAX_DEPTH or last == "end" or count > MAX_PIECES:
             end = piece.end()
             break
+    if not has_value:
+        return None, end
     while len(stack) > 1:
         top = stack.pop()
         stack[-1].add(top.closed())
