@@ -135,7 +135,7 @@ _HOME_UNIT = r"(?i:suite|ste|apt|apartment|unit|flat)\.? #?\d+[A-Za-z]?\b"
 
 # On a text's shape: a number that is not a price or a date, beside a word.
 _NUMBER_BESIDE_WORD = re.compile(
-    rb"0(?:(?<=[Aa.,] 0)|(?<=[a.] #0)|(?<![$.:0Aa_]0)0*+[Aa]?,? [Aa])(?!000-00-|00000)"
+    rb"0(?:(?<=[Aa.,] 0)|(?<=[a.] #0)|(?<![$0Aa_]0)(?<!0[.:]0)0*+[Aa]?,? 0*+[Aa_])(?!000-00-|00000)"
 )
 _RULES = Rules(
     _street(
