@@ -41,8 +41,10 @@ _MAILBOX = rule("NAME", r"(?m)(?:^|[:,;] )\"?([A-Z][a-z'-]+(?:,? [A-Z][A-Za-z'.-
 def find_after(view: str, position: int) -> Span | None:
     """`position` is the end of one of the `PHRASES`."""
     if name := _NAME.match(view, position):
-        is_other = name[1] in _TITLES or _DRIVE.search(view, max(0, position - 40), position)
-        return None if is_other else Span(*name.span(1), "NAME")
+        is_drive = view.endswith(("Dr", "Dr."), 0, position) and _DRIVE.search(
+            view, max(0, position - 40), position
+        )
+        return None if is_drive or name[1] in _TITLES else Span(*name.span(1), "NAME")
     if (name := _LOWER_CASE_NAME.match(view, position)) and _may_be_name(name[1]):
         return Span(name.start(1), name.end(2 if name[2] and _may_be_name(name[2]) else 1), "NAME")
     return None
