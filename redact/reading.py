@@ -126,10 +126,12 @@ class Reader:
         if kind := kind_of(text, hint):
             yield Span(len(text) - len(text.lstrip()), len(text.rstrip()), kind)
         yield from self._rules.match_patterns(text)
-        if question:
-            yield from find_in_answer(question, text)
-        yield from detect(text)
-        yield from self._rules.run_detectors(text)
+        try:
+            yield from self._rules.run_detectors(text)
+        finally:  # What is known in spite of a failure is still dropped, and indexed.
+            if question:
+                yield from find_in_answer(question, text)
+            yield from detect(text)
 
     def _hideable(self, text: str, spans: list[Span], *, is_certain: bool = False) -> list[Span]:
         """Without those inside an allowed value or a token. One that cuts a token takes all of it."""

@@ -31,6 +31,7 @@ _CARD_BEFORE = re.compile(r"(?i)\b(cards?|cc|visa|mastercard|amex|number|no|is)\
 _YEAR = re.compile(r"19[5-9]\d|20[0-4]\d")
 _CARD_ENDING = re.compile(r"(?i)(card|visa|amex|express|discover|one)\W+end|last (4|four)|[(*]$")
 _PHRASE_END = re.compile(r"$|[.,](?!\d)|[!?;)*\"'\n]| (and|or|but|instead|for|please|in|is|as|if)\b")
+_LOGIN_BEFORE = re.compile(r"://[^\s/:@]*:$")
 _NOT_DIGIT = re.compile(r"\D")
 _DIGIT_VALUES = bytes.maketrans(b"0123456789", bytes(range(10)))
 _DOUBLED = bytes.maketrans(bytes(range(10)), bytes((0, 2, 4, 6, 8, 1, 3, 5, 7, 9)))
@@ -169,4 +170,6 @@ def looks_random(value: str, before: str, after: str) -> bool:
 
 def is_email(value: str, before: str, after: str) -> bool:
     """Not a file such as `logo@2x.png`, nor the user of a repository."""
+    if _LOGIN_BEFORE.search(before):  # It is a password and a host.
+        return False
     return not _NOT_AN_EMAIL.search(value)

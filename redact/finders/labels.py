@@ -30,6 +30,7 @@ _ADDRESS_LINE = re.compile(
     r"[\w ,.'#/+-]*\w(?![\w=:(\[])"
 )
 _NUMBER = re.compile(r"\d{3,}(?![\w.])")
+_ORDINAL = re.compile(r"\d\d?(?:st|nd|rd|th)")  # As when `customer:` says who speaks.
 _VARIABLE = re.compile(r"^root$|user|name|login|^(?:self|args|request|config|os)\b|^_")
 _LOGIN_LABELS = ("username", "user name", "user_name", "login", "user")
 _TYPES = frozenset(("Optional", "Any", "String", "Text", "None", "Annotated", "Name"))
@@ -92,7 +93,7 @@ def _end_of_bare_value(view: str, start: int, limit: int, hint: str, label: str)
     if hint in (PERSON, "USER_ID"):
         if not (handle := _HANDLE.match(view, start, limit)):
             return 0
-        is_id = len(handle[0]) > 2 and any(map(str.isdigit, handle[0]))
+        is_id = len(handle[0]) > 2 and any(map(str.isdigit, handle[0])) and not _ORDINAL.fullmatch(handle[0])
         is_login = label.endswith(_LOGIN_LABELS) and handle[0].islower() and _is_odd(handle[0], label)
         return handle.end() if is_id or is_login else 0
     shape = SHAPES.get("SECRET" if hint == TOKEN else hint)

@@ -39,6 +39,8 @@ RULES = Rules(
         checks.is_dialled,
     ),
     rule("CARD_LAST4", r"\b(?:my|the) (\d{4}) (?i:card|visa|mastercard|amex)\b", checks.is_last_four),
+    rule("CVV", r"\b(\d{3,4}) (?i:(?:is )?(?:on the back|the cv[vc]))\b", checks.stands_alone),
+    rule("PHONE", r"=(%2[Bb][1-9]\d{7,14})\b"),
     # A longer row of numbers is taken whole, so that it is refused once and not at every dot.
     rule("IP", r"\b\d{1,3}(?:\.\d{1,3}){3}(?:\.\d+)*\b", checks.is_ip, retry=False),
     rule("IP", r"(?i)\b([\da-f]{3,4}(?:::?[\da-f]{1,4}){2,7}|[\da-f]{4}::[\da-f]{1,4})\b", checks.is_ip),

@@ -118,3 +118,16 @@ def test_long_repetitive_text_is_read_to_its_end(unit):
     text = unit * (50_000 // len(unit)) + "\n, a@x.org"
     assert found(text)[-1] == "a@x.org"
     assert "a@x.org" not in str(Redactor().record({"email": text, "phone": text, "customer": text}))
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("and 331 on the back", "and <CVV_1> on the back"),
+        ("GET /a?to=%2B14155550123&n=2", "GET /a?to=<PHONE_1>&n=2"),
+        ("customer: 4th floor, please", "customer: 4th floor, please"),
+        ("postgres://svc:Tr0ub4dor3x@db.internal/app", "postgres://svc:<SECRET_1>@db.internal/app"),
+    ],
+)
+def test_what_follows_or_surrounds_a_value_counts_too(text, shown):
+    assert Redactor().text(text) == shown
