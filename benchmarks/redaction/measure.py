@@ -34,10 +34,9 @@ def redaction() -> Rows:
     warm_up = [row["text"] for rows in sentences.values() for row in rows]
     timed = _distinct_texts(scorer, conversations["airline"] + conversations["retail"])
 
-    # First, while this process is small and has not yet run the detector.
     speeds = {
-        f"conversations through {name}, kB/s": {"hibernate": timing.kilobytes_a_second(way, timed, warm_up)}
-        for name, way in timing.WAYS.items()
+        f"conversations through {name}, kB/s": {"hibernate": timing.kilobytes_a_second(name, timed, warm_up)}
+        for name in timing.WAYS
     }
     linearity = timing.linearity()
 

@@ -1,9 +1,11 @@
 """Our CPU time. Each run has a process of its own, so no cache has seen its text."""
 
 import math
-import multiprocessing
+import pickle
 import signal
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 
@@ -22,17 +24,17 @@ _MOST_RUNS = 5
 _ENOUGH_SECONDS = 1  # Shorter runs are noisy, so they are repeated.
 
 
-def kilobytes_a_second(way: Way, groups: list[list[str]], warm_up: list[str]) -> float:
+def kilobytes_a_second(way: str, groups: list[list[str]], warm_up: list[str]) -> float:
     size = sum(len(text.encode()) for texts in groups for text in texts)
     return size / 1000 / statistics.median(_seconds(way, groups, warm_up) for _ in range(_MOST_RUNS))
 
 
 def linearity() -> Rows:
     rows: Rows = {}
-    for name, way in WAYS.items():
+    for name in WAYS:
         large, growth = {}, {}
         for title, shape in SHAPES.items():
-            small, large[title] = (_shape_seconds(way, shape, size) for size in (1_000_000, 10_000_000))
+            small, large[title] = (_shape_seconds(name, shape, size) for size in (1_000_000, 10_000_000))
             growth[title] = large[title] / 10 / small if math.isfinite(small) else math.inf
             print(
                 f"{name}, {title}: {large[title]:.2f} s for 10 MB, {growth[title]:.2f}x per byte", flush=True
@@ -44,7 +46,7 @@ def linearity() -> Rows:
     return rows
 
 
-def _shape_seconds(way: Way, shape: Shape, size: int) -> float:
+def _shape_seconds(way: str, shape: Shape, size: int) -> float:
     text, warm_up = shape(size), [shape(1000)]
     runs: list[float] = []
     while len(runs) < _MOST_RUNS and sum(runs) < _ENOUGH_SECONDS:
@@ -52,24 +54,27 @@ def _shape_seconds(way: Way, shape: Shape, size: int) -> float:
     return statistics.median(runs)
 
 
-def _seconds(way: Way, groups: list[list[str]], warm_up: list[str]) -> float:
+def _seconds(way: str, groups: list[list[str]], warm_up: list[str]) -> float:
     """Infinite if it has to be stopped."""
-    context = multiprocessing.get_context("fork")
-    seconds = context.RawValue("d")
-
-    def run() -> None:
-        signal.alarm(_MOST_SECONDS)  # On Linux, a limit on CPU time would make the CPU clock coarse.
-        way(warm_up)
-        started = time.process_time()
-        for texts in groups:
-            way(texts)
-        seconds.value = time.process_time() - started
-
-    process = context.Process(target=run)
-    process.start()
-    process.join()
-    if process.exitcode == -signal.SIGALRM:
+    # Not a fork, which would pay for copying each of the parent's pages that it touches.
+    done = subprocess.run(
+        [sys.executable, "-m", __name__], input=pickle.dumps((way, groups, warm_up)), stdout=subprocess.PIPE
+    )
+    if done.returncode == -signal.SIGALRM:
         return math.inf
-    if process.exitcode:
-        raise RuntimeError(f"A timed run exited with {process.exitcode}.")
-    return seconds.value
+    done.check_returncode()
+    return float(done.stdout)
+
+
+def _time_one_run() -> None:
+    way, groups, warm_up = pickle.load(sys.stdin.buffer)
+    signal.alarm(_MOST_SECONDS)  # On Linux, a limit on CPU time would make the CPU clock coarse.
+    WAYS[way](warm_up)
+    started = time.process_time()
+    for texts in groups:
+        WAYS[way](texts)
+    print(time.process_time() - started)
+
+
+if __name__ == "__main__":
+    _time_one_run()
