@@ -62,13 +62,23 @@ class UnsaveableState(HibernateError):
 class UnreadableState(HibernateError):
     """What was saved cannot be loaded. It is left as it is."""
 
+    code = "unreadable"  # Begins the reason of an agent that this stops.
+
 
 class CorruptState(UnreadableState):
     """Stored bytes are missing, changed, or belong somewhere else."""
 
+    code = "corrupt"
+
 
 class CodeChanged(UnreadableState):
     """The code that is loaded does not fit what was saved."""
+
+    code = "code_changed"
+
+
+class SavedByNewerCode(CodeChanged):
+    """A later `version=` saved it, so it is left for a worker that has that."""
 
 
 class AgentNotFound(HibernateError):

@@ -1,7 +1,5 @@
 """Commands and their options. Exit codes: 0 success, 1 an error or a failed check, 2 wrong usage."""
 
-import contextlib
-import importlib
 import os
 import sys
 from pathlib import Path
@@ -9,29 +7,19 @@ from typing import Annotated
 
 import typer
 
+from hibernate.cli import checking, inspecting, listing, moving, serving
 from hibernate.cli import nightly as nightly_rules
 from hibernate.cli.demo import run_conversations, run_dispute
 from hibernate.cli.doctor import run_doctor
 from hibernate.cli.erasing import erase
-from hibernate.cli.inspecting import show_record
 from hibernate.cli.output import Json, print_error, print_json
 from hibernate.cli.rotating import rotate_keys_command
 from hibernate.cli.verifying import run_verify
 from hibernate.client.nightly import DEFAULT_SPREAD_SECONDS
-from hibernate.client.records import read_record, reveal_record
-from hibernate.errors import BadArgument, HibernateError
-from hibernate.runtime.backend import open_backend, require_redis_server
-from hibernate.runtime.boundaries import check_name, check_queue
-from hibernate.runtime.fitness import refuse_if_unsafe
+from hibernate.errors import HibernateError
 from hibernate.runtime.keys import generate_keys
-from hibernate.runtime.privacy import policy
-from hibernate.runtime.registry import check_agents
-from hibernate.scheduler import schedule_until_stopped
 from hibernate.settings import load_settings
 from hibernate.timing import Window
-from hibernate.workers import serve
-from hibernate.workers.pool import serve_in_processes
-from hibernate.workers.processes import set_up_logging
 
 app = typer.Typer(
     help="Async agents that sleep for weeks, survive crashes and wake on the same line.",
@@ -41,64 +29,8 @@ app = typer.Typer(
 )
 
 
-@app.command()
-def worker(
-    modules: Annotated[
-        list[str], typer.Argument(help="Modules that define agents, from the current folder.")
-    ],
-    concurrency: Annotated[int, typer.Option(min=1, help="How many agents run at once in a process.")] = 100,
-    processes: Annotated[
-        int, typer.Option(min=1, max=256, help="How many processes: one for each core.")
-    ] = 1,
-    queue: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Serve this, not HIBERNATE_QUEUE. Repeat for more."),
-    ] = None,
-    in_process: Annotated[bool, typer.Option(hidden=True)] = False,
-) -> None:
-    """Run agents until SIGTERM or Ctrl-C."""
-    settings = load_settings()
-    if not in_process:  # The demo's way to show a crash on a machine with no Redis.
-        require_redis_server(settings)
-    queues = list(dict.fromkeys(map(check_queue, queue or [settings.queue])))
-    names = list(map(_import, modules))
-    policy()
-    if not check_agents():
-        raise BadArgument(
-            f"There is no @hibernate.agent in {', '.join(modules)}. Name the module that has them."
-        )
-    set_up_logging()
-    with contextlib.closing(open_backend(settings)) as backend:
-        refuse_if_unsafe(backend)
-        if processes == 1:
-            serve(backend, concurrency=concurrency, queues=queues, modules=names)
-        else:
-            serve_in_processes(processes, concurrency=concurrency, queues=queues, modules=names)
-
-
-def _import(argument: str) -> str:
-    name = ".".join(Path(argument.removesuffix(".py")).parts)
-    missing = BadArgument(f"There is no module {argument!r} in {os.getcwd()} or on Python's path.")
-    if not all(name.split(".")) or os.path.isabs(argument):
-        raise missing
-    try:
-        importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if f"{name}.".startswith(f"{error.name}."):
-            raise missing from None
-        raise
-    return name
-
-
-@app.command()
-def scheduler() -> None:
-    """Run timers, take back lost leases and rebuild Redis, for a fleet of stock RQ workers."""
-    settings = load_settings()
-    require_redis_server(settings)
-    set_up_logging()
-    with contextlib.closing(open_backend(settings)) as backend:
-        refuse_if_unsafe(backend)
-        schedule_until_stopped(backend)
+for group in (serving, listing, inspecting, moving, checking):
+    app.add_typer(group.commands)
 
 
 @app.command()
@@ -150,28 +82,6 @@ def keygen(as_json: Json = False) -> None:
 
 
 app.command("rotate-keys")(rotate_keys_command)
-
-
-@app.command()
-def inspect(
-    id: Annotated[str, typer.Argument(help="The agent's id, or its ref.")],
-    full: Annotated[bool, typer.Option("--full", help="Do not shorten long values.")] = False,
-    reveal: Annotated[
-        bool,
-        typer.Option("--reveal", help="Show the values behind the tokens. Needs the vault key; audited."),
-    ] = False,
-    by: Annotated[str | None, typer.Option(metavar="WHO", help="For the audit, if not this user.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Show an agent's stack, locals and pending calls, redacted. Needs only the store key."""
-    if by is not None and not reveal:
-        raise typer.BadParameter("--by goes only with --reveal.")
-    settings, by = load_settings(), None if by is None else check_name(by, "--by")
-    record = reveal_record(settings, id, by) if reveal else read_record(settings, id)
-    if as_json:
-        print_json(record)
-    else:
-        show_record(record, full=full)
 
 
 app.command()(erase)

@@ -1,11 +1,40 @@
 """Show an agent's record in a terminal."""
 
 import json
-from typing import Any
+from typing import Annotated, Any
 
-from hibernate.cli.output import say
+import typer
+
+from hibernate.cli.output import Json, print_json, say
+from hibernate.client.records import read_record, reveal_record
+from hibernate.runtime.boundaries import check_name
+from hibernate.settings import load_settings
 
 _VALUE_WIDTH = 300
+
+commands = typer.Typer()
+
+
+@commands.command()
+def inspect(
+    id: Annotated[str, typer.Argument(help="The agent's id, or its ref.")],
+    full: Annotated[bool, typer.Option("--full", help="Do not shorten long values.")] = False,
+    reveal: Annotated[
+        bool,
+        typer.Option("--reveal", help="Show the values behind the tokens. Needs the vault key; audited."),
+    ] = False,
+    by: Annotated[str | None, typer.Option(metavar="WHO", help="For the audit, if not this user.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show an agent's stack, locals and pending calls, redacted. Needs only the store key."""
+    if by is not None and not reveal:
+        raise typer.BadParameter("--by goes only with --reveal.")
+    settings, by = load_settings(), None if by is None else check_name(by, "--by")
+    record = reveal_record(settings, id, by) if reveal else read_record(settings, id)
+    if as_json:
+        print_json(record)
+    else:
+        show_record(record, full=full)
 
 
 def show_record(record: dict[str, Any], *, full: bool = False) -> None:

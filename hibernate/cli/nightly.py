@@ -3,6 +3,7 @@
 import dataclasses
 from datetime import date, datetime
 
+from hibernate.cli.options import to_tags
 from hibernate.cli.output import print_json, say
 from hibernate.client import Client, NightlyRule
 from hibernate.errors import BadArgument
@@ -19,7 +20,7 @@ def preview(window: Window, count: int, start: str | None, as_json: bool) -> Non
 
 
 def add(window: Window, agent: str | None, tags: list[str], spread: float, as_json: bool) -> None:
-    pairs = _to_tags(tags)
+    pairs = to_tags(tags)
     with Client() as client:
         rule = client.add_nightly(window.hours, tz=window.tz, agent=agent, tags=pairs, spread=spread)
     if as_json:
@@ -52,17 +53,6 @@ def _show(rule: NightlyRule) -> None:
     tags = " and ".join(f"{key}={value}" for key, value in rule.tags.items())
     who = ("all agents" if rule.agent is None else f"`{rule.agent}` agents") + (tags and f" tagged {tags}")
     say((rule.id, "bold"), f"  {rule.hours} {rule.tz}, for {who}, waking over {rule.spread_seconds:g} s")
-
-
-def _to_tags(pairs: list[str]) -> dict[str, str]:
-    tags: dict[str, str] = {}
-    for pair in pairs:
-        key, _, value = pair.partition("=")
-        if not (key and value):
-            raise BadArgument(f"--tag takes KEY=VALUE, not {pair!r:.80}.")
-        if tags.setdefault(key, value) != value:
-            raise BadArgument(f"No agent has two values for the tag {key!r:.80}. Add a rule for each.")
-    return tags
 
 
 def _to_moment(text: str) -> date | datetime:

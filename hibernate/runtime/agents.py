@@ -4,6 +4,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from hibernate.frames import Resumable, read_clean_up_blocks
+from hibernate.runtime.error_policy import OnError, check_policy
 from hibernate.runtime.registry import Entry, find_definition
 
 P = ParamSpec("P")
@@ -26,6 +27,12 @@ class Helper(Resumable[P, T]):
 class Agent(Helper[P, T]):
     kind = "agent"
 
+    def __init__(
+        self, function: Callable[P, Coroutine[Any, Any, T]], name: str | None, version: int, on_error: OnError
+    ) -> None:
+        self.on_error = check_policy(on_error)
+        super().__init__(function, name, version)
+
 
 class _MakesAgent(Protocol):
     def __call__(self, function: Callable[P, Coroutine[Any, Any, T]], /) -> Agent[P, T]: ...
@@ -37,15 +44,26 @@ class _MakesHelper(Protocol):
 
 @overload
 def agent(
-    function: Callable[P, Coroutine[Any, Any, T]], /, *, name: str | None = ..., version: int = ...
+    function: Callable[P, Coroutine[Any, Any, T]],
+    /,
+    *,
+    name: str | None = ...,
+    version: int = ...,
+    on_error: OnError = ...,
 ) -> Agent[P, T]: ...
 @overload
-def agent(*, name: str | None = ..., version: int = ...) -> _MakesAgent: ...
-def agent(function: Any = None, /, *, name: str | None = None, version: int = 1) -> Any:
-    """Make an `async def` an agent, which can be started, hibernated and woken on the same line."""
+def agent(*, name: str | None = ..., version: int = ..., on_error: OnError = ...) -> _MakesAgent: ...
+def agent(
+    function: Any = None, /, *, name: str | None = None, version: int = 1, on_error: OnError = "fail"
+) -> Any:
+    """Make an `async def` an agent, which can be started, hibernated and woken on the same line.
+
+    `on_error` says what follows an uncaught exception: "fail", "retry", "rollback" or "escalate", a list of
+    those to try in turn, or a function `(error, failures)` that gives one.
+    """
     if function is None:
-        return lambda function: Agent(function, name, version)
-    return Agent(function, name, version)
+        return lambda function: Agent(function, name, version, on_error)
+    return Agent(function, name, version, on_error)
 
 
 @overload

@@ -3,7 +3,7 @@
 import functools
 import logging
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from redis import Redis
 
@@ -51,6 +51,10 @@ class Backend:
         self._lifetime.close()
 
 
+# While a test environment is open, every client in the process uses its backend.
+stand_ins: list[Backend] = []
+
+
 def rest_of(head: Manifest | Summary) -> Rest:
     """What Redis has to know of an agent that is as its head says."""
     state = "running" if head.pinned else head.state
@@ -68,6 +72,8 @@ def require_redis_server(settings: Settings) -> None:
 
 
 def open_backend(settings: Settings | None = None) -> Backend:
+    if stand_ins:
+        return replace(stand_ins[-1], _lifetime=ExitStack())
     settings = settings or load_settings()
     store = open_store(settings.store_url)
     with ExitStack() as lifetime:

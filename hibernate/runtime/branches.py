@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass, field
 from typing import Any
 
+from hibernate.errors import UnreadableState
 from hibernate.frames import Stack, current_stack
 
 _TURNS_TO_TRAVEL = 10
@@ -21,7 +22,7 @@ class Dropped(asyncio.CancelledError):
 class Branches(Stack):
     cross: Callable[[Any], Awaitable[Any]] = field(kw_only=True)
     on_change: Callable[[], None] = field(kw_only=True)
-    stop: Callable[[str], None] = field(kw_only=True)  # In `needs_attention`, with this reason.
+    stop: Callable[[UnreadableState], None] = field(kw_only=True)  # In `needs_attention`.
     is_winding_down: Callable[[], bool] = field(kw_only=True)
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)

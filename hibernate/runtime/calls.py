@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from hibernate.runtime.execution import Execution
 
 _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.2, 30
+_UNKNOWN = "unknown_outcome"
 _RECONCILE_TRIES = 4
 _TIMEOUTS_BEFORE_STOPPING = 3
 _GRACES_FOR_A_HUNG_THREAD = 12
@@ -130,7 +131,10 @@ class ToolCall:
                 return found
             if call.timeouts >= max(_TIMEOUTS_BEFORE_STOPPING, self._tool.retries + 1):
                 call.timeouts, call.unknown = 0, True
-                raise Stop(f"`{call.tool}` {what} on every attempt, and never took effect. {self._remedy()}")
+                raise Stop(
+                    _UNKNOWN,
+                    f"`{call.tool}` {what} on every attempt, and never took effect. {self._remedy()}",
+                )
         else:
             call.failures += 1
             if not isinstance(error, Exception):
@@ -151,7 +155,7 @@ class ToolCall:
         call = self._call
         if self._tool.reconciler is None:
             raise self._unknown(f"{what_happened}, and has no reconcile function to ask")
-        believable_at = time.monotonic() + wait_seconds
+        believable_at = self._loop.time() + wait_seconds
         if found := await self._ask():
             return found
         # "Not done" means nothing while the attempt can still begin, or still runs somewhere.
@@ -159,7 +163,7 @@ class ToolCall:
         while True:
             runs_here = call.id in self._host.leases.running_calls()
             runs_elsewhere = not runs_here and await self._host.io(self._host.cache.is_running, call.id)
-            now = time.monotonic()
+            now = self._loop.time()
             if runs_elsewhere:  # If Redis loses the mark, its worker needs a moment to put it back.
                 believable_at = max(believable_at, now + self._grace)
             if not runs_here and now >= believable_at:
@@ -203,12 +207,16 @@ class ToolCall:
         except UnsaveableState as problem:
             if has_effect:  # As an exception, it would invite the agent to make the call again.
                 self._call.unknown = True
-                raise Stop(f"`{self._call.tool}` took effect, but: {problem} {self._remedy()}") from None
+                raise Stop(
+                    _UNKNOWN, f"`{self._call.tool}` took effect, but: {problem} {self._remedy()}"
+                ) from None
             return self._run.placement.settle(self._crossing, Outcome(error=problem), binding=False)
 
     def _unknown(self, why: str) -> Stop:
         self._call.unknown = True
-        return Stop(f"The outcome of a `once` call is unknown: `{self._call.tool}` {why}. {self._remedy()}")
+        return Stop(
+            _UNKNOWN, f"The outcome of a `once` call is unknown: `{self._call.tool}` {why}. {self._remedy()}"
+        )
 
     def _remedy(self) -> str:
         key, id = self._call.key, self._call.id

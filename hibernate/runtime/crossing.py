@@ -17,6 +17,10 @@ Rest = Literal["wait", "replay", "pause", "stopped"]
 class Stop(Exception):
     """Going on would mean guessing, so the agent stops in `needs_attention` with this reason."""
 
+    def __init__(self, code: str, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code  # Begins the reason, so that operators can pick agents by it.
+
 
 @dataclass(eq=False)
 class Crossing:

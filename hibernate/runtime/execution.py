@@ -2,12 +2,11 @@
 
 import asyncio
 import contextvars
-import functools
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from hibernate.errors import Cancelled, UnreadableState, UnsaveableState, WrongKey
-from hibernate.frames import Frame, current_stack, restore
+from hibernate.frames import Frame, current_stack
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.boundaries import Boundary, CheckpointRequest, Outcome, WaitRequest
 from hibernate.runtime.branches import Branches, Dropped, outside_agent
@@ -22,7 +21,8 @@ from hibernate.runtime.placement import Placement
 from hibernate.runtime.presence import current_copy
 from hibernate.runtime.registry import inside_agent
 from hibernate.runtime.replay import Replay
-from hibernate.runtime.stack import Snapshot, Start, can_stay_open, position
+from hibernate.runtime.restoring import restore_agent
+from hibernate.runtime.stack import Start, can_stay_open, position
 from hibernate.runtime.tools import ToolRequest
 from hibernate.runtime.waits import Waiting
 from hibernate.snapshot.chunks import made_by_agent
@@ -30,7 +30,6 @@ from hibernate.snapshot.parcels import Parcel
 
 _CLEAN_UP_SECONDS = 5
 _LATE_CANCEL_SECONDS = 1
-_LONGEST_LOAD_ON_LOOP_BYTES = 4 * 2**20
 
 
 class Execution:
@@ -44,7 +43,7 @@ class Execution:
             can_stay_open=lambda value: can_stay_open(value, host.resources.shared),
             cross=self._cross,
             on_change=changed.set,
-            stop=self._stop,
+            stop=self._stop_for,
             is_winding_down=lambda: copy.manifest.winding_down,
         )
         self.placement = Placement(copy, journal, host.resources, changed)
@@ -67,20 +66,10 @@ class Execution:
 
     async def load(self) -> Start | None:
         """Gives the arguments if the agent has not run yet."""
-        copy = self.copy
-        await self.host.resources.provide(copy.saved.needs.shared)
-        read = functools.partial(copy.snapshots.read_values, copy.chunks, copy.saved)
-        values = await self.host.io(read) if copy.saved.value_chunks else read()
-        load = functools.partial(
-            copy.snapshots.load, copy.chunks, copy.saved, values, self.host.resources.shared
-        )
-        is_large = values.size + len(copy.saved.body) > _LONGEST_LOAD_ON_LOOP_BYTES
-        saved: Start | Snapshot = await self.host.io(load) if is_large else load()
-        if isinstance(saved, Start):
-            return saved
-        boundary: Boundary[Any] = Boundary(saved.request, saved.slot, saved.outcome)
-        boundary.keep_quiet()
-        self.root = restore(saved.frames, boundary)
+        restored = await restore_agent(self.copy)
+        if isinstance(restored, Start):
+            return restored
+        self.root = restored
         return None
 
     def start(self, agent: Agent[..., Any], start: Start | None) -> None:
@@ -106,7 +95,7 @@ class Execution:
                 task.cancel()
             await asyncio.wait(others)
         if self.journal.unclaimed_effects:
-            self._stop(self._drift())
+            self._stop_for(self._drift())
         elif not self.branches.dropped:
             self.outcome = outcome
 
@@ -132,8 +121,8 @@ class Execution:
         ):
             del self.copy.manifest.waits[slot]
 
-    def _stop(self, reason: str) -> None:
-        self.attention, self.gate.halted = self.attention or reason, True
+    def _stop_for(self, cause: Stop | UnreadableState) -> None:
+        self.attention, self.gate.halted = self.attention or f"{cause.code}: {cause}", True
         self._changed.set()
 
     def _is_stuck(self) -> bool:
@@ -224,7 +213,7 @@ class Execution:
         if crossing.frames:
             manifest.cancels_raised = cancels_seen.get()
         if crossing.frames and crossing.is_new and self.journal.unclaimed_effects:
-            self._stop(self._drift())
+            self._stop_for(self._drift())
         return crossing
 
     def _frames_above(self, boundary: Boundary[Any]) -> list[Frame[Any]] | None:
@@ -247,7 +236,7 @@ class Execution:
         try:
             return await self._perform(crossing)
         except (Stop, UnreadableState) as stop:
-            self._stop(str(stop))
+            self._stop_for(stop)
         except WrongKey:  # Not a failure, which would cut off the effects of other branches.
             self.gate.halted = True
         except Exception as error:
@@ -295,7 +284,7 @@ class Execution:
         if self.attention or not isinstance(request, WaitRequest):
             await self.gate.pass_through(crossing, may_cancel=crossing.slot not in self.copy.manifest.calls)
         if is_new_effect and self.journal.unclaimed_effects:
-            raise Stop(self._drift())
+            raise self._drift()
         crossing.begun = True
         match request:
             case ToolRequest():
@@ -308,10 +297,11 @@ class Execution:
         if not self.attention:
             self.placement.abandon(crossing)
 
-    def _drift(self) -> str:
+    def _drift(self) -> Stop:
         names = ", ".join(f"`{name}`" for name in sorted(set(self.journal.unclaimed_effects.values())))
-        return (
+        return Stop(
+            "drifted",
             f"The run has drifted: it had called {names}, and on waking it did not make the same call "
             "with the same arguments. Code under the journal runs again (see docs/agents.md): get changing "
-            "values (time, random ids) from a tool, or put `await checkpoint()` after making them."
+            "values (time, random ids) from a tool, or put `await checkpoint()` after making them.",
         )

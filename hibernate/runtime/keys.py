@@ -5,7 +5,7 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from hibernate.errors import BadSetting, CorruptState, HibernateError, StoreUnavailable, WrongKey
 from hibernate.runtime.installation import Side, create_installation, is_new, read_installation
@@ -35,6 +35,9 @@ class Keys:
     def ref(self, id: str) -> str:
         """What keys, objects, jobs and logs call the agent with this id."""
         return self.naming.digest(id)
+
+    def tag_digests(self, tags: Mapping[str, str]) -> list[str]:
+        return sorted(self.naming.digest(f"tag {pair!a}") for pair in tags.items())
 
     def subject(self, value: str) -> str:
         """What the index of subjects calls this email or id. The store key alone cannot test a guess."""

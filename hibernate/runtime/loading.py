@@ -26,6 +26,6 @@ async def stopping_if_unreadable() -> AsyncIterator[None]:
         yield
     except UnreadableState as error:
         if branches := current_branches():
-            branches.stop(str(error))
+            branches.stop(error)
             await asyncio.Future[None]()  # Until the agent is dropped.
         raise

@@ -74,7 +74,7 @@ class Placement:
 
     def check_arguments(self, request: Request, entry: Entry) -> None:
         if entry.changed_to and entry.changed_to != self._fingerprint(request):
-            raise Stop(f"On waking, {_CHANGED.format(entry.name)}. {_RETURN_THE_CHANGE}")
+            raise Stop("drifted", f"On waking, {_CHANGED.format(entry.name)}. {_RETURN_THE_CHANGE}")
 
     def _claim(self, request: Request, slot: str, frames: list[Frame[Any]] | None) -> Crossing:
         is_new = not self._journal.knows(slot)

@@ -78,7 +78,11 @@ def can_stay_open(manager: object, shared: Shared) -> bool:
 
 
 def fingerprint_of(request: Request, shared: Shared) -> str:
-    return fingerprint(request.identity(), shared, _swap_for_stack([], [], shared, request))
+    return fingerprint(request.identity(), shared, swap_for_request(request, shared))
+
+
+def swap_for_request(request: Request, shared: Shared, outcome: Outcome | None = None) -> Swap | None:
+    return _swap_for_stack([], [], shared, request, outcome)
 
 
 def dump_start(snapshots: Snapshots, start: Start, agent: str, arguments: Mapping[str, Any]) -> Draft:

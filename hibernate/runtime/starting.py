@@ -57,6 +57,7 @@ def start_agent(
             tags=without_dropped(check_tags(birth.tags)),
             parent=birth.parent.ref if birth.parent else None,
             detached=birth.detached,
+            started_at_ms=backend.cache.now_ms(),
             version=Version(lease=secrets.token_hex(8), number=0),
             snapshot="",
         )
@@ -70,7 +71,6 @@ def start_agent(
             manifest,
             start,
             Scene(arguments=arguments, known=[*birth.known, *_ids_in(manifest.tags)]),
-            backend.cache.now_ms(),
         ):
             summary, _ = stored.read_summary_or_tombstone()
     if isinstance(summary, Tombstone):
@@ -103,14 +103,14 @@ def _named_arguments(agent: Agent[..., Any] | str, start: Start) -> dict[str, An
         raise TypeError(f"{agent.entry.name}(): {error}") from None
 
 
-def _create(stored: StoredAgent, manifest: Manifest, start: Start, scene: Scene, now_ms: int) -> bool:
+def _create(stored: StoredAgent, manifest: Manifest, start: Start, scene: Scene) -> bool:
     """False if a racing start created the agent first."""
     snapshots, chunks = Snapshots(), ChunkSet(stored, [], manifest.version.lease)
     manifest.snapshot = snapshots.save(
         chunks, dump_start(snapshots, start, manifest.agent, scene.arguments or {})
     )
     stored.create_key()
-    recorder = Recorder(chunks, None)
+    recorder, now_ms = Recorder(chunks, None), manifest.started_at_ms
     if Flush(chunks, manifest, snapshots.uses, None, recorder, scene, keep_snapshots=1, now_ms=now_ms).run():
         return True
     if winner := stored.read_head():

@@ -88,7 +88,7 @@ class Waiting:
         try:
             value = await self._run.unwrap(Parcel.from_bytes(data))
         except CodeChanged as error:
-            raise Stop(f"The value of a {name!r} signal cannot be read. {error}") from error
+            raise Stop(error.code, f"The value of a {name!r} signal cannot be read. {error}") from error
         outcome = Outcome(Signal(name, value) if self._request.gives_name else value)
         self._run.placement.settle(self._crossing, outcome, binding=True)
         self._inbox.take(name)

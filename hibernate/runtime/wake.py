@@ -5,7 +5,7 @@ import contextlib
 import logging
 from typing import Any
 
-from hibernate.errors import HibernateError, RedisUnavailable, UnreadableState, WrongKey
+from hibernate.errors import HibernateError, RedisUnavailable, SavedByNewerCode, UnreadableState, WrongKey
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import rest_of
 from hibernate.runtime.cascade import pass_on_cancels
@@ -33,8 +33,8 @@ log = logging.getLogger("hibernate")
 _FIRST_HAND_BACK_MS, _LONGEST_HAND_BACK_MS = 250, 10_000
 _AFTER_ERROR_MS = 5000
 _DEADLY = (
-    "Its worker died {} times in a row before it got past one boundary. Look for a crash, an exit or a lack "
-    "of memory in the code after its location. Then call retry()."
+    "crashing: Its worker died {} times in a row before it got past one boundary. Look for a crash, an exit "
+    "or a lack of memory in the code after its location. Then call retry()."
 )
 
 
@@ -94,7 +94,7 @@ class Wake:
             await self._hand_back("ready", None)
             if not await self._was_removed():
                 log.warning("Agent %s went to another worker; what was not saved here is dropped.", ref)
-        except (UnknownAgent, WrongKey) as error:
+        except (UnknownAgent, SavedByNewerCode, WrongKey) as error:
             delay_ms = min(_FIRST_HAND_BACK_MS * 1.5 ** min(self._grant.handbacks, 20), _LONGEST_HAND_BACK_MS)
             await self._hand_back("ready", str(error), round(delay_ms))
             return error
@@ -102,7 +102,7 @@ class Wake:
             if await self._was_removed():
                 return None
             # Noted in Redis only: the store stays exactly as it was.
-            await self._hand_back("needs_attention", str(error))
+            await self._hand_back("needs_attention", f"{error.code}: {error}")
             return error
         except Exception as error:
             log.error("Could not run agent %s: %s\n%s", ref, type(error).__name__, traceback_text(error))

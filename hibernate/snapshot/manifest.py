@@ -2,11 +2,12 @@
 
 import json
 import secrets
-from typing import Any, Literal, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from hibernate.errors import UnreadableState
+from hibernate.errors import BadArgument, UnreadableState
 
 FORMAT = 1
 
@@ -94,6 +95,7 @@ class Manifest(Document):
     module: str | None  # Where the agent was defined, if whoever started it knew.
     queue: str
     tags: dict[str, str]
+    started_at_ms: int = 0
     version: Version
     base: Version | None = None  # The head that this was built on.
     state: State = "ready"
@@ -175,15 +177,37 @@ class Pack(Model):
     index_size: int
 
 
-class Retained(Model):
-    """A snapshot that the store keeps."""
+class Mark(Model):
+    """A snapshot that the store keeps, as the summary lists it."""
 
     number: int  # The generation of the head that saved it.
     saved_at_ms: int
     location: str | None
     milestones: list[str]
     record: str
+    abandoned: bool = False  # A rollback went back to before it.
+
+
+class Retained(Mark):
     root: str  # A chunk that holds its manifest, and has everything that it needs as children.
+
+
+M = TypeVar("M", bound=Mark)
+
+
+def find_checkpoint(marks: Sequence[M], wanted: int | str) -> M:
+    """By its number or its milestone. Digits name a milestone, if one is called so."""
+    for mark in marks:
+        if wanted in mark.milestones:
+            return mark
+    for mark in marks:
+        if str(wanted) == str(mark.number):
+            return mark
+    kept = [
+        *(str(mark.number) for mark in marks[-20:]),
+        *(name for mark in marks for name in mark.milestones),
+    ]
+    raise BadArgument(f"There is no checkpoint {wanted!r:.80}. These are kept: {', '.join(kept[:40])}.")
 
 
 class Head(Document):
@@ -206,7 +230,9 @@ class Summary(Document):
     state: State
     reason: str | None
     waiting_for: list[str]
-    milestones: list[str]
+    tag_digests: list[str] = []  # Keyed hashes, by which agents are listed.
+    checkpoints: list[Mark] = []  # Oldest first. The last is of `record`.
+    started_at_ms: int = 0
     wake_at_ms: int | None
     pinned: bool
     listens: bool
@@ -216,6 +242,10 @@ class Summary(Document):
     saved_at_ms: int
     record: str
     packs: list[Pack]
+
+    @property
+    def milestones(self) -> list[str]:
+        return [name for mark in self.checkpoints for name in mark.milestones]
 
 
 class Tombstone(Document):

@@ -69,6 +69,12 @@ class Leasing:
         *tidings, reply = self._scripts.run("acquire", ref, lease, self._worker, self._lease_ms, role)
         return Tidings(*tidings), Grant.from_reply(reply) if isinstance(reply, list) else None
 
+    def borrow(self, ref: str, *, queue: str, inbox: int) -> Grant | None:
+        """For a client that is to replace the head. None while a worker has the agent."""
+        lease = secrets.token_hex(8)
+        reply = self._scripts.run("borrow", ref, lease, self._worker, self._lease_ms, queue, inbox)
+        return Grant.from_reply(reply) if isinstance(reply, list) else None
+
     def take(self, queue: str, job: str, *, most: int) -> tuple[Tidings, Taken]:
         """For a job that was popped from `queue`, and for those behind it."""
         leases = [secrets.token_hex(8) for _ in range(most)]

@@ -16,7 +16,7 @@ JOB = "hibernate.workers.attend"
 # The shared files that each script needs, beside the prelude.
 _USES = {
     **dict.fromkeys(("track", "deliver", "claim"), ("waking",)),
-    **dict.fromkeys(("acquire", "take", "release"), ("waking", "leasing")),
+    **dict.fromkeys(("acquire", "borrow", "take", "release"), ("waking", "leasing")),
 }
 
 

@@ -88,4 +88,4 @@ def _live_chunks(packs: Packs, group: list[_Survivors]) -> Iterator[Sealed]:
     """They move as they are: neither opened nor compressed again."""
     live = {name: slot for survivors in group for name, slot in survivors.live.items()}
     found = packs.read_from([survivors.pack for survivors in group], list(live))
-    return (Sealed(name, found[name], slot.children) for name, slot in live.items())
+    return (Sealed(name, found[name], slot.children, slot.plain_size) for name, slot in live.items())

@@ -14,7 +14,7 @@ from hibernate.runtime.storage.stored_agent import CurrentHead
 from hibernate.runtime.storage.subjects import add_subjects
 from hibernate.snapshot.chunks import chunk_name
 from hibernate.snapshot.compression import Bytes
-from hibernate.snapshot.manifest import ENDED, Head, Manifest, Pack, Retained, Summary
+from hibernate.snapshot.manifest import ENDED, Head, Manifest, Mark, Pack, Retained, Summary
 
 
 class Flush:
@@ -133,7 +133,11 @@ class Flush:
         for name, chunk in sorted(self._pending.items()):
             # A segment keeps its record, which a later record may need even if today's does not.
             children = (*chunk.children, record_of(name)) if has_record(name) else chunk.children
-            yield Sealed(name, chunk.sealed(self._stored), children)
+            yield Sealed(name, chunk.sealed(self._stored), children, chunk.size)
+
+    def _mark(self, retained: Retained) -> Mark:
+        milestones = list(map(self._recorder.redact, retained.milestones))
+        return Mark(**retained.model_dump(exclude={"root", "milestones"}), milestones=milestones)
 
     def _summarise(self, head: Head) -> Summary:
         manifest, redact, latest = head.manifest, self._recorder.redact, head.retained[-1]
@@ -145,7 +149,9 @@ class Flush:
             state=manifest.state,
             reason=manifest.reason and redact(manifest.reason),
             waiting_for=[redact(name) for name in manifest.waiting_for],
-            milestones=[redact(name) for retained in head.retained for name in retained.milestones],
+            tag_digests=self._stored.keys.tag_digests(manifest.tags),
+            checkpoints=list(map(self._mark, head.retained)),
+            started_at_ms=manifest.started_at_ms,
             wake_at_ms=manifest.wake_at_ms,
             pinned=manifest.pinned,
             listens=manifest.listens,

@@ -28,12 +28,14 @@ class Sealed(NamedTuple):
     name: str
     data: Bytes
     children: Sequence[str]
+    plain_size: int  # Before it was compressed, or made a delta.
 
 
 class Slot(NamedTuple):
     start: int
     size: int
     children: Sequence[str]
+    plain_size: int
 
 
 Index = dict[str, Slot]
@@ -127,7 +129,7 @@ class Packs:
 
     def _build_one(self, chunks: list[Sealed], generation: int) -> tuple[Pack, bytes]:
         name = f"{generation:010}-{secrets.token_hex(8)}"
-        rows = [(chunk.name, len(chunk.data), chunk.children) for chunk in chunks]
+        rows = [(chunk.name, len(chunk.data), chunk.children, chunk.plain_size) for chunk in chunks]
         index = self._stored.seal(f"{name}.index", json.dumps(rows, separators=(",", ":")).encode())
         data = b"".join([*(chunk.data for chunk in chunks), index])
         self._indexes[name] = _to_index(rows)
@@ -154,10 +156,10 @@ class Packs:
         return f"{self._stored.folder}/packs/{name}"
 
 
-def _to_index(rows: Iterable[tuple[str, int, Sequence[str]]]) -> Index:
+def _to_index(rows: Iterable[tuple[str, int, Sequence[str], int]]) -> Index:
     index, start = {}, 0
-    for name, size, children in rows:
-        index[name] = Slot(start, size, children)
+    for name, size, children, plain_size in rows:
+        index[name] = Slot(start, size, children, plain_size)
         start += size
     return index
 

@@ -62,7 +62,9 @@ def _with_record_apart(stored: StoredAgent, summary: Summary) -> Summary | None:
             written.append(pack)
     except CorruptState:  # Or a rival has finished, and then this tombstone is never written.
         return None
-    return summary.model_copy(update={"packs": written})
+    return summary.model_copy(
+        update={"packs": written, "tag_digests": [], "checkpoints": summary.checkpoints[-1:]}
+    )
 
 
 def _record_chunks(stored: StoredAgent, packs: Packs, record: str) -> Iterator[Sealed]:
@@ -77,6 +79,6 @@ def _record_chunks(stored: StoredAgent, packs: Packs, record: str) -> Iterator[S
     for start in range(0, len(names), _CHUNKS_AT_ONCE):
         some = names[start : start + _CHUNKS_AT_ONCE]
         found = packs.read_from(packs.listed, some)
-        yield from (Sealed(name, found[name], slots[name].children) for name in some)
+        yield from (Sealed(name, found[name], slots[name].children, slots[name].plain_size) for name in some)
     # Not as a delta: the earlier records may show a value that was recognised only later.
-    yield Sealed(record, stored.seal(record, Chunk(whole(data)).to_bytes()), ())
+    yield Sealed(record, stored.seal(record, Chunk(whole(data)).to_bytes()), (), len(data))

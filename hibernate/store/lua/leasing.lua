@@ -23,6 +23,9 @@ end
 
 local function has_work(role)
   local state, wake_at = field('state'), tonumber(field('wake_at'))
+  if role == 'repair' then
+    return true
+  end
   if state == 'ready' then
     return role == 'local' or role == 'retry' or (wake_at or 0) <= now
   end

@@ -1,0 +1,5 @@
+"""`hibernate check`."""
+
+import typer
+
+commands = typer.Typer()

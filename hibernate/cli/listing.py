@@ -1,0 +1,5 @@
+"""`hibernate ls` and `hibernate stats`."""
+
+import typer
+
+commands = typer.Typer()

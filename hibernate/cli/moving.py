@@ -1,0 +1,5 @@
+"""`hibernate export` and `hibernate import`."""
+
+import typer
+
+commands = typer.Typer()
