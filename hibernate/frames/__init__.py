@@ -5,22 +5,32 @@ from hibernate.frames.draft import FRAME
 from hibernate.frames.frame import Frame, Stack, current_stack
 from hibernate.frames.function import Resumable
 from hibernate.frames.function_like import FunctionLike
-from hibernate.frames.saving import SavedFrame, Variable, local_values, restore, save, variables
+from hibernate.frames.matching import Mismatch
+from hibernate.frames.meanings import Hints
+from hibernate.frames.restoring import refuse_if_newer, restore
+from hibernate.frames.saving import SavedFrame, Variable, local_values, save, variables
+from hibernate.frames.source import present_qualname
 from hibernate.frames.step import Step
+from hibernate.frames.upgrades import Upgrade
 
 __all__ = [
     "FRAME",
     "Frame",
     "FunctionLike",
+    "Hints",
+    "Mismatch",
     "Resumable",
     "SavedFrame",
     "Stack",
     "Step",
+    "Upgrade",
     "Variable",
     "current_stack",
     "is_cleaning_up",
     "local_values",
+    "present_qualname",
     "read_clean_up_blocks",
+    "refuse_if_newer",
     "restore",
     "save",
     "variables",

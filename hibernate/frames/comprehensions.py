@@ -3,7 +3,7 @@
 import ast
 from typing import Any, cast
 
-from hibernate.frames.draft import Draft, expression, source_text, template
+from hibernate.frames.draft import Draft, expression, template
 from hibernate.frames.scopes import bound_names, loop_variables, outer_names
 
 
@@ -11,7 +11,7 @@ def as_loops(node: ast.ListComp | ast.SetComp | ast.DictComp, result: str, draft
     """Statements that leave the comprehension's value in the hidden local `result`."""
     setup = _hide_variables(node, draft)
     if isinstance(node, ast.DictComp):
-        key, item = draft.hide("value", source_text(node.key)), draft.hide("value", "item")
+        key, item = draft.hide("value", node.key), draft.hide("value", "item")
         empty = "R = {}"
         body = template("K = A\nV = B\nR[K] = V", node, R=result, K=key, V=item, A=node.key, B=node.value)
     else:

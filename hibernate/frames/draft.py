@@ -1,13 +1,14 @@
 """What the rewriting passes share: hidden locals, the awaits found so far, and code templates."""
 
 import ast
-import re
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NoReturn
 
 from hibernate.errors import NotResumable
+from hibernate.frames.labels import Enclosure, Label, source_text, stable_text
 from hibernate.frames.references import Reference
 
 # Hidden names hold an "@", so that no name in the user's code can clash with them.
@@ -22,21 +23,14 @@ class Hidden:
 
     role: Role
     text: str  # The user's expression that it came from.
+    key: str  # What edited code knows it by.
     reference: Reference | None = None
-
-
-@dataclass(frozen=True)
-class Label:
-    """Names an await by what it awaits and the blocks around it, never by its line."""
-
-    awaited: str
-    callee: str  # `awaited` without its arguments, bar a leading string: survives a changed constant.
-    blocks: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class FoundAwait:
     label: Label
+    awaited: str
     line: int
     held: frozenset[str]  # Hidden locals that re-entering the blocks around it will read.
 
@@ -49,35 +43,48 @@ class Draft:
     found: dict[ast.stmt, FoundAwait] = field(default_factory=dict)
     pending_error: dict[ast.stmt, str] = field(default_factory=dict)  # Of a `try` whose `finally` awaits.
     on_drop: dict[ast.stmt, list[ast.stmt]] = field(default_factory=dict)  # Runs instead of a `finally`.
-    _blocks: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)
+    surroundings: tuple[str, str] = ("", "")  # Of the statement that is being lowered.
+    _blocks: list[tuple[Enclosure, tuple[str, ...]]] = field(default_factory=list)
+    _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
-    def hide(self, role: Role, text: str, reference: Reference | None = None, *, hint: str = "") -> str:
+    def hide(
+        self, role: Role, source: ast.AST | str, reference: Reference | None = None, *, hint: str = ""
+    ) -> str:
         name = f"{hint}@{len(self.hidden)}"
-        self.hidden[name] = Hidden(role, text, reference)
+        text, key = (
+            (source, source) if isinstance(source, str) else (source_text(source), stable_text(source))
+        )
+        # A loop goes on with its saved iterator even if the expression that made it was edited.
+        self.hidden[name] = Hidden(
+            role, text, role if role in ("iterator", "manager") else f"{role} {key}", reference
+        )
         return name
 
+    def new_choice(self) -> int:
+        return next(self._numbers)
+
     @contextmanager
-    def inside(self, kind: str, *held: str) -> Iterator[None]:
-        self._blocks.append((kind, held))
+    def inside(self, kind: str, *held: str, header: str = "", choice: int = 0) -> Iterator[None]:
+        self._blocks.append((Enclosure(kind, header, choice, choice and next(self._numbers)), held))
         yield
         self._blocks.pop()
 
-    def suspend(self, awaitable: ast.expr, at: ast.expr, awaited: str, callee: str) -> tuple[ast.stmt, str]:
+    def suspend(
+        self, awaitable: ast.expr, at: ast.expr, awaited: str, parts: tuple[str, tuple[str, ...], str]
+    ) -> tuple[ast.stmt, str]:
         """An await as a statement of its own, and the hidden local that gets its result."""
+        callee, subjects, _ = parts
         result = self.hide("value", f"await {callee}")
+        self.hidden[result] = replace(self.hidden[result], key=f"value await {callee}{list(subjects[:1])}")
         (statement,) = template("R = await A", at, R=result, A=awaitable)
-        label = Label(awaited, callee, tuple(kind for kind, _ in self._blocks))
+        label = Label(*parts, *self.surroundings, tuple(block for block, _ in self._blocks))
         held = frozenset(name for _, names in self._blocks for name in names)
-        self.found[statement] = FoundAwait(label, at.lineno, held)
+        self.found[statement] = FoundAwait(label, awaited, at.lineno, held)
         return statement, result
 
     def refuse(self, node: ast.AST, what: str, remedy: str) -> NoReturn:
         where = f"{self.filename}:{getattr(node, 'lineno', 0)}"
         raise NotResumable(f"`{self.qualname}` cannot be made resumable: {what} at {where}. {remedy}")
-
-
-def source_text(node: ast.AST) -> str:
-    return re.sub(r"(?<=\w)@\d+(\.cell_contents)?", "", ast.unparse(node))
 
 
 def template(code: str, at: ast.AST, **parts: Any) -> list[ast.stmt]:

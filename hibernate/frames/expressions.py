@@ -1,12 +1,14 @@
 """Lift each await out of its expression, keeping Python's order of evaluation."""
 
 import ast
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from hibernate.frames.comprehensions import as_loops
-from hibernate.frames.draft import Draft, expression, source_text, template
+from hibernate.frames.draft import Draft, expression, template
+from hibernate.frames.labels import call_parts, source_text
 from hibernate.frames.references import Reference
 from hibernate.frames.scopes import awaits
 
@@ -45,21 +47,23 @@ class Lifter:
             return node
         match node:
             case ast.Await():
-                awaited, callee = source_text(node.value), _callee(node.value)
-                statement, result = self._draft.suspend(self.lift(node.value, out), node, awaited, callee)
+                awaited, parts = source_text(node.value), call_parts(node.value)
+                statement, result = self._draft.suspend(self.lift(node.value, out), node, awaited, parts)
                 out.append(statement)
             case ast.BoolOp():
-                result = self._draft.hide("value", source_text(node))
+                result = self._draft.hide("value", node)
                 out += self._short_circuit(node, node.values, result)
             case ast.IfExp():
-                result = self._draft.hide("value", source_text(node))
+                result = self._draft.hide("value", node)
                 choice = "if T:\n R = A\nelse:\n R = B"
                 out += self._lower(template(choice, node, T=node.test, R=result, A=node.body, B=node.orelse))
             case ast.Compare() if awaits(*node.comparators[1:]):
-                result = self._draft.hide("value", source_text(node))
+                result = self._draft.hide("value", node)
                 out += self._chain(node, self.keep(node.left, out), 0, result)
             case ast.ListComp() | ast.SetComp() | ast.DictComp() if _loop_awaits(node):
-                result = self._draft.hide("value", source_text(node))
+                result = self._draft.hide(
+                    "value", f"the {type(node).__name__.removesuffix('Comp').lower()} so far"
+                )
                 out += self._lower(as_loops(node, result, self._draft))
             case _:
                 self.lift_operands(node, out)
@@ -83,11 +87,11 @@ class Lifter:
 
     def keep(self, node: ast.expr, out: Block) -> ast.expr:
         """Evaluate `node` now, and give an expression for that value later."""
-        text, reference = source_text(node), Reference.parse(node)
+        source, reference = copy.deepcopy(node) if awaits(node) else node, Reference.parse(node)
         value = self.lift(node, out)
         if isinstance(value, ast.Constant) or (isinstance(value, ast.Name) and value.id.startswith("@")):
             return value
-        name = self._draft.hide("value", text, reference)
+        name = self._draft.hide("value", source, reference)
         out += template("N = V", node, N=name, V=value)
         return expression("N", node, N=name)
 
@@ -111,15 +115,6 @@ class Lifter:
                 rest = self._chain(node, right, index + 1, result)
             out += template("if R: REST", node, R=result, REST=rest)
         return out
-
-
-def _callee(node: ast.expr) -> str:
-    match node:
-        case ast.Call(args=[ast.Constant(str(name)), *_]):
-            return f"{source_text(node.func)}({name!r})"
-        case ast.Call():
-            return f"{source_text(node.func)}()"
-    return source_text(node)
 
 
 def _loop_awaits(node: ast.ListComp | ast.SetComp | ast.DictComp) -> bool:

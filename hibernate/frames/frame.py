@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from types import CellType, FunctionType, TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
+from hibernate.errors import CodeChanged
 from hibernate.frames.draft import FRAME
 from hibernate.frames.program import Site
 from hibernate.frames.step import Step
@@ -81,7 +82,7 @@ class Frame(Step[T]):
         return coroutine
 
     def recipe(self) -> tuple[Any, ...]:
-        return Frame, (self.function, self._arguments)
+        return _unstarted, (self.function, self.function.version, self._arguments)
 
     @property
     def dropped(self) -> "type[builtins.BaseException] | None":
@@ -140,6 +141,16 @@ class Frame(Step[T]):
     async def abandon(self, manager: Any) -> None:
         if self.must_release(manager):
             await self.aexit(manager, sys.exception())
+
+
+def _unstarted(function: "Resumable[..., T]", version: int, arguments: dict[str, Any]) -> Frame[T]:
+    """A call that was saved before anything awaited it."""
+    if version != function.version or arguments.keys() != set(function.program.parameters):
+        raise CodeChanged(
+            f"A call of `{function.__qualname__}` is yet to be awaited, and that function's parameters or "
+            "version= have changed. Put them back until its sleepers have gone on."
+        )
+    return Frame(function, arguments)
 
 
 class _Managing(AbstractContextManager[Any, bool]):

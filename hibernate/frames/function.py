@@ -9,7 +9,8 @@ from hibernate.errors import CodeChanged, NotResumable
 from hibernate.frames.frame import Frame
 from hibernate.frames.function_like import FunctionLike
 from hibernate.frames.program import compile_program
-from hibernate.frames.source import find_code
+from hibernate.frames.source import Place, find_code
+from hibernate.frames.upgrades import Upgrades
 
 P = ParamSpec("P")
 Rest = ParamSpec("Rest")
@@ -28,7 +29,7 @@ class Resumable(FunctionLike, Generic[P, T]):
             )
         self.program = compile_program(function.__code__, function.__globals__)
         self.stand_for(function, function.__code__)
-        self.version = version
+        self.version, self.upgrades = version, Upgrades(function.__name__, version)
         self.closure = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         self._bind = FunctionType(self.program.binder, {}, argdefs=function.__defaults__)
         self._bind.__kwdefaults__ = function.__kwdefaults__
@@ -48,7 +49,7 @@ class Resumable(FunctionLike, Generic[P, T]):
     def __reduce__(self) -> tuple[Any, ...]:
         """A closure is saved as its place in the source and its cells, with no bytecode."""
         module = sys.modules[self.__globals__["__name__"]]
-        place = (module, self.__code__.co_qualname, self.program.ordinal)
+        place = (module, self.__code__.co_qualname, tuple(self.program.place))
         return _rebuild, (
             *place,
             self.closure.copy(),
@@ -61,16 +62,17 @@ class Resumable(FunctionLike, Generic[P, T]):
 def _rebuild(
     module: ModuleType,
     qualname: str,
-    ordinal: int,
+    place: tuple[int, int, str],
     cells: dict[str, CellType],
     defaults: tuple[Any, ...] | None,
     keyword_defaults: dict[str, Any] | None,
     version: int,
 ) -> Resumable[..., Any]:
-    code = find_code(module, qualname, ordinal)
+    code = find_code(module, qualname, Place(*place))
     if missing := sorted(set(code.co_freevars) - set(cells)):
         raise CodeChanged(
-            f"`{qualname}` now uses `{missing[0]}` from the function around it, which was not saved."
+            f"`{qualname}` now uses `{missing[0]}` from the function around it, which was not saved. "
+            "Pass it as an argument in a new function, and leave this one until its sleepers have gone on."
         )
     closure = tuple(cells[name] for name in code.co_freevars)
     function = FunctionType(code, vars(module), argdefs=defaults, closure=closure)

@@ -5,7 +5,6 @@ import __future__
 import ast
 import copy
 import functools
-import hashlib
 import inspect
 from collections import Counter
 from dataclasses import dataclass
@@ -13,21 +12,27 @@ from types import CodeType
 from typing import Any
 
 from hibernate.errors import NotResumable
-from hibernate.frames.draft import FRAME, Draft, Hidden, Label, expression, template
+from hibernate.frames.draft import FRAME, Draft, Hidden, expression, template
+from hibernate.frames.labels import Outline, headers_in
 from hibernate.frames.liveness import live_after
 from hibernate.frames.reentry import Guards
 from hibernate.frames.scopes import declared, local_names, parameters, walk_scope
-from hibernate.frames.source import Definition, compile_quietly, find_definition, nested_code
+from hibernate.frames.source import Definition, Place, compile_quietly, find_definition, nested_code
 from hibernate.frames.statements import Lowerer
 
 _BODY, _BINDER = "@body", "@binder"
 
 
 @dataclass(frozen=True)
+class Caption:
+    awaited: str  # As the source has it.
+
+
+@dataclass(frozen=True)
 class Site:
     """One await."""
 
-    label: Label
+    label: Caption
     line: int
     needed: frozenset[str]  # The user's locals that may be read after it.
     hidden: dict[str, str]  # The hidden locals needed after it, by a key that survives edits elsewhere.
@@ -38,11 +43,13 @@ class Program:
     code: CodeType
     binder: CodeType  # Takes the function's arguments and returns them by name.
     cell_names: tuple[str, ...]  # `code.co_freevars` as the source spells them.
+    parameters: tuple[str, ...]
     local_names: tuple[str, ...]
     hidden: dict[str, Hidden]
     sites: tuple[Site, ...]
-    outline: str  # A digest of all labels in order.
-    ordinal: int
+    outline: tuple[bytes, ...]  # Packed.
+    place: Place
+    deleted: frozenset[str]  # The locals that it has a `del` for.
     submodules: tuple[str, ...]  # Of its `import a.b` statements, which bind only `a`.
 
 
@@ -69,6 +76,7 @@ def _build(code: CodeType, definition: Definition, namespace: dict[str, Any]) ->
     global_names = declared(function.body, ast.Global)
     _refuse_introspection(function, draft, shadowed={*own, *code.co_freevars, *namespace})
     _Prepare(function).generic_visit(holder := ast.Module(function.body, []))
+    headers = headers_in(holder.body)
     body = Lowerer(draft).lower(holder.body)
     live = live_after(body, draft.found)
     guards = Guards(draft)
@@ -97,11 +105,17 @@ def _build(code: CodeType, definition: Definition, namespace: dict[str, Any]) ->
         code=parts[_BODY],
         binder=parts[_BINDER],
         cell_names=tuple(spelling[name] for name in parts[_BODY].co_freevars),
+        parameters=tuple(parameters(function)),
         local_names=tuple(dict.fromkeys(order)),
         hidden=draft.hidden,
         sites=sites,
-        outline=hashlib.sha256(ascii([site.label for site in sites]).encode()).hexdigest()[:32],
-        ordinal=definition.ordinal,
+        outline=Outline(tuple(draft.found[node].label for node in guards.numbered), headers).pack(),
+        place=definition.place,
+        deleted=frozenset(
+            node.id
+            for node in walk_scope(definition.node.body)
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Del) and node.id in own
+        ),
         submodules=tuple(
             alias.name
             for node in walk_scope(definition.node.body)
@@ -123,11 +137,9 @@ def _site(draft: Draft, node: ast.stmt, live: frozenset[str], own: set[str]) -> 
     keys = {}
     for name, hidden in draft.hidden.items():
         if name in live or name in found.held:
-            # A loop goes on with its saved iterator even if the expression that made it was edited.
-            key = hidden.role if hidden.role in ("iterator", "manager") else f"{hidden.role} {hidden.text}"
-            seen[key] += 1
-            keys[f"{key} #{seen[key]}"] = name
-    return Site(found.label, found.line, live & own, keys)
+            seen[hidden.key] += 1
+            keys[f"{hidden.key} #{seen[hidden.key]}"] = name
+    return Site(Caption(found.awaited), found.line, live & own, keys)
 
 
 def _refuse_introspection(function: ast.AsyncFunctionDef, draft: Draft, shadowed: set[str]) -> None:

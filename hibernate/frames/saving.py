@@ -1,17 +1,13 @@
-"""Turn suspended frames into plain data, and that data into frames on today's code."""
+"""Turn suspended frames into plain data."""
 
-import contextlib
-import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import CellType
 from typing import Any, Literal, NamedTuple
 
-from hibernate.errors import CodeChanged
-from hibernate.frames.draft import Label, Role
+from hibernate.frames.draft import Role
 from hibernate.frames.frame import Frame
 from hibernate.frames.function import Resumable
-from hibernate.frames.program import Program
 from hibernate.frames.references import Reference
 
 
@@ -31,10 +27,9 @@ class Variable(NamedTuple):
 class SavedFrame:
     function: Resumable[..., Any]
     version: int
-    outline: str
+    outline: tuple[bytes, ...]
     number: int
-    label: Label
-    twins: tuple[int, int]  # How many of the function's awaits had the same `awaited`, and the same `callee`.
+    awaited: str
     locals: dict[str, CellType]  # Cells, because closures share them.
     hidden: dict[str, Any]
     references: dict[str, Reference]
@@ -79,80 +74,16 @@ def save(frame: Frame[Any], leave_out: set[str]) -> SavedFrame:
         version=frame.function.version,
         outline=program.outline,
         number=frame.number,
-        label=site.label,
-        twins=(len(_like(program, site.label, "awaited")), len(_like(program, site.label, "callee"))),
+        awaited=site.label.awaited,
         locals={name: frame.cells[name] for name in bound if name in kept},
         hidden={key: kept[name] for key, name in site.hidden.items() if name in kept},
         references=references,
         unbound=[
-            *sorted(site.needed.difference(bound)),
+            *sorted((site.needed | program.deleted).difference(bound)),
             *(key for key, name in site.hidden.items() if not _is_bound(frame.cells[name])),
         ],
         left_out=[name for name in bound if name not in kept],
     )
-
-
-def restore(stack: list[SavedFrame], innermost: Any) -> Frame[Any]:
-    """The outermost frame, which when run goes straight to awaiting `innermost`."""
-    sites = [_find_site(saved) for saved in stack]
-    awaited = innermost
-    for saved, number in zip(reversed(stack), reversed(sites), strict=True):
-        frame = Frame(saved.function, {})
-        frame.keep_quiet()
-        frame.number = frame.seek = number
-        frame.awaited = awaited
-        _fill(frame, saved)
-        awaited = frame
-    return frame
-
-
-def _find_site(saved: SavedFrame) -> int:
-    function, label = saved.function, saved.label
-    if saved.version != function.version:
-        raise _changed(
-            saved, f"it was saved by version {saved.version}, and this is version {function.version}"
-        )
-    if saved.outline == function.program.outline:
-        return saved.number
-    for part, twins in zip(("awaited", "callee"), saved.twins, strict=True):
-        if numbers := _like(function.program, label, part):
-            if len(numbers) > 1 or twins > 1:
-                raise _changed(saved, "more than one await looks like that one")
-            if function.program.sites[numbers[0] - 1].label.blocks != label.blocks:
-                raise _changed(saved, "the blocks around that await have changed")
-            return numbers[0]
-    raise _changed(saved, "that await is no longer there")
-
-
-def _like(program: Program, label: Label, part: str) -> list[int]:
-    wanted = getattr(label, part)
-    return [number for number, site in enumerate(program.sites, 1) if getattr(site.label, part) == wanted]
-
-
-def _fill(frame: Frame[Any], saved: SavedFrame) -> None:
-    site = frame.site
-    if missing := sorted(site.needed.difference(saved.locals, saved.unbound)):
-        raise _changed(saved, f"the code after it needs `{missing[0]}`, which was not saved")
-    frame.cells.update((name, cell) for name, cell in saved.locals.items() if name in frame.cells)
-    frame.cells.update((name, CellType(LeftOut)) for name in saved.left_out if name in frame.cells)
-    for submodule in frame.function.program.submodules:
-        if submodule.partition(".")[0] in saved.locals:
-            with contextlib.suppress(ImportError):
-                importlib.import_module(submodule)
-    for key, name in site.hidden.items():
-        if key in saved.hidden:
-            frame.cells[name].cell_contents = saved.hidden[key]
-        elif key in saved.references:
-            try:
-                frame.cells[name].cell_contents = saved.references[key].follow(frame.lookup)
-            except Exception as error:
-                raise CodeChanged(
-                    f"`{saved.function.__qualname__}` waits in the middle of a statement that uses "
-                    f"`{frame.function.program.hidden[name].text}`, and here that raises {error!r}. "
-                    "Globals are not saved: set it up when the module is imported."
-                ) from error
-        elif key not in saved.unbound:
-            raise _changed(saved, "the statement around that await has changed")
 
 
 def _references(frame: Frame[Any]) -> dict[str, Reference]:
@@ -176,8 +107,5 @@ def _is_bound(cell: CellType) -> bool:
     return True
 
 
-def _changed(saved: SavedFrame, why: str) -> CodeChanged:
-    return CodeChanged(
-        f"`{saved.function.__qualname__}` waits at `await {saved.label.awaited}`, but {why}. "
-        "Run it on the code that saved it."
-    )
+def values_in(cells: Mapping[str, CellType]) -> dict[str, Any]:
+    return {name: cell.cell_contents for name, cell in cells.items() if _is_bound(cell)}

@@ -1,22 +1,33 @@
 """Find the syntax tree of a function."""
 
 import ast
+import contextlib
 import functools
+import inspect
 import linecache
+import operator
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from hibernate.errors import CodeChanged, NotResumable
+
+
+class Place(NamedTuple):
+    """Among the file's functions with the same qualified name."""
+
+    ordinal: int
+    among: int
+    version: str  # Its decorator's `version=`, as written.
 
 
 @dataclass(frozen=True)
 class Definition:
     node: ast.AsyncFunctionDef
     class_name: str | None  # The innermost class around it, which mangles __private names.
-    ordinal: int  # Its place among the file's functions with the same qualified name.
+    place: Place
 
 
 def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
@@ -25,24 +36,55 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     if "<locals>" not in code.co_qualname:
         linecache.checkcache(code.co_filename)
     text = "".join(linecache.getlines(code.co_filename, namespace))
-    for ordinal, (node, class_name) in enumerate(_definitions(text).get(code.co_qualname, [])):
+    namesakes = _definitions(text).get(code.co_qualname, [])
+    for ordinal, (node, class_name) in enumerate(namesakes):
         first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
         if first_line == code.co_firstlineno:
-            return Definition(node, class_name, ordinal)
+            return Definition(node, class_name, Place(ordinal, len(namesakes), _version_text(node)))
     raise NotResumable(
         f"The source of `{code.co_qualname}` is not available at {code.co_filename}:{code.co_firstlineno}. "
         "Define it in a .py file that you ship, or restart the process if that file has changed."
     )
 
 
-def find_code(module: ModuleType, qualname: str, ordinal: int) -> CodeType:
+def _version_text(node: ast.AsyncFunctionDef) -> str:
+    keywords = (keyword for call in node.decorator_list for keyword in getattr(call, "keywords", ()))
+    return next((ast.unparse(keyword.value) for keyword in keywords if keyword.arg == "version"), "1")
+
+
+def find_code(module: ModuleType, qualname: str, place: Place) -> CodeType:
     """The code of a nested function, without running the function around it."""
-    filename = module.__file__ or ""
+    filename, qualname = module.__file__ or "", present_qualname(module, qualname)
     text = "".join(linecache.getlines(filename, vars(module)))
-    found = [code for code in nested_code(_compiled(text, filename)) if code.co_qualname == qualname]
-    if ordinal >= len(found):
-        raise CodeChanged(f"`{qualname}` is no longer in {filename}. Put it back, then retry the agent.")
-    return sorted(found, key=lambda code: code.co_firstlineno)[ordinal]
+    found = [
+        code
+        for code in nested_code(_compiled(text, filename))
+        if code.co_qualname == qualname
+        and code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
+    ]
+    if not found:
+        raise CodeChanged(f"`{qualname}` is no longer in {filename}. Put it back.")
+    if len(found) != place.among:
+        raise CodeChanged(
+            f"`{qualname}` was defined {place.among} times, and now is {len(found)} times. "
+            "Leave those as they were, and give a new one another name."
+        )
+    if _version_text(_definitions(text)[qualname][place.ordinal][0]) != place.version:
+        raise CodeChanged(
+            f"`{qualname}` has another version=, and a function that an agent defines cannot be upgraded. "
+            "Put its version= back."
+        )
+    return sorted(found, key=lambda code: code.co_firstlineno)[place.ordinal]
+
+
+def present_qualname(module: ModuleType, qualname: str) -> str:
+    """Of a nested function, if an alias says that the function around it was renamed."""
+    outer, marker, inner = qualname.partition(".<locals>")
+    with contextlib.suppress(AttributeError):
+        found = operator.attrgetter(outer)(module)
+        if "<locals>" not in found.__qualname__:  # As in a wrapper that does not say what it wraps.
+            outer = found.__qualname__
+    return outer + marker + inner
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:

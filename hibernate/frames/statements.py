@@ -5,11 +5,13 @@ need (iterators, context managers, the exception being handled) is in a hidden l
 """
 
 import ast
+import copy
 from typing import Any
 
-from hibernate.frames.draft import Draft, expression, source_text, template
+from hibernate.frames.draft import Draft, expression, template
 from hibernate.frames.expressions import Block, Lifter
 from hibernate.frames.jumps import PendingJump, jumps_in_finally
+from hibernate.frames.labels import call_parts, digest, source_text, surroundings
 from hibernate.frames.references import Reference
 from hibernate.frames.scopes import awaits, header
 
@@ -76,6 +78,15 @@ finally:
 """
 
 
+_Naming = tuple[str, str, str]
+
+
+def _naming(node: ast.expr) -> _Naming:
+    """For the awaits that `async for` and `async with` make on it: its text, its callee and its arguments."""
+    callee, _, arguments = call_parts(node)
+    return source_text(node), callee, arguments
+
+
 class Lowerer:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
@@ -83,25 +94,32 @@ class Lowerer:
 
     def lower(self, block: Block) -> Block:
         out: Block = []
+        outer = self._draft.surroundings
+        # Before any is lowered, which changes it.
+        around = {
+            node: surroundings(before, node)
+            for before, node in zip([None, *block], block, strict=False)
+            if awaits(node)
+        }
         for node in block:
             # A jump in a `finally` can cancel another jump, so it is lowered even with no await in it.
-            if awaits(node) or jumps_in_finally(node):
+            if node in around or jumps_in_finally(node):
+                self._draft.surroundings = around.get(node, outer)
                 self._statement(node, out)
             else:
                 out.append(node)
+        self._draft.surroundings = outer
         return out
 
-    def _inside(self, kind: str, block: Block, *held: str) -> Block:
-        with self._draft.inside(kind, *held):
+    def _inside(self, kind: str, block: Block, *held: str, header: str = "", choice: int = 0) -> Block:
+        with self._draft.inside(kind, *held, header=header, choice=choice):
             return self.lower(block)
 
     def _statement(self, node: ast.stmt, out: Block) -> None:
         lift = self._lifter.lift
         match node:
             case ast.If():
-                node.test = lift(node.test, out)
-                node.body, node.orelse = self._inside("if", node.body), self._inside("else", node.orelse)
-                out.append(node)
+                self._if(node, out, self._draft.new_choice(), digest(node.test))
             case ast.While():
                 self._while(node, out)
             case ast.For():
@@ -113,7 +131,7 @@ class Lowerer:
             case ast.Try() | ast.TryStar():
                 self._try(node, out)
             case ast.Match():
-                out += self._cases(self._lifter.keep(node.subject, out), node.cases)
+                out += self._cases(self._lifter.keep(node.subject, out), node.cases, self._draft.new_choice())
             case ast.Assign() if not awaits(*node.targets):
                 node.value = lift(node.value, out)
                 out.append(node)
@@ -140,6 +158,19 @@ class Lowerer:
                     self._draft.refuse(node, "an await in an annotation", "Assign it to a variable first.")
                 out.append(node)
 
+    def _if(self, node: ast.If, out: Block, choice: int, first_header: str) -> None:
+        """An `elif` is one more arm, so that a new one changes nothing for those after it."""
+        header = digest(node.test)
+        node.test = self._lifter.lift(node.test, out)
+        node.body = self._inside("if", node.body, header=header, choice=choice)
+        match node.orelse:
+            case [ast.If() as rest] if awaits(rest):
+                node.orelse = []
+                self._if(rest, node.orelse, choice, first_header)
+            case _:
+                node.orelse = self._inside("else", node.orelse, header=first_header, choice=choice)
+        out.append(node)
+
     def _assign(self, target: ast.expr, value: ast.expr, out: Block) -> None:
         if not (isinstance(target, ast.Tuple | ast.List) and awaits(target)):
             self._lifter.lift_operands(target, out)
@@ -147,9 +178,7 @@ class Lowerer:
             return
         # Python unpacks everything before it evaluates the first target.
         inner = [part.value if isinstance(part, ast.Starred) else part for part in target.elts]
-        names = {
-            f"N{index}": self._draft.hide("value", source_text(part)) for index, part in enumerate(inner)
-        }
+        names = {f"N{index}": self._draft.hide("value", part) for index, part in enumerate(inner)}
         stars = ["*" * isinstance(part, ast.Starred) for part in target.elts]
         pattern = ", ".join(star + name for star, name in zip(stars, names, strict=True))
         out += template(f"[{pattern}] = V", target, V=value, **names)
@@ -165,31 +194,37 @@ class Lowerer:
                 out += template("del T", target, T=target)
 
     def _augment(self, node: ast.AugAssign, out: Block) -> None:
-        target, reference = node.target, Reference.parse(node.target)
+        target, reference, source = node.target, Reference.parse(node.target), copy.deepcopy(node.target)
         if not isinstance(target, ast.Name):
             target.value = self._lifter.keep(target.value, out)
         if isinstance(target, ast.Subscript):
             target.slice = self._lifter.keep(target.slice, out)
         loaded = ast.copy_location(type(target)(**{**dict(ast.iter_fields(target)), "ctx": ast.Load()}), node)
-        total = self._draft.hide("value", "left of an augmented assignment", reference)
+        total = self._draft.hide("value", source, reference)
         out += template("N = V", node, N=total, V=loaded)
         node.value = self._lifter.lift(node.value, out)
         node.target = ast.copy_location(ast.Name(total, ast.Store()), target)
         out += [node, *template("T = N", node, T=target, N=total)]
 
-    def _bound(self, kind: str, target: ast.expr | None, value: str, body: Block, *held: str) -> Block:
+    def _bound(
+        self, kind: str, header: str, target: ast.expr | None, value: str, body: Block, *held: str
+    ) -> Block:
         """A block's body, after binding the block's target."""
         out: Block = []
-        with self._draft.inside(kind, *held):
+        with self._draft.inside(kind, *held, header=header):
             if target:
                 self._assign(target, expression("V", target, V=value), out)
             return out + self.lower(body)
 
     def _while(self, node: ast.While, out: Block) -> None:
         before: Block = []
-        with self._draft.inside("while"):
+        header = digest(node.test)
+        with self._draft.inside("while", header=header):
             node.test = self._lifter.lift(node.test, before)
-        node.body, node.orelse = self._inside("while", node.body), self._inside("else", node.orelse)
+        node.body, node.orelse = (
+            self._inside("while", node.body, header=header),
+            self._inside("else", node.orelse),
+        )
         if not before:
             out.append(node)
             return
@@ -197,22 +232,22 @@ class Lowerer:
         out += template("G = True" + _AWAITING_WHILE, node, G=self._draft.hide("control", "while"), **parts)
 
     def _for(self, node: ast.For, out: Block) -> None:
-        iterator, item = (
-            self._draft.hide("iterator", source_text(node.iter)),
-            self._draft.hide("value", "item"),
-        )
+        header = digest(node.iter)
+        iterator, item = self._draft.hide("iterator", node.iter), self._draft.hide("value", "item")
         out += template("I = F.iter(V)", node.iter, I=iterator, V=self._lifter.lift(node.iter, out))
-        body = template("V = F.take()", node.iter, V=item) + self._bound("for", node.target, item, node.body)
+        body = template("V = F.take()", node.iter, V=item) + self._bound(
+            "for", header, node.target, item, node.body
+        )
         loop = template(_FOR, node.iter, I=iterator, BODY=body, ORELSE=self._inside("else", node.orelse))
         out.append(self._releasing(iterator, loop, node.iter))
 
     def _async_for(self, node: ast.AsyncFor, out: Block) -> None:
-        text = source_text(node.iter)
-        iterator, going = self._draft.hide("iterator", text), self._draft.hide("control", "async for")
+        header, naming = digest(node.iter), _naming(node.iter)
+        iterator, going = self._draft.hide("iterator", node.iter), self._draft.hide("control", "async for")
         iterable = self._lifter.lift(node.iter, out)
         out += template("I = F.aiter(V)\nG = True", node.iter, I=iterator, V=iterable, G=going)
-        step, item = self._protocol_await("F.anext(I)", node.iter, f"next of {text}", I=iterator)
-        body = self._bound("for", node.target, item, node.body)
+        step, item = self._protocol_await("F.anext(I)", node.iter, "next of", naming, I=iterator)
+        body = self._bound("for", header, node.target, item, node.body)
         orelse = self._inside("else", node.orelse)
         loop = template(_ASYNC_FOR, node.iter, G=going, NEXT=step, BODY=body, ORELSE=orelse)
         out.append(self._releasing(iterator, loop, node.iter))
@@ -223,29 +258,35 @@ class Lowerer:
         self._draft.on_drop[block] = template("I = None", at, I=iterator)
         return block
 
-    def _protocol_await(self, code: str, at: ast.expr, label: str, **parts: str) -> tuple[Block, str]:
-        statement, result = self._draft.suspend(expression(code, at, **parts), at, label, label)
+    def _protocol_await(
+        self, code: str, at: ast.expr, step: str, naming: _Naming, **parts: str
+    ) -> tuple[Block, str]:
+        text, callee, arguments = naming
+        awaitable = expression(code, at, **parts)
+        statement, result = self._draft.suspend(
+            awaitable, at, f"{step} {text}", (f"{step} {callee}", (), arguments)
+        )
         return [statement], result
 
     def _with(self, node: ast.With | ast.AsyncWith, out: Block) -> None:
         item, *others = node.items
         body = [ast.copy_location(type(node)(others, node.body), node)] if others else node.body
-        at, text = item.context_expr, source_text(item.context_expr)
-        manager = self._draft.hide("manager", text)
+        at, header, naming = item.context_expr, digest(item.context_expr), _naming(item.context_expr)
+        manager = self._draft.hide("manager", at)
         out += template("M = V", at, M=manager, V=self._lifter.lift(at, out))
         if isinstance(node, ast.With):
             value = self._draft.hide("value", "entered")
-            inner = self._bound("with", item.optional_vars, value, list(body), manager)
+            inner = self._bound("with", header, item.optional_vars, value, list(body), manager)
             out += template("with F.managing(M) as V: BODY", at, M=manager, V=value, BODY=inner)
             return
-        enter, value = self._protocol_await("F.aenter(M)", at, f"enter {text}", M=manager)
+        enter, value = self._protocol_await("F.aenter(M)", at, "enter", naming, M=manager)
         jump = PendingJump(self._draft, node)
-        inner = jump.note_jumps(self._bound("async with", item.optional_vars, value, list(body)))
+        inner = jump.note_jumps(self._bound("async with", header, item.optional_vars, value, list(body)))
         error = self._draft.hide("exception", "the exception being handled")
         names = {"M": manager, "E": error, "X": self._draft.hide("control", "async with")}
         with self._draft.inside("except", error):
-            failed_exit, suppress = self._protocol_await("F.aexit(M, E)", at, f"exit {text}", **names)
-        normal_exit, _ = self._protocol_await("F.aexit(M, None)", at, f"exit {text}", **names)
+            failed_exit, suppress = self._protocol_await("F.aexit(M, E)", at, "exit", naming, **names)
+        normal_exit, _ = self._protocol_await("F.aexit(M, None)", at, "exit", naming, **names)
         blocks = {"CLEAR": jump.clear(), "CLEAR_AGAIN": jump.clear(), "REPEAT": jump.repeat(), "BODY": inner}
         blocks |= {"FAILED_EXIT": failed_exit, "EXIT": normal_exit}
         out += enter + template(_ASYNC_WITH, at, SUPPRESS=suppress, **names, **blocks)
@@ -253,12 +294,13 @@ class Lowerer:
 
     def _try(self, node: ast.Try | ast.TryStar, out: Block) -> None:
         node.body = self._inside("try", node.body)
+        choice = self._draft.new_choice()
         for handler in node.handlers:
             if handler.type and awaits(handler.type):
                 self._draft.refuse(handler, "an await in an except clause", "Await before the try.")
             # What is left of an exception group cannot be saved, so awaits under `except*` stay foreign.
             if isinstance(node, ast.Try):
-                self._handler(handler)
+                self._handler(handler, choice)
         node.orelse = self._inside("else", node.orelse)
         final, node.finalbody = node.finalbody, []
         protected: Block = [node] if node.handlers else node.body
@@ -275,18 +317,18 @@ class Lowerer:
             out += template(_FINALLY, node, P=pending, E=caught, REPEAT=jump.repeat(), **blocks)
             self._draft.pending_error[out[-1]] = pending
 
-    def _handler(self, handler: ast.ExceptHandler) -> None:
+    def _handler(self, handler: ast.ExceptHandler, choice: int) -> None:
         if not awaits(*handler.body):
             handler.body = self.lower(handler.body)
             return
         error = self._draft.hide("exception", "the exception being handled")
-        handler.body = self._inside("except", handler.body, error)
+        handler.body = self._inside("except", handler.body, error, header=digest(handler.type), choice=choice)
         if handler.name:
             code = "N = E\ntry: BODY\nfinally:\n N = None\n del N"
             handler.body = template(code, handler.type or handler, N=handler.name, E=error, BODY=handler.body)
         handler.name = error
 
-    def _cases(self, subject: ast.expr, cases: list[ast.match_case]) -> Block:
+    def _cases(self, subject: ast.expr, cases: list[ast.match_case], choice: int) -> Block:
         """A chain of `if`s, each testing one pattern, since a `match` cannot be entered at a case."""
         if not cases:
             return []
@@ -297,8 +339,8 @@ class Lowerer:
         test.cases[0].pattern = case.pattern
         if case.guard:
             guard = template("H = True if G else False", at, H=hit, G=case.guard)
-            out += template("if H: GUARD", at, H=hit, GUARD=self._inside("case", guard))
-        body = self._inside("case", case.body)
+            out += template("if H: GUARD", at, H=hit, GUARD=self._inside("case", guard, header=digest(at)))
+        body = self._inside("case", case.body, header=digest(at), choice=choice)
         return out + template(
-            "if H: BODY\nelse: REST", at, H=hit, BODY=body, REST=self._cases(subject, cases[1:])
+            "if H: BODY\nelse: REST", at, H=hit, BODY=body, REST=self._cases(subject, cases[1:], choice)
         )

@@ -152,7 +152,7 @@ def _swap_for_stack(
     assert swap is not None
     for one in saved:
         swap.name_cells(one.locals.items())
-        swap.keep([one.outline, one.label.awaited, one.label.callee, *one.label.blocks, *one.hidden])
+        swap.keep([one.awaited, *one.hidden, *one.references, *one.unbound])
     if isinstance(request, ToolRequest):
         swap.name_items(_positional(arguments, request.args), request.args)
     elif isinstance(request, WaitRequest):

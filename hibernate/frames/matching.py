@@ -1,0 +1,106 @@
+"""Find a sleeper's await in edited code, or say why that would be a guess."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+from hibernate.frames.labels import Label, Outline
+from hibernate.frames.meanings import Meanings
+
+_Key = Callable[[Label], Hashable]
+
+
+class Mismatch(Exception):
+    """What has changed, and the remedy."""
+
+
+def find_await(old: Outline, index: int, new: Outline, meanings: Meanings) -> int:
+    """The index in `new` of the await that `old` has at `index`."""
+
+    def kin(label: Label) -> Hashable:
+        return meanings.of(label.callee), label.subjects[:1]
+
+    def twin(label: Label) -> Hashable:
+        return kin(label), label.arguments
+
+    label = old.labels[index]
+    old_kin, new_kin = _like(label, old, kin), _like(label, new, kin)
+    old_twins, new_twins = _like(label, old, twin), _like(label, new, twin)
+    if not new_kin:
+        raise Mismatch(
+            "that await is no longer there",
+            "Put it back, under `if False:` if new agents are to skip it. For a rename, add `old = new`.",
+        )
+    is_unique = len(old_twins) == len(new_twins) == 1
+    # Awaits that look alike are told apart by their order, as long as there are as many of them as before.
+    was, now = (old_kin, new_kin) if len(old_kin) == len(new_kin) else (old_twins, new_twins)
+    marks = ("arguments",) if is_unique else ("arguments", "target", "follows")
+    olds, news, rank = [old.labels[one] for one in was], [new.labels[one] for one in now], was.index(index)
+    if len(was) != len(now) or any(_has_changed_places(olds, news, rank, mark) for mark in marks):
+        raise Mismatch(
+            "more than one await looks like that one",
+            "Leave those as they were, and make a new one differ: put it in a @resumable helper.",
+        )
+    found = now[rank]
+    if not set(label.subjects) <= set(new.labels[found].subjects):
+        raise Mismatch("that await no longer takes all of those signals", "Keep their names in it.")
+    _check_blocks(old, label, new, new.labels[found])
+    for key in (twin, kin):
+        for step, side, fate in _crossed(old, index, new, found, key):
+            if not (is_unique and meanings.is_repeatable(step.callee)):
+                raise Mismatch(
+                    f"`{step.callee}` has moved {side} it, and would be {fate}",
+                    "Keep that step on its old side too, under a flag that an upgrade sets.",
+                )
+    return found
+
+
+def _like(label: Label, outline: Outline, key: _Key) -> list[int]:
+    wanted = key(label)
+    return [index for index, other in enumerate(outline.labels) if key(other) == wanted]
+
+
+def _has_changed_places(olds: Sequence[Label], news: Sequence[Label], rank: int, mark: str) -> bool:
+    """Whether the await of this rank lost its mark to another, or took another's."""
+    pairs = [(getattr(old, mark), getattr(new, mark)) for old, new in zip(olds, news, strict=True)]
+    was, now = pairs.pop(rank)
+    return was != now and any(old != new and (new == was or old == now) for old, new in pairs)
+
+
+def _check_blocks(old: Outline, label: Label, new: Outline, found: Label) -> None:
+    remedy = "Keep it in the blocks that it was in until its sleepers have gone on."
+    was, now = (" > ".join(f"`{block.kind}`" for block in one.blocks) or "none" for one in (label, found))
+    if was != now:
+        raise Mismatch(f"the blocks around that await have changed from {was} to {now}", remedy)
+    for one, other in zip(label.blocks, found.blocks, strict=True):
+        # A header that was edited in place leaves one fewer of the old, and one more of the new.
+        is_left = one.header and new.headers.count(one.header) >= old.headers.count(one.header)
+        is_joined = other.header and new.headers.count(other.header) <= old.headers.count(other.header)
+        if one.header != other.header and (is_left or is_joined):
+            raise Mismatch(
+                f"the blocks around that await have changed: it is in another `{one.kind}`", remedy
+            )
+
+
+def _crossed(
+    old: Outline, index: int, new: Outline, found: int, key: _Key
+) -> Iterator[tuple[Label, str, str]]:
+    """The awaits that were on one side of the sleeper's, and are now on the other."""
+    (was_before, was_after), (before, after) = _sides(old, index, key), _sides(new, found, key)
+    delayed, advanced = (
+        (was_before - before) & (after - was_after),
+        (was_after - after) & (before - was_before),
+    )
+    for label in new.labels if delayed or advanced else ():
+        if key(label) in delayed:
+            yield label, "after", "made again"
+        elif key(label) in advanced:
+            yield label, "before", "skipped"
+
+
+def _sides(outline: Outline, index: int, key: _Key) -> tuple[Counter[Hashable], Counter[Hashable]]:
+    labels, own = outline.labels, outline.labels[index]
+    before, after = (
+        Counter(key(label) for label in side if not own.excludes(label))
+        for side in (labels[:index], labels[index + 1 :])
+    )
+    return before, after

@@ -1,0 +1,152 @@
+"""Turn saved frames into frames on today's code."""
+
+import builtins
+import contextlib
+import functools
+import importlib
+from types import CellType
+from typing import Any
+
+from hibernate.errors import CodeChanged, SavedByNewerCode
+from hibernate.frames.frame import Frame
+from hibernate.frames.labels import Outline
+from hibernate.frames.matching import Mismatch, find_await
+from hibernate.frames.meanings import Hints, Meanings, names_in
+from hibernate.frames.saving import LeftOut, SavedFrame, values_in
+
+_NO_HINTS = Hints()
+
+
+def restore(stack: list[SavedFrame], innermost: Any, hints: Hints = _NO_HINTS) -> Frame[Any]:
+    """The outermost frame, which when run goes straight to awaiting `innermost`. Uses up `stack`."""
+    callees = [*(saved.function for saved in stack[1:]), hints.awaited]
+    frames = []
+    for saved, callee in zip(stack, callees, strict=True):
+        name = saved.function.__qualname__
+        refuse_if_newer(name, saved.version, saved.function.version)
+        try:
+            frames.append(_Restoration(saved, hints, callee).frame())
+        except Mismatch as mismatch:
+            change, remedy = mismatch.args
+            raise CodeChanged(
+                f"`{name}` waits at `await {saved.awaited:.200}`, but {change}. {remedy}"
+            ) from mismatch.__cause__
+    for frame, awaited in zip(frames, [*frames[1:], innermost], strict=True):
+        frame.awaited = awaited
+    return frames[0]
+
+
+def refuse_if_newer(name: str, saved: int, here: int) -> None:
+    if saved > here:
+        raise SavedByNewerCode(
+            f"It was saved by version {saved} of `{name}`, and this is version {here}. "
+            f"It waits for a worker that has version {saved} or later."
+        )
+
+
+class _Restoration:
+    def __init__(self, saved: SavedFrame, hints: Hints, callee: object) -> None:
+        self._saved, self._hints, self._callee = saved, hints, callee
+        self._function, self._program = saved.function, saved.function.program
+        self._before: dict[str, Any] = {}  # The locals before an upgrade,
+        self._changed: set[str] = set()  # and those that it added or replaced.
+
+    def frame(self) -> Frame[Any]:
+        saved = self._saved
+        if saved.version != self._function.version:
+            self._upgrade()
+        frame = Frame(self._function, {})
+        frame.keep_quiet()
+        frame.number = frame.seek = self._number()
+        self._fill_locals(frame)
+        for key, name in frame.site.hidden.items():
+            self._fill_hidden(frame, key, name)
+        return frame
+
+    def _upgrade(self) -> None:
+        saved = self._saved
+        self._before = before = values_in(saved.locals)
+        after = self._function.upgrades.apply(saved.version, before)
+        self._changed = {name for name in after if name not in before or not _same(before[name], after[name])}
+        # The same cells, since closures share them.
+        saved.locals = {name: saved.locals.get(name) or CellType() for name in after}
+        for name, value in after.items():
+            saved.locals[name].cell_contents = value
+
+    @functools.cached_property
+    def _meanings(self) -> Meanings:
+        saved, function = self._saved, self._function
+        own = [values_in(saved.locals), values_in(function.closure), self._before]
+        callee = Outline.unpack(saved.outline).labels[saved.number - 1].callee
+        return Meanings([*own, function.__globals__, vars(builtins)], self._hints, callee, self._callee)
+
+    def _number(self) -> int:
+        saved, outline = self._saved, self._program.outline
+        if saved.outline == outline:
+            return saved.number
+        old, new = Outline.unpack(saved.outline), Outline.unpack(outline)
+        return find_await(old, saved.number - 1, new, self._meanings) + 1
+
+    def _fill_locals(self, frame: Frame[Any]) -> None:
+        saved, function = self._saved, self._function
+        if missing := sorted(frame.site.needed.difference(saved.locals, saved.unbound)):
+            names, them = ", ".join(f"`{name}`" for name in missing), "them" if missing[1:] else "it"
+            upgrade = f"@{function.__name__}.upgrade(from_version={function.version})"
+            raise Mismatch(
+                f"the code after it needs {names}, which the sleeper does not have",
+                f"Have an upgrade return {them}."
+                if saved.version != function.version
+                else f"Set {them} after the await, or give version={function.version + 1} and a `{upgrade}`.",
+            )
+        # New code may `del` a local that it sets before the await.
+        left_out = [*saved.left_out, *self._program.deleted.difference(saved.unbound)]
+        frame.cells.update((name, CellType(LeftOut)) for name in left_out if name in frame.cells)
+        frame.cells.update((name, cell) for name, cell in saved.locals.items() if name in frame.cells)
+        for submodule in self._program.submodules:
+            if submodule.partition(".")[0] in saved.locals:
+                with contextlib.suppress(ImportError):
+                    importlib.import_module(submodule)
+
+    def _fill_hidden(self, frame: Frame[Any], key: str, name: str) -> None:
+        saved, cell, hidden = self._saved, frame.cells[name], self._program.hidden[name]
+        if hidden.role == "value" and hidden.reference and hidden.text in self._changed:
+            # As in `total += await ...`, which read `total` before the upgrade did.
+            cell.cell_contents = saved.locals[hidden.text].cell_contents
+            return
+        key = self._saved_key(key)
+        if key in saved.references:
+            try:
+                cell.cell_contents = saved.references[key].follow(self._meanings.lookup)
+            except Exception as error:
+                raise Mismatch(
+                    f"its statement uses `{hidden.text}`, and here that raises {error!r}",
+                    "Globals are not saved: set it up when the module is imported.",
+                ) from error
+        elif key in saved.hidden:
+            replaced = self._changed.intersection(self._before)
+            if replaced and (stale := sorted(replaced & names_in(hidden.text))):
+                raise Mismatch(
+                    f"`{hidden.text}` was worked out from `{stale[0]}`, which an upgrade has since replaced",
+                    "Have the upgrade change it in place, or give the new value another name.",
+                )
+            cell.cell_contents = saved.hidden[key]
+
+    def _saved_key(self, key: str) -> str:
+        saved = self._saved
+        keys = [*saved.hidden, *saved.references, *saved.unbound]
+        if key in keys:
+            return key
+        role, _, text = key.partition(" ")
+        for other in keys:
+            if other.startswith(role) and self._meanings.of(other[len(role) + 1 :]) == self._meanings.of(
+                text
+            ):
+                return other
+        raise Mismatch(
+            "the statement around that await has changed",
+            "Keep what it evaluates before the await as it was, and make the change in the next statement.",
+        )
+
+
+def _same(old: object, new: object) -> bool:
+    return old is new or (type(old) is type(new) and type(old) in (str, bytes, int, float) and old == new)

@@ -1,0 +1,101 @@
+"""Carry the locals that an older version of a function saved to today's version."""
+
+import inspect
+import traceback
+from collections.abc import Callable
+from os.path import basename
+from typing import Any, TypeVar
+
+from hibernate.errors import BadArgument
+from hibernate.frames.matching import Mismatch
+
+Locals = dict[str, Any]
+Upgrade = TypeVar("Upgrade", bound=Callable[[Locals], Locals])
+
+_MOST_VERSION = 2**53
+_MEND = "Mend the upgrade."
+
+
+class Upgrades:
+    def __init__(self, name: str, version: int) -> None:
+        _check_number(version, "version=")
+        self._name, self._version = name, version
+        self._steps: dict[int, tuple[Callable[[Locals], Locals], int]] = {}  # With the version that it gives.
+
+    def declare(self, start: int, end: int | None) -> Callable[[Upgrade], Upgrade]:
+        _check_number(start, "from_version=")
+        end = start + 1 if end is None else _check_number(end, "to_version=")
+        if not start < end <= self._version:
+            raise BadArgument(
+                f"`{self._name}` is at version {self._version}, so it takes no upgrade from {start} to {end}. "
+                "An upgrade leads to a later version, up to version=."
+            )
+
+        def add(function: Upgrade) -> Upgrade:
+            _check_function(function)
+            if start in self._steps:
+                raise BadArgument(f"`{self._name}` has two upgrades from version {start}. Keep one.")
+            self._steps[start] = function, end
+            return function
+
+        return add
+
+    def has_any_since(self, version: int) -> bool:
+        return any(start >= version for start in self._steps)
+
+    def apply(self, version: int, values: Locals) -> Locals:
+        """Raises `Mismatch`. No upgrade runs unless they lead all the way."""
+        chain, reached = [], version
+        while reached in self._steps:
+            chain.append(reached)
+            reached = self._steps[reached][1]
+        if reached != self._version:
+            raise Mismatch(
+                f"it was saved by version {version}, and this is version {self._version}",
+                f"Add `@{self._name}.upgrade(from_version={reached})`.",
+            )
+        for start in chain:
+            values = _run(self._steps[start][0], f"its upgrade from version {start}", dict(values))
+        return values
+
+
+def _run(upgrade: Callable[[Locals], object], what: str, values: Locals) -> Locals:
+    try:
+        result = upgrade(values)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # Even `sys.exit()` is to stop the agent, not the worker.
+        own = traceback.extract_tb(error.__traceback__)[1:2]
+        where = "".join(f" at {basename(frame.filename)}:{frame.lineno}" for frame in own)
+        raise Mismatch(
+            f"{what} raised {traceback.format_exception_only(error)[0].strip():.300}{where}", _MEND
+        ) from error
+    if not isinstance(result, dict):
+        found = "None" if result is None else f"a {type(result).__name__}"
+        raise Mismatch(f"{what} returned {found}, not the dict of locals", _MEND)
+    if not all(isinstance(name, str) and name.isidentifier() for name in result):
+        raise Mismatch(f"{what} returned a key that is not a variable's name", _MEND)
+    return dict(result)
+
+
+def _check_number(version: int, what: str) -> int:
+    if type(version) is not int or not 1 <= version <= _MOST_VERSION:
+        raise BadArgument(f"{what} must be a whole number, 1 or more, not {version!r:.80}.")
+    return version
+
+
+def _check_function(function: Callable[..., Any]) -> None:
+    kinds = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    try:
+        inspect.signature(function).bind({})
+    except TypeError:
+        is_fit = False
+    except (ValueError, NameError):  # It has no signature to read.
+        is_fit = True
+    else:
+        is_fit = not any(is_kind(function) for is_kind in kinds)
+    if not is_fit:
+        raise BadArgument(
+            "An upgrade is a plain `def` that takes the dict of locals alone, with no `self`, and returns a "
+            f"dict. `{getattr(function, '__name__', function)!s:.80}` is not."
+        )
