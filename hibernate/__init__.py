@@ -3,6 +3,7 @@
 from hibernate.client import (
     AsyncClient,
     AsyncHandle,
+    AuditEntry,
     Checkpoint,
     Client,
     Handle,
@@ -19,7 +20,10 @@ from hibernate.errors import (
     BadSetting,
     Cancelled,
     CodeChanged,
+    Conflict,
     CorruptState,
+    Denied,
+    EffectsCrossed,
     HibernateError,
     InboxFull,
     MissingKey,
@@ -42,11 +46,13 @@ from hibernate.errors import (
 )
 from hibernate.memory import Artifact, History
 from hibernate.runtime.agents import agent, resumable
+from hibernate.runtime.asking import escalate
 from hibernate.runtime.boundaries import Signal, checkpoint, receive, receive_any, sleep, sleep_until
 from hibernate.runtime.children import Child, spawn
 from hibernate.runtime.events import Event
 from hibernate.runtime.presence import emit, now
 from hibernate.runtime.resources import resource
+from hibernate.runtime.storage.effects import MadeEffect
 from hibernate.runtime.tools import NOT_DONE, current_call, tool
 from hibernate.timing import Cron, Window
 from hibernate.workers import run
@@ -60,6 +66,7 @@ __all__ = [
     "Artifact",
     "AsyncClient",
     "AsyncHandle",
+    "AuditEntry",
     "BadArgument",
     "BadSetting",
     "Cancelled",
@@ -67,13 +74,17 @@ __all__ = [
     "Child",
     "Client",
     "CodeChanged",
+    "Conflict",
     "CorruptState",
     "Cron",
+    "Denied",
+    "EffectsCrossed",
     "Event",
     "Handle",
     "HibernateError",
     "History",
     "InboxFull",
+    "MadeEffect",
     "MissingKey",
     "NeedsAttention",
     "NightlyRule",
@@ -100,6 +111,7 @@ __all__ = [
     "checkpoint",
     "current_call",
     "emit",
+    "escalate",
     "now",
     "receive",
     "receive_any",

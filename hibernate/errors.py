@@ -1,5 +1,8 @@
 """Every error that hibernate raises. Messages name the cause and the remedy."""
 
+from collections.abc import Sequence
+from typing import Any
+
 
 class HibernateError(Exception):
     """The root of all hibernate errors."""
@@ -107,6 +110,26 @@ class NeedsAttention(HibernateError):
 
 class WrongState(HibernateError):
     """The action does not apply to the agent as it is now."""
+
+
+class Conflict(WrongState):
+    """Someone else has given another answer, or made another change, first."""
+
+
+class EffectsCrossed(WrongState):
+    """A rollback or fork would forget effects that were made. Nothing was changed."""
+
+    def __init__(self, message: str, effects: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self.effects = list(effects)
+
+
+class Denied(HibernateError):
+    """A person refused a call that needs approval, so it was not made."""
+
+    def __init__(self, message: str, by: str | None = None, reason: str | None = None) -> None:
+        super().__init__(message)
+        self.by, self.reason = by, reason
 
 
 class ResultTimeout(HibernateError, TimeoutError):

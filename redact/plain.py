@@ -173,13 +173,13 @@ class _Walk:
             return plain
         if nested and isinstance(plain, list | tuple):
             return WITHHELD  # each level of JSON inside JSON would double the backslashes
-        return json.dumps(_with_dicts(plain), ensure_ascii=False)
+        return json.dumps(with_dicts(plain), ensure_ascii=False)
 
 
-def _with_dicts(tree: Plain) -> object:
+def with_dicts(tree: Plain) -> Any:
     if isinstance(tree, tuple):
-        return {key: _with_dicts(item) for key, item in tree}
-    return [_with_dicts(item) for item in tree] if isinstance(tree, list) else tree
+        return {key: with_dicts(item) for key, item in tree}
+    return [with_dicts(item) for item in tree] if isinstance(tree, list) else tree
 
 
 def _scalar(value: Any) -> Plain:

@@ -51,6 +51,10 @@ class AsyncHandle(_Threaded[Handle[T]]):
     retry = _threaded(Handle.retry)
     resolve = _threaded(Handle.resolve)
     erase = _threaded(Handle.erase)
+    audit = _threaded(Handle.audit)
+    approve = _threaded(Handle.approve)
+    deny = _threaded(Handle.deny)
+    rollback = _threaded(Handle.rollback)
 
     @property
     def id(self) -> str:
@@ -68,6 +72,10 @@ class AsyncHandle(_Threaded[Handle[T]]):
         async for _ in self._sleeping_through(self._wrapped._until_ended(timeout)):
             pass
         return await self._call(self._wrapped._outcome)
+
+    async def fork(self, *args: Any, **options: Any) -> "AsyncHandle[T]":
+        """As `Handle.fork`."""
+        return AsyncHandle(await self._call(self._wrapped.fork, *args, **options), self._threads)
 
     def events(self, after: str | None = None, *, follow: bool = True) -> AsyncIterator[Event]:
         """As `Handle.events`."""

@@ -2,23 +2,27 @@
 
 import contextlib
 import time
+import uuid
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
+from hibernate.client import answering, forking, repairing
+from hibernate.client.auditing import AuditEntry, read_audit
 from hibernate.client.status import Checkpoint, Status, describe, to_checkpoint
 from hibernate.client.watching import Watch
-from hibernate.errors import AgentNotFound, BadArgument, ToolFailed, WrongState
-from hibernate.redact.vault import Known
+from hibernate.errors import AgentNotFound, BadArgument, ToolFailed
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import Duration, Outcome, check_name, to_seconds, to_timeout
-from hibernate.runtime.dumping import dump_resolution
 from hibernate.runtime.erasure import bury, finish_removal
 from hibernate.runtime.events import Event
-from hibernate.runtime.posting import post, send_signal, send_wake, subjects_in
+from hibernate.runtime.posting import post, send_signal
+from hibernate.runtime.privacy import without_dropped
 from hibernate.runtime.results import read_outcome
+from hibernate.runtime.storage.audit import this_user
+from hibernate.runtime.storage.effects import MadeEffect
 from hibernate.runtime.storage.stored_agent import StoredAgent
-from hibernate.snapshot.manifest import Head, Message, Tombstone
+from hibernate.snapshot.manifest import Deed, Head, Message, Tombstone
 from hibernate.timing import to_milliseconds
 
 T = TypeVar("T")
@@ -71,58 +75,115 @@ class Handle(Generic[T]):
         """The snapshots that the store keeps, oldest first."""
         return [to_checkpoint(retained) for retained in self._head().retained]
 
-    def wake(self) -> None:
-        """End the `sleep` or `sleep_until` that the agent is in. Does nothing if it is in none."""
+    def audit(self) -> list[AuditEntry]:
+        """Calls, attempts, wakes, crashes and who decided what, oldest first, as of the last flush."""
         with self._naming_it():
-            send_wake(self._backend, self._stored)
+            return read_audit(self._stored)
 
-    def pause(self, until: datetime | Duration | None = None) -> None:
+    def wake(self, *, by: str | None = None) -> None:
+        """End the `sleep` or `sleep_until` that the agent is in. Does nothing if it is in none."""
+        self._order(Message(kind="wake", at_ms=self._cache.now_ms(), **_signed(by)))
+
+    def pause(self, until: datetime | Duration | None = None, *, by: str | None = None) -> None:
         """Stop at the next boundary, until `resume()` or an aware time, or for a duration. Signals queue."""
         if until is None or isinstance(until, datetime):
             at_ms = None if until is None else to_milliseconds(until, "until=")
         else:
             at_ms = round(to_seconds(until, "until=, if not a datetime,") * 1000) + self._cache.now_ms()
-        self._order(Message(kind="pause", at_ms=at_ms))
+        self._order(Message(kind="pause", at_ms=at_ms, **_signed(by)))
 
-    def resume(self) -> None:
+    def resume(self, *, by: str | None = None) -> None:
         """End a pause. Does nothing if there is none."""
-        self._order(Message(kind="resume"))
+        self._order(Message(kind="resume", **_signed(by)))
 
-    def cancel(self, force: bool = False) -> None:
+    def cancel(self, force: bool = False, *, by: str | None = None) -> None:
         """Raise `Cancelled` at the agent's next boundary, and in its children. `force` ends them at once."""
-        self._order(Message(kind="kill" if force else "cancel"))
+        self._order(Message(kind="kill" if force else "cancel", **_signed(by)))
 
-    def retry(self) -> None:
-        """Wake an agent in `needs_attention`, once the cause is mended. It stops again if it is not."""
-        if (state := self.status().state) != "needs_attention":
-            raise WrongState(f"Only an agent in needs_attention can be retried, and this one is {state}.")
-        self._order(Message(kind="retry"))
+    def approve(self, call_id: str, by: str | None = None, reason: str | None = None) -> None:
+        """Let a call that needs approval be made. Raises `Conflict` if it has been denied."""
+        self._decide(Message(kind="approve", name=check_name(call_id, "A call's id"), **_signed(by, reason)))
+
+    def deny(self, call_id: str, by: str | None = None, reason: str | None = None) -> None:
+        """Raise `Denied` in the agent, in place of the call. Raises `Conflict` if it has been approved."""
+        self._decide(Message(kind="deny", name=check_name(call_id, "A call's id"), **_signed(by, reason)))
+
+    def retry(self, *, by: str | None = None) -> None:
+        """Let an agent that has failed or needs attention go on from its last boundary, on today's code."""
+        if (state := self.status().state) == "failed":
+            with self._naming_it():
+                repairing.revive(self._backend, self._stored, self._deed("retried", by, None))
+        elif state == "needs_attention":
+            self._order(Message(kind="retry", **_signed(by)))
+        else:
+            raise repairing.cannot_retry(state)
 
     def resolve(
-        self, call_id: str, *, result: Any = _NOT_GIVEN, error: BaseException | str | None = None
+        self,
+        call_id: str,
+        *,
+        result: Any = _NOT_GIVEN,
+        error: BaseException | str | None = None,
+        by: str | None = None,
+        reason: str | None = None,
     ) -> None:
-        """Say what became of a call whose outcome is unknown. `result=NOT_DONE` makes the call again."""
+        """Answer an `escalate`, or say what became of a call. `result=NOT_DONE` makes the call again."""
         if (result is _NOT_GIVEN) == (error is None):
             raise BadArgument("resolve() takes either result= or error=.")
-        unknown = {call.id: call for call in self.status().pending_calls if call.unknown}
-        if call_id not in unknown:
-            raise WrongState(
-                f"No call {call_id!r} waits to be resolved. These do: {', '.join(unknown) or 'none'}."
-            )
-        call = unknown[call_id]
         raised = error if isinstance(error, BaseException | None) else ToolFailed(error)
         outcome = Outcome(result) if raised is None else Outcome(error=raised)
-        order = Message(kind="resolve", name=call.id, attempt=call.attempt)
-        self._order(order, dump_resolution(outcome, call.tool), subjects_in(outcome))
+        order = Message(kind="resolve", name=check_name(call_id, "A call's id"), **_signed(by, reason))
+        with self._naming_it():
+            answering.resolve(self._backend, self._stored, self.status().pending_calls, order, outcome)
+
+    def rollback(
+        self,
+        to: int | str | Checkpoint,
+        accept_effects: bool = False,
+        *,
+        compensate: bool = False,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> list[MadeEffect]:
+        """Go on from a checkpoint or milestone, with new keys. Gives the effects that were made since.
+
+        Raises `EffectsCrossed` unless each of those is accepted, or is undone by `compensate`.
+        """
+        consent, deed = repairing.Consent(accept_effects, compensate), self._deed("rolled_back", by, reason)
+        with self._naming_it():
+            return repairing.rollback(self._backend, self._stored, _named(to), consent, deed)
+
+    def fork(
+        self,
+        id: str | None = None,
+        at: int | str | Checkpoint | None = None,
+        *,
+        accept_effects: bool = False,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> "Handle[T]":
+        """Start a copy from a checkpoint or milestone, or else the latest. This agent goes on as it was."""
+        id = str(uuid.uuid4()) if id is None else check_name(id, "An agent's id")
+        place, deed = None if at is None else _named(at), self._deed("forked", by, reason)
+        with self._naming_it():
+            forking.fork(self._backend, self._stored, id, place, accept_effects, deed)
+        return Handle(self._backend, id)
 
     def erase(self, *, everything: bool = False, by: str | None = None) -> None:
         """Destroy its key, snapshots and signals for good. The redacted record stays, unless `everything`."""
         bury(self._backend, self.ref, everything=everything, by=None if by is None else check_name(by, "by="))
         finish_removal(self._backend, self.ref)
 
-    def _order(self, order: Message, value: bytes = b"", subjects: Known = ()) -> None:
+    def _order(self, order: Message) -> None:
         with self._naming_it():
-            post(self._backend, self._stored, order, value, subjects=subjects)
+            post(self._backend, self._stored, order)
+
+    def _decide(self, order: Message) -> None:
+        with self._naming_it():
+            answering.decide(self._backend, self._stored, self.status().pending_calls, order)
+
+    def _deed(self, event: str, by: str | None, reason: str | None) -> Deed:
+        return Deed(self._cache.now_ms(), event, _signed(by, reason))
 
     @contextlib.contextmanager
     def _naming_it(self) -> Iterator[None]:
@@ -146,6 +207,20 @@ class Handle(Generic[T]):
     def _outcome(self) -> T:
         result: T = read_outcome(self._stored, self._head()).unwrap()
         return result
+
+
+def _signed(by: str | None, reason: str | None = None) -> dict[str, Any]:
+    """With no `by`, it is this process's user."""
+    return {
+        "by": this_user() if by is None else check_name(by, "by="),
+        "reason": without_dropped(check_name(reason, "reason=")) if reason else None,
+    }
+
+
+def _named(checkpoint: int | str | Checkpoint) -> int | str:
+    if isinstance(checkpoint, Checkpoint):
+        return checkpoint.number
+    return checkpoint if type(checkpoint) is int else check_name(checkpoint, "A milestone")  # type: ignore[arg-type]
 
 
 def _sleeping_through(pages: Iterator[list[Event] | float]) -> Iterator[Event]:

@@ -1,9 +1,11 @@
 """What an agent is doing, put together from its head and from Redis."""
 
-from dataclasses import dataclass
+import contextlib
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
+from hibernate.errors import CorruptState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.orders import obey
 from hibernate.runtime.storage.stored_agent import StoredAgent
@@ -23,13 +25,15 @@ class PendingCall:
     key: str
     attempt: int
     unknown: bool  # It waits for `resolve`.
+    needs_approval: bool = False  # It waits for `approve` or `deny`.
+    arguments: dict[str, Any] | None = field(default=None, hash=False)  # As JSON, if a person is asked.
 
 
 @dataclass(frozen=True)
 class Status:
     state: State
     reason: str | None
-    waiting_for: list[str]  # Signal names, and "child ID".
+    waiting_for: list[str]  # Signal names, "child ID" and "approval CALL_ID".
     wake_at: datetime | None
     location: str | None  # file:line of the last boundary.
     pending_calls: list[PendingCall]
@@ -42,6 +46,7 @@ class Checkpoint:
     saved_at: datetime
     location: str | None
     milestones: list[str]
+    abandoned: bool = False  # A rollback went back to before it.
 
 
 class Standing(NamedTuple):
@@ -55,9 +60,8 @@ class Standing(NamedTuple):
 
 
 def to_checkpoint(retained: Retained) -> Checkpoint:
-    return Checkpoint(
-        retained.number, to_datetime(retained.saved_at_ms), retained.location, retained.milestones
-    )
+    saved_at = to_datetime(retained.saved_at_ms)
+    return Checkpoint(retained.number, saved_at, retained.location, retained.milestones, retained.abandoned)
 
 
 def standing(
@@ -88,31 +92,37 @@ def describe(
 ) -> Status:
     newer = newer_manifest(stored, working, head)
     manifest, found, stalled = newer or head, standing(stored, head, control, newer), False
-    if control and found.state == "ready":
-        found = _pause_after_orders(backend, stored, manifest, control) or found
+    ordered = _after_orders(stored, manifest, control)
+    if found.state == "ready":
+        if (
+            ordered.paused
+            and ordered.state != "needs_attention"
+            and ordered.is_paused(backend.cache.now_ms())
+        ):
+            found = Standing("paused", None, ordered.paused_until_ms)
     elif control and control.leased_since_ms and found.state == "running":
         silent_ms = backend.cache.now_ms() - max(manifest.boundary_ms, control.leased_since_ms)
         if stalled := silent_ms > backend.settings.snapshot_seconds * 1000:
             silent = timedelta(seconds=silent_ms // 1000)
             found = found._replace(reason=f"It has reached no boundary for {silent}, so it may be stuck.")
-    calls = list(map(_pending, manifest.calls.values()))
+    # Until the store has its id, an answer to a call could be lost with Redis.
+    saved = {call.id for call in head.calls.values()}
+    calls = [_pending(call) for call in ordered.calls.values() if call.asked is None or call.id in saved]
     return Status(
         found.state, found.reason, manifest.waiting_for, found.wake_at, manifest.location, calls, stalled
     )
 
 
-def _pause_after_orders(
-    backend: Backend, stored: StoredAgent, manifest: Manifest, control: Control
-) -> Standing | None:
+def _after_orders(stored: StoredAgent, manifest: Manifest, control: Control | None) -> Manifest:
     """No worker has read the latest orders yet, but none will run the agent before it has."""
-    manifest = manifest.clone()
-    for number in range(manifest.inbox_seen + 1, control.urgent + 1)[-_MOST_ORDERS_READ:]:
-        obey(manifest, stored.read_message(number).message)
-    if manifest.paused and manifest.state != "needs_attention" and manifest.is_paused(backend.cache.now_ms()):
-        return Standing("paused", None, manifest.paused_until_ms)
-    return None
+    manifest, last = manifest.clone(), control.urgent if control and manifest.state not in ENDED else 0
+    asking = sum(call.needs_approval for call in manifest.calls.values())
+    for number in range(manifest.inbox_seen + 1, last + 1)[-(_MOST_ORDERS_READ + asking) :]:
+        with contextlib.suppress(CorruptState):  # The worker that comes to it reports that.
+            obey(manifest, stored.read_message(number).message)
+    return manifest
 
 
 def _pending(call: Call) -> PendingCall:
-    unknown = call.unknown and not call.resolution
-    return PendingCall(call.id, call.tool, call.effect, call.key, call.attempt, unknown)
+    waits = call.needs_resolution, call.needs_approval
+    return PendingCall(call.id, call.tool, call.effect, call.key, call.attempt, *waits, call.asked)

@@ -13,15 +13,19 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from hibernate.errors import ToolFailed, ToolTimeout, Unavailable, UnsaveableState, WrongKey
+from hibernate.runtime.asking import ESCALATION, wait_for_answer, wait_for_approval
 from hibernate.runtime.bodies import Body
 from hibernate.runtime.boundaries import Outcome
 from hibernate.runtime.branches import Dropped
 from hibernate.runtime.crossing import Crossing, Stop
 from hibernate.runtime.dumping import dump_value
 from hibernate.runtime.leases import LeaseLost
+from hibernate.runtime.stack import swap_for_request
 from hibernate.runtime.tool_errors import saveable_error
 from hibernate.runtime.tools import NOT_DONE, CurrentCall, ToolRequest
 from hibernate.snapshot.manifest import Call
+from hibernate.snapshot.parcels import wrap
+from hibernate.snapshot.pickling import CannotSave
 
 if TYPE_CHECKING:
     from hibernate.runtime.execution import Execution
@@ -44,21 +48,43 @@ class ToolCall:
         new = Call(
             id=secrets.token_hex(6), tool=request.name, effect=self._tool.effect, key=str(uuid.uuid4())
         )
+        if failed := run.copy.manifest.raised.pop(crossing.slot, None):
+            new = failed.model_copy(update={"reopened": True, "begin_by_ms": None, "retry_at_ms": 0})
+            new.failures = new.timeouts = 0
         self._call = run.copy.manifest.calls.setdefault(crossing.slot, new)
         if self._tool.effect == "once" or self._call.effect == "read":  # New code may be stricter.
             self._call.effect = self._tool.effect
 
     async def perform(self) -> Outcome:
-        call = self._call
-        outcome = None
-        if call.unknown:
-            outcome = await self._operators_answer()
-        if not outcome and call.begin_by_ms and call.effect == "once":
-            wait_ms = max(call.begin_by_ms - await self._host.now_ms(), 0)
-            outcome = await self._find_out("was cut off by a crash", wait_ms / 1000 + self._grace)
+        call, asking = self._call, (self._run, self._crossing, self._request, self._call)
+        if self._tool is ESCALATION:
+            return self._settle(await wait_for_answer(*asking), is_a_persons=True)
+        try:
+            must_ask = call.asked is not None or (not call.attempt and self._needs_approval())
+        except Exception as error:
+            return self._settle(Outcome(error=error))
+        if must_ask and (denial := await wait_for_approval(*asking)):
+            return self._settle(Outcome(error=denial), is_a_persons=True)
+        if call.unknown and (answer := await self._operators_answer()):
+            return self._settle(answer, is_a_persons=True)
+        outcome = await self._earlier_outcome()
         while not outcome:
             outcome = await self._judge(await self._attempt())
+        if outcome.error and self._crossing.undoes:
+            raise self._failed_to_undo(outcome.error)
         return self._settle(outcome)
+
+    def _needs_approval(self) -> bool:
+        return not self._crossing.undoes and self._request.needs_approval()
+
+    async def _earlier_outcome(self) -> Outcome | None:
+        call = self._call
+        if call.effect == "once" and call.begin_by_ms:
+            wait_ms = max(call.begin_by_ms - await self._host.now_ms(), 0)
+            return await self._find_out("was cut off by a crash", wait_ms / 1000 + self._grace)
+        if call.effect == "once" and call.reopened and call.attempt and self._tool.reconciler:
+            return await self._find_out("failed", self._grace)
+        return None
 
     async def _attempt(self) -> Outcome:
         call = self._call
@@ -68,7 +94,9 @@ class ToolCall:
             seconds = (call.retry_at_ms - await self._host.now_ms()) / 1000
             await self._run.gate.pause(self._crossing, seconds, may_cancel=may_cancel)
         await self._run.gate.pass_through(self._crossing, may_cancel=may_cancel)
-        call.attempt, call.unknown = call.attempt + 1, False
+        call.attempt, call.unknown, call.reopened = call.attempt + 1, False, False
+        if call.effect != "read":
+            self._note("attempt")
         work = functools.partial(self._tool.function, *self._request.args, **self._request.kwargs)
         window = self._host.settings.lease_seconds
         while True:
@@ -76,6 +104,7 @@ class ToolCall:
             await self._run.inbox.read_orders()
             if call.effect != "read" and self._run.gate.is_shut(self._crossing, may_cancel=may_cancel):
                 # An order came, or the night began, while the intent was being saved.
+                self._note("attempt_withdrawn")
                 call.attempt, call.begin_by_ms = call.attempt - 1, before
                 return await self._attempt()
             if outcome := await self._run_body(work, may_begin, is_effect=call.effect != "read"):
@@ -147,6 +176,7 @@ class ToolCall:
         backoff = min(_FIRST_BACKOFF_SECONDS * 2 ** min(call.attempt - 1, 20), _LONGEST_BACKOFF_SECONDS)
         call.retry_at_ms = await self._host.now_ms() + round(1000 * backoff * _jitter.uniform(0.75, 1))
         call.begin_by_ms = None
+        self._note("attempt_failed", error=type(error).__name__)
         await self._copy.commit()
         return None
 
@@ -174,6 +204,7 @@ class ToolCall:
         if found := await self._ask():
             return found
         call.begin_by_ms = None
+        self._note("found_not_done")
         return None
 
     async def _ask(self) -> Outcome | None:
@@ -185,7 +216,10 @@ class ToolCall:
             answer = await self._run_body(work, lambda: True, is_effect=False)
             assert answer is not None
             if (error := answer.error) is None:
-                return None if answer.value is NOT_DONE else answer
+                if answer.value is NOT_DONE:
+                    return None
+                self._note("found_done")
+                return answer
         raise self._unknown(f"has an unknown outcome, and its reconcile raised {error!r}")
 
     async def _operators_answer(self) -> Outcome | None:
@@ -196,21 +230,54 @@ class ToolCall:
         if answer.value is not NOT_DONE:
             return answer
         self._call.resolution, self._call.begin_by_ms, self._call.unknown = None, None, False
+        self._note("found_not_done")
         return None
 
-    def _settle(self, outcome: Outcome) -> Outcome:
-        has_effect = self._call.effect != "read"
+    def _settle(self, outcome: Outcome, *, is_a_persons: bool = False) -> Outcome:
+        call = self._call
+        has_effect = call.effect != "read"
         if outcome.error:
             outcome = Outcome(error=saveable_error(outcome.error, self._host.resources.shared))
         try:
-            return self._run.placement.settle(self._crossing, outcome, binding=has_effect)
+            self._run.placement.settle(self._crossing, outcome, binding=has_effect or call.is_binding)
         except UnsaveableState as problem:
             if has_effect:  # As an exception, it would invite the agent to make the call again.
                 self._call.unknown = True
                 raise Stop(
                     _UNKNOWN, f"`{self._call.tool}` took effect, but: {problem} {self._remedy()}"
                 ) from None
-            return self._run.placement.settle(self._crossing, Outcome(error=problem), binding=False)
+            outcome = self._run.placement.settle(self._crossing, Outcome(error=problem), binding=False)
+        if outcome.error is None:
+            self._note("returned", arguments=call.shown, undo=self._keep_for_undoing(outcome))
+            return outcome
+        self._note("raised", arguments=call.shown, error=type(outcome.error).__name__)
+        if not is_a_persons:
+            self._copy.manifest.raised[self._crossing.slot] = call
+        return outcome
+
+    def _keep_for_undoing(self, outcome: Outcome) -> str | None:
+        if self._tool.compensator and not self._crossing.undoes:
+            shared = self._host.resources.shared
+            with contextlib.suppress(CannotSave):  # Then a rollback says that it cannot be compensated.
+                swap = swap_for_request(self._request, shared, outcome)
+                return self._copy.add("undo", wrap((self._request, outcome.value), shared, swap=swap))
+        return None
+
+    def _note(self, event: str, **details: Any) -> None:
+        call = self._call
+        if call.effect != "read":
+            details |= {"effect": call.effect, "key": call.key, "undoes": self._crossing.undoes}
+        self._copy.note(event, call=call.id, tool=call.tool, attempt=call.attempt or None, **details)
+
+    def _failed_to_undo(self, error: BaseException) -> Stop:
+        call = self._call
+        self._note("attempt_failed", error=type(error).__name__)
+        call.unknown, call.reopened, call.begin_by_ms, call.failures = True, True, None, 0
+        return Stop(
+            "compensation_failed",
+            f"`{call.tool}` raised {error!r:.1000}. Call retry(), or handle.resolve({call.id!r}, "
+            "result=None) once you have undone it by hand, or with error= to leave the effect standing.",
+        )
 
     def _unknown(self, why: str) -> Stop:
         self._call.unknown = True

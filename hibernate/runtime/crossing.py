@@ -33,6 +33,8 @@ class Crossing:
     cancels_seen: float = 0  # By its task. Any more are raised here.
     begun: bool = False
     ended: bool = False
+    is_asking: bool = False  # For approval.
+    undoes: str | None = None  # The id of the call that it compensates.
     rest: Rest | None = None
     news: asyncio.Event | None = None  # What ends a wait's rest, beside its timer.
     due_at: float = math.inf  # When a wait's timer fires, on the event loop's clock.
@@ -40,7 +42,7 @@ class Crossing:
     @property
     def is_firm(self) -> bool:
         """Cancelling it could lose an effect or a signal, so it runs to its end."""
-        under_way = self.request.has_effect and (self.begun or not self.is_new)
+        under_way = self.request.has_effect and (self.begun or not self.is_new) and not self.is_asking
         return under_way or self.ended or bool(self.entry and self.entry.outcome)
 
     @property

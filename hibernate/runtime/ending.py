@@ -28,15 +28,18 @@ def end(copy: WorkingCopy, outcome: Outcome) -> State:
     if error is None:
         manifest.location, manifest.calls = None, {}
         return "completed"
-    manifest.reason = without_dropped(_describe(error))
+    manifest.reason = describe_error(error)
     kind, where = type(error).__name__, traceback_text(error).rstrip()
     log.warning("Agent %s (%s) failed with %s:\n%s", manifest.agent, copy.stored.ref, kind, where)
     return "failed"
 
 
-def _describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     try:
         text = str(error)
     except Exception:
         text = ""
-    return f"{type(error).__name__}: {text[:2000]}" if text else type(error).__name__
+    described: str = without_dropped(
+        f"{type(error).__name__}: {text[:2000]}" if text else type(error).__name__
+    )
+    return described

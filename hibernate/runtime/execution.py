@@ -24,6 +24,7 @@ from hibernate.runtime.replay import Replay
 from hibernate.runtime.restoring import restore_agent
 from hibernate.runtime.stack import Start, can_stay_open, position
 from hibernate.runtime.tools import ToolRequest
+from hibernate.runtime.uncaught import Uncaught
 from hibernate.runtime.waits import Waiting
 from hibernate.snapshot.chunks import made_by_agent
 from hibernate.snapshot.parcels import Parcel
@@ -48,6 +49,7 @@ class Execution:
         )
         self.placement = Placement(copy, journal, host.resources, changed)
         self._replay = Replay(journal, self._is_stuck, self.branches)
+        self.uncaught = Uncaught(copy.manifest)
         self.root: Frame[Any] | None = None
         self.crossings: dict[asyncio.Task[Any], Crossing] = {}
         self._drivers: set[asyncio.Task[Outcome]] = set()
@@ -70,6 +72,8 @@ class Execution:
         if isinstance(restored, Start):
             return restored
         self.root = restored
+        if (boundary := restored.chain()[-1].awaited).slot in self.copy.manifest.again:
+            boundary.outcome = None
         return None
 
     def start(self, agent: Agent[..., Any], start: Start | None) -> None:
@@ -85,8 +89,7 @@ class Execution:
         try:
             if start:
                 self.root = agent(*start.args, **start.kwargs)  # type: ignore[assignment]
-            assert self.root is not None
-            outcome = Outcome(await self.root)
+            outcome = Outcome(await self._work())
         except BaseException as error:
             outcome = Outcome(error=error)
         # As with asyncio.run, tasks that are left are cancelled. Effects in them still run to their end.
@@ -98,6 +101,13 @@ class Execution:
             self._stop_for(self._drift())
         elif not self.branches.dropped:
             self.outcome = outcome
+
+    async def _work(self) -> Any:
+        assert self.root is not None
+        if (boundary := self.root.chain()[-1].awaited) and boundary.outcome and boundary.outcome.error:
+            self.uncaught.note_raised(boundary.slot, boundary.outcome.error)
+        del boundary
+        return await self.root
 
     async def drop(self) -> None:
         """Throw the frames away, without running their clean-up."""
@@ -119,7 +129,8 @@ class Execution:
         for slot in set(self.copy.manifest.waits).difference(
             crossing.slot for crossing in self.crossings.values()
         ):
-            del self.copy.manifest.waits[slot]
+            if self.copy.manifest.waits.pop(slot).approval:
+                del self.copy.manifest.calls[slot]
 
     def _stop_for(self, cause: Stop | UnreadableState) -> None:
         self.attention, self.gate.halted = self.attention or f"{cause.code}: {cause}", True
@@ -155,6 +166,8 @@ class Execution:
                     self._changed.set()
         if isinstance(outcome.error, Cancelled):
             note_told(outcome.error)
+        elif outcome.error:
+            self.uncaught.note_raised(crossing.slot, outcome.error)
         if task in self._cancelled_late:
             self.branches.loop.call_later(
                 _LATE_CANCEL_SECONDS, self._cancel_again, task, context=outside_agent()
@@ -205,6 +218,8 @@ class Execution:
         assert boundary.request is not None
         crossing = self.placement.enter(boundary.request, self._frames_above(boundary), boundary.slot)
         manifest = self.copy.manifest
+        self.uncaught.note_boundary()
+        crossing.is_asking = (call := manifest.calls.get(crossing.slot)) is not None and call.needs_approval
         crossing.cancels_seen = cancels_seen_by_task()
         if manifest.winding_down and crossing.is_new:  # Not once it has caught the cancel, and goes on.
             crossings = (crossing, *self.crossings.values())
@@ -259,7 +274,11 @@ class Execution:
         except Cancelled:
             outcome = await self._settle_as_cancelled(crossing)
         manifest.boundary_ms = self.host.clock.now_ms()
+        if not (outcome.error or manifest.has_gone_back):
+            manifest.failures = 0
         if isinstance(request, CheckpointRequest) and request.milestone and not outcome.error:
+            manifest.failures, manifest.has_gone_back = 0, False
+            self.copy.note("milestone", name=request.milestone)
             manifest.milestones.append(request.milestone)
             await self.copy.flush()
         elif isinstance(request, WaitRequest) and not self.after_boundary:

@@ -3,7 +3,7 @@
 import asyncio
 
 from hibernate.runtime.leases import Lease
-from hibernate.runtime.orders import obey
+from hibernate.runtime.orders import as_deed, obey
 from hibernate.runtime.storage.stored_agent import Letter
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.snapshot.parcels import Parcel
@@ -85,11 +85,9 @@ class Inbox:
             manifest.unread.setdefault(message.name, []).append(number)
         else:
             obey(manifest, message)
+        if deed := as_deed(message):
+            self.copy.note(deed.event, at_ms=deed.at_ms, **deed.details)
         for call in manifest.calls.values() if message.kind == "resolve" else ():
             # An answer that was sent twice must not also answer for the next attempt.
-            if (
-                (call.id, call.attempt) == (message.name, message.attempt)
-                and call.unknown
-                and not call.resolution
-            ):
+            if (call.id, call.attempt) == (message.name, message.attempt) and call.needs_resolution:
                 call.resolution = self.copy.add("resolution", Parcel.from_bytes(letter.value))

@@ -33,13 +33,16 @@ class Journal:
         for entry in (entry for segment in segments for entry in segment):
             self._ended.pop(entry.slot, None)
             self._ended[entry.slot] = entry
+        for slot in manifest.again:
+            self._ended.pop(slot, None)
         self._unrecorded = sum(map(len, segments))
-        self._open = {*manifest.calls, *manifest.waits}
+        self._open = {*manifest.calls, *manifest.waits, *manifest.again}
         done = (slot for slot, entry in self._ended.items() if entry.outcome is not None)
         self.undelivered = OrderedDict((slot, rank) for rank, slot in enumerate(done))
         self.unclaimed_effects = {slot: entry.name for slot, entry in self._ended.items() if entry.binding}
+        calls = {slot: manifest.raised.get(slot) for slot in manifest.again} | manifest.calls
         self.unclaimed_effects |= {
-            slot: call.tool for slot, call in manifest.calls.items() if call.effect != "read" and call.attempt
+            slot: call.tool for slot, call in calls.items() if call and call.is_binding
         }
 
     @classmethod
@@ -98,5 +101,6 @@ class Journal:
         """A new snapshot holds all that the journal did."""
         manifest = self._copy.manifest
         manifest.journal, manifest.calls, manifest.waits = [], {}, {}
+        manifest.raised, manifest.again = {}, []
         for collection in (self._segments, self._occurrences, self._ended, self._open, self.undelivered):
             collection.clear()

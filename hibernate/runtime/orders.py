@@ -1,6 +1,29 @@
 """What each order in the inbox does to an agent. No code of the agent's has to be loaded for it."""
 
-from hibernate.snapshot.manifest import Manifest, Message
+from hibernate.snapshot.manifest import Decision, Deed, Manifest, Message
+
+_EVENTS = {
+    "approve": "approved",
+    "deny": "denied",
+    "resolve": "resolved",
+    "retry": "retried",
+    "pause": "paused",
+    "resume": "resumed",
+    "wake": "wake_asked",
+    "cancel": "cancel_asked",
+    "kill": "forced_cancel_asked",
+}
+
+
+def as_deed(order: Message) -> Deed | None:
+    """What the trail says of an order."""
+    if order.kind not in _EVENTS:
+        return None
+    until_ms = order.at_ms if order.kind == "pause" else None
+    details = {"call": order.name, "by": order.by, "reason": order.reason, "until_ms": until_ms}
+    return Deed(
+        order.sent_ms or 0, _EVENTS[order.kind], {name: item for name, item in details.items() if item}
+    )
 
 
 def obey(manifest: Manifest, order: Message) -> None:
@@ -10,8 +33,15 @@ def obey(manifest: Manifest, order: Message) -> None:
         case "cancel" | "kill":
             manifest.cancels, manifest.winding_down = manifest.cancels + 1, True
             manifest.forced |= order.kind == "kill"
-            manifest.paused, manifest.paused_until_ms = False, None
+            manifest.paused, manifest.paused_until_ms, manifest.held_until_ms = False, None, None
+        case "approve" | "deny":
+            for call in manifest.calls.values():
+                if call.id == order.name and call.needs_approval:
+                    call.decision = Decision(order.kind == "approve", order.by, order.reason)
+        case "retry":
+            manifest.failures, manifest.has_gone_back = 0, False
         case "wake":
+            manifest.held_until_ms = None
             for wait in manifest.waits.values():
                 # One that began after the order was sent may be a cooling-off period, and stays whole.
                 if wait.is_sleep and wait.since_ms <= (order.at_ms or 0):

@@ -58,8 +58,9 @@ class Placement:
         if crossing.frames and (parcel is None or parcel.size > _SHORT_OUTCOME_BYTES):
             # The stack is saved again, because a tool may change its arguments or return one of them.
             with contextlib.suppress(UnsaveableState, Foreign):
+                again = request if outcome.error else None  # For a retry.
                 draft = dump_stack(
-                    self._copy.snapshots, crossing.frames, crossing.slot, shared, outcome=outcome
+                    self._copy.snapshots, crossing.frames, crossing.slot, shared, again, outcome
                 )
         if draft:
             self._replace_snapshot(draft)
@@ -99,8 +100,10 @@ class Placement:
         return now
 
     def _close(self, entry: Entry) -> None:
-        self._copy.manifest.calls.pop(entry.slot, None)
-        self._copy.manifest.waits.pop(entry.slot, None)
+        manifest = self._copy.manifest
+        manifest.calls.pop(entry.slot, None)
+        manifest.waits.pop(entry.slot, None)
+        manifest.again = [slot for slot in manifest.again if slot != entry.slot]
         self._journal.add(entry)
 
     def _replace_snapshot(self, draft: Draft) -> None:

@@ -52,16 +52,24 @@ def post(
     *,
     dedupe_key: str | None = None,
     subjects: Known = (),
-) -> None:
+) -> int:
+    """Gives the message's number, or that of the first with this `dedupe_key`."""
+    if message.kind != "signal":
+        message.sent_ms = backend.cache.now_ms()
     try:
-        is_there = _post(backend, stored, message, value, dedupe_key, subjects)
+        number = _post(backend, stored, message, value, dedupe_key, subjects)
     except CorruptState:
         if stored.read_summary():
             raise
-        is_there = False
-    if not is_there:
+        number = None
+    if number is None:
         clear_out(stored)  # It may have been erased just before something of this landed.
         raise _not_found(stored)
+    return number
+
+
+def keyed_id(stored: StoredAgent, name: str, dedupe_key: str) -> str:
+    return stored.key.digest(ascii((name, dedupe_key)))
 
 
 def _not_found(stored: StoredAgent) -> AgentNotFound:
@@ -77,13 +85,13 @@ def _post(
     value: bytes,
     dedupe_key: str | None,
     subjects: Known,
-) -> bool:
-    """False if the agent went meanwhile."""
+) -> int | None:
+    """None if the agent went meanwhile."""
     announced, summary = backend.cache.inbox(stored.ref), stored.read_summary()
     if summary is None:
         raise _not_found(stored)
     if dedupe_key is not None:
-        message.id = stored.key.digest(ascii((message.name, dedupe_key)))
+        message.id = keyed_id(stored, message.name, dedupe_key)
     after = max(summary.inbox_seen, announced) if announced else stored.count_messages(summary.inbox_seen)
     if refusal := _refusal(backend, stored, summary, message, after):
         # Whoever sends it again never saw the first answer, which was yes.
@@ -96,10 +104,10 @@ def _post(
     while not backend.cache.deliver(stored.ref, message=number, is_order=message.kind != "signal"):
         backend.track(stored.ref)
         if (summary := stored.read_summary()) is None:
-            return False
+            return None
         if summary.state in ENDED:
             break
-    return True
+    return number
 
 
 def post_unless_ended(backend: Backend, ref: str, order: Message, dedupe_key: str | None = None) -> None:

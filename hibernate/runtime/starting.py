@@ -20,7 +20,7 @@ from hibernate.runtime.storage.record import Recorder
 from hibernate.runtime.storage.remains import clear_out
 from hibernate.runtime.storage.scene import Scene
 from hibernate.runtime.storage.stored_agent import StoredAgent
-from hibernate.snapshot.manifest import Manifest, Tombstone, Version
+from hibernate.snapshot.manifest import Deed, Manifest, Tombstone, Trail, Version
 from hibernate.snapshot.snapshots import Snapshots
 
 
@@ -47,8 +47,9 @@ def start_agent(
     stored = backend.agent(backend.keys.ref(id))
     summary, _ = stored.read_summary_or_tombstone()
     if summary is None:
-        if birth.id is not None and (dropper := policy().new_dropper()) and dropper.text(id) != id:
-            raise BadArgument("This id holds a kind that HIBERNATE_REDACT_DROP forbids keeping. Use another.")
+        if birth.id is not None:
+            refuse_if_dropped(id)
+        now_ms = backend.cache.now_ms()
         manifest = Manifest(
             id=id,
             agent=name,
@@ -57,7 +58,8 @@ def start_agent(
             tags=without_dropped(check_tags(birth.tags)),
             parent=birth.parent.ref if birth.parent else None,
             detached=birth.detached,
-            started_at_ms=backend.cache.now_ms(),
+            started_at_ms=now_ms,
+            trail=Trail(None, (Deed(now_ms, "started", {}),), 1),
             version=Version(lease=secrets.token_hex(8), number=0),
             snapshot="",
         )
@@ -74,14 +76,23 @@ def start_agent(
         ):
             summary, _ = stored.read_summary_or_tombstone()
     if isinstance(summary, Tombstone):
-        fate = "was erased" if summary.erased else "ended and has expired"
-        raise WrongState(f"This id belonged to an agent that {fate}. It stays taken: use another.")
+        raise stays_taken(summary)
     if summary and summary.agent != name:
         raise WrongState(
             f"This id belongs to a `{summary.agent}` agent, so `{name}` cannot have it. Use another id."
         )
     backend.track(stored.ref, enqueue=enqueue)
     return id
+
+
+def refuse_if_dropped(id: str) -> None:
+    if (dropper := policy().new_dropper()) and dropper.text(id) != id:
+        raise BadArgument("This id holds a kind that HIBERNATE_REDACT_DROP forbids keeping. Use another.")
+
+
+def stays_taken(tombstone: Tombstone) -> WrongState:
+    fate = "was erased" if tombstone.erased else "ended and has expired"
+    return WrongState(f"This id belonged to an agent that {fate}. It stays taken: use another.")
 
 
 def _ids_in(tags: Mapping[str, str]) -> Known:

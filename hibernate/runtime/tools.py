@@ -8,11 +8,24 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import MethodType
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, get_args, overload
+from typing import (
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    get_args,
+    overload,
+)
 
 from hibernate.errors import BadArgument, NotInAgent
 from hibernate.frames import FunctionLike
 from hibernate.redact.annotations import marked
+from hibernate.runtime.approval_tests import Approval, applies, check_approval
 from hibernate.runtime.boundaries import Boundary, Duration, Request, to_seconds
 from hibernate.runtime.registry import Entry, find_definition
 from hibernate.snapshot.manifest import Effect
@@ -68,14 +81,26 @@ def current_call() -> CurrentCall:
         raise NotInAgent("current_call() works only in a @tool function or its reconcile.") from None
 
 
+class _CompensationOptions(TypedDict, total=False):
+    effect: Effect
+    name: str | None
+    retries: int
+    timeout: Duration | None
+
+
+class _Options(_CompensationOptions, total=False):
+    approval: Approval
+
+
 class Tool(FunctionLike, Generic[P, T]):
     def __init__(
         self,
         function: Callable[P, Any],
-        effect: Effect,
-        name: str | None,
-        retries: int,
-        timeout: Duration | None,
+        effect: Effect = "once",
+        name: str | None = None,
+        retries: int = 0,
+        timeout: Duration | None = None,
+        approval: Approval = False,
     ) -> None:
         if not callable(function):
             raise BadArgument(f"@tool takes a function, and its options by keyword, not {function!r}.")
@@ -92,8 +117,10 @@ class Tool(FunctionLike, Generic[P, T]):
             raise BadArgument("timeout= must be more than 0. Leave it out for no limit.")
         self.function, self.effect, self.retries = function, effect, retries
         self.reconciler: Callable[..., Any] | None = None
+        self.compensator: Tool[..., Any] | None = None
         self.entry = Entry("tool", function, name)
         self._describe()
+        self.approval = check_approval(approval, self.signature)
         self.entry.register(self)
 
     def _describe(self) -> None:
@@ -113,6 +140,24 @@ class Tool(FunctionLike, Generic[P, T]):
         self.reconciler = function
         return function
 
+    @overload
+    def compensate(self, function: Callable[..., Any], /) -> "Tool[..., Any]": ...
+    @overload
+    def compensate(self, /, **options: Unpack[_CompensationOptions]) -> "_MakesTool": ...
+    def compensate(self, function: Any = None, /, **options: Unpack[_CompensationOptions]) -> Any:
+        """Say how a rollback undoes a call: `function(result, *args, **kwargs)`.
+
+        It becomes a tool, with a key of its own, and can have its own `reconcile`.
+        """
+        if function is None:
+            return lambda function: self.compensate(function, **options)  # type: ignore[call-overload]
+        if "read" in (self.effect, options.get("effect")):
+            raise BadArgument(f'`{self.__name__}` and its compensation are effects, so neither is a "read".')
+        if "approval" in options:
+            raise BadArgument("A compensation takes no approval=: whoever rolls back gives that.")
+        self.compensator = function if isinstance(function, Tool) else Tool(function, **options)
+        return self.compensator
+
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
         request = ToolRequest(self, args, kwargs)
         request.arguments()  # Wrong arguments are the caller's mistake, not a failed attempt.
@@ -130,7 +175,16 @@ class Tool(FunctionLike, Generic[P, T]):
     def __reduce__(self) -> tuple[Any, ...]:
         if self.entry.holds(self):
             return (find_definition, self.entry.address)
-        fields = ("function", "effect", "retries", "timeout", "reconciler", "entry")
+        fields = (
+            "function",
+            "effect",
+            "retries",
+            "timeout",
+            "approval",
+            "reconciler",
+            "compensator",
+            "entry",
+        )
         return object.__new__, (Tool,), {name: getattr(self, name) for name in fields}
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
@@ -172,8 +226,15 @@ class ToolRequest(Request):
         """Its arguments, for redaction."""
         return marked(self.tool.function, self.arguments())
 
+    def needs_approval(self) -> bool:
+        return applies(self.tool.approval, self.tool.signature, self.args, self.kwargs)
+
     async def without_agent(self) -> Any:
         """In another tool it is part of that call. In plain code, such as a test, it simply runs."""
+        if (outer := running_call.get(None)) and outer.agent_id is not None and self.needs_approval():
+            raise NotInAgent(
+                f"`{self.name}` needs approval, which no tool can wait for. Call it in the agent."
+            )
         token = running_call.set(running_call.get(CurrentCall(str(uuid.uuid4()), 1, None)))
         try:
             if inspect.iscoroutinefunction(self.tool.function):
@@ -191,29 +252,11 @@ class _MakesTool(Protocol):
 
 
 @overload
-def tool(
-    function: Callable[P, Coroutine[Any, Any, T]],
-    /,
-    *,
-    effect: Effect = ...,
-    name: str | None = ...,
-    retries: int = ...,
-    timeout: Duration | None = ...,
-) -> Tool[P, T]: ...
+def tool(function: Callable[P, Coroutine[Any, Any, T]], /, **options: Unpack[_Options]) -> Tool[P, T]: ...
 @overload
-def tool(
-    function: Callable[P, T],
-    /,
-    *,
-    effect: Effect = ...,
-    name: str | None = ...,
-    retries: int = ...,
-    timeout: Duration | None = ...,
-) -> Tool[P, T]: ...
+def tool(function: Callable[P, T], /, **options: Unpack[_Options]) -> Tool[P, T]: ...
 @overload
-def tool(
-    *, effect: Effect = ..., name: str | None = ..., retries: int = ..., timeout: Duration | None = ...
-) -> _MakesTool: ...
+def tool(**options: Unpack[_Options]) -> _MakesTool: ...
 def tool(
     function: Any = None,
     /,
@@ -222,13 +265,15 @@ def tool(
     name: str | None = None,
     retries: int = 0,
     timeout: Duration | None = None,
+    approval: Approval = False,
 ) -> Any:
     """Make a function a tool: a call whose saved result is never made again. Always await it.
 
     `effect` says what to do when a crash leaves a call's outcome unknown: "read" runs again,
     "idempotent" runs again with the same key, and "once" asks its `reconcile` or stops the agent.
     `retries` is how often to try again after an exception. `timeout` bounds each attempt.
+    `approval`, a bool or a test of the arguments, makes a call wait for `handle.approve()`.
     """
     if function is None:
-        return lambda function: Tool(function, effect, name, retries, timeout)
-    return Tool(function, effect, name, retries, timeout)
+        return lambda function: Tool(function, effect, name, retries, timeout, approval)
+    return Tool(function, effect, name, retries, timeout, approval)

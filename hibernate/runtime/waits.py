@@ -42,6 +42,7 @@ class Waiting:
                 with crossing.resting("wait"):
                     await wait_for_event(news, seconds)
             else:
+                run.copy.note("waiting", waiting_for=", ".join(wait.names), until_ms=wait.until_ms)
                 await run.copy.commit()
                 saved = True
 
@@ -82,7 +83,12 @@ class Waiting:
                 return None
             await run.gate.pass_through(crossing)
             if outcome:
-                return run.placement.settle(crossing, outcome, binding=False)
+                run.placement.settle(crossing, outcome, binding=False)
+                if outcome.error:
+                    run.copy.manifest.raised[crossing.slot] = None
+                if outcome.error and wait.until_ms != wait.since_ms:  # Polls would swamp the trail.
+                    run.copy.note("wait_failed", error=type(outcome.error).__name__)
+                return outcome
 
     async def _take(self, name: str, data: bytes) -> Outcome:
         try:
@@ -92,6 +98,7 @@ class Waiting:
         outcome = Outcome(Signal(name, value) if self._request.gives_name else value)
         self._run.placement.settle(self._crossing, outcome, binding=True)
         self._inbox.take(name)
+        self._run.copy.note("signal", name=name)
         return outcome
 
     async def _without_signal(self, wait: Wait, expired: bool) -> Outcome | None:

@@ -9,7 +9,6 @@ from hibernate.errors import HibernateError, RedisUnavailable, SavedByNewerCode,
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import rest_of
 from hibernate.runtime.cascade import pass_on_cancels
-from hibernate.runtime.ending import end
 from hibernate.runtime.erasure import finish_removal
 from hibernate.runtime.execution import Execution
 from hibernate.runtime.gate import Gate
@@ -19,11 +18,14 @@ from hibernate.runtime.journal import Journal
 from hibernate.runtime.leases import Lease, LeaseLost
 from hibernate.runtime.posting import post_unless_ended
 from hibernate.runtime.privacy import policy, redact_without_vault, wakes_dropper
+from hibernate.runtime.recovery import conclude
 from hibernate.runtime.registry import known_agent
 from hibernate.runtime.storage.scene import RESULTS_SHOWN, Scene
+from hibernate.runtime.storage.stored_agent import CurrentHead
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.runtime.supervision import Supervision
 from hibernate.runtime.tools import ToolRequest
+from hibernate.runtime.undoing import Undoing
 from hibernate.snapshot.exceptions import traceback_text
 from hibernate.snapshot.manifest import ENDED, Message, State
 from hibernate.store.cache import Rest
@@ -89,7 +91,12 @@ class Wake:
             wakes_dropper.set(dropper := policy().new_dropper())
             inbox = await self._host.io(self._read)
             self._copy.recorder.dropper = dropper
-            await self._leave(await self._reason_not_to_run(inbox) or await self._execute(inbox))
+            result = await self._reason_not_to_run(inbox) or await self._execute(inbox)
+            if isinstance(result, CurrentHead):
+                self._head_tag, self._redis_is_ahead = result.manifest.version.tag, False
+                await self._hand_back("ready", None)
+            else:
+                await self._leave(result)
         except LeaseLost:
             await self._hand_back("ready", None)
             if not await self._was_removed():
@@ -140,20 +147,25 @@ class Wake:
         manifest = self._copy.manifest
         if manifest.state in ENDED:
             return manifest.state
+        if self._copy.may_have_rival and self._copy.head.manifest.state != "needs_attention":
+            self._copy.note("crashed")
         await inbox.read_orders()
         await pass_on_cancels(self._copy)
-        if manifest.cancels and not manifest.boundary_ms:  # It has done nothing to clean up after.
+        # It has done nothing to clean up after.
+        if manifest.cancels and not (manifest.boundary_ms or manifest.undo):
             return "cancelled"
         if manifest.state == "needs_attention" and self._lease.role != "retry":
             return manifest.state
-        manifest.reason = None
+        if (manifest.held_until_ms or 0) > self._host.clock.now_ms():
+            return self._gate.held_as() or "hibernated"
+        manifest.reason, manifest.held_until_ms = None, None
         if self._grant.is_deadly and not manifest.forced:
             manifest.reason = _DEADLY.format(self._grant.crashes)
             log.warning("Agent %s needs attention: %s", self._stored.ref, manifest.reason)
             return "needs_attention"
         return self._gate.held_as() or ("ready" if self._gate.night() else None)
 
-    async def _execute(self, inbox: Inbox) -> State:
+    async def _execute(self, inbox: Inbox) -> State | CurrentHead:
         host, copy, manifest = self._host, self._copy, self._copy.manifest
         agent: Agent[..., Any] | None = known_agent(manifest.agent, manifest.module)
         if agent is None:
@@ -163,11 +175,16 @@ class Wake:
                 f"`hibernate worker MODULE --queue {manifest.queue}`, naming the module that defines it."
             )
         self._lease.listeners += [inbox.announce, self._changed.set]
-        journal = await host.io(Journal.load, copy) if manifest.journal else Journal(copy, [])
-        run = Execution(self._gate, journal, self._changed)
+        run: Execution
+        if manifest.undo:
+            run = Undoing(self._gate, self._changed)
+        else:
+            journal = await host.io(Journal.load, copy) if manifest.journal else Journal(copy, [])
+            run = Execution(self._gate, journal, self._changed)
         start = await run.load()
         self._run, self._arguments, self._redis_is_ahead = run, start.named(None) if start else None, True
         copy.scene = self._scene
+        copy.note("woken")
         manifest.state, manifest.pinned, manifest.module = "running", False, agent.entry.module
         if self._grant.handbacks:
             await host.io(host.cache.clear_note, self._grant)
@@ -184,10 +201,9 @@ class Wake:
         state = await self._supervision.until_it_leaves()
         if state == "needs_attention":
             log.warning("Agent %s (%s) needs attention.", manifest.agent, self._stored.ref)
-        if state:
-            return state
-        assert run.outcome is not None
-        return end(copy, run.outcome)
+        if state or isinstance(run, Undoing):
+            return state or "ready"
+        return await conclude(run, agent.on_error)
 
     def _watch_for_progress(self, run: Execution) -> None:
         """It is cleared of the crashes once it is past a boundary, and past the calls that they cut off."""
@@ -210,7 +226,7 @@ class Wake:
         scene = Scene(
             arguments=None if run.root else self._arguments,
             call_arguments={slot: r.named() for slot, r in requests.items() if isinstance(r, ToolRequest)},
-            outcome=run.outcome,
+            outcome=None if isinstance(run, Undoing) else run.outcome,
             results=run.journal.take_for_record(RESULTS_SHOWN),
             shared=self._host.resources.shared,
         )
@@ -228,6 +244,8 @@ class Wake:
         night = self._gate.night() if state == "ready" else None
         head = copy.head.manifest
         owes_parent = bool(state in ENDED and manifest.parent and (head.pinned or head.state not in ENDED))
+        if state in (*ENDED, "needs_attention") and (self._run or head.state != state):
+            copy.note(state, reason=manifest.reason)
         manifest.state, manifest.pinned = state, owes_parent
         if state in ENDED:
             manifest.waits = {}

@@ -57,6 +57,35 @@ class Version(NamedTuple):
         return f"{self.lease}.{self.number}"
 
 
+class Deed(NamedTuple):
+    """An entry of the trail."""
+
+    at_ms: int
+    event: str
+    details: dict[str, Any]
+
+
+class Trail(NamedTuple):
+    """All that has happened to an agent. Immutable."""
+
+    older: str | None = None  # A chunk, which links to the one before it.
+    newest: tuple[Deed, ...] = ()
+    length: int = 0
+
+
+class Decision(NamedTuple):
+    is_approved: bool
+    by: str | None
+    reason: str | None
+
+
+class Undo(NamedTuple):
+    """An effect that a rollback has yet to compensate."""
+
+    call: str
+    chunk: str  # Its tool, arguments and result.
+
+
 class Call(Model):
     """A tool call that has no saved result yet."""
 
@@ -73,6 +102,23 @@ class Call(Model):
     progress: str | None = None  # A chunk.
     unknown: bool = False  # Only a person can say what became of it,
     resolution: str | None = None  # and this chunk holds what they said.
+    asked: dict[str, Any] | None = None  # Its arguments as JSON, once a person has been asked about it.
+    decision: Decision | None = None
+    reopened: bool = False  # It had failed for good, and is to be tried again.
+    shown: str = ""  # Its arguments, redacted and then shortened.
+
+    @property
+    def needs_approval(self) -> bool:
+        return self.asked is not None and not (self.decision or self.unknown or self.attempt)
+
+    @property
+    def needs_resolution(self) -> bool:
+        return self.unknown and not self.resolution
+
+    @property
+    def is_binding(self) -> bool:
+        """A replay has to come back for it."""
+        return bool((self.effect != "read" and self.attempt) or self.decision or self.resolution)
 
 
 class Wait(Model):
@@ -81,10 +127,17 @@ class Wait(Model):
     until_ms: int | None
     child: str | None = None  # The id of the child whose end it waits for.
     news: int = 0  # How many reasons there are to look at that child.
+    approval: str | None = None  # The id of the call that waits for one.
+
+    @property
+    def names(self) -> list[str]:
+        if self.child or self.approval:
+            return [f"child {self.child}" if self.child else f"approval {self.approval}"]
+        return self.signals
 
     @property
     def is_sleep(self) -> bool:
-        return not (self.signals or self.child)
+        return not self.names
 
 
 class Manifest(Document):
@@ -107,6 +160,7 @@ class Manifest(Document):
 
     parent: str | None = None  # A ref.
     detached: bool = False
+    origin: str | None = None  # For a fork: the ref that it was made from, and the checkpoint asked for.
     paused: bool = False
     paused_until_ms: int | None = None
     cancels: int = 0  # How many have been read from the inbox,
@@ -126,6 +180,14 @@ class Manifest(Document):
     inbox_seen: int = 0
     unread: dict[str, list[int]] = {}  # Signals up to `inbox_seen` that no `receive` has taken yet.
 
+    trail: Trail = Trail()
+    raised: dict[str, Call | None] = {}  # By slot: boundaries whose errors nothing has handled so far.
+    again: list[str] = []  # The slots of those whose errors went uncaught. A retry makes them again.
+    failures: int = 0  # Uncaught exceptions in a row, for `on_error`.
+    has_gone_back: bool = False  # For those, so that only a new milestone counts as progress.
+    held_until_ms: int | None = None  # The pause before the next of those tries.
+    undo: list[Undo] = []  # Newest effect first.
+
     def clone(self, **changes: Any) -> Self:
         """Shares nothing that a wake changes. A deep copy takes five times as long."""
         own = {
@@ -134,28 +196,34 @@ class Manifest(Document):
             "calls": {slot: call.model_copy() for slot, call in self.calls.items()},
             "waits": {slot: wait.model_copy() for slot, wait in self.waits.items()},
             "unread": {name: list(numbers) for name, numbers in self.unread.items()},
+            "raised": {slot: call and call.model_copy() for slot, call in self.raised.items()},
+            "again": list(self.again),
+            "undo": list(self.undo),
         }
         return self.model_copy(update=own | changes)
 
     def chunks(self) -> set[str]:
-        names = {self.snapshot, self.outcome, *self.journal}
-        names.update(name for call in self.calls.values() for name in (call.progress, call.resolution))
+        names = {self.snapshot, self.outcome, *self.journal, self.trail.older}
+        for call in filter(None, (*self.calls.values(), *self.raised.values())):
+            names.update((call.progress, call.resolution))
+        names.update(deed.details.get("undo") for deed in self.trail.newest)
         return {name for name in names if name}
 
     @property
     def wake_at_ms(self) -> int | None:
         if self.state == "paused":
             return self.paused_until_ms
-        return min((wait.until_ms for wait in self.waits.values() if wait.until_ms is not None), default=None)
+        times = (wait.until_ms for wait in self.waits.values() if wait.until_ms is not None)
+        return self.held_until_ms or min(times, default=None)
 
     @property
     def waiting_for(self) -> list[str]:
-        names = ([f"child {wait.child}"] if wait.child else wait.signals for wait in self.waits.values())
-        return list(dict.fromkeys(name for some in names for name in some))
+        return list(dict.fromkeys(name for wait in self.waits.values() for name in wait.names))
 
     @property
     def listens(self) -> bool:
-        return self.state == "hibernated" and any(wait.signals for wait in self.waits.values())
+        is_waiting = self.state == "hibernated" and not self.held_until_ms
+        return is_waiting and any(wait.signals for wait in self.waits.values())
 
     @property
     def unread_count(self) -> int:
@@ -180,7 +248,7 @@ class Pack(Model):
 class Mark(Model):
     """A snapshot that the store keeps, as the summary lists it."""
 
-    number: int  # The generation of the head that saved it.
+    number: int  # The generation of the head that first saved it.
     saved_at_ms: int
     location: str | None
     milestones: list[str]
@@ -220,6 +288,19 @@ class Head(Document):
     vault: str
 
 
+class ShownCall(Model):
+    """A pending call, as the summary lists it."""
+
+    id: str
+    tool: str
+    effect: Effect
+    key: str
+    attempt: int
+    unknown: bool
+    needs_approval: bool
+    arguments: str
+
+
 class Summary(Document):
     """The part of the head that opens with the store key: redacted, and enough to schedule the agent."""
 
@@ -232,6 +313,8 @@ class Summary(Document):
     waiting_for: list[str]
     tag_digests: list[str] = []  # Keyed hashes, by which agents are listed.
     checkpoints: list[Mark] = []  # Oldest first. The last is of `record`.
+    calls: list[ShownCall] = []
+    trail: Trail = Trail()
     started_at_ms: int = 0
     wake_at_ms: int | None
     pinned: bool
@@ -276,11 +359,16 @@ class Message(Document):
     """The first line of an inbox object. Its value follows. All kinds but signals are *orders*."""
 
     id: str = Field(default_factory=lambda: secrets.token_hex(8))  # Lets a sender know its own.
-    kind: Literal["signal", "retry", "resolve", "wake", "pause", "resume", "cancel", "kill", "child"]
+    kind: Literal[
+        "signal", "retry", "resolve", "approve", "deny", "wake", "pause", "resume", "cancel", "kill", "child"
+    ]
     name: str = ""  # The signal's name, the id of the child that has ended (if known), or that of a call,
     attempt: int = 0  # and which of its attempts.
     at_ms: int | None = None  # When a wake was sent, or when a pause ends.
     known: list[tuple[str, str]] = []  # Values in it that its sender knows to be personal, with their kinds.
+    by: str | None = None  # This and the next two are for the trail.
+    reason: str | None = None
+    sent_ms: int | None = None
 
 
 class NightlyEntry(Model):

@@ -11,7 +11,7 @@ from hibernate.snapshot.manifest import Action
 
 def add_action(stored: StoredAgent, action: str, by: str | None) -> None:
     """With no `by`, it is this process's user."""
-    entry = Action(action=action, by=by or _user(), at_ms=time.time_ns() // 10**6)
+    entry = Action(action=action, by=by or this_user(), at_ms=time.time_ns() // 10**6)
     name = f"{entry.at_ms:015}-{secrets.token_hex(4)}"
     sealed = stored.seal(f"{name}.audit", entry.to_bytes())
     stored.store.put(f"{stored.folder}/audit/{name}", sealed, replacing=None)
@@ -29,7 +29,7 @@ def read_actions(stored: StoredAgent) -> list[Action]:
     return actions
 
 
-def _user() -> str:
+def this_user() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # A container's user often has no name.

@@ -1,5 +1,6 @@
 """One flush: the record, the index of subjects, packs, sometimes a collection, and last the head."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from hibernate.errors import CorruptState
@@ -8,13 +9,14 @@ from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
 from hibernate.runtime.storage.collection import FLUSHES_PER_COLLECTION, collect, prune
 from hibernate.runtime.storage.history_records import has_record, record_of
 from hibernate.runtime.storage.packs import Sealed
-from hibernate.runtime.storage.record import Recorder
+from hibernate.runtime.storage.record import Recorder, Written, in_short
 from hibernate.runtime.storage.scene import Scene
 from hibernate.runtime.storage.stored_agent import CurrentHead
 from hibernate.runtime.storage.subjects import add_subjects
-from hibernate.snapshot.chunks import chunk_name
+from hibernate.runtime.storage.trail import TRAIL, redacted, redacted_twin
+from hibernate.snapshot.chunks import chunk_name, kind_of
 from hibernate.snapshot.compression import Bytes
-from hibernate.snapshot.manifest import ENDED, Head, Manifest, Mark, Pack, Retained, Summary
+from hibernate.snapshot.manifest import ENDED, Call, Head, Manifest, Mark, Pack, Retained, ShownCall, Summary
 
 
 class Flush:
@@ -31,9 +33,11 @@ class Flush:
         *,
         keep_snapshots: int,
         now_ms: int,
+        earlier: Written | None = None,
     ) -> None:
-        """`uses`: the chunks that the snapshot uses. With no `scene`, the last record stands."""
-        self._now_ms = now_ms
+        """`uses`: the chunks that the snapshot uses. With no `scene`, `earlier` or the last record stands."""
+        self._now_ms, self._earlier = now_ms, earlier
+        self._redact = functools.cache(recorder.redact)  # Only after the walk, which teaches it values.
         self._chunks, self._stored, self._previous = chunks, chunks.stored, previous
         self._recorder, self._scene, self._keep = recorder, scene, keep_snapshots
         self._number = chunks.next_number()  # Of the chunks that the flush itself makes.
@@ -91,20 +95,11 @@ class Flush:
 
     def _describe(self) -> Head:
         before = self._previous.head if self._previous else None
-        if before and not (self._scene or self._pending) and _same_state(before.manifest, self._manifest):
-            self.collects = False
-            changes = {"manifest": self._manifest, "generation": self.generation, "packs": list(before.packs)}
-            return before.model_copy(update=changes)
-        segments = [chunk for _, chunk in sorted(self._pending.items()) if has_record(chunk.name)]
-        for name in self.milestones:  # For the summary, whose tokens must be in this vault.
-            self._recorder.redact(name)
-        written = self._recorder.write(self, self._manifest, self._scene, segments, self._number)
-        self._subjects = written.subjects
-        if before and not self._scene:
-            written = written._replace(record=before.retained[-1].record, uses=[before.retained[-1].root])
-        self._pending.update((chunk.name, chunk) for chunk in written.segments)
+        written = self._write_records(before)
+        retained = [self._without_moved_milestones(one) for one in before.retained] if before else []
+        vault, self._subjects = self._recorder.write_vault(self)
         data = self._manifest.to_bytes()
-        needs = [*self._needs, written.record, *filter(None, [written.vault]), *written.uses]
+        needs = [*self._needs, written.record, *filter(None, [vault]), *written.uses]
         latest = Retained(
             number=self.generation,
             saved_at_ms=self._now_ms,
@@ -113,17 +108,37 @@ class Flush:
             record=written.record,
             root=self.add("root", lambda: data, len(data), dict.fromkeys(needs)),
         )
-        retained = [self._without_moved_milestones(one) for one in before.retained] if before else []
-        if before and not retained[-1].milestones and _same_state(before.manifest, self._manifest):
-            retained.pop()
+        is_same = before and retained and _same_state(before.manifest, self._manifest)
+        if is_same and not (retained[-1].milestones or retained[-1].abandoned):
+            same = retained.pop()  # It keeps its number, which an operator may be about to use.
+            latest.number, latest.saved_at_ms = same.number, same.saved_at_ms
         self.collects |= self._manifest.state in ENDED and len(retained) >= self._keep
+        self.collects &= bool(self._scene)  # An agent whose packs are damaged still obeys orders.
         return Head(
             manifest=self._manifest,
             generation=self.generation,
             packs=list(before.packs) if before else [],
             retained=[*retained, latest],
-            vault=written.vault,
+            vault=vault,
         )
+
+    def _write_records(self, before: Head | None) -> Written:
+        manifest, new = self._manifest, [chunk for _, chunk in sorted(self._pending.items())]
+        written, segments = Written("", []), [chunk for chunk in new if has_record(chunk.name)]
+        if self._scene or segments:
+            written = self._recorder.write(self, manifest, self._scene, segments, self._number)
+            for call, arguments in zip(manifest.calls.values(), written.arguments, strict=True):
+                if call.effect != "read" or call.asked is not None:
+                    call.shown = in_short(arguments) or call.shown
+        twins = [redacted_twin(self._chunks, one, self._redact) for one in new if kind_of(one.name) == TRAIL]
+        self._pending.update((chunk.name, chunk) for chunk in (*written.segments, *twins))
+        # For the summary, whose tokens must be in this vault.
+        redacted(manifest.trail, self._redact)
+        for text in filter(None, (manifest.id, manifest.reason, *manifest.waiting_for, *self.milestones)):
+            self._redact(text)
+        if self._scene or not before:
+            return written
+        return self._earlier or Written(before.retained[-1].record, [before.retained[-1].root])
 
     def _without_moved_milestones(self, retained: Retained) -> Retained:
         kept = [name for name in retained.milestones if name not in self.milestones]
@@ -132,15 +147,16 @@ class Flush:
     def _sealed_chunks(self) -> Iterator[Sealed]:
         for name, chunk in sorted(self._pending.items()):
             # A segment keeps its record, which a later record may need even if today's does not.
-            children = (*chunk.children, record_of(name)) if has_record(name) else chunk.children
+            has_twin = has_record(name) or kind_of(name) == TRAIL
+            children = (*chunk.children, record_of(name)) if has_twin else chunk.children
             yield Sealed(name, chunk.sealed(self._stored), children, chunk.size)
 
     def _mark(self, retained: Retained) -> Mark:
-        milestones = list(map(self._recorder.redact, retained.milestones))
+        milestones = list(map(self._redact, retained.milestones))
         return Mark(**retained.model_dump(exclude={"root", "milestones"}), milestones=milestones)
 
     def _summarise(self, head: Head) -> Summary:
-        manifest, redact, latest = head.manifest, self._recorder.redact, head.retained[-1]
+        manifest, redact, latest = head.manifest, self._redact, head.retained[-1]
         return Summary(
             version=manifest.version,
             id=redact(manifest.id),
@@ -151,6 +167,8 @@ class Flush:
             waiting_for=[redact(name) for name in manifest.waiting_for],
             tag_digests=self._stored.keys.tag_digests(manifest.tags),
             checkpoints=list(map(self._mark, head.retained)),
+            calls=list(map(_shown, manifest.calls.values())),
+            trail=redacted(manifest.trail, redact),
             started_at_ms=manifest.started_at_ms,
             wake_at_ms=manifest.wake_at_ms,
             pinned=manifest.pinned,
@@ -162,6 +180,15 @@ class Flush:
             record=latest.record,
             packs=head.packs,
         )
+
+
+def _shown(call: Call) -> ShownCall:
+    return ShownCall(
+        **call.model_dump(include={"id", "tool", "effect", "key", "attempt"}),
+        unknown=call.needs_resolution,
+        needs_approval=call.needs_approval,
+        arguments=call.shown,
+    )
 
 
 def _same_state(one: Manifest, other: Manifest) -> bool:

@@ -23,13 +23,14 @@ from hibernate.snapshot.revisions import SMALLEST_FOR_DELTA, Revisions
 
 log = logging.getLogger("hibernate")
 
+_SHORT_VALUE, _SHORT_ARGUMENTS = 80, 240
+
 
 class Written(NamedTuple):
     record: str
-    vault: str
-    uses: list[str]  # The records of history chunks that it links to.
-    segments: list[Pending]
-    subjects: Known  # Those that are new to the vault.
+    uses: list[str]  # What it needs, such as the records of history chunks that it links to.
+    segments: Sequence[Pending] = ()
+    arguments: Sequence[Any] = ()  # Of each pending call, redacted.
 
 
 class Recorder:
@@ -41,7 +42,7 @@ class Recorder:
         self.told: deque[tuple[str, str]] = deque()  # By signals' senders. Any thread may add to it.
         self._warned: set[str] = set()
         self._records, self._vaults = Revisions("record"), Revisions("vault")
-        self._unread_record = head and head.retained[-1].record
+        self._unread_record = head.retained[-1].record if head and head.retained else None
         self._vault_name, self._vault = head.vault if head else "", b"{}"  # An empty one has no chunk.
 
     @functools.cached_property
@@ -75,13 +76,20 @@ class Recorder:
         for batch in batches:
             histories.keep(batch, *self._redact([[segment.entries for segment in batch]], histories))
         record, uses, failures = "", [], self._take_failures()
+        parts = Parts(*state)
         if scene:
-            fields = self._fields(manifest, scene, Parts(*state)) | {"withheld": failures}
+            fields = self._fields(manifest, scene, parts) | {"withheld": failures}
             uses = histories.linked_from(fields)
             record = self._add_record(sink, to_json({**fields, "links": uses}))
-        if (vault := self._redactor.vault()) != self._vault:
-            self._vault_name, self._vault = self._vaults.add(sink, vault), vault
-        return Written(record, self._vault_name, uses, histories.made, self._redactor.take_subjects())
+        return Written(record, uses, histories.made, parts.arguments)
+
+    def write_vault(self, sink: Sink) -> tuple[str, Known]:
+        """After all of a flush's redaction. Gives its name, and the subjects that are new to it."""
+        with contextlib.suppress(CorruptState):  # Then `redact` has made no token.
+            if (vault := self._redactor.vault()) != self._vault:
+                self._vault_name, self._vault = self._vaults.add(sink, vault), vault
+            return self._vault_name, self._redactor.take_subjects()
+        return self._vault_name, []
 
     def _take_failures(self) -> list[str]:
         failures = self._redactor.take_failures()
@@ -123,7 +131,7 @@ class Recorder:
             ],
             "pending_calls": [
                 call.model_dump(include={"id", "tool", "effect", "key", "attempt"})
-                | {"arguments": arguments, "progress": progress}
+                | {"needs_approval": call.needs_approval, "arguments": arguments, "progress": progress}
                 for call, arguments, progress in zip(
                     manifest.calls.values(), parts.arguments, parts.progress, strict=True
                 )
@@ -134,6 +142,17 @@ class Recorder:
             "error": failure,
             "traceback": None if error is None else self.redact(traceback_text(error)),
         }
+
+
+def in_short(arguments: Any) -> str:
+    """They are redacted already: cutting a value first could hide it from detection."""
+    pairs = arguments.items() if isinstance(arguments, dict) else ()
+    texts = (f"{name}={_cut(json.dumps(value, ensure_ascii=False), _SHORT_VALUE)}" for name, value in pairs)
+    return _cut(", ".join(texts), _SHORT_ARGUMENTS)
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 3]}..."
 
 
 def _without_unnamed(arguments: Any) -> Any:

@@ -57,7 +57,7 @@ def _with_record_apart(stored: StoredAgent, summary: Summary) -> Summary | None:
     """Copies the record's chunks out of the packs that they share with snapshots. None if it is damaged."""
     packs, written = Packs(stored, summary.packs), list[Pack]()
     try:
-        for pack, data in packs.build(_record_chunks(stored, packs, summary.record), _LAST_GENERATION):
+        for pack, data in packs.build(_record_chunks(stored, packs, summary), _LAST_GENERATION):
             packs.write(pack, data)
             written.append(pack)
     except CorruptState:  # Or a rival has finished, and then this tombstone is never written.
@@ -67,18 +67,21 @@ def _with_record_apart(stored: StoredAgent, summary: Summary) -> Summary | None:
     )
 
 
-def _record_chunks(stored: StoredAgent, packs: Packs, record: str) -> Iterator[Sealed]:
+def _record_chunks(stored: StoredAgent, packs: Packs, summary: Summary) -> Iterator[Sealed]:
+    record = summary.record
     data = Revisions("record").load(packs, record)
     slots = {name: slot for index in packs.indexes(packs.listed).values() for name, slot in index.items()}
-    needed, pending = set[str](), json.loads(data)["links"]
+    needed, pending = set[str](), [*json.loads(data)["links"], *filter(None, [summary.trail.older])]
     while pending:
         if (name := pending.pop()) not in needed:
             needed.add(name)
             pending += slots[name].children if name in slots else ()
-    names = sorted(needed)
+    names = sorted([*needed, record])
     for start in range(0, len(names), _CHUNKS_AT_ONCE):
         some = names[start : start + _CHUNKS_AT_ONCE]
         found = packs.read_from(packs.listed, some)
-        yield from (Sealed(name, found[name], slots[name].children, slots[name].plain_size) for name in some)
-    # Not as a delta: the earlier records may show a value that was recognised only later.
-    yield Sealed(record, stored.seal(record, Chunk(whole(data)).to_bytes()), (), len(data))
+        for name in some:
+            if name == record:  # Not as a delta: earlier records may show a value recognised only later.
+                yield Sealed(record, stored.seal(record, Chunk(whole(data)).to_bytes()), (), len(data))
+            else:
+                yield Sealed(name, found[name], slots[name].children, slots[name].plain_size)

@@ -25,7 +25,7 @@ _REDACTED = ("record", "index", "summary", "note", "audit")
 @dataclass(frozen=True)
 class CurrentHead:
     head: Head
-    etag: str
+    etag: str | None  # None for a fork, whose first head is yet to be written.
 
     @property
     def manifest(self) -> Manifest:

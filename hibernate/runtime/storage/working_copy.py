@@ -7,6 +7,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from typing import Any
 
 from hibernate.errors import CorruptState, RedisFull, RedisUnavailable
 from hibernate.runtime.host import Host, backoff
@@ -18,6 +19,7 @@ from hibernate.runtime.storage.record import Recorder
 from hibernate.runtime.storage.redis_copy import RedisCopy
 from hibernate.runtime.storage.scene import Scene
 from hibernate.runtime.storage.stored_agent import CurrentHead, StoredAgent
+from hibernate.runtime.storage.trail import extended
 from hibernate.snapshot.chunks import number_of
 from hibernate.snapshot.manifest import ENDED, Manifest, Version
 from hibernate.snapshot.parcels import Parcel, bundle, open_single
@@ -127,6 +129,11 @@ class WorkingCopy:
 
     async def read(self, name: str) -> Parcel:
         return await self.host.io(open_single, self.chunks.ref(name))
+
+    def note(self, event: str, *, at_ms: int | None = None, **details: Any) -> None:
+        """Add to the trail. It is saved with the next commit."""
+        at_ms = at_ms or self.host.clock.now_ms()
+        self.manifest.trail = extended(self.manifest.trail, self.chunks, at_ms, event, **details)
 
     def replace_snapshot(self, draft: Draft) -> None:
         self.manifest.snapshot = self.snapshots.save(self.chunks, draft)
@@ -290,6 +297,9 @@ class WorkingCopy:
         self._redis.need_not_send(flush.settles)
         self._redis.keep_only(self.chunks.pending, self._roots())
         self.manifest.milestones = self.manifest.milestones[len(flush.milestones) :]
+        for slot, saved in head.manifest.calls.items():
+            if (call := self.manifest.calls.get(slot)) and call.id == saved.id:
+                call.shown = saved.shown
         self.unflushed_since = time.monotonic() if self._version > version or self.chunks.pending else None
         self.cleaner.after_flush(head.head, collected=flush.collects)
 

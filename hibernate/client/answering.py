@@ -1,0 +1,56 @@
+"""Answer a call that waits for a person. The first answer is the one that counts."""
+
+from hibernate.client.status import PendingCall
+from hibernate.errors import BadArgument, Conflict, WrongState
+from hibernate.runtime.backend import Backend
+from hibernate.runtime.boundaries import Outcome
+from hibernate.runtime.dumping import dump_resolution
+from hibernate.runtime.posting import keyed_id, post, subjects_in
+from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.runtime.tools import NOT_DONE
+from hibernate.snapshot.manifest import Message
+
+_DECISION = "decision"
+_DONE = {"approve": "approved", "deny": "denied", "resolve": "resolved in another way"}
+
+
+def decide(backend: Backend, stored: StoredAgent, calls: list[PendingCall], order: Message) -> None:
+    """`calls` were read before this is called, so a call that has left them has its answer in the store."""
+    waiting = [call.id for call in calls if call.needs_approval]
+    if order.name not in waiting and not stored.find_posted(keyed_id(stored, order.name, _DECISION)):
+        is_unknown = any(call.id == order.name and call.unknown for call in calls)
+        raise _not_waiting(order.name, "approved", waiting, " It waits for resolve()." * is_unknown)
+    _answer(backend, stored, order, b"", _DECISION, order.reason)
+
+
+def resolve(
+    backend: Backend, stored: StoredAgent, calls: list[PendingCall], order: Message, outcome: Outcome
+) -> None:
+    call = next((call for call in calls if call.id == order.name), None)
+    if call is None or not (
+        call.unknown or stored.find_posted(keyed_id(stored, call.id, f"attempt {call.attempt}"))
+    ):
+        hint = " It waits for approve() or deny()." if call and call.needs_approval else ""
+        raise _not_waiting(order.name, "resolved", [one.id for one in calls if one.unknown], hint)
+    if outcome.value is NOT_DONE and not call.attempt:
+        raise BadArgument("An escalation has no call to make again. Give it a result, or an error.")
+    order.attempt = call.attempt
+    value = dump_resolution(outcome, call.tool)
+    _answer(backend, stored, order, value, f"attempt {call.attempt}", [outcome, order.reason])
+
+
+def _answer(
+    backend: Backend, stored: StoredAgent, order: Message, value: bytes, question: str, said: object
+) -> None:
+    number = post(backend, stored, order, value, dedupe_key=question, subjects=subjects_in(said))
+    first = stored.read_message(number)
+    if (first.message.kind, first.value) != (order.kind, value):
+        raise Conflict(
+            f"Call {order.name} was already {_DONE[first.message.kind]} by {first.message.by}. That stands."
+        )
+
+
+def _not_waiting(call_id: str, how: str, waiting: list[str], hint: str) -> WrongState:
+    return WrongState(
+        f"No call {call_id!r:.80} waits to be {how}.{hint} These do: {', '.join(waiting) or 'none'}."
+    )

@@ -1,0 +1,85 @@
+"""An agent's audit trail, put together from its head, its unread orders and the actions beside it."""
+
+import heapq
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from hibernate.errors import AgentNotFound, CorruptState
+from hibernate.runtime.orders import as_deed
+from hibernate.runtime.privacy import redact_without_vault
+from hibernate.runtime.storage.audit import read_actions
+from hibernate.runtime.storage.packs import Packs
+from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.runtime.storage.trail import read_deeds
+from hibernate.snapshot.manifest import Deed, Tombstone
+from hibernate.timing import to_datetime
+
+_MOST_UNREAD_MESSAGES = 100
+
+
+@dataclass(frozen=True)
+class AuditEntry:
+    at: datetime
+    event: str
+    by: str | None
+    details: dict[str, Any]
+
+    def as_json(self) -> dict[str, Any]:
+        return {"at": self.at.isoformat(), "event": self.event, "by": self.by, **self.details}
+
+
+def read_audit(stored: StoredAgent) -> list[AuditEntry]:
+    """Oldest first, with the real values."""
+    return _entries(stored, _exact_deeds)
+
+
+def read_redacted_audit(stored: StoredAgent) -> list[AuditEntry]:
+    """Needs only the store key, but shows orders that no worker has read only with the vault key."""
+    return _entries(stored, _redacted_deeds)
+
+
+def _exact_deeds(stored: StoredAgent) -> list[Deed]:
+    if (current := stored.read_head()) is None:
+        raise AgentNotFound
+    deeds = read_deeds(stored, Packs(stored, current.head.packs), current.manifest.trail)
+    return deeds + _unread_orders(stored, current.manifest.inbox_seen)
+
+
+def _redacted_deeds(stored: StoredAgent) -> list[Deed]:
+    found, _ = stored.read_summary_or_tombstone()
+    if (summary := found.summary if isinstance(found, Tombstone) else found) is None:
+        raise AgentNotFound
+    deeds = read_deeds(stored, Packs(stored, summary.packs), summary.trail)
+    if summary is found and stored.keys.installation.vault:
+        for deed in _unread_orders(stored, summary.inbox_seen):
+            if reason := deed.details.get("reason"):
+                deed.details["reason"] = redact_without_vault(reason)
+            deeds.append(deed)
+    return deeds
+
+
+def _unread_orders(stored: StoredAgent, seen: int) -> list[Deed]:
+    numbers = range(seen + 1, stored.count_messages(seen) + 1)[-_MOST_UNREAD_MESSAGES:]
+    return list(filter(None, (as_deed(stored.read_message(number).message) for number in numbers)))
+
+
+def _entries(stored: StoredAgent, read: Callable[[StoredAgent], list[Deed]]) -> list[AuditEntry]:
+    while True:
+        _, etag = stored.read_summary_or_tombstone()
+        try:
+            deeds = read(stored)
+            break
+        except CorruptState:  # A flush may have moved what this was reading.
+            if stored.read_summary_or_tombstone()[1] == etag:
+                raise
+    actions = [Deed(one.at_ms, one.action, {"by": one.by}) for one in read_actions(stored)]
+    return list(map(_entry, heapq.merge(deeds, actions, key=lambda deed: deed.at_ms)))
+
+
+def _entry(deed: Deed) -> AuditEntry:
+    details = {name: value for name, value in deed.details.items() if name not in ("by", "undo", "until_ms")}
+    if until_ms := deed.details.get("until_ms"):
+        details["until"] = to_datetime(until_ms).isoformat()
+    return AuditEntry(to_datetime(deed.at_ms), deed.event, deed.details.get("by"), details)

@@ -1,0 +1,89 @@
+"""Make a new agent from another's checkpoint. Its chunks are copied, and sealed under a key of its own."""
+
+import json
+
+from hibernate.errors import AgentNotFound, CorruptState, WrongState
+from hibernate.runtime.backend import Backend
+from hibernate.runtime.posting import subjects_in
+from hibernate.runtime.rewinding import Rewind, plan_rewind, replace_head, require_consent, rewound
+from hibernate.runtime.starting import refuse_if_dropped, stays_taken
+from hibernate.runtime.storage.audit import add_action
+from hibernate.runtime.storage.copying import open_chunks, reachable, write_chunks
+from hibernate.runtime.storage.packs import Packs
+from hibernate.runtime.storage.record import Written, read_vault
+from hibernate.runtime.storage.remains import clear_out
+from hibernate.runtime.storage.stored_agent import CurrentHead, StoredAgent
+from hibernate.runtime.storage.subjects import add_subjects
+from hibernate.snapshot.chunks import kind_of
+from hibernate.snapshot.manifest import Deed, Head, Manifest, Tombstone, Version
+from hibernate.snapshot.revisions import Revisions
+from hibernate.snapshot.snapshots import Snapshots
+
+
+def fork(
+    backend: Backend, source: StoredAgent, id: str, at: int | str | None, accept_effects: bool, deed: Deed
+) -> None:
+    """Asking for the same fork again gives the one that exists."""
+    target, origin = backend.agent(backend.keys.ref(id)), f"{source.ref} {at!r}"
+    refuse_if_dropped(id)
+    while not _exists(target, origin):
+        if (current := source.read_head()) is None:
+            raise AgentNotFound
+        try:
+            plan = plan_rewind(source, current.head, at)
+            if not accept_effects:
+                require_consent(plan.effects, "fork", "Pass accept_effects=True (--accept-effects) to go on.")
+            _create(
+                source, current.head, target, plan, _manifest(id, origin, current.manifest, plan, deed), deed
+            )
+        except CorruptState:  # A flush may have dropped what this was copying.
+            if source.read_summary_or_tombstone()[1] == current.etag:
+                raise
+    backend.track(target.ref)
+
+
+def _exists(target: StoredAgent, origin: str) -> bool:
+    found, _ = target.read_summary_or_tombstone()
+    if isinstance(found, Tombstone):
+        clear_out(target)  # It may have been erased just before something of this landed.
+        raise stays_taken(found)
+    if found and (current := target.read_head()) and current.manifest.origin != origin:
+        raise WrongState("Another agent has this id. Give the fork a new one.")
+    return found is not None
+
+
+def _manifest(id: str, origin: str, now: Manifest, plan: Rewind, deed: Deed) -> Manifest:
+    then = plan.then
+    born = Manifest(
+        **now.model_dump(include={"agent", "module", "queue", "tags", "chunk_count"}),
+        **dict.fromkeys(("cancels", "cancels_raised", "cancels_passed_on"), then.cancels_raised),  # type: ignore[arg-type]
+        id=id,
+        origin=origin,
+        started_at_ms=deed.at_ms,
+        version=Version("", 0),
+        snapshot="",
+        milestones=plan.mark.milestones,
+    )
+    return rewound(born, then, deed.at_ms)
+
+
+def _create(
+    source: StoredAgent, head: Head, target: StoredAgent, plan: Rewind, manifest: Manifest, deed: Deed
+) -> None:
+    packs, snapshots, record = Packs(source, head.packs), Snapshots(), plan.mark.record
+    snapshots.read(packs, manifest.snapshot)
+    uses = [*snapshots.uses, *json.loads(Revisions("record").load(packs, record))["links"]]
+    # The vault as it was then, without the people whom the agent met later.
+    vault = next((name for name in packs.read([plan.mark.root])[0].children if kind_of(name) == "vault"), "")
+    slots = reachable(source, packs, filter(None, [*manifest.chunks(), *uses, record, vault]))
+    known = [(value, token[1:].rpartition("_")[0]) for token, value in read_vault(packs, vault).items()]
+    add_action(source, f"fork to {target.ref}", deed.details.get("by"))
+    target.create_key()
+    add_subjects(target, subjects_in(None, known))
+    copied = write_chunks(target, open_chunks(source, packs, slots), 1)
+    before = CurrentHead(Head(manifest=manifest, generation=0, packs=copied, retained=[], vault=vault), None)
+    details = {"source": source.ref, "checkpoint": plan.mark.number, "left_standing": len(plan.effects)}
+    deed = deed._replace(details=deed.details | details)
+    replace_head(target, before, manifest, deed, Written(record, uses)).run()
+    if winner := target.read_head():  # Earlier tries and racing ones leave packs.
+        Packs(target, []).sweep(winner.head.generation, winner.head.packs)

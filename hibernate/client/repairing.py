@@ -1,0 +1,103 @@
+"""Replace a resting agent's head from outside: to roll it back, or to revive one that has failed."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from hibernate.errors import AgentNotFound, CorruptState, WrongState
+from hibernate.runtime.backend import Backend
+from hibernate.runtime.rewinding import (
+    plan_rewind,
+    replace_head,
+    require_consent,
+    revived,
+    rewound,
+    roll_back,
+)
+from hibernate.runtime.storage.effects import MadeEffect
+from hibernate.runtime.storage.flush import Flush
+from hibernate.runtime.storage.stored_agent import CurrentHead, StoredAgent
+from hibernate.snapshot.manifest import Deed
+from hibernate.store.cache import Rest
+from hibernate.store.leasing import Leasing
+
+_PATIENCE_SECONDS, _POLL_SECONDS = 10, 0.05
+
+
+class Consent(NamedTuple):
+    accept_effects: bool
+    compensate: bool
+
+
+def revive(backend: Backend, stored: StoredAgent, deed: Deed) -> None:
+    def prepare(current: CurrentHead) -> Flush:
+        if (state := current.manifest.state) != "failed":
+            raise cannot_retry(state)
+        return replace_head(stored, current, revived(current.manifest), deed)
+
+    _repair(backend, stored, prepare)
+
+
+def cannot_retry(state: str) -> WrongState:
+    return WrongState(
+        f"Only an agent that has failed or needs attention can be retried, and this one is {state}."
+    )
+
+
+def rollback(
+    backend: Backend, stored: StoredAgent, to: int | str, consent: Consent, deed: Deed
+) -> list[MadeEffect]:
+    crossed: list[MadeEffect] = []
+
+    def prepare(current: CurrentHead) -> Flush:
+        if (state := current.manifest.state) in ("completed", "cancelled"):
+            raise WrongState(f"The agent is {state}, and stays so. Fork it at that checkpoint instead.")
+        plan = plan_rewind(stored, current.head, to)
+        crossed[:] = plan.effects
+        standing = [one for one in crossed if not (consent.compensate and one.can_compensate)]
+        if not consent.accept_effects:
+            can_undo = any(one.can_compensate for one in standing)
+            remedy = "Pass accept_effects=True (--accept-effects) to leave that as it is"
+            remedy += ", or compensate=True (--compensate) to undo what can be." if can_undo else "."
+            require_consent(standing, "rollback", remedy)
+        manifest = rewound(current.manifest, plan.then, deed.at_ms)
+        return roll_back(stored, current, plan, manifest, deed, compensate=consent.compensate)
+
+    _repair(backend, stored, prepare)
+    return crossed
+
+
+def _repair(backend: Backend, stored: StoredAgent, prepare: Callable[[CurrentHead], Flush]) -> None:
+    """What refuses does so before the lease is taken, so that a refusal wakes nothing."""
+    leasing = Leasing(backend.cache.scripts, "repair", round(backend.settings.lease_seconds * 1000))
+    give_up, prepared = time.monotonic() + _PATIENCE_SECONDS, None
+    while time.monotonic() < give_up:
+        if (current := stored.read_head()) is None:
+            raise AgentNotFound
+        try:
+            if prepared is None or prepared[0] != current.etag:
+                prepared = current.etag, prepare(current)
+        except CorruptState:
+            if stored.read_summary_or_tombstone()[1] == current.etag:
+                raise
+            continue  # A flush has moved what this was reading.
+        if _swap_head(backend, stored, leasing, current, prepared[1]):
+            return
+        time.sleep(_POLL_SECONDS)
+    raise WrongState("A worker is running the agent. Pause it, and try again once it is paused.")
+
+
+def _swap_head(
+    backend: Backend, stored: StoredAgent, leasing: Leasing, current: CurrentHead, flush: Flush
+) -> bool:
+    manifest = current.manifest
+    grant = leasing.borrow(stored.ref, queue=manifest.queue, inbox=stored.count_messages(manifest.inbox_seen))
+    if grant is None:
+        return False
+    head = None
+    try:
+        head = flush.run()
+    finally:  # Whatever happened, a worker looks at it next.
+        rest = Rest("ready", seen=manifest.inbox_seen, head=(head or current).manifest.version.tag)
+        backend.cache.release(grant, rest, cache_ms=backend.settings.cache_ms if head else None)
+    return head is not None

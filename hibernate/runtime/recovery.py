@@ -1,0 +1,97 @@
+"""After an uncaught exception: take the step that the agent's `on_error` chooses."""
+
+import logging
+from typing import get_args
+
+from hibernate.errors import WrongState
+from hibernate.runtime.cancels import is_cancellation
+from hibernate.runtime.ending import describe_error, end
+from hibernate.runtime.error_policy import Policy, Step
+from hibernate.runtime.execution import Execution
+from hibernate.runtime.leases import LeaseLost
+from hibernate.runtime.rewinding import plan_rewind, rewound, roll_back
+from hibernate.runtime.storage.stored_agent import CurrentHead
+from hibernate.runtime.storage.working_copy import WorkingCopy
+from hibernate.snapshot.exceptions import traceback_text
+from hibernate.snapshot.manifest import Deed, Retained, State
+
+log = logging.getLogger("hibernate")
+
+MOST_FAILURES = 25  # In a row, whatever a policy says.
+_FIRST_PAUSE_MS, _LONGEST_PAUSE_MS = 500, 300_000
+
+
+async def conclude(run: Execution, policy: Policy) -> State | CurrentHead:
+    """The state to leave in or, after a rollback, the head that has taken the working copy's place."""
+    assert run.outcome is not None
+    copy, manifest, error = run.copy, run.copy.manifest, run.outcome.error
+    if error is None or is_cancellation(error):
+        return end(copy, run.outcome)
+    manifest.again = list(dict.fromkeys([*manifest.again, *run.uncaught.slots_behind(error)]))
+    if (step := _next_step(copy, policy, error)) == "fail":
+        return end(copy, run.outcome)
+    reason, name = describe_error(error), type(error).__name__
+    copy.note("error", reason=reason, step=step)
+    log.warning(
+        "Agent %s (%s) raised %s, so on_error says %s:\n%s",
+        *(manifest.agent, copy.stored.ref, name, step, traceback_text(error).rstrip()),
+    )
+    if step == "rollback":
+        return await _roll_back(copy, reason)
+    if step == "retry":
+        manifest.reason, manifest.held_until_ms = f"retrying: {reason}", _end_of_pause(copy)
+        return "hibernated"
+    manifest.reason = f"error: {reason}"
+    return "needs_attention"
+
+
+def _next_step(copy: WorkingCopy, policy: Policy, error: BaseException) -> Step:
+    manifest = copy.manifest
+    while not manifest.winding_down and manifest.failures < MOST_FAILURES:
+        manifest.failures += 1
+        try:
+            if (step := policy(error, manifest.failures)) not in get_args(Step):
+                raise ValueError
+        except Exception as problem:
+            log.error("on_error of agent %s gave no step: %s.", copy.stored.ref, type(problem).__name__)
+            return "escalate"
+        if step != "rollback" or _last_milestone(copy):
+            return step
+    return "fail"
+
+
+def _last_milestone(copy: WorkingCopy) -> Retained | None:
+    return next(
+        (one for one in reversed(copy.head.head.retained) if one.milestones and not one.abandoned), None
+    )
+
+
+def _end_of_pause(copy: WorkingCopy) -> int:
+    return copy.host.clock.now_ms() + min(_FIRST_PAUSE_MS << (copy.manifest.failures - 1), _LONGEST_PAUSE_MS)
+
+
+async def _roll_back(copy: WorkingCopy, reason: str) -> State | CurrentHead:
+    """Nobody is there to consent, so it crosses only effects that it can compensate."""
+    host, manifest = copy.host, copy.manifest
+    # A crash after this flush brings the same error again, and must not skip a step.
+    manifest.failures -= 1
+    await copy.flush()
+    manifest.failures += 1
+    mark = _last_milestone(copy)
+    assert mark is not None
+    try:
+        plan = await host.io(plan_rewind, copy.stored, copy.head.head, mark.milestones[0])
+        if tools := sorted({effect.tool for effect in plan.effects if not effect.can_compensate}):
+            raise WrongState(f"It would cross calls of `{'`, `'.join(tools)}` that cannot be compensated.")
+    except WrongState as refusal:
+        manifest.reason = f"error: {reason} (It was not rolled back. {refusal})"
+        return "needs_attention"
+    now_ms = host.clock.now_ms()
+    new = rewound(copy.head.manifest, plan.then, now_ms)
+    new.failures, new.has_gone_back, new.held_until_ms = manifest.failures, True, _end_of_pause(copy)
+    flush = roll_back(
+        copy.stored, copy.head, plan, new, Deed(now_ms, "rolled_back", {"by": "on_error"}), compensate=True
+    )
+    if head := await host.io(flush.run):
+        return head
+    raise LeaseLost

@@ -1,0 +1,62 @@
+"""Which effects stand between a checkpoint and now, by the trail."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from hibernate.snapshot.manifest import Deed, Manifest
+from hibernate.timing import to_datetime
+
+
+@dataclass(frozen=True)
+class MadeEffect:
+    """A call that took effect or, if it is `idempotent` and never returned, may have."""
+
+    call_id: str
+    tool: str
+    key: str
+    at: datetime
+    arguments: str  # Redacted and shortened.
+    can_compensate: bool
+    _undo: str | None = field(default=None, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.tool}({self.arguments}) at {self.at:%Y-%m-%d %H:%M:%S} UTC, key {self.key}"
+
+
+def effects_since(then: Manifest, deeds: Iterable[Deed]) -> list[MadeEffect]:
+    """Oldest first. `deeds`: all that came after `then`. An effect and its compensation cancel out."""
+    open_calls = [*then.calls.values(), *(then.raised.get(slot) for slot in then.again)]
+    standing = {
+        call.id: MadeEffect(call.id, call.tool, call.key, to_datetime(then.boundary_ms), call.shown, False)
+        for call in open_calls
+        if call and call.effect == "idempotent" and call.attempt
+    }
+    for at_ms, event, details in deeds:
+        if "effect" not in details:
+            continue
+        if undone := details.get("undoes"):
+            if event == "returned":
+                standing.pop(undone, None)
+        elif _leaves_an_effect(event, details["effect"], details.get("attempt", 0)):
+            earlier, undo = standing.pop(details["call"], None), details.get("undo")
+            arguments = details.get("arguments") or (earlier.arguments if earlier else "")
+            standing[details["call"]] = MadeEffect(
+                details["call"],
+                details["tool"],
+                details["key"],
+                to_datetime(at_ms),
+                arguments,
+                bool(undo),
+                undo,
+            )
+        else:
+            standing.pop(details["call"], None)
+    return list(standing.values())
+
+
+def _leaves_an_effect(event: str, effect: str, attempt: int) -> bool:
+    """An exception from a `once` tool is its word that nothing happened. No other tool gives that."""
+    if event in ("attempt", "found_done", "returned"):
+        return True
+    return effect == "idempotent" and attempt > (event == "attempt_withdrawn")

@@ -1,0 +1,63 @@
+"""Run a rollback's compensations, each as any other effect, before the agent's own code goes on."""
+
+import asyncio
+import contextlib
+import math
+from typing import Any
+
+from hibernate.errors import CodeChanged, UnreadableState
+from hibernate.frames import Frame
+from hibernate.runtime.boundaries import Boundary, Outcome, Request
+from hibernate.runtime.crossing import Crossing
+from hibernate.runtime.execution import Execution
+from hibernate.runtime.gate import Gate
+from hibernate.runtime.journal import Journal
+from hibernate.runtime.placement import Placement
+from hibernate.runtime.tools import ToolRequest
+from hibernate.snapshot.manifest import Undo
+
+
+class Undoing(Execution):
+    """It leaves the snapshot and the journal as they are. The manifest's `undo` says how far it has come."""
+
+    def __init__(self, gate: Gate, changed: asyncio.Event) -> None:
+        copy = gate.inbox.copy
+        super().__init__(gate, journal := Journal(copy, []), changed)
+        journal.unclaimed_effects.clear()  # No code is replayed, so none can drift.
+        self.placement = _UndoPlacement(copy, journal, self.host.resources, changed)
+
+    async def _work(self) -> None:
+        if self.root:
+            self.root.keep_quiet()
+        while undo := self.copy.manifest.undo:
+            try:
+                request = await self._compensation(undo[0])
+            except UnreadableState as error:
+                self._stop_for(error)
+                await asyncio.Future[None]()  # Until the agent is dropped.
+            with contextlib.suppress(Exception):  # An operator's, who lets the effect stand.
+                await Boundary[Any](request)
+
+    async def _compensation(self, undo: Undo) -> ToolRequest:
+        done, result = await self.unwrap(await self.copy.read(undo.chunk))
+        if done.tool.compensator is None:
+            raise CodeChanged(f"`{done.name}` no longer has a @compensate function. Put it back.")
+        return ToolRequest(done.tool.compensator, (result, *done.args), done.kwargs)
+
+    def _enter(self, boundary: Boundary[Any]) -> Crossing:
+        assert boundary.request is not None
+        return self.placement.enter(boundary.request, None, None)
+
+
+class _UndoPlacement(Placement):
+    def enter(self, request: Request, frames: list[Frame[Any]] | None, saved_slot: str | None) -> Crossing:
+        manifest = self._copy.manifest
+        manifest.state, undone = "running", manifest.undo[0].call
+        # As with clean-up, a cancel waits for it.
+        return Crossing(request, f"undo {undone}", None, self._changed, cancels_seen=math.inf, undoes=undone)
+
+    def settle(self, crossing: Crossing, outcome: Outcome, *, binding: bool) -> Outcome:
+        manifest = self._copy.manifest
+        del manifest.calls[crossing.slot], manifest.undo[0]
+        crossing.ended = True
+        return outcome
