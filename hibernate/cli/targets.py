@@ -1,0 +1,154 @@
+"""Carry out one action on the agents that ids or filters name, and report on it."""
+
+import contextlib
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+from hibernate.cli import options
+from hibernate.cli.output import Json, counted, print_error, print_json, say_line, tracking
+from hibernate.client import Handle
+from hibernate.client.handle import not_found
+from hibernate.client.listing import Filter, find_refs
+from hibernate.client.records import find_agent
+from hibernate.errors import AgentFinished, AgentNotFound, BadArgument, HibernateError, WrongState
+from hibernate.runtime.backend import Backend, open_backend
+from hibernate.runtime.boundaries import check_name
+from hibernate.runtime.keys import check_keys
+from hibernate.runtime.privacy import policy
+from hibernate.settings import load_settings
+from hibernate.store.interface import open_store
+
+Action = Callable[[Handle[Any]], object]
+Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Ids or refs, or else give filters.")]
+
+_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Its fields are the options that `with_filters` adds to a command."""
+
+    state: options.InState = None
+    agent: options.OfAgent = None
+    tag: options.Tagged = None
+    older_than: options.OlderThan = None
+    newer_than: options.NewerThan = None
+    reason: options.WithReason = None
+    every: Annotated[bool, typer.Option("--all", help="Every agent.", rich_help_panel="Filters")] = False
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List them, and change nothing.")] = False
+    as_json: Json = False
+
+    @property
+    def filter(self) -> Filter | None:
+        wanted = options.to_filter(self.state, self.agent, self.tag, self.older_than, self.newer_than, self.reason)
+        if "" in (self.agent, self.reason):  # As from a variable that was never set.
+            raise BadArgument("A filter is empty. Give it a value, or leave it out.")
+        return wanted if self.every or wanted != Filter() else None
+
+
+def with_filters(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows typer the fields of the command's first parameter, a `Selection`, in its place."""
+    own, shared = (list(inspect.signature(one).parameters.values()) for one in (command, Selection))
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        command(Selection(**{one.name: values.pop(one.name) for one in shared}), **values)
+
+    run.__signature__ = inspect.Signature([*own[1:], *shared])  # type: ignore[attr-defined]
+    run.__annotations__ = {one.name: one.annotation for one in (*own[1:], *shared)}
+    return run
+
+
+@contextlib.contextmanager
+def existing_backend() -> Iterator[Backend]:
+    """Sets nothing up, so that a command in the wrong folder leaves nothing behind."""
+    settings = load_settings()
+    if check_keys(settings, open_store(settings.store_url)) is None:
+        raise AgentNotFound(f"The store {settings.store_url} holds no agents. Check HIBERNATE_STORE_URL.")
+    policy()
+    with contextlib.closing(open_backend(settings)) as backend:
+        yield backend
+
+
+def find_handle(backend: Backend, id: str) -> Handle[Any]:
+    """By its id or its ref."""
+    stored = find_agent(backend.store, backend.keys, check_name(id, "An agent's id"))
+    if (current := stored.read_head()) is None:
+        raise not_found(id, stored)
+    return Handle(backend, current.manifest.id)
+
+
+def act(selection: Selection, ids: Sequence[str] | None, done: str, action: Action, *, asks: str = "") -> None:
+    """`asks`: the verb of a question to put first, where filters chose the agents."""
+    wanted = selection.filter
+    if bool(ids) == bool(wanted):
+        raise typer.BadParameter("Give either agents' ids, or filters such as --agent NAME (or --all).")
+    with existing_backend() as backend:
+        named = (find_handle(backend, id).ref for id in ids or ())
+        refs = list(dict.fromkeys(find_refs(backend, wanted) if wanted else named))
+        if selection.dry_run:
+            return _list(refs, selection.as_json)
+        if asks and wanted and refs:
+            _confirm(f"{asks} {counted(len(refs), 'agent')}?")
+        errors = _for_each(backend, refs, action)
+    if len(refs) == 1 and errors and not wanted:
+        raise errors[refs[0]]
+    # A filter also finds agents that the action is not for, and others may move on meanwhile.
+    skipped = [ref for ref in errors if wanted and isinstance(errors[ref], AgentFinished | AgentNotFound | WrongState)]
+    _report(done, refs, errors, skipped, selection.as_json)
+
+
+def _for_each(backend: Backend, refs: list[str], action: Action) -> dict[str, HibernateError]:
+    errors = {}
+    threads = ThreadPoolExecutor(_AT_ONCE)
+    try:
+        jobs = [threads.submit(lambda ref: action(find_handle(backend, ref)), ref) for ref in refs]
+        for ref, job in zip(refs, tracking(jobs, "Working"), strict=True):
+            try:
+                job.result()
+            except HibernateError as error:
+                errors[ref] = error
+    finally:
+        threads.shutdown(cancel_futures=True)  # Ctrl-C stops it.
+    return errors
+
+
+def _list(refs: list[str], as_json: bool) -> None:
+    if as_json:
+        return print_json({"dry_run": True, "agents": refs})
+    for line in (*refs, f"Nothing was done to {counted(len(refs), 'agent')}: this was a dry run."):
+        say_line(line)
+    return None
+
+
+def _confirm(question: str) -> None:
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise BadArgument("Nothing was done. Answer y, or pass --yes.")
+
+
+def _report(done: str, refs: list[str], errors: dict[str, HibernateError], skipped: list[str], as_json: bool) -> None:
+    failed = {ref: errors[ref] for ref in errors.keys() - set(skipped)}
+    if as_json:
+        print_json(
+            {
+                "dry_run": False,
+                "agents": [ref for ref in refs if ref not in errors],
+                "skipped": {ref: str(errors[ref]) for ref in skipped},
+                "failed": {ref: str(error) for ref, error in failed.items()},
+            }
+        )
+    else:
+        for ref, error in failed.items():
+            print_error(type(error)(f"Agent {ref}: {error}"))
+        others = f" Skipped {len(skipped):,} in another state." if skipped else ""
+        say_line(f"{done} {counted(len(refs) - len(errors), 'agent')}.{others}")
+    if failed:
+        raise typer.Exit(1)

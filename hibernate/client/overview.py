@@ -1,0 +1,60 @@
+"""An agent's status and trail as an operator sees them: redacted, and needing only the store key."""
+
+from typing import Any
+
+from hibernate.client.auditing import read_redacted_audit
+from hibernate.client.handle import not_found
+from hibernate.client.records import open_agent, reading_cache
+from hibernate.client.status import describe, standing
+from hibernate.errors import AgentNotFound
+from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.settings import Settings
+from hibernate.snapshot.manifest import Summary
+from hibernate.store.cache import Cache
+from hibernate.timing import to_datetime
+
+
+def read_status(settings: Settings, id: str) -> dict[str, Any]:
+    stored = open_agent(settings, id, read_only=True)
+    found = reading_cache(settings, stored, lambda cache: redacted_status(settings, cache, stored, id))
+    return found or redacted_status(settings, None, stored, id)
+
+
+def redacted_status(settings: Settings, cache: Cache | None, stored: StoredAgent, id: str) -> dict[str, Any]:
+    control = cache and cache.control(stored.ref)
+    if (summary := stored.read_summary()) is None:
+        raise not_found(id, stored)
+    found = standing(stored, summary, control)
+    fields = _fields(stored, summary) | {"state": found.state, "reason": found.reason}
+    wake_at = found.wake_at
+    # The vault key opens what is newer than the last flush, such as a pause that no worker has read.
+    if cache and stored.keys.installation.vault and (current := stored.read_head()):
+        (working,) = cache.read(stored.ref, ["manifest"])
+        live = describe(settings, cache, stored, current.manifest, control, working)
+        if current.manifest.version == summary.version:
+            fields |= {"state": live.state, "location": live.location, "stalled": live.stalled}
+            asking, wake_at = {call.id for call in live.pending_calls if call.needs_approval}, live.wake_at
+            for call in fields["pending_calls"]:
+                call["needs_approval"] &= call["id"] in asking
+    return fields | {"wake_at": wake_at and wake_at.isoformat()}
+
+
+def read_log(settings: Settings, id: str) -> list[dict[str, Any]]:
+    stored = open_agent(settings, id, read_only=True)
+    try:
+        return [entry.as_json() for entry in read_redacted_audit(stored)]
+    except AgentNotFound:
+        raise not_found(id, stored) from None
+
+
+def _fields(stored: StoredAgent, summary: Summary) -> dict[str, Any]:
+    return {
+        "id": summary.id,
+        "ref": stored.ref,
+        **summary.model_dump(include={"agent", "queue", "state", "reason", "waiting_for"}),
+        "location": summary.checkpoints[-1].location,
+        "pending_calls": [call.model_dump() for call in summary.calls],
+        "stalled": False,
+        "started_at": to_datetime(summary.started_at_ms).isoformat(),
+        "saved_at": to_datetime(summary.saved_at_ms).isoformat(),
+    }
