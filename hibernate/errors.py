@@ -123,3 +123,7 @@ class ToolTimeout(HibernateError, TimeoutError):
 
 class ToolFailed(HibernateError):
     """A tool failed in a way that has no exception of its own to pass on."""
+
+
+class BadExport(HibernateError):
+    """A file is not an export, is damaged, or is sealed under another key."""

@@ -26,6 +26,7 @@ class Settings(BaseSettings):
     store_url: str = str(HOME / "store")
     store_key: SecretStr | None = None
     vault_key: SecretStr | None = None
+    transfer_key: SecretStr | None = None
     queue: str = Field("hibernate", pattern=QUEUE_PATTERN)
     lease_seconds: float = Field(10, ge=0.1)
     linger_seconds: float = Field(1, ge=0)

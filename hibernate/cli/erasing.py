@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from hibernate.cli.output import Json, print_json, say, tracking
+from hibernate.cli.output import Json, counted, one_line, print_json, say, tracking
 from hibernate.client.handle import not_found
 from hibernate.client.records import find_agent
 from hibernate.errors import BadArgument
@@ -71,7 +71,11 @@ def erase(
         listed = {"agents": [one._asdict() for one in targets], "left": [one._asdict() for one in left]}
         print_json({"dry_run": dry_run, **listed})
     elif targets:
-        say("Nothing was erased: this was a dry run." if dry_run else f"Erased {_count(len(targets))}.")
+        say(
+            "Nothing was erased: this was a dry run."
+            if dry_run
+            else f"Erased {counted(len(targets), 'agent')}."
+        )
 
 
 def _erase(
@@ -137,17 +141,16 @@ def _show(targets: list[Target], left: list[Target], *, on_stderr: bool) -> None
         lines = ["No agent is known to hold that. The index has the emails, phones and ids in records."]
     if left:
         lines += ["Their descendants, which stay unless you add --children:", *rows(left)]
-    say("\n".join(lines), on_stderr=on_stderr)
+    say("\n".join(map(one_line, lines)), on_stderr=on_stderr)
 
 
 def _confirm(count: int, everything: bool) -> None:
     what = "with the redacted record" if everything else "but for the redacted record"
     print(
-        f"Erase {_count(count)}, {what}? This cannot be undone. [y/N] ", end="", file=sys.stderr, flush=True
+        f"Erase {counted(count, 'agent')}, {what}? This cannot be undone. [y/N] ",
+        end="",
+        file=sys.stderr,
+        flush=True,
     )
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise BadArgument("Nothing was erased. Answer y, or pass --yes.")
-
-
-def _count(count: int) -> str:
-    return f"{count:,} agent{'' if count == 1 else 's'}"

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from rich.console import Console
-from rich.progress import track
-
-from hibernate.cli.output import print_json, say
+from hibernate.cli.output import print_json, say, tracking
 from hibernate.client.handle import not_found
+from hibernate.client.records import find_agent
 from hibernate.errors import BadSetting
 from hibernate.runtime.keys import check_keys
 from hibernate.runtime.storage.stored_agent import StoredAgent, agent_refs
@@ -23,13 +21,12 @@ def run_verify(settings: Settings, ids: Sequence[str], as_json: bool) -> bool:
     keys = check_keys(settings, store)
     if keys is None:
         raise BadSetting(f"There is nothing in the store {settings.store_url}. Check HIBERNATE_STORE_URL.")
-    asked = {keys.ref(id): id for id in ids}
+    asked = {find_agent(store, keys, id).ref: id for id in ids}
     refs = list(asked or agent_refs(store))
     found: dict[str, Findings] = {}
-    stderr = Console(stderr=True)
     with ThreadPoolExecutor(_AGENTS_AT_ONCE) as threads:
         results = threads.map(lambda ref: verify_agent(StoredAgent(store, keys, ref)), refs)
-        for ref in track(refs, "Verifying", console=stderr, transient=True, disable=not stderr.is_terminal):
+        for ref in tracking(refs, "Verifying"):
             if findings := next(results):
                 found[ref] = findings
             elif asked:

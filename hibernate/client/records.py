@@ -1,10 +1,15 @@
 """Read an agent's redacted record. Unpickles nothing and imports no user code."""
 
+import json
 import logging
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
+from hibernate.client.differences import compare
 from hibernate.client.handle import not_found
+from hibernate.client.places import artifacts_in, histories_in
+from hibernate.client.sizes import measure, sizes_in_redis
 from hibernate.client.status import Standing, standing
 from hibernate.errors import CorruptState, RedisUnavailable
 from hibernate.redact.revealing import reveal
@@ -12,18 +17,32 @@ from hibernate.runtime.backend import has_redis_server, open_cache, open_redis
 from hibernate.runtime.erasure import exists
 from hibernate.runtime.keys import Keys, check_keys, unlock
 from hibernate.runtime.storage.audit import add_action, read_actions
+from hibernate.runtime.storage.history_records import Filler
 from hibernate.runtime.storage.packs import Packs
-from hibernate.runtime.storage.record import read_vault, read_whole_record
+from hibernate.runtime.storage.record import read_vault
 from hibernate.runtime.storage.stored_agent import StoredAgent, is_ref
 from hibernate.settings import HOME, Settings
-from hibernate.snapshot.manifest import Summary, Tombstone
+from hibernate.snapshot.manifest import Mark, Model, Summary, Tombstone, find_checkpoint
+from hibernate.snapshot.revisions import Revisions
 from hibernate.store.cache import Control
 from hibernate.store.interface import Store, open_store
 from hibernate.timing import to_datetime
 
 log = logging.getLogger("hibernate")
 
+T = TypeVar("T")
+Fields = dict[str, Any]
+
 _FROM_CODE = ("agent", "function", "tool")  # Never redacted, so what looks like a token there is none.
+_NOT_SHOWN = {"format", "version", "tag_digests", "checkpoints", "record", "packs"}
+_FOR_SCHEDULING = {"pinned", "listens", "inbox_seen", "unread"}
+_MESSAGES_NAMED = 20
+
+
+class _Found(NamedTuple):
+    summary: Summary
+    packs: Packs
+    is_erased: bool
 
 
 def find_agent(store: Store, keys: Keys, id: str) -> StoredAgent:
@@ -32,19 +51,40 @@ def find_agent(store: Store, keys: Keys, id: str) -> StoredAgent:
     return StoredAgent(store, keys, id) if is_ref(id) and not exists(stored) else stored
 
 
-def read_record(settings: Settings, id: str) -> dict[str, Any]:
-    """The agent as of its last flush. Needs only the store key."""
+def read_record(settings: Settings, id: str, *, at: str | None = None, newest: int | None = None) -> Fields:
+    """The agent as of its last flush, or of a checkpoint. Needs only the store key.
+
+    `newest`: how many entries of each history to read, if not all.
+    """
     stored = _open(settings, id, read_only=True)
-    return _with_audit(stored, _read(settings, stored, id))
+    return _with_audit(stored, _inspect(settings, stored, id, at, newest, reveals=False))
 
 
-def reveal_record(settings: Settings, id: str, by: str | None) -> dict[str, Any]:
+def reveal_record(
+    settings: Settings, id: str, by: str | None, *, at: str | None = None, newest: int | None = None
+) -> Fields:
     """With the values in place of their tokens. Needs the vault key, and is audited before it is given."""
     stored = _open(settings, id, read_only=False)
-    record = _read(settings, stored, id)
-    values = _vault(stored, id)  # After the record, since a vault only grows.
+    record = _inspect(settings, stored, id, at, newest, reveals=True)
     add_action(stored, "reveal", by)
-    return _with_audit(stored, _revealed(record, values))
+    return _with_audit(stored, record)
+
+
+def read_checkpoints(settings: Settings, id: str) -> list[Fields]:
+    """Oldest first. Needs only the store key."""
+    stored = _open(settings, id, read_only=True)
+    return _reading(stored, id, lambda found: [_checkpoint(found, one) for one in found.summary.checkpoints])
+
+
+def read_difference(settings: Settings, id: str, before: str, after: str) -> Fields:
+    """Between two checkpoints. Needs only the store key."""
+
+    def read(found: _Found) -> Fields:
+        marks = [find_checkpoint(found.summary.checkpoints, name) for name in (before, after)]
+        ends = {"before": _checkpoint(found, marks[0]), "after": _checkpoint(found, marks[1])}
+        return ends | compare(*(_load(found.packs, mark.record, None, None) for mark in marks))
+
+    return _reading(_open(settings, id, read_only=True), id, read)
 
 
 def _open(settings: Settings, id: str, *, read_only: bool) -> StoredAgent:
@@ -55,30 +95,11 @@ def _open(settings: Settings, id: str, *, read_only: bool) -> StoredAgent:
     return find_agent(store, keys, id)
 
 
-def _read(settings: Settings, stored: StoredAgent, id: str) -> dict[str, Any]:
-    control = _control(settings, stored.keys, stored.ref)
-    summary, record, is_erased = _summary_and_record(stored, id)
-    found = Standing(summary.state, summary.reason, None) if is_erased else standing(stored, summary, control)
-    return {
-        "id": summary.id,
-        "ref": stored.ref,
-        "agent": summary.agent,
-        "state": "erased" if is_erased else found.state,
-        "reason": found.reason,
-        "waiting_for": summary.waiting_for,
-        "wake_at": found.wake_at and found.wake_at.isoformat(),
-        "milestones": summary.milestones,
-        **record,
-    }
-
-
-def _summary_and_record(stored: StoredAgent, id: str) -> tuple[Summary, dict[str, Any], bool]:
-    """With whether the agent is erased."""
+def _reading(stored: StoredAgent, id: str, read: Callable[[_Found], T]) -> T:
     found, etag = stored.read_summary_or_tombstone()
     while summary := found.summary if isinstance(found, Tombstone) else found:
         try:
-            record = read_whole_record(Packs(stored, summary.packs), summary.record)
-            return summary, record, isinstance(found, Tombstone)
+            return read(_Found(summary, Packs(stored, summary.packs), isinstance(found, Tombstone)))
         except CorruptState:
             # A flush may have replaced the head, and dropped this record, between the reads.
             stale, (found, etag) = etag, stored.read_summary_or_tombstone()
@@ -87,39 +108,102 @@ def _summary_and_record(stored: StoredAgent, id: str) -> tuple[Summary, dict[str
     raise not_found(id, stored)
 
 
+def _inspect(
+    settings: Settings, stored: StoredAgent, id: str, at: str | None, newest: int | None, *, reveals: bool
+) -> Fields:
+    control, in_redis = _from_redis(settings, stored)
+
+    def read(found: _Found) -> Fields:
+        summary = found.summary
+        values = _vault(stored, id) if reveals else None  # After the summary, since a vault only grows.
+        mark = summary.checkpoints[-1] if at is None else find_checkpoint(summary.checkpoints, at)
+        record = _load(found.packs, mark.record, newest, values)
+        about = _about(stored, found, control) | {"checkpoint": _checkpoint(found, mark)}
+        return {
+            **_revealed(about, values),
+            **record,
+            "histories": histories_in(record),
+            "artifacts": artifacts_in(record),
+            "inbox": _inbox(stored, summary, reveals),
+            "sizes": measure(found.packs, in_redis),
+        }
+
+    return _reading(stored, id, read)
+
+
+def _about(stored: StoredAgent, found: _Found, control: Control | None) -> Fields:
+    summary = found.summary
+    now = (
+        Standing(summary.state, summary.reason, None)
+        if found.is_erased
+        else standing(stored, summary, control)
+    )
+    return {
+        "id": summary.id,
+        "ref": stored.ref,
+        **_fields(summary, _NOT_SHOWN | _FOR_SCHEDULING),
+        "state": "erased" if found.is_erased else now.state,
+        "reason": now.reason,
+        "wake_at": now.wake_at and now.wake_at.isoformat(),
+        "milestones": summary.milestones,
+    }
+
+
+def _checkpoint(found: _Found, mark: Mark) -> Fields:
+    return _fields(mark, _NOT_SHOWN) | {"latest": mark is found.summary.checkpoints[-1]}
+
+
+def _fields(document: Model, left_out: set[str]) -> Fields:
+    fields = document.model_dump(exclude=left_out)
+    for name in [name for name in fields if name.endswith("at_ms")]:
+        at_ms = fields.pop(name)
+        fields[name.removesuffix("_ms")] = None if at_ms is None else to_datetime(at_ms).isoformat()
+    return fields
+
+
+def _load(packs: Packs, name: str, newest: int | None, values: Mapping[str, str] | None) -> Fields:
+    def parse(data: bytes) -> Any:
+        return json.loads(data) if values is None else reveal(json.loads(data), values)
+
+    record = json.loads(Revisions("record").load(packs, name))
+    filler = Filler(packs, record.pop("links"), newest=newest, parse=parse)
+    filled: Fields = filler.fill(_revealed(record, values))
+    return filled
+
+
+def _revealed(fields: Fields, values: Mapping[str, str] | None) -> Fields:
+    if values is None:
+        return fields
+    shown = {name: item if name in _FROM_CODE else reveal(item, values) for name, item in fields.items()}
+    nested = {"stack", "pending_calls"}.intersection(fields)
+    return shown | {name: [_revealed(one, values) for one in fields[name]] for name in nested}
+
+
 def _vault(stored: StoredAgent, id: str) -> dict[str, str]:
-    current = stored.read_head()
-    while current:
-        try:
-            return read_vault(Packs(stored, current.head.packs), current.head.vault)
-        except CorruptState:
-            stale, current = current, stored.read_head()
-            if current and current.etag == stale.etag:
-                raise
+    if current := stored.read_head():
+        return read_vault(Packs(stored, current.head.packs), current.head.vault)
     raise not_found(id, stored)
 
 
-def _revealed(record: dict[str, Any], values: dict[str, str]) -> dict[str, Any]:
-    def shown(fields: dict[str, Any]) -> dict[str, Any]:
-        return {name: item if name in _FROM_CODE else reveal(item, values) for name, item in fields.items()}
-
-    return shown(record) | {name: list(map(shown, record[name])) for name in ("stack", "pending_calls")}
-
-
-def _with_audit(stored: StoredAgent, record: dict[str, Any]) -> dict[str, Any]:
-    audit = [
-        {"at": to_datetime(entry.at_ms).isoformat(), "action": entry.action, "by": entry.by}
-        for entry in read_actions(stored)
-    ]
-    return record | {"audit": audit}
+def _inbox(stored: StoredAgent, summary: Summary, reveals: bool) -> Fields:
+    """A message that no worker has looked at is in no record, and only the agent's key opens it."""
+    unseen = range(summary.inbox_seen + 1, stored.count_messages(summary.inbox_seen) + 1)
+    letters = map(stored.read_message, unseen[:_MESSAGES_NAMED] if reveals else ())
+    named = [{"kind": one.message.kind, "name": one.message.name, "bytes": len(one.value)} for one in letters]
+    return {"unread": summary.unread, "unseen": len(unseen), "messages": named if reveals else None}
 
 
-def _control(settings: Settings, keys: Keys, ref: str) -> Control | None:
+def _with_audit(stored: StoredAgent, record: Fields) -> Fields:
+    return record | {"audit": [_fields(entry, _NOT_SHOWN) for entry in read_actions(stored)]}
+
+
+def _from_redis(settings: Settings, stored: StoredAgent) -> tuple[Control | None, dict[str, int] | None]:
     if not (settings.redis_url or (has_redis_server(settings) and (HOME / "redis").exists())):
-        return None
+        return None, None
     try:
         with ExitStack() as lifetime:
-            return open_cache(open_redis(settings, lifetime)[0], keys).control(ref)
+            cache = open_cache(open_redis(settings, lifetime)[0], stored.keys)
+            return cache.control(stored.ref), sizes_in_redis(cache, stored.ref)
     except RedisUnavailable as error:
         log.warning("%s Showing what the store has.", error)
-        return None
+        return None, None

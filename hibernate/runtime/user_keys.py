@@ -1,5 +1,6 @@
 """The keys that the user holds: in the environment or, for the embedded default, in a file."""
 
+import contextlib
 import json
 import secrets
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from hibernate.snapshot.sealing import KEY_BYTES, Key
 from hibernate.store.folder import FolderStore
 
 STORE_KEY, VAULT_KEY = "HIBERNATE_STORE_KEY", "HIBERNATE_VAULT_KEY"
+TRANSFER_KEY = "HIBERNATE_TRANSFER_KEY"
 KEY_FILE = HOME / "keys.json"
 OLD_KEYS = "old-keys-"
 _MEND_IT = "Mend it, and keep it until you have: a backup may hold older keys."
@@ -97,6 +99,19 @@ class UserKeys:
         """Of two racing writers, both go on with the keys of the one that won."""
         self._home.put(KEY_FILE.name, _to_json(texts), replacing=replacing)
         self._home.delete_history(KEY_FILE.name)
+
+
+def transfer_keys(settings: Settings) -> list[tuple[str, Key]]:
+    """Those that may open an export, each with its variable's name. The first seals."""
+    given = Given([], [])
+    with contextlib.suppress(MissingKey):  # An import may be the first use of the embedded default.
+        given = UserKeys(settings).read()
+    own = _parse(TRANSFER_KEY, settings.transfer_key.get_secret_value()) if settings.transfer_key else []
+    if {key.secret for key in own}.intersection(key.secret for key in given.store):
+        raise BadSetting(f"{TRANSFER_KEY} opens exact state, so it must differ from {STORE_KEY}.")
+    if not (own or given.vault):
+        raise MissingKey(f"{TRANSFER_KEY} is not set. Set it to the key that sealed the export.")
+    return [*((TRANSFER_KEY, key) for key in own), *((VAULT_KEY, key) for key in given.vault)]
 
 
 def _to_json(texts: dict[str, str]) -> bytes:

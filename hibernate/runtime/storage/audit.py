@@ -1,4 +1,4 @@
-"""Who revealed or erased an agent, and when: an object for each time, under the store key."""
+"""Who revealed, moved or erased an agent, and when: an object for each time, under the store key."""
 
 import getpass
 import secrets

@@ -1,11 +1,13 @@
 """Each chunk of a history has a record of its own, made once.
 
-Where a history stands, a record's JSON has a list that begins with links to those.
+Where a history stands, a record's JSON has a list: its length, links to those, and its newest entries.
 """
 
 import functools
+import itertools
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from hibernate.errors import UnreadableState
@@ -19,6 +21,7 @@ from hibernate.snapshot.pickling import Shared
 _BATCH_BYTES = 4 * 2**20
 _LARGEST_ENTRY_BYTES = 16 * 2**20
 _REPEATED_BYTES, _DEEPEST_LINK = 4 * 2**20, 24
+_LENGTH = re.compile(r"<\0history of (\d{1,15})>")  # Unlike what an agent's own list might begin with.
 
 Path = tuple[str, ...]  # The names of the fields that lead to a history.
 
@@ -101,7 +104,7 @@ class HistoryRecords:
         content = lazy._content
         if not isinstance(content, Entries):
             return Marker(f"<Artifact of {content.type_name}: {content.size} bytes>")
-        items: list[object] = []
+        items: list[object] = [Marker(f"<\0history of {content.length}>")]
         for part in content.parts:
             name = self._chunks.name_of(part[0])
             if name and number_of(name) < self._before:
@@ -126,33 +129,72 @@ def _strings(value: object) -> Iterator[str]:
         yield from [item] if isinstance(item, str) else _strings(item)
 
 
+class RecordedHistory(list[Any]):
+    """All of a history's entries, or the newest of its `length`."""
+
+    def __init__(self, entries: Iterable[Any], length: int) -> None:
+        super().__init__(entries)
+        self.length = length
+
+
 class Filler:
     """Puts entries in the place of links. Repeats are limited, as an entry may hold its own history."""
 
-    def __init__(self, source: Source, links: Sequence[str]) -> None:
+    def __init__(
+        self,
+        source: Source,
+        links: Sequence[str],
+        *,
+        newest: int | None = None,
+        parse: Callable[[bytes], Any] = json.loads,
+    ) -> None:
+        """With `newest`, it reads only that many entries of each history, and none of one in an entry."""
+        self._source, self._newest, self._parse = source, newest, parse
+        self._links = {f"<{name}>" for name in links}
         self._records: dict[str, bytes] = {}
         self._shown: set[str] = set()
         self._allowance = _REPEATED_BYTES
-        while links := [name for name in dict.fromkeys(links) if f"<{name}>" not in self._records]:
-            chunks = source.read(links)
-            self._records.update(
-                (f"<{name}>", bytes(chunk.data)) for name, chunk in zip(links, chunks, strict=True)
-            )
-            links = [child for chunk in chunks for child in chunk.children]
+        while newest is None and (unread := self._links.difference(self._records)):
+            self._read(list(unread))
 
     def fill(self, value: Any, depth: int = 0) -> Any:
-        if self._records and isinstance(value, dict):
+        if isinstance(value, dict):
             return {key: self.fill(item, depth) for key, item in value.items()}
-        if self._records and isinstance(value, list):
-            return [entry for item in value for entry in self._expand(item, depth)]
-        return value
+        if not isinstance(value, list):
+            return value
+        if not (length := value and isinstance(value[0], str) and _LENGTH.fullmatch(value[0])):
+            return self._entries(value, depth)
+        if self._newest is None:
+            return RecordedHistory(self._entries(value[1:], depth), int(length[1]))
+        newest = itertools.islice(self._backwards(value[1:]), 0 if depth else self._newest)
+        return RecordedHistory([self.fill(entry, 1) for entry in newest][::-1], int(length[1]))
 
-    def _expand(self, item: Any, depth: int) -> Any:
-        if not (isinstance(item, str) and item in self._records):
+    def _entries(self, items: list[Any], depth: int) -> list[Any]:
+        return [entry for item in items for entry in self._expand(item, depth)]
+
+    def _expand(self, item: Any, depth: int) -> list[Any]:
+        if not self._is_link(item):
             return [self.fill(item, depth)]
         if item in self._shown:
             self._allowance -= len(self._records[item])
         if depth > _DEEPEST_LINK or (item in self._shown and self._allowance < 0):
             return ["<entries left out: repeated, or nested too deeply>"]
         self._shown.add(item)
-        return self.fill(json.loads(self._records[item]), depth + 1)
+        return self._entries(self._behind(item), depth + 1)
+
+    def _backwards(self, items: list[Any]) -> Iterator[Any]:
+        for item in reversed(items):
+            yield from self._backwards(self._behind(item)) if self._is_link(item) else [item]
+
+    def _is_link(self, item: object) -> bool:
+        return isinstance(item, str) and item in self._links
+
+    def _behind(self, link: str) -> Any:
+        if link not in self._records:
+            self._read([link])
+        return self._parse(self._records[link])
+
+    def _read(self, links: list[str]) -> None:
+        for link, chunk in zip(links, self._source.read([link[1:-1] for link in links]), strict=True):
+            self._records[link] = bytes(chunk.data)
+            self._links.update(f"<{child}>" for child in chunk.children)

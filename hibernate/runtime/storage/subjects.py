@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import unquote
 
@@ -15,6 +16,7 @@ _MANY = "subjects/many"
 _SHARD_DIGITS = 3
 _SEARCHES_AT_ONCE = 16
 _NUMBERS = ("PHONE", "CARD", "IBAN", "ACCOUNT", "SSN", "GOV_ID")
+_ONE_KIND_OF_EACH_FORM = ("EMAIL", "PHONE", "USER_ID")
 
 
 def add_subjects(stored: StoredAgent, values: Known) -> None:
@@ -34,7 +36,7 @@ def add_subjects(stored: StoredAgent, values: Known) -> None:
 
 def find_holders(store: Store, keys: Keys, value: str) -> list[str]:
     """The refs of the agents that have held `value`, or were sent it."""
-    digests, refs = {_digest(keys, value, kind) for kind in ("EMAIL", "PHONE", "USER_ID")}, set[str]()
+    digests, refs = {_digest(keys, value, kind) for kind in _ONE_KIND_OF_EACH_FORM}, set[str]()
     for digest in digests:
         for name in store.children(f"subjects/{digest[:_SHARD_DIGITS]}", after=digest):
             if not name.startswith(digest):
@@ -49,6 +51,32 @@ def find_holders(store: Store, keys: Keys, value: str) -> list[str]:
     with ThreadPoolExecutor(_SEARCHES_AT_ONCE) as threads:
         refs.update(itertools.compress(many, threads.map(holds, many)))
     return sorted(filter(is_ref, refs))
+
+
+class Unindexer:
+    """Finds the values behind an agent's hashes, since another installation hashes them differently."""
+
+    def __init__(self, stored: StoredAgent) -> None:
+        self._stored, self._seen = stored, set[str]()
+        self.missing: set[str] = set()
+        self.found: list[tuple[str, str]] = []
+        self.read_lists()
+
+    def read_lists(self) -> None:
+        listed = (data.decode("latin-1").split() for data in _lists(self._stored).values())
+        new = {digest for digests in listed for digest in digests if is_ref(digest)} - self._seen
+        self._seen |= new
+        self.missing |= new
+
+    def offer(self, values: Iterable[str]) -> None:
+        """Takes no more of them than it must."""
+        for value in values if self.missing else ():
+            for kind in _ONE_KIND_OF_EACH_FORM:
+                if (digest := _digest(self._stored.keys, value, kind)) in self.missing:
+                    self.missing.remove(digest)
+                    self.found.append((value, kind))
+            if not self.missing:
+                return
 
 
 def remove_subjects(stored: StoredAgent) -> None:

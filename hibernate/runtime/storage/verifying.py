@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from hibernate.errors import UnreadableState
+from hibernate.runtime.storage.agent_key import import_mark
 from hibernate.runtime.storage.packs import Index, Packs
 from hibernate.runtime.storage.stored_agent import CurrentHead, StoredAgent
 from hibernate.snapshot.manifest import Pack, Tombstone
@@ -39,6 +40,8 @@ def _verify(stored: StoredAgent) -> Findings | None:
     with findings.noting():
         if isinstance(stored.read_summary_or_tombstone()[0], Tombstone):
             return None
+        if stored.store.get(import_mark(stored.ref)):
+            raise UnreadableState("Its import has not finished. If that was cut off, run it again.")
         current = stored.read_head()
         if current is None:
             if not _has_run(stored):

@@ -1,0 +1,197 @@
+"""Show an agent's record in a terminal."""
+
+from typing import Any
+
+from rich.filesize import decimal
+
+from hibernate.cli.output import counted, say_line
+from hibernate.cli.value_view import View, heading, in_frame, when, where
+from hibernate.client.places import find_histories
+
+Fields = dict[str, Any]
+
+ENTRIES_SHOWN = 5
+
+_STYLES = {
+    "needs_attention": "bold red",
+    "failed": "bold red",
+    "completed": "bold green",
+    "paused": "bold yellow",
+}
+# Any other field is shown as it is, by its name.
+_LAID_OUT = {
+    *(
+        "id",
+        "ref",
+        "agent",
+        "queue",
+        "state",
+        "reason",
+        "waiting_for",
+        "wake_at",
+        "parent",
+        "tags",
+        "withheld",
+    ),
+    *("started_at", "saved_at", "checkpoint", "milestones", "arguments", "stack", "histories", "artifacts"),
+    *(
+        "pending_calls",
+        "results",
+        "unread_signals",
+        "inbox",
+        "result",
+        "error",
+        "traceback",
+        "sizes",
+        "audit",
+    ),
+}
+_OF_A_CALL = ("tool", "effect", "attempt", "id", "key", "arguments")
+
+
+def show_record(record: Fields, *, full: bool = False) -> None:
+    view = View(full=full)
+    for show in (_about, _stack, _histories, _calls, _signals, _artifacts, _end, _others, _sizes, _audit):
+        show(record, view)
+    view.finish()
+
+
+def _about(record: Fields, view: View) -> None:
+    checkpoint, state = record["checkpoint"], record["state"]
+    now = "" if checkpoint["latest"] else " now"
+    say_line((record["agent"], "bold"), f" {record['id']}: ", (state, _STYLES.get(state, "bold")), now)
+    which = (
+        "the latest" if checkpoint["latest"] else "abandoned" if checkpoint["abandoned"] else "an earlier one"
+    )
+    rows = {
+        f"reason{now}": record["reason"],
+        f"waiting for{now}": ", ".join(record["waiting_for"]),
+        f"wakes at{now}": record["wake_at"] and when(record["wake_at"]),
+        "checkpoint": f"{checkpoint['number']} ({which}), saved {when(checkpoint['saved_at'])}",
+        "milestones": ", ".join(record["milestones"]),
+        "started": when(record["started_at"]),
+        "tags": ", ".join(f"{key}={value}" for key, value in record["tags"].items()),
+        "queue": record["queue"],
+        "ref": record["ref"],
+        "parent": record["parent"],
+    }
+    width = max(len(label) for label, text in rows.items() if text) + 2
+    for label, text in rows.items():
+        if text:
+            say_line((f"{label}:".ljust(width), "dim"), text, indent=2)
+    if record["withheld"]:
+        say_line((f"values are withheld: {'; '.join(record['withheld'])}", "yellow"), indent=2)
+
+
+def _stack(record: Fields, view: View) -> None:
+    if record["arguments"]:
+        heading("Arguments")
+        view.values(record["arguments"], 2)
+    if record["stack"]:
+        heading("Stack", ", outermost first")
+    for frame in record["stack"]:
+        say_line((frame["function"], "bold"), "  ", (where(frame), "dim"), indent=2)
+        view.values(frame["locals"], 4)
+
+
+def _histories(record: Fields, view: View) -> None:
+    for frame, path, history in view.some(find_histories(record), 0):
+        shown = history if view.full else history[-ENTRIES_SHOWN:]
+        first = max(history.length - len(shown), 0)
+        if first:
+            view.note_shortened()
+        size = counted(history.length, "entry", "entries") + f", the last {len(shown)} shown" * bool(first)
+        heading(f"History {path}", f"{in_frame(frame)}, {size}")
+        for index, entry in enumerate(shown, first):
+            view.value(f"[{index}]", entry, 2)
+
+
+def _calls(record: Fields, view: View) -> None:
+    if record["pending_calls"]:
+        heading("Pending calls")
+    for call in record["pending_calls"]:
+        details = f"  {call['effect']}, attempt {call['attempt']}, id {call['id']}, key {call['key']}"
+        say_line((call["tool"], "bold"), (details, "dim"), indent=2)
+        view.values(call["arguments"], 4)
+        others = {name: value for name, value in call.items() if name not in _OF_A_CALL}
+        view.values({f"({name})": value for name, value in others.items() if value is not None}, 4)
+    if record["results"]:
+        heading("Journal", ", the latest outcomes since the snapshot")
+    for entry in record["results"]:
+        is_result = isinstance(entry, dict) and "of" in entry
+        view.values({entry["of"]: entry["error"] or entry["result"]} if is_result else entry, 2)
+
+
+def _signals(record: Fields, view: View) -> None:
+    signals, inbox, is_latest = record["unread_signals"], record["inbox"], record["checkpoint"]["latest"]
+    unrecorded, unseen = (inbox["unread"] - len(signals), inbox["unseen"]) if is_latest else (0, 0)
+    if signals or unrecorded > 0 or unseen:
+        heading("Unread signals")
+    for signal in signals:
+        view.values(signal, 2)
+    if unrecorded > 0:
+        say_line(f"... and {unrecorded:,} that the record does not show", indent=2)
+    if unseen:
+        why = (
+            "Their names need the vault key (--reveal), and their values a worker."
+            if inbox["messages"] is None
+            else "Their values are pickled, so only a worker opens them."
+        )
+        what = counted(unseen, "signal or order", "signals or orders")
+        say_line(f"{what} that no worker has looked at. ", (why, "dim"), indent=2)
+        for message in inbox["messages"] or ():
+            size = f"  {decimal(message['bytes'])}" * bool(message["bytes"])
+            say_line(f"{message['kind']} ", (message["name"], "cyan"), (size, "dim"), indent=4)
+
+
+def _artifacts(record: Fields, view: View) -> None:
+    if record["artifacts"]:
+        heading("Artifacts", ", whose contents only the agent's code can load")
+    for one in view.some(record["artifacts"], 2):
+        size = f"  {one['type']}, {decimal(one['bytes'])}"
+        say_line((one["path"], "cyan"), (in_frame(one["frame"]), "dim"), size, indent=2)
+
+
+def _end(record: Fields, view: View) -> None:
+    if record["result"] is not None or (record["state"] == "completed" and record["checkpoint"]["latest"]):
+        heading("Result")
+        view.value("result", record["result"], 2)
+    if record["error"] is not None or record["traceback"]:
+        heading("Error")
+        view.value("error", record["error"], 2)
+        for line in (record["traceback"] or "").splitlines():
+            say_line(("| ", "dim"), line, indent=2)
+
+
+def _others(record: Fields, view: View) -> None:
+    if others := {name: value for name, value in record.items() if value and name not in _LAID_OUT}:
+        heading("Also")
+        view.values(others, 2)
+
+
+def _sizes(record: Fields, view: View) -> None:
+    def row(label: str, sizes: Fields) -> None:
+        plain, stored = decimal(sizes["plain_bytes"]), decimal(sizes["stored_bytes"])
+        say_line(f"{label:<14}{sizes['chunks']:>8,}{plain:>14}{stored:>14}", indent=2)
+
+    if record["sizes"] is None:
+        return heading("Sizes", " cannot be read. `hibernate verify` says whether a pack is damaged.")
+    redis, store = record["sizes"]["redis"], record["sizes"]["store"]
+    heading("Sizes".ljust(16), f"{'chunks':>8}{'uncompressed':>14}{'stored':>14}")
+    if redis is None:
+        say_line(f"{'Redis':<14}", ("not reached", "dim"), indent=2)
+    else:
+        row("Redis", redis)
+        if redis["unflushed_bytes"]:
+            say_line(f"{'  not flushed':<14}{decimal(redis['unflushed_bytes']):>36}", indent=2)
+    row("Store", store)
+    for part, sizes in store["parts"].items():
+        row(f"  {part}", sizes)
+    return None
+
+
+def _audit(record: Fields, view: View) -> None:
+    if record["audit"]:
+        heading("Audit", ", newest first")
+    for entry in view.some(record["audit"][::-1], 2):
+        say_line((when(entry["at"]), "dim"), f"  {entry['action']} by {entry['by']}", indent=2)
