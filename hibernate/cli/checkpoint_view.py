@@ -31,7 +31,7 @@ def show_difference(difference: Fields, *, full: bool) -> None:
     if has_moved:
         _stack(difference["stack"])
     for frame, changes in itertools.groupby(difference["changes"], lambda change: change["frame"]):
-        heading(*(("Locals", in_frame(frame)) if frame else ("Calls, signals and outcome",)))
+        heading(*(("Locals", in_frame(frame)) if frame else ("Outside the stack",)))
         for change in view.some(list(changes), 2):
             _change(change, view)
     for history in difference["histories"]:
@@ -67,7 +67,7 @@ def _history(history: Fields, view: View) -> None:
     counts = f"{counted(len(added), 'entry', 'entries')} added" + f", {len(removed):,} removed" * bool(
         removed
     )
-    heading(f"History {history['path']}", f"{in_frame(history['frame'])}, {counts}")
+    heading(f"History `{history['path']}`", f"{in_frame(history['frame'])}, {counts}")
     for sign, style, entries in (("-", _REMOVED, removed), ("+", _ADDED, added)):
         for index, entry in enumerate(view.some(entries, 2), kept):
             view.value(f"{sign} [{index}]", entry, 2, style)

@@ -13,7 +13,7 @@ from hibernate.cli.output import Json, counted, print_json, progress, say_line
 from hibernate.client.exporting import Exported, export_agent
 from hibernate.client.handle import not_found
 from hibernate.client.importing import Imported, import_agent
-from hibernate.runtime.backend import open_backend
+from hibernate.runtime.backend import open_backend, require_redis_server
 from hibernate.runtime.boundaries import check_name
 from hibernate.runtime.keys import check_keys
 from hibernate.settings import load_settings
@@ -38,6 +38,7 @@ def export(
     HIBERNATE_TRANSFER_KEY seals the file or, if that is not set, the vault key.
     """
     settings, by = load_settings(), None if by is None else check_name(by, "--by")
+    require_redis_server(settings)  # Or a process that runs the agent would not hear of the pause.
     if check_keys(settings, open_store(settings.store_url)) is None:
         raise not_found(id)
     with contextlib.closing(open_backend(settings)) as backend, progress() as advance:

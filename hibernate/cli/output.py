@@ -11,6 +11,8 @@ from rich.console import Console
 from rich.progress import Progress, track
 from rich.text import Text
 
+from hibernate.errors import BadArgument, WrongState
+
 T = TypeVar("T")
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -74,4 +76,7 @@ def print_json(value: object) -> None:
 
 
 def print_error(error: Exception) -> None:
-    print(f"{type(error).__name__}: {printable(str(error))}", file=sys.stderr)
+    shown = (
+        one_line if isinstance(error, BadArgument | WrongState) else printable
+    )  # Those quote stored names.
+    print(f"{type(error).__name__}: {shown(str(error))}", file=sys.stderr)

@@ -63,11 +63,12 @@ def _about(record: Fields, view: View) -> None:
     which = (
         "the latest" if checkpoint["latest"] else "abandoned" if checkpoint["abandoned"] else "an earlier one"
     )
+    notes = ", ".join([which, *checkpoint["milestones"]])
     rows = {
         f"reason{now}": record["reason"],
         f"waiting for{now}": ", ".join(record["waiting_for"]),
         f"wakes at{now}": record["wake_at"] and when(record["wake_at"]),
-        "checkpoint": f"{checkpoint['number']} ({which}), saved {when(checkpoint['saved_at'])}",
+        "checkpoint": f"{checkpoint['number']} ({notes}), saved {when(checkpoint['saved_at'])}",
         "milestones": ", ".join(record["milestones"]),
         "started": when(record["started_at"]),
         "tags": ", ".join(f"{key}={value}" for key, value in record["tags"].items()),
@@ -101,7 +102,7 @@ def _histories(record: Fields, view: View) -> None:
         if first:
             view.note_shortened()
         size = counted(history.length, "entry", "entries") + f", the last {len(shown)} shown" * bool(first)
-        heading(f"History {path}", f"{in_frame(frame)}, {size}")
+        heading(f"History `{path}`", f"{in_frame(frame)}, {size}")
         for index, entry in enumerate(shown, first):
             view.value(f"[{index}]", entry, 2)
 
@@ -133,9 +134,9 @@ def _signals(record: Fields, view: View) -> None:
         say_line(f"... and {unrecorded:,} that the record does not show", indent=2)
     if unseen:
         why = (
-            "Their names need the vault key (--reveal), and their values a worker."
+            "Names need the vault key (--reveal), and values a worker."
             if inbox["messages"] is None
-            else "Their values are pickled, so only a worker opens them."
+            else "Values are pickled, so only a worker opens them."
         )
         what = counted(unseen, "signal or order", "signals or orders")
         say_line(f"{what} that no worker has looked at. ", (why, "dim"), indent=2)
