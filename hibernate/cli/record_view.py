@@ -115,7 +115,9 @@ def _calls(record: Fields, view: View) -> None:
         say_line((call["tool"], "bold"), (details, "dim"), indent=2)
         view.values(call["arguments"], 4)
         others = {name: value for name, value in call.items() if name not in _OF_A_CALL}
-        view.values({f"({name})": value for name, value in others.items() if value is not None}, 4)
+        view.values(
+            {f"({name})": item for name, item in others.items() if not (item is None or item is False)}, 4
+        )
     if record["results"]:
         heading("Journal", ", the latest outcomes since the snapshot")
     for entry in record["results"]:

@@ -34,7 +34,7 @@ T = TypeVar("T")
 Fields = dict[str, Any]
 
 _FROM_CODE = ("agent", "function", "tool")  # Never redacted, so what looks like a token there is none.
-_NOT_SHOWN = {"format", "version", "tag_digests", "checkpoints", "record", "packs"}
+_NOT_SHOWN = {"format", "version", "tag_digests", "checkpoints", "record", "packs", "trail", "calls"}
 _FOR_SCHEDULING = {"pinned", "listens", "inbox_seen", "unread"}
 _MESSAGES_NAMED = 20
 
