@@ -7,16 +7,20 @@ from dataclasses import dataclass, field, replace
 
 from redis import Redis
 
-from hibernate.errors import RedisUnavailable
+from hibernate.errors import RedisUnavailable, UnreadableState
 from hibernate.runtime.keys import Keys, unlock
+from hibernate.runtime.storage.losses import LostHead, read_or_miss, reason_for
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.settings import HOME, Settings, load_settings
 from hibernate.snapshot.manifest import Manifest, Summary, Tombstone
 from hibernate.store import connection, embedded
 from hibernate.store.cache import Cache, Rest
+from hibernate.store.index import Card
 from hibernate.store.interface import Store, open_store
 
 log = logging.getLogger("hibernate")
+
+NAME_PLACE = "index/name"
 
 
 @dataclass
@@ -39,13 +43,7 @@ class Backend:
 
     def track(self, ref: str, *, enqueue: bool = True) -> None:
         """Tell Redis what the store knows of an agent."""
-        agent = self.agent(ref)
-        summary, _ = agent.read_summary_or_tombstone()
-        if isinstance(summary, Tombstone):
-            self.cache.forget(ref)
-        elif summary:
-            inbox = agent.count_messages(summary.inbox_seen)
-            self.cache.track(ref, rest_of(summary), queue=summary.queue, inbox=inbox, enqueue=enqueue)
+        track(self.agent(ref), self.cache, enqueue=enqueue)
 
     def close(self) -> None:
         self._lifetime.close()
@@ -55,11 +53,37 @@ class Backend:
 stand_ins: list[Backend] = []
 
 
+def track(agent: StoredAgent, cache: Cache, *, enqueue: bool = True) -> None:
+    """Needs only the store key. An agent whose head is lost or unreadable comes to `needs_attention`."""
+    try:
+        summary = read_or_miss(agent, cache)
+    except UnreadableState as error:
+        cache.report(agent.ref, agent.seal("note", reason_for(error).encode()), _card(agent.keys, "", 0, []))
+        if isinstance(error, LostHead):
+            return
+        raise
+    if isinstance(summary, Tombstone):
+        cache.forget(agent.ref)
+    elif summary:
+        inbox = agent.count_messages(summary.inbox_seen)
+        card = _card(agent.keys, summary.agent, summary.started_at_ms, summary.tag_digests)
+        cache.track(agent.ref, rest_of(summary), queue=summary.queue, inbox=inbox, enqueue=enqueue, card=card)
+
+
+def name_digest(keys: Keys, name: str) -> str:
+    return keys.naming.digest(f"agent {name!a}")
+
+
+def _card(keys: Keys, name: str, started_at_ms: int, tag_digests: list[str]) -> Card:
+    sealed = keys.store.seal(name.encode(errors="surrogatepass"), NAME_PLACE)
+    return Card(started_at_ms, name_digest(keys, name), sealed, tag_digests)
+
+
 def rest_of(head: Manifest | Summary) -> Rest:
     """What Redis has to know of an agent that is as its head says."""
     state = "running" if head.pinned else head.state
     wake_at_ms = head.wake_at_ms if state in ("hibernated", "paused") else None
-    return Rest(state, wake_at_ms, head.listens, head.inbox_seen, head.version.tag)
+    return Rest(state, wake_at_ms, head.listens, head.inbox_seen, head.version.tag, bool(head.reason))
 
 
 def has_redis_server(settings: Settings) -> bool:

@@ -6,9 +6,12 @@ from typing import Any, Literal, NamedTuple
 
 from redis import Redis, ResponseError
 
+from hibernate.store.attention import Untold
 from hibernate.store.commits import Commit, Verdict
 from hibernate.store.connection import reporting
 from hibernate.store.events import EventStreams
+from hibernate.store.gauges import Gauges
+from hibernate.store.index import Card, Index
 from hibernate.store.leasing import Grant
 from hibernate.store.scripts import Scripts
 
@@ -21,6 +24,7 @@ class Rest(NamedTuple):
     listens: bool = False  # Any signal wakes it. Otherwise only an order does.
     seen: int = 0  # The last message that it has read.
     head: str = ""  # The version of the head that this goes with.
+    has_reason: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Cache:
         self.scripts = Scripts(redis, namespace)
         self._run, self._keys, self._prefix = self.scripts.run, self.scripts.keys, self.scripts.prefix
         self.events = EventStreams(self.scripts)
+        self.index, self.untold, self.gauges = Index(self.scripts), Untold(self.scripts), Gauges(self.scripts)
         self.commit_script = self.scripts.get("commit").script
 
     def now_ms(self) -> int:
@@ -48,9 +53,14 @@ class Cache:
             seconds, microseconds = self._redis.time()
         return int(seconds * 1000 + microseconds // 1000)
 
-    def track(self, ref: str, rest: Rest, *, queue: str, inbox: int, enqueue: bool) -> None:
-        state, wake_at_ms, listens, seen, head = rest
-        self._run("track", ref, head, state, queue, wake_at_ms, listens, seen, inbox, enqueue)
+    def track(
+        self, ref: str, rest: Rest, *, queue: str, inbox: int, enqueue: bool, card: Card | None = None
+    ) -> None:
+        self._run("track", ref, *rest, queue, inbox, enqueue, *(card.arguments() if card else ()))
+
+    def report(self, ref: str, note: bytes, card: Card) -> None:
+        """Stop an agent whose head cannot be read. `card` is for one that the index lacks."""
+        self._run("report", ref, note, *card.arguments())
 
     def deliver(self, ref: str, *, message: int, is_order: bool) -> bool:
         """False if Redis does not know the agent."""
@@ -99,15 +109,19 @@ class Cache:
         self._run("announce", None, generation)
 
     def forget(self, ref: str) -> None:
-        due, *own = self._keys(ref)
-        with reporting():
-            self._redis.delete(*own, self.events.key(ref))
-            self._redis.zrem(due, ref)
+        self._run("forget", ref)
 
     def read(self, ref: str, names: Sequence[str]) -> list[bytes | None]:
         """Chunks of the working copy, or its "manifest"."""
         with reporting():
             return list(self._redis.hmget(self._keys(ref)[2], names))
+
+    def last_commit(self, ref: str) -> tuple[str, int] | None:
+        """The lease and the number, if the present holder has made one."""
+        _, control, work = self._keys(ref)
+        with reporting(), self._redis.pipeline() as pipeline:
+            lease, number = pipeline.hget(control, "lease").hget(work, "commit").execute()
+        return (lease.decode(), int(number)) if lease and number else None
 
     def state(self, ref: str) -> str | None:
         with reporting():

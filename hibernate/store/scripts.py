@@ -15,8 +15,9 @@ JOB = "hibernate.workers.attend"
 
 # The shared files that each script needs, beside the prelude.
 _USES = {
-    **dict.fromkeys(("track", "deliver", "claim"), ("waking",)),
-    **dict.fromkeys(("acquire", "borrow", "take", "release"), ("waking", "leasing")),
+    **dict.fromkeys(("forget", "report", "rebuild"), ("indexing",)),
+    **dict.fromkeys(("track", "deliver", "claim"), ("indexing", "waking")),
+    **dict.fromkeys(("acquire", "borrow", "take", "release"), ("indexing", "waking", "leasing")),
 }
 
 

@@ -1,6 +1,7 @@
 """Every key in Redis must either expire, or belong to an agent that something will come back for."""
 
 import time
+from collections import Counter
 
 ENDED = ("completed", "failed", "cancelled")
 
@@ -54,5 +55,30 @@ def _ours(redis, key):
         for member in map(bytes.decode, redis.zrange(key, 0, -1)):
             if not redis.hexists(f"{prefix}control:{member}", "wake_at") and state(member) != "ready":
                 yield f"{member} is held for the night, with no morning"
-    elif kind not in ("calls", "nightly") and not expires:  # Every worker trims the first.
+    elif kind == "listed":
+        yield from _index(redis, prefix, state)
+    elif kind in ("timers", "attention"):
+        states = ("needs_attention", *(("hibernated", "paused") if kind == "timers" else ()))
+        for member in map(bytes.decode, redis.zrange(key, 0, -1)):
+            if state(member) not in states:
+                yield f"{member} is in {kind}, though it is {state(member) or 'unknown'}"
+    # Every worker trims the first two.
+    elif kind not in ("calls", "present", "nightly", "places", "counts", "names") and not expires:
         yield f"{key} never expires"
+
+
+def _index(redis, prefix, state):
+    """It agrees with itself and with each agent's state."""
+    with redis.pipeline() as pipeline:
+        pipeline.zrangebylex(prefix + "listed", "[0", "+").hgetall(prefix + "counts")
+        entries, counts, places, names = pipeline.hkeys(prefix + "places").hkeys(prefix + "names").execute()
+    entries = [entry.split() for entry in entries]
+    refs = [entry[0].partition(b"-")[2] for entry in entries]
+    groups = Counter(group for entry in entries for group in (b" ".join(entry[1:4]), entry[3]))
+    if groups != {group: int(count) for group, count in counts.items() if group != b"!"}:
+        yield f"the index has {groups}, and counts {counts}"
+    if sorted(refs) != sorted(set(places) - {b"!"}) or set(names) != {entry[3] for entry in entries}:
+        yield "the index has other agents or names than its entries"
+    for ref, entry in zip(refs, entries, strict=True):
+        if (listed := entry[1].decode()) not in ([actual] if (actual := state(ref.decode())) else ENDED):
+            yield f"{ref} is listed as {listed}, though it is {actual or 'unknown'}"

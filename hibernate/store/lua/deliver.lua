@@ -1,7 +1,7 @@
 -- Announce an inbox message that is already in the store. Returns 0 if Redis has forgotten the agent.
 local message, is_order = tonumber(ARGV[1]), ARGV[2] == '1'
 local state, known = field('state'), number('inbox')
-if not state then
+if not (state and field('queue')) then
   return 0
 end
 if message <= known then
@@ -16,6 +16,6 @@ end
 if field('lease') then
   nudge()
 elseif field('listens') or (is_urgent and not has_ended(state)) then
-  make_ready(true)
+  make_ready(true, (is_urgent or state ~= 'hibernated') and UNSURE or PLAIN)
 end
 return 1

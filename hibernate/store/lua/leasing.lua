@@ -14,6 +14,7 @@ local function bury(lease_ms)
   end
   redis.call('HDEL', control, 'lease', 'worker', 'expires', 'alone')
   redis.call('HSET', control, 'state', 'ready')
+  list_as('ready', UNSURE)
   if crashes >= BACK_OFF_FROM and number('strikes') ~= MOST_STRIKES then
     -- Scattered, so that agents which died together do not come back together.
     local scatter = 0.5 + tonumber(string.sub(ref, -2), 16) / 256
@@ -74,6 +75,8 @@ local function acquire(lease, worker, lease_ms, role)
   redis.call('ZREM', prefix .. 'held', ref)
   redis.call('PERSIST', work)
   look_at(now + lease_ms)
+  redis.call('ZREM', timers, ref)
+  list_as('running', UNSURE)
   local is_condemned = role ~= 'local' and role ~= 'retry' and is_deadly()
   return {
     ref, lease, number('inbox'), number('urgent'), number('crashes'), is_condemned and 1 or 0,

@@ -2,10 +2,12 @@
 -- Its markers are members of the set of due times that never come due, so losing the timers loses them too.
 local step, token, identity, lock_ms = unpack(ARGV)
 local lock, again, begun = prefix .. 'rebuilding', prefix .. 'rebuild-again', 'rebuilding ' .. token
+-- The index has a marker in each of its keys, as none is of any use without the others.
+local is_whole = redis.call('ZSCORE', listed, '!') and redis.call('HGET', places, '!') and redis.call('HGET', counts, '!')
 if step == 'begin' then
   local is_done = redis.call('ZSCORE', due, 'rebuilt ' .. identity)
   local is_due_again = (tonumber(redis.call('GET', again)) or now + 1) <= now
-  if (is_done and not is_due_again) or (redis.call('GET', lock) or token) ~= token then
+  if (is_done and is_whole and not is_due_again) or (redis.call('GET', lock) or token) ~= token then
     return 0
   end
   if is_due_again then
@@ -18,6 +20,12 @@ if step == 'begin' then
   redis.call('SET', lock, token, 'PX', lock_ms)
   redis.call('ZREMRANGEBYSCORE', due, '+inf', '+inf')
   redis.call('ZADD', due, '+inf', begun)
+  if not is_whole then
+    redis.call('UNLINK', listed, places, counts, names)
+    redis.call('ZADD', listed, 0, '!')
+    redis.call('HSET', places, '!', 0)
+    redis.call('HSET', counts, '!', 0)
+  end
   return 1
 end
 if not redis.call('ZSCORE', due, begun) then

@@ -1,5 +1,5 @@
 -- Give up the lease.
-local lease, state, wake_at, listens, seen, head, note, cache_ms, held_by, enqueue = unpack(ARGV, 1, 10)
+local lease, state, wake_at, listens, seen, head, has_reason, note, cache_ms, held_by, enqueue = unpack(ARGV, 1, 11)
 if field('lease') ~= lease then
   return
 end
@@ -22,13 +22,14 @@ elseif state == 'needs_attention' and field('crashes') then
 end
 -- The caller passes a time only when the store has all of the working copy.
 if cache_ms ~= '' then
-  drop_chunks(11)
+  drop_chunks(12)
   redis.call('HDEL', work, 'manifest', 'commit')
   redis.call('PEXPIRE', work, cache_ms)
 end
 if has_ended(state) then
   look_at(nil)
   redis.call('DEL', work)
+  list_as(state, mark_at_rest(state, has_reason))
   redis.call('PEXPIRE', control, cache_ms)
   return
 end
@@ -39,6 +40,7 @@ if has_news or (state == 'ready' and wake_at == '') then
   return make_ready(enqueue == '1')
 end
 rest(wake_at, listens == '1')
+list_as(state, mark_at_rest(state, has_reason))
 if held_by ~= '' then
   redis.call('ZADD', prefix .. 'held', held_by, ref)
 end

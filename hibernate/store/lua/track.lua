@@ -1,7 +1,8 @@
 -- Make Redis agree with an agent's head.
-local head, state, queue, wake_at, listens, seen, inbox = unpack(ARGV, 1, 7)
-local enqueue = ARGV[8] == '1'
-local known = redis.call('EXISTS', control) == 1
+local state, wake_at, listens, seen, head, has_reason, queue, inbox, enqueue = unpack(ARGV, 1, 9)
+local card = ARGV[10] and { started = ARGV[10], name = ARGV[11], sealed_name = ARGV[12], tags = ARGV[13] }
+enqueue = enqueue == '1'
+local known, old = redis.call('EXISTS', control) == 1, entry()
 local news = tonumber(inbox) > number('inbox')
 if news then
   -- Any message that Redis has missed may be an order.
@@ -9,33 +10,43 @@ if news then
 end
 
 if known then
+  if not field('queue') then -- Its head could not be read before.
+    redis.call('HSET', control, 'queue', queue)
+  end
   if field('lease') then
     if news then
       nudge()
     end
-    return look_at(field('expires'))
+    look_at(field('expires'))
+    return list_as('running', UNSURE, card)
   end
   -- Either side may be the stale one, since the head was read a moment ago. A wake settles it.
   if field('head') ~= head or (news and not has_ended(state)) then
-    return make_ready(enqueue)
+    return make_ready(enqueue, UNSURE, card)
   end
+  state = field('state')
   -- The due time may be all that was lost.
   if not redis.call('ZSCORE', due, ref) then
-    if field('state') == 'ready' then
-      return make_ready(enqueue)
+    if state == 'ready' then
+      return make_ready(enqueue, UNSURE, card)
     end
     rest(field('wake_at') or '')
   end
-  return
+  return list_as(state, old and old.state == state and old.mark or mark_at_rest(state, has_reason), card)
 end
 
-if has_ended(state) then
+-- The same goes for an end that only the index remembers.
+local is_disputed = old and has_ended(old.state) and old.state ~= state
+if has_ended(state) and not is_disputed then
   look_at(nil)
   redis.call('DEL', control, work)
-  return
+  redis.call('ZREM', timers, ref)
+  return list_as(state, mark_at_rest(state, has_reason), card)
 end
 redis.call('HSET', control, 'state', state, 'queue', queue, 'head', head)
-if state == 'ready' or state == 'running' or tonumber(inbox) > tonumber(seen) then
-  return make_ready(enqueue)
+if is_disputed or state == 'ready' or state == 'running' or tonumber(inbox) > tonumber(seen) then
+  local is_new = state == 'ready' and inbox == '0' and has_reason == '0' and not is_disputed
+  return make_ready(enqueue, is_new and PLAIN or UNSURE, card)
 end
 rest(wake_at, listens == '1')
+list_as(state, mark_at_rest(state, has_reason), card)

@@ -36,11 +36,13 @@ local function offer()
 end
 
 -- The due time covers for a job that gets lost.
-local function make_ready(enqueue)
+local function make_ready(enqueue, mark, card)
   redis.call('HSET', control, 'state', 'ready')
   redis.call('HDEL', control, 'note', 'wake_at', 'listens')
   redis.call('PERSIST', control)
   look_at(now + 1000)
+  redis.call('ZREM', timers, ref)
+  list_as('ready', mark or UNSURE, card)
   if enqueue then
     offer()
   end
@@ -53,6 +55,12 @@ local function rest(wake_at, listens)
   end
   if wake_at ~= '' then
     redis.call('HSET', control, 'wake_at', wake_at)
+  end
+  -- A due time moves on with each offer of a job, so it cannot show how late a timer is.
+  if wake_at ~= '' and field('state') ~= 'ready' then
+    redis.call('ZADD', timers, wake_at, ref)
+  else
+    redis.call('ZREM', timers, ref)
   end
   look_at(wake_at ~= '' and wake_at)
 end

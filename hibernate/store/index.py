@@ -1,0 +1,131 @@
+"""Every agent, ended or not, in the order of their starts. The scripts that change a state keep this up.
+
+An entry is a member of one sorted set: `STARTED-REF STATE MARK @NAME #TAG #TAG`, with the last ones hashed.
+Its *place*, the first word, never changes, so a search meets each agent once whatever moves meanwhile.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from hibernate.store.connection import reporting
+from hibernate.store.scripts import Scripts
+
+PLAIN, HAS_REASON = "-", "r"
+UNSURE = "?"  # It is under way, so only its head and inbox can tell its state and reason.
+
+_MOST_TAGS, _MORE_TAGS = 6, " #more"  # Bounds a sleeper's memory.
+_DIGITS = 16
+_FIRST_WINDOW, _LARGEST_WINDOW = 256, 2048  # Redis does nothing else during one.
+
+
+class IndexIsShort(Exception):
+    """Redis is new, or is being rebuilt."""
+
+
+class Card(NamedTuple):
+    """What never changes."""
+
+    started_at_ms: int
+    name_digest: str
+    sealed_name: bytes
+    tag_digests: Sequence[str] = ()
+
+    def arguments(self) -> tuple[str, str, bytes, str]:
+        tags = "".join(map(_tag, self.tag_digests[:_MOST_TAGS]))
+        more = _MORE_TAGS if len(self.tag_digests) > _MOST_TAGS else ""
+        return _started(self.started_at_ms), _name(self.name_digest), self.sealed_name, tags + more
+
+
+class Entry(NamedTuple):
+    place: str
+    state: str = ""
+    mark: str = UNSURE
+    name: str = ""
+    tags: str = ""
+
+    @property
+    def ref(self) -> str:
+        return self.place.partition("-")[2]
+
+    @property
+    def started_at_ms(self) -> int:
+        return int(self.place.partition("-")[0])
+
+    def shows(self, tag_digests: Collection[str]) -> bool:
+        return all(_tag(digest)[1:] in self.tags for digest in tag_digests)
+
+
+class Query(NamedTuple):
+    state: str | None = None
+    name_digest: str | None = None
+    tag_digests: Collection[str] = ()
+    has_reason: bool = False
+    only_unsure: bool = False
+    before: str | None = None  # This and the next are places, or what `place_of` gives with no ref.
+    since: str | None = None
+
+    def pairs(self) -> Iterator[tuple[str, str]]:
+        """An entry may match if it has one text of each. Those that leave the fewest come first."""
+        yield from ((_tag(digest), _MORE_TAGS) for digest in self.tag_digests)
+        if self.only_unsure:
+            yield f" {UNSURE} ", ""
+        if self.has_reason:
+            yield f" {HAS_REASON} ", f" {UNSURE} "
+        if self.state:
+            yield f" {self.state} ", f" {UNSURE} "
+        if self.name_digest:
+            yield _name(self.name_digest), ""
+
+
+class Count(NamedTuple):
+    state: str
+    mark: str
+    name: str
+    agents: int
+
+
+def place_of(started_at_ms: int, ref: str = "") -> str:
+    return f"{_started(started_at_ms)}-{ref}"
+
+
+class Index:
+    def __init__(self, scripts: Scripts) -> None:
+        self._scripts, self._redis, self._prefix = scripts, scripts.redis, scripts.prefix
+
+    def search(self, query: Query, identity: str) -> Iterator[Entry]:
+        """The entries that may match, newest first. Raises `IndexIsShort`, at any point."""
+        texts = [text for pair in query.pairs() for text in pair]
+        start, size = f"({query.before}" if query.before else "+", _FIRST_WINDOW
+        while start != "(":
+            reply = self._scripts.run("search", None, identity, start, f"[{query.since or 0}", size, *texts)
+            if not reply:
+                raise IndexIsShort
+            yield from (Entry(*line.split(" ", 4)) for line in reply[0].decode().splitlines())
+            start, size = "(" + reply[1].decode().partition(" ")[0], min(2 * size, _LARGEST_WINDOW)
+
+    def has(self, ref: str) -> bool:
+        with reporting():
+            return bool(self._redis.hexists(self._prefix + "places", ref))
+
+    def counts(self) -> list[Count]:
+        with reporting():
+            groups = self._redis.hgetall(self._prefix + "counts")
+        split = ((group.decode().split(), int(count)) for group, count in groups.items())
+        return [Count(words[0], words[1], words[2], count) for words, count in split if len(words) == 3]
+
+    def sealed_name(self, name: str) -> bytes | None:
+        with reporting():
+            sealed: bytes | None = self._redis.hget(self._prefix + "names", name)
+        return sealed
+
+
+def _started(milliseconds: int) -> str:
+    return f"{max(milliseconds, 0):014}"
+
+
+def _name(digest: str) -> str:
+    return f"@{digest[:_DIGITS]}"
+
+
+def _tag(digest: str) -> str:
+    return f" #{digest[:_DIGITS]}"

@@ -1,0 +1,10 @@
+-- Remove every trace of an agent that has expired or is erased.
+redis.call('DEL', control, work, prefix .. 'events:' .. ref)
+for _, set in ipairs({ due, timers, attention, prefix .. 'held' }) do
+  redis.call('ZREM', set, ref)
+end
+local old = entry()
+if old then
+  remove_entry(old)
+  remove_card(old)
+end

@@ -1,0 +1,73 @@
+-- Shared by the scripts that change an agent's state. See index.py for what an entry holds.
+local listed, places, counts, names = prefix .. 'listed', prefix .. 'places', prefix .. 'counts', prefix .. 'names'
+local attention, timers = prefix .. 'attention', prefix .. 'timers'
+local PLAIN, HAS_REASON, UNSURE = '-', 'r', '?'
+
+local function entry()
+  local started = redis.call('HGET', places, ref)
+  local place = started and started .. '-' .. ref
+  local text = place and redis.call('ZRANGEBYLEX', listed, '(' .. place .. ' ', '(' .. place .. '!', 'LIMIT', 0, 1)[1]
+  if text then
+    local state, mark, name, tags = string.match(text, '^%S+ (%S+) (%S) (%S+)(.*)$')
+    return { text = text, started = started, state = state, mark = mark, name = name, tags = tags }
+  end
+end
+
+local function count(group, by)
+  local total = redis.call('HINCRBY', counts, group, by)
+  if total <= 0 then
+    redis.call('HDEL', counts, group)
+  end
+  return total
+end
+
+local function remove_entry(old)
+  redis.call('ZREM', listed, old.text)
+  count(old.state .. ' ' .. old.mark .. ' ' .. old.name, -1)
+end
+
+local function remove_card(old)
+  redis.call('HDEL', places, ref)
+  if count(old.name, -1) <= 0 then
+    redis.call('HDEL', names, old.name)
+  end
+end
+
+-- `card` is what never changes. With none, an agent that the index lacks waits for the rebuild.
+local function list_as(state, mark, card)
+  if state == 'needs_attention' then
+    redis.call('ZADD', attention, 'NX', now, ref)
+  elseif redis.call('ZREM', attention, ref) == 1 then
+    redis.call('HDEL', control, 'tellings')
+  end
+  local old = entry()
+  card = card or old
+  if not card then
+    return
+  end
+  local group = state .. ' ' .. mark .. ' ' .. card.name
+  local text = card.started .. '-' .. ref .. ' ' .. group .. card.tags
+  if old and old.text == text then
+    return
+  end
+  if old then
+    remove_entry(old)
+  end
+  if not old or old.started ~= card.started or old.name ~= card.name then
+    if old then
+      remove_card(old)
+    end
+    redis.call('HSET', places, ref, card.started)
+    redis.call('HSETNX', names, card.name, card.sealed_name)
+    count(card.name, 1)
+  end
+  redis.call('ZADD', listed, 0, text)
+  count(group, 1)
+end
+
+local function mark_at_rest(state, has_reason)
+  if state == 'ready' or state == 'running' then
+    return UNSURE
+  end
+  return (has_reason == '1' or field('note')) and HAS_REASON or PLAIN
+end

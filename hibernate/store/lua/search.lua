@@ -1,0 +1,18 @@
+-- Look at a window of the index. An entry matches if it has one of each pair of texts in the arguments.
+-- Returns nothing if the index may be short. Otherwise the matches, and the last entry unless the index ends there.
+local identity, from, to, size = unpack(ARGV, 1, 4)
+if not (redis.call('ZSCORE', due, 'rebuilt ' .. identity) and redis.call('ZSCORE', prefix .. 'listed', '!')) then
+  return false
+end
+local window = redis.call('ZREVRANGEBYLEX', prefix .. 'listed', from, to, 'LIMIT', 0, size)
+local found, find = window, string.find
+for index = 5, #ARGV, 2 do
+  local kept, one, other = {}, ARGV[index], ARGV[index + 1]
+  for _, text in ipairs(found) do
+    if find(text, one, 1, true) or (other ~= '' and find(text, other, 1, true)) then
+      kept[#kept + 1] = text
+    end
+  end
+  found = kept
+end
+return { table.concat(found, '\n'), window[tonumber(size)] or '' }
