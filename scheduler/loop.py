@@ -5,10 +5,12 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from hibernate.errors import Unavailable, WrongKey
 from hibernate.runtime.backend import Backend
+from hibernate.runtime.roster import Attendance
+from hibernate.scheduler.attention import Teller
 from hibernate.scheduler.expiry import expire_if_due
 from hibernate.scheduler.rebuild import rebuild_if_needed, track
 
@@ -17,6 +19,7 @@ log = logging.getLogger("hibernate")
 _TICK_SECONDS = 0.05
 _REBUILD_CHECK_SECONDS = 0.5
 _EXPIRY_CHECK_SECONDS = 1
+_ATTENTION_SECONDS = 0.1
 _BATCH = 500
 
 
@@ -30,19 +33,27 @@ def enqueue_due(backend: Backend) -> None:
 
 
 @contextlib.contextmanager
-def scheduling(backend: Backend) -> Iterator[None]:
-    """Runs in threads, so that neither a busy event loop nor a long rebuild delays a timer."""
-    stopping = threading.Event()
-    chores = {
-        _TICK_SECONDS: lambda: enqueue_due(backend),
-        _REBUILD_CHECK_SECONDS: lambda: rebuild_if_needed(backend, stopping),
-        _EXPIRY_CHECK_SECONDS: lambda: expire_if_due(backend, stopping),
-    }
+def scheduling(
+    backend: Backend, *, on_attention: str | None = None, queues: Sequence[str] = (), concurrency: int = 0
+) -> Iterator[None]:
+    """Runs in threads, so that neither a busy event loop nor a long rebuild delays a timer.
+
+    `on_attention` is a hook's module:function. The other two say what the process serves, for `stats`.
+    """
+    stopping, attendance = threading.Event(), Attendance(backend, queues, concurrency, on_attention)
+    teller = Teller(backend, on_attention) if on_attention else None
+    chores: list[tuple[float, Callable[[], None]]] = [
+        (_TICK_SECONDS, lambda: enqueue_due(backend)),
+        (_REBUILD_CHECK_SECONDS, lambda: rebuild_if_needed(backend, stopping)),
+        (_EXPIRY_CHECK_SECONDS, lambda: expire_if_due(backend, stopping)),
+        (backend.settings.lease_seconds / 3, attendance.renew),
+        *([(_ATTENTION_SECONDS, teller.tell_of_new)] if teller else []),
+    ]
     threads = [
         threading.Thread(
             target=_repeat, args=(chore, seconds, stopping), name="hibernate-scheduler", daemon=True
         )
-        for seconds, chore in chores.items()
+        for seconds, chore in chores
     ]
     for thread in threads:
         thread.start()
@@ -52,12 +63,15 @@ def scheduling(backend: Backend) -> Iterator[None]:
         stopping.set()
         for thread in threads:
             thread.join(timeout=2)
+        if teller:
+            teller.finish()
+        attendance.end()
 
 
-def schedule_until_stopped(backend: Backend) -> None:
+def schedule_until_stopped(backend: Backend, on_attention: str | None = None) -> None:
     """Until SIGTERM, SIGINT or a rotation to keys that it lacks."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt), scheduling(backend):
+    with contextlib.suppress(KeyboardInterrupt), scheduling(backend, on_attention=on_attention):
         log.info("Scheduler ready, for all queues.")
         while True:
             time.sleep(0.1)  # Another thread may get the signal, which would not end a longer wait.

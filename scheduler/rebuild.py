@@ -24,7 +24,11 @@ def rebuild_if_needed(backend: Backend, stopping: threading.Event) -> None:
             is_replaced = not backend.in_process and backend.cache.identity() != identity
             if stopping.is_set() or is_replaced or not step("go on"):
                 return
-        step("finish")
+        if step("finish") and not backend.in_process:
+            # Afterwards, so that no timer waits for it. Whatever befell Redis may have befallen the store.
+            for _ in for_each_agent(backend.store, functools.partial(_check_head, backend)):
+                if stopping.is_set() or not backend.cache.index.is_whole(backend.cache.identity()):
+                    return
 
 
 def track(backend: Backend, ref: str) -> None:
@@ -32,3 +36,13 @@ def track(backend: Backend, ref: str) -> None:
         backend.track(ref)
     except UnreadableState as error:  # One damaged agent must not keep the others asleep.
         log.error("Agent %s cannot be scheduled: %s", ref, error)
+
+
+def _check_head(backend: Backend, ref: str) -> None:
+    """A rebuild opens only the summary."""
+    try:
+        if backend.cache.state(ref) in ("hibernated", "paused"):
+            backend.agent(ref).read_head()
+    except UnreadableState as error:
+        log.error("Agent %s needs attention: %s", ref, error)
+        backend.report(ref, error)

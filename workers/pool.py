@@ -17,10 +17,17 @@ _RESTART_SECONDS = 1
 
 
 def serve_in_processes(
-    count: int, *, concurrency: int, queues: Sequence[str], modules: Sequence[str]
+    count: int,
+    *,
+    concurrency: int,
+    queues: Sequence[str],
+    modules: Sequence[str],
+    on_attention: str | None = None,
 ) -> None:
     """Run until SIGTERM or SIGINT, and then until every process has handed its agents on."""
-    work = functools.partial(serve, concurrency=concurrency, queues=queues, modules=modules)
+    work = functools.partial(
+        serve, concurrency=concurrency, queues=queues, modules=modules, on_attention=on_attention
+    )
     is_stopping = lacks_keys = False
 
     def stop(*_: object) -> None:

@@ -27,15 +27,22 @@ _HEAD_START_SECONDS = 1
 
 
 def serve(
-    backend: Backend, *, concurrency: int, queues: Sequence[str] = (), modules: Sequence[str] = ()
+    backend: Backend,
+    *,
+    concurrency: int,
+    queues: Sequence[str] = (),
+    modules: Sequence[str] = (),
+    on_attention: str | None = None,
 ) -> None:
     """Run until SIGTERM, SIGINT or a rotation to keys that it lacks. Then hand every agent on.
 
     `modules`: what another process has to import to run the same agents.
     """
     gc.freeze()  # Spares each full collection, which stops every agent, the imported modules.
-    with asyncio.Runner(loop_factory=AgentLoop) as runner, scheduling(backend):
-        runner.run(_serve(backend, concurrency, queues or [backend.settings.queue], modules))
+    queues = queues or [backend.settings.queue]
+    scheduler = scheduling(backend, on_attention=on_attention, queues=queues, concurrency=concurrency)
+    with asyncio.Runner(loop_factory=AgentLoop) as runner, scheduler:
+        runner.run(_serve(backend, concurrency, queues, modules))
 
 
 async def _serve(backend: Backend, concurrency: int, queues: Sequence[str], modules: Sequence[str]) -> None:

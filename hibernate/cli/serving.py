@@ -1,17 +1,21 @@
 """`hibernate worker` and `hibernate scheduler`."""
 
 import contextlib
-from typing import Annotated
+import inspect
+import pkgutil
+from typing import Annotated, Any
 
 import typer
 
 from hibernate.cli.importing import import_argument
-from hibernate.errors import BadArgument
+from hibernate.errors import BadArgument, HibernateError
+from hibernate.runtime.agents import Helper
 from hibernate.runtime.backend import open_backend, require_redis_server
 from hibernate.runtime.boundaries import check_queue
 from hibernate.runtime.fitness import refuse_if_unsafe
 from hibernate.runtime.privacy import policy
 from hibernate.runtime.registry import check_agents
+from hibernate.runtime.tools import Tool
 from hibernate.scheduler import schedule_until_stopped
 from hibernate.settings import load_settings
 from hibernate.workers import serve
@@ -19,6 +23,14 @@ from hibernate.workers.pool import serve_in_processes
 from hibernate.workers.processes import set_up_logging
 
 commands = typer.Typer()
+
+OnAttention = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MODULE:FUNCTION",
+        help="Call function(handle, status), at least once, whenever an agent comes to needs_attention.",
+    ),
+]
 
 
 @commands.command()
@@ -34,6 +46,7 @@ def worker(
         list[str] | None,
         typer.Option(metavar="NAME", help="Serve this, not HIBERNATE_QUEUE. Repeat for more."),
     ] = None,
+    on_attention: OnAttention = None,
     in_process: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """Run agents until SIGTERM or Ctrl-C."""
@@ -42,6 +55,7 @@ def worker(
         require_redis_server(settings)
     queues = list(dict.fromkeys(map(check_queue, queue or [settings.queue])))
     names = list(map(import_argument, modules))
+    hook = _check_hook(on_attention)
     policy()
     if not check_agents():
         raise BadArgument(
@@ -51,17 +65,60 @@ def worker(
     with contextlib.closing(open_backend(settings)) as backend:
         refuse_if_unsafe(backend)
         if processes == 1:
-            serve(backend, concurrency=concurrency, queues=queues, modules=names)
+            serve(backend, concurrency=concurrency, queues=queues, modules=names, on_attention=hook)
         else:
-            serve_in_processes(processes, concurrency=concurrency, queues=queues, modules=names)
+            serve_in_processes(
+                processes, concurrency=concurrency, queues=queues, modules=names, on_attention=hook
+            )
 
 
 @commands.command()
-def scheduler() -> None:
+def scheduler(on_attention: OnAttention = None) -> None:
     """Run timers, take back lost leases and rebuild Redis, for a fleet of stock RQ workers."""
     settings = load_settings()
     require_redis_server(settings)
+    hook = _check_hook(on_attention)
     set_up_logging()
     with contextlib.closing(open_backend(settings)) as backend:
         refuse_if_unsafe(backend)
-        schedule_until_stopped(backend)
+        schedule_until_stopped(backend, hook)
+
+
+def _check_hook(argument: str | None) -> str | None:
+    """Gives it in the form that another process can import."""
+    if argument is None:
+        return None
+    module, _, path = argument.partition(":")
+    if not (module and all(part.isidentifier() for part in path.split("."))):
+        raise BadArgument(f"--on-attention takes MODULE:FUNCTION, as in alerts:page, not {argument!r:.80}.")
+    try:
+        name = f"{import_argument(module)}:{path}"
+    except HibernateError:
+        raise
+    except Exception as error:
+        raise BadArgument(
+            f"--on-attention cannot import {module!r}: {error!r:.300}. Mend that module."
+        ) from None
+    try:
+        hook = pkgutil.resolve_name(name)
+    except (AttributeError, ValueError):
+        raise BadArgument(f"--on-attention finds no {path!r} in {module!r}. Check the spelling.") from None
+    if not _takes_two(hook):
+        raise BadArgument(
+            f"--on-attention needs a plain def or async def (handle, status), and {name} is none."
+        )
+    return name
+
+
+def _takes_two(hook: Any) -> bool:
+    if (
+        isinstance(hook, Helper | Tool)
+        or inspect.isgeneratorfunction(hook)
+        or inspect.isasyncgenfunction(hook)
+    ):
+        return False
+    try:
+        inspect.signature(hook).bind("handle", "status")
+    except (TypeError, ValueError) as error:
+        return isinstance(error, ValueError)  # It has no signature to check.
+    return True

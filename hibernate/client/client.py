@@ -2,20 +2,20 @@
 
 import builtins
 from collections.abc import Mapping
-from typing import Any, Self, TypeVar, get_args, overload
+from typing import Any, Self, TypeVar, overload
 from zoneinfo import ZoneInfo
 
+from hibernate.client.fleet import Fleet
 from hibernate.client.handle import Handle
+from hibernate.client.listing import Filter, find_refs
 from hibernate.client.nightly import DEFAULT_SPREAD_SECONDS, NightlyRule, add_rule, list_rules, remove_rule
-from hibernate.errors import BadArgument
+from hibernate.client.sighting import handle_of
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import open_backend
 from hibernate.runtime.boundaries import Duration, check_name, check_tags
 from hibernate.runtime.privacy import policy
 from hibernate.runtime.stack import Start
 from hibernate.runtime.starting import Birth, start_agent
-from hibernate.runtime.storage.stored_agent import agent_refs
-from hibernate.snapshot.manifest import State
 from hibernate.timing import Window
 
 T = TypeVar("T")
@@ -73,17 +73,13 @@ class Client:
     def list(
         self, *, state: str | None = None, agent: str | None = None, tags: Mapping[str, str] | None = None
     ) -> builtins.list[Handle[Any]]:
-        """The agents that match every filter given. Reads each agent's head."""
-        if state not in (None, *get_args(State)):
-            raise BadArgument(f"state= must be one of {', '.join(get_args(State))}, not {state!r:.80}.")
-        wanted = check_tags(tags).items()
-        heads = (self._backend.agent(ref).read_head() for ref in agent_refs(self._backend.store))
-        handles: builtins.list[Handle[Any]] = [
-            Handle(self._backend, head.manifest.id)
-            for head in heads
-            if head and agent in (None, head.manifest.agent) and wanted <= head.manifest.tags.items()
-        ]
-        return [handle for handle in handles if state is None or handle.status().state == state]
+        """The agents that match every filter given. Newest first.
+
+        One whose head is lost or unreadable is in `needs_attention`, and has its ref for an id.
+        """
+        name = None if agent is None else check_name(agent, "An agent's name")
+        refs = find_refs(self._backend, Filter(state, name, check_tags(tags)))
+        return list(Fleet.of(self._backend).map(lambda ref: handle_of(self._backend, ref), refs))
 
     def add_nightly(
         self,

@@ -1,14 +1,19 @@
-"""Find agents by what they are and do."""
+"""Find agents by what they are and do: in Redis's index or, while that may be short, in the store."""
 
+import functools
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import get_args
 
-from hibernate.client.status import standing
-from hibernate.errors import BadArgument
-from hibernate.runtime.backend import Backend
+from hibernate.client.fleet import Fleet
+from hibernate.client.sighting import Sighting, sight
+from hibernate.errors import BadArgument, UnreadableState
+from hibernate.runtime.backend import Backend, name_digest
+from hibernate.runtime.storage.losses import read_or_miss
 from hibernate.runtime.storage.stored_agent import agent_refs
-from hibernate.snapshot.manifest import State
+from hibernate.snapshot.manifest import State, Summary
+from hibernate.store.index import UNSURE, Entry, IndexIsShort, Query, place_of
 
 
 @dataclass(frozen=True)
@@ -26,18 +31,79 @@ class Filter:
 
 
 def find_refs(backend: Backend, wanted: Filter) -> Iterator[str]:
-    """Of the agents that match all of it."""
-    now_ms, digests = backend.cache.now_ms(), set(backend.keys.tag_digests(wanted.tags))
-    for ref in agent_refs(backend.store):
-        if summary := backend.agent(ref).read_summary():
-            found = standing(backend.agent(ref), summary, backend.cache.control(ref))
-            age_ms = now_ms - summary.started_at_ms
-            if (
-                wanted.state in (None, found.state)
-                and wanted.agent in (None, summary.agent)
-                and digests.issubset(summary.tag_digests)
-                and (wanted.older_than_ms is None or age_ms > wanted.older_than_ms)
-                and (wanted.newer_than_ms is None or age_ms < wanted.newer_than_ms)
-                and (wanted.reason or "") in (found.reason or "")
-            ):
-                yield ref
+    """Of the agents that match all of it, newest first."""
+    return Search(Fleet.of(backend), wanted).refs()
+
+
+class Search:
+    """Newest first. An agent whose head cannot be read is in `needs_attention`."""
+
+    def __init__(self, fleet: Fleet, wanted: Filter, *, after: str | None = None, scan: bool = False) -> None:
+        """`after`: the place of the last agent seen. `scan`: read every head, and not the index."""
+        self._fleet, self._wanted, self._scan = fleet, wanted, scan
+        self._tags = frozenset(fleet.keys.tag_digests(wanted.tags))
+        now_ms = fleet.backend.cache.now_ms() if fleet.backend else time.time_ns() // 10**6
+        older, newer = wanted.older_than_ms, wanted.newer_than_ms
+        before = None if older is None else place_of(now_ms - older)
+        self._query = Query(
+            state=wanted.state,
+            name_digest=None if wanted.agent is None else name_digest(fleet.keys, wanted.agent),
+            tag_digests=self._tags,
+            has_reason=bool(wanted.reason),
+            before=min(filter(None, [before, after]), default=None),
+            # One whose start is unknown has the time 0, and no age.
+            since=None
+            if older is newer is None
+            else place_of(1 if newer is None else max(now_ms - newer, 1)),
+        )
+
+    def refs(self) -> Iterator[str]:
+        """Reads only the heads of agents of which the index cannot be sure."""
+        return self._fleet.map(
+            lambda entry: entry.ref if self._is_sure(entry) or self._match(entry) else None, self._entries()
+        )
+
+    def sightings(self, *, whole: bool = False) -> Iterator[Sighting]:
+        return self._fleet.map(functools.partial(self._match, whole=whole), self._entries())
+
+    def _is_sure(self, entry: Entry) -> bool:
+        knows_state = entry.mark != UNSURE or self._wanted.state is None
+        return knows_state and entry.shows(self._tags) and not self._wanted.reason
+
+    def _match(self, entry: Entry, *, whole: bool = False) -> Sighting | None:
+        seen, wanted = sight(self._fleet, entry, whole=whole), self._wanted
+        if (
+            seen
+            and wanted.state in (None, seen.standing.state)
+            and (wanted.reason or "") in (seen.standing.reason or "")
+            and (self._tags.issubset(seen.summary.tag_digests) if seen.summary else entry.shows(self._tags))
+        ):
+            return seen
+        return None
+
+    def _entries(self) -> Iterator[Entry]:
+        """Of all that may match."""
+        query, backend = self._query, self._fleet.backend
+        if backend and not self._scan:
+            try:
+                for entry in backend.cache.index.search(query, backend.cache.identity()):
+                    yield entry
+                    query = query._replace(before=entry.place)
+                return
+            except IndexIsShort:
+                pass
+        refs = self._fleet.progress(list(agent_refs(self._fleet.store)))
+        yield from sorted(self._fleet.map(functools.partial(self._from_store, query), refs), reverse=True)
+
+    def _from_store(self, query: Query, ref: str) -> Entry | None:
+        cache = self._fleet.backend.cache if self._fleet.backend else None
+        try:
+            summary = read_or_miss(self._fleet.agent(ref), cache)
+        except UnreadableState:
+            entry = (cache and cache.index.entry(ref)) or Entry(place_of(0, ref))
+            sight(self._fleet, entry)  # So that it is reported, whether or not it is shown.
+            return entry._replace(mark=UNSURE) if query.fits(entry) else None
+        if not isinstance(summary, Summary) or self._wanted.agent not in (None, summary.agent):
+            return None
+        entry = Entry(place_of(summary.started_at_ms, ref))
+        return entry if query.spans(entry) and self._tags.issubset(summary.tag_digests) else None

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 
 from redis import Redis
@@ -42,8 +42,31 @@ class Backend:
         return StoredAgent(self.store, self.keys, ref)
 
     def track(self, ref: str, *, enqueue: bool = True) -> None:
-        """Tell Redis what the store knows of an agent."""
-        track(self.agent(ref), self.cache, enqueue=enqueue)
+        """Tell Redis what the store knows of an agent. Needs only the store key."""
+        summary = None
+        with suppress(LostHead):
+            summary = self.read_or_report(ref)
+        if isinstance(summary, Tombstone):
+            self.cache.forget(ref)
+        elif summary:
+            inbox = self.agent(ref).count_messages(summary.inbox_seen)
+            card = _card(self.keys, summary.agent, summary.started_at_ms, summary.tag_digests)
+            self.cache.track(
+                ref, rest_of(summary), queue=summary.queue, inbox=inbox, enqueue=enqueue, card=card
+            )
+
+    def read_or_report(self, ref: str) -> Summary | Tombstone | None:
+        """None if there never was such an agent. A head that is lost or unreadable is reported, and raises."""
+        try:
+            return read_or_miss(self.agent(ref), self.cache)
+        except UnreadableState as error:
+            self.report(ref, error)
+            raise
+
+    def report(self, ref: str, error: UnreadableState) -> None:
+        """Bring an agent to `needs_attention`, in Redis only: the store stays exactly as it is."""
+        note = self.agent(ref).seal("note", reason_for(error).encode())
+        self.cache.report(ref, note, _card(self.keys, "", 0, []))
 
     def close(self) -> None:
         self._lifetime.close()
@@ -51,23 +74,6 @@ class Backend:
 
 # While a test environment is open, every client in the process uses its backend.
 stand_ins: list[Backend] = []
-
-
-def track(agent: StoredAgent, cache: Cache, *, enqueue: bool = True) -> None:
-    """Needs only the store key. An agent whose head is lost or unreadable comes to `needs_attention`."""
-    try:
-        summary = read_or_miss(agent, cache)
-    except UnreadableState as error:
-        cache.report(agent.ref, agent.seal("note", reason_for(error).encode()), _card(agent.keys, "", 0, []))
-        if isinstance(error, LostHead):
-            return
-        raise
-    if isinstance(summary, Tombstone):
-        cache.forget(agent.ref)
-    elif summary:
-        inbox = agent.count_messages(summary.inbox_seen)
-        card = _card(agent.keys, summary.agent, summary.started_at_ms, summary.tag_digests)
-        cache.track(agent.ref, rest_of(summary), queue=summary.queue, inbox=inbox, enqueue=enqueue, card=card)
 
 
 def name_digest(keys: Keys, name: str) -> str:

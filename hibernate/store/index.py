@@ -64,6 +64,14 @@ class Query(NamedTuple):
     before: str | None = None  # This and the next are places, or what `place_of` gives with no ref.
     since: str | None = None
 
+    def spans(self, entry: Entry) -> bool:
+        return (self.since or "") <= entry.place < (self.before or "~")
+
+    def fits(self, entry: Entry) -> bool:
+        """In all that never changes."""
+        has_name = self.name_digest is None or entry.name == _name(self.name_digest)
+        return has_name and self.spans(entry) and entry.shows(self.tag_digests)
+
     def pairs(self) -> Iterator[tuple[str, str]]:
         """An entry may match if it has one text of each. Those that leave the fewest come first."""
         yield from ((_tag(digest), _MORE_TAGS) for digest in self.tag_digests)
@@ -103,13 +111,25 @@ class Index:
             yield from (Entry(*line.split(" ", 4)) for line in reply[0].decode().splitlines())
             start, size = "(" + reply[1].decode().partition(" ")[0], min(2 * size, _LARGEST_WINDOW)
 
-    def has(self, ref: str) -> bool:
+    def entry(self, ref: str) -> Entry | None:
         with reporting():
-            return bool(self._redis.hexists(self._prefix + "places", ref))
+            started = self._redis.hget(self._prefix + "places", ref)
+            if started is None:
+                return None
+            place = place_of(int(started), ref)
+            found = self._redis.zrangebylex(self._prefix + "listed", f"({place} ", f"({place}!")
+        return Entry(*found[0].decode().split(" ", 4)) if found else None
 
-    def counts(self) -> list[Count]:
-        with reporting():
-            groups = self._redis.hgetall(self._prefix + "counts")
+    def is_whole(self, identity: str) -> bool:
+        return bool(self._scripts.run("search", None, identity, "-", "-", 1))
+
+    def counts(self, identity: str) -> list[Count]:
+        """Raises `IndexIsShort`."""
+        with reporting(), self._redis.pipeline() as pipeline:
+            pipeline.zscore(self._prefix + "due", f"rebuilt {identity}").hgetall(self._prefix + "counts")
+            is_rebuilt, groups = pipeline.execute()
+        if not (is_rebuilt and b"!" in groups):
+            raise IndexIsShort
         split = ((group.decode().split(), int(count)) for group, count in groups.items())
         return [Count(words[0], words[1], words[2], count) for words, count in split if len(words) == 3]
 

@@ -13,13 +13,8 @@ class LostHead(CorruptState):
 def read_or_miss(stored: StoredAgent, cache: Cache | None) -> Summary | Tombstone | None:
     """None if there never was such an agent. Raises `LostHead` if there was."""
     found, _ = stored.read_summary_or_tombstone()
-    return found or confirm_missing(stored, cache)
-
-
-def confirm_missing(stored: StoredAgent, cache: Cache | None) -> Summary | Tombstone | None:
-    """As `read_or_miss`, for a caller that has just found no head."""
-    if not ((cache and (cache.index.has(stored.ref) or cache.state(stored.ref))) or _had_a_head(stored)):
-        return None
+    if found or not ((cache and cache.index.entry(stored.ref)) or _had_a_head(stored)):
+        return found
     found, _ = stored.read_summary_or_tombstone()  # It may have been started since the first look.
     if found is None:
         raise LostHead(*stored.gone("head").args)

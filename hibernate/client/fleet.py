@@ -1,0 +1,75 @@
+"""All of an installation's agents, for a reader who may have only the store key, and no Redis."""
+
+import contextlib
+import itertools
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+from hibernate.errors import MissingKey, RedisUnavailable
+from hibernate.runtime.backend import Backend, has_redis_server, open_cache, open_redis
+from hibernate.runtime.keys import Keys, check_keys, unlock
+from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.settings import HOME, Settings
+from hibernate.store.interface import Store, open_store
+
+A = TypeVar("A")
+T = TypeVar("T")
+Progress = Callable[[Sequence[str]], Iterable[str]]
+
+log = logging.getLogger("hibernate")
+
+_THREADS, _BATCH = 16, 64
+
+
+@dataclass(frozen=True)
+class Fleet:
+    settings: Settings
+    store: Store
+    keys: Keys
+    backend: Backend | None  # None if there is no Redis to ask. Its keys may lack the vault's.
+    progress: Progress = iter  # Is given the refs whenever every head has to be read.
+
+    @classmethod
+    def of(cls, backend: Backend) -> "Fleet":
+        return cls(backend.settings, backend.store, backend.keys, backend)
+
+    @property
+    def has_vault_key(self) -> bool:
+        return self.keys.installation.vault is not None
+
+    def agent(self, ref: str) -> StoredAgent:
+        return StoredAgent(self.store, self.keys, ref)
+
+    def map(self, read: Callable[[A], T | None], items: Iterable[A]) -> Iterator[T]:
+        """In order, and without the Nones. It reads at most a batch ahead."""
+        if not self.settings.store_url.startswith("s3://"):  # Threads only slow a folder down.
+            yield from filter(None, map(read, items))
+            return
+        remaining = iter(items)
+        with ThreadPoolExecutor(_THREADS, thread_name_prefix="hibernate-list") as threads:
+            while batch := list(itertools.islice(remaining, _BATCH)):
+                yield from filter(None, threads.map(read, batch))
+
+
+@contextlib.contextmanager
+def open_fleet(settings: Settings, progress: Progress = iter) -> Iterator[Fleet | None]:
+    """None if the store is new. Sets nothing up."""
+    store = open_store(settings.store_url)
+    keys = unlock(settings, store, read_only=True)
+    if keys is None:
+        yield None
+        return
+    with contextlib.suppress(MissingKey):
+        keys = check_keys(settings, store) or keys
+    with contextlib.ExitStack() as lifetime:
+        backend = None
+        if settings.redis_url or (has_redis_server(settings) and (HOME / "redis").exists()):
+            try:
+                redis, url = open_redis(settings, lifetime)
+                backend = Backend(settings, store, keys, redis, open_cache(redis, keys), url, lifetime)
+            except RedisUnavailable as error:
+                log.warning("%s Showing what the store has.", error)
+        yield Fleet(settings, store, keys, backend, progress)

@@ -1,0 +1,89 @@
+"""Figures for the whole fleet."""
+
+import contextlib
+import functools
+import itertools
+from collections import Counter
+from typing import Any, get_args
+
+from hibernate.client.fleet import Fleet
+from hibernate.client.listing import Filter, Search
+from hibernate.client.sighting import name_of, sight
+from hibernate.runtime.backend import Backend
+from hibernate.runtime.roster import read_roster
+from hibernate.snapshot.manifest import State
+from hibernate.store.index import UNSURE, IndexIsShort, Query
+from hibernate.timing import to_datetime
+
+_MOST_LOOKED_AT = 1000  # With more under way than this, they count as ready or running, as Redis has them.
+_UNKNOWN = "(unknown)"
+
+Tally = Counter[tuple[str | None, str]]  # By name and state.
+
+
+def read_stats(fleet: Fleet | None) -> dict[str, Any]:
+    """What only Redis knows is None if there is none. `fleet` is None for a new store."""
+    tally, source = Tally(), "store"
+    if fleet and fleet.backend:
+        with contextlib.suppress(IndexIsShort):
+            tally, source = _from_index(fleet, fleet.backend), "index"
+    if fleet and source == "store":
+        tally = Counter((seen.agent, seen.standing.state) for seen in Search(fleet, Filter()).sightings())
+    states = dict.fromkeys(get_args(State), 0)
+    agents: dict[str, dict[str, int]] = {}
+    for (name, state), count in tally.items():
+        states[state] += count
+        agents.setdefault(name or _UNKNOWN, dict.fromkeys(states, 0))[state] += count
+    counts = {
+        "total": tally.total(),
+        "states": states,
+        "agents": dict(sorted(agents.items())),
+        "source": source,
+    }
+    if not (fleet and fleet.backend):
+        return counts | dict.fromkeys(("queues", "timers", "workers", "untold", "redis"))
+    return counts | _from_redis(fleet.backend)
+
+
+def _from_index(fleet: Fleet, backend: Backend) -> Tally:
+    index, identity = backend.cache.index, backend.cache.identity()
+    counts, name = index.counts(identity), functools.cache(functools.partial(name_of, fleet))
+    tally, unsure = Tally(), sum(count.agents for count in counts if count.mark == UNSURE)
+    for count in counts:
+        tally[name(count.name), count.state] += count.agents
+    if 0 < unsure <= _MOST_LOOKED_AT:
+        entries = itertools.islice(index.search(Query(only_unsure=True), identity), unsure)
+        for seen in fleet.map(functools.partial(sight, fleet), entries):
+            if tally[key := (name(seen.entry.name), seen.entry.state)]:  # It may have moved since the count.
+                tally[key] -= 1
+                tally[key[0], seen.standing.state] += 1
+    return +tally
+
+
+def _from_redis(backend: Backend) -> dict[str, Any]:
+    gauges, now_ms, roster = backend.cache.gauges, backend.cache.now_ms(), read_roster(backend)
+    timers, (used_bytes, limit_bytes) = gauges.timers(now_ms), gauges.memory()
+
+    def seconds_since(at_ms: int | None) -> float | None:
+        return None if at_ms is None else max(now_ms - at_ms, 0) / 1000
+
+    served = Counter(queue for process in roster for queue in process.queues)
+    return {
+        "queues": {
+            queue.name: {
+                "depth": queue.jobs,
+                "longest_wait_seconds": seconds_since(queue.oldest_at_ms),
+                "workers": served[queue.name] + queue.rq_workers,
+            }
+            for queue in gauges.queues({backend.settings.queue, *served})
+        },
+        "timers": {
+            "waiting": timers.waiting,
+            "overdue": timers.overdue,
+            "most_overdue_seconds": seconds_since(timers.first_at_ms) if timers.overdue else None,
+            "first_at": timers.first_at_ms and to_datetime(timers.first_at_ms).isoformat(),
+        },
+        "workers": [process.model_dump(exclude={"format"}) for process in roster],
+        "untold": gauges.untold(),
+        "redis": {"used_bytes": used_bytes, "limit_bytes": limit_bytes},
+    }
