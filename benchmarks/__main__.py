@@ -1,5 +1,6 @@
 """python -m benchmarks [--scale 10] [history] [list] [artifacts] [once] [requests] [stages]
        python -m benchmarks [--fraction 0.1] [signal] [wakes] [cost] [busy] [sleepers] [timers] [takeover]
+                                             [listing]
        python -m benchmarks [redaction]
 
 With no name it runs every measure, or with an option every measure on that option's line.
@@ -22,7 +23,7 @@ from rich.table import Table
 from benchmarks import measures
 from benchmarks.arena import Arena
 from benchmarks.contender import Job
-from benchmarks.fleet import cost, crowding, latency, population, punctuality, recovery, throughput
+from benchmarks.fleet import cost, crowding, latency, listing, population, punctuality, recovery, throughput
 from benchmarks.measures import Rows
 from benchmarks.redaction.measure import redaction
 
@@ -68,6 +69,7 @@ FLEET = {
     "sleepers": population.sleepers,
     "timers": punctuality.timers,
     "takeover": recovery.takeover,
+    "listing": listing.listing,
 }
 WITHOUT_SERVERS = {"redaction": redaction}
 MEASURES = {
@@ -105,6 +107,17 @@ TARGETS = [
     ),
     Target("Redis bytes for each sleeper", None, 1000),
     Target("cold wake among many, ms", "cold wake among few, ms", 1.25),
+    *(
+        Target(f"{command}, s", "ls of one agent, s", 2)
+        for command in (
+            "ls",
+            "ls of a rare state",
+            "ls of a rare name",
+            "ls of one tag",
+            "ls of a rare reason",
+            "stats",
+        )
+    ),
     Target("timers lost in the rebuild", None, 0),
     Target("timers never fired", None, 0),
     Target("timers fired twice", None, 0),

@@ -42,7 +42,7 @@ class Site:
         self.marks = Marks(folder / "marks", self._check_alive)
         self._module, self._log = f"benchmarks.fleet.contenders.{module}", folder / "log"
         self._worker_command = [*worker_command, self._module]
-        self._environment = {**clean_environment(), **environment, "BENCH_MARKS": str(self.marks.path)}
+        self.environment = {**clean_environment(), **environment, "BENCH_MARKS": str(self.marks.path)}
         self._processes: dict[int, Process] = {}
         self._client: Process | None = None
         lifetime.callback(self.close)
@@ -95,7 +95,7 @@ class Site:
                 stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
                 stdout=subprocess.PIPE if piped else log,
                 stderr=log,
-                env=self._environment,
+                env=self.environment,
                 text=True,
             )
         self._processes[process.pid] = process

@@ -56,7 +56,7 @@ class Backend:
             )
 
     def read_or_report(self, ref: str) -> Summary | Tombstone | None:
-        """None if there never was such an agent. A head that is lost or unreadable is reported, and raises."""
+        """None if there never was such an agent. A lost or unreadable head is reported, and raises."""
         try:
             return read_or_miss(self.agent(ref), self.cache)
         except UnreadableState as error:
