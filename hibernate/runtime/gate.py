@@ -14,6 +14,7 @@ class Gate:
     def __init__(self, inbox: Inbox) -> None:
         self.inbox, self._host, self._manifest = inbox, inbox.host, inbox.copy.manifest
         self.halted = False  # For the rest of this wake.
+        self._woke_from = self._manifest.snapshot
 
     def held_as(self) -> State | None:
         if self._manifest.forced:
@@ -33,12 +34,16 @@ class Gate:
 
     def is_shut(self, crossing: Crossing, *, may_cancel: bool = True) -> bool:
         """Or may be, since there are orders to read."""
-        return self.inbox.has_orders or self.must_halt() or (may_cancel and self.owes_cancel(crossing))
+        return self.inbox.has_orders or self._halts(crossing) or (may_cancel and self.owes_cancel(crossing))
+
+    def _halts(self, crossing: Crossing) -> bool:
+        is_saved_anew = bool(crossing.frames) and self._manifest.snapshot != self._woke_from
+        return self.must_halt() or (self._host.leaves_at_every_snapshot and is_saved_anew)
 
     async def pass_through(self, crossing: Crossing, *, may_cancel: bool = True) -> None:
         """Returns if the boundary may go on. Otherwise it is cancelled, or the agent leaves from here."""
         await self.inbox.read_orders()
-        if self.must_halt():
+        if self._halts(crossing):
             self.halted = True
             await crossing.stand_still()
         if may_cancel and self.owes_cancel(crossing):

@@ -27,10 +27,12 @@ _POLL_SECONDS = 0.2
 
 
 class Host:
-    def __init__(self, backend: Backend, *, enqueues: bool, name: str | None) -> None:
+    leaves_at_every_snapshot = False  # So that a test goes on only from what was saved.
+
+    def __init__(self, backend: Backend, clock: Clock, *, enqueues: bool, name: str | None) -> None:
         self.backend, self.settings, self.cache = backend, backend.settings, backend.cache
         self.enqueues = enqueues  # False where the caller comes back for the agent itself.
-        self.clock, self.nightly = Clock(), Nightly(backend)
+        self.clock, self.nightly = clock, Nightly(backend)
         self.leases = Leases(backend, self.clock, self.nightly.hear_of, name)
         self.emitter = Emitter(backend)
         self.on_spawn: Callable[[str], None] = lambda ref: None
@@ -86,7 +88,8 @@ def backoff(error: Unavailable) -> Iterator[float]:
 @contextlib.asynccontextmanager
 async def hosting(backend: Backend, *, enqueues: bool = True, name: str | None = None) -> AsyncIterator[Host]:
     """`name`: what its leases know it by."""
-    host = Host(backend, enqueues=enqueues, name=name)
+    host = Host(backend, Clock(), enqueues=enqueues, name=name)
+    host.leases.start()
     current_host.set(host)
     current_pool.set(host.resources)
     asyncio.get_running_loop().set_exception_handler(_log_without_values)

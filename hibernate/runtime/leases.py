@@ -66,6 +66,8 @@ class Leases:
         self._effects: dict[Callable[[], bool], tuple[str, float]] = {}  # With when each times out.
         self._stopping = threading.Event()
         self._threads = [threading.Thread(target=work, daemon=True) for work in (self._renew, self._listen)]
+
+    def start(self) -> None:
         for thread in self._threads:
             thread.start()
 
@@ -81,6 +83,13 @@ class Leases:
 
     def renew(self, grants: Sequence[Grant]) -> list[News | None]:
         return self._ask(lambda: self._leasing.renew(grants))
+
+    def renew_held(self) -> None:
+        held = list(self._held.values())
+        for start in range(0, len(held) or 1, _RENEWALS_AT_ONCE):
+            some = held[start : start + _RENEWALS_AT_ONCE]
+            for lease, news in zip(some, self.renew([lease.grant for lease in some]), strict=True):
+                self._tell(lease, news)
 
     def forget(self, lease: Lease) -> None:
         with self._lock:
@@ -156,12 +165,9 @@ class Leases:
         pause = self._seconds / 5
         while not self._stopping.wait(pause):
             # After an outage, a lease that has run out must be renewed before another worker asks for it.
-            held, pause = list(self._held.values()), min(_RETRY_SECONDS, self._seconds / 5)
+            pause = min(_RETRY_SECONDS, self._seconds / 5)
             with contextlib.suppress(RedisUnavailable):
-                for start in range(0, len(held) or 1, _RENEWALS_AT_ONCE):
-                    some = held[start : start + _RENEWALS_AT_ONCE]
-                    for lease, news in zip(some, self.renew([lease.grant for lease in some]), strict=True):
-                        self._tell(lease, news)
+                self.renew_held()
                 pause = self._seconds / 5
                 self._leasing.mark_running(self.running_calls(), self._clock.now_ms())
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import selectors
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,8 +14,8 @@ tool_threads: ContextVar[set[concurrent.futures.Future[Any]]] = ContextVar("hibe
 
 
 class AgentLoop(asyncio.SelectorEventLoop):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, selector: selectors.BaseSelector | None = None) -> None:
+        super().__init__(selector)
         self.set_default_executor(concurrent.futures.ThreadPoolExecutor(thread_name_prefix="asyncio"))
 
     def set_default_executor(self, executor: Any) -> None:

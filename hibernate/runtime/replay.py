@@ -7,7 +7,6 @@ import asyncio
 import heapq
 import itertools
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -68,22 +67,23 @@ class Replay:
             undelivered.popitem(last=False)
 
     async def _release_in_order(self) -> None:
-        since, was_stuck = time.monotonic(), False
+        now = asyncio.get_running_loop().time
+        since, was_stuck = now(), False
         while self._waiters:
             await let_results_travel()
             waiter = self._waiters[0]
             if self._branches.has_timers() and any(
                 other.cancelled and not other.go.done() for other in self._waiters
             ):
-                since = time.monotonic()  # A branch waits for the timer that cancelled it the first time.
-            out_of_patience = not waiter.cancelled and time.monotonic() - since > _PATIENCE_SECONDS
+                since = now()  # A branch waits for the timer that cancelled it the first time.
+            out_of_patience = not waiter.cancelled and now() - since > _PATIENCE_SECONDS
             if waiter.go.done():
                 heapq.heappop(self._waiters)
             elif self._is_next(waiter) or out_of_patience or (was_stuck and self._is_stuck()):
                 heapq.heappop(self._waiters)
                 self._pass(waiter)
                 waiter.go.set_result(None)
-                since, was_stuck = time.monotonic(), False
+                since, was_stuck = now(), False
             else:
                 was_stuck = self._is_stuck()
                 await asyncio.sleep(0.005)

@@ -1,0 +1,63 @@
+"""Tell from a suspended task whether the clock may skip ahead, and whether it has to."""
+
+import asyncio
+import enum
+import gc
+from types import FrameType
+from typing import Any
+
+from hibernate.runtime.gate import Gate
+from hibernate.runtime.supervision import Supervision
+
+_WRAPPERS = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow")
+_BETWEEN_TASKS = ("asyncio.tasks", "asyncio.taskgroups", "asyncio.locks", "asyncio.queues")
+_SLEEP, _EVENT = asyncio.sleep.__code__, asyncio.Event.wait.__code__
+
+
+class Activity(enum.IntEnum):
+    """Of several tasks, the highest."""
+
+    WAITING = 0  # For a durable timer, a message or another task.
+    IN_TOOL = 1  # The same, but a tool is not done until it returns.
+    SLEEPING = 2  # In memory: a back-off, a grace period or `asyncio.sleep`.
+    WORKING = 3  # A thread or a socket has to answer. Skipping ahead would time it out.
+
+
+def activity_of_wake(task: asyncio.Task[Any]) -> Activity:
+    watches = any(frame.f_code is Supervision.until_it_leaves.__code__ for frame in frames_of(task))
+    return Activity.WAITING if watches else Activity.WORKING
+
+
+def activity_of(task: asyncio.Task[Any], *, in_tool: bool, has_sockets: bool) -> Activity:
+    frames = frames_of(task)
+    if any(frame.f_code in (_SLEEP, Gate.pause.__code__) for frame in frames):
+        return Activity.SLEEPING
+    caller, module = ["", "", *(str(frame.f_globals.get("__name__")) for frame in frames)][-2:]
+    if module not in _BETWEEN_TASKS and not _stands_for_tasks(getattr(task, "_fut_waiter", None)):
+        return Activity.WORKING
+    if has_sockets and module in _BETWEEN_TASKS and not caller.startswith("hibernate."):
+        # anyio, and so httpx, waits for a socket through an event.
+        if in_tool or frames[-1].f_code is _EVENT:
+            return Activity.WORKING
+    return Activity.IN_TOOL if in_tool else Activity.WAITING
+
+
+def frames_of(task: asyncio.Task[Any]) -> list[FrameType]:
+    """Outermost first."""
+    frames = []
+    awaited: Any = task.get_coro()
+    while awaited is not None:
+        if type(awaited).__name__ in _WRAPPERS:
+            awaited = gc.get_referents(awaited)[0]
+            continue
+        kind = "ag" if hasattr(awaited, "ag_frame") else "cr"
+        frames.append(getattr(awaited, f"{kind}_frame", None))
+        awaited = getattr(awaited, f"{kind}_await", None)
+    return list(filter(None, frames))
+
+
+def _stands_for_tasks(future: Any) -> bool:
+    if isinstance(future, asyncio.Task) or type(future).__name__ == "_GatheringFuture":
+        return True
+    callbacks = getattr(future, "_callbacks", None) or ()
+    return any(getattr(callback, "__qualname__", "").startswith("shield.") for callback, _ in callbacks)

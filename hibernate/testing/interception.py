@@ -1,0 +1,104 @@
+"""Put a test's function, or a crash, in the place of a tool's function. All else about the tool stays."""
+
+import asyncio
+import difflib
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, Literal
+from unittest.mock import AsyncMock
+
+from hibernate.errors import BadArgument
+from hibernate.runtime import registry
+from hibernate.runtime.tools import Tool
+from hibernate.testing.worker import attending
+
+When = Literal["before", "after"]
+
+
+class Interception:
+    def __init__(self, tool: Tool[..., Any]) -> None:
+        self._tool = tool
+        self._original, self._reconciler = tool.function, tool.reconciler
+        self._function = tool.function
+        self.crashes: list[When] = []  # Those still to come, in order.
+
+    def mock(self, function: Callable[..., Any], reconcile: Callable[..., Any] | None) -> None:
+        self._function = self._like_original(function)
+        self._tool.reconciler = reconcile or self._tool.reconciler
+        self._install()
+
+    def crash(self, when: When) -> None:
+        self.crashes.append(when)
+        self._install()
+
+    def undo(self) -> None:
+        self._tool.function, self._tool.reconciler = self._original, self._reconciler
+
+    def _install(self) -> None:
+        self._tool.function = self._like_original(self._crashing) if self.crashes else self._function
+
+    def _like_original(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """With its annotations, which redaction reads."""
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return function(*args, **kwargs)
+
+        async def call_async(*args: Any, **kwargs: Any) -> Any:
+            return await function(*args, **kwargs)
+
+        wrapper = call_async if _is_async(function) else call
+        return functools.update_wrapper(wrapper, self._original, updated=())
+
+    async def _crashing(self, /, *args: Any, **kwargs: Any) -> Any:
+        await self._die_if_due("before")
+        try:
+            work = functools.partial(self._function, *args, **kwargs)
+            result = work() if _is_async(self._function) else await asyncio.to_thread(work)
+            result = await result if inspect.isawaitable(result) else result
+        except Exception:
+            await self._die_if_due("after")
+            raise
+        await self._die_if_due("after")
+        return result
+
+    async def _die_if_due(self, when: When) -> None:
+        wake = attending.get(None)
+        if wake and not (wake.has_died or wake.task.done()) and self.crashes[:1] == [when]:
+            del self.crashes[0]
+            self._install()
+            await wake.die()
+
+
+def find_tool(wanted: object) -> Tool[..., Any]:
+    """By itself, as a bound method, or by name: `refund`, `Billing.refund` or `app.billing.refund`."""
+    if isinstance(tool := getattr(wanted, "__func__", wanted), Tool):
+        return tool
+    if not isinstance(wanted, str):
+        name = getattr(wanted, "__name__", None) or f"{wanted!r:.80}"
+        raise BadArgument(f"`{name}` is not a tool. Pass a function that has @hibernate.tool, or its name.")
+    tools = [
+        tool
+        for modules in registry._definitions.values()
+        for variants in modules.values()
+        for tool in variants.values()
+        if isinstance(tool, Tool)
+    ]
+    found = [tool for tool in tools if tool.entry.name == wanted or f".{_path(tool)}".endswith(f".{wanted}")]
+    if len(found) > 1:
+        paths = ", ".join(sorted(map(_path, found)))
+        raise BadArgument(f"More than one tool is called {wanted!r}: {paths}. Pass the tool itself.")
+    if not found:
+        close = difflib.get_close_matches(wanted, {tool.entry.name for tool in tools}, 1)
+        remedy = f"Did you mean {close[0]!r}?" if close else "Import the module that defines it first."
+        raise BadArgument(f"There is no tool called {wanted!r:.80}. {remedy}")
+    return found[0]
+
+
+def _path(tool: Tool[..., Any]) -> str:
+    return f"{tool.entry.module}.{tool.__qualname__}"
+
+
+def _is_async(function: Any) -> bool:
+    parts = function, type(function).__call__
+    return isinstance(function, AsyncMock) or any(map(inspect.iscoroutinefunction, parts))

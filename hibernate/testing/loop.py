@@ -1,0 +1,109 @@
+"""An event loop that runs in steps, and whose time passes only when it is told to."""
+
+import asyncio
+import contextvars
+import selectors
+import sys
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from hibernate.runtime import host, loop, replay, supervision
+from hibernate.runtime.loop import AgentLoop
+
+# Their timers only look again. Firing each of them would take a million steps for a fortnight.
+_POLLERS = (supervision.__name__, replay.__name__)
+_TIMER_PLUMBING = ("asyncio.", host.__name__, loop.__name__, __name__)
+_ROUNDING_SECONDS = 0.0005
+
+
+class _Selector(selectors.DefaultSelector):
+    def __init__(self, step: Callable[[Callable[[float], list[Any]], bool], list[Any]]) -> None:
+        super().__init__()
+        self._step = step
+
+    def select(self, timeout: float | None = None) -> list[Any]:
+        return self._step(super().select, timeout == 0)
+
+
+class VirtualLoop(AgentLoop):
+    def __init__(self, on_task: Callable[[asyncio.Task[Any], contextvars.Context], None]) -> None:
+        self._watched = _Selector(self._select)
+        self._now = self._patience = 0.0
+        self._timers: list[asyncio.TimerHandle] = []
+        self._polls: list[tuple[asyncio.TimerHandle, Callable[[], object]]] = []
+        self._on_task = on_task
+        self.must_stop = False  # Any thread may set it.
+        self.waited = 0.0  # Real seconds, which its owner takes.
+        super().__init__(self._watched)
+
+    def time(self) -> float:
+        return self._now
+
+    @property
+    def has_sockets(self) -> bool:
+        return len(self._watched.get_map()) > 1  # One is its own.
+
+    def run_ready(self, patience: float = 0) -> None:
+        """Until nothing is left to run. It waits once for a thread or a socket, at most so many seconds."""
+        self._patience = patience
+        self.run_forever()
+
+    def next_timer(self) -> float | None:
+        """In how many seconds."""
+        self._timers = [timer for timer in self._timers if self._is_pending(timer)]
+        return min(timer.when() for timer in self._timers) - self._now if self._timers else None
+
+    def pass_time(self, seconds: float) -> None:
+        """Redis counts milliseconds, so the timers that round to the new time are due too."""
+        then, self._polls = self._now + seconds, [poll for poll in self._polls if self._is_pending(poll[0])]
+        near = (timer.when() for timer in self._timers if timer.when() <= then + _ROUNDING_SECONDS)
+        self._now = max([then, *near])
+
+    def hasten_polls(self) -> bool:
+        """False if there are none."""
+        polls, self._polls = [poll for poll in self._polls if self._is_pending(poll[0])], []
+        for timer, fire in polls:
+            timer.cancel()
+            self.call_soon(fire)
+        return bool(polls)
+
+    def create_task(self, coro: Any, **options: Any) -> Any:
+        task = super().create_task(coro, **options)
+        context = options.get("context")
+        self._on_task(task, contextvars.copy_context() if context is None else context)
+        return task
+
+    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        if self._now < when < self._now + 1e-6:
+            self._now = when  # asyncio fires it at once, and its owner would set it again for ever.
+        timer = super().call_at(when, callback, *args, context=context)
+        if _module_that_waits() in _POLLERS:
+            self._polls.append((timer, lambda: callback(*args)))
+        else:
+            self._timers.append(timer)
+        return timer
+
+    def _is_pending(self, timer: asyncio.TimerHandle) -> bool:
+        return timer.when() > self._now and not timer.cancelled()
+
+    def _select(self, select: Callable[[float], list[Any]], has_work: bool) -> list[Any]:
+        if has_work or not self._patience:
+            events = select(0)
+        else:
+            began = time.perf_counter()
+            events, self._patience = select(self._patience), 0
+            self.waited += time.perf_counter() - began
+        if self.must_stop or not (has_work or events):
+            self.stop()
+        return events
+
+
+def _module_that_waits() -> str:
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if not (module := str(frame.f_globals.get("__name__"))).startswith(_TIMER_PLUMBING):
+            return module
+        frame = frame.f_back
+    return ""

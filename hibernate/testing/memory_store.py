@@ -1,0 +1,47 @@
+"""A store that lasts as long as its process."""
+
+import hashlib
+import threading
+from collections.abc import Iterator
+
+from hibernate.store.interface import Stored
+
+
+class MemoryStore:
+    def __init__(self) -> None:
+        self._objects: dict[str, Stored] = {}
+        self._folders: dict[str, set[str]] = {}  # So that a listing costs only what it finds.
+        self._lock = threading.Lock()
+
+    def get(self, key: str) -> Stored | None:
+        return self._objects.get(key)
+
+    def get_range(self, key: str, start: int, size: int) -> bytes | None:
+        found = self.get(key)
+        return found.data[start : start + size] if found else None
+
+    def put(self, key: str, data: bytes, *, replacing: str | None) -> str | None:
+        new = Stored(bytes(data), hashlib.sha256(data).hexdigest())
+        with self._lock:
+            current = self.get(key)
+            if current != new and (current.etag if current else None) != replacing:
+                return None
+            self._objects[key] = new
+            while key:
+                key, _, name = key.rpartition("/")
+                self._folders.setdefault(key, set()).add(name)
+        return new.etag
+
+    def delete(self, key: str) -> None:
+        with self._lock:
+            self._objects.pop(key, None)
+            while key and key not in self._objects and not self._folders.get(key):
+                key, _, name = key.rpartition("/")
+                self._folders.get(key, set()).discard(name)
+
+    def delete_history(self, prefix: str) -> None:
+        """It keeps none."""
+
+    def children(self, folder: str, *, after: str = "") -> Iterator[str]:
+        with self._lock:
+            return iter(sorted(name for name in self._folders.get(folder, ()) if name > after))

@@ -1,0 +1,26 @@
+"""The pytest plugin. Every project that has hibernate installed loads it, so it imports only pytest."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from hibernate.testing import Environment
+
+
+@pytest.fixture
+def hibernate_env() -> Iterator["Environment"]:
+    """A hibernate installation in memory: .client, .run_until_idle(), .advance(), .mock() and .crash()."""
+    from hibernate.testing import Environment
+
+    environment = Environment()
+    yield environment
+    environment.close()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> None:
+    """Reached only if the test has passed. In teardown, this would be an error beside a pass."""
+    if check := getattr(getattr(item, "funcargs", {}).get("hibernate_env"), "check_crashes", None):
+        check()

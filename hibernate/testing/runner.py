@@ -1,0 +1,84 @@
+"""The thread on which agents run, so that a test keeps its own event loop and can give up on them."""
+
+import ctypes
+import os
+import queue
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
+
+from hibernate.snapshot.modules import is_users_file
+
+T = TypeVar("T")
+
+_LOOK_SECONDS = 0.05
+
+
+class Runner:
+    """One thread for all jobs, since a resource such as an SQLite connection works on no other."""
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="hibernate-test", daemon=True)
+        self._thread.start()
+        self._latest: Future[Any] | None = None
+        self._waited = 0.0
+
+    @property
+    def is_busy(self) -> bool:
+        return self._latest is not None and not self._latest.done()
+
+    def begin(self, job: Callable[[], T]) -> Future[T]:
+        self._latest = future = Future[T]()
+        self._jobs.put((job, future))
+        return future
+
+    def ends_within(self, seconds: float) -> bool:
+        """Of real time since the last `note_progress`, apart from what is spent in a debugger."""
+        self.note_progress()
+        while self._latest and self._waited < seconds:
+            began = time.perf_counter()
+            if wait([self._latest], _LOOK_SECONDS).done:
+                return True
+            self._waited += 0 if _is_debugging() else time.perf_counter() - began
+        return not self.is_busy
+
+    def note_progress(self) -> None:
+        self._waited = 0
+
+    def users_line(self) -> str | None:
+        """Where the thread is, if in the user's code."""
+        innermost = sys._current_frames().get(self._thread.ident or 0)
+        for frame, line in traceback.walk_stack(innermost) if innermost else ():
+            is_ours = str(frame.f_globals.get("__name__")).startswith("hibernate.")
+            if not is_ours and is_users_file(frame.f_code.co_filename):
+                return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
+        return None
+
+    def interrupt(self, error: type[BaseException]) -> None:
+        """For code that never awaits, and would otherwise slow every later test."""
+        ident = ctypes.c_ulong(self._thread.ident or 0)
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(error))
+
+    def close(self) -> None:
+        self._jobs.put(None)
+        if not self.is_busy:
+            self._thread.join()
+
+    def _serve(self) -> None:
+        while item := self._jobs.get():
+            job, future = item
+            try:
+                future.set_result(job())
+            except BaseException as error:
+                future.set_exception(error)
+
+
+def _is_debugging() -> bool:
+    stacks = map(traceback.walk_stack, sys._current_frames().values())
+    names = (frame.f_code.co_name for stack in stacks for frame, _ in stack)
+    return not {"interaction", "do_wait_suspend"}.isdisjoint(names)  # pdb's prompt, and pydevd's.

@@ -1,0 +1,209 @@
+"""A worker with no threads of its own, which does each chore when it is told to."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn, ParamSpec, TypeVar
+
+from rq import Queue
+
+from hibernate.errors import SavedByNewerCode, UnreadableState
+from hibernate.runtime.backend import Backend
+from hibernate.runtime.clock import Clock
+from hibernate.runtime.host import Host, current_host
+from hibernate.runtime.leases import Lease
+from hibernate.runtime.presence import current_copy
+from hibernate.runtime.resources import current_pool
+from hibernate.runtime.storage.working_copy import WorkingCopy
+from hibernate.runtime.tools import running_call
+from hibernate.runtime.wake import Wake
+from hibernate.scheduler.loop import enqueue_due
+from hibernate.snapshot.chunks import made_by_agent
+from hibernate.snapshot.manifest import Manifest
+from hibernate.store.commits import Commit, CommitLine, Listener
+from hibernate.store.leasing import Role
+from hibernate.testing.activity import Activity, activity_of, activity_of_wake
+from hibernate.testing.loop import VirtualLoop
+from hibernate.testing.saved_state import check_saved
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class _DirectCommits(CommitLine):
+    async def send(self, commit: Commit, listener: Listener) -> None:
+        listener(verdict := self._cache.commit(commit))
+        commit.answer(verdict)
+
+
+class _Host(Host):
+    leaves_at_every_snapshot = True
+
+    def __init__(self, backend: Backend, clock: Clock) -> None:
+        # With a URL it commits to Redis as in production, and not straight to the store.
+        super().__init__(replace(backend, redis_url="fakeredis://"), clock, enqueues=False, name=None)
+        self.commits = _DirectCommits(backend.cache, "")
+
+    async def io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        await asyncio.sleep(0)
+        return function(*args, **kwargs)
+
+
+@dataclass(eq=False)
+class Attendance:
+    """One wake."""
+
+    ref: str
+    task: asyncio.Task[None] = field(init=False)
+    copy: WorkingCopy | None = None  # Once the agent's code runs.
+    branches: dict[asyncio.Task[Any], bool] = field(default_factory=dict)  # With whether it is a tool's.
+    has_died: bool = False
+
+    async def die(self) -> NoReturn:
+        """As under SIGKILL, nothing more is saved and the lease stays. Other calls on their way go on."""
+        self.has_died = True
+        self.task.cancel()
+        await asyncio.wait([self.task])
+        raise asyncio.CancelledError
+
+
+attending: contextvars.ContextVar[Attendance] = contextvars.ContextVar("hibernate_attendance")
+
+
+class Worker:
+    def __init__(self, backend: Backend, clock: Clock) -> None:
+        self._backend, self._clock = backend, clock
+        self._redis: Any = backend.redis
+        (self._due,) = backend.cache.scripts.keys(None)
+        self.loop = VirtualLoop(self._note_task)
+        self.wakes: set[Attendance] = set()
+        self.problems: list[Exception] = []  # For the test to hear of.
+        self.progress = 0  # Rises with each task that begins or ends.
+        self._crashed: set[str] = set()  # Until they are woken again.
+        self._last_run: WorkingCopy | None = None
+        self._context = contextvars.Context()
+        self.loop.call_soon(self._set_up, context=self._context)
+        self.loop.run_ready()
+
+    def _set_up(self) -> None:
+        self._host = _Host(self._backend, self._clock)
+        self._host.on_spawn = self.wake
+        current_host.set(self._host)
+        current_pool.set(self._host.resources)
+
+    def wake(self, ref: str, role: Role = "shared") -> None:
+        """If it has anything to do."""
+        leases = self._host.leases
+        # Redis keeps an agent that has crashed often from others, but here it can do them no harm.
+        if lease := leases.acquire(ref, role) or (ref in self._crashed and leases.acquire(ref, "aside")):
+            self._begin(lease)
+
+    def look_for_work(self) -> None:
+        """What a worker's threads do: renew leases, hear of messages, fire timers and take jobs."""
+        host = self._host
+        if self.wakes:
+            host.leases.renew_held()
+            host.nightly.refresh()
+        enqueue_due(self._backend)
+        for key in sorted(self._redis.smembers(Queue.redis_queues_keys)):
+            queue = key.decode().removeprefix(Queue.redis_queue_namespace_prefix)
+            while job := self._redis.lpop(key):
+                leases, taken = host.leases.take(queue, job.decode(), most=1)
+                for lease in [*leases, *(host.leases.acquire(ref, "aside") for ref in taken.suspects)]:
+                    if lease:
+                        self._begin(lease)
+
+    def next_due_ms(self) -> int | None:
+        """Of an agent that is not in memory."""
+        held = {wake.ref for wake in self.wakes if not wake.task.done()}
+        firsts = self._redis.zrangebyscore(self._due, 0, "(+inf", 0, len(held) + 1, withscores=True)
+        return next((int(at_ms) for ref, at_ms in firsts if ref.decode() not in held), None)
+
+    def activity(self) -> Activity:
+        self.wakes = {wake for wake in self.wakes if not wake.task.done() or wake.branches}
+        self._crashed = {ref for ref in self._crashed if self._redis.zscore(self._due, ref) is not None}
+        most, has_sockets = Activity.SLEEPING if self._crashed else Activity.WAITING, self.loop.has_sockets
+        for wake in self.wakes:
+            for task, in_tool in wake.branches.items():
+                most = max(most, activity_of(task, in_tool=in_tool, has_sockets=has_sockets))
+            if not wake.task.done():
+                most = max(most, activity_of_wake(wake.task))
+            if most is Activity.WORKING:
+                break
+        # The thread of an effect that timed out may yet land, so its grace period is not to be skipped.
+        is_orphaned = most is Activity.SLEEPING and self._has_orphans()
+        return Activity.WORKING if is_orphaned else most
+
+    def running(self) -> list[Manifest]:
+        """Or else the one that ran last. Any thread may call it."""
+        copies = [wake.copy for wake in self.wakes.copy() if wake.copy and not wake.task.done()]
+        return [copy.manifest for copy in copies or filter(None, [self._last_run])]
+
+    def catch_up(self) -> asyncio.Task[None]:
+        return self.loop.create_task(self._host.emitter.catch_up())
+
+    def close(self) -> asyncio.Task[None]:
+        return self.loop.create_task(self._close(), context=self._context)
+
+    async def _close(self) -> None:
+        await _cancel([wake.task for wake in self.wakes])
+        await self._host.resources.close()
+        await _cancel([task for task in asyncio.all_tasks() if task is not asyncio.current_task()])
+        await self.loop.shutdown_asyncgens()
+        self._host.emitter.close()
+        self._host.threads.shutdown()
+
+    def _has_orphans(self) -> bool:
+        running = self._host.leases.running_calls()
+        return any(
+            call.id in running and not any(wake.branches.values())
+            for wake in self.wakes
+            for call in (wake.copy.manifest.calls.values() if wake.copy else ())
+        )
+
+    def _begin(self, lease: Lease) -> None:
+        wake, context = Attendance(lease.grant.ref), self._context.copy()
+        context.run(attending.set, wake)
+        wake.task = self.loop.create_task(self._attend(wake, lease), context=context)
+        self._crashed.discard(wake.ref)
+        self.wakes.add(wake)
+
+    async def _attend(self, wake: Attendance, lease: Lease) -> None:
+        try:
+            error = await Wake(self._host, lease).run()
+            # A worker would hand it back for ever. State that it cannot read stops the agent instead.
+            if error and (isinstance(error, SavedByNewerCode) or not isinstance(error, UnreadableState)):
+                raise error
+            if wake.copy:
+                check_saved(wake.copy)
+        except Exception as error:
+            self.problems.append(error)
+        except asyncio.CancelledError:
+            self._crashed.add(wake.ref)
+        else:
+            wake.branches.clear()  # A tool that has timed out may hang for good.
+            if self._backend.cache.state(wake.ref) == "ready":
+                self.wake(wake.ref)
+
+    def _note_task(self, task: asyncio.Task[Any], context: contextvars.Context) -> None:
+        self.progress += 1
+        if (wake := context.get(attending)) is None or not hasattr(wake, "task"):
+            return
+        if wake.copy is None and current_copy in context:
+            wake.copy = self._last_run = context[current_copy]
+        # What a resource keeps running in the background is the worker's, and never ends.
+        if context.get(made_by_agent):
+            wake.branches[task] = running_call in context
+            task.add_done_callback(lambda _: self._forget(wake, task))
+
+    def _forget(self, wake: Attendance, task: asyncio.Task[Any]) -> None:
+        self.progress += 1
+        wake.branches.pop(task, None)
+
+
+async def _cancel(tasks: list[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    if tasks:
+        await asyncio.wait(tasks, timeout=1)
