@@ -81,6 +81,10 @@ class Leases:
             taken = self._ask(lambda: self._leasing.take(queue, job, most=most))
             return list(map(hold, taken.grants)), taken
 
+    def adopt(self, grant: Grant, role: Role) -> Lease:
+        with self._holding(role) as hold:
+            return hold(grant)
+
     def renew(self, grants: Sequence[Grant]) -> list[News | None]:
         return self._ask(lambda: self._leasing.renew(grants))
 

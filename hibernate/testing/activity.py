@@ -10,7 +10,8 @@ from hibernate.runtime.gate import Gate
 from hibernate.runtime.supervision import Supervision
 
 _WRAPPERS = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow")
-_BETWEEN_TASKS = ("asyncio.tasks", "asyncio.taskgroups", "asyncio.locks", "asyncio.queues")
+_SIGNALLING = ("asyncio.locks", "asyncio.queues")
+_BETWEEN_TASKS = ("asyncio.tasks", "asyncio.taskgroups", *_SIGNALLING)
 _SLEEP, _EVENT = asyncio.sleep.__code__, asyncio.Event.wait.__code__
 
 
@@ -35,10 +36,10 @@ def activity_of(task: asyncio.Task[Any], *, in_tool: bool, has_sockets: bool) ->
     caller, module = ["", "", *(str(frame.f_globals.get("__name__")) for frame in frames)][-2:]
     if module not in _BETWEEN_TASKS and not _stands_for_tasks(getattr(task, "_fut_waiter", None)):
         return Activity.WORKING
-    if has_sockets and module in _BETWEEN_TASKS and not caller.startswith("hibernate."):
-        # anyio, and so httpx, waits for a socket through an event.
-        if in_tool or frames[-1].f_code is _EVENT:
-            return Activity.WORKING
+    # anyio, and so httpx, waits for a socket through an event.
+    may_be_socket = has_sockets and module in _SIGNALLING and not caller.startswith("hibernate.")
+    if may_be_socket and (in_tool or frames[-1].f_code is _EVENT):
+        return Activity.WORKING
     return Activity.IN_TOOL if in_tool else Activity.WAITING
 
 

@@ -62,16 +62,16 @@ class Environment:
         self.advance(0)
 
     def advance(self, duration: Duration | datetime) -> None:
-        """Let a duration pass, or the time until an aware datetime. Each timer fires at its own time."""
+        """Run until idle, then let a duration pass, or the time until a datetime. Timers fire in order."""
         __tracebackhide__ = True
         if isinstance(duration, datetime):
-            seconds = (to_milliseconds(duration, "The time for advance()") - self._redis.now_ms) / 1000
+            is_past = to_milliseconds(duration, "The time for advance()") < self._redis.now_ms
         else:
             to_seconds(duration, "The duration for advance()")
-            seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
-        if seconds < 0:
+            is_past = (duration.total_seconds() if isinstance(duration, timedelta) else duration) < 0
+        if is_past:
             raise BadArgument(f"The clock cannot go back, as advance({duration!r}) asks. It is {self.now}.")
-        if not self._try_to_run(seconds, None):
+        if not self._try_to_run(duration):
             raise WrongState(
                 "Agents are being run already. Call this from the test, not from an agent or a tool."
             )
@@ -102,8 +102,8 @@ class Environment:
         for tool, interception in self._interceptions.items():
             if interception.crashes:
                 raise CrashNeverHappened(
-                    f"The crash {interception.crashes[0]} `{tool.entry.name}` never happened: no agent called "
-                    "that tool afterwards. Call crash() first, then run_until_idle() or advance()."
+                    f"The crash {interception.crashes[0]} `{tool.entry.name}` never happened: no agent "
+                    "called that tool afterwards. Call crash() first, then run_until_idle() or advance()."
                 )
 
     def close(self) -> None:
@@ -132,22 +132,33 @@ class Environment:
             )
 
     def _try_to_run(
-        self, seconds: float | None, is_done: Callable[[], bool] | None, *, retrying: str | None = None
+        self,
+        limit: Duration | datetime | None,
+        is_done: Callable[[], bool] = lambda: False,
+        *,
+        retrying: str | None = None,
     ) -> bool:
-        """For so long on the clock, or until `is_done`. False if agents are being run already."""
+        """Up to the limit, or until `is_done`. False if agents are being run already."""
         __tracebackhide__ = True
         self._refuse_if_closed()
         if not self._running.acquire(blocking=False):
             return False
-        until_ms = math.inf if seconds is None else self._redis.now_ms + math.ceil(round(seconds * 1000, 3))
-        # With no end in time, an agent that sleeps and wakes for ever must not count as progress.
-        on_idle = (lambda: None) if seconds is None else self._runner.note_progress
+
+        def end_ms() -> float:
+            if isinstance(limit, datetime):
+                return to_milliseconds(limit, "The time")
+            if limit is None:
+                return math.inf
+            return self._redis.now_ms + math.ceil(round(to_seconds(limit, "The duration") * 1000, 3))
 
         def job() -> None:
             self._timeline.worker.loop.must_stop = False
             if retrying:
                 self._timeline.worker.wake(retrying, "retry")
-            self._timeline.run(until_ms, is_done or (lambda: False), on_idle)
+            # With no limit, an agent that sleeps and wakes for ever must not count as progress.
+            self._timeline.run(
+                end_ms, is_done, (lambda: None) if limit is None else self._runner.note_progress
+            )
 
         try:
             self._watch(job)
@@ -192,6 +203,6 @@ class Environment:
         line = self._runner.users_line()
         return (
             f"Agents were still running after {self.timeout:g} s of real time: {'; '.join(named)}. "
-            f"{f'The code is at {line}. ' if line else ''}Look for a loop that never ends or a tool that never "
-            "returns. If it is only slow, raise hibernate_env.timeout."
+            f"{f'The code is at {line}. ' if line else ''}Look for a loop that never ends or a tool that "
+            "never returns. If it is only slow, raise hibernate_env.timeout."
         )

@@ -6,11 +6,12 @@ import selectors
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from types import FrameType
 from typing import Any
 
 from hibernate.runtime import host, loop, replay, supervision
-from hibernate.runtime.loop import AgentLoop
+from hibernate.runtime.loop import AgentLoop, tool_threads
 
 # Their timers only look again. Firing each of them would take a million steps for a fortnight.
 _POLLERS = (supervision.__name__, replay.__name__)
@@ -33,6 +34,7 @@ class VirtualLoop(AgentLoop):
         self._now = self._patience = 0.0
         self._timers: list[asyncio.TimerHandle] = []
         self._polls: list[tuple[asyncio.TimerHandle, Callable[[], object]]] = []
+        self._tool_threads: set[Future[Any]] = set()
         self._on_task = on_task
         self.must_stop = False  # Any thread may set it.
         self.waited = 0.0  # Real seconds, which its owner takes.
@@ -44,6 +46,11 @@ class VirtualLoop(AgentLoop):
     @property
     def has_sockets(self) -> bool:
         return len(self._watched.get_map()) > 1  # One is its own.
+
+    @property
+    def has_tool_threads(self) -> bool:
+        self._tool_threads = {future for future in self._tool_threads if not future.done()}
+        return bool(self._tool_threads)
 
     def run_ready(self, patience: float = 0) -> None:
         """Until nothing is left to run. It waits once for a thread or a socket, at most so many seconds."""
@@ -69,8 +76,8 @@ class VirtualLoop(AgentLoop):
             self.call_soon(fire)
         return bool(polls)
 
-    def create_task(self, coro: Any, **options: Any) -> Any:
-        task = super().create_task(coro, **options)
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        task: asyncio.Task[Any] = super().create_task(coro, **options)
         context = options.get("context")
         self._on_task(task, contextvars.copy_context() if context is None else context)
         return task
@@ -84,6 +91,11 @@ class VirtualLoop(AgentLoop):
         else:
             self._timers.append(timer)
         return timer
+
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
+        future = super().run_in_executor(executor, func, *args)
+        self._tool_threads.update(tool_threads.get(set()).copy())
+        return future
 
     def _is_pending(self, timer: asyncio.TimerHandle) -> bool:
         return timer.when() > self._now and not timer.cancelled()

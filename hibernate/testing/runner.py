@@ -80,5 +80,5 @@ class Runner:
 
 def _is_debugging() -> bool:
     stacks = map(traceback.walk_stack, sys._current_frames().values())
-    names = (frame.f_code.co_name for stack in stacks for frame, _ in stack)
-    return not {"interaction", "do_wait_suspend"}.isdisjoint(names)  # pdb's prompt, and pydevd's.
+    names = (frame.f_code.co_qualname for stack in stacks for frame, _ in stack)
+    return not {"Pdb.interaction", "PyDB.do_wait_suspend"}.isdisjoint(names)

@@ -39,9 +39,8 @@ def _culprit(copy: WorkingCopy) -> str:
     shared, scene = copy.host.resources.shared, copy.scene()
     assert scene is not None
     places = [f"at {os.path.basename(place.file)}:{place.line}" for place in scene.places]
-    holders = list(zip(places, scene.locals, strict=True))
-    holders += [("in a tool's arguments", arguments) for arguments in scene.call_arguments.values()]
-    for where, variables in holders:
+    passed = [("in a tool's arguments", arguments) for arguments in scene.call_arguments.values()]
+    for where, variables in (*zip(places, scene.locals, strict=True), *passed):
         for name, value in variables.items():
             try:
                 wrap(value, shared).unwrap(shared)

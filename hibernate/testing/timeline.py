@@ -31,9 +31,10 @@ class Timeline:
         self.worker = Worker(backend, VirtualClock(redis))
         self._loop = self.worker.loop
 
-    def run(self, until_ms: float, is_done: Callable[[], bool], on_idle: Callable[[], None]) -> None:
-        """With no end in time, it stops once nothing is due."""
+    def run(self, end: Callable[[], float], is_done: Callable[[], bool], on_idle: Callable[[], None]) -> None:
+        """`end` is asked once the agents are idle. If it is infinite, this stops when nothing is due."""
         self._run_until_idle()
+        until_ms = end()
         while not is_done() and self._redis.now_ms < until_ms:
             on_idle()
             if (next_ms := min(self._next_ms(), until_ms)) == math.inf:
@@ -83,7 +84,7 @@ class Timeline:
         raise Stopped
 
     def _wait(self) -> bool:
-        """Whether a tick has passed. Less than one is not counted, so that quick tools take no time at all."""
+        """Whether a tick has passed. Less than one is not counted, so that quick tools take no time."""
         loop = self._loop
         loop.run_ready(_TICK_SECONDS)
         if has_ticked := loop.waited >= _TICK_SECONDS:

@@ -2,52 +2,29 @@
 
 import asyncio
 import contextvars
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn, ParamSpec, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
 
 from rq import Queue
 
 from hibernate.errors import SavedByNewerCode, UnreadableState
+from hibernate.runtime import resources
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.clock import Clock
-from hibernate.runtime.host import Host, current_host
+from hibernate.runtime.host import current_host
 from hibernate.runtime.leases import Lease
 from hibernate.runtime.presence import current_copy
-from hibernate.runtime.resources import current_pool
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.runtime.tools import running_call
 from hibernate.runtime.wake import Wake
 from hibernate.scheduler.loop import enqueue_due
 from hibernate.snapshot.chunks import made_by_agent
 from hibernate.snapshot.manifest import Manifest
-from hibernate.store.commits import Commit, CommitLine, Listener
 from hibernate.store.leasing import Role
-from hibernate.testing.activity import Activity, activity_of, activity_of_wake
+from hibernate.testing.activity import Activity, activity_of, activity_of_wake, frames_of
+from hibernate.testing.host import VirtualHost
 from hibernate.testing.loop import VirtualLoop
 from hibernate.testing.saved_state import check_saved
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
-
-class _DirectCommits(CommitLine):
-    async def send(self, commit: Commit, listener: Listener) -> None:
-        listener(verdict := self._cache.commit(commit))
-        commit.answer(verdict)
-
-
-class _Host(Host):
-    leaves_at_every_snapshot = True
-
-    def __init__(self, backend: Backend, clock: Clock) -> None:
-        # With a URL it commits to Redis as in production, and not straight to the store.
-        super().__init__(replace(backend, redis_url="fakeredis://"), clock, enqueues=False, name=None)
-        self.commits = _DirectCommits(backend.cache, "")
-
-    async def io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        await asyncio.sleep(0)
-        return function(*args, **kwargs)
 
 
 @dataclass(eq=False)
@@ -76,6 +53,7 @@ class Worker:
         self._backend, self._clock = backend, clock
         self._redis: Any = backend.redis
         (self._due,) = backend.cache.scripts.keys(None)
+        self._held = backend.cache.scripts.prefix + "held"
         self.loop = VirtualLoop(self._note_task)
         self.wakes: set[Attendance] = set()
         self.problems: list[Exception] = []  # For the test to hear of.
@@ -87,32 +65,33 @@ class Worker:
         self.loop.run_ready()
 
     def _set_up(self) -> None:
-        self._host = _Host(self._backend, self._clock)
+        self._host = VirtualHost(self._backend, self._clock)
         self._host.on_spawn = self.wake
         current_host.set(self._host)
-        current_pool.set(self._host.resources)
+        resources.current_pool.set(self._host.resources)
 
     def wake(self, ref: str, role: Role = "shared") -> None:
         """If it has anything to do."""
-        leases = self._host.leases
-        # Redis keeps an agent that has crashed often from others, but here it can do them no harm.
-        if lease := leases.acquire(ref, role) or (ref in self._crashed and leases.acquire(ref, "aside")):
+        if lease := self._host.leases.acquire(ref, role):
             self._begin(lease)
 
     def look_for_work(self) -> None:
         """What a worker's threads do: renew leases, hear of messages, fire timers and take jobs."""
         host = self._host
-        if self.wakes:
+        host.commits.deliver()
+        if any(not wake.task.done() for wake in self.wakes):
             host.leases.renew_held()
             host.nightly.refresh()
-        enqueue_due(self._backend)
+        if self._redis.zcount(self._due, 0, self._clock.now_ms()) or self._redis.exists(self._held):
+            enqueue_due(self._backend)
         for key in sorted(self._redis.smembers(Queue.redis_queues_keys)):
             queue = key.decode().removeprefix(Queue.redis_queue_namespace_prefix)
             while job := self._redis.lpop(key):
                 leases, taken = host.leases.take(queue, job.decode(), most=1)
-                for lease in [*leases, *(host.leases.acquire(ref, "aside") for ref in taken.suspects)]:
-                    if lease:
-                        self._begin(lease)
+                for lease in leases:
+                    self._begin(lease)
+                for ref in taken.suspects:  # Here they can do no harm to others.
+                    self.wake(ref, "aside")
 
     def next_due_ms(self) -> int | None:
         """Of an agent that is not in memory."""
@@ -132,8 +111,7 @@ class Worker:
             if most is Activity.WORKING:
                 break
         # The thread of an effect that timed out may yet land, so its grace period is not to be skipped.
-        is_orphaned = most is Activity.SLEEPING and self._has_orphans()
-        return Activity.WORKING if is_orphaned else most
+        return Activity.WORKING if most is Activity.SLEEPING and self.loop.has_tool_threads else most
 
     def running(self) -> list[Manifest]:
         """Or else the one that ran last. Any thread may call it."""
@@ -154,37 +132,35 @@ class Worker:
         self._host.emitter.close()
         self._host.threads.shutdown()
 
-    def _has_orphans(self) -> bool:
-        running = self._host.leases.running_calls()
-        return any(
-            call.id in running and not any(wake.branches.values())
-            for wake in self.wakes
-            for call in (wake.copy.manifest.calls.values() if wake.copy else ())
-        )
-
-    def _begin(self, lease: Lease) -> None:
+    def _begin(self, lease: Lease, earlier: WorkingCopy | None = None) -> None:
+        """`earlier`: of the wake that has just left, whose variables say what does not load."""
         wake, context = Attendance(lease.grant.ref), self._context.copy()
         context.run(attending.set, wake)
-        wake.task = self.loop.create_task(self._attend(wake, lease), context=context)
+        wake.task = self.loop.create_task(self._attend(wake, lease, earlier), context=context)
         self._crashed.discard(wake.ref)
         self.wakes.add(wake)
 
-    async def _attend(self, wake: Attendance, lease: Lease) -> None:
+    async def _attend(self, wake: Attendance, lease: Lease, earlier: WorkingCopy | None) -> None:
         try:
             error = await Wake(self._host, lease).run()
+        except asyncio.CancelledError:
+            self._crashed.add(wake.ref)
+            return
+        wake.branches.clear()  # A tool that has timed out may hang for good.
+        self._host.commits.discard(lease.grant.lease)
+        if grant := self._host.cache.take_kept(wake.ref):
+            self._begin(self._host.leases.adopt(grant, "shared"), wake.copy)
+            return
+        try:
+            if copy := wake.copy or (earlier if error else None):
+                check_saved(copy)
             # A worker would hand it back for ever. State that it cannot read stops the agent instead.
             if error and (isinstance(error, SavedByNewerCode) or not isinstance(error, UnreadableState)):
                 raise error
-            if wake.copy:
-                check_saved(wake.copy)
-        except Exception as error:
-            self.problems.append(error)
-        except asyncio.CancelledError:
-            self._crashed.add(wake.ref)
-        else:
-            wake.branches.clear()  # A tool that has timed out may hang for good.
             if self._backend.cache.state(wake.ref) == "ready":
                 self.wake(wake.ref)
+        except Exception as problem:
+            self.problems.append(problem)
 
     def _note_task(self, task: asyncio.Task[Any], context: contextvars.Context) -> None:
         self.progress += 1
@@ -192,9 +168,10 @@ class Worker:
             return
         if wake.copy is None and current_copy in context:
             wake.copy = self._last_run = context[current_copy]
-        # What a resource keeps running in the background is the worker's, and never ends.
-        if context.get(made_by_agent):
-            wake.branches[task] = running_call in context
+        # Opening a resource counts, but not what that leaves running in the background, which never ends.
+        is_agents = context.get(made_by_agent, False)
+        if is_agents or any(frame.f_globals is vars(resources) for frame in frames_of(task)):
+            wake.branches[task] = is_agents and running_call in context
             task.add_done_callback(lambda _: self._forget(wake, task))
 
     def _forget(self, wake: Attendance, task: asyncio.Task[Any]) -> None:

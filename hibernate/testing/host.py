@@ -1,0 +1,86 @@
+"""The production host, without its threads and round trips."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ParamSpec, TypeVar
+
+from hibernate.runtime.backend import Backend
+from hibernate.runtime.clock import Clock
+from hibernate.runtime.host import Host
+from hibernate.store.cache import Cache, Rest
+from hibernate.store.commits import Commit, CommitLine, Listener, Verdict
+from hibernate.store.leasing import Grant
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class HeldCommits(CommitLine):
+    """Nearly every wake flushes and lets go before anyone could look, and then Redis never needed them."""
+
+    def __init__(self, cache: Cache) -> None:
+        super().__init__(cache, "")
+        self._held: dict[str, list[tuple[Commit, Listener]]] = {}  # By lease.
+
+    async def send(self, commit: Commit, listener: Listener) -> None:
+        self._held.setdefault(commit.grant.lease, []).append((commit, listener))
+        commit.answer(Verdict.SAVED)
+
+    def deliver(self) -> None:
+        held, self._held = self._held, {}
+        for commits in held.values():
+            for commit, listener in commits:
+                listener(self._cache.commit(commit))
+
+    def discard(self, lease: str) -> None:
+        self._held.pop(lease, None)
+
+
+class KeptLeases(Cache):
+    """An agent that left only to be restored keeps its lease, as it would under a worker that ran on."""
+
+    def __init__(self, backend: Backend) -> None:
+        vars(self).update(vars(backend.cache))
+        self._kept: dict[str, Grant] = {}  # By ref.
+
+    def release(self, grant: Grant, rest: Rest, **options: Any) -> None:
+        is_in_store = options.get("cache_ms") is not None
+        if (
+            is_in_store
+            and rest.state == "ready"
+            and not (rest.wake_at_ms or grant.crashes or grant.handbacks)
+        ):
+            self._kept[grant.ref] = grant
+        else:
+            super().release(grant, rest, **options)
+
+    def take_kept(self, ref: str) -> Grant | None:
+        """Under a new name, since each wake numbers its versions from the start."""
+        if (grant := self._kept.pop(ref, None)) is None:
+            return None
+        _, control, work = self._keys(ref)
+        holder, inbox, urgent = self._redis.hmget(control, "lease", "inbox", "urgent")
+        if holder != grant.lease.encode():  # It was erased meanwhile.
+            return None
+        self._redis.hset(control, "lease", lease := secrets.token_hex(8))
+        self._redis.delete(work)
+        return replace(
+            grant, lease=lease, inbox=int(inbox or 0), urgent=int(urgent or 0), manifest=b"", chunks={}
+        )
+
+
+class VirtualHost(Host):
+    leaves_at_every_snapshot = True
+    cache: KeptLeases
+    commits: HeldCommits
+
+    def __init__(self, backend: Backend, clock: Clock) -> None:
+        # With a URL it commits to Redis as in production, and not straight to the store.
+        super().__init__(replace(backend, redis_url="fakeredis://"), clock, enqueues=False, name=None)
+        self.cache, self.commits = KeptLeases(backend), HeldCommits(backend.cache)
+
+    async def io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        await asyncio.sleep(0)
+        return function(*args, **kwargs)
