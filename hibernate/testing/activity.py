@@ -7,6 +7,7 @@ from types import FrameType
 from typing import Any
 
 from hibernate.runtime.gate import Gate
+from hibernate.runtime.replay import Replay
 from hibernate.runtime.supervision import Supervision
 
 _WRAPPERS = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow")
@@ -33,6 +34,8 @@ def activity_of(task: asyncio.Task[Any], *, in_tool: bool, has_sockets: bool) ->
     frames = frames_of(task)
     if any(frame.f_code in (_SLEEP, Gate.pause.__code__) for frame in frames):
         return Activity.SLEEPING
+    if frames and frames[-1].f_code is Replay.turn.__code__:
+        return Activity.WAITING
     caller, module = ["", "", *(str(frame.f_globals.get("__name__")) for frame in frames)][-2:]
     if module not in _BETWEEN_TASKS and not _stands_for_tasks(getattr(task, "_fut_waiter", None)):
         return Activity.WORKING

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from typing import Any, Self, get_args
 
 from hibernate.client import Client
-from hibernate.errors import BadArgument, WrongState
+from hibernate.errors import BadArgument, HibernateError, WrongState
 from hibernate.runtime.boundaries import Duration, to_seconds
 from hibernate.runtime.tools import Tool
 from hibernate.testing.errors import CrashNeverHappened, NeverIdle
@@ -176,6 +176,8 @@ class Environment:
                 raise NeverIdle(self._why_not_idle())
         finally:
             self._stop_running()
+        if isinstance(problem := future.exception(), HibernateError):
+            raise problem.with_traceback(None)  # Its message has the user's line, and its frames are ours.
         future.result()
 
     def _stop_running(self) -> None:

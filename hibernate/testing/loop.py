@@ -17,6 +17,7 @@ from hibernate.runtime.loop import AgentLoop, tool_threads
 _POLLERS = (supervision.__name__, replay.__name__)
 _TIMER_PLUMBING = ("asyncio.", host.__name__, loop.__name__, __name__)
 _ROUNDING_SECONDS = 0.0005
+_RESOLUTION_SECONDS = 1e-4  # A float loses asyncio's nanosecond after 194 days, and no timer then fires.
 
 
 class _Selector(selectors.DefaultSelector):
@@ -39,6 +40,7 @@ class VirtualLoop(AgentLoop):
         self.must_stop = False  # Any thread may set it.
         self.waited = 0.0  # Real seconds, which its owner takes.
         super().__init__(self._watched)
+        self._clock_resolution = _RESOLUTION_SECONDS
 
     def time(self) -> float:
         return self._now
@@ -83,7 +85,7 @@ class VirtualLoop(AgentLoop):
         return task
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
-        if self._now < when < self._now + 1e-6:
+        if self._now < when < self._now + _RESOLUTION_SECONDS:
             self._now = when  # asyncio fires it at once, and its owner would set it again for ever.
         timer = super().call_at(when, callback, *args, context=context)
         if _module_that_waits() in _POLLERS:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -25,6 +26,9 @@ from hibernate.testing.activity import Activity, activity_of, activity_of_wake, 
 from hibernate.testing.host import VirtualHost
 from hibernate.testing.loop import VirtualLoop
 from hibernate.testing.saved_state import check_saved
+
+# Under foreign frames, each wake replays all that came before. A year of daily wakes would take a minute.
+_MOST_REPLAYS = 8
 
 
 @dataclass(eq=False)
@@ -59,6 +63,7 @@ class Worker:
         self.problems: list[Exception] = []  # For the test to hear of.
         self.progress = 0  # Rises with each task that begins or ends.
         self._crashed: set[str] = set()  # Until they are woken again.
+        self._replays: dict[str, tuple[str, int]] = {}  # By ref: its snapshot, and the wakes that kept it.
         self._last_run: WorkingCopy | None = None
         self._context = contextvars.Context()
         self.loop.call_soon(self._set_up, context=self._context)
@@ -102,13 +107,9 @@ class Worker:
     def activity(self) -> Activity:
         self.wakes = {wake for wake in self.wakes if not wake.task.done() or wake.branches}
         self._crashed = {ref for ref in self._crashed if self._redis.zscore(self._due, ref) is not None}
-        most, has_sockets = Activity.SLEEPING if self._crashed else Activity.WAITING, self.loop.has_sockets
-        for wake in self.wakes:
-            for task, in_tool in wake.branches.items():
-                most = max(most, activity_of(task, in_tool=in_tool, has_sockets=has_sockets))
-            if not wake.task.done():
-                most = max(most, activity_of_wake(wake.task))
-            if most is Activity.WORKING:
+        most = Activity.SLEEPING if self._crashed else Activity.WAITING
+        for activity in self._activities():
+            if (most := max(most, activity)) is Activity.WORKING:
                 break
         # The thread of an effect that timed out may yet land, so its grace period is not to be skipped.
         return Activity.WORKING if most is Activity.SLEEPING and self.loop.has_tool_threads else most
@@ -132,6 +133,14 @@ class Worker:
         self._host.emitter.close()
         self._host.threads.shutdown()
 
+    def _activities(self) -> Iterator[Activity]:
+        has_sockets = self.loop.has_sockets
+        for wake in self.wakes:
+            if not wake.task.done():
+                yield activity_of_wake(wake.task)
+            for task, in_tool in reversed(wake.branches.items()):  # Tools' tasks come last.
+                yield activity_of(task, in_tool=in_tool, has_sockets=has_sockets)
+
     def _begin(self, lease: Lease, earlier: WorkingCopy | None = None) -> None:
         """`earlier`: of the wake that has just left, whose variables say what does not load."""
         wake, context = Attendance(lease.grant.ref), self._context.copy()
@@ -141,13 +150,17 @@ class Worker:
         self.wakes.add(wake)
 
     async def _attend(self, wake: Attendance, lease: Lease, earlier: WorkingCopy | None) -> None:
+        snapshot, replays = self._replays.get(wake.ref, ("", 0))
         try:
-            error = await Wake(self._host, lease).run()
+            error = await Wake(self._host if replays < _MOST_REPLAYS else self._host.lingering(), lease).run()
         except asyncio.CancelledError:
             self._crashed.add(wake.ref)
             return
         wake.branches.clear()  # A tool that has timed out may hang for good.
         self._host.commits.discard(lease.grant.lease)
+        if wake.copy:
+            latest = wake.copy.manifest.snapshot
+            self._replays[wake.ref] = latest, replays + 1 if latest == snapshot else 0
         if grant := self._host.cache.take_kept(wake.ref):
             self._begin(self._host.leases.adopt(grant, "shared"), wake.copy)
             return

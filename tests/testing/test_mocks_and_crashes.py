@@ -152,7 +152,7 @@ def test_each_crash_happens_once_and_a_run_of_them_is_survived(hibernate_env):
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
-@pytest.mark.parametrize("sleep", [0, 0.01, 100])
+@pytest.mark.parametrize("sleep", [0, 0.01, 8])
 def test_a_crash_among_parallel_effects_repeats_none(hibernate_env, when, sleep):
     ledger = []
 

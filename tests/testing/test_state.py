@@ -169,6 +169,49 @@ def test_foreign_frames_are_not_replayed_at_each_call(hibernate_env):
     assert steps == list(range(100))
 
 
+def test_foreign_frames_that_sleep_are_replayed_only_so_often(hibernate_env):
+    entered = []
+
+    async def framework():
+        entered.append(now())
+        for day in range(30):
+            await hibernate.sleep(86400)
+            await effect(day)
+        return await hibernate.receive("go")
+
+    @agent
+    async def framed():
+        answer, thing = await framework(), Counting()
+        await hibernate.sleep(60)
+        return answer, thing.loads
+
+    start, handle = now(), hibernate_env.client.start(framed)
+    hibernate_env.advance(timedelta(days=20))
+    assert (handle.status().state, handle.status().wake_at) == ("hibernated", start + timedelta(days=21))
+    handle.pause()
+    hibernate_env.run_until_idle()
+    assert handle.status().state == "paused"
+    handle.resume()
+    hibernate_env.advance(timedelta(days=10))
+    handle.signal("go", "yes")
+    assert (handle.result(), now()) == (("yes", 1), start + timedelta(days=30, minutes=1))
+    assert 2 < len(entered) < 15
+
+
+def test_a_replay_waits_again_for_the_asyncio_timer_that_ended_a_wait(hibernate_env):
+    async def helper():
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(hibernate.receive("never"), 3600)
+        await hibernate.sleep(86400)
+        return await effect("done")
+
+    @agent
+    async def replayed():
+        return await helper()
+
+    assert hibernate_env.client.start(replayed).result() == "done"
+
+
 def test_parallel_waits_each_end_at_their_own_time(hibernate_env):
     async def branch(gate, days):
         async with gate:

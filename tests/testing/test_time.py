@@ -117,7 +117,9 @@ def test_a_nightly_rule_holds_agents_until_morning_or_until_it_is_removed(hibern
     assert handle.result(0) == [datetime(2099, 1, 2, 6, tzinfo=UTC), datetime(2099, 1, 3, 1, tzinfo=UTC)]
 
 
-def test_back_off_passes_on_the_clock_and_other_timers_fire_meanwhile(hibernate_env):
+@pytest.mark.parametrize("years", [0, 1, 99])
+def test_back_off_passes_on_the_clock_and_other_timers_fire_meanwhile(hibernate_env, years):
+    hibernate_env.advance(365 * years * DAY)
     attempts = []
 
     @tool(effect="read", retries=11)
