@@ -15,6 +15,7 @@ from hibernate.runtime.tools import Tool
 from hibernate.testing.errors import CrashNeverHappened, NeverIdle
 from hibernate.testing.installation import VirtualRedis, open_in_memory
 from hibernate.testing.interception import Interception, When, find_tool
+from hibernate.testing.memory_store import MemoryStore
 from hibernate.testing.redirects import redirecting
 from hibernate.testing.runner import Runner
 from hibernate.testing.timeline import Stopped, Timeline
@@ -36,11 +37,12 @@ class Environment:
 
     def __init__(self) -> None:
         self._redis = VirtualRedis(int(time.time()) * 1000)
-        self._backend = backend = open_in_memory(self._redis)
+        self._store = MemoryStore()
+        backend = open_in_memory(self._redis, self._store)
         self._interceptions: dict[Tool[..., Any], Interception] = {}
         self._running = threading.Lock()
-        self._is_closed = False
         with contextlib.ExitStack() as lifetime:
+            lifetime.callback(self._store.close)
             self._runner = lifetime.enter_context(contextlib.closing(Runner()))
             self._timeline = self._runner.begin(lambda: Timeline(backend, self._redis)).result()
             lifetime.enter_context(redirecting(self, backend))
@@ -107,7 +109,6 @@ class Environment:
                 )
 
     def close(self) -> None:
-        self._is_closed = True
         self._lifetime.close()
 
     def __enter__(self) -> Self:
@@ -119,17 +120,11 @@ class Environment:
             self.check_crashes()
 
     def _intercept(self, tool: Tool[..., Any]) -> Interception:
-        self._refuse_if_closed()
+        self._store.refuse_if_closed()
         if tool not in self._interceptions:
             self._interceptions[tool] = Interception(tool)
             self._lifetime.callback(self._interceptions[tool].undo)
         return self._interceptions[tool]
-
-    def _refuse_if_closed(self) -> None:
-        if self._is_closed:
-            raise WrongState(
-                "This environment is closed, as its test has ended. Make a new client in each test."
-            )
 
     def _try_to_run(
         self,
@@ -140,7 +135,7 @@ class Environment:
     ) -> bool:
         """Up to the limit, or until `is_done`. False if agents are being run already."""
         __tracebackhide__ = True
-        self._refuse_if_closed()
+        self._store.refuse_if_closed()
         if not self._running.acquire(blocking=False):
             return False
 

@@ -48,10 +48,10 @@ class VirtualClock(Clock):
         pass
 
 
-def open_in_memory(redis: VirtualRedis) -> Backend:
+def open_in_memory(redis: VirtualRedis, store: MemoryStore) -> Backend:
     store_key, vault_key = map(SecretStr, generate_keys().values())
     # Not `Settings()`, which would read the environment, and might find production there.
     settings = Settings.model_construct(store_key=store_key, vault_key=vault_key, linger_seconds=0)
-    keys = unlock(settings, store := MemoryStore(), read_only=False)
+    keys = unlock(settings, store, read_only=False)
     assert keys is not None
     return Backend(settings, store, keys, redis, open_cache(redis, keys), "", ExitStack())

@@ -1,9 +1,10 @@
-"""A store that lasts as long as its process."""
+"""A store that lasts as long as one test."""
 
 import hashlib
 import threading
 from collections.abc import Iterator
 
+from hibernate.errors import WrongState
 from hibernate.store.interface import Stored
 
 
@@ -12,8 +13,21 @@ class MemoryStore:
         self._objects: dict[str, Stored] = {}
         self._folders: dict[str, set[str]] = {}  # So that a listing costs only what it finds.
         self._lock = threading.Lock()
+        self._is_closed = False
+
+    def close(self) -> None:
+        self._is_closed = True
+
+    def refuse_if_closed(self) -> None:
+        """A client that an application has cached would otherwise start agents that nothing runs."""
+        if self._is_closed:
+            raise WrongState(
+                "This belongs to a test environment that is closed. Make a new Client in each test, "
+                "and clear any that your code has cached."
+            )
 
     def get(self, key: str) -> Stored | None:
+        self.refuse_if_closed()
         return self._objects.get(key)
 
     def get_range(self, key: str, start: int, size: int) -> bytes | None:
@@ -43,5 +57,6 @@ class MemoryStore:
         """It keeps none."""
 
     def children(self, folder: str, *, after: str = "") -> Iterator[str]:
+        self.refuse_if_closed()
         with self._lock:
             return iter(sorted(name for name in self._folders.get(folder, ()) if name > after))

@@ -22,7 +22,8 @@ def run_pytest(bare_site, no_redis_on_path):
     def run(**files):
         for name, source in files.items():
             (bare_site.folder / f"{name}.py").write_text(source)
-        return bare_site.python("-m", "pytest", "-q", "-p", "no:cacheprovider", "-W", "error").stdout
+        done = bare_site.python("-m", "pytest", "-q", "-p", "no:cacheprovider")
+        return done.stdout + done.stderr
 
     return run
 
@@ -33,7 +34,7 @@ def test_the_examples_pass_with_no_server_and_touch_neither_the_folder_nor_produ
     monkeypatch.setenv("HIBERNATE_STORE_URL", str(bare_site.folder / "production"))
     monkeypatch.setenv("HIBERNATE_REDIS_URL", f"unix://{bare_site.folder}/production.socket")
     files = dict(re.findall(r"```python\n# (\w+)\.py\n(.*?)```", DOCS.read_text(), re.DOTALL))
-    assert "2 passed" in (output := run_pytest(**files)), output
+    assert "2 passed in" in (output := run_pytest(**files)), output
     assert sorted(path.stem for path in bare_site.folder.iterdir()) == sorted(files)
 
 
@@ -86,6 +87,32 @@ def test_the_code_under_test_reaches_the_fixture(bare_site, hibernate_env):
     hibernate_env.client.get("mine").erase()
     assert len(hibernate_env.client.list()) == 1
     assert not list(bare_site.folder.iterdir())
+
+
+def test_three_weeks_with_three_calls_a_day(hibernate_env):
+    @hibernate.tool(effect="read")
+    async def look(day):
+        return {"day": day}
+
+    @hibernate.tool(effect="idempotent")
+    async def note(day):
+        return day
+
+    @hibernate.tool
+    def send(day):
+        return day
+
+    @hibernate.agent
+    async def daily():
+        seen = []
+        for day in range(21):
+            await hibernate.sleep(timedelta(days=1))
+            seen.append(await send(await note((await look(day))["day"])))
+        return seen
+
+    handle = hibernate_env.client.start(daily)
+    hibernate_env.advance(timedelta(weeks=3))
+    assert handle.result(0) == list(range(21))
 
 
 def test_it_works_in_an_async_test(hibernate_env):

@@ -120,7 +120,9 @@ def test_a_tool_cannot_run_the_agents_but_can_wait_for_one(hibernate_env):
 
 def test_a_closed_environment_says_so():
     with Environment() as env:
-        pass
-    for misuse in (env.run_until_idle, lambda: env.mock(ping, print)):
+        cached = hibernate.Client()
+        handle = cached.start(pinger)
+    misuses = env.run_until_idle, lambda: env.mock(ping, print), lambda: cached.start(pinger), handle.result
+    for misuse in misuses:
         with pytest.raises(WrongState, match="closed"):
             misuse()
