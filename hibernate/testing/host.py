@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.clock import Clock
 from hibernate.runtime.host import Host
+from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.store.cache import Cache, Rest
 from hibernate.store.commits import Commit, CommitLine, Listener, Verdict
 from hibernate.store.leasing import Grant
@@ -70,6 +71,12 @@ class KeptLeases(Cache):
         return replace(
             grant, lease=lease, inbox=int(inbox or 0), urgent=int(urgent or 0), manifest=b"", chunks={}
         )
+
+
+def skip_needless_records(working: WorkingCopy) -> None:
+    """A worker would not have flushed where the agent leaves only to be restored, so the last record does."""
+    scene = working.scene
+    working.scene = lambda: None if working.manifest.state == "ready" and working.is_ahead else scene()
 
 
 class VirtualHost(Host):

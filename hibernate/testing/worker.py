@@ -23,7 +23,7 @@ from hibernate.snapshot.chunks import made_by_agent
 from hibernate.snapshot.manifest import Manifest
 from hibernate.store.leasing import Role
 from hibernate.testing.activity import Activity, activity_of, activity_of_wake, frames_of
-from hibernate.testing.host import VirtualHost
+from hibernate.testing.host import VirtualHost, skip_needless_records
 from hibernate.testing.loop import VirtualLoop
 from hibernate.testing.saved_state import check_saved
 
@@ -71,14 +71,15 @@ class Worker:
 
     def _set_up(self) -> None:
         self._host = VirtualHost(self._backend, self._clock)
-        self._host.on_spawn = self.wake
+        self._host.on_spawn = self._wake_child
         current_host.set(self._host)
         resources.current_pool.set(self._host.resources)
 
-    def wake(self, ref: str, role: Role = "shared") -> None:
+    def wake(self, ref: str, role: Role = "shared") -> bool:
         """If it has anything to do."""
         if lease := self._host.leases.acquire(ref, role):
             self._begin(lease)
+        return bool(lease)
 
     def look_for_work(self) -> None:
         """What a worker's threads do: renew leases, hear of messages, fire timers and take jobs."""
@@ -87,7 +88,10 @@ class Worker:
         if any(not wake.task.done() for wake in self.wakes):
             host.leases.renew_held()
             host.nightly.refresh()
-        if self._redis.zcount(self._due, 0, self._clock.now_ms()) or self._redis.exists(self._held):
+        # By name, as `run` does, which is half the work of a job. The scheduler sees to what is left.
+        due = self._redis.zrangebyscore(self._due, 0, self._clock.now_ms())
+        left = [ref for ref in due if not self.wake(ref.decode())]
+        if left or self._redis.exists(self._held):
             enqueue_due(self._backend)
         for key in sorted(self._redis.smembers(Queue.redis_queues_keys)):
             queue = key.decode().removeprefix(Queue.redis_queue_namespace_prefix)
@@ -132,6 +136,9 @@ class Worker:
         await self.loop.shutdown_asyncgens()
         self._host.emitter.close()
         self._host.threads.shutdown()
+
+    def _wake_child(self, ref: str) -> None:
+        self.wake(ref)
 
     def _activities(self) -> Iterator[Activity]:
         has_sockets = self.loop.has_sockets
@@ -181,6 +188,7 @@ class Worker:
             return
         if wake.copy is None and current_copy in context:
             wake.copy = self._last_run = context[current_copy]
+            skip_needless_records(wake.copy)
         # Opening a resource counts, but not what that leaves running in the background, which never ends.
         is_agents = context.get(made_by_agent, False)
         if is_agents or any(frame.f_globals is vars(resources) for frame in frames_of(task)):
