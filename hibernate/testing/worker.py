@@ -1,0 +1,207 @@
+"""A worker with no threads of its own, which does each chore when it is told to."""
+
+import asyncio
+import contextvars
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from rq import Queue
+
+from hibernate.errors import SavedByNewerCode, UnreadableState
+from hibernate.runtime import resources
+from hibernate.runtime.backend import Backend
+from hibernate.runtime.clock import Clock
+from hibernate.runtime.host import current_host
+from hibernate.runtime.leases import Lease
+from hibernate.runtime.presence import current_copy
+from hibernate.runtime.storage.working_copy import WorkingCopy
+from hibernate.runtime.tools import running_call
+from hibernate.runtime.wake import Wake
+from hibernate.scheduler.loop import enqueue_due
+from hibernate.snapshot.chunks import made_by_agent
+from hibernate.snapshot.manifest import Manifest
+from hibernate.store.leasing import Role
+from hibernate.testing.activity import Activity, activity_of, activity_of_wake, frames_of
+from hibernate.testing.host import VirtualHost, skip_needless_records
+from hibernate.testing.loop import VirtualLoop
+from hibernate.testing.saved_state import check_saved
+
+# Under foreign frames, each wake replays all that came before. A year of daily wakes would take a minute.
+_MOST_REPLAYS = 8
+
+
+@dataclass(eq=False)
+class Attendance:
+    """One wake."""
+
+    ref: str
+    task: asyncio.Task[None] = field(init=False)
+    copy: WorkingCopy | None = None  # Once the agent's code runs.
+    branches: dict[asyncio.Task[Any], bool] = field(default_factory=dict)  # With whether it is a tool's.
+    has_died: bool = False
+
+    async def die(self) -> NoReturn:
+        """As under SIGKILL, nothing more is saved and the lease stays. Other calls on their way go on."""
+        self.has_died = True
+        self.task.cancel()
+        await asyncio.wait([self.task])
+        raise asyncio.CancelledError
+
+
+attending: contextvars.ContextVar[Attendance] = contextvars.ContextVar("hibernate_attendance")
+
+
+class Worker:
+    def __init__(self, backend: Backend, clock: Clock) -> None:
+        self._backend, self._clock = backend, clock
+        self._redis: Any = backend.redis
+        (self._due,) = backend.cache.scripts.keys(None)
+        self._held = backend.cache.scripts.prefix + "held"
+        self.loop = VirtualLoop(self._note_task)
+        self.wakes: set[Attendance] = set()
+        self.problems: list[Exception] = []  # For the test to hear of.
+        self.progress = 0  # Rises with each task that begins or ends.
+        self._crashed: set[str] = set()  # Until they are woken again.
+        self._replays: dict[str, tuple[str, int]] = {}  # By ref: its snapshot, and the wakes that kept it.
+        self._last_run: WorkingCopy | None = None
+        self._context = contextvars.Context()
+        self.loop.call_soon(self._set_up, context=self._context)
+        self.loop.run_ready()
+
+    def _set_up(self) -> None:
+        self._host = VirtualHost(self._backend, self._clock)
+        self._host.on_spawn = self._wake_child
+        current_host.set(self._host)
+        resources.current_pool.set(self._host.resources)
+
+    def wake(self, ref: str, role: Role = "shared") -> bool:
+        """If it has anything to do."""
+        if lease := self._host.leases.acquire(ref, role):
+            self._begin(lease)
+        return bool(lease)
+
+    def look_for_work(self) -> None:
+        """What a worker's threads do: renew leases, hear of messages, fire timers and take jobs."""
+        host = self._host
+        host.commits.deliver()
+        if any(not wake.task.done() for wake in self.wakes):
+            host.leases.renew_held()
+            host.nightly.refresh()
+        # By name, as `run` does, which is half the work of a job. The scheduler sees to what is left.
+        due = self._redis.zrangebyscore(self._due, 0, self._clock.now_ms())
+        left = [ref for ref in due if not self.wake(ref.decode())]
+        if left or self._redis.exists(self._held):
+            enqueue_due(self._backend)
+        for key in sorted(self._redis.smembers(Queue.redis_queues_keys)):
+            queue = key.decode().removeprefix(Queue.redis_queue_namespace_prefix)
+            while job := self._redis.lpop(key):
+                leases, taken = host.leases.take(queue, job.decode(), most=1)
+                for lease in leases:
+                    self._begin(lease)
+                for ref in taken.suspects:  # Here they can do no harm to others.
+                    self.wake(ref, "aside")
+
+    def next_due_ms(self) -> int | None:
+        """Of an agent that is not in memory."""
+        held = {wake.ref for wake in self.wakes if not wake.task.done()}
+        firsts = self._redis.zrangebyscore(self._due, 0, "(+inf", 0, len(held) + 1, withscores=True)
+        return next((int(at_ms) for ref, at_ms in firsts if ref.decode() not in held), None)
+
+    def activity(self) -> Activity:
+        self.wakes = {wake for wake in self.wakes if not wake.task.done() or wake.branches}
+        self._crashed = {ref for ref in self._crashed if self._redis.zscore(self._due, ref) is not None}
+        most = Activity.SLEEPING if self._crashed else Activity.WAITING
+        for activity in self._activities():
+            if (most := max(most, activity)) is Activity.WORKING:
+                break
+        # The thread of an effect that timed out may yet land, so its grace period is not to be skipped.
+        return Activity.WORKING if most is Activity.SLEEPING and self.loop.has_tool_threads else most
+
+    def running(self) -> list[Manifest]:
+        """Or else the one that ran last. Any thread may call it."""
+        copies = [wake.copy for wake in self.wakes.copy() if wake.copy and not wake.task.done()]
+        return [copy.manifest for copy in copies or filter(None, [self._last_run])]
+
+    def catch_up(self) -> asyncio.Task[None]:
+        return self.loop.create_task(self._host.emitter.catch_up())
+
+    def close(self) -> asyncio.Task[None]:
+        return self.loop.create_task(self._close(), context=self._context)
+
+    async def _close(self) -> None:
+        await _cancel([wake.task for wake in self.wakes])
+        await self._host.resources.close()
+        await _cancel([task for task in asyncio.all_tasks() if task is not asyncio.current_task()])
+        await self.loop.shutdown_asyncgens()
+        self._host.emitter.close()
+        self._host.threads.shutdown()
+
+    def _wake_child(self, ref: str) -> None:
+        self.wake(ref)
+
+    def _activities(self) -> Iterator[Activity]:
+        has_sockets = self.loop.has_sockets
+        for wake in self.wakes:
+            if not wake.task.done():
+                yield activity_of_wake(wake.task)
+            for task, in_tool in reversed(wake.branches.items()):  # Tools' tasks come last.
+                yield activity_of(task, in_tool=in_tool, has_sockets=has_sockets)
+
+    def _begin(self, lease: Lease, earlier: WorkingCopy | None = None) -> None:
+        """`earlier`: of the wake that has just left, whose variables say what does not load."""
+        wake, context = Attendance(lease.grant.ref), self._context.copy()
+        context.run(attending.set, wake)
+        wake.task = self.loop.create_task(self._attend(wake, lease, earlier), context=context)
+        self._crashed.discard(wake.ref)
+        self.wakes.add(wake)
+
+    async def _attend(self, wake: Attendance, lease: Lease, earlier: WorkingCopy | None) -> None:
+        snapshot, replays = self._replays.get(wake.ref, ("", 0))
+        try:
+            error = await Wake(self._host if replays < _MOST_REPLAYS else self._host.lingering(), lease).run()
+        except asyncio.CancelledError:
+            self._crashed.add(wake.ref)
+            return
+        wake.branches.clear()  # A tool that has timed out may hang for good.
+        self._host.commits.discard(lease.grant.lease)
+        if wake.copy:
+            latest = wake.copy.manifest.snapshot
+            self._replays[wake.ref] = latest, replays + 1 if latest == snapshot else 0
+        if grant := self._host.cache.take_kept(wake.ref):
+            self._begin(self._host.leases.adopt(grant, "shared"), wake.copy)
+            return
+        try:
+            if copy := wake.copy or (earlier if error else None):
+                check_saved(copy)
+            # A worker would hand it back for ever. State that it cannot read stops the agent instead.
+            if error and (isinstance(error, SavedByNewerCode) or not isinstance(error, UnreadableState)):
+                raise error
+            if self._backend.cache.state(wake.ref) == "ready":
+                self.wake(wake.ref)
+        except Exception as problem:
+            self.problems.append(problem)
+
+    def _note_task(self, task: asyncio.Task[Any], context: contextvars.Context) -> None:
+        self.progress += 1
+        if (wake := context.get(attending)) is None or not hasattr(wake, "task"):
+            return
+        if wake.copy is None and current_copy in context:
+            wake.copy = self._last_run = context[current_copy]
+            skip_needless_records(wake.copy)
+        # Opening a resource counts, but not what that leaves running in the background, which never ends.
+        is_agents = context.get(made_by_agent, False)
+        if is_agents or any(frame.f_globals is vars(resources) for frame in frames_of(task)):
+            wake.branches[task] = is_agents and running_call in context
+            task.add_done_callback(lambda _: self._forget(wake, task))
+
+    def _forget(self, wake: Attendance, task: asyncio.Task[Any]) -> None:
+        self.progress += 1
+        wake.branches.pop(task, None)
+
+
+async def _cancel(tasks: list[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    if tasks:
+        await asyncio.wait(tasks, timeout=1)
