@@ -2,21 +2,25 @@
 
 import functools
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 
 from redis import Redis
 
-from hibernate.errors import RedisUnavailable
+from hibernate.errors import RedisUnavailable, UnreadableState
 from hibernate.runtime.keys import Keys, unlock
+from hibernate.runtime.storage.losses import LostHead, read_or_miss, reason_for
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.settings import HOME, Settings, load_settings
 from hibernate.snapshot.manifest import Manifest, Summary, Tombstone
 from hibernate.store import connection, embedded
 from hibernate.store.cache import Cache, Rest
+from hibernate.store.index import Card
 from hibernate.store.interface import Store, open_store
 
 log = logging.getLogger("hibernate")
+
+NAME_PLACE = "index/name"
 
 
 @dataclass
@@ -38,14 +42,31 @@ class Backend:
         return StoredAgent(self.store, self.keys, ref)
 
     def track(self, ref: str, *, enqueue: bool = True) -> None:
-        """Tell Redis what the store knows of an agent."""
-        agent = self.agent(ref)
-        summary, _ = agent.read_summary_or_tombstone()
+        """Tell Redis what the store knows of an agent. Needs only the store key."""
+        summary = None
+        with suppress(LostHead):
+            summary = self.read_or_report(ref)
         if isinstance(summary, Tombstone):
             self.cache.forget(ref)
         elif summary:
-            inbox = agent.count_messages(summary.inbox_seen)
-            self.cache.track(ref, rest_of(summary), queue=summary.queue, inbox=inbox, enqueue=enqueue)
+            inbox = self.agent(ref).count_messages(summary.inbox_seen)
+            card = _card(self.keys, summary.agent, summary.started_at_ms, summary.tag_digests)
+            self.cache.track(
+                ref, rest_of(summary), queue=summary.queue, inbox=inbox, enqueue=enqueue, card=card
+            )
+
+    def read_or_report(self, ref: str) -> Summary | Tombstone | None:
+        """None if there never was such an agent. A lost or unreadable head is reported, and raises."""
+        try:
+            return read_or_miss(self.agent(ref), self.cache)
+        except UnreadableState as error:
+            self.report(ref, error)
+            raise
+
+    def report(self, ref: str, error: UnreadableState) -> None:
+        """Bring an agent to `needs_attention`, in Redis only: the store stays exactly as it is."""
+        note = self.agent(ref).seal("note", reason_for(error).encode())
+        self.cache.report(ref, note, _card(self.keys, "", 0, []))
 
     def close(self) -> None:
         self._lifetime.close()
@@ -55,11 +76,20 @@ class Backend:
 stand_ins: list[Backend] = []
 
 
+def name_digest(keys: Keys, name: str) -> str:
+    return keys.naming.digest(f"agent {name!a}")
+
+
+def _card(keys: Keys, name: str, started_at_ms: int, tag_digests: list[str]) -> Card:
+    sealed = keys.store.seal(name.encode(errors="surrogatepass"), NAME_PLACE)
+    return Card(started_at_ms, name_digest(keys, name), sealed, tag_digests)
+
+
 def rest_of(head: Manifest | Summary) -> Rest:
     """What Redis has to know of an agent that is as its head says."""
     state = "running" if head.pinned else head.state
     wake_at_ms = head.wake_at_ms if state in ("hibernated", "paused") else None
-    return Rest(state, wake_at_ms, head.listens, head.inbox_seen, head.version.tag)
+    return Rest(state, wake_at_ms, head.listens, head.inbox_seen, head.version.tag, bool(head.reason))
 
 
 def has_redis_server(settings: Settings) -> bool:
