@@ -1,4 +1,4 @@
-"""Commands and their options. Exit codes: 0 success, 1 an error or a failed check, 2 wrong usage."""
+"""The list of commands, and the options of those that have no module of their own."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from hibernate.cli import checking, inspecting, listing, moving, serving
+from hibernate.cli import checking, following, inspecting, listing, moving, repairing, serving, steering
 from hibernate.cli import nightly as nightly_rules
 from hibernate.cli.demo import run_conversations, run_dispute
 from hibernate.cli.doctor import run_doctor
@@ -23,14 +23,24 @@ from hibernate.timing import Window
 
 app = typer.Typer(
     help="Async agents that sleep for weeks, survive crashes and wake on the same line.",
+    epilog="Exit codes: 0 done, 1 an error or a failed check, 2 wrong usage, 130 interrupted.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # They would print locals, which may be personal.
 )
 
 
-for group in (serving, listing, inspecting, moving, checking):
-    app.add_typer(group.commands)
+_PANELS = {
+    "Run": (serving, checking),
+    "Look": (listing, following, inspecting),
+    "Act on one agent or many": (steering,),
+    "Answer, repair or move one agent": (repairing, moving),
+}
+for panel, groups in _PANELS.items():
+    for group in groups:
+        for command in group.commands.registered_commands:
+            command.rich_help_panel = panel
+        app.add_typer(group.commands)
 
 
 @app.command()

@@ -9,6 +9,7 @@ from hibernate.cli.options import AgentId, By
 from hibernate.cli.output import Json, print_json
 from hibernate.cli.record_view import ENTRIES_SHOWN
 from hibernate.cli.record_view import show_record as show_record
+from hibernate.client.overview import read_log
 from hibernate.client.records import read_checkpoints, read_difference, read_record, reveal_record
 from hibernate.runtime.boundaries import check_name
 from hibernate.settings import load_settings
@@ -43,7 +44,7 @@ def inspect(
     else:
         record = read_record(settings, id, at=at, newest=newest)
     if as_json:
-        print_json(record)
+        print_json(record | {"log": read_log(settings, id, exact=reveal)} if full else record)
     else:
         show_record(record, full=full)
 

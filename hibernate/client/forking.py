@@ -26,7 +26,7 @@ def fork(
     """Asking for the same fork again gives the one that exists."""
     target, origin = backend.agent(backend.keys.ref(id)), f"{source.ref} {at!r}"
     refuse_if_dropped(id)
-    while not _exists(target, origin):
+    while not _exists(backend, target, origin):
         if (current := source.read_head()) is None:
             raise AgentNotFound
         try:
@@ -42,8 +42,8 @@ def fork(
     backend.track(target.ref)
 
 
-def _exists(target: StoredAgent, origin: str) -> bool:
-    found, _ = target.read_summary_or_tombstone()
+def _exists(backend: Backend, target: StoredAgent, origin: str) -> bool:
+    found = backend.read_or_report(target.ref)
     if isinstance(found, Tombstone):
         clear_out(target)  # It may have been erased just before something of this landed.
         raise stays_taken(found)

@@ -21,8 +21,10 @@ from hibernate.runtime.privacy import without_dropped
 from hibernate.runtime.results import read_outcome
 from hibernate.runtime.storage.audit import this_user
 from hibernate.runtime.storage.effects import MadeEffect
+from hibernate.runtime.storage.losses import read_or_miss
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.snapshot.manifest import Deed, Head, Message, Tombstone
+from hibernate.store.cache import Cache
 from hibernate.timing import to_milliseconds
 
 T = TypeVar("T")
@@ -30,8 +32,9 @@ T = TypeVar("T")
 _NOT_GIVEN: Any = object()
 
 
-def not_found(id: str, stored: StoredAgent | None = None) -> AgentNotFound:
-    if stored and isinstance(found := stored.read_summary_or_tombstone()[0], Tombstone):
+def not_found(id: str, stored: StoredAgent | None = None, cache: Cache | None = None) -> AgentNotFound:
+    """Raises `LostHead` instead, if there was such an agent."""
+    if stored and isinstance(found := read_or_miss(stored, cache), Tombstone):
         fate = "was erased" if found.erased else "ended, and has expired (HIBERNATE_EXPIRE_SECONDS)"
         return AgentNotFound(f"The agent with the id {id!r} {fate}.")
     return AgentNotFound(
@@ -59,7 +62,9 @@ class Handle(Generic[T]):
     def status(self) -> Status:
         # Redis first: the head, read after it, is then at least as new.
         control, (working,) = self._cache.control(self.ref), self._cache.read(self.ref, ["manifest"])
-        return describe(self._backend, self._stored, self._head().manifest, control, working)
+        return describe(
+            self._backend.settings, self._cache, self._stored, self._head().manifest, control, working
+        )
 
     def result(self, timeout: Duration | None = None) -> T:
         """Wait for the agent's return value. Raises `AgentFailed`, or `TimeoutError` while it goes on."""
@@ -190,7 +195,7 @@ class Handle(Generic[T]):
         try:
             yield
         except AgentNotFound:
-            raise not_found(self.id, self._stored) from None
+            raise not_found(self.id, self._stored, self._cache) from None
 
     def _until_ended(self, timeout: Duration | None) -> Iterator[float]:
         return Watch(self._backend, self._stored).until_ended(to_timeout(timeout), self.status)
@@ -201,7 +206,7 @@ class Handle(Generic[T]):
     def _head(self) -> Head:
         current = self._stored.read_head()
         if current is None:
-            raise not_found(self.id, self._stored)
+            raise not_found(self.id, self._stored, self._cache)
         return current.head
 
     def _outcome(self) -> T:

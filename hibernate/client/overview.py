@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hibernate.client.auditing import read_redacted_audit
+from hibernate.client.auditing import read_audit, read_redacted_audit
 from hibernate.client.handle import not_found
 from hibernate.client.records import open_agent, reading_cache
 from hibernate.client.status import describe, standing
@@ -21,11 +21,11 @@ def read_status(settings: Settings, id: str) -> dict[str, Any]:
 
 
 def redacted_status(settings: Settings, cache: Cache | None, stored: StoredAgent, id: str) -> dict[str, Any]:
-    control = cache and cache.control(stored.ref)
+    control = cache.control(stored.ref) if cache else None
     if (summary := stored.read_summary()) is None:
-        raise not_found(id, stored)
+        raise not_found(id, stored, cache)
     found = standing(stored, summary, control)
-    fields = _fields(stored, summary) | {"state": found.state, "reason": found.reason}
+    fields: dict[str, Any] = _fields(stored, summary) | {"state": found.state, "reason": found.reason}
     wake_at = found.wake_at
     # The vault key opens what is newer than the last flush, such as a pause that no worker has read.
     if cache and stored.keys.installation.vault and (current := stored.read_head()):
@@ -39,10 +39,10 @@ def redacted_status(settings: Settings, cache: Cache | None, stored: StoredAgent
     return fields | {"wake_at": wake_at and wake_at.isoformat()}
 
 
-def read_log(settings: Settings, id: str) -> list[dict[str, Any]]:
+def read_log(settings: Settings, id: str, *, exact: bool = False) -> list[dict[str, Any]]:
     stored = open_agent(settings, id, read_only=True)
     try:
-        return [entry.as_json() for entry in read_redacted_audit(stored)]
+        return [entry.as_json() for entry in (read_audit if exact else read_redacted_audit)(stored)]
     except AgentNotFound:
         raise not_found(id, stored) from None
 

@@ -24,7 +24,7 @@ from hibernate.runtime.storage.stored_agent import StoredAgent, is_ref
 from hibernate.settings import HOME, Settings
 from hibernate.snapshot.manifest import Mark, Model, Summary, Tombstone, find_checkpoint
 from hibernate.snapshot.revisions import Revisions
-from hibernate.store.cache import Control
+from hibernate.store.cache import Cache, Control
 from hibernate.store.interface import Store, open_store
 from hibernate.timing import to_datetime
 
@@ -56,7 +56,7 @@ def read_record(settings: Settings, id: str, *, at: str | None = None, newest: i
 
     `newest`: how many entries of each history to read, if not all.
     """
-    stored = _open(settings, id, read_only=True)
+    stored = open_agent(settings, id, read_only=True)
     return _with_audit(stored, _inspect(settings, stored, id, at, newest, reveals=False))
 
 
@@ -64,7 +64,7 @@ def reveal_record(
     settings: Settings, id: str, by: str | None, *, at: str | None = None, newest: int | None = None
 ) -> Fields:
     """With the values in place of their tokens. Needs the vault key, and is audited before it is given."""
-    stored = _open(settings, id, read_only=False)
+    stored = open_agent(settings, id, read_only=False)
     record = _inspect(settings, stored, id, at, newest, reveals=True)
     add_action(stored, "reveal", by)
     return _with_audit(stored, record)
@@ -72,7 +72,7 @@ def reveal_record(
 
 def read_checkpoints(settings: Settings, id: str) -> list[Fields]:
     """Oldest first. Needs only the store key."""
-    stored = _open(settings, id, read_only=True)
+    stored = open_agent(settings, id, read_only=True)
     return _reading(stored, id, lambda found: [_checkpoint(found, one) for one in found.summary.checkpoints])
 
 
@@ -84,10 +84,10 @@ def read_difference(settings: Settings, id: str, before: str, after: str) -> Fie
         ends = {"before": _checkpoint(found, marks[0]), "after": _checkpoint(found, marks[1])}
         return ends | compare(*(_load(found.packs, mark.record, None, None) for mark in marks))
 
-    return _reading(_open(settings, id, read_only=True), id, read)
+    return _reading(open_agent(settings, id, read_only=True), id, read)
 
 
-def _open(settings: Settings, id: str, *, read_only: bool) -> StoredAgent:
+def open_agent(settings: Settings, id: str, *, read_only: bool) -> StoredAgent:
     store = open_store(settings.store_url)
     keys = unlock(settings, store, read_only=True) if read_only else check_keys(settings, store)
     if keys is None:
@@ -111,7 +111,9 @@ def _reading(stored: StoredAgent, id: str, read: Callable[[_Found], T]) -> T:
 def _inspect(
     settings: Settings, stored: StoredAgent, id: str, at: str | None, newest: int | None, *, reveals: bool
 ) -> Fields:
-    control, in_redis = _from_redis(settings, stored)
+    control, in_redis = reading_cache(
+        settings, stored, lambda cache: (cache.control(stored.ref), sizes_in_redis(cache, stored.ref))
+    ) or (None, None)
 
     def read(found: _Found) -> Fields:
         summary = found.summary
@@ -197,13 +199,13 @@ def _with_audit(stored: StoredAgent, record: Fields) -> Fields:
     return record | {"audit": [_fields(entry, _NOT_SHOWN) for entry in read_actions(stored)]}
 
 
-def _from_redis(settings: Settings, stored: StoredAgent) -> tuple[Control | None, dict[str, int] | None]:
+def reading_cache(settings: Settings, stored: StoredAgent, read: Callable[[Cache], T]) -> T | None:
+    """None if there is no Redis to read."""
     if not (settings.redis_url or (has_redis_server(settings) and (HOME / "redis").exists())):
-        return None, None
+        return None
     try:
         with ExitStack() as lifetime:
-            cache = open_cache(open_redis(settings, lifetime)[0], stored.keys)
-            return cache.control(stored.ref), sizes_in_redis(cache, stored.ref)
+            return read(open_cache(open_redis(settings, lifetime)[0], stored.keys))
     except RedisUnavailable as error:
         log.warning("%s Showing what the store has.", error)
-        return None, None
+        return None

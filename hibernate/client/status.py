@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple, cast
 
 from hibernate.errors import CorruptState
-from hibernate.runtime.backend import Backend
 from hibernate.runtime.orders import obey
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.runtime.storage.working_copy import newer_manifest
+from hibernate.settings import Settings
 from hibernate.snapshot.manifest import ENDED, Call, Effect, Manifest, Retained, State, Summary
-from hibernate.store.cache import Control
+from hibernate.store.cache import Cache, Control
 from hibernate.timing import to_datetime
 
 _MOST_ORDERS_READ = 10
@@ -88,21 +88,22 @@ def standing(
 
 
 def describe(
-    backend: Backend, stored: StoredAgent, head: Manifest, control: Control | None, working: bytes | None
+    settings: Settings,
+    cache: Cache,
+    stored: StoredAgent,
+    head: Manifest,
+    control: Control | None,
+    working: bytes | None,
 ) -> Status:
     newer = newer_manifest(stored, working, head)
     manifest, found, stalled = newer or head, standing(stored, head, control, newer), False
     ordered = _after_orders(stored, manifest, control)
     if found.state == "ready":
-        if (
-            ordered.paused
-            and ordered.state != "needs_attention"
-            and ordered.is_paused(backend.cache.now_ms())
-        ):
+        if ordered.paused and ordered.state != "needs_attention" and ordered.is_paused(cache.now_ms()):
             found = Standing("paused", None, ordered.paused_until_ms)
     elif control and control.leased_since_ms and found.state == "running":
-        silent_ms = backend.cache.now_ms() - max(manifest.boundary_ms, control.leased_since_ms)
-        if stalled := silent_ms > backend.settings.snapshot_seconds * 1000:
+        silent_ms = cache.now_ms() - max(manifest.boundary_ms, control.leased_since_ms)
+        if stalled := silent_ms > settings.snapshot_seconds * 1000:
             silent = timedelta(seconds=silent_ms // 1000)
             found = found._replace(reason=f"It has reached no boundary for {silent}, so it may be stuck.")
     # Until the store has its id, an answer to a call could be lost with Redis.

@@ -45,7 +45,8 @@ def start_agent(
         )
     name = check_name(agent, "An agent's name") if isinstance(agent, str) else agent.entry.name
     stored = backend.agent(backend.keys.ref(id))
-    summary, _ = stored.read_summary_or_tombstone()
+    # An agent whose head was lost must not start again from scratch.
+    summary = None if birth.id is None else backend.read_or_report(stored.ref)
     if summary is None:
         if birth.id is not None:
             refuse_if_dropped(id)
