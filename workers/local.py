@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 from hibernate.client import Handle
 from hibernate.errors import BadArgument, NeedsAttention
 from hibernate.runtime.agents import Agent
+from hibernate.runtime.arguments import Start
 from hibernate.runtime.backend import Backend, open_backend
 from hibernate.runtime.branches import outside_agent
 from hibernate.runtime.host import hosting
 from hibernate.runtime.loop import AgentLoop
 from hibernate.runtime.privacy import policy
 from hibernate.runtime.registry import known_agent
-from hibernate.runtime.stack import Start
 from hibernate.runtime.starting import Birth, start_agent
 from hibernate.settings import HOME
 from hibernate.workers.family import Family

@@ -2,9 +2,12 @@
 
 import importlib
 import os
+import traceback
 from pathlib import Path
 
-from hibernate.errors import BadArgument
+from hibernate.errors import BadArgument, HibernateError
+from hibernate.runtime.registry import check_agents
+from hibernate.snapshot.modules import is_users_file
 
 
 def import_argument(argument: str) -> str:
@@ -19,3 +22,26 @@ def import_argument(argument: str) -> str:
             raise missing from None
         raise
     return name
+
+
+def import_agents(arguments: list[str]) -> None:
+    """Whatever goes wrong is told in one line. Not even `sys.exit(0)` in a module passes for success."""
+    for argument in arguments:
+        try:
+            import_argument(argument)
+        except HibernateError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise BadArgument(
+                f"{argument!r:.80} cannot be imported: {type(error).__name__}: {error!s:.300}{_where(error)}."
+            ) from None
+    if not check_agents():
+        raise BadArgument(
+            f"There is no @hibernate.agent in {', '.join(arguments)}. Name the module that has them."
+        )
+
+
+def _where(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if frame.filename != __file__ and is_users_file(frame.filename)]
+    return "".join(f" at {os.path.basename(frame.filename)}:{frame.lineno}" for frame in own[-1:])

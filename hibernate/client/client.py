@@ -11,10 +11,10 @@ from hibernate.client.listing import Filter, find_refs
 from hibernate.client.nightly import DEFAULT_SPREAD_SECONDS, NightlyRule, add_rule, list_rules, remove_rule
 from hibernate.client.sighting import handle_of
 from hibernate.runtime.agents import Agent
+from hibernate.runtime.arguments import Start
 from hibernate.runtime.backend import open_backend
 from hibernate.runtime.boundaries import Duration, check_name, check_tags
 from hibernate.runtime.privacy import policy
-from hibernate.runtime.stack import Start
 from hibernate.runtime.starting import Birth, start_agent
 from hibernate.timing import Window
 

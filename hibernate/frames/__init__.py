@@ -7,11 +7,11 @@ from hibernate.frames.function import Resumable
 from hibernate.frames.function_like import FunctionLike
 from hibernate.frames.matching import Mismatch
 from hibernate.frames.meanings import Hints
-from hibernate.frames.restoring import refuse_if_newer, restore
+from hibernate.frames.restoring import restore
 from hibernate.frames.saving import SavedFrame, Variable, local_values, save, variables
 from hibernate.frames.source import present_qualname
 from hibernate.frames.step import Step
-from hibernate.frames.upgrades import Upgrade
+from hibernate.frames.upgrades import Upgrade, refuse_if_newer
 
 __all__ = [
     "FRAME",

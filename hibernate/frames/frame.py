@@ -13,6 +13,7 @@ from hibernate.errors import CodeChanged
 from hibernate.frames.draft import FRAME
 from hibernate.frames.program import Site
 from hibernate.frames.step import Step
+from hibernate.frames.upgrades import refuse_if_newer
 
 if TYPE_CHECKING:
     from hibernate.frames.function import Resumable
@@ -145,6 +146,7 @@ class Frame(Step[T]):
 
 def _unstarted(function: "Resumable[..., T]", version: int, arguments: dict[str, Any]) -> Frame[T]:
     """A call that was saved before anything awaited it."""
+    refuse_if_newer(function.__qualname__, version, function.version)
     if version != function.version or arguments.keys() != set(function.program.parameters):
         raise CodeChanged(
             f"A call of `{function.__qualname__}` is yet to be awaited, and that function's parameters or "

@@ -7,12 +7,13 @@ import importlib
 from types import CellType
 from typing import Any
 
-from hibernate.errors import CodeChanged, SavedByNewerCode
+from hibernate.errors import CodeChanged
 from hibernate.frames.frame import Frame
 from hibernate.frames.labels import Outline
 from hibernate.frames.matching import Mismatch, find_await
 from hibernate.frames.meanings import Hints, Meanings, names_in
 from hibernate.frames.saving import LeftOut, SavedFrame, values_in
+from hibernate.frames.upgrades import refuse_if_newer
 
 _NO_HINTS = Hints()
 
@@ -34,14 +35,6 @@ def restore(stack: list[SavedFrame], innermost: Any, hints: Hints = _NO_HINTS) -
     for frame, awaited in zip(frames, [*frames[1:], innermost], strict=True):
         frame.awaited = awaited
     return frames[0]
-
-
-def refuse_if_newer(name: str, saved: int, here: int) -> None:
-    if saved > here:
-        raise SavedByNewerCode(
-            f"It was saved by version {saved} of `{name}`, and this is version {here}. "
-            f"It waits for a worker that has version {saved} or later."
-        )
 
 
 class _Restoration:
@@ -137,10 +130,9 @@ class _Restoration:
         if key in keys:
             return key
         role, _, text = key.partition(" ")
+        meaning = self._meanings.of(text)
         for other in keys:
-            if other.startswith(role) and self._meanings.of(other[len(role) + 1 :]) == self._meanings.of(
-                text
-            ):
+            if other.startswith(role) and self._meanings.of(other[len(role) + 1 :]) == meaning:
                 return other
         raise Mismatch(
             "the statement around that await has changed",

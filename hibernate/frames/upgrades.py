@@ -6,7 +6,7 @@ from collections.abc import Callable
 from os.path import basename
 from typing import Any, TypeVar
 
-from hibernate.errors import BadArgument
+from hibernate.errors import BadArgument, SavedByNewerCode
 from hibernate.frames.matching import Mismatch
 
 Locals = dict[str, Any]
@@ -27,8 +27,8 @@ class Upgrades:
         end = start + 1 if end is None else _check_number(end, "to_version=")
         if not start < end <= self._version:
             raise BadArgument(
-                f"`{self._name}` is at version {self._version}, so it takes no upgrade from {start} to {end}. "
-                "An upgrade leads to a later version, up to version=."
+                f"`{self._name}` is at version {self._version}, so it takes no upgrade from {start} to "
+                f"{end}. An upgrade leads to a later version, up to version=."
             )
 
         def add(function: Upgrade) -> Upgrade:
@@ -57,6 +57,14 @@ class Upgrades:
         for start in chain:
             values = _run(self._steps[start][0], f"its upgrade from version {start}", dict(values))
         return values
+
+
+def refuse_if_newer(name: str, saved: int, here: int) -> None:
+    if saved > here:
+        raise SavedByNewerCode(
+            f"It was saved by version {saved} of `{name}`, and this is version {here}. "
+            f"It waits for a worker that has version {saved} or later."
+        )
 
 
 def _run(upgrade: Callable[[Locals], object], what: str, values: Locals) -> Locals:

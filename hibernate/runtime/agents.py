@@ -3,7 +3,7 @@
 from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
-from hibernate.frames import Resumable, read_clean_up_blocks
+from hibernate.frames import Resumable, Upgrade, read_clean_up_blocks
 from hibernate.runtime.error_policy import OnError, check_policy
 from hibernate.runtime.registry import Entry, find_definition
 
@@ -19,6 +19,14 @@ class Helper(Resumable[P, T]):
         read_clean_up_blocks(function.__code__.co_filename)
         self.entry = Entry(self.kind, function, name)
         self.entry.register(self)
+
+    def upgrade(self, *, from_version: int, to_version: int | None = None) -> Callable[[Upgrade], Upgrade]:
+        """Say how sleepers saved by an older `version=` go on: `function(locals) -> locals`.
+
+        It leads to the next version unless told otherwise. It may run more than once, and in
+        `hibernate check`, so it must have no effects.
+        """
+        return self.upgrades.declare(from_version, to_version)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (find_definition, self.entry.address) if self.entry.holds(self) else super().__reduce__()

@@ -7,13 +7,13 @@ from typing import Any, Generic, TypeVar, overload
 
 from hibernate.errors import NotInAgent
 from hibernate.runtime.agents import Agent
+from hibernate.runtime.arguments import Start
 from hibernate.runtime.boundaries import Boundary, Duration, WaitRequest, check_name, check_tags, to_timeout
 from hibernate.runtime.branches import current_branches
 from hibernate.runtime.cancels import cancels_seen, cancels_seen_by_task
 from hibernate.runtime.cascade import cancel_child
 from hibernate.runtime.posting import post_unless_ended, send_signal
 from hibernate.runtime.presence import current_copy
-from hibernate.runtime.stack import Start
 from hibernate.runtime.starting import Birth, start_agent
 from hibernate.runtime.tools import current_call, tool
 from hibernate.snapshot.manifest import Message

@@ -8,6 +8,7 @@ from typing import Any
 from hibernate.errors import Cancelled, UnreadableState, UnsaveableState, WrongKey
 from hibernate.frames import Frame, current_stack
 from hibernate.runtime.agents import Agent
+from hibernate.runtime.arguments import Start
 from hibernate.runtime.boundaries import Boundary, CheckpointRequest, Outcome, WaitRequest
 from hibernate.runtime.branches import Branches, Dropped, outside_agent
 from hibernate.runtime.calls import ToolCall
@@ -22,9 +23,10 @@ from hibernate.runtime.presence import current_copy
 from hibernate.runtime.registry import inside_agent
 from hibernate.runtime.replay import Replay
 from hibernate.runtime.restoring import restore_agent
-from hibernate.runtime.stack import Start, can_stay_open, position
+from hibernate.runtime.stack import can_stay_open, position
 from hibernate.runtime.tools import ToolRequest
 from hibernate.runtime.uncaught import Uncaught
+from hibernate.runtime.versions import versions_of
 from hibernate.runtime.waits import Waiting
 from hibernate.snapshot.chunks import made_by_agent
 from hibernate.snapshot.parcels import Parcel
@@ -66,14 +68,12 @@ class Execution:
         shared = self.host.resources.shared
         return await self.host.io(parcel.unwrap, shared) if parcel.blocks else parcel.unwrap(shared)
 
-    async def load(self) -> Start | None:
+    async def load(self, agent: Agent[..., Any]) -> Start | None:
         """Gives the arguments if the agent has not run yet."""
-        restored = await restore_agent(self.copy)
+        restored = await restore_agent(self.copy, agent)
         if isinstance(restored, Start):
             return restored
         self.root = restored
-        if (boundary := restored.chain()[-1].awaited).slot in self.copy.manifest.again:
-            boundary.outcome = None
         return None
 
     def start(self, agent: Agent[..., Any], start: Start | None) -> None:
@@ -227,6 +227,8 @@ class Execution:
         manifest.boundary_ms = self.host.clock.now_ms()
         if crossing.frames:
             manifest.cancels_raised = cancels_seen.get()
+        elif crossing.is_new and self.root:  # Older code could not replay this, though it has the snapshot.
+            manifest.versions = manifest.versions | versions_of(frame.function for frame in self.root.chain())
         if crossing.frames and crossing.is_new and self.journal.unclaimed_effects:
             self._stop_for(self._drift())
         return crossing

@@ -11,10 +11,12 @@ from hibernate.runtime.boundaries import Outcome, Request
 from hibernate.runtime.crossing import Crossing, Stop
 from hibernate.runtime.dumping import dump_outcome
 from hibernate.runtime.foreign import warn_once
+from hibernate.runtime.former_names import FormerNames
 from hibernate.runtime.journal import Entry, Journal
 from hibernate.runtime.resources import Pool
 from hibernate.runtime.stack import Foreign, dump_stack, fingerprint_of
 from hibernate.runtime.storage.working_copy import WorkingCopy
+from hibernate.runtime.versions import versions_of
 from hibernate.snapshot.skeleton import Draft
 
 _SHORT_OUTCOME_BYTES = 65536
@@ -27,6 +29,7 @@ class Placement:
 
     def __init__(self, copy: WorkingCopy, journal: Journal, resources: Pool, changed: asyncio.Event) -> None:
         self._copy, self._journal, self._resources, self._changed = copy, journal, resources, changed
+        self._names = FormerNames(copy.manifest)
 
     def enter(self, request: Request, frames: list[Frame[Any]] | None, saved_slot: str | None) -> Crossing:
         """`frames`: the stack, if it leads straight here. `saved_slot`: set if the snapshot is of this."""
@@ -45,7 +48,7 @@ class Placement:
                 warn_once(foreign.where, foreign.cause, foreign.remedy)
             else:
                 if not journal.unclaimed_effects:  # Otherwise the run has drifted, and is about to stop.
-                    self._replace_snapshot(draft)
+                    self._replace_snapshot(draft, frames)
                 return crossing
         return self._claim(request, slot or journal.next_slot(self._fingerprint(request)), None)
 
@@ -62,8 +65,8 @@ class Placement:
                 draft = dump_stack(
                     self._copy.snapshots, crossing.frames, crossing.slot, shared, again, outcome
                 )
-        if draft:
-            self._replace_snapshot(draft)
+        if draft and crossing.frames:
+            self._replace_snapshot(draft, crossing.frames)
         else:
             parcel = parcel or dump_outcome(outcome, request.name, shared)
             self._close(Entry(crossing.slot, request.name, parcel, binding, self._changed_to(crossing)))
@@ -85,7 +88,7 @@ class Placement:
 
     def _fingerprint(self, request: Request) -> str:
         try:
-            return fingerprint_of(request, self._resources.shared)
+            return fingerprint_of(request, self._resources.shared, self._names)
         except RecursionError:
             raise UnsaveableState(
                 f"The arguments of `{request.name}` are nested too deeply to be saved."
@@ -106,6 +109,8 @@ class Placement:
         manifest.again = [slot for slot in manifest.again if slot != entry.slot]
         self._journal.add(entry)
 
-    def _replace_snapshot(self, draft: Draft) -> None:
+    def _replace_snapshot(self, draft: Draft, frames: list[Frame[Any]]) -> None:
         self._journal.clear()
+        self._names.clear()
+        self._copy.manifest.versions = versions_of(frame.function for frame in frames)
         self._copy.replace_snapshot(draft)

@@ -4,6 +4,8 @@ import contextlib
 import enum
 import functools
 import hashlib
+import inspect
+import itertools
 import sys
 from collections import defaultdict
 from contextvars import ContextVar
@@ -12,6 +14,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from hibernate.errors import BadArgument, CodeChanged
+from hibernate.frames import present_qualname
 from hibernate.snapshot.modules import find_module, stable_name
 
 # True in an agent and in its tools. A closure made there is state, not a definition.
@@ -31,6 +34,7 @@ class Entry:
     def __init__(self, kind: str, function: Any, name: str | None) -> None:
         if name is not None and not (isinstance(name, str) and name):
             raise BadArgument(f"name= must be a string that is not empty, not {name!r}.")
+        self.kind = kind
         self.module = stable_name(getattr(function, "__module__", None) or "")
         self.name: str = name or getattr(function, "__name__", type(function).__name__)
         qualname: str = getattr(function, "__qualname__", self.name)
@@ -57,7 +61,12 @@ class Entry:
 
     @property
     def identity(self) -> tuple[str, str]:
-        return self.key, self._variant if len(self._siblings()) > 1 else ""
+        return identity_of(*self.address)
+
+
+def identity_of(key: str, module: str, variant: str, has_siblings: bool) -> tuple[str, str]:
+    """What the journal knows a tool by."""
+    return key, variant if has_siblings else ""
 
 
 def _variants(key: str, module: str | None) -> dict[str, Any]:
@@ -73,15 +82,21 @@ def _variants(key: str, module: str | None) -> dict[str, Any]:
 
 
 def find_definition(key: str, module: str, variant: str, had_siblings: bool) -> Any:
-    if module not in _definitions.get(key, {}):
-        with contextlib.suppress(ModuleNotFoundError):
-            find_module(module, was_script=False)
+    home = None if module in _definitions.get(key, {}) else _import(module)
     variants = _variants(key, module)
+    if not variants:
+        kind, _, name = key.partition(" ")
+        name = name.removeprefix(f"{module}:")
+        if alias := _alias(kind, name, home):
+            return alias
+        variants = _renamed(kind, name, module, home)
     if variant in variants:
         return variants[variant]
     if not variants:
         raise CodeChanged(
-            f"The {key} is not defined in this process. Put it back, or import the module that has it."
+            f"The {key} is not defined in this process. Put it back, or import the module that has it. "
+            f"If it was renamed or moved, leave `old = new` in {module}, "
+            f"or give it name={key.partition(' ')[2]!r}."
         )
     if had_siblings or len(variants) > 1:
         raise CodeChanged(
@@ -91,12 +106,56 @@ def find_definition(key: str, module: str, variant: str, had_siblings: bool) -> 
     return next(iter(variants.values()))
 
 
+def _import(module: str) -> ModuleType | None:
+    try:
+        return find_module(module, was_script=False)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
+            return None
+        raise CodeChanged(f"The module {module} cannot be imported: {error!r:.300}. Mend it.") from error
+
+
+def _alias(kind: str, name: str, home: object) -> Any:
+    """The definition that the module keeps under this name, whatever it calls itself."""
+    try:
+        found: Any = functools.reduce(inspect.getattr_static, name.split("."), home)
+    except AttributeError:
+        return None
+    found = found.__func__ if type(found) in (staticmethod, classmethod) else found
+    entry = inspect.getattr_static(found, "entry", None)
+    return found if type(entry) is Entry and entry.kind == kind and entry.holds(found) else None
+
+
+def _renamed(kind: str, name: str, module: str, home: ModuleType | None) -> dict[str, Any]:
+    """Its factory has an alias, or it has been given a `name=` that says what it was called."""
+    in_factory = f"{module}:{present_qualname(home, name)}" if home else None
+    exact = (_variants(f"{kind} {one}", module) for one in (in_factory, f"{module}:{name}") if one)
+    # In another module, a short name may always have belonged to another function.
+    short = (_definitions.get(f"{kind} {one}", {}).get(module) for one in (name, name.rpartition(".")[2]))
+    return next(filter(None, itertools.chain(exact, short)), {})
+
+
+def named_definition(name: str) -> Any:
+    """The one definition that has this `name=`, or None."""
+    homes = (_definitions.get(f"{kind} {name}", {}) for kind in ("tool", "resumable", "resource", "agent"))
+    found = [one for modules in homes for variants in modules.values() for one in variants.values()]
+    return found[0] if len(found) == 1 else None
+
+
 def known_agent(name: str, module: str | None = None) -> Any:
     """The agent with this name, or None."""
     agent = next(iter(_variants(f"agent {name}", module).values()), None)
-    if agent:
+    if agent := agent or _aliased_agent(name, module):
         refuse_if_wrapped(agent)
     return agent
+
+
+def _aliased_agent(name: str, module: str | None) -> Any:
+    """In the module that it was in, or in any that has agents."""
+    names = {module, *agent_modules()}
+    homes = (home for key, home in sys.modules.copy().items() if stable_name(key) in names)
+    found = set(filter(None, (_alias("agent", name, home) for home in homes)))
+    return found.pop() if len(found) == 1 else None
 
 
 def refuse_if_wrapped(agent: Any) -> None:

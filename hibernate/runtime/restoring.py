@@ -3,25 +3,76 @@
 import functools
 from typing import Any
 
-from hibernate.frames import Frame, restore
-from hibernate.runtime.boundaries import Boundary
-from hibernate.runtime.stack import Snapshot, Start
+from hibernate.errors import CodeChanged
+from hibernate.frames import Frame, Hints, restore, variables
+from hibernate.runtime.agents import Agent
+from hibernate.runtime.arguments import Start
+from hibernate.runtime.boundaries import Boundary, checkpoint
+from hibernate.runtime.dumping import describe
+from hibernate.runtime.former_names import refuse_if_tools_are_gone
+from hibernate.runtime.registry import named_definition
+from hibernate.runtime.stack import Snapshot, why_unsaveable
 from hibernate.runtime.storage.working_copy import WorkingCopy
+from hibernate.runtime.tools import Tool, ToolRequest
+from hibernate.runtime.versions import refuse_newer_versions
+from hibernate.snapshot.manifest import Manifest
+from hibernate.snapshot.pickling import Shared
 
 _LONGEST_LOAD_ON_LOOP_BYTES = 4 * 2**20
 
 
-async def restore_agent(copy: WorkingCopy) -> Start | Frame[Any]:
+async def restore_agent(copy: WorkingCopy, agent: Agent[..., Any]) -> Start | Frame[Any]:
     """Its outermost frame, or its arguments if it has not run yet."""
     host = copy.host
+    refuse_newer_versions(copy.manifest, agent)
     await host.resources.provide(copy.saved.needs.shared)
     read = functools.partial(copy.snapshots.read_values, copy.chunks, copy.saved)
     values = await host.io(read) if copy.saved.value_chunks else read()
     load = functools.partial(copy.snapshots.load, copy.chunks, copy.saved, values, host.resources.shared)
     is_large = values.size + len(copy.saved.body) > _LONGEST_LOAD_ON_LOOP_BYTES
-    saved: Start | Snapshot = await host.io(load) if is_large else load()
+    return fit_to_code(
+        await host.io(load) if is_large else load(), copy.manifest, agent, host.resources.shared
+    )
+
+
+def fit_to_code(
+    saved: Start | Snapshot, manifest: Manifest, agent: Agent[..., Any], shared: Shared
+) -> Start | Frame[Any]:
+    """Raises `CodeChanged`. `hibernate check` goes by this too."""
+    refuse_if_tools_are_gone(manifest)
     if isinstance(saved, Start):
-        return saved
-    boundary: Boundary[Any] = Boundary(saved.request, saved.slot, saved.outcome)
+        return saved.carried_to(agent)
+    request, outcome = saved.request, None if saved.slot in manifest.again else saved.outcome
+    boundary: Boundary[Any] = Boundary(request, saved.slot, outcome)
     boundary.keep_quiet()
-    return restore(saved.frames, boundary)
+    tool = request.tool if isinstance(request, ToolRequest) else None
+    root = restore(saved.frames, boundary, Hints(tool, _is_repeatable, named_definition))
+    if isinstance(request, ToolRequest) and outcome is None:
+        refuse_if_unfit(request)
+    for frame, before in zip(root.chain(), saved.frames, strict=True):
+        if before.version != frame.function.version:
+            _refuse_if_unsaveable(frame, shared)
+    return root
+
+
+def refuse_if_unfit(request: ToolRequest) -> None:
+    try:
+        request.arguments()
+    except TypeError as error:
+        raise CodeChanged(
+            f"A saved call no longer fits its tool: {error}. Keep its parameters, and give new ones defaults."
+        ) from None
+
+
+def _is_repeatable(function: object) -> bool:
+    return function is checkpoint or (isinstance(function, Tool) and function.effect == "read")
+
+
+def _refuse_if_unsaveable(frame: Frame[Any], shared: Shared) -> None:
+    """At the next boundary, it would be an exception in the agent's own code."""
+    for variable in variables(frame):
+        if variable.needed and (problem := why_unsaveable(variable.value, shared)):
+            raise CodeChanged(
+                f"After the upgrade of `{frame.function.__qualname__}`, `{variable.text}` "
+                f"({describe(variable.value, problem)}) cannot be saved: {problem}. Mend the upgrade."
+            )

@@ -15,7 +15,7 @@ from hibernate.snapshot.manifest import Deed, Head, Manifest, Retained, Undo, Ve
 
 _MOST_EFFECTS_NAMED = 20
 # What belongs to the agent's code. All else is of the agent's life, which a rollback does not wind back.
-_REWOUND = ("snapshot", "journal", "location", "boundary_ms", "again")
+_REWOUND = ("snapshot", "journal", "journal_names", "versions", "location", "boundary_ms", "again")
 
 
 class Rewind(NamedTuple):

@@ -1,9 +1,8 @@
 """Save an agent's frames as one graph, or say exactly what stands in the way."""
 
-import inspect
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +10,11 @@ from hibernate.errors import UnsaveableState
 from hibernate.frames import Frame, SavedFrame, Variable, local_values, save, variables
 from hibernate.redact.annotations import marked
 from hibernate.redact.swapping import Swap
+from hibernate.runtime.arguments import Start
 from hibernate.runtime.boundaries import Outcome, Request, WaitRequest
 from hibernate.runtime.dumping import describe, dump_value, type_name
+from hibernate.runtime.former_names import FormerNames
 from hibernate.runtime.privacy import current_dropper, swap_for
-from hibernate.runtime.storage.scene import UNNAMED
 from hibernate.runtime.tools import ToolRequest
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.parcels import pickled_size, wrap
@@ -24,20 +24,6 @@ from hibernate.snapshot.snapshots import Snapshots
 
 _REMEDY = "Make it with a @hibernate.resource function, or open it inside the tool that uses it."
 _REMEDY_FOR_SIZE = "Keep large data in hibernate.Artifact values, split up if need be, or in a History."
-
-
-@dataclass
-class Start:
-    """The snapshot of an agent that has not run yet."""
-
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-
-    def named(self, agent: Callable[..., Any] | None) -> dict[str, Any]:
-        """Raises `TypeError` if they do not fit `agent`."""
-        if agent is None:
-            return {f"{UNNAMED}{number}": value for number, value in enumerate(self.args, 1)} | self.kwargs
-        return marked(agent, inspect.signature(agent).bind(*self.args, **self.kwargs).arguments)
 
 
 @dataclass
@@ -77,8 +63,11 @@ def can_stay_open(manager: object, shared: Shared) -> bool:
         return False
 
 
-def fingerprint_of(request: Request, shared: Shared) -> str:
-    return fingerprint(request.identity(), shared, swap_for_request(request, shared))
+def fingerprint_of(request: Request, shared: Shared, names: FormerNames) -> str:
+    identity = request.identity()
+    if isinstance(request, ToolRequest):
+        identity = names.of_tool(request.tool), request.args, request.kwargs
+    return fingerprint(identity, shared, swap_for_request(request, shared), names.of_definition)
 
 
 def swap_for_request(request: Request, shared: Shared, outcome: Outcome | None = None) -> Swap | None:
@@ -88,6 +77,7 @@ def swap_for_request(request: Request, shared: Shared, outcome: Outcome | None =
 def dump_start(snapshots: Snapshots, start: Start, agent: str, arguments: Mapping[str, Any]) -> Draft:
     if swap := swap_for(arguments):
         swap.name_items(_positional(arguments, start.args), start.args)
+        swap.keep([name for name, _ in start.layout])
     try:
         return snapshots.draft(start, {}, swap)
     except CannotSave as problem:

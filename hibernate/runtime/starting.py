@@ -10,16 +10,19 @@ from hibernate.redact.fields import hint_of
 from hibernate.redact.tokens import token_ranges
 from hibernate.redact.vault import Known
 from hibernate.runtime.agents import Agent
+from hibernate.runtime.arguments import Start
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import check_name, check_queue, check_tags
 from hibernate.runtime.privacy import policy, without_dropped
-from hibernate.runtime.stack import Start, dump_start
+from hibernate.runtime.registry import known_agent
+from hibernate.runtime.stack import dump_start
 from hibernate.runtime.storage.chunk_set import ChunkSet
 from hibernate.runtime.storage.flush import Flush
 from hibernate.runtime.storage.record import Recorder
 from hibernate.runtime.storage.remains import clear_out
 from hibernate.runtime.storage.scene import Scene
 from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.runtime.versions import versions_of
 from hibernate.snapshot.manifest import Deed, Manifest, Tombstone, Trail, Version
 from hibernate.snapshot.snapshots import Snapshots
 
@@ -65,6 +68,8 @@ def start_agent(
             snapshot="",
         )
         arguments = _named_arguments(agent, start)
+        if isinstance(agent, Agent):
+            start, manifest.versions = start.meant_for(agent), versions_of([agent])
         if birth.parent:  # First, so that no child exists which a cancel cannot find.
             birth.parent.add_child(stored.ref)
             if birth.parent.read_summary() is None:  # Its eraser may have listed its children already.
@@ -78,7 +83,7 @@ def start_agent(
             summary, _ = stored.read_summary_or_tombstone()
     if isinstance(summary, Tombstone):
         raise stays_taken(summary)
-    if summary and summary.agent != name:
+    if summary and summary.agent != name and known_agent(summary.agent) is not agent:
         raise WrongState(
             f"This id belongs to a `{summary.agent}` agent, so `{name}` cannot have it. Use another id."
         )

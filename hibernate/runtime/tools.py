@@ -211,9 +211,6 @@ class ToolRequest(Request):
         arguments = (*self.args, *self.kwargs.values())
         return not (self.tool.entry.holds(self.tool) and _ATOMS.issuperset(map(type, arguments)))
 
-    def identity(self) -> object:
-        return self.tool.entry.identity, self.args, self.kwargs
-
     def arguments(self) -> dict[str, Any]:
         if self.tool.signature is None:
             return {"args": self.args, **self.kwargs}

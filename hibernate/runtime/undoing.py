@@ -13,8 +13,16 @@ from hibernate.runtime.execution import Execution
 from hibernate.runtime.gate import Gate
 from hibernate.runtime.journal import Journal
 from hibernate.runtime.placement import Placement
+from hibernate.runtime.restoring import refuse_if_unfit
 from hibernate.runtime.tools import ToolRequest
 from hibernate.snapshot.manifest import Undo
+
+
+def compensation_of(done: ToolRequest, result: object) -> ToolRequest:
+    if done.tool.compensator is None:
+        raise CodeChanged(f"`{done.name}` no longer has a @compensate function. Put it back.")
+    refuse_if_unfit(request := ToolRequest(done.tool.compensator, (result, *done.args), done.kwargs))
+    return request
 
 
 class Undoing(Execution):
@@ -39,10 +47,7 @@ class Undoing(Execution):
                 await Boundary[Any](request)
 
     async def _compensation(self, undo: Undo) -> ToolRequest:
-        done, result = await self.unwrap(await self.copy.read(undo.chunk))
-        if done.tool.compensator is None:
-            raise CodeChanged(f"`{done.name}` no longer has a @compensate function. Put it back.")
-        return ToolRequest(done.tool.compensator, (result, *done.args), done.kwargs)
+        return compensation_of(*await self.unwrap(await self.copy.read(undo.chunk)))
 
     def _enter(self, boundary: Boundary[Any]) -> Crossing:
         assert boundary.request is not None

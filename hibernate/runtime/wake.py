@@ -181,11 +181,13 @@ class Wake:
         else:
             journal = await host.io(Journal.load, copy) if manifest.journal else Journal(copy, [])
             run = Execution(self._gate, journal, self._changed)
-        start = await run.load()
+        start = await run.load(agent)
         self._run, self._arguments, self._redis_is_ahead = run, start.named(None) if start else None, True
         copy.scene = self._scene
         copy.note("woken")
-        manifest.state, manifest.pinned, manifest.module = "running", False, agent.entry.module
+        manifest.state, manifest.pinned = "running", False
+        if agent.entry.name == manifest.agent or not manifest.module:  # Otherwise that module has its alias.
+            manifest.module = agent.entry.module
         if self._grant.handbacks:
             await host.io(host.cache.clear_note, self._grant)
         if self._grant.crashes:

@@ -8,7 +8,7 @@ import functools
 import hashlib
 import io
 import pickle
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
@@ -22,9 +22,16 @@ _LARGEST_WALKED_BYTES = 2**20
 _MOST_GROWTH = 100
 
 
-def fingerprint(value: object, shared: Shared, swap: Swap | None = None) -> str:
+def present_name(definition: Any) -> str:
+    """Of a class or a function."""
+    return f"{stable_name(definition.__module__ or '')}:{definition.__qualname__}"
+
+
+def fingerprint(
+    value: object, shared: Shared, swap: Swap | None = None, name_of: Callable[[Any], str] = present_name
+) -> str:
     """With `swap`, a dropped value counts only by its kind."""
-    return _Walk(shared, swap).digest(value).hex()
+    return _Walk(shared, swap, name_of).digest(value).hex()
 
 
 def content_digest(value: object, parcel: Parcel) -> bytes:
@@ -77,8 +84,11 @@ def _hash(kind: str, parts: Iterable[bytes]) -> bytes:
 
 
 class _Walk:
-    def __init__(self, shared: Shared, swap: Swap | None = None) -> None:
-        self._swap = swap
+    def __init__(
+        self, shared: Shared, swap: Swap | None = None, name_of: Callable[[Any], str] = present_name
+    ) -> None:
+        self._swap, self._name_of = swap, name_of
+        self._kinds: dict[type, str] = {}
         # Each value is kept beside its digest, so that its id is not given to another object.
         self._seen = {id(value): (value, _hash(name, [])) for name, value in shared.items()}
 
@@ -90,7 +100,9 @@ class _Walk:
         value = self._swap.comparable(value) if self._swap else value
         if id(value) not in self._seen:
             self._seen[id(value)] = (value, _hash("cycle", []))
-            self._seen[id(value)] = (value, _hash(type(value).__qualname__, self._parts(value)))
+            if (kind := type(value)) not in self._kinds:
+                self._kinds[kind] = self._name_of(kind).partition(":")[2]
+            self._seen[id(value)] = (value, _hash(self._kinds[kind], self._parts(value)))
         return self._seen[id(value)][1]
 
     def _parts(self, value: Any) -> list[bytes]:
@@ -112,7 +124,7 @@ class _Walk:
         if isinstance(value, set | frozenset):
             return sorted(self.digest(item) for item in value)
         if issubclass(kind, type | FunctionType | BuiltinFunctionType):
-            return [f"{stable_name(value.__module__ or '')}:{value.__qualname__}".encode()]
+            return [self._name_of(value).encode()]
         return [self.digest(part) for part in self._reduced(value)]
 
     def _reduced(self, value: Any) -> list[Any]:

@@ -173,6 +173,9 @@ class Manifest(Document):
     snapshot: str  # This and the next two name chunks.
     outcome: str | None = None
     journal: list[str] = []
+    # These two are replaced, never changed. See runtime/former_names.py and runtime/versions.py.
+    journal_names: dict[str, bool] = {}
+    versions: dict[str, int] = {}
     milestones: list[str] = []  # Those that the next flush is to mark.
 
     calls: dict[str, Call] = {}  # These two are keyed by journal slot.

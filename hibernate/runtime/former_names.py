@@ -1,0 +1,67 @@
+"""The names that the journal's fingerprints were made with, so that a rename leaves its slots as they are."""
+
+import contextlib
+import functools
+import json
+from typing import Any
+
+from hibernate.runtime.registry import find_definition, identity_of
+from hibernate.runtime.tools import Tool
+from hibernate.snapshot.fingerprint import present_name
+from hibernate.snapshot.manifest import Manifest
+from hibernate.snapshot.modules import find_attribute, find_module
+
+
+class FormerNames:
+    """The manifest lists them: a tool by its address, and a class or a function as `module:name`.
+
+    Each goes with whether it is a tool that has effects.
+    """
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+
+    def of_tool(self, tool: Tool[..., Any]) -> object:
+        if not tool.entry.holds(tool):
+            return tool.entry.identity
+        address = self._spelling(tool, json.dumps(tool.entry.address), has_effect=tool.effect != "read")
+        return identity_of(*json.loads(address))
+
+    def of_definition(self, definition: Any) -> str:
+        name = present_name(definition)
+        is_unlisted = name.startswith(("builtins:", "hibernate.")) or "<" in name
+        return name if is_unlisted else self._spelling(definition, name)
+
+    def clear(self) -> None:
+        """With the journal."""
+        self._manifest.journal_names = {}
+        vars(self).pop("_known", None)
+
+    def _spelling(self, definition: object, present: str, *, has_effect: bool = False) -> str:
+        _, name = self._known.get(id(definition), (None, present))
+        if name not in self._manifest.journal_names:
+            self._manifest.journal_names = self._manifest.journal_names | {name: has_effect}
+        return name
+
+    @functools.cached_property
+    def _known(self) -> dict[int, tuple[object, str]]:
+        known: dict[int, tuple[object, str]] = {}
+        for name in self._manifest.journal_names:
+            with contextlib.suppress(Exception):  # If a replay misses what is gone, it has drifted.
+                found = _find(name)
+                known.setdefault(id(found), (found, name))
+        return known
+
+
+def refuse_if_tools_are_gone(manifest: Manifest) -> None:
+    """No replay could come back for their calls."""
+    for name, has_effect in manifest.journal_names.items():
+        if has_effect:
+            _find(name)
+
+
+def _find(name: str) -> object:
+    if name.startswith("["):
+        return find_definition(*json.loads(name))
+    module, _, qualname = name.partition(":")
+    return find_attribute(find_module(module, was_script=False), qualname)

@@ -1,0 +1,156 @@
+"""Load an agent as a wake would, without running it, opening a resource, or writing anything."""
+
+import contextlib
+import contextvars
+import json
+import pickle
+import threading
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any, Self
+
+from hibernate.errors import CodeChanged
+from hibernate.frames import Frame, variables
+from hibernate.runtime.agents import Agent
+from hibernate.runtime.arguments import Start
+from hibernate.runtime.registry import find_definition
+from hibernate.runtime.resources import Pool, Resource, current_pool
+from hibernate.runtime.restoring import fit_to_code
+from hibernate.runtime.storage.chunk_set import ChunkSet
+from hibernate.runtime.undoing import compensation_of
+from hibernate.runtime.versions import refuse_newer_versions
+from hibernate.snapshot.chunks import read_all
+from hibernate.snapshot.lazy import Entries, Lazy
+from hibernate.snapshot.manifest import Manifest
+from hibernate.snapshot.parcels import Parcel, open_single, unbundle
+from hibernate.snapshot.pickling import CannotSave, LinkingPickler, Links, Shared
+from hibernate.snapshot.snapshots import Snapshots
+
+_SIGNALS_READ = 16
+_users_code = threading.Lock()  # A worker runs upgrades one at a time too.
+
+
+class BadStart(CodeChanged):
+    """It was started by its name, with arguments that the agent does not take. A worker fails it."""
+
+    code = "error"
+
+
+class _StandIn:
+    """Takes the place of a resource, and of whatever is reached through one."""
+
+    def __getattr__(self, name: str) -> Self:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self
+
+    def __call__(self, /, *args: object, **kwargs: object) -> Self:
+        return self
+
+    def __getitem__(self, key: object) -> Self:
+        return self
+
+    def __iter__(self) -> Iterator[object]:
+        return iter(())
+
+
+class _UnopenedPool(Pool):
+    def get(self, resource: Resource[Any]) -> Any:
+        return self.made.setdefault(resource, _StandIn())
+
+
+class Rehearsal:
+    def __init__(self, chunks: ChunkSet, manifest: Manifest, *, deep: bool) -> None:
+        """`deep`: load every artifact, history entry and unread signal, not only the nearest."""
+        self._chunks, self._manifest, self._deep = chunks, manifest, deep
+        self._pool = _UnopenedPool()
+
+    def run(self, agent: Agent[..., Any], inbox: int) -> None:
+        """Blocks. Raises what would stop the wake. `inbox`: the number of its last message."""
+        context = contextvars.Context()
+        context.run(current_pool.set, self._pool)
+        context.run(self._run, agent, inbox)
+
+    def _run(self, agent: Agent[..., Any], inbox: int) -> None:
+        chunks, manifest, snapshots = self._chunks, self._manifest, Snapshots()
+        refuse_newer_versions(manifest, agent)
+        saved = snapshots.read(chunks, manifest.snapshot)
+        values = snapshots.read_values(chunks, saved)
+        with _users_code:
+            shared = self._provide(saved.needs.shared)
+            state = fit_to_code(snapshots.load(chunks, saved, values, shared), manifest, agent, shared)
+        for content in read_all(list(map(chunks.ref, manifest.journal)), at_once=16):
+            for parcel in unbundle(content)[0]:
+                self._unwrap(parcel)
+        for call in manifest.calls.values():
+            for name in filter(None, (call.progress, call.resolution)):
+                self._unwrap(open_single(chunks.ref(name)))
+        for undo in manifest.undo:
+            compensation_of(*self._unwrap(open_single(chunks.ref(undo.chunk))))
+        self._read_signals(inbox)
+        self._load_lazy_values(_held(state, agent))
+
+    def _provide(self, names: tuple[str, ...]) -> Shared:
+        self._pool.shared |= {name: self._pool.get(find_definition(*json.loads(name))) for name in names}
+        return self._pool.shared
+
+    def _unwrap(self, parcel: Parcel) -> Any:
+        return parcel.unwrap(self._provide(parcel.shared))
+
+    def _read_signals(self, inbox: int) -> None:
+        manifest = self._manifest
+        unread = sorted(number for numbers in manifest.unread.values() for number in numbers)
+        for number in [*unread, *range(manifest.inbox_seen + 1, inbox + 1)][
+            : None if self._deep else _SIGNALS_READ
+        ]:
+            letter = self._chunks.stored.read_message(number)
+            if letter.value:
+                with _naming(f"The value of a {letter.message.name!r} signal"):
+                    self._unwrap(Parcel.from_bytes(letter.value))
+
+    def _load_lazy_values(self, holder: object) -> None:
+        for lazy in _lazy_values_in(holder, self._pool.shared):
+            content = lazy._content
+            if isinstance(content, Entries):
+                parcels = content.parcels(0 if self._deep else content.first_newest, content.length)
+            else:
+                parcels = iter([open_single(content.ref)] if self._deep else [])
+            for parcel in parcels:
+                if parcel.needs and (self._deep or not parcel.blocks):  # Built-in data loads anywhere.
+                    with _naming(f"A value in its {type(lazy).__name__}"):
+                        value = parcel.unwrap()
+                    self._load_lazy_values(value if self._deep else None)
+
+
+def _held(state: Start | Frame[Any], agent: Agent[..., Any]) -> object:
+    """What its code may still read."""
+    if isinstance(state, Frame):
+        return [found.value for frame in state.chain() for found in variables(frame) if found.needed]
+    try:
+        state.named(agent)
+    except TypeError as error:
+        raise BadStart(f"It would fail with TypeError: {agent.entry.name}(): {error}.") from None
+    return state.args, state.kwargs
+
+
+def _lazy_values_in(holder: object, shared: Shared) -> list[Lazy]:
+    found: dict[int, Lazy] = {}
+    links = Links(shared)
+
+    def id_of(value: Any) -> object:
+        if issubclass(type(value), Lazy):
+            return id(found.setdefault(id(value), value))
+        return 0 if type(value) in (str, bytes, pickle.PickleBuffer) else links.id_of(value)
+
+    with contextlib.suppress(CannotSave):
+        if holder is not None:
+            LinkingPickler(SimpleNamespace(write=len), links, id_of).pickle(holder)
+    return list(found.values())
+
+
+@contextlib.contextmanager
+def _naming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except CodeChanged as error:
+        raise CodeChanged(f"{what} cannot be read. {error}") from error
