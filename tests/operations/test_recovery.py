@@ -1,0 +1,261 @@
+"""`retry` after a fix, and the steps that `on_error` takes unaided."""
+
+import asyncio
+import itertools
+
+import pytest
+
+import hibernate
+from hibernate import agent, checkpoint, current_call, now, receive, tool
+from support.site import reaches, stop
+
+APP = """
+@hibernate.tool
+def pay(cents):
+    log(f"paid {cents}")
+    return cents
+
+@hibernate.agent
+async def case():
+    paid = await pay(1)
+    share = 10 // %s
+    return await pay(paid + share)
+"""
+
+
+def test_a_fix_and_retry_go_on_from_the_last_snapshot(any_site, redis_server):
+    site = any_site
+    site.write(APP % 0)
+    worker, case = site.worker(), site.client.start("case")
+    assert "ZeroDivisionError" in reaches(case, "failed").reason
+    stop(worker)
+    redis_server.client.flushall()
+
+    site.write(APP % 5)
+    case.retry(by="desk")
+    assert case.status().state == "ready"
+    site.worker()
+    assert case.result(timeout=30) == 3
+    assert site.ledger == ["paid 1", "paid 3"]
+    assert [entry.by for entry in case.audit() if entry.event == "retried"] == ["desk"]
+    assert [one.id for one in site.client.list(state="completed")] == [case.id]
+    with pytest.raises(hibernate.WrongState, match="this one is completed"):
+        case.retry()
+
+
+@pytest.mark.parametrize("how", ["bare", "wrapped", "gathered"])
+def test_retry_makes_the_call_that_failed_again_with_its_key(hibernate_env, how):
+    keys, others = [], []
+
+    @tool
+    def flaky():
+        keys.append(current_call().key)
+        if len(keys) == 1:
+            raise ConnectionError
+        return "ok"
+
+    @tool
+    def other():
+        others.append(1)
+
+    @agent
+    async def main():
+        if how == "gathered":
+            return (await asyncio.gather(other(), flaky()))[1]
+        await other()
+        try:
+            return await flaky()
+        except ConnectionError as error:
+            if how == "wrapped":
+                raise RuntimeError from error
+            raise
+
+    case = hibernate_env.client.start(main)
+    with pytest.raises(hibernate.AgentFailed):
+        case.result()
+    case.retry()
+    assert case.result() == "ok"
+    assert (len(keys), len(set(keys)), others) == (2, 1, [1])
+
+
+def test_retry_asks_reconcile_before_it_repeats_a_call(hibernate_env):
+    made = []
+
+    @tool
+    def pay():
+        made.append(1)
+        raise ConnectionError
+
+    pay.reconcile(lambda key: "found")
+
+    @agent
+    async def main():
+        return await pay()
+
+    case = hibernate_env.client.start(main)
+    hibernate_env.run_until_idle()
+    case.retry()
+    assert (case.result(), made) == ("found", [1])
+
+
+def test_an_error_that_the_agent_acted_on_is_not_undone(hibernate_env):
+    made = []
+
+    @tool
+    def step(name):
+        made.append(name)
+        if name == "pay":
+            raise ValueError
+
+    @agent
+    async def main():
+        try:
+            await step("pay")
+        finally:
+            await step("apologise")
+
+    case = hibernate_env.client.start(main)
+    hibernate_env.run_until_idle()
+    case.retry()
+    hibernate_env.run_until_idle()
+    assert (case.status().state, made) == ("failed", ["pay", "apologise"])
+
+
+def test_a_wait_that_timed_out_starts_again(hibernate_env):
+    @agent
+    async def main():
+        return await receive("go", timeout=60)
+
+    case = hibernate_env.client.start(main)
+    hibernate_env.advance(61)
+    assert case.status().state == "failed"
+    case.retry()
+    hibernate_env.advance(30)
+    case.signal("go", 1)
+    assert case.result() == 1
+
+
+def failing(times):
+    """Plain code that fails so many times, with the times of its runs."""
+    runs = []
+
+    def check():
+        runs.append(now())
+        if len(runs) <= times:
+            raise ValueError("not yet")
+
+    return check, runs
+
+
+@pytest.mark.parametrize(
+    ("policy", "runs_made", "state"),
+    [
+        ("fail", 1, "failed"),
+        ("retry", 4, "failed"),
+        (["retry", "escalate"], 2, "needs_attention"),
+        ("rollback", 1, "failed"),  # There is no milestone.
+        (["rollback", "escalate"], 1, "needs_attention"),
+        (lambda error, failures: "retry", 26, "failed"),
+        (lambda error, failures: 1 / 0, 1, "needs_attention"),
+        (lambda error, failures: "shrug", 1, "needs_attention"),
+    ],
+)
+def test_attempts_are_bounded(hibernate_env, policy, runs_made, state):
+    check, runs = failing(1000)
+
+    @agent(on_error=policy)
+    async def main():
+        await checkpoint()
+        check()
+
+    case = hibernate_env.client.start(main)
+    hibernate_env.advance(86400)
+    assert (len(runs), case.status().state) == (runs_made, state)
+    assert "not yet" in case.status().reason
+    pauses = [(later - earlier).total_seconds() for earlier, later in itertools.pairwise(runs)]
+    assert pauses == pytest.approx([min(0.5 * 2**n, 300) for n in range(len(pauses))], abs=0.1)
+
+
+def test_progress_starts_the_count_again(hibernate_env):
+    checks = [failing(1)[0] for _ in range(5)]
+
+    @agent(on_error=["retry"])
+    async def main():
+        for number in range(5):
+            await checkpoint()
+            checks[number]()
+        return "done"
+
+    assert hibernate_env.client.start(main).result() == "done"
+
+
+@pytest.mark.parametrize("can_undo", [True, False])
+def test_on_error_rolls_back_only_across_what_it_can_undo(hibernate_env, can_undo):
+    made, (check, _) = [], failing(1)
+
+    @tool
+    def book():
+        made.append("book")
+
+    if can_undo:
+        book.compensate(lambda result: made.append("unbook"))
+
+    @agent(on_error="rollback")
+    async def main():
+        await checkpoint(milestone="safe")
+        await book()
+        check()
+
+    case = hibernate_env.client.start(main)
+    hibernate_env.advance(60)
+    if can_undo:
+        assert (case.status().state, made) == ("completed", ["book", "unbook", "book"])
+    else:
+        assert (case.status().state, made) == ("needs_attention", ["book"])
+        assert "cannot be compensated" in case.status().reason
+
+
+def test_rollbacks_are_bounded_though_each_gets_further_than_the_milestone(hibernate_env):
+    check, runs = failing(1000)
+
+    @agent(on_error="rollback")
+    async def main():
+        await checkpoint(milestone="safe")
+        await checkpoint()
+        check()
+
+    case = hibernate_env.client.start(main)
+    hibernate_env.advance(3600)
+    assert (case.status().state, len(runs)) == ("failed", 4)
+
+
+@pytest.mark.parametrize("policy", ["again", ["retry", "nope"], 3, None])
+def test_a_bad_policy_is_refused_at_decoration(policy):
+    with pytest.raises(hibernate.BadArgument, match="on_error="):
+
+        @agent(on_error=policy)
+        async def main(): ...
+
+
+@pytest.mark.parametrize("lost", ["head", "everything"])
+def test_a_lost_agent_is_reported_and_never_starts_again(site, lost):
+    site.write(APP % 0)
+    site.worker()
+    case = site.client.start("case", id="x")
+    reaches(case, "failed")
+    for path in (site.folder / "store/agents" / case.ref).rglob("head" if lost == "head" else "*"):
+        if path.is_file():
+            path.unlink()
+
+    other = site.client.start("case", id="y")
+    reaches(other, "failed")
+    for action in (
+        lambda: site.client.start("case", id="x"),
+        lambda: site.client.get("x"),
+        lambda: other.fork("x"),
+        case.retry,
+    ):
+        with pytest.raises(hibernate.CorruptState, match="head"):
+            action()
+    assert site.ledger == ["paid 1"] * 2
+    assert [one.ref for one in site.client.list(state="needs_attention")] == [case.ref]
