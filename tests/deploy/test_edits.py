@@ -1,0 +1,93 @@
+"""A sleeper wakes on edited code where that is safe, and stops unharmed where it is not."""
+
+from support.deploying import Edit, try_edits
+
+PLAIN = """
+    @agent
+    async def $():
+        fee = 5
+        await step("$ quote")
+        answer = await receive("go")
+        await step("$ pay")
+        return answer, fee + 1
+"""
+QUOTE, WAIT, PAY = (
+    '    await step("$ quote")\n',
+    '    answer = await receive("go")\n',
+    '    await step("$ pay")\n',
+)
+BOTH, ONLY_QUOTE = ("quote", "pay"), ("quote",)
+
+LOOP = """
+    @agent
+    async def $():
+        got = []
+        for n in (1, 2):
+            await step(f"$ {n}")
+            if n == 1:
+                got.append(await receive("go", timeout=600))
+        return got
+"""
+
+
+def test_safe_edits_wake(site):
+    edits = {
+        "comments": Edit(
+            PLAIN,
+            {
+                "@agent": "# Moved.\n\n\n@agent",
+                WAIT: "\n    # Why.\n    answer = await receive(\n  'go',\n)\n",
+            },
+            ("sent", 6),
+            steps=BOTH,
+        ),
+        "constant_before": Edit(PLAIN, {"fee = 5": "fee = 50"}, ("sent", 6), steps=BOTH),
+        "constant_after": Edit(PLAIN, {"fee + 1": "fee + 2"}, ("sent", 7), steps=BOTH),
+        "timeout": Edit(PLAIN, {'"go"': '"go", timeout=0'}, ("sent", 6), steps=BOTH),
+        "step_before": Edit(PLAIN, {WAIT: '    await step("$ new")\n' + WAIT}, ("sent", 6), steps=BOTH),
+        "step_after": Edit(
+            PLAIN, {WAIT: WAIT + '    await step("$ new")\n'}, ("sent", 6), steps=("quote", "new", "pay")
+        ),
+        "other_wait_before": Edit(PLAIN, {QUOTE: '    await receive("new")\n' + QUOTE}, ("sent", 6)),
+        "step_removed": Edit(PLAIN, {QUOTE: ""}, ("sent", 6), steps=BOTH),
+        "unneeded_local": Edit(PLAIN, {"fee = 5": "fee, unused = 5, 6"}, ("sent", 6)),
+        "local_after": Edit(PLAIN, {PAY: "    tax = 9\n", "fee + 1": "fee + tax"}, ("sent", 14)),
+        "in_a_loop": Edit(LOOP, {"(1, 2)": "(7, 8, 9)", "600": "6"}, ["sent"], steps=("1", "2")),
+    }
+    try_edits(site, edits)
+
+
+def test_unsafe_edits_stop(site):
+    edits = {
+        "twin": Edit(PLAIN, {QUOTE: WAIT + QUOTE}, stops="more than one await", steps=ONLY_QUOTE),
+        "new_local": Edit(
+            PLAIN,
+            {"fee = 5": "fee, tax = 5, 6", "fee + 1": "fee + tax"},
+            stops="needs `tax`",
+            steps=ONLY_QUOTE,
+        ),
+        "into_a_loop": Edit(PLAIN, {WAIT: "    for _ in range(2):\n    " + WAIT}, stops="from none to `for`"),
+        "into_a_try": Edit(PLAIN, {WAIT: f"    try:\n    {WAIT}    finally:\n        pass\n"}, stops="`try`"),
+        "other_signal": Edit(PLAIN, {'"go"': '"stop"'}, stops="no longer there"),
+        "effect_delayed": Edit(PLAIN, {QUOTE + WAIT: WAIT + QUOTE}, stops="made again", steps=ONLY_QUOTE),
+        "effect_advanced": Edit(PLAIN, {WAIT + PAY: PAY + WAIT}, stops="skipped", steps=ONLY_QUOTE),
+    }
+    try_edits(site, edits)
+
+
+def test_a_saved_call_has_to_fit_its_tool(site):
+    old = """
+        @tool(approval=True)
+        def pay_$(cents):
+            return cents
+
+        @agent
+        async def $():
+            return await pay_$(5)
+    """
+    edits = {
+        "default": Edit(old, {"(cents)": "(cents, currency='EUR')"}, 5),
+        "as_approved": Edit(old, {"(5)": "(500)"}, 5),
+        "required": Edit(old, {"(cents)": "(cents, currency)", "(5)": "(5, 'EUR')"}, stops="'currency'"),
+    }
+    try_edits(site, edits)
