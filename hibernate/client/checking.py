@@ -98,7 +98,7 @@ class Checker:
             if (agent := known_agent(manifest.agent, manifest.module)) is None:
                 return (
                     f"unknown_agent: No agent here is named {manifest.agent!r}. Name its module too, or "
-                    f"leave it out with --queue or --agent. If it was renamed, give it name={manifest.agent!r}."
+                    f"leave it out with --queue or --agent. After a rename, give it name={manifest.agent!r}."
                 )
             if cache and self._redis_knows_all:
                 inbox = cache.inbox(stored.ref)

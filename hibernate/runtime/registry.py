@@ -151,11 +151,14 @@ def known_agent(name: str, module: str | None = None) -> Any:
 
 
 def _aliased_agent(name: str, module: str | None) -> Any:
-    """In the module that it was in, or in any that has agents."""
-    names = {module, *agent_modules()}
-    homes = (home for key, home in sys.modules.copy().items() if stable_name(key) in names)
-    found = set(filter(None, (_alias("agent", name, home) for home in homes)))
-    return found.pop() if len(found) == 1 else None
+    """In the module that it was in, or else the only one in any module."""
+    homes = {
+        stable_name(key): home
+        for key, home in sys.modules.copy().items()
+        if type(home) is ModuleType and name in vars(home)
+    }
+    found = set(filter(None, (_alias("agent", name, home) for home in homes.values())))
+    return _alias("agent", name, homes.get(module or "")) or (found.pop() if len(found) == 1 else None)
 
 
 def refuse_if_wrapped(agent: Any) -> None:

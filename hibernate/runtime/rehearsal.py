@@ -3,19 +3,16 @@
 import contextlib
 import contextvars
 import json
-import pickle
 import threading
 from collections.abc import Iterator
-from types import SimpleNamespace
 from typing import Any, Self
 
 from hibernate.errors import CodeChanged
-from hibernate.frames import Frame, variables
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.arguments import Start
 from hibernate.runtime.registry import find_definition
 from hibernate.runtime.resources import Pool, Resource, current_pool
-from hibernate.runtime.restoring import fit_to_code
+from hibernate.runtime.restoring import fit_to_code, still_needed
 from hibernate.runtime.storage.chunk_set import ChunkSet
 from hibernate.runtime.undoing import compensation_of
 from hibernate.runtime.versions import refuse_newer_versions
@@ -23,7 +20,7 @@ from hibernate.snapshot.chunks import read_all
 from hibernate.snapshot.lazy import Entries, Lazy
 from hibernate.snapshot.manifest import Manifest
 from hibernate.snapshot.parcels import Parcel, open_single, unbundle
-from hibernate.snapshot.pickling import CannotSave, LinkingPickler, Links, Shared
+from hibernate.snapshot.pickling import Shared, find_within
 from hibernate.snapshot.snapshots import Snapshots
 
 _SIGNALS_READ = 16
@@ -78,7 +75,10 @@ class Rehearsal:
         values = snapshots.read_values(chunks, saved)
         with _users_code:
             shared = self._provide(saved.needs.shared)
-            state = fit_to_code(snapshots.load(chunks, saved, values, shared), manifest, agent, shared)
+            loaded = snapshots.load(chunks, saved, values, shared)
+            state = fit_to_code(loaded, snapshots.lacking, manifest, agent, shared)
+        if isinstance(state, Start):
+            _refuse_if_wrong(state, agent)
         for content in read_all(list(map(chunks.ref, manifest.journal)), at_once=16):
             for parcel in unbundle(content)[0]:
                 self._unwrap(parcel)
@@ -88,7 +88,7 @@ class Rehearsal:
         for undo in manifest.undo:
             compensation_of(*self._unwrap(open_single(chunks.ref(undo.chunk))))
         self._read_signals(inbox)
-        self._load_lazy_values(_held(state, agent))
+        self._load_lazy_values(still_needed(state))
 
     def _provide(self, names: tuple[str, ...]) -> Shared:
         self._pool.shared |= {name: self._pool.get(find_definition(*json.loads(name))) for name in names}
@@ -109,7 +109,7 @@ class Rehearsal:
                     self._unwrap(Parcel.from_bytes(letter.value))
 
     def _load_lazy_values(self, holder: object) -> None:
-        for lazy in _lazy_values_in(holder, self._pool.shared):
+        for lazy in find_within(holder, self._pool.shared, lambda value: issubclass(type(value), Lazy)):
             content = lazy._content
             if isinstance(content, Entries):
                 parcels = content.parcels(0 if self._deep else content.first_newest, content.length)
@@ -119,33 +119,15 @@ class Rehearsal:
                 if parcel.needs and (self._deep or not parcel.blocks):  # Built-in data loads anywhere.
                     with _naming(f"A value in its {type(lazy).__name__}"):
                         value = parcel.unwrap()
-                    self._load_lazy_values(value if self._deep else None)
+                    if self._deep:
+                        self._load_lazy_values(value)
 
 
-def _held(state: Start | Frame[Any], agent: Agent[..., Any]) -> object:
-    """What its code may still read."""
-    if isinstance(state, Frame):
-        return [found.value for frame in state.chain() for found in variables(frame) if found.needed]
+def _refuse_if_wrong(start: Start, agent: Agent[..., Any]) -> None:
     try:
-        state.named(agent)
+        start.named(agent)
     except TypeError as error:
         raise BadStart(f"It would fail with TypeError: {agent.entry.name}(): {error}.") from None
-    return state.args, state.kwargs
-
-
-def _lazy_values_in(holder: object, shared: Shared) -> list[Lazy]:
-    found: dict[int, Lazy] = {}
-    links = Links(shared)
-
-    def id_of(value: Any) -> object:
-        if issubclass(type(value), Lazy):
-            return id(found.setdefault(id(value), value))
-        return 0 if type(value) in (str, bytes, pickle.PickleBuffer) else links.id_of(value)
-
-    with contextlib.suppress(CannotSave):
-        if holder is not None:
-            LinkingPickler(SimpleNamespace(write=len), links, id_of).pickle(holder)
-    return list(found.values())
 
 
 @contextlib.contextmanager

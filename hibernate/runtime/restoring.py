@@ -16,7 +16,8 @@ from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.runtime.tools import Tool, ToolRequest
 from hibernate.runtime.versions import refuse_newer_versions
 from hibernate.snapshot.manifest import Manifest
-from hibernate.snapshot.pickling import Shared
+from hibernate.snapshot.pickling import Shared, find_within
+from hibernate.snapshot.shapes import missing_fields, refuse_if_lacking
 
 _LONGEST_LOAD_ON_LOOP_BYTES = 4 * 2**20
 
@@ -30,18 +31,31 @@ async def restore_agent(copy: WorkingCopy, agent: Agent[..., Any]) -> Start | Fr
     values = await host.io(read) if copy.saved.value_chunks else read()
     load = functools.partial(copy.snapshots.load, copy.chunks, copy.saved, values, host.resources.shared)
     is_large = values.size + len(copy.saved.body) > _LONGEST_LOAD_ON_LOOP_BYTES
-    return fit_to_code(
-        await host.io(load) if is_large else load(), copy.manifest, agent, host.resources.shared
-    )
+    saved = await host.io(load) if is_large else load()
+    return fit_to_code(saved, copy.snapshots.lacking, copy.manifest, agent, host.resources.shared)
 
 
 def fit_to_code(
-    saved: Start | Snapshot, manifest: Manifest, agent: Agent[..., Any], shared: Shared
+    saved: Start | Snapshot, lacking: list[object], manifest: Manifest, agent: Agent[..., Any], shared: Shared
 ) -> Start | Frame[Any]:
     """Raises `CodeChanged`. `hibernate check` goes by this too."""
     refuse_if_tools_are_gone(manifest)
-    if isinstance(saved, Start):
-        return saved.carried_to(agent)
+    state = saved.carried_to(agent) if isinstance(saved, Start) else _frames(saved, manifest, shared)
+    # An upgrade may have mended or replaced them.
+    if ids := {id(value) for value in lacking if missing_fields(value)}:
+        refuse_if_lacking(find_within(still_needed(state), shared, lambda value: id(value) in ids))
+    return state
+
+
+def still_needed(state: Start | Frame[Any]) -> object:
+    if isinstance(state, Start):
+        return state.args, state.kwargs
+    frames = state.chain()
+    values = [found.value for frame in frames for found in variables(frame) if found.needed]
+    return values, frames[-1].awaited.request, frames[-1].awaited.outcome
+
+
+def _frames(saved: Snapshot, manifest: Manifest, shared: Shared) -> Frame[Any]:
     request, outcome = saved.request, None if saved.slot in manifest.again else saved.outcome
     boundary: Boundary[Any] = Boundary(request, saved.slot, outcome)
     boundary.keep_quiet()

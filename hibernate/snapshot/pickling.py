@@ -13,7 +13,7 @@ import sys
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import cloudpickle
@@ -25,6 +25,7 @@ from hibernate.snapshot.exceptions import reduce_exception
 from hibernate.snapshot.modules import find_attribute, find_module, is_top_level, is_users_file, stable_name
 from hibernate.snapshot.reducers import REDUCERS, reduce_function
 from hibernate.snapshot.sentinels import find_home, may_be_sentinel, may_have_sentinels
+from hibernate.snapshot.shapes import give_defaults, has_changed, refuse_if_lacking, shapes_of
 
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
@@ -75,6 +76,7 @@ class Needs(NamedTuple):
     python: str | None  # Set if it holds bytecode.
     script: str  # The module that was `__main__`.
     shared: tuple[str, ...]
+    shapes: tuple[int, ...]  # Of the classes in it that list their fields.
 
     @functools.lru_cache(256)  # noqa: B019
     def to_text(self) -> str:
@@ -83,8 +85,8 @@ class Needs(NamedTuple):
     @classmethod
     @functools.lru_cache(256)
     def from_text(cls, text: str) -> Self:
-        python, script, shared = json.loads(text)
-        return cls(python, script, tuple(shared))
+        python, script, shared, shapes = json.loads(text)
+        return cls(python, script, tuple(shared), tuple(shapes))
 
 
 class File(Protocol):
@@ -114,7 +116,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 raise
             raise CannotSave(str(error), self.last) from None
         python = PYTHON if CodeType in self.types else None
-        return Needs(python, stable_name("__main__"), tuple(sorted(self.shared_used)))
+        return Needs(python, stable_name("__main__"), tuple(sorted(self.shared_used)), shapes_of(self.types))
 
     def try_new_types(self, load: Callable[[], object]) -> None:
         """Some types pickle and then fail to load. Find that out now, not when the agent wakes next week."""
@@ -199,6 +201,21 @@ class LinkingPickler(Pickler):
         return self._id_of
 
 
+def find_within(holder: object, shared: Shared, is_wanted: Callable[[Any], bool]) -> list[Any]:
+    """The objects that saving `holder` comes to, up to any that cannot be saved. Not those inside them."""
+    found: dict[int, object] = {}
+    links = Links(shared)
+
+    def id_of(value: Any) -> object:
+        if is_wanted(value):
+            return id(found.setdefault(id(value), value))
+        return 0 if type(value) in (str, bytes, pickle.PickleBuffer) else links.id_of(value)
+
+    with contextlib.suppress(CannotSave):
+        LinkingPickler(SimpleNamespace(write=id), links, id_of).pickle(holder)
+    return list(found.values())
+
+
 def _swapping(id_of: Callable[[Any], object], swap: Swap) -> Callable[[Any], object]:
     """The id of a dropped value is a list, which holds what takes its place."""
     return lambda value: id_of(value) if (other := swap(value)) is value else [other]
@@ -209,33 +226,48 @@ class Unpickler(pickle.Unpickler):
 
     def __init__(self, file: Any, needs: Needs, shared: Shared, refs: Sequence[Ref] = ()) -> None:
         self._needs, self._shared, self._refs = needs, shared, refs
+        self._saved_names: dict[type, str] = {}
         super().__init__(file)
 
     def unpickle(self) -> Any:
+        value, lacking = self.unpickle_for_upgrade()
+        refuse_if_lacking(lacking)
+        return value
+
+    def unpickle_for_upgrade(self) -> tuple[Any, list[object]]:
+        """With the objects in it that lack a field which their class now has."""
         if self._needs.python not in (None, PYTHON):
             raise CodeChanged(
                 "This state holds a lambda, nested function or local class compiled by "
                 f"{self._needs.python}, and this is {PYTHON}. Run it on the version that saved it."
             )
         try:
-            return self.load()
+            value, names, shapes = self.load(), self._saved_names, self._needs.shapes
+            if not any(has_changed(kind, name, shapes) for kind, name in names.items()):
+                return value, []
+            memo: Any = self.memo
+            return value, give_defaults(memo.copy().values(), names, shapes)
         except HibernateError:
             raise
         except Exception as error:
             raise CodeChanged(
                 f"Saved state cannot be loaded by this process: {type(error).__name__}: {error}. "
-                "Make every class and function that it uses importable, under the name that it had."
+                "Make every class and function that it uses importable under the name that it had: after a "
+                "rename, leave `Old = New`."
             ) from error
 
     def find_class(self, module: str, name: str) -> Any:
         was_script = module == "__main__"
         module = self._needs.script if was_script else module
         try:
-            return find_attribute(find_module(module, was_script), name)
+            found = find_attribute(find_module(module, was_script), name)
         except AttributeError:
             raise AttributeError(
                 f"`{name}` of {'the script' if was_script else 'module'} {module} is not here"
             ) from None
+        if isinstance(found, type):
+            self._saved_names[found] = name
+        return found
 
     def persistent_load(self, id: Any) -> object:
         if type(id) is list:

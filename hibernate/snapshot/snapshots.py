@@ -32,6 +32,7 @@ class Snapshots:
         self._symbols = Symbols()
         self._cuts: Cuts = {}  # Of immutable values only, which need not be looked at again.
         self.uses: list[str] = []  # The chunks that the latest one needs, beside its own deltas.
+        self.lacking: list[object] = []  # What the last load gave that lacks a new field of its class.
 
     def draft(self, state: object, shared: Shared, swap: Swap | None = None) -> Draft:
         """Raises `CannotSave`."""
@@ -66,7 +67,7 @@ class Snapshots:
         loader = Loader(
             saved.body, saved.needs, shared, list(map(source.ref, saved.refs)), self._symbols, values
         )
-        state = loader.unpickle()
+        state, self.lacking = loader.unpickle_for_upgrade()
         self._remember(list(loader.joined.values()))
         return state
 

@@ -91,3 +91,41 @@ def test_a_saved_call_has_to_fit_its_tool(site):
         "required": Edit(old, {"(cents)": "(cents, currency)", "(5)": "(5, 'EUR')"}, stops="'currency'"),
     }
     try_edits(site, edits)
+
+
+def test_classes_with_other_fields(site):
+    def order(header, base="", *, new, **expected):
+        old = f"""
+            import pydantic, typing
+
+            {header}
+            class Order_$({base}):
+                cents: int
+                # new
+
+            @agent(version=1)
+            async def $():
+                orders = [Order_$(cents=5)]
+                await receive("go")
+                return orders[0].cents, getattr(orders[0], "notes")
+            # upgrades
+        """
+        return Edit(old, new if isinstance(new, dict) else {"# new": new}, **expected)
+
+    data, frozen = "@dataclasses.dataclass", "@dataclasses.dataclass(frozen=True, slots=True)"
+    model, row, factory = "pydantic.BaseModel", "typing.NamedTuple", "dataclasses.field(default_factory=list)"
+    upgrade = "$.upgrade(from_version=1)(lambda old: {'orders': [Order_$(cents=6, notes=[])]})"
+    upgraded = {"# new": "notes: list", "version=1": "version=2", "# upgrades": upgrade}
+    first = {"    cents: int": "    notes: int = 0\n    cents: int = 0"}
+    edits = {
+        "factory": order(data, new=f"notes: list = {factory}", result=(5, [])),
+        "slots": order(frozen, new="notes: int = 1", result=(5, 1)),
+        "model": order("", model, new="notes: list = []", result=(5, [])),
+        "row": order("", row, new="notes: int = 1", result=(5, 1)),
+        "upgraded": order("", model, new=upgraded, result=(6, [])),
+        "required": order(data, new="notes: list", stops="new field, `notes`"),
+        "model_required": order("", model, new="notes: list", stops="new field, `notes`"),
+        "slots_shifted": order(frozen, new=first, stops="by position"),
+        "row_shifted": order("", row, new=first, stops="by position"),
+    }
+    try_edits(site, edits)

@@ -257,3 +257,14 @@ def test_a_cycle_that_would_not_load_is_refused_though_its_type_has_loaded_befor
     other.friends.add(one)
     with pytest.raises(UnsaveableState, match="does not load again"):
         dumps(one)
+
+
+class Partial(pydantic.BaseModel):
+    required: int
+    optional: int = 1
+
+
+def test_a_field_that_was_unset_stays_so_while_its_class_is_the_same():
+    partial = Partial.model_construct()
+    del partial.optional
+    assert vars(wrap([partial]).unwrap()[0]) == {}

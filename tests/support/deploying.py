@@ -71,9 +71,11 @@ def settled(case):
 
 
 def agent_files(site, case):
-    """All but its inbox."""
+    """Its head and its packs."""
     files = site.stored_bytes().items()
-    return {path: data for path, data in files if case.ref in path.parts and "inbox" not in path.parts}
+    return {
+        path: data for path, data in files if case.ref in path.parts and {"head", "packs"} & {*path.parts}
+    }
 
 
 def try_edits(site, edits, before_waking=lambda: None):
