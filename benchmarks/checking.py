@@ -96,7 +96,8 @@ def _time_checks(folder: Path, count: int) -> Iterator[str]:
         if json.loads(subprocess.check_output(command, cwd=folder))["agents"] != count:
             raise RuntimeError(f"It did not check {count} agents.")
         seconds, cpu = time.monotonic() - began, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
-        yield f"{seconds:.1f} s ({cpu:.1f} s of CPU), {seconds / count / _TARGET_SECONDS_EACH:.2f} of the target"
+        ratio = seconds / count / _TARGET_SECONDS_EACH
+        yield f"{seconds:.1f} s ({cpu:.1f} s of CPU), {ratio:.2f} times the target"
 
 
 def main(count: int) -> None:

@@ -14,11 +14,14 @@ from hibernate.runtime.registry import known_agent
 from hibernate.runtime.rehearsal import Rehearsal
 from hibernate.runtime.storage.chunk_set import Cached, ChunkSet
 from hibernate.runtime.storage.losses import read_or_miss, reason_for
-from hibernate.runtime.storage.stored_agent import CurrentHead, StoredAgent, agent_refs
+from hibernate.runtime.storage.packs import WholePacks
+from hibernate.runtime.storage.stored_agent import agent_refs
 from hibernate.runtime.storage.working_copy import newer_manifest
 from hibernate.snapshot.manifest import ENDED, Manifest
 from hibernate.store.cache import Cache
 from hibernate.store.index import UNSURE, IndexIsShort, Query
+
+_PEEKS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,19 @@ class Verdict(NamedTuple):
     reason: str | None  # Why it would not wake, redacted.
 
 
+@dataclass
+class _InRedis(Cached):
+    cache: Cache | None
+    ref: str
+    inbox: int
+    names: set[str]
+
+    def read(self, names: Sequence[str]) -> dict[str, bytes]:
+        held = [name for name in names if name in self.names]
+        found = self.cache.read(self.ref, held) if self.cache and held else []
+        return {name: sealed for name, sealed in zip(held, found, strict=True) if sealed}
+
+
 class Checker:
     def __init__(self, fleet: Fleet, scope: Scope, *, deep: bool = False) -> None:
         self._fleet, self._scope, self._deep = fleet, scope, deep
@@ -68,9 +84,16 @@ class Checker:
 
     def verdicts(self, refs: Sequence[str]) -> Iterator[tuple[str, Verdict | None]]:
         """None for one that has ended, or is out of scope."""
-        return self._fleet.map(lambda ref: (ref, self._judge(self._fleet.agent(ref))), refs)
+        return self._fleet.map(lambda redis: (redis.ref, self._judge(redis)), self._in_redis(refs))
 
-    def _judge(self, stored: StoredAgent) -> Verdict | None:
+    def _in_redis(self, refs: Sequence[str]) -> Iterator[_InRedis]:
+        for start in range(0, len(refs), _PEEKS_AT_ONCE):
+            batch = refs[start : start + _PEEKS_AT_ONCE]
+            peeks = self._cache.peek(batch) if self._cache else [(0, set[str]())] * len(batch)
+            yield from (_InRedis(self._cache, ref, *peek) for ref, peek in zip(batch, peeks, strict=True))
+
+    def _judge(self, redis: _InRedis) -> Verdict | None:
+        stored = self._fleet.agent(redis.ref)
         try:
             if (head := stored.read_head()) is None:
                 read_or_miss(stored, self._cache)
@@ -79,31 +102,28 @@ class Checker:
             return Verdict(None, None, "unknown", False, reason_for(error).replace(stored.ref, "REF"))
         if not self._scope.has(head.manifest):
             return None
-        (working,) = self._cache.read(stored.ref, ["manifest"]) if self._cache else [None]
-        newer = newer_manifest(stored, working, head.manifest)
+        newer = newer_manifest(stored, redis.read(["manifest"]).get("manifest"), head.manifest)
+        chunks = ChunkSet(stored, [], "", redis)
+        chunks.packs = WholePacks(stored, head.head.packs)
         # As a worker does, this falls back on the store's copy if Redis's is not whole.
         for manifest in filter(None, (newer if newer and newer.state not in ENDED else None, head.manifest)):
             try:
-                return self._describe(manifest, self._reason(stored, head, manifest))
+                return self._describe(manifest, self._reason(chunks, manifest, redis.inbox))
             except CorruptState as error:
                 damage = reason_for(error).replace(stored.ref, "REF")
         if stored.read_summary_or_tombstone()[1] != head.etag:  # It has moved on, or was erased, meanwhile.
-            return self._judge(stored)
+            return self._judge(next(self._in_redis([stored.ref])))
         return self._describe(head.manifest, damage)
 
-    def _reason(self, stored: StoredAgent, head: CurrentHead, manifest: Manifest) -> str | None:
-        cache = self._cache
-        chunks = ChunkSet(stored, head.head.packs, "", _InRedis(cache, stored.ref) if cache else None)
+    def _reason(self, chunks: ChunkSet, manifest: Manifest, inbox: int) -> str | None:
         try:
             if (agent := known_agent(manifest.agent, manifest.module)) is None:
                 return (
                     f"unknown_agent: No agent here is named {manifest.agent!r}. Name its module too, or "
                     f"leave it out with --queue or --agent. After a rename, give it name={manifest.agent!r}."
                 )
-            if cache and self._redis_knows_all:
-                inbox = cache.inbox(stored.ref)
-            else:
-                inbox = stored.count_messages(manifest.inbox_seen)
+            if not self._redis_knows_all:
+                inbox = chunks.stored.count_messages(manifest.inbox_seen)
             Rehearsal(chunks, manifest, deep=self._deep).run(agent, inbox)
         except CorruptState:
             raise
@@ -117,15 +137,6 @@ class Checker:
         replays = any("." in slot for slot in (*manifest.calls, *manifest.waits))
         reason = reason and self._redact(reason)
         return Verdict(manifest.agent, manifest.location, _waits_for(manifest), replays, reason)
-
-
-class _InRedis(Cached):
-    def __init__(self, cache: Cache, ref: str) -> None:
-        self._cache, self._ref = cache, ref
-
-    def read(self, names: Sequence[str]) -> dict[str, bytes]:
-        found = zip(names, self._cache.read(self._ref, names) if names else (), strict=True)
-        return {name: sealed for name, sealed in found if sealed}
 
 
 def _waits_for(manifest: Manifest) -> str:

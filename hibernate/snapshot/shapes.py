@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import zlib
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from pydantic import BaseModel
 
@@ -24,7 +24,8 @@ def fields_of(kind: Any) -> tuple[str, ...]:
 
 @functools.lru_cache(1024)
 def _shape(name: str, fields: tuple[str, ...]) -> int:
-    return zlib.crc32(ascii((name, fields)).encode())
+    """A digest of the name, without a generic's arguments, above one of the fields."""
+    return zlib.crc32(ascii(name.partition("[")[0]).encode()) << 32 | zlib.crc32(ascii(fields).encode())
 
 
 def shapes_of(kinds: Iterable[type]) -> tuple[int, ...]:
@@ -32,11 +33,13 @@ def shapes_of(kinds: Iterable[type]) -> tuple[int, ...]:
 
 
 def has_changed(kind: type, saved_name: str, shapes: Collection[int]) -> bool:
-    return bool(fields := fields_of(kind)) and _shape(saved_name, fields) not in shapes
+    if not (fields := fields_of(kind)) or (shape := _shape(saved_name, fields)) in shapes:
+        return False
+    return any(saved >> 32 == shape >> 32 for saved in shapes)
 
 
 def give_defaults(
-    loaded: Iterable[object], saved_names: Mapping[type, str], shapes: Collection[int]
+    loaded: Iterable[Any], saved_names: Mapping[type, str], shapes: Collection[int]
 ) -> list[object]:
     """To the new fields of these objects. Gives those that still lack one."""
 
@@ -54,7 +57,7 @@ def give_defaults(
             )
         return True
 
-    edited = [value for value in loaded if is_edited(type(value))]
+    edited = [value for value in loaded if is_edited(cast(Any, type(value)))]
     for value in edited:
         for name in missing_fields(value):
             _give_default(value, name)
@@ -78,10 +81,11 @@ def _goes_by_position(kind: type) -> bool:
     )
 
 
-def missing_fields(value: object) -> list[str]:
-    if isinstance(value, BaseModel):
-        return [name for name in fields_of(type(value)) if name not in vars(value)]
-    return [name for name in fields_of(type(value)) if not hasattr(value, name)]
+def missing_fields(value: Any) -> list[str]:
+    kind: Any = type(value)
+    if issubclass(kind, BaseModel):
+        return [name for name in fields_of(kind) if name not in vars(value)]
+    return [name for name in fields_of(kind) if not hasattr(value, name)]
 
 
 def _give_default(value: Any, name: str) -> None:

@@ -116,6 +116,15 @@ class Cache:
         with reporting():
             return list(self._redis.hmget(self._keys(ref)[2], names))
 
+    def peek(self, refs: Sequence[str]) -> list[tuple[int, set[str]]]:
+        """For each agent: the number of its last message, and the names that `read` would find."""
+        with reporting(), self._redis.pipeline(transaction=False) as pipeline:
+            for _, control, work in map(self._keys, refs):
+                pipeline.hget(control, "inbox").hkeys(work)
+            replies = pipeline.execute()
+        pairs = zip(replies[::2], replies[1::2], strict=True)
+        return [(int(inbox or 0), {name.decode() for name in names}) for inbox, names in pairs]
+
     def last_commit(self, ref: str) -> tuple[str, int] | None:
         """The lease and the number, if the present holder has made one."""
         _, control, work = self._keys(ref)

@@ -3,6 +3,8 @@
 import textwrap
 
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 
 import hibernate
 from support.stepping import PRELUDE, load_module, run_restoring, run_to_pause, wake
@@ -66,3 +68,69 @@ def test_a_local_that_was_left_out_cannot_be_read_by_new_code(tmp_path):
 def test_another_version_is_refused(tmp_path):
     with pytest.raises(hibernate.CodeChanged, match="saved by version 1, and this is version 2"):
         wake_on(tmp_path, OLD, decorator="@resumable(version=2)")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("a = await pause(1)\nb = await pause(2)", "b = await pause(2)\na = await pause(1)"),
+        ("a = await pause(0)\nb = await pause(0)", "b = await pause(0)\na = await pause(0)"),
+        ("await pause(1)\nawait pause(2)", "await pause(0)\nawait pause(1)"),
+        ("await pause(1)\nawait pause(2)", "await pause(2)\nawait pause(3)"),
+        (
+            "if LOG is not None:\n await pause()\nelse:\n pass",
+            "if LOG is not None:\n pass\nelse:\n await pause()",
+        ),
+        (
+            "for n in [1]:\n await pause()\nfor n in [2]:\n pass",
+            "for n in [1]:\n pass\nfor n in [2]:\n await pause()",
+        ),
+        ("try:\n await pause()\nfinally:\n pass", "try:\n pass\nfinally:\n await pause()"),
+        ("while True:\n await pause()", "for _ in [1]:\n await pause()"),
+    ],
+    ids=[
+        "swapped",
+        "twins swapped",
+        "shifted on",
+        "shifted back",
+        "other arm",
+        "other loop",
+        "finally",
+        "loop",
+    ],
+)
+def test_an_await_that_only_looks_like_the_sleepers_is_refused(tmp_path, old, new):
+    with pytest.raises(hibernate.CodeChanged):
+        wake_on(tmp_path, f"\n{new}\n", f"\n{old}\n")
+
+
+AWAITS = st.sampled_from(
+    ["pause()", "pause(1)", "pause(2)", "pause('a')", "pause('b')", "other(1)", "other(x)"]
+)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(st.lists(st.tuples(AWAITS, st.booleans()), min_size=1, max_size=6), st.booleans(), st.data())
+def test_adding_or_removing_steps_never_wakes_a_sleeper_at_another_await(tmp_path_factory, steps, adds, data):
+    """Each step is in both versions, or only in the longer one."""
+    folder, every = tmp_path_factory.mktemp("edits"), list(range(len(steps)))
+    shared = [number for number in every if steps[number][1]]
+    old, new = (shared, every) if adds else (every, shared)
+    assume(old)
+
+    def body(numbers):
+        lines = (f"await {steps[number][0]}\npassed.append({number})\n" for number in numbers)
+        return f"\nother, x, passed = pause, 1, []\n{''.join(lines)}return passed\n"
+
+    rank, root = data.draw(st.integers(0, len(old) - 1)), define(folder, body(old)).main()
+    for _ in range(rank):
+        root = wake(run_to_pause(root))
+    saved = run_to_pause(root)
+    define(folder, body(new))
+    try:
+        passed, _ = run_restoring(wake(saved))
+    except hibernate.CodeChanged:
+        own = steps[old[rank]][0]
+        assert old[rank] not in new or [awaited for awaited, _ in steps].count(own) > 1
+    else:
+        assert old[rank] in new and passed == old[:rank] + new[new.index(old[rank]) :]

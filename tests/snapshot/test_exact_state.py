@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 import threading
+import typing
 from collections import Counter, OrderedDict, defaultdict, deque
 from types import MappingProxyType
 
@@ -267,4 +268,17 @@ class Partial(pydantic.BaseModel):
 def test_a_field_that_was_unset_stays_so_while_its_class_is_the_same():
     partial = Partial.model_construct()
     del partial.optional
-    assert vars(wrap([partial]).unwrap()[0]) == {}
+    assert vars(loads(dumps([partial]))[0]) == {}
+
+
+class Point(typing.NamedTuple):
+    x: int
+
+
+class LoadsAsPoint:
+    def __reduce__(self):
+        return Point, (1,)
+
+
+def test_a_class_that_only_loading_makes_is_not_taken_for_an_edited_one():
+    assert loads(dumps(LoadsAsPoint())) == Point(1)

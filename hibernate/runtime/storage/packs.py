@@ -156,6 +156,22 @@ class Packs:
         return f"{self._stored.folder}/packs/{name}"
 
 
+class WholePacks(Packs):
+    """For a brief reader. A small pack takes one request, not one for its index and more for its chunks."""
+
+    def __init__(self, stored: StoredAgent, listed: Sequence[Pack]) -> None:
+        super().__init__(stored, listed)
+        self._whole: dict[str, memoryview] = {}
+
+    def _read_range(self, part: _Range) -> memoryview:
+        pack, size = part.pack, part.pack.size + part.pack.index_size
+        if size > _GAP_BYTES:
+            return super()._read_range(part)
+        if pack.name not in self._whole:
+            self._whole[pack.name] = super()._read_range(_Range(pack, 0, size, {}))
+        return self._whole[pack.name][part.start : part.end]
+
+
 def _to_index(rows: Iterable[tuple[str, int, Sequence[str], int]]) -> Index:
     index, start = {}, 0
     for name, size, children, plain_size in rows:
