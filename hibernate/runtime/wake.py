@@ -27,7 +27,7 @@ from hibernate.runtime.supervision import Supervision
 from hibernate.runtime.tools import ToolRequest
 from hibernate.runtime.undoing import Undoing
 from hibernate.snapshot.exceptions import traceback_text
-from hibernate.snapshot.manifest import ENDED, Message, State
+from hibernate.snapshot.manifest import ENDED, Manifest, Message, State
 from hibernate.store.cache import Rest
 
 log = logging.getLogger("hibernate")
@@ -249,7 +249,7 @@ class Wake:
         manifest.state, manifest.pinned = state, owes_parent
         if state in ENDED:
             manifest.waits = {}
-        has_changed = copy.is_ahead or (head.pinned, head.inbox_seen) != (owes_parent, manifest.inbox_seen)
+        has_changed = copy.is_ahead or _changed_with_no_commit(head) != _changed_with_no_commit(manifest)
         # Whatever woke one that is only held for the night is still in the store, and would wake it again.
         if has_changed or (head.state != state and (self._run or not night)):
             await copy.flush()
@@ -295,3 +295,8 @@ class Wake:
                 cache_ms=None if self._redis_is_ahead else self._host.settings.cache_ms,
                 enqueue=self._host.enqueues,
             )
+
+
+def _changed_with_no_commit(manifest: Manifest) -> object:
+    """What a wake can change without reaching a boundary."""
+    return manifest.pinned, manifest.inbox_seen, manifest.failures, manifest.held_until_ms, manifest.reason

@@ -1,6 +1,7 @@
 """The commands that start, steer, follow and repair agents, as an operator runs them."""
 
 import json
+import subprocess
 import sys
 
 import pytest
@@ -105,8 +106,7 @@ def test_actions_on_a_filter(site, worker):
     for case in eu:
         case.result(timeout=30)
 
-    unasked = site.python("-c", "import subprocess as s, sys; sys.exit(s.run(sys.argv[1:], input=b'').returncode)",
-        sys.executable, "-m", "hibernate", "cancel", "--all")  # fmt: skip
+    unasked = subprocess.run([sys.executable, "-m", "hibernate", "cancel", "--all"], input=b"n\n")
     assert (unasked.returncode, us.status().state) == (1, "hibernated")
     report = run(site, "cancel", "--all", "--yes", "--json")
     assert (report["agents"], set(report["skipped"]), report["failed"]) == ([us.ref], refs, {})
@@ -177,7 +177,7 @@ def test_the_log_shows_a_crash_and_each_attempt(site):
     site.worker()
     case.result(timeout=30)
     log = run(site, "log", "x", "--json")
-    assert [one["event"] for one in log if one["event"] != "woke"] == [
+    assert [one["event"] for one in log if one["event"] != "woken"] == [
         *("started", "attempt", "crashed", "attempt", "returned", "completed")
     ]
     assert len({one["key"] for one in log if "key" in one}) == 1

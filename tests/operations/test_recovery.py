@@ -7,6 +7,7 @@ import pytest
 
 import hibernate
 from hibernate import agent, checkpoint, current_call, now, receive, tool
+from support.servers import eventually
 from support.site import reaches, stop
 
 APP = """
@@ -174,6 +175,22 @@ def test_attempts_are_bounded(hibernate_env, policy, runs_made, state):
     assert "not yet" in case.status().reason
     pauses = [(later - earlier).total_seconds() for earlier, later in itertools.pairwise(runs)]
     assert pauses == pytest.approx([min(0.5 * 2**n, 300) for n in range(len(pauses))], abs=0.1)
+
+
+def test_the_count_of_failures_outlasts_workers_and_redis(site, redis_server):
+    site.write("""
+        @hibernate.agent(on_error="retry")
+        async def main():
+            log("ran")
+            raise ValueError
+    """)
+    worker, case = site.worker(), site.client.start("main")
+    eventually(lambda: sum(entry.event == "error" for entry in case.audit()) >= 2)
+    stop(worker)
+    redis_server.client.flushall()
+    site.worker()
+    reaches(case, "failed")
+    assert sum(entry.event == "error" for entry in case.audit()) == 3
 
 
 def test_progress_starts_the_count_again(hibernate_env):
