@@ -1,7 +1,7 @@
 """python -m benchmarks [--scale 10] [history] [list] [artifacts] [once] [requests] [stages]
        python -m benchmarks [--fraction 0.1] [signal] [wakes] [cost] [busy] [sleepers] [timers] [takeover]
                                              [listing]
-       python -m benchmarks [redaction]
+       python -m benchmarks [redaction] [fixture]
 
 With no name it runs every measure, or with an option every measure on that option's line.
 """
@@ -23,6 +23,7 @@ from rich.table import Table
 from benchmarks import measures
 from benchmarks.arena import Arena
 from benchmarks.contender import Job
+from benchmarks.fixture import fixture
 from benchmarks.fleet import cost, crowding, latency, listing, population, punctuality, recovery, throughput
 from benchmarks.measures import Rows
 from benchmarks.redaction.measure import redaction
@@ -71,7 +72,7 @@ FLEET = {
     "takeover": recovery.takeover,
     "listing": listing.listing,
 }
-WITHOUT_SERVERS = {"redaction": redaction}
+WITHOUT_SERVERS = {"redaction": redaction, "fixture": fixture}
 MEASURES = {
     "history": measures.history,
     "list": measures.plain_list,
@@ -118,6 +119,7 @@ TARGETS = [
             "stats",
         )
     ),
+    Target("three weeks, 1 a day, s", None, 1, under=True),
     Target("timers lost in the rebuild", None, 0),
     Target("timers never fired", None, 0),
     Target("timers fired twice", None, 0),
