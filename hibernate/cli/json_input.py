@@ -1,6 +1,7 @@
 """JSON as users give it: on the command line, in a file, or one value a line."""
 
 import json
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +16,7 @@ def parse_json(text: str, what: str, *, first_line: int = 1) -> Any:
         return json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_refuse_constant)
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
-        hint = """ Text goes in double quotes, as in '"yes"'.""" if text.lstrip()[:1].isalnum() else ""
+        hint = _hint(text[: error.pos].rstrip(), text[error.pos :].lstrip())
         raise BadArgument(
             f"{what} is not JSON: {error.msg} (line {line}, column {error.colno}).{hint}"
         ) from None
@@ -36,6 +37,21 @@ def read_json_lines(path: Path, check: Callable[[Any, str], Any] = lambda value,
         check(parse_json(line, where := f"Line {number} of {path}", first_line=number), where)
         for number, line in lines
     ]
+
+
+def _hint(before: str, after: str) -> str:
+    """What people type in JSON, on each side of where the parser stopped."""
+    if after.startswith("```"):
+        return " Remove the Markdown fence."
+    if after.startswith(("//", "/*", "#")):
+        return " JSON has no comments."
+    if re.match(r".?,\s*([]}]|$)", before[-1:] + after):  # Which side it is on differs by Python version.
+        return " Remove the comma after the last item."
+    if not after:
+        return " It ends too soon. With --jsonl, each line is one whole value, with no array around them."
+    if after[0].isalpha() or after[0] in "'\N{LEFT DOUBLE QUOTATION MARK}":
+        return """ Text goes in plain double quotes, as in '"yes"'."""
+    return ""
 
 
 def _read(path: Path) -> str:

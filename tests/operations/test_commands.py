@@ -8,6 +8,8 @@ import pytest
 import typer.main
 
 from hibernate.cli.app import app
+from hibernate.cli.json_input import parse_json
+from hibernate.errors import BadArgument
 from support.servers import eventually
 from support.site import reaches, stop
 
@@ -88,6 +90,23 @@ def test_files_with_a_bom_crlf_and_blank_lines_read_as_clean_ones(site, worker):
     run(site, "signal", "--all", "go", "--file", saved("value.json", '\n{\n "n": 3\n}\n'))
     assert site.client.get("a").result(timeout=30)[2] == [1, 2, {"n": 3}]
     assert site.client.get("b").result(timeout=30) == (("x\u2028y",), {}, [{"n": 3}])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("```json\n1\n```", "Markdown fence"),
+        ('{"a": 1 // one\n}', "no comments"),
+        ('{"a": 1,\n}', "comma"),
+        ("[1, 2, ]", "comma"),
+        ('{"a": 1},', "comma"),
+        ("[", "no array around"),
+        ("{'a': 1}", "double quotes"),
+    ],
+)
+def test_mistyped_json_is_told_its_cause(text, cause):
+    with pytest.raises(BadArgument, match=cause):
+        parse_json(text, "It")
 
 
 def test_actions_on_a_filter(site, worker):
