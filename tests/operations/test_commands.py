@@ -1,12 +1,15 @@
 """The commands that start, steer, follow and repair agents, as an operator runs them."""
 
 import json
+import subprocess
 import sys
 
 import pytest
 import typer.main
 
 from hibernate.cli.app import app
+from hibernate.cli.json_input import parse_json
+from hibernate.errors import BadArgument
 from support.servers import eventually
 from support.site import reaches, stop
 
@@ -89,6 +92,23 @@ def test_files_with_a_bom_crlf_and_blank_lines_read_as_clean_ones(site, worker):
     assert site.client.get("b").result(timeout=30) == (("x\u2028y",), {}, [{"n": 3}])
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("```json\n1\n```", "Markdown fence"),
+        ('{"a": 1 // one\n}', "no comments"),
+        ('{"a": 1,\n}', "comma"),
+        ("[1, 2, ]", "comma"),
+        ('{"a": 1},', "comma"),
+        ("[", "no array around"),
+        ("{'a': 1}", "double quotes"),
+    ],
+)
+def test_mistyped_json_is_told_its_cause(text, cause):
+    with pytest.raises(BadArgument, match=cause):
+        parse_json(text, "It")
+
+
 def test_actions_on_a_filter(site, worker):
     eu = [site.client.start("napper", tags={"region": "eu"}) for _ in range(3)]
     us = site.client.start("napper", tags={"region": "us"})
@@ -105,8 +125,7 @@ def test_actions_on_a_filter(site, worker):
     for case in eu:
         case.result(timeout=30)
 
-    unasked = site.python("-c", "import subprocess as s, sys; sys.exit(s.run(sys.argv[1:], input=b'').returncode)",
-        sys.executable, "-m", "hibernate", "cancel", "--all")  # fmt: skip
+    unasked = subprocess.run([sys.executable, "-m", "hibernate", "cancel", "--all"], input=b"n\n")
     assert (unasked.returncode, us.status().state) == (1, "hibernated")
     report = run(site, "cancel", "--all", "--yes", "--json")
     assert (report["agents"], set(report["skipped"]), report["failed"]) == ([us.ref], refs, {})
@@ -177,7 +196,7 @@ def test_the_log_shows_a_crash_and_each_attempt(site):
     site.worker()
     case.result(timeout=30)
     log = run(site, "log", "x", "--json")
-    assert [one["event"] for one in log if one["event"] != "woke"] == [
+    assert [one["event"] for one in log if one["event"] != "woken"] == [
         *("started", "attempt", "crashed", "attempt", "returned", "completed")
     ]
     assert len({one["key"] for one in log if "key" in one}) == 1
