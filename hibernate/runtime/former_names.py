@@ -9,13 +9,13 @@ from hibernate.runtime.registry import find_definition, identity_of
 from hibernate.runtime.tools import Tool
 from hibernate.snapshot.fingerprint import present_name
 from hibernate.snapshot.manifest import Manifest
-from hibernate.snapshot.modules import find_attribute, find_module
+from hibernate.snapshot.modules import find_attribute, find_module, is_top_level
 
 
 class FormerNames:
     """The manifest lists them: a tool by its address, and a class or a function as `module:name`.
 
-    Each goes with whether it is a tool that has effects.
+    Each goes with whether a wake has to find it.
     """
 
     def __init__(self, manifest: Manifest) -> None:
@@ -24,7 +24,8 @@ class FormerNames:
     def of_tool(self, tool: Tool[..., Any]) -> object:
         if not tool.entry.holds(tool):
             return tool.entry.identity
-        address = self._spelling(tool, json.dumps(tool.entry.address), has_effect=tool.effect != "read")
+        is_needed = tool.effect != "read" and is_top_level(tool)  # The replay itself may make any other.
+        address = self._spelling(tool, json.dumps(tool.entry.address), is_needed=is_needed)
         return identity_of(*json.loads(address))
 
     def of_definition(self, definition: Any) -> str:
@@ -37,10 +38,10 @@ class FormerNames:
         self._manifest.journal_names = {}
         vars(self).pop("_known", None)
 
-    def _spelling(self, definition: object, present: str, *, has_effect: bool = False) -> str:
-        _, name = self._known.get(id(definition), (None, present))
+    def _spelling(self, definition: object, present: str, *, is_needed: bool = False) -> str:
+        _, name = self._known.setdefault(id(definition), (definition, present))
         if name not in self._manifest.journal_names:
-            self._manifest.journal_names = self._manifest.journal_names | {name: has_effect}
+            self._manifest.journal_names = self._manifest.journal_names | {name: is_needed}
         return name
 
     @functools.cached_property
@@ -55,8 +56,8 @@ class FormerNames:
 
 def refuse_if_tools_are_gone(manifest: Manifest) -> None:
     """No replay could come back for their calls."""
-    for name, has_effect in manifest.journal_names.items():
-        if has_effect:
+    for name, is_needed in manifest.journal_names.items():
+        if is_needed:
             _find(name)
 
 

@@ -105,7 +105,7 @@ class Rehearsal:
         ]:
             letter = self._chunks.stored.read_message(number)
             if letter.value:
-                with _naming(f"The value of a {letter.message.name!r} signal"):
+                with _naming(f"The value of a {letter.message.name!r} {letter.message.kind}"):
                     self._unwrap(Parcel.from_bytes(letter.value))
 
     def _load_lazy_values(self, holder: object) -> None:

@@ -225,3 +225,14 @@ def test_it_says_when_the_vault_key_is_missing(site, monkeypatch):
     monkeypatch.delenv("HIBERNATE_VAULT_KEY")
     done = site.cli("check", "app")
     assert (done.returncode, done.stdout) == (1, "") and "HIBERNATE_VAULT_KEY" in done.stderr
+
+
+def test_a_forced_cancel_needs_no_code_that_fits(site):
+    (case,) = put_to_sleep(site, OLD, "main")
+    deploy(site, BROKEN)
+    site.worker()
+    case.signal("go")
+    reaches(case, "needs_attention")
+    case.cancel(force=True)
+    reaches(case, "cancelled")
+    assert check(site)["agents"] == 0

@@ -175,3 +175,20 @@ def test_an_agent_keeps_its_id_and_its_alias_across_wakes(site):
     case.signal("go", 2)
     done = site.python("-c", "import app, hibernate; print(hibernate.run(app.old, id='old'))")
     assert (done.stdout, settled(case).state) == ("(1, 2)\n", "completed"), done.stderr
+
+
+def test_a_tool_that_the_replay_makes_is_not_taken_for_one_that_is_gone(site):
+    source = """
+        @hibernate.resource
+        def toolbox_$():
+            @tool
+            def pay(cents):
+                log(f"$ {cents}")
+            return {"pay": pay}
+
+        @agent
+        async def $():
+            await checkpoint()
+            return await asyncio.gather(toolbox_$()["pay"](1), receive("go"))
+    """
+    try_edits(site, {"late": Edit(source, {}, [None, "sent"], steps=("1",))})
