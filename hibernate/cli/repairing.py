@@ -11,45 +11,39 @@ from hibernate.cli.options import AgentId, By
 from hibernate.cli.output import Json, counted, print_json, say_line
 from hibernate.cli.targets import existing_backend, find_handle
 from hibernate.client import Handle
-from hibernate.errors import WrongState
 from hibernate.runtime.storage.effects import MadeEffect
 from hibernate.runtime.tools import NOT_DONE
 
 commands = typer.Typer()
 
-_CallId = Annotated[
-    str | None, typer.Argument(metavar="[CALL]", help="The call's id, from `status`, if more than one waits.")
-]
+# Never optional: a command that is run twice must not answer the next call too.
+_CallId = Annotated[str, typer.Argument(metavar="CALL", help="The call's id, from `hibernate status`.")]
 _Why = Annotated[str | None, typer.Option("--reason", metavar="WHY", help="For the audit.")]
 _Accept = Annotated[bool, typer.Option("--accept-effects", help="Go on, though effects were made since.")]
 
 
 @commands.command()
-def approve(
-    id: AgentId, call: _CallId = None, by: By = None, reason: _Why = None, as_json: Json = False
-) -> None:
+def approve(id: AgentId, call: _CallId, by: By = None, reason: _Why = None, as_json: Json = False) -> None:
     """Let a call that needs approval be made."""
     with existing_backend() as backend:
         handle = find_handle(backend, id)
-        handle.approve(call := _the_call(handle, call, "needs_approval"), by, reason)
+        handle.approve(call, by, reason)
     _answered(handle, call, "approved", as_json)
 
 
 @commands.command()
-def deny(
-    id: AgentId, call: _CallId = None, by: By = None, reason: _Why = None, as_json: Json = False
-) -> None:
+def deny(id: AgentId, call: _CallId, by: By = None, reason: _Why = None, as_json: Json = False) -> None:
     """Refuse a call that needs approval. The agent gets `Denied`, with the reason."""
     with existing_backend() as backend:
         handle = find_handle(backend, id)
-        handle.deny(call := _the_call(handle, call, "needs_approval"), by, reason)
+        handle.deny(call, by, reason)
     _answered(handle, call, "denied", as_json)
 
 
 @commands.command()
 def resolve(
     id: AgentId,
-    call: _CallId = None,
+    call: _CallId,
     result: Annotated[str | None, typer.Option(metavar="JSON", help="It returns this.")] = None,
     file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The same, from a file; - is stdin.")
@@ -68,7 +62,7 @@ def resolve(
         answer["result"] = read_json(file) if file else parse_json(result or "", "--result")
     with existing_backend() as backend:
         handle = find_handle(backend, id)
-        handle.resolve(call := _the_call(handle, call, "unknown"), **answer, by=by, reason=reason)
+        handle.resolve(call, **answer, by=by, reason=reason)
     _answered(handle, call, "resolved", as_json)
 
 
@@ -115,18 +109,6 @@ def fork(
         print_json({"id": copy.id, "ref": copy.ref})
     else:
         say_line(copy.id)
-
-
-def _the_call(handle: Handle[Any], given: str | None, waits: str) -> str:
-    if given is not None:
-        return given
-    ids = [call.id for call in handle.status().pending_calls if getattr(call, waits)]
-    if len(ids) != 1:
-        found = (
-            f"Name one of the calls that wait: {', '.join(ids)}." if ids else "No call waits for that answer."
-        )
-        raise WrongState(f"{found} See `hibernate status`.")
-    return ids[0]
 
 
 def _answered(handle: Handle[Any], call: str, answer: str, as_json: bool) -> None:

@@ -18,18 +18,22 @@ def check_approval(approval: Approval, signature: inspect.Signature | None) -> A
         raise BadArgument(
             f"approval= must be a bool, or a plain (not async) test of the arguments, not {approval!r:.80}."
         )
-    if signature and _names_wanted(approval, signature) is None:
-        named = [one for one in signature.parameters.values() if one.kind in _NAMED]
-        if len(named) == len(signature.parameters):
-            bound = signature.bind(**{one.name: None for one in named})
-            try:
-                inspect.signature(approval).bind(*bound.args, **bound.kwargs)
-            except TypeError as error:
-                raise BadArgument(
-                    f"The approval= test must take the tool's arguments {signature}, or some of them by "
-                    f"name: {error}."
-                ) from None
+    if signature and not _goes_by_name(approval, signature) and (bound := example_call(signature)):
+        try:
+            inspect.signature(approval).bind(*bound.args, **bound.kwargs)
+        except TypeError as error:
+            raise BadArgument(
+                f"The approval= test must take the tool's arguments {signature}, or some of them by "
+                f"name: {error}."
+            ) from None
     return approval
+
+
+def example_call(signature: inspect.Signature) -> inspect.BoundArguments | None:
+    """None if calls can differ in what they pass."""
+    if all(one.kind in _NAMED for one in signature.parameters.values()):
+        return signature.bind(**dict.fromkeys(signature.parameters))
+    return None
 
 
 def applies(
@@ -42,20 +46,24 @@ def applies(
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
         args, kwargs = bound.args, bound.kwargs
-        if (names := _names_wanted(approval, signature)) is not None:
-            args, kwargs = (), {name: bound.arguments[name] for name in names}
+        if _goes_by_name(approval, signature):
+            own, values = inspect.signature(approval), bound.arguments | kwargs
+            args, kwargs = (), {name: values[name] for name in own.parameters if name in values}
+            if rest := _var_keyword(own):
+                left_out = {rest, _var_keyword(signature)}
+                kwargs = {name: item for name, item in values.items() if name not in left_out}
     answer = approval(*args, **kwargs)
     # One that forgets to return must not let every call through.
     return answer is None or bool(answer)
 
 
-def _names_wanted(test: Callable[..., object], signature: inspect.Signature) -> list[str] | None:
-    """The tool's parameters that the test names. None if it goes by position."""
-    own = inspect.signature(test).parameters.values()
-    takes_rest = any(one.kind is one.VAR_KEYWORD for one in own)
-    named = [one for one in own if one.kind is not one.VAR_KEYWORD]
-    known = [one.name for one in named if one.name in signature.parameters]
-    fits = all(one.kind in _NAMED and (one.name in known or one.default is not one.empty) for one in named)
-    if not fits or (named and not known):
-        return None
-    return list(signature.parameters) if takes_rest else known
+def _goes_by_name(test: Callable[..., object], signature: inspect.Signature) -> bool:
+    """Or else by position. A tool with **kwargs can be given any name."""
+    named = [one for one in inspect.signature(test).parameters.values() if one.kind is not one.VAR_KEYWORD]
+    known = [one for one in named if one.name in signature.parameters or _var_keyword(signature)]
+    fits = all(one.kind in _NAMED and (one in known or one.default is not one.empty) for one in named)
+    return fits and bool(known or not named)
+
+
+def _var_keyword(signature: inspect.Signature) -> str | None:
+    return next((one.name for one in signature.parameters.values() if one.kind is one.VAR_KEYWORD), None)

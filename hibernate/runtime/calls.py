@@ -12,7 +12,7 @@ import uuid
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from hibernate.errors import ToolFailed, ToolTimeout, Unavailable, UnsaveableState, WrongKey
+from hibernate.errors import BadArgument, ToolFailed, ToolTimeout, Unavailable, UnsaveableState, WrongKey
 from hibernate.runtime.asking import ESCALATION, wait_for_answer, wait_for_approval
 from hibernate.runtime.bodies import Body
 from hibernate.runtime.boundaries import Outcome
@@ -22,7 +22,7 @@ from hibernate.runtime.dumping import dump_value
 from hibernate.runtime.leases import LeaseLost
 from hibernate.runtime.stack import swap_for_request
 from hibernate.runtime.tool_errors import saveable_error
-from hibernate.runtime.tools import NOT_DONE, CurrentCall, ToolRequest
+from hibernate.runtime.tools import NOT_DONE, CurrentCall, ToolRequest, led_by
 from hibernate.snapshot.manifest import Call
 from hibernate.snapshot.parcels import wrap
 from hibernate.snapshot.pickling import CannotSave
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.2, 30
 _UNKNOWN = "unknown_outcome"
+_CHANGED = "The arguments of `{}` changed while it waited for approval, so it was not called. Pass it a copy."
 _RECONCILE_TRIES = 4
 _TIMEOUTS_BEFORE_STOPPING = 3
 _GRACES_FOR_A_HUNG_THREAD = 12
@@ -60,22 +61,25 @@ class ToolCall:
         if self._tool is ESCALATION:
             return self._settle(await wait_for_answer(*asking), is_a_persons=True)
         try:
-            must_ask = call.asked is not None or (not call.attempt and self._needs_approval())
+            must_ask = call.asked is not None or (not call.attempt and self._request.needs_approval())
         except Exception as error:
             return self._settle(Outcome(error=error))
         if must_ask and (denial := await wait_for_approval(*asking)):
             return self._settle(Outcome(error=denial), is_a_persons=True)
-        if call.unknown and (answer := await self._operators_answer()):
+        if must_ask and not call.attempt and self._run.placement.has_changed(self._crossing):
+            return self._settle(Outcome(error=BadArgument(_CHANGED.format(call.tool))), is_a_persons=True)
+        answer = await self._operators_answer()
+        outcome = None if answer else await self._earlier_outcome()
+        # A person who answers while `reconcile` is being asked again has the last word.
+        while not (answer := answer or await self._operators_answer()) and not outcome:
+            if attempted := await self._attempt():
+                outcome = await self._judge(attempted)
+        if answer:
             return self._settle(answer, is_a_persons=True)
-        outcome = await self._earlier_outcome()
-        while not outcome:
-            outcome = await self._judge(await self._attempt())
+        assert outcome is not None
         if outcome.error and self._crossing.undoes:
             raise self._failed_to_undo(outcome.error)
         return self._settle(outcome)
-
-    def _needs_approval(self) -> bool:
-        return not self._crossing.undoes and self._request.needs_approval()
 
     async def _earlier_outcome(self) -> Outcome | None:
         call = self._call
@@ -86,14 +90,17 @@ class ToolCall:
             return await self._find_out("failed", self._grace)
         return None
 
-    async def _attempt(self) -> Outcome:
-        call = self._call
+    async def _attempt(self) -> Outcome | None:
+        """None if it was withdrawn before it began."""
+        call, inbox = self._call, self._run.inbox
         # An effect that a crash cut off is made again first, so that the agent learns what came of it.
         before, may_cancel = call.begin_by_ms, call.effect == "read" or not call.begin_by_ms
         if call.retry_at_ms:
             seconds = (call.retry_at_ms - await self._host.now_ms()) / 1000
             await self._run.gate.pause(self._crossing, seconds, may_cancel=may_cancel)
         await self._run.gate.pass_through(self._crossing, may_cancel=may_cancel)
+        if was_unknown := call.unknown:
+            inbox.still_answerable[call.id] = call.attempt
         call.attempt, call.unknown, call.reopened = call.attempt + 1, False, False
         if call.effect != "read":
             self._note("attempt")
@@ -101,12 +108,14 @@ class ToolCall:
         window = self._host.settings.lease_seconds
         while True:
             may_begin = await self._save_intent(window)
-            await self._run.inbox.read_orders()
-            if call.effect != "read" and self._run.gate.is_shut(self._crossing, may_cancel=may_cancel):
+            await inbox.read_orders()
+            inbox.still_answerable.pop(call.id, None)
+            is_shut = self._run.gate.is_shut(self._crossing, may_cancel=may_cancel)
+            if call.effect != "read" and (is_shut or call.resolution):
                 # An order came, or the night began, while the intent was being saved.
                 self._note("attempt_withdrawn")
-                call.attempt, call.begin_by_ms = call.attempt - 1, before
-                return await self._attempt()
+                call.attempt, call.begin_by_ms, call.unknown = call.attempt - 1, before, was_unknown
+                return None
             if outcome := await self._run_body(work, may_begin, is_effect=call.effect != "read"):
                 return outcome
             window *= 2  # The store is slower than a lease, or this process was frozen.
@@ -210,7 +219,8 @@ class ToolCall:
     async def _ask(self) -> Outcome | None:
         assert self._tool.reconciler is not None
         request = self._request
-        work = functools.partial(self._tool.reconciler, self._call.key, *request.args, **request.kwargs)
+        args = led_by(self._call.key, request.args, self._tool.reconciler)
+        work = functools.partial(self._tool.reconciler, *args, **request.kwargs)
         for tries in range(_RECONCILE_TRIES):
             await asyncio.sleep(_FIRST_BACKOFF_SECONDS * (2**tries - 1))
             answer = await self._run_body(work, lambda: True, is_effect=False)
@@ -223,13 +233,15 @@ class ToolCall:
         raise self._unknown(f"has an unknown outcome, and its reconcile raised {error!r}")
 
     async def _operators_answer(self) -> Outcome | None:
-        await self._run.inbox.read_orders()
+        if self._call.unknown:
+            await self._run.inbox.read_orders()
         if not self._call.resolution:
             return None
         answer = Outcome(*await self._run.unwrap(await self._copy.read(self._call.resolution)))
         if answer.value is not NOT_DONE:
             return answer
-        self._call.resolution, self._call.begin_by_ms, self._call.unknown = None, None, False
+        self._call.resolution, self._call.begin_by_ms = None, None
+        self._call.unknown = self._call.reopened = False
         self._note("found_not_done")
         return None
 

@@ -5,7 +5,7 @@ from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, overload
 
-from hibernate.errors import NotInAgent
+from hibernate.errors import NotInAgent, WrongState
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.boundaries import Boundary, Duration, WaitRequest, check_name, check_tags, to_timeout
 from hibernate.runtime.branches import current_branches
@@ -123,6 +123,7 @@ async def _spawn(
 async def _signal(id: str, name: str, value: Any) -> None:
     copy = current_copy.get()
     host, stored = copy.host, copy.host.backend.agent(copy.host.backend.keys.ref(id))
+    await _refuse_in_a_fork(id)
     known = await host.io(copy.recorder.known_in, value)
     await host.io(send_signal, host.backend, stored, name, value, current_call().key, known)
 
@@ -130,4 +131,14 @@ async def _signal(id: str, name: str, value: Any) -> None:
 @tool(effect="idempotent", name="child.cancel")
 async def _cancel(id: str, force: bool) -> None:
     host, order = current_copy.get().host, Message(kind="kill" if force else "cancel")
+    await _refuse_in_a_fork(id)
     await host.io(post_unless_ended, host.backend, host.backend.keys.ref(id), order)
+
+
+async def _refuse_in_a_fork(id: str) -> None:
+    copy = current_copy.get()
+    if copy.manifest.origin:
+        backend = copy.host.backend
+        child = await copy.host.io(backend.agent(backend.keys.ref(id)).read_head)
+        if child and child.manifest.parent != copy.stored.ref:
+            raise WrongState(f"This agent is a fork, and {id!r} is not its own child, so it cannot steer it.")

@@ -260,7 +260,10 @@ class Execution:
 
     async def _perform(self, crossing: Crossing) -> Outcome:
         request, entry = crossing.request, crossing.entry
-        new_effect = request.has_effect and crossing.is_new
+        manifest = self.copy.manifest
+        # Like a new effect, a failed one waits to see that no effect was made because of its error.
+        is_retried = crossing.slot in manifest.again and crossing.slot not in manifest.calls
+        new_effect = request.has_effect and (crossing.is_new or is_retried)
         if not self.attention and (entry or self._replay.is_under_way):
             with crossing.resting("replay"):
                 is_final = new_effect or (crossing.is_new and self.gate.owes_cancel(crossing))
@@ -268,13 +271,14 @@ class Execution:
         if entry and entry.outcome:
             self.placement.check_arguments(request, entry)
             return Outcome(*await self.unwrap(entry.outcome))
-        manifest = self.copy.manifest
         try:
             outcome = await self._carry_out(crossing, new_effect)
         except Cancelled:
             outcome = await self._settle_as_cancelled(crossing)
         manifest.boundary_ms = self.host.clock.now_ms()
-        if not (outcome.error or manifest.has_gone_back):
+        # A replay may make new reads each time, and get no further.
+        is_progress = crossing.frames or request.has_effect or is_retried
+        if is_progress and not (outcome.error or manifest.has_gone_back):
             manifest.failures = 0
         if isinstance(request, CheckpointRequest) and request.milestone and not outcome.error:
             manifest.failures, manifest.has_gone_back = 0, False
@@ -314,10 +318,17 @@ class Execution:
 
     def _abandon(self, crossing: Crossing) -> None:
         if not self.attention:
+            self.uncaught.note_abandoned(crossing.slot)
             self.placement.abandon(crossing)
 
     def _drift(self) -> Stop:
         names = ", ".join(f"`{name}`" for name in sorted(set(self.journal.unclaimed_effects.values())))
+        if (again := self.copy.manifest.again) and set(self.journal.unclaimed_effects).difference(again):
+            return Stop(
+                "drifted",
+                f"It cannot be retried: it had gone on to call {names}, perhaps because of the error, and "
+                "would not now. Roll it back instead.",
+            )
         return Stop(
             "drifted",
             f"The run has drifted: it had called {names}, and on waking it did not make the same call "

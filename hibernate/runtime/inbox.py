@@ -18,6 +18,8 @@ class Inbox:
         self._latest: Letter | None = None
         self.lock = asyncio.Lock()  # Held from finding a signal to taking it.
         self.news = asyncio.Event()
+        # By call: the attempt that an answer still counts for, while the next one's intent is being saved.
+        self.still_answerable: dict[str, int] = {}
 
     def announce(self) -> None:
         self.news.set()
@@ -89,5 +91,6 @@ class Inbox:
             self.copy.note(deed.event, at_ms=deed.at_ms, **deed.details)
         for call in manifest.calls.values() if message.kind == "resolve" else ():
             # An answer that was sent twice must not also answer for the next attempt.
-            if (call.id, call.attempt) == (message.name, message.attempt) and call.needs_resolution:
+            attempt = call.attempt if call.unknown else self.still_answerable.get(call.id)
+            if (call.id, attempt) == (message.name, message.attempt) and not call.resolution:
                 call.resolution = self.copy.add("resolution", Parcel.from_bytes(letter.value))

@@ -77,6 +77,10 @@ class Placement:
         if entry.changed_to and entry.changed_to != self._fingerprint(request):
             raise Stop("drifted", f"On waking, {_CHANGED.format(entry.name)}. {_RETURN_THE_CHANGE}")
 
+    def has_changed(self, crossing: Crossing) -> bool:
+        """Whether another branch has changed its arguments since it began."""
+        return not (crossing.frames or crossing.slot.startswith(self._fingerprint(crossing.request)))
+
     def _claim(self, request: Request, slot: str, frames: list[Frame[Any]] | None) -> Crossing:
         is_new = not self._journal.knows(slot)
         entry = self._journal.claim(slot)

@@ -9,7 +9,7 @@ from hibernate.runtime.ending import describe_error, end
 from hibernate.runtime.error_policy import Policy, Step
 from hibernate.runtime.execution import Execution
 from hibernate.runtime.leases import LeaseLost
-from hibernate.runtime.rewinding import plan_rewind, rewound, roll_back
+from hibernate.runtime.rewinding import Rewind, plan_rewind, rewound, roll_back
 from hibernate.runtime.storage.stored_agent import CurrentHead
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.snapshot.exceptions import traceback_text
@@ -27,8 +27,9 @@ async def conclude(run: Execution, policy: Policy) -> State | CurrentHead:
     copy, manifest, error = run.copy, run.copy.manifest, run.outcome.error
     if error is None or is_cancellation(error):
         return end(copy, run.outcome)
-    manifest.again = list(dict.fromkeys([*manifest.again, *run.uncaught.slots_behind(error)]))
-    if (step := _next_step(copy, policy, error)) == "fail":
+    step = _next_step(copy, policy, error)
+    run.uncaught.reopen(error, goes_on=step != "fail")
+    if step == "fail":
         return end(copy, run.outcome)
     reason, name = describe_error(error), type(error).__name__
     copy.note("error", reason=reason, step=step)
@@ -71,7 +72,6 @@ def _end_of_pause(copy: WorkingCopy) -> int:
 
 
 async def _roll_back(copy: WorkingCopy, reason: str) -> State | CurrentHead:
-    """Nobody is there to consent, so it crosses only effects that it can compensate."""
     host, manifest = copy.host, copy.manifest
     # A crash after this flush brings the same error again, and must not skip a step.
     manifest.failures -= 1
@@ -81,8 +81,7 @@ async def _roll_back(copy: WorkingCopy, reason: str) -> State | CurrentHead:
     assert mark is not None
     try:
         plan = await host.io(plan_rewind, copy.stored, copy.head.head, mark.milestones[0])
-        if tools := sorted({effect.tool for effect in plan.effects if not effect.can_compensate}):
-            raise WrongState(f"It would cross calls of `{'`, `'.join(tools)}` that cannot be compensated.")
+        _refuse_if_it_needs_a_person(plan)
     except WrongState as refusal:
         manifest.reason = f"error: {reason} (It was not rolled back. {refusal})"
         return "needs_attention"
@@ -95,3 +94,13 @@ async def _roll_back(copy: WorkingCopy, reason: str) -> State | CurrentHead:
     if head := await host.io(flush.run):
         return head
     raise LeaseLost
+
+
+def _refuse_if_it_needs_a_person(plan: Rewind) -> None:
+    if tools := sorted({effect.tool for effect in plan.effects if not effect.can_compensate}):
+        raise WrongState(f"It would cross calls of `{'`, `'.join(tools)}` that cannot be compensated.")
+    for deed in plan.deeds:
+        if deed.event == "signal":
+            raise WrongState("It would lose a signal that it has taken. Put a milestone after the receive.")
+        if deed.event == "denied" or (deed.event == "rolled_back" and deed.details["left_standing"]):
+            raise WrongState("It would go behind a person's decision.")

@@ -21,28 +21,35 @@ _REWOUND = ("snapshot", "journal", "location", "boundary_ms", "again")
 class Rewind(NamedTuple):
     mark: Retained
     then: Manifest
-    effects: list[MadeEffect]  # Those made since, oldest first.
+    deeds: list[Deed]  # This and the next: since then, oldest first.
+    effects: list[MadeEffect]
 
 
 def plan_rewind(stored: StoredAgent, head: Head, to: int | str | None) -> Rewind:
     """Blocks. With no `to`, it is to the latest checkpoint."""
     now, packs = head.manifest, Packs(stored, head.packs)
     mark = head.retained[-1] if to is None else find_checkpoint(head.retained, to)
-    for call in now.calls.values():
-        if call.effect != "read" and call.begin_by_ms:
+    unsettled = [
+        call for call in now.calls.values() if call.effect != "read" and (call.begin_by_ms or call.unknown)
+    ]
+    # Nothing will ever settle the calls of a cancelled agent, so they are listed as made.
+    for call in unsettled if now.state != "cancelled" else ():
+        if now.undo or not call.resolution:
             raise WrongState(
                 f"`{call.tool}` (call {call.id}) may be taking effect, or its outcome is unknown. Let it end "
                 "or resolve it, and try again."
             )
-    if now.undo:
-        raise WrongState("An earlier rollback is still compensating. Let it end, and try again.")
     if mark.abandoned:
         raise WrongState(f"An earlier rollback left checkpoint {mark.number} behind. Choose another.")
     (root,) = packs.read([mark.root])
     then = Manifest.from_bytes(bytes(root.data))
-    return Rewind(
-        mark, then, effects_since(then, read_deeds(stored, packs, now.trail, skip=then.trail.length))
-    )
+    deeds = read_deeds(stored, packs, now.trail, skip=then.trail.length)
+    effects = effects_since(then, deeds, [] if now.undo else unsettled, now.boundary_ms)
+    if {undo.call for undo in now.undo}.difference(effect.call_id for effect in effects):
+        raise WrongState(
+            "An earlier rollback is still compensating. Let it end, or go back as far as it did."
+        )
+    return Rewind(mark, then, deeds, effects)
 
 
 def require_consent(effects: list[MadeEffect], action: str, remedy: str) -> None:

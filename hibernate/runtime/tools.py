@@ -25,7 +25,7 @@ from typing import (
 from hibernate.errors import BadArgument, NotInAgent
 from hibernate.frames import FunctionLike
 from hibernate.redact.annotations import marked
-from hibernate.runtime.approval_tests import Approval, applies, check_approval
+from hibernate.runtime.approval_tests import Approval, applies, check_approval, example_call
 from hibernate.runtime.boundaries import Boundary, Duration, Request, to_seconds
 from hibernate.runtime.registry import Entry, find_definition
 from hibernate.snapshot.manifest import Effect
@@ -153,10 +153,18 @@ class Tool(FunctionLike, Generic[P, T]):
             return lambda function: self.compensate(function, **options)  # type: ignore[call-overload]
         if "read" in (self.effect, options.get("effect")):
             raise BadArgument(f'`{self.__name__}` and its compensation are effects, so neither is a "read".')
-        if "approval" in options:
+        if "approval" in options or (isinstance(function, Tool) and function.approval):
             raise BadArgument("A compensation takes no approval=: whoever rolls back gives that.")
-        self.compensator = function if isinstance(function, Tool) else Tool(function, **options)
-        return self.compensator
+        compensator = function if isinstance(function, Tool) else Tool(function, **options)
+        if self.signature and (example := example_call(self.signature)):
+            try:
+                ToolRequest(self, example.args, example.kwargs).undone_by(compensator, None)
+            except TypeError as error:
+                raise BadArgument(
+                    f"A compensation takes the call's result, then its arguments {self.signature}. {error}."
+                ) from None
+        self.compensator = compensator
+        return compensator
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
         request = ToolRequest(self, args, kwargs)
@@ -226,6 +234,17 @@ class ToolRequest(Request):
         """Its arguments, for redaction."""
         return marked(self.tool.function, self.arguments())
 
+    def undone_by(self, compensator: Tool[..., Any], result: Any) -> "ToolRequest":
+        """With the tool's defaults filled in. Raises TypeError if the compensation cannot take them."""
+        args, kwargs = self.args, self.kwargs
+        if self.tool.signature:
+            bound = self.tool.signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            args, kwargs = bound.args, bound.kwargs
+        request = ToolRequest(compensator, led_by(result, args, compensator.function), kwargs)
+        request.arguments()
+        return request
+
     def needs_approval(self) -> bool:
         return applies(self.tool.approval, self.tool.signature, self.args, self.kwargs)
 
@@ -242,6 +261,15 @@ class ToolRequest(Request):
             return await asyncio.to_thread(self.tool.function, *self.args, **self.kwargs)
         finally:
             running_call.reset(token)
+
+
+def led_by(first: object, args: tuple[Any, ...], function: Callable[..., Any]) -> tuple[Any, ...]:
+    """The arguments for a tool's `reconcile` or compensation. A method's `self` stays in front."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    is_unbound = (
+        code and code.co_argcount and code.co_varnames[0] == "self" and not inspect.ismethod(function)
+    )
+    return (args[0], first, *args[1:]) if is_unbound and args else (first, *args)
 
 
 class _MakesTool(Protocol):

@@ -42,7 +42,11 @@ class Undoing(Execution):
         done, result = await self.unwrap(await self.copy.read(undo.chunk))
         if done.tool.compensator is None:
             raise CodeChanged(f"`{done.name}` no longer has a @compensate function. Put it back.")
-        return ToolRequest(done.tool.compensator, (result, *done.args), done.kwargs)
+        try:
+            request: ToolRequest = done.undone_by(done.tool.compensator, result)
+        except TypeError as error:
+            raise CodeChanged(f"The compensation of `{done.name}` does not fit the call: {error}.") from None
+        return request
 
     def _enter(self, boundary: Boundary[Any]) -> Crossing:
         assert boundary.request is not None

@@ -34,6 +34,7 @@ log = logging.getLogger("hibernate")
 
 _FIRST_HAND_BACK_MS, _LONGEST_HAND_BACK_MS = 250, 10_000
 _AFTER_ERROR_MS = 5000
+_NEVER_GETS_THERE = ("drifted:", "crashing:")  # So only a person can settle a call that a crash cut off.
 _DEADLY = (
     "crashing: Its worker died {} times in a row before it got past one boundary. Look for a crash, an exit "
     "or a lack of memory in the code after its location. Then call retry()."
@@ -196,9 +197,12 @@ class Wake:
         self._supervision = Supervision(run, self._lease, self._changed)
         if self._is_draining:
             self._supervision.drain()
+        answered = _answered(manifest)
         run.start(agent, start)
         self._arguments = None
         state = await self._supervision.until_it_leaves()
+        if state == "needs_attention" and _answered(manifest) - answered:  # After that call had stopped.
+            state, manifest.reason = "ready", None
         if state == "needs_attention":
             log.warning("Agent %s (%s) needs attention.", manifest.agent, self._stored.ref)
         if state or isinstance(run, Undoing):
@@ -237,10 +241,13 @@ class Wake:
     async def _leave(self, state: State) -> None:
         copy, host, manifest = self._copy, self._host, self._copy.manifest
         if self._run:
-            if state == "hibernated":
+            if state == "hibernated" and not manifest.held_until_ms:
                 self._run.forget_stale_waits()
             await self._run.drop()
             await host.emitter.catch_up()
+        if state == "needs_attention" and (manifest.reason or "").startswith(_NEVER_GETS_THERE):
+            for call in manifest.calls.values():
+                call.unknown |= call.effect != "read" and bool(call.begin_by_ms)
         night = self._gate.night() if state == "ready" else None
         head = copy.head.manifest
         owes_parent = bool(state in ENDED and manifest.parent and (head.pinned or head.state not in ENDED))
@@ -295,6 +302,10 @@ class Wake:
                 cache_ms=None if self._redis_is_ahead else self._host.settings.cache_ms,
                 enqueue=self._host.enqueues,
             )
+
+
+def _answered(manifest: Manifest) -> set[str]:
+    return {call.resolution for call in manifest.calls.values() if call.resolution}
 
 
 def _changed_with_no_commit(manifest: Manifest) -> object:

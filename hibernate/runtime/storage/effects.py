@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from hibernate.snapshot.manifest import Deed, Manifest
+from hibernate.snapshot.manifest import Call, Deed, Manifest
 from hibernate.timing import to_datetime
 
 
 @dataclass(frozen=True)
 class MadeEffect:
-    """A call that took effect or, if it is `idempotent` and never returned, may have."""
+    """A call that took effect or, if it never returned, may have."""
 
     call_id: str
     tool: str
@@ -24,11 +24,13 @@ class MadeEffect:
         return f"{self.tool}({self.arguments}) at {self.at:%Y-%m-%d %H:%M:%S} UTC, key {self.key}"
 
 
-def effects_since(then: Manifest, deeds: Iterable[Deed]) -> list[MadeEffect]:
+def effects_since(
+    then: Manifest, deeds: Iterable[Deed], unsettled: Iterable[Call], now_ms: int
+) -> list[MadeEffect]:
     """Oldest first. `deeds`: all that came after `then`. An effect and its compensation cancel out."""
     open_calls = [*then.calls.values(), *(then.raised.get(slot) for slot in then.again)]
     standing = {
-        call.id: MadeEffect(call.id, call.tool, call.key, to_datetime(then.boundary_ms), call.shown, False)
+        call.id: _may_have(call, then.boundary_ms)
         for call in open_calls
         if call and call.effect == "idempotent" and call.attempt
     }
@@ -52,7 +54,11 @@ def effects_since(then: Manifest, deeds: Iterable[Deed]) -> list[MadeEffect]:
             )
         else:
             standing.pop(details["call"], None)
-    return list(standing.values())
+    return list((standing | {call.id: _may_have(call, now_ms) for call in unsettled}).values())
+
+
+def _may_have(call: Call, at_ms: int) -> MadeEffect:
+    return MadeEffect(call.id, call.tool, call.key, to_datetime(at_ms), call.shown, can_compensate=False)
 
 
 def _leaves_an_effect(event: str, effect: str, attempt: int) -> bool:
