@@ -62,14 +62,14 @@ def _frames(saved: Snapshot, manifest: Manifest, shared: Shared) -> Frame[Any]:
     tool = request.tool if isinstance(request, ToolRequest) else None
     root = restore(saved.frames, boundary, Hints(tool, _is_repeatable, named_definition))
     if isinstance(request, ToolRequest) and outcome is None:
-        refuse_if_unfit(request)
+        _refuse_if_unfit(request)
     for frame, before in zip(root.chain(), saved.frames, strict=True):
         if before.version != frame.function.version:
             _refuse_if_unsaveable(frame, shared)
     return root
 
 
-def refuse_if_unfit(request: ToolRequest) -> None:
+def _refuse_if_unfit(request: ToolRequest) -> None:
     try:
         request.arguments()
     except TypeError as error:

@@ -13,7 +13,6 @@ from hibernate.runtime.execution import Execution
 from hibernate.runtime.gate import Gate
 from hibernate.runtime.journal import Journal
 from hibernate.runtime.placement import Placement
-from hibernate.runtime.restoring import refuse_if_unfit
 from hibernate.runtime.tools import ToolRequest
 from hibernate.snapshot.manifest import Undo
 
@@ -21,7 +20,10 @@ from hibernate.snapshot.manifest import Undo
 def compensation_of(done: ToolRequest, result: object) -> ToolRequest:
     if done.tool.compensator is None:
         raise CodeChanged(f"`{done.name}` no longer has a @compensate function. Put it back.")
-    refuse_if_unfit(request := ToolRequest(done.tool.compensator, (result, *done.args), done.kwargs))
+    try:
+        request = done.undone_by(done.tool.compensator, result)
+    except TypeError as error:
+        raise CodeChanged(f"The compensation of `{done.name}` does not fit the call: {error}.") from None
     return request
 
 
