@@ -13,6 +13,7 @@ from hibernate.cli.targets import existing_backend, find_handle
 from hibernate.client import Handle
 from hibernate.runtime.storage.effects import MadeEffect
 from hibernate.runtime.tools import NOT_DONE
+from hibernate.snapshot.manifest import find_checkpoint
 
 commands = typer.Typer()
 
@@ -81,7 +82,9 @@ def rollback(
     """Make an agent go on from a checkpoint. If effects were made since, it lists them and needs consent."""
     with existing_backend() as backend:
         handle = find_handle(backend, id)
-        effects = handle.rollback(to, accept_effects, compensate=compensate, by=by, reason=reason)
+        effects = handle.rollback(
+            _checkpoint(handle, to), accept_effects, compensate=compensate, by=by, reason=reason
+        )
     if as_json:
         return print_json({"ref": handle.ref, "effects": [_as_json(one, compensate) for one in effects]})
     say_line(f"Rolled back to {to}, across {counted(len(effects), 'effect')}.")
@@ -104,11 +107,21 @@ def fork(
 ) -> None:
     """Start a copy of an agent from a checkpoint, and print its id. The original goes on as it was."""
     with existing_backend() as backend:
-        copy = find_handle(backend, id).fork(new_id, at, accept_effects=accept_effects, by=by, reason=reason)
+        handle = find_handle(backend, id)
+        place = None if at is None else _checkpoint(handle, at)
+        copy = handle.fork(new_id, place, accept_effects=accept_effects, by=by, reason=reason)
     if as_json:
         print_json({"id": copy.id, "ref": copy.ref})
     else:
         say_line(copy.id)
+
+
+def _checkpoint(handle: Handle[Any], given: str) -> int | str:
+    """A milestone may be given as `checkpoints` prints it, redacted. An error lists them in that form."""
+    summary = handle._stored.read_summary()
+    if summary is None or any(given in one.milestones for one in handle.checkpoints()):
+        return given
+    return find_checkpoint(summary.checkpoints, given).number
 
 
 def _answered(handle: Handle[Any], call: str, answer: str, as_json: bool) -> None:

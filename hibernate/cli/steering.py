@@ -1,5 +1,8 @@
 """Commands that start agents, or act on one or many."""
 
+import re
+import sys
+import time
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,11 +12,12 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from hibernate.cli.json_input import parse_json, read_json, read_json_lines
 from hibernate.cli.options import By, to_duration, to_tags
-from hibernate.cli.output import Json, print_json, say_line, tracking
-from hibernate.cli.targets import Ids, Selection, act, with_filters
+from hibernate.cli.output import Json, print_json, say, say_line, tracking
+from hibernate.cli.targets import NO_WORKER_HERE, Ids, Selection, act, reaches_no_worker, with_filters
 from hibernate.client import Client, Handle
-from hibernate.errors import BadArgument
+from hibernate.errors import BadArgument, WrongState
 from hibernate.runtime.boundaries import check_name, check_queue, check_tags
+from hibernate.settings import load_settings
 from hibernate.timing import to_milliseconds
 
 commands = typer.Typer()
@@ -47,25 +51,33 @@ def start(
     as_json: Json = False,
 ) -> None:
     """Start an agent, and print its id. Each line of --jsonl is an object with id, args, kwargs and tags."""
+    _refuse_options([agent, *(arguments or ())])
     if lines and (arguments or id is not None or kwargs != "{}"):
         raise typer.BadParameter("With --jsonl, the lines give the ids and the arguments.")
     tags, queue = check_tags(to_tags(tag or [])), queue if queue is None else check_queue(queue)
     if lines:
         starts: list[_Start] = read_json_lines(lines, _to_start)
+        _refuse_clashes(starts)
     else:
-        args = [_value(text, f"Argument {number}") for number, text in enumerate(arguments or (), 1)]
+        args = [parse_json(text, f"Argument {number}") for number, text in enumerate(arguments or (), 1)]
         starts = [_to_start({"id": id, "args": args, "kwargs": parse_json(kwargs, "--kwargs")}, "This")]
     started = []
-    with Client() as client:
-        for one in tracking(starts, "Starting"):
-            handle = client.start(
-                agent, *one.args, kwargs=one.kwargs, id=one.id, tags=tags | one.tags, queue=queue
-            )
-            started.append({"id": handle.id, "ref": handle.ref})
-            if not as_json:
-                say_line(handle.id)
-    if as_json:
-        print_json(started if lines else started[0])
+    if reaches_no_worker(load_settings()):
+        say(NO_WORKER_HERE, on_stderr=True)
+    try:
+        with Client() as client:
+            for one in tracking(starts, "Starting"):
+                handle = client.start(
+                    agent, *one.args, kwargs=one.kwargs, id=one.id, tags=tags | one.tags, queue=queue
+                )
+                started.append({"id": handle.id, "ref": handle.ref})
+    finally:  # Printed last, so that a closed pipe stops no start.
+        if 0 < len(started) < len(starts):
+            say(f"Only the first {len(started):,} of {len(starts):,} were started.", on_stderr=True)
+        if as_json and started:
+            print_json(started if lines else started[0])
+        for fields in () if as_json else started:
+            say_line(fields["id"])
 
 
 @commands.command(context_settings={"ignore_unknown_options": True})
@@ -92,7 +104,7 @@ def signal(
     if lines:
         values = read_json_lines(lines)
     else:
-        values = [read_json(file) if file else _value(rest[1], "The value") if rest[1:] else None]
+        values = [read_json(file) if file else parse_json(rest[1], "The value") if rest[1:] else None]
 
     def send(handle: Handle[Any]) -> None:
         for number, value in enumerate(values, 1):
@@ -127,7 +139,15 @@ def pause(
 @with_filters
 def resume(selection: Selection, ids: Ids = None, by: By = None) -> None:
     """End a pause."""
-    act(selection, ids, "Resumed", lambda handle: handle.resume(by=by))
+
+    def end_pause(handle: Handle[Any]) -> None:
+        if not ids:
+            status = handle.status()
+            if status.state == "hibernated" or (status.reason or "").startswith("exported:"):
+                raise WrongState("It is not paused, or was exported and can be resumed only by its id.")
+        handle.resume(by=by)
+
+    act(selection, ids, "Resumed", end_pause)
 
 
 @commands.command()
@@ -150,14 +170,17 @@ def retry(selection: Selection, ids: Ids = None, by: By = None) -> None:
     act(selection, ids, "Retried", lambda handle: handle.retry(by=by))
 
 
-def _value(text: str, what: str) -> Any:
-    _refuse_options([text])
-    return parse_json(text, what)
+def _refuse_clashes(starts: list[_Start]) -> None:
+    firsts: dict[str, _Start] = {}
+    for one in starts:
+        if one.id is not None and firsts.setdefault(one.id, one) != one:
+            raise BadArgument(f"Two different lines have the id {one.id!r:.80}. Give each its own.")
 
 
 def _refuse_options(words: list[str]) -> None:
     for word in words:
-        if word.startswith("--"):
+        is_escaped = "--" in sys.argv and word in sys.argv[sys.argv.index("--") + 1 :]
+        if re.match(r"-\D", word) and not is_escaped:
             raise typer.BadParameter(f"There is no option {word!r:.80}.")
 
 
@@ -182,5 +205,6 @@ def _to_end(text: str) -> datetime | float:
         end = datetime.fromisoformat(text)
     except ValueError:
         return to_duration(text)
-    to_milliseconds(end, "--until")
+    if to_milliseconds(end, "--until") < time.time() * 1000:
+        raise BadArgument(f"--until {text} is in the past.")
     return end

@@ -12,17 +12,17 @@ from typing import Annotated, Any
 import typer
 
 from hibernate.cli import options
-from hibernate.cli.output import Json, counted, print_error, print_json, say_line, tracking
+from hibernate.cli.output import Json, counted, print_error, print_json, say, say_line, tracking
 from hibernate.client import Handle
 from hibernate.client.handle import not_found
 from hibernate.client.listing import Filter, find_refs
 from hibernate.client.records import find_agent
-from hibernate.errors import AgentFinished, AgentNotFound, BadArgument, HibernateError, WrongState
-from hibernate.runtime.backend import Backend, open_backend
+from hibernate.errors import AgentFinished, AgentNotFound, BadArgument, BadSetting, HibernateError, WrongState
+from hibernate.runtime.backend import Backend, has_redis_server, open_backend
 from hibernate.runtime.boundaries import check_name
 from hibernate.runtime.keys import check_keys
 from hibernate.runtime.privacy import policy
-from hibernate.settings import load_settings
+from hibernate.settings import HOME, Settings, load_settings
 from hibernate.store.interface import open_store
 
 Action = Callable[[Handle[Any]], object]
@@ -30,6 +30,8 @@ Ids = Annotated[
     list[str] | None, typer.Argument(metavar="[ID]...", help="Ids or refs, or else give filters.")
 ]
 
+NO_WORKER_HERE = "HIBERNATE_REDIS_URL is not set, so workers that run elsewhere would not hear of this."
+_AGAIN = "A signal that is sent again reaches those twice, unless both had the same --dedupe-key."
 _AT_ONCE = 8
 
 
@@ -70,12 +72,20 @@ def with_filters(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def reaches_no_worker(settings: Settings) -> bool:
+    """A store was named, but a new private Redis would be started for it."""
+    is_private = not settings.redis_url and has_redis_server(settings) and not (HOME / "redis").exists()
+    return is_private and "store_url" in settings.model_fields_set
+
+
 @contextlib.contextmanager
 def existing_backend() -> Iterator[Backend]:
     """Sets nothing up, so that a command in the wrong folder leaves nothing behind."""
     settings = load_settings()
     if check_keys(settings, open_store(settings.store_url)) is None:
         raise AgentNotFound(f"The store {settings.store_url} holds no agents. Check HIBERNATE_STORE_URL.")
+    if reaches_no_worker(settings):
+        raise BadSetting(f"{NO_WORKER_HERE} Set it, or run this in the workers' folder.")
     policy()
     with contextlib.closing(open_backend(settings)) as backend:
         yield backend
@@ -117,17 +127,23 @@ def act(
 
 
 def _for_each(backend: Backend, refs: list[str], action: Action) -> dict[str, HibernateError]:
-    errors = {}
+    errors, jobs = {}, []
     threads = ThreadPoolExecutor(_AT_ONCE)
     try:
-        jobs = [threads.submit(lambda ref: action(find_handle(backend, ref)), ref) for ref in refs]
+        for ref in refs:
+            jobs.append(threads.submit(lambda ref: action(find_handle(backend, ref)), ref))
         for ref, job in zip(refs, tracking(jobs, "Working"), strict=True):
             try:
                 job.result()
             except HibernateError as error:
                 errors[ref] = error
+    except KeyboardInterrupt:
+        threads.shutdown(cancel_futures=True)
+        done = sum(not (job.cancelled() or job.exception()) for job in jobs)
+        say(f"Interrupted after {done:,} of {counted(len(refs), 'agent')}. {_AGAIN}", on_stderr=True)
+        raise
     finally:
-        threads.shutdown(cancel_futures=True)  # Ctrl-C stops it.
+        threads.shutdown(cancel_futures=True)
     return errors
 
 

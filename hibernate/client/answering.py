@@ -1,5 +1,6 @@
 """Answer a call that waits for a person. The first answer is the one that counts."""
 
+from hibernate.client.auditing import read_audit
 from hibernate.client.status import PendingCall
 from hibernate.errors import BadArgument, Conflict, WrongState
 from hibernate.runtime.backend import Backend
@@ -27,16 +28,23 @@ def resolve(
     backend: Backend, stored: StoredAgent, calls: list[PendingCall], order: Message, outcome: Outcome
 ) -> None:
     call = next((call for call in calls if call.id == order.name), None)
-    if call is None or not (
-        call.unknown or stored.find_posted(keyed_id(stored, call.id, f"attempt {call.attempt}"))
+    attempt = call.attempt if call else _last_attempt(stored, order.name)
+    if not (
+        (call and call.unknown) or stored.find_posted(keyed_id(stored, order.name, f"attempt {attempt}"))
     ):
         hint = " It waits for approve() or deny()." if call and call.needs_approval else ""
         raise _not_waiting(order.name, "resolved", [one.id for one in calls if one.unknown], hint)
-    if outcome.value is NOT_DONE and not call.attempt:
+    if outcome.value is NOT_DONE and not attempt:
         raise BadArgument("An escalation has no call to make again. Give it a result, or an error.")
-    order.attempt = call.attempt
-    value = dump_resolution(outcome, call.tool)
-    _answer(backend, stored, order, value, f"attempt {call.attempt}", [outcome, order.reason])
+    order.attempt = attempt
+    value = dump_resolution(outcome, call.tool if call else "the call")
+    _answer(backend, stored, order, value, f"attempt {attempt}", [outcome, order.reason])
+
+
+def _last_attempt(stored: StoredAgent, call_id: str) -> int:
+    """Of a call that has ended, whose answer may be sent again."""
+    own = (entry.details for entry in read_audit(stored) if entry.details.get("call") == call_id)
+    return max((int(details.get("attempt", 0)) for details in own), default=0)
 
 
 def _answer(

@@ -65,6 +65,8 @@ def writing(path: Path, key: Key, *, replace: bool) -> Iterator[Writer]:
         if os.path.lexists(path) and not (replace and path.is_file()):
             remedy = "Choose another name" + ", or pass --force to replace it" * path.is_file()
             raise BadArgument(f"{str(path)!r} exists already. {remedy}.")
+        with contextlib.suppress(FileNotFoundError):
+            path.lstat()  # A name that is too long shows now, while nothing has changed.
         descriptor, partial = tempfile.mkstemp(".partial", f"{path.name[:50]}.", path.parent)
         try:
             with open(descriptor, "wb") as file:

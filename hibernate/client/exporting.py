@@ -10,6 +10,7 @@ from uuid import UUID
 from hibernate.client.export_file import Part, Passport, Progress, Writer, writing
 from hibernate.client.handle import not_found
 from hibernate.client.records import find_agent
+from hibernate.client.repairing import mark_exported
 from hibernate.client.status import standing
 from hibernate.errors import CorruptState, UnreadableState, WrongState
 from hibernate.runtime.backend import Backend
@@ -19,11 +20,11 @@ from hibernate.runtime.storage.audit import add_action
 from hibernate.runtime.storage.copying import open_chunks, reachable
 from hibernate.runtime.storage.packs import Packs
 from hibernate.runtime.storage.record import read_vault
-from hibernate.runtime.storage.stored_agent import Letter, StoredAgent
+from hibernate.runtime.storage.stored_agent import CurrentHead, Letter, StoredAgent
 from hibernate.runtime.storage.subjects import Unindexer
 from hibernate.runtime.storage.working_copy import newer_manifest
 from hibernate.runtime.user_keys import transfer_keys
-from hibernate.snapshot.manifest import ENDED, Head, Manifest, Message, Summary
+from hibernate.snapshot.manifest import ENDED, Deed, Head, Manifest, Message, Summary
 from hibernate.snapshot.parcels import Parcel
 
 _PAUSE_IT = "Pause it, and export it once it has stopped."
@@ -50,6 +51,8 @@ def export_agent(
     stored = find_agent(backend.store, backend.keys, id)
     key_name, key = transfer_keys(backend.settings)[0]
     head, summary = _at_rest(backend, stored, id)
+    head = head.model_copy(update={"manifest": head.manifest.clone(exported=False)})
+    summary = summary.model_copy(update={"exported": False})
     manifest, children = head.manifest, _children(backend, stored)
     parent = _manifest_of(backend, manifest.parent) if manifest.parent else None
     passport = Passport(
@@ -64,6 +67,8 @@ def export_agent(
         export = _Export(backend, stored, head, writer, progress)
         writer.add(Part("passport", data=passport.to_bytes()))
         export.run(paused, by)
+        if not copy and manifest.state not in ("completed", "cancelled"):
+            export.hold_original()
     size, unindexed = path.stat().st_size, len(export.subjects.missing)
     return Exported(
         stored.ref,
@@ -147,6 +152,17 @@ class _Export:
         for name, data in self._opened("audit", "{}.audit"):
             self._writer.add(Part("audit", name, data))
         self._writer.add(Part("subjects", details=self.subjects.found))
+
+    def hold_original(self) -> None:
+        """A pause alone would end with the next `pause --until`, and would not stop a retry."""
+
+        def check(current: CurrentHead) -> None:
+            if _position(current.manifest) != _position(self._head.manifest):
+                raise WrongState(f"The agent woke during the export, so nothing was written. {_PAUSE_IT}")
+
+        mark_exported(
+            self._backend, self._stored, True, Deed(self._backend.cache.now_ms(), "held", {}), check
+        )
 
     def _refuse_if_moved_on(self, why: str) -> None:
         current = self._stored.read_head()

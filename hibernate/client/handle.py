@@ -98,7 +98,14 @@ class Handle(Generic[T]):
         self._order(Message(kind="pause", at_ms=at_ms, **_signed(by)))
 
     def resume(self, *, by: str | None = None) -> None:
-        """End a pause. Does nothing if there is none."""
+        """End a pause, or the hold that an export left. Does nothing if there is none."""
+        if (summary := self._stored.read_summary()) and summary.exported:
+            with self._naming_it():
+                repairing.mark_exported(
+                    self._backend, self._stored, False, self._deed("taken_back", by, None)
+                )
+            if summary.state == "failed":
+                return
         self._order(Message(kind="resume", **_signed(by)))
 
     def cancel(self, force: bool = False, *, by: str | None = None) -> None:

@@ -15,6 +15,11 @@ from hibernate.runtime.storage.stored_agent import agent_refs
 from hibernate.snapshot.manifest import State, Summary
 from hibernate.store.index import UNSURE, Entry, IndexIsShort, Query, place_of
 
+_CODES = {
+    *("code_changed", "compensation_failed", "corrupt", "crashing", "drifted", "error", "escalated"),
+    *("exported", "retrying", "unknown_outcome", "unreadable"),
+}
+
 
 @dataclass(frozen=True)
 class Filter:
@@ -28,6 +33,12 @@ class Filter:
     def __post_init__(self) -> None:
         if self.state not in (None, *get_args(State)):
             raise BadArgument(f"A state is one of {', '.join(get_args(State))}, not {self.state!r:.80}.")
+
+    def has_reason(self, reason: str) -> bool:
+        """A code counts only at the start, since other reasons may mention it."""
+        return (
+            reason.startswith(f"{self.reason}:") if self.reason in _CODES else (self.reason or "") in reason
+        )
 
 
 def find_refs(backend: Backend, wanted: Filter) -> Iterator[str]:
@@ -75,7 +86,7 @@ class Search:
         if (
             seen
             and wanted.state in (None, seen.standing.state)
-            and (wanted.reason or "") in (seen.standing.reason or "")
+            and wanted.has_reason(seen.standing.reason or "")
             and (self._tags.issubset(seen.summary.tag_digests) if seen.summary else entry.shows(self._tags))
         ):
             return seen

@@ -15,7 +15,7 @@ from hibernate.timing import to_datetime
 
 
 def read_status(settings: Settings, id: str) -> dict[str, Any]:
-    stored = open_agent(settings, id, read_only=True)
+    stored = open_agent(settings, id, read_only=True, with_vault=True)
     found = reading_cache(settings, stored, lambda cache: redacted_status(settings, cache, stored, id))
     return found or redacted_status(settings, None, stored, id)
 
@@ -40,7 +40,7 @@ def redacted_status(settings: Settings, cache: Cache | None, stored: StoredAgent
 
 
 def read_log(settings: Settings, id: str, *, exact: bool = False) -> list[dict[str, Any]]:
-    stored = open_agent(settings, id, read_only=True)
+    stored = open_agent(settings, id, read_only=True, with_vault=True)
     try:
         return [entry.as_json() for entry in (read_audit if exact else read_redacted_audit)(stored)]
     except AgentNotFound:

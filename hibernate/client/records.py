@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple, TypeVar
 
 from hibernate.client.differences import compare
@@ -11,7 +11,7 @@ from hibernate.client.handle import not_found
 from hibernate.client.places import artifacts_in, histories_in
 from hibernate.client.sizes import measure, sizes_in_redis
 from hibernate.client.status import Standing, standing
-from hibernate.errors import CorruptState, RedisUnavailable
+from hibernate.errors import CorruptState, MissingKey, RedisUnavailable
 from hibernate.redact.revealing import reveal
 from hibernate.runtime.backend import has_redis_server, open_cache, open_redis
 from hibernate.runtime.erasure import exists
@@ -34,7 +34,17 @@ T = TypeVar("T")
 Fields = dict[str, Any]
 
 _FROM_CODE = ("agent", "function", "tool")  # Never redacted, so what looks like a token there is none.
-_NOT_SHOWN = {"format", "version", "tag_digests", "checkpoints", "record", "packs", "trail", "calls"}
+_NOT_SHOWN = {
+    "format",
+    "version",
+    "tag_digests",
+    "checkpoints",
+    "record",
+    "packs",
+    "trail",
+    "calls",
+    "exported",
+}
 _FOR_SCHEDULING = {"pinned", "listens", "inbox_seen", "unread"}
 _MESSAGES_NAMED = 20
 
@@ -87,11 +97,15 @@ def read_difference(settings: Settings, id: str, before: str, after: str) -> Fie
     return _reading(open_agent(settings, id, read_only=True), id, read)
 
 
-def open_agent(settings: Settings, id: str, *, read_only: bool) -> StoredAgent:
+def open_agent(settings: Settings, id: str, *, read_only: bool, with_vault: bool = False) -> StoredAgent:
+    """`with_vault`: use the vault key too, if it is set."""
     store = open_store(settings.store_url)
     keys = unlock(settings, store, read_only=True) if read_only else check_keys(settings, store)
     if keys is None:
         raise not_found(id)
+    if read_only and with_vault:
+        with suppress(MissingKey):
+            keys = check_keys(settings, store) or keys
     return find_agent(store, keys, id)
 
 

@@ -1,4 +1,4 @@
-"""Replace a resting agent's head from outside: to roll it back, or to revive one that has failed."""
+"""Replace a resting agent's head from outside: to roll it back, revive it or mark it as exported."""
 
 import time
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hibernate.errors import AgentNotFound, CorruptState, WrongState
 from hibernate.runtime.backend import Backend
+from hibernate.runtime.posting import EXPORTED_AWAY
 from hibernate.runtime.rewinding import (
     plan_rewind,
     replace_head,
@@ -33,6 +34,7 @@ def revive(backend: Backend, stored: StoredAgent, deed: Deed) -> None:
     def prepare(current: CurrentHead) -> Flush:
         if (state := current.manifest.state) != "failed":
             raise cannot_retry(state)
+        _refuse_if_exported(current)
         return replace_head(stored, current, revived(current.manifest), deed)
 
     _repair(backend, stored, prepare)
@@ -52,6 +54,7 @@ def rollback(
     def prepare(current: CurrentHead) -> Flush:
         if (state := current.manifest.state) in ("completed", "cancelled"):
             raise WrongState(f"The agent is {state}, and stays so. Fork it at that checkpoint instead.")
+        _refuse_if_exported(current)
         plan = plan_rewind(stored, current.head, to)
         crossed[:] = plan.effects
         standing = [one for one in crossed if not (consent.compensate and one.can_compensate)]
@@ -65,6 +68,28 @@ def rollback(
 
     _repair(backend, stored, prepare)
     return crossed
+
+
+def mark_exported(
+    backend: Backend,
+    stored: StoredAgent,
+    exported: bool,
+    deed: Deed,
+    check: Callable[[CurrentHead], None] | None = None,
+) -> None:
+    """`check` may refuse the head that is to be marked."""
+
+    def prepare(current: CurrentHead) -> Flush:
+        if check:
+            check(current)
+        return replace_head(stored, current, current.manifest.clone(exported=exported), deed)
+
+    _repair(backend, stored, prepare)
+
+
+def _refuse_if_exported(current: CurrentHead) -> None:
+    if current.manifest.exported:
+        raise WrongState(EXPORTED_AWAY)
 
 
 def _repair(backend: Backend, stored: StoredAgent, prepare: Callable[[CurrentHead], Flush]) -> None:

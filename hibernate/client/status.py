@@ -15,6 +15,7 @@ from hibernate.store.cache import Cache, Control
 from hibernate.timing import to_datetime
 
 _MOST_ORDERS_READ = 10
+_EXPORTED = "exported: It is to go on in another installation."
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,10 @@ def standing(
     stored: StoredAgent, head: Manifest | Summary, control: Control | None, newer: Manifest | None = None
 ) -> Standing:
     """A state in which an agent rests counts only once the store has it. `newer`: Redis's manifest."""
+    if head.exported and head.state != "cancelled":
+        return Standing(
+            head.state if head.state in ("failed", "needs_attention") else "paused", _EXPORTED, None
+        )
     saved = Standing(head.state, head.reason, (newer or head).wake_at_ms)
     if head.state in ENDED or control is None:
         return saved

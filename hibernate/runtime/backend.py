@@ -89,7 +89,9 @@ def rest_of(head: Manifest | Summary) -> Rest:
     """What Redis has to know of an agent that is as its head says."""
     state = "running" if head.pinned else head.state
     wake_at_ms = head.wake_at_ms if state in ("hibernated", "paused") else None
-    return Rest(state, wake_at_ms, head.listens, head.inbox_seen, head.version.tag, bool(head.reason))
+    return Rest(
+        state, wake_at_ms, head.listens, head.inbox_seen, head.version.tag, bool(head.reason or head.exported)
+    )
 
 
 def has_redis_server(settings: Settings) -> bool:

@@ -146,7 +146,9 @@ class Execution:
             if self.branches.dropped:
                 raise Dropped
             crossing = self.crossings[task] = self._enter(boundary)
-        except (Dropped, UnsaveableState):
+        except (Dropped, UnsaveableState) as refusal:
+            if isinstance(refusal, UnsaveableState):
+                self.host.on_unsaveable(refusal)
             # Code that catches this in a loop must not hold up the worker.
             self._refusals += 1
             await asyncio.sleep(0 if self._refusals < 100 else 1)

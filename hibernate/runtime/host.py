@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
-from hibernate.errors import Unavailable, WrongKey
+from hibernate.errors import Unavailable, UnsaveableState, WrongKey
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.clock import Clock
 from hibernate.runtime.events import Emitter
@@ -36,6 +36,7 @@ class Host:
         self.leases = Leases(backend, self.clock, self.nightly.hear_of, name)
         self.emitter = Emitter(backend)
         self.on_spawn: Callable[[str], None] = lambda ref: None
+        self.on_unsaveable: Callable[[UnsaveableState], None] = lambda error: None
         self.on_wrong_key: Callable[[], None] = lambda: None
         self.resources = Pool()
         self.commits = CommitLine(backend.cache, backend.redis_url)

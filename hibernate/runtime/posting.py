@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from hibernate.errors import AgentFinished, AgentNotFound, CorruptState, InboxFull
+from hibernate.errors import AgentFinished, AgentNotFound, CorruptState, InboxFull, WrongState
 from hibernate.redact.vault import Known
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import check_name
@@ -15,6 +15,12 @@ from hibernate.runtime.storage.subjects import add_subjects
 from hibernate.runtime.storage.working_copy import newer_manifest
 from hibernate.snapshot.manifest import ENDED, Message, Summary
 from hibernate.snapshot.parcels import MAX_MESSAGE_BYTES
+
+EXPORTED_AWAY = (
+    "The agent was exported, and is to go on elsewhere. Act on it there or, if the file will never be "
+    "imported, resume it by its id."
+)
+_HARMLESS_AFTER_EXPORT = ("pause", "cancel", "kill", "child")
 
 
 def send_signal(
@@ -118,6 +124,12 @@ def post_unless_ended(backend: Backend, ref: str, order: Message, dedupe_key: st
 def _refusal(
     backend: Backend, stored: StoredAgent, summary: Summary, message: Message, last: int
 ) -> Exception | None:
+    if summary.exported and summary.state != "cancelled" and message.kind not in _HARMLESS_AFTER_EXPORT:
+        return WrongState(EXPORTED_AWAY)
+    if summary.state == "failed":
+        return AgentFinished(
+            "The agent has ended as failed, and takes no signal or order until you retry it."
+        )
     if summary.state in ENDED:
         what = "takes no more signals. Start one with a new id" if message.kind == "signal" else "stays so"
         return AgentFinished(f"The agent has ended as {summary.state}, and {what}.")

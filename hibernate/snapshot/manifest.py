@@ -163,6 +163,7 @@ class Manifest(Document):
     origin: str | None = None  # For a fork: the ref that it was made from, and the checkpoint asked for.
     paused: bool = False
     paused_until_ms: int | None = None
+    exported: bool = False  # It goes on elsewhere, so no order ends this pause.
     cancels: int = 0  # How many have been read from the inbox,
     cancels_raised: int = 0  # how many of them the stack in the snapshot knows of,
     cancels_passed_on: int = 0  # and how many its children have been sent.
@@ -212,7 +213,7 @@ class Manifest(Document):
     @property
     def wake_at_ms(self) -> int | None:
         if self.state == "paused":
-            return self.paused_until_ms
+            return None if self.exported else self.paused_until_ms
         times = (wait.until_ms for wait in self.waits.values() if wait.until_ms is not None)
         return self.held_until_ms or min(times, default=None)
 
@@ -230,7 +231,9 @@ class Manifest(Document):
         return sum(map(len, self.unread.values()))
 
     def is_paused(self, now_ms: int) -> bool:
-        return self.paused and (self.paused_until_ms is None or now_ms < self.paused_until_ms)
+        return self.exported or (
+            self.paused and (self.paused_until_ms is None or now_ms < self.paused_until_ms)
+        )
 
     def continues(self, head: "Manifest") -> bool:
         """Whether this is `head`, or was built on it."""
@@ -318,6 +321,7 @@ class Summary(Document):
     started_at_ms: int = 0
     wake_at_ms: int | None
     pinned: bool
+    exported: bool = False
     listens: bool
     inbox_seen: int
     unread: int  # How many signals up to `inbox_seen` no `receive` has taken.

@@ -90,6 +90,9 @@ class Environment:
                     "For a fixed result, pass `lambda *args, **kwargs: result`."
                 )
         self._intercept(found).mock(function, reconcile)
+        if found.compensator:  # The real one would undo something that was never done.
+            why = f"`{found.entry.name}` is mocked, so mock its compensation too."
+            self._intercept(found.compensator).forbid_unless_mocked(why)
 
     def crash(self, tool: object, when: When = "after") -> None:
         """Have the worker die once, just before the tool's next call or before its result is saved."""

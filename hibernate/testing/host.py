@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.clock import Clock
 from hibernate.runtime.host import Host
+from hibernate.runtime.storage.collection import FLUSHES_PER_COLLECTION
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.store.cache import Cache, Rest
 from hibernate.store.commits import Commit, CommitLine, Listener, Verdict
@@ -76,7 +77,12 @@ class KeptLeases(Cache):
 def skip_needless_records(working: WorkingCopy) -> None:
     """A worker would not have flushed where the agent leaves only to be restored, so the last record does."""
     scene = working.scene
-    working.scene = lambda: None if working.manifest.state == "ready" and working.is_ahead else scene()
+
+    def is_needless() -> bool:
+        collects = (working.head.head.generation + 1) % FLUSHES_PER_COLLECTION == 0  # Only with a record.
+        return working.manifest.state == "ready" and working.is_ahead and not collects
+
+    working.scene = lambda: None if is_needless() else scene()
 
 
 class VirtualHost(Host):

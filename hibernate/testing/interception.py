@@ -28,6 +28,13 @@ class Interception:
         self._tool.reconciler = reconcile or self._tool.reconciler
         self._install()
 
+    def forbid_unless_mocked(self, why: str) -> None:
+        def refuse(*args: Any, **kwargs: Any) -> None:
+            raise BadArgument(why)
+
+        if self._function is self._original:
+            self.mock(refuse, None)
+
     def crash(self, when: When) -> None:
         self.crashes.append(when)
         self._install()

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from rq import Queue
 
-from hibernate.errors import SavedByNewerCode, UnreadableState
+from hibernate.errors import SavedByNewerCode, UnreadableState, UnsaveableState
 from hibernate.runtime import resources
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.clock import Clock
@@ -39,6 +39,7 @@ class Attendance:
     task: asyncio.Task[None] = field(init=False)
     copy: WorkingCopy | None = None  # Once the agent's code runs.
     branches: dict[asyncio.Task[Any], bool] = field(default_factory=dict)  # With whether it is a tool's.
+    unsaveable: list[str] = field(default_factory=list)  # The agent may have caught these errors.
     has_died: bool = False
 
     async def die(self) -> NoReturn:
@@ -72,6 +73,7 @@ class Worker:
     def _set_up(self) -> None:
         self._host = VirtualHost(self._backend, self._clock)
         self._host.on_spawn = self._wake_child
+        self._host.on_unsaveable = lambda error: attending.get().unsaveable.append(str(error))
         current_host.set(self._host)
         resources.current_pool.set(self._host.resources)
 
@@ -168,6 +170,8 @@ class Worker:
         if wake.copy:
             latest = wake.copy.manifest.snapshot
             self._replays[wake.ref] = latest, replays + 1 if latest == snapshot else 0
+        if wake.copy and wake.unsaveable and wake.copy.manifest.state != "failed":
+            self.problems.append(UnsaveableState(f"In `{wake.copy.manifest.agent}`: {wake.unsaveable[0]}"))
         if grant := self._host.cache.take_kept(wake.ref):
             self._begin(self._host.leases.adopt(grant, "shared"), wake.copy)
             return

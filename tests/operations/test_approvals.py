@@ -284,3 +284,100 @@ def test_an_answer_to_no_such_call_names_those_that_wait(site):
     with pytest.raises(hibernate.WrongState, match="waits for approve"):
         case.resolve(call.id, result=1)
     assert asking(case) == [call]
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        lambda invoice, **options: options.get("cents", 0) > 100,
+        lambda invoice, cents=0: cents > 100,
+        lambda cents=0: cents > 100,
+        lambda options: options.get("cents", 0) > 100,
+    ],
+)
+def test_a_test_sees_keywords_that_the_tool_does_not_name(hibernate_env, test):
+    made = []
+
+    @tool(approval=test)
+    def refund(invoice, **options):
+        made.append(options)
+
+    @agent
+    async def main():
+        await refund("i")
+        await refund("i", cents=900)
+
+    case = hibernate_env.client.start(main)
+    hibernate_env.run_until_idle()
+    assert made == [{}]
+    assert case.status().pending_calls[0].needs_approval
+
+
+def test_an_approval_is_only_for_the_arguments_that_were_shown(hibernate_env):
+    made = []
+
+    @tool(approval=True)
+    def refund(order):
+        made.append(order)
+
+    @agent
+    async def main():
+        order = {"cents": 100}
+
+        async def amend():
+            order["cents"] = await hibernate.receive("amend")
+
+        await asyncio.gather(refund(order), amend())
+
+    case = hibernate_env.client.start(main)
+    hibernate_env.run_until_idle()
+    case.signal("amend", 900)
+    hibernate_env.run_until_idle()
+    case.approve(case.status().pending_calls[0].id)
+    with pytest.raises(hibernate.AgentFailed, match="changed while it waited"):
+        case.result()
+    assert not made
+
+
+@pytest.mark.parametrize("policy", ["retry", "fail"])
+def test_an_approval_keeps_its_id_over_the_retry_of_a_sibling(hibernate_env, policy):
+    made = []
+
+    @tool(approval=True)
+    def pay(n):
+        made.append(n)
+        if made == [1]:
+            raise ConnectionError
+
+    @agent(on_error=policy)
+    async def main():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(pay(1))
+            group.create_task(pay(2))
+
+    case = hibernate_env.client.start(main)
+    hibernate_env.run_until_idle()
+    one, two = case.status().pending_calls
+    case.approve(one.id)
+    hibernate_env.advance(60)
+    if policy == "fail":
+        case.retry()
+        hibernate_env.advance(60)
+    case.approve(two.id)
+    case.result()
+    assert made == [1, 1, 2]
+
+
+def test_an_answer_that_the_agent_has_taken_still_stands(hibernate_env):
+    @agent
+    async def main():
+        return await hibernate.escalate("Which?")
+
+    case = hibernate_env.client.start(main)
+    hibernate_env.run_until_idle()
+    (call,) = case.status().pending_calls
+    case.resolve(call.id, result=1)
+    assert case.result() == 1
+    case.resolve(call.id, result=1)
+    with pytest.raises(hibernate.Conflict):
+        case.resolve(call.id, result=2)

@@ -58,6 +58,11 @@ def run(site, *arguments):
     return json.loads(done.stdout) if "--json" in arguments else done.stdout
 
 
+def waiting_call(site, id):
+    (call,) = site.client.get(id).status().pending_calls
+    return call.id
+
+
 @pytest.fixture
 def worker(site):
     site.write(APP)
@@ -132,6 +137,29 @@ def test_actions_on_a_filter(site, worker):
     reaches(us, "cancelled")
 
 
+def test_status_and_log_show_orders_that_no_worker_has_read(site, worker):
+    case = site.client.start("dispute", EMAIL, id="--d")
+    reaches(case, "hibernated")
+    stop(worker)
+    run(site, "signal", "--", "--d", "go", "-1")
+    case.approve(waiting_call(site, "--d"))
+    case.pause()
+    status = run(site, "status", case.ref, "--json")
+    assert (status["state"], status["pending_calls"][0]["needs_approval"]) == ("paused", False)
+    assert [one["event"] for one in run(site, "log", case.ref, "--last", "2", "--json")] == [
+        "approved",
+        "paused",
+    ]
+
+
+def test_an_action_that_would_reach_no_worker_is_refused(site, monkeypatch):
+    site.client.start("echo", id="a")
+    monkeypatch.delenv("HIBERNATE_REDIS_URL")
+    done = site.cli("signal", "a", "go")
+    assert done.returncode == 1 and "HIBERNATE_REDIS_URL is not set" in done.stderr
+    assert not (site.folder / ".hibernate").exists()
+
+
 def test_retry_by_reason(site, worker):
     case, other = site.client.start("broken"), site.client.start("napper")
     reaches(case, "failed"), reaches(other, "hibernated")
@@ -150,16 +178,17 @@ def test_a_dispute_from_the_terminal(site, worker, monkeypatch):
 
     assert run(site, "fork", "d", "copy") == "copy\n"
     reaches(site.client.get("copy"), "hibernated")
-    run(site, "approve", "copy", "--by", "lead")
+    run(site, "approve", "copy", waiting_call(site, "copy"), "--by", "lead")
     assert site.client.get("copy").result(timeout=30) == 500
 
     (effect,) = run(site, "rollback", "d", "opened", "--compensate", "--json")["effects"]
     assert (effect["tool"], effect["compensated"]) == ("book", True)
     eventually(lambda: site.ledger == ["book slot", "refund 500", "unbook slot", "book slot"])
     reaches(case, "hibernated")
-    run(site, "deny", "d", "--by", "lead", "--reason", f"ask {EMAIL}")
+    run(site, "deny", "d", waiting_call(site, "d"), "--by", "lead", "--reason", f"ask {EMAIL}")
     reaches(case, "needs_attention")
 
+    assert run(site, "ls", "--reason", "error", "--json") == []
     shown = [run(site, "tail", "d", "--no-follow")]
     assert "writing to <EMAIL>" in shown[0]
     with monkeypatch.context() as patch:
@@ -174,7 +203,7 @@ def test_a_dispute_from_the_terminal(site, worker, monkeypatch):
         ("lead", "ask <EMAIL_1>")
     ]
 
-    run(site, "resolve", "d", "--result", '"by hand"')
+    run(site, "resolve", "d", waiting_call(site, "d"), "--result", '"by hand"')
     lines = [json.loads(line) for line in site.cli("tail", "d", "--json", "--reveal").stdout.splitlines()]
     assert EMAIL in lines[0]["value"] and lines[-1]["state"] == "completed"
     assert case.result(timeout=30) == "by hand"
@@ -208,6 +237,7 @@ def test_bad_input_gets_one_line_and_changes_nothing(site, worker):
     stop(worker)
     (site.folder / "bad.jsonl").write_text('{"id": "a"}\n\n{"id": "b",}\n')
     (site.folder / "typo.jsonl").write_text('{"id": "a"}\n{"id": "b", "arg": [1]}\n')
+    (site.folder / "twice.jsonl").write_text('{"id": "a"}\n{"id": "a", "args": [1]}\n')
     (site.folder / "wide.json").write_text("{}", encoding="utf-16")
     before = site.stored_bytes()
     for arguments, cause in {
@@ -225,10 +255,12 @@ def test_bad_input_gets_one_line_and_changes_nothing(site, worker):
         ("start", "echo", "--kwargs", "[]"): "`kwargs`",
         ("retry", "d"): "this one is hibernated",
         ("approve", "d", "typo"): "No call 'typo'",
-        ("resolve", "d", "--result", "1"): "No call waits",
+        ("resolve", "d", "typo", "--result", "1"): "No call 'typo'",
         ("rollback", "d", "opened"): "crosses 1 effect",
         ("rollback", "d", "999"): "999",
         ("fork", "d", "d"): "Another agent",
+        ("pause", "d", "--until", "2020-01-01T00:00Z"): "in the past",
+        ("start", "echo", "--jsonl", "twice.jsonl"): "Two different lines",
         ("pause", "d", "--until", "soon"): "A duration",
         ("pause", "d", "--until", "2030-01-01"): "zone",
         ("cancel", "--agent", "", "--yes"): "empty",
@@ -237,6 +269,6 @@ def test_bad_input_gets_one_line_and_changes_nothing(site, worker):
         done = site.cli(*arguments)
         assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1), (arguments, done.stderr)
         assert cause in done.stderr, arguments
-    for arguments in (("cancel",), ("cancel", "d", "--all"), ("signal", "d"), ("signal", "d", "go", "--jsn")):
-        assert site.cli(*arguments).returncode == 2, arguments
+    for line in ("cancel", "cancel d --all", "signal d", "signal d -h", "start -h", "approve d"):
+        assert site.cli(*line.split()).returncode == 2, line
     assert site.stored_bytes() == before

@@ -6,6 +6,7 @@ import os
 import random
 import secrets
 import signal
+import time
 import tracemalloc
 import uuid
 from pathlib import Path
@@ -56,6 +57,11 @@ APP = """
     async def branching(who):
         await asyncio.gather(refund(who), hibernate.receive("go"))
         return who
+
+    @hibernate.agent
+    async def fails():
+        assert not first_time("failure")
+        await refund("late")
 
     @hibernate.agent
     async def busy():
@@ -159,8 +165,8 @@ def test_an_agent_moves_from_a_folder_to_minio_and_goes_on_only_there(
     secrets_kept = ["ada@x.org", "billing", "opened", "refund", case.ref]
     assert scanning.matches(secrets_kept, Path("file").read_bytes()) == []
     assert Path("file").stat().st_mode & 0o777 == 0o600
-    case.signal("go")
-    reaches(case, "paused")
+    with pytest.raises(hibernate.WrongState, match="was exported"):
+        case.signal("go")
 
     with there:
         ref = succeeds(there, "import", "file", "--by", "ops", "--json")["ref"]
@@ -184,6 +190,24 @@ def test_an_agent_moves_from_a_folder_to_minio_and_goes_on_only_there(
         assert moved.result(timeout=60) == ([{"n": 3, "email": "ada@x.org"}], 9000, ["first", "b"])
         assert scanning.matches(["ada@x.org"], scanning.in_store() + scanning.under_store_key(there)) == []
     assert site.ledger == ["refund first", "refund second"] and case.status().state == "paused"
+
+
+def test_no_routine_command_lets_an_exported_original_go_on(site, there):
+    site.worker()
+    sleeper, failed = site.client.start("simple", "ada", 8, id="one"), site.client.start("fails", id="two")
+    reaches(sleeper, "hibernated"), reaches(failed, "failed")
+    export(site, "one"), export(site, "two")
+    for command in ("pause --all --until 1s", "resume --all", "wake --all", "retry --all"):
+        succeeds(site, *command.split())
+    with pytest.raises(hibernate.WrongState, match="was exported"):
+        failed.rollback(1)
+    time.sleep(5)
+    assert site.ledger == []
+    assert len(succeeds(site, "ls", "--reason", "exported", "--json")) == 2
+
+    succeeds(site, "resume", "one", "two")
+    failed.retry()
+    assert (sleeper.result(timeout=60), failed.result(timeout=60)) == ("ada", None)
 
 
 def test_it_wakes_on_its_timer(site, there):
@@ -341,6 +365,7 @@ def test_no_file_is_replaced_unasked_and_a_failed_export_pauses_nothing(site, th
     refused(site, "exists already. Choose another name, or pass --force", "export", "one", "file")
     refused(site, "exists already", "export", "one", ".", "--force")
     refused(site, "No such file or directory", "export", "one", "absent/file")
+    refused(site, "too long", "export", "one", "x" * 300)
     assert Path("file").read_text() == "precious"
     succeeds(site, "export", "one", "file", "--force")
     refused(site, "exists here already", "import", "file")

@@ -276,3 +276,213 @@ def test_a_lost_agent_is_reported_and_never_starts_again(site, lost):
             action()
     assert site.ledger == ["paid 1"] * 2
     assert [one.ref for one in site.client.list(state="needs_attention")] == [case.ref]
+
+
+@pytest.mark.parametrize("how", ["gathered", "task", "clean-up"])
+def test_a_call_is_not_retried_once_its_error_has_led_to_another_effect(hibernate_env, how):
+    made = []
+
+    @tool
+    def pay(by):
+        made.append(by)
+        if made == ["card"]:
+            raise ConnectionError
+
+    async def transfer_if_cancelled():
+        try:
+            await receive("never")
+        finally:
+            await pay("transfer")
+
+    async def helper():
+        if how == "clean-up":
+            async with asyncio.TaskGroup() as group:
+                group.create_task(transfer_if_cancelled())
+                group.create_task(pay("card"))
+        card = asyncio.create_task(pay("card"))
+        await (asyncio.wait([card]) if how == "task" else asyncio.gather(card, return_exceptions=True))
+        if card.exception():
+            await pay("transfer")
+        return card.result()
+
+    @agent(on_error="retry")
+    async def main():
+        await helper()
+
+    case = hibernate_env.client.start(main)
+    hibernate_env.advance(120)
+    assert made == ["card", "transfer"]
+    assert "It cannot be retried" in case.status().reason
+
+
+def test_an_error_in_the_snapshot_is_not_retried_after_a_handlers_tasks_made_an_effect(hibernate_env):
+    made = []
+
+    @tool
+    def pay(order):
+        made.append(order["by"])
+        if made == ["card"]:
+            raise ConnectionError
+
+    @agent(on_error="retry")
+    async def main():
+        try:
+            await pay({"by": "card"})
+        except ConnectionError:
+            await asyncio.gather(pay({"by": "transfer"}))
+            raise
+
+    hibernate_env.client.start(main)
+    hibernate_env.advance(120)
+    assert made == ["card", "transfer"]
+
+
+def test_one_retry_covers_every_call_of_a_gather_and_keeps_its_timers(hibernate_env):
+    made = []
+
+    @tool
+    def pay(n):
+        made.append(n)
+        if made.count(n) == 1:
+            raise ConnectionError
+
+    async def later():
+        await hibernate.sleep(900)
+        await asyncio.gather(*map(pay, range(5)))
+
+    @agent(on_error=["retry"])
+    async def main():
+        await asyncio.gather(hibernate.sleep(1000), later())
+
+    case = hibernate_env.client.start(main)
+    hibernate_env.advance(1010)
+    assert (case.status().state, sorted(made)) == ("completed", sorted([*range(5)] * 2))
+
+
+def test_new_reads_in_a_replay_are_not_progress(hibernate_env):
+    asked = []
+
+    @tool(effect="read")
+    def model(prompt):
+        asked.append(prompt)
+        return "not a number"
+
+    async def helper():
+        return int(await model(f"It is {now()}."))
+
+    @agent(on_error="retry")
+    async def main():
+        return await helper()
+
+    case = hibernate_env.client.start(main)
+    hibernate_env.advance(60)
+    assert (case.status().state, len(asked)) == ("failed", 4)
+
+
+@pytest.mark.parametrize("crossed", ["signal", "denial", "consent"])
+def test_on_error_goes_behind_no_signal_or_decision(hibernate_env, crossed):
+    undone = []
+
+    @tool(approval=lambda: crossed == "denial")
+    def book(): ...
+
+    book.compensate(lambda result: undone.append(1))
+
+    @agent(on_error="rollback")
+    async def main():
+        await checkpoint(milestone="start")
+        await book()
+        await (receive("go") if crossed == "signal" else hibernate.sleep(10))
+        raise ValueError
+
+    case = hibernate_env.client.start(main)
+    case.signal("go")
+    hibernate_env.run_until_idle()
+    if crossed == "denial":
+        case.deny(case.status().pending_calls[0].id)
+    elif crossed == "consent":
+        case.rollback("start", accept_effects=True)
+    hibernate_env.advance(60)
+    assert "It was not rolled back" in case.status().reason
+    assert not undone
+
+
+def test_a_retried_call_that_nobody_can_find_waits_for_a_person(hibernate_env):
+    made = []
+
+    @tool
+    def pay():
+        made.append(current_call().key)
+        if len(made) == 1:
+            raise ConnectionError
+
+    pay.reconcile(lambda key: 1 / 0)
+
+    @agent
+    async def main():
+        await checkpoint(milestone="start")
+        await pay()
+
+    case = hibernate_env.client.start(main)
+    hibernate_env.advance(60)
+    case.retry()
+    hibernate_env.advance(60)
+    with pytest.raises(hibernate.WrongState, match="outcome is unknown"):
+        case.rollback("start")
+    case.resolve(case.status().pending_calls[0].id, result=hibernate.NOT_DONE)
+    case.result()
+    assert len(made) == 2 and len(set(made)) == 1
+
+
+def test_an_answer_counts_while_reconcile_is_asked_again(site, monkeypatch):
+    monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "6")
+    site.write("""
+        @hibernate.tool
+        def refund():
+            log("refund")
+            raise TimeoutError
+
+        @refund.reconcile
+        def find(key):
+            assert os.path.exists("fixed")
+            first_time("asked")
+            return hibernate.NOT_DONE
+
+        @hibernate.agent
+        async def main():
+            return await refund()
+    """)
+    site.worker()
+    case = site.client.start("main")
+    (call,) = reaches(case, "needs_attention").pending_calls
+    (site.folder / "fixed").touch()
+    case.retry()
+    eventually((site.folder / "asked.happened").exists)
+    case.resolve(call.id, result="re_1")
+    assert (case.result(timeout=30), site.ledger) == ("re_1", ["refund"])
+
+
+def test_a_cut_off_call_that_no_replay_reaches_can_be_resolved_and_rolled_back(hibernate_env):
+    references = itertools.count()
+
+    @tool
+    def pay(reference): ...
+
+    async def helper():
+        await pay(next(references))
+
+    @agent
+    async def main():
+        await checkpoint(milestone="start")
+        await helper()
+
+    hibernate_env.crash(pay)
+    case = hibernate_env.client.start(main)
+    hibernate_env.advance(60)
+    assert case.status().reason.startswith("drifted")
+    case.resolve(case.status().pending_calls[0].id, result=None)
+    hibernate_env.advance(60)
+    with pytest.raises(hibernate.EffectsCrossed, match="pay"):
+        case.rollback("start")
+    case.rollback("start", accept_effects=True)
+    case.result()

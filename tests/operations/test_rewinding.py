@@ -278,3 +278,123 @@ def test_effects_are_listed_from_a_long_trail(hibernate_env):
     assert len(case.rollback("seven", compensate=True)) == 33
     hibernate_env.run_until_idle()
     assert undone == list(range(39, 6, -1))
+
+
+LOG = []
+
+
+class Airline:
+    def __init__(self, name):
+        self.name = name
+
+    @tool
+    def book(self, flight, seats=2):
+        return "B1"
+
+    @book.compensate
+    def unbook(self, booking, flight, seats):
+        LOG.append((self.name, booking, flight, seats))
+
+    @unbook.reconcile
+    def was_unbooked(self, key, booking, flight, seats):
+        LOG.append((self.name, key == current_call().key))
+
+
+def test_methods_get_self_first_and_compensations_get_defaults(hibernate_env):
+    @agent
+    async def main():
+        await checkpoint(milestone="start")
+        await Airline("mine").book(flight="LH1")
+        await receive("go")
+
+    case = hibernate_env.client.start(main)
+    hibernate_env.run_until_idle()
+    hibernate_env.crash(Airline.unbook)
+    case.rollback("start", compensate=True)
+    hibernate_env.run_until_idle()
+    assert LOG == [("mine", "B1", "LH1", 2), ("mine", True)]
+
+
+def test_a_compensation_that_could_not_run_is_refused_at_decoration():
+    @tool
+    def book(flight): ...
+
+    with pytest.raises(hibernate.BadArgument, match="result, then its arguments"):
+        book.compensate(lambda booking: None)
+    with pytest.raises(hibernate.BadArgument, match="no approval"):
+        book.compensate(tool(approval=True)(lambda booking, flight: None))
+
+
+def test_a_rollback_to_a_checkpoint_that_no_longer_fits_can_go_further_back(site):
+    worker, case = booked(site)
+    stop(worker)
+    site.write(APP.replace('await hibernate.checkpoint(milestone="planned")', "pass"))
+    site.worker()
+    case.rollback("planned", compensate=True)
+    assert reaches(case, "needs_attention").reason.startswith("code_changed")
+    with pytest.raises(hibernate.WrongState, match="still compensating"):
+        case.rollback(case.checkpoints()[-1])
+    case.rollback(case.checkpoints()[0], compensate=True)
+    ends_with(site, case, UNDONE)
+
+
+def test_an_agent_that_was_killed_while_compensating_can_be_forked(site):
+    _, case = booked(site, "refuse hotel")
+    case.rollback("planned", compensate=True)
+    reaches(case, "needs_attention")
+    case.cancel(force=True)
+    reaches(case, "cancelled")
+    with pytest.raises(hibernate.EffectsCrossed, match="2 effects"):
+        case.fork(at="planned")
+    ends_with(site, case.fork(at="planned", accept_effects=True), BOOKED * 2)
+
+
+def test_a_fork_cannot_steer_the_originals_children(hibernate_env):
+    @agent
+    async def child():
+        return await receive("x")
+
+    @agent
+    async def main():
+        spawned = await hibernate.spawn(child, id="child")
+        try:
+            return await spawned.result()
+        finally:
+            await spawned.cancel()
+
+    case = hibernate_env.client.start(main)
+    hibernate_env.run_until_idle()
+    with pytest.raises(hibernate.AgentFailed, match="is a fork"):
+        case.fork().result()
+    hibernate_env.client.get("child").signal("x", 1)
+    assert case.result() == 1
+
+
+def test_what_compensations_need_outlasts_collection(site, redis_server, monkeypatch):
+    monkeypatch.setenv("HIBERNATE_KEEP_SNAPSHOTS", "2")
+    site.write("""
+        @hibernate.tool
+        def put(blob, n):
+            return hibernate.Artifact(os.urandom(70000) + bytes([n]))
+
+        @put.compensate
+        async def take_back(result, blob, n):
+            log(f"{(await result.load())[-1]} {len(await blob.load())}")
+
+        @hibernate.agent
+        async def main():
+            await hibernate.checkpoint(milestone="start")
+            for n in range(25):
+                await put(hibernate.Artifact(os.urandom(100000 + n)), n)
+            await hibernate.receive("go")
+    """)
+    worker, case = site.worker(), site.client.start("main")
+    reaches(case, "hibernated")
+    stop(worker)
+    case.rollback("start", compensate=True)
+    redis_server.client.flushall()
+    site.worker()
+    case.signal("go")
+    case.result(timeout=60)
+    assert site.ledger == [f"{n} {100000 + n}" for n in reversed(range(25))]
+    assert site.cli("verify").returncode == 0

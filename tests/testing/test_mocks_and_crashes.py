@@ -190,3 +190,30 @@ def test_a_crash_that_never_happened_is_reported():
         env.crash(charge, "before")
         env.client.start(caller, fetch).result()
     assert charge.function(5) == "real"
+
+
+def test_a_mocked_tools_real_compensation_never_runs(hibernate_env):
+    undone = []
+
+    @hibernate.tool
+    def book(): ...
+
+    unbook = book.compensate(lambda result: undone.append("really"))
+
+    @hibernate.agent
+    async def main():
+        await hibernate.checkpoint(milestone="start")
+        await book()
+        await hibernate.receive("go")
+
+    hibernate_env.mock(book, lambda: None)
+    case = hibernate_env.client.start(main)
+    hibernate_env.run_until_idle()
+    case.rollback("start", compensate=True)
+    hibernate_env.run_until_idle()
+    assert "mock its compensation too" in case.status().reason
+
+    hibernate_env.mock(unbook, lambda result: undone.append("mocked"))
+    case.retry()
+    hibernate_env.run_until_idle()
+    assert undone == ["mocked"]

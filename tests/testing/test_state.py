@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import sqlite3
 import threading
 from datetime import timedelta
@@ -265,3 +266,31 @@ def test_a_crash_shows_that_a_replay_drifts(hibernate_env):
     handle = hibernate_env.client.start(drifter)
     hibernate_env.run_until_idle()
     assert handle.status().reason.startswith("drifted")
+
+
+def test_unsaveable_state_fails_the_test_even_if_the_agent_catches_the_error(hibernate_env):
+    @hibernate.agent
+    async def main():
+        lock = threading.Lock()
+        with contextlib.suppress(Exception):
+            await hibernate.checkpoint()
+        return lock.locked()
+
+    hibernate_env.client.start(main)
+    with pytest.raises(hibernate.UnsaveableState, match="`lock`"):
+        hibernate_env.run_until_idle()
+
+
+def test_old_checkpoints_are_collected(hibernate_env):
+    @hibernate.tool(effect="read")
+    async def look(): ...
+
+    @hibernate.agent
+    async def main():
+        while True:
+            await look()
+            await hibernate.sleep(3600)
+
+    case = hibernate_env.client.start(main)
+    hibernate_env.advance(50 * 3600)
+    assert len(case.checkpoints()) <= 30

@@ -172,6 +172,7 @@ class Flush:
             started_at_ms=manifest.started_at_ms,
             wake_at_ms=manifest.wake_at_ms,
             pinned=manifest.pinned,
+            exported=manifest.exported,
             listens=manifest.listens,
             inbox_seen=manifest.inbox_seen,
             unread=manifest.unread_count,

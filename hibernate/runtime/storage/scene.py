@@ -57,7 +57,7 @@ class Scene:
     shared: Shared = field(default_factory=dict)
 
     def add_frame(self, frame: Frame[Any]) -> None:
-        site = frame.site if frame.number and not self.outcome else None
+        site = frame.site if frame.number and (not self.outcome or self.outcome.error) else None
         function = frame.function
         line, awaiting = (site.line, site.label.awaited) if site else (None, None)
         self.places.append(_Place(function.__qualname__, function.__code__.co_filename, line, awaiting))
