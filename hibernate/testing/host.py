@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.clock import Clock
 from hibernate.runtime.host import Host
-from hibernate.runtime.storage.flush import FLUSHES_PER_COLLECTION
+from hibernate.runtime.storage.collection import FLUSHES_PER_COLLECTION
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.store.cache import Cache, Rest
 from hibernate.store.commits import Commit, CommitLine, Listener, Verdict
