@@ -24,12 +24,15 @@ from hibernate.errors import (
     CorruptState,
     Denied,
     EffectsCrossed,
+    EmbedderChanged,
+    EmbedderFailed,
     HibernateError,
     InboxFull,
     MissingKey,
     NeedsAttention,
     NotInAgent,
     NotResumable,
+    OutcomeUnknown,
     RedisFull,
     RedisUnavailable,
     ResultTimeout,
@@ -44,7 +47,7 @@ from hibernate.errors import (
     WrongKey,
     WrongState,
 )
-from hibernate.memory import Artifact, History
+from hibernate.memory import Artifact, History, Match, Note, Notes
 from hibernate.runtime.agents import agent, resumable
 from hibernate.runtime.asking import escalate
 from hibernate.runtime.boundaries import Signal, checkpoint, receive, receive_any, sleep, sleep_until
@@ -79,17 +82,23 @@ __all__ = [
     "Cron",
     "Denied",
     "EffectsCrossed",
+    "EmbedderChanged",
+    "EmbedderFailed",
     "Event",
     "Handle",
     "HibernateError",
     "History",
     "InboxFull",
     "MadeEffect",
+    "Match",
     "MissingKey",
     "NeedsAttention",
     "NightlyRule",
     "NotInAgent",
     "NotResumable",
+    "Note",
+    "Notes",
+    "OutcomeUnknown",
     "PendingCall",
     "RedisFull",
     "RedisUnavailable",

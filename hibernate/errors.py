@@ -148,5 +148,17 @@ class ToolFailed(HibernateError):
     """A tool failed in a way that has no exception of its own to pass on."""
 
 
+class OutcomeUnknown(HibernateError):
+    """A write to notes, outside an agent's own code, could not be confirmed. It may have been made."""
+
+
+class EmbedderFailed(HibernateError):
+    """The embedder raised, cannot be loaded, or gave something other than vectors. No note was changed."""
+
+
+class EmbedderChanged(EmbedderFailed):
+    """The embedder's vectors have another dimension than those of the stored notes."""
+
+
 class BadExport(HibernateError):
     """A file is not an export, is damaged, or is sealed under another key."""

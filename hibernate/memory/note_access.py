@@ -1,0 +1,124 @@
+"""Reach a namespace from wherever a call is made: an agent, a tool, a test, or plain code with no Redis."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import ParamSpec, TypeVar
+
+from hibernate.errors import StoreUnavailable, UnreadableState
+from hibernate.redact.vault import Known
+from hibernate.runtime.backend import stand_ins
+from hibernate.runtime.keys import Keys, unlock
+from hibernate.runtime.notebook.book import Current, Notebook, notebook_ref
+from hibernate.runtime.notebook.change import Change
+from hibernate.runtime.notebook.edit import Edit
+from hibernate.runtime.notebook.pages import Entry
+from hibernate.runtime.notebook.reminders import is_due
+from hibernate.runtime.notebook.sweeping import sweep
+from hibernate.runtime.notebook.writes import Caller
+from hibernate.runtime.presence import current_copy, now
+from hibernate.runtime.tools import running_call
+from hibernate.settings import load_settings
+from hibernate.store.interface import Store, open_store
+from hibernate.timing import to_milliseconds
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_turns: weakref.WeakValueDictionary[tuple[object, str], asyncio.Lock] = weakref.WeakValueDictionary()
+
+
+class Access:
+    """For one call."""
+
+    book: Notebook
+
+    def __init__(self) -> None:
+        self._copy = current_copy.get(None)
+
+    @classmethod
+    async def to(cls, namespace: str) -> "Access":
+        access = cls()
+        if backend := access._copy.host.backend if access._copy else next(reversed(stand_ins), None):
+            store, keys = backend.store, backend.keys
+        else:
+            store, keys = await asyncio.to_thread(_open_by_settings)
+        access.book = Notebook(store, keys, notebook_ref(keys, namespace))
+        return access
+
+    async def io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """On a worker, this waits out an outage."""
+        return await (self._copy.host.io if self._copy else asyncio.to_thread)(function, *args, **kwargs)
+
+    def now_ms(self) -> int:
+        """Any thread may ask."""
+        return self._copy.host.clock.now_ms() if self._copy else to_milliseconds(now(), "The time")
+
+    async def read(self, read: Callable[[Current], T]) -> T:
+        def read_and_sweep() -> T:
+            found = self.book.reading(read)
+            self._sweep_if_due()
+            return found
+
+        return await self.io(read_and_sweep)
+
+    async def change(self, edit: Callable[[Edit], T]) -> T:
+        change = Change(self.book, edit)
+
+        def apply_and_sweep() -> T:
+            result = change.apply()
+            self._sweep_if_due()
+            return result
+
+        async with self._turn():
+            return await self.io(apply_and_sweep)
+
+    def caller(self, tool: str) -> Caller | None:
+        """None unless this call is a boundary. Inside a user's tool, the key is that tool's."""
+        current, calls = running_call.get(None), self._copy.manifest.calls.values() if self._copy else ()
+        if self._copy and current and any((call.tool, call.key) == (tool, current.key) for call in calls):
+            return Caller(current.key, self._copy.stored.ref)
+        return None
+
+    def known_in(self, value: object) -> Known:
+        """Blocks."""
+        return self._copy.recorder.known_in(value) if self._copy else ()
+
+    def tell_agent(self, entries: Iterable[Entry]) -> None:
+        """So that its record hides what the notes' records hide, and `erase --subject` finds its copy."""
+        if self._copy:
+            self._copy.recorder.told.extend({known for entry in entries for known in entry.known})
+
+    @contextlib.asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """Writers on one loop would only race each other for the head, each holding a thread."""
+        lock = _turns.setdefault((asyncio.get_running_loop(), self.book.ref), asyncio.Lock())
+        async with lock:
+            yield
+
+    def _sweep_if_due(self) -> None:
+        """So that notes expire where no scheduler runs. If this fails, the reminder stays for one."""
+        if is_due(reminder := self.book.last_reminder, now_ms := self.now_ms()):
+            with contextlib.suppress(StoreUnavailable, UnreadableState):
+                sweep(self.book, reminder, now_ms)
+
+
+def _open_by_settings() -> tuple[Store, Keys]:
+    settings = frozenset(pair for pair in os.environ.items() if pair[0].startswith(("HIBERNATE_", "AWS_")))
+    store, keys = _open(os.getpid(), os.getcwd(), settings)
+    if keys.refusal:  # The embedded default's folder may have been deleted and made again.
+        _open.cache_clear()
+        return _open(os.getpid(), os.getcwd(), settings)
+    return store, keys
+
+
+@functools.lru_cache(4)
+def _open(*what_it_depends_on: object) -> tuple[Store, Keys]:
+    settings = load_settings()
+    store = open_store(settings.store_url)
+    keys = unlock(settings, store, read_only=False)
+    assert keys is not None
+    return store, keys

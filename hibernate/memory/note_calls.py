@@ -1,0 +1,196 @@
+"""The calls of `Notes`, as tools. In an agent each is a boundary, and elsewhere it simply runs."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from hibernate.errors import EmbedderChanged, OutcomeUnknown, StoreUnavailable
+from hibernate.memory.note_access import Access
+from hibernate.memory.note_values import Match, Note, fields_of, to_entry
+from hibernate.memory.recall import best_first, embed, embed_notes
+from hibernate.runtime.boundaries import Boundary
+from hibernate.runtime.dumping import under_its_name
+from hibernate.runtime.notebook.book import Current
+from hibernate.runtime.notebook.head import NotesHead
+from hibernate.runtime.notebook.pages import Contents, Entry
+from hibernate.runtime.notebook.writes import (
+    FLOAT_BYTES,
+    Writer,
+    add_vectors,
+    check_dimension,
+    replace_vectors,
+    with_receipt,
+)
+from hibernate.runtime.tools import Tool, ToolRequest, current_call, tool
+
+if TYPE_CHECKING:
+    from hibernate.memory.notes import Notes
+
+
+@dataclass
+class NotesRequest(ToolRequest):
+    """Its one positional argument is the `Notes`."""
+
+    @property
+    def can_touch_state(self) -> bool:
+        return False
+
+    def identity(self) -> object:
+        """Without the embedder, whose state may differ in the next process."""
+        return self.name, self.args[0].namespace, self.kwargs
+
+    def named(self) -> dict[str, Any]:
+        named = {"namespace": self.args[0].namespace}
+        named |= {name: given for name, given in self.kwargs.items() if given is not None}
+        if "value" in named:
+            named["value"] = under_its_name(named["key"], named["value"])
+        return named
+
+
+def call(tool: Tool[..., Any], notes: "Notes", **arguments: Any) -> Coroutine[Any, Any, Any]:
+    return Boundary(NotesRequest(tool, (notes,), arguments))
+
+
+class _Wanted(NamedTuple):
+    now_ms: int
+    category: str | None = None
+    max_age: float | None = None
+
+    def __call__(self, entry: Entry) -> bool:
+        is_stale = self.max_age is not None and max(self.now_ms - entry.saved_ms, 0) > self.max_age * 1000
+        return self.category in (None, entry.category) and not (is_stale or entry.has_expired(self.now_ms))
+
+
+def _once_more_if_unknown(function: Any) -> Any:
+    """An agent's receipt settles what the head's marks no longer can."""
+
+    @functools.wraps(function)
+    async def until_known(notes: "Notes", **arguments: Any) -> Any:
+        while True:
+            try:
+                return await function(notes, **arguments)
+            except OutcomeUnknown:
+                if not Access().caller(f"notes.{function.__name__}"):
+                    raise
+
+    return until_known
+
+
+@tool(effect="idempotent", name="notes.put")
+@_once_more_if_unknown
+async def put(
+    notes: "Notes", *, key: str, value: Any, source: str | None, category: str | None, if_version: int | None
+) -> Note:
+    access, namespace = await Access.to(notes.namespace), notes.namespace
+    writer = Writer(access.book, access.caller("notes.put"), if_version, access.now_ms)
+
+    def prepare() -> Entry:
+        known = access.known_in([namespace, key, value, source, category])
+        return to_entry(access.book, namespace, key, value, source, category, known)
+
+    entry = await access.io(prepare)
+    # Before the embedder, whose failure must not hide that an earlier attempt was made.
+    if current_call().attempt > 1 and (
+        receipt := await access.read(lambda found: writer.receipt(found.head))
+    ):
+        stored = with_receipt(entry, receipt)
+    else:
+        if notes.embedder is not None:
+            (vector,) = (await embed_notes(notes.embedder, [entry])).values()
+            entry = entry._replace(vector=vector)
+        lasts_ms = None if category not in notes.expire else round(notes.expire[category] * 1000)
+        stored = await access.change(lambda edit: writer.put(edit, namespace, entry, lasts_ms))
+    (note,) = await _to_notes(access, namespace, [stored])
+    return note
+
+
+@tool(effect="idempotent", name="notes.delete")
+@_once_more_if_unknown
+async def delete(notes: "Notes", *, key: str, if_version: int | None) -> bool:
+    access = await Access.to(notes.namespace)
+    book, writer = access.book, Writer(access.book, access.caller("notes.delete"), if_version, access.now_ms)
+
+    def delete_old_versions() -> None:
+        with contextlib.suppress(StoreUnavailable):  # A client need not be allowed to.
+            book.store.delete_history(f"{book.folder}/")
+
+    if was_there := await access.change(lambda edit: writer.delete(edit, key)):
+        await access.io(delete_old_versions)
+    return was_there
+
+
+@tool(effect="read", name="notes.get")
+async def get(notes: "Notes", *, key: str, max_age: float | None) -> Note | None:
+    access = await Access.to(notes.namespace)
+    entry = await access.read(lambda current: access.book.entry(current, access.book.digest(key)))
+    if entry is None or not _Wanted(access.now_ms(), max_age=max_age)(entry):
+        return None
+    (note,) = await _to_notes(access, notes.namespace, [entry])
+    return note
+
+
+@tool(effect="read", name="notes.list")
+async def list_all(notes: "Notes", *, category: str | None, max_age: float | None) -> list[Note]:
+    access = await Access.to(notes.namespace)
+    _, pages = await _read_all(access)
+    entries = filter(_Wanted(access.now_ms(), category, max_age), _entries(pages))
+    return await _to_notes(access, notes.namespace, sorted(entries, key=lambda entry: entry.key))
+
+
+@tool(effect="read", name="notes.search")
+async def search(
+    notes: "Notes", *, query: str, k: int, category: str | None, max_age: float | None
+) -> list[Match]:
+    assert notes.embedder is not None
+    access = await Access.to(notes.namespace)
+    (wanted,) = await embed(notes.embedder, [query])
+    head, pages = await _read_all(access)
+    check_dimension(head, wanted)
+    lacking = (
+        entry for entry in _entries([page for page in pages if page.matrix is None]) if not entry.vector
+    )
+    others = await embed_notes(notes.embedder, list(filter(_Wanted(access.now_ms()), lacking)))
+    if others:  # Their writer had no embedder.
+        check_dimension(NotesHead(dimension=len(wanted) // FLOAT_BYTES), next(iter(others.values())))
+        with contextlib.suppress(StoreUnavailable, EmbedderChanged, OutcomeUnknown):
+            await access.change(lambda edit: add_vectors(edit, others))
+
+    def rank() -> list[Match]:
+        fits = _Wanted(access.now_ms(), category, max_age)
+        best = list(
+            itertools.islice((pair for pair in best_first(pages, wanted, others) if fits(pair[0])), k)
+        )
+        access.tell_agent(entry for entry, _ in best)
+        return [Match(**fields_of(notes.namespace, entry), score=score) for entry, score in best]
+
+    return await access.io(rank)
+
+
+# No note changes, and making it again does no harm, so a rollback need not mind it.
+@tool(effect="read", name="notes.reembed")
+async def reembed(notes: "Notes") -> int:
+    assert notes.embedder is not None
+    access = await Access.to(notes.namespace)
+    _, pages = await _read_all(access)
+    vectors = await embed_notes(notes.embedder, list(filter(_Wanted(access.now_ms()), _entries(pages))))
+    await access.change(lambda edit: replace_vectors(edit, vectors))
+    return len(vectors)
+
+
+async def _read_all(access: Access) -> tuple[NotesHead, list[Contents]]:
+    def read(current: Current) -> tuple[NotesHead, list[Contents]]:
+        return current.head, access.book.contents(current, current.head.pages)
+
+    return await access.read(read)
+
+
+def _entries(pages: list[Contents]) -> list[Entry]:
+    return [entry for page in pages for entry in page.entries]
+
+
+async def _to_notes(access: Access, namespace: str, entries: list[Entry]) -> list[Note]:
+    access.tell_agent(entries)
+    return await access.io(lambda: [Note(**fields_of(namespace, entry)) for entry in entries])

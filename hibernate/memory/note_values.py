@@ -1,0 +1,118 @@
+"""What a note is to its user, and how that becomes what is stored."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from hibernate.errors import BadArgument
+from hibernate.redact.plain import TYPE_KEY, Plain, to_plain
+from hibernate.redact.vault import Known
+from hibernate.runtime.boundaries import check_name
+from hibernate.runtime.dumping import dump_message
+from hibernate.runtime.notebook.book import Notebook
+from hibernate.runtime.notebook.pages import Entry
+from hibernate.runtime.presence import now
+from hibernate.runtime.privacy import UNOPENED, new_redactor, policy
+from hibernate.snapshot.parcels import Parcel
+from hibernate.timing import to_datetime
+
+MAX_NOTE_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Note:
+    namespace: str
+    key: str
+    value: Any
+    source: str | None
+    category: str | None
+    version: int
+    saved_at: datetime
+    expires_at: datetime | None
+
+    @property
+    def age(self) -> timedelta:
+        """As of now, so it is still right in an agent that has slept since it got the note."""
+        return max(now() - self.saved_at, timedelta())
+
+
+@dataclass(frozen=True)
+class Match(Note):
+    score: float  # The cosine similarity to the query, from -1 to 1.
+
+
+def check_kept_name(name: str, what: str) -> str:
+    """With a token in its place, it would name something else."""
+    name = check_name(name, what)
+    if (dropper := policy().new_dropper()) and dropper.text(name) != name:
+        raise BadArgument(f"{what} holds a kind that HIBERNATE_REDACT_DROP forbids keeping. Use another.")
+    return name
+
+
+def dump_note(key: str, value: object) -> bytes:
+    """Without what may not be kept. The key counts as the name of a field."""
+    return dump_message(key, value, "The note's value", MAX_NOTE_BYTES)
+
+
+def load_note(pickled: bytes) -> Any:
+    return Parcel.from_bytes(pickled).unwrap()
+
+
+def to_entry(
+    book: Notebook,
+    namespace: str,
+    key: str,
+    value: Any,
+    source: str | None,
+    category: str | None,
+    known: Known,
+) -> Entry:
+    """`known`: personal values that detection might not recognise here."""
+    redactor = new_redactor()
+    redactor.learn(known)
+    redacted = redactor.record([key, source, category, {key: value}, namespace], UNOPENED)
+    shown = redacted if isinstance(redacted, list) else [redacted] * 4  # A walk that failed withholds all.
+    if isinstance(shown[3], dict):
+        (shown[3],) = shown[3].values()
+    in_vault = ((text, token[1:].rpartition("_")[0]) for token, text in json.loads(redactor.vault()).items())
+    is_text = type(value) is str
+    return Entry(
+        digest=book.digest(key),
+        key=key,
+        text=value if is_text else ", ".join(_in_words(to_plain(value, UNOPENED))),
+        pickled=b"" if is_text else dump_note(key, value),
+        source=source,
+        category=category,
+        known=tuple(sorted({*in_vault, *redactor.take_subjects()})),
+        record=json.dumps(dict(zip(("key", "source", "category", "value"), shown, strict=False))).encode(),
+    )
+
+
+def fields_of(namespace: str, entry: Entry) -> dict[str, Any]:
+    """Of a `Note`. The value is a new copy."""
+    return {
+        "namespace": namespace,
+        "key": entry.key,
+        "value": load_note(entry.pickled) if entry.pickled else entry.text,
+        "source": entry.source,
+        "category": entry.category,
+        "version": entry.version,
+        "saved_at": to_datetime(entry.saved_ms),
+        "expires_at": None if entry.expires_ms is None else to_datetime(entry.expires_ms),
+    }
+
+
+def _in_words(tree: Plain, name: str = "") -> Iterator[str]:
+    if isinstance(tree, list):
+        yield from [name] if name and not tree else []
+        for number, item in enumerate(tree):
+            yield from _in_words(item, "" if number else name)
+    elif isinstance(tree, tuple):
+        yield from [name] if name else []
+        for key, item in tree:
+            if key != TYPE_KEY:
+                yield from _in_words(item, str(key))
+    else:
+        yield f"{name}: {tree}" if name else str(tree)

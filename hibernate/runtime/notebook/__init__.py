@@ -1,0 +1,1 @@
+"""How the notes of one namespace are stored: a head, replaced by conditional PUT, that lists sealed pages."""
