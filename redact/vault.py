@@ -17,7 +17,7 @@ MAX_SEARCHED_CHARACTERS = 10_000
 MAX_AMBIGUOUS_DIGITS = 4
 
 # Many people share each of these, so none says whose data an agent holds.
-_NO_SUBJECT = frozenset(("NAME", "ADDRESS", "POSTCODE", "DOB", "CARD_LAST4", "CVV", "SECRET", "IP", PERSONAL))
+NO_SUBJECT = frozenset(("NAME", "ADDRESS", "POSTCODE", "DOB", "CARD_LAST4", "CVV", "SECRET", "IP", PERSONAL))
 _NAME_PART = re.compile(r"[^\W\d_]{2,}")
 _FEW_TERMS = 32
 _FLAGS = ("True", "False")
@@ -83,7 +83,7 @@ class Vault:
         return self._counts[kind]
 
     def _note_subject(self, value: str, kind: str) -> None:
-        if kind not in _NO_SUBJECT and (value, kind) not in self._subjects:
+        if kind not in NO_SUBJECT and (value, kind) not in self._subjects:
             self._subjects.add((value, kind))
             self._new_subjects.append((value, kind))
 

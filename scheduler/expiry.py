@@ -1,4 +1,4 @@
-"""Delete agents that ended, or were erased, longer ago than HIBERNATE_EXPIRE_SECONDS."""
+"""Delete agents that ended, or were erased, longer ago than HIBERNATE_EXPIRE_SECONDS, and expired notes."""
 
 import functools
 import logging
@@ -7,12 +7,14 @@ import threading
 from hibernate.errors import StoreUnavailable, UnreadableState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.erasure import finish_removal
+from hibernate.runtime.notebook.sweeping import sweep_all_due
 from hibernate.scheduler.scanning import for_each_agent
 from hibernate.snapshot.manifest import ENDED, Summary, Tombstone
 
 log = logging.getLogger("hibernate")
 
 _SCANS_PER_EXPIRY = 10
+_LEASES_PER_SWEEP = 3
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 1, 86400
 
 
@@ -27,6 +29,14 @@ def expire_if_due(backend: Backend, stopping: threading.Event) -> None:
         for _ in for_each_agent(backend.store, functools.partial(_expire, backend, now_ms, seconds * 1000)):
             if stopping.is_set():
                 return
+
+
+def sweep_notes_if_due(backend: Backend, stopping: threading.Event) -> None:
+    """One listing for the whole fleet, each time."""
+    if backend.cache.take_turn(
+        "notes", for_ms=round(backend.settings.lease_seconds * _LEASES_PER_SWEEP * 1000)
+    ):
+        sweep_all_due(backend.store, backend.keys, backend.cache.now_ms(), stopping.is_set)
 
 
 def _expire(backend: Backend, now_ms: int, age_ms: float, ref: str) -> None:

@@ -11,7 +11,7 @@ from hibernate.errors import Unavailable, WrongKey
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.roster import Attendance
 from hibernate.scheduler.attention import Teller
-from hibernate.scheduler.expiry import expire_if_due
+from hibernate.scheduler.expiry import expire_if_due, sweep_notes_if_due
 from hibernate.scheduler.rebuild import rebuild_if_needed, track
 
 log = logging.getLogger("hibernate")
@@ -46,6 +46,7 @@ def scheduling(
         (_TICK_SECONDS, lambda: enqueue_due(backend)),
         (_REBUILD_CHECK_SECONDS, lambda: rebuild_if_needed(backend, stopping)),
         (_EXPIRY_CHECK_SECONDS, lambda: expire_if_due(backend, stopping)),
+        (_EXPIRY_CHECK_SECONDS, lambda: sweep_notes_if_due(backend, stopping)),
         (backend.settings.lease_seconds / 3, attendance.renew),
         *([(_ATTENTION_SECONDS, teller.tell_of_new)] if teller else []),
     ]

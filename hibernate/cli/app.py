@@ -12,6 +12,7 @@ from hibernate.cli import nightly as nightly_rules
 from hibernate.cli.demo import run_conversations, run_dispute
 from hibernate.cli.doctor import run_doctor
 from hibernate.cli.erasing import erase
+from hibernate.cli.notes import notes
 from hibernate.cli.output import Json, print_error, print_json
 from hibernate.cli.rotating import rotate_keys_command
 from hibernate.cli.verifying import run_verify
@@ -95,6 +96,7 @@ app.command("rotate-keys")(rotate_keys_command)
 
 
 app.command()(erase)
+app.command()(notes)
 
 
 @app.command()
@@ -108,7 +110,7 @@ def verify(
     ids: Annotated[list[str] | None, typer.Argument(help="Agents' ids. With none, every agent.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Read and authenticate every retained snapshot, record and signal. Changes nothing."""
+    """Read and authenticate every retained snapshot, record, signal and note. Changes nothing."""
     raise typer.Exit(0 if run_verify(load_settings(), ids or [], as_json) else 1)
 
 

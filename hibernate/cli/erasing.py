@@ -1,8 +1,8 @@
-"""`hibernate erase`: find the agents, show them, ask, and erase them."""
+"""`hibernate erase`: find the agents and notes, show them, ask, and erase them."""
 
 import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from graphlib import TopologicalSorter
 from typing import Annotated, NamedTuple
 
@@ -11,15 +11,18 @@ import typer
 from hibernate.cli.output import Json, counted, one_line, print_json, say, tracking
 from hibernate.client.handle import not_found
 from hibernate.client.records import find_agent
-from hibernate.errors import BadArgument
+from hibernate.errors import BadArgument, CorruptState
 from hibernate.runtime.backend import Backend, open_backend
 from hibernate.runtime.boundaries import check_name
 from hibernate.runtime.erasure import bury, descendants, exists, finish_removal, read_even_if_damaged
 from hibernate.runtime.keys import check_keys
+from hibernate.runtime.notebook.erasing import Held, Subject, erase_notes, find_notes
 from hibernate.runtime.storage.subjects import find_holders
 from hibernate.settings import load_settings
 from hibernate.snapshot.manifest import Summary, Tombstone
 from hibernate.store.interface import open_store
+
+_KEYS_SHOWN = 20
 
 
 class Target(NamedTuple):
@@ -32,7 +35,7 @@ class Target(NamedTuple):
 def erase(
     id: Annotated[str | None, typer.Argument(help="The agent's id, or its ref.")] = None,
     subject: Annotated[
-        str | None, typer.Option(metavar="VALUE", help="Every agent that has held this email, phone or id.")
+        str | None, typer.Option(metavar="VALUE", help="Every agent and note with this email, phone or id.")
     ] = None,
     children: Annotated[
         bool, typer.Option("--children", help="Also all their descendants, whatever those hold.")
@@ -45,7 +48,7 @@ def erase(
     by: Annotated[str | None, typer.Option(metavar="WHO", help="For the audit, if not this user.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Destroy agents' keys, snapshots and signals for good. Run it again if it is cut off."""
+    """Destroy agents' keys, snapshots and signals, and notes, for good. Run it again if it is cut off."""
     if (id is None) == (subject is None):
         raise typer.BadParameter("Give either an agent's id or --subject VALUE.")
     settings, by = load_settings(), None if by is None else check_name(by, "--by")
@@ -61,21 +64,43 @@ def erase(
             return (targets + left, []) if children else (targets, left)
 
         targets, left = find()
+        person = None if subject is None else Subject(subject)
+        notes = find_notes(backend.store, backend.keys, person) if person else []
         if not as_json or not (dry_run or yes):
-            _show(targets, left, on_stderr=as_json)
-        if targets and not dry_run:
-            if not yes:
-                _confirm(len(targets), everything)
+            _show(targets, left, notes, on_stderr=as_json)
+        if not dry_run:
+            if not yes and (targets or _erasable(notes)):
+                _confirm(targets, notes, everything)
             targets = _erase(backend, targets, lambda: find()[0], everything, by)
+            if person:
+                if targets or _erasable(notes):  # The agents could write notes until they stopped.
+                    notes = find_notes(backend.store, backend.keys, person)
+                erase_notes(backend.store, backend.keys, person, notes, backend.cache.now_ms())
     if as_json:
-        listed = {"agents": [one._asdict() for one in targets], "left": [one._asdict() for one in left]}
-        print_json({"dry_run": dry_run, **listed})
-    elif targets:
-        say(
-            "Nothing was erased: this was a dry run."
-            if dry_run
-            else f"Erased {counted(len(targets), 'agent')}."
+        listed: dict[str, Sequence[Target | Held]] = {"agents": targets, "left": left, "notes": notes}
+        print_json(
+            {"dry_run": dry_run} | {name: [one._asdict() for one in some] for name, some in listed.items()}
         )
+    elif targets or _erasable(notes):
+        say("Nothing was erased: this was a dry run." if dry_run else f"Erased {_in_words(targets, notes)}.")
+    if unread := [f"notes/{held.ref}/" for held in notes if held.damaged and not held.whole]:
+        raise CorruptState(
+            f"These notes are damaged, so they were not searched: {', '.join(unread)}. "
+            "Restore them from a backup, or delete them, and run this again."
+        )
+
+
+def _erasable(notes: list[Held]) -> list[Held]:
+    return [held for held in notes if held.whole or not held.damaged]
+
+
+def _in_words(targets: list[Target], notes: list[Held]) -> str:
+    counts = {
+        "agent": len(targets),
+        "note": sum(len(held.keys) for held in notes),
+        "damaged namespace": sum(held.damaged for held in _erasable(notes)),
+    }
+    return " and ".join(counted(count, name) for name, count in counts.items() if count)
 
 
 def _erase(
@@ -132,22 +157,34 @@ def _describe(backend: Backend, ref: str) -> Target:
     return Target(ref, id, agent, found.fate)
 
 
-def _show(targets: list[Target], left: list[Target], *, on_stderr: bool) -> None:
+def _show(targets: list[Target], left: list[Target], notes: list[Held], *, on_stderr: bool) -> None:
     def rows(some: list[Target]) -> list[str]:
         return [f"  {one.ref}  {one.state}  {one.agent or ''}  {one.id or ''}".rstrip() for one in some]
 
-    lines = ["To erase:", *rows(targets)]
-    if not targets:
-        lines = ["No agent is known to hold that. The index has the emails, phones and ids in records."]
+    lines = ["To erase:", *rows(targets)] if targets else []
+    if erasable := _erasable(notes):
+        lines += ["Notes to erase:", *map(_row_of_notes, erasable)]
+    if not lines:
+        lines = [
+            "No agent or note is known to hold that. The index has the emails, phones and ids in records."
+        ]
     if left:
         lines += ["Their descendants, which stay unless you add --children:", *rows(left)]
     say("\n".join(map(one_line, lines)), on_stderr=on_stderr)
 
 
-def _confirm(count: int, everything: bool) -> None:
-    what = "with the redacted record" if everything else "but for the redacted record"
+def _row_of_notes(held: Held) -> str:
+    if held.damaged:
+        return f"  {held.ref}  damaged  the whole namespace"
+    more = f" and {len(held.keys) - _KEYS_SHOWN:,} more" if len(held.keys) > _KEYS_SHOWN else ""
+    count = f"{counted(len(held.keys), 'note')}{', the whole namespace' * held.whole}"
+    return f"  {held.ref}  {held.namespace}  {count}: {', '.join(held.keys[:_KEYS_SHOWN])}{more}"
+
+
+def _confirm(targets: list[Target], notes: list[Held], everything: bool) -> None:
+    record = ", with the redacted record" if everything else ", but for the redacted record"
     print(
-        f"Erase {counted(count, 'agent')}, {what}? This cannot be undone. [y/N] ",
+        f"Erase {_in_words(targets, notes)}{record if targets else ''}? This cannot be undone. [y/N] ",
         end="",
         file=sys.stderr,
         flush=True,

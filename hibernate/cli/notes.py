@@ -31,7 +31,9 @@ def notes(
     book = Notebook(store, keys, notebook_ref(keys, check_name(namespace, "A namespace")))
     if is_ref(namespace) and not book.stored_head():
         book = Notebook(store, keys, namespace)
-    found = [one for one in read_records(book, time.time_ns() // 10**6) if category in (None, one["category"])]
+    found = [
+        one for one in read_records(book, time.time_ns() // 10**6) if category in (None, one["category"])
+    ]
     if as_json:
         print_json({"ref": book.ref, "notes": found})
     else:

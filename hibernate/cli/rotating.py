@@ -17,7 +17,7 @@ _NOTHING_TO_DO = (
 )
 _UNFINISHED = (
     "The rest is under the new keys, but the rotation is not finished. Restore what is damaged from a "
-    "backup, or erase those agents, and run this again."
+    "backup, or erase those agents or notes, and run this again."
 )
 
 
@@ -57,7 +57,8 @@ def _show(rotation: Rotation, settings: Settings) -> None:
         done = "Finished an earlier rotation."
     else:
         done = "The store is under the first keys given already."
-    say((done, "green"), f" Agents' keys rewrapped: {rotation.agents:,}." if rotation.agents else "")
+    counts = {"Agents' keys rewrapped": rotation.agents, "Namespaces of notes resealed": rotation.namespaces}
+    say((done, "green"), *(f" {what}: {count:,}." for what, count in counts.items() if count))
     if UserKeys(settings).in_file:
         say(f"The new keys are in {KEY_FILE}. Back it up.")
         say(f"Delete the old ones, {KEY_FILE.parent / OLD_KEYS}*.json, once no backup or store needs them.")

@@ -6,12 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from hibernate.cli.output import print_json, say, tracking
 from hibernate.client.handle import not_found
 from hibernate.client.records import find_agent
-from hibernate.errors import BadSetting
-from hibernate.runtime.keys import check_keys
+from hibernate.errors import BadSetting, UnreadableState
+from hibernate.runtime.keys import Keys, check_keys
+from hibernate.runtime.notebook.book import Notebook, at_once, notebook_refs
+from hibernate.runtime.notebook.upkeep import verify_notes
 from hibernate.runtime.storage.stored_agent import StoredAgent, agent_refs
 from hibernate.runtime.storage.verifying import Findings, verify_agent
 from hibernate.settings import Settings
-from hibernate.store.interface import open_store
+from hibernate.store.interface import Store, open_store
 
 _AGENTS_AT_ONCE = 8
 
@@ -35,6 +37,7 @@ def run_verify(settings: Settings, ids: Sequence[str], as_json: bool) -> bool:
     totals = {
         name: sum(getattr(one, name) for one in found.values()) for name in ("chunks", "messages", "bytes")
     }
+    totals["notes"] = 0 if asked else _verify_notes(store, keys, problems)
     if as_json:
         print_json({"ok": not problems, "agents": len(found), **totals, "problems": problems})
     else:
@@ -46,3 +49,14 @@ def run_verify(settings: Settings, ids: Sequence[str], as_json: bool) -> bool:
             (f"Problems: {len(problems):,}.", "bold red") if problems else ("All sound.", "green"),
         )
     return not problems
+
+
+def _verify_notes(store: Store, keys: Keys, problems: list[dict[str, str]]) -> int:
+    def verify(ref: str) -> int:
+        try:
+            return verify_notes(Notebook(store, keys, ref))
+        except UnreadableState as error:
+            problems.append({"ref": ref, "problem": str(error)})
+            return 0
+
+    return sum(at_once(verify, list(notebook_refs(store))))

@@ -59,7 +59,7 @@ class _Wanted(NamedTuple):
     category: str | None = None
     max_age: float | None = None
 
-    def __call__(self, entry: Entry) -> bool:
+    def fits(self, entry: Entry) -> bool:
         is_stale = self.max_age is not None and max(self.now_ms - entry.saved_ms, 0) > self.max_age * 1000
         return self.category in (None, entry.category) and not (is_stale or entry.has_expired(self.now_ms))
 
@@ -101,7 +101,7 @@ async def put(
         if notes.embedder is not None:
             (vector,) = (await embed_notes(notes.embedder, [entry])).values()
             entry = entry._replace(vector=vector)
-        lasts_ms = None if category not in notes.expire else round(notes.expire[category] * 1000)
+        lasts_ms = round(notes.expire[category] * 1000) if category and category in notes.expire else None
         stored = await access.change(lambda edit: writer.put(edit, namespace, entry, lasts_ms))
     (note,) = await _to_notes(access, namespace, [stored])
     return note
@@ -126,7 +126,7 @@ async def delete(notes: "Notes", *, key: str, if_version: int | None) -> bool:
 async def get(notes: "Notes", *, key: str, max_age: float | None) -> Note | None:
     access = await Access.to(notes.namespace)
     entry = await access.read(lambda current: access.book.entry(current, access.book.digest(key)))
-    if entry is None or not _Wanted(access.now_ms(), max_age=max_age)(entry):
+    if entry is None or not _Wanted(access.now_ms(), max_age=max_age).fits(entry):
         return None
     (note,) = await _to_notes(access, notes.namespace, [entry])
     return note
@@ -136,7 +136,7 @@ async def get(notes: "Notes", *, key: str, max_age: float | None) -> Note | None
 async def list_all(notes: "Notes", *, category: str | None, max_age: float | None) -> list[Note]:
     access = await Access.to(notes.namespace)
     _, pages = await _read_all(access)
-    entries = filter(_Wanted(access.now_ms(), category, max_age), _entries(pages))
+    entries = filter(_Wanted(access.now_ms(), category, max_age).fits, _entries(pages))
     return await _to_notes(access, notes.namespace, sorted(entries, key=lambda entry: entry.key))
 
 
@@ -152,14 +152,14 @@ async def search(
     lacking = (
         entry for entry in _entries([page for page in pages if page.matrix is None]) if not entry.vector
     )
-    others = await embed_notes(notes.embedder, list(filter(_Wanted(access.now_ms()), lacking)))
+    others = await embed_notes(notes.embedder, list(filter(_Wanted(access.now_ms()).fits, lacking)))
     if others:  # Their writer had no embedder.
         check_dimension(NotesHead(dimension=len(wanted) // FLOAT_BYTES), next(iter(others.values())))
         with contextlib.suppress(StoreUnavailable, EmbedderChanged, OutcomeUnknown):
             await access.change(lambda edit: add_vectors(edit, others))
 
     def rank() -> list[Match]:
-        fits = _Wanted(access.now_ms(), category, max_age)
+        fits = _Wanted(access.now_ms(), category, max_age).fits
         best = list(
             itertools.islice((pair for pair in best_first(pages, wanted, others) if fits(pair[0])), k)
         )
@@ -175,7 +175,7 @@ async def reembed(notes: "Notes") -> int:
     assert notes.embedder is not None
     access = await Access.to(notes.namespace)
     _, pages = await _read_all(access)
-    vectors = await embed_notes(notes.embedder, list(filter(_Wanted(access.now_ms()), _entries(pages))))
+    vectors = await embed_notes(notes.embedder, list(filter(_Wanted(access.now_ms()).fits, _entries(pages))))
     await access.change(lambda edit: replace_vectors(edit, vectors))
     return len(vectors)
 

@@ -73,7 +73,8 @@ def to_entry(
     redactor = new_redactor()
     redactor.learn(known)
     redacted = redactor.record([key, source, category, {key: value}, namespace], UNOPENED)
-    shown = redacted if isinstance(redacted, list) else [redacted] * 4  # A walk that failed withholds all.
+    # A walk that failed has withheld everything.
+    shown: list[Any] = redacted if isinstance(redacted, list) else [redacted] * 4
     if isinstance(shown[3], dict):
         (shown[3],) = shown[3].values()
     in_vault = ((text, token[1:].rpartition("_")[0]) for token, text in json.loads(redactor.vault()).items())

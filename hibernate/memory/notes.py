@@ -103,7 +103,7 @@ class Notes:
         return call(note_calls.search, self, query=query, k=k, **self._filters(category, max_age))
 
     def reembed(self) -> Coroutine[Any, Any, int]:
-        """After a change of model: give every note a vector from this embedder, or none. Gives their number."""
+        """After a change of model: give all notes new vectors, in one step. Gives their number."""
         self._require_embedder("reembed")
         check_kept_name(self.namespace, "A namespace")
         return call(note_calls.reembed, self)

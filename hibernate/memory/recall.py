@@ -68,7 +68,7 @@ async def _call(embedder: Embedder, texts: list[str]) -> Any:
             return await embedder(texts)
         found = await asyncio.to_thread(embedder, texts)
         found = await found if inspect.isawaitable(found) else found
-        return await asyncio.to_thread(list, found) if isinstance(found, Iterator) else found
+        return await asyncio.to_thread(lambda: list(found)) if isinstance(found, Iterator) else found
     except Exception as error:
         if isinstance(error, EmbedderFailed):
             raise

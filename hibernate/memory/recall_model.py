@@ -66,20 +66,19 @@ def _load(folder: str | None) -> tuple[Any, Any]:
             os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
             os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
             import onnxruntime
-            from tokenizers import Tokenizer
+            from tokenizers import Padding, Tokenizer, Truncation
 
             onnxruntime.disable_telemetry_events()
             model, vocabulary = (
                 _download(name) if folder is None else _find(folder, name) for name in _FILES
             )
             tokenizer = Tokenizer.from_file(vocabulary)
-            tokenizer.enable_truncation(_MOST_TOKENS)
-            tokenizer.enable_padding()
+            tokenizer.truncation, tokenizer.padding = Truncation(_MOST_TOKENS), Padding()
             options = onnxruntime.SessionOptions()
             # Its idle threads would otherwise spin, on the cores that the worker's other agents need.
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")
             session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-            _loaded[folder] = session, tokenizer
+            _loaded[folder] = session, tokenizer.compile()
         return _loaded[folder]
 
 

@@ -94,7 +94,7 @@ def create_installation(store: Store, given: Given) -> None:
 def is_new(store: Store) -> bool:
     if store.get(INSTALLATION):
         return False
-    if next(store.children("agents"), None):
+    if any(next(store.children(folder), None) for folder in ("agents", "notes")):
         _get(store)  # A racing process may have set the store up, and started an agent, since.
         return False
     return True

@@ -11,6 +11,8 @@ from hibernate.errors import BadSetting, CorruptState, StoreUnavailable, Unreada
 from hibernate.runtime.installation import INSTALLATION, is_new, read_installation
 from hibernate.runtime.keys import Keys
 from hibernate.runtime.nightly import NIGHTLY, reseal_rules
+from hibernate.runtime.notebook.book import Notebook, notebook_refs
+from hibernate.runtime.notebook.upkeep import reseal_head
 from hibernate.runtime.storage.agent_key import key_object, rewrap_key
 from hibernate.runtime.storage.stored_agent import StoredAgent, agent_refs
 from hibernate.runtime.user_keys import Given, UserKeys
@@ -32,6 +34,7 @@ class Rotation:
     rotated: list[str]  # The variables whose key has changed since this run began.
     resumed: bool  # It found a rotation unfinished.
     agents: int = 0  # Whose keys it rewrapped, or found rewrapped.
+    namespaces: int = 0  # Of notes, whose heads it resealed.
     damaged: list[str] = field(default_factory=list)  # Objects. They keep it unfinished.
 
 
@@ -54,6 +57,8 @@ def rotate_keys(settings: Settings, store: Store, watch: Watch = iter) -> Rotati
         ring = keys.vault.known
         if len(ring) > 1 or len(given.vault) > 1:
             rotation.agents, rotation.damaged = _rewrap_all(store, keys, watch)
+            rotation.namespaces, damaged = _reseal_notes(store, keys, watch)
+            rotation.damaged += damaged
         if rotation.damaged:
             # These must come from a backup, where the old wrapping key seals them. So that is not retired.
             _patiently(store.delete_history, INSTALLATION)
@@ -89,6 +94,18 @@ def _rewrap_all(store: Store, keys: Keys, watch: Watch) -> tuple[int, list[str]]
                 count += outcome == "rewrapped"
                 if outcome == "damaged":
                     damaged.append(key_object(ref))
+    return count, damaged
+
+
+def _reseal_notes(store: Store, keys: Keys, watch: Watch) -> tuple[int, list[str]]:
+    """As `_rewrap_all`. A namespace that this listing misses has yet to check the installation."""
+    count, damaged = 0, []
+    refs = iter(watch(_patiently(lambda: list(notebook_refs(store)))))
+    with ThreadPoolExecutor(_THREADS) as threads:
+        while books := [Notebook(store, keys, ref) for ref in itertools.islice(refs, _BATCH)]:
+            are_sound = list(threads.map(lambda book: _patiently(reseal_head, book), books))
+            count += sum(are_sound)
+            damaged += [book.head_object for book, sound in zip(books, are_sound, strict=True) if not sound]
     return count, damaged
 
 

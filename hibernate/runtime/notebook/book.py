@@ -58,7 +58,7 @@ class Notebook:
         self.head_object, self.pages_folder = f"{self.folder}/head", f"{self.folder}/pages"
         with _caching:
             cache = self._cache = _caches.setdefault(keys, OrderedDict())
-            self._seen = cache[ref] = cache.pop(ref, None) or _Seen()
+            self._seen = cache[ref] = cache.pop(ref, _Seen())
             if len(cache) > _MOST_CACHED_NAMESPACES:
                 cache.popitem(last=False)
 

@@ -36,7 +36,7 @@ class _Sent(NamedTuple, Generic[T]):
 
 
 class Change(Generic[T]):
-    """`edit` is called again after each lost race. After `StoreUnavailable`, `apply` is safe to call again."""
+    """`edit` is called again after each lost race. After `StoreUnavailable`, `apply` is safe to repeat."""
 
     def __init__(self, book: Notebook, edit: Callable[[Edit], T]) -> None:
         self._book, self._edit = book, edit

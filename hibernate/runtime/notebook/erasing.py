@@ -1,6 +1,5 @@
 """Find and erase a person's notes. It reads every namespace, so it also finds what no detector recognised."""
 
-import contextlib
 import json
 import re
 from collections.abc import Iterable
@@ -14,8 +13,7 @@ from hibernate.runtime.notebook.change import Change
 from hibernate.runtime.notebook.edit import Edit
 from hibernate.runtime.notebook.head import NotesHead
 from hibernate.runtime.notebook.pages import Entry
-from hibernate.runtime.notebook.reminders import add_reminder, reminders_of_erasures
-from hibernate.runtime.notebook.sweeping import sweep
+from hibernate.runtime.notebook.sweeping import clear_remains
 from hibernate.runtime.privacy import new_redactor
 from hibernate.runtime.storage.subjects import comparable, comparable_forms
 from hibernate.store.interface import Store
@@ -37,7 +35,7 @@ class Subject:
     def __init__(self, value: str) -> None:
         self.value, self._forms = value.strip(), comparable_forms(value)
         # cus_4 is not in cus_42, nor ada@a.com in mia.ada@a.com, but cus_4 is in customer-cus_4.
-        joins = ".@+'" * ("@" in value) + "-" * bool(re.search(r"[-@]|^\s*\d", value)) + "."
+        joins = ".@+'-" if "@" in value else ".-" if re.search(r"-|^\s*\d", value) else "."
         word = rf"(?<!\w)(?<!\w[{re.escape(joins)}]){re.escape(self.value)}(?!\w|[-.@]\w)"
         is_telling = len(self.value) >= _SHORTEST_SEARCHED and not is_ambiguous(self.value)
         self._word = re.compile(word, re.IGNORECASE if "@" in value else 0) if is_telling else None
@@ -68,14 +66,13 @@ def find_notes(store: Store, keys: Keys, subject: Subject) -> list[Held]:
 
 
 def erase_notes(store: Store, keys: Keys, subject: Subject, found: list[Held], now_ms: int) -> None:
-    """Also finishes erasures that were cut off."""
+    """Safe to repeat. Old versions go in every namespace: a note that was replaced may have named them."""
+    damaged = {held.ref for held in found if held.damaged and not held.whole}
     for held in found:
-        if held.whole or not held.damaged:
-            add_reminder(store, held.ref, 0)  # First: once the notes are gone, nothing else leads here.
+        if held.ref not in damaged:
             _remove(Notebook(store, keys, held.ref), subject, held.whole, now_ms)
-    for reminder, ref in reminders_of_erasures(store):
-        with contextlib.suppress(UnreadableState):  # `find_notes` reports it.
-            sweep(Notebook(store, keys, ref), reminder, now_ms)
+    refs = [ref for ref in notebook_refs(store) if ref not in damaged]
+    at_once(lambda ref: clear_remains(Notebook(store, keys, ref)), refs)
 
 
 def _search(book: Notebook, subject: Subject) -> Held:
@@ -111,6 +108,11 @@ def _remove(book: Notebook, subject: Subject, is_whole: bool, now_ms: int) -> No
         if not is_whole:
             raise
         # Damage must not keep a person's data. Its counts are lost, and none can have passed the clock's.
-        stored, empty = book.store.get(book.head_object), NotesHead(generation=now_ms, floor=now_ms, highest=now_ms)
-        if not book.store.put(book.head_object, book.seal_head(empty), replacing=stored.etag if stored else None):
+        stored, empty = (
+            book.store.get(book.head_object),
+            NotesHead(generation=now_ms, floor=now_ms, highest=now_ms),
+        )
+        if not book.store.put(
+            book.head_object, book.seal_head(empty), replacing=stored.etag if stored else None
+        ):
             _remove(book, subject, is_whole, now_ms)

@@ -3,6 +3,8 @@
 import bisect
 from typing import NamedTuple
 
+from pydantic import Field
+
 from hibernate.runtime.notebook.pages import Page
 from hibernate.snapshot.manifest import Document
 
@@ -23,13 +25,13 @@ class NotesHead(Document):
     namespace: str = ""  # Empty while it has no notes.
     generation: int = 0  # One more than that of the head which it replaced.
     recent: str = ""  # A random mark for each of the latest heads, this one last.
-    receipts: list[Receipt] = []
+    receipts: list[Receipt] = Field(default_factory=list)
     floor: int = 0  # The highest version that has left. A new note begins above it.
     highest: int = 0  # The highest version there has been.
     dimension: int = 0  # Of its vectors, if it has any.
     reminder: str = ""  # The object that has a scheduler sweep it in time.
     swept_ms: int = 0
-    pages: list[Page] = []  # In the order of their digests.
+    pages: list[Page] = Field(default_factory=list)  # In the order of their digests.
 
     def page_for(self, digest: str) -> int:
         """The index of the page where a note is, or belongs. 0 also if there are no pages."""

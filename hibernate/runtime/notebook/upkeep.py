@@ -17,7 +17,9 @@ def read_records(book: Notebook, now_ms: int) -> list[dict[str, Any]]:
     while True:
         secrets = book.open_outline(stored).pages
         names = [name for name in secrets if name not in read]
-        for name, page in zip(names, at_once(book.store.get, [f"{book.pages_folder}/{name}" for name in names]), strict=True):
+        for name, page in zip(
+            names, at_once(book.store.get, [f"{book.pages_folder}/{name}" for name in names]), strict=True
+        ):
             if page:
                 read[name] = json.loads(open_records(name, secrets[name], page.data, book.pages_folder))
         if not (missing := secrets.keys() - read):

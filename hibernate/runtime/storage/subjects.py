@@ -36,7 +36,7 @@ def add_subjects(stored: StoredAgent, values: Known) -> None:
 
 def find_holders(store: Store, keys: Keys, value: str) -> list[str]:
     """The refs of the agents that have held `value`, or were sent it."""
-    digests, refs = {_digest(keys, value, kind) for kind in _ONE_KIND_OF_EACH_FORM}, set[str]()
+    digests, refs = set(map(keys.subject, comparable_forms(value))), set[str]()
     for digest in digests:
         for name in store.children(f"subjects/{digest[:_SHARD_DIGITS]}", after=digest):
             if not name.startswith(digest):
@@ -105,9 +105,18 @@ def _pointer(digest: str, ref: str) -> str:
 
 
 def _digest(keys: Keys, value: str, kind: str) -> str:
+    return keys.subject(comparable(value, kind))
+
+
+def comparable(value: str, kind: str) -> str:
     """An email's case and a number's punctuation do not count. An id's may, so that is exact."""
     if kind == "EMAIL":
-        return keys.subject(f"email {unquote(value.strip()).casefold()}")
+        return f"email {unquote(value.strip()).casefold()}"
     if kind in _NUMBERS:
-        return keys.subject(f"number {''.join(filter(str.isalnum, value)).upper()}")
-    return keys.subject(f"id {value.strip()}")
+        return f"number {''.join(filter(str.isalnum, value)).upper()}"
+    return f"id {value.strip()}"
+
+
+def comparable_forms(value: str) -> set[str]:
+    """For a value whose kind is not known."""
+    return {comparable(value, kind) for kind in _ONE_KIND_OF_EACH_FORM}
