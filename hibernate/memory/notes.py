@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import weakref
 from collections.abc import Coroutine, Mapping
 from types import MappingProxyType, MethodType
 from typing import Any
@@ -17,6 +18,9 @@ from hibernate.runtime.presence import current_copy
 from hibernate.runtime.privacy import without_dropped
 from hibernate.snapshot.modules import find_attribute, is_top_level
 from hibernate.snapshot.sentinels import Home, find_home
+
+# By an embedder's id. In `notes = Notes("team", Model())`, only that `Notes` leads to it, and no copy does.
+_first_holders: "weakref.WeakValueDictionary[int, Notes]" = weakref.WeakValueDictionary()
 
 
 class Notes:
@@ -39,6 +43,7 @@ class Notes:
                 f"expire= must be a dict with a duration for each category, not {expire!r:.80}."
             )
         self.namespace, self.embedder = check_name(namespace, "A namespace"), embedder
+        _first_holders.setdefault(id(embedder), self)
         self._expire = {
             check_name(category, "A category"): to_seconds(duration, f"The expiry of {category!r:.80}")
             for category, duration in (expire or {}).items()
@@ -136,7 +141,8 @@ class Notes:
         with contextlib.suppress(AttributeError):
             if is_top_level(embedder):
                 return None
-        holders: builtins.list[tuple[object, str]] = [(embedder, ""), (self, ".embedder")]
+        first = _first_holders.get(id(embedder), self)
+        holders: builtins.list[tuple[object, str]] = [(embedder, ""), (first, ".embedder")]
         if isinstance(embedder, MethodType):
             holders[0] = embedder.__self__, f".{embedder.__name__}"
         for holder, rest in holders:

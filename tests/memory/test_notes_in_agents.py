@@ -212,5 +212,5 @@ def test_a_frozen_worker_does_not_put_again_once_the_agent_has_gone_on(site):
         latest = run(notes.put("k", number))
     assert not book_of("team").read_head().head.receipts
     first.send_signal(signal.SIGCONT)
-    eventually(lambda: site.ledger == ["tried", "tried"])
+    eventually(lambda: site.ledger == ["tried"])
     assert run(notes.list()) == [latest]

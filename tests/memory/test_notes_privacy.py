@@ -17,7 +17,7 @@ from support import scanning
 from support.noting import bag_of_words, book_of
 from support.rotating import KeyChange
 
-EMAIL, CARD = "ines.okafor@example.com", "4111 1111 1111 1111"
+EMAIL, CARD, CVV = "ines.okafor@example.com", "4111 1111 1111 1111", 7391
 
 
 @pytest.fixture
@@ -120,8 +120,8 @@ def watching(texts):
 @hibernate.agent
 async def payer():
     notes = Notes("team", watching)
-    await notes.put("cvv", "7391")
-    await notes.put("payment", {"said": f"My card is {CARD}", "cvv": 7391}, source=f"card {CARD}")
+    await notes.put("cvv", str(CVV))
+    await notes.put("payment", {"said": f"My card is {CARD}", "cvv": CVV}, source=f"card {CARD}")
 
 
 def test_dropped_kinds_reach_neither_the_store_nor_the_embedder(site, monkeypatch):

@@ -32,8 +32,9 @@ RACER = """
         done = 0
         while done < 10:
             note = await notes.get("count")
+            value, version = (note.value, note.version) if note else (0, 0)
             try:
-                await notes.put("count", note.value + 1 if note else 1, if_version=note.version if note else 0)
+                await notes.put("count", value + 1, if_version=version)
                 done += 1
                 await notes.put(f"{me} {done}", done)
             except hibernate.Conflict:

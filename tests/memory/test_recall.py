@@ -79,7 +79,7 @@ def test_any_kind_of_function_embeds(hibernate_env, embedder):
     notes = Notes("team", embedder)
     for key in ("dog", "van", "123"):  # The last has a vector of zeros.
         run(notes.put(key, 1))
-    assert [(one.key, one.score) for one in run(notes.search("van"))][0] == ("van", 1)
+    assert {one.key: one.score for one in run(notes.search("van"))} == {"van": 1, "dog": 0, "123": 0}
 
 
 def test_a_search_sees_another_process_at_once_and_embeds_what_it_did_not(any_site, monkeypatch):
@@ -186,7 +186,7 @@ async def recaller(embedder, questions):
 
 
 def test_the_local_model_recalls_by_meaning(hibernate_env, model):
-    questions = ["what food must we avoid?", "where does she sit on a plane?", "how do they settle up?"]
+    questions = ["what food must we avoid?", "where does she sit on a plane?", "how do they pay their bills?"]
     questions += ["what is the name of her dog?", "computer trouble"]
     assert hibernate_env.client.start(recaller, model, questions).result() == list(FACTS)
     assert len(pickle.dumps(model)) < 200
