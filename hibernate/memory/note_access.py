@@ -8,9 +8,10 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import ParamSpec, TypeVar
 
-from hibernate.errors import StoreUnavailable, UnreadableState
+from hibernate.errors import HibernateError
 from hibernate.redact.vault import Known
 from hibernate.runtime.backend import stand_ins
+from hibernate.runtime.installation import INSTALLATION
 from hibernate.runtime.keys import Keys, unlock
 from hibernate.runtime.notebook.book import Current, Notebook, notebook_ref
 from hibernate.runtime.notebook.change import Change
@@ -22,6 +23,7 @@ from hibernate.runtime.notebook.writes import Caller
 from hibernate.runtime.presence import current_copy, now
 from hibernate.runtime.tools import running_call
 from hibernate.settings import load_settings
+from hibernate.store.folder import FolderStore
 from hibernate.store.interface import Store, open_store
 from hibernate.timing import to_milliseconds
 
@@ -102,16 +104,18 @@ class Access:
     def _sweep_if_due(self) -> None:
         """So that notes expire where no scheduler runs. If this fails, the reminder stays for one."""
         if is_due(reminder := self.book.last_reminder, now_ms := self.now_ms()):
-            with contextlib.suppress(StoreUnavailable, UnreadableState):
+            with contextlib.suppress(HibernateError):
                 sweep(self.book, reminder, now_ms)
 
 
 def _open_by_settings() -> tuple[Store, Keys]:
     settings = frozenset(pair for pair in os.environ.items() if pair[0].startswith(("HIBERNATE_", "AWS_")))
     store, keys = _open(os.getpid(), os.getcwd(), settings)
-    if keys.refusal:  # The embedded default's folder may have been deleted and made again.
-        _open.cache_clear()
-        return _open(os.getpid(), os.getcwd(), settings)
+    if isinstance(store, FolderStore):  # People delete one to begin afresh, and looking costs no request.
+        found = store.get(INSTALLATION)
+        if not (found and found.etag == keys.installation.etag):
+            _open.cache_clear()
+            return _open(os.getpid(), os.getcwd(), settings)
     return store, keys
 
 

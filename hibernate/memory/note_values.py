@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from hibernate.errors import BadArgument
+from hibernate.errors import BadArgument, UnsaveableState
 from hibernate.redact.plain import TYPE_KEY, Plain, to_plain
 from hibernate.redact.vault import Known
 from hibernate.runtime.boundaries import check_name
@@ -53,7 +53,12 @@ def check_kept_name(name: str, what: str) -> str:
 
 def dump_note(key: str, value: object) -> bytes:
     """Without what may not be kept. The key counts as the name of a field."""
-    return dump_message(key, value, "The note's value", MAX_NOTE_BYTES)
+    try:
+        return dump_message(key, value, "The note's value", MAX_NOTE_BYTES)
+    except UnsaveableState as error:
+        raise UnsaveableState(
+            f"{error} Put only the facts that it holds, in several notes if need be."
+        ) from None
 
 
 def load_note(pickled: bytes) -> Any:

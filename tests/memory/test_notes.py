@@ -1,5 +1,6 @@
 import dataclasses
 import datetime
+import shutil
 import sys
 import threading
 import time
@@ -77,6 +78,13 @@ def test_plain_code_needs_no_redis_and_no_settings(bare_site, no_redis_on_path, 
         "-c", "import asyncio, hibernate as h; print(asyncio.run(h.Notes('team').get('k')).value)"
     )
     assert (done.stdout, done.stderr, caplog.text) == ("v\n", "", "")
+
+
+def test_a_deleted_folder_begins_afresh_under_a_running_process(bare_site):
+    run(Notes("team").put("k", "old"))
+    shutil.rmtree(".hibernate")
+    assert run(Notes("team").put("k", "new")).version == 1
+    assert '"new"' in bare_site.cli("notes", "team").stdout
 
 
 def test_if_version(site):

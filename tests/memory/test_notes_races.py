@@ -174,12 +174,13 @@ def test_a_rotation_at_any_point_of_a_put_loses_nothing(site, monkeypatch, is_ne
 
 @pytest.mark.parametrize("namespace", ["team", "new"])
 def test_a_process_that_lacks_the_new_key_writes_nothing_under_the_old(site, monkeypatch, namespace):
-    first = run(Notes("team").put("k", 1))
+    first, open_by_settings = run(Notes("team").put("k", 1)), note_access._open_by_settings
+    meddle(monkeypatch)  # It keeps the keys that it has read, as on S3.
     keys = KeyChange(monkeypatch).give_both()
     rotate()
-    keys.give_old()
     with pytest.raises(WrongKey):
         run(Notes(namespace).put("k", 2))
     keys.give_new()
+    monkeypatch.setattr(note_access, "_open_by_settings", open_by_settings)
     assert (run(Notes("team").list()), run(Notes("new").list())) == ([first], [])
     assert run(Notes("new").put("k", 3)).version == 1

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from hibernate.errors import StoreUnavailable, UnreadableState
+from hibernate.errors import OutcomeUnknown, StoreUnavailable, UnreadableState
 from hibernate.runtime.keys import Keys
 from hibernate.runtime.notebook.book import Notebook
 from hibernate.runtime.notebook.change import Change, delete_strays
@@ -45,5 +45,5 @@ def sweep_all_due(store: Store, keys: Keys, now_ms: int, must_stop: Callable[[],
             return
         try:
             sweep(Notebook(store, keys, ref), reminder, now_ms)
-        except (UnreadableState, StoreUnavailable) as error:  # The next turn tries again.
+        except (UnreadableState, StoreUnavailable, OutcomeUnknown) as error:  # The next turn tries again.
             log.error("The notes %s cannot be swept: %s", ref, error)
