@@ -214,3 +214,61 @@ def test_a_frozen_worker_does_not_put_again_once_the_agent_has_gone_on(site):
     first.send_signal(signal.SIGCONT)
     eventually(lambda: site.ledger == ["tried"])
     assert run(notes.list()) == [latest]
+
+
+@hibernate.agent
+async def undecided():
+    await hibernate.checkpoint("before")
+    await TEAM.put("k", 1)
+    await hibernate.receive("go")
+
+
+def test_a_put_is_an_effect_for_a_rollback(hibernate_env):
+    case = hibernate_env.client.start(undecided)
+    hibernate_env.run_until_idle()
+    with pytest.raises(hibernate.EffectsCrossed, match=r"notes\.put"):
+        case.rollback("before")
+
+
+COUNTERS = """
+    import random
+    from hibernate.store.folder import FolderStore
+
+    notes, put = hibernate.Notes("team"), FolderStore.put
+
+    def deadly_put(store, key, *args, **kwargs):
+        etag = put(store, key, *args, **kwargs)
+        if key.startswith("notes/") and (random.random() < 0.08 or first_time("death")):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return etag
+
+    FolderStore.put = deadly_put
+
+    @hibernate.agent
+    async def counter():
+        made = []
+        while len(made) < 6:
+            note = await notes.get("count")
+            value, version = (note.value, note.version) if note else (0, 0)
+            try:
+                made.append((await notes.put("count", value + 1, if_version=version)).value)
+            except hibernate.Conflict:
+                pass
+        return made
+"""
+
+
+def test_racing_agents_count_exactly_while_their_workers_are_killed(site):
+    site.write(COUNTERS)
+    cases, workers = [site.client.start("counter") for _ in range(4)], [site.worker(), site.worker()]
+
+    def keep_working():
+        workers[:] = [worker if worker.poll() is None else site.worker() for worker in workers]
+        for case in cases:
+            if case.status().state == "needs_attention":  # After several crashes in a row.
+                case.retry()
+        return all(case.status().state == "completed" for case in cases)
+
+    eventually(keep_working, seconds=200)
+    assert sorted(value for case in cases for value in case.result()) == list(range(1, 25))
+    assert (run(Notes("team").get("count")).value, len(site.processes) > 2) == (24, True)

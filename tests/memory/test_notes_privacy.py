@@ -248,3 +248,16 @@ def test_a_damaged_head_keeps_a_rotation_unfinished_until_it_is_restored(site, m
     assert cli(site, "rotate-keys")["ok"]
     keys.give_new()
     assert run(Notes("team").list()) == [note]
+
+
+def test_an_erasure_that_was_cut_off_is_finished_by_the_next(either_site):
+    run(Notes("team").put("complaint", f"{EMAIL} wants marmalade"))
+    copies = scanning.stored_objects()
+    script = "import os, sys, hibernate.cli, hibernate.runtime.notebook.change as change\n"
+    script += "change._delete_unlisted = lambda book, head, names: names and os._exit(9)\n"
+    script += f"sys.argv[1:] = ['erase', '--subject', '{EMAIL}', '--yes']; hibernate.cli.main()"
+    assert either_site.python("-c", script).returncode == 9
+    assert any("/pages/" in name for name in scanning.stored_objects())
+    cli(either_site, "erase", "--subject", EMAIL, "--yes")
+    assert not any("/pages/" in name for name in scanning.stored_objects())
+    assert b"marmalade" not in all_that_the_keys_open("team", copies)

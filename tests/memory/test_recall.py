@@ -2,6 +2,7 @@ import functools
 import importlib.util
 import os
 import pickle
+import re
 import shutil
 from asyncio import run
 from datetime import timedelta
@@ -207,3 +208,15 @@ def test_the_model_loads_from_a_folder(model, tmp_path):
     (tmp_path / "onnx/model.onnx").symlink_to(Path(recall_model._download("onnx/model.onnx")))
     shutil.copy(recall_model._download("tokenizer.json"), tmp_path)
     assert numpy.allclose(LocalEmbedder(tmp_path)(["a dog"]), model(["a dog"]))
+
+
+def test_the_examples_in_the_docs_run(site, model):
+    page = (Path(__file__).parents[2] / "docs" / "notes.md").read_text()
+    ending = "print(hibernate.run(support, 'cus_42'))"
+    (site.folder / "app.py").write_text(
+        "\n".join([*re.findall(r"```python\n(.*?)```", page, re.DOTALL), ending])
+    )
+    done = site.python("app.py")
+    assert done.returncode == 0, done.stderr
+    first, *_, last = done.stdout.splitlines()
+    assert ("allergic" in first, last) == (True, "fr")
