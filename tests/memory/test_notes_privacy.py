@@ -96,9 +96,10 @@ def test_an_operator_sees_notes_redacted_with_the_store_key_alone(site, monkeypa
 
 @hibernate.agent
 async def reader():
-    note = await Notes("team").get("date_of_birth")
+    first = (await Notes("team").get("date_of_birth")).value
+    second = (await Notes("team").get("customer_id")).value
     await Notes("team").put("passport_number", "X4417209")
-    return note.value, (await Notes("team").get("customer_id")).value
+    return first, second
 
 
 def test_what_a_key_shows_to_be_personal_stays_hidden_in_the_agent_that_reads_it(site):
