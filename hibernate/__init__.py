@@ -25,16 +25,19 @@ from hibernate.errors import (
     Denied,
     EffectsCrossed,
     HibernateError,
+    IllegalMove,
     InboxFull,
     MissingKey,
     NeedsAttention,
     NotInAgent,
     NotResumable,
+    OverBudget,
     RedisFull,
     RedisUnavailable,
     ResultTimeout,
     SignalTimeout,
     StoreUnavailable,
+    SummaryFailed,
     ToolFailed,
     ToolTimeout,
     Unavailable,
@@ -44,7 +47,7 @@ from hibernate.errors import (
     WrongKey,
     WrongState,
 )
-from hibernate.memory import Artifact, History
+from hibernate.memory import Artifact, History, Plan
 from hibernate.runtime.agents import agent, resumable
 from hibernate.runtime.asking import escalate
 from hibernate.runtime.boundaries import Signal, checkpoint, receive, receive_any, sleep, sleep_until
@@ -83,6 +86,7 @@ __all__ = [
     "Handle",
     "HibernateError",
     "History",
+    "IllegalMove",
     "InboxFull",
     "MadeEffect",
     "MissingKey",
@@ -90,7 +94,9 @@ __all__ = [
     "NightlyRule",
     "NotInAgent",
     "NotResumable",
+    "OverBudget",
     "PendingCall",
+    "Plan",
     "RedisFull",
     "RedisUnavailable",
     "ResultTimeout",
@@ -98,6 +104,7 @@ __all__ = [
     "SignalTimeout",
     "Status",
     "StoreUnavailable",
+    "SummaryFailed",
     "ToolFailed",
     "ToolTimeout",
     "Unavailable",

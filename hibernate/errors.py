@@ -50,6 +50,18 @@ class BadArgument(HibernateError, ValueError):
     """The caller passed a value that cannot be used."""
 
 
+class OverBudget(BadArgument):
+    """What a window or a briefing cannot leave out takes more tokens than it may have."""
+
+
+class IllegalMove(BadArgument):
+    """A plan does not allow this stage, or this change to a review. Nothing was changed."""
+
+
+class SummaryFailed(HibernateError):
+    """A window's summariser raised, or gave no usable summary. The history is as it was."""
+
+
 class NotResumable(HibernateError):
     """A function cannot be an @agent or @resumable as it is written."""
 

@@ -71,7 +71,9 @@ def log(
         at, event, by = (entry.pop(name) for name in ("at", "event", "by"))
         subject = next((entry.pop(name) for name in _SUBJECTS if name in entry), "")
         subject += f"({entry.pop('arguments')})" if "arguments" in entry else ""
-        details = "  ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in entry.items())
+        details = "  ".join(
+            f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in entry.items()
+        )
         who = f"by {by}" if by else ""
         said = "".join(f" {text}" for text in (subject, who) if text)
         say_line((_time(at), "dim"), "  ", (event, "bold"), said, (f"  {details}".rstrip(), "dim"))

@@ -16,7 +16,9 @@ def parse_json(text: str, what: str, *, first_line: int = 1) -> Any:
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
         hint = """ Text goes in double quotes, as in '"yes"'.""" if text.lstrip()[:1].isalnum() else ""
-        raise BadArgument(f"{what} is not JSON: {error.msg} (line {line}, column {error.colno}).{hint}") from None
+        raise BadArgument(
+            f"{what} is not JSON: {error.msg} (line {line}, column {error.colno}).{hint}"
+        ) from None
     except ValueError as error:
         raise BadArgument(f"{what} cannot be used: {error}") from None
     except RecursionError:

@@ -35,6 +35,7 @@ _LAID_OUT = {
     ),
     *("started_at", "saved_at", "checkpoint", "milestones", "arguments", "stack", "histories", "artifacts"),
     *(
+        "plans",
         "pending_calls",
         "results",
         "unread_signals",
@@ -51,7 +52,8 @@ _OF_A_CALL = ("tool", "effect", "attempt", "id", "key", "arguments")
 
 def show_record(record: Fields, *, full: bool = False) -> None:
     view = View(full=full)
-    for show in (_about, _stack, _histories, _calls, _signals, _artifacts, _end, _others, _sizes, _audit):
+    state = (_plans, _stack, _histories, _calls, _signals, _artifacts)
+    for show in (_about, *state, _end, _others, _sizes, _audit):
         show(record, view)
     view.finish()
 
@@ -82,6 +84,28 @@ def _about(record: Fields, view: View) -> None:
             say_line((f"{label}:".ljust(width), "dim"), text, indent=2)
     if record["withheld"]:
         say_line((f"values are withheld: {'; '.join(record['withheld'])}", "yellow"), indent=2)
+
+
+def _plans(record: Fields, view: View) -> None:
+    def tally(counts: dict[str, int]) -> str:
+        return ", ".join(f"{number:,} {name}" for name, number in counts.items() if number)
+
+    for plan in view.some(record["plans"], 0):
+        progress = f"{plan['done']:,} of {counted(plan['total'], 'task')} done"
+        heading(f"Plan `{plan['path']}`", f"{in_frame(plan['frame'])}, {progress}")
+        rows = {
+            "goal": view.words(plan["goal"]),
+            "tasks": tally(plan["stages"]),
+            "proposals": tally(plan["proposals"]),
+            "decisions": plan["decisions"] and f"{plan['decisions']:,}",
+        }
+        for label, text in rows.items():
+            if text:
+                say_line((f"{label}:".ljust(11), "dim"), text, indent=2)
+        for task in view.some(plan["open"], 2):
+            say_line((f"[{task['stage']}] ", "cyan"), view.words(task["title"]), indent=2)
+        for title in view.some(plan["pending"], 2):
+            say_line(("[proposal, pending] ", "yellow"), view.words(title), indent=2)
 
 
 def _stack(record: Fields, view: View) -> None:

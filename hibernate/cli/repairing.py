@@ -25,7 +25,9 @@ _Accept = Annotated[bool, typer.Option("--accept-effects", help="Go on, though e
 
 
 @commands.command()
-def approve(id: AgentId, call: _CallId = None, by: By = None, reason: _Why = None, as_json: Json = False) -> None:
+def approve(
+    id: AgentId, call: _CallId = None, by: By = None, reason: _Why = None, as_json: Json = False
+) -> None:
     """Let a call that needs approval be made."""
     with existing_backend() as backend:
         handle = find_handle(backend, id)
@@ -34,7 +36,9 @@ def approve(id: AgentId, call: _CallId = None, by: By = None, reason: _Why = Non
 
 
 @commands.command()
-def deny(id: AgentId, call: _CallId = None, by: By = None, reason: _Why = None, as_json: Json = False) -> None:
+def deny(
+    id: AgentId, call: _CallId = None, by: By = None, reason: _Why = None, as_json: Json = False
+) -> None:
     """Refuse a call that needs approval. The agent gets `Denied`, with the reason."""
     with existing_backend() as backend:
         handle = find_handle(backend, id)
@@ -47,7 +51,9 @@ def resolve(
     id: AgentId,
     call: _CallId = None,
     result: Annotated[str | None, typer.Option(metavar="JSON", help="It returns this.")] = None,
-    file: Annotated[Path | None, typer.Option(metavar="FILE", help="The same, from a file; - is stdin.")] = None,
+    file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The same, from a file; - is stdin.")
+    ] = None,
     error: Annotated[str | None, typer.Option(metavar="TEXT", help="It raises ToolFailed.")] = None,
     not_done: Annotated[bool, typer.Option("--not-done", help="It had no effect: make it again.")] = False,
     by: By = None,
@@ -86,7 +92,9 @@ def rollback(
         return print_json({"ref": handle.ref, "effects": [_as_json(one, compensate) for one in effects]})
     say_line(f"Rolled back to {to}, across {counted(len(effects), 'effect')}.")
     for effect in effects:
-        say_line("to be undone: " if compensate and effect.can_compensate else "stands: ", str(effect), indent=2)
+        say_line(
+            "to be undone: " if compensate and effect.can_compensate else "stands: ", str(effect), indent=2
+        )
     return None
 
 
@@ -114,7 +122,9 @@ def _the_call(handle: Handle[Any], given: str | None, waits: str) -> str:
         return given
     ids = [call.id for call in handle.status().pending_calls if getattr(call, waits)]
     if len(ids) != 1:
-        found = f"Name one of the calls that wait: {', '.join(ids)}." if ids else "No call waits for that answer."
+        found = (
+            f"Name one of the calls that wait: {', '.join(ids)}." if ids else "No call waits for that answer."
+        )
         raise WrongState(f"{found} See `hibernate status`.")
     return ids[0]
 

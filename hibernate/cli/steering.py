@@ -18,7 +18,9 @@ from hibernate.timing import to_milliseconds
 
 commands = typer.Typer()
 
-_Lines = Annotated[Path | None, typer.Option("--jsonl", metavar="FILE", help="One for each line; - is stdin.")]
+_Lines = Annotated[
+    Path | None, typer.Option("--jsonl", metavar="FILE", help="One for each line; - is stdin.")
+]
 
 
 class _Start(BaseModel):
@@ -34,7 +36,8 @@ class _Start(BaseModel):
 def start(
     agent: Annotated[str, typer.Argument(metavar="NAME", help="The agent's name, as its worker knows it.")],
     arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[JSON]...", help="""Its arguments, such as 42 or '"text"'.""")
+        list[str] | None,
+        typer.Argument(metavar="[JSON]...", help="""Its arguments, such as 42 or '"text"'."""),
     ] = None,
     id: Annotated[str | None, typer.Option(help="Starting an id again gives the agent that has it.")] = None,
     kwargs: Annotated[str, typer.Option(metavar="JSON", help="An object of keyword arguments.")] = "{}",
@@ -55,7 +58,9 @@ def start(
     started = []
     with Client() as client:
         for one in tracking(starts, "Starting"):
-            handle = client.start(agent, *one.args, kwargs=one.kwargs, id=one.id, tags=tags | one.tags, queue=queue)
+            handle = client.start(
+                agent, *one.args, kwargs=one.kwargs, id=one.id, tags=tags | one.tags, queue=queue
+            )
             started.append({"id": handle.id, "ref": handle.ref})
             if not as_json:
                 say_line(handle.id)
@@ -80,7 +85,9 @@ def signal(
     _refuse_options(words)
     ids, rest = ([], words) if selection.filter else (words[:1], words[1:])
     if not rest or len(rest[1:]) + bool(file) + bool(lines) > 1:
-        raise typer.BadParameter("Give an id or filters, a name, and at most one of JSON, --file and --jsonl.")
+        raise typer.BadParameter(
+            "Give an id or filters, a name, and at most one of JSON, --file and --jsonl."
+        )
     name = check_name(rest[0], "A signal's name")
     if lines:
         values = read_json_lines(lines)
@@ -162,7 +169,9 @@ def _to_start(fields: Any, where: str) -> _Start:
     except ValidationError as error:
         first = error.errors()[0]
         field = f"`{first['loc'][0]}`: {first['msg']}" if first["loc"] else "It is not an object"
-        raise BadArgument(f'{where} is not a start like {{"id": "a", "args": [1], "kwargs": {{}}}}. {field}.') from None
+        raise BadArgument(
+            f'{where} is not a start like {{"id": "a", "args": [1], "kwargs": {{}}}}. {field}.'
+        ) from None
     except BadArgument as error:
         raise BadArgument(f"{where} is not a start. {error}") from None
     return found

@@ -26,7 +26,9 @@ from hibernate.settings import load_settings
 from hibernate.store.interface import open_store
 
 Action = Callable[[Handle[Any]], object]
-Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Ids or refs, or else give filters.")]
+Ids = Annotated[
+    list[str] | None, typer.Argument(metavar="[ID]...", help="Ids or refs, or else give filters.")
+]
 
 _AT_ONCE = 8
 
@@ -47,7 +49,9 @@ class Selection:
 
     @property
     def filter(self) -> Filter | None:
-        wanted = options.to_filter(self.state, self.agent, self.tag, self.older_than, self.newer_than, self.reason)
+        wanted = options.to_filter(
+            self.state, self.agent, self.tag, self.older_than, self.newer_than, self.reason
+        )
         if "" in (self.agent, self.reason):  # As from a variable that was never set.
             raise BadArgument("A filter is empty. Give it a value, or leave it out.")
         return wanted if self.every or wanted != Filter() else None
@@ -85,7 +89,9 @@ def find_handle(backend: Backend, id: str) -> Handle[Any]:
     return Handle(backend, current.manifest.id)
 
 
-def act(selection: Selection, ids: Sequence[str] | None, done: str, action: Action, *, asks: str = "") -> None:
+def act(
+    selection: Selection, ids: Sequence[str] | None, done: str, action: Action, *, asks: str = ""
+) -> None:
     """`asks`: the verb of a question to put first, where filters chose the agents."""
     wanted = selection.filter
     if bool(ids) == bool(wanted):
@@ -101,7 +107,11 @@ def act(selection: Selection, ids: Sequence[str] | None, done: str, action: Acti
     if len(refs) == 1 and errors and not wanted:
         raise errors[refs[0]]
     # A filter also finds agents that the action is not for, and others may move on meanwhile.
-    skipped = [ref for ref in errors if wanted and isinstance(errors[ref], AgentFinished | AgentNotFound | WrongState)]
+    skipped = [
+        ref
+        for ref in errors
+        if wanted and isinstance(errors[ref], AgentFinished | AgentNotFound | WrongState)
+    ]
     _report(done, refs, errors, skipped, selection.as_json)
 
 
@@ -134,7 +144,9 @@ def _confirm(question: str) -> None:
         raise BadArgument("Nothing was done. Answer y, or pass --yes.")
 
 
-def _report(done: str, refs: list[str], errors: dict[str, HibernateError], skipped: list[str], as_json: bool) -> None:
+def _report(
+    done: str, refs: list[str], errors: dict[str, HibernateError], skipped: list[str], as_json: bool
+) -> None:
     failed = {ref: errors[ref] for ref in errors.keys() - set(skipped)}
     if as_json:
         print_json(

@@ -50,6 +50,12 @@ class View:
             f" ({counted(len(value), unit)})" if isinstance(value, str | list | dict) else ""
         )
 
+    def words(self, text: str) -> str:
+        if self.full or len(text) <= _VALUE_WIDTH:
+            return text
+        self.note_shortened()
+        return f"{text[:_VALUE_WIDTH]}..."
+
     def some(self, rows: Sequence[T], indent: int) -> Iterator[T]:
         shown = rows if self.full else rows[:_ROWS_SHOWN]
         yield from shown

@@ -1,13 +1,16 @@
-"""Name the places in a record, and find its histories and artifacts."""
+"""Name the places in a record, and find its histories, artifacts and plans."""
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from hibernate.runtime.storage.history_records import RecordedHistory
 
 _ARTIFACT = re.compile(r"<Artifact of (\S+): (\d{1,15}) bytes>")
+# Known by these, so that a subclass counts, and another class called Plan does not.
+_OF_A_PLAN = ("stages", "moves", "tasks", "decisions", "proposals")
 
 
 def path_to(path: str, step: str | int) -> str:
@@ -34,6 +37,42 @@ def artifacts_in(record: dict[str, Any]) -> list[dict[str, Any]]:
         for frame, path, value in _places(record, into_histories=True)
         if isinstance(value, str) and (found := _ARTIFACT.fullmatch(value))
     ]
+
+
+def plans_in(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """The progress of each. One that is passed down the stack is given once."""
+    seen, plans = list[Any](), []
+    for frame, path, value in _places(record, into_histories=False):
+        if _is_plan(value) and value not in seen:
+            seen.append(value)
+            plans.append({"frame": frame, "path": path, **_progress(value)})
+    return plans
+
+
+def _is_plan(value: Any) -> bool:
+    has_parts = isinstance(value, dict) and all(isinstance(value.get(name), list) for name in _OF_A_PLAN)
+    return has_parts and "__type__" in value and "goal" in value and bool(value["stages"])
+
+
+def _progress(plan: dict[str, Any]) -> dict[str, Any]:
+    def rows(name: str, *fields: str) -> list[dict[str, str]]:
+        found = (row if isinstance(row, dict) else dict.fromkeys(fields, row) for row in plan[name])
+        return [{field: str(row.get(field)) for field in fields} for row in found]
+
+    tasks, stages = rows("tasks", "title", "stage"), list(map(str, plan["stages"]))
+    at_stage = Counter(task["stage"] for task in tasks)
+    return {
+        "goal": str(plan["goal"]),
+        "done": at_stage[stages[-1]],
+        "total": len(tasks),
+        "stages": {stage: at_stage[stage] for stage in stages},
+        "open": [task for task in tasks if task["stage"] != stages[-1]],
+        "decisions": len(plan["decisions"]),
+        "proposals": dict(Counter(row["status"] for row in rows("proposals", "status"))),
+        "pending": [
+            row["title"] for row in rows("proposals", "title", "status") if row["status"] == "pending"
+        ],
+    }
 
 
 def _places(record: dict[str, Any], *, into_histories: bool) -> Iterator[tuple[str | None, str, Any]]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from hibernate.client.differences import compare
 from hibernate.client.handle import not_found
-from hibernate.client.places import artifacts_in, histories_in
+from hibernate.client.places import artifacts_in, histories_in, plans_in
 from hibernate.client.sizes import measure, sizes_in_redis
 from hibernate.client.status import Standing, standing
 from hibernate.errors import CorruptState, RedisUnavailable
@@ -124,6 +124,7 @@ def _inspect(
             **record,
             "histories": histories_in(record),
             "artifacts": artifacts_in(record),
+            "plans": plans_in(record),
             "inbox": _inbox(stored, summary, reveals),
             "sizes": measure(found.packs, in_redis),
         }

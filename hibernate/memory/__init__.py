@@ -2,5 +2,6 @@
 
 from hibernate.memory.artifact import Artifact
 from hibernate.memory.history import History
+from hibernate.memory.plan import Decision, Plan, Proposal, Task
 
-__all__ = ["Artifact", "History"]
+__all__ = ["Artifact", "Decision", "History", "Plan", "Proposal", "Task"]

@@ -1,10 +1,12 @@
 """An append-only sequence whose old entries cost nothing."""
 
 import threading
-from collections.abc import Iterable
-from typing import Generic, NoReturn, TypeVar
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, Generic, NoReturn, TypeVar
 
 from hibernate.errors import BadArgument
+from hibernate.memory.summaries import Summary
+from hibernate.memory.window import window_of
 from hibernate.runtime.dumping import dump_content
 from hibernate.runtime.loading import load_off_loop, stopping_if_unreadable
 from hibernate.snapshot.lazy import SEGMENT_BYTES, Entries, Lazy
@@ -18,6 +20,7 @@ class History(Lazy, Generic[T]):
     """Entries are copied in and out, so changing one afterwards does not change the history."""
 
     _content: Entries
+    _summary: Summary | None = None
 
     def __init__(self, items: Iterable[T] = ()) -> None:
         self._content = Entries()
@@ -53,6 +56,22 @@ class History(Lazy, Generic[T]):
             return await load_off_loop(unwrap)
         async with stopping_if_unreadable():
             return unwrap()
+
+    def window(
+        self,
+        max_tokens: int,
+        *,
+        count: Callable[[Any], float],
+        summarize: Callable[[list[Any]], Any] | None = None,
+        pinned: int = 0,
+    ) -> Coroutine[Any, Any, list[T]]:
+        """The first `pinned` entries, a summary of what is left out, and the newest, within `max_tokens`.
+
+        `count` gives one entry's tokens. `summarize`, a def, an async def or a tool, gets a list of entries
+        that begins with the summary so far, if there is one, and gives text or an entry. Each call of it is
+        a boundary, and its answer is saved with the history. A tool call always comes with its results.
+        """
+        return window_of(self, max_tokens, count, summarize, pinned)
 
     def __getitem__(self, index: object) -> NoReturn:
         raise TypeError(

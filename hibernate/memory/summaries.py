@@ -1,0 +1,140 @@
+"""Ask for a summary as a boundary, so that it is paid for once, and keep it with its history."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from hibernate.errors import SummaryFailed
+from hibernate.frames import Resumable
+from hibernate.memory import messages
+from hibernate.memory.tokens import Count, most_that_fit, tokens_of, without_middle
+from hibernate.runtime.boundaries import Boundary
+from hibernate.runtime.dumping import dump_content
+from hibernate.runtime.loading import load_off_loop
+from hibernate.runtime.presence import current_copy
+from hibernate.runtime.stack import why_unsaveable
+from hibernate.runtime.tools import Tool, ToolRequest, tool
+from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.snapshot.lazy import SEGMENT_BYTES
+from hibernate.snapshot.parcels import Parcel
+
+log = logging.getLogger("hibernate")
+
+Summarize = Callable[[list[Any]], Any]
+
+HEADING = "Summary of the earlier conversation:\n"
+
+
+class Summary(NamedTuple):
+    """Of a history's entries from `start` to `stop`."""
+
+    start: int
+    stop: int
+    room: int  # The tokens that the entries from `start` on were too many for.
+    parcel: Parcel
+
+    async def load(self) -> Any:
+        return await load_off_loop(self.parcel.unwrap)
+
+
+@dataclass
+class Batch:
+    start: int  # This and the next two are those of the summary that it leads to.
+    stop: int
+    room: int
+    entries: list[Any]
+    until: int  # Batches follow each other up to this entry.
+
+    def ask(self, summarize: Summarize, count: Count) -> Awaitable[Any]:
+        """Where it can, this puts the boundary directly under the window's frame, which is then saved.
+
+        Otherwise the boundary goes to the journal. That saves neither function, so a plain one may hold
+        a client, and is never swapped for a copy.
+        """
+        entries = list(self.entries)
+        if not isinstance(getattr(summarize, "__func__", summarize), Tool | Resumable):
+            key = fingerprint(entries, {})
+            return _in_journal(Boundary(_PlainRequest(_summarize, (summarize, entries), {}, key)))
+        copy, asked = current_copy.get(None), summarize(entries)
+        if copy and why_unsaveable((summarize, count), copy.host.resources.shared):
+            return _in_journal(asked)
+        return asked  # type: ignore[no-any-return]
+
+    def failure(self, what: str) -> SummaryFailed:
+        return SummaryFailed(
+            f"Asked for a summary up to entry {self.stop - 1:,}, the summariser {what} The history and its "
+            "earlier summary are unchanged: ask for the window again, or without summarize=."
+        )
+
+    def summary(self, answer: object, count: Count) -> Summary:
+        if problem := _problem_with(answer):
+            raise self.failure(problem)
+        if isinstance(answer, str) and any(map(messages.is_message, self.entries)):
+            answer = {"role": "user", "content": HEADING + answer}  # Every service takes this.
+        if _text_of(answer) is None and (tokens := tokens_of(answer, count)) > self.room:
+            raise self.failure(f"gave an entry of {tokens:,} tokens, and the window has {self.room:,}.")
+        return Summary(
+            self.start, self.stop, self.room, dump_content(answer, "The summary", SEGMENT_BYTES)[0]
+        )
+
+
+def cut_to(summary: object, budget: int, count: Count) -> object:
+    """Without the middle of its text, if it is too long and that is enough. Otherwise as it is."""
+    text = _text_of(summary)
+    if text is None or (tokens := tokens_of(summary, count)) <= budget:
+        return summary
+    heading = HEADING if text.startswith(HEADING) else ""
+
+    def cut(length: int) -> object:
+        short = heading + without_middle(text.removeprefix(heading), length)
+        return {**summary, "content": short} if isinstance(summary, dict) else short
+
+    if length := most_that_fit(len(text), lambda size: tokens_of(cut(size), count) <= budget):
+        log.warning("hibernate: a summary of %s tokens is cut to %s. Ask for shorter ones.", tokens, budget)
+        return cut(length)
+    return summary
+
+
+def _text_of(summary: object) -> str | None:
+    text = summary.get("content") if isinstance(summary, dict) else summary
+    return text if isinstance(text, str) else None
+
+
+def _problem_with(answer: object) -> str | None:
+    text = _text_of(answer)
+    if answer is None or (text is not None and not text.strip()):
+        return "gave nothing."
+    if isinstance(answer, list) and any(map(messages.is_message, answer)):
+        return "gave a list of messages, not text or one entry."
+    if messages.calls_in(answer) or messages.results_in(answer):
+        return "gave a tool call or a tool's result."
+    return None
+
+
+async def _in_journal(asked: Awaitable[Any]) -> Any:
+    return await asked
+
+
+@dataclass
+class _PlainRequest(ToolRequest):
+    key: str
+
+    def identity(self) -> object:
+        """Not the function, whose object may change as it works."""
+        return self.name, self.key
+
+    def named(self) -> dict[str, Any]:
+        return {}
+
+
+@tool(effect="read", name="history.summarize")
+async def _summarize(summarize: Summarize, entries: list[Any]) -> Any:
+    is_async = inspect.iscoroutinefunction(summarize)
+    answer = summarize(entries) if is_async else await asyncio.to_thread(summarize, entries)
+    answer = await answer if inspect.isawaitable(answer) else answer
+    if problem := _problem_with(answer):  # Here, so that a retry asks again.
+        raise ValueError(f"It {problem}")
+    return answer
