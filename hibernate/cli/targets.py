@@ -85,7 +85,7 @@ def find_handle(backend: Backend, id: str) -> Handle[Any]:
     """By its id or its ref."""
     stored = find_agent(backend.store, backend.keys, check_name(id, "An agent's id"))
     if (current := stored.read_head()) is None:
-        raise not_found(id, stored)
+        raise not_found(id, stored, backend.cache)
     return Handle(backend, current.manifest.id)
 
 
@@ -100,7 +100,8 @@ def act(
         named = (find_handle(backend, id).ref for id in ids or ())
         refs = list(dict.fromkeys(find_refs(backend, wanted) if wanted else named))
         if selection.dry_run:
-            return _list(refs, selection.as_json)
+            _list(refs, selection.as_json)
+            return
         if asks and wanted and refs:
             _confirm(f"{asks} {counted(len(refs), 'agent')}?")
         errors = _for_each(backend, refs, action)
