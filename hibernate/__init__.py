@@ -47,7 +47,7 @@ from hibernate.errors import (
     WrongKey,
     WrongState,
 )
-from hibernate.memory import Artifact, History, Plan
+from hibernate.memory import Artifact, History, Plan, briefing
 from hibernate.runtime.agents import agent, resumable
 from hibernate.runtime.asking import escalate
 from hibernate.runtime.boundaries import Signal, checkpoint, receive, receive_any, sleep, sleep_until
@@ -115,6 +115,7 @@ __all__ = [
     "WrongKey",
     "WrongState",
     "agent",
+    "briefing",
     "checkpoint",
     "current_call",
     "emit",

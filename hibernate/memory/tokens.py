@@ -38,8 +38,8 @@ def tokens_of(entry: object, count: Count) -> int:
 
 
 def without_middle(text: str, length: int) -> str:
-    """Keeps `length` characters."""
-    if length >= len(text):
+    """Keeps `length` characters, or all if that is no longer."""
+    if length + len(_GAP) >= len(text):
         return text
     return text[: length - length // 2] + _GAP + text[len(text) - length // 2 :]
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from hibernate.errors import Denied, NotInAgent
 from hibernate.redact.plain import to_plain, with_dicts
+from hibernate.runtime.absences import note_end_of
 from hibernate.runtime.boundaries import Outcome, check_name
 from hibernate.runtime.crossing import Crossing, Stop
 from hibernate.runtime.privacy import UNOPENED, current_dropper
@@ -63,9 +64,10 @@ async def wait_for_approval(
             with crossing.resting("wait"):
                 await news.wait()
     crossing.is_asking, crossing.news = False, None
-    if waits.pop(crossing.slot, None):
-        copy.manifest.state = "running"
     is_approved, by, reason = call.decision
+    if ended := waits.pop(crossing.slot, None):
+        copy.manifest.state = "running"
+        note_end_of(copy, ended, "approval" if is_approved else "denial", call.tool)
     if is_approved:
         return None
     return Denied(f"`{call.tool}` was denied by {by}{f': {reason}' if reason else '.'}", by, reason)

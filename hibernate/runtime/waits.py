@@ -4,7 +4,8 @@ import asyncio
 import math
 from typing import TYPE_CHECKING
 
-from hibernate.errors import CodeChanged, ResultTimeout, SignalTimeout
+from hibernate.errors import Cancelled, CodeChanged, ResultTimeout, SignalTimeout
+from hibernate.runtime.absences import note_end_of
 from hibernate.runtime.boundaries import Outcome, Signal, WaitRequest
 from hibernate.runtime.crossing import Crossing, Stop
 from hibernate.runtime.host import wait_for_event
@@ -32,7 +33,15 @@ class Waiting:
         must_rest = not (saved or self._host.settings.linger_seconds) and (wait.until_ms or 0) > wait.since_ms
         while True:
             news = crossing.news = self._inbox.news
-            if outcome := await self._try(wait, may_expire=not must_rest):
+            try:
+                outcome = await self._try(wait, may_expire=not must_rest)
+            except Cancelled:
+                if saved:
+                    note_end_of(run.copy, wait, "cancel")
+                raise
+            if outcome:
+                if saved:
+                    note_end_of(run.copy, wait, *self._cause(wait, outcome))
                 return outcome
             if saved:
                 seconds, must_rest = self._seconds_left(wait), False
@@ -45,6 +54,15 @@ class Waiting:
                 run.copy.note("waiting", waiting_for=", ".join(wait.names), until_ms=wait.until_ms)
                 await run.copy.commit()
                 saved = True
+
+    def _cause(self, wait: Wait, outcome: Outcome) -> tuple[str, str]:
+        if isinstance(outcome.error, SignalTimeout | ResultTimeout):
+            return "timeout", ", ".join(wait.names)
+        if wait.child:
+            return "child", wait.child
+        if wait.signals:
+            return "signal", outcome.value.name if self._request.gives_name else wait.signals[0]
+        return "wake" if wait.until_ms == wait.since_ms else "timer", ""  # An order to wake makes them equal.
 
     async def _begin(self) -> Wait:
         request, until, clock = self._request, self._request.until, self._host.clock

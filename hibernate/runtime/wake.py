@@ -6,6 +6,7 @@ import logging
 from typing import Any
 
 from hibernate.errors import HibernateError, RedisUnavailable, SavedByNewerCode, UnreadableState, WrongKey
+from hibernate.runtime.absences import note_wake
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import rest_of
 from hibernate.runtime.cascade import pass_on_cancels
@@ -185,6 +186,7 @@ class Wake:
         self._run, self._arguments, self._redis_is_ahead = run, start.named(None) if start else None, True
         copy.scene = self._scene
         copy.note("woken")
+        note_wake(copy)
         manifest.state, manifest.pinned, manifest.module = "running", False, agent.entry.module
         if self._grant.handbacks:
             await host.io(host.cache.clear_note, self._grant)

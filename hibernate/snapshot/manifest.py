@@ -86,6 +86,15 @@ class Undo(NamedTuple):
     chunk: str  # Its tool, arguments and result.
 
 
+class Absence(NamedTuple):
+    """A time in which an agent did not run."""
+
+    since_ms: int
+    until_ms: int
+    cause: str  # What ended a wait, or else the state that it was left in: "running" is a crash.
+    name: str = ""  # Of the signal, the child or the tool.
+
+
 class Call(Model):
     """A tool call that has no saved result yet."""
 
@@ -179,6 +188,9 @@ class Manifest(Document):
     waits: dict[str, Wait] = {}
     inbox_seen: int = 0
     unread: dict[str, list[int]] = {}  # Signals up to `inbox_seen` that no `receive` has taken yet.
+
+    slept: Absence | None = None  # For a briefing: its last wait that did not end at once,
+    interrupted: Absence | None = None  # and the last time since then that it was kept from going on.
 
     trail: Trail = Trail()
     raised: dict[str, Call | None] = {}  # By slot: boundaries whose errors nothing has handled so far.

@@ -1,6 +1,6 @@
 """Which effects stand between a checkpoint and now, by the trail."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -32,6 +32,12 @@ def effects_since(then: Manifest, deeds: Iterable[Deed]) -> list[MadeEffect]:
         for call in open_calls
         if call and call.effect == "idempotent" and call.attempt
     }
+    return effects_in(deeds, standing)
+
+
+def effects_in(deeds: Iterable[Deed], before: Mapping[str, MadeEffect] | None = None) -> list[MadeEffect]:
+    """`before`: by call, those that stood before the first deed."""
+    standing = dict(before or {})
     for at_ms, event, details in deeds:
         if "effect" not in details:
             continue

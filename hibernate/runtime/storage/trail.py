@@ -7,6 +7,7 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from hibernate.errors import CorruptState
 from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
 from hibernate.runtime.storage.history_records import record_of, to_json
 from hibernate.runtime.storage.packs import Packs
@@ -53,6 +54,21 @@ def read_deeds(stored: StoredAgent, packs: Packs, trail: Trail, *, skip: int = 0
         name = next((child for child in slots[name].children if kind_of(child) == kind_of(name)), None)
     older = [deed for chunk in packs.read(names[::-1]) for deed in _deeds(chunk.data)]
     return [*older, *trail.newest][-wanted:]
+
+
+def read_own_deeds(chunks: ChunkSet, trail: Trail) -> list[Deed]:
+    """All of them, for the lease holder, whose newest chunks may not be in the store. Blocks."""
+    newest, older = trail.newest, trail.older
+    while older and (chunk := chunks.pending.get(older)):
+        newest = (*_deeds(chunk.opened(chunks.stored).data), *newest)
+        older = next((child for child in chunk.children if kind_of(child) == TRAIL), None)
+    while True:
+        listed = chunks.packs.listed
+        try:
+            return read_deeds(chunks.stored, chunks.packs, Trail(older, newest, trail.length))
+        except CorruptState:  # A flush may have moved what this was reading.
+            if chunks.packs.listed is listed:
+                raise
 
 
 def _deeds(data: Bytes) -> list[Deed]:
