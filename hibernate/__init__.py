@@ -24,6 +24,8 @@ from hibernate.errors import (
     CorruptState,
     Denied,
     EffectsCrossed,
+    EmbedderChanged,
+    EmbedderFailed,
     HibernateError,
     IllegalMove,
     InboxFull,
@@ -31,6 +33,7 @@ from hibernate.errors import (
     NeedsAttention,
     NotInAgent,
     NotResumable,
+    OutcomeUnknown,
     OverBudget,
     RedisFull,
     RedisUnavailable,
@@ -47,7 +50,7 @@ from hibernate.errors import (
     WrongKey,
     WrongState,
 )
-from hibernate.memory import Artifact, History, Plan, briefing
+from hibernate.memory import Artifact, History, Match, Note, Notes, Plan, briefing
 from hibernate.runtime.agents import agent, resumable
 from hibernate.runtime.asking import escalate
 from hibernate.runtime.boundaries import Signal, checkpoint, receive, receive_any, sleep, sleep_until
@@ -82,6 +85,8 @@ __all__ = [
     "Cron",
     "Denied",
     "EffectsCrossed",
+    "EmbedderChanged",
+    "EmbedderFailed",
     "Event",
     "Handle",
     "HibernateError",
@@ -89,11 +94,15 @@ __all__ = [
     "IllegalMove",
     "InboxFull",
     "MadeEffect",
+    "Match",
     "MissingKey",
     "NeedsAttention",
     "NightlyRule",
     "NotInAgent",
     "NotResumable",
+    "Note",
+    "Notes",
+    "OutcomeUnknown",
     "OverBudget",
     "PendingCall",
     "Plan",

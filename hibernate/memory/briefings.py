@@ -164,7 +164,9 @@ def _one_line(text: str) -> str:
     return " ".join(text.split())
 
 
-def _fitted(opening: list[str], sections: list[_Section], max_tokens: int, count: Count, role: str | None) -> Any:
+def _fitted(
+    opening: list[str], sections: list[_Section], max_tokens: int, count: Count, role: str | None
+) -> Any:
     """The opening comes first, then each section's heading, then a line of each section in turn."""
     opening = list(map(_one_line, opening))
     owners = _in_turn([[number] * len(one.lines[:max_tokens]) for number, one in enumerate(sections)])
@@ -188,4 +190,6 @@ def _fitted(opening: list[str], sections: list[_Section], max_tokens: int, count
         more = most_that_fit(widest - _SHORT_LINE, lambda extra: fits(parts, _SHORT_LINE + extra))
         return written(parts, _SHORT_LINE + more)
     least = tokens_of(written(1, _SHORT_LINE), count)
-    raise OverBudget(f"A briefing's first line takes {least:,} tokens, and it has {max_tokens:,}. Raise max_tokens.")
+    raise OverBudget(
+        f"A briefing's first line takes {least:,} tokens, and it has {max_tokens:,}. Raise max_tokens."
+    )

@@ -57,10 +57,14 @@ def _absences(manifest: Manifest) -> list[str]:
 
     lines = []
     if slept := manifest.slept:
-        lines.append(f"Last slept for {how_long(slept)}. Woken by {_WOKEN_BY[slept.cause].format(slept.name)}.")
+        lines.append(
+            f"Last slept for {how_long(slept)}. Woken by {_WOKEN_BY[slept.cause].format(slept.name)}."
+        )
     if gap := manifest.interrupted:
         cause = _INTERRUPTED_BY.get(gap.cause)
-        lines.append(f"Interrupted by {cause} for {how_long(gap)}." if cause else f"Held for {how_long(gap)}.")
+        lines.append(
+            f"Interrupted by {cause} for {how_long(gap)}." if cause else f"Held for {how_long(gap)}."
+        )
     return lines
 
 

@@ -176,7 +176,10 @@ def test_a_call_with_no_result_is_answered_in_the_window_only():
 
 def test_a_result_whose_call_is_out_of_reach_is_still_told():
     history = History([chat_calls("a"), *map(say, "12345"), chat_result("a", "refunded")])
-    assert window(history, 2, count=one) == [say("5"), say("The earlier tool call a returned this data:\nrefunded")]
+    assert window(history, 2, count=one) == [
+        say("5"),
+        say("The earlier tool call a returned this data:\nrefunded"),
+    ]
 
 
 def test_ids_that_are_used_again_and_results_without_ids():
@@ -197,7 +200,8 @@ def test_a_call_that_text_cannot_answer_is_left_out_with_its_reasoning():
 
 
 @pytest.mark.parametrize(
-    "entry", [None, 7, b"x", ("a", 1), {"tool_calls": 3}, {"content": [1, None], "type": 5}, {"type": "phone_call"}]
+    "entry",
+    [None, 7, b"x", ("a", 1), {"tool_calls": 3}, {"content": [1, None], "type": 5}, {"type": "phone_call"}],
 )
 def test_other_entries_are_left_as_they_are(entry):
     assert window(History([entry] * 30), 20, count=one) == [entry] * 20
