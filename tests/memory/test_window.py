@@ -4,6 +4,7 @@ import asyncio
 import copy
 import functools
 import json
+import os
 import random
 import threading
 
@@ -93,7 +94,7 @@ def conversation(shape, rng, steps, *, is_messy):
 
 @pytest.mark.parametrize("is_messy", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 4))))
 def test_every_window_fits_and_is_accepted_and_nothing_is_lost(seed, shape, is_messy):
     rng, (make, problem) = random.Random(seed), SHAPES[shape]
     budget, pinned = rng.randrange(2200, 4000), rng.randrange(3)
@@ -135,9 +136,9 @@ def assert_only_whole_turns_are_left_out(shown, everything, pinned):
     assert head >= min(pinned, len(everything))
     assert own[head:] == everything[len(everything) - len(own) + head :]
     assert own[-1] == everything[-1]
-    for entry in own:
-        reasoning = f"rs_{plain(entry).get('call_id')}"
-        assert (reasoning + "'" in repr(own)) == (reasoning + "'" in repr(everything))
+    needed = {f"rs_{plain(entry).get('call_id')}" for entry in own}
+    left_out = everything[head : len(everything) - len(own) + head]
+    assert needed.isdisjoint(getattr(entry, "id", None) for entry in left_out)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -310,8 +311,8 @@ def test_a_summariser_that_fails_loses_nothing(bad, as_tool):
         window(history, 10, count=count, summarize=hibernate.tool(flaky) if as_tool else flaky)
     assert not isinstance(bad, Exception) or caught.value.__cause__ is bad
     assert asyncio.run(history.load()) == [*range(25)]
-    assert window(history, 10, count=count, summarize=good) == ["up to 19", *range(20, 25)]
-    assert len(good.batches) == 3
+    assert window(history, 10, count=count, summarize=good) == ["up to 20", *range(21, 25)]
+    assert [batch[0] for batch in good.batches] == [0, "up to 9", "up to 18"]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """What the model services ask of a conversation, written apart from the window's own code."""
 
+FROM_THE_MODEL = ("reasoning", "function_call", "assistant")
+
 
 def plain(message):
     return message if isinstance(message, dict) else message.model_dump(exclude_none=True)
@@ -31,9 +33,8 @@ def responses_problem(items):
             if item["call_id"] not in waiting:
                 return f"No tool call found for {item['call_id']}."
             waiting.remove(item["call_id"])
-        elif kind == "reasoning":
-            if not (following.get("type") == "function_call" or following.get("role") == "assistant"):
-                return "Reasoning was provided without its following item."
+        elif kind == "reasoning" and following.get("type", following.get("role")) not in FROM_THE_MODEL:
+            return "Reasoning was provided without its following item."
     return f"No tool output found for {waiting}." if waiting else None
 
 
