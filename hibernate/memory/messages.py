@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel
+
 NO_RESULT = "No result was recorded at this point. The call may or may not have taken effect."
 
 
@@ -12,6 +14,10 @@ class Call(NamedTuple):
 
 
 def field(value: object, name: str) -> Any:
+    if type(value) is dict:
+        return value.get(name)
+    if isinstance(value, BaseModel):  # Its getattr takes ten times as long to find nothing.
+        return vars(value).get(name, (value.model_extra or {}).get(name))
     return value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
 
 

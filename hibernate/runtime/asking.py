@@ -48,7 +48,7 @@ async def wait_for_approval(
     if not call.decision:
         crossing.is_asking = True
         wait = Wait(signals=[], since_ms=run.host.clock.now_ms(), until_ms=None, approval=call.id)
-        waits.setdefault(crossing.slot, wait)
+        waits.setdefault(crossing.slot, wait).has_rested = True
         if call.asked is None:
             call.asked = _as_json(request)
             copy.note("approval_asked", call=call.id, tool=call.tool)

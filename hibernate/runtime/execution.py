@@ -7,6 +7,7 @@ from typing import Any
 
 from hibernate.errors import Cancelled, UnreadableState, UnsaveableState, WrongKey
 from hibernate.frames import Frame, current_stack
+from hibernate.runtime.absences import note_end_of
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.boundaries import Boundary, CheckpointRequest, Outcome, WaitRequest
 from hibernate.runtime.branches import Branches, Dropped, outside_agent
@@ -293,6 +294,8 @@ class Execution:
         await pass_on_cancels(self.copy)  # First, to spare the children of its clean-up.
         cancelled, manifest = Cancelled(), self.copy.manifest
         cancelled.number = manifest.cancels
+        if wait := manifest.waits.get(crossing.slot):
+            note_end_of(self.copy, wait, "cancel")
         if crossing.frames:
             manifest.cancels_raised = manifest.cancels
         return self.placement.settle(crossing, Outcome(error=cancelled), binding=False)

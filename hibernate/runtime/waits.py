@@ -4,7 +4,7 @@ import asyncio
 import math
 from typing import TYPE_CHECKING
 
-from hibernate.errors import Cancelled, CodeChanged, ResultTimeout, SignalTimeout
+from hibernate.errors import CodeChanged, ResultTimeout, SignalTimeout
 from hibernate.runtime.absences import note_end_of
 from hibernate.runtime.boundaries import Outcome, Signal, WaitRequest
 from hibernate.runtime.crossing import Crossing, Stop
@@ -33,16 +33,10 @@ class Waiting:
         must_rest = not (saved or self._host.settings.linger_seconds) and (wait.until_ms or 0) > wait.since_ms
         while True:
             news = crossing.news = self._inbox.news
-            try:
-                outcome = await self._try(wait, may_expire=not must_rest)
-            except Cancelled:
-                if saved:
-                    note_end_of(run.copy, wait, "cancel")
-                raise
-            if outcome:
-                if saved:
-                    note_end_of(run.copy, wait, *self._cause(wait, outcome))
+            if outcome := await self._try(wait, may_expire=not must_rest):
+                note_end_of(run.copy, wait, *self._cause(wait, outcome))
                 return outcome
+            wait.has_rested = True
             if saved:
                 seconds, must_rest = self._seconds_left(wait), False
                 if seconds is not None:

@@ -137,6 +137,7 @@ class Wait(Model):
     child: str | None = None  # The id of the child whose end it waits for.
     news: int = 0  # How many reasons there are to look at that child.
     approval: str | None = None  # The id of the call that waits for one.
+    has_rested: bool = False  # It did not end at once.
 
     @property
     def names(self) -> list[str]:

@@ -104,7 +104,7 @@ async def sleeper(how):
             case "approve" | "deny":
                 await delete()
     with contextlib.suppress(TimeoutError):  # These are no sleeps.
-        await look("x")
+        await receive("already here")
         await receive("nothing", timeout=0)
     return await briefing(500, count=len)
 
@@ -124,6 +124,7 @@ CAUSES = {
 @pytest.mark.parametrize("how", CAUSES)
 def test_it_says_what_woke_the_agent(hibernate_env, how):
     case = hibernate_env.client.start(sleeper, how)
+    case.signal("already here")
     hibernate_env.advance(2 * DAY)
     if how == "signal":
         case.signal("b")
@@ -141,6 +142,7 @@ def test_it_tells_of_an_interruption_until_the_next_sleep(hibernate_env, how):
     async def main():
         await sleep(DAY)
         await (hibernate.escalate("Which?") if "person" in how else look("x"))
+        await notify(1)
         first = await briefing(500, count=len)
         await sleep(60)
         return first, await briefing(500, count=len)
@@ -161,6 +163,18 @@ def test_it_tells_of_an_interruption_until_the_next_sleep(hibernate_env, how):
         f"Interrupted by {how} for {r'1. seconds' if how == 'a crash' else '3 hours'}, until", first
     )
     assert "Interrupted" not in second
+
+
+def test_it_tells_of_a_night(hibernate_env):
+    @agent
+    async def main():
+        await notify(1)
+        return await briefing(500, count=len)
+
+    hibernate_env.advance(hibernate.Cron("0 21 * * *", "UTC").next_after(hibernate_env.now))
+    hibernate_env.client.add_nightly("22:00-06:00", tz="UTC")
+    hibernate_env.mock(notify, lambda number: asyncio.sleep(2 * 3600))
+    assert re.search("Held for 7 hours.*, until .* 06:", hibernate.run(main))
 
 
 def test_a_rollback_keeps_standing_effects_and_drops_compensated_ones(hibernate_env):
