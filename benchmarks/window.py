@@ -1,4 +1,4 @@
-"""A window and a briefing as an agent ages, on a folder and on MinIO: PYTHONPATH=tests python -m benchmarks.window
+"""A window and a briefing as an agent ages: PYTHONPATH=tests python -m benchmarks.window
 
 Each is timed in an agent that has just woken from the store alone. The summariser takes no time.
 """

@@ -10,6 +10,7 @@ from hibernate.memory.window import window_of
 from hibernate.runtime.dumping import dump_content
 from hibernate.runtime.loading import load_off_loop, stopping_if_unreadable
 from hibernate.snapshot.lazy import SEGMENT_BYTES, Entries, Lazy
+from hibernate.snapshot.parcels import Parcel
 
 T = TypeVar("T")
 
@@ -21,6 +22,7 @@ class History(Lazy, Generic[T]):
 
     _content: Entries
     _summary: Summary | None = None
+    _first: tuple[Parcel, ...] = ()  # A copy of those that a window pins, which lie deepest in the tree.
 
     def __init__(self, items: Iterable[T] = ()) -> None:
         self._content = Entries()
@@ -72,6 +74,16 @@ class History(Lazy, Generic[T]):
         a boundary, and its answer is saved with the history. A tool call always comes with its results.
         """
         return window_of(self, max_tokens, count, summarize, pinned)
+
+    async def _load_first(self, stop: int) -> list[T]:
+        content, parcels = self._content, self._first[:stop]
+        if not content.parts:
+            return await self.load(0, stop)
+        if len(parcels) < stop:
+            parcels = await load_off_loop(lambda: tuple(content.parcels(0, stop)))
+            if sum(len(parcel.data) for parcel in parcels) <= SEGMENT_BYTES:
+                self._first = parcels
+        return await load_off_loop(lambda: [parcel.unwrap() for parcel in parcels])
 
     def __getitem__(self, index: object) -> NoReturn:
         raise TypeError(

@@ -8,7 +8,7 @@ from hibernate.memory.turns import Turn, group, surely_whole
 if TYPE_CHECKING:
     from hibernate.memory.history import History
 
-_FIRST_PAGE, _MOST_GROWTH = 8, 16
+_FIRST_PAGE, _MOST_GROWTH = 8, 32
 _NEARBY = 8  # How many entries may come between a pinned call and its result.
 
 
@@ -38,6 +38,8 @@ class Reader:
         stop = seen = min(number, self.length)
         while True:
             turns = []
+            if seen:
+                self._loaded = dict(enumerate(await self._history._load_first(seen))) | self._loaded
             for turn in await self._turns(0, seen):
                 if turn.start < stop:
                     turns.append(turn)

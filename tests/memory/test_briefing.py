@@ -74,7 +74,8 @@ def test_it_tells_all_that_a_woken_agent_needs(hibernate_env):
     hibernate_env.advance(timedelta(days=3, hours=4))
     case.signal("approval")
     assert timeless(case.result()).split("\n\n") == [
-        'Goal: Settle the dispute\nNow: T\nLast slept for 3 days 4 hours, until T. Woken by the signal "approval".',
+        "Goal: Settle the dispute\nNow: T\n"
+        'Last slept for 3 days 4 hours, until T. Woken by the signal "approval".',
         "Effects already made (2; refund x1, notify x1):\n"
         '- T: refund(email="ada@example.org", cents=1200)\n- T: (outcome unknown) notify(number=-1)',
         "Open tasks (1):\n- [open] Refund",

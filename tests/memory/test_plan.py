@@ -32,7 +32,8 @@ def test_tasks_make_only_declared_moves_and_a_refusal_changes_nothing(seed):
         assert {task.title: task.stage for task in plan.tasks} == expected
         assert [task.title for task in plan.done] == [one for one in "abc" if expected[one] == "completed"]
         assert len(plan.open) + len(plan.done) == 3
-        assert plan == (plan := loads(dumps(plan)))
+        before, plan = plan, loads(dumps(plan))
+        assert plan == before
 
 
 def test_own_stages_and_a_task_that_is_held():
@@ -43,7 +44,7 @@ def test_own_stages_and_a_task_that_is_held():
     assert (task.stage, plan.add("a"), plan.move(task, stage.done)) == ("done", task, task)
     with pytest.raises(IllegalMove, match="last stage"):
         plan.advance(task)
-    with pytest.raises(IllegalMove, match="no stage 'dnoe'. It has: todo, done"):
+    with pytest.raises(IllegalMove, match=r"no stage 'dnoe'\. It has: todo, done"):
         plan.move(task, "dnoe")
     with pytest.raises(dataclasses.FrozenInstanceError):
         task.stage = "todo"

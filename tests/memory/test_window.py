@@ -345,6 +345,6 @@ def test_the_cost_follows_the_window_and_not_the_history(summarize):
         window(history, 200, count=lambda entry: counted.append(entry) or 1, summarize=summarize, pinned=1)
         return len(saver.chunks.names_read), len(counted)
 
-    (short_reads, short_counts), (long_reads, long_counts) = cost(640), cost(32_000)
-    assert long_reads <= short_reads + 6 <= 16  # The tree of chunks is two levels deeper.
+    (short_reads, short_counts), (long_reads, long_counts) = cost(640), cost(16_384)
+    assert long_reads <= short_reads + 4 <= 10  # At this length, each of two loads goes through two branches.
     assert short_counts <= 210 >= long_counts
