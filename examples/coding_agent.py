@@ -68,7 +68,7 @@ def apply(project: str, file: str, edit: Edit) -> bool:
 async def take_review(plan: hibernate.Plan) -> None:
     review = await hibernate.receive("review")
     try:
-        verdict = plan.accept if review["ok"] is True else plan.reject
+        verdict = {True: plan.accept, False: plan.reject}[review["ok"]]
         verdict(review["number"], by=review.get("by"), reason=review.get("reason"))
     except (hibernate.BadArgument, KeyError, TypeError) as error:  # A slip must not lose the other reviews.
         hibernate.emit("review refused", repr(error))
@@ -93,7 +93,7 @@ async def rename(project: str, old: str, new: str) -> list[str]:
             await take_review(plan)
         for task, proposal in staged.items():
             if proposal.status == "rejected":
-                plan.decide(f"Leave {task.title} as it is", why=proposal.reason or "The edit was rejected")
+                plan.decide(f"Leave {task.title} as it is", why=f"Rejected: {proposal.reason or 'no reason'}")
             elif await apply(project, task.title, proposal.change):
                 written.append(task.title)
             else:

@@ -126,8 +126,11 @@ async def support() -> int:
     try:
         while (text := await hibernate.receive("message", timeout=timedelta(days=30))) != "close":
             history.append({"role": "user", "content": text})
-            hibernate.emit("reply", await answer(history))
-    except TimeoutError:
+            try:
+                hibernate.emit("reply", await answer(history))
+            except hibernate.OverBudget:
+                hibernate.emit("reply", "That is more than I can read at once. Could you shorten it?")
+    except hibernate.SignalTimeout:
         pass
     finally:  # Also after a cancel, which may come between a call and its result.
         history.append({"role": "user", "content": "Write a hand-over note for a colleague."})

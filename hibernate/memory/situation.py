@@ -40,7 +40,7 @@ class Situation(TypedDict):
     calls: dict[str, int]  # How many effects each tool has made in all.
 
 
-@tool(effect="read", name="briefing")
+@tool(effect="read", name="memory.briefing")
 async def situation() -> Situation:
     """A tool, so that code which runs again under the journal gets the same briefing."""
     if (copy := current_copy.get(None)) is None:
@@ -73,7 +73,7 @@ def _effects(copy: WorkingCopy, manifest: Manifest) -> tuple[list[str], dict[str
     deeds = read_own_deeds(copy.chunks, manifest.trail)
     returned = {details["call"] for _, event, details in deeds if event == "returned"}
     # Keeping its own memory is nothing that a model has to be warned of, and would crowd out a refund.
-    made = [effect for effect in effects_in(deeds) if not effect.tool.startswith("notes.")]
+    made = [effect for effect in effects_in(deeds) if effect.tool not in ("notes.put", "notes.delete")]
     newest = made[-_MOST_EFFECTS:]
     has_tokens = any(token_ranges(effect.arguments) for effect in newest)
     values = read_vault(copy.chunks, copy.head.head.vault) if has_tokens else {}

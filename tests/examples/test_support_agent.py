@@ -121,6 +121,14 @@ def test_a_long_conversation_stays_within_its_budget(case, service):
     assert talk[-1][1]["content"].startswith("Summary")
 
 
+def test_a_message_larger_than_the_window_does_not_end_the_conversation(case, service):
+    case.signal("message", "word " * 5000)
+    case.signal("message", "Refund 5")
+    close(case)
+    replies = [event.value for event in case.events() if event.name == "reply"]
+    assert (len(replies), "shorten" in replies[0], len(service.refunds)) == (2, True, 1)
+
+
 def test_after_a_cancel_between_a_call_and_its_result(case, service):
     case.signal("message", "Refund 50000")
     eventually(lambda: any(call.needs_approval for call in case.status().pending_calls))
