@@ -1,6 +1,7 @@
 """The thread on which agents run, so that a test keeps its own event loop and can give up on them."""
 
 import ctypes
+import gc
 import os
 import queue
 import sys
@@ -9,6 +10,7 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from types import FrameType
 from typing import Any, TypeVar
 
 from hibernate.snapshot.modules import is_users_file
@@ -52,8 +54,7 @@ class Runner:
 
     def users_line(self) -> str | None:
         """Where the thread is, if in the user's code."""
-        innermost = sys._current_frames().get(self._thread.ident or 0)
-        for frame, line in traceback.walk_stack(innermost) if innermost else ():
+        for frame, line in _stacks().get(self._thread.ident or 0, ()):
             is_ours = str(frame.f_globals.get("__name__")).startswith("hibernate.")
             if not is_ours and is_users_file(frame.f_code.co_filename):
                 return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
@@ -78,7 +79,17 @@ class Runner:
                 future.set_exception(error)
 
 
+def _stacks() -> dict[int, list[tuple[FrameType, int]]]:
+    """Python 3.11 crashes if a collection lets a thread run on while its frame is being looked up."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return {thread: list(traceback.walk_stack(frame)) for thread, frame in sys._current_frames().items()}
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _is_debugging() -> bool:
-    stacks = map(traceback.walk_stack, sys._current_frames().values())
-    names = (frame.f_code.co_qualname for stack in stacks for frame, _ in stack)
+    names = (frame.f_code.co_qualname for stack in _stacks().values() for frame, _ in stack)
     return not {"Pdb.interaction", "PyDB.do_wait_suspend"}.isdisjoint(names)

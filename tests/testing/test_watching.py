@@ -1,0 +1,28 @@
+import subprocess
+import sys
+
+PROGRAM = """
+import gc, os, threading, time
+from hibernate.testing.runner import Runner
+
+def deep(depth):
+    return deep(depth - 1) if depth else time.sleep(0.0001)
+
+def work():
+    while True:
+        for depth in (400, 3, 90):
+            deep(depth)
+
+runner, main = Runner(), threading.get_ident()
+runner.begin(work)
+gc.callbacks.append(lambda *_: threading.get_ident() == main and time.sleep(0.0003))
+gc.set_threshold(5)
+assert not runner.ends_within(3)
+for _ in range(300):
+    runner.users_line()
+os._exit(0)
+"""
+
+
+def test_looking_at_a_busy_agent_during_a_collection_does_not_crash_python():
+    assert subprocess.run([sys.executable, "-c", PROGRAM], timeout=120).returncode == 0
