@@ -3,7 +3,7 @@ import sys
 
 PROGRAM = """
 import gc, os, threading, time
-from hibernate.testing.runner import Runner
+from hibernate.testing.runner import Runner, _is_debugging
 
 def deep(depth):
     return deep(depth - 1) if depth else time.sleep(0.0001)
@@ -17,9 +17,9 @@ runner, main = Runner(), threading.get_ident()
 runner.begin(work)
 gc.callbacks.append(lambda *_: threading.get_ident() == main and time.sleep(0.0003))
 gc.set_threshold(5)
-assert not runner.ends_within(3)
-for _ in range(300):
-    runner.users_line()
+end = time.time() + 3
+while time.time() < end:
+    _is_debugging()
 os._exit(0)
 """
 
