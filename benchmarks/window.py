@@ -18,7 +18,7 @@ from hibernate.runtime.keys import generate_keys
 from hibernate.runtime.presence import current_copy
 from support.servers import RedisServer, minio
 
-SHORT, LONG, MAX_TOKENS, ROUNDS = 1_000, 50_000, 8_000, 25
+SHORT, LONG, MAX_TOKENS, ROUNDS = 1_000, 50_000, 8_000, 40
 MOST_RATIO = 1.5
 WORDS = ["order", "parcel", "late", "refund", "the", "was", "and", "not", "sent", "back"]
 
@@ -33,33 +33,31 @@ def summarize(messages: list[Any]) -> str:
     return "So far, so good. " * 40
 
 
-def new_history(length: int) -> hibernate.History[dict[str, Any]]:
+def messages(number: int) -> list[dict[str, Any]]:
     rng = random.Random(0)
-    return hibernate.History(
-        {"role": "user", "content": " ".join(rng.choices(WORDS, k=80))} for _ in range(length)
-    )
+    return [{"role": "user", "content": " ".join(rng.choices(WORDS, k=80))} for _ in range(number)]
 
 
 @hibernate.agent
 async def windows() -> Times:
-    histories, times = [new_history(SHORT), new_history(LONG)], Times()
-    for history in histories:
-        await history.window(MAX_TOKENS, count=count, summarize=summarize, pinned=1)
-        await hibernate.checkpoint()
+    histories, times = {size: hibernate.History(messages(size)) for size in (SHORT, LONG)}, Times()
     for _ in range(ROUNDS):
-        for name, summariser in (("window", None), ("window with a summary", summarize)):
-            for history in histories:  # In turns, so that a busy machine slows both alike.
+        for size, history in histories.items():  # In turns, so that a busy machine slows both alike.
+            # What is read depends on where the last segment ends, so that is varied.
+            history.extend(messages(23))
+            await history.window(MAX_TOKENS, count=count, summarize=summarize, pinned=1)
+            for name, summariser in (("window", None), ("window with a summary", summarize)):
                 await hibernate.sleep(0.001)
                 began = time.perf_counter()
                 shown = await history.window(MAX_TOKENS, count=count, summarize=summariser, pinned=1)
-                times.setdefault(f"{name}, {len(history):,}", []).append(time.perf_counter() - began)
+                times.setdefault(f"{name}, {size:,}", []).append(time.perf_counter() - began)
                 assert MAX_TOKENS / 3 < sum(map(count, shown)) <= MAX_TOKENS
                 del shown
-    for history in histories * 3:
+    for size, history in [*histories.items()] * 3:
         await hibernate.sleep(0.001)
         began = time.perf_counter()
         await history.load()
-        times.setdefault(f"load of all, {len(history):,}", []).append(time.perf_counter() - began)
+        times.setdefault(f"load of all, {size:,}", []).append(time.perf_counter() - began)
     return times
 
 
@@ -89,9 +87,9 @@ def main() -> int:
         for store, url in {"folder": str(folder / "store"), "MinIO": "s3://tests/window"}.items():
             os.environ["HIBERNATE_STORE_URL"] = url
             times = hibernate.run(windows) | hibernate.run(briefings, SHORT) | hibernate.run(briefings, LONG)
-            print(f"{store + ', median ms':<28}{SHORT:>10,}{LONG:>10,}{'ratio':>8}")
+            print(f"{store + ', mean ms':<28}{SHORT:>10,}{LONG:>10,}{'ratio':>8}")
             for name in ("window", "window with a summary", "load of all", "briefing"):
-                short, long = (1000 * statistics.median(times[f"{name}, {size:,}"]) for size in (SHORT, LONG))
+                short, long = (1000 * statistics.mean(times[f"{name}, {size:,}"]) for size in (SHORT, LONG))
                 is_missed = name.startswith("window") and long / short > MOST_RATIO
                 print(f"  {name:<26}{short:>10.1f}{long:>10.1f}{long / short:>8.2f}{'  MISSED' * is_missed}")
                 misses += is_missed

@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 PROGRAM = """
-import gc, os, threading, time
+import gc, os, random, threading, time
 from hibernate.testing.runner import Runner, _is_debugging
 
 def deep(depth):
@@ -13,12 +13,12 @@ def work():
         for depth in (400, 3, 90):
             deep(depth)
 
-runner, main = Runner(), threading.get_ident()
+rng, runner, main = random.Random(0), Runner(), threading.get_ident()
 runner.begin(work)
 gc.callbacks.append(lambda *_: threading.get_ident() == main and time.sleep(0.0003))
-gc.set_threshold(5)
 end = time.time() + 3
 while time.time() < end:
+    gc.set_threshold(rng.randrange(1, 20))
     _is_debugging()
 os._exit(0)
 """
