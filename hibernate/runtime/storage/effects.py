@@ -34,7 +34,8 @@ def effects_since(
         for call in open_calls
         if call and call.effect == "idempotent" and call.attempt
     }
-    return effects_in(deeds, standing)
+    standing = {effect.call_id: effect for effect in effects_in(deeds, standing)}
+    return list((standing | {call.id: _may_have(call, now_ms) for call in unsettled}).values())
 
 
 def effects_in(deeds: Iterable[Deed], before: Mapping[str, MadeEffect] | None = None) -> list[MadeEffect]:
@@ -60,7 +61,7 @@ def effects_in(deeds: Iterable[Deed], before: Mapping[str, MadeEffect] | None = 
             )
         else:
             standing.pop(details["call"], None)
-    return list((standing | {call.id: _may_have(call, now_ms) for call in unsettled}).values())
+    return list(standing.values())
 
 
 def _may_have(call: Call, at_ms: int) -> MadeEffect:
