@@ -27,17 +27,20 @@ from hibernate.errors import (
     EmbedderChanged,
     EmbedderFailed,
     HibernateError,
+    IllegalMove,
     InboxFull,
     MissingKey,
     NeedsAttention,
     NotInAgent,
     NotResumable,
     OutcomeUnknown,
+    OverBudget,
     RedisFull,
     RedisUnavailable,
     ResultTimeout,
     SignalTimeout,
     StoreUnavailable,
+    SummaryFailed,
     ToolFailed,
     ToolTimeout,
     Unavailable,
@@ -47,7 +50,7 @@ from hibernate.errors import (
     WrongKey,
     WrongState,
 )
-from hibernate.memory import Artifact, History, Match, Note, Notes
+from hibernate.memory import Artifact, History, Match, Note, Notes, Plan, briefing
 from hibernate.runtime.agents import agent, resumable
 from hibernate.runtime.asking import escalate
 from hibernate.runtime.boundaries import Signal, checkpoint, receive, receive_any, sleep, sleep_until
@@ -88,6 +91,7 @@ __all__ = [
     "Handle",
     "HibernateError",
     "History",
+    "IllegalMove",
     "InboxFull",
     "MadeEffect",
     "Match",
@@ -99,7 +103,9 @@ __all__ = [
     "Note",
     "Notes",
     "OutcomeUnknown",
+    "OverBudget",
     "PendingCall",
+    "Plan",
     "RedisFull",
     "RedisUnavailable",
     "ResultTimeout",
@@ -107,6 +113,7 @@ __all__ = [
     "SignalTimeout",
     "Status",
     "StoreUnavailable",
+    "SummaryFailed",
     "ToolFailed",
     "ToolTimeout",
     "Unavailable",
@@ -117,6 +124,7 @@ __all__ = [
     "WrongKey",
     "WrongState",
     "agent",
+    "briefing",
     "checkpoint",
     "current_call",
     "emit",

@@ -5,6 +5,7 @@ import math
 from typing import TYPE_CHECKING
 
 from hibernate.errors import CodeChanged, ResultTimeout, SignalTimeout
+from hibernate.runtime.absences import note_end_of
 from hibernate.runtime.boundaries import Outcome, Signal, WaitRequest
 from hibernate.runtime.crossing import Crossing, Stop
 from hibernate.runtime.host import wait_for_event
@@ -33,7 +34,9 @@ class Waiting:
         while True:
             news = crossing.news = self._inbox.news
             if outcome := await self._try(wait, may_expire=not must_rest):
+                note_end_of(run.copy, wait, *self._cause(wait, outcome))
                 return outcome
+            wait.has_rested = True
             if saved:
                 seconds, must_rest = self._seconds_left(wait), False
                 if seconds is not None:
@@ -45,6 +48,15 @@ class Waiting:
                 run.copy.note("waiting", waiting_for=", ".join(wait.names), until_ms=wait.until_ms)
                 await run.copy.commit()
                 saved = True
+
+    def _cause(self, wait: Wait, outcome: Outcome) -> tuple[str, str]:
+        if isinstance(outcome.error, SignalTimeout | ResultTimeout):
+            return "timeout", ", ".join(wait.names)
+        if wait.child:
+            return "child", wait.child
+        if wait.signals:
+            return "signal", outcome.value.name if self._request.gives_name else wait.signals[0]
+        return "wake" if wait.until_ms == wait.since_ms else "timer", ""  # An order to wake makes them equal.
 
     async def _begin(self) -> Wait:
         request, until, clock = self._request, self._request.until, self._host.clock

@@ -6,6 +6,7 @@ import logging
 from typing import Any
 
 from hibernate.errors import HibernateError, RedisUnavailable, SavedByNewerCode, UnreadableState, WrongKey
+from hibernate.runtime.absences import note_wake
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import rest_of
 from hibernate.runtime.cascade import pass_on_cancels
@@ -186,6 +187,7 @@ class Wake:
         self._run, self._arguments, self._redis_is_ahead = run, start.named(None) if start else None, True
         copy.scene = self._scene
         copy.note("woken")
+        note_wake(copy)
         manifest.state, manifest.pinned = "running", False
         if agent.entry.name == manifest.agent or not manifest.module:  # Otherwise that module has its alias.
             manifest.module = agent.entry.module

@@ -1,6 +1,6 @@
 """Which effects stand between a checkpoint and now, by the trail."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -34,6 +34,13 @@ def effects_since(
         for call in open_calls
         if call and call.effect == "idempotent" and call.attempt
     }
+    standing = {effect.call_id: effect for effect in effects_in(deeds, standing)}
+    return list((standing | {call.id: _may_have(call, now_ms) for call in unsettled}).values())
+
+
+def effects_in(deeds: Iterable[Deed], before: Mapping[str, MadeEffect] | None = None) -> list[MadeEffect]:
+    """`before`: by call, those that stood before the first deed."""
+    standing = dict(before or {})
     for at_ms, event, details in deeds:
         if "effect" not in details:
             continue
@@ -54,7 +61,7 @@ def effects_since(
             )
         else:
             standing.pop(details["call"], None)
-    return list((standing | {call.id: _may_have(call, now_ms) for call in unsettled}).values())
+    return list(standing.values())
 
 
 def _may_have(call: Call, at_ms: int) -> MadeEffect:
