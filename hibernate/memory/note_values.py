@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from hibernate.errors import BadArgument, UnsaveableState
+from hibernate.errors import BadArgument, CodeChanged, UnsaveableState
 from hibernate.redact.plain import TYPE_KEY, Plain, to_plain
 from hibernate.redact.vault import Known
 from hibernate.runtime.boundaries import check_name
@@ -101,13 +101,22 @@ def fields_of(namespace: str, entry: Entry) -> dict[str, Any]:
     return {
         "namespace": namespace,
         "key": entry.key,
-        "value": load_note(entry.pickled) if entry.pickled else entry.text,
+        "value": _value_of(entry),
         "source": entry.source,
         "category": entry.category,
         "version": entry.version,
         "saved_at": to_datetime(entry.saved_ms),
         "expires_at": None if entry.expires_ms is None else to_datetime(entry.expires_ms),
     }
+
+
+def _value_of(entry: Entry) -> Any:
+    try:
+        return load_note(entry.pickled) if entry.pickled else entry.text
+    except CodeChanged as error:  # One such note fails a whole list, so say which.
+        raise CodeChanged(
+            f"The note {entry.key!r:.80} cannot be read. {error} Or put it anew, or delete it."
+        ) from error
 
 
 def _in_words(tree: Plain, name: str = "") -> Iterator[str]:

@@ -18,7 +18,7 @@ from hibernate import BadArgument, Conflict, CorruptState, Notes, UnsaveableStat
 from hibernate.runtime.notebook import change, pages
 from hibernate.testing import Environment
 from support import scanning
-from support.noting import book_of, meddle
+from support.noting import bag_of_words, book_of, meddle
 from support.servers import eventually
 
 
@@ -60,6 +60,17 @@ def test_values_come_back_exactly(site, value):
     run(Notes("n\ud800/..").put("../k\n\ud800", value))
     found = run(Notes("n\ud800/..").get("../k\n\ud800")).value
     assert (found, type(found)) == (value, type(value))
+
+
+def test_a_note_whose_class_is_gone_is_named_and_can_be_deleted(site, monkeypatch):
+    notes = Notes("team", bag_of_words)
+    kept = run(notes.put("tone", "formal"))
+    run(notes.put("last order", Order(1, set())))
+    monkeypatch.delattr(sys.modules[__name__], "Order")
+    for attempt in (lambda: notes.get("last order"), notes.list, lambda: notes.search("order")):
+        with pytest.raises(hibernate.CodeChanged, match=r"The note 'last order'.*Order.*delete"):
+            run(attempt())
+    assert (run(notes.delete("last order")), run(notes.list())) == (True, [kept])
 
 
 def test_values_are_copied_in_and_out(site):

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import signal
 import threading
 from asyncio import run
@@ -228,6 +229,38 @@ def test_a_put_is_an_effect_for_a_rollback(hibernate_env):
     hibernate_env.run_until_idle()
     with pytest.raises(hibernate.EffectsCrossed, match=r"notes\.put"):
         case.rollback("before")
+
+
+def broken(texts):
+    raise ConnectionError("down")
+
+
+@hibernate.agent
+async def refused():
+    await TEAM.put("k", 1)
+    await hibernate.checkpoint("before")
+    with contextlib.suppress(Conflict):
+        await TEAM.put("k", 2, if_version=0)
+    with contextlib.suppress(Conflict):
+        await TEAM.delete("k", if_version=7)
+    for embedder in (broken, lambda texts: bag_of_words(texts, 8)):
+        with contextlib.suppress(hibernate.EmbedderFailed):
+            await Notes("team", embedder).put("k", 3)
+    await pay()
+
+
+@hibernate.tool(effect="idempotent")
+def pay():
+    raise Conflict("Halfway through.")
+
+
+def test_a_write_that_was_refused_is_no_effect_for_a_rollback(hibernate_env):
+    case = hibernate_env.client.start(refused)
+    hibernate_env.run_until_idle()
+    with pytest.raises(hibernate.EffectsCrossed) as crossed:
+        case.rollback("before")
+    assert [effect.tool for effect in crossed.value.effects] == ["pay"]
+    assert run(TEAM.get("k")).version == 1
 
 
 COUNTERS = """

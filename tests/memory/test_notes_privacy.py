@@ -198,10 +198,31 @@ def test_erasing_notes_asks_first(site):
         ("771204", "customer:771204", True),
         ("771204", "3.771204 and 55-771204", False),
         ("a.*", "a.b", False),
+        ("ada", "ada+shop@a.com", False),
+        ("acme.com", "bob@acme.com", False),
+        ("acme.com", "https://acme.com/shop", True),
+        ("zq771", "support@zq771", True),
+        ("zq771", "客户zq771说", True),
+        ("zq771", "ézq771 and zq771я", False),
+        ("田中太", "田中太郎", False),
+        ("zq771", json.dumps({"said": "Hello\nzq771"}), True),
+        ("José García", json.dumps({"for": "José García"}), True),
+        ("José García", "/people?name=Jos%C3%A9%20Garc%C3%ADa", True),
+        ("tina", r"CORP\tina", True),
+        ("Ada Lovelace", "for Ada\nLovelace", True),
     ],
 )
 def test_what_counts_as_a_mention(subject, text, is_mentioned):
     assert Subject(subject).is_in(Entry("", "k", text, b"", None, None, (), b"")) == is_mentioned
+
+
+def test_a_domain_does_not_own_the_namespaces_of_those_who_have_mail_there(site):
+    run(Notes("acme.com").put("plan", "gold"))
+    kept = run(Notes("bob@acme.com").put("diet", "vegan"))
+    assert [one["keys"] for one in cli(site, "erase", "--subject", "acme.com", "--yes")["notes"]] == [
+        ["plan"]
+    ]
+    assert run(Notes("bob@acme.com").list()) == [kept]
 
 
 def test_a_phone_is_found_whatever_its_punctuation_and_a_short_id_by_its_field(site):

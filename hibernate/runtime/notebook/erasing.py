@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from hibernate.errors import CorruptState, UnreadableState
 from hibernate.redact.vault import NO_SUBJECT, Known, is_ambiguous
@@ -19,6 +20,9 @@ from hibernate.runtime.storage.subjects import comparable, comparable_forms
 from hibernate.store.interface import Store
 
 _SHORTEST_SEARCHED = 3
+# Thai, Lao, kana, Han and Hangul, which put no space between an id and the next letter.
+_UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\[nrt"/\\])+')
 
 
 class Held(NamedTuple):
@@ -34,11 +38,8 @@ class Held(NamedTuple):
 class Subject:
     def __init__(self, value: str) -> None:
         self.value, self._forms = value.strip(), comparable_forms(value)
-        # cus_4 is not in cus_42, nor ada@a.com in mia.ada@a.com, but cus_4 is in customer-cus_4.
-        joins = ".@+'-" if "@" in value else ".-" if re.search(r"-|^\s*\d", value) else "."
-        word = rf"(?<!\w)(?<!\w[{re.escape(joins)}]){re.escape(self.value)}(?!\w|[-.@]\w)"
         is_telling = len(self.value) >= _SHORTEST_SEARCHED and not is_ambiguous(self.value)
-        self._word = re.compile(word, re.IGNORECASE if "@" in value else 0) if is_telling else None
+        self._word = _as_a_word(self.value) if is_telling else None
 
     def owns(self, namespace: str) -> bool:
         if self._is_in([namespace], "", ()):
@@ -55,8 +56,24 @@ class Subject:
         return (
             self.value in names
             or any(kind not in NO_SUBJECT and comparable(one, kind) in self._forms for one, kind in known)
-            or bool(self._word and any(map(self._word.search, (*names, text))))
+            or bool(self._word and any(map(self._word.search, (*names, *{text, _unescaped(text)}))))
         )
+
+
+def _as_a_word(value: str) -> re.Pattern[str]:
+    """cus_4 is not in cus_42, nor ada@a.com in mia.ada@a.com, but cus_4 is in customer-cus_4."""
+    joins = ".@+'-" if "@" in value else ".-" if re.search(r"-|^\d", value) else "."
+    joins += "@" * ("." in value)  # A domain is not everyone who has an address there.
+    letter = r"\w" if re.search(f"[{_UNSPACED}]", value) else rf"[^\W{_UNSPACED}]"
+    phrase = r"\s+".join(map(re.escape, value.split()))
+    before = rf"(?<!{letter})(?<!{letter}[{re.escape(joins)}])"
+    after = rf"(?![-.@]?{letter}|\+[\w.+-]{{0,64}}@\w)"
+    return re.compile(before + phrase + after, re.IGNORECASE if "@" in value else 0)
+
+
+def _unescaped(text: str) -> str:
+    """A value is often JSON or a URL, as a tool gave it."""
+    return unquote(_JSON_ESCAPES.sub(lambda escapes: str(json.loads(f'"{escapes[0]}"')), text))
 
 
 def find_notes(store: Store, keys: Keys, subject: Subject) -> list[Held]:

@@ -3,9 +3,13 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 from hibernate.snapshot.manifest import Call, Deed, Manifest
 from hibernate.timing import to_datetime
+
+_NOTE_WRITES = ("notes.put", "notes.delete")
+_NOTE_REFUSALS = ("Conflict", "EmbedderFailed", "EmbedderChanged")
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,9 @@ def effects_in(deeds: Iterable[Deed], before: Mapping[str, MadeEffect] | None = 
         if undone := details.get("undoes"):
             if event == "returned":
                 standing.pop(undone, None)
-        elif _leaves_an_effect(event, details["effect"], details.get("attempt", 0)):
+        elif _leaves_an_effect(event, details["effect"], details.get("attempt", 0)) and not _was_refused(
+            details
+        ):
             earlier, undo = standing.pop(details["call"], None), details.get("undo")
             arguments = details.get("arguments") or (earlier.arguments if earlier else "")
             standing[details["call"]] = MadeEffect(
@@ -66,6 +72,12 @@ def effects_in(deeds: Iterable[Deed], before: Mapping[str, MadeEffect] | None = 
 
 def _may_have(call: Call, at_ms: int) -> MadeEffect:
     return MadeEffect(call.id, call.tool, call.key, to_datetime(at_ms), call.shown, can_compensate=False)
+
+
+def _was_refused(details: Mapping[str, Any]) -> bool:
+    """These errors come before a note is written. They say nothing of an earlier attempt."""
+    is_first_write = details.get("tool") in _NOTE_WRITES and details.get("attempt") == 1
+    return is_first_write and details.get("error") in _NOTE_REFUSALS
 
 
 def _leaves_an_effect(event: str, effect: str, attempt: int) -> bool:
