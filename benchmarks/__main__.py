@@ -1,6 +1,7 @@
 """python -m benchmarks [--scale 10] [history] [list] [artifacts] [once] [requests] [stages]
+       python -m benchmarks [window] [recall]
        python -m benchmarks [--fraction 0.1] [signal] [wakes] [cost] [busy] [sleepers] [timers] [takeover]
-                                             [listing]
+                                             [listing] [check]
        python -m benchmarks [redaction] [fixture]
 
 With no name it runs every measure, or with an option every measure on that option's line.
@@ -22,11 +23,14 @@ from rich.table import Table
 
 from benchmarks import measures
 from benchmarks.arena import Arena
+from benchmarks.checking import check
 from benchmarks.contender import Job
 from benchmarks.fixture import fixture
 from benchmarks.fleet import cost, crowding, latency, listing, population, punctuality, recovery, throughput
 from benchmarks.measures import Rows
+from benchmarks.recall import recall
 from benchmarks.redaction.measure import redaction
+from benchmarks.window import window
 
 
 def s3_requests(arena: Arena, scale: int) -> Rows:
@@ -71,7 +75,9 @@ FLEET = {
     "timers": punctuality.timers,
     "takeover": recovery.takeover,
     "listing": listing.listing,
+    "check": check,
 }
+UNSCALED = {"window": window, "recall": recall}
 WITHOUT_SERVERS = {"redaction": redaction, "fixture": fixture}
 MEASURES = {
     "history": measures.history,
@@ -80,6 +86,7 @@ MEASURES = {
     "once": measures.once,
     "requests": s3_requests,
     "stages": stages,
+    **UNSCALED,
     **FLEET,
     **WITHOUT_SERVERS,
 }
@@ -120,6 +127,17 @@ TARGETS = [
         )
     ),
     Target("three weeks, 1 a day, s", None, 1, under=True),
+    *(
+        target
+        for store in ("folder", "MinIO")
+        for target in (
+            Target(f"check, {store}, s", None, 10, under=True),
+            Target(f"search, warm, {store}, ms", None, 50, under=True),
+            Target(f"search, after another process's put, {store}, ms", None, 50, under=True),
+            Target(f"search, a process's first, {store}, ms", None, 50, under=True),
+            Target(f"window, 50,000, {store}, ms", f"window, 1,000, {store}, ms", 1.5),
+        )
+    ),
     Target("timers lost in the rebuild", None, 0),
     Target("timers never fired", None, 0),
     Target("timers fired twice", None, 0),
@@ -187,7 +205,7 @@ def main() -> None:
     if any(size is not None and not 0 < size < math.inf for size in (options.scale, options.fraction)):
         parser.error("--scale and --fraction take a number above 0")
     sizes = {name: options.fraction if name in FLEET else options.scale for name in MEASURES}
-    sizes |= dict.fromkeys(WITHOUT_SERVERS)
+    sizes |= dict.fromkeys([*UNSCALED, *WITHOUT_SERVERS])
     for name in options.only or [name for name in MEASURES if sizes[name]] or MEASURES:
         if name in WITHOUT_SERVERS:
             rows = WITHOUT_SERVERS[name]()

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 import psycopg
 
@@ -37,6 +38,12 @@ class Arena:
             "HIBERNATE_LINGER_SECONDS": "0",
             "HIBERNATE_CACHE_SECONDS": "0",  # So every wake is cold.
         }
+
+    def each_store(self, id: str, **settings: str) -> Iterator[str]:
+        """Names each in turn, while this process's environment points to it."""
+        for name, on_s3 in {"folder": False, "MinIO": True}.items():
+            with mock.patch.dict(os.environ, self.settings(id, on_s3=on_s3) | settings):
+                yield name
 
     def new_folder(self) -> Path:
         folder = self._folder / f"bench{secrets.token_hex(4)}"

@@ -1,28 +1,24 @@
-"""python -m benchmarks.checking [SLEEPERS]: how long `hibernate check` takes, on a folder and on MinIO."""
+"""How long `hibernate check` takes over 5,000 sleepers, on a folder and on MinIO."""
 
 import contextlib
 import json
-import os
-import resource
+import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from unittest import mock
 
-from benchmarks.fleet.site import clean_environment
+from benchmarks.arena import Arena
+from benchmarks.measures import Rows
 from hibernate import Client
 from hibernate.runtime.backend import Backend, open_backend
-from hibernate.runtime.keys import generate_keys
 from hibernate.runtime.storage.agent_key import key_object
 from hibernate.runtime.storage.copying import open_chunks, reachable, write_chunks
 from hibernate.runtime.storage.packs import Packs
-from support.servers import RedisServer, eventually, minio
+from support.servers import eventually
 
-_RUNS, _TARGET_SECONDS_EACH = 3, 10 / 5000
+_RUNS = 3
 _OLD = """
 import dataclasses
 import hibernate
@@ -88,34 +84,23 @@ def _copy_sleeper(backend: Backend, ref: str, count: int) -> None:
         list(threads.map(copy, range(count)))
 
 
-def _time_checks(folder: Path, count: int) -> Iterator[str]:
-    (folder / "app.py").write_text(_NEW)
-    for _ in range(_RUNS):
-        began, used = time.monotonic(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        command = [sys.executable, "-B", "-m", "hibernate", "check", "app", "--json"]
-        if json.loads(subprocess.check_output(command, cwd=folder))["agents"] != count:
-            raise RuntimeError(f"It did not check {count} agents.")
-        seconds, cpu = time.monotonic() - began, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
-        ratio = seconds / count / _TARGET_SECONDS_EACH
-        yield f"{seconds:.1f} s ({cpu:.1f} s of CPU), {ratio:.2f} times the target"
+def _seconds(folder: Path, count: int) -> float:
+    began, command = time.monotonic(), [sys.executable, "-B", "-m", "hibernate", "check", "app", "--json"]
+    if json.loads(subprocess.check_output(command, cwd=folder))["agents"] != count:
+        raise RuntimeError(f"It did not check {count} agents.")
+    return time.monotonic() - began
 
 
-def main(count: int) -> None:
-    with contextlib.ExitStack() as lifetime:
-        folder = Path(lifetime.enter_context(tempfile.TemporaryDirectory()))
-        redis = RedisServer(folder)
-        lifetime.callback(redis.kill)
-        environment = clean_environment() | generate_keys() | lifetime.enter_context(minio(folder))
-        environment |= {"AWS_EC2_METADATA_DISABLED": "true", "HIBERNATE_REDIS_URL": redis.url}
-        for name, url in {"folder": str(folder / "store"), "MinIO": "s3://tests/checking"}.items():
-            with mock.patch.dict(os.environ, environment | {"HIBERNATE_STORE_URL": url}, clear=True):
-                ref = _first_sleeper(folder)
-                with contextlib.closing(open_backend()) as backend:
-                    _copy_sleeper(backend, ref, count - 1)
-                for line in _time_checks(folder, count):
-                    print(f"{count:,} sleepers, {name}: {line}", flush=True)
-            redis.client.flushall()
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 5000)
+def check(arena: Arena, fraction: float) -> Rows:
+    rows: Rows = {}
+    count, folder = max(round(5000 * fraction), 1), arena.new_folder()
+    arena.redis.client.config_set("appendfsync", "no")
+    for store in arena.each_store("check"):
+        ref = _first_sleeper(folder)
+        with contextlib.closing(open_backend()) as backend:
+            _copy_sleeper(backend, ref, count - 1)
+        (folder / "app.py").write_text(_NEW)
+        rows[f"check, {store}, s"] = {
+            "hibernate": statistics.median(_seconds(folder, count) for _ in range(_RUNS))
+        }
+    return rows

@@ -1,35 +1,29 @@
-"""Searching and writing notes, on a folder and on MinIO: PYTHONPATH=tests python -m benchmarks.recall
+"""Searching and writing notes, on a folder and on MinIO.
 
 The embedder takes no time to speak of: it draws 384 numbers from the text's checksum.
 """
 
 import asyncio
-import contextlib
 import multiprocessing
-import os
 import statistics
-import sys
-import tempfile
 import time
 import zlib
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numpy
 
+from benchmarks.arena import Arena
+from benchmarks.measures import Rows
 from hibernate import Notes
 from hibernate.memory.note_access import Access
 from hibernate.memory.note_values import to_entry
 from hibernate.memory.recall import embed_notes
-from hibernate.runtime.keys import generate_keys
 from hibernate.runtime.notebook.edit import Edit
 from hibernate.runtime.notebook.writes import Writer
-from support.servers import minio
 
 FEW, MANY, DIMENSION, ROUNDS = 10, 10_000, 384, 50
-MOST_SEARCH_MS, MOST_PUT_RATIO = 50, 1.5
 
 
 def embedder(texts: list[str]) -> Any:
@@ -109,29 +103,9 @@ async def measure() -> dict[str, list[float]]:
     return found
 
 
-def main() -> int:
-    misses = 0
-    with contextlib.ExitStack() as lifetime:
-        folder = Path(lifetime.enter_context(tempfile.TemporaryDirectory()))
-        os.environ.update(generate_keys(), AWS_EC2_METADATA_DISABLED="true")
-        os.environ.update(lifetime.enter_context(minio(folder)))
-        for name, url in {"folder": str(folder / "store"), "MinIO": "s3://tests/recall"}.items():
-            os.environ["HIBERNATE_STORE_URL"] = url
-            found = asyncio.run(measure())
-            medians = {row: statistics.median(times) for row, times in found.items()}
-            print(f"{name:<42}{'median, ms':>11}{'slowest':>9}")
-            for row, times in found.items():
-                print(f"  {row:<40}{medians[row]:>11.1f}{max(times):>9.1f}")
-            searches = max(medians["search, warm"], medians["search, after another process's put"])
-            ratio = medians[f"put, {MANY:,} notes"] / medians[f"put, {FEW} notes"]
-            for target, figure, most in (
-                ("search, ms", searches, MOST_SEARCH_MS),
-                ("put, ratio", ratio, MOST_PUT_RATIO),
-            ):
-                print(f"  {target}: {figure:.2f}, at most {most}: {'met' if figure <= most else 'MISSED'}")
-                misses += figure > most
-    return 1 if misses else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+def recall(arena: Arena, scale: int) -> Rows:
+    return {
+        f"{row}, {store}, ms": {"hibernate": statistics.median(times)}
+        for store in arena.each_store("recall")
+        for row, times in asyncio.run(measure()).items()
+    }

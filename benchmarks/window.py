@@ -1,25 +1,19 @@
-"""A window and a briefing as an agent ages: PYTHONPATH=tests python -m benchmarks.window
+"""A window and a briefing as an agent ages.
 
 Each is timed in an agent that has just woken from the store alone. The summariser takes no time.
 """
 
-import contextlib
-import os
 import random
 import statistics
-import sys
-import tempfile
 import time
-from pathlib import Path
 from typing import Any
 
 import hibernate
-from hibernate.runtime.keys import generate_keys
+from benchmarks.arena import Arena
+from benchmarks.measures import Rows
 from hibernate.runtime.presence import current_copy
-from support.servers import RedisServer, minio
 
 SHORT, LONG, MAX_TOKENS, ROUNDS = 1_000, 50_000, 8_000, 40
-MOST_RATIO = 1.5
 WORDS = ["order", "parcel", "late", "refund", "the", "was", "and", "not", "sent", "back"]
 
 Times = dict[str, list[float]]
@@ -74,27 +68,12 @@ async def briefings(calls: int) -> Times:
     return {f"briefing, {calls:,}": times}
 
 
-def main() -> int:
-    misses = 0
-    with contextlib.ExitStack() as lifetime:
-        folder = Path(lifetime.enter_context(tempfile.TemporaryDirectory()))
-        lifetime.callback((redis := RedisServer(folder)).kill)
-        os.environ.update(generate_keys(), AWS_EC2_METADATA_DISABLED="true", HIBERNATE_REDIS_URL=redis.url)
-        os.environ.update(
-            HIBERNATE_LINGER_SECONDS="0", HIBERNATE_CACHE_SECONDS="0", HIBERNATE_LEASE_SECONDS="60"
-        )
-        os.environ.update(lifetime.enter_context(minio(folder)))
-        for store, url in {"folder": str(folder / "store"), "MinIO": "s3://tests/window"}.items():
-            os.environ["HIBERNATE_STORE_URL"] = url
-            times = hibernate.run(windows) | hibernate.run(briefings, SHORT) | hibernate.run(briefings, LONG)
-            print(f"{store + ', mean ms':<28}{SHORT:>10,}{LONG:>10,}{'ratio':>8}")
-            for name in ("window", "window with a summary", "load of all", "briefing"):
-                short, long = (1000 * statistics.mean(times[f"{name}, {size:,}"]) for size in (SHORT, LONG))
-                is_missed = name.startswith("window") and long / short > MOST_RATIO
-                print(f"  {name:<26}{short:>10.1f}{long:>10.1f}{long / short:>8.2f}{'  MISSED' * is_missed}")
-                misses += is_missed
-    return 1 if misses else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+def window(arena: Arena, scale: int) -> Rows:
+    rows: Rows = {}
+    for store in arena.each_store("window", HIBERNATE_LEASE_SECONDS="60"):
+        found = hibernate.run(windows) | hibernate.run(briefings, SHORT) | hibernate.run(briefings, LONG)
+        rows |= {
+            f"{row}, {store}, ms": {"hibernate": 1000 * statistics.mean(times)}
+            for row, times in found.items()
+        }
+    return rows

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import os
 import random
 
 import hibernate
@@ -86,3 +87,49 @@ async def parent():
     nightly = hibernate.Cron("30 2 * * *", "America/New_York")
     child = await hibernate.spawn(kid, id="kid")
     return await child.result(), nightly
+
+
+@hibernate.tool
+def book(seat):
+    return f"booked {seat}"
+
+
+@book.compensate
+def unbook(booking, seat):
+    with open("ledger", "a") as file:
+        print(f"undid {booking}", file=file)
+
+
+@hibernate.tool(approval=True)
+def confirm(seats):
+    return seats
+
+
+@hibernate.agent
+async def booker():
+    await hibernate.checkpoint(milestone="start")
+    return await confirm([await book(seat) for seat in range(10)])
+
+
+def embed(texts):
+    return [[text.count("a") + 1, text.count("o") + 1] for text in texts]
+
+
+@hibernate.tool(effect="read")
+def summarize(entries):
+    return "summary" if not os.path.exists("ledger") else "paid for again"
+
+
+@hibernate.agent
+async def planner():
+    plan, notes = hibernate.Plan("Ship", ["Write"]), hibernate.Notes("team", embedder=embed)
+    plan.advance("Write")
+    plan.decide("Keep ids", why="Reports join on them")
+    plan.accept(plan.propose("a.py", "diff"))
+    await notes.put("fruit", "banana", category="food")
+    history = hibernate.History(f"entry {n}" for n in range(40))
+    before = await history.window(150, count=len, summarize=summarize)
+    await hibernate.receive("go")
+    assert await history.window(150, count=len, summarize=summarize) == before
+    (match,) = await notes.search("papaya", k=1)
+    return before[0], plan.task("Write").stage, len(plan.accepted), match.value

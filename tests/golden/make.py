@@ -34,6 +34,8 @@ with tempfile.TemporaryDirectory() as folder:
         wait_for(client.start("echo", ValueError("no"), id="failed"), "failed")
         wait_for(client.start("timer", id="timer"), "hibernated")
         wait_for(client.start("parent", id="parent"), "hibernated")
+        wait_for(client.start("booker", id="booker"), "hibernated")
+        wait_for(client.start("planner", id="planner"), "hibernated")
         client.get("kid").pause()
         client.get("kid").signal("go", "keyed", dedupe_key="key")
         wait_for(client.get("kid"), "paused")
@@ -43,5 +45,8 @@ with tempfile.TemporaryDirectory() as folder:
         worker.terminate()
         worker.wait()
     client.start("echo", "waited", id="unstarted")
+    export = [sys.executable, "-m", "hibernate", "export", "completed", target / "completed.hibernate"]
+    target.mkdir()
+    subprocess.run(export, check=True)
     shutil.copytree(".hibernate/store", target / "store")
     shutil.copy(".hibernate/keys.json", target / "test-keys.json")

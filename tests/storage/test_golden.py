@@ -9,6 +9,7 @@ import pytest
 
 import hibernate
 from hibernate.snapshot.manifest import FORMAT
+from support.servers import eventually
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 
@@ -20,7 +21,7 @@ def test_golden_agents_go_on(site, monkeypatch, format):
     for name, key in json.loads((GOLDEN / f"format-{format}/test-keys.json").read_text()).items():
         monkeypatch.setenv(name, key)
     report = json.loads(site.cli("verify", "--json").stdout)
-    assert (report["agents"], report["problems"]) == (9, [])
+    assert (report["agents"], report["problems"]) == (11, [])
     record = json.loads(site.cli("inspect", "rich", "--json").stdout)
     assert record["milestones"] == ["first", "latest"] and record["tags"] == {"team": "billing"}
     found = record["stack"][0]["locals"]
@@ -43,3 +44,18 @@ def test_golden_agents_go_on(site, monkeypatch, format):
     assert [rule.hours for rule in site.client.list_nightly()] == ["22:00-06:00"]
     with pytest.raises(hibernate.AgentFailed, match="ValueError: no"):
         get("failed").result()
+
+    booker = get("booker")
+    assert booker.status().pending_calls[0].needs_approval
+    assert len(booker.rollback("start", compensate=True)) == 10
+    eventually(lambda: site.ledger == [f"undid booked {seat}" for seat in reversed(range(10))])
+    get("planner").signal("go")
+    assert get("planner").result(timeout=60) == ("summary", "planned", 1, "banana")
+
+
+@pytest.mark.parametrize("format", range(1, FORMAT + 1))
+def test_a_golden_export_is_imported(site, monkeypatch, format):
+    keys = json.loads((GOLDEN / f"format-{format}/test-keys.json").read_text())
+    monkeypatch.setenv("HIBERNATE_TRANSFER_KEY", keys["HIBERNATE_VAULT_KEY"])
+    assert site.cli("import", GOLDEN / f"format-{format}/completed.hibernate").returncode == 0
+    assert asyncio.run(site.client.get("completed").result().load()) == [1]
