@@ -120,6 +120,12 @@ async def answer(history: hibernate.History[Message]) -> str:
     return str(reply.get("content", ""))
 
 
+@hibernate.resumable
+async def hand_over(history: hibernate.History[Message]) -> None:
+    history.append({"role": "user", "content": "Write a hand-over note for a colleague."})
+    hibernate.emit("hand-over", (await think(history, may_call=False)).get("content"))
+
+
 @hibernate.agent
 async def support() -> int:
     history = hibernate.History[Message]([{"role": "system", "content": RULES}])
@@ -132,7 +138,8 @@ async def support() -> int:
                 hibernate.emit("reply", "That is more than I can read at once. Could you shorten it?")
     except hibernate.SignalTimeout:
         pass
-    finally:  # Also after a cancel, which may come between a call and its result.
-        history.append({"role": "user", "content": "Write a hand-over note for a colleague."})
-        hibernate.emit("hand-over", (await think(history, may_call=False)).get("content"))
+    except hibernate.Cancelled:  # It may come between a call and its result.
+        await hand_over(history)
+        raise
+    await hand_over(history)  # Not in a `finally`: after a model's outage, `retry` could not go behind that.
     return len(history)

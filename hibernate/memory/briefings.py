@@ -160,8 +160,8 @@ def _cited(note: Note, now: datetime) -> str:
 
 
 def _one_line(text: str) -> str:
-    """So that a note or a title cannot pass for a heading."""
-    return " ".join(text.split())
+    """So that a note or a title cannot pass for a heading. Spaces stay, for redaction to know each value."""
+    return " ".join(filter(None, map(str.strip, text.splitlines())))
 
 
 def _fitted(

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import TypedDict
 
 from hibernate.redact.tokens import fill_in, token_ranges
+from hibernate.runtime.absences import TAKEN_BACK
 from hibernate.runtime.presence import current_copy, now
 from hibernate.runtime.storage.effects import MadeEffect, effects_in
 from hibernate.runtime.storage.record import read_vault
@@ -15,6 +16,7 @@ from hibernate.snapshot.manifest import Absence, Manifest
 from hibernate.timing import to_datetime
 
 _MOST_EFFECTS = 200
+_NOT_FOR_A_MODEL = ("<SECRET_", "<CVV_", "<CARD_")  # Code may have given a tool what no model has seen.
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 _WOKEN_BY = {
     "timer": "its timer",
@@ -55,12 +57,15 @@ def _absences(manifest: Manifest) -> list[str]:
         length = timedelta(milliseconds=absence.until_ms - absence.since_ms)
         return f"{duration(length)}, until {moment(to_datetime(absence.until_ms))}"
 
-    lines = []
+    lines = ["This agent is a fork. Effects made before the fork are not listed."] if manifest.origin else []
     if slept := manifest.slept:
         lines.append(
             f"Last slept for {how_long(slept)}. Woken by {_WOKEN_BY[slept.cause].format(slept.name)}."
         )
-    if gap := manifest.interrupted:
+    if (gap := manifest.interrupted) and gap.cause == TAKEN_BACK:
+        then, when = (moment(to_datetime(at_ms)) for at_ms in (gap.since_ms, gap.until_ms))
+        lines.append(f"At {when} it was taken back to how it stood at {then}.")
+    elif gap:
         cause = _INTERRUPTED_BY.get(gap.cause)
         lines.append(
             f"Interrupted by {cause} for {how_long(gap)}." if cause else f"Held for {how_long(gap)}."
@@ -77,6 +82,7 @@ def _effects(copy: WorkingCopy, manifest: Manifest) -> tuple[list[str], dict[str
     newest = made[-_MOST_EFFECTS:]
     has_tokens = any(token_ranges(effect.arguments) for effect in newest)
     values = read_vault(copy.chunks, copy.head.head.vault) if has_tokens else {}
+    values = {token: value for token, value in values.items() if not token.startswith(_NOT_FOR_A_MODEL)}
 
     def line(effect: MadeEffect) -> str:
         doubt = "" if effect.call_id in returned else "(outcome unknown) "

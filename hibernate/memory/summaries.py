@@ -16,7 +16,7 @@ from hibernate.runtime.dumping import dump_content
 from hibernate.runtime.loading import load_off_loop
 from hibernate.runtime.presence import current_copy
 from hibernate.runtime.stack import why_unsaveable
-from hibernate.runtime.tools import Tool, ToolRequest, tool
+from hibernate.runtime.tools import Tool, ToolRequest, current_call, tool
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.lazy import SEGMENT_BYTES
 from hibernate.snapshot.parcels import Parcel
@@ -69,16 +69,44 @@ class Batch:
             "earlier summary are unchanged: ask for the window again, or without summarize=."
         )
 
-    def summary(self, answer: object, count: Count) -> Summary:
-        if problem := _problem_with(answer):
-            raise self.failure(problem)
+    def problem_with(self, answer: object, count: Count) -> str | None:
+        """A saved summary is in every later window, so one that is of no use must not be saved."""
+        entry = self._as_entry(answer)
+        if _is_empty(answer) or self._lacks_content(entry):
+            return "gave nothing."
+        if isinstance(answer, list) and any(map(messages.is_message, answer)):
+            return "gave a list of messages, not text or one entry."
+        if messages.calls_in(answer) or messages.results_in(answer):
+            return "gave a tool call or a tool's result."
+        if all(map(messages.is_message, self.entries)) and not messages.is_message(entry):
+            return f"gave a {type(answer).__name__}, not text or a message."
+        try:
+            tokens = tokens_of(entry, count)
+        except Exception as error:
+            return f"gave a summary, as a {type(entry).__name__}, for which count= raised {error!r:.200}."
+        if _text_of(entry) is None and tokens > self.room:
+            return f"gave an entry of {tokens:,} tokens, and the window has {self.room:,}."
+        return None
+
+    def refuse(self, problem: str) -> Awaitable[None]:
+        """Raises from a boundary, since a retry only makes one of those again. It then returns."""
+        return _in_journal(Boundary(_Refusal(_refuse, (str(self.failure(problem)),), {})))
+
+    def summary(self, answer: object) -> Summary:
+        parcel, _ = dump_content(self._as_entry(answer), "The summary", SEGMENT_BYTES)
+        return Summary(self.start, self.stop, self.room, parcel)
+
+    def _as_entry(self, answer: object) -> object:
         if isinstance(answer, str) and any(map(messages.is_message, self.entries)):
-            answer = {"role": "user", "content": HEADING + answer}  # Every service takes this.
-        if _text_of(answer) is None and (tokens := tokens_of(answer, count)) > self.room:
-            raise self.failure(f"gave an entry of {tokens:,} tokens, and the window has {self.room:,}.")
-        return Summary(
-            self.start, self.stop, self.room, dump_content(answer, "The summary", SEGMENT_BYTES)[0]
-        )
+            return {"role": "user", "content": HEADING + answer}  # Every service takes this.
+        return answer
+
+    def _lacks_content(self, entry: object) -> bool:
+        """Going by the other entries, since some services' messages keep their text elsewhere."""
+        is_needed = any(messages.field(other, "content") is not None for other in self.entries)
+        is_speech = bool(messages.word(entry, "role")) and not messages.calls_in(entry)
+        content = messages.field(entry, "content")
+        return _is_empty(content) and (content is not None or (is_needed and is_speech))
 
 
 def cut_to(summary: object, budget: int, count: Count) -> object:
@@ -103,15 +131,10 @@ def _text_of(summary: object) -> str | None:
     return text if isinstance(text, str) else None
 
 
-def _problem_with(answer: object) -> str | None:
-    text = _text_of(answer)
-    if answer is None or (text is not None and not text.strip()):
-        return "gave nothing."
-    if isinstance(answer, list) and any(map(messages.is_message, answer)):
-        return "gave a list of messages, not text or one entry."
-    if messages.calls_in(answer) or messages.results_in(answer):
-        return "gave a tool call or a tool's result."
-    return None
+def _is_empty(value: object) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, bytes | list | tuple | dict) and not value)
 
 
 async def _in_journal(asked: Awaitable[Any]) -> Any:
@@ -134,7 +157,16 @@ class _PlainRequest(ToolRequest):
 async def _summarize(summarize: Summarize, entries: list[Any]) -> Any:
     is_async = inspect.iscoroutinefunction(summarize)
     answer = summarize(entries) if is_async else await asyncio.to_thread(summarize, entries)
-    answer = await answer if inspect.isawaitable(answer) else answer
-    if problem := _problem_with(answer):  # Here, so that a retry asks again.
-        raise ValueError(f"It {problem}")
-    return answer
+    return await answer if inspect.isawaitable(answer) else answer
+
+
+class _Refusal(ToolRequest):
+    async def without_agent(self) -> None:
+        """Also in a tool, whose own attempts do not count."""
+        raise SummaryFailed(*self.args)
+
+
+@tool(effect="read", name="history.refuse_summary")
+async def _refuse(why: str) -> None:
+    if current_call().attempt == 1:
+        raise SummaryFailed(why)

@@ -3,6 +3,7 @@
 import bisect
 import math
 import numbers
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from hibernate.errors import BadArgument
 Count = Callable[[Any], float]
 
 _GAP = " [...] "
+_PART_OF_A_WORD = re.compile(r"\S{0,80}\s")
 
 
 def check_whole(number: int, name: str, least: int) -> int:
@@ -38,10 +40,17 @@ def tokens_of(entry: object, count: Count) -> int:
 
 
 def without_middle(text: str, length: int) -> str:
-    """Keeps `length` characters, or all if that is no longer."""
+    """Keeps `length` characters at most, or all if that is no longer."""
     if length + len(_GAP) >= len(text):
         return text
-    return text[: length - length // 2] + _GAP + text[len(text) - length // 2 :]
+    return _end_of(text[::-1], length - length // 2)[::-1] + _GAP + _end_of(text, length // 2)
+
+
+def _end_of(text: str, length: int) -> str:
+    """In whole words: half of a sum misleads a model, and redaction would not know half of an email."""
+    start = len(text) - length
+    part = _PART_OF_A_WORD.match(text, start - 1)
+    return text[part.end() if part else start :]
 
 
 def most_that_fit(limit: int, fits: Callable[[int], bool]) -> int:

@@ -50,7 +50,10 @@ async def window(
             answer = await step.ask(summarize, count)
         except Exception as error:
             raise step.failure(f"raised {error!r:.500}.") from error
-        history._summary, until = step.summary(answer, count), step.until
+        if problem := step.problem_with(answer, count):
+            await step.refuse(problem)
+        else:
+            history._summary, until = step.summary(answer), step.until
 
 
 async def _next_step(

@@ -4,6 +4,7 @@ import secrets
 from typing import NamedTuple
 
 from hibernate.errors import EffectsCrossed, WrongState
+from hibernate.runtime.absences import TAKEN_BACK
 from hibernate.runtime.storage.chunk_set import ChunkSet
 from hibernate.runtime.storage.effects import MadeEffect, effects_since
 from hibernate.runtime.storage.flush import Flush
@@ -11,7 +12,16 @@ from hibernate.runtime.storage.packs import Packs
 from hibernate.runtime.storage.record import Recorder, Written
 from hibernate.runtime.storage.stored_agent import CurrentHead, StoredAgent
 from hibernate.runtime.storage.trail import extended, read_deeds
-from hibernate.snapshot.manifest import Deed, Head, Manifest, Retained, Undo, Version, find_checkpoint
+from hibernate.snapshot.manifest import (
+    Absence,
+    Deed,
+    Head,
+    Manifest,
+    Retained,
+    Undo,
+    Version,
+    find_checkpoint,
+)
 
 _MOST_EFFECTS_NAMED = 20
 # What belongs to the agent's code. All else is of the agent's life, which a rollback does not wind back.
@@ -74,6 +84,8 @@ def rewound(now: Manifest, then: Manifest, now_ms: int) -> Manifest:
     }
     return revived(now).clone(
         **{name: getattr(then, name) for name in _REWOUND},
+        slept=then.slept,
+        interrupted=Absence(then.boundary_ms, now_ms, TAKEN_BACK) if then.boundary_ms else None,
         calls={},
         waits=waits,
         raised=dict.fromkeys(then.raised),

@@ -65,7 +65,7 @@ def can_stay_open(manager: object, shared: Shared) -> bool:
 
 def fingerprint_of(request: Request, shared: Shared, names: FormerNames) -> str:
     identity = request.identity()
-    if isinstance(request, ToolRequest):
+    if type(request) is ToolRequest:  # Its subclasses have identities of their own.
         identity = names.of_tool(request.tool), request.args, request.kwargs
     return fingerprint(identity, shared, swap_for_request(request, shared), names.of_definition)
 

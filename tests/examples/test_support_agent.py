@@ -21,6 +21,7 @@ class Service(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.prompts, self.rejected, self.refunds = [], [], []
+        self.fails_at = None  # It does the work, and then answers 500.
         self.hangs_at, self.hanging, self.closing = None, threading.Event(), threading.Event()
 
     def answer(self, path, body):
@@ -55,6 +56,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         service, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
         status, answer = service.answer(self.path, body and json.loads(body))
+        if self.path == service.fails_at:
+            status, answer = 500, {}
         if self.path == service.hangs_at:
             service.hangs_at = None
             service.hanging.set()
@@ -154,4 +157,21 @@ def test_after_a_kill(site, case, service, path):
     site.worker()
     close(case)
     assert results_in(service.prompts[-1]) == ['{"state": "lost"}', '{"refunded": 500}']
+    assert len(service.refunds) == 1
+
+
+def test_a_refund_that_lands_with_an_error_is_found_and_not_made_again(case, service):
+    service.fails_at = "/refunds"
+    case.signal("message", "Refund 500")
+    close(case)
+    assert (results_in(service.prompts[-1])[-1], len(service.refunds)) == ('{"refunded": 500}', 1)
+
+
+def test_a_retry_goes_on_after_the_model_was_down(case, service):
+    service.fails_at = "/v1/chat/completions"
+    case.signal("message", "Refund 500")
+    eventually(lambda: case.status().state == "failed")
+    service.fails_at = None
+    case.retry()
+    close(case)
     assert len(service.refunds) == 1

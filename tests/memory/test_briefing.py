@@ -326,3 +326,84 @@ def test_it_can_be_a_message_for_the_same_counter():
 def test_bad_arguments_are_named(change):
     with pytest.raises(BadArgument, match=next(iter(change))):
         brief(**{"max_tokens": 99, "count": len} | change)
+
+
+@pytest.mark.parametrize("how", ["rollback", "fork"])
+@pytest.mark.parametrize("to_a_wait", [False, True])
+def test_it_tells_of_a_rollback_or_a_fork_and_not_of_the_sleeps_left_behind(hibernate_env, how, to_a_wait):
+    @agent
+    async def main(to_a_wait):
+        await sleep(DAY)
+        await (sleep(3600) if to_a_wait else hibernate.checkpoint(milestone="here"))
+        first = await briefing(500, count=len)
+        if not await receive("is it over"):
+            await receive("never")
+        await sleep(60)
+        return first, await briefing(500, count=len)
+
+    hibernate_env.advance(hibernate.Cron("0 9 * * *", "UTC").next_after(hibernate_env.now))
+    start, case = hibernate_env.now, hibernate_env.client.start(main, to_a_wait)
+    hibernate_env.advance(DAY + 60)
+    to = case.checkpoints()[-1].number if to_a_wait else "here"
+    hibernate_env.advance(2 * DAY)
+    case.signal("is it over", False)
+    hibernate_env.advance(DAY)
+    if how == "fork":
+        case = case.fork("copy", at=to)
+    else:
+        case.rollback(to)
+    case.signal("is it over", True)
+    first, second = case.result()
+    now, then = (f"{start + timedelta(days=days):%Y-%m-%d} ..:.. UTC" for days in (4, 1))
+    assert re.search(f"Woken by its timer.\nAt {now} it was taken back to how it stood at {then}.$", first)
+    assert "taken back" not in second
+    assert ("before the fork are not listed" in second) == (how == "fork")
+
+
+def test_secrets_that_code_gave_a_tool_are_kept_from_the_model(hibernate_env):
+    @tool
+    def pay(email, password, card, cvv): ...
+
+    @agent
+    async def main():
+        await pay("ada@example.org", "open sesame", "4242 4242 4242 4242", "987")
+        return await briefing(500, count=len)
+
+    assert hibernate.run(main).endswith(
+        'pay(email="ada@example.org", password="<SECRET_1>", card="<CARD_1>", cvv="<CVV_1>")'
+    )
+
+
+def test_a_long_line_is_cut_between_words():
+    plan = Plan("Ship it", [" ".join(["ada@example.org"] * 99)])
+    for budget in range(450, 490):
+        words = brief(budget, count=len, plan=plan).rpartition("[under-review]")[2].split()
+        assert set(words) == {"ada@example.org", "[...]"}
+
+
+SPELLINGS = r"""
+    @hibernate.tool
+    def ship(address): ...
+
+    @hibernate.agent
+    async def main():
+        notes = hibernate.Notes("customer")
+        await notes.put("password", "frobz  nitz")
+        await notes.put("login", {"password": 'qux"plugh', "address": "Flat Qwortle\nZumbley Yard"})
+        await ship("Casa Vnukk\nBlorpton  Way")
+        text = await hibernate.briefing(999, count=len, notes=notes)
+        await hibernate.receive("go")
+        return text
+"""
+
+
+def test_personal_values_are_spelt_so_that_its_record_is_redacted(site):
+    site.write(SPELLINGS)
+    site.worker()
+    reaches(case := site.client.start("main", id="one"), "hibernated")
+    record = site.cli("inspect", "one", "--full").stdout
+    case.signal("go")
+    text = case.result(timeout=60)
+    assert "Effects already made" in record
+    for word in ("nitz", "plugh", "Zumbley", "Blorpton"):
+        assert (word in text, word in record) == (True, False), word

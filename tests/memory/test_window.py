@@ -348,3 +348,25 @@ def test_the_cost_follows_the_window_and_not_the_history(summarize):
     (short_reads, short_counts), (long_reads, long_counts) = cost(640), cost(16_384)
     assert long_reads <= short_reads + 4 <= 10  # At this length, each of two loads goes through two branches.
     assert short_counts <= 210 >= long_counts
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        *([], {}, b"text", {"choices": [1]}, [{"type": "text", "text": "Anthropic's content"}]),
+        *({"role": "assistant"}, say(None), say([]), ChatCompletionMessage(role="assistant", content="")),
+    ],
+)
+def test_what_no_service_would_take_is_not_kept_as_a_summary(bad):
+    history = History(map(say, "abcdefghijkl"))
+    with pytest.raises(SummaryFailed, match=r"gave nothing|not text or a message"):
+        window(history, 10, count=one, summarize=lambda entries: bad)
+    assert window(history, 10, count=one, summarize=lambda entries: "good")[0] == say(HEADING + "good")
+
+
+@pytest.mark.parametrize("make", [lambda text: {"text": text}, lambda text: {"role": "user", "text": text}])
+def test_a_summary_that_cannot_be_counted_is_not_kept(make):
+    history, count = History(map(make, "abcdefghijkl")), lambda entry: len(entry["text"])
+    with pytest.raises(SummaryFailed, match="count= raised"):
+        window(history, 10, count=count, summarize=lambda entries: "s")
+    assert window(history, 10, count=count, summarize=lambda entries: make("s"))[0] == make("s")

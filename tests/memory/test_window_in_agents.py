@@ -196,3 +196,60 @@ def test_killed_workers_and_an_emptied_redis_do_not_pay_again(site, redis_server
     case.signal("go")
     assert case.result(timeout=60) == (True, "Written by grace@example.org")
     assert site.ledger == ["9", "18", "19"]
+
+
+class Changing(Unsaveable):
+    def summarize(self, entries):
+        entries.append("Summarise this.")
+        return super().summarize(entries[:-1])
+
+
+CHANGING = Changing()
+
+
+@pytest.mark.parametrize("client", ["CLIENT", "CHANGING"])
+def test_the_journal_knows_a_plain_summariser_by_its_entries_alone(hibernate_env, client):
+    async def foreign():
+        prompt = await History(range(12)).window(10, count=one, summarize=globals()[client].summarize)
+        await sleep(86400)
+        return prompt
+
+    @agent
+    async def main():
+        return await foreign()
+
+    assert (hibernate.run(main)[0], ASKED) == ("up to 6", [6])
+
+
+@pytest.mark.parametrize("kind", ["def", "tool", "resumable", "unsaveable counter"])
+def test_an_empty_summary_is_asked_for_again_by_each_retry(hibernate_env, kind, monkeypatch):
+    answers = ["", " ", "good"]
+    hibernate_env.mock(as_tool, lambda entries: answers.pop(0))
+    if kind == "def":
+        monkeypatch.setitem(KINDS, kind, (one, lambda entries: answers.pop(0)))
+
+    @agent
+    async def main(kind):
+        return await History(range(12)).window(10, count=KINDS[kind][0], summarize=KINDS[kind][1])
+
+    case = hibernate_env.client.start(main, kind)
+    for left in (2, 1):
+        with pytest.raises(hibernate.AgentFailed, match=r"SummaryFailed.*gave nothing"):
+            case.result()
+        assert len(answers) == left
+        case.retry()
+    assert case.result()[0] == "good"
+
+
+def test_an_empty_summary_in_a_tool_costs_one_call_an_attempt(hibernate_env):
+    @tool(effect="read", retries=2)
+    async def ask():
+        await History(range(12)).window(10, count=one, summarize=lambda entries: ASKED.append(1))
+
+    @agent
+    async def main():
+        await ask()
+
+    with pytest.raises(hibernate.AgentFailed, match="gave nothing"):
+        hibernate_env.client.start(main).result()
+    assert len(ASKED) == 3
