@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, overload
@@ -155,6 +156,7 @@ def _cited(note: Note, now: datetime) -> str:
     value = note.value
     if not isinstance(value, str):
         value = json.dumps(with_dicts(to_plain(value, UNOPENED)), ensure_ascii=False)
+        value = re.sub(r'\\(["\\])', r"\1", value)  # Redaction knows a value only as it was spelt.
     about = (note.namespace, note.source and f"from {note.source}", f"{duration(now - note.saved_at)} old")
     return f"{note.key}: {value} ({', '.join(filter(None, about))})"
 
