@@ -1,8 +1,9 @@
 """An archive of invented papers, an embedder and a "model", for the literature review. Replace them all."""
 
+import functools
+import hashlib
 import random
 import re
-import zlib
 
 import numpy as np
 
@@ -27,11 +28,16 @@ def download(id: str) -> tuple[bytes, list[str]]:
     return rng.randbytes(2_600_000), passages
 
 
+@functools.cache
+def _place_of(word: str) -> int:
+    return int.from_bytes(hashlib.sha256(word.encode()).digest()[:4]) % 384
+
+
 def embed(texts: list[str]) -> np.ndarray:
     """By shared words only. `hibernate.memory.LocalEmbedder()` goes by meaning."""
     vectors = np.zeros((len(texts), 384), np.float32)
     for vector, text in zip(vectors, texts, strict=True):
-        vector[[zlib.crc32(word.encode()) % 384 for word in re.findall(r"\w+", text.lower())]] = 1
+        vector[[_place_of(word) for word in re.findall(r"\w+", text.lower())]] = 1
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1)
 
 

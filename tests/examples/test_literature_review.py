@@ -36,6 +36,11 @@ def test_three_weeks_and_200_mb_stay_within_budget_and_recall_the_first_day(hibe
     asked_at, (*window, briefing, _) = prompts[-1]
     assert (asked_at - start).days == 20
     assert fact not in str(window)
+    recalled = [line for line in briefing["content"].splitlines() if line.startswith("- paper-")]
+    best, *others = (
+        stand_ins.embed([line.split(" (")[0] for line in recalled]) @ stand_ins.embed([question])[0]
+    )
+    assert best > max(others) + 0.05  # It does not win a tie by chance.
     assert f"{fact} (review:battery ageing, from paper-0, 20 days 2 hours old)" in briefing["content"]
     assert "Last slept for 1 hour" in briefing["content"]
 

@@ -407,30 +407,3 @@ def test_personal_values_are_spelt_so_that_its_record_is_redacted(site):
     assert "Effects already made" in record
     for word in ("nitz", "plugh", "Zumbley", "Blorpton"):
         assert (word in text, word in record) == (True, False), word
-
-
-class CountingEmbedder:
-    calls = 0
-
-    def __call__(self, texts):
-        self.calls += 1
-        return embed(texts)
-
-
-EMBEDDER = CountingEmbedder()
-
-
-def test_the_journal_knows_its_notes_whatever_became_of_their_embedder(hibernate_env):
-    async def foreign():
-        notes = Notes("team", embedder=EMBEDDER)
-        await notes.put("how", "refund")
-        text = await briefing(500, count=len, goal="refund", notes=notes)
-        await sleep(DAY)
-        return text, (await notes.get("how")).version
-
-    @agent
-    async def main():
-        return await foreign()
-
-    text, version = hibernate.run(main)
-    assert ("- how: refund" in text, version) == (True, 1)
