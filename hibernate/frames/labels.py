@@ -43,7 +43,12 @@ class Outline(NamedTuple):
     """All that a sleeper remembers of the function that saved it."""
 
     labels: tuple[Label, ...]
-    headers: tuple[str, ...]  # Of all its blocks, also those with no await.
+    headers: tuple[str, ...]  # Of all its blocks, also those with no await, and what its loops unpack.
+
+    def unpackings(self, block: Enclosure) -> set[str]:
+        """Digests of the targets, like `key, value`, of the loops over this block's iterable."""
+        prefix = f"{block.header}>"
+        return {one.removeprefix(prefix) for one in self.headers if one.startswith(prefix)}
 
     def pack(self) -> tuple[bytes, ...]:
         data = zlib.compress(json.dumps(self, separators=(",", ":")).encode())
@@ -115,11 +120,14 @@ def header_of(node: ast.AST) -> ast.AST | None:
 
 
 def headers_in(body: list[ast.stmt]) -> tuple[str, ...]:
-    def headers(node: Any) -> Iterator[ast.AST | None]:
-        yield header_of(node)
-        yield from node.ifs if isinstance(node, ast.comprehension) else ()
+    def headers(node: Any) -> Iterator[str]:
+        yield digest(header_of(node))
+        yield from map(digest, node.ifs if isinstance(node, ast.comprehension) else ())
+        is_loop = isinstance(node, ast.For | ast.AsyncFor | ast.comprehension)
+        if is_loop and isinstance(node.target, ast.Tuple | ast.List):
+            yield f"{digest(node.iter)}>{digest(*node.target.elts)}"
 
-    return tuple(sorted(digest(one) for node in walk_scope(body) for one in headers(node) if one))
+    return tuple(sorted(one for node in walk_scope(body) for one in headers(node) if one))
 
 
 def surroundings(before: ast.stmt | None, node: ast.stmt) -> tuple[str, str]:

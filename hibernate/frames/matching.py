@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TypeVar
 
 from hibernate.frames.labels import Label, Outline
 from hibernate.frames.meanings import Meanings
 
 _Key = Callable[[Label], Hashable]
+K = TypeVar("K", bound=Hashable)
 
 
 class Mismatch(Exception):
@@ -45,13 +47,18 @@ def find_await(old: Outline, index: int, new: Outline, meanings: Meanings) -> in
         raise Mismatch("that await no longer takes all of those signals", "Keep their names in it.")
     _check_blocks(old, label, new, new.labels[found])
     for key in (twin, kin):
-        for step, side, fate in _crossed(old, index, new, found, key):
+        for step, is_delayed in _crossed(old, index, new, found, key):
             if not (is_unique and meanings.is_repeatable(step.callee)):
-                raise Mismatch(
-                    f"`{step.callee}` has moved {side} it, and would be {fate}",
-                    "Keep that step on its old side too, under a flag that an upgrade sets.",
-                )
+                raise moved(step.callee, is_delayed=is_delayed)
     return found
+
+
+def moved(callee: str, *, is_delayed: bool) -> Mismatch:
+    side, fate = ("after", "made again") if is_delayed else ("before", "skipped")
+    return Mismatch(
+        f"`{callee}` has moved {side} it, and would be {fate}",
+        "Keep that step on its old side too, under a flag that an upgrade sets.",
+    )
 
 
 def _like(label: Label, outline: Outline, key: _Key) -> list[int]:
@@ -79,25 +86,31 @@ def _check_blocks(old: Outline, label: Label, new: Outline, found: Label) -> Non
             raise Mismatch(
                 f"the blocks around that await have changed: it is in another `{one.kind}`", remedy
             )
+        if one.header != other.header and old.unpackings(one) != new.unpackings(other):
+            raise Mismatch(
+                "its loop now unpacks other items than those of the saved iterator",
+                "Keep the loop's variables as they were until its sleepers have gone on.",
+            )
 
 
 def _crossed(
     old: Outline, index: int, new: Outline, found: int, key: _Key
-) -> Iterator[tuple[Label, str, str]]:
-    """The awaits that were on one side of the sleeper's, and are now on the other."""
-    (was_before, was_after), (before, after) = _sides(old, index, key), _sides(new, found, key)
+) -> Iterator[tuple[Label, bool]]:
+    """The awaits that were on one side of the sleeper's, and are now on the other: True if after."""
+    (was_before, was_after), (before, after) = sides(old, index, key), sides(new, found, key)
     delayed, advanced = (
         (was_before - before) & (after - was_after),
         (was_after - after) & (before - was_before),
     )
     for label in new.labels if delayed or advanced else ():
         if key(label) in delayed:
-            yield label, "after", "made again"
+            yield label, True
         elif key(label) in advanced:
-            yield label, "before", "skipped"
+            yield label, False
 
 
-def _sides(outline: Outline, index: int, key: _Key) -> tuple[Counter[Hashable], Counter[Hashable]]:
+def sides(outline: Outline, index: int, key: Callable[[Label], K]) -> tuple[Counter[K], Counter[K]]:
+    """How many awaits of each key may run before this one, and after it."""
     labels, own = outline.labels, outline.labels[index]
     before, after = (
         Counter(key(label) for label in side if not own.excludes(label))

@@ -33,7 +33,7 @@ class Meanings:
         return self._texts[text]
 
     def is_repeatable(self, callee: str) -> bool:
-        return self._hints.is_repeatable(self._find(callee))
+        return self._hints.is_repeatable(self.find(callee))
 
     def lookup(self, name: str) -> Any:
         for scope in self._scopes:
@@ -44,15 +44,15 @@ class Meanings:
         return found
 
     def _spell(self, path: str) -> str:
-        found = self._find(path)
+        found = self.find(path)
         if found is None or not callable(found):
             return path
         # A method of one object is not the same as that of another.
-        owner = self._find(path.rpartition(".")[0])
+        owner = self.find(path.rpartition(".")[0])
         is_bound = owner is not None and not issubclass(type(owner), ModuleType | type)
         return f"<{id(owner) if is_bound else ''} {id(_unwrapped(found))}>"
 
-    def _find(self, path: str) -> object:
+    def find(self, path: str) -> object:
         root, *attributes = path.split(".")
         if not root.isidentifier():
             return None

@@ -4,10 +4,12 @@ import builtins
 import contextlib
 import functools
 import importlib
+from collections.abc import Iterator
 from types import CellType
 from typing import Any
 
 from hibernate.errors import CodeChanged
+from hibernate.frames.crossing import EditedFrame, refuse_crossings
 from hibernate.frames.frame import Frame
 from hibernate.frames.labels import Outline
 from hibernate.frames.matching import Mismatch, find_await
@@ -21,20 +23,31 @@ _NO_HINTS = Hints()
 def restore(stack: list[SavedFrame], innermost: Any, hints: Hints = _NO_HINTS) -> Frame[Any]:
     """The outermost frame, which when run goes straight to awaiting `innermost`. Uses up `stack`."""
     callees = [*(saved.function for saved in stack[1:]), hints.awaited]
-    frames = []
+    frames, edited = [], []
     for saved, callee in zip(stack, callees, strict=True):
-        name = saved.function.__qualname__
-        refuse_if_newer(name, saved.version, saved.function.version)
-        try:
-            frames.append(_Restoration(saved, hints, callee).frame())
-        except Mismatch as mismatch:
-            change, remedy = mismatch.args
-            raise CodeChanged(
-                f"`{name}` waits at `await {saved.awaited:.200}`, but {change}. {remedy}"
-            ) from mismatch.__cause__
+        refuse_if_newer(saved.function.__qualname__, saved.version, saved.function.version)
+        restoration = _Restoration(saved, hints, callee)
+        with _explaining(saved):
+            frames.append(restoration.frame())
+        if restoration.edited:
+            edited.append(restoration.edited)
+    if edited:
+        with _explaining(stack[-1]):
+            refuse_crossings(edited, hints)
     for frame, awaited in zip(frames, [*frames[1:], innermost], strict=True):
         frame.awaited = awaited
     return frames[0]
+
+
+@contextlib.contextmanager
+def _explaining(saved: SavedFrame) -> Iterator[None]:
+    try:
+        yield
+    except Mismatch as mismatch:
+        change, remedy = mismatch.args
+        raise CodeChanged(
+            f"`{saved.function.__qualname__}` waits at `await {saved.awaited:.200}`, but {change}. {remedy}"
+        ) from mismatch.__cause__
 
 
 class _Restoration:
@@ -43,6 +56,7 @@ class _Restoration:
         self._function, self._program = saved.function, saved.function.program
         self._before: dict[str, Any] = {}  # The locals before an upgrade,
         self._changed: set[str] = set()  # and those that it added or replaced.
+        self.edited: EditedFrame | None = None
 
     def frame(self) -> Frame[Any]:
         saved = self._saved
@@ -78,7 +92,9 @@ class _Restoration:
         if saved.outline == outline:
             return saved.number
         old, new = Outline.unpack(saved.outline), Outline.unpack(outline)
-        return find_await(old, saved.number - 1, new, self._meanings) + 1
+        found = find_await(old, saved.number - 1, new, self._meanings)
+        self.edited = EditedFrame(old, saved.number - 1, new, found, self._meanings)
+        return found + 1
 
     def _fill_locals(self, frame: Frame[Any]) -> None:
         saved, function = self._saved, self._function

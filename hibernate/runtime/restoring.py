@@ -7,7 +7,7 @@ from hibernate.errors import CodeChanged
 from hibernate.frames import Frame, Hints, restore, variables
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.arguments import Start
-from hibernate.runtime.boundaries import Boundary, checkpoint
+from hibernate.runtime.boundaries import Boundary, checkpoint, receive, receive_any, sleep, sleep_until
 from hibernate.runtime.dumping import describe
 from hibernate.runtime.former_names import refuse_if_tools_are_gone
 from hibernate.runtime.registry import named_definition
@@ -20,6 +20,7 @@ from hibernate.snapshot.pickling import Shared, find_within
 from hibernate.snapshot.shapes import missing_fields, refuse_if_lacking
 
 _LONGEST_LOAD_ON_LOOP_BYTES = 4 * 2**20
+_WAITS = {wait.__name__: wait for wait in (checkpoint, receive, receive_any, sleep, sleep_until)}
 
 
 async def restore_agent(copy: WorkingCopy, agent: Agent[..., Any]) -> Start | Frame[Any]:
@@ -59,8 +60,10 @@ def _frames(saved: Snapshot, manifest: Manifest, shared: Shared) -> Frame[Any]:
     request, outcome = saved.request, None if saved.slot in manifest.again else saved.outcome
     boundary: Boundary[Any] = Boundary(request, saved.slot, outcome)
     boundary.keep_quiet()
-    tool = request.tool if isinstance(request, ToolRequest) else None
-    root = restore(saved.frames, boundary, Hints(tool, _is_repeatable, named_definition))
+    # The import that it went by may be gone, as when `hibernate.sleep` has become `sleep`.
+    name = saved.frames[-1].awaited.partition("(")[0].rpartition(".")[2]
+    awaited = request.tool if isinstance(request, ToolRequest) else _WAITS.get(name)
+    root = restore(saved.frames, boundary, Hints(awaited, _is_repeatable, named_definition))
     if isinstance(request, ToolRequest) and outcome is None:
         _refuse_if_unfit(request)
     for frame, before in zip(root.chain(), saved.frames, strict=True):
