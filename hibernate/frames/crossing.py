@@ -13,10 +13,10 @@ from hibernate.frames.saving import values_in
 
 
 class EditedFrame(NamedTuple):
-    """Its await is at `index` in `old`, and at `found` in `new`."""
+    """Its await is at `origin` in `old`, and at `found` in `new`."""
 
     old: Outline
-    index: int
+    origin: int
     new: Outline
     found: int
     meanings: Meanings
@@ -26,8 +26,8 @@ def refuse_crossings(frames: Sequence[EditedFrame], hints: Hints) -> None:
     """Raises `Mismatch`. The whole stack counts as one function, with its helpers written out."""
     gained = Counter[Hashable](), Counter[Hashable]()  # Before and after the await. A loss is negative.
     callees: dict[Hashable, str] = {}
-    for old, index, new, found, meanings in frames:
-        for counts, was, now in zip(gained, sides(old, index, _call), sides(new, found, _call), strict=True):
+    for old, origin, new, found, meanings in frames:
+        for counts, was, now in zip(gained, sides(old, origin, _call), sides(new, found, _call), strict=True):
             now.subtract(was)
             for call, count in now.items():
                 for key, callee in _steps(call, meanings, hints, set()) if count else ():

@@ -93,9 +93,7 @@ def _check_blocks(old: Outline, label: Label, new: Outline, found: Label) -> Non
             )
 
 
-def _crossed(
-    old: Outline, index: int, new: Outline, found: int, key: _Key
-) -> Iterator[tuple[Label, bool]]:
+def _crossed(old: Outline, index: int, new: Outline, found: int, key: _Key) -> Iterator[tuple[Label, bool]]:
     """The awaits that were on one side of the sleeper's, and are now on the other: True if after."""
     (was_before, was_after), (before, after) = sides(old, index, key), sides(new, found, key)
     delayed, advanced = (

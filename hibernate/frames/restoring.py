@@ -10,6 +10,7 @@ from typing import Any
 
 from hibernate.errors import CodeChanged
 from hibernate.frames.crossing import EditedFrame, refuse_crossings
+from hibernate.frames.draft import Hidden
 from hibernate.frames.frame import Frame
 from hibernate.frames.labels import Outline
 from hibernate.frames.matching import Mismatch, find_await
@@ -122,25 +123,37 @@ class _Restoration:
             # As in `total += await ...`, which read `total` before the upgrade did.
             cell.cell_contents = saved.locals[hidden.text].cell_contents
             return
-        key = self._saved_key(key)
-        if key in saved.references:
+        found = self._saved_key(key)
+        if found is None and not self._is_global_function(hidden):
+            raise Mismatch(
+                "the statement around that await has changed",
+                "Keep what it evaluates before the await as it was, and make the change in the next "
+                "statement.",
+            )
+        if reference := saved.references.get(found) if found else hidden.reference:
             try:
-                cell.cell_contents = saved.references[key].follow(self._meanings.lookup)
+                cell.cell_contents = reference.follow(self._meanings.lookup)
             except Exception as error:
                 raise Mismatch(
                     f"its statement uses `{hidden.text}`, and here that raises {error!r}",
                     "Globals are not saved: set it up when the module is imported.",
                 ) from error
-        elif key in saved.hidden:
+        elif found in saved.hidden:
             replaced = self._changed.intersection(self._before)
             if replaced and (stale := sorted(replaced & names_in(hidden.text))):
                 raise Mismatch(
                     f"`{hidden.text}` was worked out from `{stale[0]}`, which an upgrade has since replaced",
                     "Have the upgrade change it in place, or give the new value another name.",
                 )
-            cell.cell_contents = saved.hidden[key]
+            cell.cell_contents = saved.hidden[found]
 
-    def _saved_key(self, key: str) -> str:
+    def _is_global_function(self, hidden: Hidden) -> bool:
+        """As `int` is in `int(await ...)`. It is the same whenever it is looked up."""
+        if not hidden.reference or hidden.reference.root in (*self._program.local_names, *self._saved.locals):
+            return False
+        return callable(self._meanings.find(hidden.text))
+
+    def _saved_key(self, key: str) -> str | None:
         saved = self._saved
         keys = [*saved.hidden, *saved.references, *saved.unbound]
         if key in keys:
@@ -150,10 +163,7 @@ class _Restoration:
         for other in keys:
             if other.startswith(role) and self._meanings.of(other[len(role) + 1 :]) == meaning:
                 return other
-        raise Mismatch(
-            "the statement around that await has changed",
-            "Keep what it evaluates before the await as it was, and make the change in the next statement.",
-        )
+        return None
 
 
 def _same(old: object, new: object) -> bool:

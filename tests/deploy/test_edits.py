@@ -52,6 +52,12 @@ def test_safe_edits_wake(site):
         "step_removed": Edit(PLAIN, {QUOTE: ""}, ("sent", 6), steps=BOTH),
         "unneeded_local": Edit(PLAIN, {"fee = 5": "fee, unused = 5, 6"}, ("sent", 6)),
         "local_after": Edit(PLAIN, {PAY: "    tax = 9\n", "fee + 1": "fee + tax"}, ("sent", 14)),
+        "wrapped": Edit(PLAIN, {'await receive("go")': 'len(await receive("go"))'}, (4, 6), steps=BOTH),
+        "other_import": Edit(
+            "\n    import hibernate as hb" + PLAIN.replace("receive", "hb.receive"),
+            {"import hibernate as hb": "", "hb.": ""},
+            ("sent", 6),
+        ),
         "in_a_loop": Edit(LOOP, {"(1, 2)": "(7, 8, 9)", "600": "6"}, ["sent"], steps=("1", "2")),
     }
     try_edits(site, edits)
@@ -75,6 +81,52 @@ def test_unsafe_edits_stop(site):
     try_edits(site, edits)
 
 
+def test_a_step_may_move_between_functions_but_not_across_the_wait(site):
+    old = """
+        @resumable
+        async def ask_$():
+            # before
+            await receive("go")
+            # after
+
+        # helper
+        @agent
+        async def $():
+            await step("$ quote")
+            await ask_$()
+            await step("$ pay")
+    """
+
+    def extracted(*lines):
+        return f"@resumable\nasync def new_$():\n{''.join(lines)}    if False:\n        await new_$()\n"
+
+    ask, call = "    await ask_$()\n", "    await new_$()\n"
+    edits = {
+        "same_side": Edit(
+            old, {QUOTE: "", PAY: "", "    # before\n": QUOTE, "    # after\n": PAY}, steps=BOTH
+        ),
+        "extracted": Edit(old, {PAY: call, "# helper": extracted(PAY)}, steps=BOTH),
+        "delayed": Edit(old, {QUOTE: "", "    # after\n": QUOTE}, stops="made again", steps=ONLY_QUOTE),
+        "advanced": Edit(old, {PAY: "", "    # before\n": PAY}, stops="skipped", steps=ONLY_QUOTE),
+        "extracted_late": Edit(
+            old, {QUOTE: "", PAY: call, "# helper": extracted(QUOTE, PAY)}, stops="made again"
+        ),
+        "extracted_early": Edit(old, {PAY: "", ask: call + ask, "# helper": extracted(PAY)}, stops="skipped"),
+    }
+    try_edits(site, edits)
+
+
+def test_a_saved_iterator_has_to_fit_its_loop(site):
+    plain, counted = "n in (1, 2)", "_, n in enumerate((1, 2))"
+    old = LOOP.replace(plain, counted)
+    edits = {
+        "same_target": Edit(old, {"(1, 2)": "(7, 8)"}, ["sent"], steps=("1", "2")),
+        "enumerated": Edit(LOOP, {plain: counted}, stops="unpacks other items"),
+        "no_longer_enumerated": Edit(old, {counted: plain}, stops="unpacks other items"),
+    }
+    try_edits(site, edits)
+
+
 def test_a_saved_call_has_to_fit_its_tool(site):
     old = """
         @tool(approval=True)
@@ -89,6 +141,14 @@ def test_a_saved_call_has_to_fit_its_tool(site):
         "default": Edit(old, {"(cents)": "(cents, currency='EUR')"}, 5),
         "as_approved": Edit(old, {"(5)": "(500)"}, 5),
         "required": Edit(old, {"(cents)": "(cents, currency)", "(5)": "(5, 'EUR')"}, stops="'currency'"),
+    }
+    two = old.replace("(cents)", "(cents, account=0)").replace("(5)", "(5, 77)")
+    edits |= {
+        "renamed": Edit(two, {"account": "to"}, 5),
+        "swapped": Edit(
+            two, {"cents, account=0": "account, cents", "(5, 77)": "(77, 5)"}, stops="meant for `cents`"
+        ),
+        "inserted": Edit(two, {"account=0": "note='', account=0"}, stops="meant for `account`"),
     }
     try_edits(site, edits)
 
