@@ -4,10 +4,13 @@ import builtins
 import contextlib
 import functools
 import importlib
+from collections.abc import Iterator
 from types import CellType
 from typing import Any
 
 from hibernate.errors import CodeChanged
+from hibernate.frames.crossing import EditedFrame, refuse_crossings
+from hibernate.frames.draft import Hidden
 from hibernate.frames.frame import Frame
 from hibernate.frames.labels import Outline
 from hibernate.frames.matching import Mismatch, find_await
@@ -21,20 +24,31 @@ _NO_HINTS = Hints()
 def restore(stack: list[SavedFrame], innermost: Any, hints: Hints = _NO_HINTS) -> Frame[Any]:
     """The outermost frame, which when run goes straight to awaiting `innermost`. Uses up `stack`."""
     callees = [*(saved.function for saved in stack[1:]), hints.awaited]
-    frames = []
+    frames, edited = [], []
     for saved, callee in zip(stack, callees, strict=True):
-        name = saved.function.__qualname__
-        refuse_if_newer(name, saved.version, saved.function.version)
-        try:
-            frames.append(_Restoration(saved, hints, callee).frame())
-        except Mismatch as mismatch:
-            change, remedy = mismatch.args
-            raise CodeChanged(
-                f"`{name}` waits at `await {saved.awaited:.200}`, but {change}. {remedy}"
-            ) from mismatch.__cause__
+        refuse_if_newer(saved.function.__qualname__, saved.version, saved.function.version)
+        restoration = _Restoration(saved, hints, callee)
+        with _explaining(saved):
+            frames.append(restoration.frame())
+        if restoration.edited:
+            edited.append(restoration.edited)
+    if edited:
+        with _explaining(stack[-1]):
+            refuse_crossings(edited, hints)
     for frame, awaited in zip(frames, [*frames[1:], innermost], strict=True):
         frame.awaited = awaited
     return frames[0]
+
+
+@contextlib.contextmanager
+def _explaining(saved: SavedFrame) -> Iterator[None]:
+    try:
+        yield
+    except Mismatch as mismatch:
+        change, remedy = mismatch.args
+        raise CodeChanged(
+            f"`{saved.function.__qualname__}` waits at `await {saved.awaited:.200}`, but {change}. {remedy}"
+        ) from mismatch.__cause__
 
 
 class _Restoration:
@@ -43,6 +57,7 @@ class _Restoration:
         self._function, self._program = saved.function, saved.function.program
         self._before: dict[str, Any] = {}  # The locals before an upgrade,
         self._changed: set[str] = set()  # and those that it added or replaced.
+        self.edited: EditedFrame | None = None
 
     def frame(self) -> Frame[Any]:
         saved = self._saved
@@ -78,7 +93,9 @@ class _Restoration:
         if saved.outline == outline:
             return saved.number
         old, new = Outline.unpack(saved.outline), Outline.unpack(outline)
-        return find_await(old, saved.number - 1, new, self._meanings) + 1
+        found = find_await(old, saved.number - 1, new, self._meanings)
+        self.edited = EditedFrame(old, saved.number - 1, new, found, self._meanings)
+        return found + 1
 
     def _fill_locals(self, frame: Frame[Any]) -> None:
         saved, function = self._saved, self._function
@@ -106,25 +123,37 @@ class _Restoration:
             # As in `total += await ...`, which read `total` before the upgrade did.
             cell.cell_contents = saved.locals[hidden.text].cell_contents
             return
-        key = self._saved_key(key)
-        if key in saved.references:
+        found = self._saved_key(key)
+        if found is None and not self._is_global_function(hidden):
+            raise Mismatch(
+                "the statement around that await has changed",
+                "Keep what it evaluates before the await as it was, and make the change in the next "
+                "statement.",
+            )
+        if reference := saved.references.get(found) if found else hidden.reference:
             try:
-                cell.cell_contents = saved.references[key].follow(self._meanings.lookup)
+                cell.cell_contents = reference.follow(self._meanings.lookup)
             except Exception as error:
                 raise Mismatch(
                     f"its statement uses `{hidden.text}`, and here that raises {error!r}",
                     "Globals are not saved: set it up when the module is imported.",
                 ) from error
-        elif key in saved.hidden:
+        elif found in saved.hidden:
             replaced = self._changed.intersection(self._before)
             if replaced and (stale := sorted(replaced & names_in(hidden.text))):
                 raise Mismatch(
                     f"`{hidden.text}` was worked out from `{stale[0]}`, which an upgrade has since replaced",
                     "Have the upgrade change it in place, or give the new value another name.",
                 )
-            cell.cell_contents = saved.hidden[key]
+            cell.cell_contents = saved.hidden[found]
 
-    def _saved_key(self, key: str) -> str:
+    def _is_global_function(self, hidden: Hidden) -> bool:
+        """As `int` is in `int(await ...)`. It is the same whenever it is looked up."""
+        if not hidden.reference or hidden.reference.root in (*self._program.local_names, *self._saved.locals):
+            return False
+        return callable(self._meanings.find(hidden.text))
+
+    def _saved_key(self, key: str) -> str | None:
         saved = self._saved
         keys = [*saved.hidden, *saved.references, *saved.unbound]
         if key in keys:
@@ -134,10 +163,7 @@ class _Restoration:
         for other in keys:
             if other.startswith(role) and self._meanings.of(other[len(role) + 1 :]) == meaning:
                 return other
-        raise Mismatch(
-            "the statement around that await has changed",
-            "Keep what it evaluates before the await as it was, and make the change in the next statement.",
-        )
+        return None
 
 
 def _same(old: object, new: object) -> bool:
