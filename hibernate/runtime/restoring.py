@@ -65,22 +65,16 @@ def _frames(saved: Snapshot, manifest: Manifest, shared: Shared) -> Frame[Any]:
     awaited = request.tool if isinstance(request, ToolRequest) else _WAITS.get(name)
     root = restore(saved.frames, boundary, Hints(awaited, _is_repeatable, named_definition))
     if isinstance(request, ToolRequest) and outcome is None:
-        call = manifest.calls.get(saved.slot)
-        _refuse_if_unfit(request, list(call.asked or ()) if call else [])
+        _refuse_if_unfit(request)
     for frame, before in zip(root.chain(), saved.frames, strict=True):
         if before.version != frame.function.version:
             _refuse_if_unsaveable(frame, shared)
     return root
 
 
-def _refuse_if_unfit(request: ToolRequest, shown: list[str]) -> None:
-    """`shown`: the names of its arguments, in order, if a person was asked about it."""
+def _refuse_if_unfit(request: ToolRequest) -> None:
     try:
-        names = list(request.arguments())
-        parameters = request.tool.signature.parameters if request.tool.signature else ()
-        for was, now, _ in zip(shown, names, request.args, strict=False):
-            if was != now and (was in parameters or now in shown):
-                raise TypeError(f"{request.name}(): `{now}` would get the value that was meant for `{was}`")
+        request.check_fit()
     except TypeError as error:
         raise CodeChanged(
             f"A saved call no longer fits its tool: {error}. Keep its parameters, and give new ones defaults."

@@ -4,6 +4,7 @@ import asyncio
 import enum
 import inspect
 import uuid
+import zlib
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -131,6 +132,8 @@ class Tool(FunctionLike, Generic[P, T]):
             self.signature: inspect.Signature | None = inspect.signature(self.function)
         except (ValueError, NameError):  # Some built-ins have none.
             self.signature = None
+        # Digests, which redaction cannot take for values.
+        self.places = tuple(zlib.crc32(name.encode()) for name in getattr(self.signature, "parameters", ()))
 
     def reconcile(self, function: Reconciler) -> Reconciler:
         """Say how to find out whether a call took effect: `function(key, *args, **kwargs)`.
@@ -167,7 +170,7 @@ class Tool(FunctionLike, Generic[P, T]):
         return compensator
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
-        request = ToolRequest(self, args, kwargs)
+        request = ToolRequest(self, args, kwargs, places=self.places[: len(args)])
         request.arguments()  # Wrong arguments are the caller's mistake, not a failed attempt.
         return Boundary(request)
 
@@ -205,6 +208,7 @@ class ToolRequest(Request):
     tool: Tool[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    places: tuple[int, ...] = field(default=(), kw_only=True)  # The parameters that `args` were meant for.
 
     @property
     def name(self) -> str:
@@ -226,6 +230,15 @@ class ToolRequest(Request):
             return self.tool.signature.bind(*self.args, **self.kwargs).arguments
         except TypeError as error:
             raise TypeError(f"{self.name}(): {error}") from None
+
+    def check_fit(self) -> None:
+        """Raises TypeError if today's tool would not take the arguments as they were meant."""
+        names, places = list(self.arguments()), self.tool.places
+        for name, was, now in zip(names, self.places, places, strict=False):
+            if was != now and (was in places or now in self.places):
+                raise TypeError(
+                    f"{self.name}(): `{name}` would get a value that was meant for another parameter"
+                )
 
     def named(self) -> dict[str, Any]:
         """Its arguments, for redaction."""

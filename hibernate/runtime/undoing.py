@@ -21,6 +21,7 @@ def compensation_of(done: ToolRequest, result: object) -> ToolRequest:
     if done.tool.compensator is None:
         raise CodeChanged(f"`{done.name}` no longer has a @compensate function. Put it back.")
     try:
+        done.check_fit()
         request = done.undone_by(done.tool.compensator, result)
     except TypeError as error:
         raise CodeChanged(f"The compensation of `{done.name}` does not fit the call: {error}.") from None

@@ -76,7 +76,7 @@ class Needs(NamedTuple):
     python: str | None  # Set if it holds bytecode.
     script: str  # The module that was `__main__`.
     shared: tuple[str, ...]
-    shapes: tuple[int, ...]  # Of the classes in it that list their fields.
+    shapes: tuple[int, ...]  # Of the user's classes in it.
 
     @functools.lru_cache(256)  # noqa: B019
     def to_text(self) -> str:

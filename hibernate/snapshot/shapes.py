@@ -1,7 +1,8 @@
-"""Notice that a dataclass, a pydantic model or a named tuple has other fields than when it was saved."""
+"""Notice that a class has other fields, or is of another kind, than when saved."""
 
 import dataclasses
 import functools
+import sys
 import zlib
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, cast
@@ -23,19 +24,44 @@ def fields_of(kind: Any) -> tuple[str, ...]:
 
 
 @functools.lru_cache(1024)
-def _shape(name: str, fields: tuple[str, ...]) -> int:
-    """A digest of the name, without a generic's arguments, above one of the fields."""
-    return zlib.crc32(ascii(name.partition("[")[0]).encode()) << 32 | zlib.crc32(ascii(fields).encode())
+def _shape(name: str, layout: int, fields: tuple[str, ...]) -> int:
+    """From the top: a digest of the name without a generic's arguments, the layout, one of the fields."""
+    of_name, of_fields = (zlib.crc32(ascii(part).encode()) for part in (name.partition("[")[0], fields))
+    return (of_name << 2 | layout) << 32 | of_fields
+
+
+@functools.lru_cache(1024)
+def _layout(kind: type) -> int:
+    """How its state is pickled. State in one layout loads into another with no error, but wrongly."""
+    if not fields_of(kind):
+        return 0
+    return 1 if issubclass(kind, BaseModel) else 2 if issubclass(kind, tuple) else 3 * _goes_by_position(kind)
+
+
+def _has_other_layout(kind: type, saved_name: str, shapes: Collection[int]) -> bool:
+    of_name = _shape(saved_name, 0, ()) >> 34
+    layouts = {saved >> 32 & 3 for saved in shapes if saved >> 34 == of_name}
+    return bool(layouts) and _layout(kind) not in layouts
 
 
 def shapes_of(kinds: Iterable[type]) -> tuple[int, ...]:
-    return tuple(sorted(_shape(kind.__qualname__, fields) for kind in kinds if (fields := fields_of(kind))))
+    return tuple(sorted(filter(None, map(_present_shape, kinds))))
+
+
+@functools.lru_cache(1024)
+def _present_shape(kind: type) -> int | None:
+    """A user's plain class has one too, since it may become a model."""
+    package = str(kind.__module__).partition(".")[0]
+    if not fields_of(kind) and (package == "hibernate" or package in sys.stdlib_module_names):
+        return None
+    return _shape(kind.__qualname__, _layout(kind), fields_of(kind))
 
 
 def has_changed(kind: type, saved_name: str, shapes: Collection[int]) -> bool:
-    if not (fields := fields_of(kind)) or (shape := _shape(saved_name, fields)) in shapes:
+    if (shape := _shape(saved_name, _layout(kind), fields := fields_of(kind))) in shapes:
         return False
-    return any(saved >> 32 == shape >> 32 for saved in shapes)
+    is_edited = bool(fields) and any(saved >> 32 == shape >> 32 for saved in shapes)
+    return is_edited or _has_other_layout(kind, saved_name, shapes)
 
 
 def give_defaults(
@@ -48,8 +74,15 @@ def give_defaults(
         name, fields = saved_names.get(kind, kind.__qualname__), fields_of(kind)
         if not has_changed(kind, name, shapes):
             return False
+        if _has_other_layout(kind, name, shapes):
+            if kind not in saved_names:  # It was not loaded by its name, so a namesake may be meant.
+                return False
+            raise CodeChanged(
+                f"`{kind.__qualname__}` was another kind of class when it was saved. Put that back, give the "
+                "new class another name, and convert in an upgrade."
+            )
         if _goes_by_position(kind) and all(
-            _shape(name, fields[:end]) not in shapes for end in range(len(fields))
+            _shape(name, _layout(kind), fields[:end]) not in shapes for end in range(len(fields))
         ):
             raise CodeChanged(
                 f"`{kind.__qualname__}` is saved by position, and its fields have changed. Keep them as they "

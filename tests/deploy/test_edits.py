@@ -1,6 +1,9 @@
 """A sleeper wakes on edited code where that is safe, and stops unharmed where it is not."""
 
+import itertools
+
 from support.deploying import Edit, try_edits
+from support.site import reaches, stop
 
 PLAIN = """
     @agent
@@ -146,9 +149,9 @@ def test_a_saved_call_has_to_fit_its_tool(site):
     edits |= {
         "renamed": Edit(two, {"account": "to"}, 5),
         "swapped": Edit(
-            two, {"cents, account=0": "account, cents", "(5, 77)": "(77, 5)"}, stops="meant for `cents`"
+            two, {"cents, account=0": "account, cents", "(5, 77)": "(77, 5)"}, stops="`account` would get"
         ),
-        "inserted": Edit(two, {"account=0": "note='', account=0"}, stops="meant for `account`"),
+        "inserted": Edit(two, {"account=0": "note='', account=0"}, stops="`note` would get"),
     }
     try_edits(site, edits)
 
@@ -189,3 +192,46 @@ def test_classes_with_other_fields(site):
         "row_shifted": order("", row, new=first, stops="by position"),
     }
     try_edits(site, edits)
+
+
+def test_a_class_of_another_kind_stops_its_sleepers(site):
+    kinds = {
+        "plain": "class Box_$:\n    def __init__(self, n): self.n = n",
+        "data": "@dataclasses.dataclass\nclass Box_$:\n    n: int = 7",
+        "slots": "@dataclasses.dataclass(frozen=True, slots=True)\nclass Box_$:\n    n: int = 7",
+        "model": "class Box_$(pydantic.BaseModel):\n    n: int = 7",
+    }
+    agent = '\n@agent\nasync def $():\n    box = Box_$(n=1)\n    await receive("go")\n    return box.n\n'
+    edits = {}
+    for old, new in itertools.permutations(kinds, 2):
+        source, change = f"import dataclasses, pydantic\n{kinds[old]}{agent}", {kinds[old]: kinds[new]}
+        is_safe = {old, new} == {"plain", "data"}
+        why = "another kind" if old != "slots" else "cannot be loaded"
+        edits[f"{old}_{new}"] = Edit(source, change, 1) if is_safe else Edit(source, change, stops=why)
+    try_edits(site, edits)
+
+
+def test_a_compensation_does_not_get_arguments_in_another_order(site):
+    source = """
+        @hibernate.tool
+        def move(%s): ...
+
+        @move.compensate
+        def move_back(result, %s):
+            log("moved back")
+
+        @hibernate.agent
+        async def main():
+            await hibernate.checkpoint(milestone="start")
+            await move("a", "b")
+            await hibernate.receive("go")
+    """
+    site.write(source % (("source, target",) * 2))
+    worker, case = site.worker(), site.client.start("main")
+    reaches(case, "hibernated")
+    stop(worker)
+    site.write(source % (("target, source",) * 2))
+    site.worker()
+    case.rollback("start", compensate=True)
+    assert "meant for another parameter" in reaches(case, "needs_attention").reason
+    assert site.ledger == []

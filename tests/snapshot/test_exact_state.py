@@ -27,7 +27,9 @@ from hibernate import CodeChanged, UnsaveableState
 from hibernate.snapshot import pickling
 from hibernate.snapshot.exceptions import traceback_text
 from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.snapshot.parcels import wrap
 from support.saving import dumps, loads
+from support.stepping import load_module
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -282,3 +284,12 @@ class LoadsAsPoint:
 
 def test_a_class_that_only_loading_makes_is_not_taken_for_an_edited_one():
     assert loads(dumps(LoadsAsPoint())) == Point(1)
+
+
+def test_classes_of_two_kinds_may_share_a_name(tmp_path):
+    plain = load_module(tmp_path, "class Message: pass").Message()
+    model = load_module(tmp_path, "import pydantic\nclass Message(pydantic.BaseModel):\n    n: int").Message(
+        n=1
+    )
+    first, second = wrap([plain, model]).unwrap()
+    assert (type(first), second) == (type(plain), model)
