@@ -151,13 +151,15 @@ def test_each_chunk_of_a_dead_workers_copy_is_deleted_in_turn(site, redis_server
     site.crash()
     (work,) = redis.keys("*:work:*")
     keys, store = {key: redis.dump(key) for key in redis.keys("hibernate:*")}, site.folder / "store"
+    keys = {key: dump for key, dump in keys.items() if dump}  # The dead worker's own may just have expired.
+    lifetimes = {key: 60_000 * (redis.pttl(key) != -1) for key in keys}
     shutil.copytree(store, site.folder / "backup")
     ledger, fields = (site.folder / "ledger").read_text(), redis.hkeys(work)
     assert len(fields) > 4
     for field in fields:
         redis.flushall()
         for key, dump in keys.items():
-            redis.restore(key, 0, dump)
+            redis.restore(key, lifetimes[key], dump)
         redis.hdel(work, field)
         shutil.rmtree(store)
         shutil.copytree(site.folder / "backup", store)

@@ -38,16 +38,6 @@ def test_the_examples_pass_with_no_server_and_touch_neither_the_folder_nor_produ
     assert sorted(path.stem for path in bare_site.folder.iterdir()) == sorted(files)
 
 
-def test_a_project_that_does_not_use_the_fixture_imports_nothing_of_hibernate(run_pytest):
-    source = """
-import sys
-def test_it(pytestconfig):
-    assert pytestconfig.pluginmanager.has_plugin("hibernate")
-    assert not {"hibernate", "redis", "fakeredis", "pydantic"} & set(sys.modules)
-"""
-    assert "1 passed" in (output := run_pytest(test_other=source)), output
-
-
 def test_tests_are_isolated_and_a_crash_that_never_happened_fails_only_a_passing_test(run_pytest):
     source = """
 import hibernate
@@ -75,7 +65,8 @@ def test_next(hibernate_env):
 """
     output = run_pytest(test_three=source)
     assert "2 failed, 1 passed in" in output, output
-    assert output.count("The crash after `pay` never happened") == 1
+    forgetful, wrong = output.partition("short test summary")[0].split("_ test_wrong _")
+    assert "The crash after `pay` never happened" in forgetful and "never happened" not in wrong
 
 
 def test_the_code_under_test_reaches_the_fixture(bare_site, hibernate_env):

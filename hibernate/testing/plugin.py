@@ -1,19 +1,15 @@
-"""The pytest plugin. Every project that has hibernate installed loads it, so it imports only pytest."""
+"""The pytest plugin."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import pytest
 
-if TYPE_CHECKING:
-    from hibernate.testing import Environment
+from hibernate.testing import Environment
 
 
 @pytest.fixture
-def hibernate_env() -> Iterator["Environment"]:
+def hibernate_env() -> Iterator[Environment]:
     """A hibernate installation in memory: .client, .run_until_idle(), .advance(), .mock() and .crash()."""
-    from hibernate.testing import Environment
-
     environment = Environment()
     yield environment
     environment.close()
