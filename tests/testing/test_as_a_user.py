@@ -18,7 +18,9 @@ async def sleeper(days):
 
 
 @pytest.fixture
-def run_pytest(bare_site, no_redis_on_path):
+def run_pytest(bare_site, no_redis_on_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
+
     def run(**files):
         for name, source in files.items():
             (bare_site.folder / f"{name}.py").write_text(source)
