@@ -2,6 +2,7 @@ import os
 import secrets
 from pathlib import Path
 
+import boto3
 import pytest
 
 from hibernate.runtime.keys import generate_keys
@@ -92,6 +93,20 @@ def s3_site(site, minio_environment, monkeypatch):
 
 @pytest.fixture(params=["site", "s3_site"], ids=["folder", "minio"])
 def any_site(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def versioned_site(s3_site, monkeypatch):
+    s3, bucket = boto3.Session().client("s3"), f"versioned-{secrets.token_hex(4)}"
+    s3.create_bucket(Bucket=bucket)
+    s3.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+    monkeypatch.setenv("HIBERNATE_STORE_URL", f"s3://{bucket}/prefix")
+    return s3_site
+
+
+@pytest.fixture(params=["site", "versioned_site"])
+def either_site(request):
     return request.getfixturevalue(request.param)
 
 

@@ -13,7 +13,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 
 from hibernate.cli.options import InState, NewerThan, OfAgent, OlderThan, Tagged, WithReason, to_filter
-from hibernate.cli.output import Json, console, print_json, printable, say
+from hibernate.cli.output import Json, console, one_line, print_json, say
 from hibernate.client.fleet import Fleet, Progress, open_fleet
 from hibernate.client.handle import not_found
 from hibernate.client.listing import Search
@@ -183,7 +183,7 @@ def _show_redis(found: dict[str, Any]) -> None:
 
 def _show_table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """A line for each row. Only the last column is ever cut, so that ids can be copied."""
-    lines = [[printable(cell).replace("\n", r"\n") for cell in row] for row in (titles, *rows)]
+    lines = [list(map(one_line, row)) for row in (titles, *rows)]
     widths = [max(map(cell_len, column)) + 2 for column in zip(*lines, strict=True)][:-1]
     room = max(console.width - sum(widths), _LEAST_DETAIL) if console.is_terminal else _PIPED_DETAIL
     texts = [

@@ -18,11 +18,11 @@ from hibernate.client.handle import not_found
 from hibernate.client.listing import Filter, find_refs
 from hibernate.client.records import find_agent
 from hibernate.errors import AgentFinished, AgentNotFound, BadArgument, BadSetting, HibernateError, WrongState
-from hibernate.runtime.backend import Backend, has_redis_server, open_backend
+from hibernate.runtime.backend import Backend, has_redis_server, has_redis_to_read, open_backend
 from hibernate.runtime.boundaries import check_name
 from hibernate.runtime.keys import check_keys
 from hibernate.runtime.privacy import policy
-from hibernate.settings import HOME, Settings, load_settings
+from hibernate.settings import Settings, load_settings
 from hibernate.store.interface import open_store
 
 Action = Callable[[Handle[Any]], object]
@@ -74,7 +74,7 @@ def with_filters(command: Callable[..., None]) -> Callable[..., None]:
 
 def reaches_no_worker(settings: Settings) -> bool:
     """A store was named, but a new private Redis would be started for it."""
-    is_private = not settings.redis_url and has_redis_server(settings) and not (HOME / "redis").exists()
+    is_private = has_redis_server(settings) and not has_redis_to_read(settings)
     return is_private and "store_url" in settings.model_fields_set
 
 

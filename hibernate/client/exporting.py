@@ -28,6 +28,7 @@ from hibernate.snapshot.manifest import ENDED, Deed, Head, Manifest, Message, Su
 from hibernate.snapshot.parcels import Parcel
 
 _PAUSE_IT = "Pause it, and export it once it has stopped."
+_WOKE = f"The agent woke during the export, so nothing was written. {_PAUSE_IT}"
 _UUID_BITS = range(65, 129)
 
 
@@ -127,15 +128,14 @@ class _Export:
         self.subjects = Unindexer(stored)
 
     def run(self, paused: str | None, by: str | None) -> None:
-        woke = f"The agent woke during the export, so nothing was written. {_PAUSE_IT}"
         try:
             self._add_chunks()
         except CorruptState:
-            self._refuse_if_moved_on(woke)
+            self._refuse_if_moved_on(_WOKE)
             raise
         self._add_messages(before=None)
         self._writer.sync()  # A full disk shows now, while nothing has changed.
-        self._refuse_if_moved_on(woke)
+        self._refuse_if_moved_on(_WOKE)
         add_action(self._stored, "export", by)
         pause = Message(kind="pause")
         if paused == "original":
@@ -158,7 +158,7 @@ class _Export:
 
         def check(current: CurrentHead) -> None:
             if _position(current.manifest) != _position(self._head.manifest):
-                raise WrongState(f"The agent woke during the export, so nothing was written. {_PAUSE_IT}")
+                raise WrongState(_WOKE)
 
         mark_exported(
             self._backend, self._stored, True, Deed(self._backend.cache.now_ms(), "held", {}), check

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from hibernate.errors import MissingKey, RedisUnavailable
-from hibernate.runtime.backend import Backend, has_redis_server, open_cache, open_redis
+from hibernate.runtime.backend import Backend, has_redis_to_read, open_cache, open_redis
 from hibernate.runtime.keys import Keys, check_keys, unlock
 from hibernate.runtime.storage.stored_agent import StoredAgent
-from hibernate.settings import HOME, Settings
+from hibernate.settings import Settings
 from hibernate.store.interface import Store, open_store
 
 A = TypeVar("A")
@@ -66,7 +66,7 @@ def open_fleet(settings: Settings, progress: Progress = iter) -> Iterator[Fleet 
         keys = check_keys(settings, store) or keys
     with contextlib.ExitStack() as lifetime:
         backend = None
-        if settings.redis_url or (has_redis_server(settings) and (HOME / "redis").exists()):
+        if has_redis_to_read(settings):
             try:
                 redis, url = open_redis(settings, lifetime)
                 backend = Backend(settings, store, keys, redis, open_cache(redis, keys), url, lifetime)

@@ -13,7 +13,7 @@ from hibernate.client.sizes import measure, sizes_in_redis
 from hibernate.client.status import Standing, standing
 from hibernate.errors import CorruptState, MissingKey, RedisUnavailable
 from hibernate.redact.revealing import reveal
-from hibernate.runtime.backend import has_redis_server, open_cache, open_redis
+from hibernate.runtime.backend import has_redis_to_read, open_cache, open_redis
 from hibernate.runtime.erasure import exists
 from hibernate.runtime.keys import Keys, check_keys, unlock
 from hibernate.runtime.storage.audit import add_action, read_actions
@@ -21,7 +21,7 @@ from hibernate.runtime.storage.history_records import Filler
 from hibernate.runtime.storage.packs import Packs
 from hibernate.runtime.storage.record import read_vault
 from hibernate.runtime.storage.stored_agent import StoredAgent, is_ref
-from hibernate.settings import HOME, Settings
+from hibernate.settings import Settings
 from hibernate.snapshot.manifest import Mark, Model, Summary, Tombstone, find_checkpoint
 from hibernate.snapshot.revisions import Revisions
 from hibernate.store.cache import Cache, Control
@@ -216,7 +216,7 @@ def _with_audit(stored: StoredAgent, record: Fields) -> Fields:
 
 def reading_cache(settings: Settings, stored: StoredAgent, read: Callable[[Cache], T]) -> T | None:
     """None if there is no Redis to read."""
-    if not (settings.redis_url or (has_redis_server(settings) and (HOME / "redis").exists())):
+    if not has_redis_to_read(settings):
         return None
     try:
         with ExitStack() as lifetime:

@@ -98,6 +98,11 @@ def has_redis_server(settings: Settings) -> bool:
     return bool(settings.redis_url or embedded.find_server())
 
 
+def has_redis_to_read(settings: Settings) -> bool:
+    """One is named, or this folder has had a private one."""
+    return bool(settings.redis_url) or (has_redis_server(settings) and (HOME / "redis").exists())
+
+
 def require_redis_server(settings: Settings) -> None:
     if not has_redis_server(settings):
         raise RedisUnavailable(f"This needs a Redis server, and none is on PATH: {embedded.HOW_TO_INSTALL}.")

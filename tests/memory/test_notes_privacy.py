@@ -1,10 +1,8 @@
 import json
-import secrets
 import subprocess
 import sys
 from asyncio import run
 
-import boto3
 import numpy
 import pytest
 
@@ -18,20 +16,6 @@ from support.noting import bag_of_words, book_of
 from support.rotating import KeyChange
 
 EMAIL, CARD, CVV = "ines.okafor@example.com", "4111 1111 1111 1111", 7391
-
-
-@pytest.fixture
-def versioned_site(s3_site, monkeypatch):
-    s3, bucket = boto3.Session().client("s3"), f"versioned-{secrets.token_hex(4)}"
-    s3.create_bucket(Bucket=bucket)
-    s3.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
-    monkeypatch.setenv("HIBERNATE_STORE_URL", f"s3://{bucket}/prefix")
-    return s3_site
-
-
-@pytest.fixture(params=["site", "versioned_site"])
-def either_site(request):
-    return request.getfixturevalue(request.param)
 
 
 def cli(site, *arguments):

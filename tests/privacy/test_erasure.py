@@ -1,11 +1,9 @@
 import json
-import secrets
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import boto3
 import pytest
 
 import hibernate
@@ -72,20 +70,6 @@ APP = """
         die_once(how=signal.SIGSTOP)
         await refund(email)
 """
-
-
-@pytest.fixture
-def versioned_site(s3_site, monkeypatch):
-    s3, bucket = boto3.Session().client("s3"), f"versioned-{secrets.token_hex(4)}"
-    s3.create_bucket(Bucket=bucket)
-    s3.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
-    monkeypatch.setenv("HIBERNATE_STORE_URL", f"s3://{bucket}/prefix")
-    return s3_site
-
-
-@pytest.fixture(params=["site", "versioned_site"])
-def either_site(request):
-    return request.getfixturevalue(request.param)
 
 
 def sleeper(site, data=EMAIL, id="one"):
