@@ -30,6 +30,10 @@ class UnsafeSetup(BadSetting):
     """Redis or the store is set up in a way that could repeat an effect or lose an agent."""
 
 
+class MissingExtra(HibernateError, ImportError):
+    """An adapter's framework is not installed, or not in a version that the adapter supports."""
+
+
 class Unavailable(HibernateError):
     """A server did not answer, or refused. Trying again later may work."""
 
