@@ -67,7 +67,7 @@ def _expire_or_raise(backend: Backend, now_ms: int, age_ms: float, ref: str) -> 
 
 def _is_done_with(backend: Backend, summary: Summary) -> bool:
     """A parent may ask for its child's result for as long as it lives."""
-    if summary.state not in ENDED or summary.pinned:
+    if summary.state not in ENDED or summary.pinned or summary.is_logbook:
         return False
     parent = backend.agent(summary.parent).read_summary() if summary.parent else None
     return parent is None or parent.state in ENDED

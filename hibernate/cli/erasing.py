@@ -14,7 +14,14 @@ from hibernate.client.records import find_agent
 from hibernate.errors import BadArgument, CorruptState
 from hibernate.runtime.backend import Backend, open_backend
 from hibernate.runtime.boundaries import check_name
-from hibernate.runtime.erasure import bury, descendants, exists, finish_removal, read_even_if_damaged
+from hibernate.runtime.erasure import (
+    bury,
+    descendants,
+    exists,
+    finish_removal,
+    logbooks_called,
+    read_even_if_damaged,
+)
 from hibernate.runtime.keys import check_keys
 from hibernate.runtime.notebook.erasing import Held, Subject, erase_notes, find_notes
 from hibernate.runtime.storage.subjects import find_holders
@@ -127,16 +134,17 @@ def _by_id(backend: Backend, id: str) -> list[str]:
     stored = find_agent(backend.store, backend.keys, check_name(id, "An agent's id"))
     if not exists(stored):
         raise not_found(id)
-    return [stored.ref]
+    return list(dict.fromkeys([stored.ref, *logbooks_called(backend, id)]))
 
 
 def _by_subject(backend: Backend, value: str, everything: bool) -> list[str]:
     """Parents first."""
     if not value.strip():
         raise BadArgument("--subject takes an email, a phone number or an id, and this is empty.")
-    refs, named = find_holders(backend.store, backend.keys, value), backend.keys.ref(value.strip())
-    if named not in refs and exists(backend.agent(named)) and not _is_done(backend, named, everything):
-        refs.append(named)
+    refs = find_holders(backend.store, backend.keys, value)
+    for named in (backend.keys.ref(value.strip()), *logbooks_called(backend, value.strip())):
+        if named not in refs and exists(backend.agent(named)) and not _is_done(backend, named, everything):
+            refs.append(named)
     heads = {ref: read_even_if_damaged(backend.agent(ref))[0] for ref in refs}
     parents = {ref: [head.parent] if head and head.parent else [] for ref, head in heads.items()}
     return [ref for ref in TopologicalSorter(parents).static_order() if ref in heads]
@@ -150,7 +158,7 @@ def _is_done(backend: Backend, ref: str, everything: bool) -> bool:
 def _describe(backend: Backend, ref: str) -> Target:
     found, etag = read_even_if_damaged(backend.agent(ref))
     if isinstance(found, Summary):
-        return Target(ref, found.id, found.agent, found.state)
+        return Target(ref, found.id, found.agent, "stored" if found.is_logbook else found.state)
     if found is None:
         return Target(ref, None, None, "damaged" if etag else "never started")
     id, agent = (found.summary.id, found.summary.agent) if found.summary else (None, None)

@@ -36,6 +36,7 @@ _LAID_OUT = {
     *("started_at", "saved_at", "checkpoint", "milestones", "arguments", "stack", "histories", "artifacts"),
     *(
         "plans",
+        "entries",
         "pending_calls",
         "results",
         "unread_signals",

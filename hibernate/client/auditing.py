@@ -41,7 +41,7 @@ def read_redacted_audit(stored: StoredAgent) -> list[AuditEntry]:
 
 
 def _exact_deeds(stored: StoredAgent) -> list[Deed]:
-    if (current := stored.read_head()) is None:
+    if (current := stored.read_head(or_logbook=True)) is None:
         raise AgentNotFound
     deeds = read_deeds(stored, Packs(stored, current.head.packs), current.manifest.trail)
     return deeds + _unread_orders(stored, current.manifest.inbox_seen)

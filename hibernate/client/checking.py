@@ -95,7 +95,7 @@ class Checker:
     def _judge(self, redis: _InRedis) -> Verdict | None:
         stored = self._fleet.agent(redis.ref)
         try:
-            if (head := stored.read_head()) is None:
+            if (head := stored.read_head(or_logbook=True)) is None:
                 read_or_miss(stored, self._cache)
                 return None
         except UnreadableState as error:  # Its ref would keep it from being grouped.

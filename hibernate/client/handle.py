@@ -14,7 +14,7 @@ from hibernate.client.watching import Watch
 from hibernate.errors import AgentNotFound, BadArgument, ToolFailed
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import Duration, Outcome, check_name, to_seconds, to_timeout
-from hibernate.runtime.erasure import bury, finish_removal
+from hibernate.runtime.erasure import bury, finish_removal, logbooks_called
 from hibernate.runtime.events import Event
 from hibernate.runtime.posting import post, send_signal
 from hibernate.runtime.privacy import without_dropped
@@ -182,8 +182,15 @@ class Handle(Generic[T]):
         return Handle(self._backend, id)
 
     def erase(self, *, everything: bool = False, by: str | None = None) -> None:
-        """Destroy its key, snapshots and signals for good. The redacted record stays, unless `everything`."""
-        bury(self._backend, self.ref, everything=everything, by=None if by is None else check_name(by, "by="))
+        """Destroy its key, snapshots and signals for good, and a LangGraph thread that has its id.
+
+        The redacted record stays, unless `everything`.
+        """
+        by = None if by is None else check_name(by, "by=")
+        bury(self._backend, self.ref, everything=everything, by=by)
+        for ref in logbooks_called(self._backend, self.id):
+            bury(self._backend, ref, everything=everything, by=by)
+            finish_removal(self._backend, ref)
         finish_removal(self._backend, self.ref)
 
     def _order(self, order: Message) -> None:

@@ -114,7 +114,9 @@ class Search:
             entry = (cache and cache.index.entry(ref)) or Entry(place_of(0, ref))
             sight(self._fleet, entry)  # So that it is reported, whether or not it is shown.
             return entry._replace(mark=UNSURE) if query.fits(entry) else None
-        if not isinstance(summary, Summary) or self._wanted.agent not in (None, summary.agent):
+        if not isinstance(summary, Summary) or summary.is_logbook:
+            return None
+        if self._wanted.agent not in (None, summary.agent):
             return None
         entry = Entry(place_of(summary.started_at_ms, ref))
         return entry if query.spans(entry) and self._tags.issubset(summary.tag_digests) else None

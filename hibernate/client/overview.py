@@ -7,7 +7,7 @@ from hibernate.client.handle import not_found
 from hibernate.client.records import open_agent, reading_cache
 from hibernate.client.status import describe, standing
 from hibernate.errors import AgentNotFound
-from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.runtime.storage.stored_agent import StoredAgent, not_an_agent
 from hibernate.settings import Settings
 from hibernate.snapshot.manifest import Summary
 from hibernate.store.cache import Cache
@@ -24,6 +24,8 @@ def redacted_status(settings: Settings, cache: Cache | None, stored: StoredAgent
     control = cache.control(stored.ref) if cache else None
     if (summary := stored.read_summary()) is None:
         raise not_found(id, stored, cache)
+    if summary.is_logbook:
+        raise not_an_agent(summary.agent)
     found = standing(stored, summary, control)
     fields: dict[str, Any] = _fields(stored, summary) | {"state": found.state, "reason": found.reason}
     wake_at = found.wake_at

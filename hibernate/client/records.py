@@ -14,8 +14,9 @@ from hibernate.client.status import Standing, standing
 from hibernate.errors import CorruptState, MissingKey, RedisUnavailable
 from hibernate.redact.revealing import reveal
 from hibernate.runtime.backend import has_redis_to_read, open_cache, open_redis
-from hibernate.runtime.erasure import exists
+from hibernate.runtime.erasure import exists, read_even_if_damaged
 from hibernate.runtime.keys import Keys, check_keys, unlock
+from hibernate.runtime.logbook.names import lives_called
 from hibernate.runtime.storage.audit import add_action, read_actions
 from hibernate.runtime.storage.history_records import Filler
 from hibernate.runtime.storage.packs import Packs
@@ -56,9 +57,15 @@ class _Found(NamedTuple):
 
 
 def find_agent(store: Store, keys: Keys, id: str) -> StoredAgent:
-    """By its id or, as logs give it, its ref."""
+    """By its id or, as logs give it, its ref. Failing that, the logbook that is called so."""
     stored = StoredAgent(store, keys, keys.ref(id))
-    return StoredAgent(store, keys, id) if is_ref(id) and not exists(stored) else stored
+    if exists(stored):
+        return stored
+    for logbook in lives_called(store, keys, id)[-1:]:
+        found, _ = read_even_if_damaged(logbook)
+        if not isinstance(found, Tombstone) or found.erased:
+            return logbook
+    return StoredAgent(store, keys, id) if is_ref(id) else stored
 
 
 def read_record(settings: Settings, id: str, *, at: str | None = None, newest: int | None = None) -> Fields:
@@ -159,7 +166,7 @@ def _about(stored: StoredAgent, found: _Found, control: Control | None) -> Field
         "id": summary.id,
         "ref": stored.ref,
         **_fields(summary, _NOT_SHOWN | _FOR_SCHEDULING),
-        "state": "erased" if found.is_erased else now.state,
+        "state": "erased" if found.is_erased else "stored" if summary.is_logbook else now.state,
         "reason": now.reason,
         "wake_at": now.wake_at and now.wake_at.isoformat(),
         "milestones": summary.milestones,
@@ -197,7 +204,7 @@ def _revealed(fields: Fields, values: Mapping[str, str] | None) -> Fields:
 
 
 def _vault(stored: StoredAgent, id: str) -> dict[str, str]:
-    if current := stored.read_head():
+    if current := stored.read_head(or_logbook=True):
         return read_vault(Packs(stored, current.head.packs), current.head.vault)
     raise not_found(id, stored)
 

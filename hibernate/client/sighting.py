@@ -35,7 +35,7 @@ def sight(fleet: Fleet, entry: Entry, *, whole: bool = False) -> Sighting | None
     summary, seen = None, None
     try:
         found = read_or_miss(stored, backend.cache if backend else None)
-        if isinstance(found, Summary):
+        if isinstance(found, Summary) and not found.is_logbook:
             summary = found
             if id := id_of(stored) if whole and fleet.has_vault_key else summary.id:
                 seen = Sighting(entry, _standing(fleet, stored, summary, control), summary.agent, id, summary)

@@ -48,7 +48,7 @@ class Backend:
             summary = self.read_or_report(ref)
         if isinstance(summary, Tombstone):
             self.cache.forget(ref)
-        elif summary:
+        elif summary and not summary.is_logbook:
             inbox = self.agent(ref).count_messages(summary.inbox_seen)
             card = _card(self.keys, summary.agent, summary.started_at_ms, summary.tag_digests)
             self.cache.track(

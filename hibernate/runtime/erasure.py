@@ -4,6 +4,7 @@ import logging
 
 from hibernate.errors import CorruptState, UnreadableState
 from hibernate.runtime.backend import Backend
+from hibernate.runtime.logbook.names import lives_called
 from hibernate.runtime.posting import post_unless_ended
 from hibernate.runtime.storage.audit import add_action
 from hibernate.runtime.storage.remains import clear_out, destroy_key
@@ -68,6 +69,16 @@ def exists(stored: StoredAgent) -> bool:
     """A start that was cut off has no head, but may have stored its arguments."""
     names = (f"{stored.folder}/{name}" for name in ("head", "key"))
     return any(stored.store.get_range(name, 0, 1) is not None for name in names)
+
+
+def logbooks_called(backend: Backend, id: str) -> list[str]:
+    """The refs of those that an erasure of this id takes too: all but the ones that were deleted."""
+    found = {one.ref: read_even_if_damaged(one)[0] for one in lives_called(backend.store, backend.keys, id)}
+    return [
+        ref
+        for ref, head in found.items()
+        if not isinstance(head, Tombstone) or head.erased or not head.emptied
+    ]
 
 
 def descendants(backend: Backend, refs: list[str]) -> list[str]:

@@ -18,7 +18,7 @@ from hibernate.runtime.cascade import pass_on_cancels
 from hibernate.runtime.crossing import Crossing, Stop
 from hibernate.runtime.foreign import warn_about_helpers, warn_once
 from hibernate.runtime.gate import Gate
-from hibernate.runtime.journal import Journal
+from hibernate.runtime.journal import Journal, current_journal
 from hibernate.runtime.placement import Placement
 from hibernate.runtime.presence import current_copy
 from hibernate.runtime.registry import inside_agent
@@ -83,6 +83,7 @@ class Execution:
         context.run(inside_agent.set, True)
         context.run(made_by_agent.set, True)
         context.run(current_copy.set, self.copy)
+        context.run(current_journal.set, self.journal)
         context.run(cancels_seen.set, self.copy.manifest.cancels_raised)
         self._main = asyncio.create_task(self._run(agent, start), context=context)
 

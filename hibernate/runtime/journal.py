@@ -2,6 +2,8 @@
 
 import itertools
 from collections import Counter, OrderedDict
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from hibernate.runtime.storage.working_copy import WorkingCopy
@@ -20,6 +22,17 @@ class Entry(NamedTuple):
     changed_to: str | None = None  # The arguments' fingerprint afterwards, if they changed during the call.
 
 
+class Part(NamedTuple):
+    """A task that a framework may skip on waking, or begin again at any time. See parts.py."""
+
+    name: str  # With no "." or "@".
+    run: object  # Another object each time that the task begins.
+
+
+find_part: ContextVar[Callable[[], Part | None]] = ContextVar("hibernate_find_part", default=lambda: None)
+current_journal: "ContextVar[Journal]" = ContextVar("hibernate_journal")
+
+
 class Journal:
     """A boundary's slot is the fingerprint of its request, and how many like it came before."""
 
@@ -35,6 +48,10 @@ class Journal:
             self._ended[entry.slot] = entry
         for slot in manifest.again:
             self._ended.pop(slot, None)
+        self._parts: dict[str, dict[str, Entry]] = {}  # These are expected only once their task begins.
+        self._runs: dict[str, object] = {}
+        for slot in [slot for slot in self._ended if "@" in slot]:
+            self._add_to_part(self._ended.pop(slot))
         self._unrecorded = sum(map(len, segments))
         self._open = {*manifest.calls, *manifest.waits, *manifest.again}
         done = (slot for slot, entry in self._ended.items() if entry.outcome is not None)
@@ -65,7 +82,32 @@ class Journal:
         return bool(self._ended or self._open)
 
     def next_slot(self, fingerprint: str) -> str:
+        if part := find_part.get()():
+            fingerprint = f"{fingerprint}@{part.name}"
+            if self._runs.get(part.name) is not part.run:
+                self._runs[part.name] = part.run
+                self._expect(part.name)
         return f"{fingerprint}.{self._occurrences[fingerprint]}"
+
+    def has_part(self, name: str) -> bool:
+        return any(entry.outcome for entry in self._parts.get(name, {}).values())
+
+    def insist_on(self, is_lost: Callable[[str], bool]) -> None:
+        """For parts whose tasks would come back under other names. The run stops before another effect."""
+        for name in filter(is_lost, self._parts):
+            self._expect(name)
+
+    def _expect(self, name: str) -> None:
+        for slot, entry in self._parts.get(name, {}).items():
+            self._occurrences.pop(slot.partition(".")[0], None)
+            if entry.outcome:
+                self._ended[slot] = entry
+            if entry.binding:
+                self.unclaimed_effects[slot] = entry.name
+
+    def _add_to_part(self, entry: Entry) -> None:
+        if name := entry.slot.partition("@")[2].partition(".")[0]:
+            self._parts.setdefault(name, {})[entry.slot] = entry
 
     def knows(self, slot: str) -> bool:
         return slot in self._ended or slot in self._open
@@ -82,6 +124,7 @@ class Journal:
         listed = self._copy.manifest.journal
         entries = [entry]
         self._unrecorded += 1
+        self._add_to_part(entry)
         while self._segments and len(self._segments[-1]) <= len(entries) < _LONGEST_SEGMENT:
             entries = self._segments.pop() + entries
             listed.pop()
@@ -104,3 +147,4 @@ class Journal:
         manifest.raised, manifest.again = {}, []
         for collection in (self._segments, self._occurrences, self._ended, self._open, self.undelivered):
             collection.clear()
+        self._parts, self._runs = {}, {}

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from hibernate.errors import BadArgument, UnreadableState
 
 FORMAT = 1
+NO_QUEUE = ""  # That of a logbook, which no worker runs.
 
 State = Literal[
     "ready", "running", "hibernated", "paused", "needs_attention", "completed", "failed", "cancelled"
@@ -262,6 +263,7 @@ class Pack(Model):
     last: int  # The highest number of a chunk in it. All of the next pack's are higher.
     size: int  # Of its chunks, which its index follows.
     index_size: int
+    inline: str = ""  # Its bytes in base64, if it is in the head and has no object of its own.
 
 
 class Mark(Model):
@@ -345,6 +347,10 @@ class Summary(Document):
     saved_at_ms: int
     record: str
     packs: list[Pack]
+
+    @property
+    def is_logbook(self) -> bool:
+        return self.queue == NO_QUEUE
 
     @property
     def milestones(self) -> list[str]:

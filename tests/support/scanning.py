@@ -80,7 +80,7 @@ def _opened(site, wanted, *, exact):
                 with contextlib.suppress(CorruptState):  # What it is a delta of may have been collected.
                     yield Revisions(kind_of(name)).load(packs, name)
         if exact:
-            yield stored.read_head().head.to_bytes()
+            yield stored.read_head(or_logbook=True).head.to_bytes()
             yield from (stored.read_message(n).value for n in range(1, stored.last_message(after=0) + 1))
 
 

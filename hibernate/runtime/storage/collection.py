@@ -27,12 +27,14 @@ def prune(retained: Sequence[Retained], keep: int) -> list[Retained]:
     return [one for one in retained[:-keep] if one.milestones] + list(retained[-keep:])
 
 
-def collect(packs: Packs, listed: Sequence[Pack], roots: Iterable[str], generation: int) -> list[Pack]:
+def collect(
+    packs: Packs, listed: Sequence[Pack], roots: Iterable[str], generation: int, *, every_pack: bool = False
+) -> list[Pack]:
     """Writes the new packs, and gives the list for the head of this generation. Deletes nothing."""
     # No chunk needs a newer one, so the newest packs can be judged by their own indexes alone.
     # Every 2nd collection looks twice as far back, every 4th four times, and so on.
     count = max(generation // FLUSHES_PER_COLLECTION, 1)
-    depth = _NEWEST_PACKS * (count & -count)
+    depth = len(listed) if every_pack else _NEWEST_PACKS * (count & -count)
     result, budget = list(listed[:-depth]), _MOST_REWRITTEN_BYTES
     for group in _groups(_mark(packs, listed[-depth:], roots)):
         rewritten = None

@@ -11,7 +11,7 @@ from hibernate.runtime.storage.history_records import has_record, record_of
 from hibernate.runtime.storage.packs import Sealed
 from hibernate.runtime.storage.record import Recorder, Written, in_short
 from hibernate.runtime.storage.scene import Scene
-from hibernate.runtime.storage.stored_agent import CurrentHead
+from hibernate.runtime.storage.stored_agent import CurrentHead, StoredAgent
 from hibernate.runtime.storage.subjects import add_subjects
 from hibernate.runtime.storage.trail import TRAIL, redacted, redacted_twin
 from hibernate.snapshot.chunks import chunk_name, kind_of
@@ -81,8 +81,9 @@ class Flush:
                 head.retained = prune(head.retained, self._keep)
                 roots = [*(retained.root for retained in head.retained), *self._in_use]
                 head.packs = collect(self._chunks.packs, head.packs, roots, self.generation)
+            summary = summarise(self._stored, head, self._redact, self._now_ms)
             # Sealed once, so that a retry sends the same bytes and can recognise them.
-            self._sealed_head = self._stored.seal_head(self._summarise(head), head)
+            self._sealed_head = self._stored.seal_head(summary, head)
         etag = self._stored.write_head(
             self._sealed_head, replacing=self._previous.etag if self._previous else None
         )
@@ -151,36 +152,38 @@ class Flush:
             children = (*chunk.children, record_of(name)) if has_twin else chunk.children
             yield Sealed(name, chunk.sealed(self._stored), children, chunk.size)
 
-    def _mark(self, retained: Retained) -> Mark:
-        milestones = list(map(self._redact, retained.milestones))
-        return Mark(**retained.model_dump(exclude={"root", "milestones"}), milestones=milestones)
 
-    def _summarise(self, head: Head) -> Summary:
-        manifest, redact, latest = head.manifest, self._redact, head.retained[-1]
-        return Summary(
-            version=manifest.version,
-            id=redact(manifest.id),
-            agent=manifest.agent,
-            queue=manifest.queue,
-            state=manifest.state,
-            reason=manifest.reason and redact(manifest.reason),
-            waiting_for=[redact(name) for name in manifest.waiting_for],
-            tag_digests=self._stored.keys.tag_digests(manifest.tags),
-            checkpoints=list(map(self._mark, head.retained)),
-            calls=list(map(_shown, manifest.calls.values())),
-            trail=redacted(manifest.trail, redact),
-            started_at_ms=manifest.started_at_ms,
-            wake_at_ms=manifest.wake_at_ms,
-            pinned=manifest.pinned,
-            exported=manifest.exported,
-            listens=manifest.listens,
-            inbox_seen=manifest.inbox_seen,
-            unread=manifest.unread_count,
-            parent=manifest.parent,
-            saved_at_ms=self._now_ms,
-            record=latest.record,
-            packs=head.packs,
-        )
+def _mark(retained: Retained, redact: Callable[[str], str]) -> Mark:
+    milestones = list(map(redact, retained.milestones))
+    return Mark(**retained.model_dump(exclude={"root", "milestones"}), milestones=milestones)
+
+
+def summarise(stored: StoredAgent, head: Head, redact: Callable[[str], str], now_ms: int) -> Summary:
+    manifest, latest = head.manifest, head.retained[-1]
+    return Summary(
+        version=manifest.version,
+        id=redact(manifest.id),
+        agent=manifest.agent,
+        queue=manifest.queue,
+        state=manifest.state,
+        reason=manifest.reason and redact(manifest.reason),
+        waiting_for=[redact(name) for name in manifest.waiting_for],
+        tag_digests=stored.keys.tag_digests(manifest.tags),
+        checkpoints=[_mark(retained, redact) for retained in head.retained],
+        calls=list(map(_shown, manifest.calls.values())),
+        trail=redacted(manifest.trail, redact),
+        started_at_ms=manifest.started_at_ms,
+        wake_at_ms=manifest.wake_at_ms,
+        pinned=manifest.pinned,
+        exported=manifest.exported,
+        listens=manifest.listens,
+        inbox_seen=manifest.inbox_seen,
+        unread=manifest.unread_count,
+        parent=manifest.parent,
+        saved_at_ms=now_ms,
+        record=latest.record,
+        packs=head.packs,
+    )
 
 
 def _shown(call: Call) -> ShownCall:

@@ -34,6 +34,10 @@ def record_of(name: str) -> str:
     return f"{name}.record"
 
 
+def length_marker(length: int) -> Marker:
+    return Marker(f"<\0history of {length}>")
+
+
 def to_json(value: object) -> bytes:
     return json.dumps(value, allow_nan=False, separators=(",", ":")).encode()
 
@@ -104,7 +108,7 @@ class HistoryRecords:
         content = lazy._content
         if not isinstance(content, Entries):
             return Marker(f"<Artifact of {content.type_name}: {content.size} bytes>")
-        items: list[object] = [Marker(f"<\0history of {content.length}>")]
+        items: list[object] = [length_marker(content.length)]
         for part in content.parts:
             name = self._chunks.name_of(part[0])
             if name and number_of(name) < self._before:

@@ -1,5 +1,6 @@
 """Packs: sealed chunks end to end, then an index of them."""
 
+import base64
 import bisect
 import json
 import secrets
@@ -147,6 +148,8 @@ class Packs:
         return _to_index(json.loads(self._stored.open(f"{pack.name}.index", sealed)))
 
     def _read_range(self, part: _Range) -> memoryview:
+        if part.pack.inline:
+            return memoryview(base64.b64decode(part.pack.inline))[part.start : part.end]
         data = self._stored.store.get_range(self._key(part.pack.name), part.start, part.end - part.start)
         if data is None:
             raise self._stored.gone(f"packs/{part.pack.name}")

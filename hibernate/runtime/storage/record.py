@@ -26,6 +26,14 @@ log = logging.getLogger("hibernate")
 _SHORT_VALUE, _SHORT_ARGUMENTS = 80, 240
 
 
+# The fields that every record has.
+BLANK: dict[str, Any] = {
+    "tags": {},
+    **dict.fromkeys(("stack", "pending_calls", "results", "unread_signals", "withheld"), ()),
+    **dict.fromkeys(("arguments", "result", "error", "traceback")),
+}
+
+
 class Written(NamedTuple):
     record: str
     uses: list[str]  # What it needs, such as the records of history chunks that it links to.

@@ -8,12 +8,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from hibernate.errors import CorruptState
+from hibernate.errors import CorruptState, WrongState
 from hibernate.runtime.keys import Keys
 from hibernate.runtime.storage.agent_key import create_key, read_key
 from hibernate.snapshot.chunks import Chunk, kind_of
 from hibernate.snapshot.compression import Bytes
-from hibernate.snapshot.manifest import Head, Manifest, Message, Summary, Tombstone
+from hibernate.snapshot.manifest import NO_QUEUE, Head, Manifest, Message, Summary, Tombstone
 from hibernate.snapshot.sealing import Key
 from hibernate.store.interface import Store
 
@@ -66,7 +66,7 @@ class StoredAgent:
     def open_chunk(self, name: str, sealed: Bytes) -> Chunk:
         return Chunk.from_bytes(self.open(name, sealed))
 
-    def read_head(self) -> CurrentHead | None:
+    def read_head(self, *, or_logbook: bool = False) -> CurrentHead | None:
         """None if there is no such agent, or it has expired or is erased."""
         stored = self.store.get(f"{self.folder}/head")
         if stored is None:
@@ -78,11 +78,14 @@ class StoredAgent:
         with contextlib.suppress(CorruptState):
             self.open("summary", summary)
         try:
-            return CurrentHead(Head.from_bytes(self.open("head", head)), stored.etag)
+            current = CurrentHead(Head.from_bytes(self.open("head", head)), stored.etag)
         except CorruptState:
             if isinstance(self.read_summary_or_tombstone()[0], Tombstone):  # It lost its key just now.
                 return None
             raise
+        if current.manifest.queue == NO_QUEUE and not or_logbook:
+            raise not_an_agent(current.manifest.agent)
+        return current
 
     def read_summary(self) -> Summary | None:
         summary = self.read_summary_or_tombstone()[0]
@@ -196,6 +199,10 @@ class StoredAgent:
 
     def gone(self, name: str) -> CorruptState:
         return CorruptState(f"{self.folder}/{name} is missing from the store. Restore it from a backup.")
+
+
+def not_an_agent(kind: str) -> WrongState:
+    return WrongState(f"This is not an agent ({kind}). Only inspect, verify and erase work on it.")
 
 
 def is_ref(text: object) -> bool:

@@ -38,10 +38,7 @@ def find_holders(store: Store, keys: Keys, value: str) -> list[str]:
     """The refs of the agents that have held `value`, or were sent it."""
     digests, refs = set(map(keys.subject, comparable_forms(value))), set[str]()
     for digest in digests:
-        for name in store.children(f"subjects/{digest[:_SHARD_DIGITS]}", after=digest):
-            if not name.startswith(digest):
-                break
-            refs.add(name.partition("-")[2])
+        refs.update(_pointed_at(store, digest))
 
     def holds(ref: str) -> bool:
         lists = _lists(StoredAgent(store, keys, ref)).values()
@@ -51,6 +48,20 @@ def find_holders(store: Store, keys: Keys, value: str) -> list[str]:
     with ThreadPoolExecutor(_SEARCHES_AT_ONCE) as threads:
         refs.update(itertools.compress(many, threads.map(holds, many)))
     return sorted(filter(is_ref, refs))
+
+
+def join_group(stored: StoredAgent, group: str) -> None:
+    """It is indexed like a subject that no command line can name, so an erasure leaves no trace of it."""
+    add_subjects(stored, [(f"\0{group!r}", "USER_ID")])
+
+
+def group_members(store: Store, keys: Keys, group: str) -> list[str]:
+    return list(filter(is_ref, _pointed_at(store, _digest(keys, f"\0{group!r}", "USER_ID"))))
+
+
+def _pointed_at(store: Store, digest: str) -> list[str]:
+    names = store.children(f"subjects/{digest[:_SHARD_DIGITS]}", after=digest)
+    return [name.partition("-")[2] for name in itertools.takewhile(lambda one: one.startswith(digest), names)]
 
 
 class Unindexer:

@@ -42,7 +42,7 @@ def _verify(stored: StoredAgent) -> Findings | None:
             return None
         if stored.store.get(import_mark(stored.ref)):
             raise UnreadableState("Its import has not finished. If that was cut off, run it again.")
-        current = stored.read_head()
+        current = stored.read_head(or_logbook=True)
         if current is None:
             if not _has_run(stored):
                 return None

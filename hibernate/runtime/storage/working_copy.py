@@ -308,6 +308,11 @@ class WorkingCopy:
         self._lease.update(news)
         self._raise_if_lost()
 
+    def check_lease_blocking(self) -> None:
+        """For any thread. The wake hears of a loss from its own renewals."""
+        if self._lease.lost or self.host.leases.renew([self._grant]) == [None]:
+            raise LeaseLost
+
     def _raise_if_lost(self) -> None:
         if self._lease.lost:
             raise LeaseLost

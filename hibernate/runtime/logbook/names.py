@@ -1,0 +1,37 @@
+"""Find a logbook by its name.
+
+A tombstone stays for good, but a deleted thread's id can be used again. So a name has a row of refs, and
+the logbook is at the first that has no tombstone.
+"""
+
+import bisect
+
+from hibernate.runtime.keys import Keys
+from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.store.interface import Store
+
+THREAD = "thread/"
+
+
+def life(store: Store, keys: Keys, name: str, number: int) -> StoredAgent:
+    return StoredAgent(store, keys, keys.naming.digest(f"\0logbook {number} {name}"))
+
+
+def count_lives(store: Store, keys: Keys, name: str) -> int:
+    """How many of its refs have a head or a tombstone."""
+
+    def is_unused(number: int) -> bool:
+        return store.get_range(f"{life(store, keys, name, number).folder}/head", 0, 1) is None
+
+    low, high = 0, 0
+    while not is_unused(high):
+        low, high = high + 1, 2 * high + 1
+    return bisect.bisect_left(range(high), True, lo=low, key=is_unused)
+
+
+def lives_called(store: Store, keys: Keys, id: str) -> list[StoredAgent]:
+    """For an id that a person gave: a logbook's name, or a thread's id. Oldest first."""
+    for name in (THREAD + id, id):
+        if count := count_lives(store, keys, name):
+            return [life(store, keys, name, number) for number in range(count)]
+    return []

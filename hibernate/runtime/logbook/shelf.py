@@ -1,0 +1,86 @@
+"""The logbooks that one adapter uses. Those used last stay in memory."""
+
+import asyncio
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Generic, ParamSpec, TypeVar
+
+from hibernate.runtime.backend import Backend, open_backend, stand_ins
+from hibernate.runtime.branches import current_branches, outside_agent
+from hibernate.runtime.dumping import dump_value
+from hibernate.runtime.logbook.book import Logbook, V
+from hibernate.runtime.logbook.scribe import Label
+from hibernate.runtime.notebook.book import at_once
+from hibernate.runtime.presence import current_copy
+from hibernate.runtime.privacy import policy
+from hibernate.runtime.storage.subjects import group_members
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_MOST_BYTES, _MOST_BOOKS, _FEWEST_BOOKS = 128 * 2**20, 256, 4
+
+
+class Shelf(Generic[V]):
+    """Connects when it is first used, so that an adapter can be made as a module is imported."""
+
+    def __init__(self, new_view: Callable[[], V]) -> None:
+        self._new_view, self._lock = new_view, threading.Lock()
+        self._books: OrderedDict[str, Logbook[V]] = OrderedDict()
+        self._backend: Backend | None = None
+        self._stand_in: Backend | None = None
+
+    def book(self, label: Label) -> Logbook[V]:
+        with self._lock:
+            backend, books = self._connect(), self._books
+            book = books.setdefault(label.name, Logbook(backend, label, self._new_view))
+            books.move_to_end(label.name)
+            size = sum(one.size for one in books.values())
+            while len(books) > (_FEWEST_BOOKS if size > _MOST_BYTES else _MOST_BOOKS):
+                size -= books.popitem(last=False)[1].size
+            return book
+
+    def names_in(self, group: str) -> Iterator[str]:
+        with self._lock:
+            backend = self._connect()
+
+        def name_of(ref: str) -> str | None:
+            current = backend.agent(ref).read_head(or_logbook=True)
+            return current.manifest.tags["name"] if current else None
+
+        return filter(None, at_once(name_of, group_members(backend.store, backend.keys, group)))
+
+    def close(self) -> None:
+        with self._lock:
+            self._disconnect()
+
+    def _connect(self) -> Backend:
+        stand_in = stand_ins[-1] if stand_ins else None
+        if self._backend is None or stand_in is not self._stand_in:
+            self._disconnect()
+            policy()
+            self._backend, self._stand_in = open_backend(), stand_in
+        return self._backend
+
+    def _disconnect(self) -> None:
+        backend, self._backend = self._backend, None
+        self._books.clear()
+        if backend:
+            backend.close()
+
+
+def keepable(value: T) -> T:
+    """Without the kinds that may not be kept. Give it values under the names that they have."""
+    kept: T = dump_value(value, "This state").unwrap() if policy().dropped else value
+    return kept
+
+
+async def writing(write: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Calls it off the loop. In an agent, the store first gets the outcomes that it may build on.
+
+    Otherwise, once Redis was lost, the logbook could be past a call that the agent still has to settle.
+    """
+    if current_branches() and (copy := current_copy.get()).is_ahead:
+        await asyncio.get_running_loop().create_task(copy.flush(), context=outside_agent())
+    return await asyncio.to_thread(write, *args, **kwargs)
