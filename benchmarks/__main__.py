@@ -1,4 +1,4 @@
-"""python -m benchmarks [--scale 10] [history] [list] [artifacts] [once] [requests] [stages]
+"""python -m benchmarks [--scale 10] [history] [list] [artifacts] [once] [requests] [stages] [saver]
        python -m benchmarks [window] [recall]
        python -m benchmarks [--fraction 0.1] [signal] [wakes] [cost] [busy] [sleepers] [timers] [takeover]
                                              [listing] [check]
@@ -64,6 +64,7 @@ class Target(NamedTuple):
     bound: float
     at_least: bool = False
     under: bool = False  # The bound itself is a miss.
+    of: str = "hibernate"
 
 
 FLEET = {
@@ -86,6 +87,7 @@ MEASURES = {
     "once": measures.once,
     "requests": s3_requests,
     "stages": stages,
+    "saver": measures.saver,
     **UNSCALED,
     **FLEET,
     **WITHOUT_SERVERS,
@@ -105,6 +107,11 @@ TARGETS = [
     Target("artifacts wake, ms", PEERS, 0.1),
     Target("artifacts wake, peak MB", None, 150),
     Target("artifacts wake and load all, ms", PEERS, 1),
+    Target("saver, MB stored", None, 10, under=True),
+    *(
+        Target("saver, mean of all steps, ms", ("LangGraph",), 1, of=ours)
+        for ours in ("hibernate", "hibernate/MinIO")
+    ),
     Target("signal, median ms", ("DBOS",), 0.6),
     Target("wakes a second", ("DBOS", "LangGraph", "Temporal"), 3, at_least=True),
     *(Target(f"busy, {tool}, most at once", "busy agents", 1, at_least=True) for tool in crowding.TOOLS),
@@ -167,18 +174,19 @@ TARGETS = [
 
 
 def verdicts(rows: Rows, scale: int) -> Iterator[str]:
-    for title, against, bound, at_least, under in TARGETS:
-        if title in rows:
+    for title, against, bound, at_least, under, ours in TARGETS:
+        if ours in rows.get(title, ()):
             if isinstance(against, tuple):
                 divisor, name = (max if at_least else min)(
                     (value, name) for name, value in rows[title].items() if name.startswith(against)
                 )
             else:
                 divisor, name = (rows[against]["hibernate"], f"our {against}") if against else (1, "")
-            found, bound = rows[title]["hibernate"] / divisor, bound * scale if "stored" in title else bound
+            found, bound = rows[title][ours] / divisor, bound * scale if "stored" in title else bound
             is_met = found >= bound if at_least else found < bound if under else found <= bound
             outcome = "met" if is_met else "MISSED"
             limit = f"{'at least' if at_least else 'under' if under else 'at most'} {bound}"
+            title += ours.removeprefix("hibernate").replace("/", ", on ")
             yield f"{outcome:7}{title}: {found:.2f}{name and f'x {name}'} ({limit})"
 
 

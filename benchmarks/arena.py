@@ -63,6 +63,8 @@ class Arena:
         elif system in ("DBOS", "LangGraph"):
             database = self.new_database(id)
         module = {"hibernate": "ours", "DBOS": "on_dbos", "LangGraph": "on_langgraph"}.get(system, "on_redis")
+        if work == "messages":
+            module, environment["LANGSMITH_TRACING"] = "on_a_saver", "false"
         job = Job(work, id, steps, self.redis.url, database, option or system)
         contender = Contender(name, module, job, environment)
         self.lifetime.callback(contender.kill)
@@ -74,7 +76,7 @@ class Arena:
             with psycopg.connect(job.postgres_url) as connection:
                 sizes = connection.execute("SELECT pg_total_relation_size(relid) FROM pg_stat_user_tables")
                 return sum(size for (size,) in sizes)
-        if contender.module == "ours":
+        if contender.name.startswith("hibernate"):
             return sum(path.stat().st_size for path in (self._folder / job.id).rglob("*") if path.is_file())
         return int(self.redis.client.memory_usage(job.id, samples=0))
 

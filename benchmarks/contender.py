@@ -13,7 +13,7 @@ BLOCK_STEPS = 20  # Contenders take turns at this many steps, so that all meet t
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    work: str  # "history", "list", "once" or "artifacts".
+    work: str  # "history", "list", "once", "artifacts" or "messages".
     id: str
     steps: int  # How many it takes before its first sleep.
     redis_url: str

@@ -29,7 +29,7 @@ class Race:
         try:
             yield
         except Failed:
-            if contender.module == "ours":
+            if contender.name.startswith("hibernate"):
                 raise
             print(f"{contender.name} cannot do this work.", file=sys.stderr)
             self._contenders = [other for other in self._contenders if other is not contender]
@@ -127,4 +127,14 @@ def once(arena: Arena, scale: int) -> Rows:
     race = Race(arena, ["hibernate/MinIO", "hibernate"], "once", steps)
     race.time_steps("once step", steps - 200, steps)
     race.sleep("once")
+    return race.rows
+
+
+def saver(arena: Arena, scale: int) -> Rows:
+    """One LangGraph graph with a plain message channel, on its PostgreSQL saver and on ours."""
+    steps = 1000 * scale
+    race = Race(arena, ["LangGraph", *_ours(scale, "MinIO")], "messages", steps)
+    race.time_steps("saver step 100", 20, 180)
+    race.time_steps("saver step at the end", steps - 160, steps)
+    race.sleep("saver")
     return race.rows

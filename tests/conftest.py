@@ -7,6 +7,7 @@ import pytest
 
 from hibernate.runtime.keys import generate_keys
 from support import servers
+from support.forking import Nursery
 from support.leaks import assert_no_leaks
 from support.site import Site
 
@@ -53,6 +54,13 @@ def site(bare_site, redis_server, monkeypatch):
         monkeypatch.setenv(name, value)
     yield bare_site
     assert_no_leaks(redis_server.client)
+
+
+@pytest.fixture
+def nursery(site):
+    nursery = Nursery(site)
+    yield nursery
+    nursery.stop()
 
 
 @pytest.fixture

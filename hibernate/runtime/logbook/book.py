@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from hibernate.errors import CorruptState, HibernateError, StoreUnavailable, UnsaveableState
+from hibernate.errors import CorruptState, StoreUnavailable, UnsaveableState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.logbook.entries import Entry, Tail
 from hibernate.runtime.logbook.names import count_lives, life
@@ -72,10 +72,12 @@ class Logbook(Generic[V]):
         """All of the change or none, and in the store when this returns. `make` may be called again."""
         give_up, pause = time.monotonic() + _PATIENCE_SECONDS, 0.002
         with self._lock:
-            if self._current:  # Most often nobody else has written since, so the head need not be read.
-                with contextlib.suppress(_NoChange):
-                    if self._commit(self._guess(make)):
-                        return
+            # Most often nobody else has written since, so the head need not be read.
+            change = None
+            with contextlib.suppress(Exception):  # Only a view that is up to date may refuse.
+                change = make(self._view) if self._current else None
+            if change and self._commit(change):
+                return
             while time.monotonic() < give_up:
                 self._refresh()
                 if (change := make(self._view)) is None or self._commit(change):
@@ -98,16 +100,6 @@ class Logbook(Generic[V]):
                 if self._tombstone() or self._stored.write_tombstone(tombstone, replacing=head and head.etag):
                     clear_out(self._stored)
                     return self._refresh()
-
-    def _guess(self, make: Callable[[V], Change | None]) -> Change:
-        """Only a view that is up to date may refuse."""
-        try:
-            change = make(self._view)
-        except (HibernateError, ValueError, LookupError):
-            raise _NoChange from None
-        if change is None:
-            raise _NoChange
-        return change
 
     def _commit(self, change: Change) -> bool:
         stored, current = self._stored, self._current
@@ -194,7 +186,3 @@ class Logbook(Generic[V]):
             found, _ = self._stored.read_summary_or_tombstone()
             return found if isinstance(found, Tombstone) else None
         return None
-
-
-class _NoChange(Exception):
-    pass

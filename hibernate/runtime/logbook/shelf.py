@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Generic, ParamSpec, TypeVar
 
 from hibernate.runtime.backend import Backend, open_backend, stand_ins
-from hibernate.runtime.branches import current_branches, outside_agent
+from hibernate.runtime.branches import Dropped, current_branches, outside_agent
 from hibernate.runtime.dumping import dump_value
 from hibernate.runtime.logbook.book import Logbook, V
 from hibernate.runtime.logbook.scribe import Label
@@ -81,6 +81,8 @@ async def writing(write: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T
 
     Otherwise, once Redis was lost, the logbook could be past a call that the agent still has to settle.
     """
-    if current_branches() and (copy := current_copy.get()).is_ahead:
+    if (branches := current_branches()) and branches.dropped:
+        raise Dropped  # The framework takes it for a cancel, and would save that.
+    if branches and (copy := current_copy.get()).is_ahead:
         await asyncio.get_running_loop().create_task(copy.flush(), context=outside_agent())
     return await asyncio.to_thread(write, *args, **kwargs)

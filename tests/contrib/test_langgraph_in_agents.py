@@ -1,0 +1,315 @@
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+import hibernate
+from support.forking import NO_TELEMETRY
+from support.servers import eventually
+
+pytest.importorskip("langgraph")
+os.environ.update(NO_TELEMETRY)
+
+from hibernate.contrib.langgraph import HibernateSaver
+
+COMMON = """
+import operator, random
+from typing import Annotated, TypedDict
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langgraph.func import entrypoint, task
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.types import RetryPolicy, Send, interrupt
+from hibernate.contrib.langgraph import HibernateSaver, run_graph
+
+class State(TypedDict):
+    done: Annotated[list, operator.add]
+
+@hibernate.tool
+def pay(what: str) -> str:
+    '''Pay for something.'''
+    log(f"pay {what}")
+    return f"paid {what}"
+
+def line(*nodes, checkpointer=None):
+    builder = StateGraph(State).add_sequence(nodes).add_edge(START, nodes[0].__name__)
+    return builder.compile(checkpointer=checkpointer)
+
+@hibernate.agent
+async def main():
+    return (await run_graph(graph, {"done": ["input"]}))["done"]
+"""
+
+CHAT = """
+class Scripted(BaseChatModel):
+    _llm_type = "scripted"
+
+    def _generate(self, messages, stop=None, run_manager=None):
+        turn = sum(message.type == "ai" for message in messages)
+        log(f"model {turn}")
+        calls = [{"name": "pay", "args": {"what": "rent"}, "id": f"call{random.random()}"}]
+        message = AIMessage("done", tool_calls=calls * (turn < 2))
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+async def think(state):
+    return {"messages": [await Scripted().ainvoke(state["messages"])]}
+
+builder = StateGraph(MessagesState).add_node(think).add_node("tools", ToolNode([pay]))
+builder.add_edge(START, "think").add_conditional_edges("think", tools_condition).add_edge("tools", "think")
+graph = builder.compile(checkpointer=SAVER)
+
+@hibernate.agent
+async def chat():
+    return [message.text for message in (await run_graph(graph, {"messages": ["Pay twice."]}))["messages"]]
+"""
+
+
+def ended(handle):
+    return lambda: handle.status().state in ("completed", "failed", "needs_attention")
+
+
+def asleep(handle):
+    return lambda: handle.status().state not in ("ready", "running")
+
+
+@pytest.mark.parametrize("loses_redis", [False, True])
+def test_killed_after_each_effect_a_run_finishes_with_no_effect_or_model_call_repeated(
+    site, nursery, redis_server, loses_redis
+):
+    dying = f"""
+class Dying(HibernateSaver):
+    def put_writes(self, config, writes, task_id, task_path=""):
+        death = f"death{{len(logged())}}"
+        if task_path.endswith("tools") and first_time(f"{{death}} of the task"):
+            if {loses_redis}:
+                self._shelf._backend.redis.flushall()
+            die_once(death)
+        super().put_writes(config, writes, task_id, task_path)
+
+SAVER = Dying()
+"""
+    site.write(COMMON + dying + CHAT)
+    handle = site.client.start("chat")
+    assert nursery.until(ended(handle)) == 2
+    assert handle.result(0) == ["Pay twice.", "done", "paid rent", "done", "paid rent", "done"]
+    assert site.ledger == ["model 0", "pay rent", "model 1", "pay rent", "model 2"]
+
+
+def test_killed_after_every_write_in_turn_a_run_with_subgraphs_and_interrupts_pays_once(site, nursery):
+    site.write(
+        COMMON
+        + """
+class Dying(HibernateSaver):
+    def _write(self, id, make, afresh=False):
+        super()._write(id, make, afresh)
+        # After each write that got further, as one that only repeats an interrupt does not.
+        thread = self._book(id).read(lambda thread: thread)
+        die_once(f"{len([*thread.all()])} {sum(map(len, thread.writes.values()))}")
+
+async def ask_twice(state):
+    before = await pay("deposit")
+    first = interrupt("first")
+    between = await pay(first)
+    return {"done": [before, between, await pay(interrupt("second"))]}
+
+async def inner_first(state):
+    return {"done": [await pay("deposit")]}
+
+inner = line(inner_first, ask_twice)
+
+async def outer(state):
+    own = await pay("outer")
+    return {"done": [own, *(await inner.ainvoke({"done": []}))["done"]]}
+
+graph = line(outer, checkpointer=Dying())
+"""
+    )
+    handle = site.client.start("main")
+    handle.signal("resume", "one")
+    handle.signal("resume", "two")
+    assert nursery.until(ended(handle)) >= 10
+    paid = ["outer", "deposit", "deposit", "one", "two"]
+    assert handle.result(0) == ["input", *(f"paid {what}" for what in paid)]
+    assert site.ledger == [f"pay {what}" for what in paid]
+
+
+def test_a_finished_branch_is_skipped_while_its_twin_with_the_same_call_goes_on(site, nursery):
+    site.write(
+        COMMON
+        + """
+async def branch(slow):
+    if slow:
+        while not (await graph.aget_state({"configurable": {"thread_id": "twins"}})).tasks[0].result:
+            await asyncio.sleep(0.02)
+        die_once()
+    log(f"branch {slow}")
+    return {"done": [await pay("same")]}
+
+builder = StateGraph(State).add_node(branch)
+builder.add_conditional_edges(START, lambda state: [Send("branch", False), Send("branch", True)])
+graph = builder.compile(checkpointer=HibernateSaver())
+"""
+    )
+    handle = site.client.start("main", id="twins")
+    assert nursery.until(ended(handle)) == 1
+    assert handle.result(0) == ["input", "paid same", "paid same"]
+    assert site.ledger == ["branch False", "pay same", "branch True", "pay same"]
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        """
+async def node(state):
+    await pay(str(random.random()))
+    die_once()
+""",
+        """
+async def unsaved(state):
+    await pay("rent")
+    die_once()
+
+inner = line(unsaved, checkpointer=False)
+
+async def node(state):
+    await inner.ainvoke({"done": []}, durability="async")
+""",
+    ],
+    ids=["other arguments", "a subgraph with no checkpoints"],
+)
+def test_a_node_that_would_not_repeat_its_call_stops_the_agent_before_a_second_effect(site, nursery, node):
+    site.write(COMMON + node + "graph = line(node, checkpointer=HibernateSaver())")
+    handle = site.client.start("main")
+    assert nursery.until(ended(handle)) == 1
+    assert handle.status().reason.startswith("drifted")
+    assert len(site.ledger) == 1
+
+
+def test_neither_a_retry_policy_nor_a_retry_of_the_agent_repeats_an_effect(site, nursery):
+    site.write(
+        COMMON
+        + """
+@hibernate.tool
+def fragile():
+    if first_time("fragile"):
+        raise ValueError("refused")
+    return "mended"
+
+async def node(state):
+    paid = await pay("rent")
+    if first_time("node"):
+        raise ConnectionError
+    return {"done": [paid, await fragile()]}
+
+builder = StateGraph(State).add_node(node, retry_policy=RetryPolicy(initial_interval=0.01, jitter=False))
+graph = builder.add_edge(START, "node").compile(checkpointer=HibernateSaver())
+"""
+    )
+    handle = site.client.start("main")
+    nursery.until(ended(handle))
+    with pytest.raises(hibernate.AgentFailed, match="refused"):
+        handle.result(0)
+    handle.retry()
+    assert handle.result(30) == ["input", "paid rent", "mended"]
+    assert site.ledger == ["pay rent"]
+
+
+def test_the_functional_api_and_two_runs_on_one_thread_outlive_a_kill(site, nursery):
+    site.write(
+        COMMON
+        + """
+@task
+async def step(what):
+    paid = await pay(what)
+    die_once(what)
+    return paid
+
+@entrypoint(checkpointer=HibernateSaver())
+async def flow(name, *, previous=None):
+    await asyncio.sleep(0.3)  # LangGraph does not wait for an entrypoint's first checkpoint.
+    return [*(previous or []), await step(f"{name}1"), await step(f"{name}2")]
+
+@hibernate.agent
+async def twice():
+    return await run_graph(flow, "a"), await run_graph(flow, "b")
+"""
+    )
+    handle = site.client.start("twice")
+    assert nursery.until(ended(handle)) == 4
+    assert handle.result(0) == (["paid a1", "paid a2"], ["paid a1", "paid a2", "paid b1", "paid b2"])
+    assert site.ledger == ["pay a1", "pay a2", "pay b1", "pay b2"]
+
+
+def test_a_node_hibernates_for_an_approval_and_goes_on_in_another_process(site, nursery):
+    site.write(
+        COMMON
+        + """
+@hibernate.tool(approval=True)
+def large():
+    log("large")
+    return "approved"
+
+async def node(state):
+    return {"done": [await pay("small"), await large()]}
+
+graph = line(node, checkpointer=HibernateSaver())
+"""
+    )
+    handle = site.client.start("main")
+    nursery.until(asleep(handle))
+    assert handle.status().state == "hibernated"
+    nursery.stop()
+    handle.approve(handle.status().pending_calls[0].id)
+    nursery.until(ended(handle))
+    assert handle.result(0) == ["input", "paid small", "approved"]
+    assert site.ledger == ["pay small", "large"]
+
+
+def test_a_worker_that_was_frozen_cannot_write_the_thread_after_its_successor(site, nursery):
+    site.write(
+        COMMON
+        + """
+class Freezing(HibernateSaver):
+    def put(self, config, checkpoint, metadata, new_versions):
+        if metadata["step"] == 1 and first_time("frozen"):
+            os.kill(os.getpid(), signal.SIGSTOP)
+            time.sleep(0.1)
+            try:
+                return super().put(config, checkpoint, metadata, new_versions)
+            finally:
+                log("thawed")
+        return super().put(config, checkpoint, metadata, new_versions)
+
+async def node(state):
+    return {"done": [await pay("rent")]}
+
+graph = line(node, checkpointer=Freezing())
+"""
+    )
+    handle, saver = site.client.start("main", id="t"), HibernateSaver()
+    nursery.until((site.folder / "frozen.happened").exists)
+    site.worker()
+    assert handle.result(60) == ["input", "paid rent"]
+    before = list(saver.list({"configurable": {"thread_id": "t"}}))
+    os.kill(nursery.pid, signal.SIGCONT)
+    eventually(lambda: site.ledger == ["pay rent", "thawed"])
+    assert list(saver.list({"configurable": {"thread_id": "t"}})) == before
+
+
+def test_the_example_hibernates_on_its_interrupt_and_refunds_in_another_process(site, nursery):
+    shutil.copy(Path(__file__).parents[2] / "examples/langgraph_refunds.py", site.folder / "app.py")
+    handle = site.client.start("dispute", "Please refund order 1042.", id="ticket-1")
+    nursery.until(asleep(handle))
+    assert (handle.status().state, list(handle.status().waiting_for)) == ("hibernated", ["approval"])
+    nursery.stop()
+    handle.signal("approval", True)
+    nursery.until(ended(handle))
+    assert handle.result(0) == "Order 1042 is refunded."
+    assert site.output.count("Refunding order 1042.") == 1
+    assert "is refunded" in site.cli("inspect", "thread/ticket-1").stdout
+    handle.erase()
+    assert HibernateSaver().get_tuple({"configurable": {"thread_id": "ticket-1"}}) is None
