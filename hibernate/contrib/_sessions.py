@@ -61,11 +61,9 @@ class SessionView:
             self.unshared[self.revision] = deltas
 
 
-def session_entry(
-    revision: str, updated: float, deltas: Deltas, events: Sequence[tuple[float, bytes]]
-) -> Entry:
-    fields = {"revision": revision, "updated": updated, "times": [time for time, _ in events]}
-    return Entry(fields, [json.dumps(deltas).encode(), *(event for _, event in events)])
+def session_entry(revision: str, updated: float, deltas: Deltas, events: Sequence[dict[str, Any]]) -> Entry:
+    fields = {"revision": revision, "updated": updated, "times": [event["timestamp"] for event in events]}
+    return Entry(fields, [json.dumps(one).encode() for one in (deltas, *events)])
 
 
 def mark_shared(view: SessionView, revision: str) -> Change | None:

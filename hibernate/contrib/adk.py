@@ -49,7 +49,8 @@ from hibernate.contrib._sessions import (
 from hibernate.errors import BadArgument
 from hibernate.runtime.journal import Part
 from hibernate.runtime.logbook.book import Change, Logbook
-from hibernate.runtime.logbook.shelf import Shelf, keepable, writing
+from hibernate.runtime.logbook.entries import Entry
+from hibernate.runtime.logbook.shelf import Shelf, writing
 from hibernate.runtime.notebook.book import at_once
 from hibernate.runtime.parts import begin_run, in_parts, journal_for, remembered
 
@@ -82,14 +83,14 @@ class HibernateSessionService(BaseSessionService):
         id, now, revision = (session_id or "").strip() or new_uuid(), get_time(), secrets.token_hex(8)
         lasting = _without_temp(state or {})
 
-        def change(view: SessionView) -> Change | None:
+        def change(entry: Entry, view: SessionView) -> Change:
             if view.revision:
                 raise AlreadyExistsError(f"There is a session with the id {id!r} already.")
-            entry = session_entry(revision, now, _deltas(lasting), [])
             return Change([entry], [{"state": lasting}], [group(app_name, None), group(app_name, user_id)])
 
         def create() -> Session:
-            self._book(app_name, user_id, id).write(change)
+            book = self._book(app_name, user_id, id)
+            book.write(functools.partial(change, _entry(book, revision, now, lasting, [])))
             return self._read(app_name, user_id, id, None) or _not_found(id)
 
         return await writing(create)
@@ -145,7 +146,8 @@ class HibernateSessionService(BaseSessionService):
             )
 
         def write() -> None:
-            entry = session_entry(revision, events[-1].timestamp, _deltas(state), list(map(_dump, lasting)))
+            book = self._book(session.app_name, session.user_id, session.id)
+            entry = _entry(book, revision, events[-1].timestamp, state, lasting)
             shown = {
                 "state": state,
                 "events": [one.model_dump(exclude_none=True, exclude_defaults=True) for one in lasting],
@@ -157,7 +159,6 @@ class HibernateSessionService(BaseSessionService):
                 _check_current(session, view)
                 return Change([entry], [shown])
 
-            book = self._book(session.app_name, session.user_id, session.id)
             book.write(change)
             if any(name.startswith((State.USER_PREFIX, State.APP_PREFIX)) for name in state):
                 self._share(book, session.app_name, session.user_id)
@@ -224,14 +225,11 @@ def _without_temp(state: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in state.items() if not name.startswith(State.TEMP_PREFIX)}
 
 
-def _deltas(state: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    return keepable(extract_json_safe_state_delta(state))
-
-
-def _dump(event: Event) -> tuple[float, bytes]:
-    return event.timestamp, json.dumps(
-        keepable(json.loads(event.model_dump_json(exclude_none=True)))
-    ).encode()
+def _entry(
+    book: Logbook[SessionView], revision: str, time: float, state: dict[str, Any], events: Sequence[Event]
+) -> Entry:
+    plain = [json.loads(event.model_dump_json(exclude_none=True)) for event in events]
+    return session_entry(revision, time, *book.keepable((extract_json_safe_state_delta(state), plain)))
 
 
 def _not_found(id: str) -> NoReturn:

@@ -40,7 +40,7 @@ from hibernate.runtime.logbook.book import Change, Logbook
 from hibernate.runtime.logbook.entries import Entry
 from hibernate.runtime.logbook.names import THREAD
 from hibernate.runtime.logbook.scribe import Label
-from hibernate.runtime.logbook.shelf import Shelf, keepable, writing
+from hibernate.runtime.logbook.shelf import Shelf, writing
 from hibernate.runtime.parts import begin_run, in_parts, journal_for, remembered
 
 __all__ = ["HibernateSaver", "run_graph"]
@@ -130,7 +130,7 @@ class HibernateSaver(BaseCheckpointSaver[str]):
     ) -> RunnableConfig:
         (id, namespace), values = _address(config), checkpoint["channel_values"]
         versions = checkpoint["channel_versions"]
-        changed, about = keepable(
+        changed, about = self._book(id).keepable(
             (
                 {name: values[name] for name in new_versions if name in values},
                 get_checkpoint_metadata(config, metadata),
@@ -159,7 +159,8 @@ class HibernateSaver(BaseCheckpointSaver[str]):
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         (id, namespace), rows = _address(config), []
-        for number, pair in enumerate(keepable([{channel: value} for channel, value in writes])):
+        named = self._book(id).keepable([{channel: value} for channel, value in writes])
+        for number, pair in enumerate(named):
             ((channel, value),) = pair.items()
             raised = value if channel == INTERRUPT and isinstance(value, Sequence) else ()
             ids = [one.id for one in raised if isinstance(one, Interrupt)]

@@ -134,12 +134,12 @@ def test_pruning_and_copying_keep_what_a_delta_channel_is_rebuilt_from(site, fre
 
 def test_deleting_a_run_spares_only_what_a_later_run_rebuilds_a_delta_channel_from(site):
     graph = delta_graph(5)
-    for run in "abcdef":
+    for run in "abcdefg":
         items = graph.invoke({"items": [run]}, on("t") | {"metadata": {"run_id": run}})["items"]
-    graph.checkpointer.delete_for_runs(list("abcde"))
-    assert {one.metadata["run_id"] for one in HibernateSaver().list(on("t"))} == {"e", "f"}
+    graph.checkpointer.delete_for_runs(list("abcdef"))
+    assert {one.metadata["run_id"] for one in HibernateSaver().list(on("t"))} == {"f", "g"}
     assert delta_graph(5).get_state(on("t")).values["items"] == items
-    graph.checkpointer.delete_for_runs(["e", "f"])
+    graph.checkpointer.delete_for_runs(["f", "g"])
     assert list(HibernateSaver().list(on("t"))) == []
 
 

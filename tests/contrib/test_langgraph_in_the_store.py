@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import threading
 
 import pytest
@@ -115,7 +116,7 @@ def test_a_thread_whose_head_is_lost_does_not_begin_again(site):
 
 def test_a_thread_is_never_listed_scheduled_expired_steered_or_exported(site, redis_server, monkeypatch):
     chat("t", "Hello.")
-    site.write("")
+    site.write("@hibernate.agent\nasync def main(): pass")
     monkeypatch.setenv("HIBERNATE_EXPIRE_SECONDS", "0")
     monkeypatch.setenv("HIBERNATE_TRANSFER_KEY", generate_keys()["HIBERNATE_VAULT_KEY"])
     before, backend = site.stored_bytes(), open_backend()
@@ -133,7 +134,7 @@ def test_a_thread_is_never_listed_scheduled_expired_steered_or_exported(site, re
 def test_a_kind_that_may_not_be_kept_is_not_kept_even_sealed(site, monkeypatch):
     monkeypatch.setenv("HIBERNATE_REDACT_DROP", "CARD")
     chat("t", f"My card is {CARD}.", card=CARD)
-    assert chat("t", "Thanks.")[0] == "My card is <CARD_1>."
+    assert re.fullmatch(r"My card is <CARD_\d+>\.", chat("t", "Thanks.")[0])
     assert scanning.matches([CARD], scanning.under_agents_keys(site) + scanning.under_store_key(site)) == []
 
 

@@ -1,6 +1,7 @@
 """One logbook, as this process last saw it. Any number of processes may write it: the head's ETag decides."""
 
 import contextlib
+import contextvars
 import random
 import threading
 import time
@@ -9,10 +10,12 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from hibernate.errors import CorruptState, StoreUnavailable, UnsaveableState
 from hibernate.runtime.backend import Backend
+from hibernate.runtime.dumping import dump_value
 from hibernate.runtime.logbook.entries import Entry, Tail
 from hibernate.runtime.logbook.names import count_lives, life
 from hibernate.runtime.logbook.scribe import Label, Scribe
 from hibernate.runtime.presence import current_copy
+from hibernate.runtime.privacy import policy, wakes_dropper
 from hibernate.runtime.starting import refuse_if_dropped
 from hibernate.runtime.storage.losses import read_or_miss
 from hibernate.runtime.storage.packs import Packs
@@ -50,7 +53,7 @@ class Logbook(Generic[V]):
     def __init__(self, backend: Backend, label: Label, new_view: Callable[[], V]) -> None:
         self._backend, self._label, self._new_view = backend, label, new_view
         self._lock = threading.Lock()
-        self._should_sweep = False
+        self._should_sweep, self._dropper = False, policy().new_dropper()
         self.was_erased = False  # The last logbook of this name was erased, and not just deleted.
         self._turn_to(0)
 
@@ -86,6 +89,16 @@ class Logbook(Generic[V]):
         raise StoreUnavailable(
             f"Others kept writing this {self._label.kind} first, for {_PATIENCE_SECONDS} s. Try again."
         )
+
+    def keepable(self, value: T) -> T:
+        """Without the kinds that may not be kept. Give it values under the names that they have."""
+        if self._dropper is None:
+            return value
+        with self._lock:
+            context = contextvars.copy_context()
+            context.run(wakes_dropper.set, self._dropper)  # So that a value keeps its token.
+            kept: T = context.run(dump_value, value, f"The state of a {self._label.kind}").unwrap()
+            return kept
 
     def delete(self) -> None:
         """As an erasure of everything, except that the name can be used again."""

@@ -8,7 +8,6 @@ from typing import Generic, ParamSpec, TypeVar
 
 from hibernate.runtime.backend import Backend, open_backend, stand_ins
 from hibernate.runtime.branches import Dropped, current_branches, outside_agent
-from hibernate.runtime.dumping import dump_value
 from hibernate.runtime.logbook.book import Logbook, V
 from hibernate.runtime.logbook.scribe import Label
 from hibernate.runtime.notebook.book import at_once
@@ -68,12 +67,6 @@ class Shelf(Generic[V]):
         self._books.clear()
         if backend:
             backend.close()
-
-
-def keepable(value: T) -> T:
-    """Without the kinds that may not be kept. Give it values under the names that they have."""
-    kept: T = dump_value(value, "This state").unwrap() if policy().dropped else value
-    return kept
 
 
 async def writing(write: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:

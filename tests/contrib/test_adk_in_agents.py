@@ -1,0 +1,139 @@
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from support.forking import NO_TELEMETRY
+
+pytest.importorskip("google.adk")
+os.environ.update(NO_TELEMETRY)
+
+COMMON = """
+from google.adk.agents import LlmAgent, SequentialAgent
+from google.adk.apps import App, ResumabilityConfig
+from google.adk.models import BaseLlm, LlmResponse
+from google.adk.runners import Runner
+from google.genai import types
+from hibernate.contrib.adk import HibernateSessionService, run_turn
+
+class Scripted(BaseLlm):
+    rounds: list
+
+    async def generate_content_async(self, llm_request, stream=False):
+        turn = sum(bool(content.parts[0].function_response) for content in llm_request.contents)
+        log(f"{self.model} {turn}")
+        calls = [*self.rounds, []][turn]
+        # The same ids in every round, as some models give.
+        parts = [
+            types.Part(function_call=types.FunctionCall(id=f"call{number}", name=name, args={"what": "rent"}))
+            for number, name in enumerate(calls)
+        ]
+        yield LlmResponse(content=types.Content(role="model", parts=parts or [types.Part(text="Done.")]))
+
+@hibernate.tool
+def pay(what: str) -> str:
+    log(f"pay {what}")
+    return "paid"
+
+def clerk(name, *rounds, tools=(pay,)):
+    return LlmAgent(name=name, model=Scripted(model=name, rounds=rounds), tools=list(tools))
+
+def runner_of(root, service):
+    app = App(name="shop", root_agent=root, resumability_config=ResumabilityConfig(is_resumable=True))
+    return Runner(app=app, session_service=service)
+
+@hibernate.agent
+async def main():
+    events = await run_turn(runner, "Pay.", user_id="ada")
+    parts = [part for event in events if event.content for part in event.content.parts]
+    return [part.text or part.function_response.response["result"] for part in parts if not part.function_call]
+"""
+
+
+def ended(handle):
+    return lambda: handle.status().state in ("completed", "failed", "needs_attention")
+
+
+@pytest.mark.parametrize("loses_redis", [False, True])
+def test_killed_between_an_effect_and_its_event_a_turn_finishes_with_nothing_repeated(
+    site, nursery, loses_redis
+):
+    site.write(
+        COMMON
+        + f"""
+import hibernate.runtime.logbook.book as book
+write = book.Logbook.write
+
+def dying(self, make):
+    if logged()[-1:] == ["pay rent"] and first_time(len(logged())):
+        if {loses_redis}:
+            self._backend.redis.flushall()
+        die_once(f"death{{len(logged())}}")
+    write(self, make)
+
+book.Logbook.write = dying
+runner = runner_of(clerk("model", ["pay"], ["pay", "pay"]), HibernateSessionService())
+"""
+    )
+    handle = site.client.start("main")
+    assert nursery.until(ended(handle)) == 2
+    assert handle.result(0) == ["paid", "paid", "paid", "Done."]
+    assert site.ledger == ["model 0", "pay rent", "model 1", "pay rent", "pay rent", "model 2"]
+
+
+@pytest.mark.parametrize("names", [["one"], ["one", "two"]], ids=["one agent", "a sequence"])
+def test_killed_after_every_event_in_turn_nothing_is_repeated(site, nursery, names):
+    site.write(
+        COMMON
+        + f"""
+class Dying(HibernateSessionService):
+    async def append_event(self, session, event):
+        await super().append_event(session, event)
+        die_once(f"{{event.author}} {{event.actions.end_of_agent}} {{sum(bool(one.content) for one in session.events)}}")
+        return event
+
+clerks = [clerk(name, ["pay"]) for name in {names}]
+runner = runner_of(SequentialAgent(name="all", sub_agents=clerks) if clerks[1:] else clerks[0], Dying())
+"""
+    )
+    handle = site.client.start("main")
+    assert nursery.until(ended(handle)) >= 4 * len(names)
+    assert handle.result(0) == ["paid", "Done."] * len(names)
+    assert site.ledger == [line for name in names for line in (f"{name} 0", "pay rent", f"{name} 1")]
+
+
+def test_a_call_that_waits_for_approval_goes_on_in_another_process(site, nursery):
+    site.write(
+        COMMON
+        + """
+@hibernate.tool(approval=True)
+def large(what: str) -> str:
+    log("large")
+    return "approved"
+
+runner = runner_of(clerk("model", ["pay", "large"], tools=[pay, large]), HibernateSessionService())
+"""
+    )
+    handle = site.client.start("main")
+    nursery.until(lambda: handle.status().state == "hibernated")
+    nursery.stop(signal.SIGTERM)
+    handle.approve(handle.status().pending_calls[0].id)
+    nursery.until(ended(handle))
+    assert handle.result(0) == ["paid", "approved", "Done."]
+    assert site.ledger == ["model 0", "pay rent", "large", "model 1"]
+
+
+def test_the_example_sleeps_between_messages(site, nursery):
+    shutil.copy(Path(__file__).parents[2] / "examples/adk_refunds.py", site.folder / "app.py")
+    handle = site.client.start("support", "ada@example.com", id="ticket-1")
+    handle.signal("message", "Please refund order 1042.")
+    nursery.until(lambda: "Refunding" in site.output and handle.status().state == "hibernated")
+    nursery.stop()
+    for text in ("And 7.", "close"):
+        handle.signal("message", text)
+    nursery.until(ended(handle))
+    assert handle.result(0) == ["Order 1042 is refunded.", "Order 7 is refunded."]
+    assert site.output.count("Refunding order") == 2
+    assert "is refunded" in site.cli("inspect", "session/shop/ada@example.com/ticket-1").stdout
