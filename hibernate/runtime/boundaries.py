@@ -55,6 +55,13 @@ class Request:
         """What the journal knows it by."""
         return self.name
 
+    def to_journal(self, outcome: Outcome) -> Outcome:
+        """With whatever else a replay needs."""
+        return outcome
+
+    def from_journal(self, outcome: Outcome) -> Outcome:
+        return outcome
+
     async def without_agent(self) -> Any:
         raise NotInAgent(f"`{self.name}` works only in a running agent, not in a tool or in plain code.")
 

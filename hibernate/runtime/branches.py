@@ -6,12 +6,18 @@ import gc
 import weakref
 from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
 from hibernate.errors import UnreadableState
 from hibernate.frames import Stack, current_stack
 
 _TURNS_TO_TRAVEL = 10
+_WRAPPERS = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow")
+_PLUMBING = ("asyncio.", "anyio.", "contextlib")
+
+# Adapters list the modules in which an event, a queue or a shield only ever waits for another task.
+framework_modules: list[str] = []
 
 
 class Dropped(asyncio.CancelledError):
@@ -89,17 +95,37 @@ async def let_results_travel() -> None:
         await asyncio.sleep(0)
 
 
+def frames_of(task: asyncio.Task[Any]) -> list[FrameType]:
+    """Outermost first."""
+    frames = []
+    awaited: Any = task.get_coro()
+    while awaited is not None:
+        if type(awaited).__name__ in _WRAPPERS:
+            awaited = gc.get_referents(awaited)[0]
+            continue
+        kind = "ag" if hasattr(awaited, "ag_frame") else "cr"
+        frames.append(getattr(awaited, f"{kind}_frame", None))
+        awaited = getattr(awaited, f"{kind}_await", None)
+    return list(filter(None, frames))
+
+
+def waits_in_framework(task: asyncio.Task[Any]) -> bool:
+    frames = frames_of(task) if framework_modules else []
+    modules = (str(frame.f_globals.get("__name__")) for frame in reversed(frames))
+    owner = next((module for module in modules if not module.startswith(_PLUMBING)), "")
+    if not owner.startswith(tuple(framework_modules)):
+        return False
+    callbacks = getattr(getattr(task, "_fut_waiter", None), "_callbacks", None) or ()
+    is_shield = any(getattr(callback, "__qualname__", "").startswith("shield.") for callback, _ in callbacks)
+    return is_shield or frames[-1].f_code.co_qualname in ("Event.wait", "Queue.get", "TaskGroup.__aexit__")
+
+
 def _waits_for_tasks(task: asyncio.Task[Any], waiter: object) -> bool:
     if isinstance(waiter, asyncio.Task) or type(waiter).__name__ == "_GatheringFuture":
         return True
-    names = []
-    awaited: Any = task.get_coro()
-    while hasattr(awaited, "cr_code") or type(awaited).__name__ == "coroutine_wrapper":
-        if hasattr(awaited, "cr_code"):
-            names.append(awaited.cr_code.co_qualname)
-            awaited = awaited.cr_await
-        else:
-            (awaited,) = gc.get_referents(awaited)
+    if waits_in_framework(task):
+        return True
+    names = [frame.f_code.co_qualname for frame in frames_of(task)]
     if names[-1:] == ["Queue.get"]:  # as_completed
         return len(names) > 1 and names[-2].endswith("_wait_for_one")
     return bool(names) and names[-1] in ("_wait", "wait_for", "TaskGroup.__aexit__", "TaskGroup._aexit")

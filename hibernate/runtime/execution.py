@@ -275,7 +275,7 @@ class Execution:
                 await self._replay.turn(crossing.slot, entry, new_effect=is_final)
         if entry and entry.outcome:
             self.placement.check_arguments(request, entry)
-            return Outcome(*await self.unwrap(entry.outcome))
+            return request.from_journal(Outcome(*await self.unwrap(entry.outcome)))
         try:
             outcome = await self._carry_out(crossing, new_effect)
         except Cancelled:

@@ -29,7 +29,8 @@ def warn_about_helpers() -> None:
     while frame := frame.f_back:  # type: ignore[assignment]
         code = frame.f_code
         is_ours = frame.f_globals.get("__name__", "").startswith("hibernate.") or FRAME in code.co_freevars
-        if code.co_flags & inspect.CO_COROUTINE and not is_ours and is_users_file(code.co_filename):
+        is_users = is_users_file(code.co_filename) and "site-packages" not in code.co_filename
+        if code.co_flags & inspect.CO_COROUTINE and not is_ours and is_users:
             where = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}"
             warn_once(
                 where,

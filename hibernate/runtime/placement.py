@@ -57,7 +57,7 @@ class Placement:
         draft = parcel = None
         if not request.can_touch_state:
             # The stack is as it was saved, so a short outcome is all that is new.
-            parcel = dump_outcome(outcome, request.name, shared)
+            parcel = dump_outcome(request.to_journal(outcome), request.name, shared)
         if crossing.frames and (parcel is None or parcel.size > _SHORT_OUTCOME_BYTES):
             # The stack is saved again, because a tool may change its arguments or return one of them.
             with contextlib.suppress(UnsaveableState, Foreign):

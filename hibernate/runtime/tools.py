@@ -72,6 +72,10 @@ class CurrentCall:
 
 
 running_call: ContextVar[CurrentCall] = ContextVar("hibernate_call")
+# Set by an adapter while its framework calls a tool, for the journal to know the call as the framework does.
+adapt_calls: ContextVar[Callable[["ToolRequest"], Coroutine[Any, Any, Any]] | None] = ContextVar(
+    "hibernate_adapt_calls", default=None
+)
 
 
 def current_call() -> CurrentCall:
@@ -172,7 +176,8 @@ class Tool(FunctionLike, Generic[P, T]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
         request = ToolRequest(self, args, kwargs, places=self.places[: len(args)])
         request.arguments()  # Wrong arguments are the caller's mistake, not a failed attempt.
-        return Boundary(request)
+        adapt = adapt_calls.get()
+        return adapt(request) if adapt else Boundary(request)
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...

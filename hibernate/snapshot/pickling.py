@@ -45,6 +45,8 @@ _LIVE = (
     weakref.finalize,
     memoryview,
 )
+# Adapters list their frameworks' agents, models and tools. One that a module holds is saved by that name.
+definition_types: list[type] = []
 _IMMUTABLE_TYPE = 1 << 8
 _known_to_load: set[type] = set()
 _whole_classes: weakref.WeakSet[type] = weakref.WeakSet()
@@ -142,6 +144,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return NotImplemented
             if kind is FunctionType:
                 return reduce_function(value) or super().reducer_override(value)
+        if definition_types and issubclass(kind, tuple(definition_types)) and (home := find_home(value)):
+            return find_attribute, home
         match _nature(kind):
             case "sentinel" if may_be_sentinel(value) and (home := find_home(value)):
                 return find_attribute, home

@@ -2,15 +2,13 @@
 
 import asyncio
 import enum
-import gc
-from types import FrameType
 from typing import Any
 
+from hibernate.runtime.branches import frames_of, waits_in_framework
 from hibernate.runtime.gate import Gate
 from hibernate.runtime.replay import Replay
 from hibernate.runtime.supervision import Supervision
 
-_WRAPPERS = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow")
 _SIGNALLING = ("asyncio.locks", "asyncio.queues")
 _BETWEEN_TASKS = ("asyncio.tasks", "asyncio.taskgroups", *_SIGNALLING)
 _SLEEP, _EVENT = asyncio.sleep.__code__, asyncio.Event.wait.__code__
@@ -41,23 +39,9 @@ def activity_of(task: asyncio.Task[Any], *, in_tool: bool, has_sockets: bool) ->
         return Activity.WORKING
     # anyio, and so httpx, waits for a socket through an event.
     may_be_socket = has_sockets and module in _SIGNALLING and not caller.startswith("hibernate.")
-    if may_be_socket and (in_tool or frames[-1].f_code is _EVENT):
+    if may_be_socket and (in_tool or (frames[-1].f_code is _EVENT and not waits_in_framework(task))):
         return Activity.WORKING
     return Activity.IN_TOOL if in_tool else Activity.WAITING
-
-
-def frames_of(task: asyncio.Task[Any]) -> list[FrameType]:
-    """Outermost first."""
-    frames = []
-    awaited: Any = task.get_coro()
-    while awaited is not None:
-        if type(awaited).__name__ in _WRAPPERS:
-            awaited = gc.get_referents(awaited)[0]
-            continue
-        kind = "ag" if hasattr(awaited, "ag_frame") else "cr"
-        frames.append(getattr(awaited, f"{kind}_frame", None))
-        awaited = getattr(awaited, f"{kind}_await", None)
-    return list(filter(None, frames))
 
 
 def _stands_for_tasks(future: Any) -> bool:

@@ -11,6 +11,7 @@ from rq import Queue
 from hibernate.errors import SavedByNewerCode, UnreadableState, UnsaveableState
 from hibernate.runtime import resources
 from hibernate.runtime.backend import Backend
+from hibernate.runtime.branches import frames_of
 from hibernate.runtime.clock import Clock
 from hibernate.runtime.host import current_host
 from hibernate.runtime.leases import Lease
@@ -22,7 +23,7 @@ from hibernate.scheduler.loop import enqueue_due
 from hibernate.snapshot.chunks import made_by_agent
 from hibernate.snapshot.manifest import Manifest
 from hibernate.store.leasing import Role
-from hibernate.testing.activity import Activity, activity_of, activity_of_wake, frames_of
+from hibernate.testing.activity import Activity, activity_of, activity_of_wake
 from hibernate.testing.host import VirtualHost, skip_needless_records
 from hibernate.testing.loop import VirtualLoop
 from hibernate.testing.saved_state import check_saved

@@ -1,0 +1,62 @@
+"""Tools change their run's context (Pydantic AI's `deps`). A replay skips the tool, and repeats that."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from hibernate.runtime.presence import current_copy
+from hibernate.snapshot.parcels import MAX_VALUE_BYTES, wrap
+from hibernate.snapshot.pickling import CannotSave
+
+_ITEMS = "<items>"
+
+
+@dataclass
+class Changed:
+    result: Any
+    context: dict[Any, Any]
+
+
+def fields_of(value: object) -> Mapping[Any, Any]:
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, list | set):
+        return {_ITEMS: value}
+    state = object.__getstate__(value) if hasattr(type(value), "__slots__") else None
+    slots = state[1] if isinstance(state, tuple) else {}
+    fields = {**slots, **getattr(value, "__dict__", {})}
+    return {name: field for name, field in fields.items() if not name.startswith("__")}
+
+
+class Watch:
+    def __init__(self, context: object) -> None:
+        self._context, self._shared = context, current_copy.get().host.resources.shared
+        self._before = self._pickles()
+
+    def changes(self) -> dict[Any, Any]:
+        """By field. One that is gone has `...`."""
+        now, fields = self._pickles(), fields_of(self._context)
+        changed = {name: fields[name] for name, data in now.items() if data != self._before.get(name)}
+        return changed | {name: ... for name in self._before if name not in fields}
+
+    def repeat(self, changes: Mapping[Any, Any]) -> None:
+        context, fields = self._context, fields_of(self._context)
+        for name, value in changes.items():
+            held = fields.get(name)
+            if type(held) is type(value) and isinstance(held, list | dict | set):  # Others may hold it too.
+                held.clear()
+                held.extend(value) if isinstance(held, list) else held.update(value)
+            elif isinstance(context, dict):
+                context.pop(name, None) if value is ... else context.update({name: value})
+            elif value is not ...:
+                object.__setattr__(context, name, value)
+            elif name in fields:
+                object.__delattr__(context, name)
+
+    def _pickles(self) -> dict[Any, bytes]:
+        pickles = {}
+        for name, value in fields_of(self._context).items():
+            with contextlib.suppress(CannotSave):  # A client, which belongs to the process.
+                pickles[name] = wrap(value, self._shared, inline_bytes=MAX_VALUE_BYTES).data
+        return pickles

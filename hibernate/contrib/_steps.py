@@ -1,0 +1,210 @@
+"""What the adapters on the journal share: a framework's model and tool calls, as boundaries.
+
+A step is known by its place in a run, not by what it sends: that is full of times and random ids, and grows.
+"""
+
+import contextlib
+import re
+import uuid
+import weakref
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, get_args
+
+from hibernate.contrib._contexts import Changed, Watch, fields_of
+from hibernate.errors import BadArgument, UnreadableState
+from hibernate.frames import Resumable
+from hibernate.redact.plain import Marker
+from hibernate.runtime.boundaries import Boundary, Outcome
+from hibernate.runtime.branches import current_branches
+from hibernate.runtime.presence import current_copy
+from hibernate.runtime.privacy import UNOPENED
+from hibernate.runtime.tools import Tool, ToolRequest, adapt_calls, tool
+from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.snapshot.manifest import Effect
+from hibernate.snapshot.pickling import definition_types
+
+T = TypeVar("T")
+Work = Callable[[], Awaitable[T]]
+
+RUN_PREFIX = "hibernate-"
+_VOLATILE = re.compile(
+    r"\d{4}-\d\d-\d\d|\d\d?:\d\d(:\d\d([.,]\d{1,9})?)?"  # A date or a time,
+    r"|\b1\d{9}(\d{3}|\.\d{1,9})?\b"  # a Unix time,
+    r"|\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9a-f]{16,64}\b"  # or a random id.
+)
+
+_place: ContextVar[tuple[object, ...]] = ContextVar("hibernate_place", default=())
+# For each wake: the inputs of recorded runs that were taken over by a run with other times or ids.
+_taken_over: weakref.WeakKeyDictionary[object, set[str]] = weakref.WeakKeyDictionary()
+
+
+class _Swapped(UnreadableState):
+    code = "drifted"
+
+
+@dataclass
+class _Step(ToolRequest):
+    key: object
+    shown: Mapping[str, Any]
+    watch: Watch | None = None
+    place: tuple[object, ...] = field(default_factory=_place.get)
+
+    @property
+    def can_touch_state(self) -> bool:
+        return False
+
+    def identity(self) -> object:
+        return self.name, self.place, self.key
+
+    def named(self) -> dict[str, Any]:
+        return dict(self.shown)
+
+    def to_journal(self, outcome: Outcome) -> Outcome:
+        fields = self.watch and self.watch.changes()
+        return Outcome(Changed(outcome.value, fields), outcome.error) if fields else outcome
+
+    def from_journal(self, outcome: Outcome) -> Outcome:
+        if not isinstance(outcome.value, Changed):
+            return outcome
+        if self.watch:
+            self.watch.repeat(outcome.value.context)
+        return Outcome(outcome.value.result, outcome.error)
+
+
+@dataclass
+class _FrameworksStep(_Step):
+    title: str = field(kw_only=True)
+
+    @property
+    def name(self) -> str:
+        return self.title
+
+
+@tool(effect="read", name="hibernate.step")
+async def _STEP(work: Work[Any]) -> Any:
+    return await work()
+
+
+def in_agent() -> bool:
+    """And not in one of its tools, where a whole run is part of that call."""
+    return current_branches() is not None
+
+
+async def step(
+    name: str,
+    work: Work[T],
+    *,
+    key: object = None,
+    effect: Effect = "read",
+    shown: Mapping[str, Any] | None = None,
+    context: object = None,
+    approval: bool = False,
+    timeout: float | None = None,
+    reconcile: Work[Any] | None = None,
+) -> T:
+    """`shown` stands for its arguments before people. A replay repeats what it changes in `context`."""
+
+    async def reconciler(key: str, work: Work[T]) -> Any:
+        return reconcile and await reconcile()
+
+    like: Tool[..., Any] = object.__new__(Tool)  # Unlike a new one, it takes no name in the registry.
+    vars(like).update(
+        vars(_STEP), effect=effect, approval=approval, timeout=timeout, reconciler=reconcile and reconciler
+    )
+    return await Boundary[T](_FrameworksStep(like, (work,), {}, key, shown or {}, Watch(context), title=name))
+
+
+@contextlib.contextmanager
+def at(*place: object) -> Iterator[None]:
+    """Steps in the block belong to this run, or to this call in it."""
+    token = _place.set((*_place.get(), *place))
+    try:
+        yield
+    finally:
+        _place.reset(token)
+
+
+def ours(function: object) -> object:
+    """A tool of ours is a boundary already, and a resumable function is the agent's own code. Or None."""
+    function = getattr(function, "__func__", function)
+    return function if isinstance(function, Tool | Resumable) else None
+
+
+@contextlib.contextmanager
+def calling(called: object, context_type: type, context: object) -> Iterator[None]:
+    """While a framework calls one of our tools."""
+
+    def adapt(request: ToolRequest) -> Any:
+        if request.tool is not called or not in_agent():
+            return Boundary(request)
+        shown = {
+            name: value for name, value in request.named().items() if not isinstance(value, context_type)
+        }
+        takes_context = len(shown) < len(request.arguments())
+        watch = Watch(context) if takes_context else None
+        key = shown if request.tool.approval else None  # An approval is of these very arguments.
+        return Boundary(_Step(request.tool, request.args, request.kwargs, key, shown, watch))
+
+    token = adapt_calls.set(adapt)
+    try:
+        yield
+    finally:
+        adapt_calls.reset(token)
+
+
+async def begin_run(agent: str, prompt: object, context: object) -> str:
+    """A run's id, which a replay gets again."""
+    texts = [*plain_parts(prompt), *plain_parts(context)]
+    exact = fingerprint(texts, {})
+
+    async def draw() -> tuple[str, str]:
+        return f"{RUN_PREFIX}{uuid.uuid4()}", exact
+
+    run, recorded = await step(f"{agent}.run", draw, key=steady(texts))
+    taken_over, branches = _taken_over.setdefault(current_copy.get(), set()), current_branches()
+    if branches and exact in taken_over:
+        branches.stop(
+            _Swapped(
+                f"Runs of `{agent}` that differ only in times or ids began in another order on waking. "
+                "Start them in a fixed order: loop over a list, not a set."
+            )
+        )
+    elif recorded != exact:
+        taken_over.add(recorded)
+    return run
+
+
+def plain_parts(value: object, depth: int = 1) -> list[str]:
+    """Its text and whole numbers, down to its own fields. Clients and the like lie deeper, or are neither."""
+    if isinstance(value, str | int | uuid.UUID):
+        return [str(value)]
+    if isinstance(value, list | tuple):
+        return [part for item in value for part in plain_parts(item, depth)]
+    fields = sorted(fields_of(value).items(), key=lambda pair: str(pair[0])) if depth else ()
+    return [part for _, item in fields if not isinstance(item, list) for part in plain_parts(item, 0)]
+
+
+def steady(texts: list[str]) -> list[str]:
+    return [_VOLATILE.sub("#", text) for text in texts]
+
+
+def check_effects(effects: Mapping[str, Effect] | None) -> dict[str, Effect]:
+    for name, effect in (checked := dict(effects or {})).items():
+        if effect not in get_args(Effect):
+            raise BadArgument(f'effects[{name!r}] must be "read", "idempotent" or "once", not {effect!r}.')
+    return checked
+
+
+def refuse_timeout(name: str) -> BadArgument:
+    return BadArgument(
+        f"The framework's timeout on `{name}` would cut off an approval, or show a slow effect as a failure "
+        "to retry. Use @hibernate.tool(timeout=) instead."
+    )
+
+
+def treat_as_definitions(*kinds: type) -> None:
+    """They hold clients and keys. So they are saved by name where a module has them, and never shown."""
+    definition_types.extend(kinds)
+    UNOPENED.update(dict.fromkeys(kinds, lambda value, path: Marker(f"<{type(value).__name__}>")))  # type: ignore[attr-defined]

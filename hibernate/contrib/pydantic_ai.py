@@ -1,0 +1,226 @@
+"""Pydantic AI on the journal: `Agent(..., name=, capabilities=[HibernateDurability()])`."""
+
+# ruff: noqa: E402
+from hibernate.contrib._extras import require
+
+require("pydantic-ai")
+
+import dataclasses
+import uuid
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import timedelta
+from typing import Any
+
+from pydantic_ai import RunContext, ToolDenied, UserError
+from pydantic_ai import durable_exec as durable
+from pydantic_ai.agent import AbstractAgent, EventStreamHandler
+from pydantic_ai.models import Model
+from pydantic_ai.tools import AgentDepsT
+from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, WrapperToolset
+
+from hibernate.contrib import _steps as steps
+from hibernate.errors import Cancelled, Denied, SignalTimeout
+from hibernate.runtime.boundaries import receive, sleep
+from hibernate.runtime.branches import Dropped, framework_modules
+from hibernate.runtime.tools import current_call
+from hibernate.snapshot.manifest import Effect
+
+__all__ = ["HibernateDurability"]
+
+framework_modules += ["pydantic_ai.", "pydantic_graph."]
+steps.treat_as_definitions(AbstractAgent, Model, AbstractToolset)
+
+
+class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
+    """In a hibernate agent, journals a run's model requests and tool calls. Elsewhere it does nothing.
+
+    A tool that is not a `@hibernate.tool` has the effect "once", unless `effects` gives its name another.
+    The other options are those of every Pydantic AI durability capability.
+    """
+
+    engine_spec = durable.DurabilityEngineSpec(
+        engine_name="hibernate",
+        durable_unit_noun="step",
+        durable_container_noun="agent",
+        toolset_lifecycles={"function": "enter-always", "mcp": "enter-never", "dynamic": "enter-never"},
+        unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
+        tool_call_result_upgrade_lenient=True,  # `handle.resolve()` gives a bare result.
+        cancellation_error_types=(Cancelled,),
+        control_flow_error_types=(Dropped,),
+        _records_unit_failures=True,
+    )
+    _records_wrapper_toolset_leaves = True
+
+    def __init__(
+        self,
+        *,
+        effects: Mapping[str, Effect] | None = None,
+        models: Mapping[str, Model] | None = None,
+        event_stream_handler: EventStreamHandler[AgentDepsT] | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(models=models, event_stream_handler=event_stream_handler, name=name)
+        self._effects = steps.check_effects(effects)
+
+    @property
+    def in_durable_context(self) -> bool:
+        return steps.in_agent()
+
+    def get_durable_operation_backend(self) -> durable.DurableOperationBackend[Any]:
+        return _Backend(self.name, self._effects)
+
+    async def durable_sleep(self, seconds: float) -> None:
+        await sleep(seconds)
+
+    def external_event_waiter(self) -> durable.ExternalEventWaiter:
+        return _SignalWaiter()
+
+    async def _get_default_run_id_for_inputs(self, get_inputs: Callable[[], Any]) -> str | None:
+        if not steps.in_agent():
+            return None
+        inputs = get_inputs()
+        return await steps.begin_run(self.name, inputs["prompt"], inputs["deps"])
+
+    def get_default_conversation_id(self, run_id: str) -> str | None:
+        return durable.conversation_id_from_run_id(run_id) if steps.in_agent() else None
+
+    async def wrap_run(self, ctx: RunContext[AgentDepsT], *, handler: Any) -> Any:
+        if not steps.in_agent():
+            return await super().wrap_run(ctx, handler=handler)
+        # The caller's own `run_id=` may be random.
+        with steps.at(_our_run_id(ctx) or await steps.begin_run(self.name, ctx.prompt, ctx.deps)):
+            return await super().wrap_run(ctx, handler=handler)
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[AgentDepsT]) -> AbstractToolset[AgentDepsT] | None:
+        wrapped = super().get_wrapper_toolset(toolset)
+        if steps.in_agent():
+            toolset.apply(self._refuse_unjournalled)
+        return wrapped
+
+    def _refuse_unjournalled(self, leaf: AbstractToolset[AgentDepsT]) -> None:
+        is_journalled = any(one.wrapped is leaf for one in self._toolsets_by_id.values())
+        if leaf._executes_tools and not (is_journalled or isinstance(leaf, FunctionToolset)):
+            raise UserError(
+                f"A wake would make the calls of {type(leaf).__name__} again. Give the agent "
+                "`DynamicToolset(lambda ctx: toolset, id=...)` instead, whose calls are journalled."
+            )
+
+    def _build_function_toolset(self, toolset: FunctionToolset[AgentDepsT]) -> Any:
+        journalled = super()._build_function_toolset(toolset)
+        return _OurTools(toolset, journalled)
+
+
+@dataclasses.dataclass
+class _OurTools(WrapperToolset[Any]):
+    """Calls a toolset's own functions through `journalled`, and ours directly."""
+
+    journalled: AbstractToolset[Any]
+
+    @property
+    def id(self) -> str | None:
+        return self.wrapped.id
+
+    def visit_and_replace(self, visitor: Any) -> AbstractToolset[Any]:
+        return self
+
+    async def get_tools(self, ctx: RunContext[Any]) -> Any:
+        return await self.journalled.get_tools(ctx)
+
+    async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: Any) -> Any:
+        function = steps.ours(getattr(getattr(tool.call_func, "__self__", None), "function", None))
+        if not (steps.in_agent() and function):
+            return await self.journalled.call_tool(name, tool_args, ctx, tool)
+        if _timeout_of(tool) is not None:
+            raise steps.refuse_timeout(name)
+        try:
+            with steps.at(ctx.run_step, ctx.tool_call_id), steps.calling(function, RunContext, ctx.deps):
+                return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+        except Denied as denial:
+            return ToolDenied(str(denial))
+
+
+class _Backend(durable.JournalCallableOperationBackend[Any]):
+    def __init__(self, agent: str, effects: Mapping[str, Effect]) -> None:
+        config = durable.RoleBasedOperationConfig[Any](model={}, event={}, capability={}, tool={})
+        super().__init__(agent_name=agent, config=config)
+        self._effects = effects
+
+    def bind(self, operation: Any) -> Any:
+        return super().bind(dataclasses.replace(operation, cache_identity=self))
+
+    def project(self, params: object) -> tuple[object, ...]:
+        """So that `execute` gets the operation's parameters whole."""
+        return (params,)
+
+    def execution_attempt(self) -> int:
+        return current_call().attempt
+
+    async def execute(
+        self,
+        *,
+        operation_id: durable.DurableOperationId,
+        name: str,
+        body: Callable[[], Awaitable[object]],
+        cache_key: tuple[Any, ...],
+        config: Any,
+    ) -> object:
+        (params,) = cache_key
+        ctx = getattr(params, "ctx", None) or params.run_context
+        key = (_our_run_id(ctx), ctx.run_step, ctx.tool_call_id) if ctx else ()
+        match operation_id:
+            case durable.ToolsetCallToolId():
+                effect = self._effects.get(params.name, "once")
+                if effect == "once" and _timeout_of(getattr(params, "tool", None)) is not None:
+                    body = _without_retry_on_timeout(body)
+                return await steps.step(
+                    params.name, body, key=key, effect=effect, shown=params.tool_args, context=ctx.deps
+                )
+            case durable.CapabilityOperationId(capability_id=capability, operation=operation):
+                given = steps.steady(
+                    steps.plain_parts(getattr(params, "arguments", getattr(params, "call", ())))
+                )
+                effect = self._effects.get(name := f"{capability}.{operation}", "once")
+                return await steps.step(name, body, key=(key, given), effect=effect, context=ctx.deps)
+        return await steps.step(name.replace("__", "."), body, key=key)
+
+
+class _SignalWaiter(durable.ExternalEventWaiter):
+    """The resume token is the name of a signal."""
+
+    async def wait(
+        self, name: str, *, ask: Callable[[str], Awaitable[Any]], timeout: timedelta | None
+    ) -> Any:
+        async def draw() -> str:
+            return f"resume-{uuid.uuid4()}"
+
+        async def ask_in_unit() -> Any:
+            with durable.durable_unit_scope():
+                return await ask(token)
+
+        token = await steps.step("resume_token", draw, key=name)
+        if (answer := await steps.step("ask", ask_in_unit, key=token, effect="once")) is not None:
+            return answer
+        try:
+            return await receive(token, timeout)
+        except SignalTimeout as error:
+            raise durable.ExternalEventError(str(error)) from error
+
+
+def _our_run_id(ctx: RunContext[Any]) -> str | None:
+    return ctx.run_id if ctx.run_id and ctx.run_id.startswith(steps.RUN_PREFIX) else None
+
+
+def _timeout_of(tool: Any) -> float | None:
+    return tool and (tool.tool_def.timeout or getattr(tool.toolset, "timeout", None))
+
+
+def _without_retry_on_timeout(body: Callable[[], Awaitable[object]]) -> Callable[[], Awaitable[object]]:
+    """Pydantic AI asks the model to try again, but the call may have taken effect."""
+
+    async def call() -> object:
+        result = await body()
+        if getattr(result, "kind", None) == "model_retry" and vars(result)["message"].startswith("Timed out"):
+            raise TimeoutError
+        return result
+
+    return call
