@@ -24,6 +24,7 @@ import agents.tool
 from agents.items import RunItemBase
 from agents.memory.session import _call_session_method, _get_session_wrapper
 from agents.run import AgentRunner, set_default_agent_runner
+from agents.run_context import _FunctionToolApprovalKey
 from agents.run_internal import run_loop, tool_execution
 
 from hibernate.contrib import _steps as steps
@@ -42,6 +43,7 @@ _invoke, _describe_failure = (
     agents.tool.maybe_invoke_function_tool_failure_error_function,
 )
 _LOCAL_TOOLS = (agents.ComputerTool, agents.CustomTool, agents.ApplyPatchTool, agents.LocalShellTool)
+_FOR_RESUMING = ("_last_processed_response", "_current_step_for_state", "_function_approval_identity")
 
 _effects: dict[str, Effect] = {}
 _agent_name: ContextVar[str] = ContextVar("hibernate_openai_agent")
@@ -204,15 +206,16 @@ class _Session:
         return functools.partial(_call_session_method, getattr(self._session, method), *args, wrapper=wrapper)
 
 
-def _reduce_without_weak_references(value: Any) -> Any:
-    """Each doubles a field. What is left out of a result serves only to resume an interrupted run."""
-    fields = {name: None if isinstance(one, weakref.ref) else one for name, one in vars(value).items()}
-    if isinstance(value, agents.RunResult):
-        fields |= dict.fromkeys(("_last_processed_response", "_current_step_for_state", "_trace_state"))
+def _reduce(value: Any) -> Any:
+    """Each weak reference doubles a field, and the rest that is left out serves only an interrupted run."""
+    fields = {
+        name: None if isinstance(field, weakref.ref) or name in _FOR_RESUMING else field
+        for name, field in vars(value).items()
+    }
     return copyreg.__newobj__, (type(value),), fields  # type: ignore[attr-defined]
 
 
-framework_modules.append("agents.run")
+framework_modules.append("agents.")
 steps.treat_as_definitions(
     agents.AgentBase,
     agents.Model,
@@ -222,6 +225,5 @@ steps.treat_as_definitions(
     agents.ToolInputGuardrail,
     agents.ToolOutputGuardrail,
 )
-REDUCERS.update(
-    dict.fromkeys((agents.RunResult, *RunItemBase.__subclasses__()), _reduce_without_weak_references)
-)
+REDUCERS.update(dict.fromkeys((agents.Agent, agents.RunResult, *RunItemBase.__subclasses__()), _reduce))
+REDUCERS[_FunctionToolApprovalKey] = lambda key: (_FunctionToolApprovalKey._from_serialized, (str(key),))

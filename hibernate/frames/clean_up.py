@@ -18,23 +18,31 @@ def read_clean_up_blocks(filename: str) -> None:
     _by_file[filename] = _clean_up_lines("".join(linecache.getlines(filename)))
 
 
-def is_cleaning_up() -> bool:
-    """Of the coroutines that led to this call."""
+def is_cleaning_up(ignored_modules: tuple[str, ...] = ()) -> bool:
+    """Of the coroutines that led to this call, bar those in modules whose names begin so."""
     frame: FrameType | None = sys._getframe()
+    is_ignored = False
     while frame:
         code = frame.f_code
         if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-            if code.co_filename not in _by_file:
-                package = str(frame.f_globals.get("__name__")).partition(".")[0]
-                _by_file[code.co_filename] = {}
-                if package not in ("asyncio", "contextlib", "hibernate"):
-                    read_clean_up_blocks(code.co_filename)
-            # A function that is only defined in such a block began after its `try`.
-            began_at = _by_file[code.co_filename].get(frame.f_lineno, 0)
-            if code.co_name == "__aexit__" or began_at >= code.co_firstlineno:
+            module = str(frame.f_globals.get("__name__"))
+            if module != "contextlib":  # Which goes with the generator that it drives.
+                is_ignored = module.startswith(ignored_modules)
+            if not is_ignored and _is_in_clean_up(frame, module.partition(".")[0]):
                 return True
         frame = frame.f_back
     return False
+
+
+def _is_in_clean_up(frame: FrameType, package: str) -> bool:
+    code = frame.f_code
+    if code.co_filename not in _by_file:
+        _by_file[code.co_filename] = {}
+        if package not in ("asyncio", "contextlib", "hibernate"):
+            read_clean_up_blocks(code.co_filename)
+    # A function that is only defined in such a block began after its `try`.
+    began_at = _by_file[code.co_filename].get(frame.f_lineno, 0)
+    return code.co_name == "__aexit__" or began_at >= code.co_firstlineno
 
 
 @functools.lru_cache(maxsize=4)

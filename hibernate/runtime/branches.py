@@ -14,9 +14,11 @@ from hibernate.frames import Stack, current_stack
 
 _TURNS_TO_TRAVEL = 10
 _WRAPPERS = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow")
+_HAND_OVERS = ("Event.wait", "Queue.get", "Queue.join", "TaskGroup.__aexit__")
 _PLUMBING = ("asyncio.", "anyio.", "contextlib")
 
-# Adapters list the modules in which an event, a queue or a shield only ever waits for another task.
+# Adapters list their frameworks. There an event, a queue or a shield waits only for another task, and
+# a `finally` or an `__aexit__` is part of the ordinary flow, not clean-up.
 framework_modules: list[str] = []
 
 
@@ -74,7 +76,9 @@ class Branches(Stack):
         # Any other future, such as a thread's, may be what a gather or a wait is waiting for.
         if any(not future.done() for future in set(self.futures).difference(waiters.values())):
             return False
-        return all(task in resting or _waits_for_tasks(task, waiter) for task, waiter in waiters.items())
+        busy = [task for task, one in waiters.items() if not (task in resting or _waits_for_tasks(task, one))]
+        # A framework makes a task of an event's wait, to race it with others.
+        return not busy or (all(map(is_bare_wait, busy)) and any(map(waits_in_framework, waiters)))
 
 
 def current_branches(context: contextvars.Context | None = None) -> Branches | None:
@@ -109,6 +113,10 @@ def frames_of(task: asyncio.Task[Any]) -> list[FrameType]:
     return list(filter(None, frames))
 
 
+def is_bare_wait(task: asyncio.Task[Any]) -> bool:
+    return getattr(task.get_coro(), "__qualname__", "") in _HAND_OVERS
+
+
 def waits_in_framework(task: asyncio.Task[Any]) -> bool:
     frames = frames_of(task) if framework_modules else []
     modules = (str(frame.f_globals.get("__name__")) for frame in reversed(frames))
@@ -117,7 +125,7 @@ def waits_in_framework(task: asyncio.Task[Any]) -> bool:
         return False
     callbacks = getattr(getattr(task, "_fut_waiter", None), "_callbacks", None) or ()
     is_shield = any(getattr(callback, "__qualname__", "").startswith("shield.") for callback, _ in callbacks)
-    return is_shield or frames[-1].f_code.co_qualname in ("Event.wait", "Queue.get", "TaskGroup.__aexit__")
+    return is_shield or frames[-1].f_code.co_qualname in _HAND_OVERS
 
 
 def _waits_for_tasks(task: asyncio.Task[Any], waiter: object) -> bool:

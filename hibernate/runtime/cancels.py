@@ -7,6 +7,7 @@ from contextvars import Context, ContextVar, copy_context
 
 from hibernate.errors import Cancelled
 from hibernate.frames import is_cleaning_up
+from hibernate.runtime.branches import framework_modules
 
 # Each task is told at its own next boundary, so none goes on making effects, and no `gather` hides it.
 cancels_seen: ContextVar[int] = ContextVar("hibernate_cancels_seen", default=0)
@@ -21,7 +22,7 @@ def cancels_seen_by_task() -> float:
         note_told(cancelled)
     if handled or isinstance(error, asyncio.CancelledError) or _made_in_clean_up.get():
         return math.inf
-    return math.inf if is_cleaning_up() else cancels_seen.get()
+    return math.inf if is_cleaning_up(tuple(framework_modules)) else cancels_seen.get()
 
 
 def was_made_in_clean_up() -> bool:

@@ -136,6 +136,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind: Any = type(value)
         self.last = kind
         self.types.add(kind)
+        if definition_types and issubclass(kind, tuple(definition_types)) and (home := find_home(value)):
+            return find_held, home
         if reducer := REDUCERS.get(kind):
             return reducer(value)
         # NotImplemented has pickle save a class or function by name, in __main__ too.
@@ -144,8 +146,6 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return NotImplemented
             if kind is FunctionType:
                 return reduce_function(value) or super().reducer_override(value)
-        if definition_types and issubclass(kind, tuple(definition_types)) and (home := find_home(value)):
-            return find_attribute, home
         match _nature(kind):
             case "sentinel" if may_be_sentinel(value) and (home := find_home(value)):
                 return find_attribute, home
@@ -277,6 +277,12 @@ class Unpickler(pickle.Unpickler):
         if type(id) is list:
             return id[0]
         return self._shared[id] if isinstance(id, str) else self._refs[~id]
+
+
+def find_held(module: object, name: str) -> object:
+    if not isinstance(found := find_attribute(module, name), tuple(definition_types)):
+        raise TypeError(f"`{name}` is a {type(found).__name__} here. Make it as its module is imported")
+    return found
 
 
 def fill_class(kind: type, saved: tuple[Callable[[type, Any], None], Any]) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import enum
 from typing import Any
 
-from hibernate.runtime.branches import frames_of, waits_in_framework
+from hibernate.runtime.branches import frames_of, is_bare_wait, waits_in_framework
 from hibernate.runtime.gate import Gate
 from hibernate.runtime.replay import Replay
 from hibernate.runtime.supervision import Supervision
@@ -39,7 +39,8 @@ def activity_of(task: asyncio.Task[Any], *, in_tool: bool, has_sockets: bool) ->
         return Activity.WORKING
     # anyio, and so httpx, waits for a socket through an event.
     may_be_socket = has_sockets and module in _SIGNALLING and not caller.startswith("hibernate.")
-    if may_be_socket and (in_tool or (frames[-1].f_code is _EVENT and not waits_in_framework(task))):
+    is_between_tasks = is_bare_wait(task) or waits_in_framework(task)
+    if may_be_socket and (in_tool or frames[-1].f_code is _EVENT) and not is_between_tasks:
         return Activity.WORKING
     return Activity.IN_TOOL if in_tool else Activity.WAITING
 

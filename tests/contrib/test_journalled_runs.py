@@ -12,6 +12,7 @@ import pytest
 
 import hibernate
 from hibernate.runtime.foreign import warn_once
+from hibernate.snapshot import sentinels
 from support.shop import KEYS, LEDGER, crash_at, empty_ledger, invoice, log, pending, refund, send  # noqa: F401
 
 REFUND = [[("invoice", {"customer": "c1"})], [("refund", {"cents": 100})]]
@@ -26,6 +27,7 @@ def build(request, caplog):
     pytest.importorskip(request.param[0])
     fw = importlib.import_module(f"support.scripted_{request.param[1]}")
     warn_once.cache_clear()
+    sentinels._indexes.clear()  # It takes a module's globals to be made at import.
 
     def build(script, *tools, **options):
         global AGENT
@@ -33,7 +35,7 @@ def build(request, caplog):
 
     yield build
     noted = [one.getMessage() for one in caplog.get_records("call") if one.levelno >= logging.WARNING]
-    assert [text for text in noted if "needs attention" not in text] == []
+    assert [text for text in noted if not text.startswith("Agent ")] == []
 
 
 @hibernate.agent
@@ -152,6 +154,7 @@ async def several(at_once):
         results = await asyncio.gather(*(fw.run(AGENT, prompt) for prompt in prompts))
     else:
         results = [await fw.run(AGENT, prompt) for prompt in prompts]
+    await asyncio.gather(invoice("c1"))  # Under the journal, as the runs were.
     return dict(zip(prompts, map(fw.output, results), strict=True))
 
 
@@ -159,9 +162,9 @@ async def several(at_once):
 def test_runs_that_begin_in_another_order_keep_their_own_answers(build, hibernate_env, at_once):
     build([])
     ORDERS[:] = [["a", "b", "c"], ["c", "b", "a"]]
-    crashed = crash_at(hibernate_env, 6, "before")
+    hibernate_env.crash(invoice)
     assert hibernate_env.client.start(several, at_once).result() == {"a": "a", "b": "b", "c": "c"}
-    assert crashed and LEDGER == ["model 0"] * 3
+    assert LEDGER == ["model 0"] * 3 + ["invoice"] * 2
 
 
 def test_runs_that_differ_only_in_ids_and_swap_places_stop_the_agent(build, hibernate_env):

@@ -1,0 +1,215 @@
+import asyncio
+import uuid
+from datetime import timedelta
+
+import pytest
+
+pytest.importorskip("pydantic_ai")
+
+import pydantic
+from pydantic_ai import Agent, ModelResponse, RunContext, TextPart, Tool, ToolCallPart
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
+
+import hibernate
+from hibernate.contrib.pydantic_ai import HibernateDurability
+from support import scripted_pydantic_ai as fw
+from support.shop import LEDGER, empty_ledger, invoice, log, pending, refund, send  # noqa: F401
+
+SCRIPT = [[("invoice", {"customer": "c1"})], [("refund", {"cents": 20_000})]]
+ANSWER = "INV-1 | refunded 20000"
+ONCE_EACH = ["model 0", "invoice", "model 1", "refund 20000", "model 2"]
+BODIES = []
+
+
+@hibernate.agent
+async def host():
+    return await BODIES[-1]()
+
+
+def start(env, body):
+    BODIES.append(body)
+    case = env.client.start(host)
+    env.advance(timedelta(days=1))
+    return case
+
+
+def approved(env, body):
+    """Its result, after a hibernation for an approval and a crash in the approved call."""
+    case = start(env, body)
+    assert case.status().state == "hibernated" and not env._timeline.worker.wakes
+    env.crash(refund)
+    case.approve(pending(case).id, by="maria")
+    return case.result()
+
+
+async def with_run_stream(agent):
+    async with agent.run_stream("go") as result:
+        return "".join([text async for text in result.stream_text(delta=True)])
+
+
+async def with_events(agent):
+    async with agent.run_stream_events("go") as events:
+        return [event async for event in events][-1].result.output
+
+
+async def with_handler(agent):
+    async def handle(ctx, events):
+        async for _ in events:
+            pass
+
+    return (await agent.run("go", event_stream_handler=handle)).output
+
+
+async def with_iter(agent):
+    async with agent.iter("go") as run:
+        async for node in run:
+            if Agent.is_call_tools_node(node) or Agent.is_model_request_node(node):
+                async with node.stream(run.ctx):
+                    pass
+    return run.result.output
+
+
+async def with_own_run_id(agent):
+    return (await agent.run("go", run_id=str(uuid.uuid4()))).output
+
+
+WAYS = [with_run_stream, with_events, with_handler, with_iter, with_own_run_id]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_every_way_to_run_hibernates_and_pays_once(hibernate_env, way):
+    agent = fw.build(SCRIPT, [invoice, refund], log)
+    assert approved(hibernate_env, lambda: way(agent)) == ANSWER
+    assert LEDGER == ONCE_EACH
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_every_way_to_run_can_be_cancelled(hibernate_env, way):
+    agent = fw.build(SCRIPT, [invoice, refund], log)
+    case = start(hibernate_env, lambda: way(agent))
+    case.cancel()
+    hibernate_env.run_until_idle()
+    assert case.status().state == "cancelled" and ONCE_EACH[:3] == LEDGER
+
+
+def test_the_capabilitys_handler_sees_each_event_live_and_once(hibernate_env):
+    seen = []
+
+    async def handle(ctx, events):
+        async for event in events:
+            seen.append(event.event_kind)
+            hibernate.emit("event", event.event_kind)
+
+    durability = HibernateDurability(event_stream_handler=handle)
+    agent = fw.build(SCRIPT, [invoice, refund], log, durability=durability)
+
+    async def body():
+        return (await agent.run("go")).output
+
+    assert approved(hibernate_env, body) == ANSWER
+    assert seen.count("function_tool_call") == 2 and seen.count("part_start") == 3
+    assert LEDGER == ONCE_EACH
+
+
+class Order(pydantic.BaseModel):
+    item: str
+    id: uuid.UUID = pydantic.Field(default_factory=uuid.uuid4)
+
+
+@hibernate.tool
+async def place(order: Order) -> Order:
+    log("place")
+    return order
+
+
+def test_structured_output_and_arguments_with_random_defaults_survive_a_wake(hibernate_env):
+    def respond(messages, info):
+        turns = [("place", {"item": "pen"}), ("refund", {"cents": 20_000}), ("final_result", {"item": "pen"})]
+        return ModelResponse([ToolCallPart(*turns[len(messages) // 2])])
+
+    tools, capabilities = [place, refund], [HibernateDurability()]
+    agent = Agent(FunctionModel(respond), name="a", output_type=Order, tools=tools, capabilities=capabilities)
+
+    async def body():
+        return (await agent.run("go")).output
+
+    assert approved(hibernate_env, body).item == "pen"
+    assert LEDGER == ["place", "refund 20000"]
+
+
+def test_a_delegate_in_a_resumable_tool_is_journalled_step_by_step(hibernate_env):
+    global DELEGATE
+    DELEGATE = fw.build(SCRIPT, [invoice, refund], log)
+    agent = fw.build([[("delegate", {})]], [delegate], lambda line: log(f"outer {line}"))
+
+    async def body():
+        return (await agent.run("go")).output
+
+    assert approved(hibernate_env, body) == ANSWER
+    assert ["outer model 0", *ONCE_EACH, "outer model 1"] == LEDGER
+
+
+@hibernate.resumable
+async def delegate(ctx: RunContext) -> str:
+    return (await DELEGATE.run("refund", usage=ctx.usage)).output
+
+
+def test_polling_a_background_response_sleeps_durably(hibernate_env):
+    class Slow(FunctionModel):
+        def continuation_delay(self, response):
+            return 7 * 86400
+
+    async def respond(messages, info):
+        log("model")
+        return ModelResponse([TextPart("ok")], state="complete" if len(LEDGER) > 1 else "suspended")
+
+    agent = Agent(Slow(respond), name="slow", capabilities=[HibernateDurability()])
+
+    async def body():
+        return (await agent.run("go")).output
+
+    case = start(hibernate_env, body)
+    assert case.status().state == "hibernated" and not hibernate_env._timeline.worker.wakes
+    assert "ok" in case.result() and LEDGER == ["model", "model"]
+
+
+def test_a_resume_token_is_the_name_of_a_signal(hibernate_env):
+    from pydantic_ai.external_events import wait_for_external_event
+
+    async def ask(token):
+        log(token)
+
+    async def confirm() -> str:
+        return await wait_for_external_event("confirm", ask=ask)
+
+    agent = fw.build([[("confirm", {})]], [Tool(confirm, durable=False)], log)
+
+    async def body():
+        return (await agent.run("go")).output
+
+    case = start(hibernate_env, body)
+    assert case.status().waiting_for == [LEDGER[1]]
+    case.signal(LEDGER[1], "yes")
+    assert case.result() == "yes" and len(LEDGER) == 3
+
+
+class Homemade(AbstractToolset):
+    id = "homemade"
+
+    async def get_tools(self, ctx):
+        return {}
+
+    async def call_tool(self, name, tool_args, ctx, tool):
+        raise AssertionError
+
+
+@pytest.mark.parametrize(
+    ("built", "given", "match"),
+    [([Homemade()], None, "DynamicToolset"), (None, [FunctionToolset([send])], "FunctionToolset")],
+)
+def test_a_toolset_whose_calls_would_escape_the_journal_is_refused(hibernate_env, built, given, match):
+    agent = fw.build([], [], log, toolsets=built)
+    with pytest.raises(hibernate.AgentFailed, match=match):
+        start(hibernate_env, lambda: agent.run("go", toolsets=given)).result()
+    assert asyncio.run(agent.run("go", toolsets=given)).output == "go"
