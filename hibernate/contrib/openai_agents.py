@@ -1,7 +1,7 @@
 """The OpenAI Agents SDK on the journal: call `install()` once, then `Runner.run` in a hibernate agent.
 
 The SDK has a hook for its runner, but none for one model or tool call, and copies of the user's agents
-would show in hooks and results. So `install` wraps four of its functions, and one minor version is supported.
+would show in hooks and results. So `install` wraps some of its functions, and one minor version is supported.
 """
 
 # ruff: noqa: E402
@@ -10,12 +10,13 @@ from hibernate.contrib._extras import require
 require("openai-agents")
 
 import asyncio
+import contextlib
 import copy
 import copyreg
 import functools
 import json
 import weakref
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -25,7 +26,7 @@ from agents.items import RunItemBase
 from agents.memory.session import _call_session_method, _get_session_wrapper
 from agents.run import AgentRunner, set_default_agent_runner
 from agents.run_context import _FunctionToolApprovalKey
-from agents.run_internal import run_loop, tool_execution
+from agents.run_internal import model_retry, run_loop, tool_execution, turn_preparation
 
 from hibernate.contrib import _steps as steps
 from hibernate.errors import BadArgument, Denied, NotInAgent, UnsaveableState
@@ -36,12 +37,12 @@ from hibernate.snapshot.reducers import REDUCERS
 
 __all__ = ["install"]
 
-_sdk: Any = run_loop, tool_execution
-_get_response, _get_tools = _sdk[0].get_response_with_retry, _sdk[0].get_all_tools
-_invoke, _describe_failure = (
-    agents.tool._invoke_function_tool_with_metadata,
-    agents.tool.maybe_invoke_function_tool_failure_error_function,
-)
+_get_response, _stream_response = model_retry.get_response_with_retry, model_retry.stream_response_with_retry
+_get_tools, _start_streaming = turn_preparation.get_all_tools, run_loop.start_streaming
+_invoke = agents.tool._invoke_function_tool_with_metadata
+_describe_failure = agents.tool.maybe_invoke_function_tool_failure_error_function
+
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.error", "error")
 _LOCAL_TOOLS = (agents.ComputerTool, agents.CustomTool, agents.ApplyPatchTool, agents.LocalShellTool)
 _FOR_RESUMING = ("_last_processed_response", "_current_step_for_state", "_function_approval_identity")
 
@@ -56,7 +57,9 @@ def install(*, effects: Mapping[str, Effect] | None = None) -> None:
     """
     _effects.update(steps.check_effects(effects))
     set_default_agent_runner(_Runner())
-    vars(run_loop).update(get_response_with_retry=_model_call, get_all_tools=_checked_tools)
+    vars(agents.run).update(start_streaming=_streamed_run)
+    vars(run_loop).update(get_response_with_retry=_model_call, stream_response_with_retry=_model_stream)
+    vars(run_loop).update(get_all_tools=_checked_tools)
     vars(tool_execution).update(_invoke_function_tool_with_metadata=_tool_call)
     for module in (agents.tool, tool_execution):
         vars(module).update(maybe_invoke_function_tool_failure_error_function=_failure_for_model)
@@ -66,45 +69,107 @@ class _Runner(AgentRunner):
     async def run(self, starting_agent: Any, input: Any, **options: Any) -> Any:
         if not steps.in_agent():
             return await super().run(starting_agent, input, **options)
-        if options.get("session") is not None:
-            options["session"] = _Session(options["session"])
-        context = options.get("context")
-        context = context.context if isinstance(context, agents.RunContextWrapper) else context
-        prompt = input[-1:] if isinstance(input, list) else input if isinstance(input, str) else None
-        token = _agent_name.set(starting_agent.name)
-        try:
-            with steps.at(await steps.begin_run(starting_agent.name, prompt, context)):
-                result = await super().run(starting_agent, input, **options)
-                while result.interruptions:
-                    state = result.to_state()
-                    await asyncio.gather(*(_ask(state, item) for item in result.interruptions))
-                    result = await super().run(starting_agent, state, **options)
-                return result
-        finally:
-            _agent_name.reset(token)
+        options = _with_session(options)
+        async with _in_run(starting_agent, input, options.get("context")):
+            result = await super().run(starting_agent, input, **options)
+            while result.interruptions:
+                result = await super().run(starting_agent, await _decided(result, options), **options)
+            return result
 
     def run_streamed(self, starting_agent: Any, input: Any, **options: Any) -> Any:
-        if steps.in_agent():
-            raise BadArgument(
-                "A streamed run cannot be journalled. In a hibernate agent use `await Runner.run(...)`, and "
-                "`as_tool()` without on_stream=. To show progress, call hibernate.emit() from hooks."
-            )
-        return super().run_streamed(starting_agent, input, **options)
+        if not steps.in_agent():
+            return super().run_streamed(starting_agent, input, **options)
+        options = _with_session(options)
+        start = functools.partial(super().run_streamed, starting_agent, **options)
+        parts = [start(input)]
+
+        async def stream_events() -> AsyncIterator[Any]:
+            while True:
+                async with contextlib.aclosing(agents.RunResultStreaming.stream_events(parts[-1])) as events:
+                    async for event in events:
+                        yield event
+                if not parts[-1].interruptions:
+                    return
+                parts.append(start(await _decided(parts[-1], options)))
+                parts[0].__dict__ = vars(parts[-1])  # The caller's result is now that of the resumed run.
+
+        parts[0].stream_events = stream_events
+        return parts[0]
 
 
-async def _ask(state: agents.RunState[Any], item: agents.ToolApprovalItem) -> None:
-    shown, nothing = _parsed(item.arguments), functools.partial(asyncio.sleep, 0)
+def _with_session(options: dict[str, Any]) -> dict[str, Any]:
+    return options if options.get("session") is None else options | {"session": _Session(options["session"])}
+
+
+@contextlib.asynccontextmanager
+async def _in_run(agent: Any, input: Any, context: Any) -> AsyncIterator[None]:
+    context = context.context if isinstance(context, agents.RunContextWrapper) else context
+    prompt = input[-1:] if isinstance(input, list) else input if isinstance(input, str) else None
+    token = _agent_name.set(agent.name)
     try:
-        await steps.step(item.name or "tool", nothing, key=("ask", item.call_id), shown=shown, approval=True)
-    except Denied as denial:
-        state.reject(item, rejection_message=str(denial))
-    else:
-        state.approve(item)
+        with steps.at(await steps.begin_run(agent.name, prompt, context)):
+            yield
+    finally:
+        _agent_name.reset(token)
+
+
+async def _streamed_run(**run: Any) -> None:
+    if not steps.in_agent():
+        return await _start_streaming(**run)
+    async with _in_run(run["starting_agent"], run["starting_input"], run["context_wrapper"]):
+        return await _start_streaming(**run)
+
+
+async def _decided(result: Any, options: dict[str, Any]) -> agents.RunState[Any]:
+    """Once a person has answered each of the SDK's own requests for approval."""
+    state: agents.RunState[Any] = result.to_state()
+
+    async def ask(item: agents.ToolApprovalItem) -> None:
+        shown, nothing = _parsed(item.arguments), functools.partial(asyncio.sleep, 0)
+        try:
+            await steps.step(item.name or "", nothing, key=(item.call_id, shown), shown=shown, approval=True)
+        except Denied as denial:
+            state.reject(item, rejection_message=str(denial))
+        else:
+            state.approve(item)
+
+    await asyncio.gather(*map(ask, result.interruptions))
+    if isinstance(outer := options.get("context"), agents.RunContextWrapper) and state._context:
+        state._context.usage = outer.usage  # An agent as a tool counts towards its caller's.
+    return state
 
 
 async def _model_call(**request: Any) -> Any:
     send = functools.partial(_get_response, **request)
     return await (steps.step(f"{_agent_name.get()}.model", send) if steps.in_agent() else send())
+
+
+def _model_stream(**request: Any) -> AsyncIterator[Any]:
+    return (_journalled_stream if steps.in_agent() else _stream_response)(**request)
+
+
+async def _journalled_stream(**request: Any) -> AsyncIterator[Any]:
+    """Events pass at once, but the last, which the run acts on, only when all are saved."""
+    live, passed = asyncio.Queue[Any](), 0
+
+    async def collect() -> list[Any]:
+        events, has_ended = [], False
+        async for event in _stream_response(**request):
+            events.append(event)
+            if not (has_ended := has_ended or event.type in _LAST_EVENTS):
+                live.put_nowait(event)
+        return events
+
+    call = asyncio.create_task(steps.step(f"{_agent_name.get()}.model", collect))
+    call.add_done_callback(live.put_nowait)
+    try:
+        while (event := await live.get()) is not call:
+            passed += 1
+            yield event
+        for event in call.result()[passed:]:
+            yield event
+    finally:
+        call.cancel()
 
 
 async def _checked_tools(agent: Any, context: Any) -> Any:
@@ -215,7 +280,7 @@ def _reduce(value: Any) -> Any:
     return copyreg.__newobj__, (type(value),), fields  # type: ignore[attr-defined]
 
 
-framework_modules.append("agents.")
+framework_modules += ["agents.", __name__]
 steps.treat_as_definitions(
     agents.AgentBase,
     agents.Model,

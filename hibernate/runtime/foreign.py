@@ -7,6 +7,7 @@ import os
 import sys
 
 from hibernate.frames import FRAME
+from hibernate.runtime.branches import framework_modules
 from hibernate.snapshot.modules import is_users_file
 
 log = logging.getLogger("hibernate")
@@ -25,15 +26,17 @@ def warn_once(where: str, cause: str, remedy: str) -> None:
 
 def warn_about_helpers() -> None:
     """Called on the agent's own call stack."""
-    frame = sys._getframe()
+    helpers, frame = [], sys._getframe()
     while frame := frame.f_back:  # type: ignore[assignment]
-        code = frame.f_code
-        is_ours = frame.f_globals.get("__name__", "").startswith("hibernate.") or FRAME in code.co_freevars
-        is_users = is_users_file(code.co_filename) and "site-packages" not in code.co_filename
-        if code.co_flags & inspect.CO_COROUTINE and not is_ours and is_users:
-            where = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}"
-            warn_once(
-                where,
-                f"`{code.co_qualname}` is a plain async function",
-                "Put @hibernate.resumable directly above it.",
-            )
+        code, module = frame.f_code, frame.f_globals.get("__name__", "")
+        if module.startswith(tuple(framework_modules)):
+            return  # Under an adapter, the journal is used whatever the user's helpers are.
+        is_ours = module.startswith("hibernate.") or FRAME in code.co_freevars
+        if code.co_flags & inspect.CO_COROUTINE and not is_ours and is_users_file(code.co_filename):
+            helpers.append(code)
+    for code in helpers:
+        warn_once(
+            f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}",
+            f"`{code.co_qualname}` is a plain async function",
+            "Put @hibernate.resumable directly above it.",
+        )

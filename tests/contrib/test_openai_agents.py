@@ -1,3 +1,4 @@
+import asyncio
 from datetime import timedelta
 
 import pytest
@@ -186,3 +187,74 @@ def test_a_bare_tool_names_the_remedy(hibernate_env):
     agent.tools = [refund]
     with pytest.raises(hibernate.AgentFailed, match=r"function_tool\(refund\)"):
         start(hibernate_env, agent).result()
+
+
+@hibernate.agent
+async def streaming():
+    result, text = Runner.run_streamed(RUNS[-1], "go"), ""
+    async for event in result.stream_events():
+        if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
+            text += event.data.delta
+            hibernate.emit("text", event.data.delta)
+    output = result.final_output
+    await hibernate.sleep(60)
+    return text, output
+
+
+@pytest.mark.parametrize("ending", ["approve", "cancel"])
+@pytest.mark.parametrize("whose", ["ours", "the SDK's"])
+def test_a_streamed_run_hibernates_for_approval_and_pays_once(hibernate_env, whose, ending):
+    cents = 20_000 if whose == "ours" else 1
+    script = [SCRIPT[0], [("refund", {"cents": cents})]]
+    RUNS.append(fw.build(script, [invoice, function_tool(refund, needs_approval=whose != "ours")], log))
+    case = hibernate_env.client.start(streaming)
+    hibernate_env.advance(timedelta(days=1))
+    assert case.status().state == "hibernated" and not hibernate_env._timeline.worker.wakes
+    if ending == "cancel":
+        case.cancel()
+        hibernate_env.run_until_idle()
+        assert case.status().state == "cancelled" and ONCE_EACH[:3] == LEDGER
+        return
+    hibernate_env.crash(refund)
+    case.approve(pending(case).id, by="maria")
+    assert case.result() == (f"INV-1 | refunded {cents}",) * 2
+    assert [*ONCE_EACH[:3], f"refund {cents}", "model 2"] == LEDGER
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize("number", [1, 2, 3])
+def test_a_streamed_run_makes_its_effect_once_wherever_the_worker_dies(hibernate_env, number, when):
+    RUNS.append(fw.build([[("refund", {"cents": 1})]], [refund], log))
+    crashed = crash_at(hibernate_env, number, when)
+    assert hibernate_env.client.start(streaming).result() == ("refunded 1",) * 2
+    assert crashed and LEDGER.count("refund 1") == 1
+    assert len(LEDGER) == 3 + (when == "after" and number > 1)
+
+
+def test_a_streams_events_arrive_while_the_model_is_still_answering(hibernate_env):
+    class Pausing(fw.Scripted):
+        async def stream_response(self, *args, **kwargs):
+            async for event in super().stream_response(*args, **kwargs):
+                yield event
+                await asyncio.sleep(1)
+                log("sent")
+
+    RUNS.append(fw.build([], [], log).clone(model=Pausing([], log)))
+    hibernate_env.client.start(first_letters).result()
+    assert LEDGER == ["model 0", "g", "sent", "o", "sent", "sent"]
+
+
+@hibernate.agent
+async def first_letters():
+    async for event in Runner.run_streamed(RUNS[-1], "go").stream_events():
+        if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
+            log(event.data.delta)
+
+
+def test_a_streamed_run_outside_an_agent_is_an_ordinary_one():
+    async def main():
+        result = Runner.run_streamed(fw.build(SCRIPT[:1], [invoice], log), "go")
+        [event async for event in result.stream_events()]
+        return result.final_output
+
+    assert asyncio.run(main()) == "INV-1"

@@ -13,6 +13,7 @@ from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
 import hibernate
 from hibernate.contrib.pydantic_ai import HibernateDurability
+from hibernate.runtime.foreign import warn_once
 from support import scripted_pydantic_ai as fw
 from support.shop import LEDGER, empty_ledger, invoice, log, pending, refund, send  # noqa: F401
 
@@ -65,8 +66,9 @@ async def with_iter(agent):
     async with agent.iter("go") as run:
         async for node in run:
             if Agent.is_call_tools_node(node) or Agent.is_model_request_node(node):
-                async with node.stream(run.ctx):
-                    pass
+                async with node.stream(run.ctx) as events:
+                    if Agent.is_model_request_node(node):  # Tools run as the block is left.
+                        [event async for event in events]
     return run.result.output
 
 
@@ -78,10 +80,11 @@ WAYS = [with_run_stream, with_events, with_handler, with_iter, with_own_run_id]
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_every_way_to_run_hibernates_and_pays_once(hibernate_env, way):
+def test_every_way_to_run_hibernates_and_pays_once(hibernate_env, way, caplog):
+    warn_once.cache_clear()
     agent = fw.build(SCRIPT, [invoice, refund], log)
     assert approved(hibernate_env, lambda: way(agent)) == ANSWER
-    assert LEDGER == ONCE_EACH
+    assert LEDGER == ONCE_EACH and caplog.text == ""
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -71,7 +71,7 @@ class TestHibernate(DurableEngineSuite):
 
     def expected_units(self, name):
         """Pinned, so that the suite cannot pass on an engine that records nothing."""
-        return [f"{name}_agent.run", "extra_tool"] if name == "Toolset" else None
+        return [f"{name}_agent.run", "echo"] if name == "Toolset" else None
 
     @pytest.fixture
     def anyio_backend(self):

@@ -1,0 +1,81 @@
+"""Both adapters on real Redis, with workers that are killed."""
+
+from pathlib import Path
+
+import pytest
+
+from support import scanning
+from support.servers import eventually
+from support.site import reaches
+
+EMAIL, CARD, API_KEY = "ada.lovelace@example.com", "4111 1111 1111 1111", "plain-looking-credential"
+APP = """
+from support import scripted_{name} as fw
+
+@hibernate.tool
+def refund(customer: str, cents: int) -> str:
+    log(f"refund {{hibernate.current_call().key}}")
+    die_once()
+    return "refunded"
+
+@refund.reconcile
+def find_refund(key, customer, cents):
+    return "refunded" if f"refund {{key}}" in logged() else hibernate.NOT_DONE
+
+@hibernate.tool(approval=True)
+def close(customer: str) -> str:
+    log("close")
+    return "closed"
+
+def look_up(customer: str) -> str:
+    log("look_up")
+    return "paid with {card}"
+
+who = {{"customer": "{email}"}}
+script = [[("look_up", who)], [("refund", who | {{"cents": 5}})], [("close", who)]]
+support = fw.build(script, [look_up, refund, close], log)
+support.model.credential = "{api_key}"
+
+@hibernate.agent
+async def case():
+    result = await fw.run(support, "I am {email}, and want my money back.")
+    await hibernate.receive("done")
+    return fw.output(result), len(fw.history(result))
+"""
+
+
+@pytest.mark.parametrize(("module", "name"), [("pydantic_ai", "pydantic_ai"), ("agents", "openai_agents")])
+def test_a_run_survives_a_kill_after_its_effect_and_shows_nothing_personal(
+    site, redis_server, monkeypatch, module, name
+):
+    pytest.importorskip(module)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    site.write(APP.format(name=name, email=EMAIL, card=CARD, api_key=API_KEY))
+    case = site.client.start("case", id="one")
+    site.crash()
+    assert len(site.ledger) == 4
+
+    worker = site.worker()
+    (call,) = reaches(case, "hibernated").pending_calls
+    assert call.arguments == {"customer": EMAIL}
+    waiting = site.cli("inspect", "one").stdout
+    assert all(part in waiting for part in ("close", "look_up", "support.model", "<EMAIL_1>")), waiting
+    worker.kill()
+
+    case.approve(call.id, by="maria")
+    site.worker()
+    eventually(lambda: case.status().waiting_for == ["done"])
+    reaches(case, "hibernated")
+    holding = site.cli("inspect", "one").stdout
+    print(waiting, holding)
+    case.signal("done")
+    assert case.result(timeout=60) == (f"paid with {CARD} | refunded | closed", 8)
+    assert [line.split()[0] for line in site.ledger] == [
+        *("model", "look_up", "model", "refund", "model", "close", "model")
+    ]
+
+    readable = scanning.in_store() + scanning.in_redis(redis_server) + scanning.under_store_key(site)
+    readable += (site.output + waiting + holding).encode()
+    assert scanning.matches([EMAIL, CARD, API_KEY], readable) == []
+    assert scanning.matches([EMAIL, API_KEY], scanning.under_agents_keys(site)) == [EMAIL]
+    assert "hibernate: at" not in site.output and "Traceback" not in site.output
