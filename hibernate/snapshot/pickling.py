@@ -45,6 +45,8 @@ _LIVE = (
     weakref.finalize,
     memoryview,
 )
+# Adapters list their frameworks' agents, models and tools. One that a module holds is saved by that name.
+definition_types: list[type] = []
 _IMMUTABLE_TYPE = 1 << 8
 _known_to_load: set[type] = set()
 _whole_classes: weakref.WeakSet[type] = weakref.WeakSet()
@@ -134,6 +136,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind: Any = type(value)
         self.last = kind
         self.types.add(kind)
+        if definition_types and issubclass(kind, tuple(definition_types)) and (home := find_home(value)):
+            return find_held, home
         if reducer := REDUCERS.get(kind):
             return reducer(value)
         # NotImplemented has pickle save a class or function by name, in __main__ too.
@@ -273,6 +277,12 @@ class Unpickler(pickle.Unpickler):
         if type(id) is list:
             return id[0]
         return self._shared[id] if isinstance(id, str) else self._refs[~id]
+
+
+def find_held(module: object, name: str) -> object:
+    if not isinstance(found := find_attribute(module, name), tuple(definition_types)):
+        raise TypeError(f"`{name}` is a {type(found).__name__} here. Make it as its module is imported")
+    return found
 
 
 def fill_class(kind: type, saved: tuple[Callable[[type, Any], None], Any]) -> None:

@@ -1,0 +1,294 @@
+"""The OpenAI Agents SDK on the journal: call `install()` once, then `Runner.run` in a hibernate agent.
+
+The SDK has a hook for its runner, but none for one model or tool call, and copies of the user's agents
+would show in hooks and results. So `install` wraps some of its functions, and one minor version is supported.
+"""
+
+# ruff: noqa: E402
+from hibernate.contrib._extras import require
+
+require("openai-agents")
+
+import asyncio
+import contextlib
+import copy
+import copyreg
+import functools
+import json
+import weakref
+from collections.abc import AsyncIterator, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+import agents
+import agents.tool
+from agents.items import RunItemBase
+from agents.memory.session import _call_session_method, _get_session_wrapper
+from agents.run import AgentRunner, set_default_agent_runner
+from agents.run_context import _FunctionToolApprovalKey
+from agents.run_internal import model_retry, run_loop, tool_execution, turn_preparation
+
+from hibernate.contrib import _steps as steps
+from hibernate.errors import BadArgument, Denied, NotInAgent, UnsaveableState
+from hibernate.runtime.branches import current_branches, framework_modules
+from hibernate.runtime.tools import NOT_DONE, Tool
+from hibernate.snapshot.manifest import Effect
+from hibernate.snapshot.reducers import REDUCERS
+
+__all__ = ["install"]
+
+_get_response, _stream_response = model_retry.get_response_with_retry, model_retry.stream_response_with_retry
+_get_tools, _start_streaming = turn_preparation.get_all_tools, run_loop.start_streaming
+_invoke = agents.tool._invoke_function_tool_with_metadata
+_describe_failure = agents.tool.maybe_invoke_function_tool_failure_error_function
+
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.error", "error")
+_LOCAL_TOOLS = (agents.ComputerTool, agents.CustomTool, agents.ApplyPatchTool, agents.LocalShellTool)
+_FOR_RESUMING = ("_last_processed_response", "_current_step_for_state", "_function_approval_identity")
+
+_effects: dict[str, Effect] = {}
+_agent_name: ContextVar[str] = ContextVar("hibernate_openai_agent")
+
+
+def install(*, effects: Mapping[str, Effect] | None = None) -> None:
+    """Journal every `Runner.run` in a hibernate agent. Runs elsewhere stay as they are.
+
+    A tool that is not a `@hibernate.tool` has the effect "once", unless `effects` gives its name another.
+    """
+    _effects.update(steps.check_effects(effects))
+    set_default_agent_runner(_Runner())
+    vars(agents.run).update(start_streaming=_streamed_run)
+    vars(run_loop).update(get_response_with_retry=_model_call, stream_response_with_retry=_model_stream)
+    vars(run_loop).update(get_all_tools=_checked_tools)
+    vars(tool_execution).update(_invoke_function_tool_with_metadata=_tool_call)
+    for module in (agents.tool, tool_execution):
+        vars(module).update(maybe_invoke_function_tool_failure_error_function=_failure_for_model)
+
+
+class _Runner(AgentRunner):
+    async def run(self, starting_agent: Any, input: Any, **options: Any) -> Any:
+        if not steps.in_agent():
+            return await super().run(starting_agent, input, **options)
+        options = _with_session(options)
+        async with _in_run(starting_agent, input, options.get("context")):
+            result = await super().run(starting_agent, input, **options)
+            while result.interruptions:
+                result = await super().run(starting_agent, await _decided(result, options), **options)
+            return result
+
+    def run_streamed(self, starting_agent: Any, input: Any, **options: Any) -> Any:
+        if not steps.in_agent():
+            return super().run_streamed(starting_agent, input, **options)
+        options = _with_session(options)
+        start = functools.partial(super().run_streamed, starting_agent, **options)
+        parts = [start(input)]
+
+        async def stream_events() -> AsyncIterator[Any]:
+            while True:
+                async with contextlib.aclosing(agents.RunResultStreaming.stream_events(parts[-1])) as events:
+                    async for event in events:
+                        yield event
+                if not parts[-1].interruptions:
+                    return
+                parts.append(start(await _decided(parts[-1], options)))
+                parts[0].__dict__ = vars(parts[-1])  # The caller's result is now that of the resumed run.
+
+        parts[0].stream_events = stream_events
+        return parts[0]
+
+
+def _with_session(options: dict[str, Any]) -> dict[str, Any]:
+    return options if options.get("session") is None else options | {"session": _Session(options["session"])}
+
+
+@contextlib.asynccontextmanager
+async def _in_run(agent: Any, input: Any, context: Any) -> AsyncIterator[None]:
+    context = context.context if isinstance(context, agents.RunContextWrapper) else context
+    prompt = input[-1:] if isinstance(input, list) else input if isinstance(input, str) else None
+    token = _agent_name.set(agent.name)
+    try:
+        with steps.at(await steps.begin_run(agent.name, prompt, context)):
+            yield
+    finally:
+        _agent_name.reset(token)
+
+
+async def _streamed_run(**run: Any) -> None:
+    if not steps.in_agent():
+        return await _start_streaming(**run)
+    async with _in_run(run["starting_agent"], run["starting_input"], run["context_wrapper"]):
+        return await _start_streaming(**run)
+
+
+async def _decided(result: Any, options: dict[str, Any]) -> agents.RunState[Any]:
+    """Once a person has answered each of the SDK's own requests for approval."""
+    state: agents.RunState[Any] = result.to_state()
+
+    async def ask(item: agents.ToolApprovalItem) -> None:
+        shown, nothing = _parsed(item.arguments), functools.partial(asyncio.sleep, 0)
+        try:
+            await steps.step(item.name or "", nothing, key=(item.call_id, shown), shown=shown, approval=True)
+        except Denied as denial:
+            state.reject(item, rejection_message=str(denial))
+        else:
+            state.approve(item)
+
+    await asyncio.gather(*map(ask, result.interruptions))
+    if isinstance(outer := options.get("context"), agents.RunContextWrapper) and state._context:
+        state._context.usage = outer.usage  # An agent as a tool counts towards its caller's.
+    return state
+
+
+async def _model_call(**request: Any) -> Any:
+    send = functools.partial(_get_response, **request)
+    return await (steps.step(f"{_agent_name.get()}.model", send) if steps.in_agent() else send())
+
+
+def _model_stream(**request: Any) -> AsyncIterator[Any]:
+    return (_journalled_stream if steps.in_agent() else _stream_response)(**request)
+
+
+async def _journalled_stream(**request: Any) -> AsyncIterator[Any]:
+    """Events pass at once, but the last, which the run acts on, only when all are saved."""
+    live, passed = asyncio.Queue[Any](), 0
+
+    async def collect() -> list[Any]:
+        events, has_ended = [], False
+        async for event in _stream_response(**request):
+            events.append(event)
+            if not (has_ended := has_ended or event.type in _LAST_EVENTS):
+                live.put_nowait(event)
+        return events
+
+    call = asyncio.create_task(steps.step(f"{_agent_name.get()}.model", collect))
+    call.add_done_callback(live.put_nowait)
+    try:
+        while (event := await live.get()) is not call:
+            passed += 1
+            yield event
+        for event in call.result()[passed:]:
+            yield event
+    finally:
+        call.cancel()
+
+
+async def _checked_tools(agent: Any, context: Any) -> Any:
+    tools = await _get_tools(agent, context)
+    for tool in tools if steps.in_agent() else ():
+        if isinstance(tool, Tool):
+            raise BadArgument(f"Give the agent `function_tool({tool.__name__})`, not the bare tool.")
+        if isinstance(tool, _LOCAL_TOOLS) or (isinstance(tool, agents.ShellTool) and tool.executor):
+            raise BadArgument(
+                f"A wake would make the calls of {type(tool).__name__} again. Use a function tool instead."
+            )
+    return tools
+
+
+async def _tool_call(*, function_tool: agents.FunctionTool, context: Any, arguments: str) -> Any:
+    invoke = functools.partial(_invoke, context=context, arguments=arguments)
+    if not steps.in_agent():
+        return await invoke(function_tool=function_tool)
+    function = steps.ours(getattr(function_tool, "__wrapped__", None))
+    with steps.at(context.tool_call_id):
+        if not (function_tool._is_agent_tool or function):
+            return await invoke(function_tool=_journalled(function_tool, context))
+        if function_tool.timeout_seconds is not None:
+            raise steps.refuse_timeout(function_tool.name)
+        with steps.calling(function, agents.RunContextWrapper, context.context):
+            return await invoke(function_tool=function_tool)
+
+
+def _journalled(tool: agents.FunctionTool, context: Any) -> agents.FunctionTool:
+    """A copy whose step lies inside the SDK's handling of errors, which would hide an unknown outcome."""
+    tool, effect, timeout = copy.copy(tool), _effects.get(tool.name, "once"), None
+    if effect == "once":
+        timeout, tool.timeout_seconds = tool.timeout_seconds, None
+    handles_errors = isinstance(tool.on_invoke_tool, agents.tool._FailureHandlingFunctionToolInvoker)
+    owner, attribute = (
+        (tool.on_invoke_tool, "_invoke_tool_impl") if handles_errors else (tool, "on_invoke_tool")
+    )
+    invoke = getattr(owner, attribute)
+
+    @functools.wraps(invoke)
+    async def as_step(given: Any, arguments: str) -> Any:
+        work, shown = functools.partial(invoke, given, arguments), _parsed(arguments)
+        return await steps.step(
+            tool.name, work, effect=effect, shown=shown, context=context.context, timeout=timeout
+        )
+
+    setattr(owner, attribute, as_step)
+    return tool
+
+
+async def _failure_for_model(*, error: BaseException, **call: Any) -> str | None:
+    """None raises it instead."""
+    if branches := current_branches():
+        if branches.dropped or isinstance(error, BadArgument | NotInAgent | UnsaveableState):
+            return None
+        if isinstance(error, Denied):
+            return str(error)
+    return await _describe_failure(error=error, **call)
+
+
+def _parsed(arguments: str | None) -> dict[str, Any]:
+    try:
+        return {**json.loads(arguments or "{}")}
+    except (ValueError, TypeError):
+        return {"arguments": arguments}
+
+
+class _Session:
+    """A replay gets the history as it was when the run began, and adds nothing to it twice."""
+
+    def __init__(self, session: Any) -> None:
+        if isinstance(session, agents.OpenAIConversationsSession) or hasattr(session, "run_compaction"):
+            raise BadArgument(
+                f"{type(session).__name__} cannot be journalled. Use a session that only stores items, or "
+                "pass `result.to_input_list()` to the next run."
+            )
+        self._session, self.session_id = session, session.session_id
+        self.session_settings = getattr(session, "session_settings", None)
+
+    async def get_items(self, limit: int | None = None, *, wrapper: Any = None) -> Any:
+        limits = () if limit is None else (limit,)
+        return await steps.step("session.get_items", self._work("get_items", wrapper, *limits))
+
+    async def add_items(self, items: list[Any], *, wrapper: Any = None) -> None:
+        async def find() -> Any:
+            return None if await self._work("get_items", wrapper, len(items))() == items else NOT_DONE
+
+        work = self._work("add_items", wrapper, items)
+        await steps.step("session.add_items", work, effect="once", reconcile=find)
+
+    async def pop_item(self, *, wrapper: Any = None) -> Any:
+        return await steps.step("session.pop_item", self._work("pop_item", wrapper), effect="once")
+
+    async def clear_session(self, *, wrapper: Any = None) -> None:
+        await steps.step("session.clear", self._work("clear_session", wrapper), effect="idempotent")
+
+    def _work(self, method: str, wrapper: Any, *args: Any) -> steps.Work[Any]:
+        wrapper = _get_session_wrapper(self._session, wrapper)
+        return functools.partial(_call_session_method, getattr(self._session, method), *args, wrapper=wrapper)
+
+
+def _reduce(value: Any) -> Any:
+    """Each weak reference doubles a field, and the rest that is left out serves only an interrupted run."""
+    fields = {
+        name: None if isinstance(field, weakref.ref) or name in _FOR_RESUMING else field
+        for name, field in vars(value).items()
+    }
+    return copyreg.__newobj__, (type(value),), fields  # type: ignore[attr-defined]
+
+
+framework_modules += ["agents.", __name__]
+steps.treat_as_definitions(
+    agents.AgentBase,
+    agents.Model,
+    agents.FunctionTool,
+    agents.InputGuardrail,
+    agents.OutputGuardrail,
+    agents.ToolInputGuardrail,
+    agents.ToolOutputGuardrail,
+)
+REDUCERS.update(dict.fromkeys((agents.Agent, agents.RunResult, *RunItemBase.__subclasses__()), _reduce))
+REDUCERS[_FunctionToolApprovalKey] = lambda key: (_FunctionToolApprovalKey._from_serialized, (str(key),))
