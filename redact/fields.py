@@ -94,6 +94,9 @@ def _hints_given_values(keys: tuple[str, ...], items: Sequence[Plain], inherited
         types = (item for name, item in fields if name in layouts.TYPE_KEYS and isinstance(item, str))
         inherited = next(filter(None, map(layouts.context_of, types)), inherited)
     hints: list[_Context] = list(layout_of(keys, inherited).hints)
+    names = [name for name, _ in fields]
+    if inherited == PERSON and all(name in names for name in ("role", "content", "id")):
+        hints[names.index("id")] = ""  # A chat message's own, and not its speaker's.
     labels = {
         index: _label_hint(item) for index, (name, item) in enumerate(fields) if name in layouts.NAMING_KEYS
     }

@@ -17,11 +17,13 @@ from collections.abc import Coroutine, Sequence
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
+from google.adk.agents.callback_context import CallbackContext
 from google.adk.agents.run_config import RunConfig
 from google.adk.errors import StaleSessionError
 from google.adk.errors.already_exists_error import AlreadyExistsError
 from google.adk.errors.session_not_found_error import SessionNotFoundError
 from google.adk.events.event import Event
+from google.adk.models.llm_response import LlmResponse
 from google.adk.platform.time import get_time
 from google.adk.platform.uuid import new_uuid
 from google.adk.plugins.base_plugin import BasePlugin
@@ -46,7 +48,9 @@ from hibernate.contrib._sessions import (
     parts_of,
     session_entry,
 )
+from hibernate.contrib._steps import treat_as_definitions
 from hibernate.errors import BadArgument
+from hibernate.runtime.branches import framework_modules
 from hibernate.runtime.journal import Part
 from hibernate.runtime.logbook.book import Change, Logbook
 from hibernate.runtime.logbook.entries import Entry
@@ -56,10 +60,15 @@ from hibernate.runtime.parts import begin_run, in_parts, journal_for, remembered
 
 __all__ = ["HibernateSessionService", "run_turn"]
 
+framework_modules += ["google.adk.", __name__]
+treat_as_definitions(Runner)
+
 _RUN_KEY = "hibernate_run"  # In the custom metadata of the events that one `run_turn` makes.
 _NO_EVENTS = GetSessionConfig(num_recent_events=0)
 
 _call: ContextVar[Part | None] = ContextVar("hibernate_adk_call", default=None)
+# The authors and branches that had given their answer, but had not been marked as ended, before a crash.
+_answered: ContextVar[set[tuple[str, str | None]]] = ContextVar("hibernate_adk_answered")
 
 
 class HibernateSessionService(BaseSessionService):
@@ -284,7 +293,9 @@ async def run_turn(
         return [event for event in events if (event.custom_metadata or {}).get(_RUN_KEY) == key]
 
     async def go_on() -> list[Event]:
-        if saved := await saved_events():
+        saved = await saved_events()
+        _answered.set(_with_final_answers(saved))
+        if saved:
             journal.insist_on(_unanswered(saved).__contains__)
             run = runner.run_async(**place, invocation_id=saved[0].invocation_id, run_config=config)
         else:
@@ -309,6 +320,23 @@ class _Calls(BasePlugin):
                 if any(call.id == id for call in event.get_function_calls()):
                     _call.set(Part(_part_name(event, id), object()))
                     break
+
+    async def before_model_callback(
+        self, *, callback_context: CallbackContext, **_: Any
+    ) -> LlmResponse | None:
+        place = callback_context.agent_name, callback_context.get_invocation_context().branch
+        if place not in (answered := _answered.get(set())):
+            return None
+        answered.remove(place)
+        return LlmResponse()  # ADK would ask the model again. An empty response ends the agent with no event.
+
+
+def _with_final_answers(events: Sequence[Event]) -> set[tuple[str, str | None]]:
+    newest = {event.branch: event for event in events}.values()
+    spoken = (event for event in newest if event.content and event.content.role == "model")
+    return {
+        (one.author, one.branch) for one in spoken if one.is_final_response() and not one.get_function_calls()
+    }
 
 
 def _part_name(event: Event, call_id: str | None) -> str:

@@ -32,9 +32,11 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt
 
 from hibernate.contrib._checkpoints import Saved, Thread, Value, Write, runs_in, shown
+from hibernate.contrib._steps import treat_as_definitions
 from hibernate.errors import BadArgument, WrongState
 from hibernate.redact.plain import WITHHELD
 from hibernate.runtime.boundaries import check_name, receive
+from hibernate.runtime.branches import framework_modules
 from hibernate.runtime.journal import Part
 from hibernate.runtime.logbook.book import Change, Logbook
 from hibernate.runtime.logbook.entries import Entry
@@ -44,6 +46,9 @@ from hibernate.runtime.logbook.shelf import Shelf, writing
 from hibernate.runtime.parts import begin_run, in_parts, journal_for, remembered
 
 __all__ = ["HibernateSaver", "run_graph"]
+
+framework_modules += ["langgraph.", __name__]
+treat_as_definitions(Pregel)
 
 _KIND = "LangGraph thread"
 _RUN_KEY = "hibernate_run"  # In the metadata of the checkpoints that one `run_graph` makes.

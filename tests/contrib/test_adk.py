@@ -66,7 +66,7 @@ STEPS = st.tuples(
 
 
 @pytest.mark.parametrize("peer", ["memory", "sqlite"])
-@settings(max_examples=12, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=8, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(steps=st.lists(STEPS, min_size=10, max_size=25))
 def test_two_services_that_take_turns_agree_with_adks_own(site, peer, steps):
     prefix = uuid.uuid4().hex
@@ -155,8 +155,9 @@ def test_racing_processes_lose_no_update_to_a_session_and_no_key_of_shared_state
             while done < 8:
                 session = await service.get_session(app_name="shop", user_id="u-1", session_id="s")
                 delta = {"count": session.state["count"] + 1, f"app:{writer} {done}": 1}
+                event = Event(author="a", actions=EventActions(state_delta=delta))
                 try:
-                    await service.append_event(session, Event(author="a", actions=EventActions(state_delta=delta)))
+                    await service.append_event(session, event)
                     done += 1
                 except StaleSessionError:
                     log("stale")

@@ -1,3 +1,4 @@
+import itertools
 import os
 import shutil
 import signal
@@ -48,7 +49,7 @@ def runner_of(root, service):
 async def main():
     events = await run_turn(runner, "Pay.", user_id="ada")
     parts = [part for event in events if event.content for part in event.content.parts]
-    return [part.text or part.function_response.response["result"] for part in parts if not part.function_call]
+    return [one.text or one.function_response.response["result"] for one in parts if not one.function_call]
 """
 
 
@@ -84,24 +85,31 @@ runner = runner_of(clerk("model", ["pay"], ["pay", "pay"]), HibernateSessionServ
 
 
 @pytest.mark.parametrize("names", [["one"], ["one", "two"]], ids=["one agent", "a sequence"])
-def test_killed_after_every_event_in_turn_nothing_is_repeated(site, nursery, names):
+def test_killed_after_any_event_nothing_is_repeated(site, nursery, monkeypatch, names):
+    monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "0.5")
     site.write(
         COMMON
         + f"""
 class Dying(HibernateSessionService):
     async def append_event(self, session, event):
         await super().append_event(session, event)
-        die_once(f"{{event.author}} {{event.actions.end_of_agent}} {{sum(bool(one.content) for one in session.events)}}")
+        if session.id == str(len(session.events)):
+            die_once(session.id)
         return event
 
 clerks = [clerk(name, ["pay"]) for name in {names}]
 runner = runner_of(SequentialAgent(name="all", sub_agents=clerks) if clerks[1:] else clerks[0], Dying())
 """
     )
-    handle = site.client.start("main")
-    assert nursery.until(ended(handle)) >= 4 * len(names)
-    assert handle.result(0) == ["paid", "Done."] * len(names)
-    assert site.ledger == [line for name in names for line in (f"{name} 0", "pay rent", f"{name} 1")]
+    expected = [line for name in names for line in (f"{name} 0", "pay rent", f"{name} 1")]
+    for event in itertools.count(1):
+        handle = site.client.start("main", id=str(event))
+        deaths = nursery.until(ended(handle))
+        assert (event, handle.result(0), site.ledger) == (event, ["paid", "Done."] * len(names), expected)
+        (site.folder / "ledger").unlink()
+        if not deaths:
+            break
+    assert event > 4 * len(names)
 
 
 def test_a_call_that_waits_for_approval_goes_on_in_another_process(site, nursery):

@@ -95,3 +95,14 @@ def test_only_the_number_of_a_card_is_a_card_and_only_its_code_a_cvv():
 def test_a_bare_json_number_is_left_for_the_redactor_to_quote():
     assert detect('{"zip": 97301}') == []
     assert Redactor().text('{"zip": 97301}') == '{"zip": "<POSTCODE_1>"}'
+
+
+def test_a_chat_messages_id_is_not_its_speakers():
+    id, redactor = "5b0e7c1e-8f0a-4d55-9a57-0c2f6f1d7a11", Redactor()
+    assert redactor.record({"role": "user", "content": "Hi.", "id": id, "name": "Ada Lovelace"}) == {
+        "role": "user",
+        "content": "Hi.",
+        "id": id,
+        "name": "<NAME_1>",
+    }
+    assert redactor.record({"role": "user", "id": id})["id"] == "<USER_ID_1>"
