@@ -30,7 +30,7 @@ class _Told(NamedTuple):
 def present_occasion(backend: Backend, stored: StoredAgent, control: Control) -> Occasion:
     at_ms, manifest = backend.cache.now_ms(), None
     with contextlib.suppress(UnreadableState):
-        manifest = head.manifest if (head := stored.read_head()) else None
+        manifest = head.manifest if (head := stored.read_head(or_logbook=True)) else None
     facts: tuple[object, ...]
     if manifest:
         reason = stored.open("note", control.note) if control.note else manifest.reason

@@ -61,7 +61,7 @@ def name_of(fleet: Fleet, name: str) -> str | None:
 
 def id_of(stored: StoredAgent) -> str | None:
     """None if the agent is gone. Needs the vault key, and raises `UnreadableState`."""
-    head = stored.read_head()
+    head = stored.read_head(or_logbook=True)
     if head is None and read_or_miss(stored, None) is None:
         raise stored.gone("head")
     return head.manifest.id if head else None

@@ -10,6 +10,7 @@ import contextlib
 import copy
 import functools
 import hashlib
+import itertools
 import json
 import secrets
 import weakref
@@ -69,6 +70,7 @@ _NO_EVENTS = GetSessionConfig(num_recent_events=0)
 _call: ContextVar[Part | None] = ContextVar("hibernate_adk_call", default=None)
 # The authors and branches that had given their answer, but had not been marked as ended, before a crash.
 _answered: ContextVar[set[tuple[str, str | None]]] = ContextVar("hibernate_adk_answered")
+_unseen: ContextVar[set[str]] = ContextVar("hibernate_adk_unseen")  # Events that a resumed run is not given.
 
 
 class HibernateSessionService(BaseSessionService):
@@ -108,7 +110,10 @@ class HibernateSessionService(BaseSessionService):
         self, *, app_name: str, user_id: str, session_id: str, config: GetSessionConfig | None = None
     ) -> Session | None:
         id = (session_id or "").strip()
-        return await asyncio.to_thread(self._read, app_name, user_id, id, config) if id else None
+        session = await asyncio.to_thread(self._read, app_name, user_id, id, config) if id else None
+        if session and (unseen := _unseen.get(None)):
+            session.events = [event for event in session.events if event.id not in unseen]
+        return session
 
     async def list_sessions(self, *, app_name: str, user_id: str | None = None) -> ListSessionsResponse:
         def read() -> list[Session | None]:
@@ -294,7 +299,10 @@ async def run_turn(
 
     async def go_on() -> list[Event]:
         saved = await saved_events()
-        _answered.set(_with_final_answers(saved))
+        # ADK would begin an agent afresh if it had ended and its parent had not yet moved on.
+        ends = {one.id for one in itertools.takewhile(_only_ends_agent, reversed(saved))}
+        _unseen.set(ends)
+        _answered.set(_with_final_answers([one for one in saved if one.id not in ends]))
         if saved:
             journal.insist_on(_unanswered(saved).__contains__)
             run = runner.run_async(**place, invocation_id=saved[0].invocation_id, run_config=config)
@@ -304,9 +312,11 @@ async def run_turn(
             async with contextlib.aclosing(run):
                 async for _ in run:
                     pass
+        _unseen.set(set())
         return (await saved_events())[1:]
 
-    return await remembered(key, go_on)
+    # In a task, so that what it sets is its own.
+    return await remembered(key, lambda: asyncio.ensure_future(go_on()))
 
 
 class _Calls(BasePlugin):
@@ -329,6 +339,10 @@ class _Calls(BasePlugin):
             return None
         answered.remove(place)
         return LlmResponse()  # ADK would ask the model again. An empty response ends the agent with no event.
+
+
+def _only_ends_agent(event: Event) -> bool:
+    return bool(event.actions.end_of_agent and not event.content)
 
 
 def _with_final_answers(events: Sequence[Event]) -> set[tuple[str, str | None]]:

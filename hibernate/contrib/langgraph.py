@@ -36,7 +36,8 @@ from hibernate.contrib._steps import treat_as_definitions
 from hibernate.errors import BadArgument, WrongState
 from hibernate.redact.plain import WITHHELD
 from hibernate.runtime.boundaries import check_name, receive
-from hibernate.runtime.branches import framework_modules
+from hibernate.runtime.branches import current_branches, framework_modules
+from hibernate.runtime.foreign import warn_once
 from hibernate.runtime.journal import Part
 from hibernate.runtime.logbook.book import Change, Logbook
 from hibernate.runtime.logbook.entries import Entry
@@ -221,6 +222,14 @@ class HibernateSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
+        if (
+            current_branches()
+            and metadata.get("source") == "input"
+            and _RUN_KEY not in config.get("metadata", {})
+        ):
+            warn_once(
+                "a graph", "it is invoked directly", "That would send its input twice: use run_graph()."
+            )
         return await writing(self.put, config, checkpoint, metadata, new_versions)
 
     async def aput_writes(

@@ -46,9 +46,9 @@ class Backend:
         summary = None
         with suppress(LostHead):
             summary = self.read_or_report(ref)
-        if isinstance(summary, Tombstone):
+        if isinstance(summary, Tombstone) or (summary and summary.is_logbook):
             self.cache.forget(ref)
-        elif summary and not summary.is_logbook:
+        elif summary:
             inbox = self.agent(ref).count_messages(summary.inbox_seen)
             card = _card(self.keys, summary.agent, summary.started_at_ms, summary.tag_digests)
             self.cache.track(

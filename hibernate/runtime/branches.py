@@ -78,7 +78,7 @@ class Branches(Stack):
             return False
         busy = [task for task, one in waiters.items() if not (task in resting or _waits_for_tasks(task, one))]
         # A framework makes a task of an event's wait, to race it with others.
-        return not busy or (all(map(is_bare_wait, busy)) and any(map(waits_in_framework, waiters)))
+        return not busy or (all(map(is_bare_wait, busy)) and any(map(_is_in_framework, waiters)))
 
 
 def current_branches(context: contextvars.Context | None = None) -> Branches | None:
@@ -117,15 +117,19 @@ def is_bare_wait(task: asyncio.Task[Any]) -> bool:
     return getattr(task.get_coro(), "__qualname__", "") in _HAND_OVERS
 
 
-def waits_in_framework(task: asyncio.Task[Any]) -> bool:
+def _is_in_framework(task: asyncio.Task[Any]) -> bool:
     frames = frames_of(task) if framework_modules else []
     modules = (str(frame.f_globals.get("__name__")) for frame in reversed(frames))
     owner = next((module for module in modules if not module.startswith(_PLUMBING)), "")
-    if not owner.startswith(tuple(framework_modules)):
+    return owner.startswith(tuple(framework_modules))
+
+
+def waits_in_framework(task: asyncio.Task[Any]) -> bool:
+    if not _is_in_framework(task):
         return False
     callbacks = getattr(getattr(task, "_fut_waiter", None), "_callbacks", None) or ()
     is_shield = any(getattr(callback, "__qualname__", "").startswith("shield.") for callback, _ in callbacks)
-    return is_shield or frames[-1].f_code.co_qualname in _HAND_OVERS
+    return is_shield or frames_of(task)[-1].f_code.co_qualname in _HAND_OVERS
 
 
 def _waits_for_tasks(task: asyncio.Task[Any], waiter: object) -> bool:

@@ -84,8 +84,18 @@ runner = runner_of(clerk("model", ["pay"], ["pay", "pay"]), HibernateSessionServ
     assert site.ledger == ["model 0", "pay rent", "model 1", "pay rent", "pay rent", "model 2"]
 
 
-@pytest.mark.parametrize("names", [["one"], ["one", "two"]], ids=["one agent", "a sequence"])
-def test_killed_after_any_event_nothing_is_repeated(site, nursery, monkeypatch, names):
+@pytest.mark.parametrize(
+    ("root", "names"),
+    [
+        ("one", ["one"]),
+        (
+            "SequentialAgent(name='all', sub_agents=[SequentialAgent(name='some', sub_agents=[one]), two])",
+            ["one", "two"],
+        ),
+    ],
+    ids=["one agent", "nested sequences"],
+)
+def test_killed_after_any_event_nothing_is_repeated(site, nursery, monkeypatch, root, names):
     monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "0.5")
     site.write(
         COMMON
@@ -97,8 +107,8 @@ class Dying(HibernateSessionService):
             die_once(session.id)
         return event
 
-clerks = [clerk(name, ["pay"]) for name in {names}]
-runner = runner_of(SequentialAgent(name="all", sub_agents=clerks) if clerks[1:] else clerks[0], Dying())
+one, two = clerk("one", ["pay"]), clerk("two", ["pay"])
+runner = runner_of({root}, Dying())
 """
     )
     expected = [line for name in names for line in (f"{name} 0", "pay rent", f"{name} 1")]
