@@ -7,7 +7,7 @@ from typing import Any
 
 from hibernate.runtime.presence import current_copy
 from hibernate.snapshot.parcels import MAX_VALUE_BYTES, wrap
-from hibernate.snapshot.pickling import CannotSave
+from hibernate.snapshot.pickling import CannotSave, Shared
 
 _ITEMS = "<items>"
 
@@ -19,6 +19,9 @@ class Changed:
 
 
 def fields_of(value: object) -> Mapping[Any, Any]:
+    """A resource has none: it belongs to the process."""
+    if any(value is resource for resource in _shared().values()):
+        return {}
     if isinstance(value, dict):
         return value
     if isinstance(value, list | set):
@@ -31,7 +34,7 @@ def fields_of(value: object) -> Mapping[Any, Any]:
 
 class Watch:
     def __init__(self, context: object) -> None:
-        self._context, self._shared = context, current_copy.get().host.resources.shared
+        self._context = context
         self._before = self._pickles()
 
     def changes(self) -> dict[Any, Any]:
@@ -43,10 +46,10 @@ class Watch:
     def repeat(self, changes: Mapping[Any, Any]) -> None:
         context, fields = self._context, fields_of(self._context)
         for name, value in changes.items():
-            held = fields.get(name)
-            if type(held) is type(value) and isinstance(held, list | dict | set):  # Others may hold it too.
+            held: Any = fields.get(name)
+            if isinstance(held, list | dict | set) and isinstance(value, type(held)):  # It may have aliases.
                 held.clear()
-                held.extend(value) if isinstance(held, list) else held.update(value)
+                getattr(held, "extend" if isinstance(held, list) else "update")(value)
             elif isinstance(context, dict):
                 context.pop(name, None) if value is ... else context.update({name: value})
             elif value is not ...:
@@ -58,5 +61,9 @@ class Watch:
         pickles = {}
         for name, value in fields_of(self._context).items():
             with contextlib.suppress(CannotSave):  # A client, which belongs to the process.
-                pickles[name] = wrap(value, self._shared, inline_bytes=MAX_VALUE_BYTES).data
+                pickles[name] = wrap(value, _shared(), inline_bytes=MAX_VALUE_BYTES).data
         return pickles
+
+
+def _shared() -> Shared:
+    return current_copy.get().host.resources.shared

@@ -29,15 +29,16 @@ T = TypeVar("T")
 Work = Callable[[], Awaitable[T]]
 
 RUN_PREFIX = "hibernate-"
+_PROMPT_DEPTH = 4  # A list, a message, its parts, and their text.
 _VOLATILE = re.compile(
     r"\d{4}-\d\d-\d\d|\d\d?:\d\d(:\d\d([.,]\d{1,9})?)?"  # A date or a time,
     r"|\b1\d{9}(\d{3}|\.\d{1,9})?\b"  # a Unix time,
-    r"|\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9a-f]{16,64}\b"  # or a random id.
+    r"|\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?!\d+\b)[0-9a-f]{16,64}\b"  # or a random id.
 )
 
 _place: ContextVar[tuple[object, ...]] = ContextVar("hibernate_place", default=())
 # For each wake: the inputs of recorded runs that were taken over by a run with other times or ids.
-_taken_over: weakref.WeakKeyDictionary[object, set[str]] = weakref.WeakKeyDictionary()
+_taken_over: weakref.WeakKeyDictionary[object, set[bytes]] = weakref.WeakKeyDictionary()
 
 
 class _Swapped(UnreadableState):
@@ -156,10 +157,10 @@ def calling(called: object, context_type: type, context: object) -> Iterator[Non
 
 async def begin_run(agent: str, prompt: object, context: object) -> str:
     """A run's id, which a replay gets again."""
-    texts = [*plain_parts(prompt), *plain_parts(context)]
-    exact = fingerprint(texts, {})
+    texts = [*plain_parts(prompt, _PROMPT_DEPTH), *plain_parts(context)]
+    exact = bytes.fromhex(fingerprint(texts, {}))  # The record shows no bytes, so no one can test a guess.
 
-    async def draw() -> tuple[str, str]:
+    async def draw() -> tuple[str, bytes]:
         return f"{RUN_PREFIX}{uuid.uuid4()}", exact
 
     run, recorded = await step(f"{agent}.run", draw, key=steady(texts))
@@ -177,13 +178,15 @@ async def begin_run(agent: str, prompt: object, context: object) -> str:
 
 
 def plain_parts(value: object, depth: int = 1) -> list[str]:
-    """Its text and whole numbers, down to its own fields. Clients and the like lie deeper, or are neither."""
+    """Its text and whole numbers, and those of its public fields or items, down to that depth."""
     if isinstance(value, str | int | uuid.UUID):
         return [str(value)]
-    if isinstance(value, list | tuple):
-        return [part for item in value for part in plain_parts(item, depth)]
-    fields = sorted(fields_of(value).items(), key=lambda pair: str(pair[0])) if depth else ()
-    return [part for _, item in fields if not isinstance(item, list) for part in plain_parts(item, 0)]
+    if not depth:
+        return []
+    fields = sorted(fields_of(value).items(), key=lambda pair: str(pair[0]))
+    public = (field for name, field in fields if not str(name).startswith("_"))
+    items = value if isinstance(value, list | tuple) else public
+    return [part for item in items for part in plain_parts(item, depth - 1)]
 
 
 def steady(texts: list[str]) -> list[str]:

@@ -69,7 +69,7 @@ class _Runner(AgentRunner):
     async def run(self, starting_agent: Any, input: Any, **options: Any) -> Any:
         if not steps.in_agent():
             return await super().run(starting_agent, input, **options)
-        options = _with_session(options)
+        options = _adapted(options)
         async with _in_run(starting_agent, input, options.get("context")):
             result = await super().run(starting_agent, input, **options)
             while result.interruptions:
@@ -79,13 +79,13 @@ class _Runner(AgentRunner):
     def run_streamed(self, starting_agent: Any, input: Any, **options: Any) -> Any:
         if not steps.in_agent():
             return super().run_streamed(starting_agent, input, **options)
-        options = _with_session(options)
-        start = functools.partial(super().run_streamed, starting_agent, **options)
-        parts = [start(input)]
+        options = _adapted(options)
+        start: Any = functools.partial(super().run_streamed, starting_agent, **options)
+        parts: list[Any] = [start(input)]
 
         async def stream_events() -> AsyncIterator[Any]:
             while True:
-                async with contextlib.aclosing(agents.RunResultStreaming.stream_events(parts[-1])) as events:
+                async with contextlib.aclosing(type(parts[-1]).stream_events(parts[-1])) as events:
                     async for event in events:
                         yield event
                 if not parts[-1].interruptions:
@@ -97,7 +97,10 @@ class _Runner(AgentRunner):
         return parts[0]
 
 
-def _with_session(options: dict[str, Any]) -> dict[str, Any]:
+def _adapted(options: dict[str, Any]) -> dict[str, Any]:
+    config = options.get("run_config")
+    if config.get("sandbox") if isinstance(config, dict) else config and config.sandbox:
+        raise BadArgument("A sandbox does not outlast a wake. Make this run inside a @hibernate.tool.")
     return options if options.get("session") is None else options | {"session": _Session(options["session"])}
 
 
@@ -113,7 +116,7 @@ async def _in_run(agent: Any, input: Any, context: Any) -> AsyncIterator[None]:
         _agent_name.reset(token)
 
 
-async def _streamed_run(**run: Any) -> None:
+async def _streamed_run(**run: Any) -> Any:
     if not steps.in_agent():
         return await _start_streaming(**run)
     async with _in_run(run["starting_agent"], run["starting_input"], run["context_wrapper"]):
@@ -174,7 +177,9 @@ async def _journalled_stream(**request: Any) -> AsyncIterator[Any]:
 
 async def _checked_tools(agent: Any, context: Any) -> Any:
     tools = await _get_tools(agent, context)
-    for tool in tools if steps.in_agent() else ():
+    if not steps.in_agent():
+        return tools
+    for tool in tools:
         if isinstance(tool, Tool):
             raise BadArgument(f"Give the agent `function_tool({tool.__name__})`, not the bare tool.")
         if isinstance(tool, _LOCAL_TOOLS) or (isinstance(tool, agents.ShellTool) and tool.executor):

@@ -12,7 +12,9 @@ import pytest
 
 import hibernate
 from hibernate.runtime.foreign import warn_once
+from hibernate.runtime.journal import Journal
 from hibernate.snapshot import sentinels
+from hibernate.testing import Environment
 from support.shop import KEYS, LEDGER, crash_at, empty_ledger, invoice, log, pending, refund, send  # noqa: F401
 
 REFUND = [[("invoice", {"customer": "c1"})], [("refund", {"cents": 100})]]
@@ -139,8 +141,11 @@ async def weekly(weeks):
 
 def test_runs_in_a_loop_keep_their_result_across_sleeps(build, hibernate_env):
     build(REFUND)
-    hibernate_env.crash(refund)
-    assert hibernate_env.client.start(weekly, 3).result() == ("INV-1 | refunded 100", 18, True)
+    case = hibernate_env.client.start(weekly, 3)
+    for _ in range(3):
+        hibernate_env.crash(refund)
+        hibernate_env.advance(timedelta(days=6))
+    assert case.result() == ("INV-1 | refunded 100", 18, True)
     assert LEDGER == ["model 0", "invoice", "model 1", "refund 100", "model 2"] * 3
 
 
@@ -290,3 +295,30 @@ def test_a_run_in_a_tool_is_part_of_that_call(build, hibernate_env):
     hibernate_env.crash(whole_run)
     assert hibernate_env.client.start(in_a_tool).result() == "INV-1"
     assert LEDGER == ["model 0", "invoice", "model 1"] * 2
+
+
+def test_a_dropped_value_in_the_prompt_does_not_upset_a_replay(build, monkeypatch):
+    monkeypatch.setenv("HIBERNATE_REDACT_DROP", "CARD")
+    build(REFUND)
+    with Environment() as env:
+        env.crash(refund)
+        case = env.client.start(live_card)
+        assert case.result() == "INV-1 | refunded 100"
+    assert LEDGER == ["model 0", "invoice", "model 1", "refund 100", "model 2"]
+
+
+@hibernate.agent
+async def live_card():
+    prompt = "My card is " + "4111111111111111"
+    await hibernate.checkpoint()
+    return fw.output(await fw.run(AGENT, prompt))
+
+
+def test_a_step_journals_no_more_late_in_a_conversation_than_early(build, hibernate_env, monkeypatch):
+    sizes, add = [], Journal.add
+    monkeypatch.setattr(
+        Journal, "add", lambda self, entry: (sizes.append(entry.outcome.size), add(self, entry))
+    )
+    build([[("send", {"text": "x" * 2000})]] * 9)
+    hibernate_env.client.start(once).result()
+    assert len(sizes) == 20 and sum(sizes[-3:-1]) < sum(sizes[1:3]) + 100

@@ -34,7 +34,7 @@ def look_up(customer: str) -> str:
 who = {{"customer": "{email}"}}
 script = [[("look_up", who)], [("refund", who | {{"cents": 5}})], [("close", who)]]
 support = fw.build(script, [look_up, refund, close], log)
-support.model.credential = "{api_key}"
+support.model.passed_on = "{api_key}"
 
 @hibernate.agent
 async def case():
@@ -66,8 +66,8 @@ def test_a_run_survives_a_kill_after_its_effect_and_shows_nothing_personal(
     site.worker()
     eventually(lambda: case.status().waiting_for == ["done"])
     reaches(case, "hibernated")
-    holding = site.cli("inspect", "one").stdout
-    print(waiting, holding)
+    holding = site.cli("inspect", "one", "--full").stdout
+    assert "paid with <CARD_1>" in holding
     case.signal("done")
     assert case.result(timeout=60) == (f"paid with {CARD} | refunded | closed", 8)
     assert [line.split()[0] for line in site.ledger] == [

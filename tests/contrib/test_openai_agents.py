@@ -8,6 +8,7 @@ pytest.importorskip("agents")
 import agents
 import pydantic
 from agents import GuardrailFunctionOutput, Runner, function_tool
+from agents.sandbox import SandboxRunConfig
 
 import hibernate
 from support import scripted_openai_agents as fw
@@ -144,28 +145,16 @@ def test_a_function_tool_built_by_hand_is_journalled(hibernate_env):
     assert approved(hibernate_env, agent)[0] == "sent | refunded 20000" and LEDGER.count("send {}") == 1
 
 
-class Memory:
-    session_id = "one"
-
-    def __init__(self):
-        self.items = [{"role": "user", "content": "earlier"}]
-
-    async def get_items(self, limit=None):
-        return self.items[-(limit or 0) :]
-
-    async def add_items(self, items):
-        self.items += items
-
-
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize("number", range(1, 10))
-def test_a_session_gets_each_item_once_wherever_the_worker_dies(hibernate_env, number, when):
-    session, crashed = Memory(), crash_at(hibernate_env, number, when)
+def test_a_session_gets_each_item_once_wherever_the_worker_dies(hibernate_env, tmp_path, number, when):
+    session, crashed = agents.SQLiteSession("one", tmp_path / "db"), crash_at(hibernate_env, number, when)
+    asyncio.run(session.add_items([{"role": "user", "content": "earlier"}]))
     agent = fw.build([[("refund", {"cents": 1})]], [function_tool(refund, needs_approval=True)], log)
     case = start(hibernate_env, agent, session=session)
     case.approve(pending(case).id, by="maria")
     assert case.result()[0] == "refunded 1" and crashed
-    kinds = [item.get("type") or item["content"] for item in session.items]
+    kinds = [item.get("type") or item["content"] for item in asyncio.run(session.get_items())]
     assert kinds == ["earlier", "go", "function_call", "function_call_output", "message"]
 
 
@@ -173,7 +162,8 @@ def test_a_session_gets_each_item_once_wherever_the_worker_dies(hibernate_env, n
     ("tools", "options", "match"),
     [
         ([agents.LocalShellTool(lambda request: "")], {}, "LocalShellTool"),
-        ([], {"session": type("Compacting", (Memory,), {"run_compaction": None})()}, "Compacting"),
+        ([], {"run_config": agents.RunConfig(sandbox=SandboxRunConfig())}, "sandbox does not outlast"),
+        ([], {"session": type("Compacting", (), {"run_compaction": None})()}, "Compacting"),
     ],
 )
 def test_what_would_escape_the_journal_is_refused(hibernate_env, tools, options, match):
@@ -258,3 +248,46 @@ def test_a_streamed_run_outside_an_agent_is_an_ordinary_one():
         return result.final_output
 
     assert asyncio.run(main()) == "INV-1"
+
+
+@hibernate.agent
+async def recovering():
+    try:
+        await Runner.run(RUNS[-1], "go")
+    except agents.AgentsException as error:
+        caught = type(error).__name__
+    await asyncio.gather(invoice("c1"))  # Under the journal, so a crash here replays the failed run.
+    return caught
+
+
+def test_a_guardrail_that_cut_off_a_model_call_does_so_again_on_a_wake(hibernate_env):
+    class Slow(fw.Scripted):
+        async def get_response(self, *args, **kwargs):
+            log("began")
+            await asyncio.sleep(60)
+
+    async def check(context, agent, given):
+        await asyncio.sleep(1)
+        return GuardrailFunctionOutput(None, True)
+
+    RUNS.append(fw.build([], [], log, input_guardrails=[agents.input_guardrail(check)]))
+    RUNS[-1].model = Slow([], log)
+    hibernate_env.crash(invoice)
+    assert hibernate_env.client.start(recovering).result() == "InputGuardrailTripwireTriggered"
+    assert LEDGER == ["began", "invoice", "invoice"]
+
+
+def test_an_effect_runs_to_its_end_once_when_a_parallel_call_fails_the_run(hibernate_env):
+    async def fail() -> str:
+        await asyncio.sleep(1)
+        raise ValueError
+
+    async def slow() -> str:
+        await asyncio.sleep(5)
+        return await send("late")
+
+    calls = [("fail", {}), ("slow", {}), ("refund", {"cents": 20_000})]
+    RUNS.append(fw.build([calls], [function_tool(fail, failure_error_function=None), slow, refund], log))
+    hibernate_env.crash(invoice)
+    assert hibernate_env.client.start(recovering).result() == "UserError"
+    assert LEDGER.count("send late") <= 1 and "refund 20000" not in LEDGER

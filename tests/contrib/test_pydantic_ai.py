@@ -1,4 +1,5 @@
 import asyncio
+import importlib
 import uuid
 from datetime import timedelta
 
@@ -7,7 +8,16 @@ import pytest
 pytest.importorskip("pydantic_ai")
 
 import pydantic
-from pydantic_ai import Agent, ModelResponse, RunContext, TextPart, Tool, ToolCallPart
+from pydantic_ai import (
+    Agent,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ModelResponse,
+    RunContext,
+    TextPart,
+    Tool,
+    ToolCallPart,
+)
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
@@ -216,3 +226,30 @@ def test_a_toolset_whose_calls_would_escape_the_journal_is_refused(hibernate_env
     with pytest.raises(hibernate.AgentFailed, match=match):
         start(hibernate_env, lambda: agent.run("go", toolsets=given)).result()
     assert asyncio.run(agent.run("go", toolsets=given)).output == "go"
+
+
+def test_the_frameworks_own_approval_can_wait_for_a_signal(hibernate_env):
+    tool, outputs = Tool(send, requires_approval=True), [str, DeferredToolRequests]
+    agent = fw.build([[("send", {"text": "hi"})]], [tool], log, output_type=outputs)
+
+    async def body():
+        first = await agent.run("go")
+        answers = {first.output.approvals[0].tool_call_id: await hibernate.receive("ok")}
+        results = DeferredToolResults(approvals=answers)
+        return (await agent.run(message_history=first.all_messages(), deferred_tool_results=results)).output
+
+    case = start(hibernate_env, body)
+    case.signal("ok", True)
+    assert case.result() == "sent" and LEDGER == ["model 0", "send hi", "model 1"]
+
+
+def test_an_mcp_tool_is_called_once_and_lets_the_agent_hibernate(hibernate_env):
+    server = pytest.importorskip("fastmcp.server").FastMCP("post")
+    server.tool(send)
+    toolset = importlib.import_module("pydantic_ai.mcp").MCPToolset(server, id="post")
+    agent = fw.build([[("send", {"text": "hi"})], SCRIPT[1]], [refund], log, toolsets=[toolset])
+
+    async def body():
+        return (await agent.run("go")).output
+
+    assert approved(hibernate_env, body) == "sent | refunded 20000" and LEDGER.count("send hi") == 1

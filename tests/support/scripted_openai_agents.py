@@ -56,7 +56,7 @@ def _call(name, arguments):
     )
 
 
-tool = agents.function_tool
+model, tool = Scripted, agents.function_tool
 
 
 def build(script, tools, log, *, effects=None, name="support", logs_as="model", **options):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from hibernate.errors import UnreadableState
 from hibernate.redact.plain import WITHHELD, Marker, to_plain
+from hibernate.runtime.privacy import UNOPENED
 from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
 from hibernate.snapshot.chunks import Content, Source, kind_of, number_of
 from hibernate.snapshot.lazy import BRANCH, SEGMENT, Entries, Lazy, parcels_under
@@ -52,7 +53,7 @@ class HistoryRecords:
         self._chunks, self._new, self._before = chunks, new, before
         self._links: dict[str, str] = {}
         self._paths: dict[str, Path] = {}
-        self.stand_ins: dict[type, Any] = {Lazy: self._stand_in}
+        self.stand_ins: dict[type, Any] = {**UNOPENED, Lazy: self._stand_in}
         self.made: list[Pending] = []
 
     def batches(self, state: object) -> Iterator[list[Segment]]:
