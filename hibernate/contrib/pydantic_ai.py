@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from datetime import timedelta
 from typing import Any
 
-from pydantic_ai import RunContext, ToolDenied, UserError
+from pydantic_ai import RunContext, ToolDenied
 from pydantic_ai import durable_exec as durable
 from pydantic_ai.agent import AbstractAgent, EventStreamHandler
 from pydantic_ai.models import Model
@@ -19,7 +19,7 @@ from pydantic_ai.tools import AgentDepsT
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, WrapperToolset
 
 from hibernate.contrib import _steps as steps
-from hibernate.errors import Cancelled, Denied, SignalTimeout
+from hibernate.errors import BadArgument, Cancelled, Denied, SignalTimeout
 from hibernate.runtime.boundaries import receive, sleep
 from hibernate.runtime.branches import Dropped, framework_modules
 from hibernate.runtime.tools import current_call
@@ -100,7 +100,7 @@ class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
     def _refuse_unjournalled(self, leaf: AbstractToolset[AgentDepsT]) -> None:
         is_journalled = any(one.wrapped is leaf for one in self._toolsets_by_id.values())
         if leaf._executes_tools and not (is_journalled or isinstance(leaf, FunctionToolset)):
-            raise UserError(
+            raise BadArgument(
                 f"A wake would make the calls of {type(leaf).__name__} again. Give the agent "
                 "`DynamicToolset(lambda ctx: toolset, id=...)` instead, whose calls are journalled."
             )

@@ -123,9 +123,12 @@ def waits_in_framework(task: asyncio.Task[Any]) -> bool:
     owner = next((module for module in modules if not module.startswith(_PLUMBING)), "")
     if not owner.startswith(tuple(framework_modules)):
         return False
-    callbacks = getattr(getattr(task, "_fut_waiter", None), "_callbacks", None) or ()
-    is_shield = any(getattr(callback, "__qualname__", "").startswith("shield.") for callback, _ in callbacks)
-    return is_shield or frames[-1].f_code.co_qualname in _HAND_OVERS
+    return is_shield(getattr(task, "_fut_waiter", None)) or frames[-1].f_code.co_qualname in _HAND_OVERS
+
+
+def is_shield(future: object) -> bool:
+    callbacks = getattr(future, "_callbacks", None) or ()
+    return any(getattr(callback, "__qualname__", "").startswith("shield.") for callback, _ in callbacks)
 
 
 def _waits_for_tasks(task: asyncio.Task[Any], waiter: object) -> bool:

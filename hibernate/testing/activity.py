@@ -4,7 +4,7 @@ import asyncio
 import enum
 from typing import Any
 
-from hibernate.runtime.branches import frames_of, is_bare_wait, waits_in_framework
+from hibernate.runtime.branches import frames_of, is_bare_wait, is_shield, waits_in_framework
 from hibernate.runtime.gate import Gate
 from hibernate.runtime.replay import Replay
 from hibernate.runtime.supervision import Supervision
@@ -46,7 +46,6 @@ def activity_of(task: asyncio.Task[Any], *, in_tool: bool, has_sockets: bool) ->
 
 
 def _stands_for_tasks(future: Any) -> bool:
-    if isinstance(future, asyncio.Task) or type(future).__name__ == "_GatheringFuture":
-        return True
-    callbacks = getattr(future, "_callbacks", None) or ()
-    return any(getattr(callback, "__qualname__", "").startswith("shield.") for callback, _ in callbacks)
+    return (
+        isinstance(future, asyncio.Task) or type(future).__name__ == "_GatheringFuture" or is_shield(future)
+    )

@@ -256,6 +256,7 @@ async def recovering():
         await Runner.run(RUNS[-1], "go")
     except agents.AgentsException as error:
         caught = type(error).__name__
+    await asyncio.sleep(10)  # The SDK does not wait for the calls that it gives up on.
     await asyncio.gather(invoice("c1"))  # Under the journal, so a crash here replays the failed run.
     return caught
 
@@ -290,4 +291,4 @@ def test_an_effect_runs_to_its_end_once_when_a_parallel_call_fails_the_run(hiber
     RUNS.append(fw.build([calls], [function_tool(fail, failure_error_function=None), slow, refund], log))
     hibernate_env.crash(invoice)
     assert hibernate_env.client.start(recovering).result() == "UserError"
-    assert LEDGER.count("send late") <= 1 and "refund 20000" not in LEDGER
+    assert LEDGER == ["model 0", "send late", "invoice", "invoice"]
