@@ -1,5 +1,6 @@
 import itertools
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -11,6 +12,7 @@ from support.forking import NO_TELEMETRY
 pytest.importorskip("google.adk")
 os.environ.update(NO_TELEMETRY)
 
+ROOT = Path(__file__).parents[2]
 COMMON = """
 from google.adk.agents import LlmAgent, SequentialAgent
 from google.adk.apps import App, ResumabilityConfig
@@ -53,10 +55,6 @@ async def main():
 """
 
 
-def ended(handle):
-    return lambda: handle.status().state in ("completed", "failed", "needs_attention")
-
-
 @pytest.mark.parametrize("loses_redis", [False, True])
 def test_killed_between_an_effect_and_its_event_a_turn_finishes_with_nothing_repeated(
     site, nursery, loses_redis
@@ -79,7 +77,7 @@ runner = runner_of(clerk("model", ["pay"], ["pay", "pay"]), HibernateSessionServ
 """
     )
     handle = site.client.start("main")
-    assert nursery.until(ended(handle)) == 2
+    assert nursery.until_ended(handle) == 2
     assert handle.result(0) == ["paid", "paid", "paid", "Done."]
     assert site.ledger == ["model 0", "pay rent", "model 1", "pay rent", "pay rent", "model 2"]
 
@@ -114,7 +112,7 @@ runner = runner_of({root}, Dying())
     expected = [line for name in names for line in (f"{name} 0", "pay rent", f"{name} 1")]
     for event in itertools.count(1):
         handle = site.client.start("main", id=str(event))
-        deaths = nursery.until(ended(handle))
+        deaths = nursery.until_ended(handle)
         assert (event, handle.result(0), site.ledger) == (event, ["paid", "Done."] * len(names), expected)
         (site.folder / "ledger").unlink()
         if not deaths:
@@ -138,20 +136,80 @@ runner = runner_of(clerk("model", ["pay", "large"], tools=[pay, large]), Hiberna
     nursery.until(lambda: handle.status().state == "hibernated")
     nursery.stop(signal.SIGTERM)
     handle.approve(handle.status().pending_calls[0].id)
-    nursery.until(ended(handle))
+    nursery.until_ended(handle)
     assert handle.result(0) == ["paid", "approved", "Done."]
     assert site.ledger == ["model 0", "pay rent", "large", "model 1"]
 
 
 def test_the_example_sleeps_between_messages(site, nursery):
-    shutil.copy(Path(__file__).parents[2] / "examples/adk_refunds.py", site.folder / "app.py")
+    shutil.copy(ROOT / "examples/adk_refunds.py", site.folder / "app.py")
     handle = site.client.start("support", "ada@example.com", id="ticket-1")
     handle.signal("message", "Please refund order 1042.")
     nursery.until(lambda: "Refunding" in site.output and handle.status().state == "hibernated")
     nursery.stop()
     for text in ("And 7.", "close"):
         handle.signal("message", text)
-    nursery.until(ended(handle))
+    nursery.until_ended(handle)
     assert handle.result(0) == ["Order 1042 is refunded.", "Order 7 is refunded."]
     assert site.output.count("Refunding order") == 2
     assert "is refunded" in site.cli("inspect", "session/shop/ada@example.com/ticket-1").stdout
+
+
+def test_the_code_in_the_docs_runs(site, nursery):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/adk.md").read_text(), re.DOTALL)
+    example = (ROOT / "examples/adk_refunds.py").read_text().partition("@hibernate.tool")[0]
+    site.write(example + "model = ScriptedModel(model='scripted')", "models")
+    site.write(code)
+    handle = site.client.start("support", "ada")
+    handle.signal("message", "Refund 1042.")
+    nursery.until_ended(handle)
+    assert handle.result(0) == "refunded 1042"
+
+
+def test_a_retry_after_a_tools_error_repeats_neither_its_neighbours_effect_nor_the_model_call(site, nursery):
+    site.write(
+        COMMON
+        + """
+@hibernate.tool
+def fragile(what: str) -> str:
+    if first_time("fragile"):
+        time.sleep(0.5)
+        raise ValueError("refused")
+    return "mended"
+
+runner = runner_of(clerk("model", ["pay", "fragile"], tools=[pay, fragile]), HibernateSessionService())
+"""
+    )
+    handle = site.client.start("main")
+    nursery.until_ended(handle)
+    assert handle.status().state == "failed"
+    handle.retry()
+    nursery.until_ended(handle)
+    assert handle.result(0) == ["paid", "mended", "Done."]
+    assert site.ledger == ["model 0", "pay rent", "model 1"]
+
+
+def test_one_of_two_parallel_agents_ends_and_the_other_outlives_a_kill_and_is_cancelled(site, nursery):
+    site.write(
+        COMMON
+        + """
+from google.adk.agents import ParallelAgent
+
+async def wait(what: str) -> str:
+    await pay("fee")
+    while "quick 1" not in logged():
+        await asyncio.sleep(0.02)
+    await asyncio.sleep(0.5)
+    die_once()
+    return await hibernate.receive("never")
+
+both = ParallelAgent(name="both", sub_agents=[clerk("quick", ["pay"]), clerk("slow", ["wait"], tools=[wait])])
+runner = runner_of(both, HibernateSessionService())
+"""
+    )
+    handle = site.client.start("main")
+    assert nursery.until(lambda: handle.status().state == "hibernated") == 1
+    handle.cancel()
+    nursery.until_ended(handle)
+    assert handle.status().state == "cancelled"
+    assert sorted(site.ledger) == ["pay fee", "pay rent", "quick 0", "quick 1", "slow 0"]

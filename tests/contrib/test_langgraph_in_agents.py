@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -14,6 +15,7 @@ os.environ.update(NO_TELEMETRY)
 
 from hibernate.contrib.langgraph import HibernateSaver
 
+ROOT = Path(__file__).parents[2]
 COMMON = """
 import operator, random
 from typing import Annotated, TypedDict
@@ -68,10 +70,6 @@ async def chat():
 """
 
 
-def ended(handle):
-    return lambda: handle.status().state in ("completed", "failed", "needs_attention")
-
-
 def asleep(handle):
     return lambda: handle.status().state not in ("ready", "running")
 
@@ -94,7 +92,7 @@ SAVER = Dying()
 """
     site.write(COMMON + dying + CHAT)
     handle = site.client.start("chat")
-    assert nursery.until(ended(handle)) == 2
+    assert nursery.until_ended(handle) == 2
     assert handle.result(0) == ["Pay twice.", "done", "paid rent", "done", "paid rent", "done"]
     assert site.ledger == ["model 0", "pay rent", "model 1", "pay rent", "model 2"]
 
@@ -131,7 +129,7 @@ graph = line(outer, checkpointer=Dying())
     handle = site.client.start("main")
     handle.signal("resume", "one")
     handle.signal("resume", "two")
-    assert nursery.until(ended(handle)) >= 10
+    assert nursery.until_ended(handle) >= 10
     paid = ["outer", "deposit", "deposit", "one", "two"]
     assert handle.result(0) == ["input", *(f"paid {what}" for what in paid)]
     assert site.ledger == [f"pay {what}" for what in paid]
@@ -155,7 +153,7 @@ graph = builder.compile(checkpointer=HibernateSaver())
 """
     )
     handle = site.client.start("main", id="twins")
-    assert nursery.until(ended(handle)) == 1
+    assert nursery.until_ended(handle) == 1
     assert handle.result(0) == ["input", "paid same", "paid same"]
     assert site.ledger == ["branch False", "pay same", "branch True", "pay same"]
 
@@ -184,7 +182,7 @@ async def node(state):
 def test_a_node_that_would_not_repeat_its_call_stops_the_agent_before_a_second_effect(site, nursery, node):
     site.write(COMMON + node + "graph = line(node, checkpointer=HibernateSaver())")
     handle = site.client.start("main")
-    assert nursery.until(ended(handle)) == 1
+    assert nursery.until_ended(handle) == 1
     assert handle.status().reason.startswith("drifted")
     assert len(site.ledger) == 1
 
@@ -210,7 +208,7 @@ graph = builder.add_edge(START, "node").compile(checkpointer=HibernateSaver())
 """
     )
     handle = site.client.start("main")
-    nursery.until(ended(handle))
+    nursery.until_ended(handle)
     with pytest.raises(hibernate.AgentFailed, match="refused"):
         handle.result(0)
     handle.retry()
@@ -239,7 +237,7 @@ async def twice():
 """
     )
     handle = site.client.start("twice")
-    assert nursery.until(ended(handle)) == 4
+    assert nursery.until_ended(handle) == 4
     assert handle.result(0) == (["paid a1", "paid a2"], ["paid a1", "paid a2", "paid b1", "paid b2"])
     assert site.ledger == ["pay a1", "pay a2", "pay b1", "pay b2"]
 
@@ -264,7 +262,7 @@ graph = line(node, checkpointer=HibernateSaver())
     assert handle.status().state == "hibernated"
     nursery.stop()
     handle.approve(handle.status().pending_calls[0].id)
-    nursery.until(ended(handle))
+    nursery.until_ended(handle)
     assert handle.result(0) == ["input", "paid small", "approved"]
     assert site.ledger == ["pay small", "large"]
 
@@ -301,15 +299,81 @@ graph = line(node, checkpointer=Freezing())
 
 
 def test_the_example_hibernates_on_its_interrupt_and_refunds_in_another_process(site, nursery):
-    shutil.copy(Path(__file__).parents[2] / "examples/langgraph_refunds.py", site.folder / "app.py")
+    shutil.copy(ROOT / "examples/langgraph_refunds.py", site.folder / "app.py")
     handle = site.client.start("dispute", "Please refund order 1042.", id="ticket-1")
     nursery.until(asleep(handle))
     assert (handle.status().state, list(handle.status().waiting_for)) == ("hibernated", ["approval"])
     nursery.stop()
     handle.signal("approval", True)
-    nursery.until(ended(handle))
+    nursery.until_ended(handle)
     assert handle.result(0) == "Order 1042 is refunded."
     assert site.output.count("Refunding order 1042.") == 1
     assert "is refunded" in site.cli("inspect", "thread/ticket-1").stdout
     handle.erase()
     assert HibernateSaver().get_tuple({"configurable": {"thread_id": "ticket-1"}}) is None
+
+
+def test_the_code_in_the_docs_runs(site, nursery):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/langgraph.md").read_text(), re.DOTALL)
+    site.write(code)
+    handle = site.client.start("dispute", "1042")
+    handle.signal("resume", True)
+    nursery.until_ended(handle)
+    assert handle.result(0) == "refunded 1042"
+
+
+def test_a_cancel_reaches_a_node_and_the_agents_clean_up_and_a_direct_invocation_is_warned_of(site, nursery):
+    site.write(
+        COMMON
+        + """
+async def node(state):
+    await hibernate.receive("never")
+    await pay("rent")
+
+async def idle(state):
+    pass
+
+graph = line(node, checkpointer=HibernateSaver())
+
+@hibernate.agent
+async def careful():
+    held = graph  # Saved by its name.
+    try:
+        await hibernate.checkpoint()
+        await run_graph(held, {"done": []})
+    finally:
+        await pay("fee")
+        await line(idle, checkpointer=HibernateSaver()).ainvoke({"done": []}, {"thread_id": "direct"})
+"""
+    )
+    handle = site.client.start("careful")
+    nursery.until(asleep(handle))
+    assert "use run_graph()" not in site.output
+    handle.cancel()
+    nursery.until_ended(handle)
+    assert (handle.status().state, site.ledger) == ("cancelled", ["pay fee"])
+    assert "use run_graph()" in site.output
+
+
+def test_a_graph_that_a_module_holds_runs_in_each_new_test_environment(bare_site, no_redis_on_path):
+    bare_site.write(
+        COMMON
+        + """
+import pytest
+
+async def node(state):
+    return {"done": [await pay("rent"), interrupt("more?")]}
+
+graph = line(node, checkpointer=HibernateSaver())
+
+@pytest.mark.parametrize("answer", ["yes", "no"])
+def test_it(hibernate_env, answer):
+    handle = hibernate_env.start(main, id="same")
+    handle.signal("resume", answer)
+    assert handle.result() == ["input", "paid rent", answer]
+""",
+        "test_app",
+    )
+    done = bare_site.python("-m", "pytest", "-q", "-p", "no:cacheprovider")
+    assert "2 passed" in done.stdout, done.stdout
+    assert bare_site.ledger == ["pay rent"] * 2 and not (bare_site.folder / ".hibernate").exists()

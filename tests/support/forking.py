@@ -62,6 +62,11 @@ class Nursery:
     def has_died(self):
         return bool(select.select([self._process.stdout], [], [], 0)[0])
 
+    def until_ended(self, handle):
+        return self.until(
+            lambda: handle.status().state in ("completed", "failed", "cancelled", "needs_attention")
+        )
+
     def until(self, is_done):
         """Replaces each worker that kills itself. Gives how many did."""
         deaths = 0
