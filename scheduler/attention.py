@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import logging
 import pkgutil
 import threading
 import time
@@ -10,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from hibernate import log
 from hibernate.client import AsyncHandle, Handle, Status
 from hibernate.client.sighting import handle_of
 from hibernate.errors import AgentNotFound, Unavailable, UnreadableState
@@ -17,10 +17,7 @@ from hibernate.runtime.backend import Backend
 from hibernate.runtime.storage.losses import reason_for
 from hibernate.scheduler.occasions import is_told, note_told, present_occasion
 from hibernate.scheduler.rebuild import track
-from hibernate.snapshot.exceptions import traceback_text
 from hibernate.store.attention import Claim
-
-log = logging.getLogger("hibernate")
 
 _PATIENCE_LEASES = 6
 _AT_ONCE = 8  # A call that is older than a lease gives its place up,
@@ -58,18 +55,28 @@ class Teller:
 
     def _try(self, claim: Claim) -> None:
         if claim.tries:
-            log.warning("Telling of agent %s again: the hook has not returned for it yet.", claim.ref)
+            log.warning(
+                "hook_repeated",
+                "Telling of agent %(ref)s again: the hook has not returned for it yet.",
+                ref=claim.ref,
+            )
         pause_ms = None
         try:
             self._tell(claim)
         except BaseException as error:  # Also a hook's sys.exit().
-            kind, where = type(error).__name__, traceback_text(error).rstrip()
-            log.error("Could not tell of agent %s: %s\n%s", claim.ref, kind, where)
+            log.error(
+                "hook_failed",
+                "Could not tell of agent %(ref)s: %(error)s\n%(where)s",
+                ref=claim.ref,
+                error=error,
+            )
             pause_ms = min(_FIRST_PAUSE_MS << min(claim.tries, 20), _LONGEST_PAUSE_MS)
         try:
             self._untold.settle(claim, again_in_ms=pause_ms)
         except Unavailable:
-            log.warning("The claim to tell of agent %s is left to run out.", claim.ref)
+            log.warning(
+                "hook_unrecorded", "The claim to tell of agent %(ref)s is left to run out.", ref=claim.ref
+            )
 
     def _tell(self, claim: Claim) -> None:
         backend, stored = self._backend, self._backend.agent(claim.ref)
@@ -84,7 +91,12 @@ class Teller:
             try:
                 note_told(stored, occasion)
             except Unavailable as error:  # No cause to call the hook again.
-                log.warning("%s A rebuild of Redis may tell of agent %s again.", error, claim.ref)
+                log.warning(
+                    "hook_unrecorded",
+                    "%(problem)s A rebuild of Redis may tell of agent %(ref)s again.",
+                    ref=claim.ref,
+                    error=error,
+                )
         return None
 
     def _call(self, handle: Handle[Any], status: Status, seconds: float) -> None:

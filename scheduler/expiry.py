@@ -1,17 +1,15 @@
 """Delete agents that ended, or were erased, longer ago than HIBERNATE_EXPIRE_SECONDS, and expired notes."""
 
 import functools
-import logging
 import threading
 
+from hibernate import log
 from hibernate.errors import StoreUnavailable, UnreadableState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.erasure import finish_removal
 from hibernate.runtime.notebook.sweeping import sweep_all_due
 from hibernate.scheduler.scanning import for_each_agent
 from hibernate.snapshot.manifest import ENDED, Summary, Tombstone
-
-log = logging.getLogger("hibernate")
 
 _SCANS_PER_EXPIRY = 10
 _LEASES_PER_SWEEP = 3
@@ -43,7 +41,7 @@ def _expire(backend: Backend, now_ms: int, age_ms: float, ref: str) -> None:
     try:
         _expire_or_raise(backend, now_ms, age_ms, ref)
     except (UnreadableState, StoreUnavailable) as error:  # The next scan tries again.
-        log.error("Agent %s cannot be expired: %s", ref, error)
+        log.error("expiry_failed", "Agent %(ref)s cannot be expired: %(problem)s", ref=ref, error=error)
 
 
 def _expire_or_raise(backend: Backend, now_ms: int, age_ms: float, ref: str) -> None:

@@ -1,20 +1,18 @@
 """The scheduler's loop. Every worker runs one; none leads, since claiming a due agent is atomic."""
 
 import contextlib
-import logging
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from hibernate import log
 from hibernate.errors import Unavailable, WrongKey
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.roster import Attendance
 from hibernate.scheduler.attention import Teller
 from hibernate.scheduler.expiry import expire_if_due, sweep_notes_if_due
 from hibernate.scheduler.rebuild import rebuild_if_needed, track
-
-log = logging.getLogger("hibernate")
 
 _TICK_SECONDS = 0.05
 _REBUILD_CHECK_SECONDS = 0.5
@@ -73,7 +71,7 @@ def schedule_until_stopped(backend: Backend, on_attention: str | None = None) ->
     """Until SIGTERM, SIGINT or a rotation to keys that it lacks."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), scheduling(backend, on_attention=on_attention):
-        log.info("Scheduler ready, for all queues.")
+        log.info("scheduler_ready", "Scheduler ready, for all queues.")
         while True:
             time.sleep(0.1)  # Another thread may get the signal, which would not end a longer wait.
             backend.keys.refresh_if_old()
@@ -88,10 +86,9 @@ def _repeat(chore: Callable[[], None], seconds: float, stopping: threading.Event
             failing = False
         except Exception as error:
             if not failing:
+                where = "" if isinstance(error, Unavailable | WrongKey) else "\n%(where)s"
                 log.warning(
-                    "The scheduler will try again. %s",
-                    error,
-                    exc_info=not isinstance(error, Unavailable | WrongKey),
+                    "scheduler_retrying", "The scheduler will try again. %(problem)s" + where, error=error
                 )
             failing = True
         stopping.wait(1 if failing else seconds)

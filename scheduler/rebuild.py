@@ -1,15 +1,13 @@
 """Rebuild Redis from the store, which holds the truth."""
 
 import functools
-import logging
 import secrets
 import threading
 
+from hibernate import log
 from hibernate.errors import UnreadableState
 from hibernate.runtime.backend import Backend
 from hibernate.scheduler.scanning import for_each_agent
-
-log = logging.getLogger("hibernate")
 
 
 def rebuild_if_needed(backend: Backend, stopping: threading.Event) -> None:
@@ -35,7 +33,7 @@ def track(backend: Backend, ref: str) -> None:
     try:
         backend.track(ref)
     except UnreadableState as error:  # One damaged agent must not keep the others asleep.
-        log.error("Agent %s cannot be scheduled: %s", ref, error)
+        log.error("agent_unreadable", "Agent %(ref)s cannot be scheduled: %(problem)s", ref=ref, error=error)
 
 
 def _check_head(backend: Backend, ref: str) -> None:
@@ -44,5 +42,5 @@ def _check_head(backend: Backend, ref: str) -> None:
         if backend.cache.state(ref) in ("hibernated", "paused"):
             backend.agent(ref).read_head()
     except UnreadableState as error:
-        log.error("Agent %s needs attention: %s", ref, error)
+        log.error("agent_unreadable", "Agent %(ref)s needs attention: %(problem)s", ref=ref, error=error)
         backend.report(ref, error)

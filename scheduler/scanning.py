@@ -1,16 +1,14 @@
 """Visit every agent in the store, however often requests fail."""
 
 import itertools
-import logging
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 
+from hibernate import log
 from hibernate.errors import StoreUnavailable
 from hibernate.runtime.storage.stored_agent import agent_refs
 from hibernate.store.interface import Store
-
-log = logging.getLogger("hibernate")
 
 _THREADS, _BATCH = 8, 64
 _PAUSE_SECONDS = 0.2
@@ -32,7 +30,12 @@ def for_each_agent(store: Store, visit: Callable[[str], None]) -> Iterator[None]
                     failed.append(ref)
                     if not has_warned:
                         has_warned = True
-                        log.warning("%s Agent %s will be tried again.", error, ref)
+                        log.warning(
+                            "scan_retried",
+                            "%(problem)s Agent %(ref)s will be tried again.",
+                            ref=ref,
+                            error=error,
+                        )
             yield
 
 

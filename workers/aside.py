@@ -6,7 +6,6 @@ go back, until one is left that dies alone. Only that counts against it.
 
 import asyncio
 import contextlib
-import logging
 import math
 import multiprocessing
 import secrets
@@ -16,6 +15,7 @@ import time
 from collections.abc import Sequence
 from multiprocessing.connection import Connection, wait
 
+from hibernate import log
 from hibernate.errors import RedisUnavailable
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.host import Host, hosting
@@ -23,8 +23,6 @@ from hibernate.runtime.loop import AgentLoop
 from hibernate.runtime.registry import agent_modules
 from hibernate.workers.processes import describe_exit, start_child
 from hibernate.workers.wakes import Wakes
-
-log = logging.getLogger("hibernate")
 
 _MOST_PROCESSES = 4
 _GIVE_UP_SECONDS = 60
@@ -64,7 +62,11 @@ class Aside:
                     self._start()
                 side = min(self._open, key=lambda side: len(side.refs))
                 side.refs.add(ref)
-            log.warning("Agent %s runs in a separate process, as several workers have died under it.", ref)
+            log.warning(
+                "agent_set_aside",
+                "Agent %(ref)s runs in a separate process, as several workers have died under it.",
+                ref=ref,
+            )
             side.pipe.send(ref)
         return True
 
@@ -102,11 +104,18 @@ class Aside:
         side.process.join()
         if not (side.has_started or self._is_stopping):
             self._failed_at = time.monotonic()
-            log.error("A side process did not start (%s), so suspects run here.", describe_exit(side.process))
+            log.error(
+                "side_process_failed",
+                "A side process did not start (%(exit)s), so suspects run here.",
+                exit=describe_exit(side.process),
+            )
         elif len(side.refs) == 1 and not self._is_stopping:
             (ref,) = side.refs
             log.warning(
-                "The process that ran agent %s alone has died (%s).", ref, describe_exit(side.process)
+                "side_process_died",
+                "The process that ran agent %(ref)s alone has died (%(exit)s).",
+                ref=ref,
+                exit=describe_exit(side.process),
             )
             with contextlib.suppress(RedisUnavailable):
                 self._cache.blame(ref, worker=side.name)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from contextvars import ContextVar
 
+from hibernate import observing
 from hibernate.errors import BadArgument, HibernateError
 from hibernate.runtime.backend import Backend, open_backend
 from hibernate.runtime.host import hosting
@@ -54,3 +55,4 @@ async def _attend(backend: Backend, ref: str, import_problem: str | None) -> Non
     async with hosting(backend) as host:
         if lease := await host.io(host.leases.acquire, ref, "alone"):
             await Wake(host, lease, why_unknown=import_problem).run()
+        observing.export()  # RQ ends the job's process with `os._exit`.

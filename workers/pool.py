@@ -1,17 +1,15 @@
 """`hibernate worker --processes`: keep several workers running."""
 
 import functools
-import logging
 import signal
 import time
 from collections.abc import Sequence
 
+from hibernate import log
 from hibernate.errors import WrongKey
 from hibernate.workers.processes import WRONG_KEY_EXIT_CODE, describe_exit, start_child
 from hibernate.workers.wakes import STOP_SIGNALS, STOPPING, default_signals
 from hibernate.workers.worker import serve
-
-log = logging.getLogger("hibernate")
 
 _RESTART_SECONDS = 1
 
@@ -48,10 +46,13 @@ def serve_in_processes(
                     is_stopping = lacks_keys = True
                     break
                 log.warning(
-                    "Worker process %d ended (%s). Starting another.", process.pid, describe_exit(process)
+                    "process_restarted",
+                    "Worker process %(pid)d ended (%(exit)s). Starting another.",
+                    pid=process.pid,
+                    exit=describe_exit(process),
                 )
                 processes[place], started_at[place] = start_child(modules, work), time.monotonic()
-    log.info(STOPPING)
+    log.info("worker_stopping", STOPPING)
     for process in processes:
         process.terminate()
     for process in processes:

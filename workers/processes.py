@@ -13,16 +13,15 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from hibernate.errors import HibernateError, WrongKey
+from hibernate.log import logger
 from hibernate.runtime.backend import open_backend
-
-log = logging.getLogger("hibernate")
 
 WRONG_KEY_EXIT_CODE = os.EX_CONFIG
 
 
 def set_up_logging() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    log.setLevel(log.level or logging.INFO)
+    logger.setLevel(logger.level or logging.INFO)
 
 
 def start_child(modules: Sequence[str], work: Callable[..., None], *args: Any, **kwargs: Any) -> BaseProcess:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-import logging
+import re
 
 from rq import Queue, SimpleWorker
 from rq.exceptions import DeserializationError, NoSuchJobError
@@ -10,16 +10,16 @@ from rq.job import Job, JobStatus
 from rq.serializers import JSONSerializer
 from rq.timeouts import TimerDeathPenalty
 
+from hibernate import log
 from hibernate.errors import RedisUnavailable
 from hibernate.runtime.backend import Backend
 from hibernate.store.connection import connect, reporting
 from hibernate.store.scripts import JOB
 from hibernate.workers.jobs import workers_backend
 
-log = logging.getLogger("hibernate")
-
 _WAKE = ("hibernate.workers.wake", "hibernate.workers.jobs.wake")
 _REFUSAL = (
+    "Job %(job)s on queue %(queue)s is now in RQ's failed jobs: "
     "`hibernate worker` runs only hibernate.workers.wake, from a queue with serializer=JSONSerializer, "
     "and with no callbacks or webhooks."
 )
@@ -45,7 +45,13 @@ class UsersJobs:
         except RedisUnavailable:
             raise
         except Exception as error:
-            log.error("Job %r on queue %s could not be run: %s", id, queue, type(error).__name__)
+            log.error(
+                "job_failed",
+                "Job %(job)s on queue %(queue)s could not be run: %(error)s",
+                job=_shown(id),
+                queue=queue,
+                error=error,
+            )
 
     def close(self) -> None:
         if "_bookkeeper" in vars(self):
@@ -67,11 +73,16 @@ class UsersJobs:
         elif _function(job) == JOB:  # Another installation's, whose scheduler will offer it again.
             job.delete(remove_from_queue=False)
         else:
-            log.error("Job %r on queue %s is now in RQ's failed jobs: %s", id, name, _REFUSAL)
+            log.error("job_refused", _REFUSAL, job=_shown(id), queue=name)
             with redis.pipeline() as pipeline:
                 job.set_status(JobStatus.FAILED, pipeline=pipeline)
                 queue.failed_job_registry.add(job, ttl=job.failure_ttl, pipeline=pipeline)
                 pipeline.execute()
+
+
+def _shown(id: str) -> str:
+    """RQ's own ids are UUIDs. One that the application chose may be personal."""
+    return id if re.fullmatch("[0-9a-f-]{32,36}", id) else "(with an id of the application's)"
 
 
 def _function(job: Job) -> object:

@@ -4,7 +4,8 @@ import asyncio
 import os
 import signal
 
-from hibernate.runtime.host import Host, log
+from hibernate import log
+from hibernate.runtime.host import Host
 from hibernate.runtime.leases import Lease
 from hibernate.runtime.wake import Wake
 
@@ -46,7 +47,7 @@ class Wakes:
         def stop(*_: object) -> None:
             if not is_child:  # Here, and not on the loop, which an agent may be blocking.
                 default_signals()  # Being killed is safe.
-                log.info(STOPPING)
+                log.info("worker_stopping", STOPPING, ref=None)
             if not loop.is_closed():
                 loop.call_soon_threadsafe(self.stop)
 

@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import gc
-import logging
 import multiprocessing
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from hibernate import log
 from hibernate.errors import RedisUnavailable
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.host import Host, hosting, wait_for_event
@@ -19,8 +19,6 @@ from hibernate.store.queue import WakeQueues
 from hibernate.workers.aside import Aside
 from hibernate.workers.users_jobs import UsersJobs
 from hibernate.workers.wakes import Wakes
-
-log = logging.getLogger("hibernate")
 
 _JOBS_AT_ONCE = 16
 _HEAD_START_SECONDS = 1
@@ -51,7 +49,12 @@ async def _serve(backend: Backend, concurrency: int, queues: Sequence[str], modu
         worker.wakes.stop_on_signals(is_child=multiprocessing.parent_process() is not None)
         if not backend.in_process:
             await host.commits.open_early()
-        log.info("Worker ready on queue %s for: %s", ", ".join(queues), ", ".join(check_agents()))
+        log.info(
+            "worker_ready",
+            "Worker ready on queue %(queues)s for: %(agents)s",
+            queues=", ".join(queues),
+            agents=", ".join(check_agents()),
+        )
         await worker.run()
     backend.keys.raise_if_refused()
 

@@ -9,6 +9,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from hibernate.client.client import Client
 from hibernate.client.handle import Handle
+from hibernate.observing import carrying_trace
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.boundaries import Duration
 from hibernate.runtime.events import Event
@@ -26,7 +27,7 @@ class _Threaded(Generic[Wrapped]):
         self._wrapped, self._threads = wrapped, threads
 
     async def _call(self, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        call = functools.partial(function, *args, **kwargs)
+        call = carrying_trace(functools.partial(function, *args, **kwargs))
         return await asyncio.get_running_loop().run_in_executor(self._threads, call)
 
 

@@ -2,12 +2,12 @@
 
 import contextlib
 import itertools
-import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
+from hibernate import log
 from hibernate.errors import MissingKey, RedisUnavailable
 from hibernate.runtime.backend import Backend, has_redis_to_read, open_cache, open_redis
 from hibernate.runtime.keys import Keys, check_keys, unlock
@@ -19,7 +19,6 @@ A = TypeVar("A")
 T = TypeVar("T")
 Progress = Callable[[Sequence[str]], Iterable[str]]
 
-log = logging.getLogger("hibernate")
 
 _THREADS, _BATCH = 16, 64
 
@@ -71,5 +70,5 @@ def open_fleet(settings: Settings, progress: Progress = iter) -> Iterator[Fleet 
                 redis, url = open_redis(settings, lifetime)
                 backend = Backend(settings, store, keys, redis, open_cache(redis, keys), url, lifetime)
             except RedisUnavailable as error:
-                log.warning("%s Showing what the store has.", error)
+                log.warning("store_only", "%(problem)s Showing what the store has.", error=error)
         yield Fleet(settings, store, keys, backend, progress)

@@ -1,11 +1,11 @@
 """Read an agent's redacted record. Unpickles nothing and imports no user code."""
 
 import json
-import logging
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple, TypeVar
 
+from hibernate import log
 from hibernate.client.differences import compare
 from hibernate.client.handle import not_found
 from hibernate.client.places import artifacts_in, histories_in, plans_in
@@ -27,8 +27,6 @@ from hibernate.snapshot.revisions import Revisions
 from hibernate.store.cache import Cache, Control
 from hibernate.store.interface import Store, open_store
 from hibernate.timing import to_datetime
-
-log = logging.getLogger("hibernate")
 
 T = TypeVar("T")
 Fields = dict[str, Any]
@@ -222,5 +220,5 @@ def reading_cache(settings: Settings, stored: StoredAgent, read: Callable[[Cache
         with ExitStack() as lifetime:
             return read(open_cache(open_redis(settings, lifetime)[0], stored.keys))
     except RedisUnavailable as error:
-        log.warning("%s Showing what the store has.", error)
+        log.warning("store_only", "%(problem)s Showing what the store has.", error=error)
         return None

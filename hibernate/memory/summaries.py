@@ -2,11 +2,11 @@
 
 import asyncio
 import inspect
-import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from hibernate import log
 from hibernate.errors import SummaryFailed
 from hibernate.frames import Resumable
 from hibernate.memory import messages
@@ -20,8 +20,6 @@ from hibernate.runtime.tools import Tool, ToolRequest, current_call, tool
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.lazy import SEGMENT_BYTES
 from hibernate.snapshot.parcels import Parcel
-
-log = logging.getLogger("hibernate")
 
 Summarize = Callable[[list[Any]], Any]
 
@@ -121,7 +119,12 @@ def cut_to(summary: object, budget: int, count: Count) -> object:
         return {**summary, "content": short} if isinstance(summary, dict) else short
 
     if length := most_that_fit(len(text), lambda size: tokens_of(cut(size), count) <= budget):
-        log.warning("hibernate: a summary of %s tokens is cut to %s. Ask for shorter ones.", tokens, budget)
+        log.warning(
+            "summary_cut",
+            "hibernate: a summary of %(tokens)s tokens is cut to %(budget)s. Ask for shorter ones.",
+            tokens=tokens,
+            budget=budget,
+        )
         return cut(length)
     return summary
 

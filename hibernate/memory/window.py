@@ -1,9 +1,9 @@
 """Choose what of a history a model sees: the pinned entries, a summary, and the newest."""
 
-import logging
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
+from hibernate import log
 from hibernate.errors import BadArgument, OverBudget
 from hibernate.memory.spans import Reader, Span
 from hibernate.memory.summaries import Batch, Summarize, cut_to
@@ -12,8 +12,6 @@ from hibernate.runtime.agents import resumable
 
 if TYPE_CHECKING:
     from hibernate.memory.history import History
-
-log = logging.getLogger("hibernate")
 
 
 def window_of(
@@ -75,7 +73,9 @@ async def _next_step(
     summary = [cut_to(await saved.load(), room // 2, count)] if saved else []
     shown = [cut_to(entry, room - last.tokens, count) for entry in summary]
     if reader.tokens(shown) > room - last.tokens:
-        log.warning("hibernate: a window has no room for its summary beside the newest entry.")
+        log.warning(
+            "summary_left_out", "hibernate: a window has no room for its summary beside the newest entry."
+        )
         shown = []
     left = room - reader.tokens(shown)
     if until <= floor:

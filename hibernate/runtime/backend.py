@@ -1,12 +1,12 @@
 """Open the store and Redis that the settings name."""
 
 import functools
-import logging
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 
 from redis import Redis
 
+from hibernate import log
 from hibernate.errors import RedisUnavailable, UnreadableState
 from hibernate.runtime.keys import Keys, unlock
 from hibernate.runtime.storage.losses import LostHead, read_or_miss, reason_for
@@ -17,8 +17,6 @@ from hibernate.store import connection, embedded
 from hibernate.store.cache import Cache, Rest
 from hibernate.store.index import Card
 from hibernate.store.interface import Store, open_store
-
-log = logging.getLogger("hibernate")
 
 NAME_PLACE = "index/name"
 
@@ -144,5 +142,6 @@ def open_cache(redis: Redis, keys: Keys) -> Cache:
 @functools.cache
 def _say_in_process() -> None:
     log.warning(
-        "hibernate: no redis-server on PATH, so agents run in one process on fakeredis (still crash-safe)."
+        "no_redis",
+        "hibernate: no redis-server on PATH, so agents run in one process on fakeredis (still crash-safe).",
     )

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from hibernate.errors import BadArgument, ToolFailed, ToolTimeout, Unavailable, UnsaveableState, WrongKey
+from hibernate.observing import Kind, observe
 from hibernate.runtime.asking import ESCALATION, wait_for_answer, wait_for_approval
 from hibernate.runtime.bodies import Body
 from hibernate.runtime.boundaries import Outcome
@@ -116,7 +117,7 @@ class ToolCall:
                 self._note("attempt_withdrawn")
                 call.attempt, call.begin_by_ms, call.unknown = call.attempt - 1, before, was_unknown
                 return None
-            if outcome := await self._run_body(work, may_begin, is_effect=call.effect != "read"):
+            if outcome := await self._watch_body("tool", work, may_begin):
                 return outcome
             window *= 2  # The store is slower than a lease, or this process was frozen.
 
@@ -131,6 +132,20 @@ class ToolCall:
         await self._copy.flush()
         await self._copy.check_lease()
         return lambda: time.monotonic() < steady and time.time() < wall
+
+    async def _watch_body(
+        self, kind: Kind, work: "functools.partial[Any]", may_begin: Callable[[], bool]
+    ) -> Outcome | None:
+        call = self._call
+        with observe(
+            kind, tool=call.tool, call=call.id, effect=call.effect, attempt=call.attempt
+        ) as activity:
+            outcome = await self._run_body(
+                work, may_begin, is_effect=kind == "tool" and call.effect != "read"
+            )
+            if activity:
+                activity.note(**_facts_of(outcome))
+        return outcome
 
     async def _run_body(
         self, work: "functools.partial[Any]", may_begin: Callable[[], bool], *, is_effect: bool
@@ -223,7 +238,7 @@ class ToolCall:
         work = functools.partial(self._tool.reconciler, *args, **request.kwargs)
         for tries in range(_RECONCILE_TRIES):
             await asyncio.sleep(_FIRST_BACKOFF_SECONDS * (2**tries - 1))
-            answer = await self._run_body(work, lambda: True, is_effect=False)
+            answer = await self._watch_body("reconcile", work, lambda: True)
             assert answer is not None
             if (error := answer.error) is None:
                 if answer.value is NOT_DONE:
@@ -322,6 +337,12 @@ class ToolCall:
                 asyncio.run_coroutine_threadsafe(stage_and_commit(), self._loop).result()
         except LeaseLost:
             raise Dropped from None
+
+
+def _facts_of(outcome: Outcome | None) -> dict[str, str]:
+    if outcome and outcome.error is not None:
+        return {"outcome": "raised", "error_type": type(outcome.error).__name__}
+    return {"outcome": "not_done" if outcome is None or outcome.value is NOT_DONE else "returned"}
 
 
 def _leaves_outcome_unknown(error: BaseException) -> bool:

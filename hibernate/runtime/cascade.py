@@ -2,9 +2,9 @@
 
 import asyncio
 
+from hibernate import log
 from hibernate.errors import UnreadableState
 from hibernate.runtime.backend import Backend
-from hibernate.runtime.host import log
 from hibernate.runtime.posting import post_unless_ended
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.snapshot.manifest import Message
@@ -36,4 +36,4 @@ def cancel_child(backend: Backend, parent: str, ref: str, number: int, forced: b
         if head and head.manifest.parent == parent and not head.manifest.detached:
             post_unless_ended(backend, ref, Message(kind="kill" if forced else "cancel"), f"cancel {number}")
     except UnreadableState as error:  # One damaged child must not keep its parent from ending.
-        log.error("Agent %s cannot be cancelled: %s", ref, error)
+        log.error("cancel_failed", "Agent %(ref)s cannot be cancelled: %(problem)s", ref=ref, error=error)

@@ -1,7 +1,6 @@
 """Put an agent's return value or exception in its manifest."""
 
-import logging
-
+from hibernate import log
 from hibernate.errors import UnsaveableState
 from hibernate.runtime.boundaries import Outcome
 from hibernate.runtime.cancels import is_cancellation
@@ -9,10 +8,7 @@ from hibernate.runtime.dumping import dump_outcome
 from hibernate.runtime.privacy import without_dropped
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.runtime.tool_errors import saveable_error
-from hibernate.snapshot.exceptions import traceback_text
 from hibernate.snapshot.manifest import State
-
-log = logging.getLogger("hibernate")
 
 
 def end(copy: WorkingCopy, outcome: Outcome) -> State:
@@ -29,8 +25,7 @@ def end(copy: WorkingCopy, outcome: Outcome) -> State:
         manifest.location, manifest.calls = None, {}
         return "completed"
     manifest.reason = describe_error(error)
-    kind, where = type(error).__name__, traceback_text(error).rstrip()
-    log.warning("Agent %s (%s) failed with %s:\n%s", manifest.agent, copy.stored.ref, kind, where)
+    log.warning("agent_failed", "Agent %(agent)s (%(ref)s) failed with %(error)s:\n%(where)s", error=error)
     return "failed"
 
 

@@ -1,7 +1,6 @@
 """Erase agents for good: a tombstone, which fences every worker out, and then the key and all else."""
 
-import logging
-
+from hibernate import log
 from hibernate.errors import CorruptState, UnreadableState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.posting import post_unless_ended
@@ -9,8 +8,6 @@ from hibernate.runtime.storage.audit import add_action
 from hibernate.runtime.storage.remains import clear_out, destroy_key
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.snapshot.manifest import Message, Summary, Tombstone
-
-log = logging.getLogger("hibernate")
 
 
 def bury(backend: Backend, ref: str, *, everything: bool, by: str | None) -> None:
@@ -51,7 +48,12 @@ def finish_removal(backend: Backend, ref: str) -> bool:
         try:
             post_unless_ended(backend, tombstone.parent, Message(kind="child"))
         except UnreadableState as error:
-            log.error("Agent %s cannot be told that its child is erased: %s", tombstone.parent, error)
+            log.error(
+                "parent_not_told",
+                "Agent %(ref)s cannot be told that its child is erased: %(problem)s",
+                ref=tombstone.parent,
+                error=error,
+            )
     return clear_out(stored)
 
 

@@ -3,19 +3,17 @@
 import asyncio
 import contextlib
 import json
-import logging
 import threading
 from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+from hibernate import log
 from hibernate.errors import RedisUnavailable, UnreadableState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.dumping import dump_message
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.snapshot.parcels import Parcel
-
-log = logging.getLogger("hibernate")
 
 _MAX_EVENT_BYTES = 2**20
 _MOST_UNSENT_BYTES = 32 * 2**20
@@ -39,7 +37,13 @@ def open_event(stored: StoredAgent, cursor: str, sealed: bytes) -> Event | None:
         name, _, data = stored.open("event", sealed).partition(b"\n")
         return Event(json.loads(name), Parcel.from_bytes(data).unwrap(), cursor)
     except UnreadableState as error:
-        log.warning("Event %s of agent %s is left out. %s", cursor, stored.ref, error)
+        log.warning(
+            "event_unreadable",
+            "Event %(cursor)s of agent %(ref)s is left out. %(problem)s",
+            cursor=cursor,
+            ref=stored.ref,
+            error=error,
+        )
         return None
 
 

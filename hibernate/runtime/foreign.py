@@ -2,24 +2,23 @@
 
 import functools
 import inspect
-import logging
 import os
 import sys
 
+from hibernate import log
 from hibernate.frames import FRAME
 from hibernate.snapshot.modules import is_users_file
-
-log = logging.getLogger("hibernate")
 
 
 @functools.cache
 def warn_once(where: str, cause: str, remedy: str) -> None:
     log.warning(
-        "hibernate: at %s, %s. Boundaries there go to the journal, so a wake runs the plain code since "
-        "the last snapshot again. %s",
-        where,
-        cause,
-        remedy,
+        "journal_used",
+        "hibernate: at %(place)s, %(cause)s. Boundaries there go to the journal, so a wake runs the plain "
+        "code since the last snapshot again. %(remedy)s",
+        place=where,
+        cause=cause,
+        remedy=remedy,
     )
 
 

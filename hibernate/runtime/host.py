@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import functools
-import logging
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
+from hibernate import log
 from hibernate.errors import Unavailable, UnsaveableState, WrongKey
+from hibernate.observing import carrying_trace, observe
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.clock import Clock
 from hibernate.runtime.events import Emitter
@@ -21,7 +22,6 @@ from hibernate.store.commits import CommitLine
 P = ParamSpec("P")
 T = TypeVar("T")
 
-log = logging.getLogger("hibernate")
 
 _POLL_SECONDS = 0.2
 
@@ -45,7 +45,7 @@ class Host:
 
     async def io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Call Redis or the store off the loop. Waits out an outage, as a result may still be unsaved."""
-        call, pauses = functools.partial(function, *args, **kwargs), None
+        call, pauses = carrying_trace(functools.partial(function, *args, **kwargs)), None
         while True:
             try:
                 return await asyncio.get_running_loop().run_in_executor(self.threads, call)
@@ -79,7 +79,7 @@ current_host: ContextVar[Host] = ContextVar("hibernate_host")
 
 def backoff(error: Unavailable) -> Iterator[float]:
     """The pauses between tries, for as long as an outage lasts."""
-    log.warning("%s Trying again until it answers.", error)
+    log.warning("outage", "%(problem)s Trying again until it answers.", error=error)
     pause = 0.05
     while True:
         yield pause
@@ -96,7 +96,8 @@ async def hosting(backend: Backend, *, enqueues: bool = True, name: str | None =
     asyncio.get_running_loop().set_exception_handler(_log_without_values)
     chores = [asyncio.create_task(chore()) for chore in (host.keep_up_with_nightly, host.keep_up_with_keys)]
     try:
-        yield host
+        with observe("host", backend=backend):
+            yield host
     finally:
         for chore in chores:
             chore.cancel()
@@ -111,7 +112,12 @@ async def hosting(backend: Backend, *, enqueues: bool = True, name: str | None =
 def _log_without_values(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """asyncio's own handler prints exceptions' messages and tasks' results, which may be personal."""
     if isinstance(error := context.get("exception"), Exception):
-        log.warning("A task or callback raised %s, and nothing awaited it.", type(error).__name__)
+        log.warning(
+            "task_failed",
+            "A task or callback raised %(error)s, and nothing awaited it.",
+            ref=None,
+            error=error,
+        )
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float | None) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from hibernate import observing
 from hibernate.runtime.leases import Lease
 from hibernate.runtime.orders import as_deed, obey
 from hibernate.runtime.storage.stored_agent import Letter
@@ -81,6 +82,7 @@ class Inbox:
         number = manifest.inbox_seen + 1
         letter = await self._read(number)
         manifest.inbox_seen, message = number, letter.message
+        manifest.trace = observing.link(message.kind, message.trace) or manifest.trace
         if manifest.state == "hibernated":  # Saved as it is now, it would sleep through this message.
             manifest.state = "running"
         if message.kind == "signal":

@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-import logging
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 
+from hibernate import log
 from hibernate.errors import BadSetting, CorruptState, HibernateError, StoreUnavailable, WrongKey
 from hibernate.runtime.installation import Side, create_installation, is_new, read_installation
 from hibernate.runtime.user_keys import VAULT_KEY, UserKeys, missing
@@ -15,8 +15,6 @@ from hibernate.settings import Settings
 from hibernate.snapshot.compression import Bytes
 from hibernate.snapshot.sealing import Key
 from hibernate.store.interface import Store, Stored
-
-log = logging.getLogger("hibernate")
 
 _REREAD_SECONDS = 60
 
@@ -87,7 +85,7 @@ class Keys:
             try:
                 self.refresh()
             except HibernateError as error:
-                log.warning("Could not look for new keys. %s", error)
+                log.warning("keys_not_refreshed", "Could not look for new keys. %(problem)s", error=error)
 
     def _vault_side(self) -> Side:
         if side := self.installation.vault:

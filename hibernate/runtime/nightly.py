@@ -1,21 +1,19 @@
 """Nightly hibernation: its rules, which live in the store, and until when they keep an agent asleep."""
 
 import contextlib
-import logging
 import math
 import threading
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from hibernate import log
 from hibernate.errors import BadArgument, RedisUnavailable, UnreadableState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.keys import Keys, read_from_vault
 from hibernate.snapshot.manifest import Manifest, NightlyEntry, NightlyRules
 from hibernate.store.interface import Store
 from hibernate.timing import Window, to_datetime, to_milliseconds
-
-log = logging.getLogger("hibernate")
 
 NIGHTLY = "nightly"
 _MOST_RULES = 1000
@@ -111,7 +109,11 @@ class Nightly:
                 document, _ = read_rules(self._backend)
                 generation, rules = document.generation, [_Rule(*pair) for pair in document.rules.items()]
             except (UnreadableState, BadArgument) as error:
-                log.error("The nightly rules cannot be read, so those that were known still hold. %s", error)
+                log.error(
+                    "nightly_unreadable",
+                    "The nightly rules cannot be read, so those that were known still hold. %(problem)s",
+                    error=error,
+                )
             self._known, self._read_at = (max(generation, announced), rules), time.monotonic()
         if generation > announced:
             with contextlib.suppress(RedisUnavailable):

@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 from hibernate.errors import AgentFinished, AgentNotFound, CorruptState, InboxFull, WrongState
+from hibernate.observing import current_trace
 from hibernate.redact.vault import Known
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import check_name
@@ -60,6 +61,7 @@ def post(
     subjects: Known = (),
 ) -> int:
     """Gives the message's number, or that of the first with this `dedupe_key`."""
+    message.trace = current_trace()
     if message.kind != "signal":
         message.sent_ms = backend.cache.now_ms()
     try:

@@ -1,8 +1,8 @@
 """After an uncaught exception: take the step that the agent's `on_error` chooses."""
 
-import logging
 from typing import get_args
 
+from hibernate import log
 from hibernate.errors import WrongState
 from hibernate.runtime.cancels import is_cancellation
 from hibernate.runtime.ending import describe_error, end
@@ -12,10 +12,7 @@ from hibernate.runtime.leases import LeaseLost
 from hibernate.runtime.rewinding import Rewind, plan_rewind, rewound, roll_back
 from hibernate.runtime.storage.stored_agent import CurrentHead
 from hibernate.runtime.storage.working_copy import WorkingCopy
-from hibernate.snapshot.exceptions import traceback_text
 from hibernate.snapshot.manifest import Deed, Retained, State
-
-log = logging.getLogger("hibernate")
 
 MOST_FAILURES = 25  # In a row, whatever a policy says.
 _FIRST_PAUSE_MS, _LONGEST_PAUSE_MS = 500, 300_000
@@ -31,11 +28,13 @@ async def conclude(run: Execution, policy: Policy) -> State | CurrentHead:
     run.uncaught.reopen(error, goes_on=step != "fail")
     if step == "fail":
         return end(copy, run.outcome)
-    reason, name = describe_error(error), type(error).__name__
+    reason = describe_error(error)
     copy.note("error", reason=reason, step=step)
     log.warning(
-        "Agent %s (%s) raised %s, so on_error says %s:\n%s",
-        *(manifest.agent, copy.stored.ref, name, step, traceback_text(error).rstrip()),
+        "agent_raised",
+        "Agent %(agent)s (%(ref)s) raised %(error)s, so on_error says %(reason)s:\n%(where)s",
+        error=error,
+        reason=step,
     )
     if step == "rollback":
         return await _roll_back(copy, reason)
@@ -54,7 +53,7 @@ def _next_step(copy: WorkingCopy, policy: Policy, error: BaseException) -> Step:
             if (step := policy(error, manifest.failures)) not in get_args(Step):
                 raise ValueError
         except Exception as problem:
-            log.error("on_error of agent %s gave no step: %s.", copy.stored.ref, type(problem).__name__)
+            log.error("on_error_failed", "on_error of agent %(ref)s gave no step: %(error)s.", error=problem)
             return "escalate"
         if step != "rollback" or _last_milestone(copy):
             return step

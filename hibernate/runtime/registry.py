@@ -142,6 +142,11 @@ def named_definition(name: str) -> Any:
     return found[0] if len(found) == 1 else None
 
 
+def is_defined(agent_name: str) -> bool:
+    """Imports nothing, and knows no alias."""
+    return f"agent {agent_name}" in _definitions
+
+
 def known_agent(name: str, module: str | None = None) -> Any:
     """The agent with this name, or None."""
     agent = next(iter(_variants(f"agent {name}", module).values()), None)

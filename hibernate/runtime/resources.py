@@ -6,20 +6,18 @@ import contextlib
 import functools
 import inspect
 import json
-import logging
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextvars import Context, ContextVar
 from typing import Any, Generic, TypeVar, overload
 
+from hibernate import log
 from hibernate.errors import BadArgument
 from hibernate.runtime.branches import outside_agent
 from hibernate.runtime.registry import Entry, find_definition
 from hibernate.snapshot.chunks import made_by_agent
 
 T = TypeVar("T")
-
-log = logging.getLogger("hibernate")
 
 
 class Resource(Generic[T]):
@@ -144,7 +142,7 @@ def _logging_failure() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        log.warning("A resource's clean-up raised %s.", type(error).__name__)
+        log.warning("clean_up_failed", "A resource's clean-up raised %(error)s.", error=error)
 
 
 current_pool: ContextVar[Pool] = ContextVar("hibernate_pool")

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from hibernate.errors import AgentNotFound, BadArgument, WrongState
+from hibernate.observing import current_trace
 from hibernate.redact.fields import hint_of
 from hibernate.redact.tokens import token_ranges
 from hibernate.redact.vault import Known
@@ -63,6 +64,7 @@ def start_agent(
             parent=birth.parent.ref if birth.parent else None,
             detached=birth.detached,
             started_at_ms=now_ms,
+            trace=current_trace(),
             trail=Trail(None, (Deed(now_ms, "started", {}),), 1),
             version=Version(lease=secrets.token_hex(8), number=0),
             snapshot="",

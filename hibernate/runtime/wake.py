@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
-import logging
+import re
 from typing import Any
 
+from hibernate import log, observing
 from hibernate.errors import HibernateError, RedisUnavailable, SavedByNewerCode, UnreadableState, WrongKey
 from hibernate.runtime.absences import note_wake
 from hibernate.runtime.agents import Agent
@@ -20,18 +21,15 @@ from hibernate.runtime.leases import Lease, LeaseLost
 from hibernate.runtime.posting import post_unless_ended
 from hibernate.runtime.privacy import policy, redact_without_vault, wakes_dropper
 from hibernate.runtime.recovery import conclude
-from hibernate.runtime.registry import known_agent
+from hibernate.runtime.registry import is_defined, known_agent
 from hibernate.runtime.storage.scene import RESULTS_SHOWN, Scene
 from hibernate.runtime.storage.stored_agent import CurrentHead
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.runtime.supervision import Supervision
 from hibernate.runtime.tools import ToolRequest
 from hibernate.runtime.undoing import Undoing
-from hibernate.snapshot.exceptions import traceback_text
 from hibernate.snapshot.manifest import ENDED, Manifest, Message, State
 from hibernate.store.cache import Rest
-
-log = logging.getLogger("hibernate")
 
 _FIRST_HAND_BACK_MS, _LONGEST_HAND_BACK_MS = 250, 10_000
 _AFTER_ERROR_MS = 5000
@@ -60,6 +58,7 @@ class Wake:
         self._supervision: Supervision | None = None
         self._is_draining = self._is_done = False
         self._head_tag = ""
+        self._activity = observing.UNWATCHED
 
     @property
     def holds_place(self) -> bool:
@@ -88,11 +87,19 @@ class Wake:
 
     async def run(self) -> Exception | None:
         """Gives the error that kept this worker from running the agent, if one did."""
-        ref = self._stored.ref
+        grant = self._grant
+        log.about.set((grant.ref, None))
+        with observing.observe("wake", ref=grant.ref, delay_seconds=grant.waited_ms / 1000) as self._activity:
+            if error := await self._run_or_hand_back():
+                self._activity.note(error_type=type(error).__name__)
+        return error
+
+    async def _run_or_hand_back(self) -> Exception | None:
         try:
             wakes_dropper.set(dropper := policy().new_dropper())
             inbox = await self._host.io(self._read)
             self._copy.recorder.dropper = dropper
+            self._introduce()
             result = await self._reason_not_to_run(inbox) or await self._execute(inbox)
             if isinstance(result, CurrentHead):
                 self._head_tag, self._redis_is_ahead = result.manifest.version.tag, False
@@ -101,8 +108,11 @@ class Wake:
                 await self._leave(result)
         except LeaseLost:
             await self._hand_back("ready", None)
+            self._activity.note(state=None, error_type="LeaseLost")
             if not await self._was_removed():
-                log.warning("Agent %s went to another worker; what was not saved here is dropped.", ref)
+                log.warning(
+                    "lease_lost", "Agent %(ref)s went to another worker; what was not saved here is dropped."
+                )
         except (UnknownAgent, SavedByNewerCode, WrongKey) as error:
             delay_ms = min(_FIRST_HAND_BACK_MS * 1.5 ** min(self._grant.handbacks, 20), _LONGEST_HAND_BACK_MS)
             await self._hand_back("ready", str(error), round(delay_ms))
@@ -114,7 +124,7 @@ class Wake:
             await self._hand_back("needs_attention", f"{error.code}: {error}")
             return error
         except Exception as error:
-            log.error("Could not run agent %s: %s\n%s", ref, type(error).__name__, traceback_text(error))
+            log.error("wake_failed", "Could not run agent %(ref)s: %(error)s\n%(where)s", error=error)
             await self._hand_back("ready", f"A worker could not run it: {error!r}", _AFTER_ERROR_MS)
             return error
         finally:
@@ -122,6 +132,22 @@ class Wake:
             if self._run:
                 await self._run.drop()
         return None
+
+    def _introduce(self) -> None:
+        """To the log and the observer."""
+        copy, manifest = self._copy, self._copy.manifest
+        if is_defined(manifest.agent):  # Otherwise it is whatever text a client gave.
+            self._name()
+        if self._activity:
+            has_crashed = copy.may_have_rival and copy.head.manifest.state != "needs_attention"
+            self._activity.note(after_crash=has_crashed, store_lag=copy.store_lag_seconds)
+            is_first = manifest.version.number == 0 and manifest.trail.length == 1
+            relation = "start" if is_first else "crash" if has_crashed else "previous"
+            manifest.trace = observing.link(relation, manifest.trace)
+
+    def _name(self) -> None:
+        log.about.set((self._stored.ref, self._copy.manifest.agent))
+        self._activity.note(agent=self._copy.manifest.agent)
 
     async def _was_removed(self) -> bool:
         """If so, this worker may have written to it since, and deletes that."""
@@ -163,7 +189,6 @@ class Wake:
         manifest.reason, manifest.held_until_ms = None, None
         if self._grant.is_deadly and not manifest.forced:
             manifest.reason = _DEADLY.format(self._grant.crashes)
-            log.warning("Agent %s needs attention: %s", self._stored.ref, manifest.reason)
             return "needs_attention"
         return self._gate.held_as() or ("ready" if self._gate.night() else None)
 
@@ -176,6 +201,7 @@ class Wake:
                 or f"No worker that has tried knows an agent named {manifest.agent!r}. Start one with "
                 f"`hibernate worker MODULE --queue {manifest.queue}`, naming the module that defines it."
             )
+        self._name()
         self._lease.listeners += [inbox.announce, self._changed.set]
         run: Execution
         if manifest.undo:
@@ -207,8 +233,6 @@ class Wake:
         state = await self._supervision.until_it_leaves()
         if state == "needs_attention" and _answered(manifest) - answered:  # After that call had stopped.
             state, manifest.reason = "ready", None
-        if state == "needs_attention":
-            log.warning("Agent %s (%s) needs attention.", manifest.agent, self._stored.ref)
         if state or isinstance(run, Undoing):
             return state or "ready"
         return await conclude(run, agent.on_error)
@@ -257,6 +281,8 @@ class Wake:
         owes_parent = bool(state in ENDED and manifest.parent and (head.pinned or head.state not in ENDED))
         if state in (*ENDED, "needs_attention") and (self._run or head.state != state):
             copy.note(state, reason=manifest.reason)
+            if state == "needs_attention":
+                _log_stop(manifest.reason)
         manifest.state, manifest.pinned = state, owes_parent
         if state in ENDED:
             manifest.waits = {}
@@ -279,6 +305,10 @@ class Wake:
             dropped=copy.unwanted_in_redis(),
             enqueue=host.enqueues,
         )
+        self._note_leaving("hibernated" if night else state, manifest.reason)
+
+    def _note_leaving(self, state: State, reason: str | None) -> None:
+        self._activity.note(state=state, reason=_code(reason) if state == "needs_attention" else None)
 
     async def _tell_parent(self) -> None:
         """After the head, which the parent reads. That stays pinned until this is done, whatever is lost."""
@@ -293,9 +323,10 @@ class Wake:
         """Let go without saving. Does nothing if the lease is another worker's by now."""
         if self._run:
             await self._run.drop()
-        reason = reason and redact_without_vault(reason)
         if state == "needs_attention":
-            log.warning("Agent %s needs attention: %s", self._stored.ref, reason)
+            _log_stop(reason)
+        self._note_leaving(state, reason)
+        reason = reason and redact_without_vault(reason)
         wake_at_ms = self._host.clock.now_ms() + delay_ms if delay_ms else None
         with contextlib.suppress(RedisUnavailable):  # Then the lease runs out instead.
             await asyncio.to_thread(
@@ -306,6 +337,19 @@ class Wake:
                 cache_ms=None if self._redis_is_ahead else self._host.settings.cache_ms,
                 enqueue=self._host.enqueues,
             )
+
+
+def _code(reason: str | None) -> str | None:
+    """The fixed word that begins the reason of a stop. The rest may be personal."""
+    return found[0] if (found := re.match("[a-z_]+(?=:)", reason or "")) else None
+
+
+def _log_stop(reason: str | None) -> None:
+    log.warning(
+        "needs_attention",
+        "Agent %(ref)s needs attention (%(reason)s). `hibernate status %(ref)s` says why.",
+        reason=_code(reason),
+    )
 
 
 def _answered(manifest: Manifest) -> set[str]:

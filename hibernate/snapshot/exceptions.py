@@ -1,27 +1,19 @@
 """Save exceptions whole. Stock pickle calls `__init__` with the wrong arguments, and drops the chain."""
 
 import contextlib
-import traceback
 from types import MemberDescriptorType
 from typing import Any
 
-_TRACEBACK = "__saved_traceback__"
+from hibernate.tracebacks import SAVED_TRACEBACK, traceback_text
+
 # In this order, since setting a cause also sets the last.
 _CHAIN = ("__cause__", "__context__", "__suppress_context__")
-
-
-def traceback_text(error: BaseException) -> str:
-    """Where `error` was raised, in this process and in those before it."""
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}\n' for frame in frames]
-    earlier: str = vars(error).get(_TRACEBACK, "")
-    return "".join(line for line in lines if line not in earlier) + earlier
 
 
 def reduce_exception(error: BaseException) -> tuple[Any, ...]:
     kind = type(error)
     fields = {name: getattr(error, name) for name in _CHAIN}
-    notes = {_TRACEBACK: text} if (text := traceback_text(error)) else {}
+    notes = {SAVED_TRACEBACK: text} if (text := traceback_text(error)) else {}
     if _defined_by(kind, "__reduce__").__module__ != "builtins":
         own: Any = error.__reduce__()
         make, arguments, state = own[0], own[1], own[2] if len(own) > 2 else None

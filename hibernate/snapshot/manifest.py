@@ -167,6 +167,7 @@ class Manifest(Document):
     boundary_ms: int = 0  # When it last came to a boundary, or left one.
     # It needs a worker in any state: an asyncio timer keeps it in memory, or its parent is yet to be told.
     pinned: bool = False
+    trace: str | None = None  # Of its start, and then of the last wake that was observed.
 
     parent: str | None = None  # A ref.
     detached: bool = False
@@ -389,6 +390,7 @@ class Message(Document):
     by: str | None = None  # This and the next two are for the trail.
     reason: str | None = None
     sent_ms: int | None = None
+    trace: str | None = None  # Of its sender.
 
 
 class NightlyEntry(Model):

@@ -23,7 +23,7 @@ from hibernate.redact.swapping import Swap
 from hibernate.snapshot.chunks import Ref
 from hibernate.snapshot.exceptions import reduce_exception
 from hibernate.snapshot.modules import find_attribute, find_module, is_top_level, is_users_file, stable_name
-from hibernate.snapshot.reducers import REDUCERS, reduce_function
+from hibernate.snapshot.reducers import FAMILY_REDUCERS, REDUCERS, reduce_function
 from hibernate.snapshot.sentinels import find_home, may_be_sentinel, may_have_sentinels
 from hibernate.snapshot.shapes import give_defaults, has_changed, refuse_if_lacking, shapes_of
 
@@ -151,6 +151,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return reduce_exception(value)
             case "live":
                 raise TypeError(f"a {kind.__name__} belongs to this process")
+        for family, reducer in FAMILY_REDUCERS.items():
+            if issubclass(kind, family):
+                return reducer(value)
         return (find_attribute, (os, "environ")) if value is os.environ else NotImplemented
 
     def _reduce_class(self, kind: Any) -> Any:

@@ -136,3 +136,5 @@ REDUCERS: dict[type, Callable[[Any], Reduction]] = {
     itertools.count: _reduce_count,
     **dict(_dict_reducers()),
 }
+# For a class and its subclasses. Adapters add to it.
+FAMILY_REDUCERS: dict[type, Callable[[Any], Reduction]] = {}

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from hibernate import observing
 from hibernate.errors import BadSetting, StoreUnavailable
 from hibernate.store.interface import Stored
 
@@ -40,6 +41,7 @@ class FolderStore:
             raise self._unavailable(error) from error
 
     def put(self, key: str, data: bytes, *, replacing: str | None) -> str | None:
+        observing.wrote("store", len(data))
         folder, _, name = f"{self._root}/{key}".rpartition("/")
         try:
             descriptor = _open_folder(folder)

@@ -26,17 +26,19 @@ class Grant:
     crashes: int  # How many leases in a row have run out, with no progress between them.
     is_deadly: bool  # It has killed too many workers to be run again.
     handbacks: int  # How many workers in a row could not run it.
+    waited_ms: int  # Since it was due.
     manifest: bytes
     chunks: dict[str, bytes] = field(repr=False)  # Empty for those that were not sent along.
 
     @classmethod
     def from_reply(cls, reply: list[Any]) -> Self:
-        ref, lease, inbox, urgent, crashes, is_deadly, handbacks, work = reply
+        ref, lease, inbox, urgent, crashes, is_deadly, handbacks, waited_ms, work = reply
         chunks = {name.decode(): data for name, data in zip(work[::2], work[1::2], strict=True)}
         chunks.pop("commit", None)
         manifest = chunks.pop("manifest", b"")
         return cls(
-            ref.decode(), lease.decode(), inbox, urgent, crashes, bool(is_deadly), handbacks, manifest, chunks
+            *(ref.decode(), lease.decode(), inbox, urgent, crashes, bool(is_deadly), handbacks, waited_ms),
+            *(manifest, chunks),
         )
 
 

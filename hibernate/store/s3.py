@@ -8,6 +8,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
+from hibernate import observing
 from hibernate.errors import BadSetting, StoreUnavailable
 from hibernate.store.interface import Stored
 
@@ -52,6 +53,7 @@ class S3Store:
             return Stored(reply["Body"].read(), reply["ETag"])
 
     def put(self, key: str, data: bytes, *, replacing: str | None) -> str | None:
+        observing.wrote("store", len(data))
         condition: Any = {"IfNoneMatch": "*"} if replacing is None else {"IfMatch": replacing}
         with self._reporting():
             try:

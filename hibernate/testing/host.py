@@ -70,7 +70,13 @@ class KeptLeases(Cache):
         self._redis.hset(control, "lease", lease := secrets.token_hex(8))
         self._redis.delete(work)
         return replace(
-            grant, lease=lease, inbox=int(inbox or 0), urgent=int(urgent or 0), manifest=b"", chunks={}
+            grant,
+            lease=lease,
+            inbox=int(inbox or 0),
+            urgent=int(urgent or 0),
+            waited_ms=0,
+            manifest=b"",
+            chunks={},
         )
 
 

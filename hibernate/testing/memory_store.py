@@ -4,6 +4,7 @@ import hashlib
 import threading
 from collections.abc import Iterator
 
+from hibernate import observing
 from hibernate.errors import WrongState
 from hibernate.store.interface import Stored
 
@@ -35,6 +36,7 @@ class MemoryStore:
         return found.data[start : start + size] if found else None
 
     def put(self, key: str, data: bytes, *, replacing: str | None) -> str | None:
+        observing.wrote("store", len(data))
         new = Stored(bytes(data), hashlib.sha256(data).hexdigest())
         with self._lock:
             current = self.get(key)

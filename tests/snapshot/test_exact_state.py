@@ -25,9 +25,9 @@ from hypothesis import strategies as st
 
 from hibernate import CodeChanged, UnsaveableState
 from hibernate.snapshot import pickling
-from hibernate.snapshot.exceptions import traceback_text
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.parcels import wrap
+from hibernate.tracebacks import traceback_text
 from support.saving import dumps, loads
 from support.stepping import load_module
 

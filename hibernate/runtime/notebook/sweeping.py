@@ -1,8 +1,8 @@
 """Take expired notes out of the store, with all that is left of notes that went earlier."""
 
-import logging
 from collections.abc import Callable
 
+from hibernate import log
 from hibernate.errors import OutcomeUnknown, StoreUnavailable, UnreadableState
 from hibernate.runtime.keys import Keys
 from hibernate.runtime.notebook.book import Notebook
@@ -10,8 +10,6 @@ from hibernate.runtime.notebook.change import Change, delete_strays
 from hibernate.runtime.notebook.edit import Edit
 from hibernate.runtime.notebook.reminders import due_reminders, is_due, remove_reminder
 from hibernate.store.interface import Store
-
-log = logging.getLogger("hibernate")
 
 
 def sweep(book: Notebook, reminder: str, now_ms: int) -> None:
@@ -46,4 +44,6 @@ def sweep_all_due(store: Store, keys: Keys, now_ms: int, must_stop: Callable[[],
         try:
             sweep(Notebook(store, keys, ref), reminder, now_ms)
         except (UnreadableState, StoreUnavailable, OutcomeUnknown) as error:  # The next turn tries again.
-            log.error("The notes %s cannot be swept: %s", ref, error)
+            log.error(
+                "sweep_failed", "The notes %(notes)s cannot be swept: %(problem)s", notes=ref, error=error
+            )

@@ -1,19 +1,17 @@
 """All of one agent's chunks, wherever they are: in memory until a flush, in Redis, or in packs."""
 
-import logging
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from hibernate import log
 from hibernate.errors import CorruptState
 from hibernate.runtime.storage.packs import Packs
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.snapshot.chunks import Chunk, Content, Place, Ref, chunk_name, kind_of
 from hibernate.snapshot.compression import Bytes
 from hibernate.snapshot.manifest import Pack
-
-log = logging.getLogger("hibernate")
 
 
 @dataclass(slots=True)
@@ -143,7 +141,10 @@ class ChunkSet:
                 self._cached.offer(name, sealed, found[name].children, came_from_it=True)
             except CorruptState:
                 log.warning(
-                    "Redis's copy of %s/%s fails authentication; using the store's.", self.stored.ref, name
+                    "redis_copy_damaged",
+                    "Redis's copy of %(ref)s/%(chunk)s fails authentication; using the store's.",
+                    ref=self.stored.ref,
+                    chunk=name,
                 )
         if missing := [name for name in names if name not in found]:
             for name, data in self.packs.read_sealed(missing).items():

@@ -3,11 +3,11 @@
 import contextlib
 import functools
 import json
-import logging
 from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from hibernate import log
 from hibernate.errors import CorruptState
 from hibernate.redact import Redactor
 from hibernate.redact.dropping import Dropper
@@ -17,11 +17,9 @@ from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
 from hibernate.runtime.storage.history_records import Filler, HistoryRecords, to_json
 from hibernate.runtime.storage.scene import RESULTS_SHOWN, UNNAMED, Parts, Scene
 from hibernate.snapshot.chunks import Sink, Source
-from hibernate.snapshot.exceptions import traceback_text
 from hibernate.snapshot.manifest import Head, Manifest
 from hibernate.snapshot.revisions import SMALLEST_FOR_DELTA, Revisions
-
-log = logging.getLogger("hibernate")
+from hibernate.tracebacks import traceback_text
 
 _SHORT_VALUE, _SHORT_ARGUMENTS = 80, 240
 
@@ -95,7 +93,10 @@ class Recorder:
         failures = self._redactor.take_failures()
         for failure in set(failures) - self._warned:
             log.error(
-                "Values are withheld from the record of agent %s: %s.", self._chunks.stored.ref, failure
+                "values_withheld",
+                "Values are withheld from the record of agent %(ref)s: %(failure)s.",
+                ref=self._chunks.stored.ref,
+                failure=failure,
             )
         self._warned.update(failures)
         return failures

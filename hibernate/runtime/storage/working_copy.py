@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import functools
-import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from hibernate import log, observing
 from hibernate.errors import CorruptState, RedisFull, RedisUnavailable
 from hibernate.runtime.host import Host, backoff
 from hibernate.runtime.leases import Lease, LeaseLost
@@ -27,8 +27,6 @@ from hibernate.snapshot.skeleton import Draft
 from hibernate.snapshot.snapshots import Saved, Snapshots
 from hibernate.store.commits import Commit, Verdict
 
-log = logging.getLogger("hibernate")
-
 _QUICK_BYTES = 2**17  # Up to this much is sealed on the event loop.
 _BULK_BYTES = 4 * 2**20  # More than this goes straight to the store.
 _FLUSH_SOON_BYTES, _FLUSH_NOW_BYTES = 8 * 2**20, 32 * 2**20
@@ -40,7 +38,11 @@ def newer_manifest(stored: StoredAgent, sealed: bytes | None, head: Manifest) ->
         try:
             manifest = Manifest.from_bytes(stored.open("manifest", sealed))
         except CorruptState:
-            log.warning("Redis's copy of agent %s fails authentication; using the store's.", stored.ref)
+            log.warning(
+                "redis_copy_damaged",
+                "Redis's copy of agent %(ref)s fails authentication; using the store's.",
+                ref=stored.ref,
+            )
         else:
             if manifest.continues(head) and manifest.version != head.version:
                 return manifest
@@ -99,7 +101,9 @@ class WorkingCopy:
             self._take_unflushed(set(self.snapshots.uses))
         except CorruptState:
             log.warning(
-                "Redis's copy of agent %s is incomplete or damaged; using the store's.", self.stored.ref
+                "redis_copy_damaged",
+                "Redis's copy of agent %(ref)s is incomplete or damaged; using the store's.",
+                ref=self.stored.ref,
             )
             self.chunks.forget(list(self.chunks.pending))
             return None
@@ -142,6 +146,10 @@ class WorkingCopy:
     def is_ahead(self) -> bool:
         return bool(self.unflushed_since or self.chunks.pending)
 
+    def store_lag_seconds(self) -> float:
+        """Any thread may call it."""
+        return time.monotonic() - since if (since := self.unflushed_since) else 0
+
     def seconds_to_flush(self) -> float:
         if self.unflushed_since is None:
             return math.inf
@@ -182,7 +190,8 @@ class WorkingCopy:
         # A tool that never yields to the loop would otherwise keep its progress from the store.
         if (self.host.backend.in_process or self.seconds_to_flush() <= 0) and not self._flush_lock.locked():
             for _ in range(2 if self._unfinished else 1):
-                self._confirm(self._cut().run())
+                with self._observing_flush():
+                    self._confirm(self._cut().run())
 
     def _needs_the_store(self) -> bool:
         # A Redis in this process dies with it. An end needs its record, which only this worker can make.
@@ -229,7 +238,9 @@ class WorkingCopy:
             self.chunks.weigh(chunk)
         after, self._last_sent = self._last_sent, self._version
         manifest = self.stored.seal("manifest", self.manifest.to_bytes())
-        return Commit(self._grant, self._version, after, manifest, *self._redis.take_changes())
+        chunks, dropped = self._redis.take_changes()
+        observing.wrote("redis", len(manifest) + sum(map(len, chunks.values())))
+        return Commit(self._grant, self._version, after, manifest, chunks, dropped)
 
     def _hear(self, commit: Commit, verdict: Verdict | None) -> None:
         if verdict is Verdict.LEASE_LOST:
@@ -268,10 +279,23 @@ class WorkingCopy:
                 in_redis = (is_committed and self._redis_has_all()) or await self._commit_to_redis()
                 if not in_redis:
                     await self.check_lease()
-                self._confirm(await self.host.io(self._cut().run))
+                with self._observing_flush():
+                    self._confirm(await self.host.io(self._cut().run))
                 # Not left for the next commit: this copy may be what filled Redis.
                 if not in_redis and (unwanted := self.unwanted_in_redis()):
                     await self.host.io(self.host.cache.drop_chunks, self._grant, unwanted)
+
+    @contextlib.contextmanager
+    def _observing_flush(self) -> Iterator[None]:
+        since, before = self.unflushed_since or time.monotonic(), self.head.head.packs
+        with observing.observe("flush") as activity:
+            yield
+            if activity:
+                old, head = {pack.name for pack in before}, self.head.head
+                size = sum(pack.size + pack.index_size for pack in head.packs if pack.name not in old)
+                activity.note(
+                    generation=head.generation, pack_bytes=size, lag_seconds=time.monotonic() - since
+                )
 
     def _redis_has_all(self) -> bool:
         return not (self._redis.unsent or self._needs_the_store() or self._lease.lost)

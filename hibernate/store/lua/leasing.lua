@@ -12,8 +12,8 @@ local function bury(lease_ms)
   if field('alone') then
     redis.call('HINCRBY', control, 'strikes', 1)
   end
+  redis.call('HSET', control, 'state', 'ready', 'ready_at', number('expires'))
   redis.call('HDEL', control, 'lease', 'worker', 'expires', 'alone')
-  redis.call('HSET', control, 'state', 'ready')
   list_as('ready', UNSURE)
   if crashes >= BACK_OFF_FROM and number('strikes') ~= MOST_STRIKES then
     -- Scattered, so that agents which died together do not come back together.
@@ -62,6 +62,7 @@ local function acquire(lease, worker, lease_ms, role)
     end
     redis.call('HDEL', work, 'commit')
   end
+  local waited_ms = now - due_since()
   -- Why the last worker handed it back stays visible until one can run it.
   if field('state') ~= 'ready' and holder ~= lease then
     redis.call('HDEL', control, 'note')
@@ -71,7 +72,7 @@ local function acquire(lease, worker, lease_ms, role)
   if role == 'alone' then
     redis.call('HSET', control, 'alone', 1)
   end
-  redis.call('HDEL', control, 'wake_at', 'listens', 'job')
+  redis.call('HDEL', control, 'wake_at', 'ready_at', 'listens', 'job')
   redis.call('ZREM', prefix .. 'held', ref)
   redis.call('PERSIST', work)
   look_at(now + lease_ms)
@@ -80,6 +81,6 @@ local function acquire(lease, worker, lease_ms, role)
   local is_condemned = role ~= 'local' and role ~= 'retry' and is_deadly()
   return {
     ref, lease, number('inbox'), number('urgent'), number('crashes'), is_condemned and 1 or 0,
-    number('handbacks'), working_copy(),
+    number('handbacks'), waited_ms, working_copy(),
   }
 end

@@ -35,9 +35,15 @@ local function offer()
   redis.call('SADD', rq_queues, rq_queue .. queue)
 end
 
+-- Since when the agent has had something to do, or else now.
+local function due_since()
+  local state, wake_at, ready_at = unpack(redis.call('HMGET', control, 'state', 'wake_at', 'ready_at'))
+  return math.min(tonumber(wake_at) or (state == 'ready' and tonumber(ready_at)) or now, now)
+end
+
 -- The due time covers for a job that gets lost.
 local function make_ready(enqueue, mark, card)
-  redis.call('HSET', control, 'state', 'ready')
+  redis.call('HSET', control, 'state', 'ready', 'ready_at', due_since())
   redis.call('HDEL', control, 'note', 'wake_at', 'listens')
   redis.call('PERSIST', control)
   look_at(now + 1000)
