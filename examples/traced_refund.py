@@ -30,7 +30,7 @@ def refund(customer: str, cents: int) -> str:
 
 @hibernate.agent
 async def dispute(customer: str) -> str:
-    await hibernate.sleep(2)  # Longer than it lingers, so there are two wakes.
+    await hibernate.sleep(3)  # Longer than it lingers, so there are two wakes.
     return await refund(customer, 4900)
 
 

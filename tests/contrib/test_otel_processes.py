@@ -218,7 +218,8 @@ def test_a_stock_rq_worker_exports_before_each_fork_ends(site):
     )
 
 
-def test_the_example_and_the_pages_code_run(bare_site):
+def test_the_example_and_the_pages_code_run(bare_site, monkeypatch):
+    monkeypatch.setenv("HIBERNATE_LINGER_SECONDS", "0")
     shutil.copy(ROOT / "examples/traced_refund.py", bare_site.folder)
     output = bare_site.python("traced_refund.py").stdout
     assert "refunded 4900 cents" in output and re.search(r"wake dispute, previous \w{32}", output)

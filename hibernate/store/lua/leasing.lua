@@ -61,8 +61,8 @@ local function acquire(lease, worker, lease_ms, role)
       return 'aside'
     end
     redis.call('HDEL', work, 'commit')
+    redis.call('HSET', control, 'waited', now - due_since())
   end
-  local waited_ms = now - due_since()
   -- Why the last worker handed it back stays visible until one can run it.
   if field('state') ~= 'ready' and holder ~= lease then
     redis.call('HDEL', control, 'note')
@@ -81,6 +81,6 @@ local function acquire(lease, worker, lease_ms, role)
   local is_condemned = role ~= 'local' and role ~= 'retry' and is_deadly()
   return {
     ref, lease, number('inbox'), number('urgent'), number('crashes'), is_condemned and 1 or 0,
-    number('handbacks'), waited_ms, working_copy(),
+    number('handbacks'), number('waited'), working_copy(),
   }
 end

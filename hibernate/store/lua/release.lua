@@ -3,7 +3,7 @@ local lease, state, wake_at, listens, seen, head, has_reason, note, cache_ms, he
 if field('lease') ~= lease then
   return
 end
-redis.call('HDEL', control, 'lease', 'worker', 'expires', 'since', 'alone', 'note')
+redis.call('HDEL', control, 'lease', 'worker', 'expires', 'since', 'waited', 'alone', 'note')
 redis.call('HSET', control, 'state', state, 'head', head)
 if note ~= '' then
   redis.call('HSET', control, 'note', note)
