@@ -1,5 +1,6 @@
 """Ordinary async agents that sleep for weeks, survive crashes and wake on the same line."""
 
+from hibernate import interrupts  # noqa: F401  First, since the rest takes a second.
 from hibernate.client import (
     AsyncClient,
     AsyncHandle,

@@ -18,6 +18,7 @@ from hibernate.cli.rotating import rotate_keys_command
 from hibernate.cli.verifying import run_verify
 from hibernate.client.nightly import DEFAULT_SPREAD_SECONDS
 from hibernate.errors import HibernateError
+from hibernate.interrupts import raise_on_ctrl_c
 from hibernate.runtime.keys import generate_keys
 from hibernate.settings import load_settings
 from hibernate.timing import Window
@@ -132,7 +133,10 @@ def demo(
 def main() -> None:
     sys.path.insert(0, os.getcwd())  # For agents' modules, and HIBERNATE_REDACT_RULES.
     try:
+        raise_on_ctrl_c()
         app()
+    except KeyboardInterrupt:  # While typer builds the commands.
+        sys.exit(130)
     except HibernateError as error:
         print_error(error)
         sys.exit(1)

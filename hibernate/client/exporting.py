@@ -95,8 +95,8 @@ def _at_rest(backend: Backend, stored: StoredAgent, id: str) -> tuple[Head, Summ
     manifest, newer = current.manifest, newer_manifest(stored, working, current.manifest)
     state = standing(stored, manifest, control, newer).state
     for call in manifest.calls.values():
-        if call.effect != "read" and call.begin_by_ms:
-            remedy = "Resolve it" if call.unknown else "Let a worker finish it"
+        if call.is_unsettled and manifest.state != "cancelled":  # Nothing would ever settle that one's.
+            remedy = "Resolve it" if call.needs_resolution else "Let a worker finish it"
             raise WrongState(
                 f"Its call {call.id} of `{call.tool}` may be taking effect. {remedy}, then export."
             )

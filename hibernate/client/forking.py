@@ -15,7 +15,7 @@ from hibernate.runtime.storage.remains import clear_out
 from hibernate.runtime.storage.stored_agent import CurrentHead, StoredAgent
 from hibernate.runtime.storage.subjects import add_subjects
 from hibernate.snapshot.chunks import kind_of
-from hibernate.snapshot.manifest import Deed, Head, Manifest, Tombstone, Version
+from hibernate.snapshot.manifest import ENDED, Deed, Head, Manifest, Tombstone, Version
 from hibernate.snapshot.revisions import Revisions
 from hibernate.snapshot.snapshots import Snapshots
 
@@ -31,6 +31,7 @@ def fork(
             raise AgentNotFound
         try:
             plan = plan_rewind(source, current.head, at)
+            _refuse_if_it_waits_for_a_child(backend, plan)
             if not accept_effects:
                 require_consent(plan.effects, "fork", "Pass accept_effects=True (--accept-effects) to go on.")
             _create(
@@ -50,6 +51,17 @@ def _exists(backend: Backend, target: StoredAgent, origin: str) -> bool:
     if found and (current := target.read_head()) and current.manifest.origin != origin:
         raise WrongState("Another agent has this id. Give the fork a new one.")
     return found is not None
+
+
+def _refuse_if_it_waits_for_a_child(backend: Backend, plan: Rewind) -> None:
+    """A child tells only its own parent of its end. One that has ended gives its result to anyone."""
+    for id in filter(None, (wait.child for wait in plan.then.waits.values())):
+        child = backend.agent(backend.keys.ref(id))
+        if (summary := child.read_summary()) and summary.state not in ENDED:
+            raise WrongState(
+                f"At checkpoint {plan.mark.number} it waits for its child {child.ref}, and a fork would not "
+                "hear of that child's end. Fork it once the child has ended, or from before the spawn."
+            )
 
 
 def _manifest(id: str, origin: str, now: Manifest, plan: Rewind, deed: Deed) -> Manifest:

@@ -39,9 +39,7 @@ def plan_rewind(stored: StoredAgent, head: Head, to: int | str | None) -> Rewind
     """Blocks. With no `to`, it is to the latest checkpoint."""
     now, packs = head.manifest, Packs(stored, head.packs)
     mark = head.retained[-1] if to is None else find_checkpoint(head.retained, to)
-    unsettled = [
-        call for call in now.calls.values() if call.effect != "read" and (call.begin_by_ms or call.unknown)
-    ]
+    unsettled = [call for call in now.calls.values() if call.is_unsettled]
     # Nothing will ever settle the calls of a cancelled agent, so they are listed as made.
     for call in unsettled if now.state != "cancelled" else ():
         if now.undo or not call.resolution:

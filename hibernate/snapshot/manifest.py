@@ -125,6 +125,11 @@ class Call(Model):
         return self.unknown and not self.resolution
 
     @property
+    def is_unsettled(self) -> bool:
+        """It may be taking effect, or only a person can say whether it did."""
+        return self.effect != "read" and bool(self.begin_by_ms or self.unknown)
+
+    @property
     def is_binding(self) -> bool:
         """A replay has to come back for it."""
         return bool((self.effect != "read" and self.attempt) or self.decision or self.resolution)

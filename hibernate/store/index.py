@@ -13,7 +13,7 @@ from hibernate.store.scripts import Scripts
 PLAIN, HAS_REASON = "-", "r"
 UNSURE = "?"  # It is under way, so only its head and inbox can tell its state and reason.
 
-_MOST_TAGS, _MORE_TAGS = 6, " #more"  # Bounds a sleeper's memory.
+_MOST_TAGS, _MORE_TAGS = 16, " #more"  # Bounds a sleeper's memory.
 _DIGITS = 16
 _FIRST_WINDOW, _LARGEST_WINDOW = 256, 2048  # Redis does nothing else during one.
 

@@ -63,6 +63,18 @@ APP = """
         assert not first_time("failure")
         await refund("late")
 
+    @hibernate.tool
+    def hang():
+        raise TimeoutError
+
+    @hang.reconcile
+    def find_hang(key):
+        return hibernate.NOT_DONE
+
+    @hibernate.agent
+    async def unsure():
+        await hang()
+
     @hibernate.agent
     async def busy():
         log("busy")
@@ -298,6 +310,17 @@ def test_one_that_runs_or_may_be_taking_effect_is_refused(site, there):
     site.client.start("busy", id="two")
     eventually(lambda: "busy" in site.ledger)
     refused(site, "is running", "export", "two", "file")
+
+
+def test_one_whose_call_awaits_a_person_is_refused_as_by_a_fork_until_it_is_cancelled(site, there):
+    site.worker()
+    case = site.client.start("unsure", id="one")
+    assert "on every attempt" in reaches(case, "needs_attention").reason
+    refused(site, "Resolve it", "export", "one", "file")
+    refused(site, "resolve it", "fork", "one", "two")
+    case.cancel(force=True)
+    eventually(lambda: site.cli("export", "one", "file").returncode == 0)
+    assert case.status().state == "cancelled"
 
 
 @pytest.mark.parametrize("when", ["Exporting", "pausing"])

@@ -14,6 +14,7 @@ from hibernate.cli.app import app
 from hibernate.client.listing import Filter, find_refs
 from hibernate.runtime.backend import open_backend, rest_of
 from hibernate.scheduler.rebuild import rebuild_if_needed
+from hibernate.store.index import Query
 from hibernate.store.leasing import Leasing
 from support.scanning import in_redis
 from support.servers import eventually
@@ -202,14 +203,25 @@ def test_an_index_that_lost_one_key_is_built_again(site, backend, key):
 
 def test_any_tags_are_found_and_a_sleeper_stays_small(site, backend):
     chance = random.Random(6)
-    tags = [{f"k{n}": chance.choice("ab") for n in range(chance.randrange(14))} for _ in range(30)]
+    tags = [{f"k{n}": chance.choice("ab") for n in range(chance.randrange(24))} for _ in range(30)]
     refs = [site.client.start("case", tags=some).ref for some in tags]
     rebuild(backend)
     for _ in range(40):
-        wanted = {f"k{n}": chance.choice("ab") for n in chance.sample(range(14), chance.randrange(3))}
+        wanted = {f"k{n}": chance.choice("ab") for n in chance.sample(range(24), chance.randrange(3))}
         matches = {ref for ref, some in zip(refs, tags, strict=True) if wanted.items() <= some.items()}
         assert set(find_refs(backend, Filter(tags=wanted))) == matches
-    assert max(map(len, backend.redis.zrange(backend.cache.scripts.prefix + "listed", 0, -1))) < 200
+    assert max(map(len, backend.redis.zrange(backend.cache.scripts.prefix + "listed", 0, -1))) < 380
+
+
+def test_the_index_alone_rules_out_agents_with_sixteen_tags(site, backend):
+    filler = {f"k{n}": "x" for n in range(15)}
+    refs = [site.client.start("case", tags=filler | {"z": str(n)}).ref for n in range(5)]
+    rebuild(backend)
+    for tags, found in [({"z": "3"}, refs[3:4]), *(({name: "y"}, []) for name in filler)]:
+        entries = backend.cache.index.search(
+            Query(tag_digests=backend.keys.tag_digests(tags)), backend.cache.identity()
+        )
+        assert [entry.ref for entry in entries] == found
 
 
 def test_ended_agents_outlast_their_control_and_can_be_revived_or_erased(site, backend, monkeypatch):

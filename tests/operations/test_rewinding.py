@@ -349,7 +349,7 @@ def test_an_agent_that_was_killed_while_compensating_can_be_forked(site):
     ends_with(site, case.fork(at="planned", accept_effects=True), BOOKED * 2)
 
 
-def test_a_fork_cannot_steer_the_originals_children(hibernate_env):
+def test_a_fork_cannot_steer_or_wait_for_the_originals_live_children(hibernate_env):
     @agent
     async def child():
         return await receive("x")
@@ -357,17 +357,26 @@ def test_a_fork_cannot_steer_the_originals_children(hibernate_env):
     @agent
     async def main():
         spawned = await hibernate.spawn(child, id="child")
-        try:
-            return await spawned.result()
-        finally:
+        if await receive("go"):
             await spawned.cancel()
+        return await spawned.result()
 
     case = hibernate_env.client.start(main)
     hibernate_env.run_until_idle()
+    copy = case.fork()
+    copy.signal("go", True)
+    case.signal("go", False)
     with pytest.raises(hibernate.AgentFailed, match="is a fork"):
-        case.fork().result()
+        copy.result()
+    hibernate_env.run_until_idle()
+    waiting = case.checkpoints()[-1].number
+    with pytest.raises(hibernate.WrongState, match="waits for its child"):
+        case.fork("refused")
+    with pytest.raises(hibernate.AgentNotFound):
+        hibernate_env.client.get("refused").status()
     hibernate_env.client.get("child").signal("x", 1)
     assert case.result() == 1
+    assert case.fork("refused", at=waiting, accept_effects=True).result() == 1
 
 
 def test_what_compensations_need_outlasts_collection(site, redis_server, monkeypatch):
