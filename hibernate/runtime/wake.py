@@ -309,6 +309,8 @@ class Wake:
 
     def _note_leaving(self, state: State, reason: str | None) -> None:
         self._activity.note(state=state, reason=_code(reason) if state == "needs_attention" else None)
+        if state == "failed" and self._run and self._run.outcome:
+            self._activity.note(error_type=type(self._run.outcome.error).__name__)
 
     async def _tell_parent(self) -> None:
         """After the head, which the parent reads. That stays pinned until this is done, whatever is lost."""

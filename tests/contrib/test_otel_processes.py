@@ -157,6 +157,7 @@ def test_after_a_kill_the_effect_happened_once_and_the_traces_are_linked_and_imp
     assert eventually(lambda: spans(site, "wake"))[0]["attributes"]["hibernate.agent.ref"] == unknown.ref
     second.terminate()
     second.wait(timeout=30)
+    assert spans(site, "wake failer")[0]["attributes"]["error.type"] == "ValueError"
     everything = json.dumps([read(site, kind) for kind in ("spans", "metrics", "logs")]) + site.output
     assert matches(planted, everything.encode()) == [] and "hibernate.written" in everything
     fields = "hibernate_event", "hibernate_ref", "hibernate_agent", "hibernate_error", "hibernate_reason"
