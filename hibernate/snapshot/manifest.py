@@ -126,6 +126,11 @@ class Call(Model):
         return self.unknown and not self.resolution
 
     @property
+    def is_unsettled(self) -> bool:
+        """It may be taking effect, or only a person can say whether it did."""
+        return self.effect != "read" and bool(self.begin_by_ms or self.unknown)
+
+    @property
     def is_binding(self) -> bool:
         """A replay has to come back for it."""
         return bool((self.effect != "read" and self.attempt) or self.decision or self.resolution)
@@ -168,6 +173,7 @@ class Manifest(Document):
     boundary_ms: int = 0  # When it last came to a boundary, or left one.
     # It needs a worker in any state: an asyncio timer keeps it in memory, or its parent is yet to be told.
     pinned: bool = False
+    trace: str | None = None  # Of its start, and then of the last wake that was observed.
 
     parent: str | None = None  # A ref.
     detached: bool = False
@@ -395,6 +401,7 @@ class Message(Document):
     by: str | None = None  # This and the next two are for the trail.
     reason: str | None = None
     sent_ms: int | None = None
+    trace: str | None = None  # Of its sender.
 
 
 class NightlyEntry(Model):
