@@ -33,20 +33,23 @@ def serve(
     queues: Sequence[str] = (),
     modules: Sequence[str] = (),
     on_attention: str | None = None,
+    name: str | None = None,
 ) -> None:
     """Run until SIGTERM, SIGINT or a rotation to keys that it lacks. Then hand every agent on.
 
-    `modules`: what another process has to import to run the same agents.
+    `modules`: what another process has to import to run the same agents. `name`: as its leases have it.
     """
     gc.freeze()  # Spares each full collection, which stops every agent, the imported modules.
     queues = queues or [backend.settings.queue]
     scheduler = scheduling(backend, on_attention=on_attention, queues=queues, concurrency=concurrency)
     with asyncio.Runner(loop_factory=AgentLoop) as runner, scheduler:
-        runner.run(_serve(backend, concurrency, queues, modules))
+        runner.run(_serve(backend, concurrency, queues, modules, name))
 
 
-async def _serve(backend: Backend, concurrency: int, queues: Sequence[str], modules: Sequence[str]) -> None:
-    async with hosting(backend) as host:
+async def _serve(
+    backend: Backend, concurrency: int, queues: Sequence[str], modules: Sequence[str], name: str | None
+) -> None:
+    async with hosting(backend, name=name) as host:
         worker = _Worker(host, concurrency, queues, modules)
         worker.wakes.stop_on_signals(is_child=multiprocessing.parent_process() is not None)
         if not backend.in_process:

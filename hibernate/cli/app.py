@@ -7,7 +7,17 @@ from typing import Annotated
 
 import typer
 
-from hibernate.cli import checking, following, inspecting, listing, moving, repairing, serving, steering
+from hibernate.cli import (
+    checking,
+    following,
+    inspecting,
+    listing,
+    moving,
+    repairing,
+    serving,
+    soaking,
+    steering,
+)
 from hibernate.cli import nightly as nightly_rules
 from hibernate.cli.demo import run_conversations, run_dispute
 from hibernate.cli.doctor import run_doctor
@@ -32,7 +42,7 @@ app = typer.Typer(
 
 
 _PANELS = {
-    "Run": (serving, checking),
+    "Run": (serving, checking, soaking),
     "Look": (listing, following, inspecting),
     "Act on one agent or many": (steering,),
     "Answer, repair or move one agent": (repairing, moving),

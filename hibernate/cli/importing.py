@@ -1,8 +1,10 @@
 """Import the modules that a command names."""
 
+import contextlib
 import importlib
 import os
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 
 from hibernate.errors import BadArgument, HibernateError
@@ -24,17 +26,23 @@ def import_argument(argument: str) -> str:
     return name
 
 
-def import_agents(arguments: list[str]) -> None:
+@contextlib.contextmanager
+def importing(argument: str) -> Iterator[None]:
     """Whatever goes wrong is told in one line. Not even `sys.exit(0)` in a module passes for success."""
+    try:
+        yield
+    except HibernateError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise BadArgument(
+            f"{argument!r:.80} cannot be imported: {type(error).__name__}: {error!s:.300}{_where(error)}."
+        ) from None
+
+
+def import_agents(arguments: list[str]) -> None:
     for argument in arguments:
-        try:
+        with importing(argument):
             import_argument(argument)
-        except HibernateError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise BadArgument(
-                f"{argument!r:.80} cannot be imported: {type(error).__name__}: {error!s:.300}{_where(error)}."
-            ) from None
     if not check_agents():
         raise BadArgument(
             f"There is no @hibernate.agent in {', '.join(arguments)}. Name the module that has them."

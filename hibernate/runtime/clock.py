@@ -15,7 +15,7 @@ def _steady_ms() -> float:
 
 class Clock:
     def __init__(self) -> None:
-        self._offset = -math.inf
+        self._offset = self._asked_at = -math.inf
         self._latest = -math.inf, 0.0, 0.0  # When it was observed, the highest offset, and the wall clock's.
 
     def now_ms(self) -> int:
@@ -34,6 +34,9 @@ class Clock:
         """`asked_at`: `time.monotonic()` before the request."""
         steady = _steady_ms()
         least, most = redis_ms - steady, redis_ms + 1 - asked_at * 1000
+        if asked_at < self._asked_at and most < self._offset:
+            return  # Redis's clock jumped ahead, as a later request has already shown.
+        self._asked_at = max(asked_at, self._asked_at)
         # It goes back only if Redis's did, and not because an answer was slow.
         self._offset = max(least, self._offset) if self._offset <= most else least
         self._latest = steady, most, time.time() * 1000 - steady

@@ -2,5 +2,6 @@
 
 from hibernate.testing.environment import Environment
 from hibernate.testing.errors import CrashNeverHappened, NeverIdle
+from hibernate.testing.soak.scenario import Case, Scenario
 
-__all__ = ["CrashNeverHappened", "Environment", "NeverIdle"]
+__all__ = ["Case", "CrashNeverHappened", "Environment", "NeverIdle", "Scenario"]

@@ -77,6 +77,16 @@ class Interception:
             await wake.die()
 
 
+def all_tools() -> list[Tool[..., Any]]:
+    return [
+        tool
+        for modules in registry._definitions.values()
+        for variants in modules.values()
+        for tool in variants.values()
+        if isinstance(tool, Tool)
+    ]
+
+
 def find_tool(wanted: object) -> Tool[..., Any]:
     """By itself, as a bound method, or by name: `refund`, `Billing.refund` or `app.billing.refund`."""
     if isinstance(tool := getattr(wanted, "__func__", wanted), Tool):
@@ -84,13 +94,7 @@ def find_tool(wanted: object) -> Tool[..., Any]:
     if not isinstance(wanted, str):
         name = getattr(wanted, "__name__", None) or f"{wanted!r:.80}"
         raise BadArgument(f"`{name}` is not a tool. Pass a function that has @hibernate.tool, or its name.")
-    tools = [
-        tool
-        for modules in registry._definitions.values()
-        for variants in modules.values()
-        for tool in variants.values()
-        if isinstance(tool, Tool)
-    ]
+    tools = all_tools()
     found = [tool for tool in tools if tool.entry.name == wanted or f".{_path(tool)}".endswith(f".{wanted}")]
     if len(found) > 1:
         paths = ", ".join(sorted(map(_path, found)))

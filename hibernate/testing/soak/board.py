@@ -1,0 +1,49 @@
+"""A few numbers that all of a run's processes share through a mapped file: the clock, and the faults."""
+
+import ctypes
+import mmap
+import time
+from ctypes import c_bool, c_double, c_int64
+from pathlib import Path
+
+TRAPS = ("kill_at_store", "kill_at_effect", "freeze_at_store", "freeze_at_effect")
+
+
+class Board(ctypes.Structure):
+    _fields_ = (
+        # The soak's clock is the wall clock plus these seconds. They differ only during a skip.
+        ("least_skipped", c_int64),
+        ("most_skipped", c_int64),
+        ("last_ms", c_int64),  # The soak's time when it last ran, to resume from.
+        ("skipped_to_ms", c_int64),
+        ("redis_port", c_int64),  # 0 while Redis is down.
+        ("redis_loss", c_double),  # The share of replies that are lost.
+        ("store_loss", c_double),
+        ("store_delay_seconds", c_double),
+        ("store_is_down", c_bool),
+        ("lost_replies", c_int64),
+        # A worker strikes itself when it has counted one of these down to 0.
+        *((trap, c_int64) for trap in TRAPS),
+    )
+    least_skipped: int
+    most_skipped: int
+
+    def now_ms(self) -> int:
+        """Never ahead of the clock that the product reads."""
+        return time.time_ns() // 10**6 + 1000 * self.least_skipped
+
+    def at_most_ms(self) -> int:
+        """Never behind it."""
+        return 1000 * self.most_skipped + time.time_ns() // 10**6 + 1
+
+    def calm(self) -> None:
+        self.redis_loss = self.store_loss = self.store_delay_seconds = 0.0
+        self.store_is_down = False
+        for trap in TRAPS:
+            setattr(self, trap, 0)
+
+
+def open_board(folder: Path) -> Board:
+    with open(folder / "board", "a+b") as file:
+        file.truncate(ctypes.sizeof(Board))
+        return Board.from_buffer(mmap.mmap(file.fileno(), 0))

@@ -1,0 +1,82 @@
+"""The checkers of what should level off: Redis, the store, workers' memory and the time of a step."""
+
+from collections import defaultdict
+from statistics import median, quantiles
+
+from hibernate.testing.soak.findings import Breach, Finding, Observed
+
+_MIDDLE, _END = (0.4, 0.6), (0.8, 1.0)
+_LEAST_SAMPLES, _LEAST_STEPS = 5, 20
+# Growth under these is noise.
+_REDIS_BYTES, _STORE_BYTES, _WORKER_BYTES, _STEP_MS = 100_000, 500_000, 20_000_000, 20
+_STEP_RATIO = 3
+
+
+def redis_memory(run: Observed, reference: Observed) -> Finding:
+    """Redis memory not creeping"""
+    return _for_each_case(run, "redis_bytes", "Redis", _REDIS_BYTES)
+
+
+def storage(run: Observed, reference: Observed) -> Finding:
+    """Storage not creeping"""
+    return _for_each_case(run, "store_bytes", "The store", _STORE_BYTES)
+
+
+def worker_memory(run: Observed, reference: Observed) -> Finding:
+    """Worker memory not creeping"""
+    lives: dict[str, list[int]] = defaultdict(list)
+    for sample in run.samples:
+        for name, size in sample["workers"].items():
+            lives[name].append(size)
+    long_lives, breaches = [sizes for sizes in lives.values() if len(sizes) >= 4 * _LEAST_SAMPLES], []
+    for sizes in long_lives:
+        # The first half of its life is for warming up.
+        middle, end = (
+            median(sizes[int(len(sizes) * start) : int(len(sizes) * stop)]) for start, stop in (_MIDDLE, _END)
+        )
+        if end - middle > _WORKER_BYTES:
+            breaches.append(
+                Breach(f"A worker grew from {_mb(middle)} in the middle of its life to {_mb(end)}.")
+            )
+    return Finding(len(long_lives), breaches)
+
+
+def step_time(run: Observed, reference: Observed) -> Finding:
+    """Step time not creeping"""
+    examined, breaches = 0, []
+    for has_effect, what in ((True, "an effect"), (False, "a read")):
+        first, last = (
+            [step["ms"] for step in run.between(run.steps, *part) if step["effect"] == has_effect]
+            for part in ((0, 1 / 3), (2 / 3, 1))
+        )
+        if min(len(first), len(last)) >= _LEAST_STEPS:
+            examined += len(first) + len(last)
+            # The quickest tenth, which faults and a busy machine disturb least.
+            before, after = (quantiles(times, n=10)[0] for times in (first, last))
+            if after > max(_STEP_RATIO * before, before + _STEP_MS):
+                breaches.append(Breach(f"A step to {what} slowed from {before:.1f} ms to {after:.1f} ms."))
+    return Finding(examined, breaches)
+
+
+def _for_each_case(run: Observed, field: str, what: str, noise_bytes: int) -> Finding:
+    """By the case, since it matters how many have begun and have not expired."""
+    middle, end = (
+        [one for one in run.between(run.samples, *part) if one["kept"]] for part in (_MIDDLE, _END)
+    )
+    if min(len(middle), len(end)) < _LEAST_SAMPLES:
+        return Finding(0, [])
+    each = [median(one[field] / one["kept"] for one in part) for part in (middle, end)]
+    before, after = (median(one[field] for one in part) for part in (middle, end))
+    growth, breaches = run.plan.scenario.growth, []
+    if each[1] > growth * each[0] and after > max(growth * before, before + noise_bytes):
+        breaches.append(
+            Breach(
+                f"{what} grew from {_mb(before)} in the middle of the soak to {_mb(after)} at its end: "
+                f"{each[1] / max(each[0], 1):.1f} times as much for each case, where {growth:g} is allowed."
+            )
+        )
+    return Finding(len(middle) + len(end), breaches)
+
+
+def _mb(size: float) -> str:
+    return f"{size / 1e6:,.2f} MB"

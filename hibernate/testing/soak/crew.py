@@ -1,0 +1,144 @@
+"""The soak's workers: start them, replace the dead, thaw the frozen, and roll out new code."""
+
+import os
+import random
+import secrets
+import signal
+import time
+from dataclasses import dataclass, field
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+import psutil
+
+from hibernate.testing.soak.errors import SoakFailed
+from hibernate.testing.soak.evidence import Evidence
+from hibernate.testing.soak.options import LEASE_SECONDS
+from hibernate.testing.soak.scenario import Scenario
+from hibernate.testing.soak.site import Site, forks
+from hibernate.testing.soak.worker import MODULES_VARIABLE, work
+from hibernate.workers.processes import describe_exit
+
+_MOST_FALSE_STARTS = 5
+_SETTLED_SECONDS = 5
+_DEAD_REMEMBERED = 50
+
+
+@dataclass
+class Member:
+    name: str
+    process: BaseProcess
+    is_new_code: bool
+    born_at: float = field(default_factory=time.monotonic)
+    thaw_at: float | None = None
+    is_leaving: bool = False
+
+    @property
+    def pid(self) -> int:
+        assert self.process.pid is not None
+        return self.process.pid
+
+
+class Crew:
+    def __init__(self, site: Site, scenario: Scenario, size: int, chance: random.Random) -> None:
+        self._site, self._scenario, self._size, self._chance = site, scenario, size, chance
+        self.members: list[Member] = []
+        self.dead: list[str] = []  # Names, as leases have them.
+        self.is_deployed = False
+        self._faults = Evidence(site.folder).faults
+        self._killed: set[int] = set()
+        self._false_starts = 0
+
+    @property
+    def has_frozen(self) -> bool:
+        return any(member.thaw_at for member in self.members)
+
+    @property
+    def has_old_code(self) -> bool:
+        return any(member.is_new_code != self.is_deployed for member in self.members)
+
+    def tend(self) -> None:
+        ended = [member for member in self.members if not member.process.is_alive()]
+        # After that, since a worker writes of its own death first.
+        for fault in self._faults.read_new():
+            for member in (one for one in self.members if one.pid == fault.get("pid")):
+                if fault["kind"] == "kill":
+                    self._killed.add(member.pid)
+                else:
+                    member.thaw_at = time.monotonic() + LEASE_SECONDS * self._chance.uniform(1.5, 4)
+        for member in ended:
+            self._bury(member)
+        for member in self.members:
+            if member.thaw_at and time.monotonic() > member.thaw_at:
+                os.kill(member.pid, signal.SIGCONT)
+                # It may not have stopped yet.
+                member.thaw_at = member.thaw_at if _is_stopped(member) else None
+        while len(self.members) < self._size:
+            self._start()
+
+    def kill_one(self) -> None:
+        member = self._chance.choice(self.members)
+        if member.process.is_alive():
+            self._site.note_fault("kill", where="anywhere", pid=member.pid)
+            member.process.kill()
+
+    def retire_one(self) -> None:
+        """One with the old code, as a rolling deploy would."""
+        old = [member for member in self.members if member.is_new_code != self.is_deployed]
+        if old and not any(member.is_leaving for member in self.members):
+            old[0].is_leaving = True
+            old[0].process.terminate()
+
+    def memory(self) -> dict[str, int]:
+        found = {}
+        for member in self.members:
+            try:
+                found[member.name] = psutil.Process(member.pid).memory_info().rss
+            except psutil.NoSuchProcess:
+                continue
+        return found
+
+    def close(self) -> None:
+        for member in self.members:
+            member.process.kill()
+            member.process.join()
+
+    def _start(self) -> None:
+        name, deploy = secrets.token_hex(8), self._scenario.deploy if self.is_deployed else None
+        folders = [os.path.abspath(deploy)] if isinstance(deploy, str | Path) else []
+        modules = self._scenario.modules if deploy is None or folders else deploy
+        variables = {
+            **os.environ,
+            MODULES_VARIABLE: " ".join(modules),  # type: ignore[arg-type]
+            "HIBERNATE_LINGER_SECONDS": self._chance.choice(("0", "0", "0.05")),
+        }
+        process = forks().Process(target=work, args=(name, self._site.group, variables, folders))
+        process.start()
+        self.members.append(Member(name, process, self.is_deployed))
+
+    def _bury(self, member: Member) -> None:
+        self.members.remove(member)
+        self.dead = [*self.dead[-_DEAD_REMEMBERED:], member.name]
+        how = describe_exit(member.process)
+        left = member.is_leaving and member.process.exitcode in (0, -signal.SIGTERM)
+        if left or member.pid in self._killed:
+            self._killed.discard(member.pid)
+        else:
+            site, is_young = self._site, time.monotonic() < member.born_at + _SETTLED_SECONDS
+            site.evidence.troubles.append(
+                at_ms=site.board.now_ms(), what=f"A worker died unprovoked ({how})."
+            )
+            self._false_starts = self._false_starts + 1 if is_young else 0
+            if self._false_starts >= _MOST_FALSE_STARTS and member.process.exitcode == 1:
+                last_words = (site.folder / "workers.log").read_text(errors="replace").splitlines()[-8:]
+                raise SoakFailed(
+                    "\n".join(["The workers exit as they start. Their last words:", *last_words])
+                )
+        member.process.close()
+
+
+def _is_stopped(member: Member) -> bool:
+    try:
+        return psutil.Process(member.pid).status() == psutil.STATUS_STOPPED
+    except psutil.NoSuchProcess:
+        return False

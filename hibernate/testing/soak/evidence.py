@@ -1,0 +1,67 @@
+"""Append-only files outside Redis and the store. They never deduplicate, and the verdict rests on them."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import ahocorasick_rs
+
+from hibernate.redact.plain import to_plain, with_dicts
+from hibernate.runtime.privacy import UNOPENED
+
+Entry = dict[str, Any]
+
+
+class Log:
+    """Each entry is one write, so many processes can append, and be killed at any point."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._read_to = path, 0
+
+    def append(self, **entry: Any) -> None:
+        with open(self._path, "ab", buffering=0) as file:
+            file.write(json.dumps(entry).encode() + b"\n")
+
+    def read(self) -> list[Entry]:
+        return Log(self._path).read_new()
+
+    def read_new(self) -> list[Entry]:
+        with open(self._path, "a+b") as file:
+            file.seek(self._read_to)
+            lines = [line for line in file if line.endswith(b"\n")]
+        self._read_to += sum(map(len, lines))
+        return list(map(json.loads, lines))
+
+
+class Evidence:
+    def __init__(self, folder: Path) -> None:
+        folder = folder / "evidence"
+        folder.mkdir(exist_ok=True)
+        self.ledger = Log(folder / "ledger.jsonl")  # Every run of a tool that has an effect.
+        self.sent = Log(folder / "sent.jsonl")  # What was acknowledged to senders.
+        self.timers = Log(folder / "timers.jsonl")
+        self.steps = Log(folder / "steps.jsonl")  # From one tool's end to the next one's start.
+        self.outcomes = Log(folder / "outcomes.jsonl")
+        self.leaks = Log(folder / "leaks.jsonl")
+        self.faults = Log(folder / "faults.jsonl")
+        self.samples = Log(folder / "samples.jsonl")
+        self.troubles = Log(folder / "troubles.jsonl")  # A worker died unprovoked, or the fleet never rested.
+
+
+class Planted:
+    """Finds the cases whose personal values are in some bytes."""
+
+    def __init__(self, values: Iterable[tuple[str, int]]) -> None:
+        self.values = list(values)
+        self._search = ahocorasick_rs.BytesAhoCorasick([value.encode() for value, _ in self.values])
+
+    def report(self, data: bytes, where: str, log: Log) -> None:
+        for index in {index for index, _, _ in self._search.find_matches_as_indexes(data)}:
+            value, case = self.values[index]
+            log.append(case=case, value=value, where=where)
+
+
+def as_json(value: Any) -> Any:
+    """In a form that compares equal across processes."""
+    return json.loads(json.dumps(with_dicts(to_plain(value, UNOPENED))))

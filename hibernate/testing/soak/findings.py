@@ -1,0 +1,58 @@
+"""What the checkers read, and what they give."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from hibernate.testing.soak.evidence import Entry, Evidence
+from hibernate.testing.soak.run import Plan
+
+
+@dataclass
+class Observed:
+    """All the evidence of one run."""
+
+    name: str
+    plan: Plan
+    folder: Path
+
+    def __post_init__(self) -> None:
+        evidence = Evidence(self.folder)
+        self.ledger, self.sent, self.timers = (
+            evidence.ledger.read(),
+            evidence.sent.read(),
+            evidence.timers.read(),
+        )
+        self.steps, self.samples = evidence.steps.read(), evidence.samples.read()
+        self.leaks, self.faults, self.troubles = (
+            evidence.leaks.read(),
+            evidence.faults.read(),
+            evidence.troubles.read(),
+        )
+        self.outcomes: dict[int, Entry] = {one["case"]: one for one in evidence.outcomes.read()}
+
+    @cached_property
+    def first_wakes(self) -> list[Entry]:
+        """Plain code runs again after a crash, so a timer may have told of itself twice."""
+        earliest_last = sorted(self.timers, key=lambda timer: -timer["woke_ms"])
+        return list({(timer["agent"], timer["due_ms"]): timer for timer in earliest_last}.values())
+
+    def day(self, at_ms: float) -> float:
+        return (at_ms - self.plan.origin_ms) / 86_400_000
+
+    def between(self, entries: list[Entry], start: float, end: float) -> Iterator[Entry]:
+        """Those in that part of the soak, from 0 to 1."""
+        days = self.plan.options.days
+        return (entry for entry in entries if start * days <= self.day(entry["at_ms"]) <= end * days)
+
+
+class Breach(NamedTuple):
+    message: str
+    case: int | None = None
+
+
+class Finding(NamedTuple):
+    examined: int  # If none, the run gave nothing to judge by.
+    breaches: list[Breach]

@@ -1,0 +1,65 @@
+"""The default scenario. Short cases arrive all through the soak, so that what is stored should level off."""
+
+from datetime import timedelta
+from operator import itemgetter
+
+from hibernate.testing.soak.load.agents import order, research
+from hibernate.testing.soak.scenario import Case, Scenario
+
+_LEAST_HOURS = 120  # In a soak that is shorter than this, the load's hours shrink.
+_LAST_ARRIVAL_HOURS = 24  # Before the end.
+
+
+def billing_dispute(case: Case) -> None:
+    hour = _arrive(case)
+    case.start("dispute", case.email, case.phone, hour, id=case.email)
+    count, dollars = case.random.randint(1, 6), 0
+    for number in range(count):
+        case.wait(case.random.choice((0, 0, 1, 3, 20)) * hour)
+        dollars += (claim := case.random.randint(5, 70))
+        text = f"Charged twice. Ring me on {case.phone}."
+        case.signal(
+            "message", {"number": number, "dollars": claim, "text": text, "is_last": number == count - 1}
+        )
+    if dollars > 100:
+        case.wait(case.random.randint(0, 8) * hour)
+        case.approve() if case.random.random() < 0.8 else case.deny()
+    case.check_signals(itemgetter("seen"))
+
+
+def long_research(case: Case) -> None:
+    hour = _hour(case)
+    days = int(case.span / hour) // 24 - 1
+    case.wait(case.random.randrange(24) * hour)
+    case.start(research, case.email, case.phone, case.number, days, hour)
+    for number in range(days // 4):
+        case.wait(case.random.randint(72, 96) * hour)
+        case.signal("feedback", f"note {number} from {case.email}")
+    case.check_signals(itemgetter("seen"))
+
+
+def parent_and_children(case: Case) -> None:
+    hour, parts = _arrive(case), case.random.randint(2, 4)
+    case.start(order, case.email, case.phone, parts, hour)
+    for part in range(parts):
+        case.wait(case.random.choice((0, 2, 14)) * hour)
+        case.signal("release", 1000 * (part + 1) + case.random.randrange(1000))
+    case.check_signals(itemgetter("seen"))
+
+
+def _hour(case: Case) -> timedelta:
+    return min(timedelta(hours=1), case.span / _LEAST_HOURS)
+
+
+def _arrive(case: Case) -> timedelta:
+    hour = _hour(case)
+    case.wait(case.random.randrange(int(case.span / hour) - _LAST_ARRIVAL_HOURS) * hour)
+    return hour
+
+
+scenario = Scenario(
+    [billing_dispute, long_research, parent_and_children, billing_dispute],
+    modules=[f"{__package__}.disputes_before"],
+    deploy=[f"{__package__}.disputes_after"],
+    nightly=True,
+)

@@ -1,0 +1,82 @@
+"""The tools of the default load, and waits that tell the witness when they were due."""
+
+import asyncio
+import random
+import time
+from datetime import timedelta
+from typing import Any
+
+import hibernate
+from hibernate.testing.soak.witness import this_witness
+from hibernate.timing import to_datetime
+
+_REQUEST_SECONDS = 0.005
+
+
+@hibernate.tool(effect="read")
+async def look_up(email: str, phone: str) -> dict[str, Any]:
+    return {"email": email, "phone": phone, "note": f"Call {phone}, or write to {email}."}
+
+
+@hibernate.tool(effect="idempotent", retries=2)
+async def update_crm(email: str, status: str) -> None:
+    await asyncio.sleep(_REQUEST_SECONDS)
+
+
+@hibernate.tool(approval=lambda cents: cents > 10_000)
+def refund(email: str, cents: int) -> str:
+    time.sleep(_REQUEST_SECONDS)
+    return f"refunded {cents}"
+
+
+@hibernate.tool
+async def pay(what: str, cents: int) -> int:
+    await asyncio.sleep(_REQUEST_SECONDS)
+    return cents
+
+
+@refund.reconcile
+@pay.reconcile
+def find_payment(key: str, *args: Any) -> Any:
+    return this_witness().provider.find(key)
+
+
+@hibernate.tool  # With no reconcile, so a crash leaves it to a person.
+def send_email(to: str, text: str) -> None:
+    time.sleep(_REQUEST_SECONDS)
+
+
+@hibernate.tool(effect="read")
+def download(url: str) -> hibernate.Artifact[bytes]:
+    chance = random.Random(url)
+    return hibernate.Artifact(chance.randbytes(chance.randrange(4_000, 40_000)))
+
+
+@hibernate.resumable
+async def nap(duration: timedelta) -> None:
+    due_ms = _due_ms(duration)
+    await hibernate.sleep(duration)
+    this_witness().saw_timer(due_ms)
+
+
+@hibernate.resumable
+async def nap_until(due_ms: int) -> None:
+    is_ahead = due_ms > this_witness().board.at_most_ms()
+    await hibernate.sleep_until(to_datetime(due_ms))
+    if is_ahead:
+        this_witness().saw_timer(due_ms)
+
+
+@hibernate.resumable
+async def listen(name: str, patience: timedelta) -> Any:
+    """The next signal, however many timeouts it takes."""
+    while True:
+        due_ms = _due_ms(patience)
+        try:
+            return await hibernate.receive(name, timeout=patience)
+        except TimeoutError:
+            this_witness().saw_timer(due_ms)
+
+
+def _due_ms(duration: timedelta) -> int:
+    return this_witness().board.now_ms() + duration // timedelta(milliseconds=1)

@@ -1,0 +1,100 @@
+"""Find the scenario that a soak names, and plan its cases from the seed."""
+
+import contextlib
+import importlib
+import inspect
+import pkgutil
+from collections import Counter
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from hibernate.errors import BadArgument, HibernateError
+from hibernate.runtime.agents import Agent
+from hibernate.runtime.registry import check_agents, known_agent
+from hibernate.testing.environment import Environment
+from hibernate.testing.interception import find_tool
+from hibernate.testing.soak.options import Options
+from hibernate.testing.soak.scenario import Case, Scenario
+
+_MOST_STEPS = 1_000_000
+
+
+@contextlib.contextmanager
+def without_servers() -> Iterator[None]:
+    """A client that a scenario makes, as it is imported or as it plans, must not reach the user's servers."""
+    with Environment():
+        yield
+
+
+def find_scenario(name: str) -> Scenario:
+    """`name` is module:name, of a scenario, of one script, or of an agent that takes no arguments."""
+    module, _, path = name.partition(":")
+    try:
+        found = pkgutil.resolve_name(name)
+    except AttributeError as error:
+        if error.name != path.rpartition(".")[2]:
+            raise
+        raise BadArgument(f"--scenario finds no {path!r} in {module!r}. Check the spelling.") from None
+    if isinstance(found, Scenario):
+        return found
+    if isinstance(found, Agent):
+        if not _takes(found):
+            raise BadArgument(
+                f"The agent `{path}` needs arguments. Name a function that gives them instead: "
+                f"def script(case): case.start({path}, ...)."
+            )
+        return Scenario([lambda case: case.start(found)])
+    if not callable(found) or not _takes(found, "case"):
+        raise BadArgument(f"--scenario needs a Scenario or a function of one case, and {name} is neither.")
+    return Scenario([found])
+
+
+def plan_cases(scenario: Scenario, options: Options) -> list[Case]:
+    for module in scenario.modules:
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise BadArgument(
+                f"Scenario(modules=) names {module!r:.80}, which cannot be imported: {error}."
+            ) from None
+    for tool in scenario.mocks:
+        find_tool(tool)
+    cases, steps = [], 0
+    for number in range(options.agents):
+        case = Case(number, options.seed, timedelta(days=options.days))
+        _run_script(scenario.scripts[number % len(scenario.scripts)], case)
+        cases.append(case)
+        if (steps := steps + len(case._steps)) > _MOST_STEPS:
+            raise BadArgument(f"The scenario plans over {_MOST_STEPS:,} steps. Use fewer agents or days.")
+    (id, count), *_ = Counter(case._id for case in cases).most_common(1)
+    if count > 1:
+        raise BadArgument(f"{count} cases have the id {id!r:.80}. Put case.number in it.")
+    return cases
+
+
+def _run_script(script: Any, case: Case) -> None:
+    name = getattr(script, "__name__", "script")
+    if inspect.iscoroutinefunction(script):
+        raise BadArgument(f"`{name}` only plans its case, so make it a plain def.")
+    try:
+        script(case)
+    except HibernateError:
+        raise
+    except Exception as error:
+        raise BadArgument(f"`{name}` raised {error!r:.300} while it planned case {case.number}.") from error
+    if not case._steps:
+        raise BadArgument(f"`{name}` starts no agent. Call case.start() in it.")
+    if isinstance(agent := case._steps[0].name, str) and not known_agent(agent):
+        raise BadArgument(
+            f"`{name}` starts {agent!r:.80}, and the agents are: {', '.join(check_agents()) or 'none'}. "
+            "Import its module, or name that in Scenario(modules=)."
+        )
+
+
+def _takes(function: Any, *args: object) -> bool:
+    try:
+        inspect.signature(function).bind(*args)
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,118 @@
+"""One run's folder, servers and settings. Nothing of the user's own installation is reachable from it."""
+
+import contextlib
+import json
+import multiprocessing
+import os
+import secrets
+import socket
+import time
+from collections.abc import Iterator, Mapping
+from multiprocessing.context import ForkServerContext
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from hibernate.client import Client
+from hibernate.runtime.backend import stand_ins
+from hibernate.runtime.keys import generate_keys
+from hibernate.testing.soak.board import open_board
+from hibernate.testing.soak.evidence import Evidence, Planted
+from hibernate.testing.soak.joining import open_soak_backend
+from hibernate.testing.soak.options import LEASE_SECONDS, Options
+from hibernate.testing.soak.relay import relay
+from hibernate.testing.soak.servers import MinioServer, RedisServer, process_group
+from hibernate.testing.soak.witness import FOLDER_VARIABLE
+from hibernate.testing.soak.worker import SCENARIO_VARIABLE
+
+_RESUME_GAP_MS = 5000  # Past anything that the last workers can have written as they died.
+_KEEP_SNAPSHOTS = 5
+
+
+def forks() -> ForkServerContext:
+    """A new interpreter for each killed worker would take longer than all the rest."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([f"{__package__}.worker", "hibernate.cli.app", "hibernate.store.s3"])
+    return context
+
+
+@contextlib.contextmanager
+def only_these_settings(settings: Mapping[str, str]) -> Iterator[None]:
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if name.upper().startswith("HIBERNATE_REDACT_") or not name.upper().startswith(("HIBERNATE_", "AWS_"))
+    }
+    aws = {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
+    proxies = dict.fromkeys(
+        ("no_proxy", "NO_PROXY"), f"127.0.0.1,{kept.get('no_proxy', kept.get('NO_PROXY', ''))}"
+    )
+    with patch.dict(
+        os.environ, {**kept, **aws, **proxies, "AWS_EC2_METADATA_DISABLED": "true", **settings}, clear=True
+    ):
+        yield
+
+
+class Site:
+    """Opened again on the same folder, it goes on from where it stopped."""
+
+    def __init__(self, folder: Path, options: Options, planted: Planted, begin_at_ms: int | None) -> None:
+        """`begin_at_ms`: the soak's time at first, if not the wall clock's."""
+        folder.mkdir(exist_ok=True)
+        self.folder, self.planted = folder, planted
+        self.board, self.evidence = open_board(folder), Evidence(folder)
+        self._set_clock(self.board.last_ms + _RESUME_GAP_MS if self.board.last_ms else begin_at_ms)
+        with contextlib.ExitStack() as lifetime:
+            self.group, password = lifetime.enter_context(process_group()), secrets.token_hex(16)
+            self.redis = RedisServer(folder / "redis", self.group, self.board, password)
+            self.minio = (
+                MinioServer(folder / "minio", self.group, password) if options.store == "minio" else None
+            )
+            self.store_folder = self.minio.bucket if self.minio else folder / "store"
+            listener = lifetime.enter_context(socket.create_server(("127.0.0.1", 0), backlog=1024))
+            settings = {
+                **_keys(folder / "keys.json"),
+                "HIBERNATE_REDIS_URL": f"redis://:{password}@127.0.0.1:{listener.getsockname()[1]}/0",
+                "HIBERNATE_STORE_URL": str(self.store_folder),
+                "HIBERNATE_LEASE_SECONDS": str(LEASE_SECONDS),
+                "HIBERNATE_KEEP_SNAPSHOTS": str(_KEEP_SNAPSHOTS),
+                "HIBERNATE_EXPIRE_SECONDS": str(options.expire_seconds),
+                FOLDER_VARIABLE: str(folder),
+                SCENARIO_VARIABLE: options.scenario,
+            }
+            lifetime.enter_context(
+                only_these_settings(settings | (self.minio.settings if self.minio else {}))
+            )
+            relaying = forks().Process(target=relay, args=(folder, self.group, listener, planted.values))
+            relaying.start()
+            lifetime.callback(relaying.join)
+            lifetime.callback(relaying.kill)
+            for server in (self.redis, self.minio):
+                if server:
+                    lifetime.callback(server.kill)
+                    server.start()
+            self.backend = lifetime.enter_context(contextlib.closing(open_soak_backend(self.board)))
+            stand_ins.append(self.backend)
+            lifetime.callback(stand_ins.pop)
+            self.client = Client()
+            self.close = lifetime.pop_all().close
+
+    def note_fault(self, kind: str, **details: Any) -> None:
+        self.evidence.faults.append(at_ms=self.board.now_ms(), kind=kind, **details)
+
+    def check(self) -> None:
+        for server in filter(None, (self.redis, self.minio)):
+            server.check()
+
+    def _set_clock(self, at_ms: int | None) -> None:
+        board = self.board
+        board.calm()
+        board.redis_port = 0
+        board.least_skipped = board.most_skipped = 0 if at_ms is None else at_ms // 1000 - int(time.time())
+
+
+def _keys(path: Path) -> dict[str, str]:
+    if not path.exists():
+        path.write_text(json.dumps(generate_keys()))
+    keys: dict[str, str] = json.loads(path.read_text())
+    return keys

@@ -1,0 +1,104 @@
+"""A whole soak: its folder, the run without faults, the run with them, and the verdict."""
+
+import contextlib
+import fcntl
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hibernate.testing.soak.errors import SoakFailed
+from hibernate.testing.soak.evidence import Log, Planted
+from hibernate.testing.soak.findings import Observed
+from hibernate.testing.soak.options import Options
+from hibernate.testing.soak.report import write_report
+from hibernate.testing.soak.run import Plan, Progress, Run
+from hibernate.testing.soak.scenario import Case, Scenario
+from hibernate.testing.soak.site import Site
+from hibernate.testing.soak.verdict import judge
+
+_DAY_MS, _WEEK_MS = 86_400_000, 7 * 86_400_000
+_MONDAY_MORNING_MS = 4 * _DAY_MS + 8 * 3_600_000  # The epoch began on a Thursday.
+
+
+class Soak:
+    """Its folder outlives a stop, to resume from, and a violation, to look into."""
+
+    def __init__(self, options: Options, scenario: Scenario, cases: list[Case], parent: Path) -> None:
+        self._options, self._scenario, self._cases = options, scenario, cases
+        self.folder = parent.absolute() / options.name
+        self._planted = Planted((value, case.number) for case in cases for value in case._planted)
+        self._milestones = Log(self.folder / "milestones.jsonl")
+        try:
+            parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock = open(self.folder / "lock", "a")  # noqa: SIM115
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SoakFailed(
+                f"This very soak is running already, in {self.folder}. Use another --seed."
+            ) from None
+        except OSError as error:
+            raise SoakFailed(
+                f"Cannot make {self.folder}: {error.strerror}. Name another with --folder."
+            ) from None
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._milestones.read())
+
+    def forget(self) -> None:
+        (self.folder / "milestones.jsonl").unlink(missing_ok=True)
+        for name in ("reference", "faults"):
+            shutil.rmtree(self.folder / name, ignore_errors=True)
+
+    def carry_out(self, show: Callable[[Progress], None], report: Path) -> dict[str, Any]:
+        began = time.monotonic()
+        reference = self._run("reference", show)
+        run = self._run("faults", show)
+        verdict = judge(run, reference) | {"seconds": round(time.monotonic() - began, 1)}
+        write_report(report, verdict, run, reference)
+        kept = None
+        if verdict["violations"]:  # Moved aside, so that the same command begins anew.
+            kept = self.folder.rename(
+                tempfile.mkdtemp(prefix=f"{self.folder.name}-failed-", dir=self.folder.parent)
+            )
+        else:
+            shutil.rmtree(self.folder)
+        return verdict | {"report": str(report.absolute()), "evidence": kept and str(kept)}
+
+    def close(self) -> None:
+        self._lock.close()
+
+    def _run(self, name: str, show: Callable[[Progress], None]) -> Observed:
+        options, folder = self._options, self.folder / name
+        known = {entry["event"]: entry["at_ms"] for entry in self._milestones.read() if entry["run"] == name}
+        on_wall_clock = options.real_time and name == "faults"
+        plan = Plan(options, self._scenario, self._cases, known.get("begun") or self._origin_ms())
+        if "begun" not in known:
+            self._milestones.append(run=name, event="begun", at_ms=plan.origin_ms)
+        if "over" not in known:
+            # What agents do cannot depend on the store, and a folder is quicker.
+            store = options.store if name == "faults" else "folder"
+            site = Site(
+                folder,
+                replace(options, store=store),
+                self._planted,
+                None if on_wall_clock else plan.origin_ms,
+            )
+            with contextlib.closing(site):
+                Run(site, plan, has_faults=name == "faults").carry_out(show)
+                self._milestones.append(run=name, event="over", at_ms=site.board.now_ms())
+        return Observed(name, plan, folder)
+
+    def _origin_ms(self) -> int:
+        """A skipping clock begins on a Monday at 08:00 UTC, so a seed meets the same nights and crons."""
+        now_ms = time.time_ns() // 10**6
+        if self._options.real_time:
+            return now_ms
+        if milestones := self._milestones.read():
+            return int(milestones[0]["at_ms"])
+        return now_ms + _WEEK_MS - (now_ms - _MONDAY_MORNING_MS) % _WEEK_MS

@@ -1,0 +1,113 @@
+"""Look at a run from outside: how its cases ended, what it holds, and whether a planted value shows."""
+
+import contextlib
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from hibernate.client import Handle
+from hibernate.client.auditing import read_redacted_audit
+from hibernate.client.records import read_record
+from hibernate.errors import AgentFailed, AgentNotFound, HibernateError, Unavailable
+from hibernate.runtime.backend import open_cache
+from hibernate.snapshot.manifest import ENDED
+from hibernate.testing.soak.evidence import Entry, as_json
+from hibernate.testing.soak.scenario import Case
+from hibernate.testing.soak.site import Site
+
+
+class Survey:
+    def __init__(self, site: Site, cases: Sequence[Case]) -> None:
+        self._site, self._cases, self._evidence = site, cases, site.evidence
+        self._cache = open_cache(site.redis.client, site.backend.keys)
+        self.ended = {one["case"]: one for one in self._evidence.outcomes.read() if one["state"] in ENDED}
+        self._scanned: set[tuple[str, int]] = set()
+        self._log_read_to = 0
+
+    def collect_ends(self, started: Iterable[int]) -> None:
+        """Before they expire. Redis only hints at which to look at."""
+        for number in set(started) - set(self.ended):
+            if self._cache.state(self._handle(number).ref) in (*ENDED, None):
+                self.describe(number, only_if_ended=True)
+
+    def describe(self, number: int, *, only_if_ended: bool = False) -> None:
+        case, handle, site = self._cases[number], self._handle(number), self._site
+        found: Entry = {"case": number, "agent": case._id, "at_ms": site.board.now_ms(), "trail": []}
+        try:
+            status = handle.status()
+            if only_if_ended and status.state not in ENDED:
+                return
+            wake_at_ms = status.wake_at and round(status.wake_at.timestamp() * 1000)
+            found |= {"state": status.state, "reason": status.reason, "wake_at_ms": wake_at_ms}
+            found |= {"waiting_for": status.waiting_for, "location": status.location}
+            found["trail"] = [entry.as_json() for entry in read_redacted_audit(handle._stored)]
+            record = json.dumps(
+                [read_record(site.backend.settings, case._id), found["trail"]], ensure_ascii=False
+            )
+            site.planted.report(record.encode(errors="replace"), "the redacted record", self._evidence.leaks)
+            if status.state in ENDED:
+                found |= self._result(case, handle)
+        except Unavailable:
+            raise
+        except HibernateError as error:
+            found |= {
+                "state": "lost" if isinstance(error, AgentNotFound) else "unreadable",
+                "reason": str(error),
+            }
+        self._evidence.outcomes.append(**found)
+        if only_if_ended or found["state"] in ENDED:
+            self.ended[number] = found
+
+    def sample(self, started: int, workers: dict[str, int], keep_ms: float) -> Entry:
+        redis, now_ms = self._site.redis.client, self._site.board.now_ms()
+        with redis.pipeline(transaction=False) as pipeline:
+            for key in redis.scan_iter(count=1000):
+                pipeline.memory_usage(key, samples=0)
+            redis_bytes = sum(filter(None, pipeline.execute()))
+        expired = sum(one["at_ms"] + keep_ms < now_ms for one in self.ended.values())
+        sample = {"at_ms": now_ms, "states": self.states(), "kept": started - expired, "workers": workers}
+        sample |= {"redis_bytes": redis_bytes, "store_bytes": self.scan()}
+        self._evidence.samples.append(**sample)
+        return sample
+
+    def states(self) -> dict[str, int]:
+        """Of all the agents that Redis lists, children too."""
+        states: Counter[str] = Counter()
+        for group, count in self._site.redis.client.hgetall(f"{self._cache.scripts.prefix}counts").items():
+            if len(words := group.decode().split()) == 3:
+                states[words[0]] += int(count)
+        return dict(states)
+
+    def scan(self) -> int:
+        """The store's files and the workers' log, where they are new. Gives the size of the store."""
+        planted, leaks, size, seen = self._site.planted, self._evidence.leaks, 0, set()
+        for folder, _, names in os.walk(self._site.store_folder):
+            for path in (os.path.join(folder, name) for name in names):
+                with contextlib.suppress(FileNotFoundError):
+                    size += (facts := os.stat(path)).st_size
+                    seen.add(version := (path, facts.st_mtime_ns))
+                    if version not in self._scanned:
+                        with open(path, "rb") as file:
+                            planted.report(os.fsencode(path) + file.read(), "the store", leaks)
+        self._scanned = seen
+        with open(self._site.folder / "workers.log", "a+b") as log:
+            log.seek(self._log_read_to)
+            planted.report(new := log.read(), "the workers' log", leaks)
+            self._log_read_to += new.rfind(b"\n") + 1
+        return size
+
+    def _result(self, case: Case, handle: Handle[Any]) -> Entry:
+        try:
+            result = handle.result(timeout=0)
+        except AgentFailed as failure:
+            return {"result": {"raised": type(failure.__cause__ or failure).__name__}}
+        try:
+            seen = case._seen and as_json(list(case._seen(result)))
+        except Exception as error:
+            seen = [f"check_signals() raised {error!r:.200}"]
+        return {"result": as_json(result), "seen": seen}
+
+    def _handle(self, number: int) -> Handle[Any]:
+        return Handle(self._site.backend, self._cases[number]._id)

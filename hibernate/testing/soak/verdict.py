@@ -1,0 +1,99 @@
+"""Run every checker on both runs, and sum the soak up."""
+
+from bisect import bisect
+from collections import Counter
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any
+
+from hibernate.testing.soak import checks, creep
+from hibernate.testing.soak.board import open_board
+from hibernate.testing.soak.evidence import Entry
+from hibernate.testing.soak.findings import Breach, Observed
+from hibernate.timing import to_datetime
+
+CHECKERS = (
+    checks.effects,
+    checks.signals,
+    checks.results,
+    checks.timers,
+    checks.stuck,
+    checks.personal_data,
+    creep.redis_memory,
+    creep.storage,
+    creep.worker_memory,
+    creep.step_time,
+)
+TITLES = {checker.__name__: checker.__doc__ or checker.__name__ for checker in CHECKERS}
+NOT_FAULTS = ("deploy", "resolved")
+_MOST_TRAILS = 20  # For each checker.
+_NEAR_MS = 3000
+
+
+def judge(run: Observed, reference: Observed) -> dict[str, Any]:
+    summary, violations = {}, list[Entry]()
+    for checker in CHECKERS:
+        findings = [(one, checker(one, reference)) for one in (run, reference)]
+        breaches = [(one, breach) for one, finding in findings for breach in finding.breaches]
+        examined = sum(finding.examined for _, finding in findings)
+        summary[checker.__name__] = {"examined": examined, "violations": len(breaches)}
+        for number, (one, breach) in enumerate(breaches):
+            violations.append(_violation(checker.__name__, one, breach, has_trail=number < _MOST_TRAILS))
+    faults = Counter(fault["kind"] for fault in run.faults)
+    return {
+        "ok": not violations,
+        **asdict(run.plan.options),
+        "violations": violations,
+        "kills": faults["kill"],
+        "faults": {kind: count for kind, count in sorted(faults.items()) if kind not in NOT_FAULTS},
+        "lost_replies": open_board(run.folder).lost_replies,
+        "resolved_by_a_person": faults["resolved"],
+        "deployed": bool(faults["deploy"]),
+        "effects": len({entry["key"] for entry in run.ledger}),
+        "signals": sum(entry["action"] == "signal" for entry in run.sent),
+        "outcomes": dict(Counter(outcome["state"] for outcome in run.outcomes.values())),
+        "checks": summary,
+    }
+
+
+def _violation(check: str, run: Observed, breach: Breach, *, has_trail: bool) -> Entry:
+    outcome = run.outcomes.get(-1 if breach.case is None else breach.case)
+    return {
+        "check": check,
+        "run": run.name,
+        "seed": run.plan.options.seed,
+        "agent": outcome and outcome["agent"],
+        "message": breach.message,
+        "trail": _trail(run, outcome) if outcome and has_trail else [],
+    }
+
+
+def _trail(run: Observed, outcome: Entry) -> list[Entry]:
+    """The agent's own audit trail, with what the outside world saw of it."""
+    case, trail = outcome["case"], []
+    for entry in outcome["trail"]:
+        details = {name: value for name, value in entry.items() if name != "at" and value is not None}
+        trail.append((datetime.fromisoformat(entry["at"]).timestamp() * 1000, "agent", details))
+    for entry in (one for one in run.ledger if one["case"] == case):
+        event = "found" if entry.get("found") else "effect"
+        trail.append(
+            (
+                entry["at_ms"],
+                "ledger",
+                {"event": event, **{name: entry[name] for name in ("tool", "key", "pid")}},
+            )
+        )
+    for entry in (one for one in run.sent if one["case"] == case and one["answer"] != "chosen"):
+        details = {name: entry[name] for name in ("name", "step", "answer") if name in entry}
+        trail.append((entry["at_ms"], "sender", {"event": entry["action"], **details}))
+    moments = sorted(at_ms for at_ms, _, _ in trail)
+    for fault in run.faults:
+        near = moments[max((place := bisect(moments, fault["at_ms"])) - 1, 0) : place + 1]
+        if fault.get("case", case) == case and any(abs(fault["at_ms"] - at_ms) < _NEAR_MS for at_ms in near):
+            details = {name: fault[name] for name in ("where", "pid") if name in fault}
+            trail.append((fault["at_ms"], "soak", {"event": fault["kind"], **details}))
+    trail.sort(key=lambda row: row[0])
+    return [
+        {"at": to_datetime(round(at_ms)).isoformat(), "from": source, **details}
+        for at_ms, source, details in trail
+    ]

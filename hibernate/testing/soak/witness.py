@@ -1,0 +1,149 @@
+"""In a worker, stand where the outside world would: record each effect and timer, and spring traps."""
+
+import base64
+import contextlib
+import functools
+import inspect
+import os
+import pickle
+import signal
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from hibernate.runtime.presence import current_copy
+from hibernate.runtime.tools import NOT_DONE, Tool, running_call
+from hibernate.testing.interception import Interception, all_tools, find_tool
+from hibernate.testing.soak.board import open_board
+from hibernate.testing.soak.evidence import Entry, Evidence
+from hibernate.testing.soak.scenario import Scenario
+
+FOLDER_VARIABLE = "HIBERNATE_SOAK_FOLDER"
+CASE_TAG = "soak-case"
+
+
+class Provider:
+    """Answers from the ledger, as a payment provider answers for a reference."""
+
+    def __init__(self, folder: Path) -> None:
+        self._ledger, self._lock = Evidence(folder).ledger, threading.Lock()
+        self._results: dict[str, str | None] = {}
+
+    def find(self, key: str, /, *args: Any, **kwargs: Any) -> Any:
+        with self._lock:
+            self._results |= {entry["key"]: entry["result"] for entry in self._ledger.read_new()}
+        if key not in self._results:
+            return NOT_DONE
+        return pickle.loads(base64.b64decode(result)) if (result := self._results[key]) else None
+
+
+class Witness:
+    def __init__(self, folder: Path) -> None:
+        self.board, self.provider, self._evidence = open_board(folder), Provider(folder), Evidence(folder)
+        self.has_traps = False
+        self._on_their_way: set[object] = set()  # Effects that have begun, and are not in the ledger yet.
+        self._last_step: weakref.WeakKeyDictionary[object, float] = weakref.WeakKeyDictionary()
+
+    def watch(self, scenario: Scenario) -> None:
+        for wanted, function in scenario.mocks.items():
+            tool = find_tool(wanted)
+            # Its own reconcile would ask the real provider.
+            reconcile = tool.reconciler and (lambda *_, **__: self.provider.find(running_call.get().key))
+            Interception(tool).mock(function, reconcile)
+        for tool in all_tools():
+            module = tool.entry.module
+            if not module.startswith("hibernate.") or module.startswith(f"{__package__}."):
+                tool.function = _around(tool.function, functools.partial(self._calling, tool))
+                if tool.reconciler:
+                    tool.reconciler = _around(tool.reconciler, functools.partial(self._asking, tool))
+
+    def trap(self, where: str) -> None:
+        board = self.board
+        for how in ("kill", "freeze") if self.has_traps else ():
+            # Only a provider that honours keys can cover for a worker that freezes as it sends a request.
+            if (left := getattr(board, name := f"{how}_at_{where}")) and (
+                how == "kill" or not self._on_their_way
+            ):
+                setattr(board, name, left - 1)
+                if left == 1:
+                    self._evidence.faults.append(at_ms=board.now_ms(), kind=how, where=where, pid=os.getpid())
+                    # To this thread, which would otherwise run on until another has taken the signal.
+                    signal.raise_signal(signal.SIGKILL if how == "kill" else signal.SIGSTOP)
+
+    def saw_timer(self, due_ms: int) -> None:
+        times = {"skipped_to_ms": self.board.skipped_to_ms, "woke_ms": self.board.at_most_ms()}
+        self._evidence.timers.append(**self._about(), due_ms=due_ms, **times)
+
+    @contextlib.contextmanager
+    def _calling(self, tool: Tool[..., Any]) -> Iterator[Callable[[Any], None]]:
+        self._on_their_way.add(token := object())
+        copy, has_effect = current_copy.get(None), tool.effect != "read"
+
+        def land(result: Any) -> None:
+            if has_effect:
+                self._enter(tool, result)
+                self._on_their_way.discard(token)
+                self.trap("effect")
+
+        try:
+            if copy is None:
+                yield lambda result: None
+                return
+            if last := self._last_step.pop(copy, None):
+                took_ms = round(1000 * (time.monotonic() - last), 2)
+                self._evidence.steps.append(at_ms=self.board.now_ms(), effect=has_effect, ms=took_ms)
+            if has_effect:
+                self.trap("effect")
+            yield land
+            self._last_step[copy] = time.monotonic()
+        finally:
+            self._on_their_way.discard(token)
+
+    @contextlib.contextmanager
+    def _asking(self, tool: Tool[..., Any]) -> Iterator[Callable[[Any], None]]:
+        """A kill may come between a real tool's effect and its entry. Then its reconcile knows of it."""
+        yield lambda found: None if found is NOT_DONE else self._enter(tool, found, found=True)
+
+    def _enter(self, tool: Tool[..., Any], result: Any, **more: Any) -> None:
+        kept = None
+        with contextlib.suppress(Exception):  # Only a reconcile would ever want it.
+            kept = base64.b64encode(cloudpickle.dumps(result)).decode()
+        what = {"tool": tool.entry.name, "effect": tool.effect, "key": running_call.get().key, "result": kept}
+        self._evidence.ledger.append(**self._about(), **what, **more)
+
+    def _about(self) -> Entry:
+        manifest = current_copy.get().manifest
+        case = int(manifest.tags.get(CASE_TAG, -1))  # Children inherit it.
+        return {"at_ms": self.board.now_ms(), "case": case, "agent": manifest.id, "pid": os.getpid()}
+
+
+@functools.cache
+def this_witness() -> Witness:
+    return Witness(Path(os.environ[FOLDER_VARIABLE]))
+
+
+def _around(function: Any, watching: Callable[[], Any]) -> Any:
+    async def finish(pending: Any, on_result: Callable[[Any], None], lifetime: contextlib.ExitStack) -> Any:
+        with lifetime:
+            on_result(result := await pending)
+        return result
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with contextlib.ExitStack() as lifetime:
+            on_result = lifetime.enter_context(watching())
+            if inspect.isawaitable(result := function(*args, **kwargs)):
+                return finish(result, on_result, lifetime.pop_all())
+            on_result(result)
+        return result
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        return await call(*args, **kwargs)
+
+    return functools.update_wrapper(
+        call_async if inspect.iscoroutinefunction(function) else call, function, updated=()
+    )

@@ -1,0 +1,49 @@
+"""A soak's worker process: the product's own worker, on the soak's clock, with a witness."""
+
+import functools
+import importlib
+import os
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from hibernate.errors import Unavailable
+from hibernate.runtime.backend import Backend, stand_ins
+from hibernate.testing.soak.joining import open_soak_backend
+from hibernate.testing.soak.planning import find_scenario
+from hibernate.testing.soak.witness import FOLDER_VARIABLE, this_witness
+from hibernate.workers import serve
+from hibernate.workers.processes import set_up_logging
+
+SCENARIO_VARIABLE, MODULES_VARIABLE = "HIBERNATE_SOAK_SCENARIO", "HIBERNATE_SOAK_MODULES"
+_CONCURRENCY = 100
+
+
+def work(name: str, group: int, variables: Mapping[str, str], first_on_path: list[str]) -> None:
+    os.setpgid(0, group)
+    os.environ.clear()
+    os.environ.update(variables)
+    sys.path[:0] = first_on_path
+    with open(Path(variables[FOLDER_VARIABLE], "workers.log"), "ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    set_up_logging()
+    backend = join()
+    this_witness().has_traps = True
+    serve(backend, concurrency=_CONCURRENCY, modules=[f"{__package__}.side_process"], name=name)
+
+
+def join() -> Backend:
+    """Before the scenario is imported, so that any client which that makes reaches the soak."""
+    witness = this_witness()
+    while not stand_ins:
+        try:
+            stand_ins.append(open_soak_backend(witness.board, functools.partial(witness.trap, "store")))
+        except Unavailable:
+            time.sleep(0.1)
+    scenario = find_scenario(os.environ[SCENARIO_VARIABLE])
+    for module in os.environ[MODULES_VARIABLE].split():
+        importlib.import_module(module)
+    witness.watch(scenario)
+    return stand_ins[0]
