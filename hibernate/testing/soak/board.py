@@ -6,7 +6,7 @@ import time
 from ctypes import c_bool, c_double, c_int64
 from pathlib import Path
 
-TRAPS = ("kill_at_store", "kill_at_effect", "freeze_at_store", "freeze_at_effect")
+TRAPS = ("kill_at_store", "kill_before_effect", "kill_after_effect", "freeze_at_store", "freeze_after_effect")
 
 
 class Board(ctypes.Structure):
@@ -24,6 +24,7 @@ class Board(ctypes.Structure):
         ("lost_replies", c_int64),
         # A worker strikes itself when it has counted one of these down to 0.
         *((trap, c_int64) for trap in TRAPS),
+        ("kills_allowed", c_int64),
     )
     least_skipped: int
     most_skipped: int

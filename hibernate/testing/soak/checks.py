@@ -54,7 +54,7 @@ def signals(run: Observed, reference: Observed) -> Finding:
                 breaches.append(
                     Breach(
                         f"It saw {len(seen)} signals, and {len(values)} were acknowledged. "
-                        f"From number {at + 1} it saw {_short(seen[at:])}, in place of {_short(values[at:])}.",
+                        f"From number {at + 1} it saw {_short(seen[at:])}, not {_short(values[at:])}.",
                         case,
                     )
                 )

@@ -53,26 +53,19 @@ class Crew:
     def has_frozen(self) -> bool:
         return any(member.thaw_at for member in self.members)
 
-    @property
-    def has_old_code(self) -> bool:
-        return any(member.is_new_code != self.is_deployed for member in self.members)
-
     def tend(self) -> None:
         ended = [member for member in self.members if not member.process.is_alive()]
         # After that, since a worker writes of its own death first.
-        for fault in self._faults.read_new():
-            for member in (one for one in self.members if one.pid == fault.get("pid")):
-                if fault["kind"] == "kill":
-                    self._killed.add(member.pid)
-                else:
-                    member.thaw_at = time.monotonic() + LEASE_SECONDS * self._chance.uniform(1.5, 4)
+        self._killed |= {fault["pid"] for fault in self._faults.read_new() if fault["kind"] == "kill"}
         for member in ended:
             self._bury(member)
         for member in self.members:
             if member.thaw_at and time.monotonic() > member.thaw_at:
                 os.kill(member.pid, signal.SIGCONT)
-                # It may not have stopped yet.
-                member.thaw_at = member.thaw_at if _is_stopped(member) else None
+                member.thaw_at = None
+            elif not member.thaw_at and _is_stopped(member):
+                self._site.note_fault("freeze", pid=member.pid)
+                member.thaw_at = time.monotonic() + LEASE_SECONDS * self._chance.uniform(1.5, 4)
         while len(self.members) < self._size:
             self._start()
 

@@ -14,10 +14,12 @@ from hibernate.testing.soak.site import Site
 # How many of each in 21 days of 200 agents, and how many at least.
 _RATES = {
     "kill_at_store": (130, 2),
-    "kill_at_effect": (130, 3),
+    "kill_before_effect": (50, 1),
+    "kill_after_effect": (80, 2),
     "kill_anywhere": (60, 1),
+    "kill_storm": (2, 0),
     "freeze_at_store": (12, 1),
-    "freeze_at_effect": (12, 1),
+    "freeze_after_effect": (12, 1),
     "redis_killed": (6, 1),
     "redis_emptied": (6, 1),
     "redis_rolled_back": (6, 1),
@@ -26,6 +28,8 @@ _RATES = {
     "replies_lost": (12, 1),
 }
 _LAST_SHARE = 0.95
+# A third death in a row sends agents to side processes, which are slow to start. Only a storm does that.
+_KILLS_BETWEEN_LULLS, _KILLS_IN_A_STORM = 2, 4
 
 
 class Fault(NamedTuple):
@@ -60,6 +64,9 @@ class Saboteur:
     def is_at_work(self) -> bool:
         return bool(self._lasting)
 
+    def note_lull(self) -> None:
+        self._board.kills_allowed = _KILLS_BETWEEN_LULLS
+
     def tick(self) -> None:
         while self._planned and self._planned[0].at_ms <= self._board.now_ms():
             fault = self._planned.popleft()
@@ -67,9 +74,9 @@ class Saboteur:
             self._waiting.setdefault(part, deque()).append(fault)
         for part, waiting in self._waiting.items():
             if waiting and part in TRAPS and not getattr(self._board, part):
-                most = 40 if part.endswith("store") else 4
+                most = 40 if part.endswith("store") else 3
                 setattr(self._board, part, random.Random(waiting.popleft().seed).randint(1, most))
-            elif waiting and part not in TRAPS and part not in self._lasting:
+            elif waiting and part not in TRAPS and part not in self._lasting and self._may_strike(part):
                 fault = waiting.popleft()
                 inflict: Callable[[random.Random], Iterator[float]] = getattr(self, f"_{fault.kind}")
                 self._lasting[part] = 0, inflict(random.Random(fault.seed))
@@ -79,6 +86,9 @@ class Saboteur:
                 if (seconds := next(moves, None)) is not None:
                     self._lasting[part] = time.monotonic() + seconds, moves
 
+    def _may_strike(self, part: str) -> bool:
+        return part != "kill" or self._board.kills_allowed > 0
+
     def _strike_soon(self, kind: str, chance: random.Random) -> Iterator[float]:
         """The clock has just moved, so agents are about to be in the middle of their work."""
         yield chance.uniform(0, 0.2)
@@ -86,7 +96,13 @@ class Saboteur:
 
     def _kill_anywhere(self, chance: random.Random) -> Iterator[float]:
         yield chance.uniform(0, 0.2)
+        self._board.kills_allowed -= 1
         self._crew.kill_one()
+
+    def _kill_storm(self, chance: random.Random) -> Iterator[float]:
+        for _ in range(_KILLS_IN_A_STORM):
+            self._board.kills_allowed, self._board.kill_at_store = 1, chance.randint(1, 3)
+            yield 1.5 * LEASE_SECONDS
 
     def _redis_killed(self, chance: random.Random) -> Iterator[float]:
         self._site.redis.save()  # It loses its last moments, as with `appendfsync everysec`.

@@ -111,6 +111,7 @@ class Run:
         if not lull.is_recovering:
             if self._on_call.attend(may_still_land=crew.has_frozen) or senders.send_held():
                 return self._has_stalled()
+            self._saboteur.note_lull()
             if self._board.now_ms() >= self._next_sample_ms:
                 self._sample()
             is_finished = senders.is_done and len(self._survey.ended) == len(senders.started)

@@ -46,7 +46,8 @@ class Witness:
     def __init__(self, folder: Path) -> None:
         self.board, self.provider, self._evidence = open_board(folder), Provider(folder), Evidence(folder)
         self.has_traps = False
-        self._on_their_way: set[object] = set()  # Effects that have begun, and are not in the ledger yet.
+        self._running: set[int] = set()
+        self._on_their_way: set[int] = set()  # Effects that have begun, and are not in the ledger yet.
         self._last_step: weakref.WeakKeyDictionary[object, float] = weakref.WeakKeyDictionary()
 
     def watch(self, scenario: Scenario) -> None:
@@ -63,17 +64,19 @@ class Witness:
                     tool.reconciler = _around(tool.reconciler, functools.partial(self._asking, tool))
 
     def trap(self, where: str) -> None:
-        board = self.board
-        for how in ("kill", "freeze") if self.has_traps else ():
-            # Only a provider that honours keys can cover for a worker that freezes as it sends a request.
-            if (left := getattr(board, name := f"{how}_at_{where}")) and (
-                how == "kill" or not self._on_their_way
-            ):
-                setattr(board, name, left - 1)
-                if left == 1:
-                    self._evidence.faults.append(at_ms=board.now_ms(), kind=how, where=where, pid=os.getpid())
-                    # To this thread, which would otherwise run on until another has taken the signal.
-                    signal.raise_signal(signal.SIGKILL if how == "kill" else signal.SIGSTOP)
+        # Nothing here lets go of the GIL before the worker is frozen, so no effect can begin meanwhile.
+        if self.board.kills_allowed > 0 and self._counts_down(f"kill_{where}"):
+            self.board.kills_allowed -= 1
+            self._evidence.faults.append(at_ms=self.board.now_ms(), kind="kill", where=where, pid=os.getpid())
+            signal.pthread_kill(threading.get_ident(), signal.SIGKILL)
+        # Only a provider that honours keys can cover for a worker that freezes as it sends a request.
+        if not self._on_their_way and self._counts_down(f"freeze_{where}"):
+            signal.pthread_kill(threading.get_ident(), signal.SIGSTOP)
+
+    def _counts_down(self, trap: str) -> bool:
+        if left := self.has_traps and getattr(self.board, trap, 0):
+            setattr(self.board, trap, left - 1)
+        return left == 1
 
     def saw_timer(self, due_ms: int) -> None:
         times = {"skipped_to_ms": self.board.skipped_to_ms, "woke_ms": self.board.at_most_ms()}
@@ -81,28 +84,30 @@ class Witness:
 
     @contextlib.contextmanager
     def _calling(self, tool: Tool[..., Any]) -> Iterator[Callable[[Any], None]]:
-        self._on_their_way.add(token := object())
-        copy, has_effect = current_copy.get(None), tool.effect != "read"
+        copy, call, has_effect = current_copy.get(None), id(running_call.get(None)), tool.effect != "read"
+        if copy is None or call in self._running:  # A tool that another calls is part of that call.
+            yield lambda result: None
+            return
 
         def land(result: Any) -> None:
             if has_effect:
                 self._enter(tool, result)
-                self._on_their_way.discard(token)
-                self.trap("effect")
+                self._on_their_way.discard(call)
+                self.trap("after_effect")
 
+        self._running.add(call)
         try:
-            if copy is None:
-                yield lambda result: None
-                return
+            if has_effect:
+                self._on_their_way.add(call)
+                self.trap("before_effect")
             if last := self._last_step.pop(copy, None):
                 took_ms = round(1000 * (time.monotonic() - last), 2)
                 self._evidence.steps.append(at_ms=self.board.now_ms(), effect=has_effect, ms=took_ms)
-            if has_effect:
-                self.trap("effect")
             yield land
             self._last_step[copy] = time.monotonic()
         finally:
-            self._on_their_way.discard(token)
+            self._running.discard(call)
+            self._on_their_way.discard(call)
 
     @contextlib.contextmanager
     def _asking(self, tool: Tool[..., Any]) -> Iterator[Callable[[Any], None]]:

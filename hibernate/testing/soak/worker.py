@@ -39,7 +39,7 @@ def join() -> Backend:
     witness = this_witness()
     while not stand_ins:
         try:
-            stand_ins.append(open_soak_backend(witness.board, functools.partial(witness.trap, "store")))
+            stand_ins.append(open_soak_backend(witness.board, functools.partial(witness.trap, "at_store")))
         except Unavailable:
             time.sleep(0.1)
     scenario = find_scenario(os.environ[SCENARIO_VARIABLE])
