@@ -307,6 +307,7 @@ async def run_turn(
             journal.insist_on(_unanswered(saved).__contains__)
             run = runner.run_async(**place, invocation_id=saved[0].invocation_id, run_config=config)
         else:
+            journal.insist_on(lambda part: part.startswith(f"{key}/"))  # In case the session is gone.
             run = runner.run_async(**place, new_message=content, state_delta=state_delta, run_config=config)
         with in_parts(_call.get):
             async with contextlib.aclosing(run):
@@ -355,7 +356,8 @@ def _with_final_answers(events: Sequence[Event]) -> set[tuple[str, str | None]]:
 
 def _part_name(event: Event, call_id: str | None) -> str:
     """Some models use one id again and again."""
-    return hashlib.sha256(ascii((event.id, call_id)).encode()).hexdigest()[:24]
+    digest = hashlib.sha256(ascii((event.id, call_id)).encode()).hexdigest()[:24]
+    return f"{(event.custom_metadata or {}).get(_RUN_KEY)}/{digest}"
 
 
 def _unanswered(events: Sequence[Event]) -> set[str]:

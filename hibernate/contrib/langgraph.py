@@ -11,7 +11,7 @@ import functools
 import itertools
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
@@ -51,7 +51,10 @@ __all__ = ["HibernateSaver", "run_graph"]
 framework_modules += ["langgraph.", __name__]
 treat_as_definitions(Pregel)
 
+T = TypeVar("T")
+
 _KIND = "LangGraph thread"
+_EDITS = ("update", "fork")  # The sources of the checkpoints that `update_state` makes.
 _RUN_KEY = "hibernate_run"  # In the metadata of the checkpoints that one `run_graph` makes.
 
 
@@ -349,10 +352,33 @@ async def run_graph(
     journal, saver = journal_for("run_graph"), graph.checkpointer
     if not isinstance(saver, HibernateSaver):
         raise BadArgument("run_graph() needs a graph compiled with checkpointer=HibernateSaver().")
+    for one in (graph, *(inner for _, inner in graph.get_subgraphs(recurse=True))):
+        # Going on after a crash would pass one as if a person had said yes.
+        if getattr(one, "interrupt_before_nodes", None) or getattr(one, "interrupt_after_nodes", None):
+            raise BadArgument(
+                "run_graph() cannot stop at interrupt_before= or interrupt_after=. Use interrupt()."
+            )
     given = dict((config or {}).get("configurable", {}))
     key, agent_id = await begin_run(given.get("thread_id"))
     id, start_at = given.setdefault("thread_id", agent_id), given.pop("checkpoint_id", None)
     metadata = {**(config or {}).get("metadata", {}), _RUN_KEY: key}
+
+    async def read(look: Callable[[Thread], T]) -> T:
+        return await asyncio.to_thread(lambda: saver._book(id).read(look))
+
+    def find_place(thread: Thread, left_at: str | None) -> tuple[bool, set[str]]:
+        """Whether the thread has this run's input, and the interrupts that have had their answers."""
+        roots = thread.checkpoints.get("", {}).values()
+        own = {saved.id for saved in roots if f"{_RUN_KEY} {key}" in saved.runs}
+        if (newest := max([*own, left_at or ""])) and (
+            not roots
+            or any(one.id > newest and saver._load(one.metadata).get("source") not in _EDITS for one in roots)
+        ):
+            raise WrongState(
+                "This run's thread is gone, or another run has used it meanwhile, so this one cannot go on. "
+                "Give each agent a thread of its own."
+            )
+        return bool(newest), set(thread.answered)
 
     def is_lost(thread: Thread, part: str) -> bool:
         """A task's id comes from its checkpoint's, so it changes if that was never saved."""
@@ -360,34 +386,28 @@ async def run_graph(
         if run != key:
             return False
         root, own = checkpoints
-        is_saved = any(own in space for space in thread.checkpoints.values())
+        is_saved = any(own in space for space in list(thread.checkpoints.values()))
         return not (is_saved or (thread.find("", root) and thread.latest[""] != root))
 
-    async def go_on(answers: dict[str, Any] | None) -> Any:
-        thread, has_begun, answered = await asyncio.to_thread(
-            lambda: saver._book(id).read(
-                lambda one: (
-                    one,
-                    any(f"{_RUN_KEY} {key}" in saved.runs for saved in one.all()),
-                    set(one.answered),
-                )
-            )
-        )
+    async def go_on(answers: dict[str, Any], left_at: str | None) -> tuple[Any, str | None]:
+        """Gives the output, and the checkpoint that it stopped at."""
+        thread, (has_begun, answered) = await read(lambda one: (one, find_place(one, left_at)))
         journal.insist_on(functools.partial(is_lost, thread))
         own: RunnableConfig = {**(config or {}), "configurable": given, "metadata": metadata}
-        if answers is None and not has_begun:
+        if has_begun:
+            # LangGraph would take an answer that was used before a crash for the task's next one.
+            unused = {name: answer for name, answer in answers.items() if name not in answered}
+            next_input = Command(resume=unused) if unused else None
+        else:
             next_input = input
             own["configurable"] = given | ({"checkpoint_id": start_at} if start_at else {})
-        else:
-            # LangGraph would take an answer that was used before a crash for the task's next one.
-            unused = {name: answer for name, answer in (answers or {}).items() if name not in answered}
-            next_input = Command(resume=unused) if unused else None
         with in_parts(functools.partial(_task, key)):
-            return await graph.ainvoke(next_input, own, context=context, durability="sync")
+            output = await graph.ainvoke(next_input, own, context=context, durability="sync")
+        return output, await read(lambda one: one.latest.get(""))
 
-    answers = None
+    answers, left_at = dict[str, Any](), None
     for turn in itertools.count():
-        output = await remembered(f"{key}-{turn}", functools.partial(go_on, answers))
+        output, left_at = await remembered(f"{key}-{turn}", functools.partial(go_on, answers, left_at))
         if not (isinstance(output, dict) and output.get(INTERRUPT)):
             break
         questions = {one.id: one.value for one in output[INTERRUPT]}

@@ -5,6 +5,7 @@ time that its task begins, and nothing waits for a part whose task the framework
 """
 
 import contextlib
+import json
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from hibernate.errors import NotInAgent
 from hibernate.runtime.branches import current_branches
 from hibernate.runtime.journal import Journal, Part, current_journal, find_part
 from hibernate.runtime.tools import current_call, tool
+from hibernate.snapshot.manifest import Manifest
 
 T = TypeVar("T")
 
@@ -28,6 +30,11 @@ async def begin_run(place: object) -> tuple[str, str]:
 @tool(effect="read", name="hibernate.end_run")
 async def _end_run() -> Any:
     return _result.get()
+
+
+def has_begun_a_run(manifest: Manifest) -> bool:
+    """Since its snapshot. What the framework saved of that run is not in the agent's checkpoints."""
+    return bool(manifest.journal) and json.dumps(begin_run.entry.address) in manifest.journal_names
 
 
 def journal_for(caller: str) -> Journal:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from hibernate.errors import EffectsCrossed, WrongState
 from hibernate.runtime.absences import TAKEN_BACK
+from hibernate.runtime.parts import has_begun_a_run
 from hibernate.runtime.storage.chunk_set import ChunkSet
 from hibernate.runtime.storage.effects import MadeEffect, effects_since
 from hibernate.runtime.storage.flush import Flush
@@ -51,6 +52,11 @@ def plan_rewind(stored: StoredAgent, head: Head, to: int | str | None) -> Rewind
         raise WrongState(f"An earlier rollback left checkpoint {mark.number} behind. Choose another.")
     (root,) = packs.read([mark.root])
     then = Manifest.from_bytes(bytes(root.data))
+    if has_begun_a_run(then):
+        raise WrongState(
+            f"Checkpoint {mark.number} is in a run_graph() or run_turn(), whose thread or session can be "
+            "neither taken back nor shared. Choose a checkpoint from before that call."
+        )
     deeds = read_deeds(stored, packs, now.trail, skip=then.trail.length)
     effects = effects_since(then, deeds, [] if now.undo else unsettled, now.boundary_ms)
     if {undo.call for undo in now.undo}.difference(effect.call_id for effect in effects):
