@@ -40,6 +40,7 @@ from google.adk.sessions.state import State
 from google.adk.tools.tool_context import ToolContext
 from google.genai import types
 
+from hibernate.contrib._lending import Lent, lending
 from hibernate.contrib._sessions import (
     SessionView,
     SharedView,
@@ -70,7 +71,8 @@ _NO_EVENTS = GetSessionConfig(num_recent_events=0)
 _call: ContextVar[Part | None] = ContextVar("hibernate_adk_call", default=None)
 # The authors and branches that had given their answer, but had not been marked as ended, before a crash.
 _answered: ContextVar[set[tuple[str, str | None]]] = ContextVar("hibernate_adk_answered")
-_unseen: ContextVar[set[str]] = ContextVar("hibernate_adk_unseen")  # Events that a resumed run is not given.
+# What a resumed run is given in place of some events, by their ids.
+_instead: ContextVar[dict[str, Event | None]] = ContextVar("hibernate_adk_instead")
 
 
 class HibernateSessionService(BaseSessionService):
@@ -111,8 +113,8 @@ class HibernateSessionService(BaseSessionService):
     ) -> Session | None:
         id = (session_id or "").strip()
         session = await asyncio.to_thread(self._read, app_name, user_id, id, config) if id else None
-        if session and (unseen := _unseen.get(None)):
-            session.events = [event for event in session.events if event.id not in unseen]
+        if session and (instead := _instead.get(None)):
+            session.events = list(filter(None, (instead.get(event.id, event) for event in session.events)))
         return session
 
     async def list_sessions(self, *, app_name: str, user_id: str | None = None) -> ListSessionsResponse:
@@ -301,7 +303,7 @@ async def run_turn(
         saved = await saved_events()
         # ADK would begin an agent afresh if it had ended and its parent had not yet moved on.
         ends = {one.id for one in itertools.takewhile(_only_ends_agent, reversed(saved))}
-        _unseen.set(ends)
+        _instead.set({**_with_neighbours_to_come(saved), **dict.fromkeys(ends)})
         _answered.set(_with_final_answers([one for one in saved if one.id not in ends]))
         if saved:
             journal.insist_on(_unanswered(saved).__contains__)
@@ -309,11 +311,11 @@ async def run_turn(
         else:
             journal.insist_on(lambda part: part.startswith(f"{key}/"))  # In case the session is gone.
             run = runner.run_async(**place, new_message=content, state_delta=state_delta, run_config=config)
-        with in_parts(_call.get):
+        with in_parts(_call.get), lending(_lent):
             async with contextlib.aclosing(run):
                 async for _ in run:
                     pass
-        _unseen.set(set())
+        _instead.set({})
         return (await saved_events())[1:]
 
     # In a task, so that what it sets is its own.
@@ -342,6 +344,10 @@ class _Calls(BasePlugin):
         return LlmResponse()  # ADK would ask the model again. An empty response ends the agent with no event.
 
 
+def _lent(argument: object) -> Lent | None:
+    return Lent(argument.actions) if isinstance(argument, ToolContext) else None
+
+
 def _only_ends_agent(event: Event) -> bool:
     return bool(event.actions.end_of_agent and not event.content)
 
@@ -352,6 +358,20 @@ def _with_final_answers(events: Sequence[Event]) -> set[tuple[str, str | None]]:
     return {
         (one.author, one.branch) for one in spoken if one.is_final_response() and not one.get_function_calls()
     }
+
+
+def _with_neighbours_to_come(events: Sequence[Event]) -> dict[str, Event]:
+    """When one of several calls raises, ADK saves the others' responses, and on resuming forgets that call.
+
+    It does make the call again if those responses are the user's.
+    """
+    unanswered, is_open, found = _unanswered(events), dict[str | None, bool](), {}
+    for event in events:
+        if calls := event.get_function_calls():
+            is_open[event.branch] = any(_part_name(event, call.id) in unanswered for call in calls)
+        elif event.get_function_responses() and is_open.get(event.branch):
+            found[event.id] = event.model_copy(update={"author": "user"})
+    return found
 
 
 def _part_name(event: Event, call_id: str | None) -> str:

@@ -28,10 +28,13 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import INTERRUPT
+from langgraph.prebuilt import ToolRuntime
 from langgraph.pregel import Pregel
+from langgraph.runtime import Runtime
 from langgraph.types import Command, Interrupt
 
 from hibernate.contrib._checkpoints import Saved, Thread, Value, Write, runs_in, shown
+from hibernate.contrib._lending import Lent, lending
 from hibernate.contrib._steps import treat_as_definitions
 from hibernate.errors import BadArgument, WrongState
 from hibernate.redact.plain import WITHHELD
@@ -401,7 +404,7 @@ async def run_graph(
         else:
             next_input = input
             own["configurable"] = given | ({"checkpoint_id": start_at} if start_at else {})
-        with in_parts(functools.partial(_task, key)):
+        with in_parts(functools.partial(_task, key)), lending(_lent):
             output = await graph.ainvoke(next_input, own, context=context, durability="sync")
         return output, await read(lambda one: one.latest.get(""))
 
@@ -413,6 +416,12 @@ async def run_graph(
         questions = {one.id: one.value for one in output[INTERRUPT]}
         answers = {name: await on_interrupt(question) for name, question in questions.items()}
     return output
+
+
+def _lent(argument: object) -> Lent | None:
+    settings = argument.get("configurable") if isinstance(argument, dict) else None
+    is_config = isinstance(settings, dict) and "__pregel_task_id" in settings
+    return Lent() if is_config or isinstance(argument, Runtime | ToolRuntime) else None
 
 
 def _task(key: str) -> Part | None:

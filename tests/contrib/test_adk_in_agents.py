@@ -1,3 +1,4 @@
+import asyncio
 import itertools
 import os
 import re
@@ -11,6 +12,8 @@ from support.forking import NO_TELEMETRY
 
 pytest.importorskip("google.adk")
 os.environ.update(NO_TELEMETRY)
+
+from hibernate.contrib.adk import HibernateSessionService
 
 ROOT = Path(__file__).parents[2]
 COMMON = """
@@ -118,6 +121,49 @@ runner = runner_of({root}, Dying())
         if not deaths:
             break
     assert event > 4 * len(names)
+
+
+def test_a_tool_that_takes_its_context_outlives_a_kill_with_its_changes_to_the_state(site, nursery):
+    site.write(
+        COMMON
+        + """
+from google.adk.tools import ToolContext
+
+@hibernate.tool
+def charge(what: str, tool_context: ToolContext) -> str:
+    log(f"charge {what}")
+    tool_context.state["user:charged"] = what
+    return "charged"
+
+root = clerk("model", ["charge"], tools=[charge])
+root.after_tool_callback = lambda **_: die_once()
+runner = runner_of(root, HibernateSessionService())
+"""
+    )
+    handle = site.client.start("main")
+    assert nursery.until_ended(handle) == 1
+    assert (handle.result(0), site.ledger) == (["charged", "Done."], ["model 0", "charge rent", "model 1"])
+    state = asyncio.run(HibernateSessionService().get_user_state(app_name="shop", user_id="ada"))
+    assert state == {"charged": "rent"}
+
+
+def test_a_turn_whose_session_is_deleted_midway_stops_before_it_repeats_an_effect(site, nursery):
+    site.write(
+        COMMON
+        + """
+async def wait(what: str) -> str:
+    return await hibernate.receive("go")
+
+runner = runner_of(clerk("model", ["pay"], ["wait"], tools=[pay, wait]), HibernateSessionService())
+"""
+    )
+    handle = site.client.start("main", id="s")
+    nursery.until(lambda: handle.status().state == "hibernated")
+    nursery.stop()
+    asyncio.run(HibernateSessionService().delete_session(app_name="shop", user_id="ada", session_id="s"))
+    handle.signal("go", "gone")
+    nursery.until_ended(handle)
+    assert handle.status().reason.startswith("drifted") and site.ledger.count("pay rent") == 1
 
 
 def test_a_call_that_waits_for_approval_goes_on_in_another_process(site, nursery):

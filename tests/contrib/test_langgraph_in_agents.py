@@ -242,6 +242,88 @@ async def twice():
     assert site.ledger == ["pay a1", "pay a2", "pay b1", "pay b2"]
 
 
+def test_tools_that_take_langgraphs_own_objects_outlive_a_kill(site, nursery):
+    site.write(
+        COMMON
+        + """
+from langchain_core.runnables import RunnableConfig
+from langgraph.prebuilt import InjectedState, ToolRuntime
+
+@hibernate.tool
+def charge(what: str, config: RunnableConfig, runtime: ToolRuntime, state: Annotated[dict, InjectedState]):
+    '''Charge for something.'''
+    log(f"{what} {config['configurable']['thread_id']} {runtime.tool_call_id} {len(state['messages'])}")
+    return "charged"
+
+async def then_die(request, execute):
+    result = await execute(request)
+    die_once()
+    return result
+
+builder = StateGraph(MessagesState).add_node("tools", ToolNode([charge], awrap_tool_call=then_die))
+graph = builder.add_edge(START, "tools").compile(checkpointer=HibernateSaver())
+
+@hibernate.agent
+async def chat():
+    asked = AIMessage("", tool_calls=[{"name": "charge", "args": {"what": "rent"}, "id": "c1"}])
+    return (await run_graph(graph, {"messages": [asked]}))["messages"][-1].text
+"""
+    )
+    handle = site.client.start("chat", id="t")
+    assert nursery.until_ended(handle) == 1
+    assert (handle.result(0), site.ledger) == ("charged", ["rent t c1 1"])
+
+
+def test_a_run_goes_on_only_in_a_thread_that_is_still_its_own(site, nursery):
+    site.write(
+        COMMON
+        + """
+async def node(state):
+    return {"done": [await pay(interrupt("what?"))]}
+
+graph = line(node, checkpointer=HibernateSaver())
+
+@hibernate.agent
+async def on(thread):
+    await hibernate.checkpoint(milestone="before")
+    return (await run_graph(graph, {"done": []}, {"configurable": {"thread_id": thread}}))["done"]
+
+@hibernate.agent
+async def gated():
+    builder = StateGraph(State).add_node(node).add_edge(START, "node")
+    outer = StateGraph(State).add_node("inner", builder.compile(interrupt_before=["node"]))
+    await run_graph(outer.add_edge(START, "inner").compile(checkpointer=HibernateSaver()), {"done": []})
+"""
+    )
+
+    def start(*arguments):
+        nursery.until(asleep(handle := site.client.start(*arguments)))
+        return handle
+
+    def answer(handle, value):
+        handle.signal("resume", value)
+        nursery.until_ended(handle)
+        return handle.result(0)
+
+    passed, later, deleted = start("on", "shared"), start("on", "shared"), start("on", "deleted")
+    HibernateSaver().delete_thread("deleted")
+    for handle in (passed, deleted):
+        with pytest.raises(hibernate.AgentFailed, match="thread is gone, or another run"):
+            answer(handle, "lost")
+    with pytest.raises(hibernate.WrongState, match="from before that call"):
+        later.fork(accept_effects=True)
+    with pytest.raises(hibernate.WrongState, match="from before that call"):
+        later.rollback(later.checkpoints()[-1].number, accept_effects=True)
+    edit = "import app; app.graph.update_state({'configurable': {'thread_id': 'shared'}}, {'done': ['edit']})"
+    assert site.python("-c", edit).returncode == 0
+    later.signal("resume", "for the question before the edit")
+    assert answer(later, "rent") == ["edit", "paid rent"]
+    assert answer(deleted.fork(at="before", accept_effects=True), "fee") == ["paid fee"]
+    with pytest.raises(hibernate.AgentFailed, match="cannot stop at interrupt_before"):
+        start("gated").result(0)
+    assert site.ledger == ["pay rent", "pay fee"]
+
+
 def test_a_node_hibernates_for_an_approval_and_goes_on_in_another_process(site, nursery):
     site.write(
         COMMON
@@ -368,7 +450,7 @@ graph = line(node, checkpointer=HibernateSaver())
 
 @pytest.mark.parametrize("answer", ["yes", "no"])
 def test_it(hibernate_env, answer):
-    handle = hibernate_env.start(main, id="same")
+    handle = hibernate_env.client.start(main, id="same")
     handle.signal("resume", answer)
     assert handle.result() == ["input", "paid rent", answer]
 """,
