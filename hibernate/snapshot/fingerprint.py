@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
+from pydantic import BaseModel
+
 from hibernate.redact.swapping import Swap
 from hibernate.snapshot.lazy import Lazy
 from hibernate.snapshot.modules import stable_name
@@ -138,4 +140,7 @@ class _Walk:
         if isinstance(reduction, str):
             return [reduction]
         make, arguments, state, items, pairs = (tuple(reduction) + (None,) * 3)[:5]
+        if isinstance(value, BaseModel) and isinstance(state, dict):
+            # Once a framework has saved and loaded a model, all of its fields count as set.
+            state = {name: part for name, part in state.items() if name != "__pydantic_fields_set__"}
         return [make, arguments, state, list(items or ()), dict(pairs or ())]
