@@ -9,8 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from hibernate.runtime.boundaries import check_name
-from hibernate.runtime.logbook.book import Change
-from hibernate.runtime.logbook.entries import Entry
+from hibernate.runtime.logbook.entries import Change, Entry
 from hibernate.runtime.logbook.scribe import Label
 
 Deltas = dict[str, dict[str, Any]]  # By scope: "session", "user" and "app".

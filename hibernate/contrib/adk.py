@@ -54,8 +54,8 @@ from hibernate.contrib._steps import treat_as_definitions
 from hibernate.errors import BadArgument
 from hibernate.runtime.branches import framework_modules
 from hibernate.runtime.journal import Part
-from hibernate.runtime.logbook.book import Change, Logbook
-from hibernate.runtime.logbook.entries import Entry
+from hibernate.runtime.logbook.book import Logbook
+from hibernate.runtime.logbook.entries import Change, Entry
 from hibernate.runtime.logbook.shelf import Shelf, writing
 from hibernate.runtime.notebook.book import at_once
 from hibernate.runtime.parts import begin_run, in_parts, journal_for, remembered

@@ -42,8 +42,8 @@ from hibernate.runtime.boundaries import check_name, receive
 from hibernate.runtime.branches import current_branches, framework_modules
 from hibernate.runtime.foreign import warn_once
 from hibernate.runtime.journal import Part
-from hibernate.runtime.logbook.book import Change, Logbook
-from hibernate.runtime.logbook.entries import Entry
+from hibernate.runtime.logbook.book import Logbook
+from hibernate.runtime.logbook.entries import Change, Entry
 from hibernate.runtime.logbook.names import THREAD
 from hibernate.runtime.logbook.scribe import Label
 from hibernate.runtime.logbook.shelf import Shelf, writing
@@ -164,7 +164,7 @@ class HibernateSaver(BaseCheckpointSaver[str]):
             rest=self._dump({**checkpoint, "channel_values": None, "channel_versions": None}),
             metadata=self._dump(about),
         )
-        self._write(id, lambda thread: [thread.checkpoint_entry(saved, new)])
+        self._add(id, lambda thread: thread.checkpoint_entry(saved, new), lingers=False)
         return _config(id, namespace, saved.id)
 
     def put_writes(
@@ -182,7 +182,8 @@ class HibernateSaver(BaseCheckpointSaver[str]):
                 )
             )
         place = namespace, config["configurable"]["checkpoint_id"]
-        self._write(id, lambda thread: [entry] if (entry := thread.writes_entry(place, rows)) else None)
+        # LangGraph calls this in the background, and a step's checkpoint follows its last task's writes.
+        self._add(id, lambda thread: thread.writes_entry(place, rows), lingers=True)
 
     def delete_thread(self, thread_id: str) -> None:
         self._book(thread_id).delete()
@@ -196,7 +197,8 @@ class HibernateSaver(BaseCheckpointSaver[str]):
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         entries = self._book(source_thread_id).read(lambda thread: thread.entries(lambda place: True))
         if entries and str(source_thread_id) != str(target_thread_id):
-            self._write(target_thread_id, lambda thread: entries)
+            book = self._book(target_thread_id)
+            book.write(lambda thread: self._change(book, entries))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """The latest checkpoints keep the ancestors from which they rebuild delta channels."""
@@ -262,30 +264,30 @@ class HibernateSaver(BaseCheckpointSaver[str]):
     def _ids_in(self, group: str) -> builtins.list[str]:
         return [name.removeprefix(THREAD) for name in self._shelf.names_in(group)]
 
-    def _write(self, id: str, make: Callable[[Thread], Sequence[Entry] | None], afresh: bool = False) -> None:
+    def _add(self, id: str, make: Callable[[Thread], Entry | None], *, lingers: bool) -> None:
         book = self._book(id)
+        book.batcher.add(
+            lambda one: self._change(book, [entry]) if (entry := make(one)) else None, lingers=lingers
+        )
 
-        def change(thread: Thread) -> Change | None:
-            if book.was_erased:  # Or a graph that is still running would save all of its state again.
-                raise WrongState("This thread was erased. To use its id again, call delete_thread() first.")
-            if (entries := make(thread)) is None:
-                return None
-            runs = (run for entry in entries for run in runs_in(entry) if run.startswith("run_id "))
-            return Change(
-                entries, [shown(entry, self._load_to_show) for entry in entries], [_KIND, *runs], afresh
-            )
-
-        book.write(change)
+    def _change(self, book: Logbook[Thread], entries: Sequence[Entry], afresh: bool = False) -> Change:
+        if book.was_erased:  # Or a graph that is still running would save all of its state again.
+            raise WrongState("This thread was erased. To use its id again, call delete_thread() first.")
+        runs = (run for entry in entries for run in runs_in(entry) if run.startswith("run_id "))
+        return Change(entries, [shown(one, self._load_to_show) for one in entries], [_KIND, *runs], afresh)
 
     def _keep(self, id: str, choose: Callable[[Thread], builtins.list[Saved]]) -> None:
-        def survivors(thread: Thread) -> Sequence[Entry] | None:
+        book = self._book(id)
+
+        def survivors(thread: Thread) -> Change | None:
             kept = thread.with_ancestors(choose(thread))
             dropped = {(saved.namespace, saved.id) for saved in thread.all()} - kept
+            if not dropped:
+                return None
             # Writes may come before their checkpoint.
-            return thread.entries(lambda place: place not in dropped) if dropped else None
+            return self._change(book, thread.entries(lambda place: place not in dropped), afresh=True)
 
-        if self._book(id).read(bool):
-            self._write(id, survivors, afresh=True)
+        book.write(survivors)
 
     def _tuple(self, id: str, thread: Thread, saved: Saved) -> CheckpointTuple:
         values = {name: self._join(version.value()) for name, version in thread.versions_of(saved).items()}

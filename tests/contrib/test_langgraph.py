@@ -3,6 +3,7 @@ import operator
 import os
 import random
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
 
 import pytest
@@ -10,7 +11,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import hibernate
-from hibernate.runtime.logbook import scribe
+from hibernate.errors import StoreUnavailable
+from hibernate.runtime.logbook import batching, scribe
+from hibernate.runtime.storage.stored_agent import StoredAgent
 from support.forking import NO_TELEMETRY
 
 pytest.importorskip("langgraph")
@@ -21,7 +24,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 
 from hibernate.contrib.langgraph import HibernateSaver, run_graph
 
@@ -217,6 +220,34 @@ def test_a_message_is_stored_a_few_times_and_not_at_every_step_and_pruning_frees
     saver.prune(["t"])
     assert HibernateSaver().get(on("t"))["channel_values"]["messages"] == messages
     assert stored() < 0.8 * size
+
+
+def test_a_steps_writes_share_one_request_with_its_checkpoint_and_fail_with_it(site, monkeypatch):
+    def fan_out(state):
+        return Command(goto=[Send("branch", number) for number in range(4)])
+
+    def branch(number):
+        return {"done": [number]}
+
+    def fail(*_, **__):
+        raise StoreUnavailable("down")
+
+    monkeypatch.setattr(batching, "_LONGEST_LINGER_SECONDS", 30)
+    builder = StateGraph(Done).add_node(fan_out).add_node(branch).add_edge(START, "fan_out")
+    heads, write_head = [], StoredAgent.write_head
+    monkeypatch.setattr(StoredAgent, "write_head", lambda *a, **k: heads.append(1) or write_head(*a, **k))
+    builder.compile(checkpointer=(saver := HibernateSaver())).invoke({"done": []}, on("t"), durability="sync")
+    history = list(HibernateSaver().list(on("t")))
+    assert [value for _, _, value in history[1].pending_writes] == [[0], [1], [2], [3]]
+    assert len(heads) < len(history) + 4
+    monkeypatch.setattr(StoredAgent, "write_head", fail)
+    with ThreadPoolExecutor() as threads:
+        lingering = threads.submit(saver.put_writes, history[0].config, [("done", [4])], "task")
+        while not lingering.done():
+            with pytest.raises(StoreUnavailable):
+                saver.put(history[0].config, empty_checkpoint(), {}, {})
+    assert isinstance(lingering.exception(), StoreUnavailable)
+    assert list(saver.list(on("t"))) == history
 
 
 def test_listing_with_no_thread_gives_every_thread_newest_first(site):

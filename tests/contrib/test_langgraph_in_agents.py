@@ -102,8 +102,8 @@ def test_killed_after_every_write_in_turn_a_run_with_subgraphs_and_interrupts_pa
         COMMON
         + """
 class Dying(HibernateSaver):
-    def _write(self, id, make, afresh=False):
-        super()._write(id, make, afresh)
+    def _add(self, id, make, lingers):
+        super()._add(id, make, lingers=False)
         # After each write that got further, as one that only repeats an interrupt does not.
         thread = self._book(id).read(lambda thread: thread)
         die_once(f"{len([*thread.all()])} {sum(map(len, thread.writes.values()))}")

@@ -5,13 +5,14 @@ import contextvars
 import random
 import threading
 import time
-from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
 
 from hibernate.errors import CorruptState, StoreUnavailable, UnsaveableState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.dumping import dump_value
-from hibernate.runtime.logbook.entries import Entry, Tail
+from hibernate.runtime.logbook.batching import Batcher
+from hibernate.runtime.logbook.entries import Change, Entry, Tail
 from hibernate.runtime.logbook.names import count_lives, life
 from hibernate.runtime.logbook.scribe import Label, Scribe
 from hibernate.runtime.presence import current_copy
@@ -40,13 +41,6 @@ class View(Protocol):
 V = TypeVar("V", bound=View)
 
 
-class Change(NamedTuple):
-    entries: Sequence[Entry]
-    shown: list[object]  # For each entry, what the record is to show of it.
-    groups: Sequence[str] = ()  # By which the shelf can find the logbook from now on.
-    afresh: bool = False  # These take the place of all its entries.
-
-
 class Logbook(Generic[V]):
     """Its methods block, and any thread may call them."""
 
@@ -55,6 +49,7 @@ class Logbook(Generic[V]):
         self._lock = threading.Lock()
         self._should_sweep, self._dropper = False, policy().new_dropper()
         self.was_erased = False  # The last logbook of this name was erased, and not just deleted.
+        self.batcher = Batcher[V](self.write)
         self._turn_to(0)
 
     def _turn_to(self, number: int) -> None:

@@ -19,6 +19,13 @@ class Entry(NamedTuple):
         return b"".join([to_json([self.fields, list(map(len, self.values))]), b"\n", *self.values])
 
 
+class Change(NamedTuple):
+    entries: Sequence[Entry]
+    shown: list[object]  # For each entry, what the record is to show of it.
+    groups: Sequence[str] = ()  # By which the shelf can find the logbook from now on.
+    afresh: bool = False  # These take the place of all its entries.
+
+
 def split(data: bytes) -> Iterator[Entry]:
     position = 0
     while position < len(data):

@@ -33,7 +33,7 @@ class Shelf(Generic[V]):
     def book(self, label: Label) -> Logbook[V]:
         with self._lock:
             backend, books = self._connect(), self._books
-            book = books.setdefault(label.name, Logbook(backend, label, self._new_view))
+            book = books[label.name] = books.get(label.name) or Logbook(backend, label, self._new_view)
             books.move_to_end(label.name)
             size = sum(one.size for one in books.values())
             while len(books) > (_FEWEST_BOOKS if size > _MOST_BYTES else _MOST_BOOKS):
