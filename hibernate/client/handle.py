@@ -182,7 +182,7 @@ class Handle(Generic[T]):
         return Handle(self._backend, id)
 
     def erase(self, *, everything: bool = False, by: str | None = None) -> None:
-        """Destroy its key, snapshots and signals for good, and a LangGraph thread that has its id.
+        """Destroy its key, snapshots and signals for good, and a thread or session that was named after it.
 
         The redacted record stays, unless `everything`.
         """

@@ -56,9 +56,11 @@ from hibernate.runtime.branches import framework_modules
 from hibernate.runtime.journal import Part
 from hibernate.runtime.logbook.book import Logbook
 from hibernate.runtime.logbook.entries import Change, Entry
+from hibernate.runtime.logbook.names import owned_by
 from hibernate.runtime.logbook.shelf import Shelf, writing
 from hibernate.runtime.notebook.book import at_once
 from hibernate.runtime.parts import begin_run, in_parts, journal_for, remembered
+from hibernate.runtime.presence import current_copy
 
 __all__ = ["HibernateSessionService", "run_turn"]
 
@@ -94,12 +96,14 @@ class HibernateSessionService(BaseSessionService):
         session_id: str | None = None,
     ) -> Session:
         id, now, revision = (session_id or "").strip() or new_uuid(), get_time(), secrets.token_hex(8)
-        lasting = _without_temp(state or {})
+        lasting, groups = _without_temp(state or {}), [group(app_name, None), group(app_name, user_id)]
+        if (agent := current_copy.get(None)) and agent.manifest.id.strip() == id:
+            groups.append(owned_by(agent.manifest.id))
 
         def change(entry: Entry, view: SessionView) -> Change:
             if view.revision:
                 raise AlreadyExistsError(f"There is a session with the id {id!r} already.")
-            return Change([entry], [{"state": lasting}], [group(app_name, None), group(app_name, user_id)])
+            return Change([entry], [{"state": lasting}], groups)
 
         def create() -> Session:
             book = self._book(app_name, user_id, id)

@@ -402,7 +402,7 @@ async def run_graph(
         if has_begun:
             # LangGraph would take an answer that was used before a crash for the task's next one.
             unused = {name: answer for name, answer in answers.items() if name not in answered}
-            next_input = Command(resume=unused) if unused else None
+            next_input: Any = Command(resume=unused) if unused else None
         else:
             next_input = input
             own["configurable"] = given | ({"checkpoint_id": start_at} if start_at else {})

@@ -3,11 +3,12 @@
 from hibernate import log
 from hibernate.errors import CorruptState, UnreadableState
 from hibernate.runtime.backend import Backend
-from hibernate.runtime.logbook.names import lives_called
+from hibernate.runtime.logbook.names import lives_called, owned_by
 from hibernate.runtime.posting import post_unless_ended
 from hibernate.runtime.storage.audit import add_action
 from hibernate.runtime.storage.remains import clear_out, destroy_key
 from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.runtime.storage.subjects import group_members
 from hibernate.snapshot.manifest import Message, Summary, Tombstone
 
 
@@ -75,7 +76,9 @@ def exists(stored: StoredAgent) -> bool:
 
 def logbooks_called(backend: Backend, id: str) -> list[str]:
     """The refs of those that an erasure of this id takes too: all but the ones that were deleted."""
-    found = {one.ref: read_even_if_damaged(one)[0] for one in lives_called(backend.store, backend.keys, id)}
+    owned = map(backend.agent, group_members(backend.store, backend.keys, owned_by(id)))
+    logbooks = [*lives_called(backend.store, backend.keys, id), *owned]
+    found = {one.ref: read_even_if_damaged(one)[0] for one in logbooks}
     return [
         ref
         for ref, head in found.items()

@@ -189,7 +189,10 @@ runner = runner_of(clerk("model", ["pay", "large"], tools=[pay, large]), Hiberna
 
 def test_the_example_sleeps_between_messages(site, nursery):
     shutil.copy(ROOT / "examples/adk_refunds.py", site.folder / "app.py")
-    handle = site.client.start("support", "ada@example.com", id="ticket-1")
+    handle, service = (
+        site.client.start("support", "ada@example.com", id="ticket-1"),
+        HibernateSessionService(),
+    )
     handle.signal("message", "Please refund order 1042.")
     nursery.until(lambda: "Refunding" in site.output and handle.status().state == "hibernated")
     nursery.stop()
@@ -198,6 +201,9 @@ def test_the_example_sleeps_between_messages(site, nursery):
     nursery.until_ended(handle)
     assert handle.result(0) == ["Order 1042 is refunded.", "Order 7 is refunded."]
     assert site.output.count("Refunding order") == 2
+    namesake = asyncio.run(service.create_session(app_name="shop", user_id="bob", session_id="ticket-1"))
+    handle.erase()
+    assert asyncio.run(service.list_sessions(app_name="shop")).sessions == [namesake]
     assert "is refunded" in site.cli("inspect", "session/shop/ada@example.com/ticket-1").stdout
 
 

@@ -13,6 +13,11 @@ from hibernate.store.interface import Store
 THREAD = "thread/"
 
 
+def owned_by(agent_id: str) -> str:
+    """The group of those that are erased with an agent."""
+    return f"logbooks of {agent_id}"
+
+
 def life(store: Store, keys: Keys, name: str, number: int) -> StoredAgent:
     return StoredAgent(store, keys, keys.naming.digest(f"\0logbook {number} {name}"))
 
