@@ -7,7 +7,6 @@ import signal
 import time
 from dataclasses import dataclass, field
 from multiprocessing.process import BaseProcess
-from pathlib import Path
 
 import psutil
 
@@ -16,7 +15,7 @@ from hibernate.testing.soak.evidence import Evidence
 from hibernate.testing.soak.options import LEASE_SECONDS
 from hibernate.testing.soak.scenario import Scenario
 from hibernate.testing.soak.site import Site, forks
-from hibernate.testing.soak.worker import MODULES_VARIABLE, work
+from hibernate.testing.soak.worker import work
 from hibernate.workers.processes import describe_exit
 
 _MOST_FALSE_STARTS = 5
@@ -98,13 +97,8 @@ class Crew:
 
     def _start(self) -> None:
         name, deploy = secrets.token_hex(8), self._scenario.deploy if self.is_deployed else None
-        folders = [os.path.abspath(deploy)] if isinstance(deploy, str | Path) else []
-        modules = self._scenario.modules if deploy is None or folders else deploy
-        variables = {
-            **os.environ,
-            MODULES_VARIABLE: " ".join(modules),  # type: ignore[arg-type]
-            "HIBERNATE_LINGER_SECONDS": self._chance.choice(("0", "0", "0.05")),
-        }
+        folders = [os.path.abspath(deploy)] if deploy else []
+        variables = {**os.environ, "HIBERNATE_LINGER_SECONDS": self._chance.choice(("0", "0", "0.05"))}
         process = forks().Process(target=work, args=(name, self._site.group, variables, folders))
         process.start()
         self.members.append(Member(name, process, self.is_deployed))

@@ -106,8 +106,7 @@ class Scenario:
     scripts: Sequence[Script]
     mocks: Mapping[Any, Callable[..., Any]] = field(default_factory=dict, kw_only=True)
     modules: Sequence[str] = field(default=(), kw_only=True)  # For workers to import, beside the scenario's.
-    # Half-way: a folder to put first on Python's path, or what to import in place of `modules`.
-    deploy: str | Path | Sequence[str] | None = field(default=None, kw_only=True)
+    deploy: str | Path | None = field(default=None, kw_only=True)  # First on Python's path from half-way.
     nightly: Window | bool = field(default=False, kw_only=True)  # True: from 14 to 22 hours into each day.
     growth: float = field(default=1.5, kw_only=True)  # Of storage and Redis, from the middle to the end.
     may_fail: bool = field(default=False, kw_only=True)  # Otherwise an agent that fails is a violation.
@@ -117,8 +116,8 @@ class Scenario:
             raise BadArgument("Scenario() takes a list of functions, each of which plans a case.")
         if isinstance(self.modules, str):
             raise BadArgument(f"modules= takes a list, as in [{self.modules!r}].")
-        if isinstance(self.deploy, str | Path) and not os.path.isdir(self.deploy):
-            raise BadArgument(f"deploy= takes a folder or a list of modules. No folder is {self.deploy}.")
+        if self.deploy is not None and not os.path.isdir(str(self.deploy)):
+            raise BadArgument(f"deploy= takes the folder of the new code. No folder is {self.deploy}.")
         if not isinstance(self.nightly, Window | bool):
             raise BadArgument('nightly= takes True, or a window: hibernate.Window("22:00-06:00", "UTC").')
         if not self.growth >= 1:

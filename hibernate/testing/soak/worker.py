@@ -16,7 +16,7 @@ from hibernate.testing.soak.witness import FOLDER_VARIABLE, this_witness
 from hibernate.workers import serve
 from hibernate.workers.processes import set_up_logging
 
-SCENARIO_VARIABLE, MODULES_VARIABLE = "HIBERNATE_SOAK_SCENARIO", "HIBERNATE_SOAK_MODULES"
+SCENARIO_VARIABLE = "HIBERNATE_SOAK_SCENARIO"
 _CONCURRENCY = 100
 
 
@@ -43,7 +43,7 @@ def join() -> Backend:
         except Unavailable:
             time.sleep(0.1)
     scenario = find_scenario(os.environ[SCENARIO_VARIABLE])
-    for module in os.environ[MODULES_VARIABLE].split():
+    for module in scenario.modules:
         importlib.import_module(module)
     witness.watch(scenario)
     return stand_ins[0]

@@ -1,7 +1,9 @@
 """The default scenario. Short cases arrive all through the soak, so that what is stored should level off."""
 
+import sys
 from datetime import timedelta
 from operator import itemgetter
+from pathlib import Path
 
 from hibernate.testing.soak.load.agents import order, research
 from hibernate.testing.soak.scenario import Case, Scenario
@@ -57,9 +59,10 @@ def _arrive(case: Case) -> timedelta:
     return hour
 
 
+sys.path.append(str(Path(__file__).with_name("before")))
 scenario = Scenario(
     [billing_dispute, long_research, parent_and_children, billing_dispute],
-    modules=[f"{__package__}.disputes_before"],
-    deploy=[f"{__package__}.disputes_after"],
+    modules=["soak_disputes"],
+    deploy=Path(__file__).with_name("after"),
     nightly=True,
 )

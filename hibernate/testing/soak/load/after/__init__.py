@@ -1,0 +1,1 @@
+"""What the deploy puts first on their path."""
