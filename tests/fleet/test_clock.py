@@ -30,3 +30,13 @@ def test_redis_lies_between_the_estimates_and_the_lower_never_goes_back(rounds):
             assert max(last, answer - 1) <= clock.now_ms() <= redis_ms() + 0.01
             assert redis_ms() <= (clock.at_most_ms() or redis_ms())
             last = clock.now_ms()
+
+
+def test_an_answer_from_before_a_jump_that_arrives_after_a_newer_one_does_not_set_it_back():
+    clock, machine = Clock(), SimpleNamespace(monotonic=lambda: 100.0, time=lambda: 5.0)
+    with patch("hibernate.runtime.clock.time", machine):
+        clock.observe(3_601_000, asked_at=99.99)
+        clock.observe(1000, asked_at=99.98)
+        assert clock.now_ms() == 3_601_000
+        clock.observe(2000, asked_at=100.0)  # Now it really has gone back.
+        assert clock.now_ms() == 2000
