@@ -1,6 +1,5 @@
 """Delete agents that ended, or were erased, longer ago than HIBERNATE_EXPIRE_SECONDS, and expired notes."""
 
-import functools
 import threading
 
 from hibernate import log
@@ -23,10 +22,7 @@ def expire_if_due(backend: Backend, stopping: threading.Event) -> None:
         return
     interval = min(max(seconds / _SCANS_PER_EXPIRY, _SHORTEST_SECONDS), _LONGEST_SECONDS)
     if backend.cache.take_turn("expiry", for_ms=round(interval * 1000)):
-        now_ms = backend.cache.now_ms()
-        for _ in for_each_agent(backend.store, functools.partial(_expire, backend, now_ms, seconds * 1000)):
-            if stopping.is_set():
-                return
+        _scan(backend, seconds * 1000, stopping)
 
 
 def sweep_notes_if_due(backend: Backend, stopping: threading.Event) -> None:
@@ -37,14 +33,25 @@ def sweep_notes_if_due(backend: Backend, stopping: threading.Event) -> None:
         sweep_all_due(backend.store, backend.keys, backend.cache.now_ms(), stopping.is_set)
 
 
+def _scan(backend: Backend, age_ms: float, stopping: threading.Event) -> None:
+    now_ms, first_outage = backend.cache.now_ms(), threading.Lock()
+
+    def visit(ref: str) -> None:
+        try:
+            _expire(backend, now_ms, age_ms, ref)
+        except (UnreadableState, StoreUnavailable) as error:  # The next scan tries again.
+            # An outage would otherwise be logged once for each agent in the fleet.
+            if isinstance(error, UnreadableState) or first_outage.acquire(blocking=False):
+                log.error(
+                    "expiry_failed", "Agent %(ref)s cannot be expired: %(problem)s", ref=ref, error=error
+                )
+
+    for _ in for_each_agent(backend.store, visit):
+        if stopping.is_set():
+            return
+
+
 def _expire(backend: Backend, now_ms: int, age_ms: float, ref: str) -> None:
-    try:
-        _expire_or_raise(backend, now_ms, age_ms, ref)
-    except (UnreadableState, StoreUnavailable) as error:  # The next scan tries again.
-        log.error("expiry_failed", "Agent %(ref)s cannot be expired: %(problem)s", ref=ref, error=error)
-
-
-def _expire_or_raise(backend: Backend, now_ms: int, age_ms: float, ref: str) -> None:
     stored = backend.agent(ref)
     found, etag = stored.read_summary_or_tombstone()
     if isinstance(found, Summary) and found.saved_at_ms + age_ms <= now_ms and _is_done_with(backend, found):

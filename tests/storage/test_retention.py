@@ -1,15 +1,19 @@
 import asyncio
 import random
+import threading
 import time
 
 import pytest
 
 import hibernate
 from hibernate import Artifact, History, agent, checkpoint, receive, run, sleep, tool
+from hibernate.runtime.backend import open_backend
 from hibernate.runtime.storage import collection, packs
 from hibernate.runtime.storage.verifying import verify_agent
+from hibernate.scheduler.expiry import expire_if_due
 from hibernate.snapshot.manifest import Manifest, Message
 from hibernate.snapshot.snapshots import Snapshots
+from hibernate.store.folder import FolderStore
 from support.servers import eventually
 from support.site import reaches
 
@@ -178,3 +182,16 @@ def test_ended_agents_expire_only_if_asked_and_their_ids_stay_taken(any_site, re
     assert "expired" in any_site.cli("inspect", "ended").stderr
     assert [handle.id for handle in any_site.client.list()] == ["asleep"]
     assert reaches(asleep, "hibernated") and any_site.cli("verify").returncode == 0
+
+
+def test_an_outage_during_a_scan_for_expiry_is_logged_once(site, monkeypatch, caplog):
+    def is_down(store, key):
+        raise hibernate.StoreUnavailable("It is down.")
+
+    for number in range(5):
+        site.client.start("waiter", id=f"agent-{number}")
+    monkeypatch.setenv("HIBERNATE_EXPIRE_SECONDS", "1")
+    backend = open_backend()
+    monkeypatch.setattr(FolderStore, "get", is_down)
+    expire_if_due(backend, threading.Event())
+    assert [record.hibernate_event for record in caplog.records] == ["expiry_failed"]
