@@ -68,3 +68,21 @@ def test_a_chart_stays_in_its_frame(style, series, days):
         for x, y in re.findall(r"[ML](.+?),(-?[\d.]+)", shape.path):
             assert charts.LEFT <= float(x) <= charts.RIGHT
             assert charts.TOP <= float(y) <= charts.BOTTOM
+
+
+@seeded
+@given(st.lists(st.tuples(st.text(), st.integers(0, 30), st.booleans())))
+def test_a_log_gives_whole_entries_once_while_they_are_written_or_cut_short(tmp_path_factory, writes):
+    folder = tmp_path_factory.mktemp("logs")
+    log, read, expected = Log(folder / "log"), [], []
+    with open(folder / "log", "ab", buffering=0) as file:
+        for number, (text, cut, is_killed) in enumerate(writes):
+            Log(folder / str(number)).append(text=text)
+            line = (folder / str(number)).read_bytes()
+            cut %= len(line)
+            file.write(line[:cut])
+            read += log.read_new()
+            if not is_killed:
+                file.write(line[cut:])
+                expected.append({"text": text})
+    assert read + log.read_new() == expected == log.read()

@@ -14,14 +14,17 @@ Entry = dict[str, Any]
 
 
 class Log:
-    """Each entry is one write, so many processes can append, and be killed at any point."""
+    """Each entry is one write, so many processes can append.
+
+    A kill can cut a write short at the end of a page. So each begins with a tab, which JSON never holds.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._read_to = path, 0
 
     def append(self, **entry: Any) -> None:
         with open(self._path, "ab", buffering=0) as file:
-            file.write(json.dumps(entry).encode() + b"\n")
+            file.write(f"\t{json.dumps(entry)}\n".encode())
 
     def read(self) -> list[Entry]:
         return Log(self._path).read_new()
@@ -29,9 +32,9 @@ class Log:
     def read_new(self) -> list[Entry]:
         with open(self._path, "a+b") as file:
             file.seek(self._read_to)
-            lines = [line for line in file if line.endswith(b"\n")]
-        self._read_to += sum(map(len, lines))
-        return list(map(json.loads, lines))
+            *lines, _ = file.read().split(b"\n")  # The rest is still being written.
+        self._read_to += sum(len(line) + 1 for line in lines)
+        return [json.loads(line.rpartition(b"\t")[2]) for line in lines]
 
 
 class Evidence:
