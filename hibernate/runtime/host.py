@@ -14,7 +14,7 @@ from hibernate.observing import carrying_trace, observe
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.clock import Clock
 from hibernate.runtime.events import Emitter
-from hibernate.runtime.leases import Leases
+from hibernate.runtime.leases import LeaseLost, Leases
 from hibernate.runtime.nightly import Nightly
 from hibernate.runtime.resources import Pool, current_pool
 from hibernate.store.commits import CommitLine
@@ -111,7 +111,8 @@ async def hosting(backend: Backend, *, enqueues: bool = True, name: str | None =
 
 def _log_without_values(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """asyncio's own handler prints exceptions' messages and tasks' results, which may be personal."""
-    if isinstance(error := context.get("exception"), Exception):
+    error = context.get("exception")
+    if isinstance(error, Exception) and not isinstance(error, LeaseLost):  # The wake says so itself.
         log.warning(
             "task_failed",
             "A task or callback raised %(error)s, and nothing awaited it.",
