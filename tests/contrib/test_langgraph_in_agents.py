@@ -97,10 +97,7 @@ SAVER = Dying()
     assert site.ledger == ["model 0", "pay rent", "model 1", "pay rent", "model 2"]
 
 
-def test_killed_after_every_write_in_turn_a_run_with_subgraphs_and_interrupts_pays_once(
-    site, nursery, monkeypatch
-):
-    monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "0.5")
+def test_killed_after_every_write_in_turn_a_run_with_subgraphs_and_interrupts_pays_once(site, nursery):
     site.write(
         COMMON
         + """
