@@ -3,16 +3,18 @@
 A step is known by its place in a run, not by what it sends: that is full of times and random ids, and grows.
 """
 
+import asyncio
 import contextlib
-import re
 import uuid
 import weakref
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, TypeVar, get_args
 
-from hibernate.contrib._contexts import Changed, Watch, fields_of
+from hibernate.contrib._contexts import Changed, Watch
+from hibernate.contrib._inputs import Inputs, subjects_in
 from hibernate.errors import BadArgument, UnreadableState
 from hibernate.frames import Resumable
 from hibernate.redact.plain import Marker
@@ -21,7 +23,6 @@ from hibernate.runtime.branches import current_branches
 from hibernate.runtime.presence import current_copy
 from hibernate.runtime.privacy import UNOPENED
 from hibernate.runtime.tools import Tool, ToolRequest, adapt_calls, tool
-from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.manifest import Effect
 from hibernate.snapshot.pickling import definition_types
 
@@ -29,20 +30,23 @@ T = TypeVar("T")
 Work = Callable[[], Awaitable[T]]
 
 RUN_PREFIX = "hibernate-"
-_PROMPT_DEPTH = 4  # A list, a message, its parts, and their text.
-_VOLATILE = re.compile(
-    r"\d{4}-\d\d-\d\d|\d\d?:\d\d(:\d\d([.,]\d{1,9})?)?"  # A date or a time,
-    r"|\b1\d{9}(\d{3}|\.\d{1,9})?\b"  # a Unix time,
-    r"|\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?!\d+\b)[0-9a-f]{16,64}\b"  # or a random id.
-)
 
 _place: ContextVar[tuple[object, ...]] = ContextVar("hibernate_place", default=())
-# For each wake: the inputs of recorded runs that were taken over by a run with other times or ids.
-_taken_over: weakref.WeakKeyDictionary[object, set[bytes]] = weakref.WeakKeyDictionary()
 
 
-class _Swapped(UnreadableState):
+class _Drifted(UnreadableState):
     code = "drifted"
+
+
+@dataclass
+class _TakenOver:
+    """The recorded runs that a wake gave to runs with other times or ids."""
+
+    inputs: set[bytes] = field(default_factory=set)
+    lost_subjects: dict[object, set[bytes]] = field(default_factory=dict)  # By run.
+
+
+_taken_over: weakref.WeakKeyDictionary[object, _TakenOver] = weakref.WeakKeyDictionary()  # For each wake.
 
 
 @dataclass
@@ -110,6 +114,7 @@ async def step(
     async def reconciler(key: str, work: Work[T]) -> Any:
         return reconcile and await reconcile()
 
+    await check_subjects(name, shown)
     like: Tool[..., Any] = object.__new__(Tool)  # Unlike a new one, it takes no name in the registry.
     vars(like).update(
         vars(_STEP), effect=effect, approval=approval, timeout=timeout, reconciler=reconcile and reconciler
@@ -155,42 +160,41 @@ def calling(called: object, context_type: type, context: object) -> Iterator[Non
         adapt_calls.reset(token)
 
 
-async def begin_run(agent: str, prompt: object, context: object) -> str:
+async def begin_run(agent: str, prompt: object, history: object, context: object) -> str:
     """A run's id, which a replay gets again."""
-    texts = [*plain_parts(prompt, _PROMPT_DEPTH), *plain_parts(context)]
-    exact = bytes.fromhex(fingerprint(texts, {}))  # The record shows no bytes, so no one can test a guess.
+    inputs, copy = Inputs(prompt, history, context), current_copy.get()
 
-    async def draw() -> tuple[str, bytes]:
-        return f"{RUN_PREFIX}{uuid.uuid4()}", exact
+    async def draw() -> tuple[str, bytes, set[bytes]]:
+        today = datetime.fromtimestamp(copy.host.clock.now_ms() / 1000, UTC).date()
+        return f"{RUN_PREFIX}{uuid.uuid4()}", inputs.exact, inputs.subjects(today)
 
-    run, recorded = await step(f"{agent}.run", draw, key=steady(texts))
-    taken_over, branches = _taken_over.setdefault(current_copy.get(), set()), current_branches()
-    if branches and exact in taken_over:
-        branches.stop(
-            _Swapped(
-                f"Runs of `{agent}` that differ only in times or ids began in another order on waking. "
-                "Start them in a fixed order: loop over a list, not a set."
-            )
+    run, exact, subjects = await step(f"{agent}.run", draw, key=inputs.key)
+    taken_over = _taken_over.setdefault(copy, _TakenOver())
+    if inputs.exact in taken_over.inputs:
+        await _stop(
+            f"Runs of `{agent}` that look alike began in another order on waking. "
+            "Start them in a fixed order: loop over a list, not a set."
         )
-    elif recorded != exact:
-        taken_over.add(recorded)
+    if exact != inputs.exact:
+        taken_over.inputs.add(exact)
+        taken_over.lost_subjects[run] = subjects - inputs.subjects()
     return run
 
 
-def plain_parts(value: object, depth: int = 1) -> list[str]:
-    """Its text and whole numbers, and those of its public fields or items, down to that depth."""
-    if isinstance(value, str | int | uuid.UUID):
-        return [str(value)]
-    if not depth:
-        return []
-    fields = sorted(fields_of(value).items(), key=lambda pair: str(pair[0]))
-    public = (field for name, field in fields if not str(name).startswith("_"))
-    items = value if isinstance(value, list | tuple) else public
-    return [part for item in items for part in plain_parts(item, depth - 1)]
+async def check_subjects(name: str, arguments: object) -> None:
+    """An id that the model hands to a tool is what the run is about, so it may not differ on waking."""
+    lost = _taken_over.get(current_copy.get(), _TakenOver()).lost_subjects
+    if any(lost[run] & subjects_in(arguments) for run in _place.get() if lost.get(run)):
+        await _stop(
+            f"The model had called `{name}` with an id or a date from its prompt, and on waking the prompt "
+            "has another. Get such values from a tool, or put `await checkpoint()` after making them."
+        )
 
 
-def steady(texts: list[str]) -> list[str]:
-    return [_VOLATILE.sub("#", text) for text in texts]
+async def _stop(reason: str) -> None:
+    if branches := current_branches():
+        branches.stop(_Drifted(reason))
+        await asyncio.Future[None]()  # Until it is dropped, so that no snapshot gets another run's answer.
 
 
 def check_effects(effects: Mapping[str, Effect] | None) -> dict[str, Effect]:

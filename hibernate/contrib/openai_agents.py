@@ -108,9 +108,10 @@ def _adapted(options: dict[str, Any]) -> dict[str, Any]:
 async def _in_run(agent: Any, input: Any, context: Any) -> AsyncIterator[None]:
     context = context.context if isinstance(context, agents.RunContextWrapper) else context
     prompt = input[-1:] if isinstance(input, list) else input if isinstance(input, str) else None
+    history = input[:-1] if isinstance(input, list) else None
     token = _agent_name.set(agent.name)
     try:
-        with steps.at(await steps.begin_run(agent.name, prompt, context)):
+        with steps.at(await steps.begin_run(agent.name, prompt, history, context)):
             yield
     finally:
         _agent_name.reset(token)
@@ -199,6 +200,7 @@ async def _tool_call(*, function_tool: agents.FunctionTool, context: Any, argume
             return await invoke(function_tool=_journalled(function_tool, context))
         if function_tool.timeout_seconds is not None:
             raise steps.refuse_timeout(function_tool.name)
+        await steps.check_subjects(function_tool.name, _parsed(arguments))
         with steps.calling(function, agents.RunContextWrapper, context.context):
             return await invoke(function_tool=function_tool)
 

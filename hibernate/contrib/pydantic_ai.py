@@ -19,6 +19,7 @@ from pydantic_ai.tools import AgentDepsT
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, WrapperToolset
 
 from hibernate.contrib import _steps as steps
+from hibernate.contrib._inputs import steady
 from hibernate.errors import BadArgument, Cancelled, Denied, SignalTimeout
 from hibernate.runtime.boundaries import receive, sleep
 from hibernate.runtime.branches import Dropped, framework_modules
@@ -41,7 +42,7 @@ class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
     engine_spec = durable.DurabilityEngineSpec(
         engine_name="hibernate",
         durable_unit_noun="step",
-        durable_container_noun="agent",
+        durable_container_noun="hibernate agent",
         toolset_lifecycles={"function": "enter-always", "mcp": "enter-never", "dynamic": "enter-never"},
         unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
         tool_call_result_upgrade_lenient=True,  # `handle.resolve()` gives a bare result.
@@ -79,7 +80,7 @@ class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
         if not steps.in_agent():
             return None
         inputs = get_inputs()
-        return await steps.begin_run(self.name, inputs["prompt"], inputs["deps"])
+        return await steps.begin_run(self.name, inputs["prompt"], inputs["messages"], inputs["deps"])
 
     def get_default_conversation_id(self, run_id: str) -> str | None:
         return durable.conversation_id_from_run_id(run_id) if steps.in_agent() else None
@@ -88,7 +89,8 @@ class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
         if not steps.in_agent():
             return await super().wrap_run(ctx, handler=handler)
         # The caller's own `run_id=` may be random.
-        with steps.at(_our_run_id(ctx) or await steps.begin_run(self.name, ctx.prompt, ctx.deps)):
+        run = _our_run_id(ctx) or await steps.begin_run(self.name, ctx.prompt, ctx.messages, ctx.deps)
+        with steps.at(run):
             return await super().wrap_run(ctx, handler=handler)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[AgentDepsT]) -> AbstractToolset[AgentDepsT] | None:
@@ -132,6 +134,7 @@ class _OurTools(WrapperToolset[Any]):
             return await self.journalled.call_tool(name, tool_args, ctx, tool)
         if _timeout_of(tool) is not None:
             raise steps.refuse_timeout(name)
+        await steps.check_subjects(name, tool_args)
         try:
             with steps.at(ctx.run_step, ctx.tool_call_id), steps.calling(function, RunContext, ctx.deps):
                 return await self.wrapped.call_tool(name, tool_args, ctx, tool)
@@ -176,9 +179,7 @@ class _Backend(durable.JournalCallableOperationBackend[Any]):
                     params.name, body, key=key, effect=effect, shown=params.tool_args, context=ctx.deps
                 )
             case durable.CapabilityOperationId(capability_id=capability, operation=operation):
-                given = steps.steady(
-                    steps.plain_parts(getattr(params, "arguments", getattr(params, "call", ())))
-                )
+                given = steady(getattr(params, "arguments", getattr(params, "call", ())), depth=1)
                 effect = self._effects.get(name := f"{capability}.{operation}", "once")
                 return await steps.step(name, body, key=(key, given), effect=effect, context=ctx.deps)
         return await steps.step(name.replace("__", "."), body, key=key)

@@ -5,8 +5,10 @@ import dataclasses
 import importlib
 import logging
 import threading
+import time
 import uuid
 from datetime import datetime, timedelta
+from decimal import Decimal
 
 import pytest
 
@@ -174,12 +176,110 @@ def test_runs_that_begin_in_another_order_keep_their_own_answers(build, hibernat
 
 def test_runs_that_differ_only_in_ids_and_swap_places_stop_the_agent(build, hibernate_env):
     build([])
-    ids = [str(uuid.UUID(int=number)) for number in (1, 2)]
-    ORDERS[:] = [ids, ids[::-1]]
+    ORDERS[:] = [IDS, IDS[::-1]]
     crash_at(hibernate_env, 4, "before")
     case = hibernate_env.client.start(several, True)
     hibernate_env.run_until_idle()
     assert case.status().reason.startswith("drifted: Runs of `support`")
+
+
+@hibernate.tool
+async def pay(order: str) -> str:
+    log(f"pay {order}")
+    return "paid"
+
+
+pay.reconcile(lambda key, order: "paid")
+IDS = [str(uuid.UUID(int=number)) for number in (1, 2)]
+
+
+@hibernate.agent
+async def unpaid():
+    """Its list comes from plain code, and so may be another on waking."""
+    results = [await fw.run(AGENT, f"Pay {order}, on {hibernate.now()}.") for order in ORDERS.pop(0)]
+    return list(map(fw.output, results))
+
+
+@pytest.mark.parametrize("tool", [pay, pay.function], ids=["ours", "plain"])
+@pytest.mark.parametrize(
+    "orders",
+    [IDS, ["1766000001", "1766000002"], ["2024-03-01", "2024-03-02"]],
+    ids=["uuid", "number", "date"],
+)
+def test_a_run_about_another_order_is_not_taken_for_the_one_that_paid(build, hibernate_env, orders, tool):
+    build([[("pay", {"order": orders[0]})]], tool)
+    ORDERS[:] = [orders, orders[1:]]
+    crash_at(hibernate_env, 3 if tool is pay else 4, "before")  # At the model call after the payment.
+    case = hibernate_env.client.start(unpaid)
+    hibernate_env.run_until_idle()
+    assert case.status().reason.startswith("drifted: The model had called `pay`")
+    assert ["model 0", f"pay {orders[0]}"] == LEDGER
+
+
+@hibernate.agent
+async def answered():
+    result = await fw.run(AGENT, f"Pay {ORDERS.pop(0)}.")
+    await (
+        asyncio.gather(invoice("c1")) if ORDERS else hibernate.checkpoint()
+    )  # The worker dies in the first.
+    return fw.output(result)
+
+
+def test_nor_is_the_other_runs_answer_saved_for_a_retry(build, hibernate_env):
+    build([[("pay", {"order": IDS[0]})]], pay)
+    ORDERS[:] = IDS
+    hibernate_env.crash(invoice)
+    case = hibernate_env.client.start(answered)
+    hibernate_env.run_until_idle()
+    case.retry()
+    ORDERS[:] = IDS[1:]
+    hibernate_env.run_until_idle()
+    assert case.status().state == "needs_attention"
+
+
+def test_todays_date_may_go_from_the_prompt_to_a_tool(build, hibernate_env):
+    build([[("pay", {"order": str(hibernate_env.now.date())})], *LARGE], pay, refund)
+    ORDERS[:] = [["it"]] * 9
+    case = hibernate_env.client.start(unpaid)
+    hibernate_env.advance(timedelta(days=5))
+    case.approve(pending(case).id, by="maria")
+    assert case.result() == ["paid | refunded 20000"]
+
+
+@dataclasses.dataclass
+class Order:
+    id: object
+
+
+@dataclasses.dataclass
+class Ticket:
+    order: object
+    opened: float = dataclasses.field(default_factory=time.time)
+
+
+@hibernate.agent
+async def by_context():
+    for order in ORDERS.pop(0):
+        await fw.run(AGENT, "Pay it.", context=Ticket(order))
+
+
+@pytest.mark.parametrize(
+    "orders",
+    [IDS, [Order(1), Order(2)], [Decimal("1.5"), Decimal("2.5")], [{"id": 1}, {"id": 2}], [[1], [2]]],
+    ids=["uuid", "record", "decimal", "dict", "list"],
+)
+def test_runs_that_differ_in_their_context_and_swap_places_pay_once(build, hibernate_env, orders):
+    async def settle(given: fw.Context) -> str:
+        log(f"pay {fw.context_of(given).order}")
+        return "paid"
+
+    build([[("settle", {})]], settle)
+    ORDERS[:] = [orders, orders[::-1]]
+    crash_at(hibernate_env, 4, "before")
+    case = hibernate_env.client.start(by_context)
+    hibernate_env.run_until_idle()
+    assert [line for line in LEDGER if "pay" in line] == [f"pay {orders[0]}"]
+    assert case.status().reason.startswith("drifted")
 
 
 @dataclasses.dataclass

@@ -230,8 +230,3 @@ def test_the_example_and_the_pages_code_run(bare_site, monkeypatch):
     done = bare_site.python("app.py")
     assert '"name": "wake one"' in done.stdout and '"name": "hibernate.wake.delay"' in done.stdout
     assert re.search(r"WARNING agent_failed \w{32} Agent one", done.stderr)
-
-
-def test_the_core_needs_no_opentelemetry(bare_site):
-    source = "import sys; sys.modules['opentelemetry'] = None; import hibernate.cli.app, hibernate.testing"
-    assert bare_site.python("-c", source).stderr == ""

@@ -79,4 +79,5 @@ class TestHibernate(DurableEngineSuite):
 
     @pytest.fixture
     def engine(self, hibernate_env, monkeypatch):
+        monkeypatch.setenv("PYDANTIC_AI_REQUIRE_CONFORMANCE_EXTRAS", "1")  # No case may be skipped.
         return Engine(hibernate_env, monkeypatch)
