@@ -132,7 +132,7 @@ class _OurTools(WrapperToolset[Any]):
         function = steps.ours(getattr(getattr(tool.call_func, "__self__", None), "function", None))
         if not (steps.in_agent() and function):
             return await self.journalled.call_tool(name, tool_args, ctx, tool)
-        if _timeout_of(tool) is not None:
+        if tool.tool_def.timeout or getattr(tool.toolset, "timeout", None):
             raise steps.refuse_timeout(name)
         await steps.check_subjects(name, tool_args)
         try:
@@ -173,7 +173,7 @@ class _Backend(durable.JournalCallableOperationBackend[Any]):
         match operation_id:
             case durable.ToolsetCallToolId():
                 effect = self._effects.get(params.name, "once")
-                if effect == "once" and _timeout_of(getattr(params, "tool", None)) is not None:
+                if effect == "once":
                     body = _without_retry_on_timeout(body)
                 return await steps.step(
                     params.name, body, key=key, effect=effect, shown=params.tool_args, context=ctx.deps
@@ -211,16 +211,14 @@ def _our_run_id(ctx: RunContext[Any]) -> str | None:
     return ctx.run_id if ctx.run_id and ctx.run_id.startswith(steps.RUN_PREFIX) else None
 
 
-def _timeout_of(tool: Any) -> float | None:
-    return tool and (tool.tool_def.timeout or getattr(tool.toolset, "timeout", None))
-
-
 def _without_retry_on_timeout(body: Callable[[], Awaitable[object]]) -> Callable[[], Awaitable[object]]:
     """Pydantic AI asks the model to try again, but the call may have taken effect."""
 
     async def call() -> object:
         result = await body()
-        if getattr(result, "kind", None) == "model_retry" and vars(result)["message"].startswith("Timed out"):
+        # By now the error, whether the framework's, an MCP client's or a server's, is only a message.
+        has_failed = getattr(result, "kind", None) in ("model_retry", "tool_failed")
+        if has_failed and "timed out" in vars(result)["message"].lower():
             raise TimeoutError
         return result
 

@@ -253,3 +253,20 @@ def test_an_mcp_tool_is_called_once_and_lets_the_agent_hibernate(hibernate_env):
         return (await agent.run("go")).output
 
     assert approved(hibernate_env, body) == "sent | refunded 20000" and LEDGER.count("send hi") == 1
+
+
+@pytest.mark.parametrize("whose", ["the client's", "the server's"])
+def test_the_model_is_not_told_to_repeat_an_mcp_call_that_timed_out(hibernate_env, whose):
+    async def slow() -> None:
+        log("slow")
+        if whose == "the server's":
+            raise RuntimeError("The bank timed out.")
+        await asyncio.sleep(60)
+
+    server = pytest.importorskip("fastmcp.server").FastMCP("bank")
+    server.tool(slow)
+    toolset = importlib.import_module("pydantic_ai.mcp").MCPToolset(server, id="bank", read_timeout=5)
+    agent = fw.build([[("slow", {})]] * 2, [], log, toolsets=[toolset])
+    case = start(hibernate_env, lambda: agent.run("go"))
+    assert case.status().reason.startswith("unknown_outcome")
+    assert LEDGER == ["model 0", "slow"]
