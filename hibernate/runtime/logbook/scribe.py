@@ -2,12 +2,12 @@
 
 import base64
 import json
-import logging
 import secrets
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from hibernate import log
 from hibernate.redact.vault import Known
 from hibernate.runtime.logbook.entries import Entry, Part, Tail
 from hibernate.runtime.privacy import new_redactor
@@ -22,8 +22,6 @@ from hibernate.runtime.storage.subjects import add_subjects
 from hibernate.snapshot.lazy import BRANCH, SEGMENT, SEGMENT_BYTES
 from hibernate.snapshot.manifest import NO_QUEUE, Head, Manifest, Pack, Retained, Version
 from hibernate.snapshot.revisions import Revisions, whole
-
-log = logging.getLogger("hibernate")
 
 _FAN_OUT = 16
 
@@ -91,7 +89,12 @@ class Scribe:
     def _redact(self, shown: list[object]) -> list[Any]:
         redacted = self._redactor.record(shown)
         for failure in self._redactor.take_failures():
-            log.error("Values are withheld from the record of %s: %s.", self._stored.ref, failure)
+            log.error(
+                "values_withheld",
+                "Values are withheld from the record of %(ref)s: %(failure)s.",
+                ref=self._stored.ref,
+                failure=failure,
+            )
         return redacted if isinstance(redacted, list) else [redacted] * len(shown)
 
     def _extend(self, chunks: ChunkSet, tail: Tail, entries: Sequence[Entry], shown: list[Any]) -> Tail:
