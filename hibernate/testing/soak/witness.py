@@ -74,7 +74,7 @@ class Witness:
             signal.pthread_kill(threading.get_ident(), signal.SIGSTOP)
 
     def _counts_down(self, trap: str) -> bool:
-        if left := self.has_traps and getattr(self.board, trap, 0):
+        if left := getattr(self.board, trap, 0) if self.has_traps else 0:
             setattr(self.board, trap, left - 1)
         return left == 1
 
