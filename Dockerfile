@@ -1,6 +1,6 @@
 FROM python:3.13-slim
 
-COPY pyproject.toml constraints.txt README.md /src/
+COPY pyproject.toml constraints.txt README.md LICENSE /src/
 COPY hibernate /src/hibernate
 COPY scheduler /src/scheduler
 COPY workers /src/workers

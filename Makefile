@@ -8,6 +8,8 @@ export PATH := $(PATH):$(CURDIR)/.tools/redis-server/bin:$(CURDIR)/.tools/minio/
 
 demo: $(VENV)/.runtime
 	@scripts/conda-install redis-server redis-server || true
+	@# So that activating the virtual environment is all that a first worker needs.
+	@test ! -x .tools/redis-server/bin/redis-server || ln -sf "$(CURDIR)/.tools/redis-server/bin/redis-server" "$(BIN)"
 	"$(BIN)/hibernate" demo
 
 test: $(VENV)/.dev

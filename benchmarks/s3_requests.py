@@ -11,7 +11,7 @@ import botocore.handlers
 
 import hibernate
 from hibernate.runtime.backend import open_backend
-from hibernate.workers import serve
+from hibernate.workers.worker import serve
 
 ROUNDS = 100
 requests: Counter[str] = Counter()

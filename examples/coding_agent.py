@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import hibernate
-from hibernate.memory import Proposal
 
 
 class Edit(NamedTuple):
@@ -49,11 +48,11 @@ def draft_edit(project: str, file: str, old: str, new: str) -> Edit:
 
 
 @hibernate.tool(effect="idempotent")
-def ask_for_review(project: str, proposal: Proposal) -> None:
-    before, after = (text.splitlines(keepends=True) for text in proposal.change)
-    diff = difflib.unified_diff(before, after, proposal.title, proposal.title)
+def ask_for_review(project: str, number: int, file: str, edit: Edit) -> None:
+    before, after = (text.splitlines(keepends=True) for text in edit)
+    diff = difflib.unified_diff(before, after, file, file)
     Path(project, ".reviews").mkdir(exist_ok=True)
-    write(Path(project, ".reviews", f"{proposal.number}.diff"), "".join(diff))
+    write(Path(project, ".reviews", f"{number}.diff"), "".join(diff))
 
 
 @hibernate.tool(effect="idempotent")
@@ -88,7 +87,7 @@ async def rename(project: str, old: str, new: str) -> list[str]:
             staged[task] = plan.propose(task.title, await draft_edit(project, task.title, old, new))
             plan.move(task, "ready-for-review")
         for proposal in plan.pending:
-            await ask_for_review(project, proposal)
+            await ask_for_review(project, proposal.number, proposal.title, proposal.change)
         while plan.pending:
             await take_review(plan)
         for task, proposal in staged.items():

@@ -1,17 +1,7 @@
 """Ordinary async agents that sleep for weeks, survive crashes and wake on the same line."""
 
-from hibernate import interrupts  # noqa: F401  First, since the rest takes a second.
-from hibernate.client import (
-    AsyncClient,
-    AsyncHandle,
-    AuditEntry,
-    Checkpoint,
-    Client,
-    Handle,
-    NightlyRule,
-    PendingCall,
-    Status,
-)
+from hibernate import checkout, interrupts  # noqa: F401  First: the rest needs one, and takes a second.
+from hibernate.client import AsyncClient, AsyncHandle, Client, Handle
 from hibernate.errors import (
     AgentCancelled,
     AgentFailed,
@@ -52,18 +42,16 @@ from hibernate.errors import (
     WrongKey,
     WrongState,
 )
-from hibernate.memory import Artifact, History, Match, Note, Notes, Plan, briefing
+from hibernate.memory import Artifact, History, Notes, Plan, briefing
 from hibernate.runtime.agents import agent, resumable
 from hibernate.runtime.asking import escalate
 from hibernate.runtime.boundaries import Signal, checkpoint, receive, receive_any, sleep, sleep_until
-from hibernate.runtime.children import Child, spawn
-from hibernate.runtime.events import Event
+from hibernate.runtime.children import spawn
 from hibernate.runtime.presence import emit, now
 from hibernate.runtime.resources import resource
-from hibernate.runtime.storage.effects import MadeEffect
 from hibernate.runtime.tools import NOT_DONE, current_call, tool
 from hibernate.timing import Cron, Window
-from hibernate.workers import run
+from hibernate.workers.local import run
 
 __all__ = [
     "NOT_DONE",
@@ -74,12 +62,9 @@ __all__ = [
     "Artifact",
     "AsyncClient",
     "AsyncHandle",
-    "AuditEntry",
     "BadArgument",
     "BadSetting",
     "Cancelled",
-    "Checkpoint",
-    "Child",
     "Client",
     "CodeChanged",
     "Conflict",
@@ -89,32 +74,25 @@ __all__ = [
     "EffectsCrossed",
     "EmbedderChanged",
     "EmbedderFailed",
-    "Event",
     "Handle",
     "HibernateError",
     "History",
     "IllegalMove",
     "InboxFull",
-    "MadeEffect",
-    "Match",
     "MissingExtra",
     "MissingKey",
     "NeedsAttention",
-    "NightlyRule",
     "NotInAgent",
     "NotResumable",
-    "Note",
     "Notes",
     "OutcomeUnknown",
     "OverBudget",
-    "PendingCall",
     "Plan",
     "RedisFull",
     "RedisUnavailable",
     "ResultTimeout",
     "Signal",
     "SignalTimeout",
-    "Status",
     "StoreUnavailable",
     "SummaryFailed",
     "ToolFailed",

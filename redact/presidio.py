@@ -13,6 +13,8 @@ from hibernate.redact.spans import Span, merge
 if TYPE_CHECKING:
     from presidio_analyzer import AnalyzerEngine
 
+__all__ = ["PresidioDetector"]
+
 # A record without these would be of little use.
 IGNORED = frozenset(("AGE", "DATE_TIME", "NRP", "ORGANIZATION", "URL", "UUID"))
 

@@ -1,7 +1,6 @@
 """The RQ jobs, the concurrent worker, and `run`."""
 
-from hibernate.workers.jobs import attend, wake
-from hibernate.workers.local import run
-from hibernate.workers.worker import serve
+from hibernate.workers.jobs import attend as attend  # RQ finds our own job here. Not for users.
+from hibernate.workers.jobs import wake
 
-__all__ = ["attend", "run", "serve", "wake"]
+__all__ = ["wake"]

@@ -5,7 +5,7 @@ from collections import Counter
 from types import SimpleNamespace
 
 from benchmarks.redaction.records import Conversation
-from hibernate.redact import Redactor
+from hibernate.redact.redactor import Redactor
 
 
 def score_records(scorer: SimpleNamespace, conversations: list[Conversation]) -> tuple[float, float]:

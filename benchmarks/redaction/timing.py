@@ -11,7 +11,8 @@ from collections.abc import Callable
 
 from benchmarks.measures import Rows
 from benchmarks.redaction.shapes import SHAPES, Shape
-from hibernate.redact import Redactor, detect
+from hibernate.redact import detect
+from hibernate.redact.redactor import Redactor
 
 Way = Callable[[list[str]], object]
 

@@ -12,8 +12,8 @@ from hibernate.cli.output import Json, print_json, say_line
 from hibernate.cli.targets import existing_backend, find_handle
 from hibernate.client.overview import read_log, read_status, redacted_status
 from hibernate.errors import AgentNotFound
-from hibernate.redact import Redactor
 from hibernate.redact.plain import to_plain, with_dicts
+from hibernate.redact.redactor import Redactor
 from hibernate.redact.tokens import without_numbers
 from hibernate.runtime.boundaries import check_name
 from hibernate.runtime.dumping import under_its_name

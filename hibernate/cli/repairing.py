@@ -28,7 +28,7 @@ def approve(id: AgentId, call: _CallId, by: By = None, reason: _Why = None, as_j
     """Let a call that needs approval be made."""
     with existing_backend() as backend:
         handle = find_handle(backend, id)
-        handle.approve(call, by, reason)
+        handle.approve(call, by=by, reason=reason)
     _answered(handle, call, "approved", as_json)
 
 
@@ -37,7 +37,7 @@ def deny(id: AgentId, call: _CallId, by: By = None, reason: _Why = None, as_json
     """Refuse a call that needs approval. The agent gets `Denied`, with the reason."""
     with existing_backend() as backend:
         handle = find_handle(backend, id)
-        handle.deny(call, by, reason)
+        handle.deny(call, by=by, reason=reason)
     _answered(handle, call, "denied", as_json)
 
 
@@ -83,7 +83,11 @@ def rollback(
     with existing_backend() as backend:
         handle = find_handle(backend, id)
         effects = handle.rollback(
-            _checkpoint(handle, to), accept_effects, compensate=compensate, by=by, reason=reason
+            _checkpoint(handle, to),
+            accept_effects=accept_effects,
+            compensate=compensate,
+            by=by,
+            reason=reason,
         )
     if as_json:
         return print_json({"ref": handle.ref, "effects": [_as_json(one, compensate) for one in effects]})
@@ -109,7 +113,7 @@ def fork(
     with existing_backend() as backend:
         handle = find_handle(backend, id)
         place = None if at is None else _checkpoint(handle, at)
-        copy = handle.fork(new_id, place, accept_effects=accept_effects, by=by, reason=reason)
+        copy = handle.fork(new_id, at=place, accept_effects=accept_effects, by=by, reason=reason)
     if as_json:
         print_json({"id": copy.id, "ref": copy.ref})
     else:

@@ -18,9 +18,9 @@ from hibernate.runtime.registry import check_agents
 from hibernate.runtime.tools import Tool
 from hibernate.scheduler import schedule_until_stopped
 from hibernate.settings import load_settings
-from hibernate.workers import serve
 from hibernate.workers.pool import serve_in_processes
 from hibernate.workers.processes import set_up_logging
+from hibernate.workers.worker import serve
 
 commands = typer.Typer()
 

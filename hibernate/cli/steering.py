@@ -108,7 +108,8 @@ def signal(
 
     def send(handle: Handle[Any]) -> None:
         for number, value in enumerate(values, 1):
-            handle.signal(name, value, f"{dedupe_key} {number}" if dedupe_key and lines else dedupe_key)
+            key = f"{dedupe_key} {number}" if dedupe_key and lines else dedupe_key
+            handle.signal(name, value, dedupe_key=key)
 
     act(selection, ids, "Signalled", send)
 
@@ -160,7 +161,8 @@ def cancel(
     by: By = None,
 ) -> None:
     """Raise `Cancelled` at agents' next boundary, and in their children."""
-    act(selection, ids, "Cancelled", lambda handle: handle.cancel(force, by=by), asks="" if yes else "Cancel")
+    asks = "" if yes else "Cancel"
+    act(selection, ids, "Cancelled", lambda handle: handle.cancel(force=force, by=by), asks=asks)
 
 
 @commands.command()

@@ -74,9 +74,9 @@ class AsyncHandle(_Threaded[Handle[T]]):
             pass
         return await self._call(self._wrapped._outcome)
 
-    async def fork(self, *args: Any, **options: Any) -> "AsyncHandle[T]":
-        """As `Handle.fork`."""
-        return AsyncHandle(await self._call(self._wrapped.fork, *args, **options), self._threads)
+    @functools.wraps(Handle.fork, assigned=("__doc__",))
+    async def fork(self, id: str | None = None, **options: Any) -> "AsyncHandle[T]":
+        return AsyncHandle(await self._call(self._wrapped.fork, id, **options), self._threads)
 
     def events(self, after: str | None = None, *, follow: bool = True) -> AsyncIterator[Event]:
         """As `Handle.events`."""
@@ -105,8 +105,8 @@ class AsyncClient(_Threaded[Client]):
     async def start(self, agent: Agent[..., T], /, *args: Any, **options: Any) -> AsyncHandle[T]: ...
     @overload
     async def start(self, agent: str, /, *args: Any, **options: Any) -> AsyncHandle[Any]: ...
+    @functools.wraps(Client.start, assigned=("__doc__",))
     async def start(self, agent: Any, /, *args: Any, **options: Any) -> AsyncHandle[Any]:
-        """As `Client.start`."""
         return AsyncHandle(
             await self._call(lambda: self._wrapped.start(agent, *args, **options)), self._threads
         )

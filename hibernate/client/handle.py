@@ -54,7 +54,7 @@ class Handle(Generic[T]):
     def __repr__(self) -> str:
         return f"<Handle {self.id!r}>"
 
-    def signal(self, name: str, value: Any = None, dedupe_key: str | None = None) -> None:
+    def signal(self, name: str, value: Any = None, *, dedupe_key: str | None = None) -> None:
         """Send a value to the agent's `receive(name)`. A repeat of a name and key is dropped."""
         with self._naming_it():
             send_signal(self._backend, self._stored, name, value, dedupe_key)
@@ -108,15 +108,15 @@ class Handle(Generic[T]):
                 return
         self._order(Message(kind="resume", **_signed(by)))
 
-    def cancel(self, force: bool = False, *, by: str | None = None) -> None:
+    def cancel(self, *, force: bool = False, by: str | None = None) -> None:
         """Raise `Cancelled` at the agent's next boundary, and in its children. `force` ends them at once."""
         self._order(Message(kind="kill" if force else "cancel", **_signed(by)))
 
-    def approve(self, call_id: str, by: str | None = None, reason: str | None = None) -> None:
+    def approve(self, call_id: str, *, by: str | None = None, reason: str | None = None) -> None:
         """Let a call that needs approval be made. Raises `Conflict` if it has been denied."""
         self._decide(Message(kind="approve", name=check_name(call_id, "A call's id"), **_signed(by, reason)))
 
-    def deny(self, call_id: str, by: str | None = None, reason: str | None = None) -> None:
+    def deny(self, call_id: str, *, by: str | None = None, reason: str | None = None) -> None:
         """Raise `Denied` in the agent, in place of the call. Raises `Conflict` if it has been approved."""
         self._decide(Message(kind="deny", name=check_name(call_id, "A call's id"), **_signed(by, reason)))
 
@@ -151,8 +151,8 @@ class Handle(Generic[T]):
     def rollback(
         self,
         to: int | str | Checkpoint,
-        accept_effects: bool = False,
         *,
+        accept_effects: bool = False,
         compensate: bool = False,
         by: str | None = None,
         reason: str | None = None,
@@ -168,8 +168,8 @@ class Handle(Generic[T]):
     def fork(
         self,
         id: str | None = None,
-        at: int | str | Checkpoint | None = None,
         *,
+        at: int | str | Checkpoint | None = None,
         accept_effects: bool = False,
         by: str | None = None,
         reason: str | None = None,

@@ -6,9 +6,10 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from hibernate.errors import BadSetting
-from hibernate.redact import Redactor, Rules
+from hibernate.redact import Rules
 from hibernate.redact.dropping import Dropper
 from hibernate.redact.plain import Marker, StandIns
+from hibernate.redact.redactor import Redactor
 from hibernate.redact.swapping import Swap
 from hibernate.redact.tokens import without_numbers
 from hibernate.settings import load_settings

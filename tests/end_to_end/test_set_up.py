@@ -51,6 +51,11 @@ def test_an_installed_copy_runs_the_demo_beside_an_applications_own_modules(bare
     assert json.loads(sh(scratch / "venv/bin/hibernate", "demo", "--json"))["refunds"] == 1
     both = "import hibernate.workers, workers; print(workers.OWNER, hibernate.workers.__file__)"
     assert sh(python, "-c", both).startswith(f"the application {packages}")
+    assert sh(python, "-B", "-m", "hibernate", "keygen", cwd=ROOT)  # There, the checkout hides the copy.
+    assert {path.name for path in packages.glob("*.dist-info/licenses/**/LICENSE*")} == {
+        "LICENSE",
+        "LICENSES.txt",
+    }
 
 
 def test_the_readme_example_runs(bare_site):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from hibernate.redact import Redactor
+from hibernate.redact.redactor import Redactor
 from support import scanning
 from support.servers import eventually
 from support.site import reaches

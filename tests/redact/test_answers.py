@@ -1,7 +1,8 @@
 import pytest
 
-from hibernate.redact import Redactor, Rules
+from hibernate.redact import Rules
 from hibernate.redact.dropping import Dropper
+from hibernate.redact.redactor import Redactor
 from hibernate.redact.swapping import Swap
 
 SHAPES = [

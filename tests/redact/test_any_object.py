@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hibernate.redact import Redactor
+from hibernate.redact.redactor import Redactor
 
 
 def record(value):

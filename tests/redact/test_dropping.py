@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, SecretStr
 
 from hibernate.errors import UnsaveableState
-from hibernate.redact import Personal, Redactor, Rules
+from hibernate.redact import Personal, Rules
 from hibernate.redact.dropping import Dropper
+from hibernate.redact.redactor import Redactor
 from hibernate.redact.swapping import Swap
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.parcels import wrap

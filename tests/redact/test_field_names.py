@@ -3,7 +3,7 @@ from datetime import date
 
 import pytest
 
-from hibernate.redact import Redactor
+from hibernate.redact.redactor import Redactor
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 import pytest
 
-from hibernate.redact import Redactor, Span, detect
+from hibernate.redact import detect
+from hibernate.redact.redactor import Redactor
+from hibernate.redact.spans import Span
 
 
 def found(text):

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from hibernate.redact import Redactor, detect, reading
+from hibernate.redact import detect, reading
+from hibernate.redact.redactor import Redactor
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 

@@ -7,7 +7,8 @@ import re
 
 import pytest
 
-from hibernate.redact import Redactor, detect
+from hibernate.redact import detect
+from hibernate.redact.redactor import Redactor
 
 JSON_RECORDS = {
     "crm": """{"Id": "0035g", "FirstName": "«Thandeka»", "LastName": "«Stone»", "MobilePhone": "«07700 900123»",

@@ -3,7 +3,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hibernate.redact import Redactor
+from hibernate.redact.redactor import Redactor
 from hibernate.redact.revealing import reveal
 
 PIECES = ["<EMAIL_1>", "<~EMAIL_1>", "<NAME_1>", "<EMAIL_", "1", ">", "<", "~", " ", "\n", '"', "\\", "é"]

@@ -9,8 +9,9 @@ import pytest
 from pydantic import BaseModel
 
 from hibernate import BadSetting
-from hibernate.redact import Personal, Redactor, Rules
+from hibernate.redact import Personal, Rules
 from hibernate.redact.annotations import marked
+from hibernate.redact.redactor import Redactor
 
 if TYPE_CHECKING:
     from decimal import Decimal

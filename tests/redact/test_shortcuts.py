@@ -7,11 +7,11 @@ import re
 import pytest
 from stdnum import iban, luhn
 
-from hibernate.redact import Span, detect, words
+from hibernate.redact import detect, words
 from hibernate.redact.characters import shape_of
 from hibernate.redact.escapes import Unescaped
 from hibernate.redact.finders import addresses, checks, find_all, labels, names, patterns
-from hibernate.redact.spans import merge
+from hibernate.redact.spans import Span, merge
 
 
 def mixtures(pieces, count=3000, most=8):

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from hibernate import log
 from hibernate.errors import CorruptState
-from hibernate.redact import Redactor
 from hibernate.redact.dropping import Dropper
+from hibernate.redact.redactor import Redactor
 from hibernate.redact.vault import Known
 from hibernate.runtime.privacy import UNOPENED, new_redactor
 from hibernate.runtime.storage.chunk_set import ChunkSet, Pending

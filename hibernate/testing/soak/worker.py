@@ -13,8 +13,8 @@ from hibernate.runtime.backend import Backend, stand_ins
 from hibernate.testing.soak.joining import open_soak_backend
 from hibernate.testing.soak.planning import find_scenario
 from hibernate.testing.soak.witness import FOLDER_VARIABLE, this_witness
-from hibernate.workers import serve
 from hibernate.workers.processes import set_up_logging
+from hibernate.workers.worker import serve
 
 SCENARIO_VARIABLE = "HIBERNATE_SOAK_SCENARIO"
 _CONCURRENCY = 100
