@@ -3,10 +3,10 @@
 A script or `python -m` in the checkout's root imports this folder, even if a copy has been installed.
 """
 
+import os
 import sys
-from pathlib import Path
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = os.path.dirname(__file__)
 
-if not (_PACKAGE / "redact").is_dir():
-    sys.modules["hibernate"].__path__.append(str(_PACKAGE.parent))
+if not os.path.isdir(os.path.join(_PACKAGE, "redact")):
+    sys.modules["hibernate"].__path__.append(os.path.dirname(_PACKAGE))
