@@ -130,7 +130,7 @@ def test_the_manuals_examples_work():
     page = (Path(__file__).parents[2] / "docs" / "personal-data.md").read_text()
     names = {}
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        if "Presidio" not in example:  # Its model is a download.
+        if "Presidio" not in example:  # tests/manual runs that one.
             exec(example, names)
     value = [names["Visit"]("B", "gout"), {"visitorBadge": 7}, "Rex has locker 12, says help@example.com"]
     assert Redactor(rules=names["rules"]).record(value) == [

@@ -1,0 +1,338 @@
+"""Every Python block in the README and the docs is run: here, or by a test that `ELSEWHERE` names."""
+
+import copy
+import importlib.util
+import json
+import re
+import shlex
+import sys
+import textwrap
+import uuid
+from datetime import UTC, date, timedelta
+from types import SimpleNamespace
+from unittest.mock import Mock
+from zoneinfo import ZoneInfo
+
+import httpx
+import pytest
+import rq
+
+import hibernate
+from hibernate.redact.redactor import Redactor
+from hibernate.runtime import registry
+from support.manual import PAGES, ROOT, blocks
+from support.servers import eventually, require
+from support.site import reaches
+
+# For each page, how many blocks another test runs, because they need its servers or stand-ins.
+ELSEWHERE = {
+    "README.md": (2, "end_to_end/test_set_up.py", "test_the_readme_example_runs"),
+    "docs/adk.md": (1, "contrib/test_adk_in_agents.py", "test_the_code_in_the_docs_runs"),
+    "docs/langgraph.md": (1, "contrib/test_langgraph_in_agents.py", "test_the_code_in_the_docs_runs"),
+    "docs/memory.md": (4, "memory/test_recall.py", "test_the_examples_in_the_docs_run"),
+    "docs/openai-agents.md": (1, "contrib/test_journalled_runs_as_a_user.py", "test_the_page_runs"),
+    "docs/opentelemetry.md": (2, "contrib/test_otel_processes.py", "test_the_example_and_the_pages_code_run"),
+    "docs/personal-data.md": (3, "privacy/test_inspecting.py", "test_the_manuals_examples_work"),
+    "docs/pydantic-ai.md": (1, "contrib/test_journalled_runs_as_a_user.py", "test_the_page_runs"),
+    "docs/soak.md": (2, "soak/test_command.py", "test_the_scenario_in_the_manual_passes"),
+    "docs/testing.md": (2, "testing/test_as_a_user.py", "test_the_examples_pass_with_no_server"),
+}
+RUN_HERE = set()
+IMPORTS = "import asyncio, json, uuid\nfrom datetime import timedelta\nimport hibernate\n"
+
+
+def python_blocks(page):
+    return blocks(page, "python", "py", "python3", "pycon")
+
+
+def runs(name, **markers):
+    """Gives the test, under each keyword, the one block of the page that has that text in it."""
+    page, found = f"docs/{name}.md", []
+    for marker in markers.values():
+        (block,) = [block for block in python_blocks(page) if marker in block]
+        found.append(block)
+        RUN_HERE.add((page, block))
+    return pytest.mark.parametrize(list(markers), [found], ids=[name])
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_no_block_is_left_out(page):
+    others = [block for block in python_blocks(page) if (page, block) not in RUN_HERE]
+    count, file, test = ELSEWHERE.get(page, (0, None, None))
+    assert len(others) == count, others
+    assert not file or f"def {test}" in (ROOT / "tests" / file).read_text()
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    """Imports sources as one module, with stand-ins for the names that the reader would supply."""
+    monkeypatch.setattr(registry, "_definitions", copy.copy(registry._definitions))
+    registry._definitions.clear()  # The pages' agents share names with one another, and with other tests'.
+
+    def load(*sources, **stand_ins):
+        path = tmp_path / f"{uuid.uuid4().hex}.py"
+        path.write_text("\n".join([IMPORTS, *sources]))
+        spec = importlib.util.spec_from_file_location("page", path)
+        module = importlib.util.module_from_spec(spec)
+        vars(module).update(stand_ins)
+        monkeypatch.setitem(sys.modules, "page", module)
+        spec.loader.exec_module(module)
+        return module
+
+    return load
+
+
+def agent(*parts):
+    return "@hibernate.agent\nasync def main():\n" + textwrap.indent("\n".join(parts), "    ") + "\n"
+
+
+def tool(name, result="None", effect="once"):
+    """One that adds its arguments to `calls`."""
+    return f"@hibernate.tool(effect={effect!r})\ndef {name}(*args):\n    calls.append(args)\n    return {result}\n"
+
+
+def started(env, *start):
+    case = env.client.start(*start)
+    env.run_until_idle()
+    return case
+
+
+@runs("quickstart", support="# support.py", decide="# decide.py", hello="# hello.py")
+def test_the_quickstart_from_top_to_bottom(bare_site, support, decide, hello):
+    require("redis-server")
+    for name, source in {"support": support, "decide": decide, "hello": hello}.items():
+        (bare_site.folder / f"{name}.py").write_text(source)
+    lines = "".join(blocks("docs/quickstart.md", "sh")).splitlines()
+    _, work, start, inspect, run_decide, log = (shlex.split(line, comments=True)[1:] for line in lines)
+    (shown,) = blocks("docs/quickstart.md", "")
+
+    worker = bare_site.spawn(sys.executable, "-B", "-m", "hibernate", *work)
+    assert bare_site.cli(*start).returncode == 0
+    eventually(lambda: "hibernated" in bare_site.cli(*inspect).stdout)
+    assert set(shown.splitlines()) - set(bare_site.cli(*inspect).stdout.splitlines()) == {"  ..."}
+    worker.kill()
+    bare_site.spawn(sys.executable, "-B", "-m", "hibernate", *work)
+    assert bare_site.python(*run_decide).stdout == "refunded 4900 cents\n"
+    assert (bare_site.folder / "refunds.txt").read_text() == "INV-1042 4900\n"
+    assert "find_invoice" in bare_site.cli(*log).stdout
+    assert bare_site.python("hello.py").stdout == "Hello, Ada\n"
+
+
+@runs("agents", code="def ask_until_answered")
+def test_a_helper_waits(hibernate_env, load, code):
+    page = load(tool("send_reminder"), code, calls=[])
+    case = started(hibernate_env, page.onboard, "Ada")
+    hibernate_env.advance(timedelta(days=7))
+    case.signal("answer", "pro")
+    assert (case.result(), len(page.calls)) == ("Ada chose pro", 3)
+
+
+@runs("agents", code="@hibernate.resource")
+def test_a_resource_is_held_across_a_sleep(hibernate_env, load, code):
+    main = agent("client = await http()", "await hibernate.sleep(60)", "return client is await http()")
+    assert started(hibernate_env, load(code, main, httpx=httpx).main).result() is True
+
+
+@runs("agents", code="asyncio.gather")
+def test_a_checkpoint_keeps_a_gather_from_drifting(hibernate_env, load, code):
+    page = load(tool("notify", effect="idempotent"), agent(code), calls=[], customers=["a", "b"])
+    hibernate_env.crash(page.notify)
+    started(hibernate_env, page.main).result()
+    assert len(page.calls) > len(set(page.calls)) == 2
+
+
+@runs("tools", code="def find_refund")
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_reconcile_settles_a_crash(hibernate_env, load, code, when):
+    paid = []
+    billing = SimpleNamespace(
+        refund=lambda invoice, cents, reference: paid.append(reference) or "re_1",
+        find=lambda reference: "re_1" if reference in paid else None,
+    )
+    page = load(code, agent("return await refund('INV-1', 49)"), billing=billing)
+    hibernate_env.crash(page.refund, when)
+    assert (started(hibernate_env, page.main).result(), len(paid)) == ("re_1", 1)
+
+
+@runs("tools", code="case.resolve")
+def test_each_answer_for_an_unknown_outcome(hibernate_env, load, code):
+    main = agent("try: return await refund()", "except KeyError: return 'declined'")
+    page, outcomes = load(tool("refund", "'again'"), main, calls=[]), []
+    for line in code.splitlines():
+        hibernate_env.crash(page.refund)
+        case = started(hibernate_env, page.main)
+        (call,) = case.status().pending_calls
+        exec(line, {"case": case, "call": call, "hibernate": hibernate, "CardDeclined": KeyError})
+        hibernate_env.run_until_idle()
+        outcomes.append(case.result() if case.status().state == "completed" else case.status().state)
+    assert outcomes == ["re_1042", "again", "declined", "needs_attention"]
+
+
+@runs("tools", declare="approval=lambda", answer="case.approve")
+def test_approvals(hibernate_env, load, declare, answer):
+    calls = "*(refund('INV-1', cents) for cents in (1, 20_000, 90_000))"
+    main = agent(f"return list(map(type, await asyncio.gather({calls}, return_exceptions=True)))")
+    case = started(hibernate_env, load(declare, main).main)
+    assert len(case.status().waiting_for) == 2
+    exec(answer, {"case": case})
+    assert case.result() == [type(None), type(None), hibernate.Denied]
+
+
+@runs("tools", code="save_progress")
+def test_a_second_attempt_goes_on_from_its_progress(hibernate_env, load, code):
+    page = load(code, agent("await export(3)"), upload=Mock())
+    hibernate_env.crash(page.export)
+    started(hibernate_env, page.main).result()
+    assert [call.args for call in page.upload.mock_calls] == [(0,), (1,), (2,)]
+
+
+@runs("triggers", code="hibernate.Cron")
+def test_timers(hibernate_env, load, code):
+    start = hibernate_env.now
+    end = started(hibernate_env, load(agent(code, "return hibernate.now()")).main).result()
+    assert end - start >= timedelta(days=3, hours=2)
+    assert f"{end.astimezone(ZoneInfo('America/New_York')):%H:%M}" == "09:30"
+
+
+@runs("triggers", receive="receive_any", send="dedupe_key=webhook")
+def test_signals(hibernate_env, load, receive, send):
+    case = started(hibernate_env, load(agent(receive, "return name, value")).main)
+    exec(send, {"case": case, "invoice": "INV-1", "webhook_event_id": "evt_1"})
+    assert case.result() == ("payment", "INV-1")
+
+
+@runs("triggers", code="hibernate.spawn")
+def test_children(hibernate_env, load, code):
+    child = "@hibernate.agent\nasync def research(topic):\n    return topic.upper()\n"
+    page = load(child, agent(code, "return reports"), topics=["a", "b"])
+    assert started(hibernate_env, page.main).result() == ["A", "B"]
+
+
+@runs("triggers", code="release_hold")
+def test_clean_up_after_a_cancel(hibernate_env, load, code):
+    page = load(tool("release_hold"), agent(code), calls=[], order=7)
+    case = started(hibernate_env, page.main)
+    case.cancel()
+    hibernate_env.run_until_idle()
+    assert (case.status().state, page.calls) == ("cancelled", [(7,)])
+
+
+@runs("triggers", emit="hibernate.emit", watch="case.events")
+def test_events(hibernate_env, load, capsys, emit, watch):
+    case = started(hibernate_env, load(agent(emit), text="Hello").main)
+    exec(watch, {"case": case, "cursor": None})
+    assert capsys.readouterr().out == "token Hello\n"
+
+
+@runs("triggers", code="queue.enqueue")
+def test_waking_from_rq(site, redis_server, code):
+    site.write(agent("await hibernate.sleep(86400)", "await hibernate.receive('report')", "return 'woken'"))
+    site.worker()
+    case = site.client.start("main")
+    reaches(case, "hibernated")
+    queue = rq.Queue("hibernate", connection=redis_server.client, serializer=rq.serializers.JSONSerializer)
+    exec(code, {"case": case, "queue": queue})
+    assert case.result(timeout=60) == "woken"
+
+
+@runs("nightly", code="add_nightly")
+def test_nightly_rules(hibernate_env, load, code):
+    *calls, preview = code.splitlines()
+    names = {"client": hibernate_env.client, "dispute": load(agent("pass")).main}
+    names |= {"hibernate": hibernate, "date": date}
+    exec("\n".join(calls), names)
+    assert (names["rule"].agent, hibernate_env.client.list_nightly()) == ("main", [])
+    hours = [
+        (end.astimezone(UTC) - start.astimezone(UTC)).seconds / 3600 for start, end in eval(preview, names)
+    ]
+    assert hours == [7, 8, 8]
+
+
+@runs("deploy", code="def to_cents")
+def test_an_upgrade_carries_a_sleeper_across(hibernate_env, load, code):
+    tools = tool("quote", "12.5", "read"), tool("refund", "args[1]")
+    old = code.partition("@dispute.upgrade")[0].replace("version=2", "version=1").replace("cents", "euros")
+    case = started(hibernate_env, load(*tools, old, calls=[]).dispute, "cus_42")
+    load(*tools, code, calls=[])
+    case.signal("approval")
+    assert case.result() == 1250
+
+
+@runs("inspect-and-repair", code="# alerts.py")
+def test_the_attention_hook_tells_someone(site, code):
+    site.write(agent("await hibernate.escalate('Which?')"))
+    site.write(f"import types\npager = types.SimpleNamespace(send=log)\n{code}", "alerts")
+    site.worker("--on-attention", "alerts:page")
+    case = site.client.start("main")
+    eventually(lambda: site.ledger)
+    assert site.ledger[0] == f"Agent {case.ref} needs attention: escalated"
+
+
+@runs("inspect-and-repair", code="@book.compensate")
+def test_a_rollback_compensates_once(hibernate_env, load, code):
+    airline = Mock(**{"book.side_effect": ["first", "second"]})
+    main = agent("await hibernate.checkpoint('new')", "await book('UA1')", "await hibernate.receive('go')")
+    page = load(code, main, airline=airline)
+    case = started(hibernate_env, page.main)
+    hibernate_env.crash(page.unbook)
+    case.rollback("new", compensate=True)
+    hibernate_env.run_until_idle()
+    assert [call[0] for call in airline.mock_calls] == ["book", "cancel", "is_cancelled", "book"]
+
+
+@runs("inspect-and-repair", code="hibernate.escalate")
+def test_an_escalation(hibernate_env, load, code):
+    case = started(hibernate_env, load(agent(code, "return account")).main)
+    case.resolve(case.status().pending_calls[0].id, result="acct_7")
+    assert case.result() == "acct_7"
+
+
+@runs("inspect-and-repair", code="on_error=[")
+def test_a_policy_ends_in_an_escalation(hibernate_env, load, code):
+    page = load(code.replace("...", "raise KeyError(tried.append(topic))"), tried=[])
+    case = started(hibernate_env, page.research, "tides")
+    hibernate_env.advance(60)
+    assert (case.status().state, len(page.tried)) == ("needs_attention", 3)
+
+
+@runs("memory", code="def download")
+def test_large_state(hibernate_env, load, code):
+    summarise = (
+        "async def summarise(paper, earlier):\n    return f'{await paper.load()} after {len(earlier)}'\n"
+    )
+    web = SimpleNamespace(get=lambda url: SimpleNamespace(content=url.encode()))
+    page = load(code, f"@hibernate.resumable\n{summarise}", httpx=web)
+    assert started(hibernate_env, page.review, ["a", "b"]).result() == "b'b' after 1"
+
+
+@runs("memory", code="history.window")
+def test_a_window(hibernate_env, load, code):
+    async def ask_model(messages):
+        return "It went well."
+
+    definitions, _, call = code.rstrip().rpartition("\n")
+    history = "history = hibernate.History({'role': 'user', 'content': f'{n} ' * 400} for n in range(60))"
+    page = load(definitions, agent(history, call, "return prompt"), ask_model=ask_model)
+    prompt = started(hibernate_env, page.main).result()
+    assert sum(map(page.count, prompt)) <= 8000
+    assert "It went well." in json.dumps(prompt[1])
+
+
+@runs("memory", plan="hibernate.Plan(", brief="hibernate.briefing(")
+def test_a_plan_and_its_briefing(hibernate_env, load, plan, brief):
+    page = load(agent(plan, brief, "return text, proposal.status"), diff="+1", notes=hibernate.Notes("team"))
+    case = started(hibernate_env, page.main)
+    case.signal("review", {"ok": True, "by": "maria"})
+    text, status = case.result()
+    assert status == "accepted"
+    assert re.match(r"Goal: Move billing.*\[planned\] Port invoices.*Keep the old ids", text, re.DOTALL)
+
+
+@runs("personal-data", code="PresidioDetector")
+def test_another_language(load, monkeypatch, tmp_path, code):
+    spacy = pytest.importorskip("spacy")
+    model = spacy.blank("de")  # The real one is a download.
+    model.add_pipe("entity_ruler").add_patterns([{"label": "PER", "pattern": "winter"}])
+    model.to_disk(tmp_path / "de_core_news_md")
+    monkeypatch.chdir(tmp_path)
+    assert Redactor(rules=load(code).rules).text("das ist winter") == "das ist <NAME_1>"
