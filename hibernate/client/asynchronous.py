@@ -9,6 +9,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from hibernate.client.client import Client
 from hibernate.client.handle import Handle
+from hibernate.client.status import Checkpoint
 from hibernate.observing import carrying_trace
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.boundaries import Duration
@@ -74,9 +75,20 @@ class AsyncHandle(_Threaded[Handle[T]]):
             pass
         return await self._call(self._wrapped._outcome)
 
-    @functools.wraps(Handle.fork, assigned=("__doc__",))
-    async def fork(self, id: str | None = None, **options: Any) -> "AsyncHandle[T]":
-        return AsyncHandle(await self._call(self._wrapped.fork, id, **options), self._threads)
+    async def fork(
+        self,
+        id: str | None = None,
+        *,
+        at: int | str | Checkpoint | None = None,
+        accept_effects: bool = False,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> "AsyncHandle[T]":
+        """As `Handle.fork`."""
+        copy = await self._call(
+            self._wrapped.fork, id, at=at, accept_effects=accept_effects, by=by, reason=reason
+        )
+        return AsyncHandle(copy, self._threads)
 
     def events(self, after: str | None = None, *, follow: bool = True) -> AsyncIterator[Event]:
         """As `Handle.events`."""

@@ -1,6 +1,5 @@
 """Every Python block in the README and the docs is run: here, or by a test that `ELSEWHERE` names."""
 
-import copy
 import importlib.util
 import json
 import re
@@ -66,8 +65,6 @@ def test_no_block_is_left_out(page):
 @pytest.fixture
 def load(tmp_path, monkeypatch):
     """Imports sources as one module, with stand-ins for the names that the reader would supply."""
-    monkeypatch.setattr(registry, "_definitions", copy.copy(registry._definitions))
-    registry._definitions.clear()  # The pages' agents share names with one another, and with other tests'.
 
     def load(*sources, **stand_ins):
         path = tmp_path / f"{uuid.uuid4().hex}.py"
@@ -79,7 +76,10 @@ def load(tmp_path, monkeypatch):
         spec.loader.exec_module(module)
         return module
 
-    return load
+    yield load
+    for key, modules in list(registry._definitions.items()):  # Other tests' agents have the same names.
+        if modules.pop("page", None) and not modules:
+            del registry._definitions[key]
 
 
 def agent(*parts):
@@ -88,7 +88,8 @@ def agent(*parts):
 
 def tool(name, result="None", effect="once"):
     """One that adds its arguments to `calls`."""
-    return f"@hibernate.tool(effect={effect!r})\ndef {name}(*args):\n    calls.append(args)\n    return {result}\n"
+    body = f"    calls.append(args)\n    return {result}\n"
+    return f"@hibernate.tool(effect={effect!r})\ndef {name}(*args):\n{body}"
 
 
 def started(env, *start):
@@ -330,6 +331,7 @@ def test_a_plan_and_its_briefing(hibernate_env, load, plan, brief):
 
 @runs("personal-data", code="PresidioDetector")
 def test_another_language(load, monkeypatch, tmp_path, code):
+    pytest.importorskip("presidio_analyzer")
     spacy = pytest.importorskip("spacy")
     model = spacy.blank("de")  # The real one is a download.
     model.add_pipe("entity_ruler").add_patterns([{"label": "PER", "pattern": "winter"}])

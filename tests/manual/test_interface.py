@@ -1,10 +1,11 @@
 """The public interface is frozen. `interface.txt` lists it: add lines there, and remove or change none."""
 
+import ast
 import dataclasses
-import importlib
 import inspect
-import re
 from pathlib import Path
+
+import pytest
 
 import hibernate
 from hibernate.client import AuditEntry, Checkpoint, NightlyRule, PendingCall, Status
@@ -15,33 +16,42 @@ from hibernate.runtime.agents import Agent
 from hibernate.runtime.children import Child
 from hibernate.runtime.events import Event
 from hibernate.runtime.storage.effects import MadeEffect
-from hibernate.runtime.tools import Tool
-from support.manual import COMMANDS, PUBLIC_MODULES, flags
+from hibernate.runtime.tools import CurrentCall, Tool
+from support.manual import COMMANDS, PUBLIC_MODULES, flags, public_module
 
 PINNED = Path(__file__).with_name("interface.txt")
+PARTS = [*PUBLIC_MODULES, "returned", "commands"]
 
 # Not exported, but users are given their instances.
 RETURNED = [
-    *(Agent, Tool, CALL, Child, Event, Span),
+    *(Agent, Tool, CurrentCall, Child, Event, Span),
     *(AuditEntry, Checkpoint, MadeEffect, NightlyRule, PendingCall, Status),
     *(Decision, Match, Note, Proposal, Task),
 ]
-# Other rooms use these, and the manual does not describe them.
+# For other rooms and for frameworks. The manual does not describe them.
 INTERNAL = {
-    "AuditEntry": {"as_json"},
-    "Cancelled": {"number"},
-    "Rules": {"allowed_ranges", "kind_of_field", "match_patterns", "run_detectors"},
-    "Tool": {"approval", "compensator", "effect", "entry", "function", "places", "reconciler", "retries"}
-    | {"signature", "timeout"},
-    "Window": {"spans"},
+    "Agent": "closure entry kind on_error program stand_for upgrades version",
+    "AuditEntry": "as_json",
+    "Cancelled": "number",
+    "CodeChanged": "code",
+    "CorruptState": "code",
+    "HibernateDurability": "defer_loading description engine_spec id",
+    "Rules": "allowed_ranges kind_of_field kinds match_patterns run_detectors",
+    "Tool": "approval compensator effect entry function places reconciler retries signature stand_for timeout",
+    "UnreadableState": "code",
+    "Window": "spans",
 }
 
 
 def signature(function):
-    """Without annotations or addresses, which differ from one Python to the next."""
-    found = inspect.signature(function)
-    bare = [one.replace(annotation=one.empty) for one in found.parameters.values() if one.name != "self"]
-    return re.sub(r"<[^<>]*>", "...", str(inspect.Signature(bare)))
+    """Without annotations, or defaults whose text differs from one process to the next."""
+
+    def bare(one):
+        is_plain = one.default is one.empty or isinstance(one.default, str | int | float | tuple | None)
+        return one.replace(annotation=one.empty, default=one.default if is_plain else ...)
+
+    found = [bare(one) for one in inspect.signature(function).parameters.values() if one.name != "self"]
+    return str(inspect.Signature(found)).replace("Ellipsis", "...")
 
 
 def member(name, value):
@@ -50,14 +60,21 @@ def member(name, value):
     return f"{name}{signature(value)}{' async' if inspect.iscoroutinefunction(value) else ''}"
 
 
+def attributes(kind):
+    """Those that its methods set on an instance."""
+    nodes = [node for node in ast.walk(ast.parse(inspect.getsource(kind))) if isinstance(node, ast.Attribute)]
+    return {one.attr for one in nodes if isinstance(one.ctx, ast.Store) and ast.unparse(one.value) == "self"}
+
+
 def members(kind):
     """Not those that a framework's base class defines, since they are the framework's to change."""
     ours = [base for base in kind.__mro__ if base.__module__.startswith("hibernate")]
     theirs = {name for base in kind.__mro__ if base not in ours for name in vars(base)}
-    names = {name for base in ours for name in vars(base)} - theirs
+    names = {name for base in ours for name in (*vars(base), *attributes(base))} - theirs
     if dataclasses.is_dataclass(kind):
         names |= {field.name for field in dataclasses.fields(kind)}
-    public = sorted(name for name in names - INTERNAL.get(kind.__name__, set()) if not name.startswith("_"))
+    names -= set(INTERNAL.get(kind.__name__, "").split())
+    public = sorted(name for name in names if not name.startswith("_"))
     return [f"    {member(name, getattr(kind, name, None))}" for name in public]
 
 
@@ -70,25 +87,36 @@ def describe(name, value):
     return [name + ("" if is_given else signature(value)), *members(value)]
 
 
-def interface():
-    lines, seen = [], set()
-    for module in map(importlib.import_module, PUBLIC_MODULES):
-        for name in sorted(module.__all__):
-            value, full_name = getattr(module, name), f"{module.__name__}.{name}"
-            lines += [full_name] if id(value) in seen else describe(full_name, value)
-            seen.add(id(value))
-    for kind in RETURNED:
-        lines += [f"a returned {kind.__name__}", *members(kind)]
-    for name, command in sorted(COMMANDS.items()):
-        arguments = [one for one in command.params if one.param_type_name == "argument"]
-        shown = [one.name.upper() + ("..." if one.nargs < 0 else "") for one in arguments]
-        shown = [text if one.required else f"[{text}]" for text, one in zip(shown, arguments, strict=True)]
-        lines.append(" ".join(["$ hibernate", name, *shown, *sorted(flags(command))]))
+def exports(module):
+    lines = []
+    for name in sorted(module.__all__):
+        value = getattr(module, name)
+        is_repeated = module is not hibernate and getattr(hibernate, name, None) is value
+        lines += [name] if is_repeated else describe(name, value)
     return lines
 
 
-def test_names_signatures_commands_and_flags_are_as_pinned():
-    assert interface() == PINNED.read_text().splitlines()
+def usage(name, command):
+    words = ["hibernate", name]
+    for argument in [one for one in command.params if one.param_type_name == "argument"]:
+        word = argument.name.upper() + ("..." if argument.nargs < 0 else "")
+        words.append(word if argument.required else f"[{word}]")
+    return " ".join([*words, *sorted(flags(command))])
+
+
+def lines_of(part):
+    if part == "returned":
+        return [line for kind in RETURNED for line in (kind.__name__, *members(kind))]
+    if part == "commands":
+        return [usage(*pair) for pair in sorted(COMMANDS.items())]
+    return exports(public_module(part))
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_it_is_as_pinned(part):
+    pinned = dict(text.split("\n", 1) for text in PINNED.read_text().split("# ")[1:])
+    assert list(pinned) == PARTS
+    assert lines_of(part) == pinned[part].strip().splitlines()
 
 
 def test_the_async_client_and_handle_offer_the_same_calls():
@@ -96,8 +124,8 @@ def test_the_async_client_and_handle_offer_the_same_calls():
         return {line.removesuffix(" async") for line in members(kind)}
 
     assert calls(hibernate.AsyncClient) == calls(hibernate.Client)
-    assert calls(hibernate.AsyncHandle) - {"    id", "    ref"} == calls(hibernate.Handle)
+    assert calls(hibernate.AsyncHandle) == calls(hibernate.Handle)
 
 
 if __name__ == "__main__":  # With PYTHONPATH=tests, after adding to the interface.
-    PINNED.write_text("\n".join(interface()) + "\n")
+    PINNED.write_text("\n".join("\n".join([f"# {part}", *lines_of(part), ""]) for part in PARTS))

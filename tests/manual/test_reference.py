@@ -1,6 +1,5 @@
 """The reference has every command, flag, setting, error, extra and public name, and nothing that is gone."""
 
-import importlib
 import re
 import tomllib
 
@@ -9,7 +8,7 @@ import pytest
 import hibernate
 from hibernate import testing
 from hibernate.settings import Settings
-from support.manual import COMMANDS, PUBLIC_MODULES, ROOT, flags
+from support.manual import COMMANDS, PUBLIC_MODULES, ROOT, flags, public_module
 
 TEXT = (ROOT / "docs/reference.md").read_text()
 
@@ -61,7 +60,7 @@ def test_each_extra_has_a_row():
 def test_each_public_module_has_a_row_and_each_of_its_names_is_there(name):
     assert f"`{name}`" in [module for module, _ in rows("Public modules")]
     code = " ".join(re.findall(r"`(.*?)`", TEXT))
-    assert set(importlib.import_module(name).__all__) - set(re.findall(r"\w+", code)) == set()
+    assert set(public_module(name).__all__) - set(re.findall(r"\w+", code)) == set()
 
 
 @pytest.mark.parametrize("kind", [hibernate.Client, hibernate.Handle])

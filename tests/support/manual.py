@@ -1,11 +1,14 @@
 """The README and the docs, as a Markdown parser sees them."""
 
+import importlib
 from functools import cache
 from pathlib import Path
 
+import pytest
 from markdown_it import MarkdownIt
 from typer.main import get_command
 
+import hibernate
 from hibernate.cli.app import app
 
 ROOT = Path(__file__).parents[2]
@@ -16,6 +19,13 @@ PUBLIC_MODULES = [
     *(f"hibernate.{name}" for name in ("memory", "redact", "redact.presidio", "testing", "workers")),
     *(f"hibernate.contrib.{path.stem}" for path in sorted(ROOT.glob("hibernate/contrib/[a-z]*.py"))),
 ]
+
+
+def public_module(name):
+    try:
+        return importlib.import_module(name)
+    except hibernate.MissingExtra as error:
+        pytest.skip(str(error))
 
 
 @cache
