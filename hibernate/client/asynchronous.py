@@ -9,6 +9,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from hibernate.client.client import Client
 from hibernate.client.handle import Handle
+from hibernate.client.status import Checkpoint
 from hibernate.observing import carrying_trace
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.boundaries import Duration
@@ -74,9 +75,20 @@ class AsyncHandle(_Threaded[Handle[T]]):
             pass
         return await self._call(self._wrapped._outcome)
 
-    async def fork(self, *args: Any, **options: Any) -> "AsyncHandle[T]":
+    async def fork(
+        self,
+        id: str | None = None,
+        *,
+        at: int | str | Checkpoint | None = None,
+        accept_effects: bool = False,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> "AsyncHandle[T]":
         """As `Handle.fork`."""
-        return AsyncHandle(await self._call(self._wrapped.fork, *args, **options), self._threads)
+        copy = await self._call(
+            self._wrapped.fork, id, at=at, accept_effects=accept_effects, by=by, reason=reason
+        )
+        return AsyncHandle(copy, self._threads)
 
     def events(self, after: str | None = None, *, follow: bool = True) -> AsyncIterator[Event]:
         """As `Handle.events`."""
@@ -105,8 +117,8 @@ class AsyncClient(_Threaded[Client]):
     async def start(self, agent: Agent[..., T], /, *args: Any, **options: Any) -> AsyncHandle[T]: ...
     @overload
     async def start(self, agent: str, /, *args: Any, **options: Any) -> AsyncHandle[Any]: ...
+    @functools.wraps(Client.start, assigned=("__doc__",))
     async def start(self, agent: Any, /, *args: Any, **options: Any) -> AsyncHandle[Any]:
-        """As `Client.start`."""
         return AsyncHandle(
             await self._call(lambda: self._wrapped.start(agent, *args, **options)), self._threads
         )

@@ -19,6 +19,7 @@ from pydantic_ai.tools import AgentDepsT
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, WrapperToolset
 
 from hibernate.contrib import _steps as steps
+from hibernate.contrib._inputs import steady
 from hibernate.errors import BadArgument, Cancelled, Denied, SignalTimeout
 from hibernate.runtime.boundaries import receive, sleep
 from hibernate.runtime.branches import Dropped, framework_modules
@@ -41,7 +42,7 @@ class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
     engine_spec = durable.DurabilityEngineSpec(
         engine_name="hibernate",
         durable_unit_noun="step",
-        durable_container_noun="agent",
+        durable_container_noun="hibernate agent",
         toolset_lifecycles={"function": "enter-always", "mcp": "enter-never", "dynamic": "enter-never"},
         unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
         tool_call_result_upgrade_lenient=True,  # `handle.resolve()` gives a bare result.
@@ -79,7 +80,7 @@ class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
         if not steps.in_agent():
             return None
         inputs = get_inputs()
-        return await steps.begin_run(self.name, inputs["prompt"], inputs["deps"])
+        return await steps.begin_run(self.name, inputs["prompt"], inputs["messages"], inputs["deps"])
 
     def get_default_conversation_id(self, run_id: str) -> str | None:
         return durable.conversation_id_from_run_id(run_id) if steps.in_agent() else None
@@ -88,7 +89,8 @@ class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
         if not steps.in_agent():
             return await super().wrap_run(ctx, handler=handler)
         # The caller's own `run_id=` may be random.
-        with steps.at(_our_run_id(ctx) or await steps.begin_run(self.name, ctx.prompt, ctx.deps)):
+        run = _our_run_id(ctx) or await steps.begin_run(self.name, ctx.prompt, ctx.messages, ctx.deps)
+        with steps.at(run):
             return await super().wrap_run(ctx, handler=handler)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[AgentDepsT]) -> AbstractToolset[AgentDepsT] | None:
@@ -130,8 +132,9 @@ class _OurTools(WrapperToolset[Any]):
         function = steps.ours(getattr(getattr(tool.call_func, "__self__", None), "function", None))
         if not (steps.in_agent() and function):
             return await self.journalled.call_tool(name, tool_args, ctx, tool)
-        if _timeout_of(tool) is not None:
+        if tool.tool_def.timeout or getattr(tool.toolset, "timeout", None):
             raise steps.refuse_timeout(name)
+        await steps.check_subjects(name, tool_args)
         try:
             with steps.at(ctx.run_step, ctx.tool_call_id), steps.calling(function, RunContext, ctx.deps):
                 return await self.wrapped.call_tool(name, tool_args, ctx, tool)
@@ -170,15 +173,13 @@ class _Backend(durable.JournalCallableOperationBackend[Any]):
         match operation_id:
             case durable.ToolsetCallToolId():
                 effect = self._effects.get(params.name, "once")
-                if effect == "once" and _timeout_of(getattr(params, "tool", None)) is not None:
+                if effect == "once":
                     body = _without_retry_on_timeout(body)
                 return await steps.step(
                     params.name, body, key=key, effect=effect, shown=params.tool_args, context=ctx.deps
                 )
             case durable.CapabilityOperationId(capability_id=capability, operation=operation):
-                given = steps.steady(
-                    steps.plain_parts(getattr(params, "arguments", getattr(params, "call", ())))
-                )
+                given = steady(getattr(params, "arguments", getattr(params, "call", ())), depth=1)
                 effect = self._effects.get(name := f"{capability}.{operation}", "once")
                 return await steps.step(name, body, key=(key, given), effect=effect, context=ctx.deps)
         return await steps.step(name.replace("__", "."), body, key=key)
@@ -210,16 +211,14 @@ def _our_run_id(ctx: RunContext[Any]) -> str | None:
     return ctx.run_id if ctx.run_id and ctx.run_id.startswith(steps.RUN_PREFIX) else None
 
 
-def _timeout_of(tool: Any) -> float | None:
-    return tool and (tool.tool_def.timeout or getattr(tool.toolset, "timeout", None))
-
-
 def _without_retry_on_timeout(body: Callable[[], Awaitable[object]]) -> Callable[[], Awaitable[object]]:
     """Pydantic AI asks the model to try again, but the call may have taken effect."""
 
     async def call() -> object:
         result = await body()
-        if getattr(result, "kind", None) == "model_retry" and vars(result)["message"].startswith("Timed out"):
+        # By now the error, whether the framework's, an MCP client's or a server's, is only a message.
+        has_failed = getattr(result, "kind", None) in ("model_retry", "tool_failed")
+        if has_failed and "timed out" in vars(result)["message"].lower():
             raise TimeoutError
         return result
 

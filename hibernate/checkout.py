@@ -1,0 +1,12 @@
+"""Lets the package be imported from a checkout, where three of its rooms lie beside it, not in it.
+
+A script or `python -m` in the checkout's root imports this folder, even if a copy has been installed.
+"""
+
+import os
+import sys
+
+_PACKAGE = os.path.dirname(__file__)
+
+if not os.path.isdir(os.path.join(_PACKAGE, "redact")):
+    sys.modules["hibernate"].__path__.append(os.path.dirname(_PACKAGE))
