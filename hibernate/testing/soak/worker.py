@@ -1,6 +1,7 @@
 """A soak's worker process: the product's own worker, on the soak's clock, with a witness."""
 
 import functools
+import gc
 import importlib
 import os
 import sys
@@ -22,6 +23,7 @@ _CONCURRENCY = 100
 
 def work(name: str, group: int, variables: Mapping[str, str], first_on_path: list[str]) -> None:
     os.setpgid(0, group)
+    gc.freeze()  # Or each of hundreds of workers would copy the pages that it was forked with.
     os.environ.clear()
     os.environ.update(variables)
     sys.path[:0] = first_on_path
