@@ -89,9 +89,9 @@ def _binned(run: Observed, values: Iterable[tuple[float, float]]) -> dict[int, l
 
 
 def _wake_delays(run: Observed) -> Iterable[tuple[float, float]]:
-    """Without the time that was skipped, and without timers that a night held."""
+    """Without the time that was skipped, and without timers that were early or that a night held."""
     night = run.plan.night
     for timer in run.first_wakes:
         due = to_datetime(timer["due_ms"])
-        if not night or next(night.spans(due)).start > due:
+        if timer["woke_ms"] >= timer["due_ms"] and (not night or next(night.spans(due)).start > due):
             yield timer["woke_ms"], timer["woke_ms"] - max(timer["due_ms"], timer["skipped_to_ms"])
