@@ -69,6 +69,7 @@ def wrap(owner, name):
 
 BROKEN_PROMISES = """
 import logging
+from hibernate.redact.plain import with_dicts
 from hibernate.redact.redactor import Redactor
 from hibernate.runtime import waits
 from hibernate.runtime.calls import ToolCall
@@ -95,10 +96,7 @@ def logs_arguments(note, call, *args, **kwargs):
 StoredAgent.seal = lambda stored, name, data: bytes(data)
 StoredAgent.open = lambda stored, name, sealed: bytes(sealed)
 
-@wrap(Redactor, "record")
-def leaves_values_in(record, redactor, value, *args):
-    found = record(redactor, value, *args)
-    return found | {"debug": repr(value)} if isinstance(found, dict) else found
+Redactor._redact = lambda redactor, tree: with_dicts(tree)
 """
 
 LEAKS_AND_LOSSES = """
