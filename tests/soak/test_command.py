@@ -69,7 +69,7 @@ def test_a_real_time_soak_is_stopped_killed_and_resumed(bare_site, soak):
     assert "The same command resumes it" in bare_site.output
     verdict = soak(*options)
     assert (verdict["violations"], verdict["outcomes"]) == ([], {"completed": 8})
-    assert bare_site.output.count("No faults: day 0.000000") == 1
+    assert "No faults" not in bare_site.output.partition("Resuming")[2]
     assert time.monotonic() - began > 30
 
 
