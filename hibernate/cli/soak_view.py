@@ -49,6 +49,9 @@ def show_verdict(verdict: dict[str, Any]) -> None:
     outcomes = ", ".join(f"{count:,} {state}" for state, count in verdict["outcomes"].items())
     done = f"{counted(verdict['effects'], 'effect')}, {counted(verdict['signals'], 'signal')}"
     say(f"Cases: {outcomes}. {done}.")
+    if verdict["unsent"]:
+        unsent = counted(verdict["unsent"], "step")
+        say((f"Never sent: {unsent}, due after the end or waiting for an agent to ask.", "yellow"))
     say(f"Faults: {faults}.\n")
     for name, check in verdict["checks"].items():
         if check["violations"]:

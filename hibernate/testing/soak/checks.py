@@ -1,8 +1,11 @@
 """The checkers of what agents did. Each is given a run, and the run without faults, which may be the same."""
 
 import json
+import math
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from datetime import timedelta
+from itertools import pairwise
 
 from hibernate.snapshot.manifest import ENDED
 from hibernate.testing.soak.evidence import Entry
@@ -12,6 +15,8 @@ from hibernate.testing.soak.skipping import WINDOW_MS
 from hibernate.timing import to_datetime
 
 _LATE_MS = 3 * WINDOW_MS  # A window of the skipping clock, and time to recover from faults.
+_DRIFT_DAYS = 1  # How far late wakes, and the nights that they then meet, may put one run behind the other.
+_AT_ONCE_MS = 30_000
 
 
 def effects(run: Observed, reference: Observed) -> Finding:
@@ -26,14 +31,21 @@ def effects(run: Observed, reference: Observed) -> Finding:
         for (case, tool, key), count in made.items()
         if count > 1
     ]
-    here, there = _keys_by_case(run), _keys_by_case(reference)
-    for case in _ended(run) & _ended(reference):
-        for tool in sorted(here[case].keys() | there[case].keys()):
-            if (count := here[case][tool]) != (expected := there[case][tool]):
+    here, there = _by_case(run.ledger), _by_case(reference.ledger)
+    for case in sorted(run.outcomes.keys() & reference.outcomes.keys()):
+        outcome, entries = run.outcomes[case], [here[case], there[case]]
+        if not (outcome["state"] in ENDED and reference.outcomes[case]["state"] in ENDED):
+            # Its children may be anywhere.
+            entries = [[one for one in side if one["agent"] == outcome["agent"]] for side in entries]
+            if not _rests_alike(run, reference, case) or _is_brisk(entries[1]):
+                continue
+        ours, theirs = (Counter({one["key"]: one["tool"] for one in side}.values()) for side in entries)
+        for tool in sorted(ours.keys() | theirs.keys()):
+            if (count := ours[tool]) != (expected := theirs[tool]):
                 breaches.append(
                     Breach(f"`{tool}` took effect {count} times, and {expected} with no faults.", case)
                 )
-    return Finding(sum(tools.total() for tools in here.values()), breaches)
+    return Finding(len({entry["key"] for entry in run.ledger}), breaches)
 
 
 def signals(run: Observed, reference: Observed) -> Finding:
@@ -42,7 +54,7 @@ def signals(run: Observed, reference: Observed) -> Finding:
     for entry in run.sent:
         if entry["action"] == "signal" and entry["answer"] == "acknowledged":
             sent[entry["case"]][entry["step"]] = entry["value"]
-    examined, breaches = 0, []
+    examined, breaches = 0, list(_wrongly_refused(run))
     for case, outcome in run.outcomes.items():
         if (seen := outcome.get("seen")) is not None:
             examined += len(values := list(sent[case].values()))
@@ -76,6 +88,10 @@ def results(run: Observed, reference: Observed) -> Finding:
             breaches.append(Breach(f"It ended with {shown[0]}, and with no faults with {shown[1]}.", case))
         elif run is reference and outcome["state"] == "failed" and not run.plan.scenario.may_fail:
             breaches.append(Breach(f"It failed: {outcome['reason']}", case))
+    for case, outcome in reference.outcomes.items():
+        if _waits(outcome) and _is_left_behind(reference, run, case):
+            ended = f"It ended with {_short(run.outcomes[case]['result'])}"
+            breaches.append(Breach(f"{ended}, and with no faults was left {_standing(outcome)}", case))
     return Finding(0 if run is reference else len(both), breaches)
 
 
@@ -101,15 +117,16 @@ def timers(run: Observed, reference: Observed) -> Finding:
 def stuck(run: Observed, reference: Observed) -> Finding:
     """No agent stuck"""
     breaches = [Breach(f"On day {run.day(one['at_ms']):.2f}: {one['what']}") for one in run.troubles]
-    ended_elsewhere = _ended(reference)
-    for case, outcome in run.outcomes.items():
-        state, reason = outcome["state"], outcome["reason"] or ""
-        waits = state in ("hibernated", "paused") or reason.startswith("escalated")
-        # One that sleeps may have been a moment behind when the soak ended.
-        is_behind = case in ended_elsewhere and not (outcome.get("wake_at_ms") or 0) > outcome["at_ms"]
-        if state not in ENDED and (is_behind or not waits):
-            breaches.append(Breach(f"It was left {_standing(outcome)}", case))
-    return Finding(len(run.outcomes), breaches)
+    for case in run.plan.cases:
+        if not (outcome := run.outcomes.get(case.number)):
+            breaches.append(Breach(f"Case {case.number} never started, or could not be read.", case.number))
+        elif outcome["state"] not in ENDED and not _waits(outcome):
+            breaches.append(Breach(f"It was left {_standing(outcome)}", case.number))
+        elif _is_left_behind(run, reference, case.number):
+            breaches.append(
+                Breach(f"It ended with no faults, but was left {_standing(outcome)}", case.number)
+            )
+    return Finding(len(run.plan.cases), breaches)
 
 
 def personal_data(run: Observed, reference: Observed) -> Finding:
@@ -132,11 +149,52 @@ def _ended(run: Observed) -> set[int]:
     return {case for case, outcome in run.outcomes.items() if outcome["state"] in ENDED}
 
 
-def _keys_by_case(run: Observed) -> dict[int, Counter[str]]:
-    found: dict[int, Counter[str]] = defaultdict(Counter)
-    for case, tool, _ in {(entry["case"], entry["tool"], entry["key"]) for entry in run.ledger}:
-        found[case][tool] += 1
+def _by_case(entries: list[Entry]) -> dict[int, list[Entry]]:
+    found = defaultdict(list)
+    for entry in entries:
+        found[entry["case"]].append(entry)
     return found
+
+
+def _rests_alike(run: Observed, reference: Observed, case: int) -> bool:
+    """Whether both runs left it waiting for no timer, or for the same one, as a cron does."""
+    ours, theirs = run.outcomes[case], reference.outcomes[case]
+    if not (_waits(ours) and _waits(theirs)):
+        return False
+    if not (ours["wake_at_ms"] or theirs["wake_at_ms"]):
+        return True
+    # A night ends at one time for all, and in real time the two runs begin apart.
+    is_own_timer = not ours["reason"] and run.plan.origin_ms == reference.plan.origin_ms
+    return is_own_timer and ours["wake_at_ms"] == theirs["wake_at_ms"]
+
+
+def _is_brisk(entries: list[Entry]) -> bool:
+    """A cron that is quicker than a wake may be late misses some of its times."""
+    gaps = (later["at_ms"] - earlier["at_ms"] for earlier, later in pairwise(entries))
+    return any(_AT_ONCE_MS < gap < _LATE_MS for gap in gaps)
+
+
+def _is_left_behind(run: Observed, other: Observed, case: int) -> bool:
+    """Whether it ended in the other run alone. One that sleeps may just be a little later in this one."""
+    outcome, ended = run.outcomes[case], other.outcomes.get(case)
+    if outcome["state"] in ENDED or not ended or ended["state"] not in ENDED:
+        return False
+    sleeps = (outcome.get("wake_at_ms") or 0) > outcome["at_ms"]
+    return not sleeps or run.day(outcome["at_ms"]) - other.day(ended["ended_ms"]) > _DRIFT_DAYS
+
+
+def _waits(outcome: Entry) -> bool:
+    return outcome["state"] in ("hibernated", "paused") or (outcome["reason"] or "").startswith("escalated")
+
+
+def _wrongly_refused(run: Observed) -> Iterator[Breach]:
+    """Only an agent that has ended may turn a sender away."""
+    for one in run.sent:
+        if one["answer"] in ("AgentFinished", "AgentNotFound") and one["case"] in run.outcomes:
+            ended_ms = run.outcomes[one["case"]].get("ended_ms", math.inf)
+            if one["at_ms"] + _AT_ONCE_MS < ended_ms:
+                step = f"Step {one['step']} ({one['action']})"
+                yield Breach(f"{step} was refused with {one['answer']} before it had ended.", one["case"])
 
 
 def _standing(outcome: Entry) -> str:

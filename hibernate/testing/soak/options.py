@@ -8,6 +8,7 @@ DEFAULT_SCENARIO = "hibernate.testing.soak.load.scripts:scenario"
 LEAST_DAYS, MOST_DAYS, MOST_AGENTS = 0.0001, 366, 10_000
 LEASE_SECONDS = 1.0  # Every freeze and unknown outcome is waited out in real time.
 SAMPLES = 84
+OVERTIME_MS = 2 * 86_400_000  # For agents to finish in, always skipped.
 SPREAD_SECONDS = 60  # Of the wakes after a night.
 
 

@@ -1,6 +1,7 @@
 """Find the scenario that a soak names, and plan its cases from the seed."""
 
 import contextlib
+import functools
 import importlib
 import inspect
 import pkgutil
@@ -14,7 +15,7 @@ from hibernate.runtime.agents import Agent
 from hibernate.runtime.registry import check_agents, known_agent
 from hibernate.testing.environment import Environment
 from hibernate.testing.interception import find_tool
-from hibernate.testing.soak.options import Options
+from hibernate.testing.soak.options import OVERTIME_MS, Options
 from hibernate.testing.soak.scenario import Case, Scenario
 
 _MOST_STEPS = 1_000_000
@@ -44,7 +45,7 @@ def find_scenario(name: str) -> Scenario:
                 f"The agent `{path}` needs arguments. Name a function that gives them instead: "
                 f"def script(case): case.start({path}, ...)."
             )
-        return Scenario([lambda case: case.start(found)])
+        return Scenario([lambda case: case.start(found), functools.partial(_start_later, found)])
     if not callable(found) or not _takes(found, "case"):
         raise BadArgument(f"--scenario needs a Scenario or a function of one case, and {name} is neither.")
     return Scenario([found])
@@ -64,6 +65,11 @@ def plan_cases(scenario: Scenario, options: Options) -> list[Case]:
     for number in range(options.agents):
         case = Case(number, options.seed, timedelta(days=options.days))
         _run_script(scenario.scripts[number % len(scenario.scripts)], case)
+        if (seconds := case._steps[0].seconds) * 1000 >= options.span_ms + OVERTIME_MS:
+            raise BadArgument(
+                f"Case {number} would start on day {seconds / 86_400:,.1f}, after the soak has ended. "
+                "Give more --days, or wait for a share of case.span."
+            )
         cases.append(case)
         if (steps := steps + len(case._steps)) > _MOST_STEPS:
             raise BadArgument(f"The scenario plans over {_MOST_STEPS:,} steps. Use fewer agents or days.")
@@ -71,6 +77,12 @@ def plan_cases(scenario: Scenario, options: Options) -> list[Case]:
     if count > 1:
         raise BadArgument(f"{count} cases have the id {id!r:.80}. Put case.number in it.")
     return cases
+
+
+def _start_later(agent: Agent[..., Any], case: Case) -> None:
+    """Short agents that all began at once would end before the first fault."""
+    case.wait(case.random.random() * case.span)
+    case.start(agent)
 
 
 def _run_script(script: Any, case: Case) -> None:

@@ -11,7 +11,7 @@ from hibernate.errors import Unavailable
 from hibernate.testing.soak.crew import Crew
 from hibernate.testing.soak.faults import Saboteur, plan_faults
 from hibernate.testing.soak.on_call import OnCall
-from hibernate.testing.soak.options import SAMPLES, SPREAD_SECONDS, Options
+from hibernate.testing.soak.options import OVERTIME_MS, SAMPLES, SPREAD_SECONDS, Options
 from hibernate.testing.soak.scenario import Case, Scenario
 from hibernate.testing.soak.senders import Senders
 from hibernate.testing.soak.site import Site
@@ -20,7 +20,6 @@ from hibernate.testing.soak.survey import Survey
 from hibernate.timing import Window, to_datetime
 
 _TICK_SECONDS, _REAL_TIME_TICK_SECONDS = 0.01, 0.05
-_OVERTIME_MS = 2 * 86_400_000  # For agents to finish in, always skipped.
 _STALL_SECONDS = 120
 
 
@@ -64,7 +63,7 @@ class Run:
         self._skipper, self._survey, self._on_call = Skipper(site), Survey(site, plan.cases), OnCall(site)
         self._sample_ms = plan.options.span_ms / SAMPLES
         self._next_sample_ms = plan.origin_ms
-        self._last_ms = plan.end_ms + _OVERTIME_MS
+        self._last_ms = plan.end_ms + OVERTIME_MS
         self._moved_at = time.monotonic()
         self._effects = self._kills = self._other_faults = 0
 
@@ -83,10 +82,11 @@ class Run:
                 show(self._progress())
                 with contextlib.suppress(Unavailable):
                     is_over = site.redis.is_up and self._go_on()
+                is_over = is_over or self._has_stalled()
                 time.sleep(_REAL_TIME_TICK_SECONDS if self._is_real_time else _TICK_SECONDS)
             self._board.calm()
-            for number in sorted(self._senders.started - set(self._survey.ended)):
-                self._survey.describe(number)
+            with contextlib.suppress(Unavailable):  # After a stall. `stuck` names the cases left out.
+                self._survey.describe_the_rest(self._senders.started)
         self._survey.scan()
 
     @property
@@ -107,10 +107,10 @@ class Run:
         if not lull and self._is_real_time and self._board.now_ms() > self._next_sample_ms + self._sample_ms:
             lull = Lull(False, [])  # In real time, the fleet need never rest.
         if not lull:
-            return self._has_stalled()
+            return False
         if not lull.is_recovering:
             if self._on_call.attend(may_still_land=crew.has_frozen) or senders.send_held():
-                return self._has_stalled()
+                return False
             self._saboteur.note_lull()
             if self._board.now_ms() >= self._next_sample_ms:
                 self._sample()
@@ -132,6 +132,7 @@ class Run:
             len(self._senders.started), self._crew.memory(), plan.options.expire_seconds * 1000
         )
         site.redis.save()
+        self._moved_at = time.monotonic()  # With many agents, that took long.
         # In overtime only often enough to read each result before it expires.
         step = self._sample_ms if site.board.now_ms() < plan.end_ms else plan.options.expire_seconds * 500
         self._next_sample_ms = plan.origin_ms + round(

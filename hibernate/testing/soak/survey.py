@@ -32,6 +32,16 @@ class Survey:
             if self._cache.state(self._handle(number).ref) in (*ENDED, None):
                 self.describe(number, only_if_ended=True)
 
+    def describe_the_rest(self, started: set[int]) -> None:
+        for number in sorted(started - set(self.ended)):
+            self.describe(number)
+        # Nothing else would tell of a child that its parent does not wait for.
+        ids = {case._id for case in self._cases}
+        for handle in self._site.client.list(state="needs_attention"):
+            if handle.id not in ids and not (reason := handle.status().reason or "").startswith("escalated"):
+                what = f"The child {handle.id} was left needs_attention. {reason}"
+                self._evidence.troubles.append(at_ms=self._site.board.now_ms(), what=what)
+
     def describe(self, number: int, *, only_if_ended: bool = False) -> None:
         case, handle, site = self._cases[number], self._handle(number), self._site
         found: Entry = {"case": number, "agent": case._id, "at_ms": site.board.now_ms(), "trail": []}
@@ -42,13 +52,16 @@ class Survey:
             wake_at_ms = status.wake_at and round(status.wake_at.timestamp() * 1000)
             found |= {"state": status.state, "reason": status.reason, "wake_at_ms": wake_at_ms}
             found |= {"waiting_for": status.waiting_for, "location": status.location}
-            found["trail"] = [entry.as_json() for entry in read_redacted_audit(handle._stored)]
+            audit = read_redacted_audit(handle._stored)
+            found["trail"] = [entry.as_json() for entry in audit]
             record = json.dumps(
                 [read_record(site.backend.settings, case._id), found["trail"]], ensure_ascii=False
             )
             site.planted.report(record.encode(errors="replace"), "the redacted record", self._evidence.leaks)
             if status.state in ENDED:
                 found |= self._result(case, handle)
+                ends = (entry.at for entry in audit if entry.event == status.state)
+                found["ended_ms"] = max((at.timestamp() * 1000 for at in ends), default=found["at_ms"])
         except Unavailable:
             raise
         except HibernateError as error:

@@ -51,6 +51,8 @@ def judge(run: Observed, reference: Observed) -> dict[str, Any]:
         "deployed": bool(faults["deploy"]),
         "effects": len({entry["key"] for entry in run.ledger}),
         "signals": sum(entry["action"] == "signal" for entry in run.sent),
+        "unsent": sum(len(case._steps) for case in run.plan.cases)
+        - len({(one["case"], one["step"]) for one in run.sent if one["answer"] != "chosen"}),
         "outcomes": dict(Counter(outcome["state"] for outcome in run.outcomes.values())),
         "checks": summary,
     }
