@@ -62,9 +62,6 @@ def show_verdict(verdict: dict[str, Any]) -> None:
             say(("none  ", "yellow"), TITLES[name], (" (this soak gave no evidence)", "dim"))
     violations = verdict["violations"]
     say()
-    for one in violations[:_VIOLATIONS_SHOWN]:
-        about = filter(None, (one["check"], one["agent"], one["run"] == "reference" and "with no faults"))
-        say_line((", ".join(about), "bold"), f": {one['message']}")
     if first := next((one for one in violations if one["trail"]), None):
         say_line(f"The trail of {first['agent']}{', at its end' * (len(first['trail']) > _TRAIL_SHOWN)}:")
         for row in first["trail"][-_TRAIL_SHOWN:]:
@@ -72,6 +69,11 @@ def show_verdict(verdict: dict[str, Any]) -> None:
                 f"{name}={value}" for name, value in row.items() if name not in ("at", "from", "event")
             )
             say_line((f"{row['at'][5:23]} {row['from']:<6} ", "dim"), f"{row['event']} {details}", indent=2)
+        say()
+    # After the trail, which would push them off the screen.
+    for one in violations[:_VIOLATIONS_SHOWN]:
+        about = filter(None, (one["check"], one["agent"], one["run"] == "reference" and "with no faults"))
+        say_line((", ".join(about), "bold"), f": {one['message']}")
     if violations:
         say((f"Failed with seed {verdict['seed']}: {counted(len(violations), 'violation')}.", "bold red"))
         say(f"Evidence and workers' logs: {verdict['evidence']}")

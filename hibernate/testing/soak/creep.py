@@ -72,7 +72,8 @@ def _for_each_case(run: Observed, field: str, what: str, noise_bytes: int) -> Fi
         breaches.append(
             Breach(
                 f"{what} grew from {_mb(before)} in the middle of the soak to {_mb(after)} at its end: "
-                f"{each[1] / max(each[0], 1):.1f} times as much for each case, where {growth:g} is allowed."
+                f"{each[1] / max(each[0], 1):.1f} times as much for each case, where {growth:g} is allowed. "
+                "If your agents are meant to keep more and more, raise Scenario(growth=)."
             )
         )
     return Finding(len(middle) + len(end), breaches)

@@ -89,7 +89,7 @@ def _trail(run: Observed, outcome: Entry) -> list[Entry]:
         details = {name: entry[name] for name in ("name", "step", "answer") if name in entry}
         trail.append((entry["at_ms"], "sender", {"event": entry["action"], **details}))
     moments = sorted(at_ms for at_ms, _, _ in trail)
-    for fault in run.faults:
+    for fault in (one for one in run.faults if one["kind"] != "resolved"):  # Its own trail has those.
         near = moments[max((place := bisect(moments, fault["at_ms"])) - 1, 0) : place + 1]
         if fault.get("case", case) == case and any(abs(fault["at_ms"] - at_ms) < _NEAR_MS for at_ms in near):
             details = {name: fault[name] for name in ("where", "pid") if name in fault}
