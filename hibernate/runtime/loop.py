@@ -3,7 +3,7 @@
 import asyncio
 import concurrent.futures
 import selectors
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
 from hibernate.runtime.branches import current_branches
@@ -38,15 +38,18 @@ class AgentLoop(asyncio.SelectorEventLoop):
         return future
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        # A cancelled timer stays in asyncio's heap, without its callback but with its context. An agent's
+        # context there would keep all of its state in memory, long after it has left.
+        run = (copy_context() if context is None else context).run
         branches = current_branches(context)
         if branches is None:
-            return super().call_at(when, callback, *args, context=context)
+            return super().call_at(when, run, callback, *args, context=Context())
 
         def fire() -> None:
             branches.note_fired(fire)
             callback(*args)
 
-        timer = super().call_at(when, fire, context=context)
+        timer = super().call_at(when, run, fire, context=Context())
         branches.watch_timer(fire, timer)
         return timer
 
