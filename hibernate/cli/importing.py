@@ -15,7 +15,9 @@ from hibernate.snapshot.modules import is_users_file
 def import_argument(argument: str) -> str:
     name = ".".join(Path(argument.removesuffix(".py")).parts)
     missing = BadArgument(f"There is no module {argument!r} in {os.getcwd()} or on Python's path.")
-    if not all(name.split(".")) or os.path.isabs(argument):
+    if os.path.isabs(argument):
+        raise BadArgument(f"{argument!r} is a path. Run this in its folder, and give the module's name.")
+    if not all(name.split(".")):
         raise missing
     try:
         importlib.import_module(name)

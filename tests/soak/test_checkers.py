@@ -69,7 +69,7 @@ def wrap(owner, name):
 
 BROKEN_PROMISES = """
 import logging
-from hibernate.redact.plain import with_dicts
+from hibernate.redact.plain import to_plain, with_dicts
 from hibernate.redact.redactor import Redactor
 from hibernate.runtime import waits
 from hibernate.runtime.calls import ToolCall
@@ -96,7 +96,10 @@ def logs_arguments(note, call, *args, **kwargs):
 StoredAgent.seal = lambda stored, name, data: bytes(data)
 StoredAgent.open = lambda stored, name, sealed: bytes(sealed)
 
-Redactor._redact = lambda redactor, tree: with_dicts(tree)
+@wrap(Redactor, "record")
+def leaves_locals_in(record, redactor, value, *args):
+    is_mid_life = "'total'" in repr(value)
+    return with_dicts(to_plain(value, *args)) if is_mid_life else record(redactor, value, *args)
 """
 
 LEAKS_AND_LOSSES = """

@@ -115,6 +115,7 @@ mocked = Scenario([twins], mocks={"nothing": print})
     [
         ("--scenario app", "takes MODULE:NAME"),
         ("--scenario nowhere:x", "There is no module 'nowhere'"),
+        ("--scenario /srv/app.py:x", "Run this in its folder"),
         ("--scenario broken:x", "'broken' cannot be imported: NameError"),
         ("--scenario app:missing", "finds no 'missing' in 'app'"),
         ("--scenario app:number", "is neither"),

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 import hibernate
-from hibernate.errors import BadArgument, StoreUnavailable
+from hibernate.errors import BadArgument, StoreUnavailable, WrongState
 from hibernate.testing.soak import checks
 from hibernate.testing.soak import run as running
 from hibernate.testing.soak.evidence import Evidence
@@ -112,22 +112,20 @@ def test_a_lone_agent_is_started_all_through_the_soak():
     assert {case._steps[0].seconds // 86_400 for case in cases} == {0, 1, 2}
 
 
-@pytest.mark.parametrize(("day", "starts"), [(0.5, 2), (2, 1)])
-def test_a_start_is_not_repeated_once_its_agent_may_have_expired(tmp_path, day, starts):
+def test_a_start_that_is_repeated_after_its_agent_has_expired_may_be_refused(tmp_path):
     def script(case):
         case.start(soaked_briefly)
-        case.wait(day * 86_400)
+        case.wait(2 * 86_400)
         case.signal("go")
 
     site = Mock(evidence=Evidence(tmp_path))
-    site.backend.settings.expire_seconds = 86_400
     chance = Mock(random.Random, randrange=lambda _: 0)
     chance.random.side_effect = [0, 1, 1, 0]  # Repeat the start, not at once, but after the signal.
     senders = Senders(site, planned(script).cases, 0, chance)
-    senders._deliver = deliver = Mock()
-    for site.board.now_ms.return_value in (0, day * DAY):
+    senders._deliver = deliver = Mock(side_effect=[True, True, WrongState("It has expired.")])
+    for site.board.now_ms.return_value in (0, 2 * DAY):
         senders.send_due(LAST)
-    assert [call.args[0].action for call in deliver.call_args_list].count("start") == starts
+    assert [call.args[0].action for call in deliver.call_args_list] == ["start", "signal", "start"]
 
 
 def test_a_run_whose_senders_never_get_through_ends_as_stuck(tmp_path, monkeypatch):
@@ -136,7 +134,6 @@ def test_a_run_whose_senders_never_get_through_ends_as_stuck(tmp_path, monkeypat
     monkeypatch.setattr(running, "Skipper", Mock())
     monkeypatch.setattr(running, "Survey", lambda *_: Mock(ended={}))
     site = Mock(folder=tmp_path, evidence=Evidence(tmp_path), board=Mock(last_ms=0, now_ms=lambda: 0))
-    site.backend.settings.expire_seconds = 86_400
     site.client.start.side_effect = StoreUnavailable("It is down for good.")
     plan = planned(lambda case: case.start(soaked_briefly))
     monkeypatch.setattr("hibernate.testing.soak.senders.Handle", Mock())

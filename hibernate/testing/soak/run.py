@@ -128,6 +128,7 @@ class Run:
     def _sample(self) -> None:
         site, plan = self._site, self._plan
         self._survey.collect_ends(self._senders.started)
+        self._survey.search_some_records(self._senders.started)
         self._survey.sample(
             len(self._senders.started), self._crew.memory(), plan.options.expire_seconds * 1000
         )

@@ -12,7 +12,6 @@ from hibernate.errors import AgentFinished, AgentNotFound, InboxFull, Unavailabl
 from hibernate.testing.soak.evidence import as_json
 from hibernate.testing.soak.scenario import Case, Step
 from hibernate.testing.soak.site import Site
-from hibernate.testing.soak.skipping import WINDOW_MS
 from hibernate.testing.soak.witness import CASE_TAG
 
 _AT_ONCE = 20  # Faults and dead workers are looked after in between.
@@ -26,7 +25,6 @@ class Senders:
     ) -> None:
         """With `chance`, some are sent again: at once, or after whatever comes next."""
         self._site, self._cases, self._origin_ms, self._chance = site, cases, origin_ms, chance
-        self._keep_ms = (site.backend.settings.expire_seconds or 0) * 1000 - WINDOW_MS
         sent = site.evidence.sent.read()
         done = {(entry["case"], entry["step"]) for entry in sent if entry["answer"] != "chosen"}
         self._chosen = {(one["case"], one["step"]): one["call"] for one in sent if one["answer"] == "chosen"}
@@ -122,11 +120,9 @@ class Senders:
     def _repeat_some(self) -> None:
         while self._chance and self._repeats and self._chance.random() < 0.15:
             step = self._repeats.pop(self._chance.randrange(len(self._repeats)))
-            # Once its agent has expired, the same start rightly begins another.
-            if step.action == "start" and self._site.board.now_ms() >= self._at_ms(step) + self._keep_ms:
-                continue
             self._site.note_fault("duplicate", case=step.case)
-            with contextlib.suppress(AgentFinished, AgentNotFound, InboxFull, Unavailable):
+            # WrongState: the agent has expired, and its id stays taken.
+            with contextlib.suppress(AgentFinished, AgentNotFound, InboxFull, Unavailable, WrongState):
                 self._deliver(step)
 
     def _log(self, step: Step, answer: str, **more: Any) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,12 +11,14 @@ from typing import Any
 from hibernate.client import Handle
 from hibernate.client.auditing import read_redacted_audit
 from hibernate.client.records import read_record
-from hibernate.errors import AgentFailed, AgentNotFound, HibernateError, Unavailable
+from hibernate.errors import AgentFailed, AgentNotFound, HibernateError, Unavailable, UnreadableState
 from hibernate.runtime.backend import open_cache
 from hibernate.snapshot.manifest import ENDED
 from hibernate.testing.soak.evidence import Entry, as_json
 from hibernate.testing.soak.scenario import Case
 from hibernate.testing.soak.site import Site
+
+_RECORDS_IN_A_SAMPLE = 2
 
 
 class Survey:
@@ -31,6 +34,13 @@ class Survey:
         for number in set(started) - set(self.ended):
             if self._cache.state(self._handle(number).ref) in (*ENDED, None):
                 self.describe(number, only_if_ended=True)
+
+    def search_some_records(self, started: set[int]) -> None:
+        """Of living agents, since the last record of one that has ended shows no locals."""
+        living = sorted(started - set(self.ended))
+        for number in random.sample(living, min(len(living), _RECORDS_IN_A_SAMPLE)):
+            with contextlib.suppress(AgentNotFound, UnreadableState):  # `describe` tells of these.
+                self._search_record(self._cases[number], [])
 
     def describe_the_rest(self, started: set[int]) -> None:
         for number in sorted(started - set(self.ended)):
@@ -54,10 +64,7 @@ class Survey:
             found |= {"waiting_for": status.waiting_for, "location": status.location}
             audit = read_redacted_audit(handle._stored)
             found["trail"] = [entry.as_json() for entry in audit]
-            record = json.dumps(
-                [read_record(site.backend.settings, case._id), found["trail"]], ensure_ascii=False
-            )
-            site.planted.report(record.encode(errors="replace"), "the redacted record", self._evidence.leaks)
+            self._search_record(case, found["trail"])
             if status.state in ENDED:
                 found |= self._result(case, handle)
                 ends = (entry.at for entry in audit if entry.event == status.state)
@@ -110,6 +117,12 @@ class Survey:
             planted.report(new := log.read(), "the workers' log", leaks)
             self._log_read_to += new.rfind(b"\n") + 1
         return size
+
+    def _search_record(self, case: Case, trail: list[Entry]) -> None:
+        record = json.dumps([read_record(self._site.backend.settings, case._id), trail], ensure_ascii=False)
+        self._site.planted.report(
+            record.encode(errors="replace"), "the redacted record", self._evidence.leaks
+        )
 
     def _result(self, case: Case, handle: Handle[Any]) -> Entry:
         try:
