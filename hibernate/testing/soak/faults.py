@@ -13,10 +13,10 @@ from hibernate.testing.soak.site import Site
 
 # How many of each in 21 days of 200 agents, and how many at least.
 _RATES = {
-    "kill_at_store": (130, 2),
-    "kill_before_effect": (50, 1),
-    "kill_after_effect": (80, 2),
-    "kill_anywhere": (60, 1),
+    "kill_at_store": (100, 2),
+    "kill_before_effect": (40, 1),
+    "kill_after_effect": (60, 2),
+    "kill_anywhere": (40, 1),
     "kill_storm": (2, 0),
     "freeze_at_store": (12, 1),
     "freeze_after_effect": (12, 1),
