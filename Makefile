@@ -12,7 +12,9 @@ demo: $(VENV)/.runtime
 	@test ! -x .tools/redis-server/bin/redis-server || ln -sf "$(CURDIR)/.tools/redis-server/bin/redis-server" "$(BIN)"
 	"$(BIN)/hibernate" demo
 
+# The tests start thousands of processes, which write no bytecode.
 test: $(VENV)/.dev
+	@"$(BIN)/python" -m compileall -q hibernate redact scheduler workers
 	@scripts/conda-install redis-server redis-server || true
 	@scripts/conda-install minio minio-server || true
 	"$(BIN)/pytest" -n 3 $(TESTS)
