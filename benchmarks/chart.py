@@ -11,7 +11,7 @@ import jinja2
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 CHART = PAGE.with_suffix(".svg")
 
-_PEERS = ("DBOS", "LangGraph", "Temporal", "PostgreSQL saver")
+_PEERS = ("DBOS", "LangGraph", "Temporal")
 # The start of a row in the page, and its name in the chart.
 _ROWS = {
     "`read` step, `History`, at step 5,000": "A step, at step 5,000",

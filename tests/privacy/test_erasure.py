@@ -150,13 +150,11 @@ def test_a_frozen_worker_cannot_revive_it(any_site, redis_server, redis_is_wound
     site, redis = any_site, redis_server.client
     worker, case = working(site), site.client.start("freezer", EMAIL)
     eventually((site.folder / "death.happened").exists)
-    dumps = {key: redis.dump(key) for key in redis.keys("hibernate:*")}
+    dumps = {key: (redis.pttl(key), redis.dump(key)) for key in redis.keys("hibernate:*")}
     case.erase(everything=True)
-    for key, dump in dumps.items() if redis_is_wound_back else ():  # Then the worker has its lease again.
+    for key, (ttl, dump) in dumps.items() if redis_is_wound_back else ():  # The worker has its lease again.
         if dump:
-            redis.restore(
-                key, 0 if b":turn:" not in key and b":taken:" not in key else 1000, dump, replace=True
-            )
+            redis.restore(key, 0 if ttl == -1 else 1000, dump, replace=True)
     worker.send_signal(signal.SIGCONT)
     later = sleeper(site, "x", "later")
     worker.terminate()

@@ -11,7 +11,7 @@ def assert_no_leaks(redis):
     give_up = time.monotonic() + 5
     while (found := list(leaks(redis))) and time.monotonic() < give_up:
         time.sleep(0.1)
-    assert not found
+    assert not found, found
 
 
 def leaks(redis):
