@@ -139,25 +139,30 @@ def ours(function: object) -> object:
 
 
 @contextlib.contextmanager
-def calling(called: object, context_type: type, context: object) -> Iterator[None]:
+def adapting(as_step: Callable[[ToolRequest], _Step | None]) -> Iterator[None]:
+    """In the block, an agent's tool call is the step that `as_step` makes of it, if any."""
+    token = adapt_calls.set(lambda request: Boundary((as_step(request) if in_agent() else None) or request))
+    try:
+        yield
+    finally:
+        adapt_calls.reset(token)
+
+
+def calling(called: object, context_type: type, context: object) -> contextlib.AbstractContextManager[None]:
     """While a framework calls one of our tools."""
 
-    def adapt(request: ToolRequest) -> Any:
-        if request.tool is not called or not in_agent():
-            return Boundary(request)
+    def as_step(request: ToolRequest) -> _Step | None:
+        if request.tool is not called:
+            return None
         shown = {
             name: value for name, value in request.named().items() if not isinstance(value, context_type)
         }
         takes_context = len(shown) < len(request.arguments())
         watch = Watch(context) if takes_context else None
         key = shown if request.tool.approval else None  # An approval is of these very arguments.
-        return Boundary(_Step(request.tool, request.args, request.kwargs, key, shown, watch))
+        return _Step(request.tool, request.args, request.kwargs, key, shown, watch)
 
-    token = adapt_calls.set(adapt)
-    try:
-        yield
-    finally:
-        adapt_calls.reset(token)
+    return adapting(as_step)
 
 
 async def begin_run(agent: str, prompt: object, history: object, context: object) -> str:
