@@ -5,9 +5,10 @@ from hibernate.frames.draft import FRAME
 from hibernate.frames.frame import Frame, Stack, current_stack
 from hibernate.frames.function import Resumable
 from hibernate.frames.function_like import FunctionLike
-from hibernate.frames.matching import Mismatch
+from hibernate.frames.matching import Mismatch, moved
 from hibernate.frames.meanings import Hints
-from hibernate.frames.restoring import restore
+from hibernate.frames.reach import Call, calls_around
+from hibernate.frames.restoring import explaining, restore
 from hibernate.frames.saving import SavedFrame, Variable, local_values, save, variables
 from hibernate.frames.source import present_qualname
 from hibernate.frames.step import Step
@@ -15,6 +16,7 @@ from hibernate.frames.upgrades import Upgrade, refuse_if_newer
 
 __all__ = [
     "FRAME",
+    "Call",
     "Frame",
     "FunctionLike",
     "Hints",
@@ -25,9 +27,12 @@ __all__ = [
     "Step",
     "Upgrade",
     "Variable",
+    "calls_around",
     "current_stack",
+    "explaining",
     "is_cleaning_up",
     "local_values",
+    "moved",
     "present_qualname",
     "read_clean_up_blocks",
     "refuse_if_newer",

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn
 
 from hibernate.errors import NotResumable
 from hibernate.frames.labels import Enclosure, Label, source_text, stable_text
@@ -27,11 +27,25 @@ class Hidden:
     reference: Reference | None = None
 
 
+class Span(NamedTuple):
+    """Where a node is in the source, as lines and columns."""
+
+    start: tuple[int, int]
+    end: tuple[int, int]
+
+    def holds(self, other: "Span") -> bool:
+        return self.start <= other.start and other.end <= self.end
+
+
+def span_of(node: ast.expr | ast.stmt) -> Span:
+    return Span((node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0))
+
+
 @dataclass(frozen=True)
 class FoundAwait:
     label: Label
     awaited: str
-    line: int
+    span: Span
     held: frozenset[str]  # Hidden locals that re-entering the blocks around it will read.
 
 
@@ -79,7 +93,7 @@ class Draft:
         (statement,) = template("R = await A", at, R=result, A=awaitable)
         label = Label(*parts, *self.surroundings, tuple(block for block, _ in self._blocks))
         held = frozenset(name for _, names in self._blocks for name in names)
-        self.found[statement] = FoundAwait(label, awaited, at.lineno, held)
+        self.found[statement] = FoundAwait(label, awaited, span_of(at), held)
         return statement, result
 
     def refuse(self, node: ast.AST, what: str, remedy: str) -> NoReturn:

@@ -12,7 +12,7 @@ from types import CodeType
 from typing import Any
 
 from hibernate.errors import NotResumable
-from hibernate.frames.draft import FRAME, Draft, Hidden, expression, template
+from hibernate.frames.draft import FRAME, Draft, Hidden, Span, expression, template
 from hibernate.frames.labels import Outline, headers_in
 from hibernate.frames.liveness import live_after
 from hibernate.frames.reentry import Guards
@@ -33,13 +33,18 @@ class Site:
     """One await."""
 
     label: Caption
-    line: int
+    span: Span
     needed: frozenset[str]  # The user's locals that may be read after it.
     hidden: dict[str, str]  # The hidden locals needed after it, by a key that survives edits elsewhere.
+
+    @property
+    def line(self) -> int:
+        return self.span.start[0]
 
 
 @dataclass(frozen=True)
 class Program:
+    node: ast.AsyncFunctionDef  # As the user wrote it.
     code: CodeType
     binder: CodeType  # Takes the function's arguments and returns them by name.
     cell_names: tuple[str, ...]  # `code.co_freevars` as the source spells them.
@@ -102,6 +107,7 @@ def _build(code: CodeType, definition: Definition, namespace: dict[str, Any]) ->
     sites = tuple(_site(draft, node, live[node], own) for node in guards.numbered)
     order = [*parameters(function), *sorted(own, key=functools.partial(_first_use, code))]
     return Program(
+        node=definition.node,
         code=parts[_BODY],
         binder=parts[_BINDER],
         cell_names=tuple(spelling[name] for name in parts[_BODY].co_freevars),
@@ -139,7 +145,7 @@ def _site(draft: Draft, node: ast.stmt, live: frozenset[str], own: set[str]) -> 
         if name in live or name in found.held:
             seen[hidden.key] += 1
             keys[f"{hidden.key} #{seen[hidden.key]}"] = name
-    return Site(Caption(found.awaited), found.line, live & own, keys)
+    return Site(Caption(found.awaited), found.span, live & own, keys)
 
 
 def _refuse_introspection(function: ast.AsyncFunctionDef, draft: Draft, shadowed: set[str]) -> None:

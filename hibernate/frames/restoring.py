@@ -28,12 +28,12 @@ def restore(stack: list[SavedFrame], innermost: Any, hints: Hints = _NO_HINTS) -
     for saved, callee in zip(stack, callees, strict=True):
         refuse_if_newer(saved.function.__qualname__, saved.version, saved.function.version)
         restoration = _Restoration(saved, hints, callee)
-        with _explaining(saved):
+        with explaining(saved):
             frames.append(restoration.frame())
         if restoration.edited:
             edited.append(restoration.edited)
     if edited:
-        with _explaining(stack[-1]):
+        with explaining(stack[-1]):
             refuse_crossings(edited, hints)
     for frame, awaited in zip(frames, [*frames[1:], innermost], strict=True):
         frame.awaited = awaited
@@ -41,7 +41,7 @@ def restore(stack: list[SavedFrame], innermost: Any, hints: Hints = _NO_HINTS) -
 
 
 @contextlib.contextmanager
-def _explaining(saved: SavedFrame) -> Iterator[None]:
+def explaining(saved: SavedFrame) -> Iterator[None]:
     try:
         yield
     except Mismatch as mismatch:

@@ -35,16 +35,23 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     # A nested function may be decorated long after import, when the file on disk is already a newer one.
     if "<locals>" not in code.co_qualname:
         linecache.checkcache(code.co_filename)
+    if definition := definition_of(code, namespace):
+        return definition
+    raise NotResumable(
+        f"The source of `{code.co_qualname}` is not available at {code.co_filename}:{code.co_firstlineno}. "
+        "Define it in a .py file that you ship, or restart the process if that file has changed."
+    )
+
+
+def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition | None:
+    """From the file as this process first read it."""
     text = "".join(linecache.getlines(code.co_filename, namespace))
     namesakes = _definitions(text).get(code.co_qualname, [])
     for ordinal, (node, class_name) in enumerate(namesakes):
         first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
         if first_line == code.co_firstlineno:
             return Definition(node, class_name, Place(ordinal, len(namesakes), _version_text(node)))
-    raise NotResumable(
-        f"The source of `{code.co_qualname}` is not available at {code.co_filename}:{code.co_firstlineno}. "
-        "Define it in a .py file that you ship, or restart the process if that file has changed."
-    )
+    return None
 
 
 def _version_text(node: ast.AsyncFunctionDef) -> str:

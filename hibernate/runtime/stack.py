@@ -15,6 +15,7 @@ from hibernate.runtime.boundaries import Outcome, Request, WaitRequest
 from hibernate.runtime.dumping import describe, dump_value, type_name
 from hibernate.runtime.former_names import FormerNames
 from hibernate.runtime.privacy import current_dropper, swap_for
+from hibernate.runtime.step_order import StepOrder, step_order
 from hibernate.runtime.tools import ToolRequest
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.parcels import pickled_size, wrap
@@ -34,6 +35,7 @@ class Snapshot:
     slot: str
     request: Request | None = None
     outcome: Outcome | None = None
+    steps: StepOrder = (b"", b"")
 
 
 class Foreign(Exception):
@@ -99,7 +101,7 @@ def dump_stack(
         saved = [save(frame, _leave_out(frame)) for frame in frames]
         if swap := _swap_for_stack(frames, saved, shared, request, outcome):
             swap.keep([slot])
-        return snapshots.draft(Snapshot(saved, slot, request, outcome), shared, swap)
+        return snapshots.draft(Snapshot(saved, slot, request, outcome, step_order(frames)), shared, swap)
 
     for frame in frames if shared else ():
         for variable in variables(frame):

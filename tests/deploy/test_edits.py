@@ -235,3 +235,84 @@ def test_a_compensation_does_not_get_arguments_in_another_order(site):
     case.rollback("start", compensate=True)
     assert "meant for another parameter" in reaches(case, "needs_attention").reason
     assert site.ledger == []
+
+
+def test_a_step_is_seen_to_cross_the_wait_from_inside_helpers_and_gather(site):
+    old = """
+        import asyncio
+
+        @resumable
+        async def prepare_$():
+            await step("$ quote")
+            # prepare
+
+        @resumable
+        async def finish_$():
+            await step("$ pay")
+            # finish
+
+        @agent
+        async def $():
+            await prepare_$()
+            await receive("go")
+            await finish_$()
+    """
+    plain = old.replace("@resumable", "")
+    in_a_class = """
+        class Desk_$:
+            async def prepare(self):
+                await step("$ quote")
+                # prepare
+
+            async def finish(self):
+                await step("$ pay")
+                # finish
+
+            @resumable
+            async def run(self):
+                await self.prepare()
+                await receive("go")
+                await self.finish()
+
+        @agent
+        async def $():
+            await Desk_$().run()
+    """
+    quote, pay = 'await step("$ quote")', 'await step("$ pay")'
+    delay, advance = {quote: "pass", "# finish": quote}, {pay: "pass", "# prepare": pay}
+    gathered = '    await asyncio.gather(*[step("$ quote") for _ in "a"])\n'
+    nested = f"    async def later():\n    {PAY}"
+    again, skipped = {"stops": "made again", "steps": ONLY_QUOTE}, {"stops": "skipped", "steps": ONLY_QUOTE}
+    done = {"result": ("sent", 6), "steps": BOTH}
+    edits = {
+        "between_helpers": Edit(old, delay, **again),
+        "between_helpers_early": Edit(old, advance, **skipped),
+        "between_plain_helpers": Edit(plain, delay, **again),
+        "between_methods": Edit(in_a_class, advance, **skipped),
+        "out_of_a_helper": Edit(old, {quote: "pass", '"go")\n': f'"go")\n{QUOTE}'}, **again),
+        "into_gather": Edit(PLAIN, {QUOTE + WAIT: WAIT + gathered}, **again),
+        "out_of_gather": Edit(
+            PLAIN.replace(QUOTE.strip(), gathered.strip()), {gathered + WAIT: WAIT + QUOTE}, **again
+        ),
+        "into_a_nested_function": Edit(
+            PLAIN, {PAY: "", WAIT: f"{nested}    await later()\n{WAIT}"}, **skipped
+        ),
+        "gathered_in_place": Edit(PLAIN, {QUOTE: gathered}, **done),
+        "inlined": Edit(plain, {"await prepare_$()": quote, "await finish_$()": pay}, steps=BOTH),
+        "added_to_a_helper": Edit(old, {"# prepare": pay}, steps=BOTH),
+    }
+    try_edits(site, edits)
+
+
+def test_a_step_in_another_branch_or_around_the_wait_has_not_crossed_it(site):
+    waiting, other = '        await receive("go")\n', '        await asyncio.gather(step("$ other"))\n'
+    branches = f"import asyncio\n@agent\nasync def $():\n    if len('$'):\n{waiting}    else:\n{other}"
+    around = "@agent\nasync def $():\n    answer = await receive('go')\n    return await step(answer)\n"
+    early = "    if not len('$'):\n" + other
+    edits = {
+        "branches": Edit(branches, {f"    else:\n{other}": "", "    if len": early + "    elif len"}),
+        "around": Edit(
+            around, {"answer = await receive('go')": "", "(answer)": "(await receive('go'))"}, "sent"
+        ),
+    }
+    try_edits(site, edits)

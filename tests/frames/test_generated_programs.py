@@ -1,12 +1,16 @@
+import ast
 import os
 import random
+import sys
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
 
+from hibernate.frames import calls_around
 from support.programs import program
-from support.stepping import both_ways
+from support.stepping import PRELUDE, both_ways, load_module
 
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")
@@ -22,3 +26,23 @@ def test_restoring_at_every_await_matches_plain_asyncio(tmp_path, seed):
     note(source)
     plain, restored = both_ways(tmp_path, source)
     assert restored == plain
+
+
+def _pauses_around_each_await(folder, source):
+    module = load_module(folder, source)
+    del sys.modules[module.__name__]
+    return [
+        Counter(call.digests for call in side if call.function is module.pause)
+        for number in range(1, len(module.main.program.sites) + 1)
+        for side in calls_around(module.main, number)
+    ]
+
+
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")
+@pytest.mark.parametrize("seed", range(5))
+def test_the_calls_around_an_await_do_not_depend_on_layout(tmp_path, seed):
+    source = "from hibernate import resumable" + PRELUDE + program(random.Random(seed))
+    spread = "\n\n" + ast.unparse(ast.parse(source)).replace("pause(", "pause(    ")
+    found = _pauses_around_each_await(tmp_path, source)
+    assert any(found)
+    assert _pauses_around_each_await(tmp_path, spread) == found

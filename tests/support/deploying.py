@@ -102,7 +102,8 @@ def try_edits(site, edits, before_waking=lambda: None):
             assert status.reason.startswith("code_changed: ") and edit.stops in status.reason, name
             assert agent_files(site, case) == before[name], name
         else:
-            assert (name, status.state, case.result()) == (name, "completed", edit.result)
+            assert (name, status.state, status.reason) == (name, "completed", None)
+            assert (name, case.result()) == (name, edit.result)
         if edit.steps is not None:
             own = [line.partition(" ")[2] for line in site.ledger if line.startswith(f"{name} ")]
             assert (name, own) == (name, list(edit.steps))
