@@ -42,20 +42,10 @@ app = typer.Typer(
 )
 
 
-_PANELS = {
-    "Run": (serving, checking, soaking),
-    "Look": (listing, following, inspecting),
-    "Act on one agent or many": (steering,),
-    "Answer, repair or move one agent": (repairing, moving),
-}
-for panel, groups in _PANELS.items():
-    for group in groups:
-        for command in group.commands.registered_commands:
-            command.rich_help_panel = panel
-        app.add_typer(group.commands)
+upkeep = typer.Typer()
 
 
-@app.command()
+@upkeep.command()
 def nightly(
     window: Annotated[
         str, typer.Argument(metavar="HH:MM-HH:MM | list | remove", help="The hours, such as 22:00-06:00.")
@@ -93,7 +83,7 @@ def nightly(
     return nightly_rules.add(Window(window, tz), agent, tag or [], spread, as_json)
 
 
-@app.command()
+@upkeep.command()
 def keygen(as_json: Json = False) -> None:
     """Print a new store key and vault key. Keep them: nothing stored opens without them."""
     keys = generate_keys()
@@ -103,20 +93,20 @@ def keygen(as_json: Json = False) -> None:
         print("\n".join(f"{name}={value}" for name, value in keys.items()))
 
 
-app.command("rotate-keys")(rotate_keys_command)
+upkeep.command("rotate-keys")(rotate_keys_command)
 
 
-app.command()(erase)
-app.command()(notes)
+upkeep.command()(erase)
+inspecting.commands.command()(notes)
 
 
-@app.command()
+@upkeep.command()
 def doctor(as_json: Json = False) -> None:
     """Check Redis, the store and the keys. A worker refuses to start where a check fails."""
     raise typer.Exit(0 if run_doctor(load_settings(), as_json) else 1)
 
 
-@app.command()
+@upkeep.command()
 def verify(
     ids: Annotated[list[str] | None, typer.Argument(help="Agents' ids. With none, every agent.")] = None,
     as_json: Json = False,
@@ -125,7 +115,7 @@ def verify(
     raise typer.Exit(0 if run_verify(load_settings(), ids or [], as_json) else 1)
 
 
-@app.command()
+@serving.commands.command()
 def demo(
     conversations: Annotated[
         Path | None,
@@ -138,6 +128,20 @@ def demo(
     """Kill a worker in the middle of a refund, and watch the agent go on without repeating it."""
     passed = run_conversations(conversations, as_json) if conversations else run_dispute(as_json)
     raise typer.Exit(0 if passed else 1)
+
+
+_PANELS = {
+    "Run": (serving.commands, checking.commands, soaking.commands),
+    "Look": (listing.commands, following.commands, inspecting.commands),
+    "Act on one agent or many": (steering.commands,),
+    "Answer, repair or move one agent": (repairing.commands, moving.commands),
+    "Look after the installation": (upkeep,),
+}
+for panel, groups in _PANELS.items():
+    for group in groups:
+        for command in group.registered_commands:
+            command.rich_help_panel = panel
+        app.add_typer(group)
 
 
 def main() -> None:
