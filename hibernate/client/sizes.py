@@ -23,10 +23,10 @@ _PARTS = {
 
 
 def sizes_in_redis(cache: Cache, ref: str) -> dict[str, int]:
-    """Of the working copy's manifest and chunks, by name."""
+    """Of the working copy's chunks, by name."""
     redis, key = cache.scripts.redis, cache.scripts.keys(ref)[2]
     with reporting(), redis.pipeline(transaction=False) as pipeline:
-        names = [name.decode() for name in redis.hkeys(key) if name != b"commit"]
+        names = [name.decode() for name in redis.hkeys(key) if name not in (b"commit", b"manifest")]
         for name in names:
             pipeline.hstrlen(key, name)
         return {name: size for name, size in zip(names, pipeline.execute(), strict=True) if size}

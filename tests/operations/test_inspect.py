@@ -106,7 +106,8 @@ def test_sizes_are_those_of_each_tier(site, sleeper, redis_server, monkeypatch):
     sizes = shown(site, "inspect", "one", "--json")["sizes"]
     redis, store = sizes["redis"], sizes["store"]
     (key,) = redis_server.client.keys(f"*:work:{sleeper.ref}")
-    assert redis["stored_bytes"] + redis["unflushed_bytes"] == sum(map(len, redis_server.client.hvals(key)))
+    chunks = [data for name, data in redis_server.client.hgetall(key).items() if name != b"manifest"]
+    assert (redis["stored_bytes"], redis["unflushed_bytes"]) == (sum(map(len, chunks)), 0)
     assert 0 < redis["stored_bytes"] < redis["plain_bytes"]
     listed = site.client._backend.agent(sleeper.ref).read_summary().packs
     on_disk = sum(len(data) for path, data in site.stored_bytes().items() if path.parent.name == "packs")
