@@ -5,18 +5,18 @@ from hibernate.frames.draft import FRAME
 from hibernate.frames.frame import Frame, Stack, current_stack
 from hibernate.frames.function import Resumable
 from hibernate.frames.function_like import FunctionLike
+from hibernate.frames.labels import in_pieces
 from hibernate.frames.matching import Mismatch, moved
 from hibernate.frames.meanings import Hints
-from hibernate.frames.reach import Call, calls_around
+from hibernate.frames.reach import calls_around
 from hibernate.frames.restoring import explaining, restore
-from hibernate.frames.saving import SavedFrame, Variable, local_values, save, variables
+from hibernate.frames.saving import SavedFrame, Variable, local_values, save, values_in, variables
 from hibernate.frames.source import present_qualname
 from hibernate.frames.step import Step
 from hibernate.frames.upgrades import Upgrade, refuse_if_newer
 
 __all__ = [
     "FRAME",
-    "Call",
     "Frame",
     "FunctionLike",
     "Hints",
@@ -30,6 +30,7 @@ __all__ = [
     "calls_around",
     "current_stack",
     "explaining",
+    "in_pieces",
     "is_cleaning_up",
     "local_values",
     "moved",
@@ -38,5 +39,6 @@ __all__ = [
     "refuse_if_newer",
     "restore",
     "save",
+    "values_in",
     "variables",
 ]

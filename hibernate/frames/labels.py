@@ -51,8 +51,7 @@ class Outline(NamedTuple):
         return {one.removeprefix(prefix) for one in self.headers if one.startswith(prefix)}
 
     def pack(self) -> tuple[bytes, ...]:
-        data = zlib.compress(json.dumps(self, separators=(",", ":")).encode())
-        return tuple(data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES))
+        return in_pieces(zlib.compress(json.dumps(self, separators=(",", ":")).encode()))
 
     @classmethod
     @functools.lru_cache(256)
@@ -63,6 +62,10 @@ class Outline(NamedTuple):
             for callee, subjects, *digests, blocks in rows
         )
         return cls(tuple(labels), tuple(headers))
+
+
+def in_pieces(data: bytes) -> tuple[bytes, ...]:
+    return tuple(data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES))
 
 
 def source_text(node: ast.AST) -> str:

@@ -2,13 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import TypeVar
 
 from hibernate.frames.labels import Label, Outline
 from hibernate.frames.meanings import Meanings
 
 _Key = Callable[[Label], Hashable]
-K = TypeVar("K", bound=Hashable)
 
 
 class Mismatch(Exception):
@@ -95,7 +93,7 @@ def _check_blocks(old: Outline, label: Label, new: Outline, found: Label) -> Non
 
 def _crossed(old: Outline, index: int, new: Outline, found: int, key: _Key) -> Iterator[tuple[Label, bool]]:
     """The awaits that were on one side of the sleeper's, and are now on the other: True if after."""
-    (was_before, was_after), (before, after) = sides(old, index, key), sides(new, found, key)
+    (was_before, was_after), (before, after) = _sides(old, index, key), _sides(new, found, key)
     delayed, advanced = (
         (was_before - before) & (after - was_after),
         (was_after - after) & (before - was_before),
@@ -107,7 +105,7 @@ def _crossed(old: Outline, index: int, new: Outline, found: int, key: _Key) -> I
             yield label, False
 
 
-def sides(outline: Outline, index: int, key: Callable[[Label], K]) -> tuple[Counter[K], Counter[K]]:
+def _sides(outline: Outline, index: int, key: _Key) -> tuple[Counter[Hashable], Counter[Hashable]]:
     """How many awaits of each key may run before this one, and after it."""
     labels, own = outline.labels, outline.labels[index]
     before, after = (

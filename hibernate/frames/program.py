@@ -50,6 +50,7 @@ class Program:
     cell_names: tuple[str, ...]  # `code.co_freevars` as the source spells them.
     parameters: tuple[str, ...]
     local_names: tuple[str, ...]
+    called: tuple[str, ...]  # The variables that it calls, calls a method of, or enters.
     hidden: dict[str, Hidden]
     sites: tuple[Site, ...]
     outline: tuple[bytes, ...]  # Packed.
@@ -113,6 +114,7 @@ def _build(code: CodeType, definition: Definition, namespace: dict[str, Any]) ->
         cell_names=tuple(spelling[name] for name in parts[_BODY].co_freevars),
         parameters=tuple(parameters(function)),
         local_names=tuple(dict.fromkeys(order)),
+        called=tuple(sorted(_called(definition.node) & {*own, *code.co_freevars})),
         hidden=draft.hidden,
         sites=sites,
         outline=Outline(tuple(draft.found[node].label for node in guards.numbered), headers).pack(),
@@ -130,6 +132,18 @@ def _build(code: CodeType, definition: Definition, namespace: dict[str, Any]) ->
             if "." in alias.name and not alias.asname
         ),
     )
+
+
+def _called(function: ast.AsyncFunctionDef) -> set[str]:
+    names = set()
+    for node in ast.walk(function):
+        match node:
+            case ast.Call(used) | ast.withitem(used):
+                while isinstance(used, ast.Attribute):
+                    used = used.value
+                if isinstance(used, ast.Name):
+                    names.add(used.id)
+    return names
 
 
 def _first_use(code: CodeType, name: str) -> int:

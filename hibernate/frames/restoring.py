@@ -9,7 +9,6 @@ from types import CellType
 from typing import Any
 
 from hibernate.errors import CodeChanged
-from hibernate.frames.crossing import EditedFrame, refuse_crossings
 from hibernate.frames.draft import Hidden
 from hibernate.frames.frame import Frame
 from hibernate.frames.labels import Outline
@@ -24,17 +23,11 @@ _NO_HINTS = Hints()
 def restore(stack: list[SavedFrame], innermost: Any, hints: Hints = _NO_HINTS) -> Frame[Any]:
     """The outermost frame, which when run goes straight to awaiting `innermost`. Uses up `stack`."""
     callees = [*(saved.function for saved in stack[1:]), hints.awaited]
-    frames, edited = [], []
+    frames = []
     for saved, callee in zip(stack, callees, strict=True):
         refuse_if_newer(saved.function.__qualname__, saved.version, saved.function.version)
-        restoration = _Restoration(saved, hints, callee)
         with explaining(saved):
-            frames.append(restoration.frame())
-        if restoration.edited:
-            edited.append(restoration.edited)
-    if edited:
-        with explaining(stack[-1]):
-            refuse_crossings(edited, hints)
+            frames.append(_Restoration(saved, hints, callee).frame())
     for frame, awaited in zip(frames, [*frames[1:], innermost], strict=True):
         frame.awaited = awaited
     return frames[0]
@@ -57,7 +50,6 @@ class _Restoration:
         self._function, self._program = saved.function, saved.function.program
         self._before: dict[str, Any] = {}  # The locals before an upgrade,
         self._changed: set[str] = set()  # and those that it added or replaced.
-        self.edited: EditedFrame | None = None
 
     def frame(self) -> Frame[Any]:
         saved = self._saved
@@ -93,9 +85,7 @@ class _Restoration:
         if saved.outline == outline:
             return saved.number
         old, new = Outline.unpack(saved.outline), Outline.unpack(outline)
-        found = find_await(old, saved.number - 1, new, self._meanings)
-        self.edited = EditedFrame(old, saved.number - 1, new, found, self._meanings)
-        return found + 1
+        return find_await(old, saved.number - 1, new, self._meanings) + 1
 
     def _fill_locals(self, frame: Frame[Any]) -> None:
         saved, function = self._saved, self._function

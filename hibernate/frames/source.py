@@ -6,13 +6,18 @@ import functools
 import inspect
 import linecache
 import operator
+import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from hibernate.errors import CodeChanged, NotResumable
+from hibernate.frames.function_like import FunctionLike
+
+_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_imported: dict[str, str] = {}  # The text of each file, as this process first read it.
 
 
 class Place(NamedTuple):
@@ -30,12 +35,19 @@ class Definition:
     place: Place
 
 
+_helpers: dict[tuple[str, CodeType, str], Definition | None] = {}
+
+
 def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     """The `async def` that `code` was compiled from."""
     # A nested function may be decorated long after import, when the file on disk is already a newer one.
-    if "<locals>" not in code.co_qualname:
+    if not (is_nested := "<locals>" in code.co_qualname):
         linecache.checkcache(code.co_filename)
-    if definition := definition_of(code, namespace):
+    text = "".join(linecache.getlines(code.co_filename, namespace))
+    if definition := _definition_in(text, code):
+        if code.co_filename not in _imported or (not is_nested and _imported[code.co_filename] != text):
+            _imported[code.co_filename] = text
+            _read_imports(namespace)
         return definition
     raise NotResumable(
         f"The source of `{code.co_qualname}` is not available at {code.co_filename}:{code.co_firstlineno}. "
@@ -43,9 +55,61 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     )
 
 
-def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition | None:
-    """From the file as this process first read it."""
-    text = "".join(linecache.getlines(code.co_filename, namespace))
+def helper_definition(function: FunctionType, package: str) -> ast.AsyncFunctionDef | None:
+    """Of a plain `async def` that an agent in this package calls, unless it is a library's."""
+    code, namespace = function.__code__, function.__globals__
+    if not code.co_flags & _ASYNC:
+        return None
+    if (key := (code.co_filename, code, package)) not in _helpers:
+        text = _as_imported(code.co_filename, namespace) if _is_ours(namespace, package) else ""
+        try:
+            _helpers[key] = _definition_in(text, code)
+        except (SyntaxError, ValueError):  # A deploy was writing the file.
+            _helpers[key] = None
+    return definition.node if (definition := _helpers[key]) else None
+
+
+def _as_imported(filename: str, namespace: dict[str, Any]) -> str:
+    if filename not in _imported:
+        _imported[filename] = "".join(linecache.getlines(filename, namespace))
+    return _imported[filename]
+
+
+def _read_imports(namespace: dict[str, Any]) -> None:
+    """Now, since a deploy may replace their files before an agent is first saved."""
+    package, pending = str(namespace.get("__name__")).partition(".")[0], [namespace]
+    seen = {id(namespace)}
+    while pending:
+        for value in [*pending.pop().values()]:
+            home = _home_of(value)
+            if id(home) not in seen and type(filename := home.get("__file__")) is str:
+                seen.add(id(home))
+                if filename not in _imported and filename.endswith(".py") and _is_ours(home, package):
+                    _as_imported(filename, home)
+                    pending.append(home)
+
+
+def _home_of(value: Any) -> dict[str, Any]:
+    """The globals of its module."""
+    if issubclass(type(value), FunctionType | FunctionLike):
+        value = sys.modules.get(value.__module__)
+    elif type(value) is not ModuleType:
+        kind = value if issubclass(type(value), type) else type(value)
+        value = sys.modules.get(str(getattr(kind, "__module__", None)))
+    return vars(value) if type(value) is ModuleType else {}
+
+
+def _is_ours(namespace: dict[str, Any], package: str) -> bool:
+    """Reading libraries would take long, and find no steps."""
+    top = str(namespace.get("__name__")).partition(".")[0]
+    if top == "hibernate" or top in sys.stdlib_module_names:
+        return False
+    is_installed = "-packages" in str(namespace.get("__file__"))
+    has_tools = (issubclass(type(value), FunctionLike) for value in [*namespace.values()])
+    return not is_installed or top == package or any(has_tools)
+
+
+def _definition_in(text: str, code: CodeType) -> Definition | None:
     namesakes = _definitions(text).get(code.co_qualname, [])
     for ordinal, (node, class_name) in enumerate(namesakes):
         first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
@@ -66,8 +130,7 @@ def find_code(module: ModuleType, qualname: str, place: Place) -> CodeType:
     found = [
         code
         for code in nested_code(_compiled(text, filename))
-        if code.co_qualname == qualname
-        and code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
+        if code.co_qualname == qualname and code.co_flags & _ASYNC
     ]
     if not found:
         raise CodeChanged(f"`{qualname}` is no longer in {filename}. Put it back.")

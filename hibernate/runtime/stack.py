@@ -35,7 +35,7 @@ class Snapshot:
     slot: str
     request: Request | None = None
     outcome: Outcome | None = None
-    steps: StepOrder = (b"", b"")
+    steps: StepOrder = ()
 
 
 class Foreign(Exception):

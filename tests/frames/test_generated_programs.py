@@ -2,7 +2,6 @@ import ast
 import os
 import random
 import sys
-from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, given, note, settings
@@ -32,9 +31,11 @@ def _pauses_around_each_await(folder, source):
     module = load_module(folder, source)
     del sys.modules[module.__name__]
     return [
-        Counter(call.digests for call in side if call.function is module.pause)
+        side
         for number in range(1, len(module.main.program.sites) + 1)
-        for side in calls_around(module.main, number)
+        for side in calls_around(
+            module.main, number, {}, lambda one: "pause" if one is module.pause else None
+        )
     ]
 
 
