@@ -6,7 +6,6 @@ import functools
 import inspect
 import linecache
 import operator
-import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,10 +13,9 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from hibernate.errors import CodeChanged, NotResumable
-from hibernate.frames.function_like import FunctionLike
+from hibernate.frames.imported import remember, text_as_imported
 
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_imported: dict[str, str] = {}  # The text of each file, as this process first read it.
 
 
 class Place(NamedTuple):
@@ -45,9 +43,7 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
         linecache.checkcache(code.co_filename)
     text = "".join(linecache.getlines(code.co_filename, namespace))
     if definition := _definition_in(text, code):
-        if code.co_filename not in _imported or (not is_nested and _imported[code.co_filename] != text):
-            _imported[code.co_filename] = text
-            _read_imports(namespace)
+        remember(code.co_filename, text, namespace, replaces=not is_nested)
         return definition
     raise NotResumable(
         f"The source of `{code.co_qualname}` is not available at {code.co_filename}:{code.co_firstlineno}. "
@@ -61,52 +57,12 @@ def helper_definition(function: FunctionType, package: str) -> ast.AsyncFunction
     if not code.co_flags & _ASYNC:
         return None
     if (key := (code.co_filename, code, package)) not in _helpers:
-        text = _as_imported(code.co_filename, namespace) if _is_ours(namespace, package) else ""
+        text = text_as_imported(code.co_filename, namespace, package)
         try:
             _helpers[key] = _definition_in(text, code)
         except (SyntaxError, ValueError):  # A deploy was writing the file.
             _helpers[key] = None
     return definition.node if (definition := _helpers[key]) else None
-
-
-def _as_imported(filename: str, namespace: dict[str, Any]) -> str:
-    if filename not in _imported:
-        _imported[filename] = "".join(linecache.getlines(filename, namespace))
-    return _imported[filename]
-
-
-def _read_imports(namespace: dict[str, Any]) -> None:
-    """Now, since a deploy may replace their files before an agent is first saved."""
-    package, pending = str(namespace.get("__name__")).partition(".")[0], [namespace]
-    seen = {id(namespace)}
-    while pending:
-        for value in [*pending.pop().values()]:
-            home = _home_of(value)
-            if id(home) not in seen and type(filename := home.get("__file__")) is str:
-                seen.add(id(home))
-                if filename not in _imported and filename.endswith(".py") and _is_ours(home, package):
-                    _as_imported(filename, home)
-                    pending.append(home)
-
-
-def _home_of(value: Any) -> dict[str, Any]:
-    """The globals of its module."""
-    if issubclass(type(value), FunctionType | FunctionLike):
-        value = sys.modules.get(value.__module__)
-    elif type(value) is not ModuleType:
-        kind = value if issubclass(type(value), type) else type(value)
-        value = sys.modules.get(str(getattr(kind, "__module__", None)))
-    return vars(value) if type(value) is ModuleType else {}
-
-
-def _is_ours(namespace: dict[str, Any], package: str) -> bool:
-    """Reading libraries would take long, and find no steps."""
-    top = str(namespace.get("__name__")).partition(".")[0]
-    if top == "hibernate" or top in sys.stdlib_module_names:
-        return False
-    is_installed = "-packages" in str(namespace.get("__file__"))
-    has_tools = (issubclass(type(value), FunctionLike) for value in [*namespace.values()])
-    return not is_installed or top == package or any(has_tools)
 
 
 def _definition_in(text: str, code: CodeType) -> Definition | None:
