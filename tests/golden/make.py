@@ -3,7 +3,7 @@
 Run it once for each new format. A released format's folder is never made again.
 """
 
-import os
+import contextlib
 import shutil
 import subprocess
 import sys
@@ -13,19 +13,44 @@ from pathlib import Path
 
 import hibernate
 
+HERE = Path(__file__).absolute().parent
+EXAMPLES = {
+    "pydantic_ai": ("complaint", "My kettle leaks."),
+    "openai_agents": ("complaint", "My kettle leaks."),
+    "langgraph": ("dispute", "Please refund order 1042."),
+    "adk": ("support", "ada@example.com"),
+}
+
 
 def wait_for(case, state):
     while case.status().state != state:
         time.sleep(0.05)
 
 
+@contextlib.contextmanager
+def installation(code, target):
+    target.mkdir()
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        shutil.copy(code, "app.py")
+        with contextlib.closing(hibernate.Client()) as client:
+            yield client
+        shutil.copytree(".hibernate/store", target / "store")
+        shutil.copy(".hibernate/keys.json", target / "test-keys.json")
+
+
+@contextlib.contextmanager
+def working():
+    with subprocess.Popen([sys.executable, "-m", "hibernate", "worker", "app"]) as worker:
+        try:
+            yield
+            time.sleep(1)
+        finally:
+            worker.terminate()
+
+
 target = Path(sys.argv[1]).absolute()
-with tempfile.TemporaryDirectory() as folder:
-    shutil.copy(Path(__file__).with_name("app.py"), folder)
-    os.chdir(folder)
-    client = hibernate.Client()
-    worker = subprocess.Popen([sys.executable, "-m", "hibernate", "worker", "app"])
-    try:
+with installation(HERE / "app.py", target) as client:
+    with working():
         client.start("rich", id="rich", tags={"team": "billing"}).signal("early", "unread")
         wait_for(client.get("rich"), "hibernated")
         wait_for(client.start("journalled", id="journalled"), "hibernated")
@@ -40,13 +65,14 @@ with tempfile.TemporaryDirectory() as folder:
         client.get("kid").signal("go", "keyed", dedupe_key="key")
         wait_for(client.get("kid"), "paused")
         client.add_nightly("22:00-06:00", tz="Europe/Paris", agent="nobody")
-        time.sleep(1)
-    finally:
-        worker.terminate()
-        worker.wait()
     client.start("echo", "waited", id="unstarted")
     export = [sys.executable, "-m", "hibernate", "export", "completed", target / "completed.hibernate"]
-    target.mkdir()
     subprocess.run(export, check=True)
-    shutil.copytree(".hibernate/store", target / "store")
-    shutil.copy(".hibernate/keys.json", target / "test-keys.json")
+
+for framework, start in EXAMPLES.items():
+    example = HERE.parents[1] / f"examples/{framework}_refunds.py"
+    with installation(example, target / framework) as client, working():
+        case = client.start(*start, id="case")
+        if framework == "adk":
+            case.signal("message", "Please refund order 1042.")
+        wait_for(case, "hibernated")

@@ -2,24 +2,18 @@
 
 import asyncio
 import json
-import shutil
-from pathlib import Path
 
 import pytest
 
 import hibernate
 from hibernate.snapshot.manifest import FORMAT
+from support.golden import GOLDEN, install
 from support.servers import eventually
-
-GOLDEN = Path(__file__).parents[1] / "golden"
 
 
 @pytest.mark.parametrize("format", range(1, FORMAT + 1))
 def test_golden_agents_go_on(site, monkeypatch, format):
-    shutil.copytree(GOLDEN / f"format-{format}/store", site.folder / "store")
-    shutil.copy(GOLDEN / "app.py", site.folder)
-    for name, key in json.loads((GOLDEN / f"format-{format}/test-keys.json").read_text()).items():
-        monkeypatch.setenv(name, key)
+    install(site, monkeypatch, GOLDEN / f"format-{format}", GOLDEN / "app.py")
     report = json.loads(site.cli("verify", "--json").stdout)
     assert (report["agents"], report["problems"]) == (11, [])
     record = json.loads(site.cli("inspect", "rich", "--json").stdout)

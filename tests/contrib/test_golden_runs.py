@@ -1,0 +1,49 @@
+"""What the adapters stored in earlier versions goes on: the examples, each asleep in a framework's run."""
+
+import json
+
+import pytest
+
+from hibernate.snapshot.manifest import FORMAT
+from support.forking import NO_TELEMETRY
+from support.golden import GOLDEN, install
+
+pytestmark = pytest.mark.parametrize("format", range(1, FORMAT + 1))
+
+
+@pytest.fixture
+def wake(site, monkeypatch, format):
+    for name, value in NO_TELEMETRY.items():
+        monkeypatch.setenv(name, value)
+
+    def wake(framework):
+        example = GOLDEN.parents[1] / f"examples/{framework}_refunds.py"
+        install(site, monkeypatch, GOLDEN / f"format-{format}/{framework}", example)
+        assert json.loads(site.cli("verify", "--json").stdout)["problems"] == []
+        site.worker()
+        return site.client.get("case")
+
+    return wake
+
+
+@pytest.mark.parametrize("framework", ["pydantic_ai", "openai_agents"])
+def test_a_run_that_waits_for_approval(wake, framework):
+    case = wake(framework)
+    case.approve(case.status().pending_calls[0].id)
+    case.signal("reply", "Thank you.")
+    assert case.result(timeout=120) == ["Noted: refunded 12900 cents on INV-1042", "Noted: Thank you."]
+
+
+def test_an_interrupted_graph(wake):
+    case = wake("langgraph")
+    case.signal("approval", True)
+    assert case.result(timeout=120) == "Order 1042 is refunded."
+
+
+def test_an_adk_session(site, wake):
+    case = wake("adk")
+    for message in ("Please refund order 7.", "close"):
+        case.signal("message", message)
+    assert case.result(timeout=120) == ["Order 1042 is refunded.", "Order 7 is refunded."]
+    record = site.cli("inspect", "session/shop/ada@example.com/case", "--json").stdout
+    assert "order 1042" in record and "order 7" in record
