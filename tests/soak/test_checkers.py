@@ -183,6 +183,141 @@ def test_what_creeps_and_a_lost_timer_are_each_found(bare_site, soak):
     }
 
 
+FREEZES = """
+from hibernate.testing.soak import faults
+from hibernate.testing.soak.load.world import send_email
+
+faults._RATES = {"freeze_before_effect": (0, 3)}
+
+@hibernate.agent
+async def sender(tool, *args):
+    for _ in range(12):
+        await tool(*args)
+        await hibernate.sleep(3 * HOUR)
+
+scenario = Scenario([lambda case: case.start(sender, %s)])
+"""
+
+IGNORES_THE_DEADLINE = """
+from hibernate.runtime.calls import ToolCall
+
+@wrap(ToolCall, "_save_intent")
+async def may_always_begin(save, call, window):
+    await save(call, window)
+    return lambda: True
+"""
+
+TAKES_SILENCE_FOR_NOT_DONE = """
+from hibernate.runtime.calls import ToolCall
+
+ToolCall._find_out = lambda *args: asyncio.sleep(0)
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "breakage"),
+    [("pay, 'fee', 5", IGNORES_THE_DEADLINE), ("send_email, 'me', 'hi'", TAKES_SILENCE_FOR_NOT_DONE)],
+    ids=["just before the deadline is checked", "as it sends"],
+)
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_a_worker_frozen_before_an_effect_repeats_it_only_if_the_runtime_is_broken(
+    bare_site, soak, call, breakage, is_broken
+):
+    bare_site.write(SCENARIO + FREEZES % call + breakage * is_broken)
+    verdict = soak(*OPTIONS, "--agents", "1")
+    assert verdict["faults"]["freeze"]
+    assert not verdict["kills"]
+    found = {
+        (one["check"], one["run"], "2 times under the key" in one["message"]) for one in verdict["violations"]
+    }
+    assert found == ({("effects", "faults", True)} if is_broken else set())
+
+
+ENDLESS = """
+from hibernate.testing.soak import faults
+
+faults._RATES = {"kill_before_effect": (0, 3)}
+
+@hibernate.tool(effect="idempotent")
+def report(): ...
+
+@hibernate.agent
+async def looper(hours, reports=True):
+    while True:
+        if reports:
+            await report()
+        await hibernate.sleep(hours * HOUR)
+
+@hibernate.agent
+async def failing():
+    raise ValueError("on purpose")
+
+@hibernate.agent
+async def parent(is_careless):
+    await hibernate.spawn(looper, 7, False, id=f"loop-{is_careless}", tags={"own": "tags"}, detached=True)
+    child = await hibernate.spawn(failing, id=f"child-{is_careless}", detached=True)
+    if not is_careless:
+        await asyncio.gather(child.result(), return_exceptions=True)
+
+@hibernate.agent
+async def asker():
+    async def ask():
+        await hibernate.sleep(HOUR)
+        await hibernate.escalate("Which?")
+
+    await asyncio.gather(ask(), hibernate.sleep(2 * HOUR))
+
+def asks(case):
+    case.start(asker)
+    case.wait(9 * HOUR)
+    case.resolve("That.")
+
+scenario = Scenario([
+    lambda case: case.start(looper, 4, id="reporter"),
+    lambda case: case.start(looper, 6, False, id="idler"),
+    lambda case: case.start(parent, False, id="careful"),
+    asks,
+    lambda case: case.start(parent, True, id="careless"),
+])
+"""
+
+LOSES_EFFECTS_AND_TIME = """
+from hibernate.runtime import waits
+from hibernate.runtime.boundaries import Outcome
+from hibernate.runtime.calls import ToolCall
+
+@wrap(ToolCall, "_earlier_outcome")
+async def takes_an_intent_for_an_effect(earlier, call):
+    return Outcome() if call._call.begin_by_ms and call._call.tool == "report" else await earlier(call)
+
+@wrap(waits.Waiting, "_begin")
+async def misplaces_timers(begin, waiting):
+    wait, id = await begin(waiting), waiting._run.copy.manifest.id
+    if id == "idler" and os.environ["HIBERNATE_SOAK_FOLDER"].endswith("faults"):
+        wait.until_ms += 30 * 86_400_000
+    if id == "loop-False":
+        wait.until_ms -= 600_000
+    return wait
+"""
+
+
+def test_endless_loops_and_a_failure_that_a_parent_handles_pass(bare_site, soak):
+    bare_site.write(SCENARIO + ENDLESS)
+    verdict = soak(*OPTIONS, "--agents", "4")
+    assert verdict["violations"] == []
+    assert verdict["kills"]
+
+
+def test_an_endless_loop_that_loses_effects_or_time_and_a_child_that_fails_unseen_are_found(bare_site, soak):
+    bare_site.write(SCENARIO + ENDLESS + LOSES_EFFECTS_AND_TIME)
+    found = {(one["check"], one["agent"]): one["message"] for one in soak(*OPTIONS)["violations"]}
+    assert "times in as many sleeps" in found.pop(("effects", "reporter"))
+    assert "days it did nothing" in found.pop(("stuck", "idler"))
+    assert "early" in found.pop(("timers", "careful"))
+    assert "child-True failed, and no parent asked" in found.pop(("results", "careless"))
+    assert found == {}
+
+
 def test_a_deploy_that_strands_a_sleeper_leaves_it_stuck_and_an_agent_that_fails_is_named(bare_site, soak):
     source = """
     from hibernate.testing import Scenario

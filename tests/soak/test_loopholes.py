@@ -6,6 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 import hibernate
+from hibernate.client.status import Status
 from hibernate.errors import BadArgument, StoreUnavailable, WrongState
 from hibernate.testing.soak import checks
 from hibernate.testing.soak import run as running
@@ -16,6 +17,7 @@ from hibernate.testing.soak.planning import find_scenario, plan_cases
 from hibernate.testing.soak.run import Plan
 from hibernate.testing.soak.scenario import Scenario
 from hibernate.testing.soak.senders import Senders
+from hibernate.testing.soak.survey import Survey
 
 MINUTE, DAY = 60_000, 86_400_000
 LAST = 12 * DAY
@@ -43,7 +45,7 @@ def waiting(wake_at_ms=None, reason=None):
 def observed(tmp_path_factory):
     plan = planned(lambda case: case.start(soaked_briefly))
 
-    def make(outcome, effects=(), sent=()):
+    def make(outcome, effects=(), sent=(), children=()):
         evidence = Evidence(folder := tmp_path_factory.mktemp("run"))
         if outcome:
             evidence.outcomes.append(**{"case": 0, "agent": "a", "reason": None, **outcome})
@@ -51,6 +53,8 @@ def observed(tmp_path_factory):
             evidence.ledger.append(case=0, agent="a", tool="pay", effect="once", key=str(at_ms), at_ms=at_ms)
         for at_ms, answer in sent:
             evidence.sent.append(case=0, step=1, action="signal", answer=answer, at_ms=at_ms)
+        for number, child in enumerate(children):
+            evidence.children.append(**{"case": 0, "agent": f"child-{number}", "reason": None, **child})
         return Observed("faults", plan, folder)
 
     return make
@@ -89,6 +93,52 @@ def test_the_effects_of_an_endless_agent_are_counted_unless_lateness_changes_the
     times = range(0, 10 * period, period)
     assert len(checks.effects(observed(ours, times[1:]), observed(theirs, times)).breaches) == count
     assert not checks.effects(observed(ours, times), observed(theirs, times)).breaches
+
+
+def test_an_effect_made_after_the_last_look_at_a_cron_is_not_counted(observed):
+    rests = waiting(LAST + 1)
+    assert not checks.effects(observed(rests, [DAY, LAST + 2]), observed(rests, [DAY])).breaches
+
+
+@pytest.mark.parametrize(("patience_seconds", "state"), [(60, "hibernated"), (0, "running")])
+def test_a_child_whose_timer_fires_at_the_very_end_is_given_time_to_rest(
+    tmp_path, monkeypatch, patience_seconds, state
+):
+    monkeypatch.setattr("hibernate.testing.soak.survey.open_cache", Mock())
+    child = Mock(id="child", _stored=Mock(read_head=lambda: None))
+    child.status.side_effect = [
+        Status(one, None, [], None, None, []) for one in ("running", "ready", "hibernated")
+    ]
+    site = Mock(evidence=Evidence(tmp_path), board=Mock(now_ms=lambda: 0))
+    site.client.list.return_value = [child]
+    Survey(site, []).describe_the_rest(set(), patience_seconds)
+    assert [one["state"] for one in site.evidence.children.read()] == [state]
+
+
+def failed_child(is_detached=True):
+    return {"state": "failed", "is_detached": is_detached}
+
+
+@pytest.mark.parametrize(
+    ("parent", "ours", "theirs", "count"),
+    [
+        (ended(1), [failed_child(False)], [], 1),
+        (ended(1), [failed_child()] * 2, [failed_child()], 2),
+        (ended(1), [failed_child()], [failed_child()], 0),  # The run with no faults tells of it.
+        (waiting(), [failed_child(False)], [], 0),
+        (waiting(), [failed_child()], [], 1),
+        (ended(1), [waiting()], [], 1),
+        (ended(1), [waiting()], [waiting()], 0),
+        (ended(1), [waiting(LAST + DAY)], [], 0),
+        (ended(1), [waiting(LAST - DAY)], [waiting(LAST + DAY)], 1),
+    ],
+)
+def test_a_child_may_not_fail_unseen_wait_only_with_faults_or_lose_its_timer(
+    observed, parent, ours, theirs, count
+):
+    run, reference = observed(parent, children=ours), observed(parent, children=theirs)
+    checkers = checks.results, checks.stuck, checks.timers
+    assert sum(len(check(run, reference).breaches) for check in checkers) == count
 
 
 @pytest.mark.parametrize("answer", ["AgentFinished", "AgentNotFound"])

@@ -6,7 +6,14 @@ import time
 from ctypes import c_bool, c_double, c_int64
 from pathlib import Path
 
-TRAPS = ("kill_at_store", "kill_before_effect", "kill_after_effect", "freeze_at_store", "freeze_after_effect")
+TRAPS = (
+    "kill_at_store",
+    "kill_before_effect",
+    "kill_after_effect",
+    "freeze_at_store",
+    "freeze_before_effect",
+    "freeze_after_effect",
+)
 
 
 class Board(ctypes.Structure):

@@ -8,6 +8,7 @@ from datetime import timedelta
 from itertools import pairwise
 
 from hibernate.snapshot.manifest import ENDED
+from hibernate.testing.soak import rounds
 from hibernate.testing.soak.evidence import Entry
 from hibernate.testing.soak.findings import Breach, Finding, Observed
 from hibernate.testing.soak.options import SPREAD_SECONDS
@@ -16,7 +17,7 @@ from hibernate.timing import to_datetime
 
 _LATE_MS = 3 * WINDOW_MS  # A window of the skipping clock, and time to recover from faults.
 _DRIFT_DAYS = 1  # How far late wakes, and the nights that they then meet, may put one run behind the other.
-_AT_ONCE_MS = 30_000
+_AT_ONCE_MS, _DAY_MS = 30_000, 86_400_000
 
 
 def effects(run: Observed, reference: Observed) -> Finding:
@@ -31,19 +32,13 @@ def effects(run: Observed, reference: Observed) -> Finding:
         for (case, tool, key), count in made.items()
         if count > 1
     ]
-    here, there = _by_case(run.ledger), _by_case(reference.ledger)
     for case in sorted(run.outcomes.keys() & reference.outcomes.keys()):
-        outcome, entries = run.outcomes[case], [here[case], there[case]]
-        if not (outcome["state"] in ENDED and reference.outcomes[case]["state"] in ENDED):
-            # Its children may be anywhere.
-            entries = [[one for one in side if one["agent"] == outcome["agent"]] for side in entries]
-            if not _rests_alike(run, reference, case) or _is_brisk(entries[1]):
-                continue
+        entries, when = _comparable_effects(run, reference, case)
         ours, theirs = (Counter({one["key"]: one["tool"] for one in side}.values()) for side in entries)
         for tool in sorted(ours.keys() | theirs.keys()):
             if (count := ours[tool]) != (expected := theirs[tool]):
                 breaches.append(
-                    Breach(f"`{tool}` took effect {count} times, and {expected} with no faults.", case)
+                    Breach(f"`{tool}` took effect {count} times{when}, and {expected} with no faults.", case)
                 )
     return Finding(len({entry["key"] for entry in run.ledger}), breaches)
 
@@ -92,6 +87,7 @@ def results(run: Observed, reference: Observed) -> Finding:
         if _waits(outcome) and _is_left_behind(reference, run, case):
             ended = f"It ended with {_short(run.outcomes[case]['result'])}"
             breaches.append(Breach(f"{ended}, and with no faults was left {_standing(outcome)}", case))
+    breaches += _failed_children(run, reference)
     return Finding(0 if run is reference else len(both), breaches)
 
 
@@ -102,11 +98,12 @@ def timers(run: Observed, reference: Observed) -> Finding:
         due = f"A timer that was due on day {run.day(timer['due_ms']):.3f}"
         if (early_ms := timer["due_ms"] - timer["woke_ms"]) > 0:
             breaches.append(Breach(f"{due} fired {early_ms / 1000:,} s early.", timer["case"]))
-        elif timer["woke_ms"] > latest_wake_ms(run, timer["due_ms"]):
+        elif timer["woke_ms"] > latest_wake_ms(run, timer["due_ms"]) and not _was_escalated(run, timer):
             breaches.append(
                 Breach(f"{due} fired {timedelta(seconds=-early_ms // 1000)} late.", timer["case"])
             )
-    sleepers = [one for one in run.outcomes.values() if one["state"] == "hibernated" and one["wake_at_ms"]]
+    left = *run.outcomes.values(), *run.children
+    sleepers = [one for one in left if one["state"] == "hibernated" and one["wake_at_ms"]]
     for outcome in sleepers:
         if outcome["at_ms"] > latest_wake_ms(run, outcome["wake_at_ms"]):
             day = run.day(outcome["wake_at_ms"])
@@ -126,6 +123,10 @@ def stuck(run: Observed, reference: Observed) -> Finding:
             breaches.append(
                 Breach(f"It ended with no faults, but was left {_standing(outcome)}", case.number)
             )
+        elif days := _days_fallen_silent(run, reference, case.number):
+            silent = f"For its last {days:.1f} days it did nothing, which it never did with no faults"
+            breaches.append(Breach(f"{silent}. It was left {_standing(outcome)}", case.number))
+    breaches += _stuck_children(run, reference)
     return Finding(len(run.plan.cases), breaches)
 
 
@@ -149,11 +150,78 @@ def _ended(run: Observed) -> set[int]:
     return {case for case, outcome in run.outcomes.items() if outcome["state"] in ENDED}
 
 
-def _by_case(entries: list[Entry]) -> dict[int, list[Entry]]:
-    found = defaultdict(list)
-    for entry in entries:
-        found[entry["case"]].append(entry)
-    return found
+def _has_ended(case: int, *runs: Observed) -> bool:
+    return all(case in run.outcomes and run.outcomes[case]["state"] in ENDED for run in runs)
+
+
+def _has_all_ended(case: int, run: Observed) -> bool:
+    return _has_ended(case, run) and all(child["state"] in ENDED for child in run.by_case.children[case])
+
+
+def _comparable_effects(run: Observed, reference: Observed, case: int) -> tuple[list[list[Entry]], str]:
+    """Those of each run that lateness cannot change, and words for which they are."""
+    entries, has_ended = (
+        [one.by_case.ledger[case] for one in (run, reference)],
+        _has_ended(case, run, reference),
+    )
+    if _has_all_ended(case, run) and _has_all_ended(case, reference):
+        return entries, ""
+    # Its children may be anywhere.
+    own = [[one for one in side if one["agent"] == run.outcomes[case]["agent"]] for side in entries]
+    if has_ended:
+        return own, ""
+    if _rests_alike(run, reference, case) and not _is_brisk(own[1]):
+        next_ms = run.outcomes[case]["wake_at_ms"] or math.inf  # That may have come before the workers ended.
+        return [[one for one in side if one["at_ms"] < next_ms] for side in own], ""
+    if times_ms := rounds.after_as_many_sleeps(run, reference, case):
+        before = zip(own, times_ms, strict=True)
+        return [[one for one in side if one["at_ms"] < ms] for side, ms in before], " in as many sleeps"
+    return [[], []], ""
+
+
+def _failed_children(run: Observed, reference: Observed) -> Iterator[Breach]:
+    """A parent that is given a failure deals with it, and one that lives may yet ask."""
+    for child in (one for one in run.children if one["state"] == "failed"):
+        case, what = child["case"], f"The child {child['agent']} failed"
+        is_lost = child["agent"] not in run.awaited and (child["is_detached"] or _has_ended(case, run))
+        if not is_lost:
+            continue
+        ours, theirs = (
+            sum(other["state"] == "failed" for other in one.by_case.children[case])
+            for one in (run, reference)
+        )
+        if ours > theirs and _has_all_ended(case, reference):
+            yield Breach(f"{what}, and with no faults fewer did: {child['reason']}", case)
+        elif not run.plan.scenario.may_fail and (run is reference or not theirs):
+            yield Breach(f"{what}, and no parent asked for its result: {child['reason']}", case)
+
+
+def _stuck_children(run: Observed, reference: Observed) -> Iterator[Breach]:
+    for child in (one for one in run.children if one["state"] not in ENDED):
+        case, left = child["case"], f"The child {child['agent']} was left {_standing(child)}"
+        if not _waits(child):
+            yield Breach(left, case)
+        elif not child["wake_at_ms"] and _has_ended(case, run) and _has_all_ended(case, reference):
+            yield Breach(f"{left} With no faults, every child ended.", case)
+
+
+def _days_fallen_silent(run: Observed, reference: Observed, case: int) -> float:
+    """0 unless it waits in both runs, and has done so for far longer than it ever did with no faults."""
+    if _has_ended(case, run) or case not in reference.outcomes or not _waits(reference.outcomes[case]):
+        return 0
+    days, usual = (
+        rounds.silences_ms(run, case)[-1] / _DAY_MS,
+        max(rounds.silences_ms(reference, case)) / _DAY_MS,
+    )
+    return days if days > usual + _DRIFT_DAYS else 0
+
+
+def _was_escalated(run: Observed, timer: Entry) -> bool:
+    """An `escalate` in one branch holds the timers of the others until it is answered."""
+    answers = (one["at_ms"] for one in run.by_case.sent[timer["case"]] if one["action"] == "resolve")
+    return any(
+        timer["due_ms"] < at_ms and timer["woke_ms"] <= latest_wake_ms(run, at_ms) for at_ms in answers
+    )
 
 
 def _rests_alike(run: Observed, reference: Observed, case: int) -> bool:

@@ -46,6 +46,8 @@ class Evidence:
         self.timers = Log(folder / "timers.jsonl")
         self.steps = Log(folder / "steps.jsonl")  # From one tool's end to the next one's start.
         self.outcomes = Log(folder / "outcomes.jsonl")
+        self.children = Log(folder / "children.jsonl")  # As each failed, or as it was left.
+        self.awaited = Log(folder / "awaited.jsonl")  # Children whose end a parent was given.
         self.leaks = Log(folder / "leaks.jsonl")
         self.faults = Log(folder / "faults.jsonl")
         self.samples = Log(folder / "samples.jsonl")

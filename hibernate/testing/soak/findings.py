@@ -1,5 +1,6 @@
 """What the checkers read, and what they give."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +9,13 @@ from typing import NamedTuple
 
 from hibernate.testing.soak.evidence import Entry, Evidence
 from hibernate.testing.soak.run import Plan
+
+
+class ByCase(NamedTuple):
+    ledger: dict[int, list[Entry]]
+    sent: dict[int, list[Entry]]
+    timers: dict[int, list[Entry]]
+    children: dict[int, list[Entry]]
 
 
 @dataclass
@@ -32,12 +40,18 @@ class Observed:
             evidence.troubles.read(),
         )
         self.outcomes: dict[int, Entry] = {one["case"]: one for one in evidence.outcomes.read()}
+        self.children: list[Entry] = list({one["agent"]: one for one in evidence.children.read()}.values())
+        self.awaited = {one["child"] for one in evidence.awaited.read()}
 
     @cached_property
     def first_wakes(self) -> list[Entry]:
         """Plain code runs again after a crash, so a timer may have told of itself twice."""
         earliest_last = sorted(self.timers, key=lambda timer: -timer["woke_ms"])
         return list({(timer["agent"], timer["due_ms"]): timer for timer in earliest_last}.values())
+
+    @cached_property
+    def by_case(self) -> ByCase:
+        return ByCase(*map(_by_case, (self.ledger, self.sent, self.first_wakes, self.children)))
 
     def day(self, at_ms: float) -> float:
         return (at_ms - self.plan.origin_ms) / 86_400_000
@@ -56,3 +70,10 @@ class Breach(NamedTuple):
 class Finding(NamedTuple):
     examined: int  # If none, the run gave nothing to judge by.
     breaches: list[Breach]
+
+
+def _by_case(entries: list[Entry]) -> dict[int, list[Entry]]:
+    found = defaultdict(list)
+    for entry in entries:
+        found[entry["case"]].append(entry)
+    return found

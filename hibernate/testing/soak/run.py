@@ -11,7 +11,7 @@ from hibernate.errors import Unavailable
 from hibernate.testing.soak.crew import Crew
 from hibernate.testing.soak.faults import Saboteur, plan_faults
 from hibernate.testing.soak.on_call import OnCall
-from hibernate.testing.soak.options import OVERTIME_MS, SAMPLES, SPREAD_SECONDS, Options
+from hibernate.testing.soak.options import DEFAULT_SCENARIO, OVERTIME_MS, SAMPLES, SPREAD_SECONDS, Options
 from hibernate.testing.soak.scenario import Case, Scenario
 from hibernate.testing.soak.senders import Senders
 from hibernate.testing.soak.site import Site
@@ -72,8 +72,8 @@ class Run:
         with contextlib.closing(self._crew):
             if night := self._plan.night:
                 site.client.add_nightly(night.hours, tz=night.tz, spread=SPREAD_SECONDS)
-            is_over = False
-            while not is_over:
+            is_over = has_stalled = False
+            while not (is_over or has_stalled):
                 self._board.last_ms = self._board.now_ms()
                 site.check()
                 self._deploy_if_due()
@@ -82,11 +82,11 @@ class Run:
                 show(self._progress())
                 with contextlib.suppress(Unavailable):
                     is_over = site.redis.is_up and self._go_on()
-                is_over = is_over or self._has_stalled()
+                has_stalled = not is_over and self._has_stalled()
                 time.sleep(_REAL_TIME_TICK_SECONDS if self._is_real_time else _TICK_SECONDS)
             self._board.calm()
             with contextlib.suppress(Unavailable):  # After a stall. `stuck` names the cases left out.
-                self._survey.describe_the_rest(self._senders.started)
+                self._survey.describe_the_rest(self._senders.started, 0 if has_stalled else _STALL_SECONDS)
         self._survey.scan()
 
     @property
@@ -128,6 +128,8 @@ class Run:
     def _sample(self) -> None:
         site, plan = self._site, self._plan
         self._survey.collect_ends(self._senders.started)
+        if plan.options.scenario != DEFAULT_SCENARIO:  # Whose parents await all their children.
+            self._survey.collect_children("failed")
         self._survey.search_some_records(self._senders.started)
         self._survey.sample(
             len(self._senders.started), self._crew.memory(), plan.options.expire_seconds * 1000

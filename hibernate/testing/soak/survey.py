@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -11,14 +12,17 @@ from typing import Any
 from hibernate.client import Handle
 from hibernate.client.auditing import read_redacted_audit
 from hibernate.client.records import read_record
+from hibernate.client.status import Status
 from hibernate.errors import AgentFailed, AgentNotFound, HibernateError, Unavailable, UnreadableState
 from hibernate.runtime.backend import open_cache
 from hibernate.snapshot.manifest import ENDED
 from hibernate.testing.soak.evidence import Entry, as_json
 from hibernate.testing.soak.scenario import Case
 from hibernate.testing.soak.site import Site
+from hibernate.testing.soak.witness import CASE_TAG
 
 _RECORDS_IN_A_SAMPLE = 2
+_POLL_SECONDS = 0.05
 
 
 class Survey:
@@ -27,7 +31,8 @@ class Survey:
         self._cache = open_cache(site.redis.client, site.backend.keys)
         self.ended = {one["case"]: one for one in self._evidence.outcomes.read() if one["state"] in ENDED}
         self._scanned: set[tuple[str, int]] = set()
-        self._log_read_to = 0
+        self._known = {case._id for case in cases}  # And the children that have been described.
+        self._log_read_to, self._patience_seconds = 0, 0.0
 
     def collect_ends(self, started: Iterable[int]) -> None:
         """Before they expire. Redis only hints at which to look at."""
@@ -42,26 +47,27 @@ class Survey:
             with contextlib.suppress(AgentNotFound, UnreadableState):  # `describe` tells of these.
                 self._search_record(self._cases[number], [])
 
-    def describe_the_rest(self, started: set[int]) -> None:
+    def describe_the_rest(self, started: set[int], patience_seconds: float) -> None:
+        """Timers go on firing meanwhile, so in all it waits that long for agents to rest again."""
+        self._patience_seconds = patience_seconds
         for number in sorted(started - set(self.ended)):
             self.describe(number)
-        # Nothing else would tell of a child that its parent does not wait for.
-        ids = {case._id for case in self._cases}
-        for handle in self._site.client.list(state="needs_attention"):
-            if handle.id not in ids and not (reason := handle.status().reason or "").startswith("escalated"):
-                what = f"The child {handle.id} was left needs_attention. {reason}"
-                self._evidence.troubles.append(at_ms=self._site.board.now_ms(), what=what)
+        self.collect_children()
+
+    def collect_children(self, state: str | None = None) -> None:
+        """Nothing else would tell of a child that its parent does not wait for."""
+        for handle in self._site.client.list(state=state):
+            if handle.id not in self._known:
+                self._evidence.children.append(**self._describe_child(handle))
+                self._known.add(handle.id)
 
     def describe(self, number: int, *, only_if_ended: bool = False) -> None:
         case, handle, site = self._cases[number], self._handle(number), self._site
         found: Entry = {"case": number, "agent": case._id, "at_ms": site.board.now_ms(), "trail": []}
         try:
-            status = handle.status()
+            found |= _standing(status := self._status(handle))
             if only_if_ended and status.state not in ENDED:
                 return
-            wake_at_ms = status.wake_at and round(status.wake_at.timestamp() * 1000)
-            found |= {"state": status.state, "reason": status.reason, "wake_at_ms": wake_at_ms}
-            found |= {"waiting_for": status.waiting_for, "location": status.location}
             audit = read_redacted_audit(handle._stored)
             found["trail"] = [entry.as_json() for entry in audit]
             self._search_record(case, found["trail"])
@@ -72,10 +78,7 @@ class Survey:
         except Unavailable:
             raise
         except HibernateError as error:
-            found |= {
-                "state": "lost" if isinstance(error, AgentNotFound) else "unreadable",
-                "reason": str(error),
-            }
+            found |= _unreadable(error)
         self._evidence.outcomes.append(**found)
         if only_if_ended or found["state"] in ENDED:
             self.ended[number] = found
@@ -118,6 +121,24 @@ class Survey:
             self._log_read_to += new.rfind(b"\n") + 1
         return size
 
+    def _status(self, handle: Handle[Any]) -> Status:
+        while (status := handle.status()).state in ("ready", "running") and self._patience_seconds > 0:
+            time.sleep(_POLL_SECONDS)
+            self._patience_seconds -= _POLL_SECONDS
+        return status
+
+    def _describe_child(self, handle: Handle[Any]) -> Entry:
+        found: Entry = {"case": None, "agent": handle.id, "at_ms": self._site.board.now_ms()}
+        try:
+            if head := handle._stored.read_head():
+                case = head.manifest.tags.get(CASE_TAG)
+                found |= {"case": case and int(case), "is_detached": head.manifest.detached}
+            return found | _standing(self._status(handle))
+        except Unavailable:
+            raise
+        except HibernateError as error:
+            return found | _unreadable(error)
+
     def _search_record(self, case: Case, trail: list[Entry]) -> None:
         record = json.dumps([read_record(self._site.backend.settings, case._id), trail], ensure_ascii=False)
         self._site.planted.report(
@@ -137,3 +158,13 @@ class Survey:
 
     def _handle(self, number: int) -> Handle[Any]:
         return Handle(self._site.backend, self._cases[number]._id)
+
+
+def _standing(status: Status) -> Entry:
+    wake_at_ms = status.wake_at and round(status.wake_at.timestamp() * 1000)
+    found = {"state": status.state, "reason": status.reason, "wake_at_ms": wake_at_ms}
+    return found | {"waiting_for": status.waiting_for, "location": status.location}
+
+
+def _unreadable(error: HibernateError) -> Entry:
+    return {"state": "lost" if isinstance(error, AgentNotFound) else "unreadable", "reason": str(error)}

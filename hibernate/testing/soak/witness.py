@@ -47,7 +47,9 @@ class Witness:
         self.board, self.provider, self._evidence = open_board(folder), Provider(folder), Evidence(folder)
         self.has_traps = False
         self._running: set[int] = set()
-        self._on_their_way: set[int] = set()  # Effects that have begun, and are not in the ledger yet.
+        self._on_their_way: set[int] = (
+            set()
+        )  # Those that may be repeated, have begun, and are not in the ledger.
         self._last_step: weakref.WeakKeyDictionary[object, float] = weakref.WeakKeyDictionary()
 
     def watch(self, scenario: Scenario) -> None:
@@ -64,12 +66,14 @@ class Witness:
                     tool.reconciler = _around(tool.reconciler, functools.partial(self._asking, tool))
 
     def trap(self, where: str) -> None:
-        # Nothing here lets go of the GIL before the worker is frozen, so no effect can begin meanwhile.
         if self.board.kills_allowed > 0 and self._counts_down(f"kill_{where}"):
             self.board.kills_allowed -= 1
             self._evidence.faults.append(at_ms=self.board.now_ms(), kind="kill", where=where, pid=os.getpid())
             signal.pthread_kill(threading.get_ident(), signal.SIGKILL)
-        # Only a provider that honours keys can cover for a worker that freezes as it sends a request.
+        self.freeze_if_due(where)
+
+    def freeze_if_due(self, where: str) -> None:
+        # Nothing here lets go of the GIL before the worker is frozen, so no effect can begin meanwhile.
         if not self._on_their_way and self._counts_down(f"freeze_{where}"):
             signal.pthread_kill(threading.get_ident(), signal.SIGSTOP)
 
@@ -78,9 +82,12 @@ class Witness:
             setattr(self.board, trap, left - 1)
         return left == 1
 
-    def saw_timer(self, due_ms: int) -> None:
+    def saw_timer(self, due_ms: int, **more: Any) -> None:
         times = {"skipped_to_ms": self.board.skipped_to_ms, "woke_ms": self.board.at_most_ms()}
-        self._evidence.timers.append(**self._about(), due_ms=due_ms, **times)
+        self._evidence.timers.append(**self._about(), due_ms=due_ms, **times, **more)
+
+    def saw_end_of(self, child: str) -> None:
+        self._evidence.awaited.append(child=child)
 
     @contextlib.contextmanager
     def _calling(self, tool: Tool[..., Any]) -> Iterator[Callable[[Any], None]]:
@@ -97,8 +104,9 @@ class Witness:
 
         self._running.add(call)
         try:
-            if has_effect:
+            if may_be_repeated(tool):
                 self._on_their_way.add(call)
+            if has_effect:
                 self.trap("before_effect")
             if last := self._last_step.pop(copy, None):
                 took_ms = round(1000 * (time.monotonic() - last), 2)
@@ -125,6 +133,11 @@ class Witness:
         manifest = current_copy.get().manifest
         case = int(manifest.tags.get(CASE_TAG, -1))  # Children inherit it.
         return {"at_ms": self.board.now_ms(), "case": case, "agent": manifest.id, "pid": os.getpid()}
+
+
+def may_be_repeated(tool: Tool[..., Any]) -> bool:
+    """Whether only the provider could stop a second effect, if a worker froze as it sent the first."""
+    return tool.effect == "once" and tool.reconciler is not None
 
 
 @functools.cache

@@ -11,7 +11,9 @@ from pathlib import Path
 
 from hibernate.errors import Unavailable
 from hibernate.runtime.backend import Backend, stand_ins
+from hibernate.testing.soak import taps
 from hibernate.testing.soak.joining import open_soak_backend
+from hibernate.testing.soak.options import DEFAULT_SCENARIO
 from hibernate.testing.soak.planning import find_scenario
 from hibernate.testing.soak.witness import FOLDER_VARIABLE, this_witness
 from hibernate.workers.processes import set_up_logging
@@ -48,4 +50,6 @@ def join() -> Backend:
     for module in scenario.modules:
         importlib.import_module(module)
     witness.watch(scenario)
+    # The default load's agents report their own timers, and await all their children.
+    taps.install(watches_waits=os.environ[SCENARIO_VARIABLE] != DEFAULT_SCENARIO)
     return stand_ins[0]

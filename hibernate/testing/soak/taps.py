@@ -1,0 +1,58 @@
+"""The places inside a worker's runtime that the witness needs, and that no tool shows it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from hibernate.runtime import children, execution
+from hibernate.runtime.boundaries import Outcome
+from hibernate.runtime.calls import ToolCall
+from hibernate.runtime.presence import current_copy
+from hibernate.runtime.waits import Waiting
+from hibernate.snapshot.manifest import Wait
+from hibernate.testing.soak.witness import CASE_TAG, may_be_repeated, this_witness
+from hibernate.timing import Cron, to_datetime, to_milliseconds
+
+
+class TrappedCall(ToolCall):
+    async def _run_body(
+        self, work: "functools.partial[Any]", may_begin: Callable[[], bool], *, is_effect: bool
+    ) -> Outcome | None:
+        def freeze_first() -> bool:
+            """The last moment at which the deadline, and not the provider, has to stop a second effect."""
+            this_witness().freeze_if_due("before_effect")
+            return may_begin()
+
+        is_trapped = is_effect and may_be_repeated(self._tool)
+        return await super()._run_body(work, freeze_first if is_trapped else may_begin, is_effect=is_effect)
+
+
+class WitnessedWait(Waiting):
+    def _cause(self, wait: Wait, outcome: Outcome) -> tuple[str, str]:
+        cause, name = super()._cause(wait, outcome)
+        if cause == "child":
+            this_witness().saw_end_of(name)
+        elif cause != "signal" and (due_ms := self._asked_for_ms(wait.since_ms)) > wait.since_ms:
+            this_witness().saw_timer(due_ms, since_ms=wait.since_ms, is_sleep=wait.is_sleep)
+        return cause, name
+
+    def _asked_for_ms(self, since_ms: int) -> int:
+        """From what the agent asked for, and not from the time that the runtime worked out."""
+        until = self._request.until
+        if isinstance(until, Cron):
+            return to_milliseconds(until.next_after(to_datetime(since_ms)), "A cron time")
+        return until or since_ms + int(1000 * (self._request.seconds or 0))
+
+
+def install(*, watches_waits: bool) -> None:
+    vars(execution).update(ToolCall=TrappedCall, Waiting=WitnessedWait if watches_waits else Waiting)
+    spawn = children._spawn.function
+
+    @functools.wraps(spawn)
+    async def spawn_in_case(agent: Any, args: Any, kwargs: Any, id: Any, tags: Any, *more: Any) -> Any:
+        """A child that is given tags of its own still belongs to its parent's case."""
+        if tags is not None and (case := current_copy.get().manifest.tags.get(CASE_TAG)):
+            tags = {**tags, CASE_TAG: case}
+        return await spawn(agent, args, kwargs, id, tags, *more)
+
+    children._spawn.function = spawn_in_case
