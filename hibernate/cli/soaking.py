@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import signal
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -61,10 +62,7 @@ def soak(
 
     if math.isnan(days):
         raise typer.BadParameter("--days takes a number.")
-    if report.is_dir() or not os.access(report if report.exists() else report.absolute().parent, os.W_OK):
-        raise BadArgument(
-            f"The report cannot be written to {report}. Give --report a file in a folder that exists."
-        )
+    _try_writing(report)
     require_redis()
     has_minio = bool(shutil.which("minio"))
     if store == "minio" and not has_minio:
@@ -72,7 +70,8 @@ def soak(
             "minio is not on PATH. Install it (conda-forge has minio-server), or use --store folder."
         )
     policy()
-    with without_servers():
+    # What a scenario prints must not get into the JSON.
+    with without_servers(), contextlib.redirect_stdout(sys.stderr):
         kind = store.value if store else "minio" if has_minio else "folder"
         options = Options(days, agents, seed, real_time, _import_scenario(scenario), kind)  # type: ignore[arg-type]
         found = find_scenario(options.scenario)
@@ -84,13 +83,27 @@ def soak(
         elif whole.has_begun:
             say("Resuming the soak that was stopped. Use --restart to begin again.", on_stderr=True)
         try:
-            with showing_progress(options) as show:
+            with contextlib.redirect_stdout(sys.stderr), showing_progress(options) as show:
                 verdict = whole.carry_out(show, report)
         except KeyboardInterrupt:
             say(f"Stopped. The same command resumes it, from {whole.folder}.", on_stderr=True)
             raise typer.Exit(130) from None
     (print_json if as_json else show_verdict)(verdict)
     raise typer.Exit(0 if verdict["ok"] else 1)
+
+
+def _try_writing(report: Path) -> None:
+    """Now, and not after weeks."""
+    try:
+        is_new = not os.path.lexists(report)
+        report.open("a").close()
+    except OSError as error:
+        raise BadArgument(
+            f"The report cannot be written to {str(report)!r}: {error.strerror}. "
+            "Give --report a file in a folder that exists."
+        ) from None
+    if is_new:
+        report.unlink()
 
 
 def _import_scenario(argument: str | None) -> str:

@@ -70,7 +70,45 @@ def test_a_real_time_soak_is_stopped_killed_and_resumed(bare_site, soak):
     verdict = soak(*options)
     assert (verdict["violations"], verdict["outcomes"]) == ([], {"completed": 8})
     assert "No faults" not in bare_site.output.partition("Resuming")[2]
-    assert time.monotonic() - began > 30
+    assert time.monotonic() - began > verdict["seconds"] > 30
+
+
+def test_a_soak_is_not_resumed_with_a_scenario_that_plans_other_steps(bare_site, soak):
+    source = """
+    @hibernate.agent
+    async def echo(value): ...
+
+    def script(case):
+        case.wait(%s)
+        case.start(echo, %s)
+    """
+    options = "--scenario", "app:script", "--days", "0.01", "--agents", "1", "--store", "folder"
+    bare_site.write(source % (0, "open(os.devnull)"))
+    assert "cannot be saved" in bare_site.cli("soak", *options).stderr
+    bare_site.write(source % (60, 1))
+    assert "plans other steps" in bare_site.cli("soak", *options).stderr
+    assert soak(*options, "--restart")["outcomes"] == {"completed": 1}
+
+
+def test_what_a_scenario_prints_stays_out_of_the_json_and_is_searched(bare_site, soak, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    bare_site.write("""
+    print("Imported.")
+
+    @hibernate.agent
+    async def greeter(email):
+        print("Hello,", email)
+
+    def script(case):
+        print("Planning.")
+        case.start(greeter, case.email)
+        case.check_signals(lambda result: print("Checking.") or [])
+    """)
+    verdict = soak("--scenario", "app:script", "--days", "0.01", "--agents", "1", "--store", "folder")
+    assert [(one["check"], one["run"]) for one in verdict["violations"]] == [
+        ("personal_data", "faults"),
+        ("personal_data", "reference"),
+    ]
 
 
 def test_markup_and_escapes_in_an_id_or_a_result_stay_text(bare_site, soak):
@@ -106,6 +144,11 @@ def eager(case): case.signal("go")
 def twins(case): case.start(needy, 1, id="same")
 def misspelt(case): case.start("neddy")
 def careless(case): 1 / 0
+def quits(case): raise SystemExit(0)
+def stingy(case): case.start("needy")
+def unseeing(case): case.check_signals("seen")
+unscripted = Scenario([needy])
+incomplete = Scenario([twins], modules=["broken"])
 mocked = Scenario([twins], mocks={"nothing": print})
 """
 
@@ -125,8 +168,14 @@ mocked = Scenario([twins], mocks={"nothing": print})
         ("--scenario app:twins", "200 cases have the id 'same'"),
         ("--scenario app:misspelt", "the agents are: "),
         ("--scenario app:careless", "raised ZeroDivisionError"),
+        ("--scenario app:quits", "raised SystemExit"),
+        ("--scenario app:stingy", "wrong arguments: missing a required argument: 'customer'"),
+        ("--scenario app:unseeing", "takes a function"),
+        ("--scenario app:unscripted", "is an agent, not a script"),
+        ("--scenario app:incomplete", "'broken', which cannot be imported: NameError"),
         ("--scenario app:mocked", "no tool called 'nothing'"),
         ("--report nowhere/report.html", "The report cannot be written"),
+        ("--report app.py/report.html", "Not a directory"),
         ("--folder app.py", "Name another with --folder"),
         ("--days 0", "--days"),
         ("--days nan", "--days"),

@@ -1,10 +1,13 @@
 """What a seed plans, and the pieces that the checkers and the report rest on."""
 
+import json
 import re
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hibernate.errors import BadArgument
 from hibernate.testing.soak import charts
 from hibernate.testing.soak.evidence import Log, Planted
 from hibernate.testing.soak.faults import plan_faults
@@ -34,13 +37,21 @@ def test_a_case_depends_on_the_seed_and_its_number_alone():
 
     def script(case):
         case.wait(case.random.random())
-        case.start(order, case.email, case.phone)
+        case.start(order, case.email, case.phone, 2, case.span)
 
     def planned(**asked):
         return [case._steps for case in plan_cases(Scenario([script]), options(**asked))]
 
     assert planned(agents=5) == planned(agents=50)[:5]
     assert all(one != other for one, other in zip(planned(seed=1), planned(seed=2), strict=True))
+
+
+@pytest.mark.parametrize(
+    "option", [{"mocks": [print]}, {"growth": "2"}, {"modules": "re"}, {"modules": [re]}, {"modules": None}]
+)
+def test_an_option_of_the_wrong_type_is_named(option):
+    with pytest.raises(BadArgument, match=f"^{next(iter(option))}= "):
+        Scenario([print], **option)
 
 
 @seeded
@@ -50,6 +61,13 @@ def test_a_planted_value_is_found_among_any_bytes_and_only_when_whole(tmp_path_f
     planted.report(value.encode()[:-1], "nowhere", leaks)
     planted.report(before + value.encode() + after, "here", leaks)
     assert {(leak["case"], leak["value"], leak["where"]) for leak in leaks.read()} == {(7, value, "here")}
+
+
+@pytest.mark.parametrize("write", [repr, json.dumps, lambda value: json.dumps(value, ensure_ascii=False)])
+def test_a_planted_value_is_found_where_it_was_escaped(tmp_path, write):
+    leaks, value = Log(tmp_path / "log"), """Zoë "Z" O'Neil"""
+    Planted([(value, 7)]).report(write(value).encode(), "here", leaks)
+    assert [leak["value"] for leak in leaks.read()] == [value]
 
 
 values = st.lists(st.just(0) | st.floats(1e-6, 1e12), min_size=5, max_size=5)

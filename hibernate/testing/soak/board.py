@@ -22,6 +22,7 @@ class Board(ctypes.Structure):
         ("least_skipped", c_int64),
         ("most_skipped", c_int64),
         ("last_ms", c_int64),  # The soak's time when it last ran, to resume from.
+        ("real_seconds", c_double),  # For which it has run, over all its stops.
         ("skipped_to_ms", c_int64),
         ("redis_port", c_int64),  # 0 while Redis is down.
         ("redis_loss", c_double),  # The share of replies that are lost.
@@ -35,6 +36,7 @@ class Board(ctypes.Structure):
     )
     least_skipped: int
     most_skipped: int
+    real_seconds: float
 
     def now_ms(self) -> int:
         """Never ahead of the clock that the product reads."""

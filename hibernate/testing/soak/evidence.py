@@ -59,12 +59,20 @@ class Planted:
 
     def __init__(self, values: Iterable[tuple[str, int]]) -> None:
         self.values = list(values)
-        self._search = ahocorasick_rs.BytesAhoCorasick([value.encode() for value, _ in self.values])
+        forms = [(form, one) for one in self.values for form in _spellings(one[0])]
+        self._meanings = [one for _, one in forms]
+        self._search = ahocorasick_rs.BytesAhoCorasick([form.encode() for form, _ in forms])
 
     def report(self, data: bytes, where: str, log: Log) -> None:
         for index in {index for index, _, _ in self._search.find_matches_as_indexes(data)}:
-            value, case = self.values[index]
+            value, case = self._meanings[index]
             log.append(case=case, value=value, where=where)
+
+
+def _spellings(value: str) -> set[str]:
+    """Records and logs escape quotes, and perhaps all that is not ASCII."""
+    quoted = repr(value), json.dumps(value), json.dumps(value, ensure_ascii=False)
+    return {value, *(text[1:-1] for text in quoted)}
 
 
 def as_json(value: Any) -> Any:

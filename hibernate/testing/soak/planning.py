@@ -13,6 +13,7 @@ from typing import Any
 from hibernate.errors import BadArgument, HibernateError
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.registry import check_agents, known_agent
+from hibernate.runtime.tools import Tool
 from hibernate.testing.environment import Environment
 from hibernate.testing.interception import find_tool
 from hibernate.testing.soak.options import OVERTIME_MS, Options
@@ -46,7 +47,7 @@ def find_scenario(name: str) -> Scenario:
                 f"def script(case): case.start({path}, ...)."
             )
         return Scenario([lambda case: case.start(found), functools.partial(_start_later, found)])
-    if not callable(found) or not _takes(found, "case"):
+    if isinstance(found, Tool) or not callable(found) or not _takes(found, "case"):
         raise BadArgument(f"--scenario needs a Scenario or a function of one case, and {name} is neither.")
     return Scenario([found])
 
@@ -55,9 +56,9 @@ def plan_cases(scenario: Scenario, options: Options) -> list[Case]:
     for module in scenario.modules:
         try:
             importlib.import_module(module)
-        except ImportError as error:
+        except (Exception, SystemExit) as error:
             raise BadArgument(
-                f"Scenario(modules=) names {module!r:.80}, which cannot be imported: {error}."
+                f"Scenario(modules=) names {module!r:.80}, which cannot be imported: {error!r:.300}."
             ) from None
     for tool in scenario.mocks:
         find_tool(tool)
@@ -87,21 +88,30 @@ def _start_later(agent: Agent[..., Any], case: Case) -> None:
 
 def _run_script(script: Any, case: Case) -> None:
     name = getattr(script, "__name__", "script")
+    if isinstance(script, Agent):
+        raise BadArgument(f"`{name}` is an agent, not a script. Write: lambda case: case.start({name}, ...).")
     if inspect.iscoroutinefunction(script):
         raise BadArgument(f"`{name}` only plans its case, so make it a plain def.")
     try:
         script(case)
     except HibernateError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise BadArgument(f"`{name}` raised {error!r:.300} while it planned case {case.number}.") from error
     if not case._steps:
         raise BadArgument(f"`{name}` starts no agent. Call case.start() in it.")
-    if isinstance(agent := case._steps[0].name, str) and not known_agent(agent):
+    wanted, (args, kwargs) = case._steps[0].name, case._steps[0].value
+    if not (agent := known_agent(wanted) if isinstance(wanted, str) else wanted):
         raise BadArgument(
-            f"`{name}` starts {agent!r:.80}, and the agents are: {', '.join(check_agents()) or 'none'}. "
+            f"`{name}` starts {wanted!r:.80}, and the agents are: {', '.join(check_agents()) or 'none'}. "
             "Import its module, or name that in Scenario(modules=)."
         )
+    try:
+        inspect.signature(agent).bind(*args, **kwargs)
+    except TypeError as error:
+        raise BadArgument(
+            f"`{name}` starts `{agent.entry.name}` with the wrong arguments: {error}."
+        ) from None
 
 
 def _takes(function: Any, *args: object) -> bool:

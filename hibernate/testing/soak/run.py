@@ -73,8 +73,10 @@ class Run:
             if night := self._plan.night:
                 site.client.add_nightly(night.hours, tz=night.tz, spread=SPREAD_SECONDS)
             is_over = has_stalled = False
+            began = time.monotonic() - self._board.real_seconds
             while not (is_over or has_stalled):
                 self._board.last_ms = self._board.now_ms()
+                self._board.real_seconds = time.monotonic() - began
                 site.check()
                 self._deploy_if_due()
                 self._crew.tend()

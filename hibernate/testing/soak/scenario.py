@@ -2,7 +2,7 @@
 
 import os
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
@@ -87,6 +87,10 @@ class Case:
 
     def check_signals(self, seen: Callable[[Any], Sequence[Any]]) -> None:
         """`seen(result)` lists the values that the agent received. They must be those sent, in order."""
+        if not callable(seen):
+            raise BadArgument(
+                f"case.check_signals() takes a function of the agent's result, not {seen!r:.80}."
+            )
         self._seen = seen
 
     def _add(self, action: Action, name: str | None = None, value: Any = None) -> None:
@@ -114,13 +118,16 @@ class Scenario:
     def __post_init__(self) -> None:
         if not (isinstance(self.scripts, Sequence) and self.scripts and all(map(callable, self.scripts))):
             raise BadArgument("Scenario() takes a list of functions, each of which plans a case.")
-        if isinstance(self.modules, str):
-            raise BadArgument(f"modules= takes a list, as in [{self.modules!r}].")
+        names = self.modules
+        if isinstance(names, str) or not (
+            isinstance(names, Collection) and all(isinstance(one, str) for one in names)
+        ):
+            raise BadArgument(f"modules= takes a list of names, as in ['billing'], not {names!r:.80}.")
         if self.deploy is not None and not os.path.isdir(str(self.deploy)):
             raise BadArgument(f"deploy= takes the folder of the new code. No folder is {self.deploy}.")
         if not isinstance(self.nightly, Window | bool):
             raise BadArgument('nightly= takes True, or a window: hibernate.Window("22:00-06:00", "UTC").')
-        if not self.growth >= 1:
+        if not (isinstance(self.growth, int | float) and self.growth >= 1):
             raise BadArgument(f"growth= is a ratio, 1 or more, not {self.growth!r}.")
-        if not all(map(callable, self.mocks.values())):
+        if not (isinstance(self.mocks, Mapping) and all(map(callable, self.mocks.values()))):
             raise BadArgument("mocks= maps each tool, or its name, to a function.")

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import hashlib
 import shutil
 import tempfile
 import time
@@ -10,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hibernate.testing.soak.board import open_board
 from hibernate.testing.soak.errors import SoakFailed
 from hibernate.testing.soak.evidence import Log, Planted
 from hibernate.testing.soak.findings import Observed
@@ -31,6 +33,7 @@ class Soak:
         self._options, self._scenario, self._cases = options, scenario, cases
         self.folder = parent.absolute() / options.name
         self._planted = Planted((value, case.number) for case in cases for value in case._planted)
+        self._digest = _digest(cases)
         self._milestones = Log(self.folder / "milestones.jsonl")
         try:
             parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -56,7 +59,13 @@ class Soak:
             shutil.rmtree(self.folder / name, ignore_errors=True)
 
     def carry_out(self, show: Callable[[Progress], None], report: Path) -> dict[str, Any]:
-        began = time.monotonic()
+        earlier = (open_board(board.parent).real_seconds for board in self.folder.glob("*/board"))
+        began = time.monotonic() - sum(earlier)
+        if any(entry.get("plan", self._digest) != self._digest for entry in self._milestones.read()):
+            raise SoakFailed(
+                "The scenario plans other steps than when this soak began. Use --restart, or change it back. "
+                "A script should draw only on case.random."
+            )
         reference = self._run("reference", show)
         run = self._run("faults", show)
         verdict = judge(run, reference) | {"seconds": round(time.monotonic() - began, 1)}
@@ -79,7 +88,7 @@ class Soak:
         on_wall_clock = options.real_time and name == "faults"
         plan = Plan(options, self._scenario, self._cases, known.get("begun") or self._origin_ms())
         if "begun" not in known:
-            self._milestones.append(run=name, event="begun", at_ms=plan.origin_ms)
+            self._milestones.append(run=name, event="begun", at_ms=plan.origin_ms, plan=self._digest)
         if "over" not in known:
             # What agents do cannot depend on the store, and a folder is quicker.
             store = options.store if name == "faults" else "folder"
@@ -102,3 +111,9 @@ class Soak:
         if milestones := self._milestones.read():
             return int(milestones[0]["at_ms"])
         return now_ms + _WEEK_MS - (now_ms - _MONDAY_MORNING_MS) % _WEEK_MS
+
+
+def _digest(cases: list[Case]) -> str:
+    """Evidence names a step by its number, so it is of no use to another plan."""
+    plan = [(case._id, [(step.action, step.seconds) for step in case._steps]) for case in cases]
+    return hashlib.sha256(ascii(plan).encode()).hexdigest()

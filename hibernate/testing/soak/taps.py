@@ -46,7 +46,8 @@ class WitnessedWait(Waiting):
 
 def install(*, watches_waits: bool) -> None:
     vars(execution).update(ToolCall=TrappedCall, Waiting=WitnessedWait if watches_waits else Waiting)
-    spawn = children._spawn.function
+    tool: Any = children._spawn
+    spawn = tool.function
 
     @functools.wraps(spawn)
     async def spawn_in_case(agent: Any, args: Any, kwargs: Any, id: Any, tags: Any, *more: Any) -> Any:
@@ -55,4 +56,4 @@ def install(*, watches_waits: bool) -> None:
             tags = {**tags, CASE_TAG: case}
         return await spawn(agent, args, kwargs, id, tags, *more)
 
-    children._spawn.function = spawn_in_case
+    tool.function = spawn_in_case

@@ -32,6 +32,7 @@ def work(name: str, group: int, variables: Mapping[str, str], first_on_path: lis
     with open(Path(variables[FOLDER_VARIABLE], "workers.log"), "ab") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
+    sys.stdout = sys.stderr  # Which is not held in a buffer, for a kill to lose.
     set_up_logging()
     backend = join()
     this_witness().has_traps = True
