@@ -23,7 +23,7 @@ def showing_progress(options: Options) -> Iterator[Callable[[Progress], None]]:
     """Bars on a terminal, and otherwise a line now and then."""
     console, tasks, next_line = Console(stderr=True, highlight=False), dict[str, bars.TaskID](), 0.0
     decimals = max(2 - math.floor(math.log10(options.days)), 0)
-    columns = "{task.description}", bars.BarColumn(None), "{task.fields[figures]}", bars.TimeElapsedColumn()
+    columns = bars.SpinnerColumn(), "{task.description}", bars.BarColumn(None), "{task.fields[figures]}"
 
     def show(now: Progress) -> None:
         nonlocal next_line

@@ -73,7 +73,8 @@ def _for_each_case(run: Observed, field: str, what: str, noise_bytes: int) -> Fi
             Breach(
                 f"{what} grew from {_mb(before)} in the middle of the soak to {_mb(after)} at its end: "
                 f"{each[1] / max(each[0], 1):.1f} times as much for each case, where {growth:g} is allowed. "
-                "If your agents are meant to keep more and more, raise Scenario(growth=)."
+                "If your agents keep more and more, as a busy one does in its audit trail, "
+                "raise Scenario(growth=): 2 allows steady growth."
             )
         )
     return Finding(len(middle) + len(end), breaches)
