@@ -318,6 +318,33 @@ def test_an_endless_loop_that_loses_effects_or_time_and_a_child_that_fails_unsee
     assert found == {}
 
 
+SLOW_TO_TAKE_JOBS = """
+from hibernate.store.queue import WakeQueues
+from hibernate.testing.soak import faults
+
+faults._RATES = {}
+
+@wrap(WakeQueues, "pop")
+def comes_back_late(pop, queues):
+    while not queues._redis.exists(*queues._keys):
+        time.sleep(0.02)
+    time.sleep(2)
+    return pop(queues)
+
+@hibernate.agent
+async def parent():
+    await (await hibernate.spawn(sleeper, queue="elsewhere")).result()
+
+scenario = Scenario([lambda case: case.start(parent)])
+"""
+
+
+def test_no_time_is_skipped_while_a_job_waits_for_a_worker_whatever_its_queue(bare_site, soak):
+    bare_site.write(SCENARIO + SLOW_TO_TAKE_JOBS)
+    verdict = soak(*OPTIONS, "--agents", "1")
+    assert (verdict["violations"], verdict["checks"]["timers"]["examined"]) == ([], 2)
+
+
 def test_a_deploy_that_strands_a_sleeper_leaves_it_stuck_and_an_agent_that_fails_is_named(bare_site, soak):
     source = """
     from hibernate.testing import Scenario

@@ -1,8 +1,8 @@
 -- If no live worker has anything to do, give the times at which agents are next due, and move the clock to `to`.
 -- Gives nothing while the fleet is busy. A lease of a worker in `dead` only has to run out.
 local skipped_key, identity, to, window_ms = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
-local dead = {}
-for index = 5, #ARGV do
+local rq_queue, dead = ARGV[5], {}
+for index = 6, #ARGV do
   dead[ARGV[index]] = true
 end
 if not redis.call('ZSCORE', due, 'rebuilt ' .. identity) or redis.call('EXISTS', prefix .. 'rebuilding') == 1 then
@@ -17,6 +17,10 @@ for index = 1, #soon, 2 do
   local state = field('state')
   local is_waiting = state == 'hibernated' or state == 'paused' or (state == 'ready' and number('wake_at') > now)
   if tonumber(soon[index + 1]) <= now or not (is_waiting or (dead[field('worker')] and number('expires') > now)) then
+    return false
+  end
+  -- One whose timer has come stays hibernated until a worker takes its job, and is due again with each offer.
+  if field('offers') and redis.call('LLEN', rq_queue .. (field('queue') or '')) > 0 then
     return false
   end
   if state == 'ready' or state == 'running' then

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from importlib.resources import files
 from typing import NamedTuple
 
+from rq import Queue
+
 from hibernate.runtime.backend import open_cache
 from hibernate.testing.soak.joining import SkippingRedis
 from hibernate.testing.soak.servers import SKIPPED_KEY
@@ -31,7 +33,8 @@ class Skipper:
     def look(self, dead: Sequence[str], *, to_ms: int | None = None) -> Lull | None:
         """None while the fleet is busy."""
         keys, target = self._cache.scripts.keys(None), "" if to_ms is None else to_ms
-        found = self._script(keys, [SKIPPED_KEY, self._cache.identity(), target, WINDOW_MS, *dead])
+        queues = Queue.redis_queue_namespace_prefix
+        found = self._script(keys, [SKIPPED_KEY, self._cache.identity(), target, WINDOW_MS, queues, *dead])
         if not found:
             return None
         self._board.least_skipped = found[0]

@@ -50,10 +50,12 @@ def install(*, watches_waits: bool) -> None:
     spawn = tool.function
 
     @functools.wraps(spawn)
-    async def spawn_in_case(agent: Any, args: Any, kwargs: Any, id: Any, tags: Any, *more: Any) -> Any:
-        """A child that is given tags of its own still belongs to its parent's case."""
+    async def spawn_in_case(
+        agent: Any, args: Any, kwargs: Any, id: Any, tags: Any, _: Any, detached: Any
+    ) -> Any:
+        """Whatever tags and queue a child is given, it belongs to its parent's case and has its workers."""
         if tags is not None and (case := current_copy.get().manifest.tags.get(CASE_TAG)):
             tags = {**tags, CASE_TAG: case}
-        return await spawn(agent, args, kwargs, id, tags, *more)
+        return await spawn(agent, args, kwargs, id, tags, None, detached)
 
     tool.function = spawn_in_case
