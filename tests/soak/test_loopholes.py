@@ -183,7 +183,9 @@ def test_a_run_whose_senders_never_get_through_ends_as_stuck(tmp_path, monkeypat
     monkeypatch.setattr(running, "Crew", Mock())
     monkeypatch.setattr(running, "Skipper", Mock())
     monkeypatch.setattr(running, "Survey", lambda *_: Mock(ended={}))
-    site = Mock(folder=tmp_path, evidence=Evidence(tmp_path), board=Mock(last_ms=0, now_ms=lambda: 0))
+    site = Mock(
+        folder=tmp_path, evidence=Evidence(tmp_path), board=Mock(last_ms=0, real_seconds=0, now_ms=lambda: 0)
+    )
     site.client.start.side_effect = StoreUnavailable("It is down for good.")
     plan = planned(lambda case: case.start(soaked_briefly))
     monkeypatch.setattr("hibernate.testing.soak.senders.Handle", Mock())
