@@ -9,10 +9,13 @@ import operator
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from hibernate.errors import CodeChanged, NotResumable
+from hibernate.frames.imported import remember, text_as_imported
+
+_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 class Place(NamedTuple):
@@ -30,12 +33,17 @@ class Definition:
     place: Place
 
 
+_helpers: dict[tuple[str, CodeType, str], Definition | None] = {}
+
+
 def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     """The `async def` that `code` was compiled from."""
     # A nested function may be decorated long after import, when the file on disk is already a newer one.
-    if "<locals>" not in code.co_qualname:
+    if not (is_nested := "<locals>" in code.co_qualname):
         linecache.checkcache(code.co_filename)
-    if definition := definition_of(code, namespace):
+    text = "".join(linecache.getlines(code.co_filename, namespace))
+    if definition := _definition_in(text, code):
+        remember(code.co_filename, text, namespace, replaces=not is_nested)
         return definition
     raise NotResumable(
         f"The source of `{code.co_qualname}` is not available at {code.co_filename}:{code.co_firstlineno}. "
@@ -43,9 +51,21 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     )
 
 
-def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition | None:
-    """From the file as this process first read it."""
-    text = "".join(linecache.getlines(code.co_filename, namespace))
+def helper_definition(function: FunctionType, package: str) -> ast.AsyncFunctionDef | None:
+    """Of a plain `async def` that an agent in this package calls, unless it is a library's."""
+    code, namespace = function.__code__, function.__globals__
+    if not code.co_flags & _ASYNC:
+        return None
+    if (key := (code.co_filename, code, package)) not in _helpers:
+        text = text_as_imported(code.co_filename, namespace, package)
+        try:
+            _helpers[key] = _definition_in(text, code)
+        except (SyntaxError, ValueError):  # A deploy was writing the file.
+            _helpers[key] = None
+    return definition.node if (definition := _helpers[key]) else None
+
+
+def _definition_in(text: str, code: CodeType) -> Definition | None:
     namesakes = _definitions(text).get(code.co_qualname, [])
     for ordinal, (node, class_name) in enumerate(namesakes):
         first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
@@ -66,8 +86,7 @@ def find_code(module: ModuleType, qualname: str, place: Place) -> CodeType:
     found = [
         code
         for code in nested_code(_compiled(text, filename))
-        if code.co_qualname == qualname
-        and code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
+        if code.co_qualname == qualname and code.co_flags & _ASYNC
     ]
     if not found:
         raise CodeChanged(f"`{qualname}` is no longer in {filename}. Put it back.")
