@@ -18,9 +18,13 @@ class Changed:
     context: dict[Any, Any]
 
 
+def is_resource(value: object) -> bool:
+    return any(value is resource for resource in _shared().values())
+
+
 def fields_of(value: object) -> Mapping[Any, Any]:
     """A resource has none: it belongs to the process."""
-    if any(value is resource for resource in _shared().values()):
+    if is_resource(value):
         return {}
     if isinstance(value, dict):
         return value

@@ -1,83 +1,127 @@
 """Tell whether a run that begins on waking is the one in the journal, though its times and ids are new."""
 
-import dataclasses
-import hashlib
-import re
+import inspect
+import sys
+import traceback
 import uuid
-from collections.abc import Iterable
-from datetime import date, timedelta
-from decimal import Decimal
-from enum import Enum
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from hashlib import blake2b
+from typing import NamedTuple
 
-from pydantic import BaseModel
-
-from hibernate.contrib._contexts import fields_of
+from hibernate.contrib import _texts
+from hibernate.contrib._texts import texts
+from hibernate.runtime.branches import Branches, frames_of, framework_modules
 from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.snapshot.sentinels import find_home
 
-_DEPTH = 5  # A list, a message, its parts, their content, and its items.
-_DATE = r"(?<!\d)\d{4}-\d\d-\d\d(?!\d)"
-_TIME_OF_DAY = r"\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?"
-_UNIX_TIME = r"\b(?:1[7-9]|2[01])\d{8}(?:\d{3}|\.\d{1,9})?\b"
-_RANDOM_ID = r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?!\d+\b)[0-9a-f]{16,64}\b"
-
-_TIMES = re.compile(f"{_DATE}|{_TIME_OF_DAY}|{_UNIX_TIME}")
-_TIMES_AND_IDS = re.compile(f"{_RANDOM_ID}|{_TIMES.pattern}")
-_CLOCK_READINGS = re.compile(r"\d\d:\d\d:\d\d(?:\.\d+)?|\b\d{10}\.\d+")
-_SUBJECTS = re.compile(f"{_RANDOM_ID}|{_DATE}|{_UNIX_TIME}")
+_DIGEST_BYTES = 8
+_LONGEST_NAME = 200
 
 
+class Trace(NamedTuple):
+    """What the journal keeps of some text. The record does not show bytes, so no one can test a guess."""
+
+    whole: bytes
+    subjects: bytes  # A digest of each id and date that the run may be about.
+    words: bytes
+
+    @classmethod
+    def of(cls, known: Sequence[str], loose: Sequence[str], now_ms: int | None = None) -> "Trace":
+        """Only times and ids can differ in `known`. Those close to `now_ms` are taken to be the clock's."""
+        both = [*known, *loose]
+        subjects = {one for one in _texts.ids_and_dates(both) if not (now_ms and _is_near(one, now_ms))}
+        whole = bytes.fromhex(fingerprint(_texts.without_seconds(both), {}))
+        return cls(whole, b"".join(_digests(subjects)), b"".join(_digests(_texts.words(loose))))
+
+    def beyond(self, other: "Trace") -> set[bytes]:
+        """The subjects and words that it has more often."""
+        return set(self.counts() - other.counts())
+
+    def counts(self) -> Counter[bytes]:
+        return Counter(_split(self.subjects + self.words))
+
+
+@dataclass
 class Inputs:
-    """Digests are bytes, which the record does not show, so no one can test a guess against them."""
+    given: object  # The prompt, the history, and whatever else names the run.
+    context: object
+    agent: object
+    instructions: Sequence[object]  # The agent's own: texts and functions.
+    functions: Sequence[object]  # Of its tools.
+    for_this_run: Sequence[object] = ()  # More instructions.
+    hints: object = None  # What may say what the run is about, or may be random.
+    known: list[str] = field(init=False)
+    loose: list[str] = field(init=False)
+    key: object = field(init=False)
 
-    def __init__(self, prompt: object, history: object, context: object) -> None:
-        # A list or a dict in the context may be shared, and change meanwhile: only a dict's ids count.
-        asked, held = _texts(prompt), _texts(context, opened=())
-        self._texts = [*asked, *held, *_texts(history)]
+    def __post_init__(self) -> None:
+        # A module's agent is the same for every run, and a deploy may change it.
+        is_shared = find_home(self.agent) is not None
+        told = [*self.for_this_run, *(() if is_shared else self.instructions)]
+        closed = _texts.closed_over([*told, *(() if is_shared else self.functions)])
+        names = [one for one in closed if isinstance(one, str | uuid.UUID)]  # The rest may be counters.
+        asked = texts([self.given, [one for one in told if not callable(one)], names])
+        held = texts(self.context)
         # A tool reads the context unseen, so an id in it may be what an effect is about.
-        self.key = steady(prompt), [_TIMES.sub("#", text) for text in held]
-        whole = [_CLOCK_READINGS.sub("#", text) for text in (*self._texts, *_texts(context))]
-        self.exact = bytes.fromhex(fingerprint(whole, {}))
-
-    def subjects(self, today: date | None = None) -> set[bytes]:
-        """The ids and dates that the run may be about. `today`, in any zone, is taken to be only the time."""
-        days = [str(today + timedelta(days)) for days in (-1, 0, 1)] if today else []
-        return _subjects(self._texts) - _subjects(days)
+        self.key = _texts.steady(asked), _texts.without_times(held)
+        self.known, self.loose = [*asked, *held], texts([closed, self.hints])
 
 
 def subjects_in(arguments: object) -> set[bytes]:
-    return _subjects(_texts(arguments))
+    return set(_digests(_texts.ids_and_dates(texts(arguments))))
 
 
-def steady(value: object, depth: int = _DEPTH) -> list[str]:
-    return [_TIMES_AND_IDS.sub("#", text) for text in _texts(value, depth)]
+def lost_subjects(before: Trace, now: Trace) -> set[bytes]:
+    return set(_split(before.subjects)).difference(_split(now.subjects))
 
 
-def _subjects(texts: Iterable[str]) -> set[bytes]:
-    found = (one.replace("-", "") for text in texts for one in _SUBJECTS.findall(text))
-    return {hashlib.blake2b(one.encode(), digest_size=8).digest() for one in found}
+def is_about_another(before: Trace, now: Trace, branches: Branches) -> bool:
+    """Whether one value in the agent's variables has given way to another, as in a loop in another order."""
+    lost, gained = before.beyond(now), now.beyond(before)
+    if not (lost and gained):
+        return False
+    short = {text for text in texts(_variables(branches)) if len(text) <= _LONGEST_NAME}
+    values = [set(_digests(_texts.ids_and_dates([text]) or _texts.words([text]))) for text in short]
+    return all(
+        any(value & changed and value <= present for value in values)
+        for changed, present in ((lost, set(before.counts())), (gained, set(now.counts())))
+    )
 
 
-def _texts(value: object, depth: int = _DEPTH, opened: tuple[type, ...] = (list, dict)) -> list[str]:
-    """Its text and numbers, and those of its public fields and items. Within it, a client is not opened."""
-    if _is_plain(value):
-        return [str(value)]
-    if not depth:
-        return []
-    fields = sorted(fields_of(value).items(), key=lambda pair: str(pair[0]))
-    public = (field for name, field in fields if not str(name).startswith("_"))
-    items = value if isinstance(value, list | tuple) else public
-    items = [_ids_in(item) if isinstance(item, dict) and dict not in opened else item for item in items]
-    data = (item for item in items if _is_plain(item) or _is_record(item) or isinstance(item, opened))
-    return [text for item in data for text in _texts(item, depth - 1, opened)]
+def _variables(branches: Branches) -> list[object]:
+    """Of the user's coroutines, with what their loops have yet to come to."""
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    frames += [frame for task in branches.others() for frame in frames_of(task)]
+    libraries = ("hibernate.", "asyncio.", *framework_modules)
+    return [
+        value.__reduce__()[1] if _is_builtin_iterator(value) else value
+        for frame in frames
+        if frame.f_code.co_flags & inspect.CO_COROUTINE
+        and not str(frame.f_globals.get("__name__")).startswith(libraries)
+        for value in frame.f_locals.values()
+    ]
 
 
-def _ids_in(row: dict[object, object]) -> tuple[object, ...]:
-    return tuple(row[name] for name in sorted(row, key=str) if str(name).rpartition("_")[2] == "id")
+def _is_builtin_iterator(value: object) -> bool:
+    return isinstance(value, tuple(type(iter(kind())) for kind in (set, list, tuple, dict)))
 
 
-def _is_plain(value: object) -> bool:
-    return isinstance(value, str | int | float | Decimal | uuid.UUID | Enum) or type(value) is date
+def _is_near(subject: str, now_ms: int) -> bool:
+    """Today, in any zone."""
+    now = datetime.fromtimestamp(now_ms / 1000, UTC)
+    if subject[:10].isdigit() and len(subject.partition(".")[0]) in (10, 13):
+        return abs(int(subject[:10]) - now.timestamp()) < 3600
+    return any(
+        subject in (f"{day:%Y%m%d}", f"{day:%Y%d%m}") for day in (now + timedelta(n) for n in (-1, 0, 1))
+    )
 
 
-def _is_record(value: object) -> bool:
-    return isinstance(value, BaseModel | tuple) or dataclasses.is_dataclass(type(value))
+def _digests(found: Iterable[str]) -> list[bytes]:
+    return [blake2b(one.encode(errors="replace"), digest_size=_DIGEST_BYTES).digest() for one in found]
+
+
+def _split(digests: bytes) -> list[bytes]:
+    return [digests[at : at + _DIGEST_BYTES] for at in range(0, len(digests), _DIGEST_BYTES)]

@@ -10,11 +10,11 @@ import weakref
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, cast, get_args
 
 from hibernate.contrib._contexts import Changed, Watch
-from hibernate.contrib._inputs import Inputs, subjects_in
+from hibernate.contrib._inputs import Inputs, Trace, is_about_another, lost_subjects, subjects_in
+from hibernate.contrib._texts import steady, texts
 from hibernate.errors import BadArgument, UnreadableState
 from hibernate.frames import Resumable
 from hibernate.redact.plain import Marker
@@ -23,6 +23,7 @@ from hibernate.runtime.branches import current_branches
 from hibernate.runtime.presence import current_copy
 from hibernate.runtime.privacy import UNOPENED
 from hibernate.runtime.tools import Tool, ToolRequest, adapt_calls, tool
+from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.manifest import Effect
 from hibernate.snapshot.pickling import definition_types
 
@@ -39,14 +40,30 @@ class _Drifted(UnreadableState):
 
 
 @dataclass
-class _TakenOver:
-    """The recorded runs that a wake gave to runs with other times or ids."""
+class _Run:
+    agent: str
+    key: str  # Runs that look alike have the same.
+    context_id: int
+    instructions: list[str] | None = None  # As the model was last sent them, without times and ids.
+    lost_subjects: set[bytes] = field(default_factory=set)
 
-    inputs: set[bytes] = field(default_factory=set)
-    lost_subjects: dict[object, set[bytes]] = field(default_factory=dict)  # By run.
+
+@dataclass
+class _Wake:
+    runs: dict[object, _Run] = field(default_factory=dict)  # By id.
+    # The inputs of the recorded runs that it gave to runs with other times, ids or instructions.
+    taken_over: set[tuple[str, bytes]] = field(default_factory=set)
 
 
-_taken_over: weakref.WeakKeyDictionary[object, _TakenOver] = weakref.WeakKeyDictionary()  # For each wake.
+@dataclass
+class Instructed:
+    """A model's answer, with a trace of its instructions."""
+
+    answer: Any
+    trace: Trace
+
+
+_wakes: weakref.WeakKeyDictionary[object, _Wake] = weakref.WeakKeyDictionary()
 
 
 @dataclass
@@ -165,31 +182,72 @@ def calling(called: object, context_type: type, context: object) -> contextlib.A
     return adapting(as_step)
 
 
-async def begin_run(agent: str, prompt: object, history: object, context: object) -> str:
+async def begin_run(agent: str, inputs: Inputs) -> str:
     """A run's id, which a replay gets again."""
-    inputs, copy = Inputs(prompt, history, context), current_copy.get()
 
-    async def draw() -> tuple[str, bytes, set[bytes]]:
-        today = datetime.fromtimestamp(copy.host.clock.now_ms() / 1000, UTC).date()
-        return f"{RUN_PREFIX}{uuid.uuid4()}", inputs.exact, inputs.subjects(today)
+    async def draw() -> tuple[str, Trace]:
+        return f"{RUN_PREFIX}{uuid.uuid4()}", Trace.of(inputs.known, inputs.loose, _now_ms())
 
-    run, exact, subjects = await step(f"{agent}.run", draw, key=inputs.key)
-    taken_over = _taken_over.setdefault(copy, _TakenOver())
-    if inputs.exact in taken_over.inputs:
+    run_id, recorded = await step(f"{agent}.run", draw, key=inputs.key)
+    run = _wake().runs[run_id] = _Run(agent, fingerprint((agent, inputs.key), {}), id(inputs.context))
+    await _recognise(run, recorded, Trace.of(inputs.known, inputs.loose))
+    return run_id
+
+
+def unless_inherited(context: object) -> object:
+    """A run within a run is known by its place. Other calls may be changing the context that they share."""
+    return None if any(run.context_id == id(context) for run in _open_runs()) else context
+
+
+async def ask_model(name: str, work: Work[T], instructions: object, key: object = None) -> T:
+    """Only now is it known what the functions among the instructions say."""
+    if not (runs := _open_runs()):
+        return await step(name, work, key=key)
+    run, told = runs[-1], texts(instructions)
+    before, run.instructions = run.instructions, steady(told)
+    is_news = before != run.instructions
+
+    async def traced() -> Any:
+        return Instructed(await work(), Trace.of((), told, _now_ms())) if is_news else await work()
+
+    answer: Any = await step(name, traced, key=key)
+    if isinstance(answer, Instructed):
+        await _recognise(run, answer.trace, Trace.of((), told))
+        answer = answer.answer
+    return cast(T, answer)
+
+
+async def _recognise(run: _Run, recorded: Trace, now: Trace) -> None:
+    taken_over, branches = _wake().taken_over, current_branches()
+    differs = recorded.whole != now.whole
+    if (run.key, now.whole) in taken_over or (
+        differs and branches and is_about_another(recorded, now, branches)
+    ):
         await _stop(
-            f"Runs of `{agent}` that look alike began in another order on waking. "
-            "Start them in a fixed order: loop over a list, not a set."
+            f"Runs of `{run.agent}` that look alike began in another order on waking. Start them in a fixed "
+            "order (loop over a list, not a set), and put what each is about in its deps or context."
         )
-    if exact != inputs.exact:
-        taken_over.inputs.add(exact)
-        taken_over.lost_subjects[run] = subjects - inputs.subjects()
-    return run
+    if differs:
+        taken_over.add((run.key, recorded.whole))
+        run.lost_subjects |= lost_subjects(recorded, now)
+
+
+def _wake() -> _Wake:
+    return _wakes.setdefault(current_copy.get(), _Wake())
+
+
+def _open_runs() -> list[_Run]:
+    """Outermost first."""
+    return [run for part in _place.get() if (run := _wake().runs.get(part))]
+
+
+def _now_ms() -> int:
+    return current_copy.get().host.clock.now_ms()
 
 
 async def check_subjects(name: str, arguments: object) -> None:
     """An id that the model hands to a tool is what the run is about, so it may not differ on waking."""
-    lost = _taken_over.get(current_copy.get(), _TakenOver()).lost_subjects
-    if any(lost[run] & subjects_in(arguments) for run in _place.get() if lost.get(run)):
+    if any(run.lost_subjects & subjects_in(arguments) for run in _open_runs() if run.lost_subjects):
         await _stop(
             f"The model had called `{name}` with an id or a date from its prompt, and on waking the prompt "
             "has another. Get such values from a tool, or put `await checkpoint()` after making them."

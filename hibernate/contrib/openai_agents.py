@@ -29,6 +29,7 @@ from agents.run_context import _FunctionToolApprovalKey
 from agents.run_internal import model_retry, run_loop, tool_execution, turn_preparation
 
 from hibernate.contrib import _steps as steps
+from hibernate.contrib._inputs import Inputs
 from hibernate.errors import BadArgument, Denied, NotInAgent, UnsaveableState
 from hibernate.runtime.branches import current_branches, framework_modules
 from hibernate.runtime.tools import NOT_DONE, Tool
@@ -39,6 +40,7 @@ __all__ = ["install"]
 
 _get_response, _stream_response = model_retry.get_response_with_retry, model_retry.stream_response_with_retry
 _get_tools, _start_streaming = turn_preparation.get_all_tools, run_loop.start_streaming
+_filter_input = turn_preparation.maybe_filter_model_input
 _invoke = agents.tool._invoke_function_tool_with_metadata
 _describe_failure = agents.tool.maybe_invoke_function_tool_failure_error_function
 
@@ -48,6 +50,7 @@ _FOR_RESUMING = ("_last_processed_response", "_current_step_for_state", "_functi
 
 _effects: dict[str, Effect] = {}
 _agent_name: ContextVar[str] = ContextVar("hibernate_openai_agent")
+_instructions: ContextVar[str | None] = ContextVar("hibernate_openai_instructions", default=None)
 
 
 def install(*, effects: Mapping[str, Effect] | None = None) -> None:
@@ -59,7 +62,7 @@ def install(*, effects: Mapping[str, Effect] | None = None) -> None:
     set_default_agent_runner(_Runner())
     vars(agents.run).update(start_streaming=_streamed_run)
     vars(run_loop).update(get_response_with_retry=_model_call, stream_response_with_retry=_model_stream)
-    vars(run_loop).update(get_all_tools=_checked_tools)
+    vars(run_loop).update(get_all_tools=_checked_tools, maybe_filter_model_input=_model_input)
     vars(tool_execution).update(_invoke_function_tool_with_metadata=_tool_call)
     for module in (agents.tool, tool_execution):
         vars(module).update(maybe_invoke_function_tool_failure_error_function=_failure_for_model)
@@ -70,7 +73,7 @@ class _Runner(AgentRunner):
         if not steps.in_agent():
             return await super().run(starting_agent, input, **options)
         options = _adapted(options)
-        async with _in_run(starting_agent, input, options.get("context")):
+        async with _in_run(starting_agent, input, options.get("context"), options):
             result = await super().run(starting_agent, input, **options)
             while result.interruptions:
                 result = await super().run(starting_agent, await _decided(result, options), **options)
@@ -105,13 +108,18 @@ def _adapted(options: dict[str, Any]) -> dict[str, Any]:
 
 
 @contextlib.asynccontextmanager
-async def _in_run(agent: Any, input: Any, context: Any) -> AsyncIterator[None]:
+async def _in_run(agent: Any, input: Any, context: Any, options: Mapping[str, Any]) -> AsyncIterator[None]:
     context = context.context if isinstance(context, agents.RunContextWrapper) else context
-    prompt = input[-1:] if isinstance(input, list) else input if isinstance(input, str) else None
-    history = input[:-1] if isinstance(input, list) else None
+    given = [input._original_input if isinstance(input, agents.RunState) else input]
+    given += [options.get("conversation_id"), options.get("previous_response_id")]
+    given += [getattr(options.get("session"), "session_id", None)]
+    functions = [getattr(tool, "__wrapped__", None) for tool in agent.tools]
+    inputs = Inputs(
+        given, steps.unless_inherited(context), agent, [agent.instructions, agent.prompt], functions
+    )
     token = _agent_name.set(agent.name)
     try:
-        with steps.at(await steps.begin_run(agent.name, prompt, history, context)):
+        with steps.at(await steps.begin_run(agent.name, inputs)):
             yield
     finally:
         _agent_name.reset(token)
@@ -120,7 +128,7 @@ async def _in_run(agent: Any, input: Any, context: Any) -> AsyncIterator[None]:
 async def _streamed_run(**run: Any) -> Any:
     if not steps.in_agent():
         return await _start_streaming(**run)
-    async with _in_run(run["starting_agent"], run["starting_input"], run["context_wrapper"]):
+    async with _in_run(run["starting_agent"], run["starting_input"], run["context_wrapper"], run):
         return await _start_streaming(**run)
 
 
@@ -143,9 +151,19 @@ async def _decided(result: Any, options: dict[str, Any]) -> agents.RunState[Any]
     return state
 
 
+async def _model_input(**options: Any) -> Any:
+    sent = await _filter_input(**options)
+    _instructions.set(sent.instructions)
+    return sent
+
+
+async def _ask_model(send: steps.Work[Any]) -> Any:
+    return await steps.ask_model(f"{_agent_name.get()}.model", send, _instructions.get())
+
+
 async def _model_call(**request: Any) -> Any:
     send = functools.partial(_get_response, **request)
-    return await (steps.step(f"{_agent_name.get()}.model", send) if steps.in_agent() else send())
+    return await (_ask_model(send) if steps.in_agent() else send())
 
 
 def _model_stream(**request: Any) -> AsyncIterator[Any]:
@@ -164,7 +182,7 @@ async def _journalled_stream(**request: Any) -> AsyncIterator[Any]:
                 live.put_nowait(event)
         return events
 
-    call = asyncio.create_task(steps.step(f"{_agent_name.get()}.model", collect))
+    call = asyncio.create_task(_ask_model(collect))
     call.add_done_callback(live.put_nowait)
     try:
         while (event := await live.get()) is not call:

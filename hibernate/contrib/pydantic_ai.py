@@ -6,20 +6,24 @@ from hibernate.contrib._extras import require
 require("pydantic-ai")
 
 import dataclasses
+import sys
+import traceback
 import uuid
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
 from pydantic_ai import RunContext, ToolDenied
 from pydantic_ai import durable_exec as durable
 from pydantic_ai.agent import AbstractAgent, EventStreamHandler
+from pydantic_ai.messages import ModelMessage
 from pydantic_ai.models import Model
 from pydantic_ai.tools import AgentDepsT
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, WrapperToolset
 
 from hibernate.contrib import _steps as steps
-from hibernate.contrib._inputs import steady
+from hibernate.contrib._inputs import Inputs
+from hibernate.contrib._texts import steady, texts
 from hibernate.errors import BadArgument, Cancelled, Denied, SignalTimeout
 from hibernate.runtime.boundaries import receive, sleep
 from hibernate.runtime.branches import Dropped, framework_modules
@@ -30,6 +34,8 @@ __all__ = ["HibernateDurability"]
 
 framework_modules += ["pydantic_ai.", "pydantic_graph."]
 steps.treat_as_definitions(AbstractAgent, Model, AbstractToolset)
+
+_SAYING = ("content", "tool_name", "args")  # A part's other fields are its ids and times.
 
 
 class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
@@ -79,8 +85,19 @@ class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
     async def _get_default_run_id_for_inputs(self, get_inputs: Callable[[], Any]) -> str | None:
         if not steps.in_agent():
             return None
-        inputs = get_inputs()
-        return await steps.begin_run(self.name, inputs["prompt"], inputs["messages"], inputs["deps"])
+        inputs, more = get_inputs(), _arguments_of_run()
+        given = inputs["prompt"], _said(inputs["messages"]), inputs["conversation_id"], more.get("user_id")
+        return await self._begin_run(given, inputs["deps"], more.get("instructions"), inputs["metadata"])
+
+    async def _begin_run(self, given: object, deps: object, instructions: object, hints: object) -> str:
+        agent: Any = self.agent
+        own = [one.instruction for one in agent._instructions]
+        own += [*agent._system_prompts, *(one.function for one in agent._system_prompt_functions)]
+        added = _listed(instructions) + _listed(getattr(agent._override_instructions.get(), "value", None))
+        toolsets = (getattr(one.wrapped, "tools", {}) for one in self._toolsets_by_id.values())
+        functions = [tool.function for tools in toolsets for tool in tools.values()]
+        inputs = Inputs(given, steps.unless_inherited(deps), agent, own, functions, added, hints)
+        return await steps.begin_run(self.name, inputs)
 
     def get_default_conversation_id(self, run_id: str) -> str | None:
         return durable.conversation_id_from_run_id(run_id) if steps.in_agent() else None
@@ -89,7 +106,8 @@ class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
         if not steps.in_agent():
             return await super().wrap_run(ctx, handler=handler)
         # The caller's own `run_id=` may be random.
-        run = _our_run_id(ctx) or await steps.begin_run(self.name, ctx.prompt, ctx.messages, ctx.deps)
+        given = ctx.prompt, _said(ctx.messages), ctx.user_id
+        run = _our_run_id(ctx) or await self._begin_run(given, ctx.deps, None, ctx.run_id)
         with steps.at(run):
             return await super().wrap_run(ctx, handler=handler)
 
@@ -179,9 +197,16 @@ class _Backend(durable.JournalCallableOperationBackend[Any]):
                     params.name, body, key=key, effect=effect, shown=params.tool_args, context=ctx.deps
                 )
             case durable.CapabilityOperationId(capability_id=capability, operation=operation):
-                given = steady(getattr(params, "arguments", getattr(params, "call", ())), depth=1)
+                given = steady(texts(getattr(params, "arguments", getattr(params, "call", ())), depth=1))
                 effect = self._effects.get(name := f"{capability}.{operation}", "once")
                 return await steps.step(name, body, key=(key, given), effect=effect, context=ctx.deps)
+            case durable.ModelRequestId():
+                parts = [part for message in params.messages for part in message.parts]
+                told = [part for part in parts if part.part_kind == "system-prompt"]
+                told += params.model_request_parameters.instruction_parts or ()
+                return await steps.ask_model(
+                    name.replace("__", "."), body, [one.content for one in told], key
+                )
         return await steps.step(name.replace("__", "."), body, key=key)
 
 
@@ -207,8 +232,28 @@ class _SignalWaiter(durable.ExternalEventWaiter):
             raise durable.ExternalEventError(str(error)) from error
 
 
-def _our_run_id(ctx: RunContext[Any]) -> str | None:
-    return ctx.run_id if ctx.run_id and ctx.run_id.startswith(steps.RUN_PREFIX) else None
+def _our_run_id(of: RunContext[Any] | ModelMessage) -> str | None:
+    return of.run_id if of.run_id and of.run_id.startswith(steps.RUN_PREFIX) else None
+
+
+def _said(messages: Sequence[ModelMessage]) -> list[object]:
+    """A message from a journalled run is known by that run, since a replay writes its system prompt anew."""
+    said: list[object] = []
+    for message in messages:
+        run = _our_run_id(message)
+        parts = [part for part in message.parts if not (run and part.part_kind == "system-prompt")]
+        said += [run and run.encode(), *([getattr(one, name, None) for name in _SAYING] for one in parts)]
+    return said
+
+
+def _arguments_of_run() -> Mapping[str, Any]:
+    """Pydantic AI passes `instructions=` to no hook, but has it at hand when it asks for a run's id."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next((frame.f_locals for frame in frames if frame.f_code.co_name == "_prepare_run"), {})
+
+
+def _listed(instructions: object) -> list[object]:
+    return list(instructions) if isinstance(instructions, list | tuple) else [instructions]
 
 
 def _without_retry_on_timeout(body: Callable[[], Awaitable[object]]) -> Callable[[], Awaitable[object]]:

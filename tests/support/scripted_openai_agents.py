@@ -61,17 +61,28 @@ model, tool = Scripted, agents.function_tool
 
 def build(script, tools, log, *, effects=None, name="support", logs_as="model", **options):
     install(effects=effects)
+    instructions = options.pop("instructions", lambda: f"It is {datetime.now()}. Request {uuid.uuid4()}.")
     return Agent(
         name,
         model=Scripted(script, log, logs_as),
-        instructions=lambda context, agent: f"It is {datetime.now()}. Request {uuid.uuid4()}.",
+        instructions=_taking_two(instructions),
         tools=[tool(one) if callable(one) else one for one in tools],
         **options,
     )
 
 
-def run(agent, prompt, *, history=None, context=None):
-    return Runner.run(agent, [*(history or ()), {"role": "user", "content": prompt}], context=context)
+def run(agent, prompt, *, history=None, instructions=None, **options):
+    agent = agent.clone(instructions=_taking_two(instructions)) if instructions else agent
+    return Runner.run(agent, [*(history or ()), *said(prompt)], **options)
+
+
+def _taking_two(instructions):
+    """The SDK counts a function's parameters."""
+    return (lambda context, agent: instructions()) if callable(instructions) else instructions
+
+
+def said(text):
+    return [{"role": "user", "content": text}]
 
 
 def output(result):
@@ -84,3 +95,7 @@ def history(result):
 
 def context_of(given):
     return given.context
+
+
+def in_conversation(id):
+    return {"session": agents.SQLiteSession(id)}

@@ -7,7 +7,7 @@ import json
 import uuid
 from datetime import datetime
 
-from pydantic_ai import Agent, ModelResponse, RunContext, TextPart, Tool, ToolCallPart
+from pydantic_ai import Agent, ModelRequest, ModelResponse, RunContext, TextPart, Tool, ToolCallPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from hibernate.contrib.pydantic_ai import HibernateDurability
@@ -45,15 +45,19 @@ def build(script, tools, log, *, effects=None, durability=None, **options):
     return Agent(
         model(script, log),
         name="support",
-        instructions=lambda: f"It is {datetime.now()}. Request {uuid.uuid4()}.",
+        instructions=options.pop("instructions", lambda: f"It is {datetime.now()}. Request {uuid.uuid4()}."),
         tools=tools,
         capabilities=[*options.pop("capabilities", ()), durability or HibernateDurability(effects=effects)],
         **options,
     )
 
 
-def run(agent, prompt, *, history=None, context=None):
-    return agent.run(prompt, message_history=history, deps=context)
+def run(agent, prompt, *, history=None, context=None, **options):
+    return agent.run(prompt, message_history=history, deps=context, **options)
+
+
+def said(text):
+    return [ModelRequest.user_text_prompt(text), ModelResponse([TextPart("I see.")])]
 
 
 def output(result):
@@ -66,3 +70,7 @@ def history(result):
 
 def context_of(given):
     return given.deps
+
+
+def in_conversation(id):
+    return {"conversation_id": id}

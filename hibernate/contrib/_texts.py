@@ -1,0 +1,130 @@
+"""The text in a run's inputs, and the parts of it that are new each time: readings of the clock, and ids."""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import re
+import sys
+import uuid
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Set
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from hashlib import blake2b
+from pathlib import PurePath
+from types import FunctionType, MethodType, SimpleNamespace
+from typing import Any
+
+from pydantic import AnyUrl, BaseModel
+
+from hibernate.contrib._contexts import fields_of, is_resource
+from hibernate.frames import Resumable
+from hibernate.runtime.tools import Tool
+from hibernate.snapshot.modules import is_users_file
+from hibernate.snapshot.pickling import definition_types
+
+_DEPTH = 20
+_MOST_VISITS = 8  # To one object. More than one, since the journal may give copies for aliases.
+_PLAIN = (str, int, float, Decimal, uuid.UUID, Enum, date, PurePath, AnyUrl)
+_FUNCTIONS = (FunctionType, MethodType, functools.partial, Tool, Resumable)
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+
+_DATE = r"(?<!\d)\d{4}-\d\d-\d\d(?!\d)"
+_TIME_OF_DAY = r"\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?: ?[AaPp][Mm]\b|[+-]\d{4}\b)?"
+_UNIX_TIME = r"\b(?:1[7-9]|2[01])\d{8}(?:\d{3}|\.\d{1,9})?\b"
+_RANDOM_ID = r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?!\d+\b)[0-9a-f]{16,64}\b"
+_WEEKDAY = r"\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6},? )?"
+_MONTH, _DAY = f"(?P<month>{'|'.join(_MONTHS)})[a-z]{{0,6}}", r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_OTHER_DATES = [
+    re.compile(rf"{_WEEKDAY}{form}(?P<year>\d{{4}})\b")
+    for form in (
+        rf"{_MONTH} +{_DAY},? (?:{_TIME_OF_DAY} )?",
+        rf"{_DAY} {_MONTH},? ",
+        r"(?P<month>\d\d?)[/.](?P<day>\d\d?)[/.]",
+    )
+]
+
+_TIMES = re.compile(f"{_DATE}|{_TIME_OF_DAY}|{_UNIX_TIME}")
+_TIMES_AND_IDS = re.compile(f"{_RANDOM_ID}|{_TIMES.pattern}")
+_CLOCK_READINGS = re.compile(r"\d\d:\d\d:\d\d(?:\.\d+)?|\b\d{10}\.\d+")
+_SUBJECTS = re.compile(f"{_RANDOM_ID}|{_DATE}|{_UNIX_TIME}")
+_YEAR = re.compile(r"\d{4}\b")
+
+
+def texts(value: object, depth: int = _DEPTH) -> list[str]:
+    """Its text and numbers, and those of its items and public fields. A client in it is not opened."""
+    return list(_walk(value, depth, {}, is_opened=True))
+
+
+def steady(found: Iterable[str]) -> list[str]:
+    return [_TIMES_AND_IDS.sub("#", text) for text in found]
+
+
+def without_times(found: Iterable[str]) -> list[str]:
+    return [_TIMES.sub("#", text) for text in found]
+
+
+def without_seconds(found: Iterable[str]) -> list[str]:
+    return [_CLOCK_READINGS.sub("#", text) for text in found]
+
+
+def ids_and_dates(found: Iterable[str]) -> list[str]:
+    return [one.replace("-", "") for text in found for one in _SUBJECTS.findall(text)]
+
+
+def words(found: Iterable[str]) -> list[str]:
+    return [word for text in steady(found) for word in re.findall(r"\w+", text)]
+
+
+def closed_over(functions: Iterable[object], depth: int = 3) -> list[object]:
+    """What functions that were made in another function know from there."""
+    values: list[object] = []
+    for function in (inspect.unwrap(one) for one in functions if isinstance(one, _FUNCTIONS)):
+        values += [*getattr(function, "args", ()), *getattr(function, "keywords", {}).values()]  # A partial.
+        values += [getattr(function, "__self__", None), *(getattr(function, "__defaults__", None) or ())]
+        for cell in getattr(function, "__closure__", None) or ():
+            with contextlib.suppress(ValueError):  # Not set yet.
+                values.append(cell.cell_contents)
+    return values + closed_over(values, depth - 1) if depth else values
+
+
+def _walk(value: Any, depth: int, visits: dict[int, list[object]], is_opened: bool = False) -> Iterator[str]:
+    if isinstance(value, _PLAIN):
+        yield _with_iso_dates(str(value))
+    elif isinstance(value, bytes | bytearray):
+        yield f"_{blake2b(value, digest_size=16).hexdigest()}"  # With no "_" it would pass for a random id.
+    elif depth and len(visits.setdefault(id(value), [])) < _MOST_VISITS and not is_resource(value):
+        visits[id(value)].append(value)  # Which also keeps its id from going to another object.
+        found = (text for item in _items(value, is_opened) for text in _walk(item, depth - 1, visits))
+        yield from sorted(found) if isinstance(value, Set) else found
+
+
+def _items(value: Any, is_opened: bool) -> Iterable[object]:
+    if isinstance(value, list | tuple | deque | Set):
+        return list(value)
+    if isinstance(value, dict) or (isinstance(value, Mapping) and is_opened):
+        return [part for pair in sorted(value.items(), key=lambda pair: str(pair[0])) for part in pair]
+    if isinstance(value, tuple(definition_types)) or not (is_opened or _is_data(value)):
+        return ()
+    return [field for name, field in sorted(fields_of(value).items()) if not name.startswith("_")]
+
+
+def _is_data(value: object) -> bool:
+    """Any other object of a library is taken for a client, whose fields change as it is used."""
+    if isinstance(value, BaseModel | SimpleNamespace) or dataclasses.is_dataclass(type(value)):
+        return True
+    return is_users_file(getattr(sys.modules.get(type(value).__module__), "__file__", None))
+
+
+def _with_iso_dates(text: str) -> str:
+    def iso(match: re.Match[str]) -> str:
+        month, day = match["month"], int(match["day"])
+        month = int(month) if month.isdigit() else _MONTHS.index(month) + 1
+        month, day = (day, month) if month > 12 else (month, day)
+        return f"{match['year']}-{month:02}-{day:02}"
+
+    for form in _OTHER_DATES if _YEAR.search(text) else ():
+        text = form.sub(iso, text)
+    return text
