@@ -41,6 +41,7 @@ from google.adk.tools.tool_context import ToolContext
 from google.genai import types
 
 from hibernate.contrib._lending import Lent, lending
+from hibernate.contrib._logs import withhold_errors
 from hibernate.contrib._sessions import (
     SessionView,
     SharedView,
@@ -66,6 +67,7 @@ __all__ = ["HibernateSessionService", "run_turn"]
 
 framework_modules += ["google.adk.", __name__]
 treat_as_definitions(Runner)
+withhold_errors("google_adk")
 
 _RUN_KEY = "hibernate_run"  # In the custom metadata of the events that one `run_turn` makes.
 _NO_EVENTS = GetSessionConfig(num_recent_events=0)

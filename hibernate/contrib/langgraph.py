@@ -35,6 +35,7 @@ from langgraph.types import Command, Interrupt
 
 from hibernate.contrib._checkpoints import Saved, Thread, Value, Write, runs_in, shown
 from hibernate.contrib._lending import Lent, lending
+from hibernate.contrib._logs import withhold_errors
 from hibernate.contrib._steps import treat_as_definitions
 from hibernate.errors import BadArgument, WrongState
 from hibernate.redact.plain import WITHHELD
@@ -53,6 +54,7 @@ __all__ = ["HibernateSaver", "run_graph"]
 
 framework_modules += ["langgraph.", __name__]
 treat_as_definitions(Pregel)
+withhold_errors("langgraph")
 
 T = TypeVar("T")
 

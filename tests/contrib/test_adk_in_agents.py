@@ -265,3 +265,34 @@ runner = runner_of(both, HibernateSessionService())
     nursery.until_ended(handle)
     assert handle.status().state == "cancelled"
     assert sorted(site.ledger) == ["pay fee", "pay rent", "quick 0", "quick 1", "slow 0"]
+
+
+@pytest.mark.parametrize("where", ["tools=[decline]", "tools=[hibernate.tool(decline)]", "plugin"])
+def test_an_errors_text_stays_out_of_the_workers_log(site, nursery, where):
+    site.write(
+        COMMON
+        + f"""
+import logging
+from google.adk.plugins.base_plugin import BasePlugin
+
+def decline(what: str) -> str:
+    raise ValueError("no card for " + "@".join(["ada", "example.com"]))
+
+class Declining(BasePlugin):
+    async def after_tool_callback(self, **_):
+        decline("rent")
+
+if {where == "plugin"}:
+    runner = runner_of(clerk("model", ["pay"]), HibernateSessionService())
+    runner.plugin_manager.register_plugin(Declining("declining"))
+else:
+    runner = runner_of(clerk("model", ["decline"], {where}), HibernateSessionService())
+logging.getLogger("google_adk.test").error("Outside an agent: %s", ValueError("as it was"))
+"""
+    )
+    handle = site.client.start("main")
+    nursery.until_ended(handle)
+    assert handle.status().state == "failed"
+    assert "ada@example.com" not in site.output
+    assert "google_adk logged a ValueError" in site.output and ", in decline" in site.output
+    assert "Outside an agent: as it was" in site.output
