@@ -9,7 +9,6 @@ import asyncio
 import contextlib
 import copy
 import functools
-import hashlib
 import itertools
 import json
 import secrets
@@ -40,6 +39,7 @@ from google.adk.sessions.state import State
 from google.adk.tools.tool_context import ToolContext
 from google.genai import types
 
+from hibernate.contrib._adk_nodes import RUN_KEY, current_part, part_name
 from hibernate.contrib._lending import Lent, lending
 from hibernate.contrib._logs import withhold_errors
 from hibernate.contrib._sessions import (
@@ -69,10 +69,8 @@ framework_modules += ["google.adk.", __name__]
 treat_as_definitions(Runner)
 withhold_errors("google_adk")
 
-_RUN_KEY = "hibernate_run"  # In the custom metadata of the events that one `run_turn` makes.
 _NO_EVENTS = GetSessionConfig(num_recent_events=0)
 
-_call: ContextVar[Part | None] = ContextVar("hibernate_adk_call", default=None)
 # The authors and branches that had given their answer, but had not been marked as ended, before a crash.
 _answered: ContextVar[set[tuple[str, str | None]]] = ContextVar("hibernate_adk_answered")
 # What a resumed run is given in place of some events, by their ids.
@@ -286,15 +284,15 @@ async def run_turn(
             "run_turn() needs a Runner with session_service=HibernateSessionService(), and an App with "
             "resumability_config=ResumabilityConfig(is_resumable=True)."
         )
-    if not runner.plugin_manager.get_plugin(_RUN_KEY):
-        runner.plugin_manager.plugins.insert(0, _Calls(_RUN_KEY))  # First, since a plugin may skip the rest.
+    if not runner.plugin_manager.get_plugin(RUN_KEY):
+        runner.plugin_manager.plugins.insert(0, _Calls(RUN_KEY))  # First, since a plugin may skip the rest.
     content = (
         types.Content(role="user", parts=[types.Part(text=message)]) if isinstance(message, str) else message
     )
     key, agent_id = await begin_run((user_id, session_id))
     place: dict[str, Any] = {"user_id": user_id, "session_id": session_id or agent_id}
     config = run_config or RunConfig()
-    config = config.model_copy(update={"custom_metadata": {**(config.custom_metadata or {}), _RUN_KEY: key}})
+    config = config.model_copy(update={"custom_metadata": {**(config.custom_metadata or {}), RUN_KEY: key}})
 
     async def saved_events() -> list[Event]:
         """From the message on."""
@@ -303,7 +301,7 @@ async def run_turn(
             with contextlib.suppress(AlreadyExistsError):
                 await service.create_session(app_name=runner.app_name, **place)
         events = session.events if session else []
-        return [event for event in events if (event.custom_metadata or {}).get(_RUN_KEY) == key]
+        return [event for event in events if (event.custom_metadata or {}).get(RUN_KEY) == key]
 
     async def go_on() -> list[Event]:
         saved = await saved_events()
@@ -317,7 +315,7 @@ async def run_turn(
         else:
             journal.insist_on(lambda part: part.startswith(f"{key}/"))  # In case the session is gone.
             run = runner.run_async(**place, new_message=content, state_delta=state_delta, run_config=config)
-        with in_parts(_call.get), lending(_lent):
+        with in_parts(current_part.get), lending(_lent):
             async with contextlib.aclosing(run):
                 async for _ in run:
                     pass
@@ -337,7 +335,7 @@ class _Calls(BasePlugin):
             id = tool_context.function_call_id
             for event in reversed(tool_context.session.events):
                 if any(call.id == id for call in event.get_function_calls()):
-                    _call.set(Part(_part_name(event, id), object()))
+                    current_part.set(Part(_part_name(event, id), object()))
                     break
 
     async def before_model_callback(
@@ -382,8 +380,7 @@ def _with_neighbours_to_come(events: Sequence[Event]) -> dict[str, Event]:
 
 def _part_name(event: Event, call_id: str | None) -> str:
     """Some models use one id again and again."""
-    digest = hashlib.sha256(ascii((event.id, call_id)).encode()).hexdigest()[:24]
-    return f"{(event.custom_metadata or {}).get(_RUN_KEY)}/{digest}"
+    return part_name((event.custom_metadata or {}).get(RUN_KEY), (event.id, call_id))
 
 
 def _unanswered(events: Sequence[Event]) -> set[str]:

@@ -296,3 +296,54 @@ logging.getLogger("google_adk.test").error("Outside an agent: %s", ValueError("a
     assert "ada@example.com" not in site.output
     assert "google_adk logged a ValueError" in site.output and ", in decline" in site.output
     assert "Outside an agent: as it was" in site.output
+
+
+WORKFLOW = """
+from google.adk.workflow import Workflow
+
+async def first(node_input):
+    return await pay("fee")
+
+async def last(node_input):
+    return await {last}("tip")
+
+middle = clerk("model", ["pay"], ["{last}"], tools={tools})
+flow = Workflow(name="flow", edges=[("START", first, middle, last)])
+"""
+
+
+def test_killed_before_or_after_any_event_a_workflow_repeats_no_effect(site, nursery, monkeypatch):
+    monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "0.5")
+    site.write(
+        COMMON
+        + WORKFLOW.format(last="pay", tools="[pay]")
+        + """
+moments = iter(range(1, 1000))
+
+class Dying(HibernateSessionService):
+    async def append_event(self, session, event):
+        if session.id == str(next(moments)):
+            die_once(session.id)
+        await super().append_event(session, event)
+        if session.id == str(next(moments)):
+            die_once(session.id)
+        return event
+
+runner = runner_of(flow, Dying())
+"""
+    )
+    for moment in itertools.count(1):
+        handle = site.client.start("main", id=str(moment))
+        deaths = nursery.until_ended(handle)
+        paid = [line.split()[1] for line in site.ledger if line.startswith("pay")]
+        assert (moment, handle.result(0), paid) == (
+            moment,
+            ["paid", "paid", "Done."],
+            ["fee", "rent", "rent", "tip"],
+        )
+        assert len(site.ledger) <= 8  # At most the model call that was cut off is made again.
+        (site.folder / "ledger").unlink()
+        if not deaths:
+            break
+        nursery.stop()  # The next worker counts from 1.
+    assert moment > 16

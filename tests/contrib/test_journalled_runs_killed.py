@@ -79,3 +79,48 @@ def test_a_run_survives_a_kill_after_its_effect_and_shows_nothing_personal(
     assert scanning.matches([EMAIL, CARD, API_KEY], readable) == []
     assert scanning.matches([EMAIL, API_KEY], scanning.under_agents_keys(site)) == [EMAIL]
     assert "hibernate: at" not in site.output and "Traceback" not in site.output
+
+
+LOOP = """
+from support import scripted_{name} as fw
+
+@hibernate.tool
+def refund(customer: str) -> str:
+    log(f"refund {{customer}}")
+    return f"refunded {{customer}}"
+
+refund.reconcile(lambda key, customer: f"refunded {{customer}}")  # It is asked only once all are made.
+
+def die_at_the_last(line):
+    if line == "model 1" and len(logged()) == 4:
+        die_once()
+
+async def serve(customer):
+    script = [[("refund", {{"customer": customer}})]]
+    agent = fw.build(script, [refund], die_at_the_last, instructions=f"You serve {{customer}}.")
+    return customer, fw.output(await fw.run(agent, "Refund them."))
+
+@hibernate.agent
+async def everyone():
+    customers = {{"ada", "bob", "cy", "dee"}}
+    pathlib.Path(f"order {{list(customers)}}").touch()
+    return dict(await asyncio.gather(*map(serve, customers)))
+"""
+
+
+@pytest.mark.parametrize(("module", "name"), [("pydantic_ai", "pydantic_ai"), ("agents", "openai_agents")])
+def test_runs_over_a_set_keep_their_customers_in_a_process_with_another_order(
+    site, monkeypatch, module, name
+):
+    pytest.importorskip(module)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    site.write(LOOP.format(name=name))
+    case = site.client.start("everyone")
+    monkeypatch.setenv("PYTHONHASHSEED", "1")
+    site.crash()
+    monkeypatch.setenv("PYTHONHASHSEED", "2")
+    site.worker()
+    customers = ["ada", "bob", "cy", "dee"]
+    assert case.result(timeout=60) == {one: f"refunded {one}" for one in customers}
+    assert sorted(site.ledger) == [f"refund {one}" for one in customers]
+    assert len(list(site.folder.glob("order *"))) == 2
