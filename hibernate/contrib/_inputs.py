@@ -14,6 +14,7 @@ from typing import NamedTuple
 from hibernate.contrib import _texts
 from hibernate.contrib._texts import texts
 from hibernate.runtime.branches import Branches, frames_of, framework_modules
+from hibernate.runtime.privacy import without_dropped
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.sentinels import find_home
 
@@ -31,6 +32,7 @@ class Trace(NamedTuple):
     @classmethod
     def of(cls, known: Sequence[str], loose: Sequence[str], now_ms: int | None = None) -> "Trace":
         """Only times and ids can differ in `known`. Those close to `now_ms` are taken to be the clock's."""
+        loose = [without_dropped(text) for text in loose]  # A short word's digest would give it away.
         both = [*known, *loose]
         subjects = {one for one in _texts.ids_and_dates(both) if not (now_ms and _is_near(one, now_ms))}
         whole = bytes.fromhex(fingerprint(_texts.without_seconds(both), {}))

@@ -37,8 +37,10 @@ _UNIX_TIME = r"\b(?:1[7-9]|2[01])\d{8}(?:\d{3}|\.\d{1,9})?\b"
 _RANDOM_ID = r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?!\d+\b)[0-9a-f]{16,64}\b"
 _WEEKDAY = r"\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6},? )?"
 _MONTH, _DAY = f"(?P<month>{'|'.join(_MONTHS)})[a-z]{{0,6}}", r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_YEAR = re.compile(r"2[01]\d\d\b")
+# The look-aheads only make a search of a long history quicker.
 _OTHER_DATES = [
-    re.compile(rf"{_WEEKDAY}{form}(?P<year>\d{{4}})\b")
+    re.compile(rf"(?=[A-Z\d]){_WEEKDAY}{form}(?P<year>{_YEAR.pattern})")
     for form in (
         rf"{_MONTH} +{_DAY},? (?:{_TIME_OF_DAY} )?",
         rf"{_DAY} {_MONTH},? ",
@@ -46,11 +48,10 @@ _OTHER_DATES = [
     )
 ]
 
-_TIMES = re.compile(f"{_DATE}|{_TIME_OF_DAY}|{_UNIX_TIME}")
-_TIMES_AND_IDS = re.compile(f"{_RANDOM_ID}|{_TIMES.pattern}")
+_TIMES = re.compile(rf"(?=\d)(?:{_DATE}|{_TIME_OF_DAY}|{_UNIX_TIME})")
+_TIMES_AND_IDS = re.compile(f"(?=[0-9a-f])(?:{_RANDOM_ID}|{_TIMES.pattern})")
 _CLOCK_READINGS = re.compile(r"\d\d:\d\d:\d\d(?:\.\d+)?|\b\d{10}\.\d+")
-_SUBJECTS = re.compile(f"{_RANDOM_ID}|{_DATE}|{_UNIX_TIME}")
-_YEAR = re.compile(r"\d{4}\b")
+_SUBJECTS = re.compile(f"(?=[0-9a-f])(?:{_RANDOM_ID}|{_DATE}|{_UNIX_TIME})")
 
 
 def texts(value: object, depth: int = _DEPTH) -> list[str]:

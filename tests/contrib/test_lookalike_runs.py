@@ -30,14 +30,14 @@ def framework(request):
     deploy()
 
 
-def deploy(**options):
+def deploy(script=SCRIPT, **options):
     global AGENT
-    AGENT = build(**options)
+    AGENT = build(script, **options)
     sentinels._indexes.clear()  # It takes a module's globals to be made at import.
 
 
-def build(**options):
-    return fw.build(SCRIPT, [refund], log, **options)
+def build(script=SCRIPT, **options):
+    return fw.build(script, [whose, refund], log, **options)
 
 
 @hibernate.agent
@@ -117,23 +117,32 @@ def test_a_loop_in_another_order_stops_and_goes_on_in_the_first(hibernate_env, w
     assert case.result() == dict.fromkeys(NAMES, "refunded 20000")
 
 
+async def serve(customer):
+    CURRENT.set(customer)
+    return customer, fw.output(await start(customer))
+
+
+async def whose() -> str:
+    return CURRENT.get()
+
+
 @hibernate.agent
 async def refund_all():
-    customers = WAKES.pop(0)
-    return dict(zip(customers, map(fw.output, await asyncio.gather(*map(start, customers))), strict=True))
+    return dict(await asyncio.gather(*map(serve, WAKES.pop(0) if WAKES[1:] else WAKES[0])))
 
 
 @pytest.mark.parametrize("way", ["history", "instructions of the run", "closure", "list", "dict"])
-def test_runs_at_once_in_another_order_keep_their_own_approvals(hibernate_env, way):
+def test_runs_at_once_in_another_order_keep_their_own_answers(hibernate_env, way):
     global start
+    deploy([[("whose", {})], *SCRIPT])
     start, WAKES[:] = TOLD_APART[way], [NAMES, NAMES[::-1]]
     case = hibernate_env.client.start(refund_all)
     hibernate_env.run_until_idle()
-    for_ada, for_bob = case.status().pending_calls
-    case.approve(for_ada.id, by="maria")
-    case.deny(for_bob.id, by="maria", reason="no")
-    assert case.result() == {"ada": "refunded 20000", "bob": "`refund` was denied by maria: no"}
-    assert LEDGER.count("model 0") == 2
+    while calls := case.status().pending_calls:
+        case.approve(calls[0].id, by="maria")
+        hibernate_env.run_until_idle()
+    assert case.result() == {one: f"{one} | refunded 20000" for one in NAMES}
+    assert LEDGER.count("model 0") == LEDGER.count("refund 20000") == 2
 
 
 @pytest.mark.parametrize("way", ["history", "instructions of the run", "list"])
