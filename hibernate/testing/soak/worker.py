@@ -11,7 +11,9 @@ from pathlib import Path
 
 from hibernate.errors import Unavailable
 from hibernate.runtime.backend import Backend, stand_ins
+from hibernate.testing.soak import taps
 from hibernate.testing.soak.joining import open_soak_backend
+from hibernate.testing.soak.options import DEFAULT_SCENARIO
 from hibernate.testing.soak.planning import find_scenario
 from hibernate.testing.soak.witness import FOLDER_VARIABLE, this_witness
 from hibernate.workers.processes import set_up_logging
@@ -30,6 +32,7 @@ def work(name: str, group: int, variables: Mapping[str, str], first_on_path: lis
     with open(Path(variables[FOLDER_VARIABLE], "workers.log"), "ab") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
+    sys.stdout = sys.stderr  # Which is not held in a buffer, for a kill to lose.
     set_up_logging()
     backend = join()
     this_witness().has_traps = True
@@ -48,4 +51,6 @@ def join() -> Backend:
     for module in scenario.modules:
         importlib.import_module(module)
     witness.watch(scenario)
+    # The default load's agents report their own timers, and await all their children.
+    taps.install(watches_waits=os.environ[SCENARIO_VARIABLE] != DEFAULT_SCENARIO)
     return stand_ins[0]
