@@ -3,17 +3,18 @@
 import asyncio
 import contextvars
 import gc
+import inspect
 import weakref
 from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass, field
-from types import FrameType
+from types import CoroutineType, FrameType
 from typing import Any
 
 from hibernate.errors import UnreadableState
 from hibernate.frames import Stack, current_stack
 
-_TURNS_TO_TRAVEL = 10
-_WRAPPERS = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow")
+TURNS_TO_TRAVEL = 10
+_WRAPPERS = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow", "anext_awaitable")
 _HAND_OVERS = ("Event.wait", "Queue.get", "Queue.join", "TaskGroup.__aexit__")
 _PLUMBING = ("asyncio.", "anyio.", "contextlib")
 
@@ -58,7 +59,7 @@ class Branches(Stack):
         self.timers.pop(key, None)
         if self.is_winding_down():
             self.timers_just_fired += 1
-            count_down(_TURNS_TO_TRAVEL)
+            count_down(TURNS_TO_TRAVEL)
 
     def has_timers(self) -> bool:
         self.timers = {key: timer for key, timer in self.timers.items() if not timer.cancelled()}
@@ -67,6 +68,14 @@ class Branches(Stack):
     def others(self) -> list[asyncio.Task[Any]]:
         current = asyncio.current_task()
         return [task for task in self.tasks if task is not current and not task.done()]
+
+    async def let_tasks_begin(self) -> None:
+        """A framework's task that is cancelled sooner leaves the coroutine that it wraps never awaited."""
+        for _ in range(TURNS_TO_TRAVEL):
+            unbegun = (task for task in self.others() if _is_unbegun(task))
+            if not any(map(_is_in_library, unbegun)):
+                return
+            await asyncio.sleep(0)
 
     def all_blocked(self, resting: Container[asyncio.Task[Any]]) -> bool:
         """Whether every task is in `resting` or waits for other tasks. If in doubt, a task is busy."""
@@ -95,7 +104,7 @@ def outside_agent() -> contextvars.Context:
 
 async def let_results_travel() -> None:
     """Enough turns of the event loop for a result to pass through nested tasks and futures."""
-    for _ in range(_TURNS_TO_TRAVEL):
+    for _ in range(TURNS_TO_TRAVEL):
         await asyncio.sleep(0)
 
 
@@ -111,6 +120,15 @@ def frames_of(task: asyncio.Task[Any]) -> list[FrameType]:
         frames.append(getattr(awaited, f"{kind}_frame", None))
         awaited = getattr(awaited, f"{kind}_await", None)
     return list(filter(None, frames))
+
+
+def _is_unbegun(task: asyncio.Task[Any]) -> bool:
+    coroutine: Any = task.get_coro()
+    return type(coroutine) is CoroutineType and inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED
+
+
+def _is_in_library(task: asyncio.Task[Any]) -> bool:
+    return str(frames_of(task)[0].f_globals.get("__name__")).startswith(("anyio.", *framework_modules))
 
 
 def is_bare_wait(task: asyncio.Task[Any]) -> bool:

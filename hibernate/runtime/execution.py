@@ -115,10 +115,14 @@ class Execution:
         """Throw the frames away, without running their clean-up."""
         if not self.branches.dropped:
             self.branches.dropped = Dropped
-            tasks = [*self.branches.tasks, *self._drivers]
-            for task in tasks:
-                task.cancel()
-            if tasks:
+            for driver in self._drivers:
+                driver.cancel()
+            try:
+                await self.branches.let_tasks_begin()
+            finally:
+                for task in self.branches.tasks:
+                    task.cancel()
+            if tasks := [*self.branches.tasks, *self._drivers]:
                 await asyncio.wait(tasks, timeout=_CLEAN_UP_SECONDS)
 
     def all_blocked(self, *rests: str) -> bool:

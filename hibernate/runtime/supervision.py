@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 
-from hibernate.runtime.branches import let_results_travel
+from hibernate.runtime.branches import TURNS_TO_TRAVEL
 from hibernate.runtime.cascade import pass_on_cancels
 from hibernate.runtime.execution import Execution
 from hibernate.runtime.host import wait_for_event
@@ -89,9 +89,12 @@ class Supervision:
     async def _hibernates(self) -> State | None:
         if self._seconds_to_linger() > 0 or not self._only_waits():
             return None
-        if len(self._run.branches.tasks) > 1:
-            await let_results_travel()  # One may be on its way to a task that looks blocked.
-        return "hibernated" if self._only_waits() else None
+        # A task looks blocked while a result is on its way to it, which may be so at any one turn.
+        for _ in range(TURNS_TO_TRAVEL if len(self._run.branches.tasks) > 1 else 0):
+            await asyncio.sleep(0)
+            if not self._only_waits():
+                return None
+        return "hibernated"
 
     def _only_waits(self) -> bool:
         return self._is_waiting() and not self._run.branches.has_timers()

@@ -347,3 +347,32 @@ runner = runner_of(flow, Dying())
             break
         nursery.stop()  # The next worker counts from 1.
     assert moment > 16
+
+
+def test_a_workflows_nodes_hibernate_for_approval(site, nursery):
+    site.write(
+        COMMON
+        + """
+@hibernate.tool(approval=True)
+def large(what: str) -> str:
+    log(f"large {what}")
+    return "approved"
+"""
+        + WORKFLOW.format(last="large", tools="[pay, large]")
+        + "runner = runner_of(flow, HibernateSessionService())"
+    )
+    handle = site.client.start("main")
+    for what in ("rent", "tip"):
+        nursery.until(lambda what=what: _hibernates_for(handle, what))
+        nursery.stop()
+        handle.approve(handle.status().pending_calls[0].id)
+    nursery.until_ended(handle)
+    assert handle.result(0) == ["paid", "approved", "Done."]
+    assert site.ledger == ["pay fee", "model 0", "pay rent", "model 1", "large rent", "model 2", "large tip"]
+
+
+def _hibernates_for(handle, what):
+    status = handle.status()
+    return status.state == "hibernated" and [one.arguments for one in status.pending_calls] == [
+        {"what": what}
+    ]
