@@ -7,7 +7,8 @@ import pytest
 
 import hibernate
 from hibernate.client.status import Status
-from hibernate.errors import BadArgument, StoreUnavailable, WrongState
+from hibernate.errors import AgentNotFound, BadArgument, StoreUnavailable, WrongState
+from hibernate.snapshot.manifest import Tombstone
 from hibernate.testing.soak import checks
 from hibernate.testing.soak import run as running
 from hibernate.testing.soak.evidence import Evidence
@@ -113,6 +114,17 @@ def test_a_child_whose_timer_fires_at_the_very_end_is_given_time_to_rest(
     site.client.list.return_value = [child]
     Survey(site, []).describe_the_rest(set(), patience_seconds)
     assert [one["state"] for one in site.evidence.children.read()] == [state]
+
+
+@pytest.mark.parametrize(("head", "states"), [(Tombstone(at_ms=0), []), (None, ["lost"])])
+def test_a_child_that_expires_just_after_it_is_listed_is_not_lost(tmp_path, monkeypatch, head, states):
+    monkeypatch.setattr("hibernate.testing.soak.survey.open_cache", Mock())
+    stored = Mock(read_head=lambda: None, read_summary_or_tombstone=lambda: (head, None))
+    child = Mock(id="child", _stored=stored, status=Mock(side_effect=AgentNotFound("It is gone.")))
+    site = Mock(evidence=Evidence(tmp_path), board=Mock(now_ms=lambda: 0))
+    site.client.list.return_value = [child]
+    Survey(site, []).collect_children()
+    assert [one["state"] for one in site.evidence.children.read()] == states
 
 
 def failed_child(is_detached=True):

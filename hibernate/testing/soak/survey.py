@@ -15,7 +15,7 @@ from hibernate.client.records import read_record
 from hibernate.client.status import Status
 from hibernate.errors import AgentFailed, AgentNotFound, HibernateError, Unavailable, UnreadableState
 from hibernate.runtime.backend import open_cache
-from hibernate.snapshot.manifest import ENDED
+from hibernate.snapshot.manifest import ENDED, Tombstone
 from hibernate.testing.soak.evidence import Entry, as_json
 from hibernate.testing.soak.scenario import Case
 from hibernate.testing.soak.site import Site
@@ -58,7 +58,9 @@ class Survey:
         """Nothing else would tell of a child that its parent does not wait for."""
         for handle in self._site.client.list(state=state):
             if handle.id not in self._known:
-                self._evidence.children.append(**self._describe_child(handle))
+                found = self._describe_child(handle)
+                if not (found["state"] == "lost" and _has_expired(handle)):  # Since it was listed.
+                    self._evidence.children.append(**found)
                 self._known.add(handle.id)
 
     def describe(self, number: int, *, only_if_ended: bool = False) -> None:
@@ -164,6 +166,11 @@ def _standing(status: Status) -> Entry:
     wake_at_ms = status.wake_at and round(status.wake_at.timestamp() * 1000)
     found = {"state": status.state, "reason": status.reason, "wake_at_ms": wake_at_ms}
     return found | {"waiting_for": status.waiting_for, "location": status.location}
+
+
+def _has_expired(handle: Handle[Any]) -> bool:
+    found, _ = handle._stored.read_summary_or_tombstone()
+    return isinstance(found, Tombstone) and not found.erased
 
 
 def _unreadable(error: HibernateError) -> Entry:
