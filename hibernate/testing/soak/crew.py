@@ -52,6 +52,10 @@ class Crew:
     def has_frozen(self) -> bool:
         return any(member.thaw_at for member in self.members)
 
+    @property
+    def old_members(self) -> list[Member]:
+        return [member for member in self.members if member.is_new_code != self.is_deployed]
+
     def tend(self) -> None:
         ended = [member for member in self.members if not member.process.is_alive()]
         # After that, since a worker writes of its own death first.
@@ -76,8 +80,7 @@ class Crew:
 
     def retire_one(self) -> None:
         """One with the old code, as a rolling deploy would."""
-        old = [member for member in self.members if member.is_new_code != self.is_deployed]
-        if old and not any(member.is_leaving for member in self.members):
+        if (old := self.old_members) and not any(member.is_leaving for member in self.members):
             old[0].is_leaving = True
             old[0].process.terminate()
 

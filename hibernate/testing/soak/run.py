@@ -21,6 +21,7 @@ from hibernate.timing import Window, to_datetime
 
 _TICK_SECONDS, _REAL_TIME_TICK_SECONDS = 0.01, 0.05
 _STALL_SECONDS = 120
+_ROLLED_OUT_BY = 0.55  # Of the soak. A deploy begins half-way.
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Run:
         self._sample_ms = plan.options.span_ms / SAMPLES
         self._next_sample_ms = plan.origin_ms
         self._last_ms = plan.end_ms + OVERTIME_MS
+        self._rolled_out_ms = plan.origin_ms + _ROLLED_OUT_BY * plan.options.span_ms
         self._moved_at = time.monotonic()
         self._effects = self._kills = self._other_faults = 0
 
@@ -119,7 +121,9 @@ class Run:
             is_finished = senders.is_done and len(self._survey.ended) == len(senders.started)
             if self._board.now_ms() >= (self._plan.end_ms if is_finished else self._last_ms):
                 return not crew.has_frozen
-        if self._is_real_time or self._skipper.skip(lull, self._planned_ms(), dead):
+        if crew.old_members and self._board.now_ms() >= self._rolled_out_ms:
+            crew.retire_one()  # That takes real time, in which a quiet soak could skip to its end.
+        elif self._is_real_time or self._skipper.skip(lull, self._planned_ms(), dead):
             self._moved_at = time.monotonic()
             crew.retire_one()
         return False
