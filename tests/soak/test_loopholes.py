@@ -9,7 +9,7 @@ import hibernate
 from hibernate.client.status import Status
 from hibernate.errors import AgentNotFound, BadArgument, StoreUnavailable, WrongState
 from hibernate.snapshot.manifest import Tombstone
-from hibernate.testing.soak import checks
+from hibernate.testing.soak import checks, creep
 from hibernate.testing.soak import run as running
 from hibernate.testing.soak.evidence import Evidence
 from hibernate.testing.soak.findings import Observed
@@ -125,6 +125,18 @@ def test_a_child_that_expires_just_after_it_is_listed_is_not_lost(tmp_path, monk
     site.client.list.return_value = [child]
     Survey(site, []).collect_children()
     assert [one["state"] for one in site.evidence.children.read()] == states
+
+
+@pytest.mark.parametrize(
+    ("step_ms", "yardstick_ms", "count"), [(40, 30, 1), (40, 90, 0), (200, 90, 1), (25, 5, 0)]
+)
+def test_steps_may_slow_as_much_as_the_machine_does(tmp_path, step_ms, yardstick_ms, count):
+    evidence = Evidence(tmp_path)
+    for at_ms, step, yardstick in [(0, 10, 30), (OPTIONS.span_ms, step_ms, yardstick_ms)] * 20:
+        evidence.steps.append(at_ms=at_ms, effect=True, ms=step)
+        evidence.samples.append(at_ms=at_ms, yardstick_ms=yardstick)
+    run = Observed("faults", planned(lambda case: case.start(soaked_briefly)), tmp_path)
+    assert len(creep.step_time(run, run).breaches) == count
 
 
 def failed_child(is_detached=True):

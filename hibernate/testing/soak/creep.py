@@ -6,6 +6,7 @@ from statistics import median, quantiles
 from hibernate.testing.soak.findings import Breach, Finding, Observed
 
 _MIDDLE, _END = (0.4, 0.6), (0.8, 1.0)
+_THIRDS = (0, 1 / 3), (2 / 3, 1)  # The first and the last.
 _LEAST_SAMPLES, _LEAST_STEPS = 5, 20
 # Growth under these is noise.
 _REDIS_BYTES, _STORE_BYTES, _WORKER_BYTES, _STEP_MS = 100_000, 500_000, 20_000_000, 20
@@ -47,15 +48,20 @@ def step_time(run: Observed, reference: Observed) -> Finding:
     for has_effect, what in ((True, "an effect"), (False, "a read")):
         first, last = (
             [step["ms"] for step in run.between(run.steps, *part) if step["effect"] == has_effect]
-            for part in ((0, 1 / 3), (2 / 3, 1))
+            for part in _THIRDS
         )
         if min(len(first), len(last)) >= _LEAST_STEPS:
             examined += len(first) + len(last)
             # The quickest tenth, which faults and a busy machine disturb least.
             before, after = (quantiles(times, n=10)[0] for times in (first, last))
-            if after > max(_STEP_RATIO * before, before + _STEP_MS):
+            if after / _machines_slowdown(run) > max(_STEP_RATIO * before, before + _STEP_MS):
                 breaches.append(Breach(f"A step to {what} slowed from {before:.1f} ms to {after:.1f} ms."))
     return Finding(examined, breaches)
+
+
+def _machines_slowdown(run: Observed) -> float:
+    first, last = ([one["yardstick_ms"] for one in run.between(run.samples, *part)] for part in _THIRDS)
+    return max(median(last) / median(first), 1) if first and last else 1
 
 
 def _for_each_case(run: Observed, field: str, what: str, noise_bytes: int) -> Finding:

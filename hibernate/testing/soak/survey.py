@@ -23,6 +23,7 @@ from hibernate.testing.soak.witness import CASE_TAG
 
 _RECORDS_IN_A_SAMPLE = 2
 _POLL_SECONDS = 0.05
+_YARDSTICK_ADDITIONS = 2_000_000
 
 
 class Survey:
@@ -93,7 +94,7 @@ class Survey:
             redis_bytes = sum(filter(None, pipeline.execute()))
         expired = sum(one["at_ms"] + keep_ms < now_ms for one in self.ended.values())
         sample = {"at_ms": now_ms, "states": self.states(), "kept": started - expired, "workers": workers}
-        sample |= {"redis_bytes": redis_bytes, "store_bytes": self.scan()}
+        sample |= {"redis_bytes": redis_bytes, "store_bytes": self.scan(), "yardstick_ms": _yardstick_ms()}
         self._evidence.samples.append(**sample)
         return sample
 
@@ -166,6 +167,13 @@ def _standing(status: Status) -> Entry:
     wake_at_ms = status.wake_at and round(status.wake_at.timestamp() * 1000)
     found = {"state": status.state, "reason": status.reason, "wake_at_ms": wake_at_ms}
     return found | {"waiting_for": status.waiting_for, "location": status.location}
+
+
+def _yardstick_ms() -> float:
+    """Fixed work, long enough to be interrupted. With the fleet at rest, it shows how busy the machine is."""
+    began = time.monotonic()
+    sum(range(_YARDSTICK_ADDITIONS))
+    return round(1000 * (time.monotonic() - began), 2)
 
 
 def _has_expired(handle: Handle[Any]) -> bool:
