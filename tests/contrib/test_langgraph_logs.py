@@ -1,6 +1,5 @@
 """LangGraph logs the error of a node that it retries."""
 
-
 import pytest
 
 from support.forking import NO_TELEMETRY
