@@ -105,9 +105,9 @@ class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
     async def wrap_run(self, ctx: RunContext[AgentDepsT], *, handler: Any) -> Any:
         if not steps.in_agent():
             return await super().wrap_run(ctx, handler=handler)
-        # The caller's own `run_id=` may be random.
-        given = ctx.prompt, _said(ctx.messages), ctx.user_id
-        run = _our_run_id(ctx) or await self._begin_run(given, ctx.deps, None, ctx.run_id)
+        if not (run := _our_run_id(ctx)):  # The caller's own `run_id=` may be random.
+            given = ctx.prompt, _said(ctx.messages), ctx.user_id
+            run = await self._begin_run(given, ctx.deps, None, ctx.run_id)
         with steps.at(run):
             return await super().wrap_run(ctx, handler=handler)
 
