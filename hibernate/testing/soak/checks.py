@@ -11,13 +11,13 @@ from hibernate.snapshot.manifest import ENDED
 from hibernate.testing.soak import rounds
 from hibernate.testing.soak.evidence import Entry
 from hibernate.testing.soak.findings import Breach, Finding, Observed
-from hibernate.testing.soak.options import SPREAD_SECONDS
+from hibernate.testing.soak.options import DAY_MS, SPREAD_SECONDS
 from hibernate.testing.soak.skipping import WINDOW_MS
 from hibernate.timing import to_datetime
 
 _LATE_MS = 3 * WINDOW_MS  # A window of the skipping clock, and time to recover from faults.
 _DRIFT_DAYS = 1  # How far late wakes, and the nights that they then meet, may put one run behind the other.
-_AT_ONCE_MS, _DAY_MS = 30_000, 86_400_000
+_AT_ONCE_MS = 30_000
 
 
 def effects(run: Observed, reference: Observed) -> Finding:
@@ -70,7 +70,7 @@ def signals(run: Observed, reference: Observed) -> Finding:
 
 def results(run: Observed, reference: Observed) -> Finding:
     """Results equal to a run with no faults"""
-    both, breaches = _ended(run) & _ended(reference), []
+    both, breaches = run.ended & reference.ended, []
     for case in sorted(both):
         ours, theirs = (json.dumps(one.outcomes[case]["result"], sort_keys=True) for one in (run, reference))
         outcome = run.outcomes[case]
@@ -146,29 +146,18 @@ def latest_wake_ms(run: Observed, due_ms: int) -> float:
     return due_ms + _LATE_MS
 
 
-def _ended(run: Observed) -> set[int]:
-    return {case for case, outcome in run.outcomes.items() if outcome["state"] in ENDED}
-
-
-def _has_ended(case: int, *runs: Observed) -> bool:
-    return all(case in run.outcomes and run.outcomes[case]["state"] in ENDED for run in runs)
-
-
 def _has_all_ended(case: int, run: Observed) -> bool:
-    return _has_ended(case, run) and all(child["state"] in ENDED for child in run.by_case.children[case])
+    return case in run.ended and all(child["state"] in ENDED for child in run.by_case.children[case])
 
 
 def _comparable_effects(run: Observed, reference: Observed, case: int) -> tuple[list[list[Entry]], str]:
     """Those of each run that lateness cannot change, and words for which they are."""
-    entries, has_ended = (
-        [one.by_case.ledger[case] for one in (run, reference)],
-        _has_ended(case, run, reference),
-    )
+    entries = [one.by_case.ledger[case] for one in (run, reference)]
     if _has_all_ended(case, run) and _has_all_ended(case, reference):
         return entries, ""
     # Its children may be anywhere.
     own = [[one for one in side if one["agent"] == run.outcomes[case]["agent"]] for side in entries]
-    if has_ended:
+    if case in run.ended and case in reference.ended:
         return own, ""
     if _rests_alike(run, reference, case) and not _is_brisk(own[1]):
         next_ms = run.outcomes[case]["wake_at_ms"] or math.inf  # That may have come before the workers ended.
@@ -183,7 +172,7 @@ def _failed_children(run: Observed, reference: Observed) -> Iterator[Breach]:
     """A parent that is given a failure deals with it, and one that lives may yet ask."""
     for child in (one for one in run.children if one["state"] == "failed"):
         case, what = child["case"], f"The child {child['agent']} failed"
-        is_lost = child["agent"] not in run.awaited and (child["is_detached"] or _has_ended(case, run))
+        is_lost = child["agent"] not in run.awaited and (child["is_detached"] or case in run.ended)
         if not is_lost:
             continue
         ours, theirs = (
@@ -201,17 +190,17 @@ def _stuck_children(run: Observed, reference: Observed) -> Iterator[Breach]:
         case, left = child["case"], f"The child {child['agent']} was left {_standing(child)}"
         if not _waits(child):
             yield Breach(left, case)
-        elif not child["wake_at_ms"] and _has_ended(case, run) and _has_all_ended(case, reference):
+        elif not child["wake_at_ms"] and case in run.ended and _has_all_ended(case, reference):
             yield Breach(f"{left} With no faults, every child ended.", case)
 
 
 def _days_fallen_silent(run: Observed, reference: Observed, case: int) -> float:
     """0 unless it waits in both runs, and has done so for far longer than it ever did with no faults."""
-    if _has_ended(case, run) or case not in reference.outcomes or not _waits(reference.outcomes[case]):
+    if case in run.ended or case not in reference.outcomes or not _waits(reference.outcomes[case]):
         return 0
     days, usual = (
-        rounds.silences_ms(run, case)[-1] / _DAY_MS,
-        max(rounds.silences_ms(reference, case)) / _DAY_MS,
+        rounds.silences_ms(run, case)[-1] / DAY_MS,
+        max(rounds.silences_ms(reference, case)) / DAY_MS,
     )
     return days if days > usual + _DRIFT_DAYS else 0
 

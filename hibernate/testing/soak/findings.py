@@ -7,7 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from hibernate.snapshot.manifest import ENDED
 from hibernate.testing.soak.evidence import Entry, Evidence
+from hibernate.testing.soak.options import DAY_MS
 from hibernate.testing.soak.run import Plan
 
 
@@ -50,11 +52,15 @@ class Observed:
         return list({(timer["agent"], timer["due_ms"]): timer for timer in earliest_last}.values())
 
     @cached_property
+    def ended(self) -> set[int]:
+        return {case for case, outcome in self.outcomes.items() if outcome["state"] in ENDED}
+
+    @cached_property
     def by_case(self) -> ByCase:
         return ByCase(*map(_by_case, (self.ledger, self.sent, self.first_wakes, self.children)))
 
     def day(self, at_ms: float) -> float:
-        return (at_ms - self.plan.origin_ms) / 86_400_000
+        return (at_ms - self.plan.origin_ms) / DAY_MS
 
     def between(self, entries: list[Entry], start: float, end: float) -> Iterator[Entry]:
         """Those in that part of the soak, from 0 to 1."""

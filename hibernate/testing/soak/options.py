@@ -8,7 +8,8 @@ DEFAULT_SCENARIO = "hibernate.testing.soak.load.scripts:scenario"
 LEAST_DAYS, MOST_DAYS, MOST_AGENTS = 0.0001, 366, 10_000
 LEASE_SECONDS = 1.0  # Every freeze and unknown outcome is waited out in real time.
 SAMPLES = 84
-OVERTIME_MS = 2 * 86_400_000  # For agents to finish in, always skipped.
+DAY_MS = 86_400_000
+OVERTIME_MS = 2 * DAY_MS  # For agents to finish in, always skipped.
 SPREAD_SECONDS = 60  # Of the wakes after a night.
 
 
@@ -23,7 +24,7 @@ class Options:
 
     @property
     def span_ms(self) -> int:
-        return round(self.days * 86_400_000)
+        return round(self.days * DAY_MS)
 
     @property
     def expire_seconds(self) -> float:

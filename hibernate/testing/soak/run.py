@@ -11,7 +11,14 @@ from hibernate.errors import Unavailable
 from hibernate.testing.soak.crew import Crew
 from hibernate.testing.soak.faults import Saboteur, plan_faults
 from hibernate.testing.soak.on_call import OnCall
-from hibernate.testing.soak.options import DEFAULT_SCENARIO, OVERTIME_MS, SAMPLES, SPREAD_SECONDS, Options
+from hibernate.testing.soak.options import (
+    DAY_MS,
+    DEFAULT_SCENARIO,
+    OVERTIME_MS,
+    SAMPLES,
+    SPREAD_SECONDS,
+    Options,
+)
 from hibernate.testing.soak.scenario import Case, Scenario
 from hibernate.testing.soak.senders import Senders
 from hibernate.testing.soak.site import Site
@@ -170,6 +177,6 @@ class Run:
         self._effects += sum(not entry.get("found") for entry in effects)
         self._kills += faults.count("kill")
         self._other_faults += sum(kind not in ("kill", "deploy", "resolved") for kind in faults)
-        day = min(max(self._board.now_ms() - plan.origin_ms, 0) / 86_400_000, plan.options.days)
+        day = min(max(self._board.now_ms() - plan.origin_ms, 0) / DAY_MS, plan.options.days)
         cases = len(self._senders.started), len(self._survey.ended)
         return Progress(self._has_faults, day, *cases, self._effects, self._kills, self._other_faults)

@@ -15,15 +15,15 @@ from hibernate.testing.soak.board import open_board
 from hibernate.testing.soak.errors import SoakFailed
 from hibernate.testing.soak.evidence import Log, Planted
 from hibernate.testing.soak.findings import Observed
-from hibernate.testing.soak.options import Options
+from hibernate.testing.soak.options import DAY_MS, Options
 from hibernate.testing.soak.report import write_report
 from hibernate.testing.soak.run import Plan, Progress, Run
 from hibernate.testing.soak.scenario import Case, Scenario
 from hibernate.testing.soak.site import Site
 from hibernate.testing.soak.verdict import judge
 
-_DAY_MS, _WEEK_MS = 86_400_000, 7 * 86_400_000
-_MONDAY_MORNING_MS = 4 * _DAY_MS + 8 * 3_600_000  # The epoch began on a Thursday.
+_WEEK_MS = 7 * DAY_MS
+_MONDAY_MORNING_MS = 4 * DAY_MS + 8 * 3_600_000  # The epoch began on a Thursday.
 
 
 class Soak:

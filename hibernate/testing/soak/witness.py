@@ -47,9 +47,8 @@ class Witness:
         self.board, self.provider, self._evidence = open_board(folder), Provider(folder), Evidence(folder)
         self.has_traps = False
         self._running: set[int] = set()
-        self._on_their_way: set[int] = (
-            set()
-        )  # Those that may be repeated, have begun, and are not in the ledger.
+        # Effects that may be repeated, have begun, and are not in the ledger yet.
+        self._on_their_way: set[int] = set()
         self._last_step: weakref.WeakKeyDictionary[object, float] = weakref.WeakKeyDictionary()
 
     def watch(self, scenario: Scenario) -> None:
