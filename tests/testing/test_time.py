@@ -136,8 +136,9 @@ def test_back_off_passes_on_the_clock_and_other_timers_fire_meanwhile(hibernate_
     hibernate_env.run_until_idle()
     assert (handle.result(0), other.result(0)) == (1, [start + timedelta(seconds=7)])
     for number in range(11):
-        longest = min(0.2 * 2**number, 30)
-        assert 0.75 * longest <= (attempts[number + 1] - attempts[number]).total_seconds() <= longest + 0.001
+        longest = timedelta(milliseconds=min(200 * 2**number, 30_000))  # In floats, 0.75 * 0.2 > 0.15.
+        waited = attempts[number + 1] - attempts[number]
+        assert 0.75 * longest <= waited <= longest + timedelta(milliseconds=1)
 
 
 def test_asyncio_sleep_is_skipped_and_a_tools_timeout_still_holds(hibernate_env):
