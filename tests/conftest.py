@@ -11,7 +11,7 @@ from support.forking import Nursery
 from support.leaks import assert_no_leaks
 from support.site import Site
 
-os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
 
 
 @pytest.fixture(scope="session")

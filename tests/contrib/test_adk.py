@@ -10,10 +10,8 @@ from hypothesis import strategies as st
 import hibernate
 from hibernate.errors import StoreUnavailable
 from support import scanning
-from support.forking import NO_TELEMETRY
 
 pytest.importorskip("google.adk")
-os.environ.update(NO_TELEMETRY)
 
 from google.adk.errors import StaleSessionError
 from google.adk.errors.already_exists_error import AlreadyExistsError

@@ -1,6 +1,5 @@
 import asyncio
 import itertools
-import os
 import re
 import shutil
 import signal
@@ -8,10 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.forking import NO_TELEMETRY
-
 pytest.importorskip("google.adk")
-os.environ.update(NO_TELEMETRY)
 
 from hibernate.contrib.adk import HibernateSessionService
 

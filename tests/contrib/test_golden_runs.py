@@ -5,7 +5,6 @@ import json
 import pytest
 
 from hibernate.snapshot.manifest import FORMAT
-from support.forking import NO_TELEMETRY
 from support.golden import GOLDEN, install
 
 pytestmark = pytest.mark.parametrize("format", range(1, FORMAT + 1))
@@ -13,9 +12,6 @@ pytestmark = pytest.mark.parametrize("format", range(1, FORMAT + 1))
 
 @pytest.fixture
 def wake(site, monkeypatch, format):
-    for name, value in NO_TELEMETRY.items():
-        monkeypatch.setenv(name, value)
-
     def wake(framework):
         example = GOLDEN.parents[1] / f"examples/{framework}_refunds.py"
         install(site, monkeypatch, GOLDEN / f"format-{format}/{framework}", example)

@@ -1,6 +1,5 @@
 import asyncio
 import operator
-import os
 import random
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -14,10 +13,8 @@ import hibernate
 from hibernate.errors import StoreUnavailable
 from hibernate.runtime.logbook import batching, scribe
 from hibernate.runtime.storage.stored_agent import StoredAgent
-from support.forking import NO_TELEMETRY
 
 pytest.importorskip("langgraph")
-os.environ.update(NO_TELEMETRY)
 
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import empty_checkpoint

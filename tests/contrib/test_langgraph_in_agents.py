@@ -7,11 +7,9 @@ from pathlib import Path
 import pytest
 
 import hibernate
-from support.forking import NO_TELEMETRY
 from support.servers import eventually
 
 pytest.importorskip("langgraph")
-os.environ.update(NO_TELEMETRY)
 
 from hibernate.contrib.langgraph import HibernateSaver
 

@@ -14,10 +14,8 @@ from hibernate.runtime.keys import generate_keys
 from hibernate.scheduler.expiry import expire_if_due
 from hibernate.scheduler.rebuild import rebuild_if_needed
 from support import scanning
-from support.forking import NO_TELEMETRY
 
 pytest.importorskip("langgraph")
-os.environ.update(NO_TELEMETRY)
 
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import START, MessagesState, StateGraph

@@ -2,8 +2,6 @@
 
 import pytest
 
-from support.forking import NO_TELEMETRY
-
 pytest.importorskip("langgraph")
 
 APP = """
@@ -28,9 +26,7 @@ async def main(email):
 """
 
 
-def test_a_retried_nodes_error_is_logged_without_its_message(site, monkeypatch):
-    for name, value in NO_TELEMETRY.items():
-        monkeypatch.setenv(name, value)
+def test_a_retried_nodes_error_is_logged_without_its_message(site):
     site.write(APP)
     site.worker()
     site.client.start("main", "ada@example.com").result(timeout=120)

@@ -22,8 +22,6 @@ for _ in sys.stdin:
     print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
 """
 
-NO_TELEMETRY = {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false"}
-
 
 class Nursery:
     """Runs one worker at a time."""
