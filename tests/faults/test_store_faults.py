@@ -75,7 +75,7 @@ def test_a_full_disk(site):
     assert payroll.paid == [0]
     resource.prlimit(worker.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
     payroll.finishes()
-    assert not list((site.folder / "store").rglob(".*"))
+    eventually(lambda: not list((site.folder / "store").rglob(".*")))
     assert_sound(site)
 
 

@@ -203,7 +203,7 @@ def test_a_result_with_artifacts_outlives_the_childs_storage(site, monkeypatch):
     case = site.client.start("parent")
     eventually(lambda: case.status().waiting_for == ["go"])
     for pack in (site.folder / "store/agents" / site.client.get("kid").ref / "packs").iterdir():
-        pack.unlink()
+        pack.unlink(missing_ok=True)
     case.signal("go")
     assert eventually(lambda: site.ledger) == ["100000"]
 

@@ -262,7 +262,7 @@ def test_a_lost_agent_is_reported_and_never_starts_again(site, lost):
     reaches(case, "failed")
     for path in (site.folder / "store/agents" / case.ref).rglob("head" if lost == "head" else "*"):
         if path.is_file():
-            path.unlink()
+            path.unlink(missing_ok=True)
 
     other = site.client.start("case", id="y")
     reaches(other, "failed")

@@ -309,7 +309,7 @@ def test_an_erased_agents_record_expires_like_an_ended_one(site, monkeypatch):
     case.erase()
     monkeypatch.setenv("HIBERNATE_EXPIRE_SECONDS", "1")
     working(site)
-    eventually(lambda: left_of(case) == ["head"], errors=[FileNotFoundError])
+    eventually(lambda: left_of(case) == ["head"])
 
 
 @pytest.mark.parametrize("how", [("boss", "--children"), ("--subject", EMAIL)])

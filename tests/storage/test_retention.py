@@ -23,7 +23,7 @@ def noise(seed, size):
 
 
 def stored_size(site):
-    return sum(path.stat().st_size for path in (site.folder / "store").rglob("packs/[!.]*"))
+    return sum(len(data) for path, data in site.stored_bytes().items() if path.match("packs/[!.]*"))
 
 
 def retained_locals(case):
@@ -65,7 +65,7 @@ def test_storage_stays_bounded_for_an_agent_that_runs_on(site, monkeypatch):
 
     @tool(effect="read")
     def look():
-        sizes.append(eventually(lambda: stored_size(site), errors=[FileNotFoundError]))
+        sizes.append(stored_size(site))
         counts.append(len(list((site.folder / "store").rglob("packs/*"))))
 
     @agent

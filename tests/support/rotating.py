@@ -9,6 +9,7 @@ from hibernate.runtime.rotation import rotate_keys
 from hibernate.runtime.user_keys import STORE_KEY, VAULT_KEY
 from hibernate.settings import load_settings
 from hibernate.store.interface import open_store
+from support.live_reading import files_under, versions_under
 
 BOTH = (STORE_KEY, VAULT_KEY)
 
@@ -82,18 +83,12 @@ def rotate(store=None):
 def every_version():
     """Pairs of a name and bytes: with a bucket's old versions, or the files of a folder's killed writers."""
     url = load_settings().store_url
-    if not url.startswith("s3://"):
-        for folder, _, names in os.walk(url):
-            for name in names:
-                with open(f"{folder}/{name}", "rb") as file:
-                    target = name.removeprefix(".writing-").partition(".")[0]
-                    yield os.path.relpath(f"{folder}/{target}", url), file.read()
+    if url.startswith("s3://"):
+        yield from ((name, data) for name, _, data in versions_under(the_store()._s3, url))
         return
-    s3, (bucket, _, prefix) = the_store()._s3, url.removeprefix("s3://").partition("/")
-    for page in s3.get_paginator("list_object_versions").paginate(Bucket=bucket, Prefix=f"{prefix}/"):
-        for one in page.get("Versions", []):
-            reply = s3.get_object(Bucket=bucket, Key=one["Key"], VersionId=one["VersionId"])
-            yield one["Key"].removeprefix(f"{prefix}/"), reply["Body"].read()
+    for path, data in files_under(url).items():
+        target = path.name.removeprefix(".writing-").partition(".")[0]
+        yield os.path.relpath(path.with_name(target), url), data
 
 
 def opened_by(ring, versions):

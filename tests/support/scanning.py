@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from pathlib import Path
 
 import boto3
 
@@ -12,24 +11,16 @@ from hibernate.runtime.storage.stored_agent import StoredAgent, agent_refs
 from hibernate.snapshot.chunks import kind_of
 from hibernate.snapshot.manifest import Tombstone
 from hibernate.snapshot.revisions import Revisions
+from support.live_reading import files_under, versions_under
 
 
 def stored_objects():
     """By name. In a bucket, every version of each."""
     url = os.environ["HIBERNATE_STORE_URL"]
     if not url.startswith("s3://"):
-        return {
-            str(path.relative_to(url)): path.read_bytes() for path in Path(url).rglob("*") if path.is_file()
-        }
-    bucket, _, prefix = url.removeprefix("s3://").partition("/")
-    s3, found = boto3.Session().client("s3"), {}
-    for page in s3.get_paginator("list_object_versions").paginate(Bucket=bucket, Prefix=f"{prefix}/"):
-        for one in page.get("Versions", []):
-            name = one["Key"].removeprefix(f"{prefix}/") + ("" if one["IsLatest"] else f"@{one['VersionId']}")
-            found[name] = s3.get_object(Bucket=bucket, Key=one["Key"], VersionId=one["VersionId"])[
-                "Body"
-            ].read()
-    return found
+        return {str(path.relative_to(url)): data for path, data in files_under(url).items()}
+    versions = versions_under(boto3.Session().client("s3"), url)
+    return {f"{name}@{old}" if old else name: data for name, old, data in versions}
 
 
 def in_store():
@@ -50,7 +41,9 @@ def in_redis(server):
     }
     for key in redis.scan_iter():
         parts += [key, *filter(None, readers[redis.type(key)](key))]
-    return b"\n".join([*parts, *(path.read_bytes() for path in (server.folder / "appendonlydir").iterdir())])
+    log = files_under(server.folder / "appendonlydir")
+    assert log
+    return b"\n".join([*parts, *log.values()])
 
 
 def under_store_key(site):

@@ -6,6 +6,7 @@ import sys
 import textwrap
 
 import hibernate
+from support.live_reading import files_under
 from support.servers import eventually
 
 PRELUDE = """
@@ -80,7 +81,7 @@ class Site:
         return path.read_text().splitlines() if path.exists() else []
 
     def stored_bytes(self):
-        return {path: path.read_bytes() for path in (self.folder / "store").rglob("*") if path.is_file()}
+        return files_under(self.folder / "store")
 
     def close(self):
         for process in self.processes:
