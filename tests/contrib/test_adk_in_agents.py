@@ -308,21 +308,44 @@ flow = Workflow(name="flow", edges=[("START", first, middle, last)])
 """
 
 
-def test_killed_before_or_after_any_event_a_workflow_repeats_no_effect(site, nursery, monkeypatch):
+@pytest.mark.parametrize(
+    ("dies_after", "pays_for"),
+    [(0, 0), (0.1, 0.2), (0.3, 0)],
+    ids=["at once", "during the node's effect", "after the node's effect"],
+)
+def test_killed_before_or_after_any_event_a_workflow_repeats_no_effect(
+    site, nursery, monkeypatch, dies_after, pays_for
+):
+    """ADK runs a node while it saves the event that says so. A kill there can come inside an effect."""
     monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "0.5")
     site.write(
         COMMON
+        + f"""
+@hibernate.tool
+def pay(what: str) -> str:
+    log(f"pay {{what}} {{hibernate.current_call().key}}")
+    time.sleep({pays_for})
+    return "paid"
+
+@pay.reconcile
+def find_payment(key, what):
+    return "paid" if f"pay {{what}} {{key}}" in logged() else hibernate.NOT_DONE
+"""
         + WORKFLOW.format(last="pay", tools="[pay]")
-        + """
+        + f"""
 moments = iter(range(1, 1000))
+
+async def pass_moment(session):
+    if session.id == str(next(moments)) and first_time(f"moment {{session.id}}"):
+        if {dies_after}:
+            await asyncio.sleep({dies_after})
+        die_once(session.id)
 
 class Dying(HibernateSessionService):
     async def append_event(self, session, event):
-        if session.id == str(next(moments)):
-            die_once(session.id)
+        await pass_moment(session)
         await super().append_event(session, event)
-        if session.id == str(next(moments)):
-            die_once(session.id)
+        await pass_moment(session)
         return event
 
 runner = runner_of(flow, Dying())
