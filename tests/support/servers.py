@@ -23,7 +23,9 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 def require(program):
     if path := shutil.which(program):
         return path
-    message = f"{program} is not on PATH; `make test` installs it where there is micromamba, mamba or conda"
+    message = (
+        f"{program} is not on PATH. With conda, `make test` adds Redis and MinIO, and `.ci/run` Compose."
+    )
     return pytest.fail(message) if os.environ.get("CI") else pytest.skip(message)
 
 
