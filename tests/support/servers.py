@@ -23,9 +23,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 def require(program):
     if path := shutil.which(program):
         return path
-    message = (
-        f"{program} is not on PATH. With conda, `make test` adds Redis and MinIO, and `.ci/run` Compose."
-    )
+    message = f"{program} is not on PATH. `make test` installs Redis and MinIO, and `.ci/run` Compose too."
     return pytest.fail(message) if os.environ.get("CI") else pytest.skip(message)
 
 
