@@ -78,13 +78,19 @@ def test_killed_after_each_effect_a_run_finishes_with_no_effect_or_model_call_re
 ):
     dying = f"""
 class Dying(HibernateSaver):
-    def put_writes(self, config, writes, task_id, task_path=""):
-        death = f"death{{len(logged())}}"
-        if task_path.endswith("tools") and first_time(f"{{death}} of the task"):
+    is_doomed = False
+
+    async def aput_writes(self, config, writes, task_id, task_path=""):
+        self.is_doomed |= task_path.endswith("tools") and first_time(len(logged()))
+        await super().aput_writes(config, writes, task_id, task_path)
+
+    # The checkpoint may overtake the task's writes. If it got through, the next effect could begin.
+    def _add(self, id, make, lingers):
+        if self.is_doomed:
             if {loses_redis}:
                 self._shelf._backend.redis.flushall()
-            die_once(death)
-        super().put_writes(config, writes, task_id, task_path)
+            os.kill(os.getpid(), signal.SIGKILL)
+        super()._add(id, make, lingers=lingers)
 
 SAVER = Dying()
 """
