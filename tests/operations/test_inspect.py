@@ -106,7 +106,8 @@ def test_sizes_are_those_of_each_tier(site, sleeper, redis_server, monkeypatch):
     sizes = shown(site, "inspect", "one", "--json")["sizes"]
     redis, store = sizes["redis"], sizes["store"]
     (key,) = redis_server.client.keys(f"*:work:{sleeper.ref}")
-    chunks = [data for name, data in redis_server.client.hgetall(key).items() if name != b"manifest"]
+    fields = redis_server.client.hgetall(key)  # With `commit`, if the worker was killed before it let go.
+    chunks = [data for name, data in fields.items() if name not in (b"commit", b"manifest")]
     assert (redis["stored_bytes"], redis["unflushed_bytes"]) == (sum(map(len, chunks)), 0)
     assert 0 < redis["stored_bytes"] < redis["plain_bytes"]
     listed = site.client._backend.agent(sleeper.ref).read_summary().packs
