@@ -84,6 +84,10 @@ class UnreadableState(HibernateError):
     code = "unreadable"  # Begins the reason of an agent that this stops.
 
 
+class NewerFormat(UnreadableState):
+    """A later version of hibernate stored it, so it is left for a process of that version."""
+
+
 class CorruptState(UnreadableState):
     """Stored bytes are missing, changed, or belong somewhere else."""
 

@@ -20,6 +20,7 @@ Progress = Callable[[str, int, int], None]  # What is being done, how much of it
 
 _MAGIC = b"hibernate export "
 _FIRST_LINE = _MAGIC + b"%d\n" % FORMAT
+_READABLE_LINES = [_MAGIC + b"%d\n" % format for format in range(1, FORMAT + 1)]
 _SALT_BYTES, _CHECK_BYTES, _LENGTH_BYTES = 32, 16, 4
 _END = "end"
 
@@ -44,7 +45,7 @@ class Part(NamedTuple):
 class Writer:
     def __init__(self, file: IO[bytes], key: Key) -> None:
         salt = secrets.token_bytes(_SALT_BYTES)
-        self._file, self._key, self._count = file, _file_key(key, salt), 0
+        self._file, self._key, self._count = file, _file_key(key, _FIRST_LINE + salt), 0
         file.write(_FIRST_LINE + salt + _check(self._key))
 
     def add(self, part: Part) -> None:
@@ -86,11 +87,11 @@ class Reader:
     def __init__(self, file: IO[bytes], name: str, keys: Sequence[tuple[str, Key]]) -> None:
         self._file, self._name, self._size = file, name, os.fstat(file.fileno()).st_size
         line = file.readline(len(_FIRST_LINE) + 8)
-        if line != _FIRST_LINE:
+        if line not in _READABLE_LINES:
             raise self._foreign(line)
         self.salt, check = self._read(_SALT_BYTES), self._read(_CHECK_BYTES)  # No two files share a salt.
         self._start = file.tell()
-        fitting = (key for _, one in keys if _check(key := _file_key(one, self.salt)) == check)
+        fitting = (key for _, one in keys if _check(key := _file_key(one, line + self.salt)) == check)
         if (found := next(fitting, None)) is None:
             tried = " or ".join(dict(keys))
             raise BadExport(
@@ -128,7 +129,7 @@ class Reader:
         if format.isdigit() and line.endswith(b"\n"):
             return BadExport(
                 f"{self._name} is in format {int(format)}, and this version of hibernate reads "
-                f"format {FORMAT}. Upgrade hibernate."
+                f"formats up to {FORMAT}. Upgrade hibernate."
             )
         return self._damaged("is damaged at its start, as it would be if it was copied as text")
 
@@ -147,9 +148,9 @@ def reading(path: Path, keys: Sequence[tuple[str, Key]]) -> Iterator[Reader]:
         raise BadArgument(f"Cannot read {str(path)!r}: {error.strerror or error}.") from None
 
 
-def _file_key(key: Key, salt: bytes) -> Key:
+def _file_key(key: Key, header: bytes) -> Key:
     """One for each file, so that no part of it fits in another."""
-    return Key(hmac.digest(key.secret, _FIRST_LINE + salt, "sha256"))
+    return Key(hmac.digest(key.secret, header, "sha256"))
 
 
 def _check(file_key: Key) -> bytes:

@@ -5,11 +5,11 @@ import secrets
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from hibernate.errors import BadArgument, UnreadableState
+from hibernate.errors import BadArgument, NewerFormat
 
-FORMAT = 1
+FORMAT = 2
 NO_QUEUE = ""  # That of a logbook, which no worker runs.
 
 State = Literal[
@@ -29,6 +29,12 @@ class Model(BaseModel):
 class Document(Model):
     format: int = FORMAT
 
+    @field_validator("format")
+    @classmethod
+    def _as_present_format(cls, stored: int) -> int:
+        """A document that was read in an older format is written back in today's."""
+        return FORMAT
+
     # Through the json module, because pydantic's own encoder refuses a lone surrogate.
     def to_bytes(self) -> bytes:
         return _to_json(self).encode()
@@ -39,10 +45,10 @@ class Document(Model):
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:
-        if fields["format"] != FORMAT:
-            raise UnreadableState(
+        if fields["format"] > FORMAT:
+            raise NewerFormat(
                 f"This was stored in format {fields['format']}, and this version of hibernate reads "
-                f"format {FORMAT}. Upgrade hibernate."
+                f"formats up to {FORMAT}. Upgrade hibernate."
             )
         return cls.model_validate(fields)
 

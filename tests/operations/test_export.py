@@ -401,7 +401,7 @@ def test_a_foreign_file_or_key_is_one_line(site, there, monkeypatch):
     files = {
         b"": "is empty",
         b'{"id": "one"}': "is not a file from `hibernate export`",
-        whole.replace(b"export 1", b"export 2"): "is in format 2",
+        whole.replace(b"export 2", b"export 3"): "is in format 3",
         whole.replace(b"\n", b"\r\n"): "copied as text",
         whole[:-1]: "is cut short",
     }
@@ -434,7 +434,7 @@ def test_any_damage_is_found_before_anything_is_written(site, there):
     site.client.start("simple", "ada", id="one").signal("go")
     export(site, "one")
     whole, chance = Path("one").read_bytes(), random.Random(6)
-    starts = [len(b"hibernate export 1\n") + 48]
+    starts = [len(b"hibernate export 2\n") + 48]
     while starts[-1] < len(whole):
         starts.append(starts[-1] + 4 + int.from_bytes(whole[starts[-1] :][:4]))
     damaged = [whole + b"\n", whole * 2, *(whole[:start] for start in starts[:-1])]
