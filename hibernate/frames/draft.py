@@ -53,6 +53,7 @@ class FoundAwait:
 class Draft:
     qualname: str
     filename: str
+    shadowed: set[str]  # Names that do not mean a built-in here.
     hidden: dict[str, Hidden] = field(default_factory=dict)
     found: dict[ast.stmt, FoundAwait] = field(default_factory=dict)
     pending_error: dict[ast.stmt, str] = field(default_factory=dict)  # Of a `try` whose `finally` awaits.

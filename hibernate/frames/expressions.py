@@ -46,6 +46,8 @@ class Lifter:
         if not awaits(node):
             return node
         match node:
+            case ast.Await(ast.Call(ast.Name("anext"), [_, _], []) as call) if self._is_built_in(call):
+                result = self._next_or_default(node, call, out)
             case ast.Await():
                 awaited, parts = source_text(node.value), call_parts(node.value)
                 statement, result = self._draft.suspend(self.lift(node.value, out), node, awaited, parts)
@@ -94,6 +96,20 @@ class Lifter:
         name = self._draft.hide("value", source, reference)
         out += template("N = V", node, N=name, V=value)
         return expression("N", node, N=name)
+
+    def _is_built_in(self, anext: ast.Call) -> bool:
+        is_unpacked = any(isinstance(argument, ast.Starred) for argument in anext.args)
+        return "anext" not in self._draft.shadowed and not is_unpacked
+
+    def _next_or_default(self, node: ast.Await, call: ast.Call, out: Block) -> str:
+        """The built-in would wrap `__anext__` in an object that hides its frame and cannot be saved."""
+        awaited, parts = source_text(call), call_parts(call)
+        iterator, default = (self.keep(argument, out) for argument in call.args)
+        step = self._draft.hide("value", "next")
+        statement, result = self._draft.suspend(expression("S", node, S=step), node, awaited, parts)
+        code = "S = F.anext(I)\ntry: AWAIT\nexcept F.StopAsyncIteration: R = D"
+        out += template(code, node, S=step, I=iterator, AWAIT=[statement], R=result, D=default)
+        return result
 
     def _short_circuit(self, node: ast.BoolOp, values: list[ast.expr], result: str) -> Block:
         out: Block = []

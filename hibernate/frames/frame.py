@@ -47,6 +47,7 @@ class Frame(Step[T]):
         self.cells = {name: CellType() for name in (*program.local_names, *program.hidden)}
         for name, value in arguments.items():
             self.cells[name].cell_contents = value
+        self.captured = program.captured  # After a deploy, also by the closures that older code made.
         self.number = 0  # Of the await that it is at, or was at last.
         self.seek = 0
         self.awaited: Any = None

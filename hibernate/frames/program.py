@@ -21,6 +21,7 @@ from hibernate.frames.source import Definition, Place, compile_quietly, find_def
 from hibernate.frames.statements import Lowerer
 
 _BODY, _BINDER = "@body", "@binder"
+_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Program:
     parameters: tuple[str, ...]
     local_names: tuple[str, ...]
     called: tuple[str, ...]  # The variables that it calls, calls a method of, or enters.
+    captured: frozenset[str]  # The locals that its closures share.
     hidden: dict[str, Hidden]
     sites: tuple[Site, ...]
     outline: tuple[bytes, ...]  # Packed.
@@ -77,10 +79,10 @@ def compile_program(code: CodeType, namespace: dict[str, Any]) -> Program:
 
 def _build(code: CodeType, definition: Definition, namespace: dict[str, Any]) -> Program:
     function = copy.deepcopy(definition.node)
-    draft = Draft(code.co_qualname, code.co_filename)
     own = local_names(function)
+    draft = Draft(code.co_qualname, code.co_filename, {*own, *code.co_freevars, *namespace})
     global_names = declared(function.body, ast.Global)
-    _refuse_introspection(function, draft, shadowed={*own, *code.co_freevars, *namespace})
+    _refuse_introspection(function, draft)
     _Prepare(function).generic_visit(holder := ast.Module(function.body, []))
     headers = headers_in(holder.body)
     body = Lowerer(draft).lower(holder.body)
@@ -107,6 +109,9 @@ def _build(code: CodeType, definition: Definition, namespace: dict[str, Any]) ->
     spelling = {_mangled(name, definition.class_name): name for name in reversed(names)}
     sites = tuple(_site(draft, node, live[node], own) for node in guards.numbered)
     order = [*parameters(function), *sorted(own, key=functools.partial(_first_use, code))]
+    free = {
+        name for one in nested_code(code) if one.co_name not in _COMPREHENSIONS for name in one.co_freevars
+    }
     return Program(
         node=definition.node,
         code=parts[_BODY],
@@ -115,6 +120,7 @@ def _build(code: CodeType, definition: Definition, namespace: dict[str, Any]) ->
         parameters=tuple(parameters(function)),
         local_names=tuple(dict.fromkeys(order)),
         called=tuple(sorted(_called(definition.node) & {*own, *code.co_freevars})),
+        captured=frozenset(name for name in own if _mangled(name, definition.class_name) in free),
         hidden=draft.hidden,
         sites=sites,
         outline=Outline(tuple(draft.found[node].label for node in guards.numbered), headers).pack(),
@@ -162,12 +168,12 @@ def _site(draft: Draft, node: ast.stmt, live: frozenset[str], own: set[str]) -> 
     return Site(Caption(found.awaited), found.span, live & own, keys)
 
 
-def _refuse_introspection(function: ast.AsyncFunctionDef, draft: Draft, shadowed: set[str]) -> None:
+def _refuse_introspection(function: ast.AsyncFunctionDef, draft: Draft) -> None:
     for node in walk_scope(function.body):
         match node:
             case ast.Call(ast.Name("locals" | "vars" | "dir" as name), []) | ast.Call(
                 ast.Name("eval" | "exec" as name), [_], []
-            ) if name not in shadowed:
+            ) if name not in draft.shadowed:
                 draft.refuse(node, f"{name}() uses its locals by name", "Pass the values explicitly.")
             case ast.ExceptHandler(type=ast.AST() as caught) if "UnboundLocalError" in ast.unparse(caught):
                 draft.refuse(node, "`except UnboundLocalError`", "Catch NameError instead.")

@@ -69,7 +69,8 @@ class _Restoration:
         after = self._function.upgrades.apply(saved.version, before)
         self._changed = {name for name in after if name not in before or not _same(before[name], after[name])}
         # The same cells, since closures share them.
-        saved.locals = {name: saved.locals.get(name) or CellType() for name in after}
+        cells = saved.captured | saved.locals
+        saved.locals = {name: cells.get(name) or CellType() for name in after}
         for name, value in after.items():
             saved.locals[name].cell_contents = value
 
@@ -101,7 +102,9 @@ class _Restoration:
         # New code may `del` a local that it sets before the await.
         left_out = [*saved.left_out, *self._program.deleted.difference(saved.unbound)]
         frame.cells.update((name, CellType(LeftOut)) for name in left_out if name in frame.cells)
-        frame.cells.update((name, cell) for name, cell in saved.locals.items() if name in frame.cells)
+        cells = saved.captured | saved.locals
+        frame.cells.update((name, cell) for name, cell in cells.items() if name in frame.cells)
+        frame.captured = frame.captured.union(saved.captured.keys() & frame.cells.keys())
         for submodule in self._program.submodules:
             if submodule.partition(".")[0] in saved.locals:
                 with contextlib.suppress(ImportError):

@@ -1,7 +1,7 @@
 """Turn suspended frames into plain data."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import CellType
 from typing import Any, Literal, NamedTuple
 
@@ -35,6 +35,11 @@ class SavedFrame:
     references: dict[str, Reference]
     unbound: list[str]  # Locals that the old code might have read too, had they been bound.
     left_out: list[str]
+    # The cells that closures may share, also those that `locals` lacks. Format 1 has none.
+    captured: dict[str, CellType] = field(default_factory=dict)
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update({"captured": {}} | fields)
 
 
 def local_values(frame: Frame[Any]) -> dict[str, Any]:
@@ -83,6 +88,10 @@ def save(frame: Frame[Any], leave_out: set[str]) -> SavedFrame:
             *(key for key, name in site.hidden.items() if not _is_bound(frame.cells[name])),
         ],
         left_out=[name for name in bound if name not in kept],
+        captured={
+            name: CellType(LeftOut) if name in leave_out else frame.cells[name]
+            for name in sorted(frame.captured)
+        },
     )
 
 

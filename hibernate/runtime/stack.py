@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ from hibernate.runtime.step_order import StepOrder, step_order
 from hibernate.runtime.tools import ToolRequest
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.parcels import pickled_size, wrap
-from hibernate.snapshot.pickling import CannotSave, Shared, TooLarge
+from hibernate.snapshot.pickling import CannotSave, Shared, TooLarge, find_within
 from hibernate.snapshot.skeleton import Draft
 from hibernate.snapshot.snapshots import Snapshots
 
@@ -98,7 +98,7 @@ def dump_stack(
     outcome: Outcome | None = None,
 ) -> Draft:
     def attempt() -> Draft:
-        saved = [save(frame, _leave_out(frame)) for frame in frames]
+        saved = _save_frames(frames, shared, request, outcome)
         if swap := _swap_for_stack(frames, saved, shared, request, outcome):
             swap.keep([slot])
         return snapshots.draft(Snapshot(saved, slot, request, outcome, step_order(frames)), shared, swap)
@@ -127,6 +127,27 @@ def dump_stack(
                 f"{position(frames[-1])}: {cause}. {_remedy(cause)}"
             ) from None
         raise UnsaveableState(f"The state at {position(frames[-1])} cannot be saved: {problem}.") from None
+
+
+def _save_frames(frames: list[Frame[Any]], shared: Shared, *boundary: object) -> list[SavedFrame]:
+    """A local is not left out if a closure that is saved shares it, since the two would part."""
+    left_out = [(frame, _leave_out(frame)) for frame in frames]
+    while True:
+        saved = [save(frame, names) for frame, names in left_out]
+        cells = {
+            id(frame.cells[name]): (names, name)
+            for frame, names in left_out
+            for name in names & frame.captured
+        }
+        if not (reached := cells and _find_cells((saved, boundary), shared, cells)):
+            return saved
+        for cell in reached:
+            names, name = cells[id(cell)]
+            names.remove(name)
+
+
+def _find_cells(holder: object, shared: Shared, ids: Container[int]) -> list[object]:
+    return find_within(holder, shared, lambda value: id(value) in ids)
 
 
 def _swap_for_stack(

@@ -7,6 +7,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import hibernate
+from hibernate.runtime.stack import dump_stack
+from support.saving import Saver
 from support.stepping import PRELUDE, load_module, run_restoring, run_to_pause, wake
 
 OLD = """
@@ -134,3 +136,38 @@ def test_adding_or_removing_steps_never_wakes_a_sleeper_at_another_await(tmp_pat
         assert old[rank] not in new or [awaited for awaited, _ in steps].count(own) > 1
     else:
         assert old[rank] in new and passed == old[:rank] + new[new.index(old[rank]) :]
+
+
+def test_an_old_closure_goes_on_sharing_a_variable_that_new_code_does_not_capture(tmp_path):
+    rest = "await pause(1)\nawait pause(2)\nfee = 5\nreturn read()\n"
+    assert wake_on(tmp_path, f"\nread = int\n{rest}", f"\nread = lambda: fee\n{rest}") == 5
+
+
+@pytest.mark.parametrize(
+    ("before", "upgrade", "result"),
+    [("", "old | {'fee': 7}", (7, 5)), ("fee = 1\n", "{'read': old['read']}", (1, 5))],
+    ids=["supplied", "removed"],
+)
+def test_a_closure_shares_a_variable_through_an_upgrade(tmp_path, before, upgrade, result):
+    body = f"\n{before}read = lambda: fee\nawait pause()\nfirst = read()\nfee = 5\nreturn first, read()\n"
+    saved = run_to_pause(define(tmp_path, body).main())
+    main = define(tmp_path, body, decorator="@resumable(version=2)").main
+    main.upgrade(from_version=1)(eval(f"lambda old: {upgrade}"))
+    assert run_restoring(wake(saved))[0] == result
+
+
+def test_a_local_that_was_once_left_out_is_saved_when_a_closure_needs_it(tmp_path):
+    body = """
+import threading
+box = [threading.Lock()]
+read = lambda: box
+await pause()
+"""
+    root = define(tmp_path, body + "box = 5\nreturn read()\n").main()
+    root.send(None)
+    root.unsaveable["box"] = list, id(root.cells["box"].cell_contents)  # As after an earlier boundary.
+    root.cells["box"].cell_contents.clear()
+    saver = Saver()
+    saver.keep(dump_stack(saver.snapshots, root.chain(), "", {}))
+    root.close()
+    assert run_restoring(wake(saver.to_bytes()))[0] == 5

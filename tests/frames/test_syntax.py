@@ -54,6 +54,78 @@ PROGRAMS = {
             one, other = counter(0), counter(10)
             return [await one(), await other(2), await one(), one.__qualname__]
     """,
+    "a closure shares a variable that is not bound yet, or no longer": """
+        class Till:
+            @resumable
+            async def count(self):
+                read = lambda: __sum
+                __sum = await pause(4)
+                return read()
+        @resumable
+        async def main():
+            def charge(amount):
+                nonlocal spent
+                spent = amount
+            @resumable
+            async def later():
+                await pause()
+                return order
+            class Line:
+                def text(self):
+                    return order, gone
+            gone = 1
+            del gone
+            await pause()
+            spent = 0
+            charge(30)
+            order, gone = await pause("A-1"), 2
+            return spent, await later(), Line().text(), await Till().count()
+    """,
+    "a closure shares a variable that was left out": """
+        import threading
+        @resumable
+        async def main():
+            lock = threading.Lock()
+            def unused():
+                return lock
+            await pause()
+            def replace():
+                nonlocal lock
+                lock = "replaced"
+            await pause()
+            lock = "own"
+            replace()
+            return lock
+    """,
+    "anext with a default": """
+        END = []
+        class Pages:
+            left = 2
+            @resumable
+            async def __anext__(self):
+                await pause()
+                if not self.left:
+                    raise StopAsyncIteration
+                self.left -= 1
+                return self.left
+        class Empty:
+            async def __anext__(self):
+                raise StopAsyncIteration
+        @resumable
+        async def shadowing(anext):
+            return await anext(1, 2)
+        @resumable
+        async def main():
+            pages = Pages()
+            while (page := await anext(pages, END)) is not END:
+                note(page)
+            note([await anext(await pause(Empty()), note(await pause(n))) for n in range(2)])
+            try:
+                await anext(5, None)
+            except TypeError as error:
+                note(error)
+            return await shadowing(lambda a, b: pause(a + b))
+    """,
     "aliases across frames": """
         @resumable
         async def fill(items):
