@@ -74,6 +74,10 @@ class NotInAgent(HibernateError):
     """Something that needs a running agent or tool was used outside one."""
 
 
+class NeverAwaited(HibernateError):
+    """A call of a tool, a wait or a resumable function was never awaited, so it was not made."""
+
+
 class UnsaveableState(HibernateError):
     """A value that is still needed cannot be saved."""
 
@@ -161,7 +165,7 @@ class SignalTimeout(HibernateError, TimeoutError):
 
 
 class ToolTimeout(HibernateError, TimeoutError):
-    """A `read` or `idempotent` tool ran past its timeout on its last attempt."""
+    """A tool ran past its timeout on its last attempt. For a `once` tool, `reconcile` found no effect."""
 
 
 class ToolFailed(HibernateError):

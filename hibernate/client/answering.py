@@ -6,7 +6,7 @@ from hibernate.errors import BadArgument, Conflict, WrongState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import Outcome
 from hibernate.runtime.dumping import dump_resolution
-from hibernate.runtime.posting import keyed_id, post, subjects_in
+from hibernate.runtime.posting import find_answer, keyed_id, post, subjects_in
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.runtime.tools import NOT_DONE
 from hibernate.snapshot.manifest import Message
@@ -28,23 +28,23 @@ def resolve(
     backend: Backend, stored: StoredAgent, calls: list[PendingCall], order: Message, outcome: Outcome
 ) -> None:
     call = next((call for call in calls if call.id == order.name), None)
-    attempt = call.attempt if call else _last_attempt(stored, order.name)
-    if not (
-        (call and call.unknown) or stored.find_posted(keyed_id(stored, order.name, f"attempt {attempt}"))
-    ):
+    attempt, may_have_acted = (call.attempt, call.unknown) if call else _last_attempt(stored, order.name)
+    if not (may_have_acted or find_answer(stored, order.name, attempt)):
         hint = " It waits for approve() or deny()." if call and call.needs_approval else ""
         raise _not_waiting(order.name, "resolved", [one.id for one in calls if one.unknown], hint)
-    if outcome.value is NOT_DONE and not attempt:
+    if outcome.value is NOT_DONE and not attempt and call and call.effect == "read":
         raise BadArgument("An escalation has no call to make again. Give it a result, or an error.")
-    order.attempt = attempt
+    order.attempt, order.not_done = attempt, outcome.value is NOT_DONE or outcome.error is not None
     value = dump_resolution(outcome, call.tool if call else "the call")
     _answer(backend, stored, order, value, f"attempt {attempt}", [outcome, order.reason])
 
 
-def _last_attempt(stored: StoredAgent, call_id: str) -> int:
-    """Of a call that has ended, whose answer may be sent again."""
-    own = (entry.details for entry in read_audit(stored) if entry.details.get("call") == call_id)
-    return max((int(details.get("attempt", 0)) for details in own), default=0)
+def _last_attempt(stored: StoredAgent, call_id: str) -> tuple[int, bool]:
+    """Return that of a call which has ended, and whether it was a `once` call that may have acted."""
+    own = [one for one in read_audit(stored) if one.details.get("call") == call_id and "tool" in one.details]
+    attempt = max((int(one.details.get("attempt", 0)) for one in own), default=0)
+    last = own[-1].details if attempt and own[-1].event == "raised" else {}
+    return attempt, last.get("effect") == "once" and "not_done" not in last
 
 
 def _answer(

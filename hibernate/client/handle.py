@@ -126,6 +126,7 @@ class Handle(Generic[T]):
             with self._naming_it():
                 repairing.revive(self._backend, self._stored, self._deed("retried", by, None))
         elif state == "needs_attention":
+            repairing.refuse_blind_retry(self._stored, self._head().manifest)
             self._order(Message(kind="retry", **_signed(by)))
         else:
             raise repairing.cannot_retry(state)

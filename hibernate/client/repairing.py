@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hibernate.errors import AgentNotFound, CorruptState, WrongState
 from hibernate.runtime.backend import Backend
-from hibernate.runtime.posting import EXPORTED_AWAY
+from hibernate.runtime.posting import EXPORTED_AWAY, find_answer
 from hibernate.runtime.rewinding import (
     plan_rewind,
     replace_head,
@@ -18,7 +18,7 @@ from hibernate.runtime.rewinding import (
 from hibernate.runtime.storage.effects import MadeEffect
 from hibernate.runtime.storage.flush import Flush
 from hibernate.runtime.storage.stored_agent import CurrentHead, StoredAgent
-from hibernate.snapshot.manifest import Deed
+from hibernate.snapshot.manifest import Deed, Manifest
 from hibernate.store.cache import Rest
 from hibernate.store.leasing import Leasing
 
@@ -35,9 +35,20 @@ def revive(backend: Backend, stored: StoredAgent, deed: Deed) -> None:
         if (state := current.manifest.state) != "failed":
             raise cannot_retry(state)
         _refuse_if_exported(current)
+        refuse_blind_retry(stored, current.manifest)
         return replace_head(stored, current, revived(current.manifest), deed)
 
     _repair(backend, stored, prepare)
+
+
+def refuse_blind_retry(stored: StoredAgent, manifest: Manifest) -> None:
+    for call in manifest.pending_calls():
+        if call.may_have_acted and not (call.resolution or find_answer(stored, call.id, call.attempt)):
+            raise WrongState(
+                f"A retry would call `{call.tool}` again, which raised an error, perhaps after acting. "
+                f"Look up key {call.key} at the provider, and say what happened with resolve({call.id!r}, "
+                "result= or error=). With result=hibernate.NOT_DONE, the call is made again."
+            )
 
 
 def cannot_retry(state: str) -> WrongState:

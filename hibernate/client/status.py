@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from hibernate.errors import CorruptState
 from hibernate.runtime.orders import obey
+from hibernate.runtime.posting import find_answer
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.runtime.storage.working_copy import newer_manifest
 from hibernate.settings import Settings
@@ -113,7 +114,10 @@ def describe(
             found = found._replace(reason=f"It has reached no boundary for {silent}, so it may be stuck.")
     # Until the store has its id, an answer to a call could be lost with Redis.
     saved = {call.id for call in head.calls.values()}
-    calls = [_pending(call) for call in ordered.calls.values() if call.asked is None or call.id in saved]
+    shown = (
+        call for call in ordered.pending_calls() if call.asked is None or call.id in saved or call.attempt
+    )
+    calls = [_pending(stored, call) for call in shown]
     return Status(
         found.state, found.reason, manifest.waiting_for, found.wake_at, manifest.location, calls, stalled
     )
@@ -129,6 +133,7 @@ def _after_orders(stored: StoredAgent, manifest: Manifest, control: Control | No
     return manifest
 
 
-def _pending(call: Call) -> PendingCall:
-    waits = call.needs_resolution, call.needs_approval
+def _pending(stored: StoredAgent, call: Call) -> PendingCall:
+    is_answered = call.may_have_acted and find_answer(stored, call.id, call.attempt)
+    waits = call.needs_resolution and not is_answered, call.needs_approval
     return PendingCall(call.id, call.tool, call.effect, call.key, call.attempt, *waits, call.asked)

@@ -12,7 +12,7 @@ from google.adk.agents.base_agent import BaseAgent
 from google.adk.workflow import _llm_agent_wrapper
 from google.adk.workflow._node_runner import NodeRunner
 
-from hibernate.runtime.journal import Part
+from hibernate.runtime.task_paths import Part
 
 RUN_KEY = "hibernate_run"  # In the custom metadata of the events that one `run_turn` makes.
 _NODE = "node-"

@@ -22,7 +22,7 @@ from hibernate.runtime.boundaries import Boundary, Outcome
 from hibernate.runtime.branches import current_branches
 from hibernate.runtime.presence import current_copy
 from hibernate.runtime.privacy import UNOPENED
-from hibernate.runtime.tools import Tool, ToolRequest, adapt_calls, tool
+from hibernate.runtime.tools import Tool, ToolRequest, adapt_calls, tool, unbound
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.manifest import Effect
 from hibernate.snapshot.pickling import definition_types
@@ -151,7 +151,7 @@ def at(*place: object) -> Iterator[None]:
 
 def ours(function: object) -> object:
     """A tool of ours is a boundary already, and a resumable function is the agent's own code. Or None."""
-    function = getattr(function, "__func__", function)
+    function = unbound(function)
     return function if isinstance(function, Tool | Resumable) else None
 
 

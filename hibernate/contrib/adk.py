@@ -54,7 +54,6 @@ from hibernate.contrib._sessions import (
 from hibernate.contrib._steps import treat_as_definitions
 from hibernate.errors import BadArgument
 from hibernate.runtime.branches import framework_modules
-from hibernate.runtime.journal import Part
 from hibernate.runtime.logbook.book import Logbook
 from hibernate.runtime.logbook.entries import Change, Entry
 from hibernate.runtime.logbook.names import owned_by
@@ -62,6 +61,7 @@ from hibernate.runtime.logbook.shelf import Shelf, writing
 from hibernate.runtime.notebook.book import at_once
 from hibernate.runtime.parts import begin_run, in_parts, journal_for, remembered
 from hibernate.runtime.presence import current_copy
+from hibernate.runtime.task_paths import Part
 
 __all__ = ["HibernateSessionService", "run_turn"]
 
@@ -334,8 +334,9 @@ class _Calls(BasePlugin):
         if isinstance(tool_context.get_invocation_context().session_service, HibernateSessionService):
             id = tool_context.function_call_id
             for event in reversed(tool_context.session.events):
-                if any(call.id == id for call in event.get_function_calls()):
-                    current_part.set(Part(_part_name(event, id), object()))
+                if id in (ids := [call.id for call in event.get_function_calls()]):
+                    place = f"{event.branch} {event.author} {ids.index(id)}"
+                    current_part.set(Part(_part_name(event, id), object(), place))
                     break
 
     async def before_model_callback(

@@ -42,13 +42,13 @@ from hibernate.redact.plain import WITHHELD
 from hibernate.runtime.boundaries import check_name, receive
 from hibernate.runtime.branches import current_branches, framework_modules
 from hibernate.runtime.foreign import warn_once
-from hibernate.runtime.journal import Part
 from hibernate.runtime.logbook.book import Logbook
 from hibernate.runtime.logbook.entries import Change, Entry
 from hibernate.runtime.logbook.names import THREAD
 from hibernate.runtime.logbook.scribe import Label
 from hibernate.runtime.logbook.shelf import Shelf, writing
 from hibernate.runtime.parts import begin_run, in_parts, journal_for, remembered
+from hibernate.runtime.task_paths import Part
 
 __all__ = ["HibernateSaver", "run_graph"]
 
@@ -430,11 +430,13 @@ def _lent(argument: object) -> Lent | None:
 
 def _task(key: str) -> Part | None:
     """The graph's task that this is called in."""
-    config = (var_child_runnable_config.get() or {}).get("configurable", {})
-    if "__pregel_task_id" not in config:
+    whole = var_child_runnable_config.get() or {}
+    if "__pregel_task_id" not in (config := whole.get("configurable", {})):
         return None
+    nodes = [space.partition(":")[0] for space in config.get("checkpoint_ns", "").split("|")]
     checkpoints = list(config["checkpoint_map"].values())
     return Part(
         f"{key}/{checkpoints[0]}/{checkpoints[-1]}/{config['__pregel_task_id']}",
         config["__pregel_scratchpad"],
+        f"{nodes} {whole.get('metadata', {}).get('langgraph_path')}",
     )

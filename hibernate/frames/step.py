@@ -5,6 +5,8 @@ from collections.abc import Coroutine, Generator
 from types import CoroutineType
 from typing import Any, TypeVar
 
+from hibernate.frames.unawaited import OpenCall, adopting_calls, callers_line, open_calls
+
 T = TypeVar("T")
 
 
@@ -12,10 +14,13 @@ class Step(Coroutine[Any, Any, T]):
     """A coroutine that the runtime can recognise, and that can be saved until it starts."""
 
     _coroutine: Coroutine[Any, Any, T] | None = None
+    _open_call: OpenCall | None = None
     _accounted_for = _awaited = False
 
     def __init__(self, name: str) -> None:
         self.__qualname__ = name
+        if calls := open_calls.get():
+            self._open_call = calls.add(name, callers_line())
 
     def begin(self) -> Coroutine[Any, Any, T]:
         raise RuntimeError("cannot reuse already awaited coroutine")
@@ -25,12 +30,14 @@ class Step(Coroutine[Any, Any, T]):
         return Step, (self.__qualname__,)
 
     def keep_quiet(self) -> None:
-        """Do not warn if this step is never awaited."""
+        """Neither warn nor raise if this step is never awaited."""
         self._accounted_for = True
+        if self._open_call:
+            self._open_call.close()
 
     def _started(self) -> Coroutine[Any, Any, T]:
         if self._coroutine is None:
-            self._accounted_for = True
+            self.keep_quiet()
             self._coroutine = self.begin()
         return self._coroutine
 
@@ -62,8 +69,18 @@ class Step(Coroutine[Any, Any, T]):
     def __reduce__(self) -> tuple[Any, ...]:
         self._accounted_for = True
         recipe = self.recipe() if self._coroutine is None else Step.recipe(self)
-        return *recipe, {"_accounted_for": True}
+        is_excused = self._coroutine is None and self._open_call and not self._open_call.is_open
+        return *recipe, {"_accounted_for": True} | ({"is_excused": True} if is_excused else {})
+
+    def __setstate__(self, state: dict[str, bool]) -> None:
+        self.keep_quiet()
+        if (calls := adopting_calls.get()) and type(self) is not Step:
+            self._open_call = calls.add(self.__qualname__, "")
+            if "is_excused" in state:
+                self._open_call.close()
 
     def __del__(self) -> None:
-        if not self._accounted_for:
+        if self._open_call:
+            self._open_call.lose()
+        elif not self._accounted_for:
             warnings.warn(f"coroutine '{self.__qualname__}' was never awaited", RuntimeWarning, stacklevel=2)

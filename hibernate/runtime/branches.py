@@ -12,6 +12,9 @@ from typing import Any
 
 from hibernate.errors import UnreadableState
 from hibernate.frames import Stack, current_stack
+from hibernate.frames.unawaited import OpenCalls, open_calls
+
+TaskTest = Callable[[asyncio.Task[Any]], bool]
 
 TURNS_TO_TRAVEL = 10
 _WRAPPERS = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow", "anext_awaitable")
@@ -38,6 +41,7 @@ class Branches(Stack):
     futures: weakref.WeakSet[asyncio.Future[Any]] = field(default_factory=weakref.WeakSet)
     timers: dict[object, asyncio.TimerHandle] = field(default_factory=dict)  # Until they have fired.
     timers_just_fired: int = 0  # Whose consequences may still be on their way through tasks.
+    open_calls: OpenCalls = field(default_factory=OpenCalls)
 
     def watch_task(self, task: asyncio.Task[Any]) -> None:
         self.tasks.add(task)
@@ -77,8 +81,8 @@ class Branches(Stack):
                 return
             await asyncio.sleep(0)
 
-    def all_blocked(self, resting: Container[asyncio.Task[Any]]) -> bool:
-        """Whether every task is in `resting` or waits for other tasks. If in doubt, a task is busy."""
+    def all_blocked(self, resting: Container[asyncio.Task[Any]], also: TaskTest | None = None) -> bool:
+        """Tell whether each task is in `resting`, surely waits for other tasks, or passes `also`."""
         waiters = {task: getattr(task, "_fut_waiter", None) for task in self.tasks}
         if any(waiter is None or waiter.done() for waiter in waiters.values()):
             return False
@@ -86,6 +90,7 @@ class Branches(Stack):
         if any(not future.done() for future in set(self.futures).difference(waiters.values())):
             return False
         busy = [task for task, one in waiters.items() if not (task in resting or _waits_for_tasks(task, one))]
+        busy = [task for task in busy if not also(task)] if also else busy
         # A framework makes a task of an event's wait, to race it with others.
         return not busy or (all(map(is_bare_wait, busy)) and any(map(_is_in_framework, waiters)))
 
@@ -99,6 +104,7 @@ def outside_agent() -> contextvars.Context:
     """The current context, except that what runs in it is not a branch of any agent."""
     context = contextvars.copy_context()
     context.run(current_stack.set, None)
+    context.run(open_calls.set, None)
     return context
 
 
@@ -129,6 +135,21 @@ def _is_unbegun(task: asyncio.Task[Any]) -> bool:
 
 def _is_in_library(task: asyncio.Task[Any]) -> bool:
     return str(frames_of(task)[0].f_globals.get("__name__")).startswith(("anyio.", *framework_modules))
+
+
+def waits_for_lock(task: asyncio.Task[Any]) -> bool:
+    """Tell whether it waits on one of asyncio's locks, semaphores, events or queues."""
+    modules = [str(frame.f_globals.get("__name__")) for frame in frames_of(task)]
+    # anyio, and so httpx, waits for a socket through an event.
+    is_socket = "anyio._backends._asyncio" in modules[-2:]
+    return modules[-1:] in (["asyncio.locks"], ["asyncio.queues"]) and not is_socket
+
+
+def waits_in_memory(task: asyncio.Task[Any]) -> bool:
+    """Tell whether it waits on a lock or the like, or in `asyncio.sleep`."""
+    return waits_for_lock(task) or [frame.f_code for frame in frames_of(task)[-1:]] == [
+        asyncio.sleep.__code__
+    ]
 
 
 def is_bare_wait(task: asyncio.Task[Any]) -> bool:

@@ -8,24 +8,35 @@ import random
 import secrets
 import threading
 import time
-import uuid
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from hibernate.errors import BadArgument, ToolFailed, ToolTimeout, Unavailable, UnsaveableState, WrongKey
+from hibernate.errors import (
+    BadArgument,
+    NeverAwaited,
+    ToolFailed,
+    ToolTimeout,
+    Unavailable,
+    UnsaveableState,
+    WrongKey,
+)
 from hibernate.observing import Kind, observe
 from hibernate.runtime.asking import ESCALATION, wait_for_answer, wait_for_approval
 from hibernate.runtime.bodies import Body
 from hibernate.runtime.boundaries import Outcome
 from hibernate.runtime.branches import Dropped
 from hibernate.runtime.crossing import Crossing, Stop
-from hibernate.runtime.dumping import dump_value
+from hibernate.runtime.dumping import dump_outcome, dump_value
+from hibernate.runtime.error_verdicts import Verdict, judge_error
+from hibernate.runtime.gate import Gate, OpenGate
+from hibernate.runtime.inner_calls import InnerCalls
 from hibernate.runtime.leases import LeaseLost
 from hibernate.runtime.stack import swap_for_request
+from hibernate.runtime.task_paths import TaskPath
 from hibernate.runtime.tool_errors import saveable_error
 from hibernate.runtime.tools import NOT_DONE, CurrentCall, ToolRequest, led_by
 from hibernate.snapshot.manifest import Call
-from hibernate.snapshot.parcels import wrap
+from hibernate.snapshot.parcels import Parcel, wrap
 from hibernate.snapshot.pickling import CannotSave
 
 if TYPE_CHECKING:
@@ -35,27 +46,44 @@ _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.2, 30
 _UNKNOWN = "unknown_outcome"
 _CHANGED = "The arguments of `{}` changed while it waited for approval, so it was not called. Pass it a copy."
 _RECONCILE_TRIES = 4
-_TIMEOUTS_BEFORE_STOPPING = 3
 _GRACES_FOR_A_HUNG_THREAD = 12
 _jitter = random.Random()  # Apart from the shared one, which an agent may have seeded.
 
 
 class ToolCall:
-    def __init__(self, run: "Execution", crossing: Crossing, request: ToolRequest) -> None:
-        self._run, self._crossing, self._request = run, crossing, request
+    def __init__(
+        self, run: "Execution", crossing: Crossing, request: ToolRequest, within: InnerCalls | None = None
+    ) -> None:
+        """`within` is given for an effect that another tool makes."""
+        self._run, self._crossing, self._request, self._within = run, crossing, request, within
         self._host, self._copy, self._tool = run.host, run.copy, request.tool
+        self._gate: Gate = OpenGate(run.inbox) if within else run.gate
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
         self._grace = run.host.settings.grace_seconds
         self._current: CurrentCall | None = None
-        new = Call(
-            id=secrets.token_hex(6), tool=request.name, effect=self._tool.effect, key=str(uuid.uuid4())
-        )
-        if failed := run.copy.manifest.raised.pop(crossing.slot, None):
-            new = failed.model_copy(update={"reopened": True, "begin_by_ms": None, "retry_at_ms": 0})
-            new.failures = new.timeouts = 0
-        self._call = run.copy.manifest.calls.setdefault(crossing.slot, new)
+        self._inner: InnerCalls | None = None  # Of its latest attempt.
+        self._body: Body | None = None  # The latest.
+        self._values: str | None = None  # Their fingerprint before it began, if it may change them unseen.
+        self._is_unseen = False  # Its result did not come from the tool itself.
+        self._call = self._find_call()
         if self._tool.effect == "once" or self._call.effect == "read":  # New code may be stricter.
             self._call.effect = self._tool.effect
+
+    def _find_call(self) -> Call:
+        manifest, slot, within = self._copy.manifest, self._crossing.slot, self._within
+        failed = manifest.raised.pop(slot, None)
+        if slot in manifest.calls:
+            return manifest.calls[slot]
+        if failed:
+            call = failed.model_copy(update={"reopened": True, "retry_at_ms": 0, "failures": 0})
+            call.begin_by_ms = call.begin_by_ms if call.effect == "once" else None
+        else:
+            keys, name = within.keys if within else self._run.journal.keys, self._request.name
+            key, origin = keys.draw(self._crossing.path, name)
+            call = Call(id=secrets.token_hex(6), tool=name, effect=self._tool.effect, key=key, origin=origin)
+            call.within = within.outer.id if within else None
+        manifest.calls[slot] = call
+        return call
 
     async def perform(self) -> Outcome:
         call, asking = self._call, (self._run, self._crossing, self._request, self._call)
@@ -70,36 +98,62 @@ class ToolCall:
         if must_ask and not call.attempt and self._run.placement.has_changed(self._crossing):
             return self._settle(Outcome(error=BadArgument(_CHANGED.format(call.tool))), is_a_persons=True)
         answer = await self._operators_answer()
+        self._refuse_blind_repeat(is_answered=answer is not None)
         outcome = None if answer else await self._earlier_outcome()
         # A person who answers while `reconcile` is being asked again has the last word.
         while not (answer := answer or await self._operators_answer()) and not outcome:
             if attempted := await self._attempt():
                 outcome = await self._judge(attempted)
+        if not self._within and (watch := self._crossing.watch) and watch.has_changed():
+            self._crossing.is_at_rest = await self._run.replay.come_to_rest()
         if answer:
             return self._settle(answer, is_a_persons=True)
         assert outcome is not None
+        if outcome.error:
+            self._stop_if_inner_effect_is_unknown()
         if outcome.error and self._crossing.undoes:
             raise self._failed_to_undo(outcome.error)
         return self._settle(outcome)
 
+    def _refuse_blind_repeat(self, *, is_answered: bool) -> None:
+        """`reconcile` and `resolve` give a result, but not a change to an argument that ends a loop."""
+        call, manifest, placement = self._call, self._copy.manifest, self._run.placement
+        if call.effect == "once" and self._request.can_touch_state:
+            watch = self._crossing.watch or placement.watch(self._request)
+            if watch and watch.has_mutable_value:
+                self._values = placement.fingerprint_of_values(self._request)
+        if call.effect == "read" or call.attempt or is_answered:
+            return
+        if self._values and self._values == manifest.settled_unseen:
+            call.unknown = True
+            raise Stop(
+                _UNKNOWN,
+                f"`{call.tool}` is about to be called with the same values as its last call, whose result "
+                "came from reconcile or resolve. If that call would have changed them, as by taking an item "
+                "off a list, this one repeats its effect: make that change in an upgrade, and call retry(). "
+                f"If this call is meant, call handle.resolve({call.id!r}, result=hibernate.NOT_DONE).",
+            )
+        manifest.settled_unseen, call.unknown = None, False
+
     async def _earlier_outcome(self) -> Outcome | None:
         call = self._call
-        if call.effect == "once" and call.begin_by_ms:
-            wait_ms = max(call.begin_by_ms - await self._host.now_ms(), 0)
-            return await self._find_out("was cut off by a crash", wait_ms / 1000 + self._grace)
-        if call.effect == "once" and call.reopened and call.attempt and self._tool.reconciler:
-            return await self._find_out("failed", self._grace)
-        return None
+        if not (call.effect == "once" and call.begin_by_ms):
+            return None
+        wait_ms = 0 if call.reopened else max(call.begin_by_ms - await self._host.now_ms(), 0)
+        what = "raised an error, perhaps after acting" if call.reopened else "was cut off by a crash"
+        return await self._find_out(what, wait_ms / 1000 + self._grace)
 
     async def _attempt(self) -> Outcome | None:
         """None if it was withdrawn before it began."""
         call, inbox = self._call, self._run.inbox
         # An effect that a crash cut off is made again first, so that the agent learns what came of it.
-        before, may_cancel = call.begin_by_ms, call.effect == "read" or not call.begin_by_ms
+        before, may_cancel = call.begin_by_ms, not (call.has_effect and call.begin_by_ms)
         if call.retry_at_ms:
             seconds = (call.retry_at_ms - await self._host.now_ms()) / 1000
-            await self._run.gate.pause(self._crossing, seconds, may_cancel=may_cancel)
-        await self._run.gate.pass_through(self._crossing, may_cancel=may_cancel)
+            await self._gate.pause(self._crossing, seconds, may_cancel=may_cancel)
+        await self._gate.pass_through(self._crossing, may_cancel=may_cancel)
+        self._inner = InnerCalls(self._run, call, self._crossing, self._perform_inner)
+        await self._inner.load()
         if was_unknown := call.unknown:
             inbox.still_answerable[call.id] = call.attempt
         call.attempt, call.unknown, call.reopened = call.attempt + 1, False, False
@@ -111,7 +165,7 @@ class ToolCall:
             may_begin = await self._save_intent(window)
             await inbox.read_orders()
             inbox.still_answerable.pop(call.id, None)
-            is_shut = self._run.gate.is_shut(self._crossing, may_cancel=may_cancel)
+            is_shut = self._gate.is_shut(self._crossing, may_cancel=may_cancel)
             if call.effect != "read" and (is_shut or call.resolution):
                 # An order came, or the night began, while the intent was being saved.
                 self._note("attempt_withdrawn")
@@ -120,6 +174,9 @@ class ToolCall:
             if outcome := await self._watch_body("tool", work, may_begin):
                 return outcome
             window *= 2  # The store is slower than a lease, or this process was frozen.
+
+    async def _perform_inner(self, within: InnerCalls, crossing: Crossing, request: ToolRequest) -> Outcome:
+        return await ToolCall(self._run, crossing, request, within).perform()
 
     async def _save_intent(self, window: float) -> Callable[[], bool]:
         if self._call.effect == "read":
@@ -140,35 +197,50 @@ class ToolCall:
         with observe(
             kind, tool=call.tool, call=call.id, effect=call.effect, attempt=call.attempt
         ) as activity:
-            outcome = await self._run_body(
-                work, may_begin, is_effect=kind == "tool" and call.effect != "read"
-            )
+            outcome = await self._run_body(work, may_begin, self._inner if kind == "tool" else None)
             if activity:
                 activity.note(**_facts_of(outcome))
         return outcome
 
     async def _run_body(
-        self, work: "functools.partial[Any]", may_begin: Callable[[], bool], *, is_effect: bool
+        self, work: "functools.partial[Any]", may_begin: Callable[[], bool], inner: InnerCalls | None
     ) -> Outcome | None:
-        call = self._call
+        """Run the tool or, with no `inner`, its `reconcile`."""
+        call, is_effect = self._call, inner is not None and self._call.effect != "read"
         progress = await self._run.unwrap(await self._copy.read(call.progress)) if call.progress else None
         current = self._current = CurrentCall(call.key, call.attempt, self._copy.manifest.id, progress)
-        current._save = functools.partial(self._save_progress, current)
-        body = Body(work, inspect.iscoroutinefunction(work.func), current, may_begin)
+        current._save, current._inner = functools.partial(self._save_progress, current), inner
+        is_async, path = inspect.iscoroutinefunction(work.func), inner.path if inner else TaskPath()
+        body = self._body = Body(work, is_async, current, may_begin, path, self._pickle)
         if is_effect:
             self._host.leases.mark_running(call.id, body.is_running, self._tool.timeout)
         try:
-            await asyncio.wait([body.done], timeout=self._tool.timeout)
+            ends: list[asyncio.Future[Any]] = [body.done, inner.problem] if inner else [body.done]
+            await asyncio.wait(ends, timeout=self._tool.timeout, return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
             if not is_effect:  # An effect is safer finished than cut off.
                 body.interrupt()
+            if inner:
+                inner.close()
             raise
         finally:
             self._current = None
         if body.done.done():
-            return body.done.result()
-        body.interrupt()
-        return Outcome(error=ToolTimeout(f"`{call.tool}` ran past its timeout of {self._tool.timeout:g} s."))
+            outcome = body.done.result()
+        else:
+            body.interrupt()
+            late = f"`{call.tool}` ran past its timeout of {self._tool.timeout or 0:g} s."
+            outcome = Outcome(error=ToolTimeout(late))
+        if inner and outcome:
+            await inner.finish(outcome)
+        return outcome
+
+    def _pickle(self, outcome: Outcome) -> Parcel | None:
+        """Run in the thread of a `def` tool. What cannot be saved is reported when the call is settled."""
+        if outcome.value is not NOT_DONE:
+            with contextlib.suppress(Exception):
+                return dump_outcome(outcome, self._call.tool, self._host.resources.shared)
+        return None
 
     async def _judge(self, outcome: Outcome) -> Outcome | None:
         """The call's outcome, or None to make another attempt."""
@@ -177,32 +249,50 @@ class ToolCall:
             return outcome
         if isinstance(error, WrongKey) and self._host.backend.keys.refusal and call.effect != "once":
             raise error  # As from `spawn`. A worker that has the new keys makes the call again.
-        if call.effect == "once" and _leaves_outcome_unknown(error):
-            call.timeouts += 1
-            what = "timed out" if isinstance(error, Exception) else "was interrupted"
-            if found := await self._find_out(f"{what} ({type(error).__name__})", self._grace):
-                return found
-            if call.timeouts >= max(_TIMEOUTS_BEFORE_STOPPING, self._tool.retries + 1):
-                call.timeouts, call.unknown = 0, True
-                raise Stop(
-                    _UNKNOWN,
-                    f"`{call.tool}` {what} on every attempt, and never took effect. {self._remedy()}",
-                )
-        else:
-            call.failures += 1
-            if not isinstance(error, Exception):
-                return Outcome(error=ToolFailed(f"`{call.tool}` raised {type(error).__name__}."))
-            if call.failures > self._tool.retries:
+        is_mistake = isinstance(error, NeverAwaited)  # `reconcile` would hide it, and a retry repeat it.
+        if call.effect == "once" and (verdict := self._verdict(error)) is not Verdict.NOT_DONE:
+            if is_mistake or (verdict is Verdict.FAILED and self._tool.reconciler is None):
+                call.may_have_acted = call.unknown = True
                 return outcome
-            may_have_landed = call.effect == "once" and self._tool.reconciler
-            if may_have_landed and (found := await self._find_out("failed", self._grace)):
+            if found := await self._find_out(_what_happened(error), self._grace):
                 return found
+        # A `once` call that timed out after an inner effect has not failed: it goes on from that effect.
+        goes_on = (
+            call.effect == "once" and isinstance(error, ToolTimeout) and self._inner and self._inner.made_any
+        )
+        call.failures, call.begin_by_ms = call.failures + (not goes_on), None
+        if not isinstance(error, Exception):
+            return Outcome(error=ToolFailed(f"`{call.tool}` raised {type(error).__name__}."))
+        if call.failures > self._tool.retries or is_mistake:
+            return outcome
         backoff = min(_FIRST_BACKOFF_SECONDS * 2 ** min(call.attempt - 1, 20), _LONGEST_BACKOFF_SECONDS)
         call.retry_at_ms = await self._host.now_ms() + round(1000 * backoff * _jitter.uniform(0.75, 1))
-        call.begin_by_ms = None
-        self._note("attempt_failed", error=type(error).__name__)
+        self._note_error("attempt_failed", error)
         await self._copy.commit()
         return None
+
+    def _verdict(self, error: BaseException) -> Verdict:
+        settled = {id(one) for one in self._inner.not_done} if self._inner else set()
+        return judge_error(
+            error, lambda one: isinstance(one, self._tool.not_done_on), lambda one: id(one) in settled
+        )
+
+    def _stop_if_inner_effect_is_unknown(self) -> None:
+        """The tool failed before it came back to an effect that a crash had cut off."""
+        manifest = self._copy.manifest
+        for slot, inner in manifest.calls_within(self._call).items():
+            if (
+                slot in manifest.calls
+                and inner.effect == "once"
+                and inner.begin_by_ms
+                and not inner.resolution
+            ):
+                inner.unknown = True
+                raise Stop(
+                    _UNKNOWN,
+                    f"The outcome of a `once` call is unknown: `{inner.tool}` was cut off, and "
+                    f"`{self._call.tool}` then failed before it came back to it. {_remedy(inner)}",
+                )
 
     async def _find_out(self, what_happened: str, wait_seconds: float) -> Outcome | None:
         """What became of an attempt that may have begun. None if it surely had no effect."""
@@ -224,10 +314,10 @@ class ToolCall:
                 break
             if self._tool.timeout and now > give_up_at:
                 raise self._unknown(f"{what_happened}, and its thread is still running")
-            await self._run.gate.pause(self._crossing, self._grace / 10, may_cancel=False)
+            await self._gate.pause(self._crossing, self._grace / 10, may_cancel=False)
         if found := await self._ask():
             return found
-        call.begin_by_ms = None
+        call.begin_by_ms, call.may_have_acted = None, False
         self._note("found_not_done")
         return None
 
@@ -244,6 +334,7 @@ class ToolCall:
                 if answer.value is NOT_DONE:
                     return None
                 self._note("found_done")
+                self._is_unseen = True
                 return answer
         raise self._unknown(f"has an unknown outcome, and its reconcile raised {error!r}")
 
@@ -254,33 +345,55 @@ class ToolCall:
             return None
         answer = Outcome(*await self._run.unwrap(await self._copy.read(self._call.resolution)))
         if answer.value is not NOT_DONE:
+            self._is_unseen = True
             return answer
-        self._call.resolution, self._call.begin_by_ms = None, None
-        self._call.unknown = self._call.reopened = False
+        self._call.resolution = self._call.begin_by_ms = self._copy.manifest.settled_unseen = None
+        self._call.unknown = self._call.may_have_acted = False
         self._note("found_not_done")
         return None
 
     def _settle(self, outcome: Outcome, *, is_a_persons: bool = False) -> Outcome:
-        call = self._call
-        has_effect = call.effect != "read"
+        call, manifest = self._call, self._copy.manifest
+        if is_a_persons:
+            call.may_have_acted = False
         if outcome.error:
             outcome = Outcome(error=saveable_error(outcome.error, self._host.resources.shared))
+        inner_calls = manifest.calls_within(call)
         try:
-            self._run.placement.settle(self._crossing, outcome, binding=has_effect or call.is_binding)
+            self._save_outcome(outcome)
         except UnsaveableState as problem:
-            if has_effect:  # As an exception, it would invite the agent to make the call again.
-                self._call.unknown = True
-                raise Stop(
-                    _UNKNOWN, f"`{self._call.tool}` took effect, but: {problem} {self._remedy()}"
-                ) from None
-            outcome = self._run.placement.settle(self._crossing, Outcome(error=problem), binding=False)
+            if call.has_effect:  # As an exception, it would invite the agent to make the call again.
+                call.unknown = True
+                raise Stop(_UNKNOWN, f"`{call.tool}` took effect, but: {problem} {_remedy(call)}") from None
+            self._save_outcome(outcome := Outcome(error=problem))
+        for slot in inner_calls:
+            manifest.calls.pop(slot, None)
+            manifest.raised.pop(slot, None)
         if outcome.error is None:
+            if self._is_unseen and self._values:
+                manifest.settled_unseen = self._values
             self._note("returned", arguments=call.shown, undo=self._keep_for_undoing(outcome))
             return outcome
-        self._note("raised", arguments=call.shown, error=type(outcome.error).__name__)
+        self._note_error("raised", outcome.error, arguments=call.shown)
         if not is_a_persons:
-            self._copy.manifest.raised[self._crossing.slot] = call
+            manifest.raised |= {self._crossing.slot: call, **inner_calls}
+        if self._within and call.effect == "once" and not call.may_have_acted:
+            self._within.not_done.append(outcome.error)
         return outcome
+
+    def _save_outcome(self, outcome: Outcome) -> None:
+        call, placement, body = self._call, self._run.placement, self._body
+        # An adapter's request may add to the outcome.
+        is_pickled = body and type(self._request) is ToolRequest and body.has_given(outcome)
+        parcel = body.parcel if body and is_pickled else None
+        if self._within is None:
+            placement.settle(
+                self._crossing, outcome, binding=call.has_effect or call.is_binding, parcel=parcel
+            )
+            return
+        binding = outcome.error is None or call.may_have_acted or call.inner_since is not None
+        self._within.add(placement.entry_for(self._crossing, outcome, binding=binding, parcel=parcel))
+        del self._copy.manifest.calls[self._crossing.slot]
 
     def _keep_for_undoing(self, outcome: Outcome) -> str | None:
         if self._tool.compensator and not self._crossing.undoes:
@@ -294,27 +407,36 @@ class ToolCall:
         call = self._call
         if call.effect != "read":
             details |= {"effect": call.effect, "key": call.key, "undoes": self._crossing.undoes}
-        self._copy.note(event, call=call.id, tool=call.tool, attempt=call.attempt or None, **details)
+        self._copy.note(
+            event, call=call.id, tool=call.tool, attempt=call.attempt or None, within=call.within, **details
+        )
+
+    def _note_error(self, event: str, error: BaseException, **details: Any) -> None:
+        is_not_done = self._call.effect == "once" and not self._call.may_have_acted
+        self._note(event, error=type(error).__name__, not_done=is_not_done or None, **details)
 
     def _failed_to_undo(self, error: BaseException) -> Stop:
         call = self._call
-        self._note("attempt_failed", error=type(error).__name__)
-        call.unknown, call.reopened, call.begin_by_ms, call.failures = True, True, None, 0
+        self._note_error("attempt_failed", error)
+        call.unknown, call.reopened, call.failures = True, True, 0
+        again = (
+            f"It may have acted first. If it did not, run it again with handle.resolve({call.id!r}, "
+            "result=hibernate.NOT_DONE). Otherwise resolve it with"
+            if call.may_have_acted
+            else f"Call retry() to run it again. Or call handle.resolve({call.id!r}, ...) with"
+        )
         return Stop(
             "compensation_failed",
-            f"`{call.tool}` raised {error!r:.1000}. Call retry(), or handle.resolve({call.id!r}, "
-            "result=None) once you have undone it by hand, or with error= to leave the effect standing.",
+            f"`{call.tool}` raised {error!r:.1000}. {again} result=None once the effect is undone, or with "
+            "error= to leave the effect standing.",
         )
 
     def _unknown(self, why: str) -> Stop:
-        self._call.unknown = True
+        call = self._call
+        call.unknown, call.may_have_acted = True, False  # A retry now only asks `reconcile`.
         return Stop(
-            _UNKNOWN, f"The outcome of a `once` call is unknown: `{self._call.tool}` {why}. {self._remedy()}"
+            _UNKNOWN, f"The outcome of a `once` call is unknown: `{call.tool}` {why}. {_remedy(call)}"
         )
-
-    def _remedy(self) -> str:
-        key, id = self._call.key, self._call.id
-        return f"Look up key {key} at the provider, then call handle.resolve({id!r}, result= or error=)."
 
     def _save_progress(self, current: CurrentCall, value: object) -> None:
         parcel = dump_value(value, f"The progress of `{self._call.tool}`", self._host.resources.shared)
@@ -323,6 +445,8 @@ class ToolCall:
             if self._current is not current:
                 raise LeaseLost  # The attempt timed out, or the agent has left.
             self._call.progress = self._copy.add("progress", parcel)
+            if self._inner and current._inner:
+                self._inner.note_progress()
 
         async def stage_and_commit() -> None:
             stage()
@@ -345,12 +469,15 @@ def _facts_of(outcome: Outcome | None) -> dict[str, str]:
     return {"outcome": "not_done" if outcome is None or outcome.value is NOT_DONE else "returned"}
 
 
-def _leaves_outcome_unknown(error: BaseException) -> bool:
-    """A timeout of the tool's own (httpx.ReadTimeout and the like) tells no more than one of ours."""
-    chain = [error]
-    for link in chain:  # SDKs often raise their own error from a timeout.
-        causes = [link.__cause__, None if link.__suppress_context__ else link.__context__]
-        causes += link.exceptions if isinstance(link, BaseExceptionGroup) else ()
-        chain += [cause for cause in causes if cause is not None and not any(cause is seen for seen in chain)]
-    timed_out = any("Timeout" in kind.__name__ for link in chain for kind in type(link).__mro__)
-    return timed_out or not isinstance(error, Exception)
+def _what_happened(error: BaseException) -> str:
+    name = type(error).__name__
+    what = (
+        "timed out" if "Timeout" in name else "failed" if isinstance(error, Exception) else "was interrupted"
+    )
+    return f"{what} ({name})"
+
+
+def _remedy(call: Call) -> str:
+    return (
+        f"Look up key {call.key} at the provider, then call handle.resolve({call.id!r}, result= or error=)."
+    )

@@ -10,8 +10,10 @@ from hibernate.runtime.agents import Agent
 from hibernate.runtime.arguments import Start
 from hibernate.runtime.boundaries import Boundary, Duration, WaitRequest, check_name, check_tags, to_timeout
 from hibernate.runtime.branches import current_branches
+from hibernate.runtime.call_keys import derive
 from hibernate.runtime.cancels import cancels_seen, cancels_seen_by_task
 from hibernate.runtime.cascade import cancel_child
+from hibernate.runtime.journal import current_journal
 from hibernate.runtime.posting import post_unless_ended, send_signal
 from hibernate.runtime.presence import current_copy
 from hibernate.runtime.starting import Birth, start_agent
@@ -107,6 +109,7 @@ async def _spawn(
         queue=parent.queue if queue is None else queue,
         parent=copy.stored,
         detached=bool(detached),
+        seed=derive(current_journal.get().keys.seed, "child", current_call().key),
         known=await host.io(
             copy.recorder.known_in, [args, kwargs, id, parent.tags if tags is None else tags]
         ),

@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from hibernate.frames import Frame
 from hibernate.runtime.boundaries import Outcome, Request
-from hibernate.runtime.journal import Entry
+from hibernate.runtime.journal_entries import Entry
+from hibernate.runtime.mutations import Watch
 
 Rest = Literal["wait", "replay", "pause", "stopped"]
 
@@ -38,11 +39,20 @@ class Crossing:
     rest: Rest | None = None
     news: asyncio.Event | None = None  # What ends a wait's rest, beside its timer.
     due_at: float = math.inf  # When a wait's timer fires, on the event loop's clock.
+    path: str = ""  # Of its task, for its key.
+    watch: Watch | None = None  # Over what a call on the journal can change.
+    is_at_rest: bool = False  # No other task's code is under way, so what has changed can be recorded.
+    has_inner_effects: bool = False  # Its tool has made an effect by calling another.
+    inner: Callable[[], Iterable["Crossing"]] = tuple  # Gives those that are under way.
+
+    @property
+    def has_effect(self) -> bool:
+        return self.request.has_effect or self.has_inner_effects
 
     @property
     def is_firm(self) -> bool:
         """Cancelling it could lose an effect or a signal, so it runs to its end."""
-        under_way = self.request.has_effect and (self.begun or not self.is_new) and not self.is_asking
+        under_way = self.has_effect and (self.begun or not self.is_new) and not self.is_asking
         return under_way or self.ended or bool(self.entry and self.entry.outcome)
 
     @property

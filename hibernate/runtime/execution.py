@@ -2,20 +2,23 @@
 
 import asyncio
 import contextvars
-from collections.abc import Awaitable, Callable
+import sys
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
-from hibernate.errors import Cancelled, UnreadableState, UnsaveableState, WrongKey
+from hibernate.errors import Cancelled, NeverAwaited, UnreadableState, UnsaveableState, WrongKey
 from hibernate.frames import Frame, current_stack
+from hibernate.frames.unawaited import adopting_calls, open_calls
 from hibernate.runtime.absences import note_end_of
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.arguments import Start
-from hibernate.runtime.boundaries import Boundary, CheckpointRequest, Outcome, WaitRequest
-from hibernate.runtime.branches import Branches, Dropped, outside_agent
+from hibernate.runtime.boundaries import Boundary, CheckpointRequest, Outcome, Request, WaitRequest
+from hibernate.runtime.branches import Branches, Dropped, TaskTest, outside_agent
 from hibernate.runtime.calls import ToolCall
 from hibernate.runtime.cancels import cancels_seen, cancels_seen_by_task, note_told, was_made_in_clean_up
 from hibernate.runtime.cascade import pass_on_cancels
 from hibernate.runtime.crossing import Crossing, Stop
+from hibernate.runtime.drift import replay_drifted
 from hibernate.runtime.foreign import warn_about_helpers, warn_once
 from hibernate.runtime.gate import Gate
 from hibernate.runtime.journal import Journal, current_journal
@@ -25,6 +28,7 @@ from hibernate.runtime.registry import inside_agent
 from hibernate.runtime.replay import Replay
 from hibernate.runtime.restoring import restore_agent
 from hibernate.runtime.stack import can_stay_open, position
+from hibernate.runtime.task_paths import set_path
 from hibernate.runtime.tools import ToolRequest
 from hibernate.runtime.uncaught import Uncaught
 from hibernate.runtime.versions import versions_of
@@ -51,10 +55,10 @@ class Execution:
             is_winding_down=lambda: copy.manifest.winding_down,
         )
         self.placement = Placement(copy, journal, host.resources, changed)
-        self._replay = Replay(journal, self._is_stuck, self.branches)
         self.uncaught = Uncaught(copy.manifest)
         self.root: Frame[Any] | None = None
         self.crossings: dict[asyncio.Task[Any], Crossing] = {}
+        self.replay = Replay(journal, self.branches, self.crossings)
         self._drivers: set[asyncio.Task[Outcome]] = set()
         self._cancelled_late: dict[asyncio.Task[Any], bool] = {}  # With whether it may end clean-up.
         self._refusals = 0
@@ -71,7 +75,11 @@ class Execution:
 
     async def load(self, agent: Agent[..., Any]) -> Start | None:
         """Gives the arguments if the agent has not run yet."""
-        restored = await restore_agent(self.copy, agent)
+        token = adopting_calls.set(self.branches.open_calls)
+        try:
+            restored = await restore_agent(self.copy, agent)
+        finally:
+            adopting_calls.reset(token)
         if isinstance(restored, Start):
             return restored
         self.root = restored
@@ -85,13 +93,18 @@ class Execution:
         context.run(current_copy.set, self.copy)
         context.run(current_journal.set, self.journal)
         context.run(cancels_seen.set, self.copy.manifest.cancels_raised)
+        context.run(open_calls.set, self.branches.open_calls)
         self._main = asyncio.create_task(self._run(agent, start), context=context)
+        set_path(self._main, self.journal.main_task)
 
     async def _run(self, agent: Agent[..., Any], start: Start | None) -> None:
         try:
             if start:
                 self.root = agent(*start.args, **start.kwargs)  # type: ignore[assignment]
             outcome = Outcome(await self._work())
+            if not self.branches.others():  # Those that are left are about to be cut short.
+                self.branches.open_calls.raise_if_any()
+            self.branches.open_calls.raise_if_lost(self._main)
         except BaseException as error:
             outcome = Outcome(error=error)
         # As with asyncio.run, tasks that are left are cancelled. Effects in them still run to their end.
@@ -99,14 +112,15 @@ class Execution:
             for task in others:
                 task.cancel()
             await asyncio.wait(others)
-        if self.journal.unclaimed_effects:
-            self._stop_for(self._drift())
+        if self.journal.unclaimed and not self.branches.dropped:
+            self._stop_for(self._drift(None))
         elif not self.branches.dropped:
             self.outcome = outcome
 
     async def _work(self) -> Any:
         assert self.root is not None
         if (boundary := self.root.chain()[-1].awaited) and boundary.outcome and boundary.outcome.error:
+            self.branches.open_calls.excuse_held()
             self.uncaught.note_raised(boundary.slot, boundary.outcome.error)
         del boundary
         return await self.root
@@ -125,10 +139,17 @@ class Execution:
             if tasks := [*self.branches.tasks, *self._drivers]:
                 await asyncio.wait(tasks, timeout=_CLEAN_UP_SECONDS)
 
-    def all_blocked(self, *rests: str) -> bool:
+    def all_blocked(self, *rests: str, also: TaskTest | None = None) -> bool:
         return self.branches.all_blocked(
-            {task for task, crossing in self.crossings.items() if crossing.rest in rests}
+            {task for task, crossing in self.crossings.items() if crossing.rest in rests}, also
         )
+
+    def start_driver(self, work: Coroutine[Any, Any, Outcome]) -> asyncio.Task[Outcome]:
+        """Run the runtime's side of a boundary, in a task that ends if the agent is dropped."""
+        driver = asyncio.create_task(work, context=outside_agent())
+        self._drivers.add(driver)
+        driver.add_done_callback(self._drivers.discard)
+        return driver
 
     def forget_stale_waits(self) -> None:
         """A wait that a replay did not come back to would otherwise wake the agent for ever."""
@@ -142,17 +163,16 @@ class Execution:
         self.attention, self.gate.halted = self.attention or f"{cause.code}: {cause}", True
         self._changed.set()
 
-    def _is_stuck(self) -> bool:
-        return self.all_blocked("wait", "replay", "stopped") and not self.branches.has_timers()
-
     async def _cross(self, boundary: Boundary[Any]) -> Any:
         task = asyncio.current_task()
         assert task is not None
         try:
             if self.branches.dropped:
                 raise Dropped
+            if sys.exception() is None:  # Clean-up comes first.
+                self.branches.open_calls.raise_if_lost(task)
             crossing = self.crossings[task] = self._enter(boundary)
-        except (Dropped, UnsaveableState) as refusal:
+        except (Dropped, NeverAwaited, UnsaveableState) as refusal:
             if isinstance(refusal, UnsaveableState):
                 self.host.on_unsaveable(refusal)
             # Code that catches this in a loop must not hold up the worker.
@@ -172,6 +192,8 @@ class Execution:
                 del self.crossings[task]
                 if not self._is_routine(crossing):
                     self._changed.set()
+        if outcome.error:
+            self.branches.open_calls.excuse_held()
         if isinstance(outcome.error, Cancelled):
             note_told(outcome.error)
         elif outcome.error:
@@ -196,9 +218,7 @@ class Execution:
                 task.cancel()
 
     async def _follow(self, task: asyncio.Task[Any], crossing: Crossing) -> Outcome:
-        driver = asyncio.create_task(self._drive(crossing), context=outside_agent())
-        self._drivers.add(driver)
-        driver.add_done_callback(self._drivers.discard)
+        driver = self.start_driver(self._drive(crossing))
         while True:
             try:
                 return await asyncio.shield(driver)
@@ -228,6 +248,7 @@ class Execution:
         manifest = self.copy.manifest
         self.uncaught.note_boundary()
         crossing.is_asking = (call := manifest.calls.get(crossing.slot)) is not None and call.needs_approval
+        crossing.has_inner_effects = call is not None and call.inner_since is not None
         crossing.cancels_seen = cancels_seen_by_task()
         if manifest.winding_down and crossing.is_new:  # Not once it has caught the cancel, and goes on.
             crossings = (crossing, *self.crossings.values())
@@ -237,8 +258,8 @@ class Execution:
             manifest.cancels_raised = cancels_seen.get()
         elif crossing.is_new and self.root:  # Older code could not replay this, though it has the snapshot.
             manifest.versions = manifest.versions | versions_of(frame.function for frame in self.root.chain())
-        if crossing.frames and crossing.is_new and self.journal.unclaimed_effects:
-            self._stop_for(self._drift())
+        if crossing.frames and crossing.is_new and self.journal.unclaimed:
+            self._stop_for(self._drift(crossing.request))
         return crossing
 
     def _frames_above(self, boundary: Boundary[Any]) -> list[Frame[Any]] | None:
@@ -274,20 +295,26 @@ class Execution:
         # Like a new effect, a failed one waits to see that no effect was made because of its error.
         is_retried = crossing.slot in manifest.again and crossing.slot not in manifest.calls
         new_effect = request.has_effect and (crossing.is_new or is_retried)
-        if not self.attention and (entry or self._replay.is_under_way):
+        replay = await self.placement.prepare_replay(crossing, entry) if entry and entry.outcome else None
+        if not self.attention and (entry or self.replay.is_under_way):
+            # An outcome that a drifted run added would be missing from the replay once the code is mended.
+            is_new = new_effect or (
+                crossing.is_new and (_is_expected(request) or self.gate.owes_cancel(crossing))
+            )
             with crossing.resting("replay"):
-                is_final = new_effect or (crossing.is_new and self.gate.owes_cancel(crossing))
-                await self._replay.turn(crossing.slot, entry, new_effect=is_final)
-        if entry and entry.outcome:
-            self.placement.check_arguments(request, entry)
-            return request.from_journal(Outcome(*await self.unwrap(entry.outcome)))
+                is_in_order = await self.replay.turn(crossing.slot, entry, is_new=is_new)
+            if crossing.is_new and _is_expected(request) and self.journal.unclaimed and not is_in_order:
+                raise self._drift(request)
+        if replay:
+            crossing.ended = True
+            return replay()
         try:
             outcome = await self._carry_out(crossing, new_effect)
         except Cancelled:
             outcome = await self._settle_as_cancelled(crossing)
         manifest.boundary_ms = self.host.clock.now_ms()
         # A replay may make new reads each time, and get no further.
-        is_progress = crossing.frames or request.has_effect or is_retried
+        is_progress = crossing.frames or crossing.has_effect or is_retried
         if is_progress and not (outcome.error or manifest.has_gone_back):
             manifest.failures = 0
         if isinstance(request, CheckpointRequest) and request.milestone and not outcome.error:
@@ -318,8 +345,8 @@ class Execution:
         # A wait begins even when the agent is halted, so that its timer runs meanwhile.
         if self.attention or not isinstance(request, WaitRequest):
             await self.gate.pass_through(crossing, may_cancel=crossing.slot not in self.copy.manifest.calls)
-        if is_new_effect and self.journal.unclaimed_effects:
-            raise self._drift()
+        if is_new_effect and self.journal.unclaimed:
+            raise self._drift(request)
         crossing.begun = True
         match request:
             case ToolRequest():
@@ -333,17 +360,10 @@ class Execution:
             self.uncaught.note_abandoned(crossing.slot)
             self.placement.abandon(crossing)
 
-    def _drift(self) -> Stop:
-        names = ", ".join(f"`{name}`" for name in sorted(set(self.journal.unclaimed_effects.values())))
-        if (again := self.copy.manifest.again) and set(self.journal.unclaimed_effects).difference(again):
-            return Stop(
-                "drifted",
-                f"It cannot be retried: it had gone on to call {names}, perhaps because of the error, and "
-                "would not now. Roll it back instead.",
-            )
-        return Stop(
-            "drifted",
-            f"The run has drifted: it had called {names}, and on waking it did not make the same call "
-            "with the same arguments. Code under the journal runs again (see docs/agents.md): get changing "
-            "values (time, random ids) from a tool, or put `await checkpoint()` after making them.",
-        )
+    def _drift(self, asked: Request | None) -> Stop:
+        return replay_drifted(self.copy, self.journal.unclaimed, asked)
+
+
+def _is_expected(request: Request) -> bool:
+    """Tell whether a replay would have to come back for this boundary, once it has ended."""
+    return isinstance(request, ToolRequest) or (isinstance(request, WaitRequest) and bool(request.signals))

@@ -57,3 +57,13 @@ class Gate:
             with crossing.resting("pause"):
                 await wait_for_event(self.inbox.news, seconds)
             await self.pass_through(crossing, may_cancel=may_cancel)
+
+
+class OpenGate(Gate):
+    """The gate of an effect inside a tool. Its outer call is in flight, and that always ends first."""
+
+    def owes_cancel(self, crossing: Crossing) -> bool:
+        return False
+
+    def _halts(self, crossing: Crossing) -> bool:
+        return False

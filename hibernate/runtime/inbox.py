@@ -91,7 +91,7 @@ class Inbox:
             obey(manifest, message)
         if deed := as_deed(message):
             self.copy.note(deed.event, at_ms=deed.at_ms, **deed.details)
-        for call in manifest.calls.values() if message.kind == "resolve" else ():
+        for call in manifest.all_calls() if message.kind == "resolve" else ():
             # An answer that was sent twice must not also answer for the next attempt.
             attempt = call.attempt if call.unknown else self.still_answerable.get(call.id)
             if (call.id, attempt) == (message.name, message.attempt) and not call.resolution:

@@ -2,12 +2,16 @@
 
 import asyncio
 import concurrent.futures
+import functools
 import selectors
+from collections.abc import Callable
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
+from hibernate.frames.unawaited import OpenCalls, open_calls
 from hibernate.runtime.branches import current_branches
 from hibernate.runtime.cancels import context_for_new_task
+from hibernate.runtime.task_paths import current_path, run_in_thread_as, set_path
 
 # In a tool: the work that it has handed to executors, which cancelling the tool does not stop.
 tool_threads: ContextVar[set[concurrent.futures.Future[Any]]] = ContextVar("hibernate_tool_threads")
@@ -29,6 +33,11 @@ class AgentLoop(asyncio.SelectorEventLoop):
         task = super().create_task(coro, **options)
         if branches:
             branches.watch_task(task)
+        # Only the tasks of an agent's or a tool's own code have this.
+        if calls := options["context"].get(open_calls) if options.get("context") else open_calls.get():
+            task.add_done_callback(functools.partial(_excuse_if_cut_short, calls))
+            if parent := current_path():
+                set_path(task, parent.child(getattr(coro, "__qualname__", "")))
         return task
 
     def create_future(self) -> asyncio.Future[Any]:
@@ -42,6 +51,8 @@ class AgentLoop(asyncio.SelectorEventLoop):
         # context there would keep all of its state in memory, long after it has left.
         run = (copy_context() if context is None else context).run
         branches = current_branches(context)
+        if isinstance(getattr(callback, "__self__", None), asyncio.Timeout) and (calls := open_calls.get()):
+            callback = functools.partial(_time_out, calls, callback)
         if branches is None:
             return super().call_at(when, run, callback, *args, context=Context())
 
@@ -54,8 +65,22 @@ class AgentLoop(asyncio.SelectorEventLoop):
         return timer
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
-        future = (executor or self._executor_if_none).submit(func, *args)
+        executor = executor or self._executor_if_none
+        if isinstance(executor, concurrent.futures.ThreadPoolExecutor) and (path := current_path()):
+            func, args = run_in_thread_as, (path.child("thread"), func, *args)
+        future = executor.submit(func, *args)
         if (threads := tool_threads.get(None)) is not None:
             threads.add(future)
             future.add_done_callback(threads.discard)
         return asyncio.wrap_future(future, loop=self)
+
+
+def _excuse_if_cut_short(calls: OpenCalls, task: asyncio.Task[Any]) -> None:
+    # Asking for the exception would keep asyncio from logging one that nothing else retrieves.
+    if task.cancelled() or task._exception is not None:
+        calls.excuse_held()
+
+
+def _time_out(calls: OpenCalls, cancel: Callable[[], object]) -> None:
+    calls.excuse_held()
+    cancel()

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 
 from hibernate.errors import NotInAgent
 from hibernate.runtime.branches import current_branches
-from hibernate.runtime.journal import Journal, Part, current_journal, find_part
+from hibernate.runtime.journal import Journal, current_journal
+from hibernate.runtime.task_paths import Part, find_part
 from hibernate.runtime.tools import current_call, tool
 from hibernate.snapshot.manifest import Manifest
 

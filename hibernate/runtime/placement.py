@@ -2,25 +2,36 @@
 
 import asyncio
 import contextlib
+import functools
 import secrets
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from hibernate.errors import UnsaveableState
-from hibernate.frames import Frame
+from hibernate.frames import Frame, values_in
 from hibernate.runtime.boundaries import Outcome, Request
 from hibernate.runtime.crossing import Crossing, Stop
+from hibernate.runtime.drift import DRIFTED, short_arguments
 from hibernate.runtime.dumping import dump_outcome
 from hibernate.runtime.foreign import warn_once
 from hibernate.runtime.former_names import FormerNames
-from hibernate.runtime.journal import Entry, Journal
+from hibernate.runtime.journal import Journal
+from hibernate.runtime.journal_entries import Entry
+from hibernate.runtime.mutations import CannotRepeat, Watch, resources_in
 from hibernate.runtime.resources import Pool
 from hibernate.runtime.stack import Foreign, dump_stack, fingerprint_of
 from hibernate.runtime.storage.working_copy import WorkingCopy
+from hibernate.runtime.task_paths import TaskPath, current_path, find_part
+from hibernate.runtime.tools import ToolRequest
 from hibernate.runtime.versions import versions_of
+from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.snapshot.parcels import Parcel
+from hibernate.snapshot.pickling import CannotSave, Shared
 from hibernate.snapshot.skeleton import Draft
 
 _SHORT_OUTCOME_BYTES = 65536
-_CHANGED = "the journal cannot repeat a change to the arguments of `{}` made during its call"
+_NEVER_AGAIN = "-"  # In place of a fingerprint, for changes that no replay can make again.
+_CHANGED = "the journal cannot repeat what `{}` changed in its arguments, or in variables that it closes over"
 _RETURN_THE_CHANGE = "Have the tool return what it changes."
 
 
@@ -37,7 +48,7 @@ class Placement:
         self._copy.manifest.state = "running"
         if saved_slot:
             return self._claim(request, saved_slot, frames)
-        slot = journal.next_slot(self._fingerprint(request)) if journal.replaying else None
+        slot = journal.next_slot(self.fingerprint(request)) if journal.replaying else None
         if frames and not (slot and journal.knows(slot)):
             crossing = Crossing(request, secrets.token_hex(8), frames, self._changed)
             try:
@@ -47,64 +58,136 @@ class Placement:
             except Foreign as foreign:
                 warn_once(foreign.where, foreign.cause, foreign.remedy)
             else:
-                if not journal.unclaimed_effects:  # Otherwise the run has drifted, and is about to stop.
+                if not journal.unclaimed:  # Otherwise the run has drifted, and is about to stop.
                     self._replace_snapshot(draft, frames)
                 return crossing
-        return self._claim(request, slot or journal.next_slot(self._fingerprint(request)), None)
+        return self._claim(request, slot or journal.next_slot(self.fingerprint(request)), None)
 
-    def settle(self, crossing: Crossing, outcome: Outcome, *, binding: bool) -> Outcome:
+    def crossing_within(self, request: ToolRequest, slot: str, path: str) -> Crossing:
+        """Begin an effect inside a tool, where there is never a stack to save."""
+        return Crossing(request, slot, None, asyncio.Event(), path=path, watch=self.watch(request))
+
+    def settle(
+        self, crossing: Crossing, outcome: Outcome, *, binding: bool, parcel: Parcel | None = None
+    ) -> Outcome:
+        """Save how a boundary ended. `parcel` is its outcome, if that has been pickled already."""
         shared, request = self._resources.shared, crossing.request
-        draft = parcel = None
+        draft, is_stack_lost = None, False
         if not request.can_touch_state:
             # The stack is as it was saved, so a short outcome is all that is new.
-            parcel = dump_outcome(request.to_journal(outcome), request.name, shared)
-        if crossing.frames and (parcel is None or parcel.size > _SHORT_OUTCOME_BYTES):
+            parcel = parcel or dump_outcome(request.to_journal(outcome), request.name, shared)
+        if crossing.frames and (request.can_touch_state or (parcel and parcel.size > _SHORT_OUTCOME_BYTES)):
             # The stack is saved again, because a tool may change its arguments or return one of them.
-            with contextlib.suppress(UnsaveableState, Foreign):
+            try:
                 again = request if outcome.error else None  # For a retry.
                 draft = dump_stack(
                     self._copy.snapshots, crossing.frames, crossing.slot, shared, again, outcome
                 )
+            except (UnsaveableState, Foreign):
+                is_stack_lost = request.can_touch_state
         if draft and crossing.frames:
             self._replace_snapshot(draft, crossing.frames)
         else:
-            parcel = parcel or dump_outcome(outcome, request.name, shared)
-            self._close(Entry(crossing.slot, request.name, parcel, binding, self._changed_to(crossing)))
+            entry = self.entry_for(crossing, outcome, binding=binding, parcel=parcel)
+            self._close(entry._replace(changed_to=_NEVER_AGAIN) if is_stack_lost else entry)
         crossing.ended, self._copy.manifest.state = True, "running"
         return outcome
 
-    def abandon(self, crossing: Crossing) -> None:
-        self._close(Entry(crossing.slot, crossing.request.name, None, binding=False))
+    def entry_for(
+        self, crossing: Crossing, outcome: Outcome, *, binding: bool, parcel: Parcel | None
+    ) -> Entry:
+        request = crossing.request
+        parcel = parcel or dump_outcome(outcome, request.name, self._resources.shared)
+        entry = self._entry(crossing)._replace(outcome=parcel, binding=binding)
+        if not crossing.frames:
+            entry = entry._replace(arguments=short_arguments(request))
+        if not (watch := crossing.watch):
+            return entry
+        if crossing.is_at_rest or not watch.has_changed():
+            with contextlib.suppress(CannotRepeat, CannotSave):
+                changes, paths = watch.record(outcome, self._resources.shared) or (None, None)
+                return entry._replace(changes=changes, paths=paths)
+        warn_once(self._copy.manifest.location or "", _CHANGED.format(request.name), _RETURN_THE_CHANGE)
+        # If only other branches made the changes, a replay makes them again, and the fingerprint shows that.
+        may_recur = not (crossing.is_at_rest or watch.is_unrepeatable())
+        return entry._replace(changed_to=self.fingerprint_of_values(request) if may_recur else _NEVER_AGAIN)
 
-    def check_arguments(self, request: Request, entry: Entry) -> None:
-        if entry.changed_to and entry.changed_to != self._fingerprint(request):
-            raise Stop("drifted", f"On waking, {_CHANGED.format(entry.name)}. {_RETURN_THE_CHANGE}")
+    async def prepare_replay(self, crossing: Crossing, entry: Entry) -> Callable[[], Outcome]:
+        """Load a saved outcome. The function that this returns repeats the call's changes, and gives it."""
+        request, watch, host = crossing.request, crossing.watch, self._copy.host
+        assert entry.outcome is not None
+        load: Callable[[Shared], Callable[[], Outcome]]
+        if entry.changes and watch:
+            await self._resources.provide(resources_in(entry.changes))
+            parcel, load = entry.changes, functools.partial(watch.load, entry.changes, entry.paths or {})
+        else:
+            await self._resources.provide(entry.outcome.shared)
+            parcel, load = entry.outcome, functools.partial(self._load, entry.outcome)
+        stop = Stop(DRIFTED, f"On waking, {_CHANGED.format(entry.name)}. {_RETURN_THE_CHANGE}")
+        try:
+            repeat = (
+                await host.io(load, self._resources.shared) if parcel.blocks else load(self._resources.shared)
+            )
+        except CannotRepeat:
+            raise stop from None
+
+        def replay() -> Outcome:
+            if entry.changed_to and entry.changed_to != self.fingerprint_of_values(request):
+                raise stop
+            try:
+                return request.from_journal(repeat())
+            except CannotRepeat:
+                raise stop from None
+
+        return replay
+
+    def abandon(self, crossing: Crossing) -> None:
+        self._close(self._entry(crossing))
 
     def has_changed(self, crossing: Crossing) -> bool:
         """Whether another branch has changed its arguments since it began."""
-        return not (crossing.frames or crossing.slot.startswith(self._fingerprint(crossing.request)))
+        return not (crossing.frames or crossing.slot.startswith(self.fingerprint(crossing.request)))
+
+    def watch(self, request: Request) -> Watch | None:
+        if isinstance(request, ToolRequest) and request.can_touch_state:
+            return Watch(request, self._resources.shared)
+        return None
+
+    def fingerprint(self, request: Request) -> str:
+        with _refusing_deep_values(request):
+            return fingerprint_of(request, self._resources.shared, self._names)
+
+    def fingerprint_of_values(self, request: Request) -> str:
+        """Return a digest of the call's arguments, and of the variables that its tool closes over."""
+        own = self.fingerprint(request)
+        if not isinstance(request, ToolRequest) or request.tool.entry.holds(request.tool):
+            return own
+        closure = getattr(request.tool.function, "__closure__", None) or ()
+        cells = {str(number): cell for number, cell in enumerate(closure)}
+        with _refusing_deep_values(request):
+            return own + fingerprint(values_in(cells), self._resources.shared) if cells else own
+
+    @staticmethod
+    def _load(parcel: Parcel, shared: Shared) -> Callable[[], Outcome]:
+        outcome = Outcome(*parcel.unwrap(shared))
+        return lambda: outcome
+
+    def _entry(self, crossing: Crossing) -> Entry:
+        call = self._copy.manifest.calls.get(crossing.slot)
+        return Entry(crossing.slot, crossing.request.name, None, False, origin=call.origin if call else None)
 
     def _claim(self, request: Request, slot: str, frames: list[Frame[Any]] | None) -> Crossing:
+        watch = None if frames else self.watch(request)
         is_new = not self._journal.knows(slot)
         entry = self._journal.claim(slot)
         is_new |= entry is not None and entry.outcome is None
-        return Crossing(request, slot, frames, self._changed, is_new=is_new, entry=entry)
-
-    def _fingerprint(self, request: Request) -> str:
-        try:
-            return fingerprint_of(request, self._resources.shared, self._names)
-        except RecursionError:
-            raise UnsaveableState(
-                f"The arguments of `{request.name}` are nested too deeply to be saved."
-            ) from None
-
-    def _changed_to(self, crossing: Crossing) -> str | None:
-        if crossing.frames or crossing.slot.startswith(now := self._fingerprint(crossing.request)):
-            return None
-        warn_once(
-            self._copy.manifest.location or "", _CHANGED.format(crossing.request.name), _RETURN_THE_CHANGE
-        )
-        return now
+        crossing = Crossing(request, slot, frames, self._changed, is_new=is_new, entry=entry, watch=watch)
+        if not frames:
+            self._journal.save_times()
+            part, path = find_part.get()(), current_path() or TaskPath()
+            crossing.path = f"{part.place or part.name} {path.within(part)}" if part else path.within(None)
+            path.last_slot = slot
+        return crossing
 
     def _close(self, entry: Entry) -> None:
         manifest = self._copy.manifest
@@ -118,3 +201,13 @@ class Placement:
         self._names.clear()
         self._copy.manifest.versions = versions_of(frame.function for frame in frames)
         self._copy.replace_snapshot(draft)
+
+
+@contextlib.contextmanager
+def _refusing_deep_values(request: Request) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise UnsaveableState(
+            f"The arguments of `{request.name}` are nested too deeply to be saved."
+        ) from None

@@ -80,6 +80,12 @@ def keyed_id(stored: StoredAgent, name: str, dedupe_key: str) -> str:
     return stored.key.digest(ascii((name, dedupe_key)))
 
 
+def find_answer(stored: StoredAgent, call_id: str, attempt: int) -> Message | None:
+    """Return what `resolve` said of that attempt, whether or not a worker has read it."""
+    number = stored.find_posted(keyed_id(stored, call_id, f"attempt {attempt}"))
+    return stored.read_message(number).message if number else None
+
+
 def _not_found(stored: StoredAgent) -> AgentNotFound:
     return AgentNotFound(
         f"The store has no agent with the ref {stored.ref}: it is unknown, expired or erased."
@@ -128,6 +134,8 @@ def _refusal(
 ) -> Exception | None:
     if summary.exported and summary.state != "cancelled" and message.kind not in _HARMLESS_AFTER_EXPORT:
         return WrongState(EXPORTED_AWAY)
+    if summary.state == "failed" and message.kind == "resolve":  # A retry or a rollback may wait for it.
+        return None
     if summary.state == "failed":
         return AgentFinished(
             "The agent has ended as failed, and takes no signal or order until you retry it."

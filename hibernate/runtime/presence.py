@@ -5,7 +5,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from hibernate.runtime.boundaries import check_name
+from hibernate.runtime.branches import current_branches
 from hibernate.runtime.events import dump_event
+from hibernate.runtime.journal import current_journal
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.timing import to_datetime
 
@@ -13,9 +15,14 @@ current_copy: ContextVar[WorkingCopy] = ContextVar("hibernate_working_copy")
 
 
 def now() -> datetime:
-    """The time in UTC. In an agent or a tool it is Redis's, which timers go by; elsewhere, this machine's."""
-    copy = current_copy.get(None)
-    return to_datetime(copy.host.clock.now_ms()) if copy else datetime.now(UTC)
+    """The time in UTC. In an agent or a tool it is Redis's, which timers go by; elsewhere, this machine's.
+
+    Code that the journal runs again gets the times that it got before.
+    """
+    if (copy := current_copy.get(None)) is None:
+        return datetime.now(UTC)
+    now_ms = copy.host.clock.now_ms()
+    return to_datetime(current_journal.get().times.read(now_ms) if current_branches() else now_ms)
 
 
 def emit(name: str, value: Any = None) -> None:

@@ -4,6 +4,7 @@ from typing import get_args
 
 from hibernate import log
 from hibernate.errors import WrongState
+from hibernate.runtime.call_keys import derive
 from hibernate.runtime.cancels import is_cancellation
 from hibernate.runtime.ending import describe_error, end
 from hibernate.runtime.error_policy import Policy, Step
@@ -37,7 +38,7 @@ async def conclude(run: Execution, policy: Policy) -> State | CurrentHead:
         reason=step,
     )
     if step == "rollback":
-        return await _roll_back(copy, reason)
+        return await _roll_back(run, reason)
     if step == "retry":
         manifest.reason, manifest.held_until_ms = f"retrying: {reason}", _end_of_pause(copy)
         return "hibernated"
@@ -70,8 +71,8 @@ def _end_of_pause(copy: WorkingCopy) -> int:
     return copy.host.clock.now_ms() + min(_FIRST_PAUSE_MS << (copy.manifest.failures - 1), _LONGEST_PAUSE_MS)
 
 
-async def _roll_back(copy: WorkingCopy, reason: str) -> State | CurrentHead:
-    host, manifest = copy.host, copy.manifest
+async def _roll_back(run: Execution, reason: str) -> State | CurrentHead:
+    copy, host, manifest = run.copy, run.host, run.copy.manifest
     # A crash after this flush brings the same error again, and must not skip a step.
     manifest.failures -= 1
     await copy.flush()
@@ -87,6 +88,8 @@ async def _roll_back(copy: WorkingCopy, reason: str) -> State | CurrentHead:
     now_ms = host.clock.now_ms()
     new = rewound(copy.head.manifest, plan.then, now_ms)
     new.failures, new.has_gone_back, new.held_until_ms = manifest.failures, True, _end_of_pause(copy)
+    # So that after a restored backup, the same failure leads to the same keys.
+    new.seed = derive(run.journal.keys.seed, "rollback")
     flush = roll_back(
         copy.stored, copy.head, plan, new, Deed(now_ms, "rolled_back", {"by": "on_error"}), compensate=True
     )

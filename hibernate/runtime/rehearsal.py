@@ -4,12 +4,14 @@ import contextlib
 import contextvars
 import json
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 from hibernate.errors import CodeChanged
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.arguments import Start
+from hibernate.runtime.journal_entries import entries_in
+from hibernate.runtime.mutations import resources_in
 from hibernate.runtime.registry import find_definition
 from hibernate.runtime.resources import Pool, Resource, current_pool
 from hibernate.runtime.restoring import fit_to_code, still_needed
@@ -19,7 +21,7 @@ from hibernate.runtime.versions import refuse_newer_versions
 from hibernate.snapshot.chunks import read_all
 from hibernate.snapshot.lazy import Entries, Lazy
 from hibernate.snapshot.manifest import Manifest
-from hibernate.snapshot.parcels import Parcel, open_single, unbundle
+from hibernate.snapshot.parcels import Parcel, open_single
 from hibernate.snapshot.pickling import Shared, find_within
 from hibernate.snapshot.snapshots import Snapshots
 
@@ -79,9 +81,14 @@ class Rehearsal:
             state = fit_to_code(loaded, snapshots.lacking, manifest, agent, shared)
         if isinstance(state, Start):
             _refuse_if_wrong(state, agent)
-        for content in read_all(list(map(chunks.ref, manifest.journal)), at_once=16):
-            for parcel in unbundle(content)[0]:
-                self._unwrap(parcel)
+        segments = [*manifest.journal, *(name for call in manifest.all_calls() for name in call.inner)]
+        for content in read_all(list(map(chunks.ref, segments)), at_once=16):
+            for entry in entries_in(content):
+                if entry.outcome:
+                    self._unwrap(entry.outcome)
+                if entry.changes:
+                    links = dict.fromkeys(entry.paths or (), _StandIn())
+                    entry.changes.unwrap({**self._provide(resources_in(entry.changes)), **links})
         for call in manifest.calls.values():
             for name in filter(None, (call.progress, call.resolution)):
                 self._unwrap(open_single(chunks.ref(name)))
@@ -90,7 +97,7 @@ class Rehearsal:
         self._read_signals(inbox)
         self._load_lazy_values(still_needed(state))
 
-    def _provide(self, names: tuple[str, ...]) -> Shared:
+    def _provide(self, names: Iterable[str]) -> Shared:
         self._pool.shared |= {name: self._pool.get(find_definition(*json.loads(name))) for name in names}
         return self._pool.shared
 

@@ -7,14 +7,23 @@ import asyncio
 import heapq
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-from hibernate.runtime.branches import Branches, let_results_travel
-from hibernate.runtime.journal import Entry, Journal
+from hibernate.runtime.branches import Branches, let_results_travel, waits_for_lock
+from hibernate.runtime.crossing import Crossing
+from hibernate.runtime.journal import Journal
+from hibernate.runtime.journal_entries import Entry
+
+Task = asyncio.Task[Any]
 
 # How long a branch that is busy in plain code gets to reach the boundary that the others wait for.
 _PATIENCE_SECONDS = 30
+_POLL_SECONDS = 0.005
+_POLLS_FOR_REST = (
+    50  # An outcome waits this long for other branches' plain code, so that its changes are kept.
+)
 
 
 @dataclass(order=True)
@@ -23,43 +32,78 @@ class _Waiter:
     cancelled: bool
     arrival: int
     slot: str = field(compare=False)
-    has_effect: bool = field(compare=False)
-    go: asyncio.Future[None] = field(compare=False)
+    is_new: bool = field(compare=False)
+    needs_rest: bool = field(compare=False)
+    go: asyncio.Future[bool] = field(compare=False)
 
 
 class Replay:
-    def __init__(self, journal: Journal, is_stuck: Callable[[], bool], branches: Branches) -> None:
-        self._journal = journal
-        self._is_stuck, self._branches = is_stuck, branches
+    def __init__(self, journal: Journal, branches: Branches, crossings: Mapping[Task, Crossing]) -> None:
+        self._journal, self._branches, self._crossings = journal, branches, crossings
+        self._one_at_a_time = asyncio.Lock()
+        self._was_restless = False
         self._waiters: list[_Waiter] = []
         self._arrivals = itertools.count()
         self._pump: asyncio.Task[None] | None = None
 
     @property
     def is_under_way(self) -> bool:
-        return bool(self._waiters or self._journal.undelivered or self._journal.unclaimed_effects)
+        return bool(self._waiters or self._journal.undelivered or self._journal.unclaimed)
 
-    async def turn(self, slot: str, entry: Entry | None, *, new_effect: bool) -> None:
-        """A boundary that was cancelled the first time waits here to be cancelled again."""
+    async def turn(self, slot: str, entry: Entry | None, *, is_new: bool) -> bool:
+        """Wait until this boundary may go on. Return False if that is only because no branch can otherwise.
+
+        A boundary that was cancelled the first time waits here to be cancelled again.
+        """
         cancelled = entry is not None and entry.outcome is None
         rank, go = self._journal.undelivered.get(slot, math.inf), asyncio.get_running_loop().create_future()
-        waiter = _Waiter(rank, cancelled, next(self._arrivals), slot, new_effect, go)
+        waiter = _Waiter(
+            rank, cancelled, next(self._arrivals), slot, is_new, bool(entry and entry.changes), go
+        )
         if entry and not cancelled and slot not in self._journal.undelivered:
-            return  # The others gave up waiting for it.
+            return True  # The others gave up waiting for it.
         if self._is_next(waiter) and (len(self._branches.tasks) == 1 or not (entry or self._waiters)):
             self._pass(waiter)
-            return
+            return True
         heapq.heappush(self._waiters, waiter)
         if self._pump is None or self._pump.done():
             self._pump = asyncio.create_task(self._release_in_order())
-        await waiter.go
+        return await waiter.go
+
+    async def come_to_rest(self) -> bool:
+        """Wait until no branch is in plain code, or has an outcome on its way. Return False if one stays so.
+
+        A replay can find that same moment again, so what a call has changed is recorded and repeated there.
+        """
+        async with self._one_at_a_time:
+            polls = 1 if self._was_restless else _POLLS_FOR_REST
+            while polls and not await self._stays_at_rest():
+                polls -= not any(crossing.ended for crossing in self._crossings.values())
+                await asyncio.sleep(_POLL_SECONDS)
+            self._was_restless = not polls
+            return bool(polls)
+
+    async def _stays_at_rest(self) -> bool:
+        """A task looks blocked while a result is on its way to it, so this looks twice."""
+        if self._is_at_rest() and len(self._branches.tasks) > 1:
+            await let_results_travel()
+        return self._is_at_rest()
+
+    def _is_at_rest(self) -> bool:
+        waiting = {task for task, crossing in self._crossings.items() if not crossing.ended}
+        return len(waiting) == len(self._crossings) and self._branches.all_blocked(waiting, waits_for_lock)
+
+    def _is_stuck(self) -> bool:
+        rests = ("wait", "replay", "stopped")
+        resting = {task for task, crossing in self._crossings.items() if crossing.rest in rests}
+        return self._branches.all_blocked(resting) and not self._branches.has_timers()
 
     def _is_next(self, waiter: _Waiter) -> bool:
         if waiter.cancelled:
             return False
         if self._journal.undelivered:
             return next(iter(self._journal.undelivered)) == waiter.slot
-        return not (waiter.has_effect and self._journal.unclaimed_effects)
+        return not (waiter.is_new and self._journal.unclaimed)
 
     def _pass(self, waiter: _Waiter) -> None:
         undelivered = self._journal.undelivered
@@ -79,11 +123,13 @@ class Replay:
             out_of_patience = not waiter.cancelled and now() - since > _PATIENCE_SECONDS
             if waiter.go.done():
                 heapq.heappop(self._waiters)
-            elif self._is_next(waiter) or out_of_patience or (was_stuck and self._is_stuck()):
+                continue
+            is_next = self._is_next(waiter) and (not waiter.needs_rest or self._is_at_rest())
+            if is_next or out_of_patience or (was_stuck and self._is_stuck()):
                 heapq.heappop(self._waiters)
                 self._pass(waiter)
-                waiter.go.set_result(None)
+                waiter.go.set_result(is_next or out_of_patience)
                 since, was_stuck = now(), False
             else:
                 was_stuck = self._is_stuck()
-                await asyncio.sleep(0.005)
+                await asyncio.sleep(_POLL_SECONDS)

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from hibernate.errors import EffectsCrossed, WrongState
 from hibernate.runtime.absences import TAKEN_BACK
+from hibernate.runtime.call_keys import new_seed
 from hibernate.runtime.parts import has_begun_a_run
+from hibernate.runtime.posting import find_answer
 from hibernate.runtime.storage.chunk_set import ChunkSet
-from hibernate.runtime.storage.effects import MadeEffect, effects_since
+from hibernate.runtime.storage.effects import MadeEffect, effects_since, open_calls_of
 from hibernate.runtime.storage.flush import Flush
 from hibernate.runtime.storage.packs import Packs
 from hibernate.runtime.storage.record import Recorder, Written
@@ -57,13 +59,23 @@ def plan_rewind(stored: StoredAgent, head: Head, to: int | str | None) -> Rewind
             f"Checkpoint {mark.number} is in a run_graph() or run_turn(), whose thread or session can be "
             "neither taken back nor shared. Choose a checkpoint from before that call."
         )
-    deeds = read_deeds(stored, packs, now.trail, skip=then.trail.length)
-    effects = effects_since(then, deeds, [] if now.undo else unsettled, now.boundary_ms)
+    starts = (call.inner_since for call in open_calls_of(then) if call.inner_since is not None)
+    first = min(starts, default=then.trail.length)
+    deeds = read_deeds(stored, packs, now.trail, skip=first)
+    earlier, deeds = deeds[: then.trail.length - first], deeds[then.trail.length - first :]
+    effects = effects_since(then, earlier, deeds, [] if now.undo else unsettled, now.boundary_ms)
+    effects = [effect for effect in effects if not _is_resolved_as_not_done(stored, effect)]
     if {undo.call for undo in now.undo}.difference(effect.call_id for effect in effects):
         raise WrongState(
             "An earlier rollback is still compensating. Let it end, or go back as far as it did."
         )
     return Rewind(mark, then, deeds, effects)
+
+
+def _is_resolved_as_not_done(stored: StoredAgent, effect: MadeEffect) -> bool:
+    """Look in the inbox, since no worker reads an answer to an agent that has failed."""
+    answer = effect._unsettled_attempt and find_answer(stored, effect.call_id, effect._unsettled_attempt)
+    return bool(answer and answer.not_done)
 
 
 def require_consent(effects: list[MadeEffect], action: str, remedy: str) -> None:
@@ -90,6 +102,8 @@ def rewound(now: Manifest, then: Manifest, now_ms: int) -> Manifest:
         **{name: getattr(then, name) for name in _REWOUND},
         slept=then.slept,
         interrupted=Absence(then.boundary_ms, now_ms, TAKEN_BACK) if then.boundary_ms else None,
+        seed=new_seed(),
+        settled_unseen=then.settled_unseen,
         calls={},
         waits=waits,
         raised=dict.fromkeys(then.raised),

@@ -14,6 +14,7 @@ from hibernate.runtime.agents import Agent
 from hibernate.runtime.arguments import Start
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import check_name, check_queue, check_tags
+from hibernate.runtime.call_keys import derive, new_seed
 from hibernate.runtime.privacy import policy, without_dropped
 from hibernate.runtime.registry import known_agent
 from hibernate.runtime.stack import dump_start
@@ -24,6 +25,7 @@ from hibernate.runtime.storage.remains import clear_out
 from hibernate.runtime.storage.scene import Scene
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.runtime.versions import versions_of
+from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.manifest import Deed, Manifest, Tombstone, Trail, Version
 from hibernate.snapshot.snapshots import Snapshots
 
@@ -35,6 +37,7 @@ class Birth(NamedTuple):
     parent: StoredAgent | None = None
     detached: bool = False
     known: Known = ()  # Values in its arguments that its parent knows to be personal.
+    seed: str = ""  # Of its calls' keys, if its parent has derived one.
 
 
 def start_agent(
@@ -63,6 +66,7 @@ def start_agent(
             tags=without_dropped(check_tags(birth.tags)),
             parent=birth.parent.ref if birth.parent else None,
             detached=birth.detached,
+            seed=birth.seed or _seed(backend, id, name, start),
             started_at_ms=now_ms,
             trace=current_trace(),
             trail=Trail(None, (Deed(now_ms, "started", {}),), 1),
@@ -91,6 +95,15 @@ def start_agent(
         )
     backend.track(stored.ref, enqueue=enqueue)
     return id
+
+
+def _seed(backend: Backend, id: str, name: str, start: Start) -> str:
+    """If a restored backup lacks the agent, the same start then makes its effects under the same keys."""
+    try:
+        arguments = fingerprint((start.args, start.kwargs), {})
+    except RecursionError:
+        return new_seed()
+    return derive(backend.keys.subject("the seeds of keys"), id, name, arguments)
 
 
 def refuse_if_dropped(id: str) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 
-from hibernate.runtime.branches import TURNS_TO_TRAVEL
+from hibernate.runtime.branches import TURNS_TO_TRAVEL, waits_for_lock, waits_in_memory
 from hibernate.runtime.cascade import pass_on_cancels
 from hibernate.runtime.execution import Execution
 from hibernate.runtime.host import wait_for_event
@@ -24,7 +24,7 @@ class Supervision:
         self._leave_by = math.inf
         self._resting_since: float | None = None
         self.is_idle = False  # It only waited, when it was last looked at.
-        self.is_pinned = False  # And an asyncio timer kept it in memory.
+        self.is_pinned = False  # And an asyncio timer, lock or queue kept it in memory.
 
     def drain(self) -> None:
         self._is_draining = self._run.gate.halted = True
@@ -51,7 +51,7 @@ class Supervision:
             if state := self._reason_to_leave() or await self._hibernates():
                 return state
             self.is_idle = self._waits_at_all()
-            self.is_pinned = self.is_idle and run.branches.has_timers()
+            self.is_pinned = run.branches.has_timers() if self.is_idle else self._waits_in_memory()
             if self._is_waiting() and manifest.state != "hibernated":
                 manifest.state, manifest.pinned = "hibernated", self.is_pinned
                 self._resting_since = None
@@ -70,7 +70,7 @@ class Supervision:
         if not run.gate.must_halt():
             return None
         busy = [crossing for crossing in run.crossings.values() if not crossing.rest]
-        if any(crossing.request.has_effect for crossing in busy):
+        if any(crossing.has_effect for crossing in busy):
             return None
         if run.attention:
             self._manifest.reason = without_dropped(run.attention)
@@ -82,7 +82,8 @@ class Supervision:
             self._leave_by = min(self._leave_by, time.monotonic() + _PATIENCE_SECONDS)
         else:
             self._leave_by = math.inf
-        if run.all_blocked("wait", "pause", "stopped") or time.monotonic() > self._leave_by:
+        is_blocked = run.all_blocked("wait", "pause", "stopped", also=waits_for_lock)
+        if is_blocked or time.monotonic() > self._leave_by:
             return held_as or "ready"
         return None
 
@@ -109,6 +110,12 @@ class Supervision:
     def _waits_at_all(self) -> bool:
         crossings = self._run.crossings.values()
         return bool(crossings) and all(one.is_waiting for one in crossings) and self._run.all_blocked("wait")
+
+    def _waits_in_memory(self) -> bool:
+        """Tell whether what it waits for may need its place: a child, or another agent that holds a lock."""
+        crossings = self._run.crossings.values()
+        also = waits_in_memory if crossings else waits_for_lock
+        return all(one.is_waiting for one in crossings) and self._run.all_blocked("wait", also=also)
 
     @property
     def _linger(self) -> float:

@@ -1,11 +1,14 @@
 """The @tool decorator, and what a tool can learn about its own call."""
 
 import asyncio
+import contextlib
 import enum
+import functools
 import inspect
+import threading
 import uuid
 import zlib
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import MethodType
@@ -25,9 +28,12 @@ from typing import (
 
 from hibernate.errors import BadArgument, NotInAgent
 from hibernate.frames import FunctionLike
+from hibernate.frames.unawaited import OpenCalls, open_calls
 from hibernate.redact.annotations import marked
 from hibernate.runtime.approval_tests import Approval, applies, check_approval, example_call
 from hibernate.runtime.boundaries import Boundary, Duration, Request, to_seconds
+from hibernate.runtime.branches import current_branches
+from hibernate.runtime.loop import AgentLoop
 from hibernate.runtime.registry import Entry, find_definition
 from hibernate.snapshot.manifest import Effect
 
@@ -36,7 +42,7 @@ Rest = ParamSpec("Rest")
 T = TypeVar("T")
 Owner = TypeVar("Owner")
 Reconciler = TypeVar("Reconciler", bound=Callable[..., Any])
-
+ErrorTypes = type[Exception] | Sequence[type[Exception]]
 
 _ATOMS = frozenset((str, bytes, int, float, bool, type(None)))
 
@@ -56,22 +62,38 @@ class _Saved:
         yield from ()
 
 
+class InnerEffects(Protocol):
+    """Carries out the effects that a running tool asks for."""
+
+    async def call(self, request: "ToolRequest", current: "CurrentCall") -> Any: ...
+    def call_blocking(self, request: "ToolRequest", current: "CurrentCall") -> Any: ...
+
+
 @dataclass
 class CurrentCall:
     key: str  # The idempotency key: the same on every attempt of this call, and on no other call.
     attempt: int  # From 1.
     agent_id: str | None
-    progress: Any = None  # What `save_progress` saved last, in this attempt or an earlier one.
+    _progress: Any = field(default=None, repr=False)
     _save: Callable[[Any], None] = field(default=lambda value: None, repr=False)
+    _inner: InnerEffects | None = field(default=None, repr=False)  # A `reconcile` has none.
+    _has_read_progress: bool = field(default=False, repr=False)
+
+    @property
+    def progress(self) -> Any:
+        """What `save_progress` saved last, in this attempt or an earlier one."""
+        self._has_read_progress = True
+        return self._progress
 
     def save_progress(self, value: Any) -> Awaitable[None]:
         """Save how far this call has come, for its next attempt. It is saved when this returns."""
         self._save(value)
-        self.progress = value
+        self._progress = value
         return _Saved()
 
 
 running_call: ContextVar[CurrentCall] = ContextVar("hibernate_call")
+running_bodies: set[object] = set()  # One for each of agents' tools that is running in this process.
 # Set by an adapter while its framework calls a tool, for the journal to know the call as the framework does.
 adapt_calls: ContextVar[Callable[["ToolRequest"], Coroutine[Any, Any, Any]] | None] = ContextVar(
     "hibernate_adapt_calls", default=None
@@ -91,6 +113,7 @@ class _CompensationOptions(TypedDict, total=False):
     name: str | None
     retries: int
     timeout: Duration | None
+    not_done_on: ErrorTypes
 
 
 class _Options(_CompensationOptions, total=False):
@@ -98,6 +121,8 @@ class _Options(_CompensationOptions, total=False):
 
 
 class Tool(FunctionLike, Generic[P, T]):
+    not_done_on: tuple[type[Exception], ...] = ()  # Format 1 saved a tool without it.
+
     def __init__(
         self,
         function: Callable[P, Any],
@@ -106,6 +131,7 @@ class Tool(FunctionLike, Generic[P, T]):
         retries: int = 0,
         timeout: Duration | None = None,
         approval: Approval = False,
+        not_done_on: ErrorTypes = (),
     ) -> None:
         if not callable(function):
             raise BadArgument(f"@tool takes a function, and its options by keyword, not {function!r}.")
@@ -121,6 +147,7 @@ class Tool(FunctionLike, Generic[P, T]):
         if self.timeout == 0:
             raise BadArgument("timeout= must be more than 0. Leave it out for no limit.")
         self.function, self.effect, self.retries = function, effect, retries
+        self.not_done_on = _check_error_types(not_done_on)
         self.reconciler: Callable[..., Any] | None = None
         self.compensator: Tool[..., Any] | None = None
         self.entry = Entry("tool", function, name)
@@ -174,19 +201,27 @@ class Tool(FunctionLike, Generic[P, T]):
         return compensator
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
+        request, adapt = self._request(args, kwargs), adapt_calls.get()
+        return adapt(request) if adapt else Boundary(request)
+
+    def call_sync(self, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call this tool from a `def` tool, which cannot await, and return its result."""
+        result: T = self._request(args, kwargs).without_awaiting()
+        return result
+
+    def _request(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "ToolRequest":
         request = ToolRequest(self, args, kwargs, places=self.places[: len(args)])
         request.arguments()  # Wrong arguments are the caller's mistake, not a failed attempt.
-        adapt = adapt_calls.get()
-        return adapt(request) if adapt else Boundary(request)
+        return request
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
     @overload
     def __get__(
         self: "Tool[Concatenate[Owner, Rest], T]", instance: Owner, owner: type | None = None
-    ) -> Callable[Rest, Coroutine[Any, Any, T]]: ...
+    ) -> "Tool[Rest, T]": ...
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+        return self if instance is None else MethodType(BoundTool(self, instance), instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.entry.holds(self):
@@ -201,11 +236,21 @@ class Tool(FunctionLike, Generic[P, T]):
             "compensator",
             "entry",
         )
-        return object.__new__, (Tool,), {name: getattr(self, name) for name in fields}
+        listed = (
+            {"not_done_on": self.not_done_on} if self.not_done_on else {}
+        )  # Fingerprints stay as they were.
+        return object.__new__, (Tool,), {name: getattr(self, name) for name in fields} | listed
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
         self._describe()
+
+
+def _check_error_types(given: ErrorTypes) -> tuple[type[Exception], ...]:
+    kinds: tuple[Any, ...] = tuple(given) if isinstance(given, list | tuple | set) else (given,)
+    if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
+        raise BadArgument(f"not_done_on= must be an exception class or a tuple of them, not {given!r:.80}.")
+    return kinds
 
 
 @dataclass
@@ -264,18 +309,108 @@ class ToolRequest(Request):
         return applies(self.tool.approval, self.tool.signature, self.args, self.kwargs)
 
     async def without_agent(self) -> Any:
-        """In another tool it is part of that call. In plain code, such as a test, it simply runs."""
-        if (outer := running_call.get(None)) and outer.agent_id is not None and self.needs_approval():
+        """An effect in a tool is a call of its own. A read there, or any call in plain code, simply runs."""
+        if outer := self._outer_call():
+            assert outer._inner is not None
+            return await outer._inner.call(self, outer)
+        work = functools.partial(self.tool.function, *self.args, **self.kwargs)
+        with self._running_directly():
+            result = work() if inspect.iscoroutinefunction(work.func) else await asyncio.to_thread(work)
+            return await result if inspect.isawaitable(result) else result
+
+    def without_awaiting(self) -> Any:
+        if current_branches() or (running_call.get(None) and _is_on_agent_loop()):
+            raise NotInAgent(
+                f"`{self.name}.call_sync()` is for a `def` tool. In an agent or an async tool, write "
+                f"`await {self.name}(...)`."
+            )
+        if outer := self._outer_call():
+            assert outer._inner is not None
+            return outer._inner.call_blocking(self, outer)
+        with self._running_directly():
+            result = self.tool.function(*self.args, **self.kwargs)
+            return asyncio.run(_awaiting(result)) if inspect.isawaitable(result) else result
+
+    def _outer_call(self) -> CurrentCall | None:
+        """Return the agent's call that this one is an effect inside, or refuse where it cannot be kept."""
+        outer = running_call.get(None)
+        if outer is None and self.has_effect and running_bodies and _is_in_bare_thread():
+            raise NotInAgent(
+                f"`{self.name}` was called in a thread that does not know which tool started it, so its "
+                "effect could not be recorded. Start the thread's work with contextvars.copy_context().run."
+            )
+        if outer is None or outer.agent_id is None:
+            return None
+        if self.needs_approval():
             raise NotInAgent(
                 f"`{self.name}` needs approval, which no tool can wait for. Call it in the agent."
             )
-        token = running_call.set(running_call.get(CurrentCall(str(uuid.uuid4()), 1, None)))
+        if self.has_effect and outer._inner is None:
+            raise NotInAgent(
+                f"`{self.name}` is an effect, and a reconcile function may only look. If it is a look-up, "
+                'give it effect="read".'
+            )
+        return outer if self.has_effect else None
+
+    @contextlib.contextmanager
+    def _running_directly(self) -> Iterator[None]:
+        call = running_call.get(None)
+        if call is None or self.has_effect:
+            call = CurrentCall(str(uuid.uuid4()), 1, None)
+        call_token, calls_token = running_call.set(call), open_calls.set(calls := OpenCalls())
         try:
-            if inspect.iscoroutinefunction(self.tool.function):
-                return await self.tool.function(*self.args, **self.kwargs)
-            return await asyncio.to_thread(self.tool.function, *self.args, **self.kwargs)
+            yield
         finally:
-            running_call.reset(token)
+            running_call.reset(call_token)
+            open_calls.reset(calls_token)
+        calls.raise_if_any()
+
+
+async def _awaiting(awaitable: Awaitable[T]) -> T:
+    return await awaitable
+
+
+def _is_on_agent_loop() -> bool:
+    try:
+        return isinstance(asyncio.get_running_loop(), AgentLoop)
+    except RuntimeError:
+        return False
+
+
+def _is_in_bare_thread() -> bool:
+    return threading.current_thread() is not threading.main_thread() and not _is_on_agent_loop()
+
+
+class BoundTool(Tool[..., Any]):
+    """The function of a tool's bound method. It knows the object, so that `call_sync` is bound too."""
+
+    def __init__(self, tool: Tool[..., Any], instance: object) -> None:
+        self.tool, self._instance = tool, instance
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.tool(*args, **kwargs)
+
+    def call_sync(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.tool.call_sync(self._instance, *args, **kwargs)
+
+    def __getattribute__(self, name: str) -> Any:
+        is_own = name in ("tool", "_instance", "call_sync", "__class__", "__reduce__", "__reduce_ex__")
+        return object.__getattribute__(self, name) if is_own else getattr(self.tool, name)
+
+    def __eq__(self, other: object) -> bool:
+        return self.tool is unbound(other)
+
+    def __hash__(self) -> int:
+        return hash(self.tool)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BoundTool, (self.tool, self._instance)
+
+
+def unbound(function: object) -> Any:
+    """Return the tool or the function behind a bound method, or else `function` itself."""
+    function = function.__func__ if type(function) is MethodType else function
+    return function.tool if type(function) is BoundTool else function
 
 
 def led_by(first: object, args: tuple[Any, ...], function: Callable[..., Any]) -> tuple[Any, ...]:
@@ -309,14 +444,16 @@ def tool(
     retries: int = 0,
     timeout: Duration | None = None,
     approval: Approval = False,
+    not_done_on: ErrorTypes = (),
 ) -> Any:
     """Make a function a tool: a call whose saved result is never made again. Always await it.
 
     `effect` says what to do when a crash leaves a call's outcome unknown: "read" runs again,
     "idempotent" runs again with the same key, and "once" asks its `reconcile` or stops the agent.
-    `retries` is how often to try again after an exception. `timeout` bounds each attempt.
+    `retries` is how often to try again after an exception, which for a "once" tool must show that nothing
+    happened. `not_done_on` lists further exceptions that show it. `timeout` bounds each attempt.
     `approval`, a bool or a test of the arguments, makes a call wait for `handle.approve()`.
     """
     if function is None:
-        return lambda function: Tool(function, effect, name, retries, timeout, approval)
-    return Tool(function, effect, name, retries, timeout, approval)
+        return lambda function: Tool(function, effect, name, retries, timeout, approval, not_done_on)
+    return Tool(function, effect, name, retries, timeout, approval, not_done_on)

@@ -26,7 +26,7 @@ class Uncaught:
             for slot, (error, its_task) in list(self._errors.items()):
                 if its_task is task or id(error) in handled or slot not in self._manifest.raised:
                     del self._errors[slot]
-                    self._manifest.raised.pop(slot, None)
+                    self._manifest.forget_error(slot)
             self._latest.clear()
         if not self._errors:
             self._cut_short.clear()

@@ -15,6 +15,7 @@ from hibernate.runtime.journal import Journal
 from hibernate.runtime.placement import Placement
 from hibernate.runtime.tools import ToolRequest
 from hibernate.snapshot.manifest import Undo
+from hibernate.snapshot.parcels import Parcel
 
 
 def compensation_of(done: ToolRequest, result: object) -> ToolRequest:
@@ -33,8 +34,8 @@ class Undoing(Execution):
 
     def __init__(self, gate: Gate, changed: asyncio.Event) -> None:
         copy = gate.inbox.copy
-        super().__init__(gate, journal := Journal(copy, []), changed)
-        journal.unclaimed_effects.clear()  # No code is replayed, so none can drift.
+        super().__init__(gate, journal := Journal(copy), changed)
+        journal.unclaimed.clear()  # No code is replayed, so none can drift.
         self.placement = _UndoPlacement(copy, journal, self.host.resources, changed)
 
     async def _work(self) -> None:
@@ -62,9 +63,12 @@ class _UndoPlacement(Placement):
         manifest = self._copy.manifest
         manifest.state, undone = "running", manifest.undo[0].call
         # As with clean-up, a cancel waits for it.
-        return Crossing(request, f"undo {undone}", None, self._changed, cancels_seen=math.inf, undoes=undone)
+        slot = f"undo {undone}"
+        return Crossing(request, slot, None, self._changed, cancels_seen=math.inf, undoes=undone, path=slot)
 
-    def settle(self, crossing: Crossing, outcome: Outcome, *, binding: bool) -> Outcome:
+    def settle(
+        self, crossing: Crossing, outcome: Outcome, *, binding: bool, parcel: Parcel | None = None
+    ) -> Outcome:
         manifest = self._copy.manifest
         del manifest.calls[crossing.slot], manifest.undo[0]
         crossing.ended = True

@@ -11,6 +11,7 @@ from hibernate.runtime.absences import note_wake
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import rest_of
 from hibernate.runtime.cascade import pass_on_cancels
+from hibernate.runtime.drift import DRIFTED, way_back
 from hibernate.runtime.erasure import finish_removal
 from hibernate.runtime.execution import Execution
 from hibernate.runtime.gate import Gate
@@ -62,7 +63,7 @@ class Wake:
 
     @property
     def holds_place(self) -> bool:
-        """Whether it counts towards a worker's concurrency. One that asyncio's timer pins cannot give way."""
+        """Whether it counts towards a worker's concurrency. One that is pinned in memory cannot give way."""
         return not (self._is_done or (self._supervision and self._supervision.is_pinned))
 
     @property
@@ -207,7 +208,7 @@ class Wake:
         if manifest.undo:
             run = Undoing(self._gate, self._changed)
         else:
-            journal = await host.io(Journal.load, copy) if manifest.journal else Journal(copy, [])
+            journal = await host.io(Journal.load, copy) if manifest.journal else Journal(copy)
             run = Execution(self._gate, journal, self._changed)
         start = await run.load(agent)
         self._run, self._arguments, self._redis_is_ahead = run, start.named(None) if start else None, True
@@ -233,6 +234,8 @@ class Wake:
         state = await self._supervision.until_it_leaves()
         if state == "needs_attention" and _answered(manifest) - answered:  # After that call had stopped.
             state, manifest.reason = "ready", None
+        if state == "needs_attention" and manifest.journal and _code(manifest.reason) == DRIFTED:
+            manifest.reason = f"{manifest.reason} {await host.io(way_back, copy)}"
         if state or isinstance(run, Undoing):
             return state or "ready"
         return await conclude(run, agent.on_error)
@@ -254,7 +257,7 @@ class Wake:
     def _scene(self) -> Scene:
         run = self._run
         assert run is not None
-        requests = {crossing.slot: crossing.request for crossing in run.crossings.values()}
+        requests = {one.slot: one.request for top in run.crossings.values() for one in (top, *top.inner())}
         scene = Scene(
             arguments=None if run.root else self._arguments,
             call_arguments={slot: r.named() for slot, r in requests.items() if isinstance(r, ToolRequest)},

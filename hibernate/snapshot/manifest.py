@@ -2,10 +2,10 @@
 
 import json
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from hibernate.errors import BadArgument, NewerFormat
 
@@ -16,6 +16,9 @@ State = Literal[
     "ready", "running", "hibernated", "paused", "needs_attention", "completed", "failed", "cancelled"
 ]
 Effect = Literal["read", "idempotent", "once"]
+Origin = tuple[
+    str, int
+]  # What a key comes from: a digest of its task's path, and a count of its tool's calls.
 ENDED: tuple[State, ...] = ("completed", "failed", "cancelled")
 
 
@@ -109,9 +112,9 @@ class Call(Model):
     tool: str
     effect: Effect
     key: str
+    origin: Origin | None = None
     attempt: int = 0
     failures: int = 0
-    timeouts: int = 0
     # The intent. While this is set the attempt may have begun, but it cannot begin after this time.
     begin_by_ms: int | None = None
     retry_at_ms: int = 0
@@ -121,7 +124,34 @@ class Call(Model):
     asked: dict[str, Any] | None = None  # Its arguments as JSON, once a person has been asked about it.
     decision: Decision | None = None
     reopened: bool = False  # It had failed for good, and is to be tried again.
+    may_have_acted: bool = False  # It raised, perhaps after acting, and had no `reconcile` to ask.
     shown: str = ""  # Its arguments, redacted and then shortened.
+    within: str | None = None  # The id of the call whose tool makes this one.
+    inner: list[str] = []  # Chunks with the outcomes of the effects that its own tool made. Only replaced.
+    inner_since: int | None = None  # The trail's length before the first of those.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, fields: Any) -> Any:
+        """Format 1 took any exception to mean that nothing had happened, and dropped the intent."""
+        if isinstance(fields, dict) and "timeouts" in fields:
+            fields = {name: value for name, value in fields.items() if name != "timeouts"}
+            if (
+                fields["effect"] == "once"
+                and fields["attempt"]
+                and (fields["failures"] or fields["reopened"])
+            ):
+                fields["begin_by_ms"] = fields["begin_by_ms"] or 1
+        return fields
+
+    @property
+    def has_effect(self) -> bool:
+        return self.effect != "read" or self.inner_since is not None
+
+    @property
+    def may_have_begun(self) -> bool:
+        """Nothing has shown that it, and every effect inside it, did not happen."""
+        return self.is_unsettled or bool(self.resolution) or self.inner_since is not None
 
     @property
     def needs_approval(self) -> bool:
@@ -139,7 +169,7 @@ class Call(Model):
     @property
     def is_binding(self) -> bool:
         """A replay has to come back for it."""
-        return bool((self.effect != "read" and self.attempt) or self.decision or self.resolution)
+        return bool((self.has_effect and self.attempt) or self.decision or self.resolution)
 
 
 class Wait(Model):
@@ -193,6 +223,11 @@ class Manifest(Document):
     forced: bool = False
     winding_down: bool = False  # A cancel is still to be raised, or it is cleaning up after one.
 
+    seed: str = ""  # The secret that its calls' keys are derived from. Format 1 has none.
+    call_counts: dict[str, int] = {}  # By tool, as of the snapshot. Replaced, never changed.
+    # The fingerprint of its last effect, if `reconcile` or a person settled that and it had a mutable value.
+    settled_unseen: str | None = None
+
     chunk_count: int = 0  # The next chunk's number.
     snapshot: str  # This and the next two name chunks.
     outcome: str | None = None
@@ -232,10 +267,37 @@ class Manifest(Document):
         }
         return self.model_copy(update=own | changes)
 
+    def all_calls(self) -> Iterator[Call]:
+        """Yield the pending calls, and the failed ones that a retry may make again."""
+        return filter(None, (*self.calls.values(), *self.raised.values()))
+
+    def calls_within(self, outer: Call) -> dict[str, Call]:
+        """Return the pending and failed calls inside this one, however deep, by slot."""
+        if outer.inner_since is None:
+            return {}
+        pairs = (*self.calls.items(), *self.raised.items())
+        found = {slot: call for slot, call in pairs if call and call.within == outer.id}
+        return found | {slot: one for call in found.values() for slot, one in self.calls_within(call).items()}
+
+    def forget_error(self, slot: str) -> None:
+        """Code has acted on this boundary's error, so no retry makes it again."""
+        if call := self.raised.pop(slot, None):
+            for inner in self.calls_within(call):
+                self.raised.pop(inner, None)
+
+    def calls_to_retry(self) -> list[Call]:
+        """Return the failed calls that a retry would make again, with those inside them."""
+        failed = filter(None, map(self.raised.get, self.again))
+        return [one for call in failed for one in (call, *self.calls_within(call).values())]
+
+    def pending_calls(self) -> list[Call]:
+        """Return the calls with no result, and the failed ones that must be resolved before a retry."""
+        return [*self.calls.values(), *(call for call in self.calls_to_retry() if call.may_have_acted)]
+
     def chunks(self) -> set[str]:
         names = {self.snapshot, self.outcome, *self.journal, self.trail.older}
-        for call in filter(None, (*self.calls.values(), *self.raised.values())):
-            names.update((call.progress, call.resolution))
+        for call in self.all_calls():
+            names.update((call.progress, call.resolution, *call.inner))
         names.update(deed.details.get("undo") for deed in self.trail.newest)
         return {name for name in names if name}
 
@@ -402,6 +464,7 @@ class Message(Document):
     ]
     name: str = ""  # The signal's name, the id of the child that has ended (if known), or that of a call,
     attempt: int = 0  # and which of its attempts.
+    not_done: bool = False  # The answer about that attempt is that it had no effect.
     at_ms: int | None = None  # When a wake was sent, or when a pause ends.
     known: list[tuple[str, str]] = []  # Values in it that its sender knows to be personal, with their kinds.
     by: str | None = None  # This and the next two are for the trail.

@@ -1,11 +1,10 @@
 """The production host, without its threads and round trips."""
 
 import asyncio
-import copy
 import secrets
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.clock import Clock
@@ -100,12 +99,6 @@ class VirtualHost(Host):
         # With a URL it commits to Redis as in production, and not straight to the store.
         super().__init__(replace(backend, redis_url="fakeredis://"), clock, enqueues=False, name=None)
         self.cache, self.commits = KeptLeases(backend), HeldCommits(backend.cache)
-
-    def lingering(self) -> Self:
-        """The same host, for a wake that is to stay in memory while it waits."""
-        host = copy.copy(self)
-        host.settings = self.settings.model_copy(update={"linger_seconds": 1})
-        return host
 
     async def io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         await asyncio.sleep(0)

@@ -10,7 +10,7 @@ from unittest.mock import AsyncMock
 
 from hibernate.errors import BadArgument
 from hibernate.runtime import registry
-from hibernate.runtime.tools import Tool
+from hibernate.runtime.tools import Tool, unbound
 from hibernate.testing.worker import attending
 
 When = Literal["before", "after"]
@@ -20,7 +20,7 @@ class Interception:
     def __init__(self, tool: Tool[..., Any]) -> None:
         self._tool = tool
         self._original, self._reconciler = tool.function, tool.reconciler
-        self._function = tool.function
+        self._function, self._not_done_on = tool.function, tool.not_done_on
         self.crashes: list[When] = []  # Those still to come, in order.
 
     def mock(self, function: Callable[..., Any], reconcile: Callable[..., Any] | None) -> None:
@@ -34,6 +34,7 @@ class Interception:
 
         if self._function is self._original:
             self.mock(refuse, None)
+            self._tool.not_done_on = (*self._not_done_on, BadArgument)
 
     def crash(self, when: When) -> None:
         self.crashes.append(when)
@@ -41,6 +42,7 @@ class Interception:
 
     def undo(self) -> None:
         self._tool.function, self._tool.reconciler = self._original, self._reconciler
+        self._tool.not_done_on = self._not_done_on
 
     def _install(self) -> None:
         self._tool.function = self._like_original(self._crashing) if self.crashes else self._function
@@ -89,7 +91,7 @@ def all_tools() -> list[Tool[..., Any]]:
 
 def find_tool(wanted: object) -> Tool[..., Any]:
     """By itself, as a bound method, or by name: `refund`, `Billing.refund` or `app.billing.refund`."""
-    if isinstance(tool := getattr(wanted, "__func__", wanted), Tool):
+    if isinstance(tool := unbound(wanted), Tool):
         return tool
     if not isinstance(wanted, str):
         name = getattr(wanted, "__name__", None) or f"{wanted!r:.80}"

@@ -28,9 +28,6 @@ from hibernate.testing.host import VirtualHost, skip_needless_records
 from hibernate.testing.loop import VirtualLoop
 from hibernate.testing.saved_state import check_saved
 
-# Under foreign frames, each wake replays all that came before. A year of daily wakes would take a minute.
-_MOST_REPLAYS = 8
-
 
 @dataclass(eq=False)
 class Attendance:
@@ -65,7 +62,6 @@ class Worker:
         self.problems: list[Exception] = []  # For the test to hear of.
         self.progress = 0  # Rises with each task that begins or ends.
         self._crashed: set[str] = set()  # Until they are woken again.
-        self._replays: dict[str, tuple[str, int]] = {}  # By ref: its snapshot, and the wakes that kept it.
         self._last_run: WorkingCopy | None = None
         self._context = contextvars.Context()
         self.loop.call_soon(self._set_up, context=self._context)
@@ -160,17 +156,13 @@ class Worker:
         self.wakes.add(wake)
 
     async def _attend(self, wake: Attendance, lease: Lease, earlier: WorkingCopy | None) -> None:
-        snapshot, replays = self._replays.get(wake.ref, ("", 0))
         try:
-            error = await Wake(self._host if replays < _MOST_REPLAYS else self._host.lingering(), lease).run()
+            error = await Wake(self._host, lease).run()
         except asyncio.CancelledError:
             self._crashed.add(wake.ref)
             return
         wake.branches.clear()  # A tool that has timed out may hang for good.
         self._host.commits.discard(lease.grant.lease)
-        if wake.copy:
-            latest = wake.copy.manifest.snapshot
-            self._replays[wake.ref] = latest, replays + 1 if latest == snapshot else 0
         if wake.copy and wake.unsaveable and wake.copy.manifest.state != "failed":
             self.problems.append(UnsaveableState(f"In `{wake.copy.manifest.agent}`: {wake.unsaveable[0]}"))
         if grant := self._host.cache.take_kept(wake.ref):

@@ -207,7 +207,7 @@ def test_a_new_effect_waits_for_a_slower_branch_to_claim_its_own(pay, made):
     assert made == ["first", "second"]
 
 
-def test_reads_may_drift(pay):
+def test_a_read_that_is_not_asked_for_again_is_drift(pay, made):
     wakes = itertools.count()
 
     @tool(effect="read")
@@ -223,7 +223,9 @@ def test_reads_may_drift(pay):
     async def main():
         return await helper()
 
-    assert run(main) == 1
+    with pytest.raises(hibernate.NeedsAttention, match=r"`echo` with \(value=0\).*`echo` with \(value=1\)"):
+        run(main)
+    assert made == []
 
 
 def test_an_agent_does_not_end_in_the_middle_of_an_effect(pay, made):
@@ -252,10 +254,10 @@ def test_a_wide_gather_keeps_its_manifest_small(site, pay, made):
     assert sorted(made) == list(range(300))
     manifest = site.client.get("x")._stored.read_head().manifest
     assert manifest.journal and len(manifest.trail.newest) < 16
-    assert len(manifest.clone(trail=manifest.trail._replace(newest=())).to_bytes()) < 1250
+    assert len(manifest.clone(trail=manifest.trail._replace(newest=())).to_bytes()) < 1400
 
 
-def test_a_change_to_a_tools_arguments_is_never_lost_silently(made, caplog):
+def test_a_change_to_a_tools_arguments_is_kept(made):
     @tool
     def pay(order):
         made.append(order.pop("cents"))
@@ -271,9 +273,8 @@ def test_a_change_to_a_tools_arguments_is_never_lost_silently(made, caplog):
     async def main():
         await helper()
 
-    with pytest.raises(hibernate.NeedsAttention, match="change to the arguments of `pay`"):
-        run(main)
-    assert made == [5] and "Have the tool return what it changes" in caplog.text
+    run(main)
+    assert made == [5]
 
 
 def test_an_effect_that_a_timeout_skipped_is_skipped_on_replay(pay, made):

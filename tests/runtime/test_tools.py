@@ -97,18 +97,16 @@ def test_not_done_does_not_count_while_the_thread_still_runs():
     assert (run(calling(pay)), len(made)) == ("found", 1)
 
 
-def test_a_once_call_that_never_gets_through_stops():
+def test_a_once_call_that_is_found_not_done_after_each_timeout_raises():
     attempts = []
 
-    @tool(timeout=0.01)
+    @tool(timeout=0.01, retries=1)
     async def pay():
         attempts.append(1)
         await asyncio.sleep(60)
 
     pay.reconcile(lambda key: NOT_DONE)
-    with pytest.raises(hibernate.NeedsAttention, match="on every attempt"):
-        run(calling(pay))
-    assert len(attempts) == 3
+    assert (type(run(calling(pay))), len(attempts)) == (hibernate.ToolTimeout, 2)
 
 
 def test_a_broken_reconcile_is_not_taken_for_not_done():
@@ -248,17 +246,18 @@ def test_waits_and_calls_need_an_agent():
 def slow_provider(made):
     time.sleep(1.5)
     made.append(current_call().key)
+    return "found"
 
 
 @pytest.mark.parametrize(
-    "through", [asyncio.to_thread, lambda work, made: tool(work)(made)], ids=["thread", "tool"]
+    "through", [asyncio.to_thread, lambda work, made: tool(lambda: work(made))()], ids=["thread", "tool"]
 )
 def test_not_done_does_not_count_while_an_async_tools_thread_still_runs(through):
     made = []
 
     @tool(timeout=0.05)
     async def pay():
-        await through(slow_provider, made)
+        return await through(slow_provider, made)
 
     pay.reconcile(lambda key: "found" if key in made else NOT_DONE)
     assert (run(calling(pay)), len(made)) == ("found", 1)
@@ -307,7 +306,7 @@ def test_an_answer_sent_twice_allows_one_attempt(site):
 
 
 def test_an_http_error_with_an_open_body_reaches_the_agent():
-    @tool
+    @tool(effect="read")
     def fetch():
         with open(__file__, "rb") as body:
             raise urllib.error.HTTPError("http://127.0.0.1/", 503, "Busy", {}, body)

@@ -170,7 +170,7 @@ def test_foreign_frames_are_not_replayed_at_each_call(hibernate_env):
     assert steps == list(range(100))
 
 
-def test_foreign_frames_that_sleep_are_replayed_only_so_often(hibernate_env):
+def test_foreign_frames_that_sleep_are_replayed_at_every_wake(hibernate_env):
     entered = []
 
     async def framework():
@@ -196,7 +196,7 @@ def test_foreign_frames_that_sleep_are_replayed_only_so_often(hibernate_env):
     hibernate_env.advance(timedelta(days=10))
     handle.signal("go", "yes")
     assert (handle.result(), now()) == (("yes", 1), start + timedelta(days=30, minutes=1))
-    assert 2 < len(entered) < 15
+    assert len(entered) > 30 and set(entered) == {start}
 
 
 def test_a_replay_waits_again_for_the_asyncio_timer_that_ended_a_wait(hibernate_env):

@@ -23,55 +23,93 @@ class MadeEffect:
     arguments: str  # Redacted and shortened.
     can_compensate: bool
     _undo: str | None = field(default=None, repr=False)
+    _unsettled_attempt: int = field(
+        default=0, repr=False
+    )  # Set if a `once` call raised, perhaps after acting.
+    _within: str | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         return f"{self.tool}({self.arguments}) at {self.at:%Y-%m-%d %H:%M:%S} UTC, key {self.key}"
 
 
 def effects_since(
-    then: Manifest, deeds: Iterable[Deed], unsettled: Iterable[Call], now_ms: int
+    then: Manifest, earlier: Iterable[Deed], deeds: Iterable[Deed], unsettled: Iterable[Call], now_ms: int
 ) -> list[MadeEffect]:
-    """Oldest first. `deeds`: all that came after `then`. An effect and its compensation cancel out."""
-    open_calls = [*then.calls.values(), *(then.raised.get(slot) for slot in then.again)]
-    standing = {
+    """Oldest first. `deeds`: all that came after `then`. An effect and its compensation cancel out.
+
+    `earlier` has what came before, from the first effect inside a call that was then still open.
+    """
+    open_calls = open_calls_of(then)
+    open_ids = {call.id for call in open_calls}
+    earlier = list(earlier)
+    for deed in reversed(earlier):  # A call ends after those inside it.
+        if deed.details.get("within") in open_ids:
+            open_ids.add(deed.details["call"])
+    inner = effects_in(deed for deed in earlier if deed.details.get("within") in open_ids)
+    standing = {effect.call_id: effect for effect in inner} | {
         call.id: _may_have(call, then.boundary_ms)
         for call in open_calls
-        if call and call.effect == "idempotent" and call.attempt
+        if (call.effect == "idempotent" and call.attempt) or (call.effect == "once" and call.begin_by_ms)
     }
     standing = {effect.call_id: effect for effect in effects_in(deeds, standing)}
     return list((standing | {call.id: _may_have(call, now_ms) for call in unsettled}).values())
 
 
+def open_calls_of(then: Manifest) -> list[Call]:
+    """Return the calls that an agent which goes on from this checkpoint makes anew."""
+    return [*then.calls.values(), *then.calls_to_retry()]
+
+
 def effects_in(deeds: Iterable[Deed], before: Mapping[str, MadeEffect] | None = None) -> list[MadeEffect]:
     """`before`: by call, those that stood before the first deed."""
     standing = dict(before or {})
+    compensations: set[str] = set()
+    inner: dict[str, set[str]] = {}  # By the outer call.
+    for effect in standing.values():
+        inner.setdefault(effect._within or "", set()).add(effect.call_id)
     for at_ms, event, details in deeds:
         if "effect" not in details:
             continue
-        if undone := details.get("undoes"):
+        call = details["call"]
+        if "within" in details:
+            inner.setdefault(details["within"], set()).add(call)
+        if details.get("undoes") or details.get("within") in compensations:
+            compensations.add(call)
             if event == "returned":
-                standing.pop(undone, None)
-        elif _leaves_an_effect(event, details["effect"], details.get("attempt", 0)) and not _was_refused(
-            details
-        ):
-            earlier, undo = standing.pop(details["call"], None), details.get("undo")
-            arguments = details.get("arguments") or (earlier.arguments if earlier else "")
-            standing[details["call"]] = MadeEffect(
-                details["call"],
+                standing.pop(details.get("undoes", ""), None)
+        elif _leaves_an_effect(event, details) and not _was_refused(details):
+            earlier, undo = standing.pop(call, None), details.get("undo")
+            is_unsettled = details["effect"] == "once" and event == "raised"
+            standing[call] = MadeEffect(
+                call,
                 details["tool"],
                 details["key"],
                 to_datetime(at_ms),
-                arguments,
+                details.get("arguments") or (earlier.arguments if earlier else ""),
                 bool(undo),
                 undo,
+                details["attempt"] if is_unsettled else 0,
+                details.get("within"),
             )
+            if undo:
+                _drop_inner_effects(standing, inner, call)
         else:
-            standing.pop(details["call"], None)
+            standing.pop(call, None)
     return list(standing.values())
 
 
+def _drop_inner_effects(standing: dict[str, MadeEffect], inner: dict[str, set[str]], outer: str) -> None:
+    """A tool's compensation undoes all that its call did, so those of its inner calls must not run too."""
+    for call in inner.pop(outer, ()):
+        standing.pop(call, None)
+        _drop_inner_effects(standing, inner, call)
+
+
 def _may_have(call: Call, at_ms: int) -> MadeEffect:
-    return MadeEffect(call.id, call.tool, call.key, to_datetime(at_ms), call.shown, can_compensate=False)
+    attempt = call.attempt if call.may_have_acted else 0
+    return MadeEffect(
+        call.id, call.tool, call.key, to_datetime(at_ms), call.shown, False, None, attempt, call.within
+    )
 
 
 def _was_refused(details: Mapping[str, Any]) -> bool:
@@ -80,8 +118,10 @@ def _was_refused(details: Mapping[str, Any]) -> bool:
     return is_first_write and details.get("error") in _NOTE_REFUSALS
 
 
-def _leaves_an_effect(event: str, effect: str, attempt: int) -> bool:
-    """An exception from a `once` tool is its word that nothing happened. No other tool gives that."""
+def _leaves_an_effect(event: str, details: Mapping[str, Any]) -> bool:
+    """An exception is no proof that nothing happened, unless the runtime found it to be one."""
     if event in ("attempt", "found_done", "returned"):
         return True
-    return effect == "idempotent" and attempt > (event == "attempt_withdrawn")
+    if details["effect"] == "once":
+        return event in ("raised", "attempt_failed") and "attempt" in details and "not_done" not in details
+    return bool(details.get("attempt", 0) > (event == "attempt_withdrawn"))

@@ -170,7 +170,7 @@ def summarise(stored: StoredAgent, head: Head, redact: Callable[[str], str], now
         waiting_for=[redact(name) for name in manifest.waiting_for],
         tag_digests=stored.keys.tag_digests(manifest.tags),
         checkpoints=[_mark(retained, redact) for retained in head.retained],
-        calls=list(map(_shown, manifest.calls.values())),
+        calls=list(map(_shown, manifest.pending_calls())),
         trail=redacted(manifest.trail, redact),
         started_at_ms=manifest.started_at_ms,
         wake_at_ms=manifest.wake_at_ms,

@@ -7,6 +7,7 @@ from typing import Any
 from hibernate.runtime import children, execution
 from hibernate.runtime.boundaries import Outcome
 from hibernate.runtime.calls import ToolCall
+from hibernate.runtime.inner_calls import InnerCalls
 from hibernate.runtime.presence import current_copy
 from hibernate.runtime.waits import Waiting
 from hibernate.snapshot.manifest import Wait
@@ -16,15 +17,15 @@ from hibernate.timing import Cron, to_datetime, to_milliseconds
 
 class TrappedCall(ToolCall):
     async def _run_body(
-        self, work: "functools.partial[Any]", may_begin: Callable[[], bool], *, is_effect: bool
+        self, work: "functools.partial[Any]", may_begin: Callable[[], bool], inner: InnerCalls | None
     ) -> Outcome | None:
         def freeze_first() -> bool:
             """The last moment at which the deadline, and not the provider, has to stop a second effect."""
             this_witness().freeze_if_due("before_effect")
             return may_begin()
 
-        is_trapped = is_effect and may_be_repeated(self._tool)
-        return await super()._run_body(work, freeze_first if is_trapped else may_begin, is_effect=is_effect)
+        is_trapped = inner and self._call.effect != "read" and may_be_repeated(self._tool)
+        return await super()._run_body(work, freeze_first if is_trapped else may_begin, inner)
 
 
 class WitnessedWait(Waiting):

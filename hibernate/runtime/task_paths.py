@@ -1,0 +1,81 @@
+"""Name each task by where it was started, so that a replay or a restored backup gives it the same name."""
+
+import asyncio
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+
+class Part(NamedTuple):
+    """A task that a framework may skip on waking, or begin again at any time. See parts.py."""
+
+    name: str  # With no "." or "@".
+    run: object  # Another object each time that the task begins.
+    place: str = ""  # Stands for it in keys, if its name holds ids that a restored backup would draw anew.
+
+
+def outside_frameworks() -> None:
+    return None
+
+
+find_part: ContextVar[Callable[[], Part | None]] = ContextVar(
+    "hibernate_find_part", default=outside_frameworks
+)
+
+
+class TaskPath:
+    """A task's place in the tree under an agent's main task, or under a tool's."""
+
+    def __init__(self, parent: "TaskPath | None" = None, name: str = "") -> None:
+        self._parent, self._name = parent, name
+        self._born_in = part.name if parent and (part := find_part.get()()) else None
+        self._children: Counter[str] = Counter()
+        self.last_slot = ""  # Of the last boundary that it came to since the snapshot.
+        self.readings: tuple[str, int] = "", 0  # Where it last read the time, and how often it has there.
+
+    def child(self, name: str) -> "TaskPath":
+        """Children are counted by name, so that a library's stray task does not renumber the others."""
+        self._children[name] += 1
+        return TaskPath(self, f"{name}#{self._children[name]}")
+
+    def restart(self) -> None:
+        """Count from here, as a wake from a snapshot that is taken now would."""
+        self._children.clear()
+        self.last_slot, self.readings = "", ("", 0)
+
+    def within(self, part: Part | None) -> str:
+        """Return the path from the root or, since a wake may skip what led to a part, from that part."""
+        names, path = [], self
+        while path._parent and (part is None or path._born_in == part.name):
+            names.append(path._name)
+            path = path._parent
+        return "/".join(reversed(names))
+
+
+_of_tasks: weakref.WeakKeyDictionary[asyncio.Task[Any], TaskPath] = weakref.WeakKeyDictionary()
+_of_thread = threading.local()
+
+
+def current_path() -> TaskPath | None:
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:
+        task = None
+    return _of_tasks.get(task) if task else getattr(_of_thread, "path", None)
+
+
+def set_path(task: asyncio.Task[Any], path: TaskPath) -> None:
+    _of_tasks[task] = path
+
+
+def run_in_thread_as(path: TaskPath, function: Callable[..., T], *args: Any) -> T:
+    _of_thread.path = path
+    try:
+        return function(*args)
+    finally:
+        del _of_thread.path

@@ -1,0 +1,290 @@
+"""What a tool changes in the agent's values is kept with its outcome."""
+
+import asyncio
+import collections
+import copy
+import dataclasses
+import random
+import threading
+import types
+
+import numpy
+import pydantic
+import pytest
+
+import hibernate
+from hibernate import NOT_DONE, agent, receive, sleep, tool
+
+
+@dataclasses.dataclass(slots=True)
+class Line:
+    cents: int
+
+
+class Order(pydantic.BaseModel, validate_assignment=True):
+    paid: bool = False
+    notes: list[str] = []
+
+
+def fill(value, item):
+    value[0] = item
+
+
+CHANGES = {
+    "list": (lambda: [1, 2], lambda value: value.pop(0), list),
+    "dict": (lambda: {"a": {"b": 1}}, lambda value: value["a"].update(c=value["a"].pop("b")), dict),
+    "set": (lambda: {1}, lambda value: value.add(2), set),
+    "deque": (lambda: collections.deque([1], 1), lambda value: value.append(2), repr),
+    "counter": (collections.Counter, lambda value: value.update("aab"), repr),
+    "ordered": (lambda: collections.OrderedDict(a=1, b=2), lambda value: value.move_to_end("a"), repr),
+    "in a tuple": (lambda: (1, [Line(1)]), lambda value: setattr(value[1][0], "cents", 2), repr),
+    "namespace": (lambda: types.SimpleNamespace(a=1), lambda value: delattr(value, "a"), repr),
+    "model": (Order, lambda value: (value.notes.append("x"), setattr(value, "paid", True)), repr),
+    "bytes": (lambda: bytearray(b"ab"), lambda value: value.extend(b"c"), bytes),
+    "array": (lambda: numpy.zeros(2), lambda value: fill(value, 7), list),
+    "iterator": (lambda: iter([1, 2, 3]), next, list),
+    "random": (lambda: random.Random(1), lambda value: value.random(), lambda value: value.random()),
+    "history": (hibernate.History, lambda value: value.append("x"), len),
+}
+
+
+@pytest.mark.parametrize("kind", CHANGES)
+@pytest.mark.parametrize("through", ["argument", "closure"])
+def test_a_change_survives_a_replay(start, kind, through):
+    calls = []
+    count = tool(lambda: calls.append(1), effect="read", name="count")
+
+    async def helper():
+        value = CHANGES[kind][0]()
+
+        @tool
+        async def change(given):
+            await count()
+            CHANGES[kind][1](value if given is None else given)
+
+        await change(value if through == "argument" else None)
+        await sleep(60)
+        return CHANGES[kind][2](value)
+
+    @agent
+    async def main():
+        return await helper()
+
+    make, change, read = CHANGES[kind]
+    change(expected := make())
+    assert (start(main).result(timeout=3600), calls) == (read(expected), [1])
+
+
+def test_aliases_hold_and_a_change_before_an_error_is_kept(start):
+    @tool(effect="read")
+    def move(todo, done):
+        done.append(todo.pop())
+        if not todo:
+            raise ValueError
+        return done[-1]
+
+    async def helper():
+        first, second, done = {"n": 1}, {"n": 2}, []
+        todo = [first, second]
+        moved = await move(todo, done)
+        with pytest.raises(ValueError):
+            await move(todo, done)
+        await sleep(60)
+        return moved is second, done[0] is second, done[1] is first, todo
+
+    @agent
+    async def main():
+        return await helper()
+
+    assert start(main).result(timeout=3600) == (True, True, True, [])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_tools_and_branches_that_change_the_same_values_end_as_in_memory(start, seed):
+    plan, seen = random.Random(seed), []
+    steps = [[(plan.randrange(4), plan.randrange(3)) for _ in range(3)] for _ in range(4)]
+    remember = seen.append
+
+    async def helper():
+        log, groups = [], {}
+
+        @tool(effect="read")
+        async def work(name, seconds):
+            await asyncio.sleep(seconds)
+            log.append(name)
+            groups.setdefault(seconds, []).append(name)
+
+        async def branch(name, mine):
+            for seconds, kind in mine:
+                await work(name, seconds)
+                if kind:
+                    log.append(own := {"by": name})
+                if kind == 2:
+                    await work(name, 5)
+                    own["later"] = True
+
+        await asyncio.gather(*(branch(*one) for one in enumerate(steps)))
+        remember(copy.deepcopy((log, groups)))
+        await sleep(60)
+
+    @agent
+    async def main():
+        await helper()
+
+    start(main).result(timeout=3600)
+    assert len(seen) == 2 and seen[0] == seen[1] and len(seen[0][0]) >= 12
+
+
+@pytest.mark.parametrize(
+    ("make", "change"),
+    [
+        (list, lambda value: value.append(threading.Lock())),
+        (lambda: (one for one in range(3)), next),
+        (asyncio.Queue, lambda value: value.put_nowait(1)),
+        (asyncio.Event, lambda value: value.set()),
+    ],
+)
+def test_a_change_that_cannot_be_kept_stops_the_replay(start, settle, make, change):
+    @tool
+    async def use(value):
+        change(value)
+
+    async def helper():
+        await use(make())
+        await sleep(60)
+
+    @agent
+    async def main():
+        await helper()
+
+    assert "the journal cannot repeat what `use` changed" in settle(start(main)).reason
+
+
+TALLY = []
+
+
+def test_a_replay_leaves_the_processs_own_objects_alone(start, hibernate_env):
+    TALLY.clear()
+
+    async def helper():
+        tally, lock = TALLY, threading.Lock()
+
+        @tool
+        def count():
+            with lock:
+                tally.append("tool")
+
+        await count()
+        await receive("go")
+
+    @agent
+    async def main():
+        await helper()
+
+    case = start(main)
+    hibernate_env.run_until_idle()
+    TALLY.append("other")
+    case.signal("go")
+    case.result()
+    assert TALLY == ["tool", "other"]
+
+
+@pytest.fixture
+def paid():
+    return {}
+
+
+@pytest.fixture
+def pay_next(paid):
+    @tool
+    def pay_next(queue):
+        return paid.setdefault(
+            hibernate.current_call().key, queue.pop(0) if isinstance(queue, list) else queue
+        )
+
+    return pay_next
+
+
+@pytest.mark.parametrize("settled_by", ["reconcile", "resolve"])
+def test_the_same_call_again_after_its_changes_were_lost_stops(
+    hibernate_env, start, settle, pay_next, paid, settled_by
+):
+    if settled_by == "reconcile":
+        pay_next.reconcile(lambda key, queue: paid.get(key, NOT_DONE))
+
+    @agent
+    async def payroll():
+        queue = ["A", "B"]
+        while queue:
+            await pay_next(queue)
+            await sleep(60)
+
+    hibernate_env.crash(pay_next, "after")
+    status = settle(case := start(payroll))
+    if settled_by == "resolve":
+        case.resolve(status.pending_calls[0].id, result="A")
+    assert "same values as its last call" in settle(case).reason and list(paid.values()) == ["A"]
+    case.retry()
+    assert (settle(case).state, list(paid.values())) == ("needs_attention", ["A"])
+    case.resolve(case.status().pending_calls[0].id, result=NOT_DONE)
+    assert (settle(case).state, list(paid.values())) == ("completed", ["A", "A", "B"])
+
+
+@pytest.mark.parametrize("values", [("A", "A"), (["A"], ["B"]), ((1, "A"), (1, "A"))])
+def test_any_other_call_after_a_reconcile_goes_on(hibernate_env, start, pay_next, paid, values):
+    pay_next.reconcile(lambda key, queue: paid.get(key, NOT_DONE))
+
+    @agent
+    async def main(values):
+        for value in values:
+            await pay_next(value)
+
+    hibernate_env.crash(pay_next, "after")
+    start(main, values).result()
+    assert len(paid) == 2
+
+
+def test_the_same_call_goes_on_if_the_change_was_made_before_the_error(start, paid):
+    @tool
+    def pay_next(queue):
+        paid[hibernate.current_call().key] = queue.pop(0)
+        raise ConnectionResetError
+
+    pay_next.reconcile(lambda key, queue: paid[key])
+
+    @agent
+    async def payroll():
+        queue = ["A", "B"]
+        while queue:
+            await pay_next(queue)
+
+    start(payroll).result()
+    assert list(paid.values()) == ["A", "B"]
+
+
+class Rows:
+    """Like a QuerySet, it reads its rows when it is first pickled, which works only in its own thread."""
+
+    def __init__(self):
+        self.thread, self.rows = threading.get_ident(), None
+
+    def __getstate__(self):
+        if self.rows is None:
+            assert threading.get_ident() == self.thread
+            self.rows = [1, 2]
+        return vars(self)
+
+
+@pytest.mark.parametrize("argument", [None, []])
+def test_a_def_tools_result_is_pickled_in_its_thread(start, argument):
+    @tool
+    def query(argument):
+        return {"found": Rows()}
+
+    @agent
+    async def main():
+        result = await query(argument)
+        await sleep(60)
+        return result["found"].rows
+
+    assert start(main).result(timeout=3600) == [1, 2]
