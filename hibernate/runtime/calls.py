@@ -176,7 +176,7 @@ class ToolCall:
             window *= 2  # The store is slower than a lease, or this process was frozen.
 
     async def _perform_inner(self, within: InnerCalls, crossing: Crossing, request: ToolRequest) -> Outcome:
-        return await ToolCall(self._run, crossing, request, within).perform()
+        return await type(self)(self._run, crossing, request, within).perform()
 
     async def _save_intent(self, window: float) -> Callable[[], bool]:
         if self._call.effect == "read":

@@ -218,7 +218,7 @@ def test_a_retry_after_a_tools_error_repeats_neither_its_neighbours_effect_nor_t
     site.write(
         COMMON
         + """
-@hibernate.tool
+@hibernate.tool(not_done_on=ValueError)
 def fragile(what: str) -> str:
     if first_time("fragile"):
         time.sleep(0.5)

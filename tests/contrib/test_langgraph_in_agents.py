@@ -195,7 +195,7 @@ def test_neither_a_retry_policy_nor_a_retry_of_the_agent_repeats_an_effect(site,
     site.write(
         COMMON
         + """
-@hibernate.tool
+@hibernate.tool(not_done_on=ValueError)
 def fragile():
     if first_time("fragile"):
         raise ValueError("refused")

@@ -12,7 +12,9 @@ from types import SimpleNamespace
 import pytest
 
 import hibernate
+from hibernate.runtime.presence import current_copy
 from hibernate.snapshot import sentinels
+from hibernate.timing import to_datetime
 from support.shop import LEDGER, empty_ledger, log, pending, refund  # noqa: F401
 
 SCRIPT = [[("refund", {"cents": 20_000})]]
@@ -147,8 +149,8 @@ def test_runs_at_once_in_another_order_keep_their_own_answers(hibernate_env, way
 
 @pytest.mark.parametrize("way", ["history", "instructions of the run", "list"])
 def test_a_run_whose_customer_has_left_the_list_is_not_given_to_the_next(hibernate_env, way):
-    approve_the_first(hibernate_env, TOLD_APART[way], NAMES, NAMES[1:])
-    assert LEDGER == ["model 0", "model 0"]
+    case = approve_the_first(hibernate_env, TOLD_APART[way], NAMES, NAMES[1:])
+    assert case.status().reason.startswith("drifted") and LEDGER == ["model 0"]
 
 
 @pytest.mark.parametrize(
@@ -196,7 +198,7 @@ def test_a_deploy_may_change_the_instructions_of_a_modules_agent(hibernate_env, 
 async def on_time(form):
     began = hibernate.now()
     await hibernate.checkpoint()
-    now = hibernate.now()
+    now = to_datetime(current_copy.get().host.clock.now_ms())  # Unlike now(), it differs on a replay.
     text = f"It is {now.timestamp() if form == 'unix' else format(now, form)}, request {uuid.uuid4()}."
     context = Deps([text[: text.index("request")], datetime.now(), logging.getLogger("shop")])
     result = await fw.run(AGENT, text, instructions=text, history=fw.said(text), context=context)

@@ -58,7 +58,12 @@ class Engine:
     async def recover(self, run, *, after=None):
         if after is not None:
             load = Journal.load
-            cut = lambda copy: Journal(copy, [[*sum(load(copy)._segments, [])][:after]])  # noqa: E731, RUF017
+
+            def cut(copy):
+                segments = load(copy)._segments
+                segments._segments = [list(segments)[:after]]
+                return Journal(copy, segments)
+
             self.monkeypatch.setattr(Journal, "load", cut)
         self.env.client.get(run.id).signal("recover")
         self.env.run_until_idle()

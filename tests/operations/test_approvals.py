@@ -347,7 +347,7 @@ def test_an_approval_keeps_its_id_over_the_retry_of_a_sibling(hibernate_env, pol
     def pay(n):
         made.append(n)
         if made == [1]:
-            raise ConnectionError
+            raise ConnectionRefusedError
 
     @agent(on_error=policy)
     async def main():

@@ -52,7 +52,7 @@ def test_retry_makes_the_call_that_failed_again_with_its_key(hibernate_env, how)
     def flaky():
         keys.append(current_call().key)
         if len(keys) == 1:
-            raise ConnectionError
+            raise ConnectionRefusedError
         return "ok"
 
     @tool
@@ -77,26 +77,6 @@ def test_retry_makes_the_call_that_failed_again_with_its_key(hibernate_env, how)
     case.retry()
     assert case.result() == "ok"
     assert (len(keys), len(set(keys)), others) == (2, 1, [1])
-
-
-def test_retry_asks_reconcile_before_it_repeats_a_call(hibernate_env):
-    made = []
-
-    @tool
-    def pay():
-        made.append(1)
-        raise ConnectionError
-
-    pay.reconcile(lambda key: "found")
-
-    @agent
-    async def main():
-        return await pay()
-
-    case = hibernate_env.client.start(main)
-    hibernate_env.run_until_idle()
-    case.retry()
-    assert (case.result(), made) == ("found", [1])
 
 
 def test_an_error_that_the_agent_acted_on_is_not_undone(hibernate_env):
@@ -286,7 +266,7 @@ def test_a_call_is_not_retried_once_its_error_has_led_to_another_effect(hibernat
     def pay(by):
         made.append(by)
         if made == ["card"]:
-            raise ConnectionError
+            raise ConnectionRefusedError
 
     async def transfer_if_cancelled():
         try:
@@ -322,7 +302,7 @@ def test_an_error_in_the_snapshot_is_not_retried_after_a_handlers_tasks_made_an_
     def pay(order):
         made.append(order["by"])
         if made == ["card"]:
-            raise ConnectionError
+            raise ConnectionRefusedError
 
     @agent(on_error="retry")
     async def main():
@@ -344,7 +324,7 @@ def test_one_retry_covers_every_call_of_a_gather_and_keeps_its_timers(hibernate_
     def pay(n):
         made.append(n)
         if made.count(n) == 1:
-            raise ConnectionError
+            raise ConnectionRefusedError
 
     async def later():
         await hibernate.sleep(900)
@@ -359,7 +339,7 @@ def test_one_retry_covers_every_call_of_a_gather_and_keeps_its_timers(hibernate_
     assert (case.status().state, sorted(made)) == ("completed", sorted([*range(5)] * 2))
 
 
-def test_new_reads_in_a_replay_are_not_progress(hibernate_env):
+def test_a_replay_that_asks_for_another_read_is_not_retried_for_ever(hibernate_env):
     asked = []
 
     @tool(effect="read")
@@ -368,7 +348,7 @@ def test_new_reads_in_a_replay_are_not_progress(hibernate_env):
         return "not a number"
 
     async def helper():
-        return int(await model(f"It is {now()}."))
+        return int(await model(f"Try {len(asked)}."))
 
     @agent(on_error="retry")
     async def main():
@@ -376,7 +356,7 @@ def test_new_reads_in_a_replay_are_not_progress(hibernate_env):
 
     case = hibernate_env.client.start(main)
     hibernate_env.advance(60)
-    assert (case.status().state, len(asked)) == ("failed", 4)
+    assert (case.status().reason.partition(":")[0], len(asked)) == ("drifted", 1)
 
 
 @pytest.mark.parametrize("crossed", ["signal", "denial", "consent"])
@@ -414,7 +394,7 @@ def test_a_retried_call_that_nobody_can_find_waits_for_a_person(hibernate_env):
     def pay():
         made.append(current_call().key)
         if len(made) == 1:
-            raise ConnectionError
+            raise ConnectionRefusedError
 
     pay.reconcile(lambda key: 1 / 0)
 

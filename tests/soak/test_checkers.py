@@ -278,7 +278,7 @@ scenario = Scenario([
     lambda case: case.start(parent, False, id="careful"),
     asks,
     lambda case: case.start(parent, True, id="careless"),
-])
+], real=[report])
 """
 
 LOSES_EFFECTS_AND_TIME = """

@@ -195,3 +195,33 @@ def test_bad_input_is_refused_before_anything_starts(bare_site, options, message
 
 def test_with_no_redis_it_says_how_to_get_one(bare_site, no_redis_on_path):
     assert "apt install redis-server" in bare_site.cli("soak").stderr
+
+
+def test_an_effect_is_refused_until_it_is_mocked_or_named_as_real(bare_site, soak):
+    source = """
+    from hibernate.testing import Scenario
+
+    @hibernate.tool
+    def refund():
+        log("refunded")
+
+    @hibernate.tool
+    def never_called(): ...
+
+    @hibernate.tool(effect="read")
+    def decide():
+        refund.call_sync()
+
+    @hibernate.agent
+    async def dispute():
+        await decide()
+
+    scenario = Scenario([lambda case: case.start(dispute)], real=%s)
+    """
+    options = "--scenario", "app:scenario", "--days", "0.01", "--agents", "1", "--store", "folder"
+    bare_site.write(source % "[]")
+    done = bare_site.cli("soak", *options)
+    assert (done.returncode, bare_site.ledger) == (1, [])
+    assert "`refund` is an effect" in done.stderr and "real=['refund']" in done.stderr
+    bare_site.write(source % "['refund']")
+    assert soak(*options)["violations"] == [] and len(bare_site.ledger) >= 2

@@ -47,7 +47,15 @@ def test_a_case_depends_on_the_seed_and_its_number_alone():
 
 
 @pytest.mark.parametrize(
-    "option", [{"mocks": [print]}, {"growth": "2"}, {"modules": "re"}, {"modules": [re]}, {"modules": None}]
+    "option",
+    [
+        {"mocks": [print]},
+        {"growth": "2"},
+        {"modules": "re"},
+        {"modules": [re]},
+        {"modules": None},
+        {"real": "pay"},
+    ],
 )
 def test_an_option_of_the_wrong_type_is_named(option):
     with pytest.raises(BadArgument, match=f"^{next(iter(option))}= "):

@@ -51,6 +51,7 @@ class Evidence:
         self.leaks = Log(folder / "leaks.jsonl")
         self.faults = Log(folder / "faults.jsonl")
         self.samples = Log(folder / "samples.jsonl")
+        self.refusals = Log(folder / "refusals.jsonl")  # Effects that are neither mocked nor named as real.
         self.troubles = Log(folder / "troubles.jsonl")  # A worker died unprovoked, or the fleet never rested.
 
 

@@ -60,7 +60,8 @@ def plan_cases(scenario: Scenario, options: Options) -> list[Case]:
             raise BadArgument(
                 f"Scenario(modules=) names {module!r:.80}, which cannot be imported: {error!r:.300}."
             ) from None
-    for tool in scenario.mocks:
+    # A name in `real` may be that of a framework's tool, or of one that an agent defines as it runs.
+    for tool in (*scenario.mocks, *(one for one in scenario.real if not isinstance(one, str))):
         find_tool(tool)
     cases, steps = [], 0
     for number in range(options.agents):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from hibernate.errors import Unavailable
 from hibernate.testing.soak.crew import Crew
+from hibernate.testing.soak.errors import UnmockedEffect
 from hibernate.testing.soak.faults import Saboteur, plan_faults
 from hibernate.testing.soak.on_call import OnCall
 from hibernate.testing.soak.options import (
@@ -87,6 +88,7 @@ class Run:
                 self._board.last_ms = self._board.now_ms()
                 self._board.real_seconds = time.monotonic() - began
                 site.check()
+                self._stop_if_refused()
                 self._deploy_if_due()
                 self._crew.tend()
                 self._saboteur.tick()
@@ -98,11 +100,21 @@ class Run:
             self._board.calm()
             with contextlib.suppress(Unavailable):  # After a stall. `stuck` names the cases left out.
                 self._survey.describe_the_rest(self._senders.started, 0 if has_stalled else _STALL_SECONDS)
+        self._stop_if_refused()
         self._survey.scan()
 
     @property
     def _is_real_time(self) -> bool:
         return self._has_faults and self._plan.options.real_time and self._board.now_ms() < self._plan.end_ms
+
+    def _stop_if_refused(self) -> None:
+        for refusal in self._site.evidence.refusals.read_new():
+            name = refusal["tool"]
+            raise UnmockedEffect(
+                f"`{name}` is an effect, and a soak would make it for real, many times. It was not called. "
+                f"Give the soak a Scenario with mocks={{{name!r}: function}} or, if it is harmless, with "
+                f"real=[{name!r}]."
+            )
 
     def _go_on(self) -> bool:
         """True when the run is over."""

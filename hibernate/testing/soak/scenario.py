@@ -109,6 +109,7 @@ class Scenario:
 
     scripts: Sequence[Script]
     mocks: Mapping[Any, Callable[..., Any]] = field(default_factory=dict, kw_only=True)
+    real: Collection[Any] = field(default=(), kw_only=True)  # The effects that may run with no mock.
     modules: Sequence[str] = field(default=(), kw_only=True)  # For workers to import, beside the scenario's.
     deploy: str | Path | None = field(default=None, kw_only=True)  # First on Python's path from half-way.
     nightly: Window | bool = field(default=False, kw_only=True)  # True: from 14 to 22 hours into each day.
@@ -131,3 +132,5 @@ class Scenario:
             raise BadArgument(f"growth= is a ratio, 1 or more, not {self.growth!r}.")
         if not (isinstance(self.mocks, Mapping) and all(map(callable, self.mocks.values()))):
             raise BadArgument("mocks= maps each tool, or its name, to a function.")
+        if isinstance(self.real, str) or not isinstance(self.real, Collection):
+            raise BadArgument(f"real= takes a list of tools or their names, not {self.real!r:.80}.")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hibernate.testing.soak.board import open_board
-from hibernate.testing.soak.errors import SoakFailed
+from hibernate.testing.soak.errors import SoakFailed, UnmockedEffect
 from hibernate.testing.soak.evidence import Log, Planted
 from hibernate.testing.soak.findings import Observed
 from hibernate.testing.soak.options import DAY_MS, Options
@@ -66,8 +66,12 @@ class Soak:
                 "The scenario plans other steps than when this soak began. Use --restart, or change it back. "
                 "A script should draw only on case.random."
             )
-        reference = self._run("reference", show)
-        run = self._run("faults", show)
+        try:
+            reference = self._run("reference", show)
+            run = self._run("faults", show)
+        except UnmockedEffect:
+            self.forget()  # Its agents have stopped, so the mended scenario must begin anew.
+            raise
         verdict = judge(run, reference) | {"seconds": round(time.monotonic() - began, 1)}
         write_report(report, verdict, run, reference)
         kept = None

@@ -7,6 +7,7 @@ from typing import Any
 from hibernate.runtime import children, execution
 from hibernate.runtime.boundaries import Outcome
 from hibernate.runtime.calls import ToolCall
+from hibernate.runtime.crossing import Stop
 from hibernate.runtime.inner_calls import InnerCalls
 from hibernate.runtime.presence import current_copy
 from hibernate.runtime.waits import Waiting
@@ -16,6 +17,11 @@ from hibernate.timing import Cron, to_datetime, to_milliseconds
 
 
 class TrappedCall(ToolCall):
+    async def perform(self) -> Outcome:
+        if not this_witness().may_make(self._request):
+            raise Stop("error", f"The scenario neither mocks `{self._request.name}` nor names it as real.")
+        return await super().perform()
+
     async def _run_body(
         self, work: "functools.partial[Any]", may_begin: Callable[[], bool], inner: InnerCalls | None
     ) -> Outcome | None:

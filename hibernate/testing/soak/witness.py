@@ -11,13 +11,15 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
+from hibernate.errors import BadArgument
 from hibernate.runtime.presence import current_copy
-from hibernate.runtime.tools import NOT_DONE, Tool, running_call
+from hibernate.runtime.tools import NOT_DONE, Tool, ToolRequest, running_call, unbound
 from hibernate.testing.interception import Interception, all_tools, find_tool
 from hibernate.testing.soak.board import open_board
 from hibernate.testing.soak.evidence import Entry, Evidence
@@ -25,6 +27,8 @@ from hibernate.testing.soak.scenario import Scenario
 
 FOLDER_VARIABLE = "HIBERNATE_SOAK_FOLDER"
 CASE_TAG = "soak-case"
+
+_landing: ContextVar[Callable[[Any], None]] = ContextVar("hibernate_soak_landing")
 
 
 class Provider:
@@ -47,6 +51,7 @@ class Witness:
         self.board, self.provider, self._evidence = open_board(folder), Provider(folder), Evidence(folder)
         self.has_traps = False
         self._running: set[int] = set()
+        self._allowed: set[object] = set()  # The mocked tools, and the tools and names in `real`.
         # Effects that may be repeated, have begun, and are not in the ledger yet.
         self._on_their_way: set[int] = set()
         self._last_step: weakref.WeakKeyDictionary[object, float] = weakref.WeakKeyDictionary()
@@ -57,12 +62,32 @@ class Witness:
             # Its own reconcile would ask the real provider.
             reconcile = tool.reconciler and (lambda *_, **__: self.provider.find(running_call.get().key))
             Interception(tool).mock(function, reconcile)
+            self._allowed.add(tool)
+        for wanted in scenario.real:
+            self._allowed.add(unbound(wanted))
+            with contextlib.suppress(BadArgument):
+                self._allowed.add(find_tool(wanted))
         for tool in all_tools():
             module = tool.entry.module
             if not module.startswith("hibernate.") or module.startswith(f"{__package__}."):
                 tool.function = _around(tool.function, functools.partial(self._calling, tool))
                 if tool.reconciler:
                     tool.reconciler = _around(tool.reconciler, functools.partial(self._asking, tool))
+
+    def may_make(self, request: ToolRequest) -> bool:
+        """Tell whether the soak may make this call. If not, the soak is told, and ends."""
+        # An adapter's step borrows a tool of ours, and has the name of the user's function.
+        is_ours = (
+            request.tool.entry.module.startswith("hibernate.") and request.name == request.tool.entry.name
+        )
+        if is_ours or not request.has_effect or not self._allowed.isdisjoint((request.tool, request.name)):
+            return True
+        self._evidence.refusals.append(tool=request.name)
+        return False
+
+    def acted(self, result: Any) -> None:
+        """Enter the running call's effect in the ledger, for a tool that goes on to raise."""
+        _landing.get()(result)
 
     def trap(self, where: str) -> None:
         if self.board.kills_allowed > 0 and self._counts_down(f"kill_{where}"):
@@ -91,7 +116,7 @@ class Witness:
     @contextlib.contextmanager
     def _calling(self, tool: Tool[..., Any]) -> Iterator[Callable[[Any], None]]:
         copy, call, has_effect = current_copy.get(None), id(running_call.get(None)), tool.effect != "read"
-        if copy is None or call in self._running:  # A tool that another calls is part of that call.
+        if copy is None or call in self._running:  # A read that another tool calls is part of that call.
             yield lambda result: None
             return
 
@@ -102,6 +127,7 @@ class Witness:
                 self.trap("after_effect")
 
         self._running.add(call)
+        _landing.set(land)
         try:
             if may_be_repeated(tool):
                 self._on_their_way.add(call)

@@ -1,13 +1,25 @@
-"""The default load's long research agents, and its parents and children."""
+"""The default load's long research agents, its parents and children, and agents whose tools fail."""
 
 import asyncio
+import contextlib
 import zlib
 from collections import deque
 from datetime import timedelta
 from typing import Any
 
 import hibernate
-from hibernate.testing.soak.load.world import download, listen, look_up, nap, nap_until, pay
+from hibernate.testing.soak.load.world import (
+    CardDeclined,
+    charge,
+    download,
+    listen,
+    look_up,
+    nap,
+    nap_until,
+    pay,
+    pay_out,
+    send_receipt,
+)
 
 _PAPERS_KEPT = 3
 
@@ -48,3 +60,17 @@ async def shipment(customer: dict[str, Any], part: int, hour: timedelta) -> int:
     cents = await hibernate.receive("go")
     await nap((2 + 3 * part) * hour)
     return await pay(f"part {part} for {customer['email']}", cents)
+
+
+@hibernate.agent(on_error="retry")
+async def settlement(email: str, phone: str, troubles: list[str], receipt: str, hour: timedelta) -> int:
+    await look_up(email, phone)
+    charged = []
+    for number, trouble in enumerate(troubles):
+        with contextlib.suppress(CardDeclined):
+            charged.append(await charge(trouble, 100 + number))
+        await nap(hour)
+    total = await pay_out([*charged, 5, 5])
+    with contextlib.suppress(KeyError):
+        await send_receipt(receipt)
+    return total

@@ -5,7 +5,7 @@ from datetime import timedelta
 from operator import itemgetter
 from pathlib import Path
 
-from hibernate.testing.soak.load.agents import order, research
+from hibernate.testing.soak.load.agents import order, research, settlement
 from hibernate.testing.soak.scenario import Case, Scenario
 
 _LEAST_HOURS = 120  # In a soak that is shorter than this, the load's hours shrink.
@@ -49,6 +49,12 @@ def parent_and_children(case: Case) -> None:
     case.check_signals(itemgetter("seen"))
 
 
+def failing_tools(case: Case) -> None:
+    hour, troubles = _arrive(case), case.random.sample(["declined", "refused", "dropped", "garbled"], 4)
+    receipt = case.random.choice(("dropped", "garbled", "garbled"))
+    case.start(settlement, case.email, case.phone, troubles, receipt, hour)
+
+
 def _hour(case: Case) -> timedelta:
     return min(timedelta(hours=1), case.span / _LEAST_HOURS)
 
@@ -61,7 +67,7 @@ def _arrive(case: Case) -> timedelta:
 
 sys.path.append(str(Path(__file__).with_name("before")))
 scenario = Scenario(
-    [billing_dispute, long_research, parent_and_children, billing_dispute],
+    [billing_dispute, long_research, parent_and_children, billing_dispute, failing_tools],
     modules=["soak_disputes"],
     deploy=Path(__file__).with_name("after"),
     nightly=True,

@@ -35,8 +35,41 @@ async def pay(what: str, cents: int) -> int:
     return cents
 
 
+class CardDeclined(Exception):
+    """The provider refused the card, and took nothing."""
+
+
+@hibernate.tool(retries=1, not_done_on=CardDeclined)
+async def charge(trouble: str, cents: int) -> int:
+    await asyncio.sleep(_REQUEST_SECONDS)
+    if trouble == "declined":
+        raise CardDeclined
+    if trouble == "refused" and hibernate.current_call().attempt == 1:
+        raise ConnectionRefusedError
+    if trouble in ("dropped", "garbled"):
+        this_witness().acted(cents)
+        raise ConnectionResetError if trouble == "dropped" else KeyError("id")
+    return cents
+
+
+@hibernate.tool(retries=2)  # It has no reconcile, so neither of its errors may lead to a retry.
+def send_receipt(trouble: str) -> None:
+    time.sleep(_REQUEST_SECONDS)
+    this_witness().acted(None)
+    raise ConnectionResetError if trouble == "dropped" else KeyError("id")
+
+
+@hibernate.tool(effect="idempotent", retries=2)
+def pay_out(amounts: list[int]) -> int:
+    total = sum(pay.call_sync("payout", cents) for cents in amounts)
+    if hibernate.current_call().attempt == 1:
+        raise RuntimeError("The report could not be written.")
+    return total
+
+
 @refund.reconcile
 @pay.reconcile
+@charge.reconcile
 def find_payment(key: str, *args: Any) -> Any:
     return this_witness().provider.find(key)
 
