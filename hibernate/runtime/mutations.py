@@ -124,7 +124,7 @@ class Watch:
         def repeat() -> Outcome:
             twins: dict[int, Any] = {}
             try:
-                for live, state, opaque in changes:
+                for live, state, opaque in reversed(changes):  # What an object holds comes before the object.
                     self._set(live, _State(*state), opaque, twins)
             except Exception as problem:  # A class may refuse to have its state set.
                 raise CannotRepeat from problem

@@ -33,10 +33,9 @@ async def _in_journal():
 
 def _recorded(id, output):
     run, shared = EngineRun(id, output), current_copy.get().host.resources.shared
-    for segment in current_branches().cross.__self__.journal._segments:
-        for entry in segment:
-            if entry.outcome and not entry.name.startswith("receive"):
-                (run.failed if entry.outcome.unwrap(shared)[1] else run.units).append(entry.name)
+    for entry in current_branches().cross.__self__.journal._segments:
+        if entry.outcome and not entry.name.startswith("receive"):
+            (run.failed if entry.outcome.unwrap(shared)[1] else run.units).append(entry.name)
     return run
 
 

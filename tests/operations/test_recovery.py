@@ -394,7 +394,7 @@ def test_a_retried_call_that_nobody_can_find_waits_for_a_person(hibernate_env):
     def pay():
         made.append(current_call().key)
         if len(made) == 1:
-            raise ConnectionRefusedError
+            raise ConnectionResetError
 
     pay.reconcile(lambda key: 1 / 0)
 
