@@ -29,7 +29,9 @@ def dump_content(value: object, what: str, inline_bytes: int) -> tuple[Parcel, b
     """With a digest, by which the journal knows a history or an artifact that is passed to a tool."""
     with _naming(value, what):
         parcel = wrap(value, inline_bytes=inline_bytes, swap=(swap := swap_for(value)))
-    return parcel, content_digest(parcel.unwrap() if swap and swap.has_swapped else value, parcel)
+    return parcel, content_digest(
+        parcel.unwrap() if swap and swap.has_swapped else value, parcel, inline_bytes
+    )
 
 
 def dump_outcome(outcome: Outcome, of: str, shared: Shared | None = None) -> Parcel:

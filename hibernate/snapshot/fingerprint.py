@@ -17,8 +17,8 @@ from pydantic import BaseModel
 from hibernate.redact.swapping import Swap
 from hibernate.snapshot.lazy import Lazy
 from hibernate.snapshot.modules import stable_name
-from hibernate.snapshot.parcels import Parcel
-from hibernate.snapshot.pickling import CannotSave, Pickler, Shared, check_size
+from hibernate.snapshot.parcels import MAX_VALUE_BYTES, Parcel, PickleFile
+from hibernate.snapshot.pickling import CannotSave, Links, Shared, StablePickler, check_size
 
 _LARGEST_WALKED_BYTES = 2**20
 _MOST_GROWTH = 100
@@ -36,23 +36,45 @@ def fingerprint(
     return _Walk(shared, swap, name_of).digest(value).hex()
 
 
-def content_digest(value: object, parcel: Parcel) -> bytes:
-    """For a value of any size, at nearly the speed of pickling. `parcel` is of `value`."""
-    file = _HashingFile(limit=_MOST_GROWTH * parcel.size + _LARGEST_WALKED_BYTES)
-    pickler = _RepeatingPickler(file)
+def content_digest(value: object, parcel: Parcel, inline_bytes: int) -> bytes:
+    """For a value of any size, at nearly the speed of pickling. `parcel` was made with `inline_bytes`."""
+    if digest := _digest_written_out(value, limit=2 * parcel.size):
+        return digest
+    with contextlib.suppress(
+        CannotSave
+    ):  # What a parcel holds may change between versions, and this may not.
+        _SharingPickler(file := PickleFile(MAX_VALUE_BYTES)).pickle(value)
+        parcel = file.to_parcel("", (), inline_bytes)
+    if digest := _digest_written_out(value, limit=_MOST_GROWTH * parcel.size):
+        return digest
+    return hashlib.sha256(b"".join(hashlib.sha256(piece).digest() for piece in parcel.pieces())).digest()[:16]
+
+
+def _digest_written_out(value: object, limit: int) -> bytes | None:
+    """None if it has a cycle, or shares so much that writing it all out would take too long."""
+    file = _HashingFile(limit + _LARGEST_WALKED_BYTES)
     try:
-        pickler.pickle(value)
-    except CannotSave:  # It has a cycle, or shares so much that writing it all out would take too long.
-        return hashlib.sha256(b"".join(hashlib.sha256(piece).digest() for piece in parcel.pieces())).digest()[
-            :16
-        ]
+        _RepeatingPickler(file).pickle(value)
+    except CannotSave:
+        return None
     if file.may_have_sets and file.size <= _LARGEST_WALKED_BYTES:
         with contextlib.suppress(RecursionError):
             return _Walk({}).digest(value)
     return file.hash.digest()[:16]
 
 
-class _RepeatingPickler(Pickler):
+class _SharingPickler(StablePickler):
+    """Writes an object once, and a history or an artifact as its references."""
+
+    def __init__(self, file: PickleFile) -> None:
+        self._links = Links({})
+        super().__init__(file)
+
+    def persistent_id(self, value: object) -> object:
+        return self._links.id_of(value)
+
+
+class _RepeatingPickler(StablePickler):
     """Writes an object out each time that it occurs."""
 
     def __init__(self, file: "_HashingFile") -> None:
@@ -95,8 +117,8 @@ class _Walk:
         self._seen = {id(value): (value, _hash(name, [])) for name, value in shared.items()}
 
     @functools.cached_property
-    def _pickler(self) -> Pickler:
-        return Pickler(io.BytesIO())
+    def _pickler(self) -> StablePickler:
+        return StablePickler(io.BytesIO())
 
     def digest(self, value: Any) -> bytes:
         value = self._swap.comparable(value) if self._swap else value

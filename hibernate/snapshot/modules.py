@@ -47,6 +47,20 @@ def is_users_file(path: str | None) -> bool:
     return bool(path and not path.startswith((*_LIBRARY_FOLDERS, "<")))
 
 
+def is_library(kind: type) -> bool:
+    """Whether the class comes from the standard library or an installed package."""
+    module = sys.modules.get(kind.__module__) if kind.__module__ != "__main__" else None
+    return module is not None and not is_users_file(getattr(module, "__file__", None))
+
+
+def is_standard(kind: type) -> bool:
+    return package_of(kind) in sys.stdlib_module_names and is_library(kind)
+
+
+def package_of(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]
+
+
 def find_attribute(module: object, qualname: str) -> Any:
     return operator.attrgetter(qualname)(module)
 

@@ -18,9 +18,9 @@ from hibernate.snapshot.pickling import (
     Needs,
     Pickler,
     Shared,
-    Unpickler,
     check_size,
 )
+from hibernate.snapshot.unpickling import Unpickler
 
 MAX_VALUE_BYTES = 2 * 2**30
 MAX_MESSAGE_BYTES = 256 * 2**20

@@ -1,4 +1,4 @@
-"""Objects to pickles and back: exactly, or with an error."""
+"""Objects to pickles: exactly, or with an error."""
 
 import asyncio
 import contextlib
@@ -12,20 +12,28 @@ import pickle
 import sys
 import warnings
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from types import CodeType, FunctionType, SimpleNamespace
+from collections.abc import Callable, Mapping
+from enum import Enum
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import cloudpickle
 
-from hibernate.errors import CodeChanged, HibernateError, UnreadableState, UnsaveableState
+from hibernate.errors import HibernateError, UnreadableState, UnsaveableState
 from hibernate.redact.swapping import Swap
+from hibernate.snapshot.attributes import dict_getter, is_aliased, then
+from hibernate.snapshot.aws_errors import find_aws_error, is_aws_error, service_of
 from hibernate.snapshot.chunks import Ref
+from hibernate.snapshot.enums import add_aliases, aliases_in
+from hibernate.snapshot.error_classes import Route, find_or_register, find_route
+from hibernate.snapshot.exact import Reducer, special_reducer
 from hibernate.snapshot.exceptions import reduce_exception
-from hibernate.snapshot.modules import find_attribute, find_module, is_top_level, is_users_file, stable_name
+from hibernate.snapshot.graph import Graph
+from hibernate.snapshot.instances import pickles_whole, reduce_instance
+from hibernate.snapshot.modules import find_attribute, is_top_level, is_users_file, stable_name
 from hibernate.snapshot.reducers import FAMILY_REDUCERS, REDUCERS, reduce_function
 from hibernate.snapshot.sentinels import find_home, may_be_sentinel, may_have_sentinels
-from hibernate.snapshot.shapes import give_defaults, has_changed, refuse_if_lacking, shapes_of
+from hibernate.snapshot.shapes import Fields, field_lists_of, shapes_of
 
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
@@ -47,6 +55,7 @@ _LIVE = (
 )
 # Adapters list their frameworks' agents, models and tools. One that a module holds is saved by that name.
 definition_types: list[type] = []
+_DEFINITIONS, _ENVIRON = (type, FunctionType, ModuleType), type(os.environ)
 _IMMUTABLE_TYPE = 1 << 8
 _known_to_load: set[type] = set()
 _whole_classes: weakref.WeakSet[type] = weakref.WeakSet()
@@ -79,23 +88,31 @@ class Needs(NamedTuple):
     script: str  # The module that was `__main__`.
     shared: tuple[str, ...]
     shapes: tuple[int, ...]  # Of the user's classes in it.
+    fields: tuple[Fields, ...] = ()  # The lists that those are digests of.
 
     @functools.lru_cache(256)  # noqa: B019
     def to_text(self) -> str:
-        return json.dumps(self)
+        return json.dumps(self if self.fields else self[:-1])
 
     @classmethod
     @functools.lru_cache(256)
     def from_text(cls, text: str) -> Self:
-        python, script, shared, shapes = json.loads(text)
-        return cls(python, script, tuple(shared), tuple(shapes))
+        python, script, shared, shapes, *fields = json.loads(text)
+        return cls(
+            python, script, tuple(shared), tuple(shapes), tuple(map(tuple, fields[0] if fields else ()))
+        )
 
 
 class File(Protocol):
     def write(self, data: Any, /) -> object: ...
 
 
-class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Fingerprints and digests are made with this, so what it writes for a value can never change.
+
+    It loses some things that `Pickler` keeps, and is not for saving.
+    """
+
     def __init__(self, file: File) -> None:
         # As one dict: each miss in cloudpickle's ChainMap takes longer than pickling a small object.
         self.dispatch_table = {**copyreg.dispatch_table, **cloudpickle.Pickler.dispatch_table.maps[0]}
@@ -118,7 +135,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 raise
             raise CannotSave(str(error), self.last) from None
         python = PYTHON if CodeType in self.types else None
-        return Needs(python, stable_name("__main__"), tuple(sorted(self.shared_used)), shapes_of(self.types))
+        shared = tuple(sorted(self.shared_used))
+        return Needs(
+            python, stable_name("__main__"), shared, shapes_of(self.types), field_lists_of(self.types)
+        )
 
     def try_new_types(self, load: Callable[[], object]) -> None:
         """Some types pickle and then fail to load. Find that out now, not when the agent wakes next week."""
@@ -179,10 +199,89 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return *reduction[:2], (reduction[5], reduction[2]), None, None, fill_class_once
 
 
+class _Treatment(NamedTuple):
+    """How the instances of one class are pickled."""
+
+    special: Reducer | None
+    is_plain: bool  # `StablePickler` has nothing to say of any.
+    is_whole: bool  # Stock pickle saves each exactly, unless its `__dict__` has an alias.
+    dict_getter: Callable[[Any], object] | None
+
+
+def _treatment(kind: Any, *, is_registered: bool) -> _Treatment:
+    """`is_registered`: with `copyreg`, or by cloudpickle."""
+    if issubclass(kind, _DEFINITIONS) or kind in REDUCERS:
+        return _Treatment(None, False, True, None)
+    is_plain = _nature(kind) == "plain" and not issubclass(
+        kind, (_ENVIRON, *definition_types, *FAMILY_REDUCERS)
+    )
+    if is_registered:
+        return _Treatment(special_reducer(kind), is_plain, True, None)
+    return _Treatment(special_reducer(kind), is_plain, pickles_whole(kind), dict_getter(kind))
+
+
+class Pickler(StablePickler):
+    """For saving."""
+
+    def __init__(self, file: File, shared: Shared | None = None) -> None:
+        super().__init__(file)
+        self._shared = {id(value): value for value in shared.values()} if shared else {}
+        self._treatments: dict[type, _Treatment] = {}
+
+    def pickle(self, value: object, graph: Graph | None = None) -> Needs:
+        self._graph = graph or Graph(value, self._shared, _dry_run)
+        self._graph.types = self.types
+        return super().pickle(value)
+
+    def reducer_override(self, value: Any) -> Any:
+        kind: Any = type(value)
+        self.last = kind
+        if (treatment := self._treatments.get(kind)) is None:
+            treatment = self._treatments[kind] = _treatment(kind, is_registered=kind in self.dispatch_table)
+            self.types.add(kind)
+        special, is_plain, is_whole, getter = treatment
+        if special:
+            return special(value, self._graph)
+        if not is_plain and (reduction := StablePickler.reducer_override(self, value)) is not NotImplemented:
+            return reduction
+        if is_whole and not (getter and is_aliased(getter, value)):
+            return NotImplemented
+        return reduce_instance(value, self._graph)
+
+    def _reduce_class(self, kind: Any) -> Any:
+        if issubclass(kind, BaseException) and not (is_top_level(kind) or find_home(kind)):
+            return self._reduce_error_class(kind)
+        reduction = super()._reduce_class(kind)
+        if issubclass(kind, Enum) and reduction is not NotImplemented and len(reduction) > 2:
+            _, (attributes, _) = reduction[2]
+            for name in (aliases := aliases_in(kind)):
+                attributes.pop(name, None)  # The live class would refuse to have it set again.
+            return then(reduction, add_aliases, aliases)
+        return reduction
+
+    def _reduce_error_class(self, kind: type) -> Any:
+        route = find_route(kind, self._shared)
+        if is_aws_error(kind):
+            return find_aws_error, (route, service_of(kind), kind.__name__)
+        reduction = super()._reduce_class(kind)
+        if not route or reduction is NotImplemented or len(reduction) == 2:
+            return reduction
+        make, arguments, state = reduction[:3]
+        return _find_error_class, (route, make, arguments), state, None, None, _fill_if_new
+
+
+def _dry_run(graph: Graph, is_left_out: Callable[[Any], bool]) -> None:
+    pickler = LinkingPickler(
+        SimpleNamespace(write=id), Links({}), lambda value: 0 if is_left_out(value) else None
+    )
+    pickler.pickle(graph.root, graph)
+
+
 class Links:
     """What a pickle leaves out: shared objects, known by name, and references, by a negative index."""
 
     def __init__(self, shared: Shared) -> None:
+        self.shared = shared
         self.shared_names = {id(value): name for name, value in shared.items()}
         self.shared_used: set[str] = set()
         self.refs: dict[Ref, int] = {}
@@ -200,7 +299,7 @@ class LinkingPickler(Pickler):
         self, file: File, links: Links, id_of: Callable[[Any], object] | None = None, swap: Swap | None = None
     ) -> None:
         self._id_of = _swapping(id_of or links.id_of, swap) if swap else id_of or links.id_of
-        super().__init__(file)
+        super().__init__(file, links.shared)
         self.shared_used, self.swap = links.shared_used, swap
 
     @property
@@ -209,13 +308,13 @@ class LinkingPickler(Pickler):
 
 
 def find_within(holder: object, shared: Shared, is_wanted: Callable[[Any], bool]) -> list[Any]:
-    """The objects that saving `holder` comes to, up to any that cannot be saved. Not those inside them."""
+    """The objects that saving `holder` comes to, up to any that cannot be saved."""
     found: dict[int, object] = {}
     links = Links(shared)
 
     def id_of(value: Any) -> object:
         if is_wanted(value):
-            return id(found.setdefault(id(value), value))
+            found[id(value)] = value
         return 0 if type(value) in (str, bytes, pickle.PickleBuffer) else links.id_of(value)
 
     with contextlib.suppress(CannotSave):
@@ -226,60 +325,6 @@ def find_within(holder: object, shared: Shared, is_wanted: Callable[[Any], bool]
 def _swapping(id_of: Callable[[Any], object], swap: Swap) -> Callable[[Any], object]:
     """The id of a dropped value is a list, which holds what takes its place."""
     return lambda value: id_of(value) if (other := swap(value)) is value else [other]
-
-
-class Unpickler(pickle.Unpickler):
-    """Its file must have been authenticated: unpickling runs code."""
-
-    def __init__(self, file: Any, needs: Needs, shared: Shared, refs: Sequence[Ref] = ()) -> None:
-        self._needs, self._shared, self._refs = needs, shared, refs
-        self._saved_names: dict[type, str] = {}
-        super().__init__(file)
-
-    def unpickle(self) -> Any:
-        value, lacking = self.unpickle_for_upgrade()
-        refuse_if_lacking(lacking)
-        return value
-
-    def unpickle_for_upgrade(self) -> tuple[Any, list[object]]:
-        """With the objects in it that lack a field which their class now has."""
-        if self._needs.python not in (None, PYTHON):
-            raise CodeChanged(
-                "This state holds a lambda, nested function or local class compiled by "
-                f"{self._needs.python}, and this is {PYTHON}. Run it on the version that saved it."
-            )
-        try:
-            value, names, shapes = self.load(), self._saved_names, self._needs.shapes
-            if not any(has_changed(kind, name, shapes) for kind, name in names.items()):
-                return value, []
-            memo: Any = self.memo
-            return value, give_defaults(memo.copy().values(), names, shapes)
-        except HibernateError:
-            raise
-        except Exception as error:
-            raise CodeChanged(
-                f"Saved state cannot be loaded by this process: {type(error).__name__}: {error}. "
-                "Make every class and function that it uses importable under the name that it had: after a "
-                "rename, leave `Old = New`."
-            ) from error
-
-    def find_class(self, module: str, name: str) -> Any:
-        was_script = module == "__main__"
-        module = self._needs.script if was_script else module
-        try:
-            found = find_attribute(find_module(module, was_script), name)
-        except AttributeError:
-            raise AttributeError(
-                f"`{name}` of {'the script' if was_script else 'module'} {module} is not here"
-            ) from None
-        if isinstance(found, type):
-            self._saved_names[found] = name
-        return found
-
-    def persistent_load(self, id: Any) -> object:
-        if type(id) is list:
-            return id[0]
-        return self._shared[id] if isinstance(id, str) else self._refs[~id]
 
 
 def find_held(module: object, name: str) -> object:
@@ -298,6 +343,19 @@ def fill_class_once(kind: type, saved: tuple[Callable[[type, Any], None], Any]) 
     """A local class loads as the live one. Refilling that would part its methods from the live variables."""
     if kind not in _whole_classes:
         fill_class(kind, saved)
+
+
+def _find_error_class(route: Route, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
+    if (made := make(*arguments)) in _whole_classes:  # This process saved it, or has loaded it before.
+        return made
+    if (found := find_or_register(route, made.__name__, lambda: made)) is not made:
+        _whole_classes.add(found)
+    return found
+
+
+def _fill_if_new(kind: type, saved: tuple[Callable[[type, Any], None], Any]) -> None:
+    """Under this name, a snapshot does not refill it either: the class belongs to a module or a resource."""
+    fill_class_once(kind, saved)
 
 
 def is_saved_by_name(definition: Any) -> bool:
@@ -319,7 +377,7 @@ def _nature(kind: type) -> Literal["class", "exception", "live", "sentinel", "pl
         return "exception"
     if issubclass(kind, _LIVE) and kind not in (io.BytesIO, io.StringIO):
         return "live"
-    return "sentinel" if may_have_sentinels(kind) and kind is not type(os.environ) else "plain"
+    return "sentinel" if may_have_sentinels(kind) and kind is not _ENVIRON else "plain"
 
 
 def _has_foreign_finaliser(kind: type) -> bool:

@@ -16,12 +16,12 @@ from hibernate.snapshot.pickling import (
     Links,
     Needs,
     Shared,
-    Unpickler,
     check_size,
     fill_class,
     fill_class_once,
 )
 from hibernate.snapshot.symbols import MANY_REFERENCES, MOST_SYMBOLS, Symbols
+from hibernate.snapshot.unpickling import Unpickler
 from hibernate.snapshot.values import BLOCK_BYTES, SHORTEST, Key, SavedValues, Value, ValueTable, block_digest
 
 MAX_SNAPSHOT_BYTES = 2**30
@@ -203,9 +203,13 @@ class Loader(_SkeletonUnpickler):
         symbols: Symbols,
         values: SavedValues,
     ) -> None:
-        self._values = values
+        self._skeleton, self._values = skeleton, values
         self.joined: dict[int, tuple[object, Cut]] = {}
         super().__init__(skeleton, needs, shared, refs, symbols)
+
+    def unpickle_for_upgrade(self) -> tuple[Any, list[object]]:
+        """With the objects in it that do not fit their class, which an upgrade may mend or replace."""
+        return self._unpickle(io.BytesIO(self._skeleton))
 
     def _value(self, number: int) -> object:
         return self._values.take(number, is_block=False)

@@ -10,7 +10,7 @@ import hibernate
 from hibernate import Client, agent, run, tool
 from hibernate.runtime.keys import generate_keys
 from hibernate.runtime.storage.packs import Packs
-from hibernate.snapshot import pickling
+from hibernate.snapshot import unpickling
 from support.servers import free_port
 
 PAID = []
@@ -121,7 +121,7 @@ def test_another_agents_objects_are_never_unpickled(site, case, monkeypatch):
     mine, theirs = (site.folder / pack).read_bytes(), (site.folder / other_pack).read_bytes()
     stolen = theirs[other_place.start :][: other_place.size]
     (site.folder / pack).write_bytes(mine[: place.start] + stolen + mine[place.start + place.size :])
-    monkeypatch.setattr(pickling.Unpickler, "unpickle", None)
+    monkeypatch.setattr(unpickling.Unpickler, "unpickle", None)
     with pytest.raises(hibernate.CorruptState, match="another agent"):
         run(stalled, id="x")
     assert case.status().state == "needs_attention"

@@ -16,6 +16,7 @@ import typing
 from collections import Counter, OrderedDict, defaultdict, deque
 from types import MappingProxyType
 
+import dateutil.tz
 import httpx
 import numpy as np
 import pydantic
@@ -54,9 +55,9 @@ class Declined(Exception):
         self.code, self.detail = code, detail
 
 
-class NeedsArguments(tuple):
+class NeedsArguments:
     def __new__(cls, one, other):
-        return super().__new__(cls, (one, other))
+        return super().__new__(cls)
 
 
 MISSING, NOT_GIVEN = object(), NotGiven()
@@ -79,6 +80,7 @@ def again(value):
         decimal.Decimal("1.10"),
         datetime.datetime(2026, 11, 1, 1, 30, fold=1),
         bytearray(b"x"),
+        np.str_("x\0"),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -114,6 +116,7 @@ def test_an_http_error_keeps_its_response_chain_and_traceback():
         (Declined(code=51, detail="funds"), ["code", "detail"]),
         (FileNotFoundError(2, "gone", "a.txt"), ["errno", "filename", "filename2"]),
         (OSError("plain"), ["errno"]),
+        (BlockingIOError(11, "busy", 5), ["characters_written"]),
         (StopIteration(3), ["value"]),
         (UnicodeDecodeError("utf-8", b"\xff", 0, 1, "bad"), ["start", "object"]),
         (json.JSONDecodeError("bad", "{", 1), ["pos"]),
@@ -145,6 +148,41 @@ def test_dict_iterators_and_views_stay_attached(kind, direction, view):
     state = (table, getattr(table, view)(), direction(getattr(table, view)()), MappingProxyType(table))
     next(state[2])
     assert change_and_finish(*again(state)) == change_and_finish(*state)
+
+
+def test_a_list_iterator_keeps_its_place_in_a_list_that_shrank_or_that_holds_it():
+    shrunk, holder = [1, 2, 3], [1, 2, 3]
+    forwards, backwards = iter(shrunk), reversed(shrunk)
+    holder.append(iter(holder))
+    next(forwards), next(forwards), next(holder[3]), shrunk.clear()
+    shrunk, forwards, backwards, holder = again([shrunk, forwards, backwards, holder])
+    shrunk += "abcd"
+    assert (list(forwards), list(backwards), next(holder[3])) == (["c", "d"], ["c", "b", "a"], 2)
+
+
+def test_class_methods_and_dateutils_zones_are_saved_by_name():
+    london = dateutil.tz.gettz("Europe/London")
+    method, moment = again([Order.model_validate, datetime.datetime(2026, 1, 1, tzinfo=london)])
+    assert method == Order.model_validate and moment.tzinfo is london
+
+
+def test_a_local_enum_keeps_its_aliases_and_attributes_in_another_process():
+    save = """if True:
+        def make():
+            class Planet(enum.Enum):
+                EARTH = HOME = (1, 2)
+                def __init__(self, mass, radius):
+                    self.mass = mass
+            return Planet.EARTH
+        assert wrap(earth := make()).unwrap() is earth
+        sys.stdout.buffer.write(wrap(earth).to_bytes())
+    """
+    load = "print(type(Parcel.from_bytes(sys.stdin.buffer.read()).unwrap())['HOME'].mass)"
+    data = b""
+    for code in (save, load):
+        code = f"import enum, sys; from hibernate.snapshot.parcels import Parcel, wrap\n{code}"
+        data = subprocess.check_output([sys.executable, "-c", code], input=data)
+    assert data == b"1\n"
 
 
 def test_closures_still_share_their_cell():

@@ -1,0 +1,125 @@
+"""The fields of dataclasses, pydantic models, attrs classes, named tuples and the user's plain classes."""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import itertools
+import sys
+from collections.abc import Iterable, Iterator
+from enum import Enum
+from types import FunctionType
+from typing import Any
+
+from pydantic import BaseModel
+
+from hibernate.snapshot.attributes import attributes_of, dict_of, set_attributes, slots_of
+from hibernate.snapshot.hooks import is_generated, set_on_self
+from hibernate.snapshot.modules import is_library
+
+
+@functools.lru_cache(1024)
+def fields_of(kind: Any) -> tuple[str, ...]:
+    if not isinstance(kind, type) or str(kind.__module__).startswith("hibernate."):
+        return ()
+    if issubclass(kind, BaseModel):
+        return tuple(kind.model_fields)
+    if dataclasses.is_dataclass(kind):
+        return tuple(field.name for field in dataclasses.fields(kind))
+    if is_attrs(kind):
+        return tuple(field.name for field in getattr(kind, "__attrs_attrs__", ()))
+    if issubclass(kind, tuple):
+        return tuple(getattr(kind, "_fields", ()))
+    return (
+        () if issubclass(kind, type | Enum) or is_library(kind) else tuple(sorted(set(_plain_fields(kind))))
+    )
+
+
+def _plain_fields(kind: type) -> Iterator[str]:
+    """What it annotates, and what its `__init__` sets."""
+    for base in itertools.filterfalse(is_library, kind.__mro__):
+        with contextlib.suppress(NameError):  # From 3.14, for a name that only a type checker sees.
+            annotations = inspect.get_annotations(base)
+            yield from (name for name, hint in annotations.items() if "ClassVar" not in str(hint))
+        if isinstance(init := vars(base).get("__init__"), FunctionType):
+            yield from set_on_self(init.__code__)
+
+
+def is_plain(kind: type) -> bool:
+    """Whether nothing declares its fields, so that an instance may well lack one."""
+    return not (issubclass(kind, BaseModel | tuple) or dataclasses.is_dataclass(kind) or is_attrs(kind))
+
+
+def is_attrs(kind: type) -> bool:
+    return any("__attrs_attrs__" in vars(base) for base in kind.__mro__)
+
+
+def goes_by_position(kind: type) -> bool:
+    """Whether it is pickled without its fields' names, as a frozen dataclass with slots is."""
+    setter = getattr(kind, "__setstate__", None)
+    return issubclass(kind, tuple) or getattr(setter, "__module__", "") == "dataclasses"
+
+
+def has_fixed_fields(kind: Any) -> bool:
+    """Whether an instance has nowhere to keep a field that is gone, and no code of its own to convert it."""
+    is_fixed = issubclass(kind, tuple) or not slots_of(kind).keys().isdisjoint(fields_of(kind))
+    return is_fixed and (not hasattr(kind, "__setstate__") or is_generated(kind.__setstate__))
+
+
+def unset_fields(value: Any) -> list[str]:
+    """Those with no value of the instance's own. A default in the class does not count."""
+    kind: Any = type(value)
+    own = attributes_of(value)
+
+    def is_computed(name: str) -> bool:
+        member = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+        return hasattr(type(member), "__set__") and hasattr(value, name)
+
+    return [name for name in fields_of(kind) if name not in own and not is_computed(name)]
+
+
+def other_attributes(value: Any) -> list[str]:
+    """What it holds beside its fields, some of which may have been fields."""
+    kind: Any = type(value)
+
+    def is_blank(name: str) -> bool:
+        """Such as an option that a library's model has dropped, and that nobody set."""
+        is_model = isinstance(value, BaseModel)
+        return is_model and dict_of(value)[name] is None and name not in value.model_fields_set
+
+    return [
+        name
+        for name in dict_of(value)
+        if name not in fields_of(kind)
+        and not (name.startswith("__") or isinstance(getattr(kind, name, None), functools.cached_property))
+        and not is_blank(name)
+    ]
+
+
+def give_defaults(value: Any, names: Iterable[str]) -> None:
+    """To each of these fields that has one."""
+    for name in names:
+        if found := _default(value, name):
+            set_attributes(value, {name: found[0]})
+
+
+def _default(value: Any, name: str) -> tuple[object] | None:
+    kind = type(value)
+    if is_plain(kind):
+        return None
+    if isinstance(value, BaseModel):
+        if name in (value.model_extra or ()):  # It was saved as an extra field.
+            return (value.model_extra.pop(name),)  # type: ignore[union-attr]
+        if (info := kind.model_fields[name]).is_required():
+            return None
+        return (info.get_default(call_default_factory=True, validated_data=vars(value)),)
+    if dataclasses.is_dataclass(kind):
+        if (field := kind.__dataclass_fields__[name]).default_factory is not dataclasses.MISSING:
+            return (field.default_factory(),)
+        return None if field.default is dataclasses.MISSING else (field.default,)
+    attrs, field = sys.modules["attr"], getattr(kind.__attrs_attrs__, name)
+    if field.default is attrs.NOTHING or field.converter:  # Only its constructor runs a converter.
+        return None
+    if isinstance(default := field.default, attrs.Factory):
+        return (default.factory(value) if default.takes_self else default.factory(),)
+    return (default,)

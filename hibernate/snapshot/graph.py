@@ -1,0 +1,74 @@
+"""What else a pickle holds, for the reducers whose answer depends on that."""
+
+import functools
+import pickle
+from collections.abc import Callable, Container
+from typing import Any, TypeVar, cast
+
+from hibernate.errors import UnsaveableState
+from hibernate.snapshot.chunks import Ref
+
+T = TypeVar("T")
+
+# Pickles a graph's root to nowhere, leaving out what the function picks. Raises `UnsaveableState`.
+DryRun = Callable[["Graph", Callable[[Any], bool]], None]
+
+_LEAVES = frozenset((str, bytes, int, float, bool, type(None), pickle.PickleBuffer, Ref))
+
+
+class Graph:
+    """Each answer costs another pass over some or all of the value, so reducers ask only when they must."""
+
+    def __init__(
+        self, root: object, by_name: Container[int], dry_run: DryRun, within: tuple[int, ...] = ()
+    ) -> None:
+        """`by_name`: the ids of the process's own objects. `within`: those of the objects being tried."""
+        self.root, self.by_name, self._dry_run, self._within = root, by_name, dry_run, within
+        self.types: set[type] = set()  # Of the objects that the pickler has met so far.
+        self.is_survey = False  # If so, a reducer need only give the parts of its object.
+        self._helpers: dict[object, object] = {}
+
+    def holds(self, value: object) -> bool:
+        """Whether the pickle comes to this very object anyway."""
+        return id(value) in self._objects
+
+    def survey(self, is_skipped: Callable[[Any], bool] = lambda value: False) -> dict[int, Any]:
+        """By id, the objects in the pickle, but for strings, numbers and whatever is inside a skipped one."""
+        found: dict[int, Any] = {}
+
+        def is_left_out(value: object) -> bool:
+            if type(value) in _LEAVES or id(value) in self.by_name:
+                return True
+            found[id(value)] = value
+            return type(value) is bytearray or is_skipped(value)
+
+        graph = Graph(self.root, self.by_name, self._dry_run, self._within)
+        graph.is_survey = True
+        self._dry_run(graph, lambda value: id(value) in self._within or is_left_out(value))
+        return found
+
+    def can_save(self, part: object, of: object) -> bool:
+        """Whether `part` can be pickled, if the object that it belongs to can."""
+        within = (*self._within, id(of))
+
+        def is_left_out(value: object) -> bool:
+            return type(value) in _LEAVES or id(value) in self.by_name or id(value) in within
+
+        graph = Graph(part, self.by_name, self._dry_run, within)
+        graph.is_survey = self.is_survey
+        try:
+            if not is_left_out(part):
+                self._dry_run(graph, is_left_out)
+        except UnsaveableState:
+            return False
+        return True
+
+    def helper(self, make: Callable[[], T]) -> T:
+        """The one object that `make` gives for this pickle, in which a reducer keeps what it has learnt."""
+        if make not in self._helpers:
+            self._helpers[make] = make()
+        return cast(T, self._helpers[make])
+
+    @functools.cached_property
+    def _objects(self) -> dict[int, Any]:
+        return self.survey()

@@ -1,0 +1,52 @@
+"""Refuse the objects whose copy would pickle well enough, and then be cut off from what they work on."""
+
+import weakref
+from typing import Any, NoReturn
+
+from hibernate.snapshot.graph import Graph
+from hibernate.snapshot.instances import reduce_instance
+from hibernate.snapshot.modules import is_top_level
+from hibernate.snapshot.reducers import Reduction
+
+
+def refuse_handle(value: object, graph: Graph) -> NoReturn:
+    raise TypeError(f"a {type(value).__name__} belongs to this process")
+
+
+def refuse_weak_proxy(value: object, graph: Graph) -> NoReturn:
+    raise TypeError("a weakref.proxy would wake as a copy of its object. Keep the object itself")
+
+
+def reduce_weak_set(members: "weakref.WeakSet[Any]", graph: Graph) -> Reduction:
+    """A copy of a member would vanish at once, unless the pickle holds it elsewhere."""
+    if graph.is_survey:
+        return set, ()
+    for member in members:
+        if not (graph.holds(member) or id(member) in graph.by_name or is_top_level(member)):
+            raise TypeError(
+                f"a WeakSet would lose its {type(member).__name__}, which nothing else that is saved holds. "
+                "Use a set"
+            )
+    return NotImplemented  # type: ignore[no-any-return]
+
+
+def reduce_row_state(state: Any, graph: Graph) -> Reduction | str:
+    """SQLAlchemy keeps one of these in each mapped object."""
+    if state.session is not None:
+        _refuse_row(state)
+    return reduce_instance(state, graph)
+
+
+def reduce_mutable_column(value: Any, graph: Graph) -> Reduction | str:
+    """A SQLAlchemy `MutableDict`, or the like, tells its rows when it changes."""
+    for state in vars(value).get("_parents", ()):
+        if state.session is not None:
+            _refuse_row(state)
+    return reduce_instance(value, graph)
+
+
+def _refuse_row(state: Any) -> NoReturn:
+    raise TypeError(
+        f"a row of {state.class_.__name__} is in a SQLAlchemy session, which would not see changes to a "
+        "saved copy. Keep its primary key and load it in each tool, or detach it with `session.expunge(row)`"
+    )

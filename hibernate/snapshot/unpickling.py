@@ -1,0 +1,89 @@
+"""Pickles back to objects, on today's code."""
+
+import functools
+import io
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+from hibernate.errors import CodeChanged, HibernateError
+from hibernate.snapshot import pickling
+from hibernate.snapshot.chunks import Ref
+from hibernate.snapshot.former import FormerUnpickler
+from hibernate.snapshot.modules import find_attribute, find_module
+from hibernate.snapshot.pickling import Needs, Shared
+from hibernate.snapshot.shapes import SavedShapes, refuse_if_lacking
+
+
+class Unpickler(pickle.Unpickler):
+    """Its file must have been authenticated: unpickling runs code."""
+
+    def __init__(self, file: Any, needs: Needs, shared: Shared, refs: Sequence[Ref] = ()) -> None:
+        self._needs, self._shared, self._refs = needs, shared, refs
+        self._saved_names: dict[type, str] = {}
+        super().__init__(file)
+
+    def unpickle(self) -> Any:
+        value, lacking = self._unpickle(None)
+        refuse_if_lacking(lacking, can_upgrade=False)
+        return value
+
+    def _unpickle(self, again: io.BytesIO | None) -> tuple[Any, list[object]]:
+        """With the objects in it that lack a field which their class now has.
+
+        Given the pickle `again`, an object that its class has no room for is loaded as a `Former`.
+        """
+        if self._needs.python not in (None, pickling.PYTHON):
+            raise CodeChanged(
+                "This state holds a lambda, nested function or local class compiled by "
+                f"{self._needs.python}, and this is {pickling.PYTHON}. Run it on the version that saved it."
+            )
+        try:
+            return self._load_to_fit(again)
+        except HibernateError:
+            raise
+        except Exception as error:
+            raise CodeChanged(
+                f"Saved state cannot be loaded by this process: {type(error).__name__}: {error}. "
+                "Make every class and function that it uses importable under the name that it had: after a "
+                "rename, leave `Old = New`."
+            ) from error
+
+    def _load_to_fit(self, again: io.BytesIO | None) -> tuple[Any, list[object]]:
+        shapes = SavedShapes(self._needs.shapes, self._needs.fields, self._saved_names)
+        try:
+            value = self.load()
+            if not any(map(shapes.has_changed, self._saved_names)):
+                return value, []
+            memo: Any = self.memo
+            return value, shapes.fit(memo.copy().values())
+        except Exception as error:
+            if not (unfit := list(filter(shapes.cannot_hold, self._saved_names))):
+                raise
+            if again is None:
+                raise shapes.misfit(unfit[0]) from error
+
+        @functools.cache
+        def names_if_unfit(kind: type) -> tuple[str, ...] | None:
+            return (shapes.saved_fields(kind) or ()) if shapes.cannot_hold(kind) else None
+
+        slow = FormerUnpickler(again, self, names_if_unfit)
+        return slow.load(), shapes.fit(slow.memo.values())
+
+    def find_class(self, module: str, name: str) -> Any:
+        was_script = module == "__main__"
+        module = self._needs.script if was_script else module
+        try:
+            found = find_attribute(find_module(module, was_script), name)
+        except AttributeError:
+            raise AttributeError(
+                f"`{name}` of {'the script' if was_script else 'module'} {module} is not here"
+            ) from None
+        if isinstance(found, type):
+            self._saved_names[found] = name
+        return found
+
+    def persistent_load(self, id: Any) -> object:
+        if type(id) is list:
+            return id[0]
+        return self._shared[id] if isinstance(id, str) else self._refs[~id]
