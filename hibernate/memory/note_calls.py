@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from hibernate.errors import EmbedderChanged, OutcomeUnknown, StoreUnavailable
 from hibernate.memory.note_access import Access
 from hibernate.memory.note_values import Match, Note, fields_of, to_entry
-from hibernate.memory.recall import best_first, embed, embed_notes
+from hibernate.memory.recall import best_first, embed_checked, embed_notes, samples_of, text_of
 from hibernate.runtime.boundaries import Boundary
 from hibernate.runtime.dumping import under_its_name
 from hibernate.runtime.notebook.book import Current
@@ -18,6 +18,7 @@ from hibernate.runtime.notebook.head import NotesHead
 from hibernate.runtime.notebook.pages import Contents, Entry
 from hibernate.runtime.notebook.writes import (
     FLOAT_BYTES,
+    NewVectors,
     Writer,
     add_vectors,
     check_dimension,
@@ -98,13 +99,30 @@ async def put(
     ):
         stored = with_receipt(entry, receipt)
     else:
-        if notes.embedder is not None:
-            (vector,) = (await embed_notes(notes.embedder, [entry])).values()
-            entry = entry._replace(vector=vector)
-        lasts_ms = round(notes.expire[category] * 1000) if category and category in notes.expire else None
-        stored = await access.change(lambda edit: writer.put(edit, namespace, entry, lasts_ms))
+        stored = await _embed_and_put(notes, access, writer, entry)
     (note,) = await _to_notes(access, namespace, [stored])
     return note
+
+
+async def _embed_and_put(notes: "Notes", access: Access, writer: Writer, entry: Entry) -> Entry:
+    seconds = notes.expire.get(entry.category or "")
+    lasts_ms = None if seconds is None else round(seconds * 1000)
+
+    def read_samples(current: Current) -> tuple[NotesHead, list[Entry]]:
+        pages = (access.book.contents(current, [page])[0] for page in current.head.pages if page.is_embedded)
+        return current.head, samples_of(pages, access.now_ms())
+
+    while True:
+        head = NotesHead()
+        if notes.embedder is not None:
+            head, samples = await access.read(read_samples)
+            entry = entry._replace(vector=await embed_checked(notes.embedder, text_of(entry), head, samples))
+        with contextlib.suppress(NewVectors):
+            return await access.change(
+                functools.partial(
+                    writer.put, namespace=notes.namespace, entry=entry, lasts_ms=lasts_ms, checked=head
+                )
+            )
 
 
 @tool(effect="idempotent", name="notes.delete")
@@ -146,17 +164,16 @@ async def search(
 ) -> list[Match]:
     assert notes.embedder is not None
     access = await Access.to(notes.namespace)
-    (wanted,) = await embed(notes.embedder, [query])
     head, pages = await _read_all(access)
-    check_dimension(head, wanted)
+    wanted = await embed_checked(notes.embedder, query, head, samples_of(pages, access.now_ms()))
     lacking = (
         entry for entry in _entries([page for page in pages if page.matrix is None]) if not entry.vector
     )
     others = await embed_notes(notes.embedder, list(filter(_Wanted(access.now_ms()).fits, lacking)))
     if others:  # Their writer had no embedder.
         check_dimension(NotesHead(dimension=len(wanted) // FLOAT_BYTES), next(iter(others.values())))
-        with contextlib.suppress(StoreUnavailable, EmbedderChanged, OutcomeUnknown):
-            await access.change(lambda edit: add_vectors(edit, others))
+        with contextlib.suppress(StoreUnavailable, EmbedderChanged, NewVectors, OutcomeUnknown):
+            await access.change(lambda edit: add_vectors(edit, others, head))
 
     def rank() -> list[Match]:
         fits = _Wanted(access.now_ms(), category, max_age).fits

@@ -5,18 +5,23 @@ numpy is imported where it is used, since that takes a tenth of a second and mos
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from hibernate.errors import EmbedderFailed
+from hibernate.errors import EmbedderChanged, EmbedderFailed
+from hibernate.runtime.notebook.head import NotesHead
 from hibernate.runtime.notebook.pages import Contents, Entry
-from hibernate.runtime.notebook.writes import FLOAT_BYTES, Vectors
+from hibernate.runtime.notebook.writes import EMBEDDER_REMEDY, FLOAT_BYTES, Vectors, check_dimension
 
 Embedder: TypeAlias = Callable[[list[str]], Any] | Callable[[list[str]], Awaitable[Any]]
 
 MAX_DIMENSION = 16_384
 EMBEDDED_CHARACTERS = 8_000  # Models cut a longer text short, or refuse it.
 _TEXTS_AT_ONCE = 64
+_MOST_SAMPLES = 3
+# Between two unit vectors of one text. It is a cosine of 0.95: one model's differ far less, and two models'
+# far more.
+_FARTHEST_REPEAT = 0.1**0.5
 _FLOAT = "<f4"
 _CONTRACT = "It must give one vector of finite numbers for each text, all of one length. No note was changed."
 
@@ -35,8 +40,45 @@ async def embed(embedder: Embedder, texts: Sequence[str]) -> list[bytes]:
 
 
 async def embed_notes(embedder: Embedder, entries: Sequence[Entry]) -> Vectors:
-    vectors = await embed(embedder, [f"{entry.key}: {entry.text}" for entry in entries])
+    vectors = await embed(embedder, list(map(text_of, entries)))
     return {(entry.digest, entry.version): vector for entry, vector in zip(entries, vectors, strict=True)}
+
+
+def text_of(entry: Entry) -> str:
+    return f"{entry.key}: {entry.text}"
+
+
+def samples_of(pages: Iterable[Contents], now_ms: int) -> list[Entry]:
+    """The notes to check an embedder by: the shortest with different vectors, of the first page with any."""
+    for page in pages:
+        embedded = [entry for entry in page.entries if any(entry.vector) and not entry.has_expired(now_ms)]
+        by_vector: dict[bytes, Entry] = {}
+        for entry in sorted(embedded, key=lambda entry: len(entry.key) + len(entry.text)):
+            by_vector.setdefault(entry.vector, entry)
+            if len(by_vector) == _MOST_SAMPLES:
+                break
+        if by_vector:
+            return list(by_vector.values())
+    return []
+
+
+async def embed_checked(embedder: Embedder, text: str, head: NotesHead, samples: list[Entry]) -> bytes:
+    """Raises `EmbedderChanged` unless the embedder, in the same request, gives the samples their vectors.
+
+    An embedder's name would not tell: the same function may call another model tomorrow.
+    """
+    import numpy
+
+    vector, *repeats = await embed(embedder, [text, *map(text_of, samples)])
+    check_dimension(head, vector)
+    for sample, repeat in zip(samples, repeats, strict=True):
+        difference = numpy.frombuffer(repeat, _FLOAT) - numpy.frombuffer(sample.vector, _FLOAT)
+        if numpy.linalg.norm(difference) > _FARTHEST_REPEAT:
+            raise EmbedderChanged(
+                "The embedder gives these notes other vectors than they have, so it is not the one that "
+                f"embedded them. {EMBEDDER_REMEDY}"
+            )
+    return vector
 
 
 def best_first(pages: Sequence[Contents], query: bytes, others: Vectors) -> Iterator[tuple[Entry, float]]:

@@ -98,7 +98,8 @@ def test_a_search_sees_another_process_at_once_and_embeds_what_it_did_not(any_si
     embedded.clear()
     meddle(monkeypatch, before=lambda method, key: requests.append((method, key[-4:])))
     assert keys(run(notes.search("bus", 1))) == ["car"]
-    assert (embedded, requests) == (["bus"], [("get", "head")])
+    # The notes go with the query, to check the embedder by.
+    assert (sorted(embedded), requests) == (["bus", "car: a bus", "toy: a dog"], [("get", "head")])
 
 
 def test_a_changed_dimension_is_refused_until_the_notes_are_embedded_again(site):
@@ -116,6 +117,51 @@ def test_a_changed_dimension_is_refused_until_the_notes_are_embedded_again(site)
     for note in made:
         run(old.delete(note.key))
     assert run(old.put("pet", "a dog")).value == "a dog"
+
+
+def shifted(texts):
+    return numpy.roll(bag_of_words(texts), 1, axis=1)
+
+
+def test_another_model_of_the_same_dimension_is_refused_until_the_notes_are_embedded_again(site):
+    models = [bag_of_words]
+    notes = Notes("team", lambda texts: models[-1](texts))
+    run(notes.put("car", "a van")), run(notes.put("pet", "a dog")), run(notes.search("dog"))
+    run(Notes("team").put("toy", "a ball"))
+    models.append(shifted)
+    before = site.stored_bytes()
+    for call in (notes.put("pet", "a cat"), notes.search("dog")):
+        with pytest.raises(EmbedderChanged, match=r"other vectors.*reembed\(\)"):
+            run(call)
+    assert site.stored_bytes() == before
+    assert (run(notes.reembed()), keys(run(notes.search("dog", 1)))) == (3, ["pet"])
+    with pytest.raises(EmbedderChanged):
+        run(Notes("team", bag_of_words).search("dog"))
+
+
+def test_an_embedder_with_a_little_noise_is_not_refused(hibernate_env):
+    noise = numpy.random.default_rng(1)
+    notes = Notes("team", lambda texts: bag_of_words(texts) + noise.normal(0, 0.02, (len(texts), 64)))
+    for key, value in FACTS.items():
+        run(notes.put(key, value))
+    assert keys(run(notes.search("peanuts", 1))) == ["diet"]
+
+
+@pytest.mark.parametrize("is_first", [True, False], ids=["first put", "reembed"])
+def test_a_put_is_checked_against_vectors_that_arrive_while_it_embeds(site, is_first):
+    other = Notes("team", shifted)
+    if not is_first:
+        run(Notes("team", bag_of_words).put("car", "a van"))
+    meanwhile = [other.put("car", "a van") if is_first else other.reembed()]
+
+    async def slow(texts):
+        while meanwhile:
+            await meanwhile.pop()
+        return bag_of_words(texts)
+
+    with pytest.raises(EmbedderChanged):
+        run(Notes("team", slow).put("pet", "a dog"))
+    assert keys(run(other.search("van"))) == ["car"]
 
 
 def test_a_note_written_while_the_others_are_embedded_again_is_still_found(site):

@@ -29,6 +29,7 @@ class NotesHead(Document):
     floor: int = 0  # The highest version that has left. A new note begins above it.
     highest: int = 0  # The highest version there has been.
     dimension: int = 0  # Of its vectors, if it has any.
+    vectors_since: int = 0  # The generation in which the embedder of its vectors took over.
     reminder: str = ""  # The object that has a scheduler sweep it in time.
     swept_ms: int = 0
     pages: list[Page] = Field(default_factory=list)  # In the order of their digests.

@@ -11,8 +11,15 @@ from hibernate.runtime.notebook.head import NotesHead, Receipt
 from hibernate.runtime.notebook.pages import Entry
 
 FLOAT_BYTES = 4
+EMBEDDER_REMEDY = (
+    "Nothing was changed. Use the earlier embedder, or call `await notes.reembed()` with this one."
+)
 
 Vectors = Mapping[tuple[str, int], bytes]  # By a note's digest and version.
+
+
+class NewVectors(Exception):
+    """The namespace has got its first vectors, or new ones, since the embedder was checked against it."""
 
 
 class Caller(NamedTuple):
@@ -34,14 +41,16 @@ class Writer:
         """From an earlier attempt."""
         return next((one for one in head.receipts if self._caller and one.call == self._caller.call), None)
 
-    def put(self, edit: Edit, namespace: str, entry: Entry, lasts_ms: int | None) -> Entry:
+    def put(
+        self, edit: Edit, namespace: str, entry: Entry, lasts_ms: int | None, checked: NotesHead
+    ) -> Entry:
+        """`checked` is the head whose vectors the entry's embedder agreed with."""
         if receipt := self.receipt(edit.head):
             return with_receipt(entry, receipt)
         old, now_ms = edit.get(entry.digest), self._now_ms()
         self._check(entry.key, old, now_ms)
         if entry.vector:
-            check_dimension(edit.head, entry.vector)
-            edit.head.dimension = len(entry.vector) // FLOAT_BYTES
+            _admit(edit, entry.vector, checked)
         entry = entry._replace(
             version=(old.version if old else edit.head.floor) + 1,
             saved_ms=now_ms,
@@ -90,16 +99,24 @@ def check_dimension(head: NotesHead, vector: bytes) -> None:
     if head.dimension not in (0, dimension := len(vector) // FLOAT_BYTES):
         raise EmbedderChanged(
             f"The embedder gives vectors of {dimension} dimensions, and these notes have {head.dimension}. "
-            "Nothing was changed. Use the earlier embedder, or call `await notes.reembed()` with this one."
+            f"{EMBEDDER_REMEDY}"
         )
 
 
-def add_vectors(edit: Edit, vectors: Vectors) -> None:
+def _admit(edit: Edit, vector: bytes, checked: NotesHead) -> None:
+    head = edit.head
+    if not head.dimension:
+        head.dimension, head.vectors_since = len(vector) // FLOAT_BYTES, head.generation + 1
+    elif head.vectors_since not in (checked.vectors_since, head.generation + 1):
+        raise NewVectors
+    check_dimension(head, vector)
+
+
+def add_vectors(edit: Edit, vectors: Vectors, checked: NotesHead) -> None:
     """To the notes that have none, and have not changed since they were read."""
     for (digest, version), vector in vectors.items():
         if (entry := edit.get(digest)) and entry.version == version and not entry.vector:
-            check_dimension(edit.head, vector)
-            edit.head.dimension = len(vector) // FLOAT_BYTES
+            _admit(edit, vector, checked)
             edit.set(entry._replace(vector=vector))
 
 
@@ -108,3 +125,4 @@ def replace_vectors(edit: Edit, vectors: Vectors) -> None:
     for entry in edit.entries():
         edit.set(entry._replace(vector=vectors.get((entry.digest, entry.version), b"")))
     edit.head.dimension = len(next(iter(vectors.values()), b"")) // FLOAT_BYTES
+    edit.head.vectors_since = edit.head.generation + 1
