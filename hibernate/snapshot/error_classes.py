@@ -21,6 +21,7 @@ Steps = tuple[tuple[Literal["attribute", "item", "call"], Any], ...]
 Route = tuple[object, Steps]  # From a resource or a module.
 
 _LONGEST_ROUTE, _MOST_SEARCHED, _WIDEST = 6, 20_000, 2_000
+_MOST_REMEMBERED = 8
 _KEYS = (str, int)
 _LEAVES = (str, bytes, int, float, type(None), ModuleType, FunctionType, list, tuple, set)
 _CACHE = type(functools.cache(id))
@@ -38,6 +39,8 @@ def find_route(kind: type, resources: Mapping[int, object]) -> Route | None:
 
     searches, key = _searches.setdefault(kind, {}), frozenset(resources)
     if key not in searches or ((found := searches[key]) and follow((root(found), found[1])) is not kind):
+        if len(searches) >= _MOST_REMEMBERED:
+            searches.clear()
         searches[key] = _search(kind, dict([*resources.items(), *_modules_near(kind)]))
     if not (found := searches[key]):
         return None

@@ -30,7 +30,7 @@ def _reduce_whole(error: BaseException, graph: Graph) -> Reduction:
         if _defined_by(kind, "__getstate__") is object:
             return _from_parts(error, vars(error))
         return _with_own_state(error, hooks)
-    if hooks.is_own or reducer.__module__.startswith("hibernate."):
+    if hooks.is_own:
         return reduce_exception(error)
     fields, attributes = _fields(error), vars(error) | _notes(error)
     # Such a `__reduce__` may also be there to do without a part of its own, such as a connection pool.

@@ -9,7 +9,7 @@ from typing import Any
 
 from hibernate.snapshot.attributes import attributes_of, slots_of
 from hibernate.snapshot.graph import Graph
-from hibernate.snapshot.modules import is_library, package_of
+from hibernate.snapshot.modules import is_library, is_standard, package_of
 
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__")
 _GENERATED = ("_dataclass_getstate", "_dataclass_setstate", "slots_getstate", "slots_setstate")
@@ -28,23 +28,39 @@ class Hooks:
         ]
         is_written = any(hook in self._written for hook in map(vars(owner).get, _HOOKS))
         self._is_generated = not is_written and is_generated(vars(owner).get("__getstate__"))
-        # The user wrote one for this very class, so it is followed whatever it leaves out.
-        self.is_own = (
-            owner is kind and is_written and (package_of(kind) == "hibernate" or not is_library(kind))
-        )
+        is_ours = package_of(kind) == package_of(owner) == "hibernate"
+        # They were written for this very class, so they are followed whatever they leave out.
+        self.is_own = is_written and (is_ours or (owner is kind and not is_library(kind)))
         # The class comes from other code than `owner`, whose authors cannot have known of it.
-        self.is_foreign = owner is not kind and not (
-            is_library(kind) and package_of(kind) == package_of(owner)
-        )
+        is_same_library = is_ours or (is_library(kind) and package_of(kind) == package_of(owner))
+        self.is_foreign = owner is not kind and not is_same_library
         self.reads_all = _reads_all(owner, self._written)
 
     @functools.cached_property
     def decided(self) -> set[str]:
         """The attributes that the hooks keep or leave out on purpose."""
-        mentioned = _mentioned_in([*self._written, getattr(self._kind, "__setstate__", None)])
+        kind = self._kind
+        mentioned = _mentioned_in([*self._written, getattr(kind, "__setstate__", None)])
         if self.reads_all:
-            return mentioned | _listed_in(self._kind.__mro__)  # As in `_transient = ("connection",)`.
-        return mentioned | (_fields(self.owner) if self._is_generated else _attributes_made_by(self.owner))
+            return mentioned | _listed_in(kind.__mro__)  # As in `_transient = ("connection",)`.
+        if self._is_generated:
+            return mentioned | _fields(self.owner)
+        # What a library's own subclass sets outside its constructor is mostly a cache, such as a hash.
+        others = set() if self.is_foreign else _attributes_made_by(kind) - self.initial
+        return mentioned | _attributes_made_by(self.owner) | others
+
+    @functools.cached_property
+    def initial(self) -> set[str]:
+        """The attributes that the constructor sets."""
+        classes = itertools.filterfalse(is_standard, self._kind.__mro__)
+        functions = (function for kind in classes for function in _functions_in(vars(kind).get("__init__")))
+        return {name for function in functions for name in set_on_self(function.__code__)}
+
+    @functools.cached_property
+    def prefixes(self) -> tuple[str, ...]:
+        """What the hooks may drop attributes by, as with `name.startswith("_")`."""
+        names = _mentioned_in(self._written)
+        return tuple(name for name in names if "_" in (name[:1], name[-1:]) and not name.startswith("__"))
 
 
 def is_generated(hook: object) -> bool:
@@ -80,12 +96,13 @@ def missed_attributes(value: object, hooks: Hooks, state: object, graph: Graph) 
     def is_missed(name: str, attribute: object) -> bool:
         if name in kept or name in hooks.decided:
             return False
-        is_private = str(name).startswith("_")
         if hooks.reads_all and name not in slots:
-            # The hook has seen it. It may keep a fixed list, or drop what is private or cannot be saved.
-            return is_filtered and not is_private and graph.can_save(attribute, of=value)
-        # Within one library, a private part that cannot be saved is one that the library does without.
-        return hooks.is_foreign or not is_private or graph.can_save(attribute, of=value)
+            # The hook has seen it. It may keep a fixed list, or drop by a prefix, or what cannot be saved.
+            is_dropped = not is_filtered or str(name).startswith(hooks.prefixes)
+            return not is_dropped and graph.can_save(attribute, of=value)
+        # A library's own part that cannot be saved is one that the library does without.
+        is_librarys = not hooks.is_foreign and (str(name).startswith("_") or name in hooks.initial)
+        return not is_librarys or graph.can_save(attribute, of=value)
 
     return {name: attribute for name, attribute in attributes.items() if is_missed(name, attribute)}
 
@@ -110,11 +127,19 @@ def _attributes_made_by(owner: type) -> set[str]:
     """Its slots, fields and cached properties, what its methods set on `self`, and its private names."""
     members = [pair for base in owner.__mro__ for pair in vars(base).items()]
     functions = [function for _, member in members for function in _functions_in(member)]
-    cached = {name for name, member in members if isinstance(member, functools.cached_property)}
+    cached = {name for name, member in members if _is_cache(member)}
     # A public name may be one that the class only reads from other objects, such as `request.url`.
     private = {name for name in _mentioned_in(functions) | _listed_in(owner.__mro__) if name.startswith("_")}
     assigned = {name for function in functions for name in set_on_self(function.__code__)}
     return {*slots_of(owner), *_fields(owner), *cached, *private, *assigned}
+
+
+def _is_cache(member: object) -> bool:
+    """Whether it is a descriptor that an instance's attribute hides, as a `cached_property` is."""
+    kind = type(member)
+    return hasattr(kind, "__get__") and not (
+        hasattr(kind, "__set__") or callable(member) or kind is classmethod
+    )
 
 
 def _functions_in(member: Any) -> Iterator[FunctionType]:

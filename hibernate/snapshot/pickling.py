@@ -18,6 +18,7 @@ from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import cloudpickle
+from pydantic import BaseModel
 
 from hibernate.errors import HibernateError, UnreadableState, UnsaveableState
 from hibernate.redact.swapping import Swap
@@ -217,7 +218,9 @@ def _treatment(kind: Any, *, is_registered: bool) -> _Treatment:
     )
     if is_registered:
         return _Treatment(special_reducer(kind), is_plain, True, None)
-    return _Treatment(special_reducer(kind), is_plain, pickles_whole(kind), dict_getter(kind))
+    keeps_its_dict = getattr(kind, "__setstate__", None) is BaseModel.__setstate__
+    getter = None if keeps_its_dict else dict_getter(kind)
+    return _Treatment(special_reducer(kind), is_plain, pickles_whole(kind), getter)
 
 
 class Pickler(StablePickler):

@@ -143,7 +143,7 @@ def with_own_constructor(base):
 @pytest.mark.parametrize("base", BASES, ids=lambda base: base.__name__)
 def test_attributes_and_slots_are_kept(base, way):
     value = subclass(base, "WithDict", quorum=1)(*BASES[base])
-    vars(value).update(quorum=5, notes=(notes := ["shared"]))
+    vars(value).update(quorum=5, notes=(notes := ["shared"]), _hidden=6)
     values = [value, notes]
     if not base.__itemsize__:
         values.append(slotted := subclass(base, "WithSlots", __slots__=("unit", "unset"))(*BASES[base]))
