@@ -97,6 +97,8 @@ class Swap:
         if changed := {name: new for name, item in named if (new := self.in_field(name, item)) is not item}:
             if (twin := copy.copy(owner)) is owner:
                 raise TypeError(f"a {type(owner).__name__} cannot be copied without its dropped values")
+            if type(owner).__dictoffset__ and vars(owner) is not owner:
+                vars(twin).update(vars(owner))  # Copying a `Counter`, say, loses a subclass's attributes.
             self._replace(owner, twin)
             for name, new in changed.items():
                 assign(twin, name, new)

@@ -109,7 +109,7 @@ class _Sharing:
             return None
         if isinstance(owner, bytes) or not array.size or self._is_in_pandas(array, graph):
             return None
-        is_whole = _can_be_saved(owner, graph) and array.nbytes >= _size(owner)
+        is_whole = _can_be_saved(owner, graph) and _are_as_large([array], owner)
         if is_whole or id(owner) in self._met:
             return _all_of(owner, array)
         return None if is_alone else self._plan(owner, graph)
@@ -140,9 +140,7 @@ class _Sharing:
     def _plan(self, owner: object, graph: Graph) -> _Memory | None:
         is_held, views = id(owner) in self._survey(graph), self._views[id(owner)]
         if views and id(owner) not in self._plans:
-            if _can_be_saved(owner, graph) and (
-                is_held or sum(view.nbytes for view in views) >= _size(owner)
-            ):
+            if _can_be_saved(owner, graph) and (is_held or _are_as_large(views, owner)):
                 self._plans[id(owner)] = _all_of(owner, views[0])
             elif is_held and any(view.flags.writeable for view in views):
                 raise TypeError(
@@ -237,8 +235,10 @@ def _bounds(array: Array) -> tuple[int, int]:
     return start, start + sum(map(abs, reaches)) + array.itemsize
 
 
-def _size(owner: Any) -> int:
-    return int(owner.nbytes if isinstance(owner, ndarray) else memoryview(owner).nbytes)
+def _are_as_large(views: list[Array], owner: Any) -> bool:
+    """Whether saving the owner costs no more than saving these. That of a subclass may hold anything."""
+    size = owner.nbytes if isinstance(owner, ndarray) else memoryview(owner).nbytes
+    return type(owner) in _SAVEABLE_OWNERS and bool(sum(view.nbytes for view in views) >= size)
 
 
 def _dense_strides(array: Array) -> tuple[int, ...]:

@@ -38,7 +38,7 @@ def fields_of(kind: Any) -> tuple[str, ...]:
 def _plain_fields(kind: type) -> Iterator[str]:
     """What it annotates, and what its `__init__` sets."""
     for base in itertools.filterfalse(is_library, kind.__mro__):
-        with contextlib.suppress(NameError):  # From 3.14, for a name that only a type checker sees.
+        with contextlib.suppress(Exception):  # From 3.14 they are evaluated now, and may fail.
             annotations = inspect.get_annotations(base)
             yield from (name for name, hint in annotations.items() if "ClassVar" not in str(hint))
         if isinstance(init := vars(base).get("__init__"), FunctionType):

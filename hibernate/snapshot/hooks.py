@@ -77,8 +77,8 @@ def defined_by(kind: type, name: str) -> type:
 def hooks_of(kind: type) -> Hooks | None:
     """None if pickle's default applies, which saves every attribute."""
     owners = {name: defined_by(kind, name) for name in _HOOKS}
-    if owners["__reduce_ex__"] is not object and not isinstance(kind.__reduce_ex__, FunctionType):
-        del owners["__reduce__"]  # A built-in `__reduce_ex__`, such as that of `datetime`, never calls it.
+    if owners["__reduce_ex__"] is not object and is_standard(owners["__reduce_ex__"]):
+        del owners["__reduce__"]  # A standard `__reduce_ex__`, such as that of `datetime`, never calls it.
     owner = min(owners.values(), key=kind.__mro__.index)
     return None if owner is object else Hooks(kind, owner)
 

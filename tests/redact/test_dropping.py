@@ -231,3 +231,15 @@ def test_text_too_deep_to_parse_is_still_searched():
 
 def test_a_secret_wrapper_has_the_kind_of_its_field():
     assert shown(saved(Model(cvv=SecretStr("737"))).cvv.get_secret_value()) == "'<CVV>'"
+
+
+class Form(defaultdict):
+    pass
+
+
+def test_subclasses_and_aliases_keep_all_but_the_dropped_values():
+    form, holder = Form(str, cvv="737"), Form()
+    form.title, holder.cvv = "checkout", "737"
+    form, holder, attributes = saved([form, holder, vars(holder)])
+    assert form.title == "checkout" and vars(holder) is attributes
+    assert "737" not in shown([form, attributes])

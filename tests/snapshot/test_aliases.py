@@ -12,6 +12,7 @@ import numpy as np
 import pydantic
 import pytest
 
+import hibernate
 from hibernate import UnsaveableState
 from hibernate.snapshot.parcels import wrap
 from support.sameness import WAYS, described
@@ -168,6 +169,36 @@ def test_an_array_over_a_buffer_writes_to_it(again, order, buffer):
     assert buffer[3] == 7
     with pytest.raises(BufferError):
         buffer.append(0)
+
+
+class Measured(np.ndarray):
+    def __reduce__(self):
+        return Measured, (self.shape,)
+
+
+def test_an_arrays_own_reduce_is_followed_unless_it_would_part_a_view_from_its_base():
+    measured = Measured(3)
+    measured[:], measured.lock = 1, threading.Lock()
+    assert vars(again(measured)) == {} and again(np.asarray(measured)).tolist() == [1, 1, 1]
+    del measured.lock
+    last, measured = again([measured[2:], measured])
+    last[0] = 7
+    assert measured.tolist() == [1, 1, 7]
+
+
+@hibernate.agent
+async def grower():
+    numbers = np.ones(1000)
+    for length in (1001, 1002):
+        await hibernate.sleep(0.01)
+        numbers.resize(length)
+    return len(numbers)
+
+
+@pytest.mark.parametrize("linger", ["0", "60"])
+def test_an_agent_can_resize_an_array_whether_or_not_it_left_memory(site, monkeypatch, linger):
+    monkeypatch.setenv("HIBERNATE_LINGER_SECONDS", linger)
+    assert hibernate.run(grower) == 1002
 
 
 def test_masks_windows_and_strings_stay_shared():
