@@ -4,6 +4,7 @@ import argparse
 import array
 import dataclasses
 import random
+import sys
 import threading
 import types
 from collections import Counter, OrderedDict
@@ -191,7 +192,8 @@ async def grower():
     numbers = np.ones(1000)
     for length in (1001, 1002):
         await hibernate.sleep(0.01)
-        numbers.resize(length)
+        # From Python 3.14, numpy's check fails for any variable in a cell, as an agent's locals are.
+        numbers.resize(length, refcheck=sys.version_info < (3, 14))
     return len(numbers)
 
 
