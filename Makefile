@@ -17,6 +17,7 @@ test: $(VENV)/.dev
 	@"$(BIN)/python" -m compileall -q hibernate redact scheduler workers
 	@scripts/conda-install redis-server redis-server || true
 	@scripts/conda-install minio minio-server || true
+	@scripts/conda-install postgres postgresql || true
 	"$(BIN)/pytest" -n 3 $(TESTS)
 
 # The peers get an environment of their own.

@@ -3,8 +3,6 @@
 import contextlib
 import os
 import secrets
-import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +12,9 @@ import psycopg
 
 from benchmarks.contender import Contender, Job
 from hibernate.runtime.keys import generate_keys
-from support.servers import RedisServer, eventually, free_port, minio, require
+from support.servers import RedisServer, eventually, minio, postgres
+
+_POSTGRES_SETTINGS = {"shared_buffers": "2GB", "max_wal_size": "8GB", "default_toast_compression": "lz4"}
 
 
 class Arena:
@@ -25,7 +25,7 @@ class Arena:
         self.redis = RedisServer(self._folder, "--appendfsync", "always")
         lifetime.callback(self.redis.kill)
         self.s3_environment = lifetime.enter_context(minio(self._folder))
-        self._postgres = lifetime.enter_context(_postgres(self._folder / "postgres"))
+        self._postgres = lifetime.enter_context(postgres(**_POSTGRES_SETTINGS))
 
     def settings(self, id: str, *, on_s3: bool) -> dict[str, str]:
         return {
@@ -89,35 +89,3 @@ class Arena:
             connection.execute("CHECKPOINT")
         eventually(lambda: not self.redis.client.info("persistence")["aof_rewrite_in_progress"])
         os.sync()
-
-
-@contextlib.contextmanager
-def _postgres(folder: Path) -> Iterator[str]:
-    user, port = "nobody" if os.geteuid() == 0 else None, free_port()  # It refuses to run as root.
-    folder.mkdir()
-    if user:
-        shutil.chown(folder, user)
-    quiet = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL}
-    subprocess.run(
-        [require("initdb"), "-U", "bench", "-A", "trust", "-E", "UTF8", "data"], check=True, **quiet
-    )
-    options = {
-        "listen_addresses": "127.0.0.1",
-        "port": port,
-        "unix_socket_directories": "",
-        "shared_buffers": "2GB",
-        "max_wal_size": "8GB",
-        "default_toast_compression": "lz4",
-        "log_min_messages": "panic",
-    }
-    flags = [f"--{name}={value}" for name, value in options.items()]
-    process = subprocess.Popen([require("postgres"), "-D", "data", *flags], **quiet)
-    url = f"postgresql://bench@127.0.0.1:{port}"
-    try:
-        eventually(
-            lambda: psycopg.connect(f"{url}/postgres").close() or True, errors=[psycopg.OperationalError]
-        )
-        yield url
-    finally:
-        process.send_signal(2)
-        process.wait()

@@ -5,7 +5,7 @@ import contextvars
 import gc
 import inspect
 import weakref
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable, Container, Iterator
 from dataclasses import dataclass, field
 from types import CoroutineType, FrameType
 from typing import Any
@@ -89,7 +89,7 @@ class Branches(Stack):
         # Any other future, such as a thread's, may be what a gather or a wait is waiting for.
         if any(not future.done() for future in set(self.futures).difference(waiters.values())):
             return False
-        busy = [task for task, one in waiters.items() if not (task in resting or _waits_for_tasks(task, one))]
+        busy = [task for task in waiters if not (task in resting or waits_for_tasks(task))]
         busy = [task for task in busy if not also(task)] if also else busy
         # A framework makes a task of an event's wait, to race it with others.
         return not busy or (all(map(is_bare_wait, busy)) and any(map(_is_in_framework, waiters)))
@@ -114,18 +114,22 @@ async def let_results_travel() -> None:
         await asyncio.sleep(0)
 
 
-def frames_of(task: asyncio.Task[Any]) -> list[FrameType]:
-    """Outermost first."""
-    frames = []
+def coroutines_of(task: asyncio.Task[Any]) -> Iterator[tuple[object, FrameType]]:
+    """Yield the coroutines and async generators that the task is in, with their frames, outermost first."""
     awaited: Any = task.get_coro()
     while awaited is not None:
         if type(awaited).__name__ in _WRAPPERS:
             awaited = gc.get_referents(awaited)[0]
             continue
         kind = "ag" if hasattr(awaited, "ag_frame") else "cr"
-        frames.append(getattr(awaited, f"{kind}_frame", None))
+        if frame := getattr(awaited, f"{kind}_frame", None):
+            yield awaited, frame
         awaited = getattr(awaited, f"{kind}_await", None)
-    return list(filter(None, frames))
+
+
+def frames_of(task: asyncio.Task[Any]) -> list[FrameType]:
+    """Outermost first."""
+    return [frame for _, frame in coroutines_of(task)]
 
 
 def _is_unbegun(task: asyncio.Task[Any]) -> bool:
@@ -176,7 +180,8 @@ def is_shield(future: object) -> bool:
     return any(getattr(callback, "__qualname__", "").startswith("shield.") for callback, _ in callbacks)
 
 
-def _waits_for_tasks(task: asyncio.Task[Any], waiter: object) -> bool:
+def waits_for_tasks(task: asyncio.Task[Any]) -> bool:
+    waiter = getattr(task, "_fut_waiter", None)
     if isinstance(waiter, asyncio.Task) or type(waiter).__name__ == "_GatheringFuture":
         return True
     if waits_in_framework(task):

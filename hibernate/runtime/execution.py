@@ -22,6 +22,7 @@ from hibernate.runtime.drift import replay_drifted
 from hibernate.runtime.foreign import warn_about_helpers, warn_once
 from hibernate.runtime.gate import Gate
 from hibernate.runtime.journal import Journal, current_journal
+from hibernate.runtime.open_work import refuse_in_frames, refuse_in_task
 from hibernate.runtime.placement import Placement
 from hibernate.runtime.presence import current_copy
 from hibernate.runtime.registry import inside_agent
@@ -218,7 +219,7 @@ class Execution:
                 task.cancel()
 
     async def _follow(self, task: asyncio.Task[Any], crossing: Crossing) -> Outcome:
-        driver = self.start_driver(self._drive(crossing))
+        driver = self.start_driver(self._drive(task, crossing))
         while True:
             try:
                 return await asyncio.shield(driver)
@@ -244,7 +245,9 @@ class Execution:
 
     def _enter(self, boundary: Boundary[Any]) -> Crossing:
         assert boundary.request is not None
-        crossing = self.placement.enter(boundary.request, self._frames_above(boundary), boundary.slot)
+        if (frames := self._frames_above(boundary)) and not (boundary.slot or self.journal.replaying):
+            refuse_in_frames(frames, self.host.resources.shared.values(), boundary.request.name)
+        crossing = self.placement.enter(boundary.request, frames, boundary.slot)
         manifest = self.copy.manifest
         self.uncaught.note_boundary()
         crossing.is_asking = (call := manifest.calls.get(crossing.slot)) is not None and call.needs_approval
@@ -278,7 +281,13 @@ class Execution:
             return None
         return frames
 
-    async def _drive(self, crossing: Crossing) -> Outcome:
+    async def _drive(self, task: asyncio.Task[Any], crossing: Crossing) -> Outcome:
+        if crossing.is_new and not (crossing.frames or crossing.undoes):
+            try:  # Only now that the task is suspended do its frames show all that they hold.
+                refuse_in_task(task, self.host.resources.shared.values(), crossing.request.name)
+            except UnsaveableState as refusal:
+                self.host.on_unsaveable(refusal)
+                return Outcome(error=refusal)
         try:
             return await self._perform(crossing)
         except (Stop, UnreadableState) as stop:

@@ -4,7 +4,7 @@ import asyncio
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
@@ -34,6 +34,7 @@ class TaskPath:
     def __init__(self, parent: "TaskPath | None" = None, name: str = "") -> None:
         self._parent, self._name = parent, name
         self._born_in = part.name if parent and (part := find_part.get()()) else None
+        self.task: Callable[[], asyncio.Task[Any] | None] = lambda: None  # A weak reference.
         self._children: Counter[str] = Counter()
         self.last_slot = ""  # Of the last boundary that it came to since the snapshot.
         self.readings: tuple[str, int] = "", 0  # Where it last read the time, and how often it has there.
@@ -70,7 +71,15 @@ def current_path() -> TaskPath | None:
 
 
 def set_path(task: asyncio.Task[Any], path: TaskPath) -> None:
-    _of_tasks[task] = path
+    _of_tasks[task], path.task = path, weakref.ref(task)
+
+
+def tasks_above(task: asyncio.Task[Any]) -> Iterator[asyncio.Task[Any]]:
+    """Yield the task that started this one, and so on, as far as they still exist."""
+    path = _of_tasks.get(task)
+    while path := path and path._parent:
+        if above := path.task():
+            yield above
 
 
 def run_in_thread_as(path: TaskPath, function: Callable[..., T], *args: Any) -> T:

@@ -336,7 +336,7 @@ def test_waiting_on_a_thread_beside_a_signal_keeps_the_agent_in_memory():
     assert run(main)
 
 
-def test_a_transaction_on_a_resource_is_whole_after_a_wake(tmp_path):
+def test_a_block_on_a_resource_is_entered_again_after_a_wake(tmp_path):
     @hibernate.resource
     def database():
         with contextlib.closing(sqlite3.connect(tmp_path / "db")) as connection:
@@ -346,8 +346,8 @@ def test_a_transaction_on_a_resource_is_whole_after_a_wake(tmp_path):
     @agent
     async def main():
         with database() as connection, tempfile.TemporaryDirectory() as scratch:
-            connection.execute("insert into moves values ('debit')")
             await sleep(0.05)
+            connection.execute("insert into moves values ('debit')")
             connection.execute("insert into moves values ('credit')")
             assert os.path.isdir(scratch)
         return connection.execute("select * from moves").fetchall()

@@ -8,6 +8,7 @@ import secrets
 import shutil
 import socket
 import subprocess
+import tempfile
 import time
 from urllib.parse import quote, urlencode
 
@@ -23,7 +24,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 def require(program):
     if path := shutil.which(program):
         return path
-    message = f"{program} is not on PATH. `make test` installs Redis and MinIO, and `.ci/run` Compose too."
+    message = f"{program} is not on PATH. `make test` installs the servers, and `.ci/run` Compose too."
     return pytest.fail(message) if os.environ.get("CI") else pytest.skip(message)
 
 
@@ -179,3 +180,29 @@ def _s3_server(command, settings, port, user, password):
     finally:
         process.kill()
         process.wait()
+
+
+@contextlib.contextmanager
+def postgres(**settings):
+    """Gives a URL with no database. It refuses to run as root, so its folder is one that anyone can reach."""
+    import psycopg
+
+    user, port = "nobody" if os.geteuid() == 0 else None, free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        quiet = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL}
+        initdb = [require("initdb"), "-U", "test", "-A", "trust", "-E", "UTF8", "--no-sync", "data"]
+        subprocess.run(initdb, check=True, **quiet)
+        settings |= {"listen_addresses": "127.0.0.1", "port": port, "unix_socket_directories": ""}
+        flags = [f"--{name}={value}" for name, value in {**settings, "log_min_messages": "panic"}.items()]
+        process = subprocess.Popen([require("postgres"), "-D", "data", *flags], **quiet)
+        url = f"postgresql://test@127.0.0.1:{port}"
+        try:
+            eventually(
+                lambda: psycopg.connect(f"{url}/postgres").close() or True, errors=[psycopg.OperationalError]
+            )
+            yield url
+        finally:
+            process.send_signal(2)
+            process.wait()
