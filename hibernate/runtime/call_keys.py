@@ -1,7 +1,6 @@
 """Derive each call's idempotency key, so that the call gets the same one after a backup is restored."""
 
 import hashlib
-import hmac
 import secrets
 import uuid
 from collections.abc import Iterable, Mapping
@@ -15,7 +14,7 @@ def new_seed() -> str:
 
 def derive(seed: str, *parts: object) -> str:
     """Return 32 hexadecimal digits that only the holder of the seed can work out."""
-    return hmac.digest(seed.encode(), ascii(parts).encode(), "sha256")[:16].hex()
+    return hashlib.blake2b(ascii(parts).encode(), key=seed.encode(), digest_size=16).hexdigest()
 
 
 class CallKeys:

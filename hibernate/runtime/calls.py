@@ -104,8 +104,7 @@ class ToolCall:
         while not (answer := answer or await self._operators_answer()) and not outcome:
             if attempted := await self._attempt():
                 outcome = await self._judge(attempted)
-        if not self._within and (watch := self._crossing.watch) and watch.has_changed():
-            self._crossing.is_at_rest = await self._run.replay.come_to_rest()
+        await self._find_changes()
         if answer:
             return self._settle(answer, is_a_persons=True)
         assert outcome is not None
@@ -114,6 +113,14 @@ class ToolCall:
         if outcome.error and self._crossing.undoes:
             raise self._failed_to_undo(outcome.error)
         return self._settle(outcome)
+
+    async def _find_changes(self) -> None:
+        crossing = self._crossing
+        if crossing.watch is None or not crossing.watch.find_changes():
+            crossing.can_keep_changes = True
+        elif self._within is None:
+            crossing.can_keep_changes = await self._run.replay.come_to_rest()
+            crossing.watch.find_changes()
 
     def _refuse_blind_repeat(self, *, is_answered: bool) -> None:
         """`reconcile` and `resolve` give a result, but not a change to an argument that ends a loop."""

@@ -41,7 +41,7 @@ class Crossing:
     due_at: float = math.inf  # When a wait's timer fires, on the event loop's clock.
     path: str = ""  # Of its task, for its key.
     watch: Watch | None = None  # Over what a call on the journal can change.
-    is_at_rest: bool = False  # No other task's code is under way, so what has changed can be recorded.
+    can_keep_changes: bool = True  # False if other tasks' code was under way, and may have made them.
     has_inner_effects: bool = False  # Its tool has made an effect by calling another.
     inner: Callable[[], Iterable["Crossing"]] = tuple  # Gives those that are under way.
 

@@ -6,6 +6,7 @@ Each has its own key, intent and outcome. The outcomes are kept with the outer c
 import asyncio
 import concurrent.futures
 import contextlib
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -20,7 +21,7 @@ from hibernate.runtime.host import wait_for_event
 from hibernate.runtime.journal_entries import Entry, Segments
 from hibernate.runtime.task_paths import TaskPath, current_path
 from hibernate.runtime.tools import CurrentCall, ToolRequest
-from hibernate.snapshot.manifest import Call
+from hibernate.snapshot.manifest import Call, Origin
 
 if TYPE_CHECKING:
     from hibernate.runtime.execution import Execution
@@ -50,7 +51,7 @@ class InnerCalls:
         self._cancelled_late: set[asyncio.Task[Any]] = set()
         self._is_closed = False
         self.made_any = False  # In this attempt.
-        self.keys = CallKeys(derive(run.journal.keys.seed, outer.key), {}, ())
+        self._used: list[tuple[str, Origin | None]] = []
         self.path = TaskPath()
         self.not_done: list[BaseException] = []  # The errors of those that are known to have had no effect.
         self.problem: asyncio.Future[Exception] = self._loop.create_future()  # It ends the outer call too.
@@ -75,8 +76,12 @@ class InnerCalls:
             slot: entry for slot, entry in self._ended.items() if entry.binding and slot not in self._behind
         }
         self._unclaimed |= {slot: call for slot, call in calls.items() if call.may_have_begun}
-        used = [(entry.name, entry.origin) for entry in self._segments]
-        self.keys = CallKeys(self.keys.seed, {}, used + [(call.tool, call.origin) for call in calls.values()])
+        self._used = [(entry.name, entry.origin) for entry in self._segments]
+        self._used += [(call.tool, call.origin) for call in calls.values()]
+
+    @functools.cached_property
+    def keys(self) -> CallKeys:
+        return CallKeys(derive(self._run.journal.keys.seed, self.outer.key), {}, self._used)
 
     async def call(self, request: ToolRequest, current: CurrentCall) -> Any:
         """Make an effect from a coroutine, on any event loop."""
@@ -163,7 +168,7 @@ class InnerCalls:
         crossing = self._run.placement.crossing_within(request, slot, path.within(None) if path else "")
         self.crossing.has_inner_effects = True
         # With the tool's other tasks running beside it, there is no telling which changes are this call's.
-        is_alone = crossing.is_at_rest = path is self.path and not self._drivers
+        is_alone = crossing.can_keep_changes = path is self.path and not self._drivers
         driver = self._run.start_driver(self._drive(crossing, request, current, is_alone=is_alone))
         self._drivers[driver] = crossing
         driver.add_done_callback(self._drivers.pop)

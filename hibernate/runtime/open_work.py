@@ -12,7 +12,15 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from types import AsyncGeneratorType, CellType, CodeType, GeneratorType, MethodType, ModuleType
+from types import (
+    AsyncGeneratorType,
+    BuiltinMethodType,
+    CellType,
+    CodeType,
+    GeneratorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 from hibernate.errors import UnsaveableState
@@ -24,7 +32,7 @@ from hibernate.runtime.tools import running_bodies
 from hibernate.snapshot.modules import is_users_file
 
 _DEPTH = 5  # From a variable, as through `self.store.db` or a @contextmanager's generator.
-_DATA = frozenset((str, bytes, int, float, bool, type(None), list, dict, set, tuple))
+_LEADS_ON = (Frame, MethodType, BuiltinMethodType, CellType, GeneratorType, AsyncGeneratorType)
 _IDLE, _UNKNOWN = 0, 4  # A PostgreSQL connection's statuses with no transaction.
 
 # Each is given the object, and whether it is the agent's own and not one that the whole process shares.
@@ -123,12 +131,12 @@ class _Search:
                 self.look_at(value, 1, is_own=False)
 
     def look_at(self, value: Any, depth: int, *, is_own: bool = True, is_entered: bool = False) -> None:
-        kind = type(value)
-        if kind in _DATA or depth < 0:
+        kind: Any = type(value)
+        if depth < 0 or not _is_of_interest(kind):
             return None
         if kind is Frame:  # That of a resumable function, which knows which blocks it is in.
             return self.look_at_frame(value)
-        if kind in (MethodType, type(len)):
+        if kind in (MethodType, BuiltinMethodType):
             is_exit = getattr(value, "__name__", "") in ("__exit__", "__aexit__")
             return self.look_at(value.__self__, depth, is_own=is_own, is_entered=is_exit)
         if kind is CellType:
@@ -144,7 +152,8 @@ class _Search:
         return None
 
     def _check(self, value: Any, *, is_own: bool, is_entered: bool) -> None:
-        library, test, block_test = _tests_of(type(value))
+        kind: Any = type(value)
+        library, test, block_test = _tests_of(kind)
         has_transaction = False
         with contextlib.suppress(Exception):  # It is closed, or belongs to another thread.
             has_transaction = bool(
@@ -155,7 +164,7 @@ class _Search:
                 f"`{self._boundary}` is awaited inside a {library} transaction, which would be lost or made "
                 "twice if the agent left memory. Commit first, or move the transaction into a tool."
             )
-        if self._is_replayed and is_own and issubclass(type(value), io.IOBase) and _is_not_repeatable(value):
+        if self._is_replayed and is_own and issubclass(kind, io.IOBase) and _is_not_repeatable(value):
             raise UnsaveableState(
                 f"`{self._boundary}` is awaited while a file is open to append, update or create (mode "
                 f"{value.mode!r}), and a wake would write to it again. Close it first, or write to it in "
@@ -165,16 +174,22 @@ class _Search:
 
 def _parts_of(value: Any, depth: int) -> Iterator[tuple[object, int]]:
     """Yield what the user's own objects and managers hold. Of a library's object, only what it wraps."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in (GeneratorType, AsyncGeneratorType):
         yield from ((part, depth - 1) for part in gc.get_referents(value))
     elif issubclass(kind, contextlib.ExitStack | contextlib.AsyncExitStack):
         callbacks: deque[tuple[bool, object]] = value._exit_callbacks
         yield from ((callback, depth - 1) for _, callback in callbacks)
-    elif depth and (reach := _reach_into(kind)) and not (kind is ModuleType or issubclass(kind, type)):
+    elif depth and (reach := _reach_into(kind)):
         with contextlib.suppress(AttributeError):  # Some built-in classes hide their dict.
             attributes = list(object.__getattribute__(value, "__dict__").values())
             yield from ((part, min(depth, reach) - 1) for part in attributes)
+
+
+@functools.lru_cache(1024)
+def _is_of_interest(kind: Any) -> bool:
+    leads_on = kind in _LEADS_ON or bool(_reach_into(kind))
+    return leads_on or bool(_tests_of(kind)[0]) or issubclass(kind, io.IOBase)
 
 
 @functools.lru_cache(1024)
@@ -182,7 +197,11 @@ def _reach_into(kind: type) -> int:
     package = str(kind.__module__).partition(".")[0]
     if package == "contextlib":
         return _DEPTH
-    if not kind.__dictoffset__ or package in ("hibernate", "builtins", "tempfile", "logging"):
+    if (
+        not kind.__dictoffset__
+        or issubclass(kind, type | ModuleType)
+        or package in ("hibernate", "builtins", "tempfile", "logging")
+    ):
         return 0
     return _DEPTH if is_users_file(getattr(sys.modules.get(kind.__module__), "__file__", None)) else 1
 

@@ -65,7 +65,9 @@ class Placement:
 
     def crossing_within(self, request: ToolRequest, slot: str, path: str) -> Crossing:
         """Begin an effect inside a tool, where there is never a stack to save."""
-        return Crossing(request, slot, None, asyncio.Event(), path=path, watch=self.watch(request))
+        return Crossing(
+            request, slot, None, asyncio.Event(), begun=True, path=path, watch=self.watch(request)
+        )
 
     def settle(
         self, crossing: Crossing, outcome: Outcome, *, binding: bool, parcel: Parcel | None = None
@@ -101,15 +103,15 @@ class Placement:
         entry = self._entry(crossing)._replace(outcome=parcel, binding=binding)
         if not crossing.frames:
             entry = entry._replace(arguments=short_arguments(request))
-        if not (watch := crossing.watch):
+        if not ((watch := crossing.watch) and crossing.begun):
             return entry
-        if crossing.is_at_rest or not watch.has_changed():
+        if crossing.can_keep_changes:
             with contextlib.suppress(CannotRepeat, CannotSave):
                 changes, paths = watch.record(outcome, self._resources.shared) or (None, None)
                 return entry._replace(changes=changes, paths=paths)
         warn_once(self._copy.manifest.location or "", _CHANGED.format(request.name), _RETURN_THE_CHANGE)
         # If only other branches made the changes, a replay makes them again, and the fingerprint shows that.
-        may_recur = not (crossing.is_at_rest or watch.is_unrepeatable())
+        may_recur = not (crossing.can_keep_changes or watch.is_unrepeatable())
         return entry._replace(changed_to=self.fingerprint_of_values(request) if may_recur else _NEVER_AGAIN)
 
     async def prepare_replay(self, crossing: Crossing, entry: Entry) -> Callable[[], Outcome]:
