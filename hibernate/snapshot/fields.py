@@ -118,8 +118,10 @@ def _default(value: Any, name: str) -> tuple[object] | None:
             return (field.default_factory(),)
         return None if field.default is dataclasses.MISSING else (field.default,)
     attrs, field = sys.modules["attr"], getattr(kind.__attrs_attrs__, name)
-    if field.default is attrs.NOTHING or field.converter:  # Only its constructor runs a converter.
+    if (default := field.default) is attrs.NOTHING:
         return None
-    if isinstance(default := field.default, attrs.Factory):
-        return (default.factory(value) if default.takes_self else default.factory(),)
-    return (default,)
+    if isinstance(default, attrs.Factory):
+        default = default.factory(value) if default.takes_self else default.factory()
+    if isinstance(convert := field.converter, getattr(attrs, "Converter", ())):
+        return (convert(default, value, field),)
+    return (convert(default) if convert else default,)

@@ -161,6 +161,17 @@ def test_a_field_that_is_only_added_or_only_removed_does_not_stop(deploy, kind, 
     assert {load().id for load in ways} == {1}
 
 
+def test_a_new_attrs_field_gets_its_converted_default(deploy):
+    ways = saved(deploy(claim("attrs_slots", "id")).Claim())
+    plain, wrapped = "default='5', converter=int", "factory=list, converter=attrs.Converter(tuple)"
+    deploy(
+        claim(
+            "attrs_slots", "id", f"fee: int = attrs.field({plain})", f"tags: tuple = attrs.field({wrapped})"
+        )
+    )
+    assert {(load().fee, load().tags) for load in ways} == {(5, ())}
+
+
 def test_an_extra_that_becomes_a_field_keeps_its_value(deploy):
     ways = saved(deploy(claim("model", "id", "model_config = {'extra': 'allow'}")).Claim(fee=7))
     deploy(claim("model", "id", "fee", "model_config = {'extra': 'allow'}"))
