@@ -122,6 +122,7 @@ def _default(value: Any, name: str) -> tuple[object] | None:
         return None
     if isinstance(default, attrs.Factory):
         default = default.factory(value) if default.takes_self else default.factory()
-    if isinstance(convert := field.converter, getattr(attrs, "Converter", ())):
-        return (convert(default, value, field),)
-    return (convert(default) if convert else default,)
+    if not (convert := field.converter):
+        return (default,)
+    takes_context = type(convert) is getattr(attrs, "Converter", None)
+    return (convert(default, value, field) if takes_context else convert(default),)

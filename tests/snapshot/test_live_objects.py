@@ -73,8 +73,10 @@ def test_an_agent_that_holds_a_row_is_told_which_variable(site, monkeypatch, lin
 
     @hibernate.agent
     async def customer():
-        session = orm.Session()
+        Base.metadata.create_all(engine := sqlalchemy.create_engine("sqlite://"))
+        session = orm.Session(engine)
         session.add(account := Account(id=1))
+        session.commit()
         await hibernate.sleep(0.01)
         return account.id
 
