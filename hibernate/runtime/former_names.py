@@ -2,7 +2,10 @@
 
 import contextlib
 import functools
+import hashlib
 import json
+import operator
+from enum import Enum
 from typing import Any
 
 from hibernate.runtime.registry import find_definition, identity_of
@@ -13,7 +16,8 @@ from hibernate.snapshot.modules import find_attribute, find_module, is_top_level
 
 
 class FormerNames:
-    """The manifest lists them: a tool by its address, and a class or a function as `module:name`.
+    """The manifest lists them: a tool by its address, a class or a function as `module:name`, and an enum's
+    member as `module:name.MEMBER=DIGEST`.
 
     Each goes with whether a wake has to find it.
     """
@@ -32,6 +36,17 @@ class FormerNames:
         name = present_name(definition)
         is_unlisted = name.startswith(("builtins:", "hibernate.")) or "<" in name
         return name if is_unlisted else self._spelling(definition, name)
+
+    def of_member(self, member: Enum, digest: bytes) -> bytes:
+        """A deploy may renumber an enum, and its members must then neither lose their slots nor swap them."""
+        enum, names = present_name(type(member)), self._manifest.journal_names
+        if "<" in enum or not member._name_:
+            return digest
+        is_new = id(member) not in self._known and f"{enum}.{member._name_}={digest.hex()}" not in names
+        if is_new and any(name.endswith(f"={digest.hex()}") for name in names):  # Another had its value.
+            digest = hashlib.blake2b(digest + ascii(member._name_).encode(), digest_size=16).digest()
+        spelling = self._spelling(member, f"{enum}.{member._name_}={digest.hex()}")
+        return bytes.fromhex(spelling.rpartition("=")[2])
 
     def clear(self) -> None:
         """With the journal."""
@@ -65,4 +80,8 @@ def _find(name: str) -> object:
     if name.startswith("["):
         return find_definition(*json.loads(name))
     module, _, qualname = name.partition(":")
+    if "=" in qualname:
+        enum, _, members = qualname.rpartition("=")[0].rpartition(".")
+        kind = _find(f"{module}:{enum}")
+        return functools.reduce(operator.or_, (getattr(kind, member) for member in members.split("|")))
     return find_attribute(find_module(module, was_script=False), qualname)

@@ -69,7 +69,8 @@ def fingerprint_of(request: Request, shared: Shared, names: FormerNames) -> str:
     identity = request.identity()
     if type(request) is ToolRequest:  # Its subclasses have identities of their own.
         identity = names.of_tool(request.tool), request.args, request.kwargs
-    return fingerprint(identity, shared, swap_for_request(request, shared), names.of_definition)
+    swap = swap_for_request(request, shared)
+    return fingerprint(identity, shared, swap, names.of_definition, names.of_member)
 
 
 def swap_for_request(request: Request, shared: Shared, outcome: Outcome | None = None) -> Swap | None:

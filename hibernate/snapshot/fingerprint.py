@@ -9,6 +9,7 @@ import hashlib
 import io
 import pickle
 from collections.abc import Callable, Iterable
+from enum import Enum
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
@@ -23,6 +24,9 @@ from hibernate.snapshot.pickling import CannotSave, Links, Shared, StablePickler
 _LARGEST_WALKED_BYTES = 2**20
 _MOST_GROWTH = 100
 
+# Given an enum's member and its digest, which goes by its value, it gives the digest to use.
+MemberDigest = Callable[[Enum, bytes], bytes]
+
 
 def present_name(definition: Any) -> str:
     """Of a class or a function."""
@@ -30,10 +34,14 @@ def present_name(definition: Any) -> str:
 
 
 def fingerprint(
-    value: object, shared: Shared, swap: Swap | None = None, name_of: Callable[[Any], str] = present_name
+    value: object,
+    shared: Shared,
+    swap: Swap | None = None,
+    name_of: Callable[[Any], str] = present_name,
+    of_member: MemberDigest | None = None,
 ) -> str:
     """With `swap`, a dropped value counts only by its kind."""
-    return _Walk(shared, swap, name_of).digest(value).hex()
+    return _Walk(shared, swap, name_of, of_member).digest(value).hex()
 
 
 def content_digest(value: object, parcel: Parcel, inline_bytes: int) -> bytes:
@@ -109,9 +117,13 @@ def _hash(kind: str, parts: Iterable[bytes]) -> bytes:
 
 class _Walk:
     def __init__(
-        self, shared: Shared, swap: Swap | None = None, name_of: Callable[[Any], str] = present_name
+        self,
+        shared: Shared,
+        swap: Swap | None = None,
+        name_of: Callable[[Any], str] = present_name,
+        of_member: MemberDigest | None = None,
     ) -> None:
-        self._swap, self._name_of = swap, name_of
+        self._swap, self._name_of, self._of_member = swap, name_of, of_member
         self._kinds: dict[type, str] = {}
         # Each value is kept beside its digest, so that its id is not given to another object.
         self._seen = {id(value): (value, _hash(name, [])) for name, value in shared.items()}
@@ -126,7 +138,10 @@ class _Walk:
             self._seen[id(value)] = (value, _hash("cycle", []))
             if (kind := type(value)) not in self._kinds:
                 self._kinds[kind] = self._name_of(kind).partition(":")[2]
-            self._seen[id(value)] = (value, _hash(self._kinds[kind], self._parts(value)))
+            digest = _hash(self._kinds[kind], self._parts(value))
+            if self._of_member and issubclass(kind, Enum):
+                digest = self._of_member(value, digest)
+            self._seen[id(value)] = (value, digest)
         return self._seen[id(value)][1]
 
     def _parts(self, value: Any) -> list[bytes]:

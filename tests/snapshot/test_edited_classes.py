@@ -232,3 +232,32 @@ def test_check_and_workers_agree(site):
         "member": Edit(in_history, {"    APPROVED": "    PENDING = enum.auto()\n    APPROVED"}, "DECLINED"),
     }
     try_edits(site, edits)
+
+
+def test_the_journal_knows_a_member_by_its_name(site):
+    old = """
+        import enum
+
+        class Verdict_$(enum.Flag):
+            YES = enum.auto(); NO = enum.auto()
+
+        @tool
+        def announce_$(verdict):
+            log(f"$ {verdict.name}")
+            return verdict.name
+
+        @agent
+        async def $():
+            async def each():
+                names = [await announce_$(Verdict_$[name]) for name in ("YES", "NO")]
+                await announce_$(Verdict_$.YES | Verdict_$.NO)
+                await receive("go")
+                return [*names, await announce_$(Verdict_$(1))]
+            return await each()
+    """
+    members, steps = "YES = enum.auto(); NO = enum.auto()", ("YES", "NO", "YES|NO")
+    edits = {
+        "swapped": Edit(old, {members: "YES = 2; NO = 1"}, ["YES", "NO", "NO"], steps=(*steps, "NO")),
+        "shifted": Edit(old, {members: f"NEW = 1; {members}"}, ["YES", "NO", "NEW"], steps=(*steps, "NEW")),
+    }
+    try_edits(site, edits)
