@@ -1,14 +1,18 @@
 """Rewrite, capture and re-enter coroutines. No I/O beyond reading a function's source."""
 
+from hibernate.frames.actions import Action, Kind
 from hibernate.frames.clean_up import is_cleaning_up, read_clean_up_blocks
 from hibernate.frames.draft import FRAME
+from hibernate.frames.format_1_reach import Format1Reader
 from hibernate.frames.frame import Frame, Stack, current_stack
 from hibernate.frames.function import Resumable
 from hibernate.frames.function_like import FunctionLike
-from hibernate.frames.labels import in_pieces
-from hibernate.frames.matching import Mismatch, moved
+from hibernate.frames.labels import Outline, in_pieces
+from hibernate.frames.listing import Listing, Position
+from hibernate.frames.matching import Mismatch, Moved
 from hibernate.frames.meanings import Hints
-from hibernate.frames.reach import calls_around
+from hibernate.frames.moves import Move, Sides, likely_moves, moved_steps
+from hibernate.frames.reach import Reader
 from hibernate.frames.restoring import explaining, restore
 from hibernate.frames.saving import SavedFrame, Variable, local_values, save, values_in, variables
 from hibernate.frames.source import present_qualname
@@ -17,23 +21,33 @@ from hibernate.frames.upgrades import Upgrade, refuse_if_newer
 
 __all__ = [
     "FRAME",
+    "Action",
+    "Format1Reader",
     "Frame",
     "FunctionLike",
     "Hints",
+    "Kind",
+    "Listing",
     "Mismatch",
+    "Move",
+    "Moved",
+    "Outline",
+    "Position",
+    "Reader",
     "Resumable",
     "SavedFrame",
+    "Sides",
     "Stack",
     "Step",
     "Upgrade",
     "Variable",
-    "calls_around",
     "current_stack",
     "explaining",
     "in_pieces",
     "is_cleaning_up",
+    "likely_moves",
     "local_values",
-    "moved",
+    "moved_steps",
     "present_qualname",
     "read_clean_up_blocks",
     "refuse_if_newer",

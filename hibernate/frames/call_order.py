@@ -1,30 +1,50 @@
-"""The calls that one function makes itself, in the order in which they run."""
+"""The calls and the statements of one function, in the order in which they run."""
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from hibernate.frames.actions import header_parts
 from hibernate.frames.draft import Span, span_of
 from hibernate.frames.program import Site
 from hibernate.frames.scopes import walk_scope
+
+_SCHEDULERS = ("create_task", "ensure_future", "gather", "shield", "wait_for")
 
 
 class Use(NamedTuple):
     call: ast.Call
     is_awaited: bool = False
+    is_scheduled: bool = False  # It is given to `gather` or the like, which awaits it.
 
 
-_Part = ast.AST | Use | None  # None is the sleeper's await.
+class Statement(NamedTuple):
+    """A simple statement, or the first line of a block."""
+
+    node: ast.stmt
 
 
-def uses_in(body: Sequence[ast.AST]) -> list[Use]:
-    return [use for use in _in_order(body, None) if use]
+Event = Use | Statement
+_Part = ast.AST | Event | None  # None is the sleeper's await.
 
 
-def uses_around(body: Sequence[ast.AST], site: Site) -> tuple[list[Use], list[Use]]:
-    """Before this await and after it, less the branches that cannot run together with it."""
-    uses = _in_order(body, site)
-    return list(iter(lambda: next(uses, None), None)), [use for use in uses if use]
+def events_in(body: Sequence[ast.AST]) -> list[Event]:
+    return [event for event in _in_order(body, None, ()) if event]
+
+
+def events_around(
+    body: Sequence[ast.AST], site: Site, flags: Collection[str]
+) -> tuple[list[Event], list[Event]]:
+    """Before this await and after it. Leaves out branches that cannot run with it, and what uses a flag."""
+    events = _in_order(body, site, flags)
+    return list(iter(lambda: next(events, None), None)), [event for event in events if event]
+
+
+def awaited_call(body: Sequence[ast.AST], site: Site) -> ast.Call | None:
+    awaited = (
+        node.value for node in walk_scope(body) if isinstance(node, ast.Await) and span_of(node) == site.span
+    )
+    return next((node for node in awaited if isinstance(node, ast.Call)), None)
 
 
 def is_deferred(value: ast.expr) -> bool:
@@ -35,13 +55,64 @@ def is_deferred(value: ast.expr) -> bool:
     return False
 
 
-def _in_order(body: Sequence[ast.AST], site: Site | None) -> Iterator[Use | None]:
+def _in_order(body: Sequence[ast.AST], site: Site | None, flags: Collection[str]) -> Iterator[Event | None]:
     pending: list[_Part] = [*reversed(body)]
+    scheduled: set[ast.expr] = set()
     while pending:
-        if isinstance(part := pending.pop(), ast.AST):
-            pending += reversed(_parts(part, site))
-        else:
-            yield part
+        part = pending.pop()
+        if not isinstance(part, ast.AST):
+            yield (
+                part._replace(is_scheduled=True) if isinstance(part, Use) and part.call in scheduled else part
+            )
+            continue
+        if isinstance(part, ast.stmt) and not (site and span_of(part).holds(site.span)):
+            if flags and _uses_any(part, flags):
+                continue
+            if _does_something(part):
+                pending.append(Statement(part))
+        scheduled.update(_scheduled_by(part))
+        pending += reversed(_parts(part, site))
+
+
+def plain_call(node: ast.stmt) -> ast.Call | None:
+    """The call that is the whole statement, also if it is made in a thread."""
+    match node:
+        case ast.Expr(ast.Call() as call):
+            return call
+        case ast.Expr(
+            ast.Await(ast.Call(ast.Name("to_thread") | ast.Attribute(attr="to_thread"), [function, *rest]))
+        ):
+            return ast.Call(function, rest, [])
+    return None
+
+
+def _does_something(node: ast.stmt) -> bool:
+    match node:
+        case ast.Expr() if plain_call(node):
+            return True
+        case ast.Expr(ast.Constant() | ast.Await(ast.Call())) | ast.AnnAssign(value=None) | ast.Return(None):
+            return False
+        case ast.Assign([ast.Name()], value) if is_deferred(value):
+            return False
+        case ast.Assign() | ast.AnnAssign() | ast.AugAssign() | ast.Expr() | ast.Delete():
+            return True
+        case ast.Assert() | ast.Raise() | ast.Return():
+            return True
+    return any(not isinstance(part, ast.Constant) for part in header_parts(node))
+
+
+def _uses_any(node: ast.stmt, names: Collection[str]) -> bool:
+    """Of a block, only its first line counts."""
+    parts = header_parts(node) if hasattr(node, "body") or isinstance(node, ast.Match) else [node]
+    return any(isinstance(one, ast.Name) and one.id in names for one in walk_scope(parts))
+
+
+def _scheduled_by(node: ast.AST) -> Iterator[ast.expr]:
+    match node.value if isinstance(node, ast.Await) else node:
+        case ast.Call(ast.Name(name) | ast.Attribute(attr=name), arguments) if name in _SCHEDULERS:
+            for argument in arguments[: None if name == "gather" else 1]:
+                items = argument.value if isinstance(argument, ast.Starred) else argument
+                yield from getattr(items, "elts", [getattr(items, "elt", items)])
 
 
 def _parts(node: ast.AST, site: Site | None) -> Sequence[_Part]:

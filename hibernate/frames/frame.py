@@ -39,6 +39,7 @@ class Frame(Step[T]):
     iter, aiter, anext = builtins.iter, builtins.aiter, builtins.anext
     BaseException, StopAsyncIteration = builtins.BaseException, builtins.StopAsyncIteration
     new_cell = CellType
+    flags: frozenset[str] = frozenset()  # The locals that an upgrade has just set to True or False.
 
     def __init__(self, function: "Resumable[..., T]", arguments: dict[str, Any]) -> None:
         super().__init__(function.__qualname__)

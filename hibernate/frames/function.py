@@ -29,7 +29,7 @@ class Resumable(FunctionLike, Generic[P, T]):
             )
         self.program = compile_program(function.__code__, function.__globals__)
         self.stand_for(function, function.__code__)
-        self.version, self.upgrades = version, Upgrades(function.__name__, version)
+        self.version, self.upgrades = version, Upgrades(function, version)
         self.closure = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         self._bind = FunctionType(self.program.binder, {}, argdefs=function.__defaults__)
         self._bind.__kwdefaults__ = function.__kwdefaults__
@@ -72,7 +72,8 @@ def _rebuild(
     if missing := sorted(set(code.co_freevars) - set(cells)):
         raise CodeChanged(
             f"`{qualname}` now uses `{missing[0]}` from the function around it, which was not saved. "
-            "Pass it as an argument in a new function, and leave this one until its sleepers have gone on."
+            "Pass it as an argument to a new function. Leave this one as it was, and await it under "
+            "`if False:` and the new one under `else:`."
         )
     closure = tuple(cells[name] for name in code.co_freevars)
     function = FunctionType(code, vars(module), argdefs=defaults, closure=closure)

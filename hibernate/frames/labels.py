@@ -84,6 +84,10 @@ class _WithoutFStrings(ast.NodeTransformer):
         parts = [self.visit(part) for part in node.values if getattr(part, "value", None) != ""]
         return ast.Call(ast.Name("f"), parts, [])
 
+    def visit_Interpolation(self, node: ast.expr) -> ast.expr:
+        """A template string's field has its own text, and its format has to stay an f-string."""
+        return node
+
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
         parts = [node.value, ast.Constant(node.conversion), node.format_spec]
         return ast.List([self.visit(part) for part in parts if part])

@@ -1,202 +1,249 @@
-"""Count the steps that may be made before an await and after it, with the helpers written out.
+"""List what a function may do before an await and after it, following its calls through the user's code.
 
 It reads source and looks names up. It runs none of the user's code.
 """
 
 import ast
-import contextlib
 import functools
-import inspect
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+import logging
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any, Literal
 
-from hibernate.frames.call_order import Use, is_deferred, uses_around, uses_in
+from hibernate.frames.actions import Action, Kind, call_action, last_name, safe_digest, statement_action
+from hibernate.frames.call_order import (
+    Event,
+    Statement,
+    Use,
+    awaited_call,
+    events_around,
+    events_in,
+    plain_call,
+)
+from hibernate.frames.callees import Nested, Scope, attribute, body_of, classes_in, variables_of
 from hibernate.frames.function import Resumable
-from hibernate.frames.labels import call_parts
-from hibernate.frames.saving import values_in
-from hibernate.frames.scopes import Function, local_names, parameters, walk_scope
+from hibernate.frames.listing import Listing, Numbers, Position
+from hibernate.frames.scopes import Function, parameters
 from hibernate.frames.source import helper_definition
 
-_MOST_NESTED_HELPERS = 40
 _MOST_WRAPPERS = 10
+_MOST_ACTIONS_IN_PLAIN_DEFS = 300  # The nearest come first. Every sleeper stores them.
+_MOST_ACTIONS_FOR_GUESSES = 1000  # With more, only the function itself gets any.
 
 # The name of the step that calling this is. Empty if it is harmless, and None if it is not known.
 StepOf = Callable[[Any], str | None]
 
-
-class Call(NamedTuple):
-    step: str  # From `StepOf`, or else the callee's text.
-    subject: str  # A digest of its leading string,
-    arguments: str  # and one of all its arguments.
+Mode = Literal["called", "awaited", "tool"]  # What a plain `def` returns may be awaited.
 
 
-def calls_around(
-    function: Resumable[..., Any], number: int, known: Mapping[str, object], step_of: StepOf
-) -> tuple[Counter[Call], Counter[Call]]:
-    """Around the await with this number. `known` has locals, or the classes that stand for them."""
-    node = function.program.node
-    scope = _Scope.of(function, node, known)
-    package = str(function.__globals__.get("__name__")).partition(".")[0]
-    before, after = (
-        _Reader(step_of, package, function).count(uses, scope, 0)
-        for uses in uses_around(node.body, function.program.sites[number - 1])
-    )
-    return before, after
+class Reader:
+    """Of one function. `known` has locals, or the classes that stand for them."""
 
+    def __init__(self, function: Resumable[..., Any], known: Mapping[str, object], step_of: StepOf) -> None:
+        self._function, self._step_of = function, step_of
+        self._package = str(function.__globals__.get("__name__")).partition(".")[0]
+        self._scope = Scope.of(function, function.program.node, known)
+        self._numbers: dict[Action, int] = {}
+        self._bodies: list[Numbers] = [()]
+        self._sources = {_source_digest(function.program.node)}
+        self._places: dict[tuple[int, int, Mode], tuple[int, object]] = {}  # Each reserves its ids.
+        self._guesses: dict[Numbers, int] = {}
+        self._unread: deque[tuple[int, Any, Any, object, Mode]] = deque()
+        self._classes: dict[int, list[type]] = {}
+        self._room = _MOST_ACTIONS_IN_PLAIN_DEFS
+        self._bodies[0] = self._list(_events_of(function.program.node), self._scope)
+        self._read_helpers()
 
-@dataclass(frozen=True)
-class _Scope:
-    namespace: dict[str, Any]
-    own: dict[str, object]  # What its locals are known to be, or None. A class stands for its instances.
+    def listing(self) -> Listing:
+        """Take it last, after any `position`."""
+        self._read_helpers()
+        return Listing(tuple(self._numbers), tuple(self._bodies), frozenset(self._sources))
 
-    @classmethod
-    def of(cls, function: Any, node: Function, known: Mapping[str, object]) -> "_Scope":
-        names = function.__code__.co_freevars
-        cells = dict(zip(names, function.__closure__ or (), strict=True))
-        return cls(function.__globals__, dict.fromkeys(names) | values_in(cells)).inside(node, known)
+    def position(self, number: int, flags: Collection[str] = ()) -> Position:
+        """Of the await with this number. Code that depends on one of the locals in `flags` is left out."""
+        body, site = self._function.program.node.body, self._function.program.sites[number - 1]
+        before, after = (self._list(events, self._scope) for events in events_around(body, site, flags))
+        own = self._follow(call, self._scope, "awaited") if (call := awaited_call(body, site)) else None
+        is_tool = own is not None and own.kind is Kind.STEP
+        return Position(before, self._bodies[own.body] if own and is_tool and own.body else (), after)
 
-    def inside(self, node: Function, known: Mapping[str, object]) -> "_Scope":
-        names, bindings, _ = _read(node)
-        scope = _Scope(self.namespace, {**self.own, **dict.fromkeys(names), **known})
-        for name, value in bindings:
-            if name in names and scope.own[name] is None:
-                is_code = not isinstance(value, ast.expr) or is_deferred(value)
-                scope.own[name] = _Nested(value, scope) if is_code else scope.find(value)
-        return scope
+    def _list(self, events: Iterable[Event], scope: Scope) -> Numbers:
+        return self._number(action for event in events for action in self._actions(event, scope))
 
-    def find(self, node: ast.AST) -> Any:
-        links = []
-        while isinstance(node, ast.Attribute | ast.Call):
-            links.append(node)
-            node = node.value if isinstance(node, ast.Attribute) else node.func
-        if not isinstance(node, ast.Name):
-            return None
-        found: Any = self.own[node.id] if node.id in self.own else self.namespace.get(node.id)
-        for link in reversed(links):
-            if isinstance(link, ast.Attribute):
-                found = _attribute(found, link.attr)
-            elif not issubclass(type(found), type):
-                return None
-        return found
+    def _number(self, actions: Iterable[Action]) -> Numbers:
+        return tuple(self._numbers.setdefault(action, len(self._numbers)) for action in actions)
 
+    def _actions(self, event: Event, scope: Scope) -> Iterator[Action]:
+        if isinstance(event, Statement):
+            yield self._statement(event.node, scope)
+            return
+        call, is_awaited, is_scheduled = event
+        step = self._step_of(scope.find(call.func))
+        action = self._follow(call, scope, "awaited" if is_awaited or is_scheduled else "called")
+        if action and (is_awaited or action.kind is not Kind.LIBRARY):
+            yield self._with_guesses(action, call, scope) if is_awaited or is_scheduled else action
+        if step is None:
+            yield from self._passed(call, scope)
 
-class _Nested(NamedTuple):
-    """A function, lambda or partial that a local names."""
+    def _passed(self, call: ast.Call, scope: Scope) -> Iterator[Action]:
+        """As in `map(pay, orders)` or `retry(pay, order)`."""
+        for index, passed in enumerate([*call.args, *(one.value for one in call.keywords)]):
+            if isinstance(passed, ast.Name | ast.Attribute) and scope.find(passed) is not None:
+                later = ast.Call(passed, call.args[index + 1 :], call.keywords)
+                if action := self._follow(later, scope, "called"):
+                    yield action
 
-    node: ast.AST
-    scope: _Scope
+    def _follow(self, call: ast.Call, scope: Scope, mode: Mode) -> Action | None:
+        return self._call_of(scope.find_callee(call.func), scope.owner_of(call.func), call, mode)
 
-
-class _Reader:
-    def __init__(self, step_of: StepOf, package: str, running: object) -> None:
-        self._step_of, self._package, self._running = step_of, package, running
-        self._counted: dict[tuple[int, int], tuple[Counter[Call], object]] = {}  # Each reserves its id.
-
-    def count(self, uses: Iterable[Use], scope: _Scope, depth: int) -> Counter[Call]:
-        counts: Counter[Call] = Counter()
-        for call, is_awaited in uses:
-            found = self._follow(call, scope, depth)
-            counts.update(found)
-            step = self._step_of(scope.find(call.func))
-            # An object may be known where it is made, and not in the helper that it is passed to.
-            if is_awaited and step != "" and (found is None or _is_on_a_local(call.func, scope)):
-                counts[_call(call)] += 1
-            # As in `map(pay, orders)` or `retry(pay, order)`.
-            for index, passed in enumerate([*call.args, *(one.value for one in call.keywords)]):
-                if step is None and isinstance(passed, ast.Name | ast.Attribute):
-                    later = ast.Call(passed, call.args[index + 1 :], call.keywords)
-                    counts.update(self._follow(later, scope, depth))
-        return counts
-
-    def _follow(self, call: ast.Call, scope: _Scope, depth: int) -> Counter[Call] | None:
-        """None if there is no telling what it does."""
-        found = scope.find(call.func)
-        owner = scope.find(call.func.value) if isinstance(call.func, ast.Attribute) else None
+    def _call_of(self, found: Any, owner: object, call: ast.Call, mode: Mode) -> Action | None:
+        """None if it is harmless, or if nothing is known of a call that is not awaited."""
         for _ in range(_MOST_WRAPPERS):
             if (step := self._step_of(found)) is not None:
-                return Counter([_call(call)._replace(step=step)] if step else [])
-            if node := self._source_of(found):
-                return self._written_out(found, node, owner, depth)
+                body = self._body_of_tool(found) if step else None
+                return replace(call_action(call), kind=Kind.STEP, name=step, body=body) if step else None
+            wrapped = attribute(found, "__wrapped__")
+            if (node := self._source_of(found)) and (
+                wrapped is None or not isinstance(node, ast.FunctionDef)
+            ):
+                body = None if found is self._function else self._place(found, node, owner, mode)
+                return replace(call_action(call), kind=Kind.HELPER, body=body)
             if issubclass(type(found), MethodType):
                 found, owner = found.__func__, found.__self__
             elif type(found) is functools.partial:
                 found = found.func
-            elif (found := _attribute(found, "__wrapped__")) is None:
+            elif wrapped is None:
                 break
-        return None
+            else:
+                found = wrapped
+        if mode != "awaited":
+            return None
+        is_function = type(found) is FunctionType or type(found) is BuiltinFunctionType
+        is_library = is_function and found.__name__ != "<lambda>"
+        return replace(call_action(call), kind=Kind.LIBRARY if is_library else Kind.UNKNOWN)
+
+    def _with_guesses(self, action: Action, call: ast.Call, scope: Scope) -> Action:
+        """A method may be overridden, a local may change, and an unknown call may be of anything."""
+        if scope is not self._scope and len(self._numbers) > _MOST_ACTIONS_FOR_GUESSES:
+            return action
+        choices: list[tuple[object, object]] = []
+        if isinstance(call.func, ast.Attribute):
+            owner, name = scope.find(call.func.value), call.func.attr
+            for kind in self._classes_near(scope):
+                is_subclass = kind is not owner and any(base is owner for base in kind.__mro__)
+                if (is_subclass or action.kind is Kind.UNKNOWN) and name in vars(kind):
+                    choices.append((attribute(kind, name), kind))
+        elif action.kind is Kind.UNKNOWN or getattr(call.func, "id", None) in scope.own:
+            found = scope.find(call.func)
+            choices = [
+                (attribute(found, "__call__"), found),
+                *((one, None) for one in scope.choices(call.func)),
+            ]
+        calls = (self._call_of(choice, owner, call, "called") for choice, owner in choices)
+        if not (numbers := self._number(dict.fromkeys(one for one in calls if one and one != action))):
+            return action
+        if numbers not in self._guesses:
+            self._guesses[numbers] = len(self._bodies)
+            self._bodies.append(numbers)
+        return replace(action, guesses=self._guesses[numbers])
+
+    def _classes_near(self, scope: Scope) -> Iterable[type]:
+        for namespace in (scope.namespace, self._scope.namespace):
+            if id(namespace) not in self._classes:
+                self._classes[id(namespace)] = classes_in(namespace)
+        near = (*self._classes[id(scope.namespace)], *self._classes[id(self._scope.namespace)])
+        return {id(kind): kind for kind in near}.values()
+
+    def _statement(self, node: ast.stmt, scope: Scope) -> Action:
+        assert scope.node is not None
+        targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", node)]
+        own = variables_of(scope.node).names
+        parts = (part for target in targets for part in getattr(target, "elts", [target]))
+        is_local = all(isinstance(part, ast.Name) and part.id in own for part in parts)
+        called = _changed_by_call(call, scope) if (call := plain_call(node)) else None
+        action = statement_action(node, getattr(scope.node, "name", ""), called, is_local)
+        match getattr(node, "value", None):
+            case ast.Await(ast.Call(callee)) if self._step_of(scope.find(callee)) == "":
+                return replace(action, kind=Kind.READ) if action.kind is Kind.LOCAL else action
+        return action
 
     def _source_of(self, found: Any) -> ast.AST | None:
-        if type(found) is _Nested:
+        if type(found) is Nested:
             return found.node
         if issubclass(type(found), Resumable):
             node: ast.AST = found.program.node
             return node
         return helper_definition(found, self._package) if type(found) is FunctionType else None
 
-    def _written_out(self, found: Any, node: Any, owner: object, depth: int) -> Counter[Call]:
-        key = id(found), id(owner)
-        if key not in self._counted:
-            self._counted[key] = Counter(), found  # Which is what a recursive call gets.
-            if depth == _MOST_NESTED_HELPERS or found is self._running:
-                return Counter()
-            if isinstance(node, ast.Call):
-                uses, scope = uses_in([node]), found.scope
-            elif type(found) is _Nested:
-                uses, scope = _read(node).uses, found.scope.inside(node, {})
-            else:
-                known = {name: owner for name in parameters(node)[:1] if name in ("self", "cls")}
-                uses, scope = _read(node).uses, _Scope.of(found, node, known)
-            self._counted[key] = self.count(uses, scope, depth + 1), found
-        return self._counted[key][0]
+    def _body_of_tool(self, tool: object) -> int | None:
+        function = attribute(tool, "__wrapped__")
+        node = self._source_of(function) if type(function) is FunctionType else None
+        return self._place(function, node, None, "tool") if node else None
+
+    def _place(self, found: object, node: ast.AST, owner: object, mode: Mode) -> int:
+        """The number of the body in which this function's actions will be."""
+        mode = mode if mode == "tool" or isinstance(node, ast.FunctionDef) else "called"
+        key = id(found), id(owner), mode
+        if key not in self._places:
+            self._places[key] = len(self._bodies), (found, owner)
+            self._unread.append((len(self._bodies), found, node, owner, mode))
+            self._bodies.append(())
+        return self._places[key][0]
+
+    def _read_helpers(self) -> None:
+        while self._unread:
+            place, found, node, owner, mode = self._unread.popleft()
+            self._bodies[place] = self._read(found, node, owner, mode)
+
+    def _read(self, found: Any, node: Any, owner: object, mode: Mode) -> Numbers:
+        if isinstance(node, ast.Call):
+            return self._list(events_in([node]), found.scope)
+        if type(found) is Nested:
+            return self._list(_events_of(node), found.scope.inside(node, {}))
+        is_plain_def = isinstance(node, ast.FunctionDef) and mode != "tool"
+        if is_plain_def and self._room <= 0:
+            return ()
+        known = {name: owner for name in parameters(node)[:1] if name in ("self", "cls")}
+        scope, events = Scope.of(found, node, known), _events_of(node, returns_awaitable=mode == "awaited")
+        if mode == "tool":
+            return self._number(self._effects_in_tool(events, scope))
+        self._sources.add(_source_digest(node))
+        numbers = self._list(events, scope)
+        self._room -= len(numbers) if is_plain_def else 0
+        return numbers
+
+    def _effects_in_tool(self, events: Iterable[Event], scope: Scope) -> Iterator[Action]:
+        """The rest of a tool, and all that it calls, can be edited freely."""
+        for call in (event.call for event in events if isinstance(event, Use)):
+            if self._step_of(found := scope.find_callee(call.func)):
+                yield from filter(None, [self._call_of(found, None, call, "called")])
 
 
-class _Reading(NamedTuple):
-    names: set[str]
-    bindings: list[tuple[str, ast.AST]]  # Annotations and values, in the order of the source.
-    uses: list[Use]
+def _changed_by_call(node: ast.Call, scope: Scope) -> str | None:
+    """`items` for `items.append(item)`, or else the function. Logging changes nothing."""
+    if scope.find_callee(node.func) is print:
+        return None
+    if not isinstance(node.func, ast.Attribute):
+        return last_name(node.func)
+    owner = scope.find(node.func.value)
+    if owner is logging or issubclass(type(owner), logging.Logger | logging.LoggerAdapter):
+        return None
+    return (None if type(owner) is ModuleType else last_name(node.func.value)) or node.func.attr
 
 
 @functools.lru_cache(1024)
-def _read(function: Function) -> _Reading:
-    body = function.body if isinstance(function.body, list) else [function.body]
-    bindings: list[tuple[str, Any]] = []
-    for node in walk_scope([function.args, *body]):
-        match node:
-            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
-                bindings.append((name, node))
-            case (
-                ast.arg(name, ast.expr() as value)
-                | ast.AnnAssign(ast.Name(name), value)
-                | ast.Assign([ast.Name(name)], value)
-                | ast.withitem(value, ast.Name(name))
-            ):
-                bindings.append((name, value))
-    bindings.sort(key=lambda binding: (binding[1].lineno, binding[1].col_offset))
-    return _Reading(local_names(function), bindings, uses_in(body))
+def _events_of(function: Function, *, returns_awaitable: bool = False) -> list[Event]:
+    events = events_in(body_of(function))
+    statements = (event.node for event in events if isinstance(event, Statement))
+    returned = {node.value for node in statements if returns_awaitable and isinstance(node, ast.Return)}
+    return [
+        event._replace(is_awaited=True) if isinstance(event, Use) and event.call in returned else event
+        for event in events
+    ]
 
 
-@functools.lru_cache(4096)
-def _call(node: ast.Call) -> Call:
-    try:
-        callee, subjects, arguments = call_parts(node)
-    except RecursionError:  # As in a sum of hundreds of terms.
-        return Call("...", "", "")
-    return Call(callee, "".join(subjects[:1]), arguments)
-
-
-def _is_on_a_local(node: ast.expr, scope: _Scope) -> bool:
-    match node:
-        case ast.Attribute(ast.Name(name)):
-            return name in scope.own and name != "self"
-    return False
-
-
-def _attribute(owner: object, name: str) -> Any:
-    if owner is not None:
-        with contextlib.suppress(AttributeError, TypeError):  # Some classes cannot be hashed.
-            found = inspect.getattr_static(owner, name)
-            return found.__func__ if issubclass(type(found), staticmethod | classmethod) else found
-    return None
+@functools.lru_cache(1024)
+def _source_digest(function: Function) -> str:
+    return safe_digest(function)[:4]

@@ -12,12 +12,19 @@ from hibernate.errors import CodeChanged
 from hibernate.frames.draft import Hidden
 from hibernate.frames.frame import Frame
 from hibernate.frames.labels import Outline
-from hibernate.frames.matching import Mismatch, find_await
+from hibernate.frames.matching import Mismatch, Moved, find_await
 from hibernate.frames.meanings import Hints, Meanings, names_in
 from hibernate.frames.saving import LeftOut, SavedFrame, values_in
 from hibernate.frames.upgrades import refuse_if_newer
 
 _NO_HINTS = Hints()
+_KEEP_OPERANDS = (
+    "Keep what it evaluates before the await as it was, and make the change in the next statement."
+)
+_KEEP_BLOCK = (
+    "Keep the `while`, `try` or `async with` around it as it was: add no await to its condition or its "
+    "`finally`, and no `return`, `break` or `continue` that leaves it."
+)
 
 
 def restore(stack: list[SavedFrame], innermost: Any, hints: Hints = _NO_HINTS) -> Frame[Any]:
@@ -39,9 +46,17 @@ def explaining(saved: SavedFrame) -> Iterator[None]:
         yield
     except Mismatch as mismatch:
         change, remedy = mismatch.args
+        if isinstance(mismatch, Moved):
+            remedy = mismatch.remedy(_upgrade_advice(saved))
         raise CodeChanged(
             f"`{saved.function.__qualname__}` waits at `await {saved.awaited:.200}`, but {change}. {remedy}"
         ) from mismatch.__cause__
+
+
+def _upgrade_advice(saved: SavedFrame) -> str | None:
+    """None for a function that an agent defined, which is rebuilt without its decorator."""
+    function = saved.function
+    return function.upgrades.advice(saved.version) if hasattr(function, "upgrade") else None
 
 
 class _Restoration:
@@ -57,7 +72,10 @@ class _Restoration:
             self._upgrade()
         frame = Frame(self._function, {})
         frame.keep_quiet()
-        frame.number = frame.seek = self._number()
+        frame.flags = frozenset(
+            name for name in self._changed if type(saved.locals[name].cell_contents) is bool
+        )
+        frame.number = frame.seek = self._number(has_flags=bool(frame.flags))
         self._fill_locals(frame)
         for key, name in frame.site.hidden.items():
             self._fill_hidden(frame, key, name)
@@ -81,23 +99,21 @@ class _Restoration:
         callee = Outline.unpack(saved.outline).labels[saved.number - 1].callee
         return Meanings([*own, function.__globals__, vars(builtins)], self._hints, callee, self._callee)
 
-    def _number(self) -> int:
+    def _number(self, *, has_flags: bool) -> int:
         saved, outline = self._saved, self._program.outline
         if saved.outline == outline:
             return saved.number
         old, new = Outline.unpack(saved.outline), Outline.unpack(outline)
-        return find_await(old, saved.number - 1, new, self._meanings) + 1
+        return find_await(old, saved.number - 1, new, self._meanings, has_flags=has_flags) + 1
 
     def _fill_locals(self, frame: Frame[Any]) -> None:
-        saved, function = self._saved, self._function
+        saved = self._saved
         if missing := sorted(frame.site.needed.difference(saved.locals, saved.unbound)):
             names, them = ", ".join(f"`{name}`" for name in missing), "them" if missing[1:] else "it"
-            upgrade = f"@{function.__name__}.upgrade(from_version={function.version})"
+            upgrade = _upgrade_advice(saved)
             raise Mismatch(
                 f"the code after it needs {names}, which the sleeper does not have",
-                f"Have an upgrade return {them}."
-                if saved.version != function.version
-                else f"Set {them} after the await, or give version={function.version + 1} and a `{upgrade}`.",
+                f"Set {them} after the await too{f', or {upgrade} return {them}' if upgrade else ''}.",
             )
         # New code may `del` a local that it sets before the await.
         left_out = [*saved.left_out, *self._program.deleted.difference(saved.unbound)]
@@ -118,10 +134,9 @@ class _Restoration:
             return
         found = self._saved_key(key)
         if found is None and not self._is_global_function(hidden):
+            is_operand = hidden.role == "value" and hidden.text != "return value"
             raise Mismatch(
-                "the statement around that await has changed",
-                "Keep what it evaluates before the await as it was, and make the change in the next "
-                "statement.",
+                "the statement around that await has changed", _KEEP_OPERANDS if is_operand else _KEEP_BLOCK
             )
         if reference := saved.references.get(found) if found else hidden.reference:
             try:

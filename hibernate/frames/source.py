@@ -33,7 +33,9 @@ class Definition:
     place: Place
 
 
-_helpers: dict[tuple[str, CodeType, str], Definition | None] = {}
+_Def = ast.FunctionDef | ast.AsyncFunctionDef
+
+_helpers: dict[tuple[str, CodeType, str], _Def | None] = {}
 
 
 def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
@@ -51,27 +53,36 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     )
 
 
-def helper_definition(function: FunctionType, package: str) -> ast.AsyncFunctionDef | None:
-    """Of a plain `async def` that an agent in this package calls, unless it is a library's."""
+def helper_definition(function: FunctionType, package: str) -> _Def | None:
+    """Of a plain function that an agent in this package calls, unless it is a library's."""
     code, namespace = function.__code__, function.__globals__
-    if not code.co_flags & _ASYNC:
-        return None
     if (key := (code.co_filename, code, package)) not in _helpers:
         text = text_as_imported(code.co_filename, namespace, package)
         try:
-            _helpers[key] = _definition_in(text, code)
+            namesakes = (node for node, _ in _definitions(text).get(code.co_qualname, [])) if text else ()
+            _helpers[key] = next(
+                (node for node in namesakes if _first_line(node) == code.co_firstlineno), None
+            )
         except (SyntaxError, ValueError):  # A deploy was writing the file.
             _helpers[key] = None
-    return definition.node if (definition := _helpers[key]) else None
+    return _helpers[key]
 
 
 def _definition_in(text: str, code: CodeType) -> Definition | None:
-    namesakes = _definitions(text).get(code.co_qualname, [])
+    namesakes = _async_definitions(text, code.co_qualname)
     for ordinal, (node, class_name) in enumerate(namesakes):
-        first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
-        if first_line == code.co_firstlineno:
+        if _first_line(node) == code.co_firstlineno:
             return Definition(node, class_name, Place(ordinal, len(namesakes), _version_text(node)))
     return None
+
+
+def _async_definitions(text: str, qualname: str) -> list[tuple[ast.AsyncFunctionDef, str | None]]:
+    namesakes = _definitions(text).get(qualname, [])
+    return [(node, class_name) for node, class_name in namesakes if isinstance(node, ast.AsyncFunctionDef)]
+
+
+def _first_line(node: _Def) -> int:
+    return node.decorator_list[0].lineno if node.decorator_list else node.lineno
 
 
 def _version_text(node: ast.AsyncFunctionDef) -> str:
@@ -95,7 +106,7 @@ def find_code(module: ModuleType, qualname: str, place: Place) -> CodeType:
             f"`{qualname}` was defined {place.among} times, and now is {len(found)} times. "
             "Leave those as they were, and give a new one another name."
         )
-    if _version_text(_definitions(text)[qualname][place.ordinal][0]) != place.version:
+    if _version_text(_async_definitions(text, qualname)[place.ordinal][0]) != place.version:
         raise CodeChanged(
             f"`{qualname}` has another version=, and a function that an agent defines cannot be upgraded. "
             "Put its version= back."
@@ -133,8 +144,8 @@ def _compiled(text: str, filename: str) -> CodeType:
 
 
 @functools.lru_cache(maxsize=16)
-def _definitions(text: str) -> dict[str, list[tuple[ast.AsyncFunctionDef, str | None]]]:
-    found: dict[str, list[tuple[ast.AsyncFunctionDef, str | None]]] = {}
+def _definitions(text: str) -> dict[str, list[tuple[_Def, str | None]]]:
+    found: dict[str, list[tuple[_Def, str | None]]] = {}
 
     def visit(parent: ast.AST, prefix: str, class_name: str | None, global_names: set[str]) -> None:
         for node in ast.iter_child_nodes(parent):
@@ -142,7 +153,7 @@ def _definitions(text: str) -> dict[str, list[tuple[ast.AsyncFunctionDef, str | 
                 global_names.update(node.names)
             elif isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
                 qualname = node.name if node.name in global_names else prefix + node.name
-                if isinstance(node, ast.AsyncFunctionDef):
+                if not isinstance(node, ast.ClassDef):
                     found.setdefault(qualname, []).append((node, class_name))
                 if isinstance(node, ast.ClassDef):
                     visit(node, f"{qualname}.", node.name, set())

@@ -1,9 +1,13 @@
 """Carry the locals that an older version of a function saved to today's version."""
 
+import contextlib
 import inspect
+import operator
+import sys
 import traceback
 from collections.abc import Callable
 from os.path import basename
+from types import FunctionType
 from typing import Any, TypeVar
 
 from hibernate.errors import BadArgument, SavedByNewerCode
@@ -13,13 +17,14 @@ Locals = dict[str, Any]
 Upgrade = TypeVar("Upgrade", bound=Callable[[Locals], Locals])
 
 _MOST_VERSION = 2**53
+_MOST_WRAPPERS = 10
 _MEND = "Mend the upgrade."
 
 
 class Upgrades:
-    def __init__(self, name: str, version: int) -> None:
+    def __init__(self, function: FunctionType, version: int) -> None:
         _check_number(version, "version=")
-        self._name, self._version = name, version
+        self._function, self._name, self._version = function, function.__name__, version
         self._steps: dict[int, tuple[Callable[[Locals], Locals], int]] = {}  # With the version that it gives.
 
     def declare(self, start: int, end: int | None) -> Callable[[Upgrade], Upgrade]:
@@ -52,11 +57,28 @@ class Upgrades:
         if reached != self._version:
             raise Mismatch(
                 f"it was saved by version {version}, and this is version {self._version}",
-                f"Add `@{self._name}.upgrade(from_version={reached})`.",
+                f"Add `{self._decorator(reached)}`.",
             )
         for start in chain:
             values = _run(self._steps[start][0], f"its upgrade from version {start}", dict(values))
         return values
+
+    def advice(self, version: int) -> str:
+        """How to have an upgrade do something for a sleeper of this version. A verb is to follow."""
+        if version != self._version:
+            return f"have `{self._decorator(version)}`"
+        return f"give `{self._name}` version={version + 1}, and have `{self._decorator(version)}`"
+
+    def _decorator(self, start: int) -> str:
+        """As it is written at the top level of the module, where other decorators may hide the function."""
+        path = self._function.__qualname__
+        with contextlib.suppress(AttributeError, KeyError):
+            found = operator.attrgetter(path)(sys.modules[self._function.__module__])
+            for _ in range(_MOST_WRAPPERS):
+                if getattr(found, "upgrades", None) is self and hasattr(found, "upgrade"):
+                    return f"@{path}.upgrade(from_version={start})"
+                found, path = found.__wrapped__, f"{path}.__wrapped__"
+        return f"@{self._name}.upgrade(from_version={start})"
 
 
 def refuse_if_newer(name: str, saved: int, here: int) -> None:

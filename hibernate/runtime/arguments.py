@@ -48,7 +48,8 @@ class Start:
         except TypeError as error:
             raise CodeChanged(
                 f"`{agent.__qualname__}` has not begun, and its arguments no longer fit: {error}. "
-                "Give a new parameter a default, or have an upgrade return it."
+                f"Keep its parameters and give new ones defaults, or "
+                f"{agent.upgrades.advice(self.version)} return the arguments by name."
             ) from None
         return start
 

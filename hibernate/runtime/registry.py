@@ -101,7 +101,7 @@ def find_definition(key: str, module: str, variant: str, had_siblings: bool) -> 
     if had_siblings or len(variants) > 1:
         raise CodeChanged(
             f"The {key} is made more than once, and none here captures the same values as the one that was "
-            "saved. Make that one again, and give each its own name=."
+            "saved. Make that one again, with the same values and no new name=."
         )
     return next(iter(variants.values()))
 

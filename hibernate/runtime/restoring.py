@@ -4,15 +4,15 @@ import functools
 from typing import Any
 
 from hibernate.errors import CodeChanged
-from hibernate.frames import Frame, Hints, explaining, restore, variables
+from hibernate.frames import Frame, Hints, restore, variables
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.arguments import Start
 from hibernate.runtime.boundaries import Boundary, checkpoint, receive, receive_any, sleep, sleep_until
 from hibernate.runtime.dumping import describe
 from hibernate.runtime.former_names import refuse_if_tools_are_gone
+from hibernate.runtime.moved_code import refuse_moved_code
 from hibernate.runtime.registry import named_definition
 from hibernate.runtime.stack import Snapshot, why_unsaveable
-from hibernate.runtime.step_order import refuse_moved_steps
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.runtime.tools import Tool, ToolRequest
 from hibernate.runtime.versions import refuse_newer_versions
@@ -65,8 +65,7 @@ def _frames(saved: Snapshot, manifest: Manifest, shared: Shared) -> Frame[Any]:
     name = saved.frames[-1].awaited.partition("(")[0].rpartition(".")[2]
     awaited = request.tool if isinstance(request, ToolRequest) else _WAITS.get(name)
     root = restore(saved.frames, boundary, Hints(awaited, _is_repeatable, named_definition))
-    with explaining(saved.frames[-1]):
-        refuse_moved_steps(saved.steps, root.chain())
+    refuse_moved_code(saved, root.chain())
     if isinstance(request, ToolRequest) and outcome is None:
         _refuse_if_unfit(request)
     for frame, before in zip(root.chain(), saved.frames, strict=True):

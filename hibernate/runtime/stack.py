@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from hibernate.errors import UnsaveableState
 from hibernate.frames import Frame, SavedFrame, Variable, local_values, save, variables
@@ -15,7 +15,7 @@ from hibernate.runtime.boundaries import Outcome, Request, WaitRequest
 from hibernate.runtime.dumping import describe, dump_value, type_name
 from hibernate.runtime.former_names import FormerNames
 from hibernate.runtime.privacy import current_dropper, swap_for
-from hibernate.runtime.step_order import StepOrder, step_order
+from hibernate.runtime.step_order import CodeOrder, code_order
 from hibernate.runtime.tools import ToolRequest
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.parcels import pickled_size, wrap
@@ -35,7 +35,8 @@ class Snapshot:
     slot: str
     request: Request | None = None
     outcome: Outcome | None = None
-    steps: StepOrder = ()
+    order: CodeOrder = ()
+    steps: ClassVar[tuple[tuple[bytes, ...], ...]] = ()  # What format 1 has in place of `order`.
 
 
 class Foreign(Exception):
@@ -102,7 +103,7 @@ def dump_stack(
         saved = _save_frames(frames, shared, request, outcome)
         if swap := _swap_for_stack(frames, saved, shared, request, outcome):
             swap.keep([slot])
-        return snapshots.draft(Snapshot(saved, slot, request, outcome, step_order(frames)), shared, swap)
+        return snapshots.draft(Snapshot(saved, slot, request, outcome, code_order(frames)), shared, swap)
 
     for frame in frames if shared else ():
         for variable in variables(frame):

@@ -129,6 +129,7 @@ def test_a_renamed_tool_is_still_the_same_step(site):
         "namesakes": Edit(
             namesakes + main("await Mail_$.send()", WAIT, "# after"),
             {"await Mail_$.send()": "pass", "# after": "await Text_$.send()"},
+            stops="If that code has moved",
         ),
     }
     try_edits(site, edits)

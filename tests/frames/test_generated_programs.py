@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
 
-from hibernate.frames import calls_around
+from hibernate.frames import Reader
 from support.programs import program
 from support.stepping import PRELUDE, both_ways, load_module
 
@@ -30,13 +30,9 @@ def test_restoring_at_every_await_matches_plain_asyncio(tmp_path, seed):
 def _pauses_around_each_await(folder, source):
     module = load_module(folder, source)
     del sys.modules[module.__name__]
-    return [
-        side
-        for number in range(1, len(module.main.program.sites) + 1)
-        for side in calls_around(
-            module.main, number, {}, lambda one: "pause" if one is module.pause else None
-        )
-    ]
+    reader = Reader(module.main, {}, lambda one: "pause" if one is module.pause else None)
+    positions = [reader.position(number) for number in range(1, len(module.main.program.sites) + 1)]
+    return positions, reader.listing()
 
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")
@@ -45,5 +41,5 @@ def test_the_calls_around_an_await_do_not_depend_on_layout(tmp_path, seed):
     source = "from hibernate import resumable" + PRELUDE + program(random.Random(seed))
     spread = "\n\n" + ast.unparse(ast.parse(source)).replace("pause(", "pause(    ")
     found = _pauses_around_each_await(tmp_path, source)
-    assert any(found)
+    assert any(map(any, found[0]))
     assert _pauses_around_each_await(tmp_path, spread) == found

@@ -259,6 +259,17 @@ def test_an_upgrade_carries_a_sleeper_across(hibernate_env, load, code):
     assert case.result() == 1250
 
 
+@runs("deploy", code="def welcomed")
+def test_a_flag_keeps_a_moved_step_from_being_made_twice(hibernate_env, load, code):
+    head, _, rest = code.partition("    is_done = False\n")
+    old = f"{head}    await send_email(customer, 'Welcome')\n{rest.splitlines()[0]}\n"
+    source, calls = tool("send_email", "None"), []
+    case = started(hibernate_env, load(source, old.replace("version=2", ""), calls=calls).onboard, "cus_42")
+    load(source, code, calls=calls)
+    case.signal("verified")
+    assert case.result() is None and len(calls) == 1
+
+
 @runs("inspect-and-repair", code="# alerts.py")
 def test_the_attention_hook_tells_someone(site, code):
     site.write(agent("await hibernate.escalate('Which?')"))
