@@ -1,5 +1,6 @@
 """The awaitables that frames are linked through."""
 
+import asyncio
 import warnings
 from collections.abc import Coroutine, Generator
 from types import CoroutineType
@@ -15,7 +16,8 @@ class Step(Coroutine[Any, Any, T]):
 
     _coroutine: Coroutine[Any, Any, T] | None = None
     _open_call: OpenCall | None = None
-    _accounted_for = _awaited = False
+    _accounted_for = False
+    _awaited_by = 0  # The id of a task.
 
     def __init__(self, name: str) -> None:
         self.__qualname__ = name
@@ -42,9 +44,11 @@ class Step(Coroutine[Any, Any, T]):
         return self._coroutine
 
     def __await__(self) -> Generator[Any, None, T]:
-        if self._awaited:
+        # The built-in anext(it, default) calls this again each time that its task goes on.
+        task = id(asyncio._get_running_loop() and asyncio.current_task())
+        if self._awaited_by not in (0, task):
             raise RuntimeError("cannot reuse already awaited coroutine")
-        self._awaited = True
+        self._awaited_by = task
         return self._started().__await__()
 
     def send(self, value: Any, /) -> Any:

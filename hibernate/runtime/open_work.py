@@ -132,7 +132,8 @@ class _Search:
 
     def look_at(self, value: Any, depth: int, *, is_own: bool = True, is_entered: bool = False) -> None:
         kind: Any = type(value)
-        if depth < 0 or not _is_of_interest(kind):
+        # A metaclass that defines `__eq__` leaves its classes with no hash for the caches.
+        if depth < 0 or type(kind).__hash__ is None or not _is_of_interest(kind):
             return None
         if kind is Frame:  # That of a resumable function, which knows which blocks it is in.
             return self.look_at_frame(value)

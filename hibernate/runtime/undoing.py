@@ -25,7 +25,10 @@ def compensation_of(done: ToolRequest, result: object) -> ToolRequest:
         done.check_fit()
         request = done.undone_by(done.tool.compensator, result)
     except TypeError as error:
-        raise CodeChanged(f"The compensation of `{done.name}` does not fit the call: {error}.") from None
+        raise CodeChanged(
+            f"The compensation of `{done.name}` does not fit the call: {error}. "
+            "Keep the parameters of both, and give new ones defaults."
+        ) from None
     return request
 
 
