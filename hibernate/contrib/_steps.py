@@ -77,6 +77,11 @@ class _Step(ToolRequest):
     def can_touch_state(self) -> bool:
         return False
 
+    def own_values(self) -> tuple[object, object] | None:
+        """Its other arguments come from the framework, which makes them anew on a replay."""
+        owner, function = self.arguments().get("self"), self.own_function()
+        return None if owner is None and function is None else ((), (owner, function))
+
     def identity(self) -> object:
         return self.name, self.place, self.key
 
@@ -102,6 +107,9 @@ class _FrameworksStep(_Step):
     @property
     def name(self) -> str:
         return self.title
+
+    def own_values(self) -> None:
+        return None
 
 
 @tool(effect="read", name="hibernate.step")

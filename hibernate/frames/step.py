@@ -1,9 +1,10 @@
 """The awaitables that frames are linked through."""
 
 import asyncio
+import gc
 import warnings
 from collections.abc import Coroutine, Generator
-from types import CoroutineType
+from types import CellType, CoroutineType
 from typing import Any, TypeVar
 
 from hibernate.frames.unawaited import OpenCall, adopting_calls, callers_line, open_calls
@@ -88,3 +89,13 @@ class Step(Coroutine[Any, Any, T]):
             self._open_call.lose()
         elif not self._accounted_for:
             warnings.warn(f"coroutine '{self.__qualname__}' was never awaited", RuntimeWarning, stacklevel=2)
+
+
+def calls_given_to(coroutine: object, *, in_cells: bool = True) -> list[OpenCall]:
+    """Return the calls that a coroutine holds in its own variables, and has yet to await."""
+    if issubclass(type(coroutine), Step):
+        held = list(vars(coroutine).get("_arguments", {}).values())
+    else:
+        held = gc.get_referents(coroutine)
+    held += gc.get_referents(*(one for one in held if in_cells and type(one) is CellType))
+    return [one._open_call for one in held if issubclass(type(one), Step) and one._open_call]

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from collections.abc import Container
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -47,10 +48,6 @@ class OpenCalls:
         self.held[call := OpenCall(self, name, where, task)] = None
         return call
 
-    def excuse_held(self) -> None:
-        """An error or a cancel may cut code short before it comes to await what it holds."""
-        self.held.clear()
-
     def raise_if_lost(self, task: asyncio.Task[Any] | None) -> None:
         """Raise for a call that this task wrote, or that a task which has ended did."""
         for call in self.lost:
@@ -58,9 +55,9 @@ class OpenCalls:
                 self.lost.remove(call)
                 raise _error(call)
 
-    def raise_if_any(self) -> None:
-        """Raise for any call that is left when the agent or the tool returns."""
-        for call in (*self.lost, *self.held):
+    def raise_if_any(self, besides: Container[object] = ()) -> None:
+        """Raise for a call that is left as the agent or tool returns, unless one of these tasks holds it."""
+        for call in (*self.lost, *(call for call in self.held if call.task not in besides)):
             raise _error(call)
 
 

@@ -11,8 +11,10 @@ from types import CoroutineType, FrameType
 from typing import Any
 
 from hibernate.errors import UnreadableState
-from hibernate.frames import Stack, current_stack
+from hibernate.frames import Stack, Step, current_stack
+from hibernate.frames.step import calls_given_to
 from hibernate.frames.unawaited import OpenCalls, open_calls
+from hibernate.snapshot.modules import is_users_file
 
 TaskTest = Callable[[asyncio.Task[Any]], bool]
 
@@ -41,6 +43,7 @@ class Branches(Stack):
     futures: weakref.WeakSet[asyncio.Future[Any]] = field(default_factory=weakref.WeakSet)
     timers: dict[object, asyncio.TimerHandle] = field(default_factory=dict)  # Until they have fired.
     timers_just_fired: int = 0  # Whose consequences may still be on their way through tasks.
+    on_timer: Callable[[], None] = lambda: None
     open_calls: OpenCalls = field(default_factory=OpenCalls)
 
     def watch_task(self, task: asyncio.Task[Any]) -> None:
@@ -54,16 +57,20 @@ class Branches(Stack):
             self.has_timers()
 
     def note_fired(self, key: object) -> None:
-        def count_down(turns: int) -> None:
-            if turns:
-                self.loop.call_soon(count_down, turns - 1)
-            else:
-                self.timers_just_fired -= 1
+        def count_down() -> None:
+            self.timers_just_fired -= 1
 
         self.timers.pop(key, None)
+        self.on_timer()
         if self.is_winding_down():
             self.timers_just_fired += 1
-            count_down(TURNS_TO_TRAVEL)
+            self.after_results_travel(count_down)
+
+    def after_results_travel(self, callback: Callable[[], None], turns: int = TURNS_TO_TRAVEL) -> None:
+        if turns:
+            self.loop.call_soon(self.after_results_travel, callback, turns - 1)
+        else:
+            callback()
 
     def has_timers(self) -> bool:
         self.timers = {key: timer for key, timer in self.timers.items() if not timer.cancelled()}
@@ -73,6 +80,22 @@ class Branches(Stack):
         current = asyncio.current_task()
         return [task for task in self.tasks if task is not current and not task.done()]
 
+    def refuse_forgotten_calls(self) -> None:
+        """Raise `NeverAwaited` if the agent returns with a call that it has not let begin."""
+        others = self.others()
+        for task in (task for task in others if not task.cancelling()):
+            if _is_unbegun(task) and is_users_file(frames_of(task)[0].f_code.co_filename):
+                self.open_calls.add(task.get_coro().__qualname__, " in a task").lose()  # type: ignore[union-attr]
+        # The tasks that are left are about to be cancelled, with whatever they were given.
+        for task in others:
+            coroutine: Any = task.get_coro()
+            if task.cancelling() and issubclass(type(coroutine), Step):
+                coroutine.keep_quiet()
+            elif not (issubclass(type(coroutine), Step) and coroutine._coroutine is None):
+                for call in (call for one, _ in coroutines_of(task) for call in calls_given_to(one)):
+                    call.close()
+        self.open_calls.raise_if_any(besides=others)
+
     async def let_tasks_begin(self) -> None:
         """A framework's task that is cancelled sooner leaves the coroutine that it wraps never awaited."""
         for _ in range(TURNS_TO_TRAVEL):
@@ -81,11 +104,16 @@ class Branches(Stack):
                 return
             await asyncio.sleep(0)
 
+    def all_suspended(self) -> bool:
+        """Tell whether no task can run just now, whatever each waits for."""
+        waiters = (getattr(task, "_fut_waiter", None) for task in self.tasks)
+        return not any(waiter is None or waiter.done() for waiter in waiters)
+
     def all_blocked(self, resting: Container[asyncio.Task[Any]], also: TaskTest | None = None) -> bool:
         """Tell whether each task is in `resting`, surely waits for other tasks, or passes `also`."""
-        waiters = {task: getattr(task, "_fut_waiter", None) for task in self.tasks}
-        if any(waiter is None or waiter.done() for waiter in waiters.values()):
+        if not self.all_suspended():
             return False
+        waiters = {task: getattr(task, "_fut_waiter", None) for task in self.tasks}
         # Any other future, such as a thread's, may be what a gather or a wait is waiting for.
         if any(not future.done() for future in set(self.futures).difference(waiters.values())):
             return False
@@ -142,18 +170,18 @@ def _is_in_library(task: asyncio.Task[Any]) -> bool:
 
 
 def waits_for_lock(task: asyncio.Task[Any]) -> bool:
-    """Tell whether it waits on one of asyncio's locks, semaphores, events or queues."""
-    modules = [str(frame.f_globals.get("__name__")) for frame in frames_of(task)]
-    # anyio, and so httpx, waits for a socket through an event.
-    is_socket = "anyio._backends._asyncio" in modules[-2:]
-    return modules[-1:] in (["asyncio.locks"], ["asyncio.queues"]) and not is_socket
+    """Tell whether it waits on a lock, semaphore, event or queue of asyncio's, or on a lock of anyio's."""
+    frames = frames_of(task)[-2:]
+    modules = [str(frame.f_globals.get("__name__")) for frame in frames]
+    if any(module.startswith("anyio.") for module in modules):  # It waits for a socket through an event too.
+        return any(frame.f_code.co_name.startswith("acquire") for frame in frames)
+    return modules[-1:] in (["asyncio.locks"], ["asyncio.queues"])
 
 
-def waits_in_memory(task: asyncio.Task[Any]) -> bool:
-    """Tell whether it waits on a lock or the like, or in `asyncio.sleep`."""
-    return waits_for_lock(task) or [frame.f_code for frame in frames_of(task)[-1:]] == [
-        asyncio.sleep.__code__
-    ]
+def waits_for_timer_or_lock(task: asyncio.Task[Any]) -> bool:
+    return [frame.f_code for frame in frames_of(task)[-1:]] == [asyncio.sleep.__code__] or waits_for_lock(
+        task
+    )
 
 
 def is_bare_wait(task: asyncio.Task[Any]) -> bool:

@@ -119,7 +119,7 @@ class ToolCall:
         if crossing.watch is None or not crossing.watch.find_changes():
             crossing.can_keep_changes = True
         elif self._within is None:
-            crossing.can_keep_changes = await self._run.replay.come_to_rest()
+            crossing.can_keep_changes = await self._run.replay.come_to_rest(crossing.watch)
             crossing.watch.find_changes()
 
     def _refuse_blind_repeat(self, *, is_answered: bool) -> None:
@@ -128,10 +128,10 @@ class ToolCall:
         if call.effect == "once" and self._request.can_touch_state:
             watch = self._crossing.watch or placement.watch(self._request)
             if watch and watch.has_mutable_value:
-                self._values = placement.fingerprint_of_values(self._request)
+                self._values = placement.marks_of(self._request)
         if call.effect == "read" or call.attempt or is_answered:
             return
-        if self._values and self._values == manifest.settled_unseen:
+        if self._values and set(self._values.split()).intersection((manifest.settled_unseen or "").split()):
             call.unknown = True
             raise Stop(
                 _UNKNOWN,
@@ -140,7 +140,8 @@ class ToolCall:
                 "off a list, this one repeats its effect: make that change in an upgrade, and call retry(). "
                 f"If this call is meant, call handle.resolve({call.id!r}, result=hibernate.NOT_DONE).",
             )
-        manifest.settled_unseen, call.unknown = None, False
+        placement.note_unseen(None)
+        call.unknown = False
 
     async def _earlier_outcome(self) -> Outcome | None:
         call = self._call
@@ -354,7 +355,8 @@ class ToolCall:
         if answer.value is not NOT_DONE:
             self._is_unseen = True
             return answer
-        self._call.resolution = self._call.begin_by_ms = self._copy.manifest.settled_unseen = None
+        self._run.placement.note_unseen(None)
+        self._call.resolution = self._call.begin_by_ms = None
         self._call.unknown = self._call.may_have_acted = False
         self._note("found_not_done")
         return None
@@ -377,8 +379,9 @@ class ToolCall:
             manifest.calls.pop(slot, None)
             manifest.raised.pop(slot, None)
         if outcome.error is None:
-            if self._is_unseen and self._values:
-                manifest.settled_unseen = self._values
+            placement = self._run.placement
+            if self._is_unseen and self._values and self._values == placement.marks_of(self._request):
+                placement.note_unseen(self._request)
             self._note("returned", arguments=call.shown, undo=self._keep_for_undoing(outcome))
             return outcome
         self._note_error("raised", outcome.error, arguments=call.shown)

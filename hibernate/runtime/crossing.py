@@ -40,6 +40,7 @@ class Crossing:
     news: asyncio.Event | None = None  # What ends a wait's rest, beside its timer.
     due_at: float = math.inf  # When a wait's timer fires, on the event loop's clock.
     path: str = ""  # Of its task, for its key.
+    arguments: dict[str, str] | None = None  # In short, as they were when it began.
     watch: Watch | None = None  # Over what a call on the journal can change.
     can_keep_changes: bool = True  # False if other tasks' code was under way, and may have made them.
     has_inner_effects: bool = False  # Its tool has made an effect by calling another.

@@ -46,8 +46,16 @@ def compare(copy: WorkingCopy, unclaimed: Unclaimed, asked: Request | None) -> s
     return f"it had called {before}{others}, and this time it {instead}"
 
 
-def replay_drifted(copy: WorkingCopy, unclaimed: Unclaimed, asked: Request | None) -> Stop:
+def replay_drifted(
+    copy: WorkingCopy, unclaimed: Unclaimed, asked: Request | None, *, has_old_reads: bool
+) -> Stop:
     calls = compare(copy, unclaimed, asked)
+    if has_old_reads:
+        return Stop(
+            DRIFTED,
+            f"The run has drifted: {calls}. The version of hibernate that saved it made such reads anew "
+            "on each wake, perhaps with other answers. If that does no harm here, call retry() to do so.",
+        )
     if (again := copy.manifest.again) and set(unclaimed).difference(again):
         return Stop(
             DRIFTED, f"It cannot be retried: perhaps because of the error, {calls}. Roll it back instead."

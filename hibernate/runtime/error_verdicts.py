@@ -118,7 +118,9 @@ def _translated_from(error: BaseException) -> BaseException | None:
     if error.__suppress_context__ or not (last and handled.__traceback__):
         return handled
     is_raise = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-    return handled if is_raise and last.tb_frame is handled.__traceback__.tb_frame else None
+    is_in_handler = last.tb_frame is handled.__traceback__.tb_frame
+    was_passed_on = is_raise and any(value is handled for value in last.tb_frame.f_locals.values())
+    return handled if was_passed_on or (is_raise and is_in_handler) else None
 
 
 def _status(error: BaseException) -> int | None:

@@ -22,7 +22,7 @@ from hibernate.runtime.drift import replay_drifted
 from hibernate.runtime.foreign import warn_about_helpers, warn_once
 from hibernate.runtime.gate import Gate
 from hibernate.runtime.journal import Journal, current_journal
-from hibernate.runtime.open_work import refuse_in_frames, refuse_in_task
+from hibernate.runtime.open_work import OpenWork
 from hibernate.runtime.placement import Placement
 from hibernate.runtime.presence import current_copy
 from hibernate.runtime.registry import inside_agent
@@ -56,10 +56,12 @@ class Execution:
             is_winding_down=lambda: copy.manifest.winding_down,
         )
         self.placement = Placement(copy, journal, host.resources, changed)
+        self._open_work = OpenWork(host.resources)
         self.uncaught = Uncaught(copy.manifest)
         self.root: Frame[Any] | None = None
         self.crossings: dict[asyncio.Task[Any], Crossing] = {}
         self.replay = Replay(journal, self.branches, self.crossings)
+        self.branches.on_timer = self.replay.note_timer
         self._drivers: set[asyncio.Task[Outcome]] = set()
         self._cancelled_late: dict[asyncio.Task[Any], bool] = {}  # With whether it may end clean-up.
         self._refusals = 0
@@ -99,13 +101,12 @@ class Execution:
         set_path(self._main, self.journal.main_task)
 
     async def _run(self, agent: Agent[..., Any], start: Start | None) -> None:
+        self._open_work.note_resuming()
         try:
             if start:
                 self.root = agent(*start.args, **start.kwargs)  # type: ignore[assignment]
             outcome = Outcome(await self._work())
-            if not self.branches.others():  # Those that are left are about to be cut short.
-                self.branches.open_calls.raise_if_any()
-            self.branches.open_calls.raise_if_lost(self._main)
+            self.branches.refuse_forgotten_calls()
         except BaseException as error:
             outcome = Outcome(error=error)
         # As with asyncio.run, tasks that are left are cancelled. Effects in them still run to their end.
@@ -121,7 +122,6 @@ class Execution:
     async def _work(self) -> Any:
         assert self.root is not None
         if (boundary := self.root.chain()[-1].awaited) and boundary.outcome and boundary.outcome.error:
-            self.branches.open_calls.excuse_held()
             self.uncaught.note_raised(boundary.slot, boundary.outcome.error)
         del boundary
         return await self.root
@@ -172,7 +172,10 @@ class Execution:
                 raise Dropped
             if sys.exception() is None:  # Clean-up comes first.
                 self.branches.open_calls.raise_if_lost(task)
-            crossing = self.crossings[task] = self._enter(boundary)
+            assert boundary.request is not None
+            if (frames := self._frames_above(boundary)) and not (boundary.slot or self.journal.replaying):
+                await self._open_work.check_stack(frames, boundary.request.name)
+            crossing = self.crossings[task] = self._enter(boundary, frames)
         except (Dropped, NeverAwaited, UnsaveableState) as refusal:
             if isinstance(refusal, UnsaveableState):
                 self.host.on_unsaveable(refusal)
@@ -193,8 +196,7 @@ class Execution:
                 del self.crossings[task]
                 if not self._is_routine(crossing):
                     self._changed.set()
-        if outcome.error:
-            self.branches.open_calls.excuse_held()
+        self._open_work.note_resuming()
         if isinstance(outcome.error, Cancelled):
             note_told(outcome.error)
         elif outcome.error:
@@ -243,15 +245,15 @@ class Execution:
         is_meant = self.branches.timers_just_fired or was_made_in_clean_up()
         return self.copy.manifest.winding_down and crossing.is_clean_up and not is_meant
 
-    def _enter(self, boundary: Boundary[Any]) -> Crossing:
+    def _enter(self, boundary: Boundary[Any], frames: list[Frame[Any]] | None) -> Crossing:
         assert boundary.request is not None
-        if (frames := self._frames_above(boundary)) and not (boundary.slot or self.journal.replaying):
-            refuse_in_frames(frames, self.host.resources.shared.values(), boundary.request.name)
         crossing = self.placement.enter(boundary.request, frames, boundary.slot)
         manifest = self.copy.manifest
         self.uncaught.note_boundary()
         crossing.is_asking = (call := manifest.calls.get(crossing.slot)) is not None and call.needs_approval
         crossing.has_inner_effects = call is not None and call.inner_since is not None
+        if crossing.watch:
+            crossing.watch.has_rivals = any(other.watch for other in self.crossings.values())
         crossing.cancels_seen = cancels_seen_by_task()
         if manifest.winding_down and crossing.is_new:  # Not once it has caught the cancel, and goes on.
             crossings = (crossing, *self.crossings.values())
@@ -284,7 +286,7 @@ class Execution:
     async def _drive(self, task: asyncio.Task[Any], crossing: Crossing) -> Outcome:
         if crossing.is_new and not (crossing.frames or crossing.undoes):
             try:  # Only now that the task is suspended do its frames show all that they hold.
-                refuse_in_task(task, self.host.resources.shared.values(), crossing.request.name)
+                await self._open_work.check_task(task, crossing.request.name)
             except UnsaveableState as refusal:
                 self.host.on_unsaveable(refusal)
                 return Outcome(error=refusal)
@@ -370,7 +372,8 @@ class Execution:
             self.placement.abandon(crossing)
 
     def _drift(self, asked: Request | None) -> Stop:
-        return replay_drifted(self.copy, self.journal.unclaimed, asked)
+        has_old_reads = not self.attention and self.journal.allow_old_reads_again()
+        return replay_drifted(self.copy, self.journal.unclaimed, asked, has_old_reads=has_old_reads)
 
 
 def _is_expected(request: Request) -> bool:

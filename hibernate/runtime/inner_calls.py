@@ -131,7 +131,8 @@ class InnerCalls:
             await asyncio.wait(list(self._drivers))
         if self.problem.done():
             raise self.problem.result()
-        if self._unclaimed and outcome.error is None:
+        # An effect may find that its work is done. A read would hide from the agent what it had done.
+        if self._unclaimed and outcome.error is None and self.outer.effect == "read":
             raise self._drifted(None)
 
     def _cancel_again(self, task: asyncio.Task[Any]) -> None:

@@ -13,6 +13,8 @@ from hibernate.runtime.task_paths import TaskPath, find_part
 from hibernate.snapshot.manifest import Call
 from hibernate.snapshot.parcels import Parcel
 
+_REDO_OLD_READS = "redo old reads"
+
 current_journal: "ContextVar[Journal]" = ContextVar("hibernate_journal")
 
 
@@ -40,9 +42,10 @@ class Journal:
         self._open = {*open_calls, *manifest.waits, *manifest.again}
         done = (slot for slot, entry in self._ended.items() if entry.outcome is not None)
         self.undelivered = OrderedDict((slot, rank) for rank, slot in enumerate(done))
+        self._may_redo_old_reads = any(entry.name == _REDO_OLD_READS and not entry.slot for entry in segments)
         # What a replay has to come back for before it does anything new.
         self.unclaimed: dict[str, Entry | Call] = {
-            slot: entry for slot, entry in self._ended.items() if entry.is_expected
+            slot: entry for slot, entry in self._ended.items() if self._is_expected(entry)
         }
         calls = {slot: manifest.raised.get(slot) for slot in manifest.again} | open_calls
         self.unclaimed |= {slot: call for slot, call in calls.items() if call and call.is_binding}
@@ -69,7 +72,7 @@ class Journal:
             fingerprint = f"{fingerprint}@{part.name}"
             if self._runs.get(part.name) is not part.run:
                 self._runs[part.name] = part.run
-                self._expect(part.name, lambda entry: entry.is_expected)
+                self._expect(part.name)
         return f"{fingerprint}.{self._occurrences[fingerprint]}"
 
     def has_part(self, name: str) -> bool:
@@ -78,14 +81,27 @@ class Journal:
     def insist_on(self, is_lost: Callable[[str], bool]) -> None:
         """For parts whose tasks would come back under other names. The run stops before another effect."""
         for name in filter(is_lost, self._parts):
-            self._expect(name, lambda entry: entry.is_expected)
+            self._expect(name)
 
-    def _expect(self, name: str, is_expected: Callable[[Entry], bool]) -> None:
+    def allow_old_reads_again(self) -> bool:
+        """Let the next wake, which a person must ask for, make anew the reads that format 1 did not expect.
+
+        Return False if none of those is missing. Format 1 kept no times, so no code could ask for some again.
+        """
+        if not any(isinstance(one, Entry) and one.is_read_of_format_1 for one in self.unclaimed.values()):
+            return False
+        self._store(Entry("", _REDO_OLD_READS, None, binding=False))
+        return True
+
+    def _is_expected(self, entry: Entry) -> bool:
+        return entry.is_expected and not (self._may_redo_old_reads and entry.is_read_of_format_1)
+
+    def _expect(self, name: str) -> None:
         for slot, entry in self._parts.get(name, {}).items():
             self._occurrences.pop(slot.partition(".")[0], None)
             if entry.outcome:
                 self._ended[slot] = entry
-            if is_expected(entry):
+            if self._is_expected(entry):
                 self.unclaimed[slot] = entry
 
     def _add_to_part(self, entry: Entry) -> None:

@@ -30,6 +30,7 @@ class Entry(NamedTuple):
     )
     times: Readings | None = None
     paths: Paths | None = None
+    passes_sleepers: bool = False  # A replay makes the changes without waiting for asyncio's sleeps.
     changes: Parcel | None = None  # The outcome again, and what the call changed, linked through `paths`.
 
     @property
@@ -37,6 +38,10 @@ class Entry(NamedTuple):
         """A replay that does not ask for this again has drifted. Format 1 tells a read only by its name."""
         is_wait = self.name in _NOT_TOOLS or self.name.startswith(("receive(", "receive_any("))
         return self.binding or (self.outcome is not None and (self.origin is not None or not is_wait))
+
+    @property
+    def is_read_of_format_1(self) -> bool:
+        return self.is_expected and not (self.binding or self.origin)
 
 
 class Segments:

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
-from hibernate.frames.unawaited import OpenCalls, open_calls
-from hibernate.runtime.branches import current_branches
+from hibernate.frames.step import calls_given_to
+from hibernate.frames.unawaited import OpenCall, OpenCalls, open_calls
+from hibernate.runtime.branches import coroutines_of, current_branches
 from hibernate.runtime.cancels import context_for_new_task
 from hibernate.runtime.task_paths import current_path, run_in_thread_as, set_path
 
@@ -35,9 +36,9 @@ class AgentLoop(asyncio.SelectorEventLoop):
             branches.watch_task(task)
         # Only the tasks of an agent's or a tool's own code have this.
         if calls := options["context"].get(open_calls) if options.get("context") else open_calls.get():
-            task.add_done_callback(functools.partial(_excuse_if_cut_short, calls))
+            task.add_done_callback(functools.partial(_excuse_if_cut_short, calls, calls_given_to(coro)))
             if parent := current_path():
-                set_path(task, parent.child(getattr(coro, "__qualname__", "")))
+                set_path(task, parent.child_for(coro))
         return task
 
     def create_future(self) -> asyncio.Future[Any]:
@@ -51,8 +52,8 @@ class AgentLoop(asyncio.SelectorEventLoop):
         # context there would keep all of its state in memory, long after it has left.
         run = (copy_context() if context is None else context).run
         branches = current_branches(context)
-        if isinstance(getattr(callback, "__self__", None), asyncio.Timeout) and (calls := open_calls.get()):
-            callback = functools.partial(_time_out, calls, callback)
+        if isinstance(getattr(callback, "__self__", None), asyncio.Timeout) and open_calls.get():
+            callback = functools.partial(_time_out, asyncio.current_task(), callback)
         if branches is None:
             return super().call_at(when, run, callback, *args, context=Context())
 
@@ -75,12 +76,16 @@ class AgentLoop(asyncio.SelectorEventLoop):
         return asyncio.wrap_future(future, loop=self)
 
 
-def _excuse_if_cut_short(calls: OpenCalls, task: asyncio.Task[Any]) -> None:
+def _excuse_if_cut_short(calls: OpenCalls, given: list[OpenCall], task: asyncio.Task[Any]) -> None:
+    """A task that is cancelled or fails, as while it waits for a semaphore, has not forgotten its calls."""
     # Asking for the exception would keep asyncio from logging one that nothing else retrieves.
     if task.cancelled() or task._exception is not None:
-        calls.excuse_held()
+        for call in (*given, *(call for call in calls.held if call.task is task)):
+            call.close()
 
 
-def _time_out(calls: OpenCalls, cancel: Callable[[], object]) -> None:
-    calls.excuse_held()
+def _time_out(task: asyncio.Task[Any] | None, cancel: Callable[[], object]) -> None:
+    for coroutine, _ in coroutines_of(task) if task else ():
+        for call in calls_given_to(coroutine, in_cells=False):
+            call.close()
     cancel()

@@ -10,17 +10,25 @@ import functools
 import queue
 import sys
 from collections.abc import Callable
-from types import CellType, FunctionType, GeneratorType, MethodType, ModuleType
+from types import CellType, FunctionType, GeneratorType, ModuleType
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from hibernate.runtime.boundaries import Outcome
 from hibernate.runtime.journal_entries import Paths
-from hibernate.runtime.object_state import CONTAINERS, State, can_change, opaque_state, set_state, state_of
+from hibernate.runtime.object_state import (
+    CONTAINERS,
+    HOLDERS,
+    State,
+    can_change,
+    opaque_state,
+    set_state,
+    state_of,
+)
 from hibernate.runtime.privacy import swap_for
 from hibernate.runtime.stack import why_unsaveable
-from hibernate.runtime.tools import Tool, ToolRequest, unbound
+from hibernate.runtime.tools import Tool, unbound
 from hibernate.snapshot.chunks import Ref
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.lazy import Lazy
@@ -49,16 +57,19 @@ class _Seen(NamedTuple):
 class Watch:
     """The agent's objects that a call can reach, by its arguments or its tool's closure, as they were."""
 
-    def __init__(self, request: ToolRequest, shared: Shared) -> None:
+    def __init__(self, arguments: object, function: object, shared: Shared) -> None:
         self._shared = shared
         self._seen: dict[int, _Seen] = {}
-        self._changes: list[tuple[Any, State]] = []
+        self._changes: list[tuple[_Seen, State]] = []
+        self.has_rivals = False  # Other calls were under way when it began, and may have made changes.
+        self.starts_afresh = True  # A replay finds the objects as they were. A tool's second run may not.
+        self.is_disturbed = False  # Code that a timer woke may have made changes.
+        self.passes_sleepers = False  # Its changes were found while other tasks were in `asyncio.sleep`.
         self._has_channel = False
         self._events: list[tuple[asyncio.Event, bool]] = []
         self._of_process = _ids_of_globals()
         self._of_process.update(map(id, shared.values()))
-        closure = [] if request.tool.entry.holds(request.tool) else [request.tool.function]
-        roots = [request.args, tuple(request.kwargs[name] for name in sorted(request.kwargs)), *closure]
+        roots = [arguments, function]
         self._root = _Seen(roots, state_of(roots), None, 0)
         found = [self._root]
         for parent in found:
@@ -72,14 +83,22 @@ class Watch:
     def has_mutable_value(self) -> bool:
         return self._has_channel or not all(map(_is_frozen, self._own))
 
+    @property
+    def shares_closure(self) -> bool:
+        """It has changed a container in its closure, whose state at its start no replay can vouch for."""
+        return self.has_rivals and any(self._top_of(seen) for seen, _ in self._changes)
+
     def is_unrepeatable(self) -> bool:
         return self._has_channel or any(event.is_set() != was_set for event, was_set in self._events)
 
     def find_changes(self) -> bool:
         """Compare each object with how it was, for `record`, and tell whether any differs."""
         states = ((seen, state_of(seen.value)) for seen in self._own)
-        self._changes = [(seen.value, state) for seen, state in states if not state.is_same(seen.state)]
+        self._changes = [(seen, state) for seen, state in states if not state.is_same(seen.state)]
         return bool(self._changes) or self.is_unrepeatable()
+
+    def current_states(self) -> list[State]:
+        return [state_of(seen.value) for seen in self._own]
 
     def record(self, outcome: Outcome, resources: Shared) -> tuple[Parcel, Paths] | None:
         """Return the outcome and the changes, or None if the outcome by itself will do.
@@ -88,10 +107,25 @@ class Watch:
         """
         if self.is_unrepeatable():
             raise CannotRepeat
-        changes = [(value, tuple(state), opaque_state(value, state)) for value, state in self._changes]
-        if not changes and outcome.error is None and type(outcome.value) in _ATOMS:
+        if not self._changes and outcome.error is None and type(outcome.value) in _ATOMS:
             return None
-        links = {f"{_LINK}{number}": seen.value for number, seen in enumerate(self._own)}
+        # A rival's change may not have been made yet at this point of a replay. A fingerprint vouches for the
+        # arguments, but a container in the closure may then lack items, and so is recorded whole.
+        changed = [seen for seen, _ in self._changes if self.has_rivals]
+        whole = {id(top): top for seen in changed if (top := self._top_of(seen))}
+        own = [
+            seen
+            for seen in self._own
+            if not whole or id(top := self._top_of(seen)) not in whole or top is seen
+        ]
+        linked = {id(seen) for seen in own}.difference(whole)
+        changes = [
+            _change(seen, state, may_add=self.starts_afresh)
+            for seen, state in self._changes
+            if id(seen) in linked
+        ]
+        changes += [_change(top, state_of(top.value), may_add=False) for top in whole.values()]
+        links = {f"{_LINK}{number}": seen.value for number, seen in enumerate(own)}
         value, shared = (outcome.value, outcome.error, changes), {**resources, **links}
         parcel = wrap(value, shared, swap=swap_for(value, shared))
         paths = {name: self._path_of(self._seen[id(links[name])]) for name in parcel.shared if name in links}
@@ -104,15 +138,29 @@ class Watch:
         value, error, changes = parcel.unwrap({**shared, **own})
 
         def repeat() -> Outcome:
-            twins: dict[int, Any] = {}
+            twins: dict[int, Any] = {id(linked): linked for linked in own.values()}
             try:
-                for live, state, opaque in reversed(changes):  # What an object holds comes before the object.
-                    self._set(live, State(*state), opaque, twins)
+                # What an object holds comes before the object.
+                for live, fields, opaque, count, is_added in reversed(changes):
+                    state, before = State(*fields), self._seen[id(live)].state
+                    if count not in (None, len(before.items)):
+                        raise CannotRepeat
+                    twins.update((id(item), item) for item in (before.items if is_added else ()))
+                    self._set(live, before.plus(state) if is_added else state, opaque, twins)
             except Exception as problem:  # A class may refuse to have its state set.
                 raise CannotRepeat from problem
             return Outcome(twins.get(id(value), value), error)
 
         return repeat
+
+    def _top_of(self, seen: _Seen) -> _Seen | None:
+        """Return the outermost container on the way to it from the tool's closure."""
+        top = None
+        while (parent := seen.parent) and parent is not self._root:
+            is_attribute_dict = list(parent.state.attributes)[seen.number : seen.number + 1] == ["__dict__"]
+            top = seen if isinstance(seen.value, CONTAINERS) and not is_attribute_dict else top
+            seen = parent
+        return top if seen.number else None
 
     def _is_watched(self, value: Any) -> bool:
         kind: Any = type(value)
@@ -172,7 +220,7 @@ class Watch:
         """
 
         def is_new(value: Any) -> bool:
-            return id(value) not in self._seen and id(value) not in twins and self._is_watched(value)
+            return id(value) not in twins and self._is_watched(value)
 
         lives = {place: value for place, value in now.by_place() if is_new(value)}
         copies = {place: value for place, value in recorded.by_place() if is_new(value)} if lives else {}
@@ -188,6 +236,13 @@ class Watch:
                 self._set(live, state, opaque_state(copy, state), twins)
 
 
+def _change(seen: _Seen, state: State, *, may_add: bool) -> tuple[Any, ...]:
+    """Describe an object's new state, with how many items a replay must find in it when the call begins."""
+    added = state.added_to(seen.state) if may_add and not isinstance(seen.value, set) else None
+    count = len(seen.state.items) if may_add else None
+    return seen.value, tuple(added or state), opaque_state(seen.value, state), count, added is not None
+
+
 def resources_in(parcel: Parcel) -> list[str]:
     """Return the names of the resources that a parcel of changes needs."""
     return [name for name in parcel.shared if not name.startswith(_LINK)]
@@ -197,7 +252,7 @@ def resources_in(parcel: Parcel) -> list[str]:
 def _is_data(kind: Any) -> bool:
     if issubclass(kind, _NOT_STATE):
         return False
-    is_known = issubclass(kind, (*CONTAINERS, tuple, CellType, MethodType, BaseModel, Lazy))
+    is_known = issubclass(kind, (*CONTAINERS, *HOLDERS, CellType, BaseModel, Lazy))
     return is_known or dataclasses.is_dataclass(kind) or _is_users_module(sys.modules.get(kind.__module__))
 
 

@@ -6,14 +6,15 @@ import functools
 import operator
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
-from types import CellType, FunctionType, MethodType
+from types import BuiltinMethodType, CellType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from hibernate.runtime.tools import Tool
 from hibernate.snapshot.fingerprint import fingerprint
 
 CONTAINERS = (OrderedDict, dict, list, deque, set)
-_FIXED = (tuple, FunctionType, MethodType, Tool)
+HOLDERS = (tuple, MethodType, BuiltinMethodType, functools.partial)
+_FIXED = (*HOLDERS, FunctionType, Tool)
 _NO_ATTRIBUTES: dict[str, Any] = {}
 
 
@@ -29,6 +30,15 @@ class State(NamedTuple):
     def by_place(self) -> Iterator[tuple[object, Any]]:
         yield from (((name,), value) for name, value in self.attributes.items())
         yield from zip(self.keys or range(len(self.items)), self.items, strict=True)
+
+    def added_to(self, other: "State") -> "State | None":
+        """Return only the items at its end, if nothing else differs from `other`."""
+        count = len(other.items)
+        start = self._replace(keys=self.keys[:count], items=self.items[:count])
+        return State({}, self.keys[count:], self.items[count:]) if start.is_same(other) else None
+
+    def plus(self, added: "State") -> "State":
+        return self._replace(keys=self.keys + added.keys, items=self.items + added.items)
 
     def is_same(self, other: "State") -> bool:
         return (
@@ -52,9 +62,13 @@ def state_of(value: Any) -> State:
     if kind is list or kind is tuple:
         return State(_NO_ATTRIBUTES, [], list(value))
     if kind is FunctionType:
-        return State({}, [], [*(value.__closure__ or ()), value.__defaults__])
+        return State({}, [], [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__])
     if kind is MethodType:
         return State({}, [], [value.__self__, value.__func__])
+    if kind is BuiltinMethodType:
+        return State({}, [], [value.__self__])
+    if kind is functools.partial:
+        return State({}, [], [value.func, value.args, *value.keywords.values()])
     if issubclass(kind, Tool):
         return State({}, [], [value.function])
     attributes, base = _attributes(value), _container_of(kind)

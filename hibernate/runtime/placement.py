@@ -18,6 +18,7 @@ from hibernate.runtime.former_names import FormerNames
 from hibernate.runtime.journal import Journal
 from hibernate.runtime.journal_entries import Entry
 from hibernate.runtime.mutations import CannotRepeat, Watch, resources_in
+from hibernate.runtime.object_state import CONTAINERS
 from hibernate.runtime.resources import Pool
 from hibernate.runtime.stack import Foreign, dump_stack, fingerprint_of
 from hibernate.runtime.storage.working_copy import WorkingCopy
@@ -41,11 +42,14 @@ class Placement:
     def __init__(self, copy: WorkingCopy, journal: Journal, resources: Pool, changed: asyncio.Event) -> None:
         self._copy, self._journal, self._resources, self._changed = copy, journal, resources, changed
         self._names = FormerNames(copy.manifest)
+        self._unseen: Request | None = None
 
     def enter(self, request: Request, frames: list[Frame[Any]] | None, saved_slot: str | None) -> Crossing:
         """`frames`: the stack, if it leads straight here. `saved_slot`: set if the snapshot is of this."""
         journal = self._journal
         self._copy.manifest.state = "running"
+        if self._unseen and self._copy.manifest.settled_unseen:
+            self._copy.manifest.settled_unseen = self.marks_of(self._unseen)
         if saved_slot:
             return self._claim(request, saved_slot, frames)
         slot = journal.next_slot(self.fingerprint(request)) if journal.replaying else None
@@ -65,9 +69,11 @@ class Placement:
 
     def crossing_within(self, request: ToolRequest, slot: str, path: str) -> Crossing:
         """Begin an effect inside a tool, where there is never a stack to save."""
-        return Crossing(
-            request, slot, None, asyncio.Event(), begun=True, path=path, watch=self.watch(request)
-        )
+        crossing = Crossing(request, slot, None, asyncio.Event(), begun=True, path=path)
+        crossing.watch, crossing.arguments = self.watch(request), short_arguments(request)
+        if crossing.watch:
+            crossing.watch.starts_afresh = False
+        return crossing
 
     def settle(
         self, crossing: Crossing, outcome: Outcome, *, binding: bool, parcel: Parcel | None = None
@@ -100,15 +106,14 @@ class Placement:
     ) -> Entry:
         request = crossing.request
         parcel = parcel or dump_outcome(outcome, request.name, self._resources.shared)
-        entry = self._entry(crossing)._replace(outcome=parcel, binding=binding)
-        if not crossing.frames:
-            entry = entry._replace(arguments=short_arguments(request))
+        entry = self._entry(crossing)._replace(outcome=parcel, binding=binding, arguments=crossing.arguments)
         if not ((watch := crossing.watch) and crossing.begun):
             return entry
         if crossing.can_keep_changes:
             with contextlib.suppress(CannotRepeat, CannotSave):
-                changes, paths = watch.record(outcome, self._resources.shared) or (None, None)
-                return entry._replace(changes=changes, paths=paths)
+                recorded = watch.record(request.to_journal(outcome), self._resources.shared)
+                changes, paths = recorded or (None, None)
+                return entry._replace(changes=changes, paths=paths, passes_sleepers=watch.passes_sleepers)
         warn_once(self._copy.manifest.location or "", _CHANGED.format(request.name), _RETURN_THE_CHANGE)
         # If only other branches made the changes, a replay makes them again, and the fingerprint shows that.
         may_recur = not (crossing.can_keep_changes or watch.is_unrepeatable())
@@ -146,13 +151,33 @@ class Placement:
     def abandon(self, crossing: Crossing) -> None:
         self._close(self._entry(crossing))
 
+    def note_unseen(self, request: Request | None) -> None:
+        """Remember a call whose changes to its values may be missing, or with None forget it.
+
+        While the agent is in memory, its fingerprint follows whatever else the agent puts in those values.
+        """
+        self._unseen = request
+        self._copy.manifest.settled_unseen = self.marks_of(request) if request else None
+
+    def marks_of(self, request: Request) -> str:
+        """Return fingerprints, one of which a repeat of this call would share.
+
+        They are of all its values, and of each list, dict or set that it is given, since a counter beside
+        such a queue does not make it another call.
+        """
+        marks = [self.fingerprint_of_values(request)]
+        for name, value in request.arguments().items() if isinstance(request, ToolRequest) else ():
+            if isinstance(value, CONTAINERS) and value:
+                marks.append(fingerprint((request.name, name, value), self._resources.shared))
+        return " ".join(marks)
+
     def has_changed(self, crossing: Crossing) -> bool:
         """Whether another branch has changed its arguments since it began."""
         return not (crossing.frames or crossing.slot.startswith(self.fingerprint(crossing.request)))
 
     def watch(self, request: Request) -> Watch | None:
-        if isinstance(request, ToolRequest) and request.can_touch_state:
-            return Watch(request, self._resources.shared)
+        if isinstance(request, ToolRequest) and (values := request.own_values()):
+            return Watch(*values, self._resources.shared)
         return None
 
     def fingerprint(self, request: Request) -> str:
@@ -186,6 +211,7 @@ class Placement:
         crossing = Crossing(request, slot, frames, self._changed, is_new=is_new, entry=entry, watch=watch)
         if not frames:
             self._journal.save_times()
+            crossing.arguments = None if entry and entry.outcome else short_arguments(request)
             part, path = find_part.get()(), current_path() or TaskPath()
             crossing.path = f"{part.place or part.name} {path.within(part)}" if part else path.within(None)
             path.last_slot = slot

@@ -11,16 +11,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from hibernate.runtime.branches import Branches, let_results_travel, waits_for_lock
+from hibernate.runtime.branches import Branches, let_results_travel, waits_for_lock, waits_for_timer_or_lock
 from hibernate.runtime.crossing import Crossing
 from hibernate.runtime.journal import Journal
 from hibernate.runtime.journal_entries import Entry
+from hibernate.runtime.mutations import Watch
 
 Task = asyncio.Task[Any]
 
 # How long a branch that is busy in plain code gets to reach the boundary that the others wait for.
 _PATIENCE_SECONDS = 30
 _POLL_SECONDS = 0.005
+_MOST_COMPARED = 16  # Calls, at each timer. With more under way, all count as disturbed.
 _POLLS_FOR_REST = (
     50  # An outcome waits this long for other branches' plain code, so that its changes are kept.
 )
@@ -33,7 +35,7 @@ class _Waiter:
     arrival: int
     slot: str = field(compare=False)
     is_new: bool = field(compare=False)
-    needs_rest: bool = field(compare=False)
+    entry: Entry | None = field(compare=False)
     go: asyncio.Future[bool] = field(compare=False)
 
 
@@ -41,7 +43,7 @@ class Replay:
     def __init__(self, journal: Journal, branches: Branches, crossings: Mapping[Task, Crossing]) -> None:
         self._journal, self._branches, self._crossings = journal, branches, crossings
         self._one_at_a_time = asyncio.Lock()
-        self._was_restless = False
+        self._was_restless = self._has_timer_fired = False
         self._waiters: list[_Waiter] = []
         self._arrivals = itertools.count()
         self._pump: asyncio.Task[None] | None = None
@@ -57,9 +59,7 @@ class Replay:
         """
         cancelled = entry is not None and entry.outcome is None
         rank, go = self._journal.undelivered.get(slot, math.inf), asyncio.get_running_loop().create_future()
-        waiter = _Waiter(
-            rank, cancelled, next(self._arrivals), slot, is_new, bool(entry and entry.changes), go
-        )
+        waiter = _Waiter(rank, cancelled, next(self._arrivals), slot, is_new, entry, go)
         if entry and not cancelled and slot not in self._journal.undelivered:
             return True  # The others gave up waiting for it.
         if self._is_next(waiter) and (len(self._branches.tasks) == 1 or not (entry or self._waiters)):
@@ -70,28 +70,50 @@ class Replay:
             self._pump = asyncio.create_task(self._release_in_order())
         return await waiter.go
 
-    async def come_to_rest(self) -> bool:
+    async def come_to_rest(self, watch: Watch) -> bool:
         """Wait until no branch is in plain code, or has an outcome on its way. Return False if one stays so.
 
         A replay can find that same moment again, so what a call has changed is recorded and repeated there.
         """
         async with self._one_at_a_time:
             polls = 1 if self._was_restless else _POLLS_FOR_REST
-            while polls and not await self._stays_at_rest():
+            while polls:
+                # A replay's timers keep other times, so it passes over only those that changed nothing here.
+                may_differ = watch.is_disturbed or (self._has_timer_fired and watch.shares_closure)
+                watch.passes_sleepers = not (may_differ or self._is_at_rest(passes_sleepers=False))
+                if await self._stays_at_rest(watch):
+                    break
                 polls -= not any(crossing.ended for crossing in self._crossings.values())
                 await asyncio.sleep(_POLL_SECONDS)
             self._was_restless = not polls
             return bool(polls)
 
-    async def _stays_at_rest(self) -> bool:
-        """A task looks blocked while a result is on its way to it, so this looks twice."""
-        if self._is_at_rest() and len(self._branches.tasks) > 1:
-            await let_results_travel()
-        return self._is_at_rest()
+    def note_timer(self) -> None:
+        """Find out whether the code that this timer wakes changes what a call under way can reach."""
+        self._has_timer_fired = True
+        watches = [one.watch for one in self._crossings.values() if one.watch and not one.watch.is_disturbed]
+        befores = [watch.current_states() for watch in watches] if len(watches) <= _MOST_COMPARED else None
 
-    def _is_at_rest(self) -> bool:
+        def compare() -> None:
+            for number, watch in enumerate(watches):
+                pairs = zip(befores[number], watch.current_states(), strict=True) if befores else None
+                watch.is_disturbed |= pairs is None or not all(old.is_same(new) for old, new in pairs)
+
+        if watches:
+            self._branches.after_results_travel(compare)
+
+    async def _stays_at_rest(self, watch: Watch) -> bool:
+        """A task looks blocked while a result is on its way to it, so this looks twice."""
+        if not self._is_at_rest(watch.passes_sleepers):
+            return False
+        if len(self._branches.tasks) > 1:
+            await let_results_travel()
+        return self._is_at_rest(watch.passes_sleepers) and not (watch.passes_sleepers and watch.is_disturbed)
+
+    def _is_at_rest(self, passes_sleepers: bool) -> bool:
         waiting = {task for task, crossing in self._crossings.items() if not crossing.ended}
-        return len(waiting) == len(self._crossings) and self._branches.all_blocked(waiting, waits_for_lock)
+        also = waits_for_timer_or_lock if passes_sleepers else waits_for_lock
+        return len(waiting) == len(self._crossings) and self._branches.all_blocked(waiting, also)
 
     def _is_stuck(self) -> bool:
         rests = ("wait", "replay", "stopped")
@@ -124,7 +146,11 @@ class Replay:
             if waiter.go.done():
                 heapq.heappop(self._waiters)
                 continue
-            is_next = self._is_next(waiter) and (not waiter.needs_rest or self._is_at_rest())
+            entry = waiter.entry
+            is_next = self._is_next(waiter)
+            is_next = is_next and not (
+                entry and entry.changes and not self._is_at_rest(entry.passes_sleepers)
+            )
             if is_next or out_of_patience or (was_stuck and self._is_stuck()):
                 heapq.heappop(self._waiters)
                 self._pass(waiter)

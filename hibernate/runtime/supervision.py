@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 
-from hibernate.runtime.branches import TURNS_TO_TRAVEL, waits_for_lock, waits_in_memory
+from hibernate.runtime.branches import TURNS_TO_TRAVEL, waits_for_lock
 from hibernate.runtime.cascade import pass_on_cancels
 from hibernate.runtime.execution import Execution
 from hibernate.runtime.host import wait_for_event
@@ -113,9 +113,9 @@ class Supervision:
 
     def _waits_in_memory(self) -> bool:
         """Tell whether what it waits for may need its place: a child, or another agent that holds a lock."""
-        crossings = self._run.crossings.values()
-        also = waits_in_memory if crossings else waits_for_lock
-        return all(one.is_waiting for one in crossings) and self._run.all_blocked("wait", also=also)
+        if crossings := self._run.crossings.values():
+            return all(one.is_waiting for one in crossings) and self._run.branches.all_suspended()
+        return self._run.all_blocked(also=waits_for_lock)
 
     @property
     def _linger(self) -> float:

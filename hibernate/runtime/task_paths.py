@@ -1,12 +1,18 @@
 """Name each task by where it was started, so that a replay or a restored backup gives it the same name."""
 
 import asyncio
+import inspect
+import sys
 import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any, NamedTuple, TypeVar
+
+from hibernate.frames import Step
+from hibernate.snapshot.fingerprint import fingerprint
 
 T = TypeVar("T")
 
@@ -36,6 +42,7 @@ class TaskPath:
         self._born_in = part.name if parent and (part := find_part.get()()) else None
         self.task: Callable[[], asyncio.Task[Any] | None] = lambda: None  # A weak reference.
         self._children: Counter[str] = Counter()
+        self._given: tuple[object, dict[int, int]] = None, {}  # To `as_completed`, with each one's index.
         self.last_slot = ""  # Of the last boundary that it came to since the snapshot.
         self.readings: tuple[str, int] = "", 0  # Where it last read the time, and how often it has there.
 
@@ -43,6 +50,18 @@ class TaskPath:
         """Children are counted by name, so that a library's stray task does not renumber the others."""
         self._children[name] += 1
         return TaskPath(self, f"{name}#{self._children[name]}")
+
+    def child_for(self, coroutine: Any) -> "TaskPath":
+        """Name the task that is about to run this coroutine."""
+        name = getattr(coroutine, "__qualname__", "")
+        if (given := _given_to_as_completed()) is None:
+            return self.child(name)
+        # That puts them in a set, so their tasks are made in an order that differs each time.
+        if not isinstance(given, list | tuple | dict):
+            return self.child(f"{name}({_digest_of_arguments(coroutine)})")
+        if self._given[0] != id(given) or id(coroutine) not in self._given[1]:
+            self._given = id(given), {id(one): index for index, one in enumerate(given)}
+        return self.child(f"{name}[{self._given[1].pop(id(coroutine), '')}]")
 
     def restart(self) -> None:
         """Count from here, as a wake from a snapshot that is taken now would."""
@@ -56,6 +75,25 @@ class TaskPath:
             names.append(path._name)
             path = path._parent
         return "/".join(reversed(names))
+
+
+def _given_to_as_completed() -> object:
+    """Return the argument of `asyncio.as_completed`, if that is what makes a task now."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame and str(frame.f_globals.get("__name__")).startswith(("asyncio.", "hibernate.")):
+        if frame.f_code.co_qualname in ("as_completed", "_AsCompletedIterator.__init__"):
+            return frame.f_locals.get("fs") or frame.f_locals.get("aws")
+        frame = frame.f_back
+    return None
+
+
+def _digest_of_arguments(coroutine: Any) -> str:
+    """For coroutines that came with no order, as from a generator, only these tell one from another."""
+    is_step = issubclass(type(coroutine), Step)
+    try:
+        return fingerprint(coroutine.recipe()[1] if is_step else inspect.getcoroutinelocals(coroutine), {})
+    except (AttributeError, RecursionError):
+        return ""
 
 
 _of_tasks: weakref.WeakKeyDictionary[asyncio.Task[Any], TaskPath] = weakref.WeakKeyDictionary()

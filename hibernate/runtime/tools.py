@@ -202,6 +202,8 @@ class Tool(FunctionLike, Generic[P, T]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
         request, adapt = self._request(args, kwargs), adapt_calls.get()
+        if open_calls.get() is None:  # Nothing would notice that this call is never awaited.
+            request.refuse_in_bare_thread()
         return adapt(request) if adapt else Boundary(request)
 
     def call_sync(self, /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -273,6 +275,16 @@ class ToolRequest(Request):
         arguments = (*self.args, *self.kwargs.values())
         return not (self.tool.entry.holds(self.tool) and _ATOMS.issuperset(map(type, arguments)))
 
+    def own_values(self) -> tuple[object, object] | None:
+        """Return the arguments and the function through which the call can reach the agent's values."""
+        if not self.can_touch_state:
+            return None
+        return (self.args, *(self.kwargs[name] for name in sorted(self.kwargs))), self.own_function()
+
+    def own_function(self) -> object:
+        """Return the tool's function if the agent made it, since its closure is then the agent's too."""
+        return None if self.tool.entry.holds(self.tool) else self.tool.function
+
     def arguments(self) -> dict[str, Any]:
         if self.tool.signature is None:
             return {"args": self.args, **self.kwargs}
@@ -331,14 +343,18 @@ class ToolRequest(Request):
             result = self.tool.function(*self.args, **self.kwargs)
             return asyncio.run(_awaiting(result)) if inspect.isawaitable(result) else result
 
+    def refuse_in_bare_thread(self) -> None:
+        if self.has_effect and running_bodies and running_call.get(None) is None and _is_in_bare_thread():
+            raise NotInAgent(
+                f"`{self.name}` was called in a thread that does not know which tool started it, so its "
+                "effect could not be recorded. Run the thread's work with contextvars.copy_context().run, "
+                f"and call `{self.name}.call_sync(...)` there."
+            )
+
     def _outer_call(self) -> CurrentCall | None:
         """Return the agent's call that this one is an effect inside, or refuse where it cannot be kept."""
         outer = running_call.get(None)
-        if outer is None and self.has_effect and running_bodies and _is_in_bare_thread():
-            raise NotInAgent(
-                f"`{self.name}` was called in a thread that does not know which tool started it, so its "
-                "effect could not be recorded. Start the thread's work with contextvars.copy_context().run."
-            )
+        self.refuse_in_bare_thread()
         if outer is None or outer.agent_id is None:
             return None
         if self.needs_approval():

@@ -56,7 +56,10 @@ class Undoing(Execution):
     async def _compensation(self, undo: Undo) -> ToolRequest:
         return compensation_of(*await self.unwrap(await self.copy.read(undo.chunk)))
 
-    def _enter(self, boundary: Boundary[Any]) -> Crossing:
+    def _frames_above(self, boundary: Boundary[Any]) -> None:
+        return None
+
+    def _enter(self, boundary: Boundary[Any], frames: list[Frame[Any]] | None) -> Crossing:
         assert boundary.request is not None
         return self.placement.enter(boundary.request, None, None)
 

@@ -76,7 +76,7 @@ class Declined(Exception):
     pass
 
 
-def fail(error):
+def fail(error, about=None):
     raise error
 
 
@@ -92,6 +92,13 @@ def translating(outer, inner):
         raise inner
     except BaseException:
         raise outer  # noqa: B904
+
+
+def passing_on(error):
+    try:
+        raise error
+    except OSError as caught:
+        fail(RuntimeError(), caught)
 
 
 def falling_back(first, then):
@@ -110,6 +117,7 @@ def falling_back(first, then):
         (lambda: fail(ConnectionError()), Verdict.UNKNOWN),
         (lambda: raising_from(RuntimeError(), Declined()), Verdict.NOT_DONE),
         (lambda: translating(RuntimeError(), ConnectionRefusedError()), Verdict.NOT_DONE),
+        (lambda: passing_on(ConnectionRefusedError()), Verdict.NOT_DONE),
         (lambda: raising_from(Declined(), TimeoutError()), Verdict.UNKNOWN),
         (
             lambda: falling_back(ConnectionResetError(), lambda: fail(ConnectionRefusedError())),

@@ -370,9 +370,13 @@ def test_call_sync_is_refused_where_it_would_block_or_go_unrecorded(start, pay, 
         with ThreadPoolExecutor() as pool:
             pool.submit(pay.call_sync, "A").result()
 
+    def mapping_it():
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(pay, "AB"))
+
     @agent
     async def main():
-        for work in (in_async_tool, tool(in_async_tool), tool(in_bare_thread)):
+        for work in (in_async_tool, tool(in_async_tool), tool(in_bare_thread), tool(mapping_it)):
             with pytest.raises(hibernate.NotInAgent, match=r"await pay|copy_context"):
                 await work()
 
@@ -405,3 +409,12 @@ def test_a_reconcile_may_not_make_an_effect(start, settle, pay, paid):
 
     refund.reconcile(lambda key: pay.call_sync("A"))
     assert "may only look" in settle(start(calling(refund))).reason and paid == []
+
+
+def test_an_effect_that_finds_its_work_done_need_not_ask_again(hibernate_env, start, pay, paid):
+    @tool(effect="idempotent")
+    async def ensure():
+        return paid or await pay("A")
+
+    hibernate_env.crash(ensure, "after")
+    assert what(start(calling(ensure)).result()) == what(paid) == ["A"]

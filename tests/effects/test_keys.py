@@ -44,6 +44,9 @@ async def main():
     for turn in range(2):
         await asyncio.gather(*(branch(f"branch {turn} {number}") for number in range(4)))
         await hibernate.checkpoint()
+    for calls in ([branch(f"listed {n}") for n in range(5)], map(pay, "abcde")):
+        for call in asyncio.as_completed(calls):
+            await call
     await batch()
     await (await hibernate.spawn(child, id=str(uuid.uuid4()))).result()
 """
@@ -66,7 +69,7 @@ def test_a_restored_backup_makes_each_effect_under_the_key_that_it_had(site, red
         shutil.rmtree(site.folder / "store")
         shutil.copytree(site.folder / "backup", site.folder / "store")
         redis_server.client.flushall()
-    assert runs[0] == runs[1] and len({line.split()[-1] for line in site.ledger}) == 14
+    assert runs[0] == runs[1] and len({line.split()[-1] for line in site.ledger}) == 24
 
 
 @pytest.fixture

@@ -21,11 +21,6 @@ def send(text):
     SENT.append(text)
 
 
-@tool(effect="read")
-def fail():
-    raise ValueError
-
-
 @resumable
 async def notify():
     await send("notice")
@@ -74,6 +69,32 @@ async def drops_a_call_in_a_task():
     await send("next")
 
 
+@agent
+async def holds_a_call_over_a_timeout():
+    held = send("receipt")  # noqa: F841
+    with contextlib.suppress(TimeoutError):
+        await hibernate.receive("never", timeout=5)
+
+
+@agent
+async def holds_a_call_beside_a_task():
+    held = [asyncio.create_task(sleep(3600)), send("receipt")]  # noqa: F841
+    await asyncio.sleep(1)
+
+
+@agent
+async def drops_a_gather():
+    asyncio.gather(send("A"), send("B"))
+
+
+@agent
+async def drops_a_task():
+    async def branch():
+        await send("receipt")
+
+    asyncio.create_task(branch())  # noqa: RUF006
+
+
 @tool(retries=2)
 def forgets():
     send("receipt")
@@ -107,6 +128,10 @@ async def in_an_async_tool():
         returns_a_call,
         holds_a_call_over_a_wake,
         drops_a_call_in_a_task,
+        holds_a_call_over_a_timeout,
+        holds_a_call_beside_a_task,
+        drops_a_gather,
+        drops_a_task,
         in_a_def_tool,
         in_an_async_tool,
     ],
@@ -139,15 +164,6 @@ async def closes():
     await send("1")
 
 
-@agent
-async def is_cut_short_by_an_error():
-    with contextlib.suppress(ValueError):
-        for call in [fail(), send("never")]:
-            await call
-    await sleep(3600)
-    await send("1")
-
-
 async def bounded(limit, call):
     async with limit:
         await call
@@ -171,6 +187,14 @@ async def is_cut_short_by_a_timeout():
     await send("1")
 
 
+@agent
+async def leaves_tasks_that_have_begun():
+    tasks = [asyncio.create_task(one) for one in (sleep(3600), bounded(asyncio.Semaphore(0), send("never")))]
+    await send("1")
+    tasks.append(asyncio.create_task(send("never")))
+    tasks[-1].cancel()
+
+
 @tool(effect="idempotent")
 def delegates():
     return send("1")
@@ -186,9 +210,9 @@ async def has_a_def_tool_that_returns_the_call():
     [
         awaits_later,
         closes,
-        is_cut_short_by_an_error,
         is_cut_short_by_a_cancel,
         is_cut_short_by_a_timeout,
+        leaves_tasks_that_have_begun,
         has_a_def_tool_that_returns_the_call,
     ],
 )

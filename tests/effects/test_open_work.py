@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import csv
 import gzip
+import os
+import shelve
 import sqlite3
 import tempfile
 
@@ -84,8 +86,19 @@ async def in_own_manager():
 
 
 async def in_gzip():
-    with gzip.open("out", "ab") as file:
+    with gzip.open("out", "at") as file:
         file.write(await pay())
+
+
+async def in_a_dict():
+    files = {"log": os.fdopen(os.open("out", os.O_WRONLY | os.O_APPEND | os.O_CREAT), "w")}
+    await asyncio.gather(pay())
+    files["log"].close()
+
+
+async def in_a_shelf():
+    with shelve.open("out") as counts:
+        counts["paid"] = await pay()
 
 
 @WAYS
@@ -97,7 +110,9 @@ def test_a_file_that_a_replay_would_find_written(site, way, mode):
 
 
 @WAYS
-@pytest.mark.parametrize("function", [over_gather, in_exit_stack, in_own_manager, in_gzip])
+@pytest.mark.parametrize(
+    "function", [over_gather, in_exit_stack, in_own_manager, in_gzip, in_a_dict, in_a_shelf]
+)
 def test_such_a_file_wherever_it_is_held(way, function):
     assert_refused(way(function), "a file is open")
 
@@ -143,6 +158,15 @@ async def before_sqlite_commit():
     database().commit()
 
 
+def record():
+    database().execute("insert into t values (1)")
+
+
+async def after_a_helpers_insert():
+    record()
+    await pay()
+
+
 class Books:
     def __init__(self):
         self.db = sqlite3.connect(":memory:")
@@ -184,6 +208,7 @@ async def in_own_session():
         (in_sqlite_block, "sqlite3"),
         (before_sqlite_commit, "sqlite3"),
         (in_an_objects_sqlite_transaction, "sqlite3"),
+        (after_a_helpers_insert, "sqlite3"),
         (in_session_block, "sqlalchemy"),
         (in_engine_block, "sqlalchemy"),
         (in_own_session, "sqlalchemy"),
@@ -208,6 +233,31 @@ async def after_commit():
 def test_after_a_commit_or_a_read_on_a_shared_session_it_goes_on(way):
     hibernate.run(way(after_commit))
     assert PAID == [1]
+
+
+@pytest.mark.parametrize("whose", ["agent's", "tool's"])
+def test_a_shared_connections_transaction_is_refused_only_if_no_running_tool_ends_it(whose):
+    @tool
+    async def busy():
+        if whose == "tool's":
+            record()
+        await asyncio.sleep(0.3)
+        if whose == "tool's":
+            database().commit()
+
+    async def branch():
+        await asyncio.sleep(0.1)
+        await (before_sqlite_commit() if whose == "agent's" else pay())
+
+    async def both():
+        database()
+        await asyncio.gather(busy(), branch())
+
+    if whose == "agent's":
+        assert_refused(as_helper(both), "a sqlite3 transaction")
+    else:
+        hibernate.run(as_helper(both))
+        assert PAID == [1]
 
 
 async def in_psycopg(url):

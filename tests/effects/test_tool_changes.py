@@ -4,6 +4,7 @@ import asyncio
 import collections
 import copy
 import dataclasses
+import functools
 import random
 import threading
 import types
@@ -160,6 +161,74 @@ def test_a_change_that_cannot_be_kept_stops_the_replay(start, settle, make, chan
     assert "the journal cannot repeat what `use` changed" in settle(start(main)).reason
 
 
+@pytest.mark.parametrize("wrap", [lambda add: add, lambda add: functools.partial(add), lambda add: (add,)])
+def test_a_change_through_a_callback_survives_a_replay(start, wrap):
+    @tool
+    def report(callback):
+        (callback[0] if isinstance(callback, tuple) else callback)(1)
+
+    async def helper():
+        results = []
+        await report(wrap(results.append))
+        await sleep(60)
+        return results
+
+    @agent
+    async def main():
+        return await helper()
+
+    assert start(main).result(timeout=3600) == [1]
+
+
+def test_changes_are_kept_beside_tasks_that_sleep(hibernate_env, start):
+    @tool
+    async def add(box, item):
+        await asyncio.sleep(0.1)
+        box.append(item)
+
+    async def beat():
+        while True:
+            await asyncio.sleep(0.037)
+
+    async def branch(box, number):
+        await asyncio.sleep(number)
+        await add(box, number)
+
+    @agent
+    async def main():
+        box, heart = [], asyncio.create_task(beat())
+        await asyncio.gather(*(branch(box, number) for number in range(3)))
+        await last()
+        heart.cancel()
+        return box
+
+    hibernate_env.crash(last := tool(lambda: None, effect="read", name="last"))
+    assert start(main).result() == [0, 1, 2]
+
+
+def test_many_calls_under_a_semaphore_fill_one_list_on_a_real_worker(site):
+    async def helper():
+        rows, limit = [], asyncio.Semaphore(5)
+
+        @tool(effect="read")
+        def fetch(number):
+            rows.append({"number": number})
+
+        async def branch(number):
+            async with limit:
+                await fetch(number)
+
+        await asyncio.gather(*map(branch, range(60)))
+        await sleep(0.01)
+        return sorted(row["number"] for row in rows)
+
+    @agent
+    async def main():
+        return await helper()
+
+    assert hibernate.run(main) == list(range(60))
+
+
 TALLY = []
 
 
@@ -228,6 +297,46 @@ def test_the_same_call_again_after_its_changes_were_lost_stops(
     assert (settle(case).state, list(paid.values())) == ("needs_attention", ["A"])
     case.resolve(case.status().pending_calls[0].id, result=NOT_DONE)
     assert (settle(case).state, list(paid.values())) == ("completed", ["A", "A", "B"])
+
+
+@dataclasses.dataclass
+class Payroll:
+    queue: list
+    receipts: list
+
+
+def test_it_stops_too_if_the_agent_has_put_the_result_in_that_same_object(hibernate_env, start, settle, paid):
+    @tool
+    def pay_next(payroll):
+        return paid.setdefault(hibernate.current_call().key, payroll.queue.pop(0))
+
+    pay_next.reconcile(lambda key, payroll: paid.get(key, NOT_DONE))
+
+    @agent
+    async def main():
+        payroll = Payroll(["A", "B"], [])
+        while payroll.queue:
+            payroll.receipts.append(await pay_next(payroll))
+
+    hibernate_env.crash(pay_next, "after")
+    assert "same values" in settle(start(main)).reason and list(paid.values()) == ["A"]
+
+
+def test_it_stops_too_if_only_a_counter_differs(hibernate_env, start, settle, paid):
+    @tool
+    def pay_next(queue, number):
+        return paid.setdefault(hibernate.current_call().key, queue.pop(0))
+
+    pay_next.reconcile(lambda key, queue, number: paid.get(key, NOT_DONE))
+
+    @agent
+    async def main():
+        queue = ["A", "B"]
+        for number in range(2):
+            await pay_next(queue, number)
+
+    hibernate_env.crash(pay_next, "after")
+    assert "same values" in settle(start(main)).reason and list(paid.values()) == ["A"]
 
 
 @pytest.mark.parametrize("values", [("A", "A"), (["A"], ["B"]), ((1, "A"), (1, "A"))])

@@ -32,6 +32,15 @@ async def queue():
     return (await asyncio.gather(produce(), results.get()))[1]
 
 @hibernate.agent
+async def future():
+    done = asyncio.get_running_loop().create_future()
+
+    async def produce():
+        done.set_result(await asyncio.shield(through(asyncio.Lock(), 3)))
+
+    return (await asyncio.gather(produce(), done))[1]
+
+@hibernate.agent
 async def polling():
     task = asyncio.create_task(through(asyncio.Lock(), 3))
     while not task.done():
@@ -40,7 +49,7 @@ async def polling():
 """
 
 
-@pytest.mark.parametrize("parent", ["semaphore", "shared_lock", "queue", "polling"])
+@pytest.mark.parametrize("parent", ["semaphore", "shared_lock", "queue", "future", "polling"])
 def test_parents_that_wait_in_memory_let_their_children_run(site, parent):
     site.write(APP)
     parents = [site.client.start(parent) for _ in range(2)]
