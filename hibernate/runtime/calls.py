@@ -118,7 +118,7 @@ class ToolCall:
         crossing = self._crossing
         if crossing.watch is None or not crossing.watch.find_changes():
             crossing.can_keep_changes = True
-        elif self._within is None:
+        elif self._within is None and len(self._run.branches.tasks) > 1:
             crossing.can_keep_changes = await self._run.replay.come_to_rest(crossing.watch)
             crossing.watch.find_changes()
 

@@ -309,12 +309,11 @@ class Execution:
         replay = await self.placement.prepare_replay(crossing, entry) if entry and entry.outcome else None
         if not self.attention and (entry or self.replay.is_under_way):
             # An outcome that a drifted run added would be missing from the replay once the code is mended.
-            is_new = new_effect or (
-                crossing.is_new and (_is_expected(request) or self.gate.owes_cancel(crossing))
-            )
+            adds_outcome = crossing.is_new and _is_expected(request) and not self.journal.may_redo_old_reads
+            is_new = new_effect or adds_outcome or (crossing.is_new and self.gate.owes_cancel(crossing))
             with crossing.resting("replay"):
                 is_in_order = await self.replay.turn(crossing.slot, entry, is_new=is_new)
-            if crossing.is_new and _is_expected(request) and self.journal.unclaimed and not is_in_order:
+            if adds_outcome and self.journal.unclaimed and not is_in_order:
                 raise self._drift(request)
         if replay:
             crossing.ended = True

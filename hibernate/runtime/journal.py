@@ -42,7 +42,7 @@ class Journal:
         self._open = {*open_calls, *manifest.waits, *manifest.again}
         done = (slot for slot, entry in self._ended.items() if entry.outcome is not None)
         self.undelivered = OrderedDict((slot, rank) for rank, slot in enumerate(done))
-        self._may_redo_old_reads = any(entry.name == _REDO_OLD_READS and not entry.slot for entry in segments)
+        self.may_redo_old_reads = any(entry.name == _REDO_OLD_READS and not entry.slot for entry in segments)
         # What a replay has to come back for before it does anything new.
         self.unclaimed: dict[str, Entry | Call] = {
             slot: entry for slot, entry in self._ended.items() if self._is_expected(entry)
@@ -94,7 +94,7 @@ class Journal:
         return True
 
     def _is_expected(self, entry: Entry) -> bool:
-        return entry.is_expected and not (self._may_redo_old_reads and entry.is_read_of_format_1)
+        return entry.is_expected and not (self.may_redo_old_reads and entry.is_read_of_format_1)
 
     def _expect(self, name: str) -> None:
         for slot, entry in self._parts.get(name, {}).items():
