@@ -13,8 +13,18 @@ from hibernate.frames.matching import Mismatch, Moved
 from hibernate.frames.meanings import Hints
 from hibernate.frames.moves import Move, Sides, likely_moves, moved_steps
 from hibernate.frames.reach import Reader
-from hibernate.frames.restoring import explaining, restore
-from hibernate.frames.saving import SavedFrame, Variable, local_values, save, values_in, variables
+from hibernate.frames.references import Reference
+from hibernate.frames.restoring import explaining, restore, upgrade_advice
+from hibernate.frames.saving import (
+    SavedFrame,
+    Variable,
+    held_values,
+    hidden_values,
+    local_values,
+    save,
+    values_in,
+    variables,
+)
 from hibernate.frames.source import present_qualname
 from hibernate.frames.step import Step
 from hibernate.frames.upgrades import Upgrade, refuse_if_newer
@@ -34,6 +44,7 @@ __all__ = [
     "Outline",
     "Position",
     "Reader",
+    "Reference",
     "Resumable",
     "SavedFrame",
     "Sides",
@@ -43,6 +54,8 @@ __all__ = [
     "Variable",
     "current_stack",
     "explaining",
+    "held_values",
+    "hidden_values",
     "in_pieces",
     "is_cleaning_up",
     "likely_moves",
@@ -53,6 +66,7 @@ __all__ = [
     "refuse_if_newer",
     "restore",
     "save",
+    "upgrade_advice",
     "values_in",
     "variables",
 ]

@@ -2,7 +2,7 @@
 
 import builtins
 import sys
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -25,7 +25,8 @@ T = TypeVar("T")
 class Stack:
     """What all the frames of one running agent share."""
 
-    can_stay_open: Callable[[object], bool]  # Whether a `with` on this manager can span a wake.
+    # Whether a `with` on this manager, in this function, can span a wake.
+    can_stay_open: Callable[[object, object], bool]
     # Set when the frames are being thrown away. Their clean-up belongs to whoever wakes the agent.
     dropped: type[BaseException] | None = None
 
@@ -40,6 +41,8 @@ class Frame(Step[T]):
     BaseException, StopAsyncIteration = builtins.BaseException, builtins.StopAsyncIteration
     new_cell = CellType
     flags: frozenset[str] = frozenset()  # The locals that an upgrade has just set to True or False.
+    context: Any = None  # Of a task's outermost frame: the context variables that were last saved with it.
+    before_resuming: Callable[[], Awaitable[None]] | None = None
 
     def __init__(self, function: "Resumable[..., T]", arguments: dict[str, Any]) -> None:
         super().__init__(function.__qualname__)
@@ -79,10 +82,10 @@ class Frame(Step[T]):
         cells = {**self.function.closure, **self.cells, FRAME: CellType(self)}
         program = self.function.program
         closure = tuple(cells[name] for name in program.cell_names)
-        coroutine: Coroutine[Any, Any, T] = FunctionType(
+        body: Callable[[], Coroutine[Any, Any, T]] = FunctionType(
             program.code, self.function.__globals__, closure=closure
-        )()
-        return coroutine
+        )
+        return _after(self.before_resuming, body) if self.before_resuming else body()
 
     def recipe(self) -> tuple[Any, ...]:
         return _unstarted, (self.function, self.function.version, self._arguments)
@@ -131,7 +134,7 @@ class Frame(Step[T]):
 
     def must_release(self, manager: object) -> bool:
         """A manager that is not in the snapshot will be entered again, so a drop has to leave it."""
-        return self._stack is not None and not self._stack.can_stay_open(manager)
+        return self._stack is not None and not self._stack.can_stay_open(manager, self.function)
 
     def aenter(self, manager: Any) -> Any:
         _require(manager, "__aenter__", "__aexit__", protocol="asynchronous context manager")
@@ -144,6 +147,11 @@ class Frame(Step[T]):
     async def abandon(self, manager: Any) -> None:
         if self.must_release(manager):
             await self.aexit(manager, sys.exception())
+
+
+async def _after(first: Callable[[], Awaitable[None]], body: Callable[[], Awaitable[T]]) -> T:
+    await first()
+    return await body()
 
 
 def _unstarted(function: "Resumable[..., T]", version: int, arguments: dict[str, Any]) -> Frame[T]:

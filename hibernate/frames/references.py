@@ -60,6 +60,13 @@ class Reference:
             Reference(self.root, tuple(hops)) if found is value or (same_method and found == value) else None
         )
 
+    def peek(self, lookup: Lookup) -> Any:
+        """What it leads to, or None. Runs no user code."""
+        try:
+            return self._walk(lookup)[0]
+        except (LookupError, AttributeError, TypeError, ValueError):
+            return None
+
     def _walk(self, lookup: Lookup) -> tuple[Any, list[Hop]]:
         found, hops = lookup(self.root), []
         for kind, key in self.hops:

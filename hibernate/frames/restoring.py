@@ -47,13 +47,13 @@ def explaining(saved: SavedFrame) -> Iterator[None]:
     except Mismatch as mismatch:
         change, remedy = mismatch.args
         if isinstance(mismatch, Moved):
-            remedy = mismatch.remedy(_upgrade_advice(saved))
+            remedy = mismatch.remedy(upgrade_advice(saved))
         raise CodeChanged(
             f"`{saved.function.__qualname__}` waits at `await {saved.awaited:.200}`, but {change}. {remedy}"
         ) from mismatch.__cause__
 
 
-def _upgrade_advice(saved: SavedFrame) -> str | None:
+def upgrade_advice(saved: SavedFrame) -> str | None:
     """None for a function that an agent defined, which is rebuilt without its decorator."""
     function = saved.function
     return function.upgrades.advice(saved.version) if hasattr(function, "upgrade") else None
@@ -110,7 +110,7 @@ class _Restoration:
         saved = self._saved
         if missing := sorted(frame.site.needed.difference(saved.locals, saved.unbound)):
             names, them = ", ".join(f"`{name}`" for name in missing), "them" if missing[1:] else "it"
-            upgrade = _upgrade_advice(saved)
+            upgrade = upgrade_advice(saved)
             raise Mismatch(
                 f"the code after it needs {names}, which the sleeper does not have",
                 f"Set {them} after the await too{f', or {upgrade} return {them}' if upgrade else ''}.",

@@ -1,6 +1,6 @@
 """Turn suspended frames into plain data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import CellType
 from typing import Any, Literal, NamedTuple
@@ -49,6 +49,19 @@ def local_values(frame: Frame[Any]) -> dict[str, Any]:
         for name, cell in cells
         if _is_bound(cell) and cell.cell_contents is not LeftOut
     }
+
+
+def hidden_values(frame: Frame[Any], role: Role) -> Iterator[Variable]:
+    """The managers of the `with` blocks that it is in, say, or the iterators of its loops."""
+    for name in frame.site.hidden.values():
+        hidden = frame.function.program.hidden[name]
+        if hidden.role == role and _is_bound(cell := frame.cells[name]):
+            yield Variable(name, hidden.text, role, cell.cell_contents, True)
+
+
+def held_values(frames: Iterable[Frame[Any]]) -> Iterator[Any]:
+    for frame in frames:
+        yield from values_in(frame.cells).values()
 
 
 def variables(frame: Frame[Any]) -> Iterator[Variable]:

@@ -8,8 +8,11 @@ from hibernate.runtime.boundaries import Outcome
 from hibernate.runtime.privacy import swap_for
 from hibernate.snapshot.fingerprint import content_digest
 from hibernate.snapshot.lazy import Frozen, Lazy
+from hibernate.snapshot.module_lookup import swap_makers
 from hibernate.snapshot.parcels import Parcel, wrap, wrap_whole
 from hibernate.snapshot.pickling import CannotSave, Shared, check_size
+
+swap_makers.append(swap_for)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """Run an agent's code, and take it across each boundary."""
 
 import asyncio
-import contextvars
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
@@ -10,6 +9,7 @@ from hibernate.errors import Cancelled, NeverAwaited, UnreadableState, Unsaveabl
 from hibernate.frames import Frame, current_stack
 from hibernate.frames.unawaited import adopting_calls, open_calls
 from hibernate.runtime.absences import note_end_of
+from hibernate.runtime.agent_context import new_context
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.arguments import Start
 from hibernate.runtime.boundaries import Boundary, CheckpointRequest, Outcome, Request, WaitRequest
@@ -22,13 +22,14 @@ from hibernate.runtime.drift import replay_drifted
 from hibernate.runtime.foreign import warn_about_helpers, warn_once
 from hibernate.runtime.gate import Gate
 from hibernate.runtime.journal import Journal, current_journal
+from hibernate.runtime.managers import can_stay_open
 from hibernate.runtime.open_work import OpenWork
 from hibernate.runtime.placement import Placement
 from hibernate.runtime.presence import current_copy
 from hibernate.runtime.registry import inside_agent
 from hibernate.runtime.replay import Replay
 from hibernate.runtime.restoring import restore_agent
-from hibernate.runtime.stack import can_stay_open, position
+from hibernate.runtime.stack import position
 from hibernate.runtime.task_paths import set_path
 from hibernate.runtime.tools import ToolRequest
 from hibernate.runtime.uncaught import Uncaught
@@ -49,7 +50,7 @@ class Execution:
         self.host, self.copy, self.inbox, self.journal, self.gate = host, copy, gate.inbox, journal, gate
         self._changed = changed
         self.branches = Branches(
-            can_stay_open=lambda value: can_stay_open(value, host.resources.shared),
+            can_stay_open=lambda value, function: can_stay_open(value, host.resources.shared, function),
             cross=self._cross,
             on_change=changed.set,
             stop=self._stop_for,
@@ -89,7 +90,7 @@ class Execution:
         return None
 
     def start(self, agent: Agent[..., Any], start: Start | None) -> None:
-        context = contextvars.copy_context()
+        context = new_context(self.root.context if self.root else None)
         context.run(current_stack.set, self.branches)
         context.run(inside_agent.set, True)
         context.run(made_by_agent.set, True)

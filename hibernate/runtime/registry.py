@@ -15,6 +15,7 @@ from typing import Any
 
 from hibernate.errors import BadArgument, CodeChanged
 from hibernate.frames import present_qualname
+from hibernate.snapshot.module_index import note_users_package
 from hibernate.snapshot.modules import find_module, stable_name
 
 # True in an agent and in its tools. A closure made there is state, not a definition.
@@ -40,6 +41,9 @@ class Entry:
         qualname: str = getattr(function, "__qualname__", self.name)
         own_name = qualname if qualname.endswith(self.name) else f"{qualname}/{self.name}"
         self.key = f"{kind} {self.name}" if name or kind == "agent" else f"{kind} {self.module}:{own_name}"
+        # `tool(requests.get)` does not make a library the user's, and an agent is always the user's own.
+        if kind == "agent":
+            note_users_package(self.module)
         self._is_state = inside_agent.get() and "<locals>" in qualname
         traits = None if kind == "agent" or self._is_state else _traits(function, _TRAIT_DEPTH)
         self._variant = hashlib.sha256(ascii(traits).encode()).hexdigest()[:16]

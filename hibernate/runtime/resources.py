@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar, overload
 
 from hibernate import log
 from hibernate.errors import BadArgument
+from hibernate.runtime.agent_context import without_agents_variables
 from hibernate.runtime.branches import outside_agent
 from hibernate.runtime.registry import Entry, find_definition
 from hibernate.snapshot.chunks import made_by_agent
@@ -132,7 +133,7 @@ class Pool:
 
 
 def _workers_context() -> Context:
-    context = outside_agent()
+    context = without_agents_variables(outside_agent())  # A resource serves every agent.
     context.run(made_by_agent.set, False)
     return context
 

@@ -1,5 +1,6 @@
 """Turn an agent's latest snapshot back into frames, on today's code."""
 
+import contextvars
 import functools
 from typing import Any
 
@@ -9,7 +10,9 @@ from hibernate.runtime.agents import Agent
 from hibernate.runtime.arguments import Start
 from hibernate.runtime.boundaries import Boundary, checkpoint, receive, receive_any, sleep, sleep_until
 from hibernate.runtime.dumping import describe
+from hibernate.runtime.format_1_managers import reenter_on_waking
 from hibernate.runtime.former_names import refuse_if_tools_are_gone
+from hibernate.runtime.module_changes import refuse_unmatched
 from hibernate.runtime.moved_code import refuse_moved_code
 from hibernate.runtime.registry import named_definition
 from hibernate.runtime.stack import Snapshot, why_unsaveable
@@ -17,8 +20,11 @@ from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.runtime.tools import Tool, ToolRequest
 from hibernate.runtime.versions import refuse_newer_versions
 from hibernate.snapshot.manifest import Manifest
+from hibernate.snapshot.module_index import index
+from hibernate.snapshot.module_lookup import Unmatched
 from hibernate.snapshot.pickling import Shared, find_within
 from hibernate.snapshot.shapes import missing_fields, refuse_if_lacking
+from hibernate.snapshot.values import SavedValues
 
 _LONGEST_LOAD_ON_LOOP_BYTES = 4 * 2**20
 _WAITS = {wait.__name__: wait for wait in (checkpoint, receive, receive_any, sleep, sleep_until)}
@@ -31,10 +37,23 @@ async def restore_agent(copy: WorkingCopy, agent: Agent[..., Any]) -> Start | Fr
     await host.resources.provide(copy.saved.needs.shared)
     read = functools.partial(copy.snapshots.read_values, copy.chunks, copy.saved)
     values = await host.io(read) if copy.saved.value_chunks else read()
-    load = functools.partial(copy.snapshots.load, copy.chunks, copy.saved, values, host.resources.shared)
+    index.refresh(is_sure=True)
+    load = functools.partial(_load, copy, values)
     is_large = values.size + len(copy.saved.body) > _LONGEST_LOAD_ON_LOOP_BYTES
     saved = await host.io(load) if is_large else load()
     return fit_to_code(saved, copy.snapshots.lacking, copy.manifest, agent, host.resources.shared)
+
+
+def _load(copy: WorkingCopy, values: SavedValues) -> Any:
+    snapshots, parts = copy.snapshots, (copy.chunks, copy.saved, values, copy.host.resources.shared)
+    snapshots.late.recall(copy.stored.ref, copy.manifest.snapshot)
+    # Unless it still waits where it was saved, a difference may be its own work, which it will do again.
+    may_have_run_on = snapshots.late.objects and all("." in slot for slot in copy.manifest.waits)
+    if may_have_run_on and not contextvars.Context().run(snapshots.are_late_objects_as_saved, *parts):
+        snapshots.late.objects = []
+    saved = snapshots.load(*parts)
+    snapshots.can_go_stale |= bool(isinstance(saved, Snapshot) and saved.context and saved.context.can_change)
+    return saved
 
 
 def fit_to_code(
@@ -43,8 +62,11 @@ def fit_to_code(
     """Raises `CodeChanged`. `hibernate check` goes by this too."""
     refuse_if_tools_are_gone(manifest)
     state = saved.carried_to(agent) if isinstance(saved, Start) else _frames(saved, manifest, shared)
+    if not isinstance(saved, Start) and (unmatched := [one for one in lacking if type(one) is Unmatched]):
+        assert isinstance(state, Frame)
+        refuse_unmatched(unmatched, saved.frames, state.chain(), shared)
     # An upgrade may have mended or replaced them.
-    if ids := {id(value) for value in lacking if missing_fields(value)}:
+    if ids := {id(value) for value in lacking if type(value) is not Unmatched and missing_fields(value)}:
         refuse_if_lacking(find_within(still_needed(state), shared, lambda value: id(value) in ids))
     return state
 
@@ -54,6 +76,7 @@ def still_needed(state: Start | Frame[Any]) -> object:
         return state.args, state.kwargs
     frames = state.chain()
     values = [found.value for frame in frames for found in variables(frame) if found.needed]
+    values += state.context.cells if state.context else ()
     return values, frames[-1].awaited.request, frames[-1].awaited.outcome
 
 
@@ -65,12 +88,16 @@ def _frames(saved: Snapshot, manifest: Manifest, shared: Shared) -> Frame[Any]:
     name = saved.frames[-1].awaited.partition("(")[0].rpartition(".")[2]
     awaited = request.tool if isinstance(request, ToolRequest) else _WAITS.get(name)
     root = restore(saved.frames, boundary, Hints(awaited, _is_repeatable, named_definition))
+    root.context = saved.context
     refuse_moved_code(saved, root.chain())
     if isinstance(request, ToolRequest) and outcome is None:
         _refuse_if_unfit(request)
     for frame, before in zip(root.chain(), saved.frames, strict=True):
         if before.version != frame.function.version:
             _refuse_if_unsaveable(frame, shared)
+        if saved.is_format_1:
+            index.refresh()
+            reenter_on_waking(frame)
     return root
 
 

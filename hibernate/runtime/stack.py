@@ -1,29 +1,47 @@
 """Save an agent's frames as one graph, or say exactly what stands in the way."""
 
+import functools
+import gc
 import itertools
 import os
 from collections.abc import Container, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from hibernate.errors import UnsaveableState
-from hibernate.frames import Frame, SavedFrame, Variable, local_values, save, variables
+from hibernate.frames import (
+    Frame,
+    SavedFrame,
+    Variable,
+    held_values,
+    hidden_values,
+    local_values,
+    save,
+    variables,
+)
 from hibernate.redact.annotations import marked
 from hibernate.redact.swapping import Swap
+from hibernate.runtime.agent_context import SavedContext, is_set_by_agent, save_context
 from hibernate.runtime.arguments import Start
 from hibernate.runtime.boundaries import Outcome, Request, WaitRequest
 from hibernate.runtime.dumping import describe, dump_value, type_name
 from hibernate.runtime.former_names import FormerNames
+from hibernate.runtime.late_globals import late_objects, with_their_parts
+from hibernate.runtime.managers import can_stay_open, is_of_process
 from hibernate.runtime.privacy import current_dropper, swap_for
 from hibernate.runtime.step_order import CodeOrder, code_order
 from hibernate.runtime.tools import ToolRequest
 from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.snapshot.module_index import index, is_iterator
+from hibernate.snapshot.module_links import ModuleLinks
 from hibernate.snapshot.parcels import pickled_size, wrap
-from hibernate.snapshot.pickling import CannotSave, Shared, TooLarge, find_within
+from hibernate.snapshot.pickling import CannotSave, Shared, TooLarge, find_within, with_module_links
 from hibernate.snapshot.skeleton import Draft
 from hibernate.snapshot.snapshots import Snapshots
 
 _REMEDY = "Make it with a @hibernate.resource function, or open it inside the tool that uses it."
+_MOVE_BLOCK = "Move the block into a tool, or the await out of the block."
 _REMEDY_FOR_SIZE = "Keep large data in hibernate.Artifact values, split up if need be, or in a History."
 
 
@@ -36,7 +54,12 @@ class Snapshot:
     request: Request | None = None
     outcome: Outcome | None = None
     order: CodeOrder = ()
+    context: SavedContext | None = None
     steps: ClassVar[tuple[tuple[bytes, ...], ...]] = ()  # What format 1 has in place of `order`.
+
+    @property
+    def is_format_1(self) -> bool:
+        return "order" not in vars(self)
 
 
 class Foreign(Exception):
@@ -50,20 +73,12 @@ def position(frame: Frame[Any]) -> str:
     return f"{os.path.basename(frame.function.__code__.co_filename)}:{frame.site.line}"
 
 
-def why_unsaveable(value: object, shared: Shared) -> CannotSave | None:
+def why_unsaveable(value: object, shared: Shared, own: Container[int] = ()) -> CannotSave | None:
     try:
-        wrap(value, shared)
+        wrap(value, shared, own=own)
     except CannotSave as problem:
         return problem
     return None
-
-
-def can_stay_open(manager: object, shared: Shared) -> bool:
-    """Whether a `with` block can span a wake. One on a resource cannot: the next worker has its own."""
-    try:
-        return not wrap(manager, shared).shared
-    except CannotSave:
-        return False
 
 
 def fingerprint_of(request: Request, shared: Shared, names: FormerNames) -> str:
@@ -101,24 +116,32 @@ def dump_stack(
 ) -> Draft:
     def attempt() -> Draft:
         saved = _save_frames(frames, shared, request, outcome)
-        if swap := _swap_for_stack(frames, saved, shared, request, outcome):
+        if swap := _swap_for_stack(frames, saved, shared, request, outcome, context):
             swap.keep([slot])
-        return snapshots.draft(Snapshot(saved, slot, request, outcome, code_order(frames)), shared, swap)
+        snapshot = Snapshot(saved, slot, request, outcome, code_order(frames), context)
+        draft = _draft(snapshots, snapshot, shared, swap, late, own)
+        draft.can_go_stale |= bool(context and context.can_change)
+        frames[0].context = context
+        return draft
 
-    for frame in frames if shared else ():
-        for variable in variables(frame):
-            if variable.role == "manager" and not can_stay_open(variable.value, shared):
-                _raise_if_foreign(frame, variable, None)
+    index.refresh()
+    for frame in frames:
+        _raise_if_block_is_of_process(frame, shared)
+    late = late_objects([frame.function for frame in frames], held_values(frames))
+    _refuse_late_variables(late.values(), frames[-1])
+    own, context = _iterators_in_loops(frames), save_context(held_values(frames))
     try:
         return attempt()
     except TooLarge:
         _leave_out_unneeded(frames)
     except CannotSave:
-        _blame_variables(frames, shared)
+        _blame_variables(frames, shared, own)
+        _blame_context(context, frames[-1], shared)
     try:
         return attempt()
     except TooLarge as problem:
         named = [(found.text, found.value) for frame in frames for found in variables(frame) if found.needed]
+        named += context.named.items() if context else ()
         named += request.arguments().items() if isinstance(request, ToolRequest) else ()
         where, largest = position(frames[-1]), _largest(named, problem, shared)
         raise UnsaveableState(f"The state at {where} cannot be saved: {problem}.{largest}") from None
@@ -129,6 +152,66 @@ def dump_stack(
                 f"{position(frames[-1])}: {cause}. {_remedy(cause)}"
             ) from None
         raise UnsaveableState(f"The state at {position(frames[-1])} cannot be saved: {problem}.") from None
+
+
+def _draft(
+    snapshots: Snapshots,
+    snapshot: Snapshot,
+    shared: Shared,
+    swap: Swap | None,
+    late: Mapping[int, object],
+    own: Container[int],
+) -> Draft:
+    """`late` are the objects that globals have taken in. The stack is seldom found to hold a new one."""
+    save = functools.partial(snapshots.draft, snapshot, shared, swap)
+    known = with_their_parts(snapshots.late.objects, shared)
+    draft = with_module_links(save, lambda: ModuleLinks({**late, **known}, own))
+    if any(id(value) not in known for value in draft.late):
+        known = with_their_parts(draft.late, shared)
+        draft = with_module_links(save, lambda: ModuleLinks(known, own))
+    return draft
+
+
+def _raise_if_block_is_of_process(frame: Frame[Any], shared: Shared) -> None:
+    for variable in hidden_values(frame, "manager"):
+        if is_of_process(variable.value, frame.function):
+            raise Foreign(position(frame), f"`with {variable.text}` uses a module's object", _MOVE_BLOCK)
+        if shared and not can_stay_open(variable.value, shared):
+            _raise_if_foreign(frame, variable, None)
+
+
+def _iterators_in_loops(frames: list[Frame[Any]]) -> set[int]:
+    """A loop keeps its own place even in a module's iterator, which another process has at its start."""
+    if not index.has_iterators:
+        return set()
+    queue = [found.value for frame in frames for found in hidden_values(frame, "iterator")]
+    ids = set(map(id, queue))
+    for value in queue:  # As through `enumerate` and `zip`.
+        for part in gc.get_referents(value):
+            if id(part) not in ids and (
+                is_iterator(part) or (type(part) is tuple and type(value) is not tuple)
+            ):
+                ids.add(id(part))
+                queue.append(part)
+    return ids
+
+
+def _refuse_late_variables(late: Iterable[object], frame: Frame[Any]) -> None:
+    for value in late:
+        if type(value) is ContextVar and is_set_by_agent(value):
+            raise UnsaveableState(
+                f"The context variable {value.name!r} is set at {position(frame)}, and cannot be saved, "
+                "since another process would not find it. Make it as its module is imported."
+            )
+
+
+def _blame_context(context: SavedContext | None, frame: Frame[Any], shared: Shared) -> None:
+    for name, value in context.named.items() if context else ():
+        if problem := why_unsaveable(value, shared):
+            raise UnsaveableState(
+                f"The context variable `{name}` ({describe(value, problem)}) is still set at the await at "
+                f"{position(frame)}, and cannot be saved: {problem}. {_remedy(problem)}"
+            ) from None
 
 
 def _save_frames(frames: list[Frame[Any]], shared: Shared, *boundary: object) -> list[SavedFrame]:
@@ -158,13 +241,18 @@ def _swap_for_stack(
     shared: Shared,
     request: Request | None,
     outcome: Outcome | None = None,
+    context: SavedContext | None = None,
 ) -> Swap | None:
     if not current_dropper():
         return None
     arguments = request.named() if isinstance(request, ToolRequest) else {}
     each_locals = [marked(frame.function, local_values(frame)) for frame in frames]
+    cells = list(context.cells_by_name()) if context else []
+    each_locals += [{name: cell.cell_contents} for name, cell in cells]
     swap = swap_for([each_locals, arguments, outcome, [list(one.hidden.values()) for one in saved]], shared)
     assert swap is not None
+    swap.name_cells(cells)
+    swap.keep([*context.names, *context.defined] if context else ())
     for one in saved:
         swap.name_cells(one.locals.items())
         swap.keep([one.awaited, *one.hidden, *one.references, *one.unbound])
@@ -209,12 +297,12 @@ def _identity(variable: Variable) -> tuple[type, int]:
     return type(variable.value), id(variable.value)
 
 
-def _blame_variables(frames: list[Frame[Any]], shared: Shared) -> None:
+def _blame_variables(frames: list[Frame[Any]], shared: Shared, own: Container[int]) -> None:
     failures = [
         (frame, variable, problem)
         for frame in frames
         for variable in variables(frame)
-        if (problem := why_unsaveable(variable.value, shared))
+        if (problem := why_unsaveable(variable.value, shared, own))
     ]
     for frame, variable, _ in failures:
         frame.unsaveable[variable.name] = _identity(variable)
@@ -234,7 +322,7 @@ def _raise_if_foreign(frame: Frame[Any], variable: Variable, culprit: type | Non
         raise Foreign(position(frame), cause, "Loop over a list instead.")
     if variable.role == "manager":
         cause = f"`with {variable.text}` cannot be saved"
-        raise Foreign(position(frame), cause, "Move the block into a tool, or the await out of the block.")
+        raise Foreign(position(frame), cause, _MOVE_BLOCK)
     if variable.role == "exception":
         cause = f"{variable.text} ({type_name(type(variable.value))}) cannot be saved"
         raise Foreign(position(frame), cause, "Move the await after the try block.")

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from hibernate.errors import ToolFailed
+from hibernate.runtime import stack
 from hibernate.runtime.dumping import type_name
-from hibernate.runtime.stack import why_unsaveable
 from hibernate.snapshot.exceptions import members_of
 from hibernate.snapshot.hooks import hooks_of
-from hibernate.snapshot.pickling import Shared
+from hibernate.snapshot.module_index import index
+from hibernate.snapshot.pickling import CannotSave, Shared
 
 _DEEPEST = 20
 
@@ -134,6 +135,11 @@ class _Stripper:
         if isinstance(part, tuple) and hasattr(part, "_make"):
             return part._make([self.kept(item, depth) for item in part])
         return None
+
+
+def why_unsaveable(part: object, shared: Shared) -> CannotSave | None:
+    """An error may end the agent, and a result that is read elsewhere can link to no module's object."""
+    return stack.why_unsaveable(part, shared, own=index.objects)
 
 
 def _own_text(part: object) -> str:

@@ -20,7 +20,9 @@ from hibernate.snapshot.attributes import Call, attributes_of, set_parts, set_st
 from hibernate.snapshot.graph import Graph
 from hibernate.snapshot.hooks import defined_by
 from hibernate.snapshot.instances import reduce_instance
+from hibernate.snapshot.module_index import index
 from hibernate.snapshot.modules import package_of
+from hibernate.snapshot.process_arrays import layout_of, name_of, view_or_copy
 from hibernate.snapshot.reducers import Reduction
 
 Array = ndarray[Any, Any]
@@ -55,6 +57,8 @@ def reduce_array(array: Array, graph: Graph) -> Reduction | str:
         if has_own_hooks:
             return reduce_instance(array, graph)
         return list, (), (_state_of(array), _elements(array) if array.dtype.hasobject else None)
+    if not (is_alone or has_own_hooks) and (view := _as_view_of_process(array, owner, graph)):
+        return view
     sharing = graph.helper(_Sharing)
     if has_own_hooks and not sharing.is_shared(array, owner, graph):
         return reduce_instance(array, graph)
@@ -66,6 +70,30 @@ def reduce_array(array: Array, graph: Graph) -> Reduction | str:
         made = _view, (kind, array.shape, array.dtype, array.strides, memory.holder, offset)
     elements = _elements(array) if memory is None or memory.is_blank else None
     return *made, (elements, array.flags.writeable, _state_of(array)), None, None, _fill
+
+
+def _as_view_of_process(array: Array, owner: object, graph: Graph) -> Reduction | None:
+    """None unless the array lies within a resource, or within an array that a module holds."""
+    if array.dtype.kind not in _PLAIN_DATA or not array.size:
+        return None
+    wholes: list[Any] = [*graph.resources.values(), *index.arrays]
+    for whole in wholes:
+        is_one = isinstance(whole, ndarray) and whole is not array and _owner_of(whole) is owner
+        if is_one and id(whole) in graph.by_name and _dense_strides(whole) == whole.strides:
+            (start, end), (first, last) = _bounds(whole), _bounds(array)
+            if start <= first and last <= end:
+                made = Call(_new, (type(array), array.shape, array.dtype, _dense_strides(array)))
+                saved = _elements(array), array.flags.writeable, _state_of(array)
+                place = layout_of(whole), _address(array) - _address(whole), array.strides
+                return _view_of_process, (whole, name_of(whole, graph.resources), place, made, saved)
+    return None
+
+
+def _view_of_process(whole: object, name: str, place: Any, made: Array, saved: Any) -> Array:
+    _fill(made, saved)
+    array: Array = view_or_copy(whole, name, made, *place)
+    _fill(array, (None, saved[1], saved[2]))
+    return array
 
 
 def reduce_record(record: Any, graph: Graph) -> Reduction:

@@ -3,11 +3,14 @@
 import functools
 import gc
 import importlib
+import io
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from hibernate.snapshot import live
+from hibernate.snapshot import iterators, live
+from hibernate.snapshot.attributes import then
+from hibernate.snapshot.context_tokens import reduce_token
 from hibernate.snapshot.enums import reduce_member
 from hibernate.snapshot.exceptions import reduce_whole_exception
 from hibernate.snapshot.graph import Graph
@@ -35,19 +38,21 @@ def _reduce_headers(proxy: Any, graph: Graph) -> Reduction:
     return type(proxy), (next(behind, proxy.copy()),)
 
 
-def _reduce_list_iterator(iterator: Any, graph: Graph) -> Reduction:
-    """Stock pickle moves the place into the list, which may have shrunk or, in a cycle, not be full yet."""
-    make, (items,), *place = iterator.__reduce__()
-    return (_list_iterator, (items, make is reversed, *place)) if place else (make, (items,))
+def _reduce_text_buffer(buffer: Any, graph: Graph) -> Reduction:
+    """Stock pickle forgets which kinds of newline it has translated."""
+    if type(buffer) is not io.StringIO:
+        raise TypeError(f"a {type(buffer).__name__} belongs to this process")
+    reduction: Any = buffer.__reduce_ex__(5)
+    if reduction[2][1] is not None or not (seen := buffer.newlines):  # Its `newline=`.
+        return NotImplemented  # type: ignore[no-any-return]
+    return then(reduction, _see_newlines, (seen,) if type(seen) is str else seen)
 
 
-def _list_iterator(items: list[Any], is_reversed: bool, place: int) -> Any:
-    length = list.__len__(items)
-    list.extend(items, [None] * (place + 1 - length))
-    iterator: Any = list.__reversed__(items) if is_reversed else list.__iter__(items)
-    iterator.__setstate__(place)
-    list.__delitem__(items, slice(length, None))
-    return iterator
+def _see_newlines(buffer: Any, seen: tuple[str, ...]) -> None:
+    place, text = buffer.tell(), buffer.getvalue()
+    buffer.__init__(" ".join([text.replace("\n", seen[0]), *seen]), None)
+    buffer.truncate(len(text))
+    buffer.seek(place)
 
 
 def _reduce_method(method: Any, graph: Graph) -> Reduction:
@@ -73,9 +78,16 @@ def _dateutil_zone(name: str) -> object:
 # For a class and its subclasses. Each goes by its package and its name, so that no library is imported.
 _BY_NAME: dict[str, Reducer] = {
     "builtins.BaseException": reduce_whole_exception,
-    "builtins.list_iterator": _reduce_list_iterator,
-    "builtins.list_reverseiterator": _reduce_list_iterator,
+    "builtins.list_iterator": iterators.reduce_list_iterator,
+    "builtins.list_reverseiterator": iterators.reduce_list_iterator,
+    **{f"builtins.{kind.__name__}": iterators.reduce_dict_iterator for kind in iterators.DICT_ITERATORS},
+    **{
+        f"{kind.__module__}.{kind.__name__}": iterators.reduce_deque_iterator
+        for kind in iterators.DEQUE_ITERATORS
+    },
+    "_io.StringIO": _reduce_text_buffer,
     "builtins.method": _reduce_method,
+    "_contextvars.Token": reduce_token,
     "dateutil.tzfile": _reduce_zone,
     "enum.Enum": lambda member, graph: reduce_member(member),
     "numpy.ndarray": _reduce_array,

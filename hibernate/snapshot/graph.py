@@ -2,7 +2,7 @@
 
 import functools
 import pickle
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from typing import Any, TypeVar, cast
 
 from hibernate.errors import UnsaveableState
@@ -25,12 +25,17 @@ class Graph:
         """`by_name`: the ids of the process's own objects. `within`: those of the objects being tried."""
         self.root, self.by_name, self._dry_run, self._within = root, by_name, dry_run, within
         self.types: set[type] = set()  # Of the objects that the pickler has met so far.
+        self.resources: Mapping[str, object] = {}
+        self.late: Container[int] = ()  # The ids of objects that may wake as the live ones.
         self.is_survey = False  # If so, a reducer need only give the parts of its object.
         self._helpers: dict[object, object] = {}
 
     def holds(self, value: object) -> bool:
         """Whether the pickle comes to this very object anyway."""
         return id(value) in self._objects
+
+    def leads_to(self, part: object, value: object) -> bool:
+        return Graph(part, self.by_name, self._dry_run, self._within).holds(value)
 
     def survey(self, is_skipped: Callable[[Any], bool] = lambda value: False) -> dict[int, Any]:
         """By id, the objects in the pickle, but for strings, numbers and whatever is inside a skipped one."""

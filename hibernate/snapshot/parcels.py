@@ -4,13 +4,15 @@ import contextlib
 import io
 import itertools
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn, Self
 
 from hibernate.redact.swapping import Swap
 from hibernate.snapshot.chunks import MAX_CHUNK_BYTES, Content, Ref, read_all
 from hibernate.snapshot.compression import Bytes
+from hibernate.snapshot.module_index import index
+from hibernate.snapshot.module_links import ModuleLinks
 from hibernate.snapshot.pickling import (
     CannotSave,
     LinkingPickler,
@@ -19,6 +21,7 @@ from hibernate.snapshot.pickling import (
     Pickler,
     Shared,
     check_size,
+    with_module_links,
 )
 from hibernate.snapshot.unpickling import Unpickler
 
@@ -66,18 +69,32 @@ class Parcel(NamedTuple):
 
 
 def wrap(
-    value: object, shared: Shared | None = None, *, inline_bytes: int = INLINE_BYTES, swap: Swap | None = None
+    value: object,
+    shared: Shared | None = None,
+    *,
+    inline_bytes: int = INLINE_BYTES,
+    swap: Swap | None = None,
+    own: Container[int] = (),
 ) -> Parcel:
-    """A pickle longer than `inline_bytes` goes in chunks of its own. Raises `CannotSave`."""
+    """A pickle longer than `inline_bytes` goes in chunks of its own. Raises `CannotSave`.
+
+    With `shared`, the value is part of a running agent's state, so modules' objects in it are saved by their
+    places, but for those whose ids are in `own`. Otherwise it is all a copy.
+    """
     if not swap and (not shared or _BUILT_IN.isdisjoint(map(type, shared.values()))):
         with contextlib.suppress(_NotBuiltIn, RecursionError):
-            _BuiltInPickler(file := PickleFile(MAX_VALUE_BYTES), protocol=5).dump(value)
-            return file.to_parcel(_NOTHING, (), inline_bytes)
-    file, links = PickleFile(MAX_VALUE_BYTES), Links(shared or {})
-    pickler = LinkingPickler(file, links, swap=swap)
-    parcel = file.to_parcel(pickler.pickle(value).to_text(), tuple(links.refs), inline_bytes)
-    pickler.try_new_types(lambda: parcel.unwrap(shared))
-    return parcel
+            (built_in := _BuiltInPickler(file := PickleFile(MAX_VALUE_BYTES), protocol=5)).dump(value)
+            if shared is None or not built_in.has_met_modules_object():
+                return file.to_parcel(_NOTHING, (), inline_bytes)
+
+    def save(modules: ModuleLinks | None) -> Parcel:
+        file, links = PickleFile(MAX_VALUE_BYTES), Links(shared or {}, modules)
+        pickler = LinkingPickler(file, links, swap=swap)
+        parcel = file.to_parcel(pickler.pickle(value).to_text(), tuple(links.refs), inline_bytes)
+        pickler.try_new_types(lambda: parcel.unwrap(shared))
+        return parcel
+
+    return save(None) if shared is None else with_module_links(save, lambda: ModuleLinks(own=own))
 
 
 class _NotBuiltIn(Exception):
@@ -89,6 +106,11 @@ class _BuiltInPickler(pickle.Pickler):
 
     def reducer_override(self, value: object) -> NoReturn:
         raise _NotBuiltIn
+
+    def has_met_modules_object(self) -> bool:
+        index.refresh()
+        memo: Any = self.memo
+        return not index.objects.keys().isdisjoint(memo.copy())  # Its keys are ids.
 
 
 def wrap_whole(value: object, limit: int = MAX_MESSAGE_BYTES, swap: Swap | None = None) -> Parcel:
@@ -110,7 +132,7 @@ def pickled_size(value: object, shared: Shared) -> int:
     sizes = list[int]()
     file = SimpleNamespace(write=lambda data: sizes.append(memoryview(data).nbytes))
     with contextlib.suppress(CannotSave):
-        LinkingPickler(file, Links(shared)).pickle(value)
+        LinkingPickler(file, Links(shared, ModuleLinks())).pickle(value)
     return sum(sizes)
 
 

@@ -12,10 +12,10 @@ import pickle
 import sys
 import warnings
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from enum import Enum
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
-from typing import Any, Literal, NamedTuple, Protocol, Self
+from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import cloudpickle
 from pydantic import BaseModel
@@ -31,10 +31,16 @@ from hibernate.snapshot.exact import Reducer, special_reducer
 from hibernate.snapshot.exceptions import reduce_exception
 from hibernate.snapshot.graph import Graph
 from hibernate.snapshot.instances import pickles_whole, reduce_instance
+from hibernate.snapshot.module_index import index
+from hibernate.snapshot.module_links import END, ModuleLinks
+from hibernate.snapshot.module_links import definition_types as definition_types
+from hibernate.snapshot.module_parts import nature_of
 from hibernate.snapshot.modules import find_attribute, is_top_level, is_users_file, stable_name
 from hibernate.snapshot.reducers import FAMILY_REDUCERS, REDUCERS, reduce_function
 from hibernate.snapshot.sentinels import find_home, may_be_sentinel, may_have_sentinels
 from hibernate.snapshot.shapes import Fields, field_lists_of, shapes_of
+
+T = TypeVar("T")
 
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
@@ -54,8 +60,6 @@ _LIVE = (
     weakref.finalize,
     memoryview,
 )
-# Adapters list their frameworks' agents, models and tools. One that a module holds is saved by that name.
-definition_types: list[type] = []
 _DEFINITIONS, _ENVIRON = (type, FunctionType, ModuleType), type(os.environ)
 _IMMUTABLE_TYPE = 1 << 8
 _known_to_load: set[type] = set()
@@ -212,7 +216,7 @@ class _Treatment(NamedTuple):
 def _treatment(kind: Any, *, is_registered: bool) -> _Treatment:
     """`is_registered`: with `copyreg`, or by cloudpickle."""
     if issubclass(kind, _DEFINITIONS) or kind in REDUCERS:
-        return _Treatment(None, False, True, None)
+        return _Treatment(special_reducer(kind) if kind in REDUCERS else None, False, True, None)
     is_plain = _nature(kind) == "plain" and not issubclass(
         kind, (_ENVIRON, *definition_types, *FAMILY_REDUCERS)
     )
@@ -226,13 +230,18 @@ def _treatment(kind: Any, *, is_registered: bool) -> _Treatment:
 class Pickler(StablePickler):
     """For saving."""
 
-    def __init__(self, file: File, shared: Shared | None = None) -> None:
+    def __init__(self, file: File, shared: Shared | None = None, modules: ModuleLinks | None = None) -> None:
         super().__init__(file)
+        self._resources, self._modules = shared or {}, modules
         self._shared = {id(value): value for value in shared.values()} if shared else {}
         self._treatments: dict[type, _Treatment] = {}
 
     def pickle(self, value: object, graph: Graph | None = None) -> Needs:
-        self._graph = graph or Graph(value, self._shared, _dry_run)
+        self._graph = graph or Graph(value, _Either(self._shared, self._modules or ()), _dry_run)
+        self._graph.resources, self._graph.late = (
+            self._resources,
+            self._modules.candidates if self._modules else (),
+        )
         self._graph.types = self.types
         return super().pickle(value)
 
@@ -246,7 +255,10 @@ class Pickler(StablePickler):
         if special:
             return special(value, self._graph)
         if not is_plain and (reduction := StablePickler.reducer_override(self, value)) is not NotImplemented:
-            return reduction
+            # Under the name of a global that was set after the import, another process has another object.
+            is_late = self._modules and reduction[0] is find_attribute and id(reduction[1][0]) in index.nodes
+            if not (is_late and _nature(kind) == "sentinel" and nature_of(kind)):
+                return reduction
         if is_whole and not (getter and is_aliased(getter, value)):
             return NotImplemented
         return reduce_instance(value, self._graph)
@@ -273,6 +285,14 @@ class Pickler(StablePickler):
         return _find_error_class, (route, make, arguments), state, None, None, _fill_if_new
 
 
+class _Either:
+    def __init__(self, one: Container[int], other: Container[int]) -> None:
+        self._one, self._other = one, other
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._one or key in self._other
+
+
 def _dry_run(graph: Graph, is_left_out: Callable[[Any], bool]) -> None:
     pickler = LinkingPickler(
         SimpleNamespace(write=id), Links({}), lambda value: 0 if is_left_out(value) else None
@@ -281,10 +301,10 @@ def _dry_run(graph: Graph, is_left_out: Callable[[Any], bool]) -> None:
 
 
 class Links:
-    """What a pickle leaves out: shared objects, known by name, and references, by a negative index."""
+    """What a pickle leaves out: shared objects by name, references by a negative index, and `modules`."""
 
-    def __init__(self, shared: Shared) -> None:
-        self.shared = shared
+    def __init__(self, shared: Shared, modules: ModuleLinks | None = None) -> None:
+        self.shared, self.modules = shared, modules
         self.shared_names = {id(value): name for name, value in shared.items()}
         self.shared_used: set[str] = set()
         self.refs: dict[Ref, int] = {}
@@ -294,15 +314,22 @@ class Links:
             return self.refs.setdefault(value, ~len(self.refs))
         if name := self.shared_names.get(id(value)):
             self.shared_used.add(name)
-        return name
+            return name
+        return self.module_id_of(value)
+
+    def module_id_of(self, value: object) -> object:
+        if (modules := self.modules) is None or id(value) in self.shared_names:
+            return None
+        is_known = id(value) in index.objects or value is END or id(value) in modules.candidates
+        return modules.id_of(value) if is_known else None
 
 
 class LinkingPickler(Pickler):
     def __init__(
         self, file: File, links: Links, id_of: Callable[[Any], object] | None = None, swap: Swap | None = None
     ) -> None:
-        self._id_of = _swapping(id_of or links.id_of, swap) if swap else id_of or links.id_of
-        super().__init__(file, links.shared)
+        self._id_of = _swapping(id_of or links.id_of, swap, links) if swap else id_of or links.id_of
+        super().__init__(file, links.shared, links.modules)
         self.shared_used, self.swap = links.shared_used, swap
 
     @property
@@ -311,23 +338,37 @@ class LinkingPickler(Pickler):
 
 
 def find_within(holder: object, shared: Shared, is_wanted: Callable[[Any], bool]) -> list[Any]:
-    """The objects that saving `holder` comes to, up to any that cannot be saved."""
+    """The objects that saving `holder` comes to, up to any that cannot be saved or are a module's."""
     found: dict[int, object] = {}
-    links = Links(shared)
+    links = Links(shared, modules := ModuleLinks())
 
     def id_of(value: Any) -> object:
         if is_wanted(value):
             found[id(value)] = value
-        return 0 if type(value) in (str, bytes, pickle.PickleBuffer) else links.id_of(value)
+        is_leaf = type(value) in (str, bytes, pickle.PickleBuffer) or id(value) in modules
+        return 0 if is_leaf else links.id_of(value)
 
     with contextlib.suppress(CannotSave):
         LinkingPickler(SimpleNamespace(write=id), links, id_of).pickle(holder)
     return list(found.values())
 
 
-def _swapping(id_of: Callable[[Any], object], swap: Swap) -> Callable[[Any], object]:
+def _swapping(id_of: Callable[[Any], object], swap: Swap, links: Links) -> Callable[[Any], object]:
     """The id of a dropped value is a list, which holds what takes its place."""
-    return lambda value: id_of(value) if (other := swap(value)) is value else [other]
+    return lambda value: (
+        id_of(value) if (other := swap(value)) is value else links.module_id_of(value) or [other]
+    )
+
+
+def with_module_links(save: Callable[[ModuleLinks], T], make: Callable[[], ModuleLinks] = ModuleLinks) -> T:
+    """Call `save`, and again if all that failed was a copy that a link can do without."""
+    while True:
+        modules = make()
+        try:
+            return save(modules)
+        except CannotSave:
+            if not modules.give_up_copy():
+                raise
 
 
 def find_held(module: object, name: str) -> object:

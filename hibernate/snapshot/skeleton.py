@@ -10,6 +10,9 @@ from typing import Any
 
 from hibernate.redact.swapping import Swap
 from hibernate.snapshot.chunks import Ref
+from hibernate.snapshot.module_index import index
+from hibernate.snapshot.module_links import END, ModuleLinks
+from hibernate.snapshot.module_lookup import Lookup
 from hibernate.snapshot.parcels import PickleFile
 from hibernate.snapshot.pickling import (
     LinkingPickler,
@@ -32,7 +35,8 @@ Cuts = dict[int, tuple[object, Cut]]  # By the value's id(), which keeping the v
 _STR, _BYTES, _BYTEARRAY = "str", "bytes", "bytearray"
 _BUFFERS = frozenset((bytearray, pickle.PickleBuffer))
 _NAMED = (type, Enum)
-_PLAIN = frozenset((dict, list, tuple, int, float, bool, type(None)))
+_SCALARS = frozenset((int, float, bool, type(None)))
+_PLAIN = frozenset((dict, list, tuple))
 
 
 class Draft:
@@ -46,10 +50,12 @@ class Draft:
         symbols: Symbols,
         earlier_cuts: Cuts,
         swap: Swap | None,
+        modules: ModuleLinks | None,
     ) -> None:
         self.symbols = symbols
+        self.late = modules.late if modules else []
         self._table, self._numbers, self._earlier_cuts = table, table.numbers, earlier_cuts
-        self.links = Links(shared)
+        self.links = Links(shared, modules)
         self.used: set[int] = set()
         self.new: dict[Key, Value] = {}
         self.cuts: Cuts = {}
@@ -62,6 +68,7 @@ class Draft:
             check_size(
                 file.size + self._cut_bytes + self._new_bytes + table.size_of(self.used), MAX_SNAPSHOT_BYTES
             )
+        self.can_go_stale = bool(modules and modules.has_contents)
         self.skeleton = b"".join(file.blocks)
         pickler.try_new_types(lambda: _Trial(self, shared).unpickle())
 
@@ -69,6 +76,9 @@ class Draft:
         """Its result is called for every object in the state, so it looks nothing up twice."""
         number_of, use, shared = self._numbers.get, self.used.add, self.links.shared_names
         symbols, symbol_of, definitions = self.symbols, self.symbols.numbers.get, dict[int, int | None]()
+        modules = self.links.modules
+        of_modules, late = (index.objects, modules.candidates) if modules else ({}, {})
+        link_of = modules.id_of if modules else self.links.id_of
 
         def id_of(value: Any) -> object:
             kind = type(value)
@@ -85,8 +95,12 @@ class Draft:
                     return self._add(value, value)
                 use(number)
                 return number
-            if kind is Ref or (shared and id(value) in shared):
+            if kind in _SCALARS:
+                return None
+            if kind is Ref or (key := id(value)) in shared:
                 return self.links.id_of(value)
+            if (key in of_modules or key in late or value is END) and (link := link_of(value)):
+                return link
             if kind in _PLAIN:
                 return None
             if kind in _BUFFERS:
@@ -141,6 +155,7 @@ class _SkeletonUnpickler(Unpickler):
     ) -> None:
         self._symbols, self._found = symbols, dict[object, object]()
         super().__init__(io.BytesIO(skeleton), needs, shared, refs)
+        self.lookup = Lookup(keeps_values=False)
 
     def persistent_load(self, saved: Any) -> object:
         if type(saved) is tuple:

@@ -7,6 +7,9 @@ from typing import Any
 
 from hibernate.redact.swapping import Swap
 from hibernate.snapshot.chunks import Keeper, Source
+from hibernate.snapshot.late_objects import LateObjects
+from hibernate.snapshot.module_links import ModuleLinks
+from hibernate.snapshot.module_lookup import Lookup, are_same, collecting
 from hibernate.snapshot.pickling import Needs, Shared
 from hibernate.snapshot.revisions import Revisions
 from hibernate.snapshot.skeleton import Cut, Cuts, Draft, Loader
@@ -32,12 +35,18 @@ class Snapshots:
         self._symbols = Symbols()
         self._cuts: Cuts = {}  # Of immutable values only, which need not be looked at again.
         self.uses: list[str] = []  # The chunks that the latest one needs, beside its own deltas.
-        self.lacking: list[object] = []  # What the last load gave that lacks a new field of its class.
+        # What the last load gave that lacks a new field of its class, and each `Unmatched`.
+        self.lacking: list[object] = []
+        self.late = LateObjects()
+        # Whether the latest one has objects that can change while the agent is at a boundary.
+        self.can_go_stale = False
 
-    def draft(self, state: object, shared: Shared, swap: Swap | None = None) -> Draft:
-        """Raises `CannotSave`."""
+    def draft(
+        self, state: object, shared: Shared, swap: Swap | None = None, modules: ModuleLinks | None = None
+    ) -> Draft:
+        """Without `modules`, modules' objects are copied. Raises `CannotSave`."""
         self._table.retire_wasteful_chunks()
-        return Draft(state, shared, self._table, self._symbols, self._cuts, swap)
+        return Draft(state, shared, self._table, self._symbols, self._cuts, swap, modules)
 
     def save(self, sink: Keeper, draft: Draft) -> str:
         """`draft` is the latest one."""
@@ -49,7 +58,10 @@ class Snapshots:
         trailer = "\n".join(
             (draft.needs.to_text(), self._symbols.to_text(), " ".join(values), " ".join(refs))
         ).encode()
-        return self._revisions.add(sink, b"".join((draft.skeleton, trailer, len(trailer).to_bytes(4))))
+        name = self._revisions.add(sink, b"".join((draft.skeleton, trailer, len(trailer).to_bytes(4))))
+        self.late.remember(name, draft.late)
+        self.can_go_stale = draft.can_go_stale
+        return name
 
     def read(self, source: Source, name: str) -> Saved:
         """Blocks. Later snapshots go on from this one."""
@@ -64,12 +76,24 @@ class Snapshots:
 
     def load(self, source: Source, saved: Saved, values: SavedValues, shared: Shared) -> Any:
         """The state."""
-        loader = Loader(
-            saved.body, saved.needs, shared, list(map(source.ref, saved.refs)), self._symbols, values
-        )
-        state, self.lacking = loader.unpickle_for_upgrade()
+        loader = self._loader(source, saved, values, shared)
+        loader.lookup = lookup = Lookup(keeps_values=False, late=self.late.objects)
+        with collecting(lookup.unmatched):
+            state, lacking = loader.unpickle_for_upgrade()
+        self.lacking, self.can_go_stale = [*lacking, *lookup.unmatched], lookup.has_contents
         self._remember(list(loader.joined.values()))
         return state
+
+    def are_late_objects_as_saved(
+        self, source: Source, saved: Saved, values: SavedValues, shared: Shared
+    ) -> bool:
+        (loader := self._loader(source, saved, values, shared)).unpickle_for_upgrade()
+        copies = loader.lookup.late_copies
+        return all(are_same(copy, self.late.objects[number]) for number, copy in copies.items())
+
+    def _loader(self, source: Source, saved: Saved, values: SavedValues, shared: Shared) -> Loader:
+        refs = list(map(source.ref, saved.refs))
+        return Loader(saved.body, saved.needs, shared, refs, self._symbols, values)
 
     def _remember(self, cuts: list[tuple[object, Cut]]) -> None:
         self._cuts = {id(value): (value, cut) for value, cut in cuts if type(value) in (str, bytes)}

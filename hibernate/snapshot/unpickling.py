@@ -10,6 +10,7 @@ from hibernate.errors import CodeChanged, HibernateError
 from hibernate.snapshot import pickling
 from hibernate.snapshot.chunks import Ref
 from hibernate.snapshot.former import FormerUnpickler
+from hibernate.snapshot.module_lookup import Lookup, Missing
 from hibernate.snapshot.modules import find_attribute, find_module
 from hibernate.snapshot.pickling import Needs, Shared
 from hibernate.snapshot.shapes import SavedShapes, refuse_if_lacking
@@ -21,11 +22,18 @@ class Unpickler(pickle.Unpickler):
     def __init__(self, file: Any, needs: Needs, shared: Shared, refs: Sequence[Ref] = ()) -> None:
         self._needs, self._shared, self._refs = needs, shared, refs
         self._saved_names: dict[type, str] = {}
+        self.lookup = Lookup(keeps_values=True)
         super().__init__(file)
 
     def unpickle(self) -> Any:
         value, lacking = self._unpickle(None)
         refuse_if_lacking(lacking, can_upgrade=False)
+        for one in self.lookup.unmatched:
+            if type(one.value) is Missing:
+                raise CodeChanged(
+                    f"A saved value holds `{one.text}`, which is gone or of another class here. Put it back: "
+                    "after a rename, leave `OLD = NEW`."
+                )
         return value
 
     def _unpickle(self, again: io.BytesIO | None) -> tuple[Any, list[object]]:
@@ -85,5 +93,5 @@ class Unpickler(pickle.Unpickler):
 
     def persistent_load(self, id: Any) -> object:
         if type(id) is list:
-            return id[0]
+            return id[0] if len(id) == 1 else self.lookup.follow(id)
         return self._shared[id] if isinstance(id, str) else self._refs[~id]

@@ -160,6 +160,36 @@ def test_a_list_iterator_keeps_its_place_in_a_list_that_shrank_or_that_holds_it(
     assert (list(forwards), list(backwards), next(holder[3])) == (["c", "d"], ["c", "b", "a"], 2)
 
 
+@pytest.mark.parametrize("kind", [dict, OrderedDict])
+def test_a_dict_iterator_keeps_its_place_in_a_dict_that_holds_it(kind):
+    table = kind(a=1, b=[], c=3)
+    table["b"] += [iter(table), reversed(table.items())]
+    next(table["b"][0])
+    forwards, backwards = again(table)["b"]
+    assert (list(forwards), next(backwards)) == (["b", "c"], ("c", 3))
+
+
+def test_a_deque_iterator_is_refused_only_in_a_deque_that_holds_it():
+    items = deque([[1], [2]])
+    assert list(again([items, iter(items)])[1]) == [[1], [2]]
+    items[0].append(reversed(items))
+    with pytest.raises(UnsaveableState, match="holds an iterator over the deque"):
+        dumps(items)
+
+
+@pytest.mark.parametrize("newline", [None, "", "\n", "\r\n"])
+@pytest.mark.parametrize("text", ["a\r\nb\nc\r", "a\r\nb", "ab"])
+def test_a_text_buffer_keeps_its_place_and_the_newlines_that_it_has_seen(text, newline):
+    buffer = io.StringIO(text, newline)
+    buffer.seek(1)
+    copy = again(buffer)
+    assert (copy.newlines, copy.read(), copy.getvalue()) == (
+        buffer.newlines,
+        buffer.read(),
+        buffer.getvalue(),
+    )
+
+
 def test_class_methods_and_dateutils_zones_are_saved_by_name():
     london = dateutil.tz.gettz("Europe/London")
     method, moment = again([Order.model_validate, datetime.datetime(2026, 1, 1, tzinfo=london)])

@@ -7,8 +7,9 @@ import sys
 import textwrap
 
 from hibernate.frames import Stack, Step, current_stack, restore
+from hibernate.runtime.managers import can_stay_open
 from hibernate.runtime.registry import inside_agent
-from hibernate.runtime.stack import can_stay_open, dump_stack
+from hibernate.runtime.stack import dump_stack
 from support.saving import Saver, loads
 
 _numbers = itertools.count()
@@ -38,7 +39,7 @@ class Pause(Step):
 
 def run_to_pause(root):
     """The bytes of `root` at its next pause, after which it is thrown away. StopIteration if it ends."""
-    stack = Stack(can_stay_open=lambda manager: can_stay_open(manager, {}))
+    stack = Stack(can_stay_open=lambda manager, function: can_stay_open(manager, {}, function))
     tokens = current_stack.set(stack), inside_agent.set(True)
     try:
         root.send(None)

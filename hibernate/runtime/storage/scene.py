@@ -22,6 +22,7 @@ from hibernate.snapshot.pickling import Shared
 UNNAMED = "argument "  # And its number: a positional argument of an agent whose code is not at hand.
 RESULTS_SHOWN = _SIGNALS_SHOWN = 10
 _LONGEST_SIGNAL_BYTES = 65536
+_CONTEXT = "<context>"  # Among the locals of the outermost frame.
 
 
 class Parts(NamedTuple):
@@ -61,7 +62,8 @@ class Scene:
         function = frame.function
         line, awaiting = (site.line, site.label.awaited) if site else (None, None)
         self.places.append(_Place(function.__qualname__, function.__code__.co_filename, line, awaiting))
-        self.locals.append(marked(function, local_values(frame)))
+        named = frame.context.named if frame.context else None
+        self.locals.append(marked(function, local_values(frame)) | ({_CONTEXT: named} if named else {}))
 
     def parts(self, manifest: Manifest, chunks: ChunkSet) -> Parts:
         """Blocks."""

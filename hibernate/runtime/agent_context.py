@@ -1,0 +1,139 @@
+"""Save the context variables that an agent has set, and `decimal`'s context, and set them again on a wake."""
+
+import contextvars
+import decimal
+import functools
+from collections.abc import Iterable, Iterator
+from contextvars import Context, ContextVar
+from dataclasses import dataclass
+from types import CellType
+from typing import Any
+
+from hibernate.snapshot.context_tokens import TaskContext, task_context
+from hibernate.snapshot.module_index import index, is_modules_object
+from hibernate.snapshot.module_lookup import place_text
+from hibernate.snapshot.module_parts import nature_of
+
+_UNSET = object()
+
+
+def _variable_of_decimal() -> ContextVar[decimal.Context]:
+    (context := Context()).run(decimal.getcontext)
+    (variable,) = context
+    return variable
+
+
+_decimal = _variable_of_decimal()
+
+
+@dataclass
+class SavedContext:
+    """What one task has set."""
+
+    context: Any  # Its `TaskContext`, which loads as the context that the saved tokens belong to.
+    variables: list[Any]  # One that is gone loads as `Missing`.
+    names: list[str]
+    cells: list[CellType]  # Of the values. A cell lets a dropped kind be found by its variable's name.
+    decimal: decimal.Context | None
+    defined: tuple[str, ...]  # All the variables that the user's modules had.
+
+    @property
+    def named(self) -> dict[str, Any]:
+        return {name: cell.cell_contents for name, cell in zip(self.names, self.cells, strict=True)}
+
+    @property
+    def can_change(self) -> bool:
+        """Whether a tool can change one of its values in place."""
+        return any(nature_of(type(cell.cell_contents)) for cell in self.cells)
+
+    def cells_by_name(self) -> Iterator[tuple[str, CellType]]:
+        """Under each variable's own name, and under that of its global."""
+        for variable, name, cell in zip(self.variables, self.names, self.cells, strict=True):
+            yield variable.name, cell
+            yield name, cell
+
+    def apply(self) -> list[ContextVar[Any]]:
+        """Set them in the current context, and return those that are still defined."""
+        if self.decimal is not None:
+            _decimal.set(self.decimal)
+        pairs = zip(self.variables, self.cells, strict=True)
+        return [one.set(cell.cell_contents).var for one, cell in pairs if type(one) is ContextVar]
+
+
+def new_context(saved: SavedContext | None) -> Context:
+    """Return the context for an agent's task: the current one, with what the task had set."""
+    inherited = contextvars.copy_context()
+    context: Context = saved.context if saved else inherited.copy()
+
+    def fill() -> None:
+        for variable, value in inherited.items() if saved else ():
+            variable.set(value)
+        task_context.set(own := TaskContext(context, inherited))
+        copy_decimal_context()
+        own.restored.update(saved.apply() if saved else ())
+
+    context.run(fill)
+    return context
+
+
+def copy_decimal_context() -> None:
+    """It is changed in place, so whoever shares it would see each other's precision and rounding."""
+    if (shared := _decimal.get(None)) is not None:
+        _decimal.set(shared.copy())
+
+
+def without_agents_variables(context: Context) -> Context:
+    """Return the context as it would be had its agent set nothing."""
+    if (own := context.get(task_context)) is None:
+        return context
+    clean, of_user = Context(), {*index.variables, _decimal, task_context}
+    for source, is_wanted in ((context, False), (own.inherited, True)):
+        for variable, value in source.items():
+            if (variable in of_user) is is_wanted:
+                clean.run(variable.set, value)
+    return clean
+
+
+def values_set() -> dict[ContextVar[Any], Any]:
+    """Return the variables of the user's modules that the current task has set, with their values."""
+    if not index.variables or (own := task_context.get()) is None:
+        return {}
+    return {
+        variable: value
+        for variable, value in contextvars.copy_context().items()
+        if is_modules_object(variable)
+        and (variable in own.restored or value is not own.inherited.get(variable, _UNSET))
+    }
+
+
+def is_set_by_agent(variable: ContextVar[Any]) -> bool:
+    own, value = task_context.get(), contextvars.copy_context().get(variable, _UNSET)
+    return own is not None and value is not own.inherited.get(variable, _UNSET)
+
+
+def save_context(held: Iterable[object] = ()) -> SavedContext | None:
+    """Return None if the current task has set nothing. `held` are its variables' values."""
+    if (own := task_context.get()) is None:
+        return None
+    values, numbers = values_set(), _decimal.get(None)
+    if numbers is not None:
+        is_changed = repr(numbers) != repr(own.inherited.get(_decimal, decimal.DefaultContext))
+        numbers = numbers if is_changed or any(value is numbers for value in held) else None
+    if not values and numbers is None:
+        return None
+    variables = sorted(values, key=place_of)
+    names = [place_of(variable).rpartition(".")[2] for variable in variables]
+    names = [
+        name if names.count(name) == 1 else place_of(one) for name, one in zip(names, variables, strict=True)
+    ]
+    cells = [CellType(values[variable]) for variable in variables]
+    return SavedContext(own, variables, names, cells, numbers, defined_variables() if values else ())
+
+
+def defined_variables() -> tuple[str, ...]:
+    return tuple(sorted(place_of(one) for one in index.variables if is_modules_object(one)))
+
+
+@functools.lru_cache(1024)
+def place_of(variable: ContextVar[Any]) -> str:
+    return place_text(index.objects[id(variable)].places[0])
