@@ -44,7 +44,7 @@ Field = Annotated[str, Body(min_length=1)]
 @app.post("/crm", status_code=202)
 async def crm(request: Request, ticket: Field, event_id: Field, text: Field) -> None:
     """Both steps are safe to repeat, so the CRM may send an event as often as it likes."""
-    case = await request.state.client.start(support, id=f"crm:{ticket}")
+    case = await request.state.client.start(support, id=f"crm:{ticket}", if_exists="attach")
     await case.signal("message", text, dedupe_key=event_id)
 
 

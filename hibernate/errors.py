@@ -91,6 +91,8 @@ class UnreadableState(HibernateError):
 class NewerFormat(UnreadableState):
     """A later version of hibernate stored it, so it is left for a process of that version."""
 
+    code = "newer_format"
+
 
 class CorruptState(UnreadableState):
     """Stored bytes are missing, changed, or belong somewhere else."""

@@ -1,4 +1,4 @@
-"""Call the user's hook for each agent that comes to `needs_attention`. It runs apart from every agent."""
+"""Call the user's hook for each agent that stops, fails or leaves signals unread, apart from every agent."""
 
 import asyncio
 import inspect
@@ -12,11 +12,12 @@ from typing import Any
 from hibernate import log
 from hibernate.client import AsyncHandle, Handle, Status
 from hibernate.client.sighting import handle_of
-from hibernate.errors import AgentNotFound, Unavailable, UnreadableState
+from hibernate.errors import AgentNotFound, NewerFormat, Unavailable, UnreadableState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.storage.losses import reason_for
 from hibernate.scheduler.occasions import is_told, note_told, present_occasion
 from hibernate.scheduler.rebuild import track
+from hibernate.snapshot.manifest import ENDED
 from hibernate.store.attention import Claim
 
 _PATIENCE_LEASES = 6
@@ -81,12 +82,16 @@ class Teller:
     def _tell(self, claim: Claim) -> None:
         backend, stored = self._backend, self._backend.agent(claim.ref)
         control, handle = backend.cache.control(claim.ref), handle_of(backend, claim.ref)
-        if control is None or handle is None:
+        if handle is None:
             return track(backend, claim.ref)
         # Before the status, so that nothing counts as told that is newer than what the hook saw.
         occasion = present_occasion(backend, stored, control)
         status = _status(backend, handle)
-        if control.state == status.state == "needs_attention" and not is_told(stored, occasion):
+        has_ended_badly = status.state == "failed" or status.unread_signals
+        if control is None and status.state not in ENDED:
+            return track(backend, claim.ref)
+        has_stopped = control and control.state == status.state == "needs_attention"
+        if (has_stopped or has_ended_badly) and not is_told(stored, occasion):
             self._call(handle, status, claim.lasts_ms / 1000)
             try:
                 note_told(stored, occasion)
@@ -141,7 +146,9 @@ async def _caught(outcome: Awaitable[object]) -> BaseException | None:
 
 def _status(backend: Backend, handle: Handle[Any]) -> Status:
     try:
-        return handle.status()
+        return handle._status()
+    except NewerFormat:  # The claim passes to another process, which may be newer.
+        raise
     except UnreadableState as error:
         reason = reason_for(error)
     except AgentNotFound:

@@ -3,7 +3,7 @@
 import threading
 
 from hibernate import log
-from hibernate.errors import StoreUnavailable, UnreadableState
+from hibernate.errors import NewerFormat, StoreUnavailable, UnreadableState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.erasure import finish_removal
 from hibernate.runtime.notebook.sweeping import sweep_all_due
@@ -39,6 +39,8 @@ def _scan(backend: Backend, age_ms: float, stopping: threading.Event) -> None:
     def visit(ref: str) -> None:
         try:
             _expire(backend, now_ms, age_ms, ref)
+        except NewerFormat:  # It is left for a newer process.
+            pass
         except (UnreadableState, StoreUnavailable) as error:  # The next scan tries again.
             # An outage would otherwise be logged once for each agent in the fleet.
             if isinstance(error, UnreadableState) or first_outage.acquire(blocking=False):

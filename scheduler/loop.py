@@ -54,28 +54,29 @@ def scheduling(
         )
         for seconds, chore in chores
     ]
-    for thread in threads:
-        thread.start()
-    try:
-        yield
-    finally:
-        stopping.set()
+    with backend.serving():
         for thread in threads:
-            thread.join(timeout=2)
-        if teller:
-            teller.finish()
-        attendance.end()
+            thread.start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            for thread in threads:
+                thread.join(timeout=2)
+            if teller:
+                teller.finish()
+            attendance.end()
 
 
 def schedule_until_stopped(backend: Backend, on_attention: str | None = None) -> None:
-    """Until SIGTERM, SIGINT or a rotation to keys that it lacks."""
+    """Until SIGTERM, SIGINT or a setting that no longer holds, such as a key."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), scheduling(backend, on_attention=on_attention):
         log.info("scheduler_ready", "Scheduler ready, for all queues.")
         while True:
             time.sleep(0.1)  # Another thread may get the signal, which would not end a longer wait.
             backend.keys.refresh_if_old()
-            backend.keys.raise_if_refused()
+            backend.raise_if_refused()
 
 
 def _repeat(chore: Callable[[], None], seconds: float, stopping: threading.Event) -> None:

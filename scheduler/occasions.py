@@ -1,9 +1,9 @@
-"""Whether someone has been told of an agent's present stop. The store remembers, so Redis need not."""
+"""Whether someone has been told of an agent's present stop or end. The store remembers, so Redis need not."""
 
 import contextlib
 from typing import NamedTuple
 
-from hibernate.errors import UnreadableState
+from hibernate.errors import CorruptState, UnreadableState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.storage.remains import clear_out
 from hibernate.runtime.storage.stored_agent import StoredAgent
@@ -27,13 +27,16 @@ class _Told(NamedTuple):
     etag: str | None
 
 
-def present_occasion(backend: Backend, stored: StoredAgent, control: Control) -> Occasion:
+def present_occasion(backend: Backend, stored: StoredAgent, control: Control | None) -> Occasion:
     at_ms, manifest = backend.cache.now_ms(), None
-    with contextlib.suppress(UnreadableState):
+    with contextlib.suppress(CorruptState):
         manifest = head.manifest if (head := stored.read_head(or_logbook=True)) else None
     facts: tuple[object, ...]
+    if manifest and (ending := manifest.ending):
+        fingerprint = stored.keys.naming.digest(ascii((manifest.state, ending.at_ms, ending.unread)))
+        return Occasion(at_ms=at_ms, fingerprint=fingerprint, head="", inbox_seen=0, inbox=0)
     if manifest:
-        reason = stored.open("note", control.note) if control.note else manifest.reason
+        reason = stored.open("note", control.note) if control and control.note else manifest.reason
         facts = manifest.snapshot, manifest.journal, manifest.boundary_ms, reason
     else:
         broken = stored.store.get(f"{stored.folder}/head")
@@ -43,7 +46,7 @@ def present_occasion(backend: Backend, stored: StoredAgent, control: Control) ->
         fingerprint=stored.keys.naming.digest(ascii(facts)),
         head=manifest.version.tag if manifest else "",
         inbox_seen=manifest.inbox_seen if manifest else 0,
-        inbox=control.inbox,
+        inbox=control.inbox if control else 0,
     )
 
 
@@ -77,7 +80,7 @@ def _read(stored: StoredAgent) -> _Told:
         return _Told(None, None)
     try:
         return _Told(Occasion.from_bytes(stored.keys.store.open(found.data, _key(stored))), found.etag)
-    except UnreadableState:
+    except CorruptState:
         return _Told(None, found.etag)
 
 

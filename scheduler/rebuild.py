@@ -5,7 +5,7 @@ import secrets
 import threading
 
 from hibernate import log
-from hibernate.errors import UnreadableState
+from hibernate.errors import NewerFormat, UnreadableState
 from hibernate.runtime.backend import Backend
 from hibernate.scheduler.scanning import for_each_agent
 
@@ -41,6 +41,8 @@ def _check_head(backend: Backend, ref: str) -> None:
     try:
         if backend.cache.state(ref) in ("hibernated", "paused"):
             backend.agent(ref).read_head()
+    except NewerFormat:
+        return
     except UnreadableState as error:
         log.error("agent_unreadable", "Agent %(ref)s needs attention: %(problem)s", ref=ref, error=error)
         backend.report(ref, error)

@@ -3,40 +3,77 @@
 import asyncio
 import contextlib
 from contextvars import ContextVar
+from typing import NamedTuple
+
+from rq import get_current_job
 
 from hibernate import observing
-from hibernate.errors import BadArgument, HibernateError
+from hibernate.errors import BadArgument, HibernateError, RedisFull
 from hibernate.runtime.backend import Backend, open_backend
+from hibernate.runtime.fitness import refuse_unsafe_store
 from hibernate.runtime.host import hosting
 from hibernate.runtime.loop import AgentLoop
+from hibernate.runtime.pairing import store_location
 from hibernate.runtime.posting import send_signal, send_wake
 from hibernate.runtime.storage.stored_agent import is_ref
 from hibernate.runtime.wake import Wake
 from hibernate.settings import load_settings
 from hibernate.snapshot.modules import find_module
 
-workers_backend: ContextVar[Backend] = ContextVar("hibernate_workers_backend")
+_PROBE_AGAIN_MS = 3_600_000
+
+
+class Delivery(NamedTuple):
+    error: Exception | None
+
+
+# `hibernate worker` does a `wake` job's work itself. RQ then calls the job only to record how that went.
+delivered: ContextVar[Delivery] = ContextVar("hibernate_delivered")
 
 
 def wake(ref: str, signal: str | None = None, dedupe_key: str | None = None) -> None:
     """End the sleep of the agent whose `handle.ref` this is, or else send it the signal with this name."""
+    if (delivery := delivered.get(None)) is None:
+        with contextlib.closing(open_backend()) as backend:
+            deliver(backend, None, ref, signal, dedupe_key)
+    elif delivery.error:
+        raise delivery.error
+
+
+def deliver(
+    backend: Backend,
+    run_key: str | None,
+    /,
+    ref: str,
+    signal: str | None = None,
+    dedupe_key: str | None = None,
+) -> None:
+    """Do the work of `wake`. With the same `run_key`, doing it again changes nothing."""
     if not is_ref(ref):
         raise BadArgument("This job takes a handle's `ref`, not its id: RQ stores and logs its arguments.")
-    with contextlib.ExitStack() as lifetime:
-        backend = workers_backend.get(None) or lifetime.enter_context(contextlib.closing(open_backend()))
-        if signal is None:
-            send_wake(backend, backend.agent(ref))
-        else:
-            send_signal(backend, backend.agent(ref), signal, None, dedupe_key)
+    if signal is None:
+        send_wake(backend, backend.agent(ref), run_key)
+    else:
+        send_signal(backend, backend.agent(ref), signal, None, run_key if dedupe_key is None else dedupe_key)
 
 
 def attend(ref: str) -> None:
     """Run the agent until it rests or ends, if it has anything to do. Only a stock RQ worker calls this."""
     # Lingering would hold up the jobs behind this one.
-    with contextlib.closing(open_backend(load_settings(linger_seconds=0))) as backend:
+    with contextlib.closing(open_backend(load_settings(linger_seconds=0), _probe_now_and_then)) as backend:
         problem = _import_agent(backend, ref)
         with asyncio.Runner(loop_factory=AgentLoop) as runner:
             runner.run(_attend(backend, ref, problem))
+
+
+def _probe_now_and_then(backend: Backend) -> None:
+    """Each job has a process of its own, so Redis remembers that this RQ worker's store has passed."""
+    job = get_current_job()
+    worker = backend.keys.naming.digest(f"probe {job and job.worker_name} {store_location(backend.settings)}")
+    if not backend.cache.has_had_turn(worker):
+        refuse_unsafe_store(backend)
+        with contextlib.suppress(RedisFull):
+            backend.cache.take_turn(worker, for_ms=_PROBE_AGAIN_MS)
 
 
 def _import_agent(backend: Backend, ref: str) -> str | None:

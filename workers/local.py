@@ -13,11 +13,12 @@ from hibernate.runtime.agents import Agent
 from hibernate.runtime.arguments import Start
 from hibernate.runtime.backend import Backend, open_backend
 from hibernate.runtime.branches import outside_agent
+from hibernate.runtime.fitness import refuse_unsafe_store
 from hibernate.runtime.host import hosting
 from hibernate.runtime.loop import AgentLoop
 from hibernate.runtime.privacy import policy
 from hibernate.runtime.registry import known_agent
-from hibernate.runtime.starting import Birth, start_agent
+from hibernate.runtime.starting import Birth, IfExists, check_if_exists, start_agent
 from hibernate.settings import HOME
 from hibernate.workers.family import Family
 
@@ -31,17 +32,21 @@ def run(
     kwargs: Mapping[str, Any] | None = None,
     id: str | None = None,
     tags: Mapping[str, str] | None = None,
+    if_exists: IfExists = "compare",
 ) -> T:
     """Start the agent, or resume the one with this id, in this process, and return its result.
 
-    Its children run here too, until it ends.
-    Raises `AgentFailed` if it fails, and `NeedsAttention` if it stops for a person.
+    Its children run here too, and it returns once they have ended as well, unless they are detached.
+    Raises `AgentFailed` if it fails, and `NeedsAttention` if it or one of those children stops for a person.
+    If `id` is taken by an agent with other arguments, it raises `Conflict` unless `if_exists` is "attach".
     """
     if isinstance(agent, str) and not known_agent(agent):
         raise BadArgument(f"No agent named {agent!r} is defined in this process. Import its module first.")
     policy()
-    with contextlib.closing(open_backend()) as backend:
-        start, birth = Start(args, dict(kwargs or {})), Birth(id, tags)
+    if not (args or kwargs) and check_if_exists(if_exists) == "compare" and _needs_arguments(agent):
+        if_exists = "attach"  # The call describes no work of its own, so it can only mean to resume.
+    with contextlib.closing(open_backend(preflight=refuse_unsafe_store)) as backend:
+        start, birth = Start(args, dict(kwargs or {})), Birth(id, tags, if_exists=if_exists)
         handle: Handle[T] = Handle(backend, start_agent(backend, agent, start, birth, enqueue=False))
         ref = handle.ref
         try:
@@ -52,18 +57,27 @@ def run(
             running = True
         if running:  # As in a notebook.
             with ThreadPoolExecutor(1) as thread:
-                thread.submit(_run_loop, backend, ref).result()
+                stop = thread.submit(_run_loop, backend, ref).result()
         else:
-            _run_loop(backend, ref)
-        status = handle.status()
-        if status.state == "needs_attention":
-            raise NeedsAttention(status.reason)
+            stop = _run_loop(backend, ref)
+        if stop:
+            raise NeedsAttention(stop)
         return handle.result()
 
 
-def _run_loop(backend: Backend, ref: str) -> None:
-    with _alone(backend, ref), asyncio.Runner(loop_factory=AgentLoop) as runner:
-        runner.run(_attend(backend, ref), context=outside_agent())
+def _needs_arguments(agent: Agent[..., Any] | str) -> bool:
+    function = known_agent(agent) if isinstance(agent, str) else agent
+    try:
+        Start((), {}).named(function if isinstance(function, Agent) else None)
+    except TypeError:
+        return True
+    return False
+
+
+def _run_loop(backend: Backend, ref: str) -> str | None:
+    """Return why the agent or a child needs a person, if one does."""
+    with _alone(backend, ref), backend.serving(), asyncio.Runner(loop_factory=AgentLoop) as runner:
+        return runner.run(_attend(backend, ref), context=outside_agent())
 
 
 @contextlib.contextmanager
@@ -76,10 +90,10 @@ def _alone(backend: Backend, ref: str) -> Iterator[None]:
         yield
 
 
-async def _attend(backend: Backend, ref: str) -> None:
+async def _attend(backend: Backend, ref: str) -> str | None:
     async with hosting(backend, enqueues=False) as host:
-        family = Family(host)
+        family = Family(host, ref)
         try:
-            await family.attend(ref)
+            return await family.attend()
         finally:
             await family.leave()

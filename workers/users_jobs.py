@@ -11,11 +11,11 @@ from rq.serializers import JSONSerializer
 from rq.timeouts import TimerDeathPenalty
 
 from hibernate import log
-from hibernate.errors import RedisUnavailable
+from hibernate.errors import NewerFormat, RedisUnavailable, StoreUnavailable, Unavailable, WrongKey
 from hibernate.runtime.backend import Backend
 from hibernate.store.connection import connect, reporting
 from hibernate.store.scripts import JOB
-from hibernate.workers.jobs import workers_backend
+from hibernate.workers.jobs import Delivery, deliver, delivered
 
 _WAKE = ("hibernate.workers.wake", "hibernate.workers.jobs.wake")
 _REFUSAL = (
@@ -36,14 +36,16 @@ class UsersJobs:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
-    def run(self, queue: str, id: str) -> None:
-        """Blocks, so that jobs wait on the queue and not in this process."""
-        workers_backend.set(self._backend)
+    def run(self, queue: str, id: str) -> bool:
+        """Return False if it is to be tried again. Blocks, so that jobs wait on the queue and not here."""
         try:
             with reporting(), contextlib.suppress(NoSuchJobError):
                 self._run(queue, id)
         except RedisUnavailable:
             raise
+        except (StoreUnavailable, NewerFormat, WrongKey) as error:
+            log.warning("outage", "%(problem)s Job %(job)s will be tried again.", job=_shown(id), error=error)
+            return False
         except Exception as error:
             log.error(
                 "job_failed",
@@ -52,6 +54,7 @@ class UsersJobs:
                 queue=queue,
                 error=error,
             )
+        return True
 
     def close(self) -> None:
         if "_bookkeeper" in vars(self):
@@ -69,7 +72,9 @@ class UsersJobs:
         queue = Queue(name, connection=redis, serializer=JSONSerializer)
         job = Job.fetch(id, connection=redis, serializer=JSONSerializer)
         if _function(job) in _WAKE and not _calls_out(job):
-            self._bookkeeper.execute_job(job, queue)
+            if not (job.is_finished or job.is_failed):  # Its last worker may have died only just after it.
+                delivered.set(self._deliver(job))
+                self._bookkeeper.execute_job(job, queue)
         elif _function(job) == JOB:  # Another installation's, whose scheduler will offer it again.
             job.delete(remove_from_queue=False)
         else:
@@ -78,6 +83,18 @@ class UsersJobs:
                 job.set_status(JobStatus.FAILED, pipeline=pipeline)
                 queue.failed_job_registry.add(job, ttl=job.failure_ttl, pipeline=pipeline)
                 pipeline.execute()
+
+    def _deliver(self, job: Job) -> Delivery:
+        """Do the job's work before RQ sees it, since RQ would fail the job for an outage."""
+        # An application may use an id again, but a job that goes back to its queue keeps its time.
+        run_key = f"job {job.id:.900} {job.enqueued_at or job.created_at}"
+        try:
+            deliver(self._backend, run_key, *job.args, **job.kwargs)
+        except (Unavailable, NewerFormat, WrongKey):
+            raise
+        except Exception as error:
+            return Delivery(error)
+        return Delivery(None)
 
 
 def _shown(id: str) -> str:

@@ -18,7 +18,7 @@ class Wakes:
         self._host, self._concurrency = host, concurrency
         self._running: dict[asyncio.Task[object], Wake] = {}
         self.stopping, self.changed = asyncio.Event(), asyncio.Event()
-        host.on_wrong_key = self.stop  # Other workers have the new keys.
+        host.on_refusal = self.stop  # Other workers have the right settings.
 
     def room(self) -> int:
         """At least so many more can begin. An agent that only waits gives way to one that has work to do."""

@@ -15,7 +15,7 @@ from hibernate.runtime.leases import Lease
 from hibernate.runtime.loop import AgentLoop
 from hibernate.runtime.registry import check_agents
 from hibernate.scheduler import scheduling
-from hibernate.store.queue import WakeQueues
+from hibernate.store.queue import Popped, WakeQueues
 from hibernate.workers.aside import Aside
 from hibernate.workers.users_jobs import UsersJobs
 from hibernate.workers.wakes import Wakes
@@ -33,7 +33,7 @@ def serve(
     on_attention: str | None = None,
     name: str | None = None,
 ) -> None:
-    """Run until SIGTERM, SIGINT or a rotation to keys that it lacks. Then hand every agent on.
+    """Run until SIGTERM, SIGINT or a setting that no longer holds, such as a key. Then hand every agent on.
 
     `modules`: what another process has to import to run the same agents. `name`: as its leases have it.
     """
@@ -59,14 +59,14 @@ async def _serve(
             agents=", ".join(check_agents()),
         )
         await worker.run()
-    backend.keys.raise_if_refused()
+    backend.raise_if_refused()
 
 
 class _Worker:
     def __init__(self, host: Host, concurrency: int, queues: Sequence[str], modules: Sequence[str]) -> None:
         self._host = host
-        self._in_hand: tuple[str, str] | None = None  # A popped job, until Redis has let it be dealt with.
-        self._queues = WakeQueues(host.backend.redis, queues)
+        self._in_hand: Popped | None = None  # Until Redis has let it be dealt with.
+        self._queues = WakeQueues(host.backend.redis, queues, round(host.settings.lease_seconds * 1000))
         self._aside, self._users_jobs = Aside(host.backend, modules), UsersJobs(host.backend)
         self.wakes = Wakes(host, concurrency)
 
@@ -77,12 +77,11 @@ class _Worker:
             taking.add_done_callback(lambda _: self.wakes.stop())
             await self.wakes.stopping.wait()
             self._aside.stop()
-            with contextlib.suppress(RedisUnavailable):
-                await asyncio.to_thread(self._queues.interrupt)
             await asyncio.wait([taking])
         if self._in_hand:
             with contextlib.suppress(RedisUnavailable):
-                await asyncio.to_thread(self._queues.put_back, *self._in_hand)
+                await asyncio.to_thread(self._queues.put_back, self._in_hand)
+        await asyncio.to_thread(self._queues.close)
         await self.wakes.finish()
         await asyncio.to_thread(self._aside.close)
         await asyncio.to_thread(self._users_jobs.close)
@@ -93,6 +92,8 @@ class _Worker:
         while not wakes.stopping.is_set():
             wakes.changed.clear()
             if (room := wakes.room()) <= 0:
+                if self._queues.has_spare_jobs:
+                    await loop.run_in_executor(thread, self._queues.put_back_spare_jobs)
                 await wait_for_event(wakes.changed, 0.02)  # Nothing tells of an agent that begins to linger.
                 continue
             try:
@@ -119,7 +120,7 @@ class _Worker:
             with contextlib.suppress(RedisUnavailable):
                 if not self._aside.run(ref) and (lease := self._host.leases.acquire(ref, "aside")):
                     leases.append(lease)
-        for job in taken.other_jobs:
-            self._users_jobs.run(popped[0], job)
+        if taken.other_jobs:
+            (self._queues.finish if self._users_jobs.run(*popped) else self._queues.put_back_later)(popped)
         self._in_hand = None
         return leases

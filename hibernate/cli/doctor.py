@@ -5,14 +5,18 @@ from contextlib import ExitStack
 
 from hibernate.cli.output import print_json, say
 from hibernate.errors import HibernateError
-from hibernate.runtime.backend import has_redis_server, open_redis
+from hibernate.runtime.backend import has_redis_server, open_cache, open_pairing, open_redis
 from hibernate.runtime.fitness import Check, check_redis, check_store
+from hibernate.runtime.installation import key_fingerprint
 from hibernate.runtime.keys import check_keys
+from hibernate.runtime.pairing import Pairing
 from hibernate.runtime.privacy import policy
 from hibernate.runtime.user_keys import UserKeys
 from hibernate.settings import Settings
 from hibernate.store.embedded import HOW_TO_INSTALL
 from hibernate.store.interface import open_store
+from hibernate.store.pairing import PairingKeys
+from hibernate.store.scripts import Scripts
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 
@@ -22,10 +26,13 @@ def run_doctor(settings: Settings, as_json: bool) -> bool:
         "Redis": _redis,
         "Store": _store,
         "Keys": _keys,
+        "Store and Redis": _pairing,
         "Redaction": _redaction,
     }
     checks: list[Check] = []
     for name, part in parts.items():
+        if part is _pairing and any(check.status == "failed" for check in checks):
+            continue  # It needs all three, and would only say the same again.
         try:
             checks += part(settings)
         except HibernateError as error:
@@ -59,6 +66,24 @@ def _keys(settings: Settings) -> Iterator[Check]:
         yield Check("Keys", "warning", "A rotation has not finished. Run `hibernate rotate-keys`.")
     else:
         yield Check("Keys", "ok", "Both are this store's." if keys else "The store is new, so it takes any.")
+
+
+def _pairing(settings: Settings) -> Iterator[Check]:
+    store, is_paired = open_store(settings.store_url), False
+    with ExitStack() as lifetime:
+        redis, url = open_redis(settings, lifetime)
+        if keys := check_keys(settings, store):
+            is_paired = open_pairing(
+                settings, store, keys, open_cache(redis, keys), in_process=not url
+            ).diagnose()
+        else:
+            user_keys = UserKeys(settings)
+            names = [] if user_keys.in_file else list(map(key_fingerprint, user_keys.read().store))
+            unbound = PairingKeys(Scripts(redis, "new"))
+            Pairing(settings, store, unbound, names, in_process=not url).refuse_second_store()
+    yield Check(
+        "Store and Redis", "ok", "They belong together." if is_paired else "Nothing else is using either."
+    )
 
 
 def _redaction(settings: Settings) -> Iterator[Check]:

@@ -11,6 +11,7 @@ from hibernate.cli.options import AgentId, By
 from hibernate.cli.output import Json, counted, print_json, say_line
 from hibernate.cli.targets import existing_backend, find_handle
 from hibernate.client import Handle
+from hibernate.runtime.redelivery import SignalPolicy
 from hibernate.runtime.storage.effects import MadeEffect
 from hibernate.runtime.tools import NOT_DONE
 from hibernate.snapshot.manifest import find_checkpoint
@@ -75,6 +76,9 @@ def rollback(
     compensate: Annotated[
         bool, typer.Option("--compensate", help="First undo the effects made since, newest first.")
     ] = False,
+    signals: Annotated[
+        SignalPolicy | None, typer.Option(help="What becomes of the signals that it has received since.")
+    ] = None,
     by: By = None,
     reason: _Why = None,
     as_json: Json = False,
@@ -86,6 +90,7 @@ def rollback(
             _checkpoint(handle, to),
             accept_effects=accept_effects,
             compensate=compensate,
+            signals=signals,
             by=by,
             reason=reason,
         )
@@ -136,5 +141,5 @@ def _answered(handle: Handle[Any], call: str, answer: str, as_json: bool) -> Non
 
 
 def _as_json(effect: MadeEffect, compensate: bool) -> dict[str, Any]:
-    fields = {name: value for name, value in dataclasses.asdict(effect).items() if name != "_undo"}
+    fields = {name: value for name, value in dataclasses.asdict(effect).items() if not name.startswith("_")}
     return fields | {"at": effect.at.isoformat(), "compensated": compensate and effect.can_compensate}

@@ -28,7 +28,8 @@ OnAttention = Annotated[
     str | None,
     typer.Option(
         metavar="MODULE:FUNCTION",
-        help="Call function(handle, status), at least once, whenever an agent comes to needs_attention.",
+        help="Call function(handle, status), at least once, when an agent comes to needs_attention, fails, "
+        "or ends with unread signals.",
     ),
 ]
 
@@ -62,8 +63,7 @@ def worker(
             f"There is no @hibernate.agent in {', '.join(modules)}. Name the module that has them."
         )
     set_up_logging()
-    with contextlib.closing(open_backend(settings)) as backend:
-        refuse_if_unsafe(backend)
+    with contextlib.closing(open_backend(settings, refuse_if_unsafe)) as backend:
         if processes == 1:
             serve(backend, concurrency=concurrency, queues=queues, modules=names, on_attention=hook)
         else:
@@ -79,8 +79,7 @@ def scheduler(on_attention: OnAttention = None) -> None:
     require_redis_server(settings)
     hook = _check_hook(on_attention)
     set_up_logging()
-    with contextlib.closing(open_backend(settings)) as backend:
-        refuse_if_unsafe(backend)
+    with contextlib.closing(open_backend(settings, refuse_if_unsafe)) as backend:
         schedule_until_stopped(backend, hook)
 
 

@@ -17,6 +17,7 @@ from hibernate.cli.targets import NO_WORKER_HERE, Ids, Selection, act, reaches_n
 from hibernate.client import Client, Handle
 from hibernate.errors import BadArgument, WrongState
 from hibernate.runtime.boundaries import check_name, check_queue, check_tags
+from hibernate.runtime.starting import IfExists
 from hibernate.settings import load_settings
 from hibernate.timing import to_milliseconds
 
@@ -43,7 +44,10 @@ def start(
         list[str] | None,
         typer.Argument(metavar="[JSON]...", help="""Its arguments, such as 42 or '"text"'."""),
     ] = None,
-    id: Annotated[str | None, typer.Option(help="Starting an id again gives the agent that has it.")] = None,
+    id: Annotated[str | None, typer.Option(help="An equal start with this id gives the same agent.")] = None,
+    if_exists: Annotated[
+        IfExists, typer.Option(help="With attach, a taken id gives its agent whatever the arguments.")
+    ] = "compare",
     kwargs: Annotated[str, typer.Option(metavar="JSON", help="An object of keyword arguments.")] = "{}",
     tag: Annotated[list[str] | None, typer.Option(metavar="K=V", help="Repeat for more.")] = None,
     queue: Annotated[str | None, typer.Option(metavar="NAME", help="If not HIBERNATE_QUEUE.")] = None,
@@ -68,7 +72,13 @@ def start(
         with Client() as client:
             for one in tracking(starts, "Starting"):
                 handle = client.start(
-                    agent, *one.args, kwargs=one.kwargs, id=one.id, tags=tags | one.tags, queue=queue
+                    agent,
+                    *one.args,
+                    kwargs=one.kwargs,
+                    id=one.id,
+                    tags=tags | one.tags,
+                    queue=queue,
+                    if_exists=if_exists,
                 )
                 started.append({"id": handle.id, "ref": handle.ref})
     finally:  # Printed last, so that a closed pipe stops no start.
@@ -167,9 +177,16 @@ def cancel(
 
 @commands.command()
 @with_filters
-def retry(selection: Selection, ids: Ids = None, by: By = None) -> None:
+def retry(
+    selection: Selection,
+    ids: Ids = None,
+    drop_signal: Annotated[
+        bool, typer.Option("--drop-signal", help="Go on without the signal that stopped them.")
+    ] = False,
+    by: By = None,
+) -> None:
     """Let agents that have failed or need attention go on from their last boundary, on today's code."""
-    act(selection, ids, "Retried", lambda handle: handle.retry(by=by))
+    act(selection, ids, "Retried", lambda handle: handle.retry(drop_signal=drop_signal, by=by))
 
 
 def _refuse_clashes(starts: list[_Start]) -> None:

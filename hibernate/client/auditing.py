@@ -13,10 +13,12 @@ from hibernate.runtime.storage.audit import read_actions
 from hibernate.runtime.storage.packs import Packs
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.runtime.storage.trail import read_deeds
-from hibernate.snapshot.manifest import Deed, Tombstone
+from hibernate.runtime.unread import UNREAD_SIGNALS, present_ending
+from hibernate.snapshot.manifest import ENDED, Deed, Manifest, Tombstone
 from hibernate.timing import to_datetime
 
 _MOST_UNREAD_MESSAGES = 100
+_NOT_SHOWN = ("by", "undo", "until_ms", "long")
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ def _exact_deeds(stored: StoredAgent) -> list[Deed]:
     if (current := stored.read_head(or_logbook=True)) is None:
         raise AgentNotFound
     deeds = read_deeds(stored, Packs(stored, current.head.packs), current.manifest.trail)
-    return deeds + _unread_orders(stored, current.manifest.inbox_seen)
+    return (
+        deeds + _unread_orders(stored, current.manifest.inbox_seen) + _late_signals(stored, current.manifest)
+    )
 
 
 def _redacted_deeds(stored: StoredAgent) -> list[Deed]:
@@ -57,7 +61,17 @@ def _redacted_deeds(stored: StoredAgent) -> list[Deed]:
             if reason := deed.details.get("reason"):
                 deed.details["reason"] = redact_without_vault(reason)
             deeds.append(deed)
+        if summary.state in ENDED and (current := stored.read_head(or_logbook=True)):
+            deeds += _late_signals(stored, current.manifest)
     return deeds
+
+
+def _late_signals(stored: StoredAgent, manifest: Manifest) -> list[Deed]:
+    """Return an entry for signals that landed after the end, until a worker has added its own."""
+    ending = present_ending(stored, manifest) if manifest.state in ENDED else None
+    if ending and ending.unread > (manifest.ending.unread if manifest.ending else 0):
+        return [Deed(ending.at_ms, UNREAD_SIGNALS, {"count": ending.unread})]
+    return []
 
 
 def _unread_orders(stored: StoredAgent, seen: int) -> list[Deed]:
@@ -79,7 +93,7 @@ def _entries(stored: StoredAgent, read: Callable[[StoredAgent], list[Deed]]) -> 
 
 
 def _entry(deed: Deed) -> AuditEntry:
-    details = {name: value for name, value in deed.details.items() if name not in ("by", "undo", "until_ms")}
+    details = {name: value for name, value in deed.details.items() if name not in _NOT_SHOWN}
     if until_ms := deed.details.get("until_ms"):
         details["until"] = to_datetime(until_ms).isoformat()
     return AuditEntry(to_datetime(deed.at_ms), deed.event, deed.details.get("by"), details)

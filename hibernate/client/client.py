@@ -15,7 +15,7 @@ from hibernate.runtime.arguments import Start
 from hibernate.runtime.backend import open_backend
 from hibernate.runtime.boundaries import Duration, check_name, check_tags
 from hibernate.runtime.privacy import policy
-from hibernate.runtime.starting import Birth, start_agent
+from hibernate.runtime.starting import Birth, IfExists, start_agent
 from hibernate.timing import Window
 
 T = TypeVar("T")
@@ -38,6 +38,7 @@ class Client:
         id: str | None = ...,
         tags: Mapping[str, str] | None = ...,
         queue: str | None = ...,
+        if_exists: IfExists = ...,
     ) -> Handle[T]: ...
     @overload
     def start(
@@ -49,6 +50,7 @@ class Client:
         id: str | None = ...,
         tags: Mapping[str, str] | None = ...,
         queue: str | None = ...,
+        if_exists: IfExists = ...,
     ) -> Handle[Any]: ...
     def start(
         self,
@@ -59,9 +61,15 @@ class Client:
         id: str | None = None,
         tags: Mapping[str, str] | None = None,
         queue: str | None = None,
+        if_exists: IfExists = "compare",
     ) -> Handle[Any]:
-        """Start an agent on any worker of its queue. Starting an id again gives the agent that has it."""
-        start, birth = Start(args, dict(kwargs or {})), Birth(id, tags, queue)
+        """Start an agent on any worker of its queue.
+
+        Starting an id again with equal arguments gives the agent that has it. With other arguments it
+        raises `Conflict`, unless `if_exists` is "attach".
+        """
+        start, birth = Start(args, dict(kwargs or {})), Birth(id, tags, queue, if_exists=if_exists)
+        self._backend.check_pairing()
         return Handle(self._backend, start_agent(self._backend, agent, start, birth, enqueue=True))
 
     def get(self, id: str) -> Handle[Any]:

@@ -7,9 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
-from hibernate import log
-from hibernate.errors import MissingKey, RedisUnavailable
-from hibernate.runtime.backend import Backend, has_redis_to_read, open_cache, open_redis
+from hibernate.errors import MissingKey
+from hibernate.runtime.backend import Backend, open_to_read
 from hibernate.runtime.keys import Keys, check_keys, unlock
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.settings import Settings
@@ -64,11 +63,4 @@ def open_fleet(settings: Settings, progress: Progress = iter) -> Iterator[Fleet 
     with contextlib.suppress(MissingKey):
         keys = check_keys(settings, store) or keys
     with contextlib.ExitStack() as lifetime:
-        backend = None
-        if has_redis_to_read(settings):
-            try:
-                redis, url = open_redis(settings, lifetime)
-                backend = Backend(settings, store, keys, redis, open_cache(redis, keys), url, lifetime)
-            except RedisUnavailable as error:
-                log.warning("store_only", "%(problem)s Showing what the store has.", error=error)
-        yield Fleet(settings, store, keys, backend, progress)
+        yield Fleet(settings, store, keys, open_to_read(settings, store, keys, lifetime), progress)

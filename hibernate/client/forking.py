@@ -67,7 +67,7 @@ def _refuse_if_it_waits_for_a_child(backend: Backend, plan: Rewind) -> None:
 def _manifest(id: str, origin: str, now: Manifest, plan: Rewind, deed: Deed) -> Manifest:
     then = plan.then
     born = Manifest(
-        **now.model_dump(include={"agent", "module", "queue", "tags", "chunk_count"}),
+        **now.model_dump(include={"agent", "module", "queue", "tags", "arguments", "chunk_count"}),
         **dict.fromkeys(("cancels", "cancels_raised", "cancels_passed_on"), then.cancels_raised),  # type: ignore[arg-type]
         id=id,
         origin=origin,

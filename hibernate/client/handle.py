@@ -5,19 +5,20 @@ import time
 import uuid
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, get_args
 
 from hibernate.client import answering, forking, repairing
 from hibernate.client.auditing import AuditEntry, read_audit
-from hibernate.client.status import Checkpoint, Status, describe, to_checkpoint
+from hibernate.client.status import Checkpoint, Status, describe, describe_newer, to_checkpoint
 from hibernate.client.watching import Watch
-from hibernate.errors import AgentNotFound, BadArgument, ToolFailed
+from hibernate.errors import AgentNotFound, BadArgument, NewerFormat, ToolFailed, WrongState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import Duration, Outcome, check_name, to_seconds, to_timeout
 from hibernate.runtime.erasure import bury, finish_removal, logbooks_called
 from hibernate.runtime.events import Event
 from hibernate.runtime.posting import post, send_signal
 from hibernate.runtime.privacy import without_dropped
+from hibernate.runtime.redelivery import SignalPolicy
 from hibernate.runtime.results import read_outcome
 from hibernate.runtime.storage.audit import this_user
 from hibernate.runtime.storage.effects import MadeEffect
@@ -56,15 +57,14 @@ class Handle(Generic[T]):
 
     def signal(self, name: str, value: Any = None, *, dedupe_key: str | None = None) -> None:
         """Send a value to the agent's `receive(name)`. A repeat of a name and key is dropped."""
-        with self._naming_it():
+        with self._changing_it():
             send_signal(self._backend, self._stored, name, value, dedupe_key)
 
     def status(self) -> Status:
-        # Redis first: the head, read after it, is then at least as new.
-        control, (working,) = self._cache.control(self.ref), self._cache.read(self.ref, ["manifest"])
-        return describe(
-            self._backend.settings, self._cache, self._stored, self._head().manifest, control, working
-        )
+        try:
+            return self._status()
+        except NewerFormat as error:
+            return describe_newer(self._cache, self.ref, error)
 
     def result(self, timeout: Duration | None = None) -> T:
         """Wait for the agent's return value. Raises `AgentFailed`, or `TimeoutError` while it goes on."""
@@ -100,7 +100,7 @@ class Handle(Generic[T]):
     def resume(self, *, by: str | None = None) -> None:
         """End a pause, or the hold that an export left. Does nothing if there is none."""
         if (summary := self._stored.read_summary()) and summary.exported:
-            with self._naming_it():
+            with self._changing_it():
                 repairing.mark_exported(
                     self._backend, self._stored, False, self._deed("taken_back", by, None)
                 )
@@ -120,14 +120,20 @@ class Handle(Generic[T]):
         """Raise `Denied` in the agent, in place of the call. Raises `Conflict` if it has been approved."""
         self._decide(Message(kind="deny", name=check_name(call_id, "A call's id"), **_signed(by, reason)))
 
-    def retry(self, *, by: str | None = None) -> None:
-        """Let an agent that has failed or needs attention go on from its last boundary, on today's code."""
-        if (state := self.status().state) == "failed":
-            with self._naming_it():
+    def retry(self, *, drop_signal: bool = False, by: str | None = None) -> None:
+        """Let an agent that has failed or needs attention go on from its last boundary, on today's code.
+
+        With `drop_signal`, it goes on without the signal that stopped it.
+        """
+        state, manifest = self._status().state, self._head().manifest
+        if drop_signal and not (state == "needs_attention" and manifest.bad_signal):
+            raise WrongState("No signal has stopped this agent, so there is none to drop.")
+        if state == "failed":
+            with self._changing_it():
                 repairing.revive(self._backend, self._stored, self._deed("retried", by, None))
         elif state == "needs_attention":
-            repairing.refuse_blind_retry(self._stored, self._head().manifest)
-            self._order(Message(kind="retry", **_signed(by)))
+            repairing.refuse_blind_retry(self._stored, manifest)
+            self._order(Message(kind="retry", drops=manifest.bad_signal if drop_signal else 0, **_signed(by)))
         else:
             raise repairing.cannot_retry(state)
 
@@ -146,8 +152,8 @@ class Handle(Generic[T]):
         raised = error if isinstance(error, BaseException | None) else ToolFailed(error)
         outcome = Outcome(result) if raised is None else Outcome(error=raised)
         order = Message(kind="resolve", name=check_name(call_id, "A call's id"), **_signed(by, reason))
-        with self._naming_it():
-            answering.resolve(self._backend, self._stored, self.status().pending_calls, order, outcome)
+        with self._changing_it():
+            answering.resolve(self._backend, self._stored, self._status().pending_calls, order, outcome)
 
     def rollback(
         self,
@@ -155,15 +161,20 @@ class Handle(Generic[T]):
         *,
         accept_effects: bool = False,
         compensate: bool = False,
+        signals: SignalPolicy | None = None,
         by: str | None = None,
         reason: str | None = None,
     ) -> list[MadeEffect]:
         """Go on from a checkpoint or milestone, with new keys. Gives the effects that were made since.
 
-        Raises `EffectsCrossed` unless each of those is accepted, or is undone by `compensate`.
+        Raises `EffectsCrossed` unless each of those is accepted, or is undone by `compensate`. If the
+        agent has received signals since, it raises `WrongState` unless `signals` is "redeliver" or "drop".
         """
-        consent, deed = repairing.Consent(accept_effects, compensate), self._deed("rolled_back", by, reason)
-        with self._naming_it():
+        if signals not in (None, *get_args(SignalPolicy)):
+            raise BadArgument(f'signals= must be "redeliver" or "drop", not {signals!r:.80}.')
+        consent = repairing.Consent(accept_effects, compensate, signals)
+        deed = self._deed("rolled_back", by, reason)
+        with self._changing_it():
             return repairing.rollback(self._backend, self._stored, _named(to), consent, deed)
 
     def fork(
@@ -178,7 +189,7 @@ class Handle(Generic[T]):
         """Start a copy from a checkpoint or milestone, or else the latest. This agent goes on as it was."""
         id = str(uuid.uuid4()) if id is None else check_name(id, "An agent's id")
         place, deed = None if at is None else _named(at), self._deed("forked", by, reason)
-        with self._naming_it():
+        with self._changing_it():
             forking.fork(self._backend, self._stored, id, place, accept_effects, deed)
         return Handle(self._backend, id)
 
@@ -188,19 +199,27 @@ class Handle(Generic[T]):
         The redacted record stays, unless `everything`.
         """
         by = None if by is None else check_name(by, "by=")
+        self._backend.check_pairing()
         bury(self._backend, self.ref, everything=everything, by=by)
         for ref in logbooks_called(self._backend, self.id):
             bury(self._backend, ref, everything=everything, by=by)
             finish_removal(self._backend, ref)
         finish_removal(self._backend, self.ref)
 
+    def _status(self) -> Status:
+        # Redis first: the head, read after it, is then at least as new.
+        control, (working,) = self._cache.control(self.ref), self._cache.read(self.ref, ["manifest"])
+        return describe(
+            self._backend.settings, self._cache, self._stored, self._head().manifest, control, working
+        )
+
     def _order(self, order: Message) -> None:
-        with self._naming_it():
+        with self._changing_it():
             post(self._backend, self._stored, order)
 
     def _decide(self, order: Message) -> None:
-        with self._naming_it():
-            answering.decide(self._backend, self._stored, self.status().pending_calls, order)
+        with self._changing_it():
+            answering.decide(self._backend, self._stored, self._status().pending_calls, order)
 
     def _deed(self, event: str, by: str | None, reason: str | None) -> Deed:
         return Deed(self._cache.now_ms(), event, _signed(by, reason))
@@ -211,6 +230,10 @@ class Handle(Generic[T]):
             yield
         except AgentNotFound:
             raise not_found(self.id, self._stored, self._cache) from None
+
+    def _changing_it(self) -> contextlib.AbstractContextManager[None]:
+        self._backend.check_pairing()
+        return self._naming_it()
 
     def _until_ended(self, timeout: Duration | None) -> Iterator[float]:
         return Watch(self._backend, self._stored).until_ended(to_timeout(timeout), self.status)

@@ -18,6 +18,7 @@ from hibernate.store.index import UNSURE, Entry, IndexIsShort, Query, place_of
 _CODES = {
     *("code_changed", "compensation_failed", "corrupt", "crashing", "drifted", "error", "escalated"),
     *("exported", "retrying", "unknown_outcome", "unreadable"),
+    *("bad_signal", "newer_format", "unread_signals", "wake_failed"),
 }
 
 

@@ -9,7 +9,7 @@ from hibernate.client.status import describe, standing
 from hibernate.errors import AgentNotFound
 from hibernate.runtime.storage.stored_agent import StoredAgent, not_an_agent
 from hibernate.settings import Settings
-from hibernate.snapshot.manifest import Summary
+from hibernate.snapshot.manifest import Ending, Summary
 from hibernate.store.cache import Cache
 from hibernate.timing import to_datetime
 
@@ -35,6 +35,12 @@ def redacted_status(settings: Settings, cache: Cache | None, stored: StoredAgent
         live = describe(settings, cache, stored, current.manifest, control, working)
         if current.manifest.version == summary.version:
             fields |= {"state": live.state, "location": live.location, "stalled": live.stalled}
+            if live.unread_signals > fields["unread_signals"]:  # No worker has redacted their names yet.
+                late = summary.model_copy(update={"ending": Ending(0, 0, live.unread_signals, [])})
+                fields |= {
+                    "reason": standing(stored, late, control).reason,
+                    "unread_signals": live.unread_signals,
+                }
             asking, wake_at = {call.id for call in live.pending_calls if call.needs_approval}, live.wake_at
             for call in fields["pending_calls"]:
                 call["needs_approval"] &= call["id"] in asking
@@ -57,6 +63,7 @@ def _fields(stored: StoredAgent, summary: Summary) -> dict[str, Any]:
         "location": summary.checkpoints[-1].location,
         "pending_calls": [call.model_dump() for call in summary.calls],
         "stalled": False,
+        "unread_signals": summary.ending.unread if summary.ending else 0,
         "started_at": to_datetime(summary.started_at_ms).isoformat(),
         "saved_at": to_datetime(summary.saved_at_ms).isoformat(),
     }

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple, TypeVar
 
-from hibernate import log
 from hibernate.client.differences import compare
 from hibernate.client.handle import not_found
 from hibernate.client.places import artifacts_in, histories_in, plans_in
@@ -13,7 +12,7 @@ from hibernate.client.sizes import measure, sizes_in_redis
 from hibernate.client.status import Standing, standing
 from hibernate.errors import CorruptState, MissingKey, RedisUnavailable
 from hibernate.redact.revealing import reveal
-from hibernate.runtime.backend import has_redis_to_read, open_cache, open_redis
+from hibernate.runtime.backend import open_to_read, say_store_only
 from hibernate.runtime.erasure import exists, read_even_if_damaged
 from hibernate.runtime.keys import Keys, check_keys, unlock
 from hibernate.runtime.logbook.names import lives_called
@@ -43,6 +42,7 @@ _NOT_SHOWN = {
     "trail",
     "calls",
     "exported",
+    "ending",
 }
 _FOR_SCHEDULING = {"pinned", "listens", "inbox_seen", "unread"}
 _MESSAGES_NAMED = 20
@@ -221,11 +221,10 @@ def _with_audit(stored: StoredAgent, record: Fields) -> Fields:
 
 def reading_cache(settings: Settings, stored: StoredAgent, read: Callable[[Cache], T]) -> T | None:
     """None if there is no Redis to read."""
-    if not has_redis_to_read(settings):
-        return None
     try:
         with ExitStack() as lifetime:
-            return read(open_cache(open_redis(settings, lifetime)[0], stored.keys))
+            backend = open_to_read(settings, stored.store, stored.keys, lifetime)
+            return read(backend.cache) if backend else None
     except RedisUnavailable as error:
-        log.warning("store_only", "%(problem)s Showing what the store has.", error=error)
+        say_store_only(error)
         return None

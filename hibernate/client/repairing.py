@@ -7,6 +7,7 @@ from typing import NamedTuple
 from hibernate.errors import AgentNotFound, CorruptState, WrongState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.posting import EXPORTED_AWAY, find_answer
+from hibernate.runtime.redelivery import SignalPolicy, settle_signals
 from hibernate.runtime.rewinding import (
     plan_rewind,
     replace_head,
@@ -28,6 +29,7 @@ _PATIENCE_SECONDS, _POLL_SECONDS = 10, 0.05
 class Consent(NamedTuple):
     accept_effects: bool
     compensate: bool
+    signals: SignalPolicy | None
 
 
 def revive(backend: Backend, stored: StoredAgent, deed: Deed) -> None:
@@ -75,7 +77,8 @@ def rollback(
             remedy += ", or compensate=True (--compensate) to undo what can be." if can_undo else "."
             require_consent(standing, "rollback", remedy)
         manifest = rewound(current.manifest, plan.then, deed.at_ms)
-        return roll_back(stored, current, plan, manifest, deed, compensate=consent.compensate)
+        noted = deed._replace(details=deed.details | settle_signals(stored, plan, manifest, consent.signals))
+        return roll_back(stored, current, plan, manifest, noted, compensate=consent.compensate)
 
     _repair(backend, stored, prepare)
     return crossed

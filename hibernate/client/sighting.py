@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from hibernate.client.fleet import Fleet
 from hibernate.client.handle import Handle
-from hibernate.client.status import Standing, standing
-from hibernate.errors import AgentNotFound, CorruptState, RedisUnavailable, UnreadableState
+from hibernate.client.status import Standing, describe_newer, standing
+from hibernate.errors import AgentNotFound, CorruptState, NewerFormat, RedisUnavailable, UnreadableState
 from hibernate.runtime.backend import NAME_PLACE, Backend
 from hibernate.runtime.storage.losses import read_or_miss, reason_for
 from hibernate.runtime.storage.stored_agent import StoredAgent
-from hibernate.snapshot.manifest import ENDED, Summary
+from hibernate.snapshot.manifest import ENDED, State, Summary
 from hibernate.store.cache import Control
 from hibernate.store.index import UNSURE, Entry
 
@@ -39,6 +39,13 @@ def sight(fleet: Fleet, entry: Entry, *, whole: bool = False) -> Sighting | None
             summary = found
             if id := id_of(stored) if whole and fleet.has_vault_key else summary.id:
                 seen = Sighting(entry, _standing(fleet, stored, summary, control), summary.agent, id, summary)
+    except NewerFormat as error:
+        state: State = "ready"  # As it is after a rebuild.
+        if backend:
+            with contextlib.suppress(NewerFormat):
+                state = describe_newer(backend.cache, entry.ref, error).state
+        name = summary.agent if summary else name_of(fleet, entry.name)
+        return Sighting(entry, Standing(state, reason_for(error), None), name, None, summary)
     except UnreadableState as error:
         if backend and not (control and control.state == "needs_attention"):
             with contextlib.suppress(RedisUnavailable):

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, cast
 
-from hibernate.errors import CorruptState
+from hibernate.errors import NewerFormat, UnreadableState
 from hibernate.runtime.orders import obey
 from hibernate.runtime.posting import find_answer
+from hibernate.runtime.storage.losses import reason_for
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.runtime.storage.working_copy import newer_manifest
+from hibernate.runtime.unread import present_ending, with_unread_signals
 from hibernate.settings import Settings
 from hibernate.snapshot.manifest import ENDED, Call, Effect, Manifest, Retained, State, Summary
 from hibernate.store.cache import Cache, Control
@@ -40,6 +42,7 @@ class Status:
     location: str | None  # file:line of the last boundary.
     pending_calls: list[PendingCall]
     stalled: bool = False  # It runs, but has reached no boundary for HIBERNATE_SNAPSHOT_SECONDS.
+    unread_signals: int = field(default=0, repr=False)  # Those that it ended with. `reason` names them.
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,9 @@ def standing(
             head.state if head.state in ("failed", "needs_attention") else "paused", _EXPORTED, None
         )
     saved = Standing(head.state, head.reason, (newer or head).wake_at_ms)
-    if head.state in ENDED or control is None:
+    if head.state in ENDED:
+        return saved._replace(reason=with_unread_signals(head.reason, head.ending))
+    if control is None:
         return saved
     has_news = (control.inbox if head.listens else control.urgent) > head.inbox_seen
     if control.note:
@@ -101,6 +106,8 @@ def describe(
     control: Control | None,
     working: bytes | None,
 ) -> Status:
+    if head.state in ENDED:
+        head = head.clone(ending=present_ending(stored, head))
     newer = newer_manifest(stored, working, head)
     manifest, found, stalled = newer or head, standing(stored, head, control, newer), False
     ordered = _after_orders(stored, manifest, control)
@@ -118,9 +125,22 @@ def describe(
         call for call in ordered.pending_calls() if call.asked is None or call.id in saved or call.attempt
     )
     calls = [_pending(stored, call) for call in shown]
-    return Status(
-        found.state, found.reason, manifest.waiting_for, found.wake_at, manifest.location, calls, stalled
-    )
+    waits, unread = (manifest.waiting_for, found.wake_at), head.ending.unread if head.ending else 0
+    return Status(found.state, found.reason, *waits, manifest.location, calls, stalled, unread)
+
+
+def describe_newer(cache: Cache, ref: str, error: NewerFormat) -> Status:
+    """Return what Redis says of an agent that this version cannot read. Raises if it says nothing."""
+    entry = cache.index.entry(ref)
+    if entry is None:
+        raise error
+    state = cast(State, "ready" if entry.state == "running" and _is_handed_back(cache, ref) else entry.state)
+    return Status(state, reason_for(error), waiting_for=[], wake_at=None, location=None, pending_calls=[])
+
+
+def _is_handed_back(cache: Cache, ref: str) -> bool:
+    control = cache.control(ref)
+    return bool(control and control.note)
 
 
 def _after_orders(stored: StoredAgent, manifest: Manifest, control: Control | None) -> Manifest:
@@ -128,7 +148,7 @@ def _after_orders(stored: StoredAgent, manifest: Manifest, control: Control | No
     manifest, last = manifest.clone(), control.urgent if control and manifest.state not in ENDED else 0
     asking = sum(call.needs_approval for call in manifest.calls.values())
     for number in range(manifest.inbox_seen + 1, last + 1)[-(_MOST_ORDERS_READ + asking) :]:
-        with contextlib.suppress(CorruptState):  # The worker that comes to it reports that.
+        with contextlib.suppress(UnreadableState):  # The worker that comes to it reports that.
             obey(manifest, stored.read_message(number).message)
     return manifest
 

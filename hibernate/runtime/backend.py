@@ -1,22 +1,25 @@
 """Open the store and Redis that the settings name."""
 
 import functools
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 
 from redis import Redis
 
 from hibernate import log
-from hibernate.errors import RedisUnavailable, UnreadableState
+from hibernate.errors import BadSetting, NewerFormat, RedisUnavailable, UnreadableState
 from hibernate.runtime.keys import Keys, unlock
+from hibernate.runtime.pairing import Pairing
 from hibernate.runtime.storage.losses import LostHead, read_or_miss, reason_for
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.settings import HOME, Settings, load_settings
-from hibernate.snapshot.manifest import Manifest, Summary, Tombstone
+from hibernate.snapshot.manifest import ENDED, NO_QUEUE, Manifest, Summary, Tombstone
 from hibernate.store import connection, embedded
 from hibernate.store.cache import Cache, Rest
 from hibernate.store.index import Card
 from hibernate.store.interface import Store, open_store
+from hibernate.store.pairing import PairingKeys
 
 NAME_PLACE = "index/name"
 
@@ -30,28 +33,65 @@ class Backend:
     cache: Cache
     redis_url: str = field(repr=False)  # Empty if Redis is in this process.
     _lifetime: ExitStack
+    pairing: Pairing | None = None  # A test environment, which makes its own store and Redis, needs none.
 
     @property
     def in_process(self) -> bool:
         """Whether Redis is a stand-in that other processes cannot see, and that dies with this one."""
         return not self.redis_url
 
+    @property
+    def refusal(self) -> BadSetting | None:
+        """Why a running process has to stop: it lacks a new key, or has lost the store to another Redis."""
+        return self.keys.refusal or (self.pairing.refusal if self.pairing else None)
+
+    def raise_if_refused(self) -> None:
+        if refusal := self.refusal:
+            raise type(refusal)(*refusal.args)
+
+    def check_pairing(self) -> None:
+        """Call this before a client's change, since the store may have moved to another Redis meanwhile."""
+        if self.pairing:
+            self.pairing.check()
+
+    def serving(self) -> AbstractContextManager[None]:
+        return self.pairing.serving() if self.pairing else nullcontext()
+
     def agent(self, ref: str) -> StoredAgent:
         return StoredAgent(self.store, self.keys, ref)
 
     def track(self, ref: str, *, enqueue: bool = True) -> None:
         """Tell Redis what the store knows of an agent. Needs only the store key."""
-        summary = None
-        with suppress(LostHead):
+        try:
             summary = self.read_or_report(ref)
+        except LostHead:
+            return
+        except NewerFormat:
+            self._track_newer(ref, enqueue)
+            return
         if isinstance(summary, Tombstone) or (summary and summary.is_logbook):
             self.cache.forget(ref)
         elif summary:
-            inbox = self.agent(ref).count_messages(summary.inbox_seen)
-            card = _card(self.keys, summary.agent, summary.started_at_ms, summary.tag_digests)
-            self.cache.track(
-                ref, rest_of(summary), queue=summary.queue, inbox=inbox, enqueue=enqueue, card=card
+            rest, is_closed = (
+                rest_of(summary),
+                summary.state in ENDED and not (summary.ending or summary.pinned),
             )
+            inbox = rest.seen if is_closed else self.agent(ref).count_messages(rest.seen)
+            card = _card(self.keys, summary.agent, summary.started_at_ms, summary.tag_digests)
+            self.cache.track(ref, rest, queue=summary.queue, inbox=inbox, enqueue=enqueue, card=card)
+
+    def _track_newer(self, ref: str, enqueue: bool) -> None:
+        """Only a newer worker can tell what it waits for, so it is queued for one."""
+        stored = self.agent(ref)
+        outline = stored.read_outline()
+        if outline is None or outline.emptied is not None or outline.queue == NO_QUEUE:
+            self.cache.forget(ref)
+            return
+        card = _card(self.keys, outline.agent, outline.started_at_ms, outline.tag_digests)
+        queue, inbox = outline.queue or self.settings.queue, stored.count_messages(self.cache.inbox(ref))
+        self.cache.track(
+            ref, Rest("ready", has_reason=True), queue=queue, inbox=inbox, enqueue=enqueue, card=card
+        )
 
     def read_or_report(self, ref: str) -> Summary | Tombstone | None:
         """None if there never was such an agent. A lost or unreadable head is reported, and raises."""
@@ -63,6 +103,8 @@ class Backend:
 
     def report(self, ref: str, error: UnreadableState) -> None:
         """Bring an agent to `needs_attention`, in Redis only: the store stays exactly as it is."""
+        if isinstance(error, NewerFormat):  # That is no damage.
+            return
         note = self.agent(ref).seal("note", reason_for(error).encode())
         self.cache.report(ref, note, _card(self.keys, "", 0, []))
 
@@ -87,9 +129,10 @@ def rest_of(head: Manifest | Summary) -> Rest:
     """What Redis has to know of an agent that is as its head says."""
     state = "running" if head.pinned else head.state
     wake_at_ms = head.wake_at_ms if state in ("hibernated", "paused") else None
-    return Rest(
-        state, wake_at_ms, head.listens, head.inbox_seen, head.version.tag, bool(head.reason or head.exported)
-    )
+    alerts = bool(head.ending and (head.ending.unread or state == "failed"))
+    seen = head.ending.inbox if head.ending else head.inbox_seen
+    has_reason = bool(head.reason or head.exported or alerts)
+    return Rest(state, wake_at_ms, head.listens, seen, head.version.tag, has_reason, alerts)
 
 
 def has_redis_server(settings: Settings) -> bool:
@@ -106,7 +149,10 @@ def require_redis_server(settings: Settings) -> None:
         raise RedisUnavailable(f"This needs a Redis server, and none is on PATH: {embedded.HOW_TO_INSTALL}.")
 
 
-def open_backend(settings: Settings | None = None) -> Backend:
+def open_backend(
+    settings: Settings | None = None, preflight: Callable[[Backend], None] | None = None
+) -> Backend:
+    """`preflight` may refuse the servers, before either is tied to the other."""
     if stand_ins:
         return replace(stand_ins[-1], _lifetime=ExitStack())
     settings = settings or load_settings()
@@ -115,7 +161,38 @@ def open_backend(settings: Settings | None = None) -> Backend:
         redis, url = open_redis(settings, lifetime)
         keys = unlock(settings, store, read_only=False)
         assert keys is not None
-        return Backend(settings, store, keys, redis, open_cache(redis, keys), url, lifetime.pop_all())
+        backend = Backend(settings, store, keys, redis, open_cache(redis, keys), url, lifetime)
+        if preflight:
+            preflight(backend)
+        backend.pairing = open_pairing(settings, store, keys, backend.cache, in_process=backend.in_process)
+        backend.check_pairing()
+        return replace(backend, _lifetime=lifetime.pop_all())
+
+
+def open_pairing(
+    settings: Settings, store: Store, keys: Keys, cache: Cache, *, in_process: bool = False
+) -> Pairing:
+    fingerprints = keys.installation.store.fingerprints
+    return Pairing(settings, store, PairingKeys(cache.scripts), fingerprints, in_process=in_process)
+
+
+def open_to_read(settings: Settings, store: Store, keys: Keys, lifetime: ExitStack) -> Backend | None:
+    """Return a backend that claims nothing, or None if there is no Redis that goes with this store."""
+    if not has_redis_to_read(settings):
+        return None
+    try:
+        redis, url = open_redis(settings, lifetime)
+        backend = Backend(settings, store, keys, redis, open_cache(redis, keys), url, lifetime)
+        if (mismatch := open_pairing(settings, store, keys, backend.cache).mismatch()) is None:
+            return backend
+        say_store_only(mismatch)
+    except RedisUnavailable as error:
+        say_store_only(error)
+    return None
+
+
+def say_store_only(error: RedisUnavailable | BadSetting) -> None:
+    log.warning("store_only", "%(why)s Showing what the store has.", why=str(error), error=error)
 
 
 def open_redis(settings: Settings, lifetime: ExitStack) -> tuple[Redis, str]:

@@ -3,7 +3,7 @@
 import asyncio
 
 from hibernate import log
-from hibernate.errors import UnreadableState
+from hibernate.errors import NewerFormat, UnreadableState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.posting import post_unless_ended
 from hibernate.runtime.storage.working_copy import WorkingCopy
@@ -35,5 +35,7 @@ def cancel_child(backend: Backend, parent: str, ref: str, number: int, forced: b
         head = backend.agent(ref).read_head()
         if head and head.manifest.parent == parent and not head.manifest.detached:
             post_unless_ended(backend, ref, Message(kind="kill" if forced else "cancel"), f"cancel {number}")
+    except NewerFormat:  # A newer worker passes the cancel on.
+        raise
     except UnreadableState as error:  # One damaged child must not keep its parent from ending.
         log.error("cancel_failed", "Agent %(ref)s cannot be cancelled: %(problem)s", ref=ref, error=error)

@@ -16,7 +16,7 @@ from hibernate.runtime.cascade import cancel_child
 from hibernate.runtime.journal import current_journal
 from hibernate.runtime.posting import post_unless_ended, send_signal
 from hibernate.runtime.presence import current_copy
-from hibernate.runtime.starting import Birth, start_agent
+from hibernate.runtime.starting import Birth, IfExists, check_if_exists, start_agent
 from hibernate.runtime.tools import current_call, tool
 from hibernate.snapshot.manifest import Message
 
@@ -53,6 +53,7 @@ def spawn(
     tags: Mapping[str, str] | None = ...,
     queue: str | None = ...,
     detached: bool = ...,
+    if_exists: IfExists = ...,
 ) -> Coroutine[Any, Any, Child[T]]: ...
 @overload
 def spawn(
@@ -64,6 +65,7 @@ def spawn(
     tags: Mapping[str, str] | None = ...,
     queue: str | None = ...,
     detached: bool = ...,
+    if_exists: IfExists = ...,
 ) -> Coroutine[Any, Any, Child[Any]]: ...
 def spawn(
     agent: Agent[..., Any] | str,
@@ -74,16 +76,19 @@ def spawn(
     tags: Mapping[str, str] | None = None,
     queue: str | None = None,
     detached: bool = False,
+    if_exists: IfExists = "compare",
 ) -> Coroutine[Any, Any, Child[Any]]:
     """Start a child, once. It has this agent's tags and queue unless given others.
 
     Cancelling this agent cancels the child too, unless it is `detached` or is spawned in clean-up.
+    If `id` is taken by an agent with other arguments, it raises `Conflict` unless `if_exists` is "attach".
     """
     _require_agent("spawn()")
     detached = detached or cancels_seen_by_task() == math.inf  # It is part of the clean-up.
-    return _spawn(
-        agent, args, dict(kwargs or {}), id, None if tags is None else check_tags(tags), queue, detached
-    )
+    tags = None if tags is None else check_tags(tags)
+    # The journal knows a call by its arguments, so the default is left out, as format 1 has it.
+    options = {} if check_if_exists(if_exists) == "compare" else {"if_exists": if_exists}
+    return _spawn(agent, args, dict(kwargs or {}), id, tags, queue, detached, **options)
 
 
 def _require_agent(what: str) -> None:
@@ -100,6 +105,7 @@ async def _spawn(
     tags: dict[str, str] | None,
     queue: str | None,
     detached: bool,
+    if_exists: IfExists = "compare",
 ) -> Child[Any]:
     copy = current_copy.get()
     host, parent = copy.host, copy.manifest
@@ -110,6 +116,8 @@ async def _spawn(
         parent=copy.stored,
         detached=bool(detached),
         seed=derive(current_journal.get().keys.seed, "child", current_call().key),
+        if_exists=if_exists,
+        spawn_key=current_call().key,
         known=await host.io(
             copy.recorder.known_in, [args, kwargs, id, parent.tags if tags is None else tags]
         ),

@@ -1,7 +1,7 @@
 """Erase agents for good: a tombstone, which fences every worker out, and then the key and all else."""
 
 from hibernate import log
-from hibernate.errors import CorruptState, UnreadableState
+from hibernate.errors import CorruptState, NewerFormat, UnreadableState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.logbook.names import lives_called, owned_by
 from hibernate.runtime.posting import post_unless_ended
@@ -49,6 +49,8 @@ def finish_removal(backend: Backend, ref: str) -> bool:
     if tombstone.erased and tombstone.parent:  # Or that might wait for this child for ever.
         try:
             post_unless_ended(backend, tombstone.parent, Message(kind="child"))
+        except NewerFormat:  # A newer process finishes the removal.
+            raise
         except UnreadableState as error:
             log.error(
                 "parent_not_told",

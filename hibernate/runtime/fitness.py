@@ -25,7 +25,14 @@ class Check(NamedTuple):
 
 
 def refuse_if_unsafe(backend: Backend) -> None:
-    checks = [*check_redis(backend.redis), check_store(backend.store, racers=3, rounds=2)]
+    _refuse_if_failed([*check_redis(backend.redis), check_store(backend.store, racers=3, rounds=2)])
+
+
+def refuse_unsafe_store(backend: Backend) -> None:
+    _refuse_if_failed([check_store(backend.store, racers=3, rounds=2)])
+
+
+def _refuse_if_failed(checks: list[Check]) -> None:
     if failed := [check.detail for check in checks if check.status == "failed"]:
         raise UnsafeSetup(f"{' '.join(failed)} See `hibernate doctor`.")
 

@@ -37,7 +37,7 @@ class Host:
         self.emitter = Emitter(backend)
         self.on_spawn: Callable[[str], None] = lambda ref: None
         self.on_unsaveable: Callable[[UnsaveableState], None] = lambda error: None
-        self.on_wrong_key: Callable[[], None] = lambda: None
+        self.on_refusal: Callable[[], None] = lambda: None
         self.resources = Pool()
         self.commits = CommitLine(backend.cache, backend.redis_url)
         # Apart from the loop's own executor, which user code can fill.
@@ -70,8 +70,8 @@ class Host:
             await asyncio.sleep(_POLL_SECONDS)
             if keys.is_old:
                 await self.io(keys.refresh_if_old)
-            if keys.refusal:
-                self.on_wrong_key()
+            if self.backend.refusal:
+                self.on_refusal()
 
 
 current_host: ContextVar[Host] = ContextVar("hibernate_host")

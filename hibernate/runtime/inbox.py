@@ -1,12 +1,16 @@
 """Read an agent's signals and orders from the store."""
 
 import asyncio
+from collections.abc import Callable
 
 from hibernate import observing
+from hibernate.errors import NewerFormat
 from hibernate.runtime.leases import Lease
 from hibernate.runtime.orders import as_deed, obey
+from hibernate.runtime.storage.long_signals import LONG_SIGNAL_BYTES
 from hibernate.runtime.storage.stored_agent import Letter
 from hibernate.runtime.storage.working_copy import WorkingCopy
+from hibernate.snapshot.manifest import ENDED
 from hibernate.snapshot.parcels import Parcel
 from hibernate.store.leasing import News
 
@@ -21,6 +25,9 @@ class Inbox:
         self.news = asyncio.Event()
         # By call: the attempt that an answer still counts for, while the next one's intent is being saved.
         self.still_answerable: dict[str, int] = {}
+        # While the agent runs: stops it, without cutting off its effects, at a message that cannot be read.
+        self.on_newer_format: Callable[[NewerFormat], None] | None = None
+        self._is_blocked = False
 
     def announce(self) -> None:
         self.news.set()
@@ -28,8 +35,10 @@ class Inbox:
 
     def read_ahead(self) -> None:
         """Blocks. Most wakes are for one message, and this spares it a change of thread."""
-        manifest = self.copy.manifest
-        if (self._lease.inbox if manifest.listens else self._lease.urgent) > manifest.inbox_seen:
+        manifest, lease = self.copy.manifest, self._lease
+        # That message may be why the last worker handed it back.
+        last = lease.inbox if manifest.listens or lease.grant.handbacks else lease.urgent
+        if last > manifest.inbox_seen and manifest.state not in ENDED:
             self._fetch(manifest.inbox_seen + 1)
 
     async def look_in_store(self) -> None:
@@ -41,7 +50,7 @@ class Inbox:
 
     @property
     def has_orders(self) -> bool:
-        return self._lease.urgent > self.copy.manifest.inbox_seen
+        return self._lease.urgent > self.copy.manifest.inbox_seen and not self._is_blocked
 
     async def read_orders(self) -> None:
         if self.has_orders:
@@ -49,21 +58,21 @@ class Inbox:
                 while self.has_orders:
                     await self._read_next()
 
-    async def find(self, names: tuple[str, ...]) -> tuple[str, bytes] | None:
+    async def find(self, names: tuple[str, ...]) -> Letter | None:
         """The earliest unread signal with one of these names. With none, the whole inbox has been read."""
         manifest = self.copy.manifest
-        while not (firsts := [(manifest.unread[name][0], name) for name in names if name in manifest.unread]):
-            if manifest.inbox_seen >= self._lease.inbox:
+        while not (firsts := [manifest.unread[name][0] for name in names if name in manifest.unread]):
+            if manifest.inbox_seen >= self._lease.inbox or self._is_blocked:
                 return None
             await self._read_next()
-        number, name = min(firsts)
-        return name, (await self._read(number)).value
+        return await self._read(min(firsts))
 
-    def take(self, name: str) -> None:
-        unread = self.copy.manifest.unread
-        del unread[name][0]
-        if not unread[name]:
-            del unread[name]
+    def take(self, letter: Letter) -> None:
+        manifest, is_long = self.copy.manifest, len(letter.value) > LONG_SIGNAL_BYTES
+        manifest.remove_unread(letter.number)
+        self.copy.note("signal", name=letter.message.name, long=letter.number if is_long else None)
+        if is_long:
+            manifest.last_long_signal = manifest.trail.length
 
     def _fetch(self, number: int) -> Letter:
         letter = self._latest = self.copy.stored.read_message(number)
@@ -73,14 +82,20 @@ class Inbox:
         letter = self._latest
         if letter is None or letter.number != number:
             letter = await self.host.io(self._fetch, number)
-        self.copy.cleaner.note_read(letter)
         self.copy.recorder.told.extend(letter.message.known)
         return letter
 
     async def _read_next(self) -> None:
         manifest = self.copy.manifest
         number = manifest.inbox_seen + 1
-        letter = await self._read(number)
+        try:
+            letter = await self._read(number)
+        except NewerFormat as error:
+            if self.on_newer_format is None:
+                raise
+            self._is_blocked = True
+            self.on_newer_format(error)
+            return
         manifest.inbox_seen, message = number, letter.message
         manifest.trace = observing.link(message.kind, message.trace) or manifest.trace
         if manifest.state == "hibernated":  # Saved as it is now, it would sleep through this message.

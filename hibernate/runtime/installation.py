@@ -32,24 +32,24 @@ class Side(NamedTuple):
 
     @classmethod
     def generate(cls, wrapper: Key) -> "Side":
-        return cls(wrapper, [_fingerprint(wrapper)], Key.generate(), [Key.generate()])
+        return cls(wrapper, [key_fingerprint(wrapper)], Key.generate(), [Key.generate()])
 
     def rotated(self, name: str, given: list[Key], used: list[str]) -> "Side":
         """Itself, if the first key is its wrapper already. `used`: the fingerprints of both sides."""
         wrapper = given[0]
         if wrapper.secret == self.wrapper.secret:
-            if _fingerprint(given[-1]) not in self.fingerprints:
+            if key_fingerprint(given[-1]) not in self.fingerprints:
                 raise BadSetting(
                     f"The first key in {name} is the store's present one, and the second is new. "
                     "Write it as NEW,OLD. Nothing was changed."
                 )
             return self
-        if _fingerprint(wrapper) in used:
+        if key_fingerprint(wrapper) in used:
             raise BadSetting(
                 f"The first key in {name} is one that this store has had before. Write it as NEW,OLD, "
                 "with a new key from `hibernate keygen`. Nothing was changed."
             )
-        fingerprints = [_fingerprint(wrapper), *self.fingerprints]
+        fingerprints = [key_fingerprint(wrapper), *self.fingerprints]
         return Side(wrapper, fingerprints, self.lasting, [Key.generate(), *self.ring])
 
 
@@ -135,7 +135,7 @@ def _open(stored: Stored, given: Given) -> Installation:
 
 def _context(rotating: bool, store: Side | None = None) -> str:
     """The vault's side is bound to the naming key, so the store key can swap neither for another's."""
-    return f"{INSTALLATION}/{rotating:d}/{_fingerprint(store.lasting) if store else ''}"
+    return f"{INSTALLATION}/{rotating:d}/{key_fingerprint(store.lasting) if store else ''}"
 
 
 def _wrap(side: Side, context: str) -> _Wrapped:
@@ -145,9 +145,9 @@ def _wrap(side: Side, context: str) -> _Wrapped:
 
 
 def _unwrap(name: str, wrapped: _Wrapped, given: list[Key], context: str) -> Side:
-    wrapper = next((key for key in given if [_fingerprint(key)] == wrapped.fingerprints[:1]), None)
+    wrapper = next((key for key in given if [key_fingerprint(key)] == wrapped.fingerprints[:1]), None)
     if wrapper is None:
-        if any(_fingerprint(key) in wrapped.fingerprints for key in given):
+        if any(key_fingerprint(key) in wrapped.fingerprints for key in given):
             raise WrongKey(
                 f"This store's keys were rotated, and {name} has only an old one. "
                 "Restart this process with the new key; nothing was lost."
@@ -161,7 +161,7 @@ def _unwrap(name: str, wrapped: _Wrapped, given: list[Key], context: str) -> Sid
     return Side(wrapper, wrapped.fingerprints, lasting, ring)
 
 
-def _fingerprint(key: Key) -> str:
+def key_fingerprint(key: Key) -> str:
     """Tells a wrong or replaced key from a damaged object."""
     return key.digest(INSTALLATION)
 

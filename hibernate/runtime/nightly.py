@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hibernate import log
-from hibernate.errors import BadArgument, RedisUnavailable, UnreadableState
+from hibernate.errors import BadArgument, NewerFormat, RedisUnavailable, UnreadableState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.keys import Keys, read_from_vault
 from hibernate.snapshot.manifest import Manifest, NightlyEntry, NightlyRules
@@ -86,6 +86,12 @@ class Nightly:
         self._announced = 0
         self._read_at = -math.inf
         self._lock = threading.Lock()
+        self._newer: NewerFormat | None = None
+
+    def refuse_if_newer(self) -> None:
+        """A worker that cannot read the rules cannot tell which agents may run."""
+        if self._newer:
+            raise NewerFormat(f"The nightly rules cannot be read. {self._newer}")
 
     def hear_of(self, generation: int) -> None:
         self._announced = generation
@@ -108,6 +114,9 @@ class Nightly:
             try:
                 document, _ = read_rules(self._backend)
                 generation, rules = document.generation, [_Rule(*pair) for pair in document.rules.items()]
+                self._newer = None
+            except NewerFormat as error:
+                self._newer = error
             except (UnreadableState, BadArgument) as error:
                 log.error(
                     "nightly_unreadable",

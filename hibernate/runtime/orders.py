@@ -21,9 +21,9 @@ def as_deed(order: Message) -> Deed | None:
         return None
     until_ms = order.at_ms if order.kind == "pause" else None
     details = {"call": order.name, "by": order.by, "reason": order.reason, "until_ms": until_ms}
-    return Deed(
-        order.sent_ms or 0, _EVENTS[order.kind], {name: item for name, item in details.items() if item}
-    )
+    dropped = {"dropped_signals": [order.drops]} if order.drops else {}
+    given = {name: item for name, item in details.items() if item}
+    return Deed(order.sent_ms or 0, _EVENTS[order.kind], given | dropped)
 
 
 def obey(manifest: Manifest, order: Message) -> None:
@@ -40,6 +40,7 @@ def obey(manifest: Manifest, order: Message) -> None:
                     call.decision = Decision(order.kind == "approve", order.by, order.reason)
         case "retry":
             manifest.failures, manifest.has_gone_back = 0, False
+            manifest.remove_unread(order.drops)
         case "wake":
             manifest.held_until_ms = None
             for wait in manifest.waits.values():

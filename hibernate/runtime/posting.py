@@ -47,8 +47,8 @@ def subjects_in(value: object, known: Known = ()) -> Known:
     return redactor.take_subjects()
 
 
-def send_wake(backend: Backend, stored: StoredAgent) -> None:
-    post(backend, stored, Message(kind="wake", at_ms=backend.cache.now_ms()))
+def send_wake(backend: Backend, stored: StoredAgent, dedupe_key: str | None = None) -> None:
+    post(backend, stored, Message(kind="wake", at_ms=backend.cache.now_ms()), dedupe_key=dedupe_key)
 
 
 def post(

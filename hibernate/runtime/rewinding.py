@@ -113,7 +113,7 @@ def rewound(now: Manifest, then: Manifest, now_ms: int) -> Manifest:
 
 def revived(now: Manifest) -> Manifest:
     changes = {"state": "ready", "reason": None, "outcome": None, "pinned": False, "held_until_ms": None}
-    return now.clone(**changes, failures=0, has_gone_back=False)
+    return now.clone(**changes, failures=0, has_gone_back=False, ending=None, bad_signal=0)
 
 
 def roll_back(

@@ -1,12 +1,14 @@
-"""Create an agent in the store."""
+"""Create an agent in the store, or find the one that an equal start has created."""
 
+import contextlib
 import secrets
 import uuid
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
-from hibernate.errors import AgentNotFound, BadArgument, WrongState
+from hibernate.errors import AgentNotFound, BadArgument, CodeChanged, Conflict, CorruptState, WrongState
 from hibernate.observing import current_trace
+from hibernate.redact.annotations import marked
 from hibernate.redact.fields import hint_of
 from hibernate.redact.tokens import token_ranges
 from hibernate.redact.vault import Known
@@ -14,20 +16,31 @@ from hibernate.runtime.agents import Agent
 from hibernate.runtime.arguments import Start
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import check_name, check_queue, check_tags
-from hibernate.runtime.call_keys import derive, new_seed
+from hibernate.runtime.old_arguments import recover_arguments
 from hibernate.runtime.privacy import policy, without_dropped
 from hibernate.runtime.registry import known_agent
 from hibernate.runtime.stack import dump_start
+from hibernate.runtime.start_arguments import (
+    Arguments,
+    difference,
+    digest_arguments,
+    parameters_of,
+    positional_names,
+)
 from hibernate.runtime.storage.chunk_set import ChunkSet
 from hibernate.runtime.storage.flush import Flush
+from hibernate.runtime.storage.packs import Packs
 from hibernate.runtime.storage.record import Recorder
 from hibernate.runtime.storage.remains import clear_out
 from hibernate.runtime.storage.scene import Scene
 from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.runtime.versions import versions_of
-from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.manifest import Deed, Manifest, Tombstone, Trail, Version
 from hibernate.snapshot.snapshots import Snapshots
+
+IfExists = Literal["compare", "attach"]
+_ATTACH = 'Use another id, or pass if_exists="attach" (--if-exists attach) to get that agent as it is.'
 
 
 class Birth(NamedTuple):
@@ -38,12 +51,21 @@ class Birth(NamedTuple):
     detached: bool = False
     known: Known = ()  # Values in its arguments that its parent knows to be personal.
     seed: str = ""  # Of its calls' keys, if its parent has derived one.
+    if_exists: IfExists = "compare"
+    spawn_key: str | None = None  # That of the call that spawns it.
+
+
+def check_if_exists(given: IfExists) -> IfExists:
+    if given not in get_args(IfExists):
+        raise BadArgument(f'if_exists= must be "compare" or "attach", not {given!r:.80}.')
+    return given
 
 
 def start_agent(
     backend: Backend, agent: Agent[..., Any] | str, start: Start, birth: Birth, *, enqueue: bool
 ) -> str:
-    """Gives the agent's id. If that id exists already, its agent is left as it is."""
+    """Return the agent's id. If that id exists already, its agent is left as it is."""
+    check_if_exists(birth.if_exists)
     id = str(uuid.uuid4()) if birth.id is None else check_name(birth.id, "An agent's id")
     if not isinstance(agent, Agent | str):
         raise BadArgument(
@@ -66,7 +88,7 @@ def start_agent(
             tags=without_dropped(check_tags(birth.tags)),
             parent=birth.parent.ref if birth.parent else None,
             detached=birth.detached,
-            seed=birth.seed or _seed(backend, id, name, start),
+            seed=birth.seed,
             started_at_ms=now_ms,
             trace=current_trace(),
             trail=Trail(None, (Deed(now_ms, "started", {}),), 1),
@@ -80,30 +102,78 @@ def start_agent(
             birth.parent.add_child(stored.ref)
             if birth.parent.read_summary() is None:  # Its eraser may have listed its children already.
                 raise AgentNotFound("This agent has been erased, so it starts no child.")
-        if not _create(
-            stored,
-            manifest,
-            start,
-            Scene(arguments=arguments, known=[*birth.known, *_ids_in(manifest.tags)]),
-        ):
+        scene = Scene(arguments=arguments, known=[*birth.known, *_ids_in(manifest.tags)])
+        if not _create(stored, manifest, agent, start, scene, birth.spawn_key):
             summary, _ = stored.read_summary_or_tombstone()
     if isinstance(summary, Tombstone):
         raise stays_taken(summary)
     if summary and summary.agent != name and known_agent(summary.agent) is not agent:
-        raise WrongState(
+        raise Conflict(
             f"This id belongs to a `{summary.agent}` agent, so `{name}` cannot have it. Use another id."
         )
+    if summary and birth.if_exists == "compare":
+        _refuse_other_arguments(stored, id, agent, start, birth.spawn_key)
     backend.track(stored.ref, enqueue=enqueue)
     return id
 
 
-def _seed(backend: Backend, id: str, name: str, start: Start) -> str:
-    """If a restored backup lacks the agent, the same start then makes its effects under the same keys."""
-    try:
-        arguments = fingerprint((start.args, start.kwargs), {})
-    except RecursionError:
-        return new_seed()
-    return derive(backend.keys.subject("the seeds of keys"), id, name, arguments)
+async def complete_start(copy: WorkingCopy, agent: Agent[..., Any]) -> None:
+    """Add what only the agent's code can tell: after a start by name, its parameters and its seed."""
+    manifest, head = copy.manifest, copy.head.head
+    arguments = None
+    if manifest.arguments and not (manifest.versions or manifest.boundary_ms):
+        (chunk,) = await copy.host.io(copy.chunks.read, [manifest.arguments])
+        arguments = Arguments.from_bytes(bytes(chunk.data))
+        arguments.parameters = parameters_of(agent)
+        manifest.seed = manifest.seed or arguments.seed(copy.stored.keys, manifest)
+    elif not manifest.arguments and head.retained[0].number == 1:  # While format 1's start is still kept.
+        with contextlib.suppress(CorruptState):
+            arguments = await copy.host.io(recover_arguments, copy.stored, head, agent)
+    if arguments:
+        manifest.arguments = arguments.save(copy.chunks)
+
+
+def _refuse_other_arguments(
+    stored: StoredAgent, id: str, agent: Agent[..., Any] | str, start: Start, spawn_key: str | None
+) -> None:
+    if id == spawn_key:
+        return
+    function = None
+    with contextlib.suppress(CodeChanged):  # Several here have that name.
+        function = agent if isinstance(agent, Agent) else known_agent(agent)
+    first = _first_arguments(stored, function)
+    if first is None:
+        raise Conflict(
+            f"The agent with the id {id!r:.80} was started by an earlier version of hibernate, and its "
+            f"arguments are no longer stored, so they cannot be compared with these. {_ATTACH}"
+        )
+    if spawn_key and first.spawn_key == spawn_key:  # This very call, which a crash cut off.
+        return
+    # For a start by name, what is stored is surer than a namesake in this process.
+    parameters = parameters_of(function) if function and (function is agent or not first.parameters) else None
+    names = positional_names(parameters or first.parameters)
+    named = dict(zip(names, start.args, strict=False)) | start.kwargs
+    ways = [((marked(function, named) if function else named) | start.named(None), names)]
+    if policy().dropped:  # A value may be dropped by its name, which the first start may have lacked.
+        ways.append((start.named(None), []))
+    for seen, places in ways:
+        later = digest_arguments(start, seen, places).model_copy(update={"parameters": parameters})
+        if (found := difference(first, later)) is None:
+            return
+    raise Conflict(f"The agent with the id {id!r:.80} was started with {found}. {_ATTACH}")
+
+
+def _first_arguments(stored: StoredAgent, agent: Agent[..., Any] | None) -> Arguments | None:
+    while current := stored.read_head():
+        try:
+            if (name := current.manifest.arguments) is None:
+                return recover_arguments(stored, current.head, agent)
+            return Arguments.from_bytes(bytes(Packs(stored, current.head.packs).read([name])[0].data))
+        except CorruptState:  # A flush may have moved what this was reading.
+            if stored.read_summary_or_tombstone()[1] == current.etag:
+                raise
+    found, _ = stored.read_summary_or_tombstone()
+    raise stays_taken(found) if isinstance(found, Tombstone) else stored.gone("head")
 
 
 def refuse_if_dropped(id: str) -> None:
@@ -135,12 +205,25 @@ def _named_arguments(agent: Agent[..., Any] | str, start: Start) -> dict[str, An
         raise TypeError(f"{agent.entry.name}(): {error}") from None
 
 
-def _create(stored: StoredAgent, manifest: Manifest, start: Start, scene: Scene) -> bool:
+def _create(
+    stored: StoredAgent,
+    manifest: Manifest,
+    agent: Agent[..., Any] | str,
+    start: Start,
+    scene: Scene,
+    spawn_key: str | None,
+) -> bool:
     """False if a racing start created the agent first."""
     snapshots, chunks = Snapshots(), ChunkSet(stored, [], manifest.version.lease)
     manifest.snapshot = snapshots.save(
         chunks, dump_start(snapshots, start, manifest.agent, scene.arguments or {})
     )
+    parameters = parameters_of(agent) if isinstance(agent, Agent) else None
+    arguments = digest_arguments(start, scene.arguments or {}, positional_names(parameters))
+    arguments.parameters, arguments.spawn_key = parameters, spawn_key
+    manifest.arguments = arguments.save(chunks)
+    if parameters is not None:
+        manifest.seed = manifest.seed or arguments.seed(stored.keys, manifest)
     stored.create_key()
     recorder, now_ms = Recorder(chunks, None), manifest.started_at_ms
     if Flush(chunks, manifest, snapshots.uses, None, recorder, scene, keep_snapshots=1, now_ms=now_ms).run():

@@ -4,12 +4,13 @@ import asyncio
 import math
 from typing import TYPE_CHECKING
 
-from hibernate.errors import CodeChanged, ResultTimeout, SignalTimeout
+from hibernate.errors import CodeChanged, ResultTimeout, SignalTimeout, UnsaveableState
 from hibernate.runtime.absences import note_end_of
 from hibernate.runtime.boundaries import Outcome, Signal, WaitRequest
 from hibernate.runtime.crossing import Crossing, Stop
 from hibernate.runtime.host import wait_for_event
 from hibernate.runtime.results import outcome_of_child
+from hibernate.runtime.storage.stored_agent import Letter
 from hibernate.snapshot.manifest import Wait
 from hibernate.snapshot.parcels import Parcel
 from hibernate.timing import Cron, to_datetime, to_milliseconds
@@ -89,7 +90,7 @@ class Waiting:
             async with self._inbox.lock:
                 signal = await self._inbox.find(tuple(wait.signals)) if wait.signals else None
                 if signal and not run.gate.is_shut(crossing):
-                    return await self._take(*signal)
+                    return await self._take(signal)
             outcome = None if signal else await self._without_signal(wait, expired)
             if not (signal or outcome):
                 return None
@@ -102,16 +103,30 @@ class Waiting:
                     run.copy.note("wait_failed", error=type(outcome.error).__name__)
                 return outcome
 
-    async def _take(self, name: str, data: bytes) -> Outcome:
+    async def _take(self, letter: Letter) -> Outcome:
         try:
-            value = await self._run.unwrap(Parcel.from_bytes(data))
+            value = await self._run.unwrap(Parcel.from_bytes(letter.value))
         except CodeChanged as error:
-            raise Stop(error.code, f"The value of a {name!r} signal cannot be read. {error}") from error
-        outcome = Outcome(Signal(name, value) if self._request.gives_name else value)
-        self._run.placement.settle(self._crossing, outcome, binding=True)
-        self._inbox.take(name)
-        self._run.copy.note("signal", name=name)
+            raise self._bad_signal(letter, error.code, f"cannot be read. {error}") from error
+        except Exception as error:
+            raise self._bad_signal(
+                letter, "bad_signal", f"cannot be read ({type(error).__name__})."
+            ) from error
+        outcome = Outcome(Signal(letter.message.name, value) if self._request.gives_name else value)
+        try:
+            self._run.placement.settle(self._crossing, outcome, binding=True)
+        except UnsaveableState as error:
+            raise self._bad_signal(letter, "bad_signal", f"cannot be kept. {error}") from error
+        self._inbox.take(letter)
         return outcome
+
+    def _bad_signal(self, letter: Letter, code: str, why: str) -> Stop:
+        self._run.copy.manifest.bad_signal = letter.number
+        return Stop(
+            code,
+            f"The value of a {letter.message.name!r} signal {why} To go on without that signal, call "
+            "retry(drop_signal=True) (--drop-signal).",
+        )
 
     async def _without_signal(self, wait: Wait, expired: bool) -> Outcome | None:
         request = self._request

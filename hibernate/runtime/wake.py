@@ -3,15 +3,24 @@
 import asyncio
 import contextlib
 import re
-from typing import Any
+from typing import Any, NoReturn
 
 from hibernate import log, observing
-from hibernate.errors import HibernateError, RedisUnavailable, SavedByNewerCode, UnreadableState, WrongKey
+from hibernate.errors import (
+    HibernateError,
+    NewerFormat,
+    RedisUnavailable,
+    SavedByNewerCode,
+    Unavailable,
+    UnreadableState,
+    WrongKey,
+)
 from hibernate.runtime.absences import note_wake
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.backend import rest_of
 from hibernate.runtime.cascade import pass_on_cancels
 from hibernate.runtime.drift import DRIFTED, way_back
+from hibernate.runtime.ending import describe_error
 from hibernate.runtime.erasure import finish_removal
 from hibernate.runtime.execution import Execution
 from hibernate.runtime.gate import Gate
@@ -23,21 +32,28 @@ from hibernate.runtime.posting import post_unless_ended
 from hibernate.runtime.privacy import policy, redact_without_vault, wakes_dropper
 from hibernate.runtime.recovery import conclude
 from hibernate.runtime.registry import is_defined, known_agent
+from hibernate.runtime.starting import complete_start
+from hibernate.runtime.storage.losses import reason_for
 from hibernate.runtime.storage.scene import RESULTS_SHOWN, Scene
 from hibernate.runtime.storage.stored_agent import CurrentHead
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.runtime.supervision import Supervision
 from hibernate.runtime.tools import ToolRequest
 from hibernate.runtime.undoing import Undoing
+from hibernate.runtime.unread import note_ending
 from hibernate.snapshot.manifest import ENDED, Manifest, Message, State
 from hibernate.store.cache import Rest
 
 _FIRST_HAND_BACK_MS, _LONGEST_HAND_BACK_MS = 250, 10_000
-_AFTER_ERROR_MS = 5000
+_AFTER_ERROR_MS, _MOST_ERRORS = 1000, 5  # The pause doubles.
 _NEVER_GETS_THERE = ("drifted:", "crashing:")  # So only a person can settle a call that a crash cut off.
 _DEADLY = (
     "crashing: Its worker died {} times in a row before it got past one boundary. Look for a crash, an exit "
     "or a lack of memory in the code after its location. Then call retry()."
+)
+_RECURRING = (
+    "wake_failed: No worker could run it in {} tries, the last time because of {}. The worker's log shows "
+    "where. Mend the cause and call retry(), or roll it back."
 )
 
 
@@ -114,19 +130,20 @@ class Wake:
                 log.warning(
                     "lease_lost", "Agent %(ref)s went to another worker; what was not saved here is dropped."
                 )
-        except (UnknownAgent, SavedByNewerCode, WrongKey) as error:
+        except (UnknownAgent, SavedByNewerCode, NewerFormat, WrongKey) as error:
             delay_ms = min(_FIRST_HAND_BACK_MS * 1.5 ** min(self._grant.handbacks, 20), _LONGEST_HAND_BACK_MS)
-            await self._hand_back("ready", str(error), round(delay_ms))
+            reason = reason_for(error) if isinstance(error, NewerFormat) else str(error)
+            await self._hand_back("ready", reason, round(delay_ms))
             return error
         except UnreadableState as error:
             if await self._was_removed():
                 return None
             # Noted in Redis only: the store stays exactly as it was.
-            await self._hand_back("needs_attention", f"{error.code}: {error}")
+            await self._hand_back("needs_attention", reason_for(error))
             return error
         except Exception as error:
             log.error("wake_failed", "Could not run agent %(ref)s: %(error)s\n%(where)s", error=error)
-            await self._hand_back("ready", f"A worker could not run it: {error!r}", _AFTER_ERROR_MS)
+            await self._hand_back_after(error)
             return error
         finally:
             self._host.leases.forget(self._lease)
@@ -166,6 +183,7 @@ class Wake:
         self._head_tag = head.manifest.version.tag
         if host.nightly.is_behind:
             host.nightly.refresh()
+        host.nightly.refuse_if_newer()
         copy = self._copy = WorkingCopy(host, self._lease, self._stored, head)
         inbox = Inbox(self._lease, copy)
         self._redis_is_ahead, self._gate = copy.is_ahead, Gate(inbox)
@@ -187,7 +205,7 @@ class Wake:
             return manifest.state
         if (manifest.held_until_ms or 0) > self._host.clock.now_ms():
             return self._gate.held_as() or "hibernated"
-        manifest.reason, manifest.held_until_ms = None, None
+        manifest.reason, manifest.held_until_ms, manifest.bad_signal = None, None, 0
         if self._grant.is_deadly and not manifest.forced:
             manifest.reason = _DEADLY.format(self._grant.crashes)
             return "needs_attention"
@@ -204,6 +222,7 @@ class Wake:
             )
         self._name()
         self._lease.listeners += [inbox.announce, self._changed.set]
+        await complete_start(copy, agent)
         run: Execution
         if manifest.undo:
             run = Undoing(self._gate, self._changed)
@@ -228,10 +247,12 @@ class Wake:
         self._supervision = Supervision(run, self._lease, self._changed)
         if self._is_draining:
             self._supervision.drain()
-        answered = _answered(manifest)
+        answered, inbox.on_newer_format = _answered(manifest), run.branches.stop
         run.start(agent, start)
         self._arguments = None
         state = await self._supervision.until_it_leaves()
+        if state == "needs_attention" and _code(manifest.reason) == NewerFormat.code:
+            await self._save_for_newer_worker(run)
         if state == "needs_attention" and _answered(manifest) - answered:  # After that call had stopped.
             state, manifest.reason = "ready", None
         if state == "needs_attention" and manifest.journal and _code(manifest.reason) == DRIFTED:
@@ -239,6 +260,16 @@ class Wake:
         if state or isinstance(run, Undoing):
             return state or "ready"
         return await conclude(run, agent.on_error)
+
+    async def _save_for_newer_worker(self, run: Execution) -> NoReturn:
+        """It has met something in a newer format, which is no cause to stop for a person."""
+        copy, manifest = self._copy, self._copy.manifest
+        error = NewerFormat((manifest.reason or "").removeprefix(f"{NewerFormat.code}: "))
+        await run.drop()
+        manifest.state, manifest.reason = "ready", None
+        await copy.flush()
+        self._head_tag, self._redis_is_ahead = copy.head.manifest.version.tag, False
+        raise error
 
     def _watch_for_progress(self, run: Execution) -> None:
         """It is cleared of the crashes once it is past a boundary, and past the calls that they cut off."""
@@ -286,9 +317,10 @@ class Wake:
             copy.note(state, reason=manifest.reason)
             if state == "needs_attention":
                 _log_stop(manifest.reason)
-        manifest.state, manifest.pinned = state, owes_parent
         if state in ENDED:
             manifest.waits = {}
+            await note_ending(copy, self._lease)
+        manifest.state, manifest.pinned = state, owes_parent
         has_changed = copy.is_ahead or _changed_with_no_commit(head) != _changed_with_no_commit(manifest)
         # Whatever woke one that is only held for the night is still in the store, and would wake it again.
         if has_changed or (head.state != state and (self._run or not night)):
@@ -323,6 +355,20 @@ class Wake:
         await self._host.io(post_unless_ended, self._host.backend, manifest.parent, order)
         manifest.pinned, copy.scene = False, lambda: None
         await copy.flush()
+
+    async def _hand_back_after(self, error: Exception) -> None:
+        """An error may pass, but one that comes back in every wake needs a person."""
+        errors = 1
+        if not isinstance(error, Unavailable):
+            with contextlib.suppress(RedisUnavailable):
+                errors = max(await asyncio.to_thread(self._host.cache.count_error, self._grant), 1)
+        what = describe_error(error)
+        if errors >= _MOST_ERRORS:
+            await self._hand_back("needs_attention", _RECURRING.format(errors, what.rstrip(".")))
+        else:
+            await self._hand_back(
+                "ready", f"A worker could not run it: {what}", _AFTER_ERROR_MS << errors - 1
+            )
 
     async def _hand_back(self, state: State, reason: str | None, delay_ms: int = 0) -> None:
         """Let go without saving. Does nothing if the lease is another worker's by now."""
@@ -363,4 +409,5 @@ def _answered(manifest: Manifest) -> set[str]:
 
 def _changed_with_no_commit(manifest: Manifest) -> object:
     """What a wake can change without reaching a boundary."""
-    return manifest.pinned, manifest.inbox_seen, manifest.failures, manifest.held_until_ms, manifest.reason
+    held = manifest.failures, manifest.held_until_ms, manifest.reason
+    return manifest.pinned, manifest.inbox_seen, manifest.ending, held

@@ -48,12 +48,16 @@ class Document(Model):
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:
-        if fields["format"] > FORMAT:
-            raise NewerFormat(
-                f"This was stored in format {fields['format']}, and this version of hibernate reads "
-                f"formats up to {FORMAT}. Upgrade hibernate."
-            )
+        refuse_newer_format(fields)
         return cls.model_validate(fields)
+
+
+def refuse_newer_format(fields: dict[str, Any]) -> None:
+    if fields["format"] > FORMAT:
+        raise NewerFormat(
+            f"This was stored in format {fields['format']}, and this version of hibernate reads "
+            f"formats up to {FORMAT}. Upgrade hibernate."
+        )
 
 
 class Version(NamedTuple):
@@ -103,6 +107,15 @@ class Absence(NamedTuple):
     until_ms: int
     cause: str  # What ended a wait, or else the state that it was left in: "running" is a crash.
     name: str = ""  # Of the signal, the child or the tool.
+
+
+class Ending(NamedTuple):
+    """When an agent ended, and the signals that it had been sent but never received."""
+
+    at_ms: int
+    inbox: int  # The last message that this accounts for. One may land after the end.
+    unread: int
+    names: list[str]  # Of the first few.
 
 
 class Call(Model):
@@ -223,7 +236,9 @@ class Manifest(Document):
     forced: bool = False
     winding_down: bool = False  # A cancel is still to be raised, or it is cleaning up after one.
 
-    seed: str = ""  # The secret that its calls' keys are derived from. Format 1 has none.
+    arguments: str | None = None  # A chunk with their digests. Format 1 has none.
+    # The secret that its calls' keys are derived from. Format 1 has none, nor has a start by name at first.
+    seed: str = ""
     call_counts: dict[str, int] = {}  # By tool, as of the snapshot. Replaced, never changed.
     # The fingerprint of its last effect, if `reconcile` or a person settled that and it had a mutable value.
     settled_unseen: str | None = None
@@ -241,6 +256,9 @@ class Manifest(Document):
     waits: dict[str, Wait] = {}
     inbox_seen: int = 0
     unread: dict[str, list[int]] = {}  # Signals up to `inbox_seen` that no `receive` has taken yet.
+    bad_signal: int = 0  # The number of the unread signal that stopped it.
+    last_long_signal: int = 0  # The trail's length when it last took one that is worth cutting to a stub.
+    ending: Ending | None = None  # Format 1 has none.
 
     slept: Absence | None = None  # For a briefing: its last wait that did not end at once,
     interrupted: Absence | None = None  # and the last time since then that it was kept from going on.
@@ -295,7 +313,7 @@ class Manifest(Document):
         return [*self.calls.values(), *(call for call in self.calls_to_retry() if call.may_have_acted)]
 
     def chunks(self) -> set[str]:
-        names = {self.snapshot, self.outcome, *self.journal, self.trail.older}
+        names = {self.snapshot, self.arguments, self.outcome, *self.journal, self.trail.older}
         for call in self.all_calls():
             names.update((call.progress, call.resolution, *call.inner))
         names.update(deed.details.get("undo") for deed in self.trail.newest)
@@ -320,6 +338,14 @@ class Manifest(Document):
     @property
     def unread_count(self) -> int:
         return sum(map(len, self.unread.values()))
+
+    def remove_unread(self, number: int) -> None:
+        for name, numbers in self.unread.items():
+            if number in numbers:
+                numbers.remove(number)
+                if not numbers:
+                    del self.unread[name]
+                return
 
     def is_paused(self, now_ms: int) -> bool:
         return self.exported or (
@@ -381,6 +407,7 @@ class Head(Document):
     packs: list[Pack]
     retained: list[Retained]  # Oldest first. The last is of `manifest`.
     vault: str
+    signals_cut_to: int = 0  # Long signals that were taken before this entry of the trail are stubs.
 
 
 class ShownCall(Model):
@@ -417,6 +444,7 @@ class Summary(Document):
     listens: bool
     inbox_seen: int
     unread: int  # How many signals up to `inbox_seen` no `receive` has taken.
+    ending: Ending | None = None
     parent: str | None
     saved_at_ms: int
     record: str
@@ -429,6 +457,16 @@ class Summary(Document):
     @property
     def milestones(self) -> list[str]:
         return [name for mark in self.checkpoints for name in mark.milestones]
+
+
+class Outline(BaseModel):
+    """The fields of a summary that every format keeps, so that any version can queue the agent."""
+
+    queue: str | None = None
+    agent: str = ""
+    started_at_ms: int = 0
+    tag_digests: list[str] = []
+    emptied: bool | None = None  # Only a tombstone has it.
 
 
 class Tombstone(Document):
@@ -465,6 +503,7 @@ class Message(Document):
     name: str = ""  # The signal's name, the id of the child that has ended (if known), or that of a call,
     attempt: int = 0  # and which of its attempts.
     not_done: bool = False  # The answer about that attempt is that it had no effect.
+    drops: int = 0  # The number of a signal that a retry discards.
     at_ms: int | None = None  # When a wake was sent, or when a pause ends.
     known: list[tuple[str, str]] = []  # Values in it that its sender knows to be personal, with their kinds.
     by: str | None = None  # This and the next two are for the trail.

@@ -1,4 +1,4 @@
-"""The agents that have come to `needs_attention`, until someone is told of each."""
+"""The agents that have stopped, failed or left signals unread, until someone is told of each."""
 
 from typing import NamedTuple
 

@@ -25,6 +25,7 @@ class Rest(NamedTuple):
     seen: int = 0  # The last message that it has read.
     head: str = ""  # The version of the head that this goes with.
     has_reason: bool = False
+    alerts: bool = False  # It has ended in a way that someone is to be told of.
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,14 @@ class Cache:
         self._run("drop", grant.ref, grant.lease, *names)
 
     def clear_note(self, grant: Grant) -> None:
-        self._run("clear", grant.ref, grant.lease, "note", "handbacks")
+        self._run("clear", grant.ref, grant.lease, "note")
 
     def clear_crashes(self, grant: Grant) -> None:
         self._run("clear", grant.ref, grant.lease, "crashes", "strikes")
+
+    def count_error(self, grant: Grant) -> int:
+        """Return how many wakes in a row have now ended in an error of the runtime's."""
+        return int(self._run("count_error", grant.ref, grant.lease))
 
     def blame(self, ref: str, *, worker: str) -> None:
         self._run("blame", ref, worker)
@@ -179,6 +184,10 @@ class Cache:
     ) -> bool:
         """False if the rebuild is done, is another worker's, or has to begin again as Redis was emptied."""
         return bool(self._run("rebuild", None, step, token, identity, lock_ms))
+
+    def has_had_turn(self, chore: str) -> bool:
+        with reporting():
+            return bool(self._redis.exists(f"{self._prefix}turn:{chore}"))
 
     def take_turn(self, chore: str, *, for_ms: int) -> bool:
         """True for one caller in each such time."""

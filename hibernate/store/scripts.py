@@ -12,12 +12,15 @@ from rq.job import Job
 from hibernate.store.connection import reporting
 
 JOB = "hibernate.workers.attend"
+POPPED_JOBS = "hibernate:rq:popped:"  # Like RQ's queues, these belong to no one installation.
 
 # The shared files that each script needs, beside the prelude.
 _USES = {
     **dict.fromkeys(("forget", "report", "rebuild"), ("indexing",)),
     **dict.fromkeys(("track", "deliver", "claim"), ("indexing", "waking")),
-    **dict.fromkeys(("acquire", "borrow", "take", "release"), ("indexing", "waking", "leasing")),
+    **dict.fromkeys(("acquire", "borrow", "release"), ("indexing", "waking", "leasing")),
+    **dict.fromkeys(("pop", "unpop"), ("popping",)),
+    "take": ("indexing", "waking", "leasing", "popping"),
 }
 
 
@@ -36,6 +39,8 @@ class Scripts:
             "rq_queues": Queue.redis_queues_keys,
             "job_prefix": f"wake-{namespace}-",
             "job_function": JOB,
+            "popped_jobs": POPPED_JOBS,
+            "popped_until": "hibernate:rq:popped-until:",
         }
         self._constants = "".join(f"local {name} = '{value}'\n" for name, value in constants.items())
         self._loaded: dict[str, Script] = {}

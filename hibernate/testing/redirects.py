@@ -7,6 +7,7 @@ from datetime import datetime, tzinfo
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
+from hibernate.client.sighting import handle_by_ref
 from hibernate.client.status import Status
 from hibernate.client.watching import Watch
 from hibernate.errors import ResultTimeout
@@ -14,6 +15,7 @@ from hibernate.runtime import presence
 from hibernate.runtime.backend import Backend, stand_ins
 from hibernate.snapshot.manifest import ENDED
 from hibernate.workers import local
+from hibernate.workers.descendants import Descendants
 
 if TYPE_CHECKING:
     from hibernate.testing.environment import Environment
@@ -63,9 +65,21 @@ def redirecting(environment: "Environment", backend: Backend) -> Iterator[None]:
             if not has_news():
                 raise ResultTimeout(f"The agent has not ended. {_NEVER} Use events(follow=False).")
 
-    def run_here(_: Backend, ref: str) -> None:
-        environment._try_to_run(0, lambda: True, retrying=ref)
-        _sleep_through(run_until(lambda: is_in(ref, "needs_attention")))
+    def run_here(_: Backend, ref: str) -> str | None:
+        descendants = Descendants(backend, ref)
+        for one in dict.fromkeys([ref, *descendants.look().living]):
+            environment._try_to_run(0, lambda: True, retrying=one)
+
+        def is_over() -> bool:
+            has_stop = backend.cache.gauges.untold()  # Looking at a whole family is slow.
+            return bool(has_stop or is_in(ref, "needs_attention")) and descendants.look().is_final
+
+        _sleep_through(run_until(is_over))
+        outlook = descendants.look()
+        if not outlook.is_final and ref not in outlook.living:
+            status = handle_by_ref(backend, outlook.living[0]).status()
+            raise ResultTimeout(f"A child of the agent has not ended. {_describe(status)} {_NEVER}")
+        return outlook.stop if outlook.is_final else None
 
     class VirtualDatetime:
         @staticmethod

@@ -81,7 +81,11 @@ def test_a_deleted_thread_leaves_only_tombstones_and_its_id_can_be_used_again(si
     for turn in range(6):
         assert chat("t", f"{turn} {ADA}", old if turn % 3 == 0 else None) == [f"{turn} {ADA}", "Noted."]
         HibernateSaver().delete_thread("t")
-    assert {name.rpartition("/")[2] for name in scanning.stored_objects()} == {"installation", "head"}
+    assert {name.rpartition("/")[2] for name in scanning.stored_objects()} == {
+        "installation",
+        "claim",
+        "head",
+    }
     assert "No agent has the id" in site.cli("inspect", "t").stderr
 
 

@@ -198,7 +198,7 @@ def test_a_full_redis(site, own_redis):
         site.client.start("payroll", "late", 1, 0, id="late")
     own_redis.client.config_set("maxmemory", 0)
     sleeper.finishes()
-    Payroll(site, 1, "late").finishes()
+    Payroll(site, 1, "late", pause=0).finishes()
     assert_sound(site)
 
 

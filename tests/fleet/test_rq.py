@@ -10,7 +10,7 @@ from rq.serializers import JSONSerializer
 
 import hibernate
 from support.servers import eventually
-from support.site import reaches
+from support.site import reaches, stop
 
 APP = """
 @hibernate.agent
@@ -131,3 +131,51 @@ def test_run_leaves_no_job_behind(site, redis_server):
     site.client.start(local, id="x").signal("go", 1)
     assert hibernate.run(local, id="x") == 1
     assert redis_server.client.keys("rq:job:*") == redis_server.client.keys("rq:queue:*") == []
+
+
+FAULTY = """
+from hibernate.errors import StoreUnavailable
+from hibernate.workers import users_jobs
+
+deliver = users_jobs.deliver
+
+def faulty(*arguments, **options):
+    if first_time("down"):
+        raise StoreUnavailable("The store is down.")
+    deliver(*arguments, **options)
+    if first_time("lost reply"):
+        raise StoreUnavailable("The store's reply was lost.")
+    die_once()
+
+users_jobs.deliver = faulty
+"""
+
+
+def test_a_job_outlasts_an_outage_and_a_kill_and_signals_once(site, redis_server):
+    site.write(APP + FAULTY)
+    case = site.client.start("sleeper")
+    queue = rq.Queue("hibernate", connection=redis_server.client, serializer=JSONSerializer)
+    for count in (1, 2):  # An id that is used again is another job.
+        job = queue.enqueue("hibernate.workers.wake", case.ref, signal="go", job_id="weekly")
+        if count == 1:
+            site.crash()
+            site.worker()
+        eventually(lambda job=job: job.is_finished)
+        assert case._stored.count_messages(0) == count
+
+
+@pytest.mark.parametrize("options", [[], ["--queue", "hibernate", "--queue", "other"]])
+def test_a_job_outlasts_a_worker_that_never_saw_it(site, redis_server, options):
+    worker, case = site.worker(*options), site.client.start("sleeper")
+    reaches(case, "hibernated")
+    queue = rq.Queue("hibernate", connection=redis_server.client, serializer=JSONSerializer)
+    while True:  # Until Redis hands the job to the frozen worker's open request.
+        worker.send_signal(signal.SIGSTOP)
+        job = queue.enqueue("hibernate.workers.wake", case.ref, signal="other")
+        if not queue.count:
+            break
+        worker.send_signal(signal.SIGCONT)
+        eventually(lambda job=job: job.is_finished)
+    stop(worker)
+    site.worker(*options)
+    eventually(lambda: job.is_finished)

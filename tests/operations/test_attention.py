@@ -19,10 +19,6 @@ async def stuck():
     await slow()
 
 @hibernate.agent
-async def broken():
-    raise ValueError
-
-@hibernate.agent
 async def waiter():
     log("began")
     return await hibernate.receive("go")
@@ -94,7 +90,6 @@ def scheduler(site, hook):
 @pytest.mark.parametrize("options", [["app:tell"], ["app.py:tell_async", "--processes", "2"]])
 def test_each_stop_is_told_once(site, backend, options):
     site.worker("--on-attention", *options)
-    reaches(site.client.start("broken"), "failed")
     case = stops(backend, site.client.start("stuck", id="x"))
     assert told(site, backend) == [TOLD]
     for disturb in (case.pause, case.resume, lambda: case.signal("go"), backend.redis.flushall):

@@ -12,6 +12,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+from redis import Redis
 
 import hibernate
 from hibernate.client.exporting import export_agent
@@ -66,10 +67,6 @@ APP = """
     @hibernate.tool
     def hang():
         raise TimeoutError
-
-    @hang.reconcile
-    def find_hang(key):
-        return hibernate.NOT_DONE
 
     @hibernate.agent
     async def unsure():
@@ -263,7 +260,7 @@ def test_subjects_are_found_there_even_in_signals_that_nobody_has_read(site, the
         ref = import_("one").ref
         assert [holders(there, value) for value in [*values, "note"]] == [[ref]] * len(values) + [[]]
         succeeds(there, "erase", "--subject", "bob@x.org", "--yes", "--everything")
-        assert sorted(scanning.stored_objects()) == [f"agents/{ref}/head", "installation"]
+        assert sorted(scanning.stored_objects()) == [f"agents/{ref}/head", "claim", "installation"]
         refused(there, "was erased here", "import", "one")
 
 
@@ -315,7 +312,7 @@ def test_one_that_runs_or_may_be_taking_effect_is_refused(site, there):
 def test_one_whose_call_awaits_a_person_is_refused_as_by_a_fork_until_it_is_cancelled(site, there):
     site.worker()
     case = site.client.start("unsure", id="one")
-    assert "on every attempt" in reaches(case, "needs_attention").reason
+    assert "unknown_outcome" in reaches(case, "needs_attention").reason
     refused(site, "Resolve it", "export", "one", "file")
     refused(site, "resolve it", "fork", "one", "two")
     case.cancel(force=True)
@@ -456,15 +453,16 @@ def test_any_damage_is_found_before_anything_is_written(site, there):
 def test_an_import_killed_after_any_write_can_be_run_again(site, there):
     site.client.start("simple", "ada@x.org", id="one").signal("go", dedupe_key="key")
     export(site, "one")
-    for writes in range(2, 100):  # The first sets the store up.
+    for writes in range(3, 100):  # The first two set the store up.
         there.settings["HIBERNATE_STORE_URL"] = str(site.folder / f"store-{writes}")
+        Redis.from_url(there.settings["HIBERNATE_REDIS_URL"]).flushall()
         with there, contextlib.ExitStack() as stack:
             killed = there.python("-c", KILLED_IMPORT, "import", "one", str(writes))
             if killed.returncode == 0:
                 break
             assert killed.returncode == -signal.SIGKILL
             client = stack.enter_context(hibernate.Client())
-            if writes == 3:
+            if writes == 4:
                 with pytest.raises(hibernate.WrongState, match="being imported"):
                     client.start("simple", "bob", id="one")
                 assert "import has not finished" in there.cli("verify").stdout
@@ -475,14 +473,14 @@ def test_an_import_killed_after_any_write_can_be_run_again(site, there):
             assert (client._backend.cache.state(stored.ref), stored.count_messages(0)) == ("ready", 1)
             with pytest.raises(hibernate.WrongState, match="exists here already"):
                 import_("one")
-    assert writes > 9
+    assert writes > 10
 
 
 def test_an_agent_started_after_an_import_died_is_not_taken_for_it(site, there):
     site.client.start("simple", "ada", id="one")
     export(site, "one")
     with there:
-        assert there.python("-c", KILLED_IMPORT, "import", "one", "2").returncode == -signal.SIGKILL
+        assert there.python("-c", KILLED_IMPORT, "import", "one", "3").returncode == -signal.SIGKILL
         there.client.start("simple", "bob", id="one")
         assert "exists here already" in there.cli("import", "one").stderr
         succeeds(there, "verify")

@@ -13,7 +13,7 @@ def book(what):
     log(f"book {what} {hibernate.current_call().key}")
     return what.upper()
 
-@book.compensate
+@book.compensate(not_done_on=ValueError)
 def unbook(booking, what):
     if os.path.exists(f"refuse {what}"):
         raise ValueError("no")
@@ -211,7 +211,7 @@ def test_what_a_rollback_keeps(hibernate_env):
         case.signal("n", n)
     hibernate_env.run_until_idle()
     case.pause()
-    assert case.rollback("start") == []
+    assert case.rollback("start", signals="drop") == []
     hibernate_env.run_until_idle()
     assert case.status().state == "paused"
     abandoned = next(one for one in case.checkpoints() if one.abandoned)

@@ -97,7 +97,9 @@ def case(site):
 
 
 def test_verify_finds_a_changed_byte_anywhere_and_any_missing_object(site, case):
-    files = {path: data for path, data in site.stored_bytes().items() if path.name != "installation"}
+    files = {
+        path: data for path, data in site.stored_bytes().items() if path.name not in ("installation", "claim")
+    }
     assert verify_agent(case._stored).problems == [] and len(files) >= 6
     for path, data in files.items():
         damaged = [

@@ -89,6 +89,7 @@ def test_a_commit_is_refused_without_the_one_that_it_builds_on(cache):
         ("needs_attention", False, False, 0),
         ("needs_attention", False, True, 1),
         ("completed", False, True, 0),
+        ("completed", False, False, 1),
     ],
 )
 def test_a_message_on_either_side_of_a_release_wakes_once(

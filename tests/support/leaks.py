@@ -21,7 +21,7 @@ def leaks(redis):
             yield from _ours(redis, key)
     listed = set()
     for key in keys:
-        if key.startswith("rq:queue:"):
+        if key.startswith(("rq:queue:", "hibernate:rq:popped:")):
             listed.update(redis.lrange(key, 0, -1))
         elif key.startswith("rq:failed:"):
             listed.update(redis.zrange(key, 0, -1))
@@ -58,12 +58,21 @@ def _ours(redis, key):
     elif kind == "listed":
         yield from _index(redis, prefix, state)
     elif kind in ("timers", "attention"):
-        states = ("needs_attention", *(("hibernated", "paused") if kind == "timers" else ()))
+        states = ("needs_attention", *(("hibernated", "paused") if kind == "timers" else ENDED))
         for member in map(bytes.decode, redis.zrange(key, 0, -1)):
-            if state(member) not in states:
+            # Only the index remembers an agent that ended long ago.
+            is_listed = kind == "attention" and redis.hexists(prefix + "places", member)
+            if (state(member) or (ENDED[0] if is_listed else "")) not in states:
                 yield f"{member} is in {kind}, though it is {state(member) or 'unknown'}"
-    # Every worker trims the first two.
-    elif kind not in ("calls", "present", "nightly", "places", "counts", "names") and not expires:
+    elif kind == "popped-until":
+        for job in set(redis.zrange(key, 0, -1)).difference(redis.lrange(f"{prefix}popped:{ref}", 0, -1)):
+            yield f"{job} has a time to go back, though it is not popped"
+    elif kind == "tellings":
+        for member in redis.hkeys(key):
+            if redis.zscore(prefix + "attention", member) is None:
+                yield f"{member} has a count of tellings, though no one is to be told of it"
+    # Every worker trims the first three.
+    elif kind not in ("calls", "present", "popped", "nightly", "places", "counts", "names") and not expires:
         yield f"{key} never expires"
 
 

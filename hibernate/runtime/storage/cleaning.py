@@ -4,12 +4,10 @@ import asyncio
 import contextlib
 from concurrent.futures import Executor, Future
 
-from hibernate.errors import StoreUnavailable
+from hibernate.errors import StoreUnavailable, UnreadableState
 from hibernate.runtime.storage.packs import Packs
-from hibernate.runtime.storage.stored_agent import Letter, StoredAgent
-from hibernate.snapshot.manifest import Head, Message
-
-_STUB_BYTES = 4096  # A shorter signal is not worth a request to shorten.
+from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.snapshot.manifest import Head
 
 
 class Cleaner:
@@ -18,33 +16,24 @@ class Cleaner:
     ) -> None:
         self._stored, self._packs, self._threads = stored, packs, threads
         self._should_sweep = may_have_orphans
-        self._long_letters: dict[int, tuple[Message, str]] = {}
         self._latest: Future[None] | None = None
 
-    def note_read(self, letter: Letter) -> None:
-        if len(letter.value) > _STUB_BYTES:
-            self._long_letters[letter.number] = letter.message, letter.etag
-
-    def after_flush(self, head: Head, *, collected: bool) -> None:
-        manifest = head.manifest
-        unread = {number for numbers in manifest.unread.values() for number in numbers}
-        taken = [
-            number for number in self._long_letters if number <= manifest.inbox_seen and number not in unread
-        ]
+    def after_flush(self, head: Head, *, collected: bool, signals_to_cut: list[int]) -> None:
         sweeps, self._should_sweep = collected or self._should_sweep, False
-        if sweeps or taken:
-            letters = {number: self._long_letters.pop(number) for number in taken}
-            self._latest = self._threads.submit(self._clean, head, sweeps, letters)
+        if sweeps or signals_to_cut:
+            self._latest = self._threads.submit(self._clean, head, sweeps, signals_to_cut)
 
     async def finish(self, head: Head) -> None:
         """For an agent that has ended, which no later wake will clean up after."""
-        self.after_flush(head, collected=False)
+        self.after_flush(head, collected=False, signals_to_cut=[])
         if self._latest:
             await asyncio.wrap_future(self._latest)
 
-    def _clean(self, head: Head, sweeps: bool, taken: dict[int, tuple[Message, str]]) -> None:
+    def _clean(self, head: Head, sweeps: bool, signals_to_cut: list[int]) -> None:
         with contextlib.suppress(StoreUnavailable):  # The next sweep finds the packs that this one left.
             if sweeps:
                 self._packs.sweep(head.generation, head.packs)
-            for number, (message, etag) in taken.items():
-                self._stored.cut_to_stub(number, message, etag)
+            for number in signals_to_cut:
+                with contextlib.suppress(UnreadableState):
+                    letter = self._stored.read_message(number)
+                    self._stored.cut_to_stub(number, letter.message, letter.etag)

@@ -1,5 +1,6 @@
 """One flush: the record, the index of subjects, packs, sometimes a collection, and last the head."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -8,6 +9,7 @@ from hibernate.redact.vault import Known
 from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
 from hibernate.runtime.storage.collection import FLUSHES_PER_COLLECTION, collect, prune
 from hibernate.runtime.storage.history_records import has_record, record_of
+from hibernate.runtime.storage.long_signals import take_signals_to_cut
 from hibernate.runtime.storage.packs import Sealed
 from hibernate.runtime.storage.record import Recorder, Written, in_short
 from hibernate.runtime.storage.scene import Scene
@@ -53,6 +55,7 @@ class Flush:
         self._in_hand: tuple[Pack, bytes] | None = None
         self._sealed_head: bytes | None = None
         self._subjects: Known = []
+        self.signals_to_cut: list[int] = []  # Once the head is written.
 
     def run(self) -> CurrentHead | None:
         """None if another writer replaced the head first."""
@@ -81,6 +84,9 @@ class Flush:
                 head.retained = prune(head.retained, self._keep)
                 roots = [*(retained.root for retained in head.retained), *self._in_use]
                 head.packs = collect(self._chunks.packs, head.packs, roots, self.generation)
+            if self.collects or self._manifest.state in ENDED:
+                with contextlib.suppress(CorruptState):  # Damage there must not keep it from being saved.
+                    self.signals_to_cut += take_signals_to_cut(self._stored, head)
             summary = summarise(self._stored, head, self._redact, self._now_ms)
             # Sealed once, so that a retry sends the same bytes and can recognise them.
             self._sealed_head = self._stored.seal_head(summary, head)
@@ -121,6 +127,7 @@ class Flush:
             packs=list(before.packs) if before else [],
             retained=[*retained, latest],
             vault=vault,
+            signals_cut_to=before.signals_cut_to if before else 0,
         )
 
     def _write_records(self, before: Head | None) -> Written:
@@ -135,7 +142,8 @@ class Flush:
         self._pending.update((chunk.name, chunk) for chunk in (*written.segments, *twins))
         # For the summary, whose tokens must be in this vault.
         redacted(manifest.trail, self._redact)
-        for text in filter(None, (manifest.id, manifest.reason, *manifest.waiting_for, *self.milestones)):
+        names = *manifest.waiting_for, *self.milestones, *(manifest.ending.names if manifest.ending else ())
+        for text in filter(None, (manifest.id, manifest.reason, *names)):
             self._redact(text)
         if self._scene or not before:
             return written
@@ -159,7 +167,7 @@ def _mark(retained: Retained, redact: Callable[[str], str]) -> Mark:
 
 
 def summarise(stored: StoredAgent, head: Head, redact: Callable[[str], str], now_ms: int) -> Summary:
-    manifest, latest = head.manifest, head.retained[-1]
+    manifest, latest, ending = head.manifest, head.retained[-1], head.manifest.ending
     return Summary(
         version=manifest.version,
         id=redact(manifest.id),
@@ -179,6 +187,7 @@ def summarise(stored: StoredAgent, head: Head, redact: Callable[[str], str], now
         listens=manifest.listens,
         inbox_seen=manifest.inbox_seen,
         unread=manifest.unread_count,
+        ending=ending and ending._replace(names=list(map(redact, ending.names))),
         parent=manifest.parent,
         saved_at_ms=now_ms,
         record=latest.record,

@@ -13,7 +13,16 @@ from hibernate.runtime.keys import Keys
 from hibernate.runtime.storage.agent_key import create_key, read_key
 from hibernate.snapshot.chunks import Chunk, kind_of
 from hibernate.snapshot.compression import Bytes
-from hibernate.snapshot.manifest import NO_QUEUE, Head, Manifest, Message, Summary, Tombstone
+from hibernate.snapshot.manifest import (
+    NO_QUEUE,
+    Head,
+    Manifest,
+    Message,
+    Outline,
+    Summary,
+    Tombstone,
+    refuse_newer_format,
+)
 from hibernate.snapshot.sealing import Key
 from hibernate.store.interface import Store
 
@@ -76,7 +85,7 @@ class StoredAgent:
             return None
         # A worker that lacks a new key finds out here, before it runs the agent. The head needs no summary.
         with contextlib.suppress(CorruptState):
-            self.open("summary", summary)
+            refuse_newer_format(json.loads(self.open("summary", summary)))
         try:
             current = CurrentHead(Head.from_bytes(self.open("head", head)), stored.etag)
         except CorruptState:
@@ -95,6 +104,13 @@ class StoredAgent:
         """With the head's ETag."""
         stored = self.store.get(f"{self.folder}/head")
         return (self._open_summary(_split_head(stored.data)[0]), stored.etag) if stored else (None, None)
+
+    def read_outline(self) -> Outline | None:
+        """Return what can be read of a summary in any format."""
+        stored = self.store.get(f"{self.folder}/head")
+        return stored and Outline.model_validate(
+            json.loads(self.open("summary", _split_head(stored.data)[0]))
+        )
 
     def _open_summary(self, sealed: bytes) -> Summary | Tombstone:
         data = self.open("summary", sealed)

@@ -325,7 +325,7 @@ class WorkingCopy:
             if (call := self.manifest.calls.get(slot)) and call.id == saved.id:
                 call.shown = saved.shown
         self.unflushed_since = time.monotonic() if self._version > version or self.chunks.pending else None
-        self.cleaner.after_flush(head.head, collected=flush.collects)
+        self.cleaner.after_flush(head.head, collected=flush.collects, signals_to_cut=flush.signals_to_cut)
 
     async def check_lease(self) -> None:
         (news,) = await self.host.io(self.host.leases.renew, [self._grant])

@@ -3,6 +3,7 @@ redis.call('DEL', control, work, prefix .. 'events:' .. ref)
 for _, set in ipairs({ due, timers, attention, prefix .. 'held' }) do
   redis.call('ZREM', set, ref)
 end
+redis.call('HDEL', prefix .. 'tellings', ref)
 local old = entry()
 if old then
   remove_entry(old)

@@ -34,11 +34,12 @@ local function remove_card(old)
 end
 
 -- `card` is what never changes. With none, an agent that the index lacks waits for the rebuild.
-local function list_as(state, mark, card)
-  if state == 'needs_attention' then
+-- With `alerts`, someone is to be told of it though it has ended.
+local function list_as(state, mark, card, alerts)
+  if state == 'needs_attention' or alerts then
     redis.call('ZADD', attention, 'NX', now, ref)
   elseif redis.call('ZREM', attention, ref) == 1 then
-    redis.call('HDEL', control, 'tellings')
+    redis.call('HDEL', prefix .. 'tellings', ref)
   end
   local old = entry()
   card = card or old

@@ -1,5 +1,6 @@
 -- Give up the lease.
-local lease, state, wake_at, listens, seen, head, has_reason, note, cache_ms, held_by, enqueue = unpack(ARGV, 1, 11)
+local lease, state, wake_at, listens, seen, head, has_reason, alerts = unpack(ARGV, 1, 8)
+local note, cache_ms, held_by, enqueue = unpack(ARGV, 9, 12)
 if field('lease') ~= lease then
   return
 end
@@ -11,7 +12,7 @@ end
 if state == 'ready' and wake_at ~= '' then
   redis.call('HINCRBY', control, 'handbacks', 1)
 else
-  redis.call('HDEL', control, 'handbacks')
+  redis.call('HDEL', control, 'handbacks', 'errors', 'erred')
 end
 if state == 'hibernated' and held_by == '' then
   redis.call('HDEL', control, 'crashes', 'strikes')
@@ -22,14 +23,19 @@ elseif state == 'needs_attention' and field('crashes') then
 end
 -- The caller passes a time only when the store has all of the working copy.
 if cache_ms ~= '' then
-  drop_chunks(12)
+  drop_chunks(13)
   redis.call('HDEL', work, 'manifest', 'commit')
   redis.call('PEXPIRE', work, cache_ms)
 end
 if has_ended(state) then
+  -- A signal that arrived since the worker last looked has to be reported as unread.
+  local unseen = number('inbox') - tonumber(seen)
+  if unseen > 1 or (unseen == 1 and number('order') ~= number('inbox')) then
+    return make_ready(enqueue == '1')
+  end
   look_at(nil)
   redis.call('DEL', work)
-  list_as(state, mark_at_rest(state, has_reason))
+  list_as(state, mark_at_rest(state, has_reason), nil, alerts == '1')
   redis.call('PEXPIRE', control, cache_ms)
   return
 end

@@ -7,5 +7,5 @@ if pause_ms then
   redis.call('ZADD', prefix .. 'attention', now + pause_ms, ref)
 else
   redis.call('ZREM', prefix .. 'attention', ref)
-  redis.call('HDEL', control, 'tellings')
+  redis.call('HDEL', prefix .. 'tellings', ref)
 end

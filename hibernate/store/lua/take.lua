@@ -6,6 +6,8 @@ if not parse_job(popped) then
   return { now, nightly_generation(), {}, {}, { popped } }
 end
 
+forget_popped(queue, popped)
+
 -- The jobs are noted under the first lease, so that a second run takes the same ones.
 local note = prefix .. 'taken:' .. worker
 local noted = redis.call('LRANGE', note, 0, -1)

@@ -1,7 +1,8 @@
 -- Make Redis agree with an agent's head.
-local state, wake_at, listens, seen, head, has_reason, queue, inbox, enqueue = unpack(ARGV, 1, 9)
-local card = ARGV[10] and { started = ARGV[10], name = ARGV[11], sealed_name = ARGV[12], tags = ARGV[13] }
-enqueue = enqueue == '1'
+local state, wake_at, listens, seen, head, has_reason, alerts, queue, inbox, enqueue = unpack(ARGV, 1, 10)
+local card = ARGV[11] and { started = ARGV[11], name = ARGV[12], sealed_name = ARGV[13], tags = ARGV[14] }
+local has_unseen = tonumber(inbox) > tonumber(seen)
+enqueue, alerts = enqueue == '1', alerts == '1'
 local known, old = redis.call('EXISTS', control) == 1, entry()
 local news = tonumber(inbox) > number('inbox')
 if news then
@@ -21,7 +22,7 @@ if known then
     return list_as('running', UNSURE, card)
   end
   -- Either side may be the stale one, since the head was read a moment ago. A wake settles it.
-  if field('head') ~= head or (news and not has_ended(state)) then
+  if field('head') ~= head or (news and (has_unseen or not has_ended(state))) then
     return make_ready(enqueue, UNSURE, card)
   end
   state = field('state')
@@ -32,19 +33,19 @@ if known then
     end
     rest(field('wake_at') or '')
   end
-  return list_as(state, old and old.state == state and old.mark or mark_at_rest(state, has_reason), card)
+  return list_as(state, old and old.state == state and old.mark or mark_at_rest(state, has_reason), card, alerts)
 end
 
 -- The same goes for an end that only the index remembers.
 local is_disputed = old and has_ended(old.state) and old.state ~= state
-if has_ended(state) and not is_disputed then
+if has_ended(state) and not (is_disputed or has_unseen) then
   look_at(nil)
   redis.call('DEL', control, work)
   redis.call('ZREM', timers, ref)
-  return list_as(state, mark_at_rest(state, has_reason), card)
+  return list_as(state, mark_at_rest(state, has_reason), card, alerts)
 end
 redis.call('HSET', control, 'state', state, 'queue', queue, 'head', head)
-if is_disputed or state == 'ready' or state == 'running' or tonumber(inbox) > tonumber(seen) then
+if is_disputed or state == 'ready' or state == 'running' or has_unseen then
   local is_new = state == 'ready' and inbox == '0' and has_reason == '0' and not is_disputed
   return make_ready(enqueue, is_new and PLAIN or UNSURE, card)
 end

@@ -1,0 +1,10 @@
+-- Let go of a popped job: for good, back to the front of its queue, or to go back after a pause.
+local queue, job, how, pause_ms = unpack(ARGV)
+if forget_popped(queue, job) then
+  if how == 'back' then
+    redis.call('LPUSH', rq_queue .. queue, job)
+  elseif how == 'later' then
+    redis.call('RPUSH', popped_jobs .. queue, job)
+    redis.call('ZADD', popped_until .. queue, now + tonumber(pause_ms), job)
+  end
+end
