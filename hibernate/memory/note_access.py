@@ -10,7 +10,7 @@ from typing import ParamSpec, TypeVar
 
 from hibernate.errors import HibernateError
 from hibernate.redact.vault import Known
-from hibernate.runtime.backend import stand_ins
+from hibernate.runtime.backend import refuse_second_store, stand_ins
 from hibernate.runtime.installation import INSTALLATION
 from hibernate.runtime.keys import Keys, unlock
 from hibernate.runtime.notebook.book import Current, Notebook, notebook_ref
@@ -125,4 +125,5 @@ def _open(*what_it_depends_on: object) -> tuple[Store, Keys]:
     store = open_store(settings.store_url)
     keys = unlock(settings, store, read_only=False)
     assert keys is not None
+    refuse_second_store(settings, store, keys)
     return store, keys

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 
 from redis import Redis
@@ -174,6 +174,14 @@ def open_pairing(
 ) -> Pairing:
     fingerprints = keys.installation.store.fingerprints
     return Pairing(settings, store, PairingKeys(cache.scripts), fingerprints, in_process=in_process)
+
+
+def refuse_second_store(settings: Settings, store: Store, keys: Keys) -> None:
+    """For code that needs no Redis. If one is named and answers, it can still tell a wrong store."""
+    if settings.redis_url:
+        with ExitStack() as lifetime, suppress(RedisUnavailable):
+            cache = open_cache(open_redis(settings, lifetime)[0], keys)
+            open_pairing(settings, store, keys, cache).refuse_second_store()
 
 
 def open_to_read(settings: Settings, store: Store, keys: Keys, lifetime: ExitStack) -> Backend | None:

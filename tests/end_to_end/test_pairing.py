@@ -1,5 +1,6 @@
 """A store and a Redis belong together, and neither losing nor replacing one needs a person."""
 
+import asyncio
 import contextlib
 import json
 import logging
@@ -60,6 +61,10 @@ def verdict(site):
     return check["status"], check["detail"]
 
 
+def write_note():
+    asyncio.run(hibernate.Notes("n").put("k", 1))
+
+
 def works(site):
     with Client() as client:
         case = client.start("waiter")
@@ -72,7 +77,7 @@ def test_a_second_store_is_refused_at_once(site, elsewhere, waits):
     for settings in ({}, {"queue": "other"}, generate_keys()):
         with elsewhere(store_url=None, **settings):
             assert verdict(site)[0] == "failed"
-            for use in (Client, lambda: hibernate.run(quick, id="x")):
+            for use in (Client, lambda: hibernate.run(quick, id="x"), write_note):
                 with pytest.raises(BadSetting, match="belongs to another store"):
                     use()
     with elsewhere(store_url=None, PYTHONPATH=site.folder):

@@ -132,6 +132,7 @@ def test_erasing_a_subject_reaches_their_namespace_and_notes_that_mention_them(e
     run(Notes("replaced").put("owner", EMAIL))
     run(Notes("replaced").put("owner", "nobody"))
     kept = run(team.put("rota", f"Ask mia.{EMAIL} on Mondays"))
+    hibernate.Client().close()  # The first use of Redis writes the claim.
     copies = scanning.stored_objects()
     assert b"vegan" in all_that_the_keys_open(theirs.namespace, copies)
 
