@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from hibernate.errors import (
     BadArgument,
     NeverAwaited,
+    NewerFormat,
     ToolFailed,
     ToolTimeout,
     Unavailable,
@@ -257,6 +258,8 @@ class ToolCall:
             return outcome
         if isinstance(error, WrongKey) and self._host.backend.keys.refusal and call.effect != "once":
             raise error  # As from `spawn`. A worker that has the new keys makes the call again.
+        if isinstance(error, NewerFormat) and call.effect != "once":
+            raise error  # As from notes or a child. A newer worker makes the call again.
         is_mistake = isinstance(error, NeverAwaited)  # `reconcile` would hide it, and a retry repeat it.
         if call.effect == "once" and (verdict := self._verdict(error)) is not Verdict.NOT_DONE:
             if is_mistake or (verdict is Verdict.FAILED and self._tool.reconciler is None):

@@ -343,12 +343,12 @@ class Desk:
         self.fee = fee
 
     @tool
-    def charge(self, cents, extra=0):
+    def add_fee(self, cents, extra=0):
         return cents + extra + self.fee
 
     @tool
     def settle(self):
-        return self.charge.call_sync(100, 10)
+        return self.add_fee.call_sync(100, 10)
 
 
 def test_call_sync_on_a_method(start):

@@ -137,3 +137,15 @@ def test_a_worker_that_cannot_read_the_nightly_rules_runs_nothing(site, newer_wo
     site.worker()
     eventually(lambda: site.client._backend.redis.keys("*:nightly"))
     assert is_handed_back(site.client.start("waiter")) and site.ledger == []
+
+
+def test_an_agent_that_reads_newer_notes_is_handed_back(site, newer_worker):
+    site.write(
+        APP + "@hibernate.agent\nasync def reader():\n    return (await hibernate.Notes('n').get('k')).value"
+    )
+    as_newer_client(site, "NotesHead", "close(); app.asyncio.run(app.hibernate.Notes('n').put('k', 1))")
+    worker, case = site.worker(), site.client.start("reader")
+    assert is_handed_back(case)
+    stop(worker)
+    newer_worker()
+    assert case.result(timeout=60) == 1

@@ -58,11 +58,11 @@ def install(*, watches_waits: bool) -> None:
 
     @functools.wraps(spawn)
     async def spawn_in_case(
-        agent: Any, args: Any, kwargs: Any, id: Any, tags: Any, _: Any, detached: Any
+        agent: Any, args: Any, kwargs: Any, id: Any, tags: Any, _: Any, detached: Any, **options: Any
     ) -> Any:
         """Whatever tags and queue a child is given, it belongs to its parent's case and has its workers."""
         if tags is not None and (case := current_copy.get().manifest.tags.get(CASE_TAG)):
             tags = {**tags, CASE_TAG: case}
-        return await spawn(agent, args, kwargs, id, tags, None, detached)
+        return await spawn(agent, args, kwargs, id, tags, None, detached, **options)
 
     tool.function = spawn_in_case
