@@ -135,8 +135,8 @@ def test_a_resource_is_held_across_a_sleep(hibernate_env, load, code):
 
 
 @runs("agents", code="asyncio.gather")
-def test_a_checkpoint_keeps_a_gather_from_drifting(hibernate_env, load, code):
-    page = load(tool("notify", effect="idempotent"), agent(code), calls=[], customers=["a", "b"])
+def test_a_tool_keeps_a_random_value_from_drifting(hibernate_env, load, code):
+    page = load(tool("notify", effect="idempotent"), code, agent("await notify_all(['a', 'b'])"), calls=[])
     hibernate_env.crash(page.notify)
     started(hibernate_env, page.main).result()
     assert len(page.calls) > len(set(page.calls)) == 2
@@ -153,6 +153,20 @@ def test_reconcile_settles_a_crash(hibernate_env, load, code, when):
     page = load(code, agent("return await refund('INV-1', 49)"), billing=billing)
     hibernate_env.crash(page.refund, when)
     assert (started(hibernate_env, page.main).result(), len(paid)) == ("re_1", 1)
+
+
+@runs("tools", code="not_done_on")
+def test_a_listed_error_is_retried(hibernate_env, load, code):
+    page = load(code, agent("return await charge('ada', 49)"), CardDeclined=KeyError)
+    hibernate_env.mock(page.charge, Mock(side_effect=[KeyError, KeyError, "charged"]))
+    assert started(hibernate_env, page.main).result() == "charged"
+
+
+@runs("tools", code="call_sync")
+def test_an_outer_tool_that_runs_again_repeats_no_refund(hibernate_env, load, code):
+    page = load(tool("refund", "'re_1'"), code, agent("return await refund_order(['A', 'B'])"), calls=[])
+    hibernate_env.crash(page.refund_order)
+    assert (started(hibernate_env, page.main).result(), len(page.calls)) == (["re_1", "re_1"], 2)
 
 
 @runs("tools", code="case.resolve")

@@ -37,8 +37,8 @@ INTERNAL = {
     "CorruptState": "code",
     "HibernateDurability": "defer_loading description engine_spec id",
     "Rules": "allowed_ranges kind_of_field kinds match_patterns run_detectors",
-    "Tool": "approval compensator effect entry function places reconciler retries signature "
-    "stand_for timeout",
+    "Tool": "approval compensator effect entry function not_done_on places reconciler retries "
+    "signature stand_for timeout",
     "UnreadableState": "code",
     "Window": "spans",
 }
