@@ -3,8 +3,8 @@
 import contextvars
 import decimal
 import functools
-from collections.abc import Iterable, Iterator
-from contextvars import Context, ContextVar
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import Context, ContextVar, Token
 from dataclasses import dataclass
 from types import CellType
 from typing import Any
@@ -52,12 +52,11 @@ class SavedContext:
             yield variable.name, cell
             yield name, cell
 
-    def apply(self) -> list[ContextVar[Any]]:
-        """Set them in the current context, and return those that are still defined."""
-        if self.decimal is not None:
-            _decimal.set(self.decimal)
+    def apply(self) -> list[Token[Any]]:
+        """Set those that are still defined, in the current context."""
         pairs = zip(self.variables, self.cells, strict=True)
-        return [one.set(cell.cell_contents).var for one, cell in pairs if type(one) is ContextVar]
+        tokens = [one.set(cell.cell_contents) for one, cell in pairs if type(one) is ContextVar]
+        return tokens if self.decimal is None else [*tokens, _decimal.set(self.decimal)]
 
 
 def new_context(saved: SavedContext | None) -> Context:
@@ -70,7 +69,7 @@ def new_context(saved: SavedContext | None) -> Context:
             variable.set(value)
         task_context.set(own := TaskContext(context, inherited))
         copy_decimal_context()
-        own.restored.update(saved.apply() if saved else ())
+        own.restored.update(token.var for token in (saved.apply() if saved else ()))
 
     context.run(fill)
     return context
@@ -111,11 +110,14 @@ def is_set_by_agent(variable: ContextVar[Any]) -> bool:
     return own is not None and value is not own.inherited.get(variable, _UNSET)
 
 
-def save_context(held: Iterable[object] = ()) -> SavedContext | None:
-    """Return None if the current task has set nothing. `held` are its variables' values."""
+def save_context(
+    held: Iterable[object] = (), is_wanted: Callable[[object], bool] = lambda value: True
+) -> SavedContext | None:
+    """Return None if the current task has set nothing. `held` are the values of its locals."""
     if (own := task_context.get()) is None:
         return None
-    values, numbers = values_set(), _decimal.get(None)
+    values = {variable: value for variable, value in values_set().items() if is_wanted(value)}
+    numbers = _decimal.get(None)
     if numbers is not None:
         is_changed = repr(numbers) != repr(own.inherited.get(_decimal, decimal.DefaultContext))
         numbers = numbers if is_changed or any(value is numbers for value in held) else None

@@ -89,8 +89,15 @@ def fingerprint_of(request: Request, shared: Shared, names: FormerNames) -> str:
     return fingerprint(identity, shared, swap, names.of_definition, names.of_member)
 
 
-def swap_for_request(request: Request, shared: Shared, outcome: Outcome | None = None) -> Swap | None:
-    return _swap_for_stack([], [], shared, request, outcome)
+def swap_for_request(
+    request: Request, shared: Shared, outcome: Outcome | None = None, context: SavedContext | None = None
+) -> Swap | None:
+    return _swap_for_stack([], [], shared, request, outcome, context)
+
+
+def context_of_call(shared: Shared) -> SavedContext | None:
+    """The context variables that a tool sees, but for those that cannot be saved."""
+    return save_context(is_wanted=lambda value: not why_unsaveable(value, shared))
 
 
 def dump_start(snapshots: Snapshots, start: Start, agent: str, arguments: Mapping[str, Any]) -> Draft:
