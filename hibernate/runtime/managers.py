@@ -23,8 +23,8 @@ def can_stay_open(manager: object, shared: Shared, function: object = None) -> b
     """Tell whether a `with` in `function` can span a wake. One on a resource or a module's object cannot."""
     if is_of_process(manager, function):
         return False
-    try:
-        return not wrap(manager, shared).shared
+    try:  # With no links, since a module's lock or connection makes it the process's, however deep that lies.
+        return not wrap(manager, shared, own=index.objects).shared
     except CannotSave:
         return False
 

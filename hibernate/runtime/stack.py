@@ -183,7 +183,7 @@ def _raise_if_block_is_of_process(frame: Frame[Any], shared: Shared) -> None:
     for variable in hidden_values(frame, "manager"):
         if is_of_process(variable.value, frame.function):
             raise Foreign(position(frame), f"`with {variable.text}` uses a module's object", _MOVE_BLOCK)
-        if shared and not can_stay_open(variable.value, shared):
+        if not can_stay_open(variable.value, shared):
             _raise_if_foreign(frame, variable, None)
 
 

@@ -112,6 +112,11 @@ def test_the_agents_own_manager_stays_open_though_it_reads_a_modules_object(depl
     assert run(deployment, source) == (["begin", "a"], ["end"])
 
 
+def test_a_manager_that_reaches_a_modules_lock_is_left_and_entered_again(deployment):
+    source = program("with Audit(LOCKS, 'eu')", "import threading\nLOCKS = {'eu': threading.Lock()}")
+    assert run(deployment, source) == (["begin", "a", "end"], ["begin", "end"])
+
+
 def test_a_managers_effects_are_not_repeated(deployment):
     assert run(deployment, program("async with HOLD")) == (["reserve", "a"], ["release"])
 
