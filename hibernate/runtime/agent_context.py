@@ -12,7 +12,7 @@ from typing import Any
 from hibernate.snapshot.context_tokens import TaskContext, task_context
 from hibernate.snapshot.module_index import index, is_modules_object
 from hibernate.snapshot.module_lookup import place_text
-from hibernate.snapshot.module_parts import nature_of
+from hibernate.snapshot.module_parts import is_plain_value
 
 _UNSET = object()
 
@@ -44,7 +44,7 @@ class SavedContext:
     @property
     def can_change(self) -> bool:
         """Whether a tool can change one of its values in place."""
-        return any(nature_of(type(cell.cell_contents)) for cell in self.cells)
+        return not all(is_plain_value(cell.cell_contents) for cell in self.cells)
 
     def cells_by_name(self) -> Iterator[tuple[str, CellType]]:
         """Under each variable's own name, and under that of its global."""

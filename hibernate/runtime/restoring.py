@@ -52,7 +52,8 @@ def _load(copy: WorkingCopy, values: SavedValues) -> Any:
     if may_have_run_on and not contextvars.Context().run(snapshots.are_late_objects_as_saved, *parts):
         snapshots.late.objects = []
     saved = snapshots.load(*parts)
-    snapshots.can_go_stale |= bool(isinstance(saved, Snapshot) and saved.context and saved.context.can_change)
+    if isinstance(saved, Snapshot) and saved.context:
+        snapshots.shared_contents = snapshots.shared_contents.plus(saved.context.named.values())
     return saved
 
 

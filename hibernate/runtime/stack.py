@@ -127,7 +127,7 @@ def dump_stack(
             swap.keep([slot])
         snapshot = Snapshot(saved, slot, request, outcome, code_order(frames), context)
         draft = _draft(snapshots, snapshot, shared, swap, late, own)
-        draft.can_go_stale |= bool(context and context.can_change)
+        draft.shared_contents += context.named.values() if context else ()
         frames[0].context = context
         return draft
 

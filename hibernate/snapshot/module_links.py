@@ -29,7 +29,7 @@ class ModuleLinks:
         index.refresh()
         self.candidates, self._own = late or {}, own
         self.late: list[object] = []  # Those in the pickle, by number.
-        self.has_contents = False  # Whether it has a copy that a wake will compare with the live object.
+        self.compared: list[object] = []  # Those whose copies a wake will compare with the live objects.
         self._links: dict[int, list[object] | None] = {}
         self._open: dict[int, object] = {}  # The objects whose copies are being written, outermost first.
         self._held: dict[Node, set[int]] = {}
@@ -57,7 +57,7 @@ class ModuleLinks:
                 return None
             self._links[key] = self._with_copy(len(self.late), value)
             self.late.append(value)
-            self.has_contents = True
+            self.compared.append(value)
         return self._links.get(key)
 
     def give_up_copy(self) -> bool:
@@ -72,7 +72,8 @@ class ModuleLinks:
         return id(node.value) not in self._own and node.is_in_place(self._held) and _address(node) is not None
 
     def _link(self, node: Node) -> list[object]:
-        self.has_contents |= node.nature == "contents"
+        if node.nature == "contents":
+            self.compared.append(node.value)
         if node.nature != "object" or (_is_worth_copying(node) and type(node.value) not in _never_copied):
             return self._with_copy(_address(node), node.value)
         return [_address(node), None, None]

@@ -80,7 +80,7 @@ class Lookup:
         self._found: dict[int, tuple[object, object]] = {}
         self.unmatched: list[Unmatched] = []
         self.late_copies: dict[int, object] = {}
-        self.has_contents = False
+        self.compared: list[object] = []
 
     def follow(self, link: list[Any]) -> object:
         if id(link) not in self._found:
@@ -90,7 +90,8 @@ class Lookup:
                 found = self._late[address] if self._late else copy
             else:
                 found = self._choose(_parse(address), copy)
-            self.has_contents |= type(address) is int or nature_of(type(copy)) == "contents"
+            if found is not copy and (type(address) is int or nature_of(type(copy)) == "contents"):
+                self.compared.append(found)
             self._found[id(link)] = link, found
         return self._found[id(link)][1]
 

@@ -102,6 +102,14 @@ def compares_by_value(kind: Any) -> bool:
     return kind.__eq__ is not object.__eq__
 
 
+def is_plain_value(value: object) -> bool:
+    """Tell whether it cannot change, as a number, a date or a UUID cannot."""
+    kind = type(value)
+    return kind in ATOMS or (
+        nature_of(kind) is None and compares_by_value(kind) and kind.__hash__ is not None
+    )
+
+
 def forget_natures() -> None:
     _nature.cache_clear()
     shows_attributes.cache_clear()

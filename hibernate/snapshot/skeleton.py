@@ -68,7 +68,7 @@ class Draft:
             check_size(
                 file.size + self._cut_bytes + self._new_bytes + table.size_of(self.used), MAX_SNAPSHOT_BYTES
             )
-        self.can_go_stale = bool(modules and modules.has_contents)
+        self.shared_contents = modules.compared if modules else []
         self.skeleton = b"".join(file.blocks)
         pickler.try_new_types(lambda: _Trial(self, shared).unpickle())
 

@@ -13,6 +13,7 @@ from hibernate.snapshot.module_lookup import Lookup, are_same, collecting
 from hibernate.snapshot.pickling import Needs, Shared
 from hibernate.snapshot.revisions import Revisions
 from hibernate.snapshot.skeleton import Cut, Cuts, Draft, Loader
+from hibernate.snapshot.staleness import SharedContents
 from hibernate.snapshot.symbols import Symbols
 from hibernate.snapshot.values import SavedValues, ValueTable
 
@@ -38,8 +39,7 @@ class Snapshots:
         # What the last load gave that lacks a new field of its class, and each `Unmatched`.
         self.lacking: list[object] = []
         self.late = LateObjects()
-        # Whether the latest one has objects that can change while the agent is at a boundary.
-        self.can_go_stale = False
+        self.shared_contents = SharedContents([])  # What can change while the agent is at a boundary.
 
     def draft(
         self, state: object, shared: Shared, swap: Swap | None = None, modules: ModuleLinks | None = None
@@ -60,7 +60,7 @@ class Snapshots:
         ).encode()
         name = self._revisions.add(sink, b"".join((draft.skeleton, trailer, len(trailer).to_bytes(4))))
         self.late.remember(name, draft.late)
-        self.can_go_stale = draft.can_go_stale
+        self.shared_contents = SharedContents(draft.shared_contents)
         return name
 
     def read(self, source: Source, name: str) -> Saved:
@@ -80,7 +80,8 @@ class Snapshots:
         loader.lookup = lookup = Lookup(keeps_values=False, late=self.late.objects)
         with collecting(lookup.unmatched):
             state, lacking = loader.unpickle_for_upgrade()
-        self.lacking, self.can_go_stale = [*lacking, *lookup.unmatched], lookup.has_contents
+        self.lacking = [*lacking, *lookup.unmatched]
+        self.shared_contents = SharedContents(lookup.compared, are_as_saved=not self.late.objects)
         self._remember(list(loader.joined.values()))
         return state
 
