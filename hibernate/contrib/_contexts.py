@@ -51,6 +51,8 @@ class Watch:
         context, fields = self._context, fields_of(self._context)
         for name, value in changes.items():
             held: Any = fields.get(name)
+            if held is value and name in fields:  # A module's object loads as itself.
+                continue
             if isinstance(held, list | dict | set) and isinstance(value, type(held)):  # It may have aliases.
                 held.clear()
                 getattr(held, "extend" if isinstance(held, list) else "update")(value)

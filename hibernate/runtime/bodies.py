@@ -10,6 +10,7 @@ from typing import Any
 
 from hibernate.errors import NeverAwaited
 from hibernate.frames.unawaited import OpenCalls, open_calls
+from hibernate.runtime.agent_context import copy_decimal_context
 from hibernate.runtime.boundaries import Outcome
 from hibernate.runtime.loop import tool_threads
 from hibernate.runtime.task_paths import TaskPath, run_in_thread_as, set_path
@@ -35,6 +36,7 @@ class Body:
         self._threads: set[concurrent.futures.Future[Any]] = set()
         self.parcel: Parcel | None = None  # The result of a `def`, pickled.
         context = contextvars.copy_context()
+        context.run(copy_decimal_context)  # Like a variable that it sets, a change stays in the tool.
         context.run(running_call.set, call)
         context.run(tool_threads.set, self._threads)
         context.run(open_calls.set, self._open_calls)

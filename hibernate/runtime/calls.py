@@ -32,7 +32,7 @@ from hibernate.runtime.error_verdicts import Verdict, judge_error
 from hibernate.runtime.gate import Gate, OpenGate
 from hibernate.runtime.inner_calls import InnerCalls
 from hibernate.runtime.leases import LeaseLost
-from hibernate.runtime.stack import swap_for_request
+from hibernate.runtime.stack import context_of_call, swap_for_request
 from hibernate.runtime.task_paths import TaskPath
 from hibernate.runtime.tool_errors import saveable_error
 from hibernate.runtime.tools import NOT_DONE, CurrentCall, ToolRequest, led_by
@@ -412,8 +412,11 @@ class ToolCall:
         if self._tool.compensator and not self._crossing.undoes:
             shared = self._host.resources.shared
             with contextlib.suppress(CannotSave):  # Then a rollback says that it cannot be compensated.
-                swap = swap_for_request(self._request, shared, outcome)
-                return self._copy.add("undo", wrap((self._request, outcome.value), shared, swap=swap))
+                context = context_of_call(shared)
+                swap = swap_for_request(self._request, shared, outcome, context)
+                return self._copy.add(
+                    "undo", wrap((self._request, outcome.value, context), shared, swap=swap)
+                )
         return None
 
     def _note(self, event: str, **details: Any) -> None:

@@ -9,7 +9,7 @@ from hibernate.errors import Cancelled, NeverAwaited, UnreadableState, Unsaveabl
 from hibernate.frames import Frame, current_stack
 from hibernate.frames.unawaited import adopting_calls, open_calls
 from hibernate.runtime.absences import note_end_of
-from hibernate.runtime.agent_context import new_context
+from hibernate.runtime.agent_context import SavedContext, new_context
 from hibernate.runtime.agents import Agent
 from hibernate.runtime.arguments import Start
 from hibernate.runtime.boundaries import Boundary, CheckpointRequest, Outcome, Request, WaitRequest
@@ -90,7 +90,7 @@ class Execution:
         return None
 
     def start(self, agent: Agent[..., Any], start: Start | None) -> None:
-        context = new_context(self.root.context if self.root else None)
+        context = new_context(self._saved_context())
         context.run(current_stack.set, self.branches)
         context.run(inside_agent.set, True)
         context.run(made_by_agent.set, True)
@@ -100,6 +100,9 @@ class Execution:
         context.run(open_calls.set, self.branches.open_calls)
         self._main = asyncio.create_task(self._run(agent, start), context=context)
         set_path(self._main, self.journal.main_task)
+
+    def _saved_context(self) -> SavedContext | None:
+        return self.root.context if self.root else None
 
     async def _run(self, agent: Agent[..., Any], start: Start | None) -> None:
         self._open_work.note_resuming()

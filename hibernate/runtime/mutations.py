@@ -8,7 +8,6 @@ import dataclasses
 import enum
 import functools
 import queue
-import sys
 from collections.abc import Callable
 from types import CellType, FunctionType, GeneratorType, ModuleType
 from typing import Any, NamedTuple
@@ -32,7 +31,9 @@ from hibernate.runtime.tools import Tool, unbound
 from hibernate.snapshot.chunks import Ref
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.lazy import Lazy
-from hibernate.snapshot.modules import is_top_level, is_users_file
+from hibernate.snapshot.module_index import index, is_modules_object
+from hibernate.snapshot.module_parts import is_users
+from hibernate.snapshot.modules import is_top_level
 from hibernate.snapshot.parcels import Parcel, wrap
 from hibernate.snapshot.pickling import Shared
 
@@ -67,8 +68,8 @@ class Watch:
         self.passes_sleepers = False  # Its changes were found while other tasks were in `asyncio.sleep`.
         self._has_channel = False
         self._events: list[tuple[asyncio.Event, bool]] = []
-        self._of_process = _ids_of_globals()
-        self._of_process.update(map(id, shared.values()))
+        self._resources = set(map(id, shared.values()))
+        index.refresh()
         roots = [arguments, function]
         self._root = _Seen(roots, state_of(roots), None, 0)
         found = [self._root]
@@ -164,7 +165,7 @@ class Watch:
 
     def _is_watched(self, value: Any) -> bool:
         kind: Any = type(value)
-        if id(value) in self._of_process:
+        if id(value) in self._resources or is_modules_object(value):
             return False
         if _is_data(kind):
             return True
@@ -253,25 +254,7 @@ def _is_data(kind: Any) -> bool:
     if issubclass(kind, _NOT_STATE):
         return False
     is_known = issubclass(kind, (*CONTAINERS, *HOLDERS, CellType, BaseModel, Lazy))
-    return is_known or dataclasses.is_dataclass(kind) or _is_users_module(sys.modules.get(kind.__module__))
-
-
-def _ids_of_globals() -> set[int]:
-    ids = set[int]()
-    for module in _users_modules(len(sys.modules)):
-        ids.update(map(id, list(vars(module).values())))
-    return ids
-
-
-@functools.lru_cache(1)
-def _users_modules(imported: int) -> list[ModuleType]:
-    return list(filter(_is_users_module, sys.modules.copy().values()))
-
-
-def _is_users_module(module: object) -> bool:
-    if type(module) is not ModuleType or module.__name__.startswith("hibernate."):
-        return False
-    return is_users_file(vars(module).get("__file__"))
+    return is_known or dataclasses.is_dataclass(kind) or is_users(kind)
 
 
 def _is_frozen(seen: _Seen) -> bool:

@@ -20,7 +20,7 @@ from hibernate.runtime.journal_entries import Entry
 from hibernate.runtime.mutations import CannotRepeat, Watch, resources_in
 from hibernate.runtime.object_state import CONTAINERS
 from hibernate.runtime.resources import Pool
-from hibernate.runtime.stack import Foreign, dump_stack, fingerprint_of
+from hibernate.runtime.stack import Foreign, context_of_call, dump_stack, fingerprint_of
 from hibernate.runtime.storage.working_copy import WorkingCopy
 from hibernate.runtime.task_paths import TaskPath, current_path, find_part
 from hibernate.runtime.tools import ToolRequest
@@ -84,7 +84,10 @@ class Placement:
         if not request.can_touch_state:
             # The stack is as it was saved, so a short outcome is all that is new.
             parcel = parcel or dump_outcome(request.to_journal(outcome), request.name, shared)
-        if crossing.frames and (request.can_touch_state or (parcel and parcel.size > _SHORT_OUTCOME_BYTES)):
+        # A module's list or a context variable's value may have changed, whatever the call was given.
+        is_stale = crossing.frames and self._copy.snapshots.shared_contents.may_have_changed()
+        is_long = parcel and parcel.size > _SHORT_OUTCOME_BYTES
+        if crossing.frames and (request.can_touch_state or is_stale or is_long):
             # The stack is saved again, because a tool may change its arguments or return one of them.
             try:
                 again = request if outcome.error else None  # For a retry.
@@ -176,9 +179,13 @@ class Placement:
         return not (crossing.frames or crossing.slot.startswith(self.fingerprint(crossing.request)))
 
     def watch(self, request: Request) -> Watch | None:
-        if isinstance(request, ToolRequest) and (values := request.own_values()):
-            return Watch(*values, self._resources.shared)
-        return None
+        if not isinstance(request, ToolRequest):
+            return None
+        values, shared = request.own_values(), self._resources.shared
+        if (context := context_of_call(shared)) and context.can_change:
+            arguments, function = values or ((), None)
+            values = (arguments, *context.named.values()), function
+        return Watch(*values, shared) if values else None
 
     def fingerprint(self, request: Request) -> str:
         with _refusing_deep_values(request):

@@ -93,7 +93,7 @@ class Rehearsal:
             for name in filter(None, (call.progress, call.resolution)):
                 self._unwrap(open_single(chunks.ref(name)))
         for undo in manifest.undo:
-            compensation_of(*self._unwrap(open_single(chunks.ref(undo.chunk))))
+            compensation_of(*self._unwrap(open_single(chunks.ref(undo.chunk)))[:2])
         self._read_signals(inbox)
         self._load_lazy_values(still_needed(state))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from hibernate.errors import CodeChanged, UnreadableState
 from hibernate.frames import Frame
+from hibernate.runtime.agent_context import SavedContext
 from hibernate.runtime.boundaries import Boundary, Outcome, Request
 from hibernate.runtime.crossing import Crossing
 from hibernate.runtime.execution import Execution
@@ -41,20 +42,27 @@ class Undoing(Execution):
         journal.unclaimed.clear()  # No code is replayed, so none can drift.
         self.placement = _UndoPlacement(copy, journal, self.host.resources, changed)
 
+    def _saved_context(self) -> None:
+        """Each compensation sees the context variables that its call saw, and not the checkpoint's."""
+
     async def _work(self) -> None:
         if self.root:
             self.root.keep_quiet()
         while undo := self.copy.manifest.undo:
             try:
-                request = await self._compensation(undo[0])
+                request, context = await self._compensation(undo[0])
             except UnreadableState as error:
                 self._stop_for(error)
                 await asyncio.Future[None]()  # Until the agent is dropped.
+            tokens = context.apply() if context else []
             with contextlib.suppress(Exception):  # An operator's, who lets the effect stand.
                 await Boundary[Any](request)
+            for token in tokens:
+                token.var.reset(token)
 
-    async def _compensation(self, undo: Undo) -> ToolRequest:
-        return compensation_of(*await self.unwrap(await self.copy.read(undo.chunk)))
+    async def _compensation(self, undo: Undo) -> tuple[ToolRequest, SavedContext | None]:
+        done, result, *context = await self.unwrap(await self.copy.read(undo.chunk))  # Format 1 has none.
+        return compensation_of(done, result), context[0] if context else None
 
     def _frames_above(self, boundary: Boundary[Any]) -> None:
         return None
