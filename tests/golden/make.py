@@ -34,7 +34,8 @@ def installation(code, target):
         shutil.copy(code, "app.py")
         with contextlib.closing(hibernate.Client()) as client:
             yield client
-        shutil.copytree(".hibernate/store", target / "store")
+        # A claim would make each test wait two leases for its own Redis.
+        shutil.copytree(".hibernate/store", target / "store", ignore=shutil.ignore_patterns("claim"))
         shutil.copy(".hibernate/keys.json", target / "test-keys.json")
 
 
