@@ -173,7 +173,8 @@ def test_racing_processes_lose_no_update_to_a_session_and_no_key_of_shared_state
 
 
 @pytest.mark.parametrize(
-    "step", ["hibernate.contrib._sessions.SharedView.change", "hibernate.contrib.adk.mark_shared"]
+    "step",
+    ["hibernate.contrib._sessions.SharedView.change", "hibernate.contrib._session_service.mark_shared"],
 )
 def test_shared_state_gets_a_change_once_though_its_writer_was_cut_off(site, monkeypatch, step):
     def fail(*_, **__):
