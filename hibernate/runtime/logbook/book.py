@@ -13,8 +13,9 @@ from hibernate.runtime.backend import Backend
 from hibernate.runtime.dumping import dump_value
 from hibernate.runtime.logbook.batching import Batcher
 from hibernate.runtime.logbook.entries import Change, Entry, Tail
-from hibernate.runtime.logbook.names import count_lives, life
+from hibernate.runtime.logbook.names import count_lives, is_conversation, life
 from hibernate.runtime.logbook.scribe import Label, Scribe
+from hibernate.runtime.logbook.writers import Writers, written_by
 from hibernate.runtime.presence import current_copy
 from hibernate.runtime.privacy import policy, wakes_dropper
 from hibernate.runtime.starting import refuse_if_dropped
@@ -119,6 +120,10 @@ class Logbook(Generic[V]):
         if copy := current_copy.get(None):
             copy.check_lease_blocking()  # Or a worker that was frozen would write over its successor.
         stored.keys.refresh_if_old()
+        agent = copy.stored.ref if copy and is_conversation(self._label.name) else None
+        writers = Writers.from_tags(current.manifest.tags if current else {})
+        groups = {*change.groups, *([written_by(agent)] if agent and agent not in writers.agents else ())}
+        writers = writers.after_write(agent, creates=current is None)
         scribe, self._scribe, written = self._scribe, None, None
         try:
             if current is None:
@@ -126,11 +131,11 @@ class Logbook(Generic[V]):
                 if read_or_miss(stored, None):
                     return False
                 stored.create_key()
-            for group in set(change.groups) - self._groups:
+            for group in groups - self._groups:
                 join_group(stored, group)
                 self._groups.add(group)
             scribe = scribe or Scribe(stored, self._label, current, self._packs)
-            written = scribe.write(self._tail, change.entries, change.shown, afresh=change.afresh)
+            written = scribe.write(self._tail, change.entries, change.shown, writers, afresh=change.afresh)
         except CorruptState:  # Another writer, or an erasure, may have deleted what this one reads.
             if stored.read_summary_or_tombstone()[1] == (current and current.etag):
                 raise

@@ -10,11 +10,16 @@ from hibernate.runtime.keys import Keys
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.store.interface import Store
 
-THREAD = "thread/"
+THREAD, SESSION = "thread/", "session/"
+
+
+def is_conversation(name: str) -> bool:
+    """Tell a thread or a session from the state that sessions share, which has no owner and never expires."""
+    return name.startswith((THREAD, SESSION))
 
 
 def owned_by(agent_id: str) -> str:
-    """The group of those that are erased with an agent."""
+    """Return the group of the sessions that an agent created under its own id."""
     return f"logbooks of {agent_id}"
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from hibernate import log
 from hibernate.redact.vault import Known
 from hibernate.runtime.logbook.entries import Entry, Part, Tail
+from hibernate.runtime.logbook.writers import Writers
 from hibernate.runtime.privacy import new_redactor
 from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
 from hibernate.runtime.storage.collection import FLUSHES_PER_COLLECTION, collect
@@ -49,7 +50,7 @@ class Scribe:
         self.has_written_packs = self.has_dropped_packs = False
 
     def write(
-        self, tail: Tail, entries: Sequence[Entry], shown: list[object], *, afresh: bool
+        self, tail: Tail, entries: Sequence[Entry], shown: list[object], writers: Writers, *, afresh: bool
     ) -> tuple[CurrentHead, Tail] | None:
         """None if another writer replaced the head first. `afresh`: drop the entries that it has."""
         before, stored = self._current.head if self._current else None, self._stored
@@ -77,7 +78,7 @@ class Scribe:
         if self.has_dropped_packs:
             listed = collect(self._packs, listed, needs, generation, every_pack=afresh)
 
-        head = self._head(chunks, tail, needs, listed, generation)
+        head = self._head(chunks, tail, needs, listed, generation, writers)
         sealed = stored.seal_head(
             summarise(stored, head, self._redactor.text, head.retained[-1].saved_at_ms), head
         )
@@ -112,7 +113,13 @@ class Scribe:
         return tail._replace(length=tail.length + len(entries), parts=parts, newest=newest)
 
     def _head(
-        self, chunks: ChunkSet, tail: Tail, needs: list[str], listed: list[Pack], generation: int
+        self,
+        chunks: ChunkSet,
+        tail: Tail,
+        needs: list[str],
+        listed: list[Pack],
+        generation: int,
+        writers: Writers,
     ) -> Head:
         """What every write replaces is in the head itself, so that most writes are one request."""
         parts, now_ms = [part.name for part in tail.parts], time.time_ns() // 10**6
@@ -128,7 +135,7 @@ class Scribe:
             agent=self._label.kind,
             module=None,
             queue=NO_QUEUE,
-            tags={"name": self._label.name},
+            tags={"name": self._label.name, **writers.to_tags()},
             started_at_ms=self._current.manifest.started_at_ms if self._current else now_ms,
             version=Version(chunks.lease, generation),
             state="completed",
