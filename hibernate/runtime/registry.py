@@ -44,7 +44,7 @@ class Entry:
         # `tool(requests.get)` does not make a library the user's, and an agent is always the user's own.
         if kind == "agent":
             note_users_package(self.module)
-        self._is_state = inside_agent.get() and "<locals>" in qualname
+        self._is_state = inside_agent.get() and ("<locals>" in qualname or _is_bound(function))
         traits = None if kind == "agent" or self._is_state else _traits(function, _TRAIT_DEPTH)
         self._variant = hashlib.sha256(ascii(traits).encode()).hexdigest()[:16]
 
@@ -66,6 +66,11 @@ class Entry:
     @property
     def identity(self) -> tuple[str, str]:
         return identity_of(*self.address)
+
+
+def _is_bound(function: Any) -> bool:
+    """Tell whether it is a method, partial or callable object, which carries the agent's values with it."""
+    return type(function) is MethodType or not hasattr(function, "__qualname__")
 
 
 def identity_of(key: str, module: str, variant: str, has_siblings: bool) -> tuple[str, str]:

@@ -397,3 +397,35 @@ def test_a_def_tools_result_is_pickled_in_its_thread(start, argument):
         return result["found"].rows
 
     assert start(main).result(timeout=3600) == [1, 2]
+
+
+class Basket:
+    def __init__(self):
+        self.items = []
+
+    def add(self, item):
+        self.items.append(item)
+
+    __call__ = add
+
+
+@pytest.mark.parametrize("on_journal", [False, True])
+@pytest.mark.parametrize(
+    "bind", [lambda one: one.add, lambda one: one, lambda one: functools.partial(Basket.add, one)]
+)
+def test_a_tool_made_from_the_agents_object_changes_that_object(start, bind, on_journal):
+    BINDERS[:] = [bind]
+    assert start(fill_basket, on_journal).result() == ["kettle", "cup"]
+
+
+BINDERS = []
+
+
+@agent
+async def fill_basket(on_journal):
+    basket = Basket()
+    add = tool(BINDERS[0](basket))
+    for item in ("kettle", "cup"):
+        await (asyncio.gather(add(item)) if on_journal else add(item))
+        await (asyncio.gather(sleep(60)) if on_journal else sleep(60))
+    return basket.items
