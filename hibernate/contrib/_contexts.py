@@ -16,6 +16,7 @@ _ITEMS = "<items>"
 class Changed:
     result: Any
     context: dict[Any, Any]
+    kept: Any = None
 
 
 def is_resource(value: object) -> bool:

@@ -1,10 +1,15 @@
 """Check, as an adapter is imported, that its framework is there in a version that the adapter knows."""
 
+import importlib
+import inspect
 from importlib import metadata
+from typing import Any
 
 from packaging.requirements import Requirement
 
 from hibernate.errors import MissingExtra
+
+_PINNED = "Install the version of the framework that hibernate's constraints.txt names."
 
 
 def require(extra: str) -> None:
@@ -24,3 +29,21 @@ def require(extra: str) -> None:
             raise MissingExtra(
                 f"{wanted.name} {installed} is not supported: this adapter needs {wanted.specifier}. {remedy}"
             )
+
+
+def private(owner: object, name: str, *parameters: str) -> Any:
+    """Return a framework's private function, or raise `MissingExtra` if it has gone or has other parameters.
+
+    `owner` is a class, a module, or a module's name. With no `parameters`, only the name is checked.
+    """
+    where = f"{getattr(owner, '__name__', owner)}.{name}"
+    try:
+        found = getattr(importlib.import_module(owner) if isinstance(owner, str) else owner, name)
+    except (AttributeError, ImportError):
+        raise MissingExtra(f"This adapter needs {where}, which is gone. {_PINNED}") from None
+    if parameters and (actual := tuple(inspect.signature(found).parameters)) != parameters:
+        raise MissingExtra(
+            f"This adapter needs {where}({', '.join(parameters)}), which now takes ({', '.join(actual)}). "
+            + _PINNED
+        )
+    return found

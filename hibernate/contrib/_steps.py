@@ -5,12 +5,13 @@ A step is known by its place in a run, not by what it sends: that is full of tim
 
 import asyncio
 import contextlib
+import traceback
 import uuid
 import weakref
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, Generic, NamedTuple, TypeVar, cast, get_args
 
 from hibernate.contrib._contexts import Changed, Watch
 from hibernate.contrib._inputs import Inputs, Trace, is_about_another, lost_subjects, subjects_in
@@ -20,17 +21,24 @@ from hibernate.frames import Resumable
 from hibernate.redact.plain import Marker
 from hibernate.runtime.boundaries import Boundary, Outcome
 from hibernate.runtime.branches import current_branches
+from hibernate.runtime.error_verdicts import control_flow_tests, has_timed_out
+from hibernate.runtime.model_repeats import may_have_acted as may_have_acted
 from hibernate.runtime.presence import current_copy
 from hibernate.runtime.privacy import UNOPENED
 from hibernate.runtime.tools import Tool, ToolRequest, adapt_calls, tool, unbound
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.manifest import Effect
+from hibernate.snapshot.modules import is_top_level
 from hibernate.snapshot.pickling import definition_types
 
 T = TypeVar("T")
 Work = Callable[[], Awaitable[T]]
 
 RUN_PREFIX = "hibernate-"
+_WARNING = (
+    "The call may have taken effect before this error. Do not repeat it. Check its result in another way, "
+    "or say that the outcome is unknown."
+)
 
 _place: ContextVar[tuple[object, ...]] = ContextVar("hibernate_place", default=())
 
@@ -66,12 +74,27 @@ class Instructed:
 _wakes: weakref.WeakKeyDictionary[object, _Wake] = weakref.WeakKeyDictionary()
 
 
+class PlainTool(NamedTuple):
+    """A framework's own kind of tool, which a model has called."""
+
+    function: object  # The user's, if known. A replay repeats what it changes in its closure.
+    shows_model: Callable[[Exception], bool]  # Whether the framework would pass this error to the model.
+
+
+@dataclass
+class Kept(Generic[T]):
+    """What a call did to its run, such as its usage. After a replayed call, `get` gives what was saved."""
+
+    get: Callable[[], T]
+
+
 @dataclass
 class _Step(ToolRequest):
     key: object
     shown: Mapping[str, Any]
     watch: Watch | None = None
     place: tuple[object, ...] = field(default_factory=_place.get)
+    kept: Kept[Any] | None = field(default=None, kw_only=True)
 
     @property
     def can_touch_state(self) -> bool:
@@ -88,28 +111,44 @@ class _Step(ToolRequest):
     def named(self) -> dict[str, Any]:
         return dict(self.shown)
 
+    def as_model_asked(self) -> object:
+        return self.name, dict(self.shown)
+
     def to_journal(self, outcome: Outcome) -> Outcome:
-        fields = self.watch and self.watch.changes()
-        return Outcome(Changed(outcome.value, fields), outcome.error) if fields else outcome
+        fields, kept = self.watch.changes() if self.watch else {}, self.kept and self.kept.get()
+        return Outcome(Changed(outcome.value, fields, kept), outcome.error) if fields or kept else outcome
 
     def from_journal(self, outcome: Outcome) -> Outcome:
         if not isinstance(outcome.value, Changed):
             return outcome
         if self.watch:
             self.watch.repeat(outcome.value.context)
+        if self.kept and (kept := outcome.value.kept):
+            self.kept.get = lambda: kept
         return Outcome(outcome.value.result, outcome.error)
 
 
 @dataclass
 class _FrameworksStep(_Step):
     title: str = field(kw_only=True)
+    plain_tool: PlainTool | None = field(default=None, kw_only=True)
 
     @property
     def name(self) -> str:
         return self.title
 
-    def own_values(self) -> None:
-        return None
+    def own_values(self) -> tuple[object, object] | None:
+        function = self.plain_tool and self.plain_tool.function
+        return None if function is None or is_top_level(function) else ((), function)
+
+    def as_model_asked(self) -> object:
+        return super().as_model_asked() if self.plain_tool else None
+
+    def tells_model(self, error: BaseException) -> bool:
+        """A call that has timed out may still be under way, so that waits for a person."""
+        if self.plain_tool is None or not isinstance(error, Exception) or has_timed_out(error):
+            return False
+        return self.plain_tool.shows_model(error)
 
 
 @tool(effect="read", name="hibernate.step")
@@ -133,6 +172,8 @@ async def step(
     approval: bool = False,
     timeout: float | None = None,
     reconcile: Work[Any] | None = None,
+    plain_tool: PlainTool | None = None,
+    kept: Kept[Any] | None = None,
 ) -> T:
     """`shown` stands for its arguments before people. A replay repeats what it changes in `context`."""
 
@@ -144,7 +185,26 @@ async def step(
     vars(like).update(
         vars(_STEP), effect=effect, approval=approval, timeout=timeout, reconciler=reconcile and reconciler
     )
-    return await Boundary[T](_FrameworksStep(like, (work,), {}, key, shown or {}, Watch(context), title=name))
+    request = _FrameworksStep(
+        like, (work,), {}, key, shown or {}, Watch(context), title=name, plain_tool=plain_tool, kept=kept
+    )
+    return await Boundary[T](request)
+
+
+def with_warning(text: object) -> str:
+    """Return what a model is told in place of `text`, after an error for which `may_have_acted` holds."""
+    return f"{text}\n\n{_WARNING}"
+
+
+def treat_as_control_flow(test: Callable[[BaseException], bool]) -> None:
+    """An error that passes the test means that its tool did nothing, unless its chain says otherwise."""
+    control_flow_tests.append(test)
+
+
+def is_raised_by(error: BaseException, *packages: str) -> bool:
+    """Tell whether it never passed through a tool's own code, as when arguments fail to validate."""
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__))
+    return all(module.partition(".")[0] in ("hibernate", "asyncio", *packages) for module in modules)
 
 
 @contextlib.contextmanager
@@ -173,7 +233,9 @@ def adapting(as_step: Callable[[ToolRequest], _Step | None]) -> Iterator[None]:
         adapt_calls.reset(token)
 
 
-def calling(called: object, context_type: type, context: object) -> contextlib.AbstractContextManager[None]:
+def calling(
+    called: object, context_type: type, context: object, kept: Kept[Any] | None = None
+) -> contextlib.AbstractContextManager[None]:
     """While a framework calls one of our tools."""
 
     def as_step(request: ToolRequest) -> _Step | None:
@@ -185,7 +247,7 @@ def calling(called: object, context_type: type, context: object) -> contextlib.A
         takes_context = len(shown) < len(request.arguments())
         watch = Watch(context) if takes_context else None
         key = shown if request.tool.approval else None  # An approval is of these very arguments.
-        return _Step(request.tool, request.args, request.kwargs, key, shown, watch)
+        return _Step(request.tool, request.args, request.kwargs, key, shown, watch, kept=kept)
 
     return adapting(as_step)
 

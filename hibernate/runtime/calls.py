@@ -22,6 +22,7 @@ from hibernate.errors import (
     WrongKey,
 )
 from hibernate.observing import Kind, observe
+from hibernate.runtime import model_repeats
 from hibernate.runtime.asking import ESCALATION, wait_for_answer, wait_for_approval
 from hibernate.runtime.bodies import Body
 from hibernate.runtime.boundaries import Outcome
@@ -99,6 +100,8 @@ class ToolCall:
         if must_ask and not call.attempt and self._run.placement.has_changed(self._crossing):
             return self._settle(Outcome(error=BadArgument(_CHANGED.format(call.tool))), is_a_persons=True)
         answer = await self._operators_answer()
+        if not (answer or call.attempt):
+            model_repeats.refuse_repeat(self._copy, self._request, call)
         self._refuse_blind_repeat(is_answered=answer is not None)
         outcome = None if answer else await self._earlier_outcome()
         # A person who answers while `reconcile` is being asked again has the last word.
@@ -262,7 +265,8 @@ class ToolCall:
             raise error  # As from notes or a child. A newer worker makes the call again.
         is_mistake = isinstance(error, NeverAwaited)  # `reconcile` would hide it, and a retry repeat it.
         if call.effect == "once" and (verdict := self._verdict(error)) is not Verdict.NOT_DONE:
-            if is_mistake or (verdict is Verdict.FAILED and self._tool.reconciler is None):
+            is_raised = verdict is Verdict.FAILED or self._request.tells_model(error)
+            if is_mistake or (is_raised and self._tool.reconciler is None):
                 call.may_have_acted = call.unknown = True
                 return outcome
             if found := await self._find_out(_what_happened(error), self._grace):
@@ -359,6 +363,7 @@ class ToolCall:
             self._is_unseen = True
             return answer
         self._run.placement.note_unseen(None)
+        model_repeats.allow_repeat(self._copy, self._request)
         self._call.resolution = self._call.begin_by_ms = None
         self._call.unknown = self._call.may_have_acted = False
         self._note("found_not_done")
@@ -370,6 +375,10 @@ class ToolCall:
             call.may_have_acted = False
         if outcome.error:
             outcome = Outcome(error=saveable_error(outcome.error, self._host.resources.shared))
+        if call.may_have_acted and outcome.error:
+            model_repeats.forbid_repeat(self._copy, self._request, outcome.error)
+        elif is_a_persons:
+            model_repeats.allow_repeat(self._copy, self._request)
         inner_calls = manifest.calls_within(call)
         try:
             self._save_outcome(outcome)

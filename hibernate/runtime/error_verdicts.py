@@ -51,6 +51,9 @@ _OWN_ANSWERS = {"starlette.HTTPException", "werkzeug.HTTPException", "aiohttp.HT
 _STATUS_IN_CODE = {"urllib.HTTPError", "google.GoogleAPICallError", "google.APIError"}
 _UNCLEAR_STATUSES = (408, 409)
 
+# Adapters add tests for the errors by which a tool steers its framework, which count as `not_done_on=`.
+control_flow_tests: list[IsListed] = []
+
 
 def judge_error(error: BaseException, is_listed: IsListed, is_settled: IsListed) -> Verdict:
     """Return what the error says of the tool's last request.
@@ -61,12 +64,18 @@ def judge_error(error: BaseException, is_listed: IsListed, is_settled: IsListed)
     chain = list(_chain(error, is_settled))
     if not isinstance(error, Exception) or any(map(_leaves_outcome_unknown, chain)):
         return Verdict.UNKNOWN
-    if _shows_not_done(error, lambda link: is_settled(link) or is_listed(link), set()):
+    tests = (is_settled, is_listed, *control_flow_tests)
+    if _shows_not_done(error, lambda link: any(test(link) for test in tests), set()):
         return Verdict.NOT_DONE
     # SDKs raise one such error both for a connection that was refused and for one that was lost.
     is_connection_error = any(name.endswith("ConnectionError") for link in chain for name in _names(link))
     is_explained = any(map(_was_never_sent, chain))
     return Verdict.UNKNOWN if is_connection_error and not is_explained else Verdict.FAILED
+
+
+def has_timed_out(error: BaseException) -> bool:
+    """Tell whether the error, or one behind it, says that a request may still be under way."""
+    return any(map(_is_timeout, _chain(error, lambda link: False)))
 
 
 def _chain(error: BaseException, is_settled: IsListed) -> Iterator[BaseException]:
@@ -81,11 +90,16 @@ def _chain(error: BaseException, is_settled: IsListed) -> Iterator[BaseException
 
 
 def _leaves_outcome_unknown(error: BaseException) -> bool:
-    names, status = _names(error), _status(error)
-    # urllib3's error for a refused connection is a subclass of its timeout.
-    timed_out = any("Timeout" in name for name in names) and "urllib3.NewConnectionError" not in names
+    status = _status(error)
     is_unclear = status is not None and (status >= 500 or status in _UNCLEAR_STATUSES)
-    return timed_out or is_unclear or isinstance(error, _CUT_OFF) or not names.isdisjoint(_CUT_OFF_NAMES)
+    is_cut_off = isinstance(error, _CUT_OFF) or not _names(error).isdisjoint(_CUT_OFF_NAMES)
+    return _is_timeout(error) or is_unclear or is_cut_off
+
+
+def _is_timeout(error: BaseException) -> bool:
+    names = _names(error)
+    # urllib3's error for a refused connection is a subclass of its timeout.
+    return any("Timeout" in name for name in names) and "urllib3.NewConnectionError" not in names
 
 
 def _shows_not_done(error: BaseException, is_known: IsListed, above: set[int]) -> bool:

@@ -40,6 +40,9 @@ class Journal:
         self._unrecorded = sum(1 for entry in segments if entry.slot)
         open_calls = {slot: call for slot, call in manifest.calls.items() if not call.within}
         self._open = {*open_calls, *manifest.waits, *manifest.again}
+        # An earlier wake has run all the code that this one runs before its first new outcome.
+        self.is_repeating = any("." in slot for slot in (*self._ended, *self._open))
+        self.is_repeating |= bool(self._parts)
         done = (slot for slot, entry in self._ended.items() if entry.outcome is not None)
         self.undelivered = OrderedDict((slot, rank) for rank, slot in enumerate(done))
         self.may_redo_old_reads = any(entry.name == _REDO_OLD_READS and not entry.slot for entry in segments)
@@ -120,6 +123,7 @@ class Journal:
 
     def add(self, entry: Entry) -> None:
         self._unrecorded += 1
+        self.is_repeating = False
         self._add_to_part(entry)
         self._store(entry._replace(times=self.times.take_unsaved() or None))
 
@@ -147,4 +151,5 @@ class Journal:
         for collection in (self._segments, self._occurrences, self._ended, self._open, self.undelivered):
             collection.clear()
         self._parts, self._runs, self.times = {}, {}, Times(())
+        self.is_repeating = False
         self.main_task.restart()

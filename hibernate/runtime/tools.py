@@ -317,6 +317,14 @@ class ToolRequest(Request):
         request.arguments()
         return request
 
+    def as_model_asked(self) -> object:
+        """Return what a model would ask for again to repeat this call, or None if no model asked for it."""
+        return None
+
+    def tells_model(self, error: BaseException) -> bool:
+        """Tell whether a model is to hear of this error, though it leaves the outcome unknown."""
+        return False
+
     def needs_approval(self) -> bool:
         return applies(self.tool.approval, self.tool.signature, self.args, self.kwargs)
 

@@ -242,6 +242,8 @@ class Manifest(Document):
     call_counts: dict[str, int] = {}  # By tool, as of the snapshot. Replaced, never changed.
     # The fingerprint of its last effect, if `reconcile` or a person settled that and it had a mutable value.
     settled_unseen: str | None = None
+    # Fingerprints of a model's calls that failed, perhaps after acting. Replaced, never changed.
+    not_to_repeat: list[str] = []
 
     chunk_count: int = 0  # The next chunk's number.
     snapshot: str  # This and the next two name chunks.

@@ -1,0 +1,75 @@
+"""Keep frameworks' own traces free of repeats, and of prompts and results that no one asked for."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from hibernate.runtime.branches import current_branches, framework_modules
+from hibernate.runtime.journal import current_journal
+from hibernate.runtime.registry import inside_agent
+
+_ASKED = "_hibernate_traces_content"
+
+
+def is_repeat() -> bool:
+    """Tell whether a span that ends here is left to another wake: an earlier one sent it, or a later will."""
+    branches = current_branches()
+    return branches is not None and bool(branches.dropped or current_journal.get().is_repeating)
+
+
+def unless_repeat(function: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> None:
+        if not is_repeat():
+            function(*args, **kwargs)
+
+    return call
+
+
+class OnceTracer:
+    """An OpenTelemetry tracer whose spans are not exported again by a replay."""
+
+    def __init__(self, tracer: Any) -> None:
+        self._tracer = tracer
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._tracer, name)
+
+    def start_span(self, *args: Any, **kwargs: Any) -> Any:
+        return _ending_once(self._tracer.start_span(*args, **kwargs))
+
+    @contextlib.contextmanager
+    def start_as_current_span(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        with self._tracer.start_as_current_span(*args, **kwargs) as span:
+            yield _ending_once(span)
+
+
+def _ending_once(span: Any) -> Any:
+    if current_branches() and span.is_recording():
+        span.end = unless_repeat(span.end)
+    return span
+
+
+def leave_out_content(settings: Any, option: str, is_asked_for: Callable[[], bool] = lambda: False) -> None:
+    """Make an option of this class, which is true by default, false in agents unless the user has set it."""
+    initialise = settings.__init__
+
+    @functools.wraps(initialise)
+    def init(self: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(self, *args, **kwargs)
+        # Outside an agent, a library that passes the option on may only be copying its default.
+        caller = f"{sys._getframe(1).f_globals.get('__name__')}."
+        is_users = inside_agent.get() or not caller.startswith(("dataclasses.", *framework_modules))
+        vars(self)[_ASKED] = is_users and option in kwargs
+
+    def read(self: Any) -> Any:
+        is_hidden = inside_agent.get() and not (vars(self).get(_ASKED) or is_asked_for())
+        return False if is_hidden else vars(self)[option]
+
+    def write(self: Any, value: object) -> None:
+        vars(self).update({option: value, _ASKED: True})
+
+    settings.__init__ = init
+    setattr(settings, option, property(read, write))
