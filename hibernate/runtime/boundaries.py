@@ -3,7 +3,8 @@
 import asyncio
 import math
 import re
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -93,6 +94,12 @@ class CheckpointRequest(Request):
         return "checkpoint"
 
 
+# Set by an adapter in a framework's own tool, whose boundaries it carries out.
+cross_in_tool: ContextVar[Callable[[Request], Coroutine[Any, Any, Any]] | None] = ContextVar(
+    "hibernate_cross_in_tool", default=None
+)
+
+
 class Boundary(Step[T]):
     def __init__(
         self, request: Request | None, slot: str | None = None, outcome: Outcome | None = None
@@ -110,7 +117,8 @@ class Boundary(Step[T]):
             return self.outcome.unwrap()
         assert self.request is not None
         if branches is None:
-            return await self.request.without_agent()
+            cross = cross_in_tool.get()
+            return await (cross(self.request) if cross else self.request.without_agent())
         if branches.loop is not asyncio.get_running_loop():
             raise NotInAgent(
                 f"`{self.request.name}` was awaited on another event loop. Await it in the agent itself."

@@ -193,6 +193,9 @@ class Wait(Model):
     news: int = 0  # How many reasons there are to look at that child.
     approval: str | None = None  # The id of the call that waits for one.
     has_rested: bool = False  # It did not end at once.
+    # By id, as JSON: those that it takes answers to. Replaced, never changed.
+    interrupts: dict[str, Any] = {}
+    refusal: str | None = None  # Why it refused the last answer that it was sent.
 
     @property
     def names(self) -> list[str]:
@@ -286,6 +289,14 @@ class Manifest(Document):
             "undo": list(self.undo),
         }
         return self.model_copy(update=own | changes)
+
+    @property
+    def interrupts(self) -> dict[str, Any]:
+        return {id: value for wait in self.waits.values() for id, value in wait.interrupts.items()}
+
+    @property
+    def refusal(self) -> str | None:
+        return next((wait.refusal for wait in self.waits.values() if wait.refusal), None)
 
     def all_calls(self) -> Iterator[Call]:
         """Yield the pending calls, and the failed ones that a retry may make again."""
@@ -438,6 +449,8 @@ class Summary(Document):
     tag_digests: list[str] = []  # Keyed hashes, by which agents are listed.
     checkpoints: list[Mark] = []  # Oldest first. The last is of `record`.
     calls: list[ShownCall] = []
+    interrupts: dict[str, str] = {}  # By id, as JSON text.
+    refusal: str | None = None
     trail: Trail = Trail()
     started_at_ms: int = 0
     wake_at_ms: int | None
