@@ -113,13 +113,19 @@ class Thread:
         self.checkpoints.setdefault(namespace, {})[id] = saved
         self.latest[namespace] = max(id, self.latest.get(namespace, ""))
 
-    def checkpoint_entry(self, saved: Saved, new: Mapping[str, Value]) -> Entry:
+    def checkpoint_entry(
+        self, saved: Saved, new: Mapping[str, Value], is_same: Callable[[bytes, bytes], bool] | None = None
+    ) -> Entry:
+        """`is_same` tells whether an old and a new item of a list hold one value in different bytes."""
         before = self.find(saved.namespace, saved.parent) or self.find(saved.namespace, None)
         bases, rows, values = self.versions_of(before) if before else {}, [], [saved.rest, saved.metadata]
         for name, (shape, items) in new.items():
             old = bases[name].value(self._last_base.get(name)).items if name in bases else []
             if old:
                 self._last_base[name] = bases[name], old
+            if is_same and shape == "list" and items[: len(old)] != old:
+                pairs = zip(old, items, strict=False)
+                items = [one if is_same(one, item) else item for one, item in pairs] + items[len(old) :]
             steps, added = difference(old, items)
             base = before.versions[name] if before and len(added) < len(items) else None
             rows.append([name, shape, base, steps])

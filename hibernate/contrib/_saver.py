@@ -20,11 +20,13 @@ from langgraph.checkpoint.base import (
     get_checkpoint_metadata,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.types import INTERRUPT
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 from langgraph.types import Interrupt
 
 from hibernate.contrib._checkpoints import Saved, Thread, Value, Write, runs_in, shown
-from hibernate.errors import BadArgument, WrongState
+from hibernate.contrib._serializer import PICKLED, made_exact
+from hibernate.contrib._values import naming
+from hibernate.errors import BadArgument, CodeChanged, UnsaveableState, WrongState
 from hibernate.redact.plain import WITHHELD
 from hibernate.runtime.boundaries import check_name
 from hibernate.runtime.branches import current_branches
@@ -43,7 +45,7 @@ class HibernateSaver(BaseCheckpointSaver[str]):
     """Keeps threads in the store that the HIBERNATE_* settings name. For sync and async graphs alike."""
 
     def __init__(self, *, serde: SerializerProtocol | None = None) -> None:
-        super().__init__(serde=serde)
+        super().__init__(serde=made_exact(serde or self.serde))
         self._shelf = Shelf(Thread)
 
     def close(self) -> None:
@@ -127,7 +129,7 @@ class HibernateSaver(BaseCheckpointSaver[str]):
             )
         )
         new = {
-            name: self._split(changed[name]) if name in changed else Value("empty", [])
+            name: self._split(name, changed[name]) if name in changed else Value("empty", [])
             for name in new_versions
             if name in versions
         }
@@ -140,25 +142,27 @@ class HibernateSaver(BaseCheckpointSaver[str]):
             deltas=[*about.get("counters_since_delta_snapshot", ())],
             runs=runs,
             rest=self._dump({**checkpoint, "channel_values": None, "channel_versions": None}),
-            metadata=self._dump(about),
+            metadata=self._dump_named("A checkpoint's metadata", about),
         )
-        self._add(id, lambda thread: thread.checkpoint_entry(saved, new), lingers=False)
+        self._add(id, lambda thread: thread.checkpoint_entry(saved, new, self._is_same), lingers=False)
         return _config(id, namespace, saved.id)
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         (id, namespace), rows = _address(config), []
-        named = self._book(id).keepable([{channel: value} for channel, value in writes])
+        named = self._book(id).keepable(
+            [
+                {channel: self._saveable_error(value) if channel == ERROR else value}
+                for channel, value in writes
+            ]
+        )
         for number, pair in enumerate(named):
             ((channel, value),) = pair.items()
             raised = value if channel == INTERRUPT and isinstance(value, Sequence) else ()
             ids = [one.id for one in raised if isinstance(one, Interrupt)]
-            rows.append(
-                Write(
-                    task_path, task_id, WRITES_IDX_MAP.get(channel, number), channel, ids, self._dump(value)
-                )
-            )
+            data = self._dump_named(f"A write to the graph's `{channel}`", value)
+            rows.append(Write(task_path, task_id, WRITES_IDX_MAP.get(channel, number), channel, ids, data))
         place = namespace, config["configurable"]["checkpoint_id"]
         # LangGraph calls this in the background, and a step's checkpoint follows its last task's writes.
         self._add(id, lambda thread: thread.writes_entry(place, rows), lingers=True)
@@ -274,15 +278,41 @@ class HibernateSaver(BaseCheckpointSaver[str]):
             self._load(saved.rest) | {"channel_values": values, "channel_versions": dict(saved.versions)},
             self._load(saved.metadata),
             _config(id, saved.namespace, saved.parent) if saved.parent else None,
-            [(write.task, write.channel, self._load(write.value)) for write in thread.writes_of(saved)],
+            [(write.task, write.channel, self._load_write(write)) for write in thread.writes_of(saved)],
         )
 
-    def _split(self, value: object) -> Value:
-        if type(value) is builtins.list:
-            return Value("list", [self._dump(item) for item in value])
-        if type(value) is dict and all(type(key) is str for key in value):
-            return Value("dict", [self._dump({key: item}) for key, item in value.items()])
-        return Value("whole", [self._dump(value)])
+    def _split(self, channel: str, value: object) -> Value:
+        with naming(f"The graph's `{channel}`", value):
+            if type(value) is builtins.list:
+                return Value("list", [self._dump(item) for item in value])
+            if type(value) is dict and all(type(key) is str for key in value):
+                return Value("dict", [self._dump({key: item}) for key, item in value.items()])
+            return Value("whole", [self._dump(value)])
+
+    def _is_same(self, old: bytes, new: bytes) -> bool:
+        """Each process pickles a set in its own order, and every pydantic model holds a set."""
+        if old == new or len(old) != len(new) or not old.startswith(f"{PICKLED}\n".encode()):
+            return old == new
+        try:
+            return self._dump(self._load(old)) == new
+        except (CodeChanged, UnsaveableState):
+            return False
+
+    def _saveable_error(self, error: object) -> object:
+        """A failure to save a node's error must not hide that error."""
+        try:
+            self._dump(error)
+        except UnsaveableState:
+            return repr(error)
+        return error
+
+    def _load_write(self, write: Write) -> Any:
+        try:
+            return self._load(write.value)
+        except CodeChanged as problem:
+            if write.channel != ERROR:
+                raise
+            return problem  # The class of an old error must not keep the graph's state from being read.
 
     def _join(self, value: Value) -> Any:
         return value.joined(self._load)
@@ -290,6 +320,10 @@ class HibernateSaver(BaseCheckpointSaver[str]):
     def _dump(self, value: object) -> bytes:
         kind, data = self.serde.dumps_typed(value)
         return kind.encode() + b"\n" + data
+
+    def _dump_named(self, what: str, value: object) -> bytes:
+        with naming(what, value):
+            return self._dump(value)
 
     def _load(self, item: bytes) -> Any:
         kind, _, data = item.partition(b"\n")

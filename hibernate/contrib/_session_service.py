@@ -1,9 +1,7 @@
 """The session service for Google ADK. `hibernate.contrib.adk` exports it."""
 
 import asyncio
-import copy
 import functools
-import json
 import secrets
 import weakref
 from collections.abc import Coroutine, Sequence
@@ -16,7 +14,7 @@ from google.adk.errors.session_not_found_error import SessionNotFoundError
 from google.adk.events.event import Event
 from google.adk.platform.time import get_time
 from google.adk.platform.uuid import new_uuid
-from google.adk.sessions._session_util import extract_json_safe_state_delta
+from google.adk.sessions._session_util import extract_state_delta
 from google.adk.sessions.base_session_service import (
     BaseSessionService,
     GetSessionConfig,
@@ -28,12 +26,14 @@ from google.adk.sessions.state import State
 from hibernate.contrib._sessions import (
     SessionView,
     SharedView,
+    Values,
     group,
     label,
     mark_shared,
     parts_of,
     session_entry,
 )
+from hibernate.contrib._values import dump, load, naming
 from hibernate.runtime.logbook.book import Logbook
 from hibernate.runtime.logbook.entries import Change, Entry
 from hibernate.runtime.logbook.names import owned_by
@@ -168,10 +168,9 @@ class HibernateSessionService(BaseSessionService):
             return None
         if view.unshared:
             self._share(book, app, user)
+        state = _loaded(view.state)
         for scope, owner in (("app", [app]), ("user", [app, user])):
-            view.state |= {
-                f"{scope}:{name}": value for name, value in self._shared_state(scope, *owner).items()
-            }
+            state |= {f"{scope}:{name}": value for name, value in self._shared_state(scope, *owner).items()}
         since, most = (config.after_timestamp, config.num_recent_events) if config else (None, None)
         events = [data for time, data in view.events if since is None or time >= since]
         events = events if most is None else events[max(len(events) - most, 0) :]
@@ -179,15 +178,15 @@ class HibernateSessionService(BaseSessionService):
             id=id,
             app_name=app,
             user_id=user,
-            state=view.state,
-            events=list(map(Event.model_validate_json, events)),
+            state=state,
+            events=list(map(_load_event, events)),
             last_update_time=view.updated,
         )
         session._storage_update_marker = view.revision
         return session
 
     def _shared_state(self, scope: str, *owner: str) -> dict[str, Any]:
-        return self._shared.book(label(scope, *owner)).read(lambda view: copy.deepcopy(view.state))
+        return _loaded(self._shared.book(label(scope, *owner)).read(lambda view: dict(view.state)))
 
     def _share(self, book: Logbook[SessionView], app: str, user: str) -> None:
         """The session has each change first. If its writer dies now, its next reader does this."""
@@ -218,8 +217,28 @@ def _without_temp(state: dict[str, Any]) -> dict[str, Any]:
 def _entry(
     book: Logbook[SessionView], revision: str, time: float, state: dict[str, Any], events: Sequence[Event]
 ) -> Entry:
-    plain = [json.loads(event.model_dump_json(exclude_none=True)) for event in events]
-    return session_entry(revision, time, *book.keepable((extract_json_safe_state_delta(state), plain)))
+    scopes, events = book.keepable((extract_state_delta(state), list(events)))
+    deltas = {
+        scope: {key: _dump(f"The {scope} state's `{key}`", value) for key, value in delta.items()}
+        for scope, delta in scopes.items()
+    }
+    dumped = [(event.timestamp, _dump(f"An event of `{event.author}`", event)) for event in events]
+    return session_entry(revision, time, deltas, dumped)
+
+
+def _dump(what: str, value: object) -> bytes:
+    with naming(what, value):
+        return dump(value)
+
+
+def _loaded(state: Values) -> dict[str, Any]:
+    return {key: load(value) for key, value in state.items()}
+
+
+def _load_event(data: bytes) -> Event:
+    """Format 1 has events as JSON."""
+    event: Event = Event.model_validate_json(data) if data.startswith(b"{") else load(data)
+    return event
 
 
 def _not_found(id: str) -> NoReturn:

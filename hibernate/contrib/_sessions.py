@@ -1,18 +1,19 @@
-"""ADK's sessions and shared state as logbooks' entries. It sees only JSON, and imports no ADK."""
+"""ADK's sessions and shared state as logbooks' entries. It sees only bytes, and imports no ADK."""
 
-import copy
 import json
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
 
+from hibernate.contrib._values import dump, load_to_show
 from hibernate.runtime.boundaries import check_name
 from hibernate.runtime.logbook.entries import Change, Entry
 from hibernate.runtime.logbook.scribe import Label
 
-Deltas = dict[str, dict[str, Any]]  # By scope: "session", "user" and "app".
+Values = dict[str, bytes]  # By key. Each is loaded only when it is read.
+Deltas = dict[str, Values]  # By scope: "session", "user" and "app".
 
 _KINDS = {"session": "ADK session", "user": "ADK user state", "app": "ADK app state"}
 _MOST_ENTRIES = 256  # Of shared state, before they are merged into one.
@@ -40,29 +41,38 @@ def group(app: str, user: str | None) -> str:
 class SessionView:
     revision: str = ""  # Empty if there is no such session.
     updated: float = 0
-    state: dict[str, Any] = field(default_factory=dict)
+    state: Values = field(default_factory=dict)
     events: list[tuple[float, bytes]] = field(default_factory=list)
     unshared: dict[str, Deltas] = field(default_factory=dict)  # What shared state may lack, by revision.
 
     def copy(self) -> "SessionView":
-        state = copy.deepcopy(self.state)
-        return SessionView(self.revision, self.updated, state, list(self.events), dict(self.unshared))
+        return SessionView(
+            self.revision, self.updated, dict(self.state), list(self.events), dict(self.unshared)
+        )
 
     def apply(self, entry: Entry) -> None:
         if "shared" in entry.fields:
             self.unshared.pop(entry.fields["shared"], None)
             return
         self.revision, self.updated = entry.fields["revision"], entry.fields["updated"]
-        deltas, *events = json.loads(entry.values[0]), *entry.values[1:]
+        values = iter(entry.values)
+        if "keys" in entry.fields:
+            deltas = {scope: _take(keys, values) for scope, keys in entry.fields["keys"].items()}
+        else:
+            deltas = {scope: _from_format_1(state) for scope, state in json.loads(next(values)).items()}
         self.state.update(deltas["session"])
-        self.events += zip(entry.fields["times"], events, strict=True)
+        self.events += zip(entry.fields["times"], values, strict=True)
         if deltas["user"] or deltas["app"]:
             self.unshared[self.revision] = deltas
 
 
-def session_entry(revision: str, updated: float, deltas: Deltas, events: Sequence[dict[str, Any]]) -> Entry:
-    fields = {"revision": revision, "updated": updated, "times": [event["timestamp"] for event in events]}
-    return Entry(fields, [json.dumps(one).encode() for one in (deltas, *events)])
+def session_entry(
+    revision: str, updated: float, deltas: Deltas, events: Sequence[tuple[float, bytes]]
+) -> Entry:
+    keys, times = {scope: list(state) for scope, state in deltas.items()}, [time for time, _ in events]
+    values = [value for state in deltas.values() for value in state.values()]
+    fields = {"revision": revision, "updated": updated, "times": times, "keys": keys}
+    return Entry(fields, [*values, *(data for _, data in events)])
 
 
 def mark_shared(view: SessionView, revision: str) -> Change | None:
@@ -71,22 +81,36 @@ def mark_shared(view: SessionView, revision: str) -> Change | None:
 
 @dataclass
 class SharedView:
-    state: dict[str, Any] = field(default_factory=dict)
+    state: Values = field(default_factory=dict)
     revisions: deque[str] = field(
         default_factory=lambda: deque(maxlen=_MOST_ENTRIES)
     )  # The last to change it.
     entries: int = 0
 
     def apply(self, entry: Entry) -> None:
-        self.state.update(json.loads(entry.values[0]))
-        self.revisions.extend(entry.fields)
+        if isinstance(entry.fields, dict):
+            self.state.update(_take(entry.fields["keys"], iter(entry.values)))
+            self.revisions.extend(entry.fields["revisions"])
+        else:
+            self.state.update(_from_format_1(json.loads(entry.values[0])))
+            self.revisions.extend(entry.fields)
         self.entries += 1
 
-    def change(self, revision: str, delta: dict[str, Any]) -> Change | None:
+    def change(self, revision: str, delta: Values) -> Change | None:
         if revision in self.revisions:
             return None
         merges = self.entries >= _MOST_ENTRIES
         state, revisions = (
             (self.state | delta, [*self.revisions, revision]) if merges else (delta, [revision])
         )
-        return Change([Entry(revisions, [json.dumps(state).encode()])], [state], afresh=merges)
+        entry = Entry({"revisions": revisions, "keys": list(state)}, list(state.values()))
+        return Change([entry], [{key: load_to_show(value) for key, value in state.items()}], afresh=merges)
+
+
+def _take(keys: Sequence[str], values: Iterator[bytes]) -> Values:
+    return {key: next(values) for key in keys}
+
+
+def _from_format_1(state: dict[str, Any]) -> Values:
+    """Format 1 has one JSON object for all of an entry's state."""
+    return {key: dump(value) for key, value in state.items()}

@@ -1,0 +1,37 @@
+"""Turn a thread's or a session's values into bytes and back, as exactly as an agent's own state."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from hibernate.errors import CodeChanged, UnsaveableState
+from hibernate.redact.plain import WITHHELD
+from hibernate.runtime.dumping import describe
+from hibernate.runtime.logbook.book import MOST_BYTES
+from hibernate.snapshot.parcels import Parcel, wrap_whole
+from hibernate.snapshot.pickling import CannotSave
+
+
+def dump(value: object) -> bytes:
+    """Call it under `naming`, so that an error says which value cannot be saved."""
+    return wrap_whole(value, MOST_BYTES).to_bytes()
+
+
+def load(data: bytes) -> Any:
+    """The bytes must come from a logbook, which has authenticated them: unpickling runs code."""
+    return Parcel.from_bytes(data).unwrap()
+
+
+def load_to_show(data: bytes) -> Any:
+    try:
+        return load(data)
+    except CodeChanged:  # Another program saved it.
+        return WITHHELD
+
+
+@contextlib.contextmanager
+def naming(what: str, value: object) -> Iterator[None]:
+    try:
+        yield
+    except CannotSave as problem:
+        raise UnsaveableState(f"{what} ({describe(value, problem)}) cannot be saved: {problem}.") from None
