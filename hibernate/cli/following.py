@@ -49,6 +49,8 @@ def status(id: AgentId, as_json: Json = False) -> None:
     ):
         if text:
             say_line(f"{label}: {text}", indent=2)
+    for interrupt in found["interrupts"]:
+        say_line(f"interrupt {interrupt['id']}: ", (interrupt["value"], "yellow"), indent=2)
     for call in found["pending_calls"]:
         needs = "approve or deny" if call["needs_approval"] else "resolve" if call["unknown"] else ""
         doing = (f"waits for {needs}", "yellow") if needs else f"attempt {call['attempt']}"

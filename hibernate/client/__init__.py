@@ -5,7 +5,7 @@ from hibernate.client.auditing import AuditEntry
 from hibernate.client.client import Client
 from hibernate.client.handle import Handle
 from hibernate.client.nightly import NightlyRule
-from hibernate.client.status import Checkpoint, PendingCall, Status
+from hibernate.client.status import Checkpoint, OpenInterrupt, PendingCall, Status
 
 __all__ = [
     "AsyncClient",
@@ -15,6 +15,7 @@ __all__ = [
     "Client",
     "Handle",
     "NightlyRule",
+    "OpenInterrupt",
     "PendingCall",
     "Status",
 ]

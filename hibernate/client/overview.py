@@ -27,7 +27,8 @@ def redacted_status(settings: Settings, cache: Cache | None, stored: StoredAgent
     if summary.is_logbook:
         raise not_an_agent(summary.agent)
     found = standing(stored, summary, control)
-    fields: dict[str, Any] = _fields(stored, summary) | {"state": found.state, "reason": found.reason}
+    fields: dict[str, Any] = _fields(stored, summary) | {"state": found.state}
+    fields["reason"] = found.reason or summary.refusal
     wake_at = found.wake_at
     # The vault key opens what is newer than the last flush, such as a pause that no worker has read.
     if cache and stored.keys.installation.vault and (current := stored.read_head()):
@@ -62,6 +63,7 @@ def _fields(stored: StoredAgent, summary: Summary) -> dict[str, Any]:
         **summary.model_dump(include={"agent", "queue", "state", "reason", "waiting_for"}),
         "location": summary.checkpoints[-1].location,
         "pending_calls": [call.model_dump() for call in summary.calls],
+        "interrupts": [{"id": id, "value": value} for id, value in summary.interrupts.items()],
         "stalled": False,
         "unread_signals": summary.ending.unread if summary.ending else 0,
         "started_at": to_datetime(summary.started_at_ms).isoformat(),

@@ -34,6 +34,12 @@ class PendingCall:
 
 
 @dataclass(frozen=True)
+class OpenInterrupt:
+    id: str  # A signal with the value `{id: answer}` answers it.
+    value: Any = field(hash=False)  # As JSON.
+
+
+@dataclass(frozen=True)
 class Status:
     state: State
     reason: str | None
@@ -43,6 +49,7 @@ class Status:
     pending_calls: list[PendingCall]
     stalled: bool = False  # It runs, but has reached no boundary for HIBERNATE_SNAPSHOT_SECONDS.
     unread_signals: int = field(default=0, repr=False)  # Those that it ended with. `reason` names them.
+    interrupts: list[OpenInterrupt] = field(default_factory=list, repr=False)  # Of a graph, in its order.
 
 
 @dataclass(frozen=True)
@@ -126,7 +133,9 @@ def describe(
     )
     calls = [_pending(stored, call) for call in shown]
     waits, unread = (manifest.waiting_for, found.wake_at), head.ending.unread if head.ending else 0
-    return Status(found.state, found.reason, *waits, manifest.location, calls, stalled, unread)
+    interrupts = [OpenInterrupt(*pair) for pair in manifest.interrupts.items()]
+    reason = found.reason or manifest.refusal
+    return Status(found.state, reason, *waits, manifest.location, calls, stalled, unread, interrupts)
 
 
 def describe_newer(cache: Cache, ref: str, error: NewerFormat) -> Status:

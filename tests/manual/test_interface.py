@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import hibernate
-from hibernate.client import AuditEntry, Checkpoint, NightlyRule, PendingCall, Status
+from hibernate.client import AuditEntry, Checkpoint, NightlyRule, OpenInterrupt, PendingCall, Status
 from hibernate.memory.note_values import Match, Note
 from hibernate.memory.plan import Decision, Proposal, Task
 from hibernate.redact.spans import Span
@@ -25,7 +25,7 @@ PARTS = [*PUBLIC_MODULES, "returned", "commands"]
 # Not exported, but users are given their instances.
 RETURNED = [
     *(Agent, Tool, CurrentCall, Child, Event, Span),
-    *(AuditEntry, Checkpoint, MadeEffect, NightlyRule, PendingCall, Status),
+    *(AuditEntry, Checkpoint, MadeEffect, NightlyRule, OpenInterrupt, PendingCall, Status),
     *(Decision, Match, Note, Proposal, Task),
 ]
 # For other rooms and for frameworks. The manual does not describe them.
