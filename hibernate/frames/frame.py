@@ -25,8 +25,8 @@ T = TypeVar("T")
 class Stack:
     """What all the frames of one running agent share."""
 
-    # Whether a `with` on this manager, in this function, can span a wake.
-    can_stay_open: Callable[[object, object], bool]
+    # Whether a `with` on this manager, in this frame, can span a wake.
+    can_stay_open: "Callable[[object, Frame[Any]], bool]"
     # Set when the frames are being thrown away. Their clean-up belongs to whoever wakes the agent.
     dropped: type[BaseException] | None = None
 
@@ -57,6 +57,7 @@ class Frame(Step[T]):
         self.awaited: Any = None
         # Variables that failed to save, and what they held.
         self.unsaveable: dict[str, tuple[type, int]] = {}
+        self.managers: dict[int, Any] = {}  # What is known of those of its open blocks, by id.
         self._arguments = arguments
         self._stack: Stack | None = None
         self._item: Any = None
@@ -134,7 +135,7 @@ class Frame(Step[T]):
 
     def must_release(self, manager: object) -> bool:
         """A manager that is not in the snapshot will be entered again, so a drop has to leave it."""
-        return self._stack is not None and not self._stack.can_stay_open(manager, self.function)
+        return self._stack is not None and not self._stack.can_stay_open(manager, self)
 
     def aenter(self, manager: Any) -> Any:
         _require(manager, "__aenter__", "__aexit__", protocol="asynchronous context manager")

@@ -50,7 +50,7 @@ class Execution:
         self.host, self.copy, self.inbox, self.journal, self.gate = host, copy, gate.inbox, journal, gate
         self._changed = changed
         self.branches = Branches(
-            can_stay_open=lambda value, function: can_stay_open(value, host.resources.shared, function),
+            can_stay_open=lambda value, frame: can_stay_open(value, host.resources.shared, frame),
             cross=self._cross,
             on_change=changed.set,
             stop=self._stop_for,

@@ -1,79 +1,129 @@
 """Find the objects that globals have taken in since the import, such as a client made on first use.
 
-This runs at each step, so it reads only the globals that the agent's code can reach, and not far into them.
+Only what the agent's code can reach is read: all of it where the agent may leave memory, and at each other
+step only the nearest and newest, so that a step takes no longer for a large table.
 """
 
-import dis
 import functools
 import gc
 import itertools
+import operator
+import sys
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
-from typing import Any
+from collections.abc import Iterable, Mapping
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, cast
 
 from hibernate.frames import FunctionLike, Step
+from hibernate.snapshot.attributes import dict_of
 from hibernate.snapshot.chunks import Ref
 from hibernate.snapshot.lazy import Lazy
 from hibernate.snapshot.module_index import index
 from hibernate.snapshot.module_parts import (
+    ATOMS,
     COLLECTIONS,
     attributes_in,
     compares_by_value,
     is_users,
     is_users_module,
     nature_of,
+    shows_attributes,
 )
 from hibernate.snapshot.pickling import Shared, find_within, is_saved_by_name
 
-Slot = tuple[Mapping[str, Any], str]  # A module's or a class's names, and one of them.
+Slot = tuple[Mapping[str, Any], str]  # A module's, a class's or a wrapper's names, and one of them.
 
-_MOST_DEFINITIONS = 300
-_MOST_OPENED, _NEWEST, _LONGEST_SEARCHED = 32, 8, 4096
+_NEAREST, _NEWEST = 32, 8  # Objects, and the items of each.
+_LONG = 256
 _CACHE = type(functools.cache(id))
+# By id, since a class may have no hash.
+_ATOMS, _PLAIN = frozenset(map(id, ATOMS)), frozenset(map(id, (dict, *COLLECTIONS)))
 
-_slots: weakref.WeakKeyDictionary[object, list[Slot]] = weakref.WeakKeyDictionary()  # By function.
+_variables: weakref.WeakKeyDictionary[object, list[Slot]] = weakref.WeakKeyDictionary()  # By function.
 
 
-def late_objects(functions: Iterable[Any], wanted: Iterable[object]) -> dict[int, object]:
-    """Return them by id. Of a long collection it reads the newest items and, in a dict, those in `wanted`."""
-    queue = [names.get(name) for function in functions for names, name in _slots_of(function)]
-    found: dict[int, object] = {}
-    seen: set[int] = set()
-    wanted_by_id = functools.cache(lambda: {id(one): one for one in wanted if nature_of(type(one))})
+def late_objects(functions: Iterable[Any], held: Iterable[object]) -> dict[int, object]:
+    """Return them all, by id. `held` are the agent's values, whose code it can run too."""
+    level = [
+        *functions,
+        *(one for value in held for one in (_function_of(value), type(value)) if _is_code(one)),
+    ]
+    met: dict[int, object] = {}
+    while fresh := {id(one): one for one in level if id(type(one)) not in _ATOMS and id(one) not in met}:
+        met.update(fresh)
+        tables = [key for key, one in fresh.items() if id(type(one)) in _PLAIN and len(one) > _LONG]  # type: ignore[arg-type]
+        level = [part for key in tables if key in index.nodes for part in _table(id(fresh.pop(key))).others()]
+        level += gc.get_referents(*[one for one in fresh.values() if id(type(one)) in _PLAIN])
+        for value in [one for one in fresh.values() if id(type(one)) not in _PLAIN]:
+            level += [names.get(name) for names, name in _slots_in(value)] if _is_code(value) else ()
+            level += [type(value), *_inside(value)]
+    return _late_among(met)
+
+
+class _Table:
+    """A long collection that the import made. Reading it in one piece is many times as fast."""
+
+    def __init__(self, key: int) -> None:
+        self._holders = {key: index.nodes[key].value}
+        self._parts: list[object] = []
+        self._others: list[object] = []
+        queue = [index.nodes[key]]
+        for node in queue:
+            for row in (index.nodes[id(one)] for one in node.children if id(one) in index.nodes):
+                value, kind = row.value, cast(Any, type(row.value))
+                if id(value) not in self._holders and (id(kind) in _PLAIN or shows_attributes(kind)):
+                    queue.append(row)
+                    self._holders.update((id(one), one) for one in (value, dict_of(value) or value))
+
+    def others(self) -> list[object]:
+        """Return what it and its rows hold now, but for those rows and plain values."""
+        parts = gc.get_referents(*self._holders.values())
+        if len(parts) != len(self._parts) or not all(map(operator.is_, parts, self._parts)):
+            found = {id(part): part for part in parts if id(type(part)) not in _ATOMS}
+            self._parts, self._others = parts, [found[key] for key in found.keys() - self._holders.keys()]
+        return self._others
+
+
+_table = functools.cache(_Table)
+
+
+def newest_late_objects(functions: Iterable[Any]) -> dict[int, object]:
+    """Return the nearest and newest of them, by id."""
+    queue = [names.get(name) for function in functions for names, name in _variables_of(function)]
+    met: dict[int, object] = {}
     for value in queue:
-        if (nature := nature_of(type(value))) and id(value) not in seen:
-            seen.add(id(value))
-            if nature != "holder" and id(value) not in index.nodes and type(value) is not _CACHE:
-                found[id(value)] = value
-            if len(seen) <= _MOST_OPENED:
-                try:
-                    queue += _inside(value, wanted_by_id)
-                except RuntimeError:  # A tool's thread is changing it.
-                    continue
-    return found
+        if value is not None and nature_of(type(value)) and id(value) not in met:
+            met[id(value)] = value
+            if len(met) <= _NEAREST:
+                queue += _inside(value, _NEWEST)
+    return _late_among(met)
 
 
-def _inside(value: Any, wanted: Any) -> list[object]:
+def _late_among(met: dict[int, object]) -> dict[int, object]:
+    kinds = ((key, type(met[key])) for key in met if key not in index.nodes)
+    return {
+        key: met[key] for key, kind in kinds if nature_of(kind) not in (None, "holder") and kind is not _CACHE
+    }
+
+
+def _inside(value: Any, most: int | None = None) -> list[object]:
+    """Return its items from the newest on, and its attributes."""
     kind: Any = type(value)
-    if kind is FunctionType or issubclass(kind, type | FunctionLike):
+    if not nature_of(kind) or issubclass(kind, type):
         return []
     if kind is _CACHE:
-        return [part for part in gc.get_referents(value) if part is not vars(value)][-2 * _NEWEST :]
-    parts = [] if kind in (dict, list, set, tuple) else list(attributes_in(value).values())
-    items: Any
-    if issubclass(kind, dict):
-        items = dict.values(value)
-    elif kind in COLLECTIONS:
-        items = value
-    else:
-        return parts
-    if len(items) <= _NEWEST:
-        return [*parts, *items]
-    parts += itertools.islice(items if kind in (set, frozenset) else reversed(items), _NEWEST)
-    if issubclass(kind, dict) and len(items) <= _LONGEST_SEARCHED and (by_id := wanted()):
-        parts += map(by_id.get, by_id.keys() & map(id, items))
-    return parts
+        parts = [part for part in gc.get_referents(value) if part is not vars(value)]
+        return parts[-2 * most :] if most else parts
+    if kind is FunctionType:  # Any other than the import's may be the agent's own.
+        defaults = value.__defaults__, *(value.__kwdefaults__ or {}).values()
+        return [*attributes_in(value).values(), *defaults] if id(value) in index.nodes else []
+    base: Any = next((base for base in (dict, *COLLECTIONS) if issubclass(kind, base)), None)
+    try:
+        items = getattr(base, "__reversed__", base.__iter__)(value) if base not in (None, dict) else ()
+        newest = itertools.islice(reversed(dict.values(value)) if base is dict else items, most)
+        return [*newest, *(() if kind is base else attributes_in(value).values())]
+    except RuntimeError:  # A tool's thread is changing it.
+        return []
 
 
 def with_their_parts(objects: Iterable[object], shared: Shared) -> dict[int, object]:
@@ -97,65 +147,61 @@ def _has_identity(value: Any) -> bool:
     return not (is_named or id(value) in index.objects or (is_value and not is_users(kind)))
 
 
-def _slots_of(function: Any) -> list[Slot]:
-    if (slots := _slots.get(function)) is None:
-        slots = _slots[function] = list({(id(one[0]), one[1]): one for one in _reach(function)}.values())
+def _variables_of(function: Any) -> list[Slot]:
+    """Return those that a function names, and those of the user's functions and classes in them."""
+    if function not in _variables:
+        queue, seen = [function], {id(function)}
+        found: dict[tuple[int, str], Slot] = {}
+        for code in queue:
+            for names, name in _slots_in(code):
+                value = names.get(name)
+                if type(value) is _CACHE or not (
+                    _is_code(value) or (callable(value) and not nature_of(type(value)))
+                ):
+                    found[id(names), name] = names, name
+                for one in (value, type(value)):
+                    if id(one) not in seen and _is_code(one):
+                        seen.add(id(one))
+                        queue.append(one)
+        _variables[function] = list(found.values())
+    return _variables[function]
+
+
+def _function_of(value: Any) -> object:
+    return value.__func__ if type(value) is MethodType else value
+
+
+def _is_code(value: object) -> bool:
+    """Tell whether it is a function or a class of the user's, or may wrap one."""
+    kind = type(value)
+    if kind is FunctionType:
+        return is_users(value) or "__wrapped__" in vars(value)
+    if issubclass(kind, type):
+        return is_users(value)
+    return issubclass(
+        kind, (FunctionLike, staticmethod, classmethod, property, functools.cached_property, _CACHE)
+    )
+
+
+def _slots_in(code: Any) -> list[Slot]:
+    kind = type(code)
+    if issubclass(kind, type):
+        return [(names, name) for names in map(vars, filter(is_users, code.__mro__)) for name in list(names)]
+    inner = {name: getattr(code, name, None) for name in ("__wrapped__", "fget", "func")}
+    slots: list[Slot] = [(inner, name) for name, value in inner.items() if value is not None]
+    if kind is FunctionType and is_users(code):
+        used, homes = _names_in(code.__code__), [code.__globals__]
+        package = code.__globals__.get("__package__")
+        # A name may be a global's, a module's attribute, or that of a module which the function imports.
+        modules = [sys.modules.get(one) for name in used for one in (name, f"{package}.{name}")]
+        for names in homes:
+            slots += [(names, name) for name in used]
+            for module in filter(is_users_module, (*modules, *map(names.get, used))):
+                homes += [vars(module)] * all(vars(module) is not home for home in homes)
     return slots
 
 
-def _reach(function: Any) -> Iterator[Slot]:
-    """Yield the variables that a function names, and those of the user's functions and classes in them."""
-    queue, seen = [function], {id(function)}
-    for definition in itertools.islice(queue, _MOST_DEFINITIONS):
-        kind, further = type(definition), []
-        if issubclass(kind, type):
-            named = [(vars(definition), name, False) for name in attributes_in(definition)]
-            further = [
-                *definition.__bases__,
-                *(vars(definition).get(name) for name in ("__new__", "__init__")),
-            ]
-        elif kind is FunctionType:
-            named = list(_named_in(definition.__code__, definition.__globals__))
-            further = [vars(definition).get("__wrapped__")]
-        else:
-            named, further = [], [getattr(definition, "fget" if kind is property else "__wrapped__", None)]
-        for names, name, is_assigned in named:
-            value = names.get(name)
-            if is_assigned or value is None or type(value) is _CACHE or _is_data(value):
-                yield names, name
-            further += [value, type(value)]
-        for one in further:
-            if id(one) not in seen and _has_users_code(one):
-                seen.add(id(one))
-                queue.append(one)
-
-
-def _is_data(value: object) -> bool:
-    nature = nature_of(type(value))
-    return nature in ("contents", "object", "frozen") and not hasattr(type(value), "__get__")
-
-
-def _has_users_code(value: object) -> bool:
-    kind = type(value)
-    if kind is FunctionType or issubclass(kind, type):
-        return is_users(value)
-    return issubclass(kind, (FunctionLike, staticmethod, classmethod, property, _CACHE))
-
-
-def _named_in(code: CodeType, names: dict[str, Any]) -> Iterator[tuple[Mapping[str, Any], str, bool]]:
-    """With whether the code assigns to each."""
-    module = None
-    for instruction in dis.get_instructions(code):
-        operation, name = instruction.opname, instruction.argval
-        if operation in ("LOAD_GLOBAL", "STORE_GLOBAL"):
-            if name in names or operation == "STORE_GLOBAL":
-                yield names, name, operation == "STORE_GLOBAL"
-            module = names.get(name)
-        elif operation in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR") and is_users_module(module):
-            yield vars(module), name, operation == "STORE_ATTR"
-            module = vars(module).get(name)
-        elif operation != "EXTENDED_ARG":
-            module = None
-    for inner in code.co_consts:
-        if type(inner) is CodeType:
-            yield from _named_in(inner, names)
+@functools.lru_cache(4096)
+def _names_in(code: CodeType) -> tuple[str, ...]:
+    inner = (name for part in code.co_consts if type(part) is CodeType for name in _names_in(part))
+    return tuple(dict.fromkeys((*code.co_names, *inner)))

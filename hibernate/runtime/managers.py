@@ -3,10 +3,12 @@
 import contextlib
 import functools
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import dataclass
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
+from hibernate.frames import Frame, held_values, hidden_values
 from hibernate.runtime.late_globals import late_objects
 from hibernate.snapshot.attributes import attributes_of
 from hibernate.snapshot.module_index import index, is_modules_object
@@ -19,9 +21,9 @@ _PROTOCOL = ("__enter__", "__exit__", "__aenter__", "__aexit__")
 _STACKS = (contextlib.ExitStack, contextlib.AsyncExitStack)
 
 
-def can_stay_open(manager: object, shared: Shared, function: object = None) -> bool:
-    """Tell whether a `with` in `function` can span a wake. One on a resource or a module's object cannot."""
-    if is_of_process(manager, function):
+def can_stay_open(manager: object, shared: Shared, frame: Frame[Any]) -> bool:
+    """Tell whether a `with` in `frame` can span a wake. One on a resource or a module's object cannot."""
+    if is_of_process(manager, frame):
         return False
     try:  # With no links, since a module's lock or connection makes it the process's, however deep that lies.
         return not wrap(manager, shared, own=index.objects).shared
@@ -29,16 +31,34 @@ def can_stay_open(manager: object, shared: Shared, function: object = None) -> b
         return False
 
 
-def is_of_process(manager: object, function: object) -> bool:
-    """Tell whether the manager is a module's object, or works on one."""
-    index.refresh()
-    parts = list(worked_on(manager))
-    late: Mapping[int, object] = late_objects([function], [manager, *parts]) if function else {}
-    if is_modules_object(manager) or id(manager) in late:
-        return True
-    return any(
-        is_in_use(part) if is_modules_object(part) else id(part) in late and _acts(part) for part in parts
-    )
+@dataclass
+class _Block:
+    judged: dict[int, object]  # By id: its manager, and what that has worked on.
+    is_of_process: bool = False
+
+
+def is_of_process(manager: object, frame: Frame[Any]) -> bool:
+    """Tell whether the manager is a module's object, or works on one.
+
+    Each object is judged once. If the answer changed midway, the block would be exited twice or never.
+    """
+    block: _Block = frame.managers.setdefault(id(manager), _Block({}))
+    new = {id(one): one for one in (manager, *worked_on(manager)) if id(one) not in block.judged}
+    if new and not block.is_of_process:
+        index.refresh()
+        block.judged |= new
+        modules = [one for one in new.values() if is_modules_object(one)]
+        acting = {key for key, one in new.items() if one is manager or (nature_of(type(one)) and _acts(one))}
+        block.is_of_process = any(one is manager or is_in_use(one) for one in modules) or bool(
+            acting and acting & late_objects([frame.function], held_values([frame])).keys()
+        )
+    return block.is_of_process
+
+
+def keep_open(frame: Frame[Any]) -> None:
+    """For a restored frame. Its blocks were saved open, so they are the agent's own."""
+    for manager in (variable.value for variable in hidden_values(frame, "manager")):
+        frame.managers[id(manager)] = _Block({id(one): one for one in (manager, *worked_on(manager))})
 
 
 def is_in_use(value: object) -> bool:

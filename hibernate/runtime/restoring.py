@@ -12,6 +12,7 @@ from hibernate.runtime.boundaries import Boundary, checkpoint, receive, receive_
 from hibernate.runtime.dumping import describe
 from hibernate.runtime.format_1_managers import reenter_on_waking
 from hibernate.runtime.former_names import refuse_if_tools_are_gone
+from hibernate.runtime.managers import keep_open
 from hibernate.runtime.module_changes import refuse_unmatched
 from hibernate.runtime.moved_code import refuse_moved_code
 from hibernate.runtime.registry import named_definition
@@ -96,6 +97,7 @@ def _frames(saved: Snapshot, manifest: Manifest, shared: Shared) -> Frame[Any]:
     for frame, before in zip(root.chain(), saved.frames, strict=True):
         if before.version != frame.function.version:
             _refuse_if_unsaveable(frame, shared)
+        keep_open(frame)
         if saved.is_format_1:
             index.refresh()
             reenter_on_waking(frame)

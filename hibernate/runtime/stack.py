@@ -27,7 +27,7 @@ from hibernate.runtime.arguments import Start
 from hibernate.runtime.boundaries import Outcome, Request, WaitRequest
 from hibernate.runtime.dumping import describe, dump_value, type_name
 from hibernate.runtime.former_names import FormerNames
-from hibernate.runtime.late_globals import late_objects, with_their_parts
+from hibernate.runtime.late_globals import late_objects, newest_late_objects, with_their_parts
 from hibernate.runtime.managers import can_stay_open, is_of_process
 from hibernate.runtime.privacy import current_dropper, swap_for
 from hibernate.runtime.step_order import CodeOrder, code_order
@@ -134,7 +134,9 @@ def dump_stack(
     index.refresh()
     for frame in frames:
         _raise_if_block_is_of_process(frame, shared)
-    late = late_objects([frame.function for frame in frames], held_values(frames))
+    functions = [frame.function for frame in frames]
+    is_wait = isinstance(request, WaitRequest) or (isinstance(request, ToolRequest) and request.tool.approval)
+    late = late_objects(functions, held_values(frames)) if is_wait else newest_late_objects(functions)
     _refuse_late_variables(late.values(), frames[-1])
     own, context = _iterators_in_loops(frames), save_context(held_values(frames))
     try:
@@ -180,10 +182,12 @@ def _draft(
 
 
 def _raise_if_block_is_of_process(frame: Frame[Any], shared: Shared) -> None:
-    for variable in hidden_values(frame, "manager"):
-        if is_of_process(variable.value, frame.function):
+    blocks = {id(variable.value): variable for variable in hidden_values(frame, "manager")}
+    frame.managers = {key: known for key, known in frame.managers.items() if key in blocks}
+    for variable in blocks.values():
+        if is_of_process(variable.value, frame):
             raise Foreign(position(frame), f"`with {variable.text}` uses a module's object", _MOVE_BLOCK)
-        if not can_stay_open(variable.value, shared):
+        if not can_stay_open(variable.value, shared, frame):
             _raise_if_foreign(frame, variable, None)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import decimal
 import functools
 import inspect
 import itertools
@@ -16,6 +17,8 @@ from pydantic import BaseModel
 from hibernate.snapshot.attributes import attributes_of, dict_of, set_attributes, slots_of
 from hibernate.snapshot.hooks import is_generated, set_on_self
 from hibernate.snapshot.modules import is_library
+
+_DEFAULTS = (str, bytes, int, float, bool, type(None), decimal.Decimal)
 
 
 @functools.lru_cache(1024)
@@ -36,11 +39,13 @@ def fields_of(kind: Any) -> tuple[str, ...]:
 
 
 def _plain_fields(kind: type) -> Iterator[str]:
-    """What it annotates, and what its `__init__` sets."""
+    """What it annotates or gives a default, and what its `__init__` sets."""
     for base in itertools.filterfalse(is_library, kind.__mro__):
         with contextlib.suppress(Exception):  # From 3.14 they are evaluated now, and may fail.
             annotations = inspect.get_annotations(base)
             yield from (name for name, hint in annotations.items() if "ClassVar" not in str(hint))
+        defaults = (name for name, value in vars(base).items() if type(value) in _DEFAULTS)
+        yield from (name for name in defaults if name.islower() and not name.startswith("__"))
         if isinstance(init := vars(base).get("__init__"), FunctionType):
             yield from set_on_self(init.__code__)
 
@@ -106,7 +111,7 @@ def give_defaults(value: Any, names: Iterable[str]) -> None:
 def _default(value: Any, name: str) -> tuple[object] | None:
     kind = type(value)
     if is_plain(kind):
-        return None
+        return (default,) if type(default := inspect.getattr_static(kind, name, ...)) in _DEFAULTS else None
     if isinstance(value, BaseModel):
         if name in (value.model_extra or ()):  # It was saved as an extra field.
             return (value.model_extra.pop(name),)  # type: ignore[union-attr]

@@ -15,23 +15,20 @@ from typing import Any
 
 from hibernate.snapshot.module_labels import label_of
 from hibernate.snapshot.module_parts import (
-    COLLECTIONS,
     Nature,
     Parts,
     forget_natures,
+    is_nameless,
     is_users_module,
     nature_of,
     parts_of,
-    users_packages,
 )
-from hibernate.snapshot.modules import stable_name
+from hibernate.snapshot.modules import stable_name, users_packages
 
 # A module's name, whether it was the script, then steps: `.name`, `[` and a key's label, or `#` and an
 # item's label. A position in a list says nothing, since a deploy may add an item before it.
 Place = list[Any]
 
-# Indexing takes about 10 µs for each object. A module's globals are indexed even past these limits.
-_MOST_OBJECTS, _LONGEST_OPENED = 30_000, 10_000  # In one module, nearest first; in one list or dict.
 _MOST_PARENTS = _MOST_PLACES = 8
 _NO_PARTS = Parts({}, [], [])
 
@@ -168,12 +165,11 @@ class Index:
         root = self.nodes[id(module)] = Node(module, "holder", is_sure)
         root.rank, queue = len(self.nodes), [root]
         for node in queue:
-            if len(queue) < _MOST_OBJECTS and _length(node.value) <= _LONGEST_OPENED:
-                with contextlib.suppress(RuntimeError):  # Another thread is changing it.
-                    node.parts = parts_of(node.value)
-                queue += self._add_children(node)
+            with contextlib.suppress(RuntimeError):  # Another thread is changing it.
+                node.parts = parts_of(node.value)
+            queue += self._add_children(node)
         for node in queue[1:]:
-            if node.nature != "holder":
+            if node.nature != "holder" or is_nameless(node.value):
                 self._add_object(node)
 
     def _add_children(self, parent: Node) -> Iterator[Node]:
@@ -202,7 +198,7 @@ index = Index()
 
 def note_users_package(module: str) -> None:
     """For a module that defines an agent. Its package may be an installed one."""
-    if (package := module.partition(".")[0]) not in users_packages:
+    if (package := module.partition(".")[0]) not in users_packages and package != "hibernate":
         users_packages.add(package)
         forget_natures()
         index.look_again()
@@ -215,11 +211,6 @@ def is_modules_object(value: object) -> bool:
 
 def is_iterator(value: object) -> bool:
     return hasattr(type(value), "__next__") or hasattr(type(value), "__anext__")
-
-
-def _length(value: Any) -> int:
-    bases: tuple[Any, ...] = (dict, *COLLECTIONS)
-    return next((base.__len__(value) for base in bases if issubclass(type(value), base)), 0)
 
 
 def _first_parts(value: object) -> Parts:

@@ -6,6 +6,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from hibernate.redact.swapping import Swap
@@ -100,6 +101,13 @@ class Lookup:
         is_modules = address.is_sure or (node and (node.is_sure or node.label == address.label))
         if copy is not None and not is_modules:  # An agent may have made it.
             return copy
+        if type(copy) is FunctionType:  # After an edit, the sleeper keeps the old one, as it does its own.
+            is_same = (
+                node
+                and node.label == address.label
+                and _text_of(copy.__code__) == _text_of(node.value.__code__)
+            )
+            return node.value if node and is_same else copy
         if node is None:
             value = Missing(address.text) if copy is None else copy
             if nature != "frozen":
@@ -112,6 +120,12 @@ class Lookup:
             is_edit = label_of(copy, parts_of) == address.label != node.label and not node.has_changed
             self.unmatched.append(Unmatched(copy, address.text, is_gone=False, is_edit=is_edit))
         return copy
+
+
+def _text_of(code: CodeType) -> object:
+    """What it does, wherever it stands in its file."""
+    constants = [_text_of(one) if type(one) is CodeType else one for one in code.co_consts]
+    return code.co_code, code.co_names, constants
 
 
 @functools.lru_cache(4096)

@@ -11,7 +11,6 @@ import gc
 import logging
 import numbers
 import pathlib
-import re
 import sys
 import uuid
 from collections import ChainMap, UserDict, UserList, deque
@@ -29,7 +28,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel
 
 from hibernate.snapshot.attributes import attributes_of
-from hibernate.snapshot.modules import is_users_file, package_of
+from hibernate.snapshot.modules import is_users_file, package_of, users_packages
 
 # "contents": a list, a dict or the like. "object": anything else that can change or compares by identity.
 # "frozen": a value of the user's class that cannot change. "holder": it only leads to others.
@@ -37,16 +36,12 @@ Nature = Literal["contents", "object", "frozen", "holder"]
 
 ATOMS = frozenset((str, bytes, int, float, complex, bool, type(None)))
 COLLECTIONS = (list, tuple, set, frozenset, deque)
-_CONTENTS = (dict, list, set, deque, bytearray)
+_CONTENTS = (dict, list, set, deque, bytearray, UserDict, UserList, ChainMap)
 _VALUES = (str, bytes, numbers.Number, tuple, frozenset, datetime.date, datetime.time, datetime.timedelta)
 _VALUES += (pathlib.PurePath, uuid.UUID)  # type: ignore[assignment]
 _NAMESPACES = (SimpleNamespace, argparse.Namespace, UserDict, UserList, ChainMap)
 # Each is saved in a way of its own. A time in a module's zone must not move when a deploy changes that.
 _LEFT_ALONE = (ModuleType, BuiltinFunctionType, MethodType, logging.Logger, datetime.tzinfo)
-_INSTALLED = re.compile("/(site|dist)-packages/")  # Also outside this interpreter's own folders.
-
-# Those that define agents. They are the user's even if they are installed.
-users_packages: set[str] = set()
 
 
 class Parts(NamedTuple):
@@ -65,14 +60,18 @@ def is_users_module(module: object) -> bool:
     package = str(name).partition(".")[0]
     if package == "hibernate":
         return False
-    path = names.get("__file__")
-    return package in users_packages or (is_users_file(path) and not _INSTALLED.search(str(path)))
+    return package in users_packages or is_users_file(names.get("__file__"))
 
 
 def is_users(definition: Any) -> bool:
     """Tell whether a class or a function is the user's."""
     name = definition.__module__
     return type(name) is str and is_users_module(sys.modules.get(name))
+
+
+def is_nameless(value: object) -> bool:
+    """Tell whether it is a lambda or a nested function of the user's."""
+    return type(value) is FunctionType and "<" in value.__qualname__ and is_users(value)
 
 
 def nature_of(kind: Any) -> Nature | None:
@@ -147,7 +146,10 @@ def attributes_in(value: Any) -> dict[str, Any]:
     kind: Any = type(value)
     if kind is FunctionType:
         cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
-        found = {name: held for name, cell in cells for held in contents_of(cell)} if is_users(value) else {}
+        found = {name: held for name, cell in cells for held in contents_of(cell)}
+        found = vars(value) | found if is_users(value) else {}
+    elif kind is functools.partial:
+        found = {"func": value.func, "args": value.args, **value.keywords}
     elif kind is ModuleType or issubclass(kind, type):
         found = dict(vars(value)) if kind is ModuleType or is_users(value) else {}
     elif package_of(kind) == "hibernate":

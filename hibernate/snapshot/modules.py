@@ -3,6 +3,7 @@
 import functools
 import importlib
 import operator
+import re
 import sys
 import sysconfig
 from pathlib import Path
@@ -10,6 +11,11 @@ from types import ModuleType
 from typing import Any
 
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_INSTALLED = re.compile("/(site|dist)-packages/")  # Also outside this interpreter's own folders.
+_IMMUTABLE_TYPE = 1 << 8
+
+# Those that define agents. They are the user's even if they are installed.
+users_packages: set[str] = set()
 
 
 def stable_name(module_name: str) -> str:
@@ -44,13 +50,19 @@ def find_module(name: str, was_script: bool) -> ModuleType:
 
 
 def is_users_file(path: str | None) -> bool:
-    return bool(path and not path.startswith((*_LIBRARY_FOLDERS, "<")))
+    return bool(path and not path.startswith((*_LIBRARY_FOLDERS, "<")) and not _INSTALLED.search(path))
 
 
 def is_library(kind: type) -> bool:
-    """Whether the class comes from the standard library or an installed package."""
-    module = sys.modules.get(kind.__module__) if kind.__module__ != "__main__" else None
-    return module is not None and not is_users_file(getattr(module, "__file__", None))
+    """Whether the class comes from the standard library, or an installed package that defines no agent."""
+    is_users = kind.__module__ == "__main__" or package_of(kind) in users_packages
+    module = None if is_users else sys.modules.get(kind.__module__)
+    return is_compiled(kind) or (module is not None and not is_users_file(getattr(module, "__file__", None)))
+
+
+def is_compiled(kind: type) -> bool:
+    """Whether no `class` statement made it."""
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE)
 
 
 def is_standard(kind: type) -> bool:

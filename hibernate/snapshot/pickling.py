@@ -35,7 +35,7 @@ from hibernate.snapshot.module_index import index
 from hibernate.snapshot.module_links import END, ModuleLinks
 from hibernate.snapshot.module_links import definition_types as definition_types
 from hibernate.snapshot.module_parts import nature_of
-from hibernate.snapshot.modules import find_attribute, is_top_level, is_users_file, stable_name
+from hibernate.snapshot.modules import find_attribute, is_compiled, is_top_level, is_users_file, stable_name
 from hibernate.snapshot.reducers import FAMILY_REDUCERS, REDUCERS, reduce_function
 from hibernate.snapshot.sentinels import find_home, may_be_sentinel, may_have_sentinels
 from hibernate.snapshot.shapes import Fields, field_lists_of, shapes_of
@@ -61,7 +61,6 @@ _LIVE = (
     memoryview,
 )
 _DEFINITIONS, _ENVIRON = (type, FunctionType, ModuleType), type(os.environ)
-_IMMUTABLE_TYPE = 1 << 8
 _known_to_load: set[type] = set()
 _whole_classes: weakref.WeakSet[type] = weakref.WeakSet()
 
@@ -195,7 +194,7 @@ class StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduction
         if home := find_home(kind):  # Made by a factory, and kept under another name.
             return find_attribute, home
-        if kind.__flags__ & _IMMUTABLE_TYPE:
+        if is_compiled(kind):
             raise TypeError(f"the built-in class {kind.__name__} cannot be found by its name")
         self.has_local_class = True
         attributes, _ = reduction[2]

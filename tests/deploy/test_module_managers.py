@@ -117,6 +117,22 @@ def test_a_manager_that_reaches_a_modules_lock_is_left_and_entered_again(deploym
     assert run(deployment, source) == (["begin", "a", "end"], ["begin", "end"])
 
 
+def test_a_manager_among_many_that_a_global_took_in_is_the_processs(deployment):
+    above = "ALL = []\ndef limiter():\n    ALL[:] = ALL or [Limiter() for _ in range(50)]\n    return ALL[20]"
+    assert run(deployment, program("with limiter()", above)) == ([ONCE[0], "a", ONCE[1]], ONCE)
+
+
+def test_a_block_is_exited_once_though_what_its_manager_reads_has_changed(deployment):
+    source = program("with Audit(SETTINGS, 1)").replace('send("a")', 'send("a"); SETTINGS["level"] = 2')
+    assert run(deployment, source, is_elsewhere=False) == (["begin", "a"], ["end"])
+
+
+def test_a_stack_becomes_the_processs_once_it_has_entered_a_modules_object(deployment):
+    source = program("with contextlib.ExitStack() as stack")
+    source = source.replace('send("a")', 'send("a"); stack.enter_context(LIMITER)')
+    assert run(deployment, source) == (["a", *ONCE], ONCE)
+
+
 def test_a_managers_effects_are_not_repeated(deployment):
     assert run(deployment, program("async with HOLD")) == (["reserve", "a"], ["release"])
 
@@ -130,7 +146,8 @@ def as_format_1(deployment, monkeypatch):
             for module in ("stack", "managers"):
                 patch.setattr(f"hibernate.runtime.{module}.is_of_process", lambda *_: False)
             patch.setattr("hibernate.snapshot.module_links.ModuleLinks._is_linked", lambda *_: False)
-            patch.setattr("hibernate.runtime.stack.late_objects", lambda *_: {})
+            for search in ("late_objects", "newest_late_objects"):
+                patch.setattr(f"hibernate.runtime.stack.{search}", lambda *_: {})
             deployment.start(source)
         monkeypatch.setattr(Snapshot, "is_format_1", True)
         deployment.deploy(source)

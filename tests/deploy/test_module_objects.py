@@ -68,6 +68,15 @@ def result_of(deployment, source, changes=None):
 
 PICK = "@tool(effect='read')\ndef pick(name):\n    return globals()[name]\n"
 CYCLE = "ROOT = Order(None)\nROOT.items.append(Order(ROOT))\nLOOP = []\nLOOP.append(LOOP)"
+COUNTER = """
+    def counter(n=0):
+        def count():
+            nonlocal n
+            n += 1
+            return n
+        return count
+    COUNT = counter()
+"""
 SAME_OBJECT = {
     "a local": program("tier = GOLD", "return tier is GOLD"),
     "a set": program("seen = BLOCKED", "seen.add(1)\nreturn 1 in BLOCKED"),
@@ -105,6 +114,14 @@ SAME_OBJECT = {
         "    return x, y\n((x, y),) = await asyncio.gather(both())",
         "return x is GOLD and y is ROWS",
         PICK,
+    ),
+    "a row of a long table": program(
+        "row = TABLE[20_000]", "return row is TABLE[20_000]", "TABLE = [*range(20_000), Tier('last', 1)]"
+    ),
+    "a lambda": program("rule = RULES['a']", "return rule is RULES['a']", "RULES = {'a': lambda: 1}"),
+    "a closure": program("count = COUNT", "count()\nreturn COUNT() == 2", COUNTER),
+    "a partial's argument": program(
+        "(x,) = BOUND.args", "return x is BOUND.args[0]", "BOUND = functools.partial(print, Order(1))"
     ),
     "a view of an array": program(
         "row = GRID[1, ::2]",
@@ -151,6 +168,21 @@ GOES_ON = {
     ),
     "items change places": (program("tier = RANKS[1]", "return tier is RANKS[0]"), FIRST_GOES, True),
     "a frozen value is edited": (program("rate = VAT", "return rate.percent"), {"Rate(19)": "Rate(7)"}, 19),
+    "a lambda is put before another": (
+        program("rule = RULES[0]", "return rule()", "RULES = [lambda: 1]"),
+        {"[lambda: 1]": "[lambda: 2, lambda: 1]"},
+        1,
+    ),
+    "a closure is put before another": (
+        program("count = ALL[0]", "return count()", f"{COUNTER}    ALL = [counter(10)]"),
+        {"[counter(10)]": "[counter(20), counter(10)]"},
+        11,
+    ),
+    "a parameter's default was changed": (
+        program("seen = default()\nseen.append(1)", "return seen", "def default(seen=[]):\n    return seen"),
+        {},
+        [1],
+    ),
     "a local is not needed": (
         program("a, b = GOLD, ROWS", "return 1"),
         {"GOLD": "BEST", '"id": 1': '"id": 3'},
@@ -229,6 +261,12 @@ STOPS = {
         {},
         "`row` is `shop.ROWS[...]`",
         [5, 10],
+    ),
+    "the agent changed a UserDict": (
+        program("d = D\nd['b'] = 2", "return dict(d)", "D = collections.UserDict(a=1)"),
+        {},
+        "`d` is `shop.D`, which has other contents",
+        {"a": 1, "b": 2},
     ),
     "a list is renamed": (program("rows = ROWS", "return len(rows)"), {"ROWS": "TABLE"}, "is gone", 2),
     "an item is edited": (
@@ -346,6 +384,22 @@ MADE_LATE = {
     "on a class": program("x = Single.get()", "return x is Single.get()", LATE),
     "in a dict": program("x = LOG.setdefault('new', [])", "return x is LOG.get('new')", LATE),
     "in an old key's place": program("x = LOG[0] = []", "return x is LOG[0]", LATE),
+    "among many newer ones": program(
+        "ROWS.extend([] for _ in range(99))\nx = ROWS[9]", "return x is [*ROWS, *'a' * 9][9]"
+    ),
+    "in a row of a long table": program(
+        "x = USERS[9].tier = []",
+        "return x is USERS[9].tier",
+        "USERS = [Order(n) for n in range(300)]",
+    ),
+    "through a table of functions": program(
+        "x = GET['a']()", "return x is GET['a']()", f"{LATE}    GET = dict(a=cached)"
+    ),
+    "through an import in the function": program(
+        "from shop import cached as get\nx = get()\ndel get",
+        "import shop\nreturn x is vars(shop)['cached']()",
+        LATE,
+    ),
     "in another's place": program("global GOLD\nx = GOLD = Tier('new', 0)", "return x is GOLD", LATE),
 }
 
@@ -434,6 +488,15 @@ def test_real_workers_and_a_module_that_only_the_agent_imports(site):
     site.worker()
     assert foretold[priced.ref] is None and priced.result(timeout=30) is True
     assert "`blocked` is `app.BLOCKED`" in foretold[blocking.ref] == settled(blocking).reason
+
+
+def test_a_class_of_an_installed_package_that_defines_an_agent_is_checked(hibernate_env, tmp_path):
+    (folder := tmp_path / "site-packages").mkdir()
+    source = program("tier = Tier('a', 1)", "return tier.percent")
+    with contextlib.closing(Deployment(hibernate_env, folder)) as deployment:
+        deployment.start(source)
+        deployment.deploy(edited(source, {"percent": "share"}))
+        assert "`Tier` has a new field, `share`" in deployment.wake()
 
 
 def test_an_installed_package_that_defines_an_agent_is_the_users(hibernate_env, tmp_path):

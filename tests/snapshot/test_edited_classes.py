@@ -189,6 +189,16 @@ def test_a_plain_class_stops_only_for_a_rename(deploy):
     assert wake(lambda old: setattr(old, "cents", old.amount) or old).cents == 4900
 
 
+def test_a_default_in_a_plain_class_is_a_field(deploy):
+    source = "class Claim:\n    {0} = 0\n    currency = 'EUR'\n"
+    (saved_claim := deploy(source.format("amount")).Claim()).amount = 4900
+    wake, *_ = saved(saved_claim)
+    deploy(source.format("cents"))
+    with pytest.raises(CodeChanged, match="Set `cents` in an upgrade"):
+        wake()
+    assert wake(lambda old: setattr(old, "cents", old.amount) or old).cents == 4900
+
+
 def test_check_and_workers_agree(site):
     def edit(header, upgrade=None, **expected):
         old = f"""

@@ -10,6 +10,9 @@ import json
 import logging
 import pathlib
 import random
+import subprocess
+import sys
+import textwrap
 import threading
 import types
 import typing
@@ -379,3 +382,17 @@ def test_dates_and_times_keep_zone_and_fold(zone, way):
         woken = WAYS[way](moment)
         assert (type(woken), woken.fold, woken.isoformat()) == (kind, 1, moment.isoformat())
         assert type(woken.tzinfo) is type(zone) and (zone is not LONDON or woken.tzinfo is LONDON)
+
+
+@pytest.mark.parametrize("folder", ["/home/me/.local/lib/site-packages", "/var/task"])
+def test_arrays_are_saved_wherever_numpy_is_installed(folder):
+    script = f"""
+        import numpy, sys
+        from hibernate.snapshot.parcels import wrap
+        for name, module in list(sys.modules.items()):
+            if name.startswith("numpy"):
+                module.__file__ = "{folder}/numpy/any.py"
+        for _ in range(2):
+            assert wrap(numpy.arange(3)).unwrap().tolist() == [0, 1, 2]
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True)

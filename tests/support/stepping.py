@@ -39,7 +39,7 @@ class Pause(Step):
 
 def run_to_pause(root):
     """The bytes of `root` at its next pause, after which it is thrown away. StopIteration if it ends."""
-    stack = Stack(can_stay_open=lambda manager, function: can_stay_open(manager, {}, function))
+    stack = Stack(can_stay_open=lambda manager, frame: can_stay_open(manager, {}, frame))
     tokens = current_stack.set(stack), inside_agent.set(True)
     try:
         root.send(None)
