@@ -183,10 +183,19 @@ def retry(
     drop_signal: Annotated[
         bool, typer.Option("--drop-signal", help="Go on without the signal that stopped them.")
     ] = False,
+    same_run: Annotated[
+        bool,
+        typer.Option("--same-run", help="Take the run whose inputs differed for the one that was saved."),
+    ] = False,
     by: By = None,
 ) -> None:
     """Let agents that have failed or need attention go on from their last boundary, on today's code."""
-    act(selection, ids, "Retried", lambda handle: handle.retry(drop_signal=drop_signal, by=by))
+    act(
+        selection,
+        ids,
+        "Retried",
+        lambda handle: handle.retry(drop_signal=drop_signal, same_run=same_run, by=by),
+    )
 
 
 def _refuse_clashes(starts: list[_Start]) -> None:

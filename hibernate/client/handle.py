@@ -120,20 +120,24 @@ class Handle(Generic[T]):
         """Raise `Denied` in the agent, in place of the call. Raises `Conflict` if it has been approved."""
         self._decide(Message(kind="deny", name=check_name(call_id, "A call's id"), **_signed(by, reason)))
 
-    def retry(self, *, drop_signal: bool = False, by: str | None = None) -> None:
+    def retry(self, *, drop_signal: bool = False, same_run: bool = False, by: str | None = None) -> None:
         """Let an agent that has failed or needs attention go on from its last boundary, on today's code.
 
-        With `drop_signal`, it goes on without the signal that stopped it.
+        With `drop_signal`, it goes on without the signal that stopped it. With `same_run`, a framework's run
+        whose inputs differed on waking counts as the one that was saved.
         """
         state, manifest = self._status().state, self._head().manifest
         if drop_signal and not (state == "needs_attention" and manifest.bad_signal):
             raise WrongState("No signal has stopped this agent, so there is none to drop.")
+        if same_run and not (state == "needs_attention" and manifest.doubted_run):
+            raise WrongState("No run with other inputs has stopped this agent, so there is none to confirm.")
         if state == "failed":
             with self._changing_it():
                 repairing.revive(self._backend, self._stored, self._deed("retried", by, None))
         elif state == "needs_attention":
             repairing.refuse_blind_retry(self._stored, manifest)
-            self._order(Message(kind="retry", drops=manifest.bad_signal if drop_signal else 0, **_signed(by)))
+            drops, run = manifest.bad_signal if drop_signal else 0, manifest.doubted_run if same_run else None
+            self._order(Message(kind="retry", drops=drops, same_run=run, **_signed(by)))
         else:
             raise repairing.cannot_retry(state)
 

@@ -34,14 +34,16 @@ def require(extra: str) -> None:
 def private(owner: object, name: str, *parameters: str) -> Any:
     """Return a framework's private function, or raise `MissingExtra` if it has gone or has other parameters.
 
-    `owner` is a class, a module, or a module's name. With no `parameters`, only the name is checked.
+    `owner` is a class, a module, or a module's name. With no `parameters`, only the name is checked. If the
+    last is "...", the function may have others too, which the adapter only passes on.
     """
     where = f"{getattr(owner, '__name__', owner)}.{name}"
     try:
         found = getattr(importlib.import_module(owner) if isinstance(owner, str) else owner, name)
     except (AttributeError, ImportError):
         raise MissingExtra(f"This adapter needs {where}, which is gone. {_PINNED}") from None
-    if parameters and (actual := tuple(inspect.signature(found).parameters)) != parameters:
+    actual = tuple(inspect.signature(found).parameters) if parameters else ()
+    if not (actual == parameters or (parameters[-1] == "..." and set(parameters[:-1]).issubset(actual))):
         raise MissingExtra(
             f"This adapter needs {where}({', '.join(parameters)}), which now takes ({', '.join(actual)}). "
             + _PINNED

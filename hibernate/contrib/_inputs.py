@@ -1,129 +1,163 @@
-"""Tell whether a run that begins on waking is the one in the journal, though its times and ids are new."""
+"""Write out a run's inputs as text that is the same in every process, and say where two such differ."""
 
-import inspect
-import sys
-import traceback
+import contextlib
+import dataclasses
+import difflib
+import functools
+import json
 import uuid
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
-from hashlib import blake2b
-from typing import NamedTuple
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping, Set
+from datetime import date, time
+from decimal import Decimal
+from types import FunctionType, MethodType, SimpleNamespace
+from typing import Any
 
-from hibernate.contrib import _texts
-from hibernate.contrib._texts import texts
-from hibernate.runtime.branches import Branches, frames_of, framework_modules
-from hibernate.runtime.privacy import without_dropped
+from pydantic import BaseModel
+
+from hibernate.contrib._contexts import fields_of
+from hibernate.contrib._format_1_runs import Trace as Trace  # Format 1 names this module.
+from hibernate.frames import Resumable
+from hibernate.runtime.privacy import swap_for
+from hibernate.runtime.tools import Tool, unbound
 from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.snapshot.lazy import Lazy
+from hibernate.snapshot.module_index import index, is_modules_object
+from hibernate.snapshot.module_parts import compares_by_value, is_users, nature_of
+from hibernate.snapshot.modules import is_top_level
+from hibernate.snapshot.pickling import Shared, definition_types
 from hibernate.snapshot.sentinels import find_home
 
-_DIGEST_BYTES = 8
-_LONGEST_NAME = 200
+Texts = dict[str, str]  # By path, such as "deps.customer".
+
+# For a framework's agent or tool that no module holds: the parts of it that are inputs.
+parts_of_definitions: dict[type, Callable[[Any], Mapping[str, object]]] = {}
+
+_PRINTED = (int, float, type(None), Decimal, uuid.UUID, date, time)
+_DEEPEST = 60
+_MOST_VISITS = 8  # To one object. More than one, since the journal may give copies for aliases.
+_MOST_KEPT = 16_000  # Characters of one input. Of the rest, such as a long history's start, a digest is kept.
 
 
-class Trace(NamedTuple):
-    """What the journal keeps of some text. The record does not show bytes, so no one can test a guess."""
-
-    whole: bytes
-    subjects: bytes  # A digest of each id and date that the run may be about.
-    words: bytes
-
-    @classmethod
-    def of(cls, known: Sequence[str], loose: Sequence[str], now_ms: int | None = None) -> "Trace":
-        """Only times and ids can differ in `known`. Those close to `now_ms` are taken to be the clock's."""
-        loose = [without_dropped(text) for text in loose]  # A short word's digest would give it away.
-        both = [*known, *loose]
-        subjects = {one for one in _texts.ids_and_dates(both) if not (now_ms and _is_near(one, now_ms))}
-        whole = bytes.fromhex(fingerprint(_texts.without_seconds(both), {}))
-        return cls(whole, b"".join(_digests(subjects)), b"".join(_digests(_texts.words(loose))))
-
-    def beyond(self, other: "Trace") -> set[bytes]:
-        """The subjects and words that it has more often."""
-        return set(self.counts() - other.counts())
-
-    def counts(self) -> Counter[bytes]:
-        return Counter(_split(self.subjects + self.words))
+def as_texts(inputs: Mapping[str, object], shared: Shared) -> Texts:
+    walk = _Walk(inputs, shared)
+    texts: Texts = {}
+    for name, value in inputs.items():
+        leaves = [] if value is None else list(walk.leaves(value, name, _DEEPEST))
+        start, size = len(leaves), 0
+        while start and size < _MOST_KEPT:
+            start -= 1
+            size += sum(map(len, leaves[start]))
+        texts |= {f"{name} (its earlier part)": fingerprint(leaves[:start], {})} if start else {}
+        texts |= leaves[start:]
+    return texts
 
 
-@dataclass
-class Inputs:
-    given: object  # The prompt, the history, and whatever else names the run.
-    context: object
-    agent: object
-    instructions: Sequence[object]  # The agent's own: texts and functions.
-    functions: Sequence[object]  # Of its tools.
-    for_this_run: Sequence[object] = ()  # More instructions.
-    hints: object = None  # What may say what the run is about, or may be random.
-    known: list[str] = field(init=False)
-    loose: list[str] = field(init=False)
-    key: object = field(init=False)
-
-    def __post_init__(self) -> None:
-        # A module's agent is the same for every run, and a deploy may change it.
-        is_shared = find_home(self.agent) is not None
-        told = [*self.for_this_run, *(() if is_shared else self.instructions)]
-        closed = _texts.closed_over([*told, *(() if is_shared else self.functions)])
-        names = [one for one in closed if isinstance(one, str | uuid.UUID)]  # The rest may be counters.
-        asked = texts([self.given, [one for one in told if not callable(one)], names])
-        held = texts(self.context)
-        # A tool reads the context unseen, so an id in it may be what an effect is about.
-        self.key = _texts.steady(asked), _texts.without_times(held)
-        self.known, self.loose = [*asked, *held], texts([closed, self.hints])
+def is_modules_definition(value: object) -> bool:
+    return is_modules_object(value) or find_home(value) is not None
 
 
-def subjects_in(arguments: object) -> set[bytes]:
-    return set(_digests(_texts.ids_and_dates(texts(arguments))))
+def differences(old: Texts, new: Texts) -> dict[str, list[int]]:
+    """Return the paths that differ, each with the numbers of the old words that do, or -1 for all."""
+    found = {}
+    for path in old | new:
+        if old.get(path) != new.get(path):
+            in_both = path in old and path in new
+            found[path] = (_changed_words(old[path].split(), new[path].split()) if in_both else []) or [-1]
+    return found
 
 
-def lost_subjects(before: Trace, now: Trace) -> set[bytes]:
-    return set(_split(before.subjects)).difference(_split(now.subjects))
+def _changed_words(old: list[str], new: list[str]) -> list[int]:
+    if len(old) == len(new):
+        return [number for number, word in enumerate(old) if word != new[number]]
+    edits = (edit for edit in difflib.SequenceMatcher(None, old, new).get_opcodes() if edit[0] != "equal")
+    return [number for _, start, end, _, _ in edits for number in range(start, max(end, start + 1))]
 
 
-def is_about_another(before: Trace, now: Trace, branches: Branches) -> bool:
-    """Whether one value in the agent's variables has given way to another, as in a loop in another order."""
-    lost, gained = before.beyond(now), now.beyond(before)
-    if not (lost and gained):
-        return False
-    short = {text for text in texts(_variables(branches)) if len(text) <= _LONGEST_NAME}
-    values = [set(_digests(_texts.ids_and_dates([text]) or _texts.words([text]))) for text in short]
-    return all(
-        any(value & changed and value <= present for value in values)
-        for changed, present in ((lost, set(before.counts())), (gained, set(now.counts())))
-    )
+class _Walk:
+    def __init__(self, inputs: object, shared: Shared) -> None:
+        self._resources = {id(value): name for name, value in shared.items()}
+        self._swap = swap_for(inputs, shared)
+        self._visits, self._kept = Counter[int](), list[object]()
+
+    def leaves(self, value: Any, path: str, depth: int) -> Iterator[tuple[str, str]]:
+        value = self._swap.comparable(value) if self._swap else value
+        if (text := self._whole(value)) is not None:
+            yield path, text
+            return
+        self._kept.append(value)  # So that its id goes to no other object.
+        self._visits[id(value)] += 1
+        if self._visits[id(value)] > _MOST_VISITS:
+            yield path, "<met before>"
+        elif not depth:
+            yield path, fingerprint(value, {})
+        else:
+            yield f"{path} (its class)", type(value).__name__
+            for step, part in self._parts(value, depth - 1):
+                yield from self.leaves(part, path + step, depth - 1)
+
+    def _whole(self, value: Any) -> str | None:
+        """Return None for what has parts."""
+        kind: Any = type(value)
+        if kind is str:
+            return str(value)
+        if isinstance(value, _PRINTED):
+            return f"{kind.__name__} {value}"
+        if id(value) in self._resources:
+            return f"resource {self._resources[id(value)]}"
+        if issubclass(kind, type) or (kind is FunctionType and is_top_level(value)):
+            return str(value.__qualname__)
+        if issubclass(kind, Tool | Resumable) and unbound(value).entry.holds(unbound(value)):
+            return str(value.__qualname__)
+        if nature_of(kind) == "object" and is_modules_object(value):
+            return "".join(index.objects[id(value)].places[0][2:])
+        if isinstance(value, tuple(definition_types)):
+            return home[1] if (home := find_home(value)) else None
+        is_value = compares_by_value(kind) and not (_is_opened(value) or callable(value))
+        return fingerprint(value, {}) if is_value or issubclass(kind, Lazy) else None
+
+    def _parts(self, value: Any, depth: int) -> Iterator[tuple[str, object]]:
+        """A library's object that compares by identity, such as a client, has none."""
+        if isinstance(value, tuple(definition_types)):
+            known = (parts for kind, parts in parts_of_definitions.items() if isinstance(value, kind))
+            yield from ((f".{name}", part) for parts in known for name, part in parts(value).items())
+        elif type(value) in (FunctionType, MethodType, functools.partial) or isinstance(
+            value, Tool | Resumable
+        ):
+            yield from _closed_over(value)
+        elif isinstance(value, dict):
+            items = ((f"[{self._as_key(key, depth)}]", part) for key, part in value.items())
+            yield from sorted(items, key=lambda item: item[0])
+        elif isinstance(value, Set):
+            yield "", " ".join(sorted(self._as_key(item, depth) for item in value))
+        elif isinstance(value, list | tuple | deque):
+            yield from ((f"[{number}]", item) for number, item in enumerate(value))
+        elif _is_opened(value):
+            fields = {**fields_of(value), **((isinstance(value, BaseModel) and value.model_extra) or {})}
+            yield from ((f".{name}", fields[name]) for name in sorted(fields))
+
+    def _as_key(self, value: object, depth: int) -> str:
+        texts = [text for _, text in self.leaves(value, "", depth)]
+        return json.dumps(texts[0], ensure_ascii=False) if len(texts) == 1 else fingerprint(texts, {})
 
 
-def _variables(branches: Branches) -> list[object]:
-    """Of the user's coroutines, with what their loops have yet to come to."""
-    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
-    frames += [frame for task in branches.others() for frame in frames_of(task)]
-    libraries = ("hibernate.", "asyncio.", *framework_modules)
-    return [
-        value.__reduce__()[1] if _is_builtin_iterator(value) else value
-        for frame in frames
-        if frame.f_code.co_flags & inspect.CO_COROUTINE
-        and not str(frame.f_globals.get("__name__")).startswith(libraries)
-        for value in frame.f_locals.values()
-    ]
+def _is_opened(value: object) -> bool:
+    kind = type(value)
+    if issubclass(kind, dict | list | tuple | deque | Set | BaseModel | SimpleNamespace):
+        return True
+    return dataclasses.is_dataclass(kind) or (is_users(kind) and nature_of(kind) == "object")
 
 
-def _is_builtin_iterator(value: object) -> bool:
-    return isinstance(value, tuple(type(iter(kind())) for kind in (set, list, tuple, dict)))
-
-
-def _is_near(subject: str, now_ms: int) -> bool:
-    """Today, in any zone."""
-    now = datetime.fromtimestamp(now_ms / 1000, UTC)
-    if subject[:10].isdigit() and len(subject.partition(".")[0]) in (10, 13):
-        return abs(int(subject[:10]) - now.timestamp()) < 3600
-    return any(
-        subject in (f"{day:%Y%m%d}", f"{day:%Y%d%m}") for day in (now + timedelta(n) for n in (-1, 0, 1))
-    )
-
-
-def _digests(found: Iterable[str]) -> list[bytes]:
-    return [blake2b(one.encode(errors="replace"), digest_size=_DIGEST_BYTES).digest() for one in found]
-
-
-def _split(digests: bytes) -> list[bytes]:
-    return [digests[at : at + _DIGEST_BYTES] for at in range(0, len(digests), _DIGEST_BYTES)]
+def _closed_over(function: Any) -> Iterator[tuple[str, object]]:
+    if type(function) is functools.partial:
+        yield from ((".func", function.func), (".args", function.args), (".keywords", function.keywords))
+    elif type(function) is MethodType:
+        yield from ((".self", function.__self__), (".method", function.__func__))
+    elif type(function) is not FunctionType:
+        yield ".function", function.__wrapped__
+    else:
+        yield from ((".name", function.__name__), (".defaults", function.__defaults__))
+        yield ".keywords", function.__kwdefaults__
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # It is not set yet.
+                yield f".{name}", cell.cell_contents

@@ -3,30 +3,23 @@
 A step is known by its place in a run, not by what it sends: that is full of times and random ids, and grows.
 """
 
-import asyncio
 import contextlib
 import traceback
-import uuid
-import weakref
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar, cast, get_args
 
 from hibernate.contrib._contexts import Changed, Watch
-from hibernate.contrib._inputs import Inputs, Trace, is_about_another, lost_subjects, subjects_in
-from hibernate.contrib._texts import steady, texts
-from hibernate.errors import BadArgument, UnreadableState
+from hibernate.errors import BadArgument
 from hibernate.frames import Resumable
 from hibernate.redact.plain import Marker
 from hibernate.runtime.boundaries import Boundary, Outcome
 from hibernate.runtime.branches import current_branches
 from hibernate.runtime.error_verdicts import control_flow_tests, has_timed_out
 from hibernate.runtime.model_repeats import may_have_acted as may_have_acted
-from hibernate.runtime.presence import current_copy
 from hibernate.runtime.privacy import UNOPENED
 from hibernate.runtime.tools import Tool, ToolRequest, adapt_calls, tool, unbound
-from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.manifest import Effect
 from hibernate.snapshot.modules import is_top_level
 from hibernate.snapshot.pickling import definition_types
@@ -34,7 +27,6 @@ from hibernate.snapshot.pickling import definition_types
 T = TypeVar("T")
 Work = Callable[[], Awaitable[T]]
 
-RUN_PREFIX = "hibernate-"
 _WARNING = (
     "The call may have taken effect before this error. Do not repeat it. Check its result in another way, "
     "or say that the outcome is unknown."
@@ -43,35 +35,12 @@ _WARNING = (
 _place: ContextVar[tuple[object, ...]] = ContextVar("hibernate_place", default=())
 
 
-class _Drifted(UnreadableState):
-    code = "drifted"
-
-
-@dataclass
-class _Run:
-    agent: str
-    key: str  # Runs that look alike have the same.
-    context_id: int
-    instructions: list[str] | None = None  # As the model was last sent them, without times and ids.
-    lost_subjects: set[bytes] = field(default_factory=set)
-
-
-@dataclass
-class _Wake:
-    runs: dict[object, _Run] = field(default_factory=dict)  # By id.
-    # The inputs of the recorded runs that it gave to runs with other times, ids or instructions.
-    taken_over: set[tuple[str, bytes]] = field(default_factory=set)
-
-
 @dataclass
 class Instructed:
-    """A model's answer, with a trace of its instructions."""
+    """Format 1 saved some of a model's answers in this."""
 
     answer: Any
-    trace: Trace
-
-
-_wakes: weakref.WeakKeyDictionary[object, _Wake] = weakref.WeakKeyDictionary()
+    trace: object
 
 
 class PlainTool(NamedTuple):
@@ -129,7 +98,7 @@ class _Step(ToolRequest):
 
 
 @dataclass
-class _FrameworksStep(_Step):
+class FrameworksStep(_Step):
     title: str = field(kw_only=True)
     plain_tool: PlainTool | None = field(default=None, kw_only=True)
 
@@ -152,7 +121,7 @@ class _FrameworksStep(_Step):
 
 
 @tool(effect="read", name="hibernate.step")
-async def _STEP(work: Work[Any]) -> Any:
+async def STEP(work: Work[Any]) -> Any:
     return await work()
 
 
@@ -180,12 +149,11 @@ async def step(
     async def reconciler(key: str, work: Work[T]) -> Any:
         return reconcile and await reconcile()
 
-    await check_subjects(name, shown)
     like: Tool[..., Any] = object.__new__(Tool)  # Unlike a new one, it takes no name in the registry.
     vars(like).update(
-        vars(_STEP), effect=effect, approval=approval, timeout=timeout, reconciler=reconcile and reconciler
+        vars(STEP), effect=effect, approval=approval, timeout=timeout, reconciler=reconcile and reconciler
     )
-    request = _FrameworksStep(
+    request = FrameworksStep(
         like, (work,), {}, key, shown or {}, Watch(context), title=name, plain_tool=plain_tool, kept=kept
     )
     return await Boundary[T](request)
@@ -215,6 +183,10 @@ def at(*place: object) -> Iterator[None]:
         yield
     finally:
         _place.reset(token)
+
+
+def current_place() -> tuple[object, ...]:
+    return _place.get()
 
 
 def ours(function: object) -> object:
@@ -252,82 +224,9 @@ def calling(
     return adapting(as_step)
 
 
-async def begin_run(agent: str, inputs: Inputs) -> str:
-    """A run's id, which a replay gets again."""
-
-    async def draw() -> tuple[str, Trace]:
-        return f"{RUN_PREFIX}{uuid.uuid4()}", Trace.of(inputs.known, inputs.loose, _now_ms())
-
-    run_id, recorded = await step(f"{agent}.run", draw, key=inputs.key)
-    run = _wake().runs[run_id] = _Run(agent, fingerprint((agent, inputs.key), {}), id(inputs.context))
-    await _recognise(run, recorded, Trace.of(inputs.known, inputs.loose))
-    return run_id
-
-
-def unless_inherited(context: object) -> object:
-    """A run within a run is known by its place. Other calls may be changing the context that they share."""
-    return None if any(run.context_id == id(context) for run in _open_runs()) else context
-
-
-async def ask_model(name: str, work: Work[T], instructions: object, key: object = None) -> T:
-    """Only now is it known what the functions among the instructions say."""
-    if not (runs := _open_runs()):
-        return await step(name, work, key=key)
-    run, told = runs[-1], texts(instructions)
-    before, run.instructions = run.instructions, steady(told)
-    is_news = before != run.instructions
-
-    async def traced() -> Any:
-        return Instructed(await work(), Trace.of((), told, _now_ms())) if is_news else await work()
-
-    answer: Any = await step(name, traced, key=key)
-    if isinstance(answer, Instructed):
-        await _recognise(run, answer.trace, Trace.of((), told))
-        answer = answer.answer
-    return cast(T, answer)
-
-
-async def _recognise(run: _Run, recorded: Trace, now: Trace) -> None:
-    taken_over, branches = _wake().taken_over, current_branches()
-    differs = recorded.whole != now.whole
-    if (run.key, now.whole) in taken_over or (
-        differs and branches and is_about_another(recorded, now, branches)
-    ):
-        await _stop(
-            f"Runs of `{run.agent}` that look alike began in another order on waking. Start them in a fixed "
-            "order (loop over a list, not a set), and put what each is about in its deps or context."
-        )
-    if differs:
-        taken_over.add((run.key, recorded.whole))
-        run.lost_subjects |= lost_subjects(recorded, now)
-
-
-def _wake() -> _Wake:
-    return _wakes.setdefault(current_copy.get(), _Wake())
-
-
-def _open_runs() -> list[_Run]:
-    """Outermost first."""
-    return [run for part in _place.get() if (run := _wake().runs.get(part))]
-
-
-def _now_ms() -> int:
-    return current_copy.get().host.clock.now_ms()
-
-
-async def check_subjects(name: str, arguments: object) -> None:
-    """An id that the model hands to a tool is what the run is about, so it may not differ on waking."""
-    if any(run.lost_subjects & subjects_in(arguments) for run in _open_runs() if run.lost_subjects):
-        await _stop(
-            f"The model had called `{name}` with an id or a date from its prompt, and on waking the prompt "
-            "has another. Get such values from a tool, or put `await checkpoint()` after making them."
-        )
-
-
-async def _stop(reason: str) -> None:
-    if branches := current_branches():
-        branches.stop(_Drifted(reason))
-        await asyncio.Future[None]()  # Until it is dropped, so that no snapshot gets another run's answer.
+async def ask_model(name: str, work: Work[T], key: object = None) -> T:
+    answer: Any = await step(name, work, key=key)
+    return cast(T, answer.answer if isinstance(answer, Instructed) else answer)
 
 
 def check_effects(effects: Mapping[str, Effect] | None) -> dict[str, Effect]:

@@ -8,21 +8,34 @@ from typing import Any
 
 from hibernate.runtime.branches import current_branches, framework_modules
 from hibernate.runtime.journal import current_journal
+from hibernate.runtime.presence import current_copy
 from hibernate.runtime.registry import inside_agent
+from hibernate.runtime.task_paths import find_part, outside_frameworks
 
 _ASKED = "_hibernate_traces_content"
 
 
 def is_repeat() -> bool:
     """Tell whether a span that ends here is left to another wake: an earlier one sent it, or a later will."""
-    branches = current_branches()
-    return branches is not None and bool(branches.dropped or current_journal.get().is_repeating)
+    if (branches := current_branches()) is None:
+        return False
+    journal = current_journal.get()
+    if find_part.get() is not outside_frameworks:  # A replay skips some of its code, so no count would hold.
+        return bool(branches.dropped or journal.is_repeating)
+    return bool(branches.dropped) or journal.spans_met < current_copy.get().manifest.spans_sent
 
 
 def unless_repeat(function: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a function that sends a span, or a measurement. A replay skips as many as were sent before."""
+
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> None:
-        if not is_repeat():
+        is_skipped, branches = is_repeat(), current_branches()
+        if branches and not branches.dropped and find_part.get() is outside_frameworks:
+            journal, manifest = current_journal.get(), current_copy.get().manifest
+            journal.spans_met += 1
+            manifest.spans_sent = max(manifest.spans_sent, journal.spans_met)
+        if not is_skipped:
             function(*args, **kwargs)
 
     return call

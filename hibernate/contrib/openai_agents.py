@@ -5,7 +5,7 @@ would show in hooks and results. So `install` wraps some of its functions, and o
 """
 
 # ruff: noqa: E402
-from hibernate.contrib._extras import require
+from hibernate.contrib._extras import private, require
 
 require("openai-agents")
 
@@ -15,34 +15,101 @@ import copy
 import copyreg
 import functools
 import json
+import sys
 import weakref
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
 import agents
 import agents.tool
 from agents.items import RunItemBase
-from agents.memory.session import _call_session_method, _get_session_wrapper
 from agents.run import AgentRunner, set_default_agent_runner
-from agents.run_context import _FunctionToolApprovalKey
-from agents.run_internal import model_retry, run_loop, tool_execution, turn_preparation
 
+from hibernate.contrib import _entry_points as entry_points
+from hibernate.contrib import _openai_agents_tracing as tracing
+from hibernate.contrib import _runs as runs
 from hibernate.contrib import _steps as steps
-from hibernate.contrib._inputs import Inputs
+from hibernate.contrib._format_1_runs import OldInputs
+from hibernate.contrib._inputs import is_modules_definition, parts_of_definitions
+from hibernate.contrib._runs import run_key
 from hibernate.errors import BadArgument, Denied, NotInAgent, UnsaveableState
 from hibernate.runtime.branches import current_branches, framework_modules
 from hibernate.runtime.tools import NOT_DONE, Tool
 from hibernate.snapshot.manifest import Effect
 from hibernate.snapshot.reducers import REDUCERS
 
-__all__ = ["install"]
+__all__ = ["install", "run_key"]
 
-_get_response, _stream_response = model_retry.get_response_with_retry, model_retry.stream_response_with_retry
-_get_tools, _start_streaming = turn_preparation.get_all_tools, run_loop.start_streaming
-_filter_input = turn_preparation.maybe_filter_model_input
-_invoke = agents.tool._invoke_function_tool_with_metadata
-_describe_failure = agents.tool.maybe_invoke_function_tool_failure_error_function
+_LOOP, _TOOLS = "agents.run_internal.run_loop", "agents.run_internal.tool_execution"
+_DESCRIBE_FAILURE = "maybe_invoke_function_tool_failure_error_function"
+_get_response = private(
+    _LOOP,
+    "get_response_with_retry",
+    *[
+        "get_response",
+        "rewind",
+        "retry_settings",
+        "get_retry_advice",
+        "previous_response_id",
+        "conversation_id",
+        "timeout",
+        "replay_unsafe_request",
+        "has_hosted_mcp",
+        "reported_usage",
+    ],
+)
+_stream_response = private(
+    _LOOP,
+    "stream_response_with_retry",
+    *[
+        "get_stream",
+        "rewind",
+        "retry_settings",
+        "get_retry_advice",
+        "previous_response_id",
+        "conversation_id",
+        "timeout",
+        "failed_retry_attempts_out",
+        "replay_unsafe_request",
+        "has_hosted_mcp",
+        "reported_usage",
+        "on_failure",
+    ],
+)
+_get_tools = private(_LOOP, "get_all_tools", "agent", "context_wrapper")
+_start_streaming = private(
+    "agents.run",
+    "start_streaming",
+    *[
+        "starting_input",
+        "streamed_result",
+        "starting_agent",
+        "max_turns",
+        "hooks",
+        "context_wrapper",
+        "run_config",
+        "error_handlers",
+        "previous_response_id",
+        "auto_previous_response_id",
+        "conversation_id",
+        "session",
+        "run_state",
+        "trace_workflow_name",
+        "is_resumed_state",
+        "sandbox_runtime",
+    ],
+)
+_invoke = private(_TOOLS, "_invoke_function_tool_with_metadata", "function_tool", "context", "arguments")
+_describe_failure = private(_TOOLS, _DESCRIBE_FAILURE, "function_tool", "context", "error")
+_failure_function = private(
+    agents.tool, "resolve_function_tool_failure_error_function", "function_tool", "context"
+)
+_HandlingErrors = private(agents.tool, "_FailureHandlingFunctionToolInvoker")
+_usage_delta = private("agents.usage", "_usage_delta", "start", "end")
+_call_session_method = private("agents.memory.session", "_call_session_method", "method", "wrapper", "...")
+_get_session_wrapper = private("agents.memory.session", "_get_session_wrapper", "session", "wrapper")
+_ApprovalKey = private("agents.run_context", "_FunctionToolApprovalKey")
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.error", "error")
 _LOCAL_TOOLS = (agents.ComputerTool, agents.CustomTool, agents.ApplyPatchTool, agents.LocalShellTool)
@@ -50,7 +117,6 @@ _FOR_RESUMING = ("_last_processed_response", "_current_step_for_state", "_functi
 
 _effects: dict[str, Effect] = {}
 _agent_name: ContextVar[str] = ContextVar("hibernate_openai_agent")
-_instructions: ContextVar[str | None] = ContextVar("hibernate_openai_instructions", default=None)
 
 
 def install(*, effects: Mapping[str, Effect] | None = None) -> None:
@@ -60,12 +126,14 @@ def install(*, effects: Mapping[str, Effect] | None = None) -> None:
     """
     _effects.update(steps.check_effects(effects))
     set_default_agent_runner(_Runner())
+    entry_points.save_stack_at(agents.Runner, "run")
+    tracing.install()
+    run_loop, tool_execution = vars(sys.modules[_LOOP]), vars(sys.modules[_TOOLS])
     vars(agents.run).update(start_streaming=_streamed_run)
-    vars(run_loop).update(get_response_with_retry=_model_call, stream_response_with_retry=_model_stream)
-    vars(run_loop).update(get_all_tools=_checked_tools, maybe_filter_model_input=_model_input)
-    vars(tool_execution).update(_invoke_function_tool_with_metadata=_tool_call)
-    for module in (agents.tool, tool_execution):
-        vars(module).update(maybe_invoke_function_tool_failure_error_function=_failure_for_model)
+    run_loop.update(get_response_with_retry=_model_call, stream_response_with_retry=_model_stream)
+    run_loop.update(get_all_tools=_checked_tools)
+    tool_execution.update(_invoke_function_tool_with_metadata=_tool_call)
+    vars(agents.tool)[_DESCRIBE_FAILURE] = tool_execution[_DESCRIBE_FAILURE] = _failure_for_model
 
 
 class _Runner(AgentRunner):
@@ -110,16 +178,23 @@ def _adapted(options: dict[str, Any]) -> dict[str, Any]:
 @contextlib.asynccontextmanager
 async def _in_run(agent: Any, input: Any, context: Any, options: Mapping[str, Any]) -> AsyncIterator[None]:
     context = context.context if isinstance(context, agents.RunContextWrapper) else context
-    given = [input._original_input if isinstance(input, agents.RunState) else input]
-    given += [options.get("conversation_id"), options.get("previous_response_id")]
-    given += [getattr(options.get("session"), "session_id", None)]
-    functions = [getattr(tool, "__wrapped__", None) for tool in agent.tools]
-    inputs = Inputs(
-        given, steps.unless_inherited(context), agent, [agent.instructions, agent.prompt], functions
-    )
+    given = {
+        "input": input._original_input if isinstance(input, agents.RunState) else input,
+        "conversation_id": options.get("conversation_id"),
+        "previous_response_id": options.get("previous_response_id"),
+        "session": getattr(options.get("session"), "session_id", None),
+    }
+    own_context = runs.unless_inherited(context)
+
+    def as_format_1() -> OldInputs:
+        functions = [getattr(tool, "__wrapped__", None) for tool in agent.tools]
+        told = [agent.instructions, agent.prompt]
+        return OldInputs(list(given.values()), own_context, agent, told, functions)
+
     token = _agent_name.set(agent.name)
     try:
-        with steps.at(await steps.begin_run(agent.name, inputs)):
+        inputs = given | {"context": own_context, "agent": agent}
+        with runs.inside(await runs.begin_run(agent.name, inputs, context, as_format_1)):
             yield
     finally:
         _agent_name.reset(token)
@@ -151,14 +226,8 @@ async def _decided(result: Any, options: dict[str, Any]) -> agents.RunState[Any]
     return state
 
 
-async def _model_input(**options: Any) -> Any:
-    sent = await _filter_input(**options)
-    _instructions.set(sent.instructions)
-    return sent
-
-
 async def _ask_model(send: steps.Work[Any]) -> Any:
-    return await steps.ask_model(f"{_agent_name.get()}.model", send, _instructions.get())
+    return await steps.ask_model(f"{_agent_name.get()}.model", send)
 
 
 async def _model_call(**request: Any) -> Any:
@@ -215,30 +284,68 @@ async def _tool_call(*, function_tool: agents.FunctionTool, context: Any, argume
     function = steps.ours(getattr(function_tool, "__wrapped__", None))
     with steps.at(context.tool_call_id):
         if not (function_tool._is_agent_tool or function):
-            return await invoke(function_tool=_journalled(function_tool, context))
+            with _keeping_usage(context) as kept:
+                return await invoke(function_tool=_journalled(function_tool, context, kept))
         if function_tool.timeout_seconds is not None:
             raise steps.refuse_timeout(function_tool.name)
-        await steps.check_subjects(function_tool.name, _parsed(arguments))
-        with steps.calling(function, agents.RunContextWrapper, context.context):
+        if not isinstance(function, Tool):
+            return await invoke(function_tool=function_tool)
+        with (
+            _keeping_usage(context) as kept,
+            steps.calling(function, agents.RunContextWrapper, context.context, kept),
+        ):
             return await invoke(function_tool=function_tool)
 
 
-def _journalled(tool: agents.FunctionTool, context: Any) -> agents.FunctionTool:
+@contextlib.contextmanager
+def _keeping_usage(context: Any) -> Iterator[steps.Kept[agents.Usage | None]]:
+    """The call in the block adds to a copy of the run's usage, so that its own share can be saved."""
+    whole = context.usage
+    before = copy.copy(whole)
+    own = context.usage = copy.copy(whole)
+    own.request_usage_entries = list(whole.request_usage_entries)
+    count = len(own.request_usage_entries)
+
+    def share() -> agents.Usage | None:
+        used: agents.Usage = _usage_delta(before, own)
+        used.request_usage_entries = own.request_usage_entries[count:]
+        return None if used == agents.Usage() else used
+
+    try:
+        yield (kept := steps.Kept(share))
+    finally:
+        context.usage = whole
+        if used := kept.get():
+            whole.add(used)
+
+
+def _journalled(tool: agents.FunctionTool, context: Any, kept: steps.Kept[Any]) -> agents.FunctionTool:
     """A copy whose step lies inside the SDK's handling of errors, which would hide an unknown outcome."""
+    is_of_module = is_modules_definition(tool) or is_modules_definition(context.agent)
+    function = None if is_of_module else _function_of(tool)
     tool, effect, timeout = copy.copy(tool), _effects.get(tool.name, "once"), None
     if effect == "once":
         timeout, tool.timeout_seconds = tool.timeout_seconds, None
-    handles_errors = isinstance(tool.on_invoke_tool, agents.tool._FailureHandlingFunctionToolInvoker)
+    handles_errors = isinstance(tool.on_invoke_tool, _HandlingErrors)
     owner, attribute = (
         (tool.on_invoke_tool, "_invoke_tool_impl") if handles_errors else (tool, "on_invoke_tool")
     )
     invoke = getattr(owner, attribute)
+    shows_model = handles_errors and _failure_function(tool, context) is not None
+    plain = steps.PlainTool(function, lambda error: shows_model)
 
     @functools.wraps(invoke)
     async def as_step(given: Any, arguments: str) -> Any:
         work, shown = functools.partial(invoke, given, arguments), _parsed(arguments)
         return await steps.step(
-            tool.name, work, effect=effect, shown=shown, context=context.context, timeout=timeout
+            tool.name,
+            work,
+            effect=effect,
+            shown=shown,
+            context=context.context,
+            timeout=timeout,
+            plain_tool=plain,
+            kept=kept,
         )
 
     setattr(owner, attribute, as_step)
@@ -252,7 +359,18 @@ async def _failure_for_model(*, error: BaseException, **call: Any) -> str | None
             return None
         if isinstance(error, Denied):
             return str(error)
-    return await _describe_failure(error=error, **call)
+    text: str | None = await _describe_failure(error=error, **call)
+    return steps.with_warning(text) if text is not None and steps.may_have_acted(error) else text
+
+
+def _function_of(tool: agents.FunctionTool) -> object:
+    """Return the user's function, if the tool has one."""
+    is_by_hand = not isinstance(tool.on_invoke_tool, _HandlingErrors)
+    return tool.on_invoke_tool if is_by_hand else getattr(tool, "__wrapped__", None)
+
+
+def _is_invalid_call(error: BaseException) -> bool:
+    return isinstance(error, agents.ModelBehaviorError) and steps.is_raised_by(error, "agents")
 
 
 def _parsed(arguments: str | None) -> dict[str, Any]:
@@ -315,5 +433,10 @@ steps.treat_as_definitions(
     agents.ToolInputGuardrail,
     agents.ToolOutputGuardrail,
 )
+steps.treat_as_control_flow(_is_invalid_call)
+parts_of_definitions[agents.FunctionTool] = lambda tool: {"name": tool.name, "function": _function_of(tool)}
+parts_of_definitions[agents.Agent] = lambda agent: {
+    name: getattr(agent, name) for name in ("instructions", "prompt", "tools", "handoffs")
+}
 REDUCERS.update(dict.fromkeys((agents.Agent, agents.RunResult, *RunItemBase.__subclasses__()), _reduce))
-REDUCERS[_FunctionToolApprovalKey] = lambda key: (_FunctionToolApprovalKey._from_serialized, (str(key),))
+REDUCERS[_ApprovalKey] = lambda key: (_ApprovalKey._from_serialized, (str(key),))

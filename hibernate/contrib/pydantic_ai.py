@@ -1,41 +1,58 @@
 """Pydantic AI on the journal: `Agent(..., name=, capabilities=[HibernateDurability()])`."""
 
 # ruff: noqa: E402
-from hibernate.contrib._extras import require
+from hibernate.contrib._extras import private, require
 
 require("pydantic-ai")
 
+import contextlib
+import copy
 import dataclasses
-import sys
-import traceback
 import uuid
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any
 
-from pydantic_ai import RunContext, ToolDenied
+from pydantic_ai import Agent, RunContext, RunUsage, ToolDenied
 from pydantic_ai import durable_exec as durable
 from pydantic_ai.agent import AbstractAgent, EventStreamHandler
-from pydantic_ai.messages import ModelMessage
-from pydantic_ai.models import Model
+from pydantic_ai.messages import ModelMessage, RetryPromptPart, ToolReturnPart
+from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.tools import AgentDepsT
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, WrapperToolset
 
+from hibernate.contrib import _entry_points as entry_points
+from hibernate.contrib import _format_1_runs as format_1
+from hibernate.contrib import _pydantic_ai_errors as tool_errors
+from hibernate.contrib import _pydantic_ai_tracing as tracing
+from hibernate.contrib import _runs as runs
 from hibernate.contrib import _steps as steps
-from hibernate.contrib._inputs import Inputs
-from hibernate.contrib._texts import steady, texts
+from hibernate.contrib._inputs import as_texts, is_modules_definition, parts_of_definitions
+from hibernate.contrib._runs import run_key
 from hibernate.errors import BadArgument, Cancelled, Denied, SignalTimeout
 from hibernate.runtime.boundaries import receive, sleep
 from hibernate.runtime.branches import Dropped, framework_modules
-from hibernate.runtime.tools import current_call
+from hibernate.runtime.presence import current_copy
+from hibernate.runtime.tools import Tool, current_call
 from hibernate.snapshot.manifest import Effect
 
-__all__ = ["HibernateDurability"]
+__all__ = ["HibernateDurability", "run_key"]
 
-framework_modules += ["pydantic_ai.", "pydantic_graph."]
-steps.treat_as_definitions(AbstractAgent, Model, AbstractToolset)
+_recording = private("pydantic_ai._enqueue", "recording_unit_side_effects")
+_UNITS = "pydantic_ai.durable_exec._toolset"
+_guarding = private(_UNITS, "guarding_run_context", "ctx", "unit_noun", "container_noun")
+_apply = private("pydantic_ai.durable_exec._base", "apply_unit_side_effects", "ctx", "effects", "run_here")
+private(durable.BaseDurabilityCapability, "_get_default_run_id_for_inputs", "self", "get_inputs")
+private(durable.BaseDurabilityCapability, "_build_function_toolset", "self", "toolset")
+private(durable.BaseDurabilityCapability, "_durable_run_context", "self", "ctx")
 
 _SAYING = ("content", "tool_name", "args")  # A part's other fields are its ids and times.
+_INPUTS = ("instructions", "user_id", "metadata", "deferred_tool_results", "run_id", "spec")
+
+_begun: ContextVar[runs.Run] = ContextVar("hibernate_begun_run")
+# The run's usage, and the copy that the current call adds to.
+_usage: ContextVar[tuple[RunUsage, RunUsage] | None] = ContextVar("hibernate_usage", default=None)
 
 
 class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
@@ -74,7 +91,11 @@ class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
         return steps.in_agent()
 
     def get_durable_operation_backend(self) -> durable.DurableOperationBackend[Any]:
-        return _Backend(self.name, self._effects)
+        return _Backend(self.name, self._effects, self._is_agents_own)
+
+    def _is_agents_own(self, toolset: object) -> bool:
+        """Tell whether a hibernate agent made this toolset, whose tools then close over its variables."""
+        return not (is_modules_definition(self.agent) or is_modules_definition(toolset))
 
     async def durable_sleep(self, seconds: float) -> None:
         await sleep(seconds)
@@ -85,19 +106,26 @@ class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
     async def _get_default_run_id_for_inputs(self, get_inputs: Callable[[], Any]) -> str | None:
         if not steps.in_agent():
             return None
-        inputs, more = get_inputs(), _arguments_of_run()
-        given = inputs["prompt"], _said(inputs["messages"]), inputs["conversation_id"], more.get("user_id")
-        return await self._begin_run(given, inputs["deps"], more.get("instructions"), inputs["metadata"])
+        given = get_inputs()
+        run = await self._begin_run(given["prompt"], given["messages"], given["deps"])
+        _begun.set(run)
+        return run.id
 
-    async def _begin_run(self, given: object, deps: object, instructions: object, hints: object) -> str:
+    async def _begin_run(self, prompt: object, messages: Sequence[ModelMessage], deps: object) -> runs.Run:
         agent: Any = self.agent
-        own = [one.instruction for one in agent._instructions]
-        own += [*agent._system_prompts, *(one.function for one in agent._system_prompt_functions)]
-        added = _listed(instructions) + _listed(getattr(agent._override_instructions.get(), "value", None))
-        toolsets = (getattr(one.wrapped, "tools", {}) for one in self._toolsets_by_id.values())
-        functions = [tool.function for tools in toolsets for tool in tools.values()]
-        inputs = Inputs(given, steps.unless_inherited(deps), agent, own, functions, added, hints)
-        return await steps.begin_run(self.name, inputs)
+        more, own_deps = entry_points.keywords.get({}), runs.unless_inherited(deps)
+        overriding = getattr(agent._override_instructions.get(), "value", None)
+
+        def as_format_1() -> format_1.OldInputs:
+            own, hints = _parts_of(agent), more.get("run_id") or more.get("metadata")
+            given = [prompt, _said(messages), more.get("conversation_id"), more.get("user_id")]
+            added = [] if more.get("run_id") else _listed(more.get("instructions"))
+            added += _listed(overriding)
+            return format_1.OldInputs(given, own_deps, agent, own["instructions"], own["tools"], added, hints)
+
+        inputs = {"prompt": prompt, "history": _said(messages) or None, "deps": own_deps, "agent": agent}
+        inputs |= {name: more.get(name) for name in (*_INPUTS, "conversation_id")} | {"override": overriding}
+        return await runs.begin_run(self.name, inputs, deps, as_format_1)
 
     def get_default_conversation_id(self, run_id: str) -> str | None:
         return durable.conversation_id_from_run_id(run_id) if steps.in_agent() else None
@@ -105,11 +133,24 @@ class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
     async def wrap_run(self, ctx: RunContext[AgentDepsT], *, handler: Any) -> Any:
         if not steps.in_agent():
             return await super().wrap_run(ctx, handler=handler)
-        if not (run := _our_run_id(ctx)):  # The caller's own `run_id=` may be random.
-            given = ctx.prompt, _said(ctx.messages), ctx.user_id
-            run = await self._begin_run(given, ctx.deps, None, ctx.run_id)
-        with steps.at(run):
+        if not ((run := _begun.get(None)) and run.id == ctx.run_id):  # The caller gave a `run_id=`.
+            run = await self._begin_run(ctx.prompt, ctx.messages, ctx.deps)
+        with runs.inside(run):
             return await super().wrap_run(ctx, handler=handler)
+
+    async def before_model_request(
+        self, ctx: RunContext[AgentDepsT], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        """Add the warning here, since any hook may have turned a tool's error into a result."""
+        warned = runs.open_runs.get()[-1].warned if steps.in_agent() and runs.open_runs.get() else set()
+        for part in request_context.messages[-1].parts if warned else ():
+            if isinstance(part, ToolReturnPart | RetryPromptPart) and part.tool_call_id in warned:
+                warned.remove(part.tool_call_id)
+                part.content = steps.with_warning(part.content)
+        return await super().before_model_request(ctx, request_context)
+
+    def _durable_run_context(self, ctx: RunContext[AgentDepsT]) -> RunContext[AgentDepsT]:
+        return _with_own_usage(super()._durable_run_context(ctx))
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[AgentDepsT]) -> AbstractToolset[AgentDepsT] | None:
         wrapped = super().get_wrapper_toolset(toolset)
@@ -147,24 +188,38 @@ class _OurTools(WrapperToolset[Any]):
         return await self.journalled.get_tools(ctx)
 
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: Any) -> Any:
-        function = steps.ours(getattr(getattr(tool.call_func, "__self__", None), "function", None))
+        function = steps.ours(_function_of(tool))
         if not (steps.in_agent() and function):
             return await self.journalled.call_tool(name, tool_args, ctx, tool)
         if tool.tool_def.timeout or getattr(tool.toolset, "timeout", None):
             raise steps.refuse_timeout(name)
-        await steps.check_subjects(name, tool_args)
+        with steps.at(ctx.run_step, ctx.tool_call_id):
+            if not isinstance(function, Tool):
+                return await self._call(name, tool_args, ctx, tool)
+            # As for a plain tool, what it enqueues or emits reaches the run once it has been saved.
+            with (
+                _recording() as added,
+                _guarding(ctx, unit_noun="step", container_noun="hibernate agent"),
+                _keeping(ctx, added) as kept,
+                steps.calling(function, RunContext, ctx.deps, kept),
+            ):
+                result = await self._call(name, tool_args, _with_own_usage(ctx), tool)
+        await _apply(ctx, kept.get().get("added"), run_here=set())
+        return result
+
+    async def _call(self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: Any) -> Any:
         try:
-            with steps.at(ctx.run_step, ctx.tool_call_id), steps.calling(function, RunContext, ctx.deps):
+            with _noting_errors(ctx):
                 return await self.wrapped.call_tool(name, tool_args, ctx, tool)
         except Denied as denial:
             return ToolDenied(str(denial))
 
 
 class _Backend(durable.JournalCallableOperationBackend[Any]):
-    def __init__(self, agent: str, effects: Mapping[str, Effect]) -> None:
+    def __init__(self, agent: str, effects: Mapping[str, Effect], is_own: Callable[[object], bool]) -> None:
         config = durable.RoleBasedOperationConfig[Any](model={}, event={}, capability={}, tool={})
         super().__init__(agent_name=agent, config=config)
-        self._effects = effects
+        self._effects, self._is_own = effects, is_own
 
     def bind(self, operation: Any) -> Any:
         return super().bind(dataclasses.replace(operation, cache_identity=self))
@@ -190,24 +245,79 @@ class _Backend(durable.JournalCallableOperationBackend[Any]):
         key = (_our_run_id(ctx), ctx.run_step, ctx.tool_call_id) if ctx else ()
         match operation_id:
             case durable.ToolsetCallToolId():
-                effect = self._effects.get(params.name, "once")
-                if effect == "once":
-                    body = _without_retry_on_timeout(body)
-                return await steps.step(
-                    params.name, body, key=key, effect=effect, shown=params.tool_args, context=ctx.deps
-                )
+                return await self._call_tool(params, body, key)
             case durable.CapabilityOperationId(capability_id=capability, operation=operation):
-                given = steady(texts(getattr(params, "arguments", getattr(params, "call", ())), depth=1))
+                given = _arguments_as_key(getattr(params, "arguments", getattr(params, "call", ())))
                 effect = self._effects.get(name := f"{capability}.{operation}", "once")
-                return await steps.step(name, body, key=(key, given), effect=effect, context=ctx.deps)
+                with _keeping(ctx) as kept:
+                    return await steps.step(
+                        name, body, key=(key, given), effect=effect, context=ctx.deps, kept=kept
+                    )
             case durable.ModelRequestId():
-                parts = [part for message in params.messages for part in message.parts]
-                told = [part for part in parts if part.part_kind == "system-prompt"]
-                told += params.model_request_parameters.instruction_parts or ()
-                return await steps.ask_model(
-                    name.replace("__", "."), body, [one.content for one in told], key
-                )
+                return await steps.ask_model(name.replace("__", "."), body, key)
         return await steps.step(name.replace("__", "."), body, key=key)
+
+    async def _call_tool(self, params: Any, body: Callable[[], Awaitable[object]], key: object) -> object:
+        ctx, effect, tool = params.ctx, self._effects.get(params.name, "once"), getattr(params, "tool", None)
+        function = _function_of(tool) if tool and self._is_own(tool.toolset) else None
+        with _keeping(ctx) as kept, _noting_errors(ctx):
+            return await steps.step(
+                params.name,
+                tool_errors.raising(body) if effect == "once" else body,
+                key=key,
+                effect=effect,
+                shown=params.tool_args,
+                context=ctx.deps,
+                plain_tool=steps.PlainTool(function, tool_errors.is_for_model),
+                kept=kept,
+            )
+
+
+def _function_of(tool: Any) -> object:
+    return getattr(getattr(getattr(tool, "call_func", None), "__self__", None), "function", None)
+
+
+@contextlib.contextmanager
+def _keeping(ctx: RunContext[Any], added: object = None) -> Iterator[steps.Kept[dict[str, Any]]]:
+    """The call in the block adds to a copy of the run's usage, so that its own share can be saved."""
+    before, own = copy.deepcopy(ctx.usage), copy.deepcopy(ctx.usage)
+
+    def changes() -> dict[str, Any]:
+        return ({} if vars(own) == vars(before) else {"usage": own - before}) | (
+            {"added": added} if added else {}
+        )
+
+    token, kept = _usage.set((ctx.usage, own)), steps.Kept(changes)
+    try:
+        yield kept
+    finally:
+        _usage.reset(token)
+        if used := kept.get().get("usage"):
+            ctx.usage.incr(used)
+
+
+def _with_own_usage(ctx: RunContext[Any]) -> RunContext[Any]:
+    usages = _usage.get()
+    return dataclasses.replace(ctx, usage=usages[1]) if usages and usages[0] is ctx.usage else ctx
+
+
+@contextlib.contextmanager
+def _noting_errors(ctx: RunContext[Any]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if steps.may_have_acted(error) and runs.open_runs.get():
+            runs.open_runs.get()[-1].warned.add(ctx.tool_call_id or "")
+        raise
+
+
+def _arguments_as_key(arguments: object) -> object:
+    if any(run.is_format_1 for run in runs.open_runs.get()):
+        return format_1.steady(format_1.texts(arguments, depth=1))
+    # The framework's own objects, such as a request, hold new times on each wake.
+    named = arguments if isinstance(arguments, dict) else {"arguments": arguments}
+    users = {name: one for name, one in named.items() if not type(one).__module__.startswith("pydantic_ai.")}
+    return as_texts(users, current_copy.get().host.resources.shared)
 
 
 class _SignalWaiter(durable.ExternalEventWaiter):
@@ -233,7 +343,7 @@ class _SignalWaiter(durable.ExternalEventWaiter):
 
 
 def _our_run_id(of: RunContext[Any] | ModelMessage) -> str | None:
-    return of.run_id if of.run_id and of.run_id.startswith(steps.RUN_PREFIX) else None
+    return of.run_id if of.run_id and of.run_id.startswith(runs.RUN_PREFIX) else None
 
 
 def _said(messages: Sequence[ModelMessage]) -> list[object]:
@@ -246,25 +356,25 @@ def _said(messages: Sequence[ModelMessage]) -> list[object]:
     return said
 
 
-def _arguments_of_run() -> Mapping[str, Any]:
-    """Pydantic AI passes `instructions=` to no hook, but has it at hand when it asks for a run's id."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    return next((frame.f_locals for frame in frames if frame.f_code.co_name == "_prepare_run"), {})
+def _parts_of(agent: Any) -> dict[str, list[object]]:
+    """Return what counts among the inputs if no module holds the agent."""
+    told = [one.instruction for one in agent._instructions]
+    told += [*agent._system_prompts, *(one.function for one in agent._system_prompt_functions)]
+    durability = HibernateDurability.from_agent(agent)
+    toolsets = [one.wrapped for one in durability._toolsets_by_id.values()] if durability else []
+    tools = [tool.function for one in toolsets for tool in getattr(one, "tools", {}).values()]
+    makers = [one.toolset_func for one in toolsets if hasattr(one, "toolset_func")]
+    return {"instructions": told, "tools": tools, "toolsets": makers}
 
 
 def _listed(instructions: object) -> list[object]:
     return list(instructions) if isinstance(instructions, list | tuple) else [instructions]
 
 
-def _without_retry_on_timeout(body: Callable[[], Awaitable[object]]) -> Callable[[], Awaitable[object]]:
-    """Pydantic AI asks the model to try again, but the call may have taken effect."""
-
-    async def call() -> object:
-        result = await body()
-        # By now the error, whether the framework's, an MCP client's or a server's, is only a message.
-        has_failed = getattr(result, "kind", None) in ("model_retry", "tool_failed")
-        if has_failed and "timed out" in vars(result)["message"].lower():
-            raise TimeoutError
-        return result
-
-    return call
+framework_modules += ["pydantic_ai.", "pydantic_graph."]
+steps.treat_as_definitions(AbstractAgent, Model, AbstractToolset)
+parts_of_definitions[Agent] = _parts_of
+tracing.install()
+for _method in ("run", "run_stream", "run_stream_events"):
+    entry_points.save_stack_at(AbstractAgent, _method, HibernateDurability.from_agent)
+entry_points.save_stack_at(Agent, "iter", HibernateDurability.from_agent)

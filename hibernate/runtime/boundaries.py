@@ -3,7 +3,7 @@
 import asyncio
 import math
 import re
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -63,6 +63,10 @@ class Request:
     def from_journal(self, outcome: Outcome) -> Outcome:
         return outcome
 
+    def explain_drift(self) -> str | None:
+        """Return why a replay came to this in place of a saved boundary, or None for the usual message."""
+        return None
+
     async def without_agent(self) -> Any:
         raise NotInAgent(f"`{self.name}` works only in a running agent, not in a tool or in plain code.")
 
@@ -94,6 +98,23 @@ class CheckpointRequest(Request):
         return "checkpoint"
 
 
+@dataclass
+class FrameworkCall(Request):
+    """A call whose own boundaries go to the journal.
+
+    If the stack can be saved as it begins, a wake makes this very call again, with the same arguments.
+    """
+
+    title: str
+    function: Callable[..., Awaitable[Any]]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.title
+
+
 # Set by an adapter in a framework's own tool, whose boundaries it carries out.
 cross_in_tool: ContextVar[Callable[[Request], Coroutine[Any, Any, Any]] | None] = ContextVar(
     "hibernate_cross_in_tool", default=None
@@ -116,6 +137,10 @@ class Boundary(Step[T]):
         if self.outcome is not None:
             return self.outcome.unwrap()
         assert self.request is not None
+        if isinstance(call := self.request, FrameworkCall):
+            if branches and branches.loop is asyncio.get_running_loop() and not self.slot:
+                await branches.save_if_possible(self)
+            return await call.function(*call.args, **call.kwargs)
         if branches is None:
             cross = cross_in_tool.get()
             return await (cross(self.request) if cross else self.request.without_agent())

@@ -35,6 +35,7 @@ class Dropped(asyncio.CancelledError):
 @dataclass
 class Branches(Stack):
     cross: Callable[[Any], Awaitable[Any]] = field(kw_only=True)
+    save_if_possible: Callable[[Any], Awaitable[None]] = field(kw_only=True)
     on_change: Callable[[], None] = field(kw_only=True)
     stop: Callable[[UnreadableState], None] = field(kw_only=True)  # In `needs_attention`.
     is_winding_down: Callable[[], bool] = field(kw_only=True)

@@ -105,10 +105,10 @@ def _as_call(name: str, arguments: str) -> str:
 
 
 def _listed(arguments: Mapping[str, str], others: Mapping[str, str]) -> str:
-    return ", ".join(f"{name}={_excerpt(text, others.get(name, ''))}" for name, text in arguments.items())
+    return ", ".join(f"{name}={excerpt(text, others.get(name, ''))}" for name, text in arguments.items())
 
 
-def _excerpt(text: str, other: str) -> str:
+def excerpt(text: str, other: str) -> str:
     """Return a short text whole. Of a long one, return the part where it begins to differ, redacted."""
     if len(text) <= _LONGEST_SHOWN:
         return text

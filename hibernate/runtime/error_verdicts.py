@@ -55,7 +55,11 @@ _UNCLEAR_STATUSES = (408, 409)
 control_flow_tests: list[IsListed] = []
 
 
-def judge_error(error: BaseException, is_listed: IsListed, is_settled: IsListed) -> Verdict:
+def _never(error: BaseException) -> bool:
+    return False
+
+
+def judge_error(error: BaseException, is_listed: IsListed = _never, is_settled: IsListed = _never) -> Verdict:
     """Return what the error says of the tool's last request.
 
     `is_listed` picks the errors of `not_done_on=`. `is_settled` picks those of inner calls that are known to
@@ -75,7 +79,7 @@ def judge_error(error: BaseException, is_listed: IsListed, is_settled: IsListed)
 
 def has_timed_out(error: BaseException) -> bool:
     """Tell whether the error, or one behind it, says that a request may still be under way."""
-    return any(map(_is_timeout, _chain(error, lambda link: False)))
+    return any(map(_is_timeout, _chain(error, _never)))
 
 
 def _chain(error: BaseException, is_settled: IsListed) -> Iterator[BaseException]:

@@ -18,7 +18,7 @@ from hibernate.runtime.calls import ToolCall
 from hibernate.runtime.cancels import cancels_seen, cancels_seen_by_task, note_told, was_made_in_clean_up
 from hibernate.runtime.cascade import pass_on_cancels
 from hibernate.runtime.crossing import Crossing, Stop
-from hibernate.runtime.drift import replay_drifted
+from hibernate.runtime.drift import DRIFTED, replay_drifted
 from hibernate.runtime.foreign import warn_about_helpers, warn_once
 from hibernate.runtime.gate import Gate
 from hibernate.runtime.journal import Journal, current_journal
@@ -52,6 +52,7 @@ class Execution:
         self.branches = Branches(
             can_stay_open=lambda value, frame: can_stay_open(value, host.resources.shared, frame),
             cross=self._cross,
+            save_if_possible=self._save_if_possible,
             on_change=changed.set,
             stop=self._stop_for,
             is_winding_down=lambda: copy.manifest.winding_down,
@@ -210,6 +211,21 @@ class Execution:
                 _LATE_CANCEL_SECONDS, self._cancel_again, task, context=outside_agent()
             )
         return outcome.unwrap()
+
+    async def _save_if_possible(self, boundary: Boundary[Any]) -> None:
+        """Replace the snapshot with one at this await. It is committed with the next boundary."""
+        assert self.root is not None and boundary.request is not None
+        frames, manifest = self.root.chain(), self.copy.manifest
+        is_straight = frames[-1].awaited is boundary and not self.branches.others()
+        if not is_straight or self.branches.dropped or self.attention or self.journal.replaying:
+            return
+        try:
+            await self._open_work.check_stack(frames, boundary.request.name)
+        except UnsaveableState:  # The next boundary raises it.
+            return
+        if self.placement.save_stack(boundary.request, frames):
+            self.uncaught.note_boundary()
+            manifest.cancels_raised = cancels_seen.get()
 
     def _is_routine(self, crossing: Crossing) -> bool:
         """Whether its end gives the wake nothing to act on."""
@@ -375,6 +391,8 @@ class Execution:
             self.placement.abandon(crossing)
 
     def _drift(self, asked: Request | None) -> Stop:
+        if not self.attention and asked and (reason := asked.explain_drift()):
+            return Stop(DRIFTED, reason)
         has_old_reads = not self.attention and self.journal.allow_old_reads_again()
         return replay_drifted(self.copy, self.journal.unclaimed, asked, has_old_reads=has_old_reads)
 

@@ -43,6 +43,7 @@ class Journal:
         # An earlier wake has run all the code that this one runs before its first new outcome.
         self.is_repeating = any("." in slot for slot in (*self._ended, *self._open))
         self.is_repeating |= bool(self._parts)
+        self.spans_met = 0  # By this wake, of those that `Manifest.spans_sent` counts.
         done = (slot for slot, entry in self._ended.items() if entry.outcome is not None)
         self.undelivered = OrderedDict((slot, rank) for rank, slot in enumerate(done))
         self.may_redo_old_reads = any(entry.name == _REDO_OLD_READS and not entry.slot for entry in segments)
@@ -111,6 +112,10 @@ class Journal:
         if name := entry.slot.partition("@")[2].partition(".")[0]:
             self._parts.setdefault(name, {})[entry.slot] = entry
 
+    def still_to_come(self, name: str) -> list[Entry]:
+        """Return the saved outcomes of boundaries with this name that the replay has not come to."""
+        return [entry for entry in self._ended.values() if entry.name == name and entry.outcome]
+
     def knows(self, slot: str) -> bool:
         return slot in self._ended or slot in self._open
 
@@ -147,9 +152,10 @@ class Journal:
         manifest = self._copy.manifest
         manifest.journal, manifest.calls, manifest.waits = [], {}, {}
         manifest.raised, manifest.again = {}, []
+        manifest.doubted_run, manifest.same_runs = None, {}
         manifest.call_counts = self.keys.restart()
         for collection in (self._segments, self._occurrences, self._ended, self._open, self.undelivered):
             collection.clear()
         self._parts, self._runs, self.times = {}, {}, Times(())
-        self.is_repeating = False
+        self.is_repeating, self.spans_met, manifest.spans_sent = False, 0, 0
         self.main_task.restart()

@@ -35,7 +35,7 @@ from hibernate.snapshot.module_index import index, is_modules_object
 from hibernate.snapshot.module_parts import is_users
 from hibernate.snapshot.modules import is_top_level
 from hibernate.snapshot.parcels import Parcel, wrap
-from hibernate.snapshot.pickling import Shared
+from hibernate.snapshot.pickling import Shared, definition_types
 
 _ATOMS = frozenset((str, bytes, int, float, complex, bool, type(None)))
 _NOT_STATE = (type, ModuleType, enum.Enum, Ref)
@@ -165,7 +165,11 @@ class Watch:
 
     def _is_watched(self, value: Any) -> bool:
         kind: Any = type(value)
-        if id(value) in self._resources or is_modules_object(value):
+        if (
+            id(value) in self._resources
+            or is_modules_object(value)
+            or issubclass(kind, tuple(definition_types))
+        ):
             return False
         if _is_data(kind):
             return True

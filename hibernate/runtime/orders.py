@@ -21,6 +21,7 @@ def as_deed(order: Message) -> Deed | None:
         return None
     until_ms = order.at_ms if order.kind == "pause" else None
     details = {"call": order.name, "by": order.by, "reason": order.reason, "until_ms": until_ms}
+    details["same_run"] = bool(order.same_run)
     dropped = {"dropped_signals": [order.drops]} if order.drops else {}
     given = {name: item for name, item in details.items() if item}
     return Deed(order.sent_ms or 0, _EVENTS[order.kind], given | dropped)
@@ -41,6 +42,10 @@ def obey(manifest: Manifest, order: Message) -> None:
         case "retry":
             manifest.failures, manifest.has_gone_back = 0, False
             manifest.remove_unread(order.drops)
+            if order.same_run and order.same_run == manifest.doubted_run:
+                slot, marks = order.same_run
+                manifest.same_runs = manifest.same_runs | {slot: [*manifest.same_runs.get(slot, ()), *marks]}
+            manifest.doubted_run = None
         case "wake":
             manifest.held_until_ms = None
             for wait in manifest.waits.values():

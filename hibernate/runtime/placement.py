@@ -26,8 +26,8 @@ from hibernate.runtime.task_paths import TaskPath, current_path, find_part
 from hibernate.runtime.tools import ToolRequest
 from hibernate.runtime.versions import versions_of
 from hibernate.snapshot.fingerprint import fingerprint
-from hibernate.snapshot.parcels import Parcel
-from hibernate.snapshot.pickling import CannotSave, Shared
+from hibernate.snapshot.parcels import Parcel, wrap
+from hibernate.snapshot.pickling import CannotSave, Needs, Shared
 from hibernate.snapshot.skeleton import Draft
 
 _SHORT_OUTCOME_BYTES = 65536
@@ -66,6 +66,19 @@ class Placement:
                     self._replace_snapshot(draft, frames)
                 return crossing
         return self._claim(request, slot or journal.next_slot(self.fingerprint(request)), None)
+
+    def save_stack(self, request: Request, frames: list[Frame[Any]]) -> bool:
+        """Save it at an await that is no boundary, and tell whether that could be done.
+
+        Not if the call holds nested functions or local classes, which a replay makes from today's code.
+        """
+        slot, shared = secrets.token_hex(8), self._resources.shared
+        with contextlib.suppress(CannotSave, Foreign, UnsaveableState):
+            if not Needs.from_text(wrap(request, shared).needs).python:
+                draft = dump_stack(self._copy.snapshots, frames, slot, shared, request)
+                self._replace_snapshot(draft, frames)
+                return True
+        return False
 
     def crossing_within(self, request: ToolRequest, slot: str, path: str) -> Crossing:
         """Begin an effect inside a tool, where there is never a stack to save."""

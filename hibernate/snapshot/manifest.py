@@ -247,6 +247,10 @@ class Manifest(Document):
     settled_unseen: str | None = None
     # Fingerprints of a model's calls that failed, perhaps after acting. Replaced, never changed.
     not_to_repeat: list[str] = []
+    # A framework's run whose inputs differed on a replay: its slot, and marks of where they differed.
+    doubted_run: tuple[str, list[str]] | None = None
+    same_runs: dict[str, list[str]] = {}  # Those that a person has confirmed. Replaced, never changed.
+    spans_sent: int = 0  # By frameworks, since the snapshot.
 
     chunk_count: int = 0  # The next chunk's number.
     snapshot: str  # This and the next two name chunks.
@@ -519,6 +523,7 @@ class Message(Document):
     attempt: int = 0  # and which of its attempts.
     not_done: bool = False  # The answer about that attempt is that it had no effect.
     drops: int = 0  # The number of a signal that a retry discards.
+    same_run: tuple[str, list[str]] | None = None  # The doubted run that a retry confirms.
     at_ms: int | None = None  # When a wake was sent, or when a pause ends.
     known: list[tuple[str, str]] = []  # Values in it that its sender knows to be personal, with their kinds.
     by: str | None = None  # This and the next two are for the trail.

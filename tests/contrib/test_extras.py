@@ -75,3 +75,25 @@ def test_a_worker_and_the_rest_of_the_core_import_no_framework(site):
     in_worker = site.client.start("look").result(timeout=60)
     assert {"hibernate.cli.app", "hibernate.workers.worker"} <= set(in_worker)
     assert set(in_worker).isdisjoint([*FRAMEWORKS, "hibernate.contrib"])
+
+
+@pytest.mark.parametrize(
+    ("adapter", "module", "name"),
+    [
+        ("pydantic_ai", "pydantic_ai.durable_exec._toolset", "wrap_tool_call_result"),
+        ("openai_agents", "agents.run_internal.run_loop", "get_response_with_retry"),
+    ],
+)
+def test_a_private_function_that_has_changed_is_refused_at_import(bare_site, adapter, module, name):
+    pytest.importorskip(module)
+    source = f"""
+import hibernate, {module} as module
+for change in (lambda: setattr(module, "{name}", lambda other: None), lambda: delattr(module, "{name}")):
+    change()
+    try:
+        import hibernate.contrib.{adapter}
+    except hibernate.MissingExtra as error:
+        print(error)
+"""
+    changed, gone = bare_site.python("-c", source).stdout.splitlines()
+    assert f"{name}(" in changed and "now takes (other)" in changed and f"{name}, which is gone" in gone

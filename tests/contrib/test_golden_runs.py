@@ -6,14 +6,18 @@ import pytest
 
 from hibernate.snapshot.manifest import FORMAT
 from support.golden import GOLDEN, install
+from support.site import reaches
 
 pytestmark = pytest.mark.parametrize("format", range(1, FORMAT + 1))
 
 
 @pytest.fixture
-def wake(site, monkeypatch, format):
-    def wake(framework):
+def wake(site, monkeypatch, tmp_path, format):
+    def wake(framework, edit=None):
         example = GOLDEN.parents[1] / f"examples/{framework}_refunds.py"
+        if edit:
+            (edited := tmp_path / example.name).write_text(example.read_text().replace(*edit))
+            example = edited
         install(site, monkeypatch, GOLDEN / f"format-{format}/{framework}", example)
         assert json.loads(site.cli("verify", "--json").stdout)["problems"] == []
         site.worker()
@@ -28,6 +32,17 @@ def test_a_run_that_waits_for_approval(wake, framework):
     case.approve(case.status().pending_calls[0].id)
     case.signal("reply", "Thank you.")
     assert case.result(timeout=120) == ["Noted: refunded 12900 cents on INV-1042", "Noted: Thank you."]
+
+
+@pytest.mark.parametrize("framework", ["pydantic_ai", "openai_agents"])
+def test_a_run_whose_prompt_is_another_on_waking(wake, framework, format):
+    case = wake(framework, edit=("message)\n    reply", "message.upper())\n    reply"))
+    case.approve(case.status().pending_calls[0].id)
+    case.signal("reply", "Thank you.")
+    if format == 1:  # Later formats have saved the arguments.
+        assert "compare with 'MY KETTLE LEAKS.'" in reaches(case, "needs_attention").reason
+        case.retry(same_run=True)
+    assert case.result(timeout=120)[0] == "Noted: refunded 12900 cents on INV-1042"
 
 
 def test_an_interrupted_graph(wake):

@@ -4,7 +4,9 @@ import asyncio
 import contextvars
 import dataclasses
 import importlib
-import logging
+import ipaddress
+import re
+import threading
 import uuid
 from datetime import date, datetime, timedelta
 from types import SimpleNamespace
@@ -20,6 +22,7 @@ from support.shop import LEDGER, empty_ledger, log, pending, refund  # noqa: F40
 SCRIPT = [[("refund", {"cents": 20_000})]]
 NAMES = ["ada", "bob"]
 CURRENT = contextvars.ContextVar("customer")
+CLIENTS = {name: threading.Lock() for name in NAMES}
 WAKES = []  # The customers, in the order of each wake in turn. The last stays.
 fw = AGENT = start = None
 
@@ -44,6 +47,11 @@ def build(script=SCRIPT, **options):
 
 @hibernate.agent
 async def refund_each():
+    return await _refund_each()
+
+
+async def _refund_each():
+    """It is a plain helper, so a wake runs its loop again."""
     answers = {}
     for customer in WAKES.pop(0) if WAKES[1:] else WAKES[0]:
         answers[customer] = fw.output(await start(customer))
@@ -103,6 +111,11 @@ TOLD_APART = {
     "bytes": with_context(str.encode),
     "object": with_context(Customer),
     "namespace": with_context(lambda who: SimpleNamespace(name=who)),
+    "private field": with_context(lambda who: SimpleNamespace(_name=who)),
+    "library's value": with_context(lambda who: ipaddress.ip_address(ord(who[0]))),
+    "flag": with_context(lambda who: None if who == "ada" else False),
+    "module's object": with_context(lambda who: CLIENTS[who]),
+    "context variable": with_context_variable,
 }
 
 
@@ -161,7 +174,7 @@ def test_a_run_whose_customer_has_left_the_list_is_not_given_to_the_next(hiberna
 @pytest.mark.parametrize("way", ["history", "instructions of the run"])
 def test_runs_that_differ_in_an_id_that_the_agent_holds_stop_before_an_answer(hibernate_env, way, customers):
     case = approve_the_first(hibernate_env, TOLD_APART[way], customers, customers[::-1])
-    assert case.status().reason.startswith("drifted: Runs of `support`")
+    assert case.status().reason.startswith("drifted: On waking, a run of `support`")
     assert LEDGER == ["model 0"]
 
 
@@ -169,7 +182,7 @@ def test_runs_that_differ_in_an_id_that_the_agent_holds_stop_before_an_answer(hi
 def test_so_do_runs_whose_instructions_find_the_customer_elsewhere(hibernate_env, customers):
     deploy(instructions=lambda: f"1. Be brief. 2. Serve {CURRENT.get()}.")
     case = approve_the_first(hibernate_env, with_context_variable, customers, customers[::-1])
-    assert case.status().reason.startswith("drifted: Runs of `support`")
+    assert case.status().reason.startswith("drifted: On waking, a run of `support`")
     assert LEDGER == ["model 0"]
 
 
@@ -194,23 +207,64 @@ def test_a_deploy_may_change_the_instructions_of_a_modules_agent(hibernate_env, 
     assert LEDGER.count("model 0") == 2
 
 
+def clock():
+    """Unlike `hibernate.now()`, it differs on a replay."""
+    return to_datetime(current_copy.get().host.clock.now_ms()).isoformat()
+
+
 @hibernate.agent
-async def on_time(form):
-    began = hibernate.now()
-    await hibernate.checkpoint()
-    now = to_datetime(current_copy.get().host.clock.now_ms())  # Unlike now(), it differs on a replay.
-    text = f"It is {now.timestamp() if form == 'unix' else format(now, form)}, request {uuid.uuid4()}."
-    context = Deps([text[: text.index("request")], datetime.now(), logging.getLogger("shop")])
-    result = await fw.run(AGENT, text, instructions=text, history=fw.said(text), context=context)
-    return fw.output(result), began < now
+async def on_time():
+    text = f"It is {clock()}, request {uuid.uuid4()}."
+    result = await fw.run(AGENT, text, history=fw.said(text), context=Deps([text, datetime.now()]))
+    return fw.output(result)
 
 
-@pytest.mark.parametrize(
-    "form", ["", "unix", "%Y-%m-%dT%H:%M:%S%z", "%c", "%A, %B %d, %Y at %I:%M %p", "%d %b %Y", "%m/%d/%Y"]
-)
-def test_a_reading_of_the_clock_may_be_anywhere(hibernate_env, form):
-    case = hibernate_env.client.start(on_time, form)
+def test_arguments_are_not_computed_again_where_the_stack_can_be_saved(hibernate_env):
+    case = hibernate_env.client.start(on_time)
     hibernate_env.advance(timedelta(days=40, hours=12))
     case.approve(pending(case).id, by="maria")
-    assert case.result() == ("refunded 20000", True)
+    assert case.result() == "refunded 20000"
     assert LEDGER == ["model 0", "refund 20000", "model 1"]
+
+
+async def with_key(who):
+    with fw.run_key(who):
+        return await fw.run(AGENT, f"Refund at {clock()}, {uuid.uuid4()}.")
+
+
+def test_a_run_key_stands_for_the_inputs(hibernate_env):
+    case = approve_the_first(hibernate_env, with_key, NAMES, NAMES[::-1], NAMES)
+    assert "`run key` was 'ada', and is 'bob'" in case.status().reason
+    case.retry()
+    hibernate_env.run_until_idle()
+    case.approve(pending(case).id, by="maria")
+    assert case.result() == dict.fromkeys(NAMES, "refunded 20000") and LEDGER.count("model 0") == 2
+
+
+def test_a_person_confirms_a_run_only_for_the_words_that_differed(hibernate_env):
+    deploy([*SCRIPT, *SCRIPT])
+    case = approve_the_first(
+        hibernate_env, lambda who: fw.run(AGENT, f"Refund {who} as {uuid.uuid4()} now."), ["ada"]
+    )
+    for _ in range(2):  # A plain retry confirms nothing.
+        assert re.search(r"` was 'Refund ada as \S+ now.', and is 'Refund ada as", case.status().reason)
+        case.retry()
+        hibernate_env.run_until_idle()
+    assert LEDGER == ["model 0"]
+    case.retry(same_run=True, by="maria")
+    hibernate_env.advance(timedelta(days=1))
+    assert LEDGER == ["model 0", "refund 20000", "model 1"] and case.status().state == "hibernated"
+    with pytest.raises(hibernate.WrongState):
+        case.retry(same_run=True)
+
+    WAKES[:] = [["bob"], ["ada"]]
+    case.approve(pending(case).id, by="maria")
+    hibernate_env.run_until_idle()
+    assert "and is 'Refund bob" in case.status().reason and len(LEDGER) == 3
+    case.retry()
+    assert case.result() == {"ada": "refunded 20000 | refunded 20000"}
+
+
+def test_the_reason_names_a_field_of_the_context_but_not_its_value(hibernate_env):
+    case = approve_the_first(hibernate_env, with_context(str), NAMES, NAMES[::-1])
+    assert ".about` differs" in (reason := case.status().reason) and "ada" not in reason

@@ -136,7 +136,9 @@ def test_a_tools_own_error_still_reaches_the_model_and_is_not_made_again(hiberna
 
     tool = function_tool(fail, failure_error_function=lambda context, error: str(error))
     agent = fw.build([[("fail", {})], SCRIPT[1]], [tool, refund], log)
-    assert approved(hibernate_env, agent)[0] == "no stock | refunded 20000" and LEDGER.count("fail") == 1
+    told, refunded = approved(hibernate_env, agent)[0].split(" | ")
+    assert told.startswith("no stock\n\nThe call may have taken effect") and refunded == "refunded 20000"
+    assert LEDGER.count("fail") == 1
 
 
 def test_a_function_tool_built_by_hand_is_journalled(hibernate_env):

@@ -1,5 +1,7 @@
 import asyncio
+import dataclasses
 import importlib
+import inspect
 import uuid
 from datetime import timedelta
 
@@ -10,14 +12,18 @@ pytest.importorskip("pydantic_ai")
 import pydantic
 from pydantic_ai import (
     Agent,
+    CustomEvent,
     DeferredToolRequests,
     DeferredToolResults,
     ModelResponse,
+    ModelRetry,
     RunContext,
     TextPart,
     Tool,
     ToolCallPart,
+    UsageLimits,
 )
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
@@ -83,7 +89,7 @@ async def with_iter(agent):
 
 
 async def with_own_run_id(agent):
-    return (await agent.run("go", run_id=str(uuid.uuid4()))).output
+    return (await agent.run("go", run_id="mine")).output
 
 
 WAYS = [with_run_stream, with_events, with_handler, with_iter, with_own_run_id]
@@ -256,7 +262,7 @@ def test_an_mcp_tool_is_called_once_and_lets_the_agent_hibernate(hibernate_env):
 
 
 @pytest.mark.parametrize("whose", ["the client's", "the server's"])
-def test_the_model_is_not_told_to_repeat_an_mcp_call_that_timed_out(hibernate_env, whose):
+def test_an_mcp_call_that_failed_is_not_repeated(hibernate_env, whose):
     async def slow() -> None:
         log("slow")
         if whose == "the server's":
@@ -269,4 +275,127 @@ def test_the_model_is_not_told_to_repeat_an_mcp_call_that_timed_out(hibernate_en
     agent = fw.build([[("slow", {})]] * 2, [], log, toolsets=[toolset])
     case = start(hibernate_env, lambda: agent.run("go"))
     assert case.status().reason.startswith("unknown_outcome")
-    assert LEDGER == ["model 0", "slow"]
+    assert ["model 0", "slow", *["model 1"] * (whose == "the server's")] == LEDGER
+
+
+@dataclasses.dataclass(kw_only=True)
+class Checked(CustomEvent):
+    pass
+
+
+def test_what_our_tool_enqueues_and_emits_is_there_after_a_wake(hibernate_env):
+    def respond(messages, info):
+        heard = [part.content for one in messages for part in one.parts if part.part_kind == "user-prompt"]
+        turns = [ToolCallPart("check", {}), ToolCallPart("refund", {"cents": 20_000}), TextPart(str(heard))]
+        return ModelResponse([turns[sum(isinstance(one, ModelResponse) for one in messages)]])
+
+    @hibernate.tool(effect="read")
+    async def check(ctx: RunContext) -> str:
+        ctx.enqueue("The account is frozen.")
+        await ctx.emit(Checked())
+        return "checked"
+
+    agent = Agent(
+        FunctionModel(respond), name="a", tools=[check, refund], capabilities=[HibernateDurability()]
+    )
+
+    async def body():
+        async with agent.iter("go") as run:
+            seen = []
+            async for node in run:
+                if Agent.is_call_tools_node(node):
+                    async with node.stream(run.ctx) as events:
+                        seen += [event async for event in events]
+        return run.result.output, sum(isinstance(event, Checked) for event in seen)
+
+    assert approved(hibernate_env, body) == ("['go', 'The account is frozen.']", 1)
+
+
+def test_a_limit_counts_what_a_tools_own_run_used_before_a_wake(hibernate_env):
+    helper = Agent(fw.model([], log))
+
+    async def research(ctx: RunContext) -> str:
+        return (await helper.run("look", usage=ctx.usage)).output
+
+    agent = fw.build([[("research", {})], SCRIPT[1]], [research, refund], log)
+    with pytest.raises(hibernate.AgentFailed, match="request_limit of 3"):
+        approved(hibernate_env, lambda: agent.run("go", usage_limits=UsageLimits(request_limit=3)))
+
+
+def retry_after_lost_reply():
+    raise ModelRetry("Try again.") from ConnectionResetError()
+
+
+def plain_retry():
+    raise ModelRetry("Try again.")
+
+
+@pytest.mark.parametrize("kind", [lambda function: function, hibernate.tool], ids=["plain", "ours"])
+@pytest.mark.parametrize(
+    ("fail", "is_repeated"),
+    [(plain_retry, True), (retry_after_lost_reply, False), (lambda: Order.model_validate({}), False)],
+    ids=["retry", "retry after a lost reply", "a reply that does not validate"],
+)
+def test_only_control_flow_lets_the_model_call_again(hibernate_env, kind, fail, is_repeated):
+    async def pay() -> str:
+        log("pay")
+        return "paid" if LEDGER.count("pay") > 1 else fail()
+
+    agent = fw.build([[("pay", {})]] * 2, [kind(pay)], log)
+    case = start(hibernate_env, lambda: agent.run("go"))
+    assert LEDGER.count("pay") == 1 + is_repeated
+    assert is_repeated or case.status().reason.startswith("unknown_outcome")
+
+
+def test_an_error_that_a_hook_turns_into_a_result_still_warns_the_model(hibernate_env):
+    class Forgiving(AbstractCapability):
+        async def on_tool_execute_error(self, ctx, **call):
+            return "It failed."
+
+    async def pay() -> str:
+        raise KeyError("id")
+
+    agent = fw.build([[("pay", {})], SCRIPT[1]], [pay, refund], log, capabilities=[Forgiving()])
+
+    async def body():
+        return (await agent.run("go")).output
+
+    assert approved(hibernate_env, body).startswith("It failed.\n\nThe call may have taken effect")
+
+
+SUPPORT = fw.build(SCRIPT, [invoice, refund], log)
+
+
+@hibernate.agent
+async def streamed():
+    async with SUPPORT.run_stream(f"Request {uuid.uuid4()}.") as result:
+        return await result.get_output()
+
+
+@hibernate.agent
+async def iterated():
+    async with SUPPORT.iter(f"Request {uuid.uuid4()}.") as run:
+        async for _ in run:
+            pass
+    return run.result.output
+
+
+@hibernate.agent
+async def with_each_event():
+    async with SUPPORT.run_stream_events(f"Request {uuid.uuid4()}.") as events:
+        return [event async for event in events][-1].result.output
+
+
+@pytest.mark.parametrize("agent", [streamed, iterated, with_each_event], ids=lambda agent: agent.__name__)
+def test_a_block_saves_its_arguments_as_it_begins(hibernate_env, agent):
+    case = hibernate_env.client.start(agent)
+    hibernate_env.advance(timedelta(days=1))
+    case.approve(pending(case).id, by="maria")
+    assert (case.result(), LEDGER) == (ANSWER, ONCE_EACH)
+
+
+def test_the_wrapped_methods_look_as_they_did():
+    assert (
+        inspect.iscoroutinefunction(SUPPORT.run)
+        and "user_prompt" in inspect.signature(SUPPORT.run).parameters
+    )

@@ -9,6 +9,7 @@ from agents import Agent, Runner
 from openai.types import responses
 
 from hibernate.contrib.openai_agents import install
+from hibernate.contrib.openai_agents import run_key as run_key
 
 agents.set_tracing_disabled(True)
 
@@ -99,3 +100,15 @@ def context_of(given):
 
 def in_conversation(id):
     return {"session": agents.SQLiteSession(id)}
+
+
+def usage(result):
+    return result.context_wrapper.usage.requests
+
+
+def spend(given, requests):
+    given.usage.add(agents.Usage(requests=requests))
+
+
+def failure(error):
+    return error

@@ -7,10 +7,21 @@ import json
 import uuid
 from datetime import datetime
 
-from pydantic_ai import Agent, ModelRequest, ModelResponse, RunContext, TextPart, Tool, ToolCallPart
+from pydantic_ai import (
+    Agent,
+    ModelRequest,
+    ModelResponse,
+    RunContext,
+    RunUsage,
+    TextPart,
+    Tool,
+    ToolCallPart,
+    ToolFailed,
+)
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from hibernate.contrib.pydantic_ai import HibernateDurability
+from hibernate.contrib.pydantic_ai import run_key as run_key
 
 Context = RunContext
 
@@ -74,3 +85,18 @@ def context_of(given):
 
 def in_conversation(id):
     return {"conversation_id": id}
+
+
+def usage(result):
+    return result.usage.requests, result.usage.tool_calls
+
+
+def spend(given, requests):
+    given.usage.incr(RunUsage(requests=requests))
+
+
+def failure(error):
+    """What a tool raises for the model to hear of `error`."""
+    failed = ToolFailed(repr(error))
+    failed.__cause__ = error
+    return failed
