@@ -46,6 +46,8 @@ class Branches(Stack):
     timers_just_fired: int = 0  # Whose consequences may still be on their way through tasks.
     on_timer: Callable[[], None] = lambda: None
     open_calls: OpenCalls = field(default_factory=OpenCalls)
+    # Tasks that await a thread which in turn waits for one of the agent's tasks.
+    behind_threads: set[asyncio.Task[Any]] = field(default_factory=set)
 
     def watch_task(self, task: asyncio.Task[Any]) -> None:
         self.tasks.add(task)
@@ -118,7 +120,8 @@ class Branches(Stack):
         # Any other future, such as a thread's, may be what a gather or a wait is waiting for.
         if any(not future.done() for future in set(self.futures).difference(waiters.values())):
             return False
-        busy = [task for task in waiters if not (task in resting or waits_for_tasks(task))]
+        awake = (task for task in waiters if task not in resting and task not in self.behind_threads)
+        busy = [task for task in awake if not waits_for_tasks(task)]
         busy = [task for task in busy if not also(task)] if also else busy
         # A framework makes a task of an event's wait, to race it with others.
         return not busy or (all(map(is_bare_wait, busy)) and any(map(_is_in_framework, waiters)))
