@@ -10,7 +10,8 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Set
 from datetime import date, time
 from decimal import Decimal
-from types import FunctionType, MethodType, SimpleNamespace
+from enum import Enum
+from types import FunctionType, MappingProxyType, MethodType, SimpleNamespace
 from typing import Any
 
 from pydantic import BaseModel
@@ -101,6 +102,8 @@ class _Walk:
         kind: Any = type(value)
         if kind is str:
             return str(value)
+        if isinstance(value, Enum):
+            return f"{kind.__name__} {value.name}"
         if isinstance(value, _PRINTED):
             return f"{kind.__name__} {value}"
         if id(value) in self._resources:
@@ -125,7 +128,7 @@ class _Walk:
             value, Tool | Resumable
         ):
             yield from _closed_over(value)
-        elif isinstance(value, dict):
+        elif isinstance(value, dict | MappingProxyType):
             items = ((f"[{self._as_key(key, depth)}]", part) for key, part in value.items())
             yield from sorted(items, key=lambda item: item[0])
         elif isinstance(value, Set):
@@ -133,7 +136,9 @@ class _Walk:
         elif isinstance(value, list | tuple | deque):
             yield from ((f"[{number}]", item) for number, item in enumerate(value))
         elif _is_opened(value):
-            fields = {**fields_of(value), **((isinstance(value, BaseModel) and value.model_extra) or {})}
+            fields = dict(fields_of(value))
+            if isinstance(value, BaseModel):
+                fields |= {**(value.model_extra or {}), **(value.__pydantic_private__ or {})}
             yield from ((f".{name}", fields[name]) for name in sorted(fields))
 
     def _as_key(self, value: object, depth: int) -> str:
@@ -143,7 +148,7 @@ class _Walk:
 
 def _is_opened(value: object) -> bool:
     kind = type(value)
-    if issubclass(kind, dict | list | tuple | deque | Set | BaseModel | SimpleNamespace):
+    if issubclass(kind, dict | MappingProxyType | list | tuple | deque | Set | BaseModel | SimpleNamespace):
         return True
     return dataclasses.is_dataclass(kind) or (is_users(kind) and nature_of(kind) == "object")
 

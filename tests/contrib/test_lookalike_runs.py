@@ -3,13 +3,14 @@
 import asyncio
 import contextvars
 import dataclasses
+import enum
 import importlib
 import ipaddress
 import re
 import threading
 import uuid
 from datetime import date, datetime, timedelta
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import pytest
 
@@ -22,6 +23,7 @@ from support.shop import LEDGER, empty_ledger, log, pending, refund  # noqa: F40
 SCRIPT = [[("refund", {"cents": 20_000})]]
 NAMES = ["ada", "bob"]
 CURRENT = contextvars.ContextVar("customer")
+Name = enum.Enum("Name", NAMES)
 CLIENTS = {name: threading.Lock() for name in NAMES}
 WAKES = []  # The customers, in the order of each wake in turn. The last stays.
 fw = AGENT = start = None
@@ -113,6 +115,8 @@ TOLD_APART = {
     "namespace": with_context(lambda who: SimpleNamespace(name=who)),
     "private field": with_context(lambda who: SimpleNamespace(_name=who)),
     "library's value": with_context(lambda who: ipaddress.ip_address(ord(who[0]))),
+    "enum": with_context(lambda who: Name[who]),
+    "read-only dict": with_context(lambda who: MappingProxyType({"name": who})),
     "flag": with_context(lambda who: None if who == "ada" else False),
     "module's object": with_context(lambda who: CLIENTS[who]),
     "context variable": with_context_variable,
