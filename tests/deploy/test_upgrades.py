@@ -114,7 +114,7 @@ def test_an_upgrade_counts_once_and_again_after_a_rollback(site):
     case.signal("other")  # It wakes, is upgraded, and sleeps again with its old snapshot.
     go_round(site, case)
     go_round(site, case)
-    case.rollback("quoted", accept_effects=True)
+    case.rollback("quoted", accept_effects=True, signals="drop")
     go_round(site, case)
     fork = case.fork("fork", at="quoted", accept_effects=True)
     fork.signal("go", "end")
@@ -130,7 +130,7 @@ def test_a_rollback_gives_an_agent_back_to_old_code(site):
     shut_down(worker)
     deploy(site, old)
     assert reasons(check(site))[case.ref].startswith("newer_version: ")
-    case.rollback("quoted", accept_effects=True)
+    case.rollback("quoted", accept_effects=True, signals="drop")
     assert check(site)["ok"]
     site.worker()
     case.signal("go", "end")

@@ -90,9 +90,10 @@ def try_edits(site, edits, before_waking=lambda: None):
     before_waking()
     foretold = reasons(check(site))
     for case in cases.values():
-        for call in case.status().pending_calls:
+        for call in (calls := case.status().pending_calls):
             case.approve(call.id)
-        case.signal("go", "sent")
+        if not calls:
+            case.signal("go", "sent")
     site.worker()
     for name, case in cases.items():
         edit, status = edits[name], settled(case)
