@@ -14,7 +14,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from hibernate.snapshot.module_parts import Parts, is_nameless, nature_of
+from hibernate.snapshot.module_parts import Parts, nature_of
 
 _DEPTH = 4
 _SHOWN_WHOLE = (
@@ -34,7 +34,7 @@ def label_of(value: object, parts_of: Callable[[Any], Parts]) -> str:
             return hex(part)
         if issubclass(kind, enum.Enum):
             return f"{kind.__name__}.{part._name_}"
-        if (kind is FunctionType and not is_nameless(part)) or issubclass(kind, type):
+        if kind is FunctionType or issubclass(kind, type):
             return str(part.__name__)
         if not (depth and nature_of(kind)):
             return str(kind.__name__)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from hibernate.redact.swapping import Swap
 from hibernate.snapshot.module_index import Node, Place, index
 from hibernate.snapshot.module_labels import label_of
-from hibernate.snapshot.module_parts import compares_by_value, nature_of, parts_of
+from hibernate.snapshot.module_parts import attributes_in, compares_by_value, nature_of, parts_of
 from hibernate.snapshot.modules import find_attribute, find_module, stable_name
 
 # The runtime adds what drops the kinds that may not be kept. A saved copy lacks those.
@@ -102,12 +102,7 @@ class Lookup:
         if copy is not None and not is_modules:  # An agent may have made it.
             return copy
         if type(copy) is FunctionType:  # After an edit, the sleeper keeps the old one, as it does its own.
-            is_same = (
-                node
-                and node.label == address.label
-                and _text_of(copy.__code__) == _text_of(node.value.__code__)
-            )
-            return node.value if node and is_same else copy
+            return node.value if node and _is_same_function(copy, node.value, address) else copy
         if node is None:
             value = Missing(address.text) if copy is None else copy
             if nature != "frozen":
@@ -120,6 +115,13 @@ class Lookup:
             is_edit = label_of(copy, parts_of) == address.label != node.label and not node.has_changed
             self.unmatched.append(Unmatched(copy, address.text, is_gone=False, is_edit=is_edit))
         return copy
+
+
+def _is_same_function(copy: FunctionType, live: FunctionType, address: Address) -> bool:
+    """In a list, only what they close over tells a factory's functions apart."""
+    is_listed = any(step[0] == "#" for step in address.places[0][2:])
+    parts = ([one.__defaults__, one.__kwdefaults__, is_listed and attributes_in(one)] for one in (copy, live))
+    return _text_of(copy.__code__) == _text_of(live.__code__) and are_same(*parts)
 
 
 def _text_of(code: CodeType) -> object:

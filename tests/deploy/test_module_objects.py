@@ -178,6 +178,11 @@ GOES_ON = {
         {"[counter(10)]": "[counter(20), counter(10)]"},
         11,
     ),
+    "a lambda with another default is put before it": (
+        program("rule = RULES[0]", "return rule()", "RULES = [lambda n=n: n for n in (1, 2)]"),
+        {"in (1, 2)": "in (0, 1, 2)"},
+        1,
+    ),
     "a parameter's default was changed": (
         program("seen = default()\nseen.append(1)", "return seen", "def default(seen=[]):\n    return seen"),
         {},
