@@ -36,6 +36,7 @@ class Settings(BaseSettings):
     cache_seconds: float = Field(86400, ge=0, le=_CENTURY_SECONDS)
     keep_snapshots: int = Field(20, ge=1, le=10_000)
     expire_seconds: float | None = Field(None, ge=0, le=_CENTURY_SECONDS)
+    thread_expire_seconds: float | None = Field(None, ge=0, le=_CENTURY_SECONDS)
     redact_rules: str = ""
     redact_drop: str = ""
 

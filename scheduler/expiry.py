@@ -1,12 +1,16 @@
-"""Delete agents that ended, or were erased, longer ago than HIBERNATE_EXPIRE_SECONDS, and expired notes."""
+"""Delete the agents, threads, sessions and notes that have expired."""
 
+import math
 import threading
 
 from hibernate import log
 from hibernate.errors import NewerFormat, StoreUnavailable, UnreadableState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.erasure import finish_removal
+from hibernate.runtime.logbook.expiry import has_expired
+from hibernate.runtime.logbook.writers import written_by
 from hibernate.runtime.notebook.sweeping import sweep_all_due
+from hibernate.runtime.storage.subjects import group_members
 from hibernate.scheduler.scanning import for_each_agent
 from hibernate.snapshot.manifest import ENDED, Summary, Tombstone
 
@@ -17,12 +21,13 @@ _SHORTEST_SECONDS, _LONGEST_SECONDS = 1, 86400
 
 def expire_if_due(backend: Backend, stopping: threading.Event) -> None:
     """A scan of the store, and not a timer for each agent, so that ended agents cost Redis nothing."""
-    seconds = backend.settings.expire_seconds
+    ages = backend.settings.expire_seconds, backend.settings.thread_expire_seconds
+    seconds = min((age for age in ages if age is not None), default=None)
     if seconds is None:
         return
     interval = min(max(seconds / _SCANS_PER_EXPIRY, _SHORTEST_SECONDS), _LONGEST_SECONDS)
     if backend.cache.take_turn("expiry", for_ms=round(interval * 1000)):
-        _scan(backend, seconds * 1000, stopping)
+        _scan(backend, stopping)
 
 
 def sweep_notes_if_due(backend: Backend, stopping: threading.Event) -> None:
@@ -33,12 +38,12 @@ def sweep_notes_if_due(backend: Backend, stopping: threading.Event) -> None:
         sweep_all_due(backend.store, backend.keys, backend.cache.now_ms(), stopping.is_set)
 
 
-def _scan(backend: Backend, age_ms: float, stopping: threading.Event) -> None:
+def _scan(backend: Backend, stopping: threading.Event) -> None:
     now_ms, first_outage = backend.cache.now_ms(), threading.Lock()
 
     def visit(ref: str) -> None:
         try:
-            _expire(backend, now_ms, age_ms, ref)
+            _expire(backend, now_ms, ref)
         except NewerFormat:  # It is left for a newer process.
             pass
         except (UnreadableState, StoreUnavailable) as error:  # The next scan tries again.
@@ -53,10 +58,16 @@ def _scan(backend: Backend, age_ms: float, stopping: threading.Event) -> None:
             return
 
 
-def _expire(backend: Backend, now_ms: int, age_ms: float, ref: str) -> None:
-    stored = backend.agent(ref)
+def _expire(backend: Backend, now_ms: int, ref: str) -> None:
+    stored, seconds = backend.agent(ref), backend.settings.expire_seconds
+    age_ms = math.inf if seconds is None else seconds * 1000
     found, etag = stored.read_summary_or_tombstone()
-    if isinstance(found, Summary) and found.saved_at_ms + age_ms <= now_ms and _is_done_with(backend, found):
+    is_logbook = isinstance(found, Summary) and found.is_logbook
+    if isinstance(found, Summary) and (
+        has_expired(backend, ref, found, now_ms)
+        if is_logbook
+        else found.saved_at_ms + age_ms <= now_ms and _is_done_with(backend, found)
+    ):
         # The tombstone stays for good. Without it a late start would run the agent a second time.
         found = Tombstone(at_ms=now_ms, parent=found.parent)
         etag = stored.write_tombstone(found, replacing=etag)
@@ -70,11 +81,14 @@ def _expire(backend: Backend, now_ms: int, age_ms: float, ref: str) -> None:
         etag = stored.write_tombstone(found, replacing=etag)
     if isinstance(found, Tombstone) and etag and not found.emptied:
         finish_removal(backend, ref)
+        if not is_logbook:  # The scan may have passed its threads already.
+            for logbook in group_members(backend.store, backend.keys, written_by(ref)):
+                _expire(backend, now_ms, logbook)
 
 
 def _is_done_with(backend: Backend, summary: Summary) -> bool:
     """A parent may ask for its child's result for as long as it lives."""
-    if summary.state not in ENDED or summary.pinned or summary.is_logbook:
+    if summary.state not in ENDED or summary.pinned:
         return False
     parent = backend.agent(summary.parent).read_summary() if summary.parent else None
     return parent is None or parent.state in ENDED

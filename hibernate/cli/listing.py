@@ -12,14 +12,17 @@ import typer
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 
-from hibernate.cli.options import InState, NewerThan, OfAgent, OlderThan, Tagged, WithReason, to_filter
+from hibernate.cli.options import By, InState, NewerThan, OfAgent, OlderThan, Tagged, WithReason, to_filter
 from hibernate.cli.output import Json, console, one_line, print_json, say
 from hibernate.client.fleet import Fleet, Progress, open_fleet
 from hibernate.client.handle import not_found
 from hibernate.client.listing import Search
+from hibernate.client.naming import Names, names_to_show, reveal_names, without_long_numbers
 from hibernate.client.records import find_agent
 from hibernate.client.sighting import Sighting
 from hibernate.client.stats import read_stats
+from hibernate.runtime.boundaries import check_name
+from hibernate.runtime.keys import check_keys
 from hibernate.settings import load_settings
 from hibernate.store.index import place_of
 from hibernate.timing import to_datetime
@@ -46,20 +49,37 @@ def ls(
     scan: Annotated[
         bool, typer.Option("--scan", help="Read every head, not the index, and report the damaged ones.")
     ] = False,
+    reveal: Annotated[
+        bool, typer.Option("--reveal", help="Show exact ids, and tags. Needs the vault key; audited.")
+    ] = False,
+    by: By = None,
     as_json: Json = False,
 ) -> None:
-    """List agents, newest first. Needs only the store key; without the vault key, ids are redacted."""
+    """List agents, threads and sessions, newest first. Needs only the store key.
+
+    An id that holds personal data is shown as a ref, which every command takes in its place.
+    """
+    if by is not None and not reveal:
+        raise typer.BadParameter("--by goes only with --reveal.")
+    by = None if by is None else check_name(by, "--by")
     wanted = to_filter(state, agent, tag, older_than, newer_than, reason)
-    page: list[Sighting] = []
+    page, rows = list[Sighting](), list[dict[str, Any]]()
     with _progress() as progress, open_fleet(load_settings(), progress) as fleet:
         if fleet:
-            search = Search(fleet, wanted, after=None if after is None else _place(fleet, after), scan=scan)
+            if reveal and not fleet.has_vault_key:
+                check_keys(fleet.settings, fleet.store)  # It says what is missing.
+            place = None if after is None else _place(fleet, after)
+            search = Search(fleet, wanted, after=place, scan=scan, with_logbooks=True)
             page = list(itertools.islice(search.sightings(whole=True), limit + 1 if limit else None))
-    rows = list(map(_row, page[: limit or None]))
+
+            def row(seen: Sighting) -> dict[str, Any]:
+                return _row(seen, reveal_names(fleet, seen, by) if reveal else names_to_show(fleet, seen))
+
+            rows = list(fleet.map(row, page[: limit or None]))
     if as_json:
         print_json(rows)
     elif rows:
-        _show_agents(rows, with_refs=not (fleet and fleet.has_vault_key))
+        _show_agents(rows)
     else:
         say(
             "No agents match."
@@ -87,6 +107,9 @@ def stats(as_json: Json = False) -> None:
         _show_table(["AGENT", *map(str.upper, states), "TOTAL"], rows)
     else:
         say("No agents.")
+    if found["stored"]:
+        say()
+        _show_table(["STORED", "TOTAL"], [[kind, f"{count:,}"] for kind, count in found["stored"].items()])
     if found["redis"]:
         _show_redis(found)
     return None
@@ -112,38 +135,48 @@ def _place(fleet: Fleet, after: str) -> str:
     raise not_found(after, stored)
 
 
-def _row(seen: Sighting) -> dict[str, Any]:
+def _row(seen: Sighting, names: Names) -> dict[str, Any]:
     entry, summary, (state, reason, _) = seen.entry, seen.summary, seen.standing
+    waits = summary.waiting_for if summary and state in ("hibernated", "paused") else []
     times = {
         "started_at": entry.started_at_ms,
         "saved_at": summary and summary.saved_at_ms,
         "wake_at": seen.standing.wake_at_ms if state in ("ready", "hibernated", "paused") else None,
     }
     return {
-        "id": seen.id,
+        **names._asdict(),
         "ref": entry.ref,
         "agent": seen.agent,
-        "state": state,
+        "state": seen.state,
         "reason": reason,
-        "waiting_for": summary.waiting_for if summary and state in ("hibernated", "paused") else [],
+        "waiting_for": [without_long_numbers(one) if one.startswith("child ") else one for one in waits],
         "queue": summary and summary.queue,
         **{name: to_datetime(at_ms).isoformat() if at_ms else None for name, at_ms in times.items()},
         "cursor": entry.place,
     }
 
 
-def _show_agents(rows: list[dict[str, Any]], *, with_refs: bool) -> None:
-    """A redacted id cannot be typed into another command, but a ref can."""
+def _show_agents(rows: list[dict[str, Any]]) -> None:
+    """Another command takes what is in the first column. A column that no row fills is left out."""
 
-    def cells(row: dict[str, Any]) -> list[str]:
+    def cells(row: dict[str, Any]) -> dict[str, str]:
         started = int(row["cursor"].partition("-")[0]) / 1000
         waits = [f"waits for {', '.join(row['waiting_for'])}"] if row["waiting_for"] else []
         waits += [f"until {row['wake_at'][:19]}Z"] if row["wake_at"] else []
         age = _duration(time.time() - started) if started else "?"
-        names = [row["ref"], row["id"] or "?"] if with_refs else [row["id"] or row["ref"]]
-        return [*names, row["agent"] or "?", row["state"], age, row["reason"] or " ".join(waits)]
+        return {
+            "ID": row["id"] or row["ref"],
+            "REDACTED ID": row["redacted_id"] or "",
+            "AGENT": row["agent"] or "?",
+            "STATE": row["state"],
+            "AGE": age,
+            "TAGS": ",".join(f"{key}={value}" for key, value in (row["tags"] or {}).items()),
+            "DETAIL": row["reason"] or " ".join(waits),
+        }
 
-    _show_table([*["REF"] * with_refs, "ID", "AGENT", "STATE", "AGE", "DETAIL"], list(map(cells, rows)))
+    table = list(map(cells, rows))
+    titles = [title for title in table[0] if title == "DETAIL" or any(row[title] for row in table)]
+    _show_table(titles, [[row[title] for title in titles] for row in table])
 
 
 def _show_redis(found: dict[str, Any]) -> None:

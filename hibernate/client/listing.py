@@ -13,7 +13,7 @@ from hibernate.runtime.backend import Backend, name_digest
 from hibernate.runtime.storage.losses import read_or_miss
 from hibernate.runtime.storage.stored_agent import agent_refs
 from hibernate.snapshot.manifest import State, Summary
-from hibernate.store.index import UNSURE, Entry, IndexIsShort, Query, place_of
+from hibernate.store.index import STORED, UNSURE, Entry, IndexIsShort, Query, place_of
 
 _CODES = {
     *("code_changed", "compensation_failed", "corrupt", "crashing", "drifted", "error", "escalated"),
@@ -32,7 +32,7 @@ class Filter:
     reason: str | None = None  # Text in its redacted reason, such as the code that begins it.
 
     def __post_init__(self) -> None:
-        if self.state not in (None, *get_args(State)):
+        if self.state not in (None, STORED, *get_args(State)):
             raise BadArgument(f"A state is one of {', '.join(get_args(State))}, not {self.state!r:.80}.")
 
     def has_reason(self, reason: str) -> bool:
@@ -50,7 +50,15 @@ def find_refs(backend: Backend, wanted: Filter) -> Iterator[str]:
 class Search:
     """Newest first. An agent whose head cannot be read is in `needs_attention`."""
 
-    def __init__(self, fleet: Fleet, wanted: Filter, *, after: str | None = None, scan: bool = False) -> None:
+    def __init__(
+        self,
+        fleet: Fleet,
+        wanted: Filter,
+        *,
+        after: str | None = None,
+        scan: bool = False,
+        with_logbooks: bool = False,
+    ) -> None:
         """`after`: the place of the last agent seen. `scan`: read every head, and not the index."""
         self._fleet, self._wanted, self._scan = fleet, wanted, scan
         self._tags = frozenset(fleet.keys.tag_digests(wanted.tags))
@@ -62,6 +70,7 @@ class Search:
             name_digest=None if wanted.agent is None else name_digest(fleet.keys, wanted.agent),
             tag_digests=self._tags,
             has_reason=bool(wanted.reason),
+            with_logbooks=with_logbooks and wanted.state in (None, STORED, "needs_attention"),
             before=min(filter(None, [before, after]), default=None),
             # One whose start is unknown has the time 0, and no age.
             since=None
@@ -86,7 +95,7 @@ class Search:
         seen, wanted = sight(self._fleet, entry, whole=whole), self._wanted
         if (
             seen
-            and wanted.state in (None, seen.standing.state)
+            and wanted.state in (None, seen.state)
             and wanted.has_reason(seen.standing.reason or "")
             and (self._tags.issubset(seen.summary.tag_digests) if seen.summary else entry.shows(self._tags))
         ):
@@ -115,8 +124,10 @@ class Search:
             entry = (cache and cache.index.entry(ref)) or Entry(place_of(0, ref))
             sight(self._fleet, entry)  # So that it is reported, whether or not it is shown.
             return entry._replace(mark=UNSURE) if query.fits(entry) else None
-        if not isinstance(summary, Summary) or summary.is_logbook:
+        if not isinstance(summary, Summary) or (summary.is_logbook and not query.with_logbooks):
             return None
+        if summary.is_logbook and self._scan and (backend := self._fleet.backend):
+            backend.track(ref)  # Its writer may not have reached Redis.
         if self._wanted.agent not in (None, summary.agent):
             return None
         entry = Entry(place_of(summary.started_at_ms, ref))

@@ -12,7 +12,7 @@ from hibernate.runtime.storage.losses import read_or_miss, reason_for
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.snapshot.manifest import ENDED, State, Summary
 from hibernate.store.cache import Control
-from hibernate.store.index import UNSURE, Entry
+from hibernate.store.index import STORED, UNSURE, Entry
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,14 @@ class Sighting:
     agent: str | None
     id: str | None
     summary: Summary | None  # None if that is lost or unreadable.
+
+    @property
+    def is_logbook(self) -> bool:
+        return self.summary.is_logbook if self.summary else self.entry.is_logbook
+
+    @property
+    def state(self) -> str:
+        return STORED if self.is_logbook and self.standing.state == "completed" else self.standing.state
 
 
 def sight(fleet: Fleet, entry: Entry, *, whole: bool = False) -> Sighting | None:
@@ -35,7 +43,7 @@ def sight(fleet: Fleet, entry: Entry, *, whole: bool = False) -> Sighting | None
     summary, seen = None, None
     try:
         found = read_or_miss(stored, backend.cache if backend else None)
-        if isinstance(found, Summary) and not found.is_logbook:
+        if isinstance(found, Summary):
             summary = found
             if id := id_of(stored) if whole and fleet.has_vault_key else summary.id:
                 seen = Sighting(entry, _standing(fleet, stored, summary, control), summary.agent, id, summary)
@@ -90,6 +98,8 @@ def handle_by_ref(backend: Backend, ref: str) -> Handle[object]:
 
 
 def _standing(fleet: Fleet, stored: StoredAgent, summary: Summary, control: Control | None) -> Standing:
+    if summary.is_logbook:
+        return Standing("completed", None, None)
     found = standing(stored, summary, control)
     if not (fleet.backend and control) or control.state not in ("ready", "running") or summary.state in ENDED:
         return found

@@ -23,12 +23,17 @@ Tally = Counter[tuple[str | None, str]]  # By name and state.
 
 def read_stats(fleet: Fleet | None) -> dict[str, Any]:
     """What only Redis knows is None if there is none. `fleet` is None for a new store."""
-    tally, source = Tally(), "store"
+    tally, stored, source = Tally(), Counter[str](), "store"
     if fleet and fleet.backend:
         with contextlib.suppress(IndexIsShort):
-            tally, source = _from_index(fleet, fleet.backend), "index"
+            tally, stored = _from_index(fleet, fleet.backend), _logbooks_in_index(fleet, fleet.backend)
+            source = "index"
     if fleet and source == "store":
-        tally = Counter((seen.agent, seen.standing.state) for seen in Search(fleet, Filter()).sightings())
+        for seen in Search(fleet, Filter(), with_logbooks=True).sightings():
+            if seen.is_logbook:
+                stored[seen.agent or _UNKNOWN] += 1
+            else:
+                tally[seen.agent, seen.standing.state] += 1
     states = dict.fromkeys(get_args(State), 0)
     agents: dict[str, dict[str, int]] = {}
     for (name, state), count in tally.items():
@@ -38,6 +43,7 @@ def read_stats(fleet: Fleet | None) -> dict[str, Any]:
         "total": tally.total(),
         "states": states,
         "agents": dict(sorted(agents.items())),
+        "stored": dict(sorted(stored.items())),
         "source": source,
     }
     if not (fleet and fleet.backend):
@@ -58,6 +64,13 @@ def _from_index(fleet: Fleet, backend: Backend) -> Tally:
                 tally[key] -= 1
                 tally[key[0], seen.standing.state] += 1
     return +tally
+
+
+def _logbooks_in_index(fleet: Fleet, backend: Backend) -> Counter[str]:
+    found = Counter[str]()
+    for count in backend.cache.index.counts(backend.cache.identity(), of_logbooks=True):
+        found[name_of(fleet, count.name) or _UNKNOWN] += count.agents
+    return found
 
 
 def _from_redis(backend: Backend) -> dict[str, Any]:

@@ -144,7 +144,15 @@ class HibernateSaver(BaseCheckpointSaver[str]):
             rest=self._dump({**checkpoint, "channel_values": None, "channel_versions": None}),
             metadata=self._dump_named("A checkpoint's metadata", about),
         )
-        self._add(id, lambda thread: thread.checkpoint_entry(saved, new, self._is_same), lingers=False)
+        book = self._book(id)
+
+        def make(thread: Thread) -> Entry:
+            # It has only the channels that changed, so the others would silently be lost.
+            if saved.parent and book.is_reused and not (book.was_erased or namespace in thread.checkpoints):
+                raise WrongState("This thread was deleted, or expired, during this run. Begin a new run.")
+            return thread.checkpoint_entry(saved, new, self._is_same)
+
+        self._add(id, make, lingers=False)
         return _config(id, namespace, saved.id)
 
     def put_writes(

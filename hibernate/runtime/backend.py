@@ -69,8 +69,10 @@ class Backend:
         except NewerFormat:
             self._track_newer(ref, enqueue)
             return
-        if isinstance(summary, Tombstone) or (summary and summary.is_logbook):
+        if isinstance(summary, Tombstone):
             self.cache.forget(ref)
+        elif summary and summary.is_logbook:
+            self._track_logbook(ref, summary)
         elif summary:
             rest, is_closed = (
                 rest_of(summary),
@@ -79,6 +81,14 @@ class Backend:
             inbox = rest.seen if is_closed else self.agent(ref).count_messages(rest.seen)
             card = _card(self.keys, summary.agent, summary.started_at_ms, summary.tag_digests)
             self.cache.track(ref, rest, queue=summary.queue, inbox=inbox, enqueue=enqueue, card=card)
+
+    def _track_logbook(self, ref: str, summary: Summary) -> None:
+        """Only the index has it, so no worker is ever given it."""
+        if self.cache.state(ref):  # It was reported as damaged, and has been mended.
+            self.cache.forget(ref)
+        card = _card(self.keys, summary.agent, summary.started_at_ms, summary.tag_digests)
+        card = card._replace(is_logbook=True)
+        self.cache.track(ref, Rest("completed"), queue=NO_QUEUE, inbox=0, enqueue=False, card=card)
 
     def _track_newer(self, ref: str, enqueue: bool) -> None:
         """Only a newer worker can tell what it waits for, so it is queued for one."""

@@ -116,7 +116,7 @@ def test_a_thread_whose_head_is_lost_does_not_begin_again(site):
         chat("t", "Hello?")
 
 
-def test_a_thread_is_never_listed_scheduled_expired_steered_or_exported(site, redis_server, monkeypatch):
+def test_a_thread_is_never_taken_for_an_agent(site, redis_server, monkeypatch):
     chat("t", "Hello.")
     site.write("@hibernate.agent\nasync def main(): pass")
     monkeypatch.setenv("HIBERNATE_EXPIRE_SECONDS", "0")

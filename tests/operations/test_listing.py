@@ -10,6 +10,7 @@ import time
 import pytest
 from typer.testing import CliRunner
 
+import hibernate
 from hibernate.cli.app import app
 from hibernate.client.listing import Filter, find_refs
 from hibernate.runtime.backend import open_backend, rest_of
@@ -102,14 +103,15 @@ def populate(site):
 
 
 def check_filters(site):
-    assert {row["id"]: row["state"] for row in ls()} == {**STATES, "ana@example.com": "hibernated"}
-    assert ids() == ["ana@example.com", *reversed(STATES)]
+    ana = site.client.get("ana@example.com").ref
+    assert {row["id"]: row["state"] for row in ls()} == {**STATES, ana: "hibernated"}
+    assert ids() == [ana, *reversed(STATES)]
     for how, state in STATES.items():
         assert (
             ids("--state", state, "--agent", "case") == ids("--tag", f"how={how}", "--tag", "team=a") == [how]
         )
         assert [one.id for one in site.client.list(state=state, tags={"team": "a"})] == [how]
-    assert ids("--agent", "other") == ids("--tag", "team=b") == ["ana@example.com"]
+    assert ids("--agent", "other") == ids("--tag", "team=b") == [ana]
     assert (ids("--reason", "unknown_outcome"), ids("--reason", "no stock")) == (["stop"], ["fail"])
     assert ids("--reason", "ana@") == ids("--agent", "cas") == ids("--tag", "team=c") == []
     assert ids("--older-than", "1h") == ids("--newer-than", "0s") == []
@@ -134,12 +136,65 @@ def test_the_store_key_is_enough_and_redis_holds_nothing_personal(site, own_redi
     stop(populate(site))
     site.client.start("Ana Lima's", tags={"owner": "ana@example.com"})
     monkeypatch.delenv("HIBERNATE_VAULT_KEY")
-    assert ids("--agent", "other") == ["<EMAIL_1>"] and len(ids("--tag", "owner=ana@example.com")) == 1
+    assert (
+        ls("--agent", "other")[0]["redacted_id"] == "<EMAIL_1>"
+        and len(ids("--tag", "owner=ana@example.com")) == 1
+    )
     assert "ana@" not in run("ls").output + run("ls", "--json").output and stats()["total"] == 8
-    assert site.client.get("wait").ref in run("ls").output
+    assert ls("--agent", "other")[0]["ref"] in run("ls").output
+    with pytest.raises(hibernate.MissingKey):
+        run("ls", "--reveal")
     assert [word for word in (b"ana@", b"Lima", b"team", b"no stock") if word in in_redis(own_redis)] == []
     own_redis.kill()
     assert (len(ls()), stats()["total"], stats()["queues"]) == (8, 8, None)
+
+
+def test_ids_and_tags_are_shown_only_by_an_audited_reveal(site):
+    hidden = site.client.start("case", id="ana@example.com")
+    time.sleep(0.002)
+    shown = site.client.start("case", id="crm:88213457", tags={"customer_id": "88213457"})
+    for options in ((), ("--json",)):
+        output = run("ls", *options).output
+        assert "ana@" not in output and "88213457" not in output and "crm:<USER_ID_1>" in output
+    (row,) = ls("--reveal", "--by", "auditor", "--limit", "1")
+    assert (row["id"], row["tags"]) == ("crm:88213457", {"customer_id": "88213457"})
+    reveals = [[entry.by for entry in one.audit() if entry.event == "reveal"] for one in (hidden, shown)]
+    assert reveals == [[], ["auditor"]]
+    assert "customer_id=88213457" in run("ls", "--reveal").output
+
+
+@pytest.mark.parametrize(
+    ("id", "redacted"),
+    [("crm:88213457", "crm:<NUMBER>"), ("cus_42", "<USER_ID_1>"), ("batch-12", None), (None, None)],
+)
+def test_a_ref_stands_in_for_an_id_that_may_be_a_persons(site, id, redacted):
+    case = site.client.start("case", id=id)
+    assert [(row["id"], row["redacted_id"]) for row in ls()] == [
+        (case.ref if redacted else case.id, redacted)
+    ]
+
+
+def test_every_command_takes_what_ls_prints_for_a_personal_id(site):
+    site.write(APP)
+    case, worker = site.client.start("other", id="ana@example.com"), site.worker()
+    reaches(case, "hibernated")
+    stop(worker)
+    id = run("ls").output.splitlines()[1].split()[0]
+    assert ids() == [id]
+    for command in (
+        *("status ID", "log ID", "inspect ID", "checkpoints ID", "verify ID", "ls --after ID", "fork ID"),
+        *(
+            "pause ID",
+            "export ID file",
+            "resume ID",
+            "wake ID",
+            "signal ID go",
+            "cancel ID",
+            "erase ID --yes",
+        ),
+    ):
+        assert "ana@" not in run(*command.replace("ID", id).split()).output
+    assert id not in ids()
 
 
 def test_agents_under_way_have_the_state_that_status_gives(site, monkeypatch):
@@ -272,8 +327,8 @@ def test_stats_shows_queues_late_timers_and_workers(site):
 def test_stored_text_stays_text(site):
     nasty = "\x1b[2J[bold]a\nforged\r\u202e\ud800"
     site.client.start(nasty, id=nasty)
-    assert [(row["id"], row["agent"]) for row in ls("--agent", nasty)] == [(nasty, nasty)]
-    shown = run("ls").output
+    assert [(row["id"], row["agent"]) for row in ls("--agent", nasty, "--reveal")] == [(nasty, nasty)]
+    shown = run("ls", "--reveal").output
     assert len(shown.splitlines()) == 2 and shown.count(r"\x1b[2J[bold]a\nforged\r\u202e\ud800") == 2
     assert "\x1b" not in run("stats").output and "\nforged" not in run("stats").output
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
-from hibernate.errors import CorruptState, StoreUnavailable, UnsaveableState
+from hibernate.errors import CorruptState, StoreUnavailable, Unavailable, UnreadableState, UnsaveableState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.dumping import dump_value
 from hibernate.runtime.logbook.batching import Batcher
@@ -59,7 +59,12 @@ class Logbook(Generic[V]):
         self._packs, self._tail, self._groups = Packs(self._stored, []), Tail(), set[str]()
         self._current: CurrentHead | None = None
         self._scribe: Scribe | None = None
-        self._view, self.size = self._new_view(), 0
+        self._view, self.size, self._is_listed = self._new_view(), 0, False
+
+    @property
+    def is_reused(self) -> bool:
+        """An earlier logbook of this name was deleted, was erased or has expired."""
+        return self._life > 0
 
     def read(self, look: Callable[[V], T]) -> T:
         """`look` is given the view as the store has it now, and must keep no part that can change."""
@@ -108,6 +113,7 @@ class Logbook(Generic[V]):
                 tombstone = Tombstone(at_ms=time.time_ns() // 10**6)
                 if self._tombstone() or self._stored.write_tombstone(tombstone, replacing=head and head.etag):
                     clear_out(self._stored)
+                    self._update_index()
                     return self._refresh()
 
     def _commit(self, change: Change) -> bool:
@@ -149,11 +155,19 @@ class Logbook(Generic[V]):
             self._view, self.size = self._new_view(), 0
         for entry in change.entries:
             self._apply(entry)
+        if not self._is_listed:  # Not only by its creator, which may have died before it got here.
+            self._is_listed = True
+            self._update_index()
         if self._should_sweep or scribe.has_dropped_packs:
             self._should_sweep = False
             with contextlib.suppress(StoreUnavailable):  # The next sweep finds what this one left.
                 self._packs.sweep(self._current.head.generation, self._current.head.packs)
         return True
+
+    def _update_index(self) -> None:
+        """A write needs only the store. A rebuild, or `ls --scan`, makes up for a failure here."""
+        with contextlib.suppress(Unavailable, UnreadableState):
+            self._backend.track(self._stored.ref)
 
     def _refresh(self) -> None:
         while True:

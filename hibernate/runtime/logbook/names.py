@@ -5,6 +5,7 @@ the logbook is at the first that has no tombstone.
 """
 
 import bisect
+from urllib.parse import unquote
 
 from hibernate.runtime.keys import Keys
 from hibernate.runtime.storage.stored_agent import StoredAgent
@@ -16,6 +17,11 @@ THREAD, SESSION = "thread/", "session/"
 def is_conversation(name: str) -> bool:
     """Tell a thread or a session from the state that sessions share, which has no owner and never expires."""
     return name.startswith((THREAD, SESSION))
+
+
+def namesake_id(name: str) -> str:
+    """Return the id of the agent that would use this thread or session by default."""
+    return name.removeprefix(THREAD) if name.startswith(THREAD) else unquote(name.rpartition("/")[2])
 
 
 def owned_by(agent_id: str) -> str:

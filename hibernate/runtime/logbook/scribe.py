@@ -79,9 +79,10 @@ class Scribe:
             listed = collect(self._packs, listed, needs, generation, every_pack=afresh)
 
         head = self._head(chunks, tail, needs, listed, generation, writers)
-        sealed = stored.seal_head(
-            summarise(stored, head, self._redactor.text, head.retained[-1].saved_at_ms), head
-        )
+        summary = summarise(stored, head, self._redactor.text, head.retained[-1].saved_at_ms)
+        # The index is for tags that never change.
+        summary.tag_digests = stored.keys.tag_digests({"owner": writers.owner} if writers.owner else {})
+        sealed = stored.seal_head(summary, head)
         if not (etag := stored.write_head(sealed, replacing=self._current.etag if self._current else None)):
             return None
         self._current = CurrentHead(head, etag)

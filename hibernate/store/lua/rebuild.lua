@@ -4,10 +4,12 @@ local step, token, identity, lock_ms = unpack(ARGV)
 local lock, again, begun = prefix .. 'rebuilding', prefix .. 'rebuild-again', 'rebuilding ' .. token
 -- The index has a marker in each of its keys, as none is of any use without the others.
 local is_whole = redis.call('ZSCORE', listed, '!') and redis.call('HGET', places, '!') and redis.call('HGET', counts, '!')
+-- An index that format 1's code built lacks the logbooks, and has 0 here.
+local has_logbooks = redis.call('HGET', counts, '!') == '1'
 if step == 'begin' then
   local is_done = redis.call('ZSCORE', due, 'rebuilt ' .. identity)
   local is_due_again = (tonumber(redis.call('GET', again)) or now + 1) <= now
-  if (is_done and is_whole and not is_due_again) or (redis.call('GET', lock) or token) ~= token then
+  if (is_done and is_whole and has_logbooks and not is_due_again) or (redis.call('GET', lock) or token) ~= token then
     return 0
   end
   if is_due_again then
@@ -35,6 +37,9 @@ if step == 'finish' then
   redis.call('ZREM', due, begun)
   redis.call('ZADD', due, '+inf', 'rebuilt ' .. identity)
   redis.call('DEL', lock)
+  if is_whole then
+    redis.call('HSET', counts, '!', 1)
+  end
 else
   redis.call('SET', lock, token, 'PX', lock_ms)
 end
