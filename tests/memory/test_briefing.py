@@ -25,7 +25,7 @@ def embed(texts):
     return [[text.count(word) for word in ("refund", "parcel")] + [0.1] for text in texts]
 
 
-@tool
+@tool(not_done_on=ValueError)
 def refund(email, cents):
     if cents < 0:
         raise ValueError
@@ -190,7 +190,7 @@ def test_a_rollback_keeps_standing_effects_and_drops_compensated_ones(hibernate_
     case = hibernate_env.client.start(main)
     case.signal("is it over", False)
     hibernate_env.run_until_idle()
-    case.rollback("before", compensate=True, accept_effects=True)
+    case.rollback("before", compensate=True, accept_effects=True, signals="drop")
     case.signal("is it over", True)
     assert timeless(case.result()).endswith("Effects already made (1; notify x1):\n- T: notify(number=1)")
 
@@ -351,7 +351,7 @@ def test_it_tells_of_a_rollback_or_a_fork_and_not_of_the_sleeps_left_behind(hibe
     if how == "fork":
         case = case.fork("copy", at=to)
     else:
-        case.rollback(to)
+        case.rollback(to, signals="drop")
     case.signal("is it over", True)
     first, second = case.result()
     now, then = (f"{start + timedelta(days=days):%Y-%m-%d} ..:.. UTC" for days in (4, 1))

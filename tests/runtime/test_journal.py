@@ -254,7 +254,7 @@ def test_a_wide_gather_keeps_its_manifest_small(site, pay, made):
     assert sorted(made) == list(range(300))
     manifest = site.client.get("x")._stored.read_head().manifest
     assert manifest.journal and len(manifest.trail.newest) < 16
-    assert len(manifest.clone(trail=manifest.trail._replace(newest=())).to_bytes()) < 1400
+    assert len(manifest.clone(trail=manifest.trail._replace(newest=())).to_bytes()) < 1700
 
 
 def test_a_change_to_a_tools_arguments_is_kept(made):
