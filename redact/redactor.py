@@ -58,6 +58,11 @@ class Redactor:
         with self._lock:
             return self._vault.take_subjects()
 
+    def has_subject(self, value: str, kind: str) -> bool:
+        """Tell whether `take_subjects` gives it, or gave it to whoever made the vault."""
+        with self._lock:
+            return self._vault.has_subject(value, kind)
+
     def take_failures(self) -> list[str]:
         """Why values were withheld since the last call."""
         with self._lock:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ahocorasick_rs import AhoCorasick, Implementation
 
@@ -55,6 +55,9 @@ class Vault:
     def take_subjects(self) -> Known:
         subjects, self._new_subjects = self._new_subjects, []
         return subjects
+
+    def has_subject(self, value: str, kind: str) -> bool:
+        return (value, kind) in self._subjects
 
     def hide_unsaved(self, value: str, token: str) -> None:
         """Search for a dropped value too, without keeping it."""
@@ -134,6 +137,11 @@ class Vault:
         elif not capitalised and term in self._capitalised_only:
             self._capitalised_only.remove(term)
             self.revision += 1
+
+
+def known_in_vault(values: Mapping[str, str]) -> Known:
+    """Return each value of a parsed vault, with the kind of its token."""
+    return [(value, token[1:].rpartition("_")[0]) for token, value in values.items()]
 
 
 def is_ambiguous(value: str) -> bool:

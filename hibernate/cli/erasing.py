@@ -2,200 +2,244 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Sequence
-from graphlib import TopologicalSorter
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import typer
 
-from hibernate.cli.output import Json, counted, one_line, print_json, say, tracking
+from hibernate.cli.erasure_report import Report, Row, describe
+from hibernate.cli.output import Json, one_line, print_json, progress, say, tracking
 from hibernate.client.handle import not_found
 from hibernate.client.records import find_agent
-from hibernate.errors import BadArgument, CorruptState
+from hibernate.errors import BadArgument
+from hibernate.redact.subject import Subject
 from hibernate.runtime.backend import Backend, open_backend
 from hibernate.runtime.boundaries import check_name
 from hibernate.runtime.erasure import (
+    Keep,
     bury,
     descendants,
     exists,
     finish_removal,
+    has_kept_record,
+    is_removed,
     logbooks_called,
-    read_even_if_damaged,
+    what_to_keep,
 )
+from hibernate.runtime.erasure_plan import Choices, Plan, Planner
+from hibernate.runtime.erasure_rules import erase_rules, find_rules
 from hibernate.runtime.keys import check_keys
-from hibernate.runtime.notebook.erasing import Held, Subject, erase_notes, find_notes
-from hibernate.runtime.storage.subjects import find_holders
+from hibernate.runtime.logbook.writers import logbooks_of
+from hibernate.runtime.notebook.erasing import NoteSearch
+from hibernate.runtime.privacy import policy
+from hibernate.runtime.storage.stored_agent import agent_refs, is_ref
+from hibernate.runtime.subject_search import Search, share_before, visit
 from hibernate.settings import load_settings
-from hibernate.snapshot.manifest import Summary, Tombstone
 from hibernate.store.interface import open_store
-
-_KEYS_SHOWN = 20
-
-
-class Target(NamedTuple):
-    ref: str
-    id: str | None  # Redacted.
-    agent: str | None
-    state: str
 
 
 def erase(
     id: Annotated[str | None, typer.Argument(help="The agent's id, or its ref.")] = None,
     subject: Annotated[
-        str | None, typer.Option(metavar="VALUE", help="Every agent and note with this email, phone or id.")
+        str | None,
+        typer.Option(metavar="VALUE", help="All that holds this email, phone number, id or full name."),
+    ] = None,
+    records: Annotated[
+        bool, typer.Option("--records", help="The records that earlier erasures have left.")
+    ] = False,
+    scan: Annotated[
+        bool, typer.Option("--scan", help="Read all state, even if the index can answer.")
+    ] = False,
+    confirm: Annotated[
+        list[str] | None,
+        typer.Option(metavar="REF", help="This possible match is the subject's. Repeatable."),
+    ] = None,
+    shared: Annotated[
+        list[str] | None, typer.Option(metavar="REF", help="Also this shared match, whole. Repeatable.")
     ] = None,
     children: Annotated[
-        bool, typer.Option("--children", help="Also all their descendants, whatever those hold.")
+        bool, typer.Option("--children", help="Also an agent's descendants, or a subject's detached ones.")
     ] = False,
-    everything: Annotated[
-        bool, typer.Option("--everything", help="Also the redacted record, which may have missed something.")
+    keep_record: Annotated[
+        bool, typer.Option("--keep-record", help="Keep the redacted record, with whatever detection missed.")
     ] = False,
+    everything: Annotated[bool, typer.Option("--everything", help="Also the audit.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List them, and change nothing.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     by: Annotated[str | None, typer.Option(metavar="WHO", help="For the audit, if not this user.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Destroy agents' keys, snapshots and signals, and notes, for good. Run it again if it is cut off."""
-    if (id is None) == (subject is None):
-        raise typer.BadParameter("Give either an agent's id or --subject VALUE.")
+    """Destroy an agent, or all that is stored of a person, for good. Run it again if it is cut off."""
+    if (id is not None) + (subject is not None) + records != 1:
+        raise typer.BadParameter("Give either an agent's id, --subject VALUE or --records.")
+    if subject is None and (scan or confirm or shared):
+        raise typer.BadParameter("--scan, --confirm and --shared go only with --subject.")
+    if keep_record and (everything or records):
+        raise typer.BadParameter("--keep-record goes with neither --everything nor --records.")
+    if not all(map(is_ref, [*(confirm or ()), *(shared or ())])):
+        raise typer.BadParameter("--confirm and --shared take a ref, as this command lists them.")
+    choices = Choices(confirm or (), shared or (), children, what_to_keep(everything, keep_record))
     settings, by = load_settings(), None if by is None else check_name(by, "--by")
+    person = None if subject is None else Subject(subject, policy().rules)
     if check_keys(settings, open_store(settings.store_url)) is None:
         raise BadArgument(f"The store {settings.store_url} holds no agents. Check HIBERNATE_STORE_URL.")
     with contextlib.closing(open_backend(settings)) as backend:
-
-        def find() -> tuple[list[Target], list[Target]]:
-            """Those to erase, and their descendants that stay."""
-            refs = _by_id(backend, id) if id is not None else _by_subject(backend, subject or "", everything)
-            others = [ref for ref in descendants(backend, refs) if not _is_done(backend, ref, everything)]
-            targets, left = ([_describe(backend, ref) for ref in some] for some in (refs, others))
-            return (targets + left, []) if children else (targets, left)
-
-        targets, left = find()
-        person = None if subject is None else Subject(subject)
-        notes = find_notes(backend.store, backend.keys, person) if person else []
+        erasure: _Erasure
+        if person:
+            erasure = _OfSubject(backend, choices, person, scan=scan, dry_run=dry_run)
+        else:
+            erasure = _OfRecords(backend, choices) if id is None else _OfAgent(backend, choices, id)
+        report = listed = erasure.report()
         if not as_json or not (dry_run or yes):
-            _show(targets, left, notes, on_stderr=as_json)
+            say(report.to_text(), on_stderr=as_json)
         if not dry_run:
-            if not yes and (targets or _erasable(notes)):
-                _confirm(targets, notes, everything)
-            targets = _erase(backend, targets, lambda: find()[0], everything, by)
-            if person:
-                if targets or _erasable(notes):  # The agents could write notes until they stopped.
-                    notes = find_notes(backend.store, backend.keys, person)
-                erase_notes(backend.store, backend.keys, person, notes, backend.cache.now_ms())
+            if not yes and report.changes:
+                _ask(report, choices.keep)
+            report = erasure.run(by, may_take_more=yes or report.changes)
     if as_json:
-        listed: dict[str, Sequence[Target | Held]] = {"agents": targets, "left": left, "notes": notes}
-        print_json(
-            {"dry_run": dry_run} | {name: [one._asdict() for one in some] for name, some in listed.items()}
-        )
-    elif targets or _erasable(notes):
-        say("Nothing was erased: this was a dry run." if dry_run else f"Erased {_in_words(targets, notes)}.")
-    if unread := [f"notes/{held.ref}/" for held in notes if held.damaged and not held.whole]:
-        raise CorruptState(
-            f"These notes are damaged, so they were not searched: {', '.join(unread)}. "
-            "Restore them from a backup, or delete them, and run this again."
-        )
+        print_json({"dry_run": dry_run} | report.to_json())
+    else:
+        _say_outcome(listed, report, dry_run)
+    if left := report.what_is_left():
+        verdict = "would not be complete" if dry_run else "is not complete"
+        say(f"The erasure {verdict}. Left: {left}.", on_stderr=True)
+        for row in report.unsearched:
+            say(one_line(f"Not searched:{row}"), on_stderr=True)
+        raise typer.Exit(0 if dry_run and not report.unsearched else 1)
 
 
-def _erasable(notes: list[Held]) -> list[Held]:
-    return [held for held in notes if held.whole or not held.damaged]
+class _Erasure:
+    def __init__(self, backend: Backend, choices: Choices) -> None:
+        self._backend, self._choices = backend, choices
+        self._plan = Plan()
+
+    def report(self) -> Report:
+        return Report.of(self._backend, self._plan, [])
+
+    def run(self, by: str | None, *, may_take_more: bool) -> Report:
+        """They all stop first, or a parent might start its erased child again."""
+        backend, buried = self._backend, dict[str, Row]()
+        while True:
+            new = [ref for ref in self._plan.erase if ref not in buried]
+            self._prepare(new)
+            for ref in tracking(new, "Stopping"):
+                buried[ref] = describe(backend, ref)
+                bury(backend, ref, self._choices.keep, by)
+            if not may_take_more:
+                break
+            self._plan = self._plan_again(list(buried))  # Until they stopped, they could start others.
+            if buried.keys() >= set(self._plan.erase):
+                break
+        # Children first: a second try finds them through their parent.
+        for ref in tracking(list(reversed(buried)), "Erasing"):
+            finish_removal(backend, ref)
+        self._finish()
+        report = self.report()
+        report.agents = list(buried.values())
+        return report
+
+    def _plan_again(self, buried: list[str]) -> Plan:
+        return self._plan
+
+    def _prepare(self, refs: list[str]) -> None:
+        """Called before these are stopped."""
+
+    def _finish(self) -> None:
+        """Called when the agents are gone."""
 
 
-def _in_words(targets: list[Target], notes: list[Held]) -> str:
-    counts = {
-        "agent": len(targets),
-        "note": sum(len(held.keys) for held in notes),
-        "damaged namespace": sum(held.damaged for held in _erasable(notes)),
-    }
-    return " and ".join(counted(count, name) for name, count in counts.items() if count)
+class _OfAgent(_Erasure):
+    def __init__(self, backend: Backend, choices: Choices, id: str) -> None:
+        super().__init__(backend, choices)
+        stored = find_agent(backend.store, backend.keys, check_name(id, "An agent's id"))
+        if not exists(stored):
+            raise not_found(id)
+        self._named = list(dict.fromkeys([stored.ref, *logbooks_called(backend, id)]))
+        self._plan = self._plan_again([])
 
-
-def _erase(
-    backend: Backend,
-    targets: list[Target],
-    find: Callable[[], list[Target]],
-    everything: bool,
-    by: str | None,
-) -> list[Target]:
-    """Gives all that it erased. They all stop first, or a parent might start its erased child again."""
-    buried: dict[str, Target] = {}
-    while new := [target for target in targets if target.ref not in buried]:
-        for target in tracking(new, "Stopping"):
-            bury(backend, target.ref, everything=everything, by=by)
-            buried[target.ref] = target
-        targets = find()  # Until they stopped, they could start others.
-    # Children first: a second try finds them through their parent.
-    for ref in tracking(list(reversed(buried)), "Erasing"):
-        finish_removal(backend, ref)
-    return list(buried.values())
-
-
-def _by_id(backend: Backend, id: str) -> list[str]:
-    stored = find_agent(backend.store, backend.keys, check_name(id, "An agent's id"))
-    if not exists(stored):
-        raise not_found(id)
-    return list(dict.fromkeys([stored.ref, *logbooks_called(backend, id)]))
-
-
-def _by_subject(backend: Backend, value: str, everything: bool) -> list[str]:
-    """Parents first."""
-    if not value.strip():
-        raise BadArgument("--subject takes an email, a phone number or an id, and this is empty.")
-    refs = find_holders(backend.store, backend.keys, value)
-    for named in (backend.keys.ref(value.strip()), *logbooks_called(backend, value.strip())):
-        if named not in refs and exists(backend.agent(named)) and not _is_done(backend, named, everything):
-            refs.append(named)
-    heads = {ref: read_even_if_damaged(backend.agent(ref))[0] for ref in refs}
-    parents = {ref: [head.parent] if head and head.parent else [] for ref, head in heads.items()}
-    return [ref for ref in TopologicalSorter(parents).static_order() if ref in heads]
-
-
-def _is_done(backend: Backend, ref: str, everything: bool) -> bool:
-    found, _ = read_even_if_damaged(backend.agent(ref))
-    return isinstance(found, Tombstone) and found.emptied and not (everything and found.keeps_audit)
-
-
-def _describe(backend: Backend, ref: str) -> Target:
-    found, etag = read_even_if_damaged(backend.agent(ref))
-    if isinstance(found, Summary):
-        return Target(ref, found.id, found.agent, "stored" if found.is_logbook else found.state)
-    if found is None:
-        return Target(ref, None, None, "damaged" if etag else "never started")
-    id, agent = (found.summary.id, found.summary.agent) if found.summary else (None, None)
-    return Target(ref, id, agent, found.fate)
-
-
-def _show(targets: list[Target], left: list[Target], notes: list[Held], *, on_stderr: bool) -> None:
-    def rows(some: list[Target]) -> list[str]:
-        return [f"  {one.ref}  {one.state}  {one.agent or ''}  {one.id or ''}".rstrip() for one in some]
-
-    lines = ["To erase:", *rows(targets)] if targets else []
-    if erasable := _erasable(notes):
-        lines += ["Notes to erase:", *map(_row_of_notes, erasable)]
-    if not lines:
-        lines = [
-            "No agent or note is known to hold that. The index has the emails, phones and ids in records."
+    def _plan_again(self, buried: list[str]) -> Plan:
+        backend, keep = self._backend, self._choices.keep
+        others = [
+            ref for ref in descendants(backend, self._named) if not is_removed(backend.agent(ref), keep)
         ]
-    if left:
-        lines += ["Their descendants, which stay unless you add --children:", *rows(left)]
-    say("\n".join(map(one_line, lines)), on_stderr=on_stderr)
+        agents, left = (self._named + others, []) if self._choices.takes_detached else (self._named, others)
+        # Logbooks first, since format 1 finds them by an id that goes with the agent's key.
+        logbooks = [
+            ref for ref in logbooks_of(backend, agents).own if not is_removed(backend.agent(ref), keep)
+        ]
+        return Plan(list(dict.fromkeys([*logbooks, *agents])), left)
 
 
-def _row_of_notes(held: Held) -> str:
-    if held.damaged:
-        return f"  {held.ref}  damaged  the whole namespace"
-    more = f" and {len(held.keys) - _KEYS_SHOWN:,} more" if len(held.keys) > _KEYS_SHOWN else ""
-    count = f"{counted(len(held.keys), 'note')}{', the whole namespace' * held.whole}"
-    return f"  {held.ref}  {held.namespace}  {count}: {', '.join(held.keys[:_KEYS_SHOWN])}{more}"
+class _OfRecords(_Erasure):
+    def __init__(self, backend: Backend, choices: Choices) -> None:
+        super().__init__(backend, choices)
+        refs = agent_refs(backend.store)
+        with progress() as advance:
+            for ref, is_left in visit(backend, refs, lambda ref: has_kept_record(backend.agent(ref))):
+                self._plan.erase += [ref] * is_left
+                advance("Searching", *share_before(ref))
 
 
-def _confirm(targets: list[Target], notes: list[Held], everything: bool) -> None:
-    record = ", with the redacted record" if everything else ", but for the redacted record"
-    print(
-        f"Erase {_in_words(targets, notes)}{record if targets else ''}? This cannot be undone. [y/N] ",
-        end="",
-        file=sys.stderr,
-        flush=True,
-    )
+class _OfSubject(_Erasure):
+    def __init__(
+        self, backend: Backend, choices: Choices, subject: Subject, *, scan: bool, dry_run: bool
+    ) -> None:
+        super().__init__(backend, choices)
+        self._search = Search(backend, subject)
+        self._planner = Planner(backend, self._search, choices)
+        self._notes = NoteSearch(backend.store, backend.keys, subject, choices.confirmed, choices.shared)
+        with progress() as advance:
+            self._search.run(advance, scan=scan, may_write=not dry_run)
+        self._plan, self._held = self._planner.plan(), self._notes.find()
+        self._rules = find_rules(backend, subject, choices.confirmed)
+        self._refuse_unlisted_refs()
+
+    def report(self) -> Report:
+        report = Report.of(self._backend, self._plan, self._held, self._rules)
+        report.searched, report.namespaces = self._search.searched, self._notes.searched
+        return report
+
+    def _refuse_unlisted_refs(self) -> None:
+        """One that has gone already is no mistake, since a command that was cut off is run again."""
+        backend, plan = self._backend, self._plan
+        listed = {
+            *plan.erase,
+            *plan.shared,
+            *(held.ref for held in self._held),
+            *(rule.ref for rule in self._rules),
+        }
+        for ref in {*self._choices.confirmed, *self._choices.shared} - listed:
+            is_namespace = backend.store.get_range(f"notes/{ref}/head", 0, 1) is not None
+            if not (is_namespace or is_removed(backend.agent(ref), "record")):
+                raise BadArgument(f"{ref} is not among this subject's matches, so nothing was erased.")
+
+    def _plan_again(self, buried: list[str]) -> Plan:
+        self._search.catch_up()
+        return self._planner.plan(buried)
+
+    def _prepare(self, refs: list[str]) -> None:
+        self._planner.remember(self._plan, refs)
+
+    def _finish(self) -> None:
+        if self._plan.erase or any(held.changes for held in self._held):
+            self._held = self._notes.find()  # The agents could write notes until they stopped.
+        self._notes.erase(self._held, self._backend.cache.now_ms())
+        erase_rules(self._backend, self._rules)
+
+
+def _say_outcome(listed: Report, report: Report, dry_run: bool) -> None:
+    shown = {row.ref for row in listed.agents}
+    lines = [f"Also erased:{row}" for row in report.agents if row.ref not in shown]
+    if report.changes:
+        lines.append("Nothing was erased: this was a dry run." if dry_run else f"Erased {report.in_words()}.")
+    if report.refs_left() - listed.refs_left():
+        lines += report.lines_of_the_rest()
+    if lines:
+        say("\n".join(map(one_line, lines)))
+
+
+def _ask(report: Report, keep: Keep) -> None:
+    kept = {"record": ", but for the redacted record", "audit": "", "nothing": ", with the audit"}[keep]
+    question = f"Erase {report.in_words()}{kept if report.agents else ''}? This cannot be undone. [y/N] "
+    print(question, end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise BadArgument("Nothing was erased. Answer y, or pass --yes.")

@@ -14,8 +14,9 @@ from hibernate.client.watching import Watch
 from hibernate.errors import AgentNotFound, BadArgument, NewerFormat, ToolFailed, WrongState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import Duration, Outcome, check_name, to_seconds, to_timeout
-from hibernate.runtime.erasure import bury, finish_removal, logbooks_called
+from hibernate.runtime.erasure import bury, finish_removal, logbooks_called, what_to_keep
 from hibernate.runtime.events import Event
+from hibernate.runtime.logbook.writers import logbooks_of
 from hibernate.runtime.posting import post, send_signal
 from hibernate.runtime.privacy import without_dropped
 from hibernate.runtime.redelivery import SignalPolicy
@@ -197,18 +198,19 @@ class Handle(Generic[T]):
             forking.fork(self._backend, self._stored, id, place, accept_effects, deed)
         return Handle(self._backend, id)
 
-    def erase(self, *, everything: bool = False, by: str | None = None) -> None:
-        """Destroy its key, snapshots and signals for good, and a thread or session that was named after it.
+    def erase(self, *, keep_record: bool = False, everything: bool = False, by: str | None = None) -> None:
+        """Destroy the agent for good, with the threads and sessions that are its alone.
 
-        The redacted record stays, unless `everything`.
+        The audit stays unless `everything`, and the redacted record only with `keep_record`.
         """
-        by = None if by is None else check_name(by, "by=")
-        self._backend.check_pairing()
-        bury(self._backend, self.ref, everything=everything, by=by)
-        for ref in logbooks_called(self._backend, self.id):
-            bury(self._backend, ref, everything=everything, by=by)
-            finish_removal(self._backend, ref)
-        finish_removal(self._backend, self.ref)
+        keep, by = what_to_keep(everything, keep_record), None if by is None else check_name(by, "by=")
+        backend = self._backend
+        backend.check_pairing()
+        bury(backend, self.ref, keep, by)
+        for ref in {*logbooks_called(backend, self.id), *logbooks_of(backend, [self.ref]).own}:
+            bury(backend, ref, keep, by)
+            finish_removal(backend, ref)
+        finish_removal(backend, self.ref)
 
     def _status(self) -> Status:
         # Redis first: the head, read after it, is then at least as new.

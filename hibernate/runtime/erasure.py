@@ -1,7 +1,9 @@
 """Erase agents for good: a tombstone, which fences every worker out, and then the key and all else."""
 
+from typing import Literal
+
 from hibernate import log
-from hibernate.errors import CorruptState, NewerFormat, UnreadableState
+from hibernate.errors import BadArgument, CorruptState, NewerFormat, UnreadableState
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.logbook.names import lives_called, owned_by
 from hibernate.runtime.posting import post_unless_ended
@@ -11,27 +13,37 @@ from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.runtime.storage.subjects import group_members
 from hibernate.snapshot.manifest import Message, Summary, Tombstone
 
+# What stays beside the tombstone. The record comes with the audit.
+Keep = Literal["record", "audit", "nothing"]
 
-def bury(backend: Backend, ref: str, *, everything: bool, by: str | None) -> None:
+
+def what_to_keep(everything: bool, keep_record: bool) -> Keep:
+    if everything and keep_record:
+        raise BadArgument("Pass either everything=True or keep_record=True, not both.")
+    return "nothing" if everything else "record" if keep_record else "audit"
+
+
+def bury(backend: Backend, ref: str, keep: Keep, by: str | None) -> None:
     """The first step, which stops the agent and wakes no other. `finish_removal` is the second."""
-    stored, is_audited = backend.agent(ref), False
+    stored, is_audited = backend.agent(ref), keep == "nothing"
     while True:
         found, etag = read_even_if_damaged(stored)
         if isinstance(found, Tombstone):
-            if not (everything and found.keeps_audit):
+            if not _keeps_more(found, keep):
                 break
-            tombstone = Tombstone(at_ms=found.at_ms, erased=True, parent=found.parent)
+            action, at_ms = "erase record", found.at_ms
         else:
-            tombstone = Tombstone(
-                at_ms=backend.cache.now_ms(),
-                erased=True,
-                parent=found.parent if found else None,
-                summary=None if everything else found,
-                keeps_audit=not everything,
-            )
-            if not (everything or is_audited):
-                add_action(stored, "erase", by)
-                is_audited = True
+            action, at_ms = "erase", backend.cache.now_ms()
+        tombstone = Tombstone(
+            at_ms=at_ms,
+            erased=True,
+            parent=found.parent if found else None,
+            summary=found if keep == "record" and isinstance(found, Summary) else None,
+            keeps_audit=keep != "nothing",
+        )
+        if not is_audited:
+            add_action(stored, action, by)
+            is_audited = True
         stored.write_tombstone(tombstone, replacing=etag)
     try:
         backend.cache.forget(ref)  # Takes the lease away, so that a worker begins no further call.
@@ -88,14 +100,36 @@ def logbooks_called(backend: Backend, id: str) -> list[str]:
     ]
 
 
+def is_removed(stored: StoredAgent, keep: Keep) -> bool:
+    """Tell whether an erasure that keeps this much has nothing left to do."""
+    found, _ = read_even_if_damaged(stored)
+    return isinstance(found, Tombstone) and found.emptied and not _keeps_more(found, keep)
+
+
+def has_kept_record(stored: StoredAgent) -> bool:
+    """An erasure that was cut off counts, since it may have been removing one."""
+    found, _ = read_even_if_damaged(stored)
+    return isinstance(found, Tombstone) and found.erased and bool(found.summary or not found.emptied)
+
+
+def _keeps_more(tombstone: Tombstone, keep: Keep) -> bool:
+    return tombstone.keeps_audit if keep == "nothing" else keep == "audit" and tombstone.summary is not None
+
+
+def own_children(backend: Backend, ref: str) -> list[str]:
+    """Erased ones count, as they link to others."""
+    heads = (
+        (child, read_even_if_damaged(backend.agent(child))[0]) for child in backend.agent(ref).children()
+    )
+    # With no head that can be read, it is damaged or on its way, and the parent's word has to do.
+    return [child for child, head in heads if head is None or head.parent == ref]
+
+
 def descendants(backend: Backend, refs: list[str]) -> list[str]:
-    """Each after its parent, and without those in `refs`. Erased ones count, as they link to others."""
+    """Each after its parent, and without those in `refs`."""
     found, seen = list(refs), set(refs)
     for ref in found:
-        for child in backend.agent(ref).children():
-            head, _ = read_even_if_damaged(backend.agent(child))
-            # With no head that can be read, it is damaged or on its way, and the parent's word has to do.
-            if child not in seen and (head is None or head.parent == ref):
-                found.append(child)
-                seen.add(child)
+        new = [child for child in own_children(backend, ref) if child not in seen]
+        found += new
+        seen.update(new)
     return found[len(refs) :]

@@ -20,6 +20,7 @@ class _Document(Document):
     rotating: bool
     store: _Wrapped
     vault: _Wrapped
+    indexes_every_email: bool = False
 
 
 class Side(NamedTuple):
@@ -58,6 +59,7 @@ class Installation(NamedTuple):
     vault: Side | None  # None for a reader of records.
     rotating: bool = False  # A rotation has begun, and has not finished.
     etag: str | None = None
+    indexes_every_email: bool = False  # No version that indexed less has ever been able to open the store.
 
     def keys_to_replace(self, given: Given) -> list[str]:
         """The variables whose first key is not the store's yet."""
@@ -73,13 +75,14 @@ class Installation(NamedTuple):
             self.store.rotated(STORE_KEY, given.store, used),
             self.vault.rotated(VAULT_KEY, given.vault, used),
         )
-        return Installation(*sides, rotating=True, etag=self.etag)
+        return self._replace(store=sides[0], vault=sides[1], rotating=True)
 
     def write(self, store: Store) -> bool:
         """False if another writer replaced it first."""
         assert self.vault is not None
         document = _Document(
             rotating=self.rotating,
+            indexes_every_email=self.indexes_every_email,
             store=_wrap(self.store, _context(self.rotating)),
             vault=_wrap(self.vault, _context(self.rotating, self.store)),
         )
@@ -88,7 +91,8 @@ class Installation(NamedTuple):
 
 def create_installation(store: Store, given: Given) -> None:
     """Unless a racing process has."""
-    Installation(Side.generate(given.store[0]), Side.generate(given.vault[0])).write(store)
+    sides = Side.generate(given.store[0]), Side.generate(given.vault[0])
+    Installation(*sides, indexes_every_email=True).write(store)
 
 
 def is_new(store: Store) -> bool:
@@ -130,7 +134,7 @@ def _open(stored: Stored, given: Given) -> Installation:
     vault = (
         _unwrap(VAULT_KEY, document.vault, given.vault, _context(rotating, store)) if given.vault else None
     )
-    return Installation(store, vault, rotating, stored.etag)
+    return Installation(store, vault, rotating, stored.etag, document.indexes_every_email)
 
 
 def _context(rotating: bool, store: Side | None = None) -> str:

@@ -10,6 +10,7 @@ from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import check_name
 from hibernate.runtime.dumping import dump_message, under_its_name
 from hibernate.runtime.privacy import UNOPENED, new_redactor
+from hibernate.runtime.storage.email_index import emails_in_message
 from hibernate.runtime.storage.remains import clear_out
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.runtime.storage.subjects import add_subjects
@@ -113,7 +114,7 @@ def _post(
         if number is None:
             raise refusal
     else:
-        add_subjects(stored, subjects)
+        add_subjects(stored, [*subjects, *emails_in_message(message, value)])
         number = (stored.post if dedupe_key is None else stored.post_once)(message, value, after=after)
     while not backend.cache.deliver(stored.ref, message=number, is_order=message.kind != "signal"):
         backend.track(stored.ref)

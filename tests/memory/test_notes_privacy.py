@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import subprocess
 import sys
@@ -9,8 +10,7 @@ import pytest
 import hibernate
 from hibernate import BadArgument, CorruptState, Notes
 from hibernate.runtime.keys import open_with_any
-from hibernate.runtime.notebook.erasing import Subject
-from hibernate.runtime.notebook.pages import Entry, open_page, split
+from hibernate.runtime.notebook.pages import open_page, split
 from support import scanning
 from support.noting import bag_of_words, book_of
 from support.rotating import KeyChange
@@ -169,38 +169,6 @@ def test_erasing_notes_asks_first(site):
     assert (done.returncode, "Erase 1 note?" in done.stderr, run(Notes("cus_42").list())) == (1, True, [note])
 
 
-@pytest.mark.parametrize(
-    ("subject", "text", "is_mentioned"),
-    [
-        ("cus_4", "Refunded cus_4.", True),
-        ("cus_4", "customer-cus_4", True),
-        ("cus_4", "cus_42, xcus_4, cus_4-b and CUS_4", False),
-        ("ada@a.com", "<ADA@a.com>", True),
-        ("ada@a.com", "mia.ada@a.com, x+ada@a.com and ada@a.com.au", False),
-        ("ada", "ada@a.com", False),
-        ("Ada Lovelace", "for Ada Lovelace's account", True),
-        ("42", "42 dollars", False),
-        ("771204", "customer:771204", True),
-        ("771204", "3.771204 and 55-771204", False),
-        ("a.*", "a.b", False),
-        ("ada", "ada+shop@a.com", False),
-        ("acme.com", "bob@acme.com", False),
-        ("acme.com", "https://acme.com/shop", True),
-        ("zq771", "support@zq771", True),
-        ("zq771", "客户zq771说", True),
-        ("zq771", "ézq771 and zq771я", False),
-        ("田中太", "田中太郎", False),
-        ("zq771", json.dumps({"said": "Hello\nzq771"}), True),
-        ("José García", json.dumps({"for": "José García"}), True),
-        ("José García", "/people?name=Jos%C3%A9%20Garc%C3%ADa", True),
-        ("tina", r"CORP\tina", True),
-        ("Ada Lovelace", "for Ada\nLovelace", True),
-    ],
-)
-def test_what_counts_as_a_mention(subject, text, is_mentioned):
-    assert Subject(subject).is_in(Entry("", "k", text, b"", None, None, (), b"")) == is_mentioned
-
-
 def test_a_domain_does_not_own_the_namespaces_of_those_who_have_mail_there(site):
     run(Notes("acme.com").put("plan", "gold"))
     kept = run(Notes("bob@acme.com").put("diet", "vegan"))
@@ -268,3 +236,36 @@ def test_an_erasure_that_was_cut_off_is_finished_by_the_next(either_site):
     cli(either_site, "erase", "--subject", EMAIL, "--yes")
     assert not any("/pages/" in name for name in scanning.stored_objects())
     assert b"marmalade" not in all_that_the_keys_open("team", copies)
+
+
+@hibernate.agent
+async def policy_writer():
+    await Notes("team").put("returns", "30 days")
+    await Notes("team").put("complaint", f"{EMAIL} is unhappy")
+
+
+def test_a_note_that_their_agent_wrote_last_loses_only_its_source(site):
+    hibernate.run(policy_writer, id=f"ticket:{EMAIL}")
+    run(Notes("team").put("born", "1984", source=f"crm:{EMAIL}"))
+    before = run(Notes("team").get("returns"))
+    (held,) = cli(site, "erase", "--subject", EMAIL, "--yes")["notes"]
+    assert (held["keys"], held["sources"]) == (["born", "complaint"], ["returns"])
+    assert run(Notes("team").list()) == [dataclasses.replace(before, source=None)]
+    assert not scanning.matches([EMAIL], all_that_the_keys_open("team", {}))
+
+
+@pytest.mark.parametrize(
+    ("subject", "namespace", "value", "listed", "option"),
+    [
+        (EMAIL, "team", [EMAIL, "bob@example.com"], "shared", "--shared"),
+        ("Ada Lovelace", "team", "Ask Ada Lovelace", "possible", "--confirm"),
+        ("771204", "order:771204", "late", "possible", "--confirm"),
+    ],
+)
+def test_a_note_that_may_be_anothers_waits_for_the_operator(site, subject, namespace, value, listed, option):
+    note = run(Notes(namespace).put("k", value))
+    done = site.cli("erase", "--subject", subject, "--yes", "--json")
+    (row,) = json.loads(done.stdout)[listed]
+    assert (done.returncode, row["ref"], run(Notes(namespace).list())) == (1, book_of(namespace).ref, [note])
+    assert cli(site, "erase", "--subject", subject, "--yes", option, row["ref"])["complete"]
+    assert run(Notes(namespace).list()) == []

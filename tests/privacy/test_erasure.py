@@ -106,7 +106,7 @@ def holders(site, value):
     return find_holders(backend.store, backend.keys, value)
 
 
-def test_erasing_leaves_the_record_alone_and_a_saved_copy_cannot_be_opened(either_site, redis_server):
+def test_erasing_can_leave_the_record_alone_and_a_saved_copy_cannot_be_opened(either_site, redis_server):
     site = either_site
     working(site)
     case, other = sleeper(site), sleeper(site, "bob@example.com", "other")
@@ -115,7 +115,7 @@ def test_erasing_leaves_the_record_alone_and_a_saved_copy_cannot_be_opened(eithe
     head = backend.agent(case.ref).read_head().head
     saved = {name: data for name, data in scanning.stored_objects().items() if f"{case.ref}/packs" in name}
 
-    assert refs(erase(site, "one", "--yes", "--by", "dpo")["agents"]) == {case.ref}
+    assert refs(erase(site, "one", "--yes", "--by", "dpo", "--keep-record")["agents"]) == {case.ref}
     assert left_of(case) == ["audit", "head", "packs"]
     assert not redis_server.client.keys(f"*{case.ref}*")
     after = json.loads(site.cli("inspect", "one", "--json").stdout)
@@ -164,7 +164,7 @@ def test_a_frozen_worker_cannot_revive_it(any_site, redis_server, redis_is_wound
     assert [handle.id for handle in site.client.list()] == [later.id]
 
 
-def test_a_subject_is_found_in_children_and_their_siblings_stay(any_site):
+def test_a_subjects_children_go_with_it(any_site):
     site = any_site
     working(site)
     parent, stranger = site.client.start("family", "A-77120"), sleeper(site, {"customer_id": "A-77121"})
@@ -176,10 +176,10 @@ def test_a_subject_is_found_in_children_and_their_siblings_stay(any_site):
 
     before = scanning.stored_objects()
     found = erase(site, "--subject", "A-77120", "--dry-run")
-    assert (refs(found["agents"]), refs(found["left"])) == ({parent.ref, holder.ref}, {bystander.ref})
+    assert refs(found["agents"]) == {parent.ref, holder.ref, bystander.ref}
     assert scanning.stored_objects() == before
 
-    found = erase(site, "--subject", "A-77120", "--children", "--yes")
+    found = erase(site, "--subject", "A-77120", "--yes")
     assert refs(found["agents"]) == {parent.ref, holder.ref, bystander.ref}
     assert [handle.id for handle in site.client.list()] == [stranger.id]
     assert erase(site, "--subject", "A-77120", "--yes")["agents"] == []
@@ -202,7 +202,7 @@ def test_a_subject_is_found_however_it_is_typed_and_wherever_it_is(site):
 
     named = client.start("case", "no one", id="crm 4711")
     assert refs(erase(site, "--subject", "crm 4711", "--dry-run")["agents"]) == {named.ref}
-    erase(site, "--subject", EMAIL, "--yes")
+    erase(site, "--subject", EMAIL, "--yes", "--shared", held["crowd"].ref)
     assert [name for name in scanning.stored_objects() if "subjects" in name] == []
 
 
@@ -224,6 +224,12 @@ def test_it_asks_first(site, answer, is_erased):
         (("on",), 1, "No agent has the id 'on'"),
         (("0" * 32,), 1, "No agent has the id"),
         (("--subject", " "), 1, "empty"),
+        (("--subject", "x" * 2000), 1, "up to 1,000"),
+        (("one", "--records"), 2, "either"),
+        (("one", "--scan"), 2, "only with"),
+        (("one", "--keep-record", "--everything"), 2, "neither"),
+        (("--subject", EMAIL, "--confirm", "one"), 2, "take a ref"),
+        (("--subject", EMAIL, "--shared", "0" * 32), 1, "not among"),
     ],
 )
 def test_bad_input_changes_nothing(site, arguments, code, cause):
@@ -272,7 +278,7 @@ def test_an_erasure_that_is_cut_off_anywhere_is_found_and_finished(site):
     for writes, case in enumerate(cases):
         backend.store = Failing(whole, writes)
         try:
-            case.erase()
+            case.erase(keep_record=True)
             break
         except StoreUnavailable:
             pass
@@ -280,7 +286,7 @@ def test_an_erasure_that_is_cut_off_anywhere_is_found_and_finished(site):
             backend.store = whole
         if holders(site, f"p{writes}@example.com") == []:
             assert not {"key", "inbox"} & set(left_of(case))
-        case.erase()
+        case.erase(keep_record=True)
         assert left_of(case) == ["audit", "head", "packs"]
         assert "<EMAIL_1>" in scanning.under_store_key(site).decode(errors="replace")
         assert "<EMAIL_1>" in site.cli("inspect", case.id).stdout
@@ -306,7 +312,7 @@ def test_a_signal_that_lands_after_the_erasure_is_refused_and_deleted(site, monk
 
 def test_an_erased_agents_record_expires_like_an_ended_one(site, monkeypatch):
     case = site.client.start("case", EMAIL)
-    case.erase()
+    case.erase(keep_record=True)
     monkeypatch.setenv("HIBERNATE_EXPIRE_SECONDS", "1")
     working(site)
     eventually(lambda: left_of(case) == ["head"])
@@ -337,7 +343,7 @@ def test_a_parent_is_woken_even_if_the_eraser_dies_before_telling_it(site):
     reaches(parent, "hibernated")
     child = site.client.get("child")
     reaches(child, "hibernated")
-    bury(site.client._backend, child.ref, everything=True, by=None)
+    bury(site.client._backend, child.ref, "nothing", None)
     clear_out(child._stored)  # As a sender that was too late would.
     child.erase()
     assert parent.result(timeout=60) == "it is gone"
@@ -346,7 +352,9 @@ def test_a_parent_is_woken_even_if_the_eraser_dies_before_telling_it(site):
 def test_erasers_may_race(site):
     cases = [site.client.start("case", EMAIL) for _ in range(20)]
     with ThreadPoolExecutor(2) as threads:
-        list(threads.map(lambda case: case.erase(), [case for case in cases for _ in range(2)]))
+        list(
+            threads.map(lambda case: case.erase(keep_record=True), [case for case in cases for _ in range(2)])
+        )
     assert {tuple(left_of(case)) for case in cases} == {("audit", "head", "packs")}
     assert scanning.under_store_key(site).count(b'"argument 1":"<EMAIL_1>"') >= len(cases)
 
@@ -359,7 +367,7 @@ def test_earlier_records_go(site):
     case.signal("id", "zq81kvv3")
     eventually(lambda: case.status().waiting_for == ["go"] and case.status().state == "hibernated")
     assert b"zq81kvv3" in scanning.under_store_key(site), "it was recognised only later"
-    case.erase()
+    case.erase(keep_record=True)
     assert b"row 1999" in scanning.under_store_key(site)
     assert b"zq81kvv3" not in scanning.under_store_key(site)
 

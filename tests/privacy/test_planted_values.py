@@ -158,5 +158,5 @@ def test_no_planted_value_is_written_in_the_clear_or_in_a_record(any_site, own_r
     assert json.loads(kept["history"][2])["text"].startswith("Hello,\n<EMAIL_")
     for name in ("id", "tag", "argument", "history", "progress", "journal", "unread", "signal", "failure"):
         found = site.cli("erase", "--subject", PLANTED[name], "--dry-run", "--json").stdout
-        refs = [one["ref"] for one in json.loads(found)["agents"]]
-        assert case.ref in refs and len(refs) == (2 if name == "tag" else 1), "its child has its tags"
+        refs = [one["ref"] for part in ("agents", "shared") for one in json.loads(found)[part]]
+        assert case.ref in refs and len(refs) == (2 if name in ("id", "tag") else 1), "with its child"

@@ -51,6 +51,10 @@ def _ours(redis, key):
         for member in map(bytes.decode, redis.zrangebyscore(key, 0, "(+inf")):
             if state(member) in ("", *ENDED):
                 yield f"{member} is due, though it is {state(member) or 'unknown'}"
+    elif kind == "unflushed":
+        for member in map(bytes.decode, redis.smembers(key)):
+            if state(member) in ("", *ENDED):
+                yield f"{member} counts as unflushed, though it is {state(member) or 'unknown'}"
     elif kind == "held":
         for member in map(bytes.decode, redis.zrange(key, 0, -1)):
             if not redis.hexists(f"{prefix}control:{member}", "wake_at") and state(member) != "ready":

@@ -6,6 +6,8 @@ import os
 import boto3
 
 from hibernate.errors import CorruptState
+from hibernate.runtime.notebook.book import Notebook, notebook_refs
+from hibernate.runtime.storage.audit import read_actions
 from hibernate.runtime.storage.packs import Packs
 from hibernate.runtime.storage.stored_agent import StoredAgent, agent_refs
 from hibernate.snapshot.chunks import kind_of
@@ -72,9 +74,31 @@ def _opened(site, wanted, *, exact):
             if name.count(".") == 1 and kind_of(name) in ("record", "snapshot", "vault"):
                 with contextlib.suppress(CorruptState):  # What it is a delta of may have been collected.
                     yield Revisions(kind_of(name)).load(packs, name)
-        if exact:
+        if exact and found is summary:
             yield stored.read_head(or_logbook=True).head.to_bytes()
             yield from (stored.read_message(n).value for n in range(1, stored.last_message(after=0) + 1))
+
+
+def all_that_opens(site, server):
+    """Every byte in Redis and the store, and all that the two keys open of it, notes included."""
+    backend = site.client._backend
+    parts = [in_store(), in_redis(server), under_store_key(site), under_agents_keys(site)]
+    for ref in agent_refs(backend.store):
+        stored = backend.agent(ref)
+        parts += [action.to_bytes() for action in read_actions(stored)]
+        if isinstance(found := stored.read_summary_or_tombstone()[0], Tombstone):
+            parts.append(found.to_bytes())
+        sealed = [*server.client.hgetall(backend.cache.scripts.keys(ref)[2]).items()]
+        sealed += [(b"event", event) for _, event in backend.cache.events.read(ref, after=None)]
+        for name, data in sealed:
+            with contextlib.suppress(CorruptState):  # It is not sealed, or its key is gone.
+                parts.append(stored.open(name.decode(), data))
+    for ref in notebook_refs(backend.store):
+        book = Notebook(backend.store, backend.keys, ref)
+        current = book.read_head()
+        pages = book.contents(current, current.head.pages)
+        parts += [current.head.to_bytes(), *(repr(page.entries).encode() for page in pages)]
+    return b"\n".join(parts)
 
 
 def matches(values, data):

@@ -1,13 +1,13 @@
 """Find and erase a person's notes. It reads every namespace, so it also finds what no detector recognised."""
 
 import json
-import re
-from collections.abc import Iterable
-from typing import NamedTuple
-from urllib.parse import unquote
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Literal
 
 from hibernate.errors import CorruptState, UnreadableState
-from hibernate.redact.vault import NO_SUBJECT, Known, is_ambiguous
+from hibernate.redact.subject import Match, Subject
+from hibernate.runtime.erasure import exists, read_even_if_damaged
 from hibernate.runtime.keys import Keys
 from hibernate.runtime.notebook.book import Current, Notebook, at_once, notebook_ref, notebook_refs
 from hibernate.runtime.notebook.change import Change
@@ -16,120 +16,142 @@ from hibernate.runtime.notebook.head import NotesHead
 from hibernate.runtime.notebook.pages import Entry
 from hibernate.runtime.notebook.sweeping import clear_remains
 from hibernate.runtime.privacy import new_redactor
-from hibernate.runtime.storage.subjects import comparable, comparable_forms
+from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.runtime.subject_match import Judge, match_of_name, may_hold
+from hibernate.snapshot.inert import Mixed
+from hibernate.snapshot.manifest import Tombstone
+from hibernate.snapshot.parcels import Parcel
 from hibernate.store.interface import Store
 
-_SHORTEST_SEARCHED = 3
-# Thai, Lao, kana, Han and Hangul, which put no space between an id and the next letter.
-_UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\[nrt"/\\])+')
+Verdict = Literal["erase", "clear source", "shared", "stay"] | Match  # A `Match` is only possible.
 
 
-class Held(NamedTuple):
-    """What one namespace has of a person."""
+@dataclass
+class Held:
+    """What one namespace has of a person. Its name and its notes' keys are redacted."""
 
     ref: str
-    namespace: str | None  # Redacted. None if it cannot be read.
-    whole: bool  # The namespace is theirs.
-    keys: list[str]  # Redacted.
+    namespace: str | None = None  # None if it cannot be read.
+    whole: bool = False  # The namespace is theirs.
+    keys: list[str] = field(default_factory=list)  # Of the notes to erase,
+    sources: list[str] = field(default_factory=list)  # of those that only lose their source,
+    shared: list[str] = field(default_factory=list)  # and of those that are left.
+    possible: list[str] = field(default_factory=list)
+    match: Match = Match.NONE  # The surest of those that are possible.
     damaged: bool = False
 
-
-class Subject:
-    def __init__(self, value: str) -> None:
-        self.value, self._forms = value.strip(), comparable_forms(value)
-        is_telling = len(self.value) >= _SHORTEST_SEARCHED and not is_ambiguous(self.value)
-        self._word = _as_a_word(self.value) if is_telling else None
-
-    def owns(self, namespace: str) -> bool:
-        if self._is_in([namespace], "", ()):
-            return True
-        redactor = new_redactor()
-        redactor.text(namespace)
-        return self._is_in([], "", redactor.take_subjects())
-
-    def is_in(self, entry: Entry) -> bool:
-        return self._is_in(filter(None, (entry.key, entry.source, entry.category)), entry.text, entry.known)
-
-    def _is_in(self, names: Iterable[str], text: str, known: Known) -> bool:
-        names = list(names)
-        return (
-            self.value in names
-            or any(kind not in NO_SUBJECT and comparable(one, kind) in self._forms for one, kind in known)
-            or bool(self._word and any(map(self._word.search, (*names, *{text, _unescaped(text)}))))
-        )
+    @property
+    def changes(self) -> bool:
+        return self.whole or (bool(self.keys or self.sources) and not self.damaged)
 
 
-def _as_a_word(value: str) -> re.Pattern[str]:
-    """cus_4 is not in cus_42, nor ada@a.com in mia.ada@a.com, but cus_4 is in customer-cus_4."""
-    joins = ".@+'-" if "@" in value else ".-" if re.search(r"-|^\d", value) else "."
-    joins += "@" * ("." in value)  # A domain is not everyone who has an address there.
-    letter = r"\w" if re.search(f"[{_UNSPACED}]", value) else rf"[^\W{_UNSPACED}]"
-    phrase = r"\s+".join(map(re.escape, value.split()))
-    before = rf"(?<!{letter})(?<!{letter}[{re.escape(joins)}])"
-    after = rf"(?![-.@]?{letter}|\+[\w.+-]{{0,64}}@\w)"
-    return re.compile(before + phrase + after, re.IGNORECASE if "@" in value else 0)
+class NoteSearch:
+    def __init__(
+        self, store: Store, keys: Keys, subject: Subject, confirmed: Collection[str], shared: Collection[str]
+    ) -> None:
+        """`confirmed`, `shared`: the refs of namespaces whose possible or shared matches are to go."""
+        self._store, self._keys, self._subject = store, keys, subject
+        self._confirmed, self._shared = {*confirmed, *shared}, shared
+        self.searched = 0
+
+    def find(self) -> list[Held]:
+        """With the namespaces that are too damaged to tell."""
+        refs = list(notebook_refs(self._store))
+        self.searched = len(refs)
+        return list(filter(None, at_once(lambda ref: self._search(self._book(ref)), refs)))
+
+    def erase(self, found: list[Held], now_ms: int) -> None:
+        """Safe to repeat. Old versions go in every namespace: a replaced note may have named them."""
+        for held in found:
+            if held.changes:
+                self._remove(self._book(held.ref), held.whole, now_ms)
+        damaged = {held.ref for held in found if held.damaged and not held.whole}
+        refs = [ref for ref in notebook_refs(self._store) if ref not in damaged]
+        at_once(lambda ref: clear_remains(self._book(ref)), refs)
+
+    def _book(self, ref: str) -> Notebook:
+        return Notebook(self._store, self._keys, ref)
+
+    def _search(self, book: Notebook) -> Held | None:
+        subject = self._subject
+        held = Held(book.ref, whole=book.ref == notebook_ref(book.keys, subject.value))
+
+        def read(current: Current) -> None:
+            nonlocal held
+            head = current.head
+            is_named = bool(head.pages) and subject.may_be_in_id(head.namespace)
+            named = match_of_name(subject, head.namespace) if is_named else Match.NONE
+            held = Held(book.ref, whole=self._is_sure(book, named))
+            lists = {"erase": held.keys, "clear source": held.sources, "shared": held.shared}
+            for entry in (entry for page in book.contents(current, head.pages) for entry in page.entries):
+                verdict = "erase" if held.whole else self._judge(book, entry)
+                if named and verdict == "stay":
+                    verdict = named
+                if isinstance(verdict, Match):
+                    held.match = max(held.match, verdict)
+                if verdict != "stay":
+                    key = str(json.loads(entry.record)["key"])
+                    (held.possible if isinstance(verdict, Match) else lists[verdict]).append(key)
+            for keys in filter(None, (*lists.values(), held.possible)):
+                keys.sort()
+                held.namespace = new_redactor().text(head.namespace)
+
+        try:
+            book.reading(read)
+        except UnreadableState:
+            held = Held(book.ref, whole=held.whole, damaged=True)
+        return held if held.damaged or held.namespace is not None else None
+
+    def _is_sure(self, book: Notebook, match: Match) -> bool:
+        return match is Match.CERTAIN or bool(match and book.ref in self._confirmed)
+
+    def _judge(self, book: Notebook, entry: Entry) -> Verdict:
+        subject, source = self._subject, entry.source or ""
+        value = Parcel.from_bytes(entry.pickled).data if entry.pickled else entry.text
+        if not (may_hold(subject, [(entry.key, entry.category, value)]) or subject.may_be_in_id(source)):
+            return "stay"
+        # A source that is an agent's id says who wrote the note last, and not whom it is about.
+        writer = StoredAgent(self._store, self._keys, self._keys.ref(source))
+        is_writer = bool(source) and exists(writer)
+        names = [entry.key, *([] if is_writer else [source])]
+        judge = Judge(subject)
+        judge.learn(_without_source(entry).known if is_writer else entry.known)
+        judge.read(Mixed((names[1:], entry.category, {entry.key: value})))
+        finding, named = judge.finding(), max(match_of_name(subject, name) for name in names)
+        if self._is_sure(book, match := max(finding.match, named)):
+            is_shared = finding.has_others and not (subject.in_id(entry.key) or book.ref in self._shared)
+            return "shared" if is_shared else "erase"
+        if is_writer and (in_source := match_of_name(subject, source)):
+            head, _ = read_even_if_damaged(writer)
+            if in_source is Match.CERTAIN or (isinstance(head, Tombstone) and head.erased):
+                return "clear source"
+        return match or "stay"
+
+    def _remove(self, book: Notebook, is_whole: bool, now_ms: int) -> None:
+        def remove(edit: Edit) -> None:
+            if is_whole:
+                return edit.remove_all()
+            for entry in edit.entries():
+                if (verdict := self._judge(book, entry)) == "erase":
+                    edit.remove(entry)
+                elif verdict == "clear source":
+                    edit.set(_without_source(entry))
+            return None
+
+        try:
+            Change(book, remove).apply()
+        except CorruptState:
+            if not is_whole:
+                raise
+            # Damage must not keep a person's data. Its counts are lost, and none can have passed the clock's.
+            stored = book.store.get(book.head_object)
+            empty = book.seal_head(NotesHead(generation=now_ms, floor=now_ms, highest=now_ms))
+            if not book.store.put(book.head_object, empty, replacing=stored.etag if stored else None):
+                self._remove(book, is_whole, now_ms)
 
 
-def _unescaped(text: str) -> str:
-    """A value is often JSON or a URL, as a tool gave it."""
-    return unquote(_JSON_ESCAPES.sub(lambda escapes: str(json.loads(f'"{escapes[0]}"')), text))
-
-
-def find_notes(store: Store, keys: Keys, subject: Subject) -> list[Held]:
-    """With the namespaces that are too damaged to tell."""
-    found = at_once(lambda ref: _search(Notebook(store, keys, ref), subject), list(notebook_refs(store)))
-    return [held for held in found if held.keys or held.whole or held.damaged]
-
-
-def erase_notes(store: Store, keys: Keys, subject: Subject, found: list[Held], now_ms: int) -> None:
-    """Safe to repeat. Old versions go in every namespace: a note that was replaced may have named them."""
-    damaged = {held.ref for held in found if held.damaged and not held.whole}
-    for held in found:
-        if held.ref not in damaged:
-            _remove(Notebook(store, keys, held.ref), subject, held.whole, now_ms)
-    refs = [ref for ref in notebook_refs(store) if ref not in damaged]
-    at_once(lambda ref: clear_remains(Notebook(store, keys, ref)), refs)
-
-
-def _search(book: Notebook, subject: Subject) -> Held:
-    held = Held(book.ref, None, book.ref == notebook_ref(book.keys, subject.value), [])
-
-    def read(current: Current) -> Held:
-        nonlocal held
-        head = current.head
-        held = held._replace(whole=bool(head.pages) and subject.owns(head.namespace))
-        entries = (entry for page in book.contents(current, head.pages) for entry in page.entries)
-        if not (entries_held := [entry for entry in entries if held.whole or subject.is_in(entry)]):
-            return held
-        keys = sorted(str(json.loads(entry.record)["key"]) for entry in entries_held)
-        return held._replace(namespace=new_redactor().text(head.namespace), keys=keys)
-
-    try:
-        return book.reading(read)
-    except UnreadableState:
-        return held._replace(damaged=True)
-
-
-def _remove(book: Notebook, subject: Subject, is_whole: bool, now_ms: int) -> None:
-    def remove(edit: Edit) -> None:
-        if is_whole:
-            return edit.remove_all()
-        for entry in filter(subject.is_in, edit.entries()):
-            edit.remove(entry)
-        return None
-
-    try:
-        Change(book, remove).apply()
-    except CorruptState:
-        if not is_whole:
-            raise
-        # Damage must not keep a person's data. Its counts are lost, and none can have passed the clock's.
-        stored, empty = (
-            book.store.get(book.head_object),
-            NotesHead(generation=now_ms, floor=now_ms, highest=now_ms),
-        )
-        if not book.store.put(
-            book.head_object, book.seal_head(empty), replacing=stored.etag if stored else None
-        ):
-            _remove(book, subject, is_whole, now_ms)
+def _without_source(entry: Entry) -> Entry:
+    rest, source = f"{entry.key}\0{entry.category}\0{entry.text}", entry.source or ""
+    known = tuple(one for one in entry.known if one[0] in rest or one[0] not in source)
+    record = json.dumps(json.loads(entry.record) | {"source": None}).encode()
+    return entry._replace(source=None, known=known, record=record)

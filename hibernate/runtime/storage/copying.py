@@ -3,8 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
+from hibernate.runtime.storage.email_index import EmailFinder, as_known
 from hibernate.runtime.storage.packs import PACK_BYTES, Index, Packs, Sealed
 from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.runtime.storage.subjects import add_subjects
+from hibernate.snapshot.chunks import Chunk, kind_of
 from hibernate.snapshot.manifest import Pack
 
 
@@ -13,6 +17,20 @@ class Opened(NamedTuple):
     data: bytes  # What `Chunk.to_bytes` gave.
     children: Sequence[str]
     plain_size: int
+
+
+class CopiedEmails:
+    """Finds the emails in chunks that come in order, but are in no pack that it could read."""
+
+    def __init__(self, stored: StoredAgent) -> None:
+        self._snapshots = ChunkSet(stored, [], "")  # Later ones are deltas of these.
+        self._finder = EmailFinder(self._snapshots)
+
+    def find(self, opened: Opened) -> set[str]:
+        chunk = Chunk.from_bytes(opened.data)
+        if kind_of(opened.name) == "snapshot":
+            self._snapshots.hold(Pending(opened.name, chunk.children, 0, lambda: chunk.data))
+        return self._finder.find(opened.name, chunk)
 
 
 def reachable(stored: StoredAgent, packs: Packs, roots: Iterable[str]) -> Index:
@@ -30,7 +48,7 @@ def reachable(stored: StoredAgent, packs: Packs, roots: Iterable[str]) -> Index:
 
 def open_chunks(stored: StoredAgent, packs: Packs, slots: Index) -> Iterator[Opened]:
     """Holds about one pack in memory."""
-    for names in _batches(slots):
+    for names in in_batches(slots):
         sealed = packs.read_sealed(names)
         for name in names:
             yield Opened(name, stored.open(name, sealed[name]), slots[name].children, slots[name].plain_size)
@@ -38,17 +56,21 @@ def open_chunks(stored: StoredAgent, packs: Packs, slots: Index) -> Iterator[Ope
 
 def write_chunks(stored: StoredAgent, chunks: Iterable[Opened], generation: int) -> list[Pack]:
     """`chunks` are in order. Gives the packs for the head of this generation to list."""
-    packs, written = Packs(stored, []), []
-    sealed = (
-        Sealed(one.name, stored.seal(one.name, one.data), one.children, one.plain_size) for one in chunks
-    )
-    for pack, data in packs.build(sealed, generation):
+    packs, written, finder, emails = Packs(stored, []), [], CopiedEmails(stored), set[str]()
+
+    def seal(one: Opened) -> Sealed:
+        emails.update(finder.find(one))
+        return Sealed(one.name, stored.seal(one.name, one.data), one.children, one.plain_size)
+
+    for pack, data in packs.build(map(seal, chunks), generation):
+        add_subjects(stored, as_known(emails))
+        emails.clear()
         packs.write(pack, data)
         written.append(pack)
     return written
 
 
-def _batches(slots: Index) -> Iterator[list[str]]:
+def in_batches(slots: Index) -> Iterator[list[str]]:
     names, size = list[str](), 0
     for name, slot in slots.items():
         names.append(name)

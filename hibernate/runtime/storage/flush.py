@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from hibernate.errors import CorruptState
@@ -55,6 +56,7 @@ class Flush:
         self._in_hand: tuple[Pack, bytes] | None = None
         self._sealed_head: bytes | None = None
         self._subjects: Known = []
+        self._has_found_emails = False
         self.signals_to_cut: list[int] = []  # Once the head is written.
 
     def run(self) -> CurrentHead | None:
@@ -72,6 +74,10 @@ class Flush:
             self._head = self._describe()
             self._unwritten = self._chunks.packs.build(self._sealed_chunks(), self.generation)
         head = self._head
+        if not self._has_found_emails:
+            new = (chunk for _, chunk in sorted(self._pending.items()))
+            self._subjects = [*self._subjects, *self._recorder.find_emails(new, self._manifest.id)]
+            self._has_found_emails = True
         add_subjects(self._stored, self._subjects)
         self._subjects = []
         while in_hand := self._in_hand or next(self._unwritten, None):
@@ -179,6 +185,10 @@ def summarise(stored: StoredAgent, head: Head, redact: Callable[[str], str], now
         tag_digests=stored.keys.tag_digests(manifest.tags),
         checkpoints=[_mark(retained, redact) for retained in head.retained],
         calls=list(map(_shown, manifest.pending_calls())),
+        interrupts={
+            id: redact(json.dumps(value, ensure_ascii=False)) for id, value in manifest.interrupts.items()
+        },
+        refusal=manifest.refusal,
         trail=redacted(manifest.trail, redact),
         started_at_ms=manifest.started_at_ms,
         wake_at_ms=manifest.wake_at_ms,

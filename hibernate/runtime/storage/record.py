@@ -4,16 +4,18 @@ import contextlib
 import functools
 import json
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from hibernate import log
 from hibernate.errors import CorruptState
 from hibernate.redact.dropping import Dropper
+from hibernate.redact.emails import emails_in_id
 from hibernate.redact.redactor import Redactor
 from hibernate.redact.vault import Known
 from hibernate.runtime.privacy import UNOPENED, new_redactor
 from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
+from hibernate.runtime.storage.email_index import EmailFinder, as_known, may_hold_emails
 from hibernate.runtime.storage.history_records import Filler, HistoryRecords, to_json
 from hibernate.runtime.storage.scene import RESULTS_SHOWN, UNNAMED, Parts, Scene
 from hibernate.snapshot.chunks import Sink, Source
@@ -47,6 +49,7 @@ class Recorder:
         self.dropper: Dropper | None = None  # The wake's. Its context does not reach a flush's thread.
         self.told: deque[tuple[str, str]] = deque()  # By signals' senders. Any thread may add to it.
         self._warned: set[str] = set()
+        self._emails, self._indexed = EmailFinder(chunks), set[str]()
         self._records, self._vaults = Revisions("record"), Revisions("vault")
         self._unread_record = head.retained[-1].record if head and head.retained else None
         self._vault_name, self._vault = head.vault if head else "", b"{}"  # An empty one has no chunk.
@@ -96,6 +99,17 @@ class Recorder:
                 self._vault_name, self._vault = self._vaults.add(sink, vault), vault
             return self._vault_name, self._redactor.take_subjects()
         return self._vault_name, []
+
+    def find_emails(self, chunks: Iterable[Pending], id: str) -> Known:
+        """Return those in these chunks and this id that detection has not given, nor an earlier call."""
+        emails = emails_in_id(id)
+        for chunk in (chunk for chunk in chunks if may_hold_emails(chunk.name)):
+            emails |= self._emails.find(chunk.name, chunk.opened(self._chunks.stored))
+        new = emails - self._indexed
+        with contextlib.suppress(CorruptState):  # The vault is damaged.
+            new = {email for email in new if not self._redactor.has_subject(email, "EMAIL")}
+        self._indexed |= emails
+        return as_known(new)
 
     def _take_failures(self) -> list[str]:
         failures = self._redactor.take_failures()

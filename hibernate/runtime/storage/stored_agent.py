@@ -112,6 +112,12 @@ class StoredAgent:
             json.loads(self.open("summary", _split_head(stored.data)[0]))
         )
 
+    def written_in_format_1_at_ms(self) -> int | None:
+        """Return when its summary was saved, if a version that writes format 1 did that."""
+        stored = self.store.get(f"{self.folder}/head")
+        fields = json.loads(self.open("summary", _split_head(stored.data)[0])) if stored else {}
+        return fields.get("saved_at_ms") if fields.get("format") == 1 else None
+
     def _open_summary(self, sealed: bytes) -> Summary | Tombstone:
         data = self.open("summary", sealed)
         fields = json.loads(data)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import unquote
 
+from hibernate.redact.subject import NUMBER_KINDS
 from hibernate.redact.vault import Known
 from hibernate.runtime.keys import Keys
 from hibernate.runtime.storage.stored_agent import StoredAgent, is_ref
@@ -15,7 +16,6 @@ _MOST_POINTERS = 16  # For one write. More values cost one pointer, and a search
 _MANY = "subjects/many"
 _SHARD_DIGITS = 3
 _SEARCHES_AT_ONCE = 16
-_NUMBERS = ("PHONE", "CARD", "IBAN", "ACCOUNT", "SSN", "GOV_ID")
 _ONE_KIND_OF_EACH_FORM = ("EMAIL", "PHONE", "USER_ID")
 
 
@@ -32,6 +32,24 @@ def add_subjects(stored: StoredAgent, values: Known) -> None:
         store.put(f"{stored.folder}/subjects/{name}", listed, replacing=None)
         for pointer in _pointers(listed, stored.ref):
             store.put(pointer, b"", replacing=None)
+
+
+def add_missing_subjects(stored: StoredAgent, values: Known) -> bool:
+    """Return whether any was missing. It writes nothing for those in a list whose pointers are there."""
+    listed = listed_digests(stored) if values and stored.store.get(f"{_MANY}/{stored.ref}") else set()
+    digests = ((known, _digest(stored.keys, *known)) for known in values)
+    missing = [
+        known
+        for known, digest in digests
+        if digest not in listed and stored.store.get(_pointer(digest, stored.ref)) is None
+    ]
+    add_subjects(stored, missing)
+    return bool(missing)
+
+
+def listed_digests(stored: StoredAgent) -> set[str]:
+    listed = (data.decode("latin-1").split() for data in _lists(stored).values())
+    return {digest for digests in listed for digest in digests if is_ref(digest)}
 
 
 def find_holders(store: Store, keys: Keys, value: str) -> list[str]:
@@ -74,8 +92,7 @@ class Unindexer:
         self.read_lists()
 
     def read_lists(self) -> None:
-        listed = (data.decode("latin-1").split() for data in _lists(self._stored).values())
-        new = {digest for digests in listed for digest in digests if is_ref(digest)} - self._seen
+        new = listed_digests(self._stored) - self._seen
         self._seen |= new
         self.missing |= new
 
@@ -123,7 +140,7 @@ def comparable(value: str, kind: str) -> str:
     """An email's case and a number's punctuation do not count. An id's may, so that is exact."""
     if kind == "EMAIL":
         return f"email {unquote(value.strip()).casefold()}"
-    if kind in _NUMBERS:
+    if kind in NUMBER_KINDS:
         return f"number {''.join(filter(str.isalnum, value)).upper()}"
     return f"id {value.strip()}"
 

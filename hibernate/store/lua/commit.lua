@@ -12,6 +12,9 @@ end
 if applied < after then
   return -1
 end
+if applied == 0 then
+  redis.call('SADD', prefix .. 'unflushed', ref)
+end
 local first_dropped = 6 + 2 * tonumber(ARGV[5])
 redis.call('HSET', work, 'manifest', manifest, 'commit', commit)
 for index = 6, first_dropped - 1, 2 do

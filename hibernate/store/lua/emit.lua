@@ -18,3 +18,10 @@ while total > most_bytes do
   redis.call('XDEL', stream, first[1])
 end
 redis.call('PEXPIRE', stream, keep_ms)
+-- So that a search for a person finds every stream without going through the fleet.
+local emitters = prefix .. 'emitters'
+redis.call('ZREMRANGEBYSCORE', emitters, '-inf', now)
+redis.call('ZADD', emitters, now + tonumber(keep_ms), ref)
+if redis.call('PTTL', emitters) < tonumber(keep_ms) then
+  redis.call('PEXPIRE', emitters, keep_ms)
+end

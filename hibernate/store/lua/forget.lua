@@ -1,8 +1,9 @@
 -- Remove every trace of an agent that has expired or is erased.
 redis.call('DEL', control, work, prefix .. 'events:' .. ref)
-for _, set in ipairs({ due, timers, attention, prefix .. 'held' }) do
+for _, set in ipairs({ due, timers, attention, prefix .. 'held', prefix .. 'emitters' }) do
   redis.call('ZREM', set, ref)
 end
+redis.call('SREM', prefix .. 'unflushed', ref)
 redis.call('HDEL', prefix .. 'tellings', ref)
 local old = entry()
 if old then

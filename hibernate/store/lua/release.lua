@@ -25,6 +25,7 @@ end
 if cache_ms ~= '' then
   drop_chunks(13)
   redis.call('HDEL', work, 'manifest', 'commit')
+  redis.call('SREM', prefix .. 'unflushed', ref)
   redis.call('PEXPIRE', work, cache_ms)
 end
 if has_ended(state) then

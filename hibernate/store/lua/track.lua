@@ -41,6 +41,7 @@ local is_disputed = old and has_ended(old.state) and old.state ~= state
 if has_ended(state) and not (is_disputed or has_unseen) then
   look_at(nil)
   redis.call('DEL', control, work)
+  redis.call('SREM', prefix .. 'unflushed', ref)
   redis.call('ZREM', timers, ref)
   return list_as(state, mark_at_rest(state, has_reason), card, alerts)
 end

@@ -1,0 +1,160 @@
+"""What `hibernate erase` found, as text or as JSON."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+from hibernate.cli.output import counted, one_line
+from hibernate.redact.subject import Match
+from hibernate.runtime.backend import Backend
+from hibernate.runtime.erasure import read_even_if_damaged
+from hibernate.runtime.erasure_plan import HOLDS_OTHERS, Plan
+from hibernate.runtime.erasure_rules import MatchedRule
+from hibernate.runtime.notebook.erasing import Held
+from hibernate.runtime.subject_search import Searched
+from hibernate.snapshot.manifest import Summary
+
+_KEYS_SHOWN = 20
+
+
+class Row(NamedTuple):
+    ref: str
+    id: str | None  # Redacted. For notes, the namespace.
+    agent: str | None
+    state: str
+    reason: str | None = None
+
+    def __str__(self) -> str:
+        reason = self.reason and f"({self.reason})"
+        return "  " + "  ".join(filter(None, (self.ref, self.state, self.agent, self.id, reason)))
+
+
+def describe(backend: Backend, ref: str, reason: str | None = None) -> Row:
+    found, etag = read_even_if_damaged(backend.agent(ref))
+    if isinstance(found, Summary):
+        return Row(ref, found.id, found.agent, "stored" if found.is_logbook else found.state, reason)
+    if found is None:
+        return Row(ref, None, None, "damaged" if etag else "never started", reason)
+    id, agent = (found.summary.id, found.summary.agent) if found.summary else (None, None)
+    return Row(ref, id, agent, found.fate, reason)
+
+
+@dataclass
+class Report:
+    agents: list[Row] = field(default_factory=list)
+    notes: list[Held] = field(default_factory=list)
+    rules: list[Row] = field(default_factory=list)
+    left: list[Row] = field(default_factory=list)
+    possible: list[Row] = field(default_factory=list)
+    shared: list[Row] = field(default_factory=list)
+    unsearched: list[Row] = field(default_factory=list)
+    searched: Searched | None = None
+    namespaces: int = 0
+
+    @classmethod
+    def of(
+        cls, backend: Backend, plan: Plan, notes: list[Held], rules: Sequence[MatchedRule] = ()
+    ) -> "Report":
+        agents, left = ([describe(backend, ref) for ref in refs] for refs in (plan.erase, plan.detached))
+        possible, shared, unsearched = (
+            [describe(backend, *pair) for pair in reasons.items()]
+            for reasons in (plan.possible, plan.shared, plan.unsearched)
+        )
+        for held in notes:
+            if held.possible:
+                possible.append(_row_of(held, f"{_keys(held.possible)}: {held.match.reason}"))
+            if held.shared:
+                shared.append(_row_of(held, f"{_keys(held.shared)}: {HOLDS_OTHERS}"))
+            if held.damaged and not held.whole:
+                unsearched.append(_row_of(held, f"notes/{held.ref}/ is damaged"))
+        removed: list[Row] = []
+        for id, ref, match in rules:
+            row = Row(ref, id, None, "nightly rule", None if match is Match.CERTAIN else match.reason)
+            (possible if row.reason else removed).append(row)
+        return cls(
+            agents, [held for held in notes if held.changes], removed, left, possible, shared, unsearched
+        )
+
+    @property
+    def changes(self) -> bool:
+        return bool(self.agents or self.notes or self.rules)
+
+    def in_words(self) -> str:
+        counts = [
+            (len(self.agents), "agent", None),
+            (sum(len(held.keys) for held in self.notes), "note", None),
+            (sum(len(held.sources) for held in self.notes), "note's source", "notes' sources"),
+            (sum(held.damaged for held in self.notes), "damaged namespace", None),
+            (len(self.rules), "nightly rule", None),
+        ]
+        return " and ".join(counted(*count) for count in counts if count[0])
+
+    def refs_left(self) -> set[str]:
+        return {row.ref for row in (*self.possible, *self.shared)}
+
+    def what_is_left(self) -> str:
+        counts = [
+            (len(self.possible), "possible match", "possible matches"),
+            (len(self.shared), "shared match", "shared matches"),
+            (len(self.unsearched), "that could not be searched", "that could not be searched"),
+        ]
+        return ", ".join(counted(*count) for count in counts if count[0])
+
+    def to_text(self) -> str:
+        lines = self._what_was_searched()
+        if self.agents or self.rules:
+            lines += ["To erase:", *map(str, self.agents + self.rules)]
+        if self.notes:
+            lines += ["Notes to erase:", *(line for held in self.notes for line in _lines_of(held))]
+        if not (self.changes or self.what_is_left()):
+            lines.append("Nothing found." if self.searched else "Nothing is left to erase.")
+        return "\n".join(map(one_line, lines + self.lines_of_the_rest()))
+
+    def lines_of_the_rest(self) -> list[str]:
+        sections = {
+            "Their descendants, which stay unless you add --children:": self.left,
+            "Possible matches, which may be someone else's. --confirm REF erases one:": self.possible,
+            "Shared with other people. --shared REF erases all of one:": self.shared,
+            "Not searched. Restore each from a backup, or erase it by its ref:": self.unsearched,
+        }
+        return [line for title, rows in sections.items() if rows for line in (title, *map(str, rows))]
+
+    def _what_was_searched(self) -> list[str]:
+        if (searched := self.searched) is None:
+            return []
+        notes = f"{counted(self.namespaces, 'namespace')} of notes"
+        if searched.scanned is None:
+            live = counted(searched.in_redis, "agent")
+            return [f"Searched the index of emails, the events and unflushed state of {live}, and {notes}."]
+        stored = counted(searched.scanned, "agent, thread or session", "agents, threads and sessions")
+        return [f"Searched all the state of {stored}, since {searched.why_scanned}, and {notes}."]
+
+    def to_json(self) -> dict[str, Any]:
+        names = ("agents", "rules", "left", "possible", "shared", "unsearched")
+        shown = ("ref", "namespace", "whole", "keys", "sources", "damaged")
+        return {
+            "complete": not self.what_is_left(),
+            **{name: [row._asdict() for row in getattr(self, name)] for name in names},
+            "notes": [{name: getattr(held, name) for name in shown} for held in self.notes],
+            "searched": self.searched and asdict(self.searched) | {"namespaces": self.namespaces},
+        }
+
+
+def _row_of(held: Held, reason: str) -> Row:
+    return Row(held.ref, held.namespace, None, "notes", reason)
+
+
+def _lines_of(held: Held) -> list[str]:
+    if held.damaged:
+        return [f"  {held.ref}  damaged  the whole namespace"]
+    parts = {", the whole namespace" * held.whole: held.keys, ", only the source": held.sources}
+    return [
+        f"  {held.ref}  {held.namespace}  {counted(len(keys), 'note')}{how}: {_keys(keys)}"
+        for how, keys in parts.items()
+        if keys
+    ]
+
+
+def _keys(keys: list[str]) -> str:
+    more = f" and {len(keys) - _KEYS_SHOWN:,} more" if len(keys) > _KEYS_SHOWN else ""
+    return ", ".join(keys[:_KEYS_SHOWN]) + more

@@ -1,0 +1,78 @@
+"""Find every email address in a text or in bytes. The index and the search for a person both use this."""
+
+import json
+import pickle
+import re
+from collections.abc import Iterator
+from urllib.parse import unquote
+
+# Thai, Lao, kana, Han and Hangul, which put no space between an id and the next letter.
+UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+LONGEST_BYTES = 256  # Of either half of an address, with its escapes.
+
+_LAYERS_OF_ESCAPES = 4
+_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\[nrt"/\\])+')
+_LETTER, _ALPHANUMERIC = rf"[^\W\d_{UNSPACED}]", rf"[^\W_{UNSPACED}]"
+_DOMAIN = re.compile(
+    rf"@(?:(?:{_ALPHANUMERIC}|-){{1,63}}+\.){{1,8}}(?:xn--[a-z\d-]++|{_LETTER}{{2,63}}+)(?!{_ALPHANUMERIC})"
+)
+_MAILBOX_BACKWARDS = re.compile(rf"(?:{_ALPHANUMERIC}|[_+'-]|\.(?!\.))*")
+_MARKS = "_+'-."
+_LABEL_BYTES = rb"(?:[\w\\-]|[\xc2-\xef][\x80-\xbf]{1,2}){1,190}+"
+_AT_SIGNS = [re.compile(rb"%b(?=%b[.%%])" % (at, _LABEL_BYTES)) for at in (b"@", b"%(?:25)*40", b"u0040")]
+_UNBROKEN = re.compile(rb'[^\x00-\x20"(),:;<>\[\]{}]*')
+# In a pickle, a short string's length follows one of these, and may look like its first letter.
+_SHORT_STRING = re.compile(b"[%b%b]" % (pickle.SHORT_BINUNICODE, pickle.SHORT_BINBYTES))
+
+
+def unescaped(text: str) -> str:
+    """Return the text without the escapes of JSON and URLs, in which a tool often gives a value."""
+    for _ in range(_LAYERS_OF_ESCAPES):
+        before = text
+        if "\\" in text:
+            text = _ESCAPES.sub(lambda escapes: str(json.loads(f'"{escapes[0]}"')), text)
+        if (text := unquote(text)) == before:
+            break
+    return text
+
+
+def email_ranges(text: str) -> Iterator[tuple[int, int]]:
+    """Yield where each whole address starts and ends, in a text that has no escapes."""
+    for domain in _DOMAIN.finditer(text):
+        at = domain.start()
+        found = _MAILBOX_BACKWARDS.match(text[max(at - LONGEST_BYTES, 0) : at][::-1])
+        if found and (length := len(found[0].rstrip(_MARKS))):
+            yield at - length, domain.end()
+
+
+def emails_in(text: str) -> set[str]:
+    text = unescaped(text)
+    return {text[start:end] for start, end in email_ranges(text)}
+
+
+def emails_in_id(id: str) -> set[str]:
+    """Return also those that may follow a prefix, as in `refund-ada@example.com`."""
+    whole = emails_in(id)
+    ends = (email[mark.end() :] for email in whole for mark in re.finditer("[-_]", email.partition("@")[0]))
+    return whole.union(*map(emails_in, ends))
+
+
+def emails_in_bytes(data: bytes) -> set[str]:
+    """Search UTF-8 text, a pickle or any other bytes. Beside each address, it may give a part of it."""
+    runs = set[bytes]()
+    for sign in (found for pattern in _AT_SIGNS for found in pattern.finditer(data)):
+        at = sign.start()
+        start = at - _unbroken(data[max(at - LONGEST_BYTES, 0) : at][::-1])
+        after = data[at : at + _unbroken(data[at : at + LONGEST_BYTES])]
+        runs.add(data[start:at] + after)
+        for opcode in _SHORT_STRING.finditer(data, start, at):
+            first = opcode.start() + 2
+            end = first + data[first - 1]
+            if first < at < end and data[end : end + 1] == pickle.MEMOIZE:
+                runs.add(data[first:at] + after)
+    return set[str]().union(*(emails_in(run.decode(errors="replace")) for run in runs))
+
+
+def _unbroken(data: bytes) -> int:
+    found = _UNBROKEN.match(data)
+    return found.end() if found else 0
