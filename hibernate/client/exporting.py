@@ -13,11 +13,13 @@ from hibernate.client.records import find_agent
 from hibernate.client.repairing import mark_exported
 from hibernate.client.status import standing
 from hibernate.errors import CorruptState, UnreadableState, WrongState
+from hibernate.redact.emails import emails_in_id
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.posting import post, subjects_in
 from hibernate.runtime.storage.agent_key import import_mark
 from hibernate.runtime.storage.audit import add_action
-from hibernate.runtime.storage.copying import open_chunks, reachable
+from hibernate.runtime.storage.copying import CopiedEmails, open_chunks, reachable
+from hibernate.runtime.storage.email_index import emails_in_message
 from hibernate.runtime.storage.packs import Packs
 from hibernate.runtime.storage.record import read_vault
 from hibernate.runtime.storage.stored_agent import CurrentHead, Letter, StoredAgent
@@ -171,11 +173,13 @@ class _Export:
 
     def _add_chunks(self) -> None:
         head, packs = self._head, Packs(self._stored, self._head.packs)
-        self.subjects.offer(read_vault(packs, head.vault).values())
+        self.subjects.offer([*read_vault(packs, head.vault).values(), *emails_in_id(head.manifest.id)])
         roots = [*(one.root for one in head.retained), *head.manifest.chunks(), *filter(None, [head.vault])]
         slots = reachable(self._stored, packs, roots)
         done, total = 0, sum(slot.size for slot in slots.values())
+        emails = CopiedEmails(self._stored)
         for chunk in open_chunks(self._stored, packs, slots):
+            self.subjects.offer(emails.find(chunk))
             self._writer.add(Part("chunk", chunk.name, chunk.data, (chunk.children, chunk.plain_size)))
             done += slots[chunk.name].size
             self._progress("Exporting", done, total)
@@ -189,6 +193,7 @@ class _Export:
             if before and letter.message.id == before.id:
                 break
             self._writer.add(Part("inbox", str(number), letter.message.to_bytes() + b"\n" + letter.value))
+            self.subjects.offer(email for email, _ in emails_in_message(letter.message, letter.value))
             self.subjects.offer(_possible_subjects(letter))
             self._messages = number
             self._progress("Exporting its inbox", number, last)

@@ -21,13 +21,13 @@ from hibernate.runtime.posting import post, send_signal
 from hibernate.runtime.privacy import without_dropped
 from hibernate.runtime.redelivery import SignalPolicy
 from hibernate.runtime.results import read_outcome
-from hibernate.runtime.storage.audit import this_user
+from hibernate.runtime.storage.audit import read_actions, this_user
 from hibernate.runtime.storage.effects import MadeEffect
 from hibernate.runtime.storage.losses import read_or_miss
 from hibernate.runtime.storage.stored_agent import StoredAgent
 from hibernate.snapshot.manifest import Deed, Head, Message, Tombstone
 from hibernate.store.cache import Cache
-from hibernate.timing import to_milliseconds
+from hibernate.timing import to_datetime, to_milliseconds
 
 T = TypeVar("T")
 
@@ -38,7 +38,11 @@ def not_found(id: str, stored: StoredAgent | None = None, cache: Cache | None = 
     """Raises `LostHead` instead, if there was such an agent."""
     if stored and isinstance(found := read_or_miss(stored, cache), Tombstone):
         fate = "was erased" if found.erased else "ended, and has expired (HIBERNATE_EXPIRE_SECONDS)"
-        return AgentNotFound(f"The agent with the id {id!r} {fate}.")
+        audit = [one for one in read_actions(stored) if one.action == "erase"] if found.keeps_audit else []
+        when = "".join(
+            f" by {one.by!r} at {to_datetime(one.at_ms):%Y-%m-%d %H:%M:%S} UTC" for one in audit[:1]
+        )
+        return AgentNotFound(f"The agent with the id {id!r} {fate}{when}.")
     return AgentNotFound(
         f"No agent has the id {id!r}. Check the id, and that HIBERNATE_STORE_URL names its store."
     )

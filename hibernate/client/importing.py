@@ -10,12 +10,14 @@ from pydantic import ValidationError
 
 from hibernate.client.export_file import Part, Passport, Progress, Reader, reading
 from hibernate.errors import BadExport, WrongState
+from hibernate.redact.emails import emails_in_bytes, emails_in_id
 from hibernate.runtime.backend import Backend, open_backend
 from hibernate.runtime.orders import obey
 from hibernate.runtime.posting import post_unless_ended
 from hibernate.runtime.storage.agent_key import create_key, import_mark
 from hibernate.runtime.storage.audit import add_action
 from hibernate.runtime.storage.copying import Opened, write_chunks
+from hibernate.runtime.storage.email_index import as_known
 from hibernate.runtime.storage.packs import Packs
 from hibernate.runtime.storage.remains import clear_out
 from hibernate.runtime.storage.subjects import add_subjects
@@ -108,7 +110,7 @@ class _Arrival:
 
     def write(self, subjects: list[tuple[str, str]], parts: Iterable[Part], by: str | None) -> None:
         stored, head = self._stored, self._passport.head
-        add_subjects(stored, subjects)
+        add_subjects(stored, [*subjects, *as_known(emails_in_id(head.manifest.id))])
         packs = []
         for kind, run in itertools.groupby(parts, lambda part: part.kind):
             if kind == "chunk":
@@ -138,6 +140,7 @@ class _Arrival:
         match part.kind:
             case "inbox":
                 name, sealed_as = f"{int(part.name):012}", f"inbox/{part.name}"
+                add_subjects(self._stored, as_known(emails_in_bytes(part.data)))
             case "sent":
                 name, sealed_as = part.name, f"sent/{part.name}"
             case "audit":

@@ -62,7 +62,9 @@ def test_erasing_a_subject_destroys_their_threads_and_a_running_graph_cannot_bri
     chat("hers", f"I am {ADA}. {'Filler text. ' * 4000}", saver)
     chat(ADA, "Hello.")
     chat("his", "I am bob@example.com.")
-    erased = json.loads(cli(either_site, "erase", "--subject", ADA, "--yes", "--json"))["agents"]
+    erased = json.loads(cli(either_site, "erase", "--subject", ADA, "--yes", "--keep-record", "--json"))[
+        "agents"
+    ]
     assert sorted(one["id"] for one in erased) == ["<EMAIL_1>", "hers"]
     with pytest.raises(hibernate.WrongState, match="was erased"):
         saver.put(on("hers"), empty_checkpoint(), {"email": ADA}, {})

@@ -253,13 +253,15 @@ def test_subjects_are_found_there_even_in_signals_that_nobody_has_read(site, the
     case.signal("note", "please write to Bob@x.org today")
     case.signal("note", {"customer_id": 77120, "phone": "+1 (415) 555-0132", "user_id": member})
     case.signal("note", [f"reader{n}@x.org" for n in range(40)])
+    case.signal("note", hibernate.Artifact(b"cc: eve@x.org"))
     values = ["ada@x.org", "u7", "bob@x.org", "77120", "+14155550132", str(member), "reader39@x.org"]
+    values.append("eve@x.org")
     assert [holders(site, value) for value in values] == [[case.ref]] * len(values)
     assert export(site, "one").unindexed == 0
     with there:
         ref = import_("one").ref
         assert [holders(there, value) for value in [*values, "note"]] == [[ref]] * len(values) + [[]]
-        succeeds(there, "erase", "--subject", "bob@x.org", "--yes", "--everything")
+        succeeds(there, "erase", "--subject", "bob@x.org", "--yes", "--everything", "--shared", ref)
         assert sorted(scanning.stored_objects()) == [f"agents/{ref}/head", "claim", "installation"]
         refused(there, "was erased here", "import", "one")
 

@@ -8,12 +8,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from hibernate import log
+from hibernate.redact.emails import emails_in_bytes, emails_in_id
 from hibernate.redact.vault import Known
 from hibernate.runtime.logbook.entries import Entry, Part, Tail
 from hibernate.runtime.logbook.writers import Writers
 from hibernate.runtime.privacy import new_redactor
 from hibernate.runtime.storage.chunk_set import ChunkSet, Pending
 from hibernate.runtime.storage.collection import FLUSHES_PER_COLLECTION, collect
+from hibernate.runtime.storage.email_index import as_known
 from hibernate.runtime.storage.flush import summarise
 from hibernate.runtime.storage.history_records import length_marker, record_of, to_json
 from hibernate.runtime.storage.packs import Packs, Sealed
@@ -63,7 +65,9 @@ class Scribe:
         self._redactor.text(self._label.id)  # For the summary, whose tokens must be in this vault.
         if (vault := self._redactor.vault()) != self._vault:
             self._vault_name, self._vault = self._vaults.add(chunks, vault), vault
-        add_subjects(stored, self._redactor.take_subjects())
+        emails = emails_in_id(self._label.id).union(*(emails_in_bytes(one.to_bytes()) for one in entries))
+        unshown = [email for email in emails if not self._redactor.has_subject(email, "EMAIL")]
+        add_subjects(stored, [*self._redactor.take_subjects(), *as_known(unshown)])
 
         listed = [pack for pack in before.packs if not pack.inline] if before else []
         self.has_written_packs = bool(chunks.pending)
