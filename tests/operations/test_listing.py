@@ -177,7 +177,7 @@ def test_a_ref_stands_in_for_an_id_that_may_be_a_persons(site, id, redacted):
 def test_every_command_takes_what_ls_prints_for_a_personal_id(site):
     site.write(APP)
     case, worker = site.client.start("other", id="ana@example.com"), site.worker()
-    reaches(case, "hibernated")
+    eventually(lambda: site.client._backend.cache.state(case.ref) == "hibernated")  # Its lease is free.
     stop(worker)
     id = run("ls").output.splitlines()[1].split()[0]
     assert ids() == [id]
