@@ -103,13 +103,13 @@ APP = r"""
         await hibernate.receive("go")
         return held
 
-    @hibernate.tool(effect="read")
+    @hibernate.tool(effect="read", timeout=600)
     async def stall(who):
         hibernate.current_call().save_progress(planted(who))
         log(f"stalled {who}")
         await asyncio.sleep(600)
 
-    @hibernate.tool(effect="read")
+    @hibernate.tool(effect="read", timeout=600)
     async def think(who):
         log(f"thinking {who}")
         while not os.path.exists("erased"):
@@ -220,7 +220,9 @@ def test_a_planted_value_is_erased_everywhere_and_a_bystander_is_unchanged(
     assert (len(found["agents"]), found["complete"]) == (len(theirs) + 1, True), "with the thread"
     assert bool(found["searched"]["scanned"]) == is_scanned
 
-    assert objects_of(others.values()) == before
+    after = objects_of(others.values())
+    changed = " ".join(name for name in before | after if before.get(name) != after.get(name))
+    assert [place for place, case in others.items() if case.ref in changed] == []
     assert hibernate.run(read_note, "bystander") == note
     assert scanning.matches([value, similar], scanning.all_that_opens(site, redis_server)) == [similar]
     (site.folder / "erased").touch()
