@@ -206,7 +206,7 @@ def test_a_planted_value_is_erased_everywhere_and_a_bystander_is_unchanged(
     site, form, is_scanned, redis_server, monkeypatch
 ):
     pytest.importorskip("langgraph")
-    monkeypatch.setenv("HIBERNATE_STORE_LAG_SECONDS", "600")
+    monkeypatch.setenv("HIBERNATE_FLUSH_SECONDS", "600")
     monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "30")
     site.write(APP)
     site.worker()
