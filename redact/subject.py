@@ -17,6 +17,7 @@ from hibernate.redact.vault import NO_SUBJECT, Known
 NUMBER_KINDS = ("PHONE", "CARD", "IBAN", "ACCOUNT", "SSN", "GOV_ID")
 
 _LONGEST, _SHORTEST_ID, _SHORTEST_IN_BINARY = 1000, 4, 6
+_SHORTEST_EMAIL_IN_BINARY = 14
 _CONTEXT_CHARACTERS = 40
 _NAME = re.compile(r"[^\W\d_]+(?:(?:[.,]?\s+|['\u2019-])[^\W\d_]+)*\.?")
 _NAME_WORD = re.compile(r"[^\W\d_]+")
@@ -179,6 +180,14 @@ class Subject:
                 if any(span.kind == "EMAIL" and first + span.end == end for span in spans):
                     return True
         return False
+
+    def has_others_in_binary(self, text: str) -> bool:
+        """A few megabytes of random bytes hold a short email by chance."""
+        if not self.email:
+            return self.has_others_in_text(text)
+        return any(
+            len(one) >= _SHORTEST_EMAIL_IN_BINARY and self.has_others_in_text(one) for one in emails_in(text)
+        )
 
     def has_others_beside_it(self, items: Iterable[str]) -> bool:
         """Tell whether the items of one list or set are it, and others that are written like it."""

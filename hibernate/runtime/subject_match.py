@@ -64,7 +64,7 @@ class Judge:
             self._has_others = (
                 self._has_others
                 or subject.has_others_in_text(piece.text)
-                or (others_in_binary and subject.has_others_in_text(piece.binary))
+                or (others_in_binary and subject.has_others_in_binary(piece.binary))
                 or any(map(subject.has_others_beside_it, piece.collections))
             )
             if not subject.email:  # An email shows its kind by itself.

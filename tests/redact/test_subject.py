@@ -114,6 +114,13 @@ def test_other_people_are_told_from_other_things(typed, text, has_others):
     assert subject(typed).has_others_in_text(text) is has_others
 
 
+@pytest.mark.parametrize(
+    ("data", "has_others"), [(b"\xffq@Zr.de\x01", False), (b"\xe9;bob@example.com;", True)]
+)
+def test_a_short_email_in_binary_data_is_nobodys(data, has_others):
+    assert subject("ada@a.com").has_others_in_binary(data.decode(errors="replace")) is has_others
+
+
 EMAILS = st.from_regex(r"[a-zA-Zé][a-zC0-9._+-]{0,20}[a-z]@[a-zü]{1,12}\.[a-z]{2,4}", fullmatch=True)
 AROUND = st.text(' \n\\"<>:/=&%C和ab.-', max_size=130)
 
