@@ -1,38 +1,48 @@
-"""Let an ADK workflow go on after a crash. No plugin is told of nodes, so two of ADK's functions are wrapped.
+"""Let an ADK workflow go on after a crash. No plugin is told of nodes, so ADK's functions are wrapped.
 
 Outside `run_turn` they do what they did.
 """
 
 import contextlib
-import hashlib
-from contextvars import ContextVar
+import sys
 from typing import Any
 
 from google.adk.agents.base_agent import BaseAgent
-from google.adk.workflow import _llm_agent_wrapper
-from google.adk.workflow._node_runner import NodeRunner
+from google.adk.agents.invocation_context import InvocationContext
+from google.adk.flows.llm_flows import base_llm_flow
+from google.adk.workflow import Workflow
 
+from hibernate.contrib._adk_turn import RUN_KEY, current_part, part_name, skippable
+from hibernate.contrib._extras import private
+from hibernate.runtime.branches import framework_modules
 from hibernate.runtime.task_paths import Part
 
-RUN_KEY = "hibernate_run"  # In the custom metadata of the events that one `run_turn` makes.
+framework_modules += [__name__]
+
 _NODE = "node-"
 
-current_part: ContextVar[Part | None] = ContextVar("hibernate_adk_part", default=None)
+_NodeRunner = private("google.adk.workflow._node_runner", "NodeRunner")
+_execute_node = private(_NodeRunner, "_execute_node", "self", "ctx", "node_input")
+_decide_resume = private(base_llm_flow, "decide_step_resume", "invocation_context", "tools_dict")
+_get_events = private(InvocationContext, "_get_events")
+_prepare_input = private(
+    "google.adk.workflow._llm_agent_wrapper", "prepare_llm_agent_input", "agent", "ctx", "node_input"
+)
 
 
-def part_name(run: object, place: object, kind: str = "") -> str:
-    return f"{run}/{kind}{hashlib.sha256(ascii(place).encode()).hexdigest()[:24]}"
-
-
-async def _node_as_part(runner: NodeRunner, ctx: Any, *args: Any, **kwargs: Any) -> None:
+async def _node_as_part(runner: Any, ctx: Any, *args: Any, **kwargs: Any) -> None:
     """ADK skips the nodes that have ended, so a replay must not wait for their boundaries."""
     part, run = current_part.get(), _run_of(ctx)
     is_in_call = part is not None and _NODE not in part.name
-    if run and not is_in_call and not isinstance(ctx.node, BaseAgent):
+    is_own_part = run and not is_in_call and not isinstance(ctx.node, BaseAgent)
+    if is_own_part:
         part = Part(part_name(run, ctx.node_path, _NODE), object())
     token = current_part.set(part)
     try:
-        await _execute_node(runner, ctx, *args, **kwargs)
+        is_function = is_own_part and not isinstance(ctx.node, Workflow)
+        kind = "resumed node" if ctx.node.rerun_on_resume else "node"
+        async with skippable(kind, ctx.node_path) if is_function else contextlib.nullcontext():
+            await _execute_node(runner, ctx, *args, **kwargs)
     finally:
         with contextlib.suppress(ValueError):  # It is being closed as garbage, in another context.
             current_part.reset(token)
@@ -53,10 +63,31 @@ def _input_before_progress(agent: Any, ctx: Any, node_input: object) -> Any:
         ctx._resume_inputs = answers
 
 
+class _WithoutLastBookkeeping:
+    """A resumed workflow repeats its own events. ADK would take a call before them for one that waits."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def _get_events(self, **options: Any) -> list[Any]:
+        events = list(_get_events(self._context, **options))
+        while events and events[-1].content is None:
+            events.pop()
+        return events
+
+
+def _resume_pending_calls(context: Any, tools: Any) -> Any:
+    return _decide_resume(_WithoutLastBookkeeping(context) if _run_of(context) else context, tools)
+
+
 def _run_of(ctx: Any) -> object:
     return ctx.run_config and (ctx.run_config.custom_metadata or {}).get(RUN_KEY)
 
 
-_execute_node, _prepare_input = NodeRunner._execute_node, _llm_agent_wrapper.prepare_llm_agent_input
-NodeRunner._execute_node = _node_as_part  # type: ignore[method-assign, assignment]
-_llm_agent_wrapper.prepare_llm_agent_input = _input_before_progress
+def install() -> None:
+    base_llm_flow.decide_step_resume = _resume_pending_calls  # type: ignore[attr-defined, assignment]
+    _NodeRunner._execute_node = _node_as_part
+    sys.modules[_prepare_input.__module__].prepare_llm_agent_input = _input_before_progress  # type: ignore[attr-defined]

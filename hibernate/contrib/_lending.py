@@ -1,8 +1,10 @@
 """Frameworks fill some of a tool's arguments with objects of their own, which are new on every wake."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import NamedTuple
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from hibernate.contrib._contexts import Watch
 from hibernate.contrib._steps import _Step, adapting
@@ -13,18 +15,50 @@ class Lent(NamedTuple):
     changed: object = None  # The part that a tool may change. A replay repeats that.
 
 
-def lending(as_lent: Callable[[object], Lent | None]) -> AbstractContextManager[None]:
+class ModelsCall(NamedTuple):
+    """A model has asked for one of our tools."""
+
+    tool: object
+    arguments: Mapping[str, Any]  # Without those that the framework adds.
+    key: object
+
+
+_asked: ContextVar[ModelsCall | None] = ContextVar("hibernate_models_call", default=None)
+
+
+@dataclass
+class _LentStep(_Step):
+    asked: Mapping[str, Any] | None = field(kw_only=True)
+
+    def as_model_asked(self) -> object:
+        return None if self.asked is None else (self.name, dict(self.asked))
+
+
+@contextlib.contextmanager
+def models_call(call: ModelsCall) -> Iterator[None]:
+    token = _asked.set(call)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):  # It is being closed as garbage, in another context.
+            _asked.reset(token)
+
+
+def lending(as_lent: Callable[[object], Lent | None]) -> contextlib.AbstractContextManager[None]:
     """In the block, the journal and the record know a call by its other arguments."""
 
     def as_step(request: ToolRequest) -> _Step | None:
         lent = {name: one for name, value in request.arguments().items() if (one := as_lent(value))}
-        if not lent:
+        call = asked if (asked := _asked.get()) and asked.tool is request.tool else None
+        if not (lent or call):
             return None
-        key, shown = (
+        own, shown = (
             {name: value for name, value in arguments.items() if name not in lent}
             for arguments in (request.arguments(), request.named())
         )
-        watch = Watch(next(iter(lent.values())).changed)
-        return _Step(request.tool, request.args, request.kwargs, key, shown, watch)
+        key = (call.key, dict(call.arguments)) if call else own
+        watch = Watch(next((one.changed for one in lent.values() if one.changed is not None), None))
+        arguments = call.arguments if call else None
+        return _LentStep(request.tool, request.args, request.kwargs, key, shown, watch, asked=arguments)
 
     return adapting(as_step)

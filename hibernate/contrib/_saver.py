@@ -29,8 +29,6 @@ from hibernate.contrib._values import naming
 from hibernate.errors import BadArgument, CodeChanged, UnsaveableState, WrongState
 from hibernate.redact.plain import WITHHELD
 from hibernate.runtime.boundaries import check_name
-from hibernate.runtime.branches import current_branches
-from hibernate.runtime.foreign import warn_once
 from hibernate.runtime.logbook.book import Logbook
 from hibernate.runtime.logbook.entries import Change, Entry
 from hibernate.runtime.logbook.names import THREAD
@@ -220,14 +218,6 @@ class HibernateSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        if (
-            current_branches()
-            and metadata.get("source") == "input"
-            and RUN_KEY not in config.get("metadata", {})
-        ):
-            warn_once(
-                "a graph", "it is invoked directly", "That would send its input twice: use run_graph()."
-            )
         return await writing(self.put, config, checkpoint, metadata, new_versions)
 
     async def aput_writes(

@@ -7,41 +7,86 @@ require("adk")
 
 import asyncio
 import contextlib
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, cast
 
 from google.adk.agents.callback_context import CallbackContext
+from google.adk.agents.invocation_context import InvocationContext
+from google.adk.agents.llm_agent import LlmAgent
 from google.adk.agents.run_config import RunConfig
 from google.adk.errors.already_exists_error import AlreadyExistsError
 from google.adk.events.event import Event
 from google.adk.models.llm_response import LlmResponse
 from google.adk.plugins.base_plugin import BasePlugin
 from google.adk.runners import Runner
+from google.adk.sessions.state import State
 from google.adk.tools.tool_context import ToolContext
 from google.genai import types
 
-from hibernate.contrib._adk_nodes import RUN_KEY, current_part, part_name
+from hibernate.contrib import _adk_models, _adk_nodes, _adk_tools, _adk_traces
+from hibernate.contrib._adk_turn import RUN_KEY, Turn, current_part, current_turn, part_name, turn_in_agent
+from hibernate.contrib._inputs import parts_of_definitions
 from hibernate.contrib._lending import Lent, lending
 from hibernate.contrib._logs import withhold_errors
+from hibernate.contrib._own_functions import (
+    closed_over,
+    functions_in,
+    is_agents_own,
+    note_those_made_in_agents,
+    parts_of,
+)
+from hibernate.contrib._runs import run_key
+from hibernate.contrib._saved_runs import begin, check_format_1_inputs, saving_the_stack
 from hibernate.contrib._session_service import HibernateSessionService, replaced_events
-from hibernate.contrib._steps import treat_as_definitions
+from hibernate.contrib._skipped_work import SkippedWork
+from hibernate.contrib._steps import check_effects, in_agent, treat_as_definitions
 from hibernate.errors import BadArgument
 from hibernate.runtime.branches import framework_modules
-from hibernate.runtime.parts import begin_run, in_parts, journal_for, remembered
+from hibernate.runtime.journal import current_journal
+from hibernate.runtime.parts import (
+    Series,
+    in_parts,
+    is_remembered,
+    journal_for,
+    recall,
+    remember,
+    save_notes,
+)
+from hibernate.runtime.stack import why_unsaveable
 from hibernate.runtime.task_paths import Part
+from hibernate.snapshot.manifest import FORMAT, Effect
+from hibernate.snapshot.sentinels import find_home
 
-__all__ = ["HibernateSessionService", "run_turn"]
+__all__ = ["HibernateSessionService", "run_key", "run_turn"]
 
 framework_modules += ["google.adk.", __name__, "hibernate.contrib._session_service"]
 treat_as_definitions(Runner)
+note_those_made_in_agents(Runner)
 withhold_errors("google_adk")
+for _module in (_adk_models, _adk_nodes, _adk_tools, _adk_traces):
+    _module.install()
 
-# The authors and branches that had given their answer, but had not been marked as ended, before a crash.
-_answered: ContextVar[set[tuple[str, str | None]]] = ContextVar("hibernate_adk_answered")
+# In the custom metadata of a turn's events. Format 1 has neither.
+_FORMAT_KEY, _MODEL_CALLS_KEY = "hibernate_format", "hibernate_model_calls"
 
 
+@dataclass
+class _Resumed:
+    """What a turn had done before this wake, and ADK does not restore."""
+
+    answered: set[tuple[str, str | None]]  # Authors and branches that had answered, but had not ended.
+    temp_state: dict[str, Any]
+    temp_changes: Series  # Each is an event's id, and its `temp:` keys.
+
+
+_resumed: ContextVar[_Resumed | None] = ContextVar("hibernate_adk_resumed", default=None)
+
+
+@saving_the_stack
 async def run_turn(
     runner: Runner,
     message: str | types.Content,
@@ -50,12 +95,15 @@ async def run_turn(
     session_id: str | None = None,
     state_delta: dict[str, Any] | None = None,
     run_config: RunConfig | None = None,
+    effects: Mapping[str, Effect] | None = None,
 ) -> list[Event]:
     """In an agent: send one message, run to the end through crashes, and give the events that followed.
 
     The session is the agent's id, unless `session_id` names one. It is created if need be.
+    A tool that is not a `@hibernate.tool` has the effect "once", unless `effects` gives its name another.
     """
-    journal, service = journal_for("run_turn"), runner.session_service
+    journal_for("run_turn")
+    service, effects = runner.session_service, check_effects(effects)
     is_resumable = runner.resumability_config and runner.resumability_config.is_resumable
     if not (isinstance(service, HibernateSessionService) and is_resumable):
         raise BadArgument(
@@ -67,64 +115,174 @@ async def run_turn(
     content = (
         types.Content(role="user", parts=[types.Part(text=message)]) if isinstance(message, str) else message
     )
-    key, agent_id = await begin_run((user_id, session_id))
-    place: dict[str, Any] = {"user_id": user_id, "session_id": session_id or agent_id}
-    config = run_config or RunConfig()
-    config = config.model_copy(update={"custom_metadata": {**(config.custom_metadata or {}), RUN_KEY: key}})
-
-    async def saved_events() -> list[Event]:
-        """From the message on."""
-        session = await service.get_session(app_name=runner.app_name, **place)
-        if session is None:
-            with contextlib.suppress(AlreadyExistsError):
-                await service.create_session(app_name=runner.app_name, **place)
-        events = session.events if session else []
-        return [event for event in events if (event.custom_metadata or {}).get(RUN_KEY) == key]
-
-    async def go_on() -> list[Event]:
-        saved = await saved_events()
-        # ADK would begin an agent afresh if it had ended and its parent had not yet moved on.
-        ends = {one.id for one in itertools.takewhile(_only_ends_agent, reversed(saved))}
-        replaced_events.set({**_with_neighbours_to_come(saved), **dict.fromkeys(ends)})
-        _answered.set(_with_final_answers([one for one in saved if one.id not in ends]))
-        if saved:
-            journal.insist_on(_unanswered(saved).__contains__)
-            run = runner.run_async(**place, invocation_id=saved[0].invocation_id, run_config=config)
-        else:
-            journal.insist_on(lambda part: part.startswith(f"{key}/"))  # In case the session is gone.
-            run = runner.run_async(**place, new_message=content, state_delta=state_delta, run_config=config)
-        with in_parts(current_part.get), lending(_lent):
-            async with contextlib.aclosing(run):
-                async for _ in run:
-                    pass
-        replaced_events.set({})
-        return (await saved_events())[1:]
-
+    inputs = {"prompt": content.model_dump(exclude_none=True)}
+    others = {"runner": runner, "user_id": user_id, "session_id": session_id, "state_delta": state_delta}
+    key, agent_id, is_format_1 = await begin("turn", (user_id, session_id), inputs | others)
+    turn = Turn(
+        key, effects, is_agents_own(runner), SkippedWork(f"{key}-changes", None, _functions_of(runner))
+    )
+    place = {"user_id": user_id, "session_id": session_id or agent_id}
+    if is_format_1 and ((saved := await _saved_events(turn, runner, place)) or is_remembered(key)):
+        sent = (
+            {"prompt": saved[0].content.model_dump(exclude_none=True)} if saved and saved[0].content else None
+        )
+        await check_format_1_inputs("turn", key, sent, inputs)
+    if is_remembered(key):
+        await turn.skipped.restore(lambda task: True)
+        return cast(list[Event], await recall(key))
     # In a task, so that what it sets is its own.
-    return await remembered(key, lambda: asyncio.ensure_future(go_on()))
+    events = await asyncio.ensure_future(_go_on(turn, runner, place, content, state_delta, run_config))
+    await turn.skipped.look()
+    await remember(key, events)
+    return events
+
+
+async def _go_on(
+    turn: Turn,
+    runner: Runner,
+    place: dict[str, Any],
+    content: types.Content,
+    state_delta: dict[str, Any] | None,
+    config: RunConfig | None,
+) -> list[Event]:
+    journal, saved = current_journal.get(), await _saved_events(turn, runner, place)
+    turn.is_format_1 = bool(saved) and _FORMAT_KEY not in _about(saved[0])
+    turn.model_calls = max((_about(event).get(_MODEL_CALLS_KEY, 0) for event in saved), default=0)
+    config = config or RunConfig()
+    metadata = {**(config.custom_metadata or {}), RUN_KEY: turn.key, _FORMAT_KEY: FORMAT}
+    config = config.model_copy(update={"custom_metadata": metadata})
+    # ADK would begin an agent afresh if it had ended and its parent had not yet moved on.
+    ends = {one.id for one in itertools.takewhile(_only_ends_agent, reversed(saved))}
+    replaced_events.set({**_with_neighbours_to_come(saved), **dict.fromkeys(ends)})
+    answered = _with_final_answers([one for one in saved if one.id not in ends])
+    resumed = _Resumed(answered, _temp_in(state_delta or {}), Series(f"{turn.key}-temp"))
+    for event_id, changes in await resumed.temp_changes.all():
+        resumed.temp_state |= changes if any(event.id == event_id for event in saved) else {}
+    await turn.skipped.restore(functools.partial(_is_finished, saved))
+    _resumed.set(resumed)
+    current_turn.set(turn)
+    if saved:
+        journal.insist_on(_unanswered(saved).__contains__)
+        run = runner.run_async(**place, invocation_id=saved[0].invocation_id, run_config=config)
+    else:
+        journal.insist_on(lambda part: part.startswith(f"{turn.key}/"))  # In case the session is gone.
+        run = runner.run_async(**place, new_message=content, state_delta=state_delta, run_config=config)
+    with in_parts(current_part.get), lending(_lent):
+        async with contextlib.aclosing(run):
+            async for _ in run:
+                pass
+    replaced_events.set({})
+    return (await _saved_events(turn, runner, place))[1:]
+
+
+async def _saved_events(turn: Turn, runner: Runner, place: dict[str, Any]) -> list[Event]:
+    """From the message on."""
+    session = await runner.session_service.get_session(app_name=runner.app_name, **place)
+    if session is None:
+        with contextlib.suppress(AlreadyExistsError):
+            await runner.session_service.create_session(app_name=runner.app_name, **place)
+    return [event for event in (session.events if session else []) if _about(event).get(RUN_KEY) == turn.key]
 
 
 class _Calls(BasePlugin):
-    """Makes each function call a part of the journal. ADK runs each in a task of its own."""
+    """Makes each function call a part of the journal, and gives a resumed turn what it had before."""
+
+    async def before_run_callback(self, *, invocation_context: InvocationContext) -> None:
+        if (turn := turn_in_agent()) and (resumed := _resumed.get()) and _is_saved(invocation_context):
+            invocation_context.session.state.update(resumed.temp_state)
+            for _ in range(turn.model_calls):
+                invocation_context.increment_llm_call_count()
+
+    async def on_event_callback(self, *, invocation_context: InvocationContext, event: Event) -> None:
+        turn, resumed = turn_in_agent(), _resumed.get()
+        if not (turn and resumed and _is_saved(invocation_context)) or event.partial:
+            return
+        if event.content and event.content.role == "model":
+            event.custom_metadata = {**_about(event), _MODEL_CALLS_KEY: turn.model_calls}
+        temp = _temp_in(event.actions.state_delta).items()
+        if changes := {name: value for name, value in temp if not why_unsaveable(value, {})}:
+            resumed.temp_changes.add((event.id, changes))
+            await save_notes(to_store=True)
+        await turn.skipped.look(("event", event.id))
 
     async def before_tool_callback(self, *, tool_context: ToolContext, **_: Any) -> None:
-        # An AgentTool's session is not saved, so its calls belong to the call of that tool.
-        if isinstance(tool_context.get_invocation_context().session_service, HibernateSessionService):
-            id = tool_context.function_call_id
+        """ADK runs each call in a task of its own. An AgentTool's calls belong to the call of that tool."""
+        if _is_saved(tool_context.get_invocation_context()):
+            id, turn = tool_context.function_call_id, turn_in_agent()
             for event in reversed(tool_context.session.events):
                 if id in (ids := [call.id for call in event.get_function_calls()]):
-                    place = f"{event.branch} {event.author} {ids.index(id)}"
-                    current_part.set(Part(_part_name(event, id), object(), place))
+                    # A call that waited for confirmation is made anew in the turn that gives it.
+                    name = part_name(turn.key, (event.id, id)) if turn else _part_name(event, id)
+                    current_part.set(Part(name, object(), f"{event.branch} {event.author} {ids.index(id)}"))
                     break
 
     async def before_model_callback(
         self, *, callback_context: CallbackContext, **_: Any
     ) -> LlmResponse | None:
         place = callback_context.agent_name, callback_context.get_invocation_context().branch
-        if place not in (answered := _answered.get(set())):
+        if not ((resumed := _resumed.get()) and place in resumed.answered):
             return None
-        answered.remove(place)
+        resumed.answered.remove(place)
         return LlmResponse()  # ADK would ask the model again. An empty response ends the agent with no event.
+
+
+@functools.wraps(_run_async := Runner.run_async)
+def _only_through_run_turn(self: Runner, **options: Any) -> Any:
+    is_ours = RUN_KEY in (getattr(options.get("run_config"), "custom_metadata", None) or {})
+    if in_agent() and isinstance(self.session_service, HibernateSessionService) and not is_ours:
+        raise BadArgument(
+            "An agent cannot run a Runner on HibernateSessionService itself, since a wake would send the "
+            "message again. Write `await run_turn(runner, message, user_id=...)`."
+        )
+    return _run_async(self, **options)
+
+
+Runner.run_async = _only_through_run_turn  # type: ignore[method-assign]
+
+
+def _functions_of(runner: Runner) -> list[object]:
+    return functions_in(runner, "google.adk.") if is_agents_own(runner) else []
+
+
+def _as_inputs(runner: Runner) -> dict[str, object]:
+    """What a module's agents hold is no input, so a deploy may change it."""
+    parts = parts_of(runner, "google.adk.") if is_agents_own(runner) else ()
+    told = [one.instruction for one in parts if isinstance(one, LlmAgent) and not find_home(one)]
+    return {
+        "app": runner.app_name,
+        "instructions": [text for text in told if isinstance(text, str)],
+        "closures": closed_over(_functions_of(runner)),
+    }
+
+
+parts_of_definitions[Runner] = _as_inputs
+
+
+def _is_saved(context: InvocationContext) -> bool:
+    return isinstance(context.session_service, HibernateSessionService)
+
+
+def _about(event: Event) -> dict[str, Any]:
+    return event.custom_metadata or {}
+
+
+def _temp_in(state: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in state.items() if name.startswith(State.TEMP_PREFIX)}
+
+
+def _is_finished(events: Sequence[Event], task: tuple[str, str]) -> bool:
+    """Tell whether ADK has saved enough of an event, a call or a node to go past it."""
+    kind, name = task
+    if kind == "event":
+        return any(event.id == name for event in events)
+    if kind == "call":
+        made = (_part_name(event, call.id) for event in events for call in event.get_function_calls())
+        is_confirmed = name not in made  # In an earlier turn, whose events are not here.
+        has_responses = any(event.author != "user" and event.get_function_responses() for event in events)
+        return has_responses if is_confirmed else name not in _unanswered(events)
+    own = [event for event in events if event.node_info.path == name]
+    has_result = any(event.output is not None or event.actions.route is not None for event in own)
+    return bool(own) and own[-1].error_code is None and (has_result or kind == "node")
 
 
 def _lent(argument: object) -> Lent | None:
@@ -159,7 +317,7 @@ def _with_neighbours_to_come(events: Sequence[Event]) -> dict[str, Event]:
 
 def _part_name(event: Event, call_id: str | None) -> str:
     """Some models use one id again and again."""
-    return part_name((event.custom_metadata or {}).get(RUN_KEY), (event.id, call_id))
+    return part_name(_about(event).get(RUN_KEY), (event.id, call_id))
 
 
 def _unanswered(events: Sequence[Event]) -> set[str]:

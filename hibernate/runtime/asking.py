@@ -1,7 +1,7 @@
 """Calls that wait for a person: approvals, and `escalate`."""
 
 import json
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from typing import TYPE_CHECKING, Any
 
 from hibernate.errors import Denied, NotInAgent
@@ -31,7 +31,7 @@ def ESCALATION(reason: str) -> Any:
 
 async def wait_for_answer(run: "Execution", crossing: Crossing, request: ToolRequest, call: Call) -> Outcome:
     if call.asked is None:
-        call.asked, call.unknown = _as_json(request), True
+        call.asked, call.unknown = as_json(request.named()), True
         run.copy.note("escalated", call=call.id, reason=call.asked.get("reason"))
     if call.resolution:
         return Outcome(*await run.unwrap(await run.copy.read(call.resolution)))
@@ -50,7 +50,7 @@ async def wait_for_approval(
         wait = Wait(signals=[], since_ms=run.host.clock.now_ms(), until_ms=None, approval=call.id)
         waits.setdefault(crossing.slot, wait).has_rested = True
         if call.asked is None:
-            call.asked = _as_json(request)
+            call.asked = as_json(request.named())
             copy.note("approval_asked", call=call.id, tool=call.tool)
         # An answer names the call's id, so that must outlive Redis.
         if not any(saved.id == call.id for saved in copy.head.manifest.calls.values()):
@@ -73,8 +73,9 @@ async def wait_for_approval(
     return Denied(f"`{call.tool}` was denied by {by}{f': {reason}' if reason else '.'}", by, reason)
 
 
-def _as_json(request: ToolRequest) -> dict[str, Any]:
-    tree, dropper = to_plain(request.named(), UNOPENED), current_dropper()
+def as_json(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return named values as a person who is asked about them sees them."""
+    tree, dropper = to_plain(values, UNOPENED), current_dropper()
     arguments = with_dicts(dropper.tree(tree) if dropper else tree)
     texts = {name: json.dumps(value) for name, value in arguments.items()}
     return {

@@ -4,20 +4,25 @@ Its boundaries go to the journal in *parts*, one for each of its tasks. A part's
 time that its task begins, and nothing waits for a part whose task the framework skips.
 """
 
+import asyncio
 import contextlib
+import itertools
 import json
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 from hibernate.errors import NotInAgent
-from hibernate.runtime.branches import current_branches
+from hibernate.runtime.boundaries import Outcome
+from hibernate.runtime.branches import current_branches, outside_agent
+from hibernate.runtime.dumping import dump_outcome
 from hibernate.runtime.journal import Journal, current_journal
+from hibernate.runtime.journal_entries import Entry
+from hibernate.runtime.leases import LeaseLost
+from hibernate.runtime.presence import current_copy
 from hibernate.runtime.task_paths import Part, find_part
 from hibernate.runtime.tools import current_call, tool
 from hibernate.snapshot.manifest import Manifest
-
-T = TypeVar("T")
 
 _result: ContextVar[Any] = ContextVar("hibernate_result")
 
@@ -54,13 +59,70 @@ def in_parts(find: Callable[[], Part | None]) -> Iterator[None]:
         find_part.reset(token)
 
 
-async def remembered(name: str, run: Callable[[], Awaitable[T]]) -> T:
-    """Once `run` has returned, a wake gets its result without running it."""
-    result = None if current_journal.get().has_part(name) else await run()
-    token, part = _result.set(result), Part(name, object())
+def is_remembered(name: str) -> bool:
+    return current_journal.get().has_part(name)
+
+
+async def recall(name: str) -> Any:
+    return await remember(name, None)
+
+
+async def remember(name: str, value: object) -> Any:
+    """Save a value in a part of its own, which no replay has to come back for."""
+    token, part = _result.set(value), Part(name, object())
     try:
         with in_parts(lambda: part):
-            saved: T = await _end_run()
-            return saved
+            return await _end_run()
     finally:
         _result.reset(token)
+
+
+def note(name: str, value: object) -> None:
+    """Add a value to the journal with no boundary, so also where the agent may not cross one.
+
+    Raises `UnsaveableState`. It is saved with the next commit.
+    """
+    branches, shared = current_branches(), current_copy.get().host.resources.shared
+    if not (branches and branches.dropped):
+        parcel = dump_outcome(Outcome(value), name, shared)
+        current_journal.get().add(Entry(f"note@{name}.0", _end_run.entry.name, parcel, binding=False))
+
+
+def read_note(name: str) -> Any:
+    """Blocks, if the value is long."""
+    (entry,) = current_journal.get()._parts[name].values()
+    assert entry.outcome is not None
+    return entry.outcome.unwrap(current_copy.get().host.resources.shared)[0]
+
+
+async def save_notes(*, to_store: bool = False) -> None:
+    """With `to_store`, they outlive Redis, as the framework's next write will."""
+
+    async def save() -> None:
+        with contextlib.suppress(LeaseLost):  # The agent is about to be dropped.
+            await (copy.flush() if to_store else copy.commit())
+
+    copy, branches = current_copy.get(), current_branches()
+    if branches and not branches.dropped:
+        await asyncio.shield(asyncio.create_task(save(), context=outside_agent()))
+
+
+class Series:
+    """Notes that are made one after another."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.length = next(n for n in itertools.count() if not is_remembered(f"{name}-{n}"))
+
+    def add(self, value: object) -> int:
+        """Return the value's number."""
+        note(f"{self._name}-{self.length}", value)
+        self.length += 1
+        return self.length - 1
+
+    async def get(self, number: int) -> Any:
+        return await asyncio.to_thread(read_note, f"{self._name}-{number}")
+
+    async def all(self) -> list[Any]:
+        names = [f"{self._name}-{number}" for number in range(self.length)]
+        return await asyncio.to_thread(lambda: list(map(read_note, names))) if names else []

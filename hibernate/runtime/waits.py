@@ -4,11 +4,14 @@ import asyncio
 import math
 from typing import TYPE_CHECKING
 
+from hibernate import log
 from hibernate.errors import CodeChanged, ResultTimeout, SignalTimeout, UnsaveableState
 from hibernate.runtime.absences import note_end_of
+from hibernate.runtime.asking import as_json
 from hibernate.runtime.boundaries import Outcome, Signal, WaitRequest
 from hibernate.runtime.crossing import Crossing, Stop
 from hibernate.runtime.host import wait_for_event
+from hibernate.runtime.interrupts import open_interrupts
 from hibernate.runtime.results import outcome_of_child
 from hibernate.runtime.storage.stored_agent import Letter
 from hibernate.snapshot.manifest import Wait
@@ -23,6 +26,7 @@ class Waiting:
     def __init__(self, run: "Execution", crossing: Crossing, request: WaitRequest) -> None:
         self._run, self._crossing, self._request = run, crossing, request
         self._host, self._inbox = run.host, run.inbox
+        self._interrupts = open_interrupts.get() if request.signals else None
 
     async def perform(self) -> Outcome:
         run, crossing, waits = self._run, self._crossing, self._run.copy.manifest.waits
@@ -30,6 +34,8 @@ class Waiting:
         if not saved:
             waits[crossing.slot] = await self._begin()
         wait = waits[crossing.slot]
+        if self._interrupts:
+            wait.interrupts = as_json(self._interrupts.values)
         # With no lingering, even a short wait drops the agent, however long saving it takes.
         must_rest = not (saved or self._host.settings.linger_seconds) and (wait.until_ms or 0) > wait.since_ms
         while True:
@@ -89,8 +95,12 @@ class Waiting:
                 await self._inbox.look_in_store()
             async with self._inbox.lock:
                 signal = await self._inbox.find(tuple(wait.signals)) if wait.signals else None
-                if signal and not run.gate.is_shut(crossing):
-                    return await self._take(signal)
+                is_ready = signal and not run.gate.is_shut(crossing)
+                if signal and is_ready and (outcome := await self._take(signal, wait)):
+                    return outcome
+            if is_ready:  # It was refused, and the wait goes on with the same timer.
+                await run.copy.commit()
+                continue
             outcome = None if signal else await self._without_signal(wait, expired)
             if not (signal or outcome):
                 return None
@@ -103,7 +113,7 @@ class Waiting:
                     run.copy.note("wait_failed", error=type(outcome.error).__name__)
                 return outcome
 
-    async def _take(self, letter: Letter) -> Outcome:
+    async def _take(self, letter: Letter, wait: Wait) -> Outcome | None:
         try:
             value = await self._run.unwrap(Parcel.from_bytes(letter.value))
         except CodeChanged as error:
@@ -112,6 +122,14 @@ class Waiting:
             raise self._bad_signal(
                 letter, "bad_signal", f"cannot be read ({type(error).__name__})."
             ) from error
+        if self._interrupts:
+            answers, refusal = self._interrupts.judge(value)
+            if refusal:
+                self._report(refusal, wait)
+            if not answers:
+                self._inbox.take(letter)
+                return None
+            value = self._interrupts.result(answers)
         outcome = Outcome(Signal(letter.message.name, value) if self._request.gives_name else value)
         try:
             self._run.placement.settle(self._crossing, outcome, binding=True)
@@ -119,6 +137,12 @@ class Waiting:
             raise self._bad_signal(letter, "bad_signal", f"cannot be kept. {error}") from error
         self._inbox.take(letter)
         return outcome
+
+    def _report(self, refusal: str, wait: Wait) -> None:
+        copy = self._run.copy
+        wait.refusal, copy.manifest.state = refusal, "running"
+        copy.note("answer_refused", reason=refusal)
+        log.warning("answer_refused", "Agent %(ref)s: %(refusal)s", ref=copy.stored.ref, refusal=refusal)
 
     def _bad_signal(self, letter: Letter, code: str, why: str) -> Stop:
         self._run.copy.manifest.bad_signal = letter.number

@@ -243,6 +243,7 @@ def test_one_of_two_parallel_agents_ends_and_the_other_outlives_a_kill_and_is_ca
         + """
 from google.adk.agents import ParallelAgent
 
+@hibernate.resumable
 async def wait(what: str) -> str:
     await pay("fee")
     while "quick 1" not in logged():

@@ -15,7 +15,13 @@ from hibernate.snapshot import sentinels
 from support.leaving import WAYS, leave_at_every_boundary
 from support.shop import LEDGER, empty_ledger, invoice, log, pending, refund, send  # noqa: F401
 
-FRAMEWORKS = {"pydantic_ai": "pydantic_ai", "openai_agents": "agents"}  # With the package that each needs.
+# With the package that each needs.
+FRAMEWORKS = {
+    "pydantic_ai": "pydantic_ai",
+    "openai_agents": "agents",
+    "langgraph": "langgraph",
+    "adk": "google.adk",
+}
 WARNING = "may have taken effect"
 BODY = []
 fw = AGENT = None
@@ -85,12 +91,16 @@ def test_an_approval_and_a_denial_go_to_their_own_calls(run, hibernate_env):
     asked = {call.arguments["cents"]: call.id for call in case.status().pending_calls}
     case.deny(asked[90_000], by="maria")
     case.approve(asked[20_000], by="maria")
-    assert case.result()[0].startswith("refunded 20000 | `refund` was denied by maria")
+    approved, denied = case.result()[0].split(" | ")
+    assert approved == "refunded 20000" and "`refund` was denied by maria" in denied
     assert LEDGER == ["model 0", "refund 20000", "model 1"]
 
 
 @KINDS
 def test_usage_that_a_tool_adds_is_kept(run, kind):
+    if fw.spend is None:
+        pytest.skip("Its tools have no usage to add to.")
+
     async def research(given: fw.Context) -> str:
         log("research")
         fw.spend(given, 10)
@@ -115,7 +125,7 @@ async def shop():
         log(f"add {item}")
         count += 1
         basket.append(item)
-        fw.context_of(given).items.append(item)
+        (fw.context_of(given) if fw.context_of else cart).items.append(item)
         return "added"
 
     script = [[("add", {"item": item})] for item in ("kettle", "cup")]
@@ -185,3 +195,32 @@ def test_invalid_arguments_mean_not_done(run):
     deploy([[("send", {})], [("send", {"text": "hi"})]], send)
     told = run().result()[0]
     assert WARNING not in told and told.endswith("| sent") and calls() == ["send hi"]
+
+
+TICKETS = []
+
+
+def open_tickets():
+    yield from TICKETS[:1]  # A generator keeps the stack from being saved.
+
+
+@hibernate.agent
+async def desk():
+    for ticket in open_tickets():
+        draft = fw.output(await fw.run(AGENT, f"Reply to {ticket}"))
+        await hibernate.receive("go")
+        log(f"to {ticket}: {draft}")
+
+
+def test_a_run_with_other_inputs_is_not_given_the_saved_answer_until_a_person_confirms(hibernate_env):
+    deploy([])
+    TICKETS[:] = ["kit"]
+    case = hibernate_env.client.start(desk)
+    hibernate_env.run_until_idle()
+    TICKETS[:] = ["sam"]
+    case.signal("go")
+    hibernate_env.run_until_idle()
+    assert "'Reply to kit', and is 'Reply to sam'" in case.status().reason and calls() == []
+    case.retry(same_run=True)
+    case.result()
+    assert LEDGER == ["model 0", "to sam: Reply to kit"]

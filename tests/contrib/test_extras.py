@@ -82,6 +82,8 @@ def test_a_worker_and_the_rest_of_the_core_import_no_framework(site):
     [
         ("pydantic_ai", "pydantic_ai.durable_exec._toolset", "wrap_tool_call_result"),
         ("openai_agents", "agents.run_internal.run_loop", "get_response_with_retry"),
+        ("langgraph", "langgraph.pregel._runner", "arun_with_retry"),
+        ("adk", "google.adk.flows.llm_flows.tools._caller", "_call_tool_async"),
     ],
 )
 def test_a_private_function_that_has_changed_is_refused_at_import(bare_site, adapter, module, name):

@@ -51,6 +51,16 @@ def test_an_interrupted_graph(wake):
     assert case.result(timeout=120) == "Order 1042 is refunded."
 
 
+def test_a_graph_whose_input_is_another_on_waking(wake, format):
+    if format > 1:
+        pytest.skip("Later formats save the arguments.")
+    case = wake("langgraph", edit=("[complaint]", '[complaint.replace("1042", "7")]'))
+    case.signal("approval", True)
+    assert "order 1042.', and is 'Please refund order 7.'" in reaches(case, "needs_attention").reason
+    case.retry(same_run=True)
+    assert case.result(timeout=120) == "Order 1042 is refunded."
+
+
 def test_an_adk_session(site, wake):
     case = wake("adk")
     for message in ("Please refund order 7.", "close"):

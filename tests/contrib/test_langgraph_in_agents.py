@@ -408,16 +408,13 @@ def test_the_code_in_the_docs_runs(site, nursery):
     assert handle.result(0) == "refunded 1042"
 
 
-def test_a_cancel_reaches_a_node_and_the_agents_clean_up_and_a_direct_invocation_is_warned_of(site, nursery):
+def test_a_cancel_reaches_a_node_and_the_agents_clean_up(site, nursery):
     site.write(
         COMMON
         + """
 async def node(state):
     await hibernate.receive("never")
     await pay("rent")
-
-async def idle(state):
-    pass
 
 graph = line(node, checkpointer=HibernateSaver())
 
@@ -429,16 +426,13 @@ async def careful():
         await run_graph(held, {"done": []})
     finally:
         await pay("fee")
-        await line(idle, checkpointer=HibernateSaver()).ainvoke({"done": []}, {"thread_id": "direct"})
 """
     )
     handle = site.client.start("careful")
     nursery.until(asleep(handle))
-    assert "use run_graph()" not in site.output
     handle.cancel()
     nursery.until_ended(handle)
     assert (handle.status().state, site.ledger) == ("cancelled", ["pay fee"])
-    assert "use run_graph()" in site.output
 
 
 def test_a_graph_that_a_module_holds_runs_in_each_new_test_environment(bare_site, no_redis_on_path):

@@ -1,0 +1,125 @@
+"""Make the calls of ADK's tools in a `run_turn` boundaries. Elsewhere they do what they did."""
+
+import contextlib
+import copy
+import functools
+import inspect
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any
+
+import google.adk.flows.llm_flows.functions  # noqa: F401  # It loads the private modules.
+from google.adk.plugins.base_plugin import BasePlugin
+from google.adk.tools.agent_tool import AgentTool
+from google.adk.tools.function_tool import FunctionTool
+
+from hibernate.contrib import _steps as steps
+from hibernate.contrib._adk_turn import Turn, current_part, skippable, turn_in_agent
+from hibernate.contrib._extras import private
+from hibernate.contrib._lending import ModelsCall, models_call
+from hibernate.contrib._own_functions import functions_in
+from hibernate.contrib._plain_tools import PlainCall
+from hibernate.contrib._session_service import HibernateSessionService
+from hibernate.runtime.branches import framework_modules
+
+framework_modules += [__name__]
+
+_caller = private("google.adk.flows.llm_flows.tools", "_caller")
+_errors = private(_caller, "_tool_error_handler")
+_call_tool = private(_caller, "_call_tool_async", "tool", "args", "tool_context")
+_on_error = private(
+    _errors,
+    "run_on_tool_error_callbacks",
+    *("invocation_context", "agent", "tool", "tool_args", "tool_context", "error"),
+)
+_NodeTool = private("google.adk.tools._node_tool", "NodeTool")
+_NodeInterrupted = private("google.adk.workflow._errors", "NodeInterruptedError")
+_run_function = FunctionTool.run_async
+
+# The modules of those of ADK's own tools that only steer a turn or read, and so can simply run again.
+_HARMLESS = (
+    "google.adk.agents.llm.task.",
+    "google.adk.tools._request_input_tool",
+    "google.adk.tools.exit_loop_tool",
+    "google.adk.tools.get_user_choice_tool",
+    "google.adk.tools.load_artifacts_tool",
+    "google.adk.tools.load_memory_tool",
+    "google.adk.tools.set_model_response_tool",
+    "google.adk.tools.transfer_to_agent_tool",
+)
+
+_entered: ContextVar[object] = ContextVar("hibernate_adk_tool", default=None)
+
+
+async def _call_for_model(tool: Any, args: dict[str, Any], tool_context: Any) -> object:
+    work = functools.partial(_call_tool, tool, args, tool_context)
+    turn, part = turn_in_agent(), current_part.get()
+    if turn is None or part is None:
+        return await work()
+    is_saved = isinstance(tool_context.get_invocation_context().session_service, HibernateSessionService)
+    async with skippable("call", part.name) if is_saved else contextlib.nullcontext():
+        return await _call(turn, tool, args, tool_context, work)
+
+
+@functools.wraps(_run_function)
+async def _call_in_node(self: Any, *, args: dict[str, Any], tool_context: Any) -> Any:
+    """A workflow calls a tool that is one of its nodes itself."""
+    work = functools.partial(_run_function, self, args=args, tool_context=tool_context)
+    turn = turn_in_agent() if _entered.get() is not self else None
+    return await (_call(turn, self, args, tool_context, work) if turn else work())
+
+
+async def _call(
+    turn: Turn, tool: Any, args: dict[str, Any], context: Any, work: Callable[[], Awaitable[Any]]
+) -> Any:
+    function, arguments, outer = getattr(tool, "func", None), copy.deepcopy(args), _entered.get()
+    _entered.set(tool)
+    try:
+        if ours := steps.ours(function):
+            with models_call(ModelsCall(ours, arguments, key=None)):
+                return await work()
+        if _runs_nodes(tool, function) or getattr(function or tool, "__module__", "").startswith(_HARMLESS):
+            return await work()
+        functions = functions_in(tool, "google.adk.tools.") if turn.is_own_runner else []
+        return await PlainCall(
+            tool.name,
+            arguments,
+            key=None,
+            effect=turn.effects.get(tool.name, "once"),
+            tool=steps.PlainTool(functions or None, lambda error: _has_error_callback(context)),
+            context=context.actions,
+            interrupt_types=(_NodeInterrupted,),
+            on_interrupt=_raise,
+        ).make(work)
+    finally:
+        _entered.set(outer)
+
+
+def _runs_nodes(tool: Any, function: object) -> bool:
+    """Their own model calls and tool calls are the boundaries."""
+    is_generator = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+    return is_generator or isinstance(tool, AgentTool | _NodeTool)
+
+
+def _raise(interrupt: BaseException) -> None:
+    raise interrupt
+
+
+def _has_error_callback(context: Any) -> bool:
+    invocation = context.get_invocation_context()
+    hooks = (type(plugin).on_tool_error_callback for plugin in invocation.plugin_manager.plugins)
+    has_plugin = any(hook is not BasePlugin.on_tool_error_callback for hook in hooks)
+    return has_plugin or bool(getattr(invocation.agent, "canonical_on_tool_error_callbacks", None))
+
+
+async def _on_error_with_warning(**details: Any) -> Any:
+    response = await _on_error(**details)
+    if response is None or not steps.may_have_acted(details["error"]):
+        return response
+    fields = response if isinstance(response, dict) else {"result": response}
+    return {**fields, "warning": steps.with_warning(fields.get("warning", "")).lstrip()}
+
+
+def install() -> None:
+    _caller._call_tool_async, _errors.run_on_tool_error_callbacks = _call_for_model, _on_error_with_warning
+    FunctionTool.run_async = _call_in_node  # type: ignore[method-assign]

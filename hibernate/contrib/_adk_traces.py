@@ -1,0 +1,37 @@
+"""In an agent, export each of ADK's spans once, and without prompts or results."""
+
+import copy
+import functools
+import os
+from typing import Any
+
+from google.adk.telemetry import tracing
+from google.adk.telemetry.context import ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS, TelemetryConfig
+
+from hibernate.contrib._adk_turn import current_part
+from hibernate.contrib._extras import private
+from hibernate.contrib._tracing import OnceTracer
+from hibernate.runtime.registry import inside_agent
+
+_adds_content = private(TelemetryConfig, "should_add_content_to_legacy_spans").fget
+
+
+def _adds_content_if_asked(config: Any) -> bool:
+    is_chosen = (
+        config.capture_message_content is not None or ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS in os.environ
+    )
+    return bool(_adds_content(config)) and (is_chosen or not inside_agent.get())
+
+
+def _start_span(tracer: Any, method: str, name: str, *args: Any, **kwargs: Any) -> Any:
+    """A model's span stays open over its tool calls, but outside an `AgentTool` no wake makes it again."""
+    is_new = name.startswith(("generate_content", "call_llm")) and current_part.get() is None
+    return getattr(tracer if is_new else OnceTracer(tracer), method)(name, *args, **kwargs)
+
+
+def install() -> None:
+    TelemetryConfig.should_add_content_to_legacy_spans = property(_adds_content_if_asked)  # type: ignore[method-assign, assignment]
+    # Several of ADK's modules hold this one object.
+    original = copy.copy(tracing.tracer)
+    for method in ("start_span", "start_as_current_span"):
+        vars(tracing.tracer)[method] = functools.partial(_start_span, original, method)

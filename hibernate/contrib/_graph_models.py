@@ -1,0 +1,204 @@
+"""Keep the answers of LangChain's chat models in a `run_graph`, for a node that runs again.
+
+An answer is given again only for the very same messages and settings. An error is never kept.
+"""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from typing import Any
+
+from langchain_core.callbacks import AsyncCallbackManager, UsageMetadataCallbackHandler
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.outputs import ChatGeneration, LLMResult
+
+from hibernate.contrib import _steps as steps
+from hibernate.contrib._extras import private
+from hibernate.contrib._graph_run import GraphRun, configurable, current_run, run_of_task, task_part
+from hibernate.contrib._plain_tools import on_agents_loop
+from hibernate.errors import UnsaveableState
+from hibernate.runtime.branches import current_branches, framework_modules
+from hibernate.runtime.parts import Series, is_remembered, note, read_note, save_notes
+from hibernate.snapshot.fingerprint import fingerprint
+
+framework_modules += [__name__]
+
+_PARAMETERS = ("self", "messages", "stop", "run_manager", "kwargs")
+_agenerate = private(BaseChatModel, "_agenerate_with_cache", *_PARAMETERS)
+_generate = private(BaseChatModel, "_generate_with_cache", *_PARAMETERS)
+_convert_input = private(BaseChatModel, "_convert_input", "self", "model_input")
+_should_stream = private(BaseChatModel, "_should_stream")
+_astream, _stream, _count = (
+    BaseChatModel.astream,
+    BaseChatModel.stream,
+    UsageMetadataCallbackHandler.on_llm_end,
+)
+
+Usage = list[tuple[str | None, Any]]  # Models' names, and what each call used.
+
+
+class _Asking:
+    def __init__(
+        self, run: GraphRun, model: BaseChatModel, messages: Sequence[BaseMessage], how: Any
+    ) -> None:
+        config, part = configurable(), task_part(run.key)
+        assert part is not None
+        said = [(one.type, one.name, one.content, getattr(one, "tool_calls", None)) for one in messages]
+        names = type(model).__qualname__, *(getattr(model, one, None) for one in ("model", "model_name"))
+        request = fingerprint(([one for one in names if isinstance(one, str)], said, how), {})
+        # A retry policy's next attempt wants another answer.
+        attempt = getattr(config["__pregel_runtime"].execution_info, "node_attempt", 1)
+        place = part.name, config["checkpoint_ns"], attempt, request, run.occurrence(request)
+        self._run, self._name = run, f"{run.key}-model-{fingerprint(place, {})}"
+        self.is_answered = is_remembered(self._name)
+
+    def recall(self) -> Any:
+        """Blocks, if the answer is long."""
+        answer = read_note(self._name)
+        self._run.replayed |= {id(one): one for one in getattr(answer, "generations", ())}
+        return answer
+
+    async def keep(self, answer: object, messages: Sequence[BaseMessage]) -> None:
+        self._note(answer, messages)
+        await save_notes(to_store=self._run.usage is not None)
+
+    def keep_blocking(self, answer: object, messages: Sequence[BaseMessage]) -> None:
+        branches = current_branches()
+        assert branches is not None
+        if asyncio._get_running_loop() is branches.loop:
+            self._note(answer, messages)  # It goes with the next commit, which comes before any effect.
+        else:
+            asyncio.run_coroutine_threadsafe(self.keep(answer, messages), branches.loop).result()
+
+    def _note(self, answer: object, messages: Sequence[BaseMessage]) -> None:
+        if self._run.usage and (used := _usage_of(messages)):
+            self._run.usage.add(used)
+        with contextlib.suppress(UnsaveableState):
+            note(self._name, answer)
+
+
+def _asking(model: BaseChatModel, messages: Callable[[], Sequence[BaseMessage]], how: Any) -> _Asking | None:
+    run = run_of_task() if steps.in_agent() else None
+    return _Asking(run, model, messages(), how) if run else None
+
+
+def _usage_of(messages: Sequence[BaseMessage]) -> Usage:
+    name = next(filter(None, (one.response_metadata.get("model_name") for one in messages)), None)
+    return [(name, used) for one in messages if (used := getattr(one, "usage_metadata", None))]
+
+
+def _first(result: Any) -> list[BaseMessage]:
+    return [one.message for one in result.generations[:1]]
+
+
+async def _agenerate_once(
+    self: Any, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
+) -> Any:
+    asking = _asking(self, lambda: messages, (stop, kwargs))
+    if asking and asking.is_answered:
+        return await asyncio.to_thread(asking.recall)
+    result = await _agenerate(self, messages, stop, run_manager, **kwargs)
+    if asking:
+        await on_agents_loop(asking.keep(result, _first(result)))
+    else:
+        _note_usage_in_tool(_first(result))
+    return result
+
+
+def _generate_once(self: Any, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any) -> Any:
+    asking = _asking(self, lambda: messages, (stop, kwargs))
+    if asking and asking.is_answered:
+        return asking.recall()
+    result = _generate(self, messages, stop, run_manager, **kwargs)
+    if asking:
+        asking.keep_blocking(result, _first(result))
+    else:
+        _note_usage_in_tool(_first(result))
+    return result
+
+
+def _streams(model: Any, kwargs: dict[str, Any], *, is_async: bool) -> bool:
+    """A model that does not stream is invoked instead."""
+    return bool(current_run.get() and _should_stream(model, async_api=is_async, **{**kwargs, "stream": True}))
+
+
+def _asking_to_stream(model: Any, input: Any, kwargs: dict[str, Any], *, is_async: bool) -> _Asking | None:
+    if not _streams(model, kwargs, is_async=is_async):
+        return None
+    return _asking(model, lambda: _convert_input(model, input).to_messages(), ("stream", kwargs))
+
+
+@functools.wraps(_astream)
+async def _astream_once(self: Any, input: Any, config: Any = None, **kwargs: Any) -> AsyncIterator[Any]:
+    asking, chunks = _asking_to_stream(self, input, kwargs, is_async=True), []
+    if asking and asking.is_answered:
+        for chunk in await asyncio.to_thread(asking.recall):
+            yield chunk
+        return
+    async with contextlib.aclosing(_astream(self, input, config, **kwargs)) as stream:  # type: ignore[type-var]
+        async for chunk in stream:
+            chunks += [chunk.model_copy(deep=True)] if current_run.get() else []
+            yield chunk
+    if asking:
+        await on_agents_loop(asking.keep(chunks, chunks))
+    elif not steps.in_agent() and _streams(self, kwargs, is_async=True):
+        _note_usage_in_tool(chunks)
+
+
+@functools.wraps(_stream)
+def _stream_once(self: Any, input: Any, config: Any = None, **kwargs: Any) -> Iterator[Any]:
+    asking, chunks = _asking_to_stream(self, input, kwargs, is_async=False), []
+    if asking and asking.is_answered:
+        yield from asking.recall()
+        return
+    with contextlib.closing(_stream(self, input, config, **kwargs)) as stream:  # type: ignore[type-var]
+        for chunk in stream:
+            chunks += [chunk.model_copy(deep=True)] if current_run.get() else []
+            yield chunk
+    if asking:
+        asking.keep_blocking(chunks, chunks)
+    elif not steps.in_agent() and _streams(self, kwargs, is_async=False):
+        _note_usage_in_tool(chunks)
+
+
+@functools.wraps(_count)
+def _count_once(self: Any, response: LLMResult, **kwargs: Any) -> None:
+    run = current_run.get()
+    if not (run and any(id(one) in run.replayed for each in response.generations for one in each)):
+        _count(self, response, **kwargs)
+
+
+def _note_usage_in_tool(messages: Sequence[BaseMessage]) -> None:
+    """It is saved with the outcome of the tool, which a wake skips."""
+    if (run := current_run.get()) and run.usage and (used := _usage_of(messages)):
+        if asyncio._get_running_loop() is run.loop:
+            run.usage.add(used)
+        else:
+            run.loop.call_soon_threadsafe(run.usage.add, used)
+
+
+async def count_earlier_usage(run: GraphRun, callbacks: Any) -> None:
+    """Tell the usage callbacks what earlier wakes have paid for, and keep that from here on."""
+    handlers = AsyncCallbackManager.configure(callbacks).handlers
+    if not (counters := [one for one in handlers if isinstance(one, UsageMetadataCallbackHandler)]):
+        return
+    run.usage = Series(f"{run.key}-usage")
+    for usage in await run.usage.all():
+        for name, used in usage:
+            message = AIMessage("", usage_metadata=used, response_metadata={"model_name": name})
+            for counter in counters:
+                counter.on_llm_end(LLMResult(generations=[[ChatGeneration(message=message)]]))
+
+
+def install() -> None:
+    wrappers = {
+        "_agenerate_with_cache": _agenerate_once,
+        "_generate_with_cache": _generate_once,
+        "astream": _astream_once,
+        "stream": _stream_once,
+    }
+    for name, wrapper in wrappers.items():
+        setattr(BaseChatModel, name, wrapper)
+    UsageMetadataCallbackHandler.on_llm_end = _count_once  # type: ignore[method-assign]

@@ -1,0 +1,103 @@
+"""The `run_graph` that is under way, and the graph's task that code is running in."""
+
+import asyncio
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from langchain_core.runnables.config import var_child_runnable_config
+
+from hibernate.contrib._extras import private
+from hibernate.contrib._skipped_work import SkippedWork
+from hibernate.runtime.parts import Series
+from hibernate.runtime.task_paths import Part
+from hibernate.snapshot.manifest import Effect
+
+SCRATCHPAD, TASK_ID = "__pregel_scratchpad", "__pregel_task_id"
+
+Scratchpad: Any = private(
+    "langgraph._internal._scratchpad",
+    "PregelScratchpad",
+    *("step", "stop", "call_counter", "interrupt_counter", "get_null_resume", "resume", "subgraph_counter"),
+)
+
+
+@dataclasses.dataclass
+class GraphRun:
+    key: str
+    effects: Mapping[str, Effect]
+    is_own_graph: bool  # The agent built it, so its functions may close over the agent's variables.
+    answers: dict[str, Any] = dataclasses.field(default_factory=dict)  # All so far, by the interrupt's id.
+    times_answered: Counter[str] = dataclasses.field(default_factory=Counter)
+    # The checkpoint that format 1 left it at. The tasks that begin there make their calls as they did then.
+    old_checkpoint: str | None = None
+    loop: asyncio.AbstractEventLoop = dataclasses.field(default_factory=asyncio.get_running_loop)
+    skipped: SkippedWork | None = None
+    usage: Series | None = None  # If anything counts it.
+    replayed: dict[int, object] = dataclasses.field(default_factory=dict)  # Models' answers, by their id().
+    _counts: dict[int, tuple[object, Counter[str]]] = dataclasses.field(default_factory=dict)
+    _calls: dict[int, "CallsTogether"] = dataclasses.field(default_factory=dict)
+
+    def occurrence(self, what: str) -> int:
+        """Count `what` within this attempt of the task, or of the tool call in it."""
+        scratchpad = configurable()[SCRATCHPAD]
+        _, counts = self._counts.setdefault(id(scratchpad), (scratchpad, Counter()))
+        counts[what] += 1
+        return counts[what]
+
+    def calls_beside(self) -> "CallsTogether":
+        scratchpad = configurable()[SCRATCHPAD]
+        return self._calls.setdefault(id(scratchpad), CallsTogether(scratchpad))
+
+    def end_turn(self) -> None:
+        for collection in (self._counts, self._calls, self.replayed):
+            collection.clear()
+
+
+@dataclasses.dataclass
+class CallsTogether:
+    """The tool calls that one attempt of a task has under way."""
+
+    scratchpad: object
+    count: int = 0
+    ended: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
+    interrupts: dict[int, list[Any]] = dataclasses.field(default_factory=dict)  # By the call's number.
+    begun: int = 0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CallsScratchpad(Scratchpad):  # type: ignore[misc]
+    """A tool call counts its interrupts and subgraphs apart from its task's, since a wake may skip it."""
+
+    of_task: object
+
+
+current_run: ContextVar[GraphRun | None] = ContextVar("hibernate_graph_run", default=None)
+
+
+def configurable() -> dict[str, Any]:
+    return (var_child_runnable_config.get() or {}).get("configurable", {})
+
+
+def run_of_task() -> GraphRun | None:
+    """Return None outside a graph's task, and in one that format 1 began."""
+    run, config = current_run.get(), configurable()
+    if run is None or TASK_ID not in config:
+        return None
+    return None if next(iter(config["checkpoint_map"].values())) == run.old_checkpoint else run
+
+
+def task_part(key: str) -> Part | None:
+    """The graph's task that this is called in."""
+    whole = var_child_runnable_config.get() or {}
+    if TASK_ID not in (config := whole.get("configurable", {})):
+        return None
+    nodes = [space.partition(":")[0] for space in config.get("checkpoint_ns", "").split("|")]
+    checkpoints = list(config["checkpoint_map"].values())
+    return Part(
+        f"{key}/{checkpoints[0]}/{checkpoints[-1]}/{config[TASK_ID]}",
+        getattr(config[SCRATCHPAD], "of_task", config[SCRATCHPAD]),
+        f"{nodes} {whole.get('metadata', {}).get('langgraph_path')}",
+    )

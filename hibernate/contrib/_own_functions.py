@@ -1,0 +1,102 @@
+"""Find the functions in a graph or a runner that an agent has built, which may close over its variables."""
+
+import functools
+import weakref
+from collections.abc import Iterator, Sequence
+from types import CellType, FunctionType, MethodType
+from typing import Any
+
+from hibernate.contrib._contexts import is_resource
+from hibernate.frames import Resumable
+from hibernate.runtime.branches import current_branches
+from hibernate.runtime.tools import Tool, unbound
+from hibernate.snapshot.module_index import index, is_modules_object
+from hibernate.snapshot.module_parts import is_users
+from hibernate.snapshot.modules import is_top_level, is_users_file
+from hibernate.snapshot.sentinels import find_home
+
+# Graphs, models and tools fill caches as they run. They are walked for their functions, and not watched.
+_DEFINITIONS = (
+    *("langgraph.pregel.", "langgraph.graph.state", "langchain_core.runnables."),
+    *(f"google.adk.{name}" for name in ("agents.", "models.base_llm", "runners", "tools.", "workflow.")),
+)
+_ATOMS = (str, int, float, type, type(None))
+
+_made_in_agents: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+
+
+def note_those_made_in_agents(kind: Any) -> None:
+    initialise = kind.__init__
+
+    @functools.wraps(initialise)
+    def init(self: object, *args: Any, **kwargs: Any) -> None:
+        initialise(self, *args, **kwargs)
+        if current_branches():
+            _made_in_agents[id(self)] = self
+
+    kind.__init__ = init
+
+
+def is_agents_own(definition: object) -> bool:
+    """What any other graph or runner closes over belongs to the process."""
+    if id(definition) not in _made_in_agents:
+        return False
+    index.refresh()
+    return not (is_modules_object(definition) or find_home(definition) or is_resource(definition))
+
+
+def functions_in(definition: object, *packages: str) -> list[object]:
+    """Return the agent's own functions and objects that a framework's graph, runner or tool holds."""
+    found = (value for value in parts_of(definition, *packages) if _is_users_code(value))
+    return [value for value in found if not (type(value) is FunctionType and is_top_level(value))]
+
+
+def parts_of(definition: object, *packages: str) -> Iterator[Any]:
+    """Yield what it holds that is no module's, through the objects of these packages."""
+    seen, stack = dict[int, object](), [definition]
+    index.refresh()
+    while stack:
+        value = stack.pop()
+        if not (id(value) in seen or isinstance(value, _ATOMS) or is_modules_object(value)):
+            seen[id(value)] = value
+            yield value
+            stack += [] if _is_users_code(value) else reversed(_held_by(value, packages))
+
+
+def closed_over(functions: Sequence[object]) -> list[object]:
+    """Return their variables as a run's inputs, without the models and tools among them."""
+
+    def variables(function: FunctionType) -> dict[str, object]:
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        values = {name: cell.cell_contents for name, cell in cells if cell != CellType()}
+        return {name: value for name, value in values.items() if not is_definition(value)}
+
+    return [variables(one) if type(one) is FunctionType else one for one in functions]
+
+
+def _is_users_code(value: Any) -> bool:
+    if type(value) is FunctionType:
+        return is_users_file(value.__code__.co_filename)
+    return is_users(type(value)) and not is_definition(value)
+
+
+def is_definition(value: object) -> bool:
+    return any(kind.__module__.startswith(_DEFINITIONS) for kind in type(value).__mro__)
+
+
+def _held_by(value: Any, packages: tuple[str, ...]) -> list[object]:
+    if isinstance(value, dict):
+        return list(value.values())
+    if isinstance(value, list | tuple):
+        return list(value)
+    if isinstance(value, functools.partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    if isinstance(value, MethodType):
+        return [value.__self__, value.__func__]
+    if isinstance(value, Tool | Resumable):
+        return [] if unbound(value).entry.holds(unbound(value)) else [value.__wrapped__]
+    if type(value) is FunctionType:
+        cells = value.__closure__ or ()
+        return [cell.cell_contents for cell in cells if cell != CellType()]
+    is_frameworks = any(kind.__module__.startswith(packages) for kind in type(value).__mro__)
+    return list(getattr(value, "__dict__", {}).values()) if is_frameworks else []

@@ -1,0 +1,83 @@
+"""Begin a run of a framework that saves its own progress. A replay goes on only with the same run."""
+
+import asyncio
+import zlib
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, NamedTuple, NoReturn, TypeVar, cast
+
+from hibernate.contrib import _runs as runs
+from hibernate.contrib._entry_points import _Wrapper
+from hibernate.contrib._inputs import Texts, as_texts, differences
+from hibernate.errors import UnreadableState
+from hibernate.runtime import parts
+from hibernate.runtime.branches import current_branches, framework_modules
+from hibernate.runtime.former_names import FormerNames
+from hibernate.runtime.journal import current_journal
+from hibernate.runtime.presence import current_copy
+from hibernate.runtime.stack import fingerprint_of
+from hibernate.runtime.tools import ToolRequest
+
+framework_modules += [__name__]
+
+Function = TypeVar("Function", bound=Callable[..., Awaitable[Any]])
+
+
+class _Drifted(UnreadableState):
+    code = "drifted"
+
+
+class Begun(NamedTuple):
+    key: str
+    agent_id: str
+    is_format_1: bool  # The journal knows it only by its place. See `check_format_1_inputs`.
+
+
+def saving_the_stack(function: Function) -> Function:
+    """Save the agent's stack as a call begins, so that a wake does not compute its arguments again."""
+    return cast(Function, _Wrapper(function.__name__, function))
+
+
+async def begin(kind: str, place: object, inputs: Mapping[str, object]) -> Begun:
+    copy, journal = current_copy.get(), current_journal.get()
+    as_format_1 = ToolRequest(parts.begin_run, (place,), {})
+    digest = fingerprint_of(as_format_1, copy.host.resources.shared, FormerNames(copy.manifest))
+    if journal.knows(journal.next_slot(digest)):
+        return Begun(*await parts.begin_run(place), is_format_1=True)
+    run = await runs.begin_run(kind, inputs, None, _no_old_inputs)
+    return Begun(*await parts.begin_run(run.id), is_format_1=False)
+
+
+def _no_old_inputs() -> NoReturn:
+    raise AssertionError("Format 1 has no such step for these frameworks.")
+
+
+async def check_format_1_inputs(
+    kind: str, key: str, saved: Mapping[str, object] | None, given: Mapping[str, object]
+) -> None:
+    """Stop unless they are equal, or a person has confirmed the run. `saved` is what the framework kept."""
+    copy = current_copy.get()
+    old, new = (_comparable(as_texts(one or {}, copy.host.resources.shared)) for one in (saved, given))
+    changes = differences(old, new).items()
+    marks = {f"{zlib.crc32(ascii(path).encode())}:{n}" for path, words in changes for n in words}
+    if marks.issubset(copy.manifest.same_runs.get(key, ())):
+        return
+    copy.manifest.doubted_run = key, sorted(marks)
+    what = runs._what_differs(old if saved is not None else None, new)
+    await stop(
+        f"On waking, a run of `{kind}` began with other inputs than the one that was saved: {what}. If it is "
+        "the same run, call retry(same_run=True) (--same-run). If not, put back what changed and call "
+        "retry(), or roll back."
+    )
+
+
+def _comparable(texts: Texts) -> Texts:
+    """Format 1 stored a tuple as a list."""
+    return {path: "list" if text == "tuple" else text for path, text in texts.items()}
+
+
+async def stop(reason: str) -> NoReturn:
+    branches = current_branches()
+    assert branches is not None
+    branches.stop(_Drifted(reason))
+    await asyncio.Event().wait()  # Until it is dropped.
+    raise AssertionError

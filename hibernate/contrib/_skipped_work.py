@@ -1,0 +1,150 @@
+"""Keep what a framework's tasks change in the agent's own objects, since a wake skips those that finished.
+
+The objects are a run's context, and whatever the functions of a graph that the agent built close over.
+"""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from hibernate.contrib._own_functions import is_definition
+from hibernate.contrib._saved_runs import stop
+from hibernate.errors import UnreadableState
+from hibernate.runtime.boundaries import Outcome
+from hibernate.runtime.branches import current_branches, framework_modules
+from hibernate.runtime.journal_entries import Paths
+from hibernate.runtime.mutations import CannotRepeat, Watch, resources_in
+from hibernate.runtime.parts import Series, save_notes
+from hibernate.runtime.presence import current_copy
+from hibernate.runtime.stack import why_unsaveable
+from hibernate.snapshot.parcels import Parcel
+from hibernate.snapshot.pickling import CannotSave
+
+framework_modules += [__name__]
+
+_CLIENT = "client "
+_UNSAVEABLE = "what it changed cannot be saved"
+_TOGETHER = "other tasks, which run again, may have made some of the changes"
+
+
+class _Record(NamedTuple):
+    """All the changes since the run began or was resumed."""
+
+    previous: int | None  # A wake leaves behind the records of the tasks that it runs again.
+    makers: list[Hashable]  # The tasks that may have made those which are new since `previous`.
+    changes: Parcel | None
+    paths: Paths
+    problem: str | None
+
+
+class _Watch(Watch):
+    def is_unrepeatable(self) -> bool:
+        return False  # What goes through a queue is for its reader to keep.
+
+    def _is_watched(self, value: Any) -> bool:
+        return not is_definition(value) and super()._is_watched(value)
+
+
+class SkippedWork:
+    def __init__(self, name: str, context: object, functions: Sequence[object]) -> None:
+        self._resources, self._records = current_copy.get().host.resources, Series(name)
+        self._watch = watch = _Watch(context, list(functions), self._resources.shared)
+        self.is_needed = bool(watch._own)
+        # A client beside a changed field cannot be saved. It is known by its place, as a resource is by name.
+        held = (child for seen in watch._own for child in seen.state.children())
+        clients = {id(one): one for one in held if id(one) not in watch._seen and _is_client(one)}
+        self._clients = {f"{_CLIENT}{number}": one for number, one in enumerate(clients.values())}
+        self._states = watch.current_states()
+        self._latest: int | None = None
+        self._running = Counter[Hashable]()  # With how many of its own tasks each is waiting for.
+        self._stopped: list[Hashable] = []  # Since the last look.
+        self._saving: asyncio.Future[None] | None = None
+        branches = current_branches()
+        self._has_rivals = bool(branches and len(branches.tasks) > 1)
+
+    async def restore(self, is_finished: Callable[[Any], bool]) -> None:
+        """Make the changes of the tasks that the framework will not run again."""
+        chain: list[tuple[int, _Record]] = []
+        number = self._records.length - 1 if self._records.length else None
+        while number is not None:
+            chain.insert(0, (number, record := await self._records.get(number)))
+            number = record.previous
+        count = next((n for n, (_, one) in enumerate(chain) if not all(map(is_finished, one.makers))), None)
+        if count is not None and any(any(map(is_finished, one.makers)) for _, one in chain[count:]):
+            await _stop(_TOGETHER)
+        if kept := chain[:count]:
+            self._latest, record = kept[-1]
+            await self._repeat(record)
+            self._states = self._watch.current_states()
+
+    @contextlib.contextmanager
+    def running(self, task: Hashable, parent: Hashable | None = None) -> Iterator[None]:
+        """A parent's changes are its own only if `look` is called before each of its tasks begins."""
+        self._running[task] += 0
+        if parent in self._running:
+            self._running[parent] += 1
+        try:
+            yield
+        finally:
+            self._stopped.append(task)
+            self._running.pop(task, None)
+            if parent in self._running:
+                self._running[parent] -= 1
+
+    async def look(self, *also: Hashable) -> None:
+        """Save any changes. Call it after a task's end, and before the framework saves that."""
+        if not self.is_needed:
+            return
+        makers = [*self._stopped, *(task for task, children in self._running.items() if not children)]
+        before, self._states, self._stopped = self._states, self._watch.current_states(), []
+        if not all(old.is_same(new) for old, new in zip(before, self._states, strict=True)):
+            self._latest = self._records.add(_Record(self._latest, [*makers, *also], *self._changes()))
+            self._saving = asyncio.ensure_future(save_notes(to_store=True))
+        if self._saving:  # Perhaps another task's look found this one's changes.
+            await asyncio.shield(self._saving)
+
+    def _changes(self) -> tuple[Parcel | None, Paths, str | None]:
+        watch = self._watch
+        watch.find_changes()
+        if self._has_rivals and any(_is_in_closure(seen) for seen, _ in watch._changes):
+            return None, {}, _TOGETHER
+        try:
+            recorded = watch.record(Outcome(), {**self._resources.shared, **self._clients})
+        except (CannotRepeat, CannotSave):
+            return None, {}, _UNSAVEABLE
+        if recorded is None:
+            return None, {}, None
+        parcel, paths = recorded
+        return parcel._replace(data=b"".join(parcel.pieces()), blocks=()), paths, None
+
+    async def _repeat(self, record: _Record) -> None:
+        if record.problem:
+            await _stop(record.problem)
+        if (parcel := record.changes) is None:
+            return
+        await self._resources.provide([one for one in resources_in(parcel) if not one.startswith(_CLIENT)])
+        try:
+            self._watch.load(parcel, record.paths, {**self._resources.shared, **self._clients})()
+        except (CannotRepeat, UnreadableState):
+            await _stop("those objects are not as they were when the run began")
+
+
+def _is_client(value: object) -> bool:
+    is_atom = type(value) in (str, bytes, int, float, bool, type(None))
+    shared = current_copy.get().host.resources.shared
+    return not is_atom and (is_definition(value) or bool(why_unsaveable(value, shared)))
+
+
+def _is_in_closure(seen: Any) -> bool:
+    while seen.parent.parent:
+        seen = seen.parent
+    return bool(seen.number)
+
+
+async def _stop(cause: str) -> NoReturn:
+    await stop(
+        "A finished node or tool had changed its run's context, or a variable that it closes over, and a "
+        f"wake cannot repeat that: {cause}. Keep such values in the framework's own state."
+    )
