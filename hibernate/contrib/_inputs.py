@@ -1,6 +1,5 @@
 """Write out a run's inputs as text that is the same in every process, and say where two such differ."""
 
-import contextlib
 import dataclasses
 import difflib
 import functools
@@ -19,12 +18,14 @@ from pydantic import BaseModel
 from hibernate.contrib._contexts import fields_of
 from hibernate.contrib._format_1_runs import Trace as Trace  # Format 1 names this module.
 from hibernate.frames import Resumable
+from hibernate.runtime.factory_variables import MADE_BY_AGENT, factory_variables
 from hibernate.runtime.privacy import swap_for
+from hibernate.runtime.registry import inside_agent
 from hibernate.runtime.tools import Tool, unbound
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.lazy import Lazy
 from hibernate.snapshot.module_index import index, is_modules_object
-from hibernate.snapshot.module_parts import compares_by_value, is_users, nature_of
+from hibernate.snapshot.module_parts import compares_by_value, contents_of, is_users, nature_of
 from hibernate.snapshot.modules import is_top_level
 from hibernate.snapshot.pickling import Shared, definition_types
 from hibernate.snapshot.sentinels import find_home
@@ -35,6 +36,7 @@ Texts = dict[str, str]  # By path, such as "deps.customer".
 parts_of_definitions: dict[type, Callable[[Any], Mapping[str, object]]] = {}
 
 _PRINTED = (int, float, type(None), Decimal, uuid.UUID, date, time)
+_STEADY = (None, "holder", "frozen")
 _DEEPEST = 60
 _MOST_VISITS = 8  # To one object. More than one, since the journal may give copies for aliases.
 _MOST_KEPT = 16_000  # Characters of one input. Of the rest, such as a long history's start, a digest is kept.
@@ -54,8 +56,22 @@ def as_texts(inputs: Mapping[str, object], shared: Shared) -> Texts:
     return texts
 
 
+def note_where_made(kind: Any) -> None:
+    """Have each instance of a framework's class record whether an agent made it."""
+    initialise = kind.__init__
+
+    @functools.wraps(initialise)
+    def init(self: object, *args: Any, **kwargs: Any) -> None:
+        vars(self)[MADE_BY_AGENT] = inside_agent.get()
+        initialise(self, *args, **kwargs)
+
+    kind.__init__ = init
+
+
 def is_modules_definition(value: object) -> bool:
-    return is_modules_object(value) or find_home(value) is not None
+    """Tell whether a framework's agent or tool belongs to the process, as a factory's does too."""
+    is_made_outside = getattr(value, "__dict__", {}).get(MADE_BY_AGENT) is False
+    return is_made_outside or is_modules_object(value) or find_home(value) is not None
 
 
 def differences(old: Texts, new: Texts) -> dict[str, list[int]]:
@@ -79,6 +95,7 @@ class _Walk:
     def __init__(self, inputs: object, shared: Shared) -> None:
         self._resources = {id(value): name for name, value in shared.items()}
         self._swap = swap_for(inputs, shared)
+        self._opens_state = True
         self._visits, self._kept = Counter[int](), list[object]()
 
     def leaves(self, value: Any, path: str, depth: int) -> Iterator[tuple[str, str]]:
@@ -122,12 +139,16 @@ class _Walk:
     def _parts(self, value: Any, depth: int) -> Iterator[tuple[str, object]]:
         """A library's object that compares by identity, such as a client, has none."""
         if isinstance(value, tuple(definition_types)):
+            # A factory may have made one for each customer, but its functions' state is the process's.
+            self._opens_state, outer = not is_modules_definition(value), self._opens_state
             known = (parts for kind, parts in parts_of_definitions.items() if isinstance(value, kind))
             yield from ((f".{name}", part) for parts in known for name, part in parts(value).items())
+            self._opens_state = outer
         elif type(value) in (FunctionType, MethodType, functools.partial) or isinstance(
             value, Tool | Resumable
         ):
-            yield from _closed_over(value)
+            parts = _closed_over(value)
+            yield from (one for one in parts if self._opens_state or nature_of(type(one[1])) in _STEADY)
         elif isinstance(value, dict | MappingProxyType):
             items = ((f"[{self._as_key(key, depth)}]", part) for key, part in value.items())
             yield from sorted(items, key=lambda item: item[0])
@@ -164,5 +185,5 @@ def _closed_over(function: Any) -> Iterator[tuple[str, object]]:
         yield from ((".name", function.__name__), (".defaults", function.__defaults__))
         yield ".keywords", function.__kwdefaults__
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # It is not set yet.
-                yield f".{name}", cell.cell_contents
+            if id(cell) not in factory_variables.get():
+                yield from ((f".{name}", value) for value in contents_of(cell))

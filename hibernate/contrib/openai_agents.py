@@ -31,7 +31,7 @@ from hibernate.contrib import _openai_agents_tracing as tracing
 from hibernate.contrib import _runs as runs
 from hibernate.contrib import _steps as steps
 from hibernate.contrib._format_1_runs import OldInputs
-from hibernate.contrib._inputs import is_modules_definition, parts_of_definitions
+from hibernate.contrib._inputs import is_modules_definition, note_where_made, parts_of_definitions
 from hibernate.contrib._runs import run_key
 from hibernate.errors import BadArgument, Denied, NotInAgent, UnsaveableState
 from hibernate.runtime.branches import current_branches, framework_modules
@@ -434,6 +434,8 @@ steps.treat_as_definitions(
     agents.ToolOutputGuardrail,
 )
 steps.treat_as_control_flow(_is_invalid_call)
+note_where_made(agents.Agent)
+note_where_made(agents.FunctionTool)
 parts_of_definitions[agents.FunctionTool] = lambda tool: {"name": tool.name, "function": _function_of(tool)}
 parts_of_definitions[agents.Agent] = lambda agent: {
     name: getattr(agent, name) for name in ("instructions", "prompt", "tools", "handoffs")

@@ -28,7 +28,7 @@ from hibernate.contrib import _pydantic_ai_errors as tool_errors
 from hibernate.contrib import _pydantic_ai_tracing as tracing
 from hibernate.contrib import _runs as runs
 from hibernate.contrib import _steps as steps
-from hibernate.contrib._inputs import as_texts, is_modules_definition, parts_of_definitions
+from hibernate.contrib._inputs import as_texts, is_modules_definition, note_where_made, parts_of_definitions
 from hibernate.contrib._runs import run_key
 from hibernate.errors import BadArgument, Cancelled, Denied, SignalTimeout
 from hibernate.runtime.boundaries import receive, sleep
@@ -373,6 +373,7 @@ def _listed(instructions: object) -> list[object]:
 
 framework_modules += ["pydantic_ai.", "pydantic_graph."]
 steps.treat_as_definitions(AbstractAgent, Model, AbstractToolset)
+note_where_made(Agent)
 parts_of_definitions[Agent] = _parts_of
 tracing.install()
 for _method in ("run", "run_stream", "run_stream_events"):

@@ -19,6 +19,7 @@ from hibernate.runtime.cancels import cancels_seen, cancels_seen_by_task, note_t
 from hibernate.runtime.cascade import pass_on_cancels
 from hibernate.runtime.crossing import Crossing, Stop
 from hibernate.runtime.drift import DRIFTED, replay_drifted
+from hibernate.runtime.factory_variables import closed_over_by, factory_variables
 from hibernate.runtime.foreign import warn_about_helpers, warn_once
 from hibernate.runtime.gate import Gate
 from hibernate.runtime.journal import Journal, current_journal
@@ -95,6 +96,7 @@ class Execution:
         context.run(current_stack.set, self.branches)
         context.run(inside_agent.set, True)
         context.run(made_by_agent.set, True)
+        context.run(factory_variables.set, closed_over_by(agent))
         context.run(current_copy.set, self.copy)
         context.run(current_journal.set, self.journal)
         context.run(cancels_seen.set, self.copy.manifest.cancels_raised)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from hibernate.runtime.boundaries import Outcome
+from hibernate.runtime.factory_variables import factory_variables
 from hibernate.runtime.journal_entries import Paths
 from hibernate.runtime.object_state import (
     CONTAINERS,
@@ -68,7 +69,7 @@ class Watch:
         self.passes_sleepers = False  # Its changes were found while other tasks were in `asyncio.sleep`.
         self._has_channel = False
         self._events: list[tuple[asyncio.Event, bool]] = []
-        self._resources = set(map(id, shared.values()))
+        self._of_process = {*map(id, shared.values()), *factory_variables.get()}
         index.refresh()
         roots = [arguments, function]
         self._root = _Seen(roots, state_of(roots), None, 0)
@@ -166,7 +167,7 @@ class Watch:
     def _is_watched(self, value: Any) -> bool:
         kind: Any = type(value)
         if (
-            id(value) in self._resources
+            id(value) in self._of_process
             or is_modules_object(value)
             or issubclass(kind, tuple(definition_types))
         ):

@@ -13,6 +13,7 @@ from hibernate.runtime.boundaries import Outcome, Request
 from hibernate.runtime.crossing import Crossing, Stop
 from hibernate.runtime.drift import DRIFTED, short_arguments
 from hibernate.runtime.dumping import dump_outcome
+from hibernate.runtime.factory_variables import would_be_copied
 from hibernate.runtime.foreign import warn_once
 from hibernate.runtime.former_names import FormerNames
 from hibernate.runtime.journal import Journal
@@ -27,7 +28,7 @@ from hibernate.runtime.tools import ToolRequest
 from hibernate.runtime.versions import versions_of
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.parcels import Parcel, wrap
-from hibernate.snapshot.pickling import CannotSave, Needs, Shared
+from hibernate.snapshot.pickling import CannotSave, Needs, Shared, find_within
 from hibernate.snapshot.skeleton import Draft
 
 _SHORT_OUTCOME_BYTES = 65536
@@ -70,11 +71,12 @@ class Placement:
     def save_stack(self, request: Request, frames: list[Frame[Any]]) -> bool:
         """Save it at an await that is no boundary, and tell whether that could be done.
 
-        Not if the call holds nested functions or local classes, which a replay makes from today's code.
+        Not if the call holds nested functions, local classes or objects that belong to the process.
         """
         slot, shared = secrets.token_hex(8), self._resources.shared
         with contextlib.suppress(CannotSave, Foreign, UnsaveableState):
-            if not Needs.from_text(wrap(request, shared).needs).python:
+            has_bytecode = Needs.from_text(wrap(request, shared).needs).python
+            if not (has_bytecode or find_within(request, shared, would_be_copied)):
                 draft = dump_stack(self._copy.snapshots, frames, slot, shared, request)
                 self._replace_snapshot(draft, frames)
                 return True

@@ -359,3 +359,29 @@ def test_a_step_journals_no_more_late_in_a_conversation_than_early(build, hibern
     build([[("send", {"text": "x" * 2000})]] * 9)
     hibernate_env.client.start(once).result()
     assert len(sizes) == 20 and sum(sizes[-3:-1]) < sum(sizes[1:3]) + 100
+
+
+@pytest.mark.parametrize("is_made_inside", [False, True])
+def test_a_factorys_variables_are_neither_inputs_nor_the_agents_state(build, hibernate_env, is_made_inside):
+    sent = []
+
+    async def post(text: str) -> str:
+        sent.append(text)
+        return "sent"
+
+    def make():
+        return fw.build([[("post", {"text": "hi"})], *LARGE], [post, refund], log)
+
+    ORDERS[:] = [None if is_made_inside else make()]
+
+    async def work():
+        return fw.output(await fw.run(ORDERS[0] or make(), "go"))
+
+    @hibernate.agent
+    async def from_a_factory():
+        return await asyncio.gather(work())
+
+    case = hibernate_env.client.start(from_a_factory)
+    hibernate_env.run_until_idle()
+    case.approve(pending(case).id, by="maria")
+    assert (case.result(), sent) == (["sent | refunded 20000"], ["hi"])

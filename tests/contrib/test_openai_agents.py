@@ -1,4 +1,5 @@
 import asyncio
+import uuid
 from datetime import timedelta
 
 import pytest
@@ -11,6 +12,7 @@ from agents import GuardrailFunctionOutput, Runner, function_tool
 from agents.sandbox import SandboxRunConfig
 
 import hibernate
+from hibernate.contrib import openai_agents
 from support import scripted_openai_agents as fw
 from support.shop import LEDGER, crash_at, empty_ledger, invoice, log, pending, refund, send  # noqa: F401
 
@@ -294,3 +296,36 @@ def test_an_effect_runs_to_its_end_once_when_a_parallel_call_fails_the_run(hiber
     hibernate_env.crash(invoice)
     assert hibernate_env.client.start(recovering).result() == "UserError"
     assert LEDGER == ["model 0", "send late", "invoice", "invoice"]
+
+
+@hibernate.agent
+async def with_local_agent():
+    agent = agents.Agent("a", instructions=f"Case {uuid.uuid4()}.", model=MODEL, tools=[REFUND])
+    return (await Runner.run(agent, "go")).final_output
+
+
+MODEL, REFUND = fw.Scripted(SCRIPT[1:], log), function_tool(refund)
+
+
+def test_an_agent_that_is_made_for_the_run_is_saved_with_it(hibernate_env):
+    openai_agents.install()
+    case = hibernate_env.client.start(with_local_agent)
+    hibernate_env.run_until_idle()
+    case.approve(pending(case).id, by="maria")
+    assert case.result() == "refunded 20000"
+
+
+def test_a_factorys_model_is_not_swapped_for_a_copy(hibernate_env):
+    asked = []
+    agent = agents.Agent("a", model=fw.Scripted(SCRIPT[1:], asked.append), tools=[REFUND])
+    openai_agents.install()
+
+    @hibernate.agent
+    async def from_a_factory():
+        await Runner.run(agent, "go")
+
+    case = hibernate_env.client.start(from_a_factory)
+    hibernate_env.run_until_idle()
+    case.approve(pending(case).id, by="maria")
+    case.result()
+    assert asked == ["model 0", "model 1"]

@@ -429,3 +429,18 @@ async def fill_basket(on_journal):
         await (asyncio.gather(add(item)) if on_journal else add(item))
         await (asyncio.gather(sleep(60)) if on_journal else sleep(60))
     return basket.items
+
+
+def test_a_variable_of_the_agents_factory_is_not_changed_again(start):
+    ledger = []
+
+    async def helper():
+        await tool(lambda: ledger.append("paid"))()
+        await sleep(60)
+
+    @agent
+    async def main():
+        await helper()
+
+    start(main).result()
+    assert ledger == ["paid"]

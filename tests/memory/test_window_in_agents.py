@@ -205,6 +205,7 @@ class Changing(Unsaveable):
 
 
 CHANGING = Changing()
+ANSWERS = []
 
 
 @pytest.mark.parametrize("client", ["CLIENT", "CHANGING"])
@@ -223,10 +224,10 @@ def test_the_journal_knows_a_plain_summariser_by_its_entries_alone(hibernate_env
 
 @pytest.mark.parametrize("kind", ["def", "tool", "resumable", "unsaveable counter"])
 def test_an_empty_summary_is_asked_for_again_by_each_retry(hibernate_env, kind, monkeypatch):
-    answers = ["", " ", "good"]
-    hibernate_env.mock(as_tool, lambda entries: answers.pop(0))
+    ANSWERS[:] = ["", " ", "good"]
+    hibernate_env.mock(as_tool, lambda entries: ANSWERS.pop(0))
     if kind == "def":
-        monkeypatch.setitem(KINDS, kind, (one, lambda entries: answers.pop(0)))
+        monkeypatch.setitem(KINDS, kind, (one, lambda entries: ANSWERS.pop(0)))
 
     @agent
     async def main(kind):
@@ -236,7 +237,7 @@ def test_an_empty_summary_is_asked_for_again_by_each_retry(hibernate_env, kind, 
     for left in (2, 1):
         with pytest.raises(hibernate.AgentFailed, match=r"SummaryFailed.*gave nothing"):
             case.result()
-        assert len(answers) == left
+        assert len(ANSWERS) == left
         case.retry()
     assert case.result()[0] == "good"
 
