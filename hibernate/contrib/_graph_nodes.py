@@ -1,9 +1,10 @@
 """See each of a graph's tasks begin and end, and refuse a graph that an agent invokes directly."""
 
+import asyncio
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from langgraph.errors import GraphBubbleUp
 from langgraph.pregel import Pregel, _runner
@@ -40,6 +41,14 @@ class GraphTask(NamedTuple):
 
 
 _parent: ContextVar[GraphTask | None] = ContextVar("hibernate_graph_task", default=None)
+_callers: ContextVar[set[asyncio.Task[Any]] | None] = ContextVar("hibernate_graph_callers", default=None)
+
+
+def note_caller() -> None:
+    """Remember that this task of a node has come to a boundary, or has started another."""
+    callers, loop = _callers.get(), asyncio._get_running_loop()
+    if callers is not None and loop and steps.in_agent() and (task := asyncio.current_task()):
+        callers.add(task)
 
 
 async def _run_watched_task(task: Any, *args: Any, **kwargs: Any) -> Any:
@@ -51,14 +60,21 @@ async def _run_watched_task(task: Any, *args: Any, **kwargs: Any) -> Any:
     if parent:
         await skipped.look()
     _parent.set(own)
+    outer_callers = _callers.get()
+    _callers.set(callers := set[asyncio.Task[Any]]())
     try:
         with skipped.running(own, parent):
             result = await _run_task(task, *args, **kwargs)
     except GraphBubbleUp:
+        # `gather` leaves them running, and the node's next attempt would make their calls a second time.
+        callers.discard(cast(asyncio.Task[Any], asyncio.current_task()))
+        while calling := [one for one in callers if not one.done()]:
+            await asyncio.wait(calling)
         await skipped.look()
         raise
     finally:
         _parent.set(parent)
+        _callers.set(outer_callers)
     await skipped.look()
     current_journal.get().is_repeating = False  # No earlier wake finished this task.
     return result

@@ -13,11 +13,12 @@ import itertools
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 from hibernate.contrib import _steps as steps
 from hibernate.errors import NotInAgent, UnsaveableState
-from hibernate.runtime.boundaries import Boundary, Outcome, Request, cross_in_tool
+from hibernate.runtime.asking import ESCALATION
+from hibernate.runtime.boundaries import Boundary, CheckpointRequest, Outcome, Request, cross_in_tool
 from hibernate.runtime.branches import Branches, Dropped, current_branches, framework_modules
 from hibernate.runtime.crossing import Stop
 from hibernate.runtime.drift import DRIFTED
@@ -165,6 +166,8 @@ class _Attempt:
             )
         if self.paused:
             raise Dropped  # As when an agent hibernates, its clean-up makes no effect.
+        if isinstance(request, CheckpointRequest):  # It is no reason to run the tool's code again.
+            return await request.without_agent() if request.milestone else None
         slot = self._next_slot(request)
         if slot in self.unclaimed:
             self.unclaimed.remove(slot)
@@ -173,7 +176,8 @@ class _Attempt:
             if not past.is_repeatable:
                 self._stop(f"`{past.name}` had changed its arguments, which cannot be repeated")
             return _copy_of(Outcome(past.value, past.error), past.name).unwrap()
-        must_wait = not isinstance(request, ToolRequest) or request.needs_approval()
+        is_call = isinstance(request, ToolRequest) and request.tool is not ESCALATION
+        must_wait = not is_call or cast(ToolRequest, request).needs_approval()
         if (must_wait or request.has_effect) and (missed := await self._missed_in(slot.node)):
             self._stop(f"it came to `{request.name}` in place of its earlier `{missed}`")
         if not must_wait:

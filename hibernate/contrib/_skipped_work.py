@@ -5,6 +5,7 @@ The objects are a run's context, and whatever the functions of a graph that the 
 
 import asyncio
 import contextlib
+import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -47,8 +48,14 @@ class _Watch(Watch):
         return not is_definition(value) and super()._is_watched(value)
 
 
+# For each wake, the latest watch of each run that is under way.
+_watches: weakref.WeakKeyDictionary[object, weakref.WeakValueDictionary[str, Watch]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
 class SkippedWork:
-    def __init__(self, name: str, context: object, functions: Sequence[object]) -> None:
+    def __init__(self, run: str, name: str, context: object, functions: Sequence[object]) -> None:
         self._resources, self._records = current_copy.get().host.resources, Series(name)
         self._watch = watch = _Watch(context, list(functions), self._resources.shared)
         self.is_needed = bool(watch._own)
@@ -63,6 +70,8 @@ class SkippedWork:
         self._saving: asyncio.Future[None] | None = None
         branches = current_branches()
         self._has_rivals = bool(branches and len(branches.tasks) > 1)
+        self._by_run = _watches.setdefault(current_copy.get(), weakref.WeakValueDictionary())
+        self._by_run[run] = watch
 
     async def restore(self, is_finished: Callable[[Any], bool]) -> None:
         """Make the changes of the tasks that the framework will not run again."""
@@ -108,8 +117,10 @@ class SkippedWork:
     def _changes(self) -> tuple[Parcel | None, Paths, str | None]:
         watch = self._watch
         watch.find_changes()
-        if self._has_rivals and any(_is_in_closure(seen) for seen, _ in watch._changes):
-            return None, {}, _TOGETHER
+        others = [other for other in self._by_run.values() if other is not watch]
+        for seen, _ in watch._changes if self._has_rivals else ():
+            if _is_in_closure(seen) or any(id(seen.value) in other._seen for other in others):
+                return None, {}, _TOGETHER
         try:
             recorded = watch.record(Outcome(), {**self._resources.shared, **self._clients})
         except (CannotRepeat, CannotSave):

@@ -119,7 +119,7 @@ async def run_turn(
     others = {"runner": runner, "user_id": user_id, "session_id": session_id, "state_delta": state_delta}
     key, agent_id, is_format_1 = await begin("turn", (user_id, session_id), inputs | others)
     turn = Turn(
-        key, effects, is_agents_own(runner), SkippedWork(f"{key}-changes", None, _functions_of(runner))
+        key, effects, is_agents_own(runner), SkippedWork(key, f"{key}-changes", None, _functions_of(runner))
     )
     place = {"user_id": user_id, "session_id": session_id or agent_id}
     if is_format_1 and ((saved := await _saved_events(turn, runner, place)) or is_remembered(key)):

@@ -47,6 +47,7 @@ from hibernate.errors import BadArgument, WrongState
 from hibernate.runtime.branches import framework_modules
 from hibernate.runtime.journal import current_journal
 from hibernate.runtime.parts import in_parts, is_remembered, journal_for, recall, remember
+from hibernate.runtime.task_paths import Part
 from hibernate.snapshot.manifest import FORMAT, Effect
 
 __all__ = ["HibernateSaver", "run_graph", "run_key"]
@@ -163,7 +164,9 @@ class _Turns:
 
     async def take(self, name: str, answers: dict[str, Any], left_at: str | None) -> tuple[Any, str | None]:
         """Return the output, and the checkpoint that it stopped at."""
-        skipped = self._run.skipped = SkippedWork(f"{name}-changes", self._context, self._functions)
+        skipped = self._run.skipped = SkippedWork(
+            self._run.key, f"{name}-changes", self._context, self._functions
+        )
         if is_remembered(name):
             await skipped.restore(lambda task: True)
             return cast(tuple[Any, str | None], await recall(name))
@@ -194,11 +197,15 @@ class _Turns:
         outer, run = current_run.get(), self._run
         current_run.set(run)
         try:
-            with in_parts(functools.partial(task_part, run.key)), lending(_lent):
+            with in_parts(self._find_part), lending(_lent):
                 return await self._graph.ainvoke(input, config, context=self._context, durability="sync")
         finally:
             current_run.set(outer)
             run.end_turn()
+
+    def _find_part(self) -> Part | None:
+        _graph_nodes.note_caller()
+        return task_part(self._run.key)
 
     async def _read(self, look: Callable[[Thread], T]) -> T:
         return await asyncio.to_thread(lambda: self._saver._book(self._thread_id).read(look))

@@ -1,8 +1,10 @@
 """What only LangGraph has is the same in memory, hibernated at every boundary, and killed at each."""
 
 import asyncio
+import contextlib
 import dataclasses
 import operator
+import warnings
 from typing import Annotated, TypedDict
 from unittest.mock import MagicMock
 
@@ -20,7 +22,9 @@ from langchain_core.callbacks import get_usage_metadata_callback
 from langchain_core.tools import StructuredTool, ToolException, tool
 from langchain_core.tracers import LangChainTracer
 from langgraph.cache.memory import InMemoryCache
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
+from langgraph.prebuilt import create_react_agent
 from langgraph.types import CachePolicy, RetryPolicy, interrupt
 from pydantic import TypeAdapter
 
@@ -432,3 +436,79 @@ def test_a_usage_callback_counts_each_model_call_once(start):
     case = start(agent=counting)
     case.approve(pending(case).id)
     assert case.result() == 4 == len(LEDGER) - 1
+
+
+@UNLESS_KILLED
+def test_a_call_that_is_gathered_with_an_interrupt_is_made_once(start, answer):
+    async def ask():
+        return interrupt("what?")
+
+    async def node(state):
+        return {"done": list(await asyncio.gather(refund(20_000), ask()))}
+
+    case = start(in_line(node))
+    answer(case, "it")
+    case.approve(pending(case).id)
+    assert (case.result(), LEDGER) == (["refunded 20000", "it"], ["refund 20000"])
+
+
+def test_a_plain_tool_can_escalate_and_a_checkpoint_does_not_run_it_again(start):
+    async def settle() -> str:
+        """Settle."""
+        told = await hibernate.escalate("How?")
+        log("settle")
+        await hibernate.checkpoint()
+        return told
+
+    case = start(fw.build([[("settle", {})]], [settle], log))
+    case.resolve(pending(case).id, result="so")
+    assert (case.result(), calls()) == ("so", ["settle"])
+
+
+@hibernate.agent
+async def sharing():
+    tally = Tally(0, None)
+    configs = ({"configurable": {"thread_id": id}} for id in "ab")
+    await asyncio.gather(*(run_graph(GRAPH, {"done": []}, config, context=tally) for config in configs))
+    return tally.count
+
+
+def test_runs_that_share_a_context_never_lose_each_others_changes(start, answer):
+    async def count(state, runtime):
+        runtime.context.count += 1
+
+    async def wait(state):
+        await hibernate.sleep(60)
+
+    case = start(in_line(count, wait), sharing)
+    with contextlib.suppress(hibernate.ResultTimeout):
+        assert case.result() == 2
+    assert case.status().state == "completed" or "other tasks" in case.status().reason
+
+
+@pytest.mark.parametrize("start", WAYS[::2], indirect=True)  # It cannot hibernate inside a `@task`.
+def test_a_prebuilt_agent_and_an_entrypoint_call_their_tools_once(start, answer):
+    class Binding(fw.Scripted):
+        def bind_tools(self, tools, **options):
+            return self
+
+    def ask() -> str:
+        """Ask."""
+        return interrupt("what?")
+
+    model = Binding(script=[[("mail", {"text": "hi"})], [("ask", {})]], log=log)
+    with warnings.catch_warnings(action="ignore"):
+        inner = create_react_agent(model, [mail, ask])
+
+    @task
+    async def delegate():
+        return fw.output(await inner.ainvoke({"messages": ["Help."]}))
+
+    @entrypoint(checkpointer=HibernateSaver())
+    async def flow(input):
+        return {"done": [await delegate(), await mail.ainvoke({"text": "bye"}), interrupt("more?")]}
+
+    case = start(flow)
+    answer(case, "it", "no")
+    assert case.result() == ["mailed | it", "mailed", "no"]
+    assert LEDGER == ["model 0", "mail hi", "model 1", "model 2", "mail bye"]

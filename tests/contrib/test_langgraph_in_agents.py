@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -397,6 +398,30 @@ def test_the_example_hibernates_on_its_interrupt_and_refunds_in_another_process(
     assert "is refunded" in site.cli("inspect", "thread/ticket-1").stdout
     handle.erase()
     assert HibernateSaver().get_tuple({"configurable": {"thread_id": "ticket-1"}}) is None
+
+
+def test_the_command_line_lists_open_interrupts_redacted_and_says_why_an_answer_was_refused(site, nursery):
+    site.write(
+        COMMON
+        + """
+def branch(who):
+    return {"done": [interrupt(f"Refund {who}@example.com?")]}
+
+builder = StateGraph(State).add_node(branch)
+builder.add_conditional_edges(START, lambda state: [Send("branch", "kit"), Send("branch", "sam")])
+graph = builder.compile(checkpointer=HibernateSaver())
+"""
+    )
+    handle = site.client.start("main", id="case")
+    handle.signal("resume", True)
+    nursery.until(asleep(handle))
+    kit, sam = handle.status().interrupts
+    shown = " ".join(site.cli("status", "case").stdout.split())
+    assert kit.id in shown and sam.id in shown and "several interrupts" in shown
+    assert kit.value == "Refund kit@example.com?" and "kit@example.com" not in shown
+    site.cli("signal", "case", "resume", json.dumps({sam.id: "no", kit.id: "yes"}))
+    nursery.until_ended(handle)
+    assert handle.result(0) == ["input", "yes", "no"]
 
 
 def test_the_code_in_the_docs_runs(site, nursery):
