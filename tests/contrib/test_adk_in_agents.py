@@ -198,7 +198,7 @@ def test_the_example_sleeps_between_messages(site, nursery):
     assert handle.result(0) == ["Order 1042 is refunded.", "Order 7 is refunded."]
     assert site.output.count("Refunding order") == 2
     namesake = asyncio.run(service.create_session(app_name="shop", user_id="bob", session_id="ticket-1"))
-    handle.erase()
+    handle.erase(keep_record=True)
     assert asyncio.run(service.list_sessions(app_name="shop")).sessions == [namesake]
     assert "is refunded" in site.cli("inspect", "session/shop/ada@example.com/ticket-1").stdout
 

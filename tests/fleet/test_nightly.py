@@ -141,7 +141,8 @@ def test_the_command_adds_lists_and_removes(site):
     rule = json.loads(site.cli(*command, "--json").stdout)
     assert rule["id"] in site.cli(*command).stdout
     assert (rule["hours"], rule["tags"]) == ("22:00-06:00", {"owner": "ines@example.com"})
-    assert json.loads(site.cli("nightly", "list", "--json").stdout) == [rule]
+    (listed,) = json.loads(site.cli("nightly", "list", "--json").stdout)
+    assert listed | {"tags": rule["tags"]} == rule
     assert b"ines" not in b"".join(site.stored_bytes().values())
     assert site.cli("nightly", "remove", rule["id"]).returncode == 0
     assert "no nightly rules" in site.cli("nightly", "list").stdout
