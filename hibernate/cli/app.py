@@ -23,12 +23,14 @@ from hibernate.cli.demo import run_conversations, run_dispute
 from hibernate.cli.doctor import run_doctor
 from hibernate.cli.erasing import erase
 from hibernate.cli.notes import notes
+from hibernate.cli.options import By
 from hibernate.cli.output import Json, print_error, print_json
 from hibernate.cli.rotating import rotate_keys_command
 from hibernate.cli.verifying import run_verify
 from hibernate.client.nightly import DEFAULT_SPREAD_SECONDS
 from hibernate.errors import HibernateError
 from hibernate.interrupts import raise_on_ctrl_c
+from hibernate.runtime.boundaries import check_name
 from hibernate.runtime.keys import generate_keys
 from hibernate.settings import load_settings
 from hibernate.timing import Window
@@ -65,15 +67,23 @@ def nightly(
     start: Annotated[
         str | None, typer.Option("--from", metavar="DATE", help="Preview from this date, and not from now.")
     ] = None,
+    reveal: Annotated[
+        bool, typer.Option("--reveal", help="With `list`: show tags as they are. Audited.")
+    ] = False,
+    by: By = None,
     as_json: Json = False,
 ) -> None:
     """Keep agents asleep each day between two times. `list` shows the rules, and `remove ID` ends one."""
     if (window == "remove") != (id is not None):
         raise typer.BadParameter("Give one window with no spaces in it, or `list`, or `remove ID`.")
+    if (reveal and window != "list") or (by is not None and not reveal):
+        raise typer.BadParameter("--reveal goes only with `list`, and --by only with --reveal.")
     if window in ("list", "remove"):
         if any(option is not None for option in (tz, agent, tag, preview, start)):
-            raise typer.BadParameter(f"`{window}` takes no option but --json.")
-        return nightly_rules.remove(id, as_json) if id is not None else nightly_rules.show_all(as_json)
+            raise typer.BadParameter(f"`{window}` takes none of the options that describe a rule.")
+        if id is not None:
+            return nightly_rules.remove(id, as_json)
+        return nightly_rules.show_all(reveal, None if by is None else check_name(by, "--by"), as_json)
     if tz is None:
         raise typer.BadParameter("Say whose clock the window goes by, as in --tz America/New_York.")
     if preview is not None:

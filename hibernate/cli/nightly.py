@@ -4,10 +4,11 @@ import dataclasses
 from datetime import date, datetime
 
 from hibernate.cli.options import to_tags
-from hibernate.cli.output import print_json, say
+from hibernate.cli.output import print_json, say, say_line
 from hibernate.client import Client, NightlyRule
+from hibernate.client.nightly import audit_reveal, read_reveals, redacted_rule
 from hibernate.errors import BadArgument
-from hibernate.timing import Window
+from hibernate.timing import Window, to_datetime
 
 
 def preview(window: Window, count: int, start: str | None, as_json: bool) -> None:
@@ -29,15 +30,27 @@ def add(window: Window, agent: str | None, tags: list[str], spread: float, as_js
         _show(rule)
 
 
-def show_all(as_json: bool) -> None:
+def show_all(reveal: bool, by: str | None, as_json: bool) -> None:
     with Client() as client:
         rules = client.list_nightly()
+        if not reveal:
+            rules = list(map(redacted_rule, rules))
+        elif any(rule.tags for rule in rules):
+            audit_reveal(client._backend, by)
+        reveals = [] if as_json else read_reveals(client._backend)
     if as_json:
         print_json([dataclasses.asdict(rule) for rule in rules])
     elif not rules:
         say("There are no nightly rules.")
     for rule in () if as_json else rules:
         _show(rule)
+    for action in reveals:
+        say_line(
+            (
+                f"Tags were revealed by {action.by} at {to_datetime(action.at_ms):%Y-%m-%d %H:%M:%S} UTC.",
+                "dim",
+            )
+        )
 
 
 def remove(id: str, as_json: bool) -> None:

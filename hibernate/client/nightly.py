@@ -1,13 +1,17 @@
 """Add, list and remove the rules of nightly hibernation."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from hibernate.client.naming import without_long_numbers
 from hibernate.errors import BadArgument
 from hibernate.runtime.backend import Backend
 from hibernate.runtime.boundaries import Duration, check_name, check_tags, to_seconds
 from hibernate.runtime.nightly import change_rules, read_rules
-from hibernate.snapshot.manifest import NightlyEntry
+from hibernate.runtime.privacy import new_redactor
+from hibernate.runtime.storage.audit import add_action, read_actions
+from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.snapshot.manifest import Action, NightlyEntry
 from hibernate.timing import Window
 
 DEFAULT_SPREAD_SECONDS = 60
@@ -46,6 +50,28 @@ def add_rule(
 
 def list_rules(backend: Backend) -> list[NightlyRule]:
     return [NightlyRule(id, **dict(entry)) for id, entry in read_rules(backend)[0].rules.items()]
+
+
+def redacted_rule(rule: NightlyRule) -> NightlyRule:
+    """Its tags are redacted as those of an agent's record are."""
+    tags = new_redactor().record(rule.tags)
+    pairs = tags.items() if isinstance(tags, dict) else [(tags, tags)]  # All of it may be withheld.
+    return replace(rule, tags={str(key): without_long_numbers(str(value)) for key, value in pairs})
+
+
+def audit_reveal(backend: Backend, by: str | None) -> None:
+    add_action(_audit_of_rules(backend), "reveal", by)
+
+
+def read_reveals(backend: Backend) -> list[Action]:
+    return read_actions(_audit_of_rules(backend))
+
+
+def _audit_of_rules(backend: Backend) -> StoredAgent:
+    """The rules belong to no agent, so their audit has a folder of its own."""
+    stored = backend.agent("rules")
+    stored.folder = "rules"
+    return stored
 
 
 def remove_rule(backend: Backend, id: str) -> None:

@@ -197,6 +197,14 @@ def test_every_command_takes_what_ls_prints_for_a_personal_id(site):
     assert id not in ids()
 
 
+def test_a_nightly_rules_tags_are_shown_only_by_an_audited_reveal(site):
+    rule = site.client.add_nightly("22:00-06:00", tz="UTC", tags={"customer_id": "88213457", "team": "a"})
+    assert "88213457" not in run("nightly", "list").output + run("nightly", "list", "--json").output
+    assert "customer_id=88213457" in run("nightly", "list", "--reveal", "--by", "auditor").output
+    shown = run("nightly", "list").output
+    assert shown.startswith(rule.id) and "team=a" in shown and "revealed by auditor" in shown
+
+
 def test_agents_under_way_have_the_state_that_status_gives(site, monkeypatch):
     site.write(APP)
     monkeypatch.setenv("HIBERNATE_LINGER_SECONDS", "600")
