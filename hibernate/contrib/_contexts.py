@@ -5,8 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from hibernate.contrib._changes import Changes
+from hibernate.errors import UnreadableState
+from hibernate.runtime.journal_entries import Paths
+from hibernate.runtime.mutations import CannotRepeat
 from hibernate.runtime.presence import current_copy
-from hibernate.snapshot.parcels import MAX_VALUE_BYTES, wrap
+from hibernate.snapshot.parcels import MAX_VALUE_BYTES, Parcel, wrap
 from hibernate.snapshot.pickling import CannotSave, Shared
 
 _ITEMS = "<items>"
@@ -17,6 +21,7 @@ class Changed:
     result: Any
     context: dict[Any, Any]
     kept: Any = None
+    in_place: tuple[Parcel, Paths] | None = None  # The same changes, object by object.
 
 
 def is_resource(value: object) -> bool:
@@ -41,6 +46,9 @@ class Watch:
     def __init__(self, context: object) -> None:
         self._context = context
         self._before = self._pickles()
+        self._objects = None if context is None else Changes(context, None, _shared())
+        if self._objects:
+            self._objects.starts_afresh = False  # Calls beside this one may have been replayed by then.
 
     def changes(self) -> dict[Any, Any]:
         """By field. One that is gone has `...`."""
@@ -48,7 +56,20 @@ class Watch:
         changed = {name: fields[name] for name, data in now.items() if data != self._before.get(name)}
         return changed | {name: ... for name in self._before if name not in fields}
 
-    def repeat(self, changes: Mapping[Any, Any]) -> None:
+    def changes_in_place(self) -> tuple[Parcel, Paths] | None:
+        with contextlib.suppress(CannotRepeat, CannotSave):
+            if self._objects and self._objects.find_changes():
+                return self._objects.save()
+        return None
+
+    def repeat(self, changes: Mapping[Any, Any], in_place: tuple[Parcel, Paths] | None = None) -> None:
+        """In place where that can be, since the agent may hold the objects that are in the context."""
+        with contextlib.suppress(CannotRepeat, UnreadableState):
+            if self._objects and in_place:
+                return self._objects.repeat(*in_place)
+        return self._replace_fields(changes)
+
+    def _replace_fields(self, changes: Mapping[Any, Any]) -> None:
         context, fields = self._context, fields_of(self._context)
         for name, value in changes.items():
             held: Any = fields.get(name)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
+from hibernate.contrib._changes import is_definition
 from hibernate.contrib._contexts import is_resource
 from hibernate.frames import Resumable
 from hibernate.runtime.branches import current_branches
@@ -15,11 +16,6 @@ from hibernate.snapshot.module_parts import is_users
 from hibernate.snapshot.modules import is_top_level, is_users_file
 from hibernate.snapshot.sentinels import find_home
 
-# Graphs, models and tools fill caches as they run. They are walked for their functions, and not watched.
-_DEFINITIONS = (
-    *("langgraph.pregel.", "langgraph.graph.state", "langchain_core.runnables."),
-    *(f"google.adk.{name}" for name in ("agents.", "models.base_llm", "runners", "tools.", "workflow.")),
-)
 _ATOMS = (str, int, float, type, type(None))
 
 _made_in_agents: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
@@ -78,10 +74,6 @@ def _is_users_code(value: Any) -> bool:
     if type(value) is FunctionType:
         return is_users_file(value.__code__.co_filename)
     return is_users(type(value)) and not is_definition(value)
-
-
-def is_definition(value: object) -> bool:
-    return any(kind.__module__.startswith(_DEFINITIONS) for kind in type(value).__mro__)
 
 
 def _held_by(value: Any, packages: tuple[str, ...]) -> list[object]:

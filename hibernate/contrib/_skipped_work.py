@@ -10,22 +10,19 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from hibernate.contrib._own_functions import is_definition
+from hibernate.contrib._changes import CLIENT, Changes
 from hibernate.contrib._saved_runs import stop
 from hibernate.errors import UnreadableState
-from hibernate.runtime.boundaries import Outcome
 from hibernate.runtime.branches import current_branches, framework_modules
 from hibernate.runtime.journal_entries import Paths
 from hibernate.runtime.mutations import CannotRepeat, Watch, resources_in
 from hibernate.runtime.parts import Series, save_notes
 from hibernate.runtime.presence import current_copy
-from hibernate.runtime.stack import why_unsaveable
 from hibernate.snapshot.parcels import Parcel
 from hibernate.snapshot.pickling import CannotSave
 
 framework_modules += [__name__]
 
-_CLIENT = "client "
 _UNSAVEABLE = "what it changed cannot be saved"
 _TOGETHER = "other tasks, which run again, may have made some of the changes"
 
@@ -40,14 +37,6 @@ class _Record(NamedTuple):
     problem: str | None
 
 
-class _Watch(Watch):
-    def is_unrepeatable(self) -> bool:
-        return False  # What goes through a queue is for its reader to keep.
-
-    def _is_watched(self, value: Any) -> bool:
-        return not is_definition(value) and super()._is_watched(value)
-
-
 # For each wake, the latest watch of each run that is under way.
 _watches: weakref.WeakKeyDictionary[object, weakref.WeakValueDictionary[str, Watch]] = (
     weakref.WeakKeyDictionary()
@@ -57,12 +46,8 @@ _watches: weakref.WeakKeyDictionary[object, weakref.WeakValueDictionary[str, Wat
 class SkippedWork:
     def __init__(self, run: str, name: str, context: object, functions: Sequence[object]) -> None:
         self._resources, self._records = current_copy.get().host.resources, Series(name)
-        self._watch = watch = _Watch(context, list(functions), self._resources.shared)
+        self._watch = watch = Changes(context, list(functions), self._resources.shared)
         self.is_needed = bool(watch._own)
-        # A client beside a changed field cannot be saved. It is known by its place, as a resource is by name.
-        held = (child for seen in watch._own for child in seen.state.children())
-        clients = {id(one): one for one in held if id(one) not in watch._seen and _is_client(one)}
-        self._clients = {f"{_CLIENT}{number}": one for number, one in enumerate(clients.values())}
         self._states = watch.current_states()
         self._latest: int | None = None
         self._running = Counter[Hashable]()  # With how many of its own tasks each is waiting for.
@@ -122,30 +107,21 @@ class SkippedWork:
             if _is_in_closure(seen) or any(id(seen.value) in other._seen for other in others):
                 return None, {}, _TOGETHER
         try:
-            recorded = watch.record(Outcome(), {**self._resources.shared, **self._clients})
+            parcel, paths = watch.save() or (None, {})
         except (CannotRepeat, CannotSave):
             return None, {}, _UNSAVEABLE
-        if recorded is None:
-            return None, {}, None
-        parcel, paths = recorded
-        return parcel._replace(data=b"".join(parcel.pieces()), blocks=()), paths, None
+        return parcel, paths, None
 
     async def _repeat(self, record: _Record) -> None:
         if record.problem:
             await _stop(record.problem)
         if (parcel := record.changes) is None:
             return
-        await self._resources.provide([one for one in resources_in(parcel) if not one.startswith(_CLIENT)])
+        await self._resources.provide([one for one in resources_in(parcel) if not one.startswith(CLIENT)])
         try:
-            self._watch.load(parcel, record.paths, {**self._resources.shared, **self._clients})()
+            self._watch.repeat(parcel, record.paths)
         except (CannotRepeat, UnreadableState):
             await _stop("those objects are not as they were when the run began")
-
-
-def _is_client(value: object) -> bool:
-    is_atom = type(value) in (str, bytes, int, float, bool, type(None))
-    shared = current_copy.get().host.resources.shared
-    return not is_atom and (is_definition(value) or bool(why_unsaveable(value, shared)))
 
 
 def _is_in_closure(seen: Any) -> bool:

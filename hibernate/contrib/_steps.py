@@ -85,13 +85,16 @@ class _Step(ToolRequest):
 
     def to_journal(self, outcome: Outcome) -> Outcome:
         fields, kept = self.watch.changes() if self.watch else {}, self.kept and self.kept.get()
-        return Outcome(Changed(outcome.value, fields, kept), outcome.error) if fields or kept else outcome
+        in_place = self.watch.changes_in_place() if self.watch else None
+        if not (fields or kept or in_place):
+            return outcome
+        return Outcome(Changed(outcome.value, fields, kept, in_place), outcome.error)
 
     def from_journal(self, outcome: Outcome) -> Outcome:
         if not isinstance(outcome.value, Changed):
             return outcome
         if self.watch:
-            self.watch.repeat(outcome.value.context)
+            self.watch.repeat(outcome.value.context, outcome.value.in_place)
         if self.kept and (kept := outcome.value.kept):
             self.kept.get = lambda: kept
         return Outcome(outcome.value.result, outcome.error)

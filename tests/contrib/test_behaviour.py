@@ -140,6 +140,42 @@ def test_what_a_tool_changes_in_its_closure_and_context_is_kept(run, kind):
     assert calls() == ["add kettle", "add cup"]
 
 
+@dataclasses.dataclass
+class Visit:
+    cart: Cart
+    waiting: list
+    client: object
+
+
+@hibernate.agent
+async def serve():
+    cart, first, second = Cart([]), {"served": False}, {"served": False}
+    await serve_with(cart, [first, second])
+    return cart.items, first, second
+
+
+async def serve_with(cart, waiting):
+    await fw.run(AGENT, "Serve.", context=Visit(cart, waiting, client=(one for one in ())))
+
+
+@KINDS
+def test_objects_in_the_context_are_changed_in_place(run, kind):
+    if fw.context_of is None:
+        pytest.skip("It has no context.")
+
+    async def add(given: fw.Context, item: str) -> str:
+        visit = fw.context_of(given)
+        visit.cart.items.append(item)
+        if item == "kettle":
+            visit.waiting.pop(0)["served"] = True
+        else:
+            visit.cart = Cart(["another's"])
+        return "added"
+
+    deploy([[("add", {"item": item})] for item in ("kettle", "cup")], kind(add))
+    assert run(serve).result() == (["kettle", "cup"], {"served": True}, {"served": False})
+
+
 def failing(error):
     async def pay(order: str) -> str:
         log(f"pay {order}")

@@ -1,0 +1,55 @@
+"""Record what a framework's code changed in the agent's objects, to make the same changes in place later."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from hibernate.runtime.boundaries import Outcome
+from hibernate.runtime.journal_entries import Paths
+from hibernate.runtime.mutations import Watch, _Seen
+from hibernate.runtime.stack import why_unsaveable
+from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.snapshot.parcels import Parcel
+
+CLIENT = "client "
+
+# Graphs, models and tools fill caches as they run. They are walked for their functions, and not watched.
+_DEFINITIONS = (
+    *("langgraph.pregel.", "langgraph.graph.state", "langchain_core.runnables."),
+    *(f"google.adk.{name}" for name in ("agents.", "models.base_llm", "runners", "tools.", "workflow.")),
+)
+_ATOMS = (str, bytes, int, float, bool, type(None))
+
+
+def is_definition(value: object) -> bool:
+    return any(kind.__module__.startswith(_DEFINITIONS) for kind in type(value).__mro__)
+
+
+class Changes(Watch):
+    def save(self) -> tuple[Parcel, Paths] | None:
+        """Return what `find_changes` found, if anything. Raises `CannotRepeat` or `CannotSave`."""
+        clients = self._clients(seen for seen, _ in self._changes)
+        if (recorded := self.record(Outcome(), {**self._shared, **clients})) is None:
+            return None
+        parcel, paths = recorded
+        return parcel._replace(data=b"".join(parcel.pieces()), blocks=()), paths
+
+    def repeat(self, parcel: Parcel, paths: Paths) -> None:
+        """Raises `CannotRepeat` or `UnreadableState`."""
+        has_clients = any(name.startswith(CLIENT) for name in parcel.shared)
+        self.load(parcel, paths, {**self._shared, **self._clients(self._own if has_clients else ())})()
+
+    def is_unrepeatable(self) -> bool:
+        return False  # What goes through a queue is for its reader to keep.
+
+    def _is_watched(self, value: Any) -> bool:
+        return not is_definition(value) and super()._is_watched(value)
+
+    def _clients(self, holders: Iterable[_Seen]) -> dict[str, object]:
+        """A client cannot be saved. It is known by its place, as a resource is by its name."""
+        return {
+            CLIENT + fingerprint((self._path_of(seen), self._hop(seen, number)), {}): child
+            for seen in holders
+            for number, child in enumerate(seen.state.children())
+            if type(child) not in _ATOMS and id(child) not in self._seen
+            if is_definition(child) or why_unsaveable(child, self._shared)
+        }
