@@ -1,6 +1,7 @@
 """Find the functions in a graph or a runner that an agent has built, which may close over its variables."""
 
 import functools
+import sys
 import weakref
 from collections.abc import Iterator, Sequence
 from types import CellType, FunctionType, MethodType
@@ -12,7 +13,7 @@ from hibernate.frames import Resumable
 from hibernate.runtime.branches import current_branches
 from hibernate.runtime.tools import Tool, unbound
 from hibernate.snapshot.module_index import index, is_modules_object
-from hibernate.snapshot.module_parts import is_users
+from hibernate.snapshot.module_parts import is_users, is_users_module
 from hibernate.snapshot.modules import is_top_level, is_users_file
 from hibernate.snapshot.sentinels import find_home
 
@@ -72,7 +73,9 @@ def closed_over(functions: Sequence[object]) -> list[object]:
 
 def _is_users_code(value: Any) -> bool:
     if type(value) is FunctionType:
-        return is_users_file(value.__code__.co_filename)
+        # By its module, since the code of a function that was saved and loaded names no file.
+        module = sys.modules.get(value.__globals__.get("__name__", ""))
+        return is_users_module(module) or is_users_file(value.__code__.co_filename)
     return is_users(type(value)) and not is_definition(value)
 
 

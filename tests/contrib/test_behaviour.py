@@ -140,6 +140,27 @@ def test_what_a_tool_changes_in_its_closure_and_context_is_kept(run, kind):
     assert calls() == ["add kettle", "add cup"]
 
 
+@hibernate.agent
+async def shop_later():
+    basket = []
+
+    def add(item: str) -> str:
+        basket.append(item)
+        return "added"
+
+    await hibernate.sleep(60)
+    await fw.run(
+        fw.build([[("add", {"item": "kettle"})], [("send", {"text": "hi"})]], [add, send], log), "Shop."
+    )
+    return basket
+
+
+def test_so_is_what_a_tool_changes_that_was_itself_saved_before_the_run(run, hibernate_env):
+    case = hibernate_env.client.start(shop_later)
+    hibernate_env.advance(60)
+    assert case.result() == ["kettle"]
+
+
 @dataclasses.dataclass
 class Visit:
     cart: Cart
