@@ -86,7 +86,7 @@ async def _call(
             arguments,
             key=None,
             effect=turn.effects.get(tool.name, "once"),
-            tool=steps.PlainTool(functions or None, lambda error: _has_error_callback(context)),
+            tool=steps.PlainTool(functions or None, lambda error: _has_error_callback(context), function),
             context=context.actions,
             interrupt_types=(_NodeInterrupted,),
             on_interrupt=_raise,

@@ -168,7 +168,7 @@ class _Call:
         tool, given = self.tool, self.input
         arguments = _without_injected(tool, given) if isinstance(given, dict) else {"input": given}
         name = _name_of_call(self.run, tool.name, arguments)
-        ours = steps.ours(getattr(tool, "coroutine", None) or getattr(tool, "func", None))
+        ours = steps.ours(_function_of(tool))
         call = functools.partial(self._call_ours, ours) if ours else self._call_plain
         return await _with_those_beside(self.run, lambda: call(name, arguments))
 
@@ -206,7 +206,7 @@ class _Call:
             arguments,
             key=name,
             effect=run.effects.get(tool.name, "once"),
-            tool=steps.PlainTool(functions or None, _shows_model),
+            tool=steps.PlainTool(functions or None, _shows_model, _function_of(tool)),
             context=getattr(runtime, "context", None),
             interrupt_types=(GraphInterrupt,),
             on_interrupt=self._raise_unless_answered,
@@ -225,6 +225,10 @@ class _Call:
         if not (new := [id for id in ids if self.run.times_answered[id] > self._answers_used[id]]):
             raise interrupt
         self._answers_used.update(new)
+
+
+def _function_of(tool: tools.BaseTool) -> object:
+    return getattr(tool, "coroutine", None) or getattr(tool, "func", None)
 
 
 def _where() -> tuple[str, object]:

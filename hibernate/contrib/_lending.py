@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hibernate.contrib._contexts import Watch
-from hibernate.contrib._steps import _Step, adapting
+from hibernate.contrib._steps import _Step, adapting, as_asked
 from hibernate.runtime.tools import ToolRequest
 
 
@@ -31,7 +31,7 @@ class _LentStep(_Step):
     asked: Mapping[str, Any] | None = field(kw_only=True)
 
     def as_model_asked(self) -> object:
-        return None if self.asked is None else (self.name, dict(self.asked))
+        return None if self.asked is None else as_asked(self.name, self.asked, self.tool.function)
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ A step is known by its place in a run, not by what it sends: that is full of tim
 """
 
 import contextlib
+import inspect
 import traceback
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextvars import ContextVar
@@ -32,6 +33,8 @@ _WARNING = (
     "or say that the outcome is unknown."
 )
 
+_JSON_ATOMS = (str, int, float, type(None))
+
 _place: ContextVar[tuple[object, ...]] = ContextVar("hibernate_place", default=())
 
 
@@ -48,6 +51,7 @@ class PlainTool(NamedTuple):
 
     function: object  # The user's, if known. A replay repeats what it changes in its closure.
     shows_model: Callable[[Exception], bool]  # Whether the framework would pass this error to the model.
+    body: object = None  # The function that takes the model's arguments, if known.
 
 
 @dataclass
@@ -81,7 +85,7 @@ class _Step(ToolRequest):
         return dict(self.shown)
 
     def as_model_asked(self) -> object:
-        return self.name, dict(self.shown)
+        return as_asked(self.name, self.shown, self.tool.function)
 
     def to_journal(self, outcome: Outcome) -> Outcome:
         fields, kept = self.watch.changes() if self.watch else {}, self.kept and self.kept.get()
@@ -114,7 +118,7 @@ class FrameworksStep(_Step):
         return None if function is None or is_top_level(function) else ((), function)
 
     def as_model_asked(self) -> object:
-        return super().as_model_asked() if self.plain_tool else None
+        return self.plain_tool and as_asked(self.name, self.shown, self.plain_tool.body)
 
     def tells_model(self, error: BaseException) -> bool:
         """A call that has timed out may still be under way, so that waits for a person."""
@@ -126,6 +130,23 @@ class FrameworksStep(_Step):
 @tool(effect="read", name="hibernate.step")
 async def STEP(work: Work[Any]) -> Any:
     return await work()
+
+
+def as_asked(name: str, arguments: Mapping[str, Any], function: Any) -> object:
+    """Return the same for equal calls. A model may leave out a default, or write 10.0 for 10."""
+    defaults: dict[str, object] = {}
+    with contextlib.suppress(TypeError, ValueError):  # It has no signature.
+        parameters = inspect.signature(function).parameters.values()
+        defaults = {one.name: one.default for one in parameters if isinstance(one.default, _JSON_ATOMS)}
+    return name, _without_whole_floats({**defaults, **arguments})
+
+
+def _without_whole_floats(value: Any) -> object:
+    if type(value) is dict:
+        return {key: _without_whole_floats(item) for key, item in value.items()}
+    if type(value) is list:
+        return list(map(_without_whole_floats, value))
+    return int(value) if type(value) is float and value.is_integer() else value
 
 
 def in_agent() -> bool:

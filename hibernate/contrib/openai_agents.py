@@ -322,7 +322,8 @@ def _keeping_usage(context: Any) -> Iterator[steps.Kept[agents.Usage | None]]:
 def _journalled(tool: agents.FunctionTool, context: Any, kept: steps.Kept[Any]) -> agents.FunctionTool:
     """A copy whose step lies inside the SDK's handling of errors, which would hide an unknown outcome."""
     is_of_module = is_modules_definition(tool) or is_modules_definition(context.agent)
-    function = None if is_of_module else _function_of(tool)
+    body = _function_of(tool)
+    function = None if is_of_module else body
     tool, effect, timeout = copy.copy(tool), _effects.get(tool.name, "once"), None
     if effect == "once":
         timeout, tool.timeout_seconds = tool.timeout_seconds, None
@@ -332,7 +333,7 @@ def _journalled(tool: agents.FunctionTool, context: Any, kept: steps.Kept[Any]) 
     )
     invoke = getattr(owner, attribute)
     shows_model = handles_errors and _failure_function(tool, context) is not None
-    plain = steps.PlainTool(function, lambda error: shows_model)
+    plain = steps.PlainTool(function, lambda error: shows_model, body)
 
     @functools.wraps(invoke)
     async def as_step(given: Any, arguments: str) -> Any:

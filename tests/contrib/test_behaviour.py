@@ -229,6 +229,22 @@ def test_the_models_repeat_of_such_a_call_waits_for_a_person(run, kind, answer):
     assert calls() == ["pay A"] * (1 + is_made)
 
 
+@KINDS
+@pytest.mark.parametrize("run", WAYS[:1], indirect=True)
+@pytest.mark.parametrize(
+    ("again", "count"),
+    [({"euros": 10.0}, 1), ({"euros": 10, "to": "card"}, 1), ({"euros": 10, "to": "bank"}, 2)],
+)
+def test_a_repeat_is_known_however_the_model_writes_it(run, kind, again, count):
+    async def pay(euros: float, to: str = "card") -> str:
+        log("pay")
+        raise fw.failure(KeyError())
+
+    deploy([[("pay", {"euros": 10})], [("pay", again)]], kind(pay))
+    run()
+    assert calls() == ["pay"] * count
+
+
 @hibernate.agent
 async def ask_twice():
     for _ in range(2):
