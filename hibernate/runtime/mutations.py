@@ -148,12 +148,17 @@ class Watch:
                     if count not in (None, len(before.items)):
                         raise CannotRepeat
                     twins.update((id(item), item) for item in (before.items if is_added else ()))
+                    if not self._may_be_recorded_whole(count):  # So what it had before is not a copy's twin.
+                        twins.update((id(one), one) for one in before.children() if can_change(one))
                     self._set(live, before.plus(state) if is_added else state, opaque, twins)
             except Exception as problem:  # A class may refuse to have its state set.
                 raise CannotRepeat from problem
             return Outcome(twins.get(id(value), value), error)
 
         return repeat
+
+    def _may_be_recorded_whole(self, count: int | None) -> bool:
+        return count is None
 
     def _top_of(self, seen: _Seen) -> _Seen | None:
         """Return the outermost container on the way to it from the tool's closure."""

@@ -49,6 +49,24 @@ CHANGES = {
 }
 
 
+def test_an_object_that_a_tool_has_replaced_stays_as_it_was(start):
+    @tool
+    def move(customer):
+        customer["address"] = {"city": "Oslo"}
+
+    async def helper():
+        customer = {"address": (old := {"city": "Rome"})}
+        await move(customer)
+        await sleep(60)
+        return old, customer["address"]
+
+    @agent
+    async def main():
+        return await helper()
+
+    assert start(main).result() == ({"city": "Rome"}, {"city": "Oslo"})
+
+
 @pytest.mark.parametrize("kind", CHANGES)
 @pytest.mark.parametrize("through", ["argument", "closure"])
 def test_a_change_survives_a_replay(start, kind, through):
