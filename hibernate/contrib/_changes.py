@@ -41,6 +41,9 @@ class Changes(Watch):
     def is_unrepeatable(self) -> bool:
         return False  # What goes through a queue is for its reader to keep.
 
+    def _may_be_recorded_whole(self, count: int | None) -> bool:
+        return False  # That needs `has_rivals`.
+
     def _is_watched(self, value: Any) -> bool:
         return not is_definition(value) and super()._is_watched(value)
 
