@@ -58,8 +58,12 @@ def _numbers_that_end_at(view: str, last_digits: int, end: int) -> list[str]:
 def _is_national_match(one: str, other: str) -> bool:
     pairs = [(one, other)]
     if "+" not in one + other:  # Either may have its country code with no plus sign, as WhatsApp writes it.
-        pairs += [(f"+{one}", other), (one, f"+{other}")]
+        pairs += [(f"+{a}", b) for a, b in ((one, other), (other, one)) if _is_possible(f"+{a}")]
     return any(phonenumbers.is_number_match(*pair) == MatchType.NSN_MATCH for pair in pairs)
+
+
+def _is_possible(number: str) -> bool:
+    return phonenumbers.is_possible_number_string(number, "ZZ")
 
 
 def _with_plus(number: str) -> str:

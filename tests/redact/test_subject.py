@@ -35,7 +35,7 @@ def subject(value):
         ("771204", "customer:771204", Match.BARE_NUMBER),
         ("771204", "3.771204, 55-771204 and 7712045", NONE),
         ("88213457", "crm:88213457", Match.BARE_NUMBER),
-        ("88213457", "0.88213457, 988213457 and 882134570", NONE),
+        ("88213457", "0.88213457, 188213457, 988213457 and 882134570", NONE),
         ("a.*", "a.b", NONE),
         ("acme.com", "bob@acme.com", NONE),
         ("acme.com", "https://acme.com/shop", CERTAIN),
