@@ -20,6 +20,7 @@ _MAILBOX_BACKWARDS = re.compile(rf"(?:{_ALPHANUMERIC}|[_+'-]|\.(?!\.))*")
 _MARKS = "_+'-."
 _LABEL_BYTES = rb"(?:[\w\\-]|[\xc2-\xef][\x80-\xbf]{1,2}){1,190}+"
 _AT_SIGNS = [re.compile(rb"%b(?=%b[.%%])" % (at, _LABEL_BYTES)) for at in (b"@", b"%(?:25)*40", b"u0040")]
+_WIDE_AT_SIGN = re.compile(rb"@\0(?=(?:[^\0]\0){1,63}?\.\0)")  # In UTF-16, of either byte order.
 _UNBROKEN = re.compile(rb'[^\x00-\x20"(),:;<>\[\]{}]*')
 # In a pickle, a short string's length follows one of these, and may look like its first letter.
 _SHORT_STRING = re.compile(b"[%b%b]" % (pickle.SHORT_BINUNICODE, pickle.SHORT_BINBYTES))
@@ -70,7 +71,16 @@ def emails_in_bytes(data: bytes) -> set[str]:
             end = first + data[first - 1]
             if first < at < end and data[end : end + 1] == pickle.MEMOIZE:
                 runs.add(data[first:at] + after)
-    return set[str]().union(*(emails_in(run.decode(errors="replace")) for run in runs))
+    texts = [*(run.decode(errors="replace") for run in runs), *_as_utf_16(data)]
+    return set[str]().union(*map(emails_in, texts))
+
+
+def _as_utf_16(data: bytes) -> Iterator[str]:
+    """Yield the text around each at sign. Spreadsheets export such text."""
+    for sign in _WIDE_AT_SIGN.finditer(data):
+        for at, encoding in ((sign.start(), "utf-16-le"), (sign.start() - 1, "utf-16-be")):
+            start = max(at - 2 * LONGEST_BYTES, at % 2)
+            yield data[start : at + 2 * LONGEST_BYTES].decode(encoding, errors="replace")
 
 
 def _unbroken(data: bytes) -> int:

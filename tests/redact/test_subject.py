@@ -133,6 +133,12 @@ def test_the_index_finds_in_a_pickle_every_email_that_a_search_finds(before, ema
     assert short <= emails_in_bytes(pickle.dumps(["x", value, 7], protocol=5))
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["tom@example.com", "Zoë;tom@example.com\r\n"])
+def test_the_index_finds_an_email_in_utf_16(text, encoding):
+    assert "tom@example.com" in emails_in_bytes(pickle.dumps(f"\ufeff{text}".encode(encoding), protocol=5))
+
+
 @pytest.mark.parametrize("length", range(15, 256, 7))
 def test_a_strings_length_does_not_hide_the_email_that_it_begins_with(length):
     assert "tom@example.com" in emails_in_bytes(pickle.dumps("tom@example.com".ljust(length), protocol=5))
