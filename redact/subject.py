@@ -190,7 +190,7 @@ class Subject:
         )
 
     def has_others_beside_it(self, items: Iterable[str]) -> bool:
-        """Tell whether the items of one list or set are it, and others that are written like it."""
+        """Tell whether the items of one list, set or column are it, and others that are written like it."""
         alike = [item for item in items if _shape(item) == _shape(self.value)]
         is_there = not (self.email or self._name or self._alike) and not all(map(self._is_another, alike))
         return is_there and any(map(self._is_another, alike))
@@ -233,7 +233,9 @@ def _pattern_of_alike(id: str) -> str:
 
 
 def _shape(value: str) -> str:
-    return re.sub(r"[^\W_]", "0" if value.isdigit() else "a", value) if len(value) <= _LONGEST else ""
+    """Where marks part an id's words, their lengths do not count: ada_king is written like bob_ng."""
+    letters = r"[^\W_]" if value.isalnum() else r"[^\W_]+"
+    return re.sub(letters, "0" if value.isdigit() else "a", value) if len(value) <= _LONGEST else ""
 
 
 def _folded(text: str) -> str:

@@ -18,6 +18,7 @@ from hibernate.runtime.erasure import read_even_if_damaged
 from hibernate.runtime.privacy import new_redactor
 from hibernate.runtime.storage.contents import Contents, kept_record
 from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.snapshot.columns import columns_of
 from hibernate.snapshot.inert import OPENED, Mixed, Piece, pieces_of
 from hibernate.snapshot.manifest import Manifest, Tombstone
 from hibernate.store.unstored import read_unstored
@@ -60,12 +61,14 @@ class Judge:
     def read(self, value: object, *, others_in_binary: bool = True) -> None:
         subject = self._subject
         for piece in pieces_of(value):
-            self._match = max(self._match, subject.in_text(piece.text), subject.in_binary(piece.binary))
+            in_text = subject.in_text(piece.text)
+            self._match = max(self._match, in_text, subject.in_binary(piece.binary))
+            columns = columns_of(piece.value) if in_text and not subject.email else ()
             self._has_others = (
                 self._has_others
                 or subject.has_others_in_text(piece.text)
                 or (others_in_binary and subject.has_others_in_binary(piece.binary))
-                or any(map(subject.has_others_beside_it, piece.collections))
+                or any(map(subject.has_others_beside_it, [*piece.collections, *columns]))
             )
             if not subject.email:  # An email shows its kind by itself.
                 self._redactor.learn_from(piece.value, OPENED)

@@ -128,7 +128,7 @@ def _take_apart(value: object, inner: list[object]) -> Piece:
             if kind is str:
                 texts.append(item)
             elif kind is int or kind is float:
-                texts += _as_texts(item)
+                texts += as_texts(item)
             elif id(item) not in seen:
                 seen.add(id(item))
                 if kind is dict:
@@ -151,7 +151,7 @@ def _take_apart(value: object, inner: list[object]) -> Piece:
     return Piece(value, "\0".join(everything), "\0".join(binary), collections)
 
 
-def _as_texts(number: int | float) -> list[str]:
+def as_texts(number: int | float) -> list[str]:
     if isinstance(number, float):
         return [str(number).removesuffix(".0")]
     bits = number.bit_length()

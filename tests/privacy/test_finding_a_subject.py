@@ -265,6 +265,7 @@ def test_a_possible_match_is_erased_only_once_its_ref_is_confirmed(site, typed, 
 
 
 MEMBER = uuid.UUID("7d444840-9dc0-41d1-b245-5ffdce74fad2")
+OTHER = uuid.UUID("16fd2706-8baf-433b-82eb-8c7fada847da")
 
 
 @pytest.mark.parametrize(
@@ -274,6 +275,9 @@ MEMBER = uuid.UUID("7d444840-9dc0-41d1-b245-5ffdce74fad2")
         ("+1 202 555 0143", "+12025550143 or b@example.com", [{"phone": f"+1202555014{n}"} for n in (3, 4)]),
         ("cus_77x91", ["cus_77x91", "ord_55a12"], ["cus_77x91", "cus_9"]),
         (str(MEMBER), MEMBER, [str(MEMBER), str(uuid.UUID(int=2**100))]),
+        (str(MEMBER), {"for": {"x": MEMBER}, "about": {"x": OTHER}}, [(MEMBER, 5), (OTHER, 5)]),
+        (str(MEMBER), f"{MEMBER},1\n2,{OTHER}", hibernate.Artifact(f"{MEMBER},5\n{OTHER},5\n")),
+        ("zq_kvv", [{"x": "zq_kvv", "y": "to_do"}], json.dumps([{"x": "zq_kvv"}, {"x": "bob_ng"}])),
         (
             "88213457",
             hibernate.Artifact({"customer_id": 88213457, "order": 55512345}),
@@ -294,6 +298,23 @@ def test_an_agent_with_other_people_is_shared_unless_it_is_theirs_by_id_or_tag(s
     assert (refs(found["agents"]), refs(found["shared"])) == ({case.ref for case in own}, {shared.ref})
     assert objects_of([shared]) == before
     assert refs(erase("--subject", typed, "--shared", shared.ref)["agents"]) == {shared.ref}
+
+
+def test_variables_of_one_name_in_two_frames_are_no_table_of_people(site):
+    site.write("""
+        @hibernate.resumable
+        async def wait_with(value):
+            await hibernate.receive("go")
+            return value
+
+        @hibernate.agent
+        async def two_frames(value, order):
+            await wait_with(order)
+            return value
+    """)
+    site.worker()
+    at_rest(site, case := site.client.start("two_frames", str(MEMBER), str(OTHER)))
+    assert refs(erase("--subject", str(MEMBER))["agents"]) == {case.ref}
 
 
 def test_a_nightly_rule_for_their_tag_goes(site):
