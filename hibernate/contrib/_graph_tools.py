@@ -70,14 +70,14 @@ async def _call_in_node(node: ToolNode, call: Any, input_type: Any, tool_runtime
         return await _arun_one(node, call, input_type, tool_runtime)
 
     async def work() -> Any:
-        with _apart(run, tool_runtime.config, name) as config:
+        with apart(run, tool_runtime.config, name) as config:
             own = dataclasses.replace(tool_runtime, config=config)
             if node._wrap_tool_call and not node._awrap_tool_call:  # On the event loop, it could not wait.
                 return await run_in_executor(config, _run_one, node, call, input_type, own)
             return await _arun_one(node, call, input_type, own)
 
     _node.set(node)  # Each call has a task of its own.
-    name = _name_of_call(run, call["name"], call["args"])
+    name = name_of_call(run, call["name"], call["args"])
     return await _with_those_beside(run, work)
 
 
@@ -107,14 +107,14 @@ async def _with_those_beside(run: GraphRun, work: Callable[[], Awaitable[Any]]) 
         raise
 
 
-def _name_of_call(run: GraphRun, tool: str, arguments: object) -> str:
+def name_of_call(run: GraphRun, tool: str, arguments: object) -> str:
     """All digits, which LangGraph takes for the number of a subgraph."""
     digest = fingerprint((tool, arguments), {})
     return str(int(hashlib.sha256(f"{digest} {run.occurrence(digest)}".encode()).hexdigest()[:20], 16))
 
 
 @contextlib.contextmanager
-def _apart(run: GraphRun, config: RunnableConfig, name: str, *, goes_on: bool = False) -> Iterator[Any]:
+def apart(run: GraphRun, config: RunnableConfig, name: str, *, goes_on: bool = False) -> Iterator[Any]:
     """Give a call's interrupts ids of their own. LangGraph would hand out its task's answers in turn."""
     given = config["configurable"]
     namespace, outer, answers = f"{given['checkpoint_ns']}|{name}", given[SCRATCHPAD], list[Any]()
@@ -167,7 +167,7 @@ class _Call:
     async def make(self) -> Any:
         tool, given = self.tool, self.input
         arguments = _without_injected(tool, given) if isinstance(given, dict) else {"input": given}
-        name = _name_of_call(self.run, tool.name, arguments)
+        name = name_of_call(self.run, tool.name, arguments)
         ours = steps.ours(_function_of(tool))
         call = functools.partial(self._call_ours, ours) if ours else self._call_plain
         return await _with_those_beside(self.run, lambda: call(name, arguments))
@@ -177,7 +177,7 @@ class _Call:
         try:
             for number in itertools.count():
                 asked = ModelsCall(function, arguments, key=(name, number))
-                with _apart(self.run, self.config, name) as config, models_call(asked):
+                with apart(self.run, self.config, name) as config, models_call(asked):
                     try:
                         return await self.invoke(config)
                     except GraphInterrupt as interrupt:
@@ -193,7 +193,7 @@ class _Call:
         async def work() -> Any:
             _handled.set(handled := list[BaseException]())
             _entered.set(tool)
-            with _apart(run, self.config, name, goes_on=call.has_waited) as config:
+            with apart(run, self.config, name, goes_on=call.has_waited) as config:
                 result = await self.invoke(config)
             if handled:
                 raise HandledError(result) from handled[-1]

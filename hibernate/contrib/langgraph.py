@@ -23,7 +23,7 @@ from langgraph.pregel import Pregel
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from hibernate.contrib import _graph_models, _graph_nodes, _graph_tools, _graph_traces
+from hibernate.contrib import _graph_models, _graph_nodes, _graph_questions, _graph_tools, _graph_traces
 from hibernate.contrib._checkpoints import Thread
 from hibernate.contrib._extras import private
 from hibernate.contrib._graph_answers import ask_in_turn, receive_answers
@@ -60,7 +60,7 @@ parts_of_definitions[Pregel] = lambda graph: {
     "name": graph.name,
     "closures": closed_over(_functions_of(graph)),
 }
-for _module in (_graph_models, _graph_nodes, _graph_tools, _graph_traces):
+for _module in (_graph_models, _graph_nodes, _graph_questions, _graph_tools, _graph_traces):
     _module.install()
 
 T = TypeVar("T")
@@ -196,6 +196,7 @@ class _Turns:
     async def _invoke(self, input: Any, config: RunnableConfig) -> Any:
         outer, run = current_run.get(), self._run
         current_run.set(run)
+        _graph_questions.answers_of_turn.set(dict(run.answers))
         try:
             with in_parts(self._find_part), lending(_lent):
                 return await self._graph.ainvoke(input, config, context=self._context, durability="sync")

@@ -126,6 +126,28 @@ def test_of_several_interrupts_each_takes_only_the_answer_with_its_id(start, ans
     assert sum(entry.event == "answer_refused" for entry in case.audit()) == 5
 
 
+@pytest.mark.parametrize("in_tool", [False, True], ids=["node", "tool"])
+def test_interrupts_that_are_gathered_keep_their_answers_in_any_order(start, answer, in_tool):
+    async def ask(cents):
+        is_late = (cents == 5) == ("answered" in LEDGER)
+        for _ in range(50 * is_late):
+            await asyncio.sleep(0)
+        return interrupt(f"{cents}?")
+
+    async def both() -> str:
+        """Ask about both."""
+        return str(await asyncio.gather(ask(5), ask(9000)))
+
+    async def node(state):
+        return {"done": [await (tool(both).ainvoke({}) if in_tool else both())]}
+
+    case = start(in_line(node))
+    log("answered")
+    for question in ("5?", "9000?"):
+        answer(case, {ids(case)[question]: question == "5?"})
+    assert case.result() == ["[True, False]"]
+
+
 def test_on_interrupt_is_asked_in_the_graphs_order_and_a_refusal_keeps_its_timer(
     start, answer, hibernate_env
 ):
