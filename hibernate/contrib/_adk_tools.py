@@ -34,7 +34,9 @@ _on_error = private(
 )
 _NodeTool = private("google.adk.tools._node_tool", "NodeTool")
 _NodeInterrupted = private("google.adk.workflow._errors", "NodeInterruptedError")
-_run_function = FunctionTool.run_async
+_ToolNode = private("google.adk.workflow._tool_node", "_ToolNode")
+_run_tool_node = private(_ToolNode, "_run_tool_with_plugin_callbacks", "self", "ctx", "args")
+_WATCHED = "_hibernate_is_watched"
 
 # The modules of those of ADK's own tools that only steer a turn or read, and so can simply run again.
 _HARMLESS = (
@@ -61,12 +63,25 @@ async def _call_for_model(tool: Any, args: dict[str, Any], tool_context: Any) ->
         return await _call(turn, tool, args, tool_context, work)
 
 
-@functools.wraps(_run_function)
-async def _call_in_node(self: Any, *, args: dict[str, Any], tool_context: Any) -> Any:
+async def _call_in_node(node: Any, **call: Any) -> Any:
     """A workflow calls a tool that is one of its nodes itself."""
-    work = functools.partial(_run_function, self, args=args, tool_context=tool_context)
-    turn = turn_in_agent() if _entered.get() is not self else None
-    return await (_call(turn, self, args, tool_context, work) if turn else work())
+    if turn_in_agent():
+        _watch_calls(type(node.tool))
+    return await _run_tool_node(node, **call)
+
+
+def _watch_calls(kind: Any) -> None:
+    if getattr(run := kind.run_async, _WATCHED, None) is run:
+        return
+
+    @functools.wraps(run)
+    async def run_async(self: Any, *, args: dict[str, Any], tool_context: Any) -> Any:
+        work = functools.partial(run, self, args=args, tool_context=tool_context)
+        turn = turn_in_agent() if _entered.get() is not self else None
+        return await (_call(turn, self, args, tool_context, work) if turn else work())
+
+    setattr(run_async, _WATCHED, run_async)
+    kind.run_async = run_async
 
 
 async def _call(
@@ -122,4 +137,5 @@ async def _on_error_with_warning(**details: Any) -> Any:
 
 def install() -> None:
     _caller._call_tool_async, _errors.run_on_tool_error_callbacks = _call_for_model, _on_error_with_warning
-    FunctionTool.run_async = _call_in_node  # type: ignore[method-assign]
+    _ToolNode._run_tool_with_plugin_callbacks = _call_in_node
+    _watch_calls(FunctionTool)

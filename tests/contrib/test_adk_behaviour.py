@@ -13,7 +13,7 @@ pytest.importorskip("google.adk")
 
 from google.adk.agents.run_config import RunConfig
 from google.adk.telemetry import tracing
-from google.adk.tools import FunctionTool, ToolContext
+from google.adk.tools import BaseTool, FunctionTool, ToolContext
 from google.adk.tools.agent_tool import AgentTool
 from google.adk.workflow import Workflow
 from google.genai import types
@@ -191,3 +191,20 @@ def test_no_span_is_exported_again_and_none_has_content_unless_asked(start, monk
     assert (counts["invoke_agent support"], counts["generate_content model"]) == (1, 2)
     assert counts["execute_tool send"] <= 1 and counts["execute_tool refund"] <= 1
     assert any("kit@example.com" in span.to_json() for span in spans) == is_shown
+
+
+class Mailer(BaseTool):
+    async def run_async(self, *, args, tool_context):
+        log("mail")
+        return await refund(1)
+
+
+@hibernate.agent
+async def outputs():
+    return [event.output for event in await run_turn(BUILT, "{}", user_id="ada") if event.output]
+
+
+def test_a_tool_of_any_class_that_is_a_node_acts_once(start):
+    flow = Workflow(name="flow", edges=[("START", Mailer(name="mail", description="Mail."))])
+    case = start(fw.runner_of(flow), outputs)
+    assert (case.result(), LEDGER) == (["refunded 1"], ["mail", "refund 1"])
