@@ -21,6 +21,7 @@ from hibernate.contrib._own_functions import functions_in
 from hibernate.contrib._plain_tools import PlainCall
 from hibernate.contrib._session_service import HibernateSessionService
 from hibernate.runtime.branches import framework_modules
+from hibernate.snapshot.fingerprint import fingerprint
 
 framework_modules += [__name__]
 
@@ -36,6 +37,7 @@ _NodeTool = private("google.adk.tools._node_tool", "NodeTool")
 _NodeInterrupted = private("google.adk.workflow._errors", "NodeInterruptedError")
 _ToolNode = private("google.adk.workflow._tool_node", "_ToolNode")
 _run_tool_node = private(_ToolNode, "_run_tool_with_plugin_callbacks", "self", "ctx", "args")
+_ATOMS = (str, bytes, int, float, type(None))
 _WATCHED = "_hibernate_is_watched"
 
 # The modules of those of ADK's own tools that only steer a turn or read, and so can simply run again.
@@ -105,9 +107,33 @@ async def _call(
             context=context.actions,
             interrupt_types=(_NodeInterrupted,),
             on_interrupt=_raise,
-        ).make(work)
+        ).make(functools.partial(_assigning_changes, context, work))
     finally:
         _entered.set(outer)
+
+
+async def _assigning_changes(context: Any, work: Callable[[], Awaitable[Any]]) -> Any:
+    assign = watch_state(context)
+    try:
+        return await work()
+    finally:
+        assign()
+
+
+def watch_state(context: Any) -> Callable[[], None]:
+    """Return a function that assigns each value which has since been changed in place.
+
+    ADK keeps such a change only in memory, so a wake would lose it.
+    """
+    state = context.session.state
+    before = {key: (one, fingerprint(one, {})) for key, one in state.items() if not isinstance(one, _ATOMS)}
+
+    def assign() -> None:
+        for key, (value, digest) in before.items():
+            if state.get(key) is value and fingerprint(value, {}) != digest:
+                context.actions.state_delta.setdefault(key, value)
+
+    return assign
 
 
 def _runs_nodes(tool: Any, function: object) -> bool:

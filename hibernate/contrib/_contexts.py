@@ -1,7 +1,7 @@
 """Tools change their run's context (Pydantic AI's `deps`). A replay skips the tool, and repeats that."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,8 +43,8 @@ def fields_of(value: object) -> Mapping[Any, Any]:
 
 
 class Watch:
-    def __init__(self, context: object) -> None:
-        self._context = context
+    def __init__(self, context: object, finish: Callable[[], None] | None = None) -> None:
+        self._context, self._finish = context, finish
         self._before = self._pickles()
         self._objects = None if context is None else Changes(context, None, _shared())
         if self._objects:
@@ -52,6 +52,8 @@ class Watch:
 
     def changes(self) -> dict[Any, Any]:
         """By field. One that is gone has `...`."""
+        if self._finish:
+            self._finish()
         now, fields = self._pickles(), fields_of(self._context)
         changed = {name: fields[name] for name, data in now.items() if data != self._before.get(name)}
         return changed | {name: ... for name in self._before if name not in fields}

@@ -13,6 +13,7 @@ from hibernate.runtime.tools import ToolRequest
 
 class Lent(NamedTuple):
     changed: object = None  # The part that a tool may change. A replay repeats that.
+    finish: Callable[[], None] | None = None  # Called before those changes are looked for.
 
 
 class ModelsCall(NamedTuple):
@@ -57,7 +58,7 @@ def lending(as_lent: Callable[[object], Lent | None]) -> contextlib.AbstractCont
             for arguments in (request.arguments(), request.named())
         )
         key = (call.key, dict(call.arguments)) if call else own
-        watch = Watch(next((one.changed for one in lent.values() if one.changed is not None), None))
+        watch = Watch(*next((one for one in lent.values() if one.changed is not None), Lent()))
         arguments = call.arguments if call else None
         return _LentStep(request.tool, request.args, request.kwargs, key, shown, watch, asked=arguments)
 

@@ -286,7 +286,9 @@ def _is_finished(events: Sequence[Event], task: tuple[str, str]) -> bool:
 
 
 def _lent(argument: object) -> Lent | None:
-    return Lent(argument.actions) if isinstance(argument, ToolContext) else None
+    if not isinstance(argument, ToolContext):
+        return None
+    return Lent(argument.actions, _adk_tools.watch_state(argument))
 
 
 def _only_ends_agent(event: Event) -> bool:

@@ -208,3 +208,14 @@ def test_a_tool_of_any_class_that_is_a_node_acts_once(start):
     flow = Workflow(name="flow", edges=[("START", Mailer(name="mail", description="Mail."))])
     case = start(fw.runner_of(flow), outputs)
     assert (case.result(), LEDGER) == (["refunded 1"], ["mail", "refund 1"])
+
+
+@pytest.mark.parametrize("kind", [lambda function: function, hibernate.tool], ids=["plain", "ours"])
+@pytest.mark.parametrize("key", ["cart", "temp:cart"])
+def test_what_a_tool_changes_in_place_in_the_state_is_kept(start, kind, key):
+    def add(item: str, tool_context: ToolContext) -> str:
+        tool_context.state[key].append(item)
+        return " ".join(tool_context.state[key])
+
+    built = fw.build([[("add", {"item": item})] for item in "abc"], [kind(add)], log)
+    assert start(built, state_delta={key: []}).result() == "a | a b | a b c"
