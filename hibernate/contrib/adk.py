@@ -172,7 +172,15 @@ async def _go_on(
             async for _ in run:
                 pass
     replaced_events.set({})
-    return (await _saved_events(turn, runner, place))[1:]
+    return _without_repeated_outputs((await _saved_events(turn, runner, place))[1:])
+
+
+def _without_repeated_outputs(events: list[Event]) -> list[Event]:
+    """A resumed workflow saves again the output of each node that it skips. A path is one run of a node."""
+    outputs = [one for one in events if one.output is not None and one.node_info.path]
+    first = {one.node_info.path: one.id for one in reversed(outputs)}
+    repeats = {one.id for one in outputs if one.content is None and first[one.node_info.path] != one.id}
+    return [event for event in events if event.id not in repeats]
 
 
 async def _saved_events(turn: Turn, runner: Runner, place: dict[str, Any]) -> list[Event]:
