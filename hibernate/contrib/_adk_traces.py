@@ -1,8 +1,10 @@
-"""In an agent, export each of ADK's spans once, and without prompts or results."""
+"""In an agent, export each of ADK's spans once, and without prompts, results or errors' messages."""
 
+import contextlib
 import copy
 import functools
 import os
+from collections.abc import Iterator
 from typing import Any
 
 from google.adk.telemetry import tracing
@@ -14,6 +16,7 @@ from hibernate.contrib._tracing import OnceTracer
 from hibernate.runtime.registry import inside_agent
 
 _adds_content = private(TelemetryConfig, "should_add_content_to_legacy_spans").fget
+_ON = ("true", "1")
 
 
 def _adds_content_if_asked(config: Any) -> bool:
@@ -26,7 +29,30 @@ def _adds_content_if_asked(config: Any) -> bool:
 def _start_span(tracer: Any, method: str, name: str, *args: Any, **kwargs: Any) -> Any:
     """A model's span stays open over its tool calls, but outside an `AgentTool` no wake makes it again."""
     is_new = name.startswith(("generate_content", "call_llm")) and current_part.get() is None
-    return getattr(tracer if is_new else OnceTracer(tracer), method)(name, *args, **kwargs)
+    started = getattr(tracer if is_new else OnceTracer(tracer), method)(name, *args, **kwargs)
+    if not inside_agent.get() or os.environ.get(ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS, "").lower() in _ON:
+        return started
+    return _without_messages(started) if method == "start_span" else _entering(started)
+
+
+@contextlib.contextmanager
+def _entering(manager: Any) -> Iterator[Any]:
+    with manager as span:
+        yield _without_messages(span)
+
+
+def _without_messages(span: Any) -> Any:
+    """An error's message may quote a tool's arguments or a provider's reply."""
+
+    def record_exception(exception: BaseException, *args: Any, **kwargs: Any) -> None:
+        span.add_event("exception", {"exception.type": type(exception).__qualname__})
+
+    def set_status(status: Any, description: str | None = None) -> None:
+        type(span).set_status(span, getattr(status, "status_code", status))
+
+    if span.is_recording():
+        span.record_exception, span.set_status = record_exception, set_status
+    return span
 
 
 def install() -> None:

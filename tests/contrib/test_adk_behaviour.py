@@ -193,6 +193,25 @@ def test_no_span_is_exported_again_and_none_has_content_unless_asked(start, monk
     assert any("kit@example.com" in span.to_json() for span in spans) == is_shown
 
 
+@pytest.mark.parametrize("start", WAYS[:1], indirect=True)
+@pytest.mark.parametrize("is_shown", [False, True])
+def test_a_span_has_an_errors_message_only_if_asked(start, monkeypatch, is_shown):
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    monkeypatch.setattr(tracing.tracer.start_span.args[0], "_real_tracer", provider.get_tracer("adk"))
+    if is_shown:
+        monkeypatch.setenv("ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS", "true")
+
+    def find() -> str:
+        raise KeyError("sam@example.com")
+
+    assert (
+        start(fw.build([[("find", {})]], [find], log, on_tool_error_callback=None)).status().state == "failed"
+    )
+    text = "".join(span.to_json() for span in exporter.get_finished_spans())
+    assert "KeyError" in text and ("sam@example.com" in text) == is_shown
+
+
 class Mailer(BaseTool):
     async def run_async(self, *, args, tool_context):
         log("mail")
