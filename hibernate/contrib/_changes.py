@@ -8,6 +8,7 @@ from hibernate.runtime.journal_entries import Paths
 from hibernate.runtime.mutations import Watch, _Seen
 from hibernate.runtime.stack import why_unsaveable
 from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.snapshot.module_parts import ATOMS
 from hibernate.snapshot.parcels import Parcel
 
 CLIENT = "client "
@@ -17,7 +18,6 @@ _DEFINITIONS = (
     *("langgraph.pregel.", "langgraph.graph.state", "langchain_core.runnables."),
     *(f"google.adk.{name}" for name in ("agents.", "models.base_llm", "runners", "tools.", "workflow.")),
 )
-_ATOMS = (str, bytes, int, float, bool, type(None))
 
 
 def is_definition(value: object) -> bool:
@@ -53,6 +53,6 @@ class Changes(Watch):
             CLIENT + fingerprint((self._path_of(seen), self._hop(seen, number)), {}): child
             for seen in holders
             for number, child in enumerate(seen.state.children())
-            if type(child) not in _ATOMS and id(child) not in self._seen
+            if type(child) not in ATOMS and id(child) not in self._seen
             if is_definition(child) or why_unsaveable(child, self._shared)
         }

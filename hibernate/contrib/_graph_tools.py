@@ -272,7 +272,7 @@ def _with_warning(handle: Callable[..., Any]) -> Callable[..., Any]:
     return tell
 
 
-def _run_for(tool: tools.BaseTool, config: RunnableConfig | None) -> GraphRun | None:
+def _run_for(tool: tools.BaseTool) -> GraphRun | None:
     is_new = steps.in_agent() and _entered.get() is not tool
     return run_of_task() if is_new else None
 
@@ -288,7 +288,7 @@ def _as_boundary_ainvoke(original: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(original)
     async def ainvoke(self: Any, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        if not (run := _run_for(self, config)):
+        if not (run := _run_for(self)):
             return await original(self, input, config, **kwargs)
         is_call = isinstance(input, dict) and input.get("type") == "tool_call"
         given, id = (input["args"], input.get("id")) if is_call else (input, None)
@@ -306,7 +306,7 @@ _run: Callable[..., Any] = tools.BaseTool.run
 
 @functools.wraps(_arun)
 async def _arun_as_boundary(self: Any, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
-    if not (run := _run_for(self, kwargs.get("config"))):
+    if not (run := _run_for(self)):
         return await _arun(self, tool_input, *args, **kwargs)
 
     async def invoke(config: RunnableConfig) -> Any:
@@ -320,7 +320,7 @@ async def _arun_as_boundary(self: Any, tool_input: Any, *args: Any, **kwargs: An
 
 @functools.wraps(_run)
 def _run_as_boundary(self: Any, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
-    run, branches = _run_for(self, kwargs.get("config")), current_branches()
+    run, branches = _run_for(self), current_branches()
     if run is None or branches is None or steps.ours(getattr(self, "coroutine", None)):
         return _run(self, tool_input, *args, **kwargs)
     if asyncio._get_running_loop() is branches.loop:

@@ -4,7 +4,7 @@ import functools
 import sys
 import weakref
 from collections.abc import Iterator, Sequence
-from types import CellType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from hibernate.contrib._changes import is_definition
@@ -13,7 +13,7 @@ from hibernate.frames import Resumable
 from hibernate.runtime.branches import current_branches
 from hibernate.runtime.tools import Tool, unbound
 from hibernate.snapshot.module_index import index, is_modules_object
-from hibernate.snapshot.module_parts import is_users, is_users_module
+from hibernate.snapshot.module_parts import contents_of, is_users, is_users_module
 from hibernate.snapshot.modules import is_top_level, is_users_file
 from hibernate.snapshot.sentinels import find_home
 
@@ -65,7 +65,7 @@ def closed_over(functions: Sequence[object]) -> list[object]:
 
     def variables(function: FunctionType) -> dict[str, object]:
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        values = {name: cell.cell_contents for name, cell in cells if cell != CellType()}
+        values = {name: value for name, cell in cells for value in contents_of(cell)}
         return {name: value for name, value in values.items() if not is_definition(value)}
 
     return [variables(one) if type(one) is FunctionType else one for one in functions]
@@ -91,7 +91,6 @@ def _held_by(value: Any, packages: tuple[str, ...]) -> list[object]:
     if isinstance(value, Tool | Resumable):
         return [] if unbound(value).entry.holds(unbound(value)) else [value.__wrapped__]
     if type(value) is FunctionType:
-        cells = value.__closure__ or ()
-        return [cell.cell_contents for cell in cells if cell != CellType()]
+        return [held for cell in value.__closure__ or () for held in contents_of(cell)]
     is_frameworks = any(kind.__module__.startswith(packages) for kind in type(value).__mro__)
     return list(getattr(value, "__dict__", {}).values()) if is_frameworks else []

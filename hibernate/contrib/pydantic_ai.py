@@ -48,7 +48,15 @@ private(durable.BaseDurabilityCapability, "_build_function_toolset", "self", "to
 private(durable.BaseDurabilityCapability, "_durable_run_context", "self", "ctx")
 
 _SAYING = ("content", "tool_name", "args")  # A part's other fields are its ids and times.
-_INPUTS = ("instructions", "user_id", "metadata", "deferred_tool_results", "run_id", "spec")
+_INPUTS = (
+    "instructions",
+    "user_id",
+    "metadata",
+    "deferred_tool_results",
+    "run_id",
+    "spec",
+    "conversation_id",
+)
 
 _begun: ContextVar[runs.Run] = ContextVar("hibernate_begun_run")
 # The run's usage, and the copy that the current call adds to.
@@ -124,7 +132,7 @@ class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
             return format_1.OldInputs(given, own_deps, agent, own["instructions"], own["tools"], added, hints)
 
         inputs = {"prompt": prompt, "history": _said(messages) or None, "deps": own_deps, "agent": agent}
-        inputs |= {name: more.get(name) for name in (*_INPUTS, "conversation_id")} | {"override": overriding}
+        inputs |= {name: more.get(name) for name in _INPUTS} | {"override": overriding}
         return await runs.begin_run(self.name, inputs, deps, as_format_1)
 
     def get_default_conversation_id(self, run_id: str) -> str | None:
