@@ -16,7 +16,6 @@ from typing import Any
 from pydantic import BaseModel
 
 from hibernate.contrib._contexts import fields_of
-from hibernate.contrib._format_1_runs import Trace as Trace  # Format 1 names this module.
 from hibernate.frames import Resumable
 from hibernate.runtime.factory_variables import MADE_BY_AGENT, factory_variables
 from hibernate.runtime.privacy import swap_for

@@ -1,15 +1,19 @@
 """A serializer for LangGraph that gives back exactly what it was given, or refuses it."""
 
+import io
+import pickle
 from typing import Any
 
+import ormsgpack
 from langchain_core import messages
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.serde.jsonplus import EXT_DELTA_SNAPSHOT, JsonPlusSerializer
 from langgraph.checkpoint.serde.types import _DeltaSnapshot, _TranscriptWrite
 from langgraph.types import Send
 
 from hibernate.contrib._values import dump, load
+from hibernate.snapshot.stored_names import PRESENT_NAMES, present_name
 
 PICKLED = "exact"
 
@@ -48,6 +52,10 @@ class ExactSerializer(JsonPlusSerializer):
                 return Send(**load(content))
             case "snapshot":
                 return _DeltaSnapshot(load(content))
+            case "msgpack" if b"hibernate." in content:
+                data = kind, _with_present_names(content)
+            case "pickle" if self.pickle_fallback:
+                return _StoredNamesUnpickler(io.BytesIO(content)).load()
         return super().loads_typed(data)
 
 
@@ -59,7 +67,26 @@ def made_exact(serde: SerializerProtocol) -> SerializerProtocol:
         return serde
     exact = ExactSerializer()
     vars(exact).update(vars(serde))
+    if isinstance(allowed := serde._allowed_msgpack_modules, set):  # It may list ours by their stored names.
+        return exact.with_msgpack_allowlist(PRESENT_NAMES[name] for name in PRESENT_NAMES if name in allowed)
     return exact
+
+
+def _with_present_names(data: bytes, *, is_object: bool = False) -> bytes:
+    """LangGraph saves an object as its class's module and name, then its fields. Ours may have moved."""
+
+    def rename(code: int, inner: bytes) -> ormsgpack.Ext:
+        return ormsgpack.Ext(code, _with_present_names(inner, is_object=code != EXT_DELTA_SNAPSHOT))
+
+    value = ormsgpack.unpackb(data, ext_hook=rename, option=ormsgpack.OPT_NON_STR_KEYS)
+    if is_object and type(value) is list and len(value) > 2 and type(value[0]) is type(value[1]) is str:
+        value[:2] = present_name(*value[:2])
+    return ormsgpack.packb(value, option=ormsgpack.OPT_NON_STR_KEYS)
+
+
+class _StoredNamesUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(*present_name(module, name))
 
 
 def _dump_message(message: Any) -> bytes:

@@ -22,7 +22,7 @@ from pydantic import BaseModel
 from hibernate.frames import values_in
 from hibernate.redact.swapping import Swap
 from hibernate.runtime.registry import Entry
-from hibernate.snapshot.fingerprint import present_name
+from hibernate.snapshot.fingerprint import full_name
 from hibernate.snapshot.lazy import Entries, Lazy
 from hibernate.snapshot.modules import is_top_level, is_users_file
 from hibernate.snapshot.parcels import open_single, wrap_whole
@@ -120,9 +120,9 @@ def _walk(value: Any) -> Walk:
         return _of_number(value)
     if isinstance(value, type | ModuleType) or (type(value) is FunctionType and is_top_level(value)):
         return _hash(
-            "name", [(value.__name__ if isinstance(value, ModuleType) else present_name(value)).encode()]
+            "name", [(value.__name__ if isinstance(value, ModuleType) else full_name(value)).encode()]
         )
-    return (yield from _in_order(present_name(type(value)), _state(value)))
+    return (yield from _in_order(full_name(type(value)), _state(value)))
 
 
 def _in_order(kind: str, parts: Iterable[object]) -> Walk:
@@ -179,7 +179,7 @@ def _state(value: Any) -> Iterable[object]:
         ]
     if kind is FunctionType:
         cells = {str(number): cell for number, cell in enumerate(value.__closure__ or ())}
-        return present_name(value), value.__code__, value.__defaults__, value.__kwdefaults__, values_in(cells)
+        return full_name(value), value.__code__, value.__defaults__, value.__kwdefaults__, values_in(cells)
     if kind is CodeType:
         return value.co_code, value.co_consts, value.co_names
     if type(entry := getattr(value, "__dict__", {}).get("entry")) is Entry and entry.holds(value):

@@ -10,9 +10,10 @@ from typing import Any
 
 from hibernate.runtime.registry import find_definition, identity_of
 from hibernate.runtime.tools import Tool
-from hibernate.snapshot.fingerprint import present_name
+from hibernate.snapshot import stored_names
+from hibernate.snapshot.fingerprint import full_name
 from hibernate.snapshot.manifest import Manifest
-from hibernate.snapshot.modules import find_attribute, find_module, is_top_level
+from hibernate.snapshot.modules import is_top_level
 
 
 class FormerNames:
@@ -33,13 +34,13 @@ class FormerNames:
         return identity_of(*json.loads(address))
 
     def of_definition(self, definition: Any) -> str:
-        name = present_name(definition)
+        name = full_name(definition)
         is_unlisted = name.startswith(("builtins:", "hibernate.")) or "<" in name
         return name if is_unlisted else self._spelling(definition, name)
 
     def of_member(self, member: Enum, digest: bytes) -> bytes:
         """A deploy may renumber an enum, and its members must then neither lose their slots nor swap them."""
-        enum, names = present_name(type(member)), self._manifest.journal_names
+        enum, names = full_name(type(member)), self._manifest.journal_names
         if "<" in enum or not member._name_:
             return digest
         is_new = id(member) not in self._known and f"{enum}.{member._name_}={digest.hex()}" not in names
@@ -84,4 +85,4 @@ def _find(name: str) -> object:
         enum, _, members = qualname.rpartition("=")[0].rpartition(".")
         kind = _find(f"{module}:{enum}")
         return functools.reduce(operator.or_, (getattr(kind, member) for member in members.split("|")))
-    return find_attribute(find_module(module, was_script=False), qualname)
+    return stored_names.find(module, qualname)

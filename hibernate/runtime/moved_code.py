@@ -31,7 +31,8 @@ from hibernate.runtime import format_1_order
 from hibernate.runtime.registry import find_definition
 from hibernate.runtime.stack import Snapshot
 from hibernate.runtime.step_order import TOOL_PREFIX, code_order, known_locals, step_of, unpack_order
-from hibernate.snapshot.modules import find_attribute, find_module, stable_name
+from hibernate.snapshot import stored_names
+from hibernate.snapshot.modules import stable_name
 
 # With or without the calls that are only guessed at, and with the awaited tool's effects before or after.
 _VIEWS = ((False, False), (False, True), (True, False), (True, True))
@@ -139,12 +140,12 @@ def _known_as_when_saved(frame: Frame[Any], names: Mapping[str, tuple[str, str]]
     for name, (module, qualname) in names.items():
         if (name not in known or known[name].__module__.startswith("hibernate.")) and _is_imported(module):
             with contextlib.suppress(AttributeError):
-                known[name] = find_attribute(find_module(module, was_script=False), qualname)
+                known[name] = stored_names.find(module, qualname)
     return known
 
 
 def _is_imported(module: str) -> bool:
-    return module in sys.modules or module == stable_name("__main__")
+    return module in sys.modules or module.startswith("hibernate.") or module == stable_name("__main__")
 
 
 def _with_present_names(view: Sequence[_Comparison]) -> list[_Comparison]:

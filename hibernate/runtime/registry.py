@@ -17,6 +17,7 @@ from hibernate.errors import BadArgument, CodeChanged
 from hibernate.frames import present_qualname
 from hibernate.snapshot.module_index import note_users_package
 from hibernate.snapshot.modules import find_module, stable_name
+from hibernate.snapshot.stored_names import import_moved, stored_name
 
 # True in an agent and in its tools. A closure made there is state, not a definition.
 inside_agent: ContextVar[bool] = ContextVar("hibernate_inside_agent", default=False)
@@ -37,6 +38,8 @@ class Entry:
             raise BadArgument(f"name= must be a string that is not empty, not {name!r}.")
         self.kind = kind
         self.module = stable_name(getattr(function, "__module__", None) or "")
+        if hasattr(function, "__qualname__") and self.module.startswith("hibernate."):
+            self.module, _ = stored_name(function)
         self.name: str = name or getattr(function, "__name__", type(function).__name__)
         qualname: str = getattr(function, "__qualname__", self.name)
         own_name = qualname if qualname.endswith(self.name) else f"{qualname}/{self.name}"
@@ -117,7 +120,7 @@ def find_definition(key: str, module: str, variant: str, had_siblings: bool) -> 
 
 def _import(module: str) -> ModuleType | None:
     try:
-        return find_module(module, was_script=False)
+        return import_moved(module) or find_module(module, was_script=False)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
             return None

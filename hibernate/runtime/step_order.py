@@ -10,7 +10,8 @@ from hibernate.frames import Frame, FunctionLike, Listing, Position, Reader, in_
 from hibernate.runtime.boundaries import checkpoint
 from hibernate.runtime.resources import Resource
 from hibernate.runtime.tools import Tool
-from hibernate.snapshot.modules import is_top_level, stable_name
+from hibernate.snapshot.modules import is_top_level
+from hibernate.snapshot.stored_names import stored_name
 
 _Pieces = tuple[bytes, ...]
 # For each frame: its function's listing, then the await's position in that and the classes of its locals.
@@ -46,11 +47,7 @@ def _order_of(frame: Frame[Any]) -> tuple[_Pieces, _Pieces]:
     key = frame.number, *((name, id(value)) for name, value in known.items())
     if key not in packed:
         reader = Reader(function, known, step_of)
-        names = {
-            name: (stable_name(found.__module__), found.__qualname__)
-            for name, found in known.items()
-            if found.__module__ != "builtins"
-        }
+        names = {name: stored_name(found) for name, found in known.items() if found.__module__ != "builtins"}
         place = json.dumps((reader.position(frame.number).to_ranges(), names), separators=(",", ":"))
         packed[key] = reader.listing().pack(), in_pieces(place.encode())
     return packed[key]
@@ -78,7 +75,7 @@ def step_of(function: Any) -> str | None:
         return "" if function.effect == "read" else json.dumps(function.entry.address)
     if type(function) is not FunctionType:
         return "" if type(function) is Resource else None
-    module, name = str(function.__module__), function.__name__
-    if module.startswith("hibernate.runtime.") and name in OUR_STEPS:
+    module, name = stored_name(function)
+    if module.startswith("hibernate.") and name in OUR_STEPS:
         return name
     return "" if function is checkpoint or module.startswith("asyncio.") else None

@@ -8,18 +8,28 @@ import functools
 import hashlib
 import io
 import pickle
+import sys
 from collections.abc import Callable, Iterable
 from enum import Enum
 from types import BuiltinFunctionType, FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
 from hibernate.redact.swapping import Swap
 from hibernate.snapshot.lazy import Lazy
-from hibernate.snapshot.modules import stable_name
 from hibernate.snapshot.parcels import MAX_VALUE_BYTES, Parcel, PickleFile
-from hibernate.snapshot.pickling import CannotSave, Links, Shared, StablePickler, check_size
+from hibernate.snapshot.pickling import (
+    CannotSave,
+    Links,
+    Shared,
+    StablePickler,
+    check_size,
+    is_moved_definition,
+)
+from hibernate.snapshot.stored_names import stored_name
+
+F = TypeVar("F")
 
 _LARGEST_WALKED_BYTES = 2**20
 _MOST_GROWTH = 100
@@ -28,16 +38,16 @@ _MOST_GROWTH = 100
 MemberDigest = Callable[[Enum, bytes], bytes]
 
 
-def present_name(definition: Any) -> str:
-    """Of a class or a function."""
-    return f"{stable_name(definition.__module__ or '')}:{definition.__qualname__}"
+def full_name(definition: Any) -> str:
+    """Return the stored name of a class or a function, as `module:name`."""
+    return ":".join(stored_name(definition))
 
 
 def fingerprint(
     value: object,
     shared: Shared,
     swap: Swap | None = None,
-    name_of: Callable[[Any], str] = present_name,
+    name_of: Callable[[Any], str] = full_name,
     of_member: MemberDigest | None = None,
 ) -> str:
     """With `swap`, a dropped value counts only by its kind."""
@@ -48,10 +58,9 @@ def content_digest(value: object, parcel: Parcel, inline_bytes: int) -> bytes:
     """For a value of any size, at nearly the speed of pickling. `parcel` was made with `inline_bytes`."""
     if digest := _digest_written_out(value, limit=2 * parcel.size):
         return digest
-    with contextlib.suppress(
-        CannotSave
-    ):  # What a parcel holds may change between versions, and this may not.
-        _SharingPickler(file := PickleFile(MAX_VALUE_BYTES)).pickle(value)
+    # What a parcel holds may change between versions, and this may not.
+    with contextlib.suppress(CannotSave):
+        file = _write(value, _SharingPickler, lambda: PickleFile(MAX_VALUE_BYTES))
         parcel = file.to_parcel("", (), inline_bytes)
     if digest := _digest_written_out(value, limit=_MOST_GROWTH * parcel.size):
         return digest
@@ -60,9 +69,8 @@ def content_digest(value: object, parcel: Parcel, inline_bytes: int) -> bytes:
 
 def _digest_written_out(value: object, limit: int) -> bytes | None:
     """None if it has a cycle, or shares so much that writing it all out would take too long."""
-    file = _HashingFile(limit + _LARGEST_WALKED_BYTES)
     try:
-        _RepeatingPickler(file).pickle(value)
+        file = _write(value, _RepeatingPickler, lambda: _HashingFile(limit + _LARGEST_WALKED_BYTES))
     except CannotSave:
         return None
     if file.may_have_sets and file.size <= _LARGEST_WALKED_BYTES:
@@ -71,7 +79,51 @@ def _digest_written_out(value: object, limit: int) -> bytes | None:
     return file.hash.digest()[:16]
 
 
-class _SharingPickler(StablePickler):
+def _write(value: object, kind: "type[_DigestPickler]", make_file: Callable[[], F]) -> F:
+    (pickler := kind(file := make_file())).pickle(value)
+    if pickler.has_met_moved:
+        try:
+            _StoredNamesPickler(file := make_file(), kind(make_file())).dump(value)
+        except RecursionError:
+            raise CannotSave("it is nested too deeply") from None
+    return file
+
+
+class _DigestPickler(StablePickler):
+    has_met_moved = False
+
+    def reducer_override(self, value: Any) -> Any:
+        self.has_met_moved |= is_moved_definition(value)
+        return super().reducer_override(value)
+
+
+class _StoredNamesPickler(pickle._Pickler):
+    """Write what `model` would if nothing had moved. The pickler in C can only name a definition's place."""
+
+    def __init__(self, file: Any, model: _DigestPickler) -> None:
+        super().__init__(file, protocol=5)
+        self._model, self.fast, self.dispatch_table = model, model.fast, model.dispatch_table
+
+    def persistent_id(self, value: Any) -> Any:
+        return self._model.persistent_id(value) if type(self._model) is _SharingPickler else None
+
+    def reducer_override(self, value: Any) -> Any:
+        is_built_in = type(value) in self.dispatch and type(value) not in (type, FunctionType)
+        return NotImplemented if is_built_in else self._model.reducer_override(value)
+
+    def save_global(self: Any, value: Any, name: str | None = None) -> None:
+        if not is_moved_definition(value):
+            super().save_global(value, name)  # type: ignore[misc]
+            return
+        for part in stored_name(value):
+            self.save(sys.intern(part))
+        self.write(pickle.STACK_GLOBAL)
+        self.memoize(value)
+
+    dispatch = {**pickle._Pickler.dispatch, FunctionType: save_global}  # noqa: RUF012
+
+
+class _SharingPickler(_DigestPickler):
     """Writes an object once, and a history or an artifact as its references."""
 
     def __init__(self, file: PickleFile) -> None:
@@ -82,7 +134,7 @@ class _SharingPickler(StablePickler):
         return self._links.id_of(value)
 
 
-class _RepeatingPickler(StablePickler):
+class _RepeatingPickler(_DigestPickler):
     """Writes an object out each time that it occurs."""
 
     def __init__(self, file: "_HashingFile") -> None:
@@ -120,7 +172,7 @@ class _Walk:
         self,
         shared: Shared,
         swap: Swap | None = None,
-        name_of: Callable[[Any], str] = present_name,
+        name_of: Callable[[Any], str] = full_name,
         of_member: MemberDigest | None = None,
     ) -> None:
         self._swap, self._name_of, self._of_member = swap, name_of, of_member

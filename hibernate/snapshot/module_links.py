@@ -11,8 +11,8 @@ from typing import Any
 
 from hibernate.snapshot.module_index import Node, index
 from hibernate.snapshot.module_parts import compares_by_value, is_users, is_users_module, shows_attributes
-from hibernate.snapshot.modules import stable_name
 from hibernate.snapshot.sentinels import find_home, may_be_sentinel, may_have_sentinels
+from hibernate.snapshot.stored_names import stored_name
 
 # Adapters list their frameworks' agents, models and tools. One that a module holds is saved by that name.
 definition_types: list[type] = []
@@ -100,5 +100,5 @@ def _address(node: Node) -> bytes | None:
     is_sentinel = not is_users(kind) and may_have_sentinels(kind) and may_be_sentinel(node.value)
     if is_sentinel and (home := find_home(node.value)) and not is_users_module(home[0]):
         return None
-    name = stable_name(str(kind.__module__)), kind.__qualname__
+    name = stored_name(kind)
     return json.dumps([node.places, name, node.label, node.is_sure], separators=(",", ":")).encode()

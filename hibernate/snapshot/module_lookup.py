@@ -10,10 +10,11 @@ from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from hibernate.redact.swapping import Swap
+from hibernate.snapshot import stored_names
 from hibernate.snapshot.module_index import Node, Place, index
 from hibernate.snapshot.module_labels import label_of
 from hibernate.snapshot.module_parts import attributes_in, compares_by_value, nature_of, parts_of
-from hibernate.snapshot.modules import find_attribute, find_module, stable_name
+from hibernate.snapshot.modules import find_module, stable_name
 
 # The runtime adds what drops the kinds that may not be kept. A saved copy lacks those.
 swap_makers: list[Callable[[object], Swap | None]] = []
@@ -166,7 +167,7 @@ def _is_of_class(value: object, module: str, qualname: str) -> bool:
     if type(value).__qualname__ == qualname:
         return True
     with contextlib.suppress(AttributeError, ImportError):  # It may have an alias.
-        return find_attribute(find_module(module, was_script=False), qualname) is type(value)
+        return stored_names.find(module, qualname) is type(value)
     return False
 
 

@@ -22,6 +22,7 @@ from pydantic import BaseModel
 
 from hibernate.errors import HibernateError, UnreadableState, UnsaveableState
 from hibernate.redact.swapping import Swap
+from hibernate.snapshot import stored_names
 from hibernate.snapshot.attributes import dict_getter, is_aliased, then
 from hibernate.snapshot.aws_errors import find_aws_error, is_aws_error, service_of
 from hibernate.snapshot.chunks import Ref
@@ -253,6 +254,8 @@ class Pickler(StablePickler):
         special, is_plain, is_whole, getter = treatment
         if special:
             return special(value, self._graph)
+        if not is_plain and is_moved_definition(value):
+            return stored_names.find, stored_names.stored_name(value)
         if not is_plain and (reduction := StablePickler.reducer_override(self, value)) is not NotImplemented:
             # Under the name of a global that was set after the import, another process has another object.
             is_late = self._modules and reduction[0] is find_attribute and id(reduction[1][0]) in index.nodes
@@ -404,6 +407,12 @@ def _fill_if_new(kind: type, saved: tuple[Callable[[type, Any], None], Any]) -> 
 def is_saved_by_name(definition: Any) -> bool:
     """Of a class or a function."""
     return is_top_level(definition) and not _parametrised(definition)
+
+
+def is_moved_definition(value: Any) -> bool:
+    """Tell whether stock pickle would name this by its place in hibernate's code, not by its stored name."""
+    is_definition = issubclass(type(value), type | FunctionType)
+    return is_definition and stored_names.has_moved(value) and is_saved_by_name(value)
 
 
 def _parametrised(kind: Any) -> Any:

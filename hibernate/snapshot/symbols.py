@@ -10,6 +10,7 @@ from enum import Enum
 from typing import Any
 
 from hibernate.snapshot.pickling import is_saved_by_name
+from hibernate.snapshot.stored_names import has_moved, stored_name
 
 MOST_SYMBOLS = 512
 _WORD = re.compile(r"[^\d@]{1,48}\d{0,2}")  # Not ids, which would soon use up the numbers.
@@ -45,7 +46,8 @@ class Symbols:
                 return None
         if not is_saved_by_name(owner):
             return None
-        symbol = owner.__module__, owner.__qualname__ + suffix
+        module, name = stored_name(owner) if has_moved(owner) else (owner.__module__, owner.__qualname__)
+        symbol = module, name + suffix
         return self.numbers[symbol] if symbol in self.numbers else self._add(symbol)
 
     def _add(self, symbol: Symbol) -> int | None:

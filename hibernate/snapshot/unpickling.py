@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hibernate.errors import CodeChanged, HibernateError
-from hibernate.snapshot import pickling
+from hibernate.snapshot import pickling, stored_names
 from hibernate.snapshot.chunks import Ref
 from hibernate.snapshot.former import FormerUnpickler
 from hibernate.snapshot.module_lookup import Lookup, Missing
@@ -80,16 +80,16 @@ class Unpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         was_script = module == "__main__"
-        module = self._needs.script if was_script else module
+        module, place = (self._needs.script, name) if was_script else stored_names.present_name(module, name)
         try:
-            found = find_attribute(find_module(module, was_script), name)
+            found = find_attribute(find_module(module, was_script), place)
         except AttributeError:
             raise AttributeError(
                 f"`{name}` of {'the script' if was_script else 'module'} {module} is not here"
             ) from None
         if isinstance(found, type):
             self._saved_names[found] = name
-        return found
+        return self.find_class if found is stored_names.find else found
 
     def persistent_load(self, id: Any) -> object:
         if type(id) is list:

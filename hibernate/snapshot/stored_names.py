@@ -1,0 +1,189 @@
+"""Give each of hibernate's own classes and functions that can be stored a name that outlasts a move.
+
+A *stored name* is the module and the name that a definition had when it was first released. To move or rename
+a listed definition, change only its `now_in` or `renamed`. Never change or remove a stored name.
+"""
+
+import importlib
+from collections.abc import Iterable, Iterator, Mapping
+from types import ModuleType
+from typing import Any
+
+from hibernate import log
+from hibernate.snapshot.modules import find_attribute, find_module, stable_name
+
+Name = tuple[str, str]  # A module, and a qualified name in it.
+_OURS = "hibernate."
+
+
+def _row(
+    module: str, names: str, *, now_in: str = "", renamed: Mapping[str, str] | None = None
+) -> Iterator[tuple[Name, Name]]:
+    for name in names.split():
+        yield (_OURS + module, name), (_OURS + (now_in or module), (renamed or {}).get(name, name))
+
+
+_ROWS: Iterable[Iterable[tuple[Name, Name]]] = (
+    # Values that users hold.
+    _row("client.asynchronous", "AsyncClient AsyncHandle"),
+    _row("client.auditing", "AuditEntry"),
+    _row("client.client", "Client"),
+    _row("client.handle", "Handle"),
+    _row("client.nightly", "NightlyRule"),
+    _row("client.status", "Checkpoint OpenInterrupt PendingCall Status"),
+    _row("memory.artifact", "Artifact"),
+    _row("memory.briefings", "briefing"),
+    _row("memory.history", "History"),
+    _row("memory.note_values", "Match Note"),
+    _row("memory.notes", "Notes _ByName"),
+    _row("memory.plan", "Decision Plan Proposal Task"),
+    _row("memory.recall_model", "LocalEmbedder"),
+    _row("redact.annotations", "Personal"),
+    _row("redact.detection", "detect"),
+    _row("redact.presidio", "PresidioDetector"),
+    _row("redact.rules", "Rules"),
+    _row("redact.spans", "Span"),
+    _row("runtime.agents", "Agent Helper agent resumable"),
+    _row("runtime.asking", "ESCALATION escalate"),
+    _row("runtime.boundaries", "Signal checkpoint receive receive_any sleep sleep_until"),
+    _row("runtime.children", "Child _cancel _signal _spawn spawn"),
+    _row("runtime.events", "Event"),
+    _row("runtime.presence", "emit now"),
+    _row("runtime.resources", "Resource resource"),
+    _row("runtime.storage.effects", "MadeEffect"),
+    _row("runtime.tools", "BoundTool CurrentCall Tool _NotDone _Saved current_call tool"),
+    _row("timing.cron", "Cron"),
+    _row("timing.window", "Span Window"),
+    _row("workers.jobs", "wake"),
+    _row("workers.local", "run"),
+    # Errors. Any of them may be in the chain of one that is saved.
+    _row(
+        "errors",
+        "AgentCancelled AgentFailed AgentFinished AgentNotFound BadArgument BadExport BadSetting Cancelled "
+        "CodeChanged Conflict CorruptState Denied EffectsCrossed EmbedderChanged EmbedderFailed "
+        "HibernateError IllegalMove InboxFull MissingExtra MissingKey NeedsAttention NeverAwaited "
+        "NewerFormat NotInAgent NotResumable OutcomeUnknown OverBudget RedisFull RedisUnavailable "
+        "ResultTimeout SavedByNewerCode SignalTimeout StoreUnavailable SummaryFailed ToolFailed ToolTimeout "
+        "Unavailable UnreadableState UnsafeSetup UnsaveableState WrongKey WrongState",
+    ),
+    _row("contrib._graph_tools", "HandledError"),
+    _row("contrib._saved_runs", "_Drifted"),
+    _row("frames.matching", "Mismatch Moved"),
+    _row("redact.rules", "DetectorFailed"),
+    _row("runtime.branches", "Dropped"),
+    _row("runtime.crossing", "Stop"),
+    _row("runtime.format_1_managers", "_MakesBoundary"),
+    _row("runtime.leases", "LeaseLost"),
+    _row("runtime.mutations", "CannotRepeat"),
+    _row("runtime.notebook.book", "Moved"),
+    _row("runtime.notebook.writes", "NewVectors"),
+    _row("runtime.rehearsal", "BadStart"),
+    _row("runtime.stack", "Foreign"),
+    _row("runtime.storage.losses", "LostHead"),
+    _row("runtime.subject_match", "_KeptChanging"),
+    _row("runtime.tool_errors", "NotSaved"),
+    _row("runtime.wake", "UnknownAgent"),
+    _row("snapshot.parcels", "_NotBuiltIn"),
+    _row("snapshot.pickling", "CannotSave TooLarge"),
+    _row("store.handshake", "Diagnosed"),
+    _row("store.index", "IndexIsShort"),
+    # A saved stack, and the boundary at which it waits.
+    _row("frames.frame", "_unstarted"),
+    _row("frames.function", "Resumable _rebuild"),
+    _row("frames.references", "Reference"),
+    _row("frames.saving", "LeftOut SavedFrame"),
+    _row("frames.step", "Step"),
+    _row("memory.note_calls", "NotesRequest delete get list_all put reembed search"),
+    _row("memory.situation", "situation"),
+    _row("memory.spans", "Reader Span"),
+    _row("memory.summaries", "Batch Summary _PlainRequest _Refusal _refuse _summarize"),
+    _row("memory.turns", "Turn"),
+    _row("memory.window", "window"),
+    _row("runtime.agent_context", "SavedContext"),
+    _row("runtime.arguments", "Start"),
+    _row("runtime.boundaries", "Boundary CheckpointRequest FrameworkCall Outcome WaitRequest"),
+    _row("runtime.interrupts", "Answers"),
+    _row("runtime.parts", "_end_run begin_run"),
+    _row("runtime.registry", "Entry find_definition"),
+    _row("runtime.stack", "Snapshot"),
+    _row("runtime.tools", "ToolRequest"),
+    # What pickles call to make a value again.
+    _row("snapshot.arrays", "_fill _new _view _view_of_process"),
+    _row("snapshot.attributes", "_then adopt_as_state adopt_dict set_attributes set_parts set_state"),
+    _row("snapshot.aws_errors", "find_aws_error"),
+    _row("snapshot.chunks", "Content Ref"),
+    _row("snapshot.containers", "_blank _fill _set_state"),
+    _row("snapshot.context_tokens", "TaskContext _new_context _token"),
+    _row("snapshot.enums", "_complete _local_member add_aliases find_flags find_member"),
+    _row("snapshot.error_classes", "_module"),
+    _row("snapshot.exact", "_dateutil_zone _see_newlines"),
+    _row("snapshot.exceptions", "_blank _fill _of_class"),
+    _row("snapshot.former", "Former"),
+    _row("snapshot.instances", "_as_standard _as_subclass"),
+    _row("snapshot.iterators", "_iterator_in_cycle _iterator_in_order _list_iterator"),
+    _row("snapshot.lazy", "Entries Frozen Lazy"),
+    _row("snapshot.module_lookup", "Missing"),
+    _row("snapshot.modules", "find_attribute find_module"),
+    _row("snapshot.parcels", "Parcel"),
+    _row("snapshot.pickling", "_fill_if_new _find_error_class fill_class fill_class_once find_held"),
+    _row("snapshot.reducers", "_cell _dict_iterator _function _proxy _set_fields _view"),
+    _row("snapshot.stored_names", "find"),
+    # What the adapters save of a framework's run.
+    _row("contrib._contexts", "Changed"),
+    _row("contrib._entry_points", "_Block _call"),
+    _row("contrib._inputs", "Trace", now_in="contrib._format_1_runs"),
+    _row("contrib._plain_tools", "Paused _Past _Slot"),
+    _row("contrib._skipped_work", "_Record"),
+    _row("contrib._steps", "Instructed Kept STEP"),
+)
+PRESENT_NAMES: dict[Name, Name] = {stored: present for row in _ROWS for stored, present in row}
+STORED_NAMES: dict[Name, Name] = {present: stored for stored, present in PRESENT_NAMES.items()}
+
+_reported: set[Name] = set()
+
+
+def stored_name(definition: Any) -> Name:
+    """Return the module and name by which a class or function, hibernate's or not, is stored."""
+    module, qualname = stable_name(str(definition.__module__ or "")), definition.__qualname__
+    return _translate(STORED_NAMES, module, qualname) or (module, qualname)
+
+
+def has_moved(definition: Any) -> bool:
+    """Tell whether this is a definition of hibernate's whose stored name is not its place in the code."""
+    present = definition.__module__, definition.__qualname__
+    return type(present[0]) is str and _translate(STORED_NAMES, *present) not in (None, present)
+
+
+def present_name(module: str, qualname: str) -> Name:
+    """Return where the definition with this stored name is now."""
+    if found := _translate(PRESENT_NAMES, module, qualname):
+        return found
+    if module.startswith(_OURS) and (module, qualname) not in _reported:
+        _reported.add((module, qualname))
+        log.warning(
+            "unlisted_name",
+            "Saved state holds %(name)s, which is private to hibernate and may move in a later release.",
+            name=f"{module}.{qualname}",
+        )
+    return module, qualname
+
+
+def find(module: str, qualname: str) -> Any:
+    """Return the definition with this stored name. Pickles call it for a definition that has moved."""
+    module, qualname = present_name(module, qualname)
+    return find_attribute(find_module(module, was_script=False), qualname)
+
+
+def import_moved(module: str) -> ModuleType | None:
+    """Import the modules that now have the definitions of one of hibernate's. Return one, if there is any."""
+    places = {present for (stored, _), (present, _) in PRESENT_NAMES.items() if stored == module}
+    return next(iter([importlib.import_module(place) for place in sorted(places)]), None)
+
+
+def _translate(table: Mapping[Name, Name], module: str, qualname: str) -> Name | None:
+    """Look a name up by its outermost part, so that a class's methods and members go with it."""
+    if not module.startswith(_OURS):
+        return None
+    outer, dot, inner = qualname.partition(".")
+    found = table.get((module, outer))
+    return found and (found[0], found[1] + dot + inner)
