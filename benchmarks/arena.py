@@ -11,7 +11,7 @@ from unittest import mock
 import psycopg
 
 from benchmarks.contender import Contender, Job
-from hibernate.runtime.keys import generate_keys
+from hibernate.keys.keyring import generate_keys
 from support.servers import RedisServer, eventually, minio, postgres
 
 _POSTGRES_SETTINGS = {"shared_buffers": "2GB", "max_wal_size": "8GB", "default_toast_compression": "lz4"}

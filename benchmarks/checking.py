@@ -12,10 +12,10 @@ from pathlib import Path
 from benchmarks.arena import Arena
 from benchmarks.measures import Rows
 from hibernate import Client
-from hibernate.runtime.backend import Backend, open_backend
-from hibernate.runtime.storage.agent_key import key_object
-from hibernate.runtime.storage.copying import open_chunks, reachable, write_chunks
-from hibernate.runtime.storage.packs import Packs
+from hibernate.storage.agent_key import key_object
+from hibernate.storage.backend import Backend, open_backend
+from hibernate.storage.copy import open_chunks, reachable, write_chunks
+from hibernate.storage.packs import Packs
 from support.servers import eventually
 
 _RUNS = 3

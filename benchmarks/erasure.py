@@ -23,15 +23,15 @@ from typing import Any
 from unittest import mock
 
 import hibernate
-from hibernate.cli.erasing import erase
-from hibernate.runtime.backend import Backend, open_backend
-from hibernate.runtime.keys import generate_keys
-from hibernate.runtime.storage.agent_key import key_object
-from hibernate.runtime.storage.flush import Flush
-from hibernate.runtime.storage.packs import Packs, Sealed
-from hibernate.runtime.storage.record import Recorder
-from hibernate.runtime.storage.subjects import add_subjects
-from hibernate.store.folder import FolderStore
+from hibernate.cli.erase import erase
+from hibernate.keys.keyring import generate_keys
+from hibernate.storage.agent_key import key_object
+from hibernate.storage.backend import Backend, open_backend
+from hibernate.storage.flush import Flush
+from hibernate.storage.packs import Packs, Sealed
+from hibernate.storage.records.record import Recorder
+from hibernate.storage.records.subject_index import add_subjects
+from hibernate.store.objects.folder import FolderStore
 from support.servers import RedisServer
 
 _FLUSHES = 50

@@ -20,8 +20,8 @@ from hibernate import Notes
 from hibernate.memory.note_access import Access
 from hibernate.memory.note_values import to_entry
 from hibernate.memory.recall import embed_notes
-from hibernate.runtime.notebook.edit import Edit
-from hibernate.runtime.notebook.writes import Writer
+from hibernate.storage.notes.edit import Edit
+from hibernate.storage.notes.writes import Writer
 
 FEW, MANY, DIMENSION, ROUNDS = 10, 10_000, 384, 50
 

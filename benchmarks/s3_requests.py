@@ -10,7 +10,7 @@ from typing import Any
 import botocore.handlers
 
 import hibernate
-from hibernate.runtime.backend import open_backend
+from hibernate.storage.backend import open_backend
 from hibernate.workers.worker import serve
 
 ROUNDS = 100

@@ -8,9 +8,9 @@ from typing import Any
 
 import hibernate
 from benchmarks.contenders.pacing import JOB, PACER
-from hibernate.runtime.placement import Placement
-from hibernate.runtime.storage.working_copy import WorkingCopy
-from hibernate.store.commits import Commit, CommitLine
+from hibernate.runtime.boundary.checkpointer import Checkpointer
+from hibernate.runtime.state.working_copy import WorkingCopy
+from hibernate.store.redis.commit_pipeline import Commit, CommitPipeline
 
 STEPS_TIMED = 100
 step: Counter[str] = Counter()
@@ -37,11 +37,11 @@ def timed(owner: type, name: str, stage: str, *, is_async: bool = False) -> None
 
 timed(hibernate.History, "append", "copy the value in")
 timed(hibernate.Artifact, "__init__", "copy the value in")
-timed(Placement, "enter", "pickle the stack")
-timed(Placement, "settle", "pickle the result")
+timed(Checkpointer, "enter", "pickle the stack")
+timed(Checkpointer, "settle", "pickle the result")
 timed(WorkingCopy, "_seal", "seal")
 timed(WorkingCopy, "_prepare", "seal")
-timed(CommitLine, "send", "send", is_async=True)
+timed(CommitPipeline, "send", "send", is_async=True)
 timed(Commit, "verdict", "wait for Redis to sync", is_async=True)
 made = [PACER.item(number) for number in range(JOB.steps)]
 

@@ -11,7 +11,7 @@ from typing import Any
 import hibernate
 from benchmarks.arena import Arena
 from benchmarks.measures import Rows
-from hibernate.runtime.presence import current_copy
+from hibernate.runtime.state.context import current_copy
 
 SHORT, LONG, MAX_TOKENS, ROUNDS = 1_000, 50_000, 8_000, 40
 WORDS = ["order", "parcel", "late", "refund", "the", "was", "and", "not", "sent", "back"]

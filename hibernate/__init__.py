@@ -1,6 +1,10 @@
 """Ordinary async agents that sleep for weeks, survive crashes and wake on the same line."""
 
 from hibernate import checkout, interrupts  # noqa: F401  First: the rest needs one, and takes a second.
+from hibernate.api.agents import agent, resumable
+from hibernate.api.boundaries import Signal, checkpoint, receive, receive_any, sleep, sleep_until
+from hibernate.api.resources import resource
+from hibernate.api.tools import NOT_DONE, current_call, tool
 from hibernate.client import AsyncClient, AsyncHandle, Client, Handle
 from hibernate.errors import (
     AgentCancelled,
@@ -44,13 +48,9 @@ from hibernate.errors import (
     WrongState,
 )
 from hibernate.memory import Artifact, History, Notes, Plan, briefing
-from hibernate.runtime.agents import agent, resumable
-from hibernate.runtime.asking import escalate
-from hibernate.runtime.boundaries import Signal, checkpoint, receive, receive_any, sleep, sleep_until
-from hibernate.runtime.children import spawn
-from hibernate.runtime.presence import emit, now
-from hibernate.runtime.resources import resource
-from hibernate.runtime.tools import NOT_DONE, current_call, tool
+from hibernate.runtime.handlers.approvals import escalate
+from hibernate.runtime.handlers.children import spawn
+from hibernate.runtime.state.context import emit, now
 from hibernate.timing import Cron, Window
 from hibernate.workers.local import run
 

@@ -11,14 +11,14 @@ from typing import Any
 
 from hibernate import log
 from hibernate.client import AsyncHandle, Handle, Status
-from hibernate.client.sighting import handle_of
+from hibernate.client.list_row import handle_of
 from hibernate.errors import AgentNotFound, NewerFormat, Unavailable, UnreadableState
-from hibernate.runtime.backend import Backend
-from hibernate.runtime.storage.losses import reason_for
-from hibernate.scheduler.occasions import is_told, note_told, present_occasion
+from hibernate.model.manifest import ENDED
+from hibernate.scheduler.notifications import is_told, note_told, present_occasion
 from hibernate.scheduler.rebuild import track
-from hibernate.snapshot.manifest import ENDED
-from hibernate.store.attention import Claim
+from hibernate.storage.backend import Backend
+from hibernate.storage.lost_heads import reason_for
+from hibernate.store.redis.attention import Claim
 
 _PATIENCE_LEASES = 6
 _AT_ONCE = 8  # A call that is older than a lease gives its place up,
@@ -27,7 +27,7 @@ _FIRST_PAUSE_MS, _LONGEST_PAUSE_MS = 1000, 300_000
 _FINISH_SECONDS = 5
 
 
-class Teller:
+class Notifier:
     def __init__(self, backend: Backend, hook: str) -> None:
         """`hook`: module:function."""
         self._backend, self._untold = backend, backend.cache.untold

@@ -4,15 +4,16 @@ import math
 import threading
 
 from hibernate import log
+from hibernate.control.erasure.erase import finish_removal
 from hibernate.errors import NewerFormat, StoreUnavailable, UnreadableState
-from hibernate.runtime.backend import Backend
-from hibernate.runtime.erasure import finish_removal
-from hibernate.runtime.logbook.expiry import has_expired
-from hibernate.runtime.logbook.writers import written_by
-from hibernate.runtime.notebook.sweeping import sweep_all_due
-from hibernate.runtime.storage.subjects import group_members
-from hibernate.scheduler.scanning import for_each_agent
-from hibernate.snapshot.manifest import ENDED, Summary, Tombstone
+from hibernate.model.head import Summary, Tombstone
+from hibernate.model.manifest import ENDED
+from hibernate.scheduler.scan import for_each_agent
+from hibernate.storage.backend import Backend
+from hibernate.storage.logs.expiry import has_expired
+from hibernate.storage.logs.writers import written_by
+from hibernate.storage.notes.sweep import sweep_all_due
+from hibernate.storage.records.subject_index import group_members
 
 _SCANS_PER_EXPIRY = 10
 _LEASES_PER_SWEEP = 3
@@ -62,10 +63,10 @@ def _expire(backend: Backend, now_ms: int, ref: str) -> None:
     stored, seconds = backend.agent(ref), backend.settings.expire_seconds
     age_ms = math.inf if seconds is None else seconds * 1000
     found, etag = stored.read_summary_or_tombstone()
-    is_logbook = isinstance(found, Summary) and found.is_logbook
+    is_log = isinstance(found, Summary) and found.is_log
     if isinstance(found, Summary) and (
         has_expired(backend, ref, found, now_ms)
-        if is_logbook
+        if is_log
         else found.saved_at_ms + age_ms <= now_ms and _is_done_with(backend, found)
     ):
         # The tombstone stays for good. Without it a late start would run the agent a second time.
@@ -81,7 +82,7 @@ def _expire(backend: Backend, now_ms: int, ref: str) -> None:
         etag = stored.write_tombstone(found, replacing=etag)
     if isinstance(found, Tombstone) and etag and not found.emptied:
         finish_removal(backend, ref)
-        if not is_logbook:  # The scan may have passed its threads already.
+        if not is_log:  # The scan may have passed its threads already.
             for logbook in group_members(backend.store, backend.keys, written_by(ref)):
                 _expire(backend, now_ms, logbook)
 

@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from hibernate import log
+from hibernate.control.heartbeats import Heartbeat
 from hibernate.errors import Unavailable, WrongKey
-from hibernate.runtime.backend import Backend
-from hibernate.runtime.roster import Attendance
-from hibernate.scheduler.attention import Teller
+from hibernate.scheduler.attention import Notifier
 from hibernate.scheduler.expiry import expire_if_due, sweep_notes_if_due
 from hibernate.scheduler.rebuild import rebuild_if_needed, track
+from hibernate.storage.backend import Backend
 
 _TICK_SECONDS = 0.05
 _REBUILD_CHECK_SECONDS = 0.5
@@ -38,8 +38,8 @@ def scheduling(
 
     `on_attention` is a hook's module:function. The other two say what the process serves, for `stats`.
     """
-    stopping, attendance = threading.Event(), Attendance(backend, queues, concurrency, on_attention)
-    teller = Teller(backend, on_attention) if on_attention else None
+    stopping, attendance = threading.Event(), Heartbeat(backend, queues, concurrency, on_attention)
+    teller = Notifier(backend, on_attention) if on_attention else None
     chores: list[tuple[float, Callable[[], None]]] = [
         (_TICK_SECONDS, lambda: enqueue_due(backend)),
         (_REBUILD_CHECK_SECONDS, lambda: rebuild_if_needed(backend, stopping)),

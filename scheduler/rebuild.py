@@ -6,8 +6,8 @@ import threading
 
 from hibernate import log
 from hibernate.errors import NewerFormat, UnreadableState
-from hibernate.runtime.backend import Backend
-from hibernate.scheduler.scanning import for_each_agent
+from hibernate.scheduler.scan import for_each_agent
+from hibernate.storage.backend import Backend
 
 
 def rebuild_if_needed(backend: Backend, stopping: threading.Event) -> None:

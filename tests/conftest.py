@@ -5,7 +5,7 @@ from pathlib import Path
 import boto3
 import pytest
 
-from hibernate.runtime.keys import generate_keys
+from hibernate.keys.keyring import generate_keys
 from support import servers
 from support.forking import Nursery
 from support.leaks import assert_no_leaks

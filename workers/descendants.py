@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from hibernate.client.sighting import handle_by_ref
+from hibernate.client.list_row import handle_by_ref
 from hibernate.client.status import Status
+from hibernate.control.heartbeats import read_roster
 from hibernate.errors import AgentNotFound, UnreadableState
-from hibernate.runtime.backend import Backend
-from hibernate.runtime.roster import read_roster
-from hibernate.runtime.storage.losses import read_or_miss, reason_for
-from hibernate.snapshot.manifest import ENDED, Manifest
+from hibernate.model.manifest import ENDED, Manifest
+from hibernate.storage.backend import Backend
+from hibernate.storage.lost_heads import read_or_miss, reason_for
 
 
 class _Member(NamedTuple):

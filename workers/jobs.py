@@ -8,17 +8,17 @@ from typing import NamedTuple
 from rq import get_current_job
 
 from hibernate import observing
+from hibernate.control.preflight import refuse_unsafe_store
+from hibernate.control.send import send_signal, send_wake
 from hibernate.errors import BadArgument, HibernateError, RedisFull
-from hibernate.runtime.backend import Backend, open_backend
-from hibernate.runtime.fitness import refuse_unsafe_store
-from hibernate.runtime.host import hosting
-from hibernate.runtime.loop import AgentLoop
-from hibernate.runtime.pairing import store_location
-from hibernate.runtime.posting import send_signal, send_wake
-from hibernate.runtime.storage.stored_agent import is_ref
+from hibernate.runtime.process.host import hosting
 from hibernate.runtime.wake import Wake
 from hibernate.settings import load_settings
 from hibernate.snapshot.modules import find_module
+from hibernate.storage.backend import Backend, open_backend
+from hibernate.storage.pairing import store_location
+from hibernate.storage.stored_agent import is_ref
+from hibernate.tasks.loop import AgentLoop
 
 _PROBE_AGAIN_MS = 3_600_000
 

@@ -7,20 +7,20 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from hibernate.api.agents import Agent
+from hibernate.api.registry import known_agent
+from hibernate.capture.arguments import Start
 from hibernate.client import Handle
+from hibernate.control.preflight import refuse_unsafe_store
+from hibernate.control.start import IfExists, StartOptions, check_if_exists, start_agent
 from hibernate.errors import BadArgument, NeedsAttention
-from hibernate.runtime.agents import Agent
-from hibernate.runtime.arguments import Start
-from hibernate.runtime.backend import Backend, open_backend
-from hibernate.runtime.branches import outside_agent
-from hibernate.runtime.fitness import refuse_unsafe_store
-from hibernate.runtime.host import hosting
-from hibernate.runtime.loop import AgentLoop
-from hibernate.runtime.privacy import policy
-from hibernate.runtime.registry import known_agent
-from hibernate.runtime.starting import Birth, IfExists, check_if_exists, start_agent
+from hibernate.runtime.process.host import hosting
 from hibernate.settings import HOME
-from hibernate.workers.family import Family
+from hibernate.snapshot.redaction_policy import policy
+from hibernate.storage.backend import Backend, open_backend
+from hibernate.tasks.loop import AgentLoop
+from hibernate.tasks.tracker import outside_agent
+from hibernate.workers.local_poller import LocalPoller
 
 T = TypeVar("T")
 
@@ -46,8 +46,8 @@ def run(
     if not (args or kwargs) and check_if_exists(if_exists) == "compare" and _needs_arguments(agent):
         if_exists = "attach"  # The call describes no work of its own, so it can only mean to resume.
     with contextlib.closing(open_backend(preflight=refuse_unsafe_store)) as backend:
-        start, birth = Start(args, dict(kwargs or {})), Birth(id, tags, if_exists=if_exists)
-        handle: Handle[T] = Handle(backend, start_agent(backend, agent, start, birth, enqueue=False))
+        start, options = Start(args, dict(kwargs or {})), StartOptions(id, tags, if_exists=if_exists)
+        handle: Handle[T] = Handle(backend, start_agent(backend, agent, start, options, enqueue=False))
         ref = handle.ref
         try:
             asyncio.get_running_loop()
@@ -92,7 +92,7 @@ def _alone(backend: Backend, ref: str) -> Iterator[None]:
 
 async def _attend(backend: Backend, ref: str) -> str | None:
     async with hosting(backend, enqueues=False) as host:
-        family = Family(host, ref)
+        family = LocalPoller(host, ref)
         try:
             return await family.attend()
         finally:

@@ -14,7 +14,7 @@ from typing import Any
 
 from hibernate.errors import HibernateError, WrongKey
 from hibernate.log import logger
-from hibernate.runtime.backend import open_backend
+from hibernate.storage.backend import open_backend
 
 WRONG_KEY_EXIT_CODE = os.EX_CONFIG
 

@@ -5,8 +5,8 @@ import os
 import signal
 
 from hibernate import log
-from hibernate.runtime.host import Host
-from hibernate.runtime.leases import Lease
+from hibernate.runtime.process.host import Host
+from hibernate.runtime.process.leases import Lease
 from hibernate.runtime.wake import Wake
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)

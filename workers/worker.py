@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from hibernate import log
+from hibernate.api.registry import check_agents
 from hibernate.errors import RedisUnavailable
-from hibernate.runtime.backend import Backend
-from hibernate.runtime.host import Host, hosting, wait_for_event
-from hibernate.runtime.leases import Lease
-from hibernate.runtime.loop import AgentLoop
-from hibernate.runtime.registry import check_agents
+from hibernate.runtime.process.host import Host, hosting, wait_for_event
+from hibernate.runtime.process.leases import Lease
 from hibernate.scheduler import scheduling
-from hibernate.store.queue import Popped, WakeQueues
-from hibernate.workers.aside import Aside
-from hibernate.workers.users_jobs import UsersJobs
+from hibernate.storage.backend import Backend
+from hibernate.store.redis.queue import Popped, WakeQueues
+from hibernate.tasks.loop import AgentLoop
+from hibernate.workers.application_jobs import ApplicationJobs
+from hibernate.workers.quarantine import Quarantine
 from hibernate.workers.wakes import Wakes
 
 _JOBS_AT_ONCE = 16
@@ -67,7 +67,7 @@ class _Worker:
         self._host = host
         self._in_hand: Popped | None = None  # Until Redis has let it be dealt with.
         self._queues = WakeQueues(host.backend.redis, queues, round(host.settings.lease_seconds * 1000))
-        self._aside, self._users_jobs = Aside(host.backend, modules), UsersJobs(host.backend)
+        self._aside, self._users_jobs = Quarantine(host.backend, modules), ApplicationJobs(host.backend)
         self.wakes = Wakes(host, concurrency)
 
     async def run(self) -> None:

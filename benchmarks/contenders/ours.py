@@ -5,7 +5,7 @@ import time
 
 import hibernate
 from benchmarks.contenders.pacing import JOB, PACER
-from hibernate.runtime.backend import open_backend
+from hibernate.storage.backend import open_backend
 from hibernate.workers.worker import serve
 
 asleep = threading.Event()

@@ -14,9 +14,9 @@ from benchmarks.arena import Arena
 from benchmarks.fleet.lineup import Installation
 from benchmarks.fleet.population import settled_bytes
 from benchmarks.measures import Rows
-from hibernate.runtime.backend import Backend, open_backend
-from hibernate.runtime.storage.agent_key import key_object
 from hibernate.scheduler import scheduling
+from hibernate.storage.agent_key import key_object
+from hibernate.storage.backend import Backend, open_backend
 from support.servers import eventually
 
 _RUNS, _RARE, _TAGS = 5, 5, 17  # More tags than the index holds, so this is its largest entry.

@@ -7,31 +7,29 @@ from typing import Annotated
 
 import typer
 
-from hibernate.cli import (
-    checking,
-    following,
-    inspecting,
-    listing,
-    moving,
-    repairing,
-    serving,
-    soaking,
-    steering,
-)
+from hibernate.api.boundaries import check_name
+from hibernate.cli import check as checking
+from hibernate.cli import control as steering
+from hibernate.cli import export_import as moving
+from hibernate.cli import inspect as inspecting
+from hibernate.cli import ls as listing
 from hibernate.cli import nightly as nightly_rules
+from hibernate.cli import repair as repairing
+from hibernate.cli import soak as soaking
+from hibernate.cli import status as following
+from hibernate.cli import worker as serving
 from hibernate.cli.demo import run_conversations, run_dispute
 from hibernate.cli.doctor import run_doctor
-from hibernate.cli.erasing import erase
+from hibernate.cli.erase import erase
 from hibernate.cli.notes import notes
 from hibernate.cli.options import By
 from hibernate.cli.output import Json, print_error, print_json
-from hibernate.cli.rotating import rotate_keys_command
-from hibernate.cli.verifying import run_verify
+from hibernate.cli.rotate_keys import rotate_keys_command
+from hibernate.cli.verify import run_verify
 from hibernate.client.nightly import DEFAULT_SPREAD_SECONDS
 from hibernate.errors import HibernateError
 from hibernate.interrupts import raise_on_ctrl_c
-from hibernate.runtime.boundaries import check_name
-from hibernate.runtime.keys import generate_keys
+from hibernate.keys.keyring import generate_keys
 from hibernate.settings import load_settings
 from hibernate.timing import Window
 

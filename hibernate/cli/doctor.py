@@ -4,19 +4,19 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 
 from hibernate.cli.output import print_json, say
+from hibernate.control.preflight import Check, check_redis, check_store
 from hibernate.errors import HibernateError
-from hibernate.runtime.backend import has_redis_server, open_cache, open_pairing, open_redis
-from hibernate.runtime.fitness import Check, check_redis, check_store
-from hibernate.runtime.installation import key_fingerprint
-from hibernate.runtime.keys import check_keys
-from hibernate.runtime.pairing import Pairing
-from hibernate.runtime.privacy import policy
-from hibernate.runtime.user_keys import UserKeys
+from hibernate.keys.installation import key_fingerprint
+from hibernate.keys.keyring import check_keys
+from hibernate.keys.user_keys import UserKeys
 from hibernate.settings import Settings
-from hibernate.store.embedded import HOW_TO_INSTALL
-from hibernate.store.interface import open_store
-from hibernate.store.pairing import PairingKeys
-from hibernate.store.scripts import Scripts
+from hibernate.snapshot.redaction_policy import policy
+from hibernate.storage.backend import has_redis_server, open_cache, open_pairing, open_redis
+from hibernate.storage.pairing import Pairing
+from hibernate.store.objects.interface import open_store
+from hibernate.store.redis.embedded import HOW_TO_INSTALL
+from hibernate.store.redis.pairing import PairingKeys
+from hibernate.store.redis.scripts import Scripts
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 

@@ -5,14 +5,14 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from hibernate.cli.output import counted, one_line
+from hibernate.control.erasure.erase import read_even_if_damaged
+from hibernate.control.erasure.nightly_rules import MatchedRule
+from hibernate.control.erasure.notes import Held
+from hibernate.control.erasure.plan import HOLDS_OTHERS, Plan
+from hibernate.control.erasure.search import Searched
+from hibernate.model.head import Summary
 from hibernate.redact.subject import Match
-from hibernate.runtime.backend import Backend
-from hibernate.runtime.erasure import read_even_if_damaged
-from hibernate.runtime.erasure_plan import HOLDS_OTHERS, Plan
-from hibernate.runtime.erasure_rules import MatchedRule
-from hibernate.runtime.notebook.erasing import Held
-from hibernate.runtime.subject_search import Searched
-from hibernate.snapshot.manifest import Summary
+from hibernate.storage.backend import Backend
 
 _KEYS_SHOWN = 20
 
@@ -32,7 +32,7 @@ class Row(NamedTuple):
 def describe(backend: Backend, ref: str, reason: str | None = None) -> Row:
     found, etag = read_even_if_damaged(backend.agent(ref))
     if isinstance(found, Summary):
-        return Row(ref, found.id, found.agent, "stored" if found.is_logbook else found.state, reason)
+        return Row(ref, found.id, found.agent, "stored" if found.is_log else found.state, reason)
     if found is None:
         return Row(ref, None, None, "damaged" if etag else "never started", reason)
     id, agent = (found.summary.id, found.summary.agent) if found.summary else (None, None)

@@ -5,16 +5,16 @@ from typing import Annotated, Any
 
 import typer
 
+from hibernate.api.boundaries import check_name
 from hibernate.cli.output import Json, counted, print_json, say, say_line
 from hibernate.cli.value_view import View, when
 from hibernate.errors import BadSetting
-from hibernate.runtime.boundaries import check_name
-from hibernate.runtime.keys import unlock
-from hibernate.runtime.notebook.book import Notebook, notebook_ref
-from hibernate.runtime.notebook.upkeep import read_records
-from hibernate.runtime.storage.stored_agent import is_ref
+from hibernate.keys.keyring import unlock
 from hibernate.settings import load_settings
-from hibernate.store.interface import open_store
+from hibernate.storage.notes.maintenance import read_records
+from hibernate.storage.notes.namespace import Namespace, notebook_ref
+from hibernate.storage.stored_agent import is_ref
+from hibernate.store.objects.interface import open_store
 
 
 def notes(
@@ -28,9 +28,9 @@ def notes(
     store = open_store(settings.store_url)
     if (keys := unlock(settings, store, read_only=True)) is None:
         raise BadSetting(f"There is nothing in the store {settings.store_url}. Check HIBERNATE_STORE_URL.")
-    book = Notebook(store, keys, notebook_ref(keys, check_name(namespace, "A namespace")))
+    book = Namespace(store, keys, notebook_ref(keys, check_name(namespace, "A namespace")))
     if is_ref(namespace) and not book.stored_head():
-        book = Notebook(store, keys, namespace)
+        book = Namespace(store, keys, namespace)
     found = [
         one for one in read_records(book, time.time_ns() // 10**6) if category in (None, one["category"])
     ]

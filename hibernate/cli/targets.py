@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+from hibernate.api.boundaries import check_name
 from hibernate.cli import options
 from hibernate.cli.output import Json, counted, print_error, print_json, say, say_line, tracking
 from hibernate.client import Handle
@@ -18,12 +19,11 @@ from hibernate.client.handle import not_found
 from hibernate.client.listing import Filter, find_refs
 from hibernate.client.records import find_agent
 from hibernate.errors import AgentFinished, AgentNotFound, BadArgument, BadSetting, HibernateError, WrongState
-from hibernate.runtime.backend import Backend, has_redis_server, has_redis_to_read, open_backend
-from hibernate.runtime.boundaries import check_name
-from hibernate.runtime.keys import check_keys
-from hibernate.runtime.privacy import policy
+from hibernate.keys.keyring import check_keys
 from hibernate.settings import Settings, load_settings
-from hibernate.store.interface import open_store
+from hibernate.snapshot.redaction_policy import policy
+from hibernate.storage.backend import Backend, has_redis_server, has_redis_to_read, open_backend
+from hibernate.store.objects.interface import open_store
 
 Action = Callable[[Handle[Any]], object]
 Ids = Annotated[

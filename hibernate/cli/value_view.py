@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from hibernate.cli.output import counted, say_line
-from hibernate.runtime.storage.history_records import RecordedHistory
+from hibernate.storage.records.history import RecordedHistory
 
 T = TypeVar("T")
 

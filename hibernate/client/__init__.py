@@ -1,7 +1,7 @@
 """Start agents, and talk to them from outside."""
 
 from hibernate.client.asynchronous import AsyncClient, AsyncHandle
-from hibernate.client.auditing import AuditEntry
+from hibernate.client.audit import AuditEntry
 from hibernate.client.client import Client
 from hibernate.client.handle import Handle
 from hibernate.client.nightly import NightlyRule

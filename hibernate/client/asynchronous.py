@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mappin
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
+from hibernate.api.agents import Agent
+from hibernate.api.boundaries import Duration
 from hibernate.client.client import Client
 from hibernate.client.handle import Handle
 from hibernate.client.status import Checkpoint
+from hibernate.control.events import Event
 from hibernate.observing import carrying_trace
-from hibernate.runtime.agents import Agent
-from hibernate.runtime.boundaries import Duration
-from hibernate.runtime.events import Event
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from typing import Any, Self, TypeVar, overload
 from zoneinfo import ZoneInfo
 
+from hibernate.api.agents import Agent
+from hibernate.api.boundaries import Duration, check_name, check_tags
+from hibernate.capture.arguments import Start
 from hibernate.client.fleet import Fleet
 from hibernate.client.handle import Handle
+from hibernate.client.list_row import handle_of
 from hibernate.client.listing import Filter, find_refs
 from hibernate.client.nightly import DEFAULT_SPREAD_SECONDS, NightlyRule, add_rule, list_rules, remove_rule
-from hibernate.client.sighting import handle_of
-from hibernate.runtime.agents import Agent
-from hibernate.runtime.arguments import Start
-from hibernate.runtime.backend import open_backend
-from hibernate.runtime.boundaries import Duration, check_name, check_tags
-from hibernate.runtime.privacy import policy
-from hibernate.runtime.starting import Birth, IfExists, start_agent
+from hibernate.control.start import IfExists, StartOptions, start_agent
+from hibernate.snapshot.redaction_policy import policy
+from hibernate.storage.backend import open_backend
 from hibernate.timing import Window
 
 T = TypeVar("T")
@@ -68,9 +68,9 @@ class Client:
         Starting an id again with equal arguments gives the agent that has it. With other arguments it
         raises `Conflict`, unless `if_exists` is "attach".
         """
-        start, birth = Start(args, dict(kwargs or {})), Birth(id, tags, queue, if_exists=if_exists)
+        start, options = Start(args, dict(kwargs or {})), StartOptions(id, tags, queue, if_exists=if_exists)
         self._backend.check_pairing()
-        return Handle(self._backend, start_agent(self._backend, agent, start, birth, enqueue=True))
+        return Handle(self._backend, start_agent(self._backend, agent, start, options, enqueue=True))
 
     def get(self, id: str) -> Handle[Any]:
         """Raises `AgentNotFound` if there is none."""

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from hibernate.errors import BadArgument, BadExport, CorruptState
-from hibernate.runtime.user_keys import TRANSFER_KEY
-from hibernate.snapshot.manifest import FORMAT, Document, Head, Summary
+from hibernate.keys.user_keys import TRANSFER_KEY
+from hibernate.model.documents import FORMAT, Document
+from hibernate.model.head import Head, Summary
 from hibernate.snapshot.sealing import Key
 
 Progress = Callable[[str, int, int], None]  # What is being done, how much of it is, and of how much.
@@ -25,7 +26,7 @@ _SALT_BYTES, _CHECK_BYTES, _LENGTH_BYTES = 32, 16, 4
 _END = "end"
 
 
-class Passport(Document):
+class ExportHeader(Document):
     """The first part. Relatives go by their ids, since each installation has its own refs."""
 
     key: str

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from hibernate.errors import MissingKey
-from hibernate.runtime.backend import Backend, open_to_read
-from hibernate.runtime.keys import Keys, check_keys, unlock
-from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.keys.keyring import Keys, check_keys, unlock
 from hibernate.settings import Settings
-from hibernate.store.interface import Store, open_store
+from hibernate.storage.backend import Backend, open_to_read
+from hibernate.storage.stored_agent import StoredAgent
+from hibernate.store.objects.interface import Store, open_store
 
 A = TypeVar("A")
 T = TypeVar("T")

@@ -7,26 +7,31 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Generic, TypeVar, get_args
 
-from hibernate.client import answering, forking, repairing
-from hibernate.client.auditing import AuditEntry, read_audit
+from hibernate.api.boundaries import Duration, check_name, to_seconds, to_timeout
+from hibernate.client import answers as answering
+from hibernate.client import fork as forking
+from hibernate.client import repair as repairing
+from hibernate.client.audit import AuditEntry, read_audit
 from hibernate.client.status import Checkpoint, Status, describe, describe_newer, to_checkpoint
-from hibernate.client.watching import Watch
+from hibernate.client.watch import Watch
+from hibernate.control.erasure.erase import bury, finish_removal, logbooks_called, what_to_keep
+from hibernate.control.events import Event
+from hibernate.control.redelivery import SignalPolicy
+from hibernate.control.results import read_outcome
+from hibernate.control.send import post, send_signal
 from hibernate.errors import AgentNotFound, BadArgument, NewerFormat, ToolFailed, WrongState
-from hibernate.runtime.backend import Backend
-from hibernate.runtime.boundaries import Duration, Outcome, check_name, to_seconds, to_timeout
-from hibernate.runtime.erasure import bury, finish_removal, logbooks_called, what_to_keep
-from hibernate.runtime.events import Event
-from hibernate.runtime.logbook.writers import logbooks_of
-from hibernate.runtime.posting import post, send_signal
-from hibernate.runtime.privacy import without_dropped
-from hibernate.runtime.redelivery import SignalPolicy
-from hibernate.runtime.results import read_outcome
-from hibernate.runtime.storage.audit import read_actions, this_user
-from hibernate.runtime.storage.effects import MadeEffect
-from hibernate.runtime.storage.losses import read_or_miss
-from hibernate.runtime.storage.stored_agent import StoredAgent
-from hibernate.snapshot.manifest import Deed, Head, Message, Tombstone
-from hibernate.store.cache import Cache
+from hibernate.model.audit import AuditEvent
+from hibernate.model.head import Head, Tombstone
+from hibernate.model.messages import Message
+from hibernate.model.outcome import Outcome
+from hibernate.snapshot.redaction_policy import without_dropped
+from hibernate.storage.backend import Backend
+from hibernate.storage.logs.writers import logbooks_of
+from hibernate.storage.lost_heads import read_or_miss
+from hibernate.storage.records.audit import read_actions, this_user
+from hibernate.storage.records.effects import MadeEffect
+from hibernate.storage.stored_agent import StoredAgent
+from hibernate.store.redis.cache import Cache
 from hibernate.timing import to_datetime, to_milliseconds
 
 T = TypeVar("T")
@@ -182,9 +187,9 @@ class Handle(Generic[T]):
         if signals not in (None, *get_args(SignalPolicy)):
             raise BadArgument(f'signals= must be "redeliver" or "drop", not {signals!r:.80}.')
         consent = repairing.Consent(accept_effects, compensate, signals)
-        deed = self._deed("rolled_back", by, reason)
+        audit_event = self._deed("rolled_back", by, reason)
         with self._changing_it():
-            return repairing.rollback(self._backend, self._stored, _named(to), consent, deed)
+            return repairing.rollback(self._backend, self._stored, _named(to), consent, audit_event)
 
     def fork(
         self,
@@ -197,9 +202,9 @@ class Handle(Generic[T]):
     ) -> "Handle[T]":
         """Start a copy from a checkpoint or milestone, or else the latest. This agent goes on as it was."""
         id = str(uuid.uuid4()) if id is None else check_name(id, "An agent's id")
-        place, deed = None if at is None else _named(at), self._deed("forked", by, reason)
+        place, audit_event = None if at is None else _named(at), self._deed("forked", by, reason)
         with self._changing_it():
-            forking.fork(self._backend, self._stored, id, place, accept_effects, deed)
+            forking.fork(self._backend, self._stored, id, place, accept_effects, audit_event)
         return Handle(self._backend, id)
 
     def erase(self, *, keep_record: bool = False, everything: bool = False, by: str | None = None) -> None:
@@ -231,8 +236,8 @@ class Handle(Generic[T]):
         with self._changing_it():
             answering.decide(self._backend, self._stored, self._status().pending_calls, order)
 
-    def _deed(self, event: str, by: str | None, reason: str | None) -> Deed:
-        return Deed(self._cache.now_ms(), event, _signed(by, reason))
+    def _deed(self, event: str, by: str | None, reason: str | None) -> AuditEvent:
+        return AuditEvent(self._cache.now_ms(), event, _signed(by, reason))
 
     @contextlib.contextmanager
     def _naming_it(self) -> Iterator[None]:

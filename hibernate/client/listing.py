@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from hibernate.client.fleet import Fleet
-from hibernate.client.sighting import Sighting, sight
+from hibernate.client.list_row import ListRow, sight
 from hibernate.errors import BadArgument, UnreadableState
-from hibernate.runtime.backend import Backend, name_digest
-from hibernate.runtime.storage.losses import read_or_miss
-from hibernate.runtime.storage.stored_agent import agent_refs
-from hibernate.snapshot.manifest import State, Summary
-from hibernate.store.index import STORED, UNSURE, Entry, IndexIsShort, Query, place_of
+from hibernate.model.head import Summary
+from hibernate.model.manifest import State
+from hibernate.storage.backend import Backend, name_digest
+from hibernate.storage.lost_heads import read_or_miss
+from hibernate.storage.stored_agent import agent_refs
+from hibernate.store.redis.index import STORED, UNSURE, Entry, IndexIsShort, Query, place_of
 
 _CODES = {
     *("code_changed", "compensation_failed", "corrupt", "crashing", "drifted", "error", "escalated"),
@@ -84,14 +85,14 @@ class Search:
             lambda entry: entry.ref if self._is_sure(entry) or self._match(entry) else None, self._entries()
         )
 
-    def sightings(self, *, whole: bool = False) -> Iterator[Sighting]:
+    def sightings(self, *, whole: bool = False) -> Iterator[ListRow]:
         return self._fleet.map(functools.partial(self._match, whole=whole), self._entries())
 
     def _is_sure(self, entry: Entry) -> bool:
         knows_state = entry.mark != UNSURE or self._wanted.state is None
         return knows_state and entry.shows(self._tags) and not self._wanted.reason
 
-    def _match(self, entry: Entry, *, whole: bool = False) -> Sighting | None:
+    def _match(self, entry: Entry, *, whole: bool = False) -> ListRow | None:
         seen, wanted = sight(self._fleet, entry, whole=whole), self._wanted
         if (
             seen
@@ -124,9 +125,9 @@ class Search:
             entry = (cache and cache.index.entry(ref)) or Entry(place_of(0, ref))
             sight(self._fleet, entry)  # So that it is reported, whether or not it is shown.
             return entry._replace(mark=UNSURE) if query.fits(entry) else None
-        if not isinstance(summary, Summary) or (summary.is_logbook and not query.with_logbooks):
+        if not isinstance(summary, Summary) or (summary.is_log and not query.with_logbooks):
             return None
-        if summary.is_logbook and self._scan and (backend := self._fleet.backend):
+        if summary.is_log and self._scan and (backend := self._fleet.backend):
             backend.track(ref)  # Its writer may not have reached Redis.
         if self._wanted.agent not in (None, summary.agent):
             return None

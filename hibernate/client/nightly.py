@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from hibernate.client.naming import without_long_numbers
+from hibernate.api.boundaries import Duration, check_name, check_tags, to_seconds
+from hibernate.client.display_names import without_long_numbers
+from hibernate.control.nightly import change_rules, read_rules
 from hibernate.errors import BadArgument
-from hibernate.runtime.backend import Backend
-from hibernate.runtime.boundaries import Duration, check_name, check_tags, to_seconds
-from hibernate.runtime.nightly import change_rules, read_rules
-from hibernate.runtime.privacy import new_redactor
-from hibernate.runtime.storage.audit import add_action, read_actions
-from hibernate.runtime.storage.stored_agent import StoredAgent
-from hibernate.snapshot.manifest import Action, NightlyEntry
+from hibernate.model.audit import Action
+from hibernate.model.nightly import NightlyEntry
+from hibernate.snapshot.redaction_policy import new_redactor
+from hibernate.storage.backend import Backend
+from hibernate.storage.records.audit import add_action, read_actions
+from hibernate.storage.stored_agent import StoredAgent
 from hibernate.timing import Window
 
 DEFAULT_SPREAD_SECONDS = 60

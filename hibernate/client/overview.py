@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from hibernate.client.auditing import read_audit, read_redacted_audit
+from hibernate.client.audit import read_audit, read_redacted_audit
 from hibernate.client.handle import not_found
 from hibernate.client.records import open_agent, reading_cache
 from hibernate.client.status import describe, standing
 from hibernate.errors import AgentNotFound
-from hibernate.runtime.storage.stored_agent import StoredAgent, not_an_agent
+from hibernate.model.head import Summary
+from hibernate.model.manifest import Ending
 from hibernate.settings import Settings
-from hibernate.snapshot.manifest import Ending, Summary
-from hibernate.store.cache import Cache
+from hibernate.storage.stored_agent import StoredAgent, not_an_agent
+from hibernate.store.redis.cache import Cache
 from hibernate.timing import to_datetime
 
 
@@ -24,7 +25,7 @@ def redacted_status(settings: Settings, cache: Cache | None, stored: StoredAgent
     control = cache.control(stored.ref) if cache else None
     if (summary := stored.read_summary()) is None:
         raise not_found(id, stored, cache)
-    if summary.is_logbook:
+    if summary.is_log:
         raise not_an_agent(summary.agent)
     found = standing(stored, summary, control)
     fields: dict[str, Any] = _fields(stored, summary) | {"state": found.state}

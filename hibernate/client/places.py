@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from hibernate.runtime.storage.history_records import RecordedHistory
+from hibernate.storage.records.history import RecordedHistory
 
 _ARTIFACT = re.compile(r"<Artifact of (\S+): (\d{1,15}) bytes>")
 # Known by these, so that a subclass counts, and another class called Plan does not.

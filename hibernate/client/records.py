@@ -5,27 +5,28 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple, TypeVar
 
-from hibernate.client.differences import compare
+from hibernate.client.diff import compare
 from hibernate.client.handle import not_found
 from hibernate.client.places import artifacts_in, histories_in, plans_in
 from hibernate.client.sizes import measure, sizes_in_redis
 from hibernate.client.status import Standing, standing
+from hibernate.control.erasure.erase import exists, read_even_if_damaged
 from hibernate.errors import CorruptState, MissingKey, RedisUnavailable
+from hibernate.keys.keyring import Keys, check_keys, unlock
+from hibernate.model.documents import Model
+from hibernate.model.head import Mark, Summary, Tombstone, find_checkpoint
 from hibernate.redact.revealing import reveal
-from hibernate.runtime.backend import open_to_read, say_store_only
-from hibernate.runtime.erasure import exists, read_even_if_damaged
-from hibernate.runtime.keys import Keys, check_keys, unlock
-from hibernate.runtime.logbook.names import lives_called
-from hibernate.runtime.storage.audit import add_action, read_actions
-from hibernate.runtime.storage.history_records import Filler
-from hibernate.runtime.storage.packs import Packs
-from hibernate.runtime.storage.record import read_vault
-from hibernate.runtime.storage.stored_agent import StoredAgent, is_ref
 from hibernate.settings import Settings
-from hibernate.snapshot.manifest import Mark, Model, Summary, Tombstone, find_checkpoint
 from hibernate.snapshot.revisions import Revisions
-from hibernate.store.cache import Cache, Control
-from hibernate.store.interface import Store, open_store
+from hibernate.storage.backend import open_to_read, say_store_only
+from hibernate.storage.logs.names import lives_called
+from hibernate.storage.packs import Packs
+from hibernate.storage.records.audit import add_action, read_actions
+from hibernate.storage.records.history import Filler
+from hibernate.storage.records.record import read_vault
+from hibernate.storage.stored_agent import StoredAgent, is_ref
+from hibernate.store.objects.interface import Store, open_store
+from hibernate.store.redis.cache import Cache, Control
 from hibernate.timing import to_datetime
 
 T = TypeVar("T")
@@ -164,7 +165,7 @@ def _about(stored: StoredAgent, found: _Found, control: Control | None) -> Field
         "id": summary.id,
         "ref": stored.ref,
         **_fields(summary, _NOT_SHOWN | _FOR_SCHEDULING),
-        "state": "erased" if found.is_erased else "stored" if summary.is_logbook else now.state,
+        "state": "erased" if found.is_erased else "stored" if summary.is_log else now.state,
         "reason": now.reason,
         "wake_at": now.wake_at and now.wake_at.isoformat(),
         "milestones": summary.milestones,

@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from hibernate.errors import CorruptState
-from hibernate.runtime.storage.packs import Index, Packs
 from hibernate.snapshot.chunks import kind_of
 from hibernate.snapshot.lazy import BRANCH, SEGMENT
-from hibernate.store.cache import Cache
-from hibernate.store.connection import reporting
+from hibernate.storage.packs import Index, Packs
+from hibernate.store.redis.cache import Cache
+from hibernate.store.redis.connection import reporting
 
 # A chunk of any other kind is a part of a snapshot.
 _PARTS = {

@@ -7,12 +7,12 @@ from collections import Counter
 from typing import Any, get_args
 
 from hibernate.client.fleet import Fleet
+from hibernate.client.list_row import name_of, sight
 from hibernate.client.listing import Filter, Search
-from hibernate.client.sighting import name_of, sight
-from hibernate.runtime.backend import Backend
-from hibernate.runtime.roster import read_roster
-from hibernate.snapshot.manifest import State
-from hibernate.store.index import UNSURE, IndexIsShort, Query
+from hibernate.control.heartbeats import read_roster
+from hibernate.model.manifest import State
+from hibernate.storage.backend import Backend
+from hibernate.store.redis.index import UNSURE, IndexIsShort, Query
 from hibernate.timing import to_datetime
 
 _MOST_LOOKED_AT = 1000  # With more under way than this, they count as ready or running, as Redis has them.
@@ -30,7 +30,7 @@ def read_stats(fleet: Fleet | None) -> dict[str, Any]:
             source = "index"
     if fleet and source == "store":
         for seen in Search(fleet, Filter(), with_logbooks=True).sightings():
-            if seen.is_logbook:
+            if seen.is_log:
                 stored[seen.agent or _UNKNOWN] += 1
             else:
                 tally[seen.agent, seen.standing.state] += 1

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, cast
 
+from hibernate.control.send import find_answer
+from hibernate.control.unread import present_ending, with_unread_signals
 from hibernate.errors import NewerFormat, UnreadableState
-from hibernate.runtime.orders import obey
-from hibernate.runtime.posting import find_answer
-from hibernate.runtime.storage.losses import reason_for
-from hibernate.runtime.storage.stored_agent import StoredAgent
-from hibernate.runtime.storage.working_copy import newer_manifest
-from hibernate.runtime.unread import present_ending, with_unread_signals
+from hibernate.model.head import Retained, Summary
+from hibernate.model.manifest import ENDED, Call, Effect, Manifest, State
+from hibernate.model.transitions import obey
 from hibernate.settings import Settings
-from hibernate.snapshot.manifest import ENDED, Call, Effect, Manifest, Retained, State, Summary
-from hibernate.store.cache import Cache, Control
+from hibernate.storage.lost_heads import reason_for
+from hibernate.storage.stored_agent import StoredAgent, newer_manifest
+from hibernate.store.redis.cache import Cache, Control
 from hibernate.timing import to_datetime
 
 _MOST_ORDERS_READ = 10

@@ -11,11 +11,11 @@ from hibernate.contrib._adk_turn import Turn, current_part, turn_in_agent
 from hibernate.contrib._extras import private
 from hibernate.contrib._session_service import HibernateSessionService
 from hibernate.errors import UnsaveableState
-from hibernate.runtime.branches import framework_modules
-from hibernate.runtime.journal import current_journal
-from hibernate.runtime.parts import is_remembered, note, read_note, save_notes
-from hibernate.runtime.task_paths import Part
+from hibernate.runtime.state.journal import current_journal
+from hibernate.runtime.state.journal_scopes import is_remembered, note, read_note, save_notes
 from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.tasks.paths import Part
+from hibernate.tasks.tracker import framework_modules
 
 framework_modules += [__name__]
 

@@ -14,8 +14,8 @@ from google.adk.workflow import Workflow
 
 from hibernate.contrib._adk_turn import RUN_KEY, current_part, part_name, skippable
 from hibernate.contrib._extras import private
-from hibernate.runtime.branches import framework_modules
-from hibernate.runtime.task_paths import Part
+from hibernate.tasks.paths import Part
+from hibernate.tasks.tracker import framework_modules
 
 framework_modules += [__name__]
 

@@ -20,8 +20,8 @@ from hibernate.contrib._lending import ModelsCall, models_call
 from hibernate.contrib._own_functions import functions_in
 from hibernate.contrib._plain_tools import PlainCall
 from hibernate.contrib._session_service import HibernateSessionService
-from hibernate.runtime.branches import framework_modules
 from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.tasks.tracker import framework_modules
 
 framework_modules += [__name__]
 

@@ -10,10 +10,10 @@ from typing import Any
 from google.adk.telemetry import tracing
 from google.adk.telemetry.context import ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS, TelemetryConfig
 
+from hibernate.api.registry import inside_agent
 from hibernate.contrib._adk_turn import current_part
 from hibernate.contrib._extras import private
 from hibernate.contrib._tracing import OnceTracer
-from hibernate.runtime.registry import inside_agent
 
 _adds_content = private(TelemetryConfig, "should_add_content_to_legacy_spans").fget
 _ON = ("true", "1")

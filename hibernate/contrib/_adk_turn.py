@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from hibernate.contrib._skipped_work import SkippedWork
 from hibernate.contrib._steps import in_agent
-from hibernate.runtime.task_paths import Part
-from hibernate.snapshot.manifest import Effect
+from hibernate.model.manifest import Effect
+from hibernate.tasks.paths import Part
 
 RUN_KEY = "hibernate_run"  # In the custom metadata of the events that one `run_turn` makes.
 

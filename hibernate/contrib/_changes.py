@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from hibernate.runtime.boundaries import Outcome
-from hibernate.runtime.journal_entries import Paths
-from hibernate.runtime.mutations import Watch, _Seen
-from hibernate.runtime.stack import why_unsaveable
+from hibernate.capture.mutations import Paths, Watch, _Seen
+from hibernate.capture.stack import why_unsaveable
+from hibernate.model.outcome import Outcome
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.module_parts import ATOMS
 from hibernate.snapshot.parcels import Parcel

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from hibernate.contrib._log.list_delta import Step, difference, patch
 from hibernate.redact.plain import Marker
-from hibernate.runtime.logbook.entries import Entry
-from hibernate.runtime.logbook.sharing import Step, difference, patch
+from hibernate.storage.logs.entries import Entry
 
 
 class Value(NamedTuple):

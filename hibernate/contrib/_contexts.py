@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from hibernate.capture.mutations import CannotRepeat, Paths
 from hibernate.contrib._changes import Changes
 from hibernate.errors import UnreadableState
-from hibernate.runtime.journal_entries import Paths
-from hibernate.runtime.mutations import CannotRepeat
-from hibernate.runtime.presence import current_copy
+from hibernate.runtime.state.context import current_copy
 from hibernate.snapshot.parcels import MAX_VALUE_BYTES, Parcel, wrap
 from hibernate.snapshot.pickling import CannotSave, Shared
 

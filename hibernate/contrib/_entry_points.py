@@ -7,9 +7,9 @@ from contextvars import ContextVar
 from types import MethodType
 from typing import Any
 
+from hibernate.api.boundaries import Boundary, FrameworkCall
 from hibernate.contrib._steps import in_agent
 from hibernate.frames import FunctionLike
-from hibernate.runtime.boundaries import Boundary, FrameworkCall
 
 # The keywords of the run that this task entered last, for a framework that passes some of them to no hook.
 keywords: ContextVar[dict[str, Any]] = ContextVar("hibernate_keywords")

@@ -19,13 +19,13 @@ from typing import Any, NamedTuple
 
 from pydantic import AnyUrl, BaseModel
 
+from hibernate.api.tools import Tool
 from hibernate.contrib._contexts import fields_of, is_resource
 from hibernate.frames import Resumable
-from hibernate.runtime.privacy import without_dropped
-from hibernate.runtime.tools import Tool
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.modules import is_users_file
 from hibernate.snapshot.pickling import definition_types
+from hibernate.snapshot.redaction_policy import without_dropped
 from hibernate.snapshot.sentinels import find_home
 
 _DEPTH = 20

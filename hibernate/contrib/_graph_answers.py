@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from hibernate.api.boundaries import receive
+from hibernate.control.interrupts import Answers, OpenInterrupts, answering
 from hibernate.errors import SignalTimeout
-from hibernate.runtime.boundaries import receive
-from hibernate.runtime.interrupts import Answers, OpenInterrupts, answering
 
 SIGNAL = "resume"
 

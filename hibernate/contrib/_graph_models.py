@@ -19,9 +19,9 @@ from hibernate.contrib._extras import private
 from hibernate.contrib._graph_run import GraphRun, configurable, current_run, run_of_task, task_part
 from hibernate.contrib._plain_tools import on_agents_loop
 from hibernate.errors import UnsaveableState
-from hibernate.runtime.branches import current_branches, framework_modules
-from hibernate.runtime.parts import Series, is_remembered, note, read_note, save_notes
+from hibernate.runtime.state.journal_scopes import Series, is_remembered, note, read_note, save_notes
 from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.tasks.tracker import current_tracker, framework_modules
 
 framework_modules += [__name__]
 
@@ -65,12 +65,12 @@ class _Asking:
         await save_notes(to_store=self._run.usage is not None)
 
     def keep_blocking(self, answer: object, messages: Sequence[BaseMessage]) -> None:
-        branches = current_branches()
-        assert branches is not None
-        if asyncio._get_running_loop() is branches.loop:
+        tracker = current_tracker()
+        assert tracker is not None
+        if asyncio._get_running_loop() is tracker.loop:
             self._note(answer, messages)  # It goes with the next commit, which comes before any effect.
         else:
-            asyncio.run_coroutine_threadsafe(self.keep(answer, messages), branches.loop).result()
+            asyncio.run_coroutine_threadsafe(self.keep(answer, messages), tracker.loop).result()
 
     def _note(self, answer: object, messages: Sequence[BaseMessage]) -> None:
         if self._run.usage and (used := _usage_of(messages)):

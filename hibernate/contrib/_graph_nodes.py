@@ -15,8 +15,8 @@ from hibernate.contrib._extras import private
 from hibernate.contrib._graph_run import TASK_ID, current_run
 from hibernate.contrib._saver import HibernateSaver
 from hibernate.errors import BadArgument
-from hibernate.runtime.branches import framework_modules
-from hibernate.runtime.journal import current_journal
+from hibernate.runtime.state.journal import current_journal
+from hibernate.tasks.tracker import framework_modules
 
 framework_modules += [__name__]
 

@@ -15,7 +15,7 @@ from langgraph.types import interrupt
 from hibernate.contrib._extras import private
 from hibernate.contrib._graph_run import run_of_task, task_part
 from hibernate.contrib._graph_tools import apart, name_of_call
-from hibernate.runtime.task_paths import current_path
+from hibernate.tasks.paths import current_path
 
 # As the turn began. A task that an earlier turn left running must not get a later answer.
 answers_of_turn: ContextVar[dict[str, Any]] = ContextVar("hibernate_graph_answers")

@@ -11,9 +11,9 @@ from langchain_core.runnables.config import var_child_runnable_config
 
 from hibernate.contrib._extras import private
 from hibernate.contrib._skipped_work import SkippedWork
-from hibernate.runtime.parts import Series
-from hibernate.runtime.task_paths import Part
-from hibernate.snapshot.manifest import Effect
+from hibernate.model.manifest import Effect
+from hibernate.runtime.state.journal_scopes import Series
+from hibernate.tasks.paths import Part
 
 SCRATCHPAD, TASK_ID = "__pregel_scratchpad", "__pregel_task_id"
 

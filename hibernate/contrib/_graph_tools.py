@@ -21,6 +21,8 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt, is_invalid_resume
 from langgraph.prebuilt import ToolNode, tool_node
 from pydantic import ValidationError
 
+from hibernate.api.boundaries import cross_in_tool
+from hibernate.api.tools import Tool, running_call
 from hibernate.contrib import _steps as steps
 from hibernate.contrib._extras import private
 from hibernate.contrib._graph_run import SCRATCHPAD, CallsScratchpad, GraphRun, configurable, run_of_task
@@ -28,10 +30,8 @@ from hibernate.contrib._lending import ModelsCall, models_call
 from hibernate.contrib._own_functions import functions_in
 from hibernate.contrib._plain_tools import PlainCall, from_thread, on_agents_loop
 from hibernate.errors import BadArgument
-from hibernate.runtime.boundaries import cross_in_tool
-from hibernate.runtime.branches import current_branches, framework_modules
-from hibernate.runtime.tools import Tool, running_call
 from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.tasks.tracker import current_tracker, framework_modules
 
 framework_modules += [__name__]
 
@@ -320,10 +320,10 @@ async def _arun_as_boundary(self: Any, tool_input: Any, *args: Any, **kwargs: An
 
 @functools.wraps(_run)
 def _run_as_boundary(self: Any, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
-    run, branches = _run_for(self), current_branches()
-    if run is None or branches is None or steps.ours(getattr(self, "coroutine", None)):
+    run, tracker = _run_for(self), current_tracker()
+    if run is None or tracker is None or steps.ours(getattr(self, "coroutine", None)):
         return _run(self, tool_input, *args, **kwargs)
-    if asyncio._get_running_loop() is branches.loop:
+    if asyncio._get_running_loop() is tracker.loop:
         if run.effects.get(self.name) == "read":
             return _run(self, tool_input, *args, **kwargs)
         raise BadArgument(
@@ -335,12 +335,12 @@ def _run_as_boundary(self: Any, tool_input: Any, *args: Any, **kwargs: Any) -> A
         pool = concurrent.futures.ThreadPoolExecutor(1)
         work = functools.partial(_run, self, tool_input, *args, **kwargs | {"config": config})
         try:
-            return await branches.loop.run_in_executor(pool, contextvars.copy_context().run, work)
+            return await tracker.loop.run_in_executor(pool, contextvars.copy_context().run, work)
         finally:
             pool.shutdown(wait=False)
 
     call = _Call(run, self, tool_input, _config_for(kwargs.get("config")), kwargs.get("tool_call_id"), invoke)
-    return from_thread(branches, call.make())
+    return from_thread(tracker, call.make())
 
 
 def install() -> None:

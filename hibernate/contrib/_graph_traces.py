@@ -5,10 +5,10 @@ from typing import Any
 from langchain_core.tracers.langchain import LangChainTracer
 from langsmith.utils import get_env_var
 
+from hibernate.api.registry import inside_agent
 from hibernate.contrib._extras import private
 from hibernate.contrib._tracing import is_repeat
-from hibernate.runtime.branches import current_branches
-from hibernate.runtime.registry import inside_agent
+from hibernate.tasks.tracker import current_tracker
 
 _post = private(LangChainTracer, "_persist_run_single", "self", "run")
 _patch = private(LangChainTracer, "_update_run_single", "run")
@@ -35,8 +35,8 @@ def _patch_or_post(run: Any) -> None:
 def _send(tracer: Any, run: Any) -> None:
     # A node that comes to its end had not done so before, or it would have been skipped.
     is_new = any(tag.startswith("graph:step:") for tag in run.tags or ())
-    branches = current_branches()
-    if (branches and branches.dropped) or (is_repeat() and not is_new):
+    tracker = current_tracker()
+    if (tracker and tracker.dropped) or (is_repeat() and not is_new):
         return
     hidden: dict[str, Any] = {}
     if get_env_var("HIDE_INPUTS") != "false":

@@ -15,18 +15,18 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from hibernate.api.registry import inside_agent
+from hibernate.api.tools import Tool, unbound
+from hibernate.capture.factory_variables import MADE_BY_AGENT, factory_variables
 from hibernate.contrib._contexts import fields_of
 from hibernate.frames import Resumable
-from hibernate.runtime.factory_variables import MADE_BY_AGENT, factory_variables
-from hibernate.runtime.privacy import swap_for
-from hibernate.runtime.registry import inside_agent
-from hibernate.runtime.tools import Tool, unbound
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.lazy import Lazy
 from hibernate.snapshot.module_index import index, is_modules_object
 from hibernate.snapshot.module_parts import compares_by_value, contents_of, is_users, nature_of
 from hibernate.snapshot.modules import is_top_level
 from hibernate.snapshot.pickling import Shared, definition_types
+from hibernate.snapshot.redaction_policy import swap_for
 from hibernate.snapshot.sentinels import find_home
 
 Texts = dict[str, str]  # By path, such as "deps.customer".

@@ -6,9 +6,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from hibernate.api.tools import ToolRequest
 from hibernate.contrib._contexts import Watch
 from hibernate.contrib._steps import _Step, adapting, as_asked
-from hibernate.runtime.tools import ToolRequest
 
 
 class Lent(NamedTuple):

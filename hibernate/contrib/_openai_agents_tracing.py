@@ -14,7 +14,7 @@ from hibernate.contrib import _steps as steps
 from hibernate.contrib._extras import private
 from hibernate.contrib._runs import open_runs
 from hibernate.contrib._tracing import is_repeat, leave_out_content, unless_repeat
-from hibernate.runtime.presence import current_copy
+from hibernate.runtime.state.context import current_copy
 from hibernate.snapshot.fingerprint import fingerprint
 
 _Processors = private("agents.tracing.provider", "SynchronousMultiTracingProcessor")

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
+from hibernate.api.tools import Tool, unbound
 from hibernate.contrib._changes import is_definition
 from hibernate.contrib._contexts import is_resource
 from hibernate.frames import Resumable
-from hibernate.runtime.branches import current_branches
-from hibernate.runtime.tools import Tool, unbound
 from hibernate.snapshot.module_index import index, is_modules_object
 from hibernate.snapshot.module_parts import contents_of, is_users, is_users_module
 from hibernate.snapshot.modules import is_top_level, is_users_file
 from hibernate.snapshot.sentinels import find_home
+from hibernate.tasks.tracker import current_tracker
 
 _ATOMS = (str, int, float, type, type(None))
 
@@ -28,7 +28,7 @@ def note_those_made_in_agents(kind: Any) -> None:
     @functools.wraps(initialise)
     def init(self: object, *args: Any, **kwargs: Any) -> None:
         initialise(self, *args, **kwargs)
-        if current_branches():
+        if current_tracker():
             _made_in_agents[id(self)] = self
 
     kind.__init__ = init

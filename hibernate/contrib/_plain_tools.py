@@ -15,22 +15,23 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn, cast
 
+from hibernate.api.boundaries import Boundary, CheckpointRequest, Request, cross_in_tool
+from hibernate.api.tools import CurrentCall, ToolRequest, current_call
+from hibernate.capture.stack import swap_for_request
 from hibernate.contrib import _steps as steps
 from hibernate.errors import NotInAgent, UnsaveableState
-from hibernate.runtime.asking import ESCALATION
-from hibernate.runtime.boundaries import Boundary, CheckpointRequest, Outcome, Request, cross_in_tool
-from hibernate.runtime.branches import Branches, Dropped, current_branches, framework_modules
-from hibernate.runtime.crossing import Stop
-from hibernate.runtime.drift import DRIFTED
-from hibernate.runtime.dumping import dump_outcome
-from hibernate.runtime.host import wait_for_event
-from hibernate.runtime.inner_calls import InnerCalls
-from hibernate.runtime.presence import current_copy
-from hibernate.runtime.stack import swap_for_request
-from hibernate.runtime.task_paths import current_path
-from hibernate.runtime.tools import CurrentCall, ToolRequest, current_call
+from hibernate.model.manifest import Effect
+from hibernate.model.outcome import Outcome
+from hibernate.runtime.boundary.drift import DRIFTED
+from hibernate.runtime.boundary.pending import Stop
+from hibernate.runtime.handlers.approvals import ESCALATION
+from hibernate.runtime.handlers.inner_calls import InnerCalls
+from hibernate.runtime.process.host import wait_for_event
+from hibernate.runtime.state.context import current_copy
+from hibernate.snapshot.dump import dump_outcome
 from hibernate.snapshot.fingerprint import fingerprint
-from hibernate.snapshot.manifest import Effect
+from hibernate.tasks.paths import current_path
+from hibernate.tasks.tracker import Dropped, TaskTracker, current_tracker, framework_modules
 
 framework_modules += [__name__]
 
@@ -79,13 +80,13 @@ class PlainCall:
     has_waited: bool = field(default=False, init=False)
 
     async def make(self, work: Callable[[], Awaitable[Any]]) -> Any:
-        past, branches = list[_Past](), current_branches()
-        assert branches is not None
+        past, tracker = list[_Past](), current_tracker()
+        assert tracker is not None
         numbers = itertools.count()
         while True:
             result = await steps.step(
                 self.name,
-                functools.partial(_attempt, self, branches, past, work),
+                functools.partial(_attempt, self, tracker, past, work),
                 key=(self.key, dict(self.arguments), next(numbers)),
                 effect=self.effect,
                 shown=self.arguments,
@@ -107,11 +108,11 @@ class PlainCall:
 
 
 async def _attempt(
-    call: PlainCall, branches: Branches, past: list[_Past], work: Callable[[], Awaitable[Any]]
+    call: PlainCall, tracker: TaskTracker, past: list[_Past], work: Callable[[], Awaitable[Any]]
 ) -> Any:
     current, task = current_call(), asyncio.current_task()
     assert isinstance(current._inner, InnerCalls) and task is not None
-    attempt = _Attempt(call, branches, {one.slot: one for one in past}, task, current._inner)
+    attempt = _Attempt(call, tracker, {one.slot: one for one in past}, task, current._inner)
     attempt.unclaimed = {one.slot for one in past if one.is_binding}
     current._inner = attempt
     cross_in_tool.set(attempt.cross)
@@ -136,7 +137,7 @@ class _Attempt:
     """One run of the tool's function. It takes the place of the step's `InnerEffects`, to see `call_sync`."""
 
     of: PlainCall
-    branches: Branches
+    tracker: TaskTracker
     past: dict[_Slot, _Past]
     task: asyncio.Task[Any]
     inner: InnerCalls
@@ -157,12 +158,12 @@ class _Attempt:
     def call_blocking(self, request: ToolRequest, current: CurrentCall) -> Any:
         if cross_in_tool.get() is None:  # In a read of ours, which is one boundary.
             return self.inner.call_blocking(request, current)
-        return from_thread(self.branches, self.cross(request))
+        return from_thread(self.tracker, self.cross(request))
 
     async def cross(self, request: Request) -> Any:
-        if asyncio.get_running_loop() is not self.branches.loop:
+        if asyncio.get_running_loop() is not self.tracker.loop:
             return await asyncio.wrap_future(
-                asyncio.run_coroutine_threadsafe(self.cross(request), self.branches.loop)
+                asyncio.run_coroutine_threadsafe(self.cross(request), self.tracker.loop)
             )
         if self.paused:
             raise Dropped  # As when an agent hibernates, its clean-up makes no effect.
@@ -261,25 +262,25 @@ def _copy_of(outcome: Outcome, name: str) -> Outcome:
 
 async def on_agents_loop(work: Coroutine[Any, Any, Any]) -> Any:
     """A `def` node may run an event loop of its own."""
-    branches = current_branches()
-    if branches is None or branches.loop is asyncio.get_running_loop():
+    tracker = current_tracker()
+    if tracker is None or tracker.loop is asyncio.get_running_loop():
         return await work
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, branches.loop))
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, tracker.loop))
 
 
-def from_thread(branches: Branches, work: Coroutine[Any, Any, Any]) -> Any:
+def from_thread(tracker: TaskTracker, work: Coroutine[Any, Any, Any]) -> Any:
     """Run it in a task of the agent, which may hibernate meanwhile."""
     path = current_path()
     waiting = path and path._parent and path._parent.task()
 
     async def run() -> Any:
-        branches.behind_threads.update([waiting] if waiting else [])
+        tracker.behind_threads.update([waiting] if waiting else [])
         try:
             return await work
         finally:
-            branches.behind_threads.difference_update([waiting])
+            tracker.behind_threads.difference_update([waiting])
 
     try:
-        return asyncio.run_coroutine_threadsafe(run(), branches.loop).result()
+        return asyncio.run_coroutine_threadsafe(run(), tracker.loop).result()
     except concurrent.futures.CancelledError:  # As an Exception, a node would handle it.
         raise Dropped from None

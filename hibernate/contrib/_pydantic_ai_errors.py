@@ -9,9 +9,9 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_ai import ApprovalRequired, CallDeferred, ModelRetry, RunCancelled, ToolFailed
 
+from hibernate.api.error_classification import Verdict, judge_error
 from hibernate.contrib import _steps as steps
 from hibernate.contrib._extras import private
-from hibernate.runtime.error_verdicts import Verdict, judge_error
 
 _UNITS = "pydantic_ai.durable_exec._toolset"
 _as_result = private(_UNITS, "wrap_tool_call_result", "coro")

@@ -9,14 +9,14 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from hibernate.api.boundaries import Boundary, check_name
+from hibernate.api.context_variables import place_of, values_set
 from hibernate.contrib import _steps as steps
 from hibernate.contrib._format_1_runs import OldInputs, Trace
 from hibernate.contrib._inputs import Texts, as_texts, differences
-from hibernate.runtime.agent_context import place_of, values_set
-from hibernate.runtime.boundaries import Boundary, check_name
-from hibernate.runtime.drift import excerpt
-from hibernate.runtime.journal import current_journal
-from hibernate.runtime.presence import current_copy
+from hibernate.runtime.boundary.drift import excerpt
+from hibernate.runtime.state.context import current_copy
+from hibernate.runtime.state.journal import current_journal
 from hibernate.snapshot.fingerprint import fingerprint
 
 RUN_PREFIX = "hibernate-"

@@ -5,17 +5,17 @@ import zlib
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
+from hibernate.api.tools import ToolRequest
+from hibernate.capture.aliases import Aliases
+from hibernate.capture.stack import fingerprint_of
 from hibernate.contrib import _runs as runs
 from hibernate.contrib._entry_points import _Wrapper
 from hibernate.contrib._inputs import Texts, as_texts, differences
 from hibernate.errors import UnreadableState
-from hibernate.runtime import parts
-from hibernate.runtime.branches import current_branches, framework_modules
-from hibernate.runtime.former_names import FormerNames
-from hibernate.runtime.journal import current_journal
-from hibernate.runtime.presence import current_copy
-from hibernate.runtime.stack import fingerprint_of
-from hibernate.runtime.tools import ToolRequest
+from hibernate.runtime.state import journal_scopes
+from hibernate.runtime.state.context import current_copy
+from hibernate.runtime.state.journal import current_journal
+from hibernate.tasks.tracker import current_tracker, framework_modules
 
 framework_modules += [__name__]
 
@@ -39,12 +39,12 @@ def saving_the_stack(function: Function) -> Function:
 
 async def begin(kind: str, place: object, inputs: Mapping[str, object]) -> Begun:
     copy, journal = current_copy.get(), current_journal.get()
-    as_format_1 = ToolRequest(parts.begin_run, (place,), {})
-    digest = fingerprint_of(as_format_1, copy.host.resources.shared, FormerNames(copy.manifest))
+    as_format_1 = ToolRequest(journal_scopes.begin_run, (place,), {})
+    digest = fingerprint_of(as_format_1, copy.host.resources.shared, Aliases(copy.manifest))
     if journal.knows(journal.next_slot(digest)):
-        return Begun(*await parts.begin_run(place), is_format_1=True)
+        return Begun(*await journal_scopes.begin_run(place), is_format_1=True)
     run = await runs.begin_run(kind, inputs, None, _no_old_inputs)
-    return Begun(*await parts.begin_run(run.id), is_format_1=False)
+    return Begun(*await journal_scopes.begin_run(run.id), is_format_1=False)
 
 
 def _no_old_inputs() -> NoReturn:
@@ -76,8 +76,8 @@ def _comparable(texts: Texts) -> Texts:
 
 
 async def stop(reason: str) -> NoReturn:
-    branches = current_branches()
-    assert branches is not None
-    branches.stop(_Drifted(reason))
+    tracker = current_tracker()
+    assert tracker is not None
+    tracker.stop(_Drifted(reason))
     await asyncio.Event().wait()  # Until it is dropped.
     raise AssertionError

@@ -23,17 +23,17 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 from langgraph.types import Interrupt
 
+from hibernate.api.boundaries import check_name
 from hibernate.contrib._checkpoints import Saved, Thread, Value, Write, runs_in, shown
+from hibernate.contrib._log.cache import LogCache, writing
+from hibernate.contrib._log.log import Log
+from hibernate.contrib._log.writer import Label
 from hibernate.contrib._serializer import PICKLED, made_exact
 from hibernate.contrib._values import naming
 from hibernate.errors import BadArgument, CodeChanged, UnsaveableState, WrongState
 from hibernate.redact.plain import WITHHELD
-from hibernate.runtime.boundaries import check_name
-from hibernate.runtime.logbook.book import Logbook
-from hibernate.runtime.logbook.entries import Change, Entry
-from hibernate.runtime.logbook.names import THREAD
-from hibernate.runtime.logbook.scribe import Label
-from hibernate.runtime.logbook.shelf import Shelf, writing
+from hibernate.storage.logs.entries import Change, Entry
+from hibernate.storage.logs.names import THREAD
 
 _KIND = "LangGraph thread"
 RUN_KEY = "hibernate_run"  # In the metadata of the checkpoints that one `run_graph` makes.
@@ -44,7 +44,7 @@ class HibernateSaver(BaseCheckpointSaver[str]):
 
     def __init__(self, *, serde: SerializerProtocol | None = None) -> None:
         super().__init__(serde=made_exact(serde or self.serde))
-        self._shelf = Shelf(Thread)
+        self._shelf = LogCache(Thread)
 
     def close(self) -> None:
         self._shelf.close()
@@ -237,7 +237,7 @@ class HibernateSaver(BaseCheckpointSaver[str]):
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         await writing(self.prune, thread_ids, strategy=strategy)
 
-    def _book(self, thread_id: object) -> Logbook[Thread]:
+    def _book(self, thread_id: object) -> Log[Thread]:
         id = check_name(str(thread_id), "A thread's id")
         return self._shelf.book(Label(THREAD + id, _KIND, id))
 
@@ -250,7 +250,7 @@ class HibernateSaver(BaseCheckpointSaver[str]):
             lambda one: self._change(book, [entry]) if (entry := make(one)) else None, lingers=lingers
         )
 
-    def _change(self, book: Logbook[Thread], entries: Sequence[Entry], afresh: bool = False) -> Change:
+    def _change(self, book: Log[Thread], entries: Sequence[Entry], afresh: bool = False) -> Change:
         if book.was_erased:  # Or a graph that is still running would save all of its state again.
             raise WrongState("This thread was erased. To use its id again, call delete_thread() first.")
         runs = (run for entry in entries for run in runs_in(entry) if run.startswith("run_id "))

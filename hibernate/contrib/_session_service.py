@@ -23,6 +23,8 @@ from google.adk.sessions.base_session_service import (
 from google.adk.sessions.session import Session
 from google.adk.sessions.state import State
 
+from hibernate.contrib._log.cache import LogCache, writing
+from hibernate.contrib._log.log import Log
 from hibernate.contrib._sessions import (
     SessionView,
     SharedView,
@@ -34,12 +36,10 @@ from hibernate.contrib._sessions import (
     session_entry,
 )
 from hibernate.contrib._values import dump, load, naming
-from hibernate.runtime.logbook.book import Logbook
-from hibernate.runtime.logbook.entries import Change, Entry
-from hibernate.runtime.logbook.names import owned_by
-from hibernate.runtime.logbook.shelf import Shelf, writing
-from hibernate.runtime.notebook.book import at_once
-from hibernate.runtime.presence import current_copy
+from hibernate.runtime.state.context import current_copy
+from hibernate.storage.logs.entries import Change, Entry
+from hibernate.storage.logs.names import owned_by
+from hibernate.storage.notes.namespace import at_once
 
 _NO_EVENTS = GetSessionConfig(num_recent_events=0)
 
@@ -51,7 +51,7 @@ class HibernateSessionService(BaseSessionService):
     """Keeps sessions in the store that the HIBERNATE_* settings name."""
 
     def __init__(self) -> None:
-        self._sessions, self._shared = Shelf(SessionView), Shelf(SharedView)
+        self._sessions, self._shared = LogCache(SessionView), LogCache(SharedView)
 
     async def close(self) -> None:
         self._sessions.close()
@@ -158,7 +158,7 @@ class HibernateSessionService(BaseSessionService):
         for event in events:
             await super().append_event(session, event)
 
-    def _book(self, app: str, user: str, id: str) -> Logbook[SessionView]:
+    def _book(self, app: str, user: str, id: str) -> Log[SessionView]:
         return self._sessions.book(label("session", app, user, id))
 
     def _read(self, app: str, user: str, id: str, config: GetSessionConfig | None) -> Session | None:
@@ -188,7 +188,7 @@ class HibernateSessionService(BaseSessionService):
     def _shared_state(self, scope: str, *owner: str) -> dict[str, Any]:
         return _loaded(self._shared.book(label(scope, *owner)).read(lambda view: dict(view.state)))
 
-    def _share(self, book: Logbook[SessionView], app: str, user: str) -> None:
+    def _share(self, book: Log[SessionView], app: str, user: str) -> None:
         """The session has each change first. If its writer dies now, its next reader does this."""
         for revision, deltas in book.read(lambda view: list(view.unshared.items())):
             for scope, owner in (("user", [app, user]), ("app", [app])):
@@ -215,7 +215,7 @@ def _without_temp(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _entry(
-    book: Logbook[SessionView], revision: str, time: float, state: dict[str, Any], events: Sequence[Event]
+    book: Log[SessionView], revision: str, time: float, state: dict[str, Any], events: Sequence[Event]
 ) -> Entry:
     scopes, events = book.keepable((extract_state_delta(state), list(events)))
     deltas = {

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
 
+from hibernate.api.boundaries import check_name
+from hibernate.contrib._log.writer import Label
 from hibernate.contrib._values import dump, load_to_show
-from hibernate.runtime.boundaries import check_name
-from hibernate.runtime.logbook.entries import Change, Entry
-from hibernate.runtime.logbook.scribe import Label
+from hibernate.storage.logs.entries import Change, Entry
 
 Values = dict[str, bytes]  # By key. Each is loaded only when it is read.
 Deltas = dict[str, Values]  # By scope: "session", "user" and "app".

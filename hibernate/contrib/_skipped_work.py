@@ -10,16 +10,15 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+from hibernate.capture.mutations import CannotRepeat, Paths, Watch, resources_in
 from hibernate.contrib._changes import CLIENT, Changes
 from hibernate.contrib._saved_runs import stop
 from hibernate.errors import UnreadableState
-from hibernate.runtime.branches import current_branches, framework_modules
-from hibernate.runtime.journal_entries import Paths
-from hibernate.runtime.mutations import CannotRepeat, Watch, resources_in
-from hibernate.runtime.parts import Series, save_notes
-from hibernate.runtime.presence import current_copy
+from hibernate.runtime.state.context import current_copy
+from hibernate.runtime.state.journal_scopes import Series, save_notes
 from hibernate.snapshot.parcels import Parcel
 from hibernate.snapshot.pickling import CannotSave
+from hibernate.tasks.tracker import current_tracker, framework_modules
 
 framework_modules += [__name__]
 
@@ -53,8 +52,8 @@ class SkippedWork:
         self._running = Counter[Hashable]()  # With how many of its own tasks each is waiting for.
         self._stopped: list[Hashable] = []  # Since the last look.
         self._saving: asyncio.Future[None] | None = None
-        branches = current_branches()
-        self._has_rivals = bool(branches and len(branches.tasks) > 1)
+        tracker = current_tracker()
+        self._has_rivals = bool(tracker and len(tracker.tasks) > 1)
         self._by_run = _watches.setdefault(current_copy.get(), weakref.WeakValueDictionary())
         self._by_run[run] = watch
 

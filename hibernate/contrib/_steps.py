@@ -11,19 +11,20 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar, cast, get_args
 
+from hibernate.api.boundaries import Boundary
+from hibernate.api.error_classification import control_flow_tests, has_timed_out
+from hibernate.api.tools import Tool, ToolRequest, adapt_calls, tool, unbound
 from hibernate.contrib._contexts import Changed, Watch
 from hibernate.errors import BadArgument
 from hibernate.frames import Resumable
+from hibernate.model.manifest import Effect
+from hibernate.model.outcome import Outcome
 from hibernate.redact.plain import Marker
-from hibernate.runtime.boundaries import Boundary, Outcome
-from hibernate.runtime.branches import current_branches
-from hibernate.runtime.error_verdicts import control_flow_tests, has_timed_out
-from hibernate.runtime.model_repeats import may_have_acted as may_have_acted
-from hibernate.runtime.privacy import UNOPENED
-from hibernate.runtime.tools import Tool, ToolRequest, adapt_calls, tool, unbound
-from hibernate.snapshot.manifest import Effect
+from hibernate.runtime.handlers.model_repeats import may_have_acted as may_have_acted
 from hibernate.snapshot.modules import is_top_level
 from hibernate.snapshot.pickling import definition_types
+from hibernate.snapshot.redaction_policy import UNOPENED
+from hibernate.tasks.tracker import current_tracker
 
 T = TypeVar("T")
 Work = Callable[[], Awaitable[T]]
@@ -151,7 +152,7 @@ def _without_whole_floats(value: Any) -> object:
 
 def in_agent() -> bool:
     """And not in one of its tools, where a whole run is part of that call."""
-    return current_branches() is not None
+    return current_tracker() is not None
 
 
 async def step(

@@ -6,23 +6,23 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from hibernate.runtime.branches import current_branches, framework_modules
-from hibernate.runtime.journal import current_journal
-from hibernate.runtime.presence import current_copy
-from hibernate.runtime.registry import inside_agent
-from hibernate.runtime.task_paths import find_part, outside_frameworks
+from hibernate.api.registry import inside_agent
+from hibernate.runtime.state.context import current_copy
+from hibernate.runtime.state.journal import current_journal
+from hibernate.tasks.paths import find_part, outside_frameworks
+from hibernate.tasks.tracker import current_tracker, framework_modules
 
 _ASKED = "_hibernate_traces_content"
 
 
 def is_repeat() -> bool:
     """Tell whether a span that ends here is left to another wake: an earlier one sent it, or a later will."""
-    if (branches := current_branches()) is None:
+    if (tracker := current_tracker()) is None:
         return False
     journal = current_journal.get()
     if find_part.get() is not outside_frameworks:  # A replay skips some of its code, so no count would hold.
-        return bool(branches.dropped or journal.is_repeating)
-    return bool(branches.dropped) or journal.spans_met < current_copy.get().manifest.spans_sent
+        return bool(tracker.dropped or journal.is_repeating)
+    return bool(tracker.dropped) or journal.spans_met < current_copy.get().manifest.spans_sent
 
 
 def unless_repeat(function: Callable[..., None]) -> Callable[..., None]:
@@ -30,8 +30,8 @@ def unless_repeat(function: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> None:
-        is_skipped, branches = is_repeat(), current_branches()
-        if branches and not branches.dropped and find_part.get() is outside_frameworks:
+        is_skipped, tracker = is_repeat(), current_tracker()
+        if tracker and not tracker.dropped and find_part.get() is outside_frameworks:
             journal, manifest = current_journal.get(), current_copy.get().manifest
             journal.spans_met += 1
             manifest.spans_sent = max(manifest.spans_sent, journal.spans_met)
@@ -60,7 +60,7 @@ class OnceTracer:
 
 
 def _ending_once(span: Any) -> Any:
-    if current_branches() and span.is_recording():
+    if current_tracker() and span.is_recording():
         span.end = unless_repeat(span.end)
     return span
 

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from hibernate.contrib._log.log import MOST_BYTES
 from hibernate.errors import CodeChanged, UnsaveableState
 from hibernate.redact.plain import WITHHELD
-from hibernate.runtime.dumping import describe
-from hibernate.runtime.logbook.book import MOST_BYTES
+from hibernate.snapshot.dump import describe
 from hibernate.snapshot.parcels import Parcel, wrap_whole
 from hibernate.snapshot.pickling import CannotSave
 

@@ -27,6 +27,7 @@ from google.adk.sessions.state import State
 from google.adk.tools.tool_context import ToolContext
 from google.genai import types
 
+from hibernate.capture.stack import why_unsaveable
 from hibernate.contrib import _adk_models, _adk_nodes, _adk_tools, _adk_traces
 from hibernate.contrib._adk_turn import RUN_KEY, Turn, current_part, current_turn, part_name, turn_in_agent
 from hibernate.contrib._inputs import parts_of_definitions
@@ -45,9 +46,10 @@ from hibernate.contrib._session_service import HibernateSessionService, replaced
 from hibernate.contrib._skipped_work import SkippedWork
 from hibernate.contrib._steps import check_effects, in_agent, treat_as_definitions
 from hibernate.errors import BadArgument
-from hibernate.runtime.branches import framework_modules
-from hibernate.runtime.journal import current_journal
-from hibernate.runtime.parts import (
+from hibernate.model.documents import FORMAT
+from hibernate.model.manifest import Effect
+from hibernate.runtime.state.journal import current_journal
+from hibernate.runtime.state.journal_scopes import (
     Series,
     in_parts,
     is_remembered,
@@ -56,10 +58,9 @@ from hibernate.runtime.parts import (
     remember,
     save_notes,
 )
-from hibernate.runtime.stack import why_unsaveable
-from hibernate.runtime.task_paths import Part
-from hibernate.snapshot.manifest import FORMAT, Effect
 from hibernate.snapshot.sentinels import find_home
+from hibernate.tasks.paths import Part
+from hibernate.tasks.tracker import framework_modules
 
 __all__ = ["HibernateSessionService", "run_key", "run_turn"]
 

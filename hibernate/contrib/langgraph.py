@@ -44,11 +44,12 @@ from hibernate.contrib._serializer import made_exact
 from hibernate.contrib._skipped_work import SkippedWork
 from hibernate.contrib._steps import check_effects, treat_as_definitions
 from hibernate.errors import BadArgument, WrongState
-from hibernate.runtime.branches import framework_modules
-from hibernate.runtime.journal import current_journal
-from hibernate.runtime.parts import in_parts, is_remembered, journal_for, recall, remember
-from hibernate.runtime.task_paths import Part
-from hibernate.snapshot.manifest import FORMAT, Effect
+from hibernate.model.documents import FORMAT
+from hibernate.model.manifest import Effect
+from hibernate.runtime.state.journal import current_journal
+from hibernate.runtime.state.journal_scopes import in_parts, is_remembered, journal_for, recall, remember
+from hibernate.tasks.paths import Part
+from hibernate.tasks.tracker import framework_modules
 
 __all__ = ["HibernateSaver", "run_graph", "run_key"]
 

@@ -26,6 +26,7 @@ import agents.tool
 from agents.items import RunItemBase
 from agents.run import AgentRunner, set_default_agent_runner
 
+from hibernate.api.tools import NOT_DONE, Tool
 from hibernate.contrib import _entry_points as entry_points
 from hibernate.contrib import _openai_agents_tracing as tracing
 from hibernate.contrib import _runs as runs
@@ -34,10 +35,9 @@ from hibernate.contrib._format_1_runs import OldInputs
 from hibernate.contrib._inputs import is_modules_definition, note_where_made, parts_of_definitions
 from hibernate.contrib._runs import run_key
 from hibernate.errors import BadArgument, Denied, NotInAgent, UnsaveableState
-from hibernate.runtime.branches import current_branches, framework_modules
-from hibernate.runtime.tools import NOT_DONE, Tool
-from hibernate.snapshot.manifest import Effect
+from hibernate.model.manifest import Effect
 from hibernate.snapshot.reducers import REDUCERS
+from hibernate.tasks.tracker import current_tracker, framework_modules
 
 __all__ = ["install", "run_key"]
 
@@ -355,8 +355,8 @@ def _journalled(tool: agents.FunctionTool, context: Any, kept: steps.Kept[Any]) 
 
 async def _failure_for_model(*, error: BaseException, **call: Any) -> str | None:
     """None raises it instead."""
-    if branches := current_branches():
-        if branches.dropped or isinstance(error, BadArgument | NotInAgent | UnsaveableState):
+    if tracker := current_tracker():
+        if tracker.dropped or isinstance(error, BadArgument | NotInAgent | UnsaveableState):
             return None
         if isinstance(error, Denied):
             return str(error)

@@ -20,11 +20,11 @@ from hibernate import observing
 from hibernate.client.fleet import Fleet
 from hibernate.client.stats import read_stats
 from hibernate.errors import RedisUnavailable
+from hibernate.model.manifest import State
 from hibernate.observing import Facts, Kind, Watch
-from hibernate.runtime.backend import Backend, stand_ins
-from hibernate.snapshot.manifest import State
 from hibernate.snapshot.reducers import FAMILY_REDUCERS
-from hibernate.store.index import IndexIsShort
+from hibernate.storage.backend import Backend, stand_ins
+from hibernate.store.redis.index import IndexIsShort
 
 __all__ = ["instrument", "uninstrument"]
 

@@ -22,6 +22,8 @@ from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.tools import AgentDepsT
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, WrapperToolset
 
+from hibernate.api.boundaries import receive, sleep
+from hibernate.api.tools import Tool, current_call
 from hibernate.contrib import _entry_points as entry_points
 from hibernate.contrib import _format_1_runs as format_1
 from hibernate.contrib import _pydantic_ai_errors as tool_errors
@@ -31,11 +33,9 @@ from hibernate.contrib import _steps as steps
 from hibernate.contrib._inputs import as_texts, is_modules_definition, note_where_made, parts_of_definitions
 from hibernate.contrib._runs import run_key
 from hibernate.errors import BadArgument, Cancelled, Denied, SignalTimeout
-from hibernate.runtime.boundaries import receive, sleep
-from hibernate.runtime.branches import Dropped, framework_modules
-from hibernate.runtime.presence import current_copy
-from hibernate.runtime.tools import Tool, current_call
-from hibernate.snapshot.manifest import Effect
+from hibernate.model.manifest import Effect
+from hibernate.runtime.state.context import current_copy
+from hibernate.tasks.tracker import Dropped, framework_modules
 
 __all__ = ["HibernateDurability", "run_key"]
 

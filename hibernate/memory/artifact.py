@@ -2,9 +2,9 @@
 
 from typing import Any, Generic, TypeVar
 
-from hibernate.runtime.dumping import dump_content, type_name
-from hibernate.runtime.loading import load_off_loop
+from hibernate.runtime.state.context import load_off_loop
 from hibernate.snapshot.chunks import MAX_CHUNK_BYTES
+from hibernate.snapshot.dump import dump_content, type_name
 from hibernate.snapshot.lazy import Frozen, Lazy
 from hibernate.snapshot.parcels import bundle, open_single
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, overload
 
+from hibernate.api.boundaries import Duration, to_seconds
 from hibernate.errors import BadArgument, OverBudget
 from hibernate.memory.note_values import Note
 from hibernate.memory.notes import Notes
@@ -14,8 +15,7 @@ from hibernate.memory.plan import Plan, Proposal
 from hibernate.memory.situation import Situation, duration, moment, situation
 from hibernate.memory.tokens import Count, check_count, check_whole, most_that_fit, tokens_of, without_middle
 from hibernate.redact.plain import to_plain, with_dicts
-from hibernate.runtime.boundaries import Duration, to_seconds
-from hibernate.runtime.privacy import UNOPENED
+from hibernate.snapshot.redaction_policy import UNOPENED
 
 _SHORT_LINE = 320  # Characters. A longer line is cut to no less than this, rather than leave others out.
 _LONGEST_QUERY = 1000

@@ -7,8 +7,8 @@ from typing import Any, Generic, NoReturn, TypeVar
 from hibernate.errors import BadArgument
 from hibernate.memory.summaries import Summary
 from hibernate.memory.window import window_of
-from hibernate.runtime.dumping import dump_content
-from hibernate.runtime.loading import load_off_loop, stopping_if_unreadable
+from hibernate.runtime.state.context import load_off_loop, stopping_if_unreadable
+from hibernate.snapshot.dump import dump_content
 from hibernate.snapshot.lazy import SEGMENT_BYTES, Entries, Lazy
 from hibernate.snapshot.parcels import Parcel
 

@@ -8,23 +8,23 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import ParamSpec, TypeVar
 
+from hibernate.api.tools import running_call
 from hibernate.errors import HibernateError
+from hibernate.keys.installation import INSTALLATION
+from hibernate.keys.keyring import Keys, unlock
 from hibernate.redact.vault import Known
-from hibernate.runtime.backend import refuse_second_store, stand_ins
-from hibernate.runtime.installation import INSTALLATION
-from hibernate.runtime.keys import Keys, unlock
-from hibernate.runtime.notebook.book import Current, Notebook, notebook_ref
-from hibernate.runtime.notebook.change import Change
-from hibernate.runtime.notebook.edit import Edit
-from hibernate.runtime.notebook.pages import Entry
-from hibernate.runtime.notebook.reminders import is_due
-from hibernate.runtime.notebook.sweeping import sweep
-from hibernate.runtime.notebook.writes import Caller
-from hibernate.runtime.presence import current_copy, now
-from hibernate.runtime.tools import running_call
+from hibernate.runtime.state.context import current_copy, now
 from hibernate.settings import load_settings
-from hibernate.store.folder import FolderStore
-from hibernate.store.interface import Store, open_store
+from hibernate.storage.backend import refuse_second_store, stand_ins
+from hibernate.storage.notes.edit import Edit
+from hibernate.storage.notes.namespace import Current, Namespace, notebook_ref
+from hibernate.storage.notes.pages import Entry
+from hibernate.storage.notes.sweep import sweep
+from hibernate.storage.notes.sweep_markers import is_due
+from hibernate.storage.notes.transaction import Transaction
+from hibernate.storage.notes.writes import Caller
+from hibernate.store.objects.folder import FolderStore
+from hibernate.store.objects.interface import Store, open_store
 from hibernate.timing import to_milliseconds
 
 P = ParamSpec("P")
@@ -36,7 +36,7 @@ _turns: weakref.WeakValueDictionary[tuple[object, str], asyncio.Lock] = weakref.
 class Access:
     """For one call."""
 
-    book: Notebook
+    book: Namespace
 
     def __init__(self) -> None:
         self._copy = current_copy.get(None)
@@ -48,7 +48,7 @@ class Access:
             store, keys = backend.store, backend.keys
         else:
             store, keys = await asyncio.to_thread(_open_by_settings)
-        access.book = Notebook(store, keys, notebook_ref(keys, namespace))
+        access.book = Namespace(store, keys, notebook_ref(keys, namespace))
         return access
 
     async def io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -68,7 +68,7 @@ class Access:
         return await self.io(read_and_sweep)
 
     async def change(self, edit: Callable[[Edit], T]) -> T:
-        change = Change(self.book, edit)
+        change = Transaction(self.book, edit)
 
         def apply_and_sweep() -> T:
             result = change.apply()

@@ -7,16 +7,17 @@ from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from hibernate.api.boundaries import Boundary
+from hibernate.api.tools import Tool, ToolRequest, current_call, tool
 from hibernate.errors import EmbedderChanged, OutcomeUnknown, StoreUnavailable
 from hibernate.memory.note_access import Access
 from hibernate.memory.note_values import Match, Note, fields_of, to_entry
 from hibernate.memory.recall import best_first, embed_checked, embed_notes, samples_of, text_of
-from hibernate.runtime.boundaries import Boundary
-from hibernate.runtime.dumping import under_its_name
-from hibernate.runtime.notebook.book import Current
-from hibernate.runtime.notebook.head import NotesHead
-from hibernate.runtime.notebook.pages import Contents, Entry
-from hibernate.runtime.notebook.writes import (
+from hibernate.snapshot.dump import under_its_name
+from hibernate.storage.notes.head import NotesHead
+from hibernate.storage.notes.namespace import Current
+from hibernate.storage.notes.pages import Contents, Entry
+from hibernate.storage.notes.writes import (
     FLOAT_BYTES,
     NewVectors,
     Writer,
@@ -25,7 +26,6 @@ from hibernate.runtime.notebook.writes import (
     replace_vectors,
     with_receipt,
 )
-from hibernate.runtime.tools import Tool, ToolRequest, current_call, tool
 
 if TYPE_CHECKING:
     from hibernate.memory.notes import Notes

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
+from hibernate.api.boundaries import check_name
 from hibernate.errors import BadArgument, CodeChanged, UnsaveableState
 from hibernate.redact.plain import TYPE_KEY, Plain, to_plain
 from hibernate.redact.vault import Known
-from hibernate.runtime.boundaries import check_name
-from hibernate.runtime.dumping import dump_message
-from hibernate.runtime.notebook.book import Notebook
-from hibernate.runtime.notebook.pages import Entry
-from hibernate.runtime.presence import now
-from hibernate.runtime.privacy import UNOPENED, new_redactor, policy
+from hibernate.runtime.state.context import now
+from hibernate.snapshot.dump import dump_message
 from hibernate.snapshot.parcels import Parcel
+from hibernate.snapshot.redaction_policy import UNOPENED, new_redactor, policy
+from hibernate.storage.notes.namespace import Namespace
+from hibernate.storage.notes.pages import Entry
 from hibernate.timing import to_datetime
 
 MAX_NOTE_BYTES = 2**20
@@ -66,7 +66,7 @@ def load_note(pickled: bytes) -> Any:
 
 
 def to_entry(
-    book: Notebook,
+    book: Namespace,
     namespace: str,
     key: str,
     value: Any,

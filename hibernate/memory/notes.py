@@ -7,16 +7,16 @@ from collections.abc import Coroutine, Mapping
 from types import MappingProxyType, MethodType
 from typing import Any
 
+from hibernate.api.boundaries import Duration, check_name, to_seconds
 from hibernate.errors import BadArgument
 from hibernate.memory import note_calls
 from hibernate.memory.note_calls import call
 from hibernate.memory.note_values import Match, Note, check_kept_name, dump_note, load_note
 from hibernate.memory.recall import Embedder
 from hibernate.memory.recall_model import LocalEmbedder
-from hibernate.runtime.boundaries import Duration, check_name, to_seconds
-from hibernate.runtime.presence import current_copy
-from hibernate.runtime.privacy import without_dropped
+from hibernate.runtime.state.context import current_copy
 from hibernate.snapshot.modules import find_attribute, is_top_level
+from hibernate.snapshot.redaction_policy import without_dropped
 from hibernate.snapshot.sentinels import Home, find_home
 
 # By an embedder's id. In `notes = Notes("team", Model())`, only that `Notes` leads to it, and no copy does.

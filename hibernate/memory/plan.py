@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from hibernate.errors import BadArgument, IllegalMove
-from hibernate.runtime.dumping import dump_value
+from hibernate.snapshot.dump import dump_value
 from hibernate.snapshot.fingerprint import fingerprint
 
 STAGES = ("under-review", "planned", "in-progress", "ready-for-review", "completed")

@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from hibernate.errors import EmbedderChanged, EmbedderFailed
-from hibernate.runtime.notebook.head import NotesHead
-from hibernate.runtime.notebook.pages import Contents, Entry
-from hibernate.runtime.notebook.writes import EMBEDDER_REMEDY, FLOAT_BYTES, Vectors, check_dimension
+from hibernate.storage.notes.head import NotesHead
+from hibernate.storage.notes.pages import Contents, Entry
+from hibernate.storage.notes.writes import EMBEDDER_REMEDY, FLOAT_BYTES, Vectors, check_dimension
 
 Embedder: TypeAlias = Callable[[list[str]], Any] | Callable[[list[str]], Awaitable[Any]]
 

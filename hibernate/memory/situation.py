@@ -4,15 +4,14 @@ from collections import Counter
 from datetime import datetime, timedelta
 from typing import TypedDict
 
+from hibernate.api.tools import tool
+from hibernate.model.manifest import TAKEN_BACK, Absence, Manifest
 from hibernate.redact.tokens import fill_in, token_ranges
-from hibernate.runtime.absences import TAKEN_BACK
-from hibernate.runtime.presence import current_copy, now
-from hibernate.runtime.storage.effects import MadeEffect, effects_in
-from hibernate.runtime.storage.record import read_vault
-from hibernate.runtime.storage.trail import read_own_deeds
-from hibernate.runtime.storage.working_copy import WorkingCopy
-from hibernate.runtime.tools import tool
-from hibernate.snapshot.manifest import Absence, Manifest
+from hibernate.runtime.state.context import current_copy, now
+from hibernate.runtime.state.working_copy import WorkingCopy
+from hibernate.storage.records.effects import MadeEffect, effects_in
+from hibernate.storage.records.record import read_vault
+from hibernate.storage.records.trail import read_own_deeds
 from hibernate.timing import to_datetime
 
 _MOST_EFFECTS = 200
@@ -75,10 +74,10 @@ def _absences(manifest: Manifest) -> list[str]:
 
 def _effects(copy: WorkingCopy, manifest: Manifest) -> tuple[list[str], dict[str, int]]:
     """Blocks."""
-    deeds = read_own_deeds(copy.chunks, manifest.trail)
-    returned = {details["call"] for _, event, details in deeds if event == "returned"}
+    audit_events = read_own_deeds(copy.chunks, manifest.trail)
+    returned = {details["call"] for _, event, details in audit_events if event == "returned"}
     # Keeping its own memory is nothing that a model has to be warned of, and would crowd out a refund.
-    made = [effect for effect in effects_in(deeds) if effect.tool not in ("notes.put", "notes.delete")]
+    made = [effect for effect in effects_in(audit_events) if effect.tool not in ("notes.put", "notes.delete")]
     newest = made[-_MOST_EFFECTS:]
     has_tokens = any(token_ranges(effect.arguments) for effect in newest)
     values = read_vault(copy.chunks, copy.head.head.vault) if has_tokens else {}

@@ -7,16 +7,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hibernate import log
+from hibernate.api.boundaries import Boundary
+from hibernate.api.tools import Tool, ToolRequest, current_call, tool
+from hibernate.capture.stack import why_unsaveable
 from hibernate.errors import SummaryFailed
 from hibernate.frames import Resumable
 from hibernate.memory import messages
 from hibernate.memory.tokens import Count, most_that_fit, tokens_of, without_middle
-from hibernate.runtime.boundaries import Boundary
-from hibernate.runtime.dumping import dump_content
-from hibernate.runtime.loading import load_off_loop
-from hibernate.runtime.presence import current_copy
-from hibernate.runtime.stack import why_unsaveable
-from hibernate.runtime.tools import Tool, ToolRequest, current_call, tool
+from hibernate.runtime.state.context import current_copy, load_off_loop
+from hibernate.snapshot.dump import dump_content
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.lazy import SEGMENT_BYTES
 from hibernate.snapshot.parcels import Parcel

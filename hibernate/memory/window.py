@@ -4,11 +4,11 @@ from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
 from hibernate import log
+from hibernate.api.agents import resumable
 from hibernate.errors import BadArgument, OverBudget
 from hibernate.memory.spans import Reader, Span
 from hibernate.memory.summaries import Batch, Summarize, cut_to
 from hibernate.memory.tokens import Count, check_count, check_whole
-from hibernate.runtime.agents import resumable
 
 if TYPE_CHECKING:
     from hibernate.memory.history import History

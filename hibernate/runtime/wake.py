@@ -6,6 +6,11 @@ import re
 from typing import Any, NoReturn
 
 from hibernate import log, observing
+from hibernate.api.agents import Agent
+from hibernate.api.registry import is_defined, known_agent
+from hibernate.api.tools import ToolRequest
+from hibernate.control.erasure.erase import finish_removal
+from hibernate.control.send import post_unless_ended
 from hibernate.errors import (
     HibernateError,
     NewerFormat,
@@ -15,34 +20,28 @@ from hibernate.errors import (
     UnreadableState,
     WrongKey,
 )
-from hibernate.runtime.absences import note_wake
-from hibernate.runtime.agents import Agent
-from hibernate.runtime.backend import rest_of
-from hibernate.runtime.cascade import pass_on_cancels
-from hibernate.runtime.drift import DRIFTED, way_back
-from hibernate.runtime.ending import describe_error
-from hibernate.runtime.erasure import finish_removal
+from hibernate.model.manifest import ENDED, Manifest, State
+from hibernate.model.messages import Message
+from hibernate.runtime.boundary.drift import DRIFTED, way_back
+from hibernate.runtime.boundary.gate import Gate
+from hibernate.runtime.compensate import Compensation
 from hibernate.runtime.execution import Execution
-from hibernate.runtime.gate import Gate
-from hibernate.runtime.host import Host
-from hibernate.runtime.inbox import Inbox
-from hibernate.runtime.journal import Journal
-from hibernate.runtime.leases import Lease, LeaseLost
-from hibernate.runtime.posting import post_unless_ended
-from hibernate.runtime.privacy import policy, redact_without_vault, wakes_dropper
-from hibernate.runtime.recovery import conclude
-from hibernate.runtime.registry import is_defined, known_agent
-from hibernate.runtime.starting import complete_start
-from hibernate.runtime.storage.losses import reason_for
-from hibernate.runtime.storage.scene import RESULTS_SHOWN, Scene
-from hibernate.runtime.storage.stored_agent import CurrentHead
-from hibernate.runtime.storage.working_copy import WorkingCopy
-from hibernate.runtime.supervision import Supervision
-from hibernate.runtime.tools import ToolRequest
-from hibernate.runtime.undoing import Undoing
-from hibernate.runtime.unread import note_ending
-from hibernate.snapshot.manifest import ENDED, Manifest, Message, State
-from hibernate.store.cache import Rest
+from hibernate.runtime.finish import conclude, describe_error, note_ending
+from hibernate.runtime.handlers.children import pass_on_cancels
+from hibernate.runtime.process.host import Host
+from hibernate.runtime.process.leases import Lease, LeaseLost
+from hibernate.runtime.restore import complete_start
+from hibernate.runtime.state.absences import note_wake
+from hibernate.runtime.state.inbox import Inbox
+from hibernate.runtime.state.journal import Journal
+from hibernate.runtime.state.working_copy import WorkingCopy
+from hibernate.runtime.supervisor import Supervisor
+from hibernate.snapshot.redaction_policy import policy, redact_without_vault, wakes_dropper
+from hibernate.storage.backend import rest_of
+from hibernate.storage.lost_heads import reason_for
+from hibernate.storage.records.source import RESULTS_SHOWN, RecordSource
+from hibernate.storage.stored_agent import CurrentHead
+from hibernate.store.redis.cache import Release
 
 _FIRST_HAND_BACK_MS, _LONGEST_HAND_BACK_MS = 250, 10_000
 _AFTER_ERROR_MS, _MOST_ERRORS = 1000, 5  # The pause doubles.
@@ -72,7 +71,7 @@ class Wake:
         self._arguments: dict[str, Any] | None = None
         self._redis_is_ahead = bool(lease.grant.manifest)
         self._run: Execution | None = None
-        self._supervision: Supervision | None = None
+        self._supervisor: Supervisor | None = None
         self._is_draining = self._is_done = False
         self._head_tag = ""
         self._activity = observing.UNWATCHED
@@ -80,14 +79,14 @@ class Wake:
     @property
     def holds_place(self) -> bool:
         """Whether it counts towards a worker's concurrency. One that is pinned in memory cannot give way."""
-        return not (self._is_done or (self._supervision and self._supervision.is_pinned))
+        return not (self._is_done or (self._supervisor and self._supervisor.is_pinned))
 
     @property
     def needs_place(self) -> bool:
-        return self.holds_place and not (self._supervision and self._supervision.is_idle)
+        return self.holds_place and not (self._supervisor and self._supervisor.is_idle)
 
     def give_way(self) -> bool:
-        self._is_done = bool(self._supervision and self._supervision.drain_if_idle())
+        self._is_done = bool(self._supervisor and self._supervisor.drain_if_idle())
         return self._is_done
 
     async def decline(self) -> None:
@@ -99,8 +98,8 @@ class Wake:
     def drain(self) -> None:
         """Leave at the next boundary, so that another worker can go on."""
         self._is_draining = True
-        if self._supervision:
-            self._supervision.drain()
+        if self._supervisor:
+            self._supervisor.drain()
 
     async def run(self) -> Exception | None:
         """Gives the error that kept this worker from running the agent, if one did."""
@@ -225,13 +224,13 @@ class Wake:
         await complete_start(copy, agent)
         run: Execution
         if manifest.undo:
-            run = Undoing(self._gate, self._changed)
+            run = Compensation(self._gate, self._changed)
         else:
             journal = await host.io(Journal.load, copy) if manifest.journal else Journal(copy)
             run = Execution(self._gate, journal, self._changed)
         start = await run.load(agent)
         self._run, self._arguments, self._redis_is_ahead = run, start.named(None) if start else None, True
-        copy.scene = self._scene
+        copy.source = self._source
         copy.note("woken")
         note_wake(copy)
         manifest.state, manifest.pinned = "running", False
@@ -244,20 +243,20 @@ class Wake:
         if copy.may_have_rival:
             # Replacing the head fences out a last holder who is only frozen, in the middle of a flush.
             await copy.flush()
-        self._supervision = Supervision(run, self._lease, self._changed)
+        self._supervisor = Supervisor(run, self._lease, self._changed)
         if self._is_draining:
-            self._supervision.drain()
-        answered, inbox.on_newer_format = _answered(manifest), run.branches.stop
+            self._supervisor.drain()
+        answered, inbox.on_newer_format = _answered(manifest), run.tracker.stop
         run.start(agent, start)
         self._arguments = None
-        state = await self._supervision.until_it_leaves()
+        state = await self._supervisor.until_it_leaves()
         if state == "needs_attention" and _code(manifest.reason) == NewerFormat.code:
             await self._save_for_newer_worker(run)
         if state == "needs_attention" and _answered(manifest) - answered:  # After that call had stopped.
             state, manifest.reason = "ready", None
         if state == "needs_attention" and manifest.journal and _code(manifest.reason) == DRIFTED:
             manifest.reason = f"{manifest.reason} {await host.io(way_back, copy)}"
-        if state or isinstance(run, Undoing):
+        if state or isinstance(run, Compensation):
             return state or "ready"
         return await conclude(run, agent.on_error)
 
@@ -285,20 +284,20 @@ class Wake:
 
         run.after_boundary = after_boundary
 
-    def _scene(self) -> Scene:
+    def _source(self) -> RecordSource:
         run = self._run
         assert run is not None
-        requests = {one.slot: one.request for top in run.crossings.values() for one in (top, *top.inner())}
-        scene = Scene(
+        requests = {one.slot: one.request for top in run.boundaries.values() for one in (top, *top.inner())}
+        source = RecordSource(
             arguments=None if run.root else self._arguments,
             call_arguments={slot: r.named() for slot, r in requests.items() if isinstance(r, ToolRequest)},
-            outcome=None if isinstance(run, Undoing) else run.outcome,
+            outcome=None if isinstance(run, Compensation) else run.outcome,
             results=run.journal.take_for_record(RESULTS_SHOWN),
             shared=self._host.resources.shared,
         )
         for frame in run.root.chain() if run.root else ():
-            scene.add_frame(frame)
-        return scene
+            source.add_frame(frame)
+        return source
 
     async def _leave(self, state: State) -> None:
         copy, host, manifest = self._copy, self._host, self._copy.manifest
@@ -353,7 +352,7 @@ class Wake:
         assert manifest.parent is not None
         order = Message(kind="child", name=manifest.id)
         await self._host.io(post_unless_ended, self._host.backend, manifest.parent, order)
-        manifest.pinned, copy.scene = False, lambda: None
+        manifest.pinned, copy.source = False, lambda: None
         await copy.flush()
 
     async def _hand_back_after(self, error: Exception) -> None:
@@ -383,7 +382,7 @@ class Wake:
             await asyncio.to_thread(
                 self._host.cache.release,
                 self._grant,
-                Rest(state, wake_at_ms, seen=self._grant.inbox, head=self._head_tag),
+                Release(state, wake_at_ms, seen=self._grant.inbox, head=self._head_tag),
                 note=self._stored.seal("note", reason.encode(errors="backslashreplace")) if reason else None,
                 cache_ms=None if self._redis_is_ahead else self._host.settings.cache_ms,
                 enqueue=self._host.enqueues,

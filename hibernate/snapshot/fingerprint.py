@@ -21,6 +21,7 @@ from hibernate.snapshot.lazy import Lazy
 from hibernate.snapshot.parcels import MAX_VALUE_BYTES, Parcel, PickleFile
 from hibernate.snapshot.pickling import (
     CannotSave,
+    File,
     Links,
     Shared,
     StablePickler,
@@ -29,7 +30,7 @@ from hibernate.snapshot.pickling import (
 )
 from hibernate.snapshot.stored_names import stored_name
 
-F = TypeVar("F")
+F = TypeVar("F", bound=File)
 
 _LARGEST_WALKED_BYTES = 2**20
 _MOST_GROWTH = 100

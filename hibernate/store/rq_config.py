@@ -7,10 +7,10 @@ from redis.retry import Retry
 
 from hibernate.errors import BadSetting, HibernateError
 from hibernate.settings import load_settings
-from hibernate.store.connection import connect, reporting
-from hibernate.store.handshake import CONNECT_SECONDS
-from hibernate.store.redis_url import parse_url
-from hibernate.store.sentinels import AskingConnection, AskingTlsConnection
+from hibernate.store.redis.connection import connect, reporting
+from hibernate.store.redis.handshake import CONNECT_SECONDS
+from hibernate.store.redis.sentinels import AskingConnection, AskingTlsConnection
+from hibernate.store.redis.url import parse_url
 
 _FAILOVER_SECONDS = 60  # Twice what Sentinel takes by default to notice a dead primary.
 

@@ -4,10 +4,10 @@ import asyncio
 import enum
 from typing import Any
 
-from hibernate.runtime.branches import frames_of, is_bare_wait, is_shield, waits_in_framework
-from hibernate.runtime.gate import Gate
-from hibernate.runtime.replay import Replay
-from hibernate.runtime.supervision import Supervision
+from hibernate.runtime.boundary.gate import Gate
+from hibernate.runtime.boundary.replay import Replay
+from hibernate.runtime.supervisor import Supervisor
+from hibernate.tasks.tracker import frames_of, is_bare_wait, is_shield, waits_in_framework
 
 _SIGNALLING = ("asyncio.locks", "asyncio.queues")
 _BETWEEN_TASKS = ("asyncio.tasks", "asyncio.taskgroups", *_SIGNALLING)
@@ -24,7 +24,7 @@ class Activity(enum.IntEnum):
 
 
 def activity_of_wake(task: asyncio.Task[Any]) -> Activity:
-    watches = any(frame.f_code is Supervision.until_it_leaves.__code__ for frame in frames_of(task))
+    watches = any(frame.f_code is Supervisor.until_it_leaves.__code__ for frame in frames_of(task))
     return Activity.WAITING if watches else Activity.WORKING
 
 

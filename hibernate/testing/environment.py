@@ -8,10 +8,10 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any, Self, get_args
 
+from hibernate.api.boundaries import Duration, to_seconds
+from hibernate.api.tools import Tool
 from hibernate.client import Client
 from hibernate.errors import BadArgument, HibernateError, WrongState
-from hibernate.runtime.boundaries import Duration, to_seconds
-from hibernate.runtime.tools import Tool
 from hibernate.testing.errors import CrashNeverHappened, NeverIdle
 from hibernate.testing.installation import VirtualRedis, open_in_memory
 from hibernate.testing.interception import Interception, When, find_tool

@@ -6,20 +6,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
-from hibernate.runtime.backend import Backend
-from hibernate.runtime.clock import Clock
-from hibernate.runtime.host import Host
-from hibernate.runtime.storage.collection import FLUSHES_PER_COLLECTION
-from hibernate.runtime.storage.working_copy import WorkingCopy
-from hibernate.store.cache import Cache, Rest
-from hibernate.store.commits import Commit, CommitLine, Listener, Verdict
-from hibernate.store.leasing import Grant
+from hibernate.runtime.process.clock import Clock
+from hibernate.runtime.process.host import Host
+from hibernate.runtime.state.working_copy import WorkingCopy
+from hibernate.storage.backend import Backend
+from hibernate.storage.gc import FLUSHES_PER_COLLECTION
+from hibernate.store.redis.cache import Cache, Release
+from hibernate.store.redis.commit_pipeline import Commit, CommitPipeline, Listener, Verdict
+from hibernate.store.redis.leasing import Grant
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class HeldCommits(CommitLine):
+class HeldCommits(CommitPipeline):
     """Nearly every wake flushes and lets go before anyone could look, and then Redis never needed them."""
 
     def __init__(self, cache: Cache) -> None:
@@ -47,7 +47,7 @@ class KeptLeases(Cache):
         vars(self).update(vars(backend.cache))
         self._kept: dict[str, Grant] = {}  # By ref.
 
-    def release(self, grant: Grant, rest: Rest, **options: Any) -> None:
+    def release(self, grant: Grant, rest: Release, **options: Any) -> None:
         is_in_store = options.get("cache_ms") is not None
         if (
             is_in_store
@@ -81,13 +81,13 @@ class KeptLeases(Cache):
 
 def skip_needless_records(working: WorkingCopy) -> None:
     """A worker would not have flushed where the agent leaves only to be restored, so the last record does."""
-    scene = working.scene
+    source = working.source
 
     def is_needless() -> bool:
         collects = (working.head.head.generation + 1) % FLUSHES_PER_COLLECTION == 0  # Only with a record.
         return working.manifest.state == "ready" and working.is_ahead and not collects
 
-    working.scene = lambda: None if is_needless() else scene()
+    working.source = lambda: None if is_needless() else source()
 
 
 class VirtualHost(Host):

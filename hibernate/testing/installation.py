@@ -6,10 +6,10 @@ from typing import Any
 import fakeredis
 from pydantic import SecretStr
 
-from hibernate.runtime.backend import Backend, open_cache
-from hibernate.runtime.clock import Clock
-from hibernate.runtime.keys import generate_keys, unlock
+from hibernate.keys.keyring import generate_keys, unlock
+from hibernate.runtime.process.clock import Clock
 from hibernate.settings import Settings
+from hibernate.storage.backend import Backend, open_cache
 from hibernate.testing.memory_store import MemoryStore
 
 _TIME_KEY = "virtual-time"

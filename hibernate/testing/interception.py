@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any, Literal
 from unittest.mock import AsyncMock
 
+from hibernate.api import registry
+from hibernate.api.tools import Tool, unbound
 from hibernate.errors import BadArgument
-from hibernate.runtime import registry
-from hibernate.runtime.tools import Tool, unbound
 from hibernate.testing.worker import attending
 
 When = Literal["before", "after"]

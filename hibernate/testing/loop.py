@@ -10,11 +10,14 @@ from concurrent.futures import Future
 from types import FrameType
 from typing import Any
 
-from hibernate.runtime import host, loop, replay, supervision
-from hibernate.runtime.loop import AgentLoop, tool_threads
+from hibernate.runtime import supervisor
+from hibernate.runtime.boundary import replay
+from hibernate.runtime.process import host
+from hibernate.tasks import loop
+from hibernate.tasks.loop import AgentLoop, tool_threads
 
 # Their timers only look again. Firing each of them would take a million steps for a fortnight.
-_POLLERS = (supervision.__name__, replay.__name__)
+_POLLERS = (supervisor.__name__, replay.__name__)
 _TIMER_PLUMBING = ("asyncio.", host.__name__, loop.__name__, __name__)
 _ROUNDING_SECONDS = 0.0005
 _RESOLUTION_SECONDS = 1e-4  # A float loses asyncio's nanosecond after 194 days, and no timer then fires.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from hibernate import observing
 from hibernate.errors import WrongState
-from hibernate.store.interface import Stored
+from hibernate.store.objects.interface import Stored
 
 
 class MemoryStore:

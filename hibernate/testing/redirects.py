@@ -7,13 +7,13 @@ from datetime import datetime, tzinfo
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
-from hibernate.client.sighting import handle_by_ref
+from hibernate.client.list_row import handle_by_ref
 from hibernate.client.status import Status
-from hibernate.client.watching import Watch
+from hibernate.client.watch import Watch
 from hibernate.errors import ResultTimeout
-from hibernate.runtime import presence
-from hibernate.runtime.backend import Backend, stand_ins
-from hibernate.snapshot.manifest import ENDED
+from hibernate.model.manifest import ENDED
+from hibernate.runtime.state import context as presence
+from hibernate.storage.backend import Backend, stand_ins
 from hibernate.workers import local
 from hibernate.workers.descendants import Descendants
 

@@ -4,9 +4,9 @@ import os
 import re
 
 from hibernate.errors import UnreadableState, UnsaveableState
-from hibernate.runtime.dumping import type_name
-from hibernate.runtime.storage.working_copy import WorkingCopy
-from hibernate.snapshot.manifest import ENDED
+from hibernate.model.manifest import ENDED
+from hibernate.runtime.state.working_copy import WorkingCopy
+from hibernate.snapshot.dump import type_name
 from hibernate.snapshot.parcels import wrap
 from hibernate.snapshot.pickling import CannotSave
 from hibernate.snapshot.snapshots import Snapshots
@@ -36,11 +36,11 @@ def check_saved(copy: WorkingCopy) -> None:
 
 
 def _culprit(copy: WorkingCopy) -> str:
-    shared, scene = copy.host.resources.shared, copy.scene()
-    assert scene is not None
-    places = [f"at {os.path.basename(place.file)}:{place.line}" for place in scene.places]
-    passed = [("in a tool's arguments", arguments) for arguments in scene.call_arguments.values()]
-    for where, variables in (*zip(places, scene.locals, strict=True), *passed):
+    shared, source = copy.host.resources.shared, copy.source()
+    assert source is not None
+    places = [f"at {os.path.basename(place.file)}:{place.line}" for place in source.places]
+    passed = [("in a tool's arguments", arguments) for arguments in source.call_arguments.values()]
+    for where, variables in (*zip(places, source.locals, strict=True), *passed):
         for name, value in variables.items():
             try:
                 wrap(value, shared).unwrap(shared)

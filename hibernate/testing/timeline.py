@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable
 
-from hibernate.runtime.backend import Backend
+from hibernate.storage.backend import Backend
 from hibernate.testing.activity import Activity
 from hibernate.testing.installation import VirtualClock, VirtualRedis
 from hibernate.testing.worker import Worker

@@ -8,21 +8,21 @@ from typing import Any, NoReturn
 
 from rq import Queue
 
+from hibernate.api import resources
+from hibernate.api.tools import running_call
 from hibernate.errors import SavedByNewerCode, UnreadableState, UnsaveableState
-from hibernate.runtime import resources
-from hibernate.runtime.backend import Backend
-from hibernate.runtime.branches import frames_of
-from hibernate.runtime.clock import Clock
-from hibernate.runtime.host import current_host
-from hibernate.runtime.leases import Lease
-from hibernate.runtime.presence import current_copy
-from hibernate.runtime.storage.working_copy import WorkingCopy
-from hibernate.runtime.tools import running_call
+from hibernate.model.manifest import Manifest
+from hibernate.runtime.process.clock import Clock
+from hibernate.runtime.process.host import current_host
+from hibernate.runtime.process.leases import Lease
+from hibernate.runtime.state.context import current_copy
+from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.runtime.wake import Wake
 from hibernate.scheduler.loop import enqueue_due
 from hibernate.snapshot.chunks import made_by_agent
-from hibernate.snapshot.manifest import Manifest
-from hibernate.store.leasing import Role
+from hibernate.storage.backend import Backend
+from hibernate.store.redis.leasing import Role
+from hibernate.tasks.tracker import frames_of
 from hibernate.testing.activity import Activity, activity_of, activity_of_wake
 from hibernate.testing.host import VirtualHost, skip_needless_records
 from hibernate.testing.loop import VirtualLoop
@@ -36,7 +36,7 @@ class Attendance:
     ref: str
     task: asyncio.Task[None] = field(init=False)
     copy: WorkingCopy | None = None  # Once the agent's code runs.
-    branches: dict[asyncio.Task[Any], bool] = field(default_factory=dict)  # With whether it is a tool's.
+    tasks: dict[asyncio.Task[Any], bool] = field(default_factory=dict)  # With whether it is a tool's.
     unsaveable: list[str] = field(default_factory=list)  # The agent may have caught these errors.
     has_died: bool = False
 
@@ -108,7 +108,7 @@ class Worker:
         return next((int(at_ms) for ref, at_ms in firsts if ref.decode() not in held), None)
 
     def activity(self) -> Activity:
-        self.wakes = {wake for wake in self.wakes if not wake.task.done() or wake.branches}
+        self.wakes = {wake for wake in self.wakes if not wake.task.done() or wake.tasks}
         self._crashed = {ref for ref in self._crashed if self._redis.zscore(self._due, ref) is not None}
         most = Activity.SLEEPING if self._crashed else Activity.WAITING
         for activity in self._activities():
@@ -144,7 +144,7 @@ class Worker:
         for wake in self.wakes:
             if not wake.task.done():
                 yield activity_of_wake(wake.task)
-            for task, in_tool in reversed(wake.branches.items()):  # Tools' tasks come last.
+            for task, in_tool in reversed(wake.tasks.items()):  # Tools' tasks come last.
                 yield activity_of(task, in_tool=in_tool, has_sockets=has_sockets)
 
     def _begin(self, lease: Lease, earlier: WorkingCopy | None = None) -> None:
@@ -161,7 +161,7 @@ class Worker:
         except asyncio.CancelledError:
             self._crashed.add(wake.ref)
             return
-        wake.branches.clear()  # A tool that has timed out may hang for good.
+        wake.tasks.clear()  # A tool that has timed out may hang for good.
         self._host.commits.discard(lease.grant.lease)
         if wake.copy and wake.unsaveable and wake.copy.manifest.state != "failed":
             self.problems.append(UnsaveableState(f"In `{wake.copy.manifest.agent}`: {wake.unsaveable[0]}"))
@@ -189,12 +189,12 @@ class Worker:
         # Opening a resource counts, but not what that leaves running in the background, which never ends.
         is_agents = context.get(made_by_agent, False)
         if is_agents or any(frame.f_globals is vars(resources) for frame in frames_of(task)):
-            wake.branches[task] = is_agents and running_call in context
+            wake.tasks[task] = is_agents and running_call in context
             task.add_done_callback(lambda _: self._forget(wake, task))
 
     def _forget(self, wake: Attendance, task: asyncio.Task[Any]) -> None:
         self.progress += 1
-        wake.branches.pop(task, None)
+        wake.tasks.pop(task, None)
 
 
 async def _cancel(tasks: list[asyncio.Task[Any]]) -> None:

@@ -61,7 +61,7 @@ def test_killed_between_an_effect_and_its_event_a_turn_finishes_with_nothing_rep
     site.write(
         COMMON
         + f"""
-import hibernate.runtime.logbook.book as book
+import hibernate.contrib._log.log as book
 write = book.Logbook.write
 
 def dying(self, make):

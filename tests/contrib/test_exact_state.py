@@ -16,7 +16,7 @@ import pydantic
 import pytest
 
 import hibernate
-from hibernate.runtime.logbook.entries import Change, Entry
+from hibernate.storage.logs.entries import Change, Entry
 from hibernate.testing import Environment
 from support.sameness import described
 

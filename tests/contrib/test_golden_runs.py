@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hibernate.snapshot.manifest import FORMAT
+from hibernate.model.documents import FORMAT
 from support.golden import GOLDEN, install
 from support.site import reaches
 

@@ -12,9 +12,9 @@ from decimal import Decimal
 import pytest
 
 import hibernate
-from hibernate.runtime.foreign import warn_once
-from hibernate.runtime.journal import Journal
+from hibernate.runtime.state.journal import Journal
 from hibernate.snapshot import sentinels
+from hibernate.tasks.warnings import warn_once
 from hibernate.testing import Environment
 from support.shop import KEYS, LEDGER, crash_at, empty_ledger, invoice, log, pending, refund, send  # noqa: F401
 

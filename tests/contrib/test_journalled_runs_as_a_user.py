@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hibernate.runtime import registry
+from hibernate.api import registry
 
 ROOT = Path(__file__).parents[2]
 

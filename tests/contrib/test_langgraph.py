@@ -10,9 +10,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import hibernate
+from hibernate.contrib._log import batching
+from hibernate.contrib._log import writer as scribe
 from hibernate.errors import StoreUnavailable
-from hibernate.runtime.logbook import batching, scribe
-from hibernate.runtime.storage.stored_agent import StoredAgent
+from hibernate.storage.stored_agent import StoredAgent
 
 pytest.importorskip("langgraph")
 

@@ -9,10 +9,10 @@ import pytest
 
 import hibernate
 from hibernate.errors import CorruptState
-from hibernate.runtime.backend import open_backend
-from hibernate.runtime.keys import generate_keys
+from hibernate.keys.keyring import generate_keys
 from hibernate.scheduler.expiry import expire_if_due
 from hibernate.scheduler.rebuild import rebuild_if_needed
+from hibernate.storage.backend import open_backend
 from support import scanning
 
 pytest.importorskip("langgraph")

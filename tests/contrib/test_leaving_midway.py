@@ -8,8 +8,8 @@ import warnings
 import pytest
 
 import hibernate
-from hibernate.runtime.branches import current_branches, outside_agent
-from hibernate.runtime.loop import AgentLoop
+from hibernate.tasks.loop import AgentLoop
+from hibernate.tasks.tracker import current_tracker, outside_agent
 from hibernate.testing.worker import attending
 from support.shop import LEDGER, empty_ledger, log, refund  # noqa: F401
 
@@ -37,15 +37,15 @@ async def small_refund():
 def test_a_drop_as_a_task_is_made_leaves_no_coroutine_never_awaited(hibernate_env, monkeypatch):
     create_task, drops = AgentLoop.create_task, []
 
-    async def drop(branches, wake):
+    async def drop(tracker, wake):
         wake.has_died = True
-        await branches.cross.__self__.drop()
+        await tracker.cross.__self__.drop()
         wake.task.cancel()
 
     def counting(loop, coroutine, **options):
         nonlocal tasks_to_go
-        if (branches := current_branches(options.get("context"))) and not (tasks_to_go := tasks_to_go - 1):
-            drops.append(create_task(loop, drop(branches, attending.get()), context=outside_agent()))
+        if (tracker := current_tracker(options.get("context"))) and not (tasks_to_go := tasks_to_go - 1):
+            drops.append(create_task(loop, drop(tracker, attending.get()), context=outside_agent()))
         return create_task(loop, coroutine, **options)
 
     monkeypatch.setattr(AgentLoop, "create_task", counting)

@@ -15,7 +15,7 @@ from types import MappingProxyType, SimpleNamespace
 import pytest
 
 import hibernate
-from hibernate.runtime.presence import current_copy
+from hibernate.runtime.state.context import current_copy
 from hibernate.snapshot import sentinels
 from hibernate.timing import to_datetime
 from support.shop import LEDGER, empty_ledger, log, pending, refund  # noqa: F401

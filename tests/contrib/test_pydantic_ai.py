@@ -29,7 +29,7 @@ from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
 import hibernate
 from hibernate.contrib.pydantic_ai import HibernateDurability
-from hibernate.runtime.foreign import warn_once
+from hibernate.tasks.warnings import warn_once
 from support import scripted_pydantic_ai as fw
 from support.shop import LEDGER, empty_ledger, invoice, log, pending, refund, send  # noqa: F401
 

@@ -8,9 +8,9 @@ from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 
 import hibernate
 from hibernate.contrib.pydantic_ai import HibernateDurability
-from hibernate.runtime.branches import current_branches
-from hibernate.runtime.journal import Journal
-from hibernate.runtime.presence import current_copy
+from hibernate.runtime.state.context import current_copy
+from hibernate.runtime.state.journal import Journal
+from hibernate.tasks.tracker import current_tracker
 
 AGENTS, RUNS = {}, {}
 
@@ -33,7 +33,7 @@ async def _in_journal():
 
 def _recorded(id, output):
     run, shared = EngineRun(id, output), current_copy.get().host.resources.shared
-    for entry in current_branches().cross.__self__.journal._segments:
+    for entry in current_tracker().cross.__self__.journal._segments:
         if entry.outcome and not entry.name.startswith("receive"):
             (run.failed if entry.outcome.unwrap(shared)[1] else run.units).append(entry.name)
     return run

@@ -10,7 +10,7 @@ from support.servers import eventually
 from support.site import reaches, stop
 
 APP = """
-from hibernate.runtime.storage.flush import Flush
+from hibernate.storage.flush import Flush
 
 def at(point):
     if point == "{point}":
@@ -204,7 +204,7 @@ async def case():
 
 
 FROZEN = """
-from hibernate.runtime.storage.flush import Flush
+from hibernate.storage.flush import Flush
 
 def at(point):
     if point == "{point}":

@@ -9,7 +9,7 @@ from support.servers import eventually
 from support.site import reaches, stop
 
 APP = """
-from hibernate.snapshot import manifest
+from hibernate.model import manifest
 
 if newer := os.environ.get("NEWER"):  # The documents that this process writes in the next format.
     manifest.FORMAT, to_bytes = manifest.FORMAT + 1, manifest.Document.to_bytes

@@ -13,9 +13,9 @@ import pytest
 import redis
 
 import hibernate
-from hibernate.store import sentinels
-from hibernate.store.connection import async_connection, connect
-from hibernate.store.redis_url import parse_url
+from hibernate.store.redis import sentinels
+from hibernate.store.redis.connection import async_connection, connect
+from hibernate.store.redis.url import parse_url
 from support.leaks import assert_no_leaks
 from support.payroll import APP, Payroll, assert_sound
 from support.servers import Certificates, RedisServer, SentinelServer, eventually, free_port
@@ -248,7 +248,7 @@ def test_a_forked_client_follows_a_failover_and_a_closed_one_leaves_no_thread(si
     group = Group(start, count=1)
     script = f"""if True:
         import os, threading, time
-        from hibernate.store.connection import connect
+        from hibernate.store.redis.connection import connect
 
         with connect({group.url!r}) as client:
             client.ping()

@@ -23,9 +23,9 @@ POINTS = [
 ]
 # Round n stops at point n, and waits there until the test has done its worst.
 STOPPING = f"""
-from hibernate.runtime.storage.packs import Packs
-from hibernate.runtime.storage.stored_agent import StoredAgent
-from hibernate.store.cache import Cache
+from hibernate.storage.packs import Packs
+from hibernate.storage.stored_agent import StoredAgent
+from hibernate.store.redis.cache import Cache
 
 current_round = 0
 
@@ -250,7 +250,7 @@ def test_a_failover_leaves_the_old_primary_running_as_a_replica(site, start_redi
 
 def test_the_connection_goes_silent_in_the_middle_of_a_large_commit(site, redis_proxy):
     site.write("""
-        hibernate.store.commits.REPLY_SECONDS = 2
+        hibernate.store.redis.commit_pipeline.REPLY_SECONDS = 2
 
         @hibernate.tool(effect="read")
         async def download():
@@ -284,7 +284,7 @@ def test_a_full_redis_costs_a_running_effect_no_lease(site, own_redis):
 
 def test_a_commit_that_outlasts_the_agent_does_not_end_it_in_redis_alone(site, own_redis):
     site.write("""
-        from hibernate.runtime.storage.stored_agent import StoredAgent
+        from hibernate.storage.stored_agent import StoredAgent
 
         seal_head = StoredAgent.seal_head
         def seal_or_die(self, summary, head):

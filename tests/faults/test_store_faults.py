@@ -8,7 +8,7 @@ import types
 import pytest
 
 import hibernate
-from hibernate.store.folder import FolderStore
+from hibernate.store.objects.folder import FolderStore
 from support.payroll import APP, Payroll, assert_sound, now_and_then
 from support.servers import eventually
 
@@ -80,8 +80,8 @@ def test_a_full_disk(site):
 
 
 COLLECTING = """
-from hibernate.runtime.storage import flush
-from hibernate.store.folder import FolderStore
+from hibernate.storage import flush
+from hibernate.store.objects.folder import FolderStore
 
 collect, put, delete = flush.collect, FolderStore.put, FolderStore.delete
 collecting = False
@@ -129,9 +129,9 @@ def test_a_worker_dies_or_freezes_during_a_collection(site, monkeypatch, point, 
 
 def test_a_frozen_worker_comes_back_and_wins_during_its_successors_collection(site):
     site.write("""
-        from hibernate.runtime.storage import flush
-        from hibernate.runtime.storage.packs import Packs
-        from hibernate.runtime.storage.stored_agent import StoredAgent
+        from hibernate.storage import flush
+        from hibernate.storage.packs import Packs
+        from hibernate.storage.stored_agent import StoredAgent
 
         collect, write_head, sweep = flush.collect, StoredAgent.write_head, Packs.sweep
         is_first = False

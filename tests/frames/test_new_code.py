@@ -7,7 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import hibernate
-from hibernate.runtime.stack import dump_stack
+from hibernate.capture.stack import dump_stack
 from support.saving import Saver
 from support.stepping import PRELUDE, load_module, run_restoring, run_to_pause, wake
 

@@ -17,8 +17,8 @@ import pytest
 import rq
 
 import hibernate
+from hibernate.api import registry
 from hibernate.redact.redactor import Redactor
-from hibernate.runtime import registry
 from support.manual import PAGES, ROOT, blocks
 from support.servers import eventually, require
 from support.site import reaches

@@ -8,15 +8,15 @@ from pathlib import Path
 import pytest
 
 import hibernate
+from hibernate.api.agents import Agent
+from hibernate.api.tools import CurrentCall, Tool
 from hibernate.client import AuditEntry, Checkpoint, NightlyRule, OpenInterrupt, PendingCall, Status
+from hibernate.control.events import Event
 from hibernate.memory.note_values import Match, Note
 from hibernate.memory.plan import Decision, Proposal, Task
 from hibernate.redact.spans import Span
-from hibernate.runtime.agents import Agent
-from hibernate.runtime.children import Child
-from hibernate.runtime.events import Event
-from hibernate.runtime.storage.effects import MadeEffect
-from hibernate.runtime.tools import CurrentCall, Tool
+from hibernate.runtime.handlers.children import Child
+from hibernate.storage.records.effects import MadeEffect
 from support.manual import COMMANDS, PUBLIC_MODULES, flags, public_module
 
 PINNED = Path(__file__).with_name("interface.txt")

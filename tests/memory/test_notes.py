@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 
 import hibernate
 from hibernate import BadArgument, Conflict, CorruptState, Notes, UnsaveableState
-from hibernate.runtime.notebook import change, pages
+from hibernate.storage.notes import pages
+from hibernate.storage.notes import transaction as change
 from hibernate.testing import Environment
 from support import scanning
 from support.noting import bag_of_words, book_of, meddle

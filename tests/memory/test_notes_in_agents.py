@@ -34,9 +34,9 @@ MODEL = Model()
 WITH_OWN_MODEL = Notes("team", Model())
 
 APP = """
-    from hibernate.runtime.notebook.change import Change
+    from hibernate.storage.notes.transaction import Transaction
 
-    notes, apply = hibernate.Notes("team"), Change.apply
+    notes, apply = hibernate.Notes("team"), Transaction.apply
 
     def apply_and_die(change):
         result = apply(change)
@@ -52,12 +52,12 @@ APP = """
 
     @hibernate.agent
     async def killed(action):
-        Change.apply = apply_and_die
+        Transaction.apply = apply_and_die
         return await (notes.put("k", "mine", if_version=0) if action == "put" else notes.delete("k"))
 
     @hibernate.agent
     async def frozen():
-        Change.apply = freeze_and_apply
+        Transaction.apply = freeze_and_apply
         return await notes.put("k", "mine")
 """
 
@@ -265,7 +265,7 @@ def test_a_write_that_was_refused_is_no_effect_for_a_rollback(hibernate_env):
 
 COUNTERS = """
     import random
-    from hibernate.store.folder import FolderStore
+    from hibernate.store.objects.folder import FolderStore
 
     notes, put = hibernate.Notes("team"), FolderStore.put
 

@@ -9,8 +9,8 @@ import pytest
 
 import hibernate
 from hibernate import BadArgument, CorruptState, Notes
-from hibernate.runtime.keys import open_with_any
-from hibernate.runtime.notebook.pages import open_page, split
+from hibernate.keys.keyring import open_with_any
+from hibernate.storage.notes.pages import open_page, split
 from support import scanning
 from support.noting import bag_of_words, book_of
 from support.rotating import KeyChange
@@ -228,7 +228,7 @@ def test_a_damaged_head_keeps_a_rotation_unfinished_until_it_is_restored(site, m
 def test_an_erasure_that_was_cut_off_is_finished_by_the_next(either_site):
     run(Notes("team").put("complaint", f"{EMAIL} wants marmalade"))
     copies = scanning.stored_objects()
-    script = "import os, sys, hibernate.cli, hibernate.runtime.notebook.change as change\n"
+    script = "import os, sys, hibernate.cli, hibernate.storage.notes.transaction as change\n"
     script += "change._delete_unlisted = lambda book, head, names: names and os._exit(9)\n"
     script += f"sys.argv[1:] = ['erase', '--subject', '{EMAIL}', '--yes']; hibernate.cli.main()"
     assert either_site.python("-c", script).returncode == 9

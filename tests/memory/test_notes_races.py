@@ -5,11 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hibernate import Notes, OutcomeUnknown, StoreUnavailable, WrongKey
+from hibernate.control.rotate_keys import rotate_keys
 from hibernate.memory import note_access
-from hibernate.runtime.notebook import change, pages
-from hibernate.runtime.rotation import rotate_keys
 from hibernate.settings import load_settings
-from hibernate.store.interface import open_store
+from hibernate.storage.notes import pages
+from hibernate.storage.notes import transaction as change
+from hibernate.store.objects.interface import open_store
 from support import scanning
 from support.noting import book_of, meddle
 from support.rotating import KeyChange, once_at

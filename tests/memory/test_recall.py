@@ -14,7 +14,7 @@ import pytest
 import hibernate
 from hibernate import BadArgument, EmbedderChanged, EmbedderFailed, Notes
 from hibernate.memory import LocalEmbedder, recall_model
-from hibernate.runtime.notebook import pages
+from hibernate.storage.notes import pages
 from support.noting import bag_of_words, meddle
 
 FACTS = {

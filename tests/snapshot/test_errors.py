@@ -10,7 +10,7 @@ import traceback
 import botocore.session
 import pytest
 
-from hibernate.runtime.tool_errors import saveable_error
+from hibernate.capture.exceptions import saveable_error
 from hibernate.snapshot.parcels import wrap
 from support.sameness import WAYS
 from support.site import reaches, stop

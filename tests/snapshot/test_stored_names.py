@@ -18,8 +18,8 @@ import hibernate
 import hibernate.redact
 import hibernate.scheduler
 import hibernate.workers
-from hibernate.runtime.boundaries import Request
-from hibernate.runtime.tools import Tool
+from hibernate.api.boundaries import Request
+from hibernate.api.tools import Tool
 from hibernate.snapshot import fingerprint, stored_names
 from hibernate.snapshot.parcels import wrap
 from hibernate.snapshot.stored_names import PRESENT_NAMES, STORED_NAMES

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 import hibernate
-from hibernate.runtime.fitness import check_redis
-from hibernate.runtime.keys import generate_keys
-from hibernate.runtime.storage.verifying import verify_agent
+from hibernate.control.preflight import check_redis
+from hibernate.keys.keyring import generate_keys
+from hibernate.storage.verify import verify_agent
 from support.proxies import S3Proxy
 from support.servers import free_port
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import hibernate
-from hibernate.snapshot.manifest import FORMAT
+from hibernate.model.documents import FORMAT
 from support.golden import GOLDEN, install
 from support.servers import eventually
 

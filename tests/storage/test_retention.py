@@ -7,13 +7,15 @@ import pytest
 
 import hibernate
 from hibernate import Artifact, History, agent, checkpoint, receive, run, sleep, tool
-from hibernate.runtime.backend import open_backend
-from hibernate.runtime.storage import collection, packs
-from hibernate.runtime.storage.verifying import verify_agent
+from hibernate.model.manifest import Manifest
+from hibernate.model.messages import Message
 from hibernate.scheduler.expiry import expire_if_due
-from hibernate.snapshot.manifest import Manifest, Message
 from hibernate.snapshot.snapshots import Snapshots
-from hibernate.store.folder import FolderStore
+from hibernate.storage import gc as collection
+from hibernate.storage import packs
+from hibernate.storage.backend import open_backend
+from hibernate.storage.verify import verify_agent
+from hibernate.store.objects.folder import FolderStore
 from support.servers import eventually
 from support.site import reaches
 

@@ -11,15 +11,15 @@ import boto3
 import pytest
 
 import hibernate
-from hibernate.runtime import keys as keys_module
-from hibernate.runtime.installation import read_installation
-from hibernate.runtime.keys import generate_keys, unlock
-from hibernate.runtime.storage.agent_key import create_key, key_object, read_key
-from hibernate.runtime.storage.stored_agent import StoredAgent
-from hibernate.runtime.user_keys import KEY_FILE, STORE_KEY, VAULT_KEY, UserKeys
+from hibernate.keys import keyring as keys_module
+from hibernate.keys.installation import read_installation
+from hibernate.keys.keyring import generate_keys, unlock
+from hibernate.keys.user_keys import KEY_FILE, STORE_KEY, VAULT_KEY, UserKeys
+from hibernate.model.head import Tombstone
 from hibernate.settings import load_settings
-from hibernate.snapshot.manifest import Tombstone
-from hibernate.store.interface import Stored, open_store
+from hibernate.storage.agent_key import create_key, key_object, read_key
+from hibernate.storage.stored_agent import StoredAgent
+from hibernate.store.objects.interface import Stored, open_store
 from support.rotating import (
     KeyChange,
     Meddled,

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hibernate import BadSetting, StoreUnavailable
-from hibernate.runtime.fitness import check_store
-from hibernate.store import folder
-from hibernate.store.interface import open_store
+from hibernate.control.preflight import check_store
+from hibernate.store.objects import folder
+from hibernate.store.objects.interface import open_store
 from support import servers
 
 

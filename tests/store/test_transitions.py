@@ -6,10 +6,10 @@ import time
 import fakeredis
 import pytest
 
-from hibernate.store.cache import Cache, Rest
-from hibernate.store.commits import Commit, Verdict
-from hibernate.store.leasing import Leasing
-from hibernate.store.queue import WakeQueues
+from hibernate.store.redis.cache import Cache, Release
+from hibernate.store.redis.commit_pipeline import Commit, Verdict
+from hibernate.store.redis.leasing import Leasing
+from hibernate.store.redis.queue import WakeQueues
 
 
 @pytest.fixture(params=["redis", "fakeredis"])
@@ -21,7 +21,7 @@ def cache(request):
     )
     redis.flushall()
     cache = Cache(redis, "test")
-    cache.track("a", Rest("ready", head="h"), queue="q", inbox=0, enqueue=False)
+    cache.track("a", Release("ready", head="h"), queue="q", inbox=0, enqueue=False)
     return cache
 
 
@@ -59,7 +59,7 @@ def test_a_lease_that_was_taken_over_can_do_nothing(cache):
     assert (fresh.crashes, fresh.manifest, fresh.chunks) == (1, b"late", {"late": b"x"})
     assert not commit(cache, stale, 2, b"stale")
     assert Leasing(cache.scripts, "w", 60_000).renew([stale, fresh])[1] == [None, (0, 0)]
-    cache.release(stale, Rest("completed"), cache_ms=0)
+    cache.release(stale, Release("completed"), cache_ms=0)
     assert (cache.control("a").state, cache.read("a", ["manifest"])) == ("running", [b"late"])
 
 
@@ -98,7 +98,7 @@ def test_a_message_on_either_side_of_a_release_wakes_once(
     grant = acquire(cache, "one")
     steps = [
         lambda: cache.deliver("a", message=1, is_order=is_order),
-        lambda: cache.release(grant, Rest(state, listens=listens), cache_ms=60_000),
+        lambda: cache.release(grant, Release(state, listens=listens), cache_ms=60_000),
     ]
     for step in steps if message_first else reversed(steps):
         step()
@@ -110,14 +110,14 @@ def test_a_message_on_either_side_of_a_release_wakes_once(
 
 
 def test_a_message_that_redis_missed_is_taken_for_an_order(cache):
-    cache.release(acquire(cache, "one"), Rest("paused"))
+    cache.release(acquire(cache, "one"), Release("paused"))
     cache.deliver("a", message=2, is_order=False)
     assert take(cache).grants[0].urgent == 1
 
 
 def test_a_timer_is_neither_early_nor_claimed_twice(cache):
     due = cache.now_ms() + 300
-    cache.release(acquire(cache, "one"), Rest("hibernated", due))
+    cache.release(acquire(cache, "one"), Release("hibernated", due))
     while cache.enqueue_due(limit=10) == (0, []):
         time.sleep(0.01)
     assert cache.now_ms() >= due
@@ -133,21 +133,21 @@ def test_a_job_is_offered_again_only_once_it_is_lost(cache):
 
     assert [claim(), claim()] == [1, 1]
     cache.scripts.redis.lpop("rq:queue:q")
-    cache.track("b", Rest("ready"), queue="q", inbox=0, enqueue=True)
+    cache.track("b", Release("ready"), queue="q", inbox=0, enqueue=True)
     assert [claim(), claim()] == [2, 2]
     assert [grant.ref for grant in take(cache).grants] == ["b", "a"]
 
 
 def test_taking_jobs_twice_gives_the_same_leases(cache):
     for ref in "bcde":
-        cache.track(ref, Rest("ready"), queue="q", inbox=0, enqueue=True)
+        cache.track(ref, Release("ready"), queue="q", inbox=0, enqueue=True)
     arguments = (*WakeQueues(cache.scripts.redis, ["q"]).pop(), "w", 60_000, "one", "two", "three")
     first, second = (cache.scripts.run("take", None, *arguments)[2] for _ in range(2))
     assert (len(first), second, jobs(cache)) == (3, first, 1)
 
 
 def test_a_stray_job_does_not_wake_a_sleeper(cache):
-    cache.release(acquire(cache, "one"), Rest("hibernated", cache.now_ms() + 60_000))
+    cache.release(acquire(cache, "one"), Release("hibernated", cache.now_ms() + 60_000))
     assert acquire(cache, "two") is None
 
 
@@ -173,7 +173,7 @@ def test_only_deaths_alone_condemn_an_agent(cache):
 
 def test_new_rules_wake_those_held_by_older_ones(cache):
     cache.announce_nightly(5)
-    cache.release(acquire(cache, "one"), Rest("hibernated", cache.now_ms() + 60_000), held_by=5)
+    cache.release(acquire(cache, "one"), Release("hibernated", cache.now_ms() + 60_000), held_by=5)
     cache.announce_nightly(4)
     assert (cache.enqueue_due(limit=10), jobs(cache)) == ((0, []), 0)
     cache.announce_nightly(6)
@@ -181,7 +181,7 @@ def test_new_rules_wake_those_held_by_older_ones(cache):
 
 
 def test_events_keep_their_order_and_the_newest_bytes(cache, monkeypatch):
-    monkeypatch.setattr("hibernate.store.events.KEPT_BYTES", 3000)
+    monkeypatch.setattr("hibernate.store.redis.events.KEPT_BYTES", 3000)
     for number in range(5):
         cache.events.append("a", [bytes([number]) * 900], keep_ms=60_000)
     kept = cache.events.read("a", after=None)

@@ -18,11 +18,11 @@ def leave_at_every_boundary(monkeypatch, way):
         current.set(self)
         return await run(self)
 
-    async def perform_and_leave(self, crossing):
-        outcome = await perform(self, crossing)
-        if crossing.begun and way == "hibernated":
+    async def perform_and_leave(self, pending):
+        outcome = await perform(self, pending)
+        if pending.begun and way == "hibernated":
             current.get().drain()
-        elif crossing.begun and way == "killed":
+        elif pending.begun and way == "killed":
             await attending.get().die()
         return outcome
 

@@ -4,9 +4,9 @@ import itertools
 import sys
 import textwrap
 
-from hibernate.client.checking import Checker, Scope
+from hibernate.api import registry
+from hibernate.client.check import Checker, Scope
 from hibernate.client.fleet import Fleet
-from hibernate.runtime import registry
 from support.stepping import load_module
 
 LEDGER = []

@@ -3,12 +3,12 @@
 import functools
 import os
 
+from hibernate.control.rotate_keys import rotate_keys
 from hibernate.errors import CorruptState
-from hibernate.runtime.keys import check_keys, generate_keys, open_with_any
-from hibernate.runtime.rotation import rotate_keys
-from hibernate.runtime.user_keys import STORE_KEY, VAULT_KEY
+from hibernate.keys.keyring import check_keys, generate_keys, open_with_any
+from hibernate.keys.user_keys import STORE_KEY, VAULT_KEY
 from hibernate.settings import load_settings
-from hibernate.store.interface import open_store
+from hibernate.store.objects.interface import open_store
 from support.live_reading import files_under, versions_under
 
 BOTH = (STORE_KEY, VAULT_KEY)

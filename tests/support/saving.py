@@ -2,10 +2,10 @@
 
 import pickle
 
-from hibernate.runtime.storage.chunk_set import ChunkSet
 from hibernate.snapshot.chunks import Chunk
 from hibernate.snapshot.compression import compress
 from hibernate.snapshot.snapshots import Snapshots
+from hibernate.storage.chunk_set import ChunkSet
 
 
 class MemoryChunks(ChunkSet):

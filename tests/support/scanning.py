@@ -6,13 +6,13 @@ import os
 import boto3
 
 from hibernate.errors import CorruptState
-from hibernate.runtime.notebook.book import Notebook, notebook_refs
-from hibernate.runtime.storage.audit import read_actions
-from hibernate.runtime.storage.packs import Packs
-from hibernate.runtime.storage.stored_agent import StoredAgent, agent_refs
+from hibernate.model.head import Tombstone
 from hibernate.snapshot.chunks import kind_of
-from hibernate.snapshot.manifest import Tombstone
 from hibernate.snapshot.revisions import Revisions
+from hibernate.storage.notes.namespace import Namespace, notebook_refs
+from hibernate.storage.packs import Packs
+from hibernate.storage.records.audit import read_actions
+from hibernate.storage.stored_agent import StoredAgent, agent_refs
 from support.live_reading import files_under, versions_under
 
 
@@ -94,7 +94,7 @@ def all_that_opens(site, server):
             with contextlib.suppress(CorruptState):  # It is not sealed, or its key is gone.
                 parts.append(stored.open(name.decode(), data))
     for ref in notebook_refs(backend.store):
-        book = Notebook(backend.store, backend.keys, ref)
+        book = Namespace(backend.store, backend.keys, ref)
         current = book.read_head()
         pages = book.contents(current, current.head.pages)
         parts += [current.head.to_bytes(), *(repr(page.entries).encode() for page in pages)]

@@ -6,10 +6,10 @@ import itertools
 import sys
 import textwrap
 
+from hibernate.api.registry import inside_agent
+from hibernate.capture.context_managers import can_stay_open
+from hibernate.capture.stack import dump_stack
 from hibernate.frames import Stack, Step, current_stack, restore
-from hibernate.runtime.managers import can_stay_open
-from hibernate.runtime.registry import inside_agent
-from hibernate.runtime.stack import dump_stack
 from support.saving import Saver, loads
 
 _numbers = itertools.count()

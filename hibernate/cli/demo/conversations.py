@@ -19,8 +19,8 @@ from hibernate.cli.demo.ledger import Ledger, demo_folder
 from hibernate.cli.demo.recordings import Recording, read_recordings
 from hibernate.cli.output import print_json, say
 from hibernate.client import Handle
+from hibernate.model.manifest import ENDED
 from hibernate.settings import load_settings
-from hibernate.snapshot.manifest import ENDED
 
 _KILLS = 16  # Spread evenly over the calls that the recordings hold.
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from hibernate.cli.demo.fleet import Fleet, demo_fleet
 from hibernate.cli.demo.ledger import Ledger
-from hibernate.cli.inspecting import show_record
+from hibernate.cli.inspect import show_record
 from hibernate.cli.output import print_json, say
 from hibernate.client import Handle
 from hibernate.client.records import read_record
+from hibernate.model.manifest import ENDED
 from hibernate.settings import load_settings
-from hibernate.snapshot.manifest import ENDED
 
 _STEPS = list(range(1, 13))
 

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from hibernate.cli.demo.ledger import FOLDER_VARIABLE, demo_folder
 from hibernate.client import Client
 from hibernate.errors import HibernateError
-from hibernate.runtime.backend import has_redis_server
 from hibernate.settings import load_settings
+from hibernate.storage.backend import has_redis_server
 
 
 class DemoFailed(HibernateError):

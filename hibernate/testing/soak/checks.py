@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from itertools import pairwise
 
-from hibernate.snapshot.manifest import ENDED
+from hibernate.model.manifest import ENDED
 from hibernate.testing.soak import rounds
 from hibernate.testing.soak.evidence import Entry
 from hibernate.testing.soak.findings import Breach, Finding, Observed

@@ -8,7 +8,7 @@ from typing import Any
 import ahocorasick_rs
 
 from hibernate.redact.plain import to_plain, with_dicts
-from hibernate.runtime.privacy import UNOPENED
+from hibernate.snapshot.redaction_policy import UNOPENED
 
 Entry = dict[str, Any]
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from hibernate.snapshot.manifest import ENDED
+from hibernate.model.manifest import ENDED
 from hibernate.testing.soak.evidence import Entry, Evidence
 from hibernate.testing.soak.options import DAY_MS
 from hibernate.testing.soak.run import Plan

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 import redis
 
 from hibernate.errors import StoreUnavailable
-from hibernate.runtime.backend import Backend, open_cache
-from hibernate.runtime.keys import unlock
+from hibernate.keys.keyring import unlock
 from hibernate.settings import load_settings
-from hibernate.store.connection import connect
-from hibernate.store.interface import Store, Stored, open_store
+from hibernate.storage.backend import Backend, open_cache
+from hibernate.store.objects.interface import Store, Stored, open_store
+from hibernate.store.redis.connection import connect
 from hibernate.testing.soak.board import Board
 from hibernate.testing.soak.servers import SKIPPED_KEY
 

@@ -3,8 +3,8 @@
 import contextlib
 import time
 
+from hibernate.api.tools import NOT_DONE
 from hibernate.errors import AgentFinished, AgentNotFound, WrongState
-from hibernate.runtime.tools import NOT_DONE
 from hibernate.testing.soak.options import LEASE_SECONDS
 from hibernate.testing.soak.site import Site
 from hibernate.testing.soak.witness import Provider

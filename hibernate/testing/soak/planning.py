@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
+from hibernate.api.agents import Agent
+from hibernate.api.registry import check_agents, known_agent
+from hibernate.api.tools import Tool
 from hibernate.errors import BadArgument, HibernateError
-from hibernate.runtime.agents import Agent
-from hibernate.runtime.registry import check_agents, known_agent
-from hibernate.runtime.tools import Tool
 from hibernate.testing.environment import Environment
 from hibernate.testing.interception import find_tool
 from hibernate.testing.soak.options import OVERTIME_MS, Options

@@ -9,7 +9,7 @@ from typing import Any, get_args
 import jinja2
 import numpy
 
-from hibernate.snapshot.manifest import State
+from hibernate.model.manifest import State
 from hibernate.testing.soak import charts
 from hibernate.testing.soak.charts import Chart, Points, Style, chart
 from hibernate.testing.soak.evidence import Entry

@@ -8,9 +8,9 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal
 
+from hibernate.api.agents import Agent
+from hibernate.api.boundaries import Duration, check_name, to_seconds
 from hibernate.errors import BadArgument
-from hibernate.runtime.agents import Agent
-from hibernate.runtime.boundaries import Duration, check_name, to_seconds
 from hibernate.timing import Window
 
 Action = Literal["start", "signal", "approve", "deny", "resolve"]

@@ -13,7 +13,7 @@ from typing import Any
 import redis
 
 from hibernate.errors import RedisUnavailable
-from hibernate.store.embedded import find_server
+from hibernate.store.redis.embedded import find_server
 from hibernate.testing.soak.board import Board
 from hibernate.testing.soak.errors import SoakFailed
 

@@ -14,8 +14,8 @@ from typing import Any
 from unittest.mock import patch
 
 from hibernate.client import Client
-from hibernate.runtime.backend import stand_ins
-from hibernate.runtime.keys import generate_keys
+from hibernate.keys.keyring import generate_keys
+from hibernate.storage.backend import stand_ins
 from hibernate.testing.soak.board import open_board
 from hibernate.testing.soak.evidence import Evidence, Planted
 from hibernate.testing.soak.joining import open_soak_backend
@@ -32,7 +32,9 @@ _KEEP_SNAPSHOTS = 5
 def forks() -> ForkServerContext:
     """A new interpreter for each killed worker would take longer than all the rest."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([f"{__package__}.worker", "hibernate.cli.app", "hibernate.store.s3"])
+    context.set_forkserver_preload(
+        [f"{__package__}.worker", "hibernate.cli.app", "hibernate.store.objects.s3"]
+    )
     return context
 
 

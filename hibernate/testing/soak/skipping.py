@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rq import Queue
 
-from hibernate.runtime.backend import open_cache
+from hibernate.storage.backend import open_cache
 from hibernate.testing.soak.joining import SkippingRedis
 from hibernate.testing.soak.servers import SKIPPED_KEY
 from hibernate.testing.soak.site import Site
@@ -26,7 +26,7 @@ class Skipper:
         self._board = site.board
         # Not by the relay: a lost reply would leave it unknown what time it is.
         self._redis = SkippingRedis(connection_pool=site.redis.client.connection_pool)
-        parts = files("hibernate.store.lua") / "prelude.lua", files(__package__) / "skip.lua"
+        parts = files("hibernate.store.redis.lua") / "prelude.lua", files(__package__) / "skip.lua"
         self._script = self._redis.register_script("".join(part.read_text() for part in parts))
         self._cache = open_cache(self._redis, site.backend.keys)
 

@@ -10,12 +10,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hibernate.client import Handle
-from hibernate.client.auditing import read_redacted_audit
+from hibernate.client.audit import read_redacted_audit
 from hibernate.client.records import read_record
 from hibernate.client.status import Status
 from hibernate.errors import AgentFailed, AgentNotFound, HibernateError, Unavailable, UnreadableState
-from hibernate.runtime.backend import open_cache
-from hibernate.snapshot.manifest import ENDED, Tombstone
+from hibernate.model.head import Tombstone
+from hibernate.model.manifest import ENDED
+from hibernate.storage.backend import open_cache
 from hibernate.testing.soak.evidence import Entry, as_json
 from hibernate.testing.soak.scenario import Case
 from hibernate.testing.soak.site import Site

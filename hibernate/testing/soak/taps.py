@@ -4,14 +4,15 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from hibernate.runtime import children, execution
-from hibernate.runtime.boundaries import Outcome
-from hibernate.runtime.calls import ToolCall
-from hibernate.runtime.crossing import Stop
-from hibernate.runtime.inner_calls import InnerCalls
-from hibernate.runtime.presence import current_copy
-from hibernate.runtime.waits import Waiting
-from hibernate.snapshot.manifest import Wait
+from hibernate.model.manifest import Wait
+from hibernate.model.outcome import Outcome
+from hibernate.runtime import execution
+from hibernate.runtime.boundary.pending import Stop
+from hibernate.runtime.handlers import children
+from hibernate.runtime.handlers.inner_calls import InnerCalls
+from hibernate.runtime.handlers.tool_call import ToolCall
+from hibernate.runtime.handlers.wait import WaitHandler
+from hibernate.runtime.state.context import current_copy
 from hibernate.testing.soak.witness import CASE_TAG, may_be_repeated, this_witness
 from hibernate.timing import Cron, to_datetime, to_milliseconds
 
@@ -34,7 +35,7 @@ class TrappedCall(ToolCall):
         return await super()._run_body(work, freeze_first if is_trapped else may_begin, inner)
 
 
-class WitnessedWait(Waiting):
+class WitnessedWait(WaitHandler):
     def _cause(self, wait: Wait, outcome: Outcome) -> tuple[str, str]:
         cause, name = super()._cause(wait, outcome)
         if cause == "child":
@@ -52,7 +53,7 @@ class WitnessedWait(Waiting):
 
 
 def install(*, watches_waits: bool) -> None:
-    vars(execution).update(ToolCall=TrappedCall, Waiting=WitnessedWait if watches_waits else Waiting)
+    vars(execution).update(ToolCall=TrappedCall, WaitHandler=WitnessedWait if watches_waits else WaitHandler)
     tool: Any = children._spawn
     spawn = tool.function
 

@@ -17,9 +17,9 @@ from typing import Any
 
 import cloudpickle
 
+from hibernate.api.tools import NOT_DONE, Tool, ToolRequest, running_call, unbound
 from hibernate.errors import BadArgument
-from hibernate.runtime.presence import current_copy
-from hibernate.runtime.tools import NOT_DONE, Tool, ToolRequest, running_call, unbound
+from hibernate.runtime.state.context import current_copy
 from hibernate.testing.interception import Interception, all_tools, find_tool
 from hibernate.testing.soak.board import open_board
 from hibernate.testing.soak.evidence import Entry, Evidence

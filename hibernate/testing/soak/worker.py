@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from hibernate.errors import Unavailable
-from hibernate.runtime.backend import Backend, stand_ins
+from hibernate.storage.backend import Backend, stand_ins
 from hibernate.testing.soak import taps
 from hibernate.testing.soak.joining import open_soak_backend
 from hibernate.testing.soak.options import DEFAULT_SCENARIO

@@ -1,0 +1,1 @@
+"""The decorators and awaitables that an agent's code uses."""

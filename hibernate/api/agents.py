@@ -1,0 +1,104 @@
+"""The @agent and @resumable decorators."""
+
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar, get_args, overload
+
+from hibernate.api.registry import Entry, find_definition
+from hibernate.errors import BadArgument
+from hibernate.frames import Resumable, Upgrade, read_clean_up_blocks
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Step = Literal["fail", "retry", "rollback", "escalate"]
+Policy = Callable[[BaseException, int], Step]  # The number counts failures in a row, from 1.
+OnError = Step | Sequence[Step] | Policy
+_ATTEMPTS = 3
+
+
+class Helper(Resumable[P, T]):
+    kind = "resumable"
+
+    def __init__(self, function: Callable[P, Coroutine[Any, Any, T]], name: str | None, version: int) -> None:
+        super().__init__(function, version)
+        read_clean_up_blocks(function.__code__.co_filename)
+        self.entry = Entry(self.kind, function, name)
+        self.entry.register(self)
+
+    def upgrade(self, *, from_version: int, to_version: int | None = None) -> Callable[[Upgrade], Upgrade]:
+        """Say how sleepers saved by an older `version=` go on: `function(locals) -> locals`.
+
+        It leads to the next version unless told otherwise. It may run more than once, and in
+        `hibernate check`, so it must have no effects.
+        """
+        return self.upgrades.declare(from_version, to_version)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (find_definition, self.entry.address) if self.entry.holds(self) else super().__reduce__()
+
+
+class Agent(Helper[P, T]):
+    kind = "agent"
+
+    def __init__(
+        self, function: Callable[P, Coroutine[Any, Any, T]], name: str | None, version: int, on_error: OnError
+    ) -> None:
+        self.on_error = check_policy(on_error)
+        super().__init__(function, name, version)
+
+
+class _MakesAgent(Protocol):
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, T]], /) -> Agent[P, T]: ...
+
+
+class _MakesHelper(Protocol):
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, T]], /) -> Helper[P, T]: ...
+
+
+@overload
+def agent(
+    function: Callable[P, Coroutine[Any, Any, T]],
+    /,
+    *,
+    name: str | None = ...,
+    version: int = ...,
+    on_error: OnError = ...,
+) -> Agent[P, T]: ...
+@overload
+def agent(*, name: str | None = ..., version: int = ..., on_error: OnError = ...) -> _MakesAgent: ...
+def agent(
+    function: Any = None, /, *, name: str | None = None, version: int = 1, on_error: OnError = "fail"
+) -> Any:
+    """Make an `async def` an agent, which can be started, hibernated and woken on the same line.
+
+    `on_error` says what follows an uncaught exception: "fail", "retry", "rollback" or "escalate", a list of
+    those to try in turn, or a function `(error, failures)` that gives one.
+    """
+    if function is None:
+        return lambda function: Agent(function, name, version, on_error)
+    return Agent(function, name, version, on_error)
+
+
+@overload
+def resumable(
+    function: Callable[P, Coroutine[Any, Any, T]], /, *, name: str | None = ..., version: int = ...
+) -> Helper[P, T]: ...
+@overload
+def resumable(*, name: str | None = ..., version: int = ...) -> _MakesHelper: ...
+def resumable(function: Any = None, /, *, name: str | None = None, version: int = 1) -> Any:
+    """Make an `async def` helper or method part of the stack that is saved with an agent."""
+    if function is None:
+        return lambda function: Helper(function, name, version)
+    return Helper(function, name, version)
+
+
+def check_policy(on_error: OnError) -> Policy:
+    if callable(on_error):
+        return on_error
+    steps = [on_error] * _ATTEMPTS if isinstance(on_error, str) else on_error
+    if not (isinstance(steps, list | tuple) and all(step in get_args(Step) for step in steps)):
+        raise BadArgument(
+            f"on_error= must be {', '.join(map(repr, get_args(Step)))}, a list of those, or a function that "
+            f"gives one, not {on_error!r:.80}."
+        )
+    return lambda error, failures: steps[failures - 1] if failures <= len(steps) else "fail"

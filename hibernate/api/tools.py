@@ -1,0 +1,483 @@
+"""The @tool decorator, and what a tool can learn about its own call."""
+
+import asyncio
+import contextlib
+import enum
+import functools
+import inspect
+import threading
+import uuid
+import zlib
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import MethodType
+from typing import (
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    get_args,
+    overload,
+)
+
+from hibernate.api.approval_predicate import Approval, applies, check_approval, example_call
+from hibernate.api.boundaries import Boundary, Duration, Request, to_seconds
+from hibernate.api.registry import Entry, find_definition
+from hibernate.errors import BadArgument, NotInAgent
+from hibernate.frames import FunctionLike
+from hibernate.frames.unawaited import OpenCalls, open_calls
+from hibernate.model.manifest import Effect
+from hibernate.redact.annotations import marked
+from hibernate.tasks.loop import AgentLoop
+from hibernate.tasks.tracker import current_tracker
+
+P = ParamSpec("P")
+Rest = ParamSpec("Rest")
+T = TypeVar("T")
+Owner = TypeVar("Owner")
+Reconciler = TypeVar("Reconciler", bound=Callable[..., Any])
+ErrorTypes = type[Exception] | Sequence[type[Exception]]
+
+_ATOMS = frozenset((str, bytes, int, float, bool, type(None)))
+
+
+class _NotDone(enum.Enum):
+    NOT_DONE = enum.auto()
+
+
+NOT_DONE: Any = _NotDone.NOT_DONE
+"""A `reconcile` function's answer when the effect did not happen."""
+
+
+class _Saved:
+    """Lets an async tool write `await call.save_progress(...)` too."""
+
+    def __await__(self) -> Generator[Any, None, None]:
+        yield from ()
+
+
+class InnerEffects(Protocol):
+    """Carries out the effects that a running tool asks for."""
+
+    async def call(self, request: "ToolRequest", current: "CurrentCall") -> Any: ...
+    def call_blocking(self, request: "ToolRequest", current: "CurrentCall") -> Any: ...
+
+
+@dataclass
+class CurrentCall:
+    key: str  # The idempotency key: the same on every attempt of this call, and on no other call.
+    attempt: int  # From 1.
+    agent_id: str | None
+    _progress: Any = field(default=None, repr=False)
+    _save: Callable[[Any], None] = field(default=lambda value: None, repr=False)
+    _inner: InnerEffects | None = field(default=None, repr=False)  # A `reconcile` has none.
+    _has_read_progress: bool = field(default=False, repr=False)
+
+    @property
+    def progress(self) -> Any:
+        """What `save_progress` saved last, in this attempt or an earlier one."""
+        self._has_read_progress = True
+        return self._progress
+
+    def save_progress(self, value: Any) -> Awaitable[None]:
+        """Save how far this call has come, for its next attempt. It is saved when this returns."""
+        self._save(value)
+        self._progress = value
+        return _Saved()
+
+
+running_call: ContextVar[CurrentCall] = ContextVar("hibernate_call")
+running_bodies: set[object] = set()  # One for each of agents' tools that is running in this process.
+# Set by an adapter while its framework calls a tool, for the journal to know the call as the framework does.
+adapt_calls: ContextVar[Callable[["ToolRequest"], Coroutine[Any, Any, Any]] | None] = ContextVar(
+    "hibernate_adapt_calls", default=None
+)
+
+
+def current_call() -> CurrentCall:
+    """In a tool or its `reconcile`: the call that is being made."""
+    try:
+        return running_call.get()
+    except LookupError:
+        raise NotInAgent("current_call() works only in a @tool function or its reconcile.") from None
+
+
+class _CompensationOptions(TypedDict, total=False):
+    effect: Effect
+    name: str | None
+    retries: int
+    timeout: Duration | None
+    not_done_on: ErrorTypes
+
+
+class _Options(_CompensationOptions, total=False):
+    approval: Approval
+
+
+class Tool(FunctionLike, Generic[P, T]):
+    not_done_on: tuple[type[Exception], ...] = ()  # Format 1 saved a tool without it.
+
+    def __init__(
+        self,
+        function: Callable[P, Any],
+        effect: Effect = "once",
+        name: str | None = None,
+        retries: int = 0,
+        timeout: Duration | None = None,
+        approval: Approval = False,
+        not_done_on: ErrorTypes = (),
+    ) -> None:
+        if not callable(function):
+            raise BadArgument(f"@tool takes a function, and its options by keyword, not {function!r}.")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise BadArgument(
+                f"The tool `{function.__name__}` yields, and a generator cannot be saved. Return a list."
+            )
+        if effect not in get_args(Effect):
+            raise BadArgument(f'effect= must be "read", "idempotent" or "once", not {effect!r}.')
+        if not isinstance(retries, int) or retries < 0:
+            raise BadArgument(f"retries= must be a whole number, 0 or more, not {retries!r}.")
+        self.timeout = None if timeout is None else to_seconds(timeout, "timeout=")
+        if self.timeout == 0:
+            raise BadArgument("timeout= must be more than 0. Leave it out for no limit.")
+        self.function, self.effect, self.retries = function, effect, retries
+        self.not_done_on = _check_error_types(not_done_on)
+        self.reconciler: Callable[..., Any] | None = None
+        self.compensator: Tool[..., Any] | None = None
+        self.entry = Entry("tool", function, name)
+        self._describe()
+        self.approval = check_approval(approval, self.signature)
+        self.entry.register(self)
+
+    def _describe(self) -> None:
+        self.stand_for(self.function, Request.without_agent.__code__)  # Any coroutine's code will do.
+        self.__name__ = getattr(self.function, "__name__", self.entry.name)
+        self.__qualname__ = getattr(self.function, "__qualname__", self.__name__)
+        try:
+            self.signature: inspect.Signature | None = inspect.signature(self.function)
+        except (ValueError, NameError):  # Some built-ins have none.
+            self.signature = None
+        # Digests, which redaction cannot take for values.
+        self.places = tuple(zlib.crc32(name.encode()) for name in getattr(self.signature, "parameters", ()))
+
+    def reconcile(self, function: Reconciler) -> Reconciler:
+        """Say how to find out whether a call took effect: `function(key, *args, **kwargs)`.
+
+        It returns the call's result, or `NOT_DONE`. It is asked when the outcome is unknown.
+        """
+        self.reconciler = function
+        return function
+
+    @overload
+    def compensate(self, function: Callable[..., Any], /) -> "Tool[..., Any]": ...
+    @overload
+    def compensate(self, /, **options: Unpack[_CompensationOptions]) -> "_MakesTool": ...
+    def compensate(self, function: Any = None, /, **options: Unpack[_CompensationOptions]) -> Any:
+        """Say how a rollback undoes a call: `function(result, *args, **kwargs)`.
+
+        It becomes a tool, with a key of its own, and can have its own `reconcile`.
+        """
+        if function is None:
+            return lambda function: self.compensate(function, **options)  # type: ignore[call-overload]
+        if "read" in (self.effect, options.get("effect")):
+            raise BadArgument(f'`{self.__name__}` and its compensation are effects, so neither is a "read".')
+        if "approval" in options or (isinstance(function, Tool) and function.approval):
+            raise BadArgument("A compensation takes no approval=: whoever rolls back gives that.")
+        compensator = function if isinstance(function, Tool) else Tool(function, **options)
+        if self.signature and (example := example_call(self.signature)):
+            try:
+                ToolRequest(self, example.args, example.kwargs).undone_by(compensator, None)
+            except TypeError as error:
+                raise BadArgument(
+                    f"A compensation takes the call's result, then its arguments {self.signature}. {error}."
+                ) from None
+        self.compensator = compensator
+        return compensator
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
+        request, adapt = self._request(args, kwargs), adapt_calls.get()
+        if open_calls.get() is None:  # Nothing would notice that this call is never awaited.
+            request.refuse_in_bare_thread()
+        return adapt(request) if adapt else Boundary(request)
+
+    def call_sync(self, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call this tool from a `def` tool, which cannot await, and return its result."""
+        result: T = self._request(args, kwargs).without_awaiting()
+        return result
+
+    def _request(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "ToolRequest":
+        request = ToolRequest(self, args, kwargs, places=self.places[: len(args)])
+        request.arguments()  # Wrong arguments are the caller's mistake, not a failed attempt.
+        return request
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: "Tool[Concatenate[Owner, Rest], T]", instance: Owner, owner: type | None = None
+    ) -> "Tool[Rest, T]": ...
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(BoundTool(self, instance), instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.entry.holds(self):
+            return (find_definition, self.entry.address)
+        fields = (
+            "function",
+            "effect",
+            "retries",
+            "timeout",
+            "approval",
+            "reconciler",
+            "compensator",
+            "entry",
+        )
+        listed = (
+            {"not_done_on": self.not_done_on} if self.not_done_on else {}
+        )  # Fingerprints stay as they were.
+        return object.__new__, (Tool,), {name: getattr(self, name) for name in fields} | listed
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        self._describe()
+
+
+def _check_error_types(given: ErrorTypes) -> tuple[type[Exception], ...]:
+    kinds: tuple[Any, ...] = tuple(given) if isinstance(given, list | tuple | set) else (given,)
+    if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
+        raise BadArgument(f"not_done_on= must be an exception class or a tuple of them, not {given!r:.80}.")
+    return kinds
+
+
+@dataclass
+class ToolRequest(Request):
+    tool: Tool[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    places: tuple[int, ...] = field(default=(), kw_only=True)  # The parameters that `args` were meant for.
+
+    @property
+    def name(self) -> str:
+        return self.tool.entry.name
+
+    @property
+    def has_effect(self) -> bool:  # type: ignore[override]
+        return self.tool.effect != "read"
+
+    @property
+    def can_touch_state(self) -> bool:
+        arguments = (*self.args, *self.kwargs.values())
+        return not (self.tool.entry.holds(self.tool) and _ATOMS.issuperset(map(type, arguments)))
+
+    def own_values(self) -> tuple[object, object] | None:
+        """Return the arguments and the function through which the call can reach the agent's values."""
+        if not self.can_touch_state:
+            return None
+        return (self.args, *(self.kwargs[name] for name in sorted(self.kwargs))), self.own_function()
+
+    def own_function(self) -> object:
+        """Return the tool's function if the agent made it, since its closure is then the agent's too."""
+        return None if self.tool.entry.holds(self.tool) else self.tool.function
+
+    def arguments(self) -> dict[str, Any]:
+        if self.tool.signature is None:
+            return {"args": self.args, **self.kwargs}
+        try:
+            return self.tool.signature.bind(*self.args, **self.kwargs).arguments
+        except TypeError as error:
+            raise TypeError(f"{self.name}(): {error}") from None
+
+    def check_fit(self) -> None:
+        """Raises TypeError if today's tool would not take the arguments as they were meant."""
+        names, places = list(self.arguments()), self.tool.places
+        for name, was, now in zip(names, self.places, places, strict=False):
+            if was != now and (was in places or now in self.places):
+                raise TypeError(
+                    f"{self.name}(): `{name}` would get a value that was meant for another parameter"
+                )
+
+    def named(self) -> dict[str, Any]:
+        """Its arguments, for redaction."""
+        return marked(self.tool.function, self.arguments())
+
+    def undone_by(self, compensator: Tool[..., Any], result: Any) -> "ToolRequest":
+        """With the tool's defaults filled in. Raises TypeError if the compensation cannot take them."""
+        args, kwargs = self.args, self.kwargs
+        if self.tool.signature:
+            bound = self.tool.signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            args, kwargs = bound.args, bound.kwargs
+        request = ToolRequest(compensator, led_by(result, args, compensator.function), kwargs)
+        request.arguments()
+        return request
+
+    def as_model_asked(self) -> object:
+        """Return what a model would ask for again to repeat this call, or None if no model asked for it."""
+        return None
+
+    def tells_model(self, error: BaseException) -> bool:
+        """Tell whether a model is to hear of this error, though it leaves the outcome unknown."""
+        return False
+
+    def needs_approval(self) -> bool:
+        return applies(self.tool.approval, self.tool.signature, self.args, self.kwargs)
+
+    async def without_agent(self) -> Any:
+        """An effect in a tool is a call of its own. A read there, or any call in plain code, simply runs."""
+        if outer := self._outer_call():
+            assert outer._inner is not None
+            return await outer._inner.call(self, outer)
+        work = functools.partial(self.tool.function, *self.args, **self.kwargs)
+        with self._running_directly():
+            result = work() if inspect.iscoroutinefunction(work.func) else await asyncio.to_thread(work)
+            return await result if inspect.isawaitable(result) else result
+
+    def without_awaiting(self) -> Any:
+        if current_tracker() or (running_call.get(None) and _is_on_agent_loop()):
+            raise NotInAgent(
+                f"`{self.name}.call_sync()` is for a `def` tool. In an agent or an async tool, write "
+                f"`await {self.name}(...)`."
+            )
+        if outer := self._outer_call():
+            assert outer._inner is not None
+            return outer._inner.call_blocking(self, outer)
+        with self._running_directly():
+            result = self.tool.function(*self.args, **self.kwargs)
+            return asyncio.run(_awaiting(result)) if inspect.isawaitable(result) else result
+
+    def refuse_in_bare_thread(self) -> None:
+        if self.has_effect and running_bodies and running_call.get(None) is None and _is_in_bare_thread():
+            raise NotInAgent(
+                f"`{self.name}` was called in a thread that does not know which tool started it, so its "
+                "effect could not be recorded. Run the thread's work with contextvars.copy_context().run, "
+                f"and call `{self.name}.call_sync(...)` there."
+            )
+
+    def _outer_call(self) -> CurrentCall | None:
+        """Return the agent's call that this one is an effect inside, or refuse where it cannot be kept."""
+        outer = running_call.get(None)
+        self.refuse_in_bare_thread()
+        if outer is None or outer.agent_id is None:
+            return None
+        if self.needs_approval():
+            raise NotInAgent(
+                f"`{self.name}` needs approval, which no tool can wait for. Call it in the agent."
+            )
+        if self.has_effect and outer._inner is None:
+            raise NotInAgent(
+                f"`{self.name}` is an effect, and a reconcile function may only look. If it is a look-up, "
+                'give it effect="read".'
+            )
+        return outer if self.has_effect else None
+
+    @contextlib.contextmanager
+    def _running_directly(self) -> Iterator[None]:
+        call = running_call.get(None)
+        if call is None or self.has_effect:
+            call = CurrentCall(str(uuid.uuid4()), 1, None)
+        call_token, calls_token = running_call.set(call), open_calls.set(calls := OpenCalls())
+        try:
+            yield
+        finally:
+            running_call.reset(call_token)
+            open_calls.reset(calls_token)
+        calls.raise_if_any()
+
+
+async def _awaiting(awaitable: Awaitable[T]) -> T:
+    return await awaitable
+
+
+def _is_on_agent_loop() -> bool:
+    try:
+        return isinstance(asyncio.get_running_loop(), AgentLoop)
+    except RuntimeError:
+        return False
+
+
+def _is_in_bare_thread() -> bool:
+    return threading.current_thread() is not threading.main_thread() and not _is_on_agent_loop()
+
+
+class BoundTool(Tool[..., Any]):
+    """The function of a tool's bound method. It knows the object, so that `call_sync` is bound too."""
+
+    def __init__(self, tool: Tool[..., Any], instance: object) -> None:
+        self.tool, self._instance = tool, instance
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.tool(*args, **kwargs)
+
+    def call_sync(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.tool.call_sync(self._instance, *args, **kwargs)
+
+    def __getattribute__(self, name: str) -> Any:
+        is_own = name in ("tool", "_instance", "call_sync", "__class__", "__reduce__", "__reduce_ex__")
+        return object.__getattribute__(self, name) if is_own else getattr(self.tool, name)
+
+    def __eq__(self, other: object) -> bool:
+        return self.tool is unbound(other)
+
+    def __hash__(self) -> int:
+        return hash(self.tool)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BoundTool, (self.tool, self._instance)
+
+
+def unbound(function: object) -> Any:
+    """Return the tool or the function behind a bound method, or else `function` itself."""
+    function = function.__func__ if type(function) is MethodType else function
+    return function.tool if type(function) is BoundTool else function
+
+
+def led_by(first: object, args: tuple[Any, ...], function: Callable[..., Any]) -> tuple[Any, ...]:
+    """The arguments for a tool's `reconcile` or compensation. A method's `self` stays in front."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    is_unbound = (
+        code and code.co_argcount and code.co_varnames[0] == "self" and not inspect.ismethod(function)
+    )
+    return (args[0], first, *args[1:]) if is_unbound and args else (first, *args)
+
+
+class _MakesTool(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, T]], /) -> Tool[P, T]: ...
+    @overload
+    def __call__(self, function: Callable[P, T], /) -> Tool[P, T]: ...
+
+
+@overload
+def tool(function: Callable[P, Coroutine[Any, Any, T]], /, **options: Unpack[_Options]) -> Tool[P, T]: ...
+@overload
+def tool(function: Callable[P, T], /, **options: Unpack[_Options]) -> Tool[P, T]: ...
+@overload
+def tool(**options: Unpack[_Options]) -> _MakesTool: ...
+def tool(
+    function: Any = None,
+    /,
+    *,
+    effect: Effect = "once",
+    name: str | None = None,
+    retries: int = 0,
+    timeout: Duration | None = None,
+    approval: Approval = False,
+    not_done_on: ErrorTypes = (),
+) -> Any:
+    """Make a function a tool: a call whose saved result is never made again. Always await it.
+
+    `effect` says what to do when a crash leaves a call's outcome unknown: "read" runs again,
+    "idempotent" runs again with the same key, and "once" asks its `reconcile` or stops the agent.
+    `retries` is how often to try again after an exception, which for a "once" tool must show that nothing
+    happened. `not_done_on` lists further exceptions that show it. `timeout` bounds each attempt.
+    `approval`, a bool or a test of the arguments, makes a call wait for `handle.approve()`.
+    """
+    if function is None:
+        return lambda function: Tool(function, effect, name, retries, timeout, approval, not_done_on)
+    return Tool(function, effect, name, retries, timeout, approval, not_done_on)

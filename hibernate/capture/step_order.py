@@ -1,0 +1,81 @@
+"""What a snapshot keeps of the code on each side of its await, for `moved_code` to compare after a deploy."""
+
+import json
+import weakref
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from hibernate.api.boundaries import checkpoint
+from hibernate.api.resources import Resource
+from hibernate.api.tools import Tool
+from hibernate.frames import Frame, FunctionLike, Listing, Position, Reader, in_pieces, values_in
+from hibernate.snapshot.modules import is_top_level
+from hibernate.snapshot.stored_names import stored_name
+
+_Pieces = tuple[bytes, ...]
+# For each frame: its function's listing, then the await's position in that and the classes of its locals.
+CodeOrder = tuple[tuple[_Pieces, _Pieces], ...]
+
+TOOL_PREFIX = '["tool '  # How an address begins.
+OUR_STEPS = ("escalate", "receive", "receive_any", "sleep", "sleep_until", "spawn")
+
+_packed: weakref.WeakKeyDictionary[object, dict[Hashable, tuple[_Pieces, _Pieces]]] = (
+    weakref.WeakKeyDictionary()
+)
+_lasting: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()  # By id.
+
+
+class FrameOrder(NamedTuple):
+    listing: Listing
+    position: Position
+    known: Mapping[str, tuple[str, str]]  # For each local that it calls, the module and name of what that is.
+
+
+def code_order(frames: Sequence[Frame[Any]]) -> CodeOrder:
+    return tuple(map(_order_of, frames))
+
+
+def unpack_order(listing: _Pieces, place: _Pieces) -> FrameOrder:
+    ranges, known = json.loads(b"".join(place))
+    return FrameOrder(Listing.unpack(listing), Position.from_ranges(ranges), known)
+
+
+def _order_of(frame: Frame[Any]) -> tuple[_Pieces, _Pieces]:
+    function, known = frame.function, dict(known_locals(frame))
+    packed = _packed.setdefault(function, {})
+    key = frame.number, *((name, id(value)) for name, value in known.items())
+    if key not in packed:
+        reader = Reader(function, known, step_of)
+        names = {name: stored_name(found) for name, found in known.items() if found.__module__ != "builtins"}
+        place = json.dumps((reader.position(frame.number).to_ranges(), names), separators=(",", ":"))
+        packed[key] = reader.listing().pack(), in_pieces(place.encode())
+    return packed[key]
+
+
+def known_locals(frame: Frame[Any]) -> Iterator[tuple[str, Any]]:
+    """Functions, and the classes of objects. These say what `pay()` and `desk.pay()` are."""
+    function = frame.function
+    cells = ((name, frame.cells.get(name) or function.closure.get(name)) for name in function.program.called)
+    for name, value in values_in({name: cell for name, cell in cells if cell is not None}).items():
+        found = value if issubclass(type(value), FunctionLike | FunctionType | type) else type(value)
+        if _is_lasting(found):
+            yield name, found
+
+
+def _is_lasting(definition: Any) -> bool:
+    if id(definition) not in _lasting and is_top_level(definition):
+        _lasting[id(definition)] = definition
+    return id(definition) in _lasting
+
+
+def step_of(function: Any) -> str | None:
+    """A tool's address or a wait's name. Empty if calling it is harmless, and None if it is other code."""
+    if issubclass(type(function), Tool):
+        return "" if function.effect == "read" else json.dumps(function.entry.address)
+    if type(function) is not FunctionType:
+        return "" if type(function) is Resource else None
+    module, name = stored_name(function)
+    if module.startswith("hibernate.") and name in OUR_STEPS:
+        return name
+    return "" if function is checkpoint or module.startswith("asyncio.") else None

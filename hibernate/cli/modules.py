@@ -1,0 +1,57 @@
+"""Import the modules that a command names."""
+
+import contextlib
+import importlib
+import os
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+from hibernate.api.registry import check_agents
+from hibernate.errors import BadArgument, HibernateError
+from hibernate.snapshot.modules import is_users_file
+
+
+def import_argument(argument: str) -> str:
+    name = ".".join(Path(argument.removesuffix(".py")).parts)
+    missing = BadArgument(f"There is no module {argument!r} in {os.getcwd()} or on Python's path.")
+    if os.path.isabs(argument):
+        raise BadArgument(f"{argument!r} is a path. Run this in its folder, and give the module's name.")
+    if not all(name.split(".")):
+        raise missing
+    try:
+        importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            raise missing from None
+        raise
+    return name
+
+
+@contextlib.contextmanager
+def importing(argument: str) -> Iterator[None]:
+    """Whatever goes wrong is told in one line. Not even `sys.exit(0)` in a module passes for success."""
+    try:
+        yield
+    except HibernateError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise BadArgument(
+            f"{argument!r:.80} cannot be imported: {type(error).__name__}: {error!s:.300}{_where(error)}."
+        ) from None
+
+
+def import_agents(arguments: list[str]) -> None:
+    for argument in arguments:
+        with importing(argument):
+            import_argument(argument)
+    if not check_agents():
+        raise BadArgument(
+            f"There is no @hibernate.agent in {', '.join(arguments)}. Name the module that has them."
+        )
+
+
+def _where(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if frame.filename != __file__ and is_users_file(frame.filename)]
+    return "".join(f" at {os.path.basename(frame.filename)}:{frame.lineno}" for frame in own[-1:])

@@ -1,0 +1,62 @@
+"""`hibernate verify`: authenticate what the store holds. Needs both keys, and neither Redis nor the code."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from hibernate.cli.output import print_json, say, tracking
+from hibernate.client.handle import not_found
+from hibernate.client.records import find_agent
+from hibernate.errors import BadSetting, UnreadableState
+from hibernate.keys.keyring import Keys, check_keys
+from hibernate.settings import Settings
+from hibernate.storage.notes.maintenance import verify_notes
+from hibernate.storage.notes.namespace import Namespace, at_once, notebook_refs
+from hibernate.storage.stored_agent import StoredAgent, agent_refs
+from hibernate.storage.verify import Findings, verify_agent
+from hibernate.store.objects.interface import Store, open_store
+
+_AGENTS_AT_ONCE = 8
+
+
+def run_verify(settings: Settings, ids: Sequence[str], as_json: bool) -> bool:
+    store = open_store(settings.store_url)
+    keys = check_keys(settings, store)
+    if keys is None:
+        raise BadSetting(f"There is nothing in the store {settings.store_url}. Check HIBERNATE_STORE_URL.")
+    asked = {find_agent(store, keys, id).ref: id for id in ids}
+    refs = list(asked or agent_refs(store))
+    found: dict[str, Findings] = {}
+    with ThreadPoolExecutor(_AGENTS_AT_ONCE) as threads:
+        results = threads.map(lambda ref: verify_agent(StoredAgent(store, keys, ref)), refs)
+        for ref in tracking(refs, "Verifying"):
+            if findings := next(results):
+                found[ref] = findings
+            elif asked:
+                raise not_found(asked[ref], StoredAgent(store, keys, ref))
+    problems = [{"ref": ref, "problem": text} for ref, one in found.items() for text in one.problems]
+    totals = {
+        name: sum(getattr(one, name) for one in found.values()) for name in ("chunks", "messages", "bytes")
+    }
+    totals["notes"] = 0 if asked else _verify_notes(store, keys, problems)
+    if as_json:
+        print_json({"ok": not problems, "agents": len(found), **totals, "problems": problems})
+    else:
+        for problem in problems:
+            say((problem["ref"], "bold red"), f" {problem['problem']}")
+        counts = ", ".join(f"{name}: {count:,}" for name, count in {"Agents": len(found), **totals}.items())
+        say(
+            f"{counts}. ",
+            (f"Problems: {len(problems):,}.", "bold red") if problems else ("All sound.", "green"),
+        )
+    return not problems
+
+
+def _verify_notes(store: Store, keys: Keys, problems: list[dict[str, str]]) -> int:
+    def verify(ref: str) -> int:
+        try:
+            return verify_notes(Namespace(store, keys, ref))
+        except UnreadableState as error:
+            problems.append({"ref": ref, "problem": str(error)})
+            return 0
+
+    return sum(at_once(verify, list(notebook_refs(store))))

@@ -1,0 +1,105 @@
+"""An agent's audit trail, put together from its head, its unread orders and the actions beside it."""
+
+import heapq
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from hibernate.control.unread import UNREAD_SIGNALS, present_ending
+from hibernate.errors import AgentNotFound, CorruptState
+from hibernate.model.audit import AuditEvent
+from hibernate.model.head import Tombstone
+from hibernate.model.manifest import ENDED, Manifest
+from hibernate.model.transitions import as_audit_event
+from hibernate.snapshot.redaction_policy import redact_without_vault
+from hibernate.storage.packs import Packs
+from hibernate.storage.records.audit import read_actions
+from hibernate.storage.records.trail import read_audit_events
+from hibernate.storage.stored_agent import StoredAgent
+from hibernate.timing import to_datetime
+
+_MOST_UNREAD_MESSAGES = 100
+_NOT_SHOWN = ("by", "undo", "until_ms", "long")
+
+
+@dataclass(frozen=True)
+class AuditEntry:
+    at: datetime
+    event: str
+    by: str | None
+    details: dict[str, Any]
+
+    def as_json(self) -> dict[str, Any]:
+        return {"at": self.at.isoformat(), "event": self.event, "by": self.by, **self.details}
+
+
+def read_audit(stored: StoredAgent) -> list[AuditEntry]:
+    """Oldest first, with the real values."""
+    return _entries(stored, _exact_deeds)
+
+
+def read_redacted_audit(stored: StoredAgent) -> list[AuditEntry]:
+    """Needs only the store key, but shows orders that no worker has read only with the vault key."""
+    return _entries(stored, _redacted_deeds)
+
+
+def _exact_deeds(stored: StoredAgent) -> list[AuditEvent]:
+    if (current := stored.read_head(or_logbook=True)) is None:
+        raise AgentNotFound
+    audit_events = read_audit_events(stored, Packs(stored, current.head.packs), current.manifest.trail)
+    return (
+        audit_events
+        + _unread_orders(stored, current.manifest.inbox_seen)
+        + _late_signals(stored, current.manifest)
+    )
+
+
+def _redacted_deeds(stored: StoredAgent) -> list[AuditEvent]:
+    found, _ = stored.read_summary_or_tombstone()
+    if (summary := found.summary if isinstance(found, Tombstone) else found) is None:
+        raise AgentNotFound
+    audit_events = read_audit_events(stored, Packs(stored, summary.packs), summary.trail)
+    if summary is found and stored.keys.installation.vault:
+        for audit_event in _unread_orders(stored, summary.inbox_seen):
+            if reason := audit_event.details.get("reason"):
+                audit_event.details["reason"] = redact_without_vault(reason)
+            audit_events.append(audit_event)
+        if summary.state in ENDED and (current := stored.read_head(or_logbook=True)):
+            audit_events += _late_signals(stored, current.manifest)
+    return audit_events
+
+
+def _late_signals(stored: StoredAgent, manifest: Manifest) -> list[AuditEvent]:
+    """Return an entry for signals that landed after the end, until a worker has added its own."""
+    ending = present_ending(stored, manifest) if manifest.state in ENDED else None
+    if ending and ending.unread > (manifest.ending.unread if manifest.ending else 0):
+        return [AuditEvent(ending.at_ms, UNREAD_SIGNALS, {"count": ending.unread})]
+    return []
+
+
+def _unread_orders(stored: StoredAgent, seen: int) -> list[AuditEvent]:
+    numbers = range(seen + 1, stored.count_messages(seen) + 1)[-_MOST_UNREAD_MESSAGES:]
+    return list(filter(None, (as_audit_event(stored.read_message(number).message) for number in numbers)))
+
+
+def _entries(stored: StoredAgent, read: Callable[[StoredAgent], list[AuditEvent]]) -> list[AuditEntry]:
+    while True:
+        _, etag = stored.read_summary_or_tombstone()
+        try:
+            audit_events = read(stored)
+            break
+        except CorruptState:  # A flush may have moved what this was reading.
+            if stored.read_summary_or_tombstone()[1] == etag:
+                raise
+    actions = [AuditEvent(one.at_ms, one.action, {"by": one.by}) for one in read_actions(stored)]
+    return list(map(_entry, heapq.merge(audit_events, actions, key=lambda audit_event: audit_event.at_ms)))
+
+
+def _entry(audit_event: AuditEvent) -> AuditEntry:
+    details = {name: value for name, value in audit_event.details.items() if name not in _NOT_SHOWN}
+    if until_ms := audit_event.details.get("until_ms"):
+        details["until"] = to_datetime(until_ms).isoformat()
+    return AuditEntry(
+        to_datetime(audit_event.at_ms), audit_event.event, audit_event.details.get("by"), details
+    )

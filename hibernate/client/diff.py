@@ -1,0 +1,89 @@
+"""What changed between two records."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from hibernate.client.places import path_to
+from hibernate.storage.records.history import RecordedHistory
+
+Fields = dict[str, Any]
+
+_ABSENT: Any = object()
+
+
+def compare(before: Fields, after: Fields) -> Fields:
+    """A change names its frame's function, or None if it is outside the stack, and its path there."""
+    stack, roots = list[Fields](), list[tuple[str | None, Any, Any]]()
+    for old, new in _paired_frames(before["stack"], after["stack"]):
+        function, places = (new or old)["function"], (_place(old), _place(new))
+        change = (
+            "entered" if not old else "left" if not new else "same" if places[0] == places[1] else "moved"
+        )
+        stack.append({"function": function, "change": change, "before": places[0], "after": places[1]})
+        roots.append((function, old.get("locals", {}), new.get("locals", {})))
+    roots.append((None, {**before, "stack": None}, {**after, "stack": None}))
+    changes = [{"frame": frame, **one} for frame, old, new in roots for one in _changes(old, new, "")]
+    return {
+        "stack": stack,
+        "changes": [one for one in changes if "change" in one],
+        "histories": [one for one in changes if "change" not in one],
+    }
+
+
+def _paired_frames(before: list[Fields], after: list[Fields]) -> list[tuple[Fields, Fields]]:
+    """Below the first function that differs, no frame is the same one."""
+    pairs = zip(before, after, strict=False)
+    shared = list(itertools.takewhile(lambda pair: pair[0]["function"] == pair[1]["function"], pairs))
+    depth = len(shared)
+    return [*shared, *((frame, {}) for frame in before[depth:]), *(({}, frame) for frame in after[depth:])]
+
+
+def _place(frame: Fields) -> Fields | None:
+    return {name: value for name, value in frame.items() if name not in ("function", "locals")} or None
+
+
+def _changes(old: Any, new: Any, path: str) -> Iterator[Fields]:
+    if isinstance(new, RecordedHistory) and (old is _ABSENT or isinstance(old, RecordedHistory)):
+        yield from _history_changes(old, new, path)
+    elif old is _ABSENT:
+        yield {"path": path, "change": "added", "after": new}
+    elif new is _ABSENT:
+        yield {"path": path, "change": "removed", "before": old}
+    elif isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _changes(old.get(key, _ABSENT), new.get(key, _ABSENT), path_to(path, key))
+    elif type(old) is list and type(new) is list:
+        yield from _list_changes(old, new, path)
+    elif not _is_same(old, new):
+        yield {"path": path, "change": "changed", "before": old, "after": new}
+
+
+def _history_changes(old: Any, new: RecordedHistory, path: str) -> Iterator[Fields]:
+    """Entries go only when it is another history, or a rollback lies between the two."""
+    entries = [] if old is _ABSENT else old
+    kept = _same_start(entries, new)
+    if old is _ABSENT or kept < max(len(entries), len(new)):
+        yield {"path": path, "kept": kept, "removed": entries[kept:], "added": new[kept:]}
+
+
+def _list_changes(old: list[Any], new: list[Any], path: str) -> Iterator[Fields]:
+    """Leaves out the end that they share, so that an item put in front is one change."""
+    start = _same_start(old, new)
+    end = _same_start(old[start:][::-1], new[start:][::-1])
+    pairs = itertools.zip_longest(old[start : len(old) - end], new[start : len(new) - end], fillvalue=_ABSENT)
+    for index, (one, other) in enumerate(pairs, start):
+        yield from _changes(one, other, path_to(path, index))
+
+
+def _same_start(old: list[Any], new: list[Any]) -> int:
+    return sum(itertools.takewhile(bool, map(_is_same, old, new)))
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    """To `==`, 1 is True and 1.0."""
+    if type(old) is not type(new) or old != new:
+        return False
+    if isinstance(old, dict):
+        return all(_is_same(item, new[key]) for key, item in old.items())
+    return not isinstance(old, list) or all(map(_is_same, old, new))

@@ -1,0 +1,118 @@
+"""Make a new agent from another's checkpoint. Its chunks are copied, and sealed under a key of its own."""
+
+import json
+
+from hibernate.control.rollback import RollbackPlan, plan_rollback, replace_head, require_consent, rewound
+from hibernate.control.send import subjects_in
+from hibernate.control.start import refuse_if_dropped, stays_taken
+from hibernate.errors import AgentNotFound, CorruptState, WrongState
+from hibernate.model.audit import AuditEvent
+from hibernate.model.head import Head, Tombstone
+from hibernate.model.manifest import ENDED, Manifest, Version
+from hibernate.snapshot.chunks import kind_of
+from hibernate.snapshot.revisions import Revisions
+from hibernate.snapshot.snapshots import Snapshots
+from hibernate.storage.backend import Backend
+from hibernate.storage.copy import open_chunks, reachable, write_chunks
+from hibernate.storage.packs import Packs
+from hibernate.storage.purge import clear_out
+from hibernate.storage.records.audit import add_action
+from hibernate.storage.records.record import Written, read_vault
+from hibernate.storage.records.subject_index import add_subjects
+from hibernate.storage.stored_agent import CurrentHead, StoredAgent
+
+
+def fork(
+    backend: Backend,
+    source: StoredAgent,
+    id: str,
+    at: int | str | None,
+    accept_effects: bool,
+    audit_event: AuditEvent,
+) -> None:
+    """Asking for the same fork again gives the one that exists."""
+    target, origin = backend.agent(backend.keys.ref(id)), f"{source.ref} {at!r}"
+    refuse_if_dropped(id)
+    while not _exists(backend, target, origin):
+        if (current := source.read_head()) is None:
+            raise AgentNotFound
+        try:
+            plan = plan_rollback(source, current.head, at)
+            _refuse_if_it_waits_for_a_child(backend, plan)
+            if not accept_effects:
+                require_consent(plan.effects, "fork", "Pass accept_effects=True (--accept-effects) to go on.")
+            _create(
+                source,
+                current.head,
+                target,
+                plan,
+                _manifest(id, origin, current.manifest, plan, audit_event),
+                audit_event,
+            )
+        except CorruptState:  # A flush may have dropped what this was copying.
+            if source.read_summary_or_tombstone()[1] == current.etag:
+                raise
+    backend.track(target.ref)
+
+
+def _exists(backend: Backend, target: StoredAgent, origin: str) -> bool:
+    found = backend.read_or_report(target.ref)
+    if isinstance(found, Tombstone):
+        clear_out(target)  # It may have been erased just before something of this landed.
+        raise stays_taken(found)
+    if found and (current := target.read_head()) and current.manifest.origin != origin:
+        raise WrongState("Another agent has this id. Give the fork a new one.")
+    return found is not None
+
+
+def _refuse_if_it_waits_for_a_child(backend: Backend, plan: RollbackPlan) -> None:
+    """A child tells only its own parent of its end. One that has ended gives its result to anyone."""
+    for id in filter(None, (wait.child for wait in plan.then.waits.values())):
+        child = backend.agent(backend.keys.ref(id))
+        if (summary := child.read_summary()) and summary.state not in ENDED:
+            raise WrongState(
+                f"At checkpoint {plan.mark.number} it waits for its child {child.ref}, and a fork would not "
+                "hear of that child's end. Fork it once the child has ended, or from before the spawn."
+            )
+
+
+def _manifest(id: str, origin: str, now: Manifest, plan: RollbackPlan, audit_event: AuditEvent) -> Manifest:
+    then = plan.then
+    born = Manifest(
+        **now.model_dump(include={"agent", "module", "queue", "tags", "arguments", "chunk_count"}),
+        **dict.fromkeys(("cancels", "cancels_raised", "cancels_passed_on"), then.cancels_raised),  # type: ignore[arg-type]
+        id=id,
+        origin=origin,
+        started_at_ms=audit_event.at_ms,
+        version=Version("", 0),
+        snapshot="",
+        milestones=plan.mark.milestones,
+    )
+    return rewound(born, then, audit_event.at_ms)
+
+
+def _create(
+    source: StoredAgent,
+    head: Head,
+    target: StoredAgent,
+    plan: RollbackPlan,
+    manifest: Manifest,
+    audit_event: AuditEvent,
+) -> None:
+    packs, snapshots, record = Packs(source, head.packs), Snapshots(), plan.mark.record
+    snapshots.read(packs, manifest.snapshot)
+    uses = [*snapshots.uses, *json.loads(Revisions("record").load(packs, record))["links"]]
+    # The vault as it was then, without the people whom the agent met later.
+    vault = next((name for name in packs.read([plan.mark.root])[0].children if kind_of(name) == "vault"), "")
+    slots = reachable(source, packs, filter(None, [*manifest.chunks(), *uses, record, vault]))
+    known = [(value, token[1:].rpartition("_")[0]) for token, value in read_vault(packs, vault).items()]
+    add_action(source, f"fork to {target.ref}", audit_event.details.get("by"))
+    target.create_key()
+    add_subjects(target, subjects_in(None, known))
+    copied = write_chunks(target, open_chunks(source, packs, slots), 1)
+    before = CurrentHead(Head(manifest=manifest, generation=0, packs=copied, retained=[], vault=vault), None)
+    details = {"source": source.ref, "checkpoint": plan.mark.number, "left_standing": len(plan.effects)}
+    audit_event = audit_event._replace(details=audit_event.details | details)
+    replace_head(target, before, manifest, audit_event, Written(record, uses)).run()
+    if winner := target.read_head():  # Earlier tries and racing ones leave packs.
+        Packs(target, []).sweep(winner.head.generation, winner.head.packs)

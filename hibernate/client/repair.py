@@ -1,0 +1,145 @@
+"""Replace a resting agent's head from outside: to roll it back, revive it or mark it as exported."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from hibernate.control.redelivery import SignalPolicy, settle_signals
+from hibernate.control.rollback import (
+    plan_rollback,
+    replace_head,
+    require_consent,
+    revived,
+    rewound,
+    roll_back,
+)
+from hibernate.control.send import EXPORTED_AWAY, find_answer
+from hibernate.errors import AgentNotFound, CorruptState, WrongState
+from hibernate.model.audit import AuditEvent
+from hibernate.model.manifest import Manifest
+from hibernate.storage.backend import Backend
+from hibernate.storage.flush import Flush
+from hibernate.storage.records.effects import MadeEffect
+from hibernate.storage.stored_agent import CurrentHead, StoredAgent
+from hibernate.store.redis.cache import Release
+from hibernate.store.redis.leasing import Leasing
+
+_PATIENCE_SECONDS, _POLL_SECONDS = 10, 0.05
+
+
+class Consent(NamedTuple):
+    accept_effects: bool
+    compensate: bool
+    signals: SignalPolicy | None
+
+
+def revive(backend: Backend, stored: StoredAgent, audit_event: AuditEvent) -> None:
+    def prepare(current: CurrentHead) -> Flush:
+        if (state := current.manifest.state) != "failed":
+            raise cannot_retry(state)
+        _refuse_if_exported(current)
+        refuse_blind_retry(stored, current.manifest)
+        return replace_head(stored, current, revived(current.manifest), audit_event)
+
+    _repair(backend, stored, prepare)
+
+
+def refuse_blind_retry(stored: StoredAgent, manifest: Manifest) -> None:
+    for call in manifest.pending_calls():
+        if call.may_have_acted and not (call.resolution or find_answer(stored, call.id, call.attempt)):
+            raise WrongState(
+                f"A retry would call `{call.tool}` again, which raised an error, perhaps after acting. "
+                f"Look up key {call.key} at the provider, and say what happened with resolve({call.id!r}, "
+                "result= or error=). With result=hibernate.NOT_DONE, the call is made again."
+            )
+
+
+def cannot_retry(state: str) -> WrongState:
+    return WrongState(
+        f"Only an agent that has failed or needs attention can be retried, and this one is {state}."
+    )
+
+
+def rollback(
+    backend: Backend, stored: StoredAgent, to: int | str, consent: Consent, audit_event: AuditEvent
+) -> list[MadeEffect]:
+    crossed: list[MadeEffect] = []
+
+    def prepare(current: CurrentHead) -> Flush:
+        if (state := current.manifest.state) in ("completed", "cancelled"):
+            raise WrongState(f"The agent is {state}, and stays so. Fork it at that checkpoint instead.")
+        _refuse_if_exported(current)
+        plan = plan_rollback(stored, current.head, to)
+        crossed[:] = plan.effects
+        standing = [one for one in crossed if not (consent.compensate and one.can_compensate)]
+        if not consent.accept_effects:
+            can_undo = any(one.can_compensate for one in standing)
+            remedy = "Pass accept_effects=True (--accept-effects) to leave that as it is"
+            remedy += ", or compensate=True (--compensate) to undo what can be." if can_undo else "."
+            require_consent(standing, "rollback", remedy)
+        manifest = rewound(current.manifest, plan.then, audit_event.at_ms)
+        noted = audit_event._replace(
+            details=audit_event.details | settle_signals(stored, plan, manifest, consent.signals)
+        )
+        return roll_back(stored, current, plan, manifest, noted, compensate=consent.compensate)
+
+    _repair(backend, stored, prepare)
+    return crossed
+
+
+def mark_exported(
+    backend: Backend,
+    stored: StoredAgent,
+    exported: bool,
+    audit_event: AuditEvent,
+    check: Callable[[CurrentHead], None] | None = None,
+) -> None:
+    """`check` may refuse the head that is to be marked."""
+
+    def prepare(current: CurrentHead) -> Flush:
+        if check:
+            check(current)
+        return replace_head(stored, current, current.manifest.clone(exported=exported), audit_event)
+
+    _repair(backend, stored, prepare)
+
+
+def _refuse_if_exported(current: CurrentHead) -> None:
+    if current.manifest.exported:
+        raise WrongState(EXPORTED_AWAY)
+
+
+def _repair(backend: Backend, stored: StoredAgent, prepare: Callable[[CurrentHead], Flush]) -> None:
+    """What refuses does so before the lease is taken, so that a refusal wakes nothing."""
+    leasing = Leasing(backend.cache.scripts, "repair", round(backend.settings.lease_seconds * 1000))
+    give_up, prepared = time.monotonic() + _PATIENCE_SECONDS, None
+    while time.monotonic() < give_up:
+        if (current := stored.read_head()) is None:
+            raise AgentNotFound
+        try:
+            if prepared is None or prepared[0] != current.etag:
+                prepared = current.etag, prepare(current)
+        except CorruptState:
+            if stored.read_summary_or_tombstone()[1] == current.etag:
+                raise
+            continue  # A flush has moved what this was reading.
+        if _swap_head(backend, stored, leasing, current, prepared[1]):
+            return
+        time.sleep(_POLL_SECONDS)
+    raise WrongState("A worker is running the agent. Pause it, and try again once it is paused.")
+
+
+def _swap_head(
+    backend: Backend, stored: StoredAgent, leasing: Leasing, current: CurrentHead, flush: Flush
+) -> bool:
+    manifest = current.manifest
+    grant = leasing.borrow(stored.ref, queue=manifest.queue, inbox=stored.count_messages(manifest.inbox_seen))
+    if grant is None:
+        return False
+    head = None
+    try:
+        head = flush.run()
+    finally:  # Whatever happened, a worker looks at it next.
+        rest = Release("ready", seen=manifest.inbox_seen, head=(head or current).manifest.version.tag)
+        backend.cache.release(grant, rest, cache_ms=backend.settings.cache_ms if head else None)
+    return head is not None

@@ -1,0 +1,1 @@
+"""Read and write a framework's threads and sessions. Start at `cache.py`."""

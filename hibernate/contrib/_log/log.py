@@ -1,0 +1,215 @@
+"""One logbook, as this process last saw it. Any number of processes may write it: the head's ETag decides."""
+
+import contextlib
+import contextvars
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
+
+from hibernate.contrib._log.batching import Batcher
+from hibernate.contrib._log.writer import Label, LogWriter
+from hibernate.control.start import refuse_if_dropped
+from hibernate.errors import CorruptState, StoreUnavailable, Unavailable, UnreadableState, UnsaveableState
+from hibernate.model.head import Tombstone
+from hibernate.runtime.state.context import current_copy
+from hibernate.snapshot.dump import dump_value
+from hibernate.snapshot.redaction_policy import policy, wakes_dropper
+from hibernate.storage.backend import Backend
+from hibernate.storage.logs.entries import Change, Entry, Tail
+from hibernate.storage.logs.names import count_lives, is_conversation, life
+from hibernate.storage.logs.writers import Writers, written_by
+from hibernate.storage.lost_heads import read_or_miss
+from hibernate.storage.packs import Packs
+from hibernate.storage.purge import clear_out
+from hibernate.storage.records.subject_index import join_group
+from hibernate.storage.stored_agent import CurrentHead
+
+T = TypeVar("T")
+
+MOST_BYTES = 256 * 2**20  # Of one entry.
+_ENTRY_BYTES = 2048  # About what an entry's fields take in memory.
+_PATIENCE_SECONDS, _LONGEST_PAUSE_SECONDS = 60, 0.25
+
+
+class View(Protocol):
+    """What an adapter makes of the entries."""
+
+    def apply(self, entry: Entry) -> None: ...
+
+
+V = TypeVar("V", bound=View)
+
+
+class Log(Generic[V]):
+    """Its methods block, and any thread may call them."""
+
+    def __init__(self, backend: Backend, label: Label, new_view: Callable[[], V]) -> None:
+        self._backend, self._label, self._new_view = backend, label, new_view
+        self._lock = threading.Lock()
+        self._should_sweep, self._dropper = False, policy().new_dropper()
+        self.was_erased = False  # The last logbook of this name was erased, and not just deleted.
+        self.batcher = Batcher[V](self.write)
+        self._turn_to(0)
+
+    def _turn_to(self, number: int) -> None:
+        self._life = number
+        self._stored = life(self._backend.store, self._backend.keys, self._label.name, number)
+        self._packs, self._tail, self._groups = Packs(self._stored, []), Tail(), set[str]()
+        self._current: CurrentHead | None = None
+        self._scribe: LogWriter | None = None
+        self._view, self.size, self._is_listed = self._new_view(), 0, False
+
+    @property
+    def is_reused(self) -> bool:
+        """An earlier logbook of this name was deleted, was erased or has expired."""
+        return self._life > 0
+
+    def read(self, look: Callable[[V], T]) -> T:
+        """`look` is given the view as the store has it now, and must keep no part that can change."""
+        with self._lock:
+            self._refresh()
+            return look(self._view)
+
+    def write(self, make: Callable[[V], Change | None]) -> None:
+        """All of the change or none, and in the store when this returns. `make` may be called again."""
+        give_up, pause = time.monotonic() + _PATIENCE_SECONDS, 0.002
+        with self._lock:
+            # Most often nobody else has written since, so the head need not be read.
+            change = None
+            with contextlib.suppress(Exception):  # Only a view that is up to date may refuse.
+                change = make(self._view) if self._current else None
+            if change and self._commit(change):
+                return
+            while time.monotonic() < give_up:
+                self._refresh()
+                if (change := make(self._view)) is None or self._commit(change):
+                    return
+                time.sleep(random.uniform(0, pause := min(2 * pause, _LONGEST_PAUSE_SECONDS)))
+        raise StoreUnavailable(
+            f"Others kept writing this {self._label.kind} first, for {_PATIENCE_SECONDS} s. Try again."
+        )
+
+    def keepable(self, value: T) -> T:
+        """Without the kinds that may not be kept. Give it values under the names that they have."""
+        if self._dropper is None:
+            return value
+        with self._lock:
+            context = contextvars.copy_context()
+            context.run(wakes_dropper.set, self._dropper)  # So that a value keeps its token.
+            kept: T = context.run(dump_value, value, f"The state of a {self._label.kind}").unwrap()
+            return kept
+
+    def delete(self) -> None:
+        """As an erasure of everything, except that the name can be used again."""
+        with self._lock:
+            while True:
+                with contextlib.suppress(CorruptState):  # Damage must not keep it from being deleted.
+                    self._refresh()
+                head = self._stored.store.get(f"{self._stored.folder}/head")
+                if not (head or self.was_erased):
+                    return None
+                tombstone = Tombstone(at_ms=time.time_ns() // 10**6)
+                if self._tombstone() or self._stored.write_tombstone(tombstone, replacing=head and head.etag):
+                    clear_out(self._stored)
+                    self._update_index()
+                    return self._refresh()
+
+    def _commit(self, change: Change) -> bool:
+        stored, current = self._stored, self._current
+        if any(sum(map(len, entry.values)) > MOST_BYTES for entry in change.entries):
+            raise UnsaveableState(
+                f"This write to a {self._label.kind} has over {MOST_BYTES >> 20} MiB of new data. "
+                "Keep large values elsewhere, and save their names."
+            )
+        if copy := current_copy.get(None):
+            copy.check_lease_blocking()  # Or a worker that was frozen would write over its successor.
+        stored.keys.refresh_if_old()
+        agent = copy.stored.ref if copy and is_conversation(self._label.name) else None
+        writers = Writers.from_tags(current.manifest.tags if current else {})
+        groups = {*change.groups, *([written_by(agent)] if agent and agent not in writers.agents else ())}
+        writers = writers.after_write(agent, creates=current is None)
+        scribe, self._scribe, written = self._scribe, None, None
+        try:
+            if current is None:
+                refuse_if_dropped(self._label.id)
+                if read_or_miss(stored, None):
+                    return False
+                stored.create_key()
+            for group in groups - self._groups:
+                join_group(stored, group)
+                self._groups.add(group)
+            scribe = scribe or LogWriter(stored, self._label, current, self._packs)
+            written = scribe.write(self._tail, change.entries, change.shown, writers, afresh=change.afresh)
+        except CorruptState:  # Another writer, or an erasure, may have deleted what this one reads.
+            if stored.read_summary_or_tombstone()[1] == (current and current.etag):
+                raise
+        if not (written and scribe):
+            self._should_sweep |= bool(scribe and scribe.has_written_packs)
+            clear_out(stored)  # If it was a tombstone that won.
+            return False
+        (self._current, self._tail), self._scribe = written, scribe
+        self._packs.relist(self._current.head.packs)
+        if change.afresh:
+            self._view, self.size = self._new_view(), 0
+        for entry in change.entries:
+            self._apply(entry)
+        if not self._is_listed:  # Not only by its creator, which may have died before it got here.
+            self._is_listed = True
+            self._update_index()
+        if self._should_sweep or scribe.has_dropped_packs:
+            self._should_sweep = False
+            with contextlib.suppress(StoreUnavailable):  # The next sweep finds what this one left.
+                self._packs.sweep(self._current.head.generation, self._current.head.packs)
+        return True
+
+    def _update_index(self) -> None:
+        """A write needs only the store. A rebuild, or `ls --scan`, makes up for a failure here."""
+        with contextlib.suppress(Unavailable, UnreadableState):
+            self._backend.track(self._stored.ref)
+
+    def _refresh(self) -> None:
+        while True:
+            current = self._stored.read_head(or_logbook=True)
+            if current is None and (tombstone := self._tombstone()):
+                if not tombstone.emptied:  # Its deletion was cut off.
+                    clear_out(self._stored)
+                store, keys = self._backend.store, self._backend.keys
+                newest = count_lives(store, keys, self._label.name) - 1
+                self.was_erased = tombstone.erased
+                self._turn_to(max(newest, self._life + 1))
+                continue
+            if current is None and self._current:
+                raise self._stored.gone("head")
+            if current is None or (self._current and current.etag == self._current.etag):
+                return None
+            try:
+                return self._catch_up(current)
+            except BaseException as error:
+                self._turn_to(self._life)
+                is_damage = isinstance(error, CorruptState)
+                if not is_damage or self._stored.read_summary_or_tombstone()[1] == current.etag:
+                    raise
+
+    def _catch_up(self, current: CurrentHead) -> None:
+        self._packs.relist(current.head.packs)
+        tail, start = (
+            Tail.from_bytes(self._packs.read([current.manifest.snapshot])[0].data),
+            self._tail.length,
+        )
+        if tail.epoch != self._tail.epoch or tail.length < start:
+            self._view, self.size, start = self._new_view(), 0, 0
+        for entry in tail.read(self._packs, start):
+            self._apply(entry)
+        self._current, self._tail, self._scribe, self.was_erased = current, tail, None, False
+
+    def _apply(self, entry: Entry) -> None:
+        self._view.apply(entry)
+        self.size += _ENTRY_BYTES + sum(map(len, entry.values))
+
+    def _tombstone(self) -> Tombstone | None:
+        with contextlib.suppress(CorruptState):
+            found, _ = self._stored.read_summary_or_tombstone()
+            return found if isinstance(found, Tombstone) else None
+        return None

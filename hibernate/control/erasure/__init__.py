@@ -1,0 +1,1 @@
+"""Find everything that is stored about a person, and erase it."""

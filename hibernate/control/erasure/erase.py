@@ -1,0 +1,136 @@
+"""Erase agents for good: a tombstone, which fences every worker out, and then the key and all else."""
+
+from typing import Literal
+
+from hibernate import log
+from hibernate.control.send import post_unless_ended
+from hibernate.errors import BadArgument, CorruptState, NewerFormat, UnreadableState
+from hibernate.model.head import Summary, Tombstone
+from hibernate.model.messages import Message
+from hibernate.storage.backend import Backend
+from hibernate.storage.logs.names import lives_called, owned_by
+from hibernate.storage.purge import clear_out, destroy_key
+from hibernate.storage.records.audit import add_action
+from hibernate.storage.records.subject_index import group_members
+from hibernate.storage.stored_agent import StoredAgent
+
+# What stays beside the tombstone. The record comes with the audit.
+Keep = Literal["record", "audit", "nothing"]
+
+
+def what_to_keep(everything: bool, keep_record: bool) -> Keep:
+    if everything and keep_record:
+        raise BadArgument("Pass either everything=True or keep_record=True, not both.")
+    return "nothing" if everything else "record" if keep_record else "audit"
+
+
+def bury(backend: Backend, ref: str, keep: Keep, by: str | None) -> None:
+    """The first step, which stops the agent and wakes no other. `finish_removal` is the second."""
+    stored, is_audited = backend.agent(ref), keep == "nothing"
+    while True:
+        found, etag = read_even_if_damaged(stored)
+        if isinstance(found, Tombstone):
+            if not _keeps_more(found, keep):
+                break
+            action, at_ms = "erase record", found.at_ms
+        else:
+            action, at_ms = "erase", backend.cache.now_ms()
+        tombstone = Tombstone(
+            at_ms=at_ms,
+            erased=True,
+            parent=found.parent if found else None,
+            summary=found if keep == "record" and isinstance(found, Summary) else None,
+            keeps_audit=keep != "nothing",
+        )
+        if not is_audited:
+            add_action(stored, action, by)
+            is_audited = True
+        stored.write_tombstone(tombstone, replacing=etag)
+    try:
+        backend.cache.forget(ref)  # Takes the lease away, so that a worker begins no further call.
+    finally:
+        destroy_key(stored)
+
+
+def finish_removal(backend: Backend, ref: str) -> bool:
+    """False if the agent has no tombstone. Safe to repeat."""
+    stored = backend.agent(ref)
+    tombstone, _ = stored.read_summary_or_tombstone()
+    if not isinstance(tombstone, Tombstone):
+        return False
+    backend.cache.forget(ref)
+    if tombstone.erased and tombstone.parent:  # Or that might wait for this child for ever.
+        try:
+            post_unless_ended(backend, tombstone.parent, Message(kind="child"))
+        except NewerFormat:  # A newer process finishes the removal.
+            raise
+        except UnreadableState as error:
+            log.error(
+                "parent_not_told",
+                "Agent %(ref)s cannot be told that its child is erased: %(problem)s",
+                ref=tombstone.parent,
+                error=error,
+            )
+    return clear_out(stored)
+
+
+def read_even_if_damaged(stored: StoredAgent) -> tuple[Summary | Tombstone | None, str | None]:
+    """With the head's ETag, if there is a head. Damage must not keep an agent from being erased."""
+    head = stored.store.get(f"{stored.folder}/head")
+    try:
+        return stored.read_summary_or_tombstone() if head else (None, None)
+    except CorruptState:
+        return None, head and head.etag
+
+
+def exists(stored: StoredAgent) -> bool:
+    """A start that was cut off has no head, but may have stored its arguments."""
+    names = (f"{stored.folder}/{name}" for name in ("head", "key"))
+    return any(stored.store.get_range(name, 0, 1) is not None for name in names)
+
+
+def logbooks_called(backend: Backend, id: str) -> list[str]:
+    """The refs of those that an erasure of this id takes too: all but the ones that were deleted."""
+    owned = map(backend.agent, group_members(backend.store, backend.keys, owned_by(id)))
+    logbooks = [*lives_called(backend.store, backend.keys, id), *owned]
+    found = {one.ref: read_even_if_damaged(one)[0] for one in logbooks}
+    return [
+        ref
+        for ref, head in found.items()
+        if not isinstance(head, Tombstone) or head.erased or not head.emptied
+    ]
+
+
+def is_removed(stored: StoredAgent, keep: Keep) -> bool:
+    """Tell whether an erasure that keeps this much has nothing left to do."""
+    found, _ = read_even_if_damaged(stored)
+    return isinstance(found, Tombstone) and found.emptied and not _keeps_more(found, keep)
+
+
+def has_kept_record(stored: StoredAgent) -> bool:
+    """An erasure that was cut off counts, since it may have been removing one."""
+    found, _ = read_even_if_damaged(stored)
+    return isinstance(found, Tombstone) and found.erased and bool(found.summary or not found.emptied)
+
+
+def _keeps_more(tombstone: Tombstone, keep: Keep) -> bool:
+    return tombstone.keeps_audit if keep == "nothing" else keep == "audit" and tombstone.summary is not None
+
+
+def own_children(backend: Backend, ref: str) -> list[str]:
+    """Erased ones count, as they link to others."""
+    heads = (
+        (child, read_even_if_damaged(backend.agent(child))[0]) for child in backend.agent(ref).children()
+    )
+    # With no head that can be read, it is damaged or on its way, and the parent's word has to do.
+    return [child for child, head in heads if head is None or head.parent == ref]
+
+
+def descendants(backend: Backend, refs: list[str]) -> list[str]:
+    """Each after its parent, and without those in `refs`."""
+    found, seen = list(refs), set(refs)
+    for ref in found:
+        new = [child for child in own_children(backend, ref) if child not in seen]
+        found += new
+        seen.update(new)
+    return found[len(refs) :]

@@ -1,0 +1,83 @@
+"""Events: sealed, sent to Redis in the background, and lost rather than waited for."""
+
+import asyncio
+import contextlib
+import json
+import threading
+from collections import defaultdict
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from hibernate import log
+from hibernate.errors import RedisUnavailable, UnreadableState
+from hibernate.snapshot.dump import dump_message
+from hibernate.snapshot.parcels import Parcel
+from hibernate.storage.backend import Backend
+from hibernate.storage.stored_agent import StoredAgent
+
+_MAX_EVENT_BYTES = 2**20
+_MOST_UNSENT_BYTES = 32 * 2**20
+_SHORTEST_KEEP_MS = 60_000
+
+
+class Event(NamedTuple):
+    name: str
+    value: Any
+    cursor: str  # For `events(after=)`.
+
+
+def dump_event(name: str, value: object) -> bytes:
+    data = dump_message(name, value, f"The value of the event {name!r}", _MAX_EVENT_BYTES)
+    return json.dumps(name).encode() + b"\n" + data
+
+
+def open_event(stored: StoredAgent, cursor: str, sealed: bytes) -> Event | None:
+    """None for one that cannot be read, which must not hide those after it."""
+    try:
+        name, _, data = stored.open("event", sealed).partition(b"\n")
+        return Event(json.loads(name), Parcel.from_bytes(data).unwrap(), cursor)
+    except UnreadableState as error:
+        log.warning(
+            "event_unreadable",
+            "Event %(cursor)s of agent %(ref)s is left out. %(problem)s",
+            cursor=cursor,
+            ref=stored.ref,
+            error=error,
+        )
+        return None
+
+
+class Emitter:
+    def __init__(self, backend: Backend) -> None:
+        self._streams = backend.cache.events
+        self._keep_ms = max(backend.settings.cache_ms, _SHORTEST_KEEP_MS)
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="hibernate-events")
+        self._lock = threading.Lock()
+        self._unsent: dict[str, list[bytes]] = defaultdict(list)
+        self._unsent_bytes = 0
+        self._sending: Future[None] | None = None
+
+    def add(self, stored: StoredAgent, event: bytes) -> None:
+        """Any thread may call it."""
+        sealed = stored.seal("event", event)
+        with self._lock, contextlib.suppress(RuntimeError):  # A tool's thread may outlive the worker.
+            if self._unsent_bytes < _MOST_UNSENT_BYTES:
+                if not self._unsent:
+                    self._sending = self._thread.submit(self._send)
+                self._unsent[stored.ref].append(sealed)
+                self._unsent_bytes += len(sealed)
+
+    async def catch_up(self) -> None:
+        """So that a watcher who sees the agent rest has been sent all its events."""
+        if self._sending and not self._sending.done():
+            await asyncio.shield(asyncio.wrap_future(self._sending))
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _send(self) -> None:
+        with self._lock:
+            batch, self._unsent, self._unsent_bytes = self._unsent, defaultdict(list), 0
+        with contextlib.suppress(RedisUnavailable):
+            for ref, events in batch.items():
+                self._streams.append(ref, events, keep_ms=self._keep_ms)

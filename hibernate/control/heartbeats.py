@@ -1,0 +1,55 @@
+"""The workers and schedulers that are running, as each says of itself."""
+
+import contextlib
+import os
+import secrets
+import socket
+from collections.abc import Sequence
+
+from hibernate.errors import RedisUnavailable, UnreadableState
+from hibernate.model.documents import Document
+from hibernate.storage.backend import Backend
+
+_PLACE = "roster"
+
+
+class Process(Document):
+    host: str
+    pid: int
+    queues: list[str]  # Empty for a scheduler.
+    concurrency: int
+    on_attention: str | None
+
+
+class Heartbeat:
+    def __init__(
+        self, backend: Backend, queues: Sequence[str], concurrency: int, on_attention: str | None
+    ) -> None:
+        self._backend, self._name = backend, secrets.token_hex(8)
+        self._process = Process(
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            queues=list(queues),
+            concurrency=concurrency,
+            on_attention=on_attention,
+        )
+
+    def renew(self) -> None:
+        """For the length of a lease."""
+        backend, cache = self._backend, self._backend.cache
+        sealed = backend.keys.store.seal(self._process.to_bytes(), _PLACE)
+        with contextlib.suppress(RedisUnavailable):
+            for_ms = round(backend.settings.lease_seconds * 1000)
+            cache.gauges.sign_in(self._name, sealed, now_ms=cache.now_ms(), for_ms=for_ms)
+
+    def end(self) -> None:
+        with contextlib.suppress(RedisUnavailable):
+            self._backend.cache.gauges.sign_out(self._name)
+
+
+def read_roster(backend: Backend) -> list[Process]:
+    found = []
+    for sealed in backend.cache.gauges.present():
+        with contextlib.suppress(UnreadableState):
+            found.append(Process.from_bytes(backend.keys.store.open(sealed, _PLACE)))
+    return sorted(found, key=lambda process: (process.host, process.pid))

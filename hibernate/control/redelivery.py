@@ -1,0 +1,59 @@
+"""Decide what becomes of the signals that an agent took after the checkpoint that it is rolled back to."""
+
+from typing import Any, Literal
+
+from hibernate.control.rollback import RollbackPlan
+from hibernate.errors import WrongState
+from hibernate.model.manifest import Manifest
+from hibernate.storage.stored_agent import StoredAgent
+
+SignalPolicy = Literal["redeliver", "drop"]
+_MOST_NAMED = 20
+
+
+def settle_signals(
+    stored: StoredAgent, plan: RollbackPlan, manifest: Manifest, policy: SignalPolicy | None
+) -> dict[str, Any]:
+    """Put them back in the rewound manifest, or leave them out. Return the details for the trail. Blocks."""
+    taken, lost = _taken_since(stored, plan, manifest)
+    if not taken:
+        return {}
+    if policy is None:
+        raise WrongState(
+            f"This rollback crosses {_listed(taken)}, which the agent has received. Pass "
+            'signals="redeliver" (--signals redeliver) for it to receive them again, or signals="drop" '
+            "(--signals drop) to go on without them."
+        )
+    if policy == "drop":
+        return {"dropped_signals": list(taken)}
+    if lost:
+        raise WrongState(
+            f"The store no longer has the value of {_listed(lost)}, so nothing was changed. Choose a later "
+            'checkpoint, or pass signals="drop" (--signals drop) and send them again under new dedupe keys.'
+        )
+    for number, name in taken.items():
+        manifest.unread.setdefault(name, []).append(number)
+    for numbers in manifest.unread.values():
+        numbers.sort()
+    return {"redelivered": len(taken)}
+
+
+def _taken_since(
+    stored: StoredAgent, plan: RollbackPlan, now: Manifest
+) -> tuple[dict[int, str], dict[int, str]]:
+    """Return their names by number, and again those of the long ones that format 1 cut to stubs."""
+    taken, lost = dict[int, str](), dict[int, str]()
+    if any(audit_event.event == "signal" for audit_event in plan.audit_events):
+        waiting = set(range(plan.then.inbox_seen + 1, now.inbox_seen + 1)).union(*plan.then.unread.values())
+        dropped = (audit_event.details.get("dropped_signals", ()) for audit_event in plan.audit_events)
+        for letter in map(stored.read_message, sorted(waiting.difference(*now.unread.values(), *dropped))):
+            if letter.message.kind == "signal":
+                taken[letter.number] = letter.message.name
+                if not letter.value:
+                    lost[letter.number] = letter.message.name
+    return taken, lost
+
+
+def _listed(signals: dict[int, str]) -> str:
+    names = ", ".join(f"{name!r:.80}" for name in list(dict.fromkeys(signals.values()))[:_MOST_NAMED])
+    return f"{len(signals):,} signal{'s' * (len(signals) > 1)} ({names})"

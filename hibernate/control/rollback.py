@@ -1,0 +1,161 @@
+"""Make the head of an agent that goes on from a checkpoint. This needs none of the agent's code."""
+
+import secrets
+from typing import NamedTuple
+
+from hibernate.capture.call_keys import new_seed
+from hibernate.control.send import find_answer
+from hibernate.errors import EffectsCrossed, WrongState
+from hibernate.model.audit import AuditEvent
+from hibernate.model.head import Head, Retained, find_checkpoint
+from hibernate.model.manifest import TAKEN_BACK, Absence, Manifest, Undo, Version
+from hibernate.storage.chunk_set import ChunkSet
+from hibernate.storage.flush import Flush
+from hibernate.storage.packs import Packs
+from hibernate.storage.records.effects import MadeEffect, effects_since, open_calls_of
+from hibernate.storage.records.record import Recorder, Written
+from hibernate.storage.records.trail import extended, read_audit_events
+from hibernate.storage.stored_agent import CurrentHead, StoredAgent
+
+_MOST_EFFECTS_NAMED = 20
+# What belongs to the agent's code. All else is of the agent's life, which a rollback does not wind back.
+_REWOUND = ("snapshot", "journal", "journal_names", "versions", "location", "boundary_ms", "again")
+
+
+class RollbackPlan(NamedTuple):
+    mark: Retained
+    then: Manifest
+    audit_events: list[AuditEvent]  # This and the next: since then, oldest first.
+    effects: list[MadeEffect]
+
+
+def plan_rollback(stored: StoredAgent, head: Head, to: int | str | None) -> RollbackPlan:
+    """Blocks. With no `to`, it is to the latest checkpoint."""
+    now, packs = head.manifest, Packs(stored, head.packs)
+    mark = head.retained[-1] if to is None else find_checkpoint(head.retained, to)
+    unsettled = [call for call in now.calls.values() if call.is_unsettled]
+    # Nothing will ever settle the calls of a cancelled agent, so they are listed as made.
+    for call in unsettled if now.state != "cancelled" else ():
+        if now.undo or not call.resolution:
+            raise WrongState(
+                f"`{call.tool}` (call {call.id}) may be taking effect, or its outcome is unknown. Let it end "
+                "or resolve it, and try again."
+            )
+    if mark.abandoned:
+        raise WrongState(f"An earlier rollback left checkpoint {mark.number} behind. Choose another.")
+    (root,) = packs.read([mark.root])
+    then = Manifest.from_bytes(bytes(root.data))
+    if then.has_begun_a_run:
+        raise WrongState(
+            f"Checkpoint {mark.number} is in a run_graph() or run_turn(), whose thread or session can be "
+            "neither taken back nor shared. Choose a checkpoint from before that call."
+        )
+    starts = (call.inner_since for call in open_calls_of(then) if call.inner_since is not None)
+    first = min(starts, default=then.trail.length)
+    audit_events = read_audit_events(stored, packs, now.trail, skip=first)
+    earlier, audit_events = (
+        audit_events[: then.trail.length - first],
+        audit_events[then.trail.length - first :],
+    )
+    effects = effects_since(then, earlier, audit_events, [] if now.undo else unsettled, now.boundary_ms)
+    effects = [effect for effect in effects if not _is_resolved_as_not_done(stored, effect)]
+    if {undo.call for undo in now.undo}.difference(effect.call_id for effect in effects):
+        raise WrongState(
+            "An earlier rollback is still compensating. Let it end, or go back as far as it did."
+        )
+    return RollbackPlan(mark, then, audit_events, effects)
+
+
+def _is_resolved_as_not_done(stored: StoredAgent, effect: MadeEffect) -> bool:
+    """Look in the inbox, since no worker reads an answer to an agent that has failed."""
+    answer = effect._unsettled_attempt and find_answer(stored, effect.call_id, effect._unsettled_attempt)
+    return bool(answer and answer.not_done)
+
+
+def require_consent(effects: list[MadeEffect], action: str, remedy: str) -> None:
+    if effects:
+        listed = "; ".join(map(str, effects[:_MOST_EFFECTS_NAMED]))
+        rest = f"; and {len(effects) - _MOST_EFFECTS_NAMED:,} more" * (len(effects) > _MOST_EFFECTS_NAMED)
+        count = "1 effect" if len(effects) == 1 else f"{len(effects):,} effects"
+        raise EffectsCrossed(
+            f"This {action} crosses {count}, which the agent may make again: {listed}{rest}. {remedy}",
+            effects,
+        )
+
+
+def rewound(now: Manifest, then: Manifest, now_ms: int) -> Manifest:
+    """Its pending calls are left out, so that they get new keys and are approved anew."""
+    then = then.clone()
+    waits = {
+        slot: wait.model_copy(update={"news": 1 if wait.child else 0})
+        for slot, wait in then.waits.items()
+        # A timeout that has passed meanwhile starts again.
+        if not wait.approval and (wait.is_sleep or wait.until_ms is None or wait.until_ms > now_ms)
+    }
+    return revived(now).clone(
+        **{name: getattr(then, name) for name in _REWOUND},
+        slept=then.slept,
+        interrupted=Absence(then.boundary_ms, now_ms, TAKEN_BACK) if then.boundary_ms else None,
+        seed=new_seed(),
+        settled_unseen=then.settled_unseen,
+        calls={},
+        waits=waits,
+        raised=dict.fromkeys(then.raised),
+        cancels_raised=then.cancels_raised if now.winding_down else now.cancels_raised,
+    )
+
+
+def revived(now: Manifest) -> Manifest:
+    changes = {"state": "ready", "reason": None, "outcome": None, "pinned": False, "held_until_ms": None}
+    return now.clone(**changes, failures=0, has_gone_back=False, ending=None, bad_signal=0)
+
+
+def roll_back(
+    stored: StoredAgent,
+    current: CurrentHead,
+    plan: RollbackPlan,
+    manifest: Manifest,
+    audit_event: AuditEvent,
+    *,
+    compensate: bool,
+) -> Flush:
+    """`manifest` is from `rewound`. Nothing is changed until the flush runs."""
+    effects, number = plan.effects[::-1] if compensate else [], plan.mark.number
+    manifest.undo = [Undo(effect.call_id, effect._undo) for effect in effects if effect._undo]
+    standing = len(plan.effects) - len(manifest.undo)
+    details = {"checkpoint": number, "compensating": len(manifest.undo), "left_standing": standing}
+    marks = [
+        mark.model_copy(update={"abandoned": True}) if mark.number > number else mark
+        for mark in current.head.retained
+    ]
+    before = CurrentHead(current.head.model_copy(update={"retained": marks}), current.etag)
+    audit_event = audit_event._replace(details=audit_event.details | details)
+    return replace_head(stored, before, manifest, audit_event, Written(plan.mark.record, [plan.mark.root]))
+
+
+def replace_head(
+    stored: StoredAgent,
+    before: CurrentHead,
+    manifest: Manifest,
+    audit_event: AuditEvent,
+    earlier: Written | None = None,
+) -> Flush:
+    """Under a version of its own, so that nothing in Redis is taken to descend from it."""
+    manifest.version, manifest.base = Version(secrets.token_hex(8), 0), None
+    chunks = ChunkSet(stored, before.head.packs, manifest.version.lease)
+    chunks.count = manifest.chunk_count
+    manifest.trail = extended(
+        manifest.trail, chunks, audit_event.at_ms, audit_event.event, **audit_event.details
+    )
+    recorder = Recorder(chunks, before.head)
+    return Flush(
+        chunks,
+        manifest,
+        (),
+        before,
+        recorder,
+        None,
+        keep_snapshots=1,
+        now_ms=audit_event.at_ms,
+        earlier=earlier,
+    )

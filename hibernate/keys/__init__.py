@@ -1,0 +1,1 @@
+"""Encryption keys: the user's, and the inner keys that those wrap."""

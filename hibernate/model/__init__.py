@@ -1,0 +1,1 @@
+"""The documents that are stored for an agent, and its state machine. No I/O."""

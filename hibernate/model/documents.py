@@ -1,0 +1,46 @@
+"""The base of the small, versioned JSON documents that hibernate stores. See docs/storage.md."""
+
+import json
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, field_validator
+
+from hibernate.errors import NewerFormat
+
+FORMAT = 2
+_to_json = json.JSONEncoder(separators=(",", ":"), default=vars, check_circular=False).encode
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Document(Model):
+    format: int = FORMAT
+
+    @field_validator("format")
+    @classmethod
+    def _as_present_format(cls, stored: int) -> int:
+        """A document that was read in an older format is written back in today's."""
+        return FORMAT
+
+    # Through the json module, because pydantic's own encoder refuses a lone surrogate.
+    def to_bytes(self) -> bytes:
+        return _to_json(self).encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls.from_fields(json.loads(data))
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        refuse_newer_format(fields)
+        return cls.model_validate(fields)
+
+
+def refuse_newer_format(fields: dict[str, Any]) -> None:
+    if fields["format"] > FORMAT:
+        raise NewerFormat(
+            f"This was stored in format {fields['format']}, and this version of hibernate reads "
+            f"formats up to {FORMAT}. Upgrade hibernate."
+        )

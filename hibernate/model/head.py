@@ -1,0 +1,142 @@
+"""The head: the one object in the store that says what an agent consists of. See docs/storage.md."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from hibernate.errors import BadArgument
+from hibernate.model.audit import Trail
+from hibernate.model.documents import Document, Model
+from hibernate.model.manifest import Effect, Ending, Manifest, State, Version
+
+NO_QUEUE = ""  # That of a logbook, which no worker runs.
+
+
+class Pack(Model):
+    name: str
+    last: int  # The highest number of a chunk in it. All of the next pack's are higher.
+    size: int  # Of its chunks, which its index follows.
+    index_size: int
+    inline: str = ""  # Its bytes in base64, if it is in the head and has no object of its own.
+
+
+class Mark(Model):
+    """A snapshot that the store keeps, as the summary lists it."""
+
+    number: int  # The generation of the head that first saved it.
+    saved_at_ms: int
+    location: str | None
+    milestones: list[str]
+    record: str
+    abandoned: bool = False  # A rollback went back to before it.
+
+
+class Retained(Mark):
+    root: str  # A chunk that holds its manifest, and has everything that it needs as children.
+
+
+M = TypeVar("M", bound=Mark)
+
+
+def find_checkpoint(marks: Sequence[M], wanted: int | str) -> M:
+    """By its number or its milestone. Digits name a milestone, if one is called so."""
+    for mark in marks:
+        if wanted in mark.milestones:
+            return mark
+    for mark in marks:
+        if str(wanted) == str(mark.number):
+            return mark
+    kept = [
+        *(str(mark.number) for mark in marks[-20:]),
+        *(name for mark in marks for name in mark.milestones),
+    ]
+    raise BadArgument(f"There is no checkpoint {wanted!r:.80}. These are kept: {', '.join(kept[:40])}.")
+
+
+class Head(Document):
+    """Sealed under the agent's key."""
+
+    manifest: Manifest
+    generation: int  # One more than that of the head which it replaced.
+    packs: list[Pack]
+    retained: list[Retained]  # Oldest first. The last is of `manifest`.
+    vault: str
+    signals_cut_to: int = 0  # Long signals that were taken before this entry of the trail are stubs.
+
+
+class ShownCall(Model):
+    """A pending call, as the summary lists it."""
+
+    id: str
+    tool: str
+    effect: Effect
+    key: str
+    attempt: int
+    unknown: bool
+    needs_approval: bool
+    arguments: str
+
+
+class Summary(Document):
+    """The part of the head that opens with the store key: redacted, and enough to schedule the agent."""
+
+    version: Version
+    id: str
+    agent: str
+    queue: str
+    state: State
+    reason: str | None
+    waiting_for: list[str]
+    tag_digests: list[str] = []  # Keyed hashes, by which agents are listed.
+    checkpoints: list[Mark] = []  # Oldest first. The last is of `record`.
+    calls: list[ShownCall] = []
+    interrupts: dict[str, str] = {}  # By id, as JSON text.
+    refusal: str | None = None
+    trail: Trail = Trail()
+    started_at_ms: int = 0
+    wake_at_ms: int | None
+    pinned: bool
+    exported: bool = False
+    listens: bool
+    inbox_seen: int
+    unread: int  # How many signals up to `inbox_seen` no `receive` has taken.
+    ending: Ending | None = None
+    parent: str | None
+    saved_at_ms: int
+    record: str
+    packs: list[Pack]
+
+    @property
+    def is_log(self) -> bool:
+        return self.queue == NO_QUEUE
+
+    @property
+    def milestones(self) -> list[str]:
+        return [name for mark in self.checkpoints for name in mark.milestones]
+
+
+class Outline(BaseModel):
+    """The fields of a summary that every format keeps, so that any version can queue the agent."""
+
+    queue: str | None = None
+    agent: str = ""
+    started_at_ms: int = 0
+    tag_digests: list[str] = []
+    emptied: bool | None = None  # Only a tombstone has it.
+
+
+class Tombstone(Document):
+    """Takes the summary's place, for good, when an agent expires or is erased."""
+
+    at_ms: int
+    erased: bool = False
+    parent: str | None = None
+    keeps_audit: bool = False
+    summary: Summary | None = None  # The last one, if the record stays.
+    record_is_apart: bool = False  # The summary's packs hold nothing else.
+    emptied: bool = False  # All that is not to stay has been deleted.
+
+    @property
+    def fate(self) -> str:
+        return "erased" if self.erased else "expired"

@@ -1,0 +1,28 @@
+"""The messages in an agent's inbox: signals and orders."""
+
+import secrets
+from typing import Literal
+
+from pydantic import Field
+
+from hibernate.model.documents import Document
+
+
+class Message(Document):
+    """The first line of an inbox object. Its value follows. All kinds but signals are *orders*."""
+
+    id: str = Field(default_factory=lambda: secrets.token_hex(8))  # Lets a sender know its own.
+    kind: Literal[
+        "signal", "retry", "resolve", "approve", "deny", "wake", "pause", "resume", "cancel", "kill", "child"
+    ]
+    name: str = ""  # The signal's name, the id of the child that has ended (if known), or that of a call,
+    attempt: int = 0  # and which of its attempts.
+    not_done: bool = False  # The answer about that attempt is that it had no effect.
+    drops: int = 0  # The number of a signal that a retry discards.
+    same_run: tuple[str, list[str]] | None = None  # The doubted run that a retry confirms.
+    at_ms: int | None = None  # When a wake was sent, or when a pause ends.
+    known: list[tuple[str, str]] = []  # Values in it that its sender knows to be personal, with their kinds.
+    by: str | None = None  # This and the next two are for the trail.
+    reason: str | None = None
+    sent_ms: int | None = None
+    trace: str | None = None  # Of its sender.

@@ -1,0 +1,266 @@
+"""Where a boundary and its outcome are saved: in a snapshot of the stack, or in the journal."""
+
+import asyncio
+import contextlib
+import functools
+import secrets
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from hibernate.api.boundaries import Request
+from hibernate.api.resources import Pool
+from hibernate.api.tools import ToolRequest
+from hibernate.capture.aliases import Aliases
+from hibernate.capture.factory_variables import would_be_copied
+from hibernate.capture.mutations import CannotRepeat, Watch, resources_in
+from hibernate.capture.object_state import CONTAINERS
+from hibernate.capture.stack import Foreign, context_of_call, dump_stack, fingerprint_of
+from hibernate.capture.versions import versions_of
+from hibernate.errors import UnsaveableState
+from hibernate.frames import Frame, values_in
+from hibernate.model.outcome import Outcome
+from hibernate.runtime.boundary.drift import DRIFTED, short_arguments
+from hibernate.runtime.boundary.pending import PendingBoundary, Stop
+from hibernate.runtime.state.journal import Journal
+from hibernate.runtime.state.journal_entries import Entry
+from hibernate.runtime.state.working_copy import WorkingCopy
+from hibernate.snapshot.dump import dump_outcome
+from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.snapshot.parcels import Parcel, wrap
+from hibernate.snapshot.pickling import CannotSave, Needs, Shared, find_within
+from hibernate.snapshot.skeleton import Draft
+from hibernate.tasks.paths import TaskPath, current_path, find_part
+from hibernate.tasks.warnings import warn_once
+
+_SHORT_OUTCOME_BYTES = 65536
+_NEVER_AGAIN = "-"  # In place of a fingerprint, for changes that no replay can make again.
+_CHANGED = "the journal cannot repeat what `{}` changed in its arguments, or in variables that it closes over"
+_RETURN_THE_CHANGE = "Have the tool return what it changes."
+
+
+class Checkpointer:
+    """No method awaits, so a commit sees all of a change to the working copy or none of it."""
+
+    def __init__(self, copy: WorkingCopy, journal: Journal, resources: Pool, changed: asyncio.Event) -> None:
+        self._copy, self._journal, self._resources, self._changed = copy, journal, resources, changed
+        self._names = Aliases(copy.manifest)
+        self._unseen: Request | None = None
+
+    def enter(
+        self, request: Request, frames: list[Frame[Any]] | None, saved_slot: str | None
+    ) -> PendingBoundary:
+        """`frames`: the stack, if it leads straight here. `saved_slot`: set if the snapshot is of this."""
+        journal = self._journal
+        self._copy.manifest.state = "running"
+        if self._unseen and self._copy.manifest.settled_unseen:
+            self._copy.manifest.settled_unseen = self.marks_of(self._unseen)
+        if saved_slot:
+            return self._claim(request, saved_slot, frames)
+        slot = journal.next_slot(self.fingerprint(request)) if journal.replaying else None
+        if frames and not (slot and journal.knows(slot)):
+            pending = PendingBoundary(request, secrets.token_hex(8), frames, self._changed)
+            try:
+                draft = dump_stack(
+                    self._copy.snapshots, frames, pending.slot, self._resources.shared, request=request
+                )
+            except Foreign as foreign:
+                warn_once(foreign.where, foreign.cause, foreign.remedy)
+            else:
+                if not journal.unclaimed:  # Otherwise the run has drifted, and is about to stop.
+                    self._replace_snapshot(draft, frames)
+                return pending
+        return self._claim(request, slot or journal.next_slot(self.fingerprint(request)), None)
+
+    def save_stack(self, request: Request, frames: list[Frame[Any]]) -> bool:
+        """Save it at an await that is no boundary, and tell whether that could be done.
+
+        Not if the call holds nested functions, local classes or objects that belong to the process.
+        """
+        slot, shared = secrets.token_hex(8), self._resources.shared
+        with contextlib.suppress(CannotSave, Foreign, UnsaveableState):
+            has_bytecode = Needs.from_text(wrap(request, shared).needs).python
+            if not (has_bytecode or find_within(request, shared, would_be_copied)):
+                draft = dump_stack(self._copy.snapshots, frames, slot, shared, request)
+                self._replace_snapshot(draft, frames)
+                return True
+        return False
+
+    def crossing_within(self, request: ToolRequest, slot: str, path: str) -> PendingBoundary:
+        """Begin an effect inside a tool, where there is never a stack to save."""
+        pending = PendingBoundary(request, slot, None, asyncio.Event(), begun=True, path=path)
+        pending.watch, pending.arguments = self.watch(request), short_arguments(request)
+        if pending.watch:
+            pending.watch.starts_afresh = False
+        return pending
+
+    def settle(
+        self, pending: PendingBoundary, outcome: Outcome, *, binding: bool, parcel: Parcel | None = None
+    ) -> Outcome:
+        """Save how a boundary ended. `parcel` is its outcome, if that has been pickled already."""
+        shared, request = self._resources.shared, pending.request
+        draft, is_stack_lost = None, False
+        if not request.can_touch_state:
+            # The stack is as it was saved, so a short outcome is all that is new.
+            parcel = parcel or dump_outcome(request.to_journal(outcome), request.name, shared)
+        # A module's list or a context variable's value may have changed, whatever the call was given.
+        is_stale = pending.frames and self._copy.snapshots.shared_contents.may_have_changed()
+        is_long = parcel and parcel.size > _SHORT_OUTCOME_BYTES
+        if pending.frames and (request.can_touch_state or is_stale or is_long):
+            # The stack is saved again, because a tool may change its arguments or return one of them.
+            try:
+                again = request if outcome.error else None  # For a retry.
+                draft = dump_stack(self._copy.snapshots, pending.frames, pending.slot, shared, again, outcome)
+            except (UnsaveableState, Foreign):
+                is_stack_lost = request.can_touch_state
+        if draft and pending.frames:
+            self._replace_snapshot(draft, pending.frames)
+        else:
+            entry = self.entry_for(pending, outcome, binding=binding, parcel=parcel)
+            self._close(entry._replace(changed_to=_NEVER_AGAIN) if is_stack_lost else entry)
+        pending.ended, self._copy.manifest.state = True, "running"
+        return outcome
+
+    def entry_for(
+        self, pending: PendingBoundary, outcome: Outcome, *, binding: bool, parcel: Parcel | None
+    ) -> Entry:
+        request = pending.request
+        parcel = parcel or dump_outcome(outcome, request.name, self._resources.shared)
+        entry = self._entry(pending)._replace(outcome=parcel, binding=binding, arguments=pending.arguments)
+        if not ((watch := pending.watch) and pending.begun):
+            return entry
+        if pending.can_keep_changes:
+            with contextlib.suppress(CannotRepeat, CannotSave):
+                recorded = watch.record(request.to_journal(outcome), self._resources.shared)
+                changes, paths = recorded or (None, None)
+                return entry._replace(changes=changes, paths=paths, passes_sleepers=watch.passes_sleepers)
+        warn_once(self._copy.manifest.location or "", _CHANGED.format(request.name), _RETURN_THE_CHANGE)
+        # If only other branches made the changes, a replay makes them again, and the fingerprint shows that.
+        may_recur = not (pending.can_keep_changes or watch.is_unrepeatable())
+        return entry._replace(changed_to=self.fingerprint_of_values(request) if may_recur else _NEVER_AGAIN)
+
+    async def prepare_replay(self, pending: PendingBoundary, entry: Entry) -> Callable[[], Outcome]:
+        """Load a saved outcome. The function that this returns repeats the call's changes, and gives it."""
+        request, watch, host = pending.request, pending.watch, self._copy.host
+        assert entry.outcome is not None
+        load: Callable[[Shared], Callable[[], Outcome]]
+        if entry.changes and watch:
+            await self._resources.provide(resources_in(entry.changes))
+            parcel, load = entry.changes, functools.partial(watch.load, entry.changes, entry.paths or {})
+        else:
+            await self._resources.provide(entry.outcome.shared)
+            parcel, load = entry.outcome, functools.partial(self._load, entry.outcome)
+        stop = Stop(DRIFTED, f"On waking, {_CHANGED.format(entry.name)}. {_RETURN_THE_CHANGE}")
+        try:
+            repeat = (
+                await host.io(load, self._resources.shared) if parcel.blocks else load(self._resources.shared)
+            )
+        except CannotRepeat:
+            raise stop from None
+
+        def replay() -> Outcome:
+            if entry.changed_to and entry.changed_to != self.fingerprint_of_values(request):
+                raise stop
+            try:
+                return request.from_journal(repeat())
+            except CannotRepeat:
+                raise stop from None
+
+        return replay
+
+    def abandon(self, pending: PendingBoundary) -> None:
+        self._close(self._entry(pending))
+
+    def note_unseen(self, request: Request | None) -> None:
+        """Remember a call whose changes to its values may be missing, or with None forget it.
+
+        While the agent is in memory, its fingerprint follows whatever else the agent puts in those values.
+        """
+        self._unseen = request
+        self._copy.manifest.settled_unseen = self.marks_of(request) if request else None
+
+    def marks_of(self, request: Request) -> str:
+        """Return fingerprints, one of which a repeat of this call would share.
+
+        They are of all its values, and of each list, dict or set that it is given, since a counter beside
+        such a queue does not make it another call.
+        """
+        marks = [self.fingerprint_of_values(request)]
+        for name, value in request.arguments().items() if isinstance(request, ToolRequest) else ():
+            if isinstance(value, CONTAINERS) and value:
+                marks.append(fingerprint((request.name, name, value), self._resources.shared))
+        return " ".join(marks)
+
+    def has_changed(self, pending: PendingBoundary) -> bool:
+        """Whether another branch has changed its arguments since it began."""
+        return not (pending.frames or pending.slot.startswith(self.fingerprint(pending.request)))
+
+    def watch(self, request: Request) -> Watch | None:
+        if not isinstance(request, ToolRequest):
+            return None
+        values, shared = request.own_values(), self._resources.shared
+        if (context := context_of_call(shared)) and context.can_change:
+            arguments, function = values or ((), None)
+            values = (arguments, *context.named.values()), function
+        return Watch(*values, shared) if values else None
+
+    def fingerprint(self, request: Request) -> str:
+        with _refusing_deep_values(request):
+            return fingerprint_of(request, self._resources.shared, self._names)
+
+    def fingerprint_of_values(self, request: Request) -> str:
+        """Return a digest of the call's arguments, and of the variables that its tool closes over."""
+        own = self.fingerprint(request)
+        if not isinstance(request, ToolRequest) or request.tool.entry.holds(request.tool):
+            return own
+        closure = getattr(request.tool.function, "__closure__", None) or ()
+        cells = {str(number): cell for number, cell in enumerate(closure)}
+        with _refusing_deep_values(request):
+            return own + fingerprint(values_in(cells), self._resources.shared) if cells else own
+
+    @staticmethod
+    def _load(parcel: Parcel, shared: Shared) -> Callable[[], Outcome]:
+        outcome = Outcome(*parcel.unwrap(shared))
+        return lambda: outcome
+
+    def _entry(self, pending: PendingBoundary) -> Entry:
+        call = self._copy.manifest.calls.get(pending.slot)
+        return Entry(pending.slot, pending.request.name, None, False, origin=call.origin if call else None)
+
+    def _claim(self, request: Request, slot: str, frames: list[Frame[Any]] | None) -> PendingBoundary:
+        watch = None if frames else self.watch(request)
+        is_new = not self._journal.knows(slot)
+        entry = self._journal.claim(slot)
+        is_new |= entry is not None and entry.outcome is None
+        pending = PendingBoundary(
+            request, slot, frames, self._changed, is_new=is_new, entry=entry, watch=watch
+        )
+        if not frames:
+            self._journal.save_times()
+            pending.arguments = None if entry and entry.outcome else short_arguments(request)
+            part, path = find_part.get()(), current_path() or TaskPath()
+            pending.path = f"{part.place or part.name} {path.within(part)}" if part else path.within(None)
+            path.last_slot = slot
+        return pending
+
+    def _close(self, entry: Entry) -> None:
+        manifest = self._copy.manifest
+        manifest.calls.pop(entry.slot, None)
+        manifest.waits.pop(entry.slot, None)
+        manifest.again = [slot for slot in manifest.again if slot != entry.slot]
+        self._journal.add(entry)
+
+    def _replace_snapshot(self, draft: Draft, frames: list[Frame[Any]]) -> None:
+        self._journal.clear()
+        self._names.clear()
+        self._copy.manifest.versions = versions_of(frame.function for frame in frames)
+        self._copy.replace_snapshot(draft)
+
+
+@contextlib.contextmanager
+def _refusing_deep_values(request: Request) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise UnsaveableState(
+            f"The arguments of `{request.name}` are nested too deeply to be saved."
+        ) from None

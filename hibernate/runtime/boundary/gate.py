@@ -1,0 +1,69 @@
+"""What keeps a boundary from going on: a cancel, a pause, the night, or a wake that is ending."""
+
+import asyncio
+
+from hibernate.control.nightly import Night
+from hibernate.errors import Cancelled
+from hibernate.model.manifest import State
+from hibernate.runtime.boundary.pending import PendingBoundary
+from hibernate.runtime.process.host import wait_for_event
+from hibernate.runtime.state.inbox import Inbox
+
+
+class Gate:
+    def __init__(self, inbox: Inbox) -> None:
+        self.inbox, self._host, self._manifest = inbox, inbox.host, inbox.copy.manifest
+        self.halted = False  # For the rest of this wake.
+        self._woke_from = self._manifest.snapshot
+
+    def held_as(self) -> State | None:
+        if self._manifest.forced:
+            return "cancelled"
+        return "paused" if self._manifest.is_paused(self._host.clock.now_ms()) else None
+
+    def night(self) -> Night | None:
+        if self._manifest.winding_down:  # A cancel does not wait for the morning.
+            return None
+        return self._host.nightly.night(self._manifest, self.inbox.copy.stored.ref, self._host.clock.now_ms())
+
+    def must_halt(self) -> bool:
+        return bool(self.halted or self.held_as() or self.night())
+
+    def owes_cancel(self, pending: PendingBoundary) -> bool:
+        return self._manifest.cancels > pending.cancels_seen
+
+    def is_shut(self, pending: PendingBoundary, *, may_cancel: bool = True) -> bool:
+        """Or may be, since there are orders to read."""
+        return self.inbox.has_orders or self._halts(pending) or (may_cancel and self.owes_cancel(pending))
+
+    def _halts(self, pending: PendingBoundary) -> bool:
+        is_saved_anew = bool(pending.frames) and self._manifest.snapshot != self._woke_from
+        return self.must_halt() or (self._host.leaves_at_every_snapshot and is_saved_anew)
+
+    async def pass_through(self, pending: PendingBoundary, *, may_cancel: bool = True) -> None:
+        """Returns if the boundary may go on. Otherwise it is cancelled, or the agent leaves from here."""
+        await self.inbox.read_orders()
+        if self._halts(pending):
+            self.halted = True
+            await pending.stand_still()
+        if may_cancel and self.owes_cancel(pending):
+            raise Cancelled
+
+    async def pause(self, pending: PendingBoundary, seconds: float, *, may_cancel: bool) -> None:
+        """Between a call's attempts, where the agent may leave."""
+        loop = asyncio.get_running_loop()
+        until = loop.time() + seconds
+        while (seconds := until - loop.time()) > 0:
+            with pending.resting("pause"):
+                await wait_for_event(self.inbox.news, seconds)
+            await self.pass_through(pending, may_cancel=may_cancel)
+
+
+class OpenGate(Gate):
+    """The gate of an effect inside a tool. Its outer call is in flight, and that always ends first."""
+
+    def owes_cancel(self, pending: PendingBoundary) -> bool:
+        return False
+
+    def _halts(self, pending: PendingBoundary) -> bool:
+        return False

@@ -1,0 +1,81 @@
+"""One boundary that an agent is in the middle of."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from hibernate.api.boundaries import Request
+from hibernate.capture.mutations import Watch
+from hibernate.frames import Frame
+from hibernate.model.outcome import Outcome
+from hibernate.runtime.state.journal_entries import Entry
+
+Rest = Literal["wait", "replay", "pause", "stopped"]
+
+
+class Stop(Exception):
+    """Going on would mean guessing, so the agent stops in `needs_attention` with this reason."""
+
+    def __init__(self, code: str, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code  # Begins the reason, so that operators can pick agents by it.
+
+
+@dataclass(eq=False)
+class PendingBoundary:
+    request: Request
+    slot: str
+    frames: list[Frame[Any]] | None  # The stack in the snapshot, or None if this goes to the journal.
+    changed: asyncio.Event
+    is_new: bool = True  # No earlier wake came this far.
+    entry: Entry | None = None  # How it ended in an earlier wake.
+    cancels_seen: float = 0  # By its task. Any more are raised here.
+    begun: bool = False
+    ended: bool = False
+    is_asking: bool = False  # For approval.
+    undoes: str | None = None  # The id of the call that it compensates.
+    rest: Rest | None = None
+    news: asyncio.Event | None = None  # What ends a wait's rest, beside its timer.
+    due_at: float = math.inf  # When a wait's timer fires, on the event loop's clock.
+    path: str = ""  # Of its task, for its key.
+    arguments: dict[str, str] | None = None  # In short, as they were when it began.
+    watch: Watch | None = None  # Over what a call on the journal can change.
+    can_keep_changes: bool = True  # False if other tasks' code was under way, and may have made them.
+    has_inner_effects: bool = False  # Its tool has made an effect by calling another.
+    inner: Callable[[], Iterable["PendingBoundary"]] = tuple  # Gives those that are under way.
+
+    @property
+    def has_effect(self) -> bool:
+        return self.request.has_effect or self.has_inner_effects
+
+    @property
+    def is_firm(self) -> bool:
+        """Cancelling it could lose an effect or a signal, so it runs to its end."""
+        under_way = self.has_effect and (self.begun or not self.is_new) and not self.is_asking
+        return under_way or self.ended or bool(self.entry and self.entry.outcome)
+
+    @property
+    def is_clean_up(self) -> bool:
+        return self.cancels_seen == math.inf
+
+    @property
+    def is_waiting(self) -> bool:
+        """And has no news to look at, which it may not yet have had its turn to notice."""
+        return self.rest == "wait" and not (self.news and self.news.is_set())
+
+    async def stand_still(self) -> Outcome:
+        """Until the agent is dropped."""
+        with self.resting("stopped"):
+            return await asyncio.Future[Outcome]()
+
+    @contextlib.contextmanager
+    def resting(self, why: Rest) -> Iterator[None]:
+        self.rest = why
+        self.changed.set()
+        try:
+            yield
+        finally:
+            self.rest = None

@@ -1,0 +1,70 @@
+"""Tell which boundaries' errors ended an agent, so that a retry makes those boundaries again."""
+
+import asyncio
+import sys
+from typing import Any
+
+from hibernate.model.manifest import Call, Manifest, Wait
+
+
+class Uncaught:
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        self._errors: dict[str, tuple[BaseException, asyncio.Task[Any] | None]] = {}  # By slot.
+        self._latest: set[str] = set()  # No boundary has begun since these.
+        self._cut_short: dict[str, tuple[Call | None, Wait | None]] = {}  # While one of them was under way.
+
+    def note_raised(self, slot: str, error: BaseException) -> None:
+        if slot in self._manifest.raised:
+            self._errors[slot] = error, asyncio.current_task()
+            self._latest.add(slot)
+
+    def note_boundary(self) -> None:
+        """Code that goes on to a boundary has acted on its error, which must then stay as it was."""
+        if self._errors:
+            task, handled = asyncio.current_task(), _behind(sys.exception(), any_link=True)
+            for slot, (error, its_task) in list(self._errors.items()):
+                if its_task is task or id(error) in handled or slot not in self._manifest.raised:
+                    del self._errors[slot]
+                    self._manifest.forget_error(slot)
+            self._latest.clear()
+        if not self._errors:
+            self._cut_short.clear()
+
+    def note_abandoned(self, slot: str) -> None:
+        call, wait = self._manifest.calls.get(slot), self._manifest.waits.get(slot)
+        if self._errors and (wait or (call and call.asked is not None)):
+            self._cut_short[slot] = call, wait
+
+    def reopen(self, error: BaseException, *, goes_on: bool) -> None:
+        """Not the boundary of an error that was only being handled: the fault is then the handler's.
+
+        Branches that the error cut short keep their approvals and, if the agent `goes_on`, their timers.
+        """
+        manifest, causes = self._manifest, _behind(error, any_link=False)
+        slots = [slot for slot, (raised, _) in self._errors.items() if id(raised) in causes]
+        if not slots:
+            return
+        slots += [slot for slot in self._latest if self._ended_its_task(slot)]  # `gather` raises only one.
+        manifest.again = list(dict.fromkeys([*manifest.again, *slots, *self._cut_short]))
+        for slot, (call, wait) in self._cut_short.items():
+            if call:
+                (manifest.calls if goes_on else manifest.raised)[slot] = call
+            if wait and goes_on:
+                manifest.waits[slot] = wait
+
+    def _ended_its_task(self, slot: str) -> bool:
+        error, task = self._errors[slot]
+        if task is None or not task.done() or task.cancelled():
+            return False
+        return id(error) in _behind(task.exception(), any_link=False)
+
+
+def _behind(error: BaseException | None, *, any_link: bool) -> set[int]:
+    found, links = set[int](), [error]
+    while links:
+        if (link := links.pop()) is not None and id(link) not in found:
+            found.add(id(link))
+            links += [link.__cause__, link.__context__ if any_link else None]
+            links += link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+    return found

@@ -1,0 +1,1 @@
+"""Carry out each kind of boundary: tool calls, waits, approvals and children."""

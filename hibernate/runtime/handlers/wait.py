@@ -1,0 +1,169 @@
+"""Carry out a wait: for a time, for a signal, or for a child's end."""
+
+import asyncio
+import math
+from typing import TYPE_CHECKING
+
+from hibernate import log
+from hibernate.api.boundaries import Signal, WaitRequest
+from hibernate.control.interrupts import open_interrupts
+from hibernate.control.results import outcome_of_child
+from hibernate.errors import CodeChanged, ResultTimeout, SignalTimeout, UnsaveableState
+from hibernate.model.manifest import Wait
+from hibernate.model.outcome import Outcome
+from hibernate.runtime.boundary.pending import PendingBoundary, Stop
+from hibernate.runtime.handlers.approvals import as_json
+from hibernate.runtime.process.host import wait_for_event
+from hibernate.runtime.state.absences import note_end_of
+from hibernate.snapshot.parcels import Parcel
+from hibernate.storage.stored_agent import InboxItem
+from hibernate.timing import Cron, to_datetime, to_milliseconds
+
+if TYPE_CHECKING:
+    from hibernate.runtime.execution import Execution
+
+
+class WaitHandler:
+    def __init__(self, run: "Execution", pending: PendingBoundary, request: WaitRequest) -> None:
+        self._run, self._pending, self._request = run, pending, request
+        self._host, self._inbox = run.host, run.inbox
+        self._interrupts = open_interrupts.get() if request.signals else None
+
+    async def perform(self) -> Outcome:
+        run, pending, waits = self._run, self._pending, self._run.copy.manifest.waits
+        saved = pending.slot in waits
+        if not saved:
+            waits[pending.slot] = await self._begin()
+        wait = waits[pending.slot]
+        if self._interrupts:
+            wait.interrupts = as_json(self._interrupts.values)
+        # With no lingering, even a short wait drops the agent, however long saving it takes.
+        must_rest = not (saved or self._host.settings.linger_seconds) and (wait.until_ms or 0) > wait.since_ms
+        while True:
+            news = pending.news = self._inbox.news
+            if outcome := await self._try(wait, may_expire=not must_rest):
+                note_end_of(run.copy, wait, *self._cause(wait, outcome))
+                return outcome
+            wait.has_rested = True
+            if saved:
+                seconds, must_rest = self._seconds_left(wait), False
+                if seconds is not None:
+                    seconds = max(seconds, 0.001)
+                    pending.due_at = asyncio.get_running_loop().time() + seconds
+                with pending.resting("wait"):
+                    await wait_for_event(news, seconds)
+            else:
+                run.copy.note("waiting", waiting_for=", ".join(wait.names), until_ms=wait.until_ms)
+                await run.copy.commit()
+                saved = True
+
+    def _cause(self, wait: Wait, outcome: Outcome) -> tuple[str, str]:
+        if isinstance(outcome.error, SignalTimeout | ResultTimeout):
+            return "timeout", ", ".join(wait.names)
+        if wait.child:
+            return "child", wait.child
+        if wait.signals:
+            return "signal", outcome.value.name if self._request.gives_name else wait.signals[0]
+        return "wake" if wait.until_ms == wait.since_ms else "timer", ""  # An order to wake makes them equal.
+
+    async def _begin(self) -> Wait:
+        request, until, clock = self._request, self._request.until, self._host.clock
+        # Redis's clock is rounded down, so one more keeps a timer from firing early.
+        at_most_ms = clock.at_most_ms() or await self._host.now_ms() + 1
+        now_ms = clock.now_ms()
+        if isinstance(until, Cron):
+            until = to_milliseconds(until.next_after(to_datetime(now_ms)), "A cron time")
+        elif request.seconds is not None:
+            until = at_most_ms + math.ceil(request.seconds * 1000) if request.seconds else now_ms
+        signals, child = list(request.signals), request.child
+        return Wait(signals=signals, since_ms=now_ms, until_ms=until, child=child, news=1 if child else 0)
+
+    def _seconds_left(self, wait: Wait) -> float | None:
+        if wait.until_ms is None:
+            return None
+        return (wait.until_ms - self._host.clock.now_ms()) / 1000 if wait.until_ms > wait.since_ms else 0
+
+    async def _try(self, wait: Wait, *, may_expire: bool) -> Outcome | None:
+        """The outcome, settled, if the wait is over. Orders come first, even before an earlier signal."""
+        run, pending = self._run, self._pending
+        while True:
+            await self._inbox.read_orders()
+            if run.gate.owes_cancel(pending):
+                await run.gate.pass_through(pending)
+            seconds = self._seconds_left(wait)
+            expired = may_expire and seconds is not None and seconds <= 0
+            if expired and wait.signals:
+                await self._inbox.look_in_store()
+            async with self._inbox.lock:
+                signal = await self._inbox.find(tuple(wait.signals)) if wait.signals else None
+                is_ready = signal and not run.gate.is_shut(pending)
+                if signal and is_ready and (outcome := await self._take(signal, wait)):
+                    return outcome
+            if is_ready:  # It was refused, and the wait goes on with the same timer.
+                await run.copy.commit()
+                continue
+            outcome = None if signal else await self._without_signal(wait, expired)
+            if not (signal or outcome):
+                return None
+            await run.gate.pass_through(pending)
+            if outcome:
+                run.checkpointer.settle(pending, outcome, binding=False)
+                if outcome.error:
+                    run.copy.manifest.raised[pending.slot] = None
+                if outcome.error and wait.until_ms != wait.since_ms:  # Polls would swamp the trail.
+                    run.copy.note("wait_failed", error=type(outcome.error).__name__)
+                return outcome
+
+    async def _take(self, item: InboxItem, wait: Wait) -> Outcome | None:
+        try:
+            value = await self._run.unwrap(Parcel.from_bytes(item.value))
+        except CodeChanged as error:
+            raise self._bad_signal(item, error.code, f"cannot be read. {error}") from error
+        except Exception as error:
+            raise self._bad_signal(item, "bad_signal", f"cannot be read ({type(error).__name__}).") from error
+        if self._interrupts:
+            answers, refusal = self._interrupts.judge(value)
+            if refusal:
+                self._report(refusal, wait)
+            if not answers:
+                self._inbox.take(item)
+                return None
+            value = self._interrupts.result(answers)
+        outcome = Outcome(Signal(item.message.name, value) if self._request.gives_name else value)
+        try:
+            self._run.checkpointer.settle(self._pending, outcome, binding=True)
+        except UnsaveableState as error:
+            raise self._bad_signal(item, "bad_signal", f"cannot be kept. {error}") from error
+        self._inbox.take(item)
+        return outcome
+
+    def _report(self, refusal: str, wait: Wait) -> None:
+        copy = self._run.copy
+        wait.refusal, copy.manifest.state = refusal, "running"
+        copy.note("answer_refused", reason=refusal)
+        log.warning("answer_refused", "Agent %(ref)s: %(refusal)s", ref=copy.stored.ref, refusal=refusal)
+
+    def _bad_signal(self, item: InboxItem, code: str, why: str) -> Stop:
+        self._run.copy.manifest.bad_signal = item.number
+        return Stop(
+            code,
+            f"The value of a {item.message.name!r} signal {why} To go on without that signal, call "
+            "retry(drop_signal=True) (--drop-signal).",
+        )
+
+    async def _without_signal(self, wait: Wait, expired: bool) -> Outcome | None:
+        request = self._request
+        if wait.child and (wait.news or expired):
+            news, parent = wait.news, self._run.copy.stored.ref
+            if outcome := await self._host.io(outcome_of_child, self._host.backend, parent, wait.child):
+                return outcome
+            wait.news -= news
+        if not expired:
+            return None
+        if wait.child:
+            return Outcome(error=ResultTimeout(f"The child did not end within {request.seconds:g} s."))
+        if wait.signals:
+            return Outcome(
+                error=SignalTimeout(f"No signal for {request.name} came within {request.seconds:g} s.")
+            )
+        return Outcome()

@@ -1,0 +1,1 @@
+"""What all the agents in one worker process share."""

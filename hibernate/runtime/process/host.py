@@ -1,0 +1,127 @@
+"""What the agents on one event loop share."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from typing import Any, ParamSpec, TypeVar
+
+from hibernate import log
+from hibernate.api.resources import Pool, current_pool
+from hibernate.control.events import Emitter
+from hibernate.control.nightly import Nightly
+from hibernate.errors import Unavailable, UnsaveableState, WrongKey
+from hibernate.observing import carrying_trace, observe
+from hibernate.runtime.process.clock import Clock
+from hibernate.runtime.process.leases import LeaseLost, Leases
+from hibernate.storage.backend import Backend
+from hibernate.store.redis.commit_pipeline import CommitPipeline
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+_POLL_SECONDS = 0.2
+
+
+class Host:
+    leaves_at_every_snapshot = False  # So that a test goes on only from what was saved.
+
+    def __init__(self, backend: Backend, clock: Clock, *, enqueues: bool, name: str | None) -> None:
+        self.backend, self.settings, self.cache = backend, backend.settings, backend.cache
+        self.enqueues = enqueues  # False where the caller comes back for the agent itself.
+        self.clock, self.nightly = clock, Nightly(backend)
+        self.leases = Leases(backend, self.clock, self.nightly.hear_of, name)
+        self.emitter = Emitter(backend)
+        self.on_spawn: Callable[[str], None] = lambda ref: None
+        self.on_unsaveable: Callable[[UnsaveableState], None] = lambda error: None
+        self.on_refusal: Callable[[], None] = lambda: None
+        self.resources = Pool()
+        self.commits = CommitPipeline(backend.cache, backend.redis_url)
+        # Apart from the loop's own executor, which user code can fill.
+        self.threads = ThreadPoolExecutor(16, thread_name_prefix="hibernate-io")
+
+    async def io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call Redis or the store off the loop. Waits out an outage, as a result may still be unsaved."""
+        call, pauses = carrying_trace(functools.partial(function, *args, **kwargs)), None
+        while True:
+            try:
+                return await asyncio.get_running_loop().run_in_executor(self.threads, call)
+            except Unavailable as error:
+                pauses = pauses or backoff(error)
+            await asyncio.sleep(next(pauses))
+
+    async def now_ms(self) -> int:
+        """Asks Redis itself."""
+        return await self.io(self.clock.read, self.cache.now_ms)
+
+    async def keep_up_with_nightly(self) -> None:
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            if self.nightly.is_behind or self.nightly.is_old:
+                with contextlib.suppress(WrongKey):  # `keep_up_with_keys` acts on it.
+                    await self.io(self.nightly.refresh)
+
+    async def keep_up_with_keys(self) -> None:
+        keys = self.backend.keys
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            if keys.is_old:
+                await self.io(keys.refresh_if_old)
+            if self.backend.refusal:
+                self.on_refusal()
+
+
+current_host: ContextVar[Host] = ContextVar("hibernate_host")
+
+
+def backoff(error: Unavailable) -> Iterator[float]:
+    """The pauses between tries, for as long as an outage lasts."""
+    log.warning("outage", "%(problem)s Trying again until it answers.", error=error)
+    pause = 0.05
+    while True:
+        yield pause
+        pause = min(2 * pause, 2)
+
+
+@contextlib.asynccontextmanager
+async def hosting(backend: Backend, *, enqueues: bool = True, name: str | None = None) -> AsyncIterator[Host]:
+    """`name`: what its leases know it by."""
+    host = Host(backend, Clock(), enqueues=enqueues, name=name)
+    host.leases.start()
+    current_host.set(host)
+    current_pool.set(host.resources)
+    asyncio.get_running_loop().set_exception_handler(_log_without_values)
+    chores = [asyncio.create_task(chore()) for chore in (host.keep_up_with_nightly, host.keep_up_with_keys)]
+    try:
+        with observe("host", backend=backend):
+            yield host
+    finally:
+        for chore in chores:
+            chore.cancel()
+        await host.leases.let_effects_end()
+        host.leases.close()
+        host.emitter.close()
+        await host.resources.close()
+        await host.commits.close()
+        host.threads.shutdown()
+
+
+def _log_without_values(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """asyncio's own handler prints exceptions' messages and tasks' results, which may be personal."""
+    error = context.get("exception")
+    if isinstance(error, Exception) and not isinstance(error, LeaseLost):  # The wake says so itself.
+        log.warning(
+            "task_failed",
+            "A task or callback raised %(error)s, and nothing awaited it.",
+            ref=None,
+            error=error,
+        )
+
+
+async def wait_for_event(event: asyncio.Event, seconds: float | None) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

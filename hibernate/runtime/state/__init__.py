@@ -1,0 +1,1 @@
+"""One loaded agent: its working copy, inbox and journal."""

@@ -1,0 +1,61 @@
+"""What an agent and its tools can do without a boundary: tell the time, emit events and load values."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from hibernate.api.boundaries import check_name
+from hibernate.control.events import dump_event
+from hibernate.errors import UnreadableState
+from hibernate.runtime.process.host import current_host
+from hibernate.runtime.state.journal import current_journal
+from hibernate.runtime.state.working_copy import WorkingCopy
+from hibernate.tasks.tracker import current_tracker
+from hibernate.timing import to_datetime
+
+current_copy: ContextVar[WorkingCopy] = ContextVar("hibernate_working_copy")
+
+T = TypeVar("T")
+
+
+def now() -> datetime:
+    """The time in UTC. In an agent or a tool it is Redis's, which timers go by; elsewhere, this machine's.
+
+    Code that the journal runs again gets the times that it got before.
+    """
+    if (copy := current_copy.get(None)) is None:
+        return datetime.now(UTC)
+    now_ms = copy.host.clock.now_ms()
+    return to_datetime(current_journal.get().times.read(now_ms) if current_tracker() else now_ms)
+
+
+def emit(name: str, value: Any = None) -> None:
+    """Send an event to whoever watches `handle.events()`. It returns at once, and is best effort.
+
+    Outside an agent and its tools, it does nothing.
+    """
+    event = dump_event(check_name(name, "An event's name"), value)
+    if copy := current_copy.get(None):
+        copy.host.emitter.add(copy.stored, event)
+
+
+async def load_off_loop(load: Callable[[], T]) -> T:
+    """On a worker, this waits out an outage."""
+    host = current_host.get(None)
+    async with stopping_if_unreadable():
+        return await (host.io(load) if host else asyncio.to_thread(load))
+
+
+@contextlib.asynccontextmanager
+async def stopping_if_unreadable() -> AsyncIterator[None]:
+    """An exception would end the agent, though a backup or a deploy can mend the cause."""
+    try:
+        yield
+    except UnreadableState as error:
+        if tracker := current_tracker():
+            tracker.stop(error)
+            await asyncio.Future[None]()  # Until the agent is dropped.
+        raise

@@ -1,0 +1,113 @@
+"""Read an agent's signals and orders from the store."""
+
+import asyncio
+from collections.abc import Callable
+
+from hibernate import observing
+from hibernate.errors import NewerFormat
+from hibernate.model.manifest import ENDED
+from hibernate.model.transitions import as_audit_event, obey
+from hibernate.runtime.process.leases import Lease
+from hibernate.runtime.state.working_copy import WorkingCopy
+from hibernate.snapshot.parcels import Parcel
+from hibernate.storage.long_signals import LONG_SIGNAL_BYTES
+from hibernate.storage.stored_agent import InboxItem
+from hibernate.store.redis.leasing import LeaseUpdate
+
+
+class Inbox:
+    """Reads only as far as it must, so a long backlog stays in the store and out of the manifest."""
+
+    def __init__(self, lease: Lease, copy: WorkingCopy) -> None:
+        self.host, self.copy, self._lease = copy.host, copy, lease
+        self._latest: InboxItem | None = None
+        self.lock = asyncio.Lock()  # Held from finding a signal to taking it.
+        self.news = asyncio.Event()
+        # By call: the attempt that an answer still counts for, while the next one's intent is being saved.
+        self.still_answerable: dict[str, int] = {}
+        # While the agent runs: stops it, without cutting off its effects, at a message that cannot be read.
+        self.on_newer_format: Callable[[NewerFormat], None] | None = None
+        self._is_blocked = False
+
+    def announce(self) -> None:
+        self.news.set()
+        self.news = asyncio.Event()
+
+    def read_ahead(self) -> None:
+        """Blocks. Most wakes are for one message, and this spares it a change of thread."""
+        manifest, lease = self.copy.manifest, self._lease
+        # That message may be why the last worker handed it back.
+        last = lease.inbox if manifest.listens or lease.grant.handbacks else lease.urgent
+        if last > manifest.inbox_seen and manifest.state not in ENDED:
+            self._fetch(manifest.inbox_seen + 1)
+
+    async def look_in_store(self) -> None:
+        """A sender may have reached the store and not yet Redis."""
+        known = max(self._lease.inbox, self.copy.manifest.inbox_seen)
+        count = await self.host.io(self.copy.stored.count_messages, known)
+        if count > known:
+            self._lease.update(LeaseUpdate(inbox=count, urgent=count))
+
+    @property
+    def has_orders(self) -> bool:
+        return self._lease.urgent > self.copy.manifest.inbox_seen and not self._is_blocked
+
+    async def read_orders(self) -> None:
+        if self.has_orders:
+            async with self.lock:
+                while self.has_orders:
+                    await self._read_next()
+
+    async def find(self, names: tuple[str, ...]) -> InboxItem | None:
+        """The earliest unread signal with one of these names. With none, the whole inbox has been read."""
+        manifest = self.copy.manifest
+        while not (firsts := [manifest.unread[name][0] for name in names if name in manifest.unread]):
+            if manifest.inbox_seen >= self._lease.inbox or self._is_blocked:
+                return None
+            await self._read_next()
+        return await self._read(min(firsts))
+
+    def take(self, item: InboxItem) -> None:
+        manifest, is_long = self.copy.manifest, len(item.value) > LONG_SIGNAL_BYTES
+        manifest.remove_unread(item.number)
+        self.copy.note("signal", name=item.message.name, long=item.number if is_long else None)
+        if is_long:
+            manifest.last_long_signal = manifest.trail.length
+
+    def _fetch(self, number: int) -> InboxItem:
+        item = self._latest = self.copy.stored.read_message(number)
+        return item
+
+    async def _read(self, number: int) -> InboxItem:
+        item = self._latest
+        if item is None or item.number != number:
+            item = await self.host.io(self._fetch, number)
+        self.copy.recorder.told.extend(item.message.known)
+        return item
+
+    async def _read_next(self) -> None:
+        manifest = self.copy.manifest
+        number = manifest.inbox_seen + 1
+        try:
+            item = await self._read(number)
+        except NewerFormat as error:
+            if self.on_newer_format is None:
+                raise
+            self._is_blocked = True
+            self.on_newer_format(error)
+            return
+        manifest.inbox_seen, message = number, item.message
+        manifest.trace = observing.link(message.kind, message.trace) or manifest.trace
+        if manifest.state == "hibernated":  # Saved as it is now, it would sleep through this message.
+            manifest.state = "running"
+        if message.kind == "signal":
+            manifest.unread.setdefault(message.name, []).append(number)
+        else:
+            obey(manifest, message)
+        if audit_event := as_audit_event(message):
+            self.copy.note(audit_event.event, at_ms=audit_event.at_ms, **audit_event.details)
+        for call in manifest.all_calls() if message.kind == "resolve" else ():
+            # An answer that was sent twice must not also answer for the next attempt.
+            attempt = call.attempt if call.unknown else self.still_answerable.get(call.id)
+            if (call.id, attempt) == (message.name, message.attempt) and not call.resolution:
+                call.resolution = self.copy.add("resolution", Parcel.from_bytes(item.value))

@@ -1,0 +1,89 @@
+"""The entries of a journal, and the chunks that they are stored in."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hibernate.capture.mutations import Paths
+from hibernate.model.manifest import Origin
+from hibernate.runtime.state.journal_times import Readings
+from hibernate.snapshot.chunks import Content, read_all
+from hibernate.snapshot.parcels import Parcel, bundle, unbundle
+from hibernate.storage.chunk_set import ChunkSet
+
+_LONGEST_SEGMENT = 256
+_SEGMENTS_AT_ONCE = 16
+_NOT_TOOLS = ("sleep", "checkpoint", "child.result")
+
+
+class Entry(NamedTuple):
+    slot: str  # Empty if the entry has only `times`.
+    name: str
+    outcome: Parcel | None  # None if the agent cancelled the boundary.
+    binding: bool  # An effect was made or a signal was taken, so a replay has to come back for it.
+    # If the call's values changed during it and `changes` could not be kept: their fingerprint afterwards.
+    changed_to: str | None = None
+    origin: Origin | None = None  # Of a call's key.
+    arguments: dict[str, str] | None = (
+        None  # In short, for the message if a replay does not come back for it.
+    )
+    times: Readings | None = None
+    paths: Paths | None = None
+    passes_sleepers: bool = False  # A replay makes the changes without waiting for asyncio's sleeps.
+    changes: Parcel | None = None  # The outcome again, and what the call changed, linked through `paths`.
+
+    @property
+    def is_expected(self) -> bool:
+        """A replay that does not ask for this again has drifted. Format 1 tells a read only by its name."""
+        is_wait = self.name in _NOT_TOOLS or self.name.startswith(("receive(", "receive_any("))
+        return self.binding or (self.outcome is not None and (self.origin is not None or not is_wait))
+
+    @property
+    def is_read_of_format_1(self) -> bool:
+        return self.is_expected and not (self.binding or self.origin)
+
+
+class Segments:
+    """A list of entries that only grows. Its chunks merge like the digits of a binary counter."""
+
+    def __init__(self, chunks: ChunkSet) -> None:
+        self._chunks = chunks
+        self._segments: list[list[Entry]] = []
+
+    def load(self, names: list[str]) -> None:
+        """Blocks."""
+        contents = read_all(list(map(self._chunks.ref, names)), at_once=_SEGMENTS_AT_ONCE)
+        self._segments = list(map(entries_in, contents))
+
+    def __iter__(self) -> Iterator[Entry]:
+        return itertools.chain.from_iterable(self._segments)
+
+    def __reversed__(self) -> Iterator[Entry]:
+        return itertools.chain.from_iterable(map(reversed, reversed(self._segments)))
+
+    def add(self, entry: Entry, names: list[str]) -> list[str]:
+        """Take the names of the chunks so far, and return those with this entry."""
+        entries = [entry]
+        while self._segments and len(self._segments[-1]) <= len(entries) < _LONGEST_SEGMENT:
+            entries = self._segments.pop() + entries
+        kept = names[: len(self._segments)]
+        self._segments.append(entries)
+        rows = [(one.slot, one.name, len(_parcels(one)), *one[3:-1]) for one in entries]
+        parcels = itertools.chain.from_iterable(map(_parcels, entries))
+        return [*kept, self._chunks.keep(bundle("journal", parcels, rows))]
+
+    def clear(self) -> None:
+        self._segments.clear()
+
+
+def entries_in(content: Content) -> list[Entry]:
+    all_parcels, rows = unbundle(content)
+    parcels, entries = iter(all_parcels), []
+    for slot, name, count, *rest in rows:
+        entry = Entry(slot, name, next(parcels) if count else None, *rest)
+        entries.append(entry._replace(changes=next(parcels)) if count == 2 else entry)
+    return entries
+
+
+def _parcels(entry: Entry) -> list[Parcel]:
+    return [parcel for parcel in (entry.outcome, entry.changes) if parcel]

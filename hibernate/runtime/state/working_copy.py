@@ -1,0 +1,325 @@
+"""The lease holder's copy of an agent: committed to Redis at each boundary, and flushed to the store."""
+
+import asyncio
+import contextlib
+import functools
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from hibernate import log, observing
+from hibernate.errors import CorruptState, RedisFull, RedisUnavailable
+from hibernate.model.manifest import ENDED, Manifest, Version
+from hibernate.runtime.process.host import Host, backoff
+from hibernate.runtime.process.leases import Lease, LeaseLost
+from hibernate.runtime.state.redis_copy import RedisCopy
+from hibernate.snapshot.chunks import number_of
+from hibernate.snapshot.parcels import Parcel, bundle, open_single
+from hibernate.snapshot.skeleton import Draft
+from hibernate.snapshot.snapshots import Saved, Snapshots
+from hibernate.storage.chunk_set import ChunkSet, Pending
+from hibernate.storage.flush import Flush
+from hibernate.storage.gc import Cleaner
+from hibernate.storage.records.record import Recorder
+from hibernate.storage.records.source import RecordSource
+from hibernate.storage.records.trail import extended
+from hibernate.storage.stored_agent import CurrentHead, StoredAgent, newer_manifest
+from hibernate.store.redis.commit_pipeline import Commit, Verdict
+
+_QUICK_BYTES = 2**17  # Up to this much is sealed on the event loop.
+_BULK_BYTES = 4 * 2**20  # More than this goes straight to the store.
+_FLUSH_SOON_BYTES, _FLUSH_NOW_BYTES = 8 * 2**20, 32 * 2**20
+
+
+class WorkingCopy:
+    """Change `manifest` and add chunks on the event loop; then `commit` or `flush` saves all of it."""
+
+    def __init__(self, host: Host, lease: Lease, stored: StoredAgent, head: CurrentHead) -> None:
+        """Reads from Redis and the store, so call it off the loop."""
+        self.host, self._lease, self._grant = host, lease, lease.grant
+        self.stored, self.head = stored, head
+        self._redis = RedisCopy(host.cache, self._grant)
+        self.chunks = ChunkSet(stored, head.head.packs, self._grant.lease, self._redis)
+        self.snapshots = Snapshots()
+        self.manifest, self._saved = self._from_redis() or self._from_head()
+        self.chunks.count = self.manifest.chunk_count
+        self.unflushed_since = None if self.manifest.version == head.manifest.version else time.monotonic()
+        self.source: Callable[[], RecordSource | None] = lambda: None
+        self.recorder = Recorder(self.chunks, head.head)
+        self._version = self._last_sent = self._flushed = 0
+        self._tidy_at = 64
+        self._unfinished: tuple[Flush, int] | None = None  # With its version.
+        self._flush_lock = asyncio.Lock()
+        self.passing_on = asyncio.Lock()  # Held while a cancel is sent to the agent's children.
+        # The last holder did not let go, and may be only frozen.
+        self.may_have_rival = bool(self._grant.crashes) or "running" in (
+            head.manifest.state,
+            self.manifest.state,
+        )
+        self.cleaner = Cleaner(stored, self.chunks.packs, host.threads, may_have_orphans=self.may_have_rival)
+
+    @property
+    def saved(self) -> Saved:
+        """Damage is raised only here, so that a damaged agent still obeys orders."""
+        if isinstance(self._saved, CorruptState):
+            raise self._saved
+        return self._saved
+
+    def _from_head(self) -> tuple[Manifest, Saved | CorruptState]:
+        manifest = self.head.manifest.clone()
+        try:
+            return manifest, self.snapshots.read(self.chunks, manifest.snapshot)
+        except CorruptState as damage:
+            return manifest, damage
+
+    def _from_redis(self) -> tuple[Manifest, Saved] | None:
+        flushed = self.head.manifest
+        manifest = newer_manifest(self.stored, self._grant.manifest, flushed)
+        if manifest is None or manifest.state in ENDED:
+            return None
+        try:
+            self._take_unflushed(manifest.chunks())
+            saved = self.snapshots.read(self.chunks, manifest.snapshot)
+            self._take_unflushed(set(self.snapshots.uses))
+        except CorruptState:
+            log.warning(
+                "redis_copy_damaged",
+                "Redis's copy of agent %(ref)s is incomplete or damaged; using the store's.",
+                ref=self.stored.ref,
+            )
+            self.chunks.forget(list(self.chunks.pending))
+            return None
+        intents = {(call.id, call.begin_by_ms) for call in flushed.calls.values()}
+        for call in manifest.calls.values():
+            # An effect waits for its intent to reach the head. One that is not there never began, and now
+            # never will: this worker replaces the head before it acts, which fences the last one out.
+            if call.effect != "read" and call.begin_by_ms and (call.id, call.begin_by_ms) not in intents:
+                call.begin_by_ms, call.attempt = None, call.attempt - 1
+        return manifest, saved
+
+    def _take_unflushed(self, names: set[str]) -> None:
+        first = self.head.manifest.chunk_count
+        while wanted := [
+            name for name in names if number_of(name) >= first and name not in self.chunks.pending
+        ]:
+            found, names = self._redis.read(wanted), set()
+            for name in wanted:
+                sealed = found.get(name, b"")
+                data, children = self.stored.open_chunk(name, sealed)
+                self.chunks.hold(Pending(name, children, len(data), sealed))
+                self._redis.offer(name, sealed, children, came_from_it=True)
+                names.update(children)
+
+    def add(self, kind: str, parcel: Parcel) -> str:
+        return self.chunks.keep(bundle(kind, [parcel]))
+
+    async def read(self, name: str) -> Parcel:
+        return await self.host.io(open_single, self.chunks.ref(name))
+
+    def note(self, event: str, *, at_ms: int | None = None, **details: Any) -> None:
+        """Add to the trail. It is saved with the next commit."""
+        at_ms = at_ms or self.host.clock.now_ms()
+        self.manifest.trail = extended(self.manifest.trail, self.chunks, at_ms, event, **details)
+
+    def replace_snapshot(self, draft: Draft) -> None:
+        self.manifest.snapshot = self.snapshots.save(self.chunks, draft)
+
+    @property
+    def is_ahead(self) -> bool:
+        return bool(self.unflushed_since or self.chunks.pending)
+
+    def store_lag_seconds(self) -> float:
+        """Any thread may call it."""
+        return time.monotonic() - since if (since := self.unflushed_since) else 0
+
+    def seconds_to_flush(self) -> float:
+        if self.unflushed_since is None:
+            return math.inf
+        return self.unflushed_since + self.host.settings.store_lag_seconds - time.monotonic()
+
+    @property
+    def should_flush_soon(self) -> bool:
+        return self.chunks.pending_bytes > _FLUSH_SOON_BYTES
+
+    def unwanted_in_redis(self) -> set[str]:
+        return self._redis.take_dropped()
+
+    async def commit(self) -> None:
+        if not await self._commit_to_redis():
+            await self.flush()
+
+    async def commit_without_waiting(self) -> None:
+        """On its way when this returns, so it outlives this process. The next commit makes sure of it."""
+        if (
+            not self._needs_the_store()
+            and sum(chunk.size for chunk in self._redis.unsent.values()) <= _QUICK_BYTES
+        ):
+            with contextlib.suppress(RedisUnavailable):
+                await self._send()
+                return
+        await self.commit()
+
+    def commit_blocking(self) -> None:
+        """For an async tool's `save_progress`, which is not awaited."""
+        verdict: Verdict | None = Verdict.GAP
+        while verdict is Verdict.GAP and self.manifest.state not in ENDED:
+            commit, verdict = self._prepare(), None
+            try:
+                verdict = self.host.cache.commit(commit)
+            finally:
+                self._hear(commit, verdict)
+        self._raise_if_lost()
+        # A tool that never yields to the loop would otherwise keep its progress from the store.
+        if (self.host.backend.in_process or self.seconds_to_flush() <= 0) and not self._flush_lock.locked():
+            for _ in range(2 if self._unfinished else 1):
+                with self._observing_flush():
+                    self._confirm(self._cut().run())
+
+    def _needs_the_store(self) -> bool:
+        # A Redis in this process dies with it. An end needs its record, which only this worker can make.
+        if self.host.backend.in_process or self.manifest.state in ENDED:
+            return True
+        is_bulk = sum(chunk.weight for chunk in self._redis.unsent.values()) > _BULK_BYTES
+        return is_bulk or self.chunks.pending_bytes > _FLUSH_NOW_BYTES
+
+    async def _commit_to_redis(self) -> bool:
+        """False if it is left to a flush. Waits out an outage, as a result may still be unsaved."""
+        pauses = None
+        while not self._needs_the_store():
+            unsealed = [chunk for chunk in self._redis.unsent.values() if callable(chunk.body)]
+            if sum(chunk.size for chunk in unsealed) > _QUICK_BYTES:
+                await self.host.io(self._seal, unsealed)
+                for chunk in unsealed:
+                    self.chunks.weigh(chunk)
+                continue
+            try:
+                if await (await self._send()).verdict() is Verdict.SAVED:
+                    return True
+            except RedisFull:
+                break
+            except RedisUnavailable as error:
+                pauses = pauses or backoff(error)
+                await asyncio.sleep(next(pauses))
+        return False
+
+    async def _send(self) -> Commit:
+        commit = self._prepare()
+        await self.host.commits.send(commit, functools.partial(self._hear, commit))
+        return commit
+
+    def _seal(self, chunks: list[Pending]) -> None:
+        for chunk in chunks:
+            chunk.body = chunk.sealed(self.stored)
+
+    def _prepare(self) -> Commit:
+        self._next_version()
+        if len(self.chunks.pending) > self._tidy_at and not self._unfinished:
+            self._tidy()
+        for chunk in self._redis.unsent.values():
+            chunk.body = chunk.sealed(self.stored)
+            self.chunks.weigh(chunk)
+        after, self._last_sent = self._last_sent, self._version
+        manifest = self.stored.seal("manifest", self.manifest.to_bytes())
+        chunks, dropped = self._redis.take_changes()
+        observing.wrote("redis", len(manifest) + sum(map(len, chunks.values())))
+        return Commit(self._grant, self._version, after, manifest, chunks, dropped)
+
+    def _hear(self, commit: Commit, verdict: Verdict | None) -> None:
+        if verdict is Verdict.LEASE_LOST:
+            self._lease.update(None)
+        elif verdict is not Verdict.SAVED:
+            self._last_sent = 0
+            self._redis.send_again(self.chunks.pending.values(), commit.dropped)
+
+    def _next_version(self) -> None:
+        self._raise_if_lost()
+        self._version += 1
+        manifest = self.manifest
+        manifest.version = Version(self._grant.lease, self._version)
+        manifest.base, manifest.chunk_count = self.head.manifest.version, self.chunks.count
+        self.unflushed_since = self.unflushed_since or time.monotonic()
+
+    def _roots(self) -> list[str]:
+        return [*self.manifest.chunks(), *self.snapshots.uses]
+
+    def _tidy(self) -> None:
+        """Most chunks are replaced before any flush."""
+        needed = self.chunks.pending_under([*self._roots(), *self.chunks.in_use()])
+        garbage = self.chunks.pending.keys() - needed
+        self.chunks.forget(garbage)
+        self._redis.drop(garbage)
+        self._tidy_at = 2 * len(needed) + 64
+
+    async def flush(self, *, is_committed: bool = False) -> None:
+        """`is_committed`: Redis has all that a crash during the flush must not lose."""
+        # Shielded: abandoning a head's PUT would leave this worker not knowing the ETag.
+        await asyncio.shield(self._flush(self._version, is_committed))
+
+    async def _flush(self, asked_at: int, is_committed: bool) -> None:
+        async with self._flush_lock:
+            while self._flushed <= asked_at:  # Otherwise a flush made while this one queued has it all.
+                in_redis = (is_committed and self._redis_has_all()) or await self._commit_to_redis()
+                if not in_redis:
+                    await self.check_lease()
+                with self._observing_flush():
+                    self._confirm(await self.host.io(self._cut().run))
+                # Not left for the next commit: this copy may be what filled Redis.
+                if not in_redis and (unwanted := self.unwanted_in_redis()):
+                    await self.host.io(self.host.cache.drop_chunks, self._grant, unwanted)
+
+    @contextlib.contextmanager
+    def _observing_flush(self) -> Iterator[None]:
+        since, before = self.unflushed_since or time.monotonic(), self.head.head.packs
+        with observing.observe("flush") as activity:
+            yield
+            if activity:
+                old, head = {pack.name for pack in before}, self.head.head
+                size = sum(pack.size + pack.index_size for pack in head.packs if pack.name not in old)
+                activity.note(
+                    generation=head.generation, pack_bytes=size, lag_seconds=time.monotonic() - since
+                )
+
+    def _redis_has_all(self) -> bool:
+        return not (self._redis.unsent or self._needs_the_store() or self._lease.lost)
+
+    def _cut(self) -> Flush:
+        """One that failed is finished first, since the next record and vault build on its own."""
+        if self._unfinished is None:
+            self._next_version()
+            parts = self.chunks, self.manifest, self.snapshots.uses, self.head, self.recorder, self.source()
+            keep, now_ms = self.host.settings.keep_snapshots, self.host.clock.now_ms()
+            self._unfinished = Flush(*parts, keep_snapshots=keep, now_ms=now_ms), self._version
+        return self._unfinished[0]
+
+    def _confirm(self, head: CurrentHead | None) -> None:
+        if head is None:
+            self._lease.update(None)
+            raise LeaseLost
+        assert self._unfinished is not None
+        (flush, version), self._unfinished = self._unfinished, None
+        self.head, self._flushed = head, version
+        self.chunks.packs.relist(head.head.packs)
+        self.chunks.forget(flush.settles)
+        self._redis.need_not_send(flush.settles)
+        self._redis.keep_only(self.chunks.pending, self._roots())
+        self.manifest.milestones = self.manifest.milestones[len(flush.milestones) :]
+        for slot, saved in head.manifest.calls.items():
+            if (call := self.manifest.calls.get(slot)) and call.id == saved.id:
+                call.shown = saved.shown
+        self.unflushed_since = time.monotonic() if self._version > version or self.chunks.pending else None
+        self.cleaner.after_flush(head.head, collected=flush.collects, signals_to_cut=flush.signals_to_cut)
+
+    async def check_lease(self) -> None:
+        (news,) = await self.host.io(self.host.leases.renew, [self._grant])
+        self._lease.update(news)
+        self._raise_if_lost()
+
+    def check_lease_blocking(self) -> None:
+        """For any thread. The wake hears of a loss from its own renewals."""
+        if self._lease.lost or self.host.leases.renew([self._grant]) == [None]:
+            raise LeaseLost
+
+    def _raise_if_lost(self) -> None:
+        if self._lease.lost:
+            raise LeaseLost

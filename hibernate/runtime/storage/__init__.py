@@ -1,1 +1,0 @@
-"""Where one agent's bytes are, and the order in which they move. See docs/storage.md."""

@@ -1,0 +1,243 @@
+"""Open the store and Redis that the settings name."""
+
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+
+from redis import Redis
+
+from hibernate import log
+from hibernate.errors import BadSetting, NewerFormat, RedisUnavailable, UnreadableState
+from hibernate.keys.keyring import Keys, unlock
+from hibernate.model.head import NO_QUEUE, Summary, Tombstone
+from hibernate.model.manifest import ENDED, Manifest
+from hibernate.settings import HOME, Settings, load_settings
+from hibernate.storage.lost_heads import LostHead, read_or_miss, reason_for
+from hibernate.storage.pairing import Pairing
+from hibernate.storage.stored_agent import StoredAgent
+from hibernate.store.objects.interface import Store, open_store
+from hibernate.store.redis import connection, embedded
+from hibernate.store.redis.cache import Cache, Release
+from hibernate.store.redis.index import Card
+from hibernate.store.redis.pairing import PairingKeys
+
+NAME_PLACE = "index/name"
+
+
+@dataclass
+class Backend:
+    settings: Settings
+    store: Store
+    keys: Keys
+    redis: Redis
+    cache: Cache
+    redis_url: str = field(repr=False)  # Empty if Redis is in this process.
+    _lifetime: ExitStack
+    pairing: Pairing | None = None  # A test environment, which makes its own store and Redis, needs none.
+
+    @property
+    def in_process(self) -> bool:
+        """Whether Redis is a stand-in that other processes cannot see, and that dies with this one."""
+        return not self.redis_url
+
+    @property
+    def refusal(self) -> BadSetting | None:
+        """Why a running process has to stop: it lacks a new key, or has lost the store to another Redis."""
+        return self.keys.refusal or (self.pairing.refusal if self.pairing else None)
+
+    def raise_if_refused(self) -> None:
+        if refusal := self.refusal:
+            raise type(refusal)(*refusal.args)
+
+    def check_pairing(self) -> None:
+        """Call this before a client's change, since the store may have moved to another Redis meanwhile."""
+        if self.pairing:
+            self.pairing.check()
+
+    def serving(self) -> AbstractContextManager[None]:
+        return self.pairing.serving() if self.pairing else nullcontext()
+
+    def agent(self, ref: str) -> StoredAgent:
+        return StoredAgent(self.store, self.keys, ref)
+
+    def track(self, ref: str, *, enqueue: bool = True) -> None:
+        """Tell Redis what the store knows of an agent. Needs only the store key."""
+        try:
+            summary = self.read_or_report(ref)
+        except LostHead:
+            return
+        except NewerFormat:
+            self._track_newer(ref, enqueue)
+            return
+        if isinstance(summary, Tombstone):
+            self.cache.forget(ref)
+        elif summary and summary.is_log:
+            self._track_logbook(ref, summary)
+        elif summary:
+            rest, is_closed = (
+                rest_of(summary),
+                summary.state in ENDED and not (summary.ending or summary.pinned),
+            )
+            inbox = rest.seen if is_closed else self.agent(ref).count_messages(rest.seen)
+            card = _card(self.keys, summary.agent, summary.started_at_ms, summary.tag_digests)
+            self.cache.track(ref, rest, queue=summary.queue, inbox=inbox, enqueue=enqueue, card=card)
+
+    def _track_logbook(self, ref: str, summary: Summary) -> None:
+        """Only the index has it, so no worker is ever given it."""
+        if self.cache.state(ref):  # It was reported as damaged, and has been mended.
+            self.cache.forget(ref)
+        card = _card(self.keys, summary.agent, summary.started_at_ms, summary.tag_digests)
+        card = card._replace(is_log=True)
+        self.cache.track(ref, Release("completed"), queue=NO_QUEUE, inbox=0, enqueue=False, card=card)
+
+    def _track_newer(self, ref: str, enqueue: bool) -> None:
+        """Only a newer worker can tell what it waits for, so it is queued for one."""
+        stored = self.agent(ref)
+        outline = stored.read_outline()
+        if outline is None or outline.emptied is not None or outline.queue == NO_QUEUE:
+            self.cache.forget(ref)
+            return
+        card = _card(self.keys, outline.agent, outline.started_at_ms, outline.tag_digests)
+        queue, inbox = outline.queue or self.settings.queue, stored.count_messages(self.cache.inbox(ref))
+        self.cache.track(
+            ref, Release("ready", has_reason=True), queue=queue, inbox=inbox, enqueue=enqueue, card=card
+        )
+
+    def read_or_report(self, ref: str) -> Summary | Tombstone | None:
+        """None if there never was such an agent. A lost or unreadable head is reported, and raises."""
+        try:
+            return read_or_miss(self.agent(ref), self.cache)
+        except UnreadableState as error:
+            self.report(ref, error)
+            raise
+
+    def report(self, ref: str, error: UnreadableState) -> None:
+        """Bring an agent to `needs_attention`, in Redis only: the store stays exactly as it is."""
+        if isinstance(error, NewerFormat):  # That is no damage.
+            return
+        note = self.agent(ref).seal("note", reason_for(error).encode())
+        self.cache.report(ref, note, _card(self.keys, "", 0, []))
+
+    def close(self) -> None:
+        self._lifetime.close()
+
+
+# While a test environment is open, every client in the process uses its backend.
+stand_ins: list[Backend] = []
+
+
+def name_digest(keys: Keys, name: str) -> str:
+    return keys.naming.digest(f"agent {name!a}")
+
+
+def _card(keys: Keys, name: str, started_at_ms: int, tag_digests: list[str]) -> Card:
+    sealed = keys.store.seal(name.encode(errors="surrogatepass"), NAME_PLACE)
+    return Card(started_at_ms, name_digest(keys, name), sealed, tag_digests)
+
+
+def rest_of(head: Manifest | Summary) -> Release:
+    """What Redis has to know of an agent that is as its head says."""
+    state = "running" if head.pinned else head.state
+    wake_at_ms = head.wake_at_ms if state in ("hibernated", "paused") else None
+    alerts = bool(head.ending and (head.ending.unread or state == "failed"))
+    seen = head.ending.inbox if head.ending else head.inbox_seen
+    has_reason = bool(head.reason or head.exported or alerts)
+    return Release(state, wake_at_ms, head.listens, seen, head.version.tag, has_reason, alerts)
+
+
+def has_redis_server(settings: Settings) -> bool:
+    return bool(settings.redis_url or embedded.find_server())
+
+
+def has_redis_to_read(settings: Settings) -> bool:
+    """One is named, or this folder has had a private one."""
+    return bool(settings.redis_url) or (has_redis_server(settings) and (HOME / "redis").exists())
+
+
+def require_redis_server(settings: Settings) -> None:
+    if not has_redis_server(settings):
+        raise RedisUnavailable(f"This needs a Redis server, and none is on PATH: {embedded.HOW_TO_INSTALL}.")
+
+
+def open_backend(
+    settings: Settings | None = None, preflight: Callable[[Backend], None] | None = None
+) -> Backend:
+    """`preflight` may refuse the servers, before either is tied to the other."""
+    if stand_ins:
+        return replace(stand_ins[-1], _lifetime=ExitStack())
+    settings = settings or load_settings()
+    store = open_store(settings.store_url)
+    with ExitStack() as lifetime:
+        redis, url = open_redis(settings, lifetime)
+        keys = unlock(settings, store, read_only=False)
+        assert keys is not None
+        backend = Backend(settings, store, keys, redis, open_cache(redis, keys), url, lifetime)
+        if preflight:
+            preflight(backend)
+        backend.pairing = open_pairing(settings, store, keys, backend.cache, in_process=backend.in_process)
+        backend.check_pairing()
+        return replace(backend, _lifetime=lifetime.pop_all())
+
+
+def open_pairing(
+    settings: Settings, store: Store, keys: Keys, cache: Cache, *, in_process: bool = False
+) -> Pairing:
+    fingerprints = keys.installation.store.fingerprints
+    return Pairing(settings, store, PairingKeys(cache.scripts), fingerprints, in_process=in_process)
+
+
+def refuse_second_store(settings: Settings, store: Store, keys: Keys) -> None:
+    """For code that needs no Redis. If one is named and answers, it can still tell a wrong store."""
+    if settings.redis_url:
+        with ExitStack() as lifetime, suppress(RedisUnavailable):
+            cache = open_cache(open_redis(settings, lifetime)[0], keys)
+            open_pairing(settings, store, keys, cache).refuse_second_store()
+
+
+def open_to_read(settings: Settings, store: Store, keys: Keys, lifetime: ExitStack) -> Backend | None:
+    """Return a backend that claims nothing, or None if there is no Redis that goes with this store."""
+    if not has_redis_to_read(settings):
+        return None
+    try:
+        redis, url = open_redis(settings, lifetime)
+        backend = Backend(settings, store, keys, redis, open_cache(redis, keys), url, lifetime)
+        if (mismatch := open_pairing(settings, store, keys, backend.cache).mismatch()) is None:
+            return backend
+        say_store_only(mismatch)
+    except RedisUnavailable as error:
+        say_store_only(error)
+    return None
+
+
+def say_store_only(error: RedisUnavailable | BadSetting) -> None:
+    log.warning("store_only", "%(why)s Showing what the store has.", why=str(error), error=error)
+
+
+def open_redis(settings: Settings, lifetime: ExitStack) -> tuple[Redis, str]:
+    """With its URL, unless it is in this process."""
+    if settings.redis_url:
+        url = settings.redis_url.get_secret_value()
+    elif program := embedded.find_server():
+        url = embedded.private_redis(HOME.absolute(), program, lifetime)
+    else:
+        _say_in_process()
+        return embedded.in_process_redis(HOME.absolute()), ""
+    redis = connection.connect(url)
+    lifetime.callback(redis.close)
+    with connection.reporting():
+        redis.ping()
+    return redis, url
+
+
+def open_cache(redis: Redis, keys: Keys) -> Cache:
+    # A namespace for each store, so that one which is replaced does not inherit the last one's timers.
+    return Cache(redis, keys.naming.digest("")[:8])
+
+
+@functools.cache
+def _say_in_process() -> None:
+    log.warning(
+        "no_redis",
+        "hibernate: no redis-server on PATH, so agents run in one process on fakeredis (still crash-safe).",
+    )

@@ -1,0 +1,1 @@
+"""How a framework's threads and sessions are stored: as agents that no worker runs."""

@@ -1,0 +1,148 @@
+"""Apply an edit to a namespace exactly once: new pages, then the head by conditional PUT, then deletes."""
+
+import contextlib
+import itertools
+import random
+import secrets
+import time
+from collections.abc import Callable, Iterable
+from typing import Generic, NamedTuple, TypeVar
+
+from hibernate.errors import OutcomeUnknown, StoreUnavailable, UnreadableState
+from hibernate.storage.notes.edit import Edit
+from hibernate.storage.notes.head import NotesHead
+from hibernate.storage.notes.namespace import UNWRITTEN, Current, Moved, Namespace, at_once
+from hibernate.storage.notes.pages import generation_of
+from hibernate.storage.notes.sweep_markers import keep_reminded
+from hibernate.storage.stored_agent import StoredAgent
+from hibernate.store.objects.interface import Stored
+
+T = TypeVar("T")
+
+_MARK_DIGITS, _MARKS_KEPT = 10, 512
+_RECEIPTS_EVERY, _STRAYS_EVERY = 16, 256  # So many generations.
+_UNANSWERED_TRIES = 4
+_LONGEST_PAUSE_SECONDS = 0.5
+_jitter = random.SystemRandom()  # Forked processes must not pause in step.
+
+
+class _Sent(NamedTuple, Generic[T]):
+    """A head that may have been written: a refusal can be the answer to a repeat of a PUT that landed."""
+
+    generation: int
+    mark: str
+    result: T
+    pages: set[str]  # Those that it adds or drops.
+
+
+class Transaction(Generic[T]):
+    """`edit` is called again after each lost race. After `StoreUnavailable`, `apply` is safe to repeat."""
+
+    def __init__(self, book: Namespace, edit: Callable[[Edit], T]) -> None:
+        self._book, self._edit = book, edit
+        self._sent: list[_Sent[T]] = []
+        self._unanswered = 0
+
+    def apply(self) -> T:
+        for losses in itertools.count():
+            began, current = time.monotonic(), self._book.read_head()
+            if landed := self._landed(current.head):
+                return landed.result
+            try:
+                result = self._edit(edit := Edit(self._book, current))
+            except Moved:
+                continue
+            if not edit.is_changed:
+                return result
+            if current.head.generation == 0 and not (current := self._begin(current)).etag:
+                continue
+            if self._send(current, edit, result):
+                return result
+            pause = (time.monotonic() - began) * 2 ** min(losses, 3)
+            time.sleep(_jitter.uniform(0, min(pause, _LONGEST_PAUSE_SECONDS)))
+        raise AssertionError
+
+    def _begin(self, current: Current) -> Current:
+        """A rotation retires keys, so a first head must not be sealed under one behind its back.
+
+        One that lists namespaces after this write replaces it. Any other began before the keys are read.
+        """
+        book = self._book
+        etag = current.etag or book.store.put(book.head_object, UNWRITTEN, replacing=None)
+        book.keys.refresh()
+        return current._replace(etag=etag)
+
+    def _send(self, current: Current, edit: Edit, result: T) -> bool:
+        book, head, pages, mark = self._book, edit.head, edit.finish(), secrets.token_hex(_MARK_DIGITS // 2)
+        head.recent = (head.recent + mark)[-_MARK_DIGITS * _MARKS_KEPT :]
+        if head.generation % _RECEIPTS_EVERY == 0:
+            self._drop_receipts(head)
+        keep_reminded(book.store, book.ref, head)
+        sealed = book.seal_head(head)
+        at_once(
+            lambda new: book.store.put(f"{book.pages_folder}/{new[0].name}", new[2], replacing=None), pages
+        )
+        names = {page.name for page in head.pages} ^ {page.name for page in current.head.pages}
+        self._sent.append(_Sent(head.generation, mark, result, names))
+        try:
+            etag = book.store.put(book.head_object, sealed, replacing=current.etag)
+        except StoreUnavailable:  # S3 may also refuse one of two writes that race.
+            self._unanswered += 1
+            if self._unanswered % _UNANSWERED_TRIES == 0:
+                raise
+            return False
+        if etag:
+            book.remember(Stored(sealed, etag), head, {page.secret: contents for page, contents, _ in pages})
+            self._landed(head)
+            if head.generation % _STRAYS_EVERY == 0:
+                with contextlib.suppress(StoreUnavailable):
+                    delete_strays(book, head)
+        return bool(etag)
+
+    def _landed(self, head: NotesHead) -> _Sent[T] | None:
+        """Settles every try that `head` decides, and deletes the pages that those left behind."""
+        decided = [sent for sent in self._sent if sent.generation <= head.generation]
+        with contextlib.suppress(StoreUnavailable):  # Their keys are gone, and a later write deletes them.
+            _delete_unlisted(self._book, head, set[str]().union(*(sent.pages for sent in decided)))
+        for sent in decided:
+            from_end = (head.generation - sent.generation + 1) * _MARK_DIGITS
+            if head.recent[-from_end:].startswith(sent.mark):
+                return sent
+        self._sent = [sent for sent in self._sent if sent.generation > head.generation]
+        if any(head.generation - sent.generation >= _MARKS_KEPT for sent in decided):
+            raise OutcomeUnknown(
+                f"Over {_MARKS_KEPT} writes to these notes went by before this one could be confirmed, so it "
+                "may or may not have been made. Read the note to find out."
+            )
+        return None
+
+    def _drop_receipts(self, head: NotesHead) -> None:
+        agents = sorted({receipt.agent for receipt in head.receipts})
+        pending = dict(zip(agents, at_once(self._pending, agents), strict=True))
+        head.receipts = [
+            one for one in head.receipts if (calls := pending[one.agent]) is None or one.call in calls
+        ]
+
+    def _pending(self, agent: str) -> set[str] | None:
+        try:
+            return pending_calls(self._book, agent)
+        except UnreadableState:  # A backup may mend it.
+            return None
+
+
+def pending_calls(book: Namespace, agent: str) -> set[str]:
+    """The keys of the calls that an agent would make again after a crash."""
+    summary = StoredAgent(book.store, book.keys, agent).read_summary()
+    return {call.key for call in summary.calls} if summary else set()
+
+
+def delete_strays(book: Namespace, head: NotesHead) -> None:
+    """The pages that killed writers left. `head` must be one that was written."""
+    _delete_unlisted(book, head, book.store.children(book.pages_folder))
+
+
+def _delete_unlisted(book: Namespace, head: NotesHead, names: Iterable[str]) -> None:
+    """No later head can list a page that this one does not, unless it is named for a later generation."""
+    unlisted = set(names).difference(page.name for page in head.pages)
+    dead = [name for name in unlisted if (number := generation_of(name)) and number <= head.generation]
+    at_once(book.store.delete, [f"{book.pages_folder}/{name}" for name in dead])

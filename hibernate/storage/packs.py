@@ -1,0 +1,192 @@
+"""Packs: sealed chunks end to end, then an index of them."""
+
+import base64
+import bisect
+import json
+import secrets
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from hibernate.errors import CorruptState
+from hibernate.model.head import Pack
+from hibernate.snapshot.chunks import Chunk, Place, Ref, kind_of, number_of
+from hibernate.snapshot.compression import Bytes
+from hibernate.storage.stored_agent import StoredAgent
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+PACK_BYTES = 8 * 2**20
+_GAP_BYTES = 65536  # Reading this much in vain is cheaper than another request.
+_REQUESTS_AT_ONCE = 8
+_SLOW_SECONDS = 0.001  # A store that answers sooner is done before threads have started.
+
+
+class Sealed(NamedTuple):
+    name: str
+    data: Bytes
+    children: Sequence[str]
+    plain_size: int  # Before it was compressed, or made a delta.
+
+
+class Slot(NamedTuple):
+    start: int
+    size: int
+    children: Sequence[str]
+    plain_size: int
+
+
+Index = dict[str, Slot]
+
+
+@dataclass
+class _Range:
+    pack: Pack
+    start: int
+    end: int
+    slots: Index
+
+
+class Packs:
+    """The chunks in the store, as a head lists them. Its methods block, and any thread may call them."""
+
+    def __init__(self, stored: StoredAgent, listed: Sequence[Pack]) -> None:
+        self._stored, self.listed = stored, listed
+        self._indexes: dict[str, Index] = {}
+
+    def relist(self, listed: Sequence[Pack]) -> None:
+        self.listed, known = listed, self._indexes.copy()
+        self._indexes = {pack.name: known[pack.name] for pack in listed if pack.name in known}
+
+    def ref(self, name: str) -> Ref:
+        return Ref(kind_of(name), Place(self, name))
+
+    def read(self, names: Sequence[str]) -> list[Chunk]:
+        sealed = self.read_sealed(names)
+        return [self._stored.open_chunk(name, sealed[name]) for name in names]
+
+    def read_sealed(self, names: Iterable[str]) -> dict[str, Bytes]:
+        names, listed = sorted(set(names)), self.listed
+        while True:
+            try:
+                return self.read_from(listed, names)
+            except CorruptState:
+                # A newer head may have moved them to another pack, and deleted the old one.
+                summary = self._stored.read_summary()
+                if summary is None or summary.packs == listed:
+                    raise
+                if self.listed is listed:
+                    self.relist(summary.packs)
+                listed = summary.packs
+
+    def read_from(self, listed: Sequence[Pack], names: Sequence[str]) -> dict[str, Bytes]:
+        """`names` are in order."""
+        homes = [self._home(listed, name) for name in names]
+        indexes = self.indexes({pack.name: pack for pack in homes}.values())
+        ranges: list[_Range] = []
+        for name, pack in zip(names, homes, strict=True):
+            if (slot := indexes[pack.name].get(name)) is None:
+                raise self._stored.gone(f"packs/{pack.name}'s chunk {name}")
+            if not (ranges and ranges[-1].pack is pack and slot.start <= ranges[-1].end + _GAP_BYTES):
+                ranges.append(_Range(pack, slot.start, slot.start, {}))
+            ranges[-1].end, ranges[-1].slots[name] = slot.start + slot.size, slot
+        found: dict[str, Bytes] = {}
+        for part, data in zip(ranges, _at_once(self._read_range, ranges), strict=True):
+            for name, slot in part.slots.items():
+                found[name] = data[slot.start - part.start :][: slot.size]
+        return found
+
+    def indexes(self, packs: Iterable[Pack]) -> dict[str, Index]:
+        packs, known = list(packs), self._indexes
+        new = [pack for pack in packs if pack.name not in known]
+        known.update(zip((pack.name for pack in new), _at_once(self._read_index, new), strict=True))
+        return {pack.name: known[pack.name] for pack in packs}
+
+    def build(self, chunks: Iterable[Sealed], generation: int) -> Iterator[tuple[Pack, bytes]]:
+        """`chunks` are in order. Only the head of this generation may be the first to list the packs."""
+        batch, size = list[Sealed](), 0
+        for chunk in chunks:
+            if size >= PACK_BYTES and number_of(chunk.name) > number_of(batch[-1].name):
+                yield self._build_one(batch, generation)
+                batch, size = [], 0
+            batch.append(chunk)
+            size += len(chunk.data)
+        if batch:
+            yield self._build_one(batch, generation)
+
+    def write(self, pack: Pack, data: bytes) -> None:
+        self._stored.store.put(self._key(pack.name), data, replacing=None)
+
+    def sweep(self, generation: int, listed: Sequence[Pack]) -> None:
+        """Delete what the head of this generation does not list, and no later head can."""
+        store, kept = self._stored.store, {pack.name for pack in listed}
+        for name in list(store.children(f"{self._stored.folder}/packs")):
+            made_for = name.partition("-")[0]
+            if name not in kept and made_for.isdigit() and int(made_for) <= generation:
+                store.delete(self._key(name))
+
+    def _build_one(self, chunks: list[Sealed], generation: int) -> tuple[Pack, bytes]:
+        name = f"{generation:010}-{secrets.token_hex(8)}"
+        rows = [(chunk.name, len(chunk.data), chunk.children, chunk.plain_size) for chunk in chunks]
+        index = self._stored.seal(f"{name}.index", json.dumps(rows, separators=(",", ":")).encode())
+        data = b"".join([*(chunk.data for chunk in chunks), index])
+        self._indexes[name] = _to_index(rows)
+        last = number_of(chunks[-1].name)
+        return Pack(name=name, last=last, size=len(data) - len(index), index_size=len(index)), data
+
+    def _home(self, listed: Sequence[Pack], name: str) -> Pack:
+        position = bisect.bisect_left(listed, number_of(name), key=lambda pack: pack.last)
+        if position == len(listed):
+            raise self._stored.gone(f"packs' chunk {name}")
+        return listed[position]
+
+    def _read_index(self, pack: Pack) -> Index:
+        sealed = self._read_range(_Range(pack, pack.size, pack.size + pack.index_size, {}))
+        return _to_index(json.loads(self._stored.open(f"{pack.name}.index", sealed)))
+
+    def _read_range(self, part: _Range) -> memoryview:
+        if part.pack.inline:
+            return memoryview(base64.b64decode(part.pack.inline))[part.start : part.end]
+        data = self._stored.store.get_range(self._key(part.pack.name), part.start, part.end - part.start)
+        if data is None:
+            raise self._stored.gone(f"packs/{part.pack.name}")
+        return memoryview(data)
+
+    def _key(self, name: str) -> str:
+        return f"{self._stored.folder}/packs/{name}"
+
+
+class WholePacks(Packs):
+    """For a brief reader. A small pack takes one request, not one for its index and more for its chunks."""
+
+    def __init__(self, stored: StoredAgent, listed: Sequence[Pack]) -> None:
+        super().__init__(stored, listed)
+        self._whole: dict[str, memoryview] = {}
+
+    def _read_range(self, part: _Range) -> memoryview:
+        pack, size = part.pack, part.pack.size + part.pack.index_size
+        if size > _GAP_BYTES:
+            return super()._read_range(part)
+        if pack.name not in self._whole:
+            self._whole[pack.name] = super()._read_range(_Range(pack, 0, size, {}))
+        return self._whole[pack.name][part.start : part.end]
+
+
+def _to_index(rows: Iterable[tuple[str, int, Sequence[str], int]]) -> Index:
+    index, start = {}, 0
+    for name, size, children, plain_size in rows:
+        index[name] = Slot(start, size, children, plain_size)
+        start += size
+    return index
+
+
+def _at_once(request: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    started = time.monotonic()
+    first = list(map(request, items[:1]))
+    if len(items) < 3 or time.monotonic() - started < _SLOW_SECONDS:
+        return first + list(map(request, items[1:]))
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE, thread_name_prefix="hibernate-read") as threads:
+        return first + list(threads.map(request, items[1:]))

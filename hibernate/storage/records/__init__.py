@@ -1,0 +1,1 @@
+"""The redacted views of an agent that operators read, its audit trail, and the index of subjects."""

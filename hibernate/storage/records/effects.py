@@ -1,0 +1,136 @@
+"""Which effects stand between a checkpoint and now, by the trail."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from hibernate.model.audit import AuditEvent
+from hibernate.model.manifest import Call, Manifest
+from hibernate.timing import to_datetime
+
+_NOTE_WRITES = ("notes.put", "notes.delete")
+_NOTE_REFUSALS = ("Conflict", "EmbedderFailed", "EmbedderChanged")
+
+
+@dataclass(frozen=True)
+class MadeEffect:
+    """A call that took effect or, if it never returned, may have."""
+
+    call_id: str
+    tool: str
+    key: str
+    at: datetime
+    arguments: str  # Redacted and shortened.
+    can_compensate: bool
+    _undo: str | None = field(default=None, repr=False)
+    _unsettled_attempt: int = field(
+        default=0, repr=False
+    )  # Set if a `once` call raised, perhaps after acting.
+    _within: str | None = field(default=None, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.tool}({self.arguments}) at {self.at:%Y-%m-%d %H:%M:%S} UTC, key {self.key}"
+
+
+def effects_since(
+    then: Manifest,
+    earlier: Iterable[AuditEvent],
+    audit_events: Iterable[AuditEvent],
+    unsettled: Iterable[Call],
+    now_ms: int,
+) -> list[MadeEffect]:
+    """Oldest first. `audit_events`: all that came after `then`. An effect and its compensation cancel out.
+
+    `earlier` has what came before, from the first effect inside a call that was then still open.
+    """
+    open_calls = open_calls_of(then)
+    open_ids = {call.id for call in open_calls}
+    earlier = list(earlier)
+    for audit_event in reversed(earlier):  # A call ends after those inside it.
+        if audit_event.details.get("within") in open_ids:
+            open_ids.add(audit_event.details["call"])
+    inner = effects_in(
+        audit_event for audit_event in earlier if audit_event.details.get("within") in open_ids
+    )
+    standing = {effect.call_id: effect for effect in inner} | {
+        call.id: _may_have(call, then.boundary_ms)
+        for call in open_calls
+        if (call.effect == "idempotent" and call.attempt) or (call.effect == "once" and call.begin_by_ms)
+    }
+    standing = {effect.call_id: effect for effect in effects_in(audit_events, standing)}
+    return list((standing | {call.id: _may_have(call, now_ms) for call in unsettled}).values())
+
+
+def open_calls_of(then: Manifest) -> list[Call]:
+    """Return the calls that an agent which goes on from this checkpoint makes anew."""
+    return [*then.calls.values(), *then.calls_to_retry()]
+
+
+def effects_in(
+    audit_events: Iterable[AuditEvent], before: Mapping[str, MadeEffect] | None = None
+) -> list[MadeEffect]:
+    """`before`: by call, those that stood before the first deed."""
+    standing = dict(before or {})
+    compensations: set[str] = set()
+    inner: dict[str, set[str]] = {}  # By the outer call.
+    for effect in standing.values():
+        inner.setdefault(effect._within or "", set()).add(effect.call_id)
+    for at_ms, event, details in audit_events:
+        if "effect" not in details:
+            continue
+        call = details["call"]
+        if "within" in details:
+            inner.setdefault(details["within"], set()).add(call)
+        if details.get("undoes") or details.get("within") in compensations:
+            compensations.add(call)
+            if event == "returned":
+                standing.pop(details.get("undoes", ""), None)
+        elif _leaves_an_effect(event, details) and not _was_refused(details):
+            earlier, undo = standing.pop(call, None), details.get("undo")
+            is_unsettled = details["effect"] == "once" and event == "raised"
+            standing[call] = MadeEffect(
+                call,
+                details["tool"],
+                details["key"],
+                to_datetime(at_ms),
+                details.get("arguments") or (earlier.arguments if earlier else ""),
+                bool(undo),
+                undo,
+                details["attempt"] if is_unsettled else 0,
+                details.get("within"),
+            )
+            if undo:
+                _drop_inner_effects(standing, inner, call)
+        else:
+            standing.pop(call, None)
+    return list(standing.values())
+
+
+def _drop_inner_effects(standing: dict[str, MadeEffect], inner: dict[str, set[str]], outer: str) -> None:
+    """A tool's compensation undoes all that its call did, so those of its inner calls must not run too."""
+    for call in inner.pop(outer, ()):
+        standing.pop(call, None)
+        _drop_inner_effects(standing, inner, call)
+
+
+def _may_have(call: Call, at_ms: int) -> MadeEffect:
+    attempt = call.attempt if call.may_have_acted else 0
+    return MadeEffect(
+        call.id, call.tool, call.key, to_datetime(at_ms), call.shown, False, None, attempt, call.within
+    )
+
+
+def _was_refused(details: Mapping[str, Any]) -> bool:
+    """These errors come before a note is written. They say nothing of an earlier attempt."""
+    is_first_write = details.get("tool") in _NOTE_WRITES and details.get("attempt") == 1
+    return is_first_write and details.get("error") in _NOTE_REFUSALS
+
+
+def _leaves_an_effect(event: str, details: Mapping[str, Any]) -> bool:
+    """An exception is no proof that nothing happened, unless the runtime found it to be one."""
+    if event in ("attempt", "found_done", "returned"):
+        return True
+    if details["effect"] == "once":
+        return event in ("raised", "attempt_failed") and "attempt" in details and "not_done" not in details
+    return bool(details.get("attempt", 0) > (event == "attempt_withdrawn"))

@@ -1,0 +1,205 @@
+"""The record: an agent's state as redacted JSON, which `inspect` reads with the store key alone."""
+
+import contextlib
+import functools
+import json
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from hibernate import log
+from hibernate.errors import CorruptState
+from hibernate.model.head import Head
+from hibernate.model.manifest import Manifest
+from hibernate.redact.dropping import Dropper
+from hibernate.redact.emails import emails_in_id
+from hibernate.redact.redactor import Redactor
+from hibernate.redact.vault import Known
+from hibernate.snapshot.chunks import Sink, Source
+from hibernate.snapshot.redaction_policy import UNOPENED, new_redactor
+from hibernate.snapshot.revisions import SMALLEST_FOR_DELTA, Revisions
+from hibernate.storage.chunk_set import ChunkSet, Pending
+from hibernate.storage.records.email_index import EmailFinder, as_known, may_hold_emails
+from hibernate.storage.records.history import Filler, HistoryRecords, to_json
+from hibernate.storage.records.source import RESULTS_SHOWN, UNNAMED, Parts, RecordSource
+from hibernate.tracebacks import traceback_text
+
+_SHORT_VALUE, _SHORT_ARGUMENTS = 80, 240
+
+
+# The fields that every record has.
+BLANK: dict[str, Any] = {
+    "tags": {},
+    **dict.fromkeys(("stack", "pending_calls", "results", "unread_signals", "withheld"), ()),
+    **dict.fromkeys(("arguments", "result", "error", "traceback")),
+}
+
+
+class Written(NamedTuple):
+    record: str
+    uses: list[str]  # What it needs, such as the records of history chunks that it links to.
+    segments: Sequence[Pending] = ()
+    arguments: Sequence[Any] = ()  # Of each pending call, redacted.
+
+
+class Recorder:
+    """Its methods block, and one flush uses it at a time."""
+
+    def __init__(self, chunks: ChunkSet, head: Head | None) -> None:
+        self._chunks = chunks
+        self.dropper: Dropper | None = None  # The wake's. Its context does not reach a flush's thread.
+        self.told: deque[tuple[str, str]] = deque()  # By signals' senders. Any thread may add to it.
+        self._warned: set[str] = set()
+        self._emails, self._indexed = EmailFinder(chunks), set[str]()
+        self._records, self._vaults = Revisions("record"), Revisions("vault")
+        self._unread_record = head.retained[-1].record if head and head.retained else None
+        self._vault_name, self._vault = head.vault if head else "", b"{}"  # An empty one has no chunk.
+
+    @functools.cached_property
+    def _redactor(self) -> Redactor:
+        if self._vault_name:
+            self._vault = self._vaults.load(self._chunks, self._vault_name)
+        return new_redactor(self._vault, self.dropper)
+
+    def known_in(self, value: object) -> Known:
+        return self._redactor.known_in(value, UNOPENED)
+
+    def redact(self, text: str) -> str:
+        try:
+            return self._redactor.text(text)
+        except CorruptState:  # The vault is damaged, and the agent is being cancelled or paused.
+            return "<withheld>"
+
+    def write(
+        self,
+        sink: Sink,
+        manifest: Manifest,
+        source: RecordSource | None,
+        segments: Sequence[Pending],
+        before: int,
+    ) -> Written:
+        """`segments`: the history chunks that are new. Those numbered from `before` are not in this flush."""
+        histories = HistoryRecords(self._chunks, segments, before)
+        values = list((source or RecordSource()).parts(manifest, self._chunks))
+        self._redactor.learn(source.known if source else ())
+        self._redactor.learn([self.told.popleft() for _ in range(len(self.told))])
+        batches = histories.batches(values)
+        batch = next(batches, [])
+        # One walk over it all, so that a value which one part shows to be personal is hidden in every part.
+        redacted, *state = self._redact([[segment.entries for segment in batch], *values], histories)
+        histories.keep(batch, redacted)
+        for batch in batches:
+            histories.keep(batch, *self._redact([[segment.entries for segment in batch]], histories))
+        record, uses, failures = "", [], self._take_failures()
+        parts = Parts(*state)
+        if source:
+            fields = self._fields(manifest, source, parts) | {"withheld": failures}
+            uses = histories.linked_from(fields)
+            record = self._add_record(sink, to_json({**fields, "links": uses}))
+        return Written(record, uses, histories.made, parts.arguments)
+
+    def write_vault(self, sink: Sink) -> tuple[str, Known]:
+        """After all of a flush's redaction. Gives its name, and the subjects that are new to it."""
+        with contextlib.suppress(CorruptState):  # Then `redact` has made no token.
+            if (vault := self._redactor.vault()) != self._vault:
+                self._vault_name, self._vault = self._vaults.add(sink, vault), vault
+            return self._vault_name, self._redactor.take_subjects()
+        return self._vault_name, []
+
+    def find_emails(self, chunks: Iterable[Pending], id: str) -> Known:
+        """Return those in these chunks and this id that detection has not given, nor an earlier call."""
+        emails = emails_in_id(id)
+        for chunk in (chunk for chunk in chunks if may_hold_emails(chunk.name)):
+            emails |= self._emails.find(chunk.name, chunk.opened(self._chunks.stored))
+        new = emails - self._indexed
+        with contextlib.suppress(CorruptState):  # The vault is damaged.
+            new = {email for email in new if not self._redactor.has_subject(email, "EMAIL")}
+        self._indexed |= emails
+        return as_known(new)
+
+    def _take_failures(self) -> list[str]:
+        failures = self._redactor.take_failures()
+        for failure in set(failures) - self._warned:
+            log.error(
+                "values_withheld",
+                "Values are withheld from the record of agent %(ref)s: %(failure)s.",
+                ref=self._chunks.stored.ref,
+                failure=failure,
+            )
+        self._warned.update(failures)
+        return failures
+
+    def _add_record(self, sink: Sink, data: bytes) -> str:
+        if self._unread_record and len(data) >= SMALLEST_FOR_DELTA:
+            with contextlib.suppress(CorruptState):  # Then the new one is written whole.
+                self._records.load(self._chunks, self._unread_record)
+        self._unread_record = None
+        return self._records.add(sink, data)
+
+    def _redact(self, parts: list[list[Any]], histories: HistoryRecords) -> list[Any]:
+        redacted: Any = self._redactor.record(parts, histories.stand_ins)
+        # A walk that failed has withheld everything. The snapshot is still saved.
+        pairs = zip(parts, redacted if isinstance(redacted, list) else [redacted] * len(parts), strict=True)
+        return [found if isinstance(found, list) else [found] * len(part) for part, found in pairs]
+
+    def _fields(self, manifest: Manifest, source: RecordSource, parts: Parts) -> dict[str, Any]:
+        start, tags, result, failure = parts.ends
+        error = source.outcome.error if source.outcome else None
+        return {
+            "tags": tags if isinstance(tags, dict) else {},
+            "arguments": _without_unnamed(start),
+            "stack": [
+                {
+                    "function": place.function,
+                    "file": self.redact(place.file),
+                    "line": place.line,
+                    "awaiting": place.awaiting and self.redact(place.awaiting),
+                    "locals": found,
+                }
+                for place, found in zip(source.places, parts.locals, strict=True)
+            ],
+            "pending_calls": [
+                call.model_dump(include={"id", "tool", "effect", "key", "attempt"})
+                | {"needs_approval": call.needs_approval, "arguments": arguments, "progress": progress}
+                for call, arguments, progress in zip(
+                    manifest.calls.values(), parts.arguments, parts.progress, strict=True
+                )
+            ],
+            "results": parts.results[-RESULTS_SHOWN:],
+            "unread_signals": parts.signals,
+            "result": result,
+            "error": failure,
+            "traceback": None if error is None else self.redact(traceback_text(error)),
+        }
+
+
+def in_short(arguments: Any) -> str:
+    """They are redacted already: cutting a value first could hide it from detection."""
+    pairs = arguments.items() if isinstance(arguments, dict) else ()
+    texts = (f"{name}={_cut(json.dumps(value, ensure_ascii=False), _SHORT_VALUE)}" for name, value in pairs)
+    return _cut(", ".join(texts), _SHORT_ARGUMENTS)
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 3]}..."
+
+
+def _without_unnamed(arguments: Any) -> Any:
+    """Only its parameter could tell what a bare value is, unless detection did."""
+    for name, value in arguments.items() if isinstance(arguments, dict) else ():
+        if name.startswith(UNNAMED) and type(value) in (str, int, float) and "<" not in str(value):
+            arguments[name] = f"<{type(value).__name__}>"
+    return arguments
+
+
+def read_whole_record(source: Source, name: str) -> dict[str, Any]:
+    """With its histories filled in."""
+    record = json.loads(Revisions("record").load(source, name))
+    filled: dict[str, Any] = Filler(source, record.pop("links")).fill(record)
+    return filled
+
+
+def read_vault(source: Source, name: str) -> dict[str, str]:
+    """The value of each token. An empty vault has no name."""
+    values: dict[str, str] = json.loads(Revisions("vault").load(source, name)) if name else {}
+    return values

@@ -1,0 +1,110 @@
+"""What a record is of: an agent's frames, calls, results and signals, as they are at a flush."""
+
+import contextlib
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from hibernate.errors import UnreadableState
+from hibernate.frames import Frame, local_values
+from hibernate.model.manifest import Manifest
+from hibernate.model.outcome import Outcome
+from hibernate.redact.annotations import marked
+from hibernate.redact.plain import WITHHELD, Marker
+from hibernate.redact.vault import Known
+from hibernate.snapshot.parcels import Parcel, open_single
+from hibernate.snapshot.pickling import Shared
+from hibernate.storage.chunk_set import ChunkSet
+from hibernate.storage.records.history import open_entry
+
+UNNAMED = "argument "  # And its number: a positional argument of an agent whose code is not at hand.
+RESULTS_SHOWN = _SIGNALS_SHOWN = 10
+_LONGEST_SIGNAL_BYTES = 65536
+_CONTEXT = "<context>"  # Among the locals of the outermost frame.
+
+
+class Parts(NamedTuple):
+    """Each is a list, so that one which is withheld takes no other with it."""
+
+    locals: list[Any]  # For each frame.
+    arguments: list[Any]  # This and the next are for each pending call.
+    progress: list[Any]
+    results: list[Any]
+    signals: list[Any]
+    ends: list[Any]  # The start's arguments, the tags, the result and the error.
+    summary: list[Any]  # So that the summary's tokens are in the vault.
+
+
+class _Place(NamedTuple):
+    function: str
+    file: str
+    line: int | None
+    awaiting: str | None
+
+
+@dataclass
+class RecordSource:
+    """Taken on the event loop, and walked off it."""
+
+    places: list[_Place] = field(default_factory=list)
+    locals: list[dict[str, Any]] = field(default_factory=list)
+    arguments: Mapping[str, Any] | None = None
+    call_arguments: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # By slot.
+    outcome: Outcome | None = None
+    results: Sequence[tuple[str, Parcel]] = ()  # From the journal.
+    known: Known = ()  # What a walk might not recognise.
+    shared: Shared = field(default_factory=dict)
+
+    def add_frame(self, frame: Frame[Any]) -> None:
+        site = frame.site if frame.number and (not self.outcome or self.outcome.error) else None
+        function = frame.function
+        line, awaiting = (site.line, site.label.awaited) if site else (None, None)
+        self.places.append(_Place(function.__qualname__, function.__code__.co_filename, line, awaiting))
+        named = frame.context.named if frame.context else None
+        self.locals.append(marked(function, local_values(frame)) | ({_CONTEXT: named} if named else {}))
+
+    def parts(self, manifest: Manifest, chunks: ChunkSet) -> Parts:
+        """Blocks."""
+        resources = {id(value): Marker(f"<{json.loads(name)[0]}>") for name, value in self.shared.items()}
+        outcome = self.outcome or Outcome()
+
+        def named(values: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: resources.get(id(value), value) for name, value in values.items()}
+
+        return Parts(
+            locals=list(map(named, self.locals)),
+            arguments=[named(self.call_arguments.get(slot, {})) for slot in manifest.calls],
+            progress=[
+                call.progress and self._progress(chunks, call.progress) for call in manifest.calls.values()
+            ],
+            results=[named(self._result(*result)) for result in self.results],
+            signals=[_signal(chunks, name, number) for number, name in _first_unread(manifest)],
+            ends=[self.arguments, manifest.tags, outcome.value, outcome.error],
+            summary=[manifest.id, manifest.reason, manifest.waiting_for],
+        )
+
+    def _progress(self, chunks: ChunkSet, name: str) -> object:
+        with contextlib.suppress(UnreadableState):
+            return open_entry(open_single(chunks.ref(name)), self.shared)
+        return WITHHELD
+
+    def _result(self, name: str, parcel: Parcel) -> dict[str, Any]:
+        pair = open_entry(parcel, self.shared)
+        value, error = pair if isinstance(pair, tuple) else (pair, None)
+        return {Marker("of"): name, Marker("result"): value, Marker("error"): error}
+
+
+def _first_unread(manifest: Manifest) -> list[tuple[int, str]]:
+    each = (
+        zip(numbers[:_SIGNALS_SHOWN], itertools.repeat(name)) for name, numbers in manifest.unread.items()
+    )
+    return sorted(itertools.chain.from_iterable(each))[:_SIGNALS_SHOWN]
+
+
+def _signal(chunks: ChunkSet, name: str, number: int) -> dict[str, object]:
+    with contextlib.suppress(UnreadableState):
+        data = chunks.stored.peek(number, _LONGEST_SIGNAL_BYTES)
+        return {name: open_entry(Parcel.from_bytes(data)) if data else Marker("<a long signal>")}
+    return {name: WITHHELD}

@@ -1,0 +1,84 @@
+"""The audit trail. Its newest entries are in the manifest, and the others in a chain of chunks.
+
+Each of those chunks has a redacted twin, and the summary has the newest entries redacted.
+"""
+
+import json
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from hibernate.errors import CorruptState
+from hibernate.model.audit import AuditEvent, Trail
+from hibernate.snapshot.chunks import Sink, kind_of
+from hibernate.snapshot.compression import Bytes
+from hibernate.storage.chunk_set import ChunkSet, Pending
+from hibernate.storage.packs import Packs
+from hibernate.storage.records.history import record_of, to_json
+from hibernate.storage.stored_agent import StoredAgent
+
+TRAIL = "trail"
+_PER_CHUNK = 16  # Every commit carries those that are in no chunk yet.
+_FREE_TEXT = ("name", "reason", "waiting_for")  # All else comes from the code, or is redacted already.
+
+
+def extended(trail: Trail, sink: Sink, at_ms: int, event: str, **details: Any) -> Trail:
+    audit_event = AuditEvent(
+        at_ms, event, {name: value for name, value in details.items() if value not in (None, "")}
+    )
+    newest = (*trail.newest, audit_event)
+    if len(newest) < _PER_CHUNK:
+        return Trail(trail.older, newest, trail.length + 1)
+    data, needs = to_json(newest), (trail.older, *(one.details.get("undo") for one in newest))
+    return Trail(sink.add(TRAIL, lambda: data, len(data), filter(None, needs)), (), trail.length + 1)
+
+
+def redacted(trail: Trail, redact: Callable[[str], str]) -> Trail:
+    return Trail(trail.older and record_of(trail.older), _redacted(trail.newest, redact), trail.length)
+
+
+def redacted_twin(chunks: ChunkSet, chunk: Pending, redact: Callable[[str], str]) -> Pending:
+    data = to_json(_redacted(_deeds(chunk.opened(chunks.stored).data), redact))
+    older = tuple(record_of(name) for name in chunk.children if kind_of(name) == TRAIL)
+    return Pending(record_of(chunk.name), older, len(data), lambda: data)
+
+
+def read_audit_events(stored: StoredAgent, packs: Packs, trail: Trail, *, skip: int = 0) -> list[AuditEvent]:
+    """Oldest first. Blocks. Follows the chain in the packs' indexes, so that neighbours share a request."""
+    wanted = trail.length - skip
+    if wanted <= len(trail.newest):
+        return list(trail.newest[len(trail.newest) - wanted :])
+    slots = {name: slot for index in packs.indexes(packs.listed).values() for name, slot in index.items()}
+    names, name = list[str](), trail.older
+    while name and len(trail.newest) + len(names) * _PER_CHUNK < wanted:
+        if name not in slots:
+            raise stored.gone(f"packs' chunk {name}")
+        names.append(name)
+        name = next((child for child in slots[name].children if kind_of(child) == kind_of(name)), None)
+    older = [audit_event for chunk in packs.read(names[::-1]) for audit_event in _deeds(chunk.data)]
+    return [*older, *trail.newest][-wanted:]
+
+
+def read_own_deeds(chunks: ChunkSet, trail: Trail) -> list[AuditEvent]:
+    """All of them, for the lease holder, whose newest chunks may not be in the store. Blocks."""
+    newest, older = trail.newest, trail.older
+    while older and (chunk := chunks.pending.get(older)):
+        newest = (*_deeds(chunk.opened(chunks.stored).data), *newest)
+        older = next((child for child in chunk.children if kind_of(child) == TRAIL), None)
+    while True:
+        listed = chunks.packs.listed
+        try:
+            return read_audit_events(chunks.stored, chunks.packs, Trail(older, newest, trail.length))
+        except CorruptState:  # A flush may have moved what this was reading.
+            if chunks.packs.listed is listed:
+                raise
+
+
+def _deeds(data: Bytes) -> list[AuditEvent]:
+    return list(map(AuditEvent._make, json.loads(bytes(data))))
+
+
+def _redacted(audit_events: Iterable[AuditEvent], redact: Callable[[str], str]) -> tuple[AuditEvent, ...]:
+    def shown(details: dict[str, Any]) -> dict[str, Any]:
+        return details | {name: redact(details[name]) for name in _FREE_TEXT if name in details}
+
+    return tuple(AuditEvent(at_ms, event, shown(details)) for at_ms, event, details in audit_events)

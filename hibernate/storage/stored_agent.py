@@ -1,0 +1,253 @@
+"""One agent's objects in the store: its key, head and inbox, and the names of its packs."""
+
+import contextlib
+import functools
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hibernate import log
+from hibernate.errors import CorruptState, WrongState
+from hibernate.keys.keyring import Keys
+from hibernate.model.documents import refuse_newer_format
+from hibernate.model.head import NO_QUEUE, Head, Outline, Summary, Tombstone
+from hibernate.model.manifest import Manifest
+from hibernate.model.messages import Message
+from hibernate.snapshot.chunks import Chunk, kind_of
+from hibernate.snapshot.compression import Bytes
+from hibernate.snapshot.sealing import Key
+from hibernate.storage.agent_key import create_key, read_key
+from hibernate.store.objects.interface import Store
+
+_REF = re.compile("[0-9a-f]{32}")
+# What opens with the store key. Nothing of these kinds is ever unpickled.
+_REDACTED = ("record", "index", "summary", "note", "audit")
+
+
+@dataclass(frozen=True)
+class CurrentHead:
+    head: Head
+    etag: str | None  # None for a fork, whose first head is yet to be written.
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.head.manifest
+
+
+@dataclass(frozen=True)
+class InboxItem:
+    number: int
+    message: Message
+    value: bytes
+    etag: str
+
+
+class StoredAgent:
+    def __init__(self, store: Store, keys: Keys, ref: str) -> None:
+        self.ref, self.store, self.folder = ref, store, f"agents/{ref}"
+        self.keys = keys
+
+    @functools.cached_property
+    def key(self) -> Key:
+        if key := read_key(self.store, self.keys, self.ref):
+            return key
+        raise self.gone("key")
+
+    def create_key(self) -> None:
+        if key := create_key(self.store, self.keys, self.ref):
+            self.key = key
+
+    def seal(self, name: str, data: Bytes) -> bytes:
+        key = self.keys.store if kind_of(name) in _REDACTED else self.key
+        return key.seal(data, f"{self.ref}/{name}")
+
+    def open(self, name: str, sealed: Bytes) -> bytes:
+        key = self.keys.store if kind_of(name) in _REDACTED else self.key
+        return key.open(sealed, f"{self.ref}/{name}")
+
+    def open_chunk(self, name: str, sealed: Bytes) -> Chunk:
+        return Chunk.from_bytes(self.open(name, sealed))
+
+    def read_head(self, *, or_logbook: bool = False) -> CurrentHead | None:
+        """None if there is no such agent, or it has expired or is erased."""
+        stored = self.store.get(f"{self.folder}/head")
+        if stored is None:
+            return None
+        summary, head = _split_head(stored.data)
+        if not head and isinstance(self._open_summary(summary), Tombstone):
+            return None
+        # A worker that lacks a new key finds out here, before it runs the agent. The head needs no summary.
+        with contextlib.suppress(CorruptState):
+            refuse_newer_format(json.loads(self.open("summary", summary)))
+        try:
+            current = CurrentHead(Head.from_bytes(self.open("head", head)), stored.etag)
+        except CorruptState:
+            if isinstance(self.read_summary_or_tombstone()[0], Tombstone):  # It lost its key just now.
+                return None
+            raise
+        if current.manifest.queue == NO_QUEUE and not or_logbook:
+            raise not_an_agent(current.manifest.agent)
+        return current
+
+    def read_summary(self) -> Summary | None:
+        summary = self.read_summary_or_tombstone()[0]
+        return summary if isinstance(summary, Summary) else None
+
+    def read_summary_or_tombstone(self) -> tuple[Summary | Tombstone | None, str | None]:
+        """With the head's ETag."""
+        stored = self.store.get(f"{self.folder}/head")
+        return (self._open_summary(_split_head(stored.data)[0]), stored.etag) if stored else (None, None)
+
+    def read_outline(self) -> Outline | None:
+        """Return what can be read of a summary in any format."""
+        stored = self.store.get(f"{self.folder}/head")
+        return stored and Outline.model_validate(
+            json.loads(self.open("summary", _split_head(stored.data)[0]))
+        )
+
+    def written_in_format_1_at_ms(self) -> int | None:
+        """Return when its summary was saved, if a version that writes format 1 did that."""
+        stored = self.store.get(f"{self.folder}/head")
+        fields = json.loads(self.open("summary", _split_head(stored.data)[0])) if stored else {}
+        return fields.get("saved_at_ms") if fields.get("format") == 1 else None
+
+    def _open_summary(self, sealed: bytes) -> Summary | Tombstone:
+        data = self.open("summary", sealed)
+        fields = json.loads(data)
+        return Tombstone.from_fields(fields) if "emptied" in fields else Summary.from_fields(fields)
+
+    def seal_head(self, summary: Summary | Tombstone, head: Head | None) -> bytes:
+        first = self.seal("summary", summary.to_bytes())
+        return len(first).to_bytes(4) + first + (self.seal("head", head.to_bytes()) if head else b"")
+
+    def write_head(self, sealed: bytes, *, replacing: str | None) -> str | None:
+        """The new ETag, or None if another writer replaced the head first."""
+        return self.store.put(f"{self.folder}/head", sealed, replacing=replacing)
+
+    def write_tombstone(self, tombstone: Tombstone, *, replacing: str | None) -> str | None:
+        return self.write_head(self.seal_head(tombstone, None), replacing=replacing)
+
+    def post(self, message: Message, value: bytes, *, after: int) -> int:
+        """Add to the inbox under the first free number. Numbers have no gaps, so readers never list."""
+        number = after + 1
+        while not self._write_message(number, message, value, replacing=None):
+            # A try whose reply was lost may have landed, and been taken and cut to a stub since.
+            if self.read_message(number).message.id == message.id:
+                break
+            number = max(number, self.count_messages(number)) + 1
+        return number
+
+    def post_once(self, message: Message, value: bytes, *, after: int) -> int:
+        """As `post`, unless the inbox has a message with this id. Gives the number of that one.
+
+        Its senders agree on where to begin, and pass no number unread, so the later meets the earlier.
+        """
+        name = f"sent/{message.id}"
+        if not self.store.put(f"{self.folder}/{name}", self.seal(name, b"%d" % after), replacing=None):
+            after = self._first_sent_after(message.id) or 0
+        for number in itertools.count(after + 1):
+            is_free = self._write_message(number, message, value, replacing=None)
+            if is_free or self.read_message(number).message.id == message.id:
+                break
+        return number
+
+    def find_posted(self, id: str) -> int | None:
+        """The number of a message from `post_once`."""
+        after = self._first_sent_after(id)
+        if after is None:
+            return None
+        for number in itertools.count(after + 1):
+            if (item := self._letter(number)) is None or item.message.id == id:
+                break
+        return number if item else None
+
+    def _first_sent_after(self, id: str) -> int | None:
+        stored = self.store.get(f"{self.folder}/sent/{id}")
+        return int(self.open(f"sent/{id}", stored.data)) if stored else None
+
+    def add_child(self, ref: str) -> None:
+        self.store.put(f"{self.folder}/children/{ref}", b"", replacing=None)
+
+    def children(self) -> list[str]:
+        """Those that it may have started. Only a child's own head can vouch for it."""
+        return list(filter(is_ref, self.store.children(f"{self.folder}/children")))
+
+    def cut_to_stub(self, number: int, message: Message, etag: str) -> None:
+        """Its number stays taken, so that no slow sender puts a signal where it will never be read."""
+        self._write_message(number, message, b"", replacing=etag)
+
+    def _write_message(self, number: int, message: Message, value: bytes, *, replacing: str | None) -> bool:
+        sealed = self.seal(f"inbox/{number}", message.to_bytes() + b"\n" + value)
+        return bool(self.store.put(self._message_key(number), sealed, replacing=replacing))
+
+    def read_message(self, number: int) -> InboxItem:
+        item = self._letter(number)
+        if item is None:
+            raise self.gone(f"inbox/{number:012}")
+        return item
+
+    def peek(self, number: int, most_bytes: int) -> bytes | None:
+        """A message's value, unless it is longer than this when sealed."""
+        sealed = self.store.get_range(self._message_key(number), 0, most_bytes + 1)
+        if sealed is None:
+            raise self.gone(f"inbox/{number:012}")
+        return self.open(f"inbox/{number}", sealed).partition(b"\n")[2] if len(sealed) <= most_bytes else None
+
+    def _letter(self, number: int) -> InboxItem | None:
+        stored = self.store.get(self._message_key(number))
+        if stored is None:
+            return None
+        header, _, value = self.open(f"inbox/{number}", stored.data).partition(b"\n")
+        return InboxItem(number, Message.from_bytes(header), value, stored.etag)
+
+    def count_messages(self, at_least: int) -> int:
+        if self.store.get_range(self._message_key(at_least + 1), 0, 1) is None:
+            return at_least
+        return self.last_message(after=at_least)
+
+    def last_message(self, *, after: int) -> int:
+        names = self.store.children(f"{self.folder}/inbox", after=f"{after:012}")
+        return max((int(name) for name in names if name.isdigit()), default=after)
+
+    def _message_key(self, number: int) -> str:
+        return f"{self.folder}/inbox/{number:012}"
+
+    def gone(self, name: str) -> CorruptState:
+        return CorruptState(f"{self.folder}/{name} is missing from the store. Restore it from a backup.")
+
+
+def not_an_agent(kind: str) -> WrongState:
+    return WrongState(f"This is not an agent ({kind}). Only inspect, verify and erase work on it.")
+
+
+def is_ref(text: object) -> bool:
+    return isinstance(text, str) and bool(_REF.fullmatch(text))
+
+
+def agent_refs(store: Store, *, after: str = "") -> Iterator[str]:
+    """In order, and without whatever else has found its way into the folder."""
+    return filter(is_ref, store.children("agents", after=after))
+
+
+def _split_head(data: bytes) -> tuple[bytes, bytes]:
+    end = 4 + int.from_bytes(data[:4])
+    return data[4:end], data[end:]
+
+
+def newer_manifest(stored: StoredAgent, sealed: bytes | None, head: Manifest) -> Manifest | None:
+    """Redis's manifest, if it is sound and goes further than the head."""
+    if sealed:
+        try:
+            manifest = Manifest.from_bytes(stored.open("manifest", sealed))
+        except CorruptState:
+            log.warning(
+                "redis_copy_damaged",
+                "Redis's copy of agent %(ref)s fails authentication; using the store's.",
+                ref=stored.ref,
+            )
+        else:
+            if manifest.continues(head) and manifest.version != head.version:
+                return manifest
+    return None

@@ -1,0 +1,93 @@
+"""Authenticate everything that one agent's head leads to. Unpickles nothing, and changes nothing."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from hibernate.errors import UnreadableState
+from hibernate.model.head import Pack, Tombstone
+from hibernate.storage.agent_key import import_mark
+from hibernate.storage.packs import Index, Packs
+from hibernate.storage.stored_agent import CurrentHead, StoredAgent
+
+
+@dataclass
+class Findings:
+    chunks: int = 0
+    messages: int = 0
+    bytes: int = 0
+    problems: list[str] = field(default_factory=list)
+
+    @contextlib.contextmanager
+    def noting(self) -> Iterator[None]:
+        try:
+            yield
+        except UnreadableState as error:
+            self.problems.append(str(error))
+
+
+def verify_agent(stored: StoredAgent) -> Findings | None:
+    """None if there is no such agent."""
+    findings, earlier = _verify(stored), None
+    # A running agent may move its chunks during a pass. Damage is still there on the next.
+    while findings and findings.problems and not set(findings.problems).intersection(earlier or ()):
+        earlier, findings = findings.problems, _verify(stored)
+    return findings
+
+
+def _verify(stored: StoredAgent) -> Findings | None:
+    findings = Findings()
+    with findings.noting():
+        if isinstance(stored.read_summary_or_tombstone()[0], Tombstone):
+            return None
+        if stored.store.get(import_mark(stored.ref)):
+            raise UnreadableState("Its import has not finished. If that was cut off, run it again.")
+        current = stored.read_head(or_logbook=True)
+        if current is None:
+            if not _has_run(stored):
+                return None
+            raise stored.gone("head")
+        _verify_chunks(stored, current, findings)
+        for number in range(1, stored.last_message(after=current.manifest.inbox_seen) + 1):
+            with findings.noting():
+                findings.bytes += len(stored.read_message(number).value)
+                findings.messages += 1
+    return findings
+
+
+def _has_run(stored: StoredAgent) -> bool:
+    """A start that was cut off leaves a key and first packs too, but was never acknowledged."""
+    packs = stored.store.children(f"{stored.folder}/packs", after=f"{2:010}")
+    return bool(next(packs, None) or stored.last_message(after=0))
+
+
+def _verify_chunks(stored: StoredAgent, current: CurrentHead, findings: Findings) -> None:
+    head = current.head
+    packs = Packs(stored, head.packs)
+    wanted = {retained.root for retained in head.retained}
+    # Newest first, since a chunk needs only older ones, or those in its own pack.
+    for pack in reversed(head.packs):
+        with findings.noting():
+            index = packs.indexes([pack])[pack.name]
+            _verify_pack(stored, packs, pack, index, wanted, findings)
+    if wanted and not findings.problems:
+        findings.problems.append(str(stored.gone(f"packs' chunk {min(wanted)}")))
+
+
+def _verify_pack(
+    stored: StoredAgent, packs: Packs, pack: Pack, index: Index, wanted: set[str], findings: Findings
+) -> None:
+    live, names = set[str](), list(wanted.intersection(index))
+    while names:
+        if (name := names.pop()) not in index:
+            wanted.add(name)
+        elif name not in live:
+            live.add(name)
+            names += index[name].children
+    wanted -= live
+    for name, sealed in packs.read_from([pack], sorted(live)).items():
+        with findings.noting():
+            if not set(stored.open_chunk(name, sealed).children).issubset(index[name].children):
+                raise stored.gone(f"packs/{pack.name}'s note of what {name} needs")
+            findings.chunks += 1
+            findings.bytes += len(sealed)

@@ -1,0 +1,1 @@
+"""The durable store: S3, or a local folder."""

@@ -1,0 +1,173 @@
+"""A store in a local folder, shared safely by the processes of one machine.
+
+It uses bare descriptors and strings, since pathlib, tempfile and `open` took a tenth of a wake.
+"""
+
+import fcntl
+import hashlib
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from hibernate import observing
+from hibernate.errors import BadSetting, StoreUnavailable
+from hibernate.store.objects.interface import Stored
+
+_LOCK_PATIENCE_SECONDS = 5
+_TEMPORARY, _ABANDONED_SECONDS = ".writing-", 3600
+
+
+class FolderStore:
+    def __init__(self, url: str) -> None:
+        path = url.removeprefix("file://")
+        if "://" in path:
+            raise BadSetting("HIBERNATE_STORE_URL must be s3://bucket/prefix, or the path of a folder.")
+        self._root = str(Path(path).expanduser().absolute())
+
+    def get(self, key: str) -> Stored | None:
+        data = self.get_range(key, 0, -1)
+        return None if data is None else Stored(data, _etag(data))
+
+    def get_range(self, key: str, start: int, size: int) -> bytes | None:
+        try:
+            with open(f"{self._root}/{key}", "rb", buffering=0) as file:
+                return file.readall() if size < 0 else os.pread(file.fileno(), size, start)  # -1: all of it.
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise self._unavailable(error) from error
+
+    def put(self, key: str, data: bytes, *, replacing: str | None) -> str | None:
+        observing.wrote("store", len(data))
+        folder, _, name = f"{self._root}/{key}".rpartition("/")
+        try:
+            descriptor = _open_folder(folder)
+            try:
+                temporary = _write_synced(descriptor, name, data)
+                try:
+                    _lock(descriptor)
+                    current = self.get(key)
+                    if matches := (current.etag if current else None) == replacing:
+                        _move(descriptor, temporary, name, data)
+                        temporary = ""
+                    fcntl.flock(descriptor, fcntl.LOCK_UN)
+                finally:
+                    if temporary:
+                        _unlink(descriptor, temporary)
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise self._unavailable(error) from error
+        return _etag(data) if matches or (current and current.data == data) else None
+
+    def delete(self, key: str) -> None:
+        try:
+            Path(self._root, key).unlink(missing_ok=True)
+        except OSError as error:
+            raise self._unavailable(error) from error
+
+    def delete_history(self, prefix: str) -> None:
+        """Only a killed writer's file can be left. The syncs keep a power cut from undoing a delete."""
+        folder, _, start = f"{self._root}/{prefix}".rpartition("/")
+        try:
+            for path, folders, names in os.walk(folder):
+                for name in names:
+                    if name.startswith(_TEMPORARY + start):
+                        Path(path, name).unlink(missing_ok=True)
+                descriptor = _open_folder(path)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+                if start:
+                    folders.clear()
+        except OSError as error:
+            raise self._unavailable(error) from error
+
+    def children(self, folder: str, *, after: str = "") -> Iterator[str]:
+        path = Path(self._root, folder)
+        try:
+            names = os.listdir(path) if path.exists() else []
+        except OSError as error:
+            raise self._unavailable(error) from error
+        for name in names:
+            if name.startswith(_TEMPORARY):
+                _delete_if_abandoned(path / name)
+        return iter(sorted(name for name in names if name > after and not name.startswith(".")))
+
+    def _unavailable(self, error: OSError) -> StoreUnavailable:
+        return StoreUnavailable(
+            f"Cannot use the store folder {self._root}: {error.strerror or error}. "
+            "Check HIBERNATE_STORE_URL, the folder's permissions and the free space."
+        )
+
+
+def _etag(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _open_folder(path: str) -> int:
+    """Makes it if need be."""
+    try:
+        return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    except FileNotFoundError:
+        parent = _open_folder(os.path.dirname(path))
+    try:
+        with suppress(FileExistsError):
+            os.mkdir(path, 0o700)
+        os.fsync(parent)
+    finally:
+        os.close(parent)
+    return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+
+
+def _write_synced(folder: int, target: str, data: bytes) -> str:
+    """Gives the name of the new file."""
+    name, rest = f"{_TEMPORARY}{target}.{secrets.token_hex(8)}", memoryview(data)
+    descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+    try:
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
+        os.fsync(descriptor)
+    except BaseException:
+        _unlink(folder, name)
+        raise
+    finally:
+        os.close(descriptor)
+    return name
+
+
+def _move(folder: int, temporary: str, name: str, data: bytes) -> None:
+    while True:
+        try:
+            return os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+        except FileNotFoundError:  # `delete_history` took it for a killed writer's.
+            temporary = _write_synced(folder, name, data)
+
+
+def _unlink(folder: int, name: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(name, dir_fd=folder)
+
+
+def _delete_if_abandoned(temporary: Path) -> None:
+    """Its writer was killed. One that was only frozen writes it again."""
+    with suppress(OSError):
+        if temporary.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+            temporary.unlink()
+
+
+def _lock(folder: int) -> None:
+    """Held for a compare and a rename. Bounded, because its holder might be a frozen process."""
+    give_up = time.monotonic() + _LOCK_PATIENCE_SECONDS
+    while True:
+        try:
+            return fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() > give_up:
+                raise TimeoutError("another process holds its lock") from None
+            time.sleep(0.001)

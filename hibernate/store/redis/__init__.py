@@ -1,0 +1,1 @@
+"""Redis: leases, the wake queue, commits and the index of agents."""

@@ -1,0 +1,165 @@
+"""Commits, sent from the event loop over one connection that all its agents share.
+
+Nothing waits for its turn, so Redis can sync many commits to disk at once, and none costs a change of thread.
+"""
+
+import asyncio
+import collections
+import contextlib
+import contextvars
+import enum
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, ResponseError
+
+from hibernate.errors import RedisUnavailable
+from hibernate.store.redis.connection import REPLY_SECONDS, async_connection, unavailable
+
+if TYPE_CHECKING:
+    from hibernate.store.redis.cache import Cache
+    from hibernate.store.redis.leasing import Grant
+
+
+class Verdict(enum.Enum):
+    SAVED = 1
+    LEASE_LOST = 0
+    GAP = -1  # Redis lacks the commit that this one builds on.
+
+
+@dataclass
+class Commit:
+    grant: "Grant"
+    number: int
+    after: int  # The commit whose chunks it builds on, or 0 if it brings all that the store lacks.
+    manifest: bytes
+    chunks: Mapping[str, bytes]
+    dropped: Collection[str]
+    _answer: Verdict | RedisUnavailable | None = field(default=None, init=False)
+    _waiter: asyncio.Future[None] | None = field(default=None, init=False)
+
+    def arguments(self) -> list[bytes]:
+        parts = [self.grant.lease.encode(), b"%d" % self.number, b"%d" % self.after, self.manifest]
+        parts.append(b"%d" % len(self.chunks))
+        for name, sealed in self.chunks.items():
+            parts += name.encode(), sealed
+        return parts + [name.encode() for name in self.dropped]
+
+    async def verdict(self) -> Verdict:
+        if self._answer is None:
+            self._waiter = asyncio.get_running_loop().create_future()
+            await self._waiter
+        if isinstance(self._answer, Verdict):
+            return self._answer
+        raise RedisUnavailable if self._answer is None else self._answer
+
+    def answer(self, answer: Verdict | RedisUnavailable) -> None:
+        self._answer = answer
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+
+Listener = Callable[[Verdict | None], None]
+
+
+def _packed(command: list[bytes]) -> list[bytes]:
+    """redis-py's own packer takes a tenth of a whole step."""
+    pieces = [b"*%d" % len(command)]
+    for part in command:
+        pieces += b"\r\n$%d\r\n" % len(part), part
+    return [b"".join([*pieces, b"\r\n"])]
+
+
+class CommitPipeline:
+    def __init__(self, cache: "Cache", url: str) -> None:
+        self._cache, self._url = cache, url
+        self._connection: Any = None
+        self._reader: asyncio.Task[None] | None = None
+        self._sent: collections.deque[tuple[Commit, Listener]] = collections.deque()
+        self._replies = 0
+        self._lock = asyncio.Lock()
+
+    async def send(self, commit: Commit, listener: Listener) -> None:
+        """Commits arrive in the order of the calls. `listener` always hears: None if there is no verdict."""
+        is_queued = False
+        try:
+            async with self._lock:
+                if self._reader is None:
+                    await self._connect()
+                if not self._connection.is_connected:  # Reconnecting now would mismatch the replies.
+                    raise unavailable(ConnectionError("the connection was closed"))
+                self._sent.append((commit, listener))
+                is_queued, connection = True, self._connection
+                packed = _packed([*self._cache.commit_command(commit.grant), *commit.arguments()])
+                await connection.send_packed_command(packed, check_health=False)
+        except RedisError as error:
+            raise unavailable(error) from error
+        finally:
+            if not is_queued:
+                listener(None)
+
+    async def open_early(self) -> None:
+        """Spares the first commit the wait."""
+        with contextlib.suppress(RedisError, RedisUnavailable):
+            async with self._lock:
+                await self._connect()
+
+    async def close(self) -> None:
+        if self._reader:
+            self._reader.cancel()
+            await asyncio.wait([self._reader])
+
+    async def _connect(self) -> None:
+        connection = async_connection(self._url)
+        try:
+            async with asyncio.timeout(REPLY_SECONDS):
+                await connection.send_command("SCRIPT", "LOAD", self._cache.commit_script)
+                await connection.read_response()
+        except BaseException as error:
+            await connection.disconnect(nowait=True)
+            if isinstance(error, TimeoutError):
+                raise unavailable(error) from error
+            raise
+        self._connection = connection
+        self._reader = asyncio.create_task(self._read(connection), context=contextvars.Context())
+
+    async def _read(self, connection: Any) -> None:
+        problem: Exception = TimeoutError("it did not answer in time")
+        watching = asyncio.create_task(self._watch(asyncio.current_task()))
+        try:
+            while True:
+                try:
+                    reply = await connection.read_response(disconnect_on_error=False)
+                except (NoScriptError, ReadOnlyError):  # A new connection mends either.
+                    raise
+                except ResponseError as error:
+                    self._settle(unavailable(error))
+                else:
+                    self._settle(Verdict(reply))
+        except Exception as error:
+            problem = error
+        finally:
+            watching.cancel()
+            self._reader = None
+            while self._sent:
+                self._settle(unavailable(problem))
+            if connection._writer:  # Closing would wait for unsent bytes, and so would their sender.
+                connection._writer.transport.abort()
+            with contextlib.suppress(RedisError):
+                await connection.disconnect(nowait=True)
+
+    def _settle(self, answer: Verdict | RedisUnavailable) -> None:
+        commit, listener = self._sent.popleft()
+        self._replies += 1
+        listener(answer if isinstance(answer, Verdict) else None)
+        commit.answer(answer)
+
+    async def _watch(self, reader: asyncio.Task[Any] | None) -> None:
+        """Counts its own ticks, so that user code which blocked the loop is not taken for a silent Redis."""
+        ticks, replies = 0, self._replies
+        while ticks < REPLY_SECONDS:
+            await asyncio.sleep(1)
+            ticks, replies = ticks + 1 if self._sent and replies == self._replies else 0, self._replies
+        assert reader is not None
+        reader.cancel()

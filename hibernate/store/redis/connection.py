@@ -1,0 +1,73 @@
+"""Connect to Redis, and turn its failures into one clear error."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import redis
+import redis.asyncio
+from redis.backoff import ConstantBackoff
+from redis.exceptions import OutOfMemoryError
+from redis.retry import Retry
+
+from hibernate.errors import RedisFull, RedisUnavailable
+from hibernate.store.redis import sentinels
+from hibernate.store.redis.handshake import CONNECT_SECONDS, TlsConnection, explain, greet_server
+from hibernate.store.redis.url import check_tls_files, parse_url
+
+REPLY_SECONDS = 15
+
+# For each scheme, the class of the pool's connections and that of the connection for commits.
+_CLASSES: dict[str, tuple[Any, Any]] = {
+    "redis": (redis.Connection, redis.asyncio.Connection),
+    "rediss": (TlsConnection, redis.asyncio.SSLConnection),
+    "unix": (redis.UnixDomainSocketConnection, redis.asyncio.UnixDomainSocketConnection),
+    "redis+sentinel": (sentinels.PrimaryConnection, sentinels.AsyncPrimaryConnection),
+    "rediss+sentinel": (sentinels.PrimaryTlsConnection, sentinels.AsyncPrimaryTlsConnection),
+}
+
+
+def connect(url: str) -> redis.Redis:
+    parsed = parse_url(url)
+    check_tls_files(parsed)
+    # One retry covers a connection that the server closed. Every script is safe to run twice.
+    # After a failover, the same address may lead a new connection to the new primary.
+    retry = Retry(ConstantBackoff(0.05), 1, (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError))
+    options = {
+        "connection_class": _CLASSES[parsed.scheme][0],
+        "socket_timeout": REPLY_SECONDS,
+        "socket_connect_timeout": CONNECT_SECONDS,
+        "retry": retry,
+        "redis_connect_func": greet_server,
+        **parsed.server_options(),
+    }
+    if parsed.service:
+        manager: Any = sentinels.sentinels_for(url)
+        primary: redis.Redis = manager.master_for(parsed.service, **options)
+        return primary
+    return redis.Redis.from_pool(redis.ConnectionPool(**options))
+
+
+def async_connection(url: str) -> Any:
+    """With no timeout of its own, since it waits for replies for as long as it is open."""
+    parsed = parse_url(url)
+    options = {"socket_connect_timeout": CONNECT_SECONDS, **parsed.server_options()}
+    options.update(socket_timeout=None, health_check_interval=0)
+    options.pop("max_connections", None)
+    if parsed.service:
+        options["sentinels"] = sentinels.sentinels_for(url)
+    return _CLASSES[parsed.scheme][1](**options)
+
+
+def unavailable(error: Exception) -> RedisUnavailable:
+    if isinstance(error, OutOfMemoryError) or "maxmemory" in str(error):
+        return RedisFull("Redis is full, and refuses writes. Raise its maxmemory, or free some.")
+    return RedisUnavailable(f"Cannot use Redis: {explain(error)}.")
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    try:
+        yield
+    except redis.RedisError as error:
+        raise unavailable(error) from error

@@ -1,0 +1,62 @@
+"""Load the Lua scripts, and run them on one installation's keys."""
+
+import functools
+from importlib.resources import files
+from typing import Any
+
+from redis import Redis
+from redis.commands.core import Script
+from rq import Queue
+from rq.job import Job
+
+from hibernate.store.redis.connection import reporting
+
+JOB = "hibernate.workers.attend"
+POPPED_JOBS = "hibernate:rq:popped:"  # Like RQ's queues, these belong to no one installation.
+
+# The shared files that each script needs, beside the prelude.
+_USES = {
+    **dict.fromkeys(("forget", "report", "rebuild"), ("indexing",)),
+    **dict.fromkeys(("track", "deliver", "claim"), ("indexing", "waking")),
+    **dict.fromkeys(("acquire", "borrow", "release"), ("indexing", "waking", "leasing")),
+    **dict.fromkeys(("pop", "unpop"), ("popping",)),
+    "take": ("indexing", "waking", "leasing", "popping"),
+}
+
+
+@functools.cache
+def _source(name: str) -> str:
+    return files("hibernate.store.redis.lua").joinpath(f"{name}.lua").read_text()
+
+
+class Scripts:
+    def __init__(self, redis: Redis, namespace: str) -> None:
+        self.redis: Any = redis
+        self.prefix = f"hibernate:{namespace}:"
+        constants = {
+            "rq_jobs": Job.redis_job_namespace_prefix,
+            "rq_queue": Queue.redis_queue_namespace_prefix,
+            "rq_queues": Queue.redis_queues_keys,
+            "job_prefix": f"wake-{namespace}-",
+            "job_function": JOB,
+            "popped_jobs": POPPED_JOBS,
+            "popped_until": "hibernate:rq:popped-until:",
+        }
+        self._constants = "".join(f"local {name} = '{value}'\n" for name, value in constants.items())
+        self._loaded: dict[str, Script] = {}
+
+    def keys(self, ref: str | None) -> list[str]:
+        due = self.prefix + "due"
+        return [due] if ref is None else [due, f"{self.prefix}control:{ref}", f"{self.prefix}work:{ref}"]
+
+    def get(self, name: str) -> Script:
+        if name not in self._loaded:
+            parts = map(_source, ("prelude", *_USES.get(name, ()), name))
+            self._loaded[name] = self.redis.register_script(self._constants + "".join(parts))
+        return self._loaded[name]
+
+    def run(self, name: str, ref: str | None, *arguments: bytes | str | int | None) -> Any:
+        """In Lua, None is '' and True is '1'."""
+        values = ["" if one is None else int(one) if isinstance(one, bool) else one for one in arguments]
+        with reporting():
+            return self.get(name)(self.keys(ref), values)

@@ -1,0 +1,54 @@
+"""Which of an agent's tasks have been told of a cancel, and which are cleaning up and must not be."""
+
+import asyncio
+import math
+import sys
+from contextvars import Context, ContextVar, copy_context
+
+from hibernate.errors import Cancelled
+from hibernate.frames import is_cleaning_up
+from hibernate.tasks.tracker import framework_modules
+
+# Each task is told at its own next boundary, so none goes on making effects, and no `gather` hides it.
+cancels_seen: ContextVar[int] = ContextVar("hibernate_cancels_seen", default=0)
+_made_in_clean_up: ContextVar[bool] = ContextVar("hibernate_made_in_clean_up", default=False)
+
+
+def cancels_seen_by_task() -> float:
+    """Infinite while the task is cleaning up, which a cancel must not cut short."""
+    error = sys.exception()
+    handled = [link for link in _chain(error) if isinstance(link, Cancelled)] if error else []
+    for cancelled in handled:
+        note_told(cancelled)
+    if handled or isinstance(error, asyncio.CancelledError) or _made_in_clean_up.get():
+        return math.inf
+    return math.inf if is_cleaning_up(tuple(framework_modules)) else cancels_seen.get()
+
+
+def was_made_in_clean_up() -> bool:
+    return _made_in_clean_up.get()
+
+
+def note_told(cancelled: Cancelled) -> None:
+    """By its own number: a replay may tell of an old cancel while a new one waits."""
+    cancels_seen.set(max(cancels_seen.get(), cancelled.number))
+
+
+def context_for_new_task() -> Context:
+    is_clean_up, context = cancels_seen_by_task() == math.inf, copy_context()
+    context.run(_made_in_clean_up.set, is_clean_up)
+    return context
+
+
+def is_cancellation(error: BaseException | None) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_cancellation, error.exceptions))
+    return isinstance(error, Cancelled)
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    for link in chain:
+        others = [link.__context__, *(link.exceptions if isinstance(link, BaseExceptionGroup) else ())]
+        chain += [other for other in others if other is not None and not any(other is seen for seen in chain)]
+    return chain

@@ -1,0 +1,91 @@
+"""An event loop that reports the tasks, timers, futures and threads that agents and tools start."""
+
+import asyncio
+import concurrent.futures
+import functools
+import selectors
+from collections.abc import Callable
+from contextvars import Context, ContextVar, copy_context
+from typing import Any
+
+from hibernate.frames.step import calls_given_to
+from hibernate.frames.unawaited import OpenCall, OpenCalls, open_calls
+from hibernate.tasks.cancellation import context_for_new_task
+from hibernate.tasks.paths import current_path, run_in_thread_as, set_path
+from hibernate.tasks.tracker import coroutines_of, current_tracker
+
+# In a tool: the work that it has handed to executors, which cancelling the tool does not stop.
+tool_threads: ContextVar[set[concurrent.futures.Future[Any]]] = ContextVar("hibernate_tool_threads")
+
+
+class AgentLoop(asyncio.SelectorEventLoop):
+    def __init__(self, selector: selectors.BaseSelector | None = None) -> None:
+        super().__init__(selector)
+        self.set_default_executor(concurrent.futures.ThreadPoolExecutor(thread_name_prefix="asyncio"))
+
+    def set_default_executor(self, executor: Any) -> None:
+        super().set_default_executor(executor)
+        self._executor_if_none = executor
+
+    def create_task(self, coro: Any, **options: Any) -> Any:
+        tracker = current_tracker(options.get("context"))
+        if tracker and options.get("context") is None:
+            options["context"] = context_for_new_task()
+        task = super().create_task(coro, **options)
+        if tracker:
+            tracker.watch_task(task)
+        # Only the tasks of an agent's or a tool's own code have this.
+        if calls := options["context"].get(open_calls) if options.get("context") else open_calls.get():
+            task.add_done_callback(functools.partial(_excuse_if_cut_short, calls, calls_given_to(coro)))
+            if parent := current_path():
+                set_path(task, parent.child_for(coro))
+        return task
+
+    def create_future(self) -> asyncio.Future[Any]:
+        future = super().create_future()
+        if tracker := current_tracker():
+            tracker.futures.add(future)
+        return future
+
+    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        # A cancelled timer stays in asyncio's heap, without its callback but with its context. An agent's
+        # context there would keep all of its state in memory, long after it has left.
+        run = (copy_context() if context is None else context).run
+        tracker = current_tracker(context)
+        if isinstance(getattr(callback, "__self__", None), asyncio.Timeout) and open_calls.get():
+            callback = functools.partial(_time_out, asyncio.current_task(), callback)
+        if tracker is None:
+            return super().call_at(when, run, callback, *args, context=Context())
+
+        def fire() -> None:
+            tracker.note_fired(fire)
+            callback(*args)
+
+        timer = super().call_at(when, run, fire, context=Context())
+        tracker.watch_timer(fire, timer)
+        return timer
+
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
+        executor = executor or self._executor_if_none
+        if isinstance(executor, concurrent.futures.ThreadPoolExecutor) and (path := current_path()):
+            func, args = run_in_thread_as, (path.child("thread"), func, *args)
+        future = executor.submit(func, *args)
+        if (threads := tool_threads.get(None)) is not None:
+            threads.add(future)
+            future.add_done_callback(threads.discard)
+        return asyncio.wrap_future(future, loop=self)
+
+
+def _excuse_if_cut_short(calls: OpenCalls, given: list[OpenCall], task: asyncio.Task[Any]) -> None:
+    """A task that is cancelled or fails, as while it waits for a semaphore, has not forgotten its calls."""
+    # Asking for the exception would keep asyncio from logging one that nothing else retrieves.
+    if task.cancelled() or task._exception is not None:
+        for call in (*given, *(call for call in calls.held if call.task is task)):
+            call.close()
+
+
+def _time_out(task: asyncio.Task[Any] | None, cancel: Callable[[], object]) -> None:
+    for coroutine, _ in coroutines_of(task) if task else ():
+        for call in calls_given_to(coroutine, in_cells=False):
+            call.close()
+    cancel()

@@ -1,0 +1,224 @@
+"""Keep track of the tasks and timers that an agent starts, to tell when it has nothing left to do."""
+
+import asyncio
+import contextvars
+import gc
+import inspect
+import weakref
+from collections.abc import Awaitable, Callable, Container, Iterator
+from dataclasses import dataclass, field
+from types import CoroutineType, FrameType
+from typing import Any
+
+from hibernate.errors import UnreadableState
+from hibernate.frames import Stack, Step, current_stack
+from hibernate.frames.step import calls_given_to
+from hibernate.frames.unawaited import OpenCalls, open_calls
+from hibernate.snapshot.modules import is_users_file
+
+TaskTest = Callable[[asyncio.Task[Any]], bool]
+
+TURNS_TO_TRAVEL = 10
+_WRAPPERS = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow", "anext_awaitable")
+_HAND_OVERS = ("Event.wait", "Queue.get", "Queue.join", "TaskGroup.__aexit__")
+_PLUMBING = ("asyncio.", "anyio.", "contextlib")
+
+# Adapters list their frameworks. There an event, a queue or a shield waits only for another task, and
+# a `finally` or an `__aexit__` is part of the ordinary flow, not clean-up.
+framework_modules: list[str] = []
+
+
+class Dropped(asyncio.CancelledError):
+    """The agent is leaving this worker. It goes on from its last boundary elsewhere."""
+
+
+@dataclass
+class TaskTracker(Stack):
+    cross: Callable[[Any], Awaitable[Any]] = field(kw_only=True)
+    save_if_possible: Callable[[Any], Awaitable[None]] = field(kw_only=True)
+    on_change: Callable[[], None] = field(kw_only=True)
+    stop: Callable[[UnreadableState], None] = field(kw_only=True)  # In `needs_attention`.
+    is_winding_down: Callable[[], bool] = field(kw_only=True)
+    loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
+    tasks: set[asyncio.Task[Any]] = field(default_factory=set)
+    futures: weakref.WeakSet[asyncio.Future[Any]] = field(default_factory=weakref.WeakSet)
+    timers: dict[object, asyncio.TimerHandle] = field(default_factory=dict)  # Until they have fired.
+    timers_just_fired: int = 0  # Whose consequences may still be on their way through tasks.
+    on_timer: Callable[[], None] = lambda: None
+    open_calls: OpenCalls = field(default_factory=OpenCalls)
+    # Tasks that await a thread which in turn waits for one of the agent's tasks.
+    behind_threads: set[asyncio.Task[Any]] = field(default_factory=set)
+
+    def watch_task(self, task: asyncio.Task[Any]) -> None:
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+        task.add_done_callback(lambda _: self.on_change())
+
+    def watch_timer(self, key: object, timer: asyncio.TimerHandle) -> None:
+        self.timers[key] = timer
+        if len(self.timers) % 1024 == 0:
+            self.has_timers()
+
+    def note_fired(self, key: object) -> None:
+        def count_down() -> None:
+            self.timers_just_fired -= 1
+
+        self.timers.pop(key, None)
+        self.on_timer()
+        if self.is_winding_down():
+            self.timers_just_fired += 1
+            self.after_results_travel(count_down)
+
+    def after_results_travel(self, callback: Callable[[], None], turns: int = TURNS_TO_TRAVEL) -> None:
+        if turns:
+            self.loop.call_soon(self.after_results_travel, callback, turns - 1)
+        else:
+            callback()
+
+    def has_timers(self) -> bool:
+        self.timers = {key: timer for key, timer in self.timers.items() if not timer.cancelled()}
+        return bool(self.timers)
+
+    def others(self) -> list[asyncio.Task[Any]]:
+        current = asyncio.current_task()
+        return [task for task in self.tasks if task is not current and not task.done()]
+
+    def refuse_forgotten_calls(self) -> None:
+        """Raise `NeverAwaited` if the agent returns with a call that it has not let begin."""
+        others = self.others()
+        for task in (task for task in others if not task.cancelling()):
+            if _is_unbegun(task) and is_users_file(frames_of(task)[0].f_code.co_filename):
+                self.open_calls.add(task.get_coro().__qualname__, " in a task").lose()  # type: ignore[union-attr]
+        # The tasks that are left are about to be cancelled, with whatever they were given.
+        for task in others:
+            coroutine: Any = task.get_coro()
+            if task.cancelling() and issubclass(type(coroutine), Step):
+                coroutine.keep_quiet()
+            elif not (issubclass(type(coroutine), Step) and coroutine._coroutine is None):
+                for call in (call for one, _ in coroutines_of(task) for call in calls_given_to(one)):
+                    call.close()
+        self.open_calls.raise_if_any(besides=others)
+
+    async def let_tasks_begin(self) -> None:
+        """A framework's task that is cancelled sooner leaves the coroutine that it wraps never awaited."""
+        for _ in range(TURNS_TO_TRAVEL):
+            unbegun = (task for task in self.others() if _is_unbegun(task))
+            if not any(map(_is_in_library, unbegun)):
+                return
+            await asyncio.sleep(0)
+
+    def all_suspended(self) -> bool:
+        """Tell whether no task can run just now, whatever each waits for."""
+        waiters = (getattr(task, "_fut_waiter", None) for task in self.tasks)
+        return not any(waiter is None or waiter.done() for waiter in waiters)
+
+    def all_blocked(self, resting: Container[asyncio.Task[Any]], also: TaskTest | None = None) -> bool:
+        """Tell whether each task is in `resting`, surely waits for other tasks, or passes `also`."""
+        if not self.all_suspended():
+            return False
+        waiters = {task: getattr(task, "_fut_waiter", None) for task in self.tasks}
+        # Any other future, such as a thread's, may be what a gather or a wait is waiting for.
+        if any(not future.done() for future in set(self.futures).difference(waiters.values())):
+            return False
+        awake = (task for task in waiters if task not in resting and task not in self.behind_threads)
+        busy = [task for task in awake if not waits_for_tasks(task)]
+        busy = [task for task in busy if not also(task)] if also else busy
+        # A framework makes a task of an event's wait, to race it with others.
+        return not busy or (all(map(is_bare_wait, busy)) and any(map(_is_in_framework, waiters)))
+
+
+def current_tracker(context: contextvars.Context | None = None) -> TaskTracker | None:
+    stack = current_stack.get() if context is None else context.get(current_stack)
+    return stack if isinstance(stack, TaskTracker) else None
+
+
+def outside_agent() -> contextvars.Context:
+    """The current context, except that what runs in it is not a branch of any agent."""
+    context = contextvars.copy_context()
+    context.run(current_stack.set, None)
+    context.run(open_calls.set, None)
+    return context
+
+
+async def let_results_travel() -> None:
+    """Enough turns of the event loop for a result to pass through nested tasks and futures."""
+    for _ in range(TURNS_TO_TRAVEL):
+        await asyncio.sleep(0)
+
+
+def coroutines_of(task: asyncio.Task[Any]) -> Iterator[tuple[object, FrameType]]:
+    """Yield the coroutines and async generators that the task is in, with their frames, outermost first."""
+    awaited: Any = task.get_coro()
+    while awaited is not None:
+        if type(awaited).__name__ in _WRAPPERS:
+            awaited = gc.get_referents(awaited)[0]
+            continue
+        kind = "ag" if hasattr(awaited, "ag_frame") else "cr"
+        if frame := getattr(awaited, f"{kind}_frame", None):
+            yield awaited, frame
+        awaited = getattr(awaited, f"{kind}_await", None)
+
+
+def frames_of(task: asyncio.Task[Any]) -> list[FrameType]:
+    """Outermost first."""
+    return [frame for _, frame in coroutines_of(task)]
+
+
+def _is_unbegun(task: asyncio.Task[Any]) -> bool:
+    coroutine: Any = task.get_coro()
+    return type(coroutine) is CoroutineType and inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED
+
+
+def _is_in_library(task: asyncio.Task[Any]) -> bool:
+    return str(frames_of(task)[0].f_globals.get("__name__")).startswith(("anyio.", *framework_modules))
+
+
+def waits_for_lock(task: asyncio.Task[Any]) -> bool:
+    """Tell whether it waits on a lock, semaphore, event or queue of asyncio's, or on a lock of anyio's."""
+    frames = frames_of(task)[-2:]
+    modules = [str(frame.f_globals.get("__name__")) for frame in frames]
+    if any(module.startswith("anyio.") for module in modules):  # It waits for a socket through an event too.
+        return any(frame.f_code.co_name.startswith("acquire") for frame in frames)
+    return modules[-1:] in (["asyncio.locks"], ["asyncio.queues"])
+
+
+def waits_for_timer_or_lock(task: asyncio.Task[Any]) -> bool:
+    return [frame.f_code for frame in frames_of(task)[-1:]] == [asyncio.sleep.__code__] or waits_for_lock(
+        task
+    )
+
+
+def is_bare_wait(task: asyncio.Task[Any]) -> bool:
+    return getattr(task.get_coro(), "__qualname__", "") in _HAND_OVERS
+
+
+def _is_in_framework(task: asyncio.Task[Any]) -> bool:
+    frames = frames_of(task) if framework_modules else []
+    modules = (str(frame.f_globals.get("__name__")) for frame in reversed(frames))
+    owner = next((module for module in modules if not module.startswith(_PLUMBING)), "")
+    return owner.startswith(tuple(framework_modules))
+
+
+def waits_in_framework(task: asyncio.Task[Any]) -> bool:
+    if not _is_in_framework(task):
+        return False
+    return (
+        is_shield(getattr(task, "_fut_waiter", None)) or frames_of(task)[-1].f_code.co_qualname in _HAND_OVERS
+    )
+
+
+def is_shield(future: object) -> bool:
+    callbacks = getattr(future, "_callbacks", None) or ()
+    return any(getattr(callback, "__qualname__", "").startswith("shield.") for callback, _ in callbacks)
+
+
+def waits_for_tasks(task: asyncio.Task[Any]) -> bool:
+    waiter = getattr(task, "_fut_waiter", None)
+    if isinstance(waiter, asyncio.Task) or type(waiter).__name__ == "_GatheringFuture":
+        return True
+    if waits_in_framework(task):
+        return True
+    names = [frame.f_code.co_qualname for frame in frames_of(task)]
+    if names[-1:] == ["Queue.get"]:  # as_completed
+        return len(names) > 1 and names[-2].endswith("_wait_for_one")
+    return bool(names) and names[-1] in ("_wait", "wait_for", "TaskGroup.__aexit__", "TaskGroup._aexit")
