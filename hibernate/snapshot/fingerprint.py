@@ -153,6 +153,7 @@ class _HashingFile:
         self.hash, self.size, self.may_have_sets, self._limit = hashlib.sha256(), 0, False, limit
 
     def write(self, data: Any) -> None:
+        data = bytes(data) if type(data) is memoryview else data  # As the pickler in C gives a frame.
         view = pickle.PickleBuffer(data).raw()
         self.size += len(view)
         check_size(self.size, self._limit)
