@@ -1,3 +1,4 @@
+import contextlib
 import os
 import secrets
 from pathlib import Path
@@ -7,11 +8,21 @@ import pytest
 
 from hibernate.keys.keyring import generate_keys
 from support import servers
-from support.forking import Nursery
+from support.forking import fork_servers
 from support.leaks import assert_no_leaks
-from support.site import Site
+from support.site import RestartingWorker, Site
 
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
+# An idle pool of BLAS threads spins for a while in each process that imports numpy.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cold: each process that the test starts is a new interpreter")
+    if not hasattr(config, "workerinput"):
+        stack = contextlib.ExitStack()
+        stack.enter_context(fork_servers())
+        config.add_cleanup(stack.close)
 
 
 @pytest.fixture(scope="session")
@@ -28,14 +39,15 @@ def minio_environment(tmp_path_factory):
 
 
 @pytest.fixture
-def bare_site(tmp_path, monkeypatch):
+def bare_site(tmp_path, monkeypatch, request):
     """No settings at all, bar a short lease."""
     monkeypatch.chdir(tmp_path)
     for name in [name for name in os.environ if name.startswith(("HIBERNATE_", "AWS_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "1")
-    site = Site(tmp_path)
+    is_cold = request.node.get_closest_marker("cold") or request.path.name == "test_extras.py"
+    site = Site(tmp_path, is_cold=bool(is_cold or os.environ.get("COLD")))
     yield site
     site.close()
 
@@ -58,9 +70,9 @@ def site(bare_site, redis_server, monkeypatch):
 
 @pytest.fixture
 def nursery(site):
-    nursery = Nursery(site)
-    yield nursery
-    nursery.stop()
+    worker = RestartingWorker(site)
+    yield worker
+    worker.stop()
 
 
 @pytest.fixture

@@ -1,14 +1,15 @@
 """A folder with an application in it, and real worker processes that run it."""
 
 import signal
-import subprocess
 import sys
 import textwrap
 
 import hibernate
+from support.forking import Launcher
 from support.live_reading import files_under
 from support.servers import eventually
 
+WORKER = (sys.executable, "-B", "-m", "hibernate", "worker", "app")
 PRELUDE = """
 import asyncio, os, pathlib, signal, time
 import hibernate
@@ -35,8 +36,9 @@ def die_once(name="death", how=signal.SIGKILL):
 
 
 class Site:
-    def __init__(self, folder):
+    def __init__(self, folder, *, is_cold=False):
         self.folder = folder
+        self.launcher = Launcher(is_cold=is_cold)
         self.processes = []
         self._client = None
 
@@ -50,13 +52,13 @@ class Site:
 
     def spawn(self, *command):
         with open(self.folder / "output", "ab") as output:
-            process = subprocess.Popen(command, stdout=output, stderr=output)
+            process = self.launcher.start(command, stdout=output, stderr=output)
         self.processes.append(process)
         return process
 
     def worker(self, *options):
         ready = self.output.count("Worker ready")
-        process = self.spawn(sys.executable, "-B", "-m", "hibernate", "worker", "app", *options)
+        process = self.spawn(*WORKER, *options)
         eventually(lambda: self.output.count("Worker ready") > ready or process.poll() is not None)
         return process
 
@@ -64,11 +66,11 @@ class Site:
         """Run a worker until its agent's code kills it."""
         assert self.worker().wait(timeout=60) == -signal.SIGKILL, self.output
 
-    def python(self, *arguments):
-        return subprocess.run([sys.executable, "-B", *arguments], capture_output=True, text=True, timeout=500)
+    def python(self, *arguments, input=""):
+        return self.launcher.run([sys.executable, "-B", *arguments], input=input)
 
-    def cli(self, *arguments):
-        return self.python("-m", "hibernate", *arguments)
+    def cli(self, *arguments, input=""):
+        return self.python("-m", "hibernate", *arguments, input=input)
 
     @property
     def output(self):
@@ -89,6 +91,39 @@ class Site:
         if self._client:
             self._client.close()
         print(self.output)
+
+
+class RestartingWorker:
+    """One worker at a time, which is replaced when its agent's code kills it."""
+
+    def __init__(self, site):
+        self._site, self._process = site, None
+
+    @property
+    def pid(self):
+        return self._process.pid
+
+    def stop(self, how=signal.SIGKILL):
+        if self._process:
+            self._process.send_signal(how)
+            self._process.wait()
+            self._process = None
+
+    def until_ended(self, handle):
+        return self.until(
+            lambda: handle.status().state in ("completed", "failed", "cancelled", "needs_attention")
+        )
+
+    def until(self, is_done):
+        """Gives how many workers killed themselves meanwhile."""
+        deaths = 0
+        while True:
+            self._process = self._process or self._site.spawn(*WORKER)
+            eventually(lambda: self._process.poll() is not None or is_done())
+            if self._process.poll() is None:
+                return deaths
+            assert self._process.returncode == -signal.SIGKILL, self._site.output
+            self._process, deaths = None, deaths + 1
 
 
 def stop(process):
