@@ -1,9 +1,9 @@
-# Redis, an S3 server and workers. docs/production.md says how to make the .env file that this needs.
+# Redis, an S3 server and workers. docs/how-to/use-docker-compose.md says how to make the .env file.
 name: hibernate
 
 x-s3-credentials: &s3-credentials
-  AWS_ACCESS_KEY_ID: ${AWS_ACCESS_KEY_ID:?put it in .env, see docs/production.md}
-  AWS_SECRET_ACCESS_KEY: ${AWS_SECRET_ACCESS_KEY:?put it in .env, see docs/production.md}
+  AWS_ACCESS_KEY_ID: ${AWS_ACCESS_KEY_ID:?put it in .env, see docs/how-to/use-docker-compose.md}
+  AWS_SECRET_ACCESS_KEY: ${AWS_SECRET_ACCESS_KEY:?put it in .env, see docs/how-to/use-docker-compose.md}
 
 services:
   redis:
@@ -15,7 +15,7 @@ services:
       - --maxmemory-policy
       - noeviction
       - --requirepass
-      - ${REDIS_PASSWORD:?put it in .env, see docs/production.md}
+      - ${REDIS_PASSWORD:?put it in .env, see docs/how-to/use-docker-compose.md}
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD}
     ports: ["127.0.0.1:6379:6379"]

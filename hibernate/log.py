@@ -1,4 +1,4 @@
-"""Every record that hibernate logs: the same fields, and nothing personal. See docs/opentelemetry.md."""
+"""Every log record has the same fields, and nothing personal. See docs/reference/telemetry.md."""
 
 import functools
 import logging

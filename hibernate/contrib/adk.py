@@ -1,4 +1,4 @@
-"""Google ADK on hibernate: a session service, and a way to run a turn in an agent. See docs/adk.md."""
+"""Google ADK on hibernate: a session service, and a way to run a turn in an agent. See docs/how-to/adk.md."""
 
 # ruff: noqa: E402
 from hibernate.contrib._extras import require

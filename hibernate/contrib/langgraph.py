@@ -1,4 +1,4 @@
-"""LangGraph on hibernate: a checkpoint saver, and a way to run a graph in an agent. See docs/langgraph.md."""
+"""This adapter saves LangGraph checkpoints and runs graphs in agents. See docs/how-to/langgraph.md."""
 
 # ruff: noqa: E402
 from hibernate.contrib._extras import require

@@ -82,7 +82,9 @@ def _check_eviction(policy: str | None) -> Check:
 def check_store(store: Store, *, racers: int, rounds: int) -> Check:
     """Servers with a race in their conditional writes pass any check that makes one write at a time."""
     name, key = "Store", f"probes/{secrets.token_hex(8)}"
-    remedy = "Two workers could then both act for one agent. Use a store that docs/production.md lists."
+    remedy = (
+        "Two workers could then both act for one agent. Use a store that docs/reference/servers.md lists."
+    )
     start = threading.Barrier(racers)
 
     def write(replacing: str | None) -> str | None:

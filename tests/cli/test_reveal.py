@@ -127,7 +127,7 @@ def test_a_bare_argument_is_not_recorded_until_its_parameter_is_known(site):
 
 
 def test_the_manuals_examples_work():
-    page = (Path(__file__).parents[2] / "docs" / "personal-data.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/how-to/add-redaction-rules.md").read_text()
     names = {}
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         if "Presidio" not in example:  # tests/manual runs that one.

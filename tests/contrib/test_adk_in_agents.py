@@ -204,7 +204,7 @@ def test_the_example_sleeps_between_messages(site, nursery):
 
 
 def test_the_code_in_the_docs_runs(site, nursery):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/adk.md").read_text(), re.DOTALL)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/how-to/adk.md").read_text(), re.DOTALL)
     example = (ROOT / "examples/adk_refunds.py").read_text().partition("@hibernate.tool")[0]
     site.write(example + "model = ScriptedModel(model='scripted')", "models")
     site.write(code)

@@ -37,7 +37,7 @@ def test_the_example_runs(hibernate_env, monkeypatch, name):
 
 
 def test_the_page_runs(hibernate_env, monkeypatch, tmp_path, name):
-    page = (ROOT / "docs" / f"{name.replace('_', '-')}.md").read_text()
+    page = (ROOT / "docs/how-to" / f"{name.replace('_', '-')}.md").read_text()
     (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     (tmp_path / f"{name}_page.py").write_text(code)
     script, asked = [[("refund", {"cents": 20_000})]], []

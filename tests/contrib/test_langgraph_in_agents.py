@@ -425,7 +425,7 @@ graph = builder.compile(checkpointer=HibernateSaver())
 
 
 def test_the_code_in_the_docs_runs(site, nursery):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/langgraph.md").read_text(), re.DOTALL)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/how-to/langgraph.md").read_text(), re.DOTALL)
     site.write(code)
     handle = site.client.start("dispute", "1042")
     handle.signal("resume", True)

@@ -224,7 +224,9 @@ def test_the_example_and_the_pages_code_run(bare_site, monkeypatch):
     shutil.copy(ROOT / "examples/traced_refund.py", bare_site.folder)
     output = bare_site.python("traced_refund.py").stdout
     assert "refunded 4900 cents" in output and re.search(r"wake dispute, previous \w{32}", output)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/opentelemetry.md").read_text(), re.DOTALL)
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/how-to/collect-telemetry.md").read_text(), re.DOTALL
+    )
     agent = "@hibernate.agent\nasync def one():\n    raise KeyError\n\nhibernate.run(one)\n"
     bare_site.write("\n".join([*blocks, agent]))
     done = bare_site.python("app.py")

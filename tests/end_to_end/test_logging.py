@@ -10,7 +10,7 @@ from hibernate import log
 from hibernate.scheduler.loop import _repeat
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/opentelemetry.md").read_text()
+PAGE = (ROOT / "docs/reference/telemetry.md").read_text()
 FIELDS = ["hibernate_event", "hibernate_ref", "hibernate_agent", "hibernate_error", "hibernate_reason"]
 SOURCES = [path for room in ("hibernate", "scheduler", "workers") for path in (ROOT / room).rglob("*.py")]
 

@@ -8,8 +8,9 @@ import sys
 import textwrap
 import uuid
 from datetime import UTC, date, timedelta
+from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock
 from zoneinfo import ZoneInfo
 
 import httpx
@@ -25,16 +26,17 @@ from support.site import reaches
 
 # For each page, how many blocks another test runs, because they need its servers or stand-ins.
 ELSEWHERE = {
-    "README.md": (2, "end_to_end/test_set_up.py", "test_the_readme_example_runs"),
-    "docs/adk.md": (1, "contrib/test_adk_in_agents.py", "test_the_code_in_the_docs_runs"),
-    "docs/langgraph.md": (1, "contrib/test_langgraph_in_agents.py", "test_the_code_in_the_docs_runs"),
-    "docs/memory.md": (4, "memory/test_recall.py", "test_the_examples_in_the_docs_run"),
-    "docs/openai-agents.md": (1, "contrib/test_journalled_runs_as_a_user.py", "test_the_page_runs"),
-    "docs/opentelemetry.md": (2, "contrib/test_otel_processes.py", "test_the_example_and_the_pages_code_run"),
-    "docs/personal-data.md": (3, "privacy/test_inspecting.py", "test_the_manuals_examples_work"),
-    "docs/pydantic-ai.md": (1, "contrib/test_journalled_runs_as_a_user.py", "test_the_page_runs"),
-    "docs/soak.md": (2, "soak/test_command.py", "test_the_scenario_in_the_manual_passes"),
-    "docs/testing.md": (2, "testing/test_as_a_user.py", "test_the_examples_pass_with_no_server"),
+    "README.md": (2, "test_the_readme_example_runs"),
+    "docs/how-to/add-redaction-rules.md": (3, "test_the_manuals_examples_work"),
+    "docs/how-to/adk.md": (1, "test_the_code_in_the_docs_runs"),
+    "docs/how-to/collect-telemetry.md": (2, "test_the_example_and_the_pages_code_run"),
+    "docs/how-to/keep-notes.md": (3, "test_the_examples_in_the_docs_run"),
+    "docs/how-to/langgraph.md": (1, "test_the_code_in_the_docs_runs"),
+    "docs/how-to/openai-agents.md": (1, "test_the_page_runs"),
+    "docs/how-to/pydantic-ai.md": (1, "test_the_page_runs"),
+    "docs/how-to/run-a-soak-test.md": (2, "test_the_scenario_in_the_manual_passes"),
+    "docs/how-to/search-notes.md": (1, "test_the_examples_in_the_docs_run"),
+    "docs/how-to/test-an-agent.md": (2, "test_the_examples_pass_with_no_server"),
 }
 RUN_HERE = set()
 IMPORTS = "import asyncio, json, uuid\nfrom datetime import timedelta\nimport hibernate\n"
@@ -57,9 +59,15 @@ def runs(name, **markers):
 @pytest.mark.parametrize("page", PAGES)
 def test_no_block_is_left_out(page):
     others = [block for block in python_blocks(page) if (page, block) not in RUN_HERE]
-    count, file, test = ELSEWHERE.get(page, (0, None, None))
+    count, _ = ELSEWHERE.get(page, (0, None))
     assert len(others) == count, others
-    assert not file or f"def {test}" in (ROOT / "tests" / file).read_text()
+
+
+def test_each_test_that_is_named_exists_and_names_its_page():
+    sources = [path.read_text() for path in ROOT.glob("tests/**/test_*.py") if path != Path(__file__)]
+    for page, (_, test) in ELSEWHERE.items():
+        words = re.compile(Path(page).stem.replace("-", "[-_]"))
+        assert any(f"def {test}" in source and words.search(source) for source in sources), page
 
 
 @pytest.fixture
@@ -98,10 +106,10 @@ def started(env, *start):
     return case
 
 
-@runs("quickstart", support="# support.py", decide="# decide.py", hello="# hello.py")
-def test_the_quickstart_from_top_to_bottom(bare_site, support, decide, hello):
+@runs("quickstart", support="# support.py", decide="# decide.py")
+def test_the_quickstart_from_top_to_bottom(bare_site, support, decide):
     require("redis-server")
-    for name, source in {"support": support, "decide": decide, "hello": hello}.items():
+    for name, source in {"support": support, "decide": decide}.items():
         (bare_site.folder / f"{name}.py").write_text(source)
     lines = "".join(blocks("docs/quickstart.md", "sh")).splitlines()
     _, work, start, inspect, run_decide, log = (shlex.split(line, comments=True)[1:] for line in lines)
@@ -116,10 +124,30 @@ def test_the_quickstart_from_top_to_bottom(bare_site, support, decide, hello):
     assert bare_site.python(*run_decide).stdout == "refunded 4900 cents\n"
     assert (bare_site.folder / "refunds.txt").read_text() == "INV-1042 4900\n"
     assert "find_invoice" in bare_site.cli(*log).stdout
+
+
+@runs("how-to/start-agents", code="# hello.py")
+def test_a_script_runs_an_agent_with_no_worker(bare_site, code):
+    (bare_site.folder / "hello.py").write_text(code)
     assert bare_site.python("hello.py").stdout == "Hello, Ada\n"
 
 
-@runs("agents", code="def ask_until_answered")
+@runs("how-to/start-agents", code="client.start")
+def test_a_start_can_be_repeated_and_found_by_its_tag(hibernate_env, load, code):
+    load("@hibernate.agent\nasync def dispute(invoice):\n    return invoice\n")
+    exec(code * 2, {"client": hibernate_env.client})
+    (case,) = hibernate_env.client.list(tags={"region": "eu"})
+    assert (case.id, case.result()) == ("crm:4711", "INV-1042")
+
+
+@runs("how-to/write-an-agent", code="def ask_until_answered", start="client.start")
+def test_an_application_starts_and_signals_an_agent(hibernate_env, load, capsys, code, start):
+    load(tool("send_reminder"), code, calls=[])
+    exec(start, {"hibernate": hibernate})
+    assert capsys.readouterr().out == "Ada chose pro\n"
+
+
+@runs("how-to/write-an-agent", code="def ask_until_answered")
 def test_a_helper_waits(hibernate_env, load, code):
     page = load(tool("send_reminder"), code, calls=[])
     case = started(hibernate_env, page.onboard, "Ada")
@@ -128,13 +156,13 @@ def test_a_helper_waits(hibernate_env, load, code):
     assert (case.result(), len(page.calls)) == ("Ada chose pro", 3)
 
 
-@runs("agents", code="@hibernate.resource")
+@runs("how-to/write-an-agent", code="@hibernate.resource")
 def test_a_resource_is_held_across_a_sleep(hibernate_env, load, code):
     main = agent("client = await http()", "await hibernate.sleep(60)", "return client is await http()")
     assert started(hibernate_env, load(code, main, httpx=httpx).main).result() is True
 
 
-@runs("agents", code="asyncio.gather")
+@runs("concepts/journal", code="asyncio.gather")
 def test_a_tool_keeps_a_random_value_from_drifting(hibernate_env, load, code):
     page = load(tool("notify", effect="idempotent"), code, agent("await notify_all(['a', 'b'])"), calls=[])
     hibernate_env.crash(page.notify)
@@ -142,7 +170,7 @@ def test_a_tool_keeps_a_random_value_from_drifting(hibernate_env, load, code):
     assert len(page.calls) > len(set(page.calls)) == 2
 
 
-@runs("tools", code="def find_refund")
+@runs("how-to/write-tools", code="def find_refund")
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_reconcile_settles_a_crash(hibernate_env, load, code, when):
     paid = []
@@ -155,21 +183,34 @@ def test_reconcile_settles_a_crash(hibernate_env, load, code, when):
     assert (started(hibernate_env, page.main).result(), len(paid)) == ("re_1", 1)
 
 
-@runs("tools", code="not_done_on")
+@runs("how-to/write-tools", code="def ask_model")
+def test_a_model_is_asked_once_for_each_message(hibernate_env, load, code):
+    reply = SimpleNamespace(choices=[SimpleNamespace(message=SimpleNamespace(content="Noted."))])
+    create = AsyncMock(return_value=reply)
+    openai = Mock(**{"AsyncOpenAI.return_value.chat.completions.create": create})
+    case = started(hibernate_env, load(code, openai=openai, MODEL_NAME="small").chat)
+    for text in ("Hello", "Goodbye", ""):
+        case.signal("message", text)
+        hibernate_env.run_until_idle()
+    assert [message["content"] for message in case.result()] == ["Hello", "Noted.", "Goodbye", "Noted."]
+    assert create.await_count == 2
+
+
+@runs("how-to/write-tools", code="not_done_on")
 def test_a_listed_error_is_retried(hibernate_env, load, code):
     page = load(code, agent("return await charge('ada', 49)"), CardDeclined=KeyError)
     hibernate_env.mock(page.charge, Mock(side_effect=[KeyError, KeyError, "charged"]))
     assert started(hibernate_env, page.main).result() == "charged"
 
 
-@runs("tools", code="call_sync")
+@runs("how-to/call-tools-from-tools", code="call_sync")
 def test_an_outer_tool_that_runs_again_repeats_no_refund(hibernate_env, load, code):
     page = load(tool("refund", "'re_1'"), code, agent("return await refund_order(['A', 'B'])"), calls=[])
     hibernate_env.crash(page.refund_order)
     assert (started(hibernate_env, page.main).result(), len(page.calls)) == (["re_1", "re_1"], 2)
 
 
-@runs("tools", code="case.resolve")
+@runs("how-to/write-tools", code="case.resolve")
 def test_each_answer_for_an_unknown_outcome(hibernate_env, load, code):
     main = agent("try: return await refund()", "except KeyError: return 'declined'")
     page, outcomes = load(tool("refund", "'again'"), main, calls=[]), []
@@ -183,7 +224,7 @@ def test_each_answer_for_an_unknown_outcome(hibernate_env, load, code):
     assert outcomes == ["re_1042", "again", "declined", "needs_attention"]
 
 
-@runs("tools", declare="approval=lambda", answer="case.approve")
+@runs("how-to/ask-a-person", declare="approval=lambda", answer="case.approve")
 def test_approvals(hibernate_env, load, declare, answer):
     calls = "*(refund('INV-1', cents) for cents in (1, 20_000, 90_000))"
     main = agent(f"return list(map(type, await asyncio.gather({calls}, return_exceptions=True)))")
@@ -193,7 +234,7 @@ def test_approvals(hibernate_env, load, declare, answer):
     assert case.result() == [type(None), type(None), hibernate.Denied]
 
 
-@runs("tools", code="save_progress")
+@runs("how-to/run-long-tools", code="save_progress")
 def test_a_second_attempt_goes_on_from_its_progress(hibernate_env, load, code):
     page = load(code, agent("await export(3)"), upload=Mock())
     hibernate_env.crash(page.export)
@@ -201,7 +242,7 @@ def test_a_second_attempt_goes_on_from_its_progress(hibernate_env, load, code):
     assert [call.args for call in page.upload.mock_calls] == [(0,), (1,), (2,)]
 
 
-@runs("triggers", code="hibernate.Cron")
+@runs("how-to/set-timers", code="hibernate.Cron")
 def test_timers(hibernate_env, load, code):
     start = hibernate_env.now
     end = started(hibernate_env, load(agent(code, "return hibernate.now()")).main).result()
@@ -209,21 +250,21 @@ def test_timers(hibernate_env, load, code):
     assert f"{end.astimezone(ZoneInfo('America/New_York')):%H:%M}" == "09:30"
 
 
-@runs("triggers", receive="receive_any", send="dedupe_key=webhook")
+@runs("how-to/send-signals", receive="receive_any", send="dedupe_key=webhook")
 def test_signals(hibernate_env, load, receive, send):
     case = started(hibernate_env, load(agent(receive, "return name, value")).main)
     exec(send, {"case": case, "invoice": "INV-1", "webhook_event_id": "evt_1"})
     assert case.result() == ("payment", "INV-1")
 
 
-@runs("triggers", code="hibernate.spawn")
+@runs("how-to/spawn-children", code="hibernate.spawn")
 def test_children(hibernate_env, load, code):
     child = "@hibernate.agent\nasync def research(topic):\n    return topic.upper()\n"
     page = load(child, agent(code, "return reports"), topics=["a", "b"])
     assert started(hibernate_env, page.main).result() == ["A", "B"]
 
 
-@runs("triggers", code="release_hold")
+@runs("how-to/cancel-or-pause", code="release_hold")
 def test_clean_up_after_a_cancel(hibernate_env, load, code):
     page = load(tool("release_hold"), agent(code), calls=[], order=7)
     case = started(hibernate_env, page.main)
@@ -232,14 +273,14 @@ def test_clean_up_after_a_cancel(hibernate_env, load, code):
     assert (case.status().state, page.calls) == ("cancelled", [(7,)])
 
 
-@runs("triggers", emit="hibernate.emit", watch="case.events")
+@runs("how-to/stream-events", emit="hibernate.emit", watch="case.events")
 def test_events(hibernate_env, load, capsys, emit, watch):
     case = started(hibernate_env, load(agent(emit), text="Hello").main)
     exec(watch, {"case": case, "cursor": None})
     assert capsys.readouterr().out == "token Hello\n"
 
 
-@runs("triggers", code="queue.enqueue")
+@runs("how-to/wake-from-rq", code="queue.enqueue")
 def test_waking_from_rq(site, redis_server, code):
     site.write(agent("await hibernate.sleep(86400)", "await hibernate.receive('report')", "return 'woken'"))
     site.worker()
@@ -250,7 +291,7 @@ def test_waking_from_rq(site, redis_server, code):
     assert case.result(timeout=60) == "woken"
 
 
-@runs("nightly", code="add_nightly")
+@runs("how-to/set-quiet-hours", code="add_nightly")
 def test_nightly_rules(hibernate_env, load, code):
     *calls, preview = code.splitlines()
     names = {"client": hibernate_env.client, "dispute": load(agent("pass")).main}
@@ -263,7 +304,7 @@ def test_nightly_rules(hibernate_env, load, code):
     assert hours == [7, 8, 8]
 
 
-@runs("deploy", code="def to_cents")
+@runs("how-to/deploy-new-code", code="def to_cents")
 def test_an_upgrade_carries_a_sleeper_across(hibernate_env, load, code):
     tools = tool("quote", "12.5", "read"), tool("refund", "args[1]")
     old = code.partition("@dispute.upgrade")[0].replace("version=2", "version=1").replace("cents", "euros")
@@ -273,7 +314,7 @@ def test_an_upgrade_carries_a_sleeper_across(hibernate_env, load, code):
     assert case.result() == 1250
 
 
-@runs("deploy", code="def welcomed")
+@runs("how-to/restructure-code", code="def welcomed")
 def test_a_flag_keeps_a_moved_step_from_being_made_twice(hibernate_env, load, code):
     head, _, rest = code.partition("    is_done = False\n")
     old = f"{head}    await send_email(customer, 'Welcome')\n{rest.splitlines()[0]}\n"
@@ -284,7 +325,7 @@ def test_a_flag_keeps_a_moved_step_from_being_made_twice(hibernate_env, load, co
     assert case.result() is None and len(calls) == 1
 
 
-@runs("inspect-and-repair", code="# alerts.py")
+@runs("how-to/set-up-alerts", code="# alerts.py")
 def test_the_attention_hook_tells_someone(site, code):
     site.write(agent("await hibernate.escalate('Which?')"))
     site.write(f"import types\npager = types.SimpleNamespace(send=log)\n{code}", "alerts")
@@ -294,7 +335,7 @@ def test_the_attention_hook_tells_someone(site, code):
     assert site.ledger[0] == f"Agent {case.ref} needs attention: escalated"
 
 
-@runs("inspect-and-repair", code="@book.compensate")
+@runs("how-to/roll-back", code="@book.compensate")
 def test_a_rollback_compensates_once(hibernate_env, load, code):
     airline = Mock(**{"book.side_effect": ["first", "second"]})
     main = agent("await hibernate.checkpoint('new')", "await book('UA1')", "await hibernate.receive('go')")
@@ -306,14 +347,14 @@ def test_a_rollback_compensates_once(hibernate_env, load, code):
     assert [call[0] for call in airline.mock_calls] == ["book", "cancel", "is_cancelled", "book"]
 
 
-@runs("inspect-and-repair", code="hibernate.escalate")
+@runs("how-to/ask-a-person", code="hibernate.escalate")
 def test_an_escalation(hibernate_env, load, code):
     case = started(hibernate_env, load(agent(code, "return account")).main)
     case.resolve(case.status().pending_calls[0].id, result="acct_7")
     assert case.result() == "acct_7"
 
 
-@runs("inspect-and-repair", code="on_error=[")
+@runs("how-to/recover-from-errors", code="on_error=[")
 def test_a_policy_ends_in_an_escalation(hibernate_env, load, code):
     page = load(code.replace("...", "raise KeyError(tried.append(topic))"), tried=[])
     case = started(hibernate_env, page.research, "tides")
@@ -321,7 +362,7 @@ def test_a_policy_ends_in_an_escalation(hibernate_env, load, code):
     assert (case.status().state, len(page.tried)) == ("needs_attention", 3)
 
 
-@runs("memory", code="def download")
+@runs("how-to/keep-large-state", code="def download")
 def test_large_state(hibernate_env, load, code):
     summarise = (
         "async def summarise(paper, earlier):\n    return f'{await paper.load()} after {len(earlier)}'\n"
@@ -331,7 +372,7 @@ def test_large_state(hibernate_env, load, code):
     assert started(hibernate_env, page.review, ["a", "b"]).result() == "b'b' after 1"
 
 
-@runs("memory", code="history.window")
+@runs("how-to/fit-a-prompt", code="history.window")
 def test_a_window(hibernate_env, load, code):
     async def ask_model(messages):
         return "It went well."
@@ -344,7 +385,8 @@ def test_a_window(hibernate_env, load, code):
     assert "It went well." in json.dumps(prompt[1])
 
 
-@runs("memory", plan="hibernate.Plan(", brief="hibernate.briefing(")
+@runs("how-to/track-a-plan", plan="hibernate.Plan(")
+@runs("how-to/brief-the-model", brief="hibernate.briefing(")
 def test_a_plan_and_its_briefing(hibernate_env, load, plan, brief):
     page = load(agent(plan, brief, "return text, proposal.status"), diff="+1", notes=hibernate.Notes("team"))
     case = started(hibernate_env, page.main)
@@ -354,7 +396,7 @@ def test_a_plan_and_its_briefing(hibernate_env, load, plan, brief):
     assert re.match(r"Goal: Move billing.*\[planned\] Port invoices.*Keep the old ids", text, re.DOTALL)
 
 
-@runs("personal-data", code="PresidioDetector")
+@runs("how-to/add-redaction-rules", code="PresidioDetector")
 def test_another_language(load, monkeypatch, tmp_path, code):
     pytest.importorskip("presidio_analyzer")
     spacy = pytest.importorskip("spacy")

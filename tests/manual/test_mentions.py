@@ -1,15 +1,19 @@
 """Links lead somewhere, and the commands, settings and names that a page mentions exist."""
 
+import os
 import pkgutil
 import re
 import shlex
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
 import hibernate
 from hibernate.settings import Settings
 from support.manual import COMMANDS, PAGES, ROOT, blocks, flags, inline, tokens
+
+INDEX = "docs/README.md"
 
 each_page = pytest.mark.parametrize("page", PAGES)
 
@@ -35,14 +39,28 @@ def test_links_lead_to_a_file_and_to_one_heading(page):
     assert [target for target in targets(page) if not leads_somewhere(page, target)] == []
 
 
-def test_the_readme_links_to_every_page():
-    assert set(PAGES) - {target.partition("#")[0] for target in targets("README.md")} == {"README.md"}
+def linked_pages(page):
+    names = (target.partition("#")[0] for target in targets(page))
+    return [os.path.normpath(Path(page).parent / name) for name in names if name.endswith(".md")]
+
+
+def test_the_index_links_to_every_page_of_the_manual_and_the_readme_to_the_rest():
+    in_the_manual = {page for page in PAGES if page.startswith("docs/")} - {INDEX}
+    assert in_the_manual - set(linked_pages(INDEX)) == set()
+    assert set(PAGES) - in_the_manual - set(linked_pages("README.md")) == {"README.md"}
+
+
+def test_the_pages_for_a_new_user_are_the_same_in_the_index_and_the_readme_and_are_short():
+    first = re.findall(r"^\d\. \[.*\]\((.*)\)$", (ROOT / INDEX).read_text(), re.MULTILINE)
+    in_readme = re.findall(r"^\| \d\. \[.*?\]\(docs/(.*?)\)", (ROOT / "README.md").read_text(), re.MULTILINE)
+    assert first == in_readme != []
+    assert sum(len((ROOT / "docs" / page).read_text().split()) for page in first) < 4000
 
 
 def test_the_pages_that_the_source_names_exist():
     rooms = ("hibernate", "redact", "scheduler", "workers", "examples", "benchmarks")
     files = [ROOT / "docker-compose.yml", *(path for room in rooms for path in (ROOT / room).rglob("*.py"))]
-    named = {target for path in files for target in re.findall(r"docs/[\w-]+\.md[#\w-]*", path.read_text())}
+    named = {target for path in files for target in re.findall(r"docs/[\w/-]+\.md[#\w-]*", path.read_text())}
     assert named
     assert [target for target in named if not leads_somewhere("README.md", target)] == []
 

@@ -257,7 +257,8 @@ def test_the_model_loads_from_a_folder(model, tmp_path):
 
 
 def test_the_examples_in_the_docs_run(site, model):
-    page = (Path(__file__).parents[2] / "docs" / "memory.md").read_text().partition("\n## Notes\n")[2]
+    folder = Path(__file__).parents[2] / "docs/how-to"
+    page = (folder / "keep-notes.md").read_text() + (folder / "search-notes.md").read_text()
     ending = "print(hibernate.run(support, 'cus_42'))"
     (site.folder / "app.py").write_text(
         "\n".join([*re.findall(r"```python\n(.*?)```", page, re.DOTALL), ending])

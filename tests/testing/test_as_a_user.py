@@ -8,7 +8,7 @@ import pytest
 import hibernate
 from hibernate.testing.memory_store import MemoryStore
 
-DOCS = Path(__file__).parents[2] / "docs/testing.md"
+DOCS = Path(__file__).parents[2] / "docs/how-to/test-an-agent.md"
 
 
 @hibernate.agent

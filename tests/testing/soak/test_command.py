@@ -10,7 +10,7 @@ from support.servers import eventually, require
 
 pytestmark = pytest.mark.timeout(480)
 
-DOCS = Path(__file__).parents[3] / "docs/soak.md"
+DOCS = Path(__file__).parents[3] / "docs/how-to/run-a-soak-test.md"
 
 
 def test_a_short_soak_of_the_default_load_passes_and_leaves_the_users_installation_alone(
