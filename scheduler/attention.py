@@ -19,11 +19,12 @@ from hibernate.scheduler.rebuild import track
 from hibernate.storage.backend import Backend
 from hibernate.storage.lost_heads import reason_for
 from hibernate.store.redis.attention import Claim
+from hibernate.timing.backoff import Backoff
 
 _PATIENCE_LEASES = 6
 _AT_ONCE = 8  # A call that is older than a lease gives its place up,
 _MOST_THREADS = 200  # but a thread cannot be stopped.
-_FIRST_PAUSE_MS, _LONGEST_PAUSE_MS = 1000, 300_000
+_RETRY_MS = Backoff(1000, 300_000)
 _FINISH_SECONDS = 5
 
 
@@ -71,7 +72,7 @@ class Notifier:
                 ref=claim.ref,
                 error=error,
             )
-            pause_ms = min(_FIRST_PAUSE_MS << min(claim.tries, 20), _LONGEST_PAUSE_MS)
+            pause_ms = round(_RETRY_MS.pause(claim.tries))
         try:
             self._untold.settle(claim, again_in_ms=pause_ms)
         except Unavailable:

@@ -93,7 +93,7 @@ class CurrentCall:
 
 
 running_call: ContextVar[CurrentCall] = ContextVar("hibernate_call")
-running_bodies: set[object] = set()  # One for each of agents' tools that is running in this process.
+running_tools: set[object] = set()  # One for each of agents' tools that is running in this process.
 # Set by an adapter while its framework calls a tool, for the journal to know the call as the framework does.
 adapt_calls: ContextVar[Callable[["ToolRequest"], Coroutine[Any, Any, Any]] | None] = ContextVar(
     "hibernate_adapt_calls", default=None
@@ -352,7 +352,7 @@ class ToolRequest(Request):
             return asyncio.run(_awaiting(result)) if inspect.isawaitable(result) else result
 
     def refuse_in_bare_thread(self) -> None:
-        if self.has_effect and running_bodies and running_call.get(None) is None and _is_in_bare_thread():
+        if self.has_effect and running_tools and running_call.get(None) is None and _is_in_bare_thread():
             raise NotInAgent(
                 f"`{self.name}` was called in a thread that does not know which tool started it, so its "
                 "effect could not be recorded. Run the thread's work with contextvars.copy_context().run, "

@@ -29,19 +29,20 @@ from types import (
 from typing import Any
 
 from hibernate.api.resources import Pool, Resource
-from hibernate.api.tools import running_bodies
+from hibernate.api.tools import running_tools
 from hibernate.errors import UnsaveableState
 from hibernate.frames import Frame
 from hibernate.snapshot.modules import is_users_file
 from hibernate.tasks.paths import tasks_above
 from hibernate.tasks.tracker import coroutines_of, waits_for_tasks
+from hibernate.timing.backoff import Backoff
 
 _DEPTH = 5  # From a variable, as through `self.store.db` or a @contextmanager's generator.
 _COLLECTIONS = (list, tuple, dict)
 _LEADS_ON = (Frame, MethodType, BuiltinMethodType, CellType, GeneratorType, AsyncGeneratorType, *_COLLECTIONS)
 _FILES = (io.IOBase, shelve.Shelf)
 _EXITS = ("__exit__", "__aexit__")
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.005, 1
+_POLL_SECONDS = Backoff(0.005, 1, factor=1.2)
 _IDLE, _UNKNOWN = 0, 4  # A PostgreSQL connection's statuses with no transaction.
 
 Test = Callable[[Any], object]
@@ -119,10 +120,10 @@ class OpenWork:
         """A transaction on a shared connection may be a running tool's, which gets to end it first."""
         resources = (value for value in self._resources.shared.values() if id(value) not in self._others)
         for connection in filter(_is_in_transaction, (*search.connections, *resources)):
-            tools, pause = set(running_bodies), _FIRST_PAUSE_SECONDS
+            tools, pauses = set(running_tools), _POLL_SECONDS.pauses()
             while tools and _is_in_transaction(connection):
-                await asyncio.sleep(pause)
-                tools, pause = tools & running_bodies, min(1.2 * pause, _LONGEST_PAUSE_SECONDS)
+                await asyncio.sleep(next(pauses))
+                tools &= running_tools
             if not tools and _is_in_transaction(connection):
                 raise _in_transaction(boundary, connection)
 

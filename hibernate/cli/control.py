@@ -18,6 +18,7 @@ from hibernate.cli.targets import NO_WORKER_HERE, Ids, Selection, act, reaches_n
 from hibernate.client import Client, Handle
 from hibernate.control.start import IfExists
 from hibernate.errors import BadArgument, WrongState
+from hibernate.model.stop_codes import StopCode, code_of
 from hibernate.settings import load_settings
 from hibernate.timing import to_milliseconds
 
@@ -154,7 +155,7 @@ def resume(selection: Selection, ids: Ids = None, by: By = None) -> None:
     def end_pause(handle: Handle[Any]) -> None:
         if not ids:
             status = handle.status()
-            if status.state == "hibernated" or (status.reason or "").startswith("exported:"):
+            if status.state == "hibernated" or code_of(status.reason) == StopCode.EXPORTED:
                 raise WrongState("It is not paused, or was exported and can be resumed only by its id.")
         handle.resume(by=by)
 

@@ -11,7 +11,7 @@ from hibernate.errors import AgentNotFound, CorruptState
 from hibernate.model.audit import AuditEvent
 from hibernate.model.head import Tombstone
 from hibernate.model.manifest import ENDED, Manifest
-from hibernate.model.transitions import as_audit_event
+from hibernate.model.orders import as_audit_event
 from hibernate.snapshot.redaction_policy import redact_without_vault
 from hibernate.storage.packs import Packs
 from hibernate.storage.records.audit import read_actions

@@ -15,7 +15,7 @@ from hibernate.keys.user_keys import transfer_keys
 from hibernate.model.head import Summary, Tombstone
 from hibernate.model.manifest import ENDED, Manifest
 from hibernate.model.messages import Message
-from hibernate.model.transitions import obey
+from hibernate.model.orders import obey
 from hibernate.redact.emails import emails_in_bytes, emails_in_id
 from hibernate.settings import Settings
 from hibernate.snapshot.chunks import Chunk, kind_of

@@ -11,16 +11,13 @@ from hibernate.client.list_row import ListRow, sight
 from hibernate.errors import BadArgument, UnreadableState
 from hibernate.model.head import Summary
 from hibernate.model.manifest import State
+from hibernate.model.stop_codes import StopCode
 from hibernate.storage.backend import Backend, name_digest
 from hibernate.storage.lost_heads import read_or_miss
 from hibernate.storage.stored_agent import agent_refs
 from hibernate.store.redis.index import STORED, UNSURE, Entry, IndexIsShort, Query, place_of
 
-_CODES = {
-    *("code_changed", "compensation_failed", "corrupt", "crashing", "drifted", "error", "escalated"),
-    *("exported", "retrying", "unknown_outcome", "unreadable"),
-    *("bad_signal", "newer_format", "unread_signals", "wake_failed"),
-}
+_CODES = frozenset(StopCode)
 
 
 @dataclass(frozen=True)

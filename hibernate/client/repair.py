@@ -5,18 +5,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hibernate.control.redelivery import SignalPolicy, settle_signals
-from hibernate.control.rollback import (
-    plan_rollback,
-    replace_head,
-    require_consent,
-    revived,
-    rewound,
-    roll_back,
-)
+from hibernate.control.rollback import plan_rollback, replace_head, require_consent, rewound, roll_back
 from hibernate.control.send import EXPORTED_AWAY, find_answer
 from hibernate.errors import AgentNotFound, CorruptState, WrongState
 from hibernate.model.audit import AuditEvent
 from hibernate.model.manifest import Manifest
+from hibernate.model.transitions import revived
 from hibernate.storage.backend import Backend
 from hibernate.storage.flush import Flush
 from hibernate.storage.records.effects import MadeEffect

@@ -10,7 +10,8 @@ from hibernate.control.unread import present_ending, with_unread_signals
 from hibernate.errors import NewerFormat, UnreadableState
 from hibernate.model.head import Retained, Summary
 from hibernate.model.manifest import ENDED, Call, Effect, Manifest, State
-from hibernate.model.transitions import obey
+from hibernate.model.orders import obey
+from hibernate.model.stop_codes import StopCode
 from hibernate.settings import Settings
 from hibernate.storage.lost_heads import reason_for
 from hibernate.storage.stored_agent import StoredAgent, newer_manifest
@@ -18,7 +19,7 @@ from hibernate.store.redis.cache import Cache, Control
 from hibernate.timing import to_datetime
 
 _MOST_ORDERS_READ = 10
-_EXPORTED = "exported: It is to go on in another installation."
+_EXPORTED = f"{StopCode.EXPORTED}: It is to go on in another installation."
 
 
 @dataclass(frozen=True)

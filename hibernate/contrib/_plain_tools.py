@@ -22,7 +22,7 @@ from hibernate.contrib import _steps as steps
 from hibernate.errors import NotInAgent, UnsaveableState
 from hibernate.model.manifest import Effect
 from hibernate.model.outcome import Outcome
-from hibernate.runtime.boundary.drift import DRIFTED
+from hibernate.model.stop_codes import StopCode
 from hibernate.runtime.boundary.pending import Stop
 from hibernate.runtime.handlers.approvals import ESCALATION
 from hibernate.runtime.handlers.inner_calls import InnerCalls
@@ -243,7 +243,7 @@ class _Attempt:
             f"handle.resolve({call.id!r}, result= or error=), or mend it and give result=hibernate.NOT_DONE."
         )
         if not self.inner.problem.done():
-            self.inner.problem.set_result(Stop(DRIFTED, reason))
+            self.inner.problem.set_result(Stop(StopCode.DRIFTED, reason))
         raise Dropped
 
 

@@ -9,6 +9,7 @@ from hibernate.errors import EffectsCrossed, WrongState
 from hibernate.model.audit import AuditEvent
 from hibernate.model.head import Head, Retained, find_checkpoint
 from hibernate.model.manifest import TAKEN_BACK, Absence, Manifest, Undo, Version
+from hibernate.model.transitions import revived
 from hibernate.storage.chunk_set import ChunkSet
 from hibernate.storage.flush import Flush
 from hibernate.storage.packs import Packs
@@ -103,11 +104,6 @@ def rewound(now: Manifest, then: Manifest, now_ms: int) -> Manifest:
         raised=dict.fromkeys(then.raised),
         cancels_raised=then.cancels_raised if now.winding_down else now.cancels_raised,
     )
-
-
-def revived(now: Manifest) -> Manifest:
-    changes = {"state": "ready", "reason": None, "outcome": None, "pinned": False, "held_until_ms": None}
-    return now.clone(**changes, failures=0, has_gone_back=False, ending=None, bad_signal=0)
 
 
 def roll_back(

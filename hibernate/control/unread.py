@@ -4,9 +4,10 @@ import contextlib
 
 from hibernate.errors import UnreadableState
 from hibernate.model.manifest import Ending, Manifest
+from hibernate.model.stop_codes import StopCode
 from hibernate.storage.stored_agent import StoredAgent
 
-UNREAD_SIGNALS = "unread_signals"
+UNREAD_SIGNALS = StopCode.UNREAD_SIGNALS.value  # It also names the entry in the trail.
 _MOST_NAMED = 20
 
 
@@ -16,7 +17,7 @@ def present_ending(stored: StoredAgent, manifest: Manifest) -> Ending:
     last = stored.count_messages(saved.inbox if saved else manifest.inbox_seen)
     if saved and saved.inbox == last:
         return saved
-    return _with_unread(
+    return with_unread(
         stored, manifest, Ending(saved.at_ms if saved else manifest.boundary_ms, last, 0, []), last
     )
 
@@ -31,7 +32,7 @@ def with_unread_signals(reason: str | None, ending: Ending | None) -> str | None
     return f"{reason} ({told})" if reason else f"{UNREAD_SIGNALS}: {told}"
 
 
-def _with_unread(stored: StoredAgent, manifest: Manifest, ending: Ending, last_order: int) -> Ending:
+def with_unread(stored: StoredAgent, manifest: Manifest, ending: Ending, last_order: int) -> Ending:
     """Every message after `last_order` is a signal, so a long backlog need not be read."""
     count, names = manifest.unread_count + ending.inbox - manifest.inbox_seen, dict.fromkeys(manifest.unread)
     last_read = min(max(last_order, manifest.inbox_seen + _MOST_NAMED), ending.inbox)

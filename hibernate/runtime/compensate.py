@@ -10,11 +10,13 @@ from hibernate.api.context_variables import SavedContext
 from hibernate.api.tools import ToolRequest
 from hibernate.errors import CodeChanged, UnreadableState
 from hibernate.frames import Frame
+from hibernate.model import transitions
 from hibernate.model.manifest import Undo
 from hibernate.model.outcome import Outcome
 from hibernate.runtime.boundary.checkpointer import Checkpointer
 from hibernate.runtime.boundary.gate import Gate
 from hibernate.runtime.boundary.pending import PendingBoundary
+from hibernate.runtime.driver import Driver
 from hibernate.runtime.execution import Execution
 from hibernate.runtime.state.journal import Journal
 from hibernate.snapshot.parcels import Parcel
@@ -35,42 +37,42 @@ def compensation_of(done: ToolRequest, result: object) -> ToolRequest:
 
 
 class Compensation(Execution):
-    """It leaves the snapshot and the journal as they are. The manifest's `undo` says how far it has come."""
+    """A wake that runs compensations in place of the agent's code.
+
+    It leaves the snapshot and the journal as they are. The manifest's `undo` says how far it has come.
+    """
 
     def __init__(self, gate: Gate, changed: asyncio.Event) -> None:
-        copy = gate.inbox.copy
-        super().__init__(gate, journal := Journal(copy), changed)
+        journal = Journal(gate.inbox.copy)
+        super().__init__(_UndoDriver(gate, journal, changed))
         journal.unclaimed.clear()  # No code is replayed, so none can drift.
-        self.checkpointer = _UndoCheckpointer(copy, journal, self.host.resources, changed)
 
-    def _saved_context(self) -> None:
-        """Each compensation sees the context variables that its call saw, and not the checkpoint's."""
+    def _outcome_to_record(self) -> None:
+        """Return None, since the end of the compensations is not the agent's end."""
+
+    def _saved_variables(self) -> None:
+        """Return None, since each compensation sees the context variables that its call saw."""
 
     async def _work(self) -> None:
-        if self.root:
-            self.root.keep_quiet()
-        while undo := self.copy.manifest.undo:
+        if self.driver.root:
+            self.driver.root.keep_quiet()
+        while undo := self.context.copy.manifest.undo:
             try:
-                request, context = await self._compensation(undo[0])
+                request, variables = await self._compensation(undo[0])
             except UnreadableState as error:
-                self._stop_for(error)
+                self.driver.stop_for(error)
                 await asyncio.Future[None]()  # Until the agent is dropped.
-            tokens = context.apply() if context else []
+            tokens = variables.apply() if variables else []
             with contextlib.suppress(Exception):  # An operator's, who lets the effect stand.
                 await Boundary[Any](request)
             for token in tokens:
                 token.var.reset(token)
 
     async def _compensation(self, undo: Undo) -> tuple[ToolRequest, SavedContext | None]:
-        done, result, *context = await self.unwrap(await self.copy.read(undo.chunk))  # Format 1 has none.
-        return compensation_of(done, result), context[0] if context else None
-
-    def _frames_above(self, boundary: Boundary[Any]) -> None:
-        return None
-
-    def _enter(self, boundary: Boundary[Any], frames: list[Frame[Any]] | None) -> PendingBoundary:
-        assert boundary.request is not None
-        return self.checkpointer.enter(boundary.request, None, None)
+        done, result, *variables = await self.context.unwrap(
+            await self.context.copy.read(undo.chunk)
+        )  # Format 1 has none.
+        return compensation_of(done, result), variables[0] if variables else None
 
 
 class _UndoCheckpointer(Checkpointer):
@@ -78,7 +80,8 @@ class _UndoCheckpointer(Checkpointer):
         self, request: Request, frames: list[Frame[Any]] | None, saved_slot: str | None
     ) -> PendingBoundary:
         manifest = self._copy.manifest
-        manifest.state, undone = "running", manifest.undo[0].call
+        transitions.go_on(manifest)
+        undone = manifest.undo[0].call
         # As with clean-up, a cancel waits for it.
         slot = f"undo {undone}"
         return PendingBoundary(
@@ -92,3 +95,14 @@ class _UndoCheckpointer(Checkpointer):
         del manifest.calls[pending.slot], manifest.undo[0]
         pending.ended = True
         return outcome
+
+
+class _UndoDriver(Driver):
+    _checkpointer_type = _UndoCheckpointer
+
+    def _frames_above(self, boundary: Boundary[Any]) -> None:
+        return None
+
+    def _enter(self, boundary: Boundary[Any], frames: list[Frame[Any]] | None) -> PendingBoundary:
+        assert boundary.request is not None
+        return self._checkpointer.enter(boundary.request, None, None)

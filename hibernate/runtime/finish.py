@@ -7,12 +7,14 @@ from hibernate.api.agents import Policy, Step
 from hibernate.capture.call_keys import derive
 from hibernate.capture.exceptions import saveable_error
 from hibernate.control.rollback import RollbackPlan, plan_rollback, rewound, roll_back
-from hibernate.control.unread import UNREAD_SIGNALS, _with_unread
+from hibernate.control.unread import UNREAD_SIGNALS, with_unread
 from hibernate.errors import UnsaveableState, WrongState
+from hibernate.model import transitions
 from hibernate.model.audit import AuditEvent
 from hibernate.model.head import Retained
 from hibernate.model.manifest import Ending, State
 from hibernate.model.outcome import Outcome
+from hibernate.model.stop_codes import StopCode
 from hibernate.runtime.execution import Execution
 from hibernate.runtime.process.leases import Lease, LeaseLost
 from hibernate.runtime.state.working_copy import WorkingCopy
@@ -20,19 +22,20 @@ from hibernate.snapshot.dump import dump_outcome
 from hibernate.snapshot.redaction_policy import without_dropped
 from hibernate.storage.stored_agent import CurrentHead
 from hibernate.tasks.cancellation import is_cancellation
+from hibernate.timing.backoff import Backoff
 
 MOST_FAILURES = 25  # In a row, whatever a policy says.
-_FIRST_PAUSE_MS, _LONGEST_PAUSE_MS = 500, 300_000
+_RETRY_MS = Backoff(500, 300_000)
 
 
 async def conclude(run: Execution, policy: Policy) -> State | CurrentHead:
     """The state to leave in or, after a rollback, the head that has taken the working copy's place."""
     assert run.outcome is not None
-    copy, manifest, error = run.copy, run.copy.manifest, run.outcome.error
+    copy, manifest, error = run.context.copy, run.context.copy.manifest, run.outcome.error
     if error is None or is_cancellation(error):
         return end(copy, run.outcome)
     step = _next_step(copy, policy, error)
-    run.uncaught.reopen(error, goes_on=step != "fail")
+    run.driver.uncaught.reopen(error, goes_on=step != "fail")
     if step == "fail":
         return end(copy, run.outcome)
     reason = describe_error(error)
@@ -46,16 +49,14 @@ async def conclude(run: Execution, policy: Policy) -> State | CurrentHead:
     if step == "rollback":
         return await _roll_back(run, reason)
     if step == "retry":
-        manifest.reason, manifest.held_until_ms = f"retrying: {reason}", _end_of_pause(copy)
-        return "hibernated"
-    manifest.reason = f"error: {reason}"
-    return "needs_attention"
+        return transitions.hold_for_retry(manifest, reason, until_ms=_end_of_pause(copy))
+    return transitions.stop(manifest, StopCode.ERROR, reason)
 
 
 def _next_step(copy: WorkingCopy, policy: Policy, error: BaseException) -> Step:
     manifest = copy.manifest
     while not manifest.winding_down and manifest.failures < MOST_FAILURES:
-        manifest.failures += 1
+        transitions.count_failure(manifest)
         try:
             if (step := policy(error, manifest.failures)) not in get_args(Step):
                 raise ValueError
@@ -74,28 +75,27 @@ def _last_milestone(copy: WorkingCopy) -> Retained | None:
 
 
 def _end_of_pause(copy: WorkingCopy) -> int:
-    return copy.host.clock.now_ms() + min(_FIRST_PAUSE_MS << (copy.manifest.failures - 1), _LONGEST_PAUSE_MS)
+    return copy.host.clock.now_ms() + round(_RETRY_MS.pause(copy.manifest.failures - 1))
 
 
 async def _roll_back(run: Execution, reason: str) -> State | CurrentHead:
-    copy, host, manifest = run.copy, run.host, run.copy.manifest
+    copy, host, manifest = run.context.copy, run.context.host, run.context.copy.manifest
     # A crash after this flush brings the same error again, and must not skip a step.
-    manifest.failures -= 1
+    transitions.uncount_failure(manifest)
     await copy.flush()
-    manifest.failures += 1
+    transitions.count_failure(manifest)
     mark = _last_milestone(copy)
     assert mark is not None
     try:
         plan = await host.io(plan_rollback, copy.stored, copy.head.head, mark.milestones[0])
         _refuse_if_it_needs_a_person(plan)
     except WrongState as refusal:
-        manifest.reason = f"error: {reason} (It was not rolled back. {refusal})"
-        return "needs_attention"
+        return transitions.stop(manifest, StopCode.ERROR, f"{reason} (It was not rolled back. {refusal})")
     now_ms = host.clock.now_ms()
     new = rewound(copy.head.manifest, plan.then, now_ms)
-    new.failures, new.has_gone_back, new.held_until_ms = manifest.failures, True, _end_of_pause(copy)
+    transitions.hold_after_rollback(new, manifest.failures, until_ms=_end_of_pause(copy))
     # So that after a restored backup, the same failure leads to the same keys.
-    new.seed = derive(run.journal.keys.seed, "rollback")
+    new.seed = derive(run.context.journal.keys.seed, "rollback")
     flush = roll_back(
         copy.stored,
         copy.head,
@@ -134,9 +134,8 @@ def end(copy: WorkingCopy, outcome: Outcome) -> State:
     if error is None:
         manifest.location, manifest.calls = None, {}
         return "completed"
-    manifest.reason = describe_error(error)
     log.warning("agent_failed", "Agent %(agent)s (%(ref)s) failed with %(error)s:\n%(where)s", error=error)
-    return "failed"
+    return transitions.fail(manifest, describe_error(error))
 
 
 def describe_error(error: BaseException) -> str:
@@ -160,7 +159,7 @@ async def note_ending(copy: WorkingCopy, lease: Lease) -> None:
         return
     ending = Ending(before.at_ms if before else host.clock.now_ms(), last, 0, [])
     if manifest.unread or last > manifest.inbox_seen:
-        ending = await host.io(_with_unread, copy.stored, manifest, ending, last_order)
+        ending = await host.io(with_unread, copy.stored, manifest, ending, last_order)
     manifest.ending = ending
     if ending.unread > (before.unread if before else 0):
         copy.note(UNREAD_SIGNALS, name=", ".join(ending.names), count=ending.unread)

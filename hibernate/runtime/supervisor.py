@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 
+from hibernate.model import transitions
 from hibernate.model.manifest import State
 from hibernate.runtime.execution import Execution
 from hibernate.runtime.handlers.children import pass_on_cancels
@@ -18,8 +19,9 @@ _POLL_SECONDS = 0.1
 
 class Supervisor:
     def __init__(self, run: Execution, lease: Lease, changed: asyncio.Event) -> None:
-        self._run, self._lease, self._changed = run, lease, changed
-        self._copy, self._manifest, self._host = run.copy, run.copy.manifest, run.host
+        self._execution, self._driver, self._context = run, run.driver, run.context
+        self._lease, self._changed = lease, changed
+        self._copy, self._manifest, self._host = run.context.copy, run.context.copy.manifest, run.context.host
         self._is_draining = False
         self._leave_by = math.inf
         self._resting_since: float | None = None
@@ -27,33 +29,33 @@ class Supervisor:
         self.is_pinned = False  # And an asyncio timer, lock or queue kept it in memory.
 
     def drain(self) -> None:
-        self._is_draining = self._run.gate.halted = True
+        self._is_draining = self._context.gate.halted = True
         self._changed.set()
 
     def drain_if_idle(self) -> bool:
         """Then it runs no more code here."""
-        if is_idle := self.is_idle and self._waits_at_all() and not self._run.tracker.has_timers():
+        if is_idle := self.is_idle and self._waits_at_all() and not self._context.tracker.has_timers():
             self.drain()
         return is_idle
 
     async def until_it_leaves(self) -> State | None:
         """None if its code has ended."""
-        run, manifest = self._run, self._manifest
+        context, manifest = self._context, self._manifest
         while True:
             self._changed.clear()
             self.is_idle = self.is_pinned = False
-            await run.inbox.read_orders()
+            await context.inbox.read_orders()
             await pass_on_cancels(self._copy)
-            if run.failure or self._lease.lost:
-                raise run.failure or LeaseLost
-            if run.outcome:
+            if self._driver.failure or self._lease.lost:
+                raise self._driver.failure or LeaseLost
+            if self._execution.outcome:
                 return None
             if state := self._reason_to_leave() or await self._hibernates():
                 return state
             self.is_idle = self._waits_at_all()
-            self.is_pinned = run.tracker.has_timers() if self.is_idle else self._waits_in_memory()
+            self.is_pinned = context.tracker.has_timers() if self.is_idle else self._waits_in_memory()
             if self._is_waiting() and manifest.state != "hibernated":
-                manifest.state, manifest.pinned = "hibernated", self.is_pinned
+                transitions.hibernate_in_memory(manifest, pinned=self.is_pinned)
                 self._resting_since = None
                 await self._copy.flush(is_committed=True)
             elif self._copy.seconds_to_flush() <= 0 or self._copy.should_flush_soon:
@@ -64,25 +66,24 @@ class Supervisor:
                 await wait_for_event(self._changed, self._seconds_to_next_look())
 
     def _reason_to_leave(self) -> State | None:
-        run, held_as = self._run, self._run.gate.held_as()
+        context, held_as = self._context, self._context.gate.held_as()
         if held_as == "cancelled":
             return held_as
-        if not run.gate.must_halt():
+        if not context.gate.must_halt():
             return None
-        busy = [pending for pending in run.boundaries.values() if not pending.rest]
+        busy = [pending for pending in context.boundaries.values() if not pending.blocked_by]
         if any(pending.has_effect for pending in busy):
             return None
-        if run.attention:
-            self._manifest.reason = without_dropped(run.attention)
-            return "needs_attention"
+        if stop := self._driver.stop:
+            return transitions.stop(self._manifest, stop.code, without_dropped(str(stop)))
         if self._only_waits() and not held_as:
             return None  # It hibernates instead.
         # Only a stopping worker gives up on a read. A branch may be stuck behind one that stands still.
-        if self._is_draining or (run.gate.halted and not busy):
+        if self._is_draining or (context.gate.halted and not busy):
             self._leave_by = min(self._leave_by, time.monotonic() + _PATIENCE_SECONDS)
         else:
             self._leave_by = math.inf
-        is_blocked = run.all_blocked("wait", "pause", "stopped", also=waits_for_lock)
+        is_blocked = context.all_blocked("wait", "pause", "stopped", also=waits_for_lock)
         if is_blocked or time.monotonic() > self._leave_by:
             return held_as or "ready"
         return None
@@ -91,37 +92,40 @@ class Supervisor:
         if self._seconds_to_linger() > 0 or not self._only_waits():
             return None
         # A task looks blocked while a result is on its way to it, which may be so at any one turn.
-        for _ in range(TURNS_TO_TRAVEL if len(self._run.tracker.tasks) > 1 else 0):
+        for _ in range(TURNS_TO_TRAVEL if len(self._context.tracker.tasks) > 1 else 0):
             await asyncio.sleep(0)
             if not self._only_waits():
                 return None
         return "hibernated"
 
     def _only_waits(self) -> bool:
-        return self._is_waiting() and not self._run.tracker.has_timers()
+        return self._is_waiting() and not self._context.tracker.has_timers()
 
     def _is_waiting(self) -> bool:
         """Whether only a message, or a timer that outlasts the linger time, can move the agent on."""
         soon = asyncio.get_running_loop().time() + self._linger if self._linger else -math.inf
         return (
-            all(pending.due_at > soon for pending in self._run.boundaries.values()) and self._waits_at_all()
+            all(pending.due_at > soon for pending in self._context.boundaries.values())
+            and self._waits_at_all()
         )
 
     def _waits_at_all(self) -> bool:
-        boundaries = self._run.boundaries.values()
+        boundaries = self._context.boundaries.values()
         return (
-            bool(boundaries) and all(one.is_waiting for one in boundaries) and self._run.all_blocked("wait")
+            bool(boundaries)
+            and all(one.is_waiting for one in boundaries)
+            and self._context.all_blocked("wait")
         )
 
     def _waits_in_memory(self) -> bool:
         """Tell whether what it waits for may need its place: a child, or another agent that holds a lock."""
-        if boundaries := self._run.boundaries.values():
-            return all(one.is_waiting for one in boundaries) and self._run.tracker.all_suspended()
-        return self._run.all_blocked(also=waits_for_lock)
+        if boundaries := self._context.boundaries.values():
+            return all(one.is_waiting for one in boundaries) and self._context.tracker.all_suspended()
+        return self._context.all_blocked(also=waits_for_lock)
 
     @property
     def _linger(self) -> float:
-        return 0 if self._run.gate.halted else self._host.settings.linger_seconds
+        return 0 if self._context.gate.halted else self._host.settings.linger_seconds
 
     def _seconds_to_linger(self) -> float:
         rested = time.monotonic() - self._resting_since if self._resting_since else 0
@@ -129,7 +133,9 @@ class Supervisor:
 
     def _seconds_to_next_look(self) -> float:
         # Nothing tells of a plain task that blocks or of a timer that is cancelled, so those are polled.
-        unannounced = self._run.gate.halted or (len(self._run.tracker.tasks) > 1 and self._manifest.waits)
+        unannounced = self._context.gate.halted or (
+            len(self._context.tracker.tasks) > 1 and self._manifest.waits
+        )
         lingering = self._seconds_to_linger() if self._resting_since else 1
         return min(
             self._copy.seconds_to_flush(),

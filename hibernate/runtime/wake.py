@@ -1,32 +1,23 @@
-"""One wake: load an agent under its lease, run it until it rests or ends, save it, and let go."""
+"""One wake: load an agent under its lease, and run it until it has to leave this worker."""
 
 import asyncio
 import contextlib
-import re
 from typing import Any, NoReturn
 
 from hibernate import log, observing
 from hibernate.api.agents import Agent
 from hibernate.api.registry import is_defined, known_agent
-from hibernate.api.tools import ToolRequest
 from hibernate.control.erasure.erase import finish_removal
-from hibernate.control.send import post_unless_ended
-from hibernate.errors import (
-    HibernateError,
-    NewerFormat,
-    RedisUnavailable,
-    SavedByNewerCode,
-    Unavailable,
-    UnreadableState,
-    WrongKey,
-)
+from hibernate.errors import HibernateError, NewerFormat, SavedByNewerCode, UnreadableState, WrongKey
+from hibernate.model import transitions
 from hibernate.model.manifest import ENDED, Manifest, State
-from hibernate.model.messages import Message
-from hibernate.runtime.boundary.drift import DRIFTED, way_back
+from hibernate.model.stop_codes import StopCode, code_of
+from hibernate.runtime.boundary.drift import way_back
 from hibernate.runtime.boundary.gate import Gate
 from hibernate.runtime.compensate import Compensation
+from hibernate.runtime.driver import Driver
 from hibernate.runtime.execution import Execution
-from hibernate.runtime.finish import conclude, describe_error, note_ending
+from hibernate.runtime.finish import conclude
 from hibernate.runtime.handlers.children import pass_on_cancels
 from hibernate.runtime.process.host import Host
 from hibernate.runtime.process.leases import Lease, LeaseLost
@@ -36,23 +27,16 @@ from hibernate.runtime.state.inbox import Inbox
 from hibernate.runtime.state.journal import Journal
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.runtime.supervisor import Supervisor
-from hibernate.snapshot.redaction_policy import policy, redact_without_vault, wakes_dropper
-from hibernate.storage.backend import rest_of
+from hibernate.runtime.unload import Unloader
+from hibernate.snapshot.redaction_policy import policy, wakes_dropper
 from hibernate.storage.lost_heads import reason_for
-from hibernate.storage.records.source import RESULTS_SHOWN, RecordSource
 from hibernate.storage.stored_agent import CurrentHead
-from hibernate.store.redis.cache import Release
+from hibernate.timing.backoff import Backoff
 
-_FIRST_HAND_BACK_MS, _LONGEST_HAND_BACK_MS = 250, 10_000
-_AFTER_ERROR_MS, _MOST_ERRORS = 1000, 5  # The pause doubles.
-_NEVER_GETS_THERE = ("drifted:", "crashing:")  # So only a person can settle a call that a crash cut off.
-_DEADLY = (
-    "crashing: Its worker died {} times in a row before it got past one boundary. Look for a crash, an exit "
+_HAND_BACK_MS = Backoff(250, 10_000, factor=1.5)
+_CRASHING = (
+    "Its worker died {} times in a row before it got past one boundary. Look for a crash, an exit "
     "or a lack of memory in the code after its location. Then call retry()."
-)
-_RECURRING = (
-    "wake_failed: No worker could run it in {} tries, the last time because of {}. The worker's log shows "
-    "where. Mend the cause and call retry(), or roll it back."
 )
 
 
@@ -61,135 +45,130 @@ class UnknownAgent(HibernateError):
 
 
 class Wake:
+    """The time from taking an agent's lease to releasing it."""
+
     def __init__(self, host: Host, lease: Lease, *, why_unknown: str | None = None) -> None:
         self._why_unknown = why_unknown
         self._host, self._lease, self._grant = host, lease, lease.grant
         self._stored = host.backend.agent(lease.grant.ref)
-        self._changed = asyncio.Event()
+        self._unloader = Unloader(host, lease, self._stored)
+        self._changed = asyncio.Event()  # It is set whenever the supervisor has something to look at.
         self._copy: WorkingCopy
         self._gate: Gate
-        self._arguments: dict[str, Any] | None = None
-        self._redis_is_ahead = bool(lease.grant.manifest)
-        self._run: Execution | None = None
         self._supervisor: Supervisor | None = None
         self._is_draining = self._is_done = False
-        self._head_tag = ""
-        self._activity = observing.UNWATCHED
 
     @property
     def holds_place(self) -> bool:
-        """Whether it counts towards a worker's concurrency. One that is pinned in memory cannot give way."""
+        """True if it counts towards a worker's concurrency. One that is pinned in memory does not."""
         return not (self._is_done or (self._supervisor and self._supervisor.is_pinned))
 
     @property
     def needs_place(self) -> bool:
+        """True if it holds a place, and is too busy to give that to another agent."""
         return self.holds_place and not (self._supervisor and self._supervisor.is_idle)
 
     def give_way(self) -> bool:
+        """If the agent is only waiting, start unloading it and return True."""
         self._is_done = bool(self._supervisor and self._supervisor.drain_if_idle())
         return self._is_done
 
     async def decline(self) -> None:
-        """Instead of `run`."""
+        """Hand the agent back without loading it. A worker that has no place calls this instead of `run`."""
         self._is_done = True
         self._host.leases.forget(self._lease)
-        await self._hand_back("ready", None)
+        await self._unloader.hand_back("ready", None)
 
     def drain(self) -> None:
-        """Leave at the next boundary, so that another worker can go on."""
+        """Make the agent leave at its next boundary, so that another worker can go on."""
         self._is_draining = True
         if self._supervisor:
             self._supervisor.drain()
 
     async def run(self) -> Exception | None:
-        """Gives the error that kept this worker from running the agent, if one did."""
+        """Run the whole wake. Return the error that kept this worker from running the agent, if one did."""
         grant = self._grant
         log.about.set((grant.ref, None))
-        with observing.observe("wake", ref=grant.ref, delay_seconds=grant.waited_ms / 1000) as self._activity:
+        with observing.observe("wake", ref=grant.ref, delay_seconds=grant.waited_ms / 1000) as activity:
+            self._unloader.activity = activity
             if error := await self._run_or_hand_back():
-                self._activity.note(error_type=type(error).__name__)
+                activity.note(error_type=type(error).__name__)
         return error
 
     async def _run_or_hand_back(self) -> Exception | None:
+        unloader = self._unloader
         try:
             wakes_dropper.set(dropper := policy().new_dropper())
             inbox = await self._host.io(self._read)
             self._copy.recorder.dropper = dropper
-            self._introduce()
+            self._begin_observing()
             result = await self._reason_not_to_run(inbox) or await self._execute(inbox)
             if isinstance(result, CurrentHead):
-                self._head_tag, self._redis_is_ahead = result.manifest.version.tag, False
-                await self._hand_back("ready", None)
+                unloader.note_stored(result)
+                await unloader.hand_back("ready", None)
             else:
-                await self._leave(result)
+                await unloader.save_and_release(self._copy, self._gate, result)
         except LeaseLost:
-            await self._hand_back("ready", None)
-            self._activity.note(state=None, error_type="LeaseLost")
+            await unloader.hand_back("ready", None)
+            unloader.activity.note(state=None, error_type="LeaseLost")
             if not await self._was_removed():
                 log.warning(
                     "lease_lost", "Agent %(ref)s went to another worker; what was not saved here is dropped."
                 )
         except (UnknownAgent, SavedByNewerCode, NewerFormat, WrongKey) as error:
-            delay_ms = min(_FIRST_HAND_BACK_MS * 1.5 ** min(self._grant.handbacks, 20), _LONGEST_HAND_BACK_MS)
             reason = reason_for(error) if isinstance(error, NewerFormat) else str(error)
-            await self._hand_back("ready", reason, round(delay_ms))
+            await unloader.hand_back("ready", reason, _HAND_BACK_MS.pause(self._grant.handbacks))
             return error
         except UnreadableState as error:
             if await self._was_removed():
                 return None
-            # Noted in Redis only: the store stays exactly as it was.
-            await self._hand_back("needs_attention", reason_for(error))
+            # The stop is noted only in Redis, so that the store stays exactly as it was.
+            await unloader.hand_back("needs_attention", reason_for(error))
             return error
         except Exception as error:
             log.error("wake_failed", "Could not run agent %(ref)s: %(error)s\n%(where)s", error=error)
-            await self._hand_back_after(error)
+            await unloader.hand_back_after(error)
             return error
         finally:
             self._host.leases.forget(self._lease)
-            if self._run:
-                await self._run.drop()
+            await unloader.drop()
         return None
 
-    def _introduce(self) -> None:
-        """To the log and the observer."""
-        copy, manifest = self._copy, self._copy.manifest
-        if is_defined(manifest.agent):  # Otherwise it is whatever text a client gave.
-            self._name()
-        if self._activity:
-            has_crashed = copy.may_have_rival and copy.head.manifest.state != "needs_attention"
-            self._activity.note(after_crash=has_crashed, store_lag=copy.store_lag_seconds)
-            is_first = manifest.version.number == 0 and manifest.trail.length == 1
-            relation = "start" if is_first else "crash" if has_crashed else "previous"
-            manifest.trace = observing.link(relation, manifest.trace)
-
-    def _name(self) -> None:
-        log.about.set((self._stored.ref, self._copy.manifest.agent))
-        self._activity.note(agent=self._copy.manifest.agent)
-
-    async def _was_removed(self) -> bool:
-        """If so, this worker may have written to it since, and deletes that."""
-        with contextlib.suppress(HibernateError):
-            return await asyncio.to_thread(finish_removal, self._host.backend, self._stored.ref)
-        return False
-
     def _read(self) -> Inbox:
-        """Blocks."""
-        host, ref = self._host, self._stored.ref
+        """Read the agent's head, its working copy and its first message. This blocks."""
+        host, ref, unloader = self._host, self._stored.ref, self._unloader
         head = self._stored.read_head()
         if head is None:
             host.backend.track(ref)  # Redis forgets one that has expired, or is erased.
             raise self._stored.gone("head") if host.cache.control(ref) else LeaseLost
-        self._head_tag = head.manifest.version.tag
+        unloader.head_tag = head.manifest.version.tag
         if host.nightly.is_behind:
             host.nightly.refresh()
         host.nightly.refuse_if_newer()
-        copy = self._copy = WorkingCopy(host, self._lease, self._stored, head)
+        copy = self._copy = WorkingCopy(host, self._lease, self._stored, head, unloader.record_source)
         inbox = Inbox(self._lease, copy)
-        self._redis_is_ahead, self._gate = copy.is_ahead, Gate(inbox)
+        unloader.redis_is_ahead, self._gate = copy.is_ahead, Gate(inbox)
         inbox.read_ahead()
         return inbox
 
+    def _begin_observing(self) -> None:
+        """Attach the agent's name and trace to logs and spans."""
+        copy, manifest, activity = self._copy, self._copy.manifest, self._unloader.activity
+        if is_defined(manifest.agent):  # Otherwise the name is whatever text a client gave.
+            self._observe_name()
+        if activity:
+            has_crashed = copy.may_have_rival and copy.head.manifest.state != "needs_attention"
+            activity.note(after_crash=has_crashed, store_lag=copy.store_lag_seconds)
+            is_first = manifest.version.number == 0 and manifest.trail.length == 1
+            relation = "start" if is_first else "crash" if has_crashed else "previous"
+            manifest.trace = observing.link(relation, manifest.trace)
+
+    def _observe_name(self) -> None:
+        log.about.set((self._stored.ref, self._copy.manifest.agent))
+        self._unloader.activity.note(agent=self._copy.manifest.agent)
+
     async def _reason_not_to_run(self, inbox: Inbox) -> State | None:
+        """Obey the agent's orders. Return the state to leave it in, if none of its code is to run."""
         manifest = self._copy.manifest
         if manifest.state in ENDED:
             return manifest.state
@@ -197,21 +176,45 @@ class Wake:
             self._copy.note("crashed")
         await inbox.read_orders()
         await pass_on_cancels(self._copy)
-        # It has done nothing to clean up after.
+        # An agent that never came to a boundary has nothing to clean up.
         if manifest.cancels and not (manifest.boundary_ms or manifest.undo):
             return "cancelled"
         if manifest.state == "needs_attention" and self._lease.role != "retry":
             return manifest.state
         if (manifest.held_until_ms or 0) > self._host.clock.now_ms():
             return self._gate.held_as() or "hibernated"
-        manifest.reason, manifest.held_until_ms, manifest.bad_signal = None, None, 0
+        transitions.admit(manifest)
         if self._grant.is_deadly and not manifest.forced:
-            manifest.reason = _DEADLY.format(self._grant.crashes)
-            return "needs_attention"
+            return transitions.stop(manifest, StopCode.CRASHING, _CRASHING.format(self._grant.crashes))
         return self._gate.held_as() or ("ready" if self._gate.night() else None)
 
     async def _execute(self, inbox: Inbox) -> State | CurrentHead:
+        """Run the agent's code. Return the state to leave in or, after a rollback, the new head."""
         host, copy, manifest = self._host, self._copy, self._copy.manifest
+        agent = self._find_agent()
+        self._lease.listeners += [inbox.announce, self._changed.set]
+        run = await self._load(agent)
+        if self._grant.handbacks:
+            await host.io(host.cache.clear_note, self._grant)
+        if self._grant.crashes:
+            self._watch_for_progress(run.driver)
+        if copy.may_have_rival:
+            # Replacing the head fences out a last holder who is only frozen, in the middle of a flush.
+            await copy.flush()
+        self._supervisor = Supervisor(run, self._lease, self._changed)
+        if self._is_draining:
+            self._supervisor.drain()
+        answered, inbox.on_newer_format = _answered(manifest), run.driver.stop_for
+        run.start(agent)
+        state = await self._supervisor.until_it_leaves()
+        if state == "needs_attention":
+            return await self._review_stop(answered)
+        if state or isinstance(run, Compensation):
+            return state or "ready"
+        return await conclude(run, agent.on_error)
+
+    def _find_agent(self) -> Agent[..., Any]:
+        manifest = self._copy.manifest
         agent: Agent[..., Any] | None = known_agent(manifest.agent, manifest.module)
         if agent is None:
             raise UnknownAgent(
@@ -219,194 +222,68 @@ class Wake:
                 or f"No worker that has tried knows an agent named {manifest.agent!r}. Start one with "
                 f"`hibernate worker MODULE --queue {manifest.queue}`, naming the module that defines it."
             )
-        self._name()
-        self._lease.listeners += [inbox.announce, self._changed.set]
+        self._observe_name()
+        return agent
+
+    async def _load(self, agent: Agent[..., Any]) -> Execution:
+        """Restore the agent's stack on today's code, and mark it as running."""
+        copy, manifest = self._copy, self._copy.manifest
         await complete_start(copy, agent)
         run: Execution
         if manifest.undo:
             run = Compensation(self._gate, self._changed)
         else:
-            journal = await host.io(Journal.load, copy) if manifest.journal else Journal(copy)
-            run = Execution(self._gate, journal, self._changed)
-        start = await run.load(agent)
-        self._run, self._arguments, self._redis_is_ahead = run, start.named(None) if start else None, True
-        copy.source = self._source
+            journal = await self._host.io(Journal.load, copy) if manifest.journal else Journal(copy)
+            run = Execution(Driver(self._gate, journal, self._changed))
+        await run.load(agent)
+        self._unloader.run, self._unloader.redis_is_ahead = run, True
         copy.note("woken")
         note_wake(copy)
-        manifest.state, manifest.pinned = "running", False
+        transitions.start_running(manifest)
         if agent.entry.name == manifest.agent or not manifest.module:  # Otherwise that module has its alias.
             manifest.module = agent.entry.module
-        if self._grant.handbacks:
-            await host.io(host.cache.clear_note, self._grant)
-        if self._grant.crashes:
-            self._watch_for_progress(run)
-        if copy.may_have_rival:
-            # Replacing the head fences out a last holder who is only frozen, in the middle of a flush.
-            await copy.flush()
-        self._supervisor = Supervisor(run, self._lease, self._changed)
-        if self._is_draining:
-            self._supervisor.drain()
-        answered, inbox.on_newer_format = _answered(manifest), run.tracker.stop
-        run.start(agent, start)
-        self._arguments = None
-        state = await self._supervisor.until_it_leaves()
-        if state == "needs_attention" and _code(manifest.reason) == NewerFormat.code:
-            await self._save_for_newer_worker(run)
-        if state == "needs_attention" and _answered(manifest) - answered:  # After that call had stopped.
-            state, manifest.reason = "ready", None
-        if state == "needs_attention" and manifest.journal and _code(manifest.reason) == DRIFTED:
-            manifest.reason = f"{manifest.reason} {await host.io(way_back, copy)}"
-        if state or isinstance(run, Compensation):
-            return state or "ready"
-        return await conclude(run, agent.on_error)
+        return run
 
-    async def _save_for_newer_worker(self, run: Execution) -> NoReturn:
-        """It has met something in a newer format, which is no cause to stop for a person."""
-        copy, manifest = self._copy, self._copy.manifest
-        error = NewerFormat((manifest.reason or "").removeprefix(f"{NewerFormat.code}: "))
-        await run.drop()
-        manifest.state, manifest.reason = "ready", None
-        await copy.flush()
-        self._head_tag, self._redis_is_ahead = copy.head.manifest.version.tag, False
-        raise error
-
-    def _watch_for_progress(self, run: Execution) -> None:
-        """It is cleared of the crashes once it is past a boundary, and past the calls that they cut off."""
-        calls = self._copy.manifest.calls
-        cut_off = {call.id for call in calls.values()}
+    def _watch_for_progress(self, driver: Driver) -> None:
+        """Forget the agent's crashes once it is past a boundary, and past the calls that they cut off."""
+        cut_off = {call.id for call in self._copy.manifest.calls.values()}
 
         async def after_boundary() -> None:
             if cut_off.isdisjoint(call.id for call in self._copy.manifest.calls.values()):
-                run.after_boundary = None
+                driver.after_boundary = None
                 await self._host.io(self._host.cache.clear_crashes, self._grant)
                 if self._lease.role == "aside":
                     self.drain()
 
-        run.after_boundary = after_boundary
+        driver.after_boundary = after_boundary
 
-    def _source(self) -> RecordSource:
-        run = self._run
-        assert run is not None
-        requests = {one.slot: one.request for top in run.boundaries.values() for one in (top, *top.inner())}
-        source = RecordSource(
-            arguments=None if run.root else self._arguments,
-            call_arguments={slot: r.named() for slot, r in requests.items() if isinstance(r, ToolRequest)},
-            outcome=None if isinstance(run, Compensation) else run.outcome,
-            results=run.journal.take_for_record(RESULTS_SHOWN),
-            shared=self._host.resources.shared,
-        )
-        for frame in run.root.chain() if run.root else ():
-            source.add_frame(frame)
-        return source
+    async def _review_stop(self, answered_before: set[str]) -> State:
+        """Return `needs_attention`, unless the agent's stop turns out to need no person."""
+        manifest = self._copy.manifest
+        if code_of(manifest.reason) == StopCode.NEWER_FORMAT:
+            await self._save_for_newer_worker()
+        if _answered(manifest) - answered_before:  # The answer came after its call had stopped.
+            return transitions.withdraw_stop(manifest)
+        if manifest.journal and code_of(manifest.reason) == StopCode.DRIFTED:
+            transitions.add_to_reason(manifest, await self._host.io(way_back, self._copy))
+        return "needs_attention"
 
-    async def _leave(self, state: State) -> None:
-        copy, host, manifest = self._copy, self._host, self._copy.manifest
-        if self._run:
-            if state == "hibernated" and not manifest.held_until_ms:
-                self._run.forget_stale_waits()
-            await self._run.drop()
-            await host.emitter.catch_up()
-        if state == "needs_attention" and (manifest.reason or "").startswith(_NEVER_GETS_THERE):
-            for call in manifest.calls.values():
-                call.unknown |= call.effect != "read" and bool(call.begin_by_ms)
-        night = self._gate.night() if state == "ready" else None
-        head = copy.head.manifest
-        owes_parent = bool(state in ENDED and manifest.parent and (head.pinned or head.state not in ENDED))
-        if state in (*ENDED, "needs_attention") and (self._run or head.state != state):
-            copy.note(state, reason=manifest.reason)
-            if state == "needs_attention":
-                _log_stop(manifest.reason)
-        if state in ENDED:
-            manifest.waits = {}
-            await note_ending(copy, self._lease)
-        manifest.state, manifest.pinned = state, owes_parent
-        has_changed = copy.is_ahead or _changed_with_no_commit(head) != _changed_with_no_commit(manifest)
-        # Whatever woke one that is only held for the night is still in the store, and would wake it again.
-        if has_changed or (head.state != state and (self._run or not night)):
-            await copy.flush()
-        if owes_parent:
-            await self._tell_parent()
-        if state in ENDED:
-            await copy.cleaner.finish(copy.head.head)
-        rest = rest_of(manifest)._replace(head=copy.head.manifest.version.tag)
-        await host.io(
-            host.cache.release,
-            self._grant,
-            rest._replace(state="hibernated", wake_at_ms=night.wake_at_ms) if night else rest,
-            note=night and self._stored.seal("note", night.reason.encode()),
-            held_by=night and night.generation,
-            cache_ms=host.settings.cache_ms,
-            dropped=copy.unwanted_in_redis(),
-            enqueue=host.enqueues,
-        )
-        self._note_leaving("hibernated" if night else state, manifest.reason)
-
-    def _note_leaving(self, state: State, reason: str | None) -> None:
-        self._activity.note(state=state, reason=_code(reason) if state == "needs_attention" else None)
-        if state == "failed" and self._run and self._run.outcome:
-            self._activity.note(error_type=type(self._run.outcome.error).__name__)
-
-    async def _tell_parent(self) -> None:
-        """After the head, which the parent reads. That stays pinned until this is done, whatever is lost."""
+    async def _save_for_newer_worker(self) -> NoReturn:
+        """Save an agent that has met something in a newer format, and raise so that it is handed back."""
         copy, manifest = self._copy, self._copy.manifest
-        assert manifest.parent is not None
-        order = Message(kind="child", name=manifest.id)
-        await self._host.io(post_unless_ended, self._host.backend, manifest.parent, order)
-        manifest.pinned, copy.source = False, lambda: None
+        error = NewerFormat((manifest.reason or "").removeprefix(f"{StopCode.NEWER_FORMAT}: "))
+        await self._unloader.drop()
+        transitions.make_ready(manifest)
         await copy.flush()
+        self._unloader.note_stored(copy.head)
+        raise error
 
-    async def _hand_back_after(self, error: Exception) -> None:
-        """An error may pass, but one that comes back in every wake needs a person."""
-        errors = 1
-        if not isinstance(error, Unavailable):
-            with contextlib.suppress(RedisUnavailable):
-                errors = max(await asyncio.to_thread(self._host.cache.count_error, self._grant), 1)
-        what = describe_error(error)
-        if errors >= _MOST_ERRORS:
-            await self._hand_back("needs_attention", _RECURRING.format(errors, what.rstrip(".")))
-        else:
-            await self._hand_back(
-                "ready", f"A worker could not run it: {what}", _AFTER_ERROR_MS << errors - 1
-            )
-
-    async def _hand_back(self, state: State, reason: str | None, delay_ms: int = 0) -> None:
-        """Let go without saving. Does nothing if the lease is another worker's by now."""
-        if self._run:
-            await self._run.drop()
-        if state == "needs_attention":
-            _log_stop(reason)
-        self._note_leaving(state, reason)
-        reason = reason and redact_without_vault(reason)
-        wake_at_ms = self._host.clock.now_ms() + delay_ms if delay_ms else None
-        with contextlib.suppress(RedisUnavailable):  # Then the lease runs out instead.
-            await asyncio.to_thread(
-                self._host.cache.release,
-                self._grant,
-                Release(state, wake_at_ms, seen=self._grant.inbox, head=self._head_tag),
-                note=self._stored.seal("note", reason.encode(errors="backslashreplace")) if reason else None,
-                cache_ms=None if self._redis_is_ahead else self._host.settings.cache_ms,
-                enqueue=self._host.enqueues,
-            )
-
-
-def _code(reason: str | None) -> str | None:
-    """The fixed word that begins the reason of a stop. The rest may be personal."""
-    return found[0] if (found := re.match("[a-z_]+(?=:)", reason or "")) else None
-
-
-def _log_stop(reason: str | None) -> None:
-    log.warning(
-        "needs_attention",
-        "Agent %(ref)s needs attention (%(reason)s). `hibernate status %(ref)s` says why.",
-        reason=_code(reason),
-    )
+    async def _was_removed(self) -> bool:
+        """Tell whether the agent has expired or been erased. If so, delete what this worker wrote since."""
+        with contextlib.suppress(HibernateError):
+            return await asyncio.to_thread(finish_removal, self._host.backend, self._stored.ref)
+        return False
 
 
 def _answered(manifest: Manifest) -> set[str]:
     return {call.resolution for call in manifest.calls.values() if call.resolution}
-
-
-def _changed_with_no_commit(manifest: Manifest) -> object:
-    """What a wake can change without reaching a boundary."""
-    held = manifest.failures, manifest.held_until_ms, manifest.reason
-    return manifest.pinned, manifest.inbox_seen, manifest.ending, held

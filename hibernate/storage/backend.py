@@ -76,7 +76,7 @@ class Backend:
             self._track_logbook(ref, summary)
         elif summary:
             rest, is_closed = (
-                rest_of(summary),
+                release_of(summary),
                 summary.state in ENDED and not (summary.ending or summary.pinned),
             )
             inbox = rest.seen if is_closed else self.agent(ref).count_messages(rest.seen)
@@ -136,7 +136,7 @@ def _card(keys: Keys, name: str, started_at_ms: int, tag_digests: list[str]) -> 
     return Card(started_at_ms, name_digest(keys, name), sealed, tag_digests)
 
 
-def rest_of(head: Manifest | Summary) -> Release:
+def release_of(head: Manifest | Summary) -> Release:
     """What Redis has to know of an agent that is as its head says."""
     state = "running" if head.pinned else head.state
     wake_at_ms = head.wake_at_ms if state in ("hibernated", "paused") else None

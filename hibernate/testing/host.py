@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
+from hibernate.model.manifest import Manifest
 from hibernate.runtime.process.clock import Clock
 from hibernate.runtime.process.host import Host
-from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.storage.backend import Backend
 from hibernate.storage.gc import FLUSHES_PER_COLLECTION
+from hibernate.storage.stored_agent import CurrentHead
 from hibernate.store.redis.cache import Cache, Release
 from hibernate.store.redis.commit_pipeline import Commit, CommitPipeline, Listener, Verdict
 from hibernate.store.redis.leasing import Grant
@@ -79,17 +80,6 @@ class KeptLeases(Cache):
         )
 
 
-def skip_needless_records(working: WorkingCopy) -> None:
-    """A worker would not have flushed where the agent leaves only to be restored, so the last record does."""
-    source = working.source
-
-    def is_needless() -> bool:
-        collects = (working.head.head.generation + 1) % FLUSHES_PER_COLLECTION == 0  # Only with a record.
-        return working.manifest.state == "ready" and working.is_ahead and not collects
-
-    working.source = lambda: None if is_needless() else source()
-
-
 class VirtualHost(Host):
     leaves_at_every_snapshot = True
     cache: KeptLeases
@@ -99,6 +89,11 @@ class VirtualHost(Host):
         # With a URL it commits to Redis as in production, and not straight to the store.
         super().__init__(replace(backend, redis_url="fakeredis://"), clock, enqueues=False, name=None)
         self.cache, self.commits = KeptLeases(backend), HeldCommits(backend.cache)
+
+    def wants_record(self, head: CurrentHead, manifest: Manifest) -> bool:
+        """Skip the record where the agent leaves only to be restored, as a worker would not flush there."""
+        collects = (head.head.generation + 1) % FLUSHES_PER_COLLECTION == 0  # That needs a record.
+        return collects or manifest.state != "ready"
 
     async def io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         await asyncio.sleep(0)

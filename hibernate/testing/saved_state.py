@@ -36,7 +36,7 @@ def check_saved(copy: WorkingCopy) -> None:
 
 
 def _culprit(copy: WorkingCopy) -> str:
-    shared, source = copy.host.resources.shared, copy.source()
+    shared, source = copy.host.resources.shared, copy.record_source()
     assert source is not None
     places = [f"at {os.path.basename(place.file)}:{place.line}" for place in source.places]
     passed = [("in a tool's arguments", arguments) for arguments in source.call_arguments.values()]

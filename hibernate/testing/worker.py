@@ -24,7 +24,7 @@ from hibernate.storage.backend import Backend
 from hibernate.store.redis.leasing import Role
 from hibernate.tasks.tracker import frames_of
 from hibernate.testing.activity import Activity, activity_of, activity_of_wake
-from hibernate.testing.host import VirtualHost, skip_needless_records
+from hibernate.testing.host import VirtualHost
 from hibernate.testing.loop import VirtualLoop
 from hibernate.testing.saved_state import check_saved
 
@@ -185,7 +185,6 @@ class Worker:
             return
         if wake.copy is None and current_copy in context:
             wake.copy = self._last_run = context[current_copy]
-            skip_needless_records(wake.copy)
         # Opening a resource counts, but not what that leaves running in the background, which never ends.
         is_agents = context.get(made_by_agent, False)
         if is_agents or any(frame.f_globals is vars(resources) for frame in frames_of(task)):

@@ -14,7 +14,7 @@ import hibernate
 from hibernate.cli.app import app
 from hibernate.client.listing import Filter, find_refs
 from hibernate.scheduler.rebuild import rebuild_if_needed
-from hibernate.storage.backend import open_backend, rest_of
+from hibernate.storage.backend import open_backend, release_of
 from hibernate.store.redis.index import Query
 from hibernate.store.redis.leasing import Leasing
 from support.scanning import in_redis
@@ -299,7 +299,7 @@ def test_ended_agents_outlast_their_control_and_can_be_revived_or_erased(site, b
     current, summary = stored.read_head(), stored.read_summary()
     summary.state = current.manifest.state = "ready"
     stored.write_head(stored.seal_head(summary, current.head), replacing=current.etag)
-    backend.cache.release(grant, rest_of(current.manifest))
+    backend.cache.release(grant, release_of(current.manifest))
     assert (ids("--state", "ready"), list(find_refs(backend, Filter(state="failed")))) == (["x"], [])
     case.erase()
     assert (ls(), stats()["total"], stats()["agents"]) == ([], 0, {})

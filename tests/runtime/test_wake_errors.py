@@ -9,9 +9,9 @@ from support.servers import eventually
 from support.site import reaches
 
 APP = """
-from hibernate.runtime import wake
+from hibernate.runtime import unload, wake
 
-wake._AFTER_ERROR_MS = 10
+unload._AFTER_ERROR_MS = unload._AFTER_ERROR_MS._replace(first=10)
 note_wake = wake.note_wake
 
 def faulty(copy):

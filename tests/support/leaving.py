@@ -2,7 +2,7 @@
 
 import contextvars
 
-from hibernate.runtime.execution import Execution
+from hibernate.runtime.driver import Driver
 from hibernate.runtime.wake import Wake
 from hibernate.testing.worker import attending
 
@@ -11,7 +11,7 @@ WAYS = ["in memory", "hibernated", "killed"]
 
 def leave_at_every_boundary(monkeypatch, way):
     """Gives a list that gains an item at each wake."""
-    wakes, current, run, perform = [], contextvars.ContextVar("wake"), Wake.run, Execution._perform
+    wakes, current, run, perform = [], contextvars.ContextVar("wake"), Wake.run, Driver._perform
 
     async def run_noted(self):
         wakes.append(way)
@@ -27,5 +27,5 @@ def leave_at_every_boundary(monkeypatch, way):
         return outcome
 
     monkeypatch.setattr(Wake, "run", run_noted)
-    monkeypatch.setattr(Execution, "_perform", perform_and_leave)
+    monkeypatch.setattr(Driver, "_perform", perform_and_leave)
     return wakes

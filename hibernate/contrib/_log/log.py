@@ -25,12 +25,14 @@ from hibernate.storage.packs import Packs
 from hibernate.storage.purge import clear_out
 from hibernate.storage.records.subject_index import join_group
 from hibernate.storage.stored_agent import CurrentHead
+from hibernate.timing.backoff import Backoff
 
 T = TypeVar("T")
 
 MOST_BYTES = 256 * 2**20  # Of one entry.
 _ENTRY_BYTES = 2048  # About what an entry's fields take in memory.
-_PATIENCE_SECONDS, _LONGEST_PAUSE_SECONDS = 60, 0.25
+_PATIENCE_SECONDS = 60
+_RETRY_SECONDS = Backoff(0.004, 0.25)
 
 
 class View(Protocol):
@@ -74,7 +76,7 @@ class Log(Generic[V]):
 
     def write(self, make: Callable[[V], Change | None]) -> None:
         """All of the change or none, and in the store when this returns. `make` may be called again."""
-        give_up, pause = time.monotonic() + _PATIENCE_SECONDS, 0.002
+        give_up, pauses = time.monotonic() + _PATIENCE_SECONDS, _RETRY_SECONDS.pauses()
         with self._lock:
             # Most often nobody else has written since, so the head need not be read.
             change = None
@@ -86,7 +88,7 @@ class Log(Generic[V]):
                 self._refresh()
                 if (change := make(self._view)) is None or self._commit(change):
                     return
-                time.sleep(random.uniform(0, pause := min(2 * pause, _LONGEST_PAUSE_SECONDS)))
+                time.sleep(random.uniform(0, next(pauses)))
         raise StoreUnavailable(
             f"Others kept writing this {self._label.kind} first, for {_PATIENCE_SECONDS} s. Try again."
         )

@@ -18,8 +18,10 @@ from hibernate.capture.stack import Foreign, context_of_call, dump_stack, finger
 from hibernate.capture.versions import versions_of
 from hibernate.errors import UnsaveableState
 from hibernate.frames import Frame, values_in
+from hibernate.model import transitions
 from hibernate.model.outcome import Outcome
-from hibernate.runtime.boundary.drift import DRIFTED, short_arguments
+from hibernate.model.stop_codes import StopCode
+from hibernate.runtime.boundary.drift import short_arguments
 from hibernate.runtime.boundary.pending import PendingBoundary, Stop
 from hibernate.runtime.state.journal import Journal
 from hibernate.runtime.state.journal_entries import Entry
@@ -51,7 +53,7 @@ class Checkpointer:
     ) -> PendingBoundary:
         """`frames`: the stack, if it leads straight here. `saved_slot`: set if the snapshot is of this."""
         journal = self._journal
-        self._copy.manifest.state = "running"
+        transitions.go_on(self._copy.manifest)
         if self._unseen and self._copy.manifest.settled_unseen:
             self._copy.manifest.settled_unseen = self.marks_of(self._unseen)
         if saved_slot:
@@ -85,7 +87,7 @@ class Checkpointer:
                 return True
         return False
 
-    def crossing_within(self, request: ToolRequest, slot: str, path: str) -> PendingBoundary:
+    def enter_within(self, request: ToolRequest, slot: str, path: str) -> PendingBoundary:
         """Begin an effect inside a tool, where there is never a stack to save."""
         pending = PendingBoundary(request, slot, None, asyncio.Event(), begun=True, path=path)
         pending.watch, pending.arguments = self.watch(request), short_arguments(request)
@@ -117,7 +119,8 @@ class Checkpointer:
         else:
             entry = self.entry_for(pending, outcome, binding=binding, parcel=parcel)
             self._close(entry._replace(changed_to=_NEVER_AGAIN) if is_stack_lost else entry)
-        pending.ended, self._copy.manifest.state = True, "running"
+        pending.ended = True
+        transitions.go_on(self._copy.manifest)
         return outcome
 
     def entry_for(
@@ -149,7 +152,7 @@ class Checkpointer:
         else:
             await self._resources.provide(entry.outcome.shared)
             parcel, load = entry.outcome, functools.partial(self._load, entry.outcome)
-        stop = Stop(DRIFTED, f"On waking, {_CHANGED.format(entry.name)}. {_RETURN_THE_CHANGE}")
+        stop = Stop(StopCode.DRIFTED, f"On waking, {_CHANGED.format(entry.name)}. {_RETURN_THE_CHANGE}")
         try:
             repeat = (
                 await host.io(load, self._resources.shared) if parcel.blocks else load(self._resources.shared)

@@ -8,13 +8,13 @@ from hibernate.api.boundaries import Request
 from hibernate.api.tools import ToolRequest
 from hibernate.errors import UnreadableState
 from hibernate.model.manifest import Call, Manifest
+from hibernate.model.stop_codes import StopCode
 from hibernate.redact.annotations import Field
 from hibernate.runtime.boundary.pending import Stop
 from hibernate.runtime.state.journal_entries import Entry
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.snapshot.redaction_policy import redact_without_vault, without_dropped
 
-DRIFTED = "drifted"
 _LONGEST_KEPT, _LONGEST_SHOWN = 2000, 120
 
 Unclaimed = Mapping[str, Entry | Call]  # By slot.
@@ -52,16 +52,17 @@ def replay_drifted(
     calls = compare(copy, unclaimed, asked)
     if has_old_reads:
         return Stop(
-            DRIFTED,
+            StopCode.DRIFTED,
             f"The run has drifted: {calls}. The version of hibernate that saved it made such reads anew "
             "on each wake, perhaps with other answers. If that does no harm here, call retry() to do so.",
         )
     if (again := copy.manifest.again) and set(unclaimed).difference(again):
         return Stop(
-            DRIFTED, f"It cannot be retried: perhaps because of the error, {calls}. Roll it back instead."
+            StopCode.DRIFTED,
+            f"It cannot be retried: perhaps because of the error, {calls}. Roll it back instead.",
         )
     return Stop(
-        DRIFTED,
+        StopCode.DRIFTED,
         f"The run has drifted: {calls}. Code under the journal runs again on waking, so it must get the time "
         'from hibernate.now(), and other changing values from a tool with effect="read". If a deploy changed '
         "these calls, put them back and call retry().",

@@ -45,7 +45,7 @@ class Gate:
         await self.inbox.read_orders()
         if self._halts(pending):
             self.halted = True
-            await pending.stand_still()
+            await pending.wait_until_dropped()
         if may_cancel and self.owes_cancel(pending):
             raise Cancelled
 
@@ -54,7 +54,7 @@ class Gate:
         loop = asyncio.get_running_loop()
         until = loop.time() + seconds
         while (seconds := until - loop.time()) > 0:
-            with pending.resting("pause"):
+            with pending.blocked("pause"):
                 await wait_for_event(self.inbox.news, seconds)
             await self.pass_through(pending, may_cancel=may_cancel)
 

@@ -11,15 +11,16 @@ from hibernate.api.boundaries import Request
 from hibernate.capture.mutations import Watch
 from hibernate.frames import Frame
 from hibernate.model.outcome import Outcome
+from hibernate.model.stop_codes import StopCode
 from hibernate.runtime.state.journal_entries import Entry
 
-Rest = Literal["wait", "replay", "pause", "stopped"]
+BlockedBy = Literal["wait", "replay", "pause", "stopped"]
 
 
 class Stop(Exception):
     """Going on would mean guessing, so the agent stops in `needs_attention` with this reason."""
 
-    def __init__(self, code: str, reason: str) -> None:
+    def __init__(self, code: StopCode, reason: str) -> None:
         super().__init__(reason)
         self.code = code  # Begins the reason, so that operators can pick agents by it.
 
@@ -37,7 +38,7 @@ class PendingBoundary:
     ended: bool = False
     is_asking: bool = False  # For approval.
     undoes: str | None = None  # The id of the call that it compensates.
-    rest: Rest | None = None
+    blocked_by: BlockedBy | None = None
     news: asyncio.Event | None = None  # What ends a wait's rest, beside its timer.
     due_at: float = math.inf  # When a wait's timer fires, on the event loop's clock.
     path: str = ""  # Of its task, for its key.
@@ -64,18 +65,18 @@ class PendingBoundary:
     @property
     def is_waiting(self) -> bool:
         """And has no news to look at, which it may not yet have had its turn to notice."""
-        return self.rest == "wait" and not (self.news and self.news.is_set())
+        return self.blocked_by == "wait" and not (self.news and self.news.is_set())
 
-    async def stand_still(self) -> Outcome:
+    async def wait_until_dropped(self) -> Outcome:
         """Until the agent is dropped."""
-        with self.resting("stopped"):
+        with self.blocked("stopped"):
             return await asyncio.Future[Outcome]()
 
     @contextlib.contextmanager
-    def resting(self, why: Rest) -> Iterator[None]:
-        self.rest = why
+    def blocked(self, cause: BlockedBy) -> Iterator[None]:
+        self.blocked_by = cause
         self.changed.set()
         try:
             yield
         finally:
-            self.rest = None
+            self.blocked_by = None

@@ -119,7 +119,7 @@ class Replay:
 
     def _is_stuck(self) -> bool:
         rests = ("wait", "replay", "stopped")
-        resting = {task for task, pending in self._boundaries.items() if pending.rest in rests}
+        resting = {task for task, pending in self._boundaries.items() if pending.blocked_by in rests}
         return self._tracker.all_blocked(resting) and not self._tracker.has_timers()
 
     def _is_next(self, waiter: _Waiter) -> bool:

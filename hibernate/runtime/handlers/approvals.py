@@ -2,20 +2,20 @@
 
 import json
 from collections.abc import Coroutine, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hibernate.api.boundaries import check_name
 from hibernate.api.tools import ToolRequest, tool
 from hibernate.errors import Denied, NotInAgent
+from hibernate.model import transitions
 from hibernate.model.manifest import Call, Wait
 from hibernate.model.outcome import Outcome
+from hibernate.model.stop_codes import StopCode
 from hibernate.redact.plain import to_plain, with_dicts
+from hibernate.runtime.boundary.context import BoundaryContext
 from hibernate.runtime.boundary.pending import PendingBoundary, Stop
 from hibernate.runtime.state.absences import note_end_of
 from hibernate.snapshot.redaction_policy import UNOPENED, current_dropper
-
-if TYPE_CHECKING:
-    from hibernate.runtime.execution import Execution
 
 _LONGEST_ARGUMENT = 16384  # As JSON. Every commit carries it while the call waits.
 
@@ -31,26 +31,26 @@ def ESCALATION(reason: str) -> Any:
 
 
 async def wait_for_answer(
-    run: "Execution", pending: PendingBoundary, request: ToolRequest, call: Call
+    context: BoundaryContext, pending: PendingBoundary, request: ToolRequest, call: Call
 ) -> Outcome:
     if call.asked is None:
         call.asked, call.unknown = as_json(request.named()), True
-        run.copy.note("escalated", call=call.id, reason=call.asked.get("reason"))
+        context.copy.note("escalated", call=call.id, reason=call.asked.get("reason"))
     if call.resolution:
-        return Outcome(*await run.unwrap(await run.copy.read(call.resolution)))
-    await run.gate.pass_through(pending)
+        return Outcome(*await context.unwrap(await context.copy.read(call.resolution)))
+    await context.gate.pass_through(pending)
     remedy = f"Answer with handle.resolve({call.id!r}, result= or error=)."
-    raise Stop("escalated", f"{call.asked.get('reason')} ({remedy})")
+    raise Stop(StopCode.ESCALATED, f"{call.asked.get('reason')} ({remedy})")
 
 
 async def wait_for_approval(
-    run: "Execution", pending: PendingBoundary, request: ToolRequest, call: Call
+    context: BoundaryContext, pending: PendingBoundary, request: ToolRequest, call: Call
 ) -> Denied | None:
     """Returns once the call may be made, or gives why not."""
-    copy, waits = run.copy, run.copy.manifest.waits
+    copy, waits = context.copy, context.copy.manifest.waits
     if not call.decision:
         pending.is_asking = True
-        wait = Wait(signals=[], since_ms=run.host.clock.now_ms(), until_ms=None, approval=call.id)
+        wait = Wait(signals=[], since_ms=context.host.clock.now_ms(), until_ms=None, approval=call.id)
         waits.setdefault(pending.slot, wait).has_rested = True
         if call.asked is None:
             call.asked = as_json(request.named())
@@ -59,17 +59,17 @@ async def wait_for_approval(
         if not any(saved.id == call.id for saved in copy.head.manifest.calls.values()):
             await copy.flush()
     while not call.decision:
-        news = pending.news = run.inbox.news
-        await run.inbox.read_orders()
-        if run.gate.owes_cancel(pending):
-            await run.gate.pass_through(pending)
+        news = pending.news = context.inbox.news
+        await context.inbox.read_orders()
+        if context.gate.owes_cancel(pending):
+            await context.gate.pass_through(pending)
         if not call.decision:
-            with pending.resting("wait"):
+            with pending.blocked("wait"):
                 await news.wait()
     pending.is_asking, pending.news = False, None
     is_approved, by, reason = call.decision
     if ended := waits.pop(pending.slot, None):
-        copy.manifest.state = "running"
+        transitions.go_on(copy.manifest)
         note_end_of(copy, ended, "approval" if is_approved else "denial", call.tool)
     if is_approved:
         return None

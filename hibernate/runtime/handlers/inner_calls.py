@@ -9,22 +9,21 @@ import contextlib
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from hibernate.api.tools import CurrentCall, ToolRequest
 from hibernate.capture.call_keys import CallKeys, derive
 from hibernate.errors import NotInAgent, UnsaveableState
 from hibernate.model.manifest import Call, Origin
 from hibernate.model.outcome import Outcome
-from hibernate.runtime.boundary.drift import DRIFTED, compare
+from hibernate.model.stop_codes import StopCode
+from hibernate.runtime.boundary.context import BoundaryContext
+from hibernate.runtime.boundary.drift import compare
 from hibernate.runtime.boundary.pending import PendingBoundary, Stop
 from hibernate.runtime.process.host import wait_for_event
 from hibernate.runtime.state.journal_entries import Entry, Segments
 from hibernate.tasks.paths import TaskPath, current_path
 from hibernate.tasks.tracker import Dropped
-
-if TYPE_CHECKING:
-    from hibernate.runtime.execution import Execution
 
 _PATIENCE_SECONDS = 30  # For the tool's other tasks to come to the effects that they made before.
 _LATE_CANCEL_SECONDS = 1
@@ -36,18 +35,20 @@ Perform = Callable[["InnerCalls", PendingBoundary, ToolRequest], Any]
 class InnerCalls:
     """The effects inside one attempt of a call."""
 
-    def __init__(self, run: "Execution", outer: Call, pending: PendingBoundary, perform: Perform) -> None:
-        self._run, self._manifest, self._perform = run, run.copy.manifest, perform
+    def __init__(
+        self, context: BoundaryContext, outer: Call, pending: PendingBoundary, perform: Perform
+    ) -> None:
+        self._context, self._manifest, self._perform = context, context.copy.manifest, perform
         self.outer, self.pending = outer, pending
         pending.inner = self.boundaries
         self._loop = asyncio.get_running_loop()
-        self._segments = Segments(run.copy.chunks)
+        self._segments = Segments(context.copy.chunks)
         self._ended: dict[str, Entry] = {}  # In earlier attempts.
         self._unclaimed: dict[str, Entry | Call] = {}
         self._behind: set[str] = set()  # The slots of those that ended before the tool last saved progress.
         self._occurrences: Counter[str] = Counter()
         self._claimed = asyncio.Event()
-        self._drivers: dict[asyncio.Task[Outcome], PendingBoundary] = {}
+        self._handlers: dict[asyncio.Task[Outcome], PendingBoundary] = {}
         self._cancelled_late: set[asyncio.Task[Any]] = set()
         self._is_closed = False
         self.made_any = False  # In this attempt.
@@ -60,7 +61,7 @@ class InnerCalls:
         """Read what earlier attempts of the outer call have done."""
         if self.outer.inner_since is None:
             return
-        await self._run.host.io(self._segments.load, self.outer.inner)
+        await self._context.host.io(self._segments.load, self.outer.inner)
         for entry in self._segments:
             if entry.slot:
                 self._ended[entry.slot] = entry
@@ -81,7 +82,7 @@ class InnerCalls:
 
     @functools.cached_property
     def keys(self) -> CallKeys:
-        return CallKeys(derive(self._run.journal.keys.seed, self.outer.key), {}, self._used)
+        return CallKeys(derive(self._context.journal.keys.seed, self.outer.key), {}, self._used)
 
     async def call(self, request: ToolRequest, current: CurrentCall) -> Any:
         """Make an effect from a coroutine, on any event loop."""
@@ -91,15 +92,15 @@ class InnerCalls:
         assert task is not None
         if task in self._cancelled_late and task.cancelling():
             raise asyncio.CancelledError
-        driver = self._start(request, current, current_path())
-        while not driver.done():
+        handler = self._start(request, current, current_path())
+        while not handler.done():
             try:
-                await asyncio.wait([driver])
+                await asyncio.wait([handler])
             except asyncio.CancelledError:  # As in an agent, a timeout does not cut off an effect.
                 self._cancelled_late.add(task)
         if task in self._cancelled_late:
             self._loop.call_later(_LATE_CANCEL_SECONDS, self._cancel_again, task)
-        return _outcome_of(driver).unwrap()
+        return _outcome_of(handler).unwrap()
 
     def call_blocking(self, request: ToolRequest, current: CurrentCall) -> Any:
         """Make an effect from a thread."""
@@ -107,7 +108,7 @@ class InnerCalls:
 
     def boundaries(self) -> Iterator[PendingBoundary]:
         """Yield the effects that are under way, however deep."""
-        for pending in self._drivers.values():
+        for pending in self._handlers.values():
             yield pending
             yield from pending.inner()
 
@@ -127,8 +128,8 @@ class InnerCalls:
     async def finish(self, outcome: Outcome) -> None:
         """Let the effects under way end, and raise whatever keeps the outer call from having an outcome."""
         self.close()
-        if self._drivers:
-            await asyncio.wait(list(self._drivers))
+        if self._handlers:
+            await asyncio.wait(list(self._handlers))
         if self.problem.done():
             raise self.problem.result()
         # An effect may find that its work is done. A read would hide from the agent what it had done.
@@ -146,34 +147,34 @@ class InnerCalls:
 
         async def call() -> Outcome:
             try:
-                await asyncio.wait([driver := self._start(request, current, path)])
+                await asyncio.wait([handler := self._start(request, current, path)])
             except (Dropped, NotInAgent, UnsaveableState) as refusal:
                 return Outcome(error=refusal)
-            return _outcome_of(driver)
+            return _outcome_of(handler)
 
         return asyncio.run_coroutine_threadsafe(call(), self._loop)
 
     def _start(
         self, request: ToolRequest, current: CurrentCall, path: TaskPath | None
     ) -> asyncio.Task[Outcome]:
-        if self._run.tracker.dropped or self.problem.done():
+        if self._context.tracker.dropped or self.problem.done():
             raise Dropped
         if self._is_closed:
             raise NotInAgent(
                 f"`{request.name}` was not called, because the call of `{self.outer.tool}` that it is in has "
                 "ended or timed out. Await it before that tool returns."
             )
-        fingerprint = f"{self._run.checkpointer.fingerprint(request)} in {self.outer.id}"
+        fingerprint = f"{self._context.checkpointer.fingerprint(request)} in {self.outer.id}"
         slot = f"{fingerprint}.{self._occurrences[fingerprint]}"
         self._occurrences[fingerprint] += 1
-        pending = self._run.checkpointer.crossing_within(request, slot, path.within(None) if path else "")
+        pending = self._context.checkpointer.enter_within(request, slot, path.within(None) if path else "")
         self.pending.has_inner_effects = True
         # With the tool's other tasks running beside it, there is no telling which changes are this call's.
-        is_alone = pending.can_keep_changes = path is self.path and not self._drivers
-        driver = self._run.start_driver(self._drive(pending, request, current, is_alone=is_alone))
-        self._drivers[driver] = pending
-        driver.add_done_callback(self._drivers.pop)
-        return driver
+        is_alone = pending.can_keep_changes = path is self.path and not self._handlers
+        handler = self._context.start_handler(self._drive(pending, request, current, is_alone=is_alone))
+        self._handlers[handler] = pending
+        handler.add_done_callback(self._handlers.pop)
+        return handler
 
     async def _drive(
         self, pending: PendingBoundary, request: ToolRequest, current: CurrentCall, *, is_alone: bool
@@ -194,7 +195,7 @@ class InnerCalls:
         if not self._unclaimed:
             self._claimed.set()
         if entry := self._ended.pop(pending.slot, None):
-            return (await self._run.checkpointer.prepare_replay(pending, entry))()
+            return (await self._context.checkpointer.prepare_replay(pending, entry))()
         if self._unclaimed and not was_expected:
             await wait_for_event(self._claimed, 0 if is_alone else _PATIENCE_SECONDS)
             if self._unclaimed and self._is_closed:
@@ -207,7 +208,7 @@ class InnerCalls:
             self.outer.inner_since = self._manifest.trail.length
         outcome: Outcome = await self._perform(self, pending, request)
         self.made_any |= outcome.error is None
-        await self._run.copy.commit()
+        await self._context.copy.commit()
         return outcome
 
     def _keep_errors_as_they_are(self) -> None:
@@ -217,7 +218,7 @@ class InnerCalls:
                 self._manifest.forget_error(slot)
 
     def _drifted(self, asked: ToolRequest | None) -> Stop:
-        calls = compare(self._run.copy, self._unclaimed, asked)
+        calls = compare(self._context.copy, self._unclaimed, asked)
         return self._stop(
             f"`{self.outer.tool}` ran again, and must make the same effects as before: {calls}."
         )
@@ -232,13 +233,13 @@ class InnerCalls:
     def _stop(self, cause: str) -> Stop:
         self.outer.unknown = True
         return Stop(
-            DRIFTED,
+            StopCode.DRIFTED,
             f"{cause} Mend the tool and call retry(), or give its outcome with "
             f"handle.resolve({self.outer.id!r}, result= or error=).",
         )
 
 
-def _outcome_of(driver: asyncio.Task[Outcome]) -> Outcome:
+def _outcome_of(handler: asyncio.Task[Outcome]) -> Outcome:
     with contextlib.suppress(asyncio.CancelledError):
-        return driver.result()
+        return handler.result()
     return Outcome(error=Dropped())

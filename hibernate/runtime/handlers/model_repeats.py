@@ -2,6 +2,7 @@
 
 from hibernate.api.tools import ToolRequest
 from hibernate.model.manifest import Call
+from hibernate.model.stop_codes import StopCode
 from hibernate.runtime.boundary.pending import Stop
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.snapshot.fingerprint import fingerprint
@@ -33,7 +34,7 @@ def refuse_repeat(copy: WorkingCopy, request: ToolRequest, call: Call) -> None:
     if marks and call.effect == "once" and _mark_of(copy, request) in marks:
         call.unknown = True
         raise Stop(
-            "unknown_outcome",
+            StopCode.UNKNOWN_OUTCOME,
             f"The model has asked again for a call of `{call.tool}` that failed, perhaps after acting. Find "
             f"out whether that one took effect. If it did, call handle.resolve({call.id!r}, result=...) with "
             "what the model should hear. If not, give result=hibernate.NOT_DONE, and this call is made.",

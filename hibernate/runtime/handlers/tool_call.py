@@ -9,7 +9,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hibernate.api.error_classification import Verdict, judge_error
 from hibernate.api.tools import NOT_DONE, CurrentCall, ToolRequest, led_by
@@ -27,7 +27,9 @@ from hibernate.errors import (
 )
 from hibernate.model.manifest import Call
 from hibernate.model.outcome import Outcome
+from hibernate.model.stop_codes import StopCode
 from hibernate.observing import Kind, observe
+from hibernate.runtime.boundary.context import BoundaryContext
 from hibernate.runtime.boundary.gate import Gate, OpenGate
 from hibernate.runtime.boundary.pending import PendingBoundary, Stop
 from hibernate.runtime.handlers import model_repeats
@@ -40,12 +42,9 @@ from hibernate.snapshot.parcels import Parcel, wrap
 from hibernate.snapshot.pickling import CannotSave
 from hibernate.tasks.paths import TaskPath
 from hibernate.tasks.tracker import Dropped
+from hibernate.timing.backoff import Backoff
 
-if TYPE_CHECKING:
-    from hibernate.runtime.execution import Execution
-
-_FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.2, 30
-_UNKNOWN = "unknown_outcome"
+_RETRY_SECONDS = Backoff(0.2, 30)
 _CHANGED = "The arguments of `{}` changed while it waited for approval, so it was not called. Pass it a copy."
 _RECONCILE_TRIES = 4
 _GRACES_FOR_A_HUNG_THREAD = 12
@@ -55,17 +54,17 @@ _jitter = random.Random()  # Apart from the shared one, which an agent may have 
 class ToolCall:
     def __init__(
         self,
-        run: "Execution",
+        context: BoundaryContext,
         pending: PendingBoundary,
         request: ToolRequest,
         within: InnerCalls | None = None,
     ) -> None:
         """`within` is given for an effect that another tool makes."""
-        self._run, self._pending, self._request, self._within = run, pending, request, within
-        self._host, self._copy, self._tool = run.host, run.copy, request.tool
-        self._gate: Gate = OpenGate(run.inbox) if within else run.gate
+        self._context, self._pending, self._request, self._within = context, pending, request, within
+        self._host, self._copy, self._tool = context.host, context.copy, request.tool
+        self._gate: Gate = OpenGate(context.inbox) if within else context.gate
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
-        self._grace = run.host.settings.grace_seconds
+        self._grace = context.host.settings.grace_seconds
         self._current: CurrentCall | None = None
         self._inner: InnerCalls | None = None  # Of its latest attempt.
         self._body: ToolRunner | None = None  # The latest.
@@ -84,7 +83,7 @@ class ToolCall:
             call = failed.model_copy(update={"reopened": True, "retry_at_ms": 0, "failures": 0})
             call.begin_by_ms = call.begin_by_ms if call.effect == "once" else None
         else:
-            keys, name = within.keys if within else self._run.journal.keys, self._request.name
+            keys, name = within.keys if within else self._context.journal.keys, self._request.name
             key, origin = keys.draw(self._pending.path, name)
             call = Call(id=secrets.token_hex(6), tool=name, effect=self._tool.effect, key=key, origin=origin)
             call.within = within.outer.id if within else None
@@ -92,7 +91,7 @@ class ToolCall:
         return call
 
     async def perform(self) -> Outcome:
-        call, asking = self._call, (self._run, self._pending, self._request, self._call)
+        call, asking = self._call, (self._context, self._pending, self._request, self._call)
         if self._tool is ESCALATION:
             return self._settle(await wait_for_answer(*asking), is_a_persons=True)
         try:
@@ -101,7 +100,7 @@ class ToolCall:
             return self._settle(Outcome(error=error))
         if must_ask and (denial := await wait_for_approval(*asking)):
             return self._settle(Outcome(error=denial), is_a_persons=True)
-        if must_ask and not call.attempt and self._run.checkpointer.has_changed(self._pending):
+        if must_ask and not call.attempt and self._context.checkpointer.has_changed(self._pending):
             return self._settle(Outcome(error=BadArgument(_CHANGED.format(call.tool))), is_a_persons=True)
         answer = await self._operators_answer()
         if not (answer or call.attempt):
@@ -126,13 +125,13 @@ class ToolCall:
         pending = self._pending
         if pending.watch is None or not pending.watch.find_changes():
             pending.can_keep_changes = True
-        elif self._within is None and len(self._run.tracker.tasks) > 1:
-            pending.can_keep_changes = await self._run.replay.come_to_rest(pending.watch)
+        elif self._within is None and len(self._context.tracker.tasks) > 1:
+            pending.can_keep_changes = await self._context.replay.come_to_rest(pending.watch)
             pending.watch.find_changes()
 
     def _refuse_blind_repeat(self, *, is_answered: bool) -> None:
         """`reconcile` and `resolve` give a result, but not a change to an argument that ends a loop."""
-        call, manifest, checkpointer = self._call, self._copy.manifest, self._run.checkpointer
+        call, manifest, checkpointer = self._call, self._copy.manifest, self._context.checkpointer
         if call.effect == "once" and self._request.can_touch_state:
             watch = self._pending.watch or checkpointer.watch(self._request)
             if watch and watch.has_mutable_value:
@@ -142,7 +141,7 @@ class ToolCall:
         if self._values and set(self._values.split()).intersection((manifest.settled_unseen or "").split()):
             call.unknown = True
             raise Stop(
-                _UNKNOWN,
+                StopCode.UNKNOWN_OUTCOME,
                 f"`{call.tool}` is about to be called with the same values as its last call, whose result "
                 "came from reconcile or resolve. If that call would have changed them, as by taking an item "
                 "off a list, this one repeats its effect: make that change in an upgrade, and call retry(). "
@@ -161,14 +160,14 @@ class ToolCall:
 
     async def _attempt(self) -> Outcome | None:
         """None if it was withdrawn before it began."""
-        call, inbox = self._call, self._run.inbox
+        call, inbox = self._call, self._context.inbox
         # An effect that a crash cut off is made again first, so that the agent learns what came of it.
         before, may_cancel = call.begin_by_ms, not (call.has_effect and call.begin_by_ms)
         if call.retry_at_ms:
             seconds = (call.retry_at_ms - await self._host.now_ms()) / 1000
             await self._gate.pause(self._pending, seconds, may_cancel=may_cancel)
         await self._gate.pass_through(self._pending, may_cancel=may_cancel)
-        self._inner = InnerCalls(self._run, call, self._pending, self._perform_inner)
+        self._inner = InnerCalls(self._context, call, self._pending, self._perform_inner)
         await self._inner.load()
         if was_unknown := call.unknown:
             inbox.still_answerable[call.id] = call.attempt
@@ -194,7 +193,7 @@ class ToolCall:
     async def _perform_inner(
         self, within: InnerCalls, pending: PendingBoundary, request: ToolRequest
     ) -> Outcome:
-        return await type(self)(self._run, pending, request, within).perform()
+        return await type(self)(self._context, pending, request, within).perform()
 
     async def _save_intent(self, window: float) -> Callable[[], bool]:
         if self._call.effect == "read":
@@ -225,7 +224,7 @@ class ToolCall:
     ) -> Outcome | None:
         """Run the tool or, with no `inner`, its `reconcile`."""
         call, is_effect = self._call, inner is not None and self._call.effect != "read"
-        progress = await self._run.unwrap(await self._copy.read(call.progress)) if call.progress else None
+        progress = await self._context.unwrap(await self._copy.read(call.progress)) if call.progress else None
         current = self._current = CurrentCall(call.key, call.attempt, self._copy.manifest.id, progress)
         current._save, current._inner = functools.partial(self._save_progress, current), inner
         is_async, path = inspect.iscoroutinefunction(work.func), inner.path if inner else TaskPath()
@@ -286,7 +285,7 @@ class ToolCall:
             return Outcome(error=ToolFailed(f"`{call.tool}` raised {type(error).__name__}."))
         if call.failures > self._tool.retries or is_mistake:
             return outcome
-        backoff = min(_FIRST_BACKOFF_SECONDS * 2 ** min(call.attempt - 1, 20), _LONGEST_BACKOFF_SECONDS)
+        backoff = _RETRY_SECONDS.pause(call.attempt - 1)
         call.retry_at_ms = await self._host.now_ms() + round(1000 * backoff * _jitter.uniform(0.75, 1))
         self._note_error("attempt_failed", error)
         await self._copy.commit()
@@ -310,7 +309,7 @@ class ToolCall:
             ):
                 inner.unknown = True
                 raise Stop(
-                    _UNKNOWN,
+                    StopCode.UNKNOWN_OUTCOME,
                     f"The outcome of a `once` call is unknown: `{inner.tool}` was cut off, and "
                     f"`{self._call.tool}` then failed before it came back to it. {_remedy(inner)}",
                 )
@@ -348,7 +347,7 @@ class ToolCall:
         args = led_by(self._call.key, request.args, self._tool.reconciler)
         work = functools.partial(self._tool.reconciler, *args, **request.kwargs)
         for tries in range(_RECONCILE_TRIES):
-            await asyncio.sleep(_FIRST_BACKOFF_SECONDS * (2**tries - 1))
+            await asyncio.sleep(_RETRY_SECONDS.pause(tries) - _RETRY_SECONDS.first)
             answer = await self._watch_body("reconcile", work, lambda: True)
             assert answer is not None
             if (error := answer.error) is None:
@@ -361,14 +360,14 @@ class ToolCall:
 
     async def _operators_answer(self) -> Outcome | None:
         if self._call.unknown:
-            await self._run.inbox.read_orders()
+            await self._context.inbox.read_orders()
         if not self._call.resolution:
             return None
-        answer = Outcome(*await self._run.unwrap(await self._copy.read(self._call.resolution)))
+        answer = Outcome(*await self._context.unwrap(await self._copy.read(self._call.resolution)))
         if answer.value is not NOT_DONE:
             self._is_unseen = True
             return answer
-        self._run.checkpointer.note_unseen(None)
+        self._context.checkpointer.note_unseen(None)
         model_repeats.allow_repeat(self._copy, self._request)
         self._call.resolution = self._call.begin_by_ms = None
         self._call.unknown = self._call.may_have_acted = False
@@ -391,13 +390,15 @@ class ToolCall:
         except UnsaveableState as problem:
             if call.has_effect:  # As an exception, it would invite the agent to make the call again.
                 call.unknown = True
-                raise Stop(_UNKNOWN, f"`{call.tool}` took effect, but: {problem} {_remedy(call)}") from None
+                raise Stop(
+                    StopCode.UNKNOWN_OUTCOME, f"`{call.tool}` took effect, but: {problem} {_remedy(call)}"
+                ) from None
             self._save_outcome(outcome := Outcome(error=problem))
         for slot in inner_calls:
             manifest.calls.pop(slot, None)
             manifest.raised.pop(slot, None)
         if outcome.error is None:
-            checkpointer = self._run.checkpointer
+            checkpointer = self._context.checkpointer
             if self._is_unseen and self._values and self._values == checkpointer.marks_of(self._request):
                 checkpointer.note_unseen(self._request)
             self._note("returned", arguments=call.shown, undo=self._keep_for_undoing(outcome))
@@ -410,7 +411,7 @@ class ToolCall:
         return outcome
 
     def _save_outcome(self, outcome: Outcome) -> None:
-        call, checkpointer, body = self._call, self._run.checkpointer, self._body
+        call, checkpointer, body = self._call, self._context.checkpointer, self._body
         # An adapter's request may add to the outcome.
         is_pickled = body and type(self._request) is ToolRequest and body.has_given(outcome)
         parcel = body.parcel if body and is_pickled else None
@@ -427,10 +428,10 @@ class ToolCall:
         if self._tool.compensator and not self._pending.undoes:
             shared = self._host.resources.shared
             with contextlib.suppress(CannotSave):  # Then a rollback says that it cannot be compensated.
-                context = context_of_call(shared)
-                swap = swap_for_request(self._request, shared, outcome, context)
+                variables = context_of_call(shared)
+                swap = swap_for_request(self._request, shared, outcome, variables)
                 return self._copy.add(
-                    "undo", wrap((self._request, outcome.value, context), shared, swap=swap)
+                    "undo", wrap((self._request, outcome.value, variables), shared, swap=swap)
                 )
         return None
 
@@ -457,7 +458,7 @@ class ToolCall:
             else f"Call retry() to run it again. Or call handle.resolve({call.id!r}, ...) with"
         )
         return Stop(
-            "compensation_failed",
+            StopCode.COMPENSATION_FAILED,
             f"`{call.tool}` raised {error!r:.1000}. {again} result=None once the effect is undone, or with "
             "error= to leave the effect standing.",
         )
@@ -466,7 +467,8 @@ class ToolCall:
         call = self._call
         call.unknown, call.may_have_acted = True, False  # A retry now only asks `reconcile`.
         return Stop(
-            _UNKNOWN, f"The outcome of a `once` call is unknown: `{call.tool}` {why}. {_remedy(call)}"
+            StopCode.UNKNOWN_OUTCOME,
+            f"The outcome of a `once` call is unknown: `{call.tool}` {why}. {_remedy(call)}",
         )
 
     def _save_progress(self, current: CurrentCall, value: object) -> None:

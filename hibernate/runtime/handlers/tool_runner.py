@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hibernate.api.context_variables import copy_decimal_context
-from hibernate.api.tools import CurrentCall, running_bodies, running_call
+from hibernate.api.tools import CurrentCall, running_call, running_tools
 from hibernate.errors import NeverAwaited
 from hibernate.frames.unawaited import OpenCalls, open_calls
 from hibernate.model.outcome import Outcome
@@ -42,8 +42,8 @@ class ToolRunner:
         context.run(open_calls.set, self._open_calls)
         self.done = asyncio.create_task(self._run(is_async), context=context)
         set_path(self.done, path)
-        running_bodies.add(self.done)
-        self.done.add_done_callback(running_bodies.discard)
+        running_tools.add(self.done)
+        self.done.add_done_callback(running_tools.discard)
 
     def is_running(self) -> bool:
         return not self.done.done() or bool(self._threads)

@@ -2,15 +2,17 @@
 
 import asyncio
 import math
-from typing import TYPE_CHECKING
 
 from hibernate import log
 from hibernate.api.boundaries import Signal, WaitRequest
 from hibernate.control.interrupts import open_interrupts
 from hibernate.control.results import outcome_of_child
 from hibernate.errors import CodeChanged, ResultTimeout, SignalTimeout, UnsaveableState
+from hibernate.model import transitions
 from hibernate.model.manifest import Wait
 from hibernate.model.outcome import Outcome
+from hibernate.model.stop_codes import StopCode
+from hibernate.runtime.boundary.context import BoundaryContext
 from hibernate.runtime.boundary.pending import PendingBoundary, Stop
 from hibernate.runtime.handlers.approvals import as_json
 from hibernate.runtime.process.host import wait_for_event
@@ -19,18 +21,15 @@ from hibernate.snapshot.parcels import Parcel
 from hibernate.storage.stored_agent import InboxItem
 from hibernate.timing import Cron, to_datetime, to_milliseconds
 
-if TYPE_CHECKING:
-    from hibernate.runtime.execution import Execution
-
 
 class WaitHandler:
-    def __init__(self, run: "Execution", pending: PendingBoundary, request: WaitRequest) -> None:
-        self._run, self._pending, self._request = run, pending, request
-        self._host, self._inbox = run.host, run.inbox
+    def __init__(self, context: BoundaryContext, pending: PendingBoundary, request: WaitRequest) -> None:
+        self._context, self._pending, self._request = context, pending, request
+        self._host, self._inbox = context.host, context.inbox
         self._interrupts = open_interrupts.get() if request.signals else None
 
     async def perform(self) -> Outcome:
-        run, pending, waits = self._run, self._pending, self._run.copy.manifest.waits
+        context, pending, waits = self._context, self._pending, self._context.copy.manifest.waits
         saved = pending.slot in waits
         if not saved:
             waits[pending.slot] = await self._begin()
@@ -42,7 +41,7 @@ class WaitHandler:
         while True:
             news = pending.news = self._inbox.news
             if outcome := await self._try(wait, may_expire=not must_rest):
-                note_end_of(run.copy, wait, *self._cause(wait, outcome))
+                note_end_of(context.copy, wait, *self._cause(wait, outcome))
                 return outcome
             wait.has_rested = True
             if saved:
@@ -50,11 +49,11 @@ class WaitHandler:
                 if seconds is not None:
                     seconds = max(seconds, 0.001)
                     pending.due_at = asyncio.get_running_loop().time() + seconds
-                with pending.resting("wait"):
+                with pending.blocked("wait"):
                     await wait_for_event(news, seconds)
             else:
-                run.copy.note("waiting", waiting_for=", ".join(wait.names), until_ms=wait.until_ms)
-                await run.copy.commit()
+                context.copy.note("waiting", waiting_for=", ".join(wait.names), until_ms=wait.until_ms)
+                await context.copy.commit()
                 saved = True
 
     def _cause(self, wait: Wait, outcome: Outcome) -> tuple[str, str]:
@@ -85,42 +84,44 @@ class WaitHandler:
 
     async def _try(self, wait: Wait, *, may_expire: bool) -> Outcome | None:
         """The outcome, settled, if the wait is over. Orders come first, even before an earlier signal."""
-        run, pending = self._run, self._pending
+        context, pending = self._context, self._pending
         while True:
             await self._inbox.read_orders()
-            if run.gate.owes_cancel(pending):
-                await run.gate.pass_through(pending)
+            if context.gate.owes_cancel(pending):
+                await context.gate.pass_through(pending)
             seconds = self._seconds_left(wait)
             expired = may_expire and seconds is not None and seconds <= 0
             if expired and wait.signals:
                 await self._inbox.look_in_store()
             async with self._inbox.lock:
                 signal = await self._inbox.find(tuple(wait.signals)) if wait.signals else None
-                is_ready = signal and not run.gate.is_shut(pending)
+                is_ready = signal and not context.gate.is_shut(pending)
                 if signal and is_ready and (outcome := await self._take(signal, wait)):
                     return outcome
             if is_ready:  # It was refused, and the wait goes on with the same timer.
-                await run.copy.commit()
+                await context.copy.commit()
                 continue
             outcome = None if signal else await self._without_signal(wait, expired)
             if not (signal or outcome):
                 return None
-            await run.gate.pass_through(pending)
+            await context.gate.pass_through(pending)
             if outcome:
-                run.checkpointer.settle(pending, outcome, binding=False)
+                context.checkpointer.settle(pending, outcome, binding=False)
                 if outcome.error:
-                    run.copy.manifest.raised[pending.slot] = None
+                    context.copy.manifest.raised[pending.slot] = None
                 if outcome.error and wait.until_ms != wait.since_ms:  # Polls would swamp the trail.
-                    run.copy.note("wait_failed", error=type(outcome.error).__name__)
+                    context.copy.note("wait_failed", error=type(outcome.error).__name__)
                 return outcome
 
     async def _take(self, item: InboxItem, wait: Wait) -> Outcome | None:
         try:
-            value = await self._run.unwrap(Parcel.from_bytes(item.value))
+            value = await self._context.unwrap(Parcel.from_bytes(item.value))
         except CodeChanged as error:
-            raise self._bad_signal(item, error.code, f"cannot be read. {error}") from error
+            raise self._bad_signal(item, StopCode.CODE_CHANGED, f"cannot be read. {error}") from error
         except Exception as error:
-            raise self._bad_signal(item, "bad_signal", f"cannot be read ({type(error).__name__}).") from error
+            raise self._bad_signal(
+                item, StopCode.BAD_SIGNAL, f"cannot be read ({type(error).__name__})."
+            ) from error
         if self._interrupts:
             answers, refusal = self._interrupts.judge(value)
             if refusal:
@@ -131,20 +132,21 @@ class WaitHandler:
             value = self._interrupts.result(answers)
         outcome = Outcome(Signal(item.message.name, value) if self._request.gives_name else value)
         try:
-            self._run.checkpointer.settle(self._pending, outcome, binding=True)
+            self._context.checkpointer.settle(self._pending, outcome, binding=True)
         except UnsaveableState as error:
-            raise self._bad_signal(item, "bad_signal", f"cannot be kept. {error}") from error
+            raise self._bad_signal(item, StopCode.BAD_SIGNAL, f"cannot be kept. {error}") from error
         self._inbox.take(item)
         return outcome
 
     def _report(self, refusal: str, wait: Wait) -> None:
-        copy = self._run.copy
-        wait.refusal, copy.manifest.state = refusal, "running"
+        copy = self._context.copy
+        wait.refusal = refusal
+        transitions.go_on(copy.manifest)
         copy.note("answer_refused", reason=refusal)
         log.warning("answer_refused", "Agent %(ref)s: %(refusal)s", ref=copy.stored.ref, refusal=refusal)
 
-    def _bad_signal(self, item: InboxItem, code: str, why: str) -> Stop:
-        self._run.copy.manifest.bad_signal = item.number
+    def _bad_signal(self, item: InboxItem, code: StopCode, why: str) -> Stop:
+        self._context.copy.manifest.bad_signal = item.number
         return Stop(
             code,
             f"The value of a {item.message.name!r} signal {why} To go on without that signal, call "
@@ -154,7 +156,7 @@ class WaitHandler:
     async def _without_signal(self, wait: Wait, expired: bool) -> Outcome | None:
         request = self._request
         if wait.child and (wait.news or expired):
-            news, parent = wait.news, self._run.copy.stored.ref
+            news, parent = wait.news, self._context.copy.stored.ref
             if outcome := await self._host.io(outcome_of_child, self._host.backend, parent, wait.child):
                 return outcome
             wait.news -= news

@@ -13,17 +13,21 @@ from hibernate.api.resources import Pool, current_pool
 from hibernate.control.events import Emitter
 from hibernate.control.nightly import Nightly
 from hibernate.errors import Unavailable, UnsaveableState, WrongKey
+from hibernate.model.manifest import Manifest
 from hibernate.observing import carrying_trace, observe
 from hibernate.runtime.process.clock import Clock
 from hibernate.runtime.process.leases import LeaseLost, Leases
 from hibernate.storage.backend import Backend
+from hibernate.storage.stored_agent import CurrentHead
 from hibernate.store.redis.commit_pipeline import CommitPipeline
+from hibernate.timing.backoff import Backoff
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 _POLL_SECONDS = 0.2
+_OUTAGE_SECONDS = Backoff(0.05, 2)
 
 
 class Host:
@@ -53,6 +57,10 @@ class Host:
                 pauses = pauses or backoff(error)
             await asyncio.sleep(next(pauses))
 
+    def wants_record(self, head: CurrentHead, manifest: Manifest) -> bool:
+        """Tell whether the flush that follows this head is to write a new record."""
+        return True
+
     async def now_ms(self) -> int:
         """Asks Redis itself."""
         return await self.io(self.clock.read, self.cache.now_ms)
@@ -78,12 +86,9 @@ current_host: ContextVar[Host] = ContextVar("hibernate_host")
 
 
 def backoff(error: Unavailable) -> Iterator[float]:
-    """The pauses between tries, for as long as an outage lasts."""
+    """Log an outage, and return the pauses between tries for as long as it lasts."""
     log.warning("outage", "%(problem)s Trying again until it answers.", error=error)
-    pause = 0.05
-    while True:
-        yield pause
-        pause = min(2 * pause, 2)
+    return _OUTAGE_SECONDS.pauses()
 
 
 @contextlib.asynccontextmanager

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from hibernate import observing
 from hibernate.errors import NewerFormat
+from hibernate.model import transitions
 from hibernate.model.manifest import ENDED
-from hibernate.model.transitions import as_audit_event, obey
+from hibernate.model.orders import as_audit_event, obey
 from hibernate.runtime.process.leases import Lease
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.snapshot.parcels import Parcel
@@ -98,8 +99,7 @@ class Inbox:
             return
         manifest.inbox_seen, message = number, item.message
         manifest.trace = observing.link(message.kind, message.trace) or manifest.trace
-        if manifest.state == "hibernated":  # Saved as it is now, it would sleep through this message.
-            manifest.state = "running"
+        transitions.read_message(manifest)
         if message.kind == "signal":
             manifest.unread.setdefault(message.name, []).append(number)
         else:

@@ -35,8 +35,15 @@ _FLUSH_SOON_BYTES, _FLUSH_NOW_BYTES = 8 * 2**20, 32 * 2**20
 class WorkingCopy:
     """Change `manifest` and add chunks on the event loop; then `commit` or `flush` saves all of it."""
 
-    def __init__(self, host: Host, lease: Lease, stored: StoredAgent, head: CurrentHead) -> None:
-        """Reads from Redis and the store, so call it off the loop."""
+    def __init__(
+        self,
+        host: Host,
+        lease: Lease,
+        stored: StoredAgent,
+        head: CurrentHead,
+        record_source: Callable[[], RecordSource | None],
+    ) -> None:
+        """Read the copy from Redis or the store, which blocks. Flushes ask `record_source` what to record."""
         self.host, self._lease, self._grant = host, lease, lease.grant
         self.stored, self.head = stored, head
         self._redis = RedisCopy(host.cache, self._grant)
@@ -45,7 +52,7 @@ class WorkingCopy:
         self.manifest, self._saved = self._from_redis() or self._from_head()
         self.chunks.count = self.manifest.chunk_count
         self.unflushed_since = None if self.manifest.version == head.manifest.version else time.monotonic()
-        self.source: Callable[[], RecordSource | None] = lambda: None
+        self.record_source = record_source
         self.recorder = Recorder(self.chunks, head.head)
         self._version = self._last_sent = self._flushed = 0
         self._tidy_at = 64
@@ -287,7 +294,8 @@ class WorkingCopy:
         """One that failed is finished first, since the next record and vault build on its own."""
         if self._unfinished is None:
             self._next_version()
-            parts = self.chunks, self.manifest, self.snapshots.uses, self.head, self.recorder, self.source()
+            source = self.record_source() if self.host.wants_record(self.head, self.manifest) else None
+            parts = self.chunks, self.manifest, self.snapshots.uses, self.head, self.recorder, source
             keep, now_ms = self.host.settings.keep_snapshots, self.host.clock.now_ms()
             self._unfinished = Flush(*parts, keep_snapshots=keep, now_ms=now_ms), self._version
         return self._unfinished[0]

@@ -16,6 +16,7 @@ from hibernate.storage.notes.pages import generation_of
 from hibernate.storage.notes.sweep_markers import keep_reminded
 from hibernate.storage.stored_agent import StoredAgent
 from hibernate.store.objects.interface import Stored
+from hibernate.timing.backoff import Backoff
 
 T = TypeVar("T")
 
@@ -58,8 +59,8 @@ class Transaction(Generic[T]):
                 continue
             if self._send(current, edit, result):
                 return result
-            pause = (time.monotonic() - began) * 2 ** min(losses, 3)
-            time.sleep(_jitter.uniform(0, min(pause, _LONGEST_PAUSE_SECONDS)))
+            pause = Backoff(time.monotonic() - began, _LONGEST_PAUSE_SECONDS).pause(min(losses, 3))
+            time.sleep(_jitter.uniform(0, pause))
         raise AssertionError
 
     def _begin(self, current: Current) -> Current:

@@ -6,7 +6,8 @@ from typing import Any
 
 from hibernate.model.manifest import Wait
 from hibernate.model.outcome import Outcome
-from hibernate.runtime import execution
+from hibernate.model.stop_codes import StopCode
+from hibernate.runtime import driver
 from hibernate.runtime.boundary.pending import Stop
 from hibernate.runtime.handlers import children
 from hibernate.runtime.handlers.inner_calls import InnerCalls
@@ -20,7 +21,9 @@ from hibernate.timing import Cron, to_datetime, to_milliseconds
 class TrappedCall(ToolCall):
     async def perform(self) -> Outcome:
         if not this_witness().may_make(self._request):
-            raise Stop("error", f"The scenario neither mocks `{self._request.name}` nor names it as real.")
+            raise Stop(
+                StopCode.ERROR, f"The scenario neither mocks `{self._request.name}` nor names it as real."
+            )
         return await super().perform()
 
     async def _run_body(
@@ -53,7 +56,7 @@ class WitnessedWait(WaitHandler):
 
 
 def install(*, watches_waits: bool) -> None:
-    vars(execution).update(ToolCall=TrappedCall, WaitHandler=WitnessedWait if watches_waits else WaitHandler)
+    vars(driver).update(ToolCall=TrappedCall, WaitHandler=WitnessedWait if watches_waits else WaitHandler)
     tool: Any = children._spawn
     spawn = tool.function
 

@@ -118,7 +118,7 @@ def test_a_trigger_around_the_hibernating_commit_wakes_once(site, monkeypatch, m
     [
         "hibernate.control.start:_create",
         "hibernate.runtime.handlers.children:Child.__init__",
-        "hibernate.runtime.wake:post_unless_ended",
+        "hibernate.runtime.unload:post_unless_ended",
     ],
 )
 def test_a_crash_and_the_loss_of_redis_neither_double_a_child_nor_lose_its_end(site, redis_server, function):

@@ -1,0 +1,64 @@
+"""What each order in the inbox does to an agent. No code of the agent's has to be loaded for it."""
+
+from hibernate.model import transitions
+from hibernate.model.audit import AuditEvent
+from hibernate.model.manifest import Decision, Manifest
+from hibernate.model.messages import Message
+
+_EVENTS = {
+    "approve": "approved",
+    "deny": "denied",
+    "resolve": "resolved",
+    "retry": "retried",
+    "pause": "paused",
+    "resume": "resumed",
+    "wake": "wake_asked",
+    "cancel": "cancel_asked",
+    "kill": "forced_cancel_asked",
+}
+
+
+def as_audit_event(order: Message) -> AuditEvent | None:
+    """What the trail says of an order."""
+    if order.kind not in _EVENTS:
+        return None
+    until_ms = order.at_ms if order.kind == "pause" else None
+    details = {"call": order.name, "by": order.by, "reason": order.reason, "until_ms": until_ms}
+    details["same_run"] = bool(order.same_run)
+    dropped = {"dropped_signals": [order.drops]} if order.drops else {}
+    given = {name: item for name, item in details.items() if item}
+    return AuditEvent(order.sent_ms or 0, _EVENTS[order.kind], given | dropped)
+
+
+def obey(manifest: Manifest, order: Message) -> None:
+    match order.kind:
+        case "pause" | "resume":
+            manifest.paused, manifest.paused_until_ms = order.kind == "pause", order.at_ms
+        case "cancel" | "kill":
+            manifest.cancels, manifest.winding_down = manifest.cancels + 1, True
+            manifest.forced |= order.kind == "kill"
+            manifest.paused, manifest.paused_until_ms, manifest.held_until_ms = False, None, None
+        case "approve" | "deny":
+            for call in manifest.calls.values():
+                if call.id == order.name and call.needs_approval:
+                    call.decision = Decision(order.kind == "approve", order.by, order.reason)
+        case "retry":
+            transitions.forget_failures(manifest)
+            manifest.remove_unread(order.drops)
+            if order.same_run and order.same_run == manifest.doubted_run:
+                slot, marks = order.same_run
+                manifest.same_runs = manifest.same_runs | {slot: [*manifest.same_runs.get(slot, ()), *marks]}
+            manifest.doubted_run = None
+        case "wake":
+            manifest.held_until_ms = None
+            for wait in manifest.waits.values():
+                # One that began after the order was sent may be a cooling-off period, and stays whole.
+                if wait.is_sleep and wait.since_ms <= (order.at_ms or 0):
+                    wait.until_ms = wait.since_ms
+        case "child":
+            for wait in manifest.waits.values():
+                wait.news += bool(wait.child) and order.name in (wait.child, "")
+    # An answer about a call whose error the agent handled long ago is only for a rollback to read.
+    is_answer = order.kind == "resolve" and any(call.id == order.name for call in manifest.all_calls())
+    if manifest.state == "needs_attention" and (is_answer or order.kind in ("retry", "cancel", "kill")):
+        transitions.make_ready(manifest)

@@ -1,0 +1,27 @@
+"""The fixed words that begin an agent's `reason`, by which operators pick agents. They are stored as text."""
+
+import re
+from enum import StrEnum
+
+
+class StopCode(StrEnum):
+    BAD_SIGNAL = "bad_signal"
+    CODE_CHANGED = "code_changed"
+    COMPENSATION_FAILED = "compensation_failed"
+    CORRUPT = "corrupt"
+    CRASHING = "crashing"
+    DRIFTED = "drifted"
+    ERROR = "error"
+    ESCALATED = "escalated"
+    EXPORTED = "exported"
+    NEWER_FORMAT = "newer_format"
+    RETRYING = "retrying"
+    UNKNOWN_OUTCOME = "unknown_outcome"
+    UNREAD_SIGNALS = "unread_signals"
+    UNREADABLE = "unreadable"
+    WAKE_FAILED = "wake_failed"
+
+
+def code_of(reason: str | None) -> str | None:
+    """Return the word that begins a reason, which is safe to log. The rest may be personal."""
+    return found[0] if (found := re.match("[a-z_]+(?=:)", reason or "")) else None

@@ -1,0 +1,53 @@
+"""The parts of a running agent that a boundary's handler works with."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+from hibernate.model.outcome import Outcome
+from hibernate.runtime.boundary.checkpointer import Checkpointer
+from hibernate.runtime.boundary.gate import Gate
+from hibernate.runtime.boundary.pending import PendingBoundary
+from hibernate.runtime.boundary.replay import Replay
+from hibernate.runtime.state.journal import Journal
+from hibernate.snapshot.parcels import Parcel
+from hibernate.tasks.tracker import TaskTest, TaskTracker, outside_agent
+
+
+class BoundaryContext:
+    """One wake has one context, which all of its boundaries share."""
+
+    def __init__(
+        self, gate: Gate, journal: Journal, tracker: TaskTracker, checkpointer: Checkpointer
+    ) -> None:
+        self.host, self.copy, self.inbox = gate.inbox.host, gate.inbox.copy, gate.inbox
+        self.gate, self.journal, self.tracker, self.checkpointer = gate, journal, tracker, checkpointer
+        self.boundaries: dict[asyncio.Task[Any], PendingBoundary] = {}  # By the agent's task that awaits it.
+        self.handlers: set[asyncio.Task[Outcome]] = set()
+        self.replay = Replay(journal, tracker, self.boundaries)
+        tracker.on_timer = self.replay.note_timer
+
+    def start_handler(self, work: Coroutine[Any, Any, Outcome]) -> asyncio.Task[Outcome]:
+        """Run the runtime's side of a boundary, in a task that ends if the agent is dropped."""
+        handler = asyncio.create_task(work, context=outside_agent())
+        self.handlers.add(handler)
+        handler.add_done_callback(self.handlers.discard)
+        return handler
+
+    async def unwrap(self, parcel: Parcel) -> Any:
+        """Load a saved value, opening the resources that it refers to."""
+        await self.host.resources.provide(parcel.shared)
+        shared = self.host.resources.shared
+        return await self.host.io(parcel.unwrap, shared) if parcel.blocks else parcel.unwrap(shared)
+
+    def all_blocked(self, *causes: str, also: TaskTest | None = None) -> bool:
+        """Tell whether every task of the agent is at a boundary that is blocked for one of these causes."""
+        blocked = {task for task, pending in self.boundaries.items() if pending.blocked_by in causes}
+        return self.tracker.all_blocked(blocked, also)
+
+    def forget_stale_waits(self) -> None:
+        """Drop the waits that a replay did not come back to, which would wake the agent for ever."""
+        manifest = self.copy.manifest
+        for slot in set(manifest.waits).difference(pending.slot for pending in self.boundaries.values()):
+            if manifest.waits.pop(slot).approval:
+                del manifest.calls[slot]
