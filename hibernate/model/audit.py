@@ -6,7 +6,7 @@ from hibernate.model.documents import Document
 
 
 class AuditEvent(NamedTuple):
-    """An entry of the trail."""
+    """One entry of an agent's audit trail."""
 
     at_ms: int
     event: str
@@ -14,7 +14,7 @@ class AuditEvent(NamedTuple):
 
 
 class Trail(NamedTuple):
-    """All that has happened to an agent. Immutable."""
+    """The immutable list of all that has happened to an agent."""
 
     older: str | None = None  # A chunk, which links to the one before it.
     newest: tuple[AuditEvent, ...] = ()
@@ -22,7 +22,7 @@ class Trail(NamedTuple):
 
 
 class Action(Document):
-    """An entry of the audit."""
+    """An operator's action, such as a reveal, that is stored beside the agent and not in its trail."""
 
     action: str
     by: str

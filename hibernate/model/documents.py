@@ -12,16 +12,20 @@ _to_json = json.JSONEncoder(separators=(",", ":"), default=vars, check_circular=
 
 
 class Model(BaseModel):
+    """A stored structure, which refuses fields that it does not know."""
+
     model_config = ConfigDict(extra="forbid")
 
 
 class Document(Model):
+    """A model that is stored by itself, as JSON with the number of its format."""
+
     format: int = FORMAT
 
     @field_validator("format")
     @classmethod
     def _as_present_format(cls, stored: int) -> int:
-        """A document that was read in an older format is written back in today's."""
+        """Return today's format, in which a document of an older one is written back."""
         return FORMAT
 
     # Through the json module, because pydantic's own encoder refuses a lone surrogate.
@@ -39,6 +43,7 @@ class Document(Model):
 
 
 def refuse_newer_format(fields: dict[str, Any]) -> None:
+    """Raise `NewerFormat` if a later version of hibernate stored these fields."""
     if fields["format"] > FORMAT:
         raise NewerFormat(
             f"This was stored in format {fields['format']}, and this version of hibernate reads "

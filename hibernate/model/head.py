@@ -14,6 +14,8 @@ NO_QUEUE = ""  # That of a logbook, which no worker runs.
 
 
 class Pack(Model):
+    """One object in the store that holds chunks, as the head lists it."""
+
     name: str
     last: int  # The highest number of a chunk in it. All of the next pack's are higher.
     size: int  # Of its chunks, which its index follows.
@@ -33,6 +35,8 @@ class Mark(Model):
 
 
 class Retained(Mark):
+    """A snapshot that the store keeps, as the head lists it."""
+
     root: str  # A chunk that holds its manifest, and has everything that it needs as children.
 
 
@@ -40,7 +44,7 @@ M = TypeVar("M", bound=Mark)
 
 
 def find_checkpoint(marks: Sequence[M], wanted: int | str) -> M:
-    """By its number or its milestone. Digits name a milestone, if one is called so."""
+    """Return the checkpoint with this number or milestone. A milestone wins if its name is digits."""
     for mark in marks:
         if wanted in mark.milestones:
             return mark
@@ -55,7 +59,7 @@ def find_checkpoint(marks: Sequence[M], wanted: int | str) -> M:
 
 
 class Head(Document):
-    """Sealed under the agent's key."""
+    """All that the store has of an agent as of one flush. It is sealed under the agent's key."""
 
     manifest: Manifest
     generation: int  # One more than that of the head which it replaced.
@@ -127,7 +131,7 @@ class Outline(BaseModel):
 
 
 class Tombstone(Document):
-    """Takes the summary's place, for good, when an agent expires or is erased."""
+    """The document that takes the summary's place, for good, when an agent expires or is erased."""
 
     at_ms: int
     erased: bool = False

@@ -1,4 +1,4 @@
-"""The small, versioned documents that say what an agent consists of. See docs/storage.md."""
+"""The manifest: what each commit saves of an agent. See docs/storage.md."""
 
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, Self
@@ -12,9 +12,8 @@ State = Literal[
     "ready", "running", "hibernated", "paused", "needs_attention", "completed", "failed", "cancelled"
 ]
 Effect = Literal["read", "idempotent", "once"]
-Origin = tuple[
-    str, int
-]  # What a key comes from: a digest of its task's path, and a count of its tool's calls.
+# What a key comes from: a digest of its task's path, and a count of its tool's calls.
+Origin = tuple[str, int]
 ENDED: tuple[State, ...] = ("completed", "failed", "cancelled")
 
 BEGIN_RUN = "hibernate.begin_run"  # The tool with which a framework that saves its own progress begins.
@@ -22,7 +21,7 @@ TAKEN_BACK = "taken back"  # The cause of an absence that ends in a rollback or 
 
 
 class Version(NamedTuple):
-    """One commit. The commits of one lease are numbered in order."""
+    """The name of one commit. The commits of one lease are numbered in order."""
 
     lease: str
     number: int
@@ -33,6 +32,8 @@ class Version(NamedTuple):
 
 
 class Decision(NamedTuple):
+    """A person's answer to a call that asked for approval."""
+
     is_approved: bool
     by: str | None
     reason: str | None
@@ -91,7 +92,7 @@ class Call(Model):
     @model_validator(mode="before")
     @classmethod
     def _from_format_1(cls, fields: Any) -> Any:
-        """Format 1 took any exception to mean that nothing had happened, and dropped the intent."""
+        """Restore the intent that format 1 dropped, as it took any exception to mean "not done"."""
         if isinstance(fields, dict) and "timeouts" in fields:
             fields = {name: value for name, value in fields.items() if name != "timeouts"}
             if (
@@ -108,7 +109,7 @@ class Call(Model):
 
     @property
     def may_have_begun(self) -> bool:
-        """Nothing has shown that it, and every effect inside it, did not happen."""
+        """True unless it is known that neither this call nor any effect inside it happened."""
         return self.is_unsettled or bool(self.resolution) or self.inner_since is not None
 
     @property
@@ -121,16 +122,18 @@ class Call(Model):
 
     @property
     def is_unsettled(self) -> bool:
-        """It may be taking effect, or only a person can say whether it did."""
+        """True if the call may be taking effect, or only a person can say whether it did."""
         return self.effect != "read" and bool(self.begin_by_ms or self.unknown)
 
     @property
     def is_binding(self) -> bool:
-        """A replay has to come back for it."""
+        """True if a replay has to come back for this call."""
         return bool((self.has_effect and self.attempt) or self.decision or self.resolution)
 
 
 class Wait(Model):
+    """A wait that has begun and not ended: for a time, a signal, a child or an approval."""
+
     signals: list[str]
     since_ms: int
     until_ms: int | None
@@ -154,7 +157,7 @@ class Wait(Model):
 
 
 class Manifest(Document):
-    """What each commit saves. Sealed under the agent's key."""
+    """An agent's state apart from its chunks. Each commit saves it, sealed under the agent's key."""
 
     id: str
     agent: str
@@ -226,7 +229,7 @@ class Manifest(Document):
     undo: list[Undo] = []  # Newest effect first.
 
     def clone(self, **changes: Any) -> Self:
-        """Shares nothing that a wake changes. A deep copy takes five times as long."""
+        """Return a copy that shares nothing that a wake changes. A deep copy takes five times as long."""
         own = {
             "journal": list(self.journal),
             "milestones": list(self.milestones),
@@ -266,7 +269,7 @@ class Manifest(Document):
         return found | {slot: one for call in found.values() for slot, one in self.calls_within(call).items()}
 
     def forget_error(self, slot: str) -> None:
-        """Code has acted on this boundary's error, so no retry makes it again."""
+        """Forget a boundary's error that code has acted on, so that no retry makes that boundary again."""
         if call := self.raised.pop(slot, None):
             for inner in self.calls_within(call):
                 self.raised.pop(inner, None)
@@ -281,6 +284,7 @@ class Manifest(Document):
         return [*self.calls.values(), *(call for call in self.calls_to_retry() if call.may_have_acted)]
 
     def chunks(self) -> set[str]:
+        """Return the names of the chunks that the manifest itself refers to."""
         names = {self.snapshot, self.arguments, self.outcome, *self.journal, self.trail.older}
         for call in self.all_calls():
             names.update((call.progress, call.resolution, *call.inner))
@@ -300,6 +304,7 @@ class Manifest(Document):
 
     @property
     def listens(self) -> bool:
+        """True if a signal would wake the agent."""
         is_waiting = self.state == "hibernated" and not self.held_until_ms
         return is_waiting and any(wait.signals for wait in self.waits.values())
 
@@ -321,6 +326,6 @@ class Manifest(Document):
         )
 
     def continues(self, head: "Manifest") -> bool:
-        """Whether this is `head`, or was built on it."""
+        """Tell whether this manifest is `head`, or was built on it."""
         same_lease = self.version.lease == head.version.lease
         return self.version.number >= head.version.number if same_lease else self.base == head.version

@@ -9,7 +9,7 @@ from hibernate.model.documents import Document
 
 
 class Message(Document):
-    """The first line of an inbox object. Its value follows. All kinds but signals are *orders*."""
+    """The first line of an inbox object, which its value follows. All kinds but signals are *orders*."""
 
     id: str = Field(default_factory=lambda: secrets.token_hex(8))  # Lets a sender know its own.
     kind: Literal[

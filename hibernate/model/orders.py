@@ -1,4 +1,4 @@
-"""What each order in the inbox does to an agent. No code of the agent's has to be loaded for it."""
+"""Apply the orders in an agent's inbox, which needs none of the agent's code."""
 
 from hibernate.model import transitions
 from hibernate.model.audit import AuditEvent
@@ -19,7 +19,7 @@ _EVENTS = {
 
 
 def as_audit_event(order: Message) -> AuditEvent | None:
-    """What the trail says of an order."""
+    """Return the entry that the trail gets for an order, if it gets one."""
     if order.kind not in _EVENTS:
         return None
     until_ms = order.at_ms if order.kind == "pause" else None
@@ -31,6 +31,7 @@ def as_audit_event(order: Message) -> AuditEvent | None:
 
 
 def obey(manifest: Manifest, order: Message) -> None:
+    """Change the manifest as the order says."""
     match order.kind:
         case "pause" | "resume":
             manifest.paused, manifest.paused_until_ms = order.kind == "pause", order.at_ms

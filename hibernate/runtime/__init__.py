@@ -1,1 +1,1 @@
-"""One wake of one agent: boundaries, tools, waits and the journal."""
+"""Run agents: load one, take it across its boundaries, and unload it. See docs/a-wake.md."""

@@ -23,6 +23,7 @@ from hibernate.snapshot.parcels import Parcel
 
 
 def compensation_of(done: ToolRequest, result: object) -> ToolRequest:
+    """Return the request that undoes this call, or raise `CodeChanged` if today's code cannot."""
     if done.tool.compensator is None:
         raise CodeChanged(f"`{done.name}` no longer has a @compensate function. Put it back.")
     try:

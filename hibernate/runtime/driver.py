@@ -196,7 +196,7 @@ class Driver:
         if pending.watch:
             pending.watch.has_rivals = any(other.watch for other in self._boundaries.values())
         pending.cancels_seen = cancels_seen_by_task()
-        if manifest.winding_down and pending.is_new:  # Not once it has caught the cancel, and goes on.
+        if manifest.winding_down and pending.is_new:  # That ends if it catches the cancel and goes on.
             boundaries = (pending, *self._boundaries.values())
             manifest.winding_down = any(one.cancels_seen != manifest.cancels for one in boundaries)
         manifest.boundary_ms = self._host.clock.now_ms()
@@ -237,7 +237,7 @@ class Driver:
             return await self._perform(pending)
         except (Stop, UnreadableState) as stop:
             self.stop_for(stop)
-        except WrongKey:  # Not a failure, which would cut off the effects of other branches.
+        except WrongKey:  # As a failure, it would cut off other tasks' effects.
             self._gate.halted = True
         except Exception as error:
             self.failure = self.failure or error
@@ -285,7 +285,7 @@ class Driver:
         return outcome
 
     async def _settle_as_cancelled(self, pending: PendingBoundary) -> Outcome:
-        await pass_on_cancels(self._copy)  # First, to spare the children of its clean-up.
+        await pass_on_cancels(self._copy)  # Doing this first spares children spawned in clean-up.
         cancelled, manifest = Cancelled(), self._copy.manifest
         cancelled.number = manifest.cancels
         if wait := manifest.waits.get(pending.slot):

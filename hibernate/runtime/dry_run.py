@@ -30,13 +30,13 @@ _users_code = threading.Lock()  # A worker runs upgrades one at a time too.
 
 
 class BadStart(CodeChanged):
-    """It was started by its name, with arguments that the agent does not take. A worker fails it."""
+    """The agent was started by its name, with arguments that it does not take. A worker would fail it."""
 
     code = "error"
 
 
 class _StandIn:
-    """Takes the place of a resource, and of whatever is reached through one."""
+    """An object that takes the place of a resource, and of whatever is reached through one."""
 
     def __getattr__(self, name: str) -> Self:
         if name.startswith("__"):
@@ -59,13 +59,18 @@ class _UnopenedPool(Pool):
 
 
 class DryRun:
+    """Load one agent for `hibernate check`."""
+
     def __init__(self, chunks: ChunkSet, manifest: Manifest, *, deep: bool) -> None:
-        """`deep`: load every artifact, history entry and unread signal, not only the nearest."""
+        """With `deep`, load every artifact, history entry and unread signal, and not only the nearest."""
         self._chunks, self._manifest, self._deep = chunks, manifest, deep
         self._pool = _UnopenedPool()
 
     def run(self, agent: Agent[..., Any], inbox: int) -> None:
-        """Blocks. Raises what would stop the wake. `inbox`: the number of its last message."""
+        """Raise whatever would stop a wake.
+
+        This blocks. `inbox` is the number of the agent's last message.
+        """
         context = contextvars.Context()
         context.run(current_pool.set, self._pool)
         context.run(self._run, agent, inbox)
@@ -110,10 +115,10 @@ class DryRun:
         for number in [*unread, *range(manifest.inbox_seen + 1, inbox + 1)][
             : None if self._deep else _SIGNALS_READ
         ]:
-            letter = self._chunks.stored.read_message(number)
-            if letter.value:
-                with _naming(f"The value of a {letter.message.name!r} {letter.message.kind}"):
-                    self._unwrap(Parcel.from_bytes(letter.value))
+            item = self._chunks.stored.read_message(number)
+            if item.value:
+                with _naming(f"The value of a {item.message.name!r} {item.message.kind}"):
+                    self._unwrap(Parcel.from_bytes(item.value))
 
     def _load_lazy_values(self, holder: object) -> None:
         for lazy in find_within(holder, self._pool.shared, lambda value: issubclass(type(value), Lazy)):

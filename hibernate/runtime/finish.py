@@ -29,7 +29,7 @@ _RETRY_MS = Backoff(500, 300_000)
 
 
 async def conclude(run: Execution, policy: Policy) -> State | CurrentHead:
-    """The state to leave in or, after a rollback, the head that has taken the working copy's place."""
+    """Return the state to leave in or, after a rollback, the head that has replaced the working copy."""
     assert run.outcome is not None
     copy, manifest, error = run.context.copy, run.context.copy.manifest, run.outcome.error
     if error is None or is_cancellation(error):
@@ -122,6 +122,7 @@ def _refuse_if_it_needs_a_person(plan: RollbackPlan) -> None:
 
 
 def end(copy: WorkingCopy, outcome: Outcome) -> State:
+    """Put the agent's return value or exception in its manifest, and return the state that it ends in."""
     manifest, error = copy.manifest, outcome.error
     if is_cancellation(error):
         return "cancelled"
@@ -139,6 +140,7 @@ def end(copy: WorkingCopy, outcome: Outcome) -> State:
 
 
 def describe_error(error: BaseException) -> str:
+    """Return an exception's type and message, without what may not be stored."""
     try:
         text = str(error)
     except Exception:

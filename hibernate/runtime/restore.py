@@ -38,7 +38,7 @@ _WAITS = {wait.__name__: wait for wait in (checkpoint, receive, receive_any, sle
 
 
 async def restore_agent(copy: WorkingCopy, agent: Agent[..., Any]) -> Start | Frame[Any]:
-    """Its outermost frame, or its arguments if it has not run yet."""
+    """Return the agent's outermost frame, or its arguments if it has not run yet."""
     host = copy.host
     refuse_newer_versions(copy.manifest, agent)
     await host.resources.provide(copy.saved.needs.shared)
@@ -67,7 +67,7 @@ def _load(copy: WorkingCopy, values: SavedValues) -> Any:
 def fit_to_code(
     saved: Start | Snapshot, lacking: list[object], manifest: Manifest, agent: Agent[..., Any], shared: Shared
 ) -> Start | Frame[Any]:
-    """Raises `CodeChanged`. `hibernate check` goes by this too."""
+    """Fit loaded state to today's code, or raise `CodeChanged`. `hibernate check` uses this too."""
     refuse_if_tools_are_gone(manifest)
     state = saved.carried_to(agent) if isinstance(saved, Start) else _frames(saved, manifest, shared)
     if not isinstance(saved, Start) and (unmatched := [one for one in lacking if type(one) is Unmatched]):
@@ -80,6 +80,7 @@ def fit_to_code(
 
 
 def still_needed(state: Start | Frame[Any]) -> object:
+    """Return the values that the agent's code can still reach."""
     if isinstance(state, Start):
         return state.args, state.kwargs
     frames = state.chain()
@@ -124,7 +125,7 @@ def _is_repeatable(function: object) -> bool:
 
 
 def _refuse_if_unsaveable(frame: Frame[Any], shared: Shared) -> None:
-    """At the next boundary, it would be an exception in the agent's own code."""
+    """Stop if an upgrade made a value that cannot be saved, before that fails the agent's code."""
     for variable in variables(frame):
         if variable.needed and (problem := why_unsaveable(variable.value, shared)):
             raise CodeChanged(

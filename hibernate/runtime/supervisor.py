@@ -18,6 +18,8 @@ _POLL_SECONDS = 0.1
 
 
 class Supervisor:
+    """Watch one running agent from the wake's own task."""
+
     def __init__(self, run: Execution, lease: Lease, changed: asyncio.Event) -> None:
         self._execution, self._driver, self._context = run, run.driver, run.context
         self._lease, self._changed = lease, changed
@@ -25,21 +27,22 @@ class Supervisor:
         self._is_draining = False
         self._leave_by = math.inf
         self._resting_since: float | None = None
-        self.is_idle = False  # It only waited, when it was last looked at.
-        self.is_pinned = False  # And an asyncio timer, lock or queue kept it in memory.
+        self.is_idle = False  # The agent was only waiting when it was last looked at.
+        self.is_pinned = False  # An asyncio timer, lock or queue kept it in memory then.
 
     def drain(self) -> None:
+        """Make the agent leave at its next boundary."""
         self._is_draining = self._context.gate.halted = True
         self._changed.set()
 
     def drain_if_idle(self) -> bool:
-        """Then it runs no more code here."""
+        """If the agent is only waiting, make it leave without running more code, and return True."""
         if is_idle := self.is_idle and self._waits_at_all() and not self._context.tracker.has_timers():
             self.drain()
         return is_idle
 
     async def until_it_leaves(self) -> State | None:
-        """None if its code has ended."""
+        """Wait until the agent has to leave. Return the state to leave in, or None if its code has ended."""
         context, manifest = self._context, self._manifest
         while True:
             self._changed.clear()
@@ -78,7 +81,7 @@ class Supervisor:
             return transitions.stop(self._manifest, stop.code, without_dropped(str(stop)))
         if self._only_waits() and not held_as:
             return None  # It hibernates instead.
-        # Only a stopping worker gives up on a read. A branch may be stuck behind one that stands still.
+        # Only a stopping worker gives up on a read. A task may be stuck behind one that stands still.
         if self._is_draining or (context.gate.halted and not busy):
             self._leave_by = min(self._leave_by, time.monotonic() + _PATIENCE_SECONDS)
         else:
@@ -102,7 +105,7 @@ class Supervisor:
         return self._is_waiting() and not self._context.tracker.has_timers()
 
     def _is_waiting(self) -> bool:
-        """Whether only a message, or a timer that outlasts the linger time, can move the agent on."""
+        """Tell whether only a message, or a timer that outlasts the linger time, can move the agent on."""
         soon = asyncio.get_running_loop().time() + self._linger if self._linger else -math.inf
         return (
             all(pending.due_at > soon for pending in self._context.boundaries.values())
@@ -118,7 +121,7 @@ class Supervisor:
         )
 
     def _waits_in_memory(self) -> bool:
-        """Tell whether what it waits for may need its place: a child, or another agent that holds a lock."""
+        """Tell whether the agent waits for what may need its place: a child, or another agent's lock."""
         if boundaries := self._context.boundaries.values():
             return all(one.is_waiting for one in boundaries) and self._context.tracker.all_suspended()
         return self._context.all_blocked(also=waits_for_lock)

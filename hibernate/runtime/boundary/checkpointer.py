@@ -1,4 +1,4 @@
-"""Where a boundary and its outcome are saved: in a snapshot of the stack, or in the journal."""
+"""Save a boundary and its outcome: in a snapshot of the stack, or in the journal."""
 
 import asyncio
 import contextlib
@@ -41,7 +41,10 @@ _RETURN_THE_CHANGE = "Have the tool return what it changes."
 
 
 class Checkpointer:
-    """No method awaits, so a commit sees all of a change to the working copy or none of it."""
+    """Save each boundary as it begins and as it ends.
+
+    No method that changes the working copy awaits, so a commit sees all of a change or none of it.
+    """
 
     def __init__(self, copy: WorkingCopy, journal: Journal, resources: Pool, changed: asyncio.Event) -> None:
         self._copy, self._journal, self._resources, self._changed = copy, journal, resources, changed
@@ -51,7 +54,10 @@ class Checkpointer:
     def enter(
         self, request: Request, frames: list[Frame[Any]] | None, saved_slot: str | None
     ) -> PendingBoundary:
-        """`frames`: the stack, if it leads straight here. `saved_slot`: set if the snapshot is of this."""
+        """Begin a boundary: save the stack there or, if that cannot be done, give it a slot in the journal.
+
+        `frames` is the stack, if it leads here. `saved_slot` is set if the snapshot is of this await.
+        """
         journal = self._journal
         transitions.go_on(self._copy.manifest)
         if self._unseen and self._copy.manifest.settled_unseen:
@@ -74,9 +80,9 @@ class Checkpointer:
         return self._claim(request, slot or journal.next_slot(self.fingerprint(request)), None)
 
     def save_stack(self, request: Request, frames: list[Frame[Any]]) -> bool:
-        """Save it at an await that is no boundary, and tell whether that could be done.
+        """Save the stack at an await that is no boundary, and tell whether that could be done.
 
-        Not if the call holds nested functions, local classes or objects that belong to the process.
+        It cannot if the call holds nested functions, local classes or objects that belong to the process.
         """
         slot, shared = secrets.token_hex(8), self._resources.shared
         with contextlib.suppress(CannotSave, Foreign, UnsaveableState):
@@ -98,7 +104,11 @@ class Checkpointer:
     def settle(
         self, pending: PendingBoundary, outcome: Outcome, *, binding: bool, parcel: Parcel | None = None
     ) -> Outcome:
-        """Save how a boundary ended. `parcel` is its outcome, if that has been pickled already."""
+        """Save how a boundary ended, and return that outcome.
+
+        `binding` says that it made an effect or took a signal, so that a replay has to come back for it.
+        `parcel` is the outcome, if that has been pickled already.
+        """
         shared, request = self._resources.shared, pending.request
         draft, is_stack_lost = None, False
         if not request.can_touch_state:
@@ -126,6 +136,7 @@ class Checkpointer:
     def entry_for(
         self, pending: PendingBoundary, outcome: Outcome, *, binding: bool, parcel: Parcel | None
     ) -> Entry:
+        """Return the journal's entry for a boundary that has ended, with what it changed in its values."""
         request = pending.request
         parcel = parcel or dump_outcome(outcome, request.name, self._resources.shared)
         entry = self._entry(pending)._replace(outcome=parcel, binding=binding, arguments=pending.arguments)
@@ -137,7 +148,7 @@ class Checkpointer:
                 changes, paths = recorded or (None, None)
                 return entry._replace(changes=changes, paths=paths, passes_sleepers=watch.passes_sleepers)
         warn_once(self._copy.manifest.location or "", _CHANGED.format(request.name), _RETURN_THE_CHANGE)
-        # If only other branches made the changes, a replay makes them again, and the fingerprint shows that.
+        # If only other tasks made the changes, a replay makes them again, and the fingerprint shows that.
         may_recur = not (pending.can_keep_changes or watch.is_unrepeatable())
         return entry._replace(changed_to=self.fingerprint_of_values(request) if may_recur else _NEVER_AGAIN)
 
@@ -171,6 +182,7 @@ class Checkpointer:
         return replay
 
     def abandon(self, pending: PendingBoundary) -> None:
+        """Save that the agent has cancelled this boundary."""
         self._close(self._entry(pending))
 
     def note_unseen(self, request: Request | None) -> None:
@@ -194,10 +206,11 @@ class Checkpointer:
         return " ".join(marks)
 
     def has_changed(self, pending: PendingBoundary) -> bool:
-        """Whether another branch has changed its arguments since it began."""
+        """Tell whether another task has changed the boundary's arguments since it began."""
         return not (pending.frames or pending.slot.startswith(self.fingerprint(pending.request)))
 
     def watch(self, request: Request) -> Watch | None:
+        """Start watching the values that a tool call can change, if there are any."""
         if not isinstance(request, ToolRequest):
             return None
         values, shared = request.own_values(), self._resources.shared
@@ -207,6 +220,7 @@ class Checkpointer:
         return Watch(*values, shared) if values else None
 
     def fingerprint(self, request: Request) -> str:
+        """Return the digest by which the journal knows this request."""
         with _refusing_deep_values(request):
             return fingerprint_of(request, self._resources.shared, self._names)
 

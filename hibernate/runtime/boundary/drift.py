@@ -49,6 +49,7 @@ def compare(copy: WorkingCopy, unclaimed: Unclaimed, asked: Request | None) -> s
 def replay_drifted(
     copy: WorkingCopy, unclaimed: Unclaimed, asked: Request | None, *, has_old_reads: bool
 ) -> Stop:
+    """Return the stop for a replay that did not come back for these boundaries."""
     calls = compare(copy, unclaimed, asked)
     if has_old_reads:
         return Stop(
@@ -70,7 +71,7 @@ def replay_drifted(
 
 
 def way_back(copy: WorkingCopy) -> str:
-    """Name the latest checkpoint that needs no replay of this journal. Blocks."""
+    """Return advice that names the latest checkpoint which needs no replay of this journal. This blocks."""
     now, head = copy.manifest, copy.head.head
     for mark in (mark for mark in reversed(head.retained) if not mark.abandoned):
         with contextlib.suppress(UnreadableState):

@@ -1,4 +1,4 @@
-"""What keeps a boundary from going on: a cancel, a pause, the night, or a wake that is ending."""
+"""Hold a boundary back for a cancel, a pause, a nightly rule or a worker that is stopping."""
 
 import asyncio
 
@@ -11,29 +11,35 @@ from hibernate.runtime.state.inbox import Inbox
 
 
 class Gate:
+    """Decide whether a boundary may go on."""
+
     def __init__(self, inbox: Inbox) -> None:
         self.inbox, self._host, self._manifest = inbox, inbox.host, inbox.copy.manifest
         self.halted = False  # For the rest of this wake.
         self._woke_from = self._manifest.snapshot
 
     def held_as(self) -> State | None:
+        """Return the state that a forced cancel or a pause holds the agent in, if one does."""
         if self._manifest.forced:
             return "cancelled"
         return "paused" if self._manifest.is_paused(self._host.clock.now_ms()) else None
 
     def night(self) -> Night | None:
+        """Return the night of a nightly rule that keeps the agent asleep now, if there is one."""
         if self._manifest.winding_down:  # A cancel does not wait for the morning.
             return None
         return self._host.nightly.night(self._manifest, self.inbox.copy.stored.ref, self._host.clock.now_ms())
 
     def must_halt(self) -> bool:
+        """Tell whether the agent has to leave this worker at its next boundary."""
         return bool(self.halted or self.held_as() or self.night())
 
     def owes_cancel(self, pending: PendingBoundary) -> bool:
+        """Tell whether a cancel has come that this boundary's task has not been told of."""
         return self._manifest.cancels > pending.cancels_seen
 
     def is_shut(self, pending: PendingBoundary, *, may_cancel: bool = True) -> bool:
-        """Or may be, since there are orders to read."""
+        """Tell whether a pause, a cancel or an unread order may block this boundary."""
         return self.inbox.has_orders or self._halts(pending) or (may_cancel and self.owes_cancel(pending))
 
     def _halts(self, pending: PendingBoundary) -> bool:
@@ -41,7 +47,10 @@ class Gate:
         return self.must_halt() or (self._host.leaves_at_every_snapshot and is_saved_anew)
 
     async def pass_through(self, pending: PendingBoundary, *, may_cancel: bool = True) -> None:
-        """Returns if the boundary may go on. Otherwise it is cancelled, or the agent leaves from here."""
+        """Return if the boundary may go on.
+
+        Otherwise raise `Cancelled`, or wait until the agent is dropped.
+        """
         await self.inbox.read_orders()
         if self._halts(pending):
             self.halted = True
@@ -50,7 +59,7 @@ class Gate:
             raise Cancelled
 
     async def pause(self, pending: PendingBoundary, seconds: float, *, may_cancel: bool) -> None:
-        """Between a call's attempts, where the agent may leave."""
+        """Wait between a call's attempts. The agent may leave meanwhile."""
         loop = asyncio.get_running_loop()
         until = loop.time() + seconds
         while (seconds := until - loop.time()) > 0:

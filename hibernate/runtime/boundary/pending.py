@@ -27,26 +27,28 @@ class Stop(Exception):
 
 @dataclass(eq=False)
 class PendingBoundary:
+    """A boundary that has begun and whose task has not gone on yet."""
+
     request: Request
     slot: str
     frames: list[Frame[Any]] | None  # The stack in the snapshot, or None if this goes to the journal.
     changed: asyncio.Event
     is_new: bool = True  # No earlier wake came this far.
     entry: Entry | None = None  # How it ended in an earlier wake.
-    cancels_seen: float = 0  # By its task. Any more are raised here.
-    begun: bool = False
-    ended: bool = False
-    is_asking: bool = False  # For approval.
+    cancels_seen: float = 0  # How many cancels its task has been told of. Any more are raised here.
+    begun: bool = False  # Its handler has been called.
+    ended: bool = False  # Its outcome is in the working copy.
+    is_asking: bool = False  # It waits for approval.
     undoes: str | None = None  # The id of the call that it compensates.
     blocked_by: BlockedBy | None = None
-    news: asyncio.Event | None = None  # What ends a wait's rest, beside its timer.
+    news: asyncio.Event | None = None  # It is set when a message comes for a blocked wait.
     due_at: float = math.inf  # When a wait's timer fires, on the event loop's clock.
-    path: str = ""  # Of its task, for its key.
-    arguments: dict[str, str] | None = None  # In short, as they were when it began.
-    watch: Watch | None = None  # Over what a call on the journal can change.
+    path: str = ""  # Its task's path, from which its key is derived.
+    arguments: dict[str, str] | None = None  # Its arguments in short, as they were when it began.
+    watch: Watch | None = None  # It watches what a call on the journal can change.
     can_keep_changes: bool = True  # False if other tasks' code was under way, and may have made them.
     has_inner_effects: bool = False  # Its tool has made an effect by calling another.
-    inner: Callable[[], Iterable["PendingBoundary"]] = tuple  # Gives those that are under way.
+    inner: Callable[[], Iterable["PendingBoundary"]] = tuple  # It gives the inner effects under way.
 
     @property
     def has_effect(self) -> bool:
@@ -54,26 +56,28 @@ class PendingBoundary:
 
     @property
     def is_firm(self) -> bool:
-        """Cancelling it could lose an effect or a signal, so it runs to its end."""
+        """True if cancelling it could lose an effect or a signal, so that it has to run to its end."""
         under_way = self.has_effect and (self.begun or not self.is_new) and not self.is_asking
         return under_way or self.ended or bool(self.entry and self.entry.outcome)
 
     @property
     def is_clean_up(self) -> bool:
+        """True if its task is cleaning up after a cancel."""
         return self.cancels_seen == math.inf
 
     @property
     def is_waiting(self) -> bool:
-        """And has no news to look at, which it may not yet have had its turn to notice."""
+        """True if it is blocked in a wait, and no message has come that it has yet to look at."""
         return self.blocked_by == "wait" and not (self.news and self.news.is_set())
 
     async def wait_until_dropped(self) -> Outcome:
-        """Until the agent is dropped."""
+        """Block for good. The task is cancelled when the agent is dropped."""
         with self.blocked("stopped"):
             return await asyncio.Future[Outcome]()
 
     @contextlib.contextmanager
     def blocked(self, cause: BlockedBy) -> Iterator[None]:
+        """Tell the supervisor why this boundary is blocked, for as long as the block lasts."""
         self.blocked_by = cause
         self.changed.set()
         try:

@@ -1,6 +1,6 @@
 """Let replayed boundaries end in their original order, and hold new ones until the replay is over.
 
-Without this, `asyncio.wait` or a list that branches append to would come out differently after a wake.
+Without this, `asyncio.wait` or a list that tasks append to would come out differently after a wake.
 """
 
 import asyncio
@@ -19,13 +19,12 @@ from hibernate.tasks.tracker import TaskTracker, let_results_travel, waits_for_l
 
 Task = asyncio.Task[Any]
 
-# How long a branch that is busy in plain code gets to reach the boundary that the others wait for.
+# How long a task that is busy in plain code gets to reach the boundary that the others wait for.
 _PATIENCE_SECONDS = 30
 _POLL_SECONDS = 0.005
 _MOST_COMPARED = 16  # Calls, at each timer. With more under way, all count as disturbed.
-_POLLS_FOR_REST = (
-    50  # An outcome waits this long for other branches' plain code, so that its changes are kept.
-)
+# An outcome waits this long for other tasks' plain code, so that its changes are kept.
+_POLLS_FOR_REST = 50
 
 
 @dataclass(order=True)
@@ -40,6 +39,8 @@ class _Waiter:
 
 
 class Replay:
+    """Hold each boundary back until it is its turn."""
+
     def __init__(
         self, journal: Journal, tracker: TaskTracker, boundaries: Mapping[Task, PendingBoundary]
     ) -> None:
@@ -55,7 +56,7 @@ class Replay:
         return bool(self._waiters or self._journal.undelivered or self._journal.unclaimed)
 
     async def turn(self, slot: str, entry: Entry | None, *, is_new: bool) -> bool:
-        """Wait until this boundary may go on. Return False if that is only because no branch can otherwise.
+        """Wait until this boundary may go on. Return False if that is only because no task can otherwise.
 
         A boundary that was cancelled the first time waits here to be cancelled again.
         """
@@ -73,7 +74,7 @@ class Replay:
         return await waiter.go
 
     async def come_to_rest(self, watch: Watch) -> bool:
-        """Wait until no branch is in plain code, or has an outcome on its way. Return False if one stays so.
+        """Wait until no task is in plain code, or has an outcome on its way. Return False if one stays so.
 
         A replay can find that same moment again, so what a call has changed is recorded and repeated there.
         """
@@ -105,7 +106,7 @@ class Replay:
             self._tracker.after_results_travel(compare)
 
     async def _stays_at_rest(self, watch: Watch) -> bool:
-        """A task looks blocked while a result is on its way to it, so this looks twice."""
+        """Tell whether the tasks are at rest. It looks twice, as a result may be on its way to one."""
         if not self._is_at_rest(watch.passes_sleepers):
             return False
         if len(self._tracker.tasks) > 1:
@@ -143,7 +144,7 @@ class Replay:
             if self._tracker.has_timers() and any(
                 other.cancelled and not other.go.done() for other in self._waiters
             ):
-                since = now()  # A branch waits for the timer that cancelled it the first time.
+                since = now()  # A task waits for the timer that cancelled it the first time.
             out_of_patience = not waiter.cancelled and now() - since > _PATIENCE_SECONDS
             if waiter.go.done():
                 heapq.heappop(self._waiters)

@@ -8,6 +8,8 @@ from hibernate.model.manifest import Call, Manifest, Wait
 
 
 class Uncaught:
+    """Track the boundaries' errors that the agent's code has not acted on yet."""
+
     def __init__(self, manifest: Manifest) -> None:
         self._manifest = manifest
         self._errors: dict[str, tuple[BaseException, asyncio.Task[Any] | None]] = {}  # By slot.
@@ -15,12 +17,13 @@ class Uncaught:
         self._cut_short: dict[str, tuple[Call | None, Wait | None]] = {}  # While one of them was under way.
 
     def note_raised(self, slot: str, error: BaseException) -> None:
+        """Note that this boundary's error is being raised in the current task."""
         if slot in self._manifest.raised:
             self._errors[slot] = error, asyncio.current_task()
             self._latest.add(slot)
 
     def note_boundary(self) -> None:
-        """Code that goes on to a boundary has acted on its error, which must then stay as it was."""
+        """Forget the errors that the current task has acted on by going on to a boundary."""
         if self._errors:
             task, handled = asyncio.current_task(), _behind(sys.exception(), any_link=True)
             for slot, (error, its_task) in list(self._errors.items()):
@@ -32,14 +35,16 @@ class Uncaught:
             self._cut_short.clear()
 
     def note_abandoned(self, slot: str) -> None:
+        """Remember a wait or an approval that was cancelled while an error was under way."""
         call, wait = self._manifest.calls.get(slot), self._manifest.waits.get(slot)
         if self._errors and (wait or (call and call.asked is not None)):
             self._cut_short[slot] = call, wait
 
     def reopen(self, error: BaseException, *, goes_on: bool) -> None:
-        """Not the boundary of an error that was only being handled: the fault is then the handler's.
+        """Mark the boundaries whose errors caused this uncaught one, so that a retry makes them again.
 
-        Branches that the error cut short keep their approvals and, if the agent `goes_on`, their timers.
+        An error that was only being handled does not count, since the fault is then the handler's. Tasks that
+        the error cut short keep their approvals and, if the agent `goes_on`, their timers.
         """
         manifest, causes = self._manifest, _behind(error, any_link=False)
         slots = [slot for slot, (raised, _) in self._errors.items() if id(raised) in causes]

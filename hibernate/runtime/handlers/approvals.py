@@ -1,4 +1,4 @@
-"""Calls that wait for a person: approvals, and `escalate`."""
+"""Carry out the calls that wait for a person: approvals, and `escalate`."""
 
 import json
 from collections.abc import Coroutine, Mapping
@@ -33,6 +33,7 @@ def ESCALATION(reason: str) -> Any:
 async def wait_for_answer(
     context: BoundaryContext, pending: PendingBoundary, request: ToolRequest, call: Call
 ) -> Outcome:
+    """Return a person's answer to `escalate`, or stop the agent until there is one."""
     if call.asked is None:
         call.asked, call.unknown = as_json(request.named()), True
         context.copy.note("escalated", call=call.id, reason=call.asked.get("reason"))
@@ -46,7 +47,7 @@ async def wait_for_answer(
 async def wait_for_approval(
     context: BoundaryContext, pending: PendingBoundary, request: ToolRequest, call: Call
 ) -> Denied | None:
-    """Returns once the call may be made, or gives why not."""
+    """Wait for a person's decision. Return None if the call may be made, and otherwise why not."""
     copy, waits = context.copy, context.copy.manifest.waits
     if not call.decision:
         pending.is_asking = True

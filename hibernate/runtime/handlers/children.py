@@ -39,11 +39,12 @@ class Child(Generic[T]):
         return Boundary(WaitRequest(seconds=to_timeout(timeout), child=self.id))
 
     def signal(self, name: str, value: Any = None) -> Coroutine[Any, Any, None]:
+        """Send the child a signal, once."""
         _require_agent("child.signal()")
         return _signal(self.id, check_name(name, "A signal's name"), value)
 
     def cancel(self, *, force: bool = False) -> Coroutine[Any, Any, None]:
-        """Does nothing if it has ended."""
+        """Cancel the child. This does nothing if it has ended."""
         _require_agent("child.cancel()")
         return _cancel(self.id, force)
 
@@ -161,6 +162,7 @@ async def _refuse_in_a_fork(id: str) -> None:
 
 
 async def pass_on_cancels(copy: WorkingCopy) -> None:
+    """Send the agent's children the cancels that they have not been sent yet."""
     host, manifest = copy.host, copy.manifest
     while manifest.cancels_passed_on < manifest.cancels:
         async with copy.passing_on:
@@ -178,7 +180,7 @@ async def pass_on_cancels(copy: WorkingCopy) -> None:
 
 
 def cancel_child(backend: Backend, parent: str, ref: str, number: int, forced: bool) -> None:
-    """Once for each of the parent's cancels, however often the parent comes to it."""
+    """Send a child one of its parent's cancels. Sending the same `number` again does nothing."""
     try:
         head = backend.agent(ref).read_head()
         if head and head.manifest.parent == parent and not head.manifest.detached:

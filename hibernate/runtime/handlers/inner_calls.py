@@ -116,7 +116,7 @@ class InnerCalls:
         self.outer.inner = self._segments.add(entry, self.outer.inner)
 
     def note_progress(self) -> None:
-        """An attempt that goes on from this progress need not come back for the effects so far."""
+        """Note that an attempt which goes on from this progress need not come back for the effects so far."""
         if self.outer.inner and next(reversed(self._segments)).slot:
             self.add(Entry("", _PROGRESS, None, binding=False))
 
@@ -212,7 +212,7 @@ class InnerCalls:
         return outcome
 
     def _keep_errors_as_they_are(self) -> None:
-        """A new effect may be the tool's answer to an error, so the call that raised it stays failed."""
+        """Keep the failed inner calls failed, since a new effect may be the answer to their errors."""
         for slot, call in list(self._manifest.raised.items()):
             if call and call.within == self.outer.id:
                 self._manifest.forget_error(slot)

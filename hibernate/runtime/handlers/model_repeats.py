@@ -18,6 +18,7 @@ def may_have_acted(error: BaseException) -> bool:
 
 
 def forbid_repeat(copy: WorkingCopy, request: ToolRequest, error: BaseException) -> None:
+    """Remember that this call of a model's failed, perhaps after acting."""
     if mark := _mark_of(copy, request):
         copy.manifest.not_to_repeat = sorted({*copy.manifest.not_to_repeat, mark})
         if not may_have_acted(error):
@@ -25,11 +26,13 @@ def forbid_repeat(copy: WorkingCopy, request: ToolRequest, error: BaseException)
 
 
 def allow_repeat(copy: WorkingCopy, request: ToolRequest) -> None:
+    """Forget that this call failed, once a person has settled it."""
     if marks := copy.manifest.not_to_repeat:
         copy.manifest.not_to_repeat = sorted(set(marks) - {_mark_of(copy, request)})
 
 
 def refuse_repeat(copy: WorkingCopy, request: ToolRequest, call: Call) -> None:
+    """Raise `Stop` if the model asks again for a call that may have acted."""
     marks = copy.manifest.not_to_repeat
     if marks and call.effect == "once" and _mark_of(copy, request) in marks:
         call.unknown = True

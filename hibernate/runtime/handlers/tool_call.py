@@ -52,6 +52,8 @@ _jitter = random.Random()  # Apart from the shared one, which an agent may have 
 
 
 class ToolCall:
+    """The handler of one tool call, over all of its attempts in this wake."""
+
     def __init__(
         self,
         context: BoundaryContext,
@@ -59,7 +61,10 @@ class ToolCall:
         request: ToolRequest,
         within: InnerCalls | None = None,
     ) -> None:
-        """`within` is given for an effect that another tool makes."""
+        """Find the call in the manifest, or add it.
+
+        `within` is given for an effect that another tool makes.
+        """
         self._context, self._pending, self._request, self._within = context, pending, request, within
         self._host, self._copy, self._tool = context.host, context.copy, request.tool
         self._gate: Gate = OpenGate(context.inbox) if within else context.gate
@@ -67,7 +72,7 @@ class ToolCall:
         self._grace = context.host.settings.grace_seconds
         self._current: CurrentCall | None = None
         self._inner: InnerCalls | None = None  # Of its latest attempt.
-        self._body: ToolRunner | None = None  # The latest.
+        self._runner: ToolRunner | None = None  # The latest.
         self._values: str | None = None  # Their fingerprint before it began, if it may change them unseen.
         self._is_unseen = False  # Its result did not come from the tool itself.
         self._call = self._find_call()
@@ -91,6 +96,7 @@ class ToolCall:
         return call
 
     async def perform(self) -> Outcome:
+        """Get approval if needed, attempt the call until it has an outcome, and save that."""
         call, asking = self._call, (self._context, self._pending, self._request, self._call)
         if self._tool is ESCALATION:
             return self._settle(await wait_for_answer(*asking), is_a_persons=True)
@@ -130,7 +136,10 @@ class ToolCall:
             pending.watch.find_changes()
 
     def _refuse_blind_repeat(self, *, is_answered: bool) -> None:
-        """`reconcile` and `resolve` give a result, but not a change to an argument that ends a loop."""
+        """Stop before a call that repeats one whose result came from `reconcile` or `resolve`.
+
+        Those give a result, but not a change to an argument that would have ended a loop.
+        """
         call, manifest, checkpointer = self._call, self._copy.manifest, self._context.checkpointer
         if call.effect == "once" and self._request.can_touch_state:
             watch = self._pending.watch or checkpointer.watch(self._request)
@@ -151,6 +160,7 @@ class ToolCall:
         call.unknown = False
 
     async def _earlier_outcome(self) -> Outcome | None:
+        """Return the outcome of an attempt that an earlier wake began, if it took effect."""
         call = self._call
         if not (call.effect == "once" and call.begin_by_ms):
             return None
@@ -159,7 +169,7 @@ class ToolCall:
         return await self._find_out(what, wait_ms / 1000 + self._grace)
 
     async def _attempt(self) -> Outcome | None:
-        """None if it was withdrawn before it began."""
+        """Save the intent and run the tool once. Return None if the attempt was withdrawn before it began."""
         call, inbox = self._call, self._context.inbox
         # An effect that a crash cut off is made again first, so that the agent learns what came of it.
         before, may_cancel = call.begin_by_ms, not (call.has_effect and call.begin_by_ms)
@@ -186,7 +196,7 @@ class ToolCall:
                 self._note("attempt_withdrawn")
                 call.attempt, call.begin_by_ms, call.unknown = call.attempt - 1, before, was_unknown
                 return None
-            if outcome := await self._watch_body("tool", work, may_begin):
+            if outcome := await self._run_observed("tool", work, may_begin):
                 return outcome
             window *= 2  # The store is slower than a lease, or this process was frozen.
 
@@ -196,6 +206,7 @@ class ToolCall:
         return await type(self)(self._context, pending, request, within).perform()
 
     async def _save_intent(self, window: float) -> Callable[[], bool]:
+        """Save that an attempt may begin within `window` seconds. Return a test of whether it still may."""
         if self._call.effect == "read":
             self._call.begin_by_ms = 1  # No deadline, but new code may make it a `once` tool.
             await self._copy.commit_without_waiting()
@@ -207,7 +218,7 @@ class ToolCall:
         await self._copy.check_lease()
         return lambda: time.monotonic() < steady and time.time() < wall
 
-    async def _watch_body(
+    async def _run_observed(
         self, kind: Kind, work: "functools.partial[Any]", may_begin: Callable[[], bool]
     ) -> Outcome | None:
         call = self._call
@@ -228,24 +239,24 @@ class ToolCall:
         current = self._current = CurrentCall(call.key, call.attempt, self._copy.manifest.id, progress)
         current._save, current._inner = functools.partial(self._save_progress, current), inner
         is_async, path = inspect.iscoroutinefunction(work.func), inner.path if inner else TaskPath()
-        body = self._body = ToolRunner(work, is_async, current, may_begin, path, self._pickle)
+        runner = self._runner = ToolRunner(work, is_async, current, may_begin, path, self._pickle)
         if is_effect:
-            self._host.leases.mark_running(call.id, body.is_running, self._tool.timeout)
+            self._host.leases.mark_running(call.id, runner.is_running, self._tool.timeout)
         try:
-            ends: list[asyncio.Future[Any]] = [body.done, inner.problem] if inner else [body.done]
+            ends: list[asyncio.Future[Any]] = [runner.done, inner.problem] if inner else [runner.done]
             await asyncio.wait(ends, timeout=self._tool.timeout, return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
             if not is_effect:  # An effect is safer finished than cut off.
-                body.interrupt()
+                runner.interrupt()
             if inner:
                 inner.close()
             raise
         finally:
             self._current = None
-        if body.done.done():
-            outcome = body.done.result()
+        if runner.done.done():
+            outcome = runner.done.result()
         else:
-            body.interrupt()
+            runner.interrupt()
             late = f"`{call.tool}` ran past its timeout of {self._tool.timeout or 0:g} s."
             outcome = Outcome(error=ToolTimeout(late))
         if inner and outcome:
@@ -260,7 +271,7 @@ class ToolCall:
         return None
 
     async def _judge(self, outcome: Outcome) -> Outcome | None:
-        """The call's outcome, or None to make another attempt."""
+        """Return the call's outcome, or None if another attempt is to be made."""
         call, error = self._call, outcome.error
         if error is None:
             return outcome
@@ -298,7 +309,7 @@ class ToolCall:
         )
 
     def _stop_if_inner_effect_is_unknown(self) -> None:
-        """The tool failed before it came back to an effect that a crash had cut off."""
+        """Stop if the tool failed before it came back to an effect that a crash had cut off."""
         manifest = self._copy.manifest
         for slot, inner in manifest.calls_within(self._call).items():
             if (
@@ -315,7 +326,7 @@ class ToolCall:
                 )
 
     async def _find_out(self, what_happened: str, wait_seconds: float) -> Outcome | None:
-        """What became of an attempt that may have begun. None if it surely had no effect."""
+        """Return the outcome of an attempt that may have begun, or None if it surely had no effect."""
         call = self._call
         if self._tool.reconciler is None:
             raise self._unknown(f"{what_happened}, and has no reconcile function to ask")
@@ -342,13 +353,14 @@ class ToolCall:
         return None
 
     async def _ask(self) -> Outcome | None:
+        """Ask `reconcile`. Return the call's outcome, or None if the answer is `NOT_DONE`."""
         assert self._tool.reconciler is not None
         request = self._request
         args = led_by(self._call.key, request.args, self._tool.reconciler)
         work = functools.partial(self._tool.reconciler, *args, **request.kwargs)
         for tries in range(_RECONCILE_TRIES):
             await asyncio.sleep(_RETRY_SECONDS.pause(tries) - _RETRY_SECONDS.first)
-            answer = await self._watch_body("reconcile", work, lambda: True)
+            answer = await self._run_observed("reconcile", work, lambda: True)
             assert answer is not None
             if (error := answer.error) is None:
                 if answer.value is NOT_DONE:
@@ -359,6 +371,7 @@ class ToolCall:
         raise self._unknown(f"has an unknown outcome, and its reconcile raised {error!r}")
 
     async def _operators_answer(self) -> Outcome | None:
+        """Return the outcome that a person gave with `resolve`, if there is one."""
         if self._call.unknown:
             await self._context.inbox.read_orders()
         if not self._call.resolution:
@@ -375,6 +388,7 @@ class ToolCall:
         return None
 
     def _settle(self, outcome: Outcome, *, is_a_persons: bool = False) -> Outcome:
+        """Save the call's outcome, note it in the trail, and return it."""
         call, manifest = self._call, self._copy.manifest
         if is_a_persons:
             call.may_have_acted = False
@@ -411,10 +425,10 @@ class ToolCall:
         return outcome
 
     def _save_outcome(self, outcome: Outcome) -> None:
-        call, checkpointer, body = self._call, self._context.checkpointer, self._body
+        call, checkpointer, runner = self._call, self._context.checkpointer, self._runner
         # An adapter's request may add to the outcome.
-        is_pickled = body and type(self._request) is ToolRequest and body.has_given(outcome)
-        parcel = body.parcel if body and is_pickled else None
+        is_pickled = runner and type(self._request) is ToolRequest and runner.has_given(outcome)
+        parcel = runner.parcel if runner and is_pickled else None
         if self._within is None:
             checkpointer.settle(
                 self._pending, outcome, binding=call.has_effect or call.is_binding, parcel=parcel
@@ -425,6 +439,7 @@ class ToolCall:
         del self._copy.manifest.calls[self._pending.slot]
 
     def _keep_for_undoing(self, outcome: Outcome) -> str | None:
+        """Save what a compensation of this call would need, and return that chunk's name."""
         if self._tool.compensator and not self._pending.undoes:
             shared = self._host.resources.shared
             with contextlib.suppress(CannotSave):  # Then a rollback says that it cannot be compensated.

@@ -19,7 +19,7 @@ from hibernate.tasks.paths import TaskPath, run_in_thread_as, set_path
 
 
 class ToolRunner:
-    """One run of the function. `done` gives its outcome, or None if it was too late to begin."""
+    """One run of a tool's function. `done` gives its outcome, or None if it was too late to begin."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class ToolRunner:
         return self.done.done() and not self.done.cancelled() and self.done.result() is outcome
 
     def interrupt(self) -> None:
-        """A thread cannot be stopped, so `done` stays open for as long as one runs."""
+        """Cancel an async function. A thread cannot be stopped, so `done` stays open while one runs."""
         if self._interruptible:
             self.done.cancel()
 

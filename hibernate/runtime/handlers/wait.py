@@ -23,12 +23,15 @@ from hibernate.timing import Cron, to_datetime, to_milliseconds
 
 
 class WaitHandler:
+    """The handler of one wait."""
+
     def __init__(self, context: BoundaryContext, pending: PendingBoundary, request: WaitRequest) -> None:
         self._context, self._pending, self._request = context, pending, request
         self._host, self._inbox = context.host, context.inbox
         self._interrupts = open_interrupts.get() if request.signals else None
 
     async def perform(self) -> Outcome:
+        """Save the wait, block until it is over, and save its outcome."""
         context, pending, waits = self._context, self._pending, self._context.copy.manifest.waits
         saved = pending.slot in waits
         if not saved:
@@ -57,6 +60,7 @@ class WaitHandler:
                 saved = True
 
     def _cause(self, wait: Wait, outcome: Outcome) -> tuple[str, str]:
+        """Return what ended the wait, and that signal's or child's name."""
         if isinstance(outcome.error, SignalTimeout | ResultTimeout):
             return "timeout", ", ".join(wait.names)
         if wait.child:
@@ -83,7 +87,10 @@ class WaitHandler:
         return (wait.until_ms - self._host.clock.now_ms()) / 1000 if wait.until_ms > wait.since_ms else 0
 
     async def _try(self, wait: Wait, *, may_expire: bool) -> Outcome | None:
-        """The outcome, settled, if the wait is over. Orders come first, even before an earlier signal."""
+        """Save and return the wait's outcome, if it is over.
+
+        Orders come first, even before an earlier signal.
+        """
         context, pending = self._context, self._pending
         while True:
             await self._inbox.read_orders()
@@ -114,6 +121,7 @@ class WaitHandler:
                 return outcome
 
     async def _take(self, item: InboxItem, wait: Wait) -> Outcome | None:
+        """End the wait with this signal. Return None if it was refused as an answer to an interrupt."""
         try:
             value = await self._context.unwrap(Parcel.from_bytes(item.value))
         except CodeChanged as error:

@@ -7,6 +7,7 @@ _HAND_OVER_MS = 60_000  # Going from one worker to the next is not worth telling
 
 
 def note_end_of(copy: WorkingCopy, wait: Wait, cause: str, name: str = "") -> None:
+    """Remember how long this wait lasted and what ended it, unless it ended at once."""
     if wait.has_rested:
         copy.manifest.slept = Absence(wait.since_ms, copy.host.clock.now_ms(), cause, name)
         gap = copy.manifest.interrupted
@@ -15,7 +16,10 @@ def note_end_of(copy: WorkingCopy, wait: Wait, cause: str, name: str = "") -> No
 
 
 def note_wake(copy: WorkingCopy) -> None:
-    """Before its state is "running". One that wakes in a wait is told of the whole wait instead."""
+    """Remember a crash, a pause or a stop that kept the agent from going on.
+
+    Call it before the state is "running". An agent that wakes in a wait is told of the whole wait instead.
+    """
     manifest, now_ms = copy.manifest, copy.host.clock.now_ms()
     if any(wait.has_rested for wait in manifest.waits.values()) or not manifest.boundary_ms:
         return

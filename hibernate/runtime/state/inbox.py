@@ -17,7 +17,7 @@ from hibernate.store.redis.leasing import LeaseUpdate
 
 
 class Inbox:
-    """Reads only as far as it must, so a long backlog stays in the store and out of the manifest."""
+    """A loaded agent's inbox. It reads only as far as it must, so a long backlog stays in the store."""
 
     def __init__(self, lease: Lease, copy: WorkingCopy) -> None:
         self.host, self.copy, self._lease = copy.host, copy, lease
@@ -31,11 +31,12 @@ class Inbox:
         self._is_blocked = False
 
     def announce(self) -> None:
+        """Wake whatever waits for a message."""
         self.news.set()
         self.news = asyncio.Event()
 
     def read_ahead(self) -> None:
-        """Blocks. Most wakes are for one message, and this spares it a change of thread."""
+        """Fetch the next message. This blocks. Most wakes are for one message, which then needs no thread."""
         manifest, lease = self.copy.manifest, self._lease
         # That message may be why the last worker handed it back.
         last = lease.inbox if manifest.listens or lease.grant.handbacks else lease.urgent
@@ -43,7 +44,7 @@ class Inbox:
             self._fetch(manifest.inbox_seen + 1)
 
     async def look_in_store(self) -> None:
-        """A sender may have reached the store and not yet Redis."""
+        """Count the messages in the store, since a sender may have reached it and not yet Redis."""
         known = max(self._lease.inbox, self.copy.manifest.inbox_seen)
         count = await self.host.io(self.copy.stored.count_messages, known)
         if count > known:
@@ -54,13 +55,17 @@ class Inbox:
         return self._lease.urgent > self.copy.manifest.inbox_seen and not self._is_blocked
 
     async def read_orders(self) -> None:
+        """Read the inbox up to its last order, and obey the orders."""
         if self.has_orders:
             async with self.lock:
                 while self.has_orders:
                     await self._read_next()
 
     async def find(self, names: tuple[str, ...]) -> InboxItem | None:
-        """The earliest unread signal with one of these names. With none, the whole inbox has been read."""
+        """Return the earliest unread signal with one of these names.
+
+        If there is none, the whole inbox is read.
+        """
         manifest = self.copy.manifest
         while not (firsts := [manifest.unread[name][0] for name in names if name in manifest.unread]):
             if manifest.inbox_seen >= self._lease.inbox or self._is_blocked:
@@ -69,6 +74,7 @@ class Inbox:
         return await self._read(min(firsts))
 
     def take(self, item: InboxItem) -> None:
+        """Mark a signal as received."""
         manifest, is_long = self.copy.manifest, len(item.value) > LONG_SIGNAL_BYTES
         manifest.remove_unread(item.number)
         self.copy.note("signal", name=item.message.name, long=item.number if is_long else None)

@@ -1,4 +1,4 @@
-"""What happened at the boundaries since the last snapshot, where there was no stack to save."""
+"""The journal: the outcomes of the boundaries since the last snapshot, where no stack could be saved."""
 
 import itertools
 from collections import Counter, OrderedDict
@@ -19,7 +19,10 @@ current_journal: "ContextVar[Journal]" = ContextVar("hibernate_journal")
 
 
 class Journal:
-    """A boundary's slot is the fingerprint of its request, and how many like it came before."""
+    """The outcomes that a replay is given again, each under its boundary's *slot*.
+
+    A slot is the fingerprint of the request, and how many like it came before.
+    """
 
     def __init__(self, copy: WorkingCopy, segments: Segments | None = None) -> None:
         self._copy = copy
@@ -62,16 +65,18 @@ class Journal:
 
     @classmethod
     def load(cls, copy: WorkingCopy) -> "Journal":
-        """Blocks."""
+        """Read the agent's journal. This blocks."""
         segments = Segments(copy.chunks)
         segments.load(copy.manifest.journal)
         return cls(copy, segments)
 
     @property
     def replaying(self) -> bool:
+        """True while there are boundaries of an earlier wake that this one has not come to."""
         return bool(self._ended or self._open)
 
     def next_slot(self, fingerprint: str) -> str:
+        """Return the slot of the next boundary with this fingerprint."""
         if part := find_part.get()():
             fingerprint = f"{fingerprint}@{part.name}"
             if self._runs.get(part.name) is not part.run:
@@ -83,7 +88,7 @@ class Journal:
         return any(entry.outcome for entry in self._parts.get(name, {}).values())
 
     def insist_on(self, is_lost: Callable[[str], bool]) -> None:
-        """For parts whose tasks would come back under other names. The run stops before another effect."""
+        """Expect the parts whose tasks would come back under other names, before any new effect."""
         for name in filter(is_lost, self._parts):
             self._expect(name)
 
@@ -120,7 +125,7 @@ class Journal:
         return slot in self._ended or slot in self._open
 
     def claim(self, slot: str) -> Entry | None:
-        """How the boundary ended, if it has."""
+        """Note that the replay has come to this slot, and return how its boundary ended, if it has."""
         self._occurrences[slot.partition(".")[0]] += 1
         self._open.discard(slot)
         self.unclaimed.pop(slot, None)
@@ -141,14 +146,14 @@ class Journal:
         self._copy.manifest.journal = self._segments.add(entry, self._copy.manifest.journal)
 
     def take_for_record(self, at_least: int) -> list[tuple[str, Parcel]]:
-        """The newest outcomes, with all those that no record of this wake has seen."""
+        """Return the newest outcomes, with all those that no record of this wake has seen."""
         newest = (entry for entry in reversed(self._segments) if entry.slot)
         entries = list(itertools.islice(newest, max(self._unrecorded, at_least)))
         self._unrecorded = 0
         return [(entry.name, entry.outcome) for entry in reversed(entries) if entry.outcome]
 
     def clear(self) -> None:
-        """A new snapshot holds all that the journal did."""
+        """Empty the journal, since a new snapshot holds all that it did."""
         manifest = self._copy.manifest
         manifest.journal, manifest.calls, manifest.waits = [], {}, {}
         manifest.raised, manifest.again = {}, []

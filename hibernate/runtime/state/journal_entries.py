@@ -17,6 +17,8 @@ _NOT_TOOLS = ("sleep", "checkpoint", "child.result")
 
 
 class Entry(NamedTuple):
+    """How one boundary ended."""
+
     slot: str  # Empty if the entry has only `times`.
     name: str
     outcome: Parcel | None  # None if the agent cancelled the boundary.
@@ -24,9 +26,8 @@ class Entry(NamedTuple):
     # If the call's values changed during it and `changes` could not be kept: their fingerprint afterwards.
     changed_to: str | None = None
     origin: Origin | None = None  # Of a call's key.
-    arguments: dict[str, str] | None = (
-        None  # In short, for the message if a replay does not come back for it.
-    )
+    # In short, for the message if a replay does not come back for it.
+    arguments: dict[str, str] | None = None
     times: Readings | None = None
     paths: Paths | None = None
     passes_sleepers: bool = False  # A replay makes the changes without waiting for asyncio's sleeps.
@@ -34,7 +35,10 @@ class Entry(NamedTuple):
 
     @property
     def is_expected(self) -> bool:
-        """A replay that does not ask for this again has drifted. Format 1 tells a read only by its name."""
+        """True if a replay that does not ask for this again has drifted.
+
+        Format 1 knows a read by its name.
+        """
         is_wait = self.name in _NOT_TOOLS or self.name.startswith(("receive(", "receive_any("))
         return self.binding or (self.outcome is not None and (self.origin is not None or not is_wait))
 
@@ -51,7 +55,7 @@ class Segments:
         self._segments: list[list[Entry]] = []
 
     def load(self, names: list[str]) -> None:
-        """Blocks."""
+        """Read the entries from these chunks. This blocks."""
         contents = read_all(list(map(self._chunks.ref, names)), at_once=_SEGMENTS_AT_ONCE)
         self._segments = list(map(entries_in, contents))
 

@@ -28,7 +28,7 @@ _result: ContextVar[Any] = ContextVar("hibernate_result")
 
 @tool(effect="idempotent", name=BEGIN_RUN)
 async def begin_run(place: object) -> tuple[str, str]:
-    """A key for this run that outlives the loss of Redis, and the agent's id."""
+    """Return a key for this run that outlives the loss of Redis, and the agent's id."""
     return current_call().key, current_call().agent_id or ""
 
 
@@ -38,6 +38,7 @@ async def _end_run() -> Any:
 
 
 def journal_for(caller: str) -> Journal:
+    """Return the running agent's journal, or raise `NotInAgent` in the name of `caller`."""
     if current_tracker() is None:
         raise NotInAgent(f"{caller}() works only in a running agent, not in a tool or in plain code.")
     return current_journal.get()
@@ -45,7 +46,7 @@ def journal_for(caller: str) -> Journal:
 
 @contextlib.contextmanager
 def in_parts(find: Callable[[], Part | None]) -> Iterator[None]:
-    """`find` is asked at each boundary, in the task that comes to it."""
+    """Put each boundary in this block in the part that `find` gives, when asked in that boundary's task."""
     token = find_part.set(find)
     try:
         yield
@@ -83,14 +84,14 @@ def note(name: str, value: object) -> None:
 
 
 def read_note(name: str) -> Any:
-    """Blocks, if the value is long."""
+    """Return the value that `note` saved under this name. This blocks if the value is long."""
     (entry,) = current_journal.get()._parts[name].values()
     assert entry.outcome is not None
     return entry.outcome.unwrap(current_copy.get().host.resources.shared)[0]
 
 
 async def save_notes(*, to_store: bool = False) -> None:
-    """With `to_store`, they outlive Redis, as the framework's next write will."""
+    """Commit the notes. With `to_store` they outlive Redis, as the framework's next write will."""
 
     async def save() -> None:
         with contextlib.suppress(LeaseLost):  # The agent is about to be dropped.

@@ -12,7 +12,7 @@ Readings = dict[str, list[tuple[int, int]]]
 
 
 class Times:
-    """A reading is known by its task's last boundary, so a time is never given again after a later one."""
+    """The readings of the clock. Each is known by its task's last boundary, so none follows a later one."""
 
     def __init__(self, recorded: Iterable[Readings]) -> None:
         self._all: Readings = defaultdict(list)

@@ -1,4 +1,4 @@
-"""What Redis has of a working copy, and what it still has to be sent."""
+"""Redis's side of a working copy."""
 
 import threading
 from collections.abc import Iterable, Sequence
@@ -21,6 +21,8 @@ class _Held(NamedTuple):
 
 
 class RedisCopy(Cached):
+    """Track which of an agent's chunks Redis has, and which the next commit has to send or delete."""
+
     def __init__(self, cache: Cache, grant: Grant) -> None:
         self._cache, self._ref = cache, grant.ref
         self._held: dict[str, _Held | None] = dict.fromkeys(grant.chunks)  # None until it has been read.
@@ -51,7 +53,7 @@ class RedisCopy(Cached):
         self.unsent[chunk.name] = chunk
 
     def take_changes(self) -> tuple[dict[str, bytes], set[str]]:
-        """For a commit: the chunks to add, all of which have been sealed, and those to delete."""
+        """Return the chunks that a commit is to add, all of them sealed, and those that it is to delete."""
         with self._lock:
             chunks = {}
             for chunk in (*self.unsent.values(), *self._warming):
@@ -68,7 +70,7 @@ class RedisCopy(Cached):
         return dropped
 
     def send_again(self, pending: Iterable[Pending], dropped: Iterable[str]) -> None:
-        """After a commit that may not have been applied."""
+        """Have the next commit repeat one that may not have been applied."""
         self.unsent = {chunk.name: chunk for chunk in pending}
         self._dropped.update(dropped)
 
@@ -84,6 +86,7 @@ class RedisCopy(Cached):
             self.unsent.pop(name, None)
 
     def keep_only(self, unflushed: Iterable[str], wake_roots: Iterable[str]) -> None:
+        """Drop all chunks but the unflushed ones and, as far as there is room, those that a wake reads."""
         kept, names, room = set(unflushed), list(wake_roots)[::-1], _MOST_WARM_BYTES
         seen = set[str]()
         while names:

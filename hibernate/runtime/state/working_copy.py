@@ -33,7 +33,10 @@ _FLUSH_SOON_BYTES, _FLUSH_NOW_BYTES = 8 * 2**20, 32 * 2**20
 
 
 class WorkingCopy:
-    """Change `manifest` and add chunks on the event loop; then `commit` or `flush` saves all of it."""
+    """An agent's manifest and chunks in memory.
+
+    Change `manifest` and add chunks on the event loop. Then `commit` or `flush` saves all of it.
+    """
 
     def __init__(
         self,
@@ -68,7 +71,7 @@ class WorkingCopy:
 
     @property
     def saved(self) -> Saved:
-        """Damage is raised only here, so that a damaged agent still obeys orders."""
+        """The snapshot that was loaded. Damage is raised only here, so a damaged agent still obeys orders."""
         if isinstance(self._saved, CorruptState):
             raise self._saved
         return self._saved
@@ -119,13 +122,14 @@ class WorkingCopy:
                 names.update(children)
 
     def add(self, kind: str, parcel: Parcel) -> str:
+        """Keep a value as a chunk of this kind, and return the chunk's name."""
         return self.chunks.keep(bundle(kind, [parcel]))
 
     async def read(self, name: str) -> Parcel:
         return await self.host.io(open_single, self.chunks.ref(name))
 
     def note(self, event: str, *, at_ms: int | None = None, **details: Any) -> None:
-        """Add to the trail. It is saved with the next commit."""
+        """Add an entry to the audit trail. It is saved with the next commit."""
         at_ms = at_ms or self.host.clock.now_ms()
         self.manifest.trail = extended(self.manifest.trail, self.chunks, at_ms, event, **details)
 
@@ -134,10 +138,11 @@ class WorkingCopy:
 
     @property
     def is_ahead(self) -> bool:
+        """True if there are changes that the store lacks."""
         return bool(self.unflushed_since or self.chunks.pending)
 
     def store_lag_seconds(self) -> float:
-        """Any thread may call it."""
+        """Return the age of the oldest change that the store lacks. Any thread may call this."""
         return time.monotonic() - since if (since := self.unflushed_since) else 0
 
     def seconds_to_flush(self) -> float:
@@ -153,11 +158,12 @@ class WorkingCopy:
         return self._redis.take_dropped()
 
     async def commit(self) -> None:
+        """Save all changes to Redis or, where Redis will not do, to the store."""
         if not await self._commit_to_redis():
             await self.flush()
 
     async def commit_without_waiting(self) -> None:
-        """On its way when this returns, so it outlives this process. The next commit makes sure of it."""
+        """Send a commit, which then outlives this process. The next commit makes sure that it landed."""
         if (
             not self._needs_the_store()
             and sum(chunk.size for chunk in self._redis.unsent.values()) <= _QUICK_BYTES
@@ -168,7 +174,7 @@ class WorkingCopy:
         await self.commit()
 
     def commit_blocking(self) -> None:
-        """For an async tool's `save_progress`, which is not awaited."""
+        """Commit without yielding to the loop, for an async tool's `save_progress`, which is not awaited."""
         verdict: Verdict | None = Verdict.GAP
         while verdict is Verdict.GAP and self.manifest.state not in ENDED:
             commit, verdict = self._prepare(), None
@@ -181,7 +187,7 @@ class WorkingCopy:
         if (self.host.backend.in_process or self.seconds_to_flush() <= 0) and not self._flush_lock.locked():
             for _ in range(2 if self._unfinished else 1):
                 with self._observing_flush():
-                    self._confirm(self._cut().run())
+                    self._confirm(self._next_flush().run())
 
     def _needs_the_store(self) -> bool:
         # A Redis in this process dies with it. An end needs its record, which only this worker can make.
@@ -191,7 +197,7 @@ class WorkingCopy:
         return is_bulk or self.chunks.pending_bytes > _FLUSH_NOW_BYTES
 
     async def _commit_to_redis(self) -> bool:
-        """False if it is left to a flush. Waits out an outage, as a result may still be unsaved."""
+        """Commit to Redis, waiting out an outage. Return False if the changes need a flush instead."""
         pauses = None
         while not self._needs_the_store():
             unsealed = [chunk for chunk in self._redis.unsent.values() if callable(chunk.body)]
@@ -251,7 +257,7 @@ class WorkingCopy:
         return [*self.manifest.chunks(), *self.snapshots.uses]
 
     def _tidy(self) -> None:
-        """Most chunks are replaced before any flush."""
+        """Forget the unflushed chunks that nothing needs. Most chunks are replaced before any flush."""
         needed = self.chunks.pending_under([*self._roots(), *self.chunks.in_use()])
         garbage = self.chunks.pending.keys() - needed
         self.chunks.forget(garbage)
@@ -259,7 +265,10 @@ class WorkingCopy:
         self._tidy_at = 2 * len(needed) + 64
 
     async def flush(self, *, is_committed: bool = False) -> None:
-        """`is_committed`: Redis has all that a crash during the flush must not lose."""
+        """Save all changes to the store.
+
+        `is_committed` says that Redis has all that a crash must not lose.
+        """
         # Shielded: abandoning a head's PUT would leave this worker not knowing the ETag.
         await asyncio.shield(self._flush(self._version, is_committed))
 
@@ -270,7 +279,7 @@ class WorkingCopy:
                 if not in_redis:
                     await self.check_lease()
                 with self._observing_flush():
-                    self._confirm(await self.host.io(self._cut().run))
+                    self._confirm(await self.host.io(self._next_flush().run))
                 # Not left for the next commit: this copy may be what filled Redis.
                 if not in_redis and (unwanted := self.unwanted_in_redis()):
                     await self.host.io(self.host.cache.drop_chunks, self._grant, unwanted)
@@ -290,8 +299,11 @@ class WorkingCopy:
     def _redis_has_all(self) -> bool:
         return not (self._redis.unsent or self._needs_the_store() or self._lease.lost)
 
-    def _cut(self) -> Flush:
-        """One that failed is finished first, since the next record and vault build on its own."""
+    def _next_flush(self) -> Flush:
+        """Return the flush to run.
+
+        One that failed comes first, as the next record and vault build on its own.
+        """
         if self._unfinished is None:
             self._next_version()
             source = self.record_source() if self.host.wants_record(self.head, self.manifest) else None
@@ -301,6 +313,7 @@ class WorkingCopy:
         return self._unfinished[0]
 
     def _confirm(self, head: CurrentHead | None) -> None:
+        """Take in the head that a flush wrote, or raise `LeaseLost` if another writer came first."""
         if head is None:
             self._lease.update(None)
             raise LeaseLost
@@ -319,12 +332,13 @@ class WorkingCopy:
         self.cleaner.after_flush(head.head, collected=flush.collects, signals_to_cut=flush.signals_to_cut)
 
     async def check_lease(self) -> None:
+        """Renew the lease, or raise `LeaseLost`."""
         (news,) = await self.host.io(self.host.leases.renew, [self._grant])
         self._lease.update(news)
         self._raise_if_lost()
 
     def check_lease_blocking(self) -> None:
-        """For any thread. The wake hears of a loss from its own renewals."""
+        """Renew the lease from any thread, or raise `LeaseLost`. The wake learns of a loss by itself."""
         if self._lease.lost or self.host.leases.renew([self._grant]) == [None]:
             raise LeaseLost
 
