@@ -80,15 +80,26 @@ def test_a_full_disk(site):
 
 
 COLLECTING = """
+import threading
+from hibernate.runtime.handlers.tool_runner import ToolRunner
 from hibernate.storage import flush
 from hibernate.store.objects.folder import FolderStore
 
 collect, put, delete = flush.collect, FolderStore.put, FolderStore.delete
-collecting = False
+collecting, in_a_tool, begin = False, threading.Lock(), ToolRunner._begin
 
 def reach(point):
     if collecting and point == "{point}":
-        die_once(how=signal.{how})
+        # Packs are deleted just as the next effect begins. A worker that is frozen after its last look at
+        # the deadline makes that effect when it thaws, which only a provider's key can prevent.
+        with in_a_tool:
+            die_once(how=signal.{how})
+
+def locked_begin(self):
+    with in_a_tool:
+        return begin(self)
+
+ToolRunner._begin = locked_begin
 
 def noting_collect(*args):
     global collecting
