@@ -405,3 +405,12 @@ def test_another_language(load, monkeypatch, tmp_path, code):
     model.to_disk(tmp_path / "de_core_news_md")
     monkeypatch.chdir(tmp_path)
     assert Redactor(rules=load(code).rules).text("das ist winter") == "das ist <NAME_1>"
+
+
+@runs("a-wake", code="def support")
+def test_the_agent_whose_wake_is_followed(hibernate_env, load, code):
+    case = hibernate_env.client.start(load(code).support)
+    case.signal("order", 1042)
+    hibernate_env.advance(1)
+    assert case.status().waiting_for == ["order"]
+    assert [entry.details["tool"] for entry in case.audit() if entry.event == "returned"] == ["refund"]
