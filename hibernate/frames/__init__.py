@@ -2,6 +2,7 @@
 
 from hibernate.frames.actions import Action, Kind
 from hibernate.frames.clean_up import is_cleaning_up, read_clean_up_blocks
+from hibernate.frames.compiled import CompiledFunction
 from hibernate.frames.draft import FRAME
 from hibernate.frames.format_1_reach import Format1Reader
 from hibernate.frames.frame import Frame, Stack, current_stack
@@ -32,6 +33,7 @@ from hibernate.frames.upgrades import Upgrade, refuse_if_newer
 __all__ = [
     "FRAME",
     "Action",
+    "CompiledFunction",
     "Format1Reader",
     "Frame",
     "FunctionLike",

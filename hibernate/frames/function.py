@@ -5,12 +5,10 @@ from collections.abc import Callable, Coroutine
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from hibernate.errors import CodeChanged, NotResumable
+from hibernate.errors import CodeChanged
+from hibernate.frames.compiled import CompiledFunction
 from hibernate.frames.frame import Frame
-from hibernate.frames.function_like import FunctionLike
-from hibernate.frames.program import compile_program
 from hibernate.frames.source import Place, find_code
-from hibernate.frames.upgrades import Upgrades
 
 P = ParamSpec("P")
 Rest = ParamSpec("Rest")
@@ -18,19 +16,11 @@ T = TypeVar("T")
 Owner = TypeVar("Owner")
 
 
-class Resumable(FunctionLike, Generic[P, T]):
+class Resumable(CompiledFunction, Generic[P, T]):
     """An `async def` whose calls can be saved at any await."""
 
     def __init__(self, function: Callable[P, Coroutine[Any, Any, T]], version: int = 1) -> None:
-        if type(function) is not FunctionType:
-            raise NotResumable(
-                f"@agent and @resumable take an `async def`, not a {type(function).__name__}. "
-                "Put them directly above one."
-            )
-        self.program = compile_program(function.__code__, function.__globals__)
-        self.stand_for(function, function.__code__)
-        self.version, self.upgrades = version, Upgrades(function, version)
-        self.closure = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        super().__init__(function, version)
         self._bind = FunctionType(self.program.binder, {}, argdefs=function.__defaults__)
         self._bind.__kwdefaults__ = function.__kwdefaults__
 
