@@ -1,1 +1,1 @@
-"""Objects to sealed chunks and back. No I/O."""
+"""Turn objects into sealed chunks and back, with no I/O of its own."""

@@ -1,4 +1,4 @@
-"""Save numpy arrays with their layout and flags, and so that those which share memory still do.
+"""Save numpy arrays with their layout and flags, and keep memory shared between those that share it.
 
 Only the elements that the saved arrays can reach are written: a small view does not bring its base along.
 This module is imported once there is an array to save or load, since importing numpy is slow.
@@ -32,18 +32,19 @@ _WITH_BASE = (ndarray, numpy.void)
 _PLAIN_DATA = "biufcmMSUV"
 _ALIGNMENT = 64
 _MOST_COMPARED = 64  # More views than this of one base are taken to overlap.
-_MOST_WORK = 10_000
+_MOST_WORK = 10_000  # The `max_work` of numpy's test for an overlap.
 
 
 class _Memory(NamedTuple):
-    """What several arrays are loaded as views of."""
+    """A block of memory that several arrays are loaded as views of."""
 
     holder: object
     address: int
-    is_blank: bool  # Then it is new memory, into which each view writes its own elements.
+    is_blank: bool  # If so, it is new memory, into which each view writes its own elements.
 
 
 def reduce_array(array: Array, graph: Graph) -> Reduction | str:
+    """Reduce an array, to its own elements or to a view of the memory that it shares."""
     kind: Any = type(array)
     is_alone = array.base is None or _is_only_holder(array)
     owner = array if array.base is None else _owner_of(array)
@@ -73,7 +74,7 @@ def reduce_array(array: Array, graph: Graph) -> Reduction | str:
 
 
 def _as_view_of_process(array: Array, owner: object, graph: Graph) -> Reduction | None:
-    """None unless the array lies within a resource, or within an array that a module holds."""
+    """Reduce an array that lies within a resource or a module's array. Return None for any other."""
     if array.dtype.kind not in _PLAIN_DATA or not array.size:
         return None
     wholes: list[Any] = [*graph.resources.values(), *index.arrays]
@@ -97,7 +98,7 @@ def _view_of_process(whole: object, name: str, place: Any, made: Array, saved: A
 
 
 def reduce_record(record: Any, graph: Graph) -> Reduction:
-    """An element of a structured array is a view of it."""
+    """Reduce an element of a structured array so that it stays a view of that array."""
     if record.base is None or record.dtype.names is None:
         return NotImplemented  # type: ignore[no-any-return]
     return operator.getitem, (numpy.asarray(record), ())
@@ -105,7 +106,10 @@ def reduce_record(record: Any, graph: Graph) -> Reduction:
 
 @functools.lru_cache(256)
 def _has_own_hooks(kind: type) -> bool:
-    """Those of a masked array lose its hard mask, and it keeps all that it has in plain attributes."""
+    """Tell whether the class has pickling methods that must be used in place of ours.
+
+    Those of a masked array are not used: they lose its hard mask, and all its state is in plain attributes.
+    """
     owners = {defined_by(kind, hook) for hook in ("__reduce_ex__", "__reduce__")}
     return any(owner is not ndarray and owner.__name__ != "MaskedArray" for owner in owners) or issubclass(
         kind, numpy.memmap
@@ -113,7 +117,7 @@ def _has_own_hooks(kind: type) -> bool:
 
 
 def _state_of(array: Array) -> tuple[bool, Any] | None:
-    """With whether the class's own `__getstate__` gave it."""
+    """Return whether a subclass's own `__getstate__` gave the state, and the state itself."""
     if type(array) is ndarray:
         return None
     if package_of(defined_by(type(array), "__getstate__")) in ("builtins", "numpy"):
@@ -122,7 +126,7 @@ def _state_of(array: Array) -> tuple[bool, Any] | None:
 
 
 class _Sharing:
-    """Decides, for one pickle, which arrays are views of what."""
+    """Decides, for one pickle, which arrays are saved as views, and of which memory."""
 
     def __init__(self) -> None:
         self._met: dict[int, object] = {}  # The owners that are in the pickle already.
@@ -131,7 +135,7 @@ class _Sharing:
         self._views: dict[int, list[Array]] = defaultdict(list)  # By the id of their owner.
 
     def memory_of(self, array: Array, owner: object, graph: Graph, *, is_alone: bool) -> _Memory | None:
-        """None if the array is saved as the owner of its elements."""
+        """Return the memory that the array is to be a view of, or None if it is to own its elements."""
         if owner is array:
             self._met[id(array)] = array
             return None
@@ -139,21 +143,25 @@ class _Sharing:
             return None
         is_whole = _can_be_saved(owner, graph) and _are_as_large([array], owner)
         if is_whole or id(owner) in self._met:
-            return _all_of(owner, array)
+            return _memory_of_owner(owner, array)
         return None if is_alone else self._plan(owner, graph)
 
     def is_shared(self, array: Array, owner: object, graph: Graph) -> bool:
-        """Whether another object in the pickle has some of the same memory."""
+        """Tell whether another object in the pickle has some of the same memory."""
         found = self._survey(graph)
         others = [view for view in self._views[id(owner)] if view is not array]
         return (owner is not array and id(owner) in found) or any(_overlap(array, one) for one in others)
 
     def _is_in_pandas(self, array: Array, graph: Graph) -> bool:
-        """pandas shares memory until a write, and knows of that by references which it does not pickle."""
+        """Tell whether only pandas objects hold the array, which must then be saved as a copy.
+
+        pandas shares memory until a write, and tracks that by references which it does not pickle.
+        """
         is_possible = "pandas" in sys.modules and any(map(_is_of_pandas, graph.types))
         return is_possible and id(array) not in self._survey(graph)
 
     def _survey(self, graph: Graph) -> dict[int, Any]:
+        """Return the pickle's objects outside pandas, by id. The first call also groups views by owner."""
         if self._found is None:
             self._found = graph.survey(lambda value: _is_of_pandas(type(value)))  # type: ignore[arg-type]
             for value in self._found.values():
@@ -166,17 +174,18 @@ class _Sharing:
         return self._found
 
     def _plan(self, owner: object, graph: Graph) -> _Memory | None:
+        """Choose, once for each owner, the memory that its views will share after loading."""
         is_held, views = id(owner) in self._survey(graph), self._views[id(owner)]
         if views and id(owner) not in self._plans:
             if _can_be_saved(owner, graph) and (is_held or _are_as_large(views, owner)):
-                self._plans[id(owner)] = _all_of(owner, views[0])
+                self._plans[id(owner)] = _memory_of_owner(owner, views[0])
             elif is_held and any(view.flags.writeable for view in views):
                 raise TypeError(
                     f"an array shares its memory with a {type(owner).__name__}, and would not once saved. "
                     "Keep a `copy()` of it"
                 )
             else:
-                self._plans[id(owner)] = _blank_for(views, owner) if _any_overlap(views) else None
+                self._plans[id(owner)] = _blank_memory_for(views, owner) if _any_overlap(views) else None
         return self._plans.get(id(owner))
 
 
@@ -186,7 +195,7 @@ def _is_of_pandas(kind: type) -> bool:
 
 
 def _owner_of(array: Array) -> Any:
-    """The object whose memory this is: an array, a bytearray, a mapped file or some library's buffer."""
+    """Return the owner of the array's memory: an array, a bytearray, a mapped file or another buffer."""
     owner: Any = array
     while True:
         if isinstance(owner, _WITH_BASE) or type(owner).__name__ == "DummyArray":  # From `as_strided`.
@@ -199,7 +208,7 @@ def _owner_of(array: Array) -> Any:
 
 
 def _is_only_holder(array: Array) -> bool:
-    """Whether nothing but this view can lead to its memory."""
+    """Tell whether nothing but this view refers to its base."""
     is_direct = type(array.base) is ndarray and array.base.base is None
     return is_direct and sys.getrefcount(array.base) <= _HELD_ONCE
 
@@ -208,19 +217,23 @@ _HELD_ONCE = (lambda view: sys.getrefcount(view.base))(numpy.zeros(2)[:1])
 
 
 def _can_be_saved(owner: object, graph: Graph) -> bool:
-    """A resource is saved by its name, so the next worker's may hold other elements."""
+    """Tell whether the owner of some memory can be saved as the base of its views.
+
+    A resource cannot: it is saved by its name, so the next worker's may hold other elements.
+    """
     if isinstance(owner, ndarray) and _dense_strides(owner) != owner.strides:
         return False
     return isinstance(owner, _SAVEABLE_OWNERS) and id(owner) not in graph.by_name
 
 
-def _all_of(owner: Any, view: Array) -> _Memory:
+def _memory_of_owner(owner: Any, view: Array) -> _Memory:
     _refuse_if_unviewable(view)
     start = owner if isinstance(owner, ndarray) else numpy.frombuffer(owner, numpy.uint8)
     return _Memory(owner, _address(start), is_blank=False)
 
 
-def _blank_for(views: list[Array], owner: object) -> _Memory:
+def _blank_memory_for(views: list[Array], owner: object) -> _Memory:
+    """Return new memory that is just large enough for these overlapping views."""
     _refuse_if_unviewable(views[0])
     starts, ends = zip(*map(_bounds, views), strict=True)
     if isinstance(owner, ndarray) and owner.dtype.hasobject:  # Its elements must be where objects are.
@@ -258,19 +271,23 @@ def _address(array: Array) -> int:
 
 
 def _bounds(array: Array) -> tuple[int, int]:
+    """Return the address of the array's first byte, and the address after its last."""
     reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
     start = _address(array) + sum(reach for reach in reaches if reach < 0)
     return start, start + sum(map(abs, reaches)) + array.itemsize
 
 
 def _are_as_large(views: list[Array], owner: Any) -> bool:
-    """Whether saving the owner costs no more than saving these. That of a subclass may hold anything."""
+    """Tell whether saving the owner costs no more than saving these views.
+
+    The answer is no for an instance of a subclass, which may hold anything.
+    """
     size = owner.nbytes if isinstance(owner, ndarray) else memoryview(owner).nbytes
     return type(owner) in _SAVEABLE_OWNERS and bool(sum(view.nbytes for view in views) >= size)
 
 
 def _dense_strides(array: Array) -> tuple[int, ...]:
-    """Those of a copy with no gaps, which has its axes in the same order in memory."""
+    """Return the strides of a copy that has no gaps, and has its axes in the same order in memory."""
     if array.flags.forc:
         return array.strides
     strides, step = [0] * array.ndim, array.itemsize
@@ -280,12 +297,12 @@ def _dense_strides(array: Array) -> tuple[int, ...]:
 
 
 def _axes(array: Array) -> list[int]:
-    """From the outermost in memory to the innermost."""
+    """Return the axes, from the outermost in memory to the innermost."""
     return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
 
 
 def _elements(array: Any) -> tuple[tuple[int, ...], object]:
-    """An order of the axes, and the elements in that order."""
+    """Return an order of the axes, and the elements in that order."""
     if array.flags.c_contiguous and array.dtype.kind in "biufc":
         return (), pickle.PickleBuffer(array)
     axes = () if array.flags.c_contiguous else tuple(_axes(array))
@@ -316,6 +333,7 @@ def _view(
 
 
 def _fill(array: Array, saved: tuple[Any, bool, tuple[bool, Any] | None]) -> None:
+    """Give a loaded array its elements, its attributes and its `writeable` flag."""
     elements, is_writeable, state = saved
     if elements is not None:
         axes, data = elements

@@ -9,11 +9,11 @@ from typing import Any
 
 from hibernate.snapshot.reducers import Reduction
 
-Step = Callable[[Any, Any], object]
+Setter = Callable[[Any, Any], object]
 
 
 class Call:
-    """Loads as the result of the call."""
+    """A placeholder in a reduction, which loads as the result of calling a function."""
 
     __slots__ = ("_reduction",)
 
@@ -25,17 +25,17 @@ class Call:
 
 
 def padded(reduction: Reduction) -> Reduction:
-    """With all six parts: the maker, its arguments, the state, list items, dict items and a state setter."""
+    """Pad a reduction to all six parts: callable, arguments, state, list items, dict items and setter."""
     return reduction + (None,) * (6 - len(reduction))
 
 
-def then(reduction: Reduction, step: Step, argument: object) -> Reduction:
-    """The reduction, followed by `step(loaded, argument)`."""
+def then(reduction: Reduction, step: Setter, argument: object) -> Reduction:
+    """Extend a reduction so that loading ends with a call of `step(loaded, argument)`."""
     make, arguments, state, items, pairs, setter = padded(reduction)
     return make, arguments, (state, setter, step, argument), items, pairs, _then
 
 
-def _then(value: object, saved: tuple[Any, Step | None, Step, Any]) -> None:
+def _then(value: object, saved: tuple[Any, Setter | None, Setter, Any]) -> None:
     state, setter, step, argument = saved
     if state is not None:
         (setter or set_state)(value, state)
@@ -55,7 +55,10 @@ def slots_of(kind: type) -> dict[str, MemberDescriptorType]:
 
 @functools.lru_cache(1024)
 def dict_getter(kind: type) -> Callable[[Any], dict[str, Any]] | None:
-    """None if its instances have no `__dict__`. A proxy's property of that name does not count."""
+    """Return a function that gets an instance's real `__dict__`, or None if instances have none.
+
+    A proxy's property of that name does not count.
+    """
     for base in kind.__mro__:
         if isinstance(found := vars(base).get("__dict__"), GetSetDescriptorType | MemberDescriptorType):
             return found.__get__
@@ -76,17 +79,18 @@ def slot_values(value: object) -> dict[str, Any]:
 
 
 def attributes_of(value: object) -> dict[str, Any]:
+    """Return a new dict of what the object has in its `__dict__` and its slots."""
     return dict(dict.items(dict_of(value))) | slot_values(value)
 
 
 def default_state(value: object) -> Any:
-    """As `object.__getstate__` gives it, but with no call of `__getattr__` or of a property."""
+    """Return what `object.__getstate__` would, without calling `__getattr__` or a property."""
     attributes, slots = dict(dict.items(dict_of(value))) or None, slot_values(value)
     return (attributes, slots) if slots else attributes
 
 
 def set_state(value: object, state: Any) -> None:
-    """As pickle does, but with no call of `__getattr__` or `__setattr__`."""
+    """Set an object's state as pickle does, without calling `__getattr__` or `__setattr__`."""
     if setter := getattr(type(value), "__setstate__", None):
         setter(value, state)
     else:
@@ -94,12 +98,13 @@ def set_state(value: object, state: Any) -> None:
 
 
 def set_parts(value: object, state: Any) -> None:
-    """For a state in the default form: a dict, or one for `__dict__` and one for the slots."""
+    """Set a state that is in the default form: a dict, or a pair of them for `__dict__` and the slots."""
     for attributes in state if isinstance(state, tuple) and len(state) == 2 else (state,):
         set_attributes(value, {} if attributes is None else attributes)
 
 
 def set_attributes(value: object, attributes: Mapping[str, Any]) -> None:
+    """Write attributes straight into the object's slots or `__dict__`."""
     kind: Any = type(value)
     slots, getter = slots_of(kind), dict_getter(kind)
     for name, attribute in list(
@@ -114,7 +119,7 @@ def set_attributes(value: object, attributes: Mapping[str, Any]) -> None:
 
 
 def is_aliased(getter: Callable[[Any], object], value: object) -> bool:
-    """Whether anything but the object refers to its `__dict__`."""
+    """Tell whether anything but the object refers to its `__dict__`."""
     return sys.getrefcount(getter(value)) > _UNALIASED
 
 
@@ -135,7 +140,7 @@ def adopt_dict(value: object, attributes: dict[str, Any]) -> None:
 
 
 def adopt_as_state(value: object, attributes: dict[str, Any]) -> None:
-    """For a `__dict__` that was saved as the whole state. The class may have gained a `__setstate__`."""
+    """Adopt a `__dict__` that was saved as the whole state, after any `__setstate__` added since."""
     if hasattr(type(value), "__setstate__"):
         set_state(value, dict(dict.items(attributes)))
     adopt_dict(value, attributes)

@@ -1,4 +1,4 @@
-"""The error classes of botocore, which each session makes anew for each service."""
+"""Save botocore's error classes, which each session makes anew for each service."""
 
 import functools
 import sys
@@ -18,7 +18,7 @@ def is_aws_error(kind: type) -> bool:
 
 
 def service_of(kind: type) -> str:
-    """The name of the class of its client's `exceptions`, such as `S3Exceptions`."""
+    """Return the class name of the `exceptions` of the error's client, such as `S3Exceptions`."""
     for (service, _), stand_in in list(_stand_ins.items()):
         if stand_in is kind:
             return service
@@ -27,18 +27,20 @@ def service_of(kind: type) -> str:
 
 
 def find_aws_error(route: Route | None, service: str, name: str) -> type:
+    """Return the error class at the end of the route, or else a stand-in for it."""
     return find_or_register(route, name, lambda: _stand_in(service, name))
 
 
 def _stand_in(service: str, name: str) -> type:
-    """No route leads to a client that a function makes, perhaps after the wake. So this class derives from
-    that error of every client of the service, now or later.
+    """Return a class that derives from this error of every client of the service, present or future.
+
+    It is needed because no route leads to a client that a function makes, perhaps after the wake.
     """
     if (kind := _stand_ins.get((service, name))) is None:
         holders = _watch_new_clients()
         kind = _stand_ins[service, name] = type(name, (holders.ClientError,), {"__module__": _FACTORY})
         for holder in holders.__subclasses__():
-            _join(holder)
+            _add_as_base(holder)
     return kind
 
 
@@ -46,11 +48,12 @@ def _stand_in(service: str, name: str) -> type:
 def _watch_new_clients() -> Any:
     from botocore.errorfactory import BaseClientExceptions
 
-    BaseClientExceptions.__init_subclass__ = classmethod(_join)  # type: ignore[assignment,method-assign]
+    BaseClientExceptions.__init_subclass__ = classmethod(_add_as_base)  # type: ignore[assignment,method-assign]
     return BaseClientExceptions
 
 
-def _join(holder: Any) -> None:
+def _add_as_base(holder: Any) -> None:
+    """Make the error classes of a client's `exceptions` bases of their stand-ins."""
     for (service, name), kind in list(_stand_ins.items()):
         if holder.__name__ == service and (own := vars(holder).get(name)) and not issubclass(kind, own):
             kind.__bases__ = (own, *kind.__bases__)

@@ -1,4 +1,4 @@
-"""Chunks, their names, and lazy references to them."""
+"""Define chunks, which are the units of an agent's stored data, and lazy references to them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
@@ -15,7 +15,10 @@ made_by_agent: ContextVar[bool] = ContextVar("hibernate_made_by_agent", default=
 
 
 def chunk_name(number: int, lease: str, kind: str) -> str:
-    """Names sort by age. With the lease in them, they stay unique when losing Redis winds the count back."""
+    """Return the name of a new chunk. Names sort by age.
+
+    The lease keeps them unique when the loss of Redis makes the count start again from an earlier number.
+    """
     return f"{number:0{_NUMBER_DIGITS}x}{lease[:12]}.{kind}"
 
 
@@ -28,8 +31,10 @@ def kind_of(name: str) -> str:
 
 
 class Chunk(NamedTuple):
+    """A chunk's data, and the names of the chunks that it needs."""
+
     data: Bytes
-    children: tuple[str, ...] = ()  # The chunks that it needs. None has a higher number than its own.
+    children: tuple[str, ...] = ()  # No child has a higher number than this chunk.
 
     def to_bytes(self) -> bytes:
         return b"\n".join((" ".join(self.children).encode(), self.data))
@@ -41,36 +46,47 @@ class Chunk(NamedTuple):
 
 
 class Source(Protocol):
-    """One agent's chunks."""
+    """Where one agent's chunks are read from."""
 
     def read(self, names: Sequence[str]) -> list[Chunk]:
-        """Blocks. Raises `CorruptState` unless every one is there and authentic."""
+        """Read the chunks, blocking. Raise `CorruptState` unless every one is there and authentic."""
 
     def ref(self, name: str) -> "Ref": ...
 
 
 class Sink(Protocol):
+    """Where one agent's new chunks are written to."""
+
     def add(self, kind: str, make: Callable[[], Bytes], size: int, children: Iterable[str] = ()) -> str:
-        """Name a chunk of about `size` bytes. `make` is called later, perhaps in another thread."""
+        """Add a chunk of about `size` bytes, and return its name.
+
+        `make` is called later, perhaps in another thread.
+        """
 
 
 class Keeper(Sink, Protocol):
+    """A sink that also takes in the content of references."""
+
     def keep(self, ref: "Ref") -> str:
-        """The name of this agent's copy, which is made if there is none."""
+        """Return the name of this agent's copy of the content, and make one if there is none."""
 
 
 class Content(NamedTuple):
+    """A chunk's data in memory, with references to its children."""
+
     data: Bytes
     children: "tuple[Ref, ...]" = ()
 
 
 class Place(NamedTuple):
+    """Where saved content can be read."""
+
     source: Source
     name: str
 
 
 class Ref:
-    """Immutable content: in memory until an agent has saved it, and from then on read when it is wanted."""
+    """A reference to immutable content. That is in memory until an agent saves it, then read on demand."""
 
     __slots__ = ("__weakref__", "_stays_in_memory", "kind", "where")
 
@@ -79,6 +95,7 @@ class Ref:
         self._stays_in_memory = not made_by_agent.get()
 
     def saved_at(self, place: Place) -> None:
+        """Note where the content was saved, and drop it from memory unless other agents may want it."""
         if isinstance(self.where, Content) and not self._stays_in_memory:
             self.where = place
 
@@ -86,7 +103,7 @@ class Ref:
         return next(read_all([self], at_once=1))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For what leaves the agent, such as a signal: a whole copy."""
+        """Copy the whole content, for a value that leaves the agent, such as a signal."""
         data, children = self.read()
         return Ref, (self.kind, Content(bytes(data), children))
 
@@ -95,7 +112,7 @@ class Ref:
 
 
 def read_all(refs: Sequence[Ref], *, at_once: int) -> Iterator[Content]:
-    """Blocks. Reading several at once lets neighbours in a pack share a request."""
+    """Yield each reference's content, blocking. Within a batch, neighbours in a pack share a request."""
     for start in range(0, len(refs), at_once):
         batch = [ref.where for ref in refs[start : start + at_once]]
         for source, run in groupby(batch, lambda where: where.source if isinstance(where, Place) else None):

@@ -13,7 +13,7 @@ _ROW = object()
 
 
 def columns_of(value: object) -> Iterable[list[str]]:
-    """A column has the strings and numbers that are at one place in the items of a list."""
+    """Return the columns: the strings and numbers that are at the same place in the items of a list."""
     columns: dict[int, list[str]] = {}
     places: dict[tuple[int, object], int] = {}
     seen: dict[int, object] = {}
@@ -31,9 +31,10 @@ def columns_of(value: object) -> Iterable[list[str]]:
 
 
 def _parts_of(value: Any) -> Iterator[tuple[object, object]]:
+    """Yield each part of a value with its key. All the rows of a table have the key `_ROW`."""
     kind = type(value)
     if kind in (list, set, frozenset):
-        # A tuple of one is how unrelated values are set side by side.
+        # Callers wrap unrelated values in tuples of one, so that those are not taken for rows.
         is_alone = (type(item) is tuple and len(item) == 1 for item in value)
         steps = (number if alone else _ROW for number, alone in enumerate(is_alone))
         yield from zip(steps, value, strict=True)
@@ -49,6 +50,7 @@ def _parts_of(value: Any) -> Iterator[tuple[object, object]]:
 
 
 def _table_in(text: str) -> object:
+    """Parse a text as JSON or as lines of separated fields. Return None if it is neither."""
     if text.lstrip().startswith(("[", "{")):
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(text)

@@ -1,4 +1,4 @@
-"""zstd, for whole data and for the difference between two versions of it."""
+"""Compress data with zstd, whole or as the difference between two versions."""
 
 import sys
 import threading
@@ -19,7 +19,7 @@ _Option = zstd.CompressionParameter
 
 
 class _Compressors(threading.local):
-    """Making one takes longer than compressing a step's changes."""
+    """One compressor for each thread, since making one takes longer than compressing a step's changes."""
 
     def __init__(self) -> None:
         self.mine = zstd.ZstdCompressor()
@@ -29,7 +29,10 @@ _compressors = _Compressors()
 
 
 def compress(data: Bytes) -> bytes | None:
-    """None if too little would be saved. Large data is judged by samples, so media costs no full pass."""
+    """Return the compressed data, or None if too little would be saved.
+
+    Large data is judged by samples first, so that media costs no full pass.
+    """
     if len(data) < _SMALLEST:
         return None
     if len(data) > 4 * _SAMPLES * _SAMPLE_BYTES:
@@ -45,6 +48,7 @@ def decompress(data: Bytes) -> bytes:
 
 
 def difference(old: bytes, new: bytes) -> bytes:
+    """Return a delta from which `patch` makes `new` out of `old`."""
     options: dict[int, int] = {
         _Option.compression_level: 1,
         _Option.enable_long_distance_matching: int(len(old) > _FAR),

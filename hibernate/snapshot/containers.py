@@ -16,7 +16,7 @@ _USED = {"__init__", "__iter__", "__getitem__", "__setitem__", "keys", "items", 
 
 @functools.lru_cache(1024)
 def is_custom_container(kind: type) -> bool:
-    """Whether the standard library pickles it, through methods or a constructor that the class overrides."""
+    """Tell whether stock pickle would save it through methods or a constructor that the class overrides."""
     if not issubclass(kind, _BASES):
         return False
     if not all(is_standard(defined_by(kind, hook)) for hook in ("__reduce_ex__", "__reduce__")):

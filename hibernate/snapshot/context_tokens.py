@@ -14,7 +14,7 @@ from hibernate.snapshot.reducers import Reduction
 
 
 class TaskContext:
-    """Stands for the context of a task whose stack is saved."""
+    """A placeholder for the context of a task whose stack is saved. It loads as an empty context."""
 
     def __init__(self, context: Context, inherited: Context) -> None:
         self.id = id(context)  # The context holds this, and a cycle would keep all its values in memory.
@@ -45,7 +45,11 @@ def _new_context() -> Context:
 
 
 def _token(context: Context, variable: Any, old: tuple[object, ...], is_used: bool) -> object:
-    """Leaves the variable as it was, unless it was unset before an unused token. There is only one such."""
+    """Make the token again in `context`.
+
+    The variable is left as it was, unless it was unset before an unused token. A variable has at most one
+    such token.
+    """
     if type(variable) is not ContextVar:
         return variable  # It is `Missing`.
 

@@ -27,6 +27,7 @@ def reduce_member(member: Enum) -> Reduction:
 
 
 def find_member(kind: Any, name: str) -> Any:
+    """Return the member with this name, or raise `CodeChanged`."""
     # An enum may have become a plain class of constants.
     if (member := getattr(kind, "__members__", {}).get(name, getattr(kind, name, None))) is None:
         raise CodeChanged(
@@ -49,13 +50,13 @@ def _own_attributes(member: Enum) -> dict[str, Any]:
 
 
 def aliases_in(kind: type[Enum]) -> dict[str, Enum]:
-    """The members that iterating leaves out: second names, and names for several flags."""
+    """Return the members that iterating leaves out: second names, and names for several flags."""
     listed = {member._name_ for member in kind}
     return {name: member for name, member in kind.__members__.items() if name not in listed}
 
 
 def add_aliases(kind: type[Enum], aliases: dict[str, Enum]) -> None:
-    """To a class that was saved by value."""
+    """Give a class that was saved by value the aliases that it had."""
     for name, member in aliases.items():
         if name not in kind.__members__:
             setattr(kind, name, member)
@@ -67,5 +68,5 @@ def _local_member(kind: type[Enum], value: object) -> Enum:
 
 
 def _complete(member: Enum, attributes: dict[str, Any]) -> None:
-    """A class that was saved by value makes its members before it has the `__init__` that sets these."""
+    """Set a member's attributes, since a class saved by value makes members before it has `__init__`."""
     vars(member).update(attributes)

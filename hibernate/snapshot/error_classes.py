@@ -18,7 +18,7 @@ from hibernate.snapshot.attributes import Call, attributes_of
 from hibernate.snapshot.modules import find_module, is_library, is_users_file, stable_name
 
 Steps = tuple[tuple[Literal["attribute", "item", "call"], Any], ...]
-Route = tuple[object, Steps]  # From a resource or a module.
+Route = tuple[object, Steps]  # A resource or a module, and the steps from it to the class.
 
 _LONGEST_ROUTE, _MOST_SEARCHED, _WIDEST = 6, 20_000, 2_000
 _MOST_REMEMBERED = 8
@@ -26,13 +26,13 @@ _KEYS = (str, int)
 _LEAVES = (str, bytes, int, float, type(None), ModuleType, FunctionType, list, tuple, set)
 _CACHE = type(functools.cache(id))
 
-_Found = tuple[str | int, Steps]  # From the module with that name, or the resource with that id.
+_Found = tuple[str | int, Steps]  # A module's name or a resource's id, and the steps from there.
 # By the class, then by the resources that were searched. A history's entry has none, and a snapshot has.
 _searches: weakref.WeakKeyDictionary[type, dict[frozenset[int], _Found | None]] = weakref.WeakKeyDictionary()
 
 
 def find_route(kind: type, resources: Mapping[int, object]) -> Route | None:
-    """`resources` are by their ids."""
+    """Return a route to the class from a module or from one of `resources`, which are keyed by id."""
 
     def root(found: _Found) -> object:
         return sys.modules.get(found[0]) if isinstance(found[0], str) else resources[found[0]]
@@ -51,7 +51,10 @@ def find_route(kind: type, resources: Mapping[int, object]) -> Route | None:
 
 
 def _modules_near(kind: type) -> Iterator[tuple[str, ModuleType]]:
-    """Those of the class and its bases and, for a library's class, those that may hold its client."""
+    """Yield the modules of the class and its bases and, for a library's class, all of the user's.
+
+    One of those may hold the client that made the class.
+    """
     own = {base.__module__ for base in kind.__mro__} - {"builtins"}
     for name, module in sys.modules.copy().items():
         if type(module) is ModuleType and (name in own or (is_library(kind) and _is_users(module))):
@@ -59,14 +62,14 @@ def _modules_near(kind: type) -> Iterator[tuple[str, ModuleType]]:
 
 
 def _module(name: str, was_script: bool) -> ModuleType | None:
-    """A client that reads a result need not have it."""
+    """Return the module, or None if it is missing, as it may be in a client that reads a result."""
     with contextlib.suppress(ImportError):
         return find_module(name, was_script)
     return None
 
 
 def follow(route: Route) -> object:
-    """None if it leads nowhere in this process."""
+    """Return what is at the end of the route, or None if it leads nowhere in this process."""
     found: Any
     found, steps = route
     with contextlib.suppress(Exception):
@@ -79,7 +82,7 @@ def follow(route: Route) -> object:
 
 
 def find_or_register(route: Route | None, name: str, make: Callable[[], type]) -> type:
-    """The class at the end of the route, or else the one that `make` gives."""
+    """Return the class at the end of the route, or else the one that `make` gives."""
     if route and isinstance(found := follow(route), type) and found.__name__ == name:
         return found
     kind = make()
@@ -94,6 +97,7 @@ def _is_users(module: ModuleType) -> bool:
 
 
 def _search(kind: type, roots: dict[str | int, object]) -> _Found | None:
+    """Search breadth first from the roots for the class."""
     queue: list[tuple[str | int, Steps, object]] = [(name, (), root) for name, root in roots.items()]
     seen = {id(root) for root in roots.values()}
     for name, steps, holder in itertools.islice(queue, _MOST_SEARCHED):
@@ -110,7 +114,7 @@ def _search(kind: type, roots: dict[str | int, object]) -> _Found | None:
 
 
 def _parts(holder: Any) -> Iterator[tuple[Any, object]]:
-    """Runs none of the holder's code."""
+    """Yield each step from the holder with what it leads to, and run none of the holder's code."""
     kind = type(holder)
     if kind is _CACHE:
         yield from _cached_results(holder)
@@ -123,7 +127,7 @@ def _parts(holder: Any) -> Iterator[tuple[Any, object]]:
 
 
 def _cached_results(function: Any) -> Iterator[tuple[Any, object]]:
-    """Of a function under `functools.cache`. Calling it with a key of its cache does not run it."""
+    """Yield the results that a `functools.cache` holds. A call with a cached key runs no code."""
     for cache in gc.get_referents(function) if not function.cache_parameters()["typed"] else ():
         for key in list(cache) if type(cache) is dict and cache is not vars(function) else ():
             arguments = key if type(key) is tuple else (key,)
@@ -132,7 +136,10 @@ def _cached_results(function: Any) -> Iterator[tuple[Any, object]]:
 
 
 def _made_public(route: Route) -> Steps:
-    """With `exceptions` for `_exceptions`, where that property makes on first use what the other keeps."""
+    """Return the route's steps with public names, such as `exceptions` for `_exceptions`.
+
+    In another process the private attribute may be unset until its property is first used.
+    """
     root, steps = route[0], list(route[1])
     for index, (how, key) in enumerate(steps):
         if how == "attribute" and key.startswith("_"):

@@ -20,6 +20,7 @@ from hibernate.snapshot.reducers import Reduction
 Reducer = Callable[[Any, Graph], Reduction | str]
 
 
+# These two import late, since importing numpy is slow.
 def _reduce_array(array: Any, graph: Graph) -> Reduction | str:
     from hibernate.snapshot.arrays import reduce_array
 
@@ -33,13 +34,13 @@ def _reduce_record(record: Any, graph: Graph) -> Reduction:
 
 
 def _reduce_headers(proxy: Any, graph: Graph) -> Reduction:
-    """aiohttp's errors hold their headers in these read-only views."""
+    """Reduce one of the read-only views in which aiohttp's errors hold their headers."""
     behind = (part for part in gc.get_referents(proxy) if type(part) is type(proxy.copy()))
     return type(proxy), (next(behind, proxy.copy()),)
 
 
 def _reduce_text_buffer(buffer: Any, graph: Graph) -> Reduction:
-    """Stock pickle forgets which kinds of newline it has translated."""
+    """Reduce a `StringIO` with the kinds of newline that it has translated, which stock pickle forgets."""
     if type(buffer) is not io.StringIO:
         raise TypeError(f"a {type(buffer).__name__} belongs to this process")
     reduction: Any = buffer.__reduce_ex__(5)
@@ -49,6 +50,7 @@ def _reduce_text_buffer(buffer: Any, graph: Graph) -> Reduction:
 
 
 def _see_newlines(buffer: Any, seen: tuple[str, ...]) -> None:
+    """Make the buffer translate each of these newlines once, so that `newlines` lists them again."""
     place, text = buffer.tell(), buffer.getvalue()
     buffer.__init__(" ".join([text.replace("\n", seen[0]), *seen]), None)
     buffer.truncate(len(text))
@@ -56,7 +58,7 @@ def _see_newlines(buffer: Any, seen: tuple[str, ...]) -> None:
 
 
 def _reduce_method(method: Any, graph: Graph) -> Reduction:
-    """A class method's function is not found by its name, so it would be saved as a copy of its code."""
+    """Reduce a class method to its name. Stock pickle cannot find its function, and copies the code."""
     owner, name = method.__self__, getattr(method.__func__, "__name__", "")
     if isinstance(owner, type) and is_top_level(owner) and getattr(owner, name, None) == method:
         return getattr, (owner, name)
@@ -64,7 +66,10 @@ def _reduce_method(method: Any, graph: Graph) -> Reduction:
 
 
 def _reduce_zone(zone: Any, graph: Graph) -> Reduction:
-    """Times in two copies of a dateutil zone subtract by UTC, and in one by the clock on the wall."""
+    """Reduce a dateutil zone to its name, so that it loads as the same object.
+
+    Times in two copies of a zone subtract by UTC, while times in one zone subtract by the wall clock.
+    """
     find, name = sys.modules["dateutil.tz"].gettz, str(zone._filename).rpartition("zoneinfo/")[2]
     return (_dateutil_zone, (name,)) if find(name) is zone else NotImplemented
 
@@ -110,5 +115,6 @@ _BY_NAME: dict[str, Reducer] = {
 
 @functools.lru_cache(1024)
 def special_reducer(kind: type) -> Reducer | None:
+    """Return the reducer for this class or its nearest listed base, if there is one."""
     names = (f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in kind.__mro__)
     return next((_BY_NAME[name] for name in names if name in _BY_NAME), None)

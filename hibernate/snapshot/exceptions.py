@@ -16,13 +16,17 @@ _CHAIN = ("__cause__", "__context__", "__suppress_context__")
 
 
 def reduce_whole_exception(error: BaseException, graph: Graph) -> Reduction:
+    """Reduce an exception for saving, with its class, fields, attributes, chain and traceback text."""
     has_alias = is_aliased(vars, error)
     reduction = _reduce_whole(error, graph)
     return keeping_alias(error, reduction, graph, is_whole=False) if has_alias else reduction
 
 
 def _reduce_whole(error: BaseException, graph: Graph) -> Reduction:
-    """Libraries write `__reduce__` only so that pickle works at all, and lose the class or the message."""
+    """Reduce an exception from its parts where that works, and else through its own `__reduce__`.
+
+    Libraries write `__reduce__` only so that pickle works at all, and lose the class or the message.
+    """
     kind: Any = type(error)
     hooks, reducer = hooks_of(kind), _defined_by(kind, "__reduce__")
     assert hooks is not None
@@ -51,7 +55,7 @@ def _reduce_whole(error: BaseException, graph: Graph) -> Reduction:
 
 
 def _with_own_state(error: BaseException, hooks: Hooks) -> Reduction:
-    """Stock pickle ignores an exception's `__getstate__`."""
+    """Reduce an exception through its `__getstate__`, which stock pickle ignores."""
     others = () if hooks.is_own or hooks.reads_all else vars(error).items()
     reduction = _from_parts(error, {name: part for name, part in others if name not in hooks.decided})
     return reduction if (state := error.__getstate__()) is None else then(reduction, set_state, state)
@@ -87,7 +91,10 @@ def _of_class(kind: type[BaseException], make: Any, arguments: tuple[Any, ...]) 
 
 
 def reduce_exception(error: BaseException) -> Reduction:
-    """Follows any `__reduce__` that is not built in. Digests are made of this, so it cannot change."""
+    """Reduce an exception, following any `__reduce__` that is not built in.
+
+    Digests are made of the result, so it must never change.
+    """
     kind = type(error)
     fields = {name: getattr(error, name) for name in _CHAIN}
     notes = {SAVED_TRACEBACK: text} if (text := traceback_text(error)) else {}
@@ -105,7 +112,7 @@ def _defined_by(kind: type, name: str) -> type:
 
 
 def members_of(error: BaseException) -> dict[str, Any]:
-    """Fields kept outside `__dict__`: `OSError.errno`, `StopIteration.value`, `__slots__`."""
+    """Return the fields kept outside `__dict__`, such as `OSError.errno`, `StopIteration.value` and slots."""
     found = {}
     for base in set(type(error).__mro__) - {BaseException}:
         for name, member in vars(base).items():
@@ -120,6 +127,7 @@ def members_of(error: BaseException) -> dict[str, Any]:
 
 
 def _blank(kind: type[BaseException], *arguments: Any) -> BaseException:
+    """Make an exception without running any `__new__` or `__init__` that is written in Python."""
     native = next(base for base in kind.__mro__ if type(vars(base).get("__new__")) is type(len))
     error: BaseException = native.__new__(kind, *arguments)
     return error

@@ -1,4 +1,4 @@
-"""The fields of dataclasses, pydantic models, attrs classes, named tuples and the user's plain classes."""
+"""Read the fields of dataclasses, pydantic models, attrs classes, named tuples and plain classes."""
 
 import contextlib
 import dataclasses
@@ -23,6 +23,7 @@ _DEFAULTS = (str, bytes, int, float, bool, type(None), decimal.Decimal)
 
 @functools.lru_cache(1024)
 def fields_of(kind: Any) -> tuple[str, ...]:
+    """Return the names of a class's fields. Hibernate's own classes and libraries' plain ones have none."""
     if not isinstance(kind, type) or str(kind.__module__).startswith("hibernate."):
         return ()
     if issubclass(kind, BaseModel):
@@ -39,7 +40,7 @@ def fields_of(kind: Any) -> tuple[str, ...]:
 
 
 def _plain_fields(kind: type) -> Iterator[str]:
-    """What it annotates or gives a default, and what its `__init__` sets."""
+    """Yield the names that a plain class annotates, gives a default or sets in `__init__`."""
     for base in itertools.filterfalse(is_library, kind.__mro__):
         with contextlib.suppress(Exception):  # From 3.14 they are evaluated now, and may fail.
             annotations = inspect.get_annotations(base)
@@ -51,7 +52,7 @@ def _plain_fields(kind: type) -> Iterator[str]:
 
 
 def is_plain(kind: type) -> bool:
-    """Whether nothing declares its fields, so that an instance may well lack one."""
+    """Tell whether nothing declares the class's fields, so that an instance may well lack one."""
     return not (issubclass(kind, BaseModel | tuple) or dataclasses.is_dataclass(kind) or is_attrs(kind))
 
 
@@ -60,19 +61,19 @@ def is_attrs(kind: type) -> bool:
 
 
 def goes_by_position(kind: type) -> bool:
-    """Whether it is pickled without its fields' names, as a frozen dataclass with slots is."""
+    """Tell whether the class is pickled without its fields' names, as a frozen dataclass with slots is."""
     setter = getattr(kind, "__setstate__", None)
     return issubclass(kind, tuple) or getattr(setter, "__module__", "") == "dataclasses"
 
 
 def has_fixed_fields(kind: Any) -> bool:
-    """Whether an instance has nowhere to keep a field that is gone, and no code of its own to convert it."""
+    """Tell whether an instance has no room for a removed field, and no code of its own to convert one."""
     is_fixed = issubclass(kind, tuple) or not slots_of(kind).keys().isdisjoint(fields_of(kind))
     return is_fixed and (not hasattr(kind, "__setstate__") or is_generated(kind.__setstate__))
 
 
 def unset_fields(value: Any) -> list[str]:
-    """Those with no value of the instance's own. A default in the class does not count."""
+    """Return the fields that the instance has no value for. A default in the class does not count."""
     kind: Any = type(value)
     own = attributes_of(value)
 
@@ -84,11 +85,11 @@ def unset_fields(value: Any) -> list[str]:
 
 
 def other_attributes(value: Any) -> list[str]:
-    """What it holds beside its fields, some of which may have been fields."""
+    """Return the names of the attributes that are not fields. Some may have been fields once."""
     kind: Any = type(value)
 
     def is_blank(name: str) -> bool:
-        """Such as an option that a library's model has dropped, and that nobody set."""
+        """Tell whether it is a model's unset None, such as an option that a library has dropped."""
         is_model = isinstance(value, BaseModel)
         return is_model and dict_of(value)[name] is None and name not in value.model_fields_set
 
@@ -102,13 +103,14 @@ def other_attributes(value: Any) -> list[str]:
 
 
 def give_defaults(value: Any, names: Iterable[str]) -> None:
-    """To each of these fields that has one."""
+    """Set each of these fields to its default, if it has one."""
     for name in names:
         if found := _default(value, name):
             set_attributes(value, {name: found[0]})
 
 
 def _default(value: Any, name: str) -> tuple[object] | None:
+    """Return the field's default in a tuple of one, or None if it has no default."""
     kind = type(value)
     if is_plain(kind):
         return (default,) if type(default := inspect.getattr_static(kind, name, ...)) in _DEFAULTS else None

@@ -1,6 +1,7 @@
-"""A digest of a value that is the same in every process.
+"""Make a digest of a value that is the same in every process.
 
-A pickle will not do: it differs with the order of sets, and with which equal strings are one object.
+A pickle will not do: it differs with the order of sets, and with which equal strings are one object. Digests
+are stored, so what this module gives for a value must never change.
 """
 
 import contextlib
@@ -18,7 +19,6 @@ from pydantic import BaseModel
 
 from hibernate.redact.swapping import Swap
 from hibernate.snapshot.lazy import Lazy
-from hibernate.snapshot.parcels import MAX_VALUE_BYTES, Parcel, PickleFile
 from hibernate.snapshot.pickling import (
     CannotSave,
     File,
@@ -33,7 +33,6 @@ from hibernate.snapshot.stored_names import stored_name
 F = TypeVar("F", bound=File)
 
 _LARGEST_WALKED_BYTES = 2**20
-_MOST_GROWTH = 100
 
 # Given an enum's member and its digest, which goes by its value, it gives the digest to use.
 MemberDigest = Callable[[Enum, bytes], bytes]
@@ -51,25 +50,18 @@ def fingerprint(
     name_of: Callable[[Any], str] = full_name,
     of_member: MemberDigest | None = None,
 ) -> str:
-    """With `swap`, a dropped value counts only by its kind."""
+    """Return the value's digest, in hexadecimal.
+
+    Objects in `shared` count only by their names and, with `swap`, a dropped value only by its kind.
+    """
     return _Walk(shared, swap, name_of, of_member).digest(value).hex()
 
 
-def content_digest(value: object, parcel: Parcel, inline_bytes: int) -> bytes:
-    """For a value of any size, at nearly the speed of pickling. `parcel` was made with `inline_bytes`."""
-    if digest := _digest_written_out(value, limit=2 * parcel.size):
-        return digest
-    # What a parcel holds may change between versions, and this may not.
-    with contextlib.suppress(CannotSave):
-        file = _write(value, _SharingPickler, lambda: PickleFile(MAX_VALUE_BYTES))
-        parcel = file.to_parcel("", (), inline_bytes)
-    if digest := _digest_written_out(value, limit=_MOST_GROWTH * parcel.size):
-        return digest
-    return hashlib.sha256(b"".join(hashlib.sha256(piece).digest() for piece in parcel.pieces())).digest()[:16]
+def digest_unshared(value: object, limit: int) -> bytes | None:
+    """Return the digest of a pickle in which each object is written out wherever it occurs.
 
-
-def _digest_written_out(value: object, limit: int) -> bytes | None:
-    """None if it has a cycle, or shares so much that writing it all out would take too long."""
+    Return None if the value has a cycle, or shares so much that the pickle would pass `limit` by far.
+    """
     try:
         file = _write(value, _RepeatingPickler, lambda: _HashingFile(limit + _LARGEST_WALKED_BYTES))
     except CannotSave:
@@ -80,7 +72,13 @@ def _digest_written_out(value: object, limit: int) -> bytes | None:
     return file.hash.digest()[:16]
 
 
+def write_shared(value: object, make_file: Callable[[], F]) -> F:
+    """Write the value's stable pickle, with each object once, to a new file, and return that file."""
+    return _write(value, _SharingPickler, make_file)
+
+
 def _write(value: object, kind: "type[_DigestPickler]", make_file: Callable[[], F]) -> F:
+    """Write the value to a new file, and again under stored names if it holds a definition that moved."""
     (pickler := kind(file := make_file())).pickle(value)
     if pickler.has_met_moved:
         try:
@@ -91,6 +89,8 @@ def _write(value: object, kind: "type[_DigestPickler]", make_file: Callable[[], 
 
 
 class _DigestPickler(StablePickler):
+    """A stable pickler that notes whether it has met a definition that has moved."""
+
     has_met_moved = False
 
     def reducer_override(self, value: Any) -> Any:
@@ -99,7 +99,7 @@ class _DigestPickler(StablePickler):
 
 
 class _StoredNamesPickler(pickle._Pickler):
-    """Write what `model` would if nothing had moved. The pickler in C can only name a definition's place."""
+    """Writes what `model` would if nothing had moved. The pickler in C can only write present names."""
 
     def __init__(self, file: Any, model: _DigestPickler) -> None:
         super().__init__(file, protocol=5)
@@ -127,7 +127,7 @@ class _StoredNamesPickler(pickle._Pickler):
 class _SharingPickler(_DigestPickler):
     """Writes an object once, and a history or an artifact as its references."""
 
-    def __init__(self, file: PickleFile) -> None:
+    def __init__(self, file: File) -> None:
         self._links = Links({})
         super().__init__(file)
 
@@ -149,6 +149,8 @@ class _RepeatingPickler(_DigestPickler):
 
 
 class _HashingFile:
+    """A file that hashes what is written to it, and notes whether that may hold a set."""
+
     def __init__(self, limit: int) -> None:
         self.hash, self.size, self.may_have_sets, self._limit = hashlib.sha256(), 0, False, limit
 
@@ -170,6 +172,8 @@ def _hash(kind: str, parts: Iterable[bytes]) -> bytes:
 
 
 class _Walk:
+    """Digests a value part by part, so that the order of sets and dicts does not count."""
+
     def __init__(
         self,
         shared: Shared,

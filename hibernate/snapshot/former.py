@@ -6,10 +6,10 @@ from typing import Any
 
 
 class Former:
-    """Has the saved fields of a named tuple or of a class with slots, as attributes and by index."""
+    """The saved fields of a named tuple or of a class with slots, readable as attributes and by index."""
 
     def __init__(self, kind: type, names: tuple[str, ...], values: tuple[Any, ...]) -> None:
-        """`names` is empty if the pickle does not list them."""
+        """Keep the values. `names` is empty if the pickle does not list them."""
         self._kind, self._names = kind, names
         self._take(values)
 
@@ -39,7 +39,10 @@ class Former:
 
 
 class FormerUnpickler(pickle._Unpickler):
-    """It is slow, but only the unpickler that is written in Python lets a subclass see objects being made."""
+    """Loads each object that does not fit its class as a `Former`.
+
+    It is slow, but only the unpickler that is written in Python lets a subclass see objects being made.
+    """
 
     dispatch = dict(pickle._Unpickler.dispatch)  # noqa: RUF012
     stack: list[Any]
@@ -48,7 +51,7 @@ class FormerUnpickler(pickle._Unpickler):
     def __init__(
         self, file: Any, first: pickle.Unpickler, names_if_unfit: Callable[[type], tuple[str, ...] | None]
     ) -> None:
-        """`first` has failed to load the pickle. It still finds the classes and the persistent ids."""
+        """Take over from `first`, which has failed but still finds the classes and the persistent ids."""
         super().__init__(file)
         self._first, self._names_if_unfit = first, names_if_unfit
 

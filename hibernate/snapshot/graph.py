@@ -1,4 +1,4 @@
-"""What else a pickle holds, for the reducers whose answer depends on that."""
+"""Tell reducers what else the pickle holds, where their answer depends on that."""
 
 import functools
 import pickle
@@ -10,19 +10,26 @@ from hibernate.snapshot.chunks import Ref
 
 T = TypeVar("T")
 
-# Pickles a graph's root to nowhere, leaving out what the function picks. Raises `UnsaveableState`.
+# Pickles a graph's root and discards the bytes, leaving out what the function picks.
+# It may raise `UnsaveableState`.
 DryRun = Callable[["Graph", Callable[[Any], bool]], None]
 
 _LEAVES = frozenset((str, bytes, int, float, bool, type(None), pickle.PickleBuffer, Ref))
 
 
 class Graph:
-    """Each answer costs another pass over some or all of the value, so reducers ask only when they must."""
+    """The objects that one pickle holds.
+
+    Each answer costs another pass over some or all of the value, so reducers ask only when they must.
+    """
 
     def __init__(
         self, root: object, by_name: Container[int], dry_run: DryRun, within: tuple[int, ...] = ()
     ) -> None:
-        """`by_name`: the ids of the process's own objects. `within`: those of the objects being tried."""
+        """Describe the pickle of `root`.
+
+        `by_name` has the ids of the process's own objects, and `within` those that `can_save` is trying.
+        """
         self.root, self.by_name, self._dry_run, self._within = root, by_name, dry_run, within
         self.types: set[type] = set()  # Of the objects that the pickler has met so far.
         self.resources: Mapping[str, object] = {}
@@ -31,14 +38,14 @@ class Graph:
         self._helpers: dict[object, object] = {}
 
     def holds(self, value: object) -> bool:
-        """Whether the pickle comes to this very object anyway."""
+        """Tell whether the pickle reaches this very object anyway."""
         return id(value) in self._objects
 
     def leads_to(self, part: object, value: object) -> bool:
         return Graph(part, self.by_name, self._dry_run, self._within).holds(value)
 
     def survey(self, is_skipped: Callable[[Any], bool] = lambda value: False) -> dict[int, Any]:
-        """By id, the objects in the pickle, but for strings, numbers and whatever is inside a skipped one."""
+        """Return the pickle's objects by id, but for strings, numbers and what is inside a skipped one."""
         found: dict[int, Any] = {}
 
         def is_left_out(value: object) -> bool:
@@ -53,7 +60,7 @@ class Graph:
         return found
 
     def can_save(self, part: object, of: object) -> bool:
-        """Whether `part` can be pickled, if the object that it belongs to can."""
+        """Tell whether `part` can be pickled, supposing that its owner `of` can."""
         within = (*self._within, id(of))
 
         def is_left_out(value: object) -> bool:
@@ -69,7 +76,7 @@ class Graph:
         return True
 
     def helper(self, make: Callable[[], T]) -> T:
-        """The one object that `make` gives for this pickle, in which a reducer keeps what it has learnt."""
+        """Return this pickle's one result of `make`, in which a reducer keeps what it has learnt."""
         if make not in self._helpers:
             self._helpers[make] = make()
         return cast(T, self._helpers[make])

@@ -17,7 +17,7 @@ _COLLECTIONS = (list, tuple, set, frozenset)
 
 
 class Hooks:
-    """The pickling methods that a class has or inherits. `owner` is the last class to define one."""
+    """The pickling methods that a class has or inherits. `owner` is the most derived class to define one."""
 
     def __init__(self, kind: type, owner: type) -> None:
         self._kind, self.owner = kind, owner
@@ -58,24 +58,25 @@ class Hooks:
 
     @functools.cached_property
     def prefixes(self) -> tuple[str, ...]:
-        """What the hooks may drop attributes by, as with `name.startswith("_")`."""
+        """The prefixes by which the hooks may drop attributes, as with `name.startswith("_")`."""
         names = _mentioned_in(self._written)
         return tuple(name for name in names if "_" in (name[:1], name[-1:]) and not name.startswith("__"))
 
 
 def is_generated(hook: object) -> bool:
-    """Whether dataclasses or attrs wrote it. It then saves the fields, and decides nothing."""
+    """Tell whether dataclasses or attrs wrote the hook. Such a hook saves the fields and decides nothing."""
     return isinstance(hook, FunctionType) and hook.__code__.co_name in _GENERATED
 
 
 def defined_by(kind: type, name: str) -> type:
+    """Return the class that `kind` gets this attribute from, or `object`."""
     owner = next((base for base in kind.__mro__ if name in vars(base)), object)
     return object if vars(owner).get(name) is vars(object).get(name) else owner
 
 
 @functools.lru_cache(1024)
 def hooks_of(kind: type) -> Hooks | None:
-    """None if pickle's default applies, which saves every attribute."""
+    """Return the class's hooks, or None if pickle's default applies, which saves every attribute."""
     owners = {name: defined_by(kind, name) for name in _HOOKS}
     if owners["__reduce_ex__"] is not object and is_standard(owners["__reduce_ex__"]):
         del owners["__reduce__"]  # A standard `__reduce_ex__`, such as that of `datetime`, never calls it.
@@ -84,7 +85,7 @@ def hooks_of(kind: type) -> Hooks | None:
 
 
 def missed_attributes(value: object, hooks: Hooks, state: object, graph: Graph) -> dict[str, Any]:
-    """The attributes that must be saved beside `state`, which is what the hooks gave."""
+    """Return the attributes that must be saved beside `state`, which is what the hooks gave."""
     if hooks.is_own:
         return {}
     kind: Any = type(value)
@@ -108,7 +109,7 @@ def missed_attributes(value: object, hooks: Hooks, state: object, graph: Graph) 
 
 
 def _reads_all(owner: type, written: list[FunctionType]) -> bool:
-    """Whether the hooks go through the whole `__dict__`."""
+    """Tell whether the hooks go through the whole `__dict__`."""
     names = _mentioned_in(written)
     if names & {"__dict__", "vars"}:
         return True
@@ -124,7 +125,7 @@ def _fields(kind: type) -> set[str]:
 
 
 def _attributes_made_by(owner: type) -> set[str]:
-    """Its slots, fields and cached properties, what its methods set on `self`, and its private names."""
+    """Return a class's slots, fields, cached properties, private names and what it sets on `self`."""
     members = [pair for base in owner.__mro__ for pair in vars(base).items()]
     functions = [function for _, member in members for function in _functions_in(member)]
     cached = {name for name, member in members if _is_cache(member)}
@@ -135,7 +136,7 @@ def _attributes_made_by(owner: type) -> set[str]:
 
 
 def _is_cache(member: object) -> bool:
-    """Whether it is a descriptor that an instance's attribute hides, as a `cached_property` is."""
+    """Tell whether it is a descriptor that an instance's attribute hides, as a `cached_property` is."""
     kind = type(member)
     return hasattr(kind, "__get__") and not (
         hasattr(kind, "__set__") or callable(member) or kind is classmethod
@@ -155,6 +156,7 @@ def _functions_in(member: Any) -> Iterator[FunctionType]:
 
 
 def set_on_self(code: CodeType) -> Iterator[str]:
+    """Yield the attributes that a method's code assigns on its first argument."""
     instructions = (one for one in dis.get_instructions(code) if one.opname != "EXTENDED_ARG")
     for load, store in itertools.pairwise(instructions if code.co_argcount else ()):
         if store.opname == "STORE_ATTR" and ("LOAD_FAST" in load.opname or load.opname == "LOAD_DEREF"):
@@ -164,7 +166,7 @@ def set_on_self(code: CodeType) -> Iterator[str]:
 
 
 def _mentioned_in(functions: Iterable[object]) -> set[str]:
-    """The attributes, globals and strings in their code."""
+    """Return the attribute names, global names and strings in the functions' code."""
     found: set[str] = set()
     parts: list[object] = [function.__code__ for function in functions if isinstance(function, FunctionType)]
     for part in parts:
@@ -178,6 +180,7 @@ def _mentioned_in(functions: Iterable[object]) -> set[str]:
 
 
 def _listed_in(classes: Iterable[type]) -> set[str]:
+    """Return the strings in the lists, tuples and sets that the classes have as attributes."""
     members = (member for kind in classes for name, member in vars(kind).items() if not name.endswith("__"))
     return {
         item for member in members if type(member) in _COLLECTIONS for item in member if type(item) is str

@@ -16,7 +16,7 @@ _CONTROL = re.compile("[\0-\x08\x0e-\x1a\x1c-\x1f]")
 
 
 class Inert:
-    """Stands for any class, function or instance, and keeps all that it is given."""
+    """A stand-in for any class, function or instance, which keeps all that it is given."""
 
     def __init__(self, made: "list[Inert]", parts: Iterable[object] = ()) -> None:
         self._made, self.parts = made, list(parts)
@@ -38,15 +38,15 @@ class Inert:
 
 
 class Loaded(NamedTuple):
-    """What a pickle holds."""
+    """The contents of a pickle, with `Inert` objects in place of instances."""
 
     value: object
     made: list[Inert]  # Every object, since one that only sets another's state is not reached from `value`.
-    rest: bytes
+    rest: bytes  # What follows the pickle.
 
 
 class Mixed(NamedTuple):
-    """It has hibernate's own fields among the user's, so the names in it say nothing of the values."""
+    """A value that mixes hibernate's own fields with the user's, so its names say nothing of the values."""
 
     value: object
 
@@ -59,7 +59,7 @@ OPENED: StandIns = {
 
 
 class _Unpickler(pickle._Unpickler):
-    """This is the one in Python, since the one in C insists on real classes."""
+    """Loads every class as `Inert`. It extends the unpickler in Python, as the C one needs real classes."""
 
     dispatch = pickle._Unpickler.dispatch.copy()
     stack: list[Any]
@@ -98,7 +98,7 @@ def load_inert(data: bytes, find: Callable[[Any], object] = lambda id: None) -> 
 
 
 class Binary(NamedTuple):
-    """Bytes that are no whole text or pickle."""
+    """Bytes that are neither a whole text nor a pickle."""
 
     data: bytes
 
@@ -109,16 +109,18 @@ class Piece(NamedTuple):
     value: object
     text: str  # Its strings and numbers, with a NUL between them.
     binary: str  # Its other bytes, as far as they can be read as text.
-    collections: list[list[str]]  # Those of each list and set, of a longer tuple, and a dict's keys.
+    collections: list[list[str]]  # The texts of each list, set and longer tuple, and each dict's keys.
 
 
 def pieces_of(value: object) -> Iterator[Piece]:
+    """Yield a piece for the value, and one for each pickle or text that it holds as bytes."""
     values = [value]
     while values:
         yield _take_apart(values.pop(), values)
 
 
 def _take_apart(value: object, inner: list[object]) -> Piece:
+    """Return the value's piece, and add the pickles and texts that it holds as bytes to `inner`."""
     everything, binary, collections, seen = list[str](), list[str](), list[list[str]](), set[int]()
     pending: list[Collection[Any]] = [[value]]
     while pending:
@@ -152,14 +154,16 @@ def _take_apart(value: object, inner: list[object]) -> Piece:
 
 
 def as_texts(number: int | float) -> list[str]:
+    """Return the ways in which a person might have written this number."""
     if isinstance(number, float):
         return [str(number).removesuffix(".0")]
     bits = number.bit_length()
-    is_uuid = bits in _UUID_BITS and number > 0  # That is how one is pickled.
+    is_uuid = bits in _UUID_BITS and number > 0  # A UUID is pickled as such an integer.
     return [str(number), *([str(UUID(int=number))] if is_uuid else [])] if bits <= _UUID_BITS[-1] else []
 
 
 def _open(data: bytes) -> object:
+    """Return the bytes as a loaded pickle, as a text, or else as `Binary`."""
     if data.startswith(PICKLE_HEADER):
         return load_inert(data)
     try:

@@ -38,7 +38,7 @@ _made_by_hooks: weakref.WeakKeyDictionary[type, Literal["itself", "copy"]] = wea
 
 @functools.lru_cache(1024)
 def pickles_whole(kind: Any) -> bool:
-    """Whether stock pickle saves every instance exactly, unless its `__dict__` has an alias."""
+    """Tell whether stock pickle saves every instance exactly, unless its `__dict__` has an alias."""
     if is_custom_container(kind) or _standard_constructor(kind):
         return False
     if (hooks := hooks_of(kind)) is None:
@@ -54,12 +54,13 @@ def pickles_whole(kind: Any) -> bool:
 
 @functools.lru_cache(1024)
 def _can_miss_only_attributes(kind: type) -> bool:
-    """As with a `Counter` or an `OrderedDict`, which seldom has any."""
+    """Tell whether stock pickle could lose only attributes, which a `Counter` or the like seldom has."""
     hooks = hooks_of(kind)
     return bool(hooks and hooks.owner is kind and is_standard(kind) and not slots_of(kind))
 
 
 def reduce_instance(value: Any, graph: Graph) -> Reduction | str:
+    """Reduce an instance as its class says, and add whatever that would lose."""
     kind: Any = type(value)
     getter = dict_getter(kind)
     has_alias = getter is not None and is_aliased(getter, value)
@@ -80,12 +81,15 @@ def reduce_instance(value: Any, graph: Graph) -> Reduction | str:
     elif _is_found_again(value, reduction, hooks):
         return reduction
     else:
-        reduction = _mended(value, reduction, hooks, graph)
+        reduction = _corrected(value, reduction, hooks, graph)
     return keeping_alias(value, reduction, graph, is_whole=hooks is None) if has_alias else reduction
 
 
 def keeping_alias(value: object, reduction: Reduction, graph: Graph, *, is_whole: bool) -> Reduction:
-    """For an object whose `__dict__` has an alias. `is_whole`: the reduction has all that is in it."""
+    """Extend the reduction of an object so that an alias of its `__dict__` stays an alias.
+
+    `is_whole` says that the reduction has all that is in the `__dict__`.
+    """
     attributes = dict_of(value)
     make, arguments, state, *rest = padded(reduction)
     if state is attributes:  # Its `__setstate__` may take the state apart.
@@ -96,7 +100,8 @@ def keeping_alias(value: object, reduction: Reduction, graph: Graph, *, is_whole
     return reduction
 
 
-def _mended(value: Any, reduction: Reduction, hooks: Hooks, graph: Graph) -> Reduction:
+def _corrected(value: Any, reduction: Reduction, hooks: Hooks, graph: Graph) -> Reduction:
+    """Correct what inherited hooks gave, so that the class, the time zone and all attributes are kept."""
     kind: Any = type(value)
     make, arguments, state, *rest = reduction
     if state is None and _ignores_getstate(kind):
@@ -116,20 +121,20 @@ def _with_missed(value: object, reduction: Reduction, hooks: Hooks, state: objec
 
 
 def _ignores_getstate(kind: type) -> bool:
-    """As `Counter.__reduce__` does with that of a subclass."""
+    """Tell whether the class inherits a `__reduce__` that ignores its `__getstate__`, as `Counter`'s does."""
     order, owner = kind.__mro__.index, defined_by(kind, "__getstate__")
     reducer = min((defined_by(kind, hook) for hook in ("__reduce_ex__", "__reduce__")), key=order)
     return reducer is not object and order(owner) < order(reducer)
 
 
 def _named_base(kind: type, make: Any, arguments: tuple[Any, ...]) -> type | None:
-    """The base class that a hook makes in the place of `type(self)`."""
+    """Return the base class that a hook makes in the place of `type(self)`, if there is one."""
     made = arguments[0] if make is _NEW else make
     return made if any(made is base for base in kind.__mro__[1:]) else None
 
 
 def _is_found_again(value: object, reduction: Reduction, hooks: Hooks) -> bool:
-    """Whether the hooks look the object up, as a logger's do, or stand another in its place on purpose."""
+    """Tell whether the hooks look the object up, as a logger's do, or replace it on purpose."""
     kind, (make, arguments) = type(value), reduction[:2]
     if any(part is kind for part in (make, getattr(make, "__self__", None), *arguments[:1])):
         return False
@@ -149,7 +154,7 @@ def _is_found_again(value: object, reduction: Reduction, hooks: Hooks) -> bool:
 
 @functools.lru_cache(1024)
 def _standard_constructor(kind: type) -> type | None:
-    """The standard class whose arguments stock pickle would pass to this subclass's own constructor."""
+    """Return the standard base whose arguments stock pickle would pass to this class's own constructor."""
 
     def is_base(base: type) -> bool:
         return is_standard(base) or (issubclass(base, tuple) and "_field_defaults" in vars(base))
@@ -169,6 +174,7 @@ def _standard_constructor(kind: type) -> type | None:
 
 
 def _constructor(kind: type, make: Any, arguments: tuple[Any, ...]) -> Reduction:
+    """Return a callable and arguments that make the instance, bypassing a constructor that would not fit."""
     # A class that leaves something out in `__getstate__` may count on its constructor to remake it.
     counts_on_it = _ignores_getstate(kind) and not hasattr(kind, "__setstate__")
     if (make is _NEW or (make is kind and not counts_on_it)) and (base := _standard_constructor(kind)):
@@ -177,7 +183,7 @@ def _constructor(kind: type, make: Any, arguments: tuple[Any, ...]) -> Reduction
 
 
 def _as_subclass(kind: Any, base: Any, is_called: bool, arguments: tuple[Any, ...]) -> Any:
-    """An instance of `kind`, made by the constructor of `base`."""
+    """Make an instance of `kind` with the constructor of `base`."""
     value = object.__new__(kind) if base.__new__ is object.__new__ else base.__new__(kind, *arguments)
     if is_called and base.__init__ is not object.__init__:
         base.__init__(value, *arguments)
@@ -185,7 +191,10 @@ def _as_subclass(kind: Any, base: Any, is_called: bool, arguments: tuple[Any, ..
 
 
 def _as_standard(kind: Any, base: Any, is_called: bool, arguments: tuple[Any, ...]) -> Any:
-    """The class's own `__new__` is used if it gives the same value, since it may keep one object for each."""
+    """Make an instance of `kind` from the arguments of its standard base.
+
+    The class's own `__new__` is used if it gives the same value, since it may keep one object for each value.
+    """
     value = _as_subclass(kind, base, is_called, arguments)
     if kind.__new__ is not base.__new__:
         with contextlib.suppress(Exception):
@@ -196,6 +205,7 @@ def _as_standard(kind: Any, base: Any, is_called: bool, arguments: tuple[Any, ..
 
 
 def _at_same_time(make: Any, arguments: tuple[Any, ...], zone: datetime.tzinfo | None, fold: int) -> Any:
+    """Make a time through a subclass's own hooks, and restore the zone and the fold that those may lose."""
     moment = make(*arguments)
     if isinstance(moment, datetime.datetime) and zone and moment.tzinfo and moment.tzinfo is not zone:
         moment = moment.astimezone(zone)

@@ -14,7 +14,7 @@ DEQUE_ITERATORS: list[type] = [type(iter(deque())), type(reversed(deque()))]
 
 
 def reduce_list_iterator(iterator: Any, graph: Graph) -> Reduction:
-    """Stock pickle moves the place into the list."""
+    """Reduce a list's iterator with its exact index, which stock pickle clamps to the list's length."""
     make, (items,), *place = iterator.__reduce__()
     return (_list_iterator, (items, make is reversed, *place)) if place else (make, (items,))
 
@@ -42,7 +42,7 @@ def reduce_dict_iterator(iterator: Any, graph: Graph) -> Reduction:
 
 
 def _iterator_in_order(mapping: Any, keys: list[Any], name: str, backwards: bool, done: int) -> Iterator[Any]:
-    """This process's dict may have its keys in another order."""
+    """Make an iterator that goes on in the saved order, though this process's dict may have another."""
     if list(_base_of(mapping).keys(mapping)) == keys:
         return _dict_iterator(mapping, name, backwards, done)
     rest = (keys[::-1] if backwards else keys)[done:]
@@ -50,7 +50,10 @@ def _iterator_in_order(mapping: Any, keys: list[Any], name: str, backwards: bool
 
 
 def _iterator_in_cycle(mapping: Any, keys: list[Any], name: str, backwards: bool, done: int) -> Iterator[Any]:
-    """A dict that is yet to be filled gets its keys now, since setting their values later keeps its size."""
+    """Make an iterator over a dict that may not be filled yet.
+
+    The dict gets its keys now, so that setting their values later does not change its size.
+    """
     for key in keys[dict.__len__(mapping) :]:
         _base_of(mapping).__setitem__(mapping, key, None)
     return _dict_iterator(mapping, name, backwards, done)
@@ -61,7 +64,7 @@ def _base_of(mapping: object) -> Any:
 
 
 def reduce_deque_iterator(iterator: Any, graph: Graph) -> Reduction:
-    """Filling the deque after the iterator has been made would break that."""
+    """Refuse an iterator that its own deque holds. Filling the deque later would break the iterator."""
     items = gc.get_referents(iterator)[-1]
     is_plain = graph.is_survey or ATOMS.issuperset(map(type, items))
     if not is_plain and graph.leads_to(items, iterator):

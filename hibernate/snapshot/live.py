@@ -1,4 +1,4 @@
-"""Refuse the objects whose copy would pickle well enough, and then be cut off from what they work on."""
+"""Refuse objects whose copies would pickle without an error, but be cut off from what they work on."""
 
 import weakref
 from typing import Any, NoReturn
@@ -18,7 +18,7 @@ def refuse_weak_proxy(value: object, graph: Graph) -> NoReturn:
 
 
 def reduce_weak_set(members: "weakref.WeakSet[Any]", graph: Graph) -> Reduction:
-    """A copy of a member would vanish at once, unless the pickle holds it elsewhere."""
+    """Refuse a `WeakSet` with a member that nothing else in the pickle holds, as its copy would vanish."""
     if graph.is_survey:
         return set, ()
     for member in members:
@@ -31,14 +31,14 @@ def reduce_weak_set(members: "weakref.WeakSet[Any]", graph: Graph) -> Reduction:
 
 
 def reduce_row_state(state: Any, graph: Graph) -> Reduction | str:
-    """SQLAlchemy keeps one of these in each mapped object."""
+    """Reduce the state that SQLAlchemy keeps in a mapped object, unless that is in a session."""
     if state.session is not None:
         _refuse_row(state)
     return reduce_instance(state, graph)
 
 
 def reduce_mutable_column(value: Any, graph: Graph) -> Reduction | str:
-    """A SQLAlchemy `MutableDict`, or the like, tells its rows when it changes."""
+    """Reduce a SQLAlchemy `MutableDict` or the like, unless a row that it reports to is in a session."""
     for state in vars(value).get("_parents", ()):
         if state.session is not None:
             _refuse_row(state)

@@ -40,9 +40,9 @@ class Node:
     rank = 0  # Of a module: those that it imports come before it.
 
     def __init__(self, value: Any, nature: Nature, is_sure: bool) -> None:
-        """`is_sure`: no agent can have put it there since the import."""
+        """Note an object. `is_sure` says that no agent can have put it there since the import."""
         self.value, self.nature, self.is_sure = value, nature, is_sure
-        self.parents: list[tuple[Node, int]] = []  # With its number among the children of each.
+        self.parents: list[tuple[Node, int]] = []  # Each with this object's number among its children.
 
     @property
     def children(self) -> list[Any]:
@@ -51,7 +51,8 @@ class Node:
 
     @functools.cached_property
     def label(self) -> str:
-        return label_of(self.value, _first_parts)
+        """A digest of what the object held when it was indexed."""
+        return label_of(self.value, _indexed_parts)
 
     @property
     def has_changed(self) -> bool:
@@ -59,13 +60,13 @@ class Node:
 
     @functools.cached_property
     def steps(self) -> dict[str, Any]:
-        """Its children in order, each by the step that leads to it."""
+        """Its children in order, each under the step that leads to it."""
         attributes, keys, items = self.parts
         steps = {f".{name}": part for name, part in attributes.items()}
         for mark, known_by, parts in (("[", keys, items), ("#", keys or items, keys or items))[not keys :]:
             seen: dict[str, int] = {}
             for one, part in zip(known_by, parts, strict=True):
-                label = label_of(one, _first_parts)
+                label = label_of(one, _indexed_parts)
                 seen[label] = seen.get(label, -1) + 1
                 steps[f"{mark}{label}{seen[label] or ''}"] = part
         return steps
@@ -82,7 +83,10 @@ class Node:
 
     @functools.cached_property
     def places(self) -> list[Place]:
-        """The first is where it was defined, as far as the order of imports and assignments tells."""
+        """The places that lead to it.
+
+        The first is where it was defined, as far as the order of imports and assignments tells.
+        """
         found: list[tuple[tuple[int, int], Place]] = []
         queue: list[tuple[Node, Place]] = [(self, [])]
         seen = {self}
@@ -98,7 +102,7 @@ class Node:
         return [place for _, place in sorted(found)[:_MOST_PLACES]]
 
     def holds(self, child: object, number: int, held: dict["Node", set[int]]) -> bool:
-        """Tell whether it still does. `held` keeps what has been looked through."""
+        """Tell whether the object still holds this child. `held` caches the children of each node."""
         value, (attributes, keys, items) = self.value, self.parts
         with contextlib.suppress(LookupError):
             if type(value) is ModuleType:
@@ -125,6 +129,8 @@ class Node:
 
 
 class Index:
+    """The objects of the user's modules in this process."""
+
     def __init__(self) -> None:
         self.nodes: dict[int, Node] = {}  # By id, which each reserves by keeping its object.
         self.objects: dict[int, Node] = {}  # Those of them that are saved by their place.
@@ -132,12 +138,16 @@ class Index:
         self.arrays: list[Any] = []
         self.has_iterators = False
         self._modules: dict[str, object] = {}  # All that have been looked at, the libraries' too.
-        self._age: object = None
+        self._version: object = None
         self._lock = threading.RLock()
 
     def refresh(self, *, is_sure: bool = False) -> None:
-        """Index any new module. `is_sure`: the caller is not an agent's code, which may have imported it."""
-        if self._age == (age := _age_of_imports()):
+        """Index any new module.
+
+        `is_sure` says that the caller is not an agent's code, which may have imported a module and changed
+        it.
+        """
+        if self._version == (version := _imports_version()):
             return
         with self._lock:
             for name, module in sys.modules.copy().items():
@@ -145,17 +155,18 @@ class Index:
                     continue
                 if is_users_module(module) and id(module) not in self.nodes:
                     if getattr(vars(module).get("__spec__"), "_initializing", False):
-                        age = None
+                        version = None
                         continue
                     self._add_module(module, is_sure)
                 self._modules[name] = module
-            self._age = age
+            self._version = version
 
     def look_again(self) -> None:
-        """For when a package has turned out to be the user's."""
-        self._modules, self._age = {}, None
+        """Make the next refresh consider every module again, as a package has turned out to be the user's."""
+        self._modules, self._version = {}, None
 
     def at(self, module: ModuleType, steps: list[str]) -> Node | None:
+        """Return the node of the object that these steps lead to from the module, if it is saved by place."""
         node = self.nodes.get(id(module))
         for step in steps:
             node = node and self.nodes.get(id(node.steps.get(step)))
@@ -197,7 +208,7 @@ index = Index()
 
 
 def note_users_package(module: str) -> None:
-    """For a module that defines an agent. Its package may be an installed one."""
+    """Treat the package of a module that defines an agent as the user's, even if it is installed."""
     if (package := module.partition(".")[0]) not in users_packages and package != "hibernate":
         users_packages.add(package)
         forget_natures()
@@ -213,11 +224,13 @@ def is_iterator(value: object) -> bool:
     return hasattr(type(value), "__next__") or hasattr(type(value), "__anext__")
 
 
-def _first_parts(value: object) -> Parts:
+def _indexed_parts(value: object) -> Parts:
+    """Return what the object held when it was indexed."""
     return node.parts if (node := index.nodes.get(id(value))) else _NO_PARTS
 
 
-def _age_of_imports() -> object:
+def _imports_version() -> object:
+    """Return a value that changes whenever a module is imported."""
     try:
         return len(sys.modules), next(reversed(sys.modules.values()))
     except RuntimeError:  # Another thread is importing.
@@ -225,5 +238,6 @@ def _age_of_imports() -> object:
 
 
 def _is_ours(variable: object) -> bool:
+    """Tell whether a context variable is one of hibernate's own."""
     modules = (module for name, module in sys.modules.copy().items() if name.startswith("hibernate."))
     return any(id(variable) in map(id, list(vars(module).values())) for module in modules)

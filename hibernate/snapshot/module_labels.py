@@ -1,4 +1,4 @@
-"""A short digest of the plain data in and near an object, by which a list's items are told apart.
+"""Label an object by a short digest of the plain data in and near it, to tell a list's items apart.
 
 Labels are stored, so what is written here for a value must not change.
 """

@@ -18,14 +18,18 @@ from hibernate.snapshot.stored_names import stored_name
 definition_types: list[type] = []
 
 END, _NONE = object(), [None]
-_never_copied: set[type] = set()  # One of each has failed to save.
+_never_copied: set[type] = set()  # An instance of each of these classes has failed to save.
 
 
 class ModuleLinks:
     """The links of one pickle."""
 
     def __init__(self, late: Mapping[int, object] | None = None, own: Container[int] = ()) -> None:
-        """`own`: the ids of modules' objects that are to be saved as plain values."""
+        """Start with no links.
+
+        `late` has, by id, the late objects that the pickle may hold. `own` has the ids of modules' objects
+        that are to be saved as plain values.
+        """
         index.refresh()
         self.candidates, self._own = late or {}, own
         self.late: list[object] = []  # Those in the pickle, by number.
@@ -40,7 +44,7 @@ class ModuleLinks:
         return node is not None and self._is_linked(node)
 
     def id_of(self, value: object) -> list[Any] | None:
-        """Return None if the pickler is to save the object itself."""
+        """Return the object's link, or None if the pickler is to save the object itself."""
         if value is END:
             self._open.popitem()
             return _NONE
@@ -61,7 +65,7 @@ class ModuleLinks:
         return self._links.get(key)
 
     def give_up_copy(self) -> bool:
-        """After a failure: do without the copy that was being written, if it is not needed."""
+        """After a failure, stop copying the object that was being written. Tell whether that is possible."""
         for key, value in reversed(self._open.items()):
             if key in self and index.objects[key].nature == "object":
                 _never_copied.add(type(value))
@@ -84,7 +88,10 @@ class ModuleLinks:
 
 
 def _is_worth_copying(node: Node) -> bool:
-    """A row of a table may be gone after a deploy, and a tool's result may have to be as it was."""
+    """Tell whether the link to this object should carry a copy.
+
+    A row of a table may be gone after a deploy, and a tool's result may have to be as it was.
+    """
     kind: Any = type(node.value)
     if not shows_attributes(kind) or hasattr(kind, "__del__"):
         return False
@@ -93,7 +100,10 @@ def _is_worth_copying(node: Node) -> bool:
 
 @functools.lru_cache(None)
 def _address(node: Node) -> bytes | None:
-    """As bytes, which redaction leaves alone. None for an object that has a name of its own."""
+    """Return the object's address as JSON, or None if it is saved by a name of its own.
+
+    The result is bytes, which redaction leaves alone.
+    """
     kind: Any = type(node.value)
     if issubclass(kind, tuple(definition_types)) and find_home(node.value):
         return None

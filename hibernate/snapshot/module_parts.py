@@ -45,7 +45,7 @@ _LEFT_ALONE = (ModuleType, BuiltinFunctionType, MethodType, logging.Logger, date
 
 
 class Parts(NamedTuple):
-    """What an object holds directly."""
+    """The objects that one object holds directly."""
 
     attributes: dict[str, Any]
     keys: list[Any]  # Of a dict.
@@ -75,7 +75,7 @@ def is_nameless(value: object) -> bool:
 
 
 def nature_of(kind: Any) -> Nature | None:
-    """Return None for a class whose instances are only ever saved as values."""
+    """Return how a module's instances of this class are saved, or None if only ever as values."""
     # A metaclass that defines `__eq__` leaves its classes with no hash for the cache.
     return None if type(kind).__hash__ is None else _nature(kind)
 
@@ -110,6 +110,7 @@ def is_plain_value(value: object) -> bool:
 
 
 def forget_natures() -> None:
+    """Clear the caches that depend on which packages are the user's."""
     _nature.cache_clear()
     shows_attributes.cache_clear()
 
@@ -123,12 +124,15 @@ def _is_frozen(kind: Any) -> bool:
 
 @functools.lru_cache(4096)
 def shows_attributes(kind: Any) -> bool:
-    """A library's object is taken whole, since the next version of the library may hold other parts."""
+    """Tell whether the index looks into the attributes of this class's instances.
+
+    A library's object is taken whole, since the next version of the library may hold other parts.
+    """
     return is_users(kind) or kind in _NAMESPACES
 
 
 def parts_of(value: Any) -> Parts:
-    """`value` is a module, or has a nature."""
+    """Return what a module, or an object that has a nature, holds directly."""
     kind: Any = type(value)
     if kind is MappingProxyType:
         return Parts({"mapping": gc.get_referents(value)[0]}, [], [])
@@ -143,6 +147,7 @@ def parts_of(value: Any) -> Parts:
 
 
 def attributes_in(value: Any) -> dict[str, Any]:
+    """Return the named parts of an object: its attributes or, for a function, its closure too."""
     kind: Any = type(value)
     if kind is FunctionType:
         cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
@@ -160,6 +165,7 @@ def attributes_in(value: Any) -> dict[str, Any]:
 
 
 def contents_of(cell: CellType) -> list[Any]:
+    """Return a list of the cell's value, which is empty if the cell is."""
     try:
         return [cell.cell_contents]
     except ValueError:

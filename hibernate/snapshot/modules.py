@@ -1,4 +1,4 @@
-"""Names that hold across processes: `python app.py` calls `__main__` what a worker calls `app`."""
+"""Name modules alike in all processes: `python app.py` calls `__main__` what a worker calls `app`."""
 
 import functools
 import importlib
@@ -14,12 +14,12 @@ _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "pureli
 _INSTALLED = re.compile("/(site|dist)-packages/")  # Also outside this interpreter's own folders.
 _IMMUTABLE_TYPE = 1 << 8
 
-# Those that define agents. They are the user's even if they are installed.
+# The packages that define agents. They are the user's even if they are installed.
 users_packages: set[str] = set()
 
 
 def stable_name(module_name: str) -> str:
-    """The name that a worker would import this module by."""
+    """Return the name that a worker would import this module by."""
     if module_name != "__main__":
         return module_name
     main = sys.modules["__main__"]
@@ -34,6 +34,7 @@ def _stem(path: str) -> str:
 
 
 def find_module(name: str, was_script: bool) -> ModuleType:
+    """Return the module with this stable name. `was_script` says that it was saved as `__main__`."""
     is_script = name == stable_name("__main__")
     if name in sys.modules and not (was_script and is_script):
         return sys.modules[name]
@@ -54,14 +55,14 @@ def is_users_file(path: str | None) -> bool:
 
 
 def is_library(kind: type) -> bool:
-    """Whether the class comes from the standard library, or an installed package that defines no agent."""
+    """Tell whether the class is from the standard library, or an installed package that defines no agent."""
     is_users = kind.__module__ == "__main__" or package_of(kind) in users_packages
     module = None if is_users else sys.modules.get(kind.__module__)
     return is_compiled(kind) or (module is not None and not is_users_file(getattr(module, "__file__", None)))
 
 
 def is_compiled(kind: type) -> bool:
-    """Whether no `class` statement made it."""
+    """Tell whether the class is written in C, and not made by a `class` statement."""
     return bool(kind.__flags__ & _IMMUTABLE_TYPE)
 
 
@@ -78,7 +79,7 @@ def find_attribute(module: object, qualname: str) -> Any:
 
 
 def is_top_level(definition: Any) -> bool:
-    """Whether a class or function can be found again by its name."""
+    """Tell whether a class or function can be found again by its name."""
     try:
         return find_attribute(sys.modules[definition.__module__], definition.__qualname__) is definition
     except (KeyError, AttributeError):

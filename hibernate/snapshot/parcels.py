@@ -1,4 +1,4 @@
-"""A value pickled by itself: a history entry, an artifact, a result or a signal."""
+"""Pickle a value by itself, as a parcel: a history entry, an artifact, a result or a signal."""
 
 import contextlib
 import io
@@ -30,27 +30,30 @@ MAX_MESSAGE_BYTES = 256 * 2**20
 INLINE_BYTES = 8192
 _BLOCKS_AT_ONCE = 4
 _BUILT_IN = frozenset((dict, list, tuple, set, frozenset, bytearray))
-_NOTHING = ""  # What built-in data needs. It then loads several times as fast.
+_NOTHING = ""  # The `needs` of built-in data, which stock pickle loads several times as fast.
 
 
 class Parcel(NamedTuple):
+    """One pickled value, with what a process needs to load it."""
+
     data: bytes  # The pickle, unless it is in `blocks`.
     needs: str
     size: int
     blocks: tuple[Ref, ...] = ()
-    refs: tuple[Ref, ...] = ()  # Those in the value itself.
+    refs: tuple[Ref, ...] = ()  # The references that the value itself holds.
 
     @property
     def shared(self) -> tuple[str, ...]:
+        """The names of the process's objects that the value refers to."""
         return () if self.needs == _NOTHING else Needs.from_text(self.needs).shared
 
     def pieces(self) -> Iterator[Bytes]:
-        """Blocks, if there are blocks."""
+        """Yield the pickle in pieces. This does blocking reads if the parcel has `blocks`."""
         yield self.data
         yield from (block.data for block in read_all(self.blocks, at_once=_BLOCKS_AT_ONCE))
 
     def unwrap(self, shared: Shared | None = None) -> Any:
-        """A new copy of the value. Blocks, if there are blocks."""
+        """Return a new copy of the value. This does blocking reads if the parcel has `blocks`."""
         if self.needs == _NOTHING and not self.blocks:
             return pickle.loads(self.data)
         file = io.BufferedReader(_Pieces(self.pieces())) if self.blocks else io.BytesIO(self.data)
@@ -59,7 +62,7 @@ class Parcel(NamedTuple):
         return Unpickler(file, Needs.from_text(self.needs), shared or {}, self.refs).unpickle()
 
     def to_bytes(self) -> bytes:
-        """Only for a parcel from `wrap_whole`."""
+        """Serialise a parcel from `wrap_whole`. Any other would lose its references."""
         return self.needs.encode() + b"\n" + self.data
 
     @classmethod
@@ -76,7 +79,7 @@ def wrap(
     swap: Swap | None = None,
     own: Container[int] = (),
 ) -> Parcel:
-    """A pickle longer than `inline_bytes` goes in chunks of its own. Raises `CannotSave`.
+    """Pickle a value, or raise `CannotSave`. A pickle longer than `inline_bytes` goes in chunks of its own.
 
     With `shared`, the value is part of a running agent's state, so modules' objects in it are saved by their
     places, but for those whose ids are in `own`. Otherwise it is all a copy.
@@ -98,11 +101,11 @@ def wrap(
 
 
 class _NotBuiltIn(Exception):
-    pass
+    """The value holds something other than built-in data."""
 
 
 class _BuiltInPickler(pickle.Pickler):
-    """Most values are plain JSON-like data, for which this runs no Python code at all."""
+    """Pickles plain JSON-like data, which most values are, without running any Python code."""
 
     def reducer_override(self, value: object) -> NoReturn:
         raise _NotBuiltIn
@@ -114,7 +117,7 @@ class _BuiltInPickler(pickle.Pickler):
 
 
 def wrap_whole(value: object, limit: int = MAX_MESSAGE_BYTES, swap: Swap | None = None) -> Parcel:
-    """For a message to an agent, which can refer to no chunk: histories and artifacts are copied in."""
+    """Pickle a message to an agent. It can refer to no chunk, so histories and artifacts are copied in."""
     if not swap:
         with contextlib.suppress(_NotBuiltIn, RecursionError):
             _BuiltInPickler(file := PickleFile(limit), protocol=5).dump(value)
@@ -128,7 +131,7 @@ def wrap_whole(value: object, limit: int = MAX_MESSAGE_BYTES, swap: Swap | None 
 
 
 def pickled_size(value: object, shared: Shared) -> int:
-    """As far as it can be pickled. Keeps nothing, and so has no limit."""
+    """Return the size of as much of the value as can be pickled. Nothing is kept, so there is no limit."""
     sizes = list[int]()
     file = SimpleNamespace(write=lambda data: sizes.append(memoryview(data).nbytes))
     with contextlib.suppress(CannotSave):
@@ -137,7 +140,7 @@ def pickled_size(value: object, shared: Shared) -> int:
 
 
 def bundle(kind: str, parcels: Iterable[Parcel], note: object = None) -> Ref:
-    """One chunk for all of them. `note` is made of built-in types."""
+    """Put parcels into one chunk, with a `note` that is made of built-in types."""
     rows, children = [], list[Ref]()
     for data, needs, size, blocks, refs in parcels:
         rows.append((data, needs, size, len(blocks), len(refs)))
@@ -146,6 +149,7 @@ def bundle(kind: str, parcels: Iterable[Parcel], note: object = None) -> Ref:
 
 
 def unbundle(content: Content) -> tuple[list[Parcel], Any]:
+    """Return the parcels and the note of a chunk that `bundle` made."""
     rows, note = pickle.loads(content.data)
     if not content.children:
         return [Parcel(*row[:3]) for row in rows], note
@@ -160,13 +164,13 @@ def unbundle(content: Content) -> tuple[list[Parcel], Any]:
 
 
 def open_single(ref: Ref) -> Parcel:
-    """Blocks."""
+    """Read a bundle of one parcel, blocking, and return that parcel."""
     (parcel,), _ = unbundle(ref.read())
     return parcel
 
 
 class PickleFile:
-    """Cuts what a pickler writes into blocks, and refuses too much before copying it."""
+    """A file that cuts a pickle into blocks, and refuses too much data before copying it."""
 
     def __init__(self, limit: int) -> None:
         self.blocks: list[Bytes] = []
@@ -194,6 +198,8 @@ class PickleFile:
 
 
 class _Pieces(io.RawIOBase):
+    """A file that reads from an iterator of byte strings."""
+
     def __init__(self, pieces: Iterator[Bytes]) -> None:
         self._pieces, self._rest = filter(len, pieces), memoryview(b"")
 

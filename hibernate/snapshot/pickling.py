@@ -1,4 +1,8 @@
-"""Objects to pickles: exactly, or with an error."""
+"""Pickle objects exactly, or fail with an error.
+
+`StablePickler` makes fingerprints. `Pickler` extends it for saving, and `LinkingPickler` extends that to
+leave out what is stored elsewhere or belongs to the process.
+"""
 
 import asyncio
 import contextlib
@@ -67,7 +71,7 @@ _whole_classes: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 class CannotSave(UnsaveableState):
-    """`culprit` is the type of the last object that the pickler looked at."""
+    """A value cannot be pickled. `culprit` is the type of the last object that the pickler looked at."""
 
     def __init__(self, why: str, culprit: type | None = None) -> None:
         super().__init__(why)
@@ -78,7 +82,7 @@ class CannotSave(UnsaveableState):
 
 
 class TooLarge(CannotSave):
-    pass
+    """A value's pickle is over a size limit."""
 
 
 def check_size(size: int, limit: int) -> None:
@@ -92,8 +96,8 @@ class Needs(NamedTuple):
     python: str | None  # Set if it holds bytecode.
     script: str  # The module that was `__main__`.
     shared: tuple[str, ...]
-    shapes: tuple[int, ...]  # Of the user's classes in it.
-    fields: tuple[Fields, ...] = ()  # The lists that those are digests of.
+    shapes: tuple[int, ...]  # Digests of the user's classes in it.
+    fields: tuple[Fields, ...] = ()  # The lists of fields that the shapes are digests of.
 
     @functools.lru_cache(256)  # noqa: B019
     def to_text(self) -> str:
@@ -113,7 +117,7 @@ class File(Protocol):
 
 
 class StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Fingerprints and digests are made with this, so what it writes for a value can never change.
+    """The pickler for fingerprints and digests. What it writes for a value must never change.
 
     It loses some things that `Pickler` keeps, and is not for saving.
     """
@@ -129,6 +133,7 @@ class StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.swap: Swap | None = None
 
     def pickle(self, value: object) -> Needs:
+        """Write the value, and return what loading it needs. Raise `CannotSave` on failure."""
         try:
             self.dump(value)
         except CannotSave:
@@ -146,7 +151,10 @@ class StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
         )
 
     def try_new_types(self, load: Callable[[], object]) -> None:
-        """Some types pickle and then fail to load. Find that out now, not when the agent wakes next week."""
+        """Call `load` if the pickle has a type that is not known to load, and raise if that fails.
+
+        Some types pickle and then fail to load. This finds that out now, not when the agent wakes next week.
+        """
         new = self.types - _known_to_load
         is_doubtful = new or (self.swap and self.swap.has_swapped)  # A class may refuse a token.
         # Loading is not harmless if it resets a local class's methods, or a copy's __del__ frees something.
@@ -214,7 +222,7 @@ class _Treatment(NamedTuple):
 
 
 def _treatment(kind: Any, *, is_registered: bool) -> _Treatment:
-    """`is_registered`: with `copyreg`, or by cloudpickle."""
+    """Work out how a class is pickled. `is_registered` says that `copyreg` or cloudpickle has a reducer."""
     if issubclass(kind, _DEFINITIONS) or kind in REDUCERS:
         return _Treatment(special_reducer(kind) if kind in REDUCERS else None, False, True, None)
     is_plain = _nature(kind) == "plain" and not issubclass(
@@ -228,7 +236,7 @@ def _treatment(kind: Any, *, is_registered: bool) -> _Treatment:
 
 
 class Pickler(StablePickler):
-    """For saving."""
+    """The pickler for saving, which keeps what stock pickle would lose or change."""
 
     def __init__(self, file: File, shared: Shared | None = None, modules: ModuleLinks | None = None) -> None:
         super().__init__(file)
@@ -237,7 +245,7 @@ class Pickler(StablePickler):
         self._treatments: dict[type, _Treatment] = {}
 
     def pickle(self, value: object, graph: Graph | None = None) -> Needs:
-        self._graph = graph or Graph(value, _Either(self._shared, self._modules or ()), _dry_run)
+        self._graph = graph or Graph(value, _Union(self._shared, self._modules or ()), _dry_run)
         self._graph.resources, self._graph.late = (
             self._resources,
             self._modules.candidates if self._modules else (),
@@ -287,7 +295,9 @@ class Pickler(StablePickler):
         return _find_error_class, (route, make, arguments), state, None, None, _fill_if_new
 
 
-class _Either:
+class _Union:
+    """The union of two containers of ids."""
+
     def __init__(self, one: Container[int], other: Container[int]) -> None:
         self._one, self._other = one, other
 
@@ -296,6 +306,7 @@ class _Either:
 
 
 def _dry_run(graph: Graph, is_left_out: Callable[[Any], bool]) -> None:
+    """Pickle the graph's root without what `is_left_out` picks, and discard the bytes."""
     pickler = LinkingPickler(
         SimpleNamespace(write=id), Links({}), lambda value: 0 if is_left_out(value) else None
     )
@@ -303,7 +314,10 @@ def _dry_run(graph: Graph, is_left_out: Callable[[Any], bool]) -> None:
 
 
 class Links:
-    """What a pickle leaves out: shared objects by name, references by a negative index, and `modules`."""
+    """The persistent ids of one pickle.
+
+    A shared object's is its name, a reference's is a negative index, and a module's object's is a link.
+    """
 
     def __init__(self, shared: Shared, modules: ModuleLinks | None = None) -> None:
         self.shared, self.modules = shared, modules
@@ -327,6 +341,8 @@ class Links:
 
 
 class LinkingPickler(Pickler):
+    """A pickler that writes persistent ids for linked objects, and replacements for dropped values."""
+
     def __init__(
         self, file: File, links: Links, id_of: Callable[[Any], object] | None = None, swap: Swap | None = None
     ) -> None:
@@ -340,7 +356,10 @@ class LinkingPickler(Pickler):
 
 
 def find_within(holder: object, shared: Shared, is_wanted: Callable[[Any], bool]) -> list[Any]:
-    """The objects that saving `holder` comes to, up to any that cannot be saved or are a module's."""
+    """Return the wanted objects that saving `holder` reaches.
+
+    The search does not go into a module's object, and ends at the first object that cannot be saved.
+    """
     found: dict[int, object] = {}
     links = Links(shared, modules := ModuleLinks())
 
@@ -356,7 +375,7 @@ def find_within(holder: object, shared: Shared, is_wanted: Callable[[Any], bool]
 
 
 def _swapping(id_of: Callable[[Any], object], swap: Swap, links: Links) -> Callable[[Any], object]:
-    """The id of a dropped value is a list, which holds what takes its place."""
+    """Extend `id_of` so that a dropped value's id is a list of what replaces it."""
     return lambda value: (
         id_of(value) if (other := swap(value)) is value else links.module_id_of(value) or [other]
     )
@@ -374,19 +393,24 @@ def with_module_links(save: Callable[[ModuleLinks], T], make: Callable[[], Modul
 
 
 def find_held(module: object, name: str) -> object:
+    """Return a framework's agent, model or tool by the name that a module holds it under."""
     if not isinstance(found := find_attribute(module, name), tuple(definition_types)):
         raise TypeError(f"`{name}` is a {type(found).__name__} here. Make it as its module is imported")
     return found
 
 
 def fill_class(kind: type, saved: tuple[Callable[[type, Any], None], Any]) -> None:
+    """Give a class that was saved by value its attributes and methods."""
     fill, state = saved
     fill(kind, state)
     _whole_classes.add(kind)
 
 
 def fill_class_once(kind: type, saved: tuple[Callable[[type, Any], None], Any]) -> None:
-    """A local class loads as the live one. Refilling that would part its methods from the live variables."""
+    """Fill a class unless this process has it whole already.
+
+    A local class loads as the live one, and refilling that would cut its methods off from the live variables.
+    """
     if kind not in _whole_classes:
         fill_class(kind, saved)
 
@@ -400,12 +424,15 @@ def _find_error_class(route: Route, make: Callable[..., type], arguments: tuple[
 
 
 def _fill_if_new(kind: type, saved: tuple[Callable[[type, Any], None], Any]) -> None:
-    """Under this name, a snapshot does not refill it either: the class belongs to a module or a resource."""
+    """Fill an error class that belongs to a module or a resource, unless it is whole already.
+
+    A snapshot loads `fill_class_once` as `fill_class`. This separate name escapes that replacement.
+    """
     fill_class_once(kind, saved)
 
 
 def is_saved_by_name(definition: Any) -> bool:
-    """Of a class or a function."""
+    """Tell whether a class or a function is pickled as its name, and not by value."""
     return is_top_level(definition) and not _parametrised(definition)
 
 
@@ -416,13 +443,14 @@ def is_moved_definition(value: Any) -> bool:
 
 
 def _parametrised(kind: Any) -> Any:
+    """Return the origin and arguments of a pydantic model such as `Page[int]`, or None for another class."""
     generic = vars(kind).get("__pydantic_generic_metadata__")
     return generic if generic and generic["origin"] else None
 
 
 @functools.lru_cache(1024)
 def _nature(kind: type) -> Literal["class", "exception", "live", "sentinel", "plain"]:
-    """What its instances are or, for "sentinel", may be."""
+    """Return what the class's instances are or, for "sentinel", what they may be."""
     if issubclass(kind, type):
         return "class"
     if issubclass(kind, BaseException):
@@ -439,7 +467,7 @@ def _has_foreign_finaliser(kind: type) -> bool:
 
 
 def _hashes_its_state(kind: type) -> bool:
-    """In a cycle, such an object may be hashed before its fields are loaded."""
+    """Tell whether instances hash their fields, which in a cycle may not be loaded yet."""
     code = getattr(kind.__hash__, "__code__", None)
     is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", None)
     return bool(code and (is_users_file(code.co_filename) or is_frozen is False))

@@ -13,7 +13,7 @@ Layout = tuple[tuple[int, ...], tuple[int, ...], Any]  # A shape, strides and a 
 
 
 def name_of(array: object, resources: Mapping[str, object]) -> str:
-    """For a message."""
+    """Return the name of a resource's or a module's array, for a message."""
     for name, resource in resources.items():
         if resource is array:  # The name begins with its kind, as in `["resource app:weights", ...]`.
             return re.sub(r'^\["resource (.*?)".*', r"\1()", name)
@@ -27,7 +27,10 @@ def layout_of(array: Any) -> Layout:
 def view_or_copy(
     whole: Any, name: str, copy: Any, layout: Layout, offset: int, strides: tuple[int, ...]
 ) -> Any:
-    """As with a module's list, neither is surely right if the elements here differ from those saved."""
+    """Return a view of `whole` if that has the saved elements, and else report and return the copy.
+
+    As with a module's list, neither is surely right if the elements here differ from those saved.
+    """
     if isinstance(whole, numpy.ndarray) and layout_of(whole) == layout:
         flat = numpy.ndarray.view(whole, numpy.ndarray).ravel("K")
         view = numpy.ndarray.__new__(type(copy), copy.shape, copy.dtype, flat, offset, strides)

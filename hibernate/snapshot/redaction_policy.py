@@ -1,4 +1,4 @@
-"""The redaction rules that the settings name, and dropping what may not be kept."""
+"""Load the redaction rules that the settings name, and drop the kinds of data that may not be kept."""
 
 import functools
 import os
@@ -20,7 +20,7 @@ from hibernate.snapshot.pickling import Shared
 
 _RULES, _DROP = "HIBERNATE_REDACT_RULES", "HIBERNATE_REDACT_DROP"
 
-# For a walk that is not to go into histories and artifacts.
+# Stand-ins that keep a walk over a value from reading histories and artifacts.
 UNOPENED: StandIns = dict.fromkeys((Lazy, Ref), lambda value, path: Marker(f"<{type(value).__name__}>"))
 
 # One for each wake, so that a value keeps its token for as long as the agent holds it.
@@ -28,6 +28,8 @@ wakes_dropper: ContextVar[Dropper | None] = ContextVar("hibernate_dropper", defa
 
 
 class Policy(NamedTuple):
+    """The redaction rules, and the kinds of data that are never stored."""
+
     rules: Rules
     dropped: frozenset[str]
 
@@ -36,13 +38,14 @@ class Policy(NamedTuple):
 
 
 def policy() -> Policy:
-    """Raises `BadSetting`, so whatever writes state calls this as it starts."""
+    """Return the policy, or raise `BadSetting`. Whatever writes state calls this as it starts."""
     # Reading all the settings takes longer than appending to a history.
     return _policy(os.environ.get(_RULES), os.environ.get(_DROP))
 
 
 @functools.lru_cache(1)
 def _policy(*variables: str | None) -> Policy:
+    """Load the policy. `variables` serve only as the cache's key."""
     settings = load_settings()
     rules = _import_rules(settings.redact_rules) if settings.redact_rules else Rules()
     dropped = frozenset(settings.redact_drop.upper().replace(",", " ").split())
@@ -78,6 +81,7 @@ def new_redactor(vault: bytes | None = None, dropper: Dropper | None = None) -> 
 
 
 def redact_without_vault(text: str) -> str:
+    """Redact a text for which no vault is kept, so that its tokens have no numbers."""
     try:
         return without_numbers(new_redactor().text(text))
     except BadSetting as error:  # As under a stock RQ worker, which has no start-up of ours.
@@ -85,7 +89,10 @@ def redact_without_vault(text: str) -> str:
 
 
 def swap_for(named: object, shared: Shared | None = None) -> Swap | None:
-    """`named` holds what is about to be pickled, under the names that it has."""
+    """Return what replaces dropped values during pickling, or None if no kind is dropped.
+
+    `named` holds what is about to be pickled, under the names that it has.
+    """
     if not (dropper := current_dropper()):
         return None
     swap = Swap(dropper, named, UNOPENED)
@@ -94,7 +101,7 @@ def swap_for(named: object, shared: Shared | None = None) -> Swap | None:
 
 
 def without_dropped(value: Any) -> Any:
-    """For a text, or a dict of texts."""
+    """Return a text, or a dict of texts, without the kinds that are dropped."""
     if not (swap := swap_for(value)):
         return value
     return {swap(name): swap(text) for name, text in value.items()} if type(value) is dict else swap(value)

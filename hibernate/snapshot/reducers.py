@@ -1,4 +1,7 @@
-"""Reducers for the objects that stock cloudpickle would change silently."""
+"""Reduce the objects that stock cloudpickle would change silently.
+
+Fingerprints are made of these reductions, so the one of a value must never change.
+"""
 
 import gc
 import itertools
@@ -31,7 +34,7 @@ def reduce_module(module: ModuleType) -> Reduction:
 
 
 def reduce_function(function: FunctionType) -> Reduction | None:
-    """A lambda or a nested function keeps its module's real globals, and its own cells."""
+    """Reduce a lambda or a nested function so that it keeps its module's real globals and its own cells."""
     module = sys.modules.get(function.__globals__.get("__name__", ""))
     if module is None or vars(module) is not function.__globals__:
         return None
@@ -80,14 +83,17 @@ def _view(mapping: dict[Any, Any], name: str) -> Any:
 
 
 def _reduce_dict_iterator(iterator: Any) -> Reduction:
-    """Stock pickle copies the remaining items, so later changes to the dict's values would go unseen."""
+    """Reduce an iterator to its dict and its position.
+
+    Stock pickle copies the remaining items, so later changes to the dict's values would go unseen.
+    """
     remaining = iterator.__reduce__()[1][0]  # Raises if the dict changed size, as the next step would.
     mapping = _mapping_behind(iterator)
     if remaining:
         done = len(mapping) - len(remaining)
         for name, backwards in itertools.product(_VIEWS, (False, True)):
-            twin = _dict_iterator(mapping, name, backwards, done)
-            if type(twin) is type(iterator) and all(map(_same_item, twin, remaining)):
+            candidate = _dict_iterator(mapping, name, backwards, done)
+            if type(candidate) is type(iterator) and all(map(_same_item, candidate, remaining)):
                 return _dict_iterator, (mapping, name, backwards, done)
     return iter, (remaining,)
 
@@ -114,7 +120,10 @@ def _proxy(mapping: Any) -> MappingProxyType[Any, Any]:
 
 
 def _reduce_count(counter: "itertools.count[Any]") -> Reduction:
-    """Python 3.14 no longer pickles it. A plain integer count keeps its value only in its repr."""
+    """Reduce an `itertools.count`, which Python 3.14 no longer pickles.
+
+    A count of plain integers shows its value only in its repr.
+    """
     numbers = [part for part in gc.get_referents(counter) if not isinstance(part, type)]
     if len(numbers) == 2:
         return itertools.count, tuple(numbers)

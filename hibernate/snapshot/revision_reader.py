@@ -6,11 +6,13 @@ from hibernate.snapshot.revisions import Revisions
 
 
 class RevisionReader:
+    """Reads revisions, and keeps the last one as the likely base of the next."""
+
     def __init__(self, source: Source) -> None:
         self._source, self._last = source, ("", b"")
 
     def read(self, name: str, chunk: Chunk) -> bytes:
-        """It blocks if the chunk is a delta of another revision than the one that was read last."""
+        """Return a revision's bytes. This blocks if its base is not the revision that was read last."""
         data = bytes(chunk.data[2:])
         if chunk.children:
             base = chunk.children[-1]

@@ -20,12 +20,15 @@ class _Revision(NamedTuple):
 
 
 class Revisions:
+    """The successive versions of one byte string."""
+
     def __init__(self, kind: str) -> None:
         self._kind = kind
-        self._count = 0  # Since the last whole one.
+        self._count = 0  # How many deltas have followed the last whole revision.
         self._bases: list[_Revision] = []  # What the next delta at each level will be against.
 
     def add(self, sink: Sink, data: bytes) -> str:
+        """Save a new revision, and return the name of its chunk."""
         count = self._count + 1
         base = self._bases[_level(count)] if self._bases and _level(count) < _LEVELS else None
         if base is None or min(len(data), len(base.data)) < SMALLEST_FOR_DELTA:
@@ -35,7 +38,7 @@ class Revisions:
         return name
 
     def load(self, source: Source, name: str) -> bytes:
-        """Blocks. Later revisions go on from this one."""
+        """Read a revision, blocking. Later revisions go on from this one."""
         (newest,) = source.read([name])
         chain, data = (*newest.children, name), b""
         for length, chunk in enumerate([*source.read(newest.children), newest], 1):
@@ -50,11 +53,12 @@ class Revisions:
 
 
 def whole(data: bytes) -> bytes:
-    """A revision that needs no other."""
+    """Encode data as a revision that needs no other."""
     return _encode(0, b"", data)
 
 
 def _level(count: int) -> int:
+    """Return 0 for most counts, 1 for every 8th, 2 for every 64th, and 3 where a whole revision is due."""
     return sum(count % _RADIX**level == 0 for level in range(1, _LEVELS + 1))
 
 

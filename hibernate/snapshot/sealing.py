@@ -15,6 +15,8 @@ _AS_IS, _COMPRESSED = b"\0", b"\1"
 
 
 class Key:
+    """A secret key for AES-GCM and for keyed digests."""
+
     def __init__(self, secret: bytes) -> None:
         self.secret = secret
         self._cipher = AESGCM(secret)
@@ -24,11 +26,13 @@ class Key:
         return cls(secrets.token_bytes(KEY_BYTES))
 
     def seal(self, data: Bytes, place: str) -> bytes:
+        """Compress and encrypt data so that it opens only with the same `place`."""
         compressed, nonce = compress(data), secrets.token_bytes(_NONCE_BYTES)
         form = _COMPRESSED if compressed else _AS_IS
         return form + nonce + self._cipher.encrypt(nonce, compressed or data, form + place.encode())
 
     def open(self, sealed: Bytes, place: str) -> bytes:
+        """Return the data that was sealed for `place`, or raise `CorruptState`."""
         form, rest = bytes(sealed[:1]), memoryview(sealed)[1:]
         try:
             data = self._cipher.decrypt(rest[:_NONCE_BYTES], rest[_NONCE_BYTES:], form + place.encode())
@@ -40,5 +44,5 @@ class Key:
         return decompress(data) if form == _COMPRESSED else data
 
     def digest(self, text: str) -> str:
-        """A name for `text` that reveals nothing about it."""
+        """Return a name for `text` that reveals nothing about it."""
         return hmac.digest(self.secret, text.encode("utf-8", "surrogatepass"), "sha256")[:16].hex()

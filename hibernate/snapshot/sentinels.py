@@ -13,12 +13,16 @@ _indexes: dict[type, tuple[tuple[int, int], dict[int, tuple[object, Home]]]] = {
 
 
 def may_have_sentinels(kind: Any) -> bool:
+    """Tell whether the class is made and pickled as `object` is, so an instance may be a sentinel."""
     is_plain = kind.__reduce_ex__ is object.__reduce_ex__ and kind.__reduce__ is object.__reduce__
     return is_plain and kind.__new__ is object.__new__
 
 
 def may_be_sentinel(value: object) -> bool:
-    """Compared by identity, with no state beyond a label. Its type `may_have_sentinels`."""
+    """Tell whether the object has no state, or only a label and compares by identity.
+
+    Its class must have passed `may_have_sentinels`.
+    """
     kind, state = type(value), object.__getstate__(value)
     if state is None:
         return True
@@ -29,7 +33,7 @@ def may_be_sentinel(value: object) -> bool:
 
 
 def find_home(value: object) -> Home | None:
-    """The module, and the dotted name in it, under which this very object is kept."""
+    """Return the module, and the dotted name in it, under which this very object is kept."""
     kind = type(value)
     age = (len(sys.modules), len(vars(sys.modules["__main__"])))
     if kind not in _indexes or _indexes[kind][0] != age:

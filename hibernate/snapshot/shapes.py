@@ -1,4 +1,7 @@
-"""Notice that a class has other fields, or is of another kind, than when it was saved."""
+"""Notice that a class has other fields, or is of another kind, than when it was saved.
+
+A pickle lists the *shape* of each of the user's classes in it: a digest of its name, layout and fields.
+"""
 
 import functools
 import itertools
@@ -34,13 +37,19 @@ def _digest(part: object) -> int:
 
 @functools.lru_cache(1024)
 def _shape(name: str, layout: int, fields: Fields) -> int:
-    """From the top: a digest of the name without a generic's arguments, the layout, one of the fields."""
+    """Pack a shape: from the top, a digest of the name, two bits of layout and a digest of the fields.
+
+    The name is taken without a generic's arguments.
+    """
     return (_digest(name.partition("[")[0]) << 2 | layout) << 32 | _digest(fields)
 
 
 @functools.lru_cache(1024)
 def _layout(kind: type) -> int:
-    """How its state is pickled. State in one layout loads into another with no error, but wrongly."""
+    """Return a number for how the class's state is pickled.
+
+    State in one layout loads into another with no error, but wrongly.
+    """
     if not fields_of(kind):
         return 0
     return 1 if issubclass(kind, BaseModel) else 2 if issubclass(kind, tuple) else 3 * goes_by_position(kind)
@@ -56,7 +65,7 @@ def field_lists_of(kinds: Iterable[type]) -> tuple[Fields, ...]:
 
 @functools.lru_cache(1024)
 def _present_shape(kind: type) -> int | None:
-    """A user's plain class has one too, since it may become a model."""
+    """Return the class's shape, if it has one. A user's plain class does, since it may become a model."""
     package = package_of(kind)
     if not fields_of(kind) and (package == "hibernate" or package in sys.stdlib_module_names):
         return None
@@ -65,7 +74,7 @@ def _present_shape(kind: type) -> int | None:
 
 @functools.lru_cache(1024)
 def _listed_fields(kind: Any) -> Fields:
-    """A pydantic model's need no list, since each instance has them all by name."""
+    """Return the fields that a pickle lists. A pydantic model needs none, as its instances name them."""
     return () if issubclass(kind, BaseModel) else fields_of(kind)
 
 
@@ -73,7 +82,7 @@ class SavedShapes:
     """What one pickle says of its classes. Format 1 has the digests of their fields, and not the lists."""
 
     def __init__(self, shapes: Collection[int], lists: Collection[Fields], names: Mapping[type, str]) -> None:
-        """`names`: those that the classes were found by, which grows as the pickle loads."""
+        """Keep the shapes. `names` has the name that each class was found by, and grows during loading."""
         self._shapes, self._lists, self._names = shapes, lists, names
         self._inferred: dict[type, Fields] = {}
 
@@ -84,18 +93,18 @@ class SavedShapes:
         return is_edited or self._has_other_layout(kind)
 
     def cannot_hold(self, kind: Any) -> bool:
-        """Whether the class has no room for what was saved of it, or may put that in the wrong fields."""
+        """Tell whether the class has no room for what was saved, or may put it in the wrong fields."""
         if not (self.has_changed(kind) and has_fixed_fields(kind)) or self._has_other_layout(kind):
             return False
         fields, saved = fields_of(kind), self.saved_fields(kind)
         if saved is not None and not goes_by_position(kind):
             return not set(saved) <= set(fields)
         fewest = len(fields) - len(kind._field_defaults) if hasattr(kind, "_field_defaults") else 0
-        return not any(self._was(kind, fields[:end]) for end in range(fewest, len(fields)))
+        return not any(self._had_fields(kind, fields[:end]) for end in range(fewest, len(fields)))
 
     def saved_fields(self, kind: Any) -> Fields | None:
-        """Of namesakes, those most like the class's own."""
-        lists = [fields for fields in self._lists if self._was(kind, fields)]
+        """Return the fields that the class had, if known. Among namesakes, take the closest match."""
+        lists = [fields for fields in self._lists if self._had_fields(kind, fields)]
         return max(
             lists,
             key=lambda fields: len(set(fields) & set(fields_of(kind))),
@@ -103,9 +112,10 @@ class SavedShapes:
         )
 
     def fit(self, loaded: Iterable[Any]) -> list[object]:
-        """Give new fields their defaults, unless one may be an old field renamed. Gives what lacks one.
+        """Give new fields their defaults, and return the objects that still lack a field.
 
-        `loaded` has every object of the pickle, in the order that they were made.
+        A field gets no default if it may be an old field renamed. `loaded` has every object of the pickle, in
+        the order that they were made.
         """
         is_edited, edited = functools.cache(self._is_edited), []
         for value, following in itertools.pairwise([*loaded, None]):
@@ -135,12 +145,14 @@ class SavedShapes:
         return CodeChanged(f"{_misfit(kind, self.saved_fields(kind))} {_PUT_BACK}")
 
     def _complete(self, value: Any) -> bool:
-        """Gives whether it now has every new field."""
+        """Give an object the defaults of its new fields, and tell whether it now has them all."""
         kind: Any = type(value)
         saved, unset = self.saved_fields(kind), unset_fields(value)
         if is_plain(kind) and not (saved and self._has_lost_a_field(value, saved, unset)):
             return True
-        if saved is None and is_attrs(kind) and self._was(kind, ()):  # Format 1 has no digest for these.
+        if (
+            saved is None and is_attrs(kind) and self._had_fields(kind, ())
+        ):  # Format 1 has no digest for these.
             is_own = (hooks := hooks_of(kind)) and hooks.is_own
             saved_unset = [field.name for field in kind.__attrs_attrs__ if is_own or not field.init]
         else:
@@ -156,6 +168,7 @@ class SavedShapes:
         return set(new).isdisjoint(unset_fields(value))
 
     def _has_lost_a_field(self, value: Any, saved: Fields | None, unset: list[str]) -> bool:
+        """Tell whether the object was saved with a field that its class no longer has."""
         kind: Any = type(value)
         fields, others = fields_of(kind), other_attributes(value)
         if saved is not None:
@@ -171,12 +184,12 @@ class SavedShapes:
             [name for name in fields if name not in unset],
             [name for name in fields if name not in unset or name in never_set],
         )
-        return not any(self._was(kind, tuple(order)) for order in orders if order)
+        return not any(self._had_fields(kind, tuple(order)) for order in orders if order)
 
     def _shape(self, kind: Any, fields: Fields) -> int:
         return _shape(self._names.get(kind, kind.__qualname__), _layout(kind), fields)
 
-    def _was(self, kind: Any, fields: Fields) -> bool:
+    def _had_fields(self, kind: Any, fields: Fields) -> bool:
         return self._shape(kind, fields) in self._shapes
 
     def _has_other_layout(self, kind: Any) -> bool:
@@ -189,12 +202,15 @@ _PUT_BACK = "Put the saved fields back as they were, and add new ones at the end
 
 
 def missing_fields(value: Any) -> list[str]:
-    """Of an object that lacked one as it was loaded."""
+    """Return the fields that an object from `SavedShapes.fit` still lacks."""
     return list(fields_of(value._kind)) if type(value) is Former else unset_fields(value)
 
 
 def refuse_if_lacking(values: Iterable[Any], *, can_upgrade: bool = True) -> None:
-    """One that an upgrade has rid of its old fields gets the defaults of the new ones."""
+    """Raise `CodeChanged` if one of the objects still lacks a field.
+
+    An object whose old fields an upgrade has removed first gets the defaults of the new ones.
+    """
     for value in values:
         if type(value) is Former:
             name = value._kind.__qualname__

@@ -1,4 +1,4 @@
-"""The skeleton: a state pickled without its long strings, buffers, symbols and references."""
+"""Write and load the skeleton: a state's pickle without long strings, buffers, symbols and references."""
 
 import io
 import pickle
@@ -12,7 +12,7 @@ from hibernate.redact.swapping import Swap
 from hibernate.snapshot.chunks import Ref
 from hibernate.snapshot.module_index import index
 from hibernate.snapshot.module_links import END, ModuleLinks
-from hibernate.snapshot.module_lookup import Lookup
+from hibernate.snapshot.module_resolver import Lookup
 from hibernate.snapshot.parcels import PickleFile
 from hibernate.snapshot.pickling import (
     LinkingPickler,
@@ -40,7 +40,7 @@ _PLAIN = frozenset((dict, list, tuple))
 
 
 class Draft:
-    """A state that has been pickled. It changes nothing until it is saved."""
+    """A state that has been pickled, and changes nothing until it is saved."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class Draft:
         pickler.try_new_types(lambda: _Trial(self, shared).unpickle())
 
     def _id_finder(self) -> Callable[[Any], object]:
-        """Its result is called for every object in the state, so it looks nothing up twice."""
+        """Return the pickler's `persistent_id`. It runs for every object, so it looks nothing up twice."""
         number_of, use, shared = self._numbers.get, self.used.add, self.links.shared_names
         symbols, symbol_of, definitions = self.symbols, self.symbols.numbers.get, dict[int, int | None]()
         modules = self.links.modules
@@ -123,7 +123,10 @@ class Draft:
         return self._new_numbers[key]
 
     def _cut(self, value: Any, size: int) -> Cut:
-        """The same tuple each time, which the pickle then shares, so aliases stay aliases."""
+        """Return the id of a value that is saved in blocks.
+
+        It is the same tuple each time, which the pickle then shares, so aliases stay aliases.
+        """
         if id(value) not in self.cuts:
             self._cut_bytes += size
             check_size(self._cut_bytes, MAX_SNAPSHOT_BYTES)
@@ -150,6 +153,8 @@ class Draft:
 
 
 class _SkeletonUnpickler(Unpickler):
+    """Loads a skeleton. A subclass supplies the strings and buffers that were left out."""
+
     def __init__(
         self, skeleton: bytes, needs: Needs, shared: Shared, refs: Sequence[Ref], symbols: Symbols
     ) -> None:
@@ -202,13 +207,15 @@ class _Trial(_SkeletonUnpickler):
 
 
 def _stand_in(value: Any, cut: Cut) -> object:
-    """A class's own loading code may change or keep a buffer, so it does not get the live one."""
+    """Return a value for a trial load. A buffer is copied, since a class's loading code may change it."""
     if type(value) in (str, bytes):
         return value
     return (bytes if cut[0] == _BYTES else bytearray)(pickle.PickleBuffer(value).raw())
 
 
 class Loader(_SkeletonUnpickler):
+    """Loads a saved skeleton, with the strings and buffers from its chunks."""
+
     def __init__(
         self,
         skeleton: bytes,
@@ -223,7 +230,7 @@ class Loader(_SkeletonUnpickler):
         super().__init__(skeleton, needs, shared, refs, symbols)
 
     def unpickle_for_upgrade(self) -> tuple[Any, list[object]]:
-        """With the objects in it that do not fit their class, which an upgrade may mend or replace."""
+        """Return the state, and its objects that do not fit their class, for an upgrade to convert."""
         return self._unpickle(io.BytesIO(self._skeleton))
 
     def _value(self, number: int) -> object:

@@ -9,7 +9,8 @@ from hibernate.redact.swapping import Swap
 from hibernate.snapshot.chunks import Keeper, Source
 from hibernate.snapshot.late_objects import LateObjects
 from hibernate.snapshot.module_links import ModuleLinks
-from hibernate.snapshot.module_lookup import Lookup, are_same, collecting
+from hibernate.snapshot.module_lookup import collecting
+from hibernate.snapshot.module_resolver import Lookup, are_same
 from hibernate.snapshot.pickling import Needs, Shared
 from hibernate.snapshot.revisions import Revisions
 from hibernate.snapshot.skeleton import Cut, Cuts, Draft, Loader
@@ -34,7 +35,7 @@ class Snapshots:
     def __init__(self) -> None:
         self._revisions, self._table = Revisions("snapshot"), ValueTable()
         self._symbols = Symbols()
-        self._cuts: Cuts = {}  # Of immutable values only, which need not be looked at again.
+        self._cuts: Cuts = {}  # Only immutable values, which need not be cut again.
         self.uses: list[str] = []  # The chunks that the latest one needs, beside its own deltas.
         # What the last load gave that lacks a new field of its class, and each `Unmatched`.
         self.lacking: list[object] = []
@@ -44,12 +45,12 @@ class Snapshots:
     def draft(
         self, state: object, shared: Shared, swap: Swap | None = None, modules: ModuleLinks | None = None
     ) -> Draft:
-        """Without `modules`, modules' objects are copied. Raises `CannotSave`."""
+        """Pickle a state, or raise `CannotSave`. Without `modules`, modules' objects are copied."""
         self._table.retire_wasteful_chunks()
         return Draft(state, shared, self._table, self._symbols, self._cuts, swap, modules)
 
     def save(self, sink: Keeper, draft: Draft) -> str:
-        """`draft` is the latest one."""
+        """Save the latest draft, and return the name of its chunk."""
         refs = [sink.keep(ref) for ref in draft.links.refs]
         self._table.update(sink, draft.used, draft.new)
         self._remember(list(draft.cuts.values()))
@@ -64,18 +65,18 @@ class Snapshots:
         return name
 
     def read(self, source: Source, name: str) -> Saved:
-        """Blocks. Later snapshots go on from this one."""
+        """Read a snapshot, blocking. Later snapshots go on from this one."""
         saved = Saved(self._revisions.load(source, name))
         self._symbols, self.uses = Symbols(saved.symbols), saved.value_chunks + saved.refs
         return saved
 
     def read_values(self, source: Source, saved: Saved) -> SavedValues:
-        """Blocks."""
+        """Read a snapshot's long strings and buffers, blocking."""
         self._table = ValueTable()
         return self._table.read(source, saved.value_chunks)
 
     def load(self, source: Source, saved: Saved, values: SavedValues, shared: Shared) -> Any:
-        """The state."""
+        """Unpickle a snapshot, and return its state."""
         loader = self._loader(source, saved, values, shared)
         loader.lookup = lookup = Lookup(keeps_values=False, late=self.late.objects)
         with collecting(lookup.unmatched):
@@ -88,6 +89,7 @@ class Snapshots:
     def are_late_objects_as_saved(
         self, source: Source, saved: Saved, values: SavedValues, shared: Shared
     ) -> bool:
+        """Tell whether the late objects that this process kept still equal their saved copies."""
         (loader := self._loader(source, saved, values, shared)).unpickle_for_upgrade()
         copies = loader.lookup.late_copies
         return all(are_same(copy, self.late.objects[number]) for number, copy in copies.items())

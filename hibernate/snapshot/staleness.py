@@ -13,7 +13,7 @@ from hibernate.snapshot.modules import is_top_level
 
 
 class SharedContents:
-    """Modules' lists and dicts, late objects and the values of context variables, as they were."""
+    """The contents, at one moment, of modules' lists and dicts, late objects and context variables."""
 
     def __init__(self, objects: list[object], *, are_as_saved: bool = True) -> None:
         self._objects, self._are_as_saved = objects, are_as_saved
@@ -28,7 +28,7 @@ class SharedContents:
 
 
 def _pickle(objects: list[object], kept: list[object]) -> bytes | None:
-    """Return None unless they are all built-in data, or objects that only their identity counts for."""
+    """Pickle the objects, or return None unless each part is built-in data or counts only by identity."""
     try:
         _IdentityPickler(file := io.BytesIO(), kept).dump(objects)
     except (pickle.PicklingError, RuntimeError):  # Also if it is too deep, or a thread is changing it.
@@ -37,6 +37,8 @@ def _pickle(objects: list[object], kept: list[object]) -> bytes | None:
 
 
 class _IdentityPickler(pickle.Pickler):
+    """Pickles built-in data as it is, and other objects as their ids."""
+
     def __init__(self, file: io.BytesIO, kept: list[object]) -> None:
         super().__init__(file, protocol=5)
         self._kept = kept

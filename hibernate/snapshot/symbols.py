@@ -1,4 +1,4 @@
-"""Lasting numbers for what a snapshot repeats: field names, classes, functions and enums.
+"""Give lasting numbers to what a snapshot repeats: field names, classes, functions and enums.
 
 A pickle refers to a repeated object by how many objects came before it. So one more item in an early list
 would change every record of a later one, and its delta would be as large as the whole.
@@ -22,7 +22,7 @@ Symbol = str | tuple[str, str]  # A word, or a module and a name in it.
 
 
 class Symbols:
-    """Only ever added to. One that is no longer used is never looked up."""
+    """One agent's symbols. The list only grows, and a symbol that is no longer used is never looked up."""
 
     def __init__(self, text: str = "[]") -> None:
         self.listed: list[Symbol] = [one if isinstance(one, str) else tuple(one) for one in json.loads(text)]
@@ -34,11 +34,11 @@ class Symbols:
         return self._text
 
     def of_word(self, word: str) -> int | None:
-        """For a common one that has no number yet."""
+        """Give a number to a common word that has none yet. Return None if it is not to have one."""
         return self._add(word) if _WORD.fullmatch(word) else None
 
     def of_definition(self, definition: Any) -> int | None:
-        """Of a class, a function or an enum's member."""
+        """Return the number of a class, a function or an enum's member, or None if it cannot have one."""
         owner, suffix = definition, ""
         if issubclass(type(definition), Enum):
             owner, suffix = type(definition), f".{definition._name_}"

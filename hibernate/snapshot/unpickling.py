@@ -1,4 +1,4 @@
-"""Pickles back to objects, on today's code."""
+"""Load pickles with today's code, which may have been edited since they were saved."""
 
 import functools
 import io
@@ -10,14 +10,15 @@ from hibernate.errors import CodeChanged, HibernateError
 from hibernate.snapshot import pickling, stored_names
 from hibernate.snapshot.chunks import Ref
 from hibernate.snapshot.former import FormerUnpickler
-from hibernate.snapshot.module_lookup import Lookup, Missing
+from hibernate.snapshot.module_lookup import Missing
+from hibernate.snapshot.module_resolver import Lookup
 from hibernate.snapshot.modules import find_attribute, find_module
 from hibernate.snapshot.pickling import Needs, Shared
 from hibernate.snapshot.shapes import SavedShapes, refuse_if_lacking
 
 
 class Unpickler(pickle.Unpickler):
-    """Its file must have been authenticated: unpickling runs code."""
+    """Loads one pickle. Its file must have been authenticated, since unpickling runs code."""
 
     def __init__(self, file: Any, needs: Needs, shared: Shared, refs: Sequence[Ref] = ()) -> None:
         self._needs, self._shared, self._refs = needs, shared, refs
@@ -26,6 +27,7 @@ class Unpickler(pickle.Unpickler):
         super().__init__(file)
 
     def unpickle(self) -> Any:
+        """Return the value, or raise `CodeChanged` if it does not fit today's code."""
         value, lacking = self._unpickle(None)
         refuse_if_lacking(lacking, can_upgrade=False)
         for one in self.lookup.unmatched:
@@ -37,9 +39,10 @@ class Unpickler(pickle.Unpickler):
         return value
 
     def _unpickle(self, again: io.BytesIO | None) -> tuple[Any, list[object]]:
-        """With the objects in it that lack a field which their class now has.
+        """Return the value, and the objects in it that lack a field which their class now has.
 
-        Given the pickle `again`, an object that its class has no room for is loaded as a `Former`.
+        `again` is a second file of the same pickle. With it, an object that its class has no room for is
+        loaded as a `Former`.
         """
         if self._needs.python not in (None, pickling.PYTHON):
             raise CodeChanged(

@@ -1,4 +1,4 @@
-"""The table of a snapshot's long strings and buffers, each saved once and then known by its number."""
+"""Keep a table of a snapshot's long strings and buffers, each saved once and then known by its number."""
 
 import functools
 import pickle
@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from hibernate.snapshot.chunks import MAX_CHUNK_BYTES, Sink, Source
 from hibernate.snapshot.symbols import MOST_SYMBOLS
 
-SHORTEST = 256
+SHORTEST = 256  # Shorter values stay in the skeleton.
 BLOCK_BYTES = 16384  # Longer values are cut up, so that changing one element rewrites only its block.
 _SMALL_CHUNK_BYTES, _MOST_SMALL_CHUNKS = 32768, 24
 _CHUNKS_AT_ONCE = 32
@@ -24,7 +24,10 @@ _gmac = AESGCM(secrets.token_bytes(32))
 
 
 def block_digest(block: Any) -> int:
-    """GMAC is faster than SHA-256, and as sure here, since neither key nor digest leaves this process."""
+    """Return a digest of a block, for use within this process.
+
+    GMAC is faster than SHA-256, and as safe here, since neither the key nor the digest leaves the process.
+    """
     return int.from_bytes(_gmac.encrypt(bytes(12), b"", block))
 
 
@@ -44,6 +47,8 @@ class _Row(NamedTuple):
 
 
 class ValueTable:
+    """The long values that one agent has saved, and the chunks that hold them."""
+
     def __init__(self) -> None:
         self.numbers: dict[Key, int] = {}
         self.count = MOST_SYMBOLS  # The numbers before are the symbols'.
@@ -59,7 +64,7 @@ class ValueTable:
         return sum(group.size for group in self._groups)
 
     def size_of(self, numbers: Set[int]) -> int:
-        """Of the whole values among these, not the blocks."""
+        """Return the total size of the whole values among these, leaving out the blocks."""
         rows = (row for number, row in self._rows.items() if number in numbers)
         return sum(row.size for row in rows if not isinstance(row.key, int))
 
@@ -79,7 +84,7 @@ class ValueTable:
                 self.count += 1
 
     def retire_wasteful_chunks(self) -> None:
-        """The next snapshot then saves their values again, together."""
+        """Forget chunks that are mostly unused or too small, so the next snapshot repacks their values."""
         retired = {group for group in self._groups if 3 * group.used_size < group.size}
         small = [group for group in self._groups if group.size < _SMALL_CHUNK_BYTES]
         retired.update(small if len(small) >= _MOST_SMALL_CHUNKS else ())
@@ -87,7 +92,7 @@ class ValueTable:
             self._forget({number for number, row in self._rows.items() if row.group in retired})
 
     def read(self, source: Source, chunks: list[str]) -> "SavedValues":
-        """Blocks."""
+        """Read the chunks of a snapshot's values, blocking."""
         saved = SavedValues(self)
         for start in range(0, len(chunks), _CHUNKS_AT_ONCE):
             names = chunks[start : start + _CHUNKS_AT_ONCE]
@@ -112,7 +117,7 @@ class ValueTable:
 
 
 class SavedValues:
-    """What the table's chunks hold. A value goes back into the table if the snapshot uses it."""
+    """The values that the table's chunks hold. One goes back into the table if the snapshot uses it."""
 
     def __init__(self, table: ValueTable) -> None:
         self._table = table
