@@ -1,4 +1,4 @@
-"""Frameworks log the exceptions that pass through them, and an exception's message may be personal."""
+"""Keep exceptions' messages, which may be personal, out of frameworks' own logging."""
 
 import logging
 import sys
@@ -9,7 +9,7 @@ from hibernate.tracebacks import traceback_text
 
 
 def withhold_errors(logger_name: str) -> None:
-    """In an agent, that logger and its children give an exception's type and lines, as ours does."""
+    """Make this logger and its children log only an exception's type and lines while an agent is awake."""
     make_record = logging.getLogRecordFactory()  # A logger's filter would not see its children's records.
 
     def without_message(*args: Any, **kwargs: Any) -> logging.LogRecord:

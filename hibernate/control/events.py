@@ -1,4 +1,4 @@
-"""Events: sealed, sent to Redis in the background, and lost rather than waited for."""
+"""Send an agent's events to Redis in the background. An event is lost rather than waited for."""
 
 import asyncio
 import contextlib
@@ -21,6 +21,8 @@ _SHORTEST_KEEP_MS = 60_000
 
 
 class Event(NamedTuple):
+    """An event that an agent emitted."""
+
     name: str
     value: Any
     cursor: str  # For `events(after=)`.
@@ -32,7 +34,7 @@ def dump_event(name: str, value: object) -> bytes:
 
 
 def open_event(stored: StoredAgent, cursor: str, sealed: bytes) -> Event | None:
-    """None for one that cannot be read, which must not hide those after it."""
+    """Return an event, or log and return None if it cannot be read, so that it does not hide later ones."""
     try:
         name, _, data = stored.open("event", sealed).partition(b"\n")
         return Event(json.loads(name), Parcel.from_bytes(data).unwrap(), cursor)
@@ -48,6 +50,8 @@ def open_event(stored: StoredAgent, cursor: str, sealed: bytes) -> Event | None:
 
 
 class Emitter:
+    """Sends the events of one process's agents to Redis, in batches, from a thread."""
+
     def __init__(self, backend: Backend) -> None:
         self._streams = backend.cache.events
         self._keep_ms = max(backend.settings.cache_ms, _SHORTEST_KEEP_MS)
@@ -58,7 +62,7 @@ class Emitter:
         self._sending: Future[None] | None = None
 
     def add(self, stored: StoredAgent, event: bytes) -> None:
-        """Any thread may call it."""
+        """Queue an event, or drop it if too much is waiting. Any thread may call this."""
         sealed = stored.seal("event", event)
         with self._lock, contextlib.suppress(RuntimeError):  # A tool's thread may outlive the worker.
             if self._unsent_bytes < _MOST_UNSENT_BYTES:
@@ -68,7 +72,7 @@ class Emitter:
                 self._unsent_bytes += len(sealed)
 
     async def catch_up(self) -> None:
-        """So that a watcher who sees the agent rest has been sent all its events."""
+        """Wait until the queued events are sent, so that a watcher who sees the agent stop has them all."""
         if self._sending and not self._sending.done():
             await asyncio.shield(asyncio.wrap_future(self._sending))
 

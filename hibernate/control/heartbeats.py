@@ -1,4 +1,4 @@
-"""The workers and schedulers that are running, as each says of itself."""
+"""Keep a list in Redis of the workers and schedulers that are running."""
 
 import contextlib
 import os
@@ -14,6 +14,8 @@ _PLACE = "roster"
 
 
 class Process(Document):
+    """What a worker or a scheduler reports about itself."""
+
     host: str
     pid: int
     queues: list[str]  # Empty for a scheduler.
@@ -22,6 +24,8 @@ class Process(Document):
 
 
 class Heartbeat:
+    """This process's entry in the list."""
+
     def __init__(
         self, backend: Backend, queues: Sequence[str], concurrency: int, on_attention: str | None
     ) -> None:
@@ -35,7 +39,7 @@ class Heartbeat:
         )
 
     def renew(self) -> None:
-        """For the length of a lease."""
+        """Keep this process listed for the length of one lease."""
         backend, cache = self._backend, self._backend.cache
         sealed = backend.keys.store.seal(self._process.to_bytes(), _PLACE)
         with contextlib.suppress(RedisUnavailable):
@@ -48,6 +52,7 @@ class Heartbeat:
 
 
 def read_roster(backend: Backend) -> list[Process]:
+    """Return the running workers and schedulers, by host and process id."""
     found = []
     for sealed in backend.cache.gauges.present():
         with contextlib.suppress(UnreadableState):

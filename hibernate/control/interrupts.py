@@ -13,24 +13,34 @@ _MOST_IDS_SHOWN = 3
 
 @dataclass
 class Answers:
-    """What a signal gave. A replay can tell it from the bare value that format 1 saved."""
+    """The answers that a signal gave.
+
+    A replay can tell this class from the bare value that format 1 saved.
+    """
 
     by_id: dict[str, Any]
 
 
 class Judgement(NamedTuple):
+    """The answers that were accepted from a signal, by the ids of their interrupts."""
+
     answers: dict[str, Any]
-    refusal: str | None  # Of the signal, or of a part of it.
+    refusal: str | None  # Why the signal, or a part of it, was refused.
 
 
 @dataclass
 class OpenInterrupts:
+    """The interrupts that a wait is for."""
+
     values: Mapping[str, Any]  # By id.
     takes_bare_answer: bool
-    gives_ids: bool  # A wait gives `Answers`. Otherwise it gives the one interrupt's answer.
+    gives_ids: bool  # If true, the wait returns `Answers`. Otherwise it returns the one interrupt's answer.
 
     def judge(self, value: object) -> Judgement:
-        """A dict with an id in it is never a bare answer: being true, it would pass for a yes."""
+        """Sort a signal's value into the answers that are accepted, and the reason for refusing the rest.
+
+        A dict with an id among its keys is never a bare answer, since it is truthy and would pass for a yes.
+        """
         keys = list(value) if isinstance(value, Mapping) else []
         if not any(isinstance(key, str) and _ID.fullmatch(key) for key in keys):
             if self.takes_bare_answer:
@@ -47,6 +57,7 @@ class OpenInterrupts:
         return Judgement({id: value[id] for id in self.values if id in value}, refusal if others else None)
 
     def result(self, answers: dict[str, Any]) -> Any:
+        """Return what the wait returns for these answers."""
         return Answers(answers) if self.gives_ids else next(iter(answers.values()))
 
 
@@ -55,7 +66,7 @@ open_interrupts: ContextVar[OpenInterrupts | None] = ContextVar("hibernate_inter
 
 @contextlib.contextmanager
 def answering(interrupts: OpenInterrupts) -> Iterator[None]:
-    """In the block, a wait for a signal lists these interrupts, and takes only answers to them."""
+    """Make a wait for a signal in this block list these interrupts, and accept only answers to them."""
     token = open_interrupts.set(interrupts)
     try:
         yield

@@ -1,4 +1,4 @@
-"""Nightly hibernation: its rules, which live in the store, and until when they keep an agent asleep."""
+"""Read and change the rules for nightly hibernation, and work out until when they keep an agent asleep."""
 
 import contextlib
 import math
@@ -18,11 +18,11 @@ from hibernate.timing import Window, to_datetime, to_milliseconds
 
 NIGHTLY = "nightly"
 _MOST_RULES = 1000
-_REREAD_SECONDS = 60  # Redis announces changes at once. This covers for one that it has lost.
+_REREAD_SECONDS = 60  # Redis announces changes at once. This is in case it loses an announcement.
 
 
 def read_rules(backend: Backend) -> tuple[NightlyRules, str | None]:
-    """With the object's ETag."""
+    """Return the rules, and the ETag of their object."""
     stored = read_from_vault(backend.store, backend.keys, NIGHTLY, NIGHTLY)
     if stored is None:
         return NightlyRules(), None
@@ -30,6 +30,7 @@ def read_rules(backend: Backend) -> tuple[NightlyRules, str | None]:
 
 
 def change_rules(backend: Backend, change: Callable[[dict[str, NightlyEntry]], object]) -> None:
+    """Apply `change` to the rules by id, and announce that. `change` is called again after a lost race."""
     while True:
         document, etag = read_rules(backend)
         change(document.rules)
@@ -42,7 +43,10 @@ def change_rules(backend: Backend, change: Callable[[dict[str, NightlyEntry]], o
 
 
 def reseal_rules(store: Store, keys: Keys) -> None:
-    """Writes even if there are none, so that a racing change under an old key fails, and is made again."""
+    """Seal the rules under the newest vault key.
+
+    This writes even if there are none, so that a racing change under an old key fails and is made again.
+    """
     while True:
         data, etag = read_from_vault(store, keys, NIGHTLY, NIGHTLY) or (NightlyRules().to_bytes(), None)
         if store.put(NIGHTLY, keys.vault.seal(data, NIGHTLY), replacing=etag):
@@ -50,8 +54,10 @@ def reseal_rules(store: Store, keys: Keys) -> None:
 
 
 class Night(NamedTuple):
+    """A nightly hibernation that applies to one agent now."""
+
     wake_at_ms: int
-    generation: int  # Of the rules.
+    generation: int  # The generation of the rules that decided it.
     reason: str
 
 
@@ -62,7 +68,7 @@ class _Rule:
         self.spread_ms = 0.0
 
     def end_ms(self, manifest: Manifest, now_ms: int) -> int | None:
-        """None unless the agent matches, and the window is under way."""
+        """Return when the window ends, or None unless the agent matches and the window is under way."""
         if (
             self.entry.agent not in (None, manifest.agent)
             or not self.entry.tags.items() <= manifest.tags.items()
@@ -72,7 +78,7 @@ class _Rule:
             spans = self._window.spans(to_datetime(now_ms))
             moments = (*next(spans), next(spans).start)
             self._start_ms, self._end_ms, next_ms = (to_milliseconds(one, "A window") for one in moments)
-            # Or the last to wake would find the next window begun, every day.
+            # Without this limit, the last agent to wake would find the next window begun, every day.
             self.spread_ms = min(self.entry.spread_seconds * 1000, (next_ms - self._end_ms) / 2)
             self._asked_ms = now_ms
         return self._end_ms if now_ms >= self._start_ms else None
@@ -90,11 +96,12 @@ class Nightly:
         self._newer: NewerFormat | None = None
 
     def refuse_if_newer(self) -> None:
-        """A worker that cannot read the rules cannot tell which agents may run."""
+        """Raise `NewerFormat` if the rules have a newer format, since any of them might stop an agent."""
         if self._newer:
             raise NewerFormat(f"The nightly rules cannot be read. {self._newer}")
 
     def hear_of(self, generation: int) -> None:
+        """Take note of the generation that Redis has announced."""
         self._announced = generation
 
     @property
@@ -107,7 +114,7 @@ class Nightly:
         return time.monotonic() > self._read_at + (1 if self._backend.in_process else _REREAD_SECONDS)
 
     def refresh(self) -> None:
-        """Blocks."""
+        """Read the rules again if they are behind or old. This blocks."""
         with self._lock:
             if not (self.is_behind or self.is_old):
                 return
@@ -130,11 +137,12 @@ class Nightly:
                 self._backend.cache.announce_nightly(generation)
 
     def night(self, manifest: Manifest, ref: str, now_ms: int) -> Night | None:
+        """Return the nightly hibernation that the agent is in now, if any. The rule that ends last wins."""
         generation, rules = self._known
         ends = [(end_ms, rule) for rule in rules if (end_ms := rule.end_ms(manifest, now_ms))]
         if not ends:
             return None
         end_ms, rule = max(ends, key=lambda pair: pair[0])
-        share = int(ref[:8], 16) / 16**8  # Its place in the morning's queue.
+        share = int(ref[:8], 16) / 16**8  # Its place among those that wake when the window ends.
         reason = f"Nightly hibernation, {rule.entry.hours} {rule.entry.tz} (rule {rule.id})."
         return Night(end_ms + round(share * rule.spread_ms), generation, reason)

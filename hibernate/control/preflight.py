@@ -19,16 +19,20 @@ _TRIES_IN_A_RACE = 4
 
 
 class Check(NamedTuple):
+    """The result of one check, as `hibernate doctor` shows it."""
+
     name: str
     status: Literal["ok", "warning", "failed"]
     detail: str
 
 
 def refuse_if_unsafe(backend: Backend) -> None:
+    """Raise `UnsafeSetup` if Redis or the store fails a check."""
     _refuse_if_failed([*check_redis(backend.redis), check_store(backend.store, racers=3, rounds=2)])
 
 
 def refuse_unsafe_store(backend: Backend) -> None:
+    """Raise `UnsafeSetup` if the store fails its check."""
     _refuse_if_failed([check_store(backend.store, racers=3, rounds=2)])
 
 
@@ -38,6 +42,7 @@ def _refuse_if_failed(checks: list[Check]) -> None:
 
 
 def check_redis(redis: Redis) -> Iterator[Check]:
+    """Check Redis's version, mode, eviction policy and persistence."""
     info: dict[str, Any] = {}
     with reporting():
         try:
@@ -80,7 +85,10 @@ def _check_eviction(policy: str | None) -> Check:
 
 
 def check_store(store: Store, *, racers: int, rounds: int) -> Check:
-    """Servers with a race in their conditional writes pass any check that makes one write at a time."""
+    """Check that exactly one of several racing conditional writes succeeds.
+
+    The writes have to race, since a faulty server passes any check that makes one write at a time.
+    """
     name, key = "Store", f"probes/{secrets.token_hex(8)}"
     remedy = (
         "Two workers could then both act for one agent. Use a store that docs/reference/servers.md lists."

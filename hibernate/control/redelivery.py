@@ -14,7 +14,10 @@ _MOST_NAMED = 20
 def settle_signals(
     stored: StoredAgent, plan: RollbackPlan, manifest: Manifest, policy: SignalPolicy | None
 ) -> dict[str, Any]:
-    """Put them back in the rewound manifest, or leave them out. Return the details for the trail. Blocks."""
+    """Put the signals that were taken since the checkpoint back into `manifest`, or leave them out.
+
+    Return the details for the trail. This blocks.
+    """
     taken, lost = _taken_since(stored, plan, manifest)
     if not taken:
         return {}
@@ -41,16 +44,19 @@ def settle_signals(
 def _taken_since(
     stored: StoredAgent, plan: RollbackPlan, now: Manifest
 ) -> tuple[dict[int, str], dict[int, str]]:
-    """Return their names by number, and again those of the long ones that format 1 cut to stubs."""
+    """Return the names of the signals taken since the checkpoint, by number.
+
+    The second dict has those among them whose value is lost, because format 1 cut them to stubs.
+    """
     taken, lost = dict[int, str](), dict[int, str]()
-    if any(audit_event.event == "signal" for audit_event in plan.audit_events):
+    if any(event.event == "signal" for event in plan.audit_events):
         waiting = set(range(plan.then.inbox_seen + 1, now.inbox_seen + 1)).union(*plan.then.unread.values())
-        dropped = (audit_event.details.get("dropped_signals", ()) for audit_event in plan.audit_events)
-        for letter in map(stored.read_message, sorted(waiting.difference(*now.unread.values(), *dropped))):
-            if letter.message.kind == "signal":
-                taken[letter.number] = letter.message.name
-                if not letter.value:
-                    lost[letter.number] = letter.message.name
+        dropped = (event.details.get("dropped_signals", ()) for event in plan.audit_events)
+        for item in map(stored.read_message, sorted(waiting.difference(*now.unread.values(), *dropped))):
+            if item.message.kind == "signal":
+                taken[item.number] = item.message.name
+                if not item.value:
+                    lost[item.number] = item.message.name
     return taken, lost
 
 

@@ -15,7 +15,10 @@ from hibernate.storage.stored_agent import StoredAgent
 
 
 def read_outcome(stored: StoredAgent, head: Head, adopt: Callable[[Ref], Ref] = lambda ref: ref) -> Outcome:
-    """`adopt` is given the histories and artifacts in it."""
+    """Return an ended agent's result or error.
+
+    `adopt` is given the ref of each history and artifact in it, and returns the ref to use instead.
+    """
     manifest = head.manifest
     where = f" after {manifest.location}" if manifest.location else ""
     if manifest.state == "cancelled":
@@ -32,7 +35,7 @@ def read_outcome(stored: StoredAgent, head: Head, adopt: Callable[[Ref], Ref] = 
 
 
 def outcome_of_child(backend: Backend, parent: str, id: str) -> Outcome | None:
-    """None while it goes on."""
+    """Return a child's outcome for its parent, or None if the child has not ended."""
     stored = backend.agent(backend.keys.ref(id))
     current = stored.read_head()
     if current is None:
@@ -50,6 +53,9 @@ def outcome_of_child(backend: Backend, parent: str, id: str) -> Outcome | None:
 
 
 def _in_memory(ref: Ref) -> Ref:
-    """Chunks belong to one agent, so the parent saves a copy. Reading them then would block its loop."""
+    """Read a child's chunk, and all that it needs, into memory.
+
+    A chunk belongs to one agent, so the parent will save a copy. Reading it only then would block its loop.
+    """
     data, children = ref.read()
     return Ref(ref.kind, Content(data, tuple(map(_in_memory, children))))

@@ -19,19 +19,24 @@ from hibernate.storage.records.trail import extended, read_audit_events
 from hibernate.storage.stored_agent import CurrentHead, StoredAgent
 
 _MOST_EFFECTS_NAMED = 20
-# What belongs to the agent's code. All else is of the agent's life, which a rollback does not wind back.
-_REWOUND = ("snapshot", "journal", "journal_names", "versions", "location", "boundary_ms", "again")
+# These fields say where the agent's code is. A rollback keeps the others, such as the inbox and the trail.
+_ROLLED_BACK_FIELDS = ("snapshot", "journal", "journal_names", "versions", "location", "boundary_ms", "again")
 
 
 class RollbackPlan(NamedTuple):
+    """A checkpoint to go back to, with its manifest and what has happened since."""
+
     mark: Retained
     then: Manifest
-    audit_events: list[AuditEvent]  # This and the next: since then, oldest first.
+    audit_events: list[AuditEvent]  # This and the next are oldest first.
     effects: list[MadeEffect]
 
 
 def plan_rollback(stored: StoredAgent, head: Head, to: int | str | None) -> RollbackPlan:
-    """Blocks. With no `to`, it is to the latest checkpoint."""
+    """Plan a rollback to the checkpoint `to`, or to the latest one.
+
+    Raise `WrongState` if the agent cannot go back there. This blocks.
+    """
     now, packs = head.manifest, Packs(stored, head.packs)
     mark = head.retained[-1] if to is None else find_checkpoint(head.retained, to)
     unsettled = [call for call in now.calls.values() if call.is_unsettled]
@@ -54,10 +59,8 @@ def plan_rollback(stored: StoredAgent, head: Head, to: int | str | None) -> Roll
     starts = (call.inner_since for call in open_calls_of(then) if call.inner_since is not None)
     first = min(starts, default=then.trail.length)
     audit_events = read_audit_events(stored, packs, now.trail, skip=first)
-    earlier, audit_events = (
-        audit_events[: then.trail.length - first],
-        audit_events[then.trail.length - first :],
-    )
+    count = then.trail.length - first
+    earlier, audit_events = audit_events[:count], audit_events[count:]
     effects = effects_since(then, earlier, audit_events, [] if now.undo else unsettled, now.boundary_ms)
     effects = [effect for effect in effects if not _is_resolved_as_not_done(stored, effect)]
     if {undo.call for undo in now.undo}.difference(effect.call_id for effect in effects):
@@ -68,12 +71,16 @@ def plan_rollback(stored: StoredAgent, head: Head, to: int | str | None) -> Roll
 
 
 def _is_resolved_as_not_done(stored: StoredAgent, effect: MadeEffect) -> bool:
-    """Look in the inbox, since no worker reads an answer to an agent that has failed."""
+    """Tell whether an operator has resolved the effect's call as not done.
+
+    This looks in the inbox, since no worker reads an answer to an agent that has failed.
+    """
     answer = effect._unsettled_attempt and find_answer(stored, effect.call_id, effect._unsettled_attempt)
     return bool(answer and answer.not_done)
 
 
 def require_consent(effects: list[MadeEffect], action: str, remedy: str) -> None:
+    """Raise `EffectsCrossed` if there are any effects, with a message that lists them."""
     if effects:
         listed = "; ".join(map(str, effects[:_MOST_EFFECTS_NAMED]))
         rest = f"; and {len(effects) - _MOST_EFFECTS_NAMED:,} more" * (len(effects) > _MOST_EFFECTS_NAMED)
@@ -85,7 +92,10 @@ def require_consent(effects: list[MadeEffect], action: str, remedy: str) -> None
 
 
 def rewound(now: Manifest, then: Manifest, now_ms: int) -> Manifest:
-    """Its pending calls are left out, so that they get new keys and are approved anew."""
+    """Return the manifest of an agent that goes on from the checkpoint `then`.
+
+    The checkpoint's pending calls are left out, so that they get new keys and are approved anew.
+    """
     then = then.clone()
     waits = {
         slot: wait.model_copy(update={"news": 1 if wait.child else 0})
@@ -94,7 +104,7 @@ def rewound(now: Manifest, then: Manifest, now_ms: int) -> Manifest:
         if not wait.approval and (wait.is_sleep or wait.until_ms is None or wait.until_ms > now_ms)
     }
     return revived(now).clone(
-        **{name: getattr(then, name) for name in _REWOUND},
+        **{name: getattr(then, name) for name in _ROLLED_BACK_FIELDS},
         slept=then.slept,
         interrupted=Absence(then.boundary_ms, now_ms, TAKEN_BACK) if then.boundary_ms else None,
         seed=new_seed(),
@@ -115,7 +125,10 @@ def roll_back(
     *,
     compensate: bool,
 ) -> Flush:
-    """`manifest` is from `rewound`. Nothing is changed until the flush runs."""
+    """Return the flush that carries out a rollback. Nothing is changed until it runs.
+
+    `manifest` must come from `rewound`.
+    """
     effects, number = plan.effects[::-1] if compensate else [], plan.mark.number
     manifest.undo = [Undo(effect.call_id, effect._undo) for effect in effects if effect._undo]
     standing = len(plan.effects) - len(manifest.undo)
@@ -136,7 +149,10 @@ def replace_head(
     audit_event: AuditEvent,
     earlier: Written | None = None,
 ) -> Flush:
-    """Under a version of its own, so that nothing in Redis is taken to descend from it."""
+    """Return a flush that makes `manifest` the head's, and adds an event to the trail.
+
+    The manifest gets a version of its own, so that nothing in Redis is taken to descend from it.
+    """
     manifest.version, manifest.base = Version(secrets.token_hex(8), 0), None
     chunks = ChunkSet(stored, before.head.packs, manifest.version.lease)
     chunks.count = manifest.chunk_count

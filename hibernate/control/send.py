@@ -34,6 +34,7 @@ def send_signal(
     dedupe_key: str | None = None,
     known: Known = (),
 ) -> None:
+    """Send a signal. `known` has the values in it that the sender knows to be personal."""
     message = Message(kind="signal", name=check_name(name, "A signal's name"), known=list(known))
     key = None if dedupe_key is None else check_name(dedupe_key, "A dedupe_key")
     data = dump_message(name, value, f"The value of the signal {name!r}", MAX_MESSAGE_BYTES)
@@ -42,7 +43,10 @@ def send_signal(
 
 
 def subjects_in(value: object, known: Known = ()) -> Known:
-    """The sender indexes them, since no worker may look at a message for weeks."""
+    """Return the subjects in a value.
+
+    The sender indexes them, since no worker may read a message for weeks.
+    """
     redactor = new_redactor()
     redactor.learn(known)
     redactor.learn_from(value, UNOPENED)
@@ -62,7 +66,10 @@ def post(
     dedupe_key: str | None = None,
     subjects: Known = (),
 ) -> int:
-    """Gives the message's number, or that of the first with this `dedupe_key`."""
+    """Add a message to an agent's inbox, and tell Redis.
+
+    Return the message's number, or that of the first message with this `dedupe_key`.
+    """
     message.trace = current_trace()
     if message.kind != "signal":
         message.sent_ms = backend.cache.now_ms()
@@ -73,12 +80,14 @@ def post(
             raise
         number = None
     if number is None:
-        clear_out(stored)  # It may have been erased just before something of this landed.
+        # The agent may have been erased just before one of these writes, which must not be left behind.
+        clear_out(stored)
         raise _not_found(stored)
     return number
 
 
 def keyed_id(stored: StoredAgent, name: str, dedupe_key: str) -> str:
+    """Return the id that all messages with this name and dedupe key have."""
     return stored.key.digest(ascii((name, dedupe_key)))
 
 
@@ -102,7 +111,7 @@ def _post(
     dedupe_key: str | None,
     subjects: Known,
 ) -> int | None:
-    """None if the agent went meanwhile."""
+    """Do the work of `post`, but return None if the agent was removed meanwhile."""
     announced, summary = backend.cache.inbox(stored.ref), stored.read_summary()
     if summary is None:
         raise _not_found(stored)
@@ -110,7 +119,7 @@ def _post(
         message.id = keyed_id(stored, message.name, dedupe_key)
     after = max(summary.inbox_seen, announced) if announced else stored.count_messages(summary.inbox_seen)
     if refusal := _refusal(backend, stored, summary, message, after):
-        # Whoever sends it again never saw the first answer, which was yes.
+        # A repeat of a message that was accepted is accepted too, since its sender never saw the answer.
         number = None if dedupe_key is None else stored.find_posted(message.id)
         if number is None:
             raise refusal
@@ -134,6 +143,7 @@ def post_unless_ended(backend: Backend, ref: str, order: Message, dedupe_key: st
 def _refusal(
     backend: Backend, stored: StoredAgent, summary: Summary, message: Message, last: int
 ) -> Exception | None:
+    """Return the error that refuses this message, if any. `last` is the inbox's last number."""
     if summary.exported and summary.state != "cancelled" and message.kind not in _HARMLESS_AFTER_EXPORT:
         return WrongState(EXPORTED_AWAY)
     if summary.state == "failed" and message.kind == "resolve":  # A retry or a rollback may wait for it.

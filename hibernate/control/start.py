@@ -45,15 +45,17 @@ _ATTACH = 'Use another id, or pass if_exists="attach" (--if-exists attach) to ge
 
 
 class StartOptions(NamedTuple):
+    """How an agent is to be started, apart from its arguments."""
+
     id: str | None = None
     tags: Mapping[str, str] | None = None
     queue: str | None = None
     parent: StoredAgent | None = None
     detached: bool = False
     known: Known = ()  # Values in its arguments that its parent knows to be personal.
-    seed: str = ""  # Of its calls' keys, if its parent has derived one.
+    seed: str = ""  # The seed of its calls' keys, if its parent has derived one.
     if_exists: IfExists = "compare"
-    spawn_key: str | None = None  # That of the call that spawns it.
+    spawn_key: str | None = None  # The idempotency key of the call that spawns it.
 
 
 def check_if_exists(given: IfExists) -> IfExists:
@@ -101,7 +103,8 @@ def start_agent(
             start, manifest.versions = start.meant_for(agent), versions_of([agent])
         if options.parent:  # First, so that no child exists which a cancel cannot find.
             options.parent.add_child(stored.ref)
-            if options.parent.read_summary() is None:  # Its eraser may have listed its children already.
+            # An erasure of the parent may have listed its children already.
+            if options.parent.read_summary() is None:
                 raise AgentNotFound("This agent has been erased, so it starts no child.")
         source = RecordSource(arguments=arguments, known=[*options.known, *_ids_in(manifest.tags)])
         if not _create(stored, manifest, agent, start, source, options.spawn_key):
@@ -121,10 +124,11 @@ def start_agent(
 def _refuse_other_arguments(
     stored: StoredAgent, id: str, agent: Agent[..., Any] | str, start: Start, spawn_key: str | None
 ) -> None:
+    """Raise `Conflict` unless the existing agent was started with the same arguments."""
     if id == spawn_key:
         return
     function = None
-    with contextlib.suppress(CodeChanged):  # Several here have that name.
+    with contextlib.suppress(CodeChanged):  # Several agents in this process have that name.
         function = agent if isinstance(agent, Agent) else known_agent(agent)
     first = _first_arguments(stored, function)
     if first is None:
@@ -132,7 +136,7 @@ def _refuse_other_arguments(
             f"The agent with the id {id!r:.80} was started by an earlier version of hibernate, and its "
             f"arguments are no longer stored, so they cannot be compared with these. {_ATTACH}"
         )
-    if spawn_key and first.spawn_key == spawn_key:  # This very call, which a crash cut off.
+    if spawn_key and first.spawn_key == spawn_key:  # This very call started it, and a crash cut the call off.
         return
     # For a start by name, what is stored is surer than a namesake in this process.
     parameters = parameters_of(function) if function and (function is agent or not first.parameters) else None
@@ -149,6 +153,7 @@ def _refuse_other_arguments(
 
 
 def _first_arguments(stored: StoredAgent, agent: Agent[..., Any] | None) -> Arguments | None:
+    """Return the digests of the arguments that the agent was started with, or None if they are lost."""
     while current := stored.read_head():
         try:
             if (name := current.manifest.arguments) is None:
@@ -162,17 +167,24 @@ def _first_arguments(stored: StoredAgent, agent: Agent[..., Any] | None) -> Argu
 
 
 def refuse_if_dropped(id: str) -> None:
+    """Raise `BadArgument` if an id contains a value that the redaction rules drop."""
     if (dropper := policy().new_dropper()) and dropper.text(id) != id:
-        raise BadArgument("This id holds a kind that HIBERNATE_REDACT_DROP forbids keeping. Use another.")
+        raise BadArgument(
+            "This id contains a kind of value that HIBERNATE_REDACT_DROP forbids keeping. Use another id."
+        )
 
 
 def stays_taken(tombstone: Tombstone) -> WrongState:
+    """Return the error for an id whose agent has expired or been erased."""
     fate = "was erased" if tombstone.erased else "ended and has expired"
     return WrongState(f"This id belonged to an agent that {fate}. It stays taken: use another.")
 
 
 def _ids_in(tags: Mapping[str, str]) -> Known:
-    """Whatever they look like, so that a tag is a sure way to be found by `erase --subject`."""
+    """Return the values of the tags whose names suggest a user's id.
+
+    They count whatever they look like, so that a tag is a sure way to be found by `erase --subject`.
+    """
     ids = (value.strip() for name, value in tags.items() if hint_of(name) == "USER_ID")
     return [(id, "USER_ID") for id in ids if id and not token_ranges(id)]
 
@@ -198,7 +210,7 @@ def _create(
     source: RecordSource,
     spawn_key: str | None,
 ) -> bool:
-    """False if a racing start created the agent first."""
+    """Write a new agent's key and first head. Return False if a racing start created the agent first."""
     snapshots, chunks = Snapshots(), ChunkSet(stored, [], manifest.version.lease)
     manifest.snapshot = snapshots.save(
         chunks, dump_start(snapshots, start, manifest.agent, source.arguments or {})

@@ -1,4 +1,4 @@
-"""Report the signals that an agent was sent, and ended without receiving."""
+"""Count and name the signals that an agent was sent, and ended without receiving."""
 
 import contextlib
 
@@ -12,18 +12,20 @@ _MOST_NAMED = 20
 
 
 def present_ending(stored: StoredAgent, manifest: Manifest) -> Ending:
-    """Return an ended agent's, with any signals that no worker has accounted for yet. Blocks."""
+    """Return an ended agent's `Ending`, with any signals that no worker has accounted for yet.
+
+    This blocks.
+    """
     saved = manifest.ending
     last = stored.count_messages(saved.inbox if saved else manifest.inbox_seen)
     if saved and saved.inbox == last:
         return saved
-    return with_unread(
-        stored, manifest, Ending(saved.at_ms if saved else manifest.boundary_ms, last, 0, []), last
-    )
+    ending = Ending(saved.at_ms if saved else manifest.boundary_ms, last, 0, [])
+    return with_unread(stored, manifest, ending, last)
 
 
 def with_unread_signals(reason: str | None, ending: Ending | None) -> str | None:
-    """Return the reason to show for an ended agent."""
+    """Return the reason to show for an ended agent: its own, and a sentence about any unread signals."""
     if not (ending and ending.unread):
         return reason
     count = "1 unread signal" if ending.unread == 1 else f"{ending.unread:,} unread signals"
@@ -33,7 +35,10 @@ def with_unread_signals(reason: str | None, ending: Ending | None) -> str | None
 
 
 def with_unread(stored: StoredAgent, manifest: Manifest, ending: Ending, last_order: int) -> Ending:
-    """Every message after `last_order` is a signal, so a long backlog need not be read."""
+    """Return `ending` with the count and the first names of the unread signals. This blocks.
+
+    Every message after number `last_order` is a signal, so a long backlog need not be read.
+    """
     count, names = manifest.unread_count + ending.inbox - manifest.inbox_seen, dict.fromkeys(manifest.unread)
     last_read = min(max(last_order, manifest.inbox_seen + _MOST_NAMED), ending.inbox)
     for number in range(manifest.inbox_seen + 1, last_read + 1):

@@ -1,4 +1,4 @@
-"""One process's copy of the store's inner keys, which follows rotations."""
+"""Hold one process's copy of the store's inner keys, and keep it up to date through rotations."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from hibernate import log
 from hibernate.errors import BadSetting, CorruptState, HibernateError, StoreUnavailable, WrongKey
-from hibernate.keys.installation import Side, create_installation, is_new, read_installation
+from hibernate.keys.installation import Section, create_installation, is_new, read_installation
 from hibernate.keys.user_keys import VAULT_KEY, UserKeys, missing
 from hibernate.keys.user_keys import generate_keys as generate_keys
 from hibernate.settings import Settings
@@ -20,10 +20,12 @@ _REREAD_SECONDS = 60
 
 
 class Keys:
+    """The store's inner keys. `store` and `vault` seal and open data, and the other keys make digests."""
+
     def __init__(self, store: Store, user_keys: UserKeys) -> None:
         self._store, self._user_keys = store, user_keys
         self.installation, _ = read_installation(store, user_keys)
-        self.naming = self.installation.store.lasting  # Hashes agents' ids.
+        self.naming = self.installation.store.permanent  # Hashes agents' ids.
         self.store = Ring(self, lambda: self.installation.store)
         self.refusal: WrongKey | None = None  # Set once this process is known to lack a new key.
         self._lock = threading.Lock()
@@ -31,21 +33,24 @@ class Keys:
         self._reads_begun = self._last_good_read = 0
 
     def ref(self, id: str) -> str:
-        """What keys, objects, jobs and logs call the agent with this id."""
+        """Return the name by which keys, objects, jobs and logs refer to the agent with this id."""
         return self.naming.digest(id)
 
     def tag_digests(self, tags: Mapping[str, str]) -> list[str]:
         return sorted(self.naming.digest(f"tag {pair!a}") for pair in tags.items())
 
     def subject(self, value: str) -> str:
-        """What the index of subjects calls this email or id. The store key alone cannot test a guess."""
-        return self._vault_side().lasting.digest(value)
+        """Return an email's or id's digest in the index of subjects.
+
+        The store key alone cannot test a guess.
+        """
+        return self._vault_section().permanent.digest(value)
 
     @property
     def vault(self) -> "Ring":
-        """A rotation retires its older keys, so it must rewrap whatever is sealed with this."""
-        self._vault_side()
-        return Ring(self, self._vault_side)
+        """The vault's ring. A rotation retires its older keys, so it must rewrap whatever this ring seals."""
+        self._vault_section()
+        return Ring(self, self._vault_section)
 
     def raise_if_refused(self) -> None:
         if self.refusal:
@@ -53,33 +58,38 @@ class Keys:
 
     @property
     def is_old(self) -> bool:
+        """True if it is time to look for a rotation again."""
         return time.monotonic() > self._tried_at + _REREAD_SECONDS
 
     def refresh(self) -> None:
-        """Blocks. Afterwards the keys are at least as new as the store's were when it was called."""
+        """Read the keys again. Afterwards they are at least as new as the store's were when this was called.
+
+        This blocks.
+        """
         begun = self._reads_begun
-        with self._lock:  # Or a slow read could put older keys back.
+        with self._lock:  # Without the lock, a slow read could put older keys back.
             if self._last_good_read > begun:
                 return
             self._reads_begun, self._tried_at = self._reads_begun + 1, time.monotonic()
             try:
                 installation, _ = read_installation(self._store, self._user_keys)
-                if installation.store.lasting.secret != self.naming.secret:
+                if installation.store.permanent.secret != self.naming.secret:
                     raise WrongKey(
                         "The store was replaced by another, with other keys. Restart this process."
                     )
             except WrongKey as error:
                 self.refusal = error
                 raise
-            except (
-                BadSetting,
-                CorruptState,
-            ) as error:  # Workers wait until it is mended, and no agent fails.
+            except (BadSetting, CorruptState) as error:
+                # As an outage, it makes workers wait until it is mended, and no agent fails.
                 raise StoreUnavailable(str(error)) from error
             self.installation, self.refusal, self._last_good_read = installation, None, self._reads_begun
 
     def refresh_if_old(self) -> None:
-        """Blocks, but never fails: a record that is sealed under an older key still opens."""
+        """Refresh the keys if that is due.
+
+        This blocks. It only logs a failure, since a record that is sealed under an older key still opens.
+        """
         if self.is_old:
             self._tried_at = time.monotonic()  # So that other threads do not queue behind this one.
             try:
@@ -87,25 +97,26 @@ class Keys:
             except HibernateError as error:
                 log.warning("keys_not_refreshed", "Could not look for new keys. %(problem)s", error=error)
 
-    def _vault_side(self) -> Side:
-        if side := self.installation.vault:
-            return side
+    def _vault_section(self) -> Section:
+        if section := self.installation.vault:
+            return section
         raise missing(VAULT_KEY)
 
 
 class Ring:
-    """Seals with the newest of its keys, and opens with any."""
+    """A list of inner keys, which seals with the newest and opens with any."""
 
-    def __init__(self, keys: Keys, side: Callable[[], Side]) -> None:
-        self._keys, self._side = keys, side
+    def __init__(self, keys: Keys, section: Callable[[], Section]) -> None:
+        self._keys, self._section = keys, section
 
     @property
     def known(self) -> Sequence[Key]:
-        """Newest first."""
-        return self._side().ring
+        """The keys that this process knows of, newest first."""
+        return self._section().ring
 
     def seal(self, data: Bytes, place: str) -> bytes:
-        if self._keys.is_old and not _is_on_event_loop():  # There, the host keeps up in the background.
+        # On the loop, the host refreshes the keys in the background.
+        if self._keys.is_old and not _is_on_event_loop():
             self._keys.refresh_if_old()
         return self.known[0].seal(data, place)
 
@@ -125,7 +136,7 @@ def open_with_any(ring: Sequence[Key], sealed: Bytes, place: str) -> bytes:
 
 
 def read_from_vault(store: Store, keys: Keys, name: str, place: str) -> Stored | None:
-    """An object that `keys.vault` sealed, opened."""
+    """Read and open an object that `keys.vault` sealed. Return None if there is no such object."""
     stored = store.get(name)
     while stored:
         try:
@@ -139,7 +150,7 @@ def read_from_vault(store: Store, keys: Keys, name: str, place: str) -> Stored |
 
 
 def check_keys(settings: Settings, store: Store) -> Keys | None:
-    """Raises what `unlock` would, but sets nothing up. None if the store is new."""
+    """Check the keys as `unlock` does, but set nothing up. Return None if the store is new."""
     user_keys = UserKeys(settings)
     if not is_new(store):
         return Keys(store, user_keys)
@@ -149,7 +160,10 @@ def check_keys(settings: Settings, store: Store) -> Keys | None:
 
 
 def unlock(settings: Settings, store: Store, *, read_only: bool) -> Keys | None:
-    """Check the keys against the store, setting it up on first use. None if read-only and it is new."""
+    """Return the store's keys, setting the store up on first use.
+
+    If it is new and `read_only` is set, return None instead.
+    """
     user_keys = UserKeys(settings, read_only=read_only)
     if is_new(store):
         if read_only:

@@ -1,4 +1,4 @@
-"""The keys that the user holds: in the environment or, for the embedded default, in a file."""
+"""Read the keys that the user holds, from the environment or, for the embedded default, from a file."""
 
 import contextlib
 import json
@@ -18,17 +18,20 @@ _MEND_IT = "Mend it, and keep it until you have: a backup may hold older keys."
 
 
 def generate_keys() -> dict[str, str]:
+    """Return a new store key and a new vault key, by the names of their variables."""
     return {name: secrets.token_hex(KEY_BYTES) for name in (STORE_KEY, VAULT_KEY)}
 
 
-class Given(NamedTuple):
-    """One key of each kind or, around a rotation, the new one and then the old."""
+class GivenKeys(NamedTuple):
+    """The user's keys: one of each kind or, around a rotation, the new one and then the old."""
 
     store: list[Key]
     vault: list[Key]  # Empty for a reader of records.
 
 
 class UserKeys:
+    """The source of the user's keys. `in_file` names those that are kept in the file."""
+
     def __init__(self, settings: Settings, *, read_only: bool = False) -> None:
         self._read_only = read_only
         pairs = (STORE_KEY, settings.store_key), (VAULT_KEY, settings.vault_key)
@@ -37,8 +40,11 @@ class UserKeys:
         self.in_file = [name for name, value in pairs if is_embedded and not value]
         self._home = FolderStore(str(HOME))
 
-    def read(self) -> Given:
-        """From the file each time, since a rotation changes it under running processes."""
+    def read(self) -> GivenKeys:
+        """Return the user's keys.
+
+        The file is read each time, since a rotation changes it under running processes.
+        """
         return self._parse(self._read_file()[0])
 
     def create_file(self) -> None:
@@ -47,14 +53,17 @@ class UserKeys:
             self._write_file(generate_keys(), replacing=None)
 
     def add_new_to_file(self) -> None:
-        """Unless it has new ones already, from a rotation that was killed or is under way."""
+        """Put new keys in front of the file's, unless an unfinished rotation has done so."""
         texts, etag = self._read_file()
         if self.in_file and not any("," in texts[name] for name in self.in_file):
             new = generate_keys()
             self._write_file(texts | {name: f"{new[name]},{texts[name]}" for name in self.in_file}, etag)
 
-    def drop_old_from_file(self, used: Given) -> None:
-        """`used`: what the store was rotated to. A later rotation's old keys are still needed."""
+    def drop_old_from_file(self, used: GivenKeys) -> None:
+        """Move the old keys to a file of their own, once the store has been rotated to the `used` keys.
+
+        If the file has other keys by now, nothing is moved, since a later rotation still needs its old ones.
+        """
         texts, etag = self._read_file()
         if self.in_file and _secrets(self._parse(texts)) == _secrets(used):
             if old := {name: texts[name].partition(",")[2] for name in self.in_file if "," in texts[name]}:
@@ -67,20 +76,20 @@ class UserKeys:
 
     @property
     def file_has_old_keys(self) -> bool:
-        """As it does only until a rotation has finished."""
+        """True if the file has both new and old keys, as it does until a rotation has finished."""
         texts, _ = self._read_file()
         return any("," in texts.get(name, "") for name in self.in_file)
 
-    def _parse(self, file: dict[str, str]) -> Given:
+    def _parse(self, file: dict[str, str]) -> GivenKeys:
         texts = file | {name: value.get_secret_value() for name, value in self._in_environment.items()}
         store = _parse(STORE_KEY, texts.get(STORE_KEY))
-        given = Given(store, [] if self._read_only else _parse(VAULT_KEY, texts.get(VAULT_KEY)))
+        given = GivenKeys(store, [] if self._read_only else _parse(VAULT_KEY, texts.get(VAULT_KEY)))
         if len(set(_secrets(given))) < len(_secrets(given)):
             raise BadSetting(f"{STORE_KEY} and {VAULT_KEY} must differ. `hibernate keygen` makes both.")
         return given
 
     def _read_file(self) -> tuple[dict[str, str], str | None]:
-        """With its ETag."""
+        """Return the file's keys by the names of their variables, and its ETag."""
         stored = self._home.get(KEY_FILE.name) if self.in_file else None
         try:
             texts = json.loads(stored.data) if stored else {}
@@ -96,14 +105,14 @@ class UserKeys:
         return texts, stored.etag if stored else None
 
     def _write_file(self, texts: dict[str, str], replacing: str | None) -> None:
-        """Of two racing writers, both go on with the keys of the one that won."""
+        """Write the file, unless another writer was first. Both then go on with that writer's keys."""
         self._home.put(KEY_FILE.name, _to_json(texts), replacing=replacing)
         self._home.delete_history(KEY_FILE.name)
 
 
 def transfer_keys(settings: Settings) -> list[tuple[str, Key]]:
-    """Those that may open an export, each with its variable's name. The first seals."""
-    given = Given([], [])
+    """Return the keys that may open an export, each with its variable's name. The first one seals."""
+    given = GivenKeys([], [])
     with contextlib.suppress(MissingKey):  # An import may be the first use of the embedded default.
         given = UserKeys(settings).read()
     own = _parse(TRANSFER_KEY, settings.transfer_key.get_secret_value()) if settings.transfer_key else []
@@ -141,5 +150,5 @@ def _parse(name: str, text: str | None) -> list[Key]:
     return list(map(Key, found))
 
 
-def _secrets(given: Given) -> list[bytes]:
+def _secrets(given: GivenKeys) -> list[bytes]:
     return [key.secret for key in given.store + given.vault]

@@ -1,4 +1,4 @@
-"""An agent's own key, which the store holds once, wrapped."""
+"""Create, read and rewrap an agent's own key, which the store holds sealed under the vault key."""
 
 import contextlib
 from collections.abc import Sequence
@@ -10,11 +10,16 @@ from hibernate.store.objects.interface import Store, Stored
 
 
 def key_object(ref: str) -> str:
+    """Return the name of the object that holds an agent's key."""
     return f"agents/{ref}/key"
 
 
 def import_mark(ref: str) -> str:
-    """There from before an import stores the key until it has finished. An erasure clears its folder."""
+    """Return the name of the object that marks an unfinished import.
+
+    It exists from before the import stores the key until the import ends. It is under `sent/` so that an
+    erasure deletes it.
+    """
     return f"agents/{ref}/sent/import"
 
 
@@ -24,7 +29,10 @@ def read_key(store: Store, keys: Keys, ref: str) -> Key | None:
 
 
 def create_key(store: Store, keys: Keys, ref: str, imported: Key | None = None) -> Key | None:
-    """Of two racing starts, both go on with the key of the one that won. None if that is erased already."""
+    """Store a key for a new agent, and return it.
+
+    If two starts race, both get the winner's key. Return None if that key has been erased already.
+    """
     own = imported or Key.generate()
     wrapped = keys.vault.seal(own.secret, _place(ref))
     etag = store.put(key_object(ref), wrapped, replacing=None)
@@ -32,14 +40,16 @@ def create_key(store: Store, keys: Keys, ref: str, imported: Key | None = None) 
         raise WrongState("An agent with this id is being imported. If that was cut off, run it again.")
     stored = Stored(wrapped, etag) if etag else store.get(key_object(ref))
     while stored:
-        # After the key is seen in the store: a rotation that this read misses has yet to list the agents.
+        # Refresh only after the key is seen in the store. A rotation that this refresh misses has yet to list
+        # the agents, so it will rewrap this key itself.
         keys.refresh()
         ring = keys.vault.known
         if key := _unwrap(ring[:1], stored, ref):
             return key
         if store.get_range(f"agents/{ref}/head", 0, 1) is not None:
             return read_key(store, keys, ref)  # The start that won has made this check.
-        # One that does not open is from a start that never got past this check, so it has sealed nothing.
+        # A key that does not open is from a start that never got past this check, so it has sealed nothing
+        # and can be replaced.
         key = _unwrap(ring, stored, ref) or own
         store.put(key_object(ref), ring[0].seal(key.secret, _place(ref)), replacing=stored.etag)
         with contextlib.suppress(StoreUnavailable):  # A client need not be allowed to delete versions.
@@ -49,7 +59,7 @@ def create_key(store: Store, keys: Keys, ref: str, imported: Key | None = None) 
 
 
 def rewrap_key(store: Store, keys: Keys, ref: str) -> bool:
-    """Put it under the newest wrapping key. False if it is missing or does not open.
+    """Seal an agent's key under the newest vault key. Return False if it is missing or does not open.
 
     This can bring back a key that was deleted meanwhile, so look for a tombstone afterwards.
     """

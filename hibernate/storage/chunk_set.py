@@ -1,4 +1,4 @@
-"""All of one agent's chunks, wherever they are: in memory until a flush, in Redis, or in packs."""
+"""Add and read one agent's chunks, whether they are in memory, in Redis or in the store's packs."""
 
 import threading
 import weakref
@@ -21,8 +21,10 @@ class Pending:
     name: str
     children: tuple[str, ...]
     size: int
-    body: Callable[[], Bytes] | bytes  # What makes its data or, once Redis has needed that, the sealed chunk.
-    weight: int = 0  # What it counts for in memory and in Redis. A delta counts only once it has been made.
+    # A function that makes its data or, once Redis has needed that, the sealed chunk.
+    body: Callable[[], Bytes] | bytes
+    # The bytes that it counts for in memory and in Redis. A delta counts only once it is made.
+    weight: int = 0
 
     @property
     def is_delta(self) -> bool:
@@ -38,25 +40,32 @@ class Pending:
 
 
 class Cached:
-    """A tier between memory and the store. This one holds nothing."""
+    """A cache of chunks between memory and the store. This base class holds nothing."""
 
     def read(self, names: Sequence[str]) -> dict[str, bytes]:
+        """Return those of the named chunks that the cache has, sealed."""
         return {}
 
     def offer(self, name: str, sealed: Bytes, children: tuple[str, ...], *, came_from_it: bool) -> None:
-        """Told of each chunk that was read."""
+        """Take note of a chunk that was read, which the cache may keep."""
 
     def added(self, chunk: Pending) -> None:
-        """Told of each new chunk."""
+        """Take note of a new chunk."""
 
 
 class ChunkSet:
-    """One thread adds. Any may read, which blocks."""
+    """All of one agent's chunks.
+
+    Only one thread may add chunks. Any thread may read them, and a read blocks.
+    """
 
     def __init__(
         self, stored: StoredAgent, listed: Sequence[Pack], lease: str, cached: Cached | None = None
     ) -> None:
-        """With no `cached`, this is a client's: the values that it saves stay in their owner's memory."""
+        """Open the chunks in the `listed` packs. New chunks get `lease` in their names.
+
+        A client passes no `cached`. The values that it saves then stay in their owner's memory.
+        """
         self.stored, self.packs, self.lease = stored, Packs(stored, listed), lease
         self._cached, self._takes_over = cached or Cached(), cached is not None
         self.count = 0
@@ -70,16 +79,19 @@ class ChunkSet:
         return self.count - 1
 
     def add(self, kind: str, make: Callable[[], Bytes], size: int, children: Iterable[str] = ()) -> str:
+        """Add a new chunk, and return its name. `make` is called only when the data is needed."""
         chunk = Pending(chunk_name(self.next_number(), self.lease, kind), tuple(children), size, make)
         self.hold(chunk)
         self._cached.added(chunk)
         return chunk.name
 
     def hold(self, chunk: Pending) -> None:
+        """Keep a chunk that already has a name in memory, until a flush saves it."""
         self.pending[chunk.name] = chunk
         self.weigh(chunk)
 
     def weigh(self, chunk: Pending) -> None:
+        """Bring `pending_bytes` up to date with the chunk's present weight."""
         if chunk.name in self.pending:
             weight = chunk.size if not chunk.is_delta else 0 if callable(chunk.body) else len(chunk.body)
             self.pending_bytes += weight - chunk.weight
@@ -89,9 +101,11 @@ class ChunkSet:
         self.pending_bytes -= sum(self.pending.pop(name).weight for name in names)
 
     def keep(self, ref: Ref) -> str:
+        """Add a ref's content and all that it needs, unless that is done already. Return its chunk's name."""
         if name := self._names.get(ref):
             return name
-        # Children first. Another agent's are read here, which blocks, but that takes a global to come about.
+        # Children come first. Reading another agent's chunks here blocks, but they can get into this agent
+        # only through a global variable.
         path: list[tuple[Ref, Content]] = [(ref, ref.read())]
         while path:
             parent, content = path[-1]
@@ -110,6 +124,7 @@ class ChunkSet:
             ref.saved_at(Place(self, name))
 
     def ref(self, name: str) -> Ref:
+        """Return a ref that reads the named chunk when it is first needed."""
         ref = Ref(kind_of(name), Place(self, name))
         with self._names_lock:
             self._names[ref] = name
@@ -119,11 +134,15 @@ class ChunkSet:
         return self._names.get(ref)
 
     def in_use(self) -> list[str]:
-        """What live objects refer to. A later snapshot may hold them, even if the latest does not."""
+        """Return the chunks that live objects refer to.
+
+        A later snapshot may need them, even if the latest does not.
+        """
         with self._names_lock:
             return list(self._names.values())
 
     def pending_under(self, roots: Iterable[str]) -> dict[str, Pending]:
+        """Return the pending chunks that can be reached from `roots`."""
         found, names = dict[str, Pending](), list(roots)
         while names:
             name = names.pop()
@@ -133,6 +152,7 @@ class ChunkSet:
         return found
 
     def read(self, names: Sequence[str]) -> list[Chunk]:
+        """Return the named chunks, looking in memory, then in the cache, and then in the store."""
         held = (self.pending.get(name) for name in names)
         found = {chunk.name: chunk.opened(self.stored) for chunk in held if chunk}
         for name, sealed in self._cached.read([name for name in names if name not in found]).items():

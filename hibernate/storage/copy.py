@@ -13,6 +13,8 @@ from hibernate.storage.stored_agent import StoredAgent
 
 
 class Opened(NamedTuple):
+    """A chunk that has been unsealed, to be sealed again for another agent."""
+
     name: str
     data: bytes  # What `Chunk.to_bytes` gave.
     children: Sequence[str]
@@ -20,7 +22,10 @@ class Opened(NamedTuple):
 
 
 class CopiedEmails:
-    """Finds the emails in chunks that come in order, but are in no pack that it could read."""
+    """Finds the emails in chunks that are being copied.
+
+    They must come in order, as they are in no pack yet.
+    """
 
     def __init__(self, stored: StoredAgent) -> None:
         self._snapshots = ChunkSet(stored, [], "")  # Later ones are deltas of these.
@@ -34,7 +39,7 @@ class CopiedEmails:
 
 
 def reachable(stored: StoredAgent, packs: Packs, roots: Iterable[str]) -> Index:
-    """In order."""
+    """Return the slots of `roots` and of all the chunks that they need, in order."""
     slots = {name: slot for index in packs.indexes(packs.listed).values() for name, slot in index.items()}
     found, names = set[str](), list(roots)
     while names:
@@ -47,7 +52,7 @@ def reachable(stored: StoredAgent, packs: Packs, roots: Iterable[str]) -> Index:
 
 
 def open_chunks(stored: StoredAgent, packs: Packs, slots: Index) -> Iterator[Opened]:
-    """Holds about one pack in memory."""
+    """Yield these chunks unsealed, holding only about one pack in memory."""
     for names in in_batches(slots):
         sealed = packs.read_sealed(names)
         for name in names:
@@ -55,7 +60,7 @@ def open_chunks(stored: StoredAgent, packs: Packs, slots: Index) -> Iterator[Ope
 
 
 def write_chunks(stored: StoredAgent, chunks: Iterable[Opened], generation: int) -> list[Pack]:
-    """`chunks` are in order. Gives the packs for the head of this generation to list."""
+    """Seal, index and write `chunks`, which must be in order. Return the packs for this generation's head."""
     packs, written, finder, emails = Packs(stored, []), [], CopiedEmails(stored), set[str]()
 
     def seal(one: Opened) -> Sealed:
@@ -71,6 +76,7 @@ def write_chunks(stored: StoredAgent, chunks: Iterable[Opened], generation: int)
 
 
 def in_batches(slots: Index) -> Iterator[list[str]]:
+    """Yield the chunks' names in batches of about one pack's size."""
     names, size = list[str](), 0
     for name, slot in slots.items():
         names.append(name)

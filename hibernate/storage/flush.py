@@ -1,4 +1,4 @@
-"""One flush: the record, the index of subjects, packs, sometimes a collection, and last the head."""
+"""Save an agent to the store: make its record and its next head, and write them with its new chunks."""
 
 import contextlib
 import functools
@@ -6,25 +6,25 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from hibernate.errors import CorruptState
-from hibernate.model.head import Head, Mark, Pack, Retained, ShownCall, Summary
+from hibernate.model.head import Head, Mark, Retained, ShownCall, Summary
 from hibernate.model.manifest import ENDED, Call, Manifest
 from hibernate.redact.vault import Known
 from hibernate.snapshot.chunks import chunk_name, kind_of
 from hibernate.snapshot.compression import Bytes
 from hibernate.storage.chunk_set import ChunkSet, Pending
 from hibernate.storage.gc import FLUSHES_PER_COLLECTION, collect, prune
+from hibernate.storage.head_write import HeadWrite, next_generation
 from hibernate.storage.long_signals import take_signals_to_cut
 from hibernate.storage.packs import Sealed
 from hibernate.storage.records.history import has_record, record_of
 from hibernate.storage.records.record import Recorder, Written, in_short
 from hibernate.storage.records.source import RecordSource
-from hibernate.storage.records.subject_index import add_subjects
-from hibernate.storage.records.trail import TRAIL, redacted, redacted_twin
+from hibernate.storage.records.trail import TRAIL, record_of_trail_chunk, redacted
 from hibernate.storage.stored_agent import CurrentHead, StoredAgent
 
 
 class Flush:
-    """Making one fixes what it saves. `run` blocks; after `Unavailable`, it goes on from where it was."""
+    """One write of an agent to the store. It saves the agent as it was when the flush was constructed."""
 
     def __init__(
         self,
@@ -39,75 +39,80 @@ class Flush:
         now_ms: int,
         earlier: Written | None = None,
     ) -> None:
-        """The snapshot needs the chunks in `uses`. With no `source`, `earlier` or the last record stands."""
+        """Fix what is to be saved. Nothing is written until `run` is called.
+
+        `uses` names the chunks that the snapshot needs. With no `source`, no new record is made: the head
+        gets `earlier`, or else keeps its last record.
+        """
         self._now_ms, self._earlier = now_ms, earlier
-        self._redact = functools.cache(recorder.redact)  # Only after the walk, which teaches it values.
+        # Call it only after the record is made, which teaches the redactor the personal values.
+        self._redact = functools.cache(recorder.redact)
         self._chunks, self._stored, self._previous = chunks, chunks.stored, previous
         self._recorder, self._source, self._keep = recorder, source, keep_snapshots
-        self._number = chunks.next_number()  # Of the chunks that the flush itself makes.
+        self._number = chunks.next_number()  # The chunks that the flush itself makes share this number.
         self.milestones = list(manifest.milestones)
         self._manifest = manifest.clone(chunk_count=chunks.count, milestones=[])
         self._needs, self._in_use = [*sorted(manifest.chunks()), *uses], chunks.in_use()
         self._pending = chunks.pending_under([*self._needs, *self._in_use])
-        self.settles = list(chunks.pending)  # Each of these is either saved by it, or needed by nothing.
-        self.generation = previous.head.generation + 1 if previous else 1
+        # Each of these is either saved by this flush, or needed by nothing.
+        self.settles = list(chunks.pending)
+        self.generation = next_generation(previous)
         self.collects = self.generation % FLUSHES_PER_COLLECTION == 0
         self._head: Head | None = None
-        self._unwritten: Iterator[tuple[Pack, bytes]] = iter(())
-        self._in_hand: tuple[Pack, bytes] | None = None
-        self._sealed_head: bytes | None = None
         self._subjects: Known = []
-        self._has_found_emails = False
-        self.signals_to_cut: list[int] = []  # Once the head is written.
+        self._write: HeadWrite | None = None
+        self.signals_to_cut: list[int] = []  # They may be cut only once the head is written.
 
     def run(self) -> CurrentHead | None:
-        """None if another writer replaced the head first."""
+        """Write the agent and return its new head, or None if another writer replaced the head first.
+
+        This blocks. If it raises `Unavailable`, the next call goes on from the step that failed.
+        """
         try:
             return self._run()
         except CorruptState:
-            # That writer may have deleted packs that this flush reads.
+            # If another writer has replaced the head, it may have deleted packs that this flush reads.
             if self._previous and self._stored.read_summary_or_tombstone()[1] != self._previous.etag:
                 return None
             raise
 
     def _run(self) -> CurrentHead | None:
         if self._head is None:
-            self._head = self._describe()
-            self._unwritten = self._chunks.packs.build(self._sealed_chunks(), self.generation)
-        head = self._head
-        if not self._has_found_emails:
+            self._head = self._draft_head()
+        if self._write is None:
             new = (chunk for _, chunk in sorted(self._pending.items()))
-            self._subjects = [*self._subjects, *self._recorder.find_emails(new, self._manifest.id)]
-            self._has_found_emails = True
-        add_subjects(self._stored, self._subjects)
-        self._subjects = []
-        while in_hand := self._in_hand or next(self._unwritten, None):
-            self._in_hand = in_hand
-            self._chunks.packs.write(*in_hand)
-            head.packs.append(in_hand[0])
-            self._in_hand = None
-        if self._sealed_head is None:
-            if self.collects:
-                head.retained = prune(head.retained, self._keep)
-                roots = [*(retained.root for retained in head.retained), *self._in_use]
-                head.packs = collect(self._chunks.packs, head.packs, roots, self.generation)
-            if self.collects or self._manifest.state in ENDED:
-                with contextlib.suppress(CorruptState):  # Damage there must not keep it from being saved.
-                    self.signals_to_cut += take_signals_to_cut(self._stored, head)
-            summary = summarise(self._stored, head, self._redact, self._now_ms)
-            # Sealed once, so that a retry sends the same bytes and can recognise them.
-            self._sealed_head = self._stored.seal_head(summary, head)
-        etag = self._stored.write_head(
-            self._sealed_head, replacing=self._previous.etag if self._previous else None
-        )
-        return CurrentHead(head, etag) if etag else None
+            self._write = HeadWrite(
+                self._stored,
+                self._chunks.packs,
+                self._previous,
+                subjects=[*self._subjects, *self._recorder.find_emails(new, self._manifest.id)],
+                chunks=self._sealed_chunks(),
+                listed=self._head.packs,
+                make_head=functools.partial(self._finish_head, self._head),
+            )
+        return self._write.run()
+
+    def _finish_head(self, head: Head) -> tuple[Summary, Head]:
+        """Collect garbage if that is due, and return the head with its summary. The new packs are written."""
+        if self.collects:
+            head.retained = prune(head.retained, self._keep)
+            roots = [*(retained.root for retained in head.retained), *self._in_use]
+            head.packs = collect(self._chunks.packs, head.packs, roots, self.generation)
+        if self.collects or self._manifest.state in ENDED:
+            with contextlib.suppress(
+                CorruptState
+            ):  # A damaged trail must not keep the agent from being saved.
+                self.signals_to_cut += take_signals_to_cut(self._stored, head)
+        return summarise(self._stored, head, self._redact, self._now_ms), head
 
     def add(self, kind: str, make: Callable[[], Bytes], size: int, children: Iterable[str] = ()) -> str:
+        """Add a chunk that the flush itself makes, such as the record, and return its name."""
         name = chunk_name(self._number, self._chunks.lease, kind)
         self._pending[name] = Pending(name, tuple(children), size, make)
         return name
 
-    def _describe(self) -> Head:
+    def _draft_head(self) -> Head:
+        """Make the record, the vault and the root, and return the next head without its new packs."""
         before = self._previous.head if self._previous else None
         written = self._write_records(before)
         retained = [self._without_moved_milestones(one) for one in before.retained] if before else []
@@ -138,6 +143,7 @@ class Flush:
         )
 
     def _write_records(self, before: Head | None) -> Written:
+        """Make the redacted records of the state, and of the new history and trail chunks."""
         manifest, new = self._manifest, [chunk for _, chunk in sorted(self._pending.items())]
         written, segments = Written("", []), [chunk for chunk in new if has_record(chunk.name)]
         if self._source or segments:
@@ -145,9 +151,13 @@ class Flush:
             for call, arguments in zip(manifest.calls.values(), written.arguments, strict=True):
                 if call.effect != "read" or call.asked is not None:
                     call.shown = in_short(arguments) or call.shown
-        twins = [redacted_twin(self._chunks, one, self._redact) for one in new if kind_of(one.name) == TRAIL]
-        self._pending.update((chunk.name, chunk) for chunk in (*written.segments, *twins))
-        # For the summary, whose tokens must be in this vault.
+        trail_records = [
+            record_of_trail_chunk(self._chunks, one, self._redact)
+            for one in new
+            if kind_of(one.name) == TRAIL
+        ]
+        self._pending.update((chunk.name, chunk) for chunk in (*written.segments, *trail_records))
+        # Redact the summary's text now, because its tokens must be in the vault that this flush writes.
         redacted(manifest.trail, self._redact)
         names = *manifest.waiting_for, *self.milestones, *(manifest.ending.names if manifest.ending else ())
         for text in filter(None, (manifest.id, manifest.reason, *names)):
@@ -157,14 +167,15 @@ class Flush:
         return self._earlier or Written(before.retained[-1].record, [before.retained[-1].root])
 
     def _without_moved_milestones(self, retained: Retained) -> Retained:
+        """Take from an older snapshot the milestones that this flush gives to the new one."""
         kept = [name for name in retained.milestones if name not in self.milestones]
         return retained if kept == retained.milestones else retained.model_copy(update={"milestones": kept})
 
     def _sealed_chunks(self) -> Iterator[Sealed]:
         for name, chunk in sorted(self._pending.items()):
             # A segment keeps its record, which a later record may need even if today's does not.
-            has_twin = has_record(name) or kind_of(name) == TRAIL
-            children = (*chunk.children, record_of(name)) if has_twin else chunk.children
+            is_recorded = has_record(name) or kind_of(name) == TRAIL
+            children = (*chunk.children, record_of(name)) if is_recorded else chunk.children
             yield Sealed(name, chunk.sealed(self._stored), children, chunk.size)
 
 
@@ -174,6 +185,7 @@ def _mark(retained: Retained, redact: Callable[[str], str]) -> Mark:
 
 
 def summarise(stored: StoredAgent, head: Head, redact: Callable[[str], str], now_ms: int) -> Summary:
+    """Return the redacted summary that is stored in front of a head."""
     manifest, latest, ending = head.manifest, head.retained[-1], head.manifest.ending
     return Summary(
         version=manifest.version,

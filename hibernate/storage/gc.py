@@ -1,4 +1,8 @@
-"""Collect garbage: drop old snapshots, rewrite packs without unneeded chunks, and delete the old packs."""
+"""Collect an agent's garbage.
+
+Before a head is written, `prune` drops old snapshots and `collect` rewrites the packs without the chunks that
+nothing needs. After it is written, a `Cleaner` deletes the packs that it no longer lists.
+"""
 
 import asyncio
 import contextlib
@@ -12,29 +16,36 @@ from hibernate.storage.packs import PACK_BYTES, Index, Packs, Sealed
 from hibernate.storage.stored_agent import StoredAgent
 
 FLUSHES_PER_COLLECTION = 10
-_NEWEST_PACKS = 32
-_TINY_BYTES = 65536
+_NEWEST_PACKS = 32  # Every collection looks at this many packs at least.
+_TINY_BYTES = 65536  # A pack with no more live bytes than this always counts as small.
 _MOST_REWRITTEN_BYTES = 8 * PACK_BYTES  # The flush waits for this. The rest is left for the next collection.
 
 
-class _Survivors(NamedTuple):
+class _LivePack(NamedTuple):
+    """A pack, with its live chunks and their total size."""
+
     pack: Pack
     live: Index
     size: int
 
     @property
     def is_wasteful(self) -> bool:
+        """True if more than a third of the pack is dead."""
         return 3 * self.size < 2 * self.pack.size
 
 
 def prune(retained: Sequence[Retained], keep: int) -> list[Retained]:
+    """Return the newest `keep` snapshots, and any older ones that are milestones."""
     return [one for one in retained[:-keep] if one.milestones] + list(retained[-keep:])
 
 
 def collect(
     packs: Packs, listed: Sequence[Pack], roots: Iterable[str], generation: int, *, every_pack: bool = False
 ) -> list[Pack]:
-    """Writes the new packs, and gives the list for the head of this generation. Deletes nothing."""
+    """Rewrite small or wasteful packs, and return the packs for this generation's head to list.
+
+    Only chunks that can be reached from `roots` are kept. Nothing is deleted.
+    """
     # No chunk needs a newer one, so the newest packs can be judged by their own indexes alone.
     # Every 2nd collection looks twice as far back, every 4th four times, and so on.
     count = max(generation // FLUSHES_PER_COLLECTION, 1)
@@ -44,13 +55,16 @@ def collect(
         rewritten = None
         if budget > 0 and (len(group) > 1 or group[0].is_wasteful):
             rewritten = _rewrite(packs, group, generation)
-            budget = budget - sum(survivors.size for survivors in group) if rewritten else 0
-        result += rewritten or [survivors.pack for survivors in group]
+            budget = budget - sum(member.size for member in group) if rewritten else 0
+        result += rewritten or [member.pack for member in group]
     return result
 
 
-def _rewrite(packs: Packs, group: list[_Survivors], generation: int) -> list[Pack] | None:
-    """None if the store refuses. The flush goes on, since dropping dead packs may be what makes room."""
+def _rewrite(packs: Packs, group: list[_LivePack], generation: int) -> list[Pack] | None:
+    """Write a group's live chunks to new packs and return those, or None if the store refuses.
+
+    The flush goes on after a refusal, since dropping dead packs may be what makes room.
+    """
     written = []
     try:
         for pack, data in packs.build(_live_chunks(packs, group), generation):
@@ -61,7 +75,8 @@ def _rewrite(packs: Packs, group: list[_Survivors], generation: int) -> list[Pac
     return written
 
 
-def _mark(packs: Packs, listed: Sequence[Pack], roots: Iterable[str]) -> list[_Survivors]:
+def _mark(packs: Packs, listed: Sequence[Pack], roots: Iterable[str]) -> list[_LivePack]:
+    """Return the packs that have chunks which can be reached from `roots`."""
     indexes = packs.indexes(listed)
     unreached = {name: slot for index in indexes.values() for name, slot in index.items()}
     pending = list(roots)
@@ -71,47 +86,54 @@ def _mark(packs: Packs, listed: Sequence[Pack], roots: Iterable[str]) -> list[_S
     found = []
     for pack in listed:
         if live := {name: slot for name, slot in indexes[pack.name].items() if name not in unreached}:
-            found.append(_Survivors(pack, live, sum(slot.size for slot in live.values())))
+            found.append(_LivePack(pack, live, sum(slot.size for slot in live.values())))
     return found
 
 
-def _groups(packs: list[_Survivors]) -> list[list[_Survivors]]:
-    """Neighbours to merge. A pack joins newer ones only if they are half its size, so it is rarely copied."""
-    groups: list[list[_Survivors]] = []
+def _groups(packs: list[_LivePack]) -> list[list[_LivePack]]:
+    """Group the neighbouring packs that are to be merged.
+
+    A pack joins newer ones only if they add up to half its size, so a chunk is rarely copied.
+    """
+    groups: list[list[_LivePack]] = []
     size = 0
-    for survivors in reversed(packs):
-        is_small = survivors.size <= max(2 * size, _TINY_BYTES) and survivors.size < PACK_BYTES // 2
+    for member in reversed(packs):
+        is_small = member.size <= max(2 * size, _TINY_BYTES) and member.size < PACK_BYTES // 2
         if groups and is_small and size < PACK_BYTES // 2:
-            groups[-1].insert(0, survivors)
-            size += survivors.size
+            groups[-1].insert(0, member)
+            size += member.size
         else:
-            groups.append([survivors])
-            size = survivors.size
+            groups.append([member])
+            size = member.size
     return groups[::-1]
 
 
-def _live_chunks(packs: Packs, group: list[_Survivors]) -> Iterator[Sealed]:
-    """They move as they are: neither opened nor compressed again."""
-    live = {name: slot for survivors in group for name, slot in survivors.live.items()}
-    found = packs.read_from([survivors.pack for survivors in group], list(live))
+def _live_chunks(packs: Packs, group: list[_LivePack]) -> Iterator[Sealed]:
+    """Return a group's live chunks as they are stored, neither unsealed nor compressed again."""
+    live = {name: slot for member in group for name, slot in member.live.items()}
+    found = packs.read_from([member.pack for member in group], list(live))
     return (Sealed(name, found[name], slot.children, slot.plain_size) for name, slot in live.items())
 
 
 class Cleaner:
+    """Deletes unlisted packs and cuts long signals to stubs, in a thread, after a head is written."""
+
     def __init__(
         self, stored: StoredAgent, packs: Packs, threads: Executor, *, may_have_orphans: bool
     ) -> None:
+        """Pass `may_have_orphans` if an earlier worker may have left packs that no head lists."""
         self._stored, self._packs, self._threads = stored, packs, threads
-        self._should_sweep = may_have_orphans
+        self._needs_sweep = may_have_orphans
         self._latest: Future[None] | None = None
 
     def after_flush(self, head: Head, *, collected: bool, signals_to_cut: list[int]) -> None:
-        sweeps, self._should_sweep = collected or self._should_sweep, False
+        """Start any clean-up that the flush which wrote `head` calls for."""
+        sweeps, self._needs_sweep = collected or self._needs_sweep, False
         if sweeps or signals_to_cut:
             self._latest = self._threads.submit(self._clean, head, sweeps, signals_to_cut)
 
     async def finish(self, head: Head) -> None:
-        """For an agent that has ended, which no later wake will clean up after."""
+        """Wait for the clean-up of an agent that has ended, since no later wake will do it."""
         self.after_flush(head, collected=False, signals_to_cut=[])
         if self._latest:
             await asyncio.wrap_future(self._latest)
@@ -122,5 +144,5 @@ class Cleaner:
                 self._packs.sweep(head.generation, head.packs)
             for number in signals_to_cut:
                 with contextlib.suppress(UnreadableState):
-                    letter = self._stored.read_message(number)
-                    self._stored.cut_to_stub(number, letter.message, letter.etag)
+                    item = self._stored.read_message(number)
+                    self._stored.cut_to_stub(number, item.message, item.etag)

@@ -1,4 +1,4 @@
-"""A long signal is cut to a stub once no rollback could deliver it again."""
+"""Find the long signals that can be cut to stubs, because no rollback could deliver them again."""
 
 from hibernate.model.head import Head
 from hibernate.model.manifest import Manifest
@@ -10,7 +10,10 @@ LONG_SIGNAL_BYTES = 4096  # A shorter signal is not worth a request to shorten.
 
 
 def take_signals_to_cut(stored: StoredAgent, head: Head) -> list[int]:
-    """Return the numbers of those that may now be cut, and note in `head` that they are. Blocks."""
+    """Return the inbox numbers of the signals that may now be cut, and record in `head` that they are.
+
+    This blocks.
+    """
     now, first = head.manifest, head.signals_cut_to
     if first >= now.last_long_signal:
         return []
@@ -20,7 +23,7 @@ def take_signals_to_cut(stored: StoredAgent, head: Head) -> list[int]:
         oldest = Manifest.from_bytes(bytes(root.data))
     if oldest.trail.length <= first:
         return []
-    audit_events = read_audit_events(stored, packs, now.trail, skip=first)[: oldest.trail.length - first]
+    events = read_audit_events(stored, packs, now.trail, skip=first)[: oldest.trail.length - first]
     head.signals_cut_to = oldest.trail.length
-    taken = {audit_event.details["long"] for audit_event in audit_events if "long" in audit_event.details}
+    taken = {event.details["long"] for event in events if "long" in event.details}
     return sorted(taken.difference(*oldest.unread.values()))  # A rollback may have put one back.

@@ -11,7 +11,10 @@ class LostHead(CorruptState):
 
 
 def read_or_miss(stored: StoredAgent, cache: Cache | None) -> Summary | Tombstone | None:
-    """None if there never was such an agent. Raises `LostHead` if there was."""
+    """Return an agent's summary or tombstone, or None if there never was such an agent.
+
+    Raise `LostHead` if the agent existed and its head is missing.
+    """
     found, _ = stored.read_summary_or_tombstone()
     if found or not ((cache and cache.index.entry(stored.ref)) or _had_a_head(stored)):
         return found
@@ -22,11 +25,15 @@ def read_or_miss(stored: StoredAgent, cache: Cache | None) -> Summary | Tombston
 
 
 def reason_for(error: UnreadableState) -> str:
+    """Return the reason to show for an agent that this error has stopped."""
     return f"{error.code}: {error}"
 
 
 def _had_a_head(stored: StoredAgent) -> bool:
-    """A start that was cut off leaves a key and first packs too, but was never acknowledged."""
+    """Tell whether the agent has objects that are written only after its first head.
+
+    A key and packs of generation 1 prove nothing, since a start that was cut off leaves those too.
+    """
     parts = set(stored.store.children(stored.folder))
     return any(
         part in parts and next(stored.store.children(f"{stored.folder}/{part}", after=after), None)

@@ -1,31 +1,27 @@
-"""Packs: sealed chunks end to end, then an index of them."""
+"""Read and write packs. A pack is sealed chunks end to end, followed by their index."""
 
 import base64
 import bisect
 import json
 import secrets
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from hibernate.errors import CorruptState
 from hibernate.model.head import Pack
 from hibernate.snapshot.chunks import Chunk, Place, Ref, kind_of, number_of
 from hibernate.snapshot.compression import Bytes
+from hibernate.storage.parallel import at_once
 from hibernate.storage.stored_agent import StoredAgent
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 PACK_BYTES = 8 * 2**20
 _GAP_BYTES = 65536  # Reading this much in vain is cheaper than another request.
-_REQUESTS_AT_ONCE = 8
-_SLOW_SECONDS = 0.001  # A store that answers sooner is done before threads have started.
 
 
 class Sealed(NamedTuple):
+    """A sealed chunk, with what a pack's index says of it."""
+
     name: str
     data: Bytes
     children: Sequence[str]
@@ -33,6 +29,8 @@ class Sealed(NamedTuple):
 
 
 class Slot(NamedTuple):
+    """A chunk's entry in a pack's index."""
+
     start: int
     size: int
     children: Sequence[str]
@@ -44,6 +42,8 @@ Index = dict[str, Slot]
 
 @dataclass
 class _Range:
+    """The bytes of a pack that one request reads, and the chunks in them."""
+
     pack: Pack
     start: int
     end: int
@@ -51,13 +51,14 @@ class _Range:
 
 
 class Packs:
-    """The chunks in the store, as a head lists them. Its methods block, and any thread may call them."""
+    """The chunks in the packs that a head lists. The methods block, and any thread may call them."""
 
     def __init__(self, stored: StoredAgent, listed: Sequence[Pack]) -> None:
         self._stored, self.listed = stored, listed
         self._indexes: dict[str, Index] = {}
 
     def relist(self, listed: Sequence[Pack]) -> None:
+        """Switch to a newer head's packs, and forget the indexes of those that it does not list."""
         self.listed, known = listed, self._indexes.copy()
         self._indexes = {pack.name: known[pack.name] for pack in listed if pack.name in known}
 
@@ -69,6 +70,7 @@ class Packs:
         return [self._stored.open_chunk(name, sealed[name]) for name in names]
 
     def read_sealed(self, names: Iterable[str]) -> dict[str, Bytes]:
+        """Return the named chunks, sealed. If they have moved, find them through the newest head."""
         names, listed = sorted(set(names)), self.listed
         while True:
             try:
@@ -83,30 +85,35 @@ class Packs:
                 listed = summary.packs
 
     def read_from(self, listed: Sequence[Pack], names: Sequence[str]) -> dict[str, Bytes]:
-        """`names` are in order."""
-        homes = [self._home(listed, name) for name in names]
-        indexes = self.indexes({pack.name: pack for pack in homes}.values())
+        """Return the named chunks from these packs, sealed. `names` must be in order."""
+        holders = [self._pack_of(listed, name) for name in names]
+        indexes = self.indexes({pack.name: pack for pack in holders}.values())
         ranges: list[_Range] = []
-        for name, pack in zip(names, homes, strict=True):
+        for name, pack in zip(names, holders, strict=True):
             if (slot := indexes[pack.name].get(name)) is None:
                 raise self._stored.gone(f"packs/{pack.name}'s chunk {name}")
             if not (ranges and ranges[-1].pack is pack and slot.start <= ranges[-1].end + _GAP_BYTES):
                 ranges.append(_Range(pack, slot.start, slot.start, {}))
             ranges[-1].end, ranges[-1].slots[name] = slot.start + slot.size, slot
         found: dict[str, Bytes] = {}
-        for part, data in zip(ranges, _at_once(self._read_range, ranges), strict=True):
+        for part, data in zip(ranges, at_once(self._read_range, ranges, only_if_slow=True), strict=True):
             for name, slot in part.slots.items():
                 found[name] = data[slot.start - part.start :][: slot.size]
         return found
 
     def indexes(self, packs: Iterable[Pack]) -> dict[str, Index]:
+        """Return each pack's index, by the pack's name. An index is read only once."""
         packs, known = list(packs), self._indexes
         new = [pack for pack in packs if pack.name not in known]
-        known.update(zip((pack.name for pack in new), _at_once(self._read_index, new), strict=True))
+        read = at_once(self._read_index, new, only_if_slow=True)
+        known.update(zip((pack.name for pack in new), read, strict=True))
         return {pack.name: known[pack.name] for pack in packs}
 
     def build(self, chunks: Iterable[Sealed], generation: int) -> Iterator[tuple[Pack, bytes]]:
-        """`chunks` are in order. Only the head of this generation may be the first to list the packs."""
+        """Yield the packs that hold `chunks`, which must be in order, each with its bytes.
+
+        The packs are named for `generation`, and only that generation's head may be the first to list them.
+        """
         batch, size = list[Sealed](), 0
         for chunk in chunks:
             if size >= PACK_BYTES and number_of(chunk.name) > number_of(batch[-1].name):
@@ -121,7 +128,7 @@ class Packs:
         self._stored.store.put(self._key(pack.name), data, replacing=None)
 
     def sweep(self, generation: int, listed: Sequence[Pack]) -> None:
-        """Delete what the head of this generation does not list, and no later head can."""
+        """Delete the packs that this generation's head does not list, and that no later head can."""
         store, kept = self._stored.store, {pack.name for pack in listed}
         for name in list(store.children(f"{self._stored.folder}/packs")):
             made_for = name.partition("-")[0]
@@ -137,7 +144,8 @@ class Packs:
         last = number_of(chunks[-1].name)
         return Pack(name=name, last=last, size=len(data) - len(index), index_size=len(index)), data
 
-    def _home(self, listed: Sequence[Pack], name: str) -> Pack:
+    def _pack_of(self, listed: Sequence[Pack], name: str) -> Pack:
+        """Return the pack whose range of numbers includes this chunk's."""
         position = bisect.bisect_left(listed, number_of(name), key=lambda pack: pack.last)
         if position == len(listed):
             raise self._stored.gone(f"packs' chunk {name}")
@@ -160,7 +168,7 @@ class Packs:
 
 
 class WholePacks(Packs):
-    """For a brief reader. A small pack takes one request, not one for its index and more for its chunks."""
+    """Packs for a short-lived reader, which fetches a small pack and its index in one request."""
 
     def __init__(self, stored: StoredAgent, listed: Sequence[Pack]) -> None:
         super().__init__(stored, listed)
@@ -181,12 +189,3 @@ def _to_index(rows: Iterable[tuple[str, int, Sequence[str], int]]) -> Index:
         index[name] = Slot(start, size, children, plain_size)
         start += size
     return index
-
-
-def _at_once(request: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    started = time.monotonic()
-    first = list(map(request, items[:1]))
-    if len(items) < 3 or time.monotonic() - started < _SLOW_SECONDS:
-        return first + list(map(request, items[1:]))
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE, thread_name_prefix="hibernate-read") as threads:
-        return first + list(threads.map(request, items[1:]))

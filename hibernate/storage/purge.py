@@ -17,7 +17,10 @@ _CHUNKS_AT_ONCE = 256
 
 
 def clear_out(stored: StoredAgent) -> bool:
-    """False if there is no tombstone. Whoever may have written beside one calls this, any number at once."""
+    """Delete the agent's objects if its head is a tombstone, and return whether it is.
+
+    Whoever may have written beside a tombstone calls this. Any number of calls may run at once.
+    """
     while True:
         tombstone, etag = stored.read_summary_or_tombstone()
         if not isinstance(tombstone, Tombstone):
@@ -36,7 +39,7 @@ def clear_out(stored: StoredAgent) -> bool:
 
 
 def destroy_key(stored: StoredAgent) -> None:
-    """Nothing exact can be read without it."""
+    """Delete the agent's key and its old versions. Without it, only redacted data can be read."""
     stored.store.delete(key_object(stored.ref))
     stored.store.delete_history(key_object(stored.ref))
 
@@ -50,17 +53,21 @@ def _delete_the_rest(stored: StoredAgent, tombstone: Tombstone) -> None:
             if name not in kept:
                 stored.store.delete(f"{stored.folder}/{part}/{name}")
     stored.store.delete_history(f"{stored.folder}/")
-    remove_subjects(stored)  # Last, so that a search finds an erasure that was cut off.
+    remove_subjects(stored)  # This comes last, so that a search still finds an erasure that was cut off.
 
 
 def _with_record_apart(stored: StoredAgent, summary: Summary) -> Summary | None:
-    """Copies the record's chunks out of the packs that they share with snapshots. None if it is damaged."""
+    """Copy the record's chunks out of the packs that they share with snapshots.
+
+    Return a summary that lists only the new packs, or None if the record is damaged.
+    """
     packs, written = Packs(stored, summary.packs), list[Pack]()
     try:
         for pack, data in packs.build(_record_chunks(stored, packs, summary), _LAST_GENERATION):
             packs.write(pack, data)
             written.append(pack)
-    except CorruptState:  # Or a rival has finished, and then this tombstone is never written.
+    # Another process may have finished instead, and then this tombstone is never written.
+    except CorruptState:
         return None
     return summary.model_copy(
         update={"packs": written, "tag_digests": [], "checkpoints": summary.checkpoints[-1:]}
@@ -68,6 +75,7 @@ def _with_record_apart(stored: StoredAgent, summary: Summary) -> Summary | None:
 
 
 def _record_chunks(stored: StoredAgent, packs: Packs, summary: Summary) -> Iterator[Sealed]:
+    """Yield the latest record and all the redacted chunks that it links to, in order."""
     record = summary.record
     data = Revisions("record").load(packs, record)
     slots = {name: slot for index in packs.indexes(packs.listed).values() for name, slot in index.items()}

@@ -1,4 +1,4 @@
-"""One agent's objects in the store: its key, head and inbox, and the names of its packs."""
+"""Read and write one agent's objects in the store: its key, head, inbox and list of children."""
 
 import contextlib
 import functools
@@ -22,12 +22,14 @@ from hibernate.storage.agent_key import create_key, read_key
 from hibernate.store.objects.interface import Store
 
 _REF = re.compile("[0-9a-f]{32}")
-# What opens with the store key. Nothing of these kinds is ever unpickled.
+# These kinds are sealed under the store key. Nothing of these kinds is ever unpickled.
 _REDACTED = ("record", "index", "summary", "note", "audit")
 
 
 @dataclass(frozen=True)
 class CurrentHead:
+    """A head as it was read or written, with the ETag that is needed to replace it."""
+
     head: Head
     etag: str | None  # None for a fork, whose first head is yet to be written.
 
@@ -38,6 +40,8 @@ class CurrentHead:
 
 @dataclass(frozen=True)
 class InboxItem:
+    """A message in an agent's inbox, with its pickled value."""
+
     number: int
     message: Message
     value: bytes
@@ -45,6 +49,8 @@ class InboxItem:
 
 
 class StoredAgent:
+    """One agent's objects in the store. The methods that reach the store block."""
+
     def __init__(self, store: Store, keys: Keys, ref: str) -> None:
         self.ref, self.store, self.folder = ref, store, f"agents/{ref}"
         self.keys = keys
@@ -60,6 +66,7 @@ class StoredAgent:
             self.key = key
 
     def seal(self, name: str, data: Bytes) -> bytes:
+        """Seal data that is bound to this agent and to `name`. The kind in the name decides the key."""
         key = self.keys.store if kind_of(name) in _REDACTED else self.key
         return key.seal(data, f"{self.ref}/{name}")
 
@@ -71,20 +78,25 @@ class StoredAgent:
         return Chunk.from_bytes(self.open(name, sealed))
 
     def read_head(self, *, or_logbook: bool = False) -> CurrentHead | None:
-        """None if there is no such agent, or it has expired or is erased."""
+        """Return the head, or None if there is no such agent or it has expired or been erased.
+
+        Raise `WrongState` for a log, unless logs are asked for.
+        """
         stored = self.store.get(f"{self.folder}/head")
         if stored is None:
             return None
         summary, head = _split_head(stored.data)
         if not head and isinstance(self._open_summary(summary), Tombstone):
             return None
-        # A worker that lacks a new key finds out here, before it runs the agent. The head needs no summary.
+        # Open the summary first, so that a worker that lacks a new key finds out before it runs the agent.
+        # Damage to the summary is ignored, since the head does not depend on it.
         with contextlib.suppress(CorruptState):
             refuse_newer_format(json.loads(self.open("summary", summary)))
         try:
             current = CurrentHead(Head.from_bytes(self.open("head", head)), stored.etag)
         except CorruptState:
-            if isinstance(self.read_summary_or_tombstone()[0], Tombstone):  # It lost its key just now.
+            # It was erased just now, so its key is gone.
+            if isinstance(self.read_summary_or_tombstone()[0], Tombstone):
                 return None
             raise
         if current.manifest.queue == NO_QUEUE and not or_logbook:
@@ -92,11 +104,12 @@ class StoredAgent:
         return current
 
     def read_summary(self) -> Summary | None:
+        """Return the summary, or None if there is no head or there is a tombstone."""
         summary = self.read_summary_or_tombstone()[0]
         return summary if isinstance(summary, Summary) else None
 
     def read_summary_or_tombstone(self) -> tuple[Summary | Tombstone | None, str | None]:
-        """With the head's ETag."""
+        """Return the summary or the tombstone, and the head's ETag. Both are None if there is no head."""
         stored = self.store.get(f"{self.folder}/head")
         return (self._open_summary(_split_head(stored.data)[0]), stored.etag) if stored else (None, None)
 
@@ -108,7 +121,7 @@ class StoredAgent:
         )
 
     def written_in_format_1_at_ms(self) -> int | None:
-        """Return when its summary was saved, if a version that writes format 1 did that."""
+        """Return when the summary was saved, or None unless it is in format 1."""
         stored = self.store.get(f"{self.folder}/head")
         fields = json.loads(self.open("summary", _split_head(stored.data)[0])) if stored else {}
         return fields.get("saved_at_ms") if fields.get("format") == 1 else None
@@ -123,14 +136,17 @@ class StoredAgent:
         return len(first).to_bytes(4) + first + (self.seal("head", head.to_bytes()) if head else b"")
 
     def write_head(self, sealed: bytes, *, replacing: str | None) -> str | None:
-        """The new ETag, or None if another writer replaced the head first."""
+        """Replace the head, and return its new ETag, or None if another writer replaced it first."""
         return self.store.put(f"{self.folder}/head", sealed, replacing=replacing)
 
     def write_tombstone(self, tombstone: Tombstone, *, replacing: str | None) -> str | None:
         return self.write_head(self.seal_head(tombstone, None), replacing=replacing)
 
     def post(self, message: Message, value: bytes, *, after: int) -> int:
-        """Add to the inbox under the first free number. Numbers have no gaps, so readers never list."""
+        """Add a message to the inbox under the first free number, and return that number.
+
+        Numbers have no gaps, so readers never have to list the inbox.
+        """
         number = after + 1
         while not self._write_message(number, message, value, replacing=None):
             # A try whose reply was lost may have landed, and been taken and cut to a stub since.
@@ -140,9 +156,10 @@ class StoredAgent:
         return number
 
     def post_once(self, message: Message, value: bytes, *, after: int) -> int:
-        """As `post`, unless the inbox has a message with this id. Gives the number of that one.
+        """Add a message unless the inbox has one with its id, and return the number that it has.
 
-        Its senders agree on where to begin, and pass no number unread, so the later meets the earlier.
+        All senders of one id agree on where to begin and read every number that they pass, so a later
+        sender meets the earlier one's message.
         """
         name = f"sent/{message.id}"
         if not self.store.put(f"{self.folder}/{name}", self.seal(name, b"%d" % after), replacing=None):
@@ -154,12 +171,12 @@ class StoredAgent:
         return number
 
     def find_posted(self, id: str) -> int | None:
-        """The number of a message from `post_once`."""
+        """Return the number of the message that `post_once` added with this id, if there is one."""
         after = self._first_sent_after(id)
         if after is None:
             return None
         for number in itertools.count(after + 1):
-            if (item := self._letter(number)) is None or item.message.id == id:
+            if (item := self._find_message(number)) is None or item.message.id == id:
                 break
         return number if item else None
 
@@ -171,11 +188,14 @@ class StoredAgent:
         self.store.put(f"{self.folder}/children/{ref}", b"", replacing=None)
 
     def children(self) -> list[str]:
-        """Those that it may have started. Only a child's own head can vouch for it."""
+        """Return the refs of the agents that this one may have started. Only a child's own head is proof."""
         return list(filter(is_ref, self.store.children(f"{self.folder}/children")))
 
     def cut_to_stub(self, number: int, message: Message, etag: str) -> None:
-        """Its number stays taken, so that no slow sender puts a signal where it will never be read."""
+        """Drop a message's value.
+
+        Its number stays taken, so that no slow sender puts a signal where it will never be read.
+        """
         self._write_message(number, message, b"", replacing=etag)
 
     def _write_message(self, number: int, message: Message, value: bytes, *, replacing: str | None) -> bool:
@@ -183,19 +203,19 @@ class StoredAgent:
         return bool(self.store.put(self._message_key(number), sealed, replacing=replacing))
 
     def read_message(self, number: int) -> InboxItem:
-        item = self._letter(number)
+        item = self._find_message(number)
         if item is None:
             raise self.gone(f"inbox/{number:012}")
         return item
 
     def peek(self, number: int, most_bytes: int) -> bytes | None:
-        """A message's value, unless it is longer than this when sealed."""
+        """Return a message's value, or None if the sealed message is longer than `most_bytes`."""
         sealed = self.store.get_range(self._message_key(number), 0, most_bytes + 1)
         if sealed is None:
             raise self.gone(f"inbox/{number:012}")
         return self.open(f"inbox/{number}", sealed).partition(b"\n")[2] if len(sealed) <= most_bytes else None
 
-    def _letter(self, number: int) -> InboxItem | None:
+    def _find_message(self, number: int) -> InboxItem | None:
         stored = self.store.get(self._message_key(number))
         if stored is None:
             return None
@@ -203,6 +223,7 @@ class StoredAgent:
         return InboxItem(number, Message.from_bytes(header), value, stored.etag)
 
     def count_messages(self, at_least: int) -> int:
+        """Return how many messages the inbox has, given that it has `at_least` so many."""
         if self.store.get_range(self._message_key(at_least + 1), 0, 1) is None:
             return at_least
         return self.last_message(after=at_least)
@@ -215,6 +236,7 @@ class StoredAgent:
         return f"{self.folder}/inbox/{number:012}"
 
     def gone(self, name: str) -> CorruptState:
+        """Return the error for a missing object of this agent's."""
         return CorruptState(f"{self.folder}/{name} is missing from the store. Restore it from a backup.")
 
 
@@ -227,7 +249,7 @@ def is_ref(text: object) -> bool:
 
 
 def agent_refs(store: Store, *, after: str = "") -> Iterator[str]:
-    """In order, and without whatever else has found its way into the folder."""
+    """Yield the refs of all agents and logs in order, skipping any name that is not a ref."""
     return filter(is_ref, store.children("agents", after=after))
 
 
@@ -237,7 +259,7 @@ def _split_head(data: bytes) -> tuple[bytes, bytes]:
 
 
 def newer_manifest(stored: StoredAgent, sealed: bytes | None, head: Manifest) -> Manifest | None:
-    """Redis's manifest, if it is sound and goes further than the head."""
+    """Return Redis's manifest, if it authenticates and is a later descendant of the head's."""
     if sealed:
         try:
             manifest = Manifest.from_bytes(stored.open("manifest", sealed))

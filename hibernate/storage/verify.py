@@ -1,4 +1,4 @@
-"""Authenticate everything that one agent's head leads to. Unpickles nothing, and changes nothing."""
+"""Authenticate everything that one agent's head leads to, without unpickling or changing anything."""
 
 import contextlib
 from collections.abc import Iterator
@@ -13,6 +13,8 @@ from hibernate.storage.stored_agent import CurrentHead, StoredAgent
 
 @dataclass
 class Findings:
+    """How much of an agent was verified, and what was wrong with it."""
+
     chunks: int = 0
     messages: int = 0
     bytes: int = 0
@@ -20,6 +22,7 @@ class Findings:
 
     @contextlib.contextmanager
     def noting(self) -> Iterator[None]:
+        """Record an `UnreadableState` from the block as a problem, instead of raising it."""
         try:
             yield
         except UnreadableState as error:
@@ -27,7 +30,7 @@ class Findings:
 
 
 def verify_agent(stored: StoredAgent) -> Findings | None:
-    """None if there is no such agent."""
+    """Verify an agent's chunks and messages. Return None if there is no such agent."""
     findings, earlier = _verify(stored), None
     # A running agent may move its chunks during a pass. Damage is still there on the next.
     while findings and findings.problems and not set(findings.problems).intersection(earlier or ()):
@@ -56,7 +59,10 @@ def _verify(stored: StoredAgent) -> Findings | None:
 
 
 def _has_run(stored: StoredAgent) -> bool:
-    """A start that was cut off leaves a key and first packs too, but was never acknowledged."""
+    """Tell whether the agent has packs or messages that are written only after its first head.
+
+    A key and packs of generation 1 prove nothing, since a start that was cut off leaves those too.
+    """
     packs = stored.store.children(f"{stored.folder}/packs", after=f"{2:010}")
     return bool(next(packs, None) or stored.last_message(after=0))
 
@@ -77,6 +83,7 @@ def _verify_chunks(stored: StoredAgent, current: CurrentHead, findings: Findings
 def _verify_pack(
     stored: StoredAgent, packs: Packs, pack: Pack, index: Index, wanted: set[str], findings: Findings
 ) -> None:
+    """Verify the `wanted` chunks in one pack, and replace them in `wanted` by the older ones they need."""
     live, names = set[str](), list(wanted.intersection(index))
     while names:
         if (name := names.pop()) not in index:

@@ -1,4 +1,4 @@
-"""Changes that wait for one logbook at the same time share a write, since a write is a request to S3."""
+"""Let changes that wait for one log at the same time share a write, since each write is a request to S3."""
 
 import threading
 from collections.abc import Callable
@@ -11,20 +11,24 @@ from hibernate.storage.logs.entries import Change
 V = TypeVar("V")
 
 _LONGEST_LINGER_SECONDS = 0.02
-_SKIPS = 16  # After lingering in vain, as when the next change waits for this one.
+# How many times not to linger after doing so in vain, as when the next change waits for this one.
+_SKIPS = 16
 
 
 class Batcher(Generic[V]):
+    """Merges the changes that several threads make to one log."""
+
     def __init__(self, write: Callable[[Callable[[V], Change | None]], None]) -> None:
-        self._write, self._turn, self._lock = write, threading.Lock(), threading.Lock()
+        self._write, self._write_lock, self._lock = write, threading.Lock(), threading.Lock()
         self._skips = 0
         # By agent, because a write checks its own agent's lease.
         self._waiting: dict[object, tuple[list[Callable[[V], Change | None]], Future[None]]] = {}
 
     def add(self, make: Callable[[V], Change | None], *, lingers: bool) -> None:
-        """Returns once it is written. `make` does not see the others in its batch, and they fail together.
+        """Add a change to the next batch, and return once that is written.
 
-        `lingers`: another change is likely to follow at once.
+        `make` does not see the other changes in its batch, and they all fail together. Pass `lingers` if
+        another change is likely to follow at once, so that the write waits a moment for it.
         """
         agent = current_copy.get(None)
         with self._lock:
@@ -35,7 +39,7 @@ class Batcher(Generic[V]):
         elif lingers:
             wait([done], _LONGEST_LINGER_SECONDS)
             self._skips = 0 if done.running() or done.done() else _SKIPS
-        with self._turn:
+        with self._write_lock:
             if not done.done():
                 with self._lock:
                     del self._waiting[agent]

@@ -1,4 +1,4 @@
-"""The logbooks that one adapter uses. Those used last stay in memory."""
+"""Open the logs that one adapter uses, and keep the most recently used in memory."""
 
 import asyncio
 import threading
@@ -11,36 +11,41 @@ from hibernate.contrib._log.writer import Label
 from hibernate.runtime.state.context import current_copy
 from hibernate.snapshot.redaction_policy import policy
 from hibernate.storage.backend import Backend, open_backend, stand_ins
-from hibernate.storage.notes.namespace import at_once
+from hibernate.storage.parallel import at_once
 from hibernate.storage.records.subject_index import group_members
 from hibernate.tasks.tracker import Dropped, current_tracker, outside_agent
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_MOST_BYTES, _MOST_BOOKS, _FEWEST_BOOKS = 128 * 2**20, 256, 4
+_MOST_BYTES, _MOST_LOGS, _FEWEST_LOGS = 128 * 2**20, 256, 4
 
 
 class LogCache(Generic[V]):
-    """Connects when it is first used, so that an adapter can be made as a module is imported."""
+    """One adapter's logs.
+
+    It connects on first use, so that an adapter can be made as a module is imported.
+    """
 
     def __init__(self, new_view: Callable[[], V]) -> None:
         self._new_view, self._lock = new_view, threading.Lock()
-        self._books: OrderedDict[str, Log[V]] = OrderedDict()
+        self._logs: OrderedDict[str, Log[V]] = OrderedDict()
         self._backend: Backend | None = None
         self._stand_in: Backend | None = None
 
     def book(self, label: Label) -> Log[V]:
+        """Return the log with this label, which need not exist in the store yet."""
         with self._lock:
-            backend, books = self._connect(), self._books
-            book = books[label.name] = books.get(label.name) or Log(backend, label, self._new_view)
-            books.move_to_end(label.name)
-            size = sum(one.size for one in books.values())
-            while len(books) > (_FEWEST_BOOKS if size > _MOST_BYTES else _MOST_BOOKS):
-                size -= books.popitem(last=False)[1].size
-            return book
+            backend, logs = self._connect(), self._logs
+            log = logs[label.name] = logs.get(label.name) or Log(backend, label, self._new_view)
+            logs.move_to_end(label.name)
+            size = sum(one.size for one in logs.values())
+            while len(logs) > (_FEWEST_LOGS if size > _MOST_BYTES else _MOST_LOGS):
+                size -= logs.popitem(last=False)[1].size
+            return log
 
     def names_in(self, group: str) -> Iterator[str]:
+        """Return the names of the logs in a group."""
         with self._lock:
             backend = self._connect()
 
@@ -64,18 +69,18 @@ class LogCache(Generic[V]):
 
     def _disconnect(self) -> None:
         backend, self._backend = self._backend, None
-        self._books.clear()
+        self._logs.clear()
         if backend:
             backend.close()
 
 
 async def writing(write: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Calls it off the loop. In an agent, the store first gets the outcomes that it may build on.
+    """Call `write` in a thread. In an agent, first flush the outcomes that the write may build on.
 
-    Otherwise, once Redis was lost, the logbook could be past a call that the agent still has to settle.
+    Otherwise, once Redis was lost, the log could be past a call that the agent still has to settle.
     """
     if (tracker := current_tracker()) and tracker.dropped:
-        raise Dropped  # The framework takes it for a cancel, and would save that.
+        raise Dropped  # The framework takes a hibernation for a cancel, and would save that.
     if tracker and (copy := current_copy.get()).is_ahead:
         await asyncio.get_running_loop().create_task(copy.flush(), context=outside_agent())
     return await asyncio.to_thread(write, *args, **kwargs)

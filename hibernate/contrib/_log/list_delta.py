@@ -7,7 +7,7 @@ Step = list[int] | int
 
 
 def difference(old: list[bytes], new: list[bytes]) -> tuple[list[Step], list[int]]:
-    """The steps that make `new`, and the positions of its new items."""
+    """Return the steps that make `new` from `old`, and the positions of the items that `old` lacks."""
     same = len(old) if new[: len(old)] == old else 0
     steps: list[Step] = [[0, same]] if same else []
     places, added = {} if same else {item: place for place, item in enumerate(old)}, []
@@ -27,7 +27,10 @@ def difference(old: list[bytes], new: list[bytes]) -> tuple[list[Step], list[int
 
 
 def patch(old: list[bytes], steps: Sequence[Step], added: Sequence[bytes]) -> list[bytes]:
-    """May change `old`, so that a long chain of appends takes linear time."""
+    """Return the list that `steps` make.
+
+    This may change `old`, so that a chain of appends takes linear time.
+    """
     new, taken = list[bytes](), 0
     for step in steps:
         if isinstance(step, int):

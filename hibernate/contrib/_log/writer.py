@@ -1,4 +1,4 @@
-"""One write to a logbook: the record, the index of subjects, sometimes a pack, and last the head."""
+"""Turn a log's new entries into chunks, a record and a head, and write them."""
 
 import base64
 import json
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from hibernate import log
-from hibernate.model.head import NO_QUEUE, Head, Pack, Retained
+from hibernate.model.head import NO_QUEUE, Head, Pack, Retained, Summary
 from hibernate.model.manifest import Manifest, Version
 from hibernate.redact.emails import emails_in_bytes, emails_in_id
 from hibernate.redact.vault import Known
@@ -18,19 +18,21 @@ from hibernate.snapshot.revisions import Revisions, whole
 from hibernate.storage.chunk_set import ChunkSet, Pending
 from hibernate.storage.flush import summarise
 from hibernate.storage.gc import FLUSHES_PER_COLLECTION, collect
+from hibernate.storage.head_write import HeadWrite, next_generation
 from hibernate.storage.logs.entries import Entry, Part, Tail
 from hibernate.storage.logs.writers import Writers
 from hibernate.storage.packs import Packs, Sealed
 from hibernate.storage.records.email_index import as_known
 from hibernate.storage.records.history import length_marker, record_of, to_json
 from hibernate.storage.records.record import BLANK
-from hibernate.storage.records.subject_index import add_subjects
 from hibernate.storage.stored_agent import CurrentHead, StoredAgent
 
 _FAN_OUT = 16
 
 
 class Label(NamedTuple):
+    """What identifies a log."""
+
     name: str
     kind: str  # This and the next are what `inspect` calls it.
     id: str
@@ -38,7 +40,7 @@ class Label(NamedTuple):
 
 
 class LogWriter:
-    """It builds on one head, and then on its own. After a write that did not succeed, make another."""
+    """Writes on top of one head, and then on top of its own. After a write that fails, make a new writer."""
 
     def __init__(self, stored: StoredAgent, label: Label, current: CurrentHead | None, packs: Packs) -> None:
         self._stored, self._label, self._current, self._packs = stored, label, current, packs
@@ -55,9 +57,13 @@ class LogWriter:
     def write(
         self, tail: Tail, entries: Sequence[Entry], shown: list[object], writers: Writers, *, afresh: bool
     ) -> tuple[CurrentHead, Tail] | None:
-        """None if another writer replaced the head first. `afresh`: drop the entries that it has."""
+        """Append entries, and return the new head and tail, or None if another writer was first.
+
+        `shown` has what the record is to show of each entry. With `afresh`, the log's earlier entries are
+        dropped.
+        """
         before, stored = self._current.head if self._current else None, self._stored
-        generation = before.generation + 1 if before else 1
+        generation = next_generation(self._current)
         chunks = ChunkSet(stored, [], secrets.token_hex(8))
         chunks.count = before.manifest.chunk_count if before else 0
         if afresh or not before:
@@ -68,30 +74,36 @@ class LogWriter:
             self._vault_name, self._vault = self._vaults.add(chunks, vault), vault
         emails = emails_in_id(self._label.id).union(*(emails_in_bytes(one.to_bytes()) for one in entries))
         unshown = [email for email in emails if not self._redactor.has_subject(email, "EMAIL")]
-        add_subjects(stored, [*self._redactor.take_subjects(), *as_known(unshown)])
 
         listed = [pack for pack in before.packs if not pack.inline] if before else []
         self.has_written_packs = bool(chunks.pending)
-        for pack, data in self._packs.build(self._take(chunks), generation):
-            self._packs.write(pack, data)
-            listed.append(pack)
         tail = tail._replace(packs_written=tail.packs_written + self.has_written_packs)
         parts = [part.name for part in tail.parts]
         needs = [*parts, *map(record_of, parts), *filter(None, [self._vault_name])]
         is_due = self.has_written_packs and tail.packs_written % FLUSHES_PER_COLLECTION == 0
-        self.has_dropped_packs = afresh or is_due
-        if self.has_dropped_packs:
-            listed = collect(self._packs, listed, needs, generation, every_pack=afresh)
+        self.has_dropped_packs = collects = afresh or is_due
 
-        head = self._head(chunks, tail, needs, listed, generation, writers)
-        summary = summarise(stored, head, self._redactor.text, head.retained[-1].saved_at_ms)
-        # The index is for tags that never change.
-        summary.tag_digests = stored.keys.tag_digests({"owner": writers.owner} if writers.owner else {})
-        sealed = stored.seal_head(summary, head)
-        if not (etag := stored.write_head(sealed, replacing=self._current.etag if self._current else None)):
+        def make_head() -> tuple[Summary, Head]:
+            kept = collect(self._packs, listed, needs, generation, every_pack=afresh) if collects else listed
+            head = self._head(chunks, tail, needs, kept, generation, writers)
+            summary = summarise(stored, head, self._redactor.text, head.retained[-1].saved_at_ms)
+            # Redis's index is for tags that never change, so it gets only the owner.
+            summary.tag_digests = stored.keys.tag_digests({"owner": writers.owner} if writers.owner else {})
+            return summary, head
+
+        written = HeadWrite(
+            stored,
+            self._packs,
+            self._current,
+            subjects=[*self._redactor.take_subjects(), *as_known(unshown)],
+            chunks=self._take(chunks),
+            listed=listed,
+            make_head=make_head,
+        ).run()
+        if written is None:
             return None
-        self._current = CurrentHead(head, etag)
-        return self._current, tail
+        self._current = written
+        return written, tail
 
     def _redact(self, shown: list[object]) -> list[Any]:
         redacted = self._redactor.record(shown)
@@ -105,6 +117,7 @@ class LogWriter:
         return redacted if isinstance(redacted, list) else [redacted] * len(shown)
 
     def _extend(self, chunks: ChunkSet, tail: Tail, entries: Sequence[Entry], shown: list[Any]) -> Tail:
+        """Return the tail with these entries added. A full tail becomes a segment, and 16 parts a branch."""
         parts, newest = list(tail.parts), tail.newest
         for entry, redacted in zip(entries, shown, strict=True):
             newest += entry.to_bytes()
@@ -127,7 +140,10 @@ class LogWriter:
         generation: int,
         writers: Writers,
     ) -> Head:
-        """What every write replaces is in the head itself, so that most writes are one request."""
+        """Return the next head.
+
+        The chunks that every write replaces are inline, so most writes are one request.
+        """
         parts, now_ms = [part.name for part in tail.parts], time.time_ns() // 10**6
         entries = [length_marker(tail.length), *_links(parts), *self._shown]
         record = whole(to_json({**BLANK, "entries": entries, "links": list(map(record_of, parts))}))
@@ -156,13 +172,14 @@ class LogWriter:
         )
 
     def _take(self, chunks: ChunkSet) -> Iterable[Sealed]:
+        """Take the pending chunks out of `chunks`, and return them sealed and in order."""
         pending = [chunk for _, chunk in sorted(chunks.pending.items())]
         chunks.forget(list(chunks.pending))
         return (Sealed(one.name, one.sealed(self._stored), one.children, one.size) for one in pending)
 
 
 def _add(chunks: ChunkSet, kind: str, data: bytes, shown: list[Any], children: Sequence[str] = ()) -> str:
-    """A chunk, and its record."""
+    """Add a chunk and its record, and return the chunk's name."""
     name, record = chunks.add(kind, lambda: data, len(data), children), to_json(shown)
     chunks.hold(Pending(record_of(name), tuple(map(record_of, children)), len(record), lambda: record))
     return name

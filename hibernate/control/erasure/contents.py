@@ -1,4 +1,4 @@
-"""Read every value that is stored for one agent or logbook, with the keys but with none of its code."""
+"""Read every value that is stored for one agent or log. This needs the keys, but none of the agent's code."""
 
 import itertools
 import json
@@ -26,7 +26,8 @@ from hibernate.store.redis.unflushed import Unflushed
 
 _BUNDLES = ("artifact", "outcome", "progress", "resolution", "segment", "journal", "undo")
 _NO_VALUES = ("branch", "arguments", "vault")  # The newest vault has all that the others have.
-# Of a manifest. The values inside the second row are taken by themselves, without the counts around them.
+# A manifest's fields that are not searched whole. `_of_manifest` takes the values out of those in the second
+# row, without the counts around them.
 _FROM_CODE_OR_COUNTED = {
     *("agent", "module", "queue", "state", "location", "version", "base", "versions", "call_counts"),
     *("calls", "raised", "waits", "unread", "ending", "slept", "interrupted", "trail"),
@@ -42,10 +43,16 @@ class _InRedis(Cached):
 
 
 class Contents:
-    """Its iterators block, hold one pack or one value at a time, and raise `CorruptState`."""
+    """The values of one agent or log.
+
+    The iterators block, hold one pack or one value in memory at a time, and may raise `CorruptState`.
+    """
 
     def __init__(self, stored: StoredAgent, head: Head, unstored: Unflushed) -> None:
-        """Read `unstored` before `head`, or a flush between the two could hide a value from both."""
+        """Open the agent.
+
+        Read `unstored` before `head`, or a flush between the two could hide a value from both.
+        """
         self._stored, self._head, self._unstored = stored, head, unstored
         self.is_log = head.manifest.queue == NO_QUEUE
         self._chunks = ChunkSet(stored, [], "", _InRedis(unstored.chunks))
@@ -53,7 +60,7 @@ class Contents:
         self._vault: dict[str, str] = {}
         self._snapshots, self._records = RevisionReader(self._chunks), RevisionReader(self._chunks)
         self._names: set[str] = set()
-        self._value_chunks: dict[str, dict[int, str | bytes]] = {}  # Those of the last snapshot.
+        self._value_chunks: dict[str, dict[int, str | bytes]] = {}  # The value chunks of the last snapshot.
         self._joined: set[tuple[str, int]] = set()  # The blocks that were given as part of their value.
 
     def detected(self) -> Known:
@@ -62,6 +69,7 @@ class Contents:
         return known_in_vault(self._vault)
 
     def values(self) -> Iterator[object]:
+        """Yield everything that the store and Redis hold for it."""
         yield _of_manifest(self._head.manifest)
         yield Mixed([(value,) for value, _ in self.detected()])
         indexes = self._packs.indexes(self._head.packs)
@@ -100,8 +108,8 @@ class Contents:
 
     def _inbox(self) -> Iterator[object]:
         for number in range(1, self._stored.count_messages(self._head.manifest.inbox_seen) + 1):
-            letter = self._stored.read_message(number)
-            yield _of_message(letter.message), {letter.message.name: _of_parcel(letter.value)}
+            item = self._stored.read_message(number)
+            yield _of_message(item.message), {item.message.name: _of_parcel(item.value)}
 
     def _of_chunks(self, chunks: Iterable[tuple[str, Chunk]]) -> Iterator[object]:
         blocks = bytearray()
@@ -155,7 +163,7 @@ class Contents:
             yield from self._long_values(saved.value_chunks, cuts)
 
     def _long_values(self, names: list[str], cuts: list[tuple[int, ...]]) -> Iterator[object]:
-        """Each is put together again, so that a value which lies across two blocks is found."""
+        """Yield each long value with its blocks joined, so that text across two blocks is found."""
         kept = self._value_chunks
         self._value_chunks = {
             name: kept.get(name) or self._read_values(name) for name in names if name in self._names
@@ -168,6 +176,7 @@ class Contents:
                 yield b"".join(self._value_chunks[name][number] for name, number in places)  # type: ignore[misc]
 
     def _unused_values(self, names: Iterable[str]) -> Iterator[object]:
+        """Yield the values and blocks that were not yielded as part of a snapshot."""
         for name in (name for name in names if kind_of(name) == "values"):
             values = self._value_chunks.get(name) or self._read_values(name)
             yield from (value for number, value in values.items() if (name, number) not in self._joined)
@@ -181,12 +190,8 @@ def kept_record(stored: StoredAgent, summary: Summary) -> Iterator[object]:
     """Yield what an earlier erasure left. Its tokens no longer stand for anything."""
     packs = Packs(stored, summary.packs)
     revisions = RevisionReader(packs)
-    yield (
-        summary.id,
-        summary.reason,
-        summary.waiting_for,
-        [audit_event.details for audit_event in summary.trail.newest],
-    )
+    details = [event.details for event in summary.trail.newest]
+    yield summary.id, summary.reason, summary.waiting_for, details
     for name in (name for index in packs.indexes(summary.packs).values() for name in index):
         if kind_of(name) == "record":
             (chunk,) = packs.read([name])
@@ -194,9 +199,9 @@ def kept_record(stored: StoredAgent, summary: Summary) -> Iterator[object]:
 
 
 def _of_manifest(manifest: Manifest) -> object:
-    """It names what to leave out, so that a new field is searched."""
+    """Return a manifest's searchable values. Fields are left out by name, so a new field is searched."""
     fields = manifest.model_dump(exclude=_FROM_CODE_OR_COUNTED, exclude_defaults=True)
-    if manifest.queue == NO_QUEUE:  # A logbook's other tags are refs.
+    if manifest.queue == NO_QUEUE:  # A log's other tags are refs.
         fields["tags"] = manifest.tags["name"]
     calls = [(call.asked, call.decision) for call in manifest.all_calls()]
     names = [*manifest.unread, *manifest.waiting_for, *(manifest.ending.names if manifest.ending else ())]
@@ -210,7 +215,11 @@ def _of_message(message: Message) -> object:
 
 
 def _of_entry(data: bytes) -> object:
-    """Format 1 has the framework's own bytes instead of a pickle. The record shows the values in those."""
+    """Return the value of a log's entry, unpickled inertly.
+
+    Format 1 has the framework's own bytes instead, which are returned as they are. The record shows the
+    values in those.
+    """
     labels, header, rest = data.partition(b"\n" + PICKLE_HEADER)
     return load_inert(PICKLE_HEADER + rest) if header and labels.isascii() else data
 

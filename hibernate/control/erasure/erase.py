@@ -1,4 +1,4 @@
-"""Erase agents for good: a tombstone, which fences every worker out, and then the key and all else."""
+"""Erase an agent for good: write a tombstone, which fences every worker out, and then delete the rest."""
 
 from typing import Literal
 
@@ -25,7 +25,10 @@ def what_to_keep(everything: bool, keep_record: bool) -> Keep:
 
 
 def bury(backend: Backend, ref: str, keep: Keep, by: str | None) -> None:
-    """The first step, which stops the agent and wakes no other. `finish_removal` is the second."""
+    """Write an agent's tombstone and destroy its key, which stops it and wakes no other agent.
+
+    This is the first part of an erasure, and `finish_removal` is the second.
+    """
     stored, is_audited = backend.agent(ref), keep == "nothing"
     while True:
         found, etag = read_even_if_damaged(stored)
@@ -53,13 +56,16 @@ def bury(backend: Backend, ref: str, keep: Keep, by: str | None) -> None:
 
 
 def finish_removal(backend: Backend, ref: str) -> bool:
-    """False if the agent has no tombstone. Safe to repeat."""
+    """Tell a removed agent's parent, and delete what is left of it. This is safe to repeat.
+
+    Return False if the agent has no tombstone.
+    """
     stored = backend.agent(ref)
     tombstone, _ = stored.read_summary_or_tombstone()
     if not isinstance(tombstone, Tombstone):
         return False
     backend.cache.forget(ref)
-    if tombstone.erased and tombstone.parent:  # Or that might wait for this child for ever.
+    if tombstone.erased and tombstone.parent:  # Otherwise the parent might wait for this child for ever.
         try:
             post_unless_ended(backend, tombstone.parent, Message(kind="child"))
         except NewerFormat:  # A newer process finishes the removal.
@@ -75,7 +81,10 @@ def finish_removal(backend: Backend, ref: str) -> bool:
 
 
 def read_even_if_damaged(stored: StoredAgent) -> tuple[Summary | Tombstone | None, str | None]:
-    """With the head's ETag, if there is a head. Damage must not keep an agent from being erased."""
+    """Return the summary or the tombstone, or None if it is damaged, and the head's ETag if there is a head.
+
+    Damage must not keep an agent from being erased.
+    """
     head = stored.store.get(f"{stored.folder}/head")
     try:
         return stored.read_summary_or_tombstone() if head else (None, None)
@@ -84,16 +93,19 @@ def read_even_if_damaged(stored: StoredAgent) -> tuple[Summary | Tombstone | Non
 
 
 def exists(stored: StoredAgent) -> bool:
-    """A start that was cut off has no head, but may have stored its arguments."""
+    """Tell whether an agent has a head or a key.
+
+    A start that was cut off may have stored arguments but no head.
+    """
     names = (f"{stored.folder}/{name}" for name in ("head", "key"))
     return any(stored.store.get_range(name, 0, 1) is not None for name in names)
 
 
 def logbooks_called(backend: Backend, id: str) -> list[str]:
-    """The refs of those that an erasure of this id takes too: all but the ones that were deleted."""
+    """Return the refs of the logs that are erased with this id, except for those that were deleted."""
     owned = map(backend.agent, group_members(backend.store, backend.keys, owned_by(id)))
-    logbooks = [*lives_called(backend.store, backend.keys, id), *owned]
-    found = {one.ref: read_even_if_damaged(one)[0] for one in logbooks}
+    logs = [*lives_called(backend.store, backend.keys, id), *owned]
+    found = {one.ref: read_even_if_damaged(one)[0] for one in logs}
     return [
         ref
         for ref, head in found.items()
@@ -108,7 +120,10 @@ def is_removed(stored: StoredAgent, keep: Keep) -> bool:
 
 
 def has_kept_record(stored: StoredAgent) -> bool:
-    """An erasure that was cut off counts, since it may have been removing one."""
+    """Tell whether an erasure kept the agent's record.
+
+    One that was cut off counts, since a record may be left.
+    """
     found, _ = read_even_if_damaged(stored)
     return isinstance(found, Tombstone) and found.erased and bool(found.summary or not found.emptied)
 
@@ -118,16 +133,16 @@ def _keeps_more(tombstone: Tombstone, keep: Keep) -> bool:
 
 
 def own_children(backend: Backend, ref: str) -> list[str]:
-    """Erased ones count, as they link to others."""
+    """Return the refs of an agent's children. Erased ones count, since they lead to their own children."""
     heads = (
         (child, read_even_if_damaged(backend.agent(child))[0]) for child in backend.agent(ref).children()
     )
-    # With no head that can be read, it is damaged or on its way, and the parent's word has to do.
+    # A child with no readable head is damaged or still starting, so the parent's list has to be trusted.
     return [child for child, head in heads if head is None or head.parent == ref]
 
 
 def descendants(backend: Backend, refs: list[str]) -> list[str]:
-    """Each after its parent, and without those in `refs`."""
+    """Return the descendants of `refs`, each after its parent, and without those in `refs`."""
     found, seen = list(refs), set(refs)
     for ref in found:
         new = [child for child in own_children(backend, ref) if child not in seen]

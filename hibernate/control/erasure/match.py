@@ -1,4 +1,4 @@
-"""Judge, from what is stored for one agent or logbook, whether it holds a person, and anyone else."""
+"""Judge, from what is stored for one agent or log, whether it holds a person, and whether it holds others."""
 
 import contextlib
 import json
@@ -31,11 +31,13 @@ _HEADLESS = "it has no head, as after a start that was cut off"
 
 
 class _KeptChanging(UnreadableState):
-    pass
+    """An agent changed during every attempt to read it."""
 
 
 @dataclass
 class Finding:
+    """What a search found in one agent or log."""
+
     match: Match = Match.NONE
     named: Match = Match.NONE  # The match in its id and tags alone.
     has_others: bool = False
@@ -49,10 +51,10 @@ class Finding:
 
 
 class SubjectMatcher:
-    """Gathers the evidence in some values."""
+    """Gathers the evidence that some values hold the subject, or other people."""
 
     def __init__(self, subject: Subject, kinds: Collection[str] = ()) -> None:
-        """`kinds`: those that the subject is known to have elsewhere."""
+        """Begin with no evidence. `kinds` has the kinds that the subject is known to have elsewhere."""
         self._subject, self._kinds, self._redactor = subject, kinds, new_redactor()
         self._match, self._has_others, self._known = Match.NONE, False, list[tuple[str, str]]()
 
@@ -82,7 +84,10 @@ class SubjectMatcher:
 
 
 def may_hold(subject: Subject, values: Iterable[object]) -> bool:
-    """This is much quicker than a `SubjectMatcher`, and True wherever that could find a match."""
+    """Tell whether the values may hold the subject. This is much quicker than a `SubjectMatcher`.
+
+    It is True wherever that could find a match.
+    """
     return any(_may_be_in(subject, piece) for value in values for piece in pieces_of(value))
 
 
@@ -91,7 +96,7 @@ def _may_be_in(subject: Subject, piece: Piece) -> bool:
 
 
 def match_of_name(subject: Subject, name: str) -> Match:
-    """For an id or a namespace."""
+    """Return how well an id or a namespace's name matches the subject."""
     return max(subject.in_id(name), subject.in_detected(_detected_in(name)))
 
 
@@ -109,7 +114,10 @@ def is_in_redis(backend: Backend, ref: str, subject: Subject) -> bool:
 
 
 def search(backend: Backend, ref: str, subject: Subject) -> Finding | None:
-    """Return None if nothing in it could be the subject."""
+    """Examine an agent or log, unless a quick look shows that it cannot hold the subject.
+
+    Then return None.
+    """
 
     def look(contents: Contents, manifest: Manifest) -> bool:
         return bool(subject.in_id(manifest.id)) or may_hold(subject, contents.values())
@@ -121,30 +129,31 @@ def search(backend: Backend, ref: str, subject: Subject) -> Finding | None:
 
 
 def examine(backend: Backend, ref: str, subject: Subject, kinds: Collection[str] = ()) -> Finding:
-    judge, named, is_detached = SubjectMatcher(subject, kinds), Match.NONE, False
+    """Read all of an agent or log, and return what it holds of the subject and of other people."""
+    matcher, named, is_detached = SubjectMatcher(subject, kinds), Match.NONE, False
 
     def read(contents: Contents, manifest: Manifest) -> Finding:
         nonlocal named, is_detached
         named, is_detached = _match_of_names(subject, manifest, contents.is_log), manifest.detached
-        judge.learn(contents.detected())
+        matcher.learn(contents.detected())
         for value in contents.values() if named is not Match.CERTAIN else ():
             # A framework's bytes run into the emails in them, and the record has those anyway.
-            judge.read(value, others_in_binary=not contents.is_log)
-        finding = judge.finding()
+            matcher.read(value, others_in_binary=not contents.is_log)
+        finding = matcher.finding()
         finding.has_others |= contents.is_log and manifest.tags["name"].startswith("app/")
         return finding
 
     try:
-        finding = _reading(backend, ref, read) or _examine_remains(backend.agent(ref), subject)
+        finding = _reading(backend, ref, read) or _examine_headless(backend.agent(ref), subject)
     except UnreadableState as error:
-        finding = judge.finding()
+        finding = matcher.finding()
         finding.unreadable = _why_unreadable(error)
     finding.match, finding.named, finding.is_detached = max(finding.match, named), named, is_detached
     return finding
 
 
 def emails_held(backend: Backend, ref: str) -> set[str]:
-    """Return those in the store that a search would find. Raises `UnreadableState`."""
+    """Return the emails that a search would find in an agent or log. This may raise `UnreadableState`."""
 
     def read(contents: Contents, manifest: Manifest) -> set[str]:
         pieces = (piece for value in contents.values() for piece in pieces_of(value))
@@ -154,7 +163,10 @@ def emails_held(backend: Backend, ref: str) -> set[str]:
 
 
 def _reading(backend: Backend, ref: str, read: Callable[[Contents, Manifest], T]) -> T | None:
-    """Return None if it has no head, or has a tombstone."""
+    """Call `read` with an agent's contents, and again if they change meanwhile.
+
+    Return None if it has no head, or has a tombstone.
+    """
     stored = backend.agent(ref)
     for _ in range(_TRIES):
         unstored = read_unstored(backend.cache.scripts, ref)
@@ -175,16 +187,17 @@ def _why_unreadable(error: UnreadableState) -> str:
     return "a newer version stored it" if isinstance(error, NewerFormat) else "it is damaged"
 
 
-def _examine_remains(stored: StoredAgent, subject: Subject) -> Finding:
+def _examine_headless(stored: StoredAgent, subject: Subject) -> Finding:
+    """Examine an agent that has no head, or whose tombstone may have kept its record."""
     found, _ = stored.read_summary_or_tombstone()
     if found is None and next(stored.store.children(f"{stored.folder}/packs"), None):
         return Finding(unreadable=_HEADLESS)
     if not (isinstance(found, Tombstone) and found.summary):
         return Finding()
-    judge = SubjectMatcher(subject)
+    matcher = SubjectMatcher(subject)
     for value in kept_record(stored, found.summary):
-        judge.read(Mixed(value))
-    return Finding(judge.finding().match)
+        matcher.read(Mixed(value))
+    return Finding(matcher.finding().match)
 
 
 def _match_of_names(subject: Subject, manifest: Manifest, is_log: bool) -> Match:

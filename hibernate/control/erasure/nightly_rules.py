@@ -12,8 +12,10 @@ from hibernate.storage.backend import Backend
 
 
 class MatchedRule(NamedTuple):
+    """A nightly rule whose tags match the subject."""
+
     id: str
-    ref: str  # By which an operator confirms it.
+    ref: str  # The name by which an operator confirms it.
     match: Match
 
 
@@ -28,7 +30,7 @@ def find_rules(backend: Backend, subject: Subject, confirmed: Collection[str]) -
 
 
 def erase_rules(backend: Backend, found: list[MatchedRule]) -> None:
-    """Old versions go in any case, since a rule that was removed may have named them."""
+    """Remove the rules that certainly match. Old versions go in any case, since one may name the person."""
     if ids := [rule.id for rule in found if rule.match is Match.CERTAIN]:
         change_rules(backend, lambda rules: [rules.pop(id, None) for id in ids])
     backend.store.delete_history(NIGHTLY)

@@ -18,9 +18,12 @@ _BELONGS = "it goes with an agent of theirs"
 
 @dataclass
 class Plan:
-    erase: list[str] = field(default_factory=list)  # This and the next are refs.
+    """The refs that an erasure takes, and those that it leaves."""
+
+    erase: list[str] = field(default_factory=list)  # These are erased.
     detached: list[str] = field(default_factory=list)
-    possible: dict[str, str] = field(default_factory=dict)  # These three give the reason for each ref.
+    # This and the next two give the reason for each ref.
+    possible: dict[str, str] = field(default_factory=dict)
     shared: dict[str, str] = field(default_factory=dict)
     unsearched: dict[str, str] = field(default_factory=dict)
 
@@ -29,13 +32,15 @@ class Plan:
 class Choices:
     """What the operator has decided."""
 
-    confirmed: Collection[str] = ()  # The refs of possible matches that are the person's,
-    shared: Collection[str] = ()  # and of shared ones that are to go all the same.
+    confirmed: Collection[str] = ()  # The refs of the possible matches that are the person's.
+    shared: Collection[str] = ()  # The refs of the shared matches that are to be erased all the same.
     takes_detached: bool = False
     keep: Keep = "audit"
 
 
 class Planner:
+    """Plans one person's erasure, and keeps its choices in the index so that it can be run again."""
+
     def __init__(self, backend: Backend, search: Search, choices: Choices) -> None:
         self._backend, self._search, self._choices = backend, search, choices
         value = search.subject.email or search.subject.value
@@ -43,7 +48,7 @@ class Planner:
         self._examined: dict[str, Finding] = {}
 
     def plan(self, erased: Collection[str] = ()) -> Plan:
-        """`erased`: those that this command has already stopped."""
+        """Return the plan as things stand. `erased` has the refs that this command has already stopped."""
         backend, plan = self._backend, Plan()
         chosen = dict.fromkeys([*erased, *group_members(backend.store, backend.keys, self._chosen)])
         plan.erase += chosen
@@ -53,7 +58,7 @@ class Planner:
         for ref in group_members(backend.store, backend.keys, self._spared):
             if ref not in plan.erase:
                 self._place_shared(plan, ref, f"{_BELONGS}, but is shared")
-        self._add_belongings(plan)
+        self._add_dependents(plan)
         for listed in (plan.possible, plan.shared, plan.unsearched):
             for ref in set(plan.erase).intersection(listed):
                 del listed[ref]
@@ -62,7 +67,10 @@ class Planner:
         return plan
 
     def remember(self, plan: Plan, refs: Collection[str]) -> None:
-        """Call this before `refs` are erased: with no key, no later search could find them or their kin."""
+        """Record in the index that `refs` were chosen, and which shared children and logs were spared.
+
+        Call this before `refs` are erased. Without their keys, no later search could find either.
+        """
         for ref in refs:
             join_group(self._backend.agent(ref), self._chosen)
         for ref in plan.shared.keys() - self._search.findings.keys():
@@ -89,23 +97,24 @@ class Planner:
         else:
             plan.shared.setdefault(ref, reason)
 
-    def _add_belongings(self, plan: Plan) -> None:
+    def _add_dependents(self, plan: Plan) -> None:
+        """Add the children, threads and sessions of the agents that are to be erased."""
         backend, seen = self._backend, set(plan.erase)
         gone = set[str]()  # Children that were erased earlier, which may have been detached.
         for ref in plan.erase:  # The list grows meanwhile.
             for child in own_children(backend, ref):
                 if child not in seen:
                     seen.add(child)
-                    self._place_belonging(plan, child, may_be_detached=ref in gone)
+                    self._place_dependent(plan, child, may_be_detached=ref in gone)
                     if is_removed(backend.agent(child), "record"):
                         gone.add(child)
-        logbooks = logbooks_of(backend, plan.erase)
-        for ref in set(logbooks.own).difference(plan.erase):
-            self._place_belonging(plan, ref)
-        for ref in set(logbooks.shared).difference(plan.erase):
+        logs = logbooks_of(backend, plan.erase)
+        for ref in set(logs.own).difference(plan.erase):
+            self._place_dependent(plan, ref)
+        for ref in set(logs.shared).difference(plan.erase):
             self._place_shared(plan, ref, f"{_BELONGS}, but others created or wrote it too")
 
-    def _place_belonging(self, plan: Plan, ref: str, *, may_be_detached: bool = False) -> None:
+    def _place_dependent(self, plan: Plan, ref: str, *, may_be_detached: bool = False) -> None:
         findings = self._search.findings
         if ref not in self._examined:
             kinds = {kind for one in plan.erase if one in findings for kind in findings[one].kinds}

@@ -1,4 +1,4 @@
-"""Find every agent and logbook that holds a person: by the index where that is whole, or else by a scan."""
+"""Find every agent and log that holds a person: by the index where that is complete, or else by a scan."""
 
 import itertools
 import time
@@ -30,13 +30,15 @@ _QUIET_MS = 24 * 3600 * 1000
 
 @dataclass
 class Searched:
-    scanned: int | None = None  # How many agents and logbooks were read whole, if all were.
+    """How a search was made, for its report."""
+
+    scanned: int | None = None  # How many agents and logs were read, if there was a scan.
     why_scanned: str | None = None
     in_redis: int = 0  # How many had events or unflushed state there.
 
 
 class Search:
-    """It keeps only the matches in memory."""
+    """A search for one person, which keeps only the matches in memory."""
 
     def __init__(self, backend: Backend, subject: Subject) -> None:
         self._backend, self.subject = backend, subject
@@ -44,6 +46,10 @@ class Search:
         self.searched = Searched()
 
     def run(self, progress: Progress, *, scan: bool, may_write: bool) -> None:
+        """Search, with a scan if `scan` is set or the index is not enough.
+
+        With `may_write`, a scan mends the index.
+        """
         store, keys = self._backend.store, self._backend.keys
         if scan:
             self.searched.why_scanned = "--scan was given"
@@ -72,9 +78,8 @@ class Search:
         indexed = set(find_holders(backend.store, backend.keys, value))
         named = {*logbooks_called(backend, subject.value)}
         named.update(ref for ref in [backend.keys.ref(subject.value)] if exists(backend.agent(ref)))
-        unread = [
-            ref for ref, finding in self.findings.items() if not finding.match
-        ]  # Perhaps only starting.
+        # One that could not be read may only have been starting, so it is examined again.
+        unread = [ref for ref, finding in self.findings.items() if not finding.match]
         for ref in unread:
             del self.findings[ref]
         refs = sorted(indexed.union(holding, named, unread))
@@ -86,7 +91,10 @@ class Search:
             self._keep(ref, finding)
 
     def _trust_the_index(self, stored: StoredAgent, finding: Finding) -> None:
-        """Its state does not show the subject: it cannot be read, it has gone, or it holds them no more."""
+        """Set the match of an agent that the index names, but whose state does not show the subject.
+
+        The state may be unreadable, may be gone, or may no longer hold the subject.
+        """
         if isinstance(read_even_if_damaged(stored)[0], Tombstone):  # Its removal was cut off.
             finding.match = Match.CERTAIN
         elif finding.unreadable:
@@ -115,7 +123,10 @@ class Search:
 
 
 def visit(backend: Backend, refs: Iterable[str], read: Callable[[str], T]) -> Iterator[tuple[str, T]]:
-    """Threads hide a server's latency, but only slow a folder down."""
+    """Yield each ref with the result of `read`.
+
+    Threads hide a server's latency, but only slow a folder down.
+    """
     refs = iter(refs)
     with ThreadPoolExecutor(1 if isinstance(backend.store, FolderStore) else _THREADS) as threads:
         while batch := list(itertools.islice(refs, _BATCH)):
@@ -123,12 +134,15 @@ def visit(backend: Backend, refs: Iterable[str], read: Callable[[str], T]) -> It
 
 
 def share_before(ref: str) -> tuple[int, int]:
-    """Refs are hashes and are listed in order, so one tells how far a scan is, with no count of them."""
+    """Return how far a scan is at this ref, as a part and a whole.
+
+    Refs are hashes, and are listed in order.
+    """
     return int(ref[:4], 16), 16**4
 
 
 def _reindex(backend: Backend, ref: str) -> bool:
-    """Return False if the index may still lack an email of this agent's, now or later."""
+    """Index the agent's emails. Return False if the index may still lack one of them, now or later."""
     stored = backend.agent(ref)
     try:
         if add_missing_subjects(stored, as_known(emails_held(backend, ref))):

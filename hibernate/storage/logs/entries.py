@@ -1,4 +1,4 @@
-"""A logbook's entries as chunks: a tree of segments, as in a history, and a tail of the newest."""
+"""Store a log's entries as chunks: a tree of segments, as in a history, and a tail with the newest."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -12,6 +12,8 @@ _SEGMENTS_AT_ONCE = 64
 
 
 class Entry(NamedTuple):
+    """One entry of a log: a line of JSON, and the values that it refers to."""
+
     fields: Any  # JSON.
     values: Sequence[bytes] = ()
 
@@ -20,13 +22,16 @@ class Entry(NamedTuple):
 
 
 class Change(NamedTuple):
+    """The entries that one write adds to a log."""
+
     entries: Sequence[Entry]
     shown: list[object]  # For each entry, what the record is to show of it.
-    groups: Sequence[str] = ()  # By which the shelf can find the logbook from now on.
-    afresh: bool = False  # These take the place of all its entries.
+    groups: Sequence[str] = ()  # The groups through which the log can be found from now on.
+    afresh: bool = False  # If true, these entries replace all that the log has.
 
 
 def split(data: bytes) -> Iterator[Entry]:
+    """Yield the entries of a segment or a tail."""
     position = 0
     while position < len(data):
         end = data.index(b"\n", position)
@@ -39,12 +44,16 @@ def split(data: bytes) -> Iterator[Entry]:
 
 
 class Part(NamedTuple):
+    """A segment or a branch in a log's tree."""
+
     name: str
-    length: int  # How many entries are under it,
-    depth: int  # and how many branches deep.
+    length: int  # How many entries are under it.
+    depth: int  # How many levels of branches it has. A segment has none.
 
 
 class Tail(NamedTuple):
+    """The end of a log, which every write replaces: the right edge of its tree, and its newest entries."""
+
     epoch: str = ""  # Changes when entries are taken out.
     length: int = 0
     packs_written: int = 0
@@ -61,12 +70,12 @@ class Tail(NamedTuple):
         return cls(epoch, length, packs_written, list(map(Part._make, parts)), newest)
 
     def read(self, source: Source, start: int) -> Iterator[Entry]:
-        """The entries from `start` on. Blocks."""
-        parts, position = _from(self.parts, 0, start)
+        """Yield the log's entries from position `start` on. This blocks."""
+        parts, position = _skip_to(self.parts, 0, start)
         while branches := [part.name for part in parts if part.depth]:
             rows = (map(Part._make, json.loads(bytes(chunk.data))) for chunk in source.read(branches))
             opened = [inner for part in parts for inner in (next(rows) if part.depth else [part])]
-            parts, position = _from(opened, position, start)
+            parts, position = _skip_to(opened, position, start)
         for data in self._segments(source, [part.name for part in parts]):
             for entry in split(data):
                 if (position := position + 1) > start:
@@ -78,8 +87,11 @@ class Tail(NamedTuple):
         yield self.newest
 
 
-def _from(parts: Sequence[Part], position: int, start: int) -> tuple[Sequence[Part], int]:
-    """`position` is that of the first part's first entry, before and after."""
+def _skip_to(parts: Sequence[Part], position: int, start: int) -> tuple[Sequence[Part], int]:
+    """Skip the parts that end before `start`. Return the rest, and the position of their first entry.
+
+    `position` is the position of the first entry in `parts`.
+    """
     for index, part in enumerate(parts):
         if position + part.length > start:
             return parts[index:], position

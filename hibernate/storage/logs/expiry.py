@@ -8,7 +8,10 @@ from hibernate.storage.logs.writers import Writers
 
 
 def has_expired(backend: Backend, ref: str, summary: Summary, now_ms: int) -> bool:
-    """Whoever acts on this must do so only if the head is still the one that has `summary`."""
+    """Tell whether a thread or session has been idle for long enough, and no agent still needs it.
+
+    Act on the answer only if the head is still the one that has `summary`.
+    """
     settings, idle_seconds = backend.settings, (now_ms - summary.saved_at_ms) / 1000
     as_owned, as_unowned = (
         seconds is not None and seconds <= idle_seconds
@@ -30,7 +33,10 @@ def _is_gone(backend: Backend, agent: str) -> bool:
 
 
 def _is_in_use(backend: Backend, manifest: Manifest, writers: Writers) -> bool:
-    """An agent may sleep at an interrupt for longer than the setting. Format 1 links one only by its id."""
+    """Tell whether an agent that uses the log is alive. It may sleep at an interrupt for a long time.
+
+    Format 1 links an agent to a log only by the agent's id.
+    """
     agents = (*reversed(writers.agents), backend.keys.ref(namesake_id(manifest.tags["name"])))
     summaries = (backend.agent(agent).read_summary() for agent in agents)
     return any(summary and summary.state not in ENDED for summary in summaries)

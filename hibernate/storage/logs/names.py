@@ -1,7 +1,7 @@
-"""Find a logbook by its name.
+"""Find a log by its name.
 
-A tombstone stays for good, but a deleted thread's id can be used again. So a name has a row of refs, and
-the logbook is at the first that has no tombstone.
+A tombstone stays for good, but a deleted thread's id can be used again. So a name has a sequence of refs,
+called its incarnations, and the log is the first of them that has no tombstone.
 """
 
 import bisect
@@ -29,15 +29,16 @@ def owned_by(agent_id: str) -> str:
     return f"logbooks of {agent_id}"
 
 
-def life(store: Store, keys: Keys, name: str, number: int) -> StoredAgent:
+def incarnation(store: Store, keys: Keys, name: str, number: int) -> StoredAgent:
+    """Return the objects of the log that had this name after `number` earlier ones."""
     return StoredAgent(store, keys, keys.naming.digest(f"\0logbook {number} {name}"))
 
 
-def count_lives(store: Store, keys: Keys, name: str) -> int:
-    """How many of its refs have a head or a tombstone."""
+def count_incarnations(store: Store, keys: Keys, name: str) -> int:
+    """Return how many of a name's refs have a head or a tombstone."""
 
     def is_unused(number: int) -> bool:
-        return store.get_range(f"{life(store, keys, name, number).folder}/head", 0, 1) is None
+        return store.get_range(f"{incarnation(store, keys, name, number).folder}/head", 0, 1) is None
 
     low, high = 0, 0
     while not is_unused(high):
@@ -46,8 +47,8 @@ def count_lives(store: Store, keys: Keys, name: str) -> int:
 
 
 def lives_called(store: Store, keys: Keys, id: str) -> list[StoredAgent]:
-    """For an id that a person gave: a logbook's name, or a thread's id. Oldest first."""
+    """Return every incarnation of the log with this thread id or this name, oldest first."""
     for name in (THREAD + id, id):
-        if count := count_lives(store, keys, name):
-            return [life(store, keys, name, number) for number in range(count)]
+        if count := count_incarnations(store, keys, name):
+            return [incarnation(store, keys, name, number) for number in range(count)]
     return []

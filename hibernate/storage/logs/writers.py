@@ -7,13 +7,16 @@ from typing import NamedTuple, Self
 from hibernate.errors import CorruptState
 from hibernate.model.head import Tombstone
 from hibernate.storage.backend import Backend
-from hibernate.storage.logs.names import THREAD, count_lives, life, owned_by
+from hibernate.storage.logs.names import THREAD, count_incarnations, incarnation, owned_by
 from hibernate.storage.records.subject_index import group_members
 from hibernate.storage.stored_agent import StoredAgent
 
 
 class Writers(NamedTuple):
-    """Agents, by ref. They are kept in the logbook's head, so they change together with its entries."""
+    """The refs of the agents that have written a log.
+
+    They are in its head, so they change with its entries.
+    """
 
     owner: str | None = None  # The one that created it. Format 1 does not say.
     agents: tuple[str, ...] = ()  # All that have written it, the owner included.
@@ -40,13 +43,16 @@ class AgentLogs(NamedTuple):
 
 
 def written_by(agent_ref: str) -> str:
-    """Return the group of the logbooks that an agent has written, or was about to."""
+    """Return the group of the logs that an agent has written, or was about to."""
     return f"logbooks written by {agent_ref}"
 
 
-def read_writers(logbook: StoredAgent) -> Writers | None:
-    """Return None if it has no head, or has a tombstone. Needs the vault key, and raises `CorruptState`."""
-    current = logbook.read_head(or_logbook=True)
+def read_writers(log: StoredAgent) -> Writers | None:
+    """Return a log's writers, or None if it has no head or has a tombstone.
+
+    This needs the vault key, and may raise `CorruptState`.
+    """
+    current = log.read_head(or_logbook=True)
     return Writers.from_tags(current.manifest.tags) if current else None
 
 
@@ -59,14 +65,14 @@ def logbooks_of(backend: Backend, agent_refs: Collection[str]) -> AgentLogs:
     named = {ref for agent in agents for ref in _named_after(backend, agent)}
     groups = (group_members(backend.store, backend.keys, written_by(agent)) for agent in agents)
     for ref in sorted(named.union(*groups)):
-        logbook = backend.agent(ref)
+        log = backend.agent(ref)
         try:
-            writers = read_writers(logbook)
+            writers = read_writers(log)
         except CorruptState:
             (found.own if ref in named else found.shared).append(ref)
             continue
         if writers is None:  # Its creation or its removal was cut off, or it is gone.
-            head, _ = logbook.read_summary_or_tombstone()
+            head, _ = log.read_summary_or_tombstone()
             if not (isinstance(head, Tombstone) and head.emptied and not head.keeps_audit):
                 found.own.append(ref)
         elif (ref in named or writers.owner in agents) and agents.issuperset(writers.agents):
@@ -77,11 +83,12 @@ def logbooks_of(backend: Backend, agent_refs: Collection[str]) -> AgentLogs:
 
 
 def _named_after(backend: Backend, agent_ref: str) -> Iterator[str]:
+    """Yield the refs of the threads and sessions that have the agent's id."""
     current = None
     with contextlib.suppress(CorruptState):
         current = backend.agent(agent_ref).read_head(or_logbook=True)
     if current and current.manifest.queue:
         store, keys, id = backend.store, backend.keys, current.manifest.id
-        for number in range(count_lives(store, keys, THREAD + id)):
-            yield life(store, keys, THREAD + id, number).ref
+        for number in range(count_incarnations(store, keys, THREAD + id)):
+            yield incarnation(store, keys, THREAD + id, number).ref
         yield from group_members(store, keys, owned_by(id))

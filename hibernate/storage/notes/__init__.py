@@ -1,1 +1,1 @@
-"""How the notes of one namespace are stored: a head, replaced by conditional PUT, that lists sealed pages."""
+"""The storage of a namespace's notes: sealed pages, and a head that lists them."""

@@ -1,4 +1,4 @@
-"""Changes to a namespace, in memory, on top of one head."""
+"""Change a namespace in memory, on top of one head."""
 
 from collections.abc import Iterator
 
@@ -7,21 +7,22 @@ from hibernate.storage.notes.pages import Contents, Entry, Page, to_pages
 
 
 class Edit:
-    """Whatever reads a page may raise `Moved`."""
+    """The changes of one attempt at a transaction. Any method that reads a page may raise `Moved`."""
 
-    def __init__(self, book: Namespace, current: Current) -> None:
-        self._book, self._current = book, current
-        self.head = current.head.model_copy()  # Its lists are shared: replace them.
+    def __init__(self, namespace: Namespace, current: Current) -> None:
+        self._namespace, self._current = namespace, current
+        # This copy is shallow, so replace its lists instead of changing them.
+        self.head = current.head.model_copy()
         self.is_changed = False
         self._changed: dict[int, dict[str, Entry]] = {}  # By the page's index, then by digest.
 
     def get(self, digest: str) -> Entry | None:
-        """As it was before this edit."""
-        return self._book.entry(self._current, digest)
+        """Return a note as it was before this edit."""
+        return self._namespace.entry(self._current, digest)
 
     def entries(self, pages: list[Page] | None = None) -> list[Entry]:
-        """As they were before this edit: all, or those of some pages."""
-        found = self._book.contents(self._current, self._current.head.pages if pages is None else pages)
+        """Return the notes as they were before this edit: all of them, or those in some pages."""
+        found = self._namespace.contents(self._current, self._current.head.pages if pages is None else pages)
         return [entry for contents in found for entry in contents.entries]
 
     def set(self, entry: Entry) -> None:
@@ -33,12 +34,12 @@ class Edit:
         self.head.floor = max(self.head.floor, entry.version)
 
     def remove_all(self) -> None:
-        """Reads no page, so damage does not stand in its way."""
+        """Remove every note. This reads no page, so damage cannot prevent it."""
         self._changed = {index: {} for index in range(len(self.head.pages))}
         self.head.floor, self.is_changed = self.head.highest, True
 
     def finish(self) -> list[tuple[Page, Contents, bytes]]:
-        """Makes `head` the next one. Gives the pages that it needs and the store lacks."""
+        """Turn `head` into the next head, and return the new pages that must be written before it."""
         head, new = self.head, list[tuple[Page, Contents, bytes]]()
         head.generation += 1
 
@@ -48,7 +49,7 @@ class Edit:
                     yield head.pages[index]
                     continue
                 entries = sorted(self._changed[index].values(), key=lambda entry: entry.digest)
-                new.extend(made := list(to_pages(entries, self._book.pages_folder, head.generation)))
+                new.extend(made := list(to_pages(entries, self._namespace.pages_folder, head.generation)))
                 yield from (page for page, _, _ in made)
 
         head.pages = list(pages())

@@ -10,7 +10,10 @@ from hibernate.storage.notes.pages import Page
 
 
 class Receipt(NamedTuple):
-    """An agent's write. It stays until that agent has saved the result, so a second attempt finds it."""
+    """Proof of an agent's write.
+
+    It stays until the agent has saved the result, so a second attempt finds it.
+    """
 
     call: str  # The idempotency key.
     agent: str  # A ref.
@@ -20,26 +23,29 @@ class Receipt(NamedTuple):
 
 
 class NotesHead(Document):
-    """Sealed under the vault key. Never changed in place once it is read, since threads share it."""
+    """A namespace's head, which is sealed under the vault key.
+
+    Threads share it, so never change one in place once it has been read.
+    """
 
     namespace: str = ""  # Empty while it has no notes.
     generation: int = 0  # One more than that of the head which it replaced.
     recent: str = ""  # A random mark for each of the latest heads, this one last.
     receipts: list[Receipt] = Field(default_factory=list)
-    floor: int = 0  # The highest version that has left. A new note begins above it.
+    floor: int = 0  # The highest version of any removed note. A new note begins above it.
     highest: int = 0  # The highest version there has been.
-    dimension: int = 0  # Of its vectors, if it has any.
+    dimension: int = 0  # The length of its vectors, or 0 if it has none.
     vectors_since: int = 0  # The generation in which the embedder of its vectors took over.
-    reminder: str = ""  # The object that has a scheduler sweep it in time.
+    reminder: str = ""  # The name of the object that makes a scheduler sweep it in time.
     swept_ms: int = 0
     pages: list[Page] = Field(default_factory=list)  # In the order of their digests.
 
     def page_for(self, digest: str) -> int:
-        """The index of the page where a note is, or belongs. 0 also if there are no pages."""
+        """Return the index of the page where a note is or belongs, or 0 if there are no pages."""
         return max(bisect.bisect_right(self.pages, digest, key=lambda page: page.first) - 1, 0)
 
 
 class Outline(Document):
-    """What the store key opens of a head."""
+    """The part of a head that the store key opens."""
 
-    pages: dict[str, str]  # For each name, the key of its records.
+    pages: dict[str, str]  # For each page's name, the key of its records.

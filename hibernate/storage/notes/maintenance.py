@@ -1,32 +1,32 @@
-"""What operators' commands do with a namespace: show its records, verify it, and reseal its head."""
+"""Show a namespace's records, verify it and reseal its head, for operators' commands."""
 
 import json
 from typing import Any
 
 from hibernate.errors import CorruptState
 from hibernate.storage.notes.edit import Edit
-from hibernate.storage.notes.namespace import Current, Namespace, at_once
+from hibernate.storage.notes.namespace import Current, Namespace
 from hibernate.storage.notes.pages import open_records
 from hibernate.storage.notes.transaction import Transaction
+from hibernate.storage.parallel import at_once
 from hibernate.timing import to_datetime
 
 
-def read_records(book: Namespace, now_ms: int) -> list[dict[str, Any]]:
-    """Each note that has not expired, redacted, newest first. Needs only the store key."""
-    stored, read = book.stored_head(), dict[str, Any]()
+def read_records(namespace: Namespace, now_ms: int) -> list[dict[str, Any]]:
+    """Return the redacted record of each unexpired note, newest first. This needs only the store key."""
+    stored, read = namespace.stored_head(), dict[str, Any]()
     while True:
-        secrets = book.open_outline(stored).pages
+        secrets = namespace.open_outline(stored).pages
         names = [name for name in secrets if name not in read]
-        for name, page in zip(
-            names, at_once(book.store.get, [f"{book.pages_folder}/{name}" for name in names]), strict=True
-        ):
+        pages = at_once(namespace.store.get, [f"{namespace.pages_folder}/{name}" for name in names])
+        for name, page in zip(names, pages, strict=True):
             if page:
-                read[name] = json.loads(open_records(name, secrets[name], page.data, book.pages_folder))
+                read[name] = json.loads(open_records(name, secrets[name], page.data, namespace.pages_folder))
         if not (missing := secrets.keys() - read):
             break
-        earlier, stored = stored, book.stored_head()
+        earlier, stored = stored, namespace.stored_head()
         if stored == earlier:
-            raise book.gone(f"{book.pages_folder}/{min(missing)}")
+            raise namespace.gone(f"{namespace.pages_folder}/{min(missing)}")
     rows = sorted((row for name in secrets for row in read[name]), key=lambda row: -row[1])
     return [
         {
@@ -40,25 +40,31 @@ def read_records(book: Namespace, now_ms: int) -> list[dict[str, Any]]:
     ]
 
 
-def verify_notes(book: Namespace) -> int:
-    """Gives the number of its notes, or raises `UnreadableState`. Loads no note's value."""
+def verify_notes(namespace: Namespace) -> int:
+    """Authenticate every page without loading a note's value, and return the number of notes.
+
+    Raise `UnreadableState` if anything is damaged or missing.
+    """
 
     def count(current: Current) -> int:
-        return sum(len(page.entries) for page in book.contents(current, current.head.pages))
+        return sum(len(page.entries) for page in namespace.contents(current, current.head.pages))
 
-    read_records(book, 0)
-    return book.reading(count)
+    read_records(namespace, 0)
+    return namespace.reading(count)
 
 
-def reseal_head(book: Namespace) -> bool:
-    """Under the newest keys. False if it is damaged; its old versions then stay, since one may be sound."""
+def reseal_head(namespace: Namespace) -> bool:
+    """Seal the head under the newest keys, and delete its old versions.
+
+    Return False if it is damaged. Its old versions then stay, since one of them may be sound.
+    """
 
     def touch(edit: Edit) -> None:
         edit.is_changed = True
 
     try:
-        Transaction(book, touch).apply()
+        Transaction(namespace, touch).apply()
     except CorruptState:
         return False
-    book.store.delete_history(book.head_object)
+    namespace.store.delete_history(namespace.head_object)
     return True

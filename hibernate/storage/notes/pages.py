@@ -1,4 +1,4 @@
-"""A page: the notes whose keys hash into one range, sealed under a key that only the head holds."""
+"""Seal and open pages. A page holds the notes whose keys hash into one range, under a key of its own."""
 
 import hashlib
 import pickle
@@ -17,7 +17,7 @@ _ENTRY_OVERHEAD_BYTES = 128
 class Entry(NamedTuple):
     """A stored note. It is made of built-in types, so moving one imports nobody's code."""
 
-    digest: str  # Of its key.
+    digest: str  # The keyed hash of its key.
     key: str
     text: str  # Its value in words, for embedding and erasing.
     pickled: bytes  # Its value, or nothing if that is `text`.
@@ -25,7 +25,8 @@ class Entry(NamedTuple):
     category: str | None
     known: Known  # The personal values in it.
     record: bytes  # Redacted JSON, without the fields below.
-    vector: bytes = b""  # Of length 1, as little-endian float32. Nothing if it is not embedded yet.
+    # A unit vector, as little-endian float32. It is empty if the note is not embedded yet.
+    vector: bytes = b""
     version: int = 0
     saved_ms: int = 0
     expires_ms: int | None = None
@@ -39,22 +40,24 @@ class Entry(NamedTuple):
 
 
 class Page(NamedTuple):
-    """As the head lists it."""
+    """A page's entry in the head, which is the only place that has its key."""
 
     first: str  # The lowest digest in it.
     name: str  # The generation of the first head that may list it, and a random part.
     secret: str
-    expires_ms: int | None  # When the first of its notes does.
-    is_embedded: bool  # Whether any of its notes is.
+    expires_ms: int | None  # When the first of its notes expires.
+    is_embedded: bool  # Whether any of its notes has a vector.
 
     @property
     def record_secret(self) -> str:
-        """What the store key gets. It opens the page's records, and says nothing of `secret`."""
+        """The key of the page's records, which the store key may see. It reveals nothing of `secret`."""
         return hashlib.sha256(self.secret.encode()).hexdigest()
 
 
 @dataclass(eq=False)
 class Contents:
+    """The notes of an opened page."""
+
     entries: list[Entry]  # In the order of their digests.
     size: int
     matrix: Any = None  # Their vectors, once a search has needed them.
@@ -68,7 +71,7 @@ def generation_of(name: str) -> int | None:
 def to_pages(
     entries: Sequence[Entry], folder: str, generation: int
 ) -> Iterator[tuple[Page, Contents, bytes]]:
-    """Halves them until each part fits a page or is a single note."""
+    """Yield sealed pages for `entries`, halving them until each part fits a page or is a single note."""
     size = sum(entry.size + _ENTRY_OVERHEAD_BYTES for entry in entries)
     if size > _PAGE_BYTES and len(entries) > 1:
         yield from to_pages(entries[: len(entries) // 2], folder, generation)
@@ -90,15 +93,17 @@ def open_page(page: Page, data: bytes, folder: str) -> Contents:
 
 
 def open_records(name: str, record_secret: str, data: bytes, folder: str) -> bytes:
-    """A JSON list with `[version, saved_ms, expires_ms, record]` for each note."""
+    """Return a page's records: a JSON list with `[version, saved_ms, expires_ms, record]` for each note."""
     return Key(bytes.fromhex(record_secret)).open(split(data)[0], f"{folder}/{name}")
 
 
 def join(redacted: bytes, exact: bytes) -> bytes:
+    """Put the redacted and the exact part of a page or a head into one object."""
     return len(redacted).to_bytes(4) + redacted + exact
 
 
 def split(data: bytes) -> tuple[memoryview, memoryview]:
+    """Return the two parts that `join` put together."""
     view, end = memoryview(data), 4 + int.from_bytes(data[:4])
     return view[4:end], view[end:]
 

@@ -1,4 +1,4 @@
-"""Take expired notes out of the store, with all that is left of notes that went earlier."""
+"""Delete expired notes from the store, with all that is left of notes that were removed earlier."""
 
 from collections.abc import Callable
 
@@ -8,12 +8,15 @@ from hibernate.keys.keyring import Keys
 from hibernate.storage.notes.edit import Edit
 from hibernate.storage.notes.namespace import Namespace
 from hibernate.storage.notes.sweep_markers import due_reminders, is_due, remove_reminder
-from hibernate.storage.notes.transaction import Transaction, delete_strays
+from hibernate.storage.notes.transaction import Transaction, delete_orphan_pages
 from hibernate.store.objects.interface import Store
 
 
-def sweep(book: Namespace, reminder: str, now_ms: int) -> None:
-    """`reminder` goes last, so a sweep that is cut off is made again."""
+def sweep(namespace: Namespace, reminder: str, now_ms: int) -> None:
+    """Delete a namespace's expired notes.
+
+    `reminder` is deleted last, so an interrupted sweep is made again.
+    """
 
     def drop_expired(edit: Edit) -> None:
         head = edit.head
@@ -26,18 +29,22 @@ def sweep(book: Namespace, reminder: str, now_ms: int) -> None:
             head.reminder = ""
         edit.is_changed = True  # Fences out a writer that has added `reminder`, and not yet its head.
 
-    Transaction(book, drop_expired).apply()
-    clear_remains(book)
-    remove_reminder(book.store, reminder)
+    Transaction(namespace, drop_expired).apply()
+    delete_leftovers(namespace)
+    remove_reminder(namespace.store, reminder)
 
 
-def clear_remains(book: Namespace) -> None:
-    """Old heads go too, and with them the only keys of the pages that they listed."""
-    delete_strays(book, book.read_head().head)
-    book.store.delete_history(f"{book.folder}/")
+def delete_leftovers(namespace: Namespace) -> None:
+    """Delete unlisted pages and all old versions.
+
+    Old heads hold the only keys of the pages that they listed.
+    """
+    delete_orphan_pages(namespace, namespace.read_head().head)
+    namespace.store.delete_history(f"{namespace.folder}/")
 
 
 def sweep_all_due(store: Store, keys: Keys, now_ms: int, must_stop: Callable[[], bool]) -> None:
+    """Sweep each namespace that has a reminder due. A failure is logged, and does not stop the others."""
     for reminder, ref in due_reminders(store, now_ms):
         if must_stop():
             return

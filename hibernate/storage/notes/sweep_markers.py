@@ -1,4 +1,4 @@
-"""Empty objects whose names say when a namespace next needs a sweep, so that nothing scans for that."""
+"""Keep reminders: empty objects whose names say when a namespace next needs a sweep, so nothing scans."""
 
 import re
 import secrets
@@ -14,7 +14,10 @@ _LEAST_MS_BETWEEN_SWEEPS = 60_000
 
 
 def add_reminder(store: Store, ref: str, at_ms: int) -> str:
-    """The name is never used again, so whoever deletes one cannot take a later writer's."""
+    """Write a reminder, and return its name.
+
+    A name is never used again, so whoever deletes one reminder cannot delete a later writer's.
+    """
     name = f"{at_ms:015}-{ref}-{secrets.token_hex(4)}"
     store.put(f"{REMINDERS}/{name}", b"", replacing=None)
     return name
@@ -25,8 +28,8 @@ def remove_reminder(store: Store, name: str) -> None:
     store.delete_history(f"{REMINDERS}/{name}")
 
 
-def keep_reminded(store: Store, ref: str, head: NotesHead) -> None:
-    """Before `head` is written."""
+def ensure_reminder(store: Store, ref: str, head: NotesHead) -> None:
+    """Give `head` a reminder that is due by the time its first note expires. Call this before writing it."""
     if times := [page.expires_ms for page in head.pages if page.expires_ms is not None]:
         at_ms = max(min(times), head.swept_ms + _LEAST_MS_BETWEEN_SWEEPS)
         if not is_due(head.reminder, at_ms):
@@ -38,7 +41,7 @@ def is_due(reminder: str, now_ms: int) -> bool:
 
 
 def due_reminders(store: Store, now_ms: int) -> Iterator[tuple[str, str]]:
-    """Each with its namespace's ref."""
+    """Yield the name of each reminder that is due, with its namespace's ref."""
     for name in filter(_NAME.fullmatch, store.children(REMINDERS)):
         if not is_due(name, now_ms):
             return

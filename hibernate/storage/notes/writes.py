@@ -1,4 +1,4 @@
-"""The edits that users ask for: put, delete, and giving notes their vectors."""
+"""Make the edits that users ask for: put a note, delete one, and give notes their vectors."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -30,27 +30,30 @@ class Caller(NamedTuple):
 
 
 class Writer:
-    """For one put or delete."""
+    """Makes one put or delete, and only once however often its caller attempts it."""
 
     def __init__(
-        self, book: Namespace, caller: Caller | None, if_version: int | None, now_ms: Callable[[], int]
+        self, namespace: Namespace, caller: Caller | None, if_version: int | None, now_ms: Callable[[], int]
     ) -> None:
-        self._book, self._caller, self._if_version, self._now_ms = book, caller, if_version, now_ms
+        self._namespace, self._caller, self._if_version, self._now_ms = namespace, caller, if_version, now_ms
 
     def receipt(self, head: NotesHead) -> Receipt | None:
-        """From an earlier attempt."""
+        """Return the receipt from an earlier attempt of this call, if there is one."""
         return next((one for one in head.receipts if self._caller and one.call == self._caller.call), None)
 
     def put(
         self, edit: Edit, namespace: str, entry: Entry, lasts_ms: int | None, checked: NotesHead
     ) -> Entry:
-        """`checked` is the head whose vectors the entry's embedder agreed with."""
+        """Put a note, and return it with its version and times.
+
+        `checked` is the head against whose vectors the entry's embedder was checked.
+        """
         if receipt := self.receipt(edit.head):
             return with_receipt(entry, receipt)
         old, now_ms = edit.get(entry.digest), self._now_ms()
-        self._check(entry.key, old, now_ms)
+        self._check_version(entry.key, old, now_ms)
         if entry.vector:
-            _admit(edit, entry.vector, checked)
+            _check_vector(edit, entry.vector, checked)
         entry = entry._replace(
             version=(old.version if old else edit.head.floor) + 1,
             saved_ms=now_ms,
@@ -58,21 +61,22 @@ class Writer:
         )
         edit.set(entry)
         edit.head.namespace = namespace
-        self._sign(edit, entry)
+        self._add_receipt(edit, entry)
         return entry
 
     def delete(self, edit: Edit, key: str) -> bool:
+        """Delete a note, and return whether it existed."""
         if self.receipt(edit.head):
             return True
-        old, now_ms = edit.get(self._book.digest(key)), self._now_ms()
-        self._check(key, old, now_ms)
+        old, now_ms = edit.get(self._namespace.digest(key)), self._now_ms()
+        self._check_version(key, old, now_ms)
         if old is None or old.has_expired(now_ms):
             return False
         edit.remove(old)
-        self._sign(edit, old)
+        self._add_receipt(edit, old)
         return True
 
-    def _check(self, key: str, old: Entry | None, now_ms: int) -> None:
+    def _check_version(self, key: str, old: Entry | None, now_ms: int) -> None:
         version = 0 if old is None or old.has_expired(now_ms) else old.version
         if self._if_version not in (None, version):
             found = f"is at version {version}" if version else "does not exist"
@@ -81,11 +85,12 @@ class Writer:
                 "Get the note again, and retry."
             )
 
-    def _sign(self, edit: Edit, entry: Entry) -> None:
+    def _add_receipt(self, edit: Edit, entry: Entry) -> None:
         if not self._caller:
             return
-        # After the head was read. A worker that was frozen finds no receipt once its agent has gone on.
-        if self._caller.call not in pending_calls(self._book, self._caller.agent):
+        # This check must come after the head was read. Once an agent has gone on, its receipt is dropped, so
+        # a worker that was frozen would otherwise write again.
+        if self._caller.call not in pending_calls(self._namespace, self._caller.agent):
             raise WrongState("This agent has gone on elsewhere, or is erased, so its note was not changed.")
         receipt = Receipt(*self._caller, entry.version, entry.saved_ms, entry.expires_ms)
         edit.head.receipts = [*edit.head.receipts, receipt]
@@ -103,7 +108,8 @@ def check_dimension(head: NotesHead, vector: bytes) -> None:
         )
 
 
-def _admit(edit: Edit, vector: bytes, checked: NotesHead) -> None:
+def _check_vector(edit: Edit, vector: bytes, checked: NotesHead) -> None:
+    """Check that a vector fits the namespace's others. The first vector sets their dimension."""
     head = edit.head
     if not head.dimension:
         head.dimension, head.vectors_since = len(vector) // FLOAT_BYTES, head.generation + 1
@@ -113,15 +119,18 @@ def _admit(edit: Edit, vector: bytes, checked: NotesHead) -> None:
 
 
 def add_vectors(edit: Edit, vectors: Vectors, checked: NotesHead) -> None:
-    """To the notes that have none, and have not changed since they were read."""
+    """Give vectors to the notes that have none, and have not changed since they were read."""
     for (digest, version), vector in vectors.items():
         if (entry := edit.get(digest)) and entry.version == version and not entry.vector:
-            _admit(edit, vector, checked)
+            _check_vector(edit, vector, checked)
             edit.set(entry._replace(vector=vector))
 
 
 def replace_vectors(edit: Edit, vectors: Vectors) -> None:
-    """A note that was written since they were read is left with none, for the next search to embed."""
+    """Replace every note's vector.
+
+    A note that was written since the vectors were made is left with none, for the next search to embed.
+    """
     for entry in edit.entries():
         edit.set(entry._replace(vector=vectors.get((entry.digest, entry.version), b"")))
     edit.head.dimension = len(next(iter(vectors.values()), b"")) // FLOAT_BYTES

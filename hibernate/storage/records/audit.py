@@ -1,4 +1,4 @@
-"""Who revealed, moved or erased an agent, and when: an object for each time, under the store key."""
+"""Record who revealed, moved or erased an agent, and when. Each entry is an object under the store key."""
 
 import getpass
 import secrets
@@ -10,7 +10,7 @@ from hibernate.storage.stored_agent import StoredAgent
 
 
 def add_action(stored: StoredAgent, action: str, by: str | None) -> None:
-    """With no `by`, it is this process's user."""
+    """Write an audit entry. If `by` is not given, the entry names this process's user."""
     entry = Action(action=action, by=by or this_user(), at_ms=time.time_ns() // 10**6)
     name = f"{entry.at_ms:015}-{secrets.token_hex(4)}"
     sealed = stored.seal(f"{name}.audit", entry.to_bytes())
@@ -18,7 +18,7 @@ def add_action(stored: StoredAgent, action: str, by: str | None) -> None:
 
 
 def read_actions(stored: StoredAgent) -> list[Action]:
-    """Oldest first."""
+    """Return an agent's audit entries, oldest first."""
     actions = []
     for name in stored.store.children(f"{stored.folder}/audit"):
         if found := stored.store.get(f"{stored.folder}/audit/{name}"):

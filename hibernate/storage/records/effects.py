@@ -1,4 +1,4 @@
-"""Which effects stand between a checkpoint and now, by the trail."""
+"""Work out from the audit trail which effects a rollback to a checkpoint would cross."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -24,9 +24,8 @@ class MadeEffect:
     arguments: str  # Redacted and shortened.
     can_compensate: bool
     _undo: str | None = field(default=None, repr=False)
-    _unsettled_attempt: int = field(
-        default=0, repr=False
-    )  # Set if a `once` call raised, perhaps after acting.
+    # Set if a `once` call raised, perhaps after acting.
+    _unsettled_attempt: int = field(default=0, repr=False)
     _within: str | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
@@ -36,30 +35,29 @@ class MadeEffect:
 def effects_since(
     then: Manifest,
     earlier: Iterable[AuditEvent],
-    audit_events: Iterable[AuditEvent],
+    events: Iterable[AuditEvent],
     unsettled: Iterable[Call],
     now_ms: int,
 ) -> list[MadeEffect]:
-    """Oldest first. `audit_events`: all that came after `then`. An effect and its compensation cancel out.
+    """Return the effects since the checkpoint `then` that have not been compensated, oldest first.
 
-    `earlier` has what came before, from the first effect inside a call that was then still open.
+    `events` has all that came after `then`. `earlier` has what came before it, from the first effect inside
+    a call that was still open. `unsettled` has the calls that may be taking effect now.
     """
     open_calls = open_calls_of(then)
     open_ids = {call.id for call in open_calls}
     earlier = list(earlier)
-    for audit_event in reversed(earlier):  # A call ends after those inside it.
-        if audit_event.details.get("within") in open_ids:
-            open_ids.add(audit_event.details["call"])
-    inner = effects_in(
-        audit_event for audit_event in earlier if audit_event.details.get("within") in open_ids
-    )
+    for event in reversed(earlier):  # A call ends after those inside it.
+        if event.details.get("within") in open_ids:
+            open_ids.add(event.details["call"])
+    inner = effects_in(event for event in earlier if event.details.get("within") in open_ids)
     standing = {effect.call_id: effect for effect in inner} | {
-        call.id: _may_have(call, then.boundary_ms)
+        call.id: _possible_effect(call, then.boundary_ms)
         for call in open_calls
         if (call.effect == "idempotent" and call.attempt) or (call.effect == "once" and call.begin_by_ms)
     }
-    standing = {effect.call_id: effect for effect in effects_in(audit_events, standing)}
-    return list((standing | {call.id: _may_have(call, now_ms) for call in unsettled}).values())
+    standing = {effect.call_id: effect for effect in effects_in(events, standing)}
+    return list((standing | {call.id: _possible_effect(call, now_ms) for call in unsettled}).values())
 
 
 def open_calls_of(then: Manifest) -> list[Call]:
@@ -68,15 +66,15 @@ def open_calls_of(then: Manifest) -> list[Call]:
 
 
 def effects_in(
-    audit_events: Iterable[AuditEvent], before: Mapping[str, MadeEffect] | None = None
+    events: Iterable[AuditEvent], before: Mapping[str, MadeEffect] | None = None
 ) -> list[MadeEffect]:
-    """`before`: by call, those that stood before the first deed."""
+    """Return the effects that stand after these events. `before` has those that stood before, by call."""
     standing = dict(before or {})
     compensations: set[str] = set()
     inner: dict[str, set[str]] = {}  # By the outer call.
     for effect in standing.values():
         inner.setdefault(effect._within or "", set()).add(effect.call_id)
-    for at_ms, event, details in audit_events:
+    for at_ms, kind, details in events:
         if "effect" not in details:
             continue
         call = details["call"]
@@ -84,11 +82,11 @@ def effects_in(
             inner.setdefault(details["within"], set()).add(call)
         if details.get("undoes") or details.get("within") in compensations:
             compensations.add(call)
-            if event == "returned":
+            if kind == "returned":
                 standing.pop(details.get("undoes", ""), None)
-        elif _leaves_an_effect(event, details) and not _was_refused(details):
+        elif _leaves_an_effect(kind, details) and not _was_refused(details):
             earlier, undo = standing.pop(call, None), details.get("undo")
-            is_unsettled = details["effect"] == "once" and event == "raised"
+            is_unsettled = details["effect"] == "once" and kind == "raised"
             standing[call] = MadeEffect(
                 call,
                 details["tool"],
@@ -108,13 +106,14 @@ def effects_in(
 
 
 def _drop_inner_effects(standing: dict[str, MadeEffect], inner: dict[str, set[str]], outer: str) -> None:
-    """A tool's compensation undoes all that its call did, so those of its inner calls must not run too."""
+    """Drop the effects inside a call, since that call's compensation undoes them too."""
     for call in inner.pop(outer, ()):
         standing.pop(call, None)
         _drop_inner_effects(standing, inner, call)
 
 
-def _may_have(call: Call, at_ms: int) -> MadeEffect:
+def _possible_effect(call: Call, at_ms: int) -> MadeEffect:
+    """Return the effect that a call which never returned may have had."""
     attempt = call.attempt if call.may_have_acted else 0
     return MadeEffect(
         call.id, call.tool, call.key, to_datetime(at_ms), call.shown, False, None, attempt, call.within
@@ -122,13 +121,19 @@ def _may_have(call: Call, at_ms: int) -> MadeEffect:
 
 
 def _was_refused(details: Mapping[str, Any]) -> bool:
-    """These errors come before a note is written. They say nothing of an earlier attempt."""
+    """Tell whether a note's first write failed before it changed anything.
+
+    On a later attempt the same errors prove nothing, since an earlier attempt may have written the note.
+    """
     is_first_write = details.get("tool") in _NOTE_WRITES and details.get("attempt") == 1
     return is_first_write and details.get("error") in _NOTE_REFUSALS
 
 
 def _leaves_an_effect(event: str, details: Mapping[str, Any]) -> bool:
-    """An exception is no proof that nothing happened, unless the runtime found it to be one."""
+    """Tell whether a call may have taken effect, if this is its last event.
+
+    An exception is no proof that nothing happened, unless the runtime found it to be one.
+    """
     if event in ("attempt", "found_done", "returned"):
         return True
     if details["effect"] == "once":

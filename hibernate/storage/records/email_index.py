@@ -17,7 +17,7 @@ _DERIVED = ("record", "vault", "arguments")  # Detection has indexed the first t
 
 
 class EmailFinder:
-    """Give it one agent's new chunks in order."""
+    """Finds the emails in one agent's new chunks, which it must be given in order."""
 
     def __init__(self, source: Source) -> None:
         self._snapshots = RevisionReader(source)
@@ -33,13 +33,14 @@ class EmailFinder:
             case "values":
                 for value in pickle.loads(chunk.data)[1]:
                     data = value.encode(errors="replace") if isinstance(value, str) else value
-                    yield from self._with_seam("values", data, may_go_on=len(data) == BLOCK_BYTES)
+                    yield from self._with_overlap("values", data, may_go_on=len(data) == BLOCK_BYTES)
             case "block":
-                yield from self._with_seam("block", bytes(chunk.data), may_go_on=True)
+                yield from self._with_overlap("block", bytes(chunk.data), may_go_on=True)
             case _ if may_hold_emails(name):
                 yield bytes(chunk.data)
 
-    def _with_seam(self, kind: str, data: bytes, *, may_go_on: bool) -> Iterator[bytes]:
+    def _with_overlap(self, kind: str, data: bytes, *, may_go_on: bool) -> Iterator[bytes]:
+        """Yield a block, and then its join with the block before, since an email may span the two."""
         yield data
         if tail := self._tails.pop(kind, None):
             yield tail + data[: 2 * LONGEST_BYTES]
@@ -65,6 +66,7 @@ def has_every_email(store: Store, keys: Keys) -> bool:
 
 
 def mark_index(store: Store, *, is_whole: bool) -> None:
+    """Record in the store whether the index has every email."""
     if is_whole:
         store.put(_INDEXED, b"", replacing=None)
     else:

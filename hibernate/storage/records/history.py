@@ -1,6 +1,7 @@
-"""Each chunk of a history has a record of its own, made once.
+"""Make and read the redacted records of histories.
 
-Where a history stands, a record's JSON has a list: its length, links to those, and its newest entries.
+Each chunk of a history has a record of its own, which is made once. In an agent's record, a history is a
+list of its length, links to those records, and its newest entries.
 """
 
 import functools
@@ -28,10 +29,12 @@ Path = tuple[str, ...]  # The names of the fields that lead to a history.
 
 
 def has_record(name: str) -> bool:
+    """Tell whether a chunk is part of a history, and so has a record of its own."""
     return kind_of(name) in (SEGMENT, BRANCH)
 
 
 def record_of(name: str) -> str:
+    """Return the name of a chunk's record."""
     return f"{name}.record"
 
 
@@ -44,16 +47,21 @@ def to_json(value: object) -> bytes:
 
 
 class Segment(NamedTuple):
+    """A history's segment, opened so that it can be redacted."""
+
     name: str
     depth: int
     entries: object  # Inside `depth` dicts, since `passwords = History()` says what its entries are.
 
 
 class HistoryRecords:
-    """Those of one flush. Its methods block."""
+    """Makes the records of the history chunks that are new in one flush. The methods block."""
 
     def __init__(self, chunks: ChunkSet, new: Sequence[Pending], before: int) -> None:
-        """`new` is in order. Chunks numbered from `before` are not in this flush."""
+        """Prepare records for the `new` chunks, which must be in order.
+
+        Chunks whose number is `before` or higher are not in this flush.
+        """
         self._chunks, self._new, self._before = chunks, new, before
         self._links: dict[str, str] = {}
         self._paths: dict[str, Path] = {}
@@ -61,7 +69,7 @@ class HistoryRecords:
         self.made: list[Pending] = []
 
     def batches(self, state: object) -> Iterator[list[Segment]]:
-        """The new segments, to be redacted and then given to `keep`."""
+        """Yield the new segments in batches. Redact each batch, and then give it to `keep`."""
         if self._new:
             to_plain(state, self.stand_ins)
         batch, size = list[Segment](), 0
@@ -87,12 +95,14 @@ class HistoryRecords:
             yield batch
 
     def keep(self, batch: list[Segment], redacted: list[Any]) -> None:
+        """Make the records of a batch, from its redacted entries."""
         for segment, entries in zip(batch, redacted, strict=True):
             for _ in range(segment.depth):
                 entries = next(iter(entries.values())) if isinstance(entries, dict) else entries
             self._make(segment.name, entries if isinstance(entries, list) else [entries])
 
     def linked_from(self, value: object) -> list[str]:
+        """Return the names of the records that a redacted value links to."""
         found = (self._links.get(text) for text in _strings(value)) if self._links else ()
         return list(dict.fromkeys(filter(None, found)))
 
@@ -106,6 +116,7 @@ class HistoryRecords:
         return link
 
     def _stand_in(self, lazy: Lazy, path: Path) -> object:
+        """Return what a record shows in place of a history or an artifact."""
         content = lazy._content
         if not isinstance(content, Entries):
             return Marker(f"<Artifact of {content.type_name}: {content.size} bytes>")
@@ -121,6 +132,7 @@ class HistoryRecords:
 
 
 def open_entry(parcel: Parcel, shared: Shared | None = None) -> object:
+    """Return an entry's value, or a marker if it is too large to show or cannot be read."""
     if parcel.size > _LARGEST_ENTRY_BYTES:
         return Marker(f"<entry: {parcel.size} bytes>")
     try:
@@ -143,7 +155,10 @@ class RecordedHistory(list[Any]):
 
 
 class Filler:
-    """Puts entries in the place of links. Repeats are limited, as an entry may hold its own history."""
+    """Replaces the links in a record by the entries that they lead to.
+
+    Repeats are limited, since an entry may hold its own history.
+    """
 
     def __init__(
         self,
@@ -153,7 +168,10 @@ class Filler:
         newest: int | None = None,
         parse: Callable[[bytes], Any] = json.loads,
     ) -> None:
-        """With `newest`, it reads only that many entries of each history, and none of one in an entry."""
+        """Prepare to follow `links`.
+
+        With `newest`, only that many entries of each history are read, and none of a history inside an entry.
+        """
         self._source, self._newest, self._parse = source, newest, parse
         self._links = {f"<{name}>" for name in links}
         self._records: dict[str, bytes] = {}
@@ -185,16 +203,16 @@ class Filler:
         if depth > _DEEPEST_LINK or (item in self._shown and self._allowance < 0):
             return ["<entries left out: repeated, or nested too deeply>"]
         self._shown.add(item)
-        return self._entries(self._behind(item), depth + 1)
+        return self._entries(self._follow(item), depth + 1)
 
     def _backwards(self, items: list[Any]) -> Iterator[Any]:
         for item in reversed(items):
-            yield from self._backwards(self._behind(item)) if self._is_link(item) else [item]
+            yield from self._backwards(self._follow(item)) if self._is_link(item) else [item]
 
     def _is_link(self, item: object) -> bool:
         return isinstance(item, str) and item in self._links
 
-    def _behind(self, link: str) -> Any:
+    def _follow(self, link: str) -> Any:
         if link not in self._records:
             self._read([link])
         return self._parse(self._records[link])

@@ -1,4 +1,4 @@
-"""The record: an agent's state as redacted JSON, which `inspect` reads with the store key alone."""
+"""Write and read an agent's record: its state as redacted JSON, which needs only the store key."""
 
 import contextlib
 import functools
@@ -36,19 +36,23 @@ BLANK: dict[str, Any] = {
 
 
 class Written(NamedTuple):
+    """The name of a record that was made, and what was made with it."""
+
     record: str
-    uses: list[str]  # What it needs, such as the records of history chunks that it links to.
+    uses: list[str]  # The chunks that it needs, such as the history records that it links to.
     segments: Sequence[Pending] = ()
-    arguments: Sequence[Any] = ()  # Of each pending call, redacted.
+    arguments: Sequence[Any] = ()  # The redacted arguments of each pending call.
 
 
 class Recorder:
-    """Its methods block, and one flush uses it at a time."""
+    """Makes one agent's records and its vault. The methods block, and only one flush may use it at a time."""
 
     def __init__(self, chunks: ChunkSet, head: Head | None) -> None:
         self._chunks = chunks
-        self.dropper: Dropper | None = None  # The wake's. Its context does not reach a flush's thread.
-        self.told: deque[tuple[str, str]] = deque()  # By signals' senders. Any thread may add to it.
+        # The wake's dropper. It is set here because a flush's thread lacks the wake's context.
+        self.dropper: Dropper | None = None
+        # Personal values that signals' senders named. Any thread may add to it.
+        self.told: deque[tuple[str, str]] = deque()
         self._warned: set[str] = set()
         self._emails, self._indexed = EmailFinder(chunks), set[str]()
         self._records, self._vaults = Revisions("record"), Revisions("vault")
@@ -78,7 +82,10 @@ class Recorder:
         segments: Sequence[Pending],
         before: int,
     ) -> Written:
-        """`segments`: the history chunks that are new. Those numbered from `before` are not in this flush."""
+        """Make the record of `source`, if there is one, and those of the new history chunks in `segments`.
+
+        Chunks whose number is `before` or higher are not in this flush.
+        """
         histories = HistoryRecords(self._chunks, segments, before)
         values = list((source or RecordSource()).parts(manifest, self._chunks))
         self._redactor.learn(source.known if source else ())
@@ -99,7 +106,10 @@ class Recorder:
         return Written(record, uses, histories.made, parts.arguments)
 
     def write_vault(self, sink: Sink) -> tuple[str, Known]:
-        """After all of a flush's redaction. Gives its name, and the subjects that are new to it."""
+        """Add the vault if it has changed. Return its name, and the subjects that are new to it.
+
+        Call this after all of a flush's redaction.
+        """
         with contextlib.suppress(CorruptState):  # Then `redact` has made no token.
             if (vault := self._redactor.vault()) != self._vault:
                 self._vault_name, self._vault = self._vaults.add(sink, vault), vault
@@ -107,7 +117,7 @@ class Recorder:
         return self._vault_name, []
 
     def find_emails(self, chunks: Iterable[Pending], id: str) -> Known:
-        """Return those in these chunks and this id that detection has not given, nor an earlier call."""
+        """Return the emails in these chunks and this id that neither detection nor an earlier call gave."""
         emails = emails_in_id(id)
         for chunk in (chunk for chunk in chunks if may_hold_emails(chunk.name)):
             emails |= self._emails.find(chunk.name, chunk.opened(self._chunks.stored))
@@ -174,7 +184,10 @@ class Recorder:
 
 
 def in_short(arguments: Any) -> str:
-    """They are redacted already: cutting a value first could hide it from detection."""
+    """Return a call's arguments as one short line.
+
+    They must be redacted already, since cutting a value first could hide it from detection.
+    """
     pairs = arguments.items() if isinstance(arguments, dict) else ()
     texts = (f"{name}={_cut(json.dumps(value, ensure_ascii=False), _SHORT_VALUE)}" for name, value in pairs)
     return _cut(", ".join(texts), _SHORT_ARGUMENTS)
@@ -185,7 +198,7 @@ def _cut(text: str, length: int) -> str:
 
 
 def _without_unnamed(arguments: Any) -> Any:
-    """Only its parameter could tell what a bare value is, unless detection did."""
+    """Hide each bare positional argument that has no token, since no name says whether it is personal."""
     for name, value in arguments.items() if isinstance(arguments, dict) else ():
         if name.startswith(UNNAMED) and type(value) in (str, int, float) and "<" not in str(value):
             arguments[name] = f"<{type(value).__name__}>"
@@ -193,13 +206,13 @@ def _without_unnamed(arguments: Any) -> Any:
 
 
 def read_whole_record(source: Source, name: str) -> dict[str, Any]:
-    """With its histories filled in."""
+    """Return a record with the entries of its histories filled in."""
     record = json.loads(Revisions("record").load(source, name))
     filled: dict[str, Any] = Filler(source, record.pop("links")).fill(record)
     return filled
 
 
 def read_vault(source: Source, name: str) -> dict[str, str]:
-    """The value of each token. An empty vault has no name."""
+    """Return the value of each token. An empty vault has the name ""."""
     values: dict[str, str] = json.loads(Revisions("vault").load(source, name)) if name else {}
     return values

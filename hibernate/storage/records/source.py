@@ -1,4 +1,4 @@
-"""What a record is of: an agent's frames, calls, results and signals, as they are at a flush."""
+"""Gather what a record shows: an agent's frames, calls, results and signals, as they are at a flush."""
 
 import contextlib
 import itertools
@@ -19,14 +19,15 @@ from hibernate.snapshot.pickling import Shared
 from hibernate.storage.chunk_set import ChunkSet
 from hibernate.storage.records.history import open_entry
 
-UNNAMED = "argument "  # And its number: a positional argument of an agent whose code is not at hand.
+# With a number, this names a positional argument of an agent whose code is not at hand.
+UNNAMED = "argument "
 RESULTS_SHOWN = _SIGNALS_SHOWN = 10
 _LONGEST_SIGNAL_BYTES = 65536
 _CONTEXT = "<context>"  # Among the locals of the outermost frame.
 
 
 class Parts(NamedTuple):
-    """Each is a list, so that one which is withheld takes no other with it."""
+    """The values to redact. Each part is a list, so that a value which is withheld takes no other with it."""
 
     locals: list[Any]  # For each frame.
     arguments: list[Any]  # This and the next are for each pending call.
@@ -46,7 +47,7 @@ class _Place(NamedTuple):
 
 @dataclass
 class RecordSource:
-    """Taken on the event loop, and walked off it."""
+    """The live values from which a record is made. They are taken on the event loop, and redacted off it."""
 
     places: list[_Place] = field(default_factory=list)
     locals: list[dict[str, Any]] = field(default_factory=list)
@@ -66,7 +67,7 @@ class RecordSource:
         self.locals.append(marked(function, local_values(frame)) | ({_CONTEXT: named} if named else {}))
 
     def parts(self, manifest: Manifest, chunks: ChunkSet) -> Parts:
-        """Blocks."""
+        """Return the values to redact, reading progress and unread signals as needed. This blocks."""
         resources = {id(value): Marker(f"<{json.loads(name)[0]}>") for name, value in self.shared.items()}
         outcome = self.outcome or Outcome()
 

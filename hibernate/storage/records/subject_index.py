@@ -1,4 +1,4 @@
-"""The index from a person's email, phone or id to the agents that have held it. It stores keyed hashes."""
+"""Index the agents that have held a person's email, phone number or id. The index stores keyed hashes."""
 
 import hashlib
 import itertools
@@ -12,7 +12,8 @@ from hibernate.redact.vault import Known
 from hibernate.storage.stored_agent import StoredAgent, is_ref
 from hibernate.store.objects.interface import Store
 
-_MOST_POINTERS = 16  # For one write. More values cost one pointer, and a search reads that agent's lists.
+# The limit for one write. A longer list gets one pointer, and every search reads that agent's lists.
+_MOST_POINTERS = 16
 _MANY = "subjects/many"
 _SHARD_DIGITS = 3
 _SEARCHES_AT_ONCE = 16
@@ -20,7 +21,10 @@ _ONE_KIND_OF_EACH_FORM = ("EMAIL", "PHONE", "USER_ID")
 
 
 def add_subjects(stored: StoredAgent, values: Known) -> None:
-    """Before the write that stores them, so that nothing is stored which a search cannot find."""
+    """Index values under an agent.
+
+    Call this before storing them, so that a search can find all that is stored.
+    """
     store, digests = stored.store, sorted({_digest(stored.keys, *known) for known in values})
     is_many = len(digests) > _MOST_POINTERS
     if not is_many:
@@ -35,7 +39,7 @@ def add_subjects(stored: StoredAgent, values: Known) -> None:
 
 
 def add_missing_subjects(stored: StoredAgent, values: Known) -> bool:
-    """Return whether any was missing. It writes nothing for those in a list whose pointers are there."""
+    """Index the values that the index lacks for this agent, and return whether there were any."""
     listed = listed_digests(stored) if values and stored.store.get(f"{_MANY}/{stored.ref}") else set()
     digests = ((known, _digest(stored.keys, *known)) for known in values)
     missing = [
@@ -48,12 +52,13 @@ def add_missing_subjects(stored: StoredAgent, values: Known) -> bool:
 
 
 def listed_digests(stored: StoredAgent) -> set[str]:
+    """Return the keyed hashes of all the subjects that are indexed under an agent."""
     listed = (data.decode("latin-1").split() for data in _lists(stored).values())
     return {digest for digests in listed for digest in digests if is_ref(digest)}
 
 
 def find_holders(store: Store, keys: Keys, value: str) -> list[str]:
-    """The refs of the agents that have held `value`, or were sent it."""
+    """Return the refs of the agents that have held `value`, or were sent it."""
     digests, refs = set(map(keys.subject, comparable_forms(value))), set[str]()
     for digest in digests:
         refs.update(_pointed_at(store, digest))
@@ -69,7 +74,10 @@ def find_holders(store: Store, keys: Keys, value: str) -> list[str]:
 
 
 def join_group(stored: StoredAgent, group: str) -> None:
-    """It is indexed like a subject that no command line can name, so an erasure leaves no trace of it."""
+    """Add an agent or a log to a group.
+
+    A group is indexed like a subject that no command line can name, so an erasure leaves no trace of it.
+    """
     add_subjects(stored, [(f"\0{group!r}", "USER_ID")])
 
 
@@ -92,12 +100,13 @@ class Unindexer:
         self.read_lists()
 
     def read_lists(self) -> None:
+        """Add the hashes that have been indexed under the agent since the last call to `missing`."""
         new = listed_digests(self._stored) - self._seen
         self._seen |= new
         self.missing |= new
 
     def offer(self, values: Iterable[str]) -> None:
-        """Takes no more of them than it must."""
+        """Try values against the missing hashes, and stop reading them once none is missing."""
         for value in values if self.missing else ():
             for kind in _ONE_KIND_OF_EACH_FORM:
                 if (digest := _digest(self._stored.keys, value, kind)) in self.missing:
@@ -108,6 +117,7 @@ class Unindexer:
 
 
 def remove_subjects(stored: StoredAgent) -> None:
+    """Delete an agent's pointers from the index, and then the lists through which they are found."""
     lists = _lists(stored)
     for pointer in {pointer for listed in lists.values() for pointer in _pointers(listed, stored.ref)}:
         stored.store.delete(pointer)
@@ -137,7 +147,10 @@ def _digest(keys: Keys, value: str, kind: str) -> str:
 
 
 def comparable(value: str, kind: str) -> str:
-    """An email's case and a number's punctuation do not count. An id's may, so that is exact."""
+    """Return the form in which a value is hashed.
+
+    An email's case and a number's punctuation are ignored. An id is exact, since they may matter there.
+    """
     if kind == "EMAIL":
         return f"email {unquote(value.strip()).casefold()}"
     if kind in NUMBER_KINDS:
@@ -146,5 +159,5 @@ def comparable(value: str, kind: str) -> str:
 
 
 def comparable_forms(value: str) -> set[str]:
-    """For a value whose kind is not known."""
+    """Return each form that a value of unknown kind may be hashed in."""
     return {comparable(value, kind) for kind in _ONE_KIND_OF_EACH_FORM}

@@ -1,6 +1,7 @@
-"""The audit trail. Its newest entries are in the manifest, and the others in a chain of chunks.
+"""Extend, redact and read an agent's audit trail.
 
-Each of those chunks has a redacted twin, and the summary has the newest entries redacted.
+Its newest events are in the manifest, and the others in a chain of chunks. Each of those chunks has a
+redacted record, and the summary has the newest events redacted.
 """
 
 import json
@@ -22,6 +23,7 @@ _FREE_TEXT = ("name", "reason", "waiting_for")  # All else comes from the code, 
 
 
 def extended(trail: Trail, sink: Sink, at_ms: int, event: str, **details: Any) -> Trail:
+    """Return the trail with one more event. Once there are enough new events, they move into a chunk."""
     audit_event = AuditEvent(
         at_ms, event, {name: value for name, value in details.items() if value not in (None, "")}
     )
@@ -33,17 +35,22 @@ def extended(trail: Trail, sink: Sink, at_ms: int, event: str, **details: Any) -
 
 
 def redacted(trail: Trail, redact: Callable[[str], str]) -> Trail:
+    """Return the trail for a summary: its newest events redacted, and a link to the older ones' record."""
     return Trail(trail.older and record_of(trail.older), _redacted(trail.newest, redact), trail.length)
 
 
-def redacted_twin(chunks: ChunkSet, chunk: Pending, redact: Callable[[str], str]) -> Pending:
-    data = to_json(_redacted(_deeds(chunk.opened(chunks.stored).data), redact))
+def record_of_trail_chunk(chunks: ChunkSet, chunk: Pending, redact: Callable[[str], str]) -> Pending:
+    """Return the redacted record of one of the trail's chunks."""
+    data = to_json(_redacted(_parse_events(chunk.opened(chunks.stored).data), redact))
     older = tuple(record_of(name) for name in chunk.children if kind_of(name) == TRAIL)
     return Pending(record_of(chunk.name), older, len(data), lambda: data)
 
 
 def read_audit_events(stored: StoredAgent, packs: Packs, trail: Trail, *, skip: int = 0) -> list[AuditEvent]:
-    """Oldest first. Blocks. Follows the chain in the packs' indexes, so that neighbours share a request."""
+    """Return the trail's events after the first `skip`, oldest first. This blocks.
+
+    It follows the chain in the packs' indexes, so that neighbouring chunks share a request.
+    """
     wanted = trail.length - skip
     if wanted <= len(trail.newest):
         return list(trail.newest[len(trail.newest) - wanted :])
@@ -54,15 +61,18 @@ def read_audit_events(stored: StoredAgent, packs: Packs, trail: Trail, *, skip: 
             raise stored.gone(f"packs' chunk {name}")
         names.append(name)
         name = next((child for child in slots[name].children if kind_of(child) == kind_of(name)), None)
-    older = [audit_event for chunk in packs.read(names[::-1]) for audit_event in _deeds(chunk.data)]
+    older = [audit_event for chunk in packs.read(names[::-1]) for audit_event in _parse_events(chunk.data)]
     return [*older, *trail.newest][-wanted:]
 
 
 def read_own_deeds(chunks: ChunkSet, trail: Trail) -> list[AuditEvent]:
-    """All of them, for the lease holder, whose newest chunks may not be in the store. Blocks."""
+    """Return all of the trail's events for the lease holder, whose newest chunks may not be in the store.
+
+    This blocks.
+    """
     newest, older = trail.newest, trail.older
     while older and (chunk := chunks.pending.get(older)):
-        newest = (*_deeds(chunk.opened(chunks.stored).data), *newest)
+        newest = (*_parse_events(chunk.opened(chunks.stored).data), *newest)
         older = next((child for child in chunk.children if kind_of(child) == TRAIL), None)
     while True:
         listed = chunks.packs.listed
@@ -73,7 +83,7 @@ def read_own_deeds(chunks: ChunkSet, trail: Trail) -> list[AuditEvent]:
                 raise
 
 
-def _deeds(data: Bytes) -> list[AuditEvent]:
+def _parse_events(data: Bytes) -> list[AuditEvent]:
     return list(map(AuditEvent._make, json.loads(bytes(data))))
 
 
