@@ -43,7 +43,7 @@ def _run_model_once(
 
 
 def _name_of(turn: Turn, part: Part, agent: str, request: Any) -> str:
-    """An answer is given again only for the very same conversation."""
+    """Return the name of the note for a model's answer, which only the very same conversation gets."""
     said = [content.model_dump(exclude_none=True, exclude=_WITHOUT_IDS) for content in request.contents]
     digest = fingerprint((part.name, agent, said), {})
     turn.requests[digest] += 1
@@ -51,6 +51,7 @@ def _name_of(turn: Turn, part: Part, agent: str, request: Any) -> str:
 
 
 async def _counted(turn: Turn, responses: Responses) -> Responses:
+    """Pass on a model's responses, and count the call towards the turn's limit."""
     current_journal.get().is_repeating = False  # No earlier wake saved this answer.
     is_counted = False
     try:
@@ -64,6 +65,7 @@ async def _counted(turn: Turn, responses: Responses) -> Responses:
 
 
 async def _kept(name: str, responses: Responses) -> Responses:
+    """Yield the responses that the named note has, or else get them from the model and save them."""
     async with contextlib.aclosing(responses):
         if is_remembered(name):
             answer = await asyncio.to_thread(read_note, name)

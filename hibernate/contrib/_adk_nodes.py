@@ -1,6 +1,6 @@
 """Let an ADK workflow go on after a crash. No plugin is told of nodes, so ADK's functions are wrapped.
 
-Outside `run_turn` they do what they did.
+Outside `run_turn` they are unchanged.
 """
 
 import contextlib
@@ -31,7 +31,10 @@ _prepare_input = private(
 
 
 async def _node_as_part(runner: Any, ctx: Any, *args: Any, **kwargs: Any) -> None:
-    """ADK skips the nodes that have ended, so a replay must not wait for their boundaries."""
+    """Run a node as a part of the journal.
+
+    ADK skips nodes that have ended, so a replay must not wait for them.
+    """
     part, run = current_part.get(), _run_of(ctx)
     is_in_call = part is not None and _NODE not in part.name
     is_own_part = run and not is_in_call and not isinstance(ctx.node, BaseAgent)
@@ -49,9 +52,10 @@ async def _node_as_part(runner: Any, ctx: Any, *args: Any, **kwargs: Any) -> Non
 
 
 def _input_before_progress(agent: Any, ctx: Any, node_input: object) -> Any:
-    """ADK would send a model its node's input again, after what it had done. It would then do that again.
+    """Prepare a model's input so that a resumed node has it before what it had done, and not after.
 
-    It puts the input back in its place only for a node that is being given answers.
+    Otherwise the model would do that again. ADK puts the input back in its place only for a node that is
+    being given answers.
     """
     saved = (event for event in ctx.session.events if event.invocation_id == ctx.invocation_id)
     has_begun = _run_of(ctx) and any(event.node_info.path == ctx.node_path for event in saved)
@@ -64,7 +68,10 @@ def _input_before_progress(agent: Any, ctx: Any, node_input: object) -> Any:
 
 
 class _WithoutLastBookkeeping:
-    """A resumed workflow repeats its own events. ADK would take a call before them for one that waits."""
+    """An invocation context whose events leave out the last ones that have no content.
+
+    A resumed workflow repeats its own events, and ADK would take a call before them for one that waits.
+    """
 
     def __init__(self, context: Any) -> None:
         self._context = context

@@ -1,4 +1,4 @@
-"""Make the calls of ADK's tools in a `run_turn` boundaries. Elsewhere they do what they did."""
+"""Turn the calls of ADK's tools in a `run_turn` into boundaries. Elsewhere they are unchanged."""
 
 import contextlib
 import copy
@@ -20,6 +20,7 @@ from hibernate.contrib._lending import ModelsCall, models_call
 from hibernate.contrib._own_functions import functions_in
 from hibernate.contrib._plain_tools import PlainCall
 from hibernate.contrib._session_service import HibernateSessionService
+from hibernate.runtime.handlers.model_repeats import may_have_acted
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.tasks.tracker import framework_modules
 
@@ -56,6 +57,7 @@ _entered: ContextVar[object] = ContextVar("hibernate_adk_tool", default=None)
 
 
 async def _call_for_model(tool: Any, args: dict[str, Any], tool_context: Any) -> object:
+    """Make a tool call that a model asked for."""
     work = functools.partial(_call_tool, tool, args, tool_context)
     turn, part = turn_in_agent(), current_part.get()
     if turn is None or part is None:
@@ -66,13 +68,14 @@ async def _call_for_model(tool: Any, args: dict[str, Any], tool_context: Any) ->
 
 
 async def _call_in_node(node: Any, **call: Any) -> Any:
-    """A workflow calls a tool that is one of its nodes itself."""
+    """Run a tool that is a workflow's node, which the workflow calls itself."""
     if turn_in_agent():
         _watch_calls(type(node.tool))
     return await _run_tool_node(node, **call)
 
 
 def _watch_calls(kind: Any) -> None:
+    """Wrap a tool class's `run_async`, once, so that its calls in a turn are boundaries."""
     if getattr(run := kind.run_async, _WATCHED, None) is run:
         return
 
@@ -89,6 +92,7 @@ def _watch_calls(kind: Any) -> None:
 async def _call(
     turn: Turn, tool: Any, args: dict[str, Any], context: Any, work: Callable[[], Awaitable[Any]]
 ) -> Any:
+    """Make one tool call: as a step if it is a plain tool's, or directly if it needs none."""
     function, arguments, outer = getattr(tool, "func", None), copy.deepcopy(args), _entered.get()
     _entered.set(tool)
     try:
@@ -137,7 +141,7 @@ def watch_state(context: Any) -> Callable[[], None]:
 
 
 def _runs_nodes(tool: Any, function: object) -> bool:
-    """Their own model calls and tool calls are the boundaries."""
+    """Tell whether a tool runs agents or nodes, whose own model calls and tool calls are the boundaries."""
     is_generator = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
     return is_generator or isinstance(tool, AgentTool | _NodeTool)
 
@@ -154,8 +158,9 @@ def _has_error_callback(context: Any) -> bool:
 
 
 async def _on_error_with_warning(**details: Any) -> Any:
+    """Run ADK's error callbacks, and add a warning to their response if the call may have taken effect."""
     response = await _on_error(**details)
-    if response is None or not steps.may_have_acted(details["error"]):
+    if response is None or not may_have_acted(details["error"]):
         return response
     fields = response if isinstance(response, dict) else {"result": response}
     return {**fields, "warning": steps.with_warning(fields.get("warning", "")).lstrip()}

@@ -27,7 +27,10 @@ def _adds_content_if_asked(config: Any) -> bool:
 
 
 def _start_span(tracer: Any, method: str, name: str, *args: Any, **kwargs: Any) -> Any:
-    """A model's span stays open over its tool calls, but outside an `AgentTool` no wake makes it again."""
+    """Start a span that a replay does not export again, and that hides errors' messages in an agent.
+
+    A model's span stays open over its tool calls, but outside an `AgentTool` no wake makes it again.
+    """
     is_new = name.startswith(("generate_content", "call_llm")) and current_part.get() is None
     started = getattr(tracer if is_new else OnceTracer(tracer), method)(name, *args, **kwargs)
     if not inside_agent.get() or os.environ.get(ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS, "").lower() in _ON:
@@ -42,7 +45,7 @@ def _entering(manager: Any) -> Iterator[Any]:
 
 
 def _without_messages(span: Any) -> Any:
-    """An error's message may quote a tool's arguments or a provider's reply."""
+    """Make a span record only an error's type, since its message may quote arguments or a reply."""
 
     def record_exception(exception: BaseException, *args: Any, **kwargs: Any) -> None:
         span.add_event("exception", {"exception.type": type(exception).__qualname__})

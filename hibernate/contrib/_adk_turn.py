@@ -1,4 +1,4 @@
-"""The `run_turn` that is under way, and the part of the journal that code in it belongs to."""
+"""Keep track of the `run_turn` that is under way, and of the journal's part that code in it belongs to."""
 
 import contextlib
 import hashlib
@@ -17,6 +17,8 @@ RUN_KEY = "hibernate_run"  # In the custom metadata of the events that one `run_
 
 @dataclass
 class Turn:
+    """The state of one `run_turn` in this wake."""
+
     key: str
     effects: Mapping[str, Effect]
     is_own_runner: bool  # The agent built it, so its functions may close over the agent's variables.
@@ -32,6 +34,7 @@ _task: ContextVar[tuple[str, str] | None] = ContextVar("hibernate_adk_task", def
 
 
 def turn_in_agent() -> Turn | None:
+    """Return the current turn, or None outside an agent's own code and in a turn that format 1 began."""
     turn = current_turn.get()
     return turn if turn and in_agent() and not turn.is_format_1 else None
 
@@ -42,16 +45,16 @@ def part_name(run: object, place: object, kind: str = "") -> str:
 
 @contextlib.asynccontextmanager
 async def skippable(kind: str, name: str) -> AsyncIterator[None]:
-    """Around a node or a call, which ADK does not run again once it has saved the result."""
+    """Save what a node or a call in this block changes, since ADK skips it once it has saved the result."""
     if (turn := turn_in_agent()) is None or not turn.skipped.is_needed:
         yield
         return
     if parent := _task.get():
-        await turn.skipped.look()
+        await turn.skipped.save_changes()
     _task.set((kind, name))
     try:
         with turn.skipped.running((kind, name), parent):
             yield
     finally:
         _task.set(parent)
-    await turn.skipped.look()
+    await turn.skipped.save_changes()

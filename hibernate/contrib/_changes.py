@@ -20,12 +20,15 @@ _DEFINITIONS = (
 
 
 def is_definition(value: object) -> bool:
+    """Tell whether a value is one of LangGraph's or ADK's graphs, agents, models or tools."""
     return any(kind.__module__.startswith(_DEFINITIONS) for kind in type(value).__mro__)
 
 
 class Changes(Watch):
+    """A watch over the objects that a framework's code can reach, whose changes can be saved and repeated."""
+
     def save(self) -> tuple[Parcel, Paths] | None:
-        """Return what `find_changes` found, if anything. Raises `CannotRepeat` or `CannotSave`."""
+        """Return what `find_changes` found, if anything. This may raise `CannotRepeat` or `CannotSave`."""
         clients = self._clients(seen for seen, _ in self._changes)
         if (recorded := self.record(Outcome(), {**self._shared, **clients})) is None:
             return None
@@ -33,7 +36,7 @@ class Changes(Watch):
         return parcel._replace(data=b"".join(parcel.pieces()), blocks=()), paths
 
     def repeat(self, parcel: Parcel, paths: Paths) -> None:
-        """Raises `CannotRepeat` or `UnreadableState`."""
+        """Make the changes that `save` returned. This may raise `CannotRepeat` or `UnreadableState`."""
         has_clients = any(name.startswith(CLIENT) for name in parcel.shared)
         self.load(parcel, paths, {**self._shared, **self._clients(self._own if has_clients else ())})()
 
@@ -47,7 +50,10 @@ class Changes(Watch):
         return not is_definition(value) and super()._is_watched(value)
 
     def _clients(self, holders: Iterable[_Seen]) -> dict[str, object]:
-        """A client cannot be saved. It is known by its place, as a resource is by its name."""
+        """Return a name for each client that these objects hold.
+
+        A client cannot be saved, so it is known by its place, as a resource is by its name.
+        """
         return {
             CLIENT + fingerprint((self._path_of(seen), self._hop(seen, number)), {}): child
             for seen in holders

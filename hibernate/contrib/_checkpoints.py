@@ -1,4 +1,4 @@
-"""A LangGraph thread as a logbook's entries. It sees only serialized values, and imports no LangGraph."""
+"""Store a LangGraph thread as a log's entries. This sees only serialized values, and imports no LangGraph."""
 
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from hibernate.storage.logs.entries import Entry
 
 
 class Value(NamedTuple):
-    """A channel's value, in items, so that those which an earlier version had are not stored again."""
+    """A channel's value, split into items so that those which an earlier version had are not stored again."""
 
     shape: str  # "list"; "dict", with an item for each pair; "whole"; or "empty".
     items: list[bytes]
@@ -24,13 +24,18 @@ class Value(NamedTuple):
 
 
 class Version(NamedTuple):
+    """One version of a channel, as the steps that make it from its base."""
+
     shape: str
     base: "Version | None"
     steps: list[Step]
     added: Sequence[bytes]
 
     def value(self, known: "tuple[Version, list[bytes]] | None" = None) -> Value:
-        """`known`: another version and its items, which may spare a walk back to the first."""
+        """Return this version's value.
+
+        `known` is another version and its items, which may shorten the walk.
+        """
         chain = []
         at: Version | None = self
         while at and not (known and at is known[0]):
@@ -43,7 +48,7 @@ class Version(NamedTuple):
 
 
 class Saved(NamedTuple):
-    """A checkpoint."""
+    """A checkpoint as it is stored."""
 
     namespace: str
     id: str
@@ -56,6 +61,8 @@ class Saved(NamedTuple):
 
 
 class Write(NamedTuple):
+    """A task's pending write to a channel."""
+
     path: str
     task: str
     number: int  # Negative for those that a later one replaces.
@@ -69,6 +76,8 @@ Place = tuple[str, str]  # A namespace, and a checkpoint's id.
 
 @dataclass
 class Thread:
+    """A thread's checkpoints, writes and channel versions, as its log's entries build them up."""
+
     checkpoints: dict[str, dict[str, Saved]] = field(default_factory=dict)  # By namespace and id.
     latest: dict[str, str] = field(default_factory=dict)
     writes: dict[Place, dict[tuple[str, int], Write]] = field(default_factory=dict)
@@ -80,13 +89,14 @@ class Thread:
         return bool(self.checkpoints or self.writes)
 
     def find(self, namespace: str, id: str | None) -> Saved | None:
+        """Return the checkpoint with this id or, with no id, the namespace's latest."""
         return self.checkpoints.get(namespace, {}).get(id or self.latest.get(namespace, ""))
 
     def all(self) -> Iterator[Saved]:
         return (saved for space in self.checkpoints.values() for saved in space.values())
 
     def versions_of(self, saved: Saved) -> dict[str, Version]:
-        """Of the channels that have a value."""
+        """Return the version of each channel that has a value at this checkpoint."""
         found = {
             name: self.versions.get((saved.namespace, name, one)) for name, one in saved.versions.items()
         }
@@ -116,7 +126,10 @@ class Thread:
     def checkpoint_entry(
         self, saved: Saved, new: Mapping[str, Value], is_same: Callable[[bytes, bytes], bool] | None = None
     ) -> Entry:
-        """`is_same` tells whether an old and a new item of a list hold one value in different bytes."""
+        """Return the entry that adds a checkpoint, with the `new` values as deltas.
+
+        `is_same` tells whether an old and a new item of a list hold one value in different bytes.
+        """
         before = self.find(saved.namespace, saved.parent) or self.find(saved.namespace, None)
         bases, rows, values = self.versions_of(before) if before else {}, [], [saved.rest, saved.metadata]
         for name, (shape, items) in new.items():
@@ -134,6 +147,7 @@ class Thread:
         return Entry(json.loads(json.dumps(["checkpoint", *saved[:-2], rows])), values)
 
     def writes_entry(self, place: Place, writes: Sequence[Write]) -> Entry | None:
+        """Return the entry that adds these writes, or None if the thread has them all."""
         known = self.writes.get(place, {})
         new = [write for write in writes if write.number < 0 or (write.task, write.number) not in known]
         return (
@@ -141,7 +155,7 @@ class Thread:
         )
 
     def with_ancestors(self, kept: Collection[Saved]) -> set[Place]:
-        """Those, and the ancestors from whose writes their delta channels are rebuilt."""
+        """Return the places of these checkpoints, and of the ancestors that their delta channels need."""
         places, seen = {(saved.namespace, saved.id) for saved in kept}, set[tuple[str, str, str]]()
         for saved in kept:
             for channel in saved.deltas:
@@ -154,7 +168,7 @@ class Thread:
         return places
 
     def entries(self, is_kept: Callable[[Place], bool]) -> list[Entry]:
-        """Those that make a thread with only some of the checkpoints and writes."""
+        """Return the entries that make a copy of this thread with only the places that pass `is_kept`."""
         copy, entries, places = Thread(), [], {(saved.namespace, saved.id) for saved in self.all()}
         for namespace, id in sorted(filter(is_kept, places.union(self.writes)), key=lambda place: place[1]):
             if saved := self.find(namespace, id):
@@ -175,7 +189,7 @@ def runs_in(entry: Entry) -> Sequence[str]:
 
 
 def shown(entry: Entry, load: Callable[[bytes], Any]) -> object:
-    """For the record: what is new in it, under the names that tell redaction what the values are."""
+    """Return what the record shows of an entry: its new values, under the names that redaction goes by."""
     (kind, namespace, id, *fields), values = entry.fields, iter(entry.values)
     found: dict[str, Any] = {Marker("checkpoint" if kind == "checkpoint" else "after"): Marker(id)}
     if namespace:

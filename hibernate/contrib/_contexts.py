@@ -1,4 +1,7 @@
-"""Tools change their run's context (Pydantic AI's `deps`). A replay skips the tool, and repeats that."""
+"""Record what a tool changes in its run's context, such as Pydantic AI's `deps`.
+
+A replay skips the tool, so it has to repeat those changes.
+"""
 
 import contextlib
 from collections.abc import Callable, Mapping
@@ -17,8 +20,10 @@ _ITEMS = "<items>"
 
 @dataclass
 class Changed:
+    """The saved outcome of a call that also changed its run."""
+
     result: Any
-    context: dict[Any, Any]
+    context: dict[Any, Any]  # The context's changed fields, from `Watch.changes`.
     kept: Any = None
     in_place: tuple[Parcel, Paths] | None = None  # The same changes, object by object.
 
@@ -28,7 +33,7 @@ def is_resource(value: object) -> bool:
 
 
 def fields_of(value: object) -> Mapping[Any, Any]:
-    """A resource has none: it belongs to the process."""
+    """Return a context's fields by name. A resource has none, since it belongs to the process."""
     if is_resource(value):
         return {}
     if isinstance(value, dict):
@@ -42,7 +47,14 @@ def fields_of(value: object) -> Mapping[Any, Any]:
 
 
 class Watch:
+    """Finds and repeats the changes that one call makes to a context.
+
+    It records them twice: object by object, which keeps aliases, and field by field, which is the fallback
+    where the first cannot be saved or repeated.
+    """
+
     def __init__(self, context: object, finish: Callable[[], None] | None = None) -> None:
+        """Begin to watch. `finish` is called just before the changes are looked for."""
         self._context, self._finish = context, finish
         self._before = self._pickles()
         self._objects = None if context is None else Changes(context, None, _shared())
@@ -50,7 +62,7 @@ class Watch:
             self._objects.starts_afresh = False  # Calls beside this one may have been replayed by then.
 
     def changes(self) -> dict[Any, Any]:
-        """By field. One that is gone has `...`."""
+        """Return the new value of each field that has changed, or `...` for one that is gone."""
         if self._finish:
             self._finish()
         now, fields = self._pickles(), fields_of(self._context)
@@ -58,13 +70,14 @@ class Watch:
         return changed | {name: ... for name in self._before if name not in fields}
 
     def changes_in_place(self) -> tuple[Parcel, Paths] | None:
+        """Return the changes object by object, or None if there are none or they cannot be saved so."""
         with contextlib.suppress(CannotRepeat, CannotSave):
             if self._objects and self._objects.find_changes():
                 return self._objects.save()
         return None
 
     def repeat(self, changes: Mapping[Any, Any], in_place: tuple[Parcel, Paths] | None = None) -> None:
-        """In place where that can be, since the agent may hold the objects that are in the context."""
+        """Make the changes again, in place if possible, since the agent may hold those objects too."""
         with contextlib.suppress(CannotRepeat, UnreadableState):
             if self._objects and in_place:
                 return self._objects.repeat(*in_place)

@@ -18,12 +18,17 @@ _originals: dict[str, Callable[..., Any]] = {}
 
 
 def save_stack_at(owner: type, name: str, applies: Callable[[Any], object] = lambda target: True) -> None:
-    """Wrap an async method, or one that gives an async context manager, where `applies` holds of `self`."""
+    """Make a framework's method save the agent's stack as it is called.
+
+    It must be async, or return an async context manager. Only instances that pass `applies` are affected.
+    """
     if type(found := vars(owner)[name]) is not _Method:
         setattr(owner, name, _Method(f"{owner.__name__}.{name}", found, applies))
 
 
 class _Method:
+    """A descriptor that gives the wrapper or the original method, depending on the instance."""
+
     def __init__(self, title: str, original: Any, applies: Callable[[Any], object]) -> None:
         self._original, self._applies = original, applies
         self._wrapper = _Wrapper(title, getattr(original, "__func__", original))
@@ -35,6 +40,8 @@ class _Method:
 
 
 class _Wrapper(FunctionLike):
+    """A framework's function whose call, in an agent, is a boundary at which the stack is saved."""
+
     def __init__(self, title: str, function: Callable[..., Any]) -> None:
         self.stand_for(function, function.__code__)
         self._title, self._is_async = title, inspect.iscoroutinefunction(function)
@@ -52,7 +59,7 @@ def _call(title: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 class _Block:
-    """Stands for a framework's context manager, and can be saved until that is entered."""
+    """A stand-in for a framework's context manager, which can be saved until it is entered."""
 
     def __init__(self, call: FrameworkCall) -> None:
         self._call, self._manager = call, None

@@ -13,7 +13,7 @@ _PINNED = "Install the version of the framework that hibernate's constraints.txt
 
 
 def require(extra: str) -> None:
-    """The versions are those that pyproject.toml lists for the extra."""
+    """Raise `MissingExtra` unless the extra's packages are installed in the versions in pyproject.toml."""
     remedy = f"In hibernate's folder: pip install '.[{extra}]'"
     for wanted in map(Requirement, metadata.requires("hibernate-agents") or ()):
         marker = wanted.marker

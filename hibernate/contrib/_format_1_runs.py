@@ -57,7 +57,7 @@ _CLOCK_READINGS = re.compile(r"\d\d:\d\d:\d\d(?:\.\d+)?|\b\d{10}\.\d+")
 
 
 class Trace(NamedTuple):
-    """What format 1 has in place of a run's inputs."""
+    """The digests that format 1 has in place of a run's inputs."""
 
     whole: bytes
     subjects: bytes
@@ -88,16 +88,17 @@ class OldInputs:
 
 
 def texts(value: object, depth: int = _DEPTH) -> list[str]:
-    """Its text and numbers, and those of its items and public fields. A client in it is not opened."""
+    """Return the text and numbers in a value, its items and its public fields. Clients are not opened."""
     return list(_walk(value, depth, {}, is_opened=True))
 
 
 def steady(found: Iterable[str]) -> list[str]:
+    """Return these texts with their times and random ids masked."""
     return [_TIMES_AND_IDS.sub("#", text) for text in found]
 
 
 def closed_over(functions: Iterable[object], depth: int = 3) -> list[object]:
-    """What functions that were made in another function know from there."""
+    """Return the values that these functions hold in their closures, defaults and bound arguments."""
     values: list[object] = []
     for function in (inspect.unwrap(one) for one in functions if isinstance(one, _FUNCTIONS)):
         values += [*getattr(function, "args", ()), *getattr(function, "keywords", {}).values()]  # A partial.

@@ -12,7 +12,7 @@ SIGNAL = "resume"
 
 
 async def ask_in_turn(questions: Mapping[str, Any], ask: Callable[[Any], Awaitable[Any]]) -> dict[str, Any]:
-    """Only the interrupt that `ask` has been given is open."""
+    """Ask for each interrupt's answer in turn, and return them by id. Only the one being asked is open."""
     answers = {}
     for id, value in questions.items():
         with answering(OpenInterrupts({id: value}, takes_bare_answer=True, gives_ids=False)):
@@ -21,7 +21,7 @@ async def ask_in_turn(questions: Mapping[str, Any], ask: Callable[[Any], Awaitab
 
 
 async def receive_answers(questions: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the answers to at least one of them, by id."""
+    """Wait for a signal that answers at least one of the interrupts, and return the answers by id."""
     is_alone, of_format_1 = len(questions) == 1, []
     with answering(OpenInterrupts(questions, takes_bare_answer=is_alone, gives_ids=True)):
         while not isinstance(received := await receive(SIGNAL), Answers):

@@ -39,7 +39,9 @@ _astream, _stream, _count = (
 Usage = list[tuple[str | None, Any]]  # Models' names, and what each call used.
 
 
-class _Asking:
+class _ModelRequest:
+    """One request to a chat model, and the journal's note of its answer."""
+
     def __init__(
         self, run: GraphRun, model: BaseChatModel, messages: Sequence[BaseMessage], how: Any
     ) -> None:
@@ -47,20 +49,21 @@ class _Asking:
         assert part is not None
         said = [(one.type, one.name, one.content, getattr(one, "tool_calls", None)) for one in messages]
         names = type(model).__qualname__, *(getattr(model, one, None) for one in ("model", "model_name"))
-        request = fingerprint(([one for one in names if isinstance(one, str)], said, how), {})
+        digest = fingerprint(([one for one in names if isinstance(one, str)], said, how), {})
         # A retry policy's next attempt wants another answer.
         attempt = getattr(config["__pregel_runtime"].execution_info, "node_attempt", 1)
-        place = part.name, config["checkpoint_ns"], attempt, request, run.occurrence(request)
+        place = part.name, config["checkpoint_ns"], attempt, digest, run.occurrence(digest)
         self._run, self._name = run, f"{run.key}-model-{fingerprint(place, {})}"
         self.is_answered = is_remembered(self._name)
 
     def recall(self) -> Any:
-        """Blocks, if the answer is long."""
+        """Return the saved answer. This blocks if the answer is long."""
         answer = read_note(self._name)
         self._run.replayed |= {id(one): one for one in getattr(answer, "generations", ())}
         return answer
 
     async def keep(self, answer: object, messages: Sequence[BaseMessage]) -> None:
+        """Save the answer, and the usage in `messages`."""
         self._note(answer, messages)
         await save_notes(to_store=self._run.usage is not None)
 
@@ -79,9 +82,12 @@ class _Asking:
             note(self._name, answer)
 
 
-def _asking(model: BaseChatModel, messages: Callable[[], Sequence[BaseMessage]], how: Any) -> _Asking | None:
+def _request_for(
+    model: BaseChatModel, messages: Callable[[], Sequence[BaseMessage]], how: Any
+) -> _ModelRequest | None:
+    """Return the request that this call makes, or None outside a task of a `run_graph`."""
     run = run_of_task() if steps.in_agent() else None
-    return _Asking(run, model, messages(), how) if run else None
+    return _ModelRequest(run, model, messages(), how) if run else None
 
 
 def _usage_of(messages: Sequence[BaseMessage]) -> Usage:
@@ -96,82 +102,88 @@ def _first(result: Any) -> list[BaseMessage]:
 async def _agenerate_once(
     self: Any, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
 ) -> Any:
-    asking = _asking(self, lambda: messages, (stop, kwargs))
-    if asking and asking.is_answered:
-        return await asyncio.to_thread(asking.recall)
+    request = _request_for(self, lambda: messages, (stop, kwargs))
+    if request and request.is_answered:
+        return await asyncio.to_thread(request.recall)
     result = await _agenerate(self, messages, stop, run_manager, **kwargs)
-    if asking:
-        await on_agents_loop(asking.keep(result, _first(result)))
+    if request:
+        await on_agents_loop(request.keep(result, _first(result)))
     else:
         _note_usage_in_tool(_first(result))
     return result
 
 
 def _generate_once(self: Any, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any) -> Any:
-    asking = _asking(self, lambda: messages, (stop, kwargs))
-    if asking and asking.is_answered:
-        return asking.recall()
+    request = _request_for(self, lambda: messages, (stop, kwargs))
+    if request and request.is_answered:
+        return request.recall()
     result = _generate(self, messages, stop, run_manager, **kwargs)
-    if asking:
-        asking.keep_blocking(result, _first(result))
+    if request:
+        request.keep_blocking(result, _first(result))
     else:
         _note_usage_in_tool(_first(result))
     return result
 
 
 def _streams(model: Any, kwargs: dict[str, Any], *, is_async: bool) -> bool:
-    """A model that does not stream is invoked instead."""
+    """Tell whether this call in a `run_graph` really streams. A model that cannot is invoked instead."""
     return bool(current_run.get() and _should_stream(model, async_api=is_async, **{**kwargs, "stream": True}))
 
 
-def _asking_to_stream(model: Any, input: Any, kwargs: dict[str, Any], *, is_async: bool) -> _Asking | None:
+def _stream_request_for(
+    model: Any, input: Any, kwargs: dict[str, Any], *, is_async: bool
+) -> _ModelRequest | None:
     if not _streams(model, kwargs, is_async=is_async):
         return None
-    return _asking(model, lambda: _convert_input(model, input).to_messages(), ("stream", kwargs))
+    return _request_for(model, lambda: _convert_input(model, input).to_messages(), ("stream", kwargs))
 
 
 @functools.wraps(_astream)
 async def _astream_once(self: Any, input: Any, config: Any = None, **kwargs: Any) -> AsyncIterator[Any]:
-    asking, chunks = _asking_to_stream(self, input, kwargs, is_async=True), []
-    if asking and asking.is_answered:
-        for chunk in await asyncio.to_thread(asking.recall):
+    request, chunks = _stream_request_for(self, input, kwargs, is_async=True), []
+    if request and request.is_answered:
+        for chunk in await asyncio.to_thread(request.recall):
             yield chunk
         return
     async with contextlib.aclosing(_astream(self, input, config, **kwargs)) as stream:  # type: ignore[type-var]
         async for chunk in stream:
             chunks += [chunk.model_copy(deep=True)] if current_run.get() else []
             yield chunk
-    if asking:
-        await on_agents_loop(asking.keep(chunks, chunks))
+    if request:
+        await on_agents_loop(request.keep(chunks, chunks))
     elif not steps.in_agent() and _streams(self, kwargs, is_async=True):
         _note_usage_in_tool(chunks)
 
 
 @functools.wraps(_stream)
 def _stream_once(self: Any, input: Any, config: Any = None, **kwargs: Any) -> Iterator[Any]:
-    asking, chunks = _asking_to_stream(self, input, kwargs, is_async=False), []
-    if asking and asking.is_answered:
-        yield from asking.recall()
+    request, chunks = _stream_request_for(self, input, kwargs, is_async=False), []
+    if request and request.is_answered:
+        yield from request.recall()
         return
     with contextlib.closing(_stream(self, input, config, **kwargs)) as stream:  # type: ignore[type-var]
         for chunk in stream:
             chunks += [chunk.model_copy(deep=True)] if current_run.get() else []
             yield chunk
-    if asking:
-        asking.keep_blocking(chunks, chunks)
+    if request:
+        request.keep_blocking(chunks, chunks)
     elif not steps.in_agent() and _streams(self, kwargs, is_async=False):
         _note_usage_in_tool(chunks)
 
 
 @functools.wraps(_count)
 def _count_once(self: Any, response: LLMResult, **kwargs: Any) -> None:
+    """Count a response's usage, unless it was replayed and so has been counted already."""
     run = current_run.get()
     if not (run and any(id(one) in run.replayed for each in response.generations for one in each)):
         _count(self, response, **kwargs)
 
 
 def _note_usage_in_tool(messages: Sequence[BaseMessage]) -> None:
-    """It is saved with the outcome of the tool, which a wake skips."""
+    """Keep the usage of a model call inside a tool.
+
+    It is saved with the tool's outcome, since a wake skips it.
+    """
     if (run := current_run.get()) and run.usage and (used := _usage_of(messages)):
         if asyncio._get_running_loop() is run.loop:
             run.usage.add(used)

@@ -1,4 +1,4 @@
-"""See each of a graph's tasks begin and end, and refuse a graph that an agent invokes directly."""
+"""Watch each of a graph's tasks begin and end, and refuse a graph that an agent invokes directly."""
 
 import asyncio
 import functools
@@ -29,12 +29,17 @@ class OwnConfig(dict[str, Any]):
 
 
 class GraphTask(NamedTuple):
+    """What identifies one of a graph's tasks."""
+
     namespace: str
     checkpoint: str
     id: str
 
     def is_finished_in(self, thread: Thread) -> bool:
-        """A step's checkpoint may overtake its tasks' writes. Errors and interrupts have negative numbers."""
+        """Tell whether the thread has this task's result, or a later checkpoint.
+
+        A step's checkpoint may overtake its tasks' writes. Errors and interrupts have negative numbers.
+        """
         writes = thread.writes.get((self.namespace, self.checkpoint), {})
         is_passed = thread.latest.get(self.namespace, "") > self.checkpoint
         return is_passed or any(task == self.id and number >= 0 for task, number in writes)
@@ -52,13 +57,14 @@ def note_caller() -> None:
 
 
 async def _run_watched_task(task: Any, *args: Any, **kwargs: Any) -> Any:
+    """Run one of a graph's tasks, and save what it changed before LangGraph saves its result."""
     run = current_run.get() if steps.in_agent() else None
     if run is None or run.skipped is None:
         return await _run_task(task, *args, **kwargs)
     namespace, checkpoint = list(task.config["configurable"]["checkpoint_map"].items())[-1]
     own, parent, skipped = GraphTask(namespace, checkpoint, task.id), _parent.get(), run.skipped
     if parent:
-        await skipped.look()
+        await skipped.save_changes()
     _parent.set(own)
     outer_callers = _callers.get()
     _callers.set(callers := set[asyncio.Task[Any]]())
@@ -70,12 +76,12 @@ async def _run_watched_task(task: Any, *args: Any, **kwargs: Any) -> Any:
         callers.discard(cast(asyncio.Task[Any], asyncio.current_task()))
         while calling := [one for one in callers if not one.done()]:
             await asyncio.wait(calling)
-        await skipped.look()
+        await skipped.save_changes()
         raise
     finally:
         _parent.set(parent)
         _callers.set(outer_callers)
-    await skipped.look()
+    await skipped.save_changes()
     current_journal.get().is_repeating = False  # No earlier wake finished this task.
     return result
 

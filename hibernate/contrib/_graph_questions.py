@@ -14,10 +14,11 @@ from langgraph.types import interrupt
 
 from hibernate.contrib._extras import private
 from hibernate.contrib._graph_run import run_of_task, task_part
-from hibernate.contrib._graph_tools import apart, name_of_call
+from hibernate.contrib._graph_tools import in_own_namespace, name_of_call
 from hibernate.tasks.paths import current_path
 
-# As the turn began. A task that an earlier turn left running must not get a later answer.
+# The answers as they were when the turn began. A task that an earlier turn left running must not get a later
+# answer.
 answers_of_turn: ContextVar[dict[str, Any]] = ContextVar("hibernate_graph_answers")
 
 _get_config = private(langgraph.config, "get_config")
@@ -26,6 +27,7 @@ _NODES_OWN = ("", "thread#1")  # Where an `async def` node runs, and where a `de
 
 @functools.wraps(_get_config)
 def _config_for_caller() -> Any:
+    """Return the current config, with its own namespace if a node's inner task calls `interrupt()`."""
     config = _get_config()
     if sys._getframe(1).f_code is not interrupt.__code__ or not (run := run_of_task()):
         return config
@@ -34,7 +36,7 @@ def _config_for_caller() -> Any:
     if place in _NODES_OWN:
         return config
     name = name_of_call(run, "interrupt", place)
-    with apart(dataclasses.replace(run, answers=answers_of_turn.get()), config, name) as own:
+    with in_own_namespace(dataclasses.replace(run, answers=answers_of_turn.get()), config, name) as own:
         return own
 
 

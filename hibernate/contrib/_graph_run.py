@@ -1,4 +1,4 @@
-"""The `run_graph` that is under way, and the graph's task that code is running in."""
+"""Keep track of the `run_graph` that is under way, and of the graph's task that code is running in."""
 
 import asyncio
 import dataclasses
@@ -26,6 +26,8 @@ Scratchpad: Any = private(
 
 @dataclasses.dataclass
 class GraphRun:
+    """The state of one `run_graph` in this wake."""
+
     key: str
     effects: Mapping[str, Effect]
     is_own_graph: bool  # The agent built it, so its functions may close over the agent's variables.
@@ -35,10 +37,10 @@ class GraphRun:
     old_checkpoint: str | None = None
     loop: asyncio.AbstractEventLoop = dataclasses.field(default_factory=asyncio.get_running_loop)
     skipped: SkippedWork | None = None
-    usage: Series | None = None  # If anything counts it.
+    usage: Series | None = None  # The models' usage so far, if a callback counts it.
     replayed: dict[int, object] = dataclasses.field(default_factory=dict)  # Models' answers, by their id().
     _counts: dict[int, tuple[object, Counter[str]]] = dataclasses.field(default_factory=dict)
-    _calls: dict[int, "CallsTogether"] = dataclasses.field(default_factory=dict)
+    _calls: dict[int, "ConcurrentCalls"] = dataclasses.field(default_factory=dict)
 
     def occurrence(self, what: str) -> int:
         """Count `what` within this attempt of the task, or of the tool call in it."""
@@ -47,9 +49,10 @@ class GraphRun:
         counts[what] += 1
         return counts[what]
 
-    def calls_beside(self) -> "CallsTogether":
+    def concurrent_calls(self) -> "ConcurrentCalls":
+        """Return the tool calls that the current attempt of the task has under way."""
         scratchpad = configurable()[SCRATCHPAD]
-        return self._calls.setdefault(id(scratchpad), CallsTogether(scratchpad))
+        return self._calls.setdefault(id(scratchpad), ConcurrentCalls(scratchpad))
 
     def end_turn(self) -> None:
         for collection in (self._counts, self._calls, self.replayed):
@@ -57,7 +60,7 @@ class GraphRun:
 
 
 @dataclasses.dataclass
-class CallsTogether:
+class ConcurrentCalls:
     """The tool calls that one attempt of a task has under way."""
 
     scratchpad: object
@@ -69,7 +72,10 @@ class CallsTogether:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CallsScratchpad(Scratchpad):  # type: ignore[misc]
-    """A tool call counts its interrupts and subgraphs apart from its task's, since a wake may skip it."""
+    """A tool call's own scratchpad.
+
+    It counts interrupts and subgraphs apart, since a wake may skip the call.
+    """
 
     of_task: object
 
@@ -82,22 +88,26 @@ def configurable() -> dict[str, Any]:
 
 
 def run_of_task() -> GraphRun | None:
-    """Return None outside a graph's task, and in one that format 1 began."""
+    """Return the current run, or None outside a graph's task and in a task that format 1 began."""
     run, config = current_run.get(), configurable()
     if run is None or TASK_ID not in config:
         return None
     return None if next(iter(config["checkpoint_map"].values())) == run.old_checkpoint else run
 
 
+def node_names(config: Mapping[str, Any]) -> list[str]:
+    """Return the nodes that lead to the current task, outermost first, from its `configurable`."""
+    return [space.partition(":")[0] for space in config.get("checkpoint_ns", "").split("|")]
+
+
 def task_part(key: str) -> Part | None:
-    """The graph's task that this is called in."""
+    """Return the journal's part for the graph's task that this is called in, if any."""
     whole = var_child_runnable_config.get() or {}
     if TASK_ID not in (config := whole.get("configurable", {})):
         return None
-    nodes = [space.partition(":")[0] for space in config.get("checkpoint_ns", "").split("|")]
     checkpoints = list(config["checkpoint_map"].values())
     return Part(
         f"{key}/{checkpoints[0]}/{checkpoints[-1]}/{config[TASK_ID]}",
         getattr(config[SCRATCHPAD], "of_task", config[SCRATCHPAD]),
-        f"{nodes} {whole.get('metadata', {}).get('langgraph_path')}",
+        f"{node_names(config)} {whole.get('metadata', {}).get('langgraph_path')}",
     )

@@ -1,4 +1,4 @@
-"""Make the calls of LangChain's tools in a `run_graph` boundaries. Elsewhere they do what they did."""
+"""Turn the calls of LangChain's tools in a `run_graph` into boundaries. Elsewhere they are unchanged."""
 
 import asyncio
 import concurrent.futures
@@ -25,11 +25,19 @@ from hibernate.api.boundaries import cross_in_tool
 from hibernate.api.tools import Tool, running_call
 from hibernate.contrib import _steps as steps
 from hibernate.contrib._extras import private
-from hibernate.contrib._graph_run import SCRATCHPAD, CallsScratchpad, GraphRun, configurable, run_of_task
+from hibernate.contrib._graph_run import (
+    SCRATCHPAD,
+    CallsScratchpad,
+    GraphRun,
+    configurable,
+    node_names,
+    run_of_task,
+)
 from hibernate.contrib._lending import ModelsCall, models_call
 from hibernate.contrib._own_functions import functions_in
 from hibernate.contrib._plain_tools import PlainCall, from_thread, on_agents_loop
 from hibernate.errors import BadArgument
+from hibernate.runtime.handlers.model_repeats import may_have_acted
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.tasks.tracker import current_tracker, framework_modules
 
@@ -56,7 +64,10 @@ class HandledError(Exception):
 
 
 def _is_control_flow(error: BaseException) -> bool:
-    """A `ToolException` that was raised in place of another error is judged by that one."""
+    """Tell whether an error means that its tool did nothing.
+
+    A `ToolException` that was raised in place of another error is judged by that one.
+    """
     if isinstance(error, ValidationError):
         return is_invalid_resume(error) or steps.is_raised_by(
             error, "langchain_core", "pydantic", "concurrent"
@@ -66,11 +77,12 @@ def _is_control_flow(error: BaseException) -> bool:
 
 
 async def _call_in_node(node: ToolNode, call: Any, input_type: Any, tool_runtime: Any) -> Any:
+    """Make one of a `ToolNode`'s calls, in a namespace of its own."""
     if not (steps.in_agent() and (run := run_of_task())):
         return await _arun_one(node, call, input_type, tool_runtime)
 
     async def work() -> Any:
-        with apart(run, tool_runtime.config, name) as config:
+        with in_own_namespace(run, tool_runtime.config, name) as config:
             own = dataclasses.replace(tool_runtime, config=config)
             if node._wrap_tool_call and not node._awrap_tool_call:  # On the event loop, it could not wait.
                 return await run_in_executor(config, _run_one, node, call, input_type, own)
@@ -78,15 +90,16 @@ async def _call_in_node(node: ToolNode, call: Any, input_type: Any, tool_runtime
 
     _node.set(node)  # Each call has a task of its own.
     name = name_of_call(run, call["name"], call["args"])
-    return await _with_those_beside(run, work)
+    return await _among_concurrent_calls(run, work)
 
 
-async def _with_those_beside(run: GraphRun, work: Callable[[], Awaitable[Any]]) -> Any:
-    """`gather` would leave the other calls running, and the node's next attempt would make them again.
+async def _among_concurrent_calls(run: GraphRun, work: Callable[[], Awaitable[Any]]) -> Any:
+    """Await one tool call. If it raises, wait for the task's other calls, and gather their interrupts.
 
-    It would also show only the first interrupt.
+    `gather` would leave the other calls running, and the node's next attempt would make them again. It would
+    also show only the first interrupt.
     """
-    calls = run.calls_beside()
+    calls = run.concurrent_calls()
     number, calls.begun, calls.count = calls.begun, calls.begun + 1, calls.count + 1
     calls.ended.clear()
     try:
@@ -108,14 +121,22 @@ async def _with_those_beside(run: GraphRun, work: Callable[[], Awaitable[Any]]) 
 
 
 def name_of_call(run: GraphRun, tool: str, arguments: object) -> str:
-    """All digits, which LangGraph takes for the number of a subgraph."""
+    """Return a name for a call that is the same on every wake.
+
+    It is all digits, which LangGraph takes for the number of a subgraph.
+    """
     digest = fingerprint((tool, arguments), {})
     return str(int(hashlib.sha256(f"{digest} {run.occurrence(digest)}".encode()).hexdigest()[:20], 16))
 
 
 @contextlib.contextmanager
-def apart(run: GraphRun, config: RunnableConfig, name: str, *, goes_on: bool = False) -> Iterator[Any]:
-    """Give a call's interrupts ids of their own. LangGraph would hand out its task's answers in turn."""
+def in_own_namespace(
+    run: GraphRun, config: RunnableConfig, name: str, *, goes_on: bool = False
+) -> Iterator[Any]:
+    """Yield a config that gives a call's interrupts ids of their own.
+
+    LangGraph would otherwise hand out its task's answers in turn. Pass `goes_on` for a call that has waited.
+    """
     given = config["configurable"]
     namespace, outer, answers = f"{given['checkpoint_ns']}|{name}", given[SCRATCHPAD], list[Any]()
     while (id := _interrupt_id(namespace, len(answers))) in run.answers:
@@ -145,7 +166,10 @@ def apart(run: GraphRun, config: RunnableConfig, name: str, *, goes_on: bool = F
 
 
 def _refuse_after_inner_effect(consume: bool = False) -> None:
-    """`interrupt()` calls this just before it raises."""
+    """Refuse an `interrupt()` that follows an effect in a tool.
+
+    `interrupt()` calls this just before it raises.
+    """
     inner = getattr(running_call.get(None), "_inner", None)
     if cross_in_tool.get() is None and getattr(inner, "made_any", False):
         raise BadArgument(
@@ -156,6 +180,8 @@ def _refuse_after_inner_effect(consume: bool = False) -> None:
 
 @dataclasses.dataclass
 class _Call:
+    """One call of a LangChain tool, which wraps either a hibernate tool or a plain function."""
+
     run: GraphRun
     tool: tools.BaseTool
     input: Any
@@ -170,14 +196,14 @@ class _Call:
         name = name_of_call(self.run, tool.name, arguments)
         ours = steps.ours(_function_of(tool))
         call = functools.partial(self._call_ours, ours) if ours else self._call_plain
-        return await _with_those_beside(self.run, lambda: call(name, arguments))
+        return await _among_concurrent_calls(self.run, lambda: call(name, arguments))
 
     async def _call_ours(self, function: object, name: str, arguments: dict[str, Any]) -> Any:
         _entered.set(self.tool)
         try:
             for number in itertools.count():
                 asked = ModelsCall(function, arguments, key=(name, number))
-                with apart(self.run, self.config, name) as config, models_call(asked):
+                with in_own_namespace(self.run, self.config, name) as config, models_call(asked):
                     try:
                         return await self.invoke(config)
                     except GraphInterrupt as interrupt:
@@ -193,7 +219,7 @@ class _Call:
         async def work() -> Any:
             _handled.set(handled := list[BaseException]())
             _entered.set(tool)
-            with apart(run, self.config, name, goes_on=call.has_waited) as config:
+            with in_own_namespace(run, self.config, name, goes_on=call.has_waited) as config:
                 result = await self.invoke(config)
             if handled:
                 raise HandledError(result) from handled[-1]
@@ -215,12 +241,13 @@ class _Call:
         try:
             result = await call.make(work)
         except HandledError as error:
-            result = _warned(error.args[0]) if steps.may_have_acted(error) else error.args[0]
+            result = _warned(error.args[0]) if may_have_acted(error) else error.args[0]
         if self.id and isinstance(result, ToolMessage):  # A node that runs again may draw another id.
             result.tool_call_id = self.id
         return _format_output(result, None, self.id, tool.name, "success")  # `resolve` gives a bare result.
 
     def _raise_unless_answered(self, interrupt: GraphInterrupt) -> None:
+        """Raise the interrupt, unless it has an answer that this call has not used yet."""
         ids = [one.id for one in interrupt.args[0]]
         if not (new := [id for id in ids if self.run.times_answered[id] > self._answers_used[id]]):
             raise interrupt
@@ -232,13 +259,14 @@ def _function_of(tool: tools.BaseTool) -> object:
 
 
 def _where() -> tuple[str, object]:
-    """A subgraph's task, by what stays the same if that subgraph begins afresh."""
+    """Return a name for the current task that survives a restart of its subgraph, and its present attempt."""
     config, about = configurable(), (var_child_runnable_config.get() or {}).get("metadata", {})
-    nodes = [space.partition(":")[0] for space in config.get("checkpoint_ns", "").split("|")]
-    return f"{nodes} {about.get('langgraph_step')} {about.get('langgraph_path')}", config.get(SCRATCHPAD)
+    place = f"{node_names(config)} {about.get('langgraph_step')} {about.get('langgraph_path')}"
+    return place, config.get(SCRATCHPAD)
 
 
 def _shows_model(error: Exception) -> bool:
+    """Tell whether the current `ToolNode` would pass this error to the model."""
     if isinstance(error, HandledError):
         return True
     if (node := _node.get()) is None:
@@ -267,24 +295,28 @@ def _with_warning(handle: Callable[..., Any]) -> Callable[..., Any]:
         _handled.get([]).append(e)
         causes = (e, e.__cause__) if e.__cause__ else (e,)
         text = handle(e, flag=flag)
-        return _warned(text) if any(map(steps.may_have_acted, causes)) else text
+        return _warned(text) if any(map(may_have_acted, causes)) else text
 
     return tell
 
 
 def _run_for(tool: tools.BaseTool) -> GraphRun | None:
+    """Return the run in which this tool's call is to be a boundary, or None if it is in one already."""
     is_new = steps.in_agent() and _entered.get() is not tool
     return run_of_task() if is_new else None
 
 
 def _config_for(config: RunnableConfig | None) -> RunnableConfig:
-    """A config that a node makes for its tool may leave out the task's."""
+    """Return a tool's config on top of its task's, which a config that a node makes may leave out."""
     whole = ensure_config(config)
     return {**whole, "configurable": configurable() | whole.get("configurable", {})}
 
 
 def _as_boundary_ainvoke(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Without a coroutine, these go to `run` in a thread, where the agent could not hibernate."""
+    """Wrap a tool class's `ainvoke` so that it is a boundary.
+
+    Without a coroutine, the original goes to `run` in a thread, where the agent could not hibernate.
+    """
 
     @functools.wraps(original)
     async def ainvoke(self: Any, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:

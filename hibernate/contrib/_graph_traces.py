@@ -17,6 +17,7 @@ _HELD = "__hibernate_tracer"
 
 
 def _post_at_end(self: Any, run: Any) -> None:
+    """Hold a run back until it ends, if it is in an agent."""
     if not inside_agent.get():
         _post(self, run)
     elif run.end_time is None:
@@ -33,6 +34,7 @@ def _patch_or_post(run: Any) -> None:
 
 
 def _send(tracer: Any, run: Any) -> None:
+    """Send a run that has ended, unless another wake sends it. Its content is left out unless asked for."""
     # A node that comes to its end had not done so before, or it would have been skipped.
     is_new = any(tag.startswith("graph:step:") for tag in run.tags or ())
     tracker = current_tracker()

@@ -35,13 +35,14 @@ Texts = dict[str, str]  # By path, such as "deps.customer".
 parts_of_definitions: dict[type, Callable[[Any], Mapping[str, object]]] = {}
 
 _PRINTED = (int, float, type(None), Decimal, uuid.UUID, date, time)
-_STEADY = (None, "holder", "frozen")
+_UNCHANGING = (None, "holder", "frozen")
 _DEEPEST = 60
 _MOST_VISITS = 8  # To one object. More than one, since the journal may give copies for aliases.
 _MOST_KEPT = 16_000  # Characters of one input. Of the rest, such as a long history's start, a digest is kept.
 
 
 def as_texts(inputs: Mapping[str, object], shared: Shared) -> Texts:
+    """Return the text of each leaf of the inputs, by its path. `shared` has the resources."""
     walk = _Walk(inputs, shared)
     texts: Texts = {}
     for name, value in inputs.items():
@@ -56,7 +57,10 @@ def as_texts(inputs: Mapping[str, object], shared: Shared) -> Texts:
 
 
 def note_where_made(kind: Any) -> None:
-    """Have each instance of a framework's class record whether an agent made it."""
+    """Have each instance of a framework's class record whether an agent made it.
+
+    The mark is an attribute, so copies have it too and `capture.factory_variables` can read it.
+    """
     initialise = kind.__init__
 
     @functools.wraps(initialise)
@@ -68,7 +72,7 @@ def note_where_made(kind: Any) -> None:
 
 
 def is_modules_definition(value: object) -> bool:
-    """Tell whether a framework's agent or tool belongs to the process, as a factory's does too."""
+    """Tell whether a framework's agent or tool belongs to the process, and not to one hibernate agent."""
     is_made_outside = getattr(value, "__dict__", {}).get(MADE_BY_AGENT) is False
     return is_made_outside or is_modules_object(value) or find_home(value) is not None
 
@@ -91,6 +95,8 @@ def _changed_words(old: list[str], new: list[str]) -> list[int]:
 
 
 class _Walk:
+    """One walk over a run's inputs, which yields their leaves as text."""
+
     def __init__(self, inputs: object, shared: Shared) -> None:
         self._resources = {id(value): name for name, value in shared.items()}
         self._swap = swap_for(inputs, shared)
@@ -99,7 +105,7 @@ class _Walk:
 
     def leaves(self, value: Any, path: str, depth: int) -> Iterator[tuple[str, str]]:
         value = self._swap.comparable(value) if self._swap else value
-        if (text := self._whole(value)) is not None:
+        if (text := self._as_leaf(value)) is not None:
             yield path, text
             return
         self._kept.append(value)  # So that its id goes to no other object.
@@ -113,8 +119,8 @@ class _Walk:
             for step, part in self._parts(value, depth - 1):
                 yield from self.leaves(part, path + step, depth - 1)
 
-    def _whole(self, value: Any) -> str | None:
-        """Return None for what has parts."""
+    def _as_leaf(self, value: Any) -> str | None:
+        """Return the text of a value that is a leaf, or None if it has parts."""
         kind: Any = type(value)
         if kind is str:
             return str(value)
@@ -136,7 +142,10 @@ class _Walk:
         return fingerprint(value, {}) if is_value or issubclass(kind, Lazy) else None
 
     def _parts(self, value: Any, depth: int) -> Iterator[tuple[str, object]]:
-        """A library's object that compares by identity, such as a client, has none."""
+        """Yield each part of a value with the step that leads to it.
+
+        A library's object that compares by identity, such as a client, has no parts.
+        """
         if isinstance(value, tuple(definition_types)):
             # A factory may have made one for each customer, but its functions' state is the process's.
             self._opens_state, outer = not is_modules_definition(value), self._opens_state
@@ -147,7 +156,7 @@ class _Walk:
             value, Tool | Resumable
         ):
             parts = _closed_over(value)
-            yield from (one for one in parts if self._opens_state or nature_of(type(one[1])) in _STEADY)
+            yield from (one for one in parts if self._opens_state or nature_of(type(one[1])) in _UNCHANGING)
         elif isinstance(value, dict | MappingProxyType):
             items = ((f"[{self._as_key(key, depth)}]", part) for key, part in value.items())
             yield from sorted(items, key=lambda item: item[0])

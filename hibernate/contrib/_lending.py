@@ -1,4 +1,7 @@
-"""Frameworks fill some of a tool's arguments with objects of their own, which are new on every wake."""
+"""Keep the arguments that a framework injects into a tool out of the call's identity.
+
+They are the framework's own objects, such as its context, and are new on every wake.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
@@ -12,12 +15,14 @@ from hibernate.contrib._steps import _Step, adapting, as_asked
 
 
 class Lent(NamedTuple):
+    """An argument that the framework injects."""
+
     changed: object = None  # The part that a tool may change. A replay repeats that.
     finish: Callable[[], None] | None = None  # Called before those changes are looked for.
 
 
 class ModelsCall(NamedTuple):
-    """A model has asked for one of our tools."""
+    """A model's request to call one of our tools."""
 
     tool: object
     arguments: Mapping[str, Any]  # Without those that the framework adds.
@@ -29,6 +34,8 @@ _asked: ContextVar[ModelsCall | None] = ContextVar("hibernate_models_call", defa
 
 @dataclass
 class _LentStep(_Step):
+    """A call of one of our tools that has injected arguments, or that a model asked for."""
+
     asked: Mapping[str, Any] | None = field(kw_only=True)
 
     def as_model_asked(self) -> object:
@@ -37,6 +44,7 @@ class _LentStep(_Step):
 
 @contextlib.contextmanager
 def models_call(call: ModelsCall) -> Iterator[None]:
+    """Treat a call of `call.tool` in this block as the one that the model asked for."""
     token = _asked.set(call)
     try:
         yield
@@ -46,7 +54,10 @@ def models_call(call: ModelsCall) -> Iterator[None]:
 
 
 def lending(as_lent: Callable[[object], Lent | None]) -> contextlib.AbstractContextManager[None]:
-    """In the block, the journal and the record know a call by its other arguments."""
+    """Make the journal and the record know a call in this block by the arguments that were not injected.
+
+    `as_lent` returns None for an argument that is the caller's own.
+    """
 
     def as_step(request: ToolRequest) -> _Step | None:
         lent = {name: one for name, value in request.arguments().items() if (one := as_lent(value))}

@@ -29,6 +29,8 @@ _new_trace_id = private(_Provider, "gen_trace_id", "self")
 
 @dataclass
 class _Wake:
+    """What tracing keeps for one wake."""
+
     counts: Counter[str] = field(default_factory=Counter)
     # The starts of spans that a replay has opened. Processors hear of them only if they outlast it.
     held_starts: dict[int, Callable[[], None]] = field(default_factory=dict)
@@ -73,7 +75,7 @@ def _release_starts() -> None:
             start()
 
 
-def _lasting_id(*kind: object) -> str | None:
+def _stable_id(*kind: object) -> str | None:
     """Return an id that each wake gives to the same span of a run, so that children find their parents."""
     if not (steps.in_agent() and open_runs.get() and (wake := _wake())):
         return None
@@ -83,12 +85,12 @@ def _lasting_id(*kind: object) -> str | None:
 
 
 def _gen_trace_id(provider: Any) -> str:
-    return f"trace_{lasting}" if (lasting := _lasting_id("trace")) else str(_new_trace_id(provider))
+    return f"trace_{stable}" if (stable := _stable_id("trace")) else str(_new_trace_id(provider))
 
 
 def _create_span(provider: Any, span_data: Any, span_id: str | None = None, *args: Any, **kwargs: Any) -> Any:
-    if not span_id and (lasting := _lasting_id(span_data.type, getattr(span_data, "name", None))):
-        span_id = f"span_{lasting[:24]}"
+    if not span_id and (stable := _stable_id(span_data.type, getattr(span_data, "name", None))):
+        span_id = f"span_{stable[:24]}"
     return _new_span(provider, span_data, span_id, *args, **kwargs)
 
 

@@ -23,6 +23,11 @@ _made_in_agents: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDic
 
 
 def note_those_made_in_agents(kind: Any) -> None:
+    """Remember which instances of a class an agent's own code makes, for `is_agents_own`.
+
+    Unlike `_inputs.note_where_made`, this leaves no mark on the instance, and does not count one that is made
+    in a tool.
+    """
     initialise = kind.__init__
 
     @functools.wraps(initialise)
@@ -35,7 +40,7 @@ def note_those_made_in_agents(kind: Any) -> None:
 
 
 def is_agents_own(definition: object) -> bool:
-    """What any other graph or runner closes over belongs to the process."""
+    """Tell whether an agent built this graph or runner. What any other closes over belongs to the process."""
     if id(definition) not in _made_in_agents:
         return False
     index.refresh()
@@ -49,7 +54,7 @@ def functions_in(definition: object, *packages: str) -> list[object]:
 
 
 def parts_of(definition: object, *packages: str) -> Iterator[Any]:
-    """Yield what it holds that is no module's, through the objects of these packages."""
+    """Yield all that a definition holds and no module does, opening only the objects of these packages."""
     seen, stack = dict[int, object](), [definition]
     index.refresh()
     while stack:
@@ -61,7 +66,7 @@ def parts_of(definition: object, *packages: str) -> Iterator[Any]:
 
 
 def closed_over(functions: Sequence[object]) -> list[object]:
-    """Return their variables as a run's inputs, without the models and tools among them."""
+    """Return these functions' closure variables as a run's inputs, without any models and tools."""
 
     def variables(function: FunctionType) -> dict[str, object]:
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)

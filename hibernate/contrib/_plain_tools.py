@@ -35,19 +35,21 @@ from hibernate.tasks.tracker import Dropped, TaskTracker, current_tracker, frame
 
 framework_modules += [__name__]
 
-_PATIENCE_SECONDS = 2
+_CLAIM_SECONDS = 2  # How long a tool's other tasks get to come back for their earlier calls.
 
 Where = Callable[[], tuple[str, object]]  # In a tool: the node that is running, and its present attempt.
 
 
 class _Slot(NamedTuple):
+    """What identifies a boundary inside the tool, from one run of its function to the next."""
+
     node: str
     request: str  # Its fingerprint.
     occurrence: int
 
 
 class _Past(NamedTuple):
-    """A boundary that the tool crossed before it waited."""
+    """A boundary that the tool passed before it waited, with its outcome."""
 
     slot: _Slot
     name: str
@@ -68,6 +70,8 @@ class Paused:
 
 @dataclass
 class PlainCall:
+    """One call of a plain tool, which takes a step for each run of the tool's function."""
+
     name: str
     arguments: Mapping[str, Any]  # The model's.
     key: object
@@ -80,6 +84,7 @@ class PlainCall:
     has_waited: bool = field(default=False, init=False)
 
     async def make(self, work: Callable[[], Awaitable[Any]]) -> Any:
+        """Run `work` as a step, and again after each wait that it comes to. Return its result."""
         past, tracker = list[_Past](), current_tracker()
         assert tracker is not None
         numbers = itertools.count()
@@ -110,6 +115,7 @@ class PlainCall:
 async def _attempt(
     call: PlainCall, tracker: TaskTracker, past: list[_Past], work: Callable[[], Awaitable[Any]]
 ) -> Any:
+    """Run the tool's function once. Return its result, or `Paused` if it came to a wait."""
     current, task = current_call(), asyncio.current_task()
     assert isinstance(current._inner, InnerCalls) and task is not None
     attempt = _Attempt(call, tracker, {one.slot: one for one in past}, task, current._inner)
@@ -134,7 +140,7 @@ async def _attempt(
 
 @dataclass
 class _Attempt:
-    """One run of the tool's function. It takes the place of the step's `InnerEffects`, to see `call_sync`."""
+    """One run of the tool's function. It takes the place of the step's `InnerCalls`, to see `call_sync`."""
 
     of: PlainCall
     tracker: TaskTracker
@@ -145,7 +151,7 @@ class _Attempt:
     claimed: asyncio.Event = field(default_factory=asyncio.Event)
     paused: Paused | None = None
     over: asyncio.Event = field(default_factory=asyncio.Event)
-    idle: asyncio.Event = field(default_factory=asyncio.Event)  # No call of its is under way.
+    idle: asyncio.Event = field(default_factory=asyncio.Event)  # Set while none of its calls is under way.
     under_way: int = 0
     counts: dict[str, tuple[object, Counter[str]]] = field(default_factory=dict)  # By node.
 
@@ -161,12 +167,13 @@ class _Attempt:
         return from_thread(self.tracker, self.cross(request))
 
     async def cross(self, request: Request) -> Any:
+        """Handle a boundary inside the tool: return its saved outcome, make the call, or pause the tool."""
         if asyncio.get_running_loop() is not self.tracker.loop:
             return await asyncio.wrap_future(
                 asyncio.run_coroutine_threadsafe(self.cross(request), self.tracker.loop)
             )
         if self.paused:
-            raise Dropped  # As when an agent hibernates, its clean-up makes no effect.
+            raise Dropped  # As when an agent hibernates, the tool's clean-up must make no effect.
         if isinstance(request, CheckpointRequest):  # It is no reason to run the tool's code again.
             return await request.without_agent() if request.milestone else None
         slot = self._next_slot(request)
@@ -194,6 +201,7 @@ class _Attempt:
         raise Dropped
 
     async def _make(self, request: Request, slot: _Slot) -> Any:
+        """Make an inner call, and keep its outcome for the tool's next run."""
         with self._busy():
             try:
                 outcome = Outcome(await request.without_agent())
@@ -227,15 +235,19 @@ class _Attempt:
         return _Slot(node, digest, self.counts[node][1][digest])
 
     async def _missed_in(self, node: str) -> str | None:
-        """The tool's other tasks get a moment to come back for theirs."""
+        """Return the name of an earlier boundary that this run of the node has not come back for.
+
+        The tool's other tasks get a moment to come back for theirs.
+        """
         while missed := [self.past[slot].name for slot in self.unclaimed if slot.node == node]:
             self.claimed.clear()
-            await wait_for_event(self.claimed, _PATIENCE_SECONDS)
+            await wait_for_event(self.claimed, _CLAIM_SECONDS)
             if not self.claimed.is_set():
                 return missed[0]
         return None
 
     def _stop(self, cause: str) -> NoReturn:
+        """Stop the agent for an operator, because the tool did not repeat what it had done."""
         call = self.inner.outer
         call.unknown = True
         reason = (
@@ -255,13 +267,13 @@ def _fingerprint(request: Request) -> str:
 
 
 def _copy_of(outcome: Outcome, name: str) -> Outcome:
-    """The tool may change what it is given."""
+    """Return a copy of an outcome, since the tool may change what it is given."""
     shared = current_copy.get().host.resources.shared
     return Outcome(*dump_outcome(outcome, name, shared).unwrap(shared))
 
 
 async def on_agents_loop(work: Coroutine[Any, Any, Any]) -> Any:
-    """A `def` node may run an event loop of its own."""
+    """Await `work` on the agent's event loop, since a `def` node may be running a loop of its own."""
     tracker = current_tracker()
     if tracker is None or tracker.loop is asyncio.get_running_loop():
         return await work
@@ -269,7 +281,7 @@ async def on_agents_loop(work: Coroutine[Any, Any, Any]) -> Any:
 
 
 def from_thread(tracker: TaskTracker, work: Coroutine[Any, Any, Any]) -> Any:
-    """Run it in a task of the agent, which may hibernate meanwhile."""
+    """Run `work` in a task of the agent, and block this thread for its result. The agent may hibernate."""
     path = current_path()
     waiting = path and path._parent and path._parent.task()
 

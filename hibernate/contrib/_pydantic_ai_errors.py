@@ -20,6 +20,7 @@ _is_judged: ContextVar[bool] = ContextVar("hibernate_judges_errors", default=Fal
 
 
 def is_for_model(error: BaseException) -> bool:
+    """Tell whether Pydantic AI would pass this error to the model."""
     return isinstance(error, ModelRetry | ToolFailed | ValidationError)
 
 
@@ -34,6 +35,7 @@ def raising(body: Callable[[], Awaitable[object]]) -> Callable[[], Awaitable[obj
 
 
 async def _result_unless_in_doubt(coro: Awaitable[Any]) -> Any:
+    """Turn a tool's error into a result as Pydantic AI does, but raise it if the tool may have acted."""
     if not _is_judged.get():
         return await _as_result(coro)
     doubtful: list[Exception] = []
@@ -54,6 +56,7 @@ async def _result_unless_in_doubt(coro: Awaitable[Any]) -> Any:
 
 
 def _is_control_flow(error: BaseException) -> bool:
+    """Tell whether an error means that its tool did nothing."""
     if isinstance(error, ValidationError):  # The tool's own may come from reading a provider's reply.
         return steps.is_raised_by(error, "pydantic", "pydantic_ai")
     # The MCP client makes a `ModelRetry` of any error of a server's tool.

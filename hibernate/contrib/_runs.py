@@ -28,6 +28,8 @@ _key: ContextVar[tuple[str, tuple[object, ...]] | None] = ContextVar("hibernate_
 
 @dataclass
 class Run:
+    """A framework's run that is under way."""
+
     id: str
     context: object = field(repr=False)
     is_format_1: bool
@@ -39,7 +41,7 @@ open_runs: ContextVar[tuple[Run, ...]] = ContextVar("hibernate_runs", default=()
 
 @contextlib.contextmanager
 def run_key(key: str) -> Iterator[None]:
-    """Name the run that begins in this block. On waking, the key tells it in place of its inputs."""
+    """Name the run that begins in this block. On waking, it is recognised by this key, not by its inputs."""
     token = _key.set((check_name(key, "A run key"), steps.current_place()))
     try:
         yield
@@ -49,6 +51,7 @@ def run_key(key: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def inside(run: Run) -> Iterator[None]:
+    """Make the steps in this block belong to `run`."""
     token = open_runs.set((*open_runs.get(), run))
     try:
         with steps.at(run.id):
@@ -58,14 +61,20 @@ def inside(run: Run) -> Iterator[None]:
 
 
 def unless_inherited(context: object) -> object:
-    """A run within a run is known by its place. Other calls may be changing the context that they share."""
+    """Return a run's context as one of its inputs, or None if an outer run has the same one.
+
+    A run within a run is known by its place. Other calls may be changing the context that they share.
+    """
     return None if any(run.context is context for run in open_runs.get()) else context
 
 
 async def begin_run(
     agent: str, inputs: Mapping[str, object], context: object, old_inputs: Callable[[], OldInputs]
 ) -> Run:
-    """`inputs` include the context. `old_inputs` is called only for a sleeper of format 1."""
+    """Begin a run, or recognise the saved one on a replay.
+
+    `inputs` must include the context. `old_inputs` is called only for a sleeper of format 1.
+    """
     copy, place, key = current_copy.get(), steps.current_place(), _key.get()
     variables = {place_of(variable).rpartition(".")[2]: value for variable, value in values_set().items()}
     inputs = {"run key": key[0]} if key and key[1] == place else {**inputs, "variables": variables or None}
@@ -85,7 +94,7 @@ async def begin_run(
 
 
 class _Saved(NamedTuple):
-    """A run that the replay has yet to come back for, beside the one that begins."""
+    """A saved run that the replay has yet to come back for, compared with the one that is beginning."""
 
     slot: str
     texts: Texts | None  # Format 1 has none.
@@ -94,6 +103,8 @@ class _Saved(NamedTuple):
 
 @dataclass
 class _Start(steps.FrameworksStep):
+    """The step that begins a run and draws its id. It is known by the run's inputs."""
+
     key: Texts
     old_inputs: Callable[[], OldInputs] = field(kw_only=True)
 
@@ -109,16 +120,14 @@ class _Start(steps.FrameworksStep):
             if error:
                 continue
             if isinstance(value[1], Trace):
-                # A person's word then holds for as long as only numbers change.
+                # The mark leaves numbers out, so an operator's confirmation holds while only those change.
                 words = [word for text in self.key.values() for word in text.split() if word.isalpha()]
                 is_equal = self.old_inputs().digest() == value[1].whole
                 yield _Saved(entry.slot, None, set() if is_equal else {fingerprint(words, {})})
                 continue
             place, texts = json.loads(value[1])
             if place == own_place:
-                changes = differences(texts, self.key).items()
-                marks = {f"{zlib.crc32(ascii(path).encode())}:{n}" for path, words in changes for n in words}
-                yield _Saved(entry.slot, texts, marks)
+                yield _Saved(entry.slot, texts, marks_of_differences(texts, self.key))
 
     def explain_drift(self) -> str | None:
         if not ((saved := self.nearest()) and saved.marks):
@@ -126,7 +135,7 @@ class _Start(steps.FrameworksStep):
         current_copy.get().manifest.doubted_run = saved.slot, sorted(saved.marks)
         return (
             f"On waking, a run of `{self.name.removesuffix('.run')}` began with other inputs than the one "
-            f"that was saved: {_what_differs(saved.texts, self.key)}. If it is the same run, call "
+            f"that was saved: {describe_differences(saved.texts, self.key)}. If it is the same run, call "
             "retry(same_run=True) (--same-run). If not, put back what changed and call retry(), or roll "
             "back. To prevent this, get the time from hibernate.now(), or give the run a run_key."
         )
@@ -136,7 +145,14 @@ def _has_format_1_run(name: str) -> bool:
     return any(entry.origin is None for entry in current_journal.get().still_to_come(name))
 
 
-def _what_differs(old: Texts | None, new: Texts) -> str:
+def marks_of_differences(old: Texts, new: Texts) -> set[str]:
+    """Return a mark for each word that differs. An operator's `retry(same_run=True)` accepts these marks."""
+    changes = differences(old, new).items()
+    return {f"{zlib.crc32(ascii(path).encode())}:{n}" for path, words in changes for n in words}
+
+
+def describe_differences(old: Texts | None, new: Texts) -> str:
+    """Say for an operator how a run's inputs differ from the saved ones, which format 1 lacks."""
     if old is None:
         asked = next((text for path, text in new.items() if path.startswith(_QUOTED) and "(" not in path), "")
         return f"an earlier version kept too little to compare with {excerpt(asked, '')!r}"
@@ -146,7 +162,7 @@ def _what_differs(old: Texts | None, new: Texts) -> str:
 
 
 def _change(path: str, old: str, new: str) -> str:
-    """A context's values are not quoted, since they may be secrets."""
+    """Describe one input's change. A context's values are not quoted, since they may be secrets."""
     if not path.startswith(_QUOTED):
         return f"`{path}` differs"
     return f"`{path}` was {excerpt(old, new)!r}, and is {excerpt(new, old)!r}"

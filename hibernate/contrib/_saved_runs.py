@@ -1,7 +1,6 @@
 """Begin a run of a framework that saves its own progress. A replay goes on only with the same run."""
 
 import asyncio
-import zlib
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
@@ -10,7 +9,7 @@ from hibernate.capture.aliases import Aliases
 from hibernate.capture.stack import fingerprint_of
 from hibernate.contrib import _runs as runs
 from hibernate.contrib._entry_points import _Wrapper
-from hibernate.contrib._inputs import Texts, as_texts, differences
+from hibernate.contrib._inputs import Texts, as_texts
 from hibernate.errors import UnreadableState
 from hibernate.runtime.state import journal_scopes
 from hibernate.runtime.state.context import current_copy
@@ -23,10 +22,14 @@ Function = TypeVar("Function", bound=Callable[..., Awaitable[Any]])
 
 
 class _Drifted(UnreadableState):
+    """A run that a wake began does not match the one that was saved."""
+
     code = "drifted"
 
 
 class Begun(NamedTuple):
+    """A run that has begun: its key, which is the same on every wake, and its agent's id."""
+
     key: str
     agent_id: str
     is_format_1: bool  # The journal knows it only by its place. See `check_format_1_inputs`.
@@ -38,6 +41,7 @@ def saving_the_stack(function: Function) -> Function:
 
 
 async def begin(kind: str, place: object, inputs: Mapping[str, object]) -> Begun:
+    """Begin a run with these inputs, or recognise the saved one. Format 1 knew a run by `place` alone."""
     copy, journal = current_copy.get(), current_journal.get()
     as_format_1 = ToolRequest(journal_scopes.begin_run, (place,), {})
     digest = fingerprint_of(as_format_1, copy.host.resources.shared, Aliases(copy.manifest))
@@ -54,15 +58,14 @@ def _no_old_inputs() -> NoReturn:
 async def check_format_1_inputs(
     kind: str, key: str, saved: Mapping[str, object] | None, given: Mapping[str, object]
 ) -> None:
-    """Stop unless they are equal, or a person has confirmed the run. `saved` is what the framework kept."""
+    """Stop the agent unless the inputs equal the framework's `saved` ones, or an operator confirms."""
     copy = current_copy.get()
     old, new = (_comparable(as_texts(one or {}, copy.host.resources.shared)) for one in (saved, given))
-    changes = differences(old, new).items()
-    marks = {f"{zlib.crc32(ascii(path).encode())}:{n}" for path, words in changes for n in words}
+    marks = runs.marks_of_differences(old, new)
     if marks.issubset(copy.manifest.same_runs.get(key, ())):
         return
     copy.manifest.doubted_run = key, sorted(marks)
-    what = runs._what_differs(old if saved is not None else None, new)
+    what = runs.describe_differences(old if saved is not None else None, new)
     await stop(
         f"On waking, a run of `{kind}` began with other inputs than the one that was saved: {what}. If it is "
         "the same run, call retry(same_run=True) (--same-run). If not, put back what changed and call "
@@ -71,11 +74,12 @@ async def check_format_1_inputs(
 
 
 def _comparable(texts: Texts) -> Texts:
-    """Format 1 stored a tuple as a list."""
+    """Return the texts with each tuple called a list, since format 1 stored it as one."""
     return {path: "list" if text == "tuple" else text for path, text in texts.items()}
 
 
 async def stop(reason: str) -> NoReturn:
+    """Stop the agent as drifted, for an operator to look at."""
     tracker = current_tracker()
     assert tracker is not None
     tracker.stop(_Drifted(reason))

@@ -40,7 +40,7 @@ RUN_KEY = "hibernate_run"  # In the metadata of the checkpoints that one `run_gr
 
 
 class HibernateSaver(BaseCheckpointSaver[str]):
-    """Keeps threads in the store that the HIBERNATE_* settings name. For sync and async graphs alike."""
+    """A checkpoint saver for sync and async graphs. It uses the store that the HIBERNATE_* settings name."""
 
     def __init__(self, *, serde: SerializerProtocol | None = None) -> None:
         super().__init__(serde=made_exact(serde or self.serde))
@@ -142,11 +142,11 @@ class HibernateSaver(BaseCheckpointSaver[str]):
             rest=self._dump({**checkpoint, "channel_values": None, "channel_versions": None}),
             metadata=self._dump_named("A checkpoint's metadata", about),
         )
-        book = self._book(id)
+        log = self._book(id)
 
         def make(thread: Thread) -> Entry:
             # It has only the channels that changed, so the others would silently be lost.
-            if saved.parent and book.is_reused and not (book.was_erased or namespace in thread.checkpoints):
+            if saved.parent and log.is_reused and not (log.was_erased or namespace in thread.checkpoints):
                 raise WrongState("This thread was deleted, or expired, during this run. Begin a new run.")
             return thread.checkpoint_entry(saved, new, self._is_same)
 
@@ -177,7 +177,7 @@ class HibernateSaver(BaseCheckpointSaver[str]):
         self._book(thread_id).delete()
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        """A checkpoint stays if one of another run rebuilds a delta channel from it."""
+        """Delete these runs' checkpoints, except any from which another run's rebuilds a delta channel."""
         runs = {f"run_id {run}" for run in _each(run_ids)}
         for id in {id for run in runs for id in self._ids_in(run)}:
             self._keep(id, lambda thread: [saved for saved in thread.all() if runs.isdisjoint(saved.runs)])
@@ -185,11 +185,11 @@ class HibernateSaver(BaseCheckpointSaver[str]):
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         entries = self._book(source_thread_id).read(lambda thread: thread.entries(lambda place: True))
         if entries and str(source_thread_id) != str(target_thread_id):
-            book = self._book(target_thread_id)
-            book.write(lambda thread: self._change(book, entries))
+            log = self._book(target_thread_id)
+            log.write(lambda thread: self._change(log, entries))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        """The latest checkpoints keep the ancestors from which they rebuild delta channels."""
+        """Delete these threads, or all but their latest checkpoints and the ancestors that those need."""
         if strategy not in ("keep_latest", "delete"):
             raise BadArgument(f'strategy= must be "keep_latest" or "delete", not {strategy!r:.80}.')
         for id in _each(thread_ids):
@@ -245,29 +245,30 @@ class HibernateSaver(BaseCheckpointSaver[str]):
         return [name.removeprefix(THREAD) for name in self._shelf.names_in(group)]
 
     def _add(self, id: str, make: Callable[[Thread], Entry | None], *, lingers: bool) -> None:
-        book = self._book(id)
-        book.batcher.add(
-            lambda one: self._change(book, [entry]) if (entry := make(one)) else None, lingers=lingers
+        log = self._book(id)
+        log.batcher.add(
+            lambda one: self._change(log, [entry]) if (entry := make(one)) else None, lingers=lingers
         )
 
-    def _change(self, book: Log[Thread], entries: Sequence[Entry], afresh: bool = False) -> Change:
-        if book.was_erased:  # Or a graph that is still running would save all of its state again.
+    def _change(self, log: Log[Thread], entries: Sequence[Entry], afresh: bool = False) -> Change:
+        if log.was_erased:  # Or a graph that is still running would save all of its state again.
             raise WrongState("This thread was erased. To use its id again, call delete_thread() first.")
         runs = (run for entry in entries for run in runs_in(entry) if run.startswith("run_id "))
         return Change(entries, [shown(one, self._load_to_show) for one in entries], [_KIND, *runs], afresh)
 
     def _keep(self, id: str, choose: Callable[[Thread], builtins.list[Saved]]) -> None:
-        book = self._book(id)
+        """Rewrite a thread with only the chosen checkpoints, and the ancestors that they need."""
+        log = self._book(id)
 
-        def survivors(thread: Thread) -> Change | None:
+        def without_the_rest(thread: Thread) -> Change | None:
             kept = thread.with_ancestors(choose(thread))
             dropped = {(saved.namespace, saved.id) for saved in thread.all()} - kept
             if not dropped:
                 return None
             # Writes may come before their checkpoint.
-            return self._change(book, thread.entries(lambda place: place not in dropped), afresh=True)
+            return self._change(log, thread.entries(lambda place: place not in dropped), afresh=True)
 
-        book.write(survivors)
+        log.write(without_the_rest)
 
     def _tuple(self, id: str, thread: Thread, saved: Saved) -> CheckpointTuple:
         values = {name: self._join(version.value()) for name, version in thread.versions_of(saved).items()}
@@ -288,7 +289,11 @@ class HibernateSaver(BaseCheckpointSaver[str]):
             return Value("whole", [self._dump(value)])
 
     def _is_same(self, old: bytes, new: bytes) -> bool:
-        """Each process pickles a set in its own order, and every pydantic model holds a set."""
+        """Tell whether two items hold the same value.
+
+        Their bytes may differ, since each process pickles a set in its own order and every pydantic model has
+        one.
+        """
         if old == new or len(old) != len(new) or not old.startswith(f"{PICKLED}\n".encode()):
             return old == new
         try:
@@ -297,7 +302,7 @@ class HibernateSaver(BaseCheckpointSaver[str]):
             return False
 
     def _saveable_error(self, error: object) -> object:
-        """A failure to save a node's error must not hide that error."""
+        """Return a node's error, or its repr if it cannot be saved, so that the error is never hidden."""
         try:
             self._dump(error)
         except UnsaveableState:
@@ -335,6 +340,7 @@ class HibernateSaver(BaseCheckpointSaver[str]):
 
 
 def _address(config: RunnableConfig) -> tuple[str, str]:
+    """Return the thread's id and the namespace that a config names."""
     wanted = config.get("configurable", {})
     if wanted.get("thread_id") is None:
         raise BadArgument('This needs a thread: pass {"configurable": {"thread_id": ...}} as the config.')

@@ -24,7 +24,7 @@ _MESSAGE_NAMES = {kind: name for name, kind in _MESSAGES.items()}
 
 
 class ExactSerializer(JsonPlusSerializer):
-    """It still reads what LangGraph's own serializer wrote, which is all that format 1 has.
+    """Pickles values exactly, and still reads what LangGraph's own serializer wrote, as in format 1.
 
     LangGraph's internal classes are saved by their fields, so that an upgrade may move or extend them.
     """
@@ -73,7 +73,10 @@ def made_exact(serde: SerializerProtocol) -> SerializerProtocol:
 
 
 def _with_present_names(data: bytes, *, is_object: bool = False) -> bytes:
-    """LangGraph saves an object as its class's module and name, then its fields. Ours may have moved."""
+    """Return LangGraph's msgpack with the stored names of our classes replaced by their present ones.
+
+    LangGraph saves an object as its class's module and name, and then its fields.
+    """
 
     def rename(code: int, inner: bytes) -> ormsgpack.Ext:
         return ormsgpack.Ext(code, _with_present_names(inner, is_object=code != EXT_DELTA_SNAPSHOT))
@@ -90,7 +93,7 @@ class _StoredNamesUnpickler(pickle.Unpickler):
 
 
 def _dump_message(message: Any) -> bytes:
-    """Every step serializes all of a thread's messages, and built-in data takes a fraction of the time."""
+    """Pickle a message as built-in data, which is much quicker. Every step serializes all of a thread's."""
     fields = vars(message)
     header = _MESSAGE_NAMES[type(message)], " ".join(fields), *sorted(message.__pydantic_fields_set__)
     return dump(("\0".join(header), message.__pydantic_extra__, *fields.values()))

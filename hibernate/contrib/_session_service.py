@@ -39,7 +39,7 @@ from hibernate.contrib._values import dump, load, naming
 from hibernate.runtime.state.context import current_copy
 from hibernate.storage.logs.entries import Change, Entry
 from hibernate.storage.logs.names import owned_by
-from hibernate.storage.notes.namespace import at_once
+from hibernate.storage.parallel import at_once
 
 _NO_EVENTS = GetSessionConfig(num_recent_events=0)
 
@@ -48,7 +48,7 @@ replaced_events: ContextVar[dict[str, Event | None]] = ContextVar("hibernate_adk
 
 
 class HibernateSessionService(BaseSessionService):
-    """Keeps sessions in the store that the HIBERNATE_* settings name."""
+    """A session service that keeps sessions in the store that the HIBERNATE_* settings name."""
 
     def __init__(self) -> None:
         self._sessions, self._shared = LogCache(SessionView), LogCache(SharedView)
@@ -66,18 +66,18 @@ class HibernateSessionService(BaseSessionService):
         session_id: str | None = None,
     ) -> Session:
         id, now, revision = (session_id or "").strip() or new_uuid(), get_time(), secrets.token_hex(8)
-        lasting, groups = _without_temp(state or {}), [group(app_name, None), group(app_name, user_id)]
+        persistent, groups = _without_temp(state or {}), [group(app_name, None), group(app_name, user_id)]
         if (agent := current_copy.get(None)) and agent.manifest.id.strip() == id:
             groups.append(owned_by(agent.manifest.id))
 
         def change(entry: Entry, view: SessionView) -> Change:
             if view.revision:
                 raise AlreadyExistsError(f"There is a session with the id {id!r} already.")
-            return Change([entry], [{"state": lasting}], groups)
+            return Change([entry], [{"state": persistent}], groups)
 
         def create() -> Session:
-            book = self._book(app_name, user_id, id)
-            book.write(functools.partial(change, _entry(book, revision, now, lasting, [])))
+            log = self._session_log(app_name, user_id, id)
+            log.write(functools.partial(change, _entry(log, revision, now, persistent, [])))
             return self._read(app_name, user_id, id, None) or _not_found(id)
 
         return await writing(create)
@@ -103,7 +103,7 @@ class HibernateSessionService(BaseSessionService):
 
     async def delete_session(self, *, app_name: str, user_id: str, session_id: str) -> None:
         if id := (session_id or "").strip():
-            await writing(lambda: self._book(app_name, user_id, id).delete())
+            await writing(lambda: self._session_log(app_name, user_id, id).delete())
 
     async def get_user_state(self, *, app_name: str, user_id: str) -> dict[str, Any]:
         return await asyncio.to_thread(self._shared_state, "user", app_name, user_id)
@@ -114,33 +114,33 @@ class HibernateSessionService(BaseSessionService):
     async def append_events(self, session: Session, events: list[Event]) -> list[Event]:
         if whole := [event for event in events if not event.partial]:
             # A cancel must not leave `session` behind a write that went through.
-            async with self._turn_of(session):
-                await _to_its_end(self._append(session, whole))
+            async with self._lock_of(session):
+                await _shielded(self._append(session, whole))
         return list(events)
 
-    def _turn_of(self, session: Session) -> asyncio.Lock:
-        """Tasks that share one Session object are not stale to each other."""
-        if id(session) not in _turns:
-            _turns[id(session)] = asyncio.Lock()
-            weakref.finalize(session, _turns.pop, id(session))
-        return _turns[id(session)]
+    def _lock_of(self, session: Session) -> asyncio.Lock:
+        """Return the lock for one Session object, so that tasks that share it are not stale to each other."""
+        if id(session) not in _locks:
+            _locks[id(session)] = asyncio.Lock()
+            weakref.finalize(session, _locks.pop, id(session))
+        return _locks[id(session)]
 
     async def _append(self, session: Session, events: list[Event]) -> None:
         revision, state = secrets.token_hex(8), dict[str, Any]()
-        lasting = []
+        persistent = []
         for event in events:
             delta = _without_temp(event.actions.state_delta)
             state.update(delta)
-            lasting.append(
+            persistent.append(
                 event.model_copy(update={"actions": event.actions.model_copy(update={"state_delta": delta})})
             )
 
         def write() -> None:
-            book = self._book(session.app_name, session.user_id, session.id)
-            entry = _entry(book, revision, events[-1].timestamp, state, lasting)
+            log = self._session_log(session.app_name, session.user_id, session.id)
+            entry = _entry(log, revision, events[-1].timestamp, state, persistent)
             shown = {
                 "state": state,
-                "events": [one.model_dump(exclude_none=True, exclude_defaults=True) for one in lasting],
+                "events": [one.model_dump(exclude_none=True, exclude_defaults=True) for one in persistent],
             }
 
             def change(view: SessionView) -> Change | None:
@@ -149,25 +149,25 @@ class HibernateSessionService(BaseSessionService):
                 _check_current(session, view)
                 return Change([entry], [shown])
 
-            book.write(change)
+            log.write(change)
             if any(name.startswith((State.USER_PREFIX, State.APP_PREFIX)) for name in state):
-                self._share(book, session.app_name, session.user_id)
+                self._share(log, session.app_name, session.user_id)
 
         await writing(write)
         session._storage_update_marker, session.last_update_time = revision, events[-1].timestamp
         for event in events:
             await super().append_event(session, event)
 
-    def _book(self, app: str, user: str, id: str) -> Log[SessionView]:
+    def _session_log(self, app: str, user: str, id: str) -> Log[SessionView]:
         return self._sessions.book(label("session", app, user, id))
 
     def _read(self, app: str, user: str, id: str, config: GetSessionConfig | None) -> Session | None:
-        book = self._book(app, user, id)
-        view = book.read(SessionView.copy)
+        log = self._session_log(app, user, id)
+        view = log.read(SessionView.copy)
         if not view.revision:
             return None
         if view.unshared:
-            self._share(book, app, user)
+            self._share(log, app, user)
         state = _loaded(view.state)
         for scope, owner in (("app", [app]), ("user", [app, user])):
             state |= {f"{scope}:{name}": value for name, value in self._shared_state(scope, *owner).items()}
@@ -188,20 +188,24 @@ class HibernateSessionService(BaseSessionService):
     def _shared_state(self, scope: str, *owner: str) -> dict[str, Any]:
         return _loaded(self._shared.book(label(scope, *owner)).read(lambda view: dict(view.state)))
 
-    def _share(self, book: Log[SessionView], app: str, user: str) -> None:
-        """The session has each change first. If its writer dies now, its next reader does this."""
-        for revision, deltas in book.read(lambda view: list(view.unshared.items())):
+    def _share(self, log: Log[SessionView], app: str, user: str) -> None:
+        """Copy a session's changes to the user's and the app's state.
+
+        The session has each change first, so if its writer dies now, its next reader does this.
+        """
+        for revision, deltas in log.read(lambda view: list(view.unshared.items())):
             for scope, owner in (("user", [app, user]), ("app", [app])):
                 if deltas[scope]:
                     change = functools.partial(SharedView.change, revision=revision, delta=deltas[scope])
                     self._shared.book(label(scope, *owner)).write(change)
-            book.write(functools.partial(mark_shared, revision=revision))
+            log.write(functools.partial(mark_shared, revision=revision))
 
 
-_turns: dict[int, asyncio.Lock] = {}  # By the id() of a Session, which cannot be hashed.
+_locks: dict[int, asyncio.Lock] = {}  # By the id() of a Session, which cannot be hashed.
 
 
-async def _to_its_end(work: Coroutine[Any, Any, None]) -> None:
+async def _shielded(work: Coroutine[Any, Any, None]) -> None:
+    """Await `work`, and let it finish even if this task is cancelled."""
     task = asyncio.ensure_future(work)
     try:
         await asyncio.shield(task)
@@ -215,9 +219,9 @@ def _without_temp(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _entry(
-    book: Log[SessionView], revision: str, time: float, state: dict[str, Any], events: Sequence[Event]
+    log: Log[SessionView], revision: str, time: float, state: dict[str, Any], events: Sequence[Event]
 ) -> Entry:
-    scopes, events = book.keepable((extract_state_delta(state), list(events)))
+    scopes, events = log.keepable((extract_state_delta(state), list(events)))
     deltas = {
         scope: {key: _dump(f"The {scope} state's `{key}`", value) for key, value in delta.items()}
         for scope, delta in scopes.items()
@@ -236,7 +240,7 @@ def _loaded(state: Values) -> dict[str, Any]:
 
 
 def _load_event(data: bytes) -> Event:
-    """Format 1 has events as JSON."""
+    """Load an event, which is JSON in format 1 and otherwise a pickle."""
     event: Event = Event.model_validate_json(data) if data.startswith(b"{") else load(data)
     return event
 
@@ -246,6 +250,7 @@ def _not_found(id: str) -> NoReturn:
 
 
 def _check_current(session: Session, view: SessionView) -> None:
+    """Raise unless the session still exists, and has not been written since it was read."""
     if not view.revision:
         _not_found(session.id)
     marker = session._storage_update_marker  # One that has been through JSON has only its time.

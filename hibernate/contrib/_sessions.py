@@ -1,4 +1,4 @@
-"""ADK's sessions and shared state as logbooks' entries. It sees only bytes, and imports no ADK."""
+"""Store ADK's sessions and shared state as logs' entries. This sees only bytes, and imports no ADK."""
 
 import json
 from collections import deque
@@ -20,6 +20,7 @@ _MOST_ENTRIES = 256  # Of shared state, before they are merged into one.
 
 
 def label(scope: str, app: str, *user_and_session: str) -> Label:
+    """Return the label of a session's log, or of the log for a user's or an app's state."""
     parts = [
         check_name(part, "An app's name, a user's id or a session's id") for part in (app, *user_and_session)
     ]
@@ -30,15 +31,19 @@ def label(scope: str, app: str, *user_and_session: str) -> Label:
 
 
 def parts_of(name: str) -> list[str]:
+    """Return the app, the user and the session in a log's name."""
     return list(map(unquote, name.split("/")[1:]))
 
 
 def group(app: str, user: str | None) -> str:
+    """Return the group of a user's sessions or, with no user, of all of an app's."""
     return f"ADK sessions {(app, user)!r}"
 
 
 @dataclass
 class SessionView:
+    """A session, as its log's entries build it up."""
+
     revision: str = ""  # Empty if there is no such session.
     updated: float = 0
     state: Values = field(default_factory=dict)
@@ -76,15 +81,17 @@ def session_entry(
 
 
 def mark_shared(view: SessionView, revision: str) -> Change | None:
+    """Return the change that records that shared state has this revision, unless that is recorded."""
     return Change([Entry({"shared": revision})], ["shared its state"]) if revision in view.unshared else None
 
 
 @dataclass
 class SharedView:
+    """A user's or an app's state, as its log's entries build it up."""
+
     state: Values = field(default_factory=dict)
-    revisions: deque[str] = field(
-        default_factory=lambda: deque(maxlen=_MOST_ENTRIES)
-    )  # The last to change it.
+    # The latest revisions that changed it.
+    revisions: deque[str] = field(default_factory=lambda: deque(maxlen=_MOST_ENTRIES))
     entries: int = 0
 
     def apply(self, entry: Entry) -> None:
@@ -97,6 +104,7 @@ class SharedView:
         self.entries += 1
 
     def change(self, revision: str, delta: Values) -> Change | None:
+        """Return the change that applies a session's delta, or None if it has been applied."""
         if revision in self.revisions:
             return None
         merges = self.entries >= _MOST_ENTRIES
@@ -112,5 +120,5 @@ def _take(keys: Sequence[str], values: Iterator[bytes]) -> Values:
 
 
 def _from_format_1(state: dict[str, Any]) -> Values:
-    """Format 1 has one JSON object for all of an entry's state."""
+    """Return the values of format 1, which has one JSON object for all of an entry's state."""
     return {key: dump(value) for key, value in state.items()}

@@ -43,6 +43,8 @@ _watches: weakref.WeakKeyDictionary[object, weakref.WeakValueDictionary[str, Wat
 
 
 class SkippedWork:
+    """Saves what one run's tasks change in its context and closures, and repeats that on a wake."""
+
     def __init__(self, run: str, name: str, context: object, functions: Sequence[object]) -> None:
         self._resources, self._records = current_copy.get().host.resources, Series(name)
         self._watch = watch = Changes(context, list(functions), self._resources.shared)
@@ -50,10 +52,10 @@ class SkippedWork:
         self._states = watch.current_states()
         self._latest: int | None = None
         self._running = Counter[Hashable]()  # With how many of its own tasks each is waiting for.
-        self._stopped: list[Hashable] = []  # Since the last look.
+        self._stopped: list[Hashable] = []  # The tasks that have ended since changes were last saved.
         self._saving: asyncio.Future[None] | None = None
         tracker = current_tracker()
-        self._has_rivals = bool(tracker and len(tracker.tasks) > 1)
+        self._has_other_tasks = bool(tracker and len(tracker.tasks) > 1)
         self._by_run = _watches.setdefault(current_copy.get(), weakref.WeakValueDictionary())
         self._by_run[run] = watch
 
@@ -74,7 +76,10 @@ class SkippedWork:
 
     @contextlib.contextmanager
     def running(self, task: Hashable, parent: Hashable | None = None) -> Iterator[None]:
-        """A parent's changes are its own only if `look` is called before each of its tasks begins."""
+        """Count a task as running in this block, so that changes can be put down to it.
+
+        A parent's changes are told from its tasks' only if `save_changes` is called before each task begins.
+        """
         self._running[task] += 0
         if parent in self._running:
             self._running[parent] += 1
@@ -86,8 +91,11 @@ class SkippedWork:
             if parent in self._running:
                 self._running[parent] -= 1
 
-    async def look(self, *also: Hashable) -> None:
-        """Save any changes. Call it after a task's end, and before the framework saves that."""
+    async def save_changes(self, *also: Hashable) -> None:
+        """Save any new changes. Call this after a task ends, and before the framework saves that it has.
+
+        `also` names more tasks that may have made them.
+        """
         if not self.is_needed:
             return
         makers = [*self._stopped, *(task for task, children in self._running.items() if not children)]
@@ -95,14 +103,14 @@ class SkippedWork:
         if not all(old.is_same(new) for old, new in zip(before, self._states, strict=True)):
             self._latest = self._records.add(_Record(self._latest, [*makers, *also], *self._changes()))
             self._saving = asyncio.ensure_future(save_notes(to_store=True))
-        if self._saving:  # Perhaps another task's look found this one's changes.
+        if self._saving:  # Another task's call may have found this one's changes, and still be saving them.
             await asyncio.shield(self._saving)
 
     def _changes(self) -> tuple[Parcel | None, Paths, str | None]:
         watch = self._watch
         watch.find_changes()
         others = [other for other in self._by_run.values() if other is not watch]
-        for seen, _ in watch._changes if self._has_rivals else ():
+        for seen, _ in watch._changes if self._has_other_tasks else ():
             if _is_in_closure(seen) or any(id(seen.value) in other._seen for other in others):
                 return None, {}, _TOGETHER
         try:
@@ -124,6 +132,7 @@ class SkippedWork:
 
 
 def _is_in_closure(seen: Any) -> bool:
+    """Tell whether a watched object was reached through the functions, and not through the context."""
     while seen.parent.parent:
         seen = seen.parent
     return bool(seen.number)

@@ -1,4 +1,4 @@
-"""What the adapters on the journal share: a framework's model and tool calls, as boundaries.
+"""Make a framework's model and tool calls boundaries, called steps, for the adapters on the journal.
 
 A step is known by its place in a run, not by what it sends: that is full of times and random ids, and grows.
 """
@@ -20,7 +20,6 @@ from hibernate.frames import Resumable
 from hibernate.model.manifest import Effect
 from hibernate.model.outcome import Outcome
 from hibernate.redact.plain import Marker
-from hibernate.runtime.handlers.model_repeats import may_have_acted as may_have_acted
 from hibernate.snapshot.modules import is_top_level
 from hibernate.snapshot.pickling import definition_types
 from hibernate.snapshot.redaction_policy import UNOPENED
@@ -41,7 +40,7 @@ _place: ContextVar[tuple[object, ...]] = ContextVar("hibernate_place", default=(
 
 @dataclass
 class Instructed:
-    """Format 1 saved some of a model's answers in this."""
+    """The wrapper in which format 1 saved some of a model's answers."""
 
     answer: Any
     trace: object
@@ -64,6 +63,8 @@ class Kept(Generic[T]):
 
 @dataclass
 class _Step(ToolRequest):
+    """A call that a framework makes. It is known by its place and `key`, and operators see `shown`."""
+
     key: object
     shown: Mapping[str, Any]
     watch: Watch | None = None
@@ -75,7 +76,10 @@ class _Step(ToolRequest):
         return False
 
     def own_values(self) -> tuple[object, object] | None:
-        """Its other arguments come from the framework, which makes them anew on a replay."""
+        """Return the tool's instance and function, which are the agent's.
+
+        A replay makes its arguments anew.
+        """
         owner, function = self.arguments().get("self"), self.own_function()
         return None if owner is None and function is None else ((), (owner, function))
 
@@ -107,6 +111,8 @@ class _Step(ToolRequest):
 
 @dataclass
 class FrameworksStep(_Step):
+    """A step that runs the framework's own code, such as a model request or a plain tool."""
+
     title: str = field(kw_only=True)
     plain_tool: PlainTool | None = field(default=None, kw_only=True)
 
@@ -122,7 +128,7 @@ class FrameworksStep(_Step):
         return self.plain_tool and as_asked(self.name, self.shown, self.plain_tool.body)
 
     def tells_model(self, error: BaseException) -> bool:
-        """A call that has timed out may still be under way, so that waits for a person."""
+        """Tell whether the model gets this error. A call that timed out may be under way, so it does not."""
         if self.plain_tool is None or not isinstance(error, Exception) or has_timed_out(error):
             return False
         return self.plain_tool.shows_model(error)
@@ -134,7 +140,7 @@ async def STEP(work: Work[Any]) -> Any:
 
 
 def as_asked(name: str, arguments: Mapping[str, Any], function: Any) -> object:
-    """Return the same for equal calls. A model may leave out a default, or write 10.0 for 10."""
+    """Return a value that is equal for equal calls. A model may leave out a default, or write 10.0 for 10."""
     defaults: dict[str, object] = {}
     with contextlib.suppress(TypeError, ValueError):  # It has no signature.
         parameters = inspect.signature(function).parameters.values()
@@ -151,7 +157,7 @@ def _without_whole_floats(value: Any) -> object:
 
 
 def in_agent() -> bool:
-    """And not in one of its tools, where a whole run is part of that call."""
+    """Tell whether this is an agent's own code. In one of its tools, a whole run is part of that call."""
     return current_tracker() is not None
 
 
@@ -169,7 +175,10 @@ async def step(
     plain_tool: PlainTool | None = None,
     kept: Kept[Any] | None = None,
 ) -> T:
-    """`shown` stands for its arguments before people. A replay repeats what it changes in `context`."""
+    """Run `work` as a boundary, and return its result or, on a replay, the saved one.
+
+    Operators see `shown` as its arguments. A replay repeats what it changed in `context`.
+    """
 
     async def reconciler(key: str, work: Work[T]) -> Any:
         return reconcile and await reconcile()
@@ -190,19 +199,19 @@ def with_warning(text: object) -> str:
 
 
 def treat_as_control_flow(test: Callable[[BaseException], bool]) -> None:
-    """An error that passes the test means that its tool did nothing, unless its chain says otherwise."""
+    """Take an error that passes `test` to mean that its tool did nothing, unless its chain says otherwise."""
     control_flow_tests.append(test)
 
 
 def is_raised_by(error: BaseException, *packages: str) -> bool:
-    """Tell whether it never passed through a tool's own code, as when arguments fail to validate."""
+    """Tell whether an error passed only through these packages, and so never through a tool's own code."""
     modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__))
     return all(module.partition(".")[0] in ("hibernate", "asyncio", *packages) for module in modules)
 
 
 @contextlib.contextmanager
 def at(*place: object) -> Iterator[None]:
-    """Steps in the block belong to this run, or to this call in it."""
+    """Make the steps in this block belong to this run, or to this call in it."""
     token = _place.set((*_place.get(), *place))
     try:
         yield
@@ -215,14 +224,17 @@ def current_place() -> tuple[object, ...]:
 
 
 def ours(function: object) -> object:
-    """A tool of ours is a boundary already, and a resumable function is the agent's own code. Or None."""
+    """Return the function if it is a hibernate tool or a resumable function, or else None.
+
+    Neither needs a step: a tool is a boundary already, and a resumable function is the agent's own code.
+    """
     function = unbound(function)
     return function if isinstance(function, Tool | Resumable) else None
 
 
 @contextlib.contextmanager
 def adapting(as_step: Callable[[ToolRequest], _Step | None]) -> Iterator[None]:
-    """In the block, an agent's tool call is the step that `as_step` makes of it, if any."""
+    """Turn each of the agent's tool calls in this block into the step that `as_step` makes of it, if any."""
     token = adapt_calls.set(lambda request: Boundary((as_step(request) if in_agent() else None) or request))
     try:
         yield
@@ -233,7 +245,7 @@ def adapting(as_step: Callable[[ToolRequest], _Step | None]) -> Iterator[None]:
 def calling(
     called: object, context_type: type, context: object, kept: Kept[Any] | None = None
 ) -> contextlib.AbstractContextManager[None]:
-    """While a framework calls one of our tools."""
+    """Make a framework's call of the tool `called` in this block a step, without its context argument."""
 
     def as_step(request: ToolRequest) -> _Step | None:
         if request.tool is not called:
@@ -250,6 +262,7 @@ def calling(
 
 
 async def ask_model(name: str, work: Work[T], key: object = None) -> T:
+    """Make a model request as a step, and return the answer."""
     answer: Any = await step(name, work, key=key)
     return cast(T, answer.answer if isinstance(answer, Instructed) else answer)
 
@@ -262,6 +275,7 @@ def check_effects(effects: Mapping[str, Effect] | None) -> dict[str, Effect]:
 
 
 def refuse_timeout(name: str) -> BadArgument:
+    """Return the error for a framework's timeout on one of our tools."""
     return BadArgument(
         f"The framework's timeout on `{name}` would cut off an approval, or show a slow effect as a failure "
         "to retry. Use @hibernate.tool(timeout=) instead."
@@ -269,6 +283,9 @@ def refuse_timeout(name: str) -> BadArgument:
 
 
 def treat_as_definitions(*kinds: type) -> None:
-    """They hold clients and keys. So they are saved by name where a module has them, and never shown."""
+    """Have these classes' instances saved by name where a module has them, and never shown in a record.
+
+    They hold clients and keys.
+    """
     definition_types.extend(kinds)
     UNOPENED.update(dict.fromkeys(kinds, lambda value, path: Marker(f"<{type(value).__name__}>")))  # type: ignore[attr-defined]

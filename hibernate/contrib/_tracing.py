@@ -16,11 +16,15 @@ _ASKED = "_hibernate_traces_content"
 
 
 def is_repeat() -> bool:
-    """Tell whether a span that ends here is left to another wake: an earlier one sent it, or a later will."""
+    """Tell whether a span that ends here is left to another wake: an earlier one sent it, or a later will.
+
+    A run on the journal replays all of its code, so its spans are counted and as many are skipped as were
+    sent. LangGraph and ADK skip finished work, so their spans are repeats until the wake does something new.
+    """
     if (tracker := current_tracker()) is None:
         return False
     journal = current_journal.get()
-    if find_part.get() is not outside_frameworks:  # A replay skips some of its code, so no count would hold.
+    if find_part.get() is not outside_frameworks:
         return bool(tracker.dropped or journal.is_repeating)
     return bool(tracker.dropped) or journal.spans_met < current_copy.get().manifest.spans_sent
 
@@ -66,7 +70,7 @@ def _ending_once(span: Any) -> Any:
 
 
 def leave_out_content(settings: Any, option: str, is_asked_for: Callable[[], bool] = lambda: False) -> None:
-    """Make an option of this class, which is true by default, false in agents unless the user has set it."""
+    """Make an option that is true by default false in agents, unless the user has set it on the instance."""
     initialise = settings.__init__
 
     @functools.wraps(initialise)

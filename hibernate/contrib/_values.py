@@ -13,16 +13,17 @@ from hibernate.snapshot.pickling import CannotSave
 
 
 def dump(value: object) -> bytes:
-    """Call it under `naming`, so that an error says which value cannot be saved."""
+    """Pickle a value. Call this under `naming`, so that an error says which value cannot be saved."""
     return wrap_whole(value, MOST_BYTES).to_bytes()
 
 
 def load(data: bytes) -> Any:
-    """The bytes must come from a logbook, which has authenticated them: unpickling runs code."""
+    """Unpickle a value. The bytes must come from a log, which authenticates them, since this runs code."""
     return Parcel.from_bytes(data).unwrap()
 
 
 def load_to_show(data: bytes) -> Any:
+    """Unpickle a value for the record, or return a marker if this process lacks its class."""
     try:
         return load(data)
     except CodeChanged:  # Another program saved it.
@@ -31,6 +32,7 @@ def load_to_show(data: bytes) -> Any:
 
 @contextlib.contextmanager
 def naming(what: str, value: object) -> Iterator[None]:
+    """Turn a failure to pickle `value` in this block into an `UnsaveableState` that calls it `what`."""
     try:
         yield
     except CannotSave as problem:

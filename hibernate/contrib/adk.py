@@ -1,4 +1,4 @@
-"""Google ADK on hibernate: a session service, and a way to run a turn in an agent. See docs/how-to/adk.md."""
+"""This adapter stores Google ADK's sessions and runs its turns in agents. See docs/how-to/adk.md."""
 
 # ruff: noqa: E402
 from hibernate.contrib._extras import require
@@ -98,7 +98,7 @@ async def run_turn(
     run_config: RunConfig | None = None,
     effects: Mapping[str, Effect] | None = None,
 ) -> list[Event]:
-    """In an agent: send one message, run to the end through crashes, and give the events that followed.
+    """Send one message in an agent, run to the end through crashes, and return the events that followed.
 
     The session is the agent's id, unless `session_id` names one. It is created if need be.
     A tool that is not a `@hibernate.tool` has the effect "once", unless `effects` gives its name another.
@@ -112,7 +112,9 @@ async def run_turn(
             "resumability_config=ResumabilityConfig(is_resumable=True)."
         )
     if not runner.plugin_manager.get_plugin(RUN_KEY):
-        runner.plugin_manager.plugins.insert(0, _Calls(RUN_KEY))  # First, since a plugin may skip the rest.
+        runner.plugin_manager.plugins.insert(
+            0, _TurnPlugin(RUN_KEY)
+        )  # First, since a plugin may skip the rest.
     content = (
         types.Content(role="user", parts=[types.Part(text=message)]) if isinstance(message, str) else message
     )
@@ -132,13 +134,15 @@ async def run_turn(
         await turn.skipped.restore(lambda task: True)
         return cast(list[Event], await recall(key))
     # In a task, so that what it sets is its own.
-    events = await asyncio.ensure_future(_go_on(turn, runner, place, content, state_delta, run_config))
-    await turn.skipped.look()
+    events = await asyncio.ensure_future(
+        _run_or_resume(turn, runner, place, content, state_delta, run_config)
+    )
+    await turn.skipped.save_changes()
     await remember(key, events)
     return events
 
 
-async def _go_on(
+async def _run_or_resume(
     turn: Turn,
     runner: Runner,
     place: dict[str, Any],
@@ -146,15 +150,16 @@ async def _go_on(
     state_delta: dict[str, Any] | None,
     config: RunConfig | None,
 ) -> list[Event]:
+    """Start the turn or, if the session has some of it, resume it. Return its events."""
     journal, saved = current_journal.get(), await _saved_events(turn, runner, place)
-    turn.is_format_1 = bool(saved) and _FORMAT_KEY not in _about(saved[0])
-    turn.model_calls = max((_about(event).get(_MODEL_CALLS_KEY, 0) for event in saved), default=0)
+    turn.is_format_1 = bool(saved) and _FORMAT_KEY not in _metadata(saved[0])
+    turn.model_calls = max((_metadata(event).get(_MODEL_CALLS_KEY, 0) for event in saved), default=0)
     config = config or RunConfig()
     metadata = {**(config.custom_metadata or {}), RUN_KEY: turn.key, _FORMAT_KEY: FORMAT}
     config = config.model_copy(update={"custom_metadata": metadata})
     # ADK would begin an agent afresh if it had ended and its parent had not yet moved on.
     ends = {one.id for one in itertools.takewhile(_only_ends_agent, reversed(saved))}
-    replaced_events.set({**_with_neighbours_to_come(saved), **dict.fromkeys(ends)})
+    replaced_events.set({**_responses_beside_open_calls(saved), **dict.fromkeys(ends)})
     answered = _with_final_answers([one for one in saved if one.id not in ends])
     resumed = _Resumed(answered, _temp_in(state_delta or {}), Series(f"{turn.key}-temp"))
     for event_id, changes in await resumed.temp_changes.all():
@@ -177,7 +182,10 @@ async def _go_on(
 
 
 def _without_repeated_outputs(events: list[Event]) -> list[Event]:
-    """A resumed workflow saves again the output of each node that it skips. A path is one run of a node."""
+    """Return the events without the outputs that a resumed workflow saved again for the nodes that it skips.
+
+    A path is one run of a node.
+    """
     outputs = [one for one in events if one.output is not None and one.node_info.path]
     first = {one.node_info.path: one.id for one in reversed(outputs)}
     repeats = {one.id for one in outputs if one.content is None and first[one.node_info.path] != one.id}
@@ -185,15 +193,17 @@ def _without_repeated_outputs(events: list[Event]) -> list[Event]:
 
 
 async def _saved_events(turn: Turn, runner: Runner, place: dict[str, Any]) -> list[Event]:
-    """From the message on."""
+    """Return the turn's events that the session has, from the message on. Create the session if need be."""
     session = await runner.session_service.get_session(app_name=runner.app_name, **place)
     if session is None:
         with contextlib.suppress(AlreadyExistsError):
             await runner.session_service.create_session(app_name=runner.app_name, **place)
-    return [event for event in (session.events if session else []) if _about(event).get(RUN_KEY) == turn.key]
+    return [
+        event for event in (session.events if session else []) if _metadata(event).get(RUN_KEY) == turn.key
+    ]
 
 
-class _Calls(BasePlugin):
+class _TurnPlugin(BasePlugin):
     """Makes each function call a part of the journal, and gives a resumed turn what it had before."""
 
     async def before_run_callback(self, *, invocation_context: InvocationContext) -> None:
@@ -207,15 +217,18 @@ class _Calls(BasePlugin):
         if not (turn and resumed and _is_saved(invocation_context)) or event.partial:
             return
         if event.content and event.content.role == "model":
-            event.custom_metadata = {**_about(event), _MODEL_CALLS_KEY: turn.model_calls}
+            event.custom_metadata = {**_metadata(event), _MODEL_CALLS_KEY: turn.model_calls}
         temp = _temp_in(event.actions.state_delta).items()
         if changes := {name: value for name, value in temp if not why_unsaveable(value, {})}:
             resumed.temp_changes.add((event.id, changes))
             await save_notes(to_store=True)
-        await turn.skipped.look(("event", event.id))
+        await turn.skipped.save_changes(("event", event.id))
 
     async def before_tool_callback(self, *, tool_context: ToolContext, **_: Any) -> None:
-        """ADK runs each call in a task of its own. An AgentTool's calls belong to the call of that tool."""
+        """Begin a part of the journal for this call, which ADK runs in a task of its own.
+
+        An AgentTool's inner calls belong to the call of that tool.
+        """
         if _is_saved(tool_context.get_invocation_context()):
             id, turn = tool_context.function_call_id, turn_in_agent()
             for event in reversed(tool_context.session.events):
@@ -254,7 +267,10 @@ def _functions_of(runner: Runner) -> list[object]:
 
 
 def _as_inputs(runner: Runner) -> dict[str, object]:
-    """What a module's agents hold is no input, so a deploy may change it."""
+    """Return the parts of a runner that are inputs.
+
+    A module's agents are none, so a deploy may change them.
+    """
     parts = parts_of(runner, "google.adk.") if is_agents_own(runner) else ()
     told = [one.instruction for one in parts if isinstance(one, LlmAgent) and not find_home(one)]
     return {
@@ -268,10 +284,11 @@ parts_of_definitions[Runner] = _as_inputs
 
 
 def _is_saved(context: InvocationContext) -> bool:
+    """Tell whether this invocation's events go to the store, as those inside an `AgentTool` do not."""
     return isinstance(context.session_service, HibernateSessionService)
 
 
-def _about(event: Event) -> dict[str, Any]:
+def _metadata(event: Event) -> dict[str, Any]:
     return event.custom_metadata or {}
 
 
@@ -305,6 +322,7 @@ def _only_ends_agent(event: Event) -> bool:
 
 
 def _with_final_answers(events: Sequence[Event]) -> set[tuple[str, str | None]]:
+    """Return the author and branch of each branch whose newest event is a model's final answer."""
     newest = {event.branch: event for event in events}.values()
     spoken = (event for event in newest if event.content and event.content.role == "model")
     return {
@@ -312,10 +330,11 @@ def _with_final_answers(events: Sequence[Event]) -> set[tuple[str, str | None]]:
     }
 
 
-def _with_neighbours_to_come(events: Sequence[Event]) -> dict[str, Event]:
-    """When one of several calls raises, ADK saves the others' responses, and on resuming forgets that call.
+def _responses_beside_open_calls(events: Sequence[Event]) -> dict[str, Event]:
+    """Return, by id, replacements for the responses that were saved beside a call which is still open.
 
-    It does make the call again if those responses are the user's.
+    When one of several calls raises, ADK saves the others' responses, and on resuming forgets that call. It
+    does make the call again if those responses are the user's.
     """
     unanswered, is_open, found = _unanswered(events), dict[str | None, bool](), {}
     for event in events:
@@ -327,11 +346,15 @@ def _with_neighbours_to_come(events: Sequence[Event]) -> dict[str, Event]:
 
 
 def _part_name(event: Event, call_id: str | None) -> str:
-    """Some models use one id again and again."""
-    return part_name(_about(event).get(RUN_KEY), (event.id, call_id))
+    """Return the name of a call's part.
+
+    It includes the event, since some models use one id again and again.
+    """
+    return part_name(_metadata(event).get(RUN_KEY), (event.id, call_id))
 
 
 def _unanswered(events: Sequence[Event]) -> set[str]:
+    """Return the parts of the calls that have no response yet, except for long-running ones."""
     names: dict[str | None, str] = {}
     for event in events:
         for call in event.get_function_calls():

@@ -82,7 +82,7 @@ async def run_graph(
     context: Any = None,
     effects: Mapping[str, Effect] | None = None,
 ) -> Any:
-    """In an agent: run the graph to its end, through crashes and interrupts, and give its output.
+    """Run a graph in an agent to its end, through crashes and interrupts, and return its output.
 
     The thread is the agent's id, unless `config` names one. At an interrupt the agent hibernates until a
     signal called "resume" answers it, unless `on_interrupt` does: that is given each interrupt's value.
@@ -117,6 +117,7 @@ async def run_graph(
 
 
 def _saver_of(graph: Pregel[Any, Any, Any, Any]) -> HibernateSaver:
+    """Return the graph's saver, after checking that the graph can run in an agent."""
     if not isinstance(saver := getattr(graph, "checkpointer", None), HibernateSaver):
         raise BadArgument("run_graph() needs a graph compiled with checkpointer=HibernateSaver().")
     for one in (graph, *(inner for _, inner in graph.get_subgraphs(recurse=True))):
@@ -132,7 +133,10 @@ def _saver_of(graph: Pregel[Any, Any, Any, Any]) -> HibernateSaver:
 
 
 class _Turns:
-    """A turn takes the graph from its input, or from answers, to its next interrupts or its end."""
+    """Runs a graph in turns.
+
+    A turn takes it from its input, or from answers, to its next interrupts or end.
+    """
 
     def __init__(
         self,
@@ -152,7 +156,7 @@ class _Turns:
         self._functions = _functions_of(graph)
 
     async def check_input(self) -> None:
-        """Format 1 kept a run's input only in its thread."""
+        """Check the input against that of a run from format 1, which kept it only in the thread."""
         key, config = self._run.key, cast(RunnableConfig, {"configurable": {"thread_id": self._thread_id}})
         own = [one async for one in self._saver.alist(config, filter={RUN_KEY: key})]
         if self._input is None or isinstance(self._input, Command) or not (own or is_remembered(f"{key}-0")):
@@ -164,7 +168,7 @@ class _Turns:
         await check_format_1_inputs("graph", key, first and {"input": old}, {"input": new})
 
     async def take(self, name: str, answers: dict[str, Any], left_at: str | None) -> tuple[Any, str | None]:
-        """Return the output, and the checkpoint that it stopped at."""
+        """Take one turn, or recall it. Return the output, and the checkpoint that it stopped at."""
         skipped = self._run.skipped = SkippedWork(
             self._run.key, f"{name}-changes", self._context, self._functions
         )
@@ -231,7 +235,10 @@ class _Turns:
         return bool(newest), set(thread.answered)
 
     def _is_lost(self, thread: Thread, part: str) -> bool:
-        """A task's id comes from its checkpoint's, so it changes if that was never saved."""
+        """Tell whether a part of the journal is from a task whose checkpoint was never saved.
+
+        A task's id comes from its checkpoint's, so such a task will not come back under the same id.
+        """
         run, *checkpoints = part.split("/")[:-1] or [""]
         if run != self._run.key:
             return False
@@ -253,7 +260,10 @@ def _messages_in(value: object) -> Iterator[BaseMessage]:
 
 
 def _as_saved(value: Any, saved: Any) -> Any:
-    """LangGraph saves a text, a pair or a dict as the message that it stands for, and gives that an id."""
+    """Return an input in the form of `saved`, without messages' ids, so that the two can be compared.
+
+    LangGraph saves a text, a pair or a dict as the message that it stands for, and gives that an id.
+    """
     if isinstance(saved, BaseMessage):
         with contextlib.suppress(ValueError, NotImplementedError):
             return convert_to_messages([value])[0].model_copy(update={"id": None})

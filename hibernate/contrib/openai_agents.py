@@ -1,4 +1,4 @@
-"""The OpenAI Agents SDK on the journal: call `install()` once, then `Runner.run` in a hibernate agent.
+"""This adapter journals runs of the OpenAI Agents SDK. Call `install()` once, then `Runner.run` in an agent.
 
 The SDK has a hook for its runner, but none for one model or tool call, and copies of the user's agents
 would show in hooks and results. So `install` wraps some of its functions, and one minor version is supported.
@@ -36,6 +36,7 @@ from hibernate.contrib._inputs import is_modules_definition, note_where_made, pa
 from hibernate.contrib._runs import run_key
 from hibernate.errors import BadArgument, Denied, NotInAgent, UnsaveableState
 from hibernate.model.manifest import Effect
+from hibernate.runtime.handlers.model_repeats import may_have_acted
 from hibernate.snapshot.reducers import REDUCERS
 from hibernate.tasks.tracker import current_tracker, framework_modules
 
@@ -137,6 +138,8 @@ def install(*, effects: Mapping[str, Effect] | None = None) -> None:
 
 
 class _Runner(AgentRunner):
+    """The SDK's runner, which in an agent journals a run and waits for the approvals that it asks for."""
+
     async def run(self, starting_agent: Any, input: Any, **options: Any) -> Any:
         if not steps.in_agent():
             return await super().run(starting_agent, input, **options)
@@ -144,7 +147,7 @@ class _Runner(AgentRunner):
         async with _in_run(starting_agent, input, options.get("context"), options):
             result = await super().run(starting_agent, input, **options)
             while result.interruptions:
-                result = await super().run(starting_agent, await _decided(result, options), **options)
+                result = await super().run(starting_agent, await _after_approvals(result, options), **options)
             return result
 
     def run_streamed(self, starting_agent: Any, input: Any, **options: Any) -> Any:
@@ -161,7 +164,7 @@ class _Runner(AgentRunner):
                         yield event
                 if not parts[-1].interruptions:
                     return
-                parts.append(start(await _decided(parts[-1], options)))
+                parts.append(start(await _after_approvals(parts[-1], options)))
                 parts[0].__dict__ = vars(parts[-1])  # The caller's result is now that of the resumed run.
 
         parts[0].stream_events = stream_events
@@ -169,6 +172,7 @@ class _Runner(AgentRunner):
 
 
 def _adapted(options: dict[str, Any]) -> dict[str, Any]:
+    """Return a run's options with its session journalled. Refuse a sandbox."""
     config = options.get("run_config")
     if config.get("sandbox") if isinstance(config, dict) else config and config.sandbox:
         raise BadArgument("A sandbox does not outlast a wake. Make this run inside a @hibernate.tool.")
@@ -177,6 +181,7 @@ def _adapted(options: dict[str, Any]) -> dict[str, Any]:
 
 @contextlib.asynccontextmanager
 async def _in_run(agent: Any, input: Any, context: Any, options: Mapping[str, Any]) -> AsyncIterator[None]:
+    """Begin a run, or recognise the saved one, and make the steps in this block belong to it."""
     context = context.context if isinstance(context, agents.RunContextWrapper) else context
     given = {
         "input": input._original_input if isinstance(input, agents.RunState) else input,
@@ -207,8 +212,8 @@ async def _streamed_run(**run: Any) -> Any:
         return await _start_streaming(**run)
 
 
-async def _decided(result: Any, options: dict[str, Any]) -> agents.RunState[Any]:
-    """Once a person has answered each of the SDK's own requests for approval."""
+async def _after_approvals(result: Any, options: dict[str, Any]) -> agents.RunState[Any]:
+    """Wait for a person to answer each of the SDK's own requests for approval. Return the state to resume."""
     state: agents.RunState[Any] = result.to_state()
 
     async def ask(item: agents.ToolApprovalItem) -> None:
@@ -240,7 +245,10 @@ def _model_stream(**request: Any) -> AsyncIterator[Any]:
 
 
 async def _journalled_stream(**request: Any) -> AsyncIterator[Any]:
-    """Events pass at once, but the last, which the run acts on, only when all are saved."""
+    """Stream a model's answer as one step.
+
+    Events pass at once, except for the last, which the run acts on and which waits until all are saved.
+    """
     live, passed = asyncio.Queue[Any](), 0
 
     async def collect() -> list[Any]:
@@ -264,6 +272,7 @@ async def _journalled_stream(**request: Any) -> AsyncIterator[Any]:
 
 
 async def _checked_tools(agent: Any, context: Any) -> Any:
+    """Return an agent's tools, and refuse those whose calls cannot be journalled."""
     tools = await _get_tools(agent, context)
     if not steps.in_agent():
         return tools
@@ -278,6 +287,7 @@ async def _checked_tools(agent: Any, context: Any) -> Any:
 
 
 async def _tool_call(*, function_tool: agents.FunctionTool, context: Any, arguments: str) -> Any:
+    """Invoke a function tool. In an agent, a plain tool's call is made a step."""
     invoke = functools.partial(_invoke, context=context, arguments=arguments)
     if not steps.in_agent():
         return await invoke(function_tool=function_tool)
@@ -299,7 +309,7 @@ async def _tool_call(*, function_tool: agents.FunctionTool, context: Any, argume
 
 @contextlib.contextmanager
 def _keeping_usage(context: Any) -> Iterator[steps.Kept[agents.Usage | None]]:
-    """The call in the block adds to a copy of the run's usage, so that its own share can be saved."""
+    """Give the call in this block a copy of the run's usage, so that its own share can be saved."""
     whole = context.usage
     before = copy.copy(whole)
     own = context.usage = copy.copy(whole)
@@ -320,7 +330,10 @@ def _keeping_usage(context: Any) -> Iterator[steps.Kept[agents.Usage | None]]:
 
 
 def _journalled(tool: agents.FunctionTool, context: Any, kept: steps.Kept[Any]) -> agents.FunctionTool:
-    """A copy whose step lies inside the SDK's handling of errors, which would hide an unknown outcome."""
+    """Return a copy of a plain tool whose call is a step.
+
+    The step lies inside the SDK's handling of errors, which would otherwise hide an unknown outcome.
+    """
     is_of_module = is_modules_definition(tool) or is_modules_definition(context.agent)
     body = _function_of(tool)
     function = None if is_of_module else body
@@ -354,14 +367,14 @@ def _journalled(tool: agents.FunctionTool, context: Any, kept: steps.Kept[Any]) 
 
 
 async def _failure_for_model(*, error: BaseException, **call: Any) -> str | None:
-    """None raises it instead."""
+    """Return what the model is told of a tool's error, or None if the error is to be raised instead."""
     if tracker := current_tracker():
         if tracker.dropped or isinstance(error, BadArgument | NotInAgent | UnsaveableState):
             return None
         if isinstance(error, Denied):
             return str(error)
     text: str | None = await _describe_failure(error=error, **call)
-    return steps.with_warning(text) if text is not None and steps.may_have_acted(error) else text
+    return steps.with_warning(text) if text is not None and may_have_acted(error) else text
 
 
 def _function_of(tool: agents.FunctionTool) -> object:
@@ -382,7 +395,7 @@ def _parsed(arguments: str | None) -> dict[str, Any]:
 
 
 class _Session:
-    """A replay gets the history as it was when the run began, and adds nothing to it twice."""
+    """A session whose calls are steps, so a replay gets the history as it was and adds nothing twice."""
 
     def __init__(self, session: Any) -> None:
         if isinstance(session, agents.OpenAIConversationsSession) or hasattr(session, "run_compaction"):
@@ -416,7 +429,10 @@ class _Session:
 
 
 def _reduce(value: Any) -> Any:
-    """Each weak reference doubles a field, and the rest that is left out serves only an interrupted run."""
+    """Pickle one of the SDK's objects without its weak references and its fields for resuming.
+
+    Each weak reference only doubles another field, and the rest serves only an interrupted run.
+    """
     fields = {
         name: None if isinstance(field, weakref.ref) or name in _FOR_RESUMING else field
         for name, field in vars(value).items()

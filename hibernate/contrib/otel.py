@@ -1,4 +1,4 @@
-"""Spans and metrics for OpenTelemetry. Call `instrument()` in a module that every process imports."""
+"""Report spans and metrics to OpenTelemetry. Call `instrument()` in a module that every process imports."""
 
 # ruff: noqa: E402
 import contextlib
@@ -66,11 +66,13 @@ def instrument(
 
 
 def uninstrument() -> None:
-    """Wakes that are under way still end their spans."""
+    """Stop reporting. Wakes that are under way still end their spans."""
     observing.observer = None
 
 
 class _Observer:
+    """Turns what the runtime reports into spans and measurements."""
+
     def __init__(self, tracers: TracerProvider | None, meters: MeterProvider | None) -> None:
         self.providers = tracers, meters
         self.tracer = trace.get_tracer("hibernate", tracer_provider=tracers)
@@ -97,7 +99,7 @@ class _Observer:
             return _Wake(self, facts)
         wake = _current_wake.get()
         name = f"{kind} {facts['tool']}" if "tool" in facts else kind
-        return _Spanned(self, name, (wake.identity if wake else {}) | facts, context.get_current())
+        return _CurrentSpan(self, name, (wake.identity if wake else {}) | facts, context.get_current())
 
     def trace(self) -> str | None:
         return _traceparent(trace.get_current_span())
@@ -109,7 +111,10 @@ class _Observer:
         self._written.add(size, {"hibernate.destination": destination})
 
     def export(self) -> None:
-        """In threads, since an exporter whose collector is down retries past any timeout that it is given."""
+        """Flush both providers.
+
+        This is done in threads, since an exporter whose collector is down retries past any timeout.
+        """
         tracers, meters = self.providers
         for provider in (tracers or trace.get_tracer_provider(), meters or metrics.get_meter_provider()):
             if flush := getattr(provider, "force_flush", None):  # Only an SDK has it.
@@ -118,7 +123,7 @@ class _Observer:
                 thread.join(_EXPORT_SECONDS)
 
 
-class _Spanned:
+class _CurrentSpan:
     """A span that is current until it ends. It never sees an exception, only the name of its type."""
 
     def __init__(self, observer: _Observer, name: str, facts: Facts, parent: context.Context) -> None:
@@ -144,8 +149,11 @@ class _Spanned:
             self._observer.flush_lag.record(facts["lag_seconds"], _attributes({"agent": facts.get("agent")}))
 
 
-class _Wake(_Spanned):
-    """The root of a trace of its own: no backend keeps one trace open for weeks."""
+class _Wake(_CurrentSpan):
+    """A wake's span.
+
+    It is the root of a trace of its own, since no backend keeps one trace open for weeks.
+    """
 
     def __init__(self, observer: _Observer, facts: Facts) -> None:
         super().__init__(observer, "wake", facts, context.Context())
@@ -163,7 +171,10 @@ class _Wake(_Spanned):
             self._span.update_name(f"wake {facts['agent']}")
 
     def link(self, relation: str, saved: str | None) -> str | None:
-        """A wake is saved as its traceparent, then RELATION=TRACEPARENT for its first links."""
+        """Link this wake to a saved trace, and return the text under which this wake is to be saved.
+
+        That text is its traceparent, and then RELATION=TRACEPARENT for each of its first links.
+        """
         if saved and len(self._links) < _MOST_LINKS:
             origin, *its_links = saved.split()
             if relation == "crash":
@@ -175,7 +186,7 @@ class _Wake(_Spanned):
         return own and " ".join([own, *self._links[:_SAVED_LINKS]])
 
     def _mark_crash(self, killed: str, its_links: list[str]) -> str:
-        """The span of a wake that was killed never ends, so this one stands for it in its trace."""
+        """Add a span to the trace of a wake that was killed, whose own never ends. Return its traceparent."""
         links = list(map(_link, [*its_links, f"next={_traceparent(self._span)}"]))
         parent, attributes = _W3C.extract({"traceparent": killed}), _attributes(self.identity)
         span = self._observer.tracer.start_span("crash", parent, attributes=attributes, links=links)
@@ -184,7 +195,7 @@ class _Wake(_Spanned):
         return _traceparent(span) or killed
 
     def end_on_leaving(self, span: Span) -> None:
-        """Only one that was made under this wake."""
+        """End a span when the wake ends, if it was made under this wake."""
         if span is not self._span and _trace_id(span) == _trace_id(self._span):
             self._saved = [span, *(one for one in self._saved if one is not span and one.is_recording())]
 
@@ -201,23 +212,25 @@ class _Wake(_Spanned):
 
 
 class _Host:
+    """Makes a running host's backend available to the gauges."""
+
     def __init__(self, backend: Backend) -> None:
         _backends[self] = backend
 
     def note(self, facts: Facts) -> None:
-        """It has no more."""
+        """Ignore the facts, since a host has no span."""
 
     def end(self, error_type: str | None) -> None:
         del _backends[self]
 
 
-# The process's, since a provider keeps a gauge's first callback whatever is instrumented later.
+# These belong to the process, since a provider keeps a gauge's first callback whatever is instrumented later.
 _backends: dict[_Host, Backend] = {}
 _lags: dict[_Wake, Callable[[], float]] = {}
 
 
 def _count_agents(_: object) -> Iterable[Observation]:
-    """Nothing while Redis cannot say, since a zero would be believed."""
+    """Return the number of agents in each state, or nothing if Redis cannot say. A zero would be believed."""
     with contextlib.suppress(RedisUnavailable, IndexIsShort):
         return [Observation(count, _attributes({"state": state})) for state, count in _by_state().items()]
     return []
@@ -240,7 +253,7 @@ def _store_lag(_: object) -> Iterator[Observation]:
 
 
 def _reduce_span(span: Span) -> tuple[Any, ...]:
-    """A span cannot leave its process. It ends with the wake, and the agent wakes with only its identity."""
+    """Pickle a span as its identity alone, and end it with the wake, since it cannot leave its process."""
     if wake := _current_wake.get():
         wake.end_on_leaving(span)
     ids = span.get_span_context()
@@ -248,7 +261,7 @@ def _reduce_span(span: Span) -> tuple[Any, ...]:
 
 
 def _traceparent(span: Span) -> str | None:
-    """Without the trace state and the baggage, which may hold anything."""
+    """Return a span's W3C traceparent, without the trace state and the baggage, which may hold anything."""
     carrier: dict[str, str] = {}
     _W3C.inject(carrier, trace.set_span_in_context(span))
     return carrier.get("traceparent")

@@ -1,4 +1,4 @@
-"""Pydantic AI on the journal: `Agent(..., name=, capabilities=[HibernateDurability()])`."""
+"""This adapter journals runs of Pydantic AI: `Agent(..., name=, capabilities=[HibernateDurability()])`."""
 
 # ruff: noqa: E402
 from hibernate.contrib._extras import private, require
@@ -34,6 +34,7 @@ from hibernate.contrib._inputs import as_texts, is_modules_definition, note_wher
 from hibernate.contrib._runs import run_key
 from hibernate.errors import BadArgument, Cancelled, Denied, SignalTimeout
 from hibernate.model.manifest import Effect
+from hibernate.runtime.handlers.model_repeats import may_have_acted
 from hibernate.runtime.state.context import current_copy
 from hibernate.tasks.tracker import Dropped, framework_modules
 
@@ -47,7 +48,7 @@ private(durable.BaseDurabilityCapability, "_get_default_run_id_for_inputs", "sel
 private(durable.BaseDurabilityCapability, "_build_function_toolset", "self", "toolset")
 private(durable.BaseDurabilityCapability, "_durable_run_context", "self", "ctx")
 
-_SAYING = ("content", "tool_name", "args")  # A part's other fields are its ids and times.
+_CONTENT_FIELDS = ("content", "tool_name", "args")  # A part's other fields are its ids and times.
 _INPUTS = (
     "instructions",
     "user_id",
@@ -64,7 +65,7 @@ _usage: ContextVar[tuple[RunUsage, RunUsage] | None] = ContextVar("hibernate_usa
 
 
 class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
-    """In a hibernate agent, journals a run's model requests and tool calls. Elsewhere it does nothing.
+    """A capability that journals a run's model requests and tool calls in an agent, and is idle elsewhere.
 
     A tool that is not a `@hibernate.tool` has the effect "once", unless `effects` gives its name another.
     The other options are those of every Pydantic AI durability capability.
@@ -126,12 +127,17 @@ class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
 
         def as_format_1() -> format_1.OldInputs:
             own, hints = _parts_of(agent), more.get("run_id") or more.get("metadata")
-            given = [prompt, _said(messages), more.get("conversation_id"), more.get("user_id")]
+            given = [prompt, _contents_of(messages), more.get("conversation_id"), more.get("user_id")]
             added = [] if more.get("run_id") else _listed(more.get("instructions"))
             added += _listed(overriding)
             return format_1.OldInputs(given, own_deps, agent, own["instructions"], own["tools"], added, hints)
 
-        inputs = {"prompt": prompt, "history": _said(messages) or None, "deps": own_deps, "agent": agent}
+        inputs = {
+            "prompt": prompt,
+            "history": _contents_of(messages) or None,
+            "deps": own_deps,
+            "agent": agent,
+        }
         inputs |= {name: more.get(name) for name in _INPUTS} | {"override": overriding}
         return await runs.begin_run(self.name, inputs, deps, as_format_1)
 
@@ -149,7 +155,10 @@ class HibernateDurability(durable.BaseDurabilityCapability[AgentDepsT]):
     async def before_model_request(
         self, ctx: RunContext[AgentDepsT], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        """Add the warning here, since any hook may have turned a tool's error into a result."""
+        """Warn the model of the failed calls that may have taken effect.
+
+        It is done here, since any hook may have turned a tool's error into a result.
+        """
         warned = runs.open_runs.get()[-1].warned if steps.in_agent() and runs.open_runs.get() else set()
         for part in request_context.messages[-1].parts if warned else ():
             if isinstance(part, ToolReturnPart | RetryPromptPart) and part.tool_call_id in warned:
@@ -208,7 +217,7 @@ class _OurTools(WrapperToolset[Any]):
             with (
                 _recording() as added,
                 _guarding(ctx, unit_noun="step", container_noun="hibernate agent"),
-                _keeping(ctx, added) as kept,
+                _keeping_usage(ctx, added) as kept,
                 steps.calling(function, RunContext, ctx.deps, kept),
             ):
                 result = await self._call(name, tool_args, _with_own_usage(ctx), tool)
@@ -224,6 +233,8 @@ class _OurTools(WrapperToolset[Any]):
 
 
 class _Backend(durable.JournalCallableOperationBackend[Any]):
+    """Runs each of Pydantic AI's durable operations as a step."""
+
     def __init__(self, agent: str, effects: Mapping[str, Effect], is_own: Callable[[object], bool]) -> None:
         config = durable.RoleBasedOperationConfig[Any](model={}, event={}, capability={}, tool={})
         super().__init__(agent_name=agent, config=config)
@@ -233,7 +244,7 @@ class _Backend(durable.JournalCallableOperationBackend[Any]):
         return super().bind(dataclasses.replace(operation, cache_identity=self))
 
     def project(self, params: object) -> tuple[object, ...]:
-        """So that `execute` gets the operation's parameters whole."""
+        """Return the operation's parameters as its cache key, so that `execute` gets them whole."""
         return (params,)
 
     def execution_attempt(self) -> int:
@@ -257,7 +268,7 @@ class _Backend(durable.JournalCallableOperationBackend[Any]):
             case durable.CapabilityOperationId(capability_id=capability, operation=operation):
                 given = _arguments_as_key(getattr(params, "arguments", getattr(params, "call", ())))
                 effect = self._effects.get(name := f"{capability}.{operation}", "once")
-                with _keeping(ctx) as kept:
+                with _keeping_usage(ctx) as kept:
                     return await steps.step(
                         name, body, key=(key, given), effect=effect, context=ctx.deps, kept=kept
                     )
@@ -268,7 +279,7 @@ class _Backend(durable.JournalCallableOperationBackend[Any]):
     async def _call_tool(self, params: Any, body: Callable[[], Awaitable[object]], key: object) -> object:
         ctx, effect, tool = params.ctx, self._effects.get(params.name, "once"), getattr(params, "tool", None)
         function = _function_of(tool) if tool and self._is_own(tool.toolset) else None
-        with _keeping(ctx) as kept, _noting_errors(ctx):
+        with _keeping_usage(ctx) as kept, _noting_errors(ctx):
             return await steps.step(
                 params.name,
                 tool_errors.raising(body) if effect == "once" else body,
@@ -286,8 +297,8 @@ def _function_of(tool: Any) -> object:
 
 
 @contextlib.contextmanager
-def _keeping(ctx: RunContext[Any], added: object = None) -> Iterator[steps.Kept[dict[str, Any]]]:
-    """The call in the block adds to a copy of the run's usage, so that its own share can be saved."""
+def _keeping_usage(ctx: RunContext[Any], added: object = None) -> Iterator[steps.Kept[dict[str, Any]]]:
+    """Give the call in this block a copy of the run's usage, so that its own share can be saved."""
     before, own = copy.deepcopy(ctx.usage), copy.deepcopy(ctx.usage)
 
     def changes() -> dict[str, Any]:
@@ -311,15 +322,17 @@ def _with_own_usage(ctx: RunContext[Any]) -> RunContext[Any]:
 
 @contextlib.contextmanager
 def _noting_errors(ctx: RunContext[Any]) -> Iterator[None]:
+    """Remember a call that fails in this block if it may have taken effect, so that the model is warned."""
     try:
         yield
     except Exception as error:
-        if steps.may_have_acted(error) and runs.open_runs.get():
+        if may_have_acted(error) and runs.open_runs.get():
             runs.open_runs.get()[-1].warned.add(ctx.tool_call_id or "")
         raise
 
 
 def _arguments_as_key(arguments: object) -> object:
+    """Return what identifies a capability's operation among those at its place."""
     if any(run.is_format_1 for run in runs.open_runs.get()):
         return format_1.steady(format_1.texts(arguments, depth=1))
     # The framework's own objects, such as a request, hold new times on each wake.
@@ -329,7 +342,7 @@ def _arguments_as_key(arguments: object) -> object:
 
 
 class _SignalWaiter(durable.ExternalEventWaiter):
-    """The resume token is the name of a signal."""
+    """Waits for an external event as a signal, whose name is the resume token."""
 
     async def wait(
         self, name: str, *, ask: Callable[[str], Awaitable[Any]], timeout: timedelta | None
@@ -354,13 +367,19 @@ def _our_run_id(of: RunContext[Any] | ModelMessage) -> str | None:
     return of.run_id if of.run_id and of.run_id.startswith(runs.RUN_PREFIX) else None
 
 
-def _said(messages: Sequence[ModelMessage]) -> list[object]:
-    """A message from a journalled run is known by that run, since a replay writes its system prompt anew."""
+def _contents_of(messages: Sequence[ModelMessage]) -> list[object]:
+    """Return what the messages say, as a run's input.
+
+    A message from a journalled run is known by that run, since a replay writes its system prompt anew.
+    """
     said: list[object] = []
     for message in messages:
         run = _our_run_id(message)
         parts = [part for part in message.parts if not (run and part.part_kind == "system-prompt")]
-        said += [run and run.encode(), *([getattr(one, name, None) for name in _SAYING] for one in parts)]
+        said += [
+            run and run.encode(),
+            *([getattr(one, name, None) for name in _CONTENT_FIELDS] for one in parts),
+        ]
     return said
 
 
