@@ -28,11 +28,12 @@ from google.adk.tools.tool_context import ToolContext
 from google.genai import types
 
 from hibernate.capture.stack import why_unsaveable
-from hibernate.contrib import _adk_models, _adk_nodes, _adk_tools, _adk_traces
-from hibernate.contrib._adk_turn import RUN_KEY, Turn, current_part, current_turn, part_name, turn_in_agent
+from hibernate.contrib._adk import models, nodes, tools, traces
+from hibernate.contrib._adk.session_service import HibernateSessionService, replaced_events
+from hibernate.contrib._adk.turn import RUN_KEY, Turn, current_part, current_turn, part_name, turn_in_agent
+from hibernate.contrib._error_logging import withhold_errors
 from hibernate.contrib._inputs import parts_of_definitions
 from hibernate.contrib._lending import Lent, lending
-from hibernate.contrib._logs import withhold_errors
 from hibernate.contrib._own_functions import (
     closed_over,
     functions_in,
@@ -42,7 +43,6 @@ from hibernate.contrib._own_functions import (
 )
 from hibernate.contrib._runs import run_key
 from hibernate.contrib._saved_runs import begin, check_format_1_inputs, saving_the_stack
-from hibernate.contrib._session_service import HibernateSessionService, replaced_events
 from hibernate.contrib._skipped_work import SkippedWork
 from hibernate.contrib._steps import check_effects, in_agent, treat_as_definitions
 from hibernate.errors import BadArgument
@@ -64,11 +64,11 @@ from hibernate.tasks.tracker import framework_modules
 
 __all__ = ["HibernateSessionService", "run_key", "run_turn"]
 
-framework_modules += ["google.adk.", __name__, "hibernate.contrib._session_service"]
+framework_modules += ["google.adk.", __name__, "hibernate.contrib._adk.session_service"]
 treat_as_definitions(Runner)
 note_those_made_in_agents(Runner)
 withhold_errors("google_adk")
-for _module in (_adk_models, _adk_nodes, _adk_tools, _adk_traces):
+for _module in (models, nodes, tools, traces):
     _module.install()
 
 # In the custom metadata of a turn's events. Format 1 has neither.
@@ -314,7 +314,7 @@ def _is_finished(events: Sequence[Event], task: tuple[str, str]) -> bool:
 def _lent(argument: object) -> Lent | None:
     if not isinstance(argument, ToolContext):
         return None
-    return Lent(argument.actions, _adk_tools.watch_state(argument))
+    return Lent(argument.actions, tools.watch_state(argument))
 
 
 def _only_ends_agent(event: Event) -> bool:

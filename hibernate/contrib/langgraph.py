@@ -23,14 +23,16 @@ from langgraph.pregel import Pregel
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from hibernate.contrib import _graph_models, _graph_nodes, _graph_questions, _graph_tools, _graph_traces
-from hibernate.contrib._checkpoints import Thread
+from hibernate.contrib._error_logging import withhold_errors
 from hibernate.contrib._extras import private
-from hibernate.contrib._graph_answers import ask_in_turn, receive_answers
-from hibernate.contrib._graph_run import TASK_ID, GraphRun, current_run, task_part
 from hibernate.contrib._inputs import parts_of_definitions
+from hibernate.contrib._langgraph import interrupts, models, nodes, tools, traces
+from hibernate.contrib._langgraph.answers import ask_in_turn, receive_answers
+from hibernate.contrib._langgraph.checkpoints import Thread
+from hibernate.contrib._langgraph.run import TASK_ID, GraphRun, current_run, task_part
+from hibernate.contrib._langgraph.saver import RUN_KEY, HibernateSaver
+from hibernate.contrib._langgraph.serializer import made_exact
 from hibernate.contrib._lending import Lent, lending
-from hibernate.contrib._logs import withhold_errors
 from hibernate.contrib._own_functions import (
     closed_over,
     functions_in,
@@ -39,8 +41,6 @@ from hibernate.contrib._own_functions import (
 )
 from hibernate.contrib._runs import run_key
 from hibernate.contrib._saved_runs import begin, check_format_1_inputs, saving_the_stack
-from hibernate.contrib._saver import RUN_KEY, HibernateSaver
-from hibernate.contrib._serializer import made_exact
 from hibernate.contrib._skipped_work import SkippedWork
 from hibernate.contrib._steps import check_effects, treat_as_definitions
 from hibernate.errors import BadArgument, WrongState
@@ -53,7 +53,7 @@ from hibernate.tasks.tracker import framework_modules
 
 __all__ = ["HibernateSaver", "run_graph", "run_key"]
 
-framework_modules += ["langgraph.", __name__, "hibernate.contrib._saver"]
+framework_modules += ["langgraph.", __name__, "hibernate.contrib._langgraph.saver"]
 treat_as_definitions(Pregel)
 note_those_made_in_agents(Pregel)
 withhold_errors("langgraph")
@@ -61,7 +61,7 @@ parts_of_definitions[Pregel] = lambda graph: {
     "name": graph.name,
     "closures": closed_over(_functions_of(graph)),
 }
-for _module in (_graph_models, _graph_nodes, _graph_questions, _graph_tools, _graph_traces):
+for _module in (models, nodes, interrupts, tools, traces):
     _module.install()
 
 T = TypeVar("T")
@@ -97,7 +97,7 @@ async def run_graph(
     key, agent_id, is_format_1 = await begin("graph", given.get("thread_id"), inputs)
     given.setdefault("thread_id", agent_id)
     run = GraphRun(key, effects, is_agents_own(graph))
-    await _graph_models.count_earlier_usage(run, (config or {}).get("callbacks"))
+    await models.count_earlier_usage(run, (config or {}).get("callbacks"))
     turns = _Turns(run, graph, saver, input, {**(config or {}), "configurable": given}, context)
     if is_format_1:
         await turns.check_input()
@@ -178,7 +178,7 @@ class _Turns:
         thread, (has_begun, answered) = await self._read(lambda one: (one, self._find_place(one, left_at)))
         current_journal.get().insist_on(functools.partial(self._is_lost, thread))
         await skipped.restore(lambda task: task.is_finished_in(thread))
-        config = _graph_nodes.OwnConfig(self._config)
+        config = nodes.OwnConfig(self._config)
         if has_begun:
             # LangGraph would take an answer that was used before a crash for the task's next one.
             unused = {id: answer for id, answer in answers.items() if id not in answered}
@@ -201,7 +201,7 @@ class _Turns:
     async def _invoke(self, input: Any, config: RunnableConfig) -> Any:
         outer, run = current_run.get(), self._run
         current_run.set(run)
-        _graph_questions.answers_of_turn.set(dict(run.answers))
+        interrupts.answers_of_turn.set(dict(run.answers))
         try:
             with in_parts(self._find_part), lending(_lent):
                 return await self._graph.ainvoke(input, config, context=self._context, durability="sync")
@@ -210,7 +210,7 @@ class _Turns:
             run.end_turn()
 
     def _find_part(self) -> Part | None:
-        _graph_nodes.note_caller()
+        nodes.note_caller()
         return task_part(self._run.key)
 
     async def _read(self, look: Callable[[Thread], T]) -> T:

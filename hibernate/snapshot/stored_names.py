@@ -31,6 +31,12 @@ _ROWS: Iterable[Iterable[tuple[Name, Name]]] = (
     _row("client.handle", "Handle"),
     _row("client.nightly", "NightlyRule"),
     _row("client.status", "Checkpoint OpenInterrupt PendingCall Status"),
+    _row("contrib._runs", "run_key"),
+    _row("contrib.adk", "HibernateSessionService", now_in="contrib._adk.session_service"),
+    _row("contrib.adk", "run_turn"),
+    _row("contrib.langgraph", "HibernateSaver", now_in="contrib._langgraph.saver"),
+    _row("contrib.langgraph", "run_graph"),
+    _row("contrib.pydantic_ai", "HibernateDurability"),
     _row("memory.artifact", "Artifact"),
     _row("memory.briefings", "briefing"),
     _row("memory.history", "History"),
@@ -70,7 +76,7 @@ _ROWS: Iterable[Iterable[tuple[Name, Name]]] = (
         "ResultTimeout SavedByNewerCode SignalTimeout StoreUnavailable SummaryFailed ToolFailed ToolTimeout "
         "Unavailable UnreadableState UnsafeSetup UnsaveableState WrongKey WrongState",
     ),
-    _row("contrib._graph_tools", "HandledError"),
+    _row("contrib._graph_tools", "HandledError", now_in="contrib._langgraph.tools"),
     _row("contrib._saved_runs", "_Drifted"),
     _row("frames.matching", "Mismatch Moved"),
     _row("redact.rules", "DetectorFailed"),
@@ -139,9 +145,12 @@ _ROWS: Iterable[Iterable[tuple[Name, Name]]] = (
     _row("contrib._contexts", "Changed"),
     _row("contrib._entry_points", "_Block _call"),
     _row("contrib._inputs", "Trace", now_in="contrib._format_1_runs"),
+    _row("contrib._langgraph.nodes", "GraphTask"),
+    _row("contrib._lending", "_LentStep"),
     _row("contrib._plain_tools", "Paused _Past _Slot"),
+    _row("contrib._runs", "_Start"),
     _row("contrib._skipped_work", "_Record"),
-    _row("contrib._steps", "Instructed Kept STEP"),
+    _row("contrib._steps", "FrameworksStep Instructed Kept STEP _Step"),
 )
 PRESENT_NAMES: dict[Name, Name] = {stored: present for row in _ROWS for stored, present in row}
 STORED_NAMES: dict[Name, Name] = {present: stored for stored, present in PRESENT_NAMES.items()}

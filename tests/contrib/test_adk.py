@@ -22,7 +22,7 @@ from google.adk.sessions.base_session_service import GetSessionConfig
 from google.adk.sessions.sqlite_session_service import SqliteSessionService
 from google.genai import types
 
-from hibernate.contrib import _sessions
+from hibernate.contrib._adk import sessions as _sessions
 from hibernate.contrib.adk import HibernateSessionService
 
 ADA = "ada@example.com"
@@ -174,7 +174,10 @@ def test_racing_processes_lose_no_update_to_a_session_and_no_key_of_shared_state
 
 @pytest.mark.parametrize(
     "step",
-    ["hibernate.contrib._sessions.SharedView.change", "hibernate.contrib._session_service.mark_shared"],
+    [
+        "hibernate.contrib._adk.sessions.SharedView.change",
+        "hibernate.contrib._adk.session_service.mark_shared",
+    ],
 )
 def test_shared_state_gets_a_change_once_though_its_writer_was_cut_off(site, monkeypatch, step):
     def fail(*_, **__):

@@ -34,7 +34,7 @@ from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
-from hibernate.contrib import _sessions
+from hibernate.contrib._adk import sessions as _sessions
 from hibernate.contrib.adk import HibernateSessionService
 from hibernate.contrib.langgraph import HibernateSaver
 

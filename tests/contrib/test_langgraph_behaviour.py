@@ -431,7 +431,7 @@ def test_langsmith_gets_each_run_once_and_no_content_unless_asked(start, answer,
         return {"done": [said.text, await mail.ainvoke({"text": said.text}), await hibernate.receive("go")]}
 
     monkeypatch.setattr("langchain_core.tracers.langchain.get_runtime_environment", dict)
-    monkeypatch.setattr("hibernate.contrib._graph_traces.get_env_var", lambda name: is_shown and "false")
+    monkeypatch.setattr("hibernate.contrib._langgraph.traces.get_env_var", lambda name: is_shown and "false")
     client = MagicMock()
     case = start(in_line(node), config={"callbacks": [LangChainTracer(client=client)]})
     answer(case, "gone", name="go")

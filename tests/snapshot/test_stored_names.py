@@ -168,7 +168,7 @@ def test_an_allowlist_of_langgraph_may_have_the_stored_name():
     jsonplus = pytest.importorskip("langgraph.checkpoint.serde.jsonplus")
     import ormsgpack
 
-    from hibernate.contrib._serializer import made_exact
+    from hibernate.contrib._langgraph.serializer import made_exact
 
     name = "hibernate.runtime.boundaries", "Signal"
     fields = ormsgpack.packb((*name, {"name": "a", "value": 1}))

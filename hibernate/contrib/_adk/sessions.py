@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from hibernate.api.boundaries import check_name
+from hibernate.contrib._log.values import dump, load_to_show
 from hibernate.contrib._log.writer import Label
-from hibernate.contrib._values import dump, load_to_show
 from hibernate.storage.logs.entries import Change, Entry
 
 Values = dict[str, bytes]  # By key. Each is loaded only when it is read.

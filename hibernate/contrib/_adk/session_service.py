@@ -23,9 +23,7 @@ from google.adk.sessions.base_session_service import (
 from google.adk.sessions.session import Session
 from google.adk.sessions.state import State
 
-from hibernate.contrib._log.cache import LogCache, writing
-from hibernate.contrib._log.log import Log
-from hibernate.contrib._sessions import (
+from hibernate.contrib._adk.sessions import (
     SessionView,
     SharedView,
     Values,
@@ -35,7 +33,9 @@ from hibernate.contrib._sessions import (
     parts_of,
     session_entry,
 )
-from hibernate.contrib._values import dump, load, naming
+from hibernate.contrib._log.cache import LogCache, writing
+from hibernate.contrib._log.log import Log
+from hibernate.contrib._log.values import dump, load, naming
 from hibernate.runtime.state.context import current_copy
 from hibernate.storage.logs.entries import Change, Entry
 from hibernate.storage.logs.names import owned_by

@@ -25,7 +25,7 @@ from hibernate.api.boundaries import cross_in_tool
 from hibernate.api.tools import Tool, running_call
 from hibernate.contrib import _steps as steps
 from hibernate.contrib._extras import private
-from hibernate.contrib._graph_run import (
+from hibernate.contrib._langgraph.run import (
     SCRATCHPAD,
     CallsScratchpad,
     GraphRun,

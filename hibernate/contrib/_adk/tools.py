@@ -14,12 +14,12 @@ from google.adk.tools.agent_tool import AgentTool
 from google.adk.tools.function_tool import FunctionTool
 
 from hibernate.contrib import _steps as steps
-from hibernate.contrib._adk_turn import Turn, current_part, skippable, turn_in_agent
+from hibernate.contrib._adk.session_service import HibernateSessionService
+from hibernate.contrib._adk.turn import Turn, current_part, skippable, turn_in_agent
 from hibernate.contrib._extras import private
 from hibernate.contrib._lending import ModelsCall, models_call
 from hibernate.contrib._own_functions import functions_in
 from hibernate.contrib._plain_tools import PlainCall
-from hibernate.contrib._session_service import HibernateSessionService
 from hibernate.runtime.handlers.model_repeats import may_have_acted
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.tasks.tracker import framework_modules

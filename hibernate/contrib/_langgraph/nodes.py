@@ -10,10 +10,10 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.pregel import Pregel, _runner
 
 from hibernate.contrib import _steps as steps
-from hibernate.contrib._checkpoints import Thread
 from hibernate.contrib._extras import private
-from hibernate.contrib._graph_run import TASK_ID, current_run
-from hibernate.contrib._saver import HibernateSaver
+from hibernate.contrib._langgraph.checkpoints import Thread
+from hibernate.contrib._langgraph.run import TASK_ID, current_run
+from hibernate.contrib._langgraph.saver import HibernateSaver
 from hibernate.errors import BadArgument
 from hibernate.runtime.state.journal import current_journal
 from hibernate.tasks.tracker import framework_modules

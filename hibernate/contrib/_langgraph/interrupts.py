@@ -13,8 +13,8 @@ import langgraph.config
 from langgraph.types import interrupt
 
 from hibernate.contrib._extras import private
-from hibernate.contrib._graph_run import run_of_task, task_part
-from hibernate.contrib._graph_tools import in_own_namespace, name_of_call
+from hibernate.contrib._langgraph.run import run_of_task, task_part
+from hibernate.contrib._langgraph.tools import in_own_namespace, name_of_call
 from hibernate.tasks.paths import current_path
 
 # The answers as they were when the turn began. A task that an earlier turn left running must not get a later

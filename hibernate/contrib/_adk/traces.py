@@ -11,7 +11,7 @@ from google.adk.telemetry import tracing
 from google.adk.telemetry.context import ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS, TelemetryConfig
 
 from hibernate.api.registry import inside_agent
-from hibernate.contrib._adk_turn import current_part
+from hibernate.contrib._adk.turn import current_part
 from hibernate.contrib._extras import private
 from hibernate.contrib._tracing import OnceTracer
 

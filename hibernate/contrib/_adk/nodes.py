@@ -12,7 +12,7 @@ from google.adk.agents.invocation_context import InvocationContext
 from google.adk.flows.llm_flows import base_llm_flow
 from google.adk.workflow import Workflow
 
-from hibernate.contrib._adk_turn import RUN_KEY, current_part, part_name, skippable
+from hibernate.contrib._adk.turn import RUN_KEY, current_part, part_name, skippable
 from hibernate.contrib._extras import private
 from hibernate.tasks.paths import Part
 from hibernate.tasks.tracker import framework_modules

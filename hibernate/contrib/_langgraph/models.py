@@ -16,7 +16,7 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 
 from hibernate.contrib import _steps as steps
 from hibernate.contrib._extras import private
-from hibernate.contrib._graph_run import GraphRun, configurable, current_run, run_of_task, task_part
+from hibernate.contrib._langgraph.run import GraphRun, configurable, current_run, run_of_task, task_part
 from hibernate.contrib._plain_tools import on_agents_loop
 from hibernate.errors import UnsaveableState
 from hibernate.runtime.state.journal_scopes import Series, is_remembered, note, read_note, save_notes

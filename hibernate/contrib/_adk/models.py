@@ -7,9 +7,9 @@ from typing import Any
 
 from google.adk.flows.llm_flows.base_llm_flow import BaseLlmFlow
 
-from hibernate.contrib._adk_turn import Turn, current_part, turn_in_agent
+from hibernate.contrib._adk.session_service import HibernateSessionService
+from hibernate.contrib._adk.turn import Turn, current_part, turn_in_agent
 from hibernate.contrib._extras import private
-from hibernate.contrib._session_service import HibernateSessionService
 from hibernate.errors import UnsaveableState
 from hibernate.runtime.state.journal import current_journal
 from hibernate.runtime.state.journal_scopes import is_remembered, note, read_note, save_notes

@@ -12,7 +12,7 @@ from langgraph.checkpoint.serde.jsonplus import EXT_DELTA_SNAPSHOT, JsonPlusSeri
 from langgraph.checkpoint.serde.types import _DeltaSnapshot, _TranscriptWrite
 from langgraph.types import Send
 
-from hibernate.contrib._values import dump, load
+from hibernate.contrib._log.values import dump, load
 from hibernate.snapshot.stored_names import PRESENT_NAMES, present_name
 
 PICKLED = "exact"

@@ -24,12 +24,12 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 from langgraph.types import Interrupt
 
 from hibernate.api.boundaries import check_name
-from hibernate.contrib._checkpoints import Saved, Thread, Value, Write, runs_in, shown
+from hibernate.contrib._langgraph.checkpoints import Saved, Thread, Value, Write, runs_in, shown
+from hibernate.contrib._langgraph.serializer import PICKLED, made_exact
 from hibernate.contrib._log.cache import LogCache, writing
 from hibernate.contrib._log.log import Log
+from hibernate.contrib._log.values import naming
 from hibernate.contrib._log.writer import Label
-from hibernate.contrib._serializer import PICKLED, made_exact
-from hibernate.contrib._values import naming
 from hibernate.errors import BadArgument, CodeChanged, UnsaveableState, WrongState
 from hibernate.redact.plain import WITHHELD
 from hibernate.storage.logs.entries import Change, Entry

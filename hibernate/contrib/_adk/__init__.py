@@ -1,0 +1,1 @@
+"""The parts of the ADK adapter: its session service, and the hooks that `run_turn` needs."""
