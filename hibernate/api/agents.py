@@ -11,12 +11,14 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 Step = Literal["fail", "retry", "rollback", "escalate"]
-Policy = Callable[[BaseException, int], Step]  # The number counts failures in a row, from 1.
+Policy = Callable[[BaseException, int], Step]  # Its number counts failures in a row, from 1.
 OnError = Step | Sequence[Step] | Policy
 _ATTEMPTS = 3
 
 
 class Helper(Resumable[P, T]):
+    """A function under @resumable, whose frame is saved as a part of an agent's stack."""
+
     kind = "resumable"
 
     def __init__(self, function: Callable[P, Coroutine[Any, Any, T]], name: str | None, version: int) -> None:
@@ -38,6 +40,8 @@ class Helper(Resumable[P, T]):
 
 
 class Agent(Helper[P, T]):
+    """A function under @agent."""
+
     kind = "agent"
 
     def __init__(
@@ -93,6 +97,7 @@ def resumable(function: Any = None, /, *, name: str | None = None, version: int 
 
 
 def check_policy(on_error: OnError) -> Policy:
+    """Check an `on_error=` argument, and return it as a function."""
     if callable(on_error):
         return on_error
     steps = [on_error] * _ATTEMPTS if isinstance(on_error, str) else on_error

@@ -1,4 +1,4 @@
-"""`approval=`: which calls of a tool have to wait for a person."""
+"""Decide from a tool's `approval=` which of its calls have to wait for a person."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -12,6 +12,7 @@ _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONL
 
 
 def check_approval(approval: Approval, signature: inspect.Signature | None) -> Approval:
+    """Return the `approval=` argument, or raise `BadArgument` if it cannot test this tool's calls."""
     if isinstance(approval, bool):
         return approval
     if not callable(approval) or inspect.iscoroutinefunction(approval):
@@ -30,7 +31,7 @@ def check_approval(approval: Approval, signature: inspect.Signature | None) -> A
 
 
 def example_call(signature: inspect.Signature) -> inspect.BoundArguments | None:
-    """None if calls can differ in what they pass."""
+    """Return a call that passes None for each parameter, or None if calls can differ in what they pass."""
     if all(one.kind in _NAMED for one in signature.parameters.values()):
         return signature.bind(**dict.fromkeys(signature.parameters))
     return None
@@ -39,7 +40,10 @@ def example_call(signature: inspect.Signature) -> inspect.BoundArguments | None:
 def applies(
     approval: Approval, signature: inspect.Signature | None, args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> bool:
-    """The test sees defaults too, and the same values however the call passed them."""
+    """Tell whether this call needs approval.
+
+    The test sees defaults too, and the same values however the call passed them.
+    """
     if isinstance(approval, bool):
         return approval
     if signature:
@@ -53,12 +57,15 @@ def applies(
                 left_out = {rest, _var_keyword(signature)}
                 kwargs = {name: item for name, item in values.items() if name not in left_out}
     answer = approval(*args, **kwargs)
-    # One that forgets to return must not let every call through.
+    # A test that forgets to return must not let every call through.
     return answer is None or bool(answer)
 
 
 def _goes_by_name(test: Callable[..., object], signature: inspect.Signature) -> bool:
-    """Or else by position. A tool with **kwargs can be given any name."""
+    """Tell whether the test takes its arguments by name, and not by position.
+
+    A tool with **kwargs can be given any name.
+    """
     named = [one for one in inspect.signature(test).parameters.values() if one.kind is not one.VAR_KEYWORD]
     known = [one for one in named if one.name in signature.parameters or _var_keyword(signature)]
     fits = all(one.kind in _NAMED and (one in known or one.default is not one.empty) for one in named)

@@ -1,4 +1,4 @@
-"""Boundaries: what an agent awaits when it calls a tool, waits, or checkpoints."""
+"""The boundaries that an agent awaits when it calls a tool, waits or checkpoints."""
 
 import asyncio
 import math
@@ -24,6 +24,8 @@ _MAX_SECONDS = 100 * 365 * 86400
 
 
 class Signal(NamedTuple):
+    """A signal's name and value, as `receive_any` returns them."""
+
     name: str
     value: Any
 
@@ -39,18 +41,19 @@ class Request:
 
     @property
     def can_touch_state(self) -> bool:
-        """Whether carrying it out can change one of the agent's values, or give one back."""
+        """True if carrying out the request can change one of the agent's values, or return one."""
         return False
 
     def identity(self) -> object:
-        """What the journal knows it by."""
+        """Return what the journal knows the request by."""
         return self.name
 
     def to_journal(self, outcome: Outcome) -> Outcome:
-        """With whatever else a replay needs."""
+        """Return the outcome as the journal is to keep it, with whatever else a replay needs."""
         return outcome
 
     def from_journal(self, outcome: Outcome) -> Outcome:
+        """Return the outcome that `to_journal` was given."""
         return outcome
 
     def explain_drift(self) -> str | None:
@@ -58,11 +61,14 @@ class Request:
         return None
 
     async def without_agent(self) -> Any:
+        """Carry out the request where no agent is running, or raise `NotInAgent`."""
         raise NotInAgent(f"`{self.name}` works only in a running agent, not in a tool or in plain code.")
 
 
 @dataclass
 class WaitRequest(Request):
+    """A request to wait for a signal, a time or a child's result."""
+
     signals: tuple[str, ...] = ()
     seconds: float | None = None
     until: int | Cron | None = None  # A number is of milliseconds since the epoch.
@@ -81,6 +87,8 @@ class WaitRequest(Request):
 
 @dataclass
 class CheckpointRequest(Request):
+    """A request to save the agent, perhaps as a named milestone."""
+
     milestone: str | None
 
     @property
@@ -112,10 +120,12 @@ cross_in_tool: ContextVar[Callable[[Request], Coroutine[Any, Any, Any]] | None] 
 
 
 class Boundary(Step[T]):
+    """The awaitable that hands a request to the runtime, and returns its outcome."""
+
     def __init__(
         self, request: Request | None, slot: str | None = None, outcome: Outcome | None = None
     ) -> None:
-        """`slot` and `outcome` are those of the boundary at which a snapshot was taken."""
+        """Make a boundary. One restored from a snapshot has its `slot`, and may have its `outcome`."""
         super().__init__(request.name if request else "boundary")
         self.request, self.slot, self.outcome = request, slot, outcome
 
@@ -142,6 +152,7 @@ class Boundary(Step[T]):
 
 
 def to_seconds(duration: Duration, what: str) -> float:
+    """Return a duration in seconds, 0 if it is negative. `what` names it in an error."""
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
     if (
         isinstance(seconds, bool)
@@ -175,6 +186,7 @@ def check_tags(tags: Mapping[str, str] | None) -> dict[str, str]:
 
 
 def check_name(name: str, what: str) -> str:
+    """Return the name as a plain string, or raise `BadArgument`. `what` names it in the error."""
     if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH:
         found = f"{len(name)} characters" if isinstance(name, str) else type(name).__name__
         raise BadArgument(f"{what} must be a string of 1 to {MAX_NAME_LENGTH} characters, not {found}.")
@@ -193,15 +205,16 @@ def sleep_until(when: datetime | Cron) -> Coroutine[Any, Any, None]:
 
 
 def receive(name: str, timeout: Duration | None = None) -> Coroutine[Any, Any, Any]:
-    """The value of the next signal called `name`, hibernating until there is one.
+    """Return the value of the next signal called `name`, hibernating until there is one.
 
-    Signals are buffered and come in order. Raises `TimeoutError` after `timeout`; 0 only looks.
+    Signals are buffered and come in order. Raises `TimeoutError` after `timeout`, and a timeout of 0 only
+    checks for a signal that has already come.
     """
     return Boundary(WaitRequest((check_name(name, "A signal's name"),), to_timeout(timeout)))
 
 
 def receive_any(*names: str, timeout: Duration | None = None) -> Coroutine[Any, Any, Signal]:
-    """As `receive`, for the earliest signal with any of these names. Gives its name and its value."""
+    """Wait as `receive` does for the earliest signal with any of these names. Return its name and value."""
     if not names:
         raise BadArgument("receive_any() needs the name of at least one signal.")
     signals = tuple(dict.fromkeys(check_name(name, "A signal's name") for name in names))

@@ -28,12 +28,12 @@ _decimal = _variable_of_decimal()
 
 @dataclass
 class SavedContext:
-    """What one task has set."""
+    """The context variables that one task has set."""
 
     context: Any  # Its `TaskContext`, which loads as the context that the saved tokens belong to.
     variables: list[Any]  # One that is gone loads as `Missing`.
     names: list[str]
-    cells: list[CellType]  # Of the values. A cell lets a dropped kind be found by its variable's name.
+    cells: list[CellType]  # The values. A cell lets a dropped kind be found by its variable's name.
     decimal: decimal.Context | None
     defined: tuple[str, ...]  # All the variables that the user's modules had.
 
@@ -43,17 +43,17 @@ class SavedContext:
 
     @property
     def can_change(self) -> bool:
-        """Whether a tool can change one of its values in place."""
+        """True if a tool can change one of the values in place."""
         return not all(is_plain_value(cell.cell_contents) for cell in self.cells)
 
     def cells_by_name(self) -> Iterator[tuple[str, CellType]]:
-        """Under each variable's own name, and under that of its global."""
+        """Yield each value's cell twice: under its variable's own name, and under that of its global."""
         for variable, name, cell in zip(self.variables, self.names, self.cells, strict=True):
             yield variable.name, cell
             yield name, cell
 
     def apply(self) -> list[Token[Any]]:
-        """Set those that are still defined, in the current context."""
+        """Set, in the current context, the variables that are still defined."""
         pairs = zip(self.variables, self.cells, strict=True)
         tokens = [one.set(cell.cell_contents) for one, cell in pairs if type(one) is ContextVar]
         return tokens if self.decimal is None else [*tokens, _decimal.set(self.decimal)]
@@ -76,7 +76,10 @@ def new_context(saved: SavedContext | None) -> Context:
 
 
 def copy_decimal_context() -> None:
-    """It is changed in place, so whoever shares it would see each other's precision and rounding."""
+    """Give the current task its own `decimal` context.
+
+    That is changed in place, so tasks that shared one would see each other's precision and rounding.
+    """
     if (shared := _decimal.get(None)) is not None:
         _decimal.set(shared.copy())
 
@@ -113,7 +116,7 @@ def is_set_by_agent(variable: ContextVar[Any]) -> bool:
 def save_context(
     held: Iterable[object] = (), is_wanted: Callable[[object], bool] = lambda value: True
 ) -> SavedContext | None:
-    """Return None if the current task has set nothing. `held` are the values of its locals."""
+    """Return what the current task has set, or None if nothing. `held` are the values of its locals."""
     if (own := task_context.get()) is None:
         return None
     values = {variable: value for variable, value in values_set().items() if is_wanted(value)}
@@ -133,6 +136,7 @@ def save_context(
 
 
 def defined_variables() -> tuple[str, ...]:
+    """Return the places of all the context variables that the user's modules define."""
     return tuple(sorted(place_of(one) for one in index.variables if is_modules_object(one)))
 
 

@@ -10,10 +10,14 @@ import socket
 import ssl
 from collections.abc import Callable, Iterator
 
+from hibernate.snapshot.modules import package_of
+
 IsListed = Callable[[BaseException], bool]
 
 
 class Verdict(enum.Enum):
+    """What an exception says of a tool's effect."""
+
     NOT_DONE = enum.auto()  # The request was never sent, or the provider refused it.
     UNKNOWN = enum.auto()  # It may have been sent, and no clear answer came.
     FAILED = enum.auto()  # The tool failed in another way, perhaps after acting.
@@ -83,7 +87,7 @@ def has_timed_out(error: BaseException) -> bool:
 
 
 def _chain(error: BaseException, is_settled: IsListed) -> Iterator[BaseException]:
-    """Yield every error behind this one. httpx hides the telling one with `from None`, so those count too."""
+    """Yield every error behind this one, even those hidden by `from None`, as httpx hides the cause."""
     seen, links = set[int](), [error]
     while links:
         if id(link := links.pop()) not in seen and not is_settled(link):
@@ -107,6 +111,7 @@ def _is_timeout(error: BaseException) -> bool:
 
 
 def _shows_not_done(error: BaseException, is_known: IsListed, above: set[int]) -> bool:
+    """Tell whether the error, or the one that it stands for, proves that the request had no effect."""
     if id(error) in above:
         return False
     if is_known(error) or _was_never_sent(error) or _status(error) is not None:
@@ -165,7 +170,4 @@ def _attribute(owner: object, name: str) -> object:
 
 def _names(error: BaseException) -> set[str]:
     """Return `package.Class` for the error's class and its bases. httpx2 and httpcore2 lose their digit."""
-    return {
-        f"{str(kind.__module__).partition('.')[0].removesuffix('2')}.{kind.__name__}"
-        for kind in type(error).__mro__
-    }
+    return {f"{package_of(kind).removesuffix('2')}.{kind.__name__}" for kind in type(error).__mro__}

@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 
 class Resource(Generic[T]):
+    """A function under @resource. Calling it returns the worker's one value."""
+
     def __init__(self, factory: Callable[[], Any], name: str | None) -> None:
         try:
             inspect.signature(factory).bind()
@@ -31,10 +33,8 @@ class Resource(Generic[T]):
             ) from None
         functools.update_wrapper(self, factory, updated=())
         self.entry = Entry("resource", factory, name)
-        if (
-            getattr(getattr(factory, "__code__", None), "co_filename", "")
-            == contextlib.contextmanager.__code__.co_filename
-        ):
+        filename = getattr(getattr(factory, "__code__", None), "co_filename", "")
+        if filename == contextlib.contextmanager.__code__.co_filename:  # It is under @contextmanager.
             factory = factory.__wrapped__  # type: ignore[attr-defined]
         self.factory = factory
         self.is_async = inspect.iscoroutinefunction(factory) or inspect.isasyncgenfunction(factory)
@@ -51,7 +51,7 @@ class Resource(Generic[T]):
         return made
 
     def __same_result__(self) -> object:
-        """What a call gives, without making anything. Lets frames look `db().rows` up again on waking."""
+        """Return what a call would, without making anything, so a wake can look `db().rows` up again."""
         return current_pool.get(_process_pool).made[self]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -59,7 +59,7 @@ class Resource(Generic[T]):
 
 
 class Pool:
-    """One worker's resources."""
+    """The resources that one worker has made."""
 
     def __init__(self) -> None:
         self.shared: dict[str, object] = {}  # Replaced, never changed, since threads read it.
@@ -107,7 +107,7 @@ class Pool:
     async def _hold(
         self, resource: Resource[Any], opened: "asyncio.Future[Any]", close: asyncio.Event
     ) -> None:
-        """Opens and closes in one task, which anyio-based clients insist on."""
+        """Open a resource and later close it in this one task, as anyio-based clients require."""
         with _logging_failure():
             async with contextlib.AsyncExitStack() as stack:
                 try:
@@ -133,6 +133,7 @@ class Pool:
 
 
 def _workers_context() -> Context:
+    """Return the context that a factory runs in, which has nothing of the agent that asked first."""
     context = without_agents_variables(outside_agent())  # A resource serves every agent.
     context.run(made_by_agent.set, False)
     return context

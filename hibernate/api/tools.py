@@ -56,7 +56,7 @@ NOT_DONE: Any = _NotDone.NOT_DONE
 
 
 class _Saved:
-    """Lets an async tool write `await call.save_progress(...)` too."""
+    """An awaitable that is done already, so that an async tool may `await call.save_progress(...)`."""
 
     def __await__(self) -> Generator[Any, None, None]:
         yield from ()
@@ -71,8 +71,10 @@ class InnerEffects(Protocol):
 
 @dataclass
 class CurrentCall:
+    """What a running tool can know of its own call."""
+
     key: str  # The idempotency key: the same on every attempt of this call, and on no other call.
-    attempt: int  # From 1.
+    attempt: int  # The first attempt is 1.
     agent_id: str | None
     _progress: Any = field(default=None, repr=False)
     _save: Callable[[Any], None] = field(default=lambda value: None, repr=False)
@@ -81,7 +83,7 @@ class CurrentCall:
 
     @property
     def progress(self) -> Any:
-        """What `save_progress` saved last, in this attempt or an earlier one."""
+        """The value that `save_progress` saved last, in this attempt or an earlier one."""
         self._has_read_progress = True
         return self._progress
 
@@ -101,7 +103,7 @@ adapt_calls: ContextVar[Callable[["ToolRequest"], Coroutine[Any, Any, Any]] | No
 
 
 def current_call() -> CurrentCall:
-    """In a tool or its `reconcile`: the call that is being made."""
+    """Return the call that is being made. This works in a tool and in its `reconcile`."""
     try:
         return running_call.get()
     except LookupError:
@@ -121,6 +123,8 @@ class _Options(_CompensationOptions, total=False):
 
 
 class Tool(FunctionLike, Generic[P, T]):
+    """A function under @tool. Calling it returns a boundary to await."""
+
     not_done_on: tuple[type[Exception], ...] = ()  # Format 1 saved a tool without it.
 
     def __init__(
@@ -156,6 +160,7 @@ class Tool(FunctionLike, Generic[P, T]):
         self.entry.register(self)
 
     def _describe(self) -> None:
+        """Take the name, the docstring and the signature of the tool's function."""
         self.stand_for(self.function, Request.without_agent.__code__)  # Any coroutine's code will do.
         self.__name__ = getattr(self.function, "__name__", self.entry.name)
         self.__qualname__ = getattr(self.function, "__qualname__", self.__name__)
@@ -163,7 +168,7 @@ class Tool(FunctionLike, Generic[P, T]):
             self.signature: inspect.Signature | None = inspect.signature(self.function)
         except (ValueError, NameError):  # Some built-ins have none.
             self.signature = None
-        # Digests, which redaction cannot take for values.
+        # The parameters' names are kept as digests, which redaction cannot mistake for values.
         self.places = tuple(zlib.crc32(name.encode()) for name in getattr(self.signature, "parameters", ()))
 
     def reconcile(self, function: Reconciler) -> Reconciler:
@@ -238,9 +243,8 @@ class Tool(FunctionLike, Generic[P, T]):
             "compensator",
             "entry",
         )
-        listed = (
-            {"not_done_on": self.not_done_on} if self.not_done_on else {}
-        )  # Fingerprints stay as they were.
+        # It is left out when empty, so that fingerprints stay as they were in format 1.
+        listed = {"not_done_on": self.not_done_on} if self.not_done_on else {}
         return object.__new__, (Tool,), {name: getattr(self, name) for name in fields} | listed
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
@@ -257,6 +261,8 @@ def _check_error_types(given: ErrorTypes) -> tuple[type[Exception], ...]:
 
 @dataclass
 class ToolRequest(Request):
+    """A request to call a tool."""
+
     tool: Tool[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -286,6 +292,7 @@ class ToolRequest(Request):
         return None if self.tool.entry.holds(self.tool) else self.tool.function
 
     def arguments(self) -> dict[str, Any]:
+        """Return the arguments by name, or raise `TypeError` if the tool does not take them."""
         if self.tool.signature is None:
             return {"args": self.args, **self.kwargs}
         try:
@@ -294,7 +301,7 @@ class ToolRequest(Request):
             raise TypeError(f"{self.name}(): {error}") from None
 
     def check_fit(self) -> None:
-        """Raises TypeError if today's tool would not take the arguments as they were meant."""
+        """Raise `TypeError` if today's tool would not take the arguments as they were meant."""
         names, places = list(self.arguments()), self.tool.places
         for name, was, now in zip(names, self.places, places, strict=False):
             if was != now and (was in places or now in self.places):
@@ -303,11 +310,14 @@ class ToolRequest(Request):
                 )
 
     def named(self) -> dict[str, Any]:
-        """Its arguments, for redaction."""
+        """Return the arguments by name, with their annotations' marks, for redaction."""
         return marked(self.tool.function, self.arguments())
 
     def undone_by(self, compensator: Tool[..., Any], result: Any) -> "ToolRequest":
-        """With the tool's defaults filled in. Raises TypeError if the compensation cannot take them."""
+        """Return the request that compensates for this call, with the tool's defaults filled in.
+
+        Raise `TypeError` if the compensation cannot take those arguments.
+        """
         args, kwargs = self.args, self.kwargs
         if self.tool.signature:
             bound = self.tool.signature.bind(*args, **kwargs)
@@ -329,7 +339,11 @@ class ToolRequest(Request):
         return applies(self.tool.approval, self.tool.signature, self.args, self.kwargs)
 
     async def without_agent(self) -> Any:
-        """An effect in a tool is a call of its own. A read there, or any call in plain code, simply runs."""
+        """Make the call from a tool or from plain code.
+
+        An effect in a tool is recorded as a call of its own. A read there, or any call in plain code, simply
+        runs.
+        """
         if outer := self._outer_call():
             assert outer._inner is not None
             return await outer._inner.call(self, outer)
@@ -339,6 +353,7 @@ class ToolRequest(Request):
             return await result if inspect.isawaitable(result) else result
 
     def without_awaiting(self) -> Any:
+        """Make the call as `without_agent` does, but blocking."""
         if current_tracker() or (running_call.get(None) and _is_on_agent_loop()):
             raise NotInAgent(
                 f"`{self.name}.call_sync()` is for a `def` tool. In an agent or an async tool, write "
@@ -352,6 +367,7 @@ class ToolRequest(Request):
             return asyncio.run(_awaiting(result)) if inspect.isawaitable(result) else result
 
     def refuse_in_bare_thread(self) -> None:
+        """Raise `NotInAgent` for an effect in a thread that lacks the context of the tool that started it."""
         if self.has_effect and running_tools and running_call.get(None) is None and _is_in_bare_thread():
             raise NotInAgent(
                 f"`{self.name}` was called in a thread that does not know which tool started it, so its "
@@ -378,6 +394,7 @@ class ToolRequest(Request):
 
     @contextlib.contextmanager
     def _running_directly(self) -> Iterator[None]:
+        """Set up the context for a tool that runs with no agent to record it."""
         call = running_call.get(None)
         if call is None or self.has_effect:
             call = CurrentCall(str(uuid.uuid4()), 1, None)
@@ -438,7 +455,7 @@ def unbound(function: object) -> Any:
 
 
 def led_by(first: object, args: tuple[Any, ...], function: Callable[..., Any]) -> tuple[Any, ...]:
-    """The arguments for a tool's `reconcile` or compensation. A method's `self` stays in front."""
+    """Put `first` before the arguments for a `reconcile` or a compensation, but after a method's `self`."""
     code = getattr(inspect.unwrap(function), "__code__", None)
     is_unbound = (
         code and code.co_argcount and code.co_varnames[0] == "self" and not inspect.ismethod(function)

@@ -1,4 +1,4 @@
-"""The snapshot of an agent that has not run yet, and how its arguments reach today's code."""
+"""Hold the arguments of an agent that has not run yet, and fit them to today's code."""
 
 import inspect
 from collections.abc import Callable
@@ -16,23 +16,26 @@ Layout = tuple[tuple[str, int], ...]  # Each parameter's name and kind.
 
 @dataclass
 class Start:
+    """The saved state of an agent that has not run yet."""
+
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    version: int | None = None  # This and the next are known unless it was started by its name.
+    version: int | None = None  # This and `layout` are unknown if the agent was started by its name.
     layout: Layout = ()
 
     def named(self, agent: Callable[..., Any] | None) -> dict[str, Any]:
-        """Raises `TypeError` if they do not fit `agent`."""
+        """Return the arguments by name, for redaction. Raise `TypeError` if they do not fit `agent`."""
         if agent is None:
             return {f"{UNNAMED}{number}": value for number, value in enumerate(self.args, 1)} | self.kwargs
         return marked(agent, inspect.signature(agent).bind(*self.args, **self.kwargs).arguments)
 
     def meant_for(self, agent: Resumable[..., Any]) -> "Start":
+        """Return a copy that records the agent's present version and parameters."""
         parameters = inspect.signature(agent).parameters.values()
         return replace(self, version=agent.version, layout=tuple((p.name, int(p.kind)) for p in parameters))
 
     def carried_to(self, agent: Resumable[..., Any]) -> "Start":
-        """Raises `CodeChanged`."""
+        """Return the arguments as today's `agent` takes them, after any upgrade, or raise `CodeChanged`."""
         if self.version is None:
             return self
         refuse_if_newer(agent.__qualname__, self.version, agent.version)
@@ -58,7 +61,10 @@ class Start:
         return _from_names(agent, agent.upgrades.apply(self.version, self._by_name()))
 
     def _kept(self, agent: Resumable[..., Any]) -> "Start":
-        """A parameter may be renamed or moved, but none gets the value that was meant for another."""
+        """Fit the arguments to edited parameters, with no upgrade.
+
+        A parameter may be renamed or moved, but none gets the value that was meant for another.
+        """
         now = self.meant_for(agent)
         if now.layout == self.layout:
             return self
@@ -76,6 +82,7 @@ class Start:
 
 
 def _is_alike(kind: int, other: int | None) -> bool:
+    """Tell whether parameters of these two kinds can take the same value."""
     many = (_KINDS.VAR_POSITIONAL, _KINDS.VAR_KEYWORD)
     return other is not None and (kind == other or not (kind in many or other in many))
 

@@ -18,12 +18,15 @@ def derive(seed: str, *parts: object) -> str:
 
 
 class CallKeys:
-    """Counts the calls of each tool in each task. No count is given twice, whatever a replay does."""
+    """Makes keys by counting each tool's calls in each task. No count is used twice, even in a replay."""
 
     def __init__(
         self, seed: str, counts: Mapping[str, int], used: Iterable[tuple[str, Origin | None]]
     ) -> None:
-        """`counts` says where each tool's count begins. `used` has the tools and origins of calls since."""
+        """Go on from `counts`, which says where each tool's count begins.
+
+        `used` has the tool and the origin of each call that was made since those counts were saved.
+        """
         self.seed, self._counts = seed, counts
         self._next: dict[tuple[str, str], int] = {}
         for tool, origin in used:

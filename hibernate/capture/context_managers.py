@@ -25,7 +25,8 @@ def can_stay_open(manager: object, shared: Shared, frame: Frame[Any]) -> bool:
     """Tell whether a `with` in `frame` can span a wake. One on a resource or a module's object cannot."""
     if is_of_process(manager, frame):
         return False
-    try:  # With no links, since a module's lock or connection makes it the process's, however deep that lies.
+    # Modules' objects are copied, not linked, so that a lock or a connection at any depth is refused.
+    try:
         return not wrap(manager, shared, own=index.objects).shared
     except CannotSave:
         return False
@@ -33,6 +34,8 @@ def can_stay_open(manager: object, shared: Shared, frame: Frame[Any]) -> bool:
 
 @dataclass
 class _Block:
+    """What is known of one open `with` block."""
+
     judged: dict[int, object]  # By id: its manager, and what that has worked on.
     is_of_process: bool = False
 
@@ -48,7 +51,11 @@ def is_of_process(manager: object, frame: Frame[Any]) -> bool:
         index.refresh()
         block.judged |= new
         modules = [one for one in new.values() if is_modules_object(one)]
-        acting = {key for key, one in new.items() if one is manager or (nature_of(type(one)) and _acts(one))}
+        acting = {
+            key
+            for key, one in new.items()
+            if one is manager or (nature_of(type(one)) and _has_behaviour(one))
+        }
         block.is_of_process = any(one is manager or is_in_use(one) for one in modules) or bool(
             acting and acting & late_objects([frame.function], held_values([frame])).keys()
         )
@@ -56,17 +63,18 @@ def is_of_process(manager: object, frame: Frame[Any]) -> bool:
 
 
 def keep_open(frame: Frame[Any]) -> None:
-    """For a restored frame. Its blocks were saved open, so they are the agent's own."""
+    """Mark a restored frame's `with` blocks as the agent's own, since they were saved open."""
     for manager in (variable.value for variable in hidden_values(frame, "manager")):
         frame.managers[id(manager)] = _Block({id(one): one for one in (manager, *worked_on(manager))})
 
 
 def is_in_use(value: object) -> bool:
-    """Tell a module's limiter, pool or counter from its settings, which a manager only reads."""
-    return _acts(value) or index.objects[id(value)].has_changed
+    """Tell whether a module's object is a limiter, pool or counter, and not settings that are only read."""
+    return _has_behaviour(value) or index.objects[id(value)].has_changed
 
 
-def _acts(value: object) -> bool:
+def _has_behaviour(value: object) -> bool:
+    """Tell whether the object does something of its own, unlike plain data."""
     kind: Any = type(value)
     if not is_users(kind):
         return nature_of(kind) == "object" and not compares_by_value(kind)

@@ -1,4 +1,4 @@
-"""A digest that equal values share, in every process.
+"""Make a digest that equal values share, in every process.
 
 Built-in data goes by `==`, so 1 and 1.0 are equal, and the order of a dict or a set does not count. Any
 other object goes by its class and its state.
@@ -38,8 +38,11 @@ Walk = Generator[Any, bytes, bytes]  # Yields each part of a value, and is sent 
 
 
 def equality_digest(value: object, swap: Swap | None = None) -> str:
-    """With `swap`, a dropped value counts only by its kind. Blocks, to read histories and artifacts."""
-    # With a stack of its own, so that any value that can be saved has a digest.
+    """Return the value's digest, blocking to read any histories and artifacts in it.
+
+    With `swap`, a dropped value counts only by its kind.
+    """
+    # This does not recurse, so that any value that can be saved has a digest, however deep.
     stack: list[tuple[object, Walk]] = []
     depths: dict[int, int] = {}
     done: dict[int, tuple[object, bytes]] = {}  # Each keeps its object, and so reserves the id.
@@ -161,6 +164,7 @@ def _attributes(value: Any) -> dict[str, Any]:
 
 
 def _state(value: Any) -> Iterable[object]:
+    """Return the parts by which two objects of the value's class are compared."""
     kind = type(value)
     if isinstance(value, Lazy):
         return _contents(value)

@@ -17,9 +17,9 @@ _DEEPEST = 20
 
 
 class NotSaved:
-    """Takes the place of such a part, and says so if it is used.
+    """A placeholder for a part of an exception that cannot be saved. Using it raises an error that says so.
 
-    It answers only what printing the exception asks of it, with what the part answered.
+    It answers only what printing the exception asks of it, with what the real part answered.
     """
 
     def __init__(self, kind: str) -> None:
@@ -45,6 +45,7 @@ class NotSaved:
     __iter__ = None  # Or `__getitem__` would be asked for every index.
 
     def _answer(self, question: str, ask: Callable[[Any], object]) -> object:
+        """Return the recorded answer, asking the real part first if that is still here."""
         own = vars(self)
         if "_live" in own and not question.startswith("__") and question not in own.get("_answers", ()):
             part, stripper = own["_live"]
@@ -59,10 +60,14 @@ class NotSaved:
 
 
 def saveable_error(error: BaseException, shared: Shared) -> BaseException:
-    """The agent gets this too, so that it sees the same exception with and without a wake in between."""
+    """Strip an exception of what cannot be saved, or else return a `ToolFailed` in its place.
+
+    The running agent gets the result too, so it sees the same exception with and without a wake in between.
+    """
     stripper = _Stripper(shared)
     try:
         stripper.strip(error, depth=0)
+        # Printing each error makes the placeholders record what its message needs.
         for link in list(stripper.errors.values()):
             for show in (str, repr):
                 with contextlib.suppress(Exception):
@@ -74,7 +79,7 @@ def saveable_error(error: BaseException, shared: Shared) -> BaseException:
 
 
 class _Stripper:
-    """Changes exceptions in place. Any other part that holds something live is replaced, not changed."""
+    """Strips exceptions in place. Any other part that holds something live is replaced, not changed."""
 
     def __init__(self, shared: Shared) -> None:
         self._shared = shared
@@ -100,15 +105,15 @@ class _Stripper:
         object.__setattr__(error, "__suppress_context__", suppress)
 
     def kept(self, part: object, depth: int) -> object:
-        """The part itself, or what takes its place."""
+        """Return the part itself, or what takes its place."""
         if part is None or type(part) in (str, int, bytes):
             return part
         if id(part) not in self._kept:
             self._kept[id(part)] = part, part  # For a cycle. Keeping the part also reserves its id.
-            self._kept[id(part)] = part, self._judge(part, depth)
+            self._kept[id(part)] = part, self._replacement(part, depth)
         return self._kept[id(part)][1]
 
-    def _judge(self, part: Any, depth: int) -> object:
+    def _replacement(self, part: Any, depth: int) -> object:
         if isinstance(part, BaseException):
             is_open = id(part) in self.errors  # It is still being stripped, further up the chain.
             self.strip(part, depth + 1)
@@ -125,7 +130,7 @@ class _Stripper:
         return placeholder
 
     def _copy(self, part: Any, depth: int) -> object:
-        """Of a list, a dict or a named tuple, with what can be kept of each item."""
+        """Copy a list, a dict or a named tuple with what can be kept of each item, or return None."""
         if depth > _DEEPEST:
             return None
         if type(part) is list:
@@ -138,7 +143,10 @@ class _Stripper:
 
 
 def why_unsaveable(part: object, shared: Shared) -> CannotSave | None:
-    """An error may end the agent, and a result that is read elsewhere can link to no module's object."""
+    """Return why the part cannot be saved as a copy, or None if it can.
+
+    An error may end the agent, and a result that is read elsewhere cannot link to a module's object.
+    """
     return stack.why_unsaveable(part, shared, own=index.objects)
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from hibernate.frames import FunctionLike
 from hibernate.snapshot.module_index import is_modules_object
+from hibernate.snapshot.module_links import definition_types
 from hibernate.snapshot.module_parts import contents_of, nature_of
-from hibernate.snapshot.pickling import definition_types
 from hibernate.snapshot.sentinels import find_home
 
 MADE_BY_AGENT = "_hibernate_made_by_agent"  # An attribute that adapters give to agents and tools.
 
-# Their cells and their values, by id.
+# The cells of those variables, and their values, by id.
 factory_variables: ContextVar[Mapping[int, object]] = ContextVar(
     "hibernate_factory_variables", default=MappingProxyType({})
 )

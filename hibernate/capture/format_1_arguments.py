@@ -21,7 +21,7 @@ _IMMUTABLE_MODULES = ("builtins", "datetime", "decimal", "fractions", "uuid")
 
 
 def recover_arguments(stored: StoredAgent, head: Head, agent: Agent[..., Any] | None) -> Arguments | None:
-    """Return None if nothing that is stored proves what they were. Blocks."""
+    """Return the digests of the arguments, or None if nothing stored proves what they were. It blocks."""
     state = _oldest_state(stored, head)
     parameters = None if agent is None else parameters_of(agent)
     if isinstance(state, Start):
@@ -44,6 +44,7 @@ def recover_arguments(stored: StoredAgent, head: Head, agent: Agent[..., Any] | 
 
 
 def _oldest_state(stored: StoredAgent, head: Head) -> Start | Snapshot | None:
+    """Load the oldest retained snapshot, or return None if this process cannot."""
     packs, snapshots = Packs(stored, head.packs), Snapshots()
     (root,) = packs.read([head.retained[0].root])
     saved = snapshots.read(packs, Manifest.from_bytes(bytes(root.data)).snapshot)
@@ -57,6 +58,7 @@ def _oldest_state(stored: StoredAgent, head: Head) -> Start | Snapshot | None:
 
 
 def _assigned_in(code: CodeType) -> set[str]:
+    """Return the variables that the code, or any function nested in it, assigns or deletes."""
     names = set[str]()
     for one in dis.get_instructions(code):
         if one.opname.startswith(("STORE_FAST", "STORE_DEREF", "DELETE_FAST", "DELETE_DEREF")):

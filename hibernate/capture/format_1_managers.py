@@ -1,4 +1,7 @@
-"""Format 1 saved a `with` on a module's object as a copy. A wake enters the module's own in its place."""
+"""Wake a format 1 agent inside a `with` on a module's object.
+
+Format 1 saved a copy of that object, so the wake enters the module's own in its place.
+"""
 
 import ast
 import functools
@@ -14,11 +17,11 @@ from hibernate.tasks.tracker import current_tracker
 
 
 class _MakesBoundary(BaseException):
-    pass
+    """Entering a manager again would call a tool or wait."""
 
 
 def reenter_on_waking(frame: Frame[Any]) -> None:
-    """Do nothing for a frame whose managers are all the agent's own."""
+    """Arrange for the frame to enter each module's manager that it has a copy of, before it resumes."""
     hidden = frame.function.program.hidden
     blocks = [(frame.cells[name], hidden[name]) for name in frame.site.hidden.values()]
     managers = [
@@ -56,7 +59,7 @@ async def _enter_all(frame: Frame[Any], copies: list[tuple[CellType, str]]) -> N
         try:
             entered = await _enter(frame, manager, is_async=_is_async(frame, text))
         except _MakesBoundary:
-            continue  # Tools hold what it took, so that outlasts the process, and must not be taken again.
+            continue  # What it acquired through tools outlasts the process, and must not be acquired again.
         cell.cell_contents = manager
         for name, value in values.items():
             if value is copy:

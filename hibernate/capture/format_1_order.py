@@ -1,4 +1,4 @@
-"""What a snapshot of format 1 tells of the code on each side of its await.
+"""Read what a format 1 snapshot tells of the code on each side of its await.
 
 It has counts of the steps. Of the plain statements, it knows only those that stand just before an await.
 """
@@ -14,7 +14,10 @@ from hibernate.frames import Action, Format1Reader, Frame, Kind, Outline, Reader
 
 
 def saved_sides(saved: SavedFrame, steps: tuple[bytes, ...]) -> Sides:
-    """`steps` are the pieces of this JSON: {step: [[subject, arguments, count before, count after], ...]}."""
+    """Return what was before and after the await when the frame was saved.
+
+    `steps` are the pieces of this JSON: {step: [[subject, arguments, count before, count after], ...]}.
+    """
     sides = Sides(Counter(), Counter())
     for name, rows in json.loads(b"".join(steps)).items():
         kind = Kind.STEP if name.startswith(TOOL_PREFIX) or name in OUR_STEPS else Kind.LIBRARY
@@ -32,7 +35,7 @@ def saved_sides(saved: SavedFrame, steps: tuple[bytes, ...]) -> Sides:
 
 
 def present_sides(frame: Frame[Any], flags: frozenset[str]) -> Sides:
-    """Today's code, with its steps counted as format 1 did."""
+    """Return what is before and after the await today, with steps counted as format 1 did."""
     known = dict(known_locals(frame))
     sides = _sides(Format1Reader(frame.function, known, _step_of), frame, flags)
     for side, whole in zip(sides, _sides(Reader(frame.function, known, step_of), frame, flags), strict=True):
@@ -53,7 +56,10 @@ def _sides(reader: Reader, frame: Frame[Any], flags: frozenset[str]) -> Sides:
 
 
 def _has_await(action: Action, awaited: str) -> bool:
-    """The statement that the sleeper is in is on neither side, so a twin of it would seem to have moved."""
+    """Tell whether a statement has the await at which the sleeper waits.
+
+    The sleeper's own statement is on neither side, so an identical one would seem to have moved.
+    """
     nodes = ast.walk(action.node) if action.node else ()
     return any(isinstance(node, ast.Await) and ast.unparse(node.value) == awaited for node in nodes)
 

@@ -43,7 +43,10 @@ _variables: weakref.WeakKeyDictionary[object, list[Slot]] = weakref.WeakKeyDicti
 
 
 def late_objects(functions: Iterable[Any], held: Iterable[object]) -> dict[int, object]:
-    """Return them all, by id. `held` are the agent's values, whose code it can run too."""
+    """Return, by id, all the late objects that these functions can reach.
+
+    `held` are the agent's values, whose code it can run too.
+    """
     level = [
         *functions,
         *(one for value in held for one in (_function_of(value), type(value)) if _is_code(one)),
@@ -61,7 +64,7 @@ def late_objects(functions: Iterable[Any], held: Iterable[object]) -> dict[int, 
 
 
 class _Table:
-    """A long collection that the import made. Reading it in one piece is many times as fast."""
+    """A long collection that the import made. Reading it in one piece is many times as fast as a walk."""
 
     def __init__(self, key: int) -> None:
         self._holders = {key: index.nodes[key].value}
@@ -88,7 +91,7 @@ _table = functools.cache(_Table)
 
 
 def newest_late_objects(functions: Iterable[Any]) -> dict[int, object]:
-    """Return the nearest and newest of them, by id."""
+    """Return, by id, the nearest and newest of the late objects that these functions can reach."""
     queue = [names.get(name) for function in functions for names, name in _variables_of(function)]
     met: dict[int, object] = {}
     for value in queue:
@@ -100,6 +103,7 @@ def newest_late_objects(functions: Iterable[Any]) -> dict[int, object]:
 
 
 def _late_among(met: dict[int, object]) -> dict[int, object]:
+    """Return those of the objects that have an identity to keep, and that no import made."""
     kinds = ((key, type(met[key])) for key in met if key not in index.nodes)
     return {
         key: met[key] for key, kind in kinds if nature_of(kind) not in (None, "holder") and kind is not _CACHE
@@ -107,7 +111,7 @@ def _late_among(met: dict[int, object]) -> dict[int, object]:
 
 
 def _inside(value: Any, most: int | None = None) -> list[object]:
-    """Return its items from the newest on, and its attributes."""
+    """Return up to `most` of the object's items, from the newest on, and its attributes."""
     kind: Any = type(value)
     if not nature_of(kind) or issubclass(kind, type):
         return []
@@ -127,7 +131,7 @@ def _inside(value: Any, most: int | None = None) -> list[object]:
 
 
 def with_their_parts(objects: Iterable[object], shared: Shared) -> dict[int, object]:
-    """Return them with all that they hold, which has to wake with them, by id."""
+    """Return, by id, the objects with all that they hold, which has to wake with them."""
     found: dict[int, object] = {}
     for value in objects:
         if id(value) not in found:
@@ -148,7 +152,7 @@ def _has_identity(value: Any) -> bool:
 
 
 def _variables_of(function: Any) -> list[Slot]:
-    """Return those that a function names, and those of the user's functions and classes in them."""
+    """Return the globals that a function names, directly or through the user's functions and classes."""
     if function not in _variables:
         queue, seen = [function], {id(function)}
         found: dict[tuple[int, str], Slot] = {}
@@ -184,6 +188,7 @@ def _is_code(value: object) -> bool:
 
 
 def _slots_in(code: Any) -> list[Slot]:
+    """Return the names through which a function, a class or a wrapper can reach other objects."""
     kind = type(code)
     if issubclass(kind, type):
         return [(names, name) for names in map(vars, filter(is_users, code.__mro__)) for name in list(names)]

@@ -14,7 +14,10 @@ _ALIAS = "Put it back: after a rename, leave `OLD = NEW`."
 def refuse_unmatched(
     unmatched: Sequence[Unmatched], saved: list[SavedFrame], frames: list[Frame[Any]], shared: Shared
 ) -> None:
-    """Raises `CodeChanged`. An upgrade answers for the copies in its own frame and in those that it calls."""
+    """Raise `CodeChanged` if the restored frames need one of the unmatched objects.
+
+    An upgrade takes responsibility for the copies in its own frame and in those that it calls.
+    """
     by_id = {id(one.value): one for one in unmatched}
 
     def within(holder: object) -> list[Unmatched]:
@@ -37,6 +40,7 @@ def refuse_unmatched(
 
 
 def _holders(frame: Frame[Any], *, is_last: bool) -> Iterator[tuple[str, str, object]]:
+    """Yield each value that the frame still needs, after its description and its role."""
     for found in variables(frame):
         if found.needed:
             yield f"`{found.text}`", found.role, found.value
@@ -62,7 +66,10 @@ def _explain(one: Unmatched, name: str, holder: object, upgrade: str | None, *, 
 
 
 def _refuse_if_renamed(context: SavedContext, saved: SavedFrame) -> None:
-    """No code can read a variable that is simply gone, so that one is forgotten."""
+    """Raise `Mismatch` if a context variable that was set is gone and another is new.
+
+    One that is simply gone is forgotten, since no code can read it.
+    """
     gone = [variable.text for variable in context.variables if type(variable) is Missing]
     if gone and (new := sorted(set(defined_variables()).difference(context.defined))):
         upgrade = upgrade_advice(saved)

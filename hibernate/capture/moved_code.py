@@ -37,7 +37,8 @@ from hibernate.snapshot.modules import stable_name
 # With or without the calls that are only guessed at, and with the awaited tool's effects before or after.
 _VIEWS = ((False, False), (False, True), (True, False), (True, True))
 
-_passed: weakref.WeakKeyDictionary[object, set[Hashable]] = weakref.WeakKeyDictionary()  # By agent.
+# For each agent, the comparisons that have found no move.
+_passed: weakref.WeakKeyDictionary[object, set[Hashable]] = weakref.WeakKeyDictionary()
 
 
 class _Comparison(NamedTuple):
@@ -51,7 +52,7 @@ class _Comparison(NamedTuple):
 
 
 def refuse_moved_code(snapshot: Snapshot, frames: Sequence[Frame[Any]]) -> None:
-    """Raises `CodeChanged`. `frames` are the snapshot's, restored."""
+    """Raise `CodeChanged` if code has moved across the await. `frames` are the snapshot's, restored."""
     if snapshot.order == (present := code_order(frames)):
         return
     pairs = list(zip(snapshot.frames, frames, strict=True))
@@ -59,7 +60,7 @@ def refuse_moved_code(snapshot: Snapshot, frames: Sequence[Frame[Any]]) -> None:
     key = snapshot.order, snapshot.steps, present, *each
     if key in (passed := _passed.setdefault(frames[0].function, set())):
         return
-    # An upgrade answers for what has moved in its own frame, and in those that it calls.
+    # An upgrade takes responsibility for what has moved in its own frame, and in those that it calls.
     upgraded = (
         depth for depth, (saved, frame) in enumerate(pairs) if saved.version != frame.function.version
     )
@@ -75,6 +76,7 @@ def refuse_moved_code(snapshot: Snapshot, frames: Sequence[Frame[Any]]) -> None:
 
 
 def _views(snapshot: Snapshot, frames: Sequence[Frame[Any]]) -> Iterator[Sequence[_Comparison]]:
+    """Yield each way of comparing the stack with today's code, as one comparison for each frame."""
     if snapshot.order:
         yield from zip(*map(_compare, snapshot.order, frames), strict=True)
     elif snapshot.steps:
@@ -100,6 +102,7 @@ def _known_steps(side: Counter[Action]) -> Counter[Action]:
 
 
 def _totals(view: Sequence[_Comparison]) -> list[Sides]:
+    """Add up the frames' old, new and unflagged sides, since code may move between functions."""
     totals = [Sides(Counter(), Counter()) for _ in range(3)]
     for one in view:
         for total, sides in zip(totals, (one.old, one.new, one.unflagged), strict=True):
@@ -135,7 +138,10 @@ def _sides(listing: Listing, position: Position, with_guesses: bool, is_done: bo
 
 
 def _known_as_when_saved(frame: Frame[Any], names: Mapping[str, tuple[str, str]]) -> dict[str, Any]:
-    """A local may have been left out since, and `check` has a stand-in of ours for each resource."""
+    """Return the frame's known locals, as they were when it was saved.
+
+    A local may have been left out since, and `hibernate check` has a stand-in of ours for each resource.
+    """
     known = dict(known_locals(frame))
     for name, (module, qualname) in names.items():
         if (name not in known or known[name].__module__.startswith("hibernate.")) and _is_imported(module):
@@ -149,7 +155,7 @@ def _is_imported(module: str) -> bool:
 
 
 def _with_present_names(view: Sequence[_Comparison]) -> list[_Comparison]:
-    """A tool may have an alias or a `name=` by now, or the same name in another module."""
+    """Give each tool its present name: it may have an alias, a `name=` or another module by now."""
     steps = {action.name for one in view for side in one.new for action in side if action.kind is Kind.STEP}
     tools = {_short_name(step): _present_name(step, {}) for step in steps if step.startswith(TOOL_PREFIX)}
     present = functools.cache(lambda step: _present_name(step, tools))
@@ -187,7 +193,7 @@ def _short_name(step: str) -> str:
 
 
 def _frame_of(move: Move, view: Sequence[_Comparison]) -> int:
-    """The one whose code after the await has to be mended."""
+    """Return the index of the frame whose code after the await has to be corrected."""
     later = move.later
     changed = (n for n, one in enumerate(view) if one.old.after[later] != one.new.after[later])
     holding = (n for n, one in enumerate(view) if one.new.after[later])

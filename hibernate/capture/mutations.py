@@ -31,13 +31,13 @@ from hibernate.snapshot.chunks import Ref
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.lazy import Lazy
 from hibernate.snapshot.module_index import index, is_modules_object
-from hibernate.snapshot.module_parts import is_users
+from hibernate.snapshot.module_links import definition_types
+from hibernate.snapshot.module_parts import ATOMS, is_users
 from hibernate.snapshot.modules import is_top_level
 from hibernate.snapshot.parcels import Parcel, wrap
-from hibernate.snapshot.pickling import Shared, definition_types
+from hibernate.snapshot.pickling import Shared
 from hibernate.snapshot.redaction_policy import swap_for
 
-_ATOMS = frozenset((str, bytes, int, float, complex, bool, type(None)))
 _NOT_STATE = (type, ModuleType, enum.Enum, Ref)
 # What passes through these is gone by the time that the call ends, so no comparison can find it.
 _CHANNELS = (asyncio.Queue, asyncio.Future, queue.Queue, GeneratorType)
@@ -51,14 +51,16 @@ class CannotRepeat(Exception):
 
 
 class _Seen(NamedTuple):
+    """One watched object, with its state when the call began and the way to it."""
+
     value: Any
     state: State
     parent: "_Seen | None"
-    number: int  # Among its parent's children.
+    number: int  # Its index among its parent's children.
 
 
 class Watch:
-    """The agent's objects that a call can reach, by its arguments or its tool's closure, as they were."""
+    """Finds, records and repeats a call's changes to the objects in its arguments and its tool's closure."""
 
     def __init__(self, arguments: object, function: object, shared: Shared) -> None:
         self._shared = shared
@@ -77,21 +79,26 @@ class Watch:
         found = [self._root]
         for parent in found:
             for number, child in enumerate(parent.state.children()):
-                if type(child) not in _ATOMS and id(child) not in self._seen and self._is_watched(child):
+                if type(child) not in ATOMS and id(child) not in self._seen and self._is_watched(child):
                     found.append(seen := _Seen(child, state_of(child), parent, number))
                     self._seen[id(child)] = seen
         self._own = [seen for seen in found[1:] if can_change(seen.value)]
 
     @property
     def has_mutable_value(self) -> bool:
+        """True if the call can reach an object that it might change."""
         return self._has_channel or not all(map(_is_frozen, self._own))
 
     @property
     def shares_closure(self) -> bool:
-        """It has changed a container in its closure, whose state at its start no replay can vouch for."""
+        """True if the call ran beside others and a container in its closure has changed.
+
+        No replay can be sure of what that container held when the call began.
+        """
         return self.has_rivals and any(self._top_of(seen) for seen, _ in self._changes)
 
     def is_unrepeatable(self) -> bool:
+        """Tell whether the call may have used a queue, a future or a generator, or has changed an event."""
         return self._has_channel or any(event.is_set() != was_set for event, was_set in self._events)
 
     def find_changes(self) -> bool:
@@ -110,10 +117,10 @@ class Watch:
         """
         if self.is_unrepeatable():
             raise CannotRepeat
-        if not self._changes and outcome.error is None and type(outcome.value) in _ATOMS:
+        if not self._changes and outcome.error is None and type(outcome.value) in ATOMS:
             return None
-        # A rival's change may not have been made yet at this point of a replay. A fingerprint vouches for the
-        # arguments, but a container in the closure may then lack items, and so is recorded whole.
+        # A concurrent call's change may not have been made yet at this point of a replay. A fingerprint
+        # checks the arguments, but a container in the closure may then lack items, so it is recorded whole.
         changed = [seen for seen, _ in self._changes if self.has_rivals]
         whole = {id(top): top for seen in changed if (top := self._top_of(seen))}
         own = [
@@ -141,20 +148,20 @@ class Watch:
         value, error, changes = parcel.unwrap({**shared, **own})
 
         def repeat() -> Outcome:
-            twins: dict[int, Any] = {id(linked): linked for linked in own.values()}
+            live_by_id: dict[int, Any] = {id(linked): linked for linked in own.values()}
             try:
                 # What an object holds comes before the object.
                 for live, fields, opaque, count, is_added in reversed(changes):
                     state, before = State(*fields), self._seen[id(live)].state
                     if count not in (None, len(before.items)):
                         raise CannotRepeat
-                    twins.update((id(item), item) for item in (before.items if is_added else ()))
-                    if not self._may_be_recorded_whole(count):  # So what it had before is not a copy's twin.
-                        twins.update((id(one), one) for one in before.children() if can_change(one))
-                    self._set(live, before.plus(state) if is_added else state, opaque, twins)
+                    live_by_id.update((id(item), item) for item in (before.items if is_added else ()))
+                    if not self._may_be_recorded_whole(count):  # No copy stands for what it held before.
+                        live_by_id.update((id(one), one) for one in before.children() if can_change(one))
+                    self._set(live, before.plus(state) if is_added else state, opaque, live_by_id)
             except Exception as problem:  # A class may refuse to have its state set.
                 raise CannotRepeat from problem
-            return Outcome(twins.get(id(value), value), error)
+            return Outcome(live_by_id.get(id(value), value), error)
 
         return repeat
 
@@ -162,7 +169,7 @@ class Watch:
         return count is None
 
     def _top_of(self, seen: _Seen) -> _Seen | None:
-        """Return the outermost container on the way to it from the tool's closure."""
+        """Return the outermost container on the way to the object from the tool's closure."""
         top = None
         while (parent := seen.parent) and parent is not self._root:
             is_attribute_dict = list(parent.state.attributes)[seen.number : seen.number + 1] == ["__dict__"]
@@ -180,7 +187,7 @@ class Watch:
             return False
         if _is_data(kind):
             return True
-        if kind in _ATOMS or issubclass(kind, _NOT_STATE):
+        if kind in ATOMS or issubclass(kind, _NOT_STATE):
             return False
         if kind is FunctionType:
             return not is_top_level(value)
@@ -210,7 +217,7 @@ class Watch:
         return number, len(items)
 
     def _follow(self, path: list[Any], hops: dict[int, dict[object, Any]]) -> Any:
-        """`hops` keeps the children of each object on the way, by their names."""
+        """Return the object at the end of a path. `hops` caches each object's children by their names."""
         seen = self._root
         for hop, kind in path:
             if id(seen) not in hops:
@@ -221,18 +228,18 @@ class Watch:
             seen = self._seen[id(child)]
         return seen.value
 
-    def _set(self, live: Any, state: State, opaque: object, twins: dict[int, Any]) -> None:
-        self._find_twins(state_of(live), state, twins)
-        set_state(live, state, opaque, lambda child: twins.get(id(child), child))
+    def _set(self, live: Any, state: State, opaque: object, live_by_id: dict[int, Any]) -> None:
+        self._match_copies(state_of(live), state, live_by_id)
+        set_state(live, state, opaque, lambda child: live_by_id.get(id(child), child))
 
-    def _find_twins(self, now: State, recorded: State, twins: dict[int, Any]) -> None:
+    def _match_copies(self, now: State, recorded: State, live_by_id: dict[int, Any]) -> None:
         """Pair the copies in `recorded` with objects that other tasks have put there since the call began.
 
         Those tasks may still hold them, so the objects themselves stay.
         """
 
         def is_new(value: Any) -> bool:
-            return id(value) not in twins and self._is_watched(value)
+            return id(value) not in live_by_id and self._is_watched(value)
 
         lives = {place: value for place, value in now.by_place() if is_new(value)}
         copies = {place: value for place, value in recorded.by_place() if is_new(value)} if lives else {}
@@ -241,11 +248,11 @@ class Watch:
             equals.setdefault(fingerprint(live, self._shared), []).append(place)
         for place, copy in list(copies.items()):
             if places := equals.get(fingerprint(copy, self._shared)):
-                twins[id(copies.pop(place))] = lives.pop(places.pop())
+                live_by_id[id(copies.pop(place))] = lives.pop(places.pop())
         for place, copy in copies.items():
             if type(live := lives.get(place)) is type(copy) and can_change(copy):
-                twins[id(copy)], state = live, state_of(copy)
-                self._set(live, state, opaque_state(copy, state), twins)
+                live_by_id[id(copy)], state = live, state_of(copy)
+                self._set(live, state, opaque_state(copy, state), live_by_id)
 
 
 def _change(seen: _Seen, state: State, *, may_add: bool) -> tuple[Any, ...]:

@@ -19,8 +19,10 @@ _NO_ATTRIBUTES: dict[str, Any] = {}
 
 
 class State(NamedTuple):
+    """What one object holds directly."""
+
     attributes: dict[str, Any]  # Its slots, and its `__dict__` as one.
-    keys: list[Any]  # Of a mapping.
+    keys: list[Any]  # Empty unless it is a mapping.
     items: list[Any]
     opaque: str = ""  # A fingerprint, if it keeps state where no attribute shows it.
 
@@ -28,6 +30,7 @@ class State(NamedTuple):
         return [*self.attributes.values(), *self.items] if self.attributes else self.items
 
     def by_place(self) -> Iterator[tuple[object, Any]]:
+        """Yield each child after its place: its key, its index, or a tuple of its attribute's name."""
         yield from (((name,), value) for name, value in self.attributes.items())
         yield from zip(self.keys or range(len(self.items)), self.items, strict=True)
 
@@ -41,6 +44,7 @@ class State(NamedTuple):
         return self._replace(keys=self.keys + added.keys, items=self.items + added.items)
 
     def is_same(self, other: "State") -> bool:
+        """Tell whether both states hold the very same objects."""
         return (
             len(self.items) == len(other.items)
             and all(map(operator.is_, self.children(), other.children()))

@@ -32,7 +32,7 @@ from hibernate.api.resources import Pool, Resource
 from hibernate.api.tools import running_tools
 from hibernate.errors import UnsaveableState
 from hibernate.frames import Frame
-from hibernate.snapshot.modules import is_users_file
+from hibernate.snapshot.modules import is_users_file, package_of
 from hibernate.tasks.paths import tasks_above
 from hibernate.tasks.tracker import coroutines_of, waits_for_tasks
 from hibernate.timing.backoff import Backoff
@@ -53,7 +53,10 @@ def _has_psycopg_transaction(connection: Any) -> bool:
 
 
 def _has_session_transaction(session: Any) -> bool:
-    """A session begins one by itself for any read, and a shared one stays in that, so only writes count."""
+    """Tell whether a SQLAlchemy session has an explicit transaction, or has written in an implicit one.
+
+    A session begins one by itself for any read, and a shared session stays in it, so reads do not count.
+    """
     if (transaction := session.get_transaction()) is None:
         return False
     writes = (session.new, session.dirty, session.deleted, transaction._new, transaction._dirty)
@@ -89,13 +92,14 @@ _BLOCKS: dict[str, Test] = {
 
 
 class OpenWork:
-    """Checks one agent's boundaries. Its methods raise `UnsaveableState`."""
+    """Checks one agent's boundaries for transactions and files. Its checks raise `UnsaveableState`."""
 
     def __init__(self, resources: Pool) -> None:
         self._resources = resources
         self._others: set[int] = set()  # Resources that were in a transaction before the agent's code ran.
 
     def note_resuming(self) -> None:
+        """Note which resources are in a transaction already, since those are not this agent's."""
         self._others = {id(value) for value in self._resources.shared.values() if _is_in_transaction(value)}
 
     async def check_stack(self, frames: list[Frame[Any]], boundary: str) -> None:
@@ -117,7 +121,7 @@ class OpenWork:
         await self._check_connections(search, boundary)
 
     async def _check_connections(self, search: "_Search", boundary: str) -> None:
-        """A transaction on a shared connection may be a running tool's, which gets to end it first."""
+        """Raise if a connection is in a transaction, after letting running tools end any that is theirs."""
         resources = (value for value in self._resources.shared.values() if id(value) not in self._others)
         for connection in filter(_is_in_transaction, (*search.connections, *resources)):
             tools, pauses = set(running_tools), _POLL_SECONDS.pauses()
@@ -129,6 +133,8 @@ class OpenWork:
 
 
 class _Search:
+    """One search of an agent's variables for connections, transaction blocks and files."""
+
     def __init__(self, shared: Iterable[object], boundary: str, *, is_replayed: bool) -> None:
         self._boundary, self._is_replayed = boundary, is_replayed
         self._of_process = set(map(id, shared))
@@ -146,7 +152,7 @@ class _Search:
                     self.look_at(value, _DEPTH, is_entered=is_entered)
 
     def look_at_globals(self, code: CodeType, names: dict[str, Any], depth: int = 2) -> None:
-        """Look at those that the code names, and those that the plain functions which it calls do."""
+        """Look at the globals that the code names, and at those of the plain functions that it calls."""
         for value in (names[name] for name in code.co_names if name in names):
             if type(value) is Resource:
                 with contextlib.suppress(KeyError):  # It has not been made.
@@ -253,7 +259,8 @@ def _is_of_interest(kind: Any) -> bool:
 
 @functools.lru_cache(1024)
 def _reach_into(kind: type) -> int:
-    package = str(kind.__module__).partition(".")[0]
+    """Return how many levels deep to search the attributes of this class's instances."""
+    package = package_of(kind)
     if package == "contextlib":
         return _DEPTH
     if (
@@ -267,8 +274,9 @@ def _reach_into(kind: type) -> int:
 
 @functools.lru_cache(1024)
 def _tests_of(kind: type) -> tuple[str, Test | None, Test | None]:
+    """Return the class's library, its test as a connection, and its test as an entered block."""
     for base in kind.__mro__:
-        library = str(base.__module__).partition(".")[0]
+        library = package_of(base)
         if (name := f"{library}.{base.__name__}") in _CONNECTIONS or name in _BLOCKS:
             return library, _CONNECTIONS.get(name), _BLOCKS.get(name)
     return "", None, None
@@ -276,9 +284,8 @@ def _tests_of(kind: type) -> tuple[str, Test | None, Test | None]:
 
 def _is_not_repeatable(file: Any) -> bool:
     """Tell whether opening the file again would find what the first run wrote."""
-    with contextlib.suppress(
-        AttributeError, OSError, TypeError, ValueError
-    ):  # It is closed, or no real file.
+    # It may be closed, or not be a real file.
+    with contextlib.suppress(AttributeError, OSError, TypeError, ValueError):
         if isinstance(file, shelve.Shelf):
             return len(file) >= 0
         status, flags = os.fstat(file.fileno()), fcntl.fcntl(file.fileno(), fcntl.F_GETFL)

@@ -48,7 +48,10 @@ _REMEDY_FOR_SIZE = "Keep large data in hibernate.Artifact values, split up if ne
 
 @dataclass
 class Snapshot:
-    """The frames, and the boundary that the innermost awaits: before it (`request`) or after (`outcome`)."""
+    """The saved frames, and the boundary that the innermost one awaits.
+
+    It has a `request` if it was taken before that boundary, and an `outcome` if after.
+    """
 
     frames: list[SavedFrame]
     slot: str
@@ -64,17 +67,19 @@ class Snapshot:
 
 
 class Foreign(Exception):
-    """There is no stack to save here, so the boundary goes to the journal."""
+    """The stack cannot be saved here, so the boundary goes to the journal."""
 
     def __init__(self, where: str, cause: str, remedy: str) -> None:
         self.where, self.cause, self.remedy = where, cause, remedy
 
 
 def position(frame: Frame[Any]) -> str:
+    """Return the frame's file and line, for a message."""
     return f"{os.path.basename(frame.function.__code__.co_filename)}:{frame.site.line}"
 
 
 def why_unsaveable(value: object, shared: Shared, own: Container[int] = ()) -> CannotSave | None:
+    """Try to pickle the value, and return the error if there is one."""
     try:
         wrap(value, shared, own=own)
     except CannotSave as problem:
@@ -83,6 +88,7 @@ def why_unsaveable(value: object, shared: Shared, own: Container[int] = ()) -> C
 
 
 def fingerprint_of(request: Request, shared: Shared, names: Aliases) -> str:
+    """Return the digest by which a replay recognises this request in the journal."""
     identity = request.identity()
     if type(request) is ToolRequest:  # Its subclasses have identities of their own.
         identity = names.of_tool(request.tool), request.args, request.kwargs
@@ -93,15 +99,17 @@ def fingerprint_of(request: Request, shared: Shared, names: Aliases) -> str:
 def swap_for_request(
     request: Request, shared: Shared, outcome: Outcome | None = None, context: SavedContext | None = None
 ) -> Swap | None:
+    """Return what replaces dropped values in a boundary that is saved without its stack."""
     return _swap_for_stack([], [], shared, request, outcome, context)
 
 
 def context_of_call(shared: Shared) -> SavedContext | None:
-    """The context variables that a tool sees, but for those that cannot be saved."""
+    """Return the context variables that a tool sees, but for those that cannot be saved."""
     return save_context(is_wanted=lambda value: not why_unsaveable(value, shared))
 
 
 def dump_start(snapshots: Snapshots, start: Start, agent: str, arguments: Mapping[str, Any]) -> Draft:
+    """Pickle the start of an agent, or raise `UnsaveableState` naming the argument at fault."""
     if swap := swap_for(arguments):
         swap.name_items(_positional(arguments, start.args), start.args)
         swap.keep([name for name, _ in start.layout])
@@ -122,6 +130,12 @@ def dump_stack(
     request: Request | None = None,
     outcome: Outcome | None = None,
 ) -> Draft:
+    """Pickle the frames and their boundary, leaving out unsaveable locals that are no longer needed.
+
+    Raise `Foreign` if the boundary should go to the journal instead, and else `UnsaveableState` naming the
+    variable at fault.
+    """
+
     def attempt() -> Draft:
         saved = _save_frames(frames, shared, request, outcome)
         if swap := _swap_for_stack(frames, saved, shared, request, outcome, context):
@@ -145,8 +159,8 @@ def dump_stack(
     except TooLarge:
         _leave_out_unneeded(frames)
     except CannotSave:
-        _blame_variables(frames, shared, own)
-        _blame_context(context, frames[-1], shared)
+        _refuse_unsaveable_variables(frames, shared, own)
+        _refuse_unsaveable_context(context, frames[-1], shared)
     try:
         return attempt()
     except TooLarge as problem:
@@ -172,7 +186,10 @@ def _draft(
     late: Mapping[int, object],
     own: Container[int],
 ) -> Draft:
-    """`late` are the objects that globals have taken in. The stack is seldom found to hold a new one."""
+    """Pickle the snapshot with links to late objects: those that globals took in after the import.
+
+    A second pass adds the parts of any late object that the stack holds for the first time, which is rare.
+    """
     save = functools.partial(snapshots.draft, snapshot, shared, swap)
     known = with_their_parts(snapshots.late.objects, shared)
     draft = with_module_links(save, lambda: ModuleLinks({**late, **known}, own))
@@ -193,7 +210,10 @@ def _raise_if_block_is_of_process(frame: Frame[Any], shared: Shared) -> None:
 
 
 def _iterators_in_loops(frames: list[Frame[Any]]) -> set[int]:
-    """A loop keeps its own place even in a module's iterator, which another process has at its start."""
+    """Return the ids of the iterators that the frames' loops use, which are saved as copies.
+
+    A loop keeps its own position even in a module's iterator, which another process has at its start.
+    """
     if not index.has_iterators:
         return set()
     queue = [found.value for frame in frames for found in hidden_values(frame, "iterator")]
@@ -217,7 +237,7 @@ def _refuse_late_variables(late: Iterable[object], frame: Frame[Any]) -> None:
             )
 
 
-def _blame_context(context: SavedContext | None, frame: Frame[Any], shared: Shared) -> None:
+def _refuse_unsaveable_context(context: SavedContext | None, frame: Frame[Any], shared: Shared) -> None:
     for name, value in context.named.items() if context else ():
         if problem := why_unsaveable(value, shared):
             raise UnsaveableState(
@@ -227,7 +247,7 @@ def _blame_context(context: SavedContext | None, frame: Frame[Any], shared: Shar
 
 
 def _save_frames(frames: list[Frame[Any]], shared: Shared, *boundary: object) -> list[SavedFrame]:
-    """A local is not left out if a closure that is saved shares it, since the two would part."""
+    """Save the frames, keeping any local that a saved closure shares, so that the two stay linked."""
     left_out = [(frame, _leave_out(frame)) for frame in frames]
     while True:
         saved = [save(frame, names) for frame, names in left_out]
@@ -255,6 +275,7 @@ def _swap_for_stack(
     outcome: Outcome | None = None,
     context: SavedContext | None = None,
 ) -> Swap | None:
+    """Return what replaces dropped values in these frames and this boundary, or None if none is dropped."""
     if not current_dropper():
         return None
     arguments = request.named() if isinstance(request, ToolRequest) else {}
@@ -276,7 +297,7 @@ def _swap_for_stack(
 
 
 def _positional(arguments: Mapping[str, Any], args: tuple[Any, ...]) -> list[str]:
-    """The names of `args`, up to any that `*rest` takes."""
+    """Return the names of `args`, up to any that `*rest` takes."""
     pairs = zip(arguments.items(), args, strict=False)
     return [name for (name, _), _ in itertools.takewhile(lambda pair: pair[0][1] is pair[1], pairs)]
 
@@ -289,6 +310,7 @@ def _leave_out_unneeded(frames: list[Frame[Any]]) -> None:
 
 
 def _largest(named: Iterable[tuple[str, object]], problem: CannotSave, shared: Shared) -> str:
+    """Return sentences that name the largest part if the problem is one of size, and else ""."""
     if not isinstance(problem, TooLarge):
         return ""
     size, name = max(((pickled_size(value, shared), name) for name, value in named), default=(0, ""))
@@ -296,7 +318,7 @@ def _largest(named: Iterable[tuple[str, object]], problem: CannotSave, shared: S
 
 
 def _leave_out(frame: Frame[Any]) -> set[str]:
-    """The locals that failed to save before and are not needed. Spares each later boundary a failed try."""
+    """Return the locals that failed to save before and are not needed, to spare another failed try."""
     if not frame.unsaveable:
         return set()
     failed = [found for found in variables(frame) if frame.unsaveable.get(found.name) == _identity(found)]
@@ -309,7 +331,8 @@ def _identity(variable: Variable) -> tuple[type, int]:
     return type(variable.value), id(variable.value)
 
 
-def _blame_variables(frames: list[Frame[Any]], shared: Shared, own: Container[int]) -> None:
+def _refuse_unsaveable_variables(frames: list[Frame[Any]], shared: Shared, own: Container[int]) -> None:
+    """Note each variable that cannot be saved, and raise if the agent cannot do without one."""
     failures = [
         (frame, variable, problem)
         for frame in frames
@@ -329,6 +352,7 @@ def _blame_variables(frames: list[Frame[Any]], shared: Shared, own: Container[in
 
 
 def _raise_if_foreign(frame: Frame[Any], variable: Variable, culprit: type | None) -> None:
+    """Raise `Foreign` if this unsaveable variable is of a kind that the journal can do without."""
     if variable.role == "iterator":
         cause = f"the loop over `{variable.text}` cannot be saved"
         raise Foreign(position(frame), cause, "Loop over a list instead.")

@@ -20,7 +20,7 @@ _KINDS: Any = type(inspect.Parameter.KEYWORD_ONLY)
 class Parameter(NamedTuple):
     name: str
     kind: int
-    default: str | None  # A digest.
+    default: str | None  # The digest of its default.
 
 
 class Arguments(Document):
@@ -29,14 +29,17 @@ class Arguments(Document):
     args: list[str]
     kwargs: dict[str, str]
     parameters: list[Parameter] | None = None  # After a start by name, not until a worker has woken it.
-    spawn_key: str | None = None  # That of the call that spawned it.
+    spawn_key: str | None = None  # The key of the call that spawned the agent.
 
     def save(self, chunks: ChunkSet) -> str:
         data = self.to_bytes()
         return chunks.add("arguments", lambda: data, len(data))
 
     def seed(self, keys: Keys, manifest: Manifest) -> str:
-        """If a restored backup lacks the agent, an equal start then makes its effects under the same keys."""
+        """Return the seed of the agent's idempotency keys, which is the same for an equal start.
+
+        If a restored backup lacks the agent, starting it again then makes its effects under the same keys.
+        """
         named, defaults = _by_name(self, self.parameters or ()), _defaults(self.parameters or ())
         given = {name: one for name, one in (named or {}).items() if one != defaults.get(name)}
         return derive(keys.subject("the seeds of keys"), manifest.id, manifest.agent, sorted(given.items()))
@@ -50,7 +53,10 @@ def parameters_of(agent: Agent[..., Any]) -> list[Parameter]:
 
 
 def digest_arguments(start: Start, named: Mapping[str, Any], names: Sequence[str] = ()) -> Arguments:
-    """`named` has the same values as redaction is to see them, and `names` are those of `start.args`."""
+    """Digest a start's arguments.
+
+    `named` has the same values as redaction is to see them, and `names` are the names of `start.args`.
+    """
     swap = swap_for(named)
 
     def digest(name: str, value: object) -> str:
@@ -71,7 +77,7 @@ def difference(first: Arguments, later: Arguments) -> str | None:
     """Return what tells the two apart, for a message, or None if they are equal."""
     if (first.args, first.kwargs) == (later.args, later.kwargs):
         return None
-    # Each by its own parameters, which a deploy may have changed between the two.
+    # Each is bound to its own parameters, which a deploy may have changed between the two starts.
     parameters = first.parameters or later.parameters or (), later.parameters or first.parameters or ()
     old, new = _by_name(first, parameters[0]), _by_name(later, parameters[1])
     if first.parameters is later.parameters is None and _shape(first) != _shape(later):
@@ -100,7 +106,7 @@ def _defaults(parameters: Sequence[Parameter]) -> dict[str, str]:
 
 
 def _by_name(arguments: Arguments, parameters: Sequence[Parameter]) -> dict[str, object] | None:
-    """Return those that were passed, or None if they do not fit the parameters."""
+    """Return the arguments that were passed, by name, or None if they do not fit the parameters."""
     signature = inspect.Signature([inspect.Parameter(one.name, _KINDS(one.kind)) for one in parameters])
     try:
         bound = signature.bind_partial(*arguments.args, **arguments.kwargs).arguments

@@ -1,4 +1,4 @@
-"""What a snapshot keeps of the code on each side of its await, for `moved_code` to compare after a deploy."""
+"""Record the code on each side of a snapshot's await, for `moved_code` to compare after a deploy."""
 
 import json
 import weakref
@@ -27,6 +27,8 @@ _lasting: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary
 
 
 class FrameOrder(NamedTuple):
+    """What a snapshot recorded of one frame's code."""
+
     listing: Listing
     position: Position
     known: Mapping[str, tuple[str, str]]  # For each local that it calls, the module and name of what that is.
@@ -54,7 +56,10 @@ def _order_of(frame: Frame[Any]) -> tuple[_Pieces, _Pieces]:
 
 
 def known_locals(frame: Frame[Any]) -> Iterator[tuple[str, Any]]:
-    """Functions, and the classes of objects. These say what `pay()` and `desk.pay()` are."""
+    """Yield the locals that the frame calls, each with its function or its object's class.
+
+    These say what `pay()` and `desk.pay()` are.
+    """
     function = frame.function
     cells = ((name, frame.cells.get(name) or function.closure.get(name)) for name in function.program.called)
     for name, value in values_in({name: cell for name, cell in cells if cell is not None}).items():
@@ -64,13 +69,14 @@ def known_locals(frame: Frame[Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _is_lasting(definition: Any) -> bool:
+    """Tell whether the definition can be found by its name, or once could."""
     if id(definition) not in _lasting and is_top_level(definition):
         _lasting[id(definition)] = definition
     return id(definition) in _lasting
 
 
 def step_of(function: Any) -> str | None:
-    """A tool's address or a wait's name. Empty if calling it is harmless, and None if it is other code."""
+    """Return a tool's address or a wait's name, "" for a harmless call, and None for any other code."""
     if issubclass(type(function), Tool):
         return "" if function.effect == "read" else json.dumps(function.entry.address)
     if type(function) is not FunctionType:

@@ -1,4 +1,4 @@
-"""Which `version=` last ran an agent, so that an older worker can tell before it unpickles anything."""
+"""Record which `version=` last ran an agent, so an older worker can tell before it unpickles anything."""
 
 import contextlib
 import json
@@ -8,14 +8,14 @@ from typing import Any
 from hibernate.api.agents import Agent, Helper
 from hibernate.api.registry import find_definition
 from hibernate.errors import CodeChanged
-from hibernate.frames import Resumable, refuse_if_newer
+from hibernate.frames import CompiledFunction, refuse_if_newer
 from hibernate.model.manifest import Manifest
 
 _AGENT = ""  # It goes by the manifest's name, which an older worker knows even after a rename.
 
 
-def versions_of(stack: Iterable[Resumable[..., Any]]) -> dict[str, int]:
-    """For a manifest. `stack` begins with the agent."""
+def versions_of(stack: Iterable[CompiledFunction]) -> dict[str, int]:
+    """Return the versions for a manifest. `stack` begins with the agent."""
     return {
         json.dumps(function.entry.address) if depth else _AGENT: function.version
         for depth, function in enumerate(stack)
@@ -24,6 +24,7 @@ def versions_of(stack: Iterable[Resumable[..., Any]]) -> dict[str, int]:
 
 
 def refuse_newer_versions(manifest: Manifest, agent: Agent[..., Any]) -> None:
+    """Raise if a function on the saved stack last ran with a newer version than this process has."""
     for address, version in manifest.versions.items():
         function = None
         with contextlib.suppress(CodeChanged):  # Loading says so, unless another function is newer.

@@ -34,9 +34,8 @@ def dump_content(value: object, what: str, inline_bytes: int) -> tuple[Parcel, b
     """
     with _naming_failure(value, what):
         parcel = wrap(value, inline_bytes=inline_bytes, swap=(swap := swap_for(value)))
-    return parcel, content_digest(
-        parcel.unwrap() if swap and swap.has_swapped else value, parcel, inline_bytes
-    )
+    kept = parcel.unwrap() if swap and swap.has_swapped else value
+    return parcel, content_digest(kept, parcel, inline_bytes)
 
 
 def dump_outcome(outcome: Outcome, of: str, shared: Shared | None = None) -> Parcel:

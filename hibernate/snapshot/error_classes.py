@@ -45,9 +45,8 @@ def find_route(kind: type, resources: Mapping[int, object]) -> Route | None:
     if not (found := searches[key]):
         return None
     name, steps = found
-    return Call(_module, (stable_name(name), name == "__main__")) if isinstance(name, str) else root(
-        found
-    ), steps
+    start = Call(_module, (stable_name(name), name == "__main__")) if isinstance(name, str) else root(found)
+    return start, steps
 
 
 def _modules_near(kind: type) -> Iterator[tuple[str, ModuleType]]:
@@ -144,8 +143,7 @@ def _made_public(route: Route) -> Steps:
     for index, (how, key) in enumerate(steps):
         if how == "attribute" and key.startswith("_"):
             holder = follow((root, tuple(steps[:index])))
-            if hasattr(type(holder), key[1:]) and follow((holder, (("attribute", key[1:]),))) is getattr(
-                holder, key
-            ):
-                steps[index] = "attribute", key[1:]
+            public: Steps = (("attribute", key[1:]),)
+            if hasattr(type(holder), key[1:]) and follow((holder, public)) is getattr(holder, key):
+                steps[index] = public[0]
     return tuple(steps)

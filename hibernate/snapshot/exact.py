@@ -14,7 +14,7 @@ from hibernate.snapshot.context_tokens import reduce_token
 from hibernate.snapshot.enums import reduce_member
 from hibernate.snapshot.exceptions import reduce_whole_exception
 from hibernate.snapshot.graph import Graph
-from hibernate.snapshot.modules import is_top_level
+from hibernate.snapshot.modules import is_top_level, package_of
 from hibernate.snapshot.reducers import Reduction
 
 Reducer = Callable[[Any, Graph], Reduction | str]
@@ -116,5 +116,5 @@ _BY_NAME: dict[str, Reducer] = {
 @functools.lru_cache(1024)
 def special_reducer(kind: type) -> Reducer | None:
     """Return the reducer for this class or its nearest listed base, if there is one."""
-    names = (f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in kind.__mro__)
+    names = (f"{package_of(base)}.{base.__name__}" for base in kind.__mro__)
     return next((_BY_NAME[name] for name in names if name in _BY_NAME), None)

@@ -158,9 +158,10 @@ def unbundle(content: Content) -> tuple[list[Parcel], Any]:
     def take(count: int) -> tuple[Ref, ...]:
         return tuple(itertools.islice(children, count))
 
-    return [
+    parcels = [
         Parcel(data, needs, size, take(blocks), take(refs)) for data, needs, size, blocks, refs in rows
-    ], note
+    ]
+    return parcels, note
 
 
 def open_single(ref: Ref) -> Parcel:

@@ -246,10 +246,8 @@ class Pickler(StablePickler):
 
     def pickle(self, value: object, graph: Graph | None = None) -> Needs:
         self._graph = graph or Graph(value, _Union(self._shared, self._modules or ()), _dry_run)
-        self._graph.resources, self._graph.late = (
-            self._resources,
-            self._modules.candidates if self._modules else (),
-        )
+        self._graph.resources = self._resources
+        self._graph.late = self._modules.candidates if self._modules else ()
         self._graph.types = self.types
         return super().pickle(value)
 
@@ -461,9 +459,8 @@ def _nature(kind: type) -> Literal["class", "exception", "live", "sentinel", "pl
 
 
 def _has_foreign_finaliser(kind: type) -> bool:
-    return isinstance(getattr(kind, "__del__", None), FunctionType) and not kind.__module__.startswith(
-        "hibernate."
-    )
+    has_finaliser = isinstance(getattr(kind, "__del__", None), FunctionType)
+    return has_finaliser and not kind.__module__.startswith("hibernate.")
 
 
 def _hashes_its_state(kind: type) -> bool:

@@ -150,9 +150,8 @@ class SavedShapes:
         saved, unset = self.saved_fields(kind), unset_fields(value)
         if is_plain(kind) and not (saved and self._has_lost_a_field(value, saved, unset)):
             return True
-        if (
-            saved is None and is_attrs(kind) and self._had_fields(kind, ())
-        ):  # Format 1 has no digest for these.
+        # Format 1 has no digest of an attrs class's fields.
+        if saved is None and is_attrs(kind) and self._had_fields(kind, ()):
             is_own = (hooks := hooks_of(kind)) and hooks.is_own
             saved_unset = [field.name for field in kind.__attrs_attrs__ if is_own or not field.init]
         else:

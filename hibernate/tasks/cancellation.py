@@ -1,4 +1,4 @@
-"""Which of an agent's tasks have been told of a cancel, and which are cleaning up and must not be."""
+"""Track which of an agent's tasks have been told of a cancel, and which are cleaning up and must not be."""
 
 import asyncio
 import math
@@ -15,7 +15,10 @@ _made_in_clean_up: ContextVar[bool] = ContextVar("hibernate_made_in_clean_up", d
 
 
 def cancels_seen_by_task() -> float:
-    """Infinite while the task is cleaning up, which a cancel must not cut short."""
+    """Return how many cancels the current task has been told of.
+
+    The answer is infinite while the task is cleaning up, which a cancel must not cut short.
+    """
     error = sys.exception()
     handled = [link for link in _chain(error) if isinstance(link, Cancelled)] if error else []
     for cancelled in handled:
@@ -30,17 +33,22 @@ def was_made_in_clean_up() -> bool:
 
 
 def note_told(cancelled: Cancelled) -> None:
-    """By its own number: a replay may tell of an old cancel while a new one waits."""
+    """Note that the current task has been told of this cancel.
+
+    It goes by the cancel's own number, since a replay may tell of an old cancel while a new one waits.
+    """
     cancels_seen.set(max(cancels_seen.get(), cancelled.number))
 
 
 def context_for_new_task() -> Context:
+    """Return the context for a new task, which counts as clean-up if the current task is cleaning up."""
     is_clean_up, context = cancels_seen_by_task() == math.inf, copy_context()
     context.run(_made_in_clean_up.set, is_clean_up)
     return context
 
 
 def is_cancellation(error: BaseException | None) -> bool:
+    """Tell whether the error is a `Cancelled`, or a group of nothing else."""
     if isinstance(error, BaseExceptionGroup):
         return all(map(is_cancellation, error.exceptions))
     return isinstance(error, Cancelled)

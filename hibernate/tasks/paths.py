@@ -18,15 +18,19 @@ T = TypeVar("T")
 
 
 class Part(NamedTuple):
-    """A task that a framework may skip on waking, or begin again at any time. See parts.py."""
+    """A framework's task that a wake may skip, or that may begin again at any time.
 
-    name: str  # With no "." or "@".
-    run: object  # Another object each time that the task begins.
+    Each has a scope of its own in the journal: see `runtime/state/journal_scopes.py`.
+    """
+
+    name: str  # It has no "." or "@".
+    run: object  # A different object each time that the task begins.
     place: str = ""  # Stands for it in keys, if its name holds ids that a restored backup would draw anew.
 
 
 def outside_frameworks() -> None:
-    return None
+    """Return no part. This is the value of `find_part` until an adapter sets it."""
+    return
 
 
 find_part: ContextVar[Callable[[], Part | None]] = ContextVar(
@@ -39,24 +43,31 @@ class TaskPath:
 
     def __init__(self, parent: "TaskPath | None" = None, name: str = "") -> None:
         self._parent, self._name = parent, name
-        self._born_in = part.name if parent and (part := find_part.get()()) else None
+        self._started_in = part.name if parent and (part := find_part.get()()) else None
         self.task: Callable[[], asyncio.Task[Any] | None] = lambda: None  # A weak reference.
         self._children: Counter[str] = Counter()
-        self._given: tuple[object, dict[int, int]] = None, {}  # To `as_completed`, with each one's index.
-        self.last_slot = ""  # Of the last boundary that it came to since the snapshot.
+        # The id of the last argument of `as_completed`, and the index of each coroutine in it.
+        self._given: tuple[object, dict[int, int]] = None, {}
+        self.last_slot = ""  # The slot of the task's last boundary since the snapshot.
         self.readings: tuple[str, int] = "", 0  # Where it last read the time, and how often it has there.
 
     def child(self, name: str) -> "TaskPath":
-        """Children are counted by name, so that a library's stray task does not renumber the others."""
+        """Return the path of a new child.
+
+        Children are counted by name, so that a library's stray task does not renumber the others.
+        """
         self._children[name] += 1
         return TaskPath(self, f"{name}#{self._children[name]}")
 
     def child_for(self, coroutine: Any) -> "TaskPath":
-        """Name the task that is about to run this coroutine."""
+        """Return the path of the task that is about to run this coroutine.
+
+        It has the coroutine's qualified name, so that name is a part of stored slots and of idempotency keys.
+        """
         name = getattr(coroutine, "__qualname__", "")
         if (given := _given_to_as_completed()) is None:
             return self.child(name)
-        # That puts them in a set, so their tasks are made in an order that differs each time.
+        # `as_completed` puts them in a set, so their tasks are made in an order that differs each time.
         if not isinstance(given, list | tuple | dict):
             return self.child(f"{name}({_digest_of_arguments(coroutine)})")
         if self._given[0] != id(given) or id(coroutine) not in self._given[1]:
@@ -71,7 +82,7 @@ class TaskPath:
     def within(self, part: Part | None) -> str:
         """Return the path from the root or, since a wake may skip what led to a part, from that part."""
         names, path = [], self
-        while path._parent and (part is None or path._born_in == part.name):
+        while path._parent and (part is None or path._started_in == part.name):
             names.append(path._name)
             path = path._parent
         return "/".join(reversed(names))
@@ -88,7 +99,7 @@ def _given_to_as_completed() -> object:
 
 
 def _digest_of_arguments(coroutine: Any) -> str:
-    """For coroutines that came with no order, as from a generator, only these tell one from another."""
+    """Digest a coroutine's arguments, which are all that tells apart coroutines given in no order."""
     is_step = issubclass(type(coroutine), Step)
     try:
         return fingerprint(coroutine.recipe()[1] if is_step else inspect.getcoroutinelocals(coroutine), {})
@@ -101,6 +112,7 @@ _of_thread = threading.local()
 
 
 def current_path() -> TaskPath | None:
+    """Return the path of the current task or thread, if it is an agent's or a tool's."""
     try:
         task = asyncio.current_task()
     except RuntimeError:
@@ -121,6 +133,7 @@ def tasks_above(task: asyncio.Task[Any]) -> Iterator[asyncio.Task[Any]]:
 
 
 def run_in_thread_as(path: TaskPath, function: Callable[..., T], *args: Any) -> T:
+    """Call the function in this thread, with `path` as the current path."""
     _of_thread.path = path
     try:
         return function(*args)

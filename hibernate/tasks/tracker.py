@@ -18,10 +18,10 @@ from hibernate.snapshot.modules import is_users_file
 
 TaskTest = Callable[[asyncio.Task[Any]], bool]
 
-TURNS_TO_TRAVEL = 10
+TURNS_TO_TRAVEL = 10  # Turns of the event loop in which a result passes through nested tasks and futures.
 _WRAPPERS = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow", "anext_awaitable")
-_HAND_OVERS = ("Event.wait", "Queue.get", "Queue.join", "TaskGroup.__aexit__")
-_PLUMBING = ("asyncio.", "anyio.", "contextlib")
+_WAITS_FOR_PEER = ("Event.wait", "Queue.get", "Queue.join", "TaskGroup.__aexit__")
+_ASYNC_LIBRARIES = ("asyncio.", "anyio.", "contextlib")
 
 # Adapters list their frameworks. There an event, a queue or a shield waits only for another task, and
 # a `finally` or an `__aexit__` is part of the ordinary flow, not clean-up.
@@ -34,16 +34,18 @@ class Dropped(asyncio.CancelledError):
 
 @dataclass
 class TaskTracker(Stack):
-    cross: Callable[[Any], Awaitable[Any]] = field(kw_only=True)
+    """The tasks, futures and timers of one running agent, and its callbacks into the runtime."""
+
+    cross: Callable[[Any], Awaitable[Any]] = field(kw_only=True)  # Carries out a boundary.
     save_if_possible: Callable[[Any], Awaitable[None]] = field(kw_only=True)
     on_change: Callable[[], None] = field(kw_only=True)
-    stop: Callable[[UnreadableState], None] = field(kw_only=True)  # In `needs_attention`.
+    stop: Callable[[UnreadableState], None] = field(kw_only=True)  # Stops the agent in `needs_attention`.
     is_winding_down: Callable[[], bool] = field(kw_only=True)
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
     futures: weakref.WeakSet[asyncio.Future[Any]] = field(default_factory=weakref.WeakSet)
-    timers: dict[object, asyncio.TimerHandle] = field(default_factory=dict)  # Until they have fired.
-    timers_just_fired: int = 0  # Whose consequences may still be on their way through tasks.
+    timers: dict[object, asyncio.TimerHandle] = field(default_factory=dict)  # Those that have yet to fire.
+    timers_just_fired: int = 0  # How many have fired so lately that tasks may not have reacted yet.
     on_timer: Callable[[], None] = lambda: None
     open_calls: OpenCalls = field(default_factory=OpenCalls)
     # Tasks that await a thread which in turn waits for one of the agent's tasks.
@@ -57,7 +59,7 @@ class TaskTracker(Stack):
     def watch_timer(self, key: object, timer: asyncio.TimerHandle) -> None:
         self.timers[key] = timer
         if len(self.timers) % 1024 == 0:
-            self.has_timers()
+            self.has_timers()  # This drops the cancelled ones.
 
     def note_fired(self, key: object) -> None:
         def count_down() -> None:
@@ -70,6 +72,7 @@ class TaskTracker(Stack):
             self.after_results_travel(count_down)
 
     def after_results_travel(self, callback: Callable[[], None], turns: int = TURNS_TO_TRAVEL) -> None:
+        """Call back once results have had time to pass through nested tasks and futures."""
         if turns:
             self.loop.call_soon(self.after_results_travel, callback, turns - 1)
         else:
@@ -80,6 +83,7 @@ class TaskTracker(Stack):
         return bool(self.timers)
 
     def others(self) -> list[asyncio.Task[Any]]:
+        """Return the agent's unfinished tasks, but for the current one."""
         current = asyncio.current_task()
         return [task for task in self.tasks if task is not current and not task.done()]
 
@@ -100,7 +104,10 @@ class TaskTracker(Stack):
         self.open_calls.raise_if_any(besides=others)
 
     async def let_tasks_begin(self) -> None:
-        """A framework's task that is cancelled sooner leaves the coroutine that it wraps never awaited."""
+        """Yield to the loop until frameworks' tasks have begun.
+
+        One that is cancelled sooner leaves the coroutine that it wraps never awaited.
+        """
         for _ in range(TURNS_TO_TRAVEL):
             unbegun = (task for task in self.others() if _is_unbegun(task))
             if not any(map(_is_in_library, unbegun)):
@@ -128,12 +135,13 @@ class TaskTracker(Stack):
 
 
 def current_tracker(context: contextvars.Context | None = None) -> TaskTracker | None:
+    """Return the tracker of the agent whose code runs in this context, or None in a tool or plain code."""
     stack = current_stack.get() if context is None else context.get(current_stack)
     return stack if isinstance(stack, TaskTracker) else None
 
 
 def outside_agent() -> contextvars.Context:
-    """The current context, except that what runs in it is not a branch of any agent."""
+    """Return a copy of the current context in which code does not count as any agent's."""
     context = contextvars.copy_context()
     context.run(current_stack.set, None)
     context.run(open_calls.set, None)
@@ -141,7 +149,7 @@ def outside_agent() -> contextvars.Context:
 
 
 async def let_results_travel() -> None:
-    """Enough turns of the event loop for a result to pass through nested tasks and futures."""
+    """Yield to the event loop long enough for a result to pass through nested tasks and futures."""
     for _ in range(TURNS_TO_TRAVEL):
         await asyncio.sleep(0)
 
@@ -160,7 +168,7 @@ def coroutines_of(task: asyncio.Task[Any]) -> Iterator[tuple[object, FrameType]]
 
 
 def frames_of(task: asyncio.Task[Any]) -> list[FrameType]:
-    """Outermost first."""
+    """Return the frames of the coroutines that the task is in, outermost first."""
     return [frame for _, frame in coroutines_of(task)]
 
 
@@ -174,7 +182,7 @@ def _is_in_library(task: asyncio.Task[Any]) -> bool:
 
 
 def waits_for_lock(task: asyncio.Task[Any]) -> bool:
-    """Tell whether it waits on a lock, semaphore, event or queue of asyncio's, or on a lock of anyio's."""
+    """Tell whether the task waits on asyncio's lock, semaphore, event or queue, or on anyio's lock."""
     frames = frames_of(task)[-2:]
     modules = [str(frame.f_globals.get("__name__")) for frame in frames]
     if any(module.startswith("anyio.") for module in modules):  # It waits for a socket through an event too.
@@ -183,36 +191,40 @@ def waits_for_lock(task: asyncio.Task[Any]) -> bool:
 
 
 def waits_for_timer_or_lock(task: asyncio.Task[Any]) -> bool:
-    return [frame.f_code for frame in frames_of(task)[-1:]] == [asyncio.sleep.__code__] or waits_for_lock(
-        task
-    )
+    is_asleep = [frame.f_code for frame in frames_of(task)[-1:]] == [asyncio.sleep.__code__]
+    return is_asleep or waits_for_lock(task)
 
 
 def is_bare_wait(task: asyncio.Task[Any]) -> bool:
-    return getattr(task.get_coro(), "__qualname__", "") in _HAND_OVERS
+    """Tell whether the task's whole coroutine is a wait on an event, a queue or a task group."""
+    return getattr(task.get_coro(), "__qualname__", "") in _WAITS_FOR_PEER
 
 
 def _is_in_framework(task: asyncio.Task[Any]) -> bool:
     frames = frames_of(task) if framework_modules else []
     modules = (str(frame.f_globals.get("__name__")) for frame in reversed(frames))
-    owner = next((module for module in modules if not module.startswith(_PLUMBING)), "")
+    owner = next((module for module in modules if not module.startswith(_ASYNC_LIBRARIES)), "")
     return owner.startswith(tuple(framework_modules))
 
 
 def waits_in_framework(task: asyncio.Task[Any]) -> bool:
+    """Tell whether a framework's code waits on a shield, an event, a queue or a task group."""
     if not _is_in_framework(task):
         return False
     return (
-        is_shield(getattr(task, "_fut_waiter", None)) or frames_of(task)[-1].f_code.co_qualname in _HAND_OVERS
+        is_shield(getattr(task, "_fut_waiter", None))
+        or frames_of(task)[-1].f_code.co_qualname in _WAITS_FOR_PEER
     )
 
 
 def is_shield(future: object) -> bool:
+    """Tell whether the future is one that `asyncio.shield` returned."""
     callbacks = getattr(future, "_callbacks", None) or ()
     return any(getattr(callback, "__qualname__", "").startswith("shield.") for callback, _ in callbacks)
 
 
 def waits_for_tasks(task: asyncio.Task[Any]) -> bool:
+    """Tell whether the task surely waits only for other tasks, as in a `gather` or a task group."""
     waiter = getattr(task, "_fut_waiter", None)
     if isinstance(waiter, asyncio.Task) or type(waiter).__name__ == "_GatheringFuture":
         return True

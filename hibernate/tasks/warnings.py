@@ -13,6 +13,7 @@ from hibernate.tasks.tracker import framework_modules
 
 @functools.cache
 def warn_once(where: str, cause: str, remedy: str) -> None:
+    """Log, once for each place and cause, that boundaries there go to the journal."""
     log.warning(
         "journal_used",
         "hibernate: at %(place)s, %(cause)s. Boundaries there go to the journal, so a wake runs the plain "
@@ -24,7 +25,7 @@ def warn_once(where: str, cause: str, remedy: str) -> None:
 
 
 def warn_about_helpers() -> None:
-    """Called on the agent's own call stack."""
+    """Warn about each plain async function of the user's that is on the caller's own stack."""
     helpers, frame = [], sys._getframe()
     while frame := frame.f_back:  # type: ignore[assignment]
         code, module = frame.f_code, frame.f_globals.get("__name__", "")
