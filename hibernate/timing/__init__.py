@@ -1,4 +1,4 @@
-"""Cron lines, daily windows and moments, right across clock changes. No I/O."""
+"""Cron lines, daily windows, back-off and datetimes, correct across clock changes. Nothing here does I/O."""
 
 from hibernate.timing.cron import Cron
 from hibernate.timing.moments import to_datetime, to_milliseconds

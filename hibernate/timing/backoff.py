@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_MOST_STEPS = 200  # Far past any `longest`, and short of a float's overflow.
+_MAX_STEPS = 200  # Far past any `longest`, and short of a float's overflow.
 
 
 class Backoff(NamedTuple):
@@ -17,7 +17,7 @@ class Backoff(NamedTuple):
 
     def pause(self, earlier_pauses: int) -> float:
         """Return the length of the pause that follows this many others."""
-        return min(self.first * self.factor ** min(earlier_pauses, _MOST_STEPS), self.longest)
+        return min(self.first * self.factor ** min(earlier_pauses, _MAX_STEPS), self.longest)
 
     def pauses(self) -> Iterator[float]:
         """Yield each pause in turn, without end."""

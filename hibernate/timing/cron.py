@@ -1,4 +1,4 @@
-"""When a cron line fires. cronsim finds the times on the wall clock; clock changes are handled here."""
+"""Find when a cron line fires. cronsim finds the wall-clock times, and this module handles clock changes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,9 +9,9 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 
 from hibernate.errors import BadArgument
-from hibernate.timing.cron_lines import tidy, to_fields
+from hibernate.timing.cron_lines import normalize, to_fields
 from hibernate.timing.moments import LAST_YEAR, to_utc
-from hibernate.timing.zones import find_zone, first_reached, showings
+from hibernate.timing.zones import find_zone, first_reached, occurrences
 
 # The rarest date, 29 February on a given weekday, comes at least every 40 years.
 _SEARCH_YEARS = 50
@@ -32,7 +32,7 @@ class Cron:
     _zone: ZoneInfo = field(repr=False, compare=False)
 
     def __init__(self, expr: str, tz: str | ZoneInfo = "UTC") -> None:
-        object.__setattr__(self, "expr", tidy(expr))
+        object.__setattr__(self, "expr", normalize(expr))
         object.__setattr__(self, "_fields", tuple(to_fields(self.expr)))
         object.__setattr__(self, "_zone", find_zone(tz))
         object.__setattr__(self, "tz", self._zone.key)
@@ -47,7 +47,7 @@ class Cron:
         return type(self), (self.expr, self.tz)
 
     def next_after(self, moment: datetime) -> datetime:
-        """The first firing strictly after an aware moment, in UTC."""
+        """Return the first firing strictly after an aware moment, in UTC."""
         firing = self._search(to_utc(moment, "The moment given to next_after()"))
         if firing is None:
             raise BadArgument(
@@ -57,6 +57,7 @@ class Cron:
         return firing
 
     def _search(self, moment: datetime) -> datetime | None:
+        """Return the first firing after a moment in UTC, or None if the search finds none."""
         # cronsim's own handling of zones gives a firing in the past when asked in a repeated hour.
         follows_clock = any(field.startswith("*") for field in self._fields[:2])
         # Should the clock be about to go back, times that it has passed will come again.
@@ -64,20 +65,20 @@ class Cron:
         setback = start.astimezone(UTC) - moment
         ahead: list[datetime] = []
         for wall in self._matches(start.replace(tzinfo=None) - setback):
-            firings = showings(wall, self._zone) if follows_clock else [first_reached(wall, self._zone)]
+            firings = occurrences(wall, self._zone) if follows_clock else [first_reached(wall, self._zone)]
             ahead += [firing for firing in firings if firing > moment]
-            # A later time's first showing can beat this one's second, but not its first.
+            # A later time may first occur before this one is repeated, but not before this one first occurs.
             if firings and firings[0] > moment:
                 break
         return min(ahead, default=None)
 
     def _matches(self, after: datetime) -> Iterator[datetime]:
-        """The naive times that fit the line. Bounded, because the zone may skip every one of them."""
+        """Yield the naive times that fit the line, up to a limit, since the zone may skip them all."""
         last_year = min(after.year + _SEARCH_YEARS, LAST_YEAR)
         try:
             for wall in CronSim(" ".join(self._fields), after):
                 if wall.year > last_year:
                     return
                 yield wall
-        except (CronSimError, OverflowError):  # A day that its month never has; the end of the calendar.
+        except (CronSimError, OverflowError):  # The month never has that day, or the calendar has ended.
             return

@@ -1,4 +1,4 @@
-"""From a cron line as people type it to the five fields that cronsim reads."""
+"""Turn a cron line, as people type it, into the five fields that cronsim reads."""
 
 import re
 from datetime import datetime
@@ -7,7 +7,7 @@ from cronsim import CronSim, CronSimError
 
 from hibernate.errors import BadArgument
 
-# Room to list every value of every field.
+# This is long enough to list every value of every field.
 _MAX_LENGTH = 1000
 _ALIASES = {
     "@yearly": "0 0 1 1 *",
@@ -18,7 +18,7 @@ _ALIASES = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
-# Each field's name, its values, and the longest step that it can keep.
+# Each field's name, its values, and the longest step that it allows.
 _FIELDS = [
     ("minute", "0-59", 60),
     ("hour", "0-23", 24),
@@ -29,7 +29,8 @@ _FIELDS = [
 _FORM = 'Write five fields (minute, hour, day, month, weekday), such as "30 9 * * MON-FRI".'
 
 
-def tidy(expr: str) -> str:
+def normalize(expr: str) -> str:
+    """Check a line's type and length, and return it with single spaces between its fields."""
     if not isinstance(expr, str):
         raise BadArgument(f"A cron line must be a string, not {type(expr).__name__}. {_FORM}")
     if len(expr) > _MAX_LENGTH:
@@ -38,9 +39,9 @@ def tidy(expr: str) -> str:
 
 
 def to_fields(expr: str) -> list[str]:
-    """Each field is valid alone. Together they may still match no date."""
+    """Return the five fields of a line or alias. Each is valid, but together they may match no date."""
     if expr.startswith("@") and expr.lower() not in _ALIASES:
-        raise BadArgument(f"The cron line {expr!r} is no known alias. Use one of {', '.join(_ALIASES)}.")
+        raise BadArgument(f"The cron line {expr!r} is not a known alias. Use one of {', '.join(_ALIASES)}.")
     fields = _ALIASES.get(expr.lower(), expr).upper().split()
     if len(fields) == 6:
         # Quartz reads seconds first, croniter seconds last, AWS a year last: any choice misreads someone's.
@@ -72,5 +73,5 @@ def _check_field(expr: str, index: int, field: str) -> None:
     if any(int(step) > longest_step for step in re.findall(r"/([0-9]+)", field)):
         raise BadArgument(
             f"The cron line {expr!r} has a step of more than {longest_step} in its {name}, "
-            "which cron cannot keep. Use a shorter step, or sleep() in a loop."
+            "which cron cannot follow. Use a shorter step, or sleep() in a loop."
         )

@@ -1,4 +1,4 @@
-"""Checks on datetimes, and exact conversion to and from the epoch milliseconds that timers use."""
+"""Check datetimes, and convert them exactly to and from the epoch milliseconds that timers use."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -14,7 +14,10 @@ _MAX_MILLISECONDS = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MILLISECOND
 
 
 def to_milliseconds(moment: datetime, what: str) -> int:
-    """Milliseconds since the epoch, rounded up so that a timer never fires early."""
+    """Return the milliseconds since the epoch, rounded up so that a timer never fires early.
+
+    `what` names the moment in an error message.
+    """
     _check_aware(moment, what)
     milliseconds = -((_EPOCH - moment) // _MILLISECOND)
     if not _MIN_MILLISECONDS <= milliseconds <= _MAX_MILLISECONDS:
@@ -24,14 +27,14 @@ def to_milliseconds(moment: datetime, what: str) -> int:
 
 
 def to_datetime(milliseconds: int) -> datetime:
-    """The moment that many milliseconds after the epoch, in UTC."""
+    """Return the moment that many milliseconds after the epoch, in UTC."""
     if not _MIN_MILLISECONDS <= milliseconds <= _MAX_MILLISECONDS:
         raise BadArgument("The time is outside the years 1 to 9999. Give milliseconds since 1970.")
     return _EPOCH + milliseconds * _MILLISECOND
 
 
 def to_utc(moment: datetime, what: str) -> datetime:
-    """A caller's moment, fit to compare: within any other zone, Python compares by the wall clock."""
+    """Check a caller's moment, and return it in UTC. In other zones, Python compares by the wall clock."""
     _check_aware(moment, what)
     check_year(moment.year, what)
     return moment.astimezone(UTC)

@@ -59,12 +59,15 @@ class Window:
         return type(self), (self.hours, self.tz)
 
     def spans(self, after: datetime) -> Iterator[Span]:
-        """In order, each span that ends strictly after an aware moment. The first may be under way."""
+        """Yield each span that ends strictly after an aware moment, in order. The first may be under way."""
         moment = to_utc(after, "The moment given to spans()")
         return (span for span in self._spans_around(moment) if span.end > moment)
 
     def preview(self, count: int, start: date | datetime | None = None) -> list[Span]:
-        """The next spans that begin at or after an aware moment, a date's midnight in the zone, or now."""
+        """Return the next `count` spans that begin at or after `start`.
+
+        `start` is an aware moment, or a date for its midnight in the window's zone. The default is now.
+        """
         if isinstance(count, bool) or not isinstance(count, int) or not 1 <= count <= MAX_PREVIEW:
             raise BadArgument(f"A preview's count must be a whole number from 1 to {MAX_PREVIEW:,}.")
         moment = self._to_moment(start)

@@ -1,4 +1,4 @@
-"""Time zones by name, and the moments at which their clocks show a given time."""
+"""Find time zones by name, and the moments at which their clocks show a given time."""
 
 import bisect
 import difflib
@@ -10,14 +10,14 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from hibernate.errors import BadArgument
 
 _MAX_NAME_LENGTH = 64
-# The capitals also keep out "localtime" and "right/UTC", which only some workers have, or read alike.
+# Requiring capitals keeps out "localtime" and "right/UTC", which differ from worker to worker.
 _NAME = re.compile(r"[A-Z][\w+-]*(/[A-Z][\w+-]*)*", re.ASCII)
 _REMEDY = 'Use an IANA name, such as "America/New_York" or "UTC".'
 _SECOND = timedelta(seconds=1)
 
 
 def find_zone(tz: str | ZoneInfo) -> ZoneInfo:
-    """Goes by name even when given a zone, because the name is all that another worker will have."""
+    """Return the zone with this name. A `ZoneInfo` is looked up by name too, as another worker would."""
     name = tz.key if isinstance(tz, ZoneInfo) else tz
     if not isinstance(name, str):
         found = "a ZoneInfo with no key" if isinstance(tz, ZoneInfo) else type(tz).__name__
@@ -38,8 +38,8 @@ def _suggestion(name: str) -> str:
     return f"Did you mean {known[close[0]]!r}? " if close else ""
 
 
-def showings(wall: datetime, zone: ZoneInfo) -> list[datetime]:
-    """When the clock shows this naive time, in UTC and in order: once, twice or never."""
+def occurrences(wall: datetime, zone: ZoneInfo) -> list[datetime]:
+    """Return the moments at which the clock shows a naive time, in UTC and in order: one, two or none."""
     first, second = _readings(wall, zone)
     if first > second:
         return []
@@ -47,7 +47,7 @@ def showings(wall: datetime, zone: ZoneInfo) -> list[datetime]:
 
 
 def first_reached(wall: datetime, zone: ZoneInfo) -> datetime:
-    """When the clock first shows this naive time, or jumps over it, in UTC.
+    """Return the moment, in UTC, at which the clock first shows a naive time or jumps over it.
 
     A later time is never reached earlier, which keeps firings in order and windows apart.
     """
@@ -63,6 +63,9 @@ def first_reached(wall: datetime, zone: ZoneInfo) -> datetime:
 
 
 def _readings(wall: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
-    """By the offset before a change, and by the one after. A skipped time has them reversed (PEP 495)."""
+    """Return a naive time in UTC by the offset before a clock change, and by the offset after it.
+
+    For a time that is skipped, the first is later than the second (PEP 495).
+    """
     before, after = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
     return before, after
