@@ -1,4 +1,4 @@
-"""`Annotated[str, Personal()]`, on a class's field or a function's parameter."""
+"""Find the fields and parameters that are annotated as `Annotated[str, Personal()]`."""
 
 import builtins
 import functools
@@ -15,7 +15,7 @@ from hibernate.errors import BadSetting
 from hibernate.redact.tokens import KIND
 
 PERSONAL = "PERSONAL"
-_DEEPEST = 8
+_MAX_DEPTH = 8
 _IN_TEXT = re.compile(rf"""Personal\((?:(?:kind=)?['"]({KIND.pattern})['"])?""")
 
 
@@ -30,7 +30,7 @@ def check_kind(kind: object) -> str:
 
 @dataclass(frozen=True)
 class Personal:
-    """Every value in this field is personal. `kind` names its tokens."""
+    """An annotation which says that every value in a field is personal. `kind` names its tokens."""
 
     kind: str = PERSONAL
 
@@ -45,7 +45,7 @@ class Field(str):
 
 
 def marked(owner: object, values: Mapping[Any, Any]) -> dict[Any, Any]:
-    """`values`, with a `Field` for each name that `owner`, a class or a function, marks."""
+    """Return `values` with a `Field` as the key for each name that `owner`, a class or function, marks."""
     try:
         fields = _fields(owner)
     except TypeError:  # A callable object that cannot be hashed.
@@ -61,7 +61,7 @@ def _fields(owner: Any) -> dict[str, Field]:
         own = dict(vars(part)) if isinstance(part, type) else {}
         names = _Names(vars(module) if module else {}, own, vars(builtins))
         for name, annotation in [*_annotations(part).items(), *_resolved_by_pydantic(own)]:
-            if kind := _kind_in(annotation, names, _DEEPEST):
+            if kind := _kind_in(annotation, names, _MAX_DEPTH):
                 field = fields[name] = Field(name)
                 field.kind = kind
     return fields
@@ -74,7 +74,7 @@ def _function_behind(function: Any) -> Any:
 
 
 def _resolved_by_pydantic(attributes: dict[str, Any]) -> list[tuple[str, Any]]:
-    """It knows type arguments, and the names that were local to where the class was made."""
+    """Return a model's annotations as pydantic resolved them, with type arguments and local names."""
     fields = attributes.get("__pydantic_fields__")
     return [
         (name, part)
@@ -95,13 +95,14 @@ def _annotations(owner: Any) -> dict[str, Any]:
 
 
 class _Names(ChainMap[str, Any]):
-    """Unlike `get_type_hints`, this is not stopped by a name that only a type checker sees."""
+    """The names for evaluating an annotation. One that only a type checker sees stands for `Any`."""
 
     def __missing__(self, name: str) -> Any:
         return {"Annotated": typing.Annotated, "Personal": Personal}.get(name, Any)
 
 
 def _kind_in(annotation: Any, names: _Names, depth: int) -> str:
+    """Return the kind of the first `Personal` in an annotation, or an empty string."""
     if annotation is Personal or isinstance(annotation, Personal):
         return str(annotation.kind)
     if not depth:

@@ -1,11 +1,12 @@
-"""Views of a text that are easier to search. Each keeps the length, so offsets carry over."""
+"""Make views of a text that are easier to search. Each keeps the length, so offsets carry over."""
 
 import re
 import unicodedata
 from functools import lru_cache
 from string import ascii_lowercase, ascii_uppercase, digits
 
-CAPITAL, DIGIT = b"A0"  # in a shape. As numbers, they are found several times faster than as bytes.
+# These occur in a shape. As numbers, they are found several times faster than as bytes.
+CAPITAL, DIGIT = b"A0"
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
@@ -22,26 +23,31 @@ def without_surrogates(text: str) -> str:
 
 
 def lowercase(text: str) -> str:
-    return text.replace("\u0130", "i").lower()  # the one letter that `lower` makes longer
+    return text.replace("\u0130", "i").lower()  # This is the one letter that `lower` makes longer.
 
 
 def as_ascii(text: str) -> str:
-    """Accents dropped and other letters replaced, so that ASCII patterns work on any alphabet."""
-    return text if text.isascii() else _NON_ASCII.sub(lambda run: "".join(map(_stand_in, run[0])), text)
+    """Drop accents and replace other non-ASCII characters, so that ASCII patterns work on any alphabet."""
+    return (
+        text if text.isascii() else _NON_ASCII.sub(lambda run: "".join(map(_ascii_equivalent, run[0])), text)
+    )
 
 
 def shape_of(view: str) -> bytes:
-    """The shape of "Apt 12" is "Aaa 00". One byte is far quicker to look for than a class."""
+    """Replace each character with its class, so that "Apt 12" gives "Aaa 00".
+
+    One byte is far quicker to search for than a class of characters.
+    """
     return view.encode().translate(_SHAPES)
 
 
 def is_in_word(character: str) -> bool:
-    """False for scripts without case: many of them put no spaces between words."""
-    return (character if character.isascii() else _stand_in(character)).isalnum()
+    """Tell whether a character is part of a word. Caseless scripts are not, as many use no spaces."""
+    return (character if character.isascii() else _ascii_equivalent(character)).isalnum()
 
 
 @lru_cache(maxsize=8192)
-def _stand_in(character: str) -> str:
+def _ascii_equivalent(character: str) -> str:
     if character.isdecimal():
         return str(int(character))
     if letter := _LATIN_LETTER.search(unicodedata.name(character, "")):

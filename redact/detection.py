@@ -10,7 +10,7 @@ from hibernate.redact.json_text import HARMLESS, find_in_json
 from hibernate.redact.repeats import repeats
 from hibernate.redact.spans import Span, merge
 
-MAX_NESTING = 4  # layers of JSON, or of escapes, inside one another
+MAX_NESTING = 4  # The most layers of JSON, or of escapes, that are read inside one another.
 
 _JSON_OPENING = re.compile(r'\s*+[\[{"]')
 _TOKEN = re.compile(r"<~?[A-Z][A-Z\d_]*_\d+>")
@@ -18,7 +18,7 @@ _FIRST_WORD_TO_LAST = re.compile(r"\w(?:.*\w)?", re.DOTALL)
 
 
 def detect(text: str) -> list[Span]:
-    """The personal values in `text`: sorted, and not overlapping.
+    """Return the spans of the personal values in `text`, sorted and not overlapping.
 
     If `text` is JSON, spans lie inside its strings: bare numbers are left to a caller that can quote them.
     """
@@ -52,7 +52,7 @@ def _find_in_prose(text: str) -> list[Span]:
 
 
 def _outside_tokens(text: str, spans: list[Span]) -> Iterator[Span]:
-    """Redacted text may be redacted again, and its tokens must come through."""
+    """Cut any tokens out of the spans, so that redacted text keeps them if it is redacted again."""
     tokens = _TOKEN.finditer(text)
     token = next(tokens, None)
     for span in spans:
@@ -70,7 +70,7 @@ def _outside_tokens(text: str, spans: list[Span]) -> Iterator[Span]:
 
 
 def _words_between(text: str, start: int, end: int, kind: str) -> Iterator[Span]:
-    """Trimmed of spaces and marks, but never in the middle of an escape."""
+    """Yield a range without the spaces and punctuation at its ends, never splitting an escape."""
     piece = Unescaped(text[start:end], is_json=True)
     if words := _FIRST_WORD_TO_LAST.search(piece.text):
         [span] = piece.as_written([Span(*words.span(), kind)])

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Set
 from typing import Any
 
-from hibernate.redact.fields import CERTAIN, hint_of
+from hibernate.redact.field_names import CERTAIN, hint_of
 from hibernate.redact.plain import Plain
 from hibernate.redact.reading import Reader
 from hibernate.redact.rules import Rules
@@ -21,12 +21,15 @@ _SHAPES = {"CARD": re.compile(r"\d(?:[\s.-]?\d){11,18}"), "CVV": re.compile(r"\d
 
 
 def is_wordlike(text: str) -> bool:
-    """It could be a name in code."""
+    """Tell whether a text could be a name in code."""
     return bool(_CODE_NAME.fullmatch(text)) and len(_DIGIT.findall(text)) < 4
 
 
 class _DroppedValues(Vault):
-    """Never saved. Its tokens are random, so two values are not equal merely because each came first."""
+    """A vault of dropped values, which is never saved.
+
+    Its tokens are random, so two values are not equal merely because each came first.
+    """
 
     def __init__(self, kinds: Set[str]) -> None:
         super().__init__()
@@ -58,7 +61,10 @@ class _DroppedValues(Vault):
 
 
 class Dropper:
-    """It remembers the values, to find them again and to give each one token. Any thread may use it."""
+    """Replaces the values of some kinds with random tokens. Any thread may use it.
+
+    It remembers the values in memory, to find them again and to give each one the same token.
+    """
 
     def __init__(self, rules: Rules, kinds: Set[str]) -> None:
         self._rules, self._kinds, self._values = rules, kinds, _DroppedValues(kinds)
@@ -66,26 +72,29 @@ class Dropper:
         self._lock = threading.Lock()
 
     def text(self, text: str) -> str:
+        """Return a text with its dropped values replaced."""
         with self._lock:
             return self._reader.replace(self._reader.read(text, ""))
 
     def tree(self, tree: Plain) -> Plain:
+        """Return a copy of a tree with its dropped values replaced."""
         return _rebuild(tree, (new for _, new in self.changes(tree)))
 
     def changes(self, tree: Plain) -> list[tuple[Plain, Plain]]:
-        """Each key and scalar, with what takes its place: the same object, if nothing does."""
+        """Return each key and scalar with its replacement, which is the same object if nothing is dropped."""
         with self._lock:
             return [
                 (leaf, new if reading and (new := self._reader.replace(reading)) != reading.text else leaf)
                 for leaf, reading in self._reader.read_tree(tree)
             ]
 
-    def is_telling(self, name: str) -> bool:
-        """Whether a field's name leaves no doubt that it holds a dropped kind."""
+    def is_dropped_field(self, name: str) -> bool:
+        """Tell whether a field's name leaves no doubt that it holds a dropped kind."""
         return (self._rules.kind_of_field(name) or hint_of(name)) in self._kinds
 
     def by_name_alone(self, name: str, leaf: Plain) -> str | None:
-        if not self.is_telling(name):
+        """Return the replacement for a value whose field's name shows it to be a dropped kind, or None."""
+        if not self.is_dropped_field(name):
             return None
         mark = self._rules.kind_of_field(name)
         with self._lock:
@@ -93,7 +102,10 @@ class Dropper:
             return new if reading and (new := self._reader.replace(reading)) != reading.text else None
 
     def ambiguous_values(self, skip: int) -> list[tuple[str, str]]:
-        """With their tokens, oldest first. A record can afford to hide these wherever they occur."""
+        """Return the dropped values that are too common to replace everywhere, each with its token.
+
+        The oldest `skip` are left out. A record can afford to hide these values wherever they occur.
+        """
         with self._lock:
             return self._values.ambiguous[skip:]
 

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 # Thai, Lao, kana, Han and Hangul, which put no space between an id and the next letter.
 UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-LONGEST_BYTES = 256  # Of either half of an address, with its escapes.
+LONGEST_BYTES = 256  # The longest that either half of an address can be, with its escapes.
 
 _LAYERS_OF_ESCAPES = 4
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\[nrt"/\\])+')
@@ -47,19 +47,20 @@ def email_ranges(text: str) -> Iterator[tuple[int, int]]:
 
 
 def emails_in(text: str) -> set[str]:
+    """Return the addresses in a text, which may have escapes."""
     text = unescaped(text)
     return {text[start:end] for start, end in email_ranges(text)}
 
 
 def emails_in_id(id: str) -> set[str]:
-    """Return also those that may follow a prefix, as in `refund-ada@example.com`."""
+    """Return the addresses in an id, and those that may follow a prefix, as in `refund-ada@example.com`."""
     whole = emails_in(id)
     ends = (email[mark.end() :] for email in whole for mark in re.finditer("[-_]", email.partition("@")[0]))
     return whole.union(*map(emails_in, ends))
 
 
 def emails_in_bytes(data: bytes) -> set[str]:
-    """Search UTF-8 text, a pickle or any other bytes. Beside each address, it may give a part of it."""
+    """Return the addresses in UTF-8 text, a pickle or any other bytes. Parts of them may come too."""
     runs = set[bytes]()
     for sign in (found for pattern in _AT_SIGNS for found in pattern.finditer(data)):
         at = sign.start()
@@ -76,7 +77,7 @@ def emails_in_bytes(data: bytes) -> set[str]:
 
 
 def _as_utf_16(data: bytes) -> Iterator[str]:
-    """Yield the text around each at sign. Spreadsheets export such text."""
+    """Yield the text around each at sign in UTF-16, which spreadsheets export."""
     for sign in _WIDE_AT_SIGN.finditer(data):
         for at, encoding in ((sign.start(), "utf-16-le"), (sign.start() - 1, "utf-16-be")):
             start = max(at - 2 * LONGEST_BYTES, at % 2)
@@ -84,5 +85,6 @@ def _as_utf_16(data: bytes) -> Iterator[str]:
 
 
 def _unbroken(data: bytes) -> int:
+    """Return how many of the first bytes could be part of an address."""
     found = _UNBROKEN.match(data)
     return found.end() if found else 0

@@ -11,6 +11,8 @@ _LITERAL = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\s\[\]{},:"]++', re.DOTALL)
 
 
 class Literal(NamedTuple):
+    """A key, string or number in a JSON text, with its offsets, decoded text and hint."""
+
     start: int
     end: int
     text: str
@@ -19,7 +21,7 @@ class Literal(NamedTuple):
 
 
 def json_literals(text: str, hint: str, marks: Marks | None = None) -> list[Literal] | None:
-    """None if `text` is not JSON."""
+    """Return the literals of a JSON text in order, or None if it is not JSON."""
     if not _OPENING.match(text):
         return None
     try:

@@ -14,12 +14,15 @@ _MEANINGS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
 
 
 class Unescaped:
+    """A text with its backslash escapes decoded, as `text`."""
+
     def __init__(self, written: str, *, is_json: bool = False) -> None:
         self._written = written
         self._escapes = _IN_JSON if is_json else _IN_PROSE
         self.text = self._escapes.sub(_read, written)
 
     def as_written(self, spans: Iterable[tuple[int, int, str]]) -> list[Span]:
+        """Convert spans in `text` to spans in the text as it was written."""
         return [Span(self._offset(start), self._offset(end), kind) for start, end, kind in spans]
 
     def _offset(self, offset: int) -> int:
@@ -28,23 +31,23 @@ class Unescaped:
 
     @cached_property
     def _shifts(self) -> tuple[Sequence[int], Sequence[int]]:
-        """Where each escape is in `text`, and the characters saved by the first so many."""
+        """The position of each escape in `text`, and the running total of the characters that they remove."""
         positions, shifts = array("q"), array("q", [0])
         for match in self._escapes.finditer(self._written):
             start, end = match.span()
-            position, saved = start - shifts[-1], shifts[-1]
+            position, removed = start - shifts[-1], shifts[-1]
             if match[0][1] == "\\":
                 count = (end - start) // 2
                 positions.extend(range(position, position + count))
-                shifts.extend(range(saved + 1, saved + 1 + count))
+                shifts.extend(range(removed + 1, removed + 1 + count))
             else:
                 positions.append(position)
-                shifts.append(saved + end - start - 1)
+                shifts.append(removed + end - start - 1)
         return positions, shifts
 
 
 def _read(match: re.Match[str]) -> str:
-    """One escape, or a row of escaped backslashes: each layer of nesting doubles those."""
+    """Decode one escape, or a whole run of escaped backslashes, which each layer of nesting doubles."""
     escape = match[0]
     if len(escape) == 2:
         return _MEANINGS.get(escape[1], escape[1])

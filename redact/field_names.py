@@ -1,4 +1,4 @@
-"""What the name of a field says about its value.
+"""Work out what the name of a field says about its value.
 
 A name gives a *hint*: a kind, or one of the vaguer ones below. `kind_of` then checks it against the value.
 """
@@ -7,11 +7,11 @@ import re
 from functools import lru_cache
 from itertools import product
 
-BARE_NAME = "bare name"  # of a person or of a thing
-PERSON = "person"  # a name, an id or a whole profile
-TOKEN = "token"  # a credential, or a piece of a model's output
-MEASURE = "measure"  # a count or a price, which may equal a personal number by chance
-CERTAIN = "!"  # before a kind: the user has said that all in this field is personal
+BARE_NAME = "bare name"  # The name of a person or of a thing.
+PERSON = "person"  # A name, an id or a whole profile.
+TOKEN = "token"  # A credential, or a piece of a model's output.
+MEASURE = "measure"  # A count or a price, which may equal a personal number by chance.
+CERTAIN = "!"  # Before a kind, this means that the user has marked the whole field as personal.
 MAX_NAME_CHARACTERS = 80
 MAX_ENDING_WORDS = 4
 
@@ -42,6 +42,7 @@ _ID = f"id identifier {_NUMBER}"
 
 
 def _joined(firsts: str, seconds: str) -> str:
+    """Return every first word joined to every second word, with a space after each pair."""
     return " ".join(map("".join, product(firsts.split(), seconds.split()))) + " "
 
 
@@ -115,11 +116,12 @@ _FILLER = re.compile(
 
 
 def hint_of(name: str) -> str:
+    """Return the hint that a field's name gives, or an empty string."""
     return _hint_of(name[-MAX_NAME_CHARACTERS:])
 
 
 def words_of(name: str) -> str:
-    """`billingEmail`, `billing_email` and `Billing-Email` all give "billing email"."""
+    """Split a name into lower-case words, so that `billingEmail` and `billing_email` are the same."""
     return _split(name[-MAX_NAME_CHARACTERS:])
 
 

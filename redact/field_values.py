@@ -7,7 +7,7 @@ from hibernate.redact.field_names import BARE_NAME, CERTAIN, MAX_NAME_CHARACTERS
 from hibernate.redact.words import class_of
 
 _NO_VALUE = {"none", "null", "na", "n/a", "unknown", "true", "false", "yes", "redacted"}
-_NO_VALUE |= {"str", "string", "user", "assistant", "system"}  # types, and the roles in a chat
+_NO_VALUE |= {"str", "string", "user", "assistant", "system"}  # Types, and the roles in a chat.
 _PLACEHOLDER = re.compile(
     r"\W*+(?i:|none|null|redacted)\W*+|(<~?\w+>[\s,]*+)++|"
     r"\$?\{\{?[ \w.]*+\}\}?|(%\(?\w*?\)?[sr]\W?){1,4}|\$[A-Z_]++"
@@ -49,13 +49,13 @@ _ROLE_OR_SOFTWARE = re.compile(
 )
 _LETTERS = re.compile(r"[A-Za-z]{2,}")
 _HANDLE = re.compile(r"(?=.*[\d_.@-])[\w.:#|@/-]{3,100}")
-# Over the classes of a value's words, which `words` defines.
+# These match a string with one letter for the class of each word, as `words` defines them.
 _CAPITALISED_NAME = re.compile(r"[gGsP].?$|.?[gs].*|[uS]$|[uSr][uGP].*|u[SGr]$|[gGP].*[gGsSuP]$")
 _UNCASED_NAME = re.compile(r"[gs]$|g[^w]|[GPusS][gs]|[GP][GSu]$")
 
 
 def kind_of(value: str, hint: str) -> str:
-    """The kind of a whole value, or "" where it is not what its field suggests."""
+    """Return the kind of a whole value, or an empty string if it is not what its hint suggests."""
     if not hint or hint == MEASURE:
         return ""
     if hint[0] == CERTAIN:
@@ -78,18 +78,19 @@ def kind_of(value: str, hint: str) -> str:
 
 
 def reads_as_name(value: str) -> bool:
-    """True for "Ada Lovelace", "Grace" and "ada"; false for "Desk Lamp" and "refund"."""
+    """Tell whether a value looks like a person's name, as "Grace" does and "Desk Lamp" does not."""
     if len(value) > MAX_NAME_CHARACTERS or not _WORDS_ONLY.fullmatch(value):
         return False
     words = _LETTERS.findall(as_ascii(value))
     if not words:
-        return not value.isascii()  # a script without case, about which the lexicon knows nothing
+        return not value.isascii()  # The lexicon knows nothing of a script without case.
     is_identifier = len(words) == 1 and not value.istitle()
     pattern = _UNCASED_NAME if is_identifier or value.islower() or value.isupper() else _CAPITALISED_NAME
     return bool(pattern.match("".join(map(class_of, words))))
 
 
 def _kind_of_person(value: str) -> str:
+    """Return the kind of a value that stands for a person, but does not read as a name."""
     if _HANDLE.fullmatch(value):
         return "EMAIL" if "@" in value[1:] else "USER_ID"
     if len(value) > MAX_NAME_CHARACTERS or not _WORDS_ONLY.fullmatch(value):

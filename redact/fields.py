@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from hibernate.redact import layouts
-from hibernate.redact.field_names import CERTAIN, MEASURE, PERSON, hint_of, words_of
-from hibernate.redact.field_values import kind_of
+from hibernate.redact.field_names import CERTAIN, MEASURE, PERSON, hint_of
 from hibernate.redact.layouts import THING, layout_of
 from hibernate.redact.plain import Plain
 
-__all__ = ["CERTAIN", "MEASURE", "Marks", "hint_of", "kind_of", "leaves", "strings_by_hint", "words_of"]
+__all__ = ["Marks", "hint_of", "leaves", "strings_by_hint"]
 
-Marks = Callable[[str], str]  # The kind that the user has given a field, or "".
+Marks = Callable[[str], str]  # This gives the kind that the user has marked a field with, or "".
 _Context = str | tuple[str, ...]  # A hint, or those of a table's columns on their way down to each row.
 
 MAX_LABEL_CHARACTERS = 40
@@ -20,7 +19,7 @@ _KEYED_BY_ID = (PERSON, "PAYMENT_ID")
 
 
 def leaves(tree: Plain, hint: str = "", marks: Marks | None = None) -> Iterator[tuple[Plain, str]]:
-    """Every key and scalar with its hint, in the order in which JSON would write them."""
+    """Yield every key and scalar with its hint, in the order in which JSON would write them."""
     pending: list[tuple[Plain, _Context]] = [(tree, hint)]
     while pending:
         node, context = pending.pop()
@@ -39,7 +38,7 @@ def leaves(tree: Plain, hint: str = "", marks: Marks | None = None) -> Iterator[
 
 
 def strings_by_hint(tree: Plain) -> tuple[list[tuple[str, str]], list[str]]:
-    """The strings that `leaves` gives: those with a personal hint, and the rest. Several times quicker."""
+    """Return the strings that have a personal hint, and the rest, several times faster than `leaves`."""
     hinted: list[tuple[str, str]] = []
     rest: list[str] = []
     pending: list[tuple[Any, Any]] = [([tree], "")]
@@ -69,12 +68,13 @@ def strings_by_hint(tree: Plain) -> tuple[list[tuple[str, str]], list[str]]:
 
 
 def _item_hints(items: list[Plain], context: _Context) -> Sequence[_Context]:
+    """Return the hint for each item of a list, which may be a table, a row or a labelled pair."""
     first = items[0] if items else None
     if isinstance(context, tuple):
         is_row = len(items) == len(context) and not isinstance(first, list)
         return context if is_row else [context] * len(items)
     if not context and len(items) == 2 and (label := _label_hint(first)) and not _label_hint(items[1]):
-        return "", label  # a pair, such as an HTTP header
+        return "", label  # It is a pair, such as an HTTP header.
     if isinstance(first, list) and not context.startswith(CERTAIN):
         columns = _columns(first)
         if columns and (len(columns) > 2 or all(columns)):
@@ -88,7 +88,7 @@ def _field_hints(keys: tuple[str, ...], items: Sequence[Plain], inherited: str) 
 
 
 def _hints_given_values(keys: tuple[str, ...], items: Sequence[Plain], inherited: str) -> list[_Context]:
-    """For mappings in which one value says what another is: a type, a label, or a row of headings."""
+    """Return the hints for a mapping in which a type, a label or a row of headings describes a value."""
     fields = [(layouts.compact(key), item) for key, item in zip(keys, items, strict=True)]
     if inherited in _IMPERSONAL:
         types = (item for name, item in fields if name in layouts.TYPE_KEYS and isinstance(item, str))
@@ -96,7 +96,7 @@ def _hints_given_values(keys: tuple[str, ...], items: Sequence[Plain], inherited
     hints: list[_Context] = list(layout_of(keys, inherited).hints)
     names = [name for name, _ in fields]
     if inherited == PERSON and all(name in names for name in ("role", "content", "id")):
-        hints[names.index("id")] = ""  # A chat message's own, and not its speaker's.
+        hints[names.index("id")] = ""  # This id is a chat message's, and not its speaker's.
     labels = {
         index: _label_hint(item) for index, (name, item) in enumerate(fields) if name in layouts.NAMING_KEYS
     }
@@ -116,6 +116,7 @@ def _label_hint(item: Plain) -> str:
 
 
 def _columns(header: Plain) -> tuple[str, ...]:
+    """Return the hints of a table's columns if this looks like its header row, or else an empty tuple."""
     if not isinstance(header, list):
         return ()
     names = [name for name in header if isinstance(name, str) and len(name) <= MAX_LABEL_CHARACTERS]

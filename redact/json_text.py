@@ -7,7 +7,8 @@ from collections.abc import Callable
 from itertools import accumulate, filterfalse
 
 from hibernate.redact.escapes import Unescaped
-from hibernate.redact.fields import kind_of, strings_by_hint
+from hibernate.redact.field_values import kind_of
+from hibernate.redact.fields import strings_by_hint
 from hibernate.redact.repeats import repeats
 from hibernate.redact.spans import Span, merge, span_from
 
@@ -32,7 +33,10 @@ _DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_int=len, parse_float=
 
 
 def find_in_json(text: str, in_prose: Detector, in_nested: Detector) -> list[Span] | None:
-    """None if `text` is not JSON. `in_nested` reads the strings that may hold JSON or escapes themselves."""
+    """Return the spans in a JSON text, or None if it is not JSON.
+
+    `in_prose` reads ordinary strings, and `in_nested` those that may hold JSON or escapes themselves.
+    """
     try:
         tree = _DECODER.decode(text)
     except (ValueError, RecursionError):
@@ -65,11 +69,12 @@ def find_in_json(text: str, in_prose: Detector, in_nested: Detector) -> list[Spa
     if spans:
         values += [(joined[start:end], kind) for start, end, kind in spans]
     if values and joined and (spans := spans + repeats(joined, values, spans)):
-        _share_out(merge(spans), strings, found)
+        _split_by_string(merge(spans), strings, found)
     return _locate(text, found) if found else []
 
 
-def _share_out(spans: list[Span], strings: list[str], found: _Found) -> None:
+def _split_by_string(spans: list[Span], strings: list[str], found: _Found) -> None:
+    """Add spans in the joined text to `found`, as spans in the strings that were joined."""
     starts = list(accumulate((len(value) + len(SEPARATOR) for value in strings), initial=0))
     for start, end, kind in spans:
         index = bisect_right(starts, start) - 1
@@ -82,6 +87,7 @@ def _share_out(spans: list[Span], strings: list[str], found: _Found) -> None:
 
 
 def _locate(text: str, found: _Found) -> list[Span]:
+    """Convert the spans in each distinct string to spans in the JSON text, wherever that string occurs."""
     located = []
     if len(found) <= FEW_STRINGS and "\\" not in text and _SYNTAX.isdisjoint([value[0] for value in found]):
         for value, spans in found.items():

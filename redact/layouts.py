@@ -1,4 +1,4 @@
-"""What the keys of a mapping, taken together, say about each of its values."""
+"""Work out what the keys of a mapping, taken together, say about each of its values."""
 
 import re
 from collections.abc import Sequence
@@ -49,15 +49,18 @@ HEADER_KEYS = frozenset(("columns", "cols", "header", "headers", "fields", "keys
 
 
 class Layout(NamedTuple):
+    """The hint for each value of a mapping, as far as its keys decide that."""
+
     hints: tuple[str, ...]
     depends_on_values: bool
-    keys_are_words: bool  # and so hold nothing personal
+    keys_are_words: bool  # Such keys hold nothing personal.
 
 
 _layouts: dict[tuple[tuple[str, ...], str], Layout] = {}
 
 
 def layout_of(keys: tuple[str, ...], inherited: str) -> Layout:
+    """Return the layout of a mapping with these keys, inside a field whose hint is `inherited`."""
     if layout := _layouts.get((keys, inherited)):
         return layout
     # Keys that are ids differ every time, but only in their digits.
@@ -74,20 +77,23 @@ def layout_of(keys: tuple[str, ...], inherited: str) -> Layout:
 
 
 def column_hints(names: Sequence[str]) -> tuple[str, ...]:
+    """Return the hint for each column of a table with these headings."""
     return tuple("" if hint == THING else hint for hint in layout_of(tuple(names), "").hints)
 
 
 def context_of(type_name: str) -> str:
-    """What the fields of an object of this type inherit."""
+    """Return the hint that the fields of an object of this type inherit."""
     hint = hint_of(type_name)
     return hint if hint in (PERSON, "CARD", "ADDRESS") else THING if _names_thing(words_of(type_name)) else ""
 
 
 def compact(key: str) -> str:
+    """Return a key in lower case with nothing between its words."""
     return key if key == TYPE_KEY else words_of(key).replace(" ", "")
 
 
 def is_id(key: str) -> bool:
+    """Tell whether a key has a long number in it, and so is an id and not the name of a field."""
     return _LONG_NUMBER.search(key) is not None
 
 
@@ -97,7 +103,8 @@ def _names_thing(words: str) -> bool:
 
 
 def _judge(keys: tuple[str, ...], inherited: str) -> Layout:
-    if inherited in KINDS and keys == (TYPE_KEY, "_secret_value"):  # pydantic's SecretStr says less.
+    # The field's own kind is more exact than the "secret" in pydantic's SecretStr.
+    if inherited in KINDS and keys == (TYPE_KEY, "_secret_value"):
         return Layout(("", CERTAIN + inherited), False, True)
     own = [hint_of(key) for key in keys]
     present, names = set(own), {compact(key) for key in keys}
@@ -129,6 +136,7 @@ def _judge(keys: tuple[str, ...], inherited: str) -> Layout:
 
 @lru_cache(maxsize=4096)
 def _hint_from_context(words: str, inherited: str, is_person: bool, is_address: bool) -> str:
+    """Return the hint for a key that gives none itself, going by its parent and its siblings."""
     if words in _NAME_PARTS and inherited not in (PERSON, "NAME", BARE_NAME):
         return "NAME" if is_person else BARE_NAME
     if is_person and words in _BESIDE_A_PERSON:
@@ -138,7 +146,7 @@ def _hint_from_context(words: str, inherited: str, is_person: bool, is_address: 
     if inherited in _PARTS and words in _PARTS[inherited]:
         return _PARTS[inherited][words]
     if inherited in (PERSON, "CARD") and is_id(words):
-        return inherited  # records by their ids
+        return inherited  # These are records that are keyed by their ids.
     if inherited in ("", MEASURE, THING, *_PARTS) or _STRUCTURAL.search(words):
         return THING if _names_thing(words) else ""
     if inherited in (BARE_NAME, "NAME"):

@@ -8,10 +8,10 @@ from phonenumbers import MatchType
 
 from hibernate.redact.characters import as_ascii
 
-_FEWEST_DIGITS, _MOST_DIGITS = 7, 17
+_MIN_DIGITS, _MAX_DIGITS = 7, 17
 _WRITTEN = re.compile(r"\(?\+?[\d ()./-]+")
 _BETWEEN = r"[ ()./-]{0,3}"
-_LONGEST = 3 * _MOST_DIGITS
+_MAX_CHARACTERS = 3 * _MAX_DIGITS
 _BEGINNING = re.compile(r"(?<![A-Za-z\d])(?<!\d[./-])(?:\+|\d)")
 _RUN_BACKWARDS = re.compile(r"(?:\d|[ ()./-](?![ ./-]{3}))*\+?")
 
@@ -21,17 +21,21 @@ class Phone:
 
     def __init__(self, typed: str) -> None:
         self._typed = _with_plus(as_ascii(typed))
-        self.last_digits = _digits(self._typed)[-_FEWEST_DIGITS:]
+        self.last_digits = _digits(self._typed)[-_MIN_DIGITS:]
         self._ending = re.compile(_BETWEEN.join(self.last_digits) + r"(?![A-Za-wyz\d]|x(?!\d)|[.-]\d\d)")
 
     @classmethod
     def parse(cls, typed: str) -> "Phone | None":
+        """Return the number, or None if the text cannot be a phone number."""
         view = as_ascii(typed)
-        is_one = _WRITTEN.fullmatch(view) and _FEWEST_DIGITS <= len(_digits(view)) <= _MOST_DIGITS
+        is_one = _WRITTEN.fullmatch(view) and _MIN_DIGITS <= len(_digits(view)) <= _MAX_DIGITS
         return cls(typed) if is_one else None
 
     def is_exact_in(self, text: str) -> bool | None:
-        """Return None if it is not there, and False if one of the two lacks a country code."""
+        """Tell whether the number is in a text with its country code, or return None if it is absent.
+
+        The result is False if it matches, but one of the two lacks a country code.
+        """
         return max((is_exact for _, is_exact in self.find(text)), default=None)
 
     def find(self, text: str) -> Iterator[tuple[str, bool]]:
@@ -47,10 +51,13 @@ class Phone:
 
 
 def _numbers_that_end_at(view: str, last_digits: int, end: int) -> list[str]:
-    """A space may part two numbers, or the groups of one. After a plus sign, it is all one."""
-    run = _RUN_BACKWARDS.match(view[max(last_digits - _LONGEST, 0) : last_digits][::-1])
+    """Return each way to read a number that ends here.
+
+    A space may separate two numbers, or the groups of one. After a plus sign, it is all one number.
+    """
+    run = _RUN_BACKWARDS.match(view[max(last_digits - _MAX_CHARACTERS, 0) : last_digits][::-1])
     start = last_digits - (run.end() if run else 0)
-    if view[start] == "+" and len(_digits(view[start:end])) <= _MOST_DIGITS:
+    if view[start] == "+" and len(_digits(view[start:end])) <= _MAX_DIGITS:
         return [view[start:end]]
     return [view[found.start() : end] for found in _BEGINNING.finditer(view, start, last_digits + 1)]
 

@@ -32,8 +32,8 @@ REPEAT_ALLOWANCE = 50_000
 CHARACTERS_PER_ITEM = 256
 
 _WRITTEN_AS_TEXT = (timedelta, Decimal, UUID, PurePath, IPv4Address, IPv6Address)
-_MACHINERY_METHODS = {"__call__", "__next__", "__anext__", "__await__", "__enter__", "__aenter__", "close"}
-_MACHINERY_NAMES = ("Client", "Connection", "Pool", "Engine", "Logger", "Thread")
+_OPAQUE_METHODS = {"__call__", "__next__", "__anext__", "__await__", "__enter__", "__aenter__", "close"}
+_OPAQUE_NAMES = ("Client", "Connection", "Pool", "Engine", "Logger", "Thread")
 
 
 class Marker(str):
@@ -41,7 +41,7 @@ class Marker(str):
 
 
 class EnumName(Marker):
-    """It comes from the code, so it is personal only where the user says so."""
+    """The name of an enum's member. It comes from the code, so it is personal only if marked so."""
 
 
 WITHHELD = Marker("<withheld>")
@@ -49,11 +49,12 @@ TYPE_KEY = Marker("__type__")
 
 
 def to_plain(value: object, stand_ins: StandIns | None = None) -> Plain:
+    """Return any object as plain data. `stand_ins` says what to walk in place of some classes' instances."""
     return _Walk(stand_ins or {}).visit(value, 0)
 
 
 def to_leaf(value: object) -> Plain:
-    """None for whatever has parts to walk."""
+    """Return a scalar as plain data, or None if the value has parts to walk."""
     try:
         return to_plain(value) if issubclass(type(value), str | bool | Enum) else _scalar(value)
     except Exception:
@@ -61,7 +62,7 @@ def to_leaf(value: object) -> Plain:
 
 
 def field_of_each_leaf(tree: Plain, name: str | None) -> Iterator[str | None]:
-    """In the order of `leaves`, with None for a key."""
+    """Yield the name of each leaf's field, in the order of `leaves`, with None for a key."""
     if isinstance(tree, list):
         for item in tree:
             yield from field_of_each_leaf(item, name)
@@ -74,10 +75,12 @@ def field_of_each_leaf(tree: Plain, name: str | None) -> Iterator[str | None]:
 
 
 class _Walk:
+    """One conversion to plain data, with what is left of its limits."""
+
     def __init__(self, stand_ins: StandIns) -> None:
         self._stand_ins = stand_ins
         self._characters_left, self._items_left = MAX_CHARACTERS, MAX_ITEMS
-        self._seen: dict[int, object] = {}  # holds the objects, so that no id is reused
+        self._seen: dict[int, object] = {}  # This holds the objects, so that no id is reused.
         self._ancestors: set[int] = set()
         self._allowance = REPEAT_ALLOWANCE
         self._inside_key = False
@@ -90,7 +93,7 @@ class _Walk:
             return WITHHELD
 
     def _convert(self, value: Any, depth: int) -> Plain:
-        cls = type(value)  # `isinstance` would ask a proxy for its `__class__`
+        cls = type(value)  # `isinstance` would ask a proxy for its `__class__`.
         if value is None or cls is bool:
             return None if value is None else bool(value)
         if issubclass(cls, Enum):
@@ -103,7 +106,11 @@ class _Walk:
                 return Marker(f"<str: {length} characters>")
             self._characters_left -= length * (id(value) not in self._seen)
             size = length // CHARACTERS_PER_ITEM
-            return Marker("<repeated str>") if size and not self._afford(value, size) else str.__str__(value)
+            return (
+                Marker("<repeated str>")
+                if size and not self._charge_allowance(value, size)
+                else str.__str__(value)
+            )
         if (scalar := _scalar(value)) is not None:
             return scalar
         if id(value) in self._ancestors:
@@ -118,8 +125,11 @@ class _Walk:
         finally:
             self._ancestors.discard(id(value))
 
-    def _afford(self, value: object, size: int) -> bool:
-        """New data earns allowance and shared data spends it, so the copy stays linear in the input."""
+    def _charge_allowance(self, value: object, size: int) -> bool:
+        """Tell whether a value may be copied, and update the allowance for repeats.
+
+        New data earns allowance and shared data spends it, so the copy stays linear in the input.
+        """
         if id(value) in self._seen:
             affordable = self._allowance > 0
             self._allowance -= size * affordable
@@ -147,17 +157,17 @@ class _Walk:
         for base in (list, tuple, deque, set, frozenset):
             if issubclass(cls, base):
                 members = list(base.__iter__(value))
-                self._afford(value, len(members) + 1)
+                self._charge_allowance(value, len(members) + 1)
                 items = [self.visit(member, depth) for member in members]
                 return sorted(items, key=repr) if base in (set, frozenset) else items
         if issubclass(cls, BaseException):
             fields = list(marked(cls, _exception_fields(value)).items())
-        elif _is_machinery(cls) or not (fields := list(marked(cls, _attributes(value)).items())):
+        elif _is_opaque(cls) or not (fields := list(marked(cls, _attributes(value)).items())):
             return Marker(f"<{cls.__name__}>")
         return ((TYPE_KEY, Marker(cls.__name__)), *self._pairs(value, fields, depth))
 
     def _pairs(self, owner: object, fields: list[tuple[Any, Any]], depth: int) -> Pairs:
-        self._afford(owner, len(fields) + 1)
+        self._charge_allowance(owner, len(fields) + 1)
         path, pairs = self._path, []
         for key, item in fields:
             self._path = (*path, name := self._key(key, depth))
@@ -172,18 +182,19 @@ class _Walk:
         if isinstance(plain, str):
             return plain
         if nested and isinstance(plain, list | tuple):
-            return WITHHELD  # each level of JSON inside JSON would double the backslashes
+            return WITHHELD  # Each level of JSON inside JSON would double the backslashes.
         return json.dumps(with_dicts(plain), ensure_ascii=False)
 
 
 def with_dicts(tree: Plain) -> Any:
+    """Return a tree with dicts in place of its tuples of pairs."""
     if isinstance(tree, tuple):
         return {key: with_dicts(item) for key, item in tree}
     return [with_dicts(item) for item in tree] if isinstance(tree, list) else tree
 
 
 def _scalar(value: Any) -> Plain:
-    """None for whatever has parts to walk."""
+    """Return a number, date, buffer or the like as plain data, or None for any other value."""
     cls = type(value)
     if issubclass(cls, int):
         bits = int.bit_length(value)
@@ -213,17 +224,18 @@ def _class_attribute(cls: type, name: str) -> Any:
     return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
 
 
-def _is_machinery(cls: type) -> bool:
+def _is_opaque(cls: type) -> bool:
+    """Tell whether a class's instances are clients, functions or the like, which are shown only by type."""
     if issubclass(cls, type | ModuleType):
         return True
     names = {name for base in cls.__mro__ for name in vars(base)}
     if names & {"__dataclass_fields__", "__pydantic_fields__"}:
         return False
-    return bool(names & _MACHINERY_METHODS) or "__array__" in names or cls.__name__.endswith(_MACHINERY_NAMES)
+    return bool(names & _OPAQUE_METHODS) or "__array__" in names or cls.__name__.endswith(_OPAQUE_NAMES)
 
 
 def _attributes(value: object) -> dict[Any, Any]:
-    """What `__dict__` and the slots hold, read through the interpreter's descriptors only."""
+    """Return what `__dict__` and the slots hold, read through the interpreter's descriptors only."""
     found: dict[Any, Any] = {}
     descriptor = _class_attribute(type(value), "__dict__")
     if type(descriptor) in (GetSetDescriptorType, MemberDescriptorType):

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = ["PresidioDetector"]
 
-# A record without these would be of little use.
+# Hiding these entity types would leave a record of little use.
 IGNORED = frozenset(("AGE", "DATE_TIME", "NRP", "ORGANIZATION", "URL", "UUID"))
 
 _KINDS = {
@@ -52,12 +52,12 @@ _analysing = ContextVar("analysing", default=False)
 
 
 class PresidioDetector:
-    """Finds spans with Presidio. Threads may share one, and take turns.
+    """A detector that finds spans with Presidio. Threads may share one, and take turns.
 
     Give `model`, the name or folder of an installed spaCy pipeline, or a ready `engine` that supports
     `language`. Nothing is downloaded: the engine's email recogniser is switched to the list of domain
-    suffixes that ships with it. Results that score below `threshold` are dropped, and Presidio's entity
-    types in `ignore` are not looked for.
+    suffixes that ships with it. Results that score below `threshold` are dropped, and Presidio's entity types
+    in `ignore` are not looked for.
     """
 
     def __init__(
@@ -83,7 +83,7 @@ class PresidioDetector:
         if not self._entities:  # Presidio would take an empty list to mean all of them.
             raise ValueError("`ignore` leaves no entity type to look for.")
         self._engine, self._language, self._threshold = engine, language, threshold
-        self._lock = threading.Lock()  # Neither spaCy's vocabulary nor Presidio's lazy loading has one.
+        self._lock = threading.Lock()  # spaCy's vocabulary and Presidio's lazy loading are not thread-safe.
         _keep_offline(engine)
         logging.getLogger("presidio-analyzer").addFilter(_is_safe_to_log)
 
@@ -111,7 +111,7 @@ class PresidioDetector:
 
 
 def _is_field_name(text: str, span: Span) -> bool:
-    """Models trained on news take the likes of `order_id` for a person or a place."""
+    """Tell whether a span is a name such as `order_id`, which models take for a person or a place."""
     return span.kind in ("NAME", "ADDRESS") and bool(_SNAKE_CASE.fullmatch(text, span.start, span.end))
 
 
@@ -150,7 +150,7 @@ def _load_engine(language: str, model: str | os.PathLike[str]) -> "AnalyzerEngin
 
 
 def _keep_offline(engine: "AnalyzerEngine") -> None:
-    """Left alone, the email recogniser fetches the public suffix list when it sees its first address."""
+    """Stop the email recogniser from fetching the public suffix list when it sees its first address."""
     from presidio_analyzer.predefined_recognizers import EmailRecognizer
     from tldextract import TLDExtract
 
@@ -161,5 +161,5 @@ def _keep_offline(engine: "AnalyzerEngine") -> None:
 
 
 def _is_safe_to_log(record: logging.LogRecord) -> bool:
-    """At DEBUG, Presidio logs the words around each match, which are often personal too."""
+    """Filter out Presidio's debug logs, which quote the often personal words around each match."""
     return record.levelno > logging.DEBUG or not _analysing.get()

@@ -11,7 +11,8 @@ from hibernate.redact.answers import ASKED, find_in_answer, leaves_with_question
 from hibernate.redact.characters import without_surrogates
 from hibernate.redact.detection import detect
 from hibernate.redact.embedded import Literal, json_literals
-from hibernate.redact.fields import CERTAIN, MEASURE, kind_of
+from hibernate.redact.field_names import CERTAIN, MEASURE
+from hibernate.redact.field_values import kind_of
 from hibernate.redact.plain import EnumName, Marker, Plain
 from hibernate.redact.rules import DetectorFailed, Rules
 from hibernate.redact.spans import Span, merge
@@ -26,22 +27,25 @@ _LINE = re.compile(r"\S(?:[^\r\n]*\S)?")
 
 @dataclass(slots=True)
 class Reading:
-    """What was found in one text: spans, or the readings of its literals if it is JSON."""
+    """The spans that were found in one text or, if it is JSON, the readings of its literals."""
 
     text: str
     spans: list[Span]
     literals: list[tuple[Literal, "Reading"]] | None = None
-    failure: str = ""  # Why the spans may not be all.
+    failure: str = ""  # Why detection failed, in which case some spans may be missing.
     is_whole: bool = True  # Neither it nor any literal has a failure.
     replaced: str = ""
-    revision: int = -1  # of the vault that `replaced` was made with
+    revision: int = -1  # The vault's revision when `replaced` was made.
 
     def estimated_bytes(self) -> int:
         return 2 * len(self.text) + ENTRY_BYTES * (1 + len(self.spans) + len(self.literals or ()))
 
 
 class Reader:
-    """For one thread at a time. Unless it is `for_record`, it changes nothing but the values themselves."""
+    """Finds personal values and replaces them with a vault's tokens. One thread may use it at a time.
+
+    Unless it is `for_record`, it changes nothing in a text but the values themselves.
+    """
 
     def __init__(self, rules: Rules, vault: Vault, *, for_record: bool) -> None:
         self._rules, self._vault, self._for_record = rules, vault, for_record
@@ -51,18 +55,19 @@ class Reader:
         self.failures: set[str] = set()
 
     def age_cache(self) -> None:
-        """What is not read again before `drop_old_cache` is let go."""
+        """Begin a new pass. Readings that are not used again before `drop_old_cache` are then dropped."""
         self._earlier_cache, self._cache, self._cache_bytes = self._cache, {}, 0
 
     def drop_old_cache(self) -> None:
         self._earlier_cache = {}
 
     def read_tree(self, tree: Plain) -> list[tuple[Plain, Reading | None]]:
-        """Each key and scalar, in the order of `leaves`."""
+        """Return each key and scalar with its reading, in the order of `leaves`."""
         found = leaves_with_questions(tree, self._rules.kind_of_field)
         return [(leaf, self.read_leaf(leaf, hint)) for leaf, hint in found]
 
     def read_leaf(self, leaf: Plain, hint: str) -> Reading | None:
+        """Return the reading of a key or scalar, or None if it cannot be personal."""
         if isinstance(leaf, bool | EnumName):
             return self.read(str(leaf), hint) if hint.startswith(CERTAIN) else None
         if leaf is None or isinstance(leaf, Marker):
@@ -75,6 +80,7 @@ class Reader:
         return self.read(number, hint) if may_be_personal else None
 
     def read(self, text: str, hint: str) -> Reading:
+        """Return the reading of a text, and teach the vault its values."""
         if reading := self._cache.get((text, hint)):
             return reading
         reading = self._earlier_cache.get((text, hint)) or self._learn(text, hint)
@@ -122,7 +128,7 @@ class Reader:
         return reading
 
     def _find(self, text: str, hint: str, question: str) -> Iterator[Span]:
-        """Of two with the same place, the first names the token."""
+        """Yield the spans from every source, the surest first, since the first of two names the token."""
         if kind := kind_of(text, hint):
             yield Span(len(text) - len(text.lstrip()), len(text.rstrip()), kind)
         yield from self._rules.match_patterns(text)
@@ -134,7 +140,10 @@ class Reader:
             yield from detect(text)
 
     def _hideable(self, text: str, spans: list[Span], *, is_certain: bool = False) -> list[Span]:
-        """Without those inside an allowed value or a token. One that cuts a token takes all of it."""
+        """Return the spans that are not inside an allowed value or a token.
+
+        A span that overlaps part of a token is extended over all of it.
+        """
         if spans and not is_certain and (allowed := self._rules.allowed_ranges(text)):
             starts, reach = (
                 [start for start, _ in allowed],
@@ -152,6 +161,7 @@ class Reader:
         return kept
 
     def replace(self, reading: Reading) -> str:
+        """Return a text with tokens for its own personal values, and for any others that the vault knows."""
         if reading.failure and self._for_record:
             return f"<withheld: {reading.failure}>"
         if reading.revision != self._vault.revision:
@@ -177,7 +187,7 @@ class Reader:
 
 
 def _line_by_line(text: str, spans: Iterable[Span]) -> Iterator[Span]:
-    """A token for each line, so that line breaks stay."""
+    """Split spans at line breaks, so that each line gets a token and the breaks stay."""
     for span in spans:
         if text.find("\n", span.start, span.end) < 0 and text.find("\r", span.start, span.end) < 0:
             yield span
@@ -186,6 +196,7 @@ def _line_by_line(text: str, spans: Iterable[Span]) -> Iterator[Span]:
 
 
 def splice(text: str, changes: Iterable[tuple[int, int, str]], between: Callable[[str], str] = str) -> str:
+    """Return a text with sorted ranges replaced, and with `between` applied to the rest."""
     pieces, position = [], 0
     for start, end, replacement in changes:
         pieces += [between(text[position:start]), replacement]

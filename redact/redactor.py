@@ -24,14 +24,14 @@ class Redactor:
     def __init__(
         self, vault: bytes | None = None, *, rules: Rules = _NO_RULES, dropper: Dropper | None = None
     ) -> None:
-        """What `dropper` drops never reaches the vault."""
+        """Values that `dropper` drops never reach the vault."""
         self._dropper, self._vault = dropper, Vault(vault)
         self._reader = Reader(rules, self._vault, for_record=True)
         self._ambiguous_seen = 0
         self._lock = threading.Lock()
 
     def record(self, value: object, stand_ins: StandIns | None = None) -> JsonValue:
-        """Any object as redacted JSON data. Never raises: what cannot be read is withheld.
+        """Return any object as redacted JSON data. This never raises: what cannot be read is withheld.
 
         `stand_ins` says what to walk in place of the instances of some classes. Each is given one, and the
         names of the fields that lead to it.
@@ -44,45 +44,46 @@ class Redactor:
                 self._reader.drop_old_cache()
 
     def text(self, text: str) -> str:
-        """`text` redacted. JSON stays valid, and keeps its layout."""
+        """Return a text redacted. JSON stays valid, and keeps its layout."""
         with self._lock:
             return str(self._redact(text))
 
     def vault(self) -> bytes:
-        """A JSON map of tokens to values. It holds the personal data: store it only sealed."""
+        """Return a JSON map of tokens to values. It holds the personal data, so store it only sealed."""
         with self._lock:
             return self._vault.to_bytes()
 
     def take_subjects(self) -> Known:
-        """The emails, phones and ids that it has learned since the last call."""
+        """Return the emails, phone numbers and ids that have been learned since the last call."""
         with self._lock:
             return self._vault.take_subjects()
 
     def has_subject(self, value: str, kind: str) -> bool:
-        """Tell whether `take_subjects` gives it, or gave it to whoever made the vault."""
+        """Tell whether `take_subjects` gives this value, or gave it to whoever made the vault."""
         with self._lock:
             return self._vault.has_subject(value, kind)
 
     def take_failures(self) -> list[str]:
-        """Why values were withheld since the last call."""
+        """Return the reasons for which values have been withheld since the last call."""
         with self._lock:
             failures, self._reader.failures = sorted(self._reader.failures), set()
             return failures
 
     def known_in(self, value: object, stand_ins: StandIns | None = None) -> Known:
-        """Each personal value that it knows of and that occurs in `value`."""
+        """Return each known personal value that occurs in `value`."""
         texts = {str(leaf) for leaf, _ in leaves(to_plain(value, stand_ins)) if not isinstance(leaf, Marker)}
         with self._lock:
             found = ((text[start:end], kind) for text in texts for start, end, kind in self._vault.find(text))
             return sorted({(known, kind) for known, kind in found if not self._vault.is_unsaved(known)})
 
     def learn(self, known: Known) -> None:
+        """Add values that are known to be personal, so that they are hidden wherever they occur."""
         with self._lock:
             for value, kind in known:
                 self._vault.learn(value, kind)
 
     def learn_from(self, value: object, stand_ins: StandIns | None = None) -> None:
-        """As `record`, without making one."""
+        """Learn the personal values in an object, as `record` does, without making a record."""
         tree = to_plain(value, stand_ins)
         with self._lock:
             self._reader.read_tree(self._without_dropped(tree))
@@ -104,7 +105,7 @@ class Redactor:
             return str(WITHHELD)
 
     def _write(self, tree: Plain, readings: Iterator[tuple[Plain, Reading | None]]) -> JsonValue:
-        """Takes one reading for each key and scalar, in the order of `leaves`."""
+        """Return a tree redacted. It takes one reading for each key and scalar, in the order of `leaves`."""
         if isinstance(tree, list):
             return [self._write(item, readings) for item in tree]
         if isinstance(tree, tuple):
@@ -119,6 +120,7 @@ class Redactor:
 
 
 def keep_every_key(pairs: list[tuple[str, JsonValue]]) -> dict[str, JsonValue]:
+    """Return pairs as a dict, with " #2" and so on added to repeated keys."""
     written: dict[str, JsonValue] = {}
     repeats: Counter[str] = Counter()
     for key, item in pairs:

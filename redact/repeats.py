@@ -7,12 +7,12 @@ from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
 from hibernate.redact.characters import is_in_word, without_surrogates
 from hibernate.redact.spans import Span
+from hibernate.redact.vault import is_ambiguous
 from hibernate.redact.words import ORDINARY, class_of
 
 MIN_CHARACTERS, MAX_CHARACTERS = 3, 100
-MAX_VALUES = 20_000  # bounds the automaton's memory
+MAX_VALUES = 20_000  # This bounds the automaton's memory.
 FEW_VALUES = 24  # Up to here, a pass for each value costs less than building an automaton.
-MAX_AMBIGUOUS_DIGITS = 4
 
 _NAME_PART = re.compile(r"[^\W\d_]{3,}")
 _NUMBER_BEFORE = re.compile(r"(\d[.,:/-]|[\da-f]{4}-|[$#\u20ac\u00a3]|line )\Z")
@@ -20,7 +20,7 @@ _NUMBER_AFTER = re.compile(r"[.,:/-]\d")
 
 
 def repeats(text: str, values: Iterable[tuple[str, str]], known: Sequence[Span]) -> list[Span]:
-    """Whole-word occurrences of `values` (each with its kind), and of the parts of names."""
+    """Return the whole-word occurrences of `values`, and of the parts of names, that `known` lacks."""
     kinds: dict[str, str] = {}
     for value, kind in values:
         if len(kinds) >= MAX_VALUES:
@@ -66,6 +66,6 @@ def _is_whole(text: str, start: int, value: str) -> bool:
     end = start + len(value)
     if is_in_word(text[end : end + 1]) or is_in_word(text[max(0, start - 1) : start]):
         return False
-    if len(value) <= MAX_AMBIGUOUS_DIGITS and value.isdigit():
+    if is_ambiguous(value):
         return not (_NUMBER_BEFORE.search(text[max(0, start - 6) : start]) or _NUMBER_AFTER.match(text, end))
     return True

@@ -10,7 +10,10 @@ from hibernate.redact.tokens import fill_in, token_ranges
 
 
 def reveal(record: JsonValue, values: Mapping[str, str]) -> JsonValue:
-    """`values` is a vault, parsed. A number comes back as text, and JSON inside a string stays valid."""
+    """Return a record with its tokens replaced by `values`, which is a parsed vault.
+
+    A number comes back as text, and JSON inside a string stays valid.
+    """
     if isinstance(record, dict):
         return keep_every_key([(_text(key, values), reveal(item, values)) for key, item in record.items()])
     if isinstance(record, list):

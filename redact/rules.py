@@ -1,4 +1,4 @@
-"""What a user adds to the built-in detection, and takes away from it."""
+"""The rules with which a user adds to the built-in detection, and makes exceptions to it."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,7 +10,7 @@ from ahocorasick_rs import AhoCorasick
 from hibernate.errors import BadSetting
 from hibernate.redact.annotations import PERSONAL, Field, check_kind
 from hibernate.redact.characters import is_in_word, lowercase
-from hibernate.redact.fields import words_of
+from hibernate.redact.field_names import words_of
 from hibernate.redact.spans import KINDS, Span
 from hibernate.redact.tokens import KIND
 
@@ -23,11 +23,11 @@ _AFTER_LABEL = (
 
 
 class DetectorFailed(Exception):
-    """Its message has no part of the text, which the detector's own exception may quote."""
+    """A user's detector failed. The message leaves out its exception's text, which may quote the input."""
 
 
 class Rules:
-    """HIBERNATE_REDACT_RULES names one of these, as `module:name`.
+    """Custom redaction rules. HIBERNATE_REDACT_RULES names an instance, as `module:name`.
 
     fields: names whose values are all personal, or a kind for each.
     patterns: an RE2 pattern for each kind. A group named `value` hides only that part of a match.
@@ -60,7 +60,10 @@ class Rules:
         self.kinds = KINDS | {PERSONAL, *own}
 
     def kind_of_field(self, name: str) -> str:
-        """`badge` is also `Badge` and `visitorBadge`, but not `badge_colour`."""
+        """Return the kind that a field is marked with, or an empty string.
+
+        A rule for `badge` also covers `Badge` and `visitorBadge`, but not `badge_colour`.
+        """
         if type(name) is Field:
             return name.kind
         words = _field_key(name).split() if self._fields else []
@@ -68,6 +71,7 @@ class Rules:
         return next(filter(None, map(self._fields.get, endings)), "")
 
     def match_patterns(self, text: str) -> Iterator[Span]:
+        """Yield the matches of the user's patterns, and the values that follow a marked field's name."""
         for kind, pattern in self._patterns:
             groups = [number for name, number in pattern.groupindex.items() if name.startswith("value")]
             for match in pattern.finditer(text):
@@ -76,6 +80,7 @@ class Rules:
                     yield Span(start, end, kind)
 
     def run_detectors(self, text: str) -> Iterator[Span]:
+        """Yield the spans from the user's detectors. Raise `DetectorFailed` if one fails."""
         for detector in self._detectors:
             name = getattr(detector, "__name__", type(detector).__name__)
             try:
@@ -89,6 +94,7 @@ class Rules:
             yield from (Span(int(start), int(end), kind) for start, end, kind in spans if start < end)
 
     def allowed_ranges(self, text: str) -> list[tuple[int, int]]:
+        """Return the sorted ranges at which allowed values occur as whole words."""
         if self._allowed is None:
             return []
         return sorted(
@@ -108,7 +114,7 @@ def _fits(span: Span, text: str) -> bool:
 
 def _listed(values: Any, what: str) -> list[Any]:
     if isinstance(values, str) or not isinstance(values, Iterable):
-        raise BadSetting(f"{what}= takes a list, even of one.")
+        raise BadSetting(f"{what}= takes a list, even for a single entry.")
     return list(values)
 
 
@@ -125,6 +131,7 @@ def _field_key(name: str) -> str:
 
 
 def _labelled(key: str, kind: str) -> Any:
+    """Return a pattern for the value after a field's name in text that is not JSON."""
     name = "[ _-]?".join(map(re2.escape, key.split()))
     return _compile(kind, rf"(?i)(?:^|[^\pL\d]){name}{_AFTER_LABEL}")
 

@@ -17,7 +17,7 @@ Check = Callable[[str, str, str], bool]  # Takes the value, and the text just be
 
 
 class Pattern:
-    """Gives the offsets of the pattern's one group, or of the whole match: with no group, RE2 is quicker."""
+    """An RE2 pattern that gives the offsets of its one group or, more quickly, of its whole match."""
 
     def __init__(self, pattern: str) -> None:
         regexp = _re2.RE2(pattern.encode(), _options())
@@ -30,28 +30,28 @@ class Pattern:
         return found if found[0] >= 0 else None
 
     def match(self, view: str, start: int, limit: int) -> tuple[int, int] | None:
-        """Sees nothing before `start`."""
+        """Match at `start`, as if the text began there and ended at `limit`."""
         data = view[start:limit].encode()
         first, last = self._match(_AT_START, data, 0, len(data))[-1]
         return (start + first, start + last) if first >= 0 else None
 
 
 class Rule(NamedTuple):
-    """`find` is called only with a text that `pattern` matches."""
+    """A pattern, and the function that finds the spans in a text which the pattern matches."""
 
     pattern: str
     find: Callable[[str], Iterable[Span]]
 
 
 class Rules:
-    """One family of rules. RE2 builds its automaton as it reads, and slowly if the patterns are unalike."""
+    """A set of rules that are tried in one pass. Keep them alike, or RE2 builds its automaton slowly."""
 
     def __init__(self, *rules: Rule) -> None:
         self._rules = rules
         self._set: Any = None
 
     def find(self, view: str) -> list[Span]:
-        """In the order of the rules; spans may overlap."""
+        """Return the spans in the order of the rules. They may overlap."""
         self._set = self._set or self._compile()
         matched = self._set.Match(view.encode())
         # RE2 reports a failed search as no match; the empty pattern, added last, tells the two apart.
@@ -71,7 +71,7 @@ class Rules:
 
 
 def rule(kind: str, pattern: str, check: Check | None = None, *, retry: bool = True) -> Rule:
-    """The value is the pattern's one group, or else the whole match.
+    """Return a rule whose value is the pattern's one group, or else the whole match.
 
     With `retry`, the search goes on from inside a value that the check refused. Only a pattern of bounded
     length can do that in linear time.
@@ -91,6 +91,7 @@ def rule(kind: str, pattern: str, check: Check | None = None, *, retry: bool = T
 
 
 def passes(check: Check | None, view: str, start: int, end: int) -> bool:
+    """Tell whether a match passes its check, if it has one."""
     if check is None:
         return True
     before = view[max(0, start - CONTEXT_CHARACTERS) : start]

@@ -1,4 +1,4 @@
-"""Where in a text something personal is."""
+"""The ranges of a text that hold personal values, and the built-in kinds of value."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -11,7 +11,7 @@ KINDS = frozenset(
 
 
 class Span(NamedTuple):
-    """Character offsets, and the kind that names the token: `EMAIL` gives `<EMAIL_1>`."""
+    """A range of characters, and the kind that names its token: `EMAIL` gives `<EMAIL_1>`."""
 
     start: int
     end: int

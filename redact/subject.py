@@ -16,7 +16,7 @@ from hibernate.redact.vault import NO_SUBJECT, Known
 
 NUMBER_KINDS = ("PHONE", "CARD", "IBAN", "ACCOUNT", "SSN", "GOV_ID")
 
-_LONGEST, _SHORTEST_ID, _SHORTEST_IN_BINARY = 1000, 4, 6
+_MAX_CHARACTERS, _SHORTEST_ID, _SHORTEST_IN_BINARY = 1000, 4, 6
 _SHORTEST_EMAIL_IN_BINARY = 14
 _CONTEXT_CHARACTERS = 40
 _NAME = re.compile(r"[^\W\d_]+(?:(?:[.,]?\s+|['\u2019-])[^\W\d_]+)*\.?")
@@ -29,7 +29,7 @@ _PUNCTUATION, _NO_WORD = (string.punctuation + string.whitespace).encode(), re.c
 
 
 class Match(IntEnum):
-    """The surest is the greatest. All between the two ends may be someone else's."""
+    """How sure a match is, from the least to the most. Any short of `CERTAIN` may be someone else's."""
 
     NONE = 0
     ONCE_HELD = 1
@@ -44,6 +44,7 @@ class Match(IntEnum):
 
     @property
     def reason(self) -> str:
+        """The reason why this match is in doubt, in words for an operator."""
         return {
             Match.ONCE_HELD: "the index lists it, but the value is no longer in its state",
             Match.BINARY: "the value is only in binary data",
@@ -57,26 +58,30 @@ class Match(IntEnum):
 
 
 class Subject:
+    """The email, phone number, id or name by which an operator has named a person."""
+
     def __init__(self, value: str, rules: Rules) -> None:
         self.value, self._rules = value.strip(), rules
         if not any(map(str.isalnum, value)):
             raise BadArgument("--subject takes an email, a phone number, an id or a name, and this is empty.")
-        if len(value) > _LONGEST:
-            raise BadArgument(f"--subject takes one value of up to {_LONGEST:,} characters.")
+        if len(value) > _MAX_CHARACTERS:
+            raise BadArgument(f"--subject takes one value of up to {_MAX_CHARACTERS:,} characters.")
         plain = unescaped(self.value).removeprefix("mailto:").strip("<>")
         self.email = plain.casefold() if emails_in(plain) == {plain} else None
         self._phone = Phone.parse(self.value)
         self._name = _NAME_WORD.findall(_folded(self.value)) if _NAME.fullmatch(self.value) else []
         self._is_number = bool(_NUMBER.fullmatch(self.value))
-        self._squeezed = _squeezed(self.value)
-        self._clue = self._phone.last_digits if self._phone else max(self._name or [self._squeezed], key=len)
+        self._alphanumeric = _alphanumeric(self.value)
+        self._required_text = (
+            self._phone.last_digits if self._phone else max(self._name or [self._alphanumeric], key=len)
+        )
         self._exactly, self._in_any_case = (re.compile(_whole(self.value), flags) for flags in (0, re.I))
         self._as_name = re.compile(_name_pattern(self._name)) if self._name else None
         self._alike = _pattern_of_alike(self.value)
 
     @property
     def unverified_match(self) -> Match:
-        """How sure the index alone is. It knows a number by its digits, and not by its kind."""
+        """The match that the index alone gives. It knows a number's digits, and not its kind."""
         return Match.BARE_NUMBER if self._is_number else Match.CERTAIN
 
     def may_be_in_id(self, id: str) -> bool:
@@ -86,15 +91,16 @@ class Subject:
         """Return False quickly if neither the text nor a value that is detected in it can match."""
         if self.email:
             return self.in_text(text) is Match.CERTAIN
-        return any(self._clue in _squeezed(one) for one in {text, unescaped(text)})
+        return any(self._required_text in _alphanumeric(one) for one in {text, unescaped(text)})
 
     def in_text(self, text: str) -> Match:
+        """Return how surely the subject occurs in a text."""
         if self.email:
             return Match.CERTAIN if self.email in map(str.casefold, emails_in(text)) else Match.NONE
         return max(map(self._in_plain_text, {text, unescaped(text)}))
 
     def _in_plain_text(self, text: str) -> Match:
-        if self._clue not in _squeezed(text):
+        if self._required_text not in _alphanumeric(text):
             return Match.NONE
         if self._as_name:
             return Match.NAME if self._as_name.search(_folded(text)) else Match.NONE
@@ -112,11 +118,11 @@ class Subject:
         return Match.CERTAIN if self._exactly.search(text) else Match.LETTER_CASE
 
     def in_binary(self, text: str) -> Match:
-        """A short value would be in any long run of bytes, by chance."""
+        """Return the match in decoded binary data, where a short value may occur by chance and is ignored."""
         return Match.BINARY if len(self.value) >= _SHORTEST_IN_BINARY and self.in_text(text) else Match.NONE
 
     def in_id(self, id: str) -> Match:
-        """For the id of an agent or a thread, or the name of a namespace, where any mark may part words."""
+        """Return the match in the id of an agent, thread or namespace, where any mark separates words."""
         if id.strip() == self.value:
             return Match.CERTAIN
         if match := self.in_text(id):
@@ -128,28 +134,30 @@ class Subject:
         return Match.PART_OF_ID if is_part else Match.NONE
 
     def in_detected(self, known: Known) -> Match:
-        """For values whose kinds are known."""
+        """Return the best match among values whose kinds are known."""
         names = {" ".join(_NAME_WORD.findall(_folded(value))) for value, kind in known if kind == "NAME"}
         halves = ((self._name[:at], self._name[at:]) for at in range(1, len(self._name)))
         in_two_fields = any({" ".join(first), " ".join(last)} <= names for first, last in halves)
-        return max([Match.NAME if in_two_fields else Match.NONE, *(self._is(*one) for one in known)])
+        return max([Match.NAME if in_two_fields else Match.NONE, *(self._match_value(*one) for one in known)])
 
-    def _is(self, value: str, kind: str) -> Match:
+    def _match_value(self, value: str, kind: str) -> Match:
         value = value.strip()
         if self.email or kind == "EMAIL" or kind in NO_SUBJECT:
             return self.in_text(value)
         if kind == "PHONE" and self._phone:
             is_exact = self._phone.is_exact_in(value)
             return Match.NONE if is_exact is None else Match.CERTAIN if is_exact else Match.NATIONAL_PHONE
-        if value == self.value or (kind in NUMBER_KINDS and _squeezed(value) == self._squeezed):
+        if value == self.value or (kind in NUMBER_KINDS and _alphanumeric(value) == self._alphanumeric):
             return Match.CERTAIN
         return Match.LETTER_CASE if value.casefold() == self.value.casefold() else Match.NONE
 
     def kinds_in(self, known: Known, *, otherwise: Collection[str] = ()) -> set[str]:
-        """Return the kinds that it has among these, or else those given, or those that it looks like."""
+        """Return the subject's kinds among the known values, or else `otherwise`, or those it looks like."""
         if self.email:
             return {"EMAIL"}
-        if kinds := {kind for value, kind in known if self._is(value, kind) and self._is_all_of(value)}:
+        if kinds := {
+            kind for value, kind in known if self._match_value(value, kind) and self._is_all_of(value)
+        }:
             return kinds
         if otherwise:
             return set(otherwise)
@@ -158,17 +166,21 @@ class Subject:
         return {"NAME"} if len(self._name) > 1 else {"USER_ID"}
 
     def _is_all_of(self, value: str) -> bool:
-        return bool(self._phone or self._name) or _squeezed(value) == self._squeezed
+        return bool(self._phone or self._name) or _alphanumeric(value) == self._alphanumeric
 
     def has_others_in_detected(self, known: Known, kinds: Collection[str]) -> bool:
+        """Tell whether the known values of these kinds include someone else's."""
+
         def is_part_of_name(value: str) -> bool:
             return bool(self._name) and set(_NAME_WORD.findall(_folded(value))) <= set(self._name)
 
-        values = ((value, kind) for value, kind in known if kind in kinds and not self._is(value, kind))
+        values = (
+            (value, kind) for value, kind in known if kind in kinds and not self._match_value(value, kind)
+        )
         return any(not (is_part_of_name(value) or self.is_allowed(value)) for value, _ in values)
 
     def has_others_in_text(self, text: str) -> bool:
-        """Look for other emails, or for other ids with the same prefix."""
+        """Tell whether a text has other emails, or other ids with the same prefix."""
         text = unescaped(text)
         if not self.email:
             return bool(self._alike) and any(map(self._is_another, re.findall(self._alike, text)))
@@ -182,7 +194,7 @@ class Subject:
         return False
 
     def has_others_in_binary(self, text: str) -> bool:
-        """A few megabytes of random bytes hold a short email by chance."""
+        """Tell whether binary data has others. Short emails do not count, as random bytes hold some."""
         if not self.email:
             return self.has_others_in_text(text)
         return any(
@@ -190,7 +202,7 @@ class Subject:
         )
 
     def has_others_beside_it(self, items: Iterable[str]) -> bool:
-        """Tell whether the items of one list, set or column are it, and others that are written like it."""
+        """Tell whether one list, set or column has both the subject and other values written like it."""
         alike = [item for item in items if _shape(item) == _shape(self.value)]
         is_there = not (self.email or self._name or self._alike) and not all(map(self._is_another, alike))
         return is_there and any(map(self._is_another, alike))
@@ -199,11 +211,12 @@ class Subject:
         return id.casefold() != self.value.casefold() and not self.is_allowed(id)
 
     def is_allowed(self, value: str) -> bool:
+        """Tell whether the user's rules say that a whole value is not personal."""
         return (0, len(value)) in self._rules.allowed_ranges(without_surrogates(value))
 
 
 def _whole(value: str) -> str:
-    """cus_4 is not in cus_42, nor 77 in 3.77, but cus_4 is in customer-cus_4."""
+    """Return a pattern for a value as a whole: cus_4 is in customer-cus_4, but not in cus_42."""
     joins = ".@+'-" if "@" in value else ".-" if re.search(r"-|^\d", value) else "."
     joins += "@" * ("." in value)  # A domain is not everyone who has an address there.
     letter = _letter_beside(value)
@@ -213,7 +226,7 @@ def _whole(value: str) -> str:
 
 
 def _name_pattern(words: list[str]) -> str:
-    """It allows a middle name or an initial, and the last name first. It does not match inside an email."""
+    """Return a pattern for a name outside an email, allowing a middle name or the last name first."""
     letter, gap = _letter_beside("".join(words)), r"(?:[.,]?\s+|['\u2019-])"
     orders = [gap.join(words), gap.join([words[-1], *words[:-1]])]
     if len(words) > 1:
@@ -226,6 +239,7 @@ def _letter_beside(value: str) -> str:
 
 
 def _pattern_of_alike(id: str) -> str:
+    """Return a pattern for the ids with the same prefix as this one, or an empty string."""
     if not (parts := _PREFIX.fullmatch(id)) or not any(map(str.isdigit, id)):
         return ""
     body = rf"{parts[1]}(?=[A-Za-z]*\d)[A-Za-z\d]+" if parts[1] else rf"{parts[2]}\d{{{len(parts[3])}}}"
@@ -233,20 +247,20 @@ def _pattern_of_alike(id: str) -> str:
 
 
 def _shape(value: str) -> str:
-    """Where marks part an id's words, their lengths do not count: ada_king is written like bob_ng."""
+    """Return a key that is equal for ids that are written alike, such as ada_king and bob_ng."""
     letters = r"[^\W_]" if value.isalnum() else r"[^\W_]+"
-    return re.sub(letters, "0" if value.isdigit() else "a", value) if len(value) <= _LONGEST else ""
+    return re.sub(letters, "0" if value.isdigit() else "a", value) if len(value) <= _MAX_CHARACTERS else ""
 
 
 def _folded(text: str) -> str:
-    """Return it in lower case and without accents."""
+    """Return a text in lower case and without accents."""
     return (
         text.lower() if text.isascii() else _ACCENTS.sub("", unicodedata.normalize("NFKD", text.casefold()))
     )
 
 
-def _squeezed(text: str) -> str:
-    """Return only its letters and digits, folded."""
+def _alphanumeric(text: str) -> str:
+    """Return only a text's letters and digits, in lower case and without accents."""
     if text.isascii():
         return text.encode().translate(None, _PUNCTUATION).lower().decode()
     return _NO_WORD.sub("", _folded(text))

@@ -22,14 +22,16 @@ _SEQUENCES = (list, tuple, set, frozenset)
 
 
 class Swap:
-    """For one pickle: given each object in it, gives what to save instead. The live objects stay as they are.
+    """A callable that is given each object in one pickle, and returns what to save instead.
 
-    A pickler knows no field names, so `named` is walked first, and what that finds is known by identity.
+    The live objects stay as they are. A pickler knows no field names, so `named` is walked first, and what
+    that finds is recognised by identity.
     """
 
     def __init__(self, dropper: Dropper, named: object, stand_ins: StandIns | None = None) -> None:
         self._dropper = dropper
-        self._by_id: dict[int, tuple[object, object]] = {}  # Each keeps its object, and so reserves the id.
+        # Each entry holds the original, so that its id is not reused.
+        self._by_id: dict[int, tuple[object, object]] = {}
         self._by_field: dict[str, dict[str, object]] = {}
         self.has_swapped = False
         tree = to_plain(named, stand_ins)
@@ -41,10 +43,11 @@ class Swap:
                     self._replace(leaf, new)
 
     def keep(self, values: Iterable[object]) -> None:
-        """These are the runtime's own, or are saved by name."""
+        """Exempt values from replacement, since they are the runtime's own or are saved by name."""
         self._by_id.update((id(value), (value, value)) for value in values)
 
     def name_cells(self, cells: Iterable[tuple[str, CellType]]) -> None:
+        """Judge what each cell holds by its variable's name."""
         for name, cell in cells:
             with contextlib.suppress(ValueError):  # It is empty.
                 new = self.in_field(name, cell.cell_contents)
@@ -52,6 +55,7 @@ class Swap:
                     self._replace(cell, CellType(new))
 
     def name_items(self, names: Iterable[str], items: tuple[Any, ...]) -> None:
+        """Judge the items of a tuple by the names that go with them."""
         new = [self.in_field(name, item) for name, item in zip(names, items, strict=False)]
         if any(one is not item for one, item in zip(new, items, strict=False)):
             self._replace(items, tuple.__new__(type(items), (*new, *items[len(new) :])))
@@ -64,11 +68,12 @@ class Swap:
         return new
 
     def comparable(self, value: Any) -> Any:
-        """The same in every wake, though each draws its own tokens."""
+        """Return the replacement without its tokens' random numbers, so that it is the same in every wake."""
         new = self(value)
         return without_dropped_numbers(new) if type(new) is str else new
 
     def _judge(self, value: Any) -> None:
+        """Record a replacement for an object if it is, or directly holds, a dropped value."""
         kind = type(value)
         if kind is str:
             # A pickle has the names of attributes, classes and modules among its strings.
@@ -95,17 +100,22 @@ class Swap:
     ) -> None:
         named = ((name, item) for name, item in fields if isinstance(name, str))
         if changed := {name: new for name, item in named if (new := self.in_field(name, item)) is not item}:
-            if (twin := copy.copy(owner)) is owner:
+            if (duplicate := copy.copy(owner)) is owner:
                 raise TypeError(f"a {type(owner).__name__} cannot be copied without its dropped values")
             if type(owner).__dictoffset__ and vars(owner) is not owner:
-                vars(twin).update(vars(owner))  # Copying a `Counter`, say, loses a subclass's attributes.
-            self._replace(owner, twin)
+                vars(duplicate).update(
+                    vars(owner)
+                )  # Copying a `Counter`, say, loses a subclass's attributes.
+            self._replace(owner, duplicate)
             for name, new in changed.items():
-                assign(twin, name, new)
+                assign(duplicate, name, new)
 
     def in_field(self, name: str, value: Any) -> object:
-        """For what identity cannot tell: small numbers, and values where the walk does not go."""
-        if id(value) in self._by_id or not (name in self._by_field or self._dropper.is_telling(name)):
+        """Return what to save for a field's value, judging by the field's name.
+
+        This covers what identity cannot: small numbers, and values that the first walk did not reach.
+        """
+        if id(value) in self._by_id or not (name in self._by_field or self._dropper.is_dropped_field(name)):
             return value
         if type(value) not in _SEQUENCES:
             return self._scalar_in_field(name, value)
@@ -124,7 +134,7 @@ class Swap:
 
 
 def _is_shared(leaf: Plain) -> bool:
-    """The interpreter has one object for all that are equal to this, such as an attribute's name."""
+    """Tell whether the interpreter has one object for all values equal to this, as for a small integer."""
     if type(leaf) is str:
         return len(leaf) < 2 or (is_wordlike(leaf) and sys.intern(f"{leaf} "[:-1]) is leaf)
     return isinstance(leaf, int) and -5 <= leaf <= 256

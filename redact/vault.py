@@ -28,19 +28,20 @@ _NUMBER_AFTER = re.compile(r"[.:/-]\d")
 
 
 class Vault:
+    """The personal values that are known, each with its token. `saved` is from `to_bytes`."""
+
     def __init__(self, saved: bytes | None = None) -> None:
         self._tokens: dict[str, str] = {}
         self._unsaved: dict[str, str] = {}
         self._subjects: set[tuple[str, str]] = set()
         self._new_subjects: list[tuple[str, str]] = []
         self._counts: Counter[str] = Counter()
-        self._kinds: dict[str, str] = {}  # by lower-case search term
+        self._kinds: dict[str, str] = {}  # The kind of each search term, in lower case.
         self._capitalised_only: set[str] = set()
         self._searchers: list[tuple[list[str], AhoCorasick]] = []
         self._new_terms: list[str] = []
         self._saved = 0, b"{}"
-        self.revision = 0
-        """Changes whenever `find` may give a new answer."""
+        self.revision = 0  # This changes whenever `find` may give a new answer.
         for token, value in json.loads(saved or b"{}").items():
             kind, _, number = token[1:-1].rpartition("_")
             self._tokens[value] = token
@@ -49,10 +50,11 @@ class Vault:
         self._new_subjects = []
 
     def choose(self, text: str, spans: list[Span], is_certain: bool) -> list[Span]:
-        """Those that belong in it."""
+        """Return the spans whose values belong in this vault. A subclass may take only some."""
         return spans
 
     def take_subjects(self) -> Known:
+        """Return the values that identify a person and have been learned since the last call."""
         subjects, self._new_subjects = self._new_subjects, []
         return subjects
 
@@ -74,25 +76,27 @@ class Vault:
         return self._saved[1]
 
     def token(self, value: str, kind: str) -> str:
+        """Return a value's token, making a new one if need be."""
         if value not in self._tokens:
             if value in self._unsaved:
                 return self._unsaved[value]
             self._tokens[value] = f"<{kind}_{self._next_number(kind)}>"
-            self._note_subject(value, kind)
+            self._add_subject(value, kind)
         return self._tokens[value]
 
     def _next_number(self, kind: str) -> int:
         self._counts[kind] += 1
         return self._counts[kind]
 
-    def _note_subject(self, value: str, kind: str) -> None:
+    def _add_subject(self, value: str, kind: str) -> None:
         if kind not in NO_SUBJECT and (value, kind) not in self._subjects:
             self._subjects.add((value, kind))
             self._new_subjects.append((value, kind))
 
     def learn(self, value: str, kind: str) -> None:
+        """Give a value a token, and search for it from now on. For a name, search for its parts too."""
         self.token(value, kind)
-        self._note_subject(value, kind)  # Its token may be of another kind.
+        self._add_subject(value, kind)  # Its token may be of another kind.
         self._search_for(value, kind)
         if kind == "NAME":
             for part in _NAME_PART.findall(value):
@@ -100,7 +104,7 @@ class Vault:
                     self._search_for(part, kind)
 
     def find(self, text: str) -> Iterator[Span]:
-        """Whole-word occurrences of what was learned, in any case. They may overlap."""
+        """Yield the whole-word occurrences of the learned values, in any case. They may overlap."""
         if not self._kinds:
             return
         if self._new_terms:
@@ -115,7 +119,7 @@ class Vault:
                     yield Span(start, end, self._kinds[term])
 
     def _add_searcher(self) -> None:
-        """Only small ones merge, so that values which come one by one do not take quadratic time."""
+        """Build an automaton for the new terms. It absorbs only small ones, to avoid quadratic time."""
         terms, self._new_terms = self._new_terms, []
         while self._searchers and len(self._searchers[-1][0]) <= max(4 * len(terms), _FEW_TERMS):
             terms = self._searchers.pop()[0] + terms
@@ -145,6 +149,7 @@ def known_in_vault(values: Mapping[str, str]) -> Known:
 
 
 def is_ambiguous(value: str) -> bool:
+    """Tell whether a value is a number so short that the same digits often mean something else."""
     return len(value) <= MAX_AMBIGUOUS_DIGITS and value.isdigit()
 
 

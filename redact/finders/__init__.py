@@ -1,4 +1,4 @@
-"""The ways of finding personal values in free text."""
+"""Find personal values in free text, by running each finder that could match."""
 
 from hibernate.redact.characters import DIGIT, shape_of
 from hibernate.redact.finders import addresses, keywords, labels, name_cues, names, patterns, reprs, tables
@@ -6,7 +6,7 @@ from hibernate.redact.spans import Span
 
 
 def find_all(text: str, view: str) -> list[Span]:
-    """`view` is `text` in ASCII. Spans may overlap.
+    """Return the spans that all the finders give, which may overlap. `view` is `text` in ASCII.
 
     Of two equal spans the first decides the kind, so what a text says about a value comes before its shape.
     """

@@ -1,4 +1,4 @@
-"""Street addresses: find the street, then take in the unit, town, postcode and country around it."""
+"""Find street addresses: first the street, and then the unit, town, postcode and country around it."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from hibernate.redact.searching import Rule, Rules, compiled, rule
 from hibernate.redact.spans import Span
 from hibernate.redact.words import class_of
 
-MAX_PARTS = 8  # after the street
+MAX_PARTS = 8  # The most parts that are read after the street.
 LOOK_BEHIND, LOOK_AHEAD = 40, 120
 
 _PLAIN_TYPES = "street|avenue|ave|road|rd|boulevard|blvd|lane|st"
@@ -69,6 +69,8 @@ _LETTERS = re.compile(r"[A-Za-z]+")
 
 
 def _street(pattern: str, check: Callable[[str], bool] | None = None) -> Rule:
+    """Return a rule that finds a street by `pattern`, and extends each match to the whole address."""
+
     def find(view: str) -> Iterator[Span]:
         search, data, position = compiled(pattern).search, view.encode(), 0
         while found := search(data, position):
@@ -82,6 +84,7 @@ def _street(pattern: str, check: Callable[[str], bool] | None = None) -> Rule:
 
 
 def _whole_address(view: str, start: int, end: int) -> Span:
+    """Return a street's span, extended over the parts of the address before it and after it."""
     if before := _BEFORE.search(view, max(0, start - LOOK_BEHIND), start):
         start = before.start()
     elif not view[start].isdigit() and (
@@ -109,14 +112,16 @@ def _is_place(view: str, part: re.Match[str]) -> bool:
     words = _LETTERS.findall(part["place"])
     if class_of("_".join(words)) in "pP":
         return True
-    is_odd = part["place"].isupper() or any(class_of(word) not in "wr" for word in words)
+    is_unusual = part["place"].isupper() or any(class_of(word) not in "wr" for word in words)
     return (
-        is_odd and len(part["place"]) > 1 and bool(_PART_ENDS.match(view, part.end()) or part["gap"] != " ")
+        is_unusual
+        and len(part["place"]) > 1
+        and bool(_PART_ENDS.match(view, part.end()) or part["gap"] != " ")
     )
 
 
-def _has_odd_word(street: str) -> bool:
-    """Tells "Koivukuja 12" from "Chapter 12" and "March 12"."""
+def _has_unusual_word(street: str) -> bool:
+    """Tell whether a word is outside the dictionary, as in "Koivukuja 12" but not "Chapter 12"."""
     return any(
         class_of(word) in "ugs" and len(word) > 3 and word.istitle() for word in _LETTERS.findall(street)
     )
@@ -133,7 +138,7 @@ _TYPE_LAST = rf"(?:[A-Z][A-Za-z-]+(?:{_ENDINGS})|{_WORD}(?: [a-z]+)? (?:{_TYPES_
 _NUMBER_LAST = rf"{_NAME}(?: [a-z]+)? {_HOUSE}"
 _HOME_UNIT = r"(?i:suite|ste|apt|apartment|unit|flat)\.? #?\d+[A-Za-z]?\b"
 
-# On a text's shape: a number that is not a price or a date, beside a word.
+# This matches, in a text's shape, a number that is beside a word and is not a price or a date.
 _NUMBER_BESIDE_WORD = re.compile(
     rb"0(?:(?<=[Aa.,] 0)|(?<=[a.] #0)|(?<![$0Aa_]0)(?<!0[.:]0)0*+[Aa]?,? 0*+[Aa_])(?!000-00-|00000)"
 )
@@ -143,18 +148,18 @@ _RULES = Rules(
     ),
     _street(rf"\b({_HOUSE} (?:\w+ ){{1,2}}(?:{_PLAIN_TYPES}))\b", _is_not_prose),
     _street(rf"\b{_CUES} ({_HOUSE} (?:\w+ ){{1,2}}(?:{_TYPES}))\b", _is_not_prose),
-    _street(rf"\b((?:{_TYPES_BEFORE})\.? (?:{_PARTICLE} )*{_NAME},? {_HOUSE})", _has_odd_word),
+    _street(rf"\b((?:{_TYPES_BEFORE})\.? (?:{_PARTICLE} )*{_NAME},? {_HOUSE})", _has_unusual_word),
     _street(rf"\b({_HOUSE},? (?:{_TYPES_BEFORE})\.? {_FOREIGN_NAME})", _is_not_prose),
-    _street(rf"\b((?:{_WORD} )?{_TYPE_LAST}\.? {_HOUSE})", _has_odd_word),
+    _street(rf"\b((?:{_WORD} )?{_TYPE_LAST}\.? {_HOUSE})", _has_unusual_word),
     _street(r"(?i)\b((?:p\.? ?o\.? |post ?)box \d+|(?:psc|unit) \d+,? box \d+)"),
     _street(r"(?i)\b((?:us[a-z]{1,3} [\w'-]+\s+)?[adf]po,? a[aep] \d{5})"),  # United States forces
     _street(rf"\b((?:{_NUMBER_LAST}\.?(?: {_NAME})?|{_HOUSE} {_NAME}),?\s+{_HOME_UNIT})", _is_not_prose),
     _street(r"(?i)\b((?:\d+ (?:[a-z.]+ ){1,3}\d+\s+)?(?:suite|apt|apartment)\.? #?\d+[a-z]?)\b"),
     # With no word for "street", it takes an unusual name and one more sign.
-    _street(rf"\b(\d{{2,6}} {_NUMBER_LAST})", _has_odd_word),
-    _street(rf"\b{_CUES}\s+({_NAME} {_HOUSE}|{_HOUSE} {_NAME})", _has_odd_word),
-    _street(rf"\b({_NAME} {_HOUSE})(?:, |\n)\d{{4,5}} [A-Z][a-z]", _has_odd_word),
-    _street(rf"\b(\d\d?-\d\d?-\d\d? {_NAME}),", _has_odd_word),  # Japan's blocks
+    _street(rf"\b(\d{{2,6}} {_NUMBER_LAST})", _has_unusual_word),
+    _street(rf"\b{_CUES}\s+({_NAME} {_HOUSE}|{_HOUSE} {_NAME})", _has_unusual_word),
+    _street(rf"\b({_NAME} {_HOUSE})(?:, |\n)\d{{4,5}} [A-Z][a-z]", _has_unusual_word),
+    _street(rf"\b(\d\d?-\d\d?-\d\d? {_NAME}),", _has_unusual_word),  # Japan's blocks
     rule("POSTCODE", rf"[a-z](?:, (?:{_STATES}|ID)| (?:{_STATES})),? (\d{{5}}(?:-\d{{4}})?)\b"),
 )
 

@@ -1,4 +1,4 @@
-"""Second looks at what a pattern matched. Each takes the value and the text just before and after it."""
+"""Checks that confirm what a pattern matched. Each takes the value, and the text before and after it."""
 
 import ipaddress
 import re
@@ -42,12 +42,12 @@ _HANDLE_CLASSES = re.compile(r"g.|.s|[GPus][gGSPu]|[Sr]g")
 
 
 def stands_alone(value: str, before: str, after: str) -> bool:
-    """Not a piece of a decimal, a price or a UUID."""
+    """Tell whether a number is whole, and not a piece of a decimal, a price or a UUID."""
     return not (_NUMBER_BEFORE.search(before) or _NUMBER_AFTER.match(after))
 
 
 def is_card(value: str, before: str, after: str) -> bool:
-    """One number in ten passes the checksum, so the issuer's prefix and length must fit as well."""
+    """Check a card's issuer prefix and length too, since one number in ten passes the checksum."""
     return (
         passes_luhn(value, before, after)
         and bool(_ISSUED_CARD.fullmatch(_NOT_DIGIT.sub("", value)))
@@ -56,14 +56,14 @@ def is_card(value: str, before: str, after: str) -> bool:
 
 
 def passes_luhn(value: str, before: str, after: str) -> bool:
-    """Written out, as stdnum takes several times as long, and a row of numbers asks at every group."""
+    """Check the Luhn sum. stdnum is several times slower, and a row of numbers is checked at each group."""
     digits = value.encode().translate(_DIGIT_VALUES, b" -")
     total = sum(digits[::-2]) + sum(digits[-2::-2].translate(_DOUBLED))
     return total % 10 == 0 and stands_alone(value, before, after)
 
 
 def is_cued_card(value: str, before: str, after: str) -> bool:
-    """Straight after "card", a mistyped number counts too."""
+    """Accept a valid card number or, straight after a word such as "card", a mistyped one."""
     return passes_luhn(value, before, after) or (
         bool(_CARD_BEFORE.search(before)) and is_code(value, before, after)
     )
@@ -74,7 +74,7 @@ def is_quoted(value: str, before: str, after: str) -> bool:
 
 
 def is_iban(value: str, before: str, after: str) -> bool:
-    """The checksum comes first: stdnum is slow to refuse, and a row of codes asks at every group."""
+    """Check an IBAN. The checksum comes first, since stdnum is slow to refuse a long row of codes."""
     if int((value[4:] + value[:4]).upper().translate(_IBAN_DIGITS)) % 97 != 1:
         return False
     from stdnum import iban
@@ -93,7 +93,7 @@ def is_international_phone(value: str, before: str, after: str) -> bool:
 
 
 def is_local_phone(value: str, before: str, after: str) -> bool:
-    """An area code in brackets or after a zero, and not a stretch of some longer row of numbers."""
+    """Tell whether a number with an area code is a phone's, and not part of a longer row of numbers."""
     return (
         9 <= sum(map(str.isdigit, value)) <= 12
         and not _DIGITS_AROUND.search(f"{before[-2:]}\0{after[:2]}")
@@ -104,7 +104,7 @@ def is_local_phone(value: str, before: str, after: str) -> bool:
 
 
 def is_code(value: str, before: str, after: str) -> bool:
-    """A number that a cue word points at, unless it is plainly something else."""
+    """Accept a number that follows a cue, unless it is plainly a date, a decimal or another kind of id."""
     return (
         sum(map(str.isdigit, value)) >= (3 if len(value) > 7 else 5)
         and not (_DATE.match(value) or _DECIMAL_OR_IP.fullmatch(value) or _OTHER_ID_BEFORE.search(before))
@@ -113,19 +113,19 @@ def is_code(value: str, before: str, after: str) -> bool:
 
 
 def is_dialled(value: str, before: str, after: str) -> bool:
-    """A verb is a weak cue, so the number must be grouped, or long and introduced."""
+    """Accept a number after a weak cue, such as "call", if it is grouped, or long and introduced."""
     is_introduced = before.endswith((" at ", " on ", " me ", " to ")) and len(value) >= 10
     return (is_introduced or not value.isdigit()) and is_code(value, before, after)
 
 
 def is_last_four(value: str, before: str, after: str) -> bool:
-    """In "ending in 2025" it is a year, unless it is a card that ends."""
+    """Tell whether four digits end a card. In "ending in 2025" they are a year, unless a card is named."""
     is_year = _YEAR.fullmatch(value) and not _CARD_ENDING.search(before)
     return not is_year and stands_alone(value, before, after)
 
 
 def is_not_a_count(value: str, before: str, after: str) -> bool:
-    """Tells "I live in 97301." from "it is 15230 miles" and "it is 15000."."""
+    """Accept the number in "I live in 97301.", but not in "it is 15230 miles" or "it is 15000."."""
     return not value.endswith("000") and bool(_PHRASE_END.match(after))
 
 
@@ -138,6 +138,7 @@ def is_login(value: str, before: str, after: str) -> bool:
 
 
 def is_ip(value: str, before: str, after: str) -> bool:
+    """Accept an IP address, unless it is loopback, a network, a mask or a version number."""
     try:
         address = ipaddress.ip_address(value)
     except ValueError:
@@ -148,7 +149,7 @@ def is_ip(value: str, before: str, after: str) -> bool:
 
 
 def is_handle(value: str, before: str, after: str) -> bool:
-    """`ada_lovelace_1815`, but not `sales_report_2024` or `numpy.float64`."""
+    """Accept `ada_lovelace_1815`, but not `sales_report_2024` or `numpy.float64`."""
     classes = "".join(map(class_of, _LETTERS.findall(value)))
     if classes[0] not in "gGP" and not _TWO_WORDS_AND_A_NUMBER.fullmatch(value):
         return False
@@ -156,7 +157,7 @@ def is_handle(value: str, before: str, after: str) -> bool:
 
 
 def looks_secret(value: str, before: str, after: str) -> bool:
-    """Neither an ordinary word ("the password is wrong") nor code (`password=args.password`)."""
+    """Refuse an ordinary word ("the password is wrong") and code (`password=args.password`)."""
     if _CODE.fullmatch(value.rstrip("}]")) or _VARIABLE.fullmatch(value):
         return False
     is_emphatic = value[0].isupper() and value[-1] in "!#$*@"
@@ -164,12 +165,12 @@ def looks_secret(value: str, before: str, after: str) -> bool:
 
 
 def looks_random(value: str, before: str, after: str) -> bool:
-    """Tells a key from an identifier that starts like one, such as `npm_config_registry_url`."""
+    """Refuse an identifier that only starts like a key, such as `npm_config_registry_url`."""
     return not _IDENTIFIER.fullmatch(value)
 
 
 def is_email(value: str, before: str, after: str) -> bool:
-    """Not a file such as `logo@2x.png`, nor the user of a repository."""
+    """Refuse a file name such as `logo@2x.png`, a repository's user, and a URL's password and host."""
     if _LOGIN_BEFORE.search(before):  # It is a password and a host.
         return False
     return not _NOT_AN_EMAIL.search(value)

@@ -1,4 +1,4 @@
-"""Values that the words before them give away: "born on ...", "my passport number is ..."."""
+"""The phrases, or *cues*, that announce a personal value: "born on ...", "my passport number is ..."."""
 
 from itertools import product
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from hibernate.redact.finders.shapes import SHAPES
 from hibernate.redact.searching import Check, compiled, passes
 from hibernate.redact.spans import Span
 
-MAX_REACH = 300  # from a cue to the end of its value
+MAX_REACH = 300  # The most characters from a cue to the end of its value.
 
 _MARKS = r"[ \t\n:#*'\"`(.,?=-]"
 _LINKS = r"(?i:s|is|was|are|be|it|its|number|num|no|code|id|card|on|to|at|as|in|with|of|should|now)"
@@ -21,13 +21,16 @@ _ZIP, _FOUR_DIGITS = r"\d{5}(?:-\d{4})?\b", r"\d{4}\b"
 
 
 class Cue(NamedTuple):
+    """Phrases that announce one kind of value, and how to read the value after them."""
+
     kind: str
     phrases: list[str]  # Those in capitals must be written so; the rest match in any case.
-    pattern: str  # of what follows a phrase; its one group is the value
+    pattern: str  # This matches what follows a phrase. Its one group is the value.
     check: Check | None
     has_digit: bool
 
     def find(self, view: str, position: int) -> Span | None:
+        """Return the value after a phrase that ends at `position`, or None."""
         found = compiled(self.pattern).match(view, position, position + MAX_REACH)
         return Span(*found, self.kind) if found and passes(self.check, view, *found) else None
 
@@ -41,7 +44,7 @@ def _cue(
     *,
     digit: bool = True,
 ) -> Cue:
-    """Commas part the phrases, and slashes part the choices for a word: "tax/voter id, passport"."""
+    """Build a cue. Commas separate phrases, and slashes a word's choices: "tax/voter id, passport"."""
     choices = ([word.split("/") for word in phrase.split()] for phrase in phrases.split(","))
     spelled = [" ".join(words) for choice in choices for words in product(*choice)]
     return Cue(kind, spelled, f"{gap}({shape or SHAPES[kind]})", check, digit)

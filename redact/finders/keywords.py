@@ -21,11 +21,12 @@ _DIGIT_NEARBY = re.compile(r"[^0-9\0]{0,80}+[0-9]")
 
 class _Phrase(NamedTuple):
     text: str
-    readers: list[_Reader]  # none for the prefix of a key
+    readers: list[_Reader]  # The prefix of a secret key has none.
     needs_digit: bool
 
 
 def find(view: str, has_digit: bool) -> list[Span]:
+    """Return the values that follow cues, and the secret keys if a prefix of one occurs."""
     searcher, phrases = _phrases()
     spans: list[Span] = []
     may_hold_key = "@" in view
@@ -49,6 +50,7 @@ def _padded(view: str) -> bytes:
 
 @cache
 def _phrases() -> tuple[BytesAhoCorasick, list[_Phrase]]:
+    """Return one automaton for all the phrases, and the phrases in the order of its patterns."""
     readers: dict[tuple[str, bool], list[_Reader]] = defaultdict(list)
     readers |= {(prefix, False): [] for prefix in secrets.PREFIXES}
     for cue in cues.CUES:

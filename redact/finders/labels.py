@@ -1,4 +1,4 @@
-"""Values after a label, as in forms, YAML, headers, logs, query strings and XML."""
+"""Find values that follow a label, as in forms, YAML, headers, logs, query strings and XML."""
 
 import re
 from collections.abc import Iterator
@@ -42,6 +42,7 @@ _NAMED_VALUE = re.compile(_NAME_ATTRIBUTE.pattern + r"[^<>\n]{0,80}?\bvalue=[\"'
 
 
 def find(text: str, view: str) -> Iterator[Span]:
+    """Yield the values after `label:` and `label=`."""
     hints: dict[str, str] = {}  # For this text only: a label may be a speaker's name.
     labels = []
     for label in _REVERSED_LABEL.finditer(view[::-1]):
@@ -64,6 +65,7 @@ def _hint_of_reversed(label: str) -> str:
 
 
 def _value(text: str, view: str, position: int, hint: str, label: str) -> Iterator[Span]:
+    """Yield the value after the sign that ends at `position`, if it fits the label's hint."""
     if not (opening := _OPENING.match(view, position)):
         return
     start, limit = opening.end(), opening.end() + MAX_VALUE_CHARACTERS
@@ -84,7 +86,7 @@ def _value(text: str, view: str, position: int, hint: str, label: str) -> Iterat
 
 
 def _end_of_bare_value(view: str, start: int, limit: int, hint: str, label: str) -> int:
-    """Zero if what follows the label is more likely to be prose or code."""
+    """Return where an unquoted value ends, or 0 if it is more likely to be prose or code."""
     if hint in ("NAME", BARE_NAME, PERSON, "USER_ID") and (end := _end_of_name(view, start, limit, hint)):
         return end
     if hint == "ADDRESS":
@@ -94,7 +96,7 @@ def _end_of_bare_value(view: str, start: int, limit: int, hint: str, label: str)
         if not (handle := _HANDLE.match(view, start, limit)):
             return 0
         is_id = len(handle[0]) > 2 and any(map(str.isdigit, handle[0])) and not _ORDINAL.fullmatch(handle[0])
-        is_login = label.endswith(_LOGIN_LABELS) and handle[0].islower() and _is_odd(handle[0], label)
+        is_login = label.endswith(_LOGIN_LABELS) and handle[0].islower() and _is_unusual(handle[0], label)
         return handle.end() if is_id or is_login else 0
     shape = SHAPES.get("SECRET" if hint == TOKEN else hint)
     if not (shape and (found := compiled(shape).match(view, start, limit))):
@@ -117,18 +119,19 @@ def _end_of_name(view: str, start: int, limit: int, hint: str) -> int:
     return start + len(name) if not is_lone_unknown_word and reads_as_name(name.replace("+", " ")) else 0
 
 
-def _is_odd(handle: str, label: str) -> bool:
-    """Neither a word, nor a variable as in `username=username` or `user=self.user`."""
+def _is_unusual(handle: str, label: str) -> bool:
+    """Tell whether a handle is neither a word nor a variable, as it is in `user=self.user`."""
     return class_of(handle) not in "wr" and not _VARIABLE.search(handle) and handle not in label
 
 
 def _first_sentence(line: str) -> str:
-    """A full stop after a short word is taken for an abbreviation."""
+    """Return a line's first clause. A full stop after a short word is taken for an abbreviation."""
     stop = re.search(r"(?<=\w{5})\. |,? (?:and|but|which|for|so|with|please) ", line)
     return line[: stop.start()] if stop else line
 
 
 def find_in_markup(text: str, view: str) -> Iterator[Span]:
+    """Yield the values in XML or HTML whose tag or `name` attribute says that they are personal."""
     for element in _ELEMENT.finditer(view):
         named = _NAME_ATTRIBUTE.search(element[2])
         hint = (named and hint_of(named[1])) or _hint_of_tag(element[1])

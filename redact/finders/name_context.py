@@ -1,4 +1,4 @@
-"""What the words around a capitalised word say about whether it names a person."""
+"""Judge by the words around a capitalised word whether it names a person."""
 
 import re
 from collections.abc import Iterator
@@ -47,13 +47,14 @@ _LIST_GAP = re.compile(r",? (?:and|&) |, ")
 
 
 def is_in_code(view: str, start: int, end: int) -> bool:
-    """A piece of an identifier, a path or a call."""
+    """Tell whether a word is a piece of an identifier, a path or a call."""
     before = view[max(0, start - 2) : start]
     is_joined = before.endswith(("/", "\\", "@", "$")) or (before.endswith(".") and before[0].islower())
     return is_joined or bool(_JOINED_AFTER.match(view, end))
 
 
 def is_name(view: str, start: int, end: int, strength: str, classes: str) -> bool:
+    """Tell whether a candidate is a name here. `strength` is "sure", "likely" or "possible"."""
     if strength == "sure" and classes != "uu":
         return True
     before = view[start - LOOK_BEHIND if start > LOOK_BEHIND else 0 : start]
@@ -73,18 +74,19 @@ def is_name(view: str, start: int, end: int, strength: str, classes: str) -> boo
 
 
 def with_initials(view: str, start: int) -> int:
+    """Return where a name starts if any initials before it are included."""
     initials = "." in view[max(0, start - 2) : start] and _INITIALS.search(view, max(0, start - 9), start)
     return initials.start() if initials else start
 
 
 def detail_after(view: str, end: int) -> Span | None:
-    """People identify themselves by a full name, then a postcode or a date of birth."""
+    """Return a postcode or date of birth after a full name, as people give to identify themselves."""
     detail = _DETAIL.match(view, end)
     return Span(*detail.span(detail.lastgroup), detail.lastgroup) if detail and detail.lastgroup else None
 
 
 def listed_with(view: str, names: list[Span], doubtful: list[tuple[int, int]]) -> Iterator[Span]:
-    """In "Okafor and Green", the sure name vouches for the other."""
+    """Yield each doubtful word that is listed beside a sure name, as Green is in "Okafor and Green"."""
     starts, ends = {name.start for name in names}, {name.end for name in names}
     for start, end in doubtful:
         gap = _LIST_GAP.match(view, end)

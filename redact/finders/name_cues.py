@@ -1,4 +1,4 @@
-"""Names after a title or after "my name is", whatever the lexicon says of their words."""
+"""Find names after a title or after "my name is", whatever the lexicon says of their words."""
 
 import re
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ _MAILBOX = rule("NAME", r"(?m)(?:^|[:,;] )\"?([A-Z][a-z'-]+(?:,? [A-Z][A-Za-z'.-
 
 
 def find_after(view: str, position: int) -> Span | None:
-    """`position` is the end of one of the `PHRASES`."""
+    """Return the name after one of the `PHRASES` that ends at `position`, or None."""
     if name := _NAME.match(view, position):
         is_drive = view.endswith(("Dr", "Dr."), 0, position) and _DRIVE.search(
             view, max(0, position - 40), position
@@ -51,6 +51,7 @@ def find_after(view: str, position: int) -> Span | None:
 
 
 def find_before_emails(view: str) -> Iterator[Span]:
+    """Yield the names in mailboxes, as in `Ada King <ada@example.com>`."""
     yield from _MAILBOX.find(view)
 
 

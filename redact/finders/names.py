@@ -1,4 +1,4 @@
-"""People's names: capitalised words, judged by the lexicon and by the words around them."""
+"""Find people's names, judging capitalised words by the lexicon and by the words around them."""
 
 import re
 from collections.abc import Iterator
@@ -22,13 +22,12 @@ _PARTICLES = "van|von|der|den|de|del|della|di|da|do|dos|du|la|le|ten|ter|bin|ibn
 REST_OF_WORD = r"(?:(?:'|[a-z]{1,2})[A-Z])?[a-z]{1,24}(?:-[A-Z][a-z]{1,24}){0,2}"
 BETWEEN = rf" (?:(?:{_PARTICLES}|[A-Z]\.?) ){{0,2}}"
 _RUN = re.compile(rf"\b[A-Z]{REST_OF_WORD}(?:{BETWEEN}[A-Z]{REST_OF_WORD}){{0,7}}\b")
-# On a text's shape: capitalised words, with room for initials and particles between them.
+# This matches, in a text's shape, capitalised words with any initials and particles between them.
 _PHRASE = re.compile(
     rb"A(?<![Aa0_]A)(?!'a)[a'][Aa'-]{0,60}+(?: (?:A\.? |a{2,3}+ ){0,2}A[a'][Aa'-]{0,60}+){0,7}+"
 )
-_PLAIN_WORDS = re.compile(
-    r"(?:[A-Z][a-z]{1,24}+(?: [a-z]{2,3}+)*+(?: |$))++"
-)  # Runs leave none of these out.
+# In such a phrase, every capitalised word is part of a run, and so has been looked up.
+_PLAIN_WORDS = re.compile(r"(?:[A-Z][a-z]{1,24}+(?: [a-z]{2,3}+)*+(?: |$))++")
 _LOWER_CASE_WORD = re.compile(r"[a-z]{3,20}+(?= [a-z])")
 _SHOUTED_PAIR = re.compile(rb"AAA(?:,? |/)A(?:AA|\.? AA)")
 
@@ -36,7 +35,7 @@ _SURNAME_ENDING = re.compile(
     r"(?:[oe]va?|[sc]k[iay]|s[es]?[oe]n|dottir|nen|[vw]ic[hz]?|[cz][yi]k|enko|escu|oulos|akis|yan|ez|berg|mann|"
     r"strom|qvist|[ei][nlt]{2}i|shvili|oglu|moto|[mw]ura|kawa)$|^(?:Mc|O')[A-Z]"
 )
-# Over the classes of a run's words, which `words` defines. An "i" is an initial or a particle.
+# This matches the classes of a run's words, as `words` defines them. An "i" is an initial or a particle.
 _CANDIDATE = re.compile(
     r"(?P<sure>gi*[gGsSuPrp](?:i*[gGsSuP])*|[GPsuS]i*[gsu](?:i*[gGsSuP])*|[GP]i*[GS](?!r)|s[GSP]|ri[gsu]|[gGPsu]i+[GSPrw])|"
     r"(?P<likely>[gs])|(?P<possible>[GSPu](?:[GSP])?)"
@@ -46,9 +45,10 @@ _UNCASED_WORD = re.compile(
 )
 
 
-_Candidate = tuple[int, int, str, str, bool]  # start, end, strength, classes, and whether it is the whole run
+# The start, end, strength and classes of a possible name, and whether it is the whole run.
+_Candidate = tuple[int, int, str, str, bool]
 
-# Only phrases of dictionary words that do not read as a name, such as "Total Price".
+# This caches only phrases of dictionary words that do not read as a name, such as "Total Price".
 _impersonal_phrases: dict[str, list[_Candidate]] = {}
 
 
@@ -91,12 +91,12 @@ def _capitalised(text: str, view: str, shape: bytes) -> list[Span]:
 
 
 def _is_foreign(word: str) -> bool:
-    """Accented Latin letters. In other alphabets every word is unknown, so that tells nothing."""
+    """Tell whether a word has accented Latin letters. In other alphabets every word is unknown."""
     return not word.isascii() and max(word) < "\u0250"
 
 
 def _candidates(phrase: str) -> list[_Candidate]:
-    """The stretches of a phrase that may be names, and how strongly they suggest it."""
+    """Return the parts of a phrase that may be names, and how strongly each suggests it."""
     candidates: list[_Candidate] = []
     is_impersonal = True
     for run in _RUN.finditer(phrase):
@@ -115,12 +115,12 @@ def _candidates(phrase: str) -> list[_Candidate]:
 
 
 def _words_of(run: str, start: int) -> tuple[list[tuple[int, int]], str, bool]:
-    """Where each word is, its class, and whether all are in the dictionary."""
+    """Return where each word of a run is, their classes, and whether all are in the dictionary."""
     places: list[tuple[int, int]] = []
     classes, previous, is_in_dictionary = "", "", True
     for word in run.split(" "):
         end = start + len(word)
-        if word[0].isupper() and word[-1].islower():  # neither an initial nor a particle
+        if word[0].isupper() and word[-1].islower():  # It is neither an initial nor a particle.
             if previous and start > places[-1][1] + 1:
                 places.append((start, end))
                 classes += "i"
@@ -144,7 +144,7 @@ def _class_of(word: str) -> str:
 
 
 def _refined(word: str, kind: str) -> str:
-    """Judges by its form a word that the lexicon does not have."""
+    """Return a word's class, judging by its form if the lexicon does not have it."""
     if kind != UNKNOWN:
         return kind
     if "-" in word:
@@ -155,7 +155,7 @@ def _refined(word: str, kind: str) -> str:
         return next((kind for kind in (GIVEN, SURNAME) if kind in classes and is_name), ORDINARY)
     if _SURNAME_ENDING.search(word):
         return SURNAME
-    return UNKNOWN if word[1:].islower() else ORDINARY  # an identifier
+    return UNKNOWN if word[1:].islower() else ORDINARY  # Inner capitals mean an identifier.
 
 
 def _has_given_name(view: str) -> bool:
@@ -163,13 +163,13 @@ def _has_given_name(view: str) -> bool:
 
 
 def _uncased(text: str, view: str) -> Iterator[Span]:
-    """With no capitals to go by, it takes a given name and a surname that are not also words."""
+    """Yield names that are all in one case. They need a given name and a surname that are not words."""
     is_lower = view.islower()
     for pair in _UNCASED_WORD.finditer(view):
         if not (is_lower or (pair[1] + pair[3]).isupper()):
             continue
         first = class_of(pair[1])
-        if pair[2][0] != " ":  # surname first, as on tickets
+        if pair[2][0] != " ":  # The surname comes first, as on tickets.
             is_name = not is_lower and first in "sS" and class_of(pair[3]) == GIVEN
         elif is_name := first == GIVEN:
             last = _class_of(pair[3].title())

@@ -1,4 +1,4 @@
-"""Values that their shape alone gives away."""
+"""The rules for values that can be recognised by their shape alone."""
 
 from hibernate.redact.finders import checks
 from hibernate.redact.finders.shapes import CANADIAN_POSTCODE, EXTENSION, UK_POSTCODE

@@ -1,13 +1,14 @@
-"""Structures inside other text: JSON, Python reprs and JavaScript objects, whole or cut short."""
+"""Find values in structures inside other text: JSON, reprs and JavaScript objects, even if cut short."""
 
 import re
 from collections.abc import Iterator
 
-from hibernate.redact.fields import kind_of, leaves
+from hibernate.redact.field_values import kind_of
+from hibernate.redact.fields import leaves
 from hibernate.redact.plain import MAX_DEPTH, TYPE_KEY, Plain
 from hibernate.redact.spans import Span
 
-MAX_PIECES = 100_000  # in one structure, to bound memory; what follows is read as a new one
+MAX_PIECES = 100_000  # This bounds the memory for one structure. What follows is read as a new one.
 
 _OPENING = re.compile(r"""\{\s*+["']?\w[\w .@-]{0,80}+["']?\s*+:|\b[A-Z]\w*+\(\s*+\w++=|\[[(\[]["']""")
 _PIECE = re.compile(
@@ -19,12 +20,14 @@ _PIECE = re.compile(
 
 
 class _Written(str):
-    """A value that knows where it stands."""
+    """A value with its offset in the text."""
 
     start: int
 
 
 class _Container:
+    """A list, mapping or call whose closing bracket has not been read yet."""
+
     def __init__(self, type_name: str = "") -> None:
         self.fields: list[tuple[str, Plain]] = [(TYPE_KEY, type_name)] if type_name else []
         self.items: list[Plain] = []
@@ -53,7 +56,10 @@ def find(text: str, view: str) -> Iterator[Span]:
 
 
 def _read(text: str, view: str, start: int) -> tuple[Plain, int]:
-    """The structure at `start`, if it holds a value, and where it ends. What makes no sense is skipped."""
+    """Return the structure at `start`, or None if it holds no value, and where it ends.
+
+    Pieces that make no sense are skipped.
+    """
     stack, end, has_value = [_Container()], len(view), False
     for count, piece in enumerate(_PIECE.finditer(view, start)):
         top = stack[-1]

@@ -1,4 +1,4 @@
-"""Credentials that their shape gives away."""
+"""The rules for credentials that can be recognised by their shape."""
 
 import re
 

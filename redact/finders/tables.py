@@ -1,9 +1,10 @@
-"""Cells of CSV, TSV and Markdown tables and of SQL inserts, judged by the names of their columns."""
+"""Judge the cells of CSV, TSV and Markdown tables, and of SQL inserts, by the names of their columns."""
 
 import re
 from collections.abc import Iterator
 
-from hibernate.redact.fields import hint_of, kind_of
+from hibernate.redact.field_names import hint_of
+from hibernate.redact.field_values import kind_of
 from hibernate.redact.layouts import column_hints
 from hibernate.redact.spans import Span
 
@@ -24,6 +25,7 @@ _SQL_CELL = re.compile(r"\s*+(?:'((?:[^']|'')*+)'\s*+|([^,]*+))(?:,|$)")
 
 
 def may_hold_one(view: str, shape: bytes) -> bool:
+    """Tell quickly whether a text has the delimiters that a table needs."""
     has_spaced_header = view.count(", ", 0, view.find("\n")) > 1
     return has_spaced_header or "|" in view or "\t" in view or ";" in view or bool(_TIGHT_COMMA.search(shape))
 
@@ -44,7 +46,7 @@ def find_in_tables(text: str, view: str) -> Iterator[Span]:
         elif not line[0].startswith(("-", "+")):
             hints = ()
         previous = "" if view.startswith("\n\n", line.end()) else line[0]
-        if line[0].count("|") == 3 and not any(hints):  # a label and its value on each row
+        if line[0].count("|") == 3 and not any(hints):  # Each row may be a label and its value.
             cells = _cells(_CELLS["|"], view, *line.span())
             if cells and _LABEL.fullmatch(view, *cells[0]):
                 yield from _in_row(text, cells, ("", hint_of(view[slice(*cells[0])])))
@@ -60,6 +62,7 @@ def find_in_inserts(text: str, view: str) -> Iterator[Span]:
 
 
 def _cells(pattern: re.Pattern[str], view: str, start: int, end: int) -> list[tuple[int, int]]:
+    """Return the range of each cell in one row."""
     cells: list[tuple[int, int]] = []
     position = start + (view[start : start + 1] == "|")
     while position < end and len(cells) <= MAX_COLUMNS and (cell := pattern.match(view, position, end)):

@@ -7,7 +7,7 @@ import gzip
 from functools import cache
 from pathlib import Path
 
-ORDINARY = "w"  # a word, a brand or a technical term
+ORDINARY = "w"  # A word, a brand or a technical term.
 GIVEN = "g"
 SURNAME = "s"
 PLACE = "p"
@@ -29,7 +29,7 @@ _dictionary_words: dict[str, str] = {}
 
 
 def class_of(word: str) -> str:
-    """`word` is ASCII, in any case. A place of two words is written `new_york`."""
+    """Return the class of an ASCII word, in any case. A place of two words is written `new_york`."""
     word = word.lower()
     if kind := _dictionary_words.get(word):
         return kind
@@ -45,13 +45,13 @@ def class_of(word: str) -> str:
 
 @cache
 def places_of_two_words() -> frozenset[str]:
-    """In lower case, with an underscore between the words."""
+    """Return the places of two words, in lower case and with an underscore between the words."""
     entries = (entry for line in _lines().values() if "_" in line for entry in line.split())
     return frozenset(entry.removesuffix(f":{PLACE}") for entry in entries if "_" in entry)
 
 
 @cache
 def _lines() -> dict[str, str]:
-    """A line for each prefix: far smaller and quicker to load than an entry for each word."""
+    """Return the lexicon as one line for each prefix, which is far smaller than an entry for each word."""
     lines = gzip.decompress(LEXICON.read_bytes()).decode().splitlines()
     return {line[1 : line.index(":")][:PREFIX_LETTERS]: line for line in lines}
