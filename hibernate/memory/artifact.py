@@ -23,16 +23,16 @@ class Artifact(Lazy, Generic[T]):
 
     @property
     def size(self) -> int:
-        """In bytes, before compression."""
+        """The size of the value in bytes, before compression."""
         return self._content.size
 
     async def load(self) -> T:
-        """A new copy of the value each time. This is not a boundary."""
+        """Return a new copy of the value. This is not a boundary."""
         value: T = await load_off_loop(lambda: open_single(self._content.ref).unwrap())
         return value
 
     def __getstate__(self) -> tuple[Any, ...]:
-        """Flat, since an agent may hold thousands, and each is pickled at every step."""
+        """Return a flat tuple, since an agent may hold thousands and each is pickled at every step."""
         others = {name: value for name, value in vars(self).items() if name not in _OWN_FIELDS}
         return *self._content, others or None
 

@@ -17,21 +17,24 @@ from hibernate.memory.tokens import Count, check_count, check_whole, most_that_f
 from hibernate.redact.plain import to_plain, with_dicts
 from hibernate.snapshot.redaction_policy import UNOPENED
 
-_SHORT_LINE = 320  # Characters. A longer line is cut to no less than this, rather than leave others out.
-_LONGEST_QUERY = 1000
+_SHORT_LINE = 320  # Lines are cut down to this many characters before any is left out.
+_MAX_QUERY_CHARACTERS = 1000
 
 
 class _Section(NamedTuple):
+    """A heading and its lines. `keeps` says which lines stay if there is no space for all."""
+
     title: str
     lines: Sequence[str]
     total: int
     keeps: Literal["first", "last"] = "last"
-    aside: str = ""
+    detail: str = ""
 
     def shown(self, number: int, width: int) -> list[str]:
+        """Return the section as lines of text, with `number` of its items, each cut to `width`."""
         lines = self.lines[:number] if self.keeps == "first" else self.lines[len(self.lines) - number :]
         which = f"{self.keeps} {number:,} shown" if number else "none shown"
-        facts = [f"{self.total:,}", without_middle(self.aside, width), which * (number < self.total)]
+        facts = [f"{self.total:,}", without_middle(self.detail, width), which * (number < self.total)]
         heading = f"{self.title} ({'; '.join(filter(None, facts))}){':' * bool(number)}"
         return ["", heading, *(f"- {without_middle(line, width)}" for line in lines)]
 
@@ -74,10 +77,11 @@ async def briefing(
     max_age: Duration | None = None,
     role: str | None = None,
 ) -> Any:
-    """The goal, the last sleep, effects already made, the plan and up to `k` notes, within `max_tokens`.
+    """Describe the goal, the last sleep, the effects already made, the plan and up to `k` notes.
 
-    It is text or, with `role`, a message, and `count` is given the same. The notes are those nearest to
-    `query` (by default the goal and the open tasks) or, with no embedder, the newest. This is a boundary.
+    The result fits in `max_tokens`. It is text or, with `role`, a message, and `count` is given the same. The
+    notes are those nearest to `query` (by default the goal and the open tasks) or, with no embedder, the
+    newest. This is a boundary.
     """
     max_tokens, k = check_whole(max_tokens, "max_tokens", 1), check_whole(k, "k=", 0)
     check_count(count)
@@ -87,13 +91,15 @@ async def briefing(
     seconds = None if max_age is None else to_seconds(max_age, "max_age=")
     goal = goal or (plan.goal if plan else None)
     query = query or " ".join([goal or "", *(task.title for task in (plan.open if plan else ()))])
-    found = [await _relevant(one, query[:_LONGEST_QUERY].strip(), k, seconds) for one in _all_of(notes)]
+    found = [
+        await _relevant(one, query[:_MAX_QUERY_CHARACTERS].strip(), k, seconds) for one in _notes_list(notes)
+    ]
     facts = await situation()
-    # Looked at again, as the agent may have been held since it read them.
-    fresh = [note for note in _in_turn(found) if _is_fresh(note, facts["now"], seconds)][:k]
+    # Their ages are checked again, as the agent may have been paused since it read them.
+    fresh = [note for note in _interleave(found) if _is_fresh(note, facts["now"], seconds)][:k]
     opening = [*([f"Goal: {goal}"] if goal else []), f"Now: {moment(facts['now'])}", *facts["absences"]]
     sections = [section for section in _sections(facts, plan, fresh) if section.total]
-    return _fitted(opening, sections, max_tokens, count, role)
+    return _fit_to_budget(opening, sections, max_tokens, count, role)
 
 
 def _check_texts(**texts: str | None) -> None:
@@ -102,7 +108,7 @@ def _check_texts(**texts: str | None) -> None:
             raise BadArgument(f"{name}= must be a string that is not empty, or None, not {text!r:.80}.")
 
 
-def _all_of(notes: Notes | Iterable[Notes] | None) -> list[Notes]:
+def _notes_list(notes: Notes | Iterable[Notes] | None) -> list[Notes]:
     several = list(notes) if isinstance(notes, Iterable) else [] if notes is None else [notes]
     if not all(isinstance(one, Notes) for one in several):
         raise BadArgument(f"notes= must be a Notes, or a list of them, not {notes!r:.80}.")
@@ -110,6 +116,7 @@ def _all_of(notes: Notes | Iterable[Notes] | None) -> list[Notes]:
 
 
 async def _relevant(notes: Notes, query: str, k: int, max_age: float | None) -> Sequence[Note]:
+    """Return the `k` notes nearest to the query, or the newest if they cannot be searched."""
     if not k:
         return []
     if notes.embedder and query:
@@ -117,8 +124,8 @@ async def _relevant(notes: Notes, query: str, k: int, max_age: float | None) -> 
     return sorted(await notes.list(max_age=max_age), key=lambda note: note.saved_at, reverse=True)[:k]
 
 
-def _in_turn(lists: Iterable[Sequence[Any]]) -> list[Any]:
-    """The first of each, then the second of each, and so on."""
+def _interleave(lists: Iterable[Sequence[Any]]) -> list[Any]:
+    """Return the first item of each list, then the second of each, and so on."""
     return [item for row in itertools.zip_longest(*lists) for item in row if item is not None]
 
 
@@ -137,7 +144,7 @@ def _sections(facts: Situation, plan: Plan | None, notes: list[Note]) -> list[_S
     effects = section("Effects already made", facts["effects"])
     reviewed = [one for one in plan.proposals if one.status in ("accepted", "rejected")]
     return [
-        effects._replace(total=sum(calls.values()), aside=_one_line(tally)),
+        effects._replace(total=sum(calls.values()), detail=_one_line(tally)),
         section("Open tasks", (f"[{task.stage}] {task.title}" for task in plan.open), "first"),
         section("Decisions", (f"{one.what} | why: {one.why}" for one in plan.decisions)),
         section("Changes waiting for review", (one.title for one in plan.pending), "first"),
@@ -153,6 +160,7 @@ def _verdict(proposal: Proposal) -> str:
 
 
 def _cited(note: Note, now: datetime) -> str:
+    """Return a note as one line, with its namespace, source and age."""
     value = note.value
     if not isinstance(value, str):
         value = json.dumps(with_dicts(to_plain(value, UNOPENED)), ensure_ascii=False)
@@ -162,16 +170,22 @@ def _cited(note: Note, now: datetime) -> str:
 
 
 def _one_line(text: str) -> str:
-    """So that a note or a title cannot pass for a heading. Spaces stay, for redaction to know each value."""
+    """Join a text's lines, so that a note or a title cannot pass for a heading.
+
+    Spaces within a line stay as they are, so that redaction still recognises each value.
+    """
     return " ".join(filter(None, map(str.strip, text.splitlines())))
 
 
-def _fitted(
+def _fit_to_budget(
     opening: list[str], sections: list[_Section], max_tokens: int, count: Count, role: str | None
 ) -> Any:
-    """The opening comes first, then each section's heading, then a line of each section in turn."""
+    """Return as much of the briefing as fits.
+
+    The opening has priority, then each section's heading, then one line of each section in turn.
+    """
     opening = list(map(_one_line, opening))
-    owners = _in_turn([[number] * len(one.lines[:max_tokens]) for number, one in enumerate(sections)])
+    owners = _interleave([[number] * len(one.lines[:max_tokens]) for number, one in enumerate(sections)])
 
     def written(parts: int, width: int) -> Any:
         lines = [without_middle(line, width) for line in opening[:parts]]
@@ -185,7 +199,7 @@ def _fitted(
         return tokens_of(written(parts, width), count) <= max_tokens
 
     parts = len(opening) + len(sections) + len(owners)
-    widest = max(map(len, itertools.chain(opening, *([one.aside, *one.lines] for one in sections))))
+    widest = max(map(len, itertools.chain(opening, *([one.detail, *one.lines] for one in sections))))
     if fits(parts, widest):
         return written(parts, widest)
     if parts := most_that_fit(parts, lambda number: fits(number, _SHORT_LINE)):

@@ -1,4 +1,4 @@
-"""An append-only sequence whose old entries cost nothing."""
+"""An append-only sequence whose old entries take no memory and are not saved again."""
 
 import threading
 from collections.abc import Callable, Coroutine, Iterable
@@ -18,11 +18,12 @@ _appending = threading.Lock()  # Tools run in threads.
 
 
 class History(Lazy, Generic[T]):
-    """Entries are copied in and out, so changing one afterwards does not change the history."""
+    """An append-only sequence. Entries are copied in and out, so changing one later does not change it."""
 
     _content: Entries
     _summary: Summary | None = None
-    _first: tuple[Parcel, ...] = ()  # A copy of those that a window pins, which lie deepest in the tree.
+    # The pinned entries are cached here, as the oldest take the most reads to load.
+    _first: tuple[Parcel, ...] = ()
 
     def __init__(self, items: Iterable[T] = ()) -> None:
         self._content = Entries()
@@ -32,7 +33,7 @@ class History(Lazy, Generic[T]):
         self.extend((entry,))
 
     def extend(self, entries: Iterable[T]) -> None:
-        """Adds all of them or, if one cannot be saved, none."""
+        """Append all of the entries or, if one cannot be saved, none."""
         copies = [dump_content(entry, "The history entry", SEGMENT_BYTES) for entry in entries]
         with _appending:
             content = self._content
@@ -44,7 +45,7 @@ class History(Lazy, Generic[T]):
         return self._content.length
 
     async def load(self, start: int | None = None, stop: int | None = None) -> list[T]:
-        """What `entries[start:stop]` would be, reading only those. This is not a boundary."""
+        """Return what `entries[start:stop]` would be, reading only those. This is not a boundary."""
         content = self._content
         try:
             first, end, _ = slice(start, stop).indices(content.length)
@@ -67,15 +68,17 @@ class History(Lazy, Generic[T]):
         summarize: Callable[[list[Any]], Any] | None = None,
         pinned: int = 0,
     ) -> Coroutine[Any, Any, list[T]]:
-        """The first `pinned` entries, a summary of what is left out, and the newest, within `max_tokens`.
+        """Return the first `pinned` entries, a summary of what is left out, and the newest entries.
 
-        `count` gives one entry's tokens. `summarize`, a def, an async def or a tool, gets a list of entries
-        that begins with the summary so far, if there is one, and gives text or an entry. Each call of it is
-        a boundary, and its answer is saved with the history. A tool call always comes with its results.
+        The result fits in `max_tokens`, and `count` gives one entry's tokens. `summarize`, a def, an async
+        def or a tool, gets a list of entries that begins with the summary so far, if there is one, and gives
+        text or an entry. Each call of it is a boundary, and its answer is saved with the history. A tool call
+        always comes with its results.
         """
         return window_of(self, max_tokens, count, summarize, pinned)
 
     async def _load_first(self, stop: int) -> list[T]:
+        """Return the first `stop` entries, and cache them if they are small enough."""
         content, parcels = self._content, self._first[:stop]
         if not content.parts:
             return await self.load(0, stop)

@@ -9,11 +9,14 @@ NO_RESULT = "No result was recorded at this point. The call may or may not have 
 
 
 class Call(NamedTuple):
+    """A tool call that a model has made."""
+
     id: str | int
     kind: str  # "chat", "block" (Anthropic's), or the type of a Responses item.
 
 
 def field(value: object, name: str) -> Any:
+    """Return a key of a mapping or an attribute of an object, or None if it is absent."""
     if type(value) is dict:
         return value.get(name)
     if isinstance(value, BaseModel):  # Its getattr takes ten times as long to find nothing.
@@ -22,10 +25,12 @@ def field(value: object, name: str) -> Any:
 
 
 def word(value: object, name: str) -> str:
+    """Return a field if it is a string, or else an empty string."""
     return found if isinstance(found := field(value, name), str) else ""
 
 
 def items(value: object, name: str) -> Sequence[Any]:
+    """Return a field if it is a list or a tuple, or else an empty tuple."""
     return found if isinstance(found := field(value, name), list | tuple) else ()
 
 
@@ -42,12 +47,13 @@ def is_reasoning(entry: object) -> bool:
 
 
 def is_model_item(entry: object) -> bool:
-    """Whether it could be in the `output` of a response."""
+    """Tell whether an entry could be in the `output` of a response from OpenAI's Responses API."""
     is_call = word(entry, "type").endswith("_call") and (_id(entry, "call_id") or _id(entry, "id"))
     return bool(is_call) or is_reasoning(entry) or word(entry, "role") == "assistant"
 
 
 def calls_in(entry: object) -> list[Call]:
+    """Return the tool calls in an entry that need a result from the caller."""
     found = [(_id(call, "id"), "chat") for call in items(entry, "tool_calls")]
     if not found:
         blocks = items(entry, "content")
@@ -59,7 +65,7 @@ def calls_in(entry: object) -> list[Call]:
 
 
 def results_in(entry: object) -> list[str | int]:
-    """The ids of the calls that it answers."""
+    """Return the ids of the calls that an entry answers."""
     found = [_id(entry, "tool_call_id"), *map(block_answers, items(entry, "content"))]
     if (kind := word(entry, "type")).endswith("_output") and word(entry, "execution") != "server":
         found.append(_id(entry, "id" if kind == "local_shell_call_output" else "call_id"))
@@ -67,11 +73,15 @@ def results_in(entry: object) -> list[str | int]:
 
 
 def block_answers(block: object) -> str | int | None:
+    """Return the id of the call that one of Anthropic's content blocks answers, or None."""
     return _id(block, "tool_use_id") if word(block, "type") == "tool_result" else None
 
 
 def is_result_without_id(entry: object) -> bool:
-    """As in OpenAI's older function calls, and from servers that give their calls no ids."""
+    """Tell whether an entry is a tool's result that does not name its call.
+
+    OpenAI's older function calls have these, and so do servers that give their calls no ids.
+    """
     return word(entry, "role") in ("tool", "function") and _id(entry, "tool_call_id") is None
 
 
@@ -80,7 +90,7 @@ def asks_for_tools(entry: object) -> bool:
 
 
 def placeholder(call: Call) -> dict[str, Any] | None:
-    """A result that says that there is none. None for a call that text cannot answer, such as a click."""
+    """Return a result which says that none was recorded, or None if text cannot answer such a call."""
     match call.kind:
         case "chat":
             return {"role": "tool", "tool_call_id": call.id, "content": NO_RESULT}
@@ -92,7 +102,7 @@ def placeholder(call: Call) -> dict[str, Any] | None:
 
 
 def without_its_call(entry: object) -> dict[str, Any]:
-    """A result as an ordinary message, since a service refuses one whose call it has not seen."""
+    """Return a result as an ordinary message, since a service refuses one whose call it has not seen."""
     if any(block_answers(block) is not None for block in items(entry, "content")):
         return {"role": "user", "content": list(map(as_ordinary_block, items(entry, "content")))}
     content = field(entry, "output" if word(entry, "type").endswith("_output") else "content")
@@ -100,6 +110,7 @@ def without_its_call(entry: object) -> dict[str, Any]:
 
 
 def as_ordinary_block(block: object) -> object:
+    """Return a result's block as a text block, and any other block as it is."""
     id = block_answers(block)
     return block if id is None else {"type": "text", "text": _quoted(id, field(block, "content"))}
 

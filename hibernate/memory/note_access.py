@@ -30,11 +30,11 @@ from hibernate.timing import to_milliseconds
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_turns: weakref.WeakValueDictionary[tuple[object, str], asyncio.Lock] = weakref.WeakValueDictionary()
+_write_locks: weakref.WeakValueDictionary[tuple[object, str], asyncio.Lock] = weakref.WeakValueDictionary()
 
 
 class Access:
-    """For one call."""
+    """The store, keys and clock through which one call of `Notes` reaches its namespace."""
 
     book: Namespace
 
@@ -43,6 +43,7 @@ class Access:
 
     @classmethod
     async def to(cls, namespace: str) -> "Access":
+        """Open a namespace with the running agent's backend, or a test's, or else by the settings."""
         access = cls()
         if backend := access._copy.host.backend if access._copy else next(reversed(stand_ins), None):
             store, keys = backend.store, backend.keys
@@ -52,14 +53,16 @@ class Access:
         return access
 
     async def io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """On a worker, this waits out an outage."""
+        """Run a blocking function in a thread. On a worker, this waits out an outage."""
         return await (self._copy.host.io if self._copy else asyncio.to_thread)(function, *args, **kwargs)
 
     def now_ms(self) -> int:
-        """Any thread may ask."""
+        """Return the time in milliseconds since the epoch. Any thread may call this."""
         return self._copy.host.clock.now_ms() if self._copy else to_milliseconds(now(), "The time")
 
     async def read(self, read: Callable[[Current], T]) -> T:
+        """Return what `read` finds in the namespace as it is now."""
+
         def read_and_sweep() -> T:
             found = self.book.reading(read)
             self._sweep_if_due()
@@ -68,6 +71,7 @@ class Access:
         return await self.io(read_and_sweep)
 
     async def change(self, edit: Callable[[Edit], T]) -> T:
+        """Apply `edit` to the namespace as one transaction, and return its result."""
         change = Transaction(self.book, edit)
 
         def apply_and_sweep() -> T:
@@ -75,43 +79,54 @@ class Access:
             self._sweep_if_due()
             return result
 
-        async with self._turn():
+        async with self._write_lock():
             return await self.io(apply_and_sweep)
 
     def caller(self, tool: str) -> Caller | None:
-        """None unless this call is a boundary. Inside a user's tool, the key is that tool's."""
+        """Return the key and agent of this call, or None if the call is not a boundary.
+
+        Inside a user's tool the running call is that tool's, so its key must not be used.
+        """
         current, calls = running_call.get(None), self._copy.manifest.calls.values() if self._copy else ()
         if self._copy and current and any((call.tool, call.key) == (tool, current.key) for call in calls):
             return Caller(current.key, self._copy.stored.ref)
         return None
 
     def known_in(self, value: object) -> Known:
-        """Blocks."""
+        """Return the personal values in `value` that the agent already knows of. This blocks."""
         return self._copy.recorder.known_in(value) if self._copy else ()
 
     def tell_agent(self, entries: Iterable[Entry]) -> None:
-        """So that its record hides what the notes' records hide, and `erase --subject` finds its copy."""
+        """Give the agent the personal values in notes that it has read.
+
+        Its record then hides what the notes' records hide, and `erase --subject` finds its copy.
+        """
         if self._copy:
             self._copy.recorder.told.extend({known for entry in entries for known in entry.known})
 
     @contextlib.asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
-        """Writers on one loop would only race each other for the head, each holding a thread."""
-        lock = _turns.setdefault((asyncio.get_running_loop(), self.book.ref), asyncio.Lock())
+    async def _write_lock(self) -> AsyncIterator[None]:
+        """Let one writer on this loop go at a time, as several would only race, each holding a thread."""
+        lock = _write_locks.setdefault((asyncio.get_running_loop(), self.book.ref), asyncio.Lock())
         async with lock:
             yield
 
     def _sweep_if_due(self) -> None:
-        """So that notes expire where no scheduler runs. If this fails, the reminder stays for one."""
+        """Delete expired notes if that is due, so that they expire where no scheduler runs.
+
+        If this fails, the reminder stays for a scheduler to find.
+        """
         if is_due(reminder := self.book.last_reminder, now_ms := self.now_ms()):
             with contextlib.suppress(HibernateError):
                 sweep(self.book, reminder, now_ms)
 
 
 def _open_by_settings() -> tuple[Store, Keys]:
+    """Return the store and keys that the environment names, which are cached for each process."""
     settings = frozenset(pair for pair in os.environ.items() if pair[0].startswith(("HIBERNATE_", "AWS_")))
     store, keys = _open(os.getpid(), os.getcwd(), settings)
-    if isinstance(store, FolderStore):  # People delete one to begin afresh, and looking costs no request.
+    # People delete a folder to begin afresh, and checking it costs no request.
+    if isinstance(store, FolderStore):
         found = store.get(INSTALLATION)
         if not (found and found.etag == keys.installation.etag):
             _open.cache_clear()

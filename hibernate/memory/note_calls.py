@@ -1,18 +1,18 @@
-"""The calls of `Notes`, as tools. In an agent each is a boundary, and elsewhere it simply runs."""
+"""The methods of `Notes`, as tools. In an agent each call is a boundary, and elsewhere it simply runs."""
 
 import contextlib
 import functools
 import itertools
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from hibernate.api.boundaries import Boundary
 from hibernate.api.tools import Tool, ToolRequest, current_call, tool
 from hibernate.errors import EmbedderChanged, OutcomeUnknown, StoreUnavailable
 from hibernate.memory.note_access import Access
 from hibernate.memory.note_values import Match, Note, fields_of, to_entry
-from hibernate.memory.recall import best_first, embed_checked, embed_notes, samples_of, text_of
+from hibernate.memory.recall import Embedder, best_first, embed_checked, embed_notes, samples_of, text_of
 from hibernate.snapshot.dump import under_its_name
 from hibernate.storage.notes.head import NotesHead
 from hibernate.storage.notes.namespace import Current
@@ -27,20 +27,27 @@ from hibernate.storage.notes.writes import (
     with_receipt,
 )
 
-if TYPE_CHECKING:
-    from hibernate.memory.notes import Notes
+
+class NotesOptions(Protocol):
+    """The attributes of a `Notes` that these tools read."""
+
+    namespace: str
+    embedder: Embedder | None
+
+    @property
+    def expire(self) -> Mapping[str, float]: ...
 
 
 @dataclass
 class NotesRequest(ToolRequest):
-    """Its one positional argument is the `Notes`."""
+    """A call of one of these tools. Its only positional argument is the `Notes`."""
 
     @property
     def can_touch_state(self) -> bool:
         return False
 
     def identity(self) -> object:
-        """Without the embedder, whose state may differ in the next process."""
+        """Identify the call without the embedder, whose state may differ in the next process."""
         return self.name, self.args[0].namespace, self.kwargs
 
     def named(self) -> dict[str, Any]:
@@ -51,11 +58,14 @@ class NotesRequest(ToolRequest):
         return named
 
 
-def call(tool: Tool[..., Any], notes: "Notes", **arguments: Any) -> Coroutine[Any, Any, Any]:
+def call(tool: Tool[..., Any], notes: NotesOptions, **arguments: Any) -> Coroutine[Any, Any, Any]:
+    """Return the boundary for a call of one of these tools."""
     return Boundary(NotesRequest(tool, (notes,), arguments))
 
 
-class _Wanted(NamedTuple):
+class _Filter(NamedTuple):
+    """A test of whether a note is unexpired, recent enough and in the wanted category."""
+
     now_ms: int
     category: str | None = None
     max_age: float | None = None
@@ -65,11 +75,11 @@ class _Wanted(NamedTuple):
         return self.category in (None, entry.category) and not (is_stale or entry.has_expired(self.now_ms))
 
 
-def _once_more_if_unknown(function: Any) -> Any:
-    """An agent's receipt settles what the head's marks no longer can."""
+def _retry_if_unknown(function: Any) -> Any:
+    """Repeat an agent's write whose outcome is unknown. Its receipt shows whether it was made."""
 
     @functools.wraps(function)
-    async def until_known(notes: "Notes", **arguments: Any) -> Any:
+    async def until_known(notes: NotesOptions, **arguments: Any) -> Any:
         while True:
             try:
                 return await function(notes, **arguments)
@@ -81,9 +91,15 @@ def _once_more_if_unknown(function: Any) -> Any:
 
 
 @tool(effect="idempotent", name="notes.put")
-@_once_more_if_unknown
+@_retry_if_unknown
 async def put(
-    notes: "Notes", *, key: str, value: Any, source: str | None, category: str | None, if_version: int | None
+    notes: NotesOptions,
+    *,
+    key: str,
+    value: Any,
+    source: str | None,
+    category: str | None,
+    if_version: int | None,
 ) -> Note:
     access, namespace = await Access.to(notes.namespace), notes.namespace
     writer = Writer(access.book, access.caller("notes.put"), if_version, access.now_ms)
@@ -93,7 +109,7 @@ async def put(
         return to_entry(access.book, namespace, key, value, source, category, known)
 
     entry = await access.io(prepare)
-    # Before the embedder, whose failure must not hide that an earlier attempt was made.
+    # Look for a receipt first, so that an embedder's failure cannot hide an earlier attempt's write.
     if current_call().attempt > 1 and (
         receipt := await access.read(lambda found: writer.receipt(found.head))
     ):
@@ -104,7 +120,8 @@ async def put(
     return note
 
 
-async def _embed_and_put(notes: "Notes", access: Access, writer: Writer, entry: Entry) -> Entry:
+async def _embed_and_put(notes: NotesOptions, access: Access, writer: Writer, entry: Entry) -> Entry:
+    """Embed a note and write it, beginning again if the notes get new vectors meanwhile."""
     seconds = notes.expire.get(entry.category or "")
     lasts_ms = None if seconds is None else round(seconds * 1000)
 
@@ -126,14 +143,14 @@ async def _embed_and_put(notes: "Notes", access: Access, writer: Writer, entry: 
 
 
 @tool(effect="idempotent", name="notes.delete")
-@_once_more_if_unknown
-async def delete(notes: "Notes", *, key: str, if_version: int | None) -> bool:
+@_retry_if_unknown
+async def delete(notes: NotesOptions, *, key: str, if_version: int | None) -> bool:
     access = await Access.to(notes.namespace)
-    book, writer = access.book, Writer(access.book, access.caller("notes.delete"), if_version, access.now_ms)
+    writer = Writer(access.book, access.caller("notes.delete"), if_version, access.now_ms)
 
     def delete_old_versions() -> None:
-        with contextlib.suppress(StoreUnavailable):  # A client need not be allowed to.
-            book.store.delete_history(f"{book.folder}/")
+        with contextlib.suppress(StoreUnavailable):  # A client may lack the permission.
+            access.book.store.delete_history(f"{access.book.folder}/")
 
     if was_there := await access.change(lambda edit: writer.delete(edit, key)):
         await access.io(delete_old_versions)
@@ -141,26 +158,26 @@ async def delete(notes: "Notes", *, key: str, if_version: int | None) -> bool:
 
 
 @tool(effect="read", name="notes.get")
-async def get(notes: "Notes", *, key: str, max_age: float | None) -> Note | None:
+async def get(notes: NotesOptions, *, key: str, max_age: float | None) -> Note | None:
     access = await Access.to(notes.namespace)
     entry = await access.read(lambda current: access.book.entry(current, access.book.digest(key)))
-    if entry is None or not _Wanted(access.now_ms(), max_age=max_age).fits(entry):
+    if entry is None or not _Filter(access.now_ms(), max_age=max_age).fits(entry):
         return None
     (note,) = await _to_notes(access, notes.namespace, [entry])
     return note
 
 
 @tool(effect="read", name="notes.list")
-async def list_all(notes: "Notes", *, category: str | None, max_age: float | None) -> list[Note]:
+async def list_all(notes: NotesOptions, *, category: str | None, max_age: float | None) -> list[Note]:
     access = await Access.to(notes.namespace)
     _, pages = await _read_all(access)
-    entries = filter(_Wanted(access.now_ms(), category, max_age).fits, _entries(pages))
+    entries = filter(_Filter(access.now_ms(), category, max_age).fits, _entries(pages))
     return await _to_notes(access, notes.namespace, sorted(entries, key=lambda entry: entry.key))
 
 
 @tool(effect="read", name="notes.search")
 async def search(
-    notes: "Notes", *, query: str, k: int, category: str | None, max_age: float | None
+    notes: NotesOptions, *, query: str, k: int, category: str | None, max_age: float | None
 ) -> list[Match]:
     assert notes.embedder is not None
     access = await Access.to(notes.namespace)
@@ -169,14 +186,14 @@ async def search(
     lacking = (
         entry for entry in _entries([page for page in pages if page.matrix is None]) if not entry.vector
     )
-    others = await embed_notes(notes.embedder, list(filter(_Wanted(access.now_ms()).fits, lacking)))
-    if others:  # Their writer had no embedder.
+    others = await embed_notes(notes.embedder, list(filter(_Filter(access.now_ms()).fits, lacking)))
+    if others:  # These notes were written with no embedder.
         check_dimension(NotesHead(dimension=len(wanted) // FLOAT_BYTES), next(iter(others.values())))
         with contextlib.suppress(StoreUnavailable, EmbedderChanged, NewVectors, OutcomeUnknown):
             await access.change(lambda edit: add_vectors(edit, others, head))
 
     def rank() -> list[Match]:
-        fits = _Wanted(access.now_ms(), category, max_age).fits
+        fits = _Filter(access.now_ms(), category, max_age).fits
         best = list(
             itertools.islice((pair for pair in best_first(pages, wanted, others) if fits(pair[0])), k)
         )
@@ -188,11 +205,11 @@ async def search(
 
 # No note changes, and making it again does no harm, so a rollback need not mind it.
 @tool(effect="read", name="notes.reembed")
-async def reembed(notes: "Notes") -> int:
+async def reembed(notes: NotesOptions) -> int:
     assert notes.embedder is not None
     access = await Access.to(notes.namespace)
     _, pages = await _read_all(access)
-    vectors = await embed_notes(notes.embedder, list(filter(_Wanted(access.now_ms()).fits, _entries(pages))))
+    vectors = await embed_notes(notes.embedder, list(filter(_Filter(access.now_ms()).fits, _entries(pages))))
     await access.change(lambda edit: replace_vectors(edit, vectors))
     return len(vectors)
 

@@ -1,4 +1,4 @@
-"""What a note is to its user, and how that becomes what is stored."""
+"""The notes that users see, and their conversion to and from stored entries."""
 
 import json
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from typing import Any
 from hibernate.api.boundaries import check_name
 from hibernate.errors import BadArgument, CodeChanged, UnsaveableState
 from hibernate.redact.plain import TYPE_KEY, Plain, to_plain
-from hibernate.redact.vault import Known
+from hibernate.redact.vault import Known, known_in_vault
 from hibernate.runtime.state.context import now
 from hibernate.snapshot.dump import dump_message
 from hibernate.snapshot.parcels import Parcel
@@ -23,6 +23,8 @@ MAX_NOTE_BYTES = 2**20
 
 @dataclass(frozen=True)
 class Note:
+    """One version of a note, with a copy of its value."""
+
     namespace: str
     key: str
     value: Any
@@ -34,25 +36,32 @@ class Note:
 
     @property
     def age(self) -> timedelta:
-        """As of now, so it is still right in an agent that has slept since it got the note."""
+        """The time since the note was saved. It is still right in an agent that has slept since the read."""
         return max(now() - self.saved_at, timedelta())
 
 
 @dataclass(frozen=True)
 class Match(Note):
+    """A note that a search has found."""
+
     score: float  # The cosine similarity to the query, from -1 to 1.
 
 
 def check_kept_name(name: str, what: str) -> str:
-    """With a token in its place, it would name something else."""
+    """Return a valid name, or raise `BadArgument` if it has personal data that must be dropped.
+
+    With a token in that data's place, it would name something else.
+    """
     name = check_name(name, what)
     if (dropper := policy().new_dropper()) and dropper.text(name) != name:
-        raise BadArgument(f"{what} holds a kind that HIBERNATE_REDACT_DROP forbids keeping. Use another.")
+        raise BadArgument(
+            f"{what} contains personal data that HIBERNATE_REDACT_DROP forbids storing. Use another name."
+        )
     return name
 
 
 def dump_note(key: str, value: object) -> bytes:
-    """Without what may not be kept. The key counts as the name of a field."""
+    """Pickle a value without its dropped kinds of data. The key counts as the name of its field."""
     try:
         return dump_message(key, value, "The note's value", MAX_NOTE_BYTES)
     except UnsaveableState as error:
@@ -66,7 +75,7 @@ def load_note(pickled: bytes) -> Any:
 
 
 def to_entry(
-    book: Namespace,
+    stored: Namespace,
     namespace: str,
     key: str,
     value: Any,
@@ -74,7 +83,10 @@ def to_entry(
     category: str | None,
     known: Known,
 ) -> Entry:
-    """`known`: personal values that detection might not recognise here."""
+    """Return a note as an entry to store, with its redacted record.
+
+    `known` has personal values that detection might not recognise here.
+    """
     redactor = new_redactor()
     redactor.learn(known)
     redacted = redactor.record([key, source, category, {key: value}, namespace], UNOPENED)
@@ -82,10 +94,10 @@ def to_entry(
     shown: list[Any] = redacted if isinstance(redacted, list) else [redacted] * 4
     if isinstance(shown[3], dict):
         (shown[3],) = shown[3].values()
-    in_vault = ((text, token[1:].rpartition("_")[0]) for token, text in json.loads(redactor.vault()).items())
+    in_vault = known_in_vault(json.loads(redactor.vault()))
     is_text = type(value) is str
     return Entry(
-        digest=book.digest(key),
+        digest=stored.digest(key),
         key=key,
         text=value if is_text else ", ".join(_in_words(to_plain(value, UNOPENED))),
         pickled=b"" if is_text else dump_note(key, value),
@@ -97,7 +109,7 @@ def to_entry(
 
 
 def fields_of(namespace: str, entry: Entry) -> dict[str, Any]:
-    """Of a `Note`. The value is a new copy."""
+    """Return the fields of the `Note` for an entry, with a new copy of its value."""
     return {
         "namespace": namespace,
         "key": entry.key,
@@ -120,6 +132,7 @@ def _value_of(entry: Entry) -> Any:
 
 
 def _in_words(tree: Plain, name: str = "") -> Iterator[str]:
+    """Yield the parts of a structured value as "name: value" phrases, for an embedder to read."""
     if isinstance(tree, list):
         yield from [name] if name and not tree else []
         for number, item in enumerate(tree):

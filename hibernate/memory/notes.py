@@ -19,7 +19,8 @@ from hibernate.snapshot.modules import find_attribute, is_top_level
 from hibernate.snapshot.redaction_policy import without_dropped
 from hibernate.snapshot.sentinels import Home, find_home
 
-# By an embedder's id. In `notes = Notes("team", Model())`, only that `Notes` leads to it, and no copy does.
+# The first `Notes` to hold each embedder, by the embedder's id. After `notes = Notes("team", Model())`, the
+# embedder can be named only as `notes.embedder`, and not through a copy of that `Notes`.
 _first_holders: "weakref.WeakValueDictionary[int, Notes]" = weakref.WeakValueDictionary()
 
 
@@ -49,11 +50,13 @@ class Notes:
             for category, duration in (expire or {}).items()
         }
         if brief := [category for category, seconds in self._expire.items() if seconds < 0.001]:
-            raise BadArgument(f"The expiry of {brief[0]!r:.80} must be more than 0. Leave it out for none.")
+            raise BadArgument(
+                f"The expiry of {brief[0]!r:.80} must be more than 0. Leave it out to keep those notes."
+            )
 
     @property
     def expire(self) -> Mapping[str, float]:
-        """In seconds."""
+        """The lifetime of the notes in each category, in seconds."""
         return MappingProxyType(self._expire)
 
     def put(
@@ -83,32 +86,32 @@ class Notes:
         )
 
     def get(self, key: str, *, max_age: Duration | None = None) -> Coroutine[Any, Any, Note | None]:
-        """None if there is no such note, or it has expired, or it is older than `max_age`."""
+        """Return the note with this key, or None if it is absent, expired or older than `max_age`."""
         return call(note_calls.get, self, key=self._check_key(key), max_age=_to_age(max_age))
 
     def list(
         self, *, category: str | None = None, max_age: Duration | None = None
     ) -> Coroutine[Any, Any, builtins.list[Note]]:
-        """In the order of their keys."""
+        """Return the notes in the order of their keys."""
         return call(note_calls.list_all, self, **self._filters(category, max_age))
 
     def delete(self, key: str, *, if_version: int | None = None) -> Coroutine[Any, Any, bool]:
-        """False if there was no such note. `if_version` is as for `put`."""
+        """Delete a note, and return False if there was none. `if_version` is as for `put`."""
         return call(note_calls.delete, self, key=self._check_key(key), if_version=_check_version(if_version))
 
     def search(
         self, query: str, k: int = 5, *, category: str | None = None, max_age: Duration | None = None
     ) -> Coroutine[Any, Any, builtins.list[Match]]:
-        """The `k` notes that are nearest to `query` in meaning, best first."""
+        """Return the `k` notes that are nearest to `query` in meaning, best first."""
         self._require_embedder("search")
         if not (isinstance(query, str) and query.strip()):
-            raise BadArgument(f"A query must be a string with something in it, not {query!r:.80}.")
+            raise BadArgument(f"A query must be a string that is not empty, not {query!r:.80}.")
         if type(k) is not int or not 0 <= k < 2**31:
             raise BadArgument(f"k= must be a whole number, 0 or more, not {k!r:.80}.")
         return call(note_calls.search, self, query=query, k=k, **self._filters(category, max_age))
 
     def reembed(self) -> Coroutine[Any, Any, int]:
-        """After a change of model: give all notes new vectors, in one step. Gives their number."""
+        """Give all notes new vectors in one step, after a change of model. Return how many there are."""
         self._require_embedder("reembed")
         check_kept_name(self.namespace, "A namespace")
         return call(note_calls.reembed, self)
@@ -130,11 +133,12 @@ class Notes:
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        """A module's embedder goes by name, as a function does. It may hold a model, or a client."""
+        """Save an embedder that a module holds by its name, since it may hold a model or a client."""
         home = self._home_of_embedder()
         return vars(self) | ({"embedder": _ByName(home)} if home else {})
 
     def _home_of_embedder(self) -> Home | None:
+        """Return the module and name that lead to the embedder, or None to pickle it as usual."""
         embedder = self.embedder
         if embedder is None or isinstance(embedder, LocalEmbedder):
             return None
@@ -157,11 +161,13 @@ class Notes:
 
 
 class _ByName:
+    """A stand-in that is unpickled as the embedder with a given module and name."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
 
     def __call__(self, texts: list[str]) -> Any:
-        """`copy.copy` keeps this in the embedder's place."""
+        """Call the embedder. This is needed because `copy.copy` leaves the stand-in in its place."""
         return find_attribute(*self._home)(texts)
 
     def __reduce__(self) -> tuple[Any, ...]:

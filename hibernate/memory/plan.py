@@ -1,4 +1,4 @@
-"""What an agent has to do, has decided, and has had reviewed."""
+"""A record of what an agent has to do, has decided, and has had reviewed."""
 
 import itertools
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ Review = Literal["pending", "accepted", "rejected", "superseded"]
 
 @dataclass(frozen=True)
 class Task:
-    """Only its plan changes it."""
+    """A piece of work and the stage that it has reached. Only its plan changes it."""
 
     title: str
     stage: str
@@ -27,13 +27,15 @@ class Task:
 
 @dataclass(frozen=True)
 class Decision:
+    """Something that was decided, and the reason."""
+
     what: str
     why: str
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """Only its plan changes it."""
+    """A change that is put up for review. Only its plan changes it."""
 
     number: int
     title: str
@@ -47,10 +49,12 @@ class Proposal:
 
 
 class Plan:
-    """An ordinary value, saved with the agent that holds it. No method is a boundary, or reads the clock.
+    """A goal with its tasks, decisions and proposals.
 
-    A task begins at the first of `stages`, moves on one at a time, and is done at the last.
-    `moves` allows others too, as pairs of stages: from, and to.
+    It is an ordinary value, saved with the agent that holds it. No method is a boundary, or reads the clock.
+
+    A task begins at the first of `stages`, moves on one at a time, and is done at the last. `moves` allows
+    others too, as pairs of stages: from, and to.
     """
 
     def __init__(
@@ -72,7 +76,7 @@ class Plan:
         self.tasks = tuple(Task(title, self.stages[0]) for title in titles)
 
     def add(self, title: str) -> Task:
-        """A new task at the first stage or, if one has this title, that one as it is."""
+        """Add a task at the first stage, and return it. If one has this title, return that one as it is."""
         title = _text(title, "A task's title")
         task = next((task for task in self.tasks if task.title == title), None)
         if task is None:
@@ -80,6 +84,7 @@ class Plan:
         return task
 
     def task(self, task: Task | str) -> Task:
+        """Return the plan's task with this title, or raise `BadArgument`."""
         title = task.title if isinstance(task, Task) else task
         for found in self.tasks:
             if found.title == title:
@@ -87,7 +92,7 @@ class Plan:
         raise BadArgument(f"The plan has no task {title!r:.80}. Add it first.")
 
     def move(self, task: Task | str, stage: str) -> Task:
-        """Raises `IllegalMove` unless the plan allows it. A move to where it is does nothing."""
+        """Move a task to a stage, or raise `IllegalMove`. A move to its present stage does nothing."""
         task, stage = self.task(task), self._checked_stage(stage)
         every_move = (*itertools.pairwise(self.stages), *self.moves)
         allowed = [to for source, to in every_move if source == task.stage]
@@ -101,7 +106,7 @@ class Plan:
         return task
 
     def advance(self, task: Task | str) -> Task:
-        """To the next stage."""
+        """Move a task to the next stage."""
         task = self.task(task)
         if task.stage == self.stages[-1]:
             raise IllegalMove(f"The task {task.title!r:.80} is at {task.stage!r}, the last stage, already.")
@@ -116,6 +121,7 @@ class Plan:
         return [task for task in self.tasks if task.stage != self.stages[-1]]
 
     def decide(self, what: str, why: str) -> Decision:
+        """Record a decision and its reason, unless it repeats the latest one."""
         decision = Decision(_text(what, "A decision"), _text(why, "A decision's reason"))
         if self.decisions[-1:] != (decision,):
             self.decisions += (decision,)
@@ -139,7 +145,7 @@ class Plan:
         return proposal
 
     def proposal(self, proposal: Proposal | int | str) -> Proposal:
-        """By its number, or by its title: the one that is pending, or else the latest."""
+        """Return a proposal by its number or title. A title gives the pending one, or else the latest."""
         key = proposal.number if isinstance(proposal, Proposal) else proposal
         title = proposal.title if isinstance(proposal, Proposal) else None
         for one in (*self.pending, *reversed(self.proposals)):
@@ -150,11 +156,13 @@ class Plan:
     def accept(
         self, proposal: Proposal | int | str, *, by: str | None = None, reason: str | None = None
     ) -> Proposal:
+        """Accept a pending proposal. Raise `IllegalMove` if it was rejected or superseded."""
         return self._review(self.proposal(proposal), "accepted", by, reason)
 
     def reject(
         self, proposal: Proposal | int | str, *, by: str | None = None, reason: str | None = None
     ) -> Proposal:
+        """Reject a pending proposal. Raise `IllegalMove` if it was accepted or superseded."""
         return self._review(self.proposal(proposal), "rejected", by, reason)
 
     @property
@@ -166,7 +174,7 @@ class Plan:
         return [one for one in self.proposals if one.status == "accepted"]
 
     def _review(self, proposal: Proposal, status: Review, by: str | None, reason: str | None) -> Proposal:
-        """The first answer counts. Repeating it does nothing."""
+        """Record the first answer to a proposal. Repeating that answer does nothing."""
         if not (isinstance(by, str | None) and isinstance(reason, str | None)):
             raise BadArgument("by= and reason= must be strings or None.")
         if proposal.status == "pending":
@@ -196,7 +204,7 @@ class Plan:
 
 
 def _change(frozen: Task | Proposal, **fields: object) -> None:
-    """In place, so that whoever holds it sees how it stands."""
+    """Change a frozen task or proposal in place, so that whoever holds it sees the change."""
     vars(frozen).update(fields)
 
 

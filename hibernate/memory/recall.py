@@ -17,21 +17,22 @@ Embedder: TypeAlias = Callable[[list[str]], Any] | Callable[[list[str]], Awaitab
 
 MAX_DIMENSION = 16_384
 EMBEDDED_CHARACTERS = 8_000  # Models cut a longer text short, or refuse it.
-_TEXTS_AT_ONCE = 64
-_MOST_SAMPLES = 3
-# Between two unit vectors of one text. It is a cosine of 0.95: one model's differ far less, and two models'
-# far more.
-_FARTHEST_REPEAT = 0.1**0.5
+_BATCH_SIZE = 64
+_MAX_SAMPLES = 3
+# The greatest distance between two unit vectors of one text, which is a cosine of 0.95. One model's vectors
+# differ far less than this, and two models' far more.
+_MAX_REPEAT_DISTANCE = 0.1**0.5
 _FLOAT = "<f4"
 _CONTRACT = "It must give one vector of finite numbers for each text, all of one length. No note was changed."
 
 
 async def embed(embedder: Embedder, texts: Sequence[str]) -> list[bytes]:
+    """Return a unit vector for each text, as packed floats."""
     vectors: list[bytes] = []
-    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+    for start in range(0, len(texts), _BATCH_SIZE):
         batch = [
             text[:EMBEDDED_CHARACTERS].encode(errors="replace").decode()
-            for text in texts[start : start + _TEXTS_AT_ONCE]
+            for text in texts[start : start + _BATCH_SIZE]
         ]
         vectors += _to_unit_vectors(await _call(embedder, list(batch)), len(batch))
     if len(set(map(len, vectors))) > 1:
@@ -40,22 +41,27 @@ async def embed(embedder: Embedder, texts: Sequence[str]) -> list[bytes]:
 
 
 async def embed_notes(embedder: Embedder, entries: Sequence[Entry]) -> Vectors:
+    """Return a vector for each entry, by its digest and version."""
     vectors = await embed(embedder, list(map(text_of, entries)))
     return {(entry.digest, entry.version): vector for entry, vector in zip(entries, vectors, strict=True)}
 
 
 def text_of(entry: Entry) -> str:
+    """Return the text that is embedded for a note."""
     return f"{entry.key}: {entry.text}"
 
 
 def samples_of(pages: Iterable[Contents], now_ms: int) -> list[Entry]:
-    """The notes to check an embedder by: the shortest with different vectors, of the first page with any."""
+    """Return a few notes with which to check that an embedder is the one that embedded them.
+
+    They are the shortest with different vectors, from the first page that has any.
+    """
     for page in pages:
         embedded = [entry for entry in page.entries if any(entry.vector) and not entry.has_expired(now_ms)]
         by_vector: dict[bytes, Entry] = {}
         for entry in sorted(embedded, key=lambda entry: len(entry.key) + len(entry.text)):
             by_vector.setdefault(entry.vector, entry)
-            if len(by_vector) == _MOST_SAMPLES:
+            if len(by_vector) == _MAX_SAMPLES:
                 break
         if by_vector:
             return list(by_vector.values())
@@ -63,9 +69,10 @@ def samples_of(pages: Iterable[Contents], now_ms: int) -> list[Entry]:
 
 
 async def embed_checked(embedder: Embedder, text: str, head: NotesHead, samples: list[Entry]) -> bytes:
-    """Raises `EmbedderChanged` unless the embedder, in the same request, gives the samples their vectors.
+    """Return a text's vector. Raise `EmbedderChanged` unless the samples get the vectors that they have.
 
-    An embedder's name would not tell: the same function may call another model tomorrow.
+    The samples go in the same request. An embedder's name would not tell, since the same function may call
+    another model tomorrow.
     """
     import numpy
 
@@ -73,7 +80,7 @@ async def embed_checked(embedder: Embedder, text: str, head: NotesHead, samples:
     check_dimension(head, vector)
     for sample, repeat in zip(samples, repeats, strict=True):
         difference = numpy.frombuffer(repeat, _FLOAT) - numpy.frombuffer(sample.vector, _FLOAT)
-        if numpy.linalg.norm(difference) > _FARTHEST_REPEAT:
+        if numpy.linalg.norm(difference) > _MAX_REPEAT_DISTANCE:
             raise EmbedderChanged(
                 "The embedder gives these notes other vectors than they have, so it is not the one that "
                 f"embedded them. {EMBEDDER_REMEDY}"
@@ -82,7 +89,10 @@ async def embed_checked(embedder: Embedder, text: str, head: NotesHead, samples:
 
 
 def best_first(pages: Sequence[Contents], query: bytes, others: Vectors) -> Iterator[tuple[Entry, float]]:
-    """`others` has the vectors that pages lack. A note with none at all is left out."""
+    """Yield each note with its similarity to the query, the most similar first.
+
+    `others` has the vectors that the pages lack. A note with no vector at all is left out.
+    """
     import numpy
 
     wanted, entries, scores = numpy.frombuffer(query, _FLOAT), list[Entry](), []
@@ -120,13 +130,14 @@ async def _call(embedder: Embedder, texts: list[str]) -> Any:
 
 
 def _to_unit_vectors(found: Any, count: int) -> list[bytes]:
+    """Check an embedder's answer, and return its rows scaled to length 1."""
     import numpy
 
     try:
         matrix = numpy.asarray(found, numpy.float64)
     except (TypeError, ValueError, OverflowError, RuntimeError):
         raise EmbedderFailed(
-            f"The embedder gave a {type(found).__name__} of other things. {_CONTRACT}"
+            f"The embedder gave a {type(found).__name__} of other things than vectors. {_CONTRACT}"
         ) from None
     if matrix.ndim != 2 or len(matrix) != count or not matrix.size:
         gave = f"numbers in the shape {matrix.shape}" if matrix.ndim else f"a {type(found).__name__}"

@@ -13,8 +13,8 @@ MODEL = "Xenova/all-MiniLM-L6-v2"
 
 _PACKAGES = ("onnxruntime", "tokenizers", "huggingface_hub")
 _FILES = ("onnx/model.onnx", "tokenizer.json")
-_MOST_TOKENS = 256  # What the model's authors cut its input to.
-_TEXTS_AT_ONCE = 16
+_MAX_TOKENS = 256  # What the model's authors cut its input to.
+_BATCH_SIZE = 16
 
 _loaded: dict[str | None, tuple[Any, Any]] = {}
 _loading = threading.Lock()
@@ -22,9 +22,10 @@ _loading = threading.Lock()
 
 @dataclass(frozen=True)
 class LocalEmbedder:
-    """all-MiniLM-L6-v2 on ONNX: English, 384 dimensions. Each process loads it once, at its first use.
+    """An embedder that runs all-MiniLM-L6-v2 on ONNX, for English text, with 384 dimensions.
 
-    It is downloaded from Hugging Face the first time (90 MB), unless `folder` has a copy of its files.
+    Each process loads the model once, at its first use. It is downloaded from Hugging Face the first time (90
+    MB), unless `folder` has a copy of its files.
     """
 
     folder: str | os.PathLike[str] | None = None
@@ -38,8 +39,8 @@ class LocalEmbedder:
         session, tokenizer = _load(None if self.folder is None else os.fspath(self.folder))
         inputs, vectors = {wanted.name for wanted in session.get_inputs()}, dict[int, Any]()
         by_length = sorted(range(len(texts)), key=lambda index: len(texts[index]))  # For less padding.
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            batch = by_length[start : start + _TEXTS_AT_ONCE]
+        for start in range(0, len(texts), _BATCH_SIZE):
+            batch = by_length[start : start + _BATCH_SIZE]
             encoded = tokenizer.encode_batch([texts[index] for index in batch])
             ids = numpy.array([one.ids for one in encoded], numpy.int64)
             mask = numpy.array([one.attention_mask for one in encoded], numpy.int64)
@@ -59,10 +60,11 @@ def _require_extra() -> None:
 
 
 def _load(folder: str | None) -> tuple[Any, Any]:
+    """Return the model's session and tokenizer, which are loaded once for each folder."""
     with _loading:
         if folder not in _loaded:
             _require_extra()  # A worker gets this object by unpickling.
-            # Both read these as they are imported.
+            # The libraries read these as they are imported.
             os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
             os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
             import onnxruntime
@@ -73,7 +75,7 @@ def _load(folder: str | None) -> tuple[Any, Any]:
                 _download(name) if folder is None else _find(folder, name) for name in _FILES
             )
             tokenizer = Tokenizer.from_file(vocabulary)
-            tokenizer.truncation, tokenizer.padding = Truncation(_MOST_TOKENS), Padding()
+            tokenizer.truncation, tokenizer.padding = Truncation(_MAX_TOKENS), Padding()
             options = onnxruntime.SessionOptions()
             # Its idle threads would otherwise spin, on the cores that the worker's other agents need.
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -91,7 +93,7 @@ def _find(folder: str, name: str) -> str:
 def _download(name: str) -> str:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    # The copy that is here comes first: it made the stored vectors, and it needs no network.
+    # A cached copy comes first, since it made the stored vectors and needs no network.
     if isinstance(path := try_to_load_from_cache(MODEL, name), str):
         return path
     try:

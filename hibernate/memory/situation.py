@@ -1,4 +1,4 @@
-"""What only the runtime can tell a briefing: the time, the last sleep, and the effects already made."""
+"""Gather what only the runtime can tell a briefing: the time, the last sleep, and the effects made."""
 
 from collections import Counter
 from datetime import datetime, timedelta
@@ -14,7 +14,7 @@ from hibernate.storage.records.record import read_vault
 from hibernate.storage.records.trail import read_own_deeds
 from hibernate.timing import to_datetime
 
-_MOST_EFFECTS = 200
+_MAX_EFFECTS = 200
 _NOT_FOR_A_MODEL = ("<SECRET_", "<CVV_", "<CARD_")  # Code may have given a tool what no model has seen.
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 _WOKEN_BY = {
@@ -35,6 +35,8 @@ _INTERRUPTED_BY = {
 
 
 class Situation(TypedDict):
+    """The runtime's facts for a briefing."""
+
     now: datetime
     absences: list[str]
     effects: list[str]  # The newest, oldest first.
@@ -43,7 +45,7 @@ class Situation(TypedDict):
 
 @tool(effect="read", name="memory.briefing")
 async def situation() -> Situation:
-    """A tool, so that code which runs again under the journal gets the same briefing."""
+    """Return the facts for a briefing. It is a tool so that a replay from the journal gets the same ones."""
     if (copy := current_copy.get(None)) is None:
         return Situation(now=now(), absences=[], effects=[], calls={})
     manifest = copy.manifest.clone()
@@ -52,6 +54,8 @@ async def situation() -> Situation:
 
 
 def _absences(manifest: Manifest) -> list[str]:
+    """Return sentences about the agent's origin, its last sleep and its last interruption."""
+
     def how_long(absence: Absence) -> str:
         length = timedelta(milliseconds=absence.until_ms - absence.since_ms)
         return f"{duration(length)}, until {moment(to_datetime(absence.until_ms))}"
@@ -73,12 +77,12 @@ def _absences(manifest: Manifest) -> list[str]:
 
 
 def _effects(copy: WorkingCopy, manifest: Manifest) -> tuple[list[str], dict[str, int]]:
-    """Blocks."""
+    """Return a line for each of the newest effects, and the number made by each tool. This blocks."""
     audit_events = read_own_deeds(copy.chunks, manifest.trail)
     returned = {details["call"] for _, event, details in audit_events if event == "returned"}
-    # Keeping its own memory is nothing that a model has to be warned of, and would crowd out a refund.
+    # A model need not be warned of writes to notes, and they would crowd out a refund.
     made = [effect for effect in effects_in(audit_events) if effect.tool not in ("notes.put", "notes.delete")]
-    newest = made[-_MOST_EFFECTS:]
+    newest = made[-_MAX_EFFECTS:]
     has_tokens = any(token_ranges(effect.arguments) for effect in newest)
     values = read_vault(copy.chunks, copy.head.head.vault) if has_tokens else {}
     values = {token: value for token, value in values.items() if not token.startswith(_NOT_FOR_A_MODEL)}
@@ -91,11 +95,12 @@ def _effects(copy: WorkingCopy, manifest: Manifest) -> tuple[list[str], dict[str
 
 
 def moment(when: datetime) -> str:
+    """Format a time in UTC, to the minute."""
     return f"{when:%Y-%m-%d %H:%M} UTC"
 
 
 def duration(length: timedelta) -> str:
-    """In its largest unit and the next."""
+    """Format a length of time in its largest unit and the next, such as "2 days 3 hours"."""
     seconds, parts = round(max(length.total_seconds(), 0)), list[tuple[int, str]]()
     for unit, size in _UNITS:
         number, seconds = divmod(seconds, size)

@@ -1,18 +1,25 @@
 """Read as much of a history as a number of tokens holds, and little more."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from hibernate.memory.tokens import Count, tokens_of
 from hibernate.memory.turns import Turn, group, surely_whole
 
-if TYPE_CHECKING:
-    from hibernate.memory.history import History
-
-_FIRST_PAGE, _MOST_GROWTH = 8, 32
+_FIRST_PAGE, _MAX_GROWTH = 8, 32
 _NEARBY = 8  # How many entries may come between a pinned call and its result.
 
 
+class EntrySource(Protocol):
+    """The methods of a `History` that load its entries."""
+
+    async def load(self, start: int, stop: int) -> list[Any]: ...
+
+    async def _load_first(self, stop: int) -> list[Any]: ...
+
+
 class Span(NamedTuple):
+    """A range of a history, with its entries as a model is to see them, and their tokens."""
+
     start: int
     stop: int
     entries: list[Any]
@@ -20,9 +27,9 @@ class Span(NamedTuple):
 
 
 class Reader:
-    """Of the first `length` entries. Reads and counts each at most once."""
+    """Reads whole turns from the first `length` entries. Each entry is loaded and counted at most once."""
 
-    def __init__(self, history: "History[Any]", length: int, count: Count) -> None:
+    def __init__(self, history: EntrySource, length: int, count: Count) -> None:
         self._history, self.length, self._count = history, length, count
         self._loaded: dict[int, Any] = {}
         self._counted: dict[int, tuple[object, int]] = {}  # With the entry, so that its id is not reused.
@@ -34,7 +41,7 @@ class Reader:
         return sum(self._counted[id(entry)][1] for entry in entries)
 
     async def pinned(self, number: int) -> Span:
-        """With the rest of the turns that they begin."""
+        """Return the first `number` entries, with the rest of the turns that they begin."""
         stop = seen = min(number, self.length)
         while True:
             turns = []
@@ -49,7 +56,7 @@ class Reader:
             seen = min(stop + _NEARBY, self.length)
 
     async def newest(self, floor: int, budget: int) -> Span:
-        """The newest turns from `floor` on that fit, or else the last, which does not."""
+        """Return the newest turns from `floor` on that fit the budget, or the last turn if none fits."""
         size = _FIRST_PAGE
         while True:
             start = max(floor, self.length - size)
@@ -70,7 +77,7 @@ class Reader:
         return Span(self.length, self.length, [], 0)
 
     async def oldest(self, start: int, stop: int, budget: int) -> Span:
-        """The turns from `start` on that fit, or else the first. A turn begins at `stop`."""
+        """Return the turns from `start` on that fit the budget, or the first. A turn must begin at `stop`."""
         size = _FIRST_PAGE
         while True:
             end = min(stop, start + size)
@@ -89,7 +96,7 @@ class Reader:
         return group(map(self._loaded.__getitem__, range(start, stop)), start)
 
     def _fitting(self, turns: list[Turn], budget: int) -> tuple[int, int]:
-        """How many of the first turns fit, and their tokens."""
+        """Return how many of the first turns fit the budget, and their tokens."""
         total = 0
         for number, turn in enumerate(turns):
             if total + (tokens := self.tokens(turn.entries)) > budget:
@@ -103,6 +110,9 @@ class Reader:
 
 
 def _grown(size: int, tokens: int, budget: int) -> int:
-    """A tenth more than the entries so far suggest, since another request costs more than that."""
+    """Return how many entries to load next.
+
+    It is a tenth more than the entries so far suggest, since another request would cost more than that.
+    """
     estimate = size * budget * 11 // (10 * tokens) if tokens else 2 * size
-    return min(max(estimate, size * 5 // 4) + _FIRST_PAGE, size * _MOST_GROWTH)
+    return min(max(estimate, size * 5 // 4) + _FIRST_PAGE, size * _MAX_GROWTH)

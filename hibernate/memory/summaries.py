@@ -26,11 +26,11 @@ HEADING = "Summary of the earlier conversation:\n"
 
 
 class Summary(NamedTuple):
-    """Of a history's entries from `start` to `stop`."""
+    """A saved summary of a history's entries from `start` to `stop`."""
 
     start: int
     stop: int
-    room: int  # The tokens that the entries from `start` on were too many for.
+    room: int  # The budget that the entries from `start` on did not fit in.
     parcel: Parcel
 
     async def load(self) -> Any:
@@ -39,17 +39,20 @@ class Summary(NamedTuple):
 
 @dataclass
 class Batch:
-    start: int  # This and the next two are those of the summary that it leads to.
+    """The entries that are given to one call of the summariser."""
+
+    start: int  # `start`, `stop` and `room` are those of the summary that this will give.
     stop: int
     room: int
     entries: list[Any]
     until: int  # Batches follow each other up to this entry.
 
     def ask(self, summarize: Summarize, count: Count) -> Awaitable[Any]:
-        """Where it can, this puts the boundary directly under the window's frame, which is then saved.
+        """Call the summariser as a boundary.
 
-        Otherwise the boundary goes to the journal. That saves neither function, so a plain one may hold
-        a client, and is never swapped for a copy.
+        Where it can, this puts the boundary directly under the window's frame, which is then saved. Otherwise
+        the boundary goes to the journal. That saves neither function, so a plain one may hold a client, and
+        is never swapped for a copy.
         """
         entries = list(self.entries)
         if not isinstance(getattr(summarize, "__func__", summarize), Tool | Resumable):
@@ -61,13 +64,14 @@ class Batch:
         return asked  # type: ignore[no-any-return]
 
     def failure(self, what: str) -> SummaryFailed:
+        """Return the error for a summariser that failed. `what` ends the sentence "the summariser ..."."""
         return SummaryFailed(
             f"Asked for a summary up to entry {self.stop - 1:,}, the summariser {what} The history and its "
             "earlier summary are unchanged: ask for the window again, or without summarize=."
         )
 
     def problem_with(self, answer: object, count: Count) -> str | None:
-        """A saved summary is in every later window, so one that is of no use must not be saved."""
+        """Return why an answer cannot be used, or None. A saved summary would be in every later window."""
         entry = self._as_entry(answer)
         if _is_empty(answer) or self._lacks_content(entry):
             return "gave nothing."
@@ -86,7 +90,10 @@ class Batch:
         return None
 
     def refuse(self, problem: str) -> Awaitable[None]:
-        """Raises from a boundary, since a retry only makes one of those again. It then returns."""
+        """Raise `SummaryFailed` from a boundary, since an operator's retry can only repeat a boundary.
+
+        When it is retried it returns, and the window asks for the summary again.
+        """
         return _in_journal(Boundary(_Refusal(_refuse, (str(self.failure(problem)),), {})))
 
     def summary(self, answer: object) -> Summary:
@@ -99,7 +106,7 @@ class Batch:
         return answer
 
     def _lacks_content(self, entry: object) -> bool:
-        """Going by the other entries, since some services' messages keep their text elsewhere."""
+        """Tell whether an entry lacks the content that the others have. Some services keep text elsewhere."""
         is_needed = any(messages.field(other, "content") is not None for other in self.entries)
         is_speech = bool(messages.word(entry, "role")) and not messages.calls_in(entry)
         content = messages.field(entry, "content")
@@ -107,7 +114,7 @@ class Batch:
 
 
 def cut_to(summary: object, budget: int, count: Count) -> object:
-    """Without the middle of its text, if it is too long and that is enough. Otherwise as it is."""
+    """Return a summary with the middle of its text cut to fit the budget, or as it is if it cannot be."""
     text = _text_of(summary)
     if text is None or (tokens := tokens_of(summary, count)) <= budget:
         return summary
@@ -140,15 +147,18 @@ def _is_empty(value: object) -> bool:
 
 
 async def _in_journal(asked: Awaitable[Any]) -> Any:
+    """Await through a plain coroutine, which cannot be saved, so that the boundary goes to the journal."""
     return await asked
 
 
 @dataclass
 class _PlainRequest(ToolRequest):
+    """A call of a summariser that is neither a tool nor resumable. `key` is a digest of its entries."""
+
     key: str
 
     def identity(self) -> object:
-        """Not the function, whose object may change as it works."""
+        """Identify the call without the function, whose object may change as it works."""
         return self.name, self.key
 
     def named(self) -> dict[str, Any]:
@@ -164,7 +174,7 @@ async def _summarize(summarize: Summarize, entries: list[Any]) -> Any:
 
 class _Refusal(ToolRequest):
     async def without_agent(self) -> None:
-        """Also in a tool, whose own attempts do not count."""
+        """Always raise. Inside a tool, that tool's own attempts must not count as a retry."""
         raise SummaryFailed(*self.args)
 
 

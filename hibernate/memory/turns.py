@@ -8,7 +8,7 @@ from typing import Any
 from hibernate.memory import messages
 from hibernate.memory.messages import Call
 
-_LONGEST_TURN = 1024  # Entries. Beyond this, results are taken to have no call, and it is not looked for.
+_MAX_TURN_ENTRIES = 1024  # A result's call is not looked for further back than this.
 
 
 class Turn:
@@ -25,6 +25,7 @@ class Turn:
         self.add(index, entry)
 
     def add(self, index: int, entry: object) -> None:
+        """Add the next item of the model's reply."""
         calls = messages.calls_in(entry)
         self._said.append(entry)
         self._calls += calls
@@ -40,29 +41,34 @@ class Turn:
 
     @property
     def may_go_on(self) -> bool:
-        """Whether entries after `stop` could belong to it."""
+        """True if entries after `stop` could belong to this turn."""
         return bool(self.unanswered) or self._is_open_reply or self.asks_for_tools
 
     @property
     def _is_open_reply(self) -> bool:
-        """The Responses API spreads a reply over items, and refuses one that lacks its reasoning."""
+        """True if this is a reply of the Responses API that may have more items.
+
+        That API spreads a reply over items, and refuses one that lacks its reasoning.
+        """
         has_items = bool(self._calls) and self._calls[0].kind not in ("chat", "block")
         return not self._results and (has_items or messages.is_reasoning(self._said[0]))
 
     def continues_with(self, entry: object) -> bool:
+        """Tell whether an entry is the next item of this turn's reply."""
         if not (self._is_open_reply and messages.is_model_item(entry)):
             return False
         after_text = messages.word(self._said[-1], "role") == "assistant"
         return not after_text or messages.word(entry, "type").endswith("_call")
 
     def could_be_part_of_one_with(self, earlier: "Turn") -> bool:
-        """Had the entries before that one been read too."""
+        """Tell whether this and the earlier turn might be one, had the entries before both been read."""
         is_call = messages.word(self._said[0], "type").endswith("_call")
         return self.is_result or (
             is_call and not earlier._results and messages.is_model_item(earlier._said[0])
         )
 
     def answer(self, index: int, entry: object, ids: list[str | int]) -> None:
+        """Add an entry that has the results of the calls with these ids."""
         self._results.append(entry)
         self.stop = index + 1
         for id in ids:
@@ -73,7 +79,7 @@ class Turn:
 
     @functools.cached_property
     def entries(self) -> list[Any]:
-        """Each call has one result, directly after the reply that made it."""
+        """The turn's entries, arranged so that each call has one result, directly after its reply."""
         if any(call.kind == "block" for call in self._calls):
             return [*self._said, *self._results_as_blocks()]
         answers = {call: messages.placeholder(call) for call in self.unanswered}
@@ -84,11 +90,11 @@ class Turn:
         return [*said, *self._results, *filter(None, map(answers.get, self.unanswered))]
 
     def _results_as_blocks(self) -> list[Any]:
-        """Anthropic wants them all before anything else that the user says."""
+        """Return the results as Anthropic wants them, before anything else that the user says."""
         blocks = [block for entry in self._results for block in messages.items(entry, "content")]
         leading = blocks[: len(self._calls)]
         is_in_order = all(messages.block_answers(block) is not None for block in leading)
-        if not blocks and not self.unanswered:  # Answered in another shape.
+        if not blocks and not self.unanswered:  # The calls were answered in another API's format.
             return self._results
         if is_in_order and not (self.unanswered or self._has_stray_results):
             return self._results
@@ -104,9 +110,9 @@ class Turn:
 
 
 def group(entries: Iterable[Any], first: int) -> list[Turn]:
-    """`first` is the index of the first entry."""
+    """Return entries as turns. `first` is the index of the first entry in its history."""
     turns: list[Turn] = []
-    callers: dict[str | int, Turn] = {}  # Some servers use an id again, so this is the latest to.
+    callers: dict[str | int, Turn] = {}  # Some servers reuse ids, so this has the latest turn to use each.
     for index, entry in enumerate(entries, first):
         latest = turns[-1] if turns and turns[-1].stop == index else None
         if ids := messages.results_in(entry):
@@ -127,8 +133,8 @@ def group(entries: Iterable[Any], first: int) -> list[Turn]:
 
 
 def surely_whole(turns: list[Turn]) -> list[Turn]:
-    """Of entries from the middle of a history, which may begin with the end of a turn."""
+    """Drop the leading turns that may be the end of one which began before these entries."""
     for number, (earlier, turn) in enumerate(itertools.pairwise(turns), 1):
-        if not turn.could_be_part_of_one_with(earlier) or turn.start - turns[0].start > _LONGEST_TURN:
+        if not turn.could_be_part_of_one_with(earlier) or turn.start - turns[0].start > _MAX_TURN_ENTRIES:
             return turns[number:]
     return []

@@ -1,22 +1,28 @@
 """Choose what of a history a model sees: the pinned entries, a summary, and the newest."""
 
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from hibernate import log
 from hibernate.api.agents import resumable
 from hibernate.errors import BadArgument, OverBudget
-from hibernate.memory.spans import Reader, Span
-from hibernate.memory.summaries import Batch, Summarize, cut_to
+from hibernate.memory.spans import EntrySource, Reader, Span
+from hibernate.memory.summaries import Batch, Summarize, Summary, cut_to
 from hibernate.memory.tokens import Count, check_count, check_whole
 
-if TYPE_CHECKING:
-    from hibernate.memory.history import History
+
+class WindowSource(EntrySource, Protocol):
+    """The parts of a `History` that a window uses."""
+
+    _summary: Summary | None
+
+    def __len__(self) -> int: ...
 
 
 def window_of(
-    history: "History[Any]", max_tokens: int, count: Count, summarize: Summarize | None, pinned: int
+    history: WindowSource, max_tokens: int, count: Count, summarize: Summarize | None, pinned: int
 ) -> Coroutine[Any, Any, list[Any]]:
+    """Check the arguments of `History.window`, and return the coroutine that makes the window."""
     max_tokens, pinned = check_whole(max_tokens, "max_tokens", 1), check_whole(pinned, "pinned=", 0)
     check_count(count)
     if summarize is None:
@@ -26,7 +32,8 @@ def window_of(
     return window(history, max_tokens, count, summarize, pinned)
 
 
-async def _newest(history: "History[Any]", max_tokens: int, count: Count, pinned: int) -> list[Any]:
+async def _newest(history: WindowSource, max_tokens: int, count: Count, pinned: int) -> list[Any]:
+    """Return a window with no summary."""
     reader = Reader(history, len(history), count)
     head = await _head(reader, max_tokens, pinned)
     tail = await reader.newest(head.stop, max_tokens - head.tokens)
@@ -37,7 +44,7 @@ async def _newest(history: "History[Any]", max_tokens: int, count: Count, pinned
 # Agents are saved in this frame: change its awaits or locals only with a new version and an upgrade.
 @resumable(name="history.window")
 async def window(
-    history: "History[Any]", max_tokens: int, count: Count, summarize: Summarize, pinned: int
+    history: WindowSource, max_tokens: int, count: Count, summarize: Summarize, pinned: int
 ) -> list[Any]:
     length, until = len(history), 0
     while True:
@@ -55,13 +62,17 @@ async def window(
 
 
 async def _next_step(
-    history: "History[Any]", reader: Reader, max_tokens: int, count: Count, pinned: int, until: int
+    history: WindowSource, reader: Reader, max_tokens: int, count: Count, pinned: int, until: int
 ) -> list[Any] | Batch:
-    """The window, or else what to summarise first. `until`: how far earlier batches of this call aimed."""
+    """Return the window, or else the batch that must be summarised first.
+
+    `until` is the entry up to which this call's earlier batches set out to summarise, or 0.
+    """
     head = await _head(reader, max_tokens, pinned)
     room, saved = max_tokens - head.tokens, history._summary
     if saved and not saved.start <= head.stop < saved.stop < reader.length:
-        saved = None  # It lacks entries that were pinned then, or is of none that this window leaves out.
+        # It lacks entries that were pinned when it was made, or covers none that this window leaves out.
+        saved = None
     if not until and (not saved or room > saved.room):
         whole = await reader.newest(head.stop, room)
         if whole.start == head.stop and whole.tokens <= room:
@@ -69,7 +80,7 @@ async def _next_step(
     start, floor = (saved.start, saved.stop) if saved else (head.stop, head.stop)
     last = await reader.newest(floor, 0)
     _check_room(last, head, max_tokens)
-    # At most half, or every new entry would need a new summary.
+    # A summary gets at most half of the budget, or every new entry would need a new one.
     summary = [cut_to(await saved.load(), room // 2, count)] if saved else []
     shown = [cut_to(entry, room - last.tokens, count) for entry in summary]
     if reader.tokens(shown) > room - last.tokens:
@@ -88,6 +99,7 @@ async def _next_step(
 
 
 async def _head(reader: Reader, max_tokens: int, pinned: int) -> Span:
+    """Return the pinned entries, or raise `OverBudget`."""
     head = await reader.pinned(pinned)
     if head.tokens > max_tokens:
         raise OverBudget(
