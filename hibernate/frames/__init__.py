@@ -1,4 +1,7 @@
-"""Rewrite, capture and re-enter coroutines. No I/O beyond reading a function's source."""
+"""Rewrite coroutines so that they can be saved at an await and entered there again.
+
+The only I/O in this package is reading a function's source.
+"""
 
 from hibernate.frames.actions import Action, Kind
 from hibernate.frames.clean_up import is_cleaning_up, read_clean_up_blocks

@@ -1,4 +1,8 @@
-"""One thing that code does, kept as digests: a step, another call, or a plain statement."""
+"""Describe one thing that code does (a step, another call or a plain statement) by digests.
+
+A *word* is a name, or the first letters of a word in a constant. Each word is kept as a short *code*, and
+several codes are joined into one string. Sleepers store these, so the way that they are made must not change.
+"""
 
 import ast
 import base64
@@ -12,13 +16,13 @@ from dataclasses import dataclass, field
 from hibernate.frames.labels import call_parts, digest, source_text
 
 _CODE_LENGTH = 3
-_MOST_WORDS = 10  # Of an action's names, and as many of its constants.
+_MAX_WORDS = 10  # An action keeps this many of its names, and as many words of its constants.
 _STEM = re.compile(r"([^\W\d_]{1,4})[^\W\d_]*|(\d+)")
-_OWNERS = ("self", "cls")
+_SELF_NAMES = ("self", "cls")
 
 
 class Kind(enum.IntEnum):
-    """The numbers are stored."""
+    """The kind of an action. Snapshots store the numbers."""
 
     STEP = 0  # An effect or a wait.
     LIBRARY = 1  # An awaited call of a library.
@@ -40,21 +44,21 @@ class Kind(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Action:
-    """A word is a name or a part of a constant. Words are kept as short codes, joined."""
+    """One call or statement, in a form that can be compared with a later version of the code."""
 
     kind: Kind
-    name: str  # Of a step, or the callee's text. For a statement, the words for what it changes.
-    subject: str = ""  # A digest of a call's leading string,
-    digest: str = ""  # and one of its arguments, or of the whole statement.
+    name: str  # The step's name or the callee's text. A statement has the codes of what it changes.
+    subject: str = ""  # A digest of a call's leading string.
+    digest: str = ""  # A digest of a call's arguments, or of the whole statement.
     words: str = ""
-    home: str = ""  # The word for the function that a statement is in.
-    body: int | None = None  # Where the listing has the actions of the function that it calls.
-    guesses: int | None = None  # Where it has the other calls that this one might be.
-    node: ast.AST | None = field(default=None, compare=False)  # Only in today's code.
+    home: str = ""  # The code of the name of the function that a statement is in.
+    body: int | None = None  # The index in `Listing.bodies` of the function that it calls.
+    guesses: int | None = None  # The index in `Listing.bodies` of the other calls that it might be.
+    node: ast.AST | None = field(default=None, compare=False)  # None in an action that was loaded.
 
     @property
     def text(self) -> str:
-        """For a message."""
+        """The first line of its source, shortened for a message."""
         try:
             line = source_text(self.node).partition("\n")[0].removesuffix(":") if self.node else "..."
         except RecursionError:
@@ -63,20 +67,24 @@ class Action:
 
 
 def code_of(word: str) -> str:
+    """Return the short code that stands for a word."""
     checksum = zlib.crc32(word.encode(errors="backslashreplace"))
     return base64.b64encode(checksum.to_bytes(4))[:_CODE_LENGTH].decode()
 
 
 @functools.lru_cache(4096)
 def split_words(codes: str) -> frozenset[str]:
+    """Split a string of joined codes into the set of those codes."""
     return frozenset(codes[start : start + _CODE_LENGTH] for start in range(0, len(codes), _CODE_LENGTH))
 
 
 def first_word(codes: str) -> str:
+    """Return the first code in a string of joined codes."""
     return codes[:_CODE_LENGTH]
 
 
 def safe_digest(*nodes: ast.AST | None) -> str:
+    """Return a digest of the nodes, or an empty string if they are nested too deeply."""
     try:
         return digest(*nodes)
     except RecursionError:  # As in a sum of hundreds of terms.
@@ -85,6 +93,7 @@ def safe_digest(*nodes: ast.AST | None) -> str:
 
 @functools.lru_cache(4096)
 def call_action(node: ast.Call) -> Action:
+    """Return the action for a call, with the kind `UNKNOWN` until the caller knows better."""
     try:
         callee, subjects, arguments = call_parts(node)
     except RecursionError:
@@ -95,7 +104,11 @@ def call_action(node: ast.Call) -> Action:
 
 @functools.lru_cache(4096)
 def statement_action(node: ast.stmt, home: str, called: str | None, is_local: bool) -> Action:
-    """`called`: what a bare call changes. `is_local`: all that it assigns to are its function's locals."""
+    """Return the action for a statement in the function named `home`.
+
+    `called` names what the statement changes if it is a bare call. `is_local` says that it assigns only to
+    locals of its function.
+    """
     shown, kind, changed = node, Kind.STATEMENT, list[str]()
     if isinstance(node, ast.AnnAssign) and node.value:  # An annotation does nothing.
         node = ast.copy_location(ast.Assign([node.target], node.value), node)
@@ -105,7 +118,7 @@ def statement_action(node: ast.stmt, home: str, called: str | None, is_local: bo
             changed = [name for target in targets for name in _changed_by(target)]
             if is_local and set(changed).isdisjoint(_names_in([value])):
                 kind = Kind.LOCAL
-            if isinstance(value, ast.Call):  # So that the call is known under another variable too.
+            if isinstance(value, ast.Call):  # This recognises the call even if its variable is renamed.
                 changed.append(safe_digest(value))
         case ast.AugAssign(target):
             changed = [*_changed_by(target)]
@@ -123,7 +136,7 @@ def statement_action(node: ast.stmt, home: str, called: str | None, is_local: bo
 
 
 def header_parts(node: ast.AST) -> Sequence[ast.expr]:
-    """What a block works out before its body runs."""
+    """Return the expressions that a block evaluates before its body runs."""
     match node:
         case ast.If(value) | ast.While(value) | ast.For(iter=value) | ast.Match(value):
             return [value]
@@ -133,11 +146,14 @@ def header_parts(node: ast.AST) -> Sequence[ast.expr]:
 
 
 def last_name(node: ast.expr) -> str | None:
-    """`items` for `order.items[0]`. None for `self`, which would relate all of a method's statements."""
+    """Return the last name in an expression, such as `items` in `order.items[0]`.
+
+    The result is None for `self` and `cls`, which would relate all of a method's statements to each other.
+    """
     while isinstance(node, ast.Subscript | ast.Starred | ast.Call):
         node = node.func if isinstance(node, ast.Call) else node.value
     name = node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else None
-    return None if name in _OWNERS else name
+    return None if name in _SELF_NAMES else name
 
 
 def _changed_by(target: ast.expr) -> Iterator[str]:
@@ -155,10 +171,13 @@ def _names_in(nodes: Iterable[ast.AST]) -> Iterator[str]:
 
 
 def _words_in(nodes: Sequence[ast.AST]) -> str:
-    """Texts count by the first letters of their words, which a rewording mostly keeps."""
+    """Return the codes of the names and constants in the nodes.
+
+    A text counts by the first letters of its words, which a rewording mostly keeps.
+    """
     values = (part.value for node in nodes for part in ast.walk(node) if isinstance(part, ast.Constant))
     texts = (str(value).lower() for value in values if type(value) in (str, int, float))
     stems = (f"'{letters}{digits}" for text in texts for letters, digits in _STEM.findall(text))
     return "".join(
-        "".join(sorted(set(map(code_of, some)))[:_MOST_WORDS]) for some in (_names_in(nodes), stems)
+        "".join(sorted(set(map(code_of, some)))[:_MAX_WORDS]) for some in (_names_in(nodes), stems)
     )

@@ -1,4 +1,4 @@
-"""The calls and the statements of one function, in the order in which they run."""
+"""List the calls and statements of one function in the order in which they run."""
 
 import ast
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -13,6 +13,8 @@ _SCHEDULERS = ("create_task", "ensure_future", "gather", "shield", "wait_for")
 
 
 class Use(NamedTuple):
+    """A call in the source, and how it is awaited."""
+
     call: ast.Call
     is_awaited: bool = False
     is_scheduled: bool = False  # It is given to `gather` or the like, which awaits it.
@@ -25,22 +27,27 @@ class Statement(NamedTuple):
 
 
 Event = Use | Statement
-_Part = ast.AST | Event | None  # None is the sleeper's await.
+_Part = ast.AST | Event | None  # None marks the place of the sleeper's await.
 
 
 def events_in(body: Sequence[ast.AST]) -> list[Event]:
+    """Return the calls and statements of a body, in the order in which they run."""
     return [event for event in _in_order(body, None, ()) if event]
 
 
 def events_around(
     body: Sequence[ast.AST], site: Site, flags: Collection[str]
 ) -> tuple[list[Event], list[Event]]:
-    """Before this await and after it. Leaves out branches that cannot run with it, and what uses a flag."""
+    """Return the events before an await, and those after it.
+
+    Branches that exclude the await are left out, and so are statements that use a local named in `flags`.
+    """
     events = _in_order(body, site, flags)
     return list(iter(lambda: next(events, None), None)), [event for event in events if event]
 
 
 def awaited_call(body: Sequence[ast.AST], site: Site) -> ast.Call | None:
+    """Return the call that is awaited at a site, or None if something else is awaited."""
     awaited = (
         node.value for node in walk_scope(body) if isinstance(node, ast.Await) and span_of(node) == site.span
     )
@@ -48,7 +55,7 @@ def awaited_call(body: Sequence[ast.AST], site: Site) -> ast.Call | None:
 
 
 def is_deferred(value: ast.expr) -> bool:
-    """Whether it runs where its name is called, and not where it is given one."""
+    """Tell whether a value is a lambda or a partial, which runs only where it is called."""
     match value:
         case ast.Lambda() | ast.Call(ast.Name("partial") | ast.Attribute(attr="partial")):
             return True
@@ -56,6 +63,7 @@ def is_deferred(value: ast.expr) -> bool:
 
 
 def _in_order(body: Sequence[ast.AST], site: Site | None, flags: Collection[str]) -> Iterator[Event | None]:
+    """Yield the events in order, with None at the site. It does not recurse, as a tree may be very deep."""
     pending: list[_Part] = [*reversed(body)]
     scheduled: set[ast.expr] = set()
     while pending:
@@ -75,7 +83,7 @@ def _in_order(body: Sequence[ast.AST], site: Site | None, flags: Collection[str]
 
 
 def plain_call(node: ast.stmt) -> ast.Call | None:
-    """The call that is the whole statement, also if it is made in a thread."""
+    """Return the call that makes up a whole statement, looking through `await to_thread(...)`."""
     match node:
         case ast.Expr(ast.Call() as call):
             return call
@@ -87,6 +95,7 @@ def plain_call(node: ast.stmt) -> ast.Call | None:
 
 
 def _does_something(node: ast.stmt) -> bool:
+    """Tell whether a statement is an event itself, apart from any call that it awaits."""
     match node:
         case ast.Expr() if plain_call(node):
             return True
@@ -102,12 +111,13 @@ def _does_something(node: ast.stmt) -> bool:
 
 
 def _uses_any(node: ast.stmt, names: Collection[str]) -> bool:
-    """Of a block, only its first line counts."""
+    """Tell whether a statement uses one of the names. In a block, only the first line counts."""
     parts = header_parts(node) if hasattr(node, "body") or isinstance(node, ast.Match) else [node]
     return any(isinstance(one, ast.Name) and one.id in names for one in walk_scope(parts))
 
 
 def _scheduled_by(node: ast.AST) -> Iterator[ast.expr]:
+    """Yield the expressions that a node gives to `gather`, `create_task` or the like."""
     match node.value if isinstance(node, ast.Await) else node:
         case ast.Call(ast.Name(name) | ast.Attribute(attr=name), arguments) if name in _SCHEDULERS:
             for argument in arguments[: None if name == "gather" else 1]:
@@ -116,6 +126,7 @@ def _scheduled_by(node: ast.AST) -> Iterator[ast.expr]:
 
 
 def _parts(node: ast.AST, site: Site | None) -> Sequence[_Part]:
+    """Return the nodes and events that make up a node, in the order in which they run."""
     match node:
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
             return ()
@@ -142,11 +153,12 @@ def _parts(node: ast.AST, site: Site | None) -> Sequence[_Part]:
                 else:
                     parts = [manager, enter, *parts, leave]
             return parts
-    excluded = _other_arms(node, site.span) if site else set()
+    excluded = _other_branches(node, site.span) if site else set()
     return [child for child in ast.iter_child_nodes(node) if child not in excluded]
 
 
 def _is_exit(site: Site) -> bool:
+    """Tell whether a site is the await that leaves an `async with`."""
     return site.label.awaited.startswith("exit ")
 
 
@@ -155,18 +167,19 @@ def _method_call(owner: ast.expr, name: str) -> ast.Call:
 
 
 def _outermost_awaits(node: ast.expr) -> Iterable[ast.Await]:
-    """In the arguments of the sleeper's await, only these are sure to have run."""
+    """Return the outermost awaits in the arguments of the sleeper's await, which are sure to have run."""
     inner = [one for one in walk_scope(ast.iter_child_nodes(node)) if isinstance(one, ast.Await)]
     return (one for one in inner if sum(span_of(other).holds(span_of(one)) for other in inner) == 1)
 
 
-def _other_arms(node: ast.AST, span: Span) -> set[ast.AST]:
-    arms = _arms(node)
-    others = [arm for arm in arms if not any(span_of(one).holds(span) for one in arm)]
-    return {one for arm in others for one in arm} if len(others) < len(arms) else set()
+def _other_branches(node: ast.AST, span: Span) -> set[ast.AST]:
+    """Return the code in the branches of a node that cannot run together with the code at `span`."""
+    branches = _branches(node)
+    others = [branch for branch in branches if not any(span_of(one).holds(span) for one in branch)]
+    return {one for branch in others for one in branch} if len(others) < len(branches) else set()
 
 
-def _arms(node: ast.AST) -> Sequence[Sequence[ast.stmt | ast.expr]]:
+def _branches(node: ast.AST) -> Sequence[Sequence[ast.stmt | ast.expr]]:
     match node:
         case ast.If():
             return node.body, node.orelse

@@ -1,4 +1,4 @@
-"""Find what a call in the source is of. It looks names up, and runs none of the user's code."""
+"""Find what a call in the source refers to, by looking names up. None of the user's code runs."""
 
 import ast
 import builtins
@@ -13,24 +13,28 @@ from typing import Any, NamedTuple
 from hibernate.frames.call_order import is_deferred
 from hibernate.frames.draft import span_of
 from hibernate.frames.saving import values_in
-from hibernate.frames.scopes import Function, local_names, walk_scope
+from hibernate.frames.scopes import Function, body_of, local_names, walk_scope
 
-_MOST_ITEMS = 256  # That are looked at in one list or dict.
+_MAX_ITEMS = 256  # Only this many items of one list or dict are looked at.
 
 
 @dataclass(frozen=True)
 class Scope:
+    """The globals and locals in which the names of one function are looked up."""
+
     namespace: dict[str, Any]
-    own: dict[str, object]  # What its locals are known to be, or None. A class stands for its instances.
+    own: dict[str, object]  # The value of each local, or None if unknown. A class stands for its instances.
     node: Function | None = None
 
     @classmethod
     def of(cls, function: Any, node: Function, known: Mapping[str, object]) -> "Scope":
+        """Return the scope of a function. `known` has the values of some of its locals."""
         names = function.__code__.co_freevars
         cells = dict(zip(names, function.__closure__ or (), strict=True))
         return cls(function.__globals__, dict.fromkeys(names) | values_in(cells)).inside(node, known)
 
     def inside(self, node: Function, known: Mapping[str, object]) -> "Scope":
+        """Return the scope of a function that is defined in this scope."""
         names, bindings, _ = variables_of(node)
         scope = Scope(self.namespace, {**self.own, **dict.fromkeys(names), **known}, node)
         for name, value in bindings:
@@ -40,6 +44,7 @@ class Scope:
         return scope
 
     def find(self, node: ast.AST) -> Any:
+        """Return what a name or a chain of attributes refers to, or None. A call of a class gives it."""
         links = []
         while isinstance(node, ast.Attribute | ast.Call):
             links.append(node)
@@ -55,7 +60,7 @@ class Scope:
         return found
 
     def find_callee(self, node: ast.expr) -> Any:
-        """Knows the built-ins too, and that `tool.call_sync` calls the tool."""
+        """Return what a callee refers to, as `find` does, but know built-ins and `tool.call_sync` too."""
         match node:
             case ast.Name(name) if name not in self.own and name not in self.namespace:
                 return vars(builtins).get(name)
@@ -64,12 +69,13 @@ class Scope:
         return self.find(node)
 
     def owner_of(self, callee: ast.expr) -> Any:
+        """Return the object whose method a callee is, or None."""
         return self.find(callee.value) if isinstance(callee, ast.Attribute) else None
 
     def choices(self, callee: ast.expr) -> Iterator[object]:
-        """What a callee may be picked from, as in `HANDLERS[kind]` or `for step in (quote, pay)`."""
+        """Yield what a callee may be picked from, as in `HANDLERS[kind]` or `for step in (quote, pay)`."""
         parts, names = [*ast.walk(callee)], set[str]()
-        for part in parts:  # It grows.
+        for part in parts:  # The list grows during the loop.
             if isinstance(part, ast.Name | ast.Attribute):
                 yield from _with_items([self.find(part)])
             if isinstance(part, ast.Name) and part.id not in names:
@@ -77,7 +83,10 @@ class Scope:
                 parts += ast.walk(value) if (value := self._last_value(part)) else ()
 
     def _last_value(self, variable: ast.Name) -> ast.expr | None:
-        """What was last assigned to it, or looped over. A comprehension's loop is written after its use."""
+        """Return the expression that was last assigned to a variable, or that its loop goes through.
+
+        If none comes earlier, the first later one is taken, as a comprehension's loop follows its use.
+        """
         if self.node is None:
             return None
         _, bindings, loops = variables_of(self.node)
@@ -103,6 +112,7 @@ class _Variables(NamedTuple):
 
 @functools.lru_cache(1024)
 def variables_of(function: Function) -> _Variables:
+    """Return a function's locals, and the expressions that they are bound to."""
     bindings: list[tuple[str, Any]] = []
     loops: list[tuple[str, ast.AST]] = []
     for node in walk_scope([function.args, *body_of(function)]):
@@ -122,18 +132,15 @@ def variables_of(function: Function) -> _Variables:
     return _Variables(local_names(function), bindings, loops)
 
 
-def body_of(function: Function) -> list[Any]:
-    return function.body if isinstance(function.body, list) else [function.body]
-
-
 def classes_in(namespace: dict[str, Any]) -> list[type]:
-    """Those that a module names, or has an object of."""
+    """Return the classes that a module names, or holds an instance of."""
     values = _with_items([value for name, value in [*namespace.items()] if not name.startswith("__")])
     classes: Iterator[Any] = (value if issubclass(type(value), type) else type(value) for value in values)
     return [*{id(one): one for one in classes}.values()]  # Some classes cannot be hashed.
 
 
 def attribute(owner: object, name: str) -> Any:
+    """Return an attribute without running a descriptor, or None if there is none."""
     if owner is not None:
         with contextlib.suppress(AttributeError, TypeError):
             found = inspect.getattr_static(owner, name)
@@ -142,9 +149,10 @@ def attribute(owner: object, name: str) -> Any:
 
 
 def _with_items(values: Iterable[Any]) -> Iterator[object]:
+    """Yield the values, with the items of each plain list, tuple or dict in its place."""
     for value in values:
         kind = type(value)
         if kind is dict or kind is list or kind is tuple:
-            yield from [*itertools.islice(value.values() if kind is dict else value, _MOST_ITEMS)]
+            yield from [*itertools.islice(value.values() if kind is dict else value, _MAX_ITEMS)]
         else:
             yield value

@@ -10,23 +10,30 @@ from types import FrameType
 
 from hibernate.frames.source import compile_quietly
 
+# For each file, this maps a line of clean-up to the line of its `try`.
 _by_file: dict[str, dict[int, int]] = {}
 
 
 def read_clean_up_blocks(filename: str) -> None:
-    """Best done at import, since a deploy may replace the file under a running worker."""
+    """Read and remember which lines of a file are clean-up.
+
+    Call this at import, since a deploy may replace the file under a running worker.
+    """
     _by_file[filename] = _clean_up_lines("".join(linecache.getlines(filename)))
 
 
 def is_cleaning_up(ignored_modules: tuple[str, ...] = ()) -> bool:
-    """Of the coroutines that led to this call, bar those in modules whose names begin so."""
+    """Tell whether any coroutine that led to this call is running clean-up.
+
+    Coroutines in modules whose names begin with one of `ignored_modules` do not count.
+    """
     frame: FrameType | None = sys._getframe()
     is_ignored = False
     while frame:
         code = frame.f_code
         if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
             module = str(frame.f_globals.get("__name__"))
-            if module != "contextlib":  # Which goes with the generator that it drives.
+            if module != "contextlib":  # contextlib counts as part of the generator that it drives.
                 is_ignored = module.startswith(ignored_modules)
             if not is_ignored and _is_in_clean_up(frame, module.partition(".")[0]):
                 return True
@@ -47,7 +54,7 @@ def _is_in_clean_up(frame: FrameType, package: str) -> bool:
 
 @functools.lru_cache(maxsize=4)
 def _clean_up_lines(source: str) -> dict[int, int]:
-    """For each such line, the line of the innermost `try` that makes it so."""
+    """Map each line of clean-up to the line of the innermost `try` that it belongs to."""
     try:
         nodes = ast.walk(compile_quietly(source, "<source>", ast.PyCF_ONLY_AST))
     except (SyntaxError, ValueError):

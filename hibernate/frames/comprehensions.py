@@ -8,7 +8,7 @@ from hibernate.frames.scopes import bound_names, loop_variables, outer_names
 
 
 def as_loops(node: ast.ListComp | ast.SetComp | ast.DictComp, result: str, draft: Draft) -> list[ast.stmt]:
-    """Statements that leave the comprehension's value in the hidden local `result`."""
+    """Return statements that leave the comprehension's value in the hidden local `result`."""
     setup = _hide_variables(node, draft)
     if isinstance(node, ast.DictComp):
         key, item = draft.hide("value", node.key), draft.hide("value", "item")
@@ -39,12 +39,12 @@ def _hide_variables(node: ast.ListComp | ast.SetComp | ast.DictComp, draft: Draf
     # variable lives in a new cell each run, which is handed to the closure when that is made.
     closures = [part for part in ast.walk(node) if isinstance(part, ast.Lambda | ast.GeneratorExp)]
     captures = {part: {use.id for use in outer_names(part) if use in uses} for part in closures}
-    boxed = sorted({name for names in captures.values() for name in names})
+    in_cells = sorted({name for names in captures.values() for name in names})
 
     class Rename(ast.NodeTransformer):
         def visit(self, part: ast.AST) -> Any:
             if isinstance(part, ast.Name) and part in uses:
-                code = "V.cell_contents" if part.id in boxed else "V"
+                code = "V.cell_contents" if part.id in in_cells else "V"
                 renamed: Any = expression(code, part, V=hidden[part.id])
                 renamed.ctx = part.ctx
                 return renamed
@@ -58,12 +58,17 @@ def _hide_variables(node: ast.ListComp | ast.SetComp | ast.DictComp, draft: Draf
             return _with_own_cells(part, [hidden[name] for name in sorted(captures[part])])
 
     Rename().generic_visit(node)
-    return [statement for name in boxed for statement in template("V = F.new_cell()", node, V=hidden[name])]
+    return [
+        statement for name in in_cells for statement in template("V = F.new_cell()", node, V=hidden[name])
+    ]
 
 
-def _with_own_cells(closure: ast.Lambda | ast.GeneratorExp, boxes: list[str]) -> ast.expr:
-    """`(lambda box: closure)(box)`. What the closure evaluates at once stays outside, as it may await."""
-    arguments = {name: expression("V", closure, V=name) for name in boxes}
+def _with_own_cells(closure: ast.Lambda | ast.GeneratorExp, cells: list[str]) -> ast.expr:
+    """Wrap a closure as `(lambda cell: closure)(cell)`, so that it keeps the cells of this run.
+
+    What the closure evaluates at once, such as its defaults, stays outside the wrapper, since it may await.
+    """
+    arguments = {name: expression("V", closure, V=name) for name in cells}
 
     def outside(part: Any) -> Any:
         name = f"@argument{len(arguments)}"

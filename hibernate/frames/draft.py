@@ -1,4 +1,4 @@
-"""What the rewriting passes share: hidden locals, the awaits found so far, and code templates."""
+"""The state that the rewriting passes share, and the templates from which they make code."""
 
 import ast
 import itertools
@@ -19,11 +19,11 @@ Role = Literal["value", "iterator", "manager", "exception", "control"]
 
 @dataclass(frozen=True)
 class Hidden:
-    """What a hidden local holds."""
+    """A description of a local that the rewrite has added."""
 
     role: Role
     text: str  # The user's expression that it came from.
-    key: str  # What edited code knows it by.
+    key: str  # This identifies it in edited code.
     reference: Reference | None = None
 
 
@@ -34,6 +34,7 @@ class Span(NamedTuple):
     end: tuple[int, int]
 
     def holds(self, other: "Span") -> bool:
+        """Tell whether the other span lies within this one."""
         return self.start <= other.start and other.end <= self.end
 
 
@@ -43,6 +44,8 @@ def span_of(node: ast.expr | ast.stmt) -> Span:
 
 @dataclass(frozen=True)
 class FoundAwait:
+    """An await that has been made a statement of its own."""
+
     label: Label
     awaited: str
     span: Span
@@ -51,20 +54,25 @@ class FoundAwait:
 
 @dataclass
 class Draft:
+    """A function that is being rewritten, with the hidden locals and awaits found so far."""
+
     qualname: str
     filename: str
     shadowed: set[str]  # Names that do not mean a built-in here.
     hidden: dict[str, Hidden] = field(default_factory=dict)
     found: dict[ast.stmt, FoundAwait] = field(default_factory=dict)
-    pending_error: dict[ast.stmt, str] = field(default_factory=dict)  # Of a `try` whose `finally` awaits.
-    on_drop: dict[ast.stmt, list[ast.stmt]] = field(default_factory=dict)  # Runs instead of a `finally`.
-    surroundings: tuple[str, str] = ("", "")  # Of the statement that is being lowered.
+    # For each `try` whose `finally` awaits, the hidden local that has the exception in flight.
+    pending_error: dict[ast.stmt, str] = field(default_factory=dict)
+    # For each `try`, the code that runs instead of its `finally` when the frame is dropped.
+    on_drop: dict[ast.stmt, list[ast.stmt]] = field(default_factory=dict)
+    surroundings: tuple[str, str] = ("", "")  # The `target` and `follows` of the statement being lowered.
     _blocks: list[tuple[Enclosure, tuple[str, ...]]] = field(default_factory=list)
     _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     def hide(
         self, role: Role, source: ast.AST | str, reference: Reference | None = None, *, hint: str = ""
     ) -> str:
+        """Add a hidden local that holds the value of `source`, and return its name."""
         name = f"{hint}@{len(self.hidden)}"
         text, key = (
             (source, source) if isinstance(source, str) else (source_text(source), stable_text(source))
@@ -76,10 +84,12 @@ class Draft:
         return name
 
     def new_choice(self) -> int:
+        """Return a new number for a set of branches of which only one runs."""
         return next(self._numbers)
 
     @contextmanager
     def inside(self, kind: str, *held: str, header: str = "", choice: int = 0) -> Iterator[None]:
+        """Mark the awaits found meanwhile as inside a block, whose re-entry needs the locals in `held`."""
         self._blocks.append((Enclosure(kind, header, choice, choice and next(self._numbers)), held))
         yield
         self._blocks.pop()
@@ -87,7 +97,7 @@ class Draft:
     def suspend(
         self, awaitable: ast.expr, at: ast.expr, awaited: str, parts: tuple[str, tuple[str, ...], str]
     ) -> tuple[ast.stmt, str]:
-        """An await as a statement of its own, and the hidden local that gets its result."""
+        """Return an await as a statement of its own, and the hidden local that gets its result."""
         callee, subjects, _ = parts
         result = self.hide("value", f"await {callee}")
         self.hidden[result] = replace(self.hidden[result], key=f"value await {callee}{list(subjects[:1])}")
@@ -98,6 +108,7 @@ class Draft:
         return statement, result
 
     def refuse(self, node: ast.AST, what: str, remedy: str) -> NoReturn:
+        """Raise `NotResumable` for a construct that cannot be rewritten."""
         where = f"{self.filename}:{getattr(node, 'lineno', 0)}"
         raise NotResumable(f"`{self.qualname}` cannot be made resumable: {what} at {where}. {remedy}")
 
@@ -137,6 +148,7 @@ def template(code: str, at: ast.AST, **parts: Any) -> list[ast.stmt]:
 
 
 def expression(code: str, at: ast.AST, **parts: Any) -> ast.expr:
+    """Fill in a template that is one expression, and return that expression."""
     (statement,) = template(code, at, **parts)
     assert isinstance(statement, ast.Expr)
     return statement.value

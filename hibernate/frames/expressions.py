@@ -21,8 +21,8 @@ class Operand:
 
     holder: Any
     key: str | int
-    # Unpacking and formatting happen as soon as the operand is evaluated; this template does the same.
-    settle: str = "V"
+    # Python unpacks an operand as soon as it is evaluated. This template does the same.
+    capture: str = "V"
 
     @property
     def node(self) -> Any:
@@ -36,13 +36,17 @@ class Operand:
 
 
 class Lifter:
-    """Each method appends statements to `out`, and returns an expression with no await in it."""
+    """Moves the awaits of an expression into statements that come before it.
+
+    The methods append those statements to `out`.
+    """
 
     def __init__(self, draft: Draft, lower: Callable[[Block], Block]) -> None:
         self._draft = draft
         self._lower = lower
 
     def lift(self, node: ast.expr, out: Block) -> ast.expr:
+        """Return an expression with the same value as `node`, and no await in it."""
         if not awaits(node):
             return node
         match node:
@@ -80,15 +84,15 @@ class Lifter:
             value = operand.node
             if index == last:
                 operand.replace(self.lift(value, out))
-            elif operand.settle != "V":
-                operand.replace(self.keep(expression(operand.settle, value, V=value), out))
+            elif operand.capture != "V":
+                operand.replace(self.keep(expression(operand.capture, value, V=value), out))
             else:
                 operand.replace(self.keep(value, out))
         if awaits(*ast.iter_child_nodes(node)) and not isinstance(node, ast.stmt):
             self._draft.refuse(node, "an await in this position", "Assign its result to a variable first.")
 
     def keep(self, node: ast.expr, out: Block) -> ast.expr:
-        """Evaluate `node` now, and give an expression for that value later."""
+        """Evaluate `node` now, and return an expression that gives that value later."""
         source, reference = copy.deepcopy(node) if awaits(node) else node, Reference.parse(node)
         value = self.lift(node, out)
         if isinstance(value, ast.Constant) or (isinstance(value, ast.Name) and value.id.startswith("@")):
@@ -102,7 +106,10 @@ class Lifter:
         return "anext" not in self._draft.shadowed and not is_unpacked
 
     def _next_or_default(self, node: ast.Await, call: ast.Call, out: Block) -> str:
-        """The built-in would wrap `__anext__` in an object that hides its frame and cannot be saved."""
+        """Write `await anext(iterator, default)` as a `try`, and return the local that has the result.
+
+        The built-in would wrap `__anext__` in an object that hides its frame and cannot be saved.
+        """
         awaited, parts = source_text(call), call_parts(call)
         iterator, default = (self.keep(argument, out) for argument in call.args)
         step = self._draft.hide("value", "next")
@@ -112,6 +119,7 @@ class Lifter:
         return result
 
     def _short_circuit(self, node: ast.BoolOp, values: list[ast.expr], result: str) -> Block:
+        """Write `and` or `or` as nested `if` statements."""
         out: Block = []
         out += template("R = V", values[0], R=result, V=self.lift(values[0], out))
         if values[1:]:
@@ -122,6 +130,7 @@ class Lifter:
         return out
 
     def _chain(self, node: ast.Compare, left: ast.expr, index: int, result: str) -> Block:
+        """Write a chained comparison, from the operator at `index` on, as nested `if` statements."""
         out: Block = []
         right = self.keep(node.comparators[index], out)
         link = ast.copy_location(ast.Compare(left, [node.ops[index]], [right]), node)
@@ -134,13 +143,14 @@ class Lifter:
 
 
 def _loop_awaits(node: ast.ListComp | ast.SetComp | ast.DictComp) -> bool:
+    """Tell whether a comprehension awaits anywhere but in its first iterable."""
     first, *others = node.generators
     results = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
     return bool(first.is_async) or awaits(first.target, *first.ifs, *others, *results)
 
 
 def _operands(node: ast.AST) -> Iterator[Operand]:
-    """The operands of `node`, in the order that Python evaluates them."""
+    """Yield the operands of `node`, in the order in which Python evaluates them."""
     match node:
         case ast.Call():
             yield Operand(node, "func")
@@ -195,7 +205,7 @@ def _keywords(keywords: list[ast.keyword]) -> Iterator[Operand]:
 
 
 def _parts(operand: Operand) -> Iterator[Operand]:
-    """Slices and a template string's fields are not expressions by themselves."""
+    """Yield an operand, or its parts if it is a slice or a template field, which cannot stand alone."""
     if type(operand.node).__name__ in ("Slice", "Interpolation"):
         yield from _operands(operand.node)
     else:

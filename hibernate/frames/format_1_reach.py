@@ -12,7 +12,10 @@ from hibernate.frames.reach import Mode, Reader
 
 
 class Format1Reader(Reader):
-    """It lists no statements, follows no plain `def` or tool, and counts a call on a local as a step too."""
+    """A reader that lists only what format 1 did.
+
+    It lists no statements, follows no plain `def` or tool, and counts a call on a local as a step too.
+    """
 
     def _actions(self, event: Event, scope: Scope) -> Iterator[Action]:
         if isinstance(event, Statement):
@@ -41,5 +44,5 @@ class Format1Reader(Reader):
     def _body_of_tool(self, tool: object) -> None:
         return None
 
-    def _place(self, found: object, node: ast.AST, owner: object, mode: Mode) -> int:
-        return super()._place(found, node, owner, "called")
+    def _body_index(self, found: object, node: ast.AST, owner: object, mode: Mode) -> int:
+        return super()._body_index(found, node, owner, "called")

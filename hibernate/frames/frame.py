@@ -7,25 +7,23 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import CellType, FunctionType, TracebackType
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from hibernate.errors import CodeChanged
+from hibernate.frames.compiled import CompiledFunction
 from hibernate.frames.draft import FRAME
 from hibernate.frames.program import Site
 from hibernate.frames.step import Step
 from hibernate.frames.upgrades import refuse_if_newer
-
-if TYPE_CHECKING:
-    from hibernate.frames.function import Resumable
 
 T = TypeVar("T")
 
 
 @dataclass
 class Stack:
-    """What all the frames of one running agent share."""
+    """The state that all the frames of one running agent share."""
 
-    # Whether a `with` on this manager, in this frame, can span a wake.
+    # This tells whether a `with` block on a manager, in a frame, can stay open across a wake.
     can_stay_open: "Callable[[object, Frame[Any]], bool]"
     # Set when the frames are being thrown away. Their clean-up belongs to whoever wakes the agent.
     dropped: type[BaseException] | None = None
@@ -35,45 +33,52 @@ current_stack: ContextVar[Stack | None] = ContextVar("hibernate_stack", default=
 
 
 class Frame(Step[T]):
-    """One call of a resumable function. Rewritten code knows it as `F`, and calls the methods below."""
+    """One call of a resumable function, whose locals are cells.
+
+    Rewritten code knows the frame as `F`. It uses the built-ins that are named here, which the user's code
+    could shadow, and the methods from `dropped` on.
+    """
 
     iter, aiter, anext = builtins.iter, builtins.aiter, builtins.anext
     BaseException, StopAsyncIteration = builtins.BaseException, builtins.StopAsyncIteration
     new_cell = CellType
     flags: frozenset[str] = frozenset()  # The locals that an upgrade has just set to True or False.
-    context: Any = None  # Of a task's outermost frame: the context variables that were last saved with it.
+    context: Any = None  # A task's outermost frame keeps the context variables that were last saved with it.
     before_resuming: Callable[[], Awaitable[None]] | None = None
 
-    def __init__(self, function: "Resumable[..., T]", arguments: dict[str, Any]) -> None:
+    def __init__(self, function: CompiledFunction, arguments: dict[str, Any]) -> None:
         super().__init__(function.__qualname__)
         self.function = function
         program = function.program
         self.cells = {name: CellType() for name in (*program.local_names, *program.hidden)}
         for name, value in arguments.items():
             self.cells[name].cell_contents = value
-        self.captured = program.captured  # After a deploy, also by the closures that older code made.
-        self.number = 0  # Of the await that it is at, or was at last.
-        self.seek = 0
+        # The locals that closures share. After a deploy, those of closures that older code made count too.
+        self.captured = program.captured
+        self.number = 0  # The number of the await that it is at, or was at last.
+        self.seek = 0  # While it is being entered again, the number of the await to skip to.
         self.awaited: Any = None
         # Variables that failed to save, and what they held.
         self.unsaveable: dict[str, tuple[type, int]] = {}
-        self.managers: dict[int, Any] = {}  # What is known of those of its open blocks, by id.
+        self.managers: dict[int, Any] = {}  # What is known of its open blocks' managers, by id.
         self._arguments = arguments
         self._stack: Stack | None = None
         self._item: Any = None
 
     @property
     def site(self) -> Site:
+        """The await that the frame is at."""
         return self.function.program.sites[self.number - 1]
 
     def chain(self) -> "list[Frame[Any]]":
-        """This frame and those that it awaits directly, outermost first."""
+        """Return this frame and those that it awaits directly, outermost first."""
         frames: list[Frame[Any]] = [self]
         while isinstance(inner := frames[-1].awaited, Frame):
             frames.append(inner)
         return frames
 
     def lookup(self, name: str) -> Any:
+        """Return the value of a local, closure or global variable."""
         cell = self.cells.get(name) or self.function.closure.get(name)
         return self.function.__globals__[name] if cell is None else cell.cell_contents
 
@@ -93,23 +98,28 @@ class Frame(Step[T]):
 
     @property
     def dropped(self) -> "type[builtins.BaseException] | None":
+        """The exception with which the frames are being thrown away, or None."""
         return self._stack.dropped if self._stack else None
 
     def call(self, number: int, awaitable: Any) -> Any:
+        """Record that the await with this number is beginning, and return its awaitable."""
         self.number, self.awaited = number, awaitable
         return awaitable
 
     def resume(self) -> Any:
+        """Stop seeking, and return what the restored frame awaits."""
         self.seek = 0
         return self.awaited
 
     def back(self, result: Any) -> Any:
+        """Record that an await has ended, and return its result."""
         if self.dropped:  # Foreign code below swallowed the drop.
             raise self.dropped
         self.awaited = None
         return result
 
     def advance(self, iterator: Iterator[Any]) -> bool:
+        """Fetch a loop's next item for `take`, and tell whether there was one."""
         try:
             self._item = next(iterator)
         except StopIteration:
@@ -117,13 +127,16 @@ class Frame(Step[T]):
         return True
 
     def take(self) -> Any:
+        """Return the item that `advance` fetched, and let go of it."""
         item, self._item = self._item, None
         return item
 
     def catches(self, first: int, last: int) -> Any:
+        """Return what an `except` catches during a seek: all if it has the sought await, or else nothing."""
         return builtins.BaseException if first <= self.seek <= last else ()
 
     def reraise(self, error: builtins.BaseException) -> NoReturn:
+        """Raise a saved exception again, keeping its `__context__`."""
         context = error.__context__
         try:
             raise error
@@ -131,10 +144,11 @@ class Frame(Step[T]):
             error.__context__ = context
 
     def managing(self, manager: Any) -> "_Managing":
+        """Wrap the manager of a `with` block that has an await in it."""
         return _Managing(self, manager)
 
     def must_release(self, manager: object) -> bool:
-        """A manager that is not in the snapshot will be entered again, so a drop has to leave it."""
+        """Tell whether a drop has to exit a manager, as it is not saved and will be entered again."""
         return self._stack is not None and not self._stack.can_stay_open(manager, self)
 
     def aenter(self, manager: Any) -> Any:
@@ -146,6 +160,7 @@ class Frame(Step[T]):
         return _special(manager, "__aexit__")(*details)
 
     async def abandon(self, manager: Any) -> None:
+        """Exit an `async with` block during a drop, unless it stays open across the wake."""
         if self.must_release(manager):
             await self.aexit(manager, sys.exception())
 
@@ -155,8 +170,8 @@ async def _after(first: Callable[[], Awaitable[None]], body: Callable[[], Awaita
     return await body()
 
 
-def _unstarted(function: "Resumable[..., T]", version: int, arguments: dict[str, Any]) -> Frame[T]:
-    """A call that was saved before anything awaited it."""
+def _unstarted(function: CompiledFunction, version: int, arguments: dict[str, Any]) -> Frame[Any]:
+    """Rebuild a call that was saved before anything awaited it."""
     refuse_if_newer(function.__qualname__, version, function.version)
     if version != function.version or arguments.keys() != set(function.program.parameters):
         raise CodeChanged(
@@ -167,7 +182,7 @@ def _unstarted(function: "Resumable[..., T]", version: int, arguments: dict[str,
 
 
 class _Managing(AbstractContextManager[Any, bool]):
-    """A `with` block's manager, which is not entered again on waking, nor left on hibernating."""
+    """A wrapper that keeps a `with` block's manager from being exited on a drop or entered on a wake."""
 
     def __init__(self, frame: Frame[Any], manager: Any) -> None:
         self._frame = frame
@@ -194,6 +209,6 @@ def _require(manager: object, *methods: str, protocol: str) -> None:
 
 
 def _special(owner: object, name: str) -> Any:
-    """A special method, found as Python finds it: on the type, then bound."""
+    """Return a special method, found as Python finds it: on the type, and then bound."""
     method = next(vars(base)[name] for base in type(owner).__mro__ if name in vars(base))
     return method.__get__(owner, type(owner)) if hasattr(type(method), "__get__") else method

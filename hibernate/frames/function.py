@@ -1,4 +1,4 @@
-"""Resumable functions."""
+"""The callable that takes the place of an `async def` under `@agent` or `@resumable`."""
 
 import sys
 from collections.abc import Callable, Coroutine
@@ -37,7 +37,7 @@ class Resumable(CompiledFunction, Generic[P, T]):
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A closure is saved as its place in the source and its cells, with no bytecode."""
+        """Save a nested function as its place in the source and its cells, with no bytecode."""
         module = sys.modules[self.__globals__["__name__"]]
         place = (module, self.__code__.co_qualname, tuple(self.program.place))
         return _rebuild, (
@@ -58,6 +58,7 @@ def _rebuild(
     keyword_defaults: dict[str, Any] | None,
     version: int,
 ) -> Resumable[..., Any]:
+    """Make a saved nested function again from today's source."""
     code = find_code(module, qualname, Place(*place))
     if missing := sorted(set(code.co_freevars) - set(cells)):
         raise CodeChanged(

@@ -1,4 +1,4 @@
-"""Lets a callable object stand where a function stood."""
+"""A base class for callable objects that take the place of a function."""
 
 import functools
 from collections.abc import Callable
@@ -7,13 +7,14 @@ from typing import Any, cast
 
 
 class FunctionLike:
-    """Passes `inspect.iscoroutinefunction` and `isfunction`, which frameworks and pydantic models test."""
+    """An object that passes `inspect.iscoroutinefunction` and `isfunction`, as frameworks require."""
 
     __name__: str
     __qualname__: str
     __wrapped__: Callable[..., Any]
 
     def stand_for(self, function: Callable[..., Any], coroutine_code: CodeType) -> None:
+        """Copy a function's name, docstring and other attributes, and show `coroutine_code` as the code."""
         functools.update_wrapper(cast(Any, self), function, updated=())
         self.__code__ = coroutine_code
         self.__globals__: dict[str, Any] = getattr(function, "__globals__", {})

@@ -11,15 +11,18 @@ _imported: dict[str, str] = {}
 
 
 def remember(filename: str, text: str, namespace: dict[str, Any], *, replaces: bool) -> None:
-    """A module that is being imported, and the user's modules that it has imported so far."""
+    """Keep the text of a module that is being imported, and of the user's modules that it has imported.
+
+    With `replaces`, a changed text takes the place of the one kept before, as after a reload.
+    """
     if filename not in _imported or (replaces and _imported[filename] != text):
         _imported[filename] = text
         _read_imports(namespace)
 
 
 def text_as_imported(filename: str, namespace: dict[str, Any], package: str) -> str:
-    """Empty if, to an agent in this package, the module is a library."""
-    return _as_imported(filename, namespace) if _is_ours(namespace, package) else ""
+    """Return a module's text, or an empty string if it is a library to the agents in `package`."""
+    return _as_imported(filename, namespace) if _is_users(namespace, package) else ""
 
 
 def _as_imported(filename: str, namespace: dict[str, Any]) -> str:
@@ -29,20 +32,25 @@ def _as_imported(filename: str, namespace: dict[str, Any]) -> str:
 
 
 def _read_imports(namespace: dict[str, Any]) -> None:
+    """Keep the text of each of the user's modules that this module's globals lead to."""
     package, pending = str(namespace.get("__name__")).partition(".")[0], [namespace]
     seen = {id(namespace)}
     while pending:
         for value in [*pending.pop().values()]:
-            home = _home_of(value)
-            if id(home) not in seen and type(filename := home.get("__file__")) is str:
-                seen.add(id(home))
-                if filename not in _imported and filename.endswith(".py") and _is_ours(home, package):
-                    _as_imported(filename, home)
-                    pending.append(home)
+            module_globals = _module_globals(value)
+            if id(module_globals) not in seen and type(filename := module_globals.get("__file__")) is str:
+                seen.add(id(module_globals))
+                if (
+                    filename not in _imported
+                    and filename.endswith(".py")
+                    and _is_users(module_globals, package)
+                ):
+                    _as_imported(filename, module_globals)
+                    pending.append(module_globals)
 
 
-def _home_of(value: Any) -> dict[str, Any]:
-    """The globals of its module."""
+def _module_globals(value: Any) -> dict[str, Any]:
+    """Return the globals of the module that defines a value or its class."""
     if issubclass(type(value), FunctionType | FunctionLike):
         value = sys.modules.get(value.__module__)
     elif type(value) is not ModuleType:
@@ -51,8 +59,8 @@ def _home_of(value: Any) -> dict[str, Any]:
     return vars(value) if type(value) is ModuleType else {}
 
 
-def _is_ours(namespace: dict[str, Any], package: str) -> bool:
-    """Reading libraries would take long, and find no steps."""
+def _is_users(namespace: dict[str, Any], package: str) -> bool:
+    """Tell whether a module is the user's. Reading libraries would take long, and find no steps."""
     top = str(namespace.get("__name__")).partition(".")[0]
     if top == "hibernate" or top in sys.stdlib_module_names:
         return False

@@ -1,4 +1,4 @@
-"""A `return`, `break` or `continue` that waits for a `finally` becomes data, so that it can be saved."""
+"""Turn a `return`, `break` or `continue` that waits for a `finally` into data, so that it can be saved."""
 
 import ast
 from typing import Any
@@ -15,6 +15,7 @@ _CODES: dict[type, tuple[int, str]] = {
 
 
 def jumps_in_finally(node: ast.AST) -> bool:
+    """Tell whether a `finally` under this node has a `return`, `break` or `continue` in it."""
     return any(
         isinstance(inner, Jump)
         for block in walk_scope([node])
@@ -23,7 +24,10 @@ def jumps_in_finally(node: ast.AST) -> bool:
 
 
 class PendingJump(ast.NodeTransformer):
-    """Notes each jump out of a block, and makes that jump again when the clean-up is done."""
+    """Records each jump out of a block, and makes that jump again when the clean-up is done.
+
+    In the templates, `W` holds the kind of jump and `R` the value to return.
+    """
 
     def __init__(self, draft: Draft, at: ast.stmt) -> None:
         self._at = at
@@ -31,15 +35,18 @@ class PendingJump(ast.NodeTransformer):
         self._seen: set[tuple[int, str]] = set()
         self._loops = 0
 
-    def note_jumps(self, block: list[ast.stmt]) -> list[ast.stmt]:
+    def record_jumps(self, block: list[ast.stmt]) -> list[ast.stmt]:
+        """Return the block with each jump out of it recorded before it is made."""
         holder = ast.Module(block, [])
         self.generic_visit(holder)
         return holder.body
 
     def clear(self) -> list[ast.stmt]:
+        """Return statements that forget the recorded jump."""
         return template("W = R = None", self._at, **self._names) if self._seen else []
 
     def repeat(self) -> list[ast.stmt]:
+        """Return statements that make the recorded jump."""
         code = "\n".join(f"if W == {number}: {jump}" for number, jump in sorted(self._seen))
         return template(code, self._at, **self._names)
 
@@ -49,9 +56,9 @@ class PendingJump(ast.NodeTransformer):
                 return node
             case ast.For() | ast.AsyncFor() | ast.While():
                 self._loops += 1
-                node.body = self.note_jumps(node.body)
+                node.body = self.record_jumps(node.body)
                 self._loops -= 1
-                node.orelse = self.note_jumps(node.orelse)
+                node.orelse = self.record_jumps(node.orelse)
                 return node
             case ast.Break() | ast.Continue() if self._loops:
                 return node

@@ -1,4 +1,7 @@
-"""What an await is known by: what it awaits and what is around it, never its line."""
+"""Identify an await by what it awaits and what is around it, never by its line.
+
+Sleepers store labels, so the texts and digests that are made here must not change.
+"""
 
 import ast
 import copy
@@ -20,12 +23,15 @@ class Enclosure(NamedTuple):
 
     kind: str
     header: str  # A digest of its condition, its iterable or the like.
-    choice: int  # Of the blocks that share one that is not 0, only one runs,
-    arm: int  # and this tells them apart.
+    choice: int  # Blocks that share a number other than 0 are branches, of which only one runs.
+    arm: int  # This tells those branches apart.
 
 
 class Label(NamedTuple):
-    """Code is kept as digests, but for the callee, which may be renamed."""
+    """The identity of one await.
+
+    Code is kept as digests. Only the callee is kept as text, so that it can be looked up after a rename.
+    """
 
     callee: str
     subjects: tuple[str, ...]  # A leading string, or the names of signals.
@@ -35,18 +41,20 @@ class Label(NamedTuple):
     blocks: tuple[Enclosure, ...]
 
     def excludes(self, other: "Label") -> bool:
+        """Tell whether the two awaits are in branches of which only one runs."""
         pairs = zip(self.blocks, other.blocks, strict=False)
         return any(one.choice and one.choice == two.choice and one.arm != two.arm for one, two in pairs)
 
 
 class Outline(NamedTuple):
-    """All that a sleeper remembers of the function that saved it."""
+    """The labels and block headers of a function, which a sleeper stores to find its await again."""
 
     labels: tuple[Label, ...]
-    headers: tuple[str, ...]  # Of all its blocks, also those with no await, and what its loops unpack.
+    # Digests of all its blocks' headers, even those with no await, and of what its loops unpack.
+    headers: tuple[str, ...]
 
     def unpackings(self, block: Enclosure) -> set[str]:
-        """Digests of the targets, like `key, value`, of the loops over this block's iterable."""
+        """Return digests of the targets, such as `key, value`, of the loops over this block's iterable."""
         prefix = f"{block.header}>"
         return {one.removeprefix(prefix) for one in self.headers if one.startswith(prefix)}
 
@@ -65,15 +73,17 @@ class Outline(NamedTuple):
 
 
 def in_pieces(data: bytes) -> tuple[bytes, ...]:
+    """Split bytes into pieces that are short enough to stay inside a snapshot."""
     return tuple(data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES))
 
 
 def source_text(node: ast.AST) -> str:
+    """Return a node's source, with hidden loop variables under the names that the user gave them."""
     return re.sub(r"(?<=\w)@\d+(\.cell_contents)?", "", ast.unparse(node))
 
 
 def stable_text(node: ast.AST) -> str:
-    """The same on every version of Python. They spell f-strings and lambdas in different ways."""
+    """Return a node's source, with f-strings and lambdas spelt the same on every version of Python."""
     if any(isinstance(part, ast.JoinedStr) for part in ast.walk(node)):
         node = _WithoutFStrings().visit(copy.deepcopy(node))
     return source_text(node).replace("lambda :", "lambda:")
@@ -85,7 +95,7 @@ class _WithoutFStrings(ast.NodeTransformer):
         return ast.Call(ast.Name("f"), parts, [])
 
     def visit_Interpolation(self, node: ast.expr) -> ast.expr:
-        """A template string's field has its own text, and its format has to stay an f-string."""
+        """Leave a template's field alone, as it has its own text and its format must stay an f-string."""
         return node
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
@@ -94,12 +104,13 @@ class _WithoutFStrings(ast.NodeTransformer):
 
 
 def digest(*nodes: ast.AST | None) -> str:
+    """Return a short hash of the nodes' source, or an empty string if there are none."""
     text = "\n".join(stable_text(node) for node in nodes if node)
     return text and hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:8]
 
 
 def call_parts(node: ast.expr) -> tuple[str, tuple[str, ...], str]:
-    """A label's callee, subjects and arguments."""
+    """Return the `callee`, `subjects` and `arguments` of the label for an awaited expression."""
     if not isinstance(node, ast.Call):
         return stable_text(node), (), ""
     callee = stable_text(node.func)
@@ -112,6 +123,7 @@ def call_parts(node: ast.expr) -> tuple[str, tuple[str, ...], str]:
 
 
 def header_of(node: ast.AST) -> ast.AST | None:
+    """Return a block's condition, iterable, manager, exception type or pattern."""
     match node:
         case ast.If() | ast.While() | ast.IfExp():
             return node.test
@@ -127,6 +139,8 @@ def header_of(node: ast.AST) -> ast.AST | None:
 
 
 def headers_in(body: list[ast.stmt]) -> tuple[str, ...]:
+    """Return the `Outline.headers` of a function's body."""
+
     def headers(node: Any) -> Iterator[str]:
         yield digest(header_of(node))
         yield from map(digest, node.ifs if isinstance(node, ast.comprehension) else ())
@@ -138,7 +152,7 @@ def headers_in(body: list[ast.stmt]) -> tuple[str, ...]:
 
 
 def surroundings(before: ast.stmt | None, node: ast.stmt) -> tuple[str, str]:
-    """A label's `target` and `follows`, for the awaits in `node`."""
+    """Return the `target` and `follows` of the labels for the awaits in `node`."""
     is_block = hasattr(before, "body") or isinstance(before, ast.Match)
     follows = type(before).__name__ if is_block else digest(before)
     return digest(*node.targets) if isinstance(node, ast.Assign) else "", follows

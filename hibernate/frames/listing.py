@@ -1,4 +1,4 @@
-"""All that a function may do, with its helpers, and which of that lies on each side of an await."""
+"""The stored list of what a function may do, and of which parts lie on each side of an await."""
 
 import functools
 import itertools
@@ -11,22 +11,25 @@ from typing import NamedTuple, Self
 from hibernate.frames.actions import Action, Kind
 from hibernate.frames.labels import in_pieces
 
-_MOST_NESTED_HELPERS = 40
+_MAX_NESTED_HELPERS = 40
 # A longer listing is left whole, so that a snapshot saves it once, in a chunk of its own.
-_MOST_BYTES_IN_PIECES = 510
+_MAX_BYTES_IN_PIECES = 510
 
-Numbers = tuple[int, ...]  # Of actions in a listing.
+Numbers = tuple[int, ...]  # Indexes into `Listing.actions`.
 
 
 class Listing(NamedTuple):
-    """It is the same at each of the function's awaits, so that a step does not write it anew."""
+    """The actions of a function and of the helpers that it calls.
+
+    It is the same at each of the function's awaits, so that a step does not have to write it again.
+    """
 
     actions: tuple[Action, ...]
     bodies: tuple[Numbers, ...]  # The function's own is the first.
     sources: frozenset[str]  # A digest of each function that was read.
 
     def expand(self, numbers: Numbers, *, with_guesses: bool) -> Counter[Action]:
-        """How often each action is among these, with the helpers written out."""
+        """Count how often each action is among these, including the actions of the helpers that they call."""
         counted: dict[int, Counter[int]] = {}
 
         def count(numbers: Numbers, depth: int) -> Counter[int]:
@@ -35,8 +38,8 @@ class Listing(NamedTuple):
                 for body in (action.body, action.guesses if with_guesses else None):
                     if body is not None:
                         if body not in counted:
-                            counted[body] = Counter()  # Which is what a recursive call gets.
-                            if depth < _MOST_NESTED_HELPERS:
+                            counted[body] = Counter()  # A recursive call counts as empty.
+                            if depth < _MAX_NESTED_HELPERS:
                                 counted[body] = count(self.bodies[body], depth + 1)
                         counts.update(counted[body])
             return counts
@@ -44,6 +47,7 @@ class Listing(NamedTuple):
         return Counter({self.actions[number]: times for number, times in count(numbers, 0).items()})
 
     def in_helpers(self) -> set[Action]:
+        """Return the actions of all bodies but the function's own."""
         return {self.actions[number] for body in self.bodies[1:] for number in body}
 
     def pack(self) -> tuple[bytes, ...]:
@@ -51,10 +55,10 @@ class Listing(NamedTuple):
             (one.kind, one.name, one.subject, one.digest, one.words, one.home, one.body, one.guesses)
             for one in self.actions
         ]
-        # By columns, which compress better.
+        # Columns compress better than rows.
         parts = list(zip(*rows, strict=True)), list(map(_to_ranges, self.bodies)), sorted(self.sources)
         data = zlib.compress(json.dumps(parts, separators=(",", ":")).encode())
-        return in_pieces(data) if len(data) <= _MOST_BYTES_IN_PIECES else (data,)
+        return in_pieces(data) if len(data) <= _MAX_BYTES_IN_PIECES else (data,)
 
     @classmethod
     @functools.lru_cache(256)
@@ -65,7 +69,7 @@ class Listing(NamedTuple):
 
 
 class Position(NamedTuple):
-    """Where an await is in its function's listing."""
+    """The place of an await in its function's listing."""
 
     before: Numbers
     during: Numbers  # The effects inside the tool that it awaits.
@@ -80,7 +84,7 @@ class Position(NamedTuple):
 
 
 def _to_ranges(numbers: Iterable[int]) -> list[int]:
-    """The start and the length of each run."""
+    """Return the start and the length of each run of consecutive numbers, in one flat list."""
     ranges: list[int] = []
     for number in numbers:
         if ranges and number == ranges[-2] + ranges[-1]:

@@ -1,4 +1,4 @@
-"""Which locals may be read after each await. Errs towards "may be read"."""
+"""Find which locals may be read after each await. A doubtful local counts as one that may be read."""
 
 import ast
 from collections import defaultdict
@@ -13,7 +13,7 @@ _NONE: Names = frozenset()
 
 @dataclass(frozen=True)
 class _Exits:
-    """What is live at the place that each kind of jump leads to."""
+    """The names that are live at the place to which each kind of jump leads."""
 
     raises: Names = _NONE
     returns: Names = _NONE
@@ -22,13 +22,14 @@ class _Exits:
 
 
 def live_after(body: list[ast.stmt], awaits: Container[ast.stmt]) -> dict[ast.stmt, Names]:
+    """Return the names that may be read after each of the await statements."""
     analysis = _Analysis(awaits)
     analysis.block(body, _NONE, _Exits())
     return analysis.found
 
 
 class _Analysis:
-    """Each method takes the names that are live after some code, and gives those live before it."""
+    """A backward pass. Each method takes the names live after some code, and returns those live before it."""
 
     def __init__(self, awaits: Container[ast.stmt]) -> None:
         self._awaits = awaits
@@ -105,6 +106,7 @@ class _Analysis:
 
 
 def _test(node: ast.expr, if_true: Names, if_false: Names) -> Names:
+    """Return the names that are live before a condition, given those live after each outcome."""
     match node:
         case ast.Constant():
             return if_true if node.value else if_false
@@ -131,7 +133,7 @@ def _read(node: ast.AST) -> Names:
 
 
 def _assigned(node: ast.AST) -> Names:
-    """The names that are sure to be bound or deleted once `node` has run."""
+    """Return the names that are sure to be bound or deleted once `node` has run."""
 
     def visit(part: ast.AST) -> Iterator[str]:
         if isinstance(part, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):

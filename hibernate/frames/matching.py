@@ -15,26 +15,30 @@ _KEEP_BLOCKS = "Keep it in the blocks that it was in until its sleepers have gon
 
 
 class Mismatch(Exception):
-    """What has changed, and the remedy."""
+    """Today's code does not fit a sleeper. The two arguments say what has changed, and the remedy."""
 
 
 class Moved(Mismatch):
     """Code has crossed the await, or may have. The remedy depends on the function's version."""
 
     def __init__(self, change: str, *, is_delayed: bool, needs_flag: bool = False) -> None:
-        """`needs_flag`: a step has surely moved, so a version raised for other reasons will not do."""
+        """Describe code that now runs after the await if `is_delayed`, or else before it.
+
+        `needs_flag` says that a step has surely moved, so a version raised for other reasons will not do.
+        """
         super().__init__(change, "")
         self.is_delayed, self.needs_flag = is_delayed, needs_flag
 
     @classmethod
     def step(cls, callee: str, *, is_delayed: bool) -> "Moved":
+        """Return the error for a step that has surely crossed the await."""
         side, fate = ("after", "made again") if is_delayed else ("before", "skipped")
         return cls(
             f"`{callee}` has moved {side} it, and would be {fate}", is_delayed=is_delayed, needs_flag=True
         )
 
     def remedy(self, upgrade: str | None) -> str:
-        """`upgrade` is from `Upgrades.advice`."""
+        """Return what the user should do. `upgrade` is the text from `Upgrades.advice`."""
         if upgrade is None:
             return "Undo that edit for now, since a function that an agent defines cannot be upgraded."
         flag, guard = (
@@ -48,32 +52,39 @@ class Moved(Mismatch):
 
 
 def find_await(old: Outline, index: int, new: Outline, meanings: Meanings, *, has_flags: bool) -> int:
-    """The index in `new` of the await that `old` has at `index`.
+    """Return the index in `new` of the await that `old` has at `index`, or raise `Mismatch`.
 
     Labels do not show which steps an upgrade's flags guard, so with `has_flags` moves are left to the caller.
     """
 
-    def kin(label: Label) -> Hashable:
+    def by_callee(label: Label) -> Hashable:
         return meanings.of(label.callee), label.subjects[:1]
 
-    def twin(label: Label) -> Hashable:
-        return kin(label), label.arguments
+    def by_call(label: Label) -> Hashable:
+        return by_callee(label), label.arguments
 
     label = old.labels[index]
-    old_kin, new_kin = _like(label, old, kin), _like(label, new, kin)
-    old_twins, new_twins = _like(label, old, twin), _like(label, new, twin)
-    if not new_kin:
+    old_same_callee, new_same_callee = (
+        _indexes_like(label, old, by_callee),
+        _indexes_like(label, new, by_callee),
+    )
+    old_same_call, new_same_call = _indexes_like(label, old, by_call), _indexes_like(label, new, by_call)
+    if not new_same_callee:
         raise Mismatch(
             "that await is no longer there",
             "Put it back where it was. If new agents are to skip it, put it under `if False:`, and what "
             "replaces it under `else:`. If its function was renamed, add `old = new`.",
         )
-    is_unique = len(old_twins) == len(new_twins) == 1
+    is_unique = len(old_same_call) == len(new_same_call) == 1
     # Awaits that look alike are told apart by their order, as long as there are as many of them as before.
-    was, now = (old_kin, new_kin) if len(old_kin) == len(new_kin) else (old_twins, new_twins)
-    marks = ("arguments",) if is_unique else ("arguments", "target", "follows")
+    was, now = (
+        (old_same_callee, new_same_callee)
+        if len(old_same_callee) == len(new_same_callee)
+        else (old_same_call, new_same_call)
+    )
+    fields = ("arguments",) if is_unique else ("arguments", "target", "follows")
     olds, news, rank = [old.labels[one] for one in was], [new.labels[one] for one in now], was.index(index)
-    if len(was) != len(now) or any(_has_changed_places(olds, news, rank, mark) for mark in marks):
+    if len(was) != len(now) or any(_has_changed_places(olds, news, rank, field) for field in fields):
         raise Mismatch(
             "more than one await looks like that one",
             "Leave those as they were, under `if False:` if new agents are to skip one. Put a new one in a "
@@ -83,27 +94,30 @@ def find_await(old: Outline, index: int, new: Outline, meanings: Meanings, *, ha
     if not set(label.subjects) <= set(new.labels[found].subjects):
         raise Mismatch("that await no longer takes all of those signals", "Keep their names in it.")
     _check_any_blocks(old, label, new, new.labels[found])
-    for key in () if has_flags else (twin, kin):
+    for key in () if has_flags else (by_call, by_callee):
         for step, is_delayed in _crossed(old, index, new, found, key):
             if not (is_unique and meanings.is_repeatable(step.callee)):
                 raise Moved.step(step.callee, is_delayed=is_delayed)
     return found
 
 
-def _like(label: Label, outline: Outline, key: _Key) -> list[int]:
+def _indexes_like(label: Label, outline: Outline, key: _Key) -> list[int]:
     wanted = key(label)
     return [index for index, other in enumerate(outline.labels) if key(other) == wanted]
 
 
-def _has_changed_places(olds: Sequence[Label], news: Sequence[Label], rank: int, mark: str) -> bool:
-    """Whether the await of this rank lost its mark to another, or took another's."""
-    pairs = [(getattr(old, mark), getattr(new, mark)) for old, new in zip(olds, news, strict=True)]
+def _has_changed_places(olds: Sequence[Label], news: Sequence[Label], rank: int, field: str) -> bool:
+    """Tell whether the await of this rank has lost a field's value to another await, or taken another's."""
+    pairs = [(getattr(old, field), getattr(new, field)) for old, new in zip(olds, news, strict=True)]
     was, now = pairs.pop(rank)
     return was != now and any(old != new and (new == was or old == now) for old, new in pairs)
 
 
 def _check_any_blocks(old: Outline, label: Label, new: Outline, found: Label) -> None:
-    """An `if False:` or its `else:` may come and go around an await. It may also be an `if` as edited."""
+    """Raise `Mismatch` unless the blocks around the await match, with or without any `if False:`.
+
+    An `if False:` or its `else:` may be added or removed around an await. It may also be an edited `if`.
+    """
     mismatches = []
     for was, now in itertools.product(_with_and_without_never(label), _with_and_without_never(found)):
         try:
@@ -140,7 +154,7 @@ def _check_blocks(old: Outline, label: Label, new: Outline, found: Label) -> Non
 
 
 def _crossed(old: Outline, index: int, new: Outline, found: int, key: _Key) -> Iterator[tuple[Label, bool]]:
-    """The awaits that were on one side of the sleeper's, and are now on the other: True if after."""
+    """Yield each await that has moved to the other side of the sleeper's, and whether it is now after it."""
     (was_before, was_after), (before, after) = _sides(old, index, key), _sides(new, found, key)
     delayed, advanced = (
         (was_before - before) & (after - was_after),
@@ -154,7 +168,7 @@ def _crossed(old: Outline, index: int, new: Outline, found: int, key: _Key) -> I
 
 
 def _sides(outline: Outline, index: int, key: _Key) -> tuple[Counter[Hashable], Counter[Hashable]]:
-    """How many awaits of each key may run before this one, and after it."""
+    """Count the awaits of each key that may run before this one, and those that may run after it."""
     labels, own = outline.labels, outline.labels[index]
     before, after = (
         Counter(key(label) for label in side if not own.excludes(label))

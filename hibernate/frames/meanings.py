@@ -1,4 +1,4 @@
-"""What the names in saved code stand for today, so that a renamed function or class still matches."""
+"""Resolve the names in saved code, so that a renamed function or class still matches."""
 
 import functools
 import inspect
@@ -11,7 +11,7 @@ _STRING_OR_PATH = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|(?<![\w.])[
 
 
 class Hints(NamedTuple):
-    """What the runtime knows of the things that frames await."""
+    """The runtime's knowledge of the things that frames await."""
 
     awaited: object = None  # The function whose call the innermost frame awaits.
     is_repeatable: Callable[[object], bool] = lambda function: False  # Harmless to call again, or to skip.
@@ -19,23 +19,25 @@ class Hints(NamedTuple):
 
 
 class Meanings:
-    """For one frame. Runs none of the user's code."""
+    """Looks up what the names in one frame refer to today. None of the user's code runs."""
 
     def __init__(self, scopes: list[Mapping[str, Any]], hints: Hints, callee: str, awaited: object) -> None:
-        """`awaited` is what `callee` led to when the frame was saved."""
+        """Search `scopes` in order. `awaited` is what `callee` referred to when the frame was saved."""
         self._scopes, self._hints, self._callee, self._awaited = scopes, hints, callee, awaited
         self._texts: dict[str, str] = {}
 
     def of(self, text: str) -> str:
-        """Equal for two texts that differ only in which name they use for the same thing."""
+        """Return a key that is equal for two texts that differ only in their names for the same things."""
         if text not in self._texts:
-            self._texts[text] = _STRING_OR_PATH.sub(lambda found: self._spell(found[0]), text)
+            self._texts[text] = _STRING_OR_PATH.sub(lambda found: self._identity_text(found[0]), text)
         return self._texts[text]
 
     def is_repeatable(self, callee: str) -> bool:
+        """Tell whether the callee is harmless to call again, or to skip."""
         return self._hints.is_repeatable(self.find(callee))
 
     def lookup(self, name: str) -> Any:
+        """Return the variable or the registered definition with this name, or raise `KeyError`."""
         for scope in self._scopes:
             if name in scope:
                 return scope[name]
@@ -43,7 +45,8 @@ class Meanings:
             raise KeyError(name)
         return found
 
-    def _spell(self, path: str) -> str:
+    def _identity_text(self, path: str) -> str:
+        """Return a text that identifies the callable at a dotted path, or else the path itself."""
         found = self.find(path)
         if found is None or not callable(found):
             return path
@@ -53,6 +56,7 @@ class Meanings:
         return f"<{id(owner) if is_bound else ''} {id(_unwrapped(found))}>"
 
     def find(self, path: str) -> object:
+        """Return what a dotted path refers to, or None."""
         root, *attributes = path.split(".")
         if not root.isidentifier():
             return None
@@ -67,4 +71,5 @@ def _unwrapped(found: Any) -> object:
 
 
 def names_in(text: str) -> set[str]:
+    """Return the variables that a piece of source mentions."""
     return {found.partition(".")[0] for found in _STRING_OR_PATH.findall(text)}

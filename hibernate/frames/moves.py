@@ -14,6 +14,8 @@ _HALF, _NEARLY_ALL = 0.5, 0.8
 
 
 class Sides(NamedTuple):
+    """The actions before an await and those after it, with their counts."""
+
     before: Actions
     after: Actions
 
@@ -28,11 +30,12 @@ class Move(NamedTuple):
 
     @property
     def later(self) -> Action:
+        """Whichever of the two actions is after the await."""
         return self.gained if self.is_delayed else self.lost
 
 
 class _Edits(NamedTuple):
-    """What has become of one side."""
+    """The actions that an edit has removed from one side of the await, and those that it has added."""
 
     lost: Actions
     gained: Actions
@@ -45,21 +48,21 @@ class _Change(NamedTuple):
     new: Action | None
 
     def words(self) -> tuple[frozenset[str], frozenset[str]]:
-        """Those that it has lost, and those that it has gained."""
+        """Return the words that the action has lost, and those that it has gained."""
         old, new = (split_words(one.words if one else "") for one in self)
         return old - new, new - old
 
 
 def moved_steps(old: Sides, new: Sides) -> Iterator[Move]:
-    """Steps that have crossed under the same name and leading string."""
+    """Yield the steps that have crossed the await with the same name and leading string."""
     for key in (lambda one: (one.name, one.subject), _identity):
         yield from (move._replace(is_sure=True) for move in _crossed(old, new, _is_step, key))
 
 
 def likely_moves(old: Sides, new: Sides, unmoved: Collection[Action]) -> Iterator[Move]:
-    """All else that has crossed, or cannot be told from code that has.
+    """Yield all other code that has crossed the await, or cannot be told from code that has.
 
-    `unmoved` has statements that only set a helper's locals, and are in that helper still.
+    `unmoved` has the statements that only set a helper's locals, and are still in that helper.
     """
     yield from _crossed(old, new, _is_step, lambda one: one.name)
     steps = _edits(old, new, _is_step)
@@ -80,7 +83,10 @@ def _identity(action: Action) -> Hashable:
 
 
 def _difference(old: Actions, new: Actions, is_wanted: Callable[[Action], bool], key: _Key) -> _Edits:
-    """Of the actions with one key, the one whose own count has changed most stands for all."""
+    """Return the net change in the count of each key.
+
+    Of the actions that share a key, the one whose own count has changed most stands for all.
+    """
     groups: dict[Hashable, Actions] = defaultdict(Counter)
     for sign, actions in ((1, new), (-1, old)):
         for action in filter(is_wanted, actions):
@@ -97,36 +103,37 @@ def _difference(old: Actions, new: Actions, is_wanted: Callable[[Action], bool],
 def _edits(
     old: Sides, new: Sides, is_wanted: Callable[[Action], bool], key: _Key = _identity
 ) -> list[_Edits]:
+    """Return the edits before the await, and those after it."""
     return [_difference(was, now, is_wanted, key) for was, now in zip(old, new, strict=True)]
 
 
 def _directions(sides: list[_Edits]) -> Iterator[tuple[_Edits, _Edits, bool]]:
-    """The side that code may have left, the other, and whether it would then run later."""
+    """Yield the side that code may have left, the other side, and whether the code would then run later."""
     before, after = sides
     yield before, after, True
     yield after, before, False
 
 
 def _crossed(old: Sides, new: Sides, is_wanted: Callable[[Action], bool], key: _Key) -> Iterator[Move]:
-    """One side has fewer actions with some key, and the other has more."""
+    """Yield a move for each key that one side has fewer of, and the other has more of."""
     for source, target, is_delayed in _directions(_edits(old, new, is_wanted, key)):
         gained = {key(action): action for action in target.gained}
         yield from (Move(lost, gained[key(lost)], is_delayed) for lost in source.lost if key(lost) in gained)
 
 
 def _reworded_steps(sides: list[_Edits]) -> Iterator[Move]:
-    """A call that is gone reads more like a new one across the await than like any on its own side."""
+    """Yield each removed call that is more like a new one across the await than like any on its own side."""
     for source, target, is_delayed in _directions(sides):
         for lost, gained in itertools.product(source.lost, target.gained):
-            is_kin = lost.name == gained.name or (lost.subject and gained.subject)
-            if is_kin and _overlap(split_words(lost.words), split_words(gained.words)) >= _NEARLY_ALL:
+            is_related = lost.name == gained.name or (lost.subject and gained.subject)
+            if is_related and _overlap(split_words(lost.words), split_words(gained.words)) >= _NEARLY_ALL:
                 rivals = [(lost, one) for one in source.gained] + [(one, gained) for one in target.lost]
                 if all(_shared(*pair) < _shared(lost, gained) for pair in rivals):
                     yield Move(lost, gained, is_delayed)
 
 
 def _renamed_steps(sides: list[_Edits], new: Sides) -> Iterator[Move]:
-    """A step is gone from one side, and the other has a new one, or a call that could hold it."""
+    """Yield each removed step for which the other side has a new step, or a call that could contain it."""
     for key in (lambda one: one.name, lambda one: one.subject or one):  # Reworded, or renamed, in place.
         sides = [_pair(side, key)[1] for side in sides]
     before, after = _without_common(sides, lambda one: one.name)
@@ -138,7 +145,7 @@ def _renamed_steps(sides: list[_Edits], new: Sides) -> Iterator[Move]:
 
 
 def _edited_statements(sides: list[_Edits]) -> Iterator[Move]:
-    """Words have passed between a statement before the await, and later code that uses what it changes."""
+    """Yield each exchange of words between a statement before the await and later code that depends on it."""
     before, after = map(_changes, _without_common(sides, _identity))
     for earlier, later in itertools.product(before, after):
         lost_early, gained_early = earlier.words()
@@ -156,13 +163,18 @@ def _edited_statements(sides: list[_Edits]) -> Iterator[Move]:
 
 
 def _is_linked(first: Action, second: Action, words: frozenset[str], others: frozenset[str]) -> bool:
-    """`words` have left `first` and `others` have come to `second`, or the other way round."""
+    """Tell whether `second` uses what `first` changes, and words have passed from one to the other.
+
+    `words` have left `first` and `others` have come to `second`, or the other way round.
+    """
     is_in_scope = first.kind is Kind.STATEMENT or (first.kind.is_statement and first.home == second.home)
     changed = is_in_scope and split_words(first.name) & split_words(second.words)
     return bool(changed and (changed & words & others or _overlap(words, others) > _HALF))
 
 
 def _changes(side: _Edits) -> list[_Change]:
+    """Return one side's edits, with a removed and an added action paired where they look like one edit."""
+
     def place(action: Action) -> Hashable:
         return action.name if action.kind <= Kind.HELPER else first_word(action.name) or action.kind
 
@@ -171,7 +183,7 @@ def _changes(side: _Edits) -> list[_Change]:
 
 
 def _pair(side: _Edits, key: _Key) -> tuple[list[_Change], _Edits]:
-    """Pair lost and gained actions that have one key, the most alike first. Gives the rest too."""
+    """Pair lost and gained actions that share a key, the most alike first. Return the pairs and the rest."""
     lost, gained, pairs = side.lost.copy(), side.gained.copy(), []
     candidates = [(old, new) for old, new in itertools.product(lost, gained) if key(old) == key(new)]
     for old, new in sorted(candidates, key=lambda pair: -_shared(*pair)):
@@ -183,7 +195,7 @@ def _pair(side: _Edits, key: _Key) -> tuple[list[_Change], _Edits]:
 
 
 def _without_common(sides: list[_Edits], key: _Key) -> list[_Edits]:
-    """One edit of a helper or a tool that both sides use shows on both, and is no move."""
+    """Remove the edits that show on both sides, as one edit of a shared helper or tool does."""
     before, after = sides
     (lost, lost_rest), (gained, gained_rest) = (
         _pair(_Edits(*both), key) for both in zip(before, after, strict=True)
@@ -192,9 +204,10 @@ def _without_common(sides: list[_Edits], key: _Key) -> list[_Edits]:
 
 
 def _shared(one: Action, other: Action) -> int:
+    """Count the words that two actions have in common."""
     return len(split_words(one.words) & split_words(other.words))
 
 
 def _overlap(one: frozenset[str], other: frozenset[str]) -> float:
-    """How much of the smaller is in the larger."""
+    """Return the fraction of the smaller set that is also in the larger."""
     return len(one & other) / max(min(len(one), len(other)), 1)

@@ -26,12 +26,14 @@ _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 
 @dataclass(frozen=True)
 class Caption:
-    awaited: str  # As the source has it.
+    """The text by which messages and records name an await."""
+
+    awaited: str  # The awaited expression, as the source has it.
 
 
 @dataclass(frozen=True)
 class Site:
-    """One await."""
+    """One await in a compiled function."""
 
     label: Caption
     span: Span
@@ -45,6 +47,8 @@ class Site:
 
 @dataclass(frozen=True)
 class Program:
+    """The rewritten code of an `async def`, and what saving and restoring its frames need to know."""
+
     node: ast.AsyncFunctionDef  # As the user wrote it.
     code: CodeType
     binder: CodeType  # Takes the function's arguments and returns them by name.
@@ -55,16 +59,17 @@ class Program:
     captured: frozenset[str]  # The locals that its closures share.
     hidden: dict[str, Hidden]
     sites: tuple[Site, ...]
-    outline: tuple[bytes, ...]  # Packed.
+    outline: tuple[bytes, ...]  # The result of `Outline.pack`.
     place: Place
     deleted: frozenset[str]  # The locals that it has a `del` for.
-    submodules: tuple[str, ...]  # Of its `import a.b` statements, which bind only `a`.
+    submodules: tuple[str, ...]  # The modules of its `import a.b` statements, which bind only `a`.
 
 
 _programs: dict[tuple[str, CodeType], Program] = {}
 
 
 def compile_program(code: CodeType, namespace: dict[str, Any]) -> Program:
+    """Return the program for a function's code, which is built once. Raise `NotResumable` if it cannot be."""
     if not code.co_flags & inspect.CO_COROUTINE:
         kind = "an async generator" if code.co_flags & inspect.CO_ASYNC_GENERATOR else "not an `async def`"
         raise NotResumable(
@@ -78,6 +83,7 @@ def compile_program(code: CodeType, namespace: dict[str, Any]) -> Program:
 
 
 def _build(code: CodeType, definition: Definition, namespace: dict[str, Any]) -> Program:
+    """Lower the function, find its live locals, add the guards for re-entry, and compile the result."""
     function = copy.deepcopy(definition.node)
     own = local_names(function)
     draft = Draft(code.co_qualname, code.co_filename, {*own, *code.co_freevars, *namespace})
@@ -141,6 +147,7 @@ def _build(code: CodeType, definition: Definition, namespace: dict[str, Any]) ->
 
 
 def _called(function: ast.AsyncFunctionDef) -> set[str]:
+    """Return the variables that a function calls, calls a method of, or enters in a `with`."""
     names = set()
     for node in ast.walk(function):
         match node:
@@ -153,6 +160,7 @@ def _called(function: ast.AsyncFunctionDef) -> set[str]:
 
 
 def _first_use(code: CodeType, name: str) -> int:
+    """Return a key that sorts locals in the order in which the compiler met them."""
     every = (*code.co_varnames, *code.co_cellvars, name)
     return every.index(name)
 
@@ -169,6 +177,7 @@ def _site(draft: Draft, node: ast.stmt, live: frozenset[str], own: set[str]) -> 
 
 
 def _refuse_introspection(function: ast.AsyncFunctionDef, draft: Draft) -> None:
+    """Refuse code that would notice that its locals have become cells."""
     for node in walk_scope(function.body):
         match node:
             case ast.Call(ast.Name("locals" | "vars" | "dir" as name), []) | ast.Call(
@@ -201,7 +210,10 @@ class _Prepare(ast.NodeTransformer):
 
 
 def _module(function: Any, body: list[ast.stmt], names: list[str], class_name: str | None) -> ast.Module:
-    """The body and its binder, inside a function that owns every local, inside the original's class."""
+    """Return a module in which one function owns every local, and defines the body and its binder.
+
+    That function is put in a class with the name of the original's, so that private names are mangled alike.
+    """
     skeleton = "def owner():\n def binder(): return 0\n async def body(): pass"
     owner: Any = template(skeleton, function)[0]
     binder, inner = owner.body
@@ -222,6 +234,7 @@ def _module(function: Any, body: list[ast.stmt], names: list[str], class_name: s
 
 
 def _mangled(name: str, class_name: str | None) -> str:
+    """Return a name as Python spells it inside the class."""
     prefix = (class_name or "").lstrip("_")
     return f"_{prefix}{name}" if prefix and name.startswith("__") and not name.endswith("__") else name
 

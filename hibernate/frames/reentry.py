@@ -14,11 +14,14 @@ from hibernate.frames.scopes import awaits, walk_scope
 
 
 class Guards:
+    """Rewrites lowered blocks for re-entry, and collects their awaits in `numbered`."""
+
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
         self.numbered: list[ast.stmt] = []
 
     def guard(self, block: Block) -> Block:
+        """Return the block with each statement under a test that skips it during a seek."""
         out: Block = []
         for suspends, run in itertools.groupby(block, self._suspends):
             if suspends:
@@ -34,6 +37,7 @@ class Guards:
         return awaits(node) and any(inner in self._draft.found for inner in walk_scope([node]))
 
     def _enterable(self, node: ast.stmt) -> None:
+        """Change a statement that has an await in it, so that a seek is led to that await."""
         match node:
             case ast.Assign(value=ast.Await(awaitable)):
                 self.numbered.append(node)

@@ -1,7 +1,7 @@
-"""Operands that are looked up again on waking, instead of being saved.
+"""Look operands up again on waking, instead of saving them.
 
-In `LOG.append(await tool())`, Python finds `LOG.append` before it awaits. Saving that operand would
-save a copy of `LOG`, and the woken agent would append to the copy.
+In `LOG.append(await tool())`, Python finds `LOG.append` before it awaits. Saving that operand would save a
+copy of `LOG`, and the woken agent would append to the copy.
 """
 
 import ast
@@ -22,13 +22,14 @@ _PLAIN_DESCRIPTORS = (FunctionType, MethodDescriptorType, MemberDescriptorType, 
 
 @dataclass(frozen=True)
 class Reference:
-    """A variable, then attributes and items: `clients["eu"].refunds.create`."""
+    """A path from a variable through attributes and items, such as `clients["eu"].refunds.create`."""
 
     root: str
     hops: tuple[Hop, ...] = ()
 
     @classmethod
     def parse(cls, node: ast.expr) -> "Reference | None":
+        """Return the reference that an expression spells, or None if it is not such a path."""
         hop: Hop
         match node:
             case ast.Name():
@@ -48,7 +49,7 @@ class Reference:
         return start and cls(start.root, (*start.hops, hop))
 
     def confirm(self, value: object, lookup: Lookup) -> "Reference | None":
-        """This reference with its keys filled in, if it still leads to `value`. Runs no user code."""
+        """Return this reference with its keys filled in, if it still leads to `value`. No user code runs."""
         if issubclass(type(value), _IMMUTABLE):
             return None
         try:
@@ -61,7 +62,7 @@ class Reference:
         )
 
     def peek(self, lookup: Lookup) -> Any:
-        """What it leads to, or None. Runs no user code."""
+        """Return what the reference leads to, or None. No user code runs."""
         try:
             return self._walk(lookup)[0]
         except (LookupError, AttributeError, TypeError, ValueError):
@@ -81,6 +82,7 @@ class Reference:
         return found, hops
 
     def follow(self, lookup: Lookup) -> Any:
+        """Evaluate the reference as Python would, which may run the user's code."""
         found = lookup(self.root)
         for kind, key in self.hops:
             found = getattr(found, key) if kind == "attribute" else found() if kind == "call" else found[key]

@@ -28,7 +28,10 @@ _KEEP_BLOCK = (
 
 
 def restore(stack: list[SavedFrame], innermost: Any, hints: Hints = _NO_HINTS) -> Frame[Any]:
-    """The outermost frame, which when run goes straight to awaiting `innermost`. Uses up `stack`."""
+    """Return the outermost frame, which goes straight to awaiting `innermost` when it is run.
+
+    The frames take over the cells in `stack`, so it cannot be restored a second time.
+    """
     callees = [*(saved.function for saved in stack[1:]), hints.awaited]
     frames = []
     for saved, callee in zip(stack, callees, strict=True):
@@ -42,6 +45,7 @@ def restore(stack: list[SavedFrame], innermost: Any, hints: Hints = _NO_HINTS) -
 
 @contextlib.contextmanager
 def explaining(saved: SavedFrame) -> Iterator[None]:
+    """Turn a `Mismatch` into a `CodeChanged` that names the function, its await and the remedy."""
     try:
         yield
     except Mismatch as mismatch:
@@ -54,23 +58,28 @@ def explaining(saved: SavedFrame) -> Iterator[None]:
 
 
 def upgrade_advice(saved: SavedFrame) -> str | None:
-    """None for a function that an agent defined, which is rebuilt without its decorator."""
+    """Return the words that tell the user to write an upgrade for this frame.
+
+    The result is None for a function that an agent defined, which is rebuilt without its decorator.
+    """
     function = saved.function
     return function.upgrades.advice(saved.version) if hasattr(function, "upgrade") else None
 
 
 class _Restoration:
+    """Fits one saved frame to today's code, or raises `Mismatch`."""
+
     def __init__(self, saved: SavedFrame, hints: Hints, callee: object) -> None:
         self._saved, self._hints, self._callee = saved, hints, callee
         self._function, self._program = saved.function, saved.function.program
-        self._before: dict[str, Any] = {}  # The locals before an upgrade,
-        self._changed: set[str] = set()  # and those that it added or replaced.
+        self._before: dict[str, Any] = {}  # The locals before an upgrade.
+        self._changed: set[str] = set()  # The locals that the upgrade added or replaced.
 
     def frame(self) -> Frame[Any]:
         saved = self._saved
         if saved.version != self._function.version:
             self._upgrade()
-        frame = Frame(self._function, {})
+        frame: Frame[Any] = Frame(self._function, {})
         frame.keep_quiet()
         frame.flags = frozenset(
             name for name in self._changed if type(saved.locals[name].cell_contents) is bool
@@ -86,7 +95,7 @@ class _Restoration:
         self._before = before = values_in(saved.locals)
         after = self._function.upgrades.apply(saved.version, before)
         self._changed = {name for name in after if name not in before or not _same(before[name], after[name])}
-        # The same cells, since closures share them.
+        # The cells are kept, since closures share them.
         cells = saved.captured | saved.locals
         saved.locals = {name: cells.get(name) or CellType() for name in after}
         for name, value in after.items():
@@ -100,6 +109,7 @@ class _Restoration:
         return Meanings([*own, function.__globals__, vars(builtins)], self._hints, callee, self._callee)
 
     def _number(self, *, has_flags: bool) -> int:
+        """Return the number that the sleeper's await has in today's code."""
         saved, outline = self._saved, self._program.outline
         if saved.outline == outline:
             return saved.number
@@ -156,12 +166,13 @@ class _Restoration:
             cell.cell_contents = saved.hidden[found]
 
     def _is_global_function(self, hidden: Hidden) -> bool:
-        """As `int` is in `int(await ...)`. It is the same whenever it is looked up."""
+        """Tell whether an operand is a global callable, such as `int`, which can be looked up at any time."""
         if not hidden.reference or hidden.reference.root in (*self._program.local_names, *self._saved.locals):
             return False
         return callable(self._meanings.find(hidden.text))
 
     def _saved_key(self, key: str) -> str | None:
+        """Return the key under which a hidden local was saved, allowing for renames, or None."""
         saved = self._saved
         keys = [*saved.hidden, *saved.references, *saved.unbound]
         if key in keys:

@@ -5,17 +5,19 @@ from dataclasses import dataclass, field
 from types import CellType
 from typing import Any, Literal, NamedTuple
 
+from hibernate.frames.compiled import CompiledFunction
 from hibernate.frames.draft import Role
 from hibernate.frames.frame import Frame
-from hibernate.frames.function import Resumable
 from hibernate.frames.references import Reference
 
 
 class LeftOut:
-    """Stands for a local that could not be saved and is never read again, so that `del` still works."""
+    """A marker for a local that could not be saved and is never read again, so that `del` still works."""
 
 
 class Variable(NamedTuple):
+    """A local or hidden local of a suspended frame."""
+
     name: str  # Its key in the frame's cells.
     text: str  # What to call it in a message.
     role: Role | Literal["local"]
@@ -25,7 +27,9 @@ class Variable(NamedTuple):
 
 @dataclass
 class SavedFrame:
-    function: Resumable[..., Any]
+    """A suspended frame as plain data. Snapshots store the names of its fields."""
+
+    function: CompiledFunction
     version: int
     outline: tuple[bytes, ...]
     number: int
@@ -43,6 +47,7 @@ class SavedFrame:
 
 
 def local_values(frame: Frame[Any]) -> dict[str, Any]:
+    """Return the user's locals that are bound, by name."""
     cells = ((name, frame.cells[name]) for name in frame.function.program.local_names)
     return {
         name: cell.cell_contents
@@ -52,7 +57,7 @@ def local_values(frame: Frame[Any]) -> dict[str, Any]:
 
 
 def hidden_values(frame: Frame[Any], role: Role) -> Iterator[Variable]:
-    """The managers of the `with` blocks that it is in, say, or the iterators of its loops."""
+    """Yield the hidden locals with one role, such as the managers of the frame's open `with` blocks."""
     for name in frame.site.hidden.values():
         hidden = frame.function.program.hidden[name]
         if hidden.role == role and _is_bound(cell := frame.cells[name]):
@@ -60,12 +65,13 @@ def hidden_values(frame: Frame[Any], role: Role) -> Iterator[Variable]:
 
 
 def held_values(frames: Iterable[Frame[Any]]) -> Iterator[Any]:
+    """Yield the value of every bound local of the frames, hidden ones included."""
     for frame in frames:
         yield from values_in(frame.cells).values()
 
 
 def variables(frame: Frame[Any]) -> Iterator[Variable]:
-    """Everything that saving `frame` would save."""
+    """Yield everything that saving `frame` would save."""
     return _variables(frame, _references(frame))
 
 
@@ -82,7 +88,10 @@ def _variables(frame: Frame[Any], references: dict[str, Reference]) -> Iterator[
 
 
 def save(frame: Frame[Any], leave_out: set[str]) -> SavedFrame:
-    """The result shares its values with the live frame: pickle it before the frame goes on."""
+    """Return a frame as plain data, without the variables named in `leave_out`.
+
+    The result shares its values with the live frame, so pickle it before the frame goes on.
+    """
     program, site = frame.function.program, frame.site
     references = _references(frame)
     kept = {found.name: found.value for found in _variables(frame, references) if found.name not in leave_out}
@@ -109,6 +118,7 @@ def save(frame: Frame[Any], leave_out: set[str]) -> SavedFrame:
 
 
 def _references(frame: Frame[Any]) -> dict[str, Reference]:
+    """Return, by key, the references that still lead to the values of the frame's hidden locals."""
     found = {}
     for key, name in frame.site.hidden.items():
         reference, cell = frame.function.program.hidden[name].reference, frame.cells[name]
@@ -130,4 +140,5 @@ def _is_bound(cell: CellType) -> bool:
 
 
 def values_in(cells: Mapping[str, CellType]) -> dict[str, Any]:
+    """Return the contents of the cells that are not empty, by name."""
     return {name: cell.cell_contents for name, cell in cells.items() if _is_bound(cell)}

@@ -1,7 +1,8 @@
-"""Python's scoping rules, on syntax trees."""
+"""Apply Python's scoping rules to syntax trees."""
 
 import ast
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
@@ -13,14 +14,22 @@ def parameters(function: Function) -> list[str]:
     return [arg.arg for arg in every if arg]
 
 
+def body_of(node: Function | ast.ClassDef) -> list[Any]:
+    """Return a definition's body as a list, even if it is a lambda."""
+    return node.body if isinstance(node.body, list) else [node.body]
+
+
 def header(node: Function | ast.ClassDef) -> list[ast.AST]:
-    """The parts of a definition that run in the scope around it."""
-    body = node.body if isinstance(node.body, list) else [node.body]
+    """Return the parts of a definition that run in the scope around it."""
+    body = body_of(node)
     return [child for child in ast.iter_child_nodes(node) if child not in body]
 
 
 def walk_scope(nodes: Iterable[ast.AST], *, generators: bool = False) -> Iterator[ast.AST]:
-    """Every node that runs in the same function as `nodes`."""
+    """Yield every node that runs in the same function as `nodes`, in no particular order.
+
+    With `generators`, the insides of generator expressions count too.
+    """
     pending = list(nodes)
     while pending:
         node = pending.pop()
@@ -34,7 +43,7 @@ def walk_scope(nodes: Iterable[ast.AST], *, generators: bool = False) -> Iterato
 
 
 def awaits(*nodes: ast.AST) -> bool:
-    """Whether running `nodes` may suspend the function that holds them."""
+    """Tell whether running `nodes` may suspend the function that holds them."""
     return any(
         isinstance(node, ast.Await | ast.AsyncFor | ast.AsyncWith)
         or (isinstance(node, ast.comprehension) and node.is_async)
@@ -43,11 +52,12 @@ def awaits(*nodes: ast.AST) -> bool:
 
 
 def declared(nodes: Iterable[ast.AST], kind: type[ast.Global] | type[ast.Nonlocal]) -> set[str]:
+    """Return the names in the `global` or the `nonlocal` statements of this scope."""
     return {name for node in walk_scope(nodes) if isinstance(node, kind) for name in node.names}
 
 
 def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
-    """The names that `nodes` bind in their own scope."""
+    """Return the names that `nodes` bind in their own scope."""
     every = list(walk_scope(nodes, generators=True))
     private = {
         name for node in every if isinstance(node, ast.comprehension) for name in ast.walk(node.target)
@@ -69,7 +79,7 @@ def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
 
 
 def local_names(function: Function) -> set[str]:
-    body = function.body if isinstance(function.body, list) else [function.body]
+    body = body_of(function)
     outer = declared(body, ast.Global) | declared(body, ast.Nonlocal)
     return {*parameters(function), *bound_names(body)} - outer
 
@@ -79,7 +89,7 @@ def loop_variables(node: Comprehension) -> set[str]:
 
 
 def outer_names(node: ast.AST) -> Iterator[ast.Name]:
-    """The names under `node` that mean a variable of the scope that `node` is in."""
+    """Yield the names under `node` that refer to a variable of the scope that `node` is in."""
     if isinstance(node, ast.Name):
         yield node
         return

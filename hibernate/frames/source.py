@@ -19,15 +19,17 @@ _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 class Place(NamedTuple):
-    """Among the file's functions with the same qualified name."""
+    """The place of a function among those in its file that have the same qualified name."""
 
     ordinal: int
-    among: int
+    among: int  # How many have that name.
     version: str  # Its decorator's `version=`, as written.
 
 
 @dataclass(frozen=True)
 class Definition:
+    """The syntax tree of an `async def`, and where it is in its file."""
+
     node: ast.AsyncFunctionDef
     class_name: str | None  # The innermost class around it, which mangles __private names.
     place: Place
@@ -39,7 +41,7 @@ _helpers: dict[tuple[str, CodeType, str], _Def | None] = {}
 
 
 def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
-    """The `async def` that `code` was compiled from."""
+    """Return the `async def` that `code` was compiled from, or raise `NotResumable`."""
     # A nested function may be decorated long after import, when the file on disk is already a newer one.
     if not (is_nested := "<locals>" in code.co_qualname):
         linecache.checkcache(code.co_filename)
@@ -54,7 +56,7 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
 
 
 def helper_definition(function: FunctionType, package: str) -> _Def | None:
-    """Of a plain function that an agent in this package calls, unless it is a library's."""
+    """Return the tree of a plain function that an agent in `package` calls, or None if it is a library's."""
     code, namespace = function.__code__, function.__globals__
     if (key := (code.co_filename, code, package)) not in _helpers:
         text = text_as_imported(code.co_filename, namespace, package)
@@ -91,7 +93,7 @@ def _version_text(node: ast.AsyncFunctionDef) -> str:
 
 
 def find_code(module: ModuleType, qualname: str, place: Place) -> CodeType:
-    """The code of a nested function, without running the function around it."""
+    """Return the code of a nested function, without running the function around it."""
     filename, qualname = module.__file__ or "", present_qualname(module, qualname)
     text = "".join(linecache.getlines(filename, vars(module)))
     found = [
@@ -115,7 +117,7 @@ def find_code(module: ModuleType, qualname: str, place: Place) -> CodeType:
 
 
 def present_qualname(module: ModuleType, qualname: str) -> str:
-    """Of a nested function, if an alias says that the function around it was renamed."""
+    """Return a nested function's name today, following an alias if the function around it was renamed."""
     outer, marker, inner = qualname.partition(".<locals>")
     with contextlib.suppress(AttributeError):
         found = operator.attrgetter(outer)(module)
@@ -125,6 +127,7 @@ def present_qualname(module: ModuleType, qualname: str) -> str:
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """Yield the code of every function and class inside `code`, at any depth."""
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield constant
@@ -145,6 +148,7 @@ def _compiled(text: str, filename: str) -> CodeType:
 
 @functools.lru_cache(maxsize=16)
 def _definitions(text: str) -> dict[str, list[tuple[_Def, str | None]]]:
+    """Return a file's functions by qualified name, each with the name of the innermost class around it."""
     found: dict[str, list[tuple[_Def, str | None]]] = {}
 
     def visit(parent: ast.AST, prefix: str, class_name: str | None, global_names: set[str]) -> None:

@@ -15,6 +15,8 @@ from hibernate.frames.labels import call_parts, digest, source_text, surrounding
 from hibernate.frames.references import Reference
 from hibernate.frames.scopes import awaits, header
 
+# In the templates, F is the frame and I the iterator. G is true while a loop is to go on. X is true once an
+# exception has exited the manager. E is the exception that was caught, and P the one that is in flight.
 _FOR = """
 while F.advance(I):
     BODY
@@ -82,20 +84,23 @@ _Naming = tuple[str, str, str]
 
 
 def _naming(node: ast.expr) -> _Naming:
-    """For the awaits that `async for` and `async with` make on it: its text, its callee and its arguments."""
+    """Return the text, callee and arguments that label the awaits of an `async for` or `async with`."""
     callee, _, arguments = call_parts(node)
     return source_text(node), callee, arguments
 
 
 class Lowerer:
+    """Rewrites statements so that each await in them is a statement of its own."""
+
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
         self._lifter = Lifter(draft, self.lower)
 
     def lower(self, block: Block) -> Block:
+        """Return the lowered form of a block. Its nodes are changed in place."""
         out: Block = []
         outer = self._draft.surroundings
-        # Before any is lowered, which changes it.
+        # These are worked out first, since lowering changes the statements.
         around = {
             node: surroundings(before, node)
             for before, node in zip([None, *block], block, strict=False)
@@ -159,7 +164,7 @@ class Lowerer:
                 out.append(node)
 
     def _if(self, node: ast.If, out: Block, choice: int, first_header: str) -> None:
-        """An `elif` is one more arm, so that a new one changes nothing for those after it."""
+        """Lower an `if`. Each `elif` is one more branch, so adding one changes no later await's label."""
         header = digest(node.test)
         node.test = self._lifter.lift(node.test, out)
         node.body = self._inside("if", node.body, header=header, choice=choice)
@@ -209,7 +214,7 @@ class Lowerer:
     def _bound(
         self, kind: str, header: str, target: ast.expr | None, value: str, body: Block, *held: str
     ) -> Block:
-        """A block's body, after binding the block's target."""
+        """Return statements that bind a block's target, followed by its lowered body."""
         out: Block = []
         with self._draft.inside(kind, *held, header=header):
             if target:
@@ -253,7 +258,7 @@ class Lowerer:
         out.append(self._releasing(iterator, loop, node.iter))
 
     def _releasing(self, iterator: str, loop: Block, at: ast.expr) -> ast.stmt:
-        """Leaving a loop lets go of its iterator, which is when a generator cleans up."""
+        """Wrap a loop so that leaving it lets go of its iterator, which is when a generator cleans up."""
         (block,) = template("try: LOOP\nfinally: I = None", at, LOOP=loop, I=iterator)
         self._draft.on_drop[block] = template("I = None", at, I=iterator)
         return block
@@ -261,6 +266,7 @@ class Lowerer:
     def _protocol_await(
         self, code: str, at: ast.expr, step: str, naming: _Naming, **parts: str
     ) -> tuple[Block, str]:
+        """Return an await that `async for` or `async with` makes, and the local that gets its result."""
         text, callee, arguments = naming
         awaitable = expression(code, at, **parts)
         statement, result = self._draft.suspend(
@@ -281,7 +287,7 @@ class Lowerer:
             return
         enter, value = self._protocol_await("F.aenter(M)", at, "enter", naming, M=manager)
         jump = PendingJump(self._draft, node)
-        inner = jump.note_jumps(self._bound("async with", header, item.optional_vars, value, list(body)))
+        inner = jump.record_jumps(self._bound("async with", header, item.optional_vars, value, list(body)))
         error = self._draft.hide("exception", "the exception being handled")
         names = {"M": manager, "E": error, "X": self._draft.hide("control", "async with")}
         with self._draft.inside("except", error):
@@ -311,13 +317,14 @@ class Lowerer:
         else:
             jump = PendingJump(self._draft, node)
             pending = self._draft.hide("exception", "the exception being raised")
-            blocks = {"BODY": jump.note_jumps(protected), "FINAL": self._inside("finally", final, pending)}
+            blocks = {"BODY": jump.record_jumps(protected), "FINAL": self._inside("finally", final, pending)}
             blocks |= {name: jump.clear() for name in ("CLEAR", "CLEAR_FAILED", "CLEAR_DONE")}
             caught = self._draft.hide("exception", "caught")
             out += template(_FINALLY, node, P=pending, E=caught, REPEAT=jump.repeat(), **blocks)
             self._draft.pending_error[out[-1]] = pending
 
     def _handler(self, handler: ast.ExceptHandler, choice: int) -> None:
+        """Lower an `except` clause, and keep its exception in a hidden local if the clause awaits."""
         if not awaits(*handler.body):
             handler.body = self.lower(handler.body)
             return
@@ -329,7 +336,7 @@ class Lowerer:
         handler.name = error
 
     def _cases(self, subject: ast.expr, cases: list[ast.match_case], choice: int) -> Block:
-        """A chain of `if`s, each testing one pattern, since a `match` cannot be entered at a case."""
+        """Lower cases to a chain of `if` statements, since a `match` cannot be entered at a case."""
         if not cases:
             return []
         case, hit = cases[0], self._draft.hide("control", "match")

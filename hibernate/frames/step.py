@@ -1,4 +1,4 @@
-"""The awaitables that frames are linked through."""
+"""The base class of frames, boundaries and the other awaitables that the runtime recognises."""
 
 import asyncio
 import gc
@@ -26,10 +26,11 @@ class Step(Coroutine[Any, Any, T]):
             self._open_call = calls.add(name, callers_line())
 
     def begin(self) -> Coroutine[Any, Any, T]:
+        """Return the coroutine that does the work. A plain `Step` stands for one that has already started."""
         raise RuntimeError("cannot reuse already awaited coroutine")
 
     def recipe(self) -> tuple[Any, ...]:
-        """How pickle makes this step again."""
+        """Return the function and arguments with which pickle makes this step again."""
         return Step, (self.__qualname__,)
 
     def keep_quiet(self) -> None:
@@ -63,7 +64,7 @@ class Step(Coroutine[Any, Any, T]):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """Code that awaits a result only if `inspect.iscoroutine` says so would otherwise skip the call."""
+        """The type of a native coroutine, since some code awaits only what passes `inspect.iscoroutine`."""
         return CoroutineType
 
     def __getattr__(self, name: str) -> Any:

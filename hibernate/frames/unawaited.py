@@ -24,10 +24,11 @@ class OpenCall:
         return self in self.calls.held
 
     def close(self) -> None:
+        """Stop tracking the call, since it has been awaited or need not be."""
         self.calls.held.pop(self, None)
 
     def lose(self) -> None:
-        """Its coroutine is gone, so nothing can await it any more."""
+        """Record that the call's coroutine is gone, so that nothing can await it any more."""
         if self.is_open:
             self.close()
             self.calls.lost.append(self)
@@ -49,14 +50,14 @@ class OpenCalls:
         return call
 
     def raise_if_lost(self, task: asyncio.Task[Any] | None) -> None:
-        """Raise for a call that this task wrote, or that a task which has ended did."""
+        """Raise `NeverAwaited` for a lost call that was made by this task, or by one that has ended."""
         for call in self.lost:
             if call.task is task or call.task is None or call.task.done():
                 self.lost.remove(call)
                 raise _error(call)
 
     def raise_if_any(self, besides: Container[object] = ()) -> None:
-        """Raise for a call that is left as the agent or tool returns, unless one of these tasks holds it."""
+        """Raise `NeverAwaited` for any call that is left, unless it is still held by a task in `besides`."""
         for call in (*self.lost, *(call for call in self.held if call.task not in besides)):
             raise _error(call)
 
@@ -67,6 +68,7 @@ adopting_calls: ContextVar[OpenCalls | None] = ContextVar("hibernate_adopting_ca
 
 
 def callers_line() -> str:
+    """Return " at file:line" for the nearest caller outside hibernate."""
     frame = sys._getframe(2)
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith("hibernate."):
         frame = frame.f_back

@@ -16,18 +16,21 @@ from hibernate.frames.matching import Mismatch
 Locals = dict[str, Any]
 Upgrade = TypeVar("Upgrade", bound=Callable[[Locals], Locals])
 
-_MOST_VERSION = 2**53
-_MOST_WRAPPERS = 10
-_MEND = "Mend the upgrade."
+_MAX_VERSION = 2**53
+_MAX_WRAPPERS = 10
+_REMEDY = "Mend the upgrade."
 
 
 class Upgrades:
+    """The upgrades that are declared for one function, by the version that each starts from."""
+
     def __init__(self, function: FunctionType, version: int) -> None:
         _check_number(version, "version=")
         self._function, self._name, self._version = function, function.__name__, version
         self._steps: dict[int, tuple[Callable[[Locals], Locals], int]] = {}  # With the version that it gives.
 
     def declare(self, start: int, end: int | None) -> Callable[[Upgrade], Upgrade]:
+        """Return a decorator that adds an upgrade from `start` to `end`, by default the next version."""
         _check_number(start, "from_version=")
         end = start + 1 if end is None else _check_number(end, "to_version=")
         if not start < end <= self._version:
@@ -46,10 +49,14 @@ class Upgrades:
         return add
 
     def has_any_since(self, version: int) -> bool:
+        """Tell whether any upgrade starts from this version or a later one."""
         return any(start >= version for start in self._steps)
 
     def apply(self, version: int, values: Locals) -> Locals:
-        """Raises `Mismatch`. No upgrade runs unless they lead all the way."""
+        """Return the locals as upgraded from `version` to today's, or raise `Mismatch`.
+
+        No upgrade runs unless they lead all the way.
+        """
         chain, reached = [], version
         while reached in self._steps:
             chain.append(reached)
@@ -64,17 +71,17 @@ class Upgrades:
         return values
 
     def advice(self, version: int) -> str:
-        """How to have an upgrade do something for a sleeper of this version. A verb is to follow."""
+        """Return the start of a sentence that asks for an upgrade from this version. A verb must follow."""
         if version != self._version:
             return f"have `{self._decorator(version)}`"
         return f"give `{self._name}` version={version + 1}, and have `{self._decorator(version)}`"
 
     def _decorator(self, start: int) -> str:
-        """As it is written at the top level of the module, where other decorators may hide the function."""
+        """Return an upgrade's decorator as the user must write it, through any wrappers of the function."""
         path = self._function.__qualname__
         with contextlib.suppress(AttributeError, KeyError):
             found = operator.attrgetter(path)(sys.modules[self._function.__module__])
-            for _ in range(_MOST_WRAPPERS):
+            for _ in range(_MAX_WRAPPERS):
                 if getattr(found, "upgrades", None) is self and hasattr(found, "upgrade"):
                     return f"@{path}.upgrade(from_version={start})"
                 found, path = found.__wrapped__, f"{path}.__wrapped__"
@@ -82,6 +89,7 @@ class Upgrades:
 
 
 def refuse_if_newer(name: str, saved: int, here: int) -> None:
+    """Raise `SavedByNewerCode` if the saved version of a function is later than this process's."""
     if saved > here:
         raise SavedByNewerCode(
             f"It was saved by version {saved} of `{name}`, and this is version {here}. "
@@ -98,18 +106,18 @@ def _run(upgrade: Callable[[Locals], object], what: str, values: Locals) -> Loca
         own = traceback.extract_tb(error.__traceback__)[1:2]
         where = "".join(f" at {basename(frame.filename)}:{frame.lineno}" for frame in own)
         raise Mismatch(
-            f"{what} raised {traceback.format_exception_only(error)[0].strip():.300}{where}", _MEND
+            f"{what} raised {traceback.format_exception_only(error)[0].strip():.300}{where}", _REMEDY
         ) from error
     if not isinstance(result, dict):
         found = "None" if result is None else f"a {type(result).__name__}"
-        raise Mismatch(f"{what} returned {found}, not the dict of locals", _MEND)
+        raise Mismatch(f"{what} returned {found}, not the dict of locals", _REMEDY)
     if not all(isinstance(name, str) and name.isidentifier() for name in result):
-        raise Mismatch(f"{what} returned a key that is not a variable's name", _MEND)
+        raise Mismatch(f"{what} returned a key that is not a variable's name", _REMEDY)
     return dict(result)
 
 
 def _check_number(version: int, what: str) -> int:
-    if type(version) is not int or not 1 <= version <= _MOST_VERSION:
+    if type(version) is not int or not 1 <= version <= _MAX_VERSION:
         raise BadArgument(f"{what} must be a whole number, 1 or more, not {version!r:.80}.")
     return version
 
@@ -119,13 +127,13 @@ def _check_function(function: Callable[..., Any]) -> None:
     try:
         inspect.signature(function).bind({})
     except TypeError:
-        is_fit = False
+        is_valid = False
     except (ValueError, NameError):  # It has no signature to read.
-        is_fit = True
+        is_valid = True
     else:
-        is_fit = not any(is_kind(function) for is_kind in kinds)
-    if not is_fit:
+        is_valid = not any(is_kind(function) for is_kind in kinds)
+    if not is_valid:
         raise BadArgument(
             "An upgrade is a plain `def` that takes the dict of locals alone, with no `self`, and returns a "
-            f"dict. `{getattr(function, '__name__', function)!s:.80}` is not."
+            f"dict. `{getattr(function, '__name__', function)!s:.80}` is not such a function."
         )
