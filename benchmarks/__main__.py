@@ -224,4 +224,5 @@ def main() -> None:
             console.print(to_table(rows), *verdicts(rows, options.scale or 1), sep="\n")
 
 
-main()
+if __name__ == "__main__":
+    main()

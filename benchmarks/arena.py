@@ -12,8 +12,10 @@ import psycopg
 
 from benchmarks.contender import Contender, Job
 from hibernate.keys.keyring import generate_keys
-from support.servers import RedisServer, eventually, minio, postgres
+from hibernate.testing.harness.polling import eventually
+from hibernate.testing.harness.servers import MinioServer, RedisServer, postgres_server
 
+_BUCKET = "bench"
 _POSTGRES_SETTINGS = {"shared_buffers": "2GB", "max_wal_size": "8GB", "default_toast_compression": "lz4"}
 
 
@@ -22,10 +24,9 @@ class Arena:
         self.lifetime = lifetime
         self._folder = Path(lifetime.enter_context(tempfile.TemporaryDirectory()))
         self._folder.chmod(0o755)
-        self.redis = RedisServer(self._folder, "--appendfsync", "always")
-        lifetime.callback(self.redis.kill)
-        self.s3_environment = lifetime.enter_context(minio(self._folder))
-        self._postgres = lifetime.enter_context(postgres(**_POSTGRES_SETTINGS))
+        self.redis = lifetime.enter_context(RedisServer(self._folder / "redis", "--appendfsync", "always"))
+        self.s3_environment = lifetime.enter_context(MinioServer(self._folder / "minio", _BUCKET)).environment
+        self._postgres = lifetime.enter_context(postgres_server(**_POSTGRES_SETTINGS))
 
     def settings(self, id: str, *, on_s3: bool) -> dict[str, str]:
         return {
@@ -33,7 +34,7 @@ class Arena:
             **self.s3_environment,
             "AWS_EC2_METADATA_DISABLED": "true",
             "HIBERNATE_REDIS_URL": self.redis.url,
-            "HIBERNATE_STORE_URL": f"s3://tests/{id}" if on_s3 else str(self._folder / id),
+            "HIBERNATE_STORE_URL": f"s3://{_BUCKET}/{id}" if on_s3 else str(self._folder / id),
             "HIBERNATE_QUEUE": id,
             "HIBERNATE_LINGER_SECONDS": "0",
             "HIBERNATE_CACHE_SECONDS": "0",  # So every wake is cold.

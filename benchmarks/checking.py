@@ -16,7 +16,8 @@ from hibernate.storage.agent_key import key_object
 from hibernate.storage.backend import Backend, open_backend
 from hibernate.storage.copy import open_chunks, reachable, write_chunks
 from hibernate.storage.packs import Packs
-from support.servers import eventually
+from hibernate.testing.harness.polling import eventually
+from hibernate.testing.harness.workers import Workers, new_process
 
 _RUNS = 3
 _OLD = """
@@ -52,13 +53,14 @@ def add_fee(old):
 
 def _first_sleeper(folder: Path) -> str:
     (folder / "app.py").write_text(_OLD)
-    command = [sys.executable, "-B", "-m", "hibernate", "worker", "app"]
-    with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as worker, Client() as client:
+    workers = Workers(folder / "workers.log", new_process)
+    with contextlib.chdir(folder), Client() as client:
         try:
+            workers.start(sys.executable, "-B", "-m", "hibernate", "worker", "app")
             case = client.start("sleeper")
-            eventually(lambda: case.status().state == "hibernated")
+            eventually(lambda: workers.check() or case.status().state == "hibernated")
         finally:
-            worker.terminate()
+            workers.stop(workers.processes, grace_seconds=60)
     return case.ref
 
 

@@ -1,6 +1,6 @@
 """What `erase --subject` costs as a fleet grows, and what indexing every email adds to a flush.
 
-    PYTHONPATH=tests python -m benchmarks.erasure [AGENTS ...]
+    python -m benchmarks.erasure [AGENTS ...]
 
 It prints CPU time and counts of requests, since those do not depend on what else the machine is doing.
 """
@@ -32,7 +32,7 @@ from hibernate.storage.packs import Packs, Sealed
 from hibernate.storage.records.record import Recorder
 from hibernate.storage.records.subject_index import add_subjects
 from hibernate.store.objects.folder import FolderStore
-from support.servers import RedisServer
+from hibernate.testing.harness.servers import RedisServer
 
 _FLUSHES = 50
 _WORDS = ["order", "refund", "parcel", "late", "please", "thanks", "the", "was", "for", "my", "again"]
@@ -162,8 +162,7 @@ def _measure_flushes(kind: str) -> dict[str, float]:
 
 def main(sizes: list[int]) -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as lifetime:
-        (Path(folder) / "redis").mkdir()
-        lifetime.callback((redis := RedisServer(Path(folder) / "redis")).kill)
+        redis = lifetime.enter_context(RedisServer(Path(folder) / "redis"))
         store = Path(folder) / "store"
         os.environ.update(generate_keys(), HIBERNATE_REDIS_URL=redis.url, HIBERNATE_STORE_URL=str(store))
         hibernate.run(ticket, "someone@example.com", id="model")

@@ -66,6 +66,13 @@ def drive(report: Callable[[object], None]) -> None:
     report({kind: measure(client, kind) for kind in ("timed flush", "once call", "signal and wake")})
 
 
-botocore.handlers.BUILTIN_HANDLERS.append(("before-send.s3", count))
-threading.Thread(target=drive, args=[lambda found: print(json.dumps(found), flush=True)], daemon=True).start()
-serve(open_backend(), concurrency=1)
+def main() -> None:
+    botocore.handlers.BUILTIN_HANDLERS.append(("before-send.s3", count))
+    threading.Thread(
+        target=drive, args=[lambda found: print(json.dumps(found), flush=True)], daemon=True
+    ).start()
+    serve(open_backend(), concurrency=1)
+
+
+if __name__ == "__main__":
+    main()

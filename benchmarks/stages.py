@@ -13,6 +13,7 @@ from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.store.redis.commit_pipeline import Commit, CommitPipeline
 
 STEPS_TIMED = 100
+made: list[object] = []  # What each step returns.
 step: Counter[str] = Counter()
 seconds: dict[str, list[float]] = defaultdict(list)
 
@@ -35,17 +36,6 @@ def timed(owner: type, name: str, stage: str, *, is_async: bool = False) -> None
     setattr(owner, name, async_wrapper if is_async else wrapper)
 
 
-timed(hibernate.History, "append", "copy the value in")
-timed(hibernate.Artifact, "__init__", "copy the value in")
-timed(Checkpointer, "enter", "pickle the stack")
-timed(Checkpointer, "settle", "pickle the result")
-timed(WorkingCopy, "_seal", "seal")
-timed(WorkingCopy, "_prepare", "seal")
-timed(CommitPipeline, "send", "send", is_async=True)
-timed(Commit, "verdict", "wait for Redis to sync", is_async=True)
-made = [PACER.item(number) for number in range(JOB.steps)]
-
-
 @hibernate.tool(effect="read")
 async def fetch(number: int) -> object:
     return hibernate.Artifact(made[number]) if JOB.work == "artifacts" else made[number]
@@ -63,5 +53,23 @@ async def collector() -> None:
             seconds[stage].append(spent)
 
 
-hibernate.run(collector)
-print(json.dumps({stage: 1000 * statistics.median(spent[-STEPS_TIMED:]) for stage, spent in seconds.items()}))
+def main() -> None:
+    timed(hibernate.History, "append", "copy the value in")
+    timed(hibernate.Artifact, "__init__", "copy the value in")
+    timed(Checkpointer, "enter", "pickle the stack")
+    timed(Checkpointer, "settle", "pickle the result")
+    timed(WorkingCopy, "_seal", "seal")
+    timed(WorkingCopy, "_prepare", "seal")
+    timed(CommitPipeline, "send", "send", is_async=True)
+    timed(Commit, "verdict", "wait for Redis to sync", is_async=True)
+    made.extend(PACER.item(number) for number in range(JOB.steps))
+    hibernate.run(collector)
+    print(
+        json.dumps(
+            {stage: 1000 * statistics.median(spent[-STEPS_TIMED:]) for stage, spent in seconds.items()}
+        )
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -17,18 +17,25 @@ def fetch(state: MessagesState) -> dict[str, Any]:
     return {"messages": [PACER.item(steps)]}
 
 
-with contextlib.ExitStack() as lifetime:
-    if JOB.postgres_url:
-        from langgraph.checkpoint.postgres import PostgresSaver
+def main() -> None:
+    with contextlib.ExitStack() as lifetime:
+        if JOB.postgres_url:
+            from langgraph.checkpoint.postgres import PostgresSaver
 
-        saver = lifetime.enter_context(PostgresSaver.from_conn_string(JOB.postgres_url))
-        saver.setup()
-    else:
-        from hibernate.contrib.langgraph import HibernateSaver
+            saver = lifetime.enter_context(PostgresSaver.from_conn_string(JOB.postgres_url))
+            saver.setup()
+        else:
+            from hibernate.contrib.langgraph import HibernateSaver
 
-        saver = HibernateSaver()
-    builder = StateGraph(MessagesState).add_node(fetch).add_edge(START, "fetch").add_edge("fetch", "fetch")
-    graph = builder.compile(checkpointer=saver)
-    PACER.start_stopwatch()
-    config = {"configurable": {"thread_id": JOB.id}, "recursion_limit": 10**9}
-    graph.invoke({"messages": []}, config, durability="sync")
+            saver = HibernateSaver()
+        builder = (
+            StateGraph(MessagesState).add_node(fetch).add_edge(START, "fetch").add_edge("fetch", "fetch")
+        )
+        graph = builder.compile(checkpointer=saver)
+        PACER.start_stopwatch()
+        config = {"configurable": {"thread_id": JOB.id}, "recursion_limit": 10**9}
+        graph.invoke({"messages": []}, config, durability="sync")
+
+
+if __name__ == "__main__":
+    main()

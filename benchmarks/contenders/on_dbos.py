@@ -27,8 +27,13 @@ def collector() -> None:
     time.sleep(3600)
 
 
-DBOS.launch()
-if not JOB.resumes:
-    with SetWorkflowID(JOB.id):
-        DBOS.start_workflow(collector)
-time.sleep(86400)
+def main() -> None:
+    DBOS.launch()
+    if not JOB.resumes:
+        with SetWorkflowID(JOB.id):
+            DBOS.start_workflow(collector)
+    time.sleep(86400)
+
+
+if __name__ == "__main__":
+    main()

@@ -31,10 +31,15 @@ def fetch(state: State) -> State:
     return {"items": [PACER.item(steps)]}
 
 
-with PostgresSaver.from_conn_string(JOB.postgres_url) as saver:
-    saver.setup()
-    builder = StateGraph(State).add_node(fetch).add_edge(START, "fetch").add_edge("fetch", "fetch")
-    graph = builder.compile(checkpointer=saver)
-    PACER.start_stopwatch()
-    config = {"configurable": {"thread_id": JOB.id}, "recursion_limit": 10**9}
-    graph.invoke(None if JOB.resumes else {"items": []}, config, durability="sync")
+def main() -> None:
+    with PostgresSaver.from_conn_string(JOB.postgres_url) as saver:
+        saver.setup()
+        builder = StateGraph(State).add_node(fetch).add_edge(START, "fetch").add_edge("fetch", "fetch")
+        graph = builder.compile(checkpointer=saver)
+        PACER.start_stopwatch()
+        config = {"configurable": {"thread_id": JOB.id}, "recursion_limit": 10**9}
+        graph.invoke(None if JOB.resumes else {"items": []}, config, durability="sync")
+
+
+if __name__ == "__main__":
+    main()

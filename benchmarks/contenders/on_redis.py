@@ -7,12 +7,8 @@ import redis
 from benchmarks.contenders.pacing import JOB, PACER
 from hibernate.snapshot.compression import zstd
 
-server = redis.Redis.from_url(JOB.redis_url)
-server.ping()
-items: list[object] = []
 
-
-def step() -> None:
+def step(server: redis.Redis, items: list[object]) -> None:
     items.append(PACER.item(len(items)))
     if JOB.option == "floor":
         server.rpush(JOB.id, pickle.dumps(items[-1]))
@@ -20,10 +16,17 @@ def step() -> None:
         server.set(JOB.id, zstd.compress(pickle.dumps(items, protocol=5), level=1))
 
 
-if JOB.resumes:
-    PACER.start_stopwatch()
-    items = pickle.loads(zstd.decompress(server.get(JOB.id)))
-    step()
-while PACER.after(len(items)):
-    step()
-PACER.report([0])
+def main() -> None:
+    server, items = redis.Redis.from_url(JOB.redis_url), []
+    server.ping()
+    if JOB.resumes:
+        PACER.start_stopwatch()
+        items = pickle.loads(zstd.decompress(server.get(JOB.id)))
+        step(server, items)
+    while PACER.after(len(items)):
+        step(server, items)
+    PACER.report([0])
+
+
+if __name__ == "__main__":
+    main()

@@ -56,5 +56,10 @@ def drive() -> None:
     PACER.report([time.perf_counter() - since])
 
 
-threading.Thread(target=drive, daemon=True).start()
-serve(open_backend(), concurrency=1)
+def main() -> None:
+    threading.Thread(target=drive, daemon=True).start()
+    serve(open_backend(), concurrency=1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,13 +1,10 @@
 """Sets up each contender, with servers and data of its own."""
 
-import contextlib
 import subprocess
-from collections.abc import Iterator
-from pathlib import Path
 
 from benchmarks.arena import Arena
-from benchmarks.fleet.site import Site, clean_environment
-from support.servers import RedisServer, eventually, free_port, require
+from benchmarks.fleet.site import Site
+from hibernate.testing.harness.servers import RedisServer, Server, find_program
 
 
 class Installation(Site):
@@ -15,8 +12,7 @@ class Installation(Site):
 
     def __init__(self, arena: Arena, *, on_s3: bool = False, **settings: float) -> None:
         folder = arena.new_folder()
-        self.redis = RedisServer(folder, "--appendfsync", "always")
-        arena.lifetime.callback(self.redis.kill)
+        self.redis = arena.lifetime.enter_context(RedisServer(folder / "redis", "--appendfsync", "always"))
         environment = arena.settings(f"{folder.name}/store", on_s3=on_s3)
         for name in ("QUEUE", "LINGER_SECONDS", "CACHE_SECONDS"):
             del environment[f"HIBERNATE_{name}"]
@@ -36,7 +32,7 @@ def contender(arena: Arena, name: str) -> Site:
     else:
         folder = arena.new_folder()
         if system == "Temporal":
-            address = arena.lifetime.enter_context(_temporal(folder))
+            address = arena.lifetime.enter_context(_TemporalServer(folder / "temporal")).address
         else:
             address = arena.redis.url if system == "RQ" else arena.new_database(folder.name)
         environment = {"BENCH_SERVER": address, "LANGSMITH_TRACING": "false"}
@@ -46,27 +42,33 @@ def contender(arena: Arena, name: str) -> Site:
     return site
 
 
-@contextlib.contextmanager
-def _temporal(folder: Path) -> Iterator[str]:
-    port = free_port()
-    options = ["--ip=127.0.0.1", f"--port={port}", "--headless", f"--db-filename={folder / 'temporal.db'}"]
-    # A write-ahead log is nearly twice as fast as the default. FULL still syncs every commit.
-    options += ["--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=FULL"]
-    tuning = {
-        "frontend.enableServerVersionCheck": "false",
-        # One worker needs one partition; more only add forwarding.
-        "matching.numTaskqueueReadPartitions": 1,
-        "matching.numTaskqueueWritePartitions": 1,
-    }
-    options += [f"--dynamic-config-value={name}={value}" for name, value in tuning.items()]
-    command = [require("temporal"), "--disable-config-file", "--log-level=never"]
-    environment = {**clean_environment(), "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
-    quiet = {"env": environment, "stdout": subprocess.DEVNULL}
-    with subprocess.Popen([*command, "server", "start-dev", *options], **quiet) as server:
-        try:
-            address = f"127.0.0.1:{port}"
-            look = [*command, "workflow", "count", f"--address={address}"]
-            eventually(lambda: subprocess.call(look, stderr=subprocess.DEVNULL, **quiet) == 0)
-            yield address
-        finally:
-            server.kill()
+class _TemporalServer(Server):
+    """Temporal's development server, on SQLite, with its version checks off."""
+
+    @property
+    def address(self) -> str:
+        return f"127.0.0.1:{self.port}"
+
+    def _command(self) -> list[str]:
+        options = ["--ip=127.0.0.1", f"--port={self.port}", "--headless", "--db-filename=temporal.db"]
+        # A write-ahead log is nearly twice as fast as the default. FULL still syncs every commit.
+        options += ["--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=FULL"]
+        tuning = {
+            "frontend.enableServerVersionCheck": "false",
+            # One worker needs one partition; more only add forwarding.
+            "matching.numTaskqueueReadPartitions": 1,
+            "matching.numTaskqueueWritePartitions": 1,
+        }
+        options += [f"--dynamic-config-value={name}={value}" for name, value in tuning.items()]
+        return _temporal("server", "start-dev", *options)
+
+    def _variables(self) -> dict[str, str]:
+        return super()._variables() | {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+
+    def _answers(self) -> bool:
+        count = _temporal("workflow", "count", f"--address={self.address}")
+        return subprocess.run(count, env=self._variables(), capture_output=True).returncode == 0
+
+
+def _temporal(*arguments: str) -> list[str]:
+    return [find_program("temporal"), "--disable-config-file", "--log-level=never", *arguments]

@@ -17,7 +17,7 @@ from benchmarks.measures import Rows
 from hibernate.scheduler import scheduling
 from hibernate.storage.agent_key import key_object
 from hibernate.storage.backend import Backend, open_backend
-from support.servers import eventually
+from hibernate.testing.harness.polling import eventually
 
 _RUNS, _RARE, _TAGS = 5, 5, 17  # More tags than the index holds, so this is its largest entry.
 _COMMANDS = {  # With how many agents each must find.

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from hibernate.testing.harness.ledger import Ledger, encode_entry
+
 _POLL_SECONDS = 0.02
 _PATIENCE_SECONDS = 120
 
@@ -24,33 +26,29 @@ class Stalled(Exception):
 
 @functools.cache
 def _file() -> int:
+    """Return the ledger's descriptor. It stays open, so that a mark costs only one system call."""
     return os.open(os.environ["BENCH_MARKS"], os.O_WRONLY | os.O_APPEND)
 
 
 def mark(kind: str, number: int = 0, clock: Callable[[], float] = time.monotonic) -> None:
     """On Linux `time.monotonic` is CLOCK_MONOTONIC, which all processes share."""
     at = clock()
-    os.write(_file(), f"{kind} {number} {at} {os.getpid()}\n".encode())
+    os.write(_file(), encode_entry({"kind": kind, "number": number, "at": at, "pid": os.getpid()}))
 
 
 class Marks:
     def __init__(self, path: Path, check_alive: Callable[[], None]) -> None:
         path.touch()
-        self.path, self._check_alive, self._offset = path, check_alive, 0
+        self.path, self._check_alive, self._ledger = path, check_alive, Ledger(path)
         self._found: dict[str, list[Mark]] = defaultdict(list)
 
     def of(self, kind: str) -> list[Mark]:
-        with self.path.open("rb") as file:
-            file.seek(self._offset)
-            *lines, _unfinished = file.read().split(b"\n")
-        for line in lines:
-            self._offset += len(line) + 1
-            name, number, at, pid = line.decode().split()
-            self._found[name].append(Mark(int(number), float(at), int(pid)))
+        for entry in self._ledger.read_new():
+            self._found[entry["kind"]].append(Mark(entry["number"], entry["at"], entry["pid"]))
         return self._found[kind]
 
     def clear(self) -> None:
-        self._offset = self.path.stat().st_size
+        self._ledger.read_new()
         self._found.clear()
 
     def wait(self, kind: str, agents: int = 1) -> list[Mark]:

@@ -13,7 +13,7 @@ from benchmarks.fleet.latency import time_signals
 from benchmarks.fleet.lineup import Installation
 from benchmarks.fleet.site import megabytes
 from benchmarks.measures import Rows
-from support.servers import eventually
+from hibernate.testing.harness.polling import eventually
 
 _BATCH = 500
 _WARM_UPS = 10

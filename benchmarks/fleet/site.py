@@ -1,6 +1,7 @@
 """One contender's workers and client, from the benchmark's side."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -11,17 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.fleet.marks import Marks
-from support.servers import eventually
+from hibernate.testing.harness.errors import HarnessError, with_log
+from hibernate.testing.harness.polling import eventually
+from hibernate.testing.harness.workers import Workers, new_process
 
 # Inherited settings could change what is measured, or send it elsewhere.
 _NOT_INHERITED = ("AWS_", "DBOS", "HIBERNATE_", "LANGCHAIN_", "LANGSMITH_", "OTEL_", "TEMPORAL_")
-_LOG_CHARACTERS_SHOWN = 3000
+_STOP_SECONDS = 60
 
-Process = subprocess.Popen[str]
-
-
-def clean_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+Process = subprocess.Popen[bytes]
 
 
 def megabytes(process: Process, field: str) -> float:
@@ -40,35 +39,36 @@ class Site:
         worker_command: Sequence[str] = (),
     ) -> None:
         self.marks = Marks(folder / "marks", self._check_alive)
-        self._module, self._log = f"benchmarks.fleet.contenders.{module}", folder / "log"
-        self._worker_command = [*worker_command, self._module]
-        self.environment = {**clean_environment(), **environment, "BENCH_MARKS": str(self.marks.path)}
-        self._processes: dict[int, Process] = {}
-        self._client: Process | None = None
+        self._module = f"benchmarks.fleet.contenders.{module}"
+        self._worker_command = [sys.executable, "-m", *worker_command, self._module]
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+        self.environment = {**inherited, **environment, "BENCH_MARKS": str(self.marks.path)}
+        self._workers = Workers(folder / "log", functools.partial(new_process, env=self.environment))
+        self._client: subprocess.Popen[str] | None = None
         lifetime.callback(self.close)
 
     def add_worker(self, *options: str) -> Process:
-        worker = self._run(*self._worker_command, *options)
+        """Start a worker, and wait until it is ready."""
+        worker = self._workers.start(*self._worker_command, *options)
         eventually(lambda: self._check_alive() or worker.pid in {one.pid for one in self.marks.of("ready")})
         return worker
 
     def stop_workers(self) -> None:
-        for worker in [process for process in self._processes.values() if process is not self._client]:
-            self.stop(worker)
+        self._workers.stop(self._workers.processes, _STOP_SECONDS)
 
     def stop(self, worker: Process) -> None:
-        """With SIGTERM, so that it leaves no lease behind."""
-        worker.terminate()
-        worker.wait(timeout=60)
-        del self._processes[worker.pid]
+        """Stop a worker with SIGTERM, so that it leaves no lease behind."""
+        self._workers.stop([worker], _STOP_SECONDS)
 
     def kill(self, pid: int) -> None:
-        with self._processes.pop(pid) as process:
-            process.kill()
+        self._workers.kill(self._workers.find(pid))
 
     def close(self) -> None:
-        for pid in list(self._processes):
-            self.kill(pid)
+        self._workers.close()
+        if self._client:
+            with self._client as client:
+                client.kill()
+            self._client = None
 
     def start(self, numbers: Iterable[int], *args: Any) -> None:
         self._ask("start", list(numbers), *args)
@@ -88,31 +88,25 @@ class Site:
         self.start(range(count))
         self.rest(range(count))
 
-    def _run(self, *command: str, piped: bool = False) -> Process:
-        with self._log.open("a") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-m", *command],
-                stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
-                stdout=subprocess.PIPE if piped else log,
+    def _ask(self, *command: Any) -> Any:
+        """Send a command to the client's process, and return its answer."""
+        client = self._client = self._client or self._start_client()
+        assert client.stdin and client.stdout
+        print(json.dumps(command), file=client.stdin, flush=True)
+        if not (answer := client.stdout.readline()):
+            raise HarnessError(with_log(f"The client of {self._module} has ended.", self._workers.log))
+        return json.loads(answer)
+
+    def _start_client(self) -> subprocess.Popen[str]:
+        with self._workers.log.open("a") as log:
+            return subprocess.Popen(
+                [sys.executable, "-m", "benchmarks.fleet.client", self._module],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
                 stderr=log,
                 env=self.environment,
                 text=True,
             )
-        self._processes[process.pid] = process
-        return process
-
-    def _ask(self, *command: Any) -> Any:
-        self._client = self._client or self._run("benchmarks.fleet.client", self._module, piped=True)
-        assert self._client.stdin and self._client.stdout
-        print(json.dumps(command), file=self._client.stdin, flush=True)
-        if not (answer := self._client.stdout.readline()):
-            raise self._failure()
-        return json.loads(answer)
 
     def _check_alive(self) -> None:
-        if any(process.poll() is not None for process in self._processes.values()):
-            raise self._failure()
-
-    def _failure(self) -> RuntimeError:
-        log = self._log.read_text()[-_LOG_CHARACTERS_SHOWN:]
-        return RuntimeError(f"A process of {self._module} has ended. The log ends with:\n{log}")
+        self._workers.check()

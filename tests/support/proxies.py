@@ -1,72 +1,34 @@
-"""Stand between hibernate and a test's own server, and go wrong on request."""
+"""Proxies for Redis and S3 whose faults a test sets by assigning to their attributes."""
 
 import contextlib
 import http.client
 import http.server
 import socket
-import socketserver
-import threading
 import time
 from urllib.parse import urlsplit
 
-
-class _Proxy:
-    def __init__(self, server):
-        self._server, self.port = server, server.server_address[1]
-        self.closed = threading.Event()
-        server.daemon_threads, server.block_on_close = True, False
-        server.handle_error = lambda *_: None  # Killed workers reset their connections.
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-
-    def close(self):
-        self.closed.set()
-        self._server.shutdown()
-        self._server.server_close()
+from hibernate.testing.harness import proxy as harness
 
 
-class RedisProxy(_Proxy):
-    """If `loses(request)`, Redis carries the request out, and its reply is lost with the connection.
-
-    If `silences(request)`, nothing more is read from that connection. New ones go to `redis_port`.
-    """
+class RedisProxy(harness.RedisProxy):
+    """A test sets `loses` or `silences`, and reads `lost`. New connections go to `redis_port`."""
 
     def __init__(self, port):
         self.redis_port, self.lost = port, 0
-        self.loses = self.silences = lambda request: False
-        proxy = self
-
-        class Handler(socketserver.BaseRequestHandler):
-            def handle(self):
-                self.doomed = False
-                with socket.create_connection(("127.0.0.1", proxy.redis_port)) as self.redis:
-                    for end in (self.request, self.redis):
-                        end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=self.pass_replies, daemon=True).start()
-                    try:
-                        while request := self.request.recv(2**20):
-                            if proxy.silences(request):
-                                proxy.closed.wait()
-                            self.doomed |= bool(proxy.loses(request))
-                            self.redis.sendall(request)
-                    finally:
-                        self.redis.shutdown(socket.SHUT_RDWR)
-
-            def pass_replies(self):
-                with contextlib.suppress(OSError):
-                    while (reply := self.redis.recv(2**20)) and not self.doomed:
-                        self.request.sendall(reply)
-                    proxy.lost += self.doomed
-                    self.request.shutdown(socket.SHUT_RDWR)
-
-        super().__init__(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler))
+        super().__init__()
         # As on a real network, so that a large request does not fit in the buffers.
-        self._server.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16384)
-        self._server.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1400)
-        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16384)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1400)
+
+    def target_port(self):
+        return self.redis_port
+
+    def note_loss(self):
+        self.lost += 1
 
 
-class S3Proxy(_Proxy):
-    """`fault(method, path)` gives None, "down", "slow", "503", "lost reply" or "overwrites"."""
+class S3Proxy(harness.ProxyServer):
+    """`fault(method, path)` returns None, "down", "slow", "503", "lost reply" or "overwrites"."""
 
     def __init__(self, url):
         self.fault, self.faults, self.requests = lambda method, path: None, 0, []
@@ -107,5 +69,5 @@ class S3Proxy(_Proxy):
 
             do_GET = do_PUT = do_DELETE = relay
 
-        super().__init__(http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+        super().__init__(Handler)
         self.url = f"http://127.0.0.1:{self.port}"

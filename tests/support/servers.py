@@ -1,47 +1,29 @@
-"""Real servers, on loopback, that last as long as the test run."""
+"""The harness's servers as tests want them, and what only tests need: TLS, Sentinel and SeaweedFS."""
 
 import contextlib
 import datetime
 import ipaddress
 import os
-import secrets
 import shutil
-import socket
-import subprocess
-import tempfile
-import time
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
-import boto3
 import pytest
-import redis
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from hibernate.testing.harness import servers
+from hibernate.testing.harness.polling import eventually  # noqa: F401
+from hibernate.testing.harness.servers import free_port
+
 
 def require(program):
+    """Return the path of a program. If it is missing, skip the test, or fail it under CI."""
     if path := shutil.which(program):
         return path
     message = f"{program} is not on PATH. `make test` installs the servers, and `.ci/run` Compose too."
     return pytest.fail(message) if os.environ.get("CI") else pytest.skip(message)
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def eventually(condition, seconds=60, errors=()):
-    give_up = time.monotonic() + seconds
-    while time.monotonic() < give_up:
-        with contextlib.suppress(*errors):
-            if result := condition():
-                return result
-        time.sleep(0.02)
-    raise AssertionError(f"not true after {seconds} s: {condition}")
 
 
 class Certificates:
@@ -77,54 +59,43 @@ class Certificates:
         return str(certificate), str(secret)
 
 
-class RedisServer:
+class RedisServer(servers.RedisServer):
+    """A Redis that starts at once. With `tls`, a `Certificates`, it wants TLS and a client certificate."""
+
     def __init__(self, folder, *options, tls=None, password=None):
-        """With `tls`, a `Certificates`, it takes only TLS, and wants a client certificate."""
-        self.folder, self.port, self.options = folder, free_port(), options
-        self.tls, self.password = tls, password
-        login = f":{quote(password, safe='')}@" if password else ""
-        query = f"?{urlencode(tls.options)}" if tls else ""
-        self.url = f"{'rediss' if tls else 'redis'}://{login}127.0.0.1:{self.port}/0{query}"
-        self.client = redis.Redis.from_url(self.url)
+        require("redis-server")
+        self.tls = tls
+        super().__init__(folder, *options, password=password)
         self.start()
 
-    def start(self):
-        self.process = subprocess.Popen(
-            [require("redis-server"), *self._arguments()], cwd=self.folder, stdout=subprocess.DEVNULL
-        )
-        eventually(lambda: self.client.ping(), errors=[redis.ConnectionError])
+    @property
+    def url(self):
+        plain = super().url
+        return f"rediss{plain.removeprefix('redis')}?{urlencode(self.tls.options)}" if self.tls else plain
 
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    def _arguments(self):
-        return [*self._access(), "--appendonly", "yes", "--save", "", *self.options]
-
-    def _access(self):
-        settings = {"bind": "127.0.0.1", "port": self.port}
-        if self.password:
-            settings |= {"requirepass": self.password}
-        if self.tls:
-            settings |= {"port": 0, "tls-port": self.port, "tls-replication": "yes"}
-            settings |= {"tls-cert-file": self.tls.server, "tls-key-file": self.tls.server_key}
-            settings |= {"tls-ca-cert-file": self.tls.ca}
-        return [part for name, value in settings.items() for part in (f"--{name}", str(value))]
+    def _settings(self):
+        if not (tls := self.tls):
+            return super()._settings()
+        files = {"cert": tls.server, "key": tls.server_key, "ca-cert": tls.ca}
+        return [
+            *super()._settings(),
+            *("port 0", f"tls-port {self.port}", "tls-replication yes"),
+            *(f'tls-{name}-file "{path}"' for name, path in files.items()),
+        ]
 
 
 class SentinelServer(RedisServer):
-    """Watches `primary` as the service `main`."""
+    """A sentinel that watches `primary` as the service `main`."""
 
     def __init__(self, folder, primary, *, quorum, tls=None, password=None):
-        lines = [
+        self._rules = [
             f"monitor main 127.0.0.1 {primary.port} {quorum}",
             "down-after-milliseconds main 1500",
             "failover-timeout main 5000",
         ]
         if primary.password:
-            lines.append(f'auth-pass main "{primary.password}"')
-        (folder / "sentinel.conf").write_text("".join(f"sentinel {line}\n" for line in lines))
-        super().__init__(folder, tls=tls, password=password)
+            self._rules.append(f'auth-pass main "{primary.password}"')
+        super().__init__(folder, "--appendonly", "no", "--sentinel", tls=tls, password=password)
 
     def ask(self, *arguments):
         return self.client.execute_command("SENTINEL", *arguments)
@@ -133,76 +104,39 @@ class SentinelServer(RedisServer):
     def primary_port(self):
         return int(self.ask("GET-MASTER-ADDR-BY-NAME", "main")[1])
 
-    def _arguments(self):
-        return ["sentinel.conf", "--sentinel", *self._access()]
+    def _settings(self):
+        return [*super()._settings(), *(f"sentinel {rule}" for rule in self._rules)]
+
+
+class _SeaweedServer(servers.S3Server):
+    def _command(self):
+        options = {"dir": self.folder, "ip": "127.0.0.1", "ip.bind": "127.0.0.1", "volume.max": 30}
+        options |= {"master.telemetry": "false", "master.peers": "none", "master.volumeSizeLimitMB": 256}
+        options |= {"s3": "true", "s3.port": self.port, "s3.port.iceberg": 0, "s3.port.grpc": free_port()}
+        for part in ("master", "volume", "filer"):
+            options |= {f"{part}.port": free_port(), f"{part}.port.grpc": free_port()}
+        return [require("weed"), "server", *(f"-{name}={value}" for name, value in options.items())]
+
+    def _variables(self):
+        return super()._variables() | {"AWS_ACCESS_KEY_ID": self.user, "AWS_SECRET_ACCESS_KEY": self.password}
 
 
 @contextlib.contextmanager
 def minio(folder):
-    """Gives the environment that points boto3 at it. It has a bucket named `tests`."""
-    port, user, password = free_port(), "tests", secrets.token_hex(16)
-    command = ["server", "--quiet", "--address", f"127.0.0.1:{port}", "--certs-dir", folder / "certs"]
-    quiet = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
-    settings = {**quiet, "MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password}
-    with _s3_server([require("minio"), *command, folder / "data"], settings, port, user, password) as found:
-        yield found
+    """Run MinIO with a bucket named `tests`, and yield the environment that points boto3 at it."""
+    require("minio")
+    with servers.MinioServer(folder, "tests") as server:
+        yield server.environment
 
 
 @contextlib.contextmanager
 def seaweedfs(folder):
-    port, user, password = free_port(), "tests", secrets.token_hex(16)
-    options = {"dir": folder, "ip": "127.0.0.1", "ip.bind": "127.0.0.1", "volume.max": 30}
-    options |= {"master.telemetry": "false", "master.peers": "none", "master.volumeSizeLimitMB": 256}
-    options |= {"s3": "true", "s3.port": port, "s3.port.iceberg": 0, "s3.port.grpc": free_port()}
-    for part in ("master", "volume", "filer"):
-        options |= {f"{part}.port": free_port(), f"{part}.port.grpc": free_port()}
-    command = [require("weed"), "server", *(f"-{name}={value}" for name, value in options.items())]
-    settings = {"AWS_ACCESS_KEY_ID": user, "AWS_SECRET_ACCESS_KEY": password}
-    with _s3_server(command, settings, port, user, password) as found:
-        yield found
+    """Do the same as `minio`, with SeaweedFS."""
+    with _SeaweedServer(folder, "tests") as server:
+        yield server.environment
 
 
-@contextlib.contextmanager
-def _s3_server(command, settings, port, user, password):
-    process = subprocess.Popen(
-        command, env={**os.environ, **settings}, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    try:
-        credentials = {"aws_access_key_id": user, "aws_secret_access_key": password}
-        url = f"http://127.0.0.1:{port}"
-        s3 = boto3.client("s3", endpoint_url=url, region_name="us-east-1", **credentials)
-        eventually(lambda: s3.create_bucket(Bucket="tests"), errors=[Exception])
-        yield {
-            **{name.upper(): value for name, value in credentials.items()},
-            "AWS_ENDPOINT_URL": url,
-            "AWS_DEFAULT_REGION": "us-east-1",
-        }
-    finally:
-        process.kill()
-        process.wait()
-
-
-@contextlib.contextmanager
-def postgres(**settings):
-    """Gives a URL with no database. It refuses to run as root, so its folder is one that anyone can reach."""
-    import psycopg
-
-    user, port = "nobody" if os.geteuid() == 0 else None, free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-        quiet = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL}
-        initdb = [require("initdb"), "-U", "test", "-A", "trust", "-E", "UTF8", "--no-sync", "data"]
-        subprocess.run(initdb, check=True, **quiet)
-        settings |= {"listen_addresses": "127.0.0.1", "port": port, "unix_socket_directories": ""}
-        flags = [f"--{name}={value}" for name, value in {**settings, "log_min_messages": "panic"}.items()]
-        process = subprocess.Popen([require("postgres"), "-D", "data", *flags], **quiet)
-        url = f"postgresql://test@127.0.0.1:{port}"
-        try:
-            eventually(
-                lambda: psycopg.connect(f"{url}/postgres").close() or True, errors=[psycopg.OperationalError]
-            )
-            yield url
-        finally:
-            process.send_signal(2)
-            process.wait()
+def postgres():
+    """Return a context manager that runs PostgreSQL and yields its URL."""
+    require("postgres")
+    return servers.postgres_server()

@@ -6,12 +6,11 @@ import json
 from typing import Any
 
 import hibernate
-from hibernate.cli.demo.ledger import Ledger, demo_folder
+from hibernate.cli.demo.ledger import demo_folder, has_key, record
 from hibernate.cli.demo.recordings import Turn
 
 Message = dict[str, Any]
 
-activity, effects = Ledger("activity"), Ledger("effects")
 _SERVICE_SECONDS = 0.03  # Long enough for a kill to land in the middle of a call.
 
 
@@ -23,28 +22,28 @@ def _recorded(line: int) -> list[Message]:
 
 @hibernate.tool(effect="read")
 async def model(line: int, history: list[Message]) -> Message:
-    activity.append(write=False)
+    record("activity", write=False)
     return _recorded(line)[len(history)]
 
 
 @hibernate.tool(effect="read")
 async def read(line: int, position: int, tool: str | None) -> Message:
-    activity.append(write=False)
+    record("activity", write=False)
     return _recorded(line)[position]
 
 
 @hibernate.tool(effect="once")
 async def write(line: int, position: int, tool: str | None) -> Message:
     await asyncio.sleep(_SERVICE_SECONDS)
-    effects.append(key=hibernate.current_call().key, line=line, position=position, tool=tool)
-    activity.append(write=True)
+    record("effects", key=hibernate.current_call().key, line=line, position=position, tool=tool)
+    record("activity", write=True)
     await asyncio.sleep(_SERVICE_SECONDS)
     return _recorded(line)[position]
 
 
 @write.reconcile
 def find_write(key: str, line: int, position: int, tool: str | None) -> Any:
-    return _recorded(line)[position] if effects.has(key) else hibernate.NOT_DONE
+    return _recorded(line)[position] if has_key("effects", key) else hibernate.NOT_DONE
 
 
 @hibernate.agent(name="demo_conversation")

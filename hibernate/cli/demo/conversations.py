@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from hibernate.cli.demo.fleet import Fleet, demo_fleet
-from hibernate.cli.demo.ledger import Ledger, demo_folder
+from hibernate.cli.demo.ledger import demo_folder, ledger
 from hibernate.cli.demo.recordings import Recording, read_recordings
 from hibernate.cli.output import print_json, say
 from hibernate.client import Handle
@@ -42,7 +42,7 @@ def run_conversations(path: Path, as_json: bool) -> bool:
             fleet.start_worker()
         with _killing(fleet, every=max(calls // _KILLS, 2)):
             _converse(fleet, replays)
-        made = [(entry["line"], entry["position"]) for entry in Ledger("effects").entries()]
+        made = [(entry["line"], entry["position"]) for entry in ledger("effects").read()]
     expected = {
         (recording.line, position)
         for recording in recordings
@@ -84,7 +84,7 @@ def _start(fleet: Fleet, recording: Recording) -> _Replay:
 def _converse(fleet: Fleet, replays: list[_Replay]) -> None:
     """Play the users: each answers when its agent has hibernated."""
     patience = 60 + 5 * load_settings().lease_seconds
-    going, last_move, activity = list(replays), time.monotonic(), Ledger("activity")
+    going, last_move, activity = list(replays), time.monotonic(), ledger("activity")
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
         bar = progress.add_task("", total=sum(len(replay.unsent) + 1 for replay in replays))
         while going:
@@ -104,7 +104,7 @@ def _converse(fleet: Fleet, replays: list[_Replay]) -> None:
                 last_move = time.monotonic()
                 progress.update(bar, advance=1, description=f"{fleet.kills} workers killed")
             fleet.check()
-            last_move = time.monotonic() if activity.new_entries() else last_move
+            last_move = time.monotonic() if activity.read_new() else last_move
             if time.monotonic() > last_move + patience:
                 raise fleet.failure(f"{len(going)} conversations have not moved for {patience:.0f} s.")
             time.sleep(0.05)
@@ -121,9 +121,9 @@ def _killing(fleet: Fleet, every: int) -> Iterator[None]:
     stopping = threading.Event()
 
     def watch() -> None:
-        activity, calls = Ledger("activity"), 0
+        activity, calls = ledger("activity"), 0
         while not stopping.wait(0.003):
-            for entry in activity.new_entries():
+            for entry in activity.read_new():
                 calls += 1
                 calls_to_go = (fleet.kills + 1) * every - calls
                 is_due = calls_to_go <= (every // 2 if entry["write"] else 0)

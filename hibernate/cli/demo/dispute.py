@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from hibernate.cli.demo.fleet import Fleet, demo_fleet
-from hibernate.cli.demo.ledger import Ledger
+from hibernate.cli.demo.ledger import ledger
 from hibernate.cli.inspect import show_record
 from hibernate.cli.output import print_json, say
 from hibernate.client import Handle
@@ -33,7 +33,7 @@ def run_dispute(as_json: bool) -> bool:
         case = fleet.client.start("demo_dispute", "T-4711", id=f"demo-{fleet.run_id}")
         timeline.add("demo", f"started the agent {case.id}")
         _follow(fleet, case, timeline)
-        refunds, record = len(Ledger("billing").entries()), read_record(load_settings(), case.id)
+        refunds, record = len(ledger("billing").read()), read_record(load_settings(), case.id)
     steps = [event["step"] for event in timeline.events if event["step"]]
     passed = record["state"] == "completed" and refunds == 1 and fleet.kills == 1 and steps == _STEPS
     if as_json:
@@ -50,12 +50,12 @@ def run_dispute(as_json: bool) -> bool:
 
 
 def _follow(fleet: Fleet, case: Handle[Any], timeline: _Timeline) -> None:
-    happenings, approved = Ledger("timeline"), False
+    happenings, approved = ledger("timeline"), False
     give_up = time.monotonic() + 60 + 3 * load_settings().lease_seconds
     fleet.start_worker()
     while True:
         status = case.status()
-        for entry in happenings.new_entries():
+        for entry in happenings.read_new():
             timeline.add(
                 f"worker {entry['pid']}",
                 entry["text"],

@@ -5,9 +5,7 @@ import time
 from typing import Any
 
 import hibernate
-from hibernate.cli.demo.ledger import Ledger
-
-timeline, billing, mail = Ledger("timeline"), Ledger("billing"), Ledger("mail")
+from hibernate.cli.demo.ledger import has_key, ledger, record
 
 
 @hibernate.tool(effect="read")
@@ -49,34 +47,36 @@ def update_ticket(ticket_id: str, status: str) -> str:
 
 @hibernate.tool
 def refund(invoice: str, cents: int) -> str:
-    billing.append(key=hibernate.current_call().key, invoice=invoice, cents=cents)
-    timeline.append(event="refund sent", text=f"billing has paid ${cents / 100:.2f}; its reply is on the way")
-    if len(billing.entries()) == 1:
+    record("billing", key=hibernate.current_call().key, invoice=invoice, cents=cents)
+    record(
+        "timeline", event="refund sent", text=f"billing has paid ${cents / 100:.2f}; its reply is on the way"
+    )
+    if len(ledger("billing").read()) == 1:
         time.sleep(60)  # The reply is slow, and the demo kills this worker meanwhile.
     return f"re_{invoice}"
 
 
 @refund.reconcile
 def find_refund(key: str, invoice: str, cents: int) -> Any:
-    found = billing.has(key)
+    found = has_key("billing", key)
     answer = "it went through, so it is not sent again" if found else "billing does not have it"
-    timeline.append(event="reconcile", text=f"woke inside refund() and asked billing: {answer}")
+    record("timeline", event="reconcile", text=f"woke inside refund() and asked billing: {answer}")
     return f"re_{invoice}" if found else hibernate.NOT_DONE
 
 
 @hibernate.tool(effect="read")
 def count_refunds(invoice: str) -> int:
-    return sum(entry["invoice"] == invoice for entry in billing.entries())
+    return sum(entry["invoice"] == invoice for entry in ledger("billing").read())
 
 
 @hibernate.tool
 def send_email(email: str, body: str) -> None:
-    mail.append(key=hibernate.current_call().key)
+    record("mail", key=hibernate.current_call().key)
 
 
 def step(number: int, text: str) -> None:
     """Plain code: it would show twice if a wake ran anything again."""
-    timeline.append(event="step", step=number, text=text)
+    record("timeline", event="step", step=number, text=text)
 
 
 @hibernate.resumable

@@ -4,7 +4,6 @@ import contextlib
 import os
 import secrets
 import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -14,6 +13,10 @@ from hibernate.client import Client
 from hibernate.errors import HibernateError
 from hibernate.settings import load_settings
 from hibernate.storage.backend import has_redis_server
+from hibernate.testing.harness.errors import HarnessError, with_log
+from hibernate.testing.harness.workers import Workers, new_process
+
+_STOP_SECONDS = 3
 
 
 class DemoFailed(HibernateError):
@@ -27,40 +30,30 @@ class Fleet:
         self.has_server = has_redis_server(load_settings())
         self.kills = 0
         self._command = [sys.executable, "-P", "-m", "hibernate", "worker", module]
-        self._workers: dict[int, subprocess.Popen[bytes]] = {}
+        self._workers = Workers(demo_folder() / "workers.log", new_process)
 
     def __contains__(self, pid: int) -> bool:
-        return pid in self._workers
+        return self._workers.find(pid) is not None
 
     def start_worker(self) -> int:
-        command = self._command if self.has_server else [*self._command, "--in-process"]
-        with open(demo_folder() / "workers.log", "ab") as log:
-            worker = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-        self._workers[worker.pid] = worker
-        return worker.pid
+        """Start a worker, and return its pid."""
+        return self._workers.start(*self._command, *([] if self.has_server else ["--in-process"])).pid
 
     def kill(self, pid: int) -> None:
-        worker = self._workers.pop(pid)
-        worker.kill()
-        self.kills += worker.wait() == -signal.SIGKILL
+        """Kill a worker with SIGKILL, and count that."""
+        if worker := self._workers.find(pid):
+            self.kills += self._workers.kill(worker) == -signal.SIGKILL
 
     def check(self) -> None:
-        for worker in list(self._workers.values()):
-            if worker.poll() not in (None, -signal.SIGKILL):
-                raise self.failure(f"A worker exited with code {worker.returncode}.")
+        """Raise an error if a worker has exited without being killed."""
+        self._workers.check(expected=[-signal.SIGKILL])
 
-    def failure(self, what: str) -> DemoFailed:
-        last_lines = (demo_folder() / "workers.log").read_text(errors="replace").splitlines()[-5:]
-        return DemoFailed("\n".join([f"{what} The workers' last words:", *last_lines]))
+    def failure(self, problem: str) -> DemoFailed:
+        """Return an error that states the problem, and shows the end of the workers' log."""
+        return DemoFailed(with_log(problem, self._workers.log))
 
     def stop(self) -> None:
-        for worker in self._workers.values():
-            worker.terminate()
-        for worker in self._workers.values():
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                worker.wait(timeout=3)
-            worker.kill()
-            worker.wait()
+        self._workers.stop(self._workers.processes, _STOP_SECONDS)
 
 
 @contextlib.contextmanager
@@ -81,5 +74,7 @@ def demo_fleet(module: str) -> Iterator[Fleet]:
             fleet = Fleet(module, client)
             try:
                 yield fleet
+            except HarnessError as error:
+                raise DemoFailed(str(error)) from None
             finally:
                 fleet.stop()

@@ -8,8 +8,8 @@ from datetime import timedelta
 from itertools import pairwise
 
 from hibernate.model.manifest import ENDED
+from hibernate.testing.harness.ledger import Entry
 from hibernate.testing.soak import rounds
-from hibernate.testing.soak.evidence import Entry
 from hibernate.testing.soak.findings import Breach, Finding, Observed
 from hibernate.testing.soak.options import DAY_MS, SPREAD_SECONDS
 from hibernate.testing.soak.skipping import WINDOW_MS

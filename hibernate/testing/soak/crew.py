@@ -5,16 +5,20 @@ import random
 import secrets
 import signal
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from multiprocessing.process import BaseProcess
+from typing import IO
 
 import psutil
 
+from hibernate.testing.harness.errors import with_log
+from hibernate.testing.harness.workers import Workers
 from hibernate.testing.soak.errors import SoakFailed
 from hibernate.testing.soak.evidence import Evidence
+from hibernate.testing.soak.forking import ForkedProcess, fork
 from hibernate.testing.soak.options import LEASE_SECONDS
 from hibernate.testing.soak.scenario import Scenario
-from hibernate.testing.soak.site import Site, forks
+from hibernate.testing.soak.site import Site
 from hibernate.testing.soak.worker import work
 from hibernate.workers.processes import describe_exit
 
@@ -26,7 +30,7 @@ _DEAD_REMEMBERED = 50
 @dataclass
 class Member:
     name: str
-    process: BaseProcess
+    process: ForkedProcess
     is_new_code: bool
     born_at: float = field(default_factory=time.monotonic)
     thaw_at: float | None = None
@@ -45,6 +49,7 @@ class Crew:
         self.dead: list[str] = []  # Names, as leases have them.
         self.is_deployed = False
         self._faults = Evidence(site.folder).faults
+        self._workers = Workers(site.folder / "workers.log", self._fork_worker)
         self._killed: set[int] = set()
         self._false_starts = 0
 
@@ -94,17 +99,20 @@ class Crew:
         return found
 
     def close(self) -> None:
-        for member in self.members:
-            member.process.kill()
-            member.process.join()
+        self._workers.close()
 
     def _start(self) -> None:
         name, deploy = secrets.token_hex(8), self._scenario.deploy if self.is_deployed else None
         folders = [os.path.abspath(deploy)] if deploy else []
+        self.members.append(Member(name, self._workers.start(name, *folders), self.is_deployed))
+
+    def _fork_worker(
+        self, command: Sequence[str], /, *, stdout: IO[bytes], stderr: IO[bytes]
+    ) -> ForkedProcess:
+        """Fork a worker. Its "command" is its name, and then the folders that go first on its path."""
+        name, *folders = command
         variables = {**os.environ, "HIBERNATE_LINGER_SECONDS": self._chance.choice(("0", "0", "0.05"))}
-        process = forks().Process(target=work, args=(name, self._site.group, variables, folders))
-        process.start()
-        self.members.append(Member(name, process, self.is_deployed))
+        return fork(work, name, self._site.group, variables, folders, stderr.name)
 
     def _bury(self, member: Member) -> None:
         self.members.remove(member)
@@ -120,10 +128,8 @@ class Crew:
             )
             self._false_starts = self._false_starts + 1 if is_young else 0
             if self._false_starts >= _MOST_FALSE_STARTS and member.process.exitcode == 1:
-                last_words = (site.folder / "workers.log").read_text(errors="replace").splitlines()[-8:]
-                raise SoakFailed(
-                    "\n".join(["The workers exit as they start. Their last words:", *last_words])
-                )
+                raise SoakFailed(with_log("The workers exit as they start.", self._workers.log))
+        self._workers.kill(member.process)
         member.process.close()
 
 

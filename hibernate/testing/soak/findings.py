@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hibernate.model.manifest import ENDED
-from hibernate.testing.soak.evidence import Entry, Evidence
+from hibernate.testing.harness.ledger import Entry
+from hibernate.testing.soak.evidence import Evidence
 from hibernate.testing.soak.options import DAY_MS
 from hibernate.testing.soak.run import Plan
 

@@ -10,9 +10,9 @@ import jinja2
 import numpy
 
 from hibernate.model.manifest import State
+from hibernate.testing.harness.ledger import Entry
 from hibernate.testing.soak import charts
 from hibernate.testing.soak.charts import Chart, Points, Style, chart
-from hibernate.testing.soak.evidence import Entry
 from hibernate.testing.soak.findings import Observed
 from hibernate.testing.soak.verdict import NOT_FAULTS, TITLES
 from hibernate.timing import to_datetime

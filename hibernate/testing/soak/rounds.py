@@ -3,7 +3,7 @@
 import math
 from itertools import pairwise, takewhile
 
-from hibernate.testing.soak.evidence import Entry
+from hibernate.testing.harness.ledger import Entry
 from hibernate.testing.soak.findings import Observed
 
 _LONG_MS = 60_000  # A shorter sleep may end before the store has it, and so be slept twice.

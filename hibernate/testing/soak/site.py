@@ -2,13 +2,10 @@
 
 import contextlib
 import json
-import multiprocessing
 import os
 import secrets
-import socket
 import time
 from collections.abc import Iterator, Mapping
-from multiprocessing.context import ForkServerContext
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -16,26 +13,22 @@ from unittest.mock import patch
 from hibernate.client import Client
 from hibernate.keys.keyring import generate_keys
 from hibernate.storage.backend import stand_ins
+from hibernate.testing.harness.proxy import listen
+from hibernate.testing.harness.servers import MinioServer
+from hibernate.testing.harness.workers import process_group
 from hibernate.testing.soak.board import open_board
 from hibernate.testing.soak.evidence import Evidence, Planted
+from hibernate.testing.soak.forking import fork
 from hibernate.testing.soak.joining import open_soak_backend
 from hibernate.testing.soak.options import LEASE_SECONDS, Options
 from hibernate.testing.soak.relay import relay
-from hibernate.testing.soak.servers import MinioServer, RedisServer, process_group
+from hibernate.testing.soak.servers import SoakRedis
 from hibernate.testing.soak.witness import FOLDER_VARIABLE
 from hibernate.testing.soak.worker import SCENARIO_VARIABLE
 
 _RESUME_GAP_MS = 5000  # Past anything that the last workers can have written as they died.
 _KEEP_SNAPSHOTS = 5
-
-
-def forks() -> ForkServerContext:
-    """A new interpreter for each killed worker would take longer than all the rest."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        [f"{__package__}.worker", "hibernate.cli.app", "hibernate.store.objects.s3"]
-    )
-    return context
+_BUCKET = "soak"
 
 
 @contextlib.contextmanager
@@ -66,16 +59,16 @@ class Site:
         self._set_clock(self.board.last_ms + _RESUME_GAP_MS if self.board.last_ms else begin_at_ms)
         with contextlib.ExitStack() as lifetime:
             self.group, password = lifetime.enter_context(process_group()), secrets.token_hex(16)
-            self.redis = RedisServer(folder / "redis", self.group, self.board, password)
+            self.redis = SoakRedis(folder / "redis", self.group, self.board, password)
             self.minio = (
-                MinioServer(folder / "minio", self.group, password) if options.store == "minio" else None
+                MinioServer(folder / "minio", _BUCKET, group=self.group) if options.store == "minio" else None
             )
-            self.store_folder = self.minio.bucket if self.minio else folder / "store"
-            listener = lifetime.enter_context(socket.create_server(("127.0.0.1", 0), backlog=1024))
+            self.store_folder = self.minio.bucket_folder if self.minio else folder / "store"
+            listener = lifetime.enter_context(listen())
             settings = {
                 **_keys(folder / "keys.json"),
                 "HIBERNATE_REDIS_URL": f"redis://:{password}@127.0.0.1:{listener.getsockname()[1]}/0",
-                "HIBERNATE_STORE_URL": str(self.store_folder),
+                "HIBERNATE_STORE_URL": f"s3://{_BUCKET}" if self.minio else str(self.store_folder),
                 "HIBERNATE_LEASE_SECONDS": str(LEASE_SECONDS),
                 "HIBERNATE_KEEP_SNAPSHOTS": str(_KEEP_SNAPSHOTS),
                 "HIBERNATE_EXPIRE_SECONDS": str(options.expire_seconds),
@@ -83,16 +76,13 @@ class Site:
                 SCENARIO_VARIABLE: options.scenario,
             }
             lifetime.enter_context(
-                only_these_settings(settings | (self.minio.settings if self.minio else {}))
+                only_these_settings(settings | (self.minio.environment if self.minio else {}))
             )
-            relaying = forks().Process(target=relay, args=(folder, self.group, listener, planted.values))
-            relaying.start()
+            relaying = fork(relay, folder, self.group, listener, planted.values)
             lifetime.callback(relaying.join)
             lifetime.callback(relaying.kill)
-            for server in (self.redis, self.minio):
-                if server:
-                    lifetime.callback(server.kill)
-                    server.start()
+            for server in filter(None, (self.redis, self.minio)):
+                lifetime.enter_context(server)
             self.backend = lifetime.enter_context(contextlib.closing(open_soak_backend(self.board)))
             stand_ins.append(self.backend)
             lifetime.callback(stand_ins.pop)

@@ -11,9 +11,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hibernate.testing.harness.errors import HarnessError
+from hibernate.testing.harness.ledger import Ledger
 from hibernate.testing.soak.board import open_board
 from hibernate.testing.soak.errors import SoakFailed, UnmockedEffect
-from hibernate.testing.soak.evidence import Log, Planted
+from hibernate.testing.soak.evidence import Planted
 from hibernate.testing.soak.findings import Observed
 from hibernate.testing.soak.options import DAY_MS, Options
 from hibernate.testing.soak.report import write_report
@@ -34,7 +36,7 @@ class Soak:
         self.folder = parent.absolute() / options.name
         self._planted = Planted((value, case.number) for case in cases for value in case._planted)
         self._digest = _digest(cases)
-        self._milestones = Log(self.folder / "milestones.jsonl")
+        self._milestones = Ledger(self.folder / "milestones.jsonl")
         try:
             parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -72,6 +74,8 @@ class Soak:
         except UnmockedEffect:
             self.forget()  # Its agents have stopped, so the mended scenario must begin anew.
             raise
+        except HarnessError as error:
+            raise SoakFailed(str(error)) from None
         verdict = judge(run, reference) | {"seconds": round(time.monotonic() - began, 1)}
         write_report(report, verdict, run, reference)
         kept = None

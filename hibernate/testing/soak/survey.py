@@ -17,7 +17,8 @@ from hibernate.errors import AgentFailed, AgentNotFound, HibernateError, Unavail
 from hibernate.model.head import Tombstone
 from hibernate.model.manifest import ENDED
 from hibernate.storage.backend import open_cache
-from hibernate.testing.soak.evidence import Entry, as_json
+from hibernate.testing.harness.ledger import Entry
+from hibernate.testing.soak.evidence import as_json
 from hibernate.testing.soak.scenario import Case
 from hibernate.testing.soak.site import Site
 from hibernate.testing.soak.witness import CASE_TAG

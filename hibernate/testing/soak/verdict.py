@@ -6,9 +6,9 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
+from hibernate.testing.harness.ledger import Entry
 from hibernate.testing.soak import checks, creep
 from hibernate.testing.soak.board import open_board
-from hibernate.testing.soak.evidence import Entry
 from hibernate.testing.soak.findings import Breach, Observed
 from hibernate.timing import to_datetime
 

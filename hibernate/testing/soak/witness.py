@@ -20,9 +20,10 @@ import cloudpickle
 from hibernate.api.tools import NOT_DONE, Tool, ToolRequest, running_call, unbound
 from hibernate.errors import BadArgument
 from hibernate.runtime.state.context import current_copy
+from hibernate.testing.harness.ledger import Entry
 from hibernate.testing.interception import Interception, all_tools, find_tool
 from hibernate.testing.soak.board import open_board
-from hibernate.testing.soak.evidence import Entry, Evidence
+from hibernate.testing.soak.evidence import Evidence
 from hibernate.testing.soak.scenario import Scenario
 
 FOLDER_VARIABLE = "HIBERNATE_SOAK_FOLDER"

@@ -7,7 +7,6 @@ import os
 import sys
 import time
 from collections.abc import Mapping
-from pathlib import Path
 
 from hibernate.errors import Unavailable
 from hibernate.storage.backend import Backend, stand_ins
@@ -15,7 +14,7 @@ from hibernate.testing.soak import taps
 from hibernate.testing.soak.joining import open_soak_backend
 from hibernate.testing.soak.options import DEFAULT_SCENARIO
 from hibernate.testing.soak.planning import find_scenario
-from hibernate.testing.soak.witness import FOLDER_VARIABLE, this_witness
+from hibernate.testing.soak.witness import this_witness
 from hibernate.workers.processes import set_up_logging
 from hibernate.workers.worker import serve
 
@@ -23,13 +22,15 @@ SCENARIO_VARIABLE = "HIBERNATE_SOAK_SCENARIO"
 _CONCURRENCY = 100
 
 
-def work(name: str, group: int, variables: Mapping[str, str], first_on_path: list[str]) -> None:
+def work(
+    name: str, group: int, variables: Mapping[str, str], first_on_path: list[str], log_path: str
+) -> None:
     os.setpgid(0, group)
     gc.freeze()  # Or each of hundreds of workers would copy the pages that it was forked with.
     os.environ.clear()
     os.environ.update(variables)
     sys.path[:0] = first_on_path
-    with open(Path(variables[FOLDER_VARIABLE], "workers.log"), "ab") as log:
+    with open(log_path, "ab") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
     sys.stdout = sys.stderr  # Which is not held in a buffer, for a kill to lose.

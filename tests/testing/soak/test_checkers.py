@@ -81,7 +81,7 @@ def never_believes_a_reconcile(ask, call):
 
 StoredAgent.post_once = StoredAgent.post
 
-@wrap(waits.Waiting, "_begin")
+@wrap(waits.WaitHandler, "_begin")
 async def cuts_long_timers_short(begin, waiting):
     wait = await begin(waiting)
     if waiting._request.seconds == 5 * 3600:
@@ -290,9 +290,9 @@ from hibernate.runtime.handlers.tool_call import ToolCall
 async def takes_an_intent_for_an_effect(earlier, call):
     return Outcome() if call._call.begin_by_ms and call._call.tool == "report" else await earlier(call)
 
-@wrap(waits.Waiting, "_begin")
+@wrap(waits.WaitHandler, "_begin")
 async def misplaces_timers(begin, waiting):
-    wait, id = await begin(waiting), waiting._run.copy.manifest.id
+    wait, id = await begin(waiting), waiting._context.copy.manifest.id
     if id == "idler" and os.environ["HIBERNATE_SOAK_FOLDER"].endswith("faults"):
         wait.until_ms += 30 * 86_400_000
     if id == "loop-False":

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hibernate.errors import BadArgument
+from hibernate.testing.harness.ledger import Ledger
 from hibernate.testing.soak import charts
-from hibernate.testing.soak.evidence import Log, Planted
+from hibernate.testing.soak.evidence import Planted
 from hibernate.testing.soak.faults import plan_faults
 from hibernate.testing.soak.options import DEFAULT_SCENARIO, LEAST_DAYS, MOST_DAYS, Options
 from hibernate.testing.soak.planning import plan_cases
@@ -65,7 +66,7 @@ def test_an_option_of_the_wrong_type_is_named(option):
 @seeded
 @given(st.text(min_size=8), st.binary(), st.binary())
 def test_a_planted_value_is_found_among_any_bytes_and_only_when_whole(tmp_path_factory, value, before, after):
-    leaks, planted = Log(tmp_path_factory.mktemp("leaks") / "log"), Planted([(value, 7)])
+    leaks, planted = Ledger(tmp_path_factory.mktemp("leaks") / "log"), Planted([(value, 7)])
     planted.report(value.encode()[:-1], "nowhere", leaks)
     planted.report(before + value.encode() + after, "here", leaks)
     assert {(leak["case"], leak["value"], leak["where"]) for leak in leaks.read()} == {(7, value, "here")}
@@ -73,7 +74,7 @@ def test_a_planted_value_is_found_among_any_bytes_and_only_when_whole(tmp_path_f
 
 @pytest.mark.parametrize("write", [repr, json.dumps, lambda value: json.dumps(value, ensure_ascii=False)])
 def test_a_planted_value_is_found_where_it_was_escaped(tmp_path, write):
-    leaks, value = Log(tmp_path / "log"), """Zoë "Z" O'Neil"""
+    leaks, value = Ledger(tmp_path / "log"), """Zoë "Z" O'Neil"""
     Planted([(value, 7)]).report(write(value).encode(), "here", leaks)
     assert [leak["value"] for leak in leaks.read()] == [value]
 
@@ -98,12 +99,12 @@ def test_a_chart_stays_in_its_frame(style, series, days):
 
 @seeded
 @given(st.lists(st.tuples(st.text(), st.integers(0, 30), st.booleans())))
-def test_a_log_gives_whole_entries_once_while_they_are_written_or_cut_short(tmp_path_factory, writes):
+def test_a_ledger_gives_whole_entries_once_while_they_are_written_or_cut_short(tmp_path_factory, writes):
     folder = tmp_path_factory.mktemp("logs")
-    log, read, expected = Log(folder / "log"), [], []
+    log, read, expected = Ledger(folder / "log"), [], []
     with open(folder / "log", "ab", buffering=0) as file:
         for number, (text, cut, is_killed) in enumerate(writes):
-            Log(folder / str(number)).append(text=text)
+            Ledger(folder / str(number)).append(text=text)
             line = (folder / str(number)).read_bytes()
             cut %= len(line)
             file.write(line[:cut])
