@@ -131,7 +131,7 @@ def _items(value: Any, is_opened: bool) -> Iterable[object]:
 
 
 def _is_data(value: object) -> bool:
-    """Any other object of a library is taken for a client, whose fields change as it is used."""
+    """Tell whether an object is data. A library's other objects count as clients, whose fields change."""
     if isinstance(value, BaseModel | SimpleNamespace) or dataclasses.is_dataclass(type(value)):
         return True
     return is_users_file(getattr(sys.modules.get(type(value).__module__), "__file__", None))

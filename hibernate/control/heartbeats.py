@@ -10,7 +10,7 @@ from hibernate.errors import RedisUnavailable, UnreadableState
 from hibernate.model.documents import Document
 from hibernate.storage.backend import Backend
 
-_PLACE = "roster"
+_PLACE = "roster"  # What the entries are bound to when sealed, so every version must use the same.
 
 
 class Process(Document):

@@ -26,7 +26,7 @@ from hibernate.model.head import Tombstone
 from hibernate.model.manifest import Manifest, Version
 from hibernate.observing import current_trace
 from hibernate.redact.annotations import marked
-from hibernate.redact.fields import hint_of
+from hibernate.redact.field_names import hint_of
 from hibernate.redact.tokens import token_ranges
 from hibernate.redact.vault import Known
 from hibernate.snapshot.redaction_policy import policy, without_dropped
@@ -105,7 +105,7 @@ def start_agent(
             options.parent.add_child(stored.ref)
             # An erasure of the parent may have listed its children already.
             if options.parent.read_summary() is None:
-                raise AgentNotFound("This agent has been erased, so it starts no child.")
+                raise AgentNotFound("This agent has been erased, so it cannot start a child.")
         source = RecordSource(arguments=arguments, known=[*options.known, *_ids_in(manifest.tags)])
         if not _create(stored, manifest, agent, start, source, options.spawn_key):
             summary, _ = stored.read_summary_or_tombstone()

@@ -44,7 +44,7 @@ def _verify(stored: StoredAgent) -> Findings | None:
         if isinstance(stored.read_summary_or_tombstone()[0], Tombstone):
             return None
         if stored.store.get(import_mark(stored.ref)):
-            raise UnreadableState("Its import has not finished. If that was cut off, run it again.")
+            raise UnreadableState("The agent's import has not finished. If it was cut off, run it again.")
         current = stored.read_head(or_logbook=True)
         if current is None:
             if not _has_run(stored):
@@ -95,6 +95,6 @@ def _verify_pack(
     for name, sealed in packs.read_from([pack], sorted(live)).items():
         with findings.noting():
             if not set(stored.open_chunk(name, sealed).children).issubset(index[name].children):
-                raise stored.gone(f"packs/{pack.name}'s note of what {name} needs")
+                raise stored.gone(f"packs/{pack.name}'s list of the chunks that {name} needs")
             findings.chunks += 1
             findings.bytes += len(sealed)

@@ -94,7 +94,8 @@ class Log(Generic[V]):
                     return
                 time.sleep(random.uniform(0, next(pauses)))
         raise StoreUnavailable(
-            f"Others kept writing this {self._label.kind} first, for {_TIMEOUT_SECONDS} s. Try again."
+            f"Other writers kept changing this {self._label.kind} for {_TIMEOUT_SECONDS} s, so this write "
+            "was not made. Try again."
         )
 
     def keepable(self, value: T) -> T:

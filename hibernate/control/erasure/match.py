@@ -13,7 +13,7 @@ from hibernate.errors import CorruptState, NewerFormat, UnreadableState
 from hibernate.model.head import Tombstone
 from hibernate.model.manifest import Manifest
 from hibernate.redact.emails import emails_in, emails_in_id
-from hibernate.redact.fields import hint_of
+from hibernate.redact.field_names import hint_of
 from hibernate.redact.redactor import Redactor
 from hibernate.redact.subject import Match, Subject
 from hibernate.redact.vault import Known, known_in_vault

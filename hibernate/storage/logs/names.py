@@ -2,6 +2,8 @@
 
 A tombstone stays for good, but a deleted thread's id can be used again. So a name has a sequence of refs,
 called its incarnations, and the log is the first of them that has no tombstone.
+
+The word "logbook" in the text that refs and groups are hashed from is part of the stored format.
 """
 
 import bisect

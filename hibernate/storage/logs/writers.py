@@ -44,7 +44,7 @@ class AgentLogs(NamedTuple):
 
 def written_by(agent_ref: str) -> str:
     """Return the group of the logs that an agent has written, or was about to."""
-    return f"logbooks written by {agent_ref}"
+    return f"logbooks written by {agent_ref}"  # This text is part of the stored format.
 
 
 def read_writers(log: StoredAgent) -> Writers | None:

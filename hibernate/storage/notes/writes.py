@@ -91,7 +91,9 @@ class Writer:
         # This check must come after the head was read. Once an agent has gone on, its receipt is dropped, so
         # a worker that was frozen would otherwise write again.
         if self._caller.call not in pending_calls(self._namespace, self._caller.agent):
-            raise WrongState("This agent has gone on elsewhere, or is erased, so its note was not changed.")
+            raise WrongState(
+                "The note was not changed, because this agent was erased or has gone on in another worker."
+            )
         receipt = Receipt(*self._caller, entry.version, entry.saved_ms, entry.expires_ms)
         edit.head.receipts = [*edit.head.receipts, receipt]
 
