@@ -77,7 +77,7 @@ class CurrentCall:
     attempt: int  # The first attempt is 1.
     agent_id: str | None
     _progress: Any = field(default=None, repr=False)
-    _save: Callable[[Any], None] = field(default=lambda value: None, repr=False)
+    _save: Callable[[Any], None] | None = field(default=None, repr=False)  # None outside an agent.
     _inner: InnerEffects | None = field(default=None, repr=False)  # A `reconcile` has none.
     _has_read_progress: bool = field(default=False, repr=False)
 
@@ -89,7 +89,8 @@ class CurrentCall:
 
     def save_progress(self, value: Any) -> Awaitable[None]:
         """Save how far this call has come, for its next attempt. It is saved when this returns."""
-        self._save(value)
+        if self._save:
+            self._save(value)
         self._progress = value
         return _Saved()
 

@@ -95,6 +95,8 @@ _BY_NAME: dict[str, Reducer] = {
     "_contextvars.Token": reduce_token,
     "dateutil.tzfile": _reduce_zone,
     "enum.Enum": lambda member, graph: reduce_member(member),
+    # By value, not as a sentinel: `re` caches patterns, so an unrelated module may hold this very object.
+    "re.Pattern": lambda pattern, graph: NotImplemented,
     "numpy.ndarray": _reduce_array,
     "numpy.void": _reduce_record,
     # Stock pickle drops a zero at the end of these.

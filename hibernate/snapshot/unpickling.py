@@ -9,6 +9,7 @@ from typing import Any
 from hibernate.errors import CodeChanged, HibernateError
 from hibernate.snapshot import pickling, stored_names
 from hibernate.snapshot.chunks import Ref
+from hibernate.snapshot.format_1_patterns import find_saved_attribute, find_saved_module
 from hibernate.snapshot.former import FormerUnpickler
 from hibernate.snapshot.module_lookup import Missing
 from hibernate.snapshot.module_resolver import Lookup
@@ -92,6 +93,10 @@ class Unpickler(pickle.Unpickler):
             ) from None
         if isinstance(found, type):
             self._saved_names[found] = name
+        if found is find_module:
+            return find_saved_module
+        if found is find_attribute:
+            return find_saved_attribute
         return self.find_class if found is stored_names.find else found
 
     def persistent_load(self, id: Any) -> object:
