@@ -8,8 +8,6 @@ from hibernate.redact.field_names import CERTAIN, MEASURE, PERSON, hint_of
 from hibernate.redact.layouts import THING, layout_of
 from hibernate.redact.plain import Plain
 
-__all__ = ["Marks", "hint_of", "leaves", "strings_by_hint"]
-
 Marks = Callable[[str], str]  # This gives the kind that the user has marked a field with, or "".
 _Context = str | tuple[str, ...]  # A hint, or those of a table's columns on their way down to each row.
 
