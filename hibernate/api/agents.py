@@ -10,9 +10,9 @@ from hibernate.frames import Resumable, Upgrade, read_clean_up_blocks
 P = ParamSpec("P")
 T = TypeVar("T")
 
-Step = Literal["fail", "retry", "rollback", "escalate"]
-Policy = Callable[[BaseException, int], Step]  # Its number counts failures in a row, from 1.
-OnError = Step | Sequence[Step] | Policy
+ErrorAction = Literal["fail", "retry", "rollback", "escalate"]
+Policy = Callable[[BaseException, int], ErrorAction]  # The int counts failures in a row, from 1.
+OnError = ErrorAction | Sequence[ErrorAction] | Policy
 _ATTEMPTS = 3
 
 
@@ -100,10 +100,10 @@ def check_policy(on_error: OnError) -> Policy:
     """Check an `on_error=` argument, and return it as a function."""
     if callable(on_error):
         return on_error
-    steps = [on_error] * _ATTEMPTS if isinstance(on_error, str) else on_error
-    if not (isinstance(steps, list | tuple) and all(step in get_args(Step) for step in steps)):
+    actions = [on_error] * _ATTEMPTS if isinstance(on_error, str) else on_error
+    if not (isinstance(actions, list | tuple) and all(action in get_args(ErrorAction) for action in actions)):
         raise BadArgument(
-            f"on_error= must be {', '.join(map(repr, get_args(Step)))}, a list of those, or a function that "
-            f"gives one, not {on_error!r:.80}."
+            f"on_error= must be {', '.join(map(repr, get_args(ErrorAction)))}, a list of those, or a "
+            f"function that gives one, not {on_error!r:.80}."
         )
-    return lambda error, failures: steps[failures - 1] if failures <= len(steps) else "fail"
+    return lambda error, failures: actions[failures - 1] if failures <= len(actions) else "fail"

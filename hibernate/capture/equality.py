@@ -22,6 +22,7 @@ from pydantic import BaseModel
 from hibernate.api.registry import Entry
 from hibernate.frames import values_in
 from hibernate.redact.swapping import Swap
+from hibernate.snapshot.entry_tree import read_entries
 from hibernate.snapshot.fingerprint import full_name
 from hibernate.snapshot.lazy import Entries, Lazy
 from hibernate.snapshot.modules import is_top_level, is_users_file
@@ -204,7 +205,9 @@ def _contents(value: Lazy) -> Iterable[object]:
     content = value._content
     yield {name: item for name, item in vars(value).items() if name not in _NOT_STATE}
     parcels = (
-        content.parcels(0, content.length) if isinstance(content, Entries) else [open_single(content.ref)]
+        read_entries(content, 0, content.length)
+        if isinstance(content, Entries)
+        else [open_single(content.ref)]
     )
     yield from (parcel.unwrap() for parcel in parcels)
 

@@ -23,8 +23,8 @@ from hibernate.api.tools import Tool
 from hibernate.contrib._contexts import fields_of, is_resource
 from hibernate.frames import Resumable
 from hibernate.snapshot.fingerprint import fingerprint
+from hibernate.snapshot.module_links import definition_types
 from hibernate.snapshot.modules import is_users_file
-from hibernate.snapshot.pickling import definition_types
 from hibernate.snapshot.redaction_policy import without_dropped
 from hibernate.snapshot.sentinels import find_home
 

@@ -23,9 +23,10 @@ from hibernate.frames import Resumable
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.lazy import Lazy
 from hibernate.snapshot.module_index import index, is_modules_object
+from hibernate.snapshot.module_links import definition_types
 from hibernate.snapshot.module_parts import compares_by_value, contents_of, is_users, nature_of
 from hibernate.snapshot.modules import is_top_level
-from hibernate.snapshot.pickling import Shared, definition_types
+from hibernate.snapshot.pickling import Shared
 from hibernate.snapshot.redaction_policy import swap_for
 from hibernate.snapshot.sentinels import find_home
 

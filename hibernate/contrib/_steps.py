@@ -20,8 +20,8 @@ from hibernate.frames import Resumable
 from hibernate.model.manifest import Effect
 from hibernate.model.outcome import Outcome
 from hibernate.redact.plain import Marker
+from hibernate.snapshot.module_links import definition_types
 from hibernate.snapshot.modules import is_top_level
-from hibernate.snapshot.pickling import definition_types
 from hibernate.snapshot.redaction_policy import UNOPENED
 from hibernate.tasks.tracker import current_tracker
 

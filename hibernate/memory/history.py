@@ -9,6 +9,7 @@ from hibernate.memory.summaries import Summary
 from hibernate.memory.window import window_of
 from hibernate.runtime.state.context import load_off_loop, stopping_if_unreadable
 from hibernate.snapshot.dump import dump_content
+from hibernate.snapshot.entry_tree import read_entries, with_entry
 from hibernate.snapshot.lazy import SEGMENT_BYTES, Entries, Lazy
 from hibernate.snapshot.parcels import Parcel
 
@@ -38,7 +39,7 @@ class History(Lazy, Generic[T]):
         with _appending:
             content = self._content
             for parcel, digest in copies:
-                content = content.plus(parcel, digest)
+                content = with_entry(content, parcel, digest)
             self._content = content
 
     def __len__(self) -> int:
@@ -53,7 +54,7 @@ class History(Lazy, Generic[T]):
             raise BadArgument(f"load() takes whole numbers or None, not {start!r} and {stop!r}.") from None
 
         def unwrap() -> list[T]:
-            return [parcel.unwrap() for parcel in content.parcels(first, end)] if first < end else []
+            return [parcel.unwrap() for parcel in read_entries(content, first, end)] if first < end else []
 
         if first < content.first_newest:
             return await load_off_loop(unwrap)
@@ -83,7 +84,7 @@ class History(Lazy, Generic[T]):
         if not content.parts:
             return await self.load(0, stop)
         if len(parcels) < stop:
-            parcels = await load_off_loop(lambda: tuple(content.parcels(0, stop)))
+            parcels = await load_off_loop(lambda: tuple(read_entries(content, 0, stop)))
             if sum(len(parcel.data) for parcel in parcels) <= SEGMENT_BYTES:
                 self._first = parcels
         return await load_off_loop(lambda: [parcel.unwrap() for parcel in parcels])

@@ -19,6 +19,7 @@ from hibernate.runtime.compensate import compensation_of
 from hibernate.runtime.restore import fit_to_code, still_needed
 from hibernate.runtime.state.journal_entries import entries_in
 from hibernate.snapshot.chunks import read_all
+from hibernate.snapshot.entry_tree import read_entries
 from hibernate.snapshot.lazy import Entries, Lazy
 from hibernate.snapshot.parcels import Parcel, open_single
 from hibernate.snapshot.pickling import Shared, find_within
@@ -124,7 +125,7 @@ class DryRun:
         for lazy in find_within(holder, self._pool.shared, lambda value: issubclass(type(value), Lazy)):
             content = lazy._content
             if isinstance(content, Entries):
-                parcels = content.parcels(0 if self._deep else content.first_newest, content.length)
+                parcels = read_entries(content, 0 if self._deep else content.first_newest, content.length)
             else:
                 parcels = iter([open_single(content.ref)] if self._deep else [])
             for parcel in parcels:

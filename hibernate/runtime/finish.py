@@ -3,7 +3,7 @@
 from typing import get_args
 
 from hibernate import log
-from hibernate.api.agents import Policy, Step
+from hibernate.api.agents import ErrorAction, Policy
 from hibernate.capture.call_keys import derive
 from hibernate.capture.exceptions import saveable_error
 from hibernate.control.rollback import RollbackPlan, plan_rollback, rewound, roll_back
@@ -53,12 +53,12 @@ async def conclude(run: Execution, policy: Policy) -> State | CurrentHead:
     return transitions.stop(manifest, StopCode.ERROR, reason)
 
 
-def _next_step(copy: WorkingCopy, policy: Policy, error: BaseException) -> Step:
+def _next_step(copy: WorkingCopy, policy: Policy, error: BaseException) -> ErrorAction:
     manifest = copy.manifest
     while not manifest.winding_down and manifest.failures < MOST_FAILURES:
         transitions.count_failure(manifest)
         try:
-            if (step := policy(error, manifest.failures)) not in get_args(Step):
+            if (step := policy(error, manifest.failures)) not in get_args(ErrorAction):
                 raise ValueError
         except Exception as problem:
             log.error("on_error_failed", "on_error of agent %(ref)s gave no step: %(error)s.", error=problem)

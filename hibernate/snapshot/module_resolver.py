@@ -9,11 +9,13 @@ from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from hibernate.snapshot import stored_names
+from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.module_index import Node, Place, index
 from hibernate.snapshot.module_labels import label_of
 from hibernate.snapshot.module_lookup import Missing, Unmatched, place_text
 from hibernate.snapshot.module_parts import attributes_in, compares_by_value, nature_of, parts_of
 from hibernate.snapshot.modules import find_module, stable_name
+from hibernate.snapshot.redaction_policy import swap_for
 
 
 class Address(NamedTuple):
@@ -140,8 +142,6 @@ def _is_of_class(value: object, module: str, qualname: str) -> bool:
 
 def are_same(copy: object, live: object) -> bool:
     """Tell whether a loaded copy has the same contents as a live object."""
-    from hibernate.snapshot.fingerprint import fingerprint
-    from hibernate.snapshot.redaction_policy import swap_for
 
     def digest(value: object) -> str:
         return fingerprint(value, {}, swap_for(value))  # A saved copy lacks the kinds that are dropped.

@@ -37,8 +37,7 @@ from hibernate.snapshot.exceptions import reduce_exception
 from hibernate.snapshot.graph import Graph
 from hibernate.snapshot.instances import pickles_whole, reduce_instance
 from hibernate.snapshot.module_index import index
-from hibernate.snapshot.module_links import END, ModuleLinks
-from hibernate.snapshot.module_links import definition_types as definition_types
+from hibernate.snapshot.module_links import END, ModuleLinks, definition_types
 from hibernate.snapshot.module_parts import nature_of
 from hibernate.snapshot.modules import find_attribute, is_compiled, is_top_level, is_users_file, stable_name
 from hibernate.snapshot.reducers import FAMILY_REDUCERS, REDUCERS, reduce_function

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from hibernate.errors import UnreadableState
 from hibernate.redact.plain import WITHHELD, Marker, to_plain
 from hibernate.snapshot.chunks import Content, Source, kind_of, number_of
-from hibernate.snapshot.lazy import BRANCH, SEGMENT, Entries, Lazy, parcels_under
+from hibernate.snapshot.entry_tree import parcels_under
+from hibernate.snapshot.lazy import BRANCH, SEGMENT, Entries, Lazy
 from hibernate.snapshot.parcels import Parcel, unbundle
 from hibernate.snapshot.pickling import Shared
 from hibernate.snapshot.redaction_policy import UNOPENED
