@@ -132,7 +132,7 @@ _ROWS: Iterable[Iterable[tuple[Name, Name]]] = (
     _row("snapshot.exact", "_dateutil_zone _see_newlines"),
     _row("snapshot.exceptions", "_blank _fill _of_class"),
     _row("snapshot.former", "Former"),
-    _row("snapshot.instances", "_as_standard _as_subclass"),
+    _row("snapshot.instances", "_as_standard _as_subclass _at_same_time"),
     _row("snapshot.iterators", "_iterator_in_cycle _iterator_in_order _list_iterator"),
     _row("snapshot.lazy", "Entries Frozen Lazy"),
     _row("snapshot.module_lookup", "Missing"),
