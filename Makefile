@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # After PATH, so that servers which are already installed win.
 export PATH := $(PATH):$(CURDIR)/.tools/redis-server/bin:$(CURDIR)/.tools/minio/bin:$(CURDIR)/.tools/postgres/bin:$(CURDIR)/.tools/temporal/bin
 
-.PHONY: demo test check bench
+.PHONY: demo test test-all test-tools check bench
 
 demo: $(VENV)/.runtime
 	@scripts/conda-install redis-server redis-server || true
@@ -12,13 +12,26 @@ demo: $(VENV)/.runtime
 	@test ! -x .tools/redis-server/bin/redis-server || ln -sf "$(CURDIR)/.tools/redis-server/bin/redis-server" "$(BIN)"
 	"$(BIN)/hibernate" demo
 
-# The tests start thousands of processes, which write no bytecode.
-test: $(VENV)/.dev
+# The tests sync thousands of small files, so they go in memory if there are 4 GB to spare.
+IN_MEMORY = $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 4000000 { print $$6 }')
+PYTEST = PYTEST_DEBUG_TEMPROOT=$(IN_MEMORY) "$(BIN)/pytest" -o tmp_path_retention_policy=failed \
+	-n auto --maxprocesses 12 --maxschedchunk 1 --durations 10
+
+# tests/support/tiers.py says which tests are slow.
+test: test-tools
+	$(PYTEST) $(or $(TESTS),-m "not slow")
+
+test-all: test
+ifndef TESTS
+	$(PYTEST) -m slow
+endif
+
+# The tests' processes write no bytecode.
+test-tools: $(VENV)/.dev
 	@"$(BIN)/python" -m compileall -q hibernate redact scheduler workers
 	@scripts/conda-install redis-server redis-server || true
 	@scripts/conda-install minio minio-server || true
 	@scripts/conda-install postgres postgresql || true
-	"$(BIN)/pytest" -n 3 $(TESTS)
 
 # The peers get an environment of their own.
 bench: $(if $(filter redaction,$(or $(BENCH),redaction)),.tools/en_core_web_lg)

@@ -1,4 +1,6 @@
 import contextlib
+import gc
+import itertools
 import os
 import secrets
 from pathlib import Path
@@ -8,21 +10,74 @@ import pytest
 
 from hibernate.keys.keyring import generate_keys
 from support import servers
+from support.definitions import own_definitions
+from support.fork_server import share_boto_models
 from support.forking import fork_servers
 from support.leaks import assert_no_leaks
-from support.site import RestartingWorker, Site
+from support.site import RestartingWorker, Site, assert_no_unlisted_name
+from support.tiers import mark_slow_tests
 
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
 # An idle pool of BLAS threads spins for a while in each process that imports numpy.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+_test_numbers = itertools.count(1)
+
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "cold: each process that the test starts is a new interpreter")
+    for marker in (
+        "quick: runs in `make test` with all its cases, even on real servers and processes",
+        "slow: runs only in `make test-all`",
+        "cold: each process that the test starts is a new interpreter, not a fork",
+    ):
+        config.addinivalue_line("markers", marker)
     if not hasattr(config, "workerinput"):
         stack = contextlib.ExitStack()
         stack.enter_context(fork_servers())
         config.add_cleanup(stack.close)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The frameworks leave a million objects that last for the run, so the collector is spared them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_runtest_logstart():
+    """Likewise with what earlier tests have left, such as the modules that they imported."""
+    if next(_test_numbers) % 25 == 0:
+        gc.collect()
+        gc.freeze()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    mark_slow_tests(items)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """A test on real processes spends most of its time waiting for leases and timers."""
+    return (os.cpu_count() or 1) * (3 if config.option.markexpr == "slow" else 2)
+
+
+@pytest.fixture(autouse=True)
+def _own_definitions(request):
+    with own_definitions(request.module.__name__):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _no_unlisted_name(caplog):
+    yield
+    for record in (*caplog.get_records("setup"), *caplog.get_records("call")):
+        if hasattr(record, "hibernate_event"):
+            assert_no_unlisted_name(record.getMessage())
 
 
 @pytest.fixture(scope="session")
@@ -34,6 +89,7 @@ def redis_server(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def minio_environment(tmp_path_factory):
+    share_boto_models()
     with servers.minio(tmp_path_factory.mktemp("minio")) as environment:
         yield environment
 
@@ -46,8 +102,7 @@ def bare_site(tmp_path, monkeypatch, request):
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "1")
-    is_cold = request.node.get_closest_marker("cold") or request.path.name == "test_extras.py"
-    site = Site(tmp_path, is_cold=bool(is_cold or os.environ.get("COLD")))
+    site = Site(tmp_path, is_cold=bool(request.node.get_closest_marker("cold") or os.environ.get("COLD")))
     yield site
     site.close()
 
@@ -69,7 +124,7 @@ def site(bare_site, redis_server, monkeypatch):
 
 
 @pytest.fixture
-def nursery(site):
+def restarting(site):
     worker = RestartingWorker(site)
     yield worker
     worker.stop()

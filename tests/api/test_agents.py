@@ -13,7 +13,7 @@ from hibernate.settings import load_settings
 from support.site import reaches
 
 # These run in this process, on a real Redis. Each `sleep` drops the agent and rebuilds it from bytes.
-pytestmark = pytest.mark.usefixtures("site")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("site")]
 
 
 def test_hibernating_runs_nothing_twice_and_no_clean_up():
@@ -209,9 +209,7 @@ def test_the_store_catches_up_with_a_busy_agent_and_keeps_milestones(site, monke
     assert (record["milestones"], record["pending_calls"][0]["arguments"]) == (["planned"], {"note": "hello"})
 
 
-@pytest.mark.parametrize(("linger", "rebuilt"), [("0", 10), ("5", 0)])
-def test_the_linger_time_decides_whether_a_short_wait_drops_the_agent(monkeypatch, linger, rebuilt):
-    monkeypatch.setenv("HIBERNATE_LINGER_SECONDS", linger)
+def rebuilds_over_ten_sleeps(run):
     seen = []
 
     @agent
@@ -219,8 +217,19 @@ def test_the_linger_time_decides_whether_a_short_wait_drops_the_agent(monkeypatc
         state = []
         seen.append(state)
         for _ in range(10):
-            await sleep(0.001)
+            await sleep(0.02)
             seen.append(state)
 
     run(main)
-    assert len({id(state) for state in seen}) - 1 == rebuilt
+    return len({id(state) for state in seen}) - 1
+
+
+@pytest.mark.parametrize(("linger", "is_dropped"), [("0", True), ("600", False)])
+def test_the_linger_time_decides_whether_a_short_wait_drops_the_agent(monkeypatch, linger, is_dropped):
+    monkeypatch.setenv("HIBERNATE_LINGER_SECONDS", linger)
+    assert bool(rebuilds_over_ten_sleeps(run)) == is_dropped
+
+
+def test_with_no_linger_time_every_wait_drops_the_agent(hibernate_env):
+    """On the real clock, a short sleep may be over before the agent has been saved."""
+    assert rebuilds_over_ten_sleeps(lambda main: hibernate_env.client.start(main).result()) == 10

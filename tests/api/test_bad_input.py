@@ -14,7 +14,7 @@ from hibernate.storage.packs import Packs
 from support.servers import free_port
 
 # These run in this process, on a real Redis. Each `sleep` drops the agent and rebuilds it from bytes.
-pytestmark = pytest.mark.usefixtures("site")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("site")]
 
 PAID = []
 

@@ -1,8 +1,12 @@
 """Sleepers of format 1 have as much protection against moves as what they stored allows."""
 
+import pytest
+
 from support.deploying import check
 from support.golden import GOLDEN, install
 from support.redeploying import edited
+
+pytestmark = pytest.mark.quick
 
 WAIT = '    await hibernate.receive("go")\n    assert await history.window'
 ACCEPT = '    plan.accept(plan.propose("a.py", "diff"))\n'

@@ -1,6 +1,10 @@
 """`name=` and aliases carry sleepers across a function or a class that was renamed or moved."""
 
+import pytest
+
 from support.deploying import TOOLS, Edit, check, deploy, put_to_sleep, reasons, settled, try_edits
+
+pytestmark = pytest.mark.quick
 
 CLASS = """
     @dataclasses.dataclass

@@ -1,8 +1,6 @@
 """The commands that start, steer, follow and repair agents, as an operator runs them."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 import typer.main
@@ -12,6 +10,8 @@ from hibernate.cli.json_input import parse_json
 from hibernate.errors import BadArgument
 from support.servers import eventually
 from support.site import reaches, stop
+
+pytestmark = pytest.mark.quick
 
 APP = """
 @hibernate.tool(approval=True)
@@ -130,7 +130,7 @@ def test_actions_on_a_filter(site, worker):
     for case in eu:
         case.result(timeout=30)
 
-    unasked = subprocess.run([sys.executable, "-m", "hibernate", "cancel", "--all"], input=b"n\n")
+    unasked = site.cli("cancel", "--all", input="n\n")
     assert (unasked.returncode, us.status().state) == (1, "hibernated")
     report = run(site, "cancel", "--all", "--yes", "--json")
     assert (report["agents"], set(report["skipped"]), report["failed"]) == ([us.ref], refs, {})

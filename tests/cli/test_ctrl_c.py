@@ -40,4 +40,7 @@ def test_ctrl_c_while_the_command_imports_prints_nothing(interrupted, command, m
 
 
 def test_a_program_that_imports_hibernate_keeps_its_keyboard_interrupt(interrupted):
-    assert "KeyboardInterrupt" in interrupted("pydantic", sys.executable, "-c", "import hibernate").stderr
+    assert (
+        "KeyboardInterrupt"
+        in interrupted("pydantic", sys.executable, "-c", "import hibernate; hibernate.agent").stderr
+    )

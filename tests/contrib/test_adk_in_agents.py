@@ -56,13 +56,13 @@ async def main():
 
 @pytest.mark.parametrize("loses_redis", [False, True])
 def test_killed_between_an_effect_and_its_event_a_turn_finishes_with_nothing_repeated(
-    site, nursery, loses_redis
+    site, restarting, loses_redis
 ):
     site.write(
         COMMON
         + f"""
 import hibernate.contrib._log.log as book
-write = book.Logbook.write
+write = book.Log.write
 
 def dying(self, make):
     if logged()[-1:] == ["pay rent"] and first_time(len(logged())):
@@ -71,12 +71,12 @@ def dying(self, make):
         die_once(f"death{{len(logged())}}")
     write(self, make)
 
-book.Logbook.write = dying
+book.Log.write = dying
 runner = runner_of(clerk("model", ["pay"], ["pay", "pay"]), HibernateSessionService())
 """
     )
     handle = site.client.start("main")
-    assert nursery.until_ended(handle) == 2
+    assert restarting.until_ended(handle) == 2
     assert handle.result(0) == ["paid", "paid", "paid", "Done."]
     assert site.ledger == ["model 0", "pay rent", "model 1", "pay rent", "pay rent", "model 2"]
 
@@ -92,7 +92,7 @@ runner = runner_of(clerk("model", ["pay"], ["pay", "pay"]), HibernateSessionServ
     ],
     ids=["one agent", "nested sequences"],
 )
-def test_killed_after_any_event_nothing_is_repeated(site, nursery, monkeypatch, root, names):
+def test_killed_after_any_event_nothing_is_repeated(site, restarting, monkeypatch, root, names):
     monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "0.5")
     site.write(
         COMMON
@@ -111,7 +111,7 @@ runner = runner_of({root}, Dying())
     expected = [line for name in names for line in (f"{name} 0", "pay rent", f"{name} 1")]
     for event in itertools.count(1):
         handle = site.client.start("main", id=str(event))
-        deaths = nursery.until_ended(handle)
+        deaths = restarting.until_ended(handle)
         assert (event, handle.result(0), site.ledger) == (event, ["paid", "Done."] * len(names), expected)
         (site.folder / "ledger").unlink()
         if not deaths:
@@ -119,7 +119,7 @@ runner = runner_of({root}, Dying())
     assert event > 4 * len(names)
 
 
-def test_a_tool_that_takes_its_context_outlives_a_kill_with_its_changes_to_the_state(site, nursery):
+def test_a_tool_that_takes_its_context_outlives_a_kill_with_its_changes_to_the_state(site, restarting):
     site.write(
         COMMON
         + """
@@ -137,13 +137,13 @@ runner = runner_of(root, HibernateSessionService())
 """
     )
     handle = site.client.start("main")
-    assert nursery.until_ended(handle) == 1
+    assert restarting.until_ended(handle) == 1
     assert (handle.result(0), site.ledger) == (["charged", "Done."], ["model 0", "charge rent", "model 1"])
     state = asyncio.run(HibernateSessionService().get_user_state(app_name="shop", user_id="ada"))
     assert state == {"charged": "rent"}
 
 
-def test_a_turn_whose_session_is_deleted_midway_stops_before_it_repeats_an_effect(site, nursery):
+def test_a_turn_whose_session_is_deleted_midway_stops_before_it_repeats_an_effect(site, restarting):
     site.write(
         COMMON
         + """
@@ -154,15 +154,15 @@ runner = runner_of(clerk("model", ["pay"], ["wait"], tools=[pay, wait]), Hiberna
 """
     )
     handle = site.client.start("main", id="s")
-    nursery.until(lambda: handle.status().state == "hibernated")
-    nursery.stop()
+    restarting.until(lambda: handle.status().state == "hibernated")
+    restarting.stop()
     asyncio.run(HibernateSessionService().delete_session(app_name="shop", user_id="ada", session_id="s"))
     handle.signal("go", "gone")
-    nursery.until_ended(handle)
+    restarting.until_ended(handle)
     assert handle.status().reason.startswith("drifted") and site.ledger.count("pay rent") == 1
 
 
-def test_a_call_that_waits_for_approval_goes_on_in_another_process(site, nursery):
+def test_a_call_that_waits_for_approval_goes_on_in_another_process(site, restarting):
     site.write(
         COMMON
         + """
@@ -175,26 +175,26 @@ runner = runner_of(clerk("model", ["pay", "large"], tools=[pay, large]), Hiberna
 """
     )
     handle = site.client.start("main")
-    nursery.until(lambda: handle.status().state == "hibernated")
-    nursery.stop(signal.SIGTERM)
+    restarting.until(lambda: handle.status().state == "hibernated")
+    restarting.stop(signal.SIGTERM)
     handle.approve(handle.status().pending_calls[0].id)
-    nursery.until_ended(handle)
+    restarting.until_ended(handle)
     assert handle.result(0) == ["paid", "approved", "Done."]
     assert site.ledger == ["model 0", "pay rent", "large", "model 1"]
 
 
-def test_the_example_sleeps_between_messages(site, nursery):
+def test_the_example_sleeps_between_messages(site, restarting):
     shutil.copy(ROOT / "examples/adk_refunds.py", site.folder / "app.py")
     handle, service = (
         site.client.start("support", "ada@example.com", id="ticket-1"),
         HibernateSessionService(),
     )
     handle.signal("message", "Please refund order 1042.")
-    nursery.until(lambda: "Refunding" in site.output and handle.status().state == "hibernated")
-    nursery.stop()
+    restarting.until(lambda: "Refunding" in site.output and handle.status().state == "hibernated")
+    restarting.stop()
     for text in ("And 7.", "close"):
         handle.signal("message", text)
-    nursery.until_ended(handle)
+    restarting.until_ended(handle)
     assert handle.result(0) == ["Order 1042 is refunded.", "Order 7 is refunded."]
     assert site.output.count("Refunding order") == 2
     namesake = asyncio.run(service.create_session(app_name="shop", user_id="bob", session_id="ticket-1"))
@@ -203,18 +203,18 @@ def test_the_example_sleeps_between_messages(site, nursery):
     assert "is refunded" in site.cli("inspect", "session/shop/ada@example.com/ticket-1").stdout
 
 
-def test_the_code_in_the_docs_runs(site, nursery):
+def test_the_code_in_the_docs_runs(site, restarting):
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/how-to/adk.md").read_text(), re.DOTALL)
     example = (ROOT / "examples/adk_refunds.py").read_text().partition("@hibernate.tool")[0]
     site.write(example + "model = ScriptedModel(model='scripted')", "models")
     site.write(code)
     handle = site.client.start("support", "ada")
     handle.signal("message", "Refund 1042.")
-    nursery.until_ended(handle)
+    restarting.until_ended(handle)
     assert handle.result(0) == "refunded 1042"
 
 
-def test_a_retry_after_a_tools_error_repeats_neither_its_neighbours_effect_nor_the_model_call(site, nursery):
+def test_a_retry_after_a_tools_error_repeats_no_neighbours_effect_and_no_model_call(site, restarting):
     site.write(
         COMMON
         + """
@@ -229,15 +229,15 @@ runner = runner_of(clerk("model", ["pay", "fragile"], tools=[pay, fragile]), Hib
 """
     )
     handle = site.client.start("main")
-    nursery.until_ended(handle)
+    restarting.until_ended(handle)
     assert handle.status().state == "failed"
     handle.retry()
-    nursery.until_ended(handle)
+    restarting.until_ended(handle)
     assert handle.result(0) == ["paid", "mended", "Done."]
     assert site.ledger == ["model 0", "pay rent", "model 1"]
 
 
-def test_one_of_two_parallel_agents_ends_and_the_other_outlives_a_kill_and_is_cancelled(site, nursery):
+def test_one_of_two_parallel_agents_ends_and_the_other_outlives_a_kill_and_is_cancelled(site, restarting):
     site.write(
         COMMON
         + """
@@ -257,15 +257,15 @@ runner = runner_of(both, HibernateSessionService())
 """
     )
     handle = site.client.start("main")
-    assert nursery.until(lambda: handle.status().state == "hibernated") == 1
+    assert restarting.until(lambda: handle.status().state == "hibernated") == 1
     handle.cancel()
-    nursery.until_ended(handle)
+    restarting.until_ended(handle)
     assert handle.status().state == "cancelled"
     assert sorted(site.ledger) == ["pay fee", "pay rent", "quick 0", "quick 1", "slow 0"]
 
 
 @pytest.mark.parametrize("where", ["tools=[decline]", "tools=[hibernate.tool(decline)]", "plugin"])
-def test_an_errors_text_stays_out_of_the_workers_log(site, nursery, where):
+def test_an_errors_text_stays_out_of_the_workers_log(site, restarting, where):
     site.write(
         COMMON
         + f"""
@@ -288,7 +288,7 @@ logging.getLogger("google_adk.test").error("Outside an agent: %s", ValueError("a
 """
     )
     handle = site.client.start("main")
-    nursery.until_ended(handle)
+    restarting.until_ended(handle)
     assert handle.status().state == "failed"
     assert "ada@example.com" not in site.output
     assert "google_adk logged a ValueError" in site.output and ", in decline" in site.output
@@ -315,7 +315,7 @@ flow = Workflow(name="flow", edges=[("START", first, middle, last)])
     ids=["at once", "during the node's effect", "after the node's effect"],
 )
 def test_killed_before_or_after_any_event_a_workflow_repeats_no_effect(
-    site, nursery, monkeypatch, dies_after, pays_for
+    site, restarting, monkeypatch, dies_after, pays_for
 ):
     """ADK runs a node while it saves the event that says so. A kill there can come inside an effect."""
     monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "0.5")
@@ -334,10 +334,13 @@ def find_payment(key, what):
 """
         + WORKFLOW.format(last="pay", tools="[pay]")
         + f"""
-moments = iter(range(1, 1000))
+import collections
+
+moments = collections.Counter()
 
 async def pass_moment(session):
-    if session.id == str(next(moments)) and first_time(f"moment {{session.id}}"):
+    moments[session.id] += 1
+    if session.id == str(moments[session.id]) and first_time(f"moment {{session.id}}"):
         if {dies_after}:
             await asyncio.sleep({dies_after})
         die_once(session.id)
@@ -354,7 +357,7 @@ runner = runner_of(flow, Dying())
     )
     for moment in itertools.count(1):
         handle = site.client.start("main", id=str(moment))
-        deaths = nursery.until_ended(handle)
+        deaths = restarting.until_ended(handle)
         paid = [line.split()[1] for line in site.ledger if line.startswith("pay")]
         assert (moment, handle.result(0), paid) == (
             moment,
@@ -365,11 +368,10 @@ runner = runner_of(flow, Dying())
         (site.folder / "ledger").unlink()
         if not deaths:
             break
-        nursery.stop()  # The next worker counts from 1.
     assert moment > 16
 
 
-def test_a_workflows_nodes_hibernate_for_approval(site, nursery):
+def test_a_workflows_nodes_hibernate_for_approval(site, restarting):
     site.write(
         COMMON
         + """
@@ -383,10 +385,10 @@ def large(what: str) -> str:
     )
     handle = site.client.start("main")
     for what in ("rent", "tip"):
-        nursery.until(lambda what=what: _hibernates_for(handle, what))
-        nursery.stop()
+        restarting.until(lambda what=what: _hibernates_for(handle, what))
+        restarting.stop()
         handle.approve(handle.status().pending_calls[0].id)
-    nursery.until_ended(handle)
+    restarting.until_ended(handle)
     assert handle.result(0) == ["paid", "approved", "Done."]
     assert site.ledger == ["pay fee", "model 0", "pay rent", "model 1", "large rent", "model 2", "large tip"]
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.cold
+
 # For each extra: its adapter, its framework's distribution, and that one's import name.
 EXTRAS = {
     "langgraph": ("langgraph", "langgraph", "langgraph"),

@@ -8,8 +8,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from hibernate.api import registry
-
 ROOT = Path(__file__).parents[2]
 
 
@@ -17,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 def name(request):
     pytest.importorskip(request.param[0])
     yield request.param[1]
-    registry._definitions.pop("agent complaint")
+    sys.modules.pop(f"{request.param[1]}_refunds", None)  # Both examples define an agent named `complaint`.
 
 
 def outcome(env, module):

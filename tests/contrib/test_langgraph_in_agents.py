@@ -75,7 +75,7 @@ def asleep(handle):
 
 @pytest.mark.parametrize("loses_redis", [False, True])
 def test_killed_after_each_effect_a_run_finishes_with_no_effect_or_model_call_repeated(
-    site, nursery, redis_server, loses_redis
+    site, restarting, redis_server, loses_redis
 ):
     dying = f"""
 class Dying(HibernateSaver):
@@ -97,12 +97,12 @@ SAVER = Dying()
 """
     site.write(COMMON + dying + CHAT)
     handle = site.client.start("chat")
-    assert nursery.until_ended(handle) == 2
+    assert restarting.until_ended(handle) == 2
     assert handle.result(0) == ["Pay twice.", "done", "paid rent", "done", "paid rent", "done"]
     assert site.ledger == ["model 0", "pay rent", "model 1", "pay rent", "model 2"]
 
 
-def test_killed_after_every_write_in_turn_a_run_with_subgraphs_and_interrupts_pays_once(site, nursery):
+def test_killed_after_every_write_in_turn_a_run_with_subgraphs_and_interrupts_pays_once(site, restarting):
     site.write(
         COMMON
         + """
@@ -134,13 +134,13 @@ graph = line(outer, checkpointer=Dying())
     handle = site.client.start("main")
     handle.signal("resume", "one")
     handle.signal("resume", "two")
-    assert nursery.until_ended(handle) >= 10
+    assert restarting.until_ended(handle) >= 10
     paid = ["outer", "deposit", "deposit", "one", "two"]
     assert handle.result(0) == ["input", *(f"paid {what}" for what in paid)]
     assert site.ledger == [f"pay {what}" for what in paid]
 
 
-def test_a_finished_branch_is_skipped_while_its_twin_with_the_same_call_goes_on(site, nursery):
+def test_a_finished_branch_is_skipped_while_its_twin_with_the_same_call_goes_on(site, restarting):
     site.write(
         COMMON
         + """
@@ -158,7 +158,7 @@ graph = builder.compile(checkpointer=HibernateSaver())
 """
     )
     handle = site.client.start("main", id="twins")
-    assert nursery.until_ended(handle) == 1
+    assert restarting.until_ended(handle) == 1
     assert handle.result(0) == ["input", "paid same", "paid same"]
     assert site.ledger == ["branch False", "pay same", "branch True", "pay same"]
 
@@ -184,15 +184,15 @@ async def node(state):
     ],
     ids=["other arguments", "a subgraph with no checkpoints"],
 )
-def test_a_node_that_would_not_repeat_its_call_stops_the_agent_before_a_second_effect(site, nursery, node):
+def test_a_node_that_would_not_repeat_its_call_stops_the_agent_before_a_second_effect(site, restarting, node):
     site.write(COMMON + node + "graph = line(node, checkpointer=HibernateSaver())")
     handle = site.client.start("main")
-    assert nursery.until_ended(handle) == 1
+    assert restarting.until_ended(handle) == 1
     assert handle.status().reason.startswith("drifted")
     assert len(site.ledger) == 1
 
 
-def test_neither_a_retry_policy_nor_a_retry_of_the_agent_repeats_an_effect(site, nursery):
+def test_neither_a_retry_policy_nor_a_retry_of_the_agent_repeats_an_effect(site, restarting):
     site.write(
         COMMON
         + """
@@ -213,7 +213,7 @@ graph = builder.add_edge(START, "node").compile(checkpointer=HibernateSaver())
 """
     )
     handle = site.client.start("main")
-    nursery.until_ended(handle)
+    restarting.until_ended(handle)
     with pytest.raises(hibernate.AgentFailed, match="refused"):
         handle.result(0)
     handle.retry()
@@ -221,7 +221,7 @@ graph = builder.add_edge(START, "node").compile(checkpointer=HibernateSaver())
     assert site.ledger == ["pay rent"]
 
 
-def test_the_functional_api_and_two_runs_on_one_thread_outlive_a_kill(site, nursery):
+def test_the_functional_api_and_two_runs_on_one_thread_outlive_a_kill(site, restarting):
     site.write(
         COMMON
         + """
@@ -242,12 +242,12 @@ async def twice():
 """
     )
     handle = site.client.start("twice")
-    assert nursery.until_ended(handle) == 4
+    assert restarting.until_ended(handle) == 4
     assert handle.result(0) == (["paid a1", "paid a2"], ["paid a1", "paid a2", "paid b1", "paid b2"])
     assert site.ledger == ["pay a1", "pay a2", "pay b1", "pay b2"]
 
 
-def test_tools_that_take_langgraphs_own_objects_outlive_a_kill(site, nursery):
+def test_tools_that_take_langgraphs_own_objects_outlive_a_kill(site, restarting):
     site.write(
         COMMON
         + """
@@ -275,11 +275,11 @@ async def chat():
 """
     )
     handle = site.client.start("chat", id="t")
-    assert nursery.until_ended(handle) == 1
+    assert restarting.until_ended(handle) == 1
     assert (handle.result(0), site.ledger) == ("charged", ["rent t c1 1"])
 
 
-def test_a_run_goes_on_only_in_a_thread_that_is_still_its_own(site, nursery):
+def test_a_run_goes_on_only_in_a_thread_that_is_still_its_own(site, restarting):
     site.write(
         COMMON
         + """
@@ -302,12 +302,12 @@ async def gated():
     )
 
     def start(*arguments):
-        nursery.until(asleep(handle := site.client.start(*arguments)))
+        restarting.until(asleep(handle := site.client.start(*arguments)))
         return handle
 
     def answer(handle, value):
         handle.signal("resume", value)
-        nursery.until_ended(handle)
+        restarting.until_ended(handle)
         return handle.result(0)
 
     passed, later, deleted = start("on", "shared"), start("on", "shared"), start("on", "deleted")
@@ -329,7 +329,7 @@ async def gated():
     assert site.ledger == ["pay rent", "pay fee"]
 
 
-def test_a_node_hibernates_for_an_approval_and_goes_on_in_another_process(site, nursery):
+def test_a_node_hibernates_for_an_approval_and_goes_on_in_another_process(site, restarting):
     site.write(
         COMMON
         + """
@@ -345,16 +345,16 @@ graph = line(node, checkpointer=HibernateSaver())
 """
     )
     handle = site.client.start("main")
-    nursery.until(asleep(handle))
+    restarting.until(asleep(handle))
     assert handle.status().state == "hibernated"
-    nursery.stop()
+    restarting.stop()
     handle.approve(handle.status().pending_calls[0].id)
-    nursery.until_ended(handle)
+    restarting.until_ended(handle)
     assert handle.result(0) == ["input", "paid small", "approved"]
     assert site.ledger == ["pay small", "large"]
 
 
-def test_a_worker_that_was_frozen_cannot_write_the_thread_after_its_successor(site, nursery):
+def test_a_worker_that_was_frozen_cannot_write_the_thread_after_its_successor(site, restarting):
     site.write(
         COMMON
         + """
@@ -376,23 +376,23 @@ graph = line(node, checkpointer=Freezing())
 """
     )
     handle, saver = site.client.start("main", id="t"), HibernateSaver()
-    nursery.until((site.folder / "frozen.happened").exists)
+    restarting.until((site.folder / "frozen.happened").exists)
     site.worker()
     assert handle.result(60) == ["input", "paid rent"]
     before = list(saver.list({"configurable": {"thread_id": "t"}}))
-    os.kill(nursery.pid, signal.SIGCONT)
+    os.kill(restarting.pid, signal.SIGCONT)
     eventually(lambda: site.ledger == ["pay rent", "thawed"])
     assert list(saver.list({"configurable": {"thread_id": "t"}})) == before
 
 
-def test_the_example_hibernates_on_its_interrupt_and_refunds_in_another_process(site, nursery):
+def test_the_example_hibernates_on_its_interrupt_and_refunds_in_another_process(site, restarting):
     shutil.copy(ROOT / "examples/langgraph_refunds.py", site.folder / "app.py")
     handle = site.client.start("dispute", "Please refund order 1042.", id="ticket-1")
-    nursery.until(asleep(handle))
+    restarting.until(asleep(handle))
     assert (handle.status().state, list(handle.status().waiting_for)) == ("hibernated", ["approval"])
-    nursery.stop()
+    restarting.stop()
     handle.signal("approval", True)
-    nursery.until_ended(handle)
+    restarting.until_ended(handle)
     assert handle.result(0) == "Order 1042 is refunded."
     assert site.output.count("Refunding order 1042.") == 1
     assert "is refunded" in site.cli("inspect", "thread/ticket-1").stdout
@@ -400,7 +400,7 @@ def test_the_example_hibernates_on_its_interrupt_and_refunds_in_another_process(
     assert HibernateSaver().get_tuple({"configurable": {"thread_id": "ticket-1"}}) is None
 
 
-def test_the_command_line_lists_open_interrupts_redacted_and_says_why_an_answer_was_refused(site, nursery):
+def test_the_command_line_lists_open_interrupts_redacted_and_says_why_an_answer_was_refused(site, restarting):
     site.write(
         COMMON
         + """
@@ -414,26 +414,26 @@ graph = builder.compile(checkpointer=HibernateSaver())
     )
     handle = site.client.start("main", id="case")
     handle.signal("resume", True)
-    nursery.until(asleep(handle))
+    restarting.until(asleep(handle))
     kit, sam = handle.status().interrupts
     shown = " ".join(site.cli("status", "case").stdout.split())
     assert kit.id in shown and sam.id in shown and "several interrupts" in shown
     assert kit.value == "Refund kit@example.com?" and "kit@example.com" not in shown
     site.cli("signal", "case", "resume", json.dumps({sam.id: "no", kit.id: "yes"}))
-    nursery.until_ended(handle)
+    restarting.until_ended(handle)
     assert handle.result(0) == ["input", "yes", "no"]
 
 
-def test_the_code_in_the_docs_runs(site, nursery):
+def test_the_code_in_the_docs_runs(site, restarting):
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/how-to/langgraph.md").read_text(), re.DOTALL)
     site.write(code)
     handle = site.client.start("dispute", "1042")
     handle.signal("resume", True)
-    nursery.until_ended(handle)
+    restarting.until_ended(handle)
     assert handle.result(0) == "refunded 1042"
 
 
-def test_a_cancel_reaches_a_node_and_the_agents_clean_up(site, nursery):
+def test_a_cancel_reaches_a_node_and_the_agents_clean_up(site, restarting):
     site.write(
         COMMON
         + """
@@ -454,9 +454,9 @@ async def careful():
 """
     )
     handle = site.client.start("careful")
-    nursery.until(asleep(handle))
+    restarting.until(asleep(handle))
     handle.cancel()
-    nursery.until_ended(handle)
+    restarting.until_ended(handle)
     assert (handle.status().state, site.ledger) == ("cancelled", ["pay fee"])
 
 

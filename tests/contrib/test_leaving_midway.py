@@ -34,6 +34,7 @@ async def small_refund():
     return await refunding(1)
 
 
+@pytest.mark.slow
 def test_a_drop_as_a_task_is_made_leaves_no_coroutine_never_awaited(hibernate_env, monkeypatch):
     create_task, drops = AgentLoop.create_task, []
 
@@ -65,6 +66,7 @@ async def two_large_refunds(turns_late):
     await asyncio.gather(refunding(20_000), refunding(30_000, turns_late))
 
 
+@pytest.mark.slow
 def test_it_hibernates_only_once_every_run_has_come_to_its_wait(hibernate_env):
     for turns_late in range(60):
         case = hibernate_env.client.start(two_large_refunds, turns_late)

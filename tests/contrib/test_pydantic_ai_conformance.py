@@ -33,7 +33,7 @@ async def _in_journal():
 
 def _recorded(id, output):
     run, shared = EngineRun(id, output), current_copy.get().host.resources.shared
-    for entry in current_tracker().cross.__self__.journal._segments:
+    for entry in current_tracker().cross.__self__._journal._segments:
         if entry.outcome and not entry.name.startswith("receive"):
             (run.failed if entry.outcome.unwrap(shared)[1] else run.units).append(entry.name)
     return run

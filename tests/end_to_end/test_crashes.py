@@ -9,6 +9,8 @@ import hibernate
 from support.servers import eventually
 from support.site import reaches, stop
 
+pytestmark = pytest.mark.quick
+
 APP = """
 from hibernate.storage.flush import Flush
 
@@ -180,6 +182,7 @@ def test_a_kill_inside_gather_repeats_no_finished_call(any_site):
     assert [line.split()[0] for line in any_site.ledger] == ["twin", "twin", "last"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "body",
     ["def work():\n    time.sleep(3.2)", "async def work():\n    time.sleep(3.2)"],
@@ -260,6 +263,7 @@ def test_a_worker_frozen_past_its_lease_can_neither_save_nor_act(any_site, point
     assert len(any_site.ledger) == 1
 
 
+@pytest.mark.slow
 def test_a_call_still_running_after_redis_is_emptied_is_not_made_again(site, redis_server, monkeypatch):
     site.write("""
         @hibernate.tool

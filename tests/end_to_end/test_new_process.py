@@ -6,6 +6,8 @@ import pytest
 
 from support.site import reaches, stop
 
+pytestmark = pytest.mark.cold
+
 
 def across_processes(site, source, edit=("", "")):
     site.write(source)

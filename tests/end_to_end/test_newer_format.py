@@ -9,12 +9,12 @@ from support.servers import eventually
 from support.site import reaches, stop
 
 APP = """
-from hibernate.model import manifest
+from hibernate.model import documents
 
 if newer := os.environ.get("NEWER"):  # The documents that this process writes in the next format.
-    manifest.FORMAT, to_bytes = manifest.FORMAT + 1, manifest.Document.to_bytes
-    manifest.Document.to_bytes = lambda self: to_bytes(
-        self.model_copy(update={"format": manifest.FORMAT - (type(self).__name__ not in newer.split())})
+    documents.FORMAT, to_bytes = documents.FORMAT + 1, documents.Document.to_bytes
+    documents.Document.to_bytes = lambda self: to_bytes(
+        self.model_copy(update={"format": documents.FORMAT - (type(self).__name__ not in newer.split())})
     )
 
 @hibernate.tool(effect="read")

@@ -1,9 +1,12 @@
 import importlib
 from datetime import timedelta
 
+import pytest
+
 import hibernate
 
 
+@pytest.mark.slow
 def test_three_weeks_and_200_mb_stay_within_budget_and_recall_the_first_day(hibernate_env, importable):
     example, stand_ins = map(importlib.import_module, ("literature_review", "stand_ins"))
     prompts, fetched, fetch = [], [], example.fetch.function

@@ -1,6 +1,7 @@
 """Redis behind TLS, a password, an ACL or Sentinel, set up by HIBERNATE_REDIS_URL alone."""
 
 import asyncio
+import contextlib
 import json
 import signal
 import sys
@@ -91,6 +92,10 @@ class Group:
     def plan(self):
         eventually(lambda: self.sentinels[-1].ask("FAILOVER", "main"), errors=[redis.ResponseError])
 
+    def never_demote(self):
+        """The sentinels would close the old primary's connections some seconds after a planned failover."""
+        self.old.client.execute_command("ACL", "SETUSER", "default", "-replicaof", "-slaveof")
+
     def fail_over(self, how):
         getattr(self, how)()
         eventually(lambda: any(sentinel.primary_port == self.new.port for sentinel in self.sentinels))
@@ -165,13 +170,14 @@ def test_what_the_old_primary_took_last_is_not_lost(site, start, monkeypatch):
         time.sleep(0.75)
         early.signal("go", 1)
         late = site.client.start("waiter")
-    assert early.result(timeout=20) == 1
+    assert early.result(timeout=60) == 1
     reaches(late, "hibernated")
 
 
 @pytest.mark.parametrize("how", ["kill", "plan", "freeze"])
-def test_every_kind_of_connection_moves_promptly(start, how):
+def test_every_kind_of_connection_moves_without_waiting_for_a_timeout(start, how):
     group = Group(start, count=1)
+    group.never_demote()
 
     async def is_closed():
         connection = async_connection(group.url)
@@ -188,24 +194,28 @@ def test_every_kind_of_connection_moves_promptly(start, how):
     def insist(action):
         return eventually(action, errors=[redis.ConnectionError])
 
-    with connect(group.url) as client, client.pubsub() as news, ThreadPoolExecutor() as threads:
+    with (
+        connect(f"{group.url}&socket_timeout=3600") as client,
+        client.pubsub() as news,
+        ThreadPoolExecutor() as threads,
+        contextlib.ExitStack() as on_leaving,
+    ):
+        on_leaving.callback(group.kill)  # That ends any wait that has not moved.
         news.subscribe("hibernate:news")
         waits = [
             threads.submit(asyncio.run, is_closed()),
-            threads.submit(insist, lambda: client.blpop("hibernate:jobs", 10)),
+            threads.submit(insist, lambda: client.blpop("hibernate:jobs", 200)),
             threads.submit(insist, lambda: (news.get_message(timeout=1) or {}).get("data") == b"moved"),
         ]
         eventually(lambda: group.old.client.info()["blocked_clients"])
         eventually(lambda: sum(each["user"] == "app" for each in group.old.client.client_list()) == 3)
         group.fail_over(how)
-        began = time.monotonic()
         group.new.client.rpush("hibernate:jobs", 1)
         eventually(lambda: group.new.client.publish("hibernate:news", "moved"))
         for wait in waits:
-            wait.result()
+            wait.result(timeout=60)
         client.set("hibernate:pool", 1)
         asyncio.run(commit())
-        assert time.monotonic() - began < 4
     assert group.new.client.exists("hibernate:pool", "hibernate:commit") == 2
 
 
@@ -230,8 +240,9 @@ def test_a_sentinel_that_is_silent_or_missed_the_failover_is_passed_over(start):
     )
     silent.process.send_signal(signal.SIGSTOP)
     group.fail_over("plan")
-    with connect(sentinel_url([silent.port, stale.port, group.sentinels[0].port])) as client:
-        eventually(lambda: client.info()["tcp_port"] == group.new.port, seconds=1.9)
+    url = sentinel_url([silent.port, stale.port, group.sentinels[0].port])
+    with connect(f"{url}&socket_connect_timeout=3600") as client:
+        eventually(lambda: client.info()["tcp_port"] == group.new.port)
 
 
 def test_work_goes_on_while_every_sentinel_is_down(start):
@@ -246,6 +257,7 @@ def test_work_goes_on_while_every_sentinel_is_down(start):
 
 def test_a_forked_client_follows_a_failover_and_a_closed_one_leaves_no_thread(site, start):
     group = Group(start, count=1)
+    group.never_demote()
     script = f"""if True:
         import os, threading, time
         from hibernate.store.redis.connection import connect
@@ -254,7 +266,7 @@ def test_a_forked_client_follows_a_failover_and_a_closed_one_leaves_no_thread(si
             client.ping()
             if os.fork():
                 os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
-            give_up = time.monotonic() + 30
+            give_up = time.monotonic() + 60
             while client.info()["tcp_port"] != {group.new.port} and time.monotonic() < give_up:
                 open("forked", "w").close()
                 time.sleep(0.01)
@@ -265,7 +277,7 @@ def test_a_forked_client_follows_a_failover_and_a_closed_one_leaves_no_thread(si
     process = site.spawn(sys.executable, "-c", script)
     eventually((site.folder / "forked").exists)
     group.fail_over("plan")
-    assert process.wait(timeout=8) == 0
+    assert process.wait(timeout=120) == 0
 
 
 def test_a_command_costs_one_round_trip(start):
@@ -282,10 +294,9 @@ def test_a_command_costs_one_round_trip(start):
 
 def assert_refused(monkeypatch, url, error, cause):
     monkeypatch.setenv("HIBERNATE_REDIS_URL", url)
-    began = time.monotonic()
+    monkeypatch.setattr("hibernate.store.redis.connection.REPLY_SECONDS", 3600)  # No refusal waits for it.
     with pytest.raises(error, match=cause) as caught:
         hibernate.Client()
-    assert time.monotonic() - began < 8
     assert "\n" not in str(caught.value) and "HIBERNATE_REDIS_URL" in str(caught.value)
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 

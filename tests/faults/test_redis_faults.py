@@ -215,6 +215,7 @@ def test_replies_to_scripts_are_lost(site, redis_proxy):
     assert_sound(site)
 
 
+@pytest.mark.quick
 def test_redis_forgets_its_scripts(site, redis_server):
     site.worker()
     payroll = Payroll(site, 2)

@@ -51,6 +51,7 @@ def test_a_store_that_is_slower_than_a_lease(site, s3_proxy):
     payroll.finishes()
 
 
+@pytest.mark.quick
 def test_every_put_loses_its_first_reply(site, s3_proxy):
     site.worker()
     site.client.list()

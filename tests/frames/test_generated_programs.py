@@ -4,25 +4,21 @@ import random
 import sys
 
 import pytest
-from hypothesis import HealthCheck, given, note, settings
-from hypothesis import strategies as st
 
 from hibernate.frames import Reader
 from support.programs import program
 from support.stepping import PRELUDE, both_ways, load_module
 
+EXAMPLES = int(os.environ.get("EXAMPLES", 120))
+
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")
-@settings(
-    max_examples=int(os.environ.get("EXAMPLES", 120)),
-    derandomize=True,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.slow] if seed >= 8 else []) for seed in range(EXAMPLES)]
 )
-@given(st.integers(0, 2**32))
 def test_restoring_at_every_await_matches_plain_asyncio(tmp_path, seed):
     source = program(random.Random(seed))
-    note(source)
+    print(source)
     plain, restored = both_ways(tmp_path, source)
     assert restored == plain
 

@@ -22,6 +22,8 @@ from support import scanning
 from support.noting import bag_of_words, book_of, meddle
 from support.servers import eventually
 
+pytestmark = pytest.mark.quick
+
 
 @dataclasses.dataclass
 class Order:

@@ -1,7 +1,5 @@
 import dataclasses
 import json
-import subprocess
-import sys
 from asyncio import run
 
 import numpy
@@ -164,8 +162,7 @@ def test_a_deleted_note_leaves_no_version_that_opens(either_site):
 
 def test_erasing_notes_asks_first(site):
     note = run(Notes("cus_42").put("diet", "vegan"))
-    command = [sys.executable, "-m", "hibernate", "erase", "--subject", "cus_42"]
-    done = subprocess.run(command, input="n\n", capture_output=True, text=True)
+    done = site.cli("erase", "--subject", "cus_42", input="n\n")
     assert (done.returncode, "Erase 1 note?" in done.stderr, run(Notes("cus_42").list())) == (1, True, [note])
 
 

@@ -90,7 +90,8 @@ def test_a_put_whose_reply_is_lost_is_made_once_though_another_came_after_it(sit
 def test_a_put_that_can_no_longer_be_confirmed_says_so(site, monkeypatch):
     run(Notes("team").put("k", "first"))
     monkeypatch.setattr(change, "_MARKS_KEPT", 2)
-    others = "import asyncio, hibernate as h; h.runtime.notebook.change._MARKS_KEPT = 2\n"
+    others = "import asyncio, hibernate as h\n"
+    others += "from hibernate.storage.notes import transaction; transaction._MARKS_KEPT = 2\n"
     others += "for n in range(2): asyncio.run(h.Notes('team').put('other', n))"
 
     def lose_reply():
@@ -141,7 +142,7 @@ def test_threads_share_the_cache_safely(site, monkeypatch):
 
 def test_a_sweep_does_not_take_the_reminder_of_a_put_on_its_way(site, monkeypatch):
     run(Notes("team").put("lasting", 1))
-    sweep = "from hibernate.runtime.notebook.sweeping import *; from hibernate.memory import note_access\n"
+    sweep = "from hibernate.storage.notes.sweep import *; from hibernate.memory import note_access\n"
     sweep += "sweep_all_due(*note_access._open_by_settings(), 2**45, lambda: False)"
     swept = []
     meddle(

@@ -101,6 +101,7 @@ def test_each_stop_is_told_once(site, backend, options):
     assert told(site, backend) == [TOLD] * 2
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("loses_redis", [False, True])
 def test_a_stop_waits_for_a_hook(any_site, loses_redis):
     any_site.write(APP)

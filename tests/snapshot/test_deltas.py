@@ -105,6 +105,7 @@ def set_an_element(state, step):
     state["matrix"][step * 7, 3] = step
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wakes", [False, True], ids=["in one wake", "waking often"])
 @pytest.mark.parametrize(
     "change",

@@ -12,6 +12,8 @@ from hibernate.storage.verify import verify_agent
 from support.proxies import S3Proxy
 from support.servers import free_port
 
+pytestmark = pytest.mark.quick
+
 
 def doctor(site):
     done = site.cli("doctor", "--json")

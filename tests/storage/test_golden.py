@@ -10,7 +10,10 @@ from hibernate.model.documents import FORMAT
 from support.golden import GOLDEN, install
 from support.servers import eventually
 
+pytestmark = pytest.mark.quick
 
+
+@pytest.mark.cold
 @pytest.mark.parametrize("format", range(1, FORMAT + 1))
 def test_golden_agents_go_on(site, monkeypatch, format):
     install(site, monkeypatch, GOLDEN / f"format-{format}", GOLDEN / "app.py")

@@ -7,6 +7,7 @@ The two replies are the child's pid and, when the child has ended, its exit code
 import atexit
 import builtins
 import contextlib
+import functools
 import gc
 import importlib
 import json
@@ -34,12 +35,23 @@ def _import_package(name):
             _import_package(module.name)
 
 
+def share_boto_models():
+    """Each boto3 session would parse S3's description again, which takes longer than forking a worker."""
+    import boto3
+    import botocore.session
+
+    botocore.session.create_loader = functools.cache(botocore.session.create_loader)
+    keys = {"aws_access_key_id": "none", "aws_secret_access_key": "none"}
+    boto3.Session(region_name="us-east-1", **keys).client("s3", endpoint_url="http://127.0.0.1").close()
+
+
 def _preload(modules):
     import hibernate
 
+    share_boto_models()
     for name in ("hibernate", "hibernate.redact", "hibernate.scheduler", "hibernate.workers"):
         _import_package(name)
-    for name in ("boto3.s3.inject", "encodings.idna", "importlib.readers", "rq.cli", *modules):
+    for name in ("encodings.idna", "importlib.readers", "rq.cli", *modules):
         with contextlib.suppress(ImportError):  # A child that needs it will say so.
             importlib.import_module(name)
     # The detector loads its word list and compiles its patterns when it first sees text.

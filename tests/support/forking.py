@@ -40,6 +40,7 @@ _ADAPTERS = {
 # Nothing reads these as it is imported, so a child may have other values than its server.
 _READ_LATE = re.compile(r"HIBERNATE_|AWS_|PYTEST_|PATH$")
 _FOLDER_VARIABLE = "PYTEST_FORK_SERVERS"
+_PYTHON = sys.executable  # A test may set another there.
 _SERVER = Path(__file__).with_name("fork_server.py")
 
 
@@ -71,7 +72,7 @@ class Launcher:
         command = [os.fspath(part) for part in command]
         flags = ["-B"] if command[1:2] == ["-B"] else []
         arguments = command[1 + len(flags) :]
-        if command[0] != sys.executable or not self._can_fork(arguments):
+        if command[0] != _PYTHON or not self._can_fork(arguments):
             return subprocess.Popen(command, stdin=stdin or subprocess.DEVNULL, stdout=stdout, stderr=stderr)
         # A worker never has the hash seed of the one that it replaces.
         self._turn = self._turns[tuple(command)] = self._turns.get(tuple(command), self._turn) + 1
@@ -182,7 +183,7 @@ def _start_server(path, adapters):
         shared = [listener.fileno(), lifeline.fileno()]
         _servers.append(
             subprocess.Popen(
-                [sys.executable, "-P", _SERVER, *map(str, shared), *modules],
+                [_PYTHON, "-P", _SERVER, *map(str, shared), *modules],
                 cwd=_folder(),
                 env=_read_at_import(),
                 pass_fds=shared,

@@ -1,10 +1,12 @@
 """A folder with an application in it, and real worker processes that run it."""
 
+import re
 import signal
 import sys
 import textwrap
 
 import hibernate
+from hibernate.testing.harness.workers import Workers
 from support.forking import Launcher
 from support.live_reading import files_under
 from support.servers import eventually
@@ -38,9 +40,10 @@ def die_once(name="death", how=signal.SIGKILL):
 class Site:
     def __init__(self, folder, *, is_cold=False):
         self.folder = folder
-        self.launcher = Launcher(is_cold=is_cold)
-        self.processes = []
+        self._launcher = Launcher(is_cold=is_cold)
+        self._workers = Workers(folder / "output", self._launcher.start)
         self._client = None
+        self._errors = ""
 
     @property
     def client(self):
@@ -51,10 +54,7 @@ class Site:
         (self.folder / f"{name}.py").write_text(PRELUDE + textwrap.dedent(source))
 
     def spawn(self, *command):
-        with open(self.folder / "output", "ab") as output:
-            process = self.launcher.start(command, stdout=output, stderr=output)
-        self.processes.append(process)
-        return process
+        return self._workers.start(*command)
 
     def worker(self, *options):
         ready = self.output.count("Worker ready")
@@ -67,15 +67,20 @@ class Site:
         assert self.worker().wait(timeout=60) == -signal.SIGKILL, self.output
 
     def python(self, *arguments, input=""):
-        return self.launcher.run([sys.executable, "-B", *arguments], input=input)
+        done = self._launcher.run([sys.executable, "-B", *arguments], input=input)
+        self._errors += done.stderr
+        return done
 
     def cli(self, *arguments, input=""):
         return self.python("-m", "hibernate", *arguments, input=input)
 
     @property
+    def processes(self):
+        return self._workers.processes
+
+    @property
     def output(self):
-        path = self.folder / "output"
-        return path.read_text() if path.exists() else ""
+        return self._workers.output
 
     @property
     def ledger(self):
@@ -86,11 +91,11 @@ class Site:
         return files_under(self.folder / "store")
 
     def close(self):
-        for process in self.processes:
-            stop(process)
+        self._workers.close()
         if self._client:
             self._client.close()
         print(self.output)
+        assert_no_unlisted_name(self.output + self._errors)
 
 
 class RestartingWorker:
@@ -124,6 +129,12 @@ class RestartingWorker:
                 return deaths
             assert self._process.returncode == -signal.SIGKILL, self._site.output
             self._process, deaths = None, deaths + 1
+
+
+def assert_no_unlisted_name(log):
+    # What the test environment saves of its own, such as an error, lasts only as long as the test.
+    names = re.findall(r"holds (?!hibernate\.testing\.)(\S+), which is private to hibernate", log)
+    assert not names, f"Saved state holds {sorted(set(names))}, which snapshot/stored_names.py does not list."
 
 
 def stop(process):

@@ -10,7 +10,7 @@ from hibernate.runtime.state.context import current_copy
 from hibernate.tasks.loop import AgentLoop
 
 # These run in this process, on a real Redis. Each `sleep` drops the agent and rebuilds it from bytes.
-pytestmark = pytest.mark.usefixtures("site")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("site")]
 
 
 def test_a_cancelled_timer_does_not_keep_an_agent_that_has_left():

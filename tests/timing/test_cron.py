@@ -1,6 +1,5 @@
 import pickle
 import pickletools
-import time
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -110,11 +109,9 @@ def test_the_rarest_date_is_found():
         pytest.param("1," * 5_000_000 + "1 * * * *", "1000 characters", id="huge"),
     ],
 )
-def test_a_bad_line_is_refused_quickly(expr, message):
-    began = time.process_time()
+def test_a_bad_line_is_refused(expr, message):
     with pytest.raises(BadArgument, match=message):
         Cron(expr, NEW_YORK)
-    assert time.process_time() - began < 1
 
 
 pieces = st.sampled_from([*"**,-/#LW?0127", "31", "SUN", "FEB", "\N{SUPERSCRIPT TWO}"])

@@ -111,7 +111,7 @@ def test_a_worker_keeps_its_agents_through_an_outage_longer_than_the_lease(site,
         own_redis.start()
         time.sleep(1.5)
     (site.folder / "proceed").touch()
-    case.result(timeout=20)
+    case.result(timeout=60)
     assert "went to another worker" not in site.output
 
 

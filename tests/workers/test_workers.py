@@ -7,6 +7,8 @@ import rq
 from support.servers import eventually
 from support.site import reaches, stop
 
+pytestmark = pytest.mark.quick
+
 WAITER = """
 @hibernate.tool
 def pay():

@@ -1,7 +1,5 @@
 import json
 import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -15,6 +13,8 @@ from hibernate.storage.records.subject_index import find_holders
 from support import scanning
 from support.servers import eventually
 from support.site import reaches, stop
+
+pytestmark = pytest.mark.quick
 
 EMAIL = "ines.okafor@example.com"
 APP = """
@@ -209,8 +209,7 @@ def test_a_subject_is_found_however_it_is_typed_and_wherever_it_is(site):
 @pytest.mark.parametrize(("answer", "is_erased"), [("y\n", True), ("n\n", False), ("\n", False), ("", False)])
 def test_it_asks_first(site, answer, is_erased):
     case = site.client.start("case", EMAIL, id=EMAIL)
-    command = [sys.executable, "-m", "hibernate", "erase", "--subject", EMAIL]
-    done = subprocess.run(command, input=answer, capture_output=True, text=True, timeout=60)
+    done = site.cli("erase", "--subject", EMAIL, input=answer)
     assert f"{case.ref}  ready  case  <EMAIL_1>" in done.stdout
     assert "Erase 1 agent" in done.stderr
     assert (done.returncode, len(site.client.list())) == ((0, 0) if is_erased else (1, 1))

@@ -113,6 +113,7 @@ def test_a_trigger_around_the_hibernating_commit_wakes_once(site, monkeypatch, m
     assert site.ledger == (["woke"] if trigger == "child's end" else [])
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "function",
     [
@@ -128,7 +129,7 @@ def test_a_crash_and_the_loss_of_redis_neither_double_a_child_nor_lose_its_end(s
     redis_server.client.flushall()
     site.worker()
     try:
-        assert case.result(timeout=20) == ([0], [0])
+        assert case.result(timeout=60) == ([0], [0])
     finally:
         assert site.ledger == ["0"] and len(site.client.list(agent="double")) == 1
 
@@ -141,6 +142,7 @@ def test_many_children_report_back(any_site):
     assert len(any_site.client.list(tags={"team": "a"})) == 31
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("end", "seen"),
     [

@@ -6,6 +6,8 @@ import hibernate
 from support.golden import GOLDEN, install
 from support.site import reaches
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture(autouse=True)
 def stored_by_format_1(site, monkeypatch):

@@ -12,7 +12,7 @@ import hibernate
 from hibernate import NOT_DONE, agent, current_call, run, tool
 
 # These run in this process, on a real Redis. Each `sleep` drops the agent and rebuilds it from bytes.
-pytestmark = pytest.mark.usefixtures("site")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("site")]
 
 
 def calling(function, *args):

@@ -17,7 +17,7 @@ import hibernate
 from hibernate import agent, receive, run, sleep, tool
 
 # These run in this process, on a real Redis. Each `sleep` drops the agent and rebuilds it from bytes.
-pytestmark = pytest.mark.usefixtures("site")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("site")]
 
 
 @pytest.fixture
@@ -306,11 +306,10 @@ def test_an_asyncio_timeout_that_passes_while_the_loop_is_blocked_still_fires(bl
         loop.call_later(blocked_at, time.sleep, 1.2, context=contextvars.Context())
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(0.3):
-                await receive("never", timeout=5)
-        return time.monotonic()
+                await receive("never", timeout=3600)
+        return "timed out"
 
-    began = time.monotonic()
-    assert run(main) - began < 5
+    assert run(main) == "timed out"
 
 
 def test_a_task_cancelled_during_an_effect_ends_without_another_boundary(pay, made):
