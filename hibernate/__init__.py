@@ -1,11 +1,12 @@
-"""Ordinary async agents that sleep for weeks, survive crashes and wake on the same line."""
+"""Ordinary async agents that sleep for weeks, survive crashes and wake on the same line.
 
-from hibernate import checkout, interrupts  # noqa: F401  First: the rest needs one, and takes a second.
-from hibernate.api.agents import agent, resumable
-from hibernate.api.boundaries import Signal, checkpoint, receive, receive_any, sleep, sleep_until
-from hibernate.api.resources import resource
-from hibernate.api.tools import NOT_DONE, current_call, tool
-from hibernate.client import AsyncClient, AsyncHandle, Client, Handle
+Importing this package loads only the errors. The first use of any other public name imports the runtime.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from hibernate import checkout, interrupts  # noqa: F401  Each takes effect by being imported.
 from hibernate.errors import (
     AgentCancelled,
     AgentFailed,
@@ -47,12 +48,19 @@ from hibernate.errors import (
     WrongKey,
     WrongState,
 )
-from hibernate.memory import Artifact, History, Notes, Plan, briefing
-from hibernate.runtime.handlers.approvals import escalate
-from hibernate.runtime.handlers.children import spawn
-from hibernate.runtime.state.context import emit, now
-from hibernate.timing import Cron, Window
-from hibernate.workers.local import run
+
+if TYPE_CHECKING:
+    from hibernate.api.agents import agent, resumable
+    from hibernate.api.boundaries import Signal, checkpoint, receive, receive_any, sleep, sleep_until
+    from hibernate.api.resources import resource
+    from hibernate.api.tools import NOT_DONE, current_call, tool
+    from hibernate.client import AsyncClient, AsyncHandle, Client, Handle
+    from hibernate.memory import Artifact, History, Notes, Plan, briefing
+    from hibernate.runtime.handlers.approvals import escalate
+    from hibernate.runtime.handlers.children import spawn
+    from hibernate.runtime.state.context import emit, now
+    from hibernate.timing import Cron, Window
+    from hibernate.workers.local import run
 
 __all__ = [
     "NOT_DONE",
@@ -123,3 +131,50 @@ __all__ = [
     "spawn",
     "tool",
 ]
+
+# The same imports as those above for type checkers.
+_LAZY_NAMES = {
+    "hibernate.api.agents": ("agent", "resumable"),
+    "hibernate.api.boundaries": ("Signal", "checkpoint", "receive", "receive_any", "sleep", "sleep_until"),
+    "hibernate.api.resources": ("resource",),
+    "hibernate.api.tools": ("NOT_DONE", "current_call", "tool"),
+    "hibernate.client": ("AsyncClient", "AsyncHandle", "Client", "Handle"),
+    "hibernate.memory": ("Artifact", "History", "Notes", "Plan", "briefing"),
+    "hibernate.runtime.handlers.approvals": ("escalate",),
+    "hibernate.runtime.handlers.children": ("spawn",),
+    "hibernate.runtime.state.context": ("emit", "now"),
+    "hibernate.timing": ("Cron", "Window"),
+    "hibernate.workers.local": ("run",),
+}
+# These work as attributes with no import of their own, as in `hibernate.memory.LocalEmbedder`.
+_LAZY_PACKAGES = ("client", "memory", "redact", "workers")
+
+
+def _import_runtime() -> None:
+    """Import the whole runtime, and bind every public name.
+
+    It is all or nothing, so that a process which has defined an agent also has the built-in tools
+    registered, and imports none of the runtime in the middle of a wake.
+    """
+    found = {
+        name: getattr(importlib.import_module(module), name)
+        for module, names in _LAZY_NAMES.items()
+        for name in names
+    }
+    for name, value in found.items():
+        globals().setdefault(name, value)  # A test may have set one already.
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__, *_LAZY_PACKAGES})
+
+
+if not TYPE_CHECKING:  # Type checkers would accept any misspelt name if they saw this.
+
+    def __getattr__(name: str) -> object:
+        if name in _LAZY_PACKAGES:
+            return importlib.import_module(f"{__name__}.{name}")
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        _import_runtime()
+        return globals()[name]

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 
-from hibernate.cli.output import print_json, say
+import typer
+
+from hibernate.cli.output import Json, print_json, say
 from hibernate.control.preflight import Check, check_redis, check_store
 from hibernate.errors import HibernateError
 from hibernate.keys.installation import key_fingerprint
 from hibernate.keys.keyring import check_keys
 from hibernate.keys.user_keys import UserKeys
-from hibernate.settings import Settings
+from hibernate.settings import Settings, load_settings
 from hibernate.snapshot.redaction_policy import policy
 from hibernate.storage.backend import has_redis_server, open_cache, open_pairing, open_redis
 from hibernate.storage.pairing import Pairing
@@ -18,10 +20,15 @@ from hibernate.store.redis.embedded import HOW_TO_INSTALL
 from hibernate.store.redis.pairing import PairingKeys
 from hibernate.store.redis.scripts import Scripts
 
+commands = typer.Typer()
+
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 
 
-def run_doctor(settings: Settings, as_json: bool) -> bool:
+@commands.command()
+def doctor(as_json: Json = False) -> None:
+    """Check Redis, the store and the keys. A worker refuses to start where a check fails."""
+    settings = load_settings()
     parts: dict[str, Callable[[Settings], Iterable[Check]]] = {
         "Redis": _redis,
         "Store": _store,
@@ -43,7 +50,7 @@ def run_doctor(settings: Settings, as_json: bool) -> bool:
     else:
         for check in checks:
             say((f"{check.status:8}", _STYLES[check.status]), (f"{check.name:19}", "bold"), check.detail)
-    return passed
+    raise typer.Exit(0 if passed else 1)
 
 
 def _redis(settings: Settings) -> Iterator[Check]:

@@ -36,7 +36,10 @@ from hibernate.storage.logs.writers import logbooks_of
 from hibernate.storage.stored_agent import agent_refs, is_ref
 from hibernate.store.objects.interface import open_store
 
+commands = typer.Typer()
 
+
+@commands.command()
 def erase(
     id: Annotated[str | None, typer.Argument(help="The agent's id, or its ref.")] = None,
     subject: Annotated[

@@ -7,9 +7,13 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
+from hibernate import _import_runtime
 from hibernate.api.registry import check_agents
 from hibernate.errors import BadArgument, HibernateError
 from hibernate.snapshot.modules import is_users_file
+
+# The user's modules would import it too, but only once the current folder is on the path and Ctrl-C raises.
+_import_runtime()
 
 
 def import_argument(argument: str) -> str:

@@ -2,16 +2,68 @@
 
 import dataclasses
 from datetime import date, datetime
+from typing import Annotated
 
-from hibernate.cli.options import to_tags
-from hibernate.cli.output import print_json, say, say_line
+import typer
+
+from hibernate.api.boundaries import check_name
+from hibernate.cli.options import By, to_tags
+from hibernate.cli.output import Json, print_json, say, say_line
 from hibernate.client import Client, NightlyRule
-from hibernate.client.nightly import audit_reveal, read_reveals, redacted_rule
+from hibernate.client.nightly import DEFAULT_SPREAD_SECONDS, audit_reveal, read_reveals, redacted_rule
 from hibernate.errors import BadArgument
 from hibernate.timing import Window, to_datetime
 
+commands = typer.Typer()
 
-def preview(window: Window, count: int, start: str | None, as_json: bool) -> None:
+
+@commands.command()
+def nightly(
+    window: Annotated[
+        str, typer.Argument(metavar="HH:MM-HH:MM | list | remove", help="The hours, such as 22:00-06:00.")
+    ],
+    id: Annotated[str | None, typer.Argument(help="The id of the rule to remove.")] = None,
+    tz: Annotated[str | None, typer.Option(metavar="ZONE", help="Such as America/New_York, or UTC.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only agents with this name.")] = None,
+    tag: Annotated[
+        list[str] | None, typer.Option(metavar="K=V", help="Only agents with this tag. Repeat for more.")
+    ] = None,
+    spread: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="Wake them over this long after the end.")
+    ] = DEFAULT_SPREAD_SECONDS,
+    preview: Annotated[
+        int | None, typer.Option(metavar="N", help="Save nothing, and print the next N windows.")
+    ] = None,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="DATE", help="Preview from this date, and not from now.")
+    ] = None,
+    reveal: Annotated[
+        bool, typer.Option("--reveal", help="With `list`: show tags as they are. Audited.")
+    ] = False,
+    by: By = None,
+    as_json: Json = False,
+) -> None:
+    """Keep agents asleep each day between two times. `list` shows the rules, and `remove ID` ends one."""
+    if (window == "remove") != (id is not None):
+        raise typer.BadParameter("Give one window with no spaces in it, or `list`, or `remove ID`.")
+    if (reveal and window != "list") or (by is not None and not reveal):
+        raise typer.BadParameter("--reveal goes only with `list`, and --by only with --reveal.")
+    if window in ("list", "remove"):
+        if any(option is not None for option in (tz, agent, tag, preview, start)):
+            raise typer.BadParameter(f"`{window}` takes none of the options that describe a rule.")
+        if id is not None:
+            return _remove(id, as_json)
+        return _list(reveal, None if by is None else check_name(by, "--by"), as_json)
+    if tz is None:
+        raise typer.BadParameter("Say whose clock the window goes by, as in --tz America/New_York.")
+    if preview is not None:
+        return _preview(Window(window, tz), preview, start, as_json)
+    if start is not None:
+        raise typer.BadParameter("--from goes only with --preview. A rule holds from when it is added.")
+    return _add(Window(window, tz), agent, tag or [], spread, as_json)
+
+
+def _preview(window: Window, count: int, start: str | None, as_json: bool) -> None:
     spans = window.preview(count, None if start is None else _to_moment(start.strip()))
     if as_json:
         print_json([{"start": span.start.isoformat(), "end": span.end.isoformat()} for span in spans])
@@ -20,7 +72,7 @@ def preview(window: Window, count: int, start: str | None, as_json: bool) -> Non
             say(f"{span.start:%a %Y-%m-%d %H:%M %Z} to {span.end:%a %Y-%m-%d %H:%M %Z}")
 
 
-def add(window: Window, agent: str | None, tags: list[str], spread: float, as_json: bool) -> None:
+def _add(window: Window, agent: str | None, tags: list[str], spread: float, as_json: bool) -> None:
     pairs = to_tags(tags)
     with Client() as client:
         rule = client.add_nightly(window.hours, tz=window.tz, agent=agent, tags=pairs, spread=spread)
@@ -30,7 +82,7 @@ def add(window: Window, agent: str | None, tags: list[str], spread: float, as_js
         _show(rule)
 
 
-def show_all(reveal: bool, by: str | None, as_json: bool) -> None:
+def _list(reveal: bool, by: str | None, as_json: bool) -> None:
     with Client() as client:
         rules = client.list_nightly()
         if not reveal:
@@ -53,7 +105,7 @@ def show_all(reveal: bool, by: str | None, as_json: bool) -> None:
         )
 
 
-def remove(id: str, as_json: bool) -> None:
+def _remove(id: str, as_json: bool) -> None:
     with Client() as client:
         client.remove_nightly(id)
     if as_json:

@@ -16,7 +16,10 @@ from hibernate.storage.notes.namespace import Namespace, notebook_ref
 from hibernate.storage.stored_agent import is_ref
 from hibernate.store.objects.interface import open_store
 
+commands = typer.Typer()
 
+
+@commands.command()
 def notes(
     namespace: Annotated[str, typer.Argument(metavar="NAMESPACE", help="As given to Notes(), or its ref.")],
     category: Annotated[str | None, typer.Option(metavar="NAME", help="Only this category.")] = None,

@@ -11,6 +11,8 @@ from hibernate.keys.user_keys import KEY_FILE, OLD_KEYS, STORE_KEY, VAULT_KEY, U
 from hibernate.settings import Settings, load_settings
 from hibernate.store.objects.interface import open_store
 
+commands = typer.Typer()
+
 _NOTHING_TO_DO = (
     f"Nothing was changed. To rotate, make new keys with `hibernate keygen`, set {STORE_KEY}, {VAULT_KEY} "
     "or both to NEW,OLD in every process, and run this again."
@@ -21,6 +23,7 @@ _UNFINISHED = (
 )
 
 
+@commands.command("rotate-keys")
 def rotate_keys_command(as_json: Json = False) -> None:
     """Replace the store key, the vault key or both, while agents run.
 

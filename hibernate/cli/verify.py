@@ -1,29 +1,40 @@
 """`hibernate verify`: authenticate what the store holds. Needs both keys, and neither Redis nor the code."""
 
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
 
-from hibernate.cli.output import print_json, say, tracking
+import typer
+
+from hibernate.cli.output import Json, print_json, say, tracking
 from hibernate.client.handle import not_found
 from hibernate.client.records import find_agent
 from hibernate.errors import BadSetting, UnreadableState
 from hibernate.keys.keyring import Keys, check_keys
-from hibernate.settings import Settings
+from hibernate.settings import load_settings
 from hibernate.storage.notes.maintenance import verify_notes
-from hibernate.storage.notes.namespace import Namespace, at_once, notebook_refs
+from hibernate.storage.notes.namespace import Namespace, notebook_refs
+from hibernate.storage.parallel import at_once
 from hibernate.storage.stored_agent import StoredAgent, agent_refs
 from hibernate.storage.verify import Findings, verify_agent
 from hibernate.store.objects.interface import Store, open_store
 
+commands = typer.Typer()
+
 _AGENTS_AT_ONCE = 8
 
 
-def run_verify(settings: Settings, ids: Sequence[str], as_json: bool) -> bool:
+@commands.command()
+def verify(
+    ids: Annotated[list[str] | None, typer.Argument(help="Agents' ids. With none, every agent.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Read and authenticate every retained snapshot, record, signal and note. Changes nothing."""
+    settings = load_settings()
     store = open_store(settings.store_url)
     keys = check_keys(settings, store)
     if keys is None:
         raise BadSetting(f"There is nothing in the store {settings.store_url}. Check HIBERNATE_STORE_URL.")
-    asked = {find_agent(store, keys, id).ref: id for id in ids}
+    asked = {find_agent(store, keys, id).ref: id for id in ids or ()}
     refs = list(asked or agent_refs(store))
     found: dict[str, Findings] = {}
     with ThreadPoolExecutor(_AGENTS_AT_ONCE) as threads:
@@ -48,15 +59,15 @@ def run_verify(settings: Settings, ids: Sequence[str], as_json: bool) -> bool:
             f"{counts}. ",
             (f"Problems: {len(problems):,}.", "bold red") if problems else ("All sound.", "green"),
         )
-    return not problems
+    raise typer.Exit(1 if problems else 0)
 
 
 def _verify_notes(store: Store, keys: Keys, problems: list[dict[str, str]]) -> int:
-    def verify(ref: str) -> int:
+    def count_notes(ref: str) -> int:
         try:
             return verify_notes(Namespace(store, keys, ref))
         except UnreadableState as error:
             problems.append({"ref": ref, "problem": str(error)})
             return 0
 
-    return sum(at_once(verify, list(notebook_refs(store))))
+    return sum(at_once(count_notes, list(notebook_refs(store))))

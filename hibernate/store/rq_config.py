@@ -1,5 +1,6 @@
 """Points a stock RQ worker at HIBERNATE_REDIS_URL: `rq worker -c hibernate.store.rq_config -S json QUEUE`."""
 
+import pkgutil
 from typing import Any
 
 from redis.backoff import ConstantBackoff
@@ -42,3 +43,6 @@ try:
     REDIS_URL, SENTINEL = _read()
 except HibernateError as error:
     raise SystemExit(f"{type(error).__name__}: {error}") from None  # RQ would print a traceback.
+
+# RQ forks for each job. Using a public name imports the runtime now, so that no job has to.
+pkgutil.resolve_name("hibernate:run")

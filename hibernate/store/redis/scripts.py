@@ -9,6 +9,7 @@ from redis.commands.core import Script
 from rq import Queue
 from rq.job import Job
 
+from hibernate.store.redis import lua
 from hibernate.store.redis.connection import reporting
 
 JOB = "hibernate.workers.attend"
@@ -26,7 +27,7 @@ _USES = {
 
 @functools.cache
 def _source(name: str) -> str:
-    return files("hibernate.store.redis.lua").joinpath(f"{name}.lua").read_text()
+    return files(lua).joinpath(f"{name}.lua").read_text()
 
 
 class Scripts:

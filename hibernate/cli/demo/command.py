@@ -1,0 +1,27 @@
+"""The options of `hibernate demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hibernate.cli.demo.conversations import run_conversations
+from hibernate.cli.demo.dispute import run_dispute
+from hibernate.cli.output import Json
+
+commands = typer.Typer()
+
+
+@commands.command()
+def demo(
+    conversations: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE.jsonl", help="Replay these OpenAI-format conversations instead, one a line."
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Kill a worker in the middle of a refund, and watch the agent go on without repeating it."""
+    passed = run_conversations(conversations, as_json) if conversations else run_dispute(as_json)
+    raise typer.Exit(0 if passed else 1)
