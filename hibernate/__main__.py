@@ -1,3 +1,5 @@
+"""Run the command line as `python -m hibernate`."""
+
 from hibernate.cli import main
 
 main()

@@ -1,4 +1,4 @@
-"""Lets the package be imported from a checkout, where three of its rooms lie beside it, not in it.
+"""Let the package be imported from a checkout, where `redact`, `scheduler` and `workers` lie beside it.
 
 A script or `python -m` in the checkout's root imports this folder, even if a copy has been installed.
 """

@@ -11,7 +11,7 @@ class HibernateError(Exception):
 class Cancelled(BaseException):
     """Raised in an agent at its next boundary after `cancel()`. Clean-up may still await tools."""
 
-    number = 0  # Which of the agent's cancels it is.
+    number = 0  # Its position among the cancels that the agent has been sent.
 
 
 class BadSetting(HibernateError):
@@ -55,7 +55,7 @@ class BadArgument(HibernateError, ValueError):
 
 
 class OverBudget(BadArgument):
-    """What a window or a briefing cannot leave out takes more tokens than it may have."""
+    """The parts of a window or a briefing that cannot be left out exceed its token budget."""
 
 
 class IllegalMove(BadArgument):
@@ -63,7 +63,7 @@ class IllegalMove(BadArgument):
 
 
 class SummaryFailed(HibernateError):
-    """A window's summariser raised, or gave no usable summary. The history is as it was."""
+    """A window's summariser raised, or gave no usable summary. The history is unchanged."""
 
 
 class NotResumable(HibernateError):
@@ -83,13 +83,13 @@ class UnsaveableState(HibernateError):
 
 
 class UnreadableState(HibernateError):
-    """What was saved cannot be loaded. It is left as it is."""
+    """Saved state cannot be loaded. It is left unchanged in the store."""
 
-    code = "unreadable"  # Begins the reason of an agent that this stops.
+    code = "unreadable"  # The stop code of an agent that this error stops.
 
 
 class NewerFormat(UnreadableState):
-    """A later version of hibernate stored it, so it is left for a process of that version."""
+    """A later version of hibernate stored this state, so it is left for a process of that version."""
 
     code = "newer_format"
 
@@ -107,7 +107,7 @@ class CodeChanged(UnreadableState):
 
 
 class SavedByNewerCode(CodeChanged):
-    """A later `version=` saved it, so it is left for a worker that has that."""
+    """A later `version=` of the agent saved this state, so it is left for a worker with that version."""
 
 
 class AgentNotFound(HibernateError):
@@ -127,11 +127,11 @@ class AgentCancelled(AgentFailed):
 
 
 class InboxFull(HibernateError):
-    """The agent has as many unread signals as it may."""
+    """The agent has reached its limit of unread signals (HIBERNATE_INBOX_LIMIT)."""
 
 
 class NeedsAttention(HibernateError):
-    """The agent stopped because going on would mean guessing."""
+    """The agent has stopped for a person, because it could continue only by guessing."""
 
 
 class WrongState(HibernateError):
@@ -159,7 +159,7 @@ class Denied(HibernateError):
 
 
 class ResultTimeout(HibernateError, TimeoutError):
-    """The agent did not end in time. It goes on."""
+    """The agent did not end before the timeout. It is not cancelled."""
 
 
 class SignalTimeout(HibernateError, TimeoutError):

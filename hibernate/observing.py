@@ -1,4 +1,4 @@
-"""The one hook by which an adapter hears what the runtime does. It is given nothing personal."""
+"""The hook through which a telemetry adapter observes the runtime. It is given nothing personal."""
 
 import functools
 from collections.abc import Callable
@@ -9,13 +9,13 @@ from hibernate import log
 
 T = TypeVar("T")
 
-# A host is the time in which a process runs agents.
+# A "host" activity lasts for as long as a process runs agents.
 Kind = Literal["host", "wake", "tool", "reconcile", "flush"]
 Facts = dict[str, Any]
 
 
 class Watch(Protocol):
-    """Of one activity. It begins and ends in one task."""
+    """An observer's handle on one activity, such as a span. It begins and ends in the same task."""
 
     def note(self, facts: Facts) -> None: ...
 
@@ -23,20 +23,23 @@ class Watch(Protocol):
 
 
 class Observer(Protocol):
-    """Any thread may call it. A *trace* is its own short text for where in a trace some code ran."""
+    """What a telemetry adapter implements. Any thread may call it.
+
+    A *trace* is a short text, in the observer's own format, that says where in a trace some code ran.
+    """
 
     def begin(self, kind: Kind, facts: Facts) -> Watch: ...
 
     def trace(self) -> str | None:
-        """Of the calling code."""
+        """Return the trace of the calling code, if it has one."""
 
     def link(self, relation: str, trace: str | None) -> str | None:
-        """Something led to the current wake. Gives the wake's trace, to be saved for the next."""
+        """Record that `trace` led to the current wake. Return the wake's trace, to be saved for the next."""
 
     def wrote(self, destination: str, size: int) -> None: ...
 
     def export(self) -> None:
-        """The process may be about to end with no clean-up."""
+        """Send what is buffered now, since the process may be about to end with no clean-up."""
 
 
 observer: Observer | None = None
@@ -45,7 +48,10 @@ _has_warned = False
 
 
 class Activity:
-    """False if nobody watches, so that facts which take work can be skipped."""
+    """A context manager that reports one activity. It is false if there is no observer.
+
+    Callers test it to skip facts that take work to gather.
+    """
 
     def __init__(self, watch: Watch | None) -> None:
         self._watch = watch
@@ -69,6 +75,7 @@ UNWATCHED = Activity(None)
 
 
 def observe(kind: Kind, **facts: Any) -> Activity:
+    """Begin an activity. Use the result in a `with` statement, which ends it."""
     return Activity(_safely(observer.begin, kind, facts)) if observer else UNWATCHED
 
 
@@ -77,21 +84,24 @@ def current_trace() -> str | None:
 
 
 def carrying_trace(call: Callable[[], T]) -> Callable[[], T]:
-    """For another thread, which is to know the caller's trace and none of its other context."""
+    """Wrap `call` for another thread, so that it has the caller's trace and none of its other context."""
     trace = current_trace()
     return functools.partial(_call_with, trace, call) if trace else call
 
 
 def link(relation: str, trace: str | None) -> str | None:
+    """Record that `trace` led to the current wake, and return the wake's own trace."""
     return _safely(observer.link, relation, trace) if observer else None
 
 
 def wrote(destination: Literal["store", "redis"], size: int) -> None:
+    """Report that `size` bytes were written to the store or to Redis."""
     if observer:
         _safely(observer.wrote, destination, size)
 
 
 def export() -> None:
+    """Make the observer send what it has buffered."""
     if observer:
         _safely(observer.export)
 
@@ -105,6 +115,7 @@ def _call_with(trace: str, call: Callable[[], T]) -> T:
 
 
 def _safely(function: Callable[..., T], *args: Any) -> T | None:
+    """Call the observer. If it raises, log that once and return None, so that no agent is affected."""
     global _has_warned
     try:
         return function(*args)

@@ -14,6 +14,8 @@ _CENTURY_SECONDS = 100 * 365 * 86400
 
 
 class Settings(BaseSettings):
+    """One field for each HIBERNATE_* variable. docs/reference/settings.md describes them."""
+
     model_config = SettingsConfigDict(
         env_prefix="HIBERNATE_",
         env_ignore_empty=True,
@@ -42,7 +44,7 @@ class Settings(BaseSettings):
 
     @property
     def store_lag_seconds(self) -> float:
-        """How far the store may trail a running agent."""
+        """The longest time by which the store may trail a running agent."""
         return min(self.flush_seconds, self.snapshot_seconds)
 
     @property
@@ -51,11 +53,12 @@ class Settings(BaseSettings):
 
     @property
     def grace_seconds(self) -> float:
-        """How long a call that may still be on its way gets to arrive. Two lease renewals fit in it."""
+        """The time allowed for a call that may be in transit to arrive. Two lease renewals fit in it."""
         return self.lease_seconds / 2
 
 
 def load_settings(**overrides: Any) -> Settings:
+    """Read the settings from the environment. Raise `BadSetting` for the first that is not valid."""
     try:
         return Settings(**overrides)
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""Timers, lost leases, expiry, the attention hook, and rebuilding Redis from the store."""
+"""The scheduler: timers, lost leases, expiry, the attention hook, and rebuilding Redis from the store."""
 
 from hibernate.scheduler.loop import schedule_until_stopped, scheduling
 

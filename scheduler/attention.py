@@ -1,4 +1,7 @@
-"""Call the user's hook for each agent that stops, fails or leaves signals unread, apart from every agent."""
+"""Call the user's attention hook for each agent that stops, fails or leaves signals unread.
+
+Hooks run in threads and on an event loop of their own, so that they cannot hold up any agent.
+"""
 
 import asyncio
 import inspect
@@ -14,48 +17,54 @@ from hibernate.client import AsyncHandle, Handle, Status
 from hibernate.client.list_row import handle_of
 from hibernate.errors import AgentNotFound, NewerFormat, Unavailable, UnreadableState
 from hibernate.model.manifest import ENDED
-from hibernate.scheduler.notifications import is_told, note_told, present_occasion
+from hibernate.scheduler.notifications import current_notification, record_sent, was_sent
 from hibernate.scheduler.rebuild import track
 from hibernate.storage.backend import Backend
 from hibernate.storage.lost_heads import reason_for
 from hibernate.store.redis.attention import Claim
 from hibernate.timing.backoff import Backoff
 
-_PATIENCE_LEASES = 6
-_AT_ONCE = 8  # A call that is older than a lease gives its place up,
-_MOST_THREADS = 200  # but a thread cannot be stopped.
+_CLAIM_LEASES = 6  # The length of a first claim, in leases.
+_AT_ONCE = 8  # Calls that have run for longer than a lease do not count towards this.
+_MOST_THREADS = 200  # A hung call's thread cannot be stopped, so there is a limit on those too.
 _RETRY_MS = Backoff(1000, 300_000)
 _FINISH_SECONDS = 5
 
 
 class Notifier:
+    """Claims agents from the attention queue, and calls the hook for each at least once."""
+
     def __init__(self, backend: Backend, hook: str) -> None:
-        """`hook`: module:function."""
-        self._backend, self._untold = backend, backend.cache.untold
+        """Import the hook, which is given as MODULE:FUNCTION."""
+        self._backend, self._queue = backend, backend.cache.attention
         self._hook: Callable[[Any, Status], object] = pkgutil.resolve_name(hook)
-        self._calls: dict[threading.Thread, float] = {}  # With when each began.
+        self._calls: dict[threading.Thread, float] = {}  # The time at which each began.
         self._threads = ThreadPoolExecutor(_AT_ONCE, thread_name_prefix="hibernate-hook")
         self._loop: asyncio.AbstractEventLoop | None = None
         self._lock = threading.Lock()
 
-    def tell_of_new(self) -> None:
+    def notify_due(self) -> None:
+        """Claim as many agents as there are free threads for, and start a call for each."""
         lease_seconds, now = self._backend.settings.lease_seconds, time.monotonic()
         calls = self._calls = {call: began for call, began in self._calls.items() if call.is_alive()}
-        young = sum(now < began + lease_seconds for began in calls.values())
-        if (room := min(_AT_ONCE - young, _MOST_THREADS - len(calls))) > 0:
-            patience_ms = round(_PATIENCE_LEASES * lease_seconds * 1000)
-            for claim in self._untold.claim(most=room, patience_ms=patience_ms):
-                call = threading.Thread(target=self._try, args=(claim,), name="hibernate-hook", daemon=True)
+        recent = sum(now < began + lease_seconds for began in calls.values())
+        if (free := min(_AT_ONCE - recent, _MOST_THREADS - len(calls))) > 0:
+            timeout_ms = round(_CLAIM_LEASES * lease_seconds * 1000)
+            for claim in self._queue.claim(most=free, timeout_ms=timeout_ms):
+                call = threading.Thread(
+                    target=self._handle_claim, args=(claim,), name="hibernate-hook", daemon=True
+                )
                 call.start()
                 calls[call] = now
 
     def finish(self) -> None:
-        """A call that is cut off is made again by another process."""
+        """Wait briefly for the running calls. Another process repeats any that is cut off."""
         give_up = time.monotonic() + _FINISH_SECONDS
         for call in list(self._calls):
             call.join(max(give_up - time.monotonic(), 0))
 
-    def _try(self, claim: Claim) -> None:
+    def _handle_claim(self, claim: Claim) -> None:
+        """Handle one claim and settle it, with a later retry if the hook failed."""
         if claim.tries:
             log.warning(
                 "hook_repeated",
@@ -64,7 +73,7 @@ class Notifier:
             )
         pause_ms = None
         try:
-            self._tell(claim)
+            self._notify(claim)
         except BaseException as error:  # Also a hook's sys.exit().
             log.error(
                 "hook_failed",
@@ -74,29 +83,30 @@ class Notifier:
             )
             pause_ms = round(_RETRY_MS.pause(claim.tries))
         try:
-            self._untold.settle(claim, again_in_ms=pause_ms)
+            self._queue.settle(claim, again_in_ms=pause_ms)
         except Unavailable:
             log.warning(
                 "hook_unrecorded", "The claim to tell of agent %(ref)s is left to run out.", ref=claim.ref
             )
 
-    def _tell(self, claim: Claim) -> None:
+    def _notify(self, claim: Claim) -> None:
+        """Call the hook, unless the agent no longer needs attention or this stop has been reported."""
         backend, stored = self._backend, self._backend.agent(claim.ref)
         control, handle = backend.cache.control(claim.ref), handle_of(backend, claim.ref)
         if handle is None:
             return track(backend, claim.ref)
-        # Before the status, so that nothing counts as told that is newer than what the hook saw.
-        occasion = present_occasion(backend, stored, control)
+        # This is read before the status, so that nothing newer than what the hook saw counts as reported.
+        notification = current_notification(backend, stored, control)
         status = _status(backend, handle)
         has_ended_badly = status.state == "failed" or status.unread_signals
         if control is None and status.state not in ENDED:
             return track(backend, claim.ref)
         has_stopped = control and control.state == status.state == "needs_attention"
-        if (has_stopped or has_ended_badly) and not is_told(stored, occasion):
+        if (has_stopped or has_ended_badly) and not was_sent(stored, notification):
             self._call(handle, status, claim.lasts_ms / 1000)
             try:
-                note_told(stored, occasion)
-            except Unavailable as error:  # No cause to call the hook again.
+                record_sent(stored, notification)
+            except Unavailable as error:  # The hook has succeeded, so it is not retried for this.
                 log.warning(
                     "hook_unrecorded",
                     "%(problem)s A rebuild of Redis may tell of agent %(ref)s again.",
@@ -106,6 +116,7 @@ class Notifier:
         return None
 
     def _call(self, handle: Handle[Any], status: Status, seconds: float) -> None:
+        """Call the hook. An async one is cancelled after `seconds`."""
         is_async = any(map(inspect.iscoroutinefunction, (self._hook, type(self._hook).__call__)))
         outcome = self._hook(AsyncHandle(handle, self._threads) if is_async else handle, status)
         if not inspect.isawaitable(outcome):
@@ -122,7 +133,7 @@ class Notifier:
             raise error
 
     def _hooks_loop(self) -> asyncio.AbstractEventLoop:
-        """One for all calls, since an async client belongs to the loop that first used it."""
+        """Return the event loop that all async hooks share, since an async client belongs to one loop."""
         with self._lock:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
@@ -130,6 +141,7 @@ class Notifier:
             return self._loop
 
     def _leave_if_blocked(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Abandon the hooks' loop if it does not respond, so that later calls get a new one."""
         answered = threading.Event()
         loop.call_soon_threadsafe(answered.set)
         if not answered.wait(1) and self._loop is loop:
@@ -137,7 +149,7 @@ class Notifier:
 
 
 async def _caught(outcome: Awaitable[object]) -> BaseException | None:
-    """SystemExit would end the loop."""
+    """Await a hook, and return its exception if it raises. A `SystemExit` would otherwise end the loop."""
     try:
         await outcome
     except BaseException as error:
@@ -146,6 +158,7 @@ async def _caught(outcome: Awaitable[object]) -> BaseException | None:
 
 
 def _status(backend: Backend, handle: Handle[Any]) -> Status:
+    """Return the agent's status, which is `needs_attention` if its head is lost or unreadable."""
     try:
         return handle._status()
     except NewerFormat:  # The claim passes to another process, which may be newer.

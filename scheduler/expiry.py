@@ -21,7 +21,10 @@ _SHORTEST_SECONDS, _LONGEST_SECONDS = 1, 86400
 
 
 def expire_if_due(backend: Backend, stopping: threading.Event) -> None:
-    """A scan of the store, and not a timer for each agent, so that ended agents cost Redis nothing."""
+    """Scan the store for what has expired, if it is this process's turn.
+
+    A scan is used in place of a timer for each agent, so that ended agents take no memory in Redis.
+    """
     ages = backend.settings.expire_seconds, backend.settings.thread_expire_seconds
     seconds = min((age for age in ages if age is not None), default=None)
     if seconds is None:
@@ -32,7 +35,7 @@ def expire_if_due(backend: Backend, stopping: threading.Event) -> None:
 
 
 def sweep_notes_if_due(backend: Backend, stopping: threading.Event) -> None:
-    """One listing for the whole fleet, each time."""
+    """Delete the expired notes of the whole fleet, if it is this process's turn."""
     if backend.cache.take_turn(
         "notes", for_ms=round(backend.settings.lease_seconds * _LEASES_PER_SWEEP * 1000)
     ):
@@ -60,6 +63,7 @@ def _scan(backend: Backend, stopping: threading.Event) -> None:
 
 
 def _expire(backend: Backend, now_ms: int, ref: str) -> None:
+    """Remove one agent, thread or session if it has expired, or an erased agent's audit if that has."""
     stored, seconds = backend.agent(ref), backend.settings.expire_seconds
     age_ms = math.inf if seconds is None else seconds * 1000
     found, etag = stored.read_summary_or_tombstone()
@@ -83,12 +87,15 @@ def _expire(backend: Backend, now_ms: int, ref: str) -> None:
     if isinstance(found, Tombstone) and etag and not found.emptied:
         finish_removal(backend, ref)
         if not is_log:  # The scan may have passed its threads already.
-            for logbook in group_members(backend.store, backend.keys, written_by(ref)):
-                _expire(backend, now_ms, logbook)
+            for log_ref in group_members(backend.store, backend.keys, written_by(ref)):
+                _expire(backend, now_ms, log_ref)
 
 
 def _is_done_with(backend: Backend, summary: Summary) -> bool:
-    """A parent may ask for its child's result for as long as it lives."""
+    """Tell whether an agent has ended and is no longer needed.
+
+    A parent may ask for its child's result for as long as the parent lives.
+    """
     if summary.state not in ENDED or summary.pinned:
         return False
     parent = backend.agent(summary.parent).read_summary() if summary.parent else None

@@ -1,4 +1,4 @@
-"""The scheduler's loop. Every worker runs one; none leads, since claiming a due agent is atomic."""
+"""The scheduler's loop. Every worker runs one, with no leader, since claiming a due agent is atomic."""
 
 import contextlib
 import signal
@@ -34,25 +34,26 @@ def enqueue_due(backend: Backend) -> None:
 def scheduling(
     backend: Backend, *, on_attention: str | None = None, queues: Sequence[str] = (), concurrency: int = 0
 ) -> Iterator[None]:
-    """Runs in threads, so that neither a busy event loop nor a long rebuild delays a timer.
+    """Run the scheduler for the length of the block.
 
-    `on_attention` is a hook's module:function. The other two say what the process serves, for `stats`.
+    It runs in threads, so that neither a busy event loop nor a long rebuild delays a timer. `on_attention` is
+    a hook's MODULE:FUNCTION. `queues` and `concurrency` only describe the process for `hibernate stats`.
     """
-    stopping, attendance = threading.Event(), Heartbeat(backend, queues, concurrency, on_attention)
-    teller = Notifier(backend, on_attention) if on_attention else None
-    chores: list[tuple[float, Callable[[], None]]] = [
+    stopping, heartbeat = threading.Event(), Heartbeat(backend, queues, concurrency, on_attention)
+    notifier = Notifier(backend, on_attention) if on_attention else None
+    jobs: list[tuple[float, Callable[[], None]]] = [
         (_TICK_SECONDS, lambda: enqueue_due(backend)),
         (_REBUILD_CHECK_SECONDS, lambda: rebuild_if_needed(backend, stopping)),
         (_EXPIRY_CHECK_SECONDS, lambda: expire_if_due(backend, stopping)),
         (_EXPIRY_CHECK_SECONDS, lambda: sweep_notes_if_due(backend, stopping)),
-        (backend.settings.lease_seconds / 3, attendance.renew),
-        *([(_ATTENTION_SECONDS, teller.tell_of_new)] if teller else []),
+        (backend.settings.lease_seconds / 3, heartbeat.renew),
+        *([(_ATTENTION_SECONDS, notifier.notify_due)] if notifier else []),
     ]
     threads = [
         threading.Thread(
-            target=_repeat, args=(chore, seconds, stopping), name="hibernate-scheduler", daemon=True
+            target=_repeat, args=(job, seconds, stopping), name="hibernate-scheduler", daemon=True
         )
-        for seconds, chore in chores
+        for seconds, job in jobs
     ]
     with backend.serving():
         for thread in threads:
@@ -63,13 +64,13 @@ def scheduling(
             stopping.set()
             for thread in threads:
                 thread.join(timeout=2)
-            if teller:
-                teller.finish()
-            attendance.end()
+            if notifier:
+                notifier.finish()
+            heartbeat.end()
 
 
 def schedule_until_stopped(backend: Backend, on_attention: str | None = None) -> None:
-    """Until SIGTERM, SIGINT or a setting that no longer holds, such as a key."""
+    """Run the scheduler until SIGTERM or SIGINT, or until a setting such as a key stops being valid."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), scheduling(backend, on_attention=on_attention):
         log.info("scheduler_ready", "Scheduler ready, for all queues.")
@@ -79,11 +80,12 @@ def schedule_until_stopped(backend: Backend, on_attention: str | None = None) ->
             backend.raise_if_refused()
 
 
-def _repeat(chore: Callable[[], None], seconds: float, stopping: threading.Event) -> None:
+def _repeat(job: Callable[[], None], seconds: float, stopping: threading.Event) -> None:
+    """Run a job at intervals until `stopping` is set. Only the first of a run of failures is logged."""
     failing = False
     while not stopping.is_set():
         try:
-            chore()
+            job()
             failing = False
         except Exception as error:
             if not failing:

@@ -1,4 +1,4 @@
-"""Whether someone has been told of an agent's present stop or end. The store remembers, so Redis need not."""
+"""Record in the store which stop or end the attention hook was last called for, so Redis need not."""
 
 import contextlib
 from typing import NamedTuple
@@ -10,24 +10,27 @@ from hibernate.storage.purge import clear_out
 from hibernate.storage.stored_agent import StoredAgent
 from hibernate.store.redis.cache import Control
 
-# None of these lets a stopped agent try again, though it may be woken and saved to read them.
+# These kinds of message do not let a stopped agent try again, though it may be woken and saved to read them.
 _PASSIVE = ("signal", "wake", "pause", "resume", "child")
 
 
 class Notification(Document):
+    """Identifies one stop or end of an agent, so that the hook is not called for it twice."""
+
     at_ms: int
-    fingerprint: str  # Of where the agent stands, and why.
+    fingerprint: str  # A keyed hash of where the agent stopped, and why.
     head: str
     inbox_seen: int
     inbox: int
 
 
-class _Told(NamedTuple):
-    occasion: Notification | None
+class _LastSent(NamedTuple):
+    notification: Notification | None
     etag: str | None
 
 
-def present_occasion(backend: Backend, stored: StoredAgent, control: Control | None) -> Notification:
+def current_notification(backend: Backend, stored: StoredAgent, control: Control | None) -> Notification:
+    """Return the notification for the agent's current stop or end."""
     at_ms, manifest = backend.cache.now_ms(), None
     with contextlib.suppress(CorruptState):
         manifest = head.manifest if (head := stored.read_head(or_logbook=True)) else None
@@ -50,38 +53,43 @@ def present_occasion(backend: Backend, stored: StoredAgent, control: Control | N
     )
 
 
-def is_told(stored: StoredAgent, occasion: Notification) -> bool:
-    """When in doubt, it is not."""
-    last = _read(stored).occasion
-    if last is None or last.fingerprint != occasion.fingerprint:
+def was_sent(stored: StoredAgent, notification: Notification) -> bool:
+    """Tell whether the hook has been called for this stop or end already. In doubt, the answer is no."""
+    last = _read(stored).notification
+    if last is None or last.fingerprint != notification.fingerprint:
         return False
-    if last.head != occasion.head and last.inbox_seen == occasion.inbox_seen:
+    if last.head != notification.head and last.inbox_seen == notification.inbox_seen:
         return False  # It was saved for some other cause than a message.
     with contextlib.suppress(UnreadableState):
-        since = range(last.inbox + 1, occasion.inbox + 1)
+        since = range(last.inbox + 1, notification.inbox + 1)
         return all(stored.read_message(number).message.kind in _PASSIVE for number in since)
     return False
 
 
-def note_told(stored: StoredAgent, occasion: Notification) -> None:
-    sealed = stored.keys.store.seal(occasion.to_bytes(), _key(stored))
+def record_sent(stored: StoredAgent, notification: Notification) -> None:
+    """Record that the hook has been called for this notification, unless a later one is recorded."""
+    sealed = stored.keys.store.seal(notification.to_bytes(), _key(stored))
     while True:
         last, etag = _read(stored)
-        if (last and last.at_ms > occasion.at_ms) or stored.store.put(_key(stored), sealed, replacing=etag):
+        if (last and last.at_ms > notification.at_ms) or stored.store.put(
+            _key(stored), sealed, replacing=etag
+        ):
             break
     with contextlib.suppress(UnreadableState):
         if clear_out(stored):  # It was erased meanwhile.
             stored.store.delete(_key(stored))
 
 
-def _read(stored: StoredAgent) -> _Told:
+def _read(stored: StoredAgent) -> _LastSent:
     found = stored.store.get(_key(stored))
     if found is None:
-        return _Told(None, None)
+        return _LastSent(None, None)
     try:
-        return _Told(Notification.from_bytes(stored.keys.store.open(found.data, _key(stored))), found.etag)
+        return _LastSent(
+            Notification.from_bytes(stored.keys.store.open(found.data, _key(stored))), found.etag
+        )
     except CorruptState:
-        return _Told(None, found.etag)
+        return _LastSent(None, found.etag)
 
 
 def _key(stored: StoredAgent) -> str:

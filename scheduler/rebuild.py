@@ -11,7 +11,10 @@ from hibernate.storage.backend import Backend
 
 
 def rebuild_if_needed(backend: Backend, stopping: threading.Event) -> None:
-    """After Redis was emptied, restarted or failed over. One worker does it; another, if that one dies."""
+    """Rebuild Redis if it has been emptied, has restarted or has failed over.
+
+    One worker does it, and another takes over if that one dies.
+    """
     token = secrets.token_hex(8)
     # An in-process Redis never hears of other processes, so it is never up to date.
     identity = token if backend.in_process else backend.cache.identity()
@@ -23,13 +26,14 @@ def rebuild_if_needed(backend: Backend, stopping: threading.Event) -> None:
             if stopping.is_set() or is_replaced or not step("go on"):
                 return
         if step("finish") and not backend.in_process:
-            # Afterwards, so that no timer waits for it. Whatever befell Redis may have befallen the store.
+            # Whatever damaged Redis may have damaged the store. This check is last, so no timer waits for it.
             for _ in for_each_agent(backend.store, functools.partial(_check_head, backend)):
                 if stopping.is_set() or not backend.cache.index.is_whole(backend.cache.identity()):
                     return
 
 
 def track(backend: Backend, ref: str) -> None:
+    """Make Redis agree with an agent's head, and only log it if the head cannot be read."""
     try:
         backend.track(ref)
     except UnreadableState as error:  # One damaged agent must not keep the others asleep.
@@ -37,7 +41,7 @@ def track(backend: Backend, ref: str) -> None:
 
 
 def _check_head(backend: Backend, ref: str) -> None:
-    """A rebuild opens only the summary."""
+    """Open a sleeper's whole head, and stop the agent if it is damaged. A rebuild opens only its summary."""
     try:
         if backend.cache.state(ref) in ("hibernated", "paused"):
             backend.agent(ref).read_head()

@@ -15,11 +15,14 @@ _PAUSE_SECONDS = 0.2
 
 
 def for_each_agent(store: Store, visit: Callable[[str], None]) -> Iterator[None]:
-    """Yields several times a second, so that the caller can stop. Ends when every visit has succeeded."""
+    """Call `visit` with each agent's ref, in threads, and retry until every visit has succeeded.
+
+    It yields several times a second, so that the caller can stop it.
+    """
     failed: list[str] = []
     has_warned = False
     with ThreadPoolExecutor(_THREADS, thread_name_prefix="hibernate-scan") as threads:
-        for batch in itertools.chain(_batches(store), _again(failed)):
+        for batch in itertools.chain(_batches(store), _retry_batches(failed)):
             visits = {threads.submit(visit, ref): ref for ref in batch}
             while wait(visits, _PAUSE_SECONDS).not_done:
                 yield
@@ -40,6 +43,7 @@ def for_each_agent(store: Store, visit: Callable[[str], None]) -> Iterator[None]
 
 
 def _batches(store: Store) -> Iterator[list[str]]:
+    """Yield the store's refs in batches, and resume the listing if it fails part of the way."""
     last = ""
     while True:
         try:
@@ -55,7 +59,8 @@ def _batches(store: Store) -> Iterator[list[str]]:
             yield []
 
 
-def _again(failed: list[str]) -> Iterator[list[str]]:
+def _retry_batches(failed: list[str]) -> Iterator[list[str]]:
+    """Yield batches of the failed refs, to which the caller may add, until none is left."""
     while failed:
         time.sleep(_PAUSE_SECONDS)
         batch, failed[:] = failed[:_BATCH], failed[_BATCH:]

@@ -1,6 +1,5 @@
 """The RQ jobs, the concurrent worker, and `run`."""
 
-from hibernate.workers.jobs import attend as attend  # RQ finds our own job here. Not for users.
-from hibernate.workers.jobs import wake
+from hibernate.workers.jobs import attend, wake  # noqa: F401  Queued jobs name `attend` by this path.
 
 __all__ = ["wake"]

@@ -1,4 +1,7 @@
-"""Jobs that an application has put on a worker's queue. A `wake` gets RQ's own bookkeeping; no other runs."""
+"""Handle the jobs that an application puts on a worker's queue.
+
+A `wake` job is run, and recorded as RQ would record it. Any other job is refused.
+"""
 
 import contextlib
 import functools
@@ -25,11 +28,13 @@ _REFUSAL = (
 )
 
 
-class _Bookkeeper(SimpleWorker):
+class _Recorder(SimpleWorker):
+    """An RQ worker that is used only to record a job's start and result in RQ's registries."""
+
     death_penalty_class = TimerDeathPenalty  # The usual one works only in the main thread.
 
     def procline(self, message: str) -> None:
-        """The process is not RQ's to rename."""
+        """Leave the process's title alone."""
 
 
 class ApplicationJobs:
@@ -37,7 +42,10 @@ class ApplicationJobs:
         self._backend = backend
 
     def run(self, queue: str, id: str) -> bool:
-        """Return False if it is to be tried again. Blocks, so that jobs wait on the queue and not here."""
+        """Handle one job, and return False if it is to be tried again.
+
+        It blocks, so that other jobs wait on the queue and not in this process.
+        """
         try:
             with reporting(), contextlib.suppress(NoSuchJobError):
                 self._run(queue, id)
@@ -57,25 +65,25 @@ class ApplicationJobs:
         return True
 
     def close(self) -> None:
-        if "_bookkeeper" in vars(self):
+        if "_recorder" in vars(self):
             with contextlib.suppress(RedisUnavailable), reporting():
-                self._bookkeeper.register_death()  # type: ignore[no-untyped-call]
+                self._recorder.register_death()  # type: ignore[no-untyped-call]
 
     @functools.cached_property
-    def _bookkeeper(self) -> _Bookkeeper:
-        # A connection of its own, since RQ changes the timeouts of one that it is given.
+    def _recorder(self) -> _Recorder:
+        # It gets a connection of its own, since RQ changes the timeouts of the one that it is given.
         redis = connect(self._backend.redis_url) if self._backend.redis_url else self._backend.redis
-        return _Bookkeeper([], connection=redis, serializer=JSONSerializer, prepare_for_work=False)
+        return _Recorder([], connection=redis, serializer=JSONSerializer, prepare_for_work=False)
 
     def _run(self, name: str, id: str) -> None:
         redis = self._backend.redis
         queue = Queue(name, connection=redis, serializer=JSONSerializer)
         job = Job.fetch(id, connection=redis, serializer=JSONSerializer)
-        if _function(job) in _WAKE and not _calls_out(job):
-            if not (job.is_finished or job.is_failed):  # Its last worker may have died only just after it.
+        if _function(job) in _WAKE and not _has_callbacks(job):
+            if not (job.is_finished or job.is_failed):  # A worker may have died just after running it.
                 delivered.set(self._deliver(job))
-                self._bookkeeper.execute_job(job, queue)
-        elif _function(job) == JOB:  # Another installation's, whose scheduler will offer it again.
+                self._recorder.execute_job(job, queue)
+        elif _function(job) == JOB:  # This is another installation's, whose scheduler enqueues it again.
             job.delete(remove_from_queue=False)
         else:
             log.error("job_refused", _REFUSAL, job=_shown(id), queue=name)
@@ -98,18 +106,22 @@ class ApplicationJobs:
 
 
 def _shown(id: str) -> str:
-    """RQ's own ids are UUIDs. One that the application chose may be personal."""
+    """Return a job's id for a log if it is a UUID, as RQ's own are. Any other id may be personal."""
     return id if re.fullmatch("[0-9a-f-]{32,36}", id) else "(with an id of the application's)"
 
 
 def _function(job: Job) -> object:
+    """Return the name of the job's function, or None if it is a method or the job cannot be read."""
     try:
         return None if job.instance is not None else job.func_name
     except DeserializationError:
         return None
 
 
-def _calls_out(job: Job) -> bool:
-    """Whoever can write to Redis must not be able to choose what a worker runs."""
+def _has_callbacks(job: Job) -> bool:
+    """Tell whether the job has callbacks or webhooks.
+
+    Such a job is refused, since whoever can write to Redis must not be able to choose what a worker runs.
+    """
     fields = job.to_dict(include_meta=False, include_result=False)
     return any(value for name, value in fields.items() if name.endswith(("callback_name", "webhooks")))

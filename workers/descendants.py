@@ -12,30 +12,36 @@ from hibernate.storage.lost_heads import read_or_miss, reason_for
 
 
 class _Member(NamedTuple):
+    """One agent in the tree."""
+
     status: Status
     manifest: Manifest | None  # None if it cannot be read.
 
 
-class Outlook(NamedTuple):
-    living: list[str]  # The refs of those that have not ended.
-    detached: list[str]  # Those of the children that have not either, but that nothing waits for.
+class TreeState(NamedTuple):
+    """The state of an agent and its descendants at one moment."""
+
+    living: list[str]  # The refs of the agents that have not ended.
+    detached: list[str]  # The refs of the detached children that have not ended, and that nothing waits for.
     is_final: bool  # All have ended, or what is left needs a person.
-    stop: str | None  # Which of them needs one, and why.
+    stop: str | None  # Which agent needs a person, and why.
 
 
 class Descendants:
+    """Reads the tree of agents under one root, and remembers the parts that have ended."""
+
     def __init__(self, backend: Backend, ref: str) -> None:
         self._backend, self._root = backend, ref
         self._done: set[str] = set()  # These have ended, and so have the descendants that count.
         self.unknown_here: set[str] = set()  # This process lacks their code.
 
-    def look(self) -> Outlook:
-        """Blocks."""
+    def look(self) -> TreeState:
+        """Read the tree, and tell whether anything in it can still make progress. This blocks."""
         living, detached = self._living()
         root = living.get(self._root)
         stopped = {ref: one for ref, one in living.items() if self._has_stopped(ref, one, root is None)}
         if not stopped:
-            return Outlook(list(living), detached, not living, None)
+            return TreeState(list(living), detached, not living, None)
         stuck = set(stopped)
         while more := {
             ref for ref, one in living.items() if ref not in stuck and self._waits_for(one, stuck)
@@ -49,9 +55,10 @@ class Descendants:
         )
         is_final = self._root in stopped or (not goes_on and (root is None or self._root in stuck))
         ref = self._root if self._root in stopped else next(iter(stopped))
-        return Outlook(list(living), detached, is_final, self._describe(ref, stopped[ref]))
+        return TreeState(list(living), detached, is_final, self._describe(ref, stopped[ref]))
 
     def _living(self) -> tuple[dict[str, _Member], list[str]]:
+        """Return the agents that have not ended, by ref, and the detached ones that nothing waits for."""
         living, detached, children = dict[str, _Member](), list[str](), dict[str, list[str]]()
         found = [(self._root, "")]
         for ref, parent in found:
@@ -68,7 +75,7 @@ class Descendants:
                     continue
             if not has_ended:
                 living[ref] = member
-            # After its state, so that one which has ended has no more to come.
+            # Children are listed after the state is read, so an ended agent's list is complete.
             children[ref] = [one for one in self._backend.agent(ref).children() if one not in self._done]
             found += [(child, ref) for child in children[ref]]
         for ref in reversed(children):
@@ -77,7 +84,7 @@ class Descendants:
         return living, detached
 
     def _read(self, ref: str, parent: str) -> _Member | None:
-        """Return None for one that is gone, whose spawn was cut off, or that another started first."""
+        """Read one agent. Return None if it is gone, its spawn was cut off, or it has another parent."""
         stored = self._backend.agent(ref)
         try:
             if (head := stored.read_head()) is None:
@@ -91,11 +98,12 @@ class Descendants:
         return None
 
     def _children_awaited_by(self, member: _Member) -> list[str | None]:
-        """Return a ref for each of its waits, or None for one that is not for a child."""
+        """Return the child's ref for each of the agent's waits, or None for a wait of another kind."""
         waits = member.manifest.waits.values() if member.manifest else ()
         return [wait.child and self._backend.keys.ref(wait.child) for wait in waits]
 
     def _has_stopped(self, ref: str, member: _Member, has_root_ended: bool) -> bool:
+        """Tell whether the agent cannot continue without a person, or without a worker that has its code."""
         status, manifest = member
         if manifest is None or status.state == "needs_attention" or (manifest.exported and ref != self._root):
             return True
@@ -107,7 +115,7 @@ class Descendants:
         return any(one.name == queue and one.rq_workers for one in self._backend.cache.gauges.queues({queue}))
 
     def _waits_for(self, member: _Member, stuck: set[str]) -> bool:
-        """Tell whether only the end of one of these can wake it."""
+        """Tell whether only the end of one of the `stuck` agents can wake this one."""
         status, awaited = member.status, self._children_awaited_by(member)
         return (
             status.state == "hibernated"

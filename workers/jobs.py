@@ -24,6 +24,8 @@ _PROBE_AGAIN_MS = 3_600_000
 
 
 class Delivery(NamedTuple):
+    """The outcome of a `wake` job whose work has been done already."""
+
     error: Exception | None
 
 
@@ -58,16 +60,19 @@ def deliver(
 
 
 def attend(ref: str) -> None:
-    """Run the agent until it rests or ends, if it has anything to do. Only a stock RQ worker calls this."""
+    """Run the agent until it sleeps or ends, if it has anything to do. Only a stock RQ worker calls this."""
     # Lingering would hold up the jobs behind this one.
-    with contextlib.closing(open_backend(load_settings(linger_seconds=0), _probe_now_and_then)) as backend:
+    with contextlib.closing(open_backend(load_settings(linger_seconds=0), _check_store_hourly)) as backend:
         problem = _import_agent(backend, ref)
         with asyncio.Runner(loop_factory=AgentLoop) as runner:
             runner.run(_attend(backend, ref, problem))
 
 
-def _probe_now_and_then(backend: Backend) -> None:
-    """Each job has a process of its own, so Redis remembers that this RQ worker's store has passed."""
+def _check_store_hourly(backend: Backend) -> None:
+    """Check that the store is safe, unless this RQ worker has done so within the hour.
+
+    Each job has a process of its own, so Redis remembers the last check.
+    """
     job = get_current_job()
     worker = backend.keys.naming.digest(f"probe {job and job.worker_name} {store_location(backend.settings)}")
     if not backend.cache.has_had_turn(worker):
@@ -77,8 +82,8 @@ def _probe_now_and_then(backend: Backend) -> None:
 
 
 def _import_agent(backend: Backend, ref: str) -> str | None:
-    """Gives why that failed, for `status()` to show."""
-    with contextlib.suppress(HibernateError):  # The wake meets it too.
+    """Import the agent's module. If that fails, return why, for `status()` to show."""
+    with contextlib.suppress(HibernateError):  # The wake will meet the same error, and report it.
         head = backend.agent(ref).read_head()
         try:
             if head and head.manifest.module:

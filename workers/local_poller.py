@@ -1,4 +1,4 @@
-"""Under `run`: wake one agent and its descendants by polling, since there may be no worker for their jobs."""
+"""Wake one agent and its descendants by polling, for `run`, where there may be no worker."""
 
 import asyncio
 import contextlib
@@ -13,46 +13,52 @@ from hibernate.runtime.wake import UnknownAgent, Wake
 from hibernate.workers.descendants import Descendants
 
 _LONGEST_POLL_SECONDS = 0.1
-_POLLS_A_SECOND = 200  # Of all the agents together.
+_POLLS_A_SECOND = 200  # The limit for all the descendants together.
 
 
 class LocalPoller:
+    """Runs a task for each agent in one tree, which wakes that agent whenever it has work."""
+
     def __init__(self, host: Host, ref: str) -> None:
         self._host, self._root, self._context = host, ref, contextvars.copy_context()
         self._members: dict[str, asyncio.Task[None]] = {}
         self._descendants = Descendants(host.backend, ref)
-        self._stopped: set[str] = set()  # As Redis last had it.
-        self._untried: set[str] = set()  # Those whose first try is yet to be made, which may retry them.
+        self._stopped: set[str] = set()  # The agents that Redis last had in `needs_attention`.
+        self._untried: set[str] = set()  # The agents not polled yet. A first poll retries a stopped one.
         self._changed = asyncio.Event()  # There may be nothing left to wait for, or a new child.
         self._problem: BaseException | None = None
         host.on_spawn = self._adopt
 
     async def attend(self) -> str | None:
-        """Return once all have ended, or else why one needs a person. Raises what keeps it from running."""
+        """Run the agents until all have ended, or return why one of them needs a person.
+
+        Raise the error that keeps the root agent from running, if there is one.
+        """
         watching = asyncio.create_task(self._watch_store())
         try:
-            outlook = await self._host.io(self._descendants.look)
-            self._untried = {self._root, *outlook.living}
+            tree = await self._host.io(self._descendants.look)
+            self._untried = {self._root, *tree.living}
             while True:
-                for ref in (*self._untried, *outlook.living, *outlook.detached):
+                for ref in (*self._untried, *tree.living, *tree.detached):
                     self._adopt(ref)  # An earlier run, or a worker, may have spawned it.
                 await self._until_changed()
                 began = time.monotonic()
-                outlook = await self._host.io(self._descendants.look)
-                if outlook.is_final and (outlook.stop or self._root not in self._members):
-                    return outlook.stop
-                await asyncio.sleep(2 * (time.monotonic() - began))  # A large family takes long to read.
+                tree = await self._host.io(self._descendants.look)
+                if tree.is_final and (tree.stop or self._root not in self._members):
+                    return tree.stop
+                await asyncio.sleep(2 * (time.monotonic() - began))  # A large tree takes long to read.
         finally:
             watching.cancel()
 
     async def leave(self) -> None:
-        """Agents that are still alive stop at their next boundary, and are left for a worker."""
+        """Stop the agents that are still running at their next boundary, and leave them for a worker."""
         while tasks := list(self._members.values()):
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
 
     async def _until_changed(self) -> None:
+        """Wait until the tree may have changed, and every agent has had its first poll."""
         while True:
             await wait_for_event(self._changed, 0.1)
             self._host.backend.raise_if_refused()
@@ -64,6 +70,7 @@ class LocalPoller:
                 return
 
     def _adopt(self, ref: str) -> None:
+        """Start polling an agent, unless it is polled already."""
         if ref not in self._members:
             task = asyncio.create_task(self._wake_until_ended(ref), context=self._context.copy())
             self._members[ref] = task
@@ -80,7 +87,10 @@ class LocalPoller:
             self._changed.set()
 
     async def _watch_store(self) -> None:
-        """Redis may have lost writes, and an in-process one never hears of other processes' signals."""
+        """Keep Redis in step with the store for the agents that are polled.
+
+        Redis may have lost writes, and an in-process one never hears of other processes' signals.
+        """
         host = self._host
         identity = await host.io(host.cache.identity)
         while True:
@@ -88,12 +98,12 @@ class LocalPoller:
             was, identity = identity, await host.io(host.cache.identity)
             if host.backend.in_process or identity != was:
                 for one in list(self._members):
-                    with contextlib.suppress(UnreadableState):  # That has stopped it.
+                    with contextlib.suppress(UnreadableState):  # `track` has stopped the agent.
                         await host.io(host.backend.track, one, enqueue=False)
 
     async def _wake_until_ended(self, ref: str) -> None:
         host, pause, last = self._host, 0.0, None
-        if ref in self._untried and ref != self._root:  # So that Redis knows whether it has stopped.
+        if ref in self._untried and ref != self._root:  # Redis may not know that it has stopped.
             await host.io(host.backend.track, ref, enqueue=False)
         while True:
             lease = await host.io(host.leases.acquire, ref, "retry" if ref in self._untried else "local")
@@ -104,18 +114,18 @@ class LocalPoller:
             if (control := await host.io(host.cache.control, ref)) is None:
                 await host.io(host.backend.track, ref, enqueue=False)
                 control = await host.io(host.cache.control, ref)
-            standing = (control.state, control.head) if control else ("", "")
-            (self._stopped.add if standing[0] == "needs_attention" else self._stopped.discard)(ref)
+            observed = (control.state, control.head) if control else ("", "")
+            (self._stopped.add if observed[0] == "needs_attention" else self._stopped.discard)(ref)
             # This process hears of the children that its own wakes spawn, but not of a worker's.
-            if error or (standing != last and (self._stopped or not lease)):
+            if error or (observed != last and (self._stopped or not lease)):
                 self._changed.set()
             # Redis keeps nothing of an agent that ended long ago.
             if control is None or control.state in ENDED:
                 return
-            last, pause = standing, 0 if lease else pause
+            last, pause = observed, 0 if lease else pause
             await asyncio.sleep(1 if error else pause)
-            crowd = len(self._members) if ref != self._root else 0
-            pause = min(pause * 1.2 + 0.005, max(_LONGEST_POLL_SECONDS, crowd / _POLLS_A_SECOND))
+            polled = len(self._members) if ref != self._root else 0
+            pause = min(pause * 1.2 + 0.005, max(_LONGEST_POLL_SECONDS, polled / _POLLS_A_SECOND))
 
     async def _wake(self, ref: str, lease: Lease) -> Exception | None:
         error = await _run_wake(Wake(self._host, lease))
@@ -128,6 +138,7 @@ class LocalPoller:
 
 
 async def _run_wake(wake: Wake) -> Exception | None:
+    """Run a wake. If this task is cancelled, let the agent reach its next boundary first."""
     running = asyncio.create_task(wake.run())
     try:
         return await asyncio.shield(running)

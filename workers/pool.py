@@ -1,4 +1,4 @@
-"""`hibernate worker --processes`: keep several workers running."""
+"""Keep several worker processes running, for `hibernate worker --processes`."""
 
 import functools
 import signal
@@ -22,7 +22,10 @@ def serve_in_processes(
     modules: Sequence[str],
     on_attention: str | None = None,
 ) -> None:
-    """Run until SIGTERM or SIGINT, and then until every process has handed its agents on."""
+    """Run `count` workers, and restart any that dies.
+
+    On SIGTERM or SIGINT, wait until every one has handed its agents on.
+    """
     work = functools.partial(
         serve, concurrency=concurrency, queues=queues, modules=modules, on_attention=on_attention
     )
@@ -31,7 +34,7 @@ def serve_in_processes(
     def stop(*_: object) -> None:
         nonlocal is_stopping
         is_stopping = True
-        default_signals()  # The processes die with this one.
+        default_signals()  # A second signal kills this process, and the workers die with it.
 
     for number in STOP_SIGNALS:
         signal.signal(number, stop)
@@ -39,8 +42,8 @@ def serve_in_processes(
     started_at = [time.monotonic()] * count
     while not is_stopping:
         time.sleep(0.05)
-        for place, process in enumerate(processes):
-            may_start = not is_stopping and time.monotonic() > started_at[place] + _RESTART_SECONDS
+        for slot, process in enumerate(processes):
+            may_start = not is_stopping and time.monotonic() > started_at[slot] + _RESTART_SECONDS
             if may_start and not process.is_alive():
                 if process.exitcode == WRONG_KEY_EXIT_CODE:  # Another would have the same keys.
                     is_stopping = lacks_keys = True
@@ -51,7 +54,7 @@ def serve_in_processes(
                     pid=process.pid,
                     exit=describe_exit(process),
                 )
-                processes[place], started_at[place] = start_child(modules, work), time.monotonic()
+                processes[slot], started_at[slot] = start_child(modules, work), time.monotonic()
     log.info("worker_stopping", STOPPING)
     for process in processes:
         process.terminate()

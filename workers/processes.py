@@ -1,4 +1,4 @@
-"""Child processes that import the same agents, and never outlive their parent."""
+"""Start child processes that import the same agents, and never outlive their parent."""
 
 import contextlib
 import importlib
@@ -20,18 +20,23 @@ WRONG_KEY_EXIT_CODE = os.EX_CONFIG
 
 
 def set_up_logging() -> None:
+    """Send hibernate's log to standard error at INFO, unless the application has configured logging."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logger.setLevel(logger.level or logging.INFO)
 
 
 def start_child(modules: Sequence[str], work: Callable[..., None], *args: Any, **kwargs: Any) -> BaseProcess:
-    """It calls `work(backend, *args, **kwargs)`. Spawned, since a fork would copy locks that threads hold."""
+    """Start a process that imports `modules` and calls `work(backend, *args, **kwargs)`.
+
+    It is spawned, since a fork would copy locks that other threads hold.
+    """
     process = multiprocessing.get_context("spawn").Process(target=_main, args=(modules, work, args, kwargs))
     process.start()
     return process
 
 
 def describe_exit(process: BaseProcess) -> str:
+    """Return the signal or the exit code that ended a process, in words."""
     code = process.exitcode or 0
     return f"{signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
 
@@ -54,4 +59,4 @@ def _die_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
-    os._exit(1)  # Being killed is safe.
+    os._exit(1)  # No clean-up is needed, since agents survive a killed worker.

@@ -1,7 +1,8 @@
-"""Run agents that may be killing their workers in a few processes of their own.
+"""Run the agents that may be killing their workers in separate processes, the manual's *side processes*.
 
-All the agents of a dead worker look alike. Shared out again and again, the innocent get past a boundary and
-go back, until one is left that dies alone. Only that counts against it.
+Any agent of a dead worker may have caused its death. After each crash the suspects are spread over these
+processes again. The harmless ones pass a boundary and return to the ordinary workers, until one is left that
+dies alone. Only such a death counts as a strike against it.
 """
 
 import asyncio
@@ -29,8 +30,8 @@ _GIVE_UP_SECONDS = 60
 _IDLE_SECONDS = 10  # Suspects come in waves, and a process takes a second to start.
 
 
-class _Side:
-    """One such process, from the worker's end. It is sent refs, and sends each back when it is done."""
+class _Child:
+    """The worker's end of one quarantine process, which is sent refs and sends each back when it is done."""
 
     def __init__(self, modules: Sequence[str]) -> None:
         self.name = secrets.token_hex(8)
@@ -38,96 +39,109 @@ class _Side:
         self.has_started = False
         self.pipe, far_end = multiprocessing.Pipe()
         with far_end:
-            self.process = start_child(modules, _serve_aside, self.name, far_end)
+            self.process = start_child(modules, _serve_quarantined, self.name, far_end)
 
 
 class Quarantine:
+    """Starts, feeds and watches one worker's quarantine processes."""
+
     def __init__(self, backend: Backend, modules: Sequence[str]) -> None:
         self._cache, self._modules = backend.cache, modules or agent_modules()
-        self._open: list[_Side] = []
-        self._watchers: dict[_Side, threading.Thread] = {}
+        self._open: list[_Child] = []
+        self._watchers: dict[_Child, threading.Thread] = {}
         self._lock = threading.Lock()
         self._is_stopping = False
         self._failed_at = -math.inf
 
     def run(self, ref: str) -> bool:
-        """Blocks. False if no process can be started. If it comes to nothing, the agent is offered again."""
+        """Send an agent to the least busy process, or return False if no process can be started.
+
+        This blocks. If the agent is not woken after all, the scheduler enqueues it again.
+        """
         if time.monotonic() < self._failed_at + _GIVE_UP_SECONDS:
             return False
         with contextlib.suppress(OSError):
             with self._lock:
-                if self._is_stopping or any(ref in side.refs for side in self._open):
+                if self._is_stopping or any(ref in child.refs for child in self._open):
                     return True
-                if len(self._open) < _MOST_PROCESSES and all(side.refs for side in self._open):
+                if len(self._open) < _MOST_PROCESSES and all(child.refs for child in self._open):
                     self._start()
-                side = min(self._open, key=lambda side: len(side.refs))
-                side.refs.add(ref)
+                child = min(self._open, key=lambda child: len(child.refs))
+                child.refs.add(ref)
             log.warning(
                 "agent_set_aside",
                 "Agent %(ref)s runs in a separate process, as several workers have died under it.",
                 ref=ref,
             )
-            side.pipe.send(ref)
+            child.pipe.send(ref)
         return True
 
     def stop(self) -> None:
+        """Ask every process to hand its agents on and exit."""
         with self._lock:
             self._is_stopping = True
-            for side in self._open:
-                side.process.terminate()
+            for child in self._open:
+                child.process.terminate()
 
     def close(self) -> None:
+        """Wait for every process to exit."""
         for watcher in list(self._watchers.values()):
             watcher.join()
 
     def _start(self) -> None:
-        side = _Side(self._modules)
-        self._open.append(side)
-        self._watchers[side] = threading.Thread(target=self._watch, args=(side,), daemon=True)
-        self._watchers[side].start()
+        child = _Child(self._modules)
+        self._open.append(child)
+        self._watchers[child] = threading.Thread(target=self._watch, args=(child,), daemon=True)
+        self._watchers[child].start()
 
-    def _watch(self, side: _Side) -> None:
+    def _watch(self, child: _Child) -> None:
+        """Follow one process until it exits, and stop it once it is idle.
+
+        If it dies with a single agent in it, record that against the agent.
+        """
         with contextlib.suppress(EOFError, OSError):
-            while (ready := wait([side.pipe, side.process.sentinel], _IDLE_SECONDS)) != [
-                side.process.sentinel
+            while (ready := wait([child.pipe, child.process.sentinel], _IDLE_SECONDS)) != [
+                child.process.sentinel
             ]:
-                done = side.pipe.recv() if ready else None
+                done = child.pipe.recv() if ready else None
                 with self._lock:
                     if done is not None:
-                        side.has_started = True
-                        side.refs.discard(done)
-                    elif not side.refs and side in self._open:
-                        self._open.remove(side)
-                        side.process.terminate()
+                        child.has_started = True
+                        child.refs.discard(done)
+                    elif not child.refs and child in self._open:
+                        self._open.remove(child)
+                        child.process.terminate()
         with self._lock:
-            self._open = [other for other in self._open if other is not side]
-        side.process.join()
-        if not (side.has_started or self._is_stopping):
+            self._open = [other for other in self._open if other is not child]
+        child.process.join()
+        if not (child.has_started or self._is_stopping):
             self._failed_at = time.monotonic()
             log.error(
                 "side_process_failed",
                 "A side process did not start (%(exit)s), so suspects run here.",
-                exit=describe_exit(side.process),
+                exit=describe_exit(child.process),
             )
-        elif len(side.refs) == 1 and not self._is_stopping:
-            (ref,) = side.refs
+        elif len(child.refs) == 1 and not self._is_stopping:
+            (ref,) = child.refs
             log.warning(
                 "side_process_died",
                 "The process that ran agent %(ref)s alone has died (%(exit)s).",
                 ref=ref,
-                exit=describe_exit(side.process),
+                exit=describe_exit(child.process),
             )
             with contextlib.suppress(RedisUnavailable):
-                self._cache.blame(ref, worker=side.name)
-        del self._watchers[side]
+                self._cache.blame(ref, worker=child.name)
+        del self._watchers[child]
 
 
-def _serve_aside(backend: Backend, name: str, pipe: "Connection[str, str]") -> None:
+def _serve_quarantined(backend: Backend, name: str, pipe: "Connection[str, str]") -> None:
+    """Wake each agent whose ref comes down the pipe. This is a quarantine process's main function."""
+
     async def serve() -> None:
         async with hosting(backend, name=name) as host:
             wakes = Wakes(host, sys.maxsize)
             wakes.stop_on_signals(is_child=True)
-            pipe.send("")
+            pipe.send("")  # This tells the worker that the process has started.
             async with asyncio.TaskGroup() as attending:
                 while not wakes.stopping.is_set():
                     if await asyncio.to_thread(pipe.poll, 0.1):

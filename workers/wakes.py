@@ -1,4 +1,4 @@
-"""The wakes that one process is running."""
+"""Track the wakes that one process is running, and limit how many run at once."""
 
 import asyncio
 import os
@@ -14,39 +14,46 @@ STOPPING = "Stopping at each agent's next boundary. A second signal stops at onc
 
 
 class Wakes:
+    """The running wakes of one process."""
+
     def __init__(self, host: Host, concurrency: int) -> None:
         self._host, self._concurrency = host, concurrency
         self._running: dict[asyncio.Task[object], Wake] = {}
         self.stopping, self.changed = asyncio.Event(), asyncio.Event()
         host.on_refusal = self.stop  # Other workers have the right settings.
 
-    def room(self) -> int:
-        """At least so many more can begin. An agent that only waits gives way to one that has work to do."""
+    def free_slots(self) -> int:
+        """Return how many more wakes can begin, at least. A waiting agent gives up its slot to a busy one."""
         if len(self._running) < self._concurrency:
             return self._concurrency - len(self._running)
         return self._concurrency - sum(wake.needs_place for wake in self._running.values())
 
     def begin(self, lease: Lease) -> asyncio.Task[object]:
+        """Start a wake in a new task. With no free slot, or while stopping, it hands the agent back."""
         wake = Wake(self._host, lease)
-        may_run = not self.stopping.is_set() and self._make_room()
+        may_run = not self.stopping.is_set() and self._find_slot()
         task: asyncio.Task[object] = asyncio.create_task(wake.run() if may_run else wake.decline())
         self._running[task] = wake
         task.add_done_callback(self._forget)
         return task
 
     def stop(self) -> None:
+        """Make every wake stop at its agent's next boundary, and run no new one."""
         self.stopping.set()
         self.changed.set()
         for wake in self._running.values():
             wake.drain()
 
     def stop_on_signals(self, *, is_child: bool) -> None:
-        """A child may get one signal twice: from its parent, and with the whole process group."""
+        """Call `stop` on SIGTERM or SIGINT. A second signal kills the process, unless it is a child.
+
+        A child may get one signal twice: from its parent, and with the whole process group.
+        """
         loop = asyncio.get_running_loop()
 
         def stop(*_: object) -> None:
-            if not is_child:  # Here, and not on the loop, which an agent may be blocking.
-                default_signals()  # Being killed is safe.
+            if not is_child:  # This is not left to the loop, which an agent may be blocking.
+                default_signals()
                 log.info("worker_stopping", STOPPING, ref=None)
             if not loop.is_closed():
                 loop.call_soon_threadsafe(self.stop)
@@ -56,10 +63,12 @@ class Wakes:
         os.register_at_fork(after_in_child=default_signals)  # For the processes that tools fork.
 
     async def finish(self) -> None:
+        """Wait until every wake has ended."""
         while self._running:
             await asyncio.wait(self._running)
 
-    def _make_room(self) -> bool:
+    def _find_slot(self) -> bool:
+        """Tell whether a slot is free, after asking a waiting agent to give one up if need be."""
         if len(self._running) < self._concurrency:
             return True
         holders = [wake for wake in self._running.values() if wake.holds_place]
@@ -71,5 +80,6 @@ class Wakes:
 
 
 def default_signals() -> None:
+    """Let SIGTERM and SIGINT kill the process again."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)

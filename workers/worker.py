@@ -1,4 +1,4 @@
-"""`hibernate worker`: takes wakes from RQ without forking, and runs many agents on one event loop."""
+"""The worker, which takes wakes from RQ without forking and runs many agents on one event loop."""
 
 import asyncio
 import contextlib
@@ -33,11 +33,12 @@ def serve(
     on_attention: str | None = None,
     name: str | None = None,
 ) -> None:
-    """Run until SIGTERM, SIGINT or a setting that no longer holds, such as a key. Then hand every agent on.
+    """Run a worker until SIGTERM or SIGINT, or until a setting such as a key stops being valid.
 
-    `modules`: what another process has to import to run the same agents. `name`: as its leases have it.
+    It then hands every agent on. `modules` are what another process has to import to run the same agents, and
+    `name` is the worker's name in its leases.
     """
-    gc.freeze()  # Spares each full collection, which stops every agent, the imported modules.
+    gc.freeze()  # A full collection stops every agent, and can now skip the imported modules.
     queues = queues or [backend.settings.queue]
     scheduler = scheduling(backend, on_attention=on_attention, queues=queues, concurrency=concurrency)
     with asyncio.Runner(loop_factory=AgentLoop) as runner, scheduler:
@@ -63,47 +64,53 @@ async def _serve(
 
 
 class _Worker:
+    """Takes jobs from the queues while it has free slots, and starts a wake for each."""
+
     def __init__(self, host: Host, concurrency: int, queues: Sequence[str], modules: Sequence[str]) -> None:
         self._host = host
-        self._in_hand: Popped | None = None  # Until Redis has let it be dealt with.
+        self._popped: Popped | None = None  # The job that has been popped and not yet handled.
         self._queues = WakeQueues(host.backend.redis, queues, round(host.settings.lease_seconds * 1000))
-        self._aside, self._users_jobs = Quarantine(host.backend, modules), ApplicationJobs(host.backend)
+        self._quarantine, self._application_jobs = (
+            Quarantine(host.backend, modules),
+            ApplicationJobs(host.backend),
+        )
         self.wakes = Wakes(host, concurrency)
 
     async def run(self) -> None:
-        # A thread of its own, so that taking a job never queues behind the agents' reads and writes.
+        """Take jobs until the worker is stopped. Then put back any unhandled job, and wait for the wakes."""
+        # Taking has its own thread, so that it never queues behind the agents' reads and writes.
         with ThreadPoolExecutor(1, thread_name_prefix="hibernate-take") as thread:
             taking = asyncio.create_task(self._take_until_stopped(thread))
             taking.add_done_callback(lambda _: self.wakes.stop())
             await self.wakes.stopping.wait()
-            self._aside.stop()
+            self._quarantine.stop()
             await asyncio.wait([taking])
-        if self._in_hand:
+        if self._popped:
             with contextlib.suppress(RedisUnavailable):
-                await asyncio.to_thread(self._queues.put_back, self._in_hand)
+                await asyncio.to_thread(self._queues.put_back, self._popped)
         await asyncio.to_thread(self._queues.close)
         await self.wakes.finish()
-        await asyncio.to_thread(self._aside.close)
-        await asyncio.to_thread(self._users_jobs.close)
+        await asyncio.to_thread(self._quarantine.close)
+        await asyncio.to_thread(self._application_jobs.close)
         taking.result()
 
     async def _take_until_stopped(self, thread: ThreadPoolExecutor) -> None:
         wakes, loop = self.wakes, asyncio.get_running_loop()
         while not wakes.stopping.is_set():
             wakes.changed.clear()
-            if (room := wakes.room()) <= 0:
+            if (free := wakes.free_slots()) <= 0:
                 if self._queues.has_spare_jobs:
                     await loop.run_in_executor(thread, self._queues.put_back_spare_jobs)
-                await wait_for_event(wakes.changed, 0.02)  # Nothing tells of an agent that begins to linger.
+                await wait_for_event(wakes.changed, 0.02)  # No event fires when an agent begins to linger.
                 continue
             try:
-                for lease in await loop.run_in_executor(thread, self._take, min(room, _JOBS_AT_ONCE)):
+                for lease in await loop.run_in_executor(thread, self._take, min(free, _JOBS_AT_ONCE)):
                     wakes.begin(lease)
             except RedisUnavailable:  # The scheduler reports it.
                 await self._wait_out_outage()
 
     async def _wait_out_outage(self) -> None:
-        """And a little longer, for live workers to renew the leases that ran out meanwhile."""
+        """Wait until Redis answers, and a little longer, so that live workers can renew their leases."""
         while not self.wakes.stopping.is_set():
             with contextlib.suppress(RedisUnavailable):
                 await asyncio.to_thread(self._host.cache.now_ms)
@@ -112,15 +119,18 @@ class _Worker:
         return None
 
     def _take(self, most: int) -> list[Lease]:
-        popped = self._in_hand = self._in_hand or self._queues.pop()
+        """Pop a job, and return up to `most` leases for it and the jobs behind it. This blocks."""
+        popped = self._popped = self._popped or self._queues.pop()
         if popped is None or self.wakes.stopping.is_set():
             return []
         leases, taken = self._host.leases.take(*popped, most=most)
         for ref in taken.suspects:
             with contextlib.suppress(RedisUnavailable):
-                if not self._aside.run(ref) and (lease := self._host.leases.acquire(ref, "aside")):
+                if not self._quarantine.run(ref) and (lease := self._host.leases.acquire(ref, "aside")):
                     leases.append(lease)
         if taken.other_jobs:
-            (self._queues.finish if self._users_jobs.run(*popped) else self._queues.put_back_later)(popped)
-        self._in_hand = None
+            (self._queues.finish if self._application_jobs.run(*popped) else self._queues.put_back_later)(
+                popped
+            )
+        self._popped = None
         return leases

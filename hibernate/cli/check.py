@@ -11,16 +11,17 @@ from hibernate.api.boundaries import check_queue
 from hibernate.cli.modules import import_agents
 from hibernate.cli.options import OfAgent, Tagged, to_tags
 from hibernate.cli.output import Json, counted, print_json, say_line, tracking
+from hibernate.cli.targets import empty_store
 from hibernate.client.check import Checker, Scope, Verdict
 from hibernate.client.fleet import open_fleet
-from hibernate.errors import BadArgument, BadSetting
+from hibernate.errors import BadArgument
 from hibernate.keys.keyring import check_keys
 from hibernate.settings import load_settings
 from hibernate.snapshot.redaction_policy import policy
 
 commands = typer.Typer()
 
-Groups = list[tuple[Verdict, list[str]]]  # With their agents' refs.
+Groups = list[tuple[Verdict, list[str]]]  # Each verdict, with the refs of the agents that share it.
 
 _REFS_SHOWN = 3
 
@@ -50,7 +51,7 @@ def check(
     It loads each agent that has not ended, and runs its upgrades. No agent, tool or resource runs.
     It needs both keys. After a fix, `hibernate retry --reason code_changed` releases those that stopped.
     """
-    if agent == "":  # As from a variable that was never set.
+    if agent == "":  # An unset shell variable must not widen the check to every agent.
         raise BadArgument("--agent is empty. Give it a value, or leave it out.")
     scope = Scope(agent, to_tags(tag or []), list(map(check_queue, queue or [])))
     with contextlib.redirect_stdout(sys.stderr):  # What the user's code prints is no part of the report.
@@ -61,16 +62,17 @@ def check(
 
 
 def _find_groups(scope: Scope, deep: bool) -> Groups:
-    """Those that would not wake come last, where the end of a log shows them."""
+    """Check the agents in scope, and group them by verdict.
+
+    The groups that would not wake come last, where the end of a CI log shows them.
+    """
     settings, groups = load_settings(), defaultdict[Verdict, list[str]](list)
     policy()
     with open_fleet(settings) as fleet:
-        if fleet is None:  # Passing would hide a setting that CI lacks.
-            raise BadSetting(
-                f"There is nothing in the store {settings.store_url}. Check HIBERNATE_STORE_URL."
-            )
+        if fleet is None:  # To pass here would hide that CI lacks a setting.
+            raise empty_store(settings)
         if not fleet.has_vault_key:
-            check_keys(settings, fleet.store)  # It says what is missing.
+            check_keys(settings, fleet.store)  # This raises an error that names the missing key.
         checker = Checker(fleet, scope, deep=deep)
         verdicts = checker.verdicts(refs := checker.refs())
         for _ in tracking(refs, "Checking"):
@@ -81,6 +83,7 @@ def _find_groups(scope: Scope, deep: bool) -> Groups:
 
 
 def _totals(groups: Groups) -> tuple[int, int]:
+    """Return how many agents were checked, and how many of them would not wake."""
     return sum(len(refs) for _, refs in groups), sum(len(refs) for verdict, refs in groups if verdict.reason)
 
 

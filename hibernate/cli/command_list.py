@@ -37,7 +37,7 @@ PANELS = {
         Listed("ls", "ls", "List agents, threads and sessions, newest first. Needs only the store key."),
         Listed(
             "stats",
-            "ls",
+            "stats",
             "Count agents by state and name; show queues, timers, workers and Redis. "
             "Needs only the store key.",
         ),

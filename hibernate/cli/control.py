@@ -1,4 +1,4 @@
-"""Commands that start agents, or act on one or many."""
+"""`hibernate start`, and the commands that act on one agent or many: signal, wake, pause and so on."""
 
 import re
 import sys
@@ -30,6 +30,8 @@ _Lines = Annotated[
 
 
 class _Start(BaseModel):
+    """One start, from the command line or from a line of `--jsonl`."""
+
     model_config = ConfigDict(extra="forbid", strict=True)
 
     id: str | None = None
@@ -38,7 +40,8 @@ class _Start(BaseModel):
     tags: dict[str, str] = {}
 
 
-@commands.command(context_settings={"ignore_unknown_options": True})  # Or -5 would be taken for one.
+# Unknown options are let through, or the argument -5 would be taken for one. `_refuse_options` checks them.
+@commands.command(context_settings={"ignore_unknown_options": True})
 def start(
     agent: Annotated[str, typer.Argument(metavar="NAME", help="The agent's name, as its worker knows it.")],
     arguments: Annotated[
@@ -82,7 +85,7 @@ def start(
                     if_exists=if_exists,
                 )
                 started.append({"id": handle.id, "ref": handle.ref})
-    finally:  # Printed last, so that a closed pipe stops no start.
+    finally:  # The ids are printed last, so that a closed pipe cannot stop a start.
         if 0 < len(started) < len(starts):
             say(f"Only the first {len(started):,} of {len(starts):,} were started.", on_stderr=True)
         if as_json and started:
@@ -200,6 +203,7 @@ def retry(
 
 
 def _refuse_clashes(starts: list[_Start]) -> None:
+    """Raise `BadArgument` if two different starts have the same id."""
     firsts: dict[str, _Start] = {}
     for one in starts:
         if one.id is not None and firsts.setdefault(one.id, one) != one:
@@ -207,6 +211,7 @@ def _refuse_clashes(starts: list[_Start]) -> None:
 
 
 def _refuse_options(words: list[str]) -> None:
+    """Reject any word that looks like an option, unless it is a negative number or follows `--`."""
     for word in words:
         is_escaped = "--" in sys.argv and word in sys.argv[sys.argv.index("--") + 1 :]
         if re.match(r"-\D", word) and not is_escaped:
@@ -214,6 +219,7 @@ def _refuse_options(words: list[str]) -> None:
 
 
 def _to_start(fields: Any, where: str) -> _Start:
+    """Validate one start. `where` names it in an error."""
     try:
         found = _Start.model_validate(fields)
         check_tags(found.tags)
@@ -230,6 +236,7 @@ def _to_start(fields: Any, where: str) -> _Start:
 
 
 def _to_end(text: str) -> datetime | float:
+    """Convert the value of `--until` to a time, or else to a duration in seconds."""
     try:
         end = datetime.fromisoformat(text)
     except ValueError:

@@ -1,4 +1,4 @@
-"""`hibernate doctor`: every check, even after one has failed."""
+"""`hibernate doctor`: run every check of the installation, even after one has failed."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -30,16 +30,16 @@ def doctor(as_json: Json = False) -> None:
     """Check Redis, the store and the keys. A worker refuses to start where a check fails."""
     settings = load_settings()
     parts: dict[str, Callable[[Settings], Iterable[Check]]] = {
-        "Redis": _redis,
-        "Store": _store,
-        "Keys": _keys,
-        "Store and Redis": _pairing,
-        "Redaction": _redaction,
+        "Redis": _check_redis,
+        "Store": _check_store,
+        "Keys": _check_keys,
+        "Store and Redis": _check_pairing,
+        "Redaction": _check_redaction,
     }
     checks: list[Check] = []
     for name, part in parts.items():
-        if part is _pairing and any(check.status == "failed" for check in checks):
-            continue  # It needs all three, and would only say the same again.
+        if part is _check_pairing and any(check.status == "failed" for check in checks):
+            continue  # It needs Redis, the store and the keys, so it would only repeat the failure.
         try:
             checks += part(settings)
         except HibernateError as error:
@@ -53,7 +53,7 @@ def doctor(as_json: Json = False) -> None:
     raise typer.Exit(0 if passed else 1)
 
 
-def _redis(settings: Settings) -> Iterator[Check]:
+def _check_redis(settings: Settings) -> Iterator[Check]:
     if has_redis_server(settings):
         with ExitStack() as lifetime:
             yield from check_redis(open_redis(settings, lifetime)[0])
@@ -63,11 +63,11 @@ def _redis(settings: Settings) -> Iterator[Check]:
         )
 
 
-def _store(settings: Settings) -> Iterator[Check]:
+def _check_store(settings: Settings) -> Iterator[Check]:
     yield check_store(open_store(settings.store_url), racers=6, rounds=8)
 
 
-def _keys(settings: Settings) -> Iterator[Check]:
+def _check_keys(settings: Settings) -> Iterator[Check]:
     keys = check_keys(settings, open_store(settings.store_url))
     if keys and (keys.installation.rotating or UserKeys(settings).file_has_old_keys):
         yield Check("Keys", "warning", "A rotation has not finished. Run `hibernate rotate-keys`.")
@@ -75,7 +75,7 @@ def _keys(settings: Settings) -> Iterator[Check]:
         yield Check("Keys", "ok", "Both are this store's." if keys else "The store is new, so it takes any.")
 
 
-def _pairing(settings: Settings) -> Iterator[Check]:
+def _check_pairing(settings: Settings) -> Iterator[Check]:
     store, is_paired = open_store(settings.store_url), False
     with ExitStack() as lifetime:
         redis, url = open_redis(settings, lifetime)
@@ -93,6 +93,6 @@ def _pairing(settings: Settings) -> Iterator[Check]:
     )
 
 
-def _redaction(settings: Settings) -> Iterator[Check]:
+def _check_redaction(settings: Settings) -> Iterator[Check]:
     dropped = ", ".join(sorted(policy().dropped)) or "nothing"
     yield Check("Redaction", "ok", f"{settings.redact_rules or 'The built-in rules'}; {dropped} is dropped.")

@@ -1,14 +1,14 @@
 """`hibernate erase`: find the agents and notes, show them, ask, and erase them."""
 
 import contextlib
-import sys
 from typing import Annotated
 
 import typer
 
 from hibernate.api.boundaries import check_name
 from hibernate.cli.erasure_report import Report, Row, describe
-from hibernate.cli.output import Json, one_line, print_json, progress, say, tracking
+from hibernate.cli.options import check_by
+from hibernate.cli.output import Json, is_confirmed, one_line, print_json, progress, say, tracking
 from hibernate.client.handle import not_found
 from hibernate.client.records import find_agent
 from hibernate.control.erasure.erase import (
@@ -81,7 +81,7 @@ def erase(
     if not all(map(is_ref, [*(confirm or ()), *(shared or ())])):
         raise typer.BadParameter("--confirm and --shared take a ref, as this command lists them.")
     choices = Choices(confirm or (), shared or (), children, what_to_keep(everything, keep_record))
-    settings, by = load_settings(), None if by is None else check_name(by, "--by")
+    settings, by = load_settings(), check_by(by)
     person = None if subject is None else Subject(subject, policy().rules)
     if check_keys(settings, open_store(settings.store_url)) is None:
         raise BadArgument(f"The store {settings.store_url} holds no agents. Check HIBERNATE_STORE_URL.")
@@ -111,46 +111,56 @@ def erase(
 
 
 class _Erasure:
+    """One erasure. Each subclass makes the plan for one way of naming what is to be erased."""
+
     def __init__(self, backend: Backend, choices: Choices) -> None:
         self._backend, self._choices = backend, choices
         self._plan = Plan()
 
     def report(self) -> Report:
+        """Describe the current plan."""
         return Report.of(self._backend, self._plan, [])
 
     def run(self, by: str | None, *, may_take_more: bool) -> Report:
-        """They all stop first, or a parent might start its erased child again."""
-        backend, buried = self._backend, dict[str, Row]()
+        """Carry out the plan, and report what was erased.
+
+        Every agent is stopped before any is removed, or a parent might start its erased child again. With
+        `may_take_more`, agents that were started in the meantime are erased too.
+        """
+        backend, stopped = self._backend, dict[str, Row]()
         while True:
-            new = [ref for ref in self._plan.erase if ref not in buried]
+            new = [ref for ref in self._plan.erase if ref not in stopped]
             self._prepare(new)
             for ref in tracking(new, "Stopping"):
-                buried[ref] = describe(backend, ref)
+                stopped[ref] = describe(backend, ref)
                 bury(backend, ref, self._choices.keep, by)
             if not may_take_more:
                 break
-            self._plan = self._plan_again(list(buried))  # Until they stopped, they could start others.
-            if buried.keys() >= set(self._plan.erase):
+            self._plan = self._plan_again(list(stopped))  # Until they stopped, they could start others.
+            if stopped.keys() >= set(self._plan.erase):
                 break
-        # Children first: a second try finds them through their parent.
-        for ref in tracking(list(reversed(buried)), "Erasing"):
+        # Children go first, since a second try can find them only through their parent.
+        for ref in tracking(list(reversed(stopped)), "Erasing"):
             finish_removal(backend, ref)
         self._finish()
         report = self.report()
-        report.agents = list(buried.values())
+        report.agents = list(stopped.values())
         return report
 
-    def _plan_again(self, buried: list[str]) -> Plan:
+    def _plan_again(self, stopped: list[str]) -> Plan:
+        """Return an up-to-date plan, now that these agents have been stopped."""
         return self._plan
 
     def _prepare(self, refs: list[str]) -> None:
-        """Called before these are stopped."""
+        """Do what has to come before these agents are stopped."""
 
     def _finish(self) -> None:
-        """Called when the agents are gone."""
+        """Do what has to come after all the agents are gone."""
 
 
 class _OfAgent(_Erasure):
+    """The erasure of one agent, with its threads and sessions and, if asked, its descendants."""
+
     def __init__(self, backend: Backend, choices: Choices, id: str) -> None:
         super().__init__(backend, choices)
         stored = find_agent(backend.store, backend.keys, check_name(id, "An agent's id"))
@@ -159,20 +169,20 @@ class _OfAgent(_Erasure):
         self._named = list(dict.fromkeys([stored.ref, *logbooks_called(backend, id)]))
         self._plan = self._plan_again([])
 
-    def _plan_again(self, buried: list[str]) -> Plan:
+    def _plan_again(self, stopped: list[str]) -> Plan:
         backend, keep = self._backend, self._choices.keep
         others = [
             ref for ref in descendants(backend, self._named) if not is_removed(backend.agent(ref), keep)
         ]
         agents, left = (self._named + others, []) if self._choices.takes_detached else (self._named, others)
-        # Logbooks first, since format 1 finds them by an id that goes with the agent's key.
-        logbooks = [
-            ref for ref in logbooks_of(backend, agents).own if not is_removed(backend.agent(ref), keep)
-        ]
-        return Plan(list(dict.fromkeys([*logbooks, *agents])), left)
+        # Threads and sessions go first, since format 1 finds them by an id that is lost with the agent's key.
+        logs = [ref for ref in logbooks_of(backend, agents).own if not is_removed(backend.agent(ref), keep)]
+        return Plan(list(dict.fromkeys([*logs, *agents])), left)
 
 
 class _OfRecords(_Erasure):
+    """The erasure of the redacted records that earlier erasures have kept."""
+
     def __init__(self, backend: Backend, choices: Choices) -> None:
         super().__init__(backend, choices)
         refs = agent_refs(backend.store)
@@ -183,6 +193,8 @@ class _OfRecords(_Erasure):
 
 
 class _OfSubject(_Erasure):
+    """The erasure of all the agents, notes and nightly rules that hold one person's value."""
+
     def __init__(
         self, backend: Backend, choices: Choices, subject: Subject, *, scan: bool, dry_run: bool
     ) -> None:
@@ -202,7 +214,10 @@ class _OfSubject(_Erasure):
         return report
 
     def _refuse_unlisted_refs(self) -> None:
-        """One that has gone already is no mistake, since a command that was cut off is run again."""
+        """Raise `BadArgument` if `--confirm` or `--shared` names a ref that is not among the matches.
+
+        A ref that is gone already is accepted, since a command that was cut off is run again.
+        """
         backend, plan = self._backend, self._plan
         listed = {
             *plan.erase,
@@ -215,9 +230,9 @@ class _OfSubject(_Erasure):
             if not (is_namespace or is_removed(backend.agent(ref), "record")):
                 raise BadArgument(f"{ref} is not among this subject's matches, so nothing was erased.")
 
-    def _plan_again(self, buried: list[str]) -> Plan:
+    def _plan_again(self, stopped: list[str]) -> Plan:
         self._search.catch_up()
-        return self._planner.plan(buried)
+        return self._planner.plan(stopped)
 
     def _prepare(self, refs: list[str]) -> None:
         self._planner.remember(self._plan, refs)
@@ -230,6 +245,7 @@ class _OfSubject(_Erasure):
 
 
 def _say_outcome(listed: Report, report: Report, dry_run: bool) -> None:
+    """Print the result, with whatever differs from the list that was shown beforehand."""
     shown = {row.ref for row in listed.agents}
     lines = [f"Also erased:{row}" for row in report.agents if row.ref not in shown]
     if report.changes:
@@ -241,8 +257,8 @@ def _say_outcome(listed: Report, report: Report, dry_run: bool) -> None:
 
 
 def _ask(report: Report, keep: Keep) -> None:
+    """Ask for confirmation, and raise `BadArgument` if it is not given."""
     kept = {"record": ", but for the redacted record", "audit": "", "nothing": ", with the audit"}[keep]
-    question = f"Erase {report.in_words()}{kept if report.agents else ''}? This cannot be undone. [y/N] "
-    print(question, end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+    question = f"Erase {report.in_words()}{kept if report.agents else ''}? This cannot be undone."
+    if not is_confirmed(question):
         raise BadArgument("Nothing was erased. Answer y, or pass --yes.")

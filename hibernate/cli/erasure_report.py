@@ -1,4 +1,4 @@
-"""What `hibernate erase` found, as text or as JSON."""
+"""Report what `hibernate erase` found, as text or as JSON."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -18,6 +18,8 @@ _KEYS_SHOWN = 20
 
 
 class Row(NamedTuple):
+    """One line of the report: an agent, a namespace of notes or a nightly rule."""
+
     ref: str
     id: str | None  # Redacted. For notes, the namespace.
     agent: str | None
@@ -30,6 +32,7 @@ class Row(NamedTuple):
 
 
 def describe(backend: Backend, ref: str, reason: str | None = None) -> Row:
+    """Return the row for an agent, even if it is damaged or already erased."""
     found, etag = read_even_if_damaged(backend.agent(ref))
     if isinstance(found, Summary):
         return Row(ref, found.id, found.agent, "stored" if found.is_log else found.state, reason)
@@ -41,20 +44,23 @@ def describe(backend: Backend, ref: str, reason: str | None = None) -> Row:
 
 @dataclass
 class Report:
+    """What an erasure removes, and what it leaves."""
+
     agents: list[Row] = field(default_factory=list)
     notes: list[Held] = field(default_factory=list)
     rules: list[Row] = field(default_factory=list)
-    left: list[Row] = field(default_factory=list)
-    possible: list[Row] = field(default_factory=list)
-    shared: list[Row] = field(default_factory=list)
-    unsearched: list[Row] = field(default_factory=list)
-    searched: Searched | None = None
-    namespaces: int = 0
+    left: list[Row] = field(default_factory=list)  # Descendants that stay without --children.
+    possible: list[Row] = field(default_factory=list)  # Matches that may be someone else's.
+    shared: list[Row] = field(default_factory=list)  # Matches that also hold other people's data.
+    unsearched: list[Row] = field(default_factory=list)  # Those that could not be read.
+    searched: Searched | None = None  # None unless a subject was searched for.
+    namespaces: int = 0  # How many namespaces of notes were searched.
 
     @classmethod
     def of(
         cls, backend: Backend, plan: Plan, notes: list[Held], rules: Sequence[MatchedRule] = ()
     ) -> "Report":
+        """Build the report for a plan, and for the notes and nightly rules that matched."""
         agents, left = ([describe(backend, ref) for ref in refs] for refs in (plan.erase, plan.detached))
         possible, shared, unsearched = (
             [describe(backend, *pair) for pair in reasons.items()]
@@ -62,9 +68,9 @@ class Report:
         )
         for held in notes:
             if held.possible:
-                possible.append(_row_of(held, f"{_keys(held.possible)}: {held.match.reason}"))
+                possible.append(_row_of(held, f"{_list_keys(held.possible)}: {held.match.reason}"))
             if held.shared:
-                shared.append(_row_of(held, f"{_keys(held.shared)}: {HOLDS_OTHERS}"))
+                shared.append(_row_of(held, f"{_list_keys(held.shared)}: {HOLDS_OTHERS}"))
             if held.damaged and not held.whole:
                 unsearched.append(_row_of(held, f"notes/{held.ref}/ is damaged"))
         removed: list[Row] = []
@@ -77,9 +83,11 @@ class Report:
 
     @property
     def changes(self) -> bool:
+        """True if there is anything to erase."""
         return bool(self.agents or self.notes or self.rules)
 
     def in_words(self) -> str:
+        """Count what is to be erased, as in `2 agents and 1 note`."""
         counts = [
             (len(self.agents), "agent", None),
             (sum(len(held.keys) for held in self.notes), "note", None),
@@ -90,9 +98,11 @@ class Report:
         return " and ".join(counted(*count) for count in counts if count[0])
 
     def refs_left(self) -> set[str]:
+        """Return the refs of the possible and the shared matches."""
         return {row.ref for row in (*self.possible, *self.shared)}
 
     def what_is_left(self) -> str:
+        """Count what keeps the erasure from being complete, in words. The text is empty if nothing does."""
         counts = [
             (len(self.possible), "possible match", "possible matches"),
             (len(self.shared), "shared match", "shared matches"),
@@ -111,6 +121,7 @@ class Report:
         return "\n".join(map(one_line, lines + self.lines_of_the_rest()))
 
     def lines_of_the_rest(self) -> list[str]:
+        """Return the sections on what is not erased, each with the way to erase it."""
         sections = {
             "Their descendants, which stay unless you add --children:": self.left,
             "Possible matches, which may be someone else's. --confirm REF erases one:": self.possible,
@@ -149,12 +160,12 @@ def _lines_of(held: Held) -> list[str]:
         return [f"  {held.ref}  damaged  the whole namespace"]
     parts = {", the whole namespace" * held.whole: held.keys, ", only the source": held.sources}
     return [
-        f"  {held.ref}  {held.namespace}  {counted(len(keys), 'note')}{how}: {_keys(keys)}"
+        f"  {held.ref}  {held.namespace}  {counted(len(keys), 'note')}{how}: {_list_keys(keys)}"
         for how, keys in parts.items()
         if keys
     ]
 
 
-def _keys(keys: list[str]) -> str:
+def _list_keys(keys: list[str]) -> str:
     more = f" and {len(keys) - _KEYS_SHOWN:,} more" if len(keys) > _KEYS_SHOWN else ""
     return ", ".join(keys[:_KEYS_SHOWN]) + more

@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from hibernate.api.boundaries import check_name
-from hibernate.cli.options import AgentId, By
+from hibernate.cli.options import AgentId, By, check_by
 from hibernate.cli.output import Json, counted, print_json, progress, say_line
 from hibernate.client.export import Exported, export_agent
 from hibernate.client.handle import not_found
@@ -37,8 +36,8 @@ def export(
 
     HIBERNATE_TRANSFER_KEY seals the file or, if that is not set, the vault key.
     """
-    settings, by = load_settings(), None if by is None else check_name(by, "--by")
-    require_redis_server(settings)  # Or a process that runs the agent would not hear of the pause.
+    settings, by = load_settings(), check_by(by)
+    require_redis_server(settings)  # With no server, a process that runs the agent would miss the pause.
     if check_keys(settings, open_store(settings.store_url)) is None:
         raise not_found(id)
     with contextlib.closing(open_backend(settings)) as backend, progress() as advance:
@@ -59,7 +58,7 @@ def import_(
 
     It opens with HIBERNATE_TRANSFER_KEY, or the vault key. Whoever has that key can make workers run code.
     """
-    settings, by = load_settings(), None if by is None else check_name(by, "--by")
+    settings, by = load_settings(), check_by(by)
     with progress() as advance:
         done = import_agent(settings, file, by=by, progress=advance)
     if as_json:

@@ -4,9 +4,8 @@ from typing import Annotated
 
 import typer
 
-from hibernate.api.boundaries import check_name
 from hibernate.cli.checkpoint_view import show_checkpoints, show_difference
-from hibernate.cli.options import AgentId, By
+from hibernate.cli.options import AgentId, By, check_by
 from hibernate.cli.output import Json, print_json
 from hibernate.cli.record_view import ENTRIES_SHOWN
 from hibernate.cli.record_view import show_record as show_record
@@ -37,7 +36,7 @@ def inspect(
     """Show an agent's stack, locals, history, calls and sizes, redacted. Needs only the store key."""
     if by is not None and not reveal:
         raise typer.BadParameter("--by goes only with --reveal.")
-    settings, by = load_settings(), None if by is None else check_name(by, "--by")
+    settings, by = load_settings(), check_by(by)
     newest = None if full or as_json else ENTRIES_SHOWN
     if reveal:
         record = reveal_record(settings, id, by, at=at, newest=newest)

@@ -1,4 +1,4 @@
-"""JSON as users give it: on the command line, in a file, or one value a line."""
+"""Read the JSON that users give: on the command line, in a file, or one value a line."""
 
 import json
 import re
@@ -12,6 +12,7 @@ from hibernate.snapshot.parcels import MAX_MESSAGE_BYTES
 
 
 def parse_json(text: str, what: str, *, first_line: int = 1) -> Any:
+    """Parse strict JSON, or raise `BadArgument` with a hint. `what` names the text in that error."""
     try:
         return json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_refuse_constant)
     except json.JSONDecodeError as error:
@@ -27,11 +28,15 @@ def parse_json(text: str, what: str, *, first_line: int = 1) -> Any:
 
 
 def read_json(path: Path) -> Any:
+    """Read one JSON value from a file, or from standard input if the path is `-`."""
     return parse_json(_read(path), str(path))
 
 
 def read_json_lines(path: Path, check: Callable[[Any, str], Any] = lambda value, where: value) -> list[Any]:
-    """All of them, so that a bad line is found before anything is done."""
+    """Read a JSON value from each line, and pass it through `check` with a name for its line.
+
+    Every line is read before any is returned, so that a bad one is found before anything is done.
+    """
     lines = [(number, line) for number, line in enumerate(_read(path).split("\n"), 1) if line.strip()]
     return [
         check(parse_json(line, where := f"Line {number} of {path}", first_line=number), where)
@@ -40,12 +45,12 @@ def read_json_lines(path: Path, check: Callable[[Any, str], Any] = lambda value,
 
 
 def _hint(before: str, after: str) -> str:
-    """What people type in JSON, on each side of where the parser stopped."""
+    """Return advice on a common mistake, given the text on each side of where the parser stopped."""
     if after.startswith("```"):
         return " Remove the Markdown fence."
     if after.startswith(("//", "/*", "#")):
         return " JSON has no comments."
-    if re.match(r".?,\s*([]}]|$)", before[-1:] + after):  # Which side it is on differs by Python version.
+    if re.match(r".?,\s*([]}]|$)", before[-1:] + after):  # Python versions stop on different sides of it.
         return " Remove the comma after the last item."
     if not after:
         return " It ends too soon. With --jsonl, each line is one whole value, with no array around them."

@@ -17,6 +17,7 @@ _import_runtime()
 
 
 def import_argument(argument: str) -> str:
+    """Import the module that an argument such as `app` or `pkg/app.py` names, and return its name."""
     name = ".".join(Path(argument.removesuffix(".py")).parts)
     missing = BadArgument(f"There is no module {argument!r} in {os.getcwd()} or on Python's path.")
     if os.path.isabs(argument):
@@ -34,7 +35,10 @@ def import_argument(argument: str) -> str:
 
 @contextlib.contextmanager
 def importing(argument: str) -> Iterator[None]:
-    """Whatever goes wrong is told in one line. Not even `sys.exit(0)` in a module passes for success."""
+    """Turn any error in the block into a one-line `BadArgument` about importing this module.
+
+    That includes `SystemExit`, so that `sys.exit(0)` in a module does not pass for success.
+    """
     try:
         yield
     except HibernateError:
@@ -46,6 +50,7 @@ def importing(argument: str) -> Iterator[None]:
 
 
 def import_agents(arguments: list[str]) -> None:
+    """Import these modules, and raise `BadArgument` if they define no agent."""
     for argument in arguments:
         with importing(argument):
             import_argument(argument)
@@ -56,6 +61,7 @@ def import_agents(arguments: list[str]) -> None:
 
 
 def _where(error: BaseException) -> str:
+    """Return " at FILE:LINE" for the innermost frame in the user's own code, if there is one."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if frame.filename != __file__ and is_users_file(frame.filename)]
     return "".join(f" at {os.path.basename(frame.filename)}:{frame.lineno}" for frame in own[-1:])

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from hibernate.api.boundaries import check_name
-from hibernate.cli.options import By, to_tags
+from hibernate.cli.options import By, check_by, to_tags
 from hibernate.cli.output import Json, print_json, say, say_line
 from hibernate.client import Client, NightlyRule
 from hibernate.client.nightly import DEFAULT_SPREAD_SECONDS, audit_reveal, read_reveals, redacted_rule
@@ -53,7 +52,7 @@ def nightly(
             raise typer.BadParameter(f"`{window}` takes none of the options that describe a rule.")
         if id is not None:
             return _remove(id, as_json)
-        return _list(reveal, None if by is None else check_name(by, "--by"), as_json)
+        return _list(reveal, check_by(by), as_json)
     if tz is None:
         raise typer.BadParameter("Say whose clock the window goes by, as in --tz America/New_York.")
     if preview is not None:
@@ -121,6 +120,7 @@ def _show(rule: NightlyRule) -> None:
 
 
 def _to_moment(text: str) -> date | datetime:
+    """Convert the value of `--from` to a date or a time."""
     try:
         return date.fromisoformat(text) if len(text) <= len("2026-03-07") else datetime.fromisoformat(text)
     except ValueError:

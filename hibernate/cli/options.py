@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from hibernate.api.boundaries import check_name
 from hibernate.client.listing import Filter
 from hibernate.errors import BadArgument
 
@@ -27,6 +28,11 @@ NewerThan = Annotated[str | None, _filter("--newer-than", "AGE", "Started since 
 WithReason = Annotated[str | None, _filter("--reason", "TEXT", "With this in their reason: code_changed.")]
 
 
+def check_by(by: str | None) -> str | None:
+    """Check the value of `--by`, if it was given, and return it."""
+    return None if by is None else check_name(by, "--by")
+
+
 def to_filter(
     state: str | None,
     agent: str | None,
@@ -35,12 +41,13 @@ def to_filter(
     newer_than: str | None,
     reason: str | None,
 ) -> Filter:
+    """Build a filter from the values of the filter options."""
     ages = (None if age is None else round(to_duration(age) * 1000) for age in (older_than, newer_than))
     return Filter(state, agent, to_tags(tags or []), next(ages), next(ages), reason)
 
 
 def to_duration(text: str) -> float:
-    """In seconds."""
+    """Convert text such as `15m` or `7d` to seconds."""
     if not (found := re.fullmatch(r"(\d{1,10}(?:\.\d{1,6})?) ?([smhdw])", text.strip())):
         raise BadArgument(
             f"A duration is a number and a unit, as in 90s, 15m, 2h, 7d or 3w, not {text!r:.80}."
@@ -49,6 +56,7 @@ def to_duration(text: str) -> float:
 
 
 def to_tags(pairs: list[str]) -> dict[str, str]:
+    """Convert the `KEY=VALUE` texts of `--tag` options to a dict."""
     tags: dict[str, str] = {}
     for pair in pairs:
         key, _, value = pair.partition("=")

@@ -5,8 +5,8 @@ from typing import Any
 from rich.filesize import decimal
 
 from hibernate.cli.output import counted, say_line
-from hibernate.cli.value_view import View, heading, in_frame, when, where
-from hibernate.client.places import find_histories
+from hibernate.cli.value_view import View, format_place, format_time, heading, in_frame
+from hibernate.client.record_paths import find_histories
 
 Fields = dict[str, Any]
 
@@ -18,48 +18,26 @@ _STYLES = {
     "completed": "bold green",
     "paused": "bold yellow",
 }
-# Any other field is shown as it is, by its name.
+# These fields have a place in some section. Any other is shown by its name, under "Also".
 _LAID_OUT = {
-    *(
-        "id",
-        "ref",
-        "agent",
-        "queue",
-        "state",
-        "reason",
-        "waiting_for",
-        "wake_at",
-        "parent",
-        "tags",
-        "withheld",
-    ),
-    *("started_at", "saved_at", "checkpoint", "milestones", "arguments", "stack", "histories", "artifacts"),
-    *(
-        "plans",
-        "entries",
-        "pending_calls",
-        "results",
-        "unread_signals",
-        "inbox",
-        "result",
-        "error",
-        "traceback",
-        "sizes",
-        "audit",
-    ),
+    *("id", "ref", "agent", "queue", "state", "reason", "waiting_for", "wake_at", "parent", "tags"),
+    *("withheld", "started_at", "saved_at", "checkpoint", "milestones", "arguments", "stack", "histories"),
+    *("artifacts", "plans", "entries", "pending_calls", "results", "unread_signals", "inbox", "result"),
+    *("error", "traceback", "sizes", "audit"),
 }
-_OF_A_CALL = ("tool", "effect", "attempt", "id", "key", "arguments")
+_CALL_FIELDS = ("tool", "effect", "attempt", "id", "key", "arguments")
 
 
 def show_record(record: Fields, *, full: bool = False) -> None:
+    """Print a record section by section. Long values are shortened unless `full`."""
     view = View(full=full)
-    state = (_plans, _stack, _histories, _calls, _signals, _artifacts)
-    for show in (_about, *state, _end, _others, _sizes, _audit):
+    state = (_show_plans, _show_stack, _show_histories, _show_calls, _show_signals, _show_artifacts)
+    for show in (_show_summary, *state, _show_ending, _show_other_fields, _show_sizes, _show_audit):
         show(record, view)
     view.finish()
 
 
-def _about(record: Fields, view: View) -> None:
+def _show_summary(record: Fields, view: View) -> None:
     checkpoint, state = record["checkpoint"], record["state"]
     now = "" if checkpoint["latest"] else " now"
     say_line((record["agent"], "bold"), f" {record['id']}: ", (state, _STYLES.get(state, "bold")), now)
@@ -70,10 +48,10 @@ def _about(record: Fields, view: View) -> None:
     rows = {
         f"reason{now}": record["reason"],
         f"waiting for{now}": ", ".join(record["waiting_for"]),
-        f"wakes at{now}": record["wake_at"] and when(record["wake_at"]),
-        "checkpoint": f"{checkpoint['number']} ({notes}), saved {when(checkpoint['saved_at'])}",
+        f"wakes at{now}": record["wake_at"] and format_time(record["wake_at"]),
+        "checkpoint": f"{checkpoint['number']} ({notes}), saved {format_time(checkpoint['saved_at'])}",
         "milestones": ", ".join(record["milestones"]),
-        "started": when(record["started_at"]),
+        "started": format_time(record["started_at"]),
         "tags": ", ".join(f"{key}={value}" for key, value in record["tags"].items()),
         "queue": record["queue"],
         "ref": record["ref"],
@@ -87,7 +65,7 @@ def _about(record: Fields, view: View) -> None:
         say_line((f"values are withheld: {'; '.join(record['withheld'])}", "yellow"), indent=2)
 
 
-def _plans(record: Fields, view: View) -> None:
+def _show_plans(record: Fields, view: View) -> None:
     def tally(counts: dict[str, int]) -> str:
         return ", ".join(f"{number:,} {name}" for name, number in counts.items() if number)
 
@@ -109,18 +87,18 @@ def _plans(record: Fields, view: View) -> None:
             say_line(("[proposal, pending] ", "yellow"), view.words(title), indent=2)
 
 
-def _stack(record: Fields, view: View) -> None:
+def _show_stack(record: Fields, view: View) -> None:
     if record["arguments"]:
         heading("Arguments")
         view.values(record["arguments"], 2)
     if record["stack"]:
         heading("Stack", ", outermost first")
     for frame in record["stack"]:
-        say_line((frame["function"], "bold"), "  ", (where(frame), "dim"), indent=2)
+        say_line((frame["function"], "bold"), "  ", (format_place(frame), "dim"), indent=2)
         view.values(frame["locals"], 4)
 
 
-def _histories(record: Fields, view: View) -> None:
+def _show_histories(record: Fields, view: View) -> None:
     for frame, path, history in view.some(find_histories(record), 0):
         shown = history if view.full else history[-ENTRIES_SHOWN:]
         first = max(history.length - len(shown), 0)
@@ -132,14 +110,14 @@ def _histories(record: Fields, view: View) -> None:
             view.value(f"[{index}]", entry, 2)
 
 
-def _calls(record: Fields, view: View) -> None:
+def _show_calls(record: Fields, view: View) -> None:
     if record["pending_calls"]:
         heading("Pending calls")
     for call in record["pending_calls"]:
         details = f"  {call['effect']}, attempt {call['attempt']}, id {call['id']}, key {call['key']}"
         say_line((call["tool"], "bold"), (details, "dim"), indent=2)
         view.values(call["arguments"], 4)
-        others = {name: value for name, value in call.items() if name not in _OF_A_CALL}
+        others = {name: value for name, value in call.items() if name not in _CALL_FIELDS}
         view.values(
             {f"({name})": item for name, item in others.items() if not (item is None or item is False)}, 4
         )
@@ -150,7 +128,7 @@ def _calls(record: Fields, view: View) -> None:
         view.values({entry["of"]: entry["error"] or entry["result"]} if is_result else entry, 2)
 
 
-def _signals(record: Fields, view: View) -> None:
+def _show_signals(record: Fields, view: View) -> None:
     signals, inbox, is_latest = record["unread_signals"], record["inbox"], record["checkpoint"]["latest"]
     unrecorded, unseen = (inbox["unread"] - len(signals), inbox["unseen"]) if is_latest else (0, 0)
     if signals or unrecorded > 0 or unseen:
@@ -172,7 +150,7 @@ def _signals(record: Fields, view: View) -> None:
             say_line(f"{message['kind']} ", (message["name"], "cyan"), (size, "dim"), indent=4)
 
 
-def _artifacts(record: Fields, view: View) -> None:
+def _show_artifacts(record: Fields, view: View) -> None:
     if record["artifacts"]:
         heading("Artifacts", ", whose contents only the agent's code can load")
     for one in view.some(record["artifacts"], 2):
@@ -180,7 +158,7 @@ def _artifacts(record: Fields, view: View) -> None:
         say_line((one["path"], "cyan"), (in_frame(one["frame"]), "dim"), size, indent=2)
 
 
-def _end(record: Fields, view: View) -> None:
+def _show_ending(record: Fields, view: View) -> None:
     if record["result"] is not None or (record["state"] == "completed" and record["checkpoint"]["latest"]):
         heading("Result")
         view.value("result", record["result"], 2)
@@ -191,13 +169,13 @@ def _end(record: Fields, view: View) -> None:
             say_line(("| ", "dim"), line, indent=2)
 
 
-def _others(record: Fields, view: View) -> None:
+def _show_other_fields(record: Fields, view: View) -> None:
     if others := {name: value for name, value in record.items() if value and name not in _LAID_OUT}:
         heading("Also")
         view.values(others, 2)
 
 
-def _sizes(record: Fields, view: View) -> None:
+def _show_sizes(record: Fields, view: View) -> None:
     def row(label: str, sizes: Fields) -> None:
         plain, stored = decimal(sizes["plain_bytes"]), decimal(sizes["stored_bytes"])
         say_line(f"{label:<14}{sizes['chunks']:>8,}{plain:>14}{stored:>14}", indent=2)
@@ -218,8 +196,8 @@ def _sizes(record: Fields, view: View) -> None:
     return None
 
 
-def _audit(record: Fields, view: View) -> None:
+def _show_audit(record: Fields, view: View) -> None:
     if record["audit"]:
         heading("Audit", ", newest first")
     for entry in view.some(record["audit"][::-1], 2):
-        say_line((when(entry["at"]), "dim"), f"  {entry['action']} by {entry['by']}", indent=2)
+        say_line((format_time(entry["at"]), "dim"), f"  {entry['action']} by {entry['by']}", indent=2)

@@ -1,4 +1,4 @@
-"""Commands that answer or repair one agent."""
+"""The commands that answer or repair one agent: approve, deny, resolve, rollback and fork."""
 
 import dataclasses
 from pathlib import Path
@@ -18,7 +18,7 @@ from hibernate.storage.records.effects import MadeEffect
 
 commands = typer.Typer()
 
-# Never optional: a command that is run twice must not answer the next call too.
+# The call's id is never optional, since a command that is run twice must not answer the next call too.
 _CallId = Annotated[str, typer.Argument(metavar="CALL", help="The call's id, from `hibernate status`.")]
 _Why = Annotated[str | None, typer.Option("--reason", metavar="WHY", help="For the audit.")]
 _Accept = Annotated[bool, typer.Option("--accept-effects", help="Go on, though effects were made since.")]
@@ -30,7 +30,7 @@ def approve(id: AgentId, call: _CallId, by: By = None, reason: _Why = None, as_j
     with existing_backend() as backend:
         handle = find_handle(backend, id)
         handle.approve(call, by=by, reason=reason)
-    _answered(handle, call, "approved", as_json)
+    _print_answer(handle, call, "approved", as_json)
 
 
 @commands.command()
@@ -39,7 +39,7 @@ def deny(id: AgentId, call: _CallId, by: By = None, reason: _Why = None, as_json
     with existing_backend() as backend:
         handle = find_handle(backend, id)
         handle.deny(call, by=by, reason=reason)
-    _answered(handle, call, "denied", as_json)
+    _print_answer(handle, call, "denied", as_json)
 
 
 @commands.command()
@@ -65,7 +65,7 @@ def resolve(
     with existing_backend() as backend:
         handle = find_handle(backend, id)
         handle.resolve(call, **answer, by=by, reason=reason)
-    _answered(handle, call, "resolved", as_json)
+    _print_answer(handle, call, "resolved", as_json)
 
 
 @commands.command()
@@ -126,14 +126,18 @@ def fork(
 
 
 def _checkpoint(handle: Handle[Any], given: str) -> int | str:
-    """A milestone may be given as `checkpoints` prints it, redacted. An error lists them in that form."""
+    """Return what to pass to the handle for a checkpoint that the user has named.
+
+    The user may give a milestone in the redacted form that `hibernate checkpoints` prints. The error for an
+    unknown one lists them in that form too.
+    """
     summary = handle._stored.read_summary()
     if summary is None or any(given in one.milestones for one in handle.checkpoints()):
         return given
     return find_checkpoint(summary.checkpoints, given).number
 
 
-def _answered(handle: Handle[Any], call: str, answer: str, as_json: bool) -> None:
+def _print_answer(handle: Handle[Any], call: str, answer: str, as_json: bool) -> None:
     if as_json:
         print_json({"ref": handle.ref, "call": call, "answer": answer})
     else:

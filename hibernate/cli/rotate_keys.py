@@ -1,4 +1,4 @@
-"""`hibernate rotate-keys`. Needs both keys, and neither Redis nor the code."""
+"""`hibernate rotate-keys`. It needs both keys, and neither Redis nor the agents' code."""
 
 import dataclasses
 import functools

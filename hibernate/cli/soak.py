@@ -1,4 +1,4 @@
-"""`hibernate soak`."""
+"""`hibernate soak`: check the options, run the soak and print its verdict."""
 
 import contextlib
 import math
@@ -54,7 +54,7 @@ def soak(
 
     Stop it with Ctrl-C. The same command then resumes it.
     """
-    # Slow to import, and no other command needs them.
+    # These are slow to import, and `--help` does not need them.
     from hibernate.cli.soak_view import show_verdict, showing_progress
     from hibernate.testing.soak.planning import find_scenario, plan_cases, without_servers
     from hibernate.testing.soak.servers import require_redis
@@ -77,23 +77,23 @@ def soak(
         found = find_scenario(options.scenario)
         cases = plan_cases(found, options)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with contextlib.closing(Soak(options, found, cases, folder)) as whole:
+    with contextlib.closing(Soak(options, found, cases, folder)) as session:
         if restart:
-            whole.forget()
-        elif whole.has_begun:
+            session.forget()
+        elif session.has_begun:
             say("Resuming the soak that was stopped. Use --restart to begin again.", on_stderr=True)
         try:
             with contextlib.redirect_stdout(sys.stderr), showing_progress(options) as show:
-                verdict = whole.carry_out(show, report)
+                verdict = session.carry_out(show, report)
         except KeyboardInterrupt:
-            say(f"Stopped. The same command resumes it, from {whole.folder}.", on_stderr=True)
+            say(f"Stopped. The same command resumes it, from {session.folder}.", on_stderr=True)
             raise typer.Exit(130) from None
     (print_json if as_json else show_verdict)(verdict)
     raise typer.Exit(0 if verdict["ok"] else 1)
 
 
 def _try_writing(report: Path) -> None:
-    """Now, and not after weeks."""
+    """Raise `BadArgument` now if the report cannot be written, and not at the end of a long run."""
     try:
         is_new = not os.path.lexists(report)
         report.open("a").close()
@@ -107,7 +107,7 @@ def _try_writing(report: Path) -> None:
 
 
 def _import_scenario(argument: str | None) -> str:
-    """Gives it in the form that another process can import."""
+    """Import the module of `--scenario`, and return MODULE:NAME in a form that other processes can import."""
     if argument is None:
         return DEFAULT_SCENARIO
     module, _, path = argument.partition(":")

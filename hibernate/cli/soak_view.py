@@ -1,4 +1,4 @@
-"""A soak's progress and its verdict, for a terminal."""
+"""Show a soak's progress and its verdict in a terminal."""
 
 import contextlib
 import math
@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from rich import progress as bars
+import rich.progress
 from rich.console import Console
 
 from hibernate.cli.output import counted, say, say_line
@@ -20,10 +20,15 @@ _VIOLATIONS_SHOWN, _TRAIL_SHOWN = 10, 60
 
 @contextlib.contextmanager
 def showing_progress(options: Options) -> Iterator[Callable[[Progress], None]]:
-    """Bars on a terminal, and otherwise a line now and then."""
-    console, tasks, next_line = Console(stderr=True, highlight=False), dict[str, bars.TaskID](), 0.0
+    """Yield a function that shows progress: as bars on a terminal, and otherwise as an occasional line."""
+    console, tasks, next_line = Console(stderr=True, highlight=False), dict[str, rich.progress.TaskID](), 0.0
     decimals = max(2 - math.floor(math.log10(options.days)), 0)
-    columns = bars.SpinnerColumn(), "{task.description}", bars.BarColumn(None), "{task.fields[figures]}"
+    columns = (
+        rich.progress.SpinnerColumn(),
+        "{task.description}",
+        rich.progress.BarColumn(None),
+        "{task.fields[figures]}",
+    )
 
     def show(now: Progress) -> None:
         nonlocal next_line
@@ -38,13 +43,14 @@ def showing_progress(options: Options) -> Iterator[Callable[[Progress], None]]:
             next_line = time.monotonic() + (_REAL_TIME_LINE_SECONDS if options.real_time else _LINE_SECONDS)
             say(f"{run.strip()}: {figures}", on_stderr=True)
 
-    with bars.Progress(
+    with rich.progress.Progress(
         *columns, console=console, expand=True, disable=not console.is_terminal, refresh_per_second=4
     ) as display:
         yield show
 
 
 def show_verdict(verdict: dict[str, Any]) -> None:
+    """Print each check's result, the first violation's trail, and whether the soak passed."""
     faults = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in verdict["faults"].items())
     outcomes = ", ".join(f"{count:,} {state}" for state, count in verdict["outcomes"].items())
     done = f"{counted(verdict['effects'], 'effect')}, {counted(verdict['signals'], 'signal')}"
@@ -70,7 +76,7 @@ def show_verdict(verdict: dict[str, Any]) -> None:
             )
             say_line((f"{row['at'][5:23]} {row['from']:<6} ", "dim"), f"{row['event']} {details}", indent=2)
         say()
-    # After the trail, which would push them off the screen.
+    # The violations come after the trail, which would otherwise push them off the screen.
     for one in violations[:_VIOLATIONS_SHOWN]:
         about = filter(None, (one["check"], one["agent"], one["run"] == "reference" and "with no faults"))
         say_line((", ".join(about), "bold"), f": {one['message']}")

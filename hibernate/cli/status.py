@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hibernate.api.boundaries import check_name
-from hibernate.cli.options import AgentId, By
+from hibernate.cli.options import AgentId, By, check_by
 from hibernate.cli.output import Json, print_json, say_line
 from hibernate.cli.targets import existing_backend, find_handle
 from hibernate.client.overview import read_log, read_status, redacted_status
@@ -28,7 +27,7 @@ from hibernate.storage.stored_agent import StoredAgent
 commands = typer.Typer()
 
 _POLL_SECONDS = 0.25
-_SUBJECTS = ("tool", "name", "waiting_for")  # Printed with no label.
+_SUBJECTS = ("tool", "name", "waiting_for")  # An entry's first such field is printed with no label.
 
 
 @commands.command()
@@ -43,8 +42,8 @@ def status(id: AgentId, as_json: Json = False) -> None:
         ("stalled", "It has reached no boundary for a long time." * found["stalled"]),
         ("at", found["location"]),
         ("waiting for", ", ".join(found["waiting_for"])),
-        ("wakes at", found["wake_at"] and _time(found["wake_at"])),
-        ("started", _time(found["started_at"])),
+        ("wakes at", found["wake_at"] and _format_time(found["wake_at"])),
+        ("started", _format_time(found["started_at"])),
         ("ref", found["ref"]),
     ):
         if text:
@@ -78,7 +77,7 @@ def log(
         )
         who = f"by {by}" if by else ""
         said = "".join(f" {text}" for text in (subject, who) if text)
-        say_line((_time(at), "dim"), "  ", (event, "bold"), said, (f"  {details}".rstrip(), "dim"))
+        say_line((_format_time(at), "dim"), "  ", (event, "bold"), said, (f"  {details}".rstrip(), "dim"))
     return None
 
 
@@ -95,9 +94,9 @@ def tail(
         handle = find_handle(backend, id)
         stored, cursor, shown = backend.agent(handle.ref), None, None
         if reveal:
-            add_action(stored, "reveal events", None if by is None else check_name(by, "--by"))
+            add_action(stored, "reveal events", check_by(by))
         while True:
-            # Before the events, so that an agent which has ended has no more to come.
+            # The status is read first, so that an agent which it shows as ended has no events to come.
             found = redacted_status(backend.settings, backend.cache, stored, id)
             show: Callable[[object], Any] | None = _plain if reveal else None
             for event in handle.events(cursor, follow=False):
@@ -119,7 +118,10 @@ def _plain(value: object) -> Any:
 
 
 def _redacting(stored: StoredAgent) -> Callable[[object], Any]:
-    """With what the agent's vault knows. Tokens lose their numbers, as new ones would clash with its own."""
+    """Return a function that redacts a value, using what the agent's vault knows.
+
+    Tokens are shown without their numbers, since new ones would clash with the agent's own.
+    """
     if (current := stored.read_head()) is None:
         raise AgentNotFound("The agent has been erased.")
     vault = read_vault(Packs(stored, current.head.packs), current.head.vault)
@@ -138,5 +140,5 @@ def _print(line: dict[str, Any], as_json: bool) -> None:
     print(end="", flush=True)
 
 
-def _time(iso: str) -> str:
+def _format_time(iso: str) -> str:
     return f"{iso[:19].replace('T', ' ')}Z"

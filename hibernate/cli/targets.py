@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ import typer
 
 from hibernate.api.boundaries import check_name
 from hibernate.cli import options
-from hibernate.cli.output import Json, counted, print_error, print_json, say, say_line, tracking
+from hibernate.cli.output import Json, counted, is_confirmed, print_error, print_json, say, say_line, tracking
 from hibernate.client import Handle
 from hibernate.client.handle import not_found
 from hibernate.client.listing import Filter, find_refs
@@ -31,13 +30,13 @@ Ids = Annotated[
 ]
 
 NO_WORKER_HERE = "HIBERNATE_REDIS_URL is not set, so workers that run elsewhere would not hear of this."
-_AGAIN = "A signal that is sent again reaches those twice, unless both had the same --dedupe-key."
+_REPEAT_WARNING = "A signal that is sent again reaches those twice, unless both had the same --dedupe-key."
 _AT_ONCE = 8
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Its fields are the options that `with_filters` adds to a command."""
+    """The options that choose agents. `with_filters` adds its fields to a command."""
 
     state: options.InState = None
     agent: options.OfAgent = None
@@ -51,16 +50,17 @@ class Selection:
 
     @property
     def filter(self) -> Filter | None:
+        """The filter that the options describe, or None if neither a filter nor `--all` was given."""
         wanted = options.to_filter(
             self.state, self.agent, self.tag, self.older_than, self.newer_than, self.reason
         )
-        if "" in (self.agent, self.reason):  # As from a variable that was never set.
+        if "" in (self.agent, self.reason):  # An unset shell variable must not select every agent.
             raise BadArgument("A filter is empty. Give it a value, or leave it out.")
         return wanted if self.every or wanted != Filter() else None
 
 
 def with_filters(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows typer the fields of the command's first parameter, a `Selection`, in its place."""
+    """Give a command the fields of `Selection` as options, and pass them as its first argument."""
     own, shared = (list(inspect.signature(one).parameters.values()) for one in (command, Selection))
 
     @functools.wraps(command)
@@ -72,15 +72,20 @@ def with_filters(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def empty_store(settings: Settings) -> BadSetting:
+    """Return the error for a command that has found nothing in the store."""
+    return BadSetting(f"There is nothing in the store {settings.store_url}. Check HIBERNATE_STORE_URL.")
+
+
 def reaches_no_worker(settings: Settings) -> bool:
-    """A store was named, but a new private Redis would be started for it."""
+    """Tell whether a store is set but no Redis is, so that a new private Redis would be started."""
     is_private = has_redis_server(settings) and not has_redis_to_read(settings)
     return is_private and "store_url" in settings.model_fields_set
 
 
 @contextlib.contextmanager
 def existing_backend() -> Iterator[Backend]:
-    """Sets nothing up, so that a command in the wrong folder leaves nothing behind."""
+    """Open an existing installation. It creates none, so a command in the wrong folder leaves no files."""
     settings = load_settings()
     if check_keys(settings, open_store(settings.store_url)) is None:
         raise AgentNotFound(f"The store {settings.store_url} holds no agents. Check HIBERNATE_STORE_URL.")
@@ -92,7 +97,7 @@ def existing_backend() -> Iterator[Backend]:
 
 
 def find_handle(backend: Backend, id: str) -> Handle[Any]:
-    """By its id or its ref."""
+    """Return the handle of the agent with this id or ref, or raise `AgentNotFound`."""
     stored = find_agent(backend.store, backend.keys, check_name(id, "An agent's id"))
     if (current := stored.read_head()) is None:
         raise not_found(id, stored, backend.cache)
@@ -102,7 +107,11 @@ def find_handle(backend: Backend, id: str) -> Handle[Any]:
 def act(
     selection: Selection, ids: Sequence[str] | None, done: str, action: Action, *, asks: str = ""
 ) -> None:
-    """`asks`: the verb of a question to put first, where filters chose the agents."""
+    """Apply `action` to the agents that the ids or the filters choose, and print a report.
+
+    `done` is the report's verb, such as "Paused". If `asks` is a verb, such as "Cancel", the user has to
+    confirm an action on agents that filters chose.
+    """
     wanted = selection.filter
     if bool(ids) == bool(wanted):
         raise typer.BadParameter("Give either agents' ids, or filters such as --agent NAME (or --all).")
@@ -110,10 +119,10 @@ def act(
         named = (find_handle(backend, id).ref for id in ids or ())
         refs = list(dict.fromkeys(find_refs(backend, wanted) if wanted else named))
         if selection.dry_run:
-            _list(refs, selection.as_json)
+            _show_dry_run(refs, selection.as_json)
             return
-        if asks and wanted and refs:
-            _confirm(f"{asks} {counted(len(refs), 'agent')}?")
+        if asks and wanted and refs and not is_confirmed(f"{asks} {counted(len(refs), 'agent')}?"):
+            raise BadArgument("Nothing was done. Answer y, or pass --yes.")
         errors = _for_each(backend, refs, action)
     if len(refs) == 1 and errors and not wanted:
         raise errors[refs[0]]
@@ -127,6 +136,7 @@ def act(
 
 
 def _for_each(backend: Backend, refs: list[str], action: Action) -> dict[str, HibernateError]:
+    """Apply the action to several agents at a time, and return the errors by ref."""
     errors, jobs = {}, []
     threads = ThreadPoolExecutor(_AT_ONCE)
     try:
@@ -140,14 +150,14 @@ def _for_each(backend: Backend, refs: list[str], action: Action) -> dict[str, Hi
     except KeyboardInterrupt:
         threads.shutdown(cancel_futures=True)
         done = sum(not (job.cancelled() or job.exception()) for job in jobs)
-        say(f"Interrupted after {done:,} of {counted(len(refs), 'agent')}. {_AGAIN}", on_stderr=True)
+        say(f"Interrupted after {done:,} of {counted(len(refs), 'agent')}. {_REPEAT_WARNING}", on_stderr=True)
         raise
     finally:
         threads.shutdown(cancel_futures=True)
     return errors
 
 
-def _list(refs: list[str], as_json: bool) -> None:
+def _show_dry_run(refs: list[str], as_json: bool) -> None:
     if as_json:
         return print_json({"dry_run": True, "agents": refs})
     for line in (*refs, f"Nothing was done to {counted(len(refs), 'agent')}: this was a dry run."):
@@ -155,15 +165,10 @@ def _list(refs: list[str], as_json: bool) -> None:
     return None
 
 
-def _confirm(question: str) -> None:
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise BadArgument("Nothing was done. Answer y, or pass --yes.")
-
-
 def _report(
     done: str, refs: list[str], errors: dict[str, HibernateError], skipped: list[str], as_json: bool
 ) -> None:
+    """Print what was done, skipped and failed. Exit with code 1 if anything failed."""
     failed = {ref: errors[ref] for ref in errors.keys() - set(skipped)}
     if as_json:
         print_json(

@@ -1,4 +1,4 @@
-"""`hibernate verify`: authenticate what the store holds. Needs both keys, and neither Redis nor the code."""
+"""`hibernate verify`: authenticate what the store holds. It needs neither Redis nor the agents' code."""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from hibernate.cli.output import Json, print_json, say, tracking
+from hibernate.cli.targets import empty_store
 from hibernate.client.handle import not_found
 from hibernate.client.records import find_agent
-from hibernate.errors import BadSetting, UnreadableState
+from hibernate.errors import UnreadableState
 from hibernate.keys.keyring import Keys, check_keys
 from hibernate.settings import load_settings
 from hibernate.storage.notes.maintenance import verify_notes
@@ -33,7 +34,7 @@ def verify(
     store = open_store(settings.store_url)
     keys = check_keys(settings, store)
     if keys is None:
-        raise BadSetting(f"There is nothing in the store {settings.store_url}. Check HIBERNATE_STORE_URL.")
+        raise empty_store(settings)
     asked = {find_agent(store, keys, id).ref: id for id in ids or ()}
     refs = list(asked or agent_refs(store))
     found: dict[str, Findings] = {}
@@ -63,6 +64,8 @@ def verify(
 
 
 def _verify_notes(store: Store, keys: Keys, problems: list[dict[str, str]]) -> int:
+    """Verify every namespace of notes, add to `problems`, and return how many notes there are."""
+
     def count_notes(ref: str) -> int:
         try:
             return verify_notes(Namespace(store, keys, ref))

@@ -52,7 +52,7 @@ def worker(
 ) -> None:
     """Run agents until SIGTERM or Ctrl-C."""
     settings = load_settings()
-    if not in_process:  # The demo's way to show a crash on a machine with no Redis.
+    if not in_process:  # The demo passes --in-process to show a crash on a machine with no Redis.
         require_redis_server(settings)
     queues = list(dict.fromkeys(map(check_queue, queue or [settings.queue])))
     names = list(map(import_argument, modules))
@@ -84,7 +84,7 @@ def scheduler(on_attention: OnAttention = None) -> None:
 
 
 def _check_hook(argument: str | None) -> str | None:
-    """Gives it in the form that another process can import."""
+    """Import and check the `--on-attention` hook, and return a name that other processes can import."""
     if argument is None:
         return None
     module, _, path = argument.partition(":")
@@ -96,20 +96,21 @@ def _check_hook(argument: str | None) -> str | None:
         raise
     except Exception as error:
         raise BadArgument(
-            f"--on-attention cannot import {module!r}: {error!r:.300}. Mend that module."
+            f"--on-attention cannot import {module!r}: {error!r:.300}. Fix that module."
         ) from None
     try:
         hook = pkgutil.resolve_name(name)
     except (AttributeError, ValueError):
         raise BadArgument(f"--on-attention finds no {path!r} in {module!r}. Check the spelling.") from None
-    if not _takes_two(hook):
+    if not _is_valid_hook(hook):
         raise BadArgument(
             f"--on-attention needs a plain def or async def (handle, status), and {name} is none."
         )
     return name
 
 
-def _takes_two(hook: Any) -> bool:
+def _is_valid_hook(hook: Any) -> bool:
+    """Tell whether the hook is a plain function that can be called with a handle and a status."""
     if (
         isinstance(hook, Helper | Tool)
         or inspect.isgeneratorfunction(hook)

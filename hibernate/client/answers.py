@@ -15,8 +15,12 @@ _DECISION = "decision"
 _DONE = {"approve": "approved", "deny": "denied", "resolve": "resolved in another way"}
 
 
-def decide(backend: Backend, stored: StoredAgent, calls: list[PendingCall], order: Message) -> None:
-    """`calls` were read before this is called, so a call that has left them has its answer in the store."""
+def decide_call(backend: Backend, stored: StoredAgent, calls: list[PendingCall], order: Message) -> None:
+    """Send an approval or a denial. Raise `Conflict` if the call already has the other answer.
+
+    `calls` must be read beforehand. A call that is missing from them then has its answer, if any, in the
+    store.
+    """
     waiting = [call.id for call in calls if call.needs_approval]
     if order.name not in waiting and not stored.find_posted(keyed_id(stored, order.name, _DECISION)):
         is_unknown = any(call.id == order.name and call.unknown for call in calls)
@@ -24,9 +28,13 @@ def decide(backend: Backend, stored: StoredAgent, calls: list[PendingCall], orde
     _answer(backend, stored, order, b"", _DECISION, order.reason)
 
 
-def resolve(
+def resolve_call(
     backend: Backend, stored: StoredAgent, calls: list[PendingCall], order: Message, outcome: Outcome
 ) -> None:
+    """Send the outcome of an escalation, or of a call whose outcome is unknown.
+
+    Raise `WrongState` if no such call is waiting, and `Conflict` if it already has another outcome.
+    """
     call = next((call for call in calls if call.id == order.name), None)
     attempt, may_have_acted = (call.attempt, call.unknown) if call else _last_attempt(stored, order.name)
     if not (may_have_acted or find_answer(stored, order.name, attempt)):
@@ -40,7 +48,7 @@ def resolve(
 
 
 def _last_attempt(stored: StoredAgent, call_id: str) -> tuple[int, bool]:
-    """Return that of a call which has ended, and whether it was a `once` call that may have acted."""
+    """Return an ended call's last attempt, and whether that was a `once` call that may have acted."""
     own = [one for one in read_audit(stored) if one.details.get("call") == call_id and "tool" in one.details]
     attempt = max((int(one.details.get("attempt", 0)) for one in own), default=0)
     last = own[-1].details if attempt and own[-1].event == "raised" else {}
@@ -50,6 +58,10 @@ def _last_attempt(stored: StoredAgent, call_id: str) -> tuple[int, bool]:
 def _answer(
     backend: Backend, stored: StoredAgent, order: Message, value: bytes, question: str, said: object
 ) -> None:
+    """Post the answer with `question` as its dedupe key, and raise `Conflict` if another came first.
+
+    `said` holds the values that are indexed for erasure by subject.
+    """
     number = post(backend, stored, order, value, dedupe_key=question, subjects=subjects_in(said))
     first = stored.read_message(number)
     if (first.message.kind, first.value) != (order.kind, value):

@@ -1,4 +1,4 @@
-"""`Client` and `Handle` for async code. Each call runs in a thread, and no wait holds one."""
+"""`Client` and `Handle` for async code. Each request runs in a thread, and waiting holds no thread."""
 
 import asyncio
 import builtins
@@ -24,6 +24,8 @@ _THREADS = 16
 
 
 class _Threaded(Generic[Wrapped]):
+    """Wraps a blocking object, and runs its methods in a pool of threads."""
+
     def __init__(self, wrapped: Wrapped, threads: ThreadPoolExecutor) -> None:
         self._wrapped, self._threads = wrapped, threads
 
@@ -35,6 +37,8 @@ class _Threaded(Generic[Wrapped]):
 def _threaded(
     method: Callable[Concatenate[Any, P], R],
 ) -> Callable[Concatenate[_Threaded[Any], P], Coroutine[Any, Any, R]]:
+    """Return an async version of a method of the wrapped object."""
+
     @functools.wraps(method)
     async def call(self: _Threaded[Any], /, *args: P.args, **kwargs: P.kwargs) -> R:
         return await self._call(method, self._wrapped, *args, **kwargs)
@@ -43,6 +47,8 @@ def _threaded(
 
 
 class AsyncHandle(_Threaded[Handle[T]]):
+    """A `Handle` whose methods are awaited."""
+
     signal = _threaded(Handle.signal)
     status = _threaded(Handle.status)
     checkpoints = _threaded(Handle.checkpoints)
@@ -70,7 +76,7 @@ class AsyncHandle(_Threaded[Handle[T]]):
         return f"<AsyncHandle {self.id!r}>"
 
     async def result(self, timeout: Duration | None = None) -> T:
-        """As `Handle.result`."""
+        """Wait for the agent's return value, as `Handle.result` does."""
         async for _ in self._sleeping_through(self._wrapped._until_ended(timeout)):
             pass
         return await self._call(self._wrapped._outcome)
@@ -84,17 +90,18 @@ class AsyncHandle(_Threaded[Handle[T]]):
         by: str | None = None,
         reason: str | None = None,
     ) -> "AsyncHandle[T]":
-        """As `Handle.fork`."""
+        """Start a copy of the agent from a checkpoint, as `Handle.fork` does."""
         copy = await self._call(
             self._wrapped.fork, id, at=at, accept_effects=accept_effects, by=by, reason=reason
         )
         return AsyncHandle(copy, self._threads)
 
     def events(self, after: str | None = None, *, follow: bool = True) -> AsyncIterator[Event]:
-        """As `Handle.events`."""
+        """Iterate over the agent's events, as `Handle.events` does."""
         return self._sleeping_through(self._wrapped._events(after, follow))
 
     async def _sleeping_through(self, pages: Iterator[list[Event] | float]) -> AsyncIterator[Event]:
+        """Yield the events of each page, and sleep on the event loop for each pause between pages."""
         while (page := await self._call(lambda: next(pages, None))) is not None:
             if isinstance(page, list):
                 for event in page:
@@ -104,7 +111,7 @@ class AsyncHandle(_Threaded[Handle[T]]):
 
 
 class AsyncClient(_Threaded[Client]):
-    """Making one connects, which blocks: do it once, at start-up."""
+    """A `Client` whose methods are awaited. Creating one connects and blocks, so do it once, at start-up."""
 
     add_nightly = _threaded(Client.add_nightly)
     list_nightly = _threaded(Client.list_nightly)
@@ -124,17 +131,18 @@ class AsyncClient(_Threaded[Client]):
         )
 
     async def get(self, id: str) -> AsyncHandle[Any]:
-        """Raises `AgentNotFound` if there is none."""
+        """Return the handle of the agent with this id. Raise `AgentNotFound` if there is none."""
         return AsyncHandle(await self._call(self._wrapped.get, id), self._threads)
 
     async def list(
         self, *, state: str | None = None, agent: str | None = None, tags: Mapping[str, str] | None = None
     ) -> builtins.list[AsyncHandle[Any]]:
-        """As `Client.list`."""
+        """Return the agents that match every filter given, as `Client.list` does."""
         handles = await self._call(self._wrapped.list, state=state, agent=agent, tags=tags)
         return [AsyncHandle(handle, self._threads) for handle in handles]
 
     async def close(self) -> None:
+        """Wait for the calls that are under way, and close the connections."""
         await asyncio.to_thread(self._threads.shutdown)
         self._wrapped.close()
 

@@ -1,4 +1,4 @@
-"""An agent's audit trail, put together from its head, its unread orders and the actions beside it."""
+"""Assemble an agent's audit trail from its head, its unread orders and operators' recorded actions."""
 
 import heapq
 from collections.abc import Callable
@@ -25,6 +25,8 @@ _NOT_SHOWN = ("by", "undo", "until_ms", "long")
 
 @dataclass(frozen=True)
 class AuditEntry:
+    """One event in an agent's audit trail. `by` names the person, if a person caused it."""
+
     at: datetime
     event: str
     by: str | None
@@ -35,16 +37,20 @@ class AuditEntry:
 
 
 def read_audit(stored: StoredAgent) -> list[AuditEntry]:
-    """Oldest first, with the real values."""
-    return _entries(stored, _exact_deeds)
+    """Return the audit trail with its real values, oldest first. This needs the vault key."""
+    return _entries(stored, _exact_events)
 
 
 def read_redacted_audit(stored: StoredAgent) -> list[AuditEntry]:
-    """Needs only the store key, but shows orders that no worker has read only with the vault key."""
-    return _entries(stored, _redacted_deeds)
+    """Return the redacted audit trail, oldest first.
+
+    This needs only the store key, but it shows the orders that no worker has read only if there is a vault
+    key.
+    """
+    return _entries(stored, _redacted_events)
 
 
-def _exact_deeds(stored: StoredAgent) -> list[AuditEvent]:
+def _exact_events(stored: StoredAgent) -> list[AuditEvent]:
     if (current := stored.read_head(or_logbook=True)) is None:
         raise AgentNotFound
     audit_events = read_audit_events(stored, Packs(stored, current.head.packs), current.manifest.trail)
@@ -55,7 +61,7 @@ def _exact_deeds(stored: StoredAgent) -> list[AuditEvent]:
     )
 
 
-def _redacted_deeds(stored: StoredAgent) -> list[AuditEvent]:
+def _redacted_events(stored: StoredAgent) -> list[AuditEvent]:
     found, _ = stored.read_summary_or_tombstone()
     if (summary := found.summary if isinstance(found, Tombstone) else found) is None:
         raise AgentNotFound
@@ -79,11 +85,13 @@ def _late_signals(stored: StoredAgent, manifest: Manifest) -> list[AuditEvent]:
 
 
 def _unread_orders(stored: StoredAgent, seen: int) -> list[AuditEvent]:
+    """Return an event for each recent order after message number `seen`."""
     numbers = range(seen + 1, stored.count_messages(seen) + 1)[-_MOST_UNREAD_MESSAGES:]
     return list(filter(None, (as_audit_event(stored.read_message(number).message) for number in numbers)))
 
 
 def _entries(stored: StoredAgent, read: Callable[[StoredAgent], list[AuditEvent]]) -> list[AuditEntry]:
+    """Merge the events that `read` returns with operators' actions, in order of time."""
     while True:
         _, etag = stored.read_summary_or_tombstone()
         try:

@@ -1,4 +1,4 @@
-"""Find the agents that would not wake on the code in this process. Writes nothing, not even to Redis."""
+"""Find the agents that would not wake on the code in this process. It writes nothing, even to Redis."""
 
 import contextlib
 import functools
@@ -25,6 +25,8 @@ _PEEKS_AT_ONCE = 64
 
 @dataclass(frozen=True)
 class Scope:
+    """The agents to check. Those that have ended are never in scope."""
+
     agent: str | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
     queues: Collection[str] = ()
@@ -39,17 +41,19 @@ class Scope:
 
 
 class Verdict(NamedTuple):
-    """What the agents of one group share."""
+    """Where an agent waits, and whether it would wake. Agents with equal verdicts are shown together."""
 
     agent: str | None  # None if its head cannot be read.
     location: str | None
     waits_for: str
-    replays: bool  # It is under the journal, whose drift shows only when its code runs.
-    reason: str | None  # Why it would not wake, redacted.
+    replays: bool  # It would replay a journal, whose drift shows only when its code runs.
+    reason: str | None  # Why it would not wake, redacted. None if it would.
 
 
 @dataclass
 class _InRedis(Cached):
+    """An agent's working copy in Redis, as a source of chunks."""
+
     cache: Cache | None
     ref: str
     inbox: int
@@ -62,14 +66,16 @@ class _InRedis(Cached):
 
 
 class Checker:
+    """Loads sleeping agents on this process's code, without running them."""
+
     def __init__(self, fleet: Fleet, scope: Scope, *, deep: bool = False) -> None:
         self._fleet, self._scope, self._deep = fleet, scope, deep
         self._cache = fleet.backend.cache if fleet.backend else None
         self._redact = functools.cache(redact_without_vault)
-        self._redis_knows_all = False
+        self._index_is_complete = False
 
     def refs(self) -> list[str]:
-        """Of every agent that may be in scope."""
+        """Return the ref of every agent that may be in scope, from the index or else from the store."""
         keys, scope = self._fleet.keys, self._scope
         if cache := self._cache:
             name = None if scope.agent is None else name_digest(keys, scope.agent)
@@ -77,13 +83,13 @@ class Checker:
             with contextlib.suppress(IndexIsShort):
                 entries = cache.index.search(query, cache.identity())
                 refs = [one.ref for one in entries if one.mark == UNSURE or one.state not in ENDED]
-                self._redis_knows_all = True
+                self._index_is_complete = True
                 return sorted(refs)
         return list(agent_refs(self._fleet.store))
 
     def verdicts(self, refs: Sequence[str]) -> Iterator[tuple[str, Verdict | None]]:
-        """None for one that has ended, or is out of scope."""
-        return self._fleet.map(lambda redis: (redis.ref, self._judge(redis)), self._in_redis(refs))
+        """Yield each ref with its verdict, which is None if the agent has ended or is out of scope."""
+        return self._fleet.map(lambda redis: (redis.ref, self._check_one(redis)), self._in_redis(refs))
 
     def _in_redis(self, refs: Sequence[str]) -> Iterator[_InRedis]:
         for start in range(0, len(refs), _PEEKS_AT_ONCE):
@@ -91,13 +97,13 @@ class Checker:
             peeks = self._cache.peek(batch) if self._cache else [(0, set[str]())] * len(batch)
             yield from (_InRedis(self._cache, ref, *peek) for ref, peek in zip(batch, peeks, strict=True))
 
-    def _judge(self, redis: _InRedis) -> Verdict | None:
+    def _check_one(self, redis: _InRedis) -> Verdict | None:
         stored = self._fleet.agent(redis.ref)
         try:
             if (head := stored.read_head(or_logbook=True)) is None:
                 read_or_miss(stored, self._cache)
                 return None
-        except UnreadableState as error:  # Its ref would keep it from being grouped.
+        except UnreadableState as error:  # The ref is masked, so that equal errors form one group.
             return Verdict(None, None, "unknown", False, reason_for(error).replace(stored.ref, "REF"))
         if not self._scope.has(head.manifest):
             return None
@@ -111,17 +117,18 @@ class Checker:
             except CorruptState as error:
                 damage = reason_for(error).replace(stored.ref, "REF")
         if stored.read_summary_or_tombstone()[1] != head.etag:  # It has moved on, or was erased, meanwhile.
-            return self._judge(next(self._in_redis([stored.ref])))
+            return self._check_one(next(self._in_redis([stored.ref])))
         return self._describe(head.manifest, damage)
 
     def _reason(self, chunks: ChunkSet, manifest: Manifest, inbox: int) -> str | None:
+        """Return why the agent would not wake from this manifest, or None if it would."""
         try:
             if (agent := known_agent(manifest.agent, manifest.module)) is None:
                 return (
                     f"unknown_agent: No agent here is named {manifest.agent!r}. Name its module too, or "
                     f"leave it out with --queue or --agent. After a rename, give it name={manifest.agent!r}."
                 )
-            if not self._redis_knows_all:
+            if not self._index_is_complete:
                 inbox = chunks.stored.count_messages(manifest.inbox_seen)
             DryRun(chunks, manifest, deep=self._deep).run(agent, inbox)
         except CorruptState:
@@ -139,7 +146,10 @@ class Checker:
 
 
 def _waits_for(manifest: Manifest) -> str:
-    """Without the names of signals or children, which may differ for each agent, and may be personal."""
+    """Describe what the agent waits for.
+
+    Names of signals and children are left out, since they may differ for each agent and may be personal.
+    """
     waits = (wait for wait in manifest.waits.values() if not wait.approval)
     kinds = {"a child" if wait.child else "a signal" if wait.signals else "a timer" for wait in waits}
     kinds.update(f"{'approval of ' * call.needs_approval}`{call.tool}`" for call in manifest.calls.values())

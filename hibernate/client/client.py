@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 class Client:
-    """Connects with the HIBERNATE_* settings. Safe to share between threads."""
+    """Starts and finds agents, using the HIBERNATE_* settings. It is safe to share between threads."""
 
     def __init__(self) -> None:
         policy()
@@ -73,7 +73,7 @@ class Client:
         return Handle(self._backend, start_agent(self._backend, agent, start, options, enqueue=True))
 
     def get(self, id: str) -> Handle[Any]:
-        """Raises `AgentNotFound` if there is none."""
+        """Return the handle of the agent with this id. Raise `AgentNotFound` if there is none."""
         handle: Handle[Any] = Handle(self._backend, check_name(id, "An agent's id"))
         handle.status()
         return handle
@@ -81,9 +81,9 @@ class Client:
     def list(
         self, *, state: str | None = None, agent: str | None = None, tags: Mapping[str, str] | None = None
     ) -> builtins.list[Handle[Any]]:
-        """The agents that match every filter given. Newest first.
+        """Return the agents that match every filter given, newest first.
 
-        One whose head is lost or unreadable is in `needs_attention`, and has its ref for an id.
+        An agent whose head is lost or unreadable is in `needs_attention`, and has its ref as its id.
         """
         name = None if agent is None else check_name(agent, "An agent's name")
         refs = find_refs(self._backend, Filter(state, name, check_tags(tags)))
@@ -103,13 +103,15 @@ class Client:
         return add_rule(self._backend, Window(hours, tz), name, tags, spread)
 
     def list_nightly(self) -> builtins.list[NightlyRule]:
+        """Return the installation's nightly rules."""
         return list_rules(self._backend)
 
     def remove_nightly(self, id: str) -> None:
-        """The agents that only this rule keeps asleep wake at once."""
+        """Remove a nightly rule. The agents that only this rule keeps asleep wake at once."""
         remove_rule(self._backend, check_name(id, "A rule's id"))
 
     def close(self) -> None:
+        """Close the connections. The client's handles cannot be used afterwards."""
         self._backend.close()
 
     def __enter__(self) -> Self:

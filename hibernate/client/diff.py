@@ -1,10 +1,10 @@
-"""What changed between two records."""
+"""Work out what changed between two records of an agent."""
 
 import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from hibernate.client.places import path_to
+from hibernate.client.record_paths import path_to
 from hibernate.storage.records.history import RecordedHistory
 
 Fields = dict[str, Any]
@@ -13,7 +13,10 @@ _ABSENT: Any = object()
 
 
 def compare(before: Fields, after: Fields) -> Fields:
-    """A change names its frame's function, or None if it is outside the stack, and its path there."""
+    """Return the differences in the stack, in values and in histories.
+
+    Each change names its frame's function, or None if it is outside the stack, and its path in that frame.
+    """
     stack, roots = list[Fields](), list[tuple[str | None, Any, Any]]()
     for old, new in _paired_frames(before["stack"], after["stack"]):
         function, places = (new or old)["function"], (_place(old), _place(new))
@@ -32,7 +35,7 @@ def compare(before: Fields, after: Fields) -> Fields:
 
 
 def _paired_frames(before: list[Fields], after: list[Fields]) -> list[tuple[Fields, Fields]]:
-    """Below the first function that differs, no frame is the same one."""
+    """Pair the frames of two stacks. From the first function that differs, each is paired with `{}`."""
     pairs = zip(before, after, strict=False)
     shared = list(itertools.takewhile(lambda pair: pair[0]["function"] == pair[1]["function"], pairs))
     depth = len(shared)
@@ -40,6 +43,7 @@ def _paired_frames(before: list[Fields], after: list[Fields]) -> list[tuple[Fiel
 
 
 def _place(frame: Fields) -> Fields | None:
+    """Return where a frame waits, or None for the `{}` of a missing frame."""
     return {name: value for name, value in frame.items() if name not in ("function", "locals")} or None
 
 
@@ -60,7 +64,10 @@ def _changes(old: Any, new: Any, path: str) -> Iterator[Fields]:
 
 
 def _history_changes(old: Any, new: RecordedHistory, path: str) -> Iterator[Fields]:
-    """Entries go only when it is another history, or a rollback lies between the two."""
+    """Yield the entries that were added to a history and removed from it, if there are any.
+
+    Entries are removed only if it is another history, or if a rollback lies between the two records.
+    """
     entries = [] if old is _ABSENT else old
     kept = _same_start(entries, new)
     if old is _ABSENT or kept < max(len(entries), len(new)):
@@ -68,7 +75,7 @@ def _history_changes(old: Any, new: RecordedHistory, path: str) -> Iterator[Fiel
 
 
 def _list_changes(old: list[Any], new: list[Any], path: str) -> Iterator[Fields]:
-    """Leaves out the end that they share, so that an item put in front is one change."""
+    """Compare two lists without their common start and end, so that an inserted item is one change."""
     start = _same_start(old, new)
     end = _same_start(old[start:][::-1], new[start:][::-1])
     pairs = itertools.zip_longest(old[start : len(old) - end], new[start : len(new) - end], fillvalue=_ABSENT)
@@ -77,11 +84,12 @@ def _list_changes(old: list[Any], new: list[Any], path: str) -> Iterator[Fields]
 
 
 def _same_start(old: list[Any], new: list[Any]) -> int:
+    """Return how many items the two lists have in common at their start."""
     return sum(itertools.takewhile(bool, map(_is_same, old, new)))
 
 
 def _is_same(old: Any, new: Any) -> bool:
-    """To `==`, 1 is True and 1.0."""
+    """Tell whether two values are equal and have equal types, since `==` takes 1 for True and for 1.0."""
     if type(old) is not type(new) or old != new:
         return False
     if isinstance(old, dict):

@@ -1,4 +1,4 @@
-"""Choose what a listing calls an agent or a logbook: always something that other commands take."""
+"""Choose the name under which a listing shows an agent, thread or session. Other commands accept it."""
 
 import contextlib
 import re
@@ -17,50 +17,59 @@ _UUID_OR_NUMBER = re.compile(r"([\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12})|\d{4,}
 
 
 class Names(NamedTuple):
+    """How one row of a listing is named."""
+
     id: str | None  # Its id, or else its ref. None if its head cannot be read.
     redacted_id: str | None = None  # Set if the ref stands in for the id.
     tags: dict[str, str] | None = None
 
 
-def names_to_show(fleet: Fleet, seen: ListRow) -> Names:
-    """Use only the redacted summary, whatever keys there are."""
-    if seen.summary is None:
+def names_to_show(fleet: Fleet, row: ListRow) -> Names:
+    """Return a row's names from its redacted summary alone, even if there is a vault key."""
+    if row.summary is None:
         return Names(None)
-    redacted = without_long_numbers(seen.summary.id)
-    id = _leading_to(fleet, seen, redacted)
-    return Names(id) if id else Names(seen.entry.ref, redacted)
+    redacted = without_long_numbers(row.summary.id)
+    id = _usable_id(fleet, row, redacted)
+    return Names(id) if id else Names(row.entry.ref, redacted)
 
 
 def without_long_numbers(id: str) -> str:
-    """In an id or a tag, as in `crm:4711`, a number is often a person's, though nothing beside it says so."""
+    """Mask each number of four digits or more, except in a UUID.
+
+    In an id or a tag, such as `crm:4711`, a number often identifies a person though nothing beside it says
+    so.
+    """
     return _UUID_OR_NUMBER.sub(lambda found: found[1] or "<NUMBER>", id)
 
 
-def reveal_names(fleet: Fleet, seen: ListRow, by: str | None) -> Names:
-    """Needs the vault key. The reveal is in the agent's audit before this returns."""
-    stored, current = fleet.agent(seen.entry.ref), None
+def reveal_names(fleet: Fleet, row: ListRow, by: str | None) -> Names:
+    """Return a row's exact id and tags, and audit that first. This needs the vault key."""
+    stored, current = fleet.agent(row.entry.ref), None
     with contextlib.suppress(UnreadableState):
         current = stored.read_head(or_logbook=True)
     if current is None:
-        return names_to_show(fleet, seen)
+        return names_to_show(fleet, row)
     add_action(stored, "reveal", by)
     manifest = current.manifest
-    tags = _tags_of_logbook(manifest) if seen.is_log else manifest.tags
-    return Names(_leading_to(fleet, seen, manifest.id) or stored.ref, tags=tags)
+    tags = _tags_of_log(manifest) if row.is_log else manifest.tags
+    return Names(_usable_id(fleet, row, manifest.id) or stored.ref, tags=tags)
 
 
-def _leading_to(fleet: Fleet, seen: ListRow, id: str) -> str | None:
-    """Return a form of the id by which commands find this very one. A redacted id has none."""
-    if not seen.is_log:
-        return id if fleet.keys.ref(id) == seen.entry.ref else None
-    # A thread has its prefix, since an agent often has the same id.
+def _usable_id(fleet: Fleet, row: ListRow, id: str) -> str | None:
+    """Return a form of the id by which commands find this same row, or None if there is none.
+
+    A redacted id has no such form.
+    """
+    if not row.is_log:
+        return id if fleet.keys.ref(id) == row.entry.ref else None
+    # The prefixed form is tried first, since an agent often has the same id as its thread.
     for name in (THREAD + id, id):
         with contextlib.suppress(UnreadableState):
-            if find_agent(fleet.store, fleet.keys, name).ref == seen.entry.ref:
+            if find_agent(fleet.store, fleet.keys, name).ref == row.entry.ref:
                 return name
     return None
 
 
-def _tags_of_logbook(manifest: Manifest) -> dict[str, str]:
+def _tags_of_log(manifest: Manifest) -> dict[str, str]:
     owner = Writers.from_tags(manifest.tags).owner
     return {"owner": owner} if owner else {}

@@ -1,4 +1,7 @@
-"""Write one agent to a sealed file, and see to it that only one of the two goes on. Unpickles nothing."""
+"""Write one agent to a sealed file, and make sure that only one of the two copies can run.
+
+Nothing is unpickled.
+"""
 
 import contextlib
 import pickletools
@@ -11,7 +14,7 @@ from hibernate.client.export_file import ExportHeader, Part, Progress, Writer, w
 from hibernate.client.handle import not_found
 from hibernate.client.records import find_agent
 from hibernate.client.repair import mark_exported
-from hibernate.client.status import standing
+from hibernate.client.status import current_state
 from hibernate.control.send import post, subjects_in
 from hibernate.errors import CorruptState, UnreadableState, WrongState
 from hibernate.keys.user_keys import transfer_keys
@@ -38,29 +41,31 @@ _UUID_BITS = range(65, 129)
 
 @dataclass(frozen=True)
 class Exported:
+    """The result of an export, as `hibernate export --json` prints it."""
+
     ref: str
     agent: str
     file: str
     bytes: int
     sealed_under: str
-    paused: str | None  # Which of the two: "original" or "copy". Neither, if it has ended.
-    parent: str | None  # This and the next are refs, of agents that stay.
+    paused: str | None  # "original" or "copy", or None if the agent has ended.
+    parent: str | None  # The parent and children are refs of agents that are not in the file.
     children: list[str]
-    unindexed: int  # How many subjects it is found by here, and will not be there.
+    unindexed: int  # How many of its subjects the importing installation's index will lack.
 
 
 def export_agent(
     backend: Backend, id: str, path: Path, *, copy: bool, replace: bool, by: str | None, progress: Progress
 ) -> Exported:
-    """Pauses the original or, with `copy`, what is in the file."""
+    """Export an agent, and pause the original or, with `copy`, the agent in the file."""
     stored = find_agent(backend.store, backend.keys, id)
     key_name, key = transfer_keys(backend.settings)[0]
-    head, summary = _at_rest(backend, stored, id)
+    head, summary = _read_idle_head(backend, stored, id)
     head = head.model_copy(update={"manifest": head.manifest.clone(exported=False)})
     summary = summary.model_copy(update={"exported": False})
     manifest, children = head.manifest, _children(backend, stored)
     parent = _manifest_of(backend, manifest.parent) if manifest.parent else None
-    passport = ExportHeader(
+    header = ExportHeader(
         key=stored.key.secret.hex(),
         head=head,
         summary=summary,
@@ -70,7 +75,7 @@ def export_agent(
     paused = None if manifest.state in ENDED else "copy" if copy else "original"
     with writing(path, key, replace=replace) as writer:
         export = _Export(backend, stored, head, writer, progress)
-        writer.add(Part("passport", data=passport.to_bytes()))
+        writer.add(Part("passport", data=header.to_bytes()))
         export.run(paused, by)
         if not copy and manifest.state not in ("completed", "cancelled"):
             export.hold_original()
@@ -88,8 +93,9 @@ def export_agent(
     )
 
 
-def _at_rest(backend: Backend, stored: StoredAgent, id: str) -> tuple[Head, Summary]:
-    # Redis first: the head, read after it, is then at least as new.
+def _read_idle_head(backend: Backend, stored: StoredAgent, id: str) -> tuple[Head, Summary]:
+    """Return the agent's head and summary. Raise `WrongState` if it is running or a call is unsettled."""
+    # Redis is read first, so that the head is at least as new.
     control, (working,) = backend.cache.control(stored.ref), backend.cache.read(stored.ref, ["manifest"])
     (summary, etag), current = stored.read_summary_or_tombstone(), stored.read_head()
     if current is None or not isinstance(summary, Summary):
@@ -97,9 +103,9 @@ def _at_rest(backend: Backend, stored: StoredAgent, id: str) -> tuple[Head, Summ
     if stored.store.get(import_mark(stored.ref)):
         raise WrongState("The import of this agent has not finished. If it was cut off, run it again.")
     manifest, newer = current.manifest, newer_manifest(stored, working, current.manifest)
-    state = standing(stored, manifest, control, newer).state
+    state = current_state(stored, manifest, control, newer).state
     for call in manifest.calls.values():
-        if call.is_unsettled and manifest.state != "cancelled":  # Nothing would ever settle that one's.
+        if call.is_unsettled and manifest.state != "cancelled":  # A cancelled one's never settles.
             remedy = "Resolve it" if call.needs_resolution else "Let a worker finish it"
             raise WrongState(
                 f"Its call {call.id} of `{call.tool}` may be taking effect. {remedy}, then export."
@@ -110,7 +116,7 @@ def _at_rest(backend: Backend, stored: StoredAgent, id: str) -> tuple[Head, Summ
 
 
 def _children(backend: Backend, stored: StoredAgent) -> dict[str, str]:
-    """Their ids, by ref."""
+    """Return the ids of the agent's children, by their refs."""
     found = ((ref, _manifest_of(backend, ref)) for ref in stored.children())
     return {ref: child.id for ref, child in found if child and child.parent == stored.ref}
 
@@ -123,6 +129,8 @@ def _manifest_of(backend: Backend, ref: str) -> Manifest | None:
 
 
 class _Export:
+    """Copies one agent's objects into an export file."""
+
     def __init__(
         self, backend: Backend, stored: StoredAgent, head: Head, writer: Writer, progress: Progress
     ) -> None:
@@ -132,6 +140,7 @@ class _Export:
         self.subjects = Unindexer(stored)
 
     def run(self, paused: str | None, by: str | None) -> None:
+        """Write every part after the header, and pause the copy that `paused` names."""
         try:
             self._add_chunks()
         except CorruptState:
@@ -145,7 +154,8 @@ class _Export:
         if paused == "original":
             post(self._backend, self._stored, pause)
             self._add_messages(before=pause)
-            # An effect puts its intent in the head and then looks for orders. So none has begun, or will.
+            # An effect writes its intent to the head, and then reads orders. So if the head is unchanged
+            # now that the pause is posted, no effect has begun, and none will.
             self._refuse_if_moved_on(
                 "The agent woke just as it was being paused, so nothing was written. "
                 "Export it again once it has stopped, or resume it."
@@ -158,7 +168,10 @@ class _Export:
         self._writer.add(Part("subjects", details=self.subjects.found))
 
     def hold_original(self) -> None:
-        """A pause alone would end with the next `pause --until`, and would not stop a retry."""
+        """Mark the original as exported.
+
+        A pause alone would end with the next `pause --until`, and would not stop a retry.
+        """
 
         def check(current: CurrentHead) -> None:
             if _position(current.manifest) != _position(self._head.manifest):
@@ -187,7 +200,11 @@ class _Export:
             self._progress("Exporting", done, total)
 
     def _add_messages(self, *, before: Message | None) -> None:
-        """The taken ones too, since numbers have no gaps and a repeated signal must meet the first."""
+        """Add the inbox's messages that are not in the file yet, up to the message `before`.
+
+        Those that the agent has read go too, since numbers have no gaps and a repeated signal must find the
+        first.
+        """
         last = self._stored.count_messages(max(self._messages, self._head.manifest.inbox_seen))
         self.subjects.read_lists()
         for number in range(self._messages + 1, last + 1):
@@ -206,6 +223,7 @@ class _Export:
             self._writer.add(Part("sent", name, b"%d" % min(int(after), self._messages)))
 
     def _opened(self, folder: str, sealed_as: str) -> Iterator[tuple[str, bytes]]:
+        """Yield the name and the decrypted bytes of each object in one of the agent's folders."""
         stored = self._stored
         for name in stored.store.children(f"{stored.folder}/{folder}"):
             if found := stored.store.get(f"{stored.folder}/{folder}/{name}"):
@@ -213,11 +231,15 @@ class _Export:
 
 
 def _position(manifest: Manifest) -> object:
+    """Return the fields of a manifest that change when the agent makes progress."""
     return manifest.snapshot, manifest.journal, manifest.calls, manifest.outcome, manifest.state in ENDED
 
 
 def _possible_subjects(item: InboxItem) -> Iterator[str]:
-    """What its sender may have indexed. Reading a pickle's opcodes runs none of them."""
+    """Yield the values that a message's sender may have added to the index of subjects.
+
+    They are read from the pickle's opcodes, which runs none of them.
+    """
     texts = [item.message.name, *(value for value, _ in item.message.known)]
     with contextlib.suppress(ValueError):  # It is a stub, or an order with no pickle.
         for _, argument, _ in pickletools.genops(Parcel.from_bytes(item.value).data):

@@ -1,4 +1,4 @@
-"""The file that carries one agent: a header, then sealed parts in order. See docs/storage.md."""
+"""Read and write an export file: a header, then sealed parts in order. See docs/storage.md."""
 
 import contextlib
 import hmac
@@ -17,7 +17,7 @@ from hibernate.model.documents import FORMAT, Document
 from hibernate.model.head import Head, Summary
 from hibernate.snapshot.sealing import Key
 
-Progress = Callable[[str, int, int], None]  # What is being done, how much of it is, and of how much.
+Progress = Callable[[str, int, int], None]  # It takes a label, the amount done and the total.
 
 _MAGIC = b"hibernate export "
 _FIRST_LINE = _MAGIC + b"%d\n" % FORMAT
@@ -27,7 +27,7 @@ _END = "end"
 
 
 class ExportHeader(Document):
-    """The first part. Relatives go by their ids, since each installation has its own refs."""
+    """The first part of a file. It names relatives by id, since each installation has its own refs."""
 
     key: str
     head: Head
@@ -37,6 +37,8 @@ class ExportHeader(Document):
 
 
 class Part(NamedTuple):
+    """One sealed piece of the file, such as a chunk or a message."""
+
     kind: str
     name: str = ""
     data: bytes = b""
@@ -44,10 +46,12 @@ class Part(NamedTuple):
 
 
 class Writer:
+    """Seals each part with its number, so that no part can be moved or left out unnoticed."""
+
     def __init__(self, file: IO[bytes], key: Key) -> None:
         salt = secrets.token_bytes(_SALT_BYTES)
         self._file, self._key, self._count = file, _file_key(key, _FIRST_LINE + salt), 0
-        file.write(_FIRST_LINE + salt + _check(self._key))
+        file.write(_FIRST_LINE + salt + _key_check(self._key))
 
     def add(self, part: Part) -> None:
         label = json.dumps([part.kind, part.name, part.details]).encode()
@@ -62,7 +66,7 @@ class Writer:
 
 @contextlib.contextmanager
 def writing(path: Path, key: Key, *, replace: bool) -> Iterator[Writer]:
-    """The file gets its name, and its last part, only if the block ends well."""
+    """Yield a writer to a temporary file, which gets its last part and its name if the block succeeds."""
     try:
         if os.path.lexists(path) and not (replace and path.is_file()):
             remedy = "Choose another name" + ", or pass --force to replace it" * path.is_file()
@@ -85,14 +89,16 @@ def writing(path: Path, key: Key, *, replace: bool) -> Iterator[Writer]:
 
 
 class Reader:
+    """Opens an export file with the first of the keys that fits it."""
+
     def __init__(self, file: IO[bytes], name: str, keys: Sequence[tuple[str, Key]]) -> None:
         self._file, self._name, self._size = file, name, os.fstat(file.fileno()).st_size
         line = file.readline(len(_FIRST_LINE) + 8)
         if line not in _READABLE_LINES:
-            raise self._foreign(line)
+            raise self._unreadable_start(line)
         self.salt, check = self._read(_SALT_BYTES), self._read(_CHECK_BYTES)  # No two files share a salt.
         self._start = file.tell()
-        fitting = (key for _, one in keys if _check(key := _file_key(one, line + self.salt)) == check)
+        fitting = (key for _, one in keys if _key_check(key := _file_key(one, line + self.salt)) == check)
         if (found := next(fitting, None)) is None:
             tried = " or ".join(dict(keys))
             raise BadExport(
@@ -102,7 +108,10 @@ class Reader:
         self._key = found
 
     def parts(self, doing: str, progress: Progress) -> Iterator[Part]:
-        """From the first. Each is authentic, but only the end of them shows that none is missing."""
+        """Yield the parts, from the first.
+
+        Each is authenticated as it is read, but only reaching the end shows that none is missing.
+        """
         self._file.seek(self._start)
         for number in itertools.count():
             sealed = self._read(int.from_bytes(self._read(_LENGTH_BYTES)))
@@ -123,7 +132,8 @@ class Reader:
             raise self._damaged(f"is cut short or damaged: it ends too soon, at byte {self._size:,}")
         return self._file.read(size)
 
-    def _foreign(self, line: bytes) -> BadExport:
+    def _unreadable_start(self, line: bytes) -> BadExport:
+        """Return the error for a file whose first line is not that of a readable export."""
         format = line.removeprefix(_MAGIC).removesuffix(b"\n")
         if not line.startswith(_MAGIC):
             return BadExport(f"{self._name} is {'not a file from `hibernate export`' if line else 'empty'}.")
@@ -140,6 +150,7 @@ class Reader:
 
 @contextlib.contextmanager
 def reading(path: Path, keys: Sequence[tuple[str, Key]]) -> Iterator[Reader]:
+    """Yield a reader of the file. `keys` has each key to try, with the name of its setting."""
     try:
         if path.exists() and not path.is_file():
             raise BadArgument(f"{str(path)!r} is a folder, pipe or device. Name the exported file itself.")
@@ -150,9 +161,10 @@ def reading(path: Path, keys: Sequence[tuple[str, Key]]) -> Iterator[Reader]:
 
 
 def _file_key(key: Key, header: bytes) -> Key:
-    """One for each file, so that no part of it fits in another."""
+    """Derive a key for this file alone, so that no part of it can be used in another."""
     return Key(hmac.digest(key.secret, header, "sha256"))
 
 
-def _check(file_key: Key) -> bytes:
+def _key_check(file_key: Key) -> bytes:
+    """Return the bytes by which a reader recognises the right key."""
     return bytes.fromhex(file_key.digest("check"))

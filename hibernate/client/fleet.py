@@ -1,4 +1,4 @@
-"""All of an installation's agents, for a reader who may have only the store key, and no Redis."""
+"""Read all of an installation's agents, even with only the store key and no Redis."""
 
 import contextlib
 import itertools
@@ -24,11 +24,13 @@ _THREADS, _BATCH = 16, 64
 
 @dataclass(frozen=True)
 class Fleet:
+    """The store and the keys of an installation, with its Redis if there is one to read."""
+
     settings: Settings
     store: Store
     keys: Keys
     backend: Backend | None  # None if there is no Redis to ask. Its keys may lack the vault's.
-    progress: Progress = iter  # Is given the refs whenever every head has to be read.
+    progress: Progress = iter  # It wraps the refs whenever every head has to be read.
 
     @classmethod
     def of(cls, backend: Backend) -> "Fleet":
@@ -42,7 +44,7 @@ class Fleet:
         return StoredAgent(self.store, self.keys, ref)
 
     def map(self, read: Callable[[A], T | None], items: Iterable[A]) -> Iterator[T]:
-        """In order, and without the Nones. It reads at most a batch ahead."""
+        """Yield `read(item)` for each item in order, leaving out None. On S3, it reads a batch in threads."""
         if not self.settings.store_url.startswith("s3://"):  # Threads only slow a folder down.
             yield from filter(None, map(read, items))
             return
@@ -54,7 +56,7 @@ class Fleet:
 
 @contextlib.contextmanager
 def open_fleet(settings: Settings, progress: Progress = iter) -> Iterator[Fleet | None]:
-    """None if the store is new. Sets nothing up."""
+    """Yield the fleet, or None if the store is new. It creates nothing."""
     store = open_store(settings.store_url)
     keys = unlock(settings, store, read_only=True)
     if keys is None:

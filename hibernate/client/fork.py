@@ -22,7 +22,7 @@ from hibernate.storage.records.subject_index import add_subjects
 from hibernate.storage.stored_agent import CurrentHead, StoredAgent
 
 
-def fork(
+def fork_agent(
     backend: Backend,
     source: StoredAgent,
     id: str,
@@ -30,7 +30,7 @@ def fork(
     accept_effects: bool,
     audit_event: AuditEvent,
 ) -> None:
-    """Asking for the same fork again gives the one that exists."""
+    """Create the agent `id` from a checkpoint of `source`. Repeating the same fork changes nothing."""
     target, origin = backend.agent(backend.keys.ref(id)), f"{source.ref} {at!r}"
     refuse_if_dropped(id)
     while not _exists(backend, target, origin):
@@ -56,9 +56,10 @@ def fork(
 
 
 def _exists(backend: Backend, target: StoredAgent, origin: str) -> bool:
+    """Tell whether this fork has been made already. Raise if any other agent has, or had, its id."""
     found = backend.read_or_report(target.ref)
     if isinstance(found, Tombstone):
-        clear_out(target)  # It may have been erased just before something of this landed.
+        clear_out(target)  # An earlier try may have written objects just after the erasure.
         raise stays_taken(found)
     if found and (current := target.read_head()) and current.manifest.origin != origin:
         raise WrongState("Another agent has this id. Give the fork a new one.")
@@ -66,7 +67,10 @@ def _exists(backend: Backend, target: StoredAgent, origin: str) -> bool:
 
 
 def _refuse_if_it_waits_for_a_child(backend: Backend, plan: RollbackPlan) -> None:
-    """A child tells only its own parent of its end. One that has ended gives its result to anyone."""
+    """Raise `WrongState` if the fork would wait for a child that has not ended.
+
+    A child notifies only its own parent when it ends, though anyone can read its result afterwards.
+    """
     for id in filter(None, (wait.child for wait in plan.then.waits.values())):
         child = backend.agent(backend.keys.ref(id))
         if (summary := child.read_summary()) and summary.state not in ENDED:
@@ -77,8 +81,9 @@ def _refuse_if_it_waits_for_a_child(backend: Backend, plan: RollbackPlan) -> Non
 
 
 def _manifest(id: str, origin: str, now: Manifest, plan: RollbackPlan, audit_event: AuditEvent) -> Manifest:
+    """Return the fork's first manifest."""
     then = plan.then
-    born = Manifest(
+    fresh = Manifest(
         **now.model_dump(include={"agent", "module", "queue", "tags", "arguments", "chunk_count"}),
         **dict.fromkeys(("cancels", "cancels_raised", "cancels_passed_on"), then.cancels_raised),  # type: ignore[arg-type]
         id=id,
@@ -88,7 +93,7 @@ def _manifest(id: str, origin: str, now: Manifest, plan: RollbackPlan, audit_eve
         snapshot="",
         milestones=plan.mark.milestones,
     )
-    return rewound(born, then, audit_event.at_ms)
+    return rewound(fresh, then, audit_event.at_ms)
 
 
 def _create(
@@ -99,10 +104,11 @@ def _create(
     manifest: Manifest,
     audit_event: AuditEvent,
 ) -> None:
+    """Copy the checkpoint's chunks to the fork, and write the fork's head."""
     packs, snapshots, record = Packs(source, head.packs), Snapshots(), plan.mark.record
     snapshots.read(packs, manifest.snapshot)
     uses = [*snapshots.uses, *json.loads(Revisions("record").load(packs, record))["links"]]
-    # The vault as it was then, without the people whom the agent met later.
+    # The checkpoint's own vault is used, since it lacks the personal data that the agent saw later.
     vault = next((name for name in packs.read([plan.mark.root])[0].children if kind_of(name) == "vault"), "")
     slots = reachable(source, packs, filter(None, [*manifest.chunks(), *uses, record, vault]))
     known = [(value, token[1:].rpartition("_")[0]) for token, value in read_vault(packs, vault).items()]
@@ -114,5 +120,5 @@ def _create(
     details = {"source": source.ref, "checkpoint": plan.mark.number, "left_standing": len(plan.effects)}
     audit_event = audit_event._replace(details=audit_event.details | details)
     replace_head(target, before, manifest, audit_event, Written(record, uses)).run()
-    if winner := target.read_head():  # Earlier tries and racing ones leave packs.
+    if winner := target.read_head():  # Earlier and concurrent tries leave unused packs.
         Packs(target, []).sweep(winner.head.generation, winner.head.packs)

@@ -1,4 +1,4 @@
-"""One agent, seen from outside."""
+"""`Handle`: read and control one agent from outside it."""
 
 import contextlib
 import time
@@ -8,10 +8,17 @@ from datetime import datetime
 from typing import Any, Generic, TypeVar, get_args
 
 from hibernate.api.boundaries import Duration, check_name, to_seconds, to_timeout
-from hibernate.client import answers as answering
-from hibernate.client import fork as forking
-from hibernate.client import repair as repairing
+from hibernate.client.answers import decide_call, resolve_call
 from hibernate.client.audit import AuditEntry, read_audit
+from hibernate.client.fork import fork_agent
+from hibernate.client.repair import (
+    Consent,
+    cannot_retry,
+    mark_exported,
+    refuse_blind_retry,
+    revive,
+    roll_back_agent,
+)
 from hibernate.client.status import Checkpoint, Status, describe, describe_newer, to_checkpoint
 from hibernate.client.watch import Watch
 from hibernate.control.erasure.erase import bury, finish_removal, logbooks_called, what_to_keep
@@ -40,7 +47,10 @@ _NOT_GIVEN: Any = object()
 
 
 def not_found(id: str, stored: StoredAgent | None = None, cache: Cache | None = None) -> AgentNotFound:
-    """Raises `LostHead` instead, if there was such an agent."""
+    """Return the error for a missing agent, which says so if the agent was erased or has expired.
+
+    Raise `LostHead` instead if the agent did exist and its head is lost.
+    """
     if stored and isinstance(found := read_or_miss(stored, cache), Tombstone):
         fate = "was erased" if found.erased else "ended, and has expired (HIBERNATE_EXPIRE_SECONDS)"
         audit = [one for one in read_actions(stored) if one.action == "erase"] if found.keeps_audit else []
@@ -54,7 +64,11 @@ def not_found(id: str, stored: StoredAgent | None = None, cache: Cache | None = 
 
 
 class Handle(Generic[T]):
-    """What it sends is in the store when the call returns. An ended agent raises `AgentFinished`."""
+    """One agent, as a client sees it.
+
+    Whatever a method sends is in the store when the method returns. Sending to an agent that has ended raises
+    `AgentFinished`.
+    """
 
     def __init__(self, backend: Backend, id: str) -> None:
         self.id = id
@@ -67,68 +81,80 @@ class Handle(Generic[T]):
 
     def signal(self, name: str, value: Any = None, *, dedupe_key: str | None = None) -> None:
         """Send a value to the agent's `receive(name)`. A repeat of a name and key is dropped."""
-        with self._changing_it():
+        with self._changing_agent():
             send_signal(self._backend, self._stored, name, value, dedupe_key)
 
     def status(self) -> Status:
+        """Return the agent's state, what it waits for, and its pending calls."""
         try:
             return self._status()
         except NewerFormat as error:
             return describe_newer(self._cache, self.ref, error)
 
     def result(self, timeout: Duration | None = None) -> T:
-        """Wait for the agent's return value. Raises `AgentFailed`, or `TimeoutError` while it goes on."""
+        """Wait for the agent's return value.
+
+        Raise `AgentFailed` if it failed or was cancelled, and `ResultTimeout` if it has not ended in time.
+        """
         for pause in self._until_ended(timeout):
             time.sleep(pause)
         return self._outcome()
 
     def events(self, after: str | None = None, *, follow: bool = True) -> Iterator[Event]:
-        """What the agent has emitted after that cursor and, if `follow`, what it emits until it ends."""
+        """Yield the events that the agent has emitted after the cursor `after`.
+
+        With `follow`, keep yielding new events until the agent ends.
+        """
         return _sleeping_through(self._events(after, follow))
 
     def checkpoints(self) -> list[Checkpoint]:
-        """The snapshots that the store keeps, oldest first."""
+        """Return the checkpoints that the store keeps, oldest first."""
         return [to_checkpoint(retained) for retained in self._head().retained]
 
     def audit(self) -> list[AuditEntry]:
-        """Calls, attempts, wakes, crashes and who decided what, oldest first, as of the last flush."""
-        with self._naming_it():
+        """Return the calls, attempts, wakes, crashes and decisions up to the last flush, oldest first."""
+        with self._explaining_not_found():
             return read_audit(self._stored)
 
     def wake(self, *, by: str | None = None) -> None:
         """End the `sleep` or `sleep_until` that the agent is in. Does nothing if it is in none."""
-        self._order(Message(kind="wake", at_ms=self._cache.now_ms(), **_signed(by)))
+        self._order(Message(kind="wake", at_ms=self._cache.now_ms(), **_attribution(by)))
 
     def pause(self, until: datetime | Duration | None = None, *, by: str | None = None) -> None:
-        """Stop at the next boundary, until `resume()` or an aware time, or for a duration. Signals queue."""
+        """Stop the agent at its next boundary. Its signals queue meanwhile.
+
+        The pause lasts until `resume()`, or else until `until`, which is an aware datetime or a duration.
+        """
         if until is None or isinstance(until, datetime):
             at_ms = None if until is None else to_milliseconds(until, "until=")
         else:
             at_ms = round(to_seconds(until, "until=, if not a datetime,") * 1000) + self._cache.now_ms()
-        self._order(Message(kind="pause", at_ms=at_ms, **_signed(by)))
+        self._order(Message(kind="pause", at_ms=at_ms, **_attribution(by)))
 
     def resume(self, *, by: str | None = None) -> None:
         """End a pause, or the hold that an export left. Does nothing if there is none."""
         if (summary := self._stored.read_summary()) and summary.exported:
-            with self._changing_it():
-                repairing.mark_exported(
-                    self._backend, self._stored, False, self._deed("taken_back", by, None)
-                )
+            with self._changing_agent():
+                mark_exported(self._backend, self._stored, False, self._audit_event("taken_back", by, None))
             if summary.state == "failed":
                 return
-        self._order(Message(kind="resume", **_signed(by)))
+        self._order(Message(kind="resume", **_attribution(by)))
 
     def cancel(self, *, force: bool = False, by: str | None = None) -> None:
         """Raise `Cancelled` at the agent's next boundary, and in its children. `force` ends them at once."""
-        self._order(Message(kind="kill" if force else "cancel", **_signed(by)))
+        self._order(Message(kind="kill" if force else "cancel", **_attribution(by)))
 
     def approve(self, call_id: str, *, by: str | None = None, reason: str | None = None) -> None:
         """Let a call that needs approval be made. Raises `Conflict` if it has been denied."""
-        self._decide(Message(kind="approve", name=check_name(call_id, "A call's id"), **_signed(by, reason)))
+        self._decide(
+            Message(kind="approve", name=check_name(call_id, "A call's id"), **_attribution(by, reason))
+        )
 
     def deny(self, call_id: str, *, by: str | None = None, reason: str | None = None) -> None:
         """Raise `Denied` in the agent, in place of the call. Raises `Conflict` if it has been approved."""
-        self._decide(Message(kind="deny", name=check_name(call_id, "A call's id"), **_signed(by, reason)))
+        self._decide(
+            Message(kind="deny", name=check_name(call_id, "A call's id"), **_attribution(by, reason))
+        )
 
     def retry(self, *, drop_signal: bool = False, same_run: bool = False, by: str | None = None) -> None:
         """Let an agent that has failed or needs attention go on from its last boundary, on today's code.
@@ -142,14 +168,14 @@ class Handle(Generic[T]):
         if same_run and not (state == "needs_attention" and manifest.doubted_run):
             raise WrongState("No run with other inputs has stopped this agent, so there is none to confirm.")
         if state == "failed":
-            with self._changing_it():
-                repairing.revive(self._backend, self._stored, self._deed("retried", by, None))
+            with self._changing_agent():
+                revive(self._backend, self._stored, self._audit_event("retried", by, None))
         elif state == "needs_attention":
-            repairing.refuse_blind_retry(self._stored, manifest)
+            refuse_blind_retry(self._stored, manifest)
             drops, run = manifest.bad_signal if drop_signal else 0, manifest.doubted_run if same_run else None
-            self._order(Message(kind="retry", drops=drops, same_run=run, **_signed(by)))
+            self._order(Message(kind="retry", drops=drops, same_run=run, **_attribution(by)))
         else:
-            raise repairing.cannot_retry(state)
+            raise cannot_retry(state)
 
     def resolve(
         self,
@@ -165,9 +191,9 @@ class Handle(Generic[T]):
             raise BadArgument("resolve() takes either result= or error=.")
         raised = error if isinstance(error, BaseException | None) else ToolFailed(error)
         outcome = Outcome(result) if raised is None else Outcome(error=raised)
-        order = Message(kind="resolve", name=check_name(call_id, "A call's id"), **_signed(by, reason))
-        with self._changing_it():
-            answering.resolve(self._backend, self._stored, self._status().pending_calls, order, outcome)
+        order = Message(kind="resolve", name=check_name(call_id, "A call's id"), **_attribution(by, reason))
+        with self._changing_agent():
+            resolve_call(self._backend, self._stored, self._status().pending_calls, order, outcome)
 
     def rollback(
         self,
@@ -179,17 +205,17 @@ class Handle(Generic[T]):
         by: str | None = None,
         reason: str | None = None,
     ) -> list[MadeEffect]:
-        """Go on from a checkpoint or milestone, with new keys. Gives the effects that were made since.
+        """Continue from a checkpoint or milestone, with new keys. Return the effects made since then.
 
         Raises `EffectsCrossed` unless each of those is accepted, or is undone by `compensate`. If the
         agent has received signals since, it raises `WrongState` unless `signals` is "redeliver" or "drop".
         """
         if signals not in (None, *get_args(SignalPolicy)):
             raise BadArgument(f'signals= must be "redeliver" or "drop", not {signals!r:.80}.')
-        consent = repairing.Consent(accept_effects, compensate, signals)
-        audit_event = self._deed("rolled_back", by, reason)
-        with self._changing_it():
-            return repairing.rollback(self._backend, self._stored, _named(to), consent, audit_event)
+        consent = Consent(accept_effects, compensate, signals)
+        audit_event = self._audit_event("rolled_back", by, reason)
+        with self._changing_agent():
+            return roll_back_agent(self._backend, self._stored, _number_or_name(to), consent, audit_event)
 
     def fork(
         self,
@@ -202,9 +228,12 @@ class Handle(Generic[T]):
     ) -> "Handle[T]":
         """Start a copy from a checkpoint or milestone, or else the latest. This agent goes on as it was."""
         id = str(uuid.uuid4()) if id is None else check_name(id, "An agent's id")
-        place, audit_event = None if at is None else _named(at), self._deed("forked", by, reason)
-        with self._changing_it():
-            forking.fork(self._backend, self._stored, id, place, accept_effects, audit_event)
+        place, audit_event = (
+            None if at is None else _number_or_name(at),
+            self._audit_event("forked", by, reason),
+        )
+        with self._changing_agent():
+            fork_agent(self._backend, self._stored, id, place, accept_effects, audit_event)
         return Handle(self._backend, id)
 
     def erase(self, *, keep_record: bool = False, everything: bool = False, by: str | None = None) -> None:
@@ -222,33 +251,36 @@ class Handle(Generic[T]):
         finish_removal(backend, self.ref)
 
     def _status(self) -> Status:
-        # Redis first: the head, read after it, is then at least as new.
+        """Return the status, or raise `NewerFormat` if a later version stored the agent."""
+        # Redis is read first, so that the head is at least as new.
         control, (working,) = self._cache.control(self.ref), self._cache.read(self.ref, ["manifest"])
         return describe(
             self._backend.settings, self._cache, self._stored, self._head().manifest, control, working
         )
 
     def _order(self, order: Message) -> None:
-        with self._changing_it():
+        with self._changing_agent():
             post(self._backend, self._stored, order)
 
     def _decide(self, order: Message) -> None:
-        with self._changing_it():
-            answering.decide(self._backend, self._stored, self._status().pending_calls, order)
+        with self._changing_agent():
+            decide_call(self._backend, self._stored, self._status().pending_calls, order)
 
-    def _deed(self, event: str, by: str | None, reason: str | None) -> AuditEvent:
-        return AuditEvent(self._cache.now_ms(), event, _signed(by, reason))
+    def _audit_event(self, event: str, by: str | None, reason: str | None) -> AuditEvent:
+        return AuditEvent(self._cache.now_ms(), event, _attribution(by, reason))
 
     @contextlib.contextmanager
-    def _naming_it(self) -> Iterator[None]:
+    def _explaining_not_found(self) -> Iterator[None]:
+        """Replace an `AgentNotFound` from the block with one that names the id and says what became of it."""
         try:
             yield
         except AgentNotFound:
             raise not_found(self.id, self._stored, self._cache) from None
 
-    def _changing_it(self) -> contextlib.AbstractContextManager[None]:
+    def _changing_agent(self) -> contextlib.AbstractContextManager[None]:
+        """Check that Redis and the store belong together, before a block that changes the agent."""
         self._backend.check_pairing()
-        return self._naming_it()
+        return self._explaining_not_found()
 
     def _until_ended(self, timeout: Duration | None) -> Iterator[float]:
         return Watch(self._backend, self._stored).until_ended(to_timeout(timeout), self.status)
@@ -267,21 +299,23 @@ class Handle(Generic[T]):
         return result
 
 
-def _signed(by: str | None, reason: str | None = None) -> dict[str, Any]:
-    """With no `by`, it is this process's user."""
+def _attribution(by: str | None, reason: str | None = None) -> dict[str, Any]:
+    """Return the `by` and `reason` fields of an order. `by` defaults to this process's user."""
     return {
         "by": this_user() if by is None else check_name(by, "by="),
         "reason": without_dropped(check_name(reason, "reason=")) if reason else None,
     }
 
 
-def _named(checkpoint: int | str | Checkpoint) -> int | str:
+def _number_or_name(checkpoint: int | str | Checkpoint) -> int | str:
+    """Return a checkpoint's number, or a milestone's checked name."""
     if isinstance(checkpoint, Checkpoint):
         return checkpoint.number
     return checkpoint if type(checkpoint) is int else check_name(checkpoint, "A milestone")  # type: ignore[arg-type]
 
 
 def _sleeping_through(pages: Iterator[list[Event] | float]) -> Iterator[Event]:
+    """Yield the events of each page, and sleep for each pause between pages."""
     for page in pages:
         if isinstance(page, list):
             yield from page

@@ -1,4 +1,4 @@
-"""Put an exported agent in this installation. Unpickles nothing."""
+"""Add an exported agent to this installation. Nothing is unpickled."""
 
 import contextlib
 import itertools
@@ -36,32 +36,37 @@ _TAKEN = "An agent with this id exists here already, as {}, so nothing was impor
 
 @dataclass(frozen=True)
 class Imported:
+    """The result of an import, as `hibernate import --json` prints it."""
+
     ref: str
     id: str  # Redacted.
     agent: str
     state: str
     queue: str
-    missing_parent: str | None  # This and the next are the refs that they will have here.
+    missing_parent: str | None  # Missing relatives are given by the refs that they will have here.
     missing_children: list[str]
 
 
 def import_agent(settings: Settings, path: Path, *, by: str | None, progress: Progress) -> Imported:
-    """Reads the file twice, so that all of it is authenticated before anything is written."""
+    """Import the agent in a file.
+
+    The file is read twice, so that all of it is authenticated before anything is written.
+    """
     with reading(path, transfer_keys(settings)) as reader:
-        passport, subjects, is_paused = _authenticate(reader, progress)
+        header, subjects, is_paused = _authenticate(reader, progress)
         with contextlib.closing(open_backend(settings)) as backend:
-            arrival = _Arrival(backend, passport)
-            if arrival.claim(reader.salt):
-                arrival.write(subjects, reader.parts("Importing", progress), by)
-            return arrival.finish(is_paused)
+            steps = _Import(backend, header)
+            if steps.claim(reader.salt):
+                steps.write(subjects, reader.parts("Importing", progress), by)
+            return steps.finish(is_paused)
 
 
 def _authenticate(reader: Reader, progress: Progress) -> tuple[ExportHeader, list[tuple[str, str]], bool]:
-    """With the agent's subjects, and whether its orders leave it paused."""
+    """Read the whole file. Return its header, the agent's subjects, and whether the agent is paused."""
     parts, subjects = reader.parts("Checking", progress), list[tuple[str, str]]()
     try:
-        passport = ExportHeader.from_bytes(next(parts).data)
-        manifest = passport.head.manifest.clone()
+        header = ExportHeader.from_bytes(next(parts).data)
+        manifest = header.head.manifest.clone()
         for part in parts:
             if part.kind not in _KINDS:
                 raise BadExport(_FROM_A_LATER_VERSION)
@@ -71,25 +76,28 @@ def _authenticate(reader: Reader, progress: Progress) -> tuple[ExportHeader, lis
                 obey(manifest, Message.from_bytes(part.data.partition(b"\n")[0]))
     except ValidationError:
         raise BadExport(_FROM_A_LATER_VERSION) from None
-    return passport, subjects, manifest.paused and manifest.state not in ENDED
+    return header, subjects, manifest.paused and manifest.state not in ENDED
 
 
-class _Arrival:
-    """Each step is safe to repeat. The agent exists from when its head does."""
+class _Import:
+    """The steps of one import, each of which is safe to repeat. The agent exists once its head does."""
 
-    def __init__(self, backend: Backend, passport: ExportHeader) -> None:
-        self._backend, self._passport, self._manifest = backend, passport, passport.head.manifest
+    def __init__(self, backend: Backend, header: ExportHeader) -> None:
+        self._backend, self._passport, self._manifest = backend, header, header.head.manifest
         self._stored = backend.agent(backend.keys.ref(self._manifest.id))
         self._mark = import_mark(self._stored.ref)
-        self._parent = None if passport.parent is None else backend.keys.ref(passport.parent)
-        self._children = list(map(backend.keys.ref, passport.children))
+        self._parent = None if header.parent is None else backend.keys.ref(header.parent)
+        self._children = list(map(backend.keys.ref, header.children))
 
     def claim(self, salt: bytes) -> bool:
-        """False if an import of this file got as far as the head."""
+        """Reserve the agent's id for this file, or raise `WrongState` if it is taken.
+
+        Return False if an earlier import of this file has written the head already.
+        """
         stored, store = self._stored, self._backend.store
         found, mark = stored.read_summary_or_tombstone()[0], store.get(self._mark)
         if isinstance(found, Tombstone):
-            raise _gone(found)
+            raise _id_stays_taken(found)
         own = Key(bytes.fromhex(self._passport.key))
         if found and mark and mark.data == salt:
             if stored.key.secret == own.secret:
@@ -102,7 +110,7 @@ class _Arrival:
                 "Another export of this id is being imported. If that was cut off, run it again."
             )
         key = create_key(store, stored.keys, stored.ref, own)
-        # A rival import may have finished, and taken its mark away, since the first look.
+        # Another import may have finished, and deleted its mark, since the check above.
         if key is None or key.secret != own.secret or stored.read_summary_or_tombstone()[0]:
             store.delete(self._mark)
             clear_out(stored)
@@ -111,6 +119,7 @@ class _Arrival:
         return True
 
     def write(self, subjects: list[tuple[str, str]], parts: Iterable[Part], by: str | None) -> None:
+        """Write the agent's chunks, messages and audit, and last of all its head."""
         stored, head = self._stored, self._passport.head
         add_subjects(stored, [*subjects, *as_known(emails_in_id(head.manifest.id))])
         packs = []
@@ -131,8 +140,9 @@ class _Arrival:
         stored.write_head(stored.seal_head(summary, head), replacing=None)
 
     def _chunk(self, part: Part) -> Opened:
+        """Return a chunk to store. A checkpoint's manifest gets the ref that the parent has here."""
         data = part.data
-        if kind_of(part.name) == "root" and self._manifest.parent:  # A rollback goes on from its manifest.
+        if kind_of(part.name) == "root" and self._manifest.parent:  # A rollback would use this manifest.
             chunk = Chunk.from_bytes(data)
             manifest = Manifest.from_bytes(bytes(chunk.data)).clone(parent=self._parent)
             data = chunk._replace(data=manifest.to_bytes()).to_bytes()
@@ -155,12 +165,15 @@ class _Arrival:
         )
 
     def finish(self, is_paused: bool) -> Imported:
+        """Schedule the agent, tell relatives of any end that they have missed, and release the claim."""
         backend, stored, manifest = self._backend, self._stored, self._manifest
         current = stored.read_head()
         if current is None:
             clear_out(stored)
             raise WrongState("The agent was erased while it was being imported.")
-        Packs(stored, []).sweep(current.head.generation, current.head.packs)  # Those of an earlier try.
+        Packs(stored, []).sweep(
+            current.head.generation, current.head.packs
+        )  # An earlier try may have left packs.
         backend.track(stored.ref)
         # Either of a parent and its child may come first, and the other may have ended meanwhile.
         if self._parent and manifest.state in ENDED:
@@ -184,6 +197,6 @@ class _Arrival:
         return self._backend.agent(ref).read_summary_or_tombstone()[0]
 
 
-def _gone(tombstone: Tombstone) -> WrongState:
+def _id_stays_taken(tombstone: Tombstone) -> WrongState:
     fate = "was erased" if tombstone.erased else "ended and has expired"
     return WrongState(f"An agent with this id {fate} here. Its id stays taken, so nothing was imported.")

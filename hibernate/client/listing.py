@@ -1,4 +1,4 @@
-"""Find agents by what they are and do: in Redis's index or, while that may be short, in the store."""
+"""Find agents by state, name, tags and age: in Redis's index or, while that is incomplete, in the store."""
 
 import functools
 import time
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from hibernate.client.fleet import Fleet
-from hibernate.client.list_row import ListRow, sight
+from hibernate.client.list_row import ListRow, read_row
 from hibernate.errors import BadArgument, UnreadableState
 from hibernate.model.head import Summary
 from hibernate.model.manifest import State
@@ -22,10 +22,12 @@ _CODES = frozenset(StopCode)
 
 @dataclass(frozen=True)
 class Filter:
+    """The conditions that an agent has to meet. Those left at their defaults match every agent."""
+
     state: str | None = None
     agent: str | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
-    older_than_ms: int | None = None  # This and the next count from its start.
+    older_than_ms: int | None = None  # Both ages count from the agent's start.
     newer_than_ms: int | None = None
     reason: str | None = None  # Text in its redacted reason, such as the code that begins it.
 
@@ -34,19 +36,19 @@ class Filter:
             raise BadArgument(f"A state is one of {', '.join(get_args(State))}, not {self.state!r:.80}.")
 
     def has_reason(self, reason: str) -> bool:
-        """A code counts only at the start, since other reasons may mention it."""
+        """Tell whether a reason matches. A stop code matches only at the start, as others may mention it."""
         return (
             reason.startswith(f"{self.reason}:") if self.reason in _CODES else (self.reason or "") in reason
         )
 
 
 def find_refs(backend: Backend, wanted: Filter) -> Iterator[str]:
-    """Of the agents that match all of it, newest first."""
+    """Yield the refs of the agents that match the filter, newest first."""
     return Search(Fleet.of(backend), wanted).refs()
 
 
 class Search:
-    """Newest first. An agent whose head cannot be read is in `needs_attention`."""
+    """One search, newest first. An agent whose head cannot be read counts as `needs_attention`."""
 
     def __init__(
         self,
@@ -55,9 +57,13 @@ class Search:
         *,
         after: str | None = None,
         scan: bool = False,
-        with_logbooks: bool = False,
+        with_logs: bool = False,
     ) -> None:
-        """`after`: the place of the last agent seen. `scan`: read every head, and not the index."""
+        """Prepare a search that begins after the index position `after`.
+
+        With `scan`, it reads every head and not the index. With `with_logs`, it also finds threads and
+        sessions.
+        """
         self._fleet, self._wanted, self._scan = fleet, wanted, scan
         self._tags = frozenset(fleet.keys.tag_digests(wanted.tags))
         now_ms = fleet.backend.cache.now_ms() if fleet.backend else time.time_ns() // 10**6
@@ -68,40 +74,42 @@ class Search:
             name_digest=None if wanted.agent is None else name_digest(fleet.keys, wanted.agent),
             tag_digests=self._tags,
             has_reason=bool(wanted.reason),
-            with_logbooks=with_logbooks and wanted.state in (None, STORED, "needs_attention"),
+            with_logs=with_logs and wanted.state in (None, STORED, "needs_attention"),
             before=min(filter(None, [before, after]), default=None),
-            # One whose start is unknown has the time 0, and no age.
+            # An agent whose start is unknown has the time 0, and must match no filter on age.
             since=None
             if older is newer is None
             else place_of(1 if newer is None else max(now_ms - newer, 1)),
         )
 
     def refs(self) -> Iterator[str]:
-        """Reads only the heads of agents of which the index cannot be sure."""
+        """Yield the matching refs. It reads a head only where the index cannot decide."""
         return self._fleet.map(
             lambda entry: entry.ref if self._is_sure(entry) or self._match(entry) else None, self._entries()
         )
 
-    def sightings(self, *, whole: bool = False) -> Iterator[ListRow]:
+    def rows(self, *, whole: bool = False) -> Iterator[ListRow]:
+        """Yield the matching rows. With `whole`, they have exact ids if there is a vault key."""
         return self._fleet.map(functools.partial(self._match, whole=whole), self._entries())
 
     def _is_sure(self, entry: Entry) -> bool:
+        """Tell whether the index entry alone proves a match."""
         knows_state = entry.mark != UNSURE or self._wanted.state is None
         return knows_state and entry.shows(self._tags) and not self._wanted.reason
 
     def _match(self, entry: Entry, *, whole: bool = False) -> ListRow | None:
-        seen, wanted = sight(self._fleet, entry, whole=whole), self._wanted
+        row, wanted = read_row(self._fleet, entry, whole=whole), self._wanted
         if (
-            seen
-            and wanted.state in (None, seen.state)
-            and wanted.has_reason(seen.standing.reason or "")
-            and (self._tags.issubset(seen.summary.tag_digests) if seen.summary else entry.shows(self._tags))
+            row
+            and wanted.state in (None, row.state)
+            and wanted.has_reason(row.current.reason or "")
+            and (self._tags.issubset(row.summary.tag_digests) if row.summary else entry.shows(self._tags))
         ):
-            return seen
+            return row
         return None
 
     def _entries(self) -> Iterator[Entry]:
-        """Of all that may match."""
+        """Yield the entries that may match. If the index proves incomplete, the store gives the rest."""
         query, backend = self._query, self._fleet.backend
         if backend and not self._scan:
             try:
@@ -115,14 +123,15 @@ class Search:
         yield from sorted(self._fleet.map(functools.partial(self._from_store, query), refs), reverse=True)
 
     def _from_store(self, query: Query, ref: str) -> Entry | None:
+        """Build an entry from an agent's head, or return None if the agent cannot match."""
         cache = self._fleet.backend.cache if self._fleet.backend else None
         try:
             summary = read_or_miss(self._fleet.agent(ref), cache)
         except UnreadableState:
             entry = (cache and cache.index.entry(ref)) or Entry(place_of(0, ref))
-            sight(self._fleet, entry)  # So that it is reported, whether or not it is shown.
+            read_row(self._fleet, entry)  # This reports the damage, even if the agent is not shown.
             return entry._replace(mark=UNSURE) if query.fits(entry) else None
-        if not isinstance(summary, Summary) or (summary.is_log and not query.with_logbooks):
+        if not isinstance(summary, Summary) or (summary.is_log and not query.with_logs):
             return None
         if summary.is_log and self._scan and (backend := self._fleet.backend):
             backend.track(ref)  # Its writer may not have reached Redis.

@@ -21,6 +21,8 @@ _LONGEST_SPREAD_SECONDS = 6 * 3600
 
 @dataclass(frozen=True)
 class NightlyRule:
+    """A rule that keeps matching agents asleep between two times of each day."""
+
     id: str
     hours: str
     tz: str
@@ -32,6 +34,7 @@ class NightlyRule:
 def add_rule(
     backend: Backend, window: Window, agent: str | None, tags: Mapping[str, str] | None, spread: Duration
 ) -> NightlyRule:
+    """Save a rule and return it. Adding the same rule again changes only its spread."""
     entry = NightlyEntry(
         hours=window.hours,
         tz=window.tz,
@@ -42,9 +45,8 @@ def add_rule(
     if entry.spread_seconds > _LONGEST_SPREAD_SECONDS:
         raise BadArgument(f"The spread may be 6 hours at most, not {entry.spread_seconds:,.0f} seconds.")
     # The same rule gets the same id, so a deploy script can add it every time.
-    id = backend.keys.naming.digest(ascii((entry.hours, entry.tz, entry.agent, sorted(entry.tags.items()))))[
-        :8
-    ]
+    identity = entry.hours, entry.tz, entry.agent, sorted(entry.tags.items())
+    id = backend.keys.naming.digest(ascii(identity))[:8]
     change_rules(backend, lambda rules: rules.update({id: entry}))
     return NightlyRule(id, **dict(entry))
 
@@ -54,22 +56,24 @@ def list_rules(backend: Backend) -> list[NightlyRule]:
 
 
 def redacted_rule(rule: NightlyRule) -> NightlyRule:
-    """Its tags are redacted as those of an agent's record are."""
+    """Return the rule with its tags redacted, as those in an agent's record are."""
     tags = new_redactor().record(rule.tags)
     pairs = tags.items() if isinstance(tags, dict) else [(tags, tags)]  # All of it may be withheld.
     return replace(rule, tags={str(key): without_long_numbers(str(value)) for key, value in pairs})
 
 
 def audit_reveal(backend: Backend, by: str | None) -> None:
+    """Record that someone has seen the rules' exact tags."""
     add_action(_audit_of_rules(backend), "reveal", by)
 
 
 def read_reveals(backend: Backend) -> list[Action]:
+    """Return the record of who has seen the rules' exact tags."""
     return read_actions(_audit_of_rules(backend))
 
 
 def _audit_of_rules(backend: Backend) -> StoredAgent:
-    """The rules belong to no agent, so their audit has a folder of its own."""
+    """Return a stand-in agent whose folder holds the rules' audit, since they belong to no agent."""
     stored = backend.agent("rules")
     stored.folder = "rules"
     return stored

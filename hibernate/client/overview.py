@@ -1,11 +1,11 @@
-"""An agent's status and trail as an operator sees them: redacted, and needing only the store key."""
+"""Read an agent's status and audit trail for an operator: redacted, and with only the store key."""
 
 from typing import Any
 
 from hibernate.client.audit import read_audit, read_redacted_audit
 from hibernate.client.handle import not_found
 from hibernate.client.records import open_agent, reading_cache
-from hibernate.client.status import describe, standing
+from hibernate.client.status import current_state, describe
 from hibernate.errors import AgentNotFound
 from hibernate.model.head import Summary
 from hibernate.model.manifest import Ending
@@ -16,18 +16,20 @@ from hibernate.timing import to_datetime
 
 
 def read_status(settings: Settings, id: str) -> dict[str, Any]:
+    """Return the redacted status of the agent with this id or ref, using Redis if it can be reached."""
     stored = open_agent(settings, id, read_only=True, with_vault=True)
     found = reading_cache(settings, stored, lambda cache: redacted_status(settings, cache, stored, id))
     return found or redacted_status(settings, None, stored, id)
 
 
 def redacted_status(settings: Settings, cache: Cache | None, stored: StoredAgent, id: str) -> dict[str, Any]:
+    """Return an agent's status as `hibernate status --json` prints it."""
     control = cache.control(stored.ref) if cache else None
     if (summary := stored.read_summary()) is None:
         raise not_found(id, stored, cache)
     if summary.is_log:
         raise not_an_agent(summary.agent)
-    found = standing(stored, summary, control)
+    found = current_state(stored, summary, control)
     fields: dict[str, Any] = _fields(stored, summary) | {"state": found.state}
     fields["reason"] = found.reason or summary.refusal
     wake_at = found.wake_at
@@ -40,7 +42,7 @@ def redacted_status(settings: Settings, cache: Cache | None, stored: StoredAgent
             if live.unread_signals > fields["unread_signals"]:  # No worker has redacted their names yet.
                 late = summary.model_copy(update={"ending": Ending(0, 0, live.unread_signals, [])})
                 fields |= {
-                    "reason": standing(stored, late, control).reason,
+                    "reason": current_state(stored, late, control).reason,
                     "unread_signals": live.unread_signals,
                 }
             asking, wake_at = {call.id for call in live.pending_calls if call.needs_approval}, live.wake_at
@@ -50,6 +52,7 @@ def redacted_status(settings: Settings, cache: Cache | None, stored: StoredAgent
 
 
 def read_log(settings: Settings, id: str, *, exact: bool = False) -> list[dict[str, Any]]:
+    """Return the agent's audit trail as JSON, redacted unless `exact`."""
     stored = open_agent(settings, id, read_only=True, with_vault=True)
     try:
         return [entry.as_json() for entry in (read_audit if exact else read_redacted_audit)(stored)]

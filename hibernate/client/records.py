@@ -1,4 +1,4 @@
-"""Read an agent's redacted record. Unpickles nothing and imports no user code."""
+"""Read an agent's redacted record. Nothing is unpickled, and no user code is imported."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from hibernate.client.diff import compare
 from hibernate.client.handle import not_found
-from hibernate.client.places import artifacts_in, histories_in, plans_in
+from hibernate.client.record_paths import artifacts_in, histories_in, plans_in
 from hibernate.client.sizes import measure, sizes_in_redis
-from hibernate.client.status import Standing, standing
+from hibernate.client.status import CurrentState, current_state
 from hibernate.control.erasure.erase import exists, read_even_if_damaged
 from hibernate.errors import CorruptState, MissingKey, RedisUnavailable
 from hibernate.keys.keyring import Keys, check_keys, unlock
@@ -32,7 +32,8 @@ from hibernate.timing import to_datetime
 T = TypeVar("T")
 Fields = dict[str, Any]
 
-_FROM_CODE = ("agent", "function", "tool")  # Never redacted, so what looks like a token there is none.
+# These fields are never redacted, so text in them that looks like a token must not be replaced.
+_FROM_CODE = ("agent", "function", "tool")
 _NOT_SHOWN = {
     "format",
     "version",
@@ -56,21 +57,24 @@ class _Found(NamedTuple):
 
 
 def find_agent(store: Store, keys: Keys, id: str) -> StoredAgent:
-    """By its id or, as logs give it, its ref. Failing that, the logbook that is called so."""
+    """Find an agent by its id, or else a thread or session by its name, or else either by its ref.
+
+    If there is none, the result is a `StoredAgent` with no head.
+    """
     stored = StoredAgent(store, keys, keys.ref(id))
     if exists(stored):
         return stored
-    for logbook in lives_called(store, keys, id)[-1:]:
-        found, _ = read_even_if_damaged(logbook)
+    for log in lives_called(store, keys, id)[-1:]:
+        found, _ = read_even_if_damaged(log)
         if not isinstance(found, Tombstone) or found.erased:
-            return logbook
+            return log
     return StoredAgent(store, keys, id) if is_ref(id) else stored
 
 
 def read_record(settings: Settings, id: str, *, at: str | None = None, newest: int | None = None) -> Fields:
-    """The agent as of its last flush, or of a checkpoint. Needs only the store key.
+    """Return the agent's record as of its last flush, or of the checkpoint `at`.
 
-    `newest`: how many entries of each history to read, if not all.
+    This needs only the store key. If `newest` is given, only that many entries of each history are read.
     """
     stored = open_agent(settings, id, read_only=True)
     return _with_audit(stored, _inspect(settings, stored, id, at, newest, reveals=False))
@@ -79,7 +83,10 @@ def read_record(settings: Settings, id: str, *, at: str | None = None, newest: i
 def reveal_record(
     settings: Settings, id: str, by: str | None, *, at: str | None = None, newest: int | None = None
 ) -> Fields:
-    """With the values in place of their tokens. Needs the vault key, and is audited before it is given."""
+    """Return the record with the real values in place of their tokens.
+
+    This needs the vault key, and adds to the agent's audit before it returns.
+    """
     stored = open_agent(settings, id, read_only=False)
     record = _inspect(settings, stored, id, at, newest, reveals=True)
     add_action(stored, "reveal", by)
@@ -87,13 +94,13 @@ def reveal_record(
 
 
 def read_checkpoints(settings: Settings, id: str) -> list[Fields]:
-    """Oldest first. Needs only the store key."""
+    """Return the agent's checkpoints as JSON, oldest first. This needs only the store key."""
     stored = open_agent(settings, id, read_only=True)
     return _reading(stored, id, lambda found: [_checkpoint(found, one) for one in found.summary.checkpoints])
 
 
 def read_difference(settings: Settings, id: str, before: str, after: str) -> Fields:
-    """Between two checkpoints. Needs only the store key."""
+    """Return what changed between two checkpoints. This needs only the store key."""
 
     def read(found: _Found) -> Fields:
         marks = [find_checkpoint(found.summary.checkpoints, name) for name in (before, after)]
@@ -104,7 +111,10 @@ def read_difference(settings: Settings, id: str, before: str, after: str) -> Fie
 
 
 def open_agent(settings: Settings, id: str, *, read_only: bool, with_vault: bool = False) -> StoredAgent:
-    """`with_vault`: use the vault key too, if it is set."""
+    """Open the store and find an agent in it.
+
+    With `read_only`, the store key is enough, and `with_vault` adds the vault key if that is set.
+    """
     store = open_store(settings.store_url)
     keys = unlock(settings, store, read_only=True) if read_only else check_keys(settings, store)
     if keys is None:
@@ -116,6 +126,7 @@ def open_agent(settings: Settings, id: str, *, read_only: bool, with_vault: bool
 
 
 def _reading(stored: StoredAgent, id: str, read: Callable[[_Found], T]) -> T:
+    """Call `read` on the agent's head, and again on a newer head if a flush got in the way."""
     found, etag = stored.read_summary_or_tombstone()
     while summary := found.summary if isinstance(found, Tombstone) else found:
         try:
@@ -137,7 +148,7 @@ def _inspect(
 
     def read(found: _Found) -> Fields:
         summary = found.summary
-        values = _vault(stored, id) if reveals else None  # After the summary, since a vault only grows.
+        values = _vault(stored, id) if reveals else None  # Read later, so it has all the summary's tokens.
         mark = summary.checkpoints[-1] if at is None else find_checkpoint(summary.checkpoints, at)
         record = _load(found.packs, mark.record, newest, values)
         about = _about(stored, found, control) | {"checkpoint": _checkpoint(found, mark)}
@@ -155,11 +166,12 @@ def _inspect(
 
 
 def _about(stored: StoredAgent, found: _Found, control: Control | None) -> Fields:
+    """Return the fields that describe the agent now, whichever checkpoint is shown."""
     summary = found.summary
     now = (
-        Standing(summary.state, summary.reason, None)
+        CurrentState(summary.state, summary.reason, None)
         if found.is_erased
-        else standing(stored, summary, control)
+        else current_state(stored, summary, control)
     )
     return {
         "id": summary.id,
@@ -177,6 +189,7 @@ def _checkpoint(found: _Found, mark: Mark) -> Fields:
 
 
 def _fields(document: Model, left_out: set[str]) -> Fields:
+    """Return a document's fields as JSON, with each time in milliseconds converted to ISO text."""
     fields = document.model_dump(exclude=left_out)
     for name in [name for name in fields if name.endswith("at_ms")]:
         at_ms = fields.pop(name)
@@ -185,6 +198,8 @@ def _fields(document: Model, left_out: set[str]) -> Fields:
 
 
 def _load(packs: Packs, name: str, newest: int | None, values: Mapping[str, str] | None) -> Fields:
+    """Load a record with its histories. If `values` is given, they replace their tokens."""
+
     def parse(data: bytes) -> Any:
         return json.loads(data) if values is None else reveal(json.loads(data), values)
 
@@ -209,10 +224,13 @@ def _vault(stored: StoredAgent, id: str) -> dict[str, str]:
 
 
 def _inbox(stored: StoredAgent, summary: Summary, reveals: bool) -> Fields:
-    """A message that no worker has looked at is in no record, and only the agent's key opens it."""
+    """Count the agent's messages and, if `reveals`, name those that no worker has seen.
+
+    Such a message is in no record, and only the agent's key opens it.
+    """
     unseen = range(summary.inbox_seen + 1, stored.count_messages(summary.inbox_seen) + 1)
-    letters = map(stored.read_message, unseen[:_MESSAGES_NAMED] if reveals else ())
-    named = [{"kind": one.message.kind, "name": one.message.name, "bytes": len(one.value)} for one in letters]
+    items = map(stored.read_message, unseen[:_MESSAGES_NAMED] if reveals else ())
+    named = [{"kind": one.message.kind, "name": one.message.name, "bytes": len(one.value)} for one in items]
     return {"unread": summary.unread, "unseen": len(unseen), "messages": named if reveals else None}
 
 
@@ -221,7 +239,7 @@ def _with_audit(stored: StoredAgent, record: Fields) -> Fields:
 
 
 def reading_cache(settings: Settings, stored: StoredAgent, read: Callable[[Cache], T]) -> T | None:
-    """None if there is no Redis to read."""
+    """Return `read(cache)`, or None if there is no Redis or it cannot be reached."""
     try:
         with ExitStack() as lifetime:
             backend = open_to_read(settings, stored.store, stored.keys, lifetime)

@@ -1,4 +1,4 @@
-"""Replace a resting agent's head from outside: to roll it back, revive it or mark it as exported."""
+"""Replace an idle agent's head from outside: to roll it back, retry it or mark it as exported."""
 
 import time
 from collections.abc import Callable
@@ -18,16 +18,20 @@ from hibernate.storage.stored_agent import CurrentHead, StoredAgent
 from hibernate.store.redis.cache import Release
 from hibernate.store.redis.leasing import Leasing
 
-_PATIENCE_SECONDS, _POLL_SECONDS = 10, 0.05
+_TIMEOUT_SECONDS, _POLL_SECONDS = 10, 0.05
 
 
 class Consent(NamedTuple):
+    """What the caller of a rollback has chosen for the effects and signals since the checkpoint."""
+
     accept_effects: bool
     compensate: bool
     signals: SignalPolicy | None
 
 
 def revive(backend: Backend, stored: StoredAgent, audit_event: AuditEvent) -> None:
+    """Make a failed agent ready to continue from its last boundary."""
+
     def prepare(current: CurrentHead) -> Flush:
         if (state := current.manifest.state) != "failed":
             raise cannot_retry(state)
@@ -39,6 +43,7 @@ def revive(backend: Backend, stored: StoredAgent, audit_event: AuditEvent) -> No
 
 
 def refuse_blind_retry(stored: StoredAgent, manifest: Manifest) -> None:
+    """Raise `WrongState` if a retry would repeat a call that may have taken effect."""
     for call in manifest.pending_calls():
         if call.may_have_acted and not (call.resolution or find_answer(stored, call.id, call.attempt)):
             raise WrongState(
@@ -54,9 +59,10 @@ def cannot_retry(state: str) -> WrongState:
     )
 
 
-def rollback(
+def roll_back_agent(
     backend: Backend, stored: StoredAgent, to: int | str, consent: Consent, audit_event: AuditEvent
 ) -> list[MadeEffect]:
+    """Roll the agent back to a checkpoint, and return the effects that it has made since."""
     crossed: list[MadeEffect] = []
 
     def prepare(current: CurrentHead) -> Flush:
@@ -65,12 +71,12 @@ def rollback(
         _refuse_if_exported(current)
         plan = plan_rollback(stored, current.head, to)
         crossed[:] = plan.effects
-        standing = [one for one in crossed if not (consent.compensate and one.can_compensate)]
+        not_undone = [one for one in crossed if not (consent.compensate and one.can_compensate)]
         if not consent.accept_effects:
-            can_undo = any(one.can_compensate for one in standing)
+            can_undo = any(one.can_compensate for one in not_undone)
             remedy = "Pass accept_effects=True (--accept-effects) to leave that as it is"
             remedy += ", or compensate=True (--compensate) to undo what can be." if can_undo else "."
-            require_consent(standing, "rollback", remedy)
+            require_consent(not_undone, "rollback", remedy)
         manifest = rewound(current.manifest, plan.then, audit_event.at_ms)
         noted = audit_event._replace(
             details=audit_event.details | settle_signals(stored, plan, manifest, consent.signals)
@@ -88,7 +94,7 @@ def mark_exported(
     audit_event: AuditEvent,
     check: Callable[[CurrentHead], None] | None = None,
 ) -> None:
-    """`check` may refuse the head that is to be marked."""
+    """Set or clear the agent's `exported` flag. `check` may raise to refuse the head that it is given."""
 
     def prepare(current: CurrentHead) -> Flush:
         if check:
@@ -104,9 +110,12 @@ def _refuse_if_exported(current: CurrentHead) -> None:
 
 
 def _repair(backend: Backend, stored: StoredAgent, prepare: Callable[[CurrentHead], Flush]) -> None:
-    """What refuses does so before the lease is taken, so that a refusal wakes nothing."""
+    """Replace the head with the flush that `prepare` returns, trying again while a worker has the agent.
+
+    `prepare` runs before the lease is taken, so that a refusal does not wake the agent.
+    """
     leasing = Leasing(backend.cache.scripts, "repair", round(backend.settings.lease_seconds * 1000))
-    give_up, prepared = time.monotonic() + _PATIENCE_SECONDS, None
+    give_up, prepared = time.monotonic() + _TIMEOUT_SECONDS, None
     while time.monotonic() < give_up:
         if (current := stored.read_head()) is None:
             raise AgentNotFound
@@ -126,6 +135,7 @@ def _repair(backend: Backend, stored: StoredAgent, prepare: Callable[[CurrentHea
 def _swap_head(
     backend: Backend, stored: StoredAgent, leasing: Leasing, current: CurrentHead, flush: Flush
 ) -> bool:
+    """Run the flush under a lease. Return False if a worker has the lease or has changed the head."""
     manifest = current.manifest
     grant = leasing.borrow(stored.ref, queue=manifest.queue, inbox=stored.count_messages(manifest.inbox_seen))
     if grant is None:
@@ -133,7 +143,7 @@ def _swap_head(
     head = None
     try:
         head = flush.run()
-    finally:  # Whatever happened, a worker looks at it next.
+    finally:  # Whatever happened, the agent is left ready, so that a worker reads its head next.
         rest = Release("ready", seen=manifest.inbox_seen, head=(head or current).manifest.version.tag)
         backend.cache.release(grant, rest, cache_ms=backend.settings.cache_ms if head else None)
     return head is not None

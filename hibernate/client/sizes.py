@@ -1,4 +1,4 @@
-"""How much room an agent takes in Redis and in the store. Opens only the packs' indexes."""
+"""Measure the space that an agent takes in Redis and in the store. Only the packs' indexes are opened."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -23,7 +23,7 @@ _PARTS = {
 
 
 def sizes_in_redis(cache: Cache, ref: str) -> dict[str, int]:
-    """Of the working copy's chunks, by name."""
+    """Return the size of each chunk of the agent's working copy, by its name."""
     redis, key = cache.scripts.redis, cache.scripts.keys(ref)[2]
     with reporting(), redis.pipeline(transaction=False) as pipeline:
         names = [name.decode() for name in redis.hkeys(key) if name not in (b"commit", b"manifest")]
@@ -33,7 +33,10 @@ def sizes_in_redis(cache: Cache, ref: str) -> dict[str, int]:
 
 
 def measure(packs: Packs, in_redis: Mapping[str, int] | None) -> dict[str, Any] | None:
-    """None if an index cannot be read, which must not hide the rest of a record."""
+    """Return the totals for Redis and for the store.
+
+    Return None if an index cannot be read, since that must not hide the rest of a record.
+    """
     try:
         slots = {name: slot for index in packs.indexes(packs.listed).values() for name, slot in index.items()}
     except CorruptState:
@@ -48,6 +51,7 @@ def measure(packs: Packs, in_redis: Mapping[str, int] | None) -> dict[str, Any] 
 
 
 def _by_part(slots: Index) -> dict[str, list[str]]:
+    """Group the chunks' names by what they belong to. A block counts with the chunk that holds it."""
     owners = {
         child: name for name, slot in slots.items() for child in slot.children if kind_of(child) == "block"
     }

@@ -1,4 +1,4 @@
-"""Figures for the whole fleet."""
+"""Gather the figures that `hibernate stats` shows for the whole fleet."""
 
 import contextlib
 import functools
@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any, get_args
 
 from hibernate.client.fleet import Fleet
-from hibernate.client.list_row import name_of, sight
+from hibernate.client.list_row import name_of, read_row
 from hibernate.client.listing import Filter, Search
 from hibernate.control.heartbeats import read_roster
 from hibernate.model.manifest import State
@@ -15,25 +15,29 @@ from hibernate.storage.backend import Backend
 from hibernate.store.redis.index import UNSURE, IndexIsShort, Query
 from hibernate.timing import to_datetime
 
-_MOST_LOOKED_AT = 1000  # With more under way than this, they count as ready or running, as Redis has them.
+# If more agents than this are active, their heads are not read, and each is counted as Redis has it.
+_MOST_HEADS_READ = 1000
 _UNKNOWN = "(unknown)"
 
 Tally = Counter[tuple[str | None, str]]  # By name and state.
 
 
 def read_stats(fleet: Fleet | None) -> dict[str, Any]:
-    """What only Redis knows is None if there is none. `fleet` is None for a new store."""
+    """Return the fleet's figures. Those that come from Redis are None if there is no Redis.
+
+    `fleet` is None for a new store.
+    """
     tally, stored, source = Tally(), Counter[str](), "store"
     if fleet and fleet.backend:
         with contextlib.suppress(IndexIsShort):
-            tally, stored = _from_index(fleet, fleet.backend), _logbooks_in_index(fleet, fleet.backend)
+            tally, stored = _from_index(fleet, fleet.backend), _logs_in_index(fleet, fleet.backend)
             source = "index"
     if fleet and source == "store":
-        for seen in Search(fleet, Filter(), with_logbooks=True).sightings():
-            if seen.is_log:
-                stored[seen.agent or _UNKNOWN] += 1
+        for row in Search(fleet, Filter(), with_logs=True).rows():
+            if row.is_log:
+                stored[row.agent or _UNKNOWN] += 1
             else:
-                tally[seen.agent, seen.standing.state] += 1
+                tally[row.agent, row.current.state] += 1
     states = dict.fromkeys(get_args(State), 0)
     agents: dict[str, dict[str, int]] = {}
     for (name, state), count in tally.items():
@@ -52,23 +56,24 @@ def read_stats(fleet: Fleet | None) -> dict[str, Any]:
 
 
 def _from_index(fleet: Fleet, backend: Backend) -> Tally:
+    """Count agents from the index, and correct the count of the active ones from their heads."""
     index, identity = backend.cache.index, backend.cache.identity()
     counts, name = index.counts(identity), functools.cache(functools.partial(name_of, fleet))
     tally, unsure = Tally(), sum(count.agents for count in counts if count.mark == UNSURE)
     for count in counts:
         tally[name(count.name), count.state] += count.agents
-    if 0 < unsure <= _MOST_LOOKED_AT:
+    if 0 < unsure <= _MOST_HEADS_READ:
         entries = itertools.islice(index.search(Query(only_unsure=True), identity), unsure)
-        for seen in fleet.map(functools.partial(sight, fleet), entries):
-            if tally[key := (name(seen.entry.name), seen.entry.state)]:  # It may have moved since the count.
+        for row in fleet.map(functools.partial(read_row, fleet), entries):
+            if tally[key := (name(row.entry.name), row.entry.state)]:  # It may have moved since the count.
                 tally[key] -= 1
-                tally[key[0], seen.standing.state] += 1
+                tally[key[0], row.current.state] += 1
     return +tally
 
 
-def _logbooks_in_index(fleet: Fleet, backend: Backend) -> Counter[str]:
+def _logs_in_index(fleet: Fleet, backend: Backend) -> Counter[str]:
     found = Counter[str]()
-    for count in backend.cache.index.counts(backend.cache.identity(), of_logbooks=True):
+    for count in backend.cache.index.counts(backend.cache.identity(), of_logs=True):
         found[name_of(fleet, count.name) or _UNKNOWN] += count.agents
     return found
 

@@ -1,4 +1,4 @@
-"""What an agent is doing, put together from its head and from Redis."""
+"""Work out what an agent is doing, from its head and from Redis."""
 
 import contextlib
 from dataclasses import dataclass, field
@@ -24,6 +24,8 @@ _EXPORTED = f"{StopCode.EXPORTED}: It is to go on in another installation."
 
 @dataclass(frozen=True)
 class PendingCall:
+    """A tool call that has no outcome yet."""
+
     id: str
     tool: str
     effect: Effect
@@ -36,12 +38,16 @@ class PendingCall:
 
 @dataclass(frozen=True)
 class OpenInterrupt:
+    """A question on which the agent's graph is waiting."""
+
     id: str  # A signal with the value `{id: answer}` answers it.
     value: Any = field(hash=False)  # As JSON.
 
 
 @dataclass(frozen=True)
 class Status:
+    """What an agent is doing, as `Handle.status` returns it."""
+
     state: State
     reason: str | None
     waiting_for: list[str]  # Signal names, "child ID" and "approval CALL_ID".
@@ -49,12 +55,14 @@ class Status:
     location: str | None  # file:line of the last boundary.
     pending_calls: list[PendingCall]
     stalled: bool = False  # It runs, but has reached no boundary for HIBERNATE_SNAPSHOT_SECONDS.
-    unread_signals: int = field(default=0, repr=False)  # Those that it ended with. `reason` names them.
-    interrupts: list[OpenInterrupt] = field(default_factory=list, repr=False)  # Of a graph, in its order.
+    unread_signals: int = field(default=0, repr=False)  # How many it ended with. `reason` names them.
+    interrupts: list[OpenInterrupt] = field(default_factory=list, repr=False)  # In the graph's order.
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A snapshot that the store keeps, to which an agent can be rolled back or forked."""
+
     number: int
     saved_at: datetime
     location: str | None
@@ -62,7 +70,9 @@ class Checkpoint:
     abandoned: bool = False  # A rollback went back to before it.
 
 
-class Standing(NamedTuple):
+class CurrentState(NamedTuple):
+    """An agent's state, reason and wake time, once its head and Redis have been reconciled."""
+
     state: State
     reason: str | None
     wake_at_ms: int | None
@@ -77,15 +87,19 @@ def to_checkpoint(retained: Retained) -> Checkpoint:
     return Checkpoint(retained.number, saved_at, retained.location, retained.milestones, retained.abandoned)
 
 
-def standing(
+def current_state(
     stored: StoredAgent, head: Manifest | Summary, control: Control | None, newer: Manifest | None = None
-) -> Standing:
-    """A state in which an agent rests counts only once the store has it. `newer`: Redis's manifest."""
+) -> CurrentState:
+    """Reconcile an agent's head with what Redis has of it.
+
+    A state in which the agent is idle counts only once the store has it. `newer` is Redis's manifest, if that
+    is ahead of the head.
+    """
     if head.exported and head.state != "cancelled":
-        return Standing(
+        return CurrentState(
             head.state if head.state in ("failed", "needs_attention") else "paused", _EXPORTED, None
         )
-    saved = Standing(head.state, head.reason, (newer or head).wake_at_ms)
+    saved = CurrentState(head.state, head.reason, (newer or head).wake_at_ms)
     if head.state in ENDED:
         return saved._replace(reason=with_unread_signals(head.reason, head.ending))
     if control is None:
@@ -93,13 +107,13 @@ def standing(
     has_news = (control.inbox if head.listens else control.urgent) > head.inbox_seen
     if control.note:
         state = cast(State, "ready" if control.state == "running" else control.state)
-        return Standing(state, stored.open("note", control.note).decode(), control.wake_at_ms)
+        return CurrentState(state, stored.open("note", control.note).decode(), control.wake_at_ms)
     if control.leased_since_ms:
         lingering = head.state == "hibernated" and not newer and not has_news
         return saved._replace(state="hibernated" if lingering else "running", reason=None)
     if control.state == "ready" and control.crashes:
         reason = f"It is backing off: its worker died under it {control.crashes} times in a row."
-        return Standing("ready", reason if control.wake_at_ms else None, control.wake_at_ms)
+        return CurrentState("ready", reason if control.wake_at_ms else None, control.wake_at_ms)
     woken = control.state == "ready" and control.head == head.version.tag
     if woken or newer or head.state == "running" or (head.state in ("hibernated", "paused") and has_news):
         return saved._replace(state="ready", reason=None)
@@ -114,14 +128,15 @@ def describe(
     control: Control | None,
     working: bytes | None,
 ) -> Status:
+    """Return an agent's full status. `working` is the sealed manifest in Redis, if there is one."""
     if head.state in ENDED:
         head = head.clone(ending=present_ending(stored, head))
     newer = newer_manifest(stored, working, head)
-    manifest, found, stalled = newer or head, standing(stored, head, control, newer), False
+    manifest, found, stalled = newer or head, current_state(stored, head, control, newer), False
     ordered = _after_orders(stored, manifest, control)
     if found.state == "ready":
         if ordered.paused and ordered.state != "needs_attention" and ordered.is_paused(cache.now_ms()):
-            found = Standing("paused", None, ordered.paused_until_ms)
+            found = CurrentState("paused", None, ordered.paused_until_ms)
     elif control and control.leased_since_ms and found.state == "running":
         silent_ms = cache.now_ms() - max(manifest.boundary_ms, control.leased_since_ms)
         if stalled := silent_ms > settings.snapshot_seconds * 1000:
@@ -140,7 +155,7 @@ def describe(
 
 
 def describe_newer(cache: Cache, ref: str, error: NewerFormat) -> Status:
-    """Return what Redis says of an agent that this version cannot read. Raises if it says nothing."""
+    """Return what Redis says of an agent that this version cannot read, or else raise `error`."""
     entry = cache.index.entry(ref)
     if entry is None:
         raise error
@@ -149,16 +164,20 @@ def describe_newer(cache: Cache, ref: str, error: NewerFormat) -> Status:
 
 
 def _is_handed_back(cache: Cache, ref: str) -> bool:
+    """Tell whether the last worker gave the agent back because it could not run it."""
     control = cache.control(ref)
     return bool(control and control.note)
 
 
 def _after_orders(stored: StoredAgent, manifest: Manifest, control: Control | None) -> Manifest:
-    """No worker has read the latest orders yet, but none will run the agent before it has."""
+    """Return a copy of the manifest with the unread orders applied.
+
+    No worker has read them yet, but none will run the agent before it has.
+    """
     manifest, last = manifest.clone(), control.urgent if control and manifest.state not in ENDED else 0
     asking = sum(call.needs_approval for call in manifest.calls.values())
     for number in range(manifest.inbox_seen + 1, last + 1)[-(_MOST_ORDERS_READ + asking) :]:
-        with contextlib.suppress(UnreadableState):  # The worker that comes to it reports that.
+        with contextlib.suppress(UnreadableState):  # The worker that reads this message will report it.
             obey(manifest, stored.read_message(number).message)
     return manifest
 

@@ -1,1 +1,1 @@
-"""Redis, the wake queue, and the durable store. Bytes only."""
+"""Access to Redis, the wake queue and the durable store. This package handles only bytes."""

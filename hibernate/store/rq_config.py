@@ -1,4 +1,4 @@
-"""Points a stock RQ worker at HIBERNATE_REDIS_URL: `rq worker -c hibernate.store.rq_config -S json QUEUE`."""
+"""Settings for a stock RQ worker: `rq worker -c hibernate.store.rq_config -S json QUEUE`."""
 
 import pkgutil
 from typing import Any
@@ -17,6 +17,7 @@ _FAILOVER_SECONDS = 60  # Twice what Sentinel takes by default to notice a dead 
 
 
 def _read() -> tuple[str | None, dict[str, Any] | None]:
+    """Check that HIBERNATE_REDIS_URL answers, and return RQ's `REDIS_URL` and `SENTINEL` settings for it."""
     if not (setting := load_settings().redis_url):
         raise BadSetting("HIBERNATE_REDIS_URL is not set, and an RQ worker needs it.")
     url = setting.get_secret_value()
@@ -26,7 +27,7 @@ def _read() -> tuple[str | None, dict[str, Any] | None]:
     if not parsed.service:
         return url, None
     options = {
-        # Not the kind that threads watch, since this process forks for each job.
+        # These connections need no watching threads, which would not survive the fork for each job.
         "connection_class": AskingTlsConnection if parsed.has_tls else AskingConnection,
         "socket_connect_timeout": CONNECT_SECONDS,
         "retry": Retry(ConstantBackoff(1), _FAILOVER_SECONDS),  # RQ quits if Redis fails around a job.

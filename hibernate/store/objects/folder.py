@@ -16,11 +16,13 @@ from hibernate import observing
 from hibernate.errors import BadSetting, StoreUnavailable
 from hibernate.store.objects.interface import Stored
 
-_LOCK_PATIENCE_SECONDS = 5
+_LOCK_TIMEOUT_SECONDS = 5
 _TEMPORARY, _ABANDONED_SECONDS = ".writing-", 3600
 
 
 class FolderStore:
+    """A `Store` that keeps each object in a file. An object's ETag is the hash of its bytes."""
+
     def __init__(self, url: str) -> None:
         path = url.removeprefix("file://")
         if "://" in path:
@@ -34,7 +36,9 @@ class FolderStore:
     def get_range(self, key: str, start: int, size: int) -> bytes | None:
         try:
             with open(f"{self._root}/{key}", "rb", buffering=0) as file:
-                return file.readall() if size < 0 else os.pread(file.fileno(), size, start)  # -1: all of it.
+                return (
+                    file.readall() if size < 0 else os.pread(file.fileno(), size, start)
+                )  # `get` passes -1.
         except FileNotFoundError:
             return None
         except OSError as error:
@@ -71,7 +75,10 @@ class FolderStore:
             raise self._unavailable(error) from error
 
     def delete_history(self, prefix: str) -> None:
-        """Only a killed writer's file can be left. The syncs keep a power cut from undoing a delete."""
+        """Delete the temporary files that killed writers have left, since a folder keeps no versions.
+
+        Each folder is then synced, so that a power cut cannot undo a delete.
+        """
         folder, _, start = f"{self._root}/{prefix}".rpartition("/")
         try:
             for path, folders, names in os.walk(folder):
@@ -111,7 +118,7 @@ def _etag(data: bytes) -> str:
 
 
 def _open_folder(path: str) -> int:
-    """Makes it if need be."""
+    """Return a descriptor for a folder, which is created durably if it is missing."""
     try:
         return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     except FileNotFoundError:
@@ -126,7 +133,7 @@ def _open_folder(path: str) -> int:
 
 
 def _write_synced(folder: int, target: str, data: bytes) -> str:
-    """Gives the name of the new file."""
+    """Write the data to a new temporary file in the folder, sync it, and return its name."""
     name, rest = f"{_TEMPORARY}{target}.{secrets.token_hex(8)}", memoryview(data)
     descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
     try:
@@ -142,10 +149,11 @@ def _write_synced(folder: int, target: str, data: bytes) -> str:
 
 
 def _move(folder: int, temporary: str, name: str, data: bytes) -> None:
+    """Rename the temporary file into place, writing it again if it has been deleted."""
     while True:
         try:
             return os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
-        except FileNotFoundError:  # `delete_history` took it for a killed writer's.
+        except FileNotFoundError:  # A clean-up took the file for a killed writer's.
             temporary = _write_synced(folder, name, data)
 
 
@@ -155,15 +163,18 @@ def _unlink(folder: int, name: str) -> None:
 
 
 def _delete_if_abandoned(temporary: Path) -> None:
-    """Its writer was killed. One that was only frozen writes it again."""
+    """Delete a temporary file that is old enough for its writer to be dead.
+
+    A writer that was only frozen writes the file again.
+    """
     with suppress(OSError):
         if temporary.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
             temporary.unlink()
 
 
 def _lock(folder: int) -> None:
-    """Held for a compare and a rename. Bounded, because its holder might be a frozen process."""
-    give_up = time.monotonic() + _LOCK_PATIENCE_SECONDS
+    """Lock a folder for one compare and rename. The wait is bounded, since the holder may be frozen."""
+    give_up = time.monotonic() + _LOCK_TIMEOUT_SECONDS
     while True:
         try:
             return fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -5,35 +5,43 @@ from typing import NamedTuple, Protocol
 
 
 class Stored(NamedTuple):
+    """An object's bytes, with the ETag that a conditional write needs to replace them."""
+
     data: bytes
     etag: str
 
 
 class Store(Protocol):
-    """Every method raises `StoreUnavailable` if it cannot tell, and is safe to call again."""
+    """A durable store of objects, with conditional writes.
 
-    def get(self, key: str) -> Stored | None: ...
+    Every method is safe to call again, and raises `StoreUnavailable` if it cannot be sure of its answer.
+    """
+
+    def get(self, key: str) -> Stored | None:
+        """Return the object, or None if there is none."""
 
     def get_range(self, key: str, start: int, size: int) -> bytes | None:
-        """Shorter than `size` if the object is."""
+        """Return `size` bytes from `start`, or fewer if the object ends. Return None if there is none."""
 
     def put(self, key: str, data: bytes, *, replacing: str | None) -> str | None:
-        """Write if the object's ETag is `replacing`, or with None if there is no object.
+        """Write the object if its ETag is `replacing` or, where that is None, if it does not exist.
 
-        Gives the new ETag, or None if the condition failed. Finding these very bytes counts as
-        success, since an earlier try whose reply was lost may have written them.
+        Return the new ETag, or None if the condition failed. Finding these very bytes counts as success,
+        since an earlier try whose reply was lost may have written them.
         """
 
-    def delete(self, key: str) -> None: ...
+    def delete(self, key: str) -> None:
+        """Delete the object, if there is one."""
 
     def delete_history(self, prefix: str) -> None:
-        """Remove what is left of replaced and deleted objects whose keys begin so, such as old versions."""
+        """Remove what is left of replaced and deleted objects under the prefix, such as old versions."""
 
     def children(self, folder: str, *, after: str = "") -> Iterator[str]:
-        """The names directly under `folder`, in order."""
+        """Yield the names directly under `folder` that sort after `after`, in order."""
 
 
 def open_store(url: str) -> Store:
+    """Return the store that HIBERNATE_STORE_URL's value names: an S3 bucket or a folder."""
     if url.startswith("s3://"):
         from hibernate.store.objects.s3 import S3Store  # Importing boto3 takes a fifth of a second.
 

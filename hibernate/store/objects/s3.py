@@ -24,6 +24,8 @@ _CONFIG = Config(
 
 
 class S3Store:
+    """A `Store` under a prefix of an S3 bucket."""
+
     def __init__(self, url: str) -> None:
         self._url = url
         self._bucket, _, prefix = url.removeprefix("s3://").partition("/")
@@ -101,6 +103,7 @@ class S3Store:
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
+        """Turn boto3's errors into `StoreUnavailable`."""
         try:
             yield
         except (BotoCoreError, ClientError, ValueError) as error:

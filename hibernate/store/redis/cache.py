@@ -1,4 +1,4 @@
-"""What Redis holds: each agent's state, due time, inbox count and working copy."""
+"""Read and change what Redis holds of each agent: its state, due time, inbox count and working copy."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from redis import Redis, ResponseError
 
-from hibernate.store.redis.attention import Untold
+from hibernate.store.redis.attention import AttentionQueue
 from hibernate.store.redis.commit_pipeline import Commit, Verdict
 from hibernate.store.redis.connection import reporting
 from hibernate.store.redis.events import EventStreams
@@ -17,7 +17,7 @@ from hibernate.store.redis.scripts import Scripts
 
 
 class Release(NamedTuple):
-    """How an agent is left, and what ends that."""
+    """The state in which an agent is left without a lease, and what will wake it."""
 
     state: str
     wake_at_ms: int | None = None
@@ -25,31 +25,37 @@ class Release(NamedTuple):
     seen: int = 0  # The last message that it has read.
     head: str = ""  # The version of the head that this goes with.
     has_reason: bool = False
-    alerts: bool = False  # It has ended in a way that someone is to be told of.
+    alerts: bool = False  # It has ended in a way for which the attention hook is called.
 
 
 @dataclass(frozen=True)
 class Control:
+    """The fields of an agent's control hash that readers need."""
+
     state: str
-    leased_since_ms: int | None
-    head: str
-    inbox: int
-    urgent: int
+    leased_since_ms: int | None  # None unless a lease is in force.
+    head: str  # The version of the head with which it was last released.
+    inbox: int  # The number of its last message.
+    urgent: int  # The number of the last message that may be an order.
     wake_at_ms: int | None
-    crashes: int
-    note: bytes | None  # Sealed: why the last worker did not run the agent.
+    crashes: int  # How many leases in a row have run out.
+    note: bytes | None  # Why the last worker did not run the agent, sealed.
 
 
 class Cache:
+    """One installation's keys in Redis. Each change to an agent is one of the scripts in `lua/`."""
+
     def __init__(self, redis: Redis, namespace: str) -> None:
         self._redis: Any = redis
         self.scripts = Scripts(redis, namespace)
         self._run, self._keys, self._prefix = self.scripts.run, self.scripts.keys, self.scripts.prefix
         self.events = EventStreams(self.scripts)
-        self.index, self.untold, self.gauges = Index(self.scripts), Untold(self.scripts), Gauges(self.scripts)
+        self.index, self.gauges = Index(self.scripts), Gauges(self.scripts)
+        self.attention = AttentionQueue(self.scripts)
         self.commit_script = self.scripts.get("commit").script
 
     def now_ms(self) -> int:
+        """Return the time by Redis's clock, which all timers and leases go by."""
         with reporting():
             seconds, microseconds = self._redis.time()
         return int(seconds * 1000 + microseconds // 1000)
@@ -57,39 +63,45 @@ class Cache:
     def track(
         self, ref: str, rest: Release, *, queue: str, inbox: int, enqueue: bool, card: Card | None = None
     ) -> None:
+        """Make Redis agree with an agent's head, which `rest` describes."""
         self._run("track", ref, *rest, queue, inbox, enqueue, *(card.arguments() if card else ()))
 
     def report(self, ref: str, note: bytes, card: Card) -> None:
-        """Stop an agent whose head cannot be read. `card` is for one that the index lacks."""
+        """Stop an agent whose head cannot be read. `card` is used if the index lacks the agent."""
         self._run("report", ref, note, *card.arguments())
 
     def deliver(self, ref: str, *, message: int, is_order: bool) -> bool:
-        """False if Redis does not know the agent."""
+        """Announce a message that is in the store. Return False if Redis does not know the agent."""
         return bool(self._run("deliver", ref, message, is_order))
 
     def commit(self, commit: Commit) -> Verdict:
+        """Send a commit and wait for its verdict. `CommitPipeline` does the same without blocking."""
         return Verdict(self._run("commit", commit.grant.ref, *commit.arguments()))
 
     def commit_command(self, grant: Grant) -> list[bytes]:
-        """What goes before a commit's arguments, on a connection that has loaded `commit_script`."""
+        """Return what precedes a commit's arguments, on a connection that has loaded `commit_script`."""
         sha = self.scripts.get("commit").sha
         return [part.encode() for part in ("EVALSHA", sha, "3", *self._keys(grant.ref))]
 
     def drop_chunks(self, grant: Grant, names: Iterable[str]) -> None:
-        self._run("drop", grant.ref, grant.lease, *names)
+        """Delete chunks from the working copy, once the store has them."""
+        self._run("drop_chunks", grant.ref, grant.lease, *names)
 
     def clear_note(self, grant: Grant) -> None:
-        self._run("clear", grant.ref, grant.lease, "note")
+        """Delete the note of why the last worker did not run the agent."""
+        self._run("clear_fields", grant.ref, grant.lease, "note")
 
     def clear_crashes(self, grant: Grant) -> None:
-        self._run("clear", grant.ref, grant.lease, "crashes", "strikes")
+        """Reset the agent's counts of crashes, since it has made progress."""
+        self._run("clear_fields", grant.ref, grant.lease, "crashes", "strikes")
 
     def count_error(self, grant: Grant) -> int:
-        """Return how many wakes in a row have now ended in an error of the runtime's."""
+        """Count a wake that ended in an error of the runtime's, and return how many in a row have."""
         return int(self._run("count_error", grant.ref, grant.lease))
 
     def blame(self, ref: str, *, worker: str) -> None:
-        self._run("blame", ref, worker)
+        """Record that this worker's process died while the agent was the only one in it."""
+        self._run("died_alone", ref, worker)
 
     def release(
         self,
@@ -102,27 +114,33 @@ class Cache:
         enqueue: bool = True,
         dropped: Iterable[str] = (),
     ) -> None:
-        """`held_by`: the generation of the nightly rules that keep it asleep."""
+        """Give up a lease, and leave the agent as `rest` says.
+
+        Pass `cache_ms` only if the store has all of the working copy, which then expires after that time.
+        `held_by` is the generation of the nightly rules that keep the agent asleep, if any do.
+        """
         self._run("release", grant.ref, grant.lease, *rest, note, cache_ms, held_by, enqueue, *dropped)
 
     def enqueue_due(self, *, limit: int) -> tuple[int, list[str]]:
-        """Enqueue a wake for due agents. Gives how many were due, and those that Redis has forgotten."""
-        count, forgotten = self._run("claim", None, limit)
+        """Enqueue a wake for due agents. Return how many were due, and those that Redis has forgotten."""
+        count, forgotten = self._run("enqueue_due", None, limit)
         return count, [ref.decode() for ref in forgotten]
 
     def announce_nightly(self, generation: int) -> None:
-        self._run("announce", None, generation)
+        """Tell workers that the nightly rules in the store have reached this generation."""
+        self._run("announce_nightly", None, generation)
 
     def forget(self, ref: str) -> None:
+        """Remove everything that Redis has of an agent."""
         self._run("forget", ref)
 
     def read(self, ref: str, names: Sequence[str]) -> list[bytes | None]:
-        """Chunks of the working copy, or its "manifest"."""
+        """Return chunks of the working copy, or its "manifest", with None for each that is missing."""
         with reporting():
             return list(self._redis.hmget(self._keys(ref)[2], names))
 
     def peek(self, refs: Sequence[str]) -> list[tuple[int, set[str]]]:
-        """For each agent: the number of its last message, and the names that `read` would find."""
+        """Return, for each agent, the number of its last message and the names that `read` would find."""
         with reporting(), self._redis.pipeline(transaction=False) as pipeline:
             for _, control, work in map(self._keys, refs):
                 pipeline.hget(control, "inbox").hkeys(work)
@@ -131,7 +149,7 @@ class Cache:
         return [(int(inbox or 0), {name.decode() for name in names}) for inbox, names in pairs]
 
     def last_commit(self, ref: str) -> tuple[str, int] | None:
-        """The lease and the number, if the present holder has made one."""
+        """Return the current lease and the number of its last commit, or None if it has made none."""
         _, control, work = self._keys(ref)
         with reporting(), self._redis.pipeline() as pipeline:
             lease, number = pipeline.hget(control, "lease").hget(work, "commit").execute()
@@ -143,10 +161,12 @@ class Cache:
         return state.decode() if state else None
 
     def inbox(self, ref: str) -> int:
+        """Return the number of the agent's last message that Redis has heard of."""
         with reporting():
             return int(self._redis.hget(self._keys(ref)[1], "inbox") or 0)
 
     def control(self, ref: str) -> Control | None:
+        """Return the agent's control fields, or None if Redis does not know the agent."""
         with reporting():
             fields = {name.decode(): value for name, value in self._redis.hgetall(self._keys(ref)[1]).items()}
         if "state" not in fields:
@@ -166,12 +186,13 @@ class Cache:
         )
 
     def is_running(self, call_id: str) -> bool:
+        """Tell whether a live worker is still running this call."""
         with reporting():
             until = self._redis.zscore(self._prefix + "calls", call_id)
         return bool(until and until > self.now_ms())
 
     def identity(self) -> str:
-        """Changes when Redis restarts or fails over, either of which can lose writes."""
+        """Return a text that changes when Redis restarts or fails over, either of which can lose writes."""
         with reporting():
             try:
                 info = self._redis.info("server") | self._redis.info("replication")
@@ -182,14 +203,19 @@ class Cache:
     def rebuild(
         self, step: Literal["begin", "go on", "finish"], token: str, identity: str, *, lock_ms: int
     ) -> bool:
-        """False if the rebuild is done, is another worker's, or has to begin again as Redis was emptied."""
+        """Take one step of a rebuild, and tell whether the caller should continue.
+
+        It should not if the rebuild is done, is another worker's, or has to begin again because Redis was
+        emptied.
+        """
         return bool(self._run("rebuild", None, step, token, identity, lock_ms))
 
-    def has_had_turn(self, chore: str) -> bool:
+    def has_had_turn(self, job: str) -> bool:
+        """Tell whether a turn at this periodic job has been taken and has not run out."""
         with reporting():
-            return bool(self._redis.exists(f"{self._prefix}turn:{chore}"))
+            return bool(self._redis.exists(f"{self._prefix}turn:{job}"))
 
-    def take_turn(self, chore: str, *, for_ms: int) -> bool:
-        """True for one caller in each such time."""
+    def take_turn(self, job: str, *, for_ms: int) -> bool:
+        """Try to take the turn at a periodic job. Only one caller in each `for_ms` gets True."""
         with reporting():
-            return bool(self._redis.set(f"{self._prefix}turn:{chore}", 1, px=for_ms, nx=True))
+            return bool(self._redis.set(f"{self._prefix}turn:{job}", 1, px=for_ms, nx=True))

@@ -1,6 +1,7 @@
-"""Commits, sent from the event loop over one connection that all its agents share.
+"""Send commits from the event loop, over one connection that all its agents share.
 
-Nothing waits for its turn, so Redis can sync many commits to disk at once, and none costs a change of thread.
+No commit waits for the reply to another, so Redis can sync many to disk at once, and none costs a change of
+thread.
 """
 
 import asyncio
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 
 class Verdict(enum.Enum):
+    """Redis's answer to a commit."""
+
     SAVED = 1
     LEASE_LOST = 0
     GAP = -1  # Redis lacks the commit that this one builds on.
@@ -30,6 +33,8 @@ class Verdict(enum.Enum):
 
 @dataclass
 class Commit:
+    """An agent's new manifest and chunks, to be saved in Redis in one atomic step."""
+
     grant: "Grant"
     number: int
     after: int  # The commit whose chunks it builds on, or 0 if it brings all that the store lacks.
@@ -40,6 +45,7 @@ class Commit:
     _waiter: asyncio.Future[None] | None = field(default=None, init=False)
 
     def arguments(self) -> list[bytes]:
+        """Return the arguments of commit.lua."""
         parts = [self.grant.lease.encode(), b"%d" % self.number, b"%d" % self.after, self.manifest]
         parts.append(b"%d" % len(self.chunks))
         for name, sealed in self.chunks.items():
@@ -47,6 +53,7 @@ class Commit:
         return parts + [name.encode() for name in self.dropped]
 
     async def verdict(self) -> Verdict:
+        """Wait for Redis's answer. Raise `RedisUnavailable` if there will be none."""
         if self._answer is None:
             self._waiter = asyncio.get_running_loop().create_future()
             await self._waiter
@@ -55,6 +62,7 @@ class Commit:
         raise RedisUnavailable if self._answer is None else self._answer
 
     def answer(self, answer: Verdict | RedisUnavailable) -> None:
+        """Record the answer, and wake the task that waits for it."""
         self._answer = answer
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
@@ -64,7 +72,7 @@ Listener = Callable[[Verdict | None], None]
 
 
 def _packed(command: list[bytes]) -> list[bytes]:
-    """redis-py's own packer takes a tenth of a whole step."""
+    """Encode a command in Redis's protocol. redis-py's own packer takes a tenth of a whole step."""
     pieces = [b"*%d" % len(command)]
     for part in command:
         pieces += b"\r\n$%d\r\n" % len(part), part
@@ -72,6 +80,8 @@ def _packed(command: list[bytes]) -> list[bytes]:
 
 
 class CommitPipeline:
+    """Sends commits in order, and matches each reply to the oldest unanswered one."""
+
     def __init__(self, cache: "Cache", url: str) -> None:
         self._cache, self._url = cache, url
         self._connection: Any = None
@@ -81,7 +91,10 @@ class CommitPipeline:
         self._lock = asyncio.Lock()
 
     async def send(self, commit: Commit, listener: Listener) -> None:
-        """Commits arrive in the order of the calls. `listener` always hears: None if there is no verdict."""
+        """Send a commit without waiting for its verdict. Commits arrive in the order of the calls.
+
+        `listener` is always called: with the verdict, or with None if there is none.
+        """
         is_queued = False
         try:
             async with self._lock:
@@ -100,7 +113,7 @@ class CommitPipeline:
                 listener(None)
 
     async def open_early(self) -> None:
-        """Spares the first commit the wait."""
+        """Connect now if possible, so that the first commit does not have to wait."""
         with contextlib.suppress(RedisError, RedisUnavailable):
             async with self._lock:
                 await self._connect()
@@ -125,13 +138,14 @@ class CommitPipeline:
         self._reader = asyncio.create_task(self._read(connection), context=contextvars.Context())
 
     async def _read(self, connection: Any) -> None:
+        """Read replies until the connection fails, and then fail every unanswered commit."""
         problem: Exception = TimeoutError("it did not answer in time")
         watching = asyncio.create_task(self._watch(asyncio.current_task()))
         try:
             while True:
                 try:
                     reply = await connection.read_response(disconnect_on_error=False)
-                except (NoScriptError, ReadOnlyError):  # A new connection mends either.
+                except (NoScriptError, ReadOnlyError):  # A new connection fixes either.
                     raise
                 except ResponseError as error:
                     self._settle(unavailable(error))
@@ -156,7 +170,10 @@ class CommitPipeline:
         commit.answer(answer)
 
     async def _watch(self, reader: asyncio.Task[Any] | None) -> None:
-        """Counts its own ticks, so that user code which blocked the loop is not taken for a silent Redis."""
+        """Cancel the reader if Redis leaves commits unanswered for too long.
+
+        It counts its own ticks, so that user code which blocked the loop is not taken for a silent Redis.
+        """
         ticks, replies = 0, self._replies
         while ticks < REPLY_SECONDS:
             await asyncio.sleep(1)

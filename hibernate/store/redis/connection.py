@@ -12,7 +12,7 @@ from redis.retry import Retry
 
 from hibernate.errors import RedisFull, RedisUnavailable
 from hibernate.store.redis import sentinels
-from hibernate.store.redis.handshake import CONNECT_SECONDS, TlsConnection, explain, greet_server
+from hibernate.store.redis.handshake import CONNECT_SECONDS, TlsConnection, explain, run_server_handshake
 from hibernate.store.redis.url import check_tls_files, parse_url
 
 REPLY_SECONDS = 15
@@ -28,6 +28,7 @@ _CLASSES: dict[str, tuple[Any, Any]] = {
 
 
 def connect(url: str) -> redis.Redis:
+    """Return a blocking client for a Redis URL, with hibernate's timeouts and retries."""
     parsed = parse_url(url)
     check_tls_files(parsed)
     # One retry covers a connection that the server closed. Every script is safe to run twice.
@@ -38,7 +39,7 @@ def connect(url: str) -> redis.Redis:
         "socket_timeout": REPLY_SECONDS,
         "socket_connect_timeout": CONNECT_SECONDS,
         "retry": retry,
-        "redis_connect_func": greet_server,
+        "redis_connect_func": run_server_handshake,
         **parsed.server_options(),
     }
     if parsed.service:
@@ -49,7 +50,7 @@ def connect(url: str) -> redis.Redis:
 
 
 def async_connection(url: str) -> Any:
-    """With no timeout of its own, since it waits for replies for as long as it is open."""
+    """Return an asyncio connection, with no timeout since it waits for replies while it is open."""
     parsed = parse_url(url)
     options = {"socket_connect_timeout": CONNECT_SECONDS, **parsed.server_options()}
     options.update(socket_timeout=None, health_check_interval=0)
@@ -60,6 +61,7 @@ def async_connection(url: str) -> Any:
 
 
 def unavailable(error: Exception) -> RedisUnavailable:
+    """Return the hibernate error for a failure of Redis, with its cause and remedy."""
     if isinstance(error, OutOfMemoryError) or "maxmemory" in str(error):
         return RedisFull("Redis is full, and refuses writes. Raise its maxmemory, or free some.")
     return RedisUnavailable(f"Cannot use Redis: {explain(error)}.")
@@ -67,6 +69,7 @@ def unavailable(error: Exception) -> RedisUnavailable:
 
 @contextmanager
 def reporting() -> Iterator[None]:
+    """Turn redis-py's errors in the block into `RedisUnavailable`."""
     try:
         yield
     except redis.RedisError as error:

@@ -1,6 +1,6 @@
-"""The private Redis of the embedded default, shared by the processes that use one folder.
+"""Run the private Redis that is used with no settings, which the processes in one folder share.
 
-Each of those holds a shared lock on `users`. A small supervisor stops the server when none does.
+Each of those holds a shared lock on the file `users`. A small supervisor stops the server when none does.
 """
 
 import fcntl
@@ -28,17 +28,19 @@ _in_process: dict[Path, redis.Redis] = {}
 
 
 def find_server() -> str | None:
+    """Return the path of a Redis or Valkey server program, if one is on PATH."""
     return shutil.which("redis-server") or shutil.which("valkey-server")
 
 
 def in_process_redis(home: Path) -> redis.Redis:
+    """Return this process's fakeredis for a folder, for use where there is no server program."""
     import fakeredis  # Slow to import, and seldom needed.
 
     return _in_process.setdefault(home, fakeredis.FakeRedis(server=fakeredis.FakeServer()))
 
 
 def private_redis(home: Path, program: str, lifetime: ExitStack) -> str:
-    """Join the folder's server, or start it, and give its URL. It runs at least until `lifetime` closes."""
+    """Join or start the folder's server, and return its URL. It runs at least until `lifetime` closes."""
     folder = home / "redis"
     try:
         home.mkdir(mode=0o700, exist_ok=True)
@@ -49,7 +51,7 @@ def private_redis(home: Path, program: str, lifetime: ExitStack) -> str:
         ) from None
     with open(folder / "starting", "a") as starting:
         fcntl.flock(starting, fcntl.LOCK_EX)
-        # Waits while a supervisor is stopping the last server.
+        # This waits while a supervisor is stopping the previous server.
         fcntl.flock(lifetime.enter_context(open(folder / "users", "a")), fcntl.LOCK_SH)  # noqa: SIM115
         with open(folder / "supervised", "a") as supervised:
             try:
@@ -70,7 +72,7 @@ def _start(folder: Path, program: str, lock: int) -> None:
     server = [program, *(part for name, value in options.items() for part in (f"--{name}", value))]
     supervisor = Path(__file__).with_name("embedded_supervisor.py")
     with open(folder / "log", "wb") as log:
-        # The lock is inherited, and so says "a server is running" for as long as one is.
+        # The supervisor and the server inherit the lock, so it is held for as long as either runs.
         subprocess.run(
             [sys.executable, "-I", "-S", supervisor, str(lock), os.path.dirname(socket), *server],
             cwd=folder,
@@ -84,6 +86,7 @@ def _start(folder: Path, program: str, lock: int) -> None:
 
 
 def _when_answering(folder: Path) -> str:
+    """Wait until the folder's server answers, and return its URL."""
     socket = Path((folder / "socket").read_text())
     url = f"unix://{urllib.parse.quote(str(socket))}"
     give_up = time.monotonic() + _START_SECONDS

@@ -1,4 +1,4 @@
-"""Keeps the embedded Redis running until its last user has gone. Run as a script, in the server's folder."""
+"""Keep the private Redis running until its last user has gone. Run it as a script, in the server's folder."""
 
 import fcntl
 import os
@@ -9,6 +9,7 @@ import time
 
 
 def supervise(running_lock: int, socket_folder: str, command: list[str]) -> None:
+    """Run the server, restart it if it dies, and stop it once no process has locked `users`."""
     with open("users", "a") as users:
         server, started = subprocess.Popen(command, pass_fds=[running_lock]), time.monotonic()
         while not _is_unused(users.fileno()):
@@ -20,7 +21,7 @@ def supervise(running_lock: int, socket_folder: str, command: list[str]) -> None
         server.terminate()
         server.wait()
         shutil.rmtree(socket_folder, ignore_errors=True)
-        # Before `users` is let go, or a newcomer could see a running server where there is none.
+        # This comes before `users` is unlocked, or a new process could think that a server is running.
         os.close(running_lock)
 
 

@@ -1,4 +1,7 @@
-"""Each agent's events: a bounded Redis stream. Its ids are times, so they outlast an emptied Redis."""
+"""Keep each agent's events in a bounded Redis stream.
+
+An event's id is a time, so a reader's cursor still holds after Redis has been emptied.
+"""
 
 import secrets
 from collections.abc import Sequence
@@ -18,10 +21,11 @@ class EventStreams:
         return f"{self._scripts.prefix}events:{ref}"
 
     def append(self, ref: str, events: Sequence[bytes], *, keep_ms: int) -> None:
+        """Add sealed events to the agent's stream, which expires `keep_ms` after the last."""
         self._scripts.run("emit", ref, secrets.token_hex(4), keep_ms, KEPT_BYTES, *events)
 
     def read(self, ref: str, *, after: str | None) -> list[tuple[str, bytes]]:
-        """The next events, each with its id."""
+        """Return the next page of events after the id `after`, each with its own id."""
         with reporting():
             entries = self._scripts.redis.xrange(self.key(ref), f"({after}" if after else "-", count=_PAGE)
         return [(id.decode(), fields.get(b"event", b"")) for id, fields in entries]

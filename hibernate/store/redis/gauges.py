@@ -1,4 +1,4 @@
-"""What Redis can say of the whole fleet: queues, timers, workers and its own memory."""
+"""Read Redis's figures for the whole fleet: queues, timers, workers and its own memory."""
 
 import re
 from contextlib import suppress
@@ -16,6 +16,8 @@ _OUR_JOB = re.compile(rb"wake-\w+-\w+-(\d+)")
 
 
 class QueueDepth(NamedTuple):
+    """The jobs that wait on one RQ queue, and the stock RQ workers that serve it."""
+
     name: str
     jobs: int
     oldest_at_ms: int | None
@@ -23,6 +25,8 @@ class QueueDepth(NamedTuple):
 
 
 class Timers(NamedTuple):
+    """How many timers are set, how many are late, and when the first is due."""
+
     waiting: int
     overdue: int
     first_at_ms: int | None
@@ -33,6 +37,7 @@ class Gauges:
         self._redis, self._prefix = scripts.redis, scripts.prefix
 
     def queues(self, also: set[str]) -> list[QueueDepth]:
+        """Return the depth of each queue that RQ knows, and of those in `also`."""
         prefix, found = Queue.redis_queue_namespace_prefix, []
         with reporting():
             keys = (key.decode(errors="replace") for key in self._redis.smembers(Queue.redis_queues_keys))
@@ -51,27 +56,31 @@ class Gauges:
         return Timers(waiting, overdue, int(first[0][1]) if first else None)
 
     def untold(self) -> int:
+        """Return how many agents the attention hook has yet to handle."""
         with reporting():
             return int(self._redis.zcard(self._prefix + "attention"))
 
     def memory(self) -> tuple[int | None, int | None]:
-        """The bytes in use and the most allowed, as far as the server says."""
+        """Return the bytes in use and the limit, each None if the server does not say."""
         with reporting(), suppress(ResponseError):
             info = self._redis.info("memory")
             return info.get("used_memory"), info.get("maxmemory") or None
         return None, None
 
     def sign_in(self, name: str, sealed: bytes, *, now_ms: int, for_ms: int) -> None:
+        """Record a process's sealed heartbeat, which lasts `for_ms`."""
         present, key = self._prefix + "present", f"{self._prefix}process:{name}"
         with reporting(), self._redis.pipeline(transaction=False) as pipeline:
             pipeline.set(key, sealed, px=for_ms).zadd(present, {name: now_ms + for_ms})
             pipeline.zremrangebyscore(present, 0, now_ms).execute()
 
     def sign_out(self, name: str) -> None:
+        """Remove a process from the list of live ones."""
         with reporting():
             self._redis.zrem(self._prefix + "present", name)
 
     def present(self) -> list[bytes]:
+        """Return the sealed heartbeats of the live processes."""
         with reporting():
             names = self._redis.zrange(self._prefix + "present", 0, -1)
             keys = [f"{self._prefix}process:{name.decode()}" for name in names]

@@ -1,4 +1,4 @@
-"""Open one connection to Redis or a sentinel, and say why that failed."""
+"""Open one connection to Redis or a sentinel, and explain any failure."""
 
 import re
 import socket
@@ -13,10 +13,12 @@ CONNECT_SECONDS = 2
 
 
 class Diagnosed(redis.ConnectionError):
-    """Its text gives the cause and the remedy."""
+    """A connection error whose text already gives the cause and the remedy."""
 
 
 class TlsConnection(redis.SSLConnection):
+    """A TLS connection that fails quickly, and says why, if the port has no TLS."""
+
     def _wrap_socket_with_ssl(self, sock: socket.socket) -> Any:
         # A port without TLS may never answer, and redis-py would wait as long as for a reply.
         sock.settimeout(self.socket_connect_timeout)
@@ -33,8 +35,11 @@ class TlsConnection(redis.SSLConnection):
         return wrapped
 
 
-def greet(connection: Any) -> None:
-    """redis-py's own first commands. Only here does a closed connection suggest a wrong set-up."""
+def run_handshake(connection: Any) -> None:
+    """Send redis-py's own first commands, and diagnose a failure.
+
+    Only at this point does a closed connection suggest a wrong set-up.
+    """
     try:
         connection.on_connect()
     except redis.ResponseError as error:
@@ -55,16 +60,19 @@ def greet(connection: Any) -> None:
         ) from error
 
 
-def greet_server(connection: Any) -> None:
-    """A sentinel answers PING and INFO, so it would pass for a server until the first script."""
-    greet(connection)
+def run_server_handshake(connection: Any) -> None:
+    """Open a connection to a server, and refuse a sentinel.
+
+    A sentinel answers PING and INFO, so it would pass for a server until the first script.
+    """
+    run_handshake(connection)
     hello = getattr(connection, "handshake_metadata", None)
     if isinstance(hello, dict) and hello.get(b"mode") == b"sentinel":
         raise Diagnosed("that is a sentinel, so HIBERNATE_REDIS_URL needs redis+sentinel://host:port/service")
 
 
 def explain(error: Exception) -> str:
-    """The cause and the remedy, on one line."""
+    """Return the cause of a Redis error and its remedy, on one line."""
     # An unknown command comes back with its arguments, and those of HELLO include the password.
     cause = " ".join(str(error).partition(", with args beginning")[0].split()).rstrip(".")
     if isinstance(error, Diagnosed):

@@ -1,8 +1,11 @@
-"""Every agent, ended or not, in the order of their starts. The scripts that change a state keep this up.
+"""The index of all agents, ended or not, in the order of their starts. Each change of state updates it.
 
-An entry is a member of one sorted set: `STARTED-REF STATE MARK @NAME #TAG #TAG`, with the last ones hashed.
-Its *place*, the first word, never changes, so a search meets each agent once whatever moves meanwhile.
-A logbook is listed as a completed agent whose name has a prefix, and is left out unless it is asked for.
+An entry is a member of one sorted set: `STARTED-REF STATE MARK @NAME #TAG #TAG`, with the name and tags
+hashed. Its *place*, the first word, never changes, so a search meets each agent once whatever changes
+meanwhile.
+
+A *log* (a framework's thread or session) is listed as a completed agent whose name has a prefix. Searches
+leave logs out unless they are asked for.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -11,22 +14,23 @@ from typing import NamedTuple
 from hibernate.store.redis.connection import reporting
 from hibernate.store.redis.scripts import Scripts
 
+# An entry's mark says whether the agent has a reason, or that the index cannot tell.
 PLAIN, HAS_REASON = "-", "r"
-UNSURE = "?"  # It is under way, so only its head and inbox can tell its state and reason.
-STORED = "stored"  # The state that is shown for a logbook.
+UNSURE = "?"  # The agent is active, so only its head and inbox can tell its state and reason.
+STORED = "stored"  # The state that is shown for a log.
 
-_LOGBOOK = "L"  # No digest begins with it.
-_MOST_TAGS, _MORE_TAGS = 16, " #more"  # Bounds a sleeper's memory.
+_LOG_PREFIX = "L"  # No digest begins with it.
+_MOST_TAGS, _MORE_TAGS = 16, " #more"  # This bounds the memory that a sleeper takes.
 _DIGITS = 16
-_FIRST_WINDOW, _LARGEST_WINDOW = 256, 2048  # Redis does nothing else during one.
+_FIRST_WINDOW, _LARGEST_WINDOW = 256, 2048  # Entries per script, during which Redis is blocked.
 
 
 class IndexIsShort(Exception):
-    """Redis is new, or is being rebuilt."""
+    """The index may lack agents, because Redis is new or is being rebuilt."""
 
 
 class Card(NamedTuple):
-    """What never changes."""
+    """The fields of an agent's index entry that never change."""
 
     started_at_ms: int
     name_digest: str
@@ -35,13 +39,16 @@ class Card(NamedTuple):
     is_log: bool = False
 
     def arguments(self) -> tuple[str, str, bytes, str]:
+        """Return the fields as the Lua scripts take them."""
         tags = "".join(map(_tag, self.tag_digests[:_MOST_TAGS]))
         more = _MORE_TAGS if len(self.tag_digests) > _MOST_TAGS else ""
-        name = _name(_LOGBOOK * self.is_log + self.name_digest)
+        name = _name(_LOG_PREFIX * self.is_log + self.name_digest)
         return _started(self.started_at_ms), name, self.sealed_name, tags + more
 
 
 class Entry(NamedTuple):
+    """One member of the index, split into its words."""
+
     place: str
     state: str = ""
     mark: str = UNSURE
@@ -58,42 +65,50 @@ class Entry(NamedTuple):
 
     @property
     def is_log(self) -> bool:
-        return _is_logbook(self.name)
+        return _is_log_name(self.name)
 
     def shows(self, tag_digests: Collection[str]) -> bool:
+        """Tell whether the entry lists all these tags. An agent with many has only the first ones listed."""
         return all(_tag(digest)[1:] in self.tags for digest in tag_digests)
 
 
 class Query(NamedTuple):
+    """What to look for in the index."""
+
     state: str | None = None
     name_digest: str | None = None
     tag_digests: Collection[str] = ()
     has_reason: bool = False
     only_unsure: bool = False
-    with_logbooks: bool = False
-    before: str | None = None  # This and the next are places, or what `place_of` gives with no ref.
+    with_logs: bool = False
+    before: str | None = None  # Each bound is a place, or what `place_of` returns for a time alone.
     since: str | None = None
 
     def spans(self, entry: Entry) -> bool:
+        """Tell whether the entry's place lies between the query's bounds."""
         return (self.since or "") <= entry.place < (self.before or "~")
 
     def has_kind(self, entry: Entry) -> bool:
-        return self.with_logbooks or not entry.is_log
+        """Tell whether the entry is an agent, or a log that the query asks for."""
+        return self.with_logs or not entry.is_log
 
     def fits(self, entry: Entry) -> bool:
-        """In all that never changes."""
+        """Tell whether the entry matches in all the fields that never change."""
         has_name = self.name_digest is None or entry.name in _names(self.name_digest)
         return has_name and self.has_kind(entry) and self.spans(entry) and entry.shows(self.tag_digests)
 
     def pairs(self) -> Iterator[tuple[str, str]]:
-        """An entry may match if it has one text of each. Those that leave the fewest come first."""
+        """Yield pairs of texts for search.lua. An entry may match if it contains one text of each pair.
+
+        The most selective pairs come first.
+        """
         yield from ((_tag(digest), _MORE_TAGS) for digest in self.tag_digests)
         if self.only_unsure:
             yield f" {UNSURE} ", ""
         if self.has_reason:
             yield f" {HAS_REASON} ", f" {UNSURE} "
         if self.state == STORED:
-            yield f" {_name(_LOGBOOK)}", ""
+            yield f" {_name(_LOG_PREFIX)}", ""
         elif self.state:
             yield f" {self.state} ", f" {UNSURE} "
         if self.name_digest:
@@ -101,6 +116,8 @@ class Query(NamedTuple):
 
 
 class Count(NamedTuple):
+    """How many agents have one state, mark and hashed name."""
+
     state: str
     mark: str
     name: str
@@ -108,6 +125,7 @@ class Count(NamedTuple):
 
 
 def place_of(started_at_ms: int, ref: str = "") -> str:
+    """Return an agent's sort key in the index, which `hibernate ls` also uses as a cursor."""
     return f"{_started(started_at_ms)}-{ref}"
 
 
@@ -116,7 +134,7 @@ class Index:
         self._scripts, self._redis, self._prefix = scripts, scripts.redis, scripts.prefix
 
     def search(self, query: Query, identity: str) -> Iterator[Entry]:
-        """The entries that may match, newest first. Raises `IndexIsShort`, at any point."""
+        """Yield the entries that may match, newest first. It may raise `IndexIsShort` at any point."""
         texts = [text for pair in query.pairs() for text in pair]
         start, size = f"({query.before}" if query.before else "+", _FIRST_WINDOW
         while start != "(":
@@ -128,6 +146,7 @@ class Index:
             start, size = "(" + reply[1].decode().partition(" ")[0], min(2 * size, _LARGEST_WINDOW)
 
     def entry(self, ref: str) -> Entry | None:
+        """Return the agent's entry, or None if it is not listed."""
         with reporting():
             started = self._redis.hget(self._prefix + "places", ref)
             if started is None:
@@ -137,10 +156,11 @@ class Index:
         return Entry(*found[0].decode().split(" ", 4)) if found else None
 
     def is_whole(self, identity: str) -> bool:
+        """Tell whether the index has been rebuilt since Redis got this identity."""
         return bool(self._scripts.run("search", None, identity, "-", "-", 1))
 
-    def counts(self, identity: str, *, of_logbooks: bool = False) -> list[Count]:
-        """Raises `IndexIsShort`."""
+    def counts(self, identity: str, *, of_logs: bool = False) -> list[Count]:
+        """Return the counts of agents, or else of logs. Raise `IndexIsShort` if they may be incomplete."""
         with reporting(), self._redis.pipeline() as pipeline:
             pipeline.zscore(self._prefix + "due", f"rebuilt {identity}").hgetall(self._prefix + "counts")
             is_rebuilt, groups = pipeline.execute()
@@ -148,9 +168,10 @@ class Index:
             raise IndexIsShort
         split = ((group.decode().split(), int(count)) for group, count in groups.items())
         counts = (Count(words[0], words[1], words[2], count) for words, count in split if len(words) == 3)
-        return [count for count in counts if _is_logbook(count.name) == of_logbooks]
+        return [count for count in counts if _is_log_name(count.name) == of_logs]
 
     def sealed_name(self, name: str) -> bytes | None:
+        """Return the sealed agent name for its hashed form in an entry."""
         with reporting():
             sealed: bytes | None = self._redis.hget(self._prefix + "names", name)
         return sealed
@@ -165,12 +186,12 @@ def _name(digest: str) -> str:
 
 
 def _names(digest: str) -> tuple[str, str]:
-    """Return the name that an agent would have, and the one that a logbook would."""
-    return _name(digest), _name(_LOGBOOK + digest)
+    """Return the hashed name as an agent's entry would have it, and as a log's would."""
+    return _name(digest), _name(_LOG_PREFIX + digest)
 
 
-def _is_logbook(name: str) -> bool:
-    return name.startswith(_name(_LOGBOOK))
+def _is_log_name(name: str) -> bool:
+    return name.startswith(_name(_LOG_PREFIX))
 
 
 def _tag(digest: str) -> str:

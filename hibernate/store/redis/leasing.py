@@ -1,4 +1,4 @@
-"""Leases in Redis: taking them, by name or from a queue, and keeping them."""
+"""Take leases in Redis, by an agent's ref or from a queue, and renew them."""
 
 import secrets
 from collections.abc import Collection, Sequence
@@ -10,25 +10,29 @@ from redis.client import PubSub
 from hibernate.store.redis.connection import reporting
 from hibernate.store.redis.scripts import Scripts
 
-# Where the agent will run: with any others, with other suspects, in a stock RQ worker, or under `run`.
-# "retry" is "local" for an agent that may be in `needs_attention`.
+# Where the agent will run:
+# "shared": in a worker, with any other agents.
+# "aside": in a quarantine process, with other agents that may be killing their workers.
+# "alone": in a stock RQ worker's process for one job.
+# "local": under `run`.
+# "retry": under `run`, even if it is in `needs_attention`.
 Role = Literal["shared", "aside", "alone", "local", "retry"]
 
 
 @dataclass(frozen=True)
 class Grant:
-    """A lease, and what Redis held when it was taken."""
+    """A lease, with what Redis held of the agent when it was taken."""
 
     ref: str
     lease: str
-    inbox: int
+    inbox: int  # The number of the agent's last message.
     urgent: int  # No later message is an order.
     crashes: int  # How many leases in a row have run out, with no progress between them.
     is_deadly: bool  # It has killed too many workers to be run again.
     handbacks: int  # How many workers in a row could not run it.
-    waited_ms: int  # Since it was due.
+    waited_ms: int  # How long it had been due.
     manifest: bytes
-    chunks: dict[str, bytes] = field(repr=False)  # Empty for those that were not sent along.
+    chunks: dict[str, bytes] = field(repr=False)  # A chunk too large to send along is empty.
 
     @classmethod
     def from_reply(cls, reply: list[Any]) -> Self:
@@ -43,42 +47,51 @@ class Grant:
 
 
 class LeaseUpdate(NamedTuple):
+    """The numbers of a leased agent's last message, and of the last that may be an order."""
+
     inbox: int
     urgent: int
 
 
 class LeaseReply(NamedTuple):
-    """Comes with every answer about leases."""
+    """What Redis adds to every answer about leases."""
 
     now_ms: int
     nightly_generation: int
 
 
 class Taken(NamedTuple):
+    """What came of taking jobs from a queue."""
+
     grants: list[Grant]
     suspects: list[str]  # Agents that may kill a process, and so were not leased.
-    other_jobs: list[str]
+    other_jobs: list[str]  # The popped job, if it is not one of this installation's wakes.
 
 
 class Leasing:
+    """The lease operations of one worker."""
+
     def __init__(self, scripts: Scripts, worker: str, lease_ms: int) -> None:
         self._scripts, self._redis = scripts, scripts.redis
         self._worker, self._lease_ms = worker, lease_ms
         self._channel = f"{scripts.prefix}nudges:{worker}"
 
     def acquire(self, ref: str, role: Role, lease: str | None = None) -> tuple[LeaseReply, Grant | None]:
+        """Take an agent's lease. The grant is None if it has nothing to do, or another worker has it."""
         lease = lease or secrets.token_hex(8)
         *common, reply = self._scripts.run("acquire", ref, lease, self._worker, self._lease_ms, role)
         return LeaseReply(*common), Grant.from_reply(reply) if isinstance(reply, list) else None
 
     def borrow(self, ref: str, *, queue: str, inbox: int) -> Grant | None:
-        """For a client that is to replace the head. None while a worker has the agent."""
+        """Take the lease for a client that is to replace the head. Return None while a worker has it."""
         lease = secrets.token_hex(8)
-        reply = self._scripts.run("borrow", ref, lease, self._worker, self._lease_ms, queue, inbox)
+        reply = self._scripts.run(
+            "acquire_for_repair", ref, lease, self._worker, self._lease_ms, queue, inbox
+        )
         return Grant.from_reply(reply) if isinstance(reply, list) else None
 
     def take(self, queue: str, job: str, *, most: int) -> tuple[LeaseReply, Taken]:
-        """For a job that was popped from `queue`, and for those behind it."""
+        """Take the leases for a job that was popped from `queue` and for those behind it, up to `most`."""
         leases = [secrets.token_hex(8) for _ in range(most)]
         *common, grants, suspects, others = self._scripts.run(
             "take", None, queue, job, self._worker, self._lease_ms, *leases
@@ -87,13 +100,16 @@ class Leasing:
         return LeaseReply(*common), Taken(list(map(Grant.from_reply, grants)), *names)
 
     def renew(self, grants: Sequence[Grant]) -> tuple[LeaseReply, list[LeaseUpdate | None]]:
-        """None for a lease that is lost."""
+        """Extend these leases. Return an update for each, or None for one that is lost."""
         pairs = (part for grant in grants for part in (grant.ref, grant.lease))
         *common, news = self._scripts.run("renew", None, self._lease_ms, *pairs)
         return LeaseReply(*common), [LeaseUpdate(*numbers) if numbers else None for numbers in news]
 
     def mark_running(self, call_ids: Collection[str], now_ms: int) -> None:
-        """Members of a set, not keys with a TTL, which the volatile eviction policies would delete."""
+        """Record that these calls are still running, for the length of one lease.
+
+        They are members of a set, since the volatile eviction policies would delete keys with a TTL.
+        """
         with reporting(), self._redis.pipeline(transaction=False) as pipeline:
             pipeline.zremrangebyscore(self._scripts.prefix + "calls", 0, now_ms)
             if call_ids:
@@ -103,12 +119,16 @@ class Leasing:
             pipeline.execute()
 
     def nudges(self) -> PubSub:
-        """Says "ref inbox urgent" when a leased agent gets a message. Renewals cover for losses."""
+        """Subscribe to the "REF INBOX URGENT" notices that are sent when a leased agent gets a message.
+
+        A notice may be lost, but the next renewal returns the same numbers.
+        """
         with reporting():
             subscription: PubSub = self._redis.pubsub(ignore_subscribe_messages=True)
             subscription.subscribe(self._channel)
         return subscription
 
     def interrupt_nudges(self) -> None:
+        """Publish an empty notice, to wake the thread that is waiting for one."""
         with reporting():
             self._redis.publish(self._channel, "")

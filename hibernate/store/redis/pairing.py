@@ -1,4 +1,4 @@
-"""What Redis knows of the store that it goes with. See storage/pairing.py."""
+"""Read and write what Redis knows of the store that it is paired with. See storage/pairing.py."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,9 +12,11 @@ _KEEP_MS = 366 * 86_400_000
 
 
 class Known(NamedTuple):
-    name: str  # This and the next are names under which this Redis has claimed the store.
+    """What Redis has recorded of its store."""
+
+    name: str  # This Redis has claimed the store under this name, and earlier under `former_name`.
     former_name: str
-    has_location: bool  # The caller's store is where others have found theirs.
+    has_location: bool  # Other processes have used the same address for the store as the caller.
     is_served: bool  # A worker, a scheduler or `run` is using this Redis.
 
 
@@ -23,7 +25,7 @@ class PairingKeys:
         self._run, self._redis, self._prefix = scripts.run, scripts.redis, scripts.prefix
 
     def server(self) -> str | None:
-        """Return what tells this server and database from every other until it restarts, if it says."""
+        """Return a text that identifies this server and database until it restarts, if it has INFO."""
         with reporting():
             try:
                 run_id = self._redis.info("server")["run_id"]
@@ -34,7 +36,10 @@ class PairingKeys:
     def bind(
         self, names: Sequence[str], *, since_ms: int | None, is_private: bool, write: bool
     ) -> int | None:
-        """Return since when this store has been bound, or None if another store has one of these names."""
+        """Bind these names to this store, and return since when it has been bound.
+
+        Return None if another store has one of the names. Nothing is changed unless `write`.
+        """
         bound_ms: int | None = self._run("bind", None, since_ms, is_private, write, _KEEP_MS, *names)
         return bound_ms
 
@@ -52,17 +57,22 @@ class PairingKeys:
         return Known(name, former, bool(has_location), bool(servers))
 
     def write(self, name: str, location: str, *, is_only_location: bool, rebuild_in_ms: int | None) -> None:
+        """Record that this Redis, under `name`, is paired with the store at `location`."""
         self._run("pair", None, name, location, is_only_location, rebuild_in_ms, _KEEP_MS)
 
     def forget_former_name(self) -> None:
-        """The server that had it may still be running, as after a migration."""
+        """Stop answering to the former name, whose server may still be running, as after a migration."""
         with reporting():
             self._redis.hdel(self._prefix + "pairing", "former")
 
     def serve(self, process: str, location: str, *, for_ms: int | None) -> bool:
-        """Return whether it is the caller's turn to look at the store's claim."""
+        """Record that a process serves this installation for `for_ms` or, with None, that it has stopped.
+
+        Return whether it is the caller's turn to check the store's claim.
+        """
         return bool(self._run("serve", None, process, for_ms, location))
 
     def ask_for_a_look(self) -> None:
+        """Make the next process that calls `serve` check the store's claim."""
         with reporting():
             self._redis.delete(self._prefix + "turn:claim")

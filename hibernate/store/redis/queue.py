@@ -1,4 +1,4 @@
-"""Pop jobs from RQ's queues. Each stays on a list in Redis until it is dealt with, so a kill loses none."""
+"""Pop jobs from RQ's queues. Each stays on a list in Redis until it is handled, so a kill loses none."""
 
 import collections
 import contextlib
@@ -19,15 +19,17 @@ _RETRY_MS = 1000
 
 
 class Popped(NamedTuple):
+    """The id of a job that has been popped, with its queue's name."""
+
     queue: str
     job: str
 
 
 class WakeQueues:
-    """For one thread at a time."""
+    """The queues that one worker serves. Only one thread at a time may use it."""
 
     def __init__(self, redis: Redis, names: Sequence[str], lease_ms: int = 10_000) -> None:
-        """A job that is not dealt with in `lease_ms` goes back to its queue."""
+        """Serve the queues with these names. A job that is not handled in `lease_ms` goes back."""
         scripts = Scripts(redis, "rq")
         self._run, self._redis, self._lease_ms = scripts.run, scripts.redis, lease_ms
         self._keys = [Queue.redis_queue_namespace_prefix + name for name in names]
@@ -37,7 +39,7 @@ class WakeQueues:
         self._waits: dict[str, Future[Popped | None]] = {}
 
     def pop(self) -> Popped | None:
-        """Wait a moment for a job."""
+        """Return the next job from any of the queues, or None if none comes within a short wait."""
         if not self.has_spare_jobs:
             self._names.rotate()  # So that a busy queue starves no other.
             if found := self._run("pop", None, self._lease_ms, *self._names):
@@ -52,22 +54,26 @@ class WakeQueues:
 
     @property
     def has_spare_jobs(self) -> bool:
-        """A wait on one queue may have ended since `pop` gave a job from another."""
+        """True if a wait on one queue has ended since `pop` returned a job from another."""
         return any(one.done() for one in self._waits.values())
 
     def put_back_spare_jobs(self) -> None:
+        """Put back any jobs that finished waits have popped, so that other workers can take them."""
         for name in [name for name, one in self._waits.items() if one.done()]:
             with contextlib.suppress(RedisUnavailable):
                 if popped := self._waits.pop(name).result():
                     self.put_back(popped)
 
     def put_back(self, popped: Popped) -> None:
+        """Put a job back at the front of its queue."""
         self._run("unpop", None, *popped, "back")
 
     def put_back_later(self, popped: Popped) -> None:
+        """Let a job go back to its queue after a pause."""
         self._run("unpop", None, *popped, "later", _RETRY_MS)
 
     def finish(self, popped: Popped) -> None:
+        """Take a job that has been handled off the list of popped jobs."""
         self._run("unpop", None, *popped, "done")
 
     def close(self) -> None:

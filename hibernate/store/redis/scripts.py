@@ -18,8 +18,8 @@ POPPED_JOBS = "hibernate:rq:popped:"  # Like RQ's queues, these belong to no one
 # The shared files that each script needs, beside the prelude.
 _USES = {
     **dict.fromkeys(("forget", "report", "rebuild"), ("indexing",)),
-    **dict.fromkeys(("track", "deliver", "claim"), ("indexing", "waking")),
-    **dict.fromkeys(("acquire", "borrow", "release"), ("indexing", "waking", "leasing")),
+    **dict.fromkeys(("track", "deliver", "enqueue_due"), ("indexing", "waking")),
+    **dict.fromkeys(("acquire", "acquire_for_repair", "release"), ("indexing", "waking", "leasing")),
     **dict.fromkeys(("pop", "unpop"), ("popping",)),
     "take": ("indexing", "waking", "leasing", "popping"),
 }
@@ -31,6 +31,8 @@ def _source(name: str) -> str:
 
 
 class Scripts:
+    """Runs the Lua scripts on the keys of one namespace."""
+
     def __init__(self, redis: Redis, namespace: str) -> None:
         self.redis: Any = redis
         self.prefix = f"hibernate:{namespace}:"
@@ -47,17 +49,19 @@ class Scripts:
         self._loaded: dict[str, Script] = {}
 
     def keys(self, ref: str | None) -> list[str]:
+        """Return a script's KEYS: the due times and, for an agent, its control hash and working copy."""
         due = self.prefix + "due"
         return [due] if ref is None else [due, f"{self.prefix}control:{ref}", f"{self.prefix}work:{ref}"]
 
     def get(self, name: str) -> Script:
+        """Return a script, with the constants and shared files that it needs put before it."""
         if name not in self._loaded:
             parts = map(_source, ("prelude", *_USES.get(name, ()), name))
             self._loaded[name] = self.redis.register_script(self._constants + "".join(parts))
         return self._loaded[name]
 
     def run(self, name: str, ref: str | None, *arguments: bytes | str | int | None) -> Any:
-        """In Lua, None is '' and True is '1'."""
+        """Run a script, for one agent or none. In Lua, None becomes '', True '1' and False '0'."""
         values = ["" if one is None else int(one) if isinstance(one, bool) else one for one in arguments]
         with reporting():
             return self.get(name)(self.keys(ref), values)

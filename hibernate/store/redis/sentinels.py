@@ -23,29 +23,35 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 from redis.sentinel import Sentinel, SentinelManagedConnection
 
-from hibernate.store.redis.handshake import CONNECT_SECONDS, Diagnosed, TlsConnection, explain, greet
+from hibernate.store.redis.handshake import CONNECT_SECONDS, Diagnosed, TlsConnection, explain, run_handshake
 from hibernate.store.redis.url import Address, RedisUrl, parse_url
 
 _ASK_SECONDS = 0.2
-# Processes hear of a failover at different times. Were the first to rebuild the new primary at once, it would
-# miss a signal that the last then gave to the old one. So each lets the others leave before it goes on.
+# Processes hear of a failover at different times. If the first rebuilt the new primary at once, it would
+# miss a signal that the last then sent to the old one. So each waits this long before it uses the new one.
 _SETTLE_SECONDS = 1
 _IDLE_SECONDS = 3  # Longer than a worker's pause between tries, so that the threads last through an outage.
 _WAIT_SECONDS = 0.005
 
 
 class _Answer(NamedTuple):
-    epoch: int  # Grows with each failover, so it shows up a sentinel that has missed one.
+    """The primary that one sentinel names."""
+
+    epoch: int  # It grows with each failover, so a sentinel that has missed one has a lower epoch.
     address: Address
 
 
 class _Link(NamedTuple):
+    """An open connection to a primary, which another thread can cut."""
+
     address: Address
     is_open: Callable[[], bool]
     cut: Callable[[], object]
 
 
 class Sentinels(Sentinel):
+    """Tracks the primary, with a thread for each sentinel for as long as any connection needs it."""
+
     def __init__(self, url: RedisUrl) -> None:
         super().__init__([])  # type: ignore[no-untyped-call]
         self._url = url
@@ -56,7 +62,7 @@ class Sentinels(Sentinel):
     def _reset(self) -> None:
         self._lock = threading.Lock()
         self._asking: set[Address] = set()
-        self._answers: dict[Address, _Answer | str] = {}  # Or what went wrong.
+        self._answers: dict[Address, _Answer | str] = {}  # A text says what went wrong.
         self._links: list[_Link] = []
         self._primary: Address | None = None
         self._wanted_at = self._usable_at = 0.0
@@ -67,30 +73,34 @@ class Sentinels(Sentinel):
         return address
 
     def primary(self) -> Address | None:
-        """Never blocks: None means "ask again". While no sentinel answers, the last answer stands."""
+        """Return the primary's address without blocking, or None if the caller should ask again.
+
+        While no sentinel answers, the last answer stands.
+        """
         with self._lock:
-            self._want_answers()
+            self._start_polling()
             if self._primary is None and len(self._answers) == len(self._asking):
                 raise Diagnosed(self._explain())
             return self._primary if self._wanted_at >= self._usable_at else None
 
     def follow(self, address: Address, *, is_open: Callable[[], bool], cut: Callable[[], object]) -> None:
-        """Calls `cut`, from another thread, once `address` is not the primary's."""
+        """Watch a connection, and call `cut` from another thread once `address` is not the primary's."""
         with self._lock:
             self._links.append(_Link(address, is_open, cut))
-            self._want_answers()
+            self._start_polling()
 
-    def _want_answers(self) -> None:
+    def _start_polling(self) -> None:
+        """Start a polling thread for each sentinel that has none."""
         self._wanted_at = time.monotonic()
         for sentinel in set(self._url.addresses) - self._asking:
             threading.Thread(
-                target=self._keep_asking, args=[sentinel], name="hibernate-sentinel", daemon=True
+                target=self._poll, args=[sentinel], name="hibernate-sentinel", daemon=True
             ).start()
             self._asking.add(sentinel)
 
-    def _keep_asking(self, sentinel: Address) -> None:
+    def _poll(self, sentinel: Address) -> None:
         with self._client(sentinel) as client:
-            while self._hear(sentinel, self._ask(client)):
+            while self._record_answer(sentinel, self._ask(client)):
                 time.sleep(_ASK_SECONDS)
 
     def _client(self, sentinel: Address) -> redis.Redis:
@@ -103,12 +113,13 @@ class Sentinels(Sentinel):
             socket_timeout=seconds,
             socket_connect_timeout=seconds,
             retry=Retry(NoBackoff(), 0),
-            redis_connect_func=greet,
+            redis_connect_func=run_handshake,
             **options,
         )
         return redis.Redis.from_pool(pool)
 
     def _ask(self, client: Any) -> _Answer | str:
+        """Ask one sentinel for the primary. Return its answer, or a text that says what went wrong."""
         service = self._url.service
         try:
             epoch = client.sentinel_master(service)["config-epoch"]
@@ -124,8 +135,11 @@ class Sentinels(Sentinel):
                 return "it is not a sentinel. Check the port in HIBERNATE_REDIS_URL"
             return explain(error)
 
-    def _hear(self, sentinel: Address, answer: _Answer | str) -> bool:
-        """False if nothing needs the answers any more."""
+    def _record_answer(self, sentinel: Address, answer: _Answer | str) -> bool:
+        """Record an answer, and cut the connections to any other server than the primary.
+
+        Return False if nothing needs answers any more, so that the thread ends.
+        """
         with self._lock:
             self._answers[sentinel] = answer
             self._choose_primary()
@@ -138,7 +152,7 @@ class Sentinels(Sentinel):
                 return True
             self._asking.remove(sentinel)
             del self._answers[sentinel]
-            self._primary = None  # Unwatched, it would go stale.
+            self._primary = None  # With no thread to watch it, the address would go stale.
             return False
 
     def _choose_primary(self) -> None:
@@ -159,11 +173,13 @@ class Sentinels(Sentinel):
 
 @functools.cache
 def sentinels_for(url: str) -> Sentinels:
-    """One for each process, so that all its connections change primary together."""
+    """Return this process's tracker for a URL, so that all its connections change primary together."""
     return Sentinels(parse_url(url))
 
 
 class AskingConnection(SentinelManagedConnection):
+    """A connection that asks for the primary's address each time that it connects."""
+
     def _connect(self) -> socket.socket:
         # redis-py asks in connect(), but the retry of a command skips that, and would go to the old address.
         self.host, self.port = self.connection_pool.get_master_address()
@@ -171,7 +187,10 @@ class AskingConnection(SentinelManagedConnection):
         return sock
 
     def read_response(self, *args: Any, disconnect_on_error: bool | None = True, **options: Any) -> Any:
-        """As a plain connection does, or an interrupted read would leave its reply for the next command."""
+        """Read a reply, and disconnect on an error as a plain connection does.
+
+        Otherwise an interrupted read would leave its reply for the next command.
+        """
         return super().read_response(*args, disconnect_on_error=disconnect_on_error, **options)
 
 
@@ -180,6 +199,8 @@ class AskingTlsConnection(AskingConnection, TlsConnection):
 
 
 class PrimaryConnection(AskingConnection):
+    """A connection that is cut as soon as its server stops being the primary."""
+
     def _connect(self) -> socket.socket:
         opened = super()._connect()
         held = weakref.ref(opened)  # A client that is dropped unclosed must not keep the threads alive.
@@ -201,6 +222,8 @@ class PrimaryTlsConnection(PrimaryConnection, TlsConnection):
 
 
 class AsyncPrimaryConnection(redis.asyncio.Connection):
+    """An asyncio connection that is cut as soon as its server stops being the primary."""
+
     def __init__(self, *, sentinels: Sentinels, **options: Any) -> None:
         self._sentinels = sentinels
         super().__init__(**options)

@@ -1,4 +1,4 @@
-"""What Redis has of an agent and the store lacks: the commits since its last flush, and its events."""
+"""Read what Redis has of an agent and the store lacks: the commits since its last flush, and its events."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from hibernate.store.redis.scripts import Scripts
 
 
 class Unflushed(NamedTuple):
-    """All of it is sealed."""
+    """The sealed data of one agent that only Redis has."""
 
     manifest: bytes | None
     chunks: Mapping[str, bytes]
@@ -16,12 +16,14 @@ class Unflushed(NamedTuple):
 
 
 def refs_with_unstored(scripts: Scripts) -> set[str]:
+    """Return the refs of the agents that may have unflushed commits or events."""
     with reporting(), scripts.redis.pipeline() as pipeline:
         pipeline.smembers(scripts.prefix + "unflushed").zrange(scripts.prefix + "emitters", 0, -1)
         return {ref.decode() for refs in pipeline.execute() for ref in refs}
 
 
 def read_unstored(scripts: Scripts, ref: str) -> Unflushed:
+    """Return an agent's unflushed manifest and chunks, and its events."""
     with reporting(), scripts.redis.pipeline(transaction=False) as pipeline:
         work, events = (
             pipeline.hgetall(scripts.keys(ref)[2]).xrange(f"{scripts.prefix}events:{ref}").execute()

@@ -1,4 +1,4 @@
-"""Read HIBERNATE_REDIS_URL. Errors quote no part of it that could be, or be a piece of, a password."""
+"""Parse HIBERNATE_REDIS_URL. Errors quote no part of it that could be a password or a piece of one."""
 
 import difflib
 import re
@@ -24,6 +24,8 @@ def _flag(text: str) -> bool:
 
 
 def _between(kind: type[float], least: float, most: float) -> Callable[[str], float]:
+    """Return a parser of numbers that raises `ValueError` for one outside these limits."""
+
     def read(text: str) -> float:
         if not least <= (number := kind(text)) <= most:
             raise ValueError
@@ -63,6 +65,8 @@ _OPTIONS: dict[str, Callable[[str], Any]] = {
 
 @dataclass(frozen=True)
 class RedisUrl:
+    """A parsed Redis URL."""
+
     scheme: str
     addresses: list[Address]  # The server, or the sentinels. Empty for a Unix socket.
     service: str  # Empty without Sentinel.
@@ -73,6 +77,7 @@ class RedisUrl:
         return self.scheme.startswith("rediss")
 
     def server_options(self) -> dict[str, Any]:
+        """Return redis-py's options for a connection to the server or the primary."""
         foreign = "sentinel_" if self.has_tls else ("sentinel_", "ssl_")
         options = {name: value for name, value in self.options.items() if not name.startswith(foreign)}
         if self.addresses and not self.service:
@@ -80,7 +85,7 @@ class RedisUrl:
         return options
 
     def sentinel_options(self) -> dict[str, Any]:
-        """The primary's password is never sent to a sentinel."""
+        """Return the options for a connection to a sentinel. They never include the primary's password."""
         options = {name: self.options.get(f"sentinel_{name}") for name in ("username", "password")}
         options["ssl"] = self.options.get("sentinel_ssl", self.has_tls)
         shared = ("protocol", "ssl_") if options["ssl"] else "protocol"
@@ -88,6 +93,7 @@ class RedisUrl:
 
 
 def parse_url(url: str) -> RedisUrl:
+    """Parse and check a URL, or raise `BadSetting`."""
     if not (match := _URL.fullmatch(url)):
         raise _bad(f"must look like {_FORMS}. {ENCODING}")
     scheme, login, hosts, path, query = match.groups("")
@@ -117,7 +123,10 @@ def parse_url(url: str) -> RedisUrl:
 
 
 def check_tls_files(url: RedisUrl) -> None:
-    """redis-py would report these as a failure to connect, and name no file."""
+    """Raise `BadSetting` if a TLS option cannot be loaded.
+
+    redis-py would report that as a failure to connect, and name no file.
+    """
     options = url.options
     if not any(name.startswith("ssl_") for name in options):
         return
@@ -178,7 +187,10 @@ def _read_options(scheme: str, query: str) -> dict[str, Any]:
 
 
 def _unknown(name: str, *, may_be_secret: bool) -> BadSetting:
-    """What follows an unencoded & in a password looks like an option."""
+    """Return the error for an unknown option, without its name if that may be secret.
+
+    What follows an unencoded & in a password looks like an option.
+    """
     close = difflib.get_close_matches(name, _OPTIONS, 1, 0.75)
     advice = f"The nearest is {close[0]}" if close else f"It takes {', '.join(_OPTIONS)}"
     if may_be_secret or not re.fullmatch(r"\w+", name):

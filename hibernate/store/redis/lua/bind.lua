@@ -1,7 +1,7 @@
 -- Bind this Redis to a store, under each of the given names, unless another store has one of them.
 -- Returns the time since which the store has been bound, or nothing.
 local bindings, store = 'hibernate:all:stores', prefix
--- `since` is given by a running worker, so that no newcomer takes its place after Redis was emptied.
+-- A running worker passes `since`, so that its store wins the names back after Redis has been emptied.
 local since, is_private, may_write, keep_ms = tonumber(ARGV[1]), ARGV[2] == '1', ARGV[3] == '1', ARGV[4]
 local earliest, missing = since or now, {}
 for index = 5, #ARGV do
@@ -18,7 +18,7 @@ for index = 5, #ARGV do
   end
 end
 if may_write and (#missing > 0 or redis.call('PTTL', bindings) < keep_ms / 2) then
-  redis.call('HDEL', bindings, '') -- A full Redis lets a script go on after a delete.
+  redis.call('HDEL', bindings, '') -- A full Redis lets a script write once it has deleted.
   for _, name in ipairs(missing) do
     redis.call('HSET', bindings, name, store .. ' ' .. string.format('%.0f', earliest))
   end

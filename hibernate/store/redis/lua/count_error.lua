@@ -1,4 +1,4 @@
--- Count a wake that ended in an error of the runtime's, once. Returns how many in a row have.
+-- Count a wake that ended in an error of the runtime's, once for each lease. Returns how many in a row have.
 local lease = ARGV[1]
 if field('lease') == lease and field('erred') ~= lease then
   redis.call('HSET', control, 'erred', lease, 'errors', number('errors') + 1)

@@ -1,8 +1,8 @@
--- Append events, and drop the oldest beyond a size. Each entry holds the sum of the sizes up to it.
+-- Append a batch of events, and drop the oldest beyond a size. Each entry holds the total size up to it.
 local stream, batch, keep_ms, most_bytes = prefix .. 'events:' .. ref, ARGV[1], ARGV[2], tonumber(ARGV[3])
 local OVERHEAD_BYTES = 100
 local last = redis.call('XREVRANGE', stream, '+', '-', 'COUNT', 1)[1]
-if last and last[2][4] == batch then
+if last and last[2][4] == batch then -- An earlier run of this script added the batch.
   return
 end
 local total = last and tonumber(last[2][2]) or 0
@@ -18,7 +18,7 @@ while total > most_bytes do
   redis.call('XDEL', stream, first[1])
 end
 redis.call('PEXPIRE', stream, keep_ms)
--- So that a search for a person finds every stream without going through the fleet.
+-- This set lets a search for a person find every stream without visiting every agent.
 local emitters = prefix .. 'emitters'
 redis.call('ZREMRANGEBYSCORE', emitters, '-inf', now)
 redis.call('ZADD', emitters, now + tonumber(keep_ms), ref)

@@ -1,18 +1,22 @@
--- Shared by the scripts that change an agent's state. See index.py for what an entry holds.
-local listed, places, counts, names = prefix .. 'listed', prefix .. 'places', prefix .. 'counts', prefix .. 'names'
+-- Functions that keep the index, shared by the scripts that change a state. index.py describes an entry.
+local listed, places = prefix .. 'listed', prefix .. 'places'
+local counts, names = prefix .. 'counts', prefix .. 'names'
 local attention, timers = prefix .. 'attention', prefix .. 'timers'
 local PLAIN, HAS_REASON, UNSURE = '-', 'r', '?'
 
+-- Return the agent's entry in the index, or nil.
 local function entry()
   local started = redis.call('HGET', places, ref)
   local place = started and started .. '-' .. ref
-  local text = place and redis.call('ZRANGEBYLEX', listed, '(' .. place .. ' ', '(' .. place .. '!', 'LIMIT', 0, 1)[1]
+  local text = place
+    and redis.call('ZRANGEBYLEX', listed, '(' .. place .. ' ', '(' .. place .. '!', 'LIMIT', 0, 1)[1]
   if text then
     local state, mark, name, tags = string.match(text, '^%S+ (%S+) (%S) (%S+)(.*)$')
     return { text = text, started = started, state = state, mark = mark, name = name, tags = tags }
   end
 end
 
+-- Add to a count, delete it at zero, and return it.
 local function count(group, by)
   local total = redis.call('HINCRBY', counts, group, by)
   if total <= 0 then
@@ -26,6 +30,7 @@ local function remove_entry(old)
   count(old.state .. ' ' .. old.mark .. ' ' .. old.name, -1)
 end
 
+-- Forget the agent's place, and its sealed name if no other agent has that name.
 local function remove_card(old)
   redis.call('HDEL', places, ref)
   if count(old.name, -1) <= 0 then
@@ -33,9 +38,10 @@ local function remove_card(old)
   end
 end
 
--- `card` is what never changes. With none, an agent that the index lacks waits for the rebuild.
--- With `alerts`, someone is to be told of it though it has ended.
-local function list_as(state, mark, card, alerts)
+-- List the agent under this state and mark, and add it to the attention queue or remove it from that.
+-- `card` has the fields that never change. Without it, an unlisted agent stays so until a rebuild.
+-- With `alerts`, the attention hook is due even though the agent has ended.
+local function index_as(state, mark, card, alerts)
   if state == 'needs_attention' or alerts then
     redis.call('ZADD', attention, 'NX', now, ref)
   elseif redis.call('ZREM', attention, ref) == 1 then
@@ -66,7 +72,8 @@ local function list_as(state, mark, card, alerts)
   count(group, 1)
 end
 
-local function mark_at_rest(state, has_reason)
+-- Return the index mark for an agent that has no lease.
+local function idle_mark(state, has_reason)
   if state == 'ready' or state == 'running' then
     return UNSURE
   end

@@ -1,9 +1,9 @@
--- Note that this Redis, under this name, goes with the store at this location.
+-- Record that this Redis, under this name, is paired with the store at this location.
 local name, location, is_only_location, rebuild_in_ms, keep_ms = unpack(ARGV)
 local pairing, locations = prefix .. 'pairing', prefix .. 'locations'
--- The store learns the name only after this, so the one before it still counts.
+-- The store learns the new name only after this script, so the former name has to stay valid.
 local present = redis.call('HGET', pairing, 'name')
-redis.call('HDEL', pairing, '') -- A full Redis lets a script go on after a delete.
+redis.call('HDEL', pairing, '') -- A full Redis lets a script write once it has deleted.
 if present ~= name then
   redis.call('HSET', pairing, 'name', name, 'former', present or '')
 end
@@ -13,7 +13,8 @@ end
 redis.call('SADD', locations, location)
 redis.call('PEXPIRE', pairing, keep_ms)
 redis.call('PEXPIRE', locations, keep_ms)
--- Agents were started and signalled through another Redis, and may be until its clients look again.
+-- Agents were started and signalled through another Redis, so rebuild now. Its clients may go on doing so
+-- until they next check the pairing, so rebuild again later.
 if rebuild_in_ms ~= '' then
   redis.call('ZREMRANGEBYSCORE', due, '+inf', '+inf')
   redis.call('SET', prefix .. 'rebuild-again', now + rebuild_in_ms, 'PX', keep_ms)

@@ -1,11 +1,30 @@
--- Put before every script. KEYS: the set of due times, then one agent's control hash and its working copy.
+-- This comes before every script. KEYS: the set of due times, then an agent's control hash and working copy.
+--
+-- The fields of the control hash:
+--   state, queue    The agent's state, and the RQ queue of its wakes.
+--   head            The version of the head with which it was last released.
+--   inbox           The number of its last message.
+--   urgent, order   The number of the last message that may be an order, and of the last known to be one.
+--   listens         Set if any signal wakes it. Otherwise only an order does.
+--   wake_at         When its timer fires, or its back-off ends.
+--   ready_at        When it became ready.
+--   waited          How long it had been due when it was leased.
+--   job, offers     Its latest RQ job, and how often the scheduler has found it due since it last changed.
+--   lease, worker   The current lease, and its holder.
+--   since, expires  When the lease was taken, and when it runs out.
+--   alone           Set if the lease holder's process runs no other agent.
+--   crashes         How many leases in a row have run out with no progress.
+--   strikes         How many of those ran out while it was alone.
+--   handbacks       How many workers in a row could not run it.
+--   errors, erred   How many wakes in a row ended in an error of the runtime's, and the last one's lease.
+--   note            Why the last worker did not run it, sealed.
 local due, control, work = KEYS[1], KEYS[2], KEYS[3]
 local prefix = string.sub(due, 1, -#'due' - 1)
 local ref = control and string.sub(control, #prefix + #'control:' + 1)
 local time = redis.call('TIME')
 local now = tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
 
--- For scripts that go through many agents.
+-- Point `ref`, `control` and `work` at another agent, in a script that handles many.
 local function turn_to(agent)
   ref, control, work = agent, prefix .. 'control:' .. agent, prefix .. 'work:' .. agent
 end
@@ -22,8 +41,8 @@ local function nightly_generation()
   return tonumber(redis.call('GET', prefix .. 'nightly')) or 0
 end
 
--- Says when somebody should next look at the agent. With no time, only a message will wake it.
-local function look_at(at)
+-- Set when the scheduler next enqueues a wake for the agent. With no time, only a message will wake it.
+local function set_due(at)
   redis.call('HDEL', control, 'offers')
   if at then
     redis.call('ZADD', due, at, ref)
@@ -32,6 +51,7 @@ local function look_at(at)
   end
 end
 
+-- Delete the chunks that the script's arguments name, from this argument on.
 local function drop_chunks(first_argument)
   for index = first_argument, #ARGV do
     redis.call('HDEL', work, ARGV[index])

@@ -1,15 +1,18 @@
--- Begin, go on with or finish a rebuild. Returns 1 if it is still the caller's to do.
--- Its markers are members of the set of due times that never come due, so losing the timers loses them too.
+-- Begin, continue or finish a rebuild. Returns 1 if the rebuild is still the caller's to do.
+-- Its markers are members of the set of due times that never come due, so they are lost if the timers are.
 local step, token, identity, lock_ms = unpack(ARGV)
 local lock, again, begun = prefix .. 'rebuilding', prefix .. 'rebuild-again', 'rebuilding ' .. token
 -- The index has a marker in each of its keys, as none is of any use without the others.
-local is_whole = redis.call('ZSCORE', listed, '!') and redis.call('HGET', places, '!') and redis.call('HGET', counts, '!')
--- An index that format 1's code built lacks the logbooks, and has 0 here.
-local has_logbooks = redis.call('HGET', counts, '!') == '1'
+local is_whole = redis.call('ZSCORE', listed, '!')
+  and redis.call('HGET', places, '!')
+  and redis.call('HGET', counts, '!')
+-- An index that format 1's code built lacks threads and sessions, and has 0 here.
+local has_logs = redis.call('HGET', counts, '!') == '1'
 if step == 'begin' then
   local is_done = redis.call('ZSCORE', due, 'rebuilt ' .. identity)
   local is_due_again = (tonumber(redis.call('GET', again)) or now + 1) <= now
-  if (is_done and is_whole and has_logbooks and not is_due_again) or (redis.call('GET', lock) or token) ~= token then
+  local is_anothers = (redis.call('GET', lock) or token) ~= token
+  if (is_done and is_whole and has_logs and not is_due_again) or is_anothers then
     return 0
   end
   if is_due_again then

@@ -1,4 +1,4 @@
--- Give up the lease.
+-- Give up the lease, and leave the agent in the given state, or ready if a message has arrived meanwhile.
 local lease, state, wake_at, listens, seen, head, has_reason, alerts = unpack(ARGV, 1, 8)
 local note, cache_ms, held_by, enqueue = unpack(ARGV, 9, 12)
 if field('lease') ~= lease then
@@ -17,8 +17,8 @@ end
 if state == 'hibernated' and held_by == '' then
   redis.call('HDEL', control, 'crashes', 'strikes')
 elseif state == 'needs_attention' and field('crashes') then
-  -- A retry runs aside again, with a clean sheet.
-  redis.call('HSET', control, 'crashes', math.min(number('crashes'), ASIDE_FROM))
+  -- A retry of a quarantined agent runs in quarantine again, but with no strikes.
+  redis.call('HSET', control, 'crashes', math.min(number('crashes'), QUARANTINE_FROM))
   redis.call('HDEL', control, 'strikes')
 end
 -- The caller passes a time only when the store has all of the working copy.
@@ -34,9 +34,9 @@ if has_ended(state) then
   if unseen > 1 or (unseen == 1 and number('order') ~= number('inbox')) then
     return make_ready(enqueue == '1')
   end
-  look_at(nil)
+  set_due(nil)
   redis.call('DEL', work)
-  list_as(state, mark_at_rest(state, has_reason), nil, alerts == '1')
+  index_as(state, idle_mark(state, has_reason), nil, alerts == '1')
   redis.call('PEXPIRE', control, cache_ms)
   return
 end
@@ -46,8 +46,8 @@ local has_news = number(listens == '1' and 'inbox' or 'urgent') > tonumber(seen)
 if has_news or (state == 'ready' and wake_at == '') then
   return make_ready(enqueue == '1')
 end
-rest(wake_at, listens == '1')
-list_as(state, mark_at_rest(state, has_reason))
+leave_idle(wake_at, listens == '1')
+index_as(state, idle_mark(state, has_reason))
 if held_by ~= '' then
   redis.call('ZADD', prefix .. 'held', held_by, ref)
 end

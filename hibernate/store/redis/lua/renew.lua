@@ -4,8 +4,8 @@ local expires, news = now + tonumber(ARGV[1]), {}
 for index = 2, #ARGV, 2 do
   turn_to(ARGV[index])
   if field('lease') == ARGV[index + 1] then
-    -- In this order: a full Redis lets a script go on once it has deleted something, and this takes no new memory.
-    look_at(expires)
+    -- This deletes a field first, after which even a full Redis allows the writes. They take no new memory.
+    set_due(expires)
     redis.call('HSET', control, 'expires', expires)
     news[#news + 1] = { number('inbox'), number('urgent') }
   else

@@ -1,7 +1,9 @@
--- Look at a window of the index. An entry matches if it has one of each pair of texts in the arguments.
--- Returns nothing if the index may be short. Otherwise the matches, and the last entry unless the index ends there.
+-- Search one window of the index. An entry matches if it contains one of each pair of texts in the arguments.
+-- Returns nothing if the index may be incomplete. Otherwise returns the matches, and the window's last entry,
+-- or '' if the index ends there.
 local identity, from, to, size = unpack(ARGV, 1, 4)
-if not (redis.call('ZSCORE', due, 'rebuilt ' .. identity) and redis.call('ZSCORE', prefix .. 'listed', '!')) then
+local is_rebuilt = redis.call('ZSCORE', due, 'rebuilt ' .. identity)
+if not (is_rebuilt and redis.call('ZSCORE', prefix .. 'listed', '!')) then
   return false
 end
 local window = redis.call('ZREVRANGEBYLEX', prefix .. 'listed', from, to, 'LIMIT', 0, size)

@@ -1,5 +1,5 @@
 -- Take the leases for a job that the caller has popped, and for more from its queue.
--- Returns those, the agents that have to run aside, and the popped job if it is not one of ours.
+-- Returns the grants, the agents that have to run in quarantine, and the popped job if it is not one of ours.
 local queue, popped, worker, lease_ms = unpack(ARGV, 1, 4)
 local first_lease = 5
 if not parse_job(popped) then
@@ -8,7 +8,7 @@ end
 
 forget_popped(queue, popped)
 
--- The jobs are noted under the first lease, so that a second run takes the same ones.
+-- The jobs are recorded under the first lease, so that a repeat of this script takes the same ones.
 local note = prefix .. 'taken:' .. worker
 local noted = redis.call('LRANGE', note, 0, -1)
 local jobs = { popped }
@@ -30,15 +30,15 @@ else
   end
 end
 
-local grants, aside = {}, {}
+local grants, suspects = {}, {}
 for index, job in ipairs(jobs) do
   turn_to((parse_job(job)))
   local grant = acquire(ARGV[first_lease + index - 1], worker, tonumber(lease_ms), 'shared')
   redis.call('DEL', rq_jobs .. job)
   if grant == 'aside' then
-    aside[#aside + 1] = ref
+    suspects[#suspects + 1] = ref
   elseif grant then
     grants[#grants + 1] = grant
   end
 end
-return { now, nightly_generation(), grants, aside, {} }
+return { now, nightly_generation(), grants, suspects, {} }

@@ -1,4 +1,4 @@
--- Make Redis agree with an agent's head.
+-- Make Redis agree with an agent's head, which the caller has just read from the store.
 local state, wake_at, listens, seen, head, has_reason, alerts, queue, inbox, enqueue = unpack(ARGV, 1, 10)
 local card = ARGV[11] and { started = ARGV[11], name = ARGV[12], sealed_name = ARGV[13], tags = ARGV[14] }
 local has_unseen = tonumber(inbox) > tonumber(seen)
@@ -18,8 +18,8 @@ if known then
     if news then
       nudge()
     end
-    look_at(field('expires'))
-    return list_as('running', UNSURE, card)
+    set_due(field('expires'))
+    return index_as('running', UNSURE, card)
   end
   -- Either side may be the stale one, since the head was read a moment ago. A wake settles it.
   if field('head') ~= head or (news and (has_unseen or not has_ended(state))) then
@@ -31,24 +31,25 @@ if known then
     if state == 'ready' then
       return make_ready(enqueue, UNSURE, card)
     end
-    rest(field('wake_at') or '')
+    leave_idle(field('wake_at') or '')
   end
-  return list_as(state, old and old.state == state and old.mark or mark_at_rest(state, has_reason), card, alerts)
+  local mark = old and old.state == state and old.mark or idle_mark(state, has_reason)
+  return index_as(state, mark, card, alerts)
 end
 
--- The same goes for an end that only the index remembers.
+-- Redis has no control hash. If the index has an end that the head does not, a wake settles which is right.
 local is_disputed = old and has_ended(old.state) and old.state ~= state
 if has_ended(state) and not (is_disputed or has_unseen) then
-  look_at(nil)
+  set_due(nil)
   redis.call('DEL', control, work)
   redis.call('SREM', prefix .. 'unflushed', ref)
   redis.call('ZREM', timers, ref)
-  return list_as(state, mark_at_rest(state, has_reason), card, alerts)
+  return index_as(state, idle_mark(state, has_reason), card, alerts)
 end
 redis.call('HSET', control, 'state', state, 'queue', queue, 'head', head)
 if is_disputed or state == 'ready' or state == 'running' or has_unseen then
   local is_new = state == 'ready' and inbox == '0' and has_reason == '0' and not is_disputed
   return make_ready(enqueue, is_new and PLAIN or UNSURE, card)
 end
-rest(wake_at, listens == '1')
-list_as(state, mark_at_rest(state, has_reason), card)
+leave_idle(wake_at, listens == '1')
+index_as(state, idle_mark(state, has_reason), card)

@@ -1,4 +1,4 @@
--- Let go of a popped job: for good, back to the front of its queue, or to go back after a pause.
+-- Release a popped job. It is 'done', or goes 'back' to the front of its queue, or goes back 'later'.
 local queue, job, how, pause_ms = unpack(ARGV)
 if forget_popped(queue, job) then
   if how == 'back' then

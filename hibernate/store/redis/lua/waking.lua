@@ -1,16 +1,20 @@
--- Shared by the scripts that wake agents. `rq_jobs` and `rq_queue` begin RQ's keys; `job_prefix`, our jobs' ids.
+-- Functions shared by the scripts that wake agents.
+-- scripts.py defines `rq_jobs` and `rq_queue`, the prefixes of RQ's keys, and `job_prefix`, that of our job
+-- ids.
 
--- The agent that one of our jobs is for, and the microsecond in which the job was made.
+-- Return the agent that one of our jobs is for, and the microsecond when it was made. Nil for other jobs.
 local function parse_job(id)
   if string.sub(id, 1, #job_prefix) == job_prefix then
     return string.match(string.sub(id, #job_prefix + 1), '^(%x+)%-(%d+)$')
   end
 end
 
+-- Tell whether the agent's latest job is still on its queue.
 -- Queues are first in, first out, so a job that is older than the first one has been taken.
 local function job_is_waiting(queue)
   local job = field('job')
-  local first = job and redis.call('EXISTS', rq_jobs .. job) == 1 and redis.call('LINDEX', rq_queue .. queue, 0)
+  local first = job and redis.call('EXISTS', rq_jobs .. job) == 1
+    and redis.call('LINDEX', rq_queue .. queue, 0)
   if not first then
     return false
   end
@@ -19,8 +23,8 @@ local function job_is_waiting(queue)
   return not first_made or first_made <= made
 end
 
--- Enqueue an RQ job here, and not afterwards, which would cost a second sync to disk.
-local function offer()
+-- Enqueue an RQ job for the agent, unless one is waiting. Calling RQ afterwards would cost a second sync.
+local function enqueue_job()
   local queue = field('queue')
   if job_is_waiting(queue) then
     return
@@ -28,34 +32,35 @@ local function offer()
   local id = job_prefix .. ref .. '-' .. time[1] .. string.sub('00000' .. time[2], -6)
   local call = '["' .. job_function .. '",null,["' .. ref .. '"],{}]'
   redis.call('HSET', control, 'job', id)
-  redis.call('HSET', rq_jobs .. id, 'data', call, 'description', job_function, 'origin', queue, 'status', 'queued')
+  redis.call('HSET', rq_jobs .. id, 'data', call, 'description', job_function,
+    'origin', queue, 'status', 'queued')
   redis.call('HSET', rq_jobs .. id, 'timeout', -1, 'result_ttl', 0, 'failure_ttl', 3600)
-  redis.call('EXPIRE', rq_jobs .. id, 86400) -- A worker may be killed with it in hand.
+  redis.call('EXPIRE', rq_jobs .. id, 86400) -- A worker may be killed before it deletes the job.
   redis.call('RPUSH', rq_queue .. queue, id)
   redis.call('SADD', rq_queues, rq_queue .. queue)
 end
 
--- Since when the agent has had something to do, or else now.
+-- Return since when the agent has had something to do, or else the present time.
 local function due_since()
   local state, wake_at, ready_at = unpack(redis.call('HMGET', control, 'state', 'wake_at', 'ready_at'))
   return math.min(tonumber(wake_at) or (state == 'ready' and tonumber(ready_at)) or now, now)
 end
 
--- The due time covers for a job that gets lost.
+-- Mark the agent as ready, and enqueue its job if asked. It is due in a second, in case the job is lost.
 local function make_ready(enqueue, mark, card)
   redis.call('HSET', control, 'state', 'ready', 'ready_at', due_since())
   redis.call('HDEL', control, 'note', 'wake_at', 'listens')
   redis.call('PERSIST', control)
-  look_at(now + 1000)
+  set_due(now + 1000)
   redis.call('ZREM', timers, ref)
-  list_as('ready', mark or UNSURE, card)
+  index_as('ready', mark or UNSURE, card)
   if enqueue then
-    offer()
+    enqueue_job()
   end
 end
 
--- For an agent with nothing to do now. One that `listens` wakes for any signal; the others, only for an order.
-local function rest(wake_at, listens)
+-- Set the timer of an agent with nothing to do now. If it `listens`, any signal wakes it; otherwise an order.
+local function leave_idle(wake_at, listens)
   if listens then
     redis.call('HSET', control, 'listens', 1)
   end
@@ -68,10 +73,10 @@ local function rest(wake_at, listens)
   else
     redis.call('ZREM', timers, ref)
   end
-  look_at(wake_at ~= '' and wake_at)
+  set_due(wake_at ~= '' and wake_at)
 end
 
--- Tells the lease holder how many messages there are, and which is the last that may be an order.
+-- Tell the lease holder how many messages there are, and which is the last that may be an order.
 local function nudge()
   local news = ref .. ' ' .. (field('inbox') or '0') .. ' ' .. (field('urgent') or '0')
   redis.call('PUBLISH', prefix .. 'nudges:' .. field('worker'), news)

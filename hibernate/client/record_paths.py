@@ -1,4 +1,4 @@
-"""Name the places in a record, and find its histories, artifacts and plans."""
+"""Find the histories, artifacts and plans in a record, and give the path to each."""
 
 import json
 import re
@@ -9,29 +9,31 @@ from typing import Any
 from hibernate.storage.records.history import RecordedHistory
 
 _ARTIFACT = re.compile(r"<Artifact of (\S+): (\d{1,15}) bytes>")
-# Known by these, so that a subclass counts, and another class called Plan does not.
-_OF_A_PLAN = ("stages", "moves", "tasks", "decisions", "proposals")
+# A plan is recognised by these fields, so that a subclass counts and another class called Plan does not.
+_PLAN_FIELDS = ("stages", "moves", "tasks", "decisions", "proposals")
 
 
 def path_to(path: str, step: str | int) -> str:
-    """As in `order.lines[2]["unit price"]`."""
+    """Add a key or an index to a path such as `order.lines[2]["unit price"]`."""
     if isinstance(step, str) and step.isidentifier():
         return f"{path}.{step}" if path else step
     return f"{path}[{json.dumps(step, ensure_ascii=False)}]"
 
 
 def find_histories(record: dict[str, Any]) -> list[tuple[str | None, str, RecordedHistory]]:
-    """With the frame and path of each. Not those in another's entries."""
+    """Return each history with its frame and path, except those inside another history's entries."""
     return [one for one in _places(record, into_histories=False) if isinstance(one[2], RecordedHistory)]
 
 
 def histories_in(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the frame, path and length of each history."""
     return [
         {"frame": frame, "path": path, "length": one.length} for frame, path, one in find_histories(record)
     ]
 
 
 def artifacts_in(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the frame, path, type and size of each artifact."""
     return [
         {"frame": frame, "path": path, "type": found[1], "bytes": int(found[2])}
         for frame, path, value in _places(record, into_histories=True)
@@ -40,7 +42,7 @@ def artifacts_in(record: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def plans_in(record: dict[str, Any]) -> list[dict[str, Any]]:
-    """The progress of each. One that is passed down the stack is given once."""
+    """Return the progress of each plan. A plan that is passed down the stack appears once."""
     seen, plans = list[Any](), []
     for frame, path, value in _places(record, into_histories=False):
         if _is_plan(value) and value not in seen:
@@ -50,7 +52,7 @@ def plans_in(record: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _is_plan(value: Any) -> bool:
-    has_parts = isinstance(value, dict) and all(isinstance(value.get(name), list) for name in _OF_A_PLAN)
+    has_parts = isinstance(value, dict) and all(isinstance(value.get(name), list) for name in _PLAN_FIELDS)
     return has_parts and "__type__" in value and "goal" in value and bool(value["stages"])
 
 
@@ -76,7 +78,7 @@ def _progress(plan: dict[str, Any]) -> dict[str, Any]:
 
 
 def _places(record: dict[str, Any], *, into_histories: bool) -> Iterator[tuple[str | None, str, Any]]:
-    """Each with its frame's function, or None if it is in no frame."""
+    """Yield each container and artifact with its frame's function, or None if it has none, and its path."""
     roots = [(frame["function"], frame["locals"]) for frame in record["stack"]]
     for frame, root in [*roots, (None, {**record, "stack": None})]:
         yield from ((frame, path, value) for path, value in _walk(root, "", into_histories))

@@ -1,4 +1,5 @@
--- End a claim to tell someone: for good, or until another try. The agent may have gone on and stopped again since.
+-- End a claim on the attention queue: for good, or until another try after a pause.
+-- A claim that is out of date is ignored, since the agent may have continued and stopped again.
 local ends, pause_ms = tonumber(ARGV[1]), tonumber(ARGV[2])
 if tonumber(redis.call('ZSCORE', prefix .. 'attention', ref)) ~= ends then
   return

@@ -1,6 +1,7 @@
--- Take the lease for an operator's repair, whatever the agent's state. If the operator dies, a worker follows.
+-- Take the lease for an operator's repair, whatever the agent's state. Returns the grant, or 0.
+-- If the operator's process dies, the lease runs out and a worker wakes the agent.
 local lease, worker, lease_ms, queue, inbox = unpack(ARGV)
--- Redis forgets an agent that has ended.
+-- Redis may have forgotten an agent that has ended, so its queue and inbox are written again.
 redis.call('HSETNX', control, 'queue', queue)
 if tonumber(inbox) > number('inbox') then
   redis.call('HSET', control, 'inbox', inbox, 'urgent', inbox)
