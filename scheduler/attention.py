@@ -68,7 +68,7 @@ class Notifier:
         if claim.tries:
             log.warning(
                 "hook_repeated",
-                "Telling of agent %(ref)s again: the hook has not returned for it yet.",
+                "Calling the attention hook for agent %(ref)s again, since no call has succeeded yet.",
                 ref=claim.ref,
             )
         pause_ms = None
@@ -77,7 +77,7 @@ class Notifier:
         except BaseException as error:  # Also a hook's sys.exit().
             log.error(
                 "hook_failed",
-                "Could not tell of agent %(ref)s: %(error)s\n%(where)s",
+                "The attention hook failed for agent %(ref)s: %(error)s\n%(where)s",
                 ref=claim.ref,
                 error=error,
             )
@@ -86,7 +86,9 @@ class Notifier:
             self._queue.settle(claim, again_in_ms=pause_ms)
         except Unavailable:
             log.warning(
-                "hook_unrecorded", "The claim to tell of agent %(ref)s is left to run out.", ref=claim.ref
+                "hook_unrecorded",
+                "The attention hook's call for agent %(ref)s could not be recorded, so it may be repeated.",
+                ref=claim.ref,
             )
 
     def _notify(self, claim: Claim) -> None:
@@ -109,7 +111,7 @@ class Notifier:
             except Unavailable as error:  # The hook has succeeded, so it is not retried for this.
                 log.warning(
                     "hook_unrecorded",
-                    "%(problem)s A rebuild of Redis may tell of agent %(ref)s again.",
+                    "%(problem)s After a rebuild of Redis, the hook may be called for agent %(ref)s again.",
                     ref=claim.ref,
                     error=error,
                 )

@@ -25,7 +25,8 @@ from hibernate.timing import to_milliseconds
 commands = typer.Typer()
 
 _Lines = Annotated[
-    Path | None, typer.Option("--jsonl", metavar="FILE", help="One for each line; - is stdin.")
+    Path | None,
+    typer.Option("--jsonl", metavar="FILE", help="Read one from each line of this file; - is stdin."),
 ]
 
 
@@ -48,13 +49,19 @@ def start(
         list[str] | None,
         typer.Argument(metavar="[JSON]...", help="""Its arguments, such as 42 or '"text"'."""),
     ] = None,
-    id: Annotated[str | None, typer.Option(help="An equal start with this id gives the same agent.")] = None,
+    id: Annotated[
+        str | None, typer.Option(help="Its id. Repeating a start with the same id gives the same agent.")
+    ] = None,
     if_exists: Annotated[
         IfExists, typer.Option(help="With attach, a taken id gives its agent whatever the arguments.")
     ] = "compare",
     kwargs: Annotated[str, typer.Option(metavar="JSON", help="An object of keyword arguments.")] = "{}",
-    tag: Annotated[list[str] | None, typer.Option(metavar="K=V", help="Repeat for more.")] = None,
-    queue: Annotated[str | None, typer.Option(metavar="NAME", help="If not HIBERNATE_QUEUE.")] = None,
+    tag: Annotated[
+        list[str] | None, typer.Option(metavar="K=V", help="A tag for the agent. Repeat for more.")
+    ] = None,
+    queue: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Its queue, if not HIBERNATE_QUEUE.")
+    ] = None,
     lines: _Lines = None,
     as_json: Json = False,
 ) -> None:
@@ -99,7 +106,8 @@ def start(
 def signal(
     selection: Selection,
     words: Annotated[
-        list[str], typer.Argument(metavar="[ID] NAME [JSON]", help="Leave the id out where filters choose.")
+        list[str],
+        typer.Argument(metavar="[ID] NAME [JSON]", help="Leave the id out if filters choose the agents."),
     ],
     file: Annotated[Path | None, typer.Option(metavar="FILE", help="The value, as JSON; - is stdin.")] = None,
     lines: _Lines = None,
@@ -189,7 +197,7 @@ def retry(
     ] = False,
     same_run: Annotated[
         bool,
-        typer.Option("--same-run", help="Take the run whose inputs differed for the one that was saved."),
+        typer.Option("--same-run", help="Treat the run whose inputs differed as the one that was saved."),
     ] = False,
     by: By = None,
 ) -> None:

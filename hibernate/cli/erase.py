@@ -7,7 +7,7 @@ import typer
 
 from hibernate.api.boundaries import check_name
 from hibernate.cli.erasure_report import Report, Row, describe
-from hibernate.cli.options import check_by
+from hibernate.cli.options import By, check_by
 from hibernate.cli.output import Json, is_confirmed, one_line, print_json, progress, say, tracking
 from hibernate.client.handle import not_found
 from hibernate.client.records import find_agent
@@ -44,31 +44,33 @@ def erase(
     id: Annotated[str | None, typer.Argument(help="The agent's id, or its ref.")] = None,
     subject: Annotated[
         str | None,
-        typer.Option(metavar="VALUE", help="All that holds this email, phone number, id or full name."),
+        typer.Option(metavar="VALUE", help="Erase all that holds this email, phone number, id or full name."),
     ] = None,
     records: Annotated[
-        bool, typer.Option("--records", help="The records that earlier erasures have left.")
+        bool, typer.Option("--records", help="Erase the records that earlier erasures have kept.")
     ] = False,
     scan: Annotated[
         bool, typer.Option("--scan", help="Read all state, even if the index can answer.")
     ] = False,
     confirm: Annotated[
         list[str] | None,
-        typer.Option(metavar="REF", help="This possible match is the subject's. Repeatable."),
+        typer.Option(metavar="REF", help="Also erase this possible match. Repeat for more."),
     ] = None,
     shared: Annotated[
-        list[str] | None, typer.Option(metavar="REF", help="Also this shared match, whole. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="REF", help="Also erase all of this shared match. Repeat for more."),
     ] = None,
     children: Annotated[
-        bool, typer.Option("--children", help="Also an agent's descendants, or a subject's detached ones.")
+        bool,
+        typer.Option("--children", help="Also erase an agent's descendants, or a subject's detached ones."),
     ] = False,
     keep_record: Annotated[
         bool, typer.Option("--keep-record", help="Keep the redacted record, with whatever detection missed.")
     ] = False,
-    everything: Annotated[bool, typer.Option("--everything", help="Also the audit.")] = False,
+    everything: Annotated[bool, typer.Option("--everything", help="Also erase the audit.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List them, and change nothing.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
-    by: Annotated[str | None, typer.Option(metavar="WHO", help="For the audit, if not this user.")] = None,
+    by: By = None,
     as_json: Json = False,
 ) -> None:
     """Destroy an agent, or all that is stored of a person, for good. Run it again if it is cut off."""

@@ -50,7 +50,9 @@ def export(
 
 @commands.command("import")
 def import_(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="From `hibernate export`.", readable=False)],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A file from `hibernate export`.", readable=False)
+    ],
     by: By = None,
     as_json: Json = False,
 ) -> None:

@@ -58,7 +58,9 @@ def checkpoints(id: AgentId, as_json: Json = False) -> None:
 def diff(
     id: AgentId,
     before: Annotated[str, typer.Argument(metavar="A", help=_CHECKPOINT)],
-    after: Annotated[str, typer.Argument(metavar="B", help="Another. `hibernate checkpoints` lists them.")],
+    after: Annotated[
+        str, typer.Argument(metavar="B", help="Another checkpoint. `hibernate checkpoints` lists them.")
+    ],
     full: Full = False,
     as_json: Json = False,
 ) -> None:

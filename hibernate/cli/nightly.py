@@ -22,7 +22,9 @@ def nightly(
         str, typer.Argument(metavar="HH:MM-HH:MM | list | remove", help="The hours, such as 22:00-06:00.")
     ],
     id: Annotated[str | None, typer.Argument(help="The id of the rule to remove.")] = None,
-    tz: Annotated[str | None, typer.Option(metavar="ZONE", help="Such as America/New_York, or UTC.")] = None,
+    tz: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="The time zone, such as America/New_York or UTC.")
+    ] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only agents with this name.")] = None,
     tag: Annotated[
         list[str] | None, typer.Option(metavar="K=V", help="Only agents with this tag. Repeat for more.")
@@ -54,7 +56,7 @@ def nightly(
             return _remove(id, as_json)
         return _list(reveal, check_by(by), as_json)
     if tz is None:
-        raise typer.BadParameter("Say whose clock the window goes by, as in --tz America/New_York.")
+        raise typer.BadParameter("Give the window's time zone, as in --tz America/New_York.")
     if preview is not None:
         return _preview(Window(window, tz), preview, start, as_json)
     if start is not None:

@@ -13,7 +13,9 @@ _FILTERS = "Filters"
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 AgentId = Annotated[str, typer.Argument(metavar="ID", help="The agent's id, or its ref.")]
-By = Annotated[str | None, typer.Option("--by", metavar="WHO", help="For the audit, if not this user.")]
+By = Annotated[
+    str | None, typer.Option("--by", metavar="WHO", help="The name for the audit, if not this user's.")
+]
 
 
 def _filter(name: str, metavar: str, help: str) -> object:
@@ -23,9 +25,13 @@ def _filter(name: str, metavar: str, help: str) -> object:
 InState = Annotated[str | None, _filter("--state", "STATE", "Agents in this state, such as hibernated.")]
 OfAgent = Annotated[str | None, _filter("--agent", "NAME", "Agents with this name.")]
 Tagged = Annotated[list[str] | None, _filter("--tag", "K=V", "Agents with this tag. Repeat for more.")]
-OlderThan = Annotated[str | None, _filter("--older-than", "AGE", "Started before then: 90s, 15m, 2h, 7d.")]
-NewerThan = Annotated[str | None, _filter("--newer-than", "AGE", "Started since then.")]
-WithReason = Annotated[str | None, _filter("--reason", "TEXT", "With this in their reason: code_changed.")]
+OlderThan = Annotated[
+    str | None, _filter("--older-than", "AGE", "Started longer ago than this, as in 15m or 7d.")
+]
+NewerThan = Annotated[str | None, _filter("--newer-than", "AGE", "Started more recently than this.")]
+WithReason = Annotated[
+    str | None, _filter("--reason", "TEXT", "With this in their reason, such as code_changed.")
+]
 
 
 def check_by(by: str | None) -> str | None:

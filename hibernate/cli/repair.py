@@ -20,7 +20,7 @@ commands = typer.Typer()
 
 # The call's id is never optional, since a command that is run twice must not answer the next call too.
 _CallId = Annotated[str, typer.Argument(metavar="CALL", help="The call's id, from `hibernate status`.")]
-_Why = Annotated[str | None, typer.Option("--reason", metavar="WHY", help="For the audit.")]
+_Why = Annotated[str | None, typer.Option("--reason", metavar="WHY", help="The reason, for the audit.")]
 _Accept = Annotated[bool, typer.Option("--accept-effects", help="Go on, though effects were made since.")]
 
 
@@ -46,12 +46,16 @@ def deny(id: AgentId, call: _CallId, by: By = None, reason: _Why = None, as_json
 def resolve(
     id: AgentId,
     call: _CallId,
-    result: Annotated[str | None, typer.Option(metavar="JSON", help="It returns this.")] = None,
+    result: Annotated[str | None, typer.Option(metavar="JSON", help="The call returns this value.")] = None,
     file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The same, from a file; - is stdin.")
+        Path | None, typer.Option(metavar="FILE", help="Read that value from a file; - is stdin.")
     ] = None,
-    error: Annotated[str | None, typer.Option(metavar="TEXT", help="It raises ToolFailed.")] = None,
-    not_done: Annotated[bool, typer.Option("--not-done", help="It had no effect: make it again.")] = False,
+    error: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The call raises ToolFailed with this text.")
+    ] = None,
+    not_done: Annotated[
+        bool, typer.Option("--not-done", help="The call had no effect, so make it again.")
+    ] = False,
     by: By = None,
     reason: _Why = None,
     as_json: Json = False,
@@ -71,7 +75,9 @@ def resolve(
 @commands.command()
 def rollback(
     id: AgentId,
-    to: Annotated[str, typer.Argument(metavar="CHECKPOINT", help="Its number, or a milestone.")],
+    to: Annotated[
+        str, typer.Argument(metavar="CHECKPOINT", help="A checkpoint's number, or a milestone's name.")
+    ],
     accept_effects: _Accept = False,
     compensate: Annotated[
         bool, typer.Option("--compensate", help="First undo the effects made since, newest first.")
@@ -107,8 +113,12 @@ def rollback(
 @commands.command()
 def fork(
     id: AgentId,
-    new_id: Annotated[str | None, typer.Argument(metavar="[NEW_ID]", help="If not a random one.")] = None,
-    at: Annotated[str | None, typer.Option(metavar="CHECKPOINT", help="If not the latest.")] = None,
+    new_id: Annotated[
+        str | None, typer.Argument(metavar="[NEW_ID]", help="The copy's id, if not a random one.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="CHECKPOINT", help="The checkpoint to copy, if not the latest.")
+    ] = None,
     accept_effects: _Accept = False,
     by: By = None,
     reason: _Why = None,

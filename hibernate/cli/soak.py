@@ -29,7 +29,9 @@ class StoreKind(StrEnum):
 
 @commands.command()
 def soak(
-    days: Annotated[float, typer.Option(min=LEAST_DAYS, max=MOST_DAYS, help="On the soak's clock.")] = 21,
+    days: Annotated[
+        float, typer.Option(min=LEAST_DAYS, max=MOST_DAYS, help="How long to run, on the soak's clock.")
+    ] = 21,
     agents: Annotated[
         int, typer.Option(min=1, max=MOST_AGENTS, help="How many to start, besides their children.")
     ] = 200,
@@ -38,12 +40,14 @@ def soak(
     scenario: Annotated[
         str | None, typer.Option(metavar="MODULE:NAME", help="Your own agents, in place of the default load.")
     ] = None,
-    store: Annotated[StoreKind | None, typer.Option(help="By default MinIO, if it is on PATH.")] = None,
+    store: Annotated[
+        StoreKind | None, typer.Option(help="The store to use. By default MinIO, if it is on PATH.")
+    ] = None,
     report: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the report.")] = Path(
         "soak-report.html"
     ),
     folder: Annotated[
-        Path, typer.Option(metavar="DIR", help="For the servers' data and the evidence.")
+        Path, typer.Option(metavar="DIR", help="Where to keep the servers' data and the evidence.")
     ] = HOME / "soaks",
     restart: Annotated[
         bool, typer.Option("--restart", help="Begin again, and do not resume a stopped soak.")

@@ -41,11 +41,11 @@ def worker(
     ],
     concurrency: Annotated[int, typer.Option(min=1, help="How many agents run at once in a process.")] = 100,
     processes: Annotated[
-        int, typer.Option(min=1, max=256, help="How many processes: one for each core.")
+        int, typer.Option(min=1, max=256, help="How many processes to run. Use one for each core.")
     ] = 1,
     queue: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Serve this, not HIBERNATE_QUEUE. Repeat for more."),
+        typer.Option(metavar="NAME", help="A queue to serve, in place of HIBERNATE_QUEUE. Repeat for more."),
     ] = None,
     on_attention: OnAttention = None,
     in_process: Annotated[bool, typer.Option(hidden=True)] = False,
@@ -104,7 +104,7 @@ def _check_hook(argument: str | None) -> str | None:
         raise BadArgument(f"--on-attention finds no {path!r} in {module!r}. Check the spelling.") from None
     if not _is_valid_hook(hook):
         raise BadArgument(
-            f"--on-attention needs a plain def or async def (handle, status), and {name} is none."
+            f"--on-attention needs a plain def or async def (handle, status), and {name} is not one."
         )
     return name
 

@@ -66,11 +66,13 @@ def _answer(
     first = stored.read_message(number)
     if (first.message.kind, first.value) != (order.kind, value):
         raise Conflict(
-            f"Call {order.name} was already {_DONE[first.message.kind]} by {first.message.by}. That stands."
+            f"Call {order.name} was already {_DONE[first.message.kind]} by {first.message.by}. "
+            "That answer stands."
         )
 
 
 def _not_waiting(call_id: str, how: str, waiting: list[str], hint: str) -> WrongState:
     return WrongState(
-        f"No call {call_id!r:.80} waits to be {how}.{hint} These do: {', '.join(waiting) or 'none'}."
+        f"No call {call_id!r:.80} waits to be {how}.{hint} "
+        f"Calls that are waiting: {', '.join(waiting) or 'none'}."
     )
