@@ -4,7 +4,6 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -12,17 +11,16 @@ from hibernate.errors import CorruptState
 from hibernate.keys.keyring import Keys
 from hibernate.storage.notes.head import NotesHead, Outline
 from hibernate.storage.notes.pages import Contents, Entry, Page, join, open_page, split
+from hibernate.storage.parallel import at_once
 from hibernate.storage.stored_agent import is_ref
 from hibernate.store.objects.interface import Store, Stored
 
 T = TypeVar("T")
-U = TypeVar("U")
 
 NOTES = "notes"
 # A placeholder for the first head, which holds nothing and needs no key. See `Transaction._begin`.
 UNWRITTEN = b"unwritten"
 
-_REQUESTS_AT_ONCE = 8
 _MOST_CACHED_BYTES, _MOST_CACHED_NAMESPACES = 256 * 2**20, 1024
 
 
@@ -184,10 +182,3 @@ def notebook_ref(keys: Keys, namespace: str) -> str:
 
 def notebook_refs(store: Store) -> Iterator[str]:
     return filter(is_ref, store.children(NOTES))
-
-
-def at_once(request: Callable[[T], U], items: Sequence[T]) -> list[U]:
-    if len(items) <= 2:
-        return list(map(request, items))
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE, thread_name_prefix="hibernate-notes") as threads:
-        return list(threads.map(request, items))
