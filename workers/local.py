@@ -76,6 +76,8 @@ def _needs_arguments(agent: Agent[..., Any] | str) -> bool:
 
 def _run_loop(backend: Backend, ref: str) -> str | None:
     """Return why the agent or a child needs a person, if one does."""
+    if backend.simulation:
+        return backend.simulation.run(ref)
     with _alone(backend, ref), backend.serving(), asyncio.Runner(loop_factory=AgentLoop) as runner:
         return runner.run(_attend(backend, ref), context=outside_agent())
 

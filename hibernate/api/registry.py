@@ -38,7 +38,7 @@ class Entry:
             raise BadArgument(f"name= must be a string that is not empty, not {name!r}.")
         self.kind = kind
         self.module = stable_name(getattr(function, "__module__", None) or "")
-        if hasattr(function, "__qualname__") and self.module.startswith("hibernate."):
+        if hasattr(function, "__qualname__") and self.is_built_in:
             self.module, _ = stored_name(function)
         self.name: str = name or getattr(function, "__name__", type(function).__name__)
         qualname: str = getattr(function, "__qualname__", self.name)
@@ -50,6 +50,11 @@ class Entry:
         self._is_state = inside_agent.get() and ("<locals>" in qualname or _is_bound(function))
         traits = None if kind == "agent" or self._is_state else _traits(function, _TRAIT_DEPTH)
         self._variant = hashlib.sha256(ascii(traits).encode()).hexdigest()[:16]
+
+    @property
+    def is_built_in(self) -> bool:
+        """True if it is defined in hibernate itself, as the tool behind `spawn` is."""
+        return self.module.startswith("hibernate.")
 
     def register(self, definition: object) -> None:
         if not self._is_state:
@@ -145,6 +150,13 @@ def _renamed(kind: str, name: str, module: str, home: ModuleType | None) -> dict
     # In another module, a short name may always have belonged to another function.
     short = (_definitions.get(f"{kind} {one}", {}).get(module) for one in (name, name.rpartition(".")[2]))
     return next(filter(None, itertools.chain(exact, short)), {})
+
+
+def all_definitions() -> list[Any]:
+    """Return every agent, helper, tool and resource that this process has defined."""
+    return [
+        one for modules in _definitions.values() for variants in modules.values() for one in variants.values()
+    ]
 
 
 def named_definition(name: str) -> Any:

@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from hibernate.client.status import Status
 from hibernate.control.events import Event, open_event
@@ -24,6 +24,9 @@ class Watch:
         self._pause = _SHORTEST_PAUSE
 
     def until_ended(self, seconds: float | None, status: Callable[[], Status]) -> Iterator[float]:
+        if simulation := self._backend.simulation:
+            yield from simulation.until_ended(self._stored.ref, seconds)
+            return
         give_up = time.monotonic() + (math.inf if seconds is None else seconds)
         while not self._has_ended():
             if (left := give_up - time.monotonic()) > 0:
@@ -49,7 +52,11 @@ class Watch:
             elif is_last_round:
                 return
             elif not (is_last_round := self._has_ended()):
-                yield self._next_pause()
+                yield from self._until_next_look(after)
+
+    def _until_next_look(self, after: str | None) -> Iterable[float]:
+        simulation = self._backend.simulation
+        return simulation.until_event(self._stored.ref, after) if simulation else [self._next_pause()]
 
     def _has_ended(self) -> bool:
         try:

@@ -11,6 +11,7 @@ from hibernate.runtime.handlers.children import pass_on_cancels
 from hibernate.runtime.process.host import wait_for_event
 from hibernate.runtime.process.leases import Lease, LeaseLost
 from hibernate.snapshot.redaction_policy import without_dropped
+from hibernate.tasks.idling import idling
 from hibernate.tasks.tracker import TURNS_TO_TRAVEL, waits_for_lock
 
 _PATIENCE_SECONDS = 20  # For plain code to reach a boundary. Effects get as long as they need.
@@ -66,7 +67,8 @@ class Supervisor:
             else:
                 resting = manifest.state == "hibernated"
                 self._resting_since = (self._resting_since or time.monotonic()) if resting else None
-                await wait_for_event(self._changed, self._seconds_to_next_look())
+                with idling("poll"):
+                    await wait_for_event(self._changed, self._seconds_to_next_look())
 
     def _reason_to_leave(self) -> State | None:
         context, held_as = self._context, self._context.gate.held_as()

@@ -31,6 +31,7 @@ from hibernate.runtime.unload import Unloader
 from hibernate.snapshot.redaction_policy import policy, wakes_dropper
 from hibernate.storage.lost_heads import reason_for
 from hibernate.storage.stored_agent import CurrentHead
+from hibernate.tasks.idling import idling
 from hibernate.timing.backoff import Backoff
 
 _HAND_BACK_MS = Backoff(250, 10_000, factor=1.5)
@@ -206,7 +207,8 @@ class Wake:
             self._supervisor.drain()
         answered, inbox.on_newer_format = _answered(manifest), run.driver.stop_for
         run.start(agent)
-        state = await self._supervisor.until_it_leaves()
+        with idling("tasks"):
+            state = await self._supervisor.until_it_leaves()
         if state == "needs_attention":
             return await self._review_stop(answered)
         if state or isinstance(run, Compensation):

@@ -1,8 +1,8 @@
 """Open the store and Redis that the settings name."""
 
 import functools
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 
 from redis import Redis
@@ -15,6 +15,7 @@ from hibernate.model.manifest import ENDED, Manifest
 from hibernate.settings import HOME, Settings, load_settings
 from hibernate.storage.lost_heads import LostHead, read_or_miss, reason_for
 from hibernate.storage.pairing import Pairing
+from hibernate.storage.simulation import Simulation
 from hibernate.storage.stored_agent import StoredAgent
 from hibernate.store.objects.interface import Store, open_store
 from hibernate.store.redis import connection, embedded
@@ -35,6 +36,7 @@ class Backend:
     redis_url: str = field(repr=False)  # Empty if Redis is in this process.
     _lifetime: ExitStack
     pairing: Pairing | None = None  # A test environment, which makes its own store and Redis, needs none.
+    simulation: Simulation | None = None  # Only a test environment has one.
 
     @property
     def in_process(self) -> bool:
@@ -123,8 +125,25 @@ class Backend:
         self._lifetime.close()
 
 
-# While a test environment is open, every client in the process uses its backend.
-stand_ins: list[Backend] = []
+stand_ins: list[Backend] = []  # Use `backend_override`.
+
+
+@contextmanager
+def override_backend(backend: Backend) -> Iterator[None]:
+    """Make this whole process use `backend`, whatever the settings say, until the block ends.
+
+    This is a seam for `hibernate.testing`. If blocks overlap, the one that began last applies.
+    """
+    stand_ins.append(backend)
+    try:
+        yield
+    finally:
+        stand_ins[:] = [other for other in stand_ins if other is not backend]
+
+
+def backend_override() -> Backend | None:
+    """Return the backend that a test environment or a soak has put in place of the settings', if any."""
+    return next(reversed(stand_ins), None)
 
 
 def name_digest(keys: Keys, name: str) -> str:
@@ -164,8 +183,8 @@ def open_backend(
     settings: Settings | None = None, preflight: Callable[[Backend], None] | None = None
 ) -> Backend:
     """`preflight` may refuse the servers, before either is tied to the other."""
-    if stand_ins:
-        return replace(stand_ins[-1], _lifetime=ExitStack())
+    if override := backend_override():
+        return replace(override, _lifetime=ExitStack())
     settings = settings or load_settings()
     store = open_store(settings.store_url)
     with ExitStack() as lifetime:
@@ -231,8 +250,12 @@ def open_redis(settings: Settings, lifetime: ExitStack) -> tuple[Redis, str]:
 
 
 def open_cache(redis: Redis, keys: Keys) -> Cache:
-    # A namespace for each store, so that one which is replaced does not inherit the last one's timers.
-    return Cache(redis, keys.naming.digest("")[:8])
+    return Cache(redis, cache_namespace(keys))
+
+
+def cache_namespace(keys: Keys) -> str:
+    """Return the store's namespace in Redis. With its own, a new store inherits no earlier one's timers."""
+    return keys.naming.digest("")[:8]
 
 
 @functools.cache

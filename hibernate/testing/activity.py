@@ -4,9 +4,7 @@ import asyncio
 import enum
 from typing import Any
 
-from hibernate.runtime.boundary.gate import Gate
-from hibernate.runtime.boundary.replay import Replay
-from hibernate.runtime.supervisor import Supervisor
+from hibernate.tasks.idling import Cause, is_runtime_frame
 from hibernate.tasks.tracker import frames_of, is_bare_wait, is_shield, waits_in_framework
 
 _SIGNALLING = ("asyncio.locks", "asyncio.queues")
@@ -23,22 +21,20 @@ class Activity(enum.IntEnum):
     WORKING = 3  # A thread or a socket has to answer. Skipping ahead would time it out.
 
 
-def activity_of_wake(task: asyncio.Task[Any]) -> Activity:
-    watches = any(frame.f_code is Supervisor.until_it_leaves.__code__ for frame in frames_of(task))
-    return Activity.WAITING if watches else Activity.WORKING
-
-
-def activity_of(task: asyncio.Task[Any], *, in_tool: bool, has_sockets: bool) -> Activity:
+def activity_of(
+    task: asyncio.Task[Any], cause: Cause | None, *, in_tool: bool, has_sockets: bool
+) -> Activity:
+    """Return what an agent's task is doing. `cause` is why the runtime says that it waits, if it says."""
     frames = frames_of(task)
-    if any(frame.f_code in (_SLEEP, Gate.pause.__code__) for frame in frames):
+    if cause == "pause" or any(frame.f_code is _SLEEP for frame in frames):
         return Activity.SLEEPING
-    if frames and frames[-1].f_code is Replay.turn.__code__:
+    if cause == "tasks":
         return Activity.WAITING
-    caller, module = ["", "", *(str(frame.f_globals.get("__name__")) for frame in frames)][-2:]
+    module = frames[-1].f_globals.get("__name__") if frames else None
     if module not in _BETWEEN_TASKS and not _stands_for_tasks(getattr(task, "_fut_waiter", None)):
         return Activity.WORKING
     # anyio, and so httpx, waits for a socket through an event.
-    may_be_socket = has_sockets and module in _SIGNALLING and not caller.startswith("hibernate.")
+    may_be_socket = has_sockets and module in _SIGNALLING and not any(map(is_runtime_frame, frames[-2:-1]))
     is_between_tasks = is_bare_wait(task) or waits_in_framework(task)
     if may_be_socket and (in_tool or frames[-1].f_code is _EVENT) and not is_between_tasks:
         return Activity.WORKING

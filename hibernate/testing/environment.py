@@ -1,9 +1,6 @@
 """What the `hibernate_env` fixture gives."""
 
 import contextlib
-import math
-import threading
-import time
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any, Self, get_args
@@ -11,19 +8,14 @@ from typing import Any, Self, get_args
 from hibernate.api.boundaries import Duration, to_seconds
 from hibernate.api.tools import Tool
 from hibernate.client import Client
-from hibernate.errors import BadArgument, HibernateError, WrongState
-from hibernate.testing.errors import CrashNeverHappened, NeverIdle
-from hibernate.testing.installation import VirtualRedis, open_in_memory
+from hibernate.errors import BadArgument, WrongState
+from hibernate.storage.backend import override_backend
+from hibernate.testing.errors import CrashNeverHappened
 from hibernate.testing.interception import Interception, When, find_tool
 from hibernate.testing.memory_store import MemoryStore
-from hibernate.testing.redirects import redirecting
 from hibernate.testing.runner import Runner
-from hibernate.testing.timeline import Stopped, Timeline
-from hibernate.timing import to_datetime, to_milliseconds
-
-_STOPPING_SECONDS = 1
-_CLOSING_SECONDS = 15
-_MOST_NAMED = 3
+from hibernate.testing.simulator import Simulator
+from hibernate.timing import to_milliseconds
 
 
 class Environment:
@@ -36,24 +28,22 @@ class Environment:
     """For how many real seconds agents may run without all coming to rest."""
 
     def __init__(self) -> None:
-        self._redis = VirtualRedis(int(time.time()) * 1000)
         self._store = MemoryStore()
-        backend = open_in_memory(self._redis, self._store)
         self._interceptions: dict[Tool[..., Any], Interception] = {}
-        self._running = threading.Lock()
         with contextlib.ExitStack() as lifetime:
             lifetime.callback(self._store.close)
-            self._runner = lifetime.enter_context(contextlib.closing(Runner()))
-            self._timeline = self._runner.begin(lambda: Timeline(backend, self._redis)).result()
-            lifetime.enter_context(redirecting(self, backend))
-            lifetime.callback(self._stop_worker)
+            runner = lifetime.enter_context(contextlib.closing(Runner()))
+            self._simulator = Simulator(self._store, runner, lambda: self.timeout)
+            self._timeline = self._simulator.timeline
+            lifetime.enter_context(override_backend(self._simulator.backend))
+            lifetime.callback(self._simulator.close)
             self.client = Client()
             self._lifetime = lifetime.pop_all()
 
     @property
     def now(self) -> datetime:
         """The virtual time, in UTC."""
-        return to_datetime(self._redis.now_ms)
+        return self._simulator.now()
 
     def run_until_idle(self) -> None:
         """Run every agent until all wait or have ended.
@@ -67,13 +57,13 @@ class Environment:
         """Run until idle, then let a duration pass, or the time until a datetime. Timers fire in order."""
         __tracebackhide__ = True
         if isinstance(duration, datetime):
-            is_past = to_milliseconds(duration, "The time for advance()") < self._redis.now_ms
+            is_past = to_milliseconds(duration, "The time for advance()") < self._simulator.redis.now_ms
         else:
             to_seconds(duration, "The duration for advance()")
             is_past = (duration.total_seconds() if isinstance(duration, timedelta) else duration) < 0
         if is_past:
             raise BadArgument(f"The clock cannot go back, as advance({duration!r}) asks. It is {self.now}.")
-        if not self._try_to_run(duration):
+        if not self._simulator.try_to_run(duration):
             raise WrongState(
                 "Agents are being run already. Call this from the test, not from an agent or a tool."
             )
@@ -128,81 +118,3 @@ class Environment:
             self._interceptions[tool] = Interception(tool)
             self._lifetime.callback(self._interceptions[tool].undo)
         return self._interceptions[tool]
-
-    def _try_to_run(
-        self,
-        limit: Duration | datetime | None,
-        is_done: Callable[[], bool] = lambda: False,
-        *,
-        retrying: str | None = None,
-    ) -> bool:
-        """Up to the limit, or until `is_done`. False if agents are being run already."""
-        __tracebackhide__ = True
-        self._store.refuse_if_closed()
-        if not self._running.acquire(blocking=False):
-            return False
-
-        def end_ms() -> float:
-            if isinstance(limit, datetime):
-                return to_milliseconds(limit, "The time")
-            if limit is None:
-                return math.inf
-            return self._redis.now_ms + math.ceil(round(to_seconds(limit, "The duration") * 1000, 3))
-
-        def job() -> None:
-            self._timeline.worker.loop.must_stop = False
-            if retrying:
-                self._timeline.worker.wake(retrying, "retry")
-            # With no limit, an agent that sleeps and wakes for ever must not count as progress.
-            self._timeline.run(
-                end_ms, is_done, (lambda: None) if limit is None else self._runner.note_progress
-            )
-
-        try:
-            self._watch(job)
-        finally:
-            self._running.release()
-        return True
-
-    def _watch(self, job: Callable[[], None]) -> None:
-        __tracebackhide__ = True
-        if self._runner.is_busy:
-            raise NeverIdle(self._why_not_idle())
-        future = self._runner.begin(job)
-        try:
-            if not self._runner.ends_within(self.timeout):
-                raise NeverIdle(self._why_not_idle())
-        finally:
-            self._stop_running()
-        if isinstance(problem := future.exception(), HibernateError):
-            raise problem.with_traceback(None)  # Its message has the user's line, and its frames are ours.
-        future.result()
-
-    def _stop_running(self) -> None:
-        if self._runner.is_busy:
-            self._timeline.worker.loop.must_stop = True
-            if not self._runner.ends_within(_STOPPING_SECONDS):
-                self._runner.interrupt(Stopped)
-                self._runner.ends_within(_STOPPING_SECONDS)
-
-    def _stop_worker(self) -> None:
-        if not self._runner.is_busy:
-            self._timeline.worker.loop.must_stop = False
-            closing = self._runner.begin(self._timeline.close)
-            if self._runner.ends_within(_CLOSING_SECONDS):
-                closing.result()
-
-    def _why_not_idle(self) -> str:
-        named = []
-        for manifest in self._timeline.worker.running()[:_MOST_NAMED]:
-            tools = ", ".join(f"`{call.tool}`" for call in list(manifest.calls.values()))
-            where = f" at {manifest.location}" if manifest.location else ""
-            named.append(
-                f"`{manifest.agent}` ({manifest.id!r}){where}{f', calling {tools}' if tools else ''}"
-            )
-        line = self._runner.users_line()
-        return (
-            f"Agents were still running after {self.timeout:g} s of real time: {'; '.join(named)}. "
-            f"{f'The code is at {line}. ' if line else ''}Look for a loop that never ends or a tool that "
-            "never returns. If it is only slow, raise hibernate_env.timeout."
-        )

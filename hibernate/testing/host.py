@@ -6,10 +6,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
+from hibernate.api.resources import Pool, Resource
 from hibernate.model.manifest import Manifest
 from hibernate.runtime.process.clock import Clock
 from hibernate.runtime.process.host import Host
-from hibernate.storage.backend import Backend
+from hibernate.storage.backend import Backend, cache_namespace
 from hibernate.storage.gc import FLUSHES_PER_COLLECTION
 from hibernate.storage.stored_agent import CurrentHead
 from hibernate.store.redis.cache import Cache, Release
@@ -25,6 +26,7 @@ class HeldCommits(CommitPipeline):
 
     def __init__(self, cache: Cache) -> None:
         super().__init__(cache, "")
+        self._deliver_to = cache
         self._held: dict[str, list[tuple[Commit, Listener]]] = {}  # By lease.
 
     async def send(self, commit: Commit, listener: Listener) -> None:
@@ -35,7 +37,7 @@ class HeldCommits(CommitPipeline):
         held, self._held = self._held, {}
         for commits in held.values():
             for commit, listener in commits:
-                listener(self._cache.commit(commit))
+                listener(self._deliver_to.commit(commit))
 
     def discard(self, lease: str) -> None:
         self._held.pop(lease, None)
@@ -45,7 +47,7 @@ class KeptLeases(Cache):
     """An agent that left only to be restored keeps its lease, as it would under a worker that ran on."""
 
     def __init__(self, backend: Backend) -> None:
-        vars(self).update(vars(backend.cache))
+        super().__init__(backend.redis, cache_namespace(backend.keys))
         self._kept: dict[str, Grant] = {}  # By ref.
 
     def release(self, grant: Grant, rest: Release, **options: Any) -> None:
@@ -63,12 +65,12 @@ class KeptLeases(Cache):
         """Under a new name, since each wake numbers its versions from the start."""
         if (grant := self._kept.pop(ref, None)) is None:
             return None
-        _, control, work = self._keys(ref)
-        holder, inbox, urgent = self._redis.hmget(control, "lease", "inbox", "urgent")
+        redis, (_, control, work) = self.scripts.redis, self.scripts.keys(ref)
+        holder, inbox, urgent = redis.hmget(control, "lease", "inbox", "urgent")
         if holder != grant.lease.encode():  # It was erased meanwhile.
             return None
-        self._redis.hset(control, "lease", lease := secrets.token_hex(8))
-        self._redis.delete(work)
+        redis.hset(control, "lease", lease := secrets.token_hex(8))
+        redis.delete(work)
         return replace(
             grant,
             lease=lease,
@@ -80,15 +82,32 @@ class KeptLeases(Cache):
         )
 
 
+class WatchedPool(Pool):
+    """A pool that knows which tasks are asking it for an async resource."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.askers: set[asyncio.Task[Any] | None] = set()
+
+    async def get_async(self, resource: Resource[Any]) -> Any:
+        self.askers.add(task := asyncio.current_task())
+        try:
+            return await super().get_async(resource)
+        finally:
+            self.askers.discard(task)
+
+
 class VirtualHost(Host):
     leaves_at_every_snapshot = True
     cache: KeptLeases
     commits: HeldCommits
+    resources: WatchedPool
 
     def __init__(self, backend: Backend, clock: Clock) -> None:
         # With a URL it commits to Redis as in production, and not straight to the store.
         super().__init__(replace(backend, redis_url="fakeredis://"), clock, enqueues=False, name=None)
         self.cache, self.commits = KeptLeases(backend), HeldCommits(backend.cache)
+        self.resources = WatchedPool()
 
     def wants_record(self, head: CurrentHead, manifest: Manifest) -> bool:
         """Skip the record where the agent leaves only to be restored, as a worker would not flush there."""

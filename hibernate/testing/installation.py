@@ -10,6 +10,7 @@ from hibernate.keys.keyring import generate_keys, unlock
 from hibernate.runtime.process.clock import Clock
 from hibernate.settings import Settings
 from hibernate.storage.backend import Backend, open_cache
+from hibernate.storage.simulation import Simulation
 from hibernate.testing.memory_store import MemoryStore
 
 _TIME_KEY = "virtual-time"
@@ -48,10 +49,13 @@ class VirtualClock(Clock):
         pass
 
 
-def open_in_memory(redis: VirtualRedis, store: MemoryStore) -> Backend:
+def open_in_memory(redis: VirtualRedis, store: MemoryStore, simulation: Simulation) -> Backend:
+    """Return a backend with new keys and default settings, whose agents never linger."""
     store_key, vault_key = map(SecretStr, generate_keys().values())
     # Not `Settings()`, which would read the environment, and might find production there.
     settings = Settings.model_construct(store_key=store_key, vault_key=vault_key, linger_seconds=0)
     keys = unlock(settings, store, read_only=False)
     assert keys is not None
-    return Backend(settings, store, keys, redis, open_cache(redis, keys), "", ExitStack())
+    return Backend(
+        settings, store, keys, redis, open_cache(redis, keys), "", ExitStack(), simulation=simulation
+    )

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 from unittest.mock import AsyncMock
 
-from hibernate.api import registry
+from hibernate.api.registry import all_definitions
 from hibernate.api.tools import Tool, unbound
 from hibernate.errors import BadArgument
 from hibernate.testing.worker import attending
@@ -80,13 +80,7 @@ class Interception:
 
 
 def all_tools() -> list[Tool[..., Any]]:
-    return [
-        tool
-        for modules in registry._definitions.values()
-        for variants in modules.values()
-        for tool in variants.values()
-        if isinstance(tool, Tool)
-    ]
+    return [one for one in all_definitions() if isinstance(one, Tool)]
 
 
 def find_tool(wanted: object) -> Tool[..., Any]:

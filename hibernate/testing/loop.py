@@ -1,24 +1,17 @@
 """An event loop that runs in steps, and whose time passes only when it is told to."""
 
 import asyncio
+import contextlib
 import contextvars
 import selectors
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from types import FrameType
 from typing import Any
 
-from hibernate.runtime import supervisor
-from hibernate.runtime.boundary import replay
-from hibernate.runtime.process import host
-from hibernate.tasks import loop
+from hibernate.tasks.idling import Cause
 from hibernate.tasks.loop import AgentLoop, tool_threads
 
-# Their timers only look again. Firing each of them would take a million steps for a fortnight.
-_POLLERS = (supervisor.__name__, replay.__name__)
-_TIMER_PLUMBING = ("asyncio.", host.__name__, loop.__name__, __name__)
 _ROUNDING_SECONDS = 0.0005
 _RESOLUTION_SECONDS = 1e-4  # A float loses asyncio's nanosecond after 194 days, and no timer then fires.
 
@@ -40,6 +33,7 @@ class VirtualLoop(AgentLoop):
         self._polls: list[tuple[asyncio.TimerHandle, Callable[[], object]]] = []
         self._tool_threads: set[Future[Any]] = set()
         self._on_task = on_task
+        self.idle: dict[asyncio.Task[Any] | None, Cause] = {}  # The tasks that have said why they wait.
         self.must_stop = False  # Any thread may set it.
         self.waited = 0.0  # Real seconds, which its owner takes.
         super().__init__(self._watched)
@@ -56,6 +50,19 @@ class VirtualLoop(AgentLoop):
     def has_tool_threads(self) -> bool:
         self._tool_threads = {future for future in self._tool_threads if not future.done()}
         return bool(self._tool_threads)
+
+    @contextlib.contextmanager
+    def idling(self, cause: Cause) -> Iterator[None]:
+        """Note why the current task waits in this block. The runtime calls it through `tasks.idling`."""
+        task = asyncio.current_task(self)
+        outer, self.idle[task] = self.idle.get(task), cause
+        try:
+            yield
+        finally:
+            if outer:
+                self.idle[task] = outer
+            else:
+                self.idle.pop(task, None)
 
     def run_ready(self, patience: float = 0) -> None:
         """Until nothing is left to run. It waits once for a thread or a socket, at most so many seconds."""
@@ -91,7 +98,8 @@ class VirtualLoop(AgentLoop):
         if self._now < when < self._now + _RESOLUTION_SECONDS:
             self._now = when  # asyncio fires it at once, and its owner would set it again for ever.
         timer = super().call_at(when, callback, *args, context=context)
-        if _module_that_waits() in _POLLERS:
+        # Firing every poll on time would take a million steps for a fortnight, so they are kept apart.
+        if self.idle.get(asyncio.current_task(self)) == "poll":
             self._polls.append((timer, lambda: callback(*args)))
         else:
             self._timers.append(timer)
@@ -115,12 +123,3 @@ class VirtualLoop(AgentLoop):
         if self.must_stop or not (has_work or events):
             self.stop()
         return events
-
-
-def _module_that_waits() -> str:
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        if not (module := str(frame.f_globals.get("__name__"))).startswith(_TIMER_PLUMBING):
-            return module
-        frame = frame.f_back
-    return ""

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import pytest
 
-from hibernate.testing import Environment
+from hibernate import testing
 
 
 @pytest.fixture
-def hibernate_env() -> Iterator[Environment]:
+def hibernate_env() -> Iterator["testing.Environment"]:
     """A hibernate installation in memory: .client, .run_until_idle(), .advance(), .mock() and .crash()."""
-    environment = Environment()
+    environment = testing.Environment()  # Only a run that uses the fixture pays for importing it.
     yield environment
     environment.close()
 

@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from hibernate.snapshot.modules import is_users_file
+from hibernate.tasks.idling import is_runtime_frame
 
 T = TypeVar("T")
 
@@ -55,8 +56,7 @@ class Runner:
     def users_line(self) -> str | None:
         """Where the thread is, if in the user's code."""
         for frame, line in _stacks().get(self._thread.ident or 0, ()):
-            is_ours = str(frame.f_globals.get("__name__")).startswith("hibernate.")
-            if not is_ours and is_users_file(frame.f_code.co_filename):
+            if not is_runtime_frame(frame) and is_users_file(frame.f_code.co_filename):
                 return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
         return None
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from rq import Queue
 
-from hibernate.api import resources
+from hibernate.api.resources import current_pool
 from hibernate.api.tools import running_call
 from hibernate.errors import SavedByNewerCode, UnreadableState, UnsaveableState
 from hibernate.model.manifest import Manifest
@@ -22,8 +22,7 @@ from hibernate.scheduler.loop import enqueue_due
 from hibernate.snapshot.chunks import made_by_agent
 from hibernate.storage.backend import Backend
 from hibernate.store.redis.leasing import Role
-from hibernate.tasks.tracker import frames_of
-from hibernate.testing.activity import Activity, activity_of, activity_of_wake
+from hibernate.testing.activity import Activity, activity_of
 from hibernate.testing.host import VirtualHost
 from hibernate.testing.loop import VirtualLoop
 from hibernate.testing.saved_state import check_saved
@@ -72,7 +71,7 @@ class Worker:
         self._host.on_spawn = self._wake_child
         self._host.on_unsaveable = lambda error: attending.get().unsaveable.append(str(error))
         current_host.set(self._host)
-        resources.current_pool.set(self._host.resources)
+        current_pool.set(self._host.resources)
 
     def wake(self, ref: str, role: Role = "shared") -> bool:
         """If it has anything to do."""
@@ -140,12 +139,12 @@ class Worker:
         self.wake(ref)
 
     def _activities(self) -> Iterator[Activity]:
-        has_sockets = self.loop.has_sockets
+        has_sockets, idle = self.loop.has_sockets, self.loop.idle
         for wake in self.wakes:
             if not wake.task.done():
-                yield activity_of_wake(wake.task)
+                yield Activity.WAITING if wake.task in idle else Activity.WORKING
             for task, in_tool in reversed(wake.tasks.items()):  # Tools' tasks come last.
-                yield activity_of(task, in_tool=in_tool, has_sockets=has_sockets)
+                yield activity_of(task, idle.get(task), in_tool=in_tool, has_sockets=has_sockets)
 
     def _begin(self, lease: Lease, earlier: WorkingCopy | None = None) -> None:
         """`earlier`: of the wake that has just left, whose variables say what does not load."""
@@ -185,9 +184,9 @@ class Worker:
             return
         if wake.copy is None and current_copy in context:
             wake.copy = self._last_run = context[current_copy]
-        # Opening a resource counts, but not what that leaves running in the background, which never ends.
+        # The task that opens a resource counts, but not those that it starts, which may never end.
         is_agents = context.get(made_by_agent, False)
-        if is_agents or any(frame.f_globals is vars(resources) for frame in frames_of(task)):
+        if is_agents or asyncio.current_task(self.loop) in self._host.resources.askers:
             wake.tasks[task] = is_agents and running_call in context
             task.add_done_callback(lambda _: self._forget(wake, task))
 

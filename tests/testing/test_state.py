@@ -294,3 +294,24 @@ def test_old_checkpoints_are_collected(hibernate_env):
     case = hibernate_env.client.start(main)
     hibernate_env.advance(50 * 3600)
     assert len(case.checkpoints()) <= 30
+
+
+def test_the_clock_moves_for_a_resource_that_is_opening_but_not_for_what_it_leaves_running(hibernate_env):
+    async def keep_alive():
+        while True:
+            await asyncio.sleep(1)
+
+    @hibernate.resource
+    async def slow_connection():
+        await asyncio.sleep(60)
+        yield (pings := asyncio.create_task(keep_alive())).get_name()
+        pings.cancel()
+
+    @hibernate.agent
+    async def connects():
+        await slow_connection()
+        await hibernate.receive("never")
+
+    began, case = hibernate_env.now, hibernate_env.client.start(connects)
+    hibernate_env.run_until_idle()
+    assert (case.status().waiting_for, (hibernate_env.now - began).seconds) == (["never"], 60)

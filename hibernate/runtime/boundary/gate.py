@@ -8,6 +8,7 @@ from hibernate.model.manifest import State
 from hibernate.runtime.boundary.pending import PendingBoundary
 from hibernate.runtime.process.host import wait_for_event
 from hibernate.runtime.state.inbox import Inbox
+from hibernate.tasks.idling import idling
 
 
 class Gate:
@@ -62,10 +63,11 @@ class Gate:
         """Wait between a call's attempts. The agent may leave meanwhile."""
         loop = asyncio.get_running_loop()
         until = loop.time() + seconds
-        while (seconds := until - loop.time()) > 0:
-            with pending.blocked("pause"):
-                await wait_for_event(self.inbox.news, seconds)
-            await self.pass_through(pending, may_cancel=may_cancel)
+        with idling("pause"):
+            while (seconds := until - loop.time()) > 0:
+                with pending.blocked("pause"):
+                    await wait_for_event(self.inbox.news, seconds)
+                await self.pass_through(pending, may_cancel=may_cancel)
 
 
 class OpenGate(Gate):

@@ -15,6 +15,7 @@ from hibernate.capture.mutations import Watch
 from hibernate.runtime.boundary.pending import PendingBoundary
 from hibernate.runtime.state.journal import Journal
 from hibernate.runtime.state.journal_entries import Entry
+from hibernate.tasks.idling import idling
 from hibernate.tasks.tracker import TaskTracker, let_results_travel, waits_for_lock, waits_for_timer_or_lock
 
 Task = asyncio.Task[Any]
@@ -71,7 +72,8 @@ class Replay:
         heapq.heappush(self._waiters, waiter)
         if self._pump is None or self._pump.done():
             self._pump = asyncio.create_task(self._release_in_order())
-        return await waiter.go
+        with idling("tasks"):
+            return await waiter.go
 
     async def come_to_rest(self, watch: Watch) -> bool:
         """Wait until no task is in plain code, or has an outcome on its way. Return False if one stays so.
@@ -87,7 +89,7 @@ class Replay:
                 if await self._stays_at_rest(watch):
                     break
                 polls -= not any(pending.ended for pending in self._boundaries.values())
-                await asyncio.sleep(_POLL_SECONDS)
+                await _until_next_poll()
             self._was_restless = not polls
             return bool(polls)
 
@@ -161,4 +163,9 @@ class Replay:
                 since, was_stuck = now(), False
             else:
                 was_stuck = self._is_stuck()
-                await asyncio.sleep(_POLL_SECONDS)
+                await _until_next_poll()
+
+
+async def _until_next_poll() -> None:
+    with idling("poll"):
+        await asyncio.sleep(_POLL_SECONDS)

@@ -115,18 +115,19 @@ async def _spawn(
 ) -> Child[Any]:
     copy = current_copy.get()
     host, parent = copy.host, copy.manifest
+    tags, queue = parent.tags if tags is None else tags, parent.queue if queue is None else queue
+    if host.hooks:
+        tags, queue = host.hooks.before_spawn(parent, tags, queue)
     options = StartOptions(
         id=current_call().key if id is None else id,
-        tags=parent.tags if tags is None else tags,
-        queue=parent.queue if queue is None else queue,
+        tags=tags,
+        queue=queue,
         parent=copy.stored,
         detached=bool(detached),
         seed=derive(current_journal.get().keys.seed, "child", current_call().key),
         if_exists=if_exists,
         spawn_key=current_call().key,
-        known=await host.io(
-            copy.recorder.known_in, [args, kwargs, id, parent.tags if tags is None else tags]
-        ),
+        known=await host.io(copy.recorder.known_in, [args, kwargs, id, tags]),
     )
     id = await host.io(start_agent, host.backend, agent, Start(args, kwargs), options, enqueue=host.enqueues)
     ref = host.backend.keys.ref(id)

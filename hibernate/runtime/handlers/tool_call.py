@@ -36,6 +36,7 @@ from hibernate.runtime.handlers import model_repeats
 from hibernate.runtime.handlers.approvals import ESCALATION, wait_for_answer, wait_for_approval
 from hibernate.runtime.handlers.inner_calls import InnerCalls
 from hibernate.runtime.handlers.tool_runner import ToolRunner
+from hibernate.runtime.process.hooks import Hooks
 from hibernate.runtime.process.leases import LeaseLost
 from hibernate.snapshot.dump import dump_outcome, dump_value
 from hibernate.snapshot.parcels import Parcel, wrap
@@ -97,6 +98,8 @@ class ToolCall:
 
     async def perform(self) -> Outcome:
         """Get approval if needed, attempt the call until it has an outcome, and save that."""
+        if self._host.hooks and (refusal := self._host.hooks.refusal_of(self._request)):
+            raise Stop(StopCode.ERROR, refusal)
         call, asking = self._call, (self._context, self._pending, self._request, self._call)
         if self._tool is ESCALATION:
             return self._settle(await wait_for_answer(*asking), is_a_persons=True)
@@ -203,7 +206,7 @@ class ToolCall:
     async def _perform_inner(
         self, within: InnerCalls, pending: PendingBoundary, request: ToolRequest
     ) -> Outcome:
-        return await type(self)(self._context, pending, request, within).perform()
+        return await ToolCall(self._context, pending, request, within).perform()
 
     async def _save_intent(self, window: float) -> Callable[[], bool]:
         """Save that an attempt may begin within `window` seconds. Return a test of whether it still may."""
@@ -239,6 +242,8 @@ class ToolCall:
         current = self._current = CurrentCall(call.key, call.attempt, self._copy.manifest.id, progress)
         current._save, current._inner = functools.partial(self._save_progress, current), inner
         is_async, path = inspect.iscoroutinefunction(work.func), inner.path if inner else TaskPath()
+        if is_effect and self._host.hooks:
+            may_begin = functools.partial(self._hook_and_check, self._host.hooks, may_begin)
         runner = self._runner = ToolRunner(work, is_async, current, may_begin, path, self._pickle)
         if is_effect:
             self._host.leases.mark_running(call.id, runner.is_running, self._tool.timeout)
@@ -262,6 +267,10 @@ class ToolCall:
         if inner and outcome:
             await inner.finish(outcome)
         return outcome
+
+    def _hook_and_check(self, hooks: Hooks, may_begin: Callable[[], bool]) -> bool:
+        hooks.before_effect(self._tool)
+        return may_begin()
 
     def _pickle(self, outcome: Outcome) -> Parcel | None:
         """Run in the thread of a `def` tool. What cannot be saved is reported when the call is settled."""

@@ -44,7 +44,10 @@ class WaitHandler:
         while True:
             news = pending.news = self._inbox.news
             if outcome := await self._try(wait, may_expire=not must_rest):
-                note_end_of(context.copy, wait, *self._cause(wait, outcome))
+                cause, name = self._cause(wait, outcome)
+                if self._host.hooks:
+                    self._host.hooks.after_wait(self._request, wait, cause, name)
+                note_end_of(context.copy, wait, cause, name)
                 return outcome
             wait.has_rested = True
             if saved:

@@ -16,6 +16,7 @@ from hibernate.errors import Unavailable, UnsaveableState, WrongKey
 from hibernate.model.manifest import Manifest
 from hibernate.observing import carrying_trace, observe
 from hibernate.runtime.process.clock import Clock
+from hibernate.runtime.process.hooks import installed_hooks
 from hibernate.runtime.process.leases import LeaseLost, Leases
 from hibernate.storage.backend import Backend
 from hibernate.storage.stored_agent import CurrentHead
@@ -42,6 +43,7 @@ class Host:
         self.on_spawn: Callable[[str], None] = lambda ref: None
         self.on_unsaveable: Callable[[UnsaveableState], None] = lambda error: None
         self.on_refusal: Callable[[], None] = lambda: None
+        self.hooks = installed_hooks()
         self.resources = Pool()
         self.commits = CommitPipeline(backend.cache, backend.redis_url)
         # Apart from the loop's own executor, which user code can fill.

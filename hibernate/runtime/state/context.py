@@ -13,6 +13,7 @@ from hibernate.errors import UnreadableState
 from hibernate.runtime.process.host import current_host
 from hibernate.runtime.state.journal import current_journal
 from hibernate.runtime.state.working_copy import WorkingCopy
+from hibernate.storage.backend import backend_override
 from hibernate.tasks.tracker import current_tracker
 from hibernate.timing import to_datetime
 
@@ -27,7 +28,8 @@ def now() -> datetime:
     Code that the journal runs again gets the times that it got before.
     """
     if (copy := current_copy.get(None)) is None:
-        return datetime.now(UTC)
+        override = backend_override()
+        return override.simulation.now() if override and override.simulation else datetime.now(UTC)
     now_ms = copy.host.clock.now_ms()
     return to_datetime(current_journal.get().times.read(now_ms) if current_tracker() else now_ms)
 

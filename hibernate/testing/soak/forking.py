@@ -4,12 +4,13 @@ A new interpreter for each killed worker would take longer than all the rest of 
 """
 
 import multiprocessing
+import os
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from multiprocessing.context import ForkServerProcess
 from typing import Any
 
-_PRELOADED = [f"{__package__}.worker", "hibernate.cli.app", "hibernate.store.objects.s3"]
+_PRELOADED = [f"{__package__}.worker", f"{__package__}.relay", "hibernate.store.objects.s3"]
 
 
 class ForkedProcess(ForkServerProcess):
@@ -31,3 +32,9 @@ def fork(target: Callable[..., None], *args: Any) -> ForkedProcess:
     process = ForkedProcess(target=target, args=args)
     process.start()
     return process
+
+
+def replace_environment(variables: Mapping[str, str]) -> None:
+    """Make these the only environment variables of this process."""
+    os.environ.clear()
+    os.environ.update(variables)

@@ -8,17 +8,16 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from hibernate.client import Client
 from hibernate.keys.keyring import generate_keys
-from hibernate.storage.backend import stand_ins
+from hibernate.storage.backend import override_backend
 from hibernate.testing.harness.proxy import listen
 from hibernate.testing.harness.servers import MinioServer
 from hibernate.testing.harness.workers import process_group
 from hibernate.testing.soak.board import open_board
 from hibernate.testing.soak.evidence import Evidence, Planted
-from hibernate.testing.soak.forking import fork
+from hibernate.testing.soak.forking import fork, replace_environment
 from hibernate.testing.soak.joining import open_soak_backend
 from hibernate.testing.soak.options import LEASE_SECONDS, Options
 from hibernate.testing.soak.relay import relay
@@ -42,10 +41,12 @@ def only_these_settings(settings: Mapping[str, str]) -> Iterator[None]:
     proxies = dict.fromkeys(
         ("no_proxy", "NO_PROXY"), f"127.0.0.1,{kept.get('no_proxy', kept.get('NO_PROXY', ''))}"
     )
-    with patch.dict(
-        os.environ, {**kept, **aws, **proxies, "AWS_EC2_METADATA_DISABLED": "true", **settings}, clear=True
-    ):
+    before = dict(os.environ)
+    try:
+        replace_environment({**kept, **aws, **proxies, "AWS_EC2_METADATA_DISABLED": "true", **settings})
         yield
+    finally:
+        replace_environment(before)
 
 
 class Site:
@@ -84,8 +85,7 @@ class Site:
             for server in filter(None, (self.redis, self.minio)):
                 lifetime.enter_context(server)
             self.backend = lifetime.enter_context(contextlib.closing(open_soak_backend(self.board)))
-            stand_ins.append(self.backend)
-            lifetime.callback(stand_ins.pop)
+            lifetime.enter_context(override_backend(self.backend))
             self.client = Client()
             self.close = lifetime.pop_all().close
 

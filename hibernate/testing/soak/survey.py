@@ -62,7 +62,7 @@ class Survey:
         for handle in self._site.client.list(state=state):
             if handle.id not in self._known:
                 found = self._describe_child(handle)
-                if not (found["state"] == "lost" and _has_expired(handle)):  # Since it was listed.
+                if not (found["state"] == "lost" and self._has_expired(handle)):  # Since it was listed.
                     self._evidence.children.append(**found)
                 self._known.add(handle.id)
 
@@ -73,7 +73,7 @@ class Survey:
             found |= _standing(status := self._status(handle))
             if only_if_ended and status.state not in ENDED:
                 return
-            audit = read_redacted_audit(handle._stored)
+            audit = read_redacted_audit(site.backend.agent(handle.ref))
             found["trail"] = [entry.as_json() for entry in audit]
             self._search_record(case, found["trail"])
             if status.state in ENDED:
@@ -135,7 +135,7 @@ class Survey:
     def _describe_child(self, handle: Handle[Any]) -> Entry:
         found: Entry = {"case": None, "agent": handle.id, "at_ms": self._site.board.now_ms()}
         try:
-            if head := handle._stored.read_head():
+            if head := self._site.backend.agent(handle.ref).read_head():
                 case = head.manifest.tags.get(CASE_TAG)
                 found |= {"case": case and int(case), "is_detached": head.manifest.detached}
             return found | _standing(self._status(handle))
@@ -143,6 +143,10 @@ class Survey:
             raise
         except HibernateError as error:
             return found | _unreadable(error)
+
+    def _has_expired(self, handle: Handle[Any]) -> bool:
+        found, _ = self._site.backend.agent(handle.ref).read_summary_or_tombstone()
+        return isinstance(found, Tombstone) and not found.erased
 
     def _search_record(self, case: Case, trail: list[Entry]) -> None:
         record = json.dumps([read_record(self._site.backend.settings, case._id), trail], ensure_ascii=False)
@@ -176,11 +180,6 @@ def _yardstick_ms() -> float:
     began = time.monotonic()
     sum(range(_YARDSTICK_ADDITIONS))
     return round(1000 * (time.monotonic() - began), 2)
-
-
-def _has_expired(handle: Handle[Any]) -> bool:
-    found, _ = handle._stored.read_summary_or_tombstone()
-    return isinstance(found, Tombstone) and not found.erased
 
 
 def _unreadable(error: HibernateError) -> Entry:

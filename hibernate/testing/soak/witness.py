@@ -29,6 +29,7 @@ from hibernate.testing.soak.scenario import Scenario
 FOLDER_VARIABLE = "HIBERNATE_SOAK_FOLDER"
 CASE_TAG = "soak-case"
 
+load_tools: set[Tool[..., Any]] = set()  # The default load's. Of built-in tools, only these are watched.
 _landing: ContextVar[Callable[[Any], None]] = ContextVar("hibernate_soak_landing")
 
 
@@ -69,8 +70,7 @@ class Witness:
             with contextlib.suppress(BadArgument):
                 self._allowed.add(find_tool(wanted))
         for tool in all_tools():
-            module = tool.entry.module
-            if not module.startswith("hibernate.") or module.startswith(f"{__package__}."):
+            if not tool.entry.is_built_in or tool in load_tools:
                 tool.function = _around(tool.function, functools.partial(self._calling, tool))
                 if tool.reconciler:
                     tool.reconciler = _around(tool.reconciler, functools.partial(self._asking, tool))
@@ -78,9 +78,7 @@ class Witness:
     def may_make(self, request: ToolRequest) -> bool:
         """Tell whether the soak may make this call. If not, the soak is told, and ends."""
         # An adapter's step borrows a tool of ours, and has the name of the user's function.
-        is_ours = (
-            request.tool.entry.module.startswith("hibernate.") and request.name == request.tool.entry.name
-        )
+        is_ours = request.tool.entry.is_built_in and request.name == request.tool.entry.name
         if is_ours or not request.has_effect or not self._allowed.isdisjoint((request.tool, request.name)):
             return True
         self._evidence.refusals.append(tool=request.name)

@@ -1,5 +1,6 @@
 """A soak's worker process: the product's own worker, on the soak's clock, with a witness."""
 
+import contextlib
 import functools
 import gc
 import importlib
@@ -9,8 +10,10 @@ import time
 from collections.abc import Mapping
 
 from hibernate.errors import Unavailable
-from hibernate.storage.backend import Backend, stand_ins
-from hibernate.testing.soak import taps
+from hibernate.runtime.process.hooks import install_hooks
+from hibernate.storage.backend import Backend, backend_override, override_backend
+from hibernate.testing.soak.forking import replace_environment
+from hibernate.testing.soak.hooks import SoakHooks
 from hibernate.testing.soak.joining import open_soak_backend
 from hibernate.testing.soak.options import DEFAULT_SCENARIO
 from hibernate.testing.soak.planning import find_scenario
@@ -20,6 +23,7 @@ from hibernate.workers.worker import serve
 
 SCENARIO_VARIABLE = "HIBERNATE_SOAK_SCENARIO"
 _CONCURRENCY = 100
+_process_lifetime = contextlib.ExitStack()  # It is never closed.
 
 
 def work(
@@ -27,8 +31,7 @@ def work(
 ) -> None:
     os.setpgid(0, group)
     gc.freeze()  # Or each of hundreds of workers would copy the pages that it was forked with.
-    os.environ.clear()
-    os.environ.update(variables)
+    replace_environment(variables)
     sys.path[:0] = first_on_path
     with open(log_path, "ab") as log:
         os.dup2(log.fileno(), 1)
@@ -43,9 +46,10 @@ def work(
 def join() -> Backend:
     """Before the scenario is imported, so that any client which that makes reaches the soak."""
     witness = this_witness()
-    while not stand_ins:
+    while not (backend := backend_override()):
         try:
-            stand_ins.append(open_soak_backend(witness.board, functools.partial(witness.trap, "at_store")))
+            opened = open_soak_backend(witness.board, functools.partial(witness.trap, "at_store"))
+            _process_lifetime.enter_context(override_backend(opened))
         except Unavailable:
             time.sleep(0.1)
     scenario = find_scenario(os.environ[SCENARIO_VARIABLE])
@@ -53,5 +57,5 @@ def join() -> Backend:
         importlib.import_module(module)
     witness.watch(scenario)
     # The default load's agents report their own timers, and await all their children.
-    taps.install(watches_waits=os.environ[SCENARIO_VARIABLE] != DEFAULT_SCENARIO)
-    return stand_ins[0]
+    install_hooks(SoakHooks(witness, watches_waits=os.environ[SCENARIO_VARIABLE] != DEFAULT_SCENARIO))
+    return backend

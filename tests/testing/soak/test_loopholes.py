@@ -106,12 +106,13 @@ def test_a_child_whose_timer_fires_at_the_very_end_is_given_time_to_rest(
     tmp_path, monkeypatch, patience_seconds, state
 ):
     monkeypatch.setattr("hibernate.testing.soak.survey.open_cache", Mock())
-    child = Mock(id="child", _stored=Mock(read_head=lambda: None))
+    child = Mock(id="child")
     child.status.side_effect = [
         Status(one, None, [], None, None, []) for one in ("running", "ready", "hibernated")
     ]
     site = Mock(evidence=Evidence(tmp_path), board=Mock(now_ms=lambda: 0))
     site.client.list.return_value = [child]
+    site.backend.agent.return_value = Mock(read_head=lambda: None)
     Survey(site, []).describe_the_rest(set(), patience_seconds)
     assert [one["state"] for one in site.evidence.children.read()] == [state]
 
@@ -120,9 +121,10 @@ def test_a_child_whose_timer_fires_at_the_very_end_is_given_time_to_rest(
 def test_a_child_that_expires_just_after_it_is_listed_is_not_lost(tmp_path, monkeypatch, head, states):
     monkeypatch.setattr("hibernate.testing.soak.survey.open_cache", Mock())
     stored = Mock(read_head=lambda: None, read_summary_or_tombstone=lambda: (head, None))
-    child = Mock(id="child", _stored=stored, status=Mock(side_effect=AgentNotFound("It is gone.")))
+    child = Mock(id="child", status=Mock(side_effect=AgentNotFound("It is gone.")))
     site = Mock(evidence=Evidence(tmp_path), board=Mock(now_ms=lambda: 0))
     site.client.list.return_value = [child]
+    site.backend.agent.return_value = stored
     Survey(site, []).collect_children()
     assert [one["state"] for one in site.evidence.children.read()] == states
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 import hibernate
-from hibernate.testing.soak.witness import this_witness
+from hibernate.testing.soak.witness import load_tools, this_witness
 from hibernate.timing import to_datetime
 
 _REQUEST_SECONDS = 0.005
@@ -83,6 +83,9 @@ def send_email(to: str, text: str) -> None:
 def download(url: str) -> hibernate.Artifact[bytes]:
     chance = random.Random(url)
     return hibernate.Artifact(chance.randbytes(chance.randrange(4_000, 40_000)))
+
+
+load_tools.update((look_up, update_crm, refund, pay, charge, send_receipt, pay_out, send_email, download))
 
 
 @hibernate.resumable
