@@ -34,6 +34,7 @@ from benchmarks.window import window
 
 
 def s3_requests(arena: Arena, scale: int) -> Rows:
+    """Count the S3 requests of each kind of work, in a process of its own."""
     environment = {**os.environ, **arena.settings("requests", on_s3=True), "HIBERNATE_CACHE_SECONDS": "3600"}
     command = [sys.executable, "-m", "benchmarks.s3_requests"]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
@@ -48,6 +49,7 @@ def s3_requests(arena: Arena, scale: int) -> Rows:
 
 
 def stages(arena: Arena, scale: int) -> Rows:
+    """Time the stages of a step for each kind of state, each in a process of its own."""
     rows: Rows = {}
     for work, steps in {"history": 5000, "list": 1000, "artifacts": 125}.items():
         job = json.dumps(dataclasses.asdict(Job(work, work, steps * scale, arena.redis.url)))
@@ -59,6 +61,8 @@ def stages(arena: Arena, scale: int) -> Rows:
 
 
 class Target(NamedTuple):
+    """A bound on one of our figures."""
+
     row: str
     against: tuple[str, ...] | str | None  # Our figure is divided by the best of these peers, or by that row.
     bound: float
@@ -174,6 +178,7 @@ TARGETS = [
 
 
 def verdicts(rows: Rows, scale: int) -> Iterator[str]:
+    """Yield a line for each target that these rows bear on, which says whether it was met."""
     for title, against, bound, at_least, under, ours in TARGETS:
         if ours in rows.get(title, ()):
             if isinstance(against, tuple):

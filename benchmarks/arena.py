@@ -20,6 +20,8 @@ _POSTGRES_SETTINGS = {"shared_buffers": "2GB", "max_wal_size": "8GB", "default_t
 
 
 class Arena:
+    """The Redis, MinIO and PostgreSQL of one measure, which last until `lifetime` closes."""
+
     def __init__(self, lifetime: contextlib.ExitStack) -> None:
         self.lifetime = lifetime
         self._folder = Path(lifetime.enter_context(tempfile.TemporaryDirectory()))
@@ -29,6 +31,7 @@ class Arena:
         self._postgres = lifetime.enter_context(postgres_server(**_POSTGRES_SETTINGS))
 
     def settings(self, id: str, *, on_s3: bool) -> dict[str, str]:
+        """Return the environment of a new installation of ours, on a folder or on MinIO."""
         return {
             **generate_keys(),
             **self.s3_environment,
@@ -41,7 +44,7 @@ class Arena:
         }
 
     def each_store(self, id: str, **settings: str) -> Iterator[str]:
-        """Names each in turn, while this process's environment points to it."""
+        """Yield the name of each kind of store, while this process's environment points to it."""
         for name, on_s3 in {"folder": False, "MinIO": True}.items():
             with mock.patch.dict(os.environ, self.settings(id, on_s3=on_s3) | settings):
                 yield name
@@ -52,11 +55,13 @@ class Arena:
         return folder
 
     def new_database(self, name: str) -> str:
+        """Create a PostgreSQL database, and return its URL."""
         with psycopg.connect(f"{self._postgres}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{self._postgres}/{name}"
 
     def contender(self, name: str, work: str, steps: int) -> Contender:
+        """Prepare a contender, named as in "hibernate/MinIO", with storage of its own."""
         id, system, option = f"bench{secrets.token_hex(4)}", *name.partition("/")[::2]
         environment, database = {"LANGSMITH_TRACING": "false"}, ""
         if system == "hibernate":
@@ -85,7 +90,7 @@ class Arena:
         return int(self.redis.client.info("stats")["total_net_input_bytes"])
 
     def settle(self) -> None:
-        """So that one contender's backlog of writes does not slow the next."""
+        """Wait for every server's backlog of writes, so that one contender does not slow the next."""
         with psycopg.connect(f"{self._postgres}/postgres", autocommit=True) as connection:
             connection.execute("CHECKPOINT")
         eventually(lambda: not self.redis.client.info("persistence")["aof_rewrite_in_progress"])

@@ -46,6 +46,8 @@ _TEMPLATE = """\
 
 
 class Bar(NamedTuple):
+    """One measure, and how many times better we are in it than the best peer."""
+
     name: str
     peer: str
     advantage: float  # Under 1 where the peer wins.
@@ -80,6 +82,7 @@ def draw(page: str) -> str:
 
 
 def _rows(page: str) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yield each row of the page's tables, as its title and its cells by column."""
     for table in re.findall(r"(?:^\|.*\n)+", page, re.MULTILINE):
         head, _, *lines = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
         yield from ((line[0], dict(zip(head, line, strict=True))) for line in lines)

@@ -52,6 +52,7 @@ def add_fee(old):
 
 
 def _first_sleeper(folder: Path) -> str:
+    """Have a worker put one agent of the old code to sleep, and return its ref."""
     (folder / "app.py").write_text(_OLD)
     workers = Workers(folder / "workers.log", new_process)
     with contextlib.chdir(folder), Client() as client:
@@ -65,7 +66,7 @@ def _first_sleeper(folder: Path) -> str:
 
 
 def _copy_sleeper(backend: Backend, ref: str, count: int) -> None:
-    """Redis has none of their chunks, as after a day asleep."""
+    """Store copies of a sleeper. Redis has none of their chunks, as after a day asleep."""
     model = backend.agent(ref)
     current, summary = model.read_head(), model.read_summary()
     assert current and summary

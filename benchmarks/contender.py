@@ -13,6 +13,8 @@ BLOCK_STEPS = 20  # Contenders take turns at this many steps, so that all meet t
 
 @dataclasses.dataclass(frozen=True)
 class Job:
+    """The work that a contender's process is given, as JSON on its command line."""
+
     work: str  # "history", "list", "once", "artifacts" or "messages".
     id: str
     steps: int  # How many it takes before its first sleep.
@@ -28,6 +30,8 @@ class Failed(Exception):
 
 
 class Contender:
+    """A system under test, whose process takes steps when it is told to."""
+
     def __init__(self, name: str, module: str, job: Job, environment: Mapping[str, str]) -> None:
         self.name, self.module, self.job = name, module, job
         self._environment = {**os.environ, **environment}
@@ -35,6 +39,7 @@ class Contender:
         self.steps = 0
 
     def start(self, **changes: Any) -> dict[str, Any]:
+        """Start the process, with these changes to its job, and return its first report."""
         job = json.dumps(dataclasses.asdict(dataclasses.replace(self.job, **changes)))
         self._process = subprocess.Popen(
             [sys.executable, "-m", f"benchmarks.contenders.{self.module}", job],
@@ -46,14 +51,14 @@ class Contender:
         return self._report()
 
     def run_to(self, step: int) -> list[float]:
-        """The seconds that each step took."""
+        """Run up to this step, and return the seconds that each step took."""
         if step <= self.steps:
             return []
         self.steps = step
         return self._ask(step)
 
     def sleep(self) -> float:
-        """Ends its process. Gives the seconds that it needed first, to finish saving."""
+        """Put the agent to sleep and end the process. Return the seconds that it needed to finish saving."""
         (seconds,) = self._ask(0)
         self.kill()
         return seconds

@@ -64,6 +64,7 @@ async def flusher(kind: str) -> None:
 
 @contextlib.contextmanager
 def _counting() -> Iterator[Counter[str]]:
+    """Count the requests that folder stores get in the block, under S3's names."""
     requests = Counter[str]()
 
     def counted(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
@@ -87,7 +88,7 @@ def _counting() -> Iterator[Counter[str]]:
 
 
 def _copy_model(backend: Backend, folder: Path, numbers: range) -> None:
-    """Each has the model's state, sealed under its own ref, and an entry of its own in the index."""
+    """Store copies of the model agent, each sealed under its own ref and with its own entry in the index."""
 
     def put(key: str, data: bytes, *, replacing: str | None) -> str:
         os.makedirs(os.path.dirname(path := f"{folder}/{key}"), exist_ok=True)
@@ -120,7 +121,7 @@ def _copy_model(backend: Backend, folder: Path, numbers: range) -> None:
 
 
 def _erase(subject: str) -> dict[str, object]:
-    """It runs in a new process, whose peak memory is then its own."""
+    """Erase a subject, and return the cost. Call it in a new process, whose peak memory is its own."""
     began = time.process_time()
     with _counting() as requests, contextlib.redirect_stdout(printed := io.StringIO()):
         erase(subject=subject, yes=True, as_json=True)
@@ -131,6 +132,7 @@ def _erase(subject: str) -> dict[str, object]:
 
 
 def _measure_flushes(kind: str) -> dict[str, float]:
+    """Return a flush's CPU time, and the time and requests that indexing every email adds."""
     spent = Counter[str]()
 
     def timed(name: str, method: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,4 +1,4 @@
-"""What is measured. Each function gives rows: a title, and a figure for each contender."""
+"""The measures of one agent. Each returns rows: a title, and a figure for each contender."""
 
 import contextlib
 import statistics
@@ -16,6 +16,8 @@ _MOST_SECONDS_OF_WAKES = 30
 
 
 class Race:
+    """Contenders that take turns at the same work, and the rows of their figures."""
+
     def __init__(self, arena: Arena, names: list[str], work: str, steps: int) -> None:
         self._arena = arena
         self.rows: Rows = defaultdict(dict)
@@ -26,6 +28,7 @@ class Race:
 
     @contextlib.contextmanager
     def _trying(self, contender: Contender) -> Iterator[None]:
+        """Drop a peer that fails in the block. A failure of ours is raised."""
         try:
             yield
         except Failed:
@@ -35,7 +38,7 @@ class Race:
             self._contenders = [other for other in self._contenders if other is not contender]
 
     def time_steps(self, title: str, first: int, last: int, block: int = BLOCK_STEPS) -> None:
-        """The median of the steps from `first` to `last`, and the bytes that each sends to Redis."""
+        """Add rows for the median step from `first` to `last`, and for the bytes that each sends to Redis."""
         for contender in self._contenders:
             with self._trying(contender):
                 self._seconds[contender.name] += contender.run_to(first)
@@ -54,6 +57,7 @@ class Race:
                 self.rows[f"{title}, KB to Redis"][name] = sent[name] / len(timed[name]) / 1000
 
     def sleep(self, title: str) -> None:
+        """Put every agent to sleep, and add rows for the mean step and the size stored."""
         for contender in self._contenders:
             total = sum(self._seconds[contender.name]) + contender.sleep()
             if contender.name != "blob":  # It skips the steps that are not timed.
@@ -62,7 +66,7 @@ class Race:
                 self.rows[f"{title}, MB stored"][contender.name] = self._arena.stored_bytes(contender) / 1e6
 
     def time_wakes(self, title: str) -> None:
-        """Each in a new process, whose imports and connections are ready before the stopwatch starts."""
+        """Add rows for a wake, each timed in a new process whose imports and connections are ready."""
         self._arena.settle()
         reports = defaultdict(list)
         for _ in range(_WAKES):
@@ -131,7 +135,7 @@ def once(arena: Arena, scale: int) -> Rows:
 
 
 def saver(arena: Arena, scale: int) -> Rows:
-    """One LangGraph graph with a plain message channel, on its PostgreSQL saver and on ours."""
+    """Measure one LangGraph graph with a plain message channel, on its PostgreSQL saver and on ours."""
     steps = 1000 * scale
     race = Race(arena, ["LangGraph", *_ours(scale, "MinIO")], "messages", steps)
     race.time_steps("saver step 100", 20, 180)

@@ -35,7 +35,7 @@ def text_of(number: int) -> str:
 
 
 async def fill(count: int) -> None:
-    """With the edits of `count` puts, in one write."""
+    """Write a namespace of `count` notes, with the edits of that many puts in one write."""
     access = await Access.to(namespace := f"{count} notes")
     entries = [to_entry(access.book, namespace, f"k{n}", text_of(n), "bench", None, ()) for n in range(count)]
     vectors = await embed_notes(embedder, entries)
@@ -56,7 +56,7 @@ async def milliseconds(call: Callable[[], Awaitable[object]]) -> float:
 
 
 def first_call(method: str) -> float:
-    """In a new process that has opened the store, as a worker has."""
+    """Time a first search or put, in a new process that has opened the store, as a worker has."""
 
     async def measure() -> float:
         await Notes("another", embedder).search("opens the store")

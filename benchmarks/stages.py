@@ -19,6 +19,7 @@ seconds: dict[str, list[float]] = defaultdict(list)
 
 
 def timed(owner: type, name: str, stage: str, *, is_async: bool = False) -> None:
+    """Wrap a method, so that its time counts towards this stage of the current step."""
     method = getattr(owner, name)
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:

@@ -66,6 +66,7 @@ def run(
 
 
 def _needs_arguments(agent: Agent[..., Any] | str) -> bool:
+    """Tell whether the agent could not be started with no arguments."""
     function = known_agent(agent) if isinstance(agent, str) else agent
     try:
         Start((), {}).named(function if isinstance(function, Agent) else None)
@@ -75,16 +76,16 @@ def _needs_arguments(agent: Agent[..., Any] | str) -> bool:
 
 
 def _run_loop(backend: Backend, ref: str) -> str | None:
-    """Return why the agent or a child needs a person, if one does."""
+    """Run the agent and its children on a new event loop. Return why one needs a person, if one does."""
     if backend.simulation:
         return backend.simulation.run(ref)
     with _alone(backend, ref), backend.serving(), asyncio.Runner(loop_factory=AgentLoop) as runner:
-        return runner.run(_attend(backend, ref), context=outside_agent())
+        return runner.run(_poll(backend, ref), context=outside_agent())
 
 
 @contextlib.contextmanager
 def _alone(backend: Backend, ref: str) -> Iterator[None]:
-    """An in-process Redis's leases cannot keep another process out, so a lock does."""
+    """Keep other processes from running this agent, if Redis is in this one and its leases cannot."""
     with contextlib.ExitStack() as held:
         if backend.in_process:
             (HOME / "locks").mkdir(parents=True, exist_ok=True)
@@ -92,10 +93,10 @@ def _alone(backend: Backend, ref: str) -> Iterator[None]:
         yield
 
 
-async def _attend(backend: Backend, ref: str) -> str | None:
+async def _poll(backend: Backend, ref: str) -> str | None:
     async with hosting(backend, enqueues=False) as host:
-        family = LocalPoller(host, ref)
+        poller = LocalPoller(host, ref)
         try:
-            return await family.attend()
+            return await poller.attend()
         finally:
-            await family.leave()
+            await poller.leave()

@@ -24,14 +24,14 @@ def _words() -> list[str]:
 
 
 def _message(number: int) -> dict[str, str]:
-    """Words drawn one by one from Python's manual, so no phrase repeats, and an email for the redactor."""
+    """Make a message of words drawn from Python's manual, so that no phrase repeats, with an email in it."""
     words = random.Random(number).choices(_words(), k=MESSAGE_CHARACTERS // 3)
     text = f"Ticket {number} from customer{number % 50}@example.com. {' '.join(words)}"
     return {"role": "assistant" if number % 2 else "user", "content": text[:MESSAGE_CHARACTERS]}
 
 
 class Pacer:
-    """Reads from stdin which step to stop at, and prints how long each step took."""
+    """The contender's side of the pacing. It reads which step to stop at, and prints each step's time."""
 
     def __init__(self) -> None:
         self._noise = random.Random(0).randbytes(2 * ARTIFACT_BYTES)
@@ -42,19 +42,20 @@ class Pacer:
         _words()
 
     def item(self, number: int) -> dict[str, str] | bytes:
-        """What the step with this number returns."""
+        """Return what the step with this number returns."""
         if JOB.work == "artifacts":
             return self._noise[number * 997 : number * 997 + ARTIFACT_BYTES]
         return self._ready.pop(number, None) or _message(number)
 
     def is_timing(self, steps: int) -> bool:
+        """Tell whether this step is near enough to the next stop to be timed."""
         return self._until is None or self._until - steps < BLOCK_STEPS
 
     def start_stopwatch(self) -> None:
         self._since = time.perf_counter()
 
     def after(self, steps: int) -> bool:
-        """Call when this many steps are safely saved. False if the agent is now to go to sleep."""
+        """Note that this many steps are safely saved. Return False if the agent is now to go to sleep."""
         self._seconds.append(time.perf_counter() - self._since)
         if self._until is None or steps >= self._until:
             self.report(self._seconds)

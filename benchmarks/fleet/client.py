@@ -12,17 +12,19 @@ _PATIENCE_SECONDS = 300
 
 
 class Client(Protocol):
-    """Each contender's module has one. Agents are known by number."""
+    """What each contender's module has for starting and signalling agents, which are known by number."""
 
     senders: int  # How many threads suit it.
 
     def start(self, number: int, *args: Any) -> None: ...
     def send(self, number: int, *args: Any) -> None: ...
     def is_at_rest(self, number: int) -> bool:
-        """Whether it is durably asleep, or has ended. Asked only after it has taken its last signal."""
+        """Tell whether an agent is durably asleep, or has ended. It has taken its last signal."""
 
 
 class Commands:
+    """The commands that the benchmark can send to this process."""
+
     def __init__(self, client: Client) -> None:
         self._client, self._threads = client, ThreadPoolExecutor(client.senders)
 
@@ -30,7 +32,7 @@ class Commands:
         list(self._threads.map(lambda number: self._client.start(number, *args), numbers))
 
     def send(self, numbers: list[int], *args: Any) -> float:
-        """Gives the time just before the first send."""
+        """Signal each agent, and return the time just before the first send."""
         began = time.monotonic()
         if len(numbers) == 1:
             self._client.send(numbers[0], *args)
@@ -39,13 +41,13 @@ class Commands:
         return began
 
     def send_bulk(self, numbers: list[int]) -> float:
-        """The same in one call, for a client that has a `send_bulk`."""
+        """Do what `send` does in one call, for a client that has a `send_bulk`."""
         began = time.monotonic()
         self._client.send_bulk(numbers)
         return began
 
     def rest(self, numbers: list[int]) -> float:
-        """Waits for all. Gives the time when the last that had to be waited for was seen at rest.
+        """Wait until all are at rest. Return when the last that had to be waited for was seen at rest.
 
         Looking at every agent takes time that is not the contender's, so name the likely stragglers first.
         """

@@ -15,7 +15,7 @@ _SLEEPERS = 10
 
 
 def time_signals(turns: Mapping[str, tuple[Site, list[int]]]) -> dict[str, list[float]]:
-    """Milliseconds. The sites take turns, in a new order each round, to signal the next of their agents."""
+    """Return each signal's latency in milliseconds, by site. The sites take turns, in a random order."""
     milliseconds: dict[str, list[float]] = {name: [] for name in turns}
     for round_ in zip(*(numbers for _, numbers in turns.values()), strict=True):
         for name, number in random.sample(list(zip(turns, round_, strict=True)), len(turns)):

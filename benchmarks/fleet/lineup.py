@@ -1,4 +1,4 @@
-"""Sets up each contender, with servers and data of its own."""
+"""Set up each contender, with servers and data of its own."""
 
 import subprocess
 
@@ -23,7 +23,7 @@ class Installation(Site):
 
 
 def contender(arena: Arena, name: str) -> Site:
-    """With its one worker running, if it has workers."""
+    """Set up the contender with this name, with its one worker running if it has workers."""
     system, _, option = name.partition("/")
     site: Site
     if system == "hibernate":

@@ -31,7 +31,7 @@ _COMMANDS = {  # With how many agents each must find.
 
 
 def _copy_sleeper(backend: Backend, site: Installation, count: int) -> None:
-    """Only keys and heads, which is all that a list reads, and with no syncs. The rare ones are oldest."""
+    """Write copies of a sleeper's key and head, which is all that a list reads. The rare ones are oldest."""
     model = backend.agent(backend.keys.ref("agent-0"))
     current, summary = model.read_head(), model.read_summary()
     assert current and summary

@@ -1,4 +1,4 @@
-"""How agents tell the benchmark where they are: a line each, appended to a file that is never synced."""
+"""The marks by which agents tell the benchmark where they are, in a ledger that is never synced."""
 
 import functools
 import os
@@ -31,18 +31,21 @@ def _file() -> int:
 
 
 def mark(kind: str, number: int = 0, clock: Callable[[], float] = time.monotonic) -> None:
-    """On Linux `time.monotonic` is CLOCK_MONOTONIC, which all processes share."""
+    """Record that an agent has reached this point. On Linux, all processes share `time.monotonic`."""
     at = clock()
     os.write(_file(), encode_entry({"kind": kind, "number": number, "at": at, "pid": os.getpid()}))
 
 
 class Marks:
+    """The benchmark's reader of the marks."""
+
     def __init__(self, path: Path, check_alive: Callable[[], None]) -> None:
         path.touch()
         self.path, self._check_alive, self._ledger = path, check_alive, Ledger(path)
         self._found: dict[str, list[Mark]] = defaultdict(list)
 
     def of(self, kind: str) -> list[Mark]:
+        """Return all the marks of this kind since the last `clear`."""
         for entry in self._ledger.read_new():
             self._found[entry["kind"]].append(Mark(entry["number"], entry["at"], entry["pid"]))
         return self._found[kind]
@@ -52,7 +55,7 @@ class Marks:
         self._found.clear()
 
     def wait(self, kind: str, agents: int = 1) -> list[Mark]:
-        """The first such mark of each agent, oldest first, once that many agents have made one."""
+        """Wait until that many agents have made such a mark, and return the first of each, oldest first."""
         firsts: dict[int, Mark] = {}
         read, give_up = 0, time.monotonic() + _PATIENCE_SECONDS
         while True:
@@ -67,7 +70,9 @@ class Marks:
             time.sleep(_POLL_SECONDS)
 
     def agents(self, kind: str) -> int:
+        """Count the agents that have made such a mark."""
         return len({one.number for one in self.of(kind)})
 
     def repeats(self, kind: str) -> int:
+        """Count the marks of this kind that were not their agent's first."""
         return len(self.of(kind)) - self.agents(kind)

@@ -29,7 +29,7 @@ def _unsynced(redis: Redis) -> Iterator[None]:
 
 
 def _populate(site: Installation, numbers: range) -> None:
-    """The client keeps a batch ahead of the workers, and sees every agent asleep."""
+    """Start agents and see each asleep, keeping the client a batch ahead of the workers."""
     batches = [numbers[first : first + _BATCH] for first in range(0, len(numbers), _BATCH)]
     with _unsynced(site.redis.client):
         for previous, batch in zip([(), *batches], [*batches, ()], strict=True):
@@ -38,7 +38,7 @@ def _populate(site: Installation, numbers: range) -> None:
 
 
 def settled_bytes(redis: Redis) -> int:
-    """All of Redis's memory but its buffers, once keys have stopped expiring."""
+    """Return all of Redis's memory but its buffers, once keys have stopped expiring."""
     keys = -1
     while keys != (keys := redis.dbsize()):
         time.sleep(2)
@@ -47,6 +47,7 @@ def settled_bytes(redis: Redis) -> int:
 
 
 def _rebuild(site: Installation) -> dict[str, float]:
+    """Empty Redis, and measure its rebuilding from the store."""
     redis = site.redis.client
     (due,) = set(redis.scan_iter("hibernate:*:due", count=10_000))
 
@@ -64,7 +65,7 @@ def _rebuild(site: Installation) -> dict[str, float]:
 
 
 def _grow(site: Installation, few: int, many: int) -> dict[str, float]:
-    """Costs for each sleeper are the growth from few to many, which leaves out what is fixed."""
+    """Return the costs of a sleeper as the growth from few to many, which leaves out what is fixed."""
     workers = [site.add_worker(), site.add_worker()]  # Two, to be quicker.
     _populate(site, range(few))
     redis_before, before = settled_bytes(site.redis.client), [megabytes(one, "VmRSS") for one in workers]

@@ -13,7 +13,7 @@ _GRACE_SECONDS = LEASE_SECONDS / 2
 
 
 def _kill(arena: Arena, tool: str, seconds_into_call: float) -> tuple[float, float]:
-    """The seconds from the call to the kill, and from the kill to the next call."""
+    """Kill a worker in a call. Return the seconds before the kill, and from it to the next call."""
     site = Installation(arena, lease_seconds=LEASE_SECONDS)
     site.add_worker()
     site.add_worker()

@@ -24,12 +24,14 @@ Process = subprocess.Popen[bytes]
 
 
 def megabytes(process: Process, field: str) -> float:
-    """`VmRSS` is its resident memory, and `VmHWM` the peak of that."""
+    """Return a process's resident memory for the field `VmRSS`, or the peak of that for `VmHWM`."""
     (kibibytes,) = re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
     return int(kibibytes) * 1024 / 1e6
 
 
 class Site:
+    """One contender's worker processes, and its client process."""
+
     def __init__(
         self,
         lifetime: contextlib.ExitStack,
@@ -74,14 +76,14 @@ class Site:
         self._ask("start", list(numbers), *args)
 
     def send(self, numbers: Iterable[int], *args: Any) -> float:
-        """Signals each agent. Gives the time just before the first send."""
+        """Signal each agent, and return the time just before the first send."""
         return float(self._ask("send", list(numbers), *args))
 
     def send_bulk(self, numbers: Iterable[int]) -> float:
         return float(self._ask("send_bulk", list(numbers)))
 
     def rest(self, numbers: Iterable[int]) -> float:
-        """Waits until each is durably asleep or has ended, and gives the time when that was seen."""
+        """Wait until each agent is durably asleep or has ended, and return the time when that was seen."""
         return float(self._ask("rest", list(numbers)))
 
     def add_sleepers(self, count: int) -> None:

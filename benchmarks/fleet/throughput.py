@@ -19,18 +19,19 @@ def _rates(site: Site, count: int, began: float, title: str) -> dict[str, float]
 
 
 def _while_sending(site: Site, count: int) -> dict[str, float]:
+    """Measure wakes while the client is still sending the signals."""
     site.marks.clear()
     return _rates(site, count, site.send(range(count)), "wakes a second")
 
 
 def _in_bulk(site: Site, count: int) -> dict[str, float]:
-    """DBOS can send every signal in one transaction."""
+    """Measure wakes when every signal is sent in one transaction, as DBOS can do."""
     site.marks.clear()
     return _rates(site, count, site.send_bulk(range(count)), "wakes a second")
 
 
 def _queued_beforehand(site: Site, count: int) -> dict[str, float]:
-    """Timed from when a new worker says that it is ready."""
+    """Measure wakes whose signals are already sent, from when a new worker says that it is ready."""
     site.stop_workers()
     site.marks.clear()
     site.send(range(count))

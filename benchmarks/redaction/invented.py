@@ -15,7 +15,7 @@ _PRODUCTS = (
 
 
 class Person:
-    """Reading a personal value counts it as planted, so a layout reads it once for each place it goes."""
+    """An invented person. Reading a value counts it as planted, so a layout reads it once for each use."""
 
     def __init__(self, fake: Faker, planted: Counter[tuple[str, str]]) -> None:
         self._fake, self._planted = fake, planted
@@ -85,7 +85,7 @@ class Person:
         return self.plant("SECRET", self._fake.random_element((word, self._fake.password(14, False))))
 
     def coded(self, kind: str, form: str) -> str:
-        """In `form`, `#` is a digit, `%` a digit other than 0, and `?` a capital."""
+        """Plant a code of this form, in which `#` is a digit, `%` one other than 0, and `?` a capital."""
         return self.plant(kind, self._fake.bothify(form, string.ascii_uppercase))
 
     def opaque(self, kind: str, prefix: str, length: int) -> str:
@@ -136,5 +136,5 @@ class Draw:
         return f"{self.number(1, 14)}.{self.number(0, 30)}.{self.number(0, 9)}"
 
     def company(self) -> str:
-        """Faker's companies are made of surnames, which no detector could tell from a person's."""
+        """Return a company's name. Faker's are made of surnames, which a detector would take for people."""
         return self.one_of("Northwind Traders", "Blue Yonder Freight", "Contoso Ltd", "Harbour Analytics")

@@ -84,7 +84,7 @@ def score_conversations(scorer: SimpleNamespace, sets: Sets, detectors: dict[str
 
 
 def _distinct_texts(scorer: SimpleNamespace, conversations: list[records.Conversation]) -> list[list[str]]:
-    """Each conversation's texts, less those that came before, so that no cache can save anyone work."""
+    """Return each conversation's texts, less those that came before, so that no cache can save work."""
     seen: set[str] = set()
     groups = []
     for conversation in conversations:

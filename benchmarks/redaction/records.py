@@ -15,7 +15,7 @@ _MOST_DRAWS = 100
 
 
 def generate(seed: int = 0) -> list[Conversation]:
-    """One record for each layout and locale. A seed and a version of Faker always give the same ones."""
+    """Make a record for each layout and locale. A seed and a version of Faker always give the same ones."""
     conversations = []
     for number, locale in enumerate(_LOCALES):
         fake = Faker(locale)

@@ -13,7 +13,7 @@ def _repeated(unit: str) -> Shape:
 
 
 def _joined(pieces: Iterable[str], size: int) -> str:
-    """As many of the ASCII pieces as fit."""
+    """Join as many of the ASCII pieces as fit in `size` bytes."""
     taken = []
     for piece in pieces:
         if (size := size - len(piece)) < 0:

@@ -9,9 +9,10 @@ from hibernate.redact.redactor import Redactor
 
 
 def score_records(scorer: SimpleNamespace, conversations: list[Conversation]) -> tuple[float, float]:
-    """Per cent of the listed values' occurrences that are left, and of other letters and digits that are not.
+    """Return the percentages of listed values that are left readable, and of other text that is masked.
 
-    A record has no offsets, so a word that is masked in part counts as masked whole.
+    Values count by occurrence, and other text by letters and digits. A record has no offsets, so a word
+    that is masked in part counts as masked whole.
     """
     listed = left = other = masked = 0
     for conversation in conversations:
@@ -29,7 +30,7 @@ def score_records(scorer: SimpleNamespace, conversations: list[Conversation]) ->
 
 
 def _split(texts: list[str], patterns: list[re.Pattern[str]]) -> tuple[int, Counter[str]]:
-    """How often the patterns occur, and the words outside them."""
+    """Return how often the patterns occur, and the words outside them."""
     text = re.sub(r"\\+[nrt]", " ", "\n".join(texts))  # Or the `n` of `\n` would hide the value after it.
     occurrences = sum(len(pattern.findall(text)) for pattern in patterns)
     for pattern in patterns:

@@ -56,7 +56,7 @@ def _shape_seconds(way: str, shape: Shape, size: int) -> float:
 
 
 def _seconds(way: str, groups: list[list[str]], warm_up: list[str]) -> float:
-    """Infinite if it has to be stopped."""
+    """Return the CPU seconds of one run in a new process, or infinity if it has to be stopped."""
     # Not a fork, which would pay for copying each of the parent's pages that it touches.
     done = subprocess.run(
         [sys.executable, "-m", __name__], input=pickle.dumps((way, groups, warm_up)), stdout=subprocess.PIPE

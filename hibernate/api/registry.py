@@ -57,10 +57,12 @@ class Entry:
         return self.module.startswith("hibernate.")
 
     def register(self, definition: object) -> None:
+        """Put the definition in this place, unless an agent made it, and so saves it as state."""
         if not self._is_state:
             _definitions[self.key].setdefault(self.module, {})[self._variant] = definition
 
     def holds(self, definition: object) -> bool:
+        """Tell whether this definition is the one that is registered in this place."""
         return self._siblings().get(self._variant) is definition
 
     def _siblings(self) -> dict[str, Any]:
@@ -73,6 +75,7 @@ class Entry:
 
     @property
     def identity(self) -> tuple[str, str]:
+        """The key and variant by which the journal knows the definition."""
         return identity_of(*self.address)
 
 
@@ -82,12 +85,15 @@ def _is_bound(function: Any) -> bool:
 
 
 def identity_of(key: str, module: str, variant: str, has_siblings: bool) -> tuple[str, str]:
-    """What the journal knows a tool by."""
+    """Return the key and variant by which the journal knows the definition at this address."""
     return key, variant if has_siblings else ""
 
 
 def _variants(key: str, module: str | None) -> dict[str, Any]:
-    """Those from that module or else, as a named definition may move, from the only one that has any."""
+    """Return the definitions with this key, by variant.
+
+    They are from that module or else, since a named definition may move, from the only one that has any.
+    """
     found = _definitions.get(key, {})
     if module in found:
         return found[module]
@@ -99,6 +105,7 @@ def _variants(key: str, module: str | None) -> dict[str, Any]:
 
 
 def find_definition(key: str, module: str, variant: str, had_siblings: bool) -> Any:
+    """Return the definition at a saved address, or what it has become. Raise `CodeChanged` if it is gone."""
     home = None if module in _definitions.get(key, {}) else _import(module)
     variants = _variants(key, module)
     if not variants:
@@ -124,6 +131,7 @@ def find_definition(key: str, module: str, variant: str, had_siblings: bool) -> 
 
 
 def _import(module: str) -> ModuleType | None:
+    """Import a module, or return None if there is no such module."""
     try:
         return import_moved(module) or find_module(module, was_script=False)
     except Exception as error:
@@ -133,7 +141,7 @@ def _import(module: str) -> ModuleType | None:
 
 
 def _alias(kind: str, name: str, home: object) -> Any:
-    """The definition that the module keeps under this name, whatever it calls itself."""
+    """Return the definition that the module keeps under this name, whatever it calls itself."""
     try:
         found: Any = functools.reduce(inspect.getattr_static, name.split("."), home)
     except AttributeError:
@@ -144,7 +152,7 @@ def _alias(kind: str, name: str, home: object) -> Any:
 
 
 def _renamed(kind: str, name: str, module: str, home: ModuleType | None) -> dict[str, Any]:
-    """Its factory has an alias, or it has been given a `name=` that says what it was called."""
+    """Return the variants of a definition whose factory has an alias, or whose `name=` is its old name."""
     in_factory = f"{module}:{present_qualname(home, name)}" if home else None
     exact = (_variants(f"{kind} {one}", module) for one in (in_factory, f"{module}:{name}") if one)
     # In another module, a short name may always have belonged to another function.
@@ -160,19 +168,19 @@ def all_definitions() -> list[Any]:
 
 
 def named_definition(name: str) -> Any:
-    """The one definition that has this `name=`, or None."""
+    """Return the one definition that has this `name=`, or None."""
     homes = (_definitions.get(f"{kind} {name}", {}) for kind in ("tool", "resumable", "resource", "agent"))
     found = [one for modules in homes for variants in modules.values() for one in variants.values()]
     return found[0] if len(found) == 1 else None
 
 
 def is_defined(agent_name: str) -> bool:
-    """Imports nothing, and knows no alias."""
+    """Tell whether an agent has this name. This imports nothing, and follows no alias."""
     return f"agent {agent_name}" in _definitions
 
 
 def known_agent(name: str, module: str | None = None) -> Any:
-    """The agent with this name, or None."""
+    """Return the agent with this name or alias, or None."""
     agent = next(iter(_variants(f"agent {name}", module).values()), None)
     if agent := agent or _aliased_agent(name, module):
         refuse_if_wrapped(agent)
@@ -180,7 +188,7 @@ def known_agent(name: str, module: str | None = None) -> Any:
 
 
 def _aliased_agent(name: str, module: str | None) -> Any:
-    """In the module that it was in, or else the only one in any module."""
+    """Return the agent with this alias in the module that it was in, or else the only one in any module."""
     homes = {
         stable_name(key): home
         for key, home in sys.modules.copy().items()
@@ -191,7 +199,7 @@ def _aliased_agent(name: str, module: str | None) -> Any:
 
 
 def refuse_if_wrapped(agent: Any) -> None:
-    """A decorator above @agent would be skipped, since workers find the agent itself by its name."""
+    """Raise `BadArgument` for a decorator above @agent, which workers would skip as they find it by name."""
     seen = vars(sys.modules.get(agent.__module__, sys)).get(agent.__qualname__, agent)
     if callable(seen) and seen is not agent.__wrapped__ and type(seen) is not type(agent):
         raise BadArgument(
@@ -200,7 +208,7 @@ def refuse_if_wrapped(agent: Any) -> None:
 
 
 def check_agents() -> list[str]:
-    """The names of this process's agents."""
+    """Return the names of this process's agents, after checking each with `refuse_if_wrapped`."""
     keys = sorted(key for key in _definitions if key.startswith("agent "))
     return [
         known_agent(key.removeprefix("agent "), module).entry.name
@@ -210,13 +218,14 @@ def check_agents() -> list[str]:
 
 
 def agent_modules() -> list[str]:
+    """Return the names of the modules that define agents."""
     return sorted(
         {module for key, found in _definitions.items() if key.startswith("agent ") for module in found}
     )
 
 
 def _traits(value: Any, depth: int) -> object:
-    """The plain values near the surface of `value`. Runs none of its code."""
+    """Return the plain values near the surface of `value`, without running any of its code."""
     kind = type(value)
     if kind in (str, bytes, int, float, bool, type(None)) or issubclass(kind, enum.Enum | PurePath):
         return str(value) if kind is not bytes else value

@@ -18,12 +18,15 @@ _CURSOR = re.compile(r"[0-9]{1,18}-[0-9]{1,18}")
 
 
 class Watch:
+    """One caller's polling of one agent."""
+
     def __init__(self, backend: Backend, stored: StoredAgent) -> None:
         self._backend, self._stored = backend, stored
         self._next_store_look = 0.0
         self._pause = _SHORTEST_PAUSE
 
     def until_ended(self, seconds: float | None, status: Callable[[], Status]) -> Iterator[float]:
+        """Yield pauses until the agent has ended. Raise `ResultTimeout` after `seconds`."""
         if simulation := self._backend.simulation:
             yield from simulation.until_ended(self._stored.ref, seconds)
             return
@@ -39,6 +42,7 @@ class Watch:
                 raise ResultTimeout(f"The agent has not ended yet. Its state is {found.state}{because}{hint}")
 
     def events(self, after: str | None, follow: bool) -> Iterator[list[Event] | float]:
+        """Yield pages of the events after a cursor and, with `follow`, pauses until the agent has ended."""
         if after not in (None, "") and not (isinstance(after, str) and _CURSOR.fullmatch(after)):
             raise BadArgument(f"after= must be the `cursor` of an earlier event, not {after!r:.80}.")
         return self._events(after, follow)
@@ -59,6 +63,7 @@ class Watch:
         return simulation.until_event(self._stored.ref, after) if simulation else [self._next_pause()]
 
     def _has_ended(self) -> bool:
+        """Tell whether the agent has ended. Redis hints at that, and the store decides."""
         try:
             state = self._backend.cache.state(self._stored.ref)
         except RedisUnavailable:  # As in a failover. The store can tell too.

@@ -28,6 +28,8 @@ NAME_PLACE = "index/name"
 
 @dataclass
 class Backend:
+    """An open installation: its settings, store, keys and Redis."""
+
     settings: Settings
     store: Store
     keys: Keys
@@ -40,12 +42,12 @@ class Backend:
 
     @property
     def in_process(self) -> bool:
-        """Whether Redis is a stand-in that other processes cannot see, and that dies with this one."""
+        """True if Redis is a stand-in that other processes cannot see, and that dies with this one."""
         return not self.redis_url
 
     @property
     def refusal(self) -> BadSetting | None:
-        """Why a running process has to stop: it lacks a new key, or has lost the store to another Redis."""
+        """The reason why this process has to stop, if it lacks a new key or the store has another Redis."""
         return self.keys.refusal or (self.pairing.refusal if self.pairing else None)
 
     def raise_if_refused(self) -> None:
@@ -53,18 +55,19 @@ class Backend:
             raise type(refusal)(*refusal.args)
 
     def check_pairing(self) -> None:
-        """Call this before a client's change, since the store may have moved to another Redis meanwhile."""
+        """Raise `BadSetting` if the store has moved to another Redis. Call this before a client's change."""
         if self.pairing:
             self.pairing.check()
 
     def serving(self) -> AbstractContextManager[None]:
+        """Return a context manager for the time in which this process runs agents on the store."""
         return self.pairing.serving() if self.pairing else nullcontext()
 
     def agent(self, ref: str) -> StoredAgent:
         return StoredAgent(self.store, self.keys, ref)
 
     def track(self, ref: str, *, enqueue: bool = True) -> None:
-        """Tell Redis what the store knows of an agent. Needs only the store key."""
+        """Tell Redis what the store knows of an agent. This needs only the store key."""
         try:
             summary = self.read_or_report(ref)
         except LostHead:
@@ -75,7 +78,7 @@ class Backend:
         if isinstance(summary, Tombstone):
             self.cache.forget(ref)
         elif summary and summary.is_log:
-            self._track_logbook(ref, summary)
+            self._track_log(ref, summary)
         elif summary:
             rest, is_closed = (
                 release_of(summary),
@@ -85,8 +88,8 @@ class Backend:
             card = _card(self.keys, summary.agent, summary.started_at_ms, summary.tag_digests)
             self.cache.track(ref, rest, queue=summary.queue, inbox=inbox, enqueue=enqueue, card=card)
 
-    def _track_logbook(self, ref: str, summary: Summary) -> None:
-        """Only the index has it, so no worker is ever given it."""
+    def _track_log(self, ref: str, summary: Summary) -> None:
+        """List a framework's thread or session in the index alone, so that no worker is ever given it."""
         if self.cache.state(ref):  # It was reported as damaged, and has been mended.
             self.cache.forget(ref)
         card = _card(self.keys, summary.agent, summary.started_at_ms, summary.tag_digests)
@@ -94,7 +97,7 @@ class Backend:
         self.cache.track(ref, Release("completed"), queue=NO_QUEUE, inbox=0, enqueue=False, card=card)
 
     def _track_newer(self, ref: str, enqueue: bool) -> None:
-        """Only a newer worker can tell what it waits for, so it is queued for one."""
+        """Queue an agent in a newer format for a newer worker, since only that can tell what it waits for."""
         stored = self.agent(ref)
         outline = stored.read_outline()
         if outline is None or outline.emptied is not None or outline.queue == NO_QUEUE:
@@ -107,7 +110,10 @@ class Backend:
         )
 
     def read_or_report(self, ref: str) -> Summary | Tombstone | None:
-        """None if there never was such an agent. A lost or unreadable head is reported, and raises."""
+        """Return an agent's summary or tombstone, or None if there never was such an agent.
+
+        A lost or unreadable head is reported, and its error is raised.
+        """
         try:
             return read_or_miss(self.agent(ref), self.cache)
         except UnreadableState as error:
@@ -116,7 +122,7 @@ class Backend:
 
     def report(self, ref: str, error: UnreadableState) -> None:
         """Bring an agent to `needs_attention`, in Redis only: the store stays exactly as it is."""
-        if isinstance(error, NewerFormat):  # That is no damage.
+        if isinstance(error, NewerFormat):  # A newer release can read it, so it is not damaged.
             return
         note = self.agent(ref).seal("note", reason_for(error).encode())
         self.cache.report(ref, note, _card(self.keys, "", 0, []))
@@ -147,16 +153,18 @@ def backend_override() -> Backend | None:
 
 
 def name_digest(keys: Keys, name: str) -> str:
+    """Return the keyed hash by which Redis's index knows an agent's name."""
     return keys.naming.digest(f"agent {name!a}")
 
 
 def _card(keys: Keys, name: str, started_at_ms: int, tag_digests: list[str]) -> Card:
+    """Return an agent's entry for Redis's index."""
     sealed = keys.store.seal(name.encode(errors="surrogatepass"), NAME_PLACE)
     return Card(started_at_ms, name_digest(keys, name), sealed, tag_digests)
 
 
 def release_of(head: Manifest | Summary) -> Release:
-    """What Redis has to know of an agent that is as its head says."""
+    """Return what Redis has to know of an agent that is as its head says."""
     state = "running" if head.pinned else head.state
     wake_at_ms = head.wake_at_ms if state in ("hibernated", "paused") else None
     alerts = bool(head.ending and (head.ending.unread or state == "failed"))
@@ -166,11 +174,12 @@ def release_of(head: Manifest | Summary) -> Release:
 
 
 def has_redis_server(settings: Settings) -> bool:
+    """Tell whether a Redis is named, or a server is installed from which to start a private one."""
     return bool(settings.redis_url or embedded.find_server())
 
 
 def has_redis_to_read(settings: Settings) -> bool:
-    """One is named, or this folder has had a private one."""
+    """Tell whether a Redis is named, or this folder has had a private one."""
     return bool(settings.redis_url) or (has_redis_server(settings) and (HOME / "redis").exists())
 
 
@@ -182,7 +191,10 @@ def require_redis_server(settings: Settings) -> None:
 def open_backend(
     settings: Settings | None = None, preflight: Callable[[Backend], None] | None = None
 ) -> Backend:
-    """`preflight` may refuse the servers, before either is tied to the other."""
+    """Open the store and Redis, and pair them if they are new.
+
+    `preflight` may refuse the servers, before either is tied to the other.
+    """
     if override := backend_override():
         return replace(override, _lifetime=ExitStack())
     settings = settings or load_settings()
@@ -207,7 +219,10 @@ def open_pairing(
 
 
 def refuse_second_store(settings: Settings, store: Store, keys: Keys) -> None:
-    """For code that needs no Redis. If one is named and answers, it can still tell a wrong store."""
+    """Raise `BadSetting` if the named Redis answers and belongs to another store.
+
+    This is for code that needs no Redis itself.
+    """
     if settings.redis_url:
         with ExitStack() as lifetime, suppress(RedisUnavailable):
             cache = open_cache(open_redis(settings, lifetime)[0], keys)
@@ -230,11 +245,12 @@ def open_to_read(settings: Settings, store: Store, keys: Keys, lifetime: ExitSta
 
 
 def say_store_only(error: RedisUnavailable | BadSetting) -> None:
+    """Warn that Redis cannot be used, so that only the store is read."""
     log.warning("store_only", "%(why)s Showing what the store has.", why=str(error), error=error)
 
 
 def open_redis(settings: Settings, lifetime: ExitStack) -> tuple[Redis, str]:
-    """With its URL, unless it is in this process."""
+    """Connect to Redis, and return the client and its URL. The URL is empty if Redis is in this process."""
     if settings.redis_url:
         url = settings.redis_url.get_secret_value()
     elif program := embedded.find_server():

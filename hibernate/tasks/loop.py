@@ -14,11 +14,13 @@ from hibernate.tasks.cancellation import context_for_new_task
 from hibernate.tasks.paths import current_path, run_in_thread_as, set_path
 from hibernate.tasks.tracker import coroutines_of, current_tracker
 
-# In a tool: the work that it has handed to executors, which cancelling the tool does not stop.
+# In a tool, this holds the work that it has handed to executors. Cancelling the tool does not stop that.
 tool_threads: ContextVar[set[concurrent.futures.Future[Any]]] = ContextVar("hibernate_tool_threads")
 
 
 class AgentLoop(asyncio.SelectorEventLoop):
+    """The event loop on which agents run. It tells each agent's `TaskTracker` what that agent starts."""
+
     def __init__(self, selector: selectors.BaseSelector | None = None) -> None:
         super().__init__(selector)
         self.set_default_executor(concurrent.futures.ThreadPoolExecutor(thread_name_prefix="asyncio"))
@@ -77,7 +79,10 @@ class AgentLoop(asyncio.SelectorEventLoop):
 
 
 def _excuse_if_cut_short(calls: OpenCalls, given: list[OpenCall], task: asyncio.Task[Any]) -> None:
-    """A task that is cancelled or fails, as while it waits for a semaphore, has not forgotten its calls."""
+    """Close the calls that a cancelled or failed task never began, so that they are not taken as forgotten.
+
+    A task may be cut short like that while it waits for a semaphore.
+    """
     # Asking for the exception would keep asyncio from logging one that nothing else retrieves.
     if task.cancelled() or task._exception is not None:
         for call in (*given, *(call for call in calls.held if call.task is task)):
@@ -85,6 +90,7 @@ def _excuse_if_cut_short(calls: OpenCalls, given: list[OpenCall], task: asyncio.
 
 
 def _time_out(task: asyncio.Task[Any] | None, cancel: Callable[[], object]) -> None:
+    """Cancel a task for `asyncio.timeout`, after closing the calls that it was given and has not begun."""
     for coroutine, _ in coroutines_of(task) if task else ():
         for call in calls_given_to(coroutine, in_cells=False):
             call.close()

@@ -13,11 +13,11 @@ _SLEEP, _EVENT = asyncio.sleep.__code__, asyncio.Event.wait.__code__
 
 
 class Activity(enum.IntEnum):
-    """Of several tasks, the highest."""
+    """What a task is doing. A set of tasks counts as doing the highest of these."""
 
-    WAITING = 0  # For a durable timer, a message or another task.
-    IN_TOOL = 1  # The same, but a tool is not done until it returns.
-    SLEEPING = 2  # In memory: a back-off, a grace period or `asyncio.sleep`.
+    WAITING = 0  # It waits for a durable timer, a message or another task.
+    IN_TOOL = 1  # It waits inside a tool, so its agent is not idle.
+    SLEEPING = 2  # It sleeps in memory, in a back-off, a grace period or `asyncio.sleep`.
     WORKING = 3  # A thread or a socket has to answer. Skipping ahead would time it out.
 
 
@@ -42,6 +42,7 @@ def activity_of(
 
 
 def _stands_for_tasks(future: Any) -> bool:
+    """Tell whether this future ends when other tasks do."""
     return (
         isinstance(future, asyncio.Task) or type(future).__name__ == "_GatheringFuture" or is_shield(future)
     )

@@ -1,4 +1,4 @@
-"""What the `hibernate_env` fixture gives."""
+"""The test environment, which the `hibernate_env` fixture provides."""
 
 import contextlib
 from collections.abc import Callable
@@ -92,7 +92,7 @@ class Environment:
         self._intercept(found).crash(when)
 
     def check_crashes(self) -> None:
-        """Raises `CrashNeverHappened` if one is still to come. The fixture calls it after each test."""
+        """Raise `CrashNeverHappened` if a crash is still to come. The fixture calls this after each test."""
         __tracebackhide__ = True
         for tool, interception in self._interceptions.items():
             if interception.crashes:
@@ -102,6 +102,7 @@ class Environment:
                 )
 
     def close(self) -> None:
+        """Stop the worker, and undo every mock. The environment's clients then refuse to work."""
         self._lifetime.close()
 
     def __enter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""What fails a test."""
+"""The errors with which the test environment fails a test."""
 
 from hibernate.errors import AgentFailed, HibernateError, UnsaveableState
 
@@ -12,4 +12,4 @@ class CrashNeverHappened(HibernateError):
 
 
 class FailedToSave(UnsaveableState, AgentFailed):
-    """An agent ended with `UnsaveableState`. It is also what `result()` promises to raise for that."""
+    """An agent ended with `UnsaveableState`. This is an `AgentFailed` too, as `result()` promises."""

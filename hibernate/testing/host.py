@@ -1,4 +1,4 @@
-"""The production host, without its threads and round trips."""
+"""The test environment's host, which is production's without its threads and round trips."""
 
 import asyncio
 import secrets
@@ -22,7 +22,10 @@ T = TypeVar("T")
 
 
 class HeldCommits(CommitPipeline):
-    """Nearly every wake flushes and lets go before anyone could look, and then Redis never needed them."""
+    """A pipeline that holds commits back until `deliver` is called.
+
+    Nearly every wake flushes and ends before anyone could look, and then Redis never needs them.
+    """
 
     def __init__(self, cache: Cache) -> None:
         super().__init__(cache, "")
@@ -34,17 +37,22 @@ class HeldCommits(CommitPipeline):
         commit.answer(Verdict.SAVED)
 
     def deliver(self) -> None:
+        """Send Redis all the commits that are held."""
         held, self._held = self._held, {}
         for commits in held.values():
             for commit, listener in commits:
                 listener(self._deliver_to.commit(commit))
 
     def discard(self, lease: str) -> None:
+        """Drop the commits of a wake that has ended."""
         self._held.pop(lease, None)
 
 
 class KeptLeases(Cache):
-    """An agent that left only to be restored keeps its lease, as it would under a worker that ran on."""
+    """A cache that keeps the lease of an agent which left only to be restored from its snapshot.
+
+    A real worker would have run on with that agent, and so would have kept the lease too.
+    """
 
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend.redis, cache_namespace(backend.keys))
@@ -62,7 +70,10 @@ class KeptLeases(Cache):
             super().release(grant, rest, **options)
 
     def take_kept(self, ref: str) -> Grant | None:
-        """Under a new name, since each wake numbers its versions from the start."""
+        """Return a new grant for an agent whose lease was kept, or None if it was not.
+
+        The lease gets a new name, since each wake numbers its versions from the start.
+        """
         if (grant := self._kept.pop(ref, None)) is None:
             return None
         redis, (_, control, work) = self.scripts.redis, self.scripts.keys(ref)
@@ -98,6 +109,8 @@ class WatchedPool(Pool):
 
 
 class VirtualHost(Host):
+    """A host that unloads each agent at every snapshot, so that a test goes on only from what was saved."""
+
     leaves_at_every_snapshot = True
     cache: KeptLeases
     commits: HeldCommits
@@ -115,5 +128,6 @@ class VirtualHost(Host):
         return collects or manifest.state != "ready"
 
     async def io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call the function on the loop itself, since the store and Redis are in memory."""
         await asyncio.sleep(0)
         return function(*args, **kwargs)

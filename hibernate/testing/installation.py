@@ -17,6 +17,8 @@ _TIME_KEY = "virtual-time"
 
 
 class VirtualRedis(fakeredis.FakeRedis):
+    """A Redis in this process, whose clock stands still until `set_time` is called."""
+
     def __init__(self, now_ms: int) -> None:
         super().__init__(server=fakeredis.FakeServer())
         self.set_time(now_ms)
@@ -29,13 +31,14 @@ class VirtualRedis(fakeredis.FakeRedis):
         return divmod(self.now_ms * 1000, 10**6)
 
     def register_script(self, script: Any) -> Any:
+        """Register the script, changed so that it reads the virtual time."""
         return super().register_script(
             script.replace("redis.call('TIME')", f"redis.call('HMGET', '{_TIME_KEY}', 's', 'us')")
         )
 
 
 class VirtualClock(Clock):
-    """A worker's view of that clock, which is exact."""
+    """A worker's clock that reads the virtual time, and so is exact."""
 
     def __init__(self, redis: VirtualRedis) -> None:
         self._redis = redis

@@ -17,6 +17,8 @@ When = Literal["before", "after"]
 
 
 class Interception:
+    """The mock and the planned crashes of one tool. Only this class changes a tool for a test."""
+
     def __init__(self, tool: Tool[..., Any]) -> None:
         self._tool = tool
         self._original, self._reconciler = tool.function, tool.reconciler
@@ -24,11 +26,14 @@ class Interception:
         self.crashes: list[When] = []  # Those still to come, in order.
 
     def mock(self, function: Callable[..., Any], reconcile: Callable[..., Any] | None) -> None:
+        """Have the tool call `function`, and `reconcile` if that is given."""
         self._function = self._like_original(function)
         self._tool.reconciler = reconcile or self._tool.reconciler
         self._install()
 
     def forbid_unless_mocked(self, why: str) -> None:
+        """Have the tool raise `BadArgument` with this message, unless the test mocks it."""
+
         def refuse(*args: Any, **kwargs: Any) -> None:
             raise BadArgument(why)
 
@@ -37,10 +42,12 @@ class Interception:
             self._tool.not_done_on = (*self._not_done_on, BadArgument)
 
     def crash(self, when: When) -> None:
+        """Plan one more crash, before or after a call of the tool."""
         self.crashes.append(when)
         self._install()
 
     def undo(self) -> None:
+        """Give the tool its own functions back."""
         self._tool.function, self._tool.reconciler = self._original, self._reconciler
         self._tool.not_done_on = self._not_done_on
 
@@ -48,7 +55,7 @@ class Interception:
         self._tool.function = self._like_original(self._crashing) if self.crashes else self._function
 
     def _like_original(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """With its annotations, which redaction reads."""
+        """Wrap a function so that it has the original's annotations, which redaction reads."""
 
         def call(*args: Any, **kwargs: Any) -> Any:
             return function(*args, **kwargs)
@@ -60,6 +67,7 @@ class Interception:
         return functools.update_wrapper(wrapper, self._original, updated=())
 
     async def _crashing(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the tool's function, and kill the worker before or after that if a crash is due."""
         await self._die_if_due("before")
         try:
             work = functools.partial(self._function, *args, **kwargs)
@@ -80,11 +88,15 @@ class Interception:
 
 
 def all_tools() -> list[Tool[..., Any]]:
+    """Return every tool that this process has defined."""
     return [one for one in all_definitions() if isinstance(one, Tool)]
 
 
 def find_tool(wanted: object) -> Tool[..., Any]:
-    """By itself, as a bound method, or by name: `refund`, `Billing.refund` or `app.billing.refund`."""
+    """Return the tool that is meant by a tool, a bound method or a name.
+
+    A name may be `refund`, `Billing.refund` or `app.billing.refund`.
+    """
     if isinstance(tool := unbound(wanted), Tool):
         return tool
     if not isinstance(wanted, str):

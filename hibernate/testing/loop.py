@@ -17,6 +17,8 @@ _RESOLUTION_SECONDS = 1e-4  # A float loses asyncio's nanosecond after 194 days,
 
 
 class _Selector(selectors.DefaultSelector):
+    """A selector that lets its loop decide how long each `select` waits."""
+
     def __init__(self, step: Callable[[Callable[[float], list[Any]], bool], list[Any]]) -> None:
         super().__init__()
         self._step = step
@@ -26,6 +28,8 @@ class _Selector(selectors.DefaultSelector):
 
 
 class VirtualLoop(AgentLoop):
+    """An agents' loop that stops when it has nothing to run. It tells `on_task` of each new task."""
+
     def __init__(self, on_task: Callable[[asyncio.Task[Any], contextvars.Context], None]) -> None:
         self._watched = _Selector(self._select)
         self._now = self._patience = 0.0
@@ -35,7 +39,7 @@ class VirtualLoop(AgentLoop):
         self._on_task = on_task
         self.idle: dict[asyncio.Task[Any] | None, Cause] = {}  # The tasks that have said why they wait.
         self.must_stop = False  # Any thread may set it.
-        self.waited = 0.0  # Real seconds, which its owner takes.
+        self.waited = 0.0  # Real seconds spent waiting. The timeline reads and resets it.
         super().__init__(self._watched)
         self._clock_resolution = _RESOLUTION_SECONDS
 
@@ -44,10 +48,12 @@ class VirtualLoop(AgentLoop):
 
     @property
     def has_sockets(self) -> bool:
-        return len(self._watched.get_map()) > 1  # One is its own.
+        """True if some code is using a socket through this loop."""
+        return len(self._watched.get_map()) > 1  # The loop has one of its own.
 
     @property
     def has_tool_threads(self) -> bool:
+        """True if work that a tool has handed to an executor is still running."""
         self._tool_threads = {future for future in self._tool_threads if not future.done()}
         return bool(self._tool_threads)
 
@@ -65,23 +71,23 @@ class VirtualLoop(AgentLoop):
                 self.idle.pop(task, None)
 
     def run_ready(self, patience: float = 0) -> None:
-        """Until nothing is left to run. It waits once for a thread or a socket, at most so many seconds."""
+        """Run until nothing is left to run. Wait once for a thread or a socket, for up to `patience` s."""
         self._patience = patience
         self.run_forever()
 
     def next_timer(self) -> float | None:
-        """In how many seconds."""
+        """Return the seconds until the next timer that is not a poll, or None if there is none."""
         self._timers = [timer for timer in self._timers if self._is_pending(timer)]
         return min(timer.when() for timer in self._timers) - self._now if self._timers else None
 
     def pass_time(self, seconds: float) -> None:
-        """Redis counts milliseconds, so the timers that round to the new time are due too."""
+        """Move the clock on. Timers that round to the new time are due too, as Redis counts milliseconds."""
         then, self._polls = self._now + seconds, [poll for poll in self._polls if self._is_pending(poll[0])]
         near = (timer.when() for timer in self._timers if timer.when() <= then + _ROUNDING_SECONDS)
         self._now = max([then, *near])
 
     def hasten_polls(self) -> bool:
-        """False if there are none."""
+        """Fire every pending poll now, and tell whether there were any."""
         polls, self._polls = [poll for poll in self._polls if self._is_pending(poll[0])], []
         for timer, fire in polls:
             timer.cancel()

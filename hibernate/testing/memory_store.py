@@ -10,6 +10,8 @@ from hibernate.store.objects.interface import Stored
 
 
 class MemoryStore:
+    """A `Store` in a dict, which refuses to be used once it is closed."""
+
     def __init__(self) -> None:
         self._objects: dict[str, Stored] = {}
         self._folders: dict[str, set[str]] = {}  # So that a listing costs only what it finds.
@@ -20,7 +22,10 @@ class MemoryStore:
         self._is_closed = True
 
     def refuse_if_closed(self) -> None:
-        """A client that an application has cached would otherwise start agents that nothing runs."""
+        """Raise `WrongState` if the test has ended.
+
+        A client that an application has cached would otherwise start agents that nothing runs.
+        """
         if self._is_closed:
             raise WrongState(
                 "This belongs to a test environment that is closed. Make a new Client in each test, "
@@ -56,7 +61,7 @@ class MemoryStore:
                 self._folders.get(key, set()).discard(name)
 
     def delete_history(self, prefix: str) -> None:
-        """It keeps none."""
+        """Do nothing, since this store keeps no old versions."""
 
     def children(self, folder: str, *, after: str = "") -> Iterator[str]:
         self.refuse_if_closed()

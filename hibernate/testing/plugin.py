@@ -1,4 +1,4 @@
-"""The pytest plugin."""
+"""The pytest plugin, which provides the `hibernate_env` fixture."""
 
 from collections.abc import Iterator
 
@@ -17,6 +17,9 @@ def hibernate_env() -> Iterator["testing.Environment"]:
 
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_call(item: pytest.Item) -> None:
-    """Reached only if the test has passed. In teardown, this would be an error beside a pass."""
+    """Fail a test whose planned crash never happened.
+
+    This is reached only if the test has passed. In teardown, it would be an error beside a pass.
+    """
     if check := getattr(getattr(item, "funcargs", {}).get("hibernate_env"), "check_crashes", None):
         check()

@@ -22,7 +22,7 @@ _LOOK_SECONDS = 0.05
 
 
 class Runner:
-    """One thread for all jobs, since a resource such as an SQLite connection works on no other."""
+    """Run jobs one at a time on one thread, since a resource such as an SQLite connection needs that."""
 
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
@@ -36,12 +36,16 @@ class Runner:
         return self._latest is not None and not self._latest.done()
 
     def begin(self, job: Callable[[], T]) -> Future[T]:
+        """Queue a job, and return the future of its result."""
         self._latest = future = Future[T]()
         self._jobs.put((job, future))
         return future
 
     def ends_within(self, seconds: float) -> bool:
-        """Of real time since the last `note_progress`, apart from what is spent in a debugger."""
+        """Wait for the latest job, and tell whether it has ended.
+
+        `seconds` are real time since the last `note_progress`, apart from time spent in a debugger.
+        """
         self.note_progress()
         while self._latest and self._waited < seconds:
             began = time.perf_counter()
@@ -51,17 +55,18 @@ class Runner:
         return not self.is_busy
 
     def note_progress(self) -> None:
+        """Start the count of `ends_within` again."""
         self._waited = 0
 
     def users_line(self) -> str | None:
-        """Where the thread is, if in the user's code."""
+        """Return the innermost line of the user's code that the thread is in, if there is one."""
         for frame, line in _stacks().get(self._thread.ident or 0, ()):
             if not is_runtime_frame(frame) and is_users_file(frame.f_code.co_filename):
                 return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
         return None
 
     def interrupt(self, error: type[BaseException]) -> None:
-        """For code that never awaits, and would otherwise slow every later test."""
+        """Raise this error in the thread, to end code that never awaits and would slow every later test."""
         ident = ctypes.c_ulong(self._thread.ident or 0)
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(error))
 
@@ -80,7 +85,10 @@ class Runner:
 
 
 def _stacks() -> dict[int, list[tuple[FrameType, int]]]:
-    """Python 3.11 crashes if a collection lets a thread run on while its frame is being looked up."""
+    """Return every thread's stack, innermost frame first.
+
+    The collector is off meanwhile: Python 3.11 crashes if it lets a thread run on while its frame is read.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

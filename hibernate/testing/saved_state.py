@@ -16,7 +16,10 @@ _UNSAVEABLE = re.compile(r"UnsaveableState: (.*)|(`.*` took effect, but: .*)", r
 
 
 def check_saved(copy: WorkingCopy) -> None:
-    """After a wake. The test may never wake this agent again, and then its variables would be gone."""
+    """Raise `UnsaveableState` if this wake could not save the agent, or saved what does not load.
+
+    It is checked at once, since only now are the variables at hand that show which value is at fault.
+    """
     manifest = copy.manifest
     agent = f"`{manifest.agent}` ({manifest.id!r})"
     if found := _UNSAVEABLE.search(manifest.reason or ""):
@@ -36,6 +39,7 @@ def check_saved(copy: WorkingCopy) -> None:
 
 
 def _culprit(copy: WorkingCopy) -> str:
+    """Name the variable or argument that is saved but does not load."""
     shared, source = copy.host.resources.shared, copy.record_source()
     assert source is not None
     places = [f"at {os.path.basename(place.file)}:{place.line}" for place in source.places]

@@ -78,7 +78,10 @@ class Simulator:
         *,
         retrying: str | None = None,
     ) -> bool:
-        """Up to the limit, or until `is_done`. False if agents are being run already."""
+        """Run agents until `is_done()` or the limit. Return False if they are being run already.
+
+        With no limit, it stops when nothing more is due. `retrying` is the ref of an agent to retry first.
+        """
         __tracebackhide__ = True
         self._store.refuse_if_closed()
         if not self._running.acquire(blocking=False):
@@ -115,6 +118,7 @@ class Simulator:
                 closing.result()
 
     def _watch(self, job: Callable[[], None]) -> None:
+        """Run the job on the agents' thread, and raise `NeverIdle` if it takes too long."""
         __tracebackhide__ = True
         if self._runner.is_busy:
             raise NeverIdle(self._why_not_idle())
@@ -129,6 +133,7 @@ class Simulator:
         future.result()
 
     def _stop_running(self) -> None:
+        """Make the agents' thread give up its job: by asking, and then by an exception."""
         if self._runner.is_busy:
             self.timeline.worker.loop.must_stop = True
             if not self._runner.ends_within(_STOPPING_SECONDS):
@@ -136,6 +141,7 @@ class Simulator:
                 self._runner.ends_within(_STOPPING_SECONDS)
 
     def _why_not_idle(self) -> str:
+        """Return the message of `NeverIdle`."""
         named = []
         for manifest in self.timeline.worker.running()[:_MOST_NAMED]:
             tools = ", ".join(f"`{call.tool}`" for call in list(manifest.calls.values()))
@@ -151,6 +157,7 @@ class Simulator:
         )
 
     def _run_until(self, is_done: Callable[[], bool], seconds: float | None = None) -> Iterator[float]:
+        """Run agents until `is_done()`, yielding pauses while another thread is running them."""
         while not is_done():
             if self.try_to_run(seconds, is_done):
                 return

@@ -21,8 +21,9 @@ class Stopped(BaseException):
 
 
 class Timeline:
-    """While a thread or a socket is awaited, real time passes for timeouts, and Redis's clock stands still.
+    """The test's worker and its two clocks, which are Redis's and the event loop's.
 
+    While a thread or a socket is awaited, real time passes for timeouts, and Redis's clock stands still.
     So the times that a test sees do not depend on the speed of its machine.
     """
 
@@ -32,7 +33,10 @@ class Timeline:
         self._loop = self.worker.loop
 
     def run(self, end: Callable[[], float], is_done: Callable[[], bool], on_idle: Callable[[], None]) -> None:
-        """`end` is asked once the agents are idle. If it is infinite, this stops when nothing is due."""
+        """Run agents and fire their timers, until `is_done()` or the time `end()`, in milliseconds.
+
+        `end` is called once the agents are idle. If it gives infinity, this stops when nothing is due.
+        """
         self._run_until_idle()
         until_ms = end()
         while not is_done() and self._redis.now_ms < until_ms:
@@ -48,6 +52,7 @@ class Timeline:
         self._loop.close()
 
     def _run_until_idle(self) -> None:
+        """Run until every agent waits or has ended, moving the clock only for those in memory."""
         worker, loop = self.worker, self._loop
         looks, stride_ms = 0, _SHORTEST_STRIDE_MS
         while True:
@@ -73,7 +78,10 @@ class Timeline:
             raise problems[0]
 
     def _run_until_quiet(self) -> Activity:
-        """Or for a tick of real time, since what is awaited may itself wait for another agent."""
+        """Run until no task awaits a thread or a socket, and return what the tasks are doing.
+
+        It also returns after a tick of real time, since what is awaited may itself wait for another agent.
+        """
         self._loop.run_ready()
         while not self._loop.must_stop:
             if (activity := self.worker.activity()) is not Activity.WORKING:
@@ -84,7 +92,10 @@ class Timeline:
         raise Stopped
 
     def _wait(self) -> bool:
-        """Whether a tick has passed. Less than one is not counted, so that quick tools take no time."""
+        """Wait for a thread or a socket, and tell whether a tick of real time has passed.
+
+        Less than a tick is not counted, so that quick tools take no time.
+        """
         loop = self._loop
         loop.run_ready(_TICK_SECONDS)
         if has_ticked := loop.waited >= _TICK_SECONDS:
@@ -93,6 +104,7 @@ class Timeline:
         return has_ticked
 
     def _next_ms(self) -> float:
+        """Return when the next timer is due, in memory or in Redis, or else infinity."""
         seconds, due_ms = self._loop.next_timer(), self.worker.next_due_ms()
         timer_ms = math.inf if seconds in (None, math.inf) else self._redis.now_ms + round(seconds * 1000)
         return max(min(timer_ms, math.inf if due_ms is None else due_ms), self._redis.now_ms)
@@ -102,6 +114,7 @@ class Timeline:
         self._redis.set_time(at_ms)
 
     def _finish(self, task: asyncio.Task[None]) -> None:
+        """Run the loop until this task has ended, or has taken too long."""
         give_up = time.perf_counter() + _CLOSING_SECONDS
         self._loop.run_ready()
         while not task.done() and time.perf_counter() < give_up:

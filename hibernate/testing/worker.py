@@ -29,38 +29,43 @@ from hibernate.testing.saved_state import check_saved
 
 
 @dataclass(eq=False)
-class Attendance:
-    """One wake."""
+class TrackedWake:
+    """One wake, with the tasks that it has started."""
 
     ref: str
     task: asyncio.Task[None] = field(init=False)
-    copy: WorkingCopy | None = None  # Once the agent's code runs.
-    tasks: dict[asyncio.Task[Any], bool] = field(default_factory=dict)  # With whether it is a tool's.
+    copy: WorkingCopy | None = None  # It is set once the agent's code runs.
+    tasks: dict[asyncio.Task[Any], bool] = field(default_factory=dict)  # True for a task of a tool.
     unsaveable: list[str] = field(default_factory=list)  # The agent may have caught these errors.
     has_died: bool = False
 
     async def die(self) -> NoReturn:
-        """As under SIGKILL, nothing more is saved and the lease stays. Other calls on their way go on."""
+        """End the wake as SIGKILL would: nothing more is saved, and the lease stays.
+
+        Other calls that are under way go on.
+        """
         self.has_died = True
         self.task.cancel()
         await asyncio.wait([self.task])
         raise asyncio.CancelledError
 
 
-attending: contextvars.ContextVar[Attendance] = contextvars.ContextVar("hibernate_attendance")
+attending: contextvars.ContextVar[TrackedWake] = contextvars.ContextVar("hibernate_tracked_wake")
 
 
 class Worker:
+    """The test environment's worker. The timeline runs its loop."""
+
     def __init__(self, backend: Backend, clock: Clock) -> None:
         self._backend, self._clock = backend, clock
         self._redis: Any = backend.redis
         (self._due,) = backend.cache.scripts.keys(None)
         self._held = backend.cache.scripts.prefix + "held"
         self.loop = VirtualLoop(self._note_task)
-        self.wakes: set[Attendance] = set()
-        self.problems: list[Exception] = []  # For the test to hear of.
-        self.progress = 0  # Rises with each task that begins or ends.
-        self._crashed: set[str] = set()  # Until they are woken again.
+        self.wakes: set[TrackedWake] = set()
+        self.problems: list[Exception] = []  # The timeline raises these in the test.
+        self.progress = 0  # It rises with each task that begins or ends.
+        self._crashed: set[str] = set()  # Refs, until they are woken again.
         self._last_run: WorkingCopy | None = None
         self._context = contextvars.Context()
         self.loop.call_soon(self._set_up, context=self._context)
@@ -74,19 +79,19 @@ class Worker:
         current_pool.set(self._host.resources)
 
     def wake(self, ref: str, role: Role = "shared") -> bool:
-        """If it has anything to do."""
+        """Wake an agent if it has anything to do, and tell whether it had."""
         if lease := self._host.leases.acquire(ref, role):
             self._begin(lease)
         return bool(lease)
 
     def look_for_work(self) -> None:
-        """What a worker's threads do: renew leases, hear of messages, fire timers and take jobs."""
+        """Do what a worker's threads do: renew leases, hear of messages, fire timers and take jobs."""
         host = self._host
         host.commits.deliver()
         if any(not wake.task.done() for wake in self.wakes):
             host.leases.renew_held()
             host.nightly.refresh()
-        # By name, as `run` does, which is half the work of a job. The scheduler sees to what is left.
+        # Waking an agent by its ref takes half the work of a job. The scheduler sees to what is left.
         due = self._redis.zrangebyscore(self._due, 0, self._clock.now_ms())
         left = [ref for ref in due if not self.wake(ref.decode())]
         if left or self._redis.exists(self._held):
@@ -97,16 +102,17 @@ class Worker:
                 leases, taken = host.leases.take(queue, job.decode(), most=1)
                 for lease in leases:
                     self._begin(lease)
-                for ref in taken.suspects:  # Here they can do no harm to others.
+                for ref in taken.suspects:  # They need no side process, since no worker really dies here.
                     self.wake(ref, "aside")
 
     def next_due_ms(self) -> int | None:
-        """Of an agent that is not in memory."""
+        """Return when the next agent that is not in memory is due, if one is."""
         held = {wake.ref for wake in self.wakes if not wake.task.done()}
         firsts = self._redis.zrangebyscore(self._due, 0, "(+inf", 0, len(held) + 1, withscores=True)
         return next((int(at_ms) for ref, at_ms in firsts if ref.decode() not in held), None)
 
     def activity(self) -> Activity:
+        """Return what the busiest of all the agents' tasks is doing."""
         self.wakes = {wake for wake in self.wakes if not wake.task.done() or wake.tasks}
         self._crashed = {ref for ref in self._crashed if self._redis.zscore(self._due, ref) is not None}
         most = Activity.SLEEPING if self._crashed else Activity.WAITING
@@ -117,14 +123,16 @@ class Worker:
         return Activity.WORKING if most is Activity.SLEEPING and self.loop.has_tool_threads else most
 
     def running(self) -> list[Manifest]:
-        """Or else the one that ran last. Any thread may call it."""
+        """Return the manifests of the running agents, or else of the last to run. Any thread may ask."""
         copies = [wake.copy for wake in self.wakes.copy() if wake.copy and not wake.task.done()]
         return [copy.manifest for copy in copies or filter(None, [self._last_run])]
 
     def catch_up(self) -> asyncio.Task[None]:
+        """Start a task that ends when every emitted event has reached Redis."""
         return self.loop.create_task(self._host.emitter.catch_up())
 
     def close(self) -> asyncio.Task[None]:
+        """Start a task that drops every agent and closes the resources."""
         return self.loop.create_task(self._close(), context=self._context)
 
     async def _close(self) -> None:
@@ -147,14 +155,15 @@ class Worker:
                 yield activity_of(task, idle.get(task), in_tool=in_tool, has_sockets=has_sockets)
 
     def _begin(self, lease: Lease, earlier: WorkingCopy | None = None) -> None:
-        """`earlier`: of the wake that has just left, whose variables say what does not load."""
-        wake, context = Attendance(lease.grant.ref), self._context.copy()
+        """Start a wake. `earlier` is the last wake's copy, whose variables show what does not load."""
+        wake, context = TrackedWake(lease.grant.ref), self._context.copy()
         context.run(attending.set, wake)
-        wake.task = self.loop.create_task(self._attend(wake, lease, earlier), context=context)
+        wake.task = self.loop.create_task(self._run_wake(wake, lease, earlier), context=context)
         self._crashed.discard(wake.ref)
         self.wakes.add(wake)
 
-    async def _attend(self, wake: Attendance, lease: Lease, earlier: WorkingCopy | None) -> None:
+    async def _run_wake(self, wake: TrackedWake, lease: Lease, earlier: WorkingCopy | None) -> None:
+        """Run a wake, check what it saved, and wake the agent again if it is ready."""
         try:
             error = await Wake(self._host, lease).run()
         except asyncio.CancelledError:
@@ -179,6 +188,7 @@ class Worker:
             self.problems.append(problem)
 
     def _note_task(self, task: asyncio.Task[Any], context: contextvars.Context) -> None:
+        """Add a new task to its wake, if it runs the agent's code or opens a resource."""
         self.progress += 1
         if (wake := context.get(attending)) is None or not hasattr(wake, "task"):
             return
@@ -190,7 +200,7 @@ class Worker:
             wake.tasks[task] = is_agents and running_call in context
             task.add_done_callback(lambda _: self._forget(wake, task))
 
-    def _forget(self, wake: Attendance, task: asyncio.Task[Any]) -> None:
+    def _forget(self, wake: TrackedWake, task: asyncio.Task[Any]) -> None:
         self.progress += 1
         wake.tasks.pop(task, None)
 

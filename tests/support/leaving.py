@@ -10,7 +10,7 @@ WAYS = ["in memory", "hibernated", "killed"]
 
 
 def leave_at_every_boundary(monkeypatch, way):
-    """Gives a list that gains an item at each wake."""
+    """Patch the runtime to leave in this way, and return a list that gains an item at each wake."""
     wakes, current, run, perform = [], contextvars.ContextVar("wake"), Wake.run, Driver._perform
 
     async def run_noted(self):

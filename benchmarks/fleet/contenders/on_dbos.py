@@ -15,7 +15,7 @@ _CONNECTIONS = 4  # With the default of 20, its threads only get in each other's
 
 
 def _engine() -> sqlalchemy.Engine:
-    """DBOS's own engine pings the server before each transaction, which costs a round trip."""
+    """Make an engine that does not ping the server before each transaction, as DBOS's own does."""
     url = sqlalchemy.make_url(os.environ["BENCH_SERVER"]).set(drivername="postgresql+psycopg")
     return sqlalchemy.create_engine(url, pool_size=_CONNECTIONS, max_overflow=0, pool_timeout=300)
 
@@ -50,7 +50,7 @@ class Client:
         self._client.send_bulk([SendMessage(f"agent-{number}", "go", "go") for number in numbers])
 
     def is_at_rest(self, number: int) -> bool:
-        """A `recv` records its deadline as a sleep when it begins, and itself when it ends."""
+        """Tell whether a `recv` is open. It records a sleep when it begins, and itself when it ends."""
         names = [one["function_name"] for one in self._client.list_workflow_steps(f"agent-{number}")]
         return names.count("DBOS.sleep") > names.count("DBOS.recv")
 

@@ -22,7 +22,7 @@ class State(TypedDict):
 
 
 def wait_and_step(state: State) -> State:
-    """One node, whose result is the durable step. A node for each would cost another checkpoint."""
+    """Wait and take the durable step in one node, since a node for each would cost another checkpoint."""
     interrupt("go")
     mark("woke", state["number"])
     mark("stepped", state["number"])

@@ -66,7 +66,7 @@ class Client:
 
 
 async def _serve() -> None:
-    """More pollers, or autoscaled ones, are no faster than the default."""
+    """Run a worker with the default pollers, since more, or autoscaled ones, are no faster."""
     worker = Worker(
         await client.Client.connect(os.environ["BENCH_SERVER"]),
         task_queue="bench",

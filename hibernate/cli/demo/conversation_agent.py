@@ -16,6 +16,7 @@ _SERVICE_SECONDS = 0.03  # Long enough for a kill to land in the middle of a cal
 
 @functools.lru_cache(maxsize=1024)
 def _recorded(line: int) -> list[Message]:
+    """Return the messages of the conversation on this line of the file."""
     messages: list[Message] = json.loads((demo_folder() / f"{line}.json").read_text())
     return messages
 
@@ -48,6 +49,7 @@ def find_write(key: str, line: int, position: int, tool: str | None) -> Any:
 
 @hibernate.agent(name="demo_conversation")
 async def conversation(line: int, turns: list[Turn]) -> list[Message]:
+    """Take each turn from its source, and return the whole history."""
     history: list[Message] = []
     tools = {"read": read, "write": write}
     for turn in turns:

@@ -27,6 +27,8 @@ _KILLS = 16  # Spread evenly over the calls that the recordings hold.
 
 @dataclass
 class _Replay:
+    """One recording, its agent, and the user's messages that are still to be sent."""
+
     recording: Recording
     agent: Handle[Any]
     unsent: deque[dict[str, Any]]
@@ -34,6 +36,7 @@ class _Replay:
 
 
 def run_conversations(path: Path, as_json: bool) -> bool:
+    """Replay the file's conversations, print a report, and tell whether every one ended as recorded."""
     recordings, began = read_recordings(path), time.monotonic()
     with demo_fleet("hibernate.cli.demo.conversation_agent") as fleet:
         replays = [_start(fleet, recording) for recording in recordings]
@@ -82,7 +85,7 @@ def _start(fleet: Fleet, recording: Recording) -> _Replay:
 
 
 def _converse(fleet: Fleet, replays: list[_Replay]) -> None:
-    """Play the users: each answers when its agent has hibernated."""
+    """Play the users until every agent has ended. Each answers when its agent has hibernated."""
     patience = 60 + 5 * load_settings().lease_seconds
     going, last_move, activity = list(replays), time.monotonic(), ledger("activity")
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
@@ -111,13 +114,14 @@ def _converse(fleet: Fleet, replays: list[_Replay]) -> None:
 
 
 def _compare(replay: _Replay) -> str | None:
+    """Return what is wrong with a completed agent's result, or None."""
     same = json.dumps(replay.agent.result()) == json.dumps(replay.recording.messages)
     return None if same else "the final history differs from the recording"
 
 
 @contextlib.contextmanager
 def _killing(fleet: Fleet, every: int) -> Iterator[None]:
-    """Kill whichever worker makes each `every`-th call; one that is making a write, if one comes near it."""
+    """During the block, kill the worker that makes each `every`-th call, or a write shortly before it."""
     stopping = threading.Event()
 
     def watch() -> None:

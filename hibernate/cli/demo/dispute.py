@@ -16,6 +16,8 @@ _STEPS = list(range(1, 13))
 
 
 class _Timeline:
+    """The demo's events, which are printed as they come unless it is `quiet`."""
+
     def __init__(self, quiet: bool) -> None:
         self._quiet, self._began = quiet, time.monotonic()
         self.events: list[dict[str, Any]] = []
@@ -28,6 +30,7 @@ class _Timeline:
 
 
 def run_dispute(as_json: bool) -> bool:
+    """Run the dispute, print what happened, and tell whether it was refunded exactly once."""
     timeline = _Timeline(quiet=as_json)
     with demo_fleet("hibernate.cli.demo.dispute_agent") as fleet:
         case = fleet.client.start("demo_dispute", "T-4711", id=f"demo-{fleet.run_id}")
@@ -50,6 +53,7 @@ def run_dispute(as_json: bool) -> bool:
 
 
 def _follow(fleet: Fleet, case: Handle[Any], timeline: _Timeline) -> None:
+    """Show the agent's steps until it ends. Send its approval, and kill its worker during the refund."""
     happenings, approved = ledger("timeline"), False
     give_up = time.monotonic() + 60 + 3 * load_settings().lease_seconds
     fleet.start_worker()

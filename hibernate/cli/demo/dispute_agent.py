@@ -75,7 +75,7 @@ def send_email(email: str, body: str) -> None:
 
 
 def step(number: int, text: str) -> None:
-    """Plain code: it would show twice if a wake ran anything again."""
+    """Record a step. This is plain code, so it would show twice if a wake repeated anything."""
     record("timeline", event="step", step=number, text=text)
 
 

@@ -24,6 +24,8 @@ class DemoFailed(HibernateError):
 
 
 class Fleet:
+    """The demo's client, and the workers that run one module of agents."""
+
     def __init__(self, module: str, client: Client) -> None:
         self.client = client
         self.run_id = secrets.token_hex(3)
@@ -58,10 +60,12 @@ class Fleet:
 
 @contextlib.contextmanager
 def demo_fleet(module: str) -> Iterator[Fleet]:
-    """On a queue of its own, so that it meets neither the agents nor the workers of a real installation."""
-    signal.signal(
-        signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM)
-    )  # So that no worker is left behind.
+    """Yield a fleet with no workers yet, and stop those that it has at the end.
+
+    It has a queue of its own, so that it meets neither the agents nor the workers of a real installation.
+    """
+    # Exiting runs the clean-up below, so that no worker is left behind.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     with tempfile.TemporaryDirectory(prefix="hibernate-demo-") as folder:
         settings = {
             FOLDER_VARIABLE: folder,

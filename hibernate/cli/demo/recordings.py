@@ -33,7 +33,7 @@ class _Row(BaseModel):
 
 @dataclass(frozen=True)
 class Turn:
-    """Where one message comes from."""
+    """The source of one message: the user's signal, the model, or a tool that reads or writes."""
 
     source: Literal["signal", "model", "read", "write"]
     tool: str | None = None
@@ -41,6 +41,8 @@ class Turn:
 
 @dataclass(frozen=True)
 class Recording:
+    """One conversation, with its line in the file and a turn for each message."""
+
     line: int
     messages: list[dict[str, Any]]
     turns: list[Turn]
@@ -52,6 +54,7 @@ class Recording:
 
 
 def read_recordings(path: Path) -> list[Recording]:
+    """Return the file's conversations. Raise `BadArgument`, with the line, if it is not such a file."""
     try:
         with open(path, encoding="utf-8-sig") as file:
             recordings = [_parse(path, number, line) for number, line in enumerate(file, 1) if line.strip()]
@@ -85,6 +88,7 @@ def _parse(path: Path, number: int, line: str) -> Recording:
 
 
 def _turns(row: _Row) -> list[Turn]:
+    """Work out each message's source, matching the results of tools to their calls."""
     turns = []
     open_calls: list[_ToolCall] = []
     for message in row.messages:

@@ -1,4 +1,4 @@
-"""What the agents on one event loop share."""
+"""The host: what all the agents on one event loop share."""
 
 import asyncio
 import contextlib
@@ -32,25 +32,30 @@ _OUTAGE_SECONDS = Backoff(0.05, 2)
 
 
 class Host:
-    leaves_at_every_snapshot = False  # So that a test goes on only from what was saved.
+    """The backend, clock, leases, resources and threads with which a process runs agents.
+
+    The test environment has a subclass, which overrides `leaves_at_every_snapshot`, `io` and `wants_record`.
+    """
+
+    leaves_at_every_snapshot = False  # In a test, an agent goes on only from what was saved.
 
     def __init__(self, backend: Backend, clock: Clock, *, enqueues: bool, name: str | None) -> None:
         self.backend, self.settings, self.cache = backend, backend.settings, backend.cache
-        self.enqueues = enqueues  # False where the caller comes back for the agent itself.
+        self.enqueues = enqueues  # False under `run`, which polls its agents and needs no jobs.
         self.clock, self.nightly = clock, Nightly(backend)
         self.leases = Leases(backend, self.clock, self.nightly.hear_of, name)
         self.emitter = Emitter(backend)
-        self.on_spawn: Callable[[str], None] = lambda ref: None
+        self.on_spawn: Callable[[str], None] = lambda ref: None  # It is given each new child.
         self.on_unsaveable: Callable[[UnsaveableState], None] = lambda error: None
         self.on_refusal: Callable[[], None] = lambda: None
         self.hooks = installed_hooks()
         self.resources = Pool()
         self.commits = CommitPipeline(backend.cache, backend.redis_url)
-        # Apart from the loop's own executor, which user code can fill.
+        # These are apart from the loop's own executor, which user code can fill.
         self.threads = ThreadPoolExecutor(16, thread_name_prefix="hibernate-io")
 
     async def io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call Redis or the store off the loop. Waits out an outage, as a result may still be unsaved."""
+        """Call Redis or the store off the loop. An outage is waited out, as a result may still be unsaved."""
         call, pauses = carrying_trace(functools.partial(function, *args, **kwargs)), None
         while True:
             try:
@@ -64,10 +69,11 @@ class Host:
         return True
 
     async def now_ms(self) -> int:
-        """Asks Redis itself."""
+        """Ask Redis for its time."""
         return await self.io(self.clock.read, self.cache.now_ms)
 
     async def keep_up_with_nightly(self) -> None:
+        """Reload the nightly rules whenever they may have changed, until cancelled."""
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             if self.nightly.is_behind or self.nightly.is_old:
@@ -75,6 +81,7 @@ class Host:
                     await self.io(self.nightly.refresh)
 
     async def keep_up_with_keys(self) -> None:
+        """Reload the keys now and then, and call `on_refusal` if this process has to stop."""
         keys = self.backend.keys
         while True:
             await asyncio.sleep(_POLL_SECONDS)
@@ -95,7 +102,10 @@ def backoff(error: Unavailable) -> Iterator[float]:
 
 @contextlib.asynccontextmanager
 async def hosting(backend: Backend, *, enqueues: bool = True, name: str | None = None) -> AsyncIterator[Host]:
-    """`name`: what its leases know it by."""
+    """Yield a running host for this event loop, and close it afterwards.
+
+    `name` is the worker's name in its leases.
+    """
     host = Host(backend, Clock(), enqueues=enqueues, name=name)
     host.leases.start()
     current_host.set(host)
@@ -117,7 +127,7 @@ async def hosting(backend: Backend, *, enqueues: bool = True, name: str | None =
 
 
 def _log_without_values(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """asyncio's own handler prints exceptions' messages and tasks' results, which may be personal."""
+    """Log a task's error by its type. asyncio's own handler prints values, which may be personal."""
     error = context.get("exception")
     if isinstance(error, Exception) and not isinstance(error, LeaseLost):  # The wake says so itself.
         log.warning(
@@ -129,6 +139,7 @@ def _log_without_values(loop: asyncio.AbstractEventLoop, context: dict[str, Any]
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float | None) -> None:
+    """Wait until the event is set, or until `seconds` have passed."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()

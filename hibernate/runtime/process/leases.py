@@ -29,18 +29,21 @@ class LeaseLost(Exception):
 
 @dataclass
 class Lease:
+    """This worker's right to run one agent, with the latest news of that agent's inbox."""
+
     grant: Grant
     role: Role
     inbox: int  # How many messages the agent is known to have been sent.
-    urgent: int  # No later one is an order.
+    urgent: int  # The number of the latest message that may be an order.
     lost: bool = False
     listeners: list[Callable[[], None]] = field(default_factory=list)
 
     def is_news(self, news: LeaseUpdate | None) -> bool:
+        """Tell whether this update would change anything."""
         return news is None or news.inbox > self.inbox or news.urgent > self.urgent
 
     def update(self, news: LeaseUpdate | None) -> None:
-        """None: the lease is lost."""
+        """Apply an update, and call the listeners if it is news. None means that the lease is lost."""
         if self.is_news(news):
             self.lost |= news is None
             if news:
@@ -50,6 +53,8 @@ class Lease:
 
 
 class Leases:
+    """All the leases of one host. One thread renews them, and another listens for new messages."""
+
     def __init__(
         self, backend: Backend, clock: Clock, hear_of_nightly: Callable[[int], None], name: str | None
     ) -> None:
@@ -60,10 +65,11 @@ class Leases:
             backend.cache.scripts, name or secrets.token_hex(8), round(self._seconds * 1000)
         )
         self._held: dict[str, Lease] = {}  # By ref.
-        self._early: dict[str, LeaseUpdate] = {}
+        self._early: dict[str, LeaseUpdate] = {}  # Nudges that came while a lease was being acquired.
         self._acquiring = 0
         self._lock = threading.Lock()
-        self._effects: dict[Callable[[], bool], tuple[str, float]] = {}  # With when each times out.
+        # Each running effect's call id and the time at which it times out, by its test of whether it runs.
+        self._effects: dict[Callable[[], bool], tuple[str, float]] = {}
         self._stopping = threading.Event()
         self._threads = [threading.Thread(target=work, daemon=True) for work in (self._renew, self._listen)]
 
@@ -72,23 +78,28 @@ class Leases:
             thread.start()
 
     def acquire(self, ref: str, role: Role) -> Lease | None:
+        """Lease an agent. Return None if it has nothing to do, or another worker has it."""
         with self._holding(role) as hold:
             grant = self._ask(lambda: self._leasing.acquire(ref, role))
             return hold(grant) if grant else None
 
     def take(self, queue: str, job: str, *, most: int) -> tuple[list[Lease], Taken]:
+        """Lease the agent of a popped job, and those of the queue's next jobs, up to `most` in all."""
         with self._holding("shared") as hold:
             taken = self._ask(lambda: self._leasing.take(queue, job, most=most))
             return list(map(hold, taken.grants)), taken
 
     def adopt(self, grant: Grant, role: Role) -> Lease:
+        """Hold a lease that was granted elsewhere."""
         with self._holding(role) as hold:
             return hold(grant)
 
     def renew(self, grants: Sequence[Grant]) -> list[LeaseUpdate | None]:
+        """Renew these leases, and return an update for each, or None for one that is lost."""
         return self._ask(lambda: self._leasing.renew(grants))
 
     def renew_held(self) -> None:
+        """Renew every lease that is held, and pass on the news of each."""
         held = list(self._held.values())
         for start in range(0, len(held) or 1, _RENEWALS_AT_ONCE):
             some = held[start : start + _RENEWALS_AT_ONCE]
@@ -96,6 +107,7 @@ class Leases:
                 self._tell(lease, news)
 
     def forget(self, lease: Lease) -> None:
+        """Stop renewing a lease."""
         with self._lock:
             if self._held.get(lease.grant.ref) is lease:
                 del self._held[lease.grant.ref]
@@ -108,13 +120,17 @@ class Leases:
         self._effects[is_running] = call_id, time.monotonic() + (timeout or math.inf)
 
     def running_calls(self) -> set[str]:
+        """Return the ids of the effects that are still running in this process."""
         for is_running in list(self._effects):
             if not is_running():
                 self._effects.pop(is_running, None)
         return {call_id for call_id, _ in self._effects.copy().values()}
 
     async def let_effects_end(self) -> None:
-        """Those that outlasted their wakes, as after a lost lease or a forced cancel. One may hang."""
+        """Wait for effects that outlasted their wakes, as after a lost lease or a forced cancel.
+
+        One may hang, so this gives up when all have timed out, or after a minute.
+        """
         give_up = time.monotonic() + _LONGEST_ORPHAN_SECONDS
         while self.running_calls():
             last = max((times_out for _, times_out in self._effects.copy().values()), default=0)
@@ -123,7 +139,7 @@ class Leases:
             await asyncio.sleep(0.05)
 
     def close(self) -> None:
-        """Waits for the threads, since closing Redis under one would make it raise."""
+        """Stop the threads, and wait for them, since closing Redis under one would make it raise."""
         self._stopping.set()
         with contextlib.suppress(RedisUnavailable):
             self._leasing.interrupt_nudges()
@@ -131,6 +147,7 @@ class Leases:
             thread.join(timeout=2)
 
     def _ask(self, request: Callable[[], tuple[LeaseReply, T]]) -> T:
+        """Make a request, and note the time and the nightly rules' generation that come with its reply."""
         asked_at = time.monotonic()
         reply, answer = request()
         self._clock.observe(reply.now_ms, asked_at=asked_at)
@@ -139,7 +156,10 @@ class Leases:
 
     @contextlib.contextmanager
     def _holding(self, role: Role) -> Iterator[Callable[[Grant], Lease]]:
-        """A nudge can overtake the answer that grants its lease, so those are kept meanwhile."""
+        """Yield a function that turns a grant into a held lease.
+
+        A nudge can overtake the reply that grants its lease, so nudges are kept during the block.
+        """
 
         def hold(grant: Grant) -> Lease:
             lease = Lease(grant, role, grant.inbox, grant.urgent)
@@ -161,6 +181,7 @@ class Leases:
                     self._early.clear()
 
     def _tell(self, lease: Lease, news: LeaseUpdate | None) -> None:
+        """Pass news of a lease to the event loop, from any thread."""
         if lease.is_news(news):
             with contextlib.suppress(RuntimeError):  # The loop has closed.
                 self._loop.call_soon_threadsafe(lease.update, news)
@@ -176,6 +197,7 @@ class Leases:
                 self._leasing.mark_running(self.running_calls(), self._clock.now_ms())
 
     def _listen(self) -> None:
+        """Pass on Redis's nudges, each of which says that a leased agent has a new message."""
         while not self._stopping.is_set():
             with contextlib.suppress(RedisUnavailable), self._leasing.nudges() as nudges, reporting():
                 while not self._stopping.is_set():

@@ -23,8 +23,9 @@ T = TypeVar("T")
 
 
 def now() -> datetime:
-    """The time in UTC. In an agent or a tool it is Redis's, which timers go by; elsewhere, this machine's.
+    """Return the time in UTC.
 
+    In an agent or a tool it is Redis's, which timers go by, and elsewhere it is this machine's.
     Code that the journal runs again gets the times that it got before.
     """
     if (copy := current_copy.get(None)) is None:
@@ -45,7 +46,7 @@ def emit(name: str, value: Any = None) -> None:
 
 
 async def load_off_loop(load: Callable[[], T]) -> T:
-    """On a worker, this waits out an outage."""
+    """Call `load` in a thread. On a worker, an outage is waited out, and damage stops the agent."""
     host = current_host.get(None)
     async with stopping_if_unreadable():
         return await (host.io(load) if host else asyncio.to_thread(load))
@@ -53,7 +54,10 @@ async def load_off_loop(load: Callable[[], T]) -> T:
 
 @contextlib.asynccontextmanager
 async def stopping_if_unreadable() -> AsyncIterator[None]:
-    """An exception would end the agent, though a backup or a deploy can mend the cause."""
+    """Stop the agent in `needs_attention` if the block raises `UnreadableState`.
+
+    An exception would end the agent, though a backup or a deploy can mend the cause.
+    """
     try:
         yield
     except UnreadableState as error:

@@ -14,6 +14,8 @@ Style = Literal["lines", "areas", "bars"]
 
 
 class Shape(NamedTuple):
+    """One series, as an SVG path."""
+
     label: str
     colour: str
     path: str
@@ -21,6 +23,8 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True)
 class Chart:
+    """A chart in the SVG's own coordinates. Each tick is a position and a label."""
+
     title: str
     style: Style
     shapes: list[Shape]
@@ -30,7 +34,10 @@ class Chart:
 
 
 def chart(title: str, style: Style, series: Mapping[str, Points], days: float, mark: float | None) -> Chart:
-    """Areas and bars are stacked, so their series share their days. `mark` is a day to draw a line at."""
+    """Lay out a chart over `days`, with a vertical line at the day `mark`.
+
+    Areas and bars are stacked, so their series must have the same days.
+    """
     series = {label: points for label, points in series.items() if any(value for _, value in points)}
     floors: dict[float, float] = {}
     bands = {}
@@ -69,5 +76,6 @@ def chart(title: str, style: Style, series: Mapping[str, Points], days: float, m
 
 
 def _round_step(least: float) -> float:
+    """Return the least step of 1, 2 or 5 times a power of ten that is not under `least`."""
     power = 10.0 ** math.floor(math.log10(least))
     return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from statistics import median, quantiles
 
-from hibernate.testing.soak.findings import Breach, Finding, Observed
+from hibernate.testing.soak.findings import Breach, Finding, RunEvidence
 
 _MIDDLE, _END = (0.4, 0.6), (0.8, 1.0)
 _THIRDS = (0, 1 / 3), (2 / 3, 1)  # The first and the last.
@@ -13,18 +13,18 @@ _REDIS_BYTES, _STORE_BYTES, _WORKER_BYTES, _STEP_MS = 100_000, 500_000, 20_000_0
 _STEP_RATIO = 3
 
 
-def redis_memory(run: Observed, reference: Observed) -> Finding:
-    """Redis memory not creeping"""
+def redis_memory(run: RunEvidence, reference: RunEvidence) -> Finding:
+    """Check that Redis's memory for each case has levelled off by the middle of the run."""
     return _for_each_case(run, "redis_bytes", "Redis", _REDIS_BYTES)
 
 
-def storage(run: Observed, reference: Observed) -> Finding:
-    """Storage not creeping"""
+def storage(run: RunEvidence, reference: RunEvidence) -> Finding:
+    """Check that the store's size for each case has levelled off by the middle of the run."""
     return _for_each_case(run, "store_bytes", "The store", _STORE_BYTES)
 
 
-def worker_memory(run: Observed, reference: Observed) -> Finding:
-    """Worker memory not creeping"""
+def worker_memory(run: RunEvidence, reference: RunEvidence) -> Finding:
+    """Check that no long-lived worker went on growing in the second half of its life."""
     lives: dict[str, list[int]] = defaultdict(list)
     for sample in run.samples:
         for name, size in sample["workers"].items():
@@ -42,8 +42,8 @@ def worker_memory(run: Observed, reference: Observed) -> Finding:
     return Finding(len(long_lives), breaches)
 
 
-def step_time(run: Observed, reference: Observed) -> Finding:
-    """Step time not creeping"""
+def step_time(run: RunEvidence, reference: RunEvidence) -> Finding:
+    """Check that steps in the last third of the run were not much slower than in the first."""
     examined, breaches = 0, []
     for has_effect, what in ((True, "an effect"), (False, "a read")):
         first, last = (
@@ -59,13 +59,14 @@ def step_time(run: Observed, reference: Observed) -> Finding:
     return Finding(examined, breaches)
 
 
-def _machines_slowdown(run: Observed) -> float:
+def _machines_slowdown(run: RunEvidence) -> float:
+    """Return how many times slower the machine itself was in the last third, or 1."""
     first, last = ([one["yardstick_ms"] for one in run.between(run.samples, *part)] for part in _THIRDS)
     return max(median(last) / median(first), 1) if first and last else 1
 
 
-def _for_each_case(run: Observed, field: str, what: str, noise_bytes: int) -> Finding:
-    """By the case, since it matters how many have begun and have not expired."""
+def _for_each_case(run: RunEvidence, field: str, what: str, noise_bytes: int) -> Finding:
+    """Check the growth of a sampled size, divided by the cases that have begun and have not expired."""
     middle, end = (
         [one for one in run.between(run.samples, *part) if one["kept"]] for part in (_MIDDLE, _END)
     )

@@ -1,4 +1,4 @@
-"""What keeps a soak from giving a verdict."""
+"""The errors that keep a soak from giving a verdict."""
 
 from hibernate.errors import HibernateError
 

@@ -13,6 +13,8 @@ from hibernate.testing.harness.ledger import Ledger
 
 
 class Evidence:
+    """The ledgers of one run."""
+
     def __init__(self, folder: Path) -> None:
         folder = folder / "evidence"
         folder.mkdir(exist_ok=True)
@@ -21,7 +23,7 @@ class Evidence:
         self.timers = Ledger(folder / "timers.jsonl")
         self.steps = Ledger(folder / "steps.jsonl")  # From one tool's end to the next one's start.
         self.outcomes = Ledger(folder / "outcomes.jsonl")
-        self.children = Ledger(folder / "children.jsonl")  # As each failed, or as it was left.
+        self.children = Ledger(folder / "children.jsonl")  # Each child, when it failed or at the end.
         self.awaited = Ledger(folder / "awaited.jsonl")  # Children whose end a parent was given.
         self.leaks = Ledger(folder / "leaks.jsonl")
         self.faults = Ledger(folder / "faults.jsonl")
@@ -31,7 +33,7 @@ class Evidence:
 
 
 class Planted:
-    """Finds the cases whose personal values are in some bytes."""
+    """The personal values that the cases have planted, each with its case's number."""
 
     def __init__(self, values: Iterable[tuple[str, int]]) -> None:
         self.values = list(values)
@@ -40,17 +42,18 @@ class Planted:
         self._search = ahocorasick_rs.BytesAhoCorasick([form.encode() for form, _ in forms])
 
     def report(self, data: bytes, where: str, log: Ledger) -> None:
+        """Add an entry to `log` for each planted value that is in `data`."""
         for index in {index for index, _, _ in self._search.find_matches_as_indexes(data)}:
             value, case = self._meanings[index]
             log.append(case=case, value=value, where=where)
 
 
 def _spellings(value: str) -> set[str]:
-    """Records and logs escape quotes, and perhaps all that is not ASCII."""
+    """Return the forms that a value can take in a record or a log, which escape some characters."""
     quoted = repr(value), json.dumps(value), json.dumps(value, ensure_ascii=False)
     return {value, *(text[1:-1] for text in quoted)}
 
 
 def as_json(value: Any) -> Any:
-    """In a form that compares equal across processes."""
+    """Return a value as plain JSON data, which compares equal across processes."""
     return json.loads(json.dumps(with_dicts(to_plain(value, UNOPENED))))

@@ -1,4 +1,4 @@
-"""What the checkers read, and what they give."""
+"""The evidence that the checkers read, and the findings that they return."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ from hibernate.testing.soak.run import Plan
 
 
 class ByCase(NamedTuple):
+    """Some of a run's ledgers, grouped by case."""
+
     ledger: dict[int, list[Entry]]
     sent: dict[int, list[Entry]]
     timers: dict[int, list[Entry]]
@@ -22,7 +24,7 @@ class ByCase(NamedTuple):
 
 
 @dataclass
-class Observed:
+class RunEvidence:
     """All the evidence of one run."""
 
     name: str
@@ -48,12 +50,13 @@ class Observed:
 
     @cached_property
     def first_wakes(self) -> list[Entry]:
-        """Plain code runs again after a crash, so a timer may have told of itself twice."""
+        """Each timer's earliest entry. Plain code runs again after a crash, so a timer may have two."""
         earliest_last = sorted(self.timers, key=lambda timer: -timer["woke_ms"])
         return list({(timer["agent"], timer["due_ms"]): timer for timer in earliest_last}.values())
 
     @cached_property
     def ended(self) -> set[int]:
+        """The numbers of the cases whose agents have ended."""
         return {case for case, outcome in self.outcomes.items() if outcome["state"] in ENDED}
 
     @cached_property
@@ -61,20 +64,25 @@ class Observed:
         return ByCase(*map(_by_case, (self.ledger, self.sent, self.first_wakes, self.children)))
 
     def day(self, at_ms: float) -> float:
+        """Convert a time to days since the run began."""
         return (at_ms - self.plan.origin_ms) / DAY_MS
 
     def between(self, entries: list[Entry], start: float, end: float) -> Iterator[Entry]:
-        """Those in that part of the soak, from 0 to 1."""
+        """Return the entries from a part of the soak, which runs from 0 to 1."""
         days = self.plan.options.days
         return (entry for entry in entries if start * days <= self.day(entry["at_ms"]) <= end * days)
 
 
 class Breach(NamedTuple):
+    """A broken promise, with the case that shows it, if one does."""
+
     message: str
     case: int | None = None
 
 
 class Finding(NamedTuple):
+    """What one checker found in one run."""
+
     examined: int  # If none, the run gave nothing to judge by.
     breaches: list[Breach]
 

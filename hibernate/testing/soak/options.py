@@ -1,4 +1,4 @@
-"""What a soak was asked for, and the measures that follow from it."""
+"""The options of a soak, and the constants that its parts share."""
 
 import hashlib
 from dataclasses import astuple, dataclass
@@ -9,12 +9,14 @@ LEAST_DAYS, MOST_DAYS, MOST_AGENTS = 0.0001, 366, 10_000
 LEASE_SECONDS = 1.0  # Every freeze and unknown outcome is waited out in real time.
 SAMPLES = 84
 DAY_MS = 86_400_000
-OVERTIME_MS = 2 * DAY_MS  # For agents to finish in, always skipped.
-SPREAD_SECONDS = 60  # Of the wakes after a night.
+OVERTIME_MS = 2 * DAY_MS  # Agents get this long after the end to finish. It is always skipped.
+SPREAD_SECONDS = 60  # The wakes after a night are spread over this long.
 
 
 @dataclass(frozen=True)
 class Options:
+    """The options that decide what a soak does."""
+
     days: float
     agents: int
     seed: int
@@ -28,10 +30,10 @@ class Options:
 
     @property
     def expire_seconds(self) -> float:
-        """Long enough for several samples, at one of which an ended agent's result is read."""
+        """How long an ended agent is kept. It spans several samples, at one of which its result is read."""
         return max(self.span_ms / 1000 / 7, 3600)
 
     @property
     def name(self) -> str:
-        """The same for the same command, so that giving it again resumes."""
+        """The name of the soak's folder. It is the same for the same options, so that a soak can resume."""
         return f"seed-{self.seed}-{hashlib.sha256(ascii(astuple(self)).encode()).hexdigest()[:8]}"

@@ -24,13 +24,16 @@ _MOST_STEPS = 1_000_000
 
 @contextlib.contextmanager
 def without_servers() -> Iterator[None]:
-    """A client that a scenario makes, as it is imported or as it plans, must not reach the user's servers."""
+    """Keep a client that a scenario makes, as it is imported or plans, from reaching the user's servers."""
     with Environment():
         yield
 
 
 def find_scenario(name: str) -> Scenario:
-    """`name` is module:name, of a scenario, of one script, or of an agent that takes no arguments."""
+    """Return the scenario that `module:name` stands for.
+
+    The name is that of a scenario, of one script, or of an agent that takes no arguments.
+    """
     module, _, path = name.partition(":")
     try:
         found = pkgutil.resolve_name(name)
@@ -53,6 +56,7 @@ def find_scenario(name: str) -> Scenario:
 
 
 def plan_cases(scenario: Scenario, options: Options) -> list[Case]:
+    """Run the scenario's scripts, and return a case for each agent. Raise `BadArgument` for a bad plan."""
     for module in scenario.modules:
         try:
             importlib.import_module(module)
@@ -82,12 +86,13 @@ def plan_cases(scenario: Scenario, options: Options) -> list[Case]:
 
 
 def _start_later(agent: Agent[..., Any], case: Case) -> None:
-    """Short agents that all began at once would end before the first fault."""
+    """Start the agent at a random time. Short ones that all began at once would meet no fault."""
     case.wait(case.random.random() * case.span)
     case.start(agent)
 
 
 def _run_script(script: Any, case: Case) -> None:
+    """Have a script plan its case, and check that the case's agent can be started."""
     name = getattr(script, "__name__", "script")
     if isinstance(script, Agent):
         raise BadArgument(f"`{name}` is an agent, not a script. Write: lambda case: case.start({name}, ...).")
@@ -116,6 +121,7 @@ def _run_script(script: Any, case: Case) -> None:
 
 
 def _takes(function: Any, *args: object) -> bool:
+    """Tell whether the function can be called with these arguments."""
     try:
         inspect.signature(function).bind(*args)
     except TypeError:

@@ -1,4 +1,4 @@
-"""One HTML file that needs nothing else: the verdict, and plots over the days."""
+"""Write the report: one self-contained HTML file, with the verdict and charts over the days."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -13,7 +13,7 @@ from hibernate.model.manifest import State
 from hibernate.testing.harness.ledger import Entry
 from hibernate.testing.soak import charts
 from hibernate.testing.soak.charts import Chart, Points, Style, chart
-from hibernate.testing.soak.findings import Observed
+from hibernate.testing.soak.findings import RunEvidence
 from hibernate.testing.soak.verdict import NOT_FAULTS, TITLES
 from hibernate.timing import to_datetime
 
@@ -21,7 +21,7 @@ _BINS = 21
 _MOST_SHOWN = 200
 
 
-def write_report(path: Path, verdict: dict[str, Any], run: Observed, reference: Observed) -> None:
+def write_report(path: Path, verdict: dict[str, Any], run: RunEvidence, reference: RunEvidence) -> None:
     source = (files(__package__) / "report.html").read_text(encoding="utf-8")
     page = jinja2.Template(
         source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
@@ -31,14 +31,14 @@ def write_report(path: Path, verdict: dict[str, Any], run: Observed, reference: 
     path.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
-def _charts(run: Observed, reference: Observed) -> list[Chart]:
+def _charts(run: RunEvidence, reference: RunEvidence) -> list[Chart]:
     days = run.plan.options.days
     deploy = next((run.day(fault["at_ms"]) for fault in run.faults if fault["kind"] == "deploy"), None)
 
     def plot(title: str, style: Style, series: dict[str, Points]) -> Chart:
         return chart(title, style, series, days, deploy)
 
-    def sampled(one: Observed, value: Callable[[Entry], float]) -> Points:
+    def sampled(one: RunEvidence, value: Callable[[Entry], float]) -> Points:
         return [(one.day(sample["at_ms"]), value(sample)) for sample in one.between(one.samples, 0, 1.001)]
 
     def both(value: Callable[[Entry], float]) -> dict[str, Points]:
@@ -81,15 +81,19 @@ def _charts(run: Observed, reference: Observed) -> list[Chart]:
     ]
 
 
-def _binned(run: Observed, values: Iterable[tuple[float, float]]) -> dict[int, list[float]]:
+def _binned(run: RunEvidence, values: Iterable[tuple[float, float]]) -> dict[int, list[float]]:
+    """Group the values of (time, value) pairs into equal parts of the soak."""
     bins = defaultdict(list)
     for at_ms, value in values:
         bins[min(max(int(_BINS * run.day(at_ms) / run.plan.options.days), 0), _BINS - 1)].append(value)
     return bins
 
 
-def _wake_delays(run: Observed) -> Iterable[tuple[float, float]]:
-    """Without the time that was skipped, and without timers that were early or that a night held."""
+def _wake_delays(run: RunEvidence) -> Iterable[tuple[float, float]]:
+    """Yield each timer's time and how late it fired, not counting skipped time.
+
+    Timers that were early, or that a night held, are left out.
+    """
     night = run.plan.night
     for timer in run.first_wakes:
         due = to_datetime(timer["due_ms"])

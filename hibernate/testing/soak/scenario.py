@@ -18,11 +18,13 @@ Action = Literal["start", "signal", "approve", "deny", "resolve"]
 
 @dataclass(frozen=True)
 class Step:
+    """One thing that the world sends a case's agent."""
+
     case: int
     number: int
     seconds: float  # Since the soak began.
     action: Action
-    name: Any = None  # Of the signal. For a start, the agent or its name.
+    name: Any = None  # The signal's name. For a start, the agent or its name.
     value: Any = None
 
 
@@ -54,6 +56,7 @@ class Case:
         kwargs: Mapping[str, Any] | None = None,
         id: str | None = None,
     ) -> None:
+        """Start the case's agent, with the arguments that `Client.start` takes. This is its first step."""
         if self._steps:
             raise BadArgument("A case starts one agent, as its first step. Give another its own script.")
         if not isinstance(agent, Agent | str):
@@ -62,14 +65,15 @@ class Case:
         self._steps.append(Step(self.number, 0, self._seconds, "start", agent, (args, dict(kwargs or {}))))
 
     def signal(self, name: str, value: Any = None) -> None:
+        """Send the agent a signal."""
         self._add("signal", check_name(name, "A signal's name"), value)
 
     def approve(self) -> None:
-        """The next call that asks for it, as soon as there is one."""
+        """Approve the next call that asks for approval, as soon as there is one."""
         self._add("approve")
 
     def deny(self) -> None:
-        """The next call that asks for approval, as soon as there is one."""
+        """Deny the next call that asks for approval, as soon as there is one."""
         self._add("deny")
 
     def resolve(self, result: Any) -> None:
@@ -77,7 +81,7 @@ class Case:
         self._add("resolve", value=result)
 
     def plant(self, value: str) -> str:
-        """Another personal value that must never be stored or logged in the clear. Gives it back."""
+        """Mark another personal value that must never be stored or logged in the clear, and return it."""
         if not isinstance(value, str) or not 8 <= len(value.encode()) <= LONGEST_PLANTED:
             raise BadArgument(
                 f"case.plant() takes text of 8 to {LONGEST_PLANTED} bytes: a shorter one turns up by chance."
@@ -86,7 +90,10 @@ class Case:
         return value
 
     def check_signals(self, seen: Callable[[Any], Sequence[Any]]) -> None:
-        """`seen(result)` lists the values that the agent received. They must be those sent, in order."""
+        """Check that the agent receives the signals that were sent, in order.
+
+        `seen(result)` lists the values that it received.
+        """
         if not callable(seen):
             raise BadArgument(
                 f"case.check_signals() takes a function of the agent's result, not {seen!r:.80}."
@@ -105,7 +112,7 @@ Script = Callable[[Case], None]
 
 @dataclass(frozen=True)
 class Scenario:
-    """The cases take the scripts in turn."""
+    """The agents that a soak runs, and how it runs them. The cases take the scripts in turn."""
 
     scripts: Sequence[Script]
     mocks: Mapping[Any, Callable[..., Any]] = field(default_factory=dict, kw_only=True)

@@ -1,4 +1,4 @@
-"""The world outside: send each case's steps when they fall due, until they are acknowledged."""
+"""Act as the outside world, which sends each case's steps when they fall due, until they are acknowledged."""
 
 import contextlib
 import random
@@ -20,10 +20,12 @@ _LOOK_AHEAD = 200
 
 
 class Senders:
+    """The steps that are still to be sent. After a stop, it goes on from the ledger of those that were."""
+
     def __init__(
         self, site: Site, cases: Sequence[Case], origin_ms: int, chance: random.Random | None
     ) -> None:
-        """With `chance`, some are sent again: at once, or after whatever comes next."""
+        """With `chance`, some steps are sent twice: at once, or after whatever comes next."""
         self._site, self._cases, self._origin_ms, self._chance = site, cases, origin_ms, chance
         sent = site.evidence.sent.read()
         done = {(entry["case"], entry["step"]) for entry in sent if entry["answer"] != "chosen"}
@@ -37,20 +39,23 @@ class Senders:
 
     @property
     def has_work(self) -> bool:
+        """True if a step is due."""
         return bool(
-            self._due or (self._planned and self._at_ms(self._planned[0]) <= self._site.board.now_ms())
+            self._due or (self._planned and self._at_ms(self._planned[0]) <= self._site.shared.now_ms())
         )
 
     @property
     def is_done(self) -> bool:
+        """True if every step has been sent, or is held until its agent can take it."""
         return not (self._due or self._planned)
 
     def upcoming_ms(self) -> list[int]:
+        """Return the times of the next steps."""
         return list(map(self._at_ms, islice(self._planned, _LOOK_AHEAD)))
 
     def send_due(self, until_ms: int) -> None:
-        """Raises `Unavailable`. What was not acknowledged is then sent again the next time."""
-        while self._planned and self._at_ms(self._planned[0]) <= min(self._site.board.now_ms(), until_ms):
+        """Send some of the steps that are due. If this raises `Unavailable`, the next call tries again."""
+        while self._planned and self._at_ms(self._planned[0]) <= min(self._site.shared.now_ms(), until_ms):
             self._due.append(self._planned.popleft())
         for _ in range(min(len(self._due), _AT_ONCE)):
             step = self._due[0]
@@ -60,7 +65,7 @@ class Senders:
             self._repeat_some()
 
     def send_held(self) -> bool:
-        """Whether any went."""
+        """Try the steps that had to wait, and tell whether any was sent."""
         has_sent = False
         for case, steps in list(self._held.items()):
             if self._send(steps[0]):
@@ -69,7 +74,7 @@ class Senders:
         return has_sent
 
     def _send(self, step: Step) -> bool:
-        """False if it has to wait."""
+        """Send a step and record the answer. Return False if the step has to wait."""
         try:
             if not self._deliver(step):
                 return False
@@ -86,6 +91,7 @@ class Senders:
         return True
 
     def _deliver(self, step: Step) -> bool:
+        """Make the client's call for a step. Return False if there is no call for it to answer yet."""
         id = self._cases[step.case]._id
         handle: Handle[Any] = Handle(self._site.backend, id)
         if step.action == "start":
@@ -102,7 +108,10 @@ class Senders:
         return True
 
     def _call_to_answer(self, step: Step, handle: Handle[Any]) -> str | None:
-        """Chosen once: after a lost reply, the next call that asks must not get this answer too."""
+        """Return the id of the call that this step answers, or None if there is none yet.
+
+        It is chosen only once: after a lost reply, the next call that asks must not get this answer too.
+        """
         if (step.case, step.number) not in self._chosen:
             if (status := handle.status()).state in ("completed", "failed", "cancelled"):
                 raise AgentFinished
@@ -126,7 +135,7 @@ class Senders:
                 self._deliver(step)
 
     def _log(self, step: Step, answer: str, **more: Any) -> None:
-        about = {"at_ms": self._site.board.now_ms(), "case": step.case, "step": step.number}
+        about = {"at_ms": self._site.shared.now_ms(), "case": step.case, "step": step.number}
         self._site.evidence.sent.append(**about, action=step.action, answer=answer, **more)
 
     def _at_ms(self, step: Step) -> int:

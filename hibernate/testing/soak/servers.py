@@ -5,7 +5,7 @@ from pathlib import Path
 from hibernate.errors import RedisUnavailable
 from hibernate.store.redis.embedded import find_server
 from hibernate.testing.harness.servers import RedisServer
-from hibernate.testing.soak.board import Board
+from hibernate.testing.soak.shared_state import SharedState
 
 SKIPPED_KEY = "soak:skipped-seconds"
 
@@ -25,17 +25,17 @@ class SoakRedis(RedisServer):
     The product reaches it through the relay, which lets nothing by until the clock is set.
     """
 
-    def __init__(self, folder: Path, group: int, board: Board, password: str) -> None:
+    def __init__(self, folder: Path, group: int, shared: SharedState, password: str) -> None:
         super().__init__(folder, "--appendonly", "no", password=password, group=group)
-        self._board = board
+        self._shared = shared
 
     def start(self) -> None:
         super().start()
-        self.client.set(SKIPPED_KEY, self._board.least_skipped)
-        self._board.redis_port = self.port
+        self.client.set(SKIPPED_KEY, self._shared.least_skipped)
+        self._shared.redis_port = self.port
 
     def kill(self) -> None:
-        self._board.redis_port = 0
+        self._shared.redis_port = 0
         super().kill()
 
     def save(self) -> None:
@@ -45,4 +45,4 @@ class SoakRedis(RedisServer):
     def empty(self) -> None:
         """Delete everything but the clock."""
         with self.client.pipeline() as transaction:
-            transaction.flushall().set(SKIPPED_KEY, self._board.least_skipped).execute()
+            transaction.flushall().set(SKIPPED_KEY, self._shared.least_skipped).execute()

@@ -15,13 +15,13 @@ from hibernate.storage.backend import override_backend
 from hibernate.testing.harness.proxy import listen
 from hibernate.testing.harness.servers import MinioServer
 from hibernate.testing.harness.workers import process_group
-from hibernate.testing.soak.board import open_board
+from hibernate.testing.soak.backend import open_soak_backend
 from hibernate.testing.soak.evidence import Evidence, Planted
 from hibernate.testing.soak.forking import fork, replace_environment
-from hibernate.testing.soak.joining import open_soak_backend
 from hibernate.testing.soak.options import LEASE_SECONDS, Options
 from hibernate.testing.soak.relay import relay
 from hibernate.testing.soak.servers import SoakRedis
+from hibernate.testing.soak.shared_state import open_shared_state
 from hibernate.testing.soak.witness import FOLDER_VARIABLE
 from hibernate.testing.soak.worker import SCENARIO_VARIABLE
 
@@ -32,6 +32,7 @@ _BUCKET = "soak"
 
 @contextlib.contextmanager
 def only_these_settings(settings: Mapping[str, str]) -> Iterator[None]:
+    """Replace the user's hibernate and AWS settings with these for the block, but for redaction's."""
     kept = {
         name: value
         for name, value in os.environ.items()
@@ -50,17 +51,17 @@ def only_these_settings(settings: Mapping[str, str]) -> Iterator[None]:
 
 
 class Site:
-    """Opened again on the same folder, it goes on from where it stopped."""
+    """The servers, settings and client of one run. Opened again on its folder, it goes on from its stop."""
 
     def __init__(self, folder: Path, options: Options, planted: Planted, begin_at_ms: int | None) -> None:
-        """`begin_at_ms`: the soak's time at first, if not the wall clock's."""
+        """Start the servers. `begin_at_ms` is the soak's time at first, or None for the wall clock's."""
         folder.mkdir(exist_ok=True)
         self.folder, self.planted = folder, planted
-        self.board, self.evidence = open_board(folder), Evidence(folder)
-        self._set_clock(self.board.last_ms + _RESUME_GAP_MS if self.board.last_ms else begin_at_ms)
+        self.shared, self.evidence = open_shared_state(folder), Evidence(folder)
+        self._set_clock(self.shared.last_ms + _RESUME_GAP_MS if self.shared.last_ms else begin_at_ms)
         with contextlib.ExitStack() as lifetime:
             self.group, password = lifetime.enter_context(process_group()), secrets.token_hex(16)
-            self.redis = SoakRedis(folder / "redis", self.group, self.board, password)
+            self.redis = SoakRedis(folder / "redis", self.group, self.shared, password)
             self.minio = (
                 MinioServer(folder / "minio", _BUCKET, group=self.group) if options.store == "minio" else None
             )
@@ -84,26 +85,29 @@ class Site:
             lifetime.callback(relaying.kill)
             for server in filter(None, (self.redis, self.minio)):
                 lifetime.enter_context(server)
-            self.backend = lifetime.enter_context(contextlib.closing(open_soak_backend(self.board)))
+            self.backend = lifetime.enter_context(contextlib.closing(open_soak_backend(self.shared)))
             lifetime.enter_context(override_backend(self.backend))
             self.client = Client()
             self.close = lifetime.pop_all().close
 
     def note_fault(self, kind: str, **details: Any) -> None:
-        self.evidence.faults.append(at_ms=self.board.now_ms(), kind=kind, **details)
+        """Record a fault in the evidence."""
+        self.evidence.faults.append(at_ms=self.shared.now_ms(), kind=kind, **details)
 
     def check(self) -> None:
+        """Raise `HarnessError` if a server has stopped by itself."""
         for server in filter(None, (self.redis, self.minio)):
             server.check()
 
     def _set_clock(self, at_ms: int | None) -> None:
-        board = self.board
-        board.calm()
-        board.redis_port = 0
-        board.least_skipped = board.most_skipped = 0 if at_ms is None else at_ms // 1000 - int(time.time())
+        shared = self.shared
+        shared.clear_faults()
+        shared.redis_port = 0
+        shared.least_skipped = shared.most_skipped = 0 if at_ms is None else at_ms // 1000 - int(time.time())
 
 
 def _keys(path: Path) -> dict[str, str]:
+    """Return the run's encryption keys, which are made the first time."""
     if not path.exists():
         path.write_text(json.dumps(generate_keys()))
     keys: dict[str, str] = json.loads(path.read_text())

@@ -1,5 +1,5 @@
--- If no live worker has anything to do, give the times at which agents are next due, and move the clock to `to`.
--- Gives nothing while the fleet is busy. A lease of a worker in `dead` only has to run out.
+-- If no live worker has anything to do, return when agents are next due, and move the clock to `to`.
+-- Return nothing while the fleet is busy. A lease of a worker in `dead` only has to run out.
 local skipped_key, identity, to, window_ms = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
 local rq_queue, dead = ARGV[5], {}
 for index = 6, #ARGV do

@@ -13,14 +13,14 @@ from typing import Any
 
 from hibernate.testing.harness.errors import HarnessError
 from hibernate.testing.harness.ledger import Ledger
-from hibernate.testing.soak.board import open_board
 from hibernate.testing.soak.errors import SoakFailed, UnmockedEffect
 from hibernate.testing.soak.evidence import Planted
-from hibernate.testing.soak.findings import Observed
+from hibernate.testing.soak.findings import RunEvidence
 from hibernate.testing.soak.options import DAY_MS, Options
 from hibernate.testing.soak.report import write_report
 from hibernate.testing.soak.run import Plan, Progress, Run
 from hibernate.testing.soak.scenario import Case, Scenario
+from hibernate.testing.soak.shared_state import open_shared_state
 from hibernate.testing.soak.site import Site
 from hibernate.testing.soak.verdict import judge
 
@@ -29,7 +29,7 @@ _MONDAY_MORNING_MS = 4 * DAY_MS + 8 * 3_600_000  # The epoch began on a Thursday
 
 
 class Soak:
-    """Its folder outlives a stop, to resume from, and a violation, to look into."""
+    """A soak and its locked folder, which is kept after a stop, to resume from, and after a violation."""
 
     def __init__(self, options: Options, scenario: Scenario, cases: list[Case], parent: Path) -> None:
         self._options, self._scenario, self._cases = options, scenario, cases
@@ -53,15 +53,18 @@ class Soak:
 
     @property
     def has_begun(self) -> bool:
+        """True if this soak was begun before, and stopped."""
         return bool(self._milestones.read())
 
     def forget(self) -> None:
+        """Delete the progress of an earlier try, so that the soak begins anew."""
         (self.folder / "milestones.jsonl").unlink(missing_ok=True)
         for name in ("reference", "faults"):
             shutil.rmtree(self.folder / name, ignore_errors=True)
 
     def carry_out(self, show: Callable[[Progress], None], report: Path) -> dict[str, Any]:
-        earlier = (open_board(board.parent).real_seconds for board in self.folder.glob("*/board"))
+        """Do or resume both runs, write the report, and return the verdict."""
+        earlier = (open_shared_state(path.parent).real_seconds for path in self.folder.glob("*/board"))
         began = time.monotonic() - sum(earlier)
         if any(entry.get("plan", self._digest) != self._digest for entry in self._milestones.read()):
             raise SoakFailed(
@@ -90,7 +93,8 @@ class Soak:
     def close(self) -> None:
         self._lock.close()
 
-    def _run(self, name: str, show: Callable[[Progress], None]) -> Observed:
+    def _run(self, name: str, show: Callable[[Progress], None]) -> RunEvidence:
+        """Do the run named "reference" or "faults", unless it is over already, and return its evidence."""
         options, folder = self._options, self.folder / name
         known = {entry["event"]: entry["at_ms"] for entry in self._milestones.read() if entry["run"] == name}
         on_wall_clock = options.real_time and name == "faults"
@@ -108,11 +112,14 @@ class Soak:
             )
             with contextlib.closing(site):
                 Run(site, plan, has_faults=name == "faults").carry_out(show)
-                self._milestones.append(run=name, event="over", at_ms=site.board.now_ms())
-        return Observed(name, plan, folder)
+                self._milestones.append(run=name, event="over", at_ms=site.shared.now_ms())
+        return RunEvidence(name, plan, folder)
 
     def _origin_ms(self) -> int:
-        """A skipping clock begins on a Monday at 08:00 UTC, so a seed meets the same nights and crons."""
+        """Return the soak's time at which a run begins.
+
+        A skipping clock begins on a Monday at 08:00 UTC, so that a seed meets the same nights and crons.
+        """
         now_ms = time.time_ns() // 10**6
         if self._options.real_time:
             return now_ms
@@ -122,6 +129,6 @@ class Soak:
 
 
 def _digest(cases: list[Case]) -> str:
-    """Evidence names a step by its number, so it is of no use to another plan."""
+    """Return a digest of the plan. Evidence names steps by number, so it fits no other plan."""
     plan = [(case._id, [(step.action, step.seconds) for step in case._steps]) for case in cases]
     return hashlib.sha256(ascii(plan).encode()).hexdigest()

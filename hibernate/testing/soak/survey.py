@@ -29,6 +29,8 @@ _YARDSTICK_ADDITIONS = 2_000_000
 
 
 class Survey:
+    """The reader of a run's agents, store and log, which writes what it finds into the evidence."""
+
     def __init__(self, site: Site, cases: Sequence[Case]) -> None:
         self._site, self._cases, self._evidence = site, cases, site.evidence
         self._cache = open_cache(site.redis.client, site.backend.keys)
@@ -38,27 +40,31 @@ class Survey:
         self._log_read_to, self._patience_seconds = 0, 0.0
 
     def collect_ends(self, started: Iterable[int]) -> None:
-        """Before they expire. Redis only hints at which to look at."""
+        """Record the outcomes of the cases that have ended, before they expire."""
         for number in set(started) - set(self.ended):
+            # Redis only hints at which to look at. The store decides.
             if self._cache.state(self._handle(number).ref) in (*ENDED, None):
                 self.describe(number, only_if_ended=True)
 
     def search_some_records(self, started: set[int]) -> None:
-        """Of living agents, since the last record of one that has ended shows no locals."""
+        """Search a few living agents' records for planted values. An ended one's record has no locals."""
         living = sorted(started - set(self.ended))
         for number in random.sample(living, min(len(living), _RECORDS_IN_A_SAMPLE)):
             with contextlib.suppress(AgentNotFound, UnreadableState):  # `describe` tells of these.
                 self._search_record(self._cases[number], [])
 
     def describe_the_rest(self, started: set[int], patience_seconds: float) -> None:
-        """Timers go on firing meanwhile, so in all it waits that long for agents to rest again."""
+        """Record the state of every case and child that has not ended.
+
+        Timers go on firing meanwhile, so it waits up to `patience_seconds`, in all, for agents to rest again.
+        """
         self._patience_seconds = patience_seconds
         for number in sorted(started - set(self.ended)):
             self.describe(number)
         self.collect_children()
 
     def collect_children(self, state: str | None = None) -> None:
-        """Nothing else would tell of a child that its parent does not wait for."""
+        """Record the children in this state, or all. Nothing else tells of one that no parent awaits."""
         for handle in self._site.client.list(state=state):
             if handle.id not in self._known:
                 found = self._describe_child(handle)
@@ -67,10 +73,11 @@ class Survey:
                 self._known.add(handle.id)
 
     def describe(self, number: int, *, only_if_ended: bool = False) -> None:
+        """Record a case's state, audit trail and result."""
         case, handle, site = self._cases[number], self._handle(number), self._site
-        found: Entry = {"case": number, "agent": case._id, "at_ms": site.board.now_ms(), "trail": []}
+        found: Entry = {"case": number, "agent": case._id, "at_ms": site.shared.now_ms(), "trail": []}
         try:
-            found |= _standing(status := self._status(handle))
+            found |= _status_entry(status := self._status(handle))
             if only_if_ended and status.state not in ENDED:
                 return
             audit = read_redacted_audit(site.backend.agent(handle.ref))
@@ -89,7 +96,8 @@ class Survey:
             self.ended[number] = found
 
     def sample(self, started: int, workers: dict[str, int], keep_ms: float) -> Entry:
-        redis, now_ms = self._site.redis.client, self._site.board.now_ms()
+        """Record the sizes of Redis, the store and the workers, and the number of agents in each state."""
+        redis, now_ms = self._site.redis.client, self._site.shared.now_ms()
         with redis.pipeline(transaction=False) as pipeline:
             for key in redis.scan_iter(count=1000):
                 pipeline.memory_usage(key, samples=0)
@@ -101,7 +109,7 @@ class Survey:
         return sample
 
     def states(self) -> dict[str, int]:
-        """Of all the agents that Redis lists, children too."""
+        """Count the agents that Redis lists, children included, by state."""
         states: Counter[str] = Counter()
         for group, count in self._site.redis.client.hgetall(f"{self._cache.scripts.prefix}counts").items():
             if len(words := group.decode().split()) == 3:
@@ -109,7 +117,7 @@ class Survey:
         return dict(states)
 
     def scan(self) -> int:
-        """The store's files and the workers' log, where they are new. Gives the size of the store."""
+        """Search what is new in the store and the log for planted values. Return the store's size."""
         planted, leaks, size, seen = self._site.planted, self._evidence.leaks, 0, set()
         for folder, _, names in os.walk(self._site.store_folder):
             for path in (os.path.join(folder, name) for name in names):
@@ -127,18 +135,19 @@ class Survey:
         return size
 
     def _status(self, handle: Handle[Any]) -> Status:
+        """Return an agent's status, once it is at rest or the patience is used up."""
         while (status := handle.status()).state in ("ready", "running") and self._patience_seconds > 0:
             time.sleep(_POLL_SECONDS)
             self._patience_seconds -= _POLL_SECONDS
         return status
 
     def _describe_child(self, handle: Handle[Any]) -> Entry:
-        found: Entry = {"case": None, "agent": handle.id, "at_ms": self._site.board.now_ms()}
+        found: Entry = {"case": None, "agent": handle.id, "at_ms": self._site.shared.now_ms()}
         try:
             if head := self._site.backend.agent(handle.ref).read_head():
                 case = head.manifest.tags.get(CASE_TAG)
                 found |= {"case": case and int(case), "is_detached": head.manifest.detached}
-            return found | _standing(self._status(handle))
+            return found | _status_entry(self._status(handle))
         except Unavailable:
             raise
         except HibernateError as error:
@@ -169,14 +178,14 @@ class Survey:
         return Handle(self._site.backend, self._cases[number]._id)
 
 
-def _standing(status: Status) -> Entry:
+def _status_entry(status: Status) -> Entry:
     wake_at_ms = status.wake_at and round(status.wake_at.timestamp() * 1000)
     found = {"state": status.state, "reason": status.reason, "wake_at_ms": wake_at_ms}
     return found | {"waiting_for": status.waiting_for, "location": status.location}
 
 
 def _yardstick_ms() -> float:
-    """Fixed work, long enough to be interrupted. With the fleet at rest, it shows how busy the machine is."""
+    """Time some fixed work. With the fleet at rest, that shows how busy the machine is."""
     began = time.monotonic()
     sum(range(_YARDSTICK_ADDITIONS))
     return round(1000 * (time.monotonic() - began), 2)

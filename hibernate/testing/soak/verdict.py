@@ -8,29 +8,31 @@ from typing import Any
 
 from hibernate.testing.harness.ledger import Entry
 from hibernate.testing.soak import checks, creep
-from hibernate.testing.soak.board import open_board
-from hibernate.testing.soak.findings import Breach, Observed
+from hibernate.testing.soak.findings import Breach, RunEvidence
+from hibernate.testing.soak.shared_state import open_shared_state
 from hibernate.timing import to_datetime
 
-CHECKERS = (
-    checks.effects,
-    checks.signals,
-    checks.results,
-    checks.timers,
-    checks.stuck,
-    checks.personal_data,
-    creep.redis_memory,
-    creep.storage,
-    creep.worker_memory,
-    creep.step_time,
-)
-TITLES = {checker.__name__: checker.__doc__ or checker.__name__ for checker in CHECKERS}
+# With their titles in the report. A checker's name is its key in the JSON.
+CHECKERS = {
+    checks.effects: "Each effect once",
+    checks.signals: "Each acknowledged signal seen once, in order",
+    checks.results: "Results equal to a run with no faults",
+    checks.timers: "No timer early or lost",
+    checks.stuck: "No agent stuck",
+    checks.personal_data: "No planted personal value stored or logged",
+    creep.redis_memory: "Redis memory not creeping",
+    creep.storage: "Storage not creeping",
+    creep.worker_memory: "Worker memory not creeping",
+    creep.step_time: "Step time not creeping",
+}
+TITLES = {checker.__name__: title for checker, title in CHECKERS.items()}
 NOT_FAULTS = ("deploy", "resolved")
 _MOST_TRAILS = 20  # For each checker.
-_NEAR_MS = 3000
+_NEAR_MS = 3000  # A trail shows the faults that are this close to one of its rows.
 
 
-def judge(run: Observed, reference: Observed) -> dict[str, Any]:
+def judge(run: RunEvidence, reference: RunEvidence) -> dict[str, Any]:
+    """Return the verdict on a run with faults and its reference, as `--json` prints it."""
     summary, violations = {}, list[Entry]()
     for checker in CHECKERS:
         findings = [(one, checker(one, reference)) for one in (run, reference)]
@@ -46,7 +48,7 @@ def judge(run: Observed, reference: Observed) -> dict[str, Any]:
         "violations": violations,
         "kills": faults["kill"],
         "faults": {kind: count for kind, count in sorted(faults.items()) if kind not in NOT_FAULTS},
-        "lost_replies": open_board(run.folder).lost_replies,
+        "lost_replies": open_shared_state(run.folder).lost_replies,
         "resolved_by_a_person": faults["resolved"],
         "deployed": bool(faults["deploy"]),
         "effects": len({entry["key"] for entry in run.ledger}),
@@ -58,7 +60,7 @@ def judge(run: Observed, reference: Observed) -> dict[str, Any]:
     }
 
 
-def _violation(check: str, run: Observed, breach: Breach, *, has_trail: bool) -> Entry:
+def _violation(check: str, run: RunEvidence, breach: Breach, *, has_trail: bool) -> Entry:
     outcome = run.outcomes.get(-1 if breach.case is None else breach.case)
     return {
         "check": check,
@@ -70,8 +72,8 @@ def _violation(check: str, run: Observed, breach: Breach, *, has_trail: bool) ->
     }
 
 
-def _trail(run: Observed, outcome: Entry) -> list[Entry]:
-    """The agent's own audit trail, with what the outside world saw of it."""
+def _trail(run: RunEvidence, outcome: Entry) -> list[Entry]:
+    """Return the agent's audit trail, merged with what the outside world saw of it."""
     case, trail = outcome["case"], []
     for entry in outcome["trail"]:
         details = {name: value for name, value in entry.items() if name != "at" and value is not None}

@@ -1,4 +1,4 @@
-"""In a worker, stand where the outside world would: record each effect and timer, and spring traps."""
+"""In a worker, stand where the outside world would: record each effect and timer, and set off traps."""
 
 import base64
 import contextlib
@@ -22,25 +22,26 @@ from hibernate.errors import BadArgument
 from hibernate.runtime.state.context import current_copy
 from hibernate.testing.harness.ledger import Entry
 from hibernate.testing.interception import Interception, all_tools, find_tool
-from hibernate.testing.soak.board import open_board
 from hibernate.testing.soak.evidence import Evidence
 from hibernate.testing.soak.scenario import Scenario
+from hibernate.testing.soak.shared_state import open_shared_state
 
 FOLDER_VARIABLE = "HIBERNATE_SOAK_FOLDER"
 CASE_TAG = "soak-case"
 
 load_tools: set[Tool[..., Any]] = set()  # The default load's. Of built-in tools, only these are watched.
-_landing: ContextVar[Callable[[Any], None]] = ContextVar("hibernate_soak_landing")
+_effect_recorder: ContextVar[Callable[[Any], None]] = ContextVar("hibernate_soak_effect_recorder")
 
 
 class Provider:
-    """Answers from the ledger, as a payment provider answers for a reference."""
+    """The outside service that a `reconcile` asks. It answers from the ledger."""
 
     def __init__(self, folder: Path) -> None:
         self._ledger, self._lock = Evidence(folder).ledger, threading.Lock()
         self._results: dict[str, str | None] = {}
 
     def find(self, key: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Return the result of the effect with this key, or `NOT_DONE`."""
         with self._lock:
             self._results |= {entry["key"]: entry["result"] for entry in self._ledger.read_new()}
         if key not in self._results:
@@ -49,8 +50,14 @@ class Provider:
 
 
 class Witness:
+    """The recorder of what one worker's agents do."""
+
     def __init__(self, folder: Path) -> None:
-        self.board, self.provider, self._evidence = open_board(folder), Provider(folder), Evidence(folder)
+        self.shared, self.provider, self._evidence = (
+            open_shared_state(folder),
+            Provider(folder),
+            Evidence(folder),
+        )
         self.has_traps = False
         self._running: set[int] = set()
         self._allowed: set[object] = set()  # The mocked tools, and the tools and names in `real`.
@@ -59,6 +66,7 @@ class Witness:
         self._last_step: weakref.WeakKeyDictionary[object, float] = weakref.WeakKeyDictionary()
 
     def watch(self, scenario: Scenario) -> None:
+        """Install the scenario's mocks, and wrap every tool so that its calls are recorded."""
         for wanted, function in scenario.mocks.items():
             tool = find_tool(wanted)
             # Its own reconcile would ask the real provider.
@@ -86,47 +94,55 @@ class Witness:
 
     def acted(self, result: Any) -> None:
         """Enter the running call's effect in the ledger, for a tool that goes on to raise."""
-        _landing.get()(result)
+        _effect_recorder.get()(result)
 
     def trap(self, where: str) -> None:
-        if self.board.kills_allowed > 0 and self._counts_down(f"kill_{where}"):
-            self.board.kills_allowed -= 1
-            self._evidence.faults.append(at_ms=self.board.now_ms(), kind="kill", where=where, pid=os.getpid())
+        """Kill or freeze this worker, if a trap at this point of its work has counted down."""
+        if self.shared.kills_allowed > 0 and self._counts_down(f"kill_{where}"):
+            self.shared.kills_allowed -= 1
+            self._evidence.faults.append(
+                at_ms=self.shared.now_ms(), kind="kill", where=where, pid=os.getpid()
+            )
             signal.pthread_kill(threading.get_ident(), signal.SIGKILL)
         self.freeze_if_due(where)
 
     def freeze_if_due(self, where: str) -> None:
+        """Freeze this worker if that trap has counted down, unless only the provider could stop a repeat."""
         # Nothing here lets go of the GIL before the worker is frozen, so no effect can begin meanwhile.
         if not self._on_their_way and self._counts_down(f"freeze_{where}"):
             signal.pthread_kill(threading.get_ident(), signal.SIGSTOP)
 
     def _counts_down(self, trap: str) -> bool:
-        if left := getattr(self.board, trap, 0) if self.has_traps else 0:
-            setattr(self.board, trap, left - 1)
+        """Count a trap down by one, and tell whether that has set it off."""
+        if left := getattr(self.shared, trap, 0) if self.has_traps else 0:
+            setattr(self.shared, trap, left - 1)
         return left == 1
 
     def saw_timer(self, due_ms: int, **more: Any) -> None:
-        times = {"skipped_to_ms": self.board.skipped_to_ms, "woke_ms": self.board.at_most_ms()}
+        """Record that a timer which was due at this time has fired."""
+        times = {"skipped_to_ms": self.shared.skipped_to_ms, "woke_ms": self.shared.at_most_ms()}
         self._evidence.timers.append(**self._about(), due_ms=due_ms, **times, **more)
 
     def saw_end_of(self, child: str) -> None:
+        """Record that a parent was given this child's end."""
         self._evidence.awaited.append(child=child)
 
     @contextlib.contextmanager
     def _calling(self, tool: Tool[..., Any]) -> Iterator[Callable[[Any], None]]:
+        """Surround one call of a tool. It yields the function that records the call's effect."""
         copy, call, has_effect = current_copy.get(None), id(running_call.get(None)), tool.effect != "read"
         if copy is None or call in self._running:  # A read that another tool calls is part of that call.
             yield lambda result: None
             return
 
-        def land(result: Any) -> None:
+        def record_effect(result: Any) -> None:
             if has_effect:
-                self._enter(tool, result)
+                self._record(tool, result)
                 self._on_their_way.discard(call)
                 self.trap("after_effect")
 
         self._running.add(call)
-        _landing.set(land)
+        _effect_recorder.set(record_effect)
         try:
             if may_be_repeated(tool):
                 self._on_their_way.add(call)
@@ -134,8 +150,8 @@ class Witness:
                 self.trap("before_effect")
             if last := self._last_step.pop(copy, None):
                 took_ms = round(1000 * (time.monotonic() - last), 2)
-                self._evidence.steps.append(at_ms=self.board.now_ms(), effect=has_effect, ms=took_ms)
-            yield land
+                self._evidence.steps.append(at_ms=self.shared.now_ms(), effect=has_effect, ms=took_ms)
+            yield record_effect
             self._last_step[copy] = time.monotonic()
         finally:
             self._running.discard(call)
@@ -143,10 +159,14 @@ class Witness:
 
     @contextlib.contextmanager
     def _asking(self, tool: Tool[..., Any]) -> Iterator[Callable[[Any], None]]:
-        """A kill may come between a real tool's effect and its entry. Then its reconcile knows of it."""
-        yield lambda found: None if found is NOT_DONE else self._enter(tool, found, found=True)
+        """Surround one call of a `reconcile`, and record an effect that it finds.
 
-    def _enter(self, tool: Tool[..., Any], result: Any, **more: Any) -> None:
+        A kill may come between a real tool's effect and its entry in the ledger.
+        """
+        yield lambda found: None if found is NOT_DONE else self._record(tool, found, found=True)
+
+    def _record(self, tool: Tool[..., Any], result: Any, **more: Any) -> None:
+        """Add the running call's effect to the ledger."""
         kept = None
         with contextlib.suppress(Exception):  # Only a reconcile would ever want it.
             kept = base64.b64encode(cloudpickle.dumps(result)).decode()
@@ -154,22 +174,26 @@ class Witness:
         self._evidence.ledger.append(**self._about(), **what, **more)
 
     def _about(self) -> Entry:
+        """Return the fields that say when, and in which agent and worker, something happened."""
         manifest = current_copy.get().manifest
         case = int(manifest.tags.get(CASE_TAG, -1))  # Children inherit it.
-        return {"at_ms": self.board.now_ms(), "case": case, "agent": manifest.id, "pid": os.getpid()}
+        return {"at_ms": self.shared.now_ms(), "case": case, "agent": manifest.id, "pid": os.getpid()}
 
 
 def may_be_repeated(tool: Tool[..., Any]) -> bool:
-    """Whether only the provider could stop a second effect, if a worker froze as it sent the first."""
+    """Tell whether only the provider could stop a second effect, if a worker froze as it sent the first."""
     return tool.effect == "once" and tool.reconciler is not None
 
 
 @functools.cache
 def this_witness() -> Witness:
+    """Return this process's witness."""
     return Witness(Path(os.environ[FOLDER_VARIABLE]))
 
 
 def _around(function: Any, watching: Callable[[], Any]) -> Any:
+    """Wrap a plain or async function in `watching()`, which yields a function to give the result to."""
+
     async def finish(pending: Any, on_result: Callable[[Any], None], lifetime: contextlib.ExitStack) -> Any:
         with lifetime:
             on_result(result := await pending)

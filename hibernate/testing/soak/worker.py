@@ -12,9 +12,9 @@ from collections.abc import Mapping
 from hibernate.errors import Unavailable
 from hibernate.runtime.process.hooks import install_hooks
 from hibernate.storage.backend import Backend, backend_override, override_backend
+from hibernate.testing.soak.backend import open_soak_backend
 from hibernate.testing.soak.forking import replace_environment
 from hibernate.testing.soak.hooks import SoakHooks
-from hibernate.testing.soak.joining import open_soak_backend
 from hibernate.testing.soak.options import DEFAULT_SCENARIO
 from hibernate.testing.soak.planning import find_scenario
 from hibernate.testing.soak.witness import this_witness
@@ -29,6 +29,7 @@ _process_lifetime = contextlib.ExitStack()  # It is never closed.
 def work(
     name: str, group: int, variables: Mapping[str, str], first_on_path: list[str], log_path: str
 ) -> None:
+    """Run a worker in this newly forked process, until it is stopped or killed."""
     os.setpgid(0, group)
     gc.freeze()  # Or each of hundreds of workers would copy the pages that it was forked with.
     replace_environment(variables)
@@ -36,7 +37,7 @@ def work(
     with open(log_path, "ab") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
-    sys.stdout = sys.stderr  # Which is not held in a buffer, for a kill to lose.
+    sys.stdout = sys.stderr  # It has no buffer that a kill could lose.
     set_up_logging()
     backend = join()
     this_witness().has_traps = True
@@ -44,11 +45,14 @@ def work(
 
 
 def join() -> Backend:
-    """Before the scenario is imported, so that any client which that makes reaches the soak."""
+    """Put this process on the soak's backend, import the scenario, and install the witness.
+
+    The backend comes first, so that any client which the scenario makes reaches the soak.
+    """
     witness = this_witness()
     while not (backend := backend_override()):
         try:
-            opened = open_soak_backend(witness.board, functools.partial(witness.trap, "at_store"))
+            opened = open_soak_backend(witness.shared, functools.partial(witness.trap, "at_store"))
             _process_lifetime.enter_context(override_backend(opened))
         except Unavailable:
             time.sleep(0.1)

@@ -12,7 +12,7 @@ from hibernate.model.head import Tombstone
 from hibernate.testing.soak import checks, creep
 from hibernate.testing.soak import run as running
 from hibernate.testing.soak.evidence import Evidence
-from hibernate.testing.soak.findings import Observed
+from hibernate.testing.soak.findings import RunEvidence
 from hibernate.testing.soak.options import Options
 from hibernate.testing.soak.planning import find_scenario, plan_cases
 from hibernate.testing.soak.run import Plan
@@ -56,7 +56,7 @@ def observed(tmp_path_factory):
             evidence.sent.append(case=0, step=1, action="signal", answer=answer, at_ms=at_ms)
         for number, child in enumerate(children):
             evidence.children.append(**{"case": 0, "agent": f"child-{number}", "reason": None, **child})
-        return Observed("faults", plan, folder)
+        return RunEvidence("faults", plan, folder)
 
     return make
 
@@ -110,7 +110,7 @@ def test_a_child_whose_timer_fires_at_the_very_end_is_given_time_to_rest(
     child.status.side_effect = [
         Status(one, None, [], None, None, []) for one in ("running", "ready", "hibernated")
     ]
-    site = Mock(evidence=Evidence(tmp_path), board=Mock(now_ms=lambda: 0))
+    site = Mock(evidence=Evidence(tmp_path), shared=Mock(now_ms=lambda: 0))
     site.client.list.return_value = [child]
     site.backend.agent.return_value = Mock(read_head=lambda: None)
     Survey(site, []).describe_the_rest(set(), patience_seconds)
@@ -122,7 +122,7 @@ def test_a_child_that_expires_just_after_it_is_listed_is_not_lost(tmp_path, monk
     monkeypatch.setattr("hibernate.testing.soak.survey.open_cache", Mock())
     stored = Mock(read_head=lambda: None, read_summary_or_tombstone=lambda: (head, None))
     child = Mock(id="child", status=Mock(side_effect=AgentNotFound("It is gone.")))
-    site = Mock(evidence=Evidence(tmp_path), board=Mock(now_ms=lambda: 0))
+    site = Mock(evidence=Evidence(tmp_path), shared=Mock(now_ms=lambda: 0))
     site.client.list.return_value = [child]
     site.backend.agent.return_value = stored
     Survey(site, []).collect_children()
@@ -137,7 +137,7 @@ def test_steps_may_slow_as_much_as_the_machine_does(tmp_path, step_ms, yardstick
     for at_ms, step, yardstick in [(0, 10, 30), (OPTIONS.span_ms, step_ms, yardstick_ms)] * 20:
         evidence.steps.append(at_ms=at_ms, effect=True, ms=step)
         evidence.samples.append(at_ms=at_ms, yardstick_ms=yardstick)
-    run = Observed("faults", planned(lambda case: case.start(soaked_briefly)), tmp_path)
+    run = RunEvidence("faults", planned(lambda case: case.start(soaked_briefly)), tmp_path)
     assert len(creep.step_time(run, run).breaches) == count
 
 
@@ -199,24 +199,24 @@ def test_a_start_that_is_repeated_after_its_agent_has_expired_may_be_refused(tmp
     chance.random.side_effect = [0, 1, 1, 0]  # Repeat the start, not at once, but after the signal.
     senders = Senders(site, planned(script).cases, 0, chance)
     senders._deliver = deliver = Mock(side_effect=[True, True, WrongState("It has expired.")])
-    for site.board.now_ms.return_value in (0, 2 * DAY):
+    for site.shared.now_ms.return_value in (0, 2 * DAY):
         senders.send_due(LAST)
     assert [call.args[0].action for call in deliver.call_args_list] == ["start", "signal", "start"]
 
 
 def test_a_run_whose_senders_never_get_through_ends_as_stuck(tmp_path, monkeypatch):
     monkeypatch.setattr(running, "_STALL_SECONDS", 0)
-    monkeypatch.setattr(running, "Crew", Mock())
-    monkeypatch.setattr(running, "Skipper", Mock())
+    monkeypatch.setattr(running, "WorkerPool", Mock())
+    monkeypatch.setattr(running, "ClockSkipper", Mock())
     monkeypatch.setattr(running, "Survey", lambda *_: Mock(ended={}))
     site = Mock(
-        folder=tmp_path, evidence=Evidence(tmp_path), board=Mock(last_ms=0, real_seconds=0, now_ms=lambda: 0)
+        folder=tmp_path, evidence=Evidence(tmp_path), shared=Mock(last_ms=0, real_seconds=0, now_ms=lambda: 0)
     )
     site.client.start.side_effect = StoreUnavailable("It is down for good.")
     plan = planned(lambda case: case.start(soaked_briefly))
     monkeypatch.setattr("hibernate.testing.soak.senders.Handle", Mock())
     running.Run(site, plan, has_faults=False).carry_out(lambda progress: None)
-    run = Observed("reference", plan, tmp_path)
+    run = RunEvidence("reference", plan, tmp_path)
     assert ["neither came to rest" in one.message for one in checks.stuck(run, run).breaches] == [True, False]
 
 

@@ -26,6 +26,7 @@ _PAPERS_KEPT = 3
 
 @hibernate.agent
 async def research(email: str, phone: str, topic: int, days: int, hour: timedelta) -> dict[str, Any]:
+    """Fetch and pay for a paper each day, keeping a history and the latest few artifacts."""
     reader, history = await look_up(email, phone), hibernate.History[Any]()
     papers: deque[hibernate.Artifact[bytes]] = deque(maxlen=_PAPERS_KEPT)
     seen, checksum, began_ms = [], 0, round(hibernate.now().timestamp() * 1000)
@@ -43,6 +44,7 @@ async def research(email: str, phone: str, topic: int, days: int, hour: timedelt
 
 @hibernate.agent
 async def order(email: str, phone: str, parts: int, hour: timedelta) -> dict[str, Any]:
+    """Spawn a shipment for each part, release each on a signal, and gather their results."""
     customer = await look_up(email, phone)
     children = [await hibernate.spawn(shipment, customer, part, hour) for part in range(parts)]
     seen = []
@@ -57,6 +59,7 @@ async def order(email: str, phone: str, parts: int, hour: timedelta) -> dict[str
 
 @hibernate.agent
 async def shipment(customer: dict[str, Any], part: int, hour: timedelta) -> int:
+    """Wait for the parent's signal, sleep, and pay."""
     cents = await hibernate.receive("go")
     await nap((2 + 3 * part) * hour)
     return await pay(f"part {part} for {customer['email']}", cents)
@@ -64,6 +67,7 @@ async def shipment(customer: dict[str, Any], part: int, hour: timedelta) -> int:
 
 @hibernate.agent(on_error="retry")
 async def settlement(email: str, phone: str, troubles: list[str], receipt: str, hour: timedelta) -> int:
+    """Call tools that fail in each of the ways that `troubles` and `receipt` name."""
     await look_up(email, phone)
     charged = []
     for number, trouble in enumerate(troubles):

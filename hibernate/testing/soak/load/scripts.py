@@ -56,10 +56,12 @@ def failing_tools(case: Case) -> None:
 
 
 def _hour(case: Case) -> timedelta:
+    """Return the load's unit of time, which is an hour unless the soak is short."""
     return min(timedelta(hours=1), case.span / _LEAST_HOURS)
 
 
 def _arrive(case: Case) -> timedelta:
+    """Let the case begin at a random time, and return the load's unit of time."""
     hour = _hour(case)
     case.wait(case.random.randrange(int(case.span / hour) - _LAST_ARRIVAL_HOURS) * hour)
     return hour

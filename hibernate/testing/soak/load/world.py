@@ -90,6 +90,7 @@ load_tools.update((look_up, update_crm, refund, pay, charge, send_receipt, pay_o
 
 @hibernate.resumable
 async def nap(duration: timedelta) -> None:
+    """Sleep, and tell the witness when the timer was due."""
     due_ms = _due_ms(duration)
     await hibernate.sleep(duration)
     this_witness().saw_timer(due_ms)
@@ -97,7 +98,8 @@ async def nap(duration: timedelta) -> None:
 
 @hibernate.resumable
 async def nap_until(due_ms: int) -> None:
-    is_ahead = due_ms > this_witness().board.at_most_ms()
+    """Sleep until a time, and tell the witness of the timer unless that time had passed."""
+    is_ahead = due_ms > this_witness().shared.at_most_ms()
     await hibernate.sleep_until(to_datetime(due_ms))
     if is_ahead:
         this_witness().saw_timer(due_ms)
@@ -105,7 +107,7 @@ async def nap_until(due_ms: int) -> None:
 
 @hibernate.resumable
 async def listen(name: str, patience: timedelta) -> Any:
-    """The next signal, however many timeouts it takes."""
+    """Return the next signal, however many timeouts that takes, and tell the witness of each."""
     while True:
         due_ms = _due_ms(patience)
         try:
@@ -115,4 +117,4 @@ async def listen(name: str, patience: timedelta) -> Any:
 
 
 def _due_ms(duration: timedelta) -> int:
-    return this_witness().board.now_ms() + duration // timedelta(milliseconds=1)
+    return this_witness().shared.now_ms() + duration // timedelta(milliseconds=1)

@@ -1,1 +1,1 @@
-"""What the deploy puts first on their path."""
+"""The folder that the deploy puts first on the workers' path."""

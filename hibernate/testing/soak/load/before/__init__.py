@@ -1,1 +1,1 @@
-"""On the path of the workers until the deploy."""
+"""The folder that is on the workers' path from the start."""

@@ -14,8 +14,8 @@ from hibernate.settings import load_settings
 from hibernate.storage.backend import Backend, open_cache
 from hibernate.store.objects.interface import Store, Stored, open_store
 from hibernate.store.redis.connection import connect
-from hibernate.testing.soak.board import Board
 from hibernate.testing.soak.servers import SKIPPED_KEY
+from hibernate.testing.soak.shared_state import SharedState
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ _SKIPPED_TIME = f"(function(t) return {{t[1] + redis.call('GET', '{SKIPPED_KEY}'
 
 
 class SkippingRedis(redis.Redis):
-    """The product takes every time from Redis, so adding the skipped seconds there moves them all."""
+    """A Redis client that adds the skipped seconds to Redis's time, from which the product takes its own."""
 
     def time(self) -> tuple[int, int]:  # type: ignore[override]
         with self.pipeline() as transaction:
@@ -38,10 +38,13 @@ class SkippingRedis(redis.Redis):
 
 
 class FaultyStore:
-    """`trap` is called on both sides of each request."""
+    """A store that is down, slow or loses replies when the shared state says so.
 
-    def __init__(self, store: Store, board: Board, trap: Callable[[], None]) -> None:
-        self._store, self._board, self._trap = store, board, trap
+    `trap` is called before and after each request.
+    """
+
+    def __init__(self, store: Store, shared: SharedState, trap: Callable[[], None]) -> None:
+        self._store, self._shared, self._trap = store, shared, trap
 
     def get(self, key: str) -> Stored | None:
         return self._ask(lambda: self._store.get(key))
@@ -62,26 +65,27 @@ class FaultyStore:
         return iter(self._ask(lambda: list(self._store.children(folder, after=after))))
 
     def _ask(self, request: Callable[[], T]) -> T:
-        board = self._board
-        if board.store_is_down:
+        shared = self._shared
+        if shared.store_is_down:
             raise StoreUnavailable("The soak has taken the store down.")
         self._trap()
-        if board.store_delay_seconds:
-            time.sleep(random.uniform(0, board.store_delay_seconds))
+        if shared.store_delay_seconds:
+            time.sleep(random.uniform(0, shared.store_delay_seconds))
         answer = request()
         self._trap()
-        if random.random() < board.store_loss:
-            board.lost_replies += 1
+        if random.random() < shared.store_loss:
+            shared.lost_replies += 1
             raise StoreUnavailable("The soak has lost the store's reply.")
         return answer
 
 
-def open_soak_backend(board: Board, trap: Callable[[], None] = lambda: None) -> Backend:
+def open_soak_backend(shared: SharedState, trap: Callable[[], None] = lambda: None) -> Backend:
+    """Open the backend that the settings name, with the soak's clock and a store that can fail."""
     settings = load_settings()
     assert settings.redis_url is not None
     url, store = (
         settings.redis_url.get_secret_value(),
-        FaultyStore(open_store(settings.store_url), board, trap),
+        FaultyStore(open_store(settings.store_url), shared, trap),
     )
     keys = unlock(settings, store, read_only=False)
     assert keys is not None
