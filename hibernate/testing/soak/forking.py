@@ -10,7 +10,13 @@ from collections.abc import Callable, Mapping
 from multiprocessing.context import ForkServerProcess
 from typing import Any
 
-_PRELOADED = [f"{__package__}.worker", f"{__package__}.relay", "hibernate.store.objects.s3"]
+_PRELOADED = [
+    f"{__package__}.worker",
+    f"{__package__}.relay",
+    "hibernate.cli.app",
+    "hibernate.memory.history",
+    "hibernate.store.objects.s3",
+]
 
 
 class ForkedProcess(ForkServerProcess):
