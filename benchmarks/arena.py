@@ -11,7 +11,7 @@ from unittest import mock
 import psycopg
 
 from benchmarks.contender import Contender, Job
-from hibernate.keys.keyring import generate_keys
+from hibernate.keys.generation import generate_keys
 from hibernate.testing.harness.polling import eventually
 from hibernate.testing.harness.servers import MinioServer, RedisServer, postgres_server
 

@@ -24,7 +24,7 @@ from unittest import mock
 
 import hibernate
 from hibernate.cli.erase import erase
-from hibernate.keys.keyring import generate_keys
+from hibernate.keys.generation import generate_keys
 from hibernate.storage.agent_key import key_object
 from hibernate.storage.backend import Backend, open_backend
 from hibernate.storage.flush import Flush

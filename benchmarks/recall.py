@@ -37,12 +37,14 @@ def text_of(number: int) -> str:
 async def fill(count: int) -> None:
     """Write a namespace of `count` notes, with the edits of that many puts in one write."""
     access = await Access.to(namespace := f"{count} notes")
-    entries = [to_entry(access.book, namespace, f"k{n}", text_of(n), "bench", None, ()) for n in range(count)]
+    entries = [
+        to_entry(access.namespace, namespace, f"k{n}", text_of(n), "bench", None, ()) for n in range(count)
+    ]
     vectors = await embed_notes(embedder, entries)
 
     def put_all(edit: Edit) -> None:
         for entry, vector in zip(entries, vectors.values(), strict=True):
-            Writer(access.book, None, None, access.now_ms).put(
+            Writer(access.namespace, None, None, access.now_ms).put(
                 edit, namespace, entry._replace(vector=vector), None
             )
 

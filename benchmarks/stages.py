@@ -10,7 +10,8 @@ import hibernate
 from benchmarks.contenders.pacing import JOB, PACER
 from hibernate.runtime.boundary.checkpointer import Checkpointer
 from hibernate.runtime.state.working_copy import WorkingCopy
-from hibernate.store.redis.commit_pipeline import Commit, CommitPipeline
+from hibernate.store.redis.commit import Commit
+from hibernate.store.redis.commit_pipeline import CommitPipeline
 
 STEPS_TIMED = 100
 made: list[object] = []  # What each step returns.

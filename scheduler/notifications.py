@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hibernate.errors import CorruptState, UnreadableState
 from hibernate.model.documents import Document
 from hibernate.storage.backend import Backend
-from hibernate.storage.purge import clear_out
+from hibernate.storage.purge import purge_remains
 from hibernate.storage.stored_agent import StoredAgent
 from hibernate.store.redis.cache import Control
 
@@ -33,7 +33,7 @@ def current_notification(backend: Backend, stored: StoredAgent, control: Control
     """Return the notification for the agent's current stop or end."""
     at_ms, manifest = backend.cache.now_ms(), None
     with contextlib.suppress(CorruptState):
-        manifest = head.manifest if (head := stored.read_head(or_logbook=True)) else None
+        manifest = head.manifest if (head := stored.read_head(or_log=True)) else None
     facts: tuple[object, ...]
     if manifest and (ending := manifest.ending):
         fingerprint = stored.keys.naming.digest(ascii((manifest.state, ending.at_ms, ending.unread)))
@@ -76,7 +76,7 @@ def record_sent(stored: StoredAgent, notification: Notification) -> None:
         ):
             break
     with contextlib.suppress(UnreadableState):
-        if clear_out(stored):  # It was erased meanwhile.
+        if purge_remains(stored):  # It was erased meanwhile.
             stored.store.delete(_key(stored))
 
 

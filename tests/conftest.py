@@ -8,7 +8,7 @@ from pathlib import Path
 import boto3
 import pytest
 
-from hibernate.keys.keyring import generate_keys
+from hibernate.keys.generation import generate_keys
 from support import servers
 from support.definitions import own_definitions
 from support.fork_server import share_boto_models

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from hibernate.client.list_row import handle_by_ref
 from hibernate.client.status import Status
-from hibernate.control.heartbeats import read_roster
+from hibernate.control.heartbeats import read_heartbeats
 from hibernate.errors import AgentNotFound, UnreadableState
 from hibernate.model.manifest import ENDED, Manifest
 from hibernate.storage.backend import Backend
@@ -110,7 +110,7 @@ class Descendants:
         return has_root_ended and ref in self.unknown_here and not self._has_worker(manifest.queue)
 
     def _has_worker(self, queue: str) -> bool:
-        if any(queue in process.queues for process in read_roster(self._backend)):
+        if any(queue in process.queues for process in read_heartbeats(self._backend)):
             return True
         return any(one.name == queue and one.rq_workers for one in self._backend.cache.gauges.queues({queue}))
 

@@ -114,7 +114,7 @@ class FrameworkCall(Request):
 
 
 # Set by an adapter in a framework's own tool, whose boundaries it carries out.
-cross_in_tool: ContextVar[Callable[[Request], Coroutine[Any, Any, Any]] | None] = ContextVar(
+boundary_handler_in_tool: ContextVar[Callable[[Request], Coroutine[Any, Any, Any]] | None] = ContextVar(
     "hibernate_cross_in_tool", default=None
 )
 
@@ -142,7 +142,7 @@ class Boundary(Step[T]):
                 await tracker.save_if_possible(self)
             return await call.function(*call.args, **call.kwargs)
         if tracker is None:
-            cross = cross_in_tool.get()
+            cross = boundary_handler_in_tool.get()
             return await (cross(self.request) if cross else self.request.without_agent())
         if tracker.loop is not asyncio.get_running_loop():
             raise NotInAgent(

@@ -63,7 +63,9 @@ def _never(error: BaseException) -> bool:
     return False
 
 
-def judge_error(error: BaseException, is_listed: IsListed = _never, is_settled: IsListed = _never) -> Verdict:
+def classify_error(
+    error: BaseException, is_listed: IsListed = _never, is_settled: IsListed = _never
+) -> Verdict:
     """Return what the error says of the tool's last request.
 
     `is_listed` picks the errors of `not_done_on=`. `is_settled` picks those of inner calls that are known to

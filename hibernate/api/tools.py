@@ -324,7 +324,7 @@ class ToolRequest(Request):
             bound = self.tool.signature.bind(*args, **kwargs)
             bound.apply_defaults()
             args, kwargs = bound.args, bound.kwargs
-        request = ToolRequest(compensator, led_by(result, args, compensator.function), kwargs)
+        request = ToolRequest(compensator, prepend_argument(result, args, compensator.function), kwargs)
         request.arguments()
         return request
 
@@ -455,7 +455,7 @@ def unbound(function: object) -> Any:
     return function.tool if type(function) is BoundTool else function
 
 
-def led_by(first: object, args: tuple[Any, ...], function: Callable[..., Any]) -> tuple[Any, ...]:
+def prepend_argument(first: object, args: tuple[Any, ...], function: Callable[..., Any]) -> tuple[Any, ...]:
     """Put `first` before the arguments for a `reconcile` or a compensation, but after a method's `self`."""
     code = getattr(inspect.unwrap(function), "__code__", None)
     is_unbound = (

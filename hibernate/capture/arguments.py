@@ -34,7 +34,7 @@ class Start:
         parameters = inspect.signature(agent).parameters.values()
         return replace(self, version=agent.version, layout=tuple((p.name, int(p.kind)) for p in parameters))
 
-    def carried_to(self, agent: Resumable[..., Any]) -> "Start":
+    def fitted_to(self, agent: Resumable[..., Any]) -> "Start":
         """Return the arguments as today's `agent` takes them, after any upgrade, or raise `CodeChanged`."""
         if self.version is None:
             return self

@@ -27,7 +27,7 @@ def reenter_on_waking(frame: Frame[Any]) -> None:
     managers = [
         (cell, one.text)
         for cell, one in blocks
-        if one.role == "manager" and frame.site.label.awaited not in (f"enter {one.text}", f"exit {one.text}")
+        if one.role == "manager" and frame.site.awaited not in (f"enter {one.text}", f"exit {one.text}")
     ]
     if copies := [(cell, text) for cell, text in managers if _is_copy(frame, cell.cell_contents, text)]:
         frame.before_resuming = functools.partial(_enter_all, frame, copies)

@@ -41,7 +41,7 @@ def present_sides(frame: Frame[Any], flags: frozenset[str]) -> Sides:
     for side, whole in zip(sides, _sides(Reader(frame.function, known, step_of), frame, flags), strict=True):
         counted = {(action.name, action.digest) for action in side}
         for action, times in whole.items():
-            if action.kind.is_statement and not _has_await(action, frame.site.label.awaited):
+            if action.kind.is_statement and not _has_await(action, frame.site.awaited):
                 side[action] += times
             elif action.kind.is_step and (action.name, action.digest) not in counted:
                 # Format 1 could not see it, so it may or may not have been there.

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+from hibernate.api.agents import Helper
+from hibernate.api.resources import Resource
 from hibernate.api.tools import Tool, unbound
 from hibernate.capture.factory_variables import factory_variables
 from hibernate.capture.object_state import (
@@ -66,7 +68,9 @@ class Watch:
         self._shared = shared
         self._seen: dict[int, _Seen] = {}
         self._changes: list[tuple[_Seen, State]] = []
-        self.has_rivals = False  # Other calls were under way when it began, and may have made changes.
+        self.has_concurrent_calls = (
+            False  # Other calls were under way when it began, and may have made changes.
+        )
         self.starts_afresh = True  # A replay finds the objects as they were. A tool's second run may not.
         self.is_disturbed = False  # Code that a timer woke may have made changes.
         self.passes_sleepers = False  # Its changes were found while other tasks were in `asyncio.sleep`.
@@ -95,7 +99,7 @@ class Watch:
 
         No replay can be sure of what that container held when the call began.
         """
-        return self.has_rivals and any(self._top_of(seen) for seen, _ in self._changes)
+        return self.has_concurrent_calls and any(self._top_of(seen) for seen, _ in self._changes)
 
     def is_unrepeatable(self) -> bool:
         """Tell whether the call may have used a queue, a future or a generator, or has changed an event."""
@@ -121,7 +125,7 @@ class Watch:
             return None
         # A concurrent call's change may not have been made yet at this point of a replay. A fingerprint
         # checks the arguments, but a container in the closure may then lack items, so it is recorded whole.
-        changed = [seen for seen, _ in self._changes if self.has_rivals]
+        changed = [seen for seen, _ in self._changes if self.has_concurrent_calls]
         whole = {id(top): top for seen in changed if (top := self._top_of(seen))}
         own = [
             seen
@@ -193,6 +197,8 @@ class Watch:
             return not is_top_level(value)
         if issubclass(kind, Tool):
             return not value.entry.holds(unbound(value))
+        if issubclass(kind, Helper | Resource) and value.entry.holds(value):
+            return False
         self._has_channel |= issubclass(kind, _CHANNELS)
         if issubclass(kind, asyncio.Event):
             self._events.append((value, value.is_set()))

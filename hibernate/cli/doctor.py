@@ -15,7 +15,7 @@ from hibernate.settings import Settings, load_settings
 from hibernate.snapshot.redaction_policy import policy
 from hibernate.storage.backend import has_redis_server, open_cache, open_pairing, open_redis
 from hibernate.storage.pairing import Pairing
-from hibernate.store.objects.interface import open_store
+from hibernate.store.objects.url import open_store
 from hibernate.store.redis.embedded import HOW_TO_INSTALL
 from hibernate.store.redis.pairing import PairingKeys
 from hibernate.store.redis.scripts import Scripts

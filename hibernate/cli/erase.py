@@ -13,13 +13,13 @@ from hibernate.client.handle import not_found
 from hibernate.client.records import find_agent
 from hibernate.control.erasure.erase import (
     Keep,
-    bury,
+    begin_removal,
     descendants,
     exists,
     finish_removal,
     has_kept_record,
     is_removed,
-    logbooks_called,
+    logs_called,
     what_to_keep,
 )
 from hibernate.control.erasure.nightly_rules import erase_rules, find_rules
@@ -32,9 +32,9 @@ from hibernate.redact.subject import Subject
 from hibernate.settings import load_settings
 from hibernate.snapshot.redaction_policy import policy
 from hibernate.storage.backend import Backend, open_backend
-from hibernate.storage.logs.writers import logbooks_of
+from hibernate.storage.logs.writers import logs_of
 from hibernate.storage.stored_agent import agent_refs, is_ref
-from hibernate.store.objects.interface import open_store
+from hibernate.store.objects.url import open_store
 
 commands = typer.Typer()
 
@@ -135,7 +135,7 @@ class _Erasure:
             self._prepare(new)
             for ref in tracking(new, "Stopping"):
                 stopped[ref] = describe(backend, ref)
-                bury(backend, ref, self._choices.keep, by)
+                begin_removal(backend, ref, self._choices.keep, by)
             if not may_take_more:
                 break
             self._plan = self._plan_again(list(stopped))  # Until they stopped, they could start others.
@@ -168,7 +168,7 @@ class _OfAgent(_Erasure):
         stored = find_agent(backend.store, backend.keys, check_name(id, "An agent's id"))
         if not exists(stored):
             raise not_found(id)
-        self._named = list(dict.fromkeys([stored.ref, *logbooks_called(backend, id)]))
+        self._named = list(dict.fromkeys([stored.ref, *logs_called(backend, id)]))
         self._plan = self._plan_again([])
 
     def _plan_again(self, stopped: list[str]) -> Plan:
@@ -178,7 +178,7 @@ class _OfAgent(_Erasure):
         ]
         agents, left = (self._named + others, []) if self._choices.takes_detached else (self._named, others)
         # Threads and sessions go first, since format 1 finds them by an id that is lost with the agent's key.
-        logs = [ref for ref in logbooks_of(backend, agents).own if not is_removed(backend.agent(ref), keep)]
+        logs = [ref for ref in logs_of(backend, agents).own if not is_removed(backend.agent(ref), keep)]
         return Plan(list(dict.fromkeys([*logs, *agents])), left)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from hibernate.cli.output import counted, one_line
 from hibernate.control.erasure.erase import read_even_if_damaged
 from hibernate.control.erasure.nightly_rules import MatchedRule
-from hibernate.control.erasure.notes import Held
+from hibernate.control.erasure.notes import NotesFound
 from hibernate.control.erasure.plan import HOLDS_OTHERS, Plan
 from hibernate.control.erasure.search import Searched
 from hibernate.model.head import Summary
@@ -47,7 +47,7 @@ class Report:
     """What an erasure removes, and what it leaves."""
 
     agents: list[Row] = field(default_factory=list)
-    notes: list[Held] = field(default_factory=list)
+    notes: list[NotesFound] = field(default_factory=list)
     rules: list[Row] = field(default_factory=list)
     left: list[Row] = field(default_factory=list)  # Descendants that stay without --children.
     possible: list[Row] = field(default_factory=list)  # Matches that may be someone else's.
@@ -58,7 +58,7 @@ class Report:
 
     @classmethod
     def of(
-        cls, backend: Backend, plan: Plan, notes: list[Held], rules: Sequence[MatchedRule] = ()
+        cls, backend: Backend, plan: Plan, notes: list[NotesFound], rules: Sequence[MatchedRule] = ()
     ) -> "Report":
         """Build the report for a plan, and for the notes and nightly rules that matched."""
         agents, left = ([describe(backend, ref) for ref in refs] for refs in (plan.erase, plan.detached))
@@ -151,11 +151,11 @@ class Report:
         }
 
 
-def _row_of(held: Held, reason: str) -> Row:
+def _row_of(held: NotesFound, reason: str) -> Row:
     return Row(held.ref, held.namespace, None, "notes", reason)
 
 
-def _lines_of(held: Held) -> list[str]:
+def _lines_of(held: NotesFound) -> list[str]:
     if held.damaged:
         return [f"  {held.ref}  damaged  the whole namespace"]
     parts = {", the whole namespace" * held.whole: held.keys, ", only the source": held.sources}

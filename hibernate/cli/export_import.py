@@ -16,7 +16,7 @@ from hibernate.client.import_agent import Imported, import_agent
 from hibernate.keys.keyring import check_keys
 from hibernate.settings import load_settings
 from hibernate.storage.backend import open_backend, require_redis_server
-from hibernate.store.objects.interface import open_store
+from hibernate.store.objects.url import open_store
 
 commands = typer.Typer()
 

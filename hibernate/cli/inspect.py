@@ -7,8 +7,7 @@ import typer
 from hibernate.cli.checkpoint_view import show_checkpoints, show_difference
 from hibernate.cli.options import AgentId, By, check_by
 from hibernate.cli.output import Json, print_json
-from hibernate.cli.record_view import ENTRIES_SHOWN
-from hibernate.cli.record_view import show_record as show_record
+from hibernate.cli.record_view import ENTRIES_SHOWN, show_record
 from hibernate.client.overview import read_log
 from hibernate.client.records import read_checkpoints, read_difference, read_record, reveal_record
 from hibernate.settings import load_settings

@@ -12,9 +12,9 @@ from hibernate.cli.value_view import View, format_time
 from hibernate.keys.keyring import unlock
 from hibernate.settings import load_settings
 from hibernate.storage.notes.maintenance import read_records
-from hibernate.storage.notes.namespace import Namespace, notebook_ref
+from hibernate.storage.notes.namespace import Namespace, namespace_ref
 from hibernate.storage.stored_agent import is_ref
-from hibernate.store.objects.interface import open_store
+from hibernate.store.objects.url import open_store
 
 commands = typer.Typer()
 
@@ -31,7 +31,7 @@ def notes(
     store = open_store(settings.store_url)
     if (keys := unlock(settings, store, read_only=True)) is None:
         raise empty_store(settings)
-    opened = Namespace(store, keys, notebook_ref(keys, check_name(namespace, "A namespace")))
+    opened = Namespace(store, keys, namespace_ref(keys, check_name(namespace, "A namespace")))
     if is_ref(namespace) and not opened.stored_head():
         opened = Namespace(store, keys, namespace)
     found = [

@@ -7,9 +7,10 @@ import typer
 
 from hibernate.cli.output import Json, print_json, say, tracking
 from hibernate.control.rotate_keys import Rotation, rotate_keys
-from hibernate.keys.user_keys import KEY_FILE, OLD_KEYS, STORE_KEY, VAULT_KEY, UserKeys
+from hibernate.keys.generation import STORE_KEY, VAULT_KEY
+from hibernate.keys.user_keys import KEY_FILE, OLD_KEYS, UserKeys
 from hibernate.settings import Settings, load_settings
-from hibernate.store.objects.interface import open_store
+from hibernate.store.objects.url import open_store
 
 commands = typer.Typer()
 

@@ -22,7 +22,7 @@ from hibernate.keys.keyring import check_keys
 from hibernate.settings import Settings, load_settings
 from hibernate.snapshot.redaction_policy import policy
 from hibernate.storage.backend import Backend, has_redis_server, has_redis_to_read, open_backend
-from hibernate.store.objects.interface import open_store
+from hibernate.store.objects.url import open_store
 
 Action = Callable[[Handle[Any]], object]
 Ids = Annotated[

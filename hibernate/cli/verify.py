@@ -13,11 +13,12 @@ from hibernate.errors import UnreadableState
 from hibernate.keys.keyring import Keys, check_keys
 from hibernate.settings import load_settings
 from hibernate.storage.notes.maintenance import verify_notes
-from hibernate.storage.notes.namespace import Namespace, notebook_refs
+from hibernate.storage.notes.namespace import Namespace, namespace_refs
 from hibernate.storage.parallel import at_once
 from hibernate.storage.stored_agent import StoredAgent, agent_refs
 from hibernate.storage.verify import Findings, verify_agent
-from hibernate.store.objects.interface import Store, open_store
+from hibernate.store.objects.interface import Store
+from hibernate.store.objects.url import open_store
 
 commands = typer.Typer()
 
@@ -73,4 +74,4 @@ def _verify_notes(store: Store, keys: Keys, problems: list[dict[str, str]]) -> i
             problems.append({"ref": ref, "problem": str(error)})
             return 0
 
-    return sum(at_once(count_notes, list(notebook_refs(store))))
+    return sum(at_once(count_notes, list(namespace_refs(store))))

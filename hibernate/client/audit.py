@@ -51,7 +51,7 @@ def read_redacted_audit(stored: StoredAgent) -> list[AuditEntry]:
 
 
 def _exact_events(stored: StoredAgent) -> list[AuditEvent]:
-    if (current := stored.read_head(or_logbook=True)) is None:
+    if (current := stored.read_head(or_log=True)) is None:
         raise AgentNotFound
     audit_events = read_audit_events(stored, Packs(stored, current.head.packs), current.manifest.trail)
     return (
@@ -71,7 +71,7 @@ def _redacted_events(stored: StoredAgent) -> list[AuditEvent]:
             if reason := audit_event.details.get("reason"):
                 audit_event.details["reason"] = redact_without_vault(reason)
             audit_events.append(audit_event)
-        if summary.state in ENDED and (current := stored.read_head(or_logbook=True)):
+        if summary.state in ENDED and (current := stored.read_head(or_log=True)):
             audit_events += _late_signals(stored, current.manifest)
     return audit_events
 

@@ -100,7 +100,7 @@ class Checker:
     def _check_one(self, redis: _InRedis) -> Verdict | None:
         stored = self._fleet.agent(redis.ref)
         try:
-            if (head := stored.read_head(or_logbook=True)) is None:
+            if (head := stored.read_head(or_log=True)) is None:
                 read_or_miss(stored, self._cache)
                 return None
         except UnreadableState as error:  # The ref is masked, so that equal errors form one group.

@@ -46,7 +46,7 @@ def reveal_names(fleet: Fleet, row: ListRow, by: str | None) -> Names:
     """Return a row's exact id and tags, and audit that first. This needs the vault key."""
     stored, current = fleet.agent(row.entry.ref), None
     with contextlib.suppress(UnreadableState):
-        current = stored.read_head(or_logbook=True)
+        current = stored.read_head(or_log=True)
     if current is None:
         return names_to_show(fleet, row)
     add_action(stored, "reveal", by)

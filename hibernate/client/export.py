@@ -31,7 +31,7 @@ from hibernate.storage.packs import Packs
 from hibernate.storage.records.audit import add_action
 from hibernate.storage.records.email_index import emails_in_message
 from hibernate.storage.records.record import read_vault
-from hibernate.storage.records.subject_index import Unindexer
+from hibernate.storage.records.subject_index import SubjectResolver
 from hibernate.storage.stored_agent import CurrentHead, InboxItem, StoredAgent, newer_manifest
 
 _PAUSE_IT = "Pause it, and export it once it has stopped."
@@ -137,7 +137,7 @@ class _Export:
         self._backend, self._stored, self._head = backend, stored, head
         self._writer, self._progress = writer, progress
         self._messages = 0
-        self.subjects = Unindexer(stored)
+        self.subjects = SubjectResolver(stored)
 
     def run(self, paused: str | None, by: str | None) -> None:
         """Write every part after the header, and pause the copy that `paused` names."""

@@ -12,7 +12,8 @@ from hibernate.keys.keyring import Keys, check_keys, unlock
 from hibernate.settings import Settings
 from hibernate.storage.backend import Backend, open_to_read
 from hibernate.storage.stored_agent import StoredAgent
-from hibernate.store.objects.interface import Store, open_store
+from hibernate.store.objects.interface import Store
+from hibernate.store.objects.url import open_store
 
 A = TypeVar("A")
 T = TypeVar("T")

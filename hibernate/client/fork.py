@@ -2,9 +2,9 @@
 
 import json
 
-from hibernate.control.rollback import RollbackPlan, plan_rollback, replace_head, require_consent, rewound
+from hibernate.control.rollback import RollbackPlan, plan_rollback, replace_head, require_consent, rolled_back
 from hibernate.control.send import subjects_in
-from hibernate.control.start import refuse_if_dropped, stays_taken
+from hibernate.control.start import id_taken_error, refuse_if_dropped
 from hibernate.errors import AgentNotFound, CorruptState, WrongState
 from hibernate.model.audit import AuditEvent
 from hibernate.model.head import Head, Tombstone
@@ -15,7 +15,7 @@ from hibernate.snapshot.snapshots import Snapshots
 from hibernate.storage.backend import Backend
 from hibernate.storage.copy import open_chunks, reachable, write_chunks
 from hibernate.storage.packs import Packs
-from hibernate.storage.purge import clear_out
+from hibernate.storage.purge import purge_remains
 from hibernate.storage.records.audit import add_action
 from hibernate.storage.records.record import Written, read_vault
 from hibernate.storage.records.subject_index import add_subjects
@@ -59,8 +59,8 @@ def _exists(backend: Backend, target: StoredAgent, origin: str) -> bool:
     """Tell whether this fork has been made already. Raise if any other agent has, or had, its id."""
     found = backend.read_or_report(target.ref)
     if isinstance(found, Tombstone):
-        clear_out(target)  # An earlier try may have written objects just after the erasure.
-        raise stays_taken(found)
+        purge_remains(target)  # An earlier try may have written objects just after the erasure.
+        raise id_taken_error(found)
     if found and (current := target.read_head()) and current.manifest.origin != origin:
         raise WrongState("Another agent has this id. Give the fork a new one.")
     return found is not None
@@ -93,7 +93,7 @@ def _manifest(id: str, origin: str, now: Manifest, plan: RollbackPlan, audit_eve
         snapshot="",
         milestones=plan.mark.milestones,
     )
-    return rewound(fresh, then, audit_event.at_ms)
+    return rolled_back(fresh, then, audit_event.at_ms)
 
 
 def _create(

@@ -21,7 +21,7 @@ from hibernate.client.repair import (
 )
 from hibernate.client.status import Checkpoint, Status, describe, describe_newer, to_checkpoint
 from hibernate.client.watch import Watch
-from hibernate.control.erasure.erase import bury, finish_removal, logbooks_called, what_to_keep
+from hibernate.control.erasure.erase import begin_removal, finish_removal, logs_called, what_to_keep
 from hibernate.control.events import Event
 from hibernate.control.redelivery import SignalPolicy
 from hibernate.control.results import read_outcome
@@ -33,7 +33,7 @@ from hibernate.model.messages import Message
 from hibernate.model.outcome import Outcome
 from hibernate.snapshot.redaction_policy import without_dropped
 from hibernate.storage.backend import Backend
-from hibernate.storage.logs.writers import logbooks_of
+from hibernate.storage.logs.writers import logs_of
 from hibernate.storage.lost_heads import read_or_miss
 from hibernate.storage.records.audit import read_actions, this_user
 from hibernate.storage.records.effects import MadeEffect
@@ -244,9 +244,9 @@ class Handle(Generic[T]):
         keep, by = what_to_keep(everything, keep_record), None if by is None else check_name(by, "by=")
         backend = self._backend
         backend.check_pairing()
-        bury(backend, self.ref, keep, by)
-        for ref in {*logbooks_called(backend, self.id), *logbooks_of(backend, [self.ref]).own}:
-            bury(backend, ref, keep, by)
+        begin_removal(backend, self.ref, keep, by)
+        for ref in {*logs_called(backend, self.id), *logs_of(backend, [self.ref]).own}:
+            begin_removal(backend, ref, keep, by)
             finish_removal(backend, ref)
         finish_removal(backend, self.ref)
 

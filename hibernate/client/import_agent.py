@@ -24,7 +24,7 @@ from hibernate.storage.agent_key import create_key, import_mark
 from hibernate.storage.backend import Backend, open_backend
 from hibernate.storage.copy import Opened, write_chunks
 from hibernate.storage.packs import Packs
-from hibernate.storage.purge import clear_out
+from hibernate.storage.purge import purge_remains
 from hibernate.storage.records.audit import add_action
 from hibernate.storage.records.email_index import as_known
 from hibernate.storage.records.subject_index import add_subjects
@@ -113,7 +113,7 @@ class _Import:
         # Another import may have finished, and deleted its mark, since the check above.
         if key is None or key.secret != own.secret or stored.read_summary_or_tombstone()[0]:
             store.delete(self._mark)
-            clear_out(stored)
+            purge_remains(stored)
             raise WrongState(_TAKEN.format(stored.ref))
         stored.key = own
         return True
@@ -169,7 +169,7 @@ class _Import:
         backend, stored, manifest = self._backend, self._stored, self._manifest
         current = stored.read_head()
         if current is None:
-            clear_out(stored)
+            purge_remains(stored)
             raise WrongState("The agent was erased while it was being imported.")
         Packs(stored, []).sweep(
             current.head.generation, current.head.packs

@@ -87,7 +87,7 @@ def id_of(stored: StoredAgent) -> str | None:
 
     This needs the vault key, and raises `UnreadableState` if the head is lost or damaged.
     """
-    head = stored.read_head(or_logbook=True)
+    head = stored.read_head(or_log=True)
     if head is None and read_or_miss(stored, None) is None:
         raise stored.gone("head")
     return head.manifest.id if head else None

@@ -19,13 +19,14 @@ from hibernate.redact.revealing import reveal
 from hibernate.settings import Settings
 from hibernate.snapshot.revisions import Revisions
 from hibernate.storage.backend import open_to_read, say_store_only
-from hibernate.storage.logs.names import lives_called
+from hibernate.storage.logs.names import incarnations_called
 from hibernate.storage.packs import Packs
 from hibernate.storage.records.audit import add_action, read_actions
-from hibernate.storage.records.history import Filler
+from hibernate.storage.records.history import LinkResolver
 from hibernate.storage.records.record import read_vault
 from hibernate.storage.stored_agent import StoredAgent, is_ref
-from hibernate.store.objects.interface import Store, open_store
+from hibernate.store.objects.interface import Store
+from hibernate.store.objects.url import open_store
 from hibernate.store.redis.cache import Cache, Control
 from hibernate.timing import to_datetime
 
@@ -64,7 +65,7 @@ def find_agent(store: Store, keys: Keys, id: str) -> StoredAgent:
     stored = StoredAgent(store, keys, keys.ref(id))
     if exists(stored):
         return stored
-    for log in lives_called(store, keys, id)[-1:]:
+    for log in incarnations_called(store, keys, id)[-1:]:
         found, _ = read_even_if_damaged(log)
         if not isinstance(found, Tombstone) or found.erased:
             return log
@@ -204,7 +205,7 @@ def _load(packs: Packs, name: str, newest: int | None, values: Mapping[str, str]
         return json.loads(data) if values is None else reveal(json.loads(data), values)
 
     record = json.loads(Revisions("record").load(packs, name))
-    filler = Filler(packs, record.pop("links"), newest=newest, parse=parse)
+    filler = LinkResolver(packs, record.pop("links"), newest=newest, parse=parse)
     filled: Fields = filler.fill(_revealed(record, values))
     return filled
 
@@ -218,7 +219,7 @@ def _revealed(fields: Fields, values: Mapping[str, str] | None) -> Fields:
 
 
 def _vault(stored: StoredAgent, id: str) -> dict[str, str]:
-    if current := stored.read_head(or_logbook=True):
+    if current := stored.read_head(or_log=True):
         return read_vault(Packs(stored, current.head.packs), current.head.vault)
     raise not_found(id, stored)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hibernate.control.redelivery import SignalPolicy, settle_signals
-from hibernate.control.rollback import plan_rollback, replace_head, require_consent, rewound, roll_back
+from hibernate.control.rollback import plan_rollback, replace_head, require_consent, roll_back, rolled_back
 from hibernate.control.send import EXPORTED_AWAY, find_answer
 from hibernate.errors import AgentNotFound, CorruptState, WrongState
 from hibernate.model.audit import AuditEvent
@@ -77,7 +77,7 @@ def roll_back_agent(
             remedy = "Pass accept_effects=True (--accept-effects) to leave that as it is"
             remedy += ", or compensate=True (--compensate) to undo what can be." if can_undo else "."
             require_consent(not_undone, "rollback", remedy)
-        manifest = rewound(current.manifest, plan.then, audit_event.at_ms)
+        manifest = rolled_back(current.manifest, plan.then, audit_event.at_ms)
         noted = audit_event._replace(
             details=audit_event.details | settle_signals(stored, plan, manifest, consent.signals)
         )

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from hibernate.client.fleet import Fleet
 from hibernate.client.list_row import name_of, read_row
 from hibernate.client.listing import Filter, Search
-from hibernate.control.heartbeats import read_roster
+from hibernate.control.heartbeats import read_heartbeats
 from hibernate.model.manifest import State
 from hibernate.storage.backend import Backend
 from hibernate.store.redis.index import UNSURE, IndexIsShort, Query
@@ -79,7 +79,7 @@ def _logs_in_index(fleet: Fleet, backend: Backend) -> Counter[str]:
 
 
 def _from_redis(backend: Backend) -> dict[str, Any]:
-    gauges, now_ms, roster = backend.cache.gauges, backend.cache.now_ms(), read_roster(backend)
+    gauges, now_ms, roster = backend.cache.gauges, backend.cache.now_ms(), read_heartbeats(backend)
     timers, (used_bytes, limit_bytes) = gauges.timers(now_ms), gauges.memory()
 
     def seconds_since(at_ms: int | None) -> float | None:

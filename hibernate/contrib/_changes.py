@@ -44,7 +44,7 @@ class Changes(Watch):
         return False  # What goes through a queue is for its reader to keep.
 
     def _may_be_recorded_whole(self, count: int | None) -> bool:
-        return False  # That needs `has_rivals`.
+        return False  # That needs `has_concurrent_calls`.
 
     def _is_watched(self, value: Any) -> bool:
         return not is_definition(value) and super()._is_watched(value)

@@ -23,7 +23,7 @@ class Changed:
     """The saved outcome of a call that also changed its run."""
 
     result: Any
-    context: dict[Any, Any]  # The context's changed fields, from `Watch.changes`.
+    context: dict[Any, Any]  # The context's changed fields, from `ContextWatch.changes`.
     kept: Any = None
     in_place: tuple[Parcel, Paths] | None = None  # The same changes, object by object.
 
@@ -46,7 +46,7 @@ def fields_of(value: object) -> Mapping[Any, Any]:
     return {name: field for name, field in fields.items() if not name.startswith("__")}
 
 
-class Watch:
+class ContextWatch:
     """Finds and repeats the changes that one call makes to a context.
 
     It records them twice: object by object, which keeps aliases, and field by field, which is the fallback

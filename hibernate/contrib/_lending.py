@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hibernate.api.tools import ToolRequest
-from hibernate.contrib._contexts import Watch
+from hibernate.contrib._contexts import ContextWatch
 from hibernate.contrib._steps import _Step, adapting, as_asked
 
 
@@ -69,7 +69,7 @@ def lending(as_lent: Callable[[object], Lent | None]) -> contextlib.AbstractCont
             for arguments in (request.arguments(), request.named())
         )
         key = (call.key, dict(call.arguments)) if call else own
-        watch = Watch(*next((one for one in lent.values() if one.changed is not None), Lent()))
+        watch = ContextWatch(*next((one for one in lent.values() if one.changed is not None), Lent()))
         arguments = call.arguments if call else None
         return _LentStep(request.tool, request.args, request.kwargs, key, shown, watch, asked=arguments)
 

@@ -15,7 +15,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn, cast
 
-from hibernate.api.boundaries import Boundary, CheckpointRequest, Request, cross_in_tool
+from hibernate.api.boundaries import Boundary, CheckpointRequest, Request, boundary_handler_in_tool
 from hibernate.api.tools import CurrentCall, ToolRequest, current_call
 from hibernate.capture.stack import swap_for_request
 from hibernate.contrib import _steps as steps
@@ -121,7 +121,7 @@ async def _attempt(
     attempt = _Attempt(call, tracker, {one.slot: one for one in past}, task, current._inner)
     attempt.unclaimed = {one.slot for one in past if one.is_binding}
     current._inner = attempt
-    cross_in_tool.set(attempt.cross)
+    boundary_handler_in_tool.set(attempt.cross)
     try:
         result = await work()
     except call.interrupt_types as interrupt:
@@ -162,7 +162,7 @@ class _Attempt:
         return await self.inner.call(request, current)
 
     def call_blocking(self, request: ToolRequest, current: CurrentCall) -> Any:
-        if cross_in_tool.get() is None:  # In a read of ours, which is one boundary.
+        if boundary_handler_in_tool.get() is None:  # In a read of ours, which is one boundary.
             return self.inner.call_blocking(request, current)
         return from_thread(self.tracker, self.cross(request))
 
@@ -216,13 +216,13 @@ class _Attempt:
 
     @contextlib.contextmanager
     def _busy(self) -> Iterator[None]:
-        token = cross_in_tool.set(None)
+        token = boundary_handler_in_tool.set(None)
         self.under_way += 1
         self.idle.clear()
         try:
             yield
         finally:
-            cross_in_tool.reset(token)
+            boundary_handler_in_tool.reset(token)
             self.under_way -= 1
             if not self.under_way:
                 self.idle.set()

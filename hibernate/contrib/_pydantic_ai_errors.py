@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_ai import ApprovalRequired, CallDeferred, ModelRetry, RunCancelled, ToolFailed
 
-from hibernate.api.error_classification import Verdict, judge_error
+from hibernate.api.error_classification import Verdict, classify_error
 from hibernate.contrib import _steps as steps
 from hibernate.contrib._extras import private
 
@@ -45,7 +45,7 @@ async def _result_unless_in_doubt(coro: Awaitable[Any]) -> Any:
         try:
             return await coro
         except Exception as error:
-            if is_for_model(error) and judge_error(error) is not Verdict.NOT_DONE:
+            if is_for_model(error) and classify_error(error) is not Verdict.NOT_DONE:
                 doubtful.append(error)
             raise
 

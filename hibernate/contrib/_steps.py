@@ -14,7 +14,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast, get_args
 from hibernate.api.boundaries import Boundary
 from hibernate.api.error_classification import control_flow_tests, has_timed_out
 from hibernate.api.tools import Tool, ToolRequest, adapt_calls, tool, unbound
-from hibernate.contrib._contexts import Changed, Watch
+from hibernate.contrib._contexts import Changed, ContextWatch
 from hibernate.errors import BadArgument
 from hibernate.frames import Resumable
 from hibernate.model.manifest import Effect
@@ -67,7 +67,7 @@ class _Step(ToolRequest):
 
     key: object
     shown: Mapping[str, Any]
-    watch: Watch | None = None
+    watch: ContextWatch | None = None
     place: tuple[object, ...] = field(default_factory=_place.get)
     kept: Kept[Any] | None = field(default=None, kw_only=True)
 
@@ -188,7 +188,15 @@ async def step(
         vars(STEP), effect=effect, approval=approval, timeout=timeout, reconciler=reconcile and reconciler
     )
     request = FrameworksStep(
-        like, (work,), {}, key, shown or {}, Watch(context), title=name, plain_tool=plain_tool, kept=kept
+        like,
+        (work,),
+        {},
+        key,
+        shown or {},
+        ContextWatch(context),
+        title=name,
+        plain_tool=plain_tool,
+        kept=kept,
     )
     return await Boundary[T](request)
 
@@ -254,7 +262,7 @@ def calling(
             name: value for name, value in request.named().items() if not isinstance(value, context_type)
         }
         takes_context = len(shown) < len(request.arguments())
-        watch = Watch(context) if takes_context else None
+        watch = ContextWatch(context) if takes_context else None
         key = shown if request.tool.approval else None  # An approval is of these very arguments.
         return _Step(request.tool, request.args, request.kwargs, key, shown, watch, kept=kept)
 

@@ -214,7 +214,7 @@ class _Turns:
         return task_part(self._run.key)
 
     async def _read(self, look: Callable[[Thread], T]) -> T:
-        return await asyncio.to_thread(lambda: self._saver._book(self._thread_id).read(look))
+        return await asyncio.to_thread(lambda: self._saver._log(self._thread_id).read(look))
 
     def _find_place(self, thread: Thread, left_at: str | None) -> tuple[bool, set[str]]:
         """Return whether the thread has this run's input, and the interrupts that have had their answers."""

@@ -44,14 +44,14 @@ class Heartbeat:
         sealed = backend.keys.store.seal(self._process.to_bytes(), _PLACE)
         with contextlib.suppress(RedisUnavailable):
             for_ms = round(backend.settings.lease_seconds * 1000)
-            cache.gauges.sign_in(self._name, sealed, now_ms=cache.now_ms(), for_ms=for_ms)
+            cache.gauges.write_heartbeat(self._name, sealed, now_ms=cache.now_ms(), for_ms=for_ms)
 
     def end(self) -> None:
         with contextlib.suppress(RedisUnavailable):
-            self._backend.cache.gauges.sign_out(self._name)
+            self._backend.cache.gauges.delete_heartbeat(self._name)
 
 
-def read_roster(backend: Backend) -> list[Process]:
+def read_heartbeats(backend: Backend) -> list[Process]:
     """Return the running workers and schedulers, by host and process id."""
     found = []
     for sealed in backend.cache.gauges.present():

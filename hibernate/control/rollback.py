@@ -91,7 +91,7 @@ def require_consent(effects: list[MadeEffect], action: str, remedy: str) -> None
         )
 
 
-def rewound(now: Manifest, then: Manifest, now_ms: int) -> Manifest:
+def rolled_back(now: Manifest, then: Manifest, now_ms: int) -> Manifest:
     """Return the manifest of an agent that goes on from the checkpoint `then`.
 
     The checkpoint's pending calls are left out, so that they get new keys and are approved anew.
@@ -127,7 +127,7 @@ def roll_back(
 ) -> Flush:
     """Return the flush that carries out a rollback. Nothing is changed until it runs.
 
-    `manifest` must come from `rewound`.
+    `manifest` must come from `rolled_back`.
     """
     effects, number = plan.effects[::-1] if compensate else [], plan.mark.number
     manifest.undo = [Undo(effect.call_id, effect._undo) for effect in effects if effect._undo]

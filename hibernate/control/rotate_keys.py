@@ -17,7 +17,7 @@ from hibernate.settings import Settings
 from hibernate.snapshot.sealing import Key
 from hibernate.storage.agent_key import key_object, rewrap_key
 from hibernate.storage.notes.maintenance import reseal_head
-from hibernate.storage.notes.namespace import Namespace, notebook_refs
+from hibernate.storage.notes.namespace import Namespace, namespace_refs
 from hibernate.storage.stored_agent import StoredAgent, agent_refs
 from hibernate.store.objects.interface import Store
 
@@ -113,7 +113,7 @@ def _reseal_notes(store: Store, keys: Keys, watch: Watch) -> tuple[int, list[str
     A namespace that the listing misses has yet to read the installation, so it will use the new keys.
     """
     count, damaged = 0, []
-    refs = iter(watch(_with_retries(lambda: list(notebook_refs(store)))))
+    refs = iter(watch(_with_retries(lambda: list(namespace_refs(store)))))
     with ThreadPoolExecutor(_THREADS) as threads:
         while namespaces := [Namespace(store, keys, ref) for ref in itertools.islice(refs, _BATCH)]:
             are_sound = list(threads.map(lambda namespace: _with_retries(reseal_head, namespace), namespaces))

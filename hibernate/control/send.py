@@ -14,7 +14,7 @@ from hibernate.snapshot.dump import dump_message, under_its_name
 from hibernate.snapshot.parcels import MAX_MESSAGE_BYTES
 from hibernate.snapshot.redaction_policy import UNOPENED, new_redactor
 from hibernate.storage.backend import Backend
-from hibernate.storage.purge import clear_out
+from hibernate.storage.purge import purge_remains
 from hibernate.storage.records.email_index import emails_in_message
 from hibernate.storage.records.subject_index import add_subjects
 from hibernate.storage.stored_agent import StoredAgent, newer_manifest
@@ -81,7 +81,7 @@ def post(
         number = None
     if number is None:
         # The agent may have been erased just before one of these writes, which must not be left behind.
-        clear_out(stored)
+        purge_remains(stored)
         raise _not_found(stored)
     return number
 

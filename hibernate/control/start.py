@@ -35,7 +35,7 @@ from hibernate.storage.backend import Backend
 from hibernate.storage.chunk_set import ChunkSet
 from hibernate.storage.flush import Flush
 from hibernate.storage.packs import Packs
-from hibernate.storage.purge import clear_out
+from hibernate.storage.purge import purge_remains
 from hibernate.storage.records.record import Recorder
 from hibernate.storage.records.source import RecordSource
 from hibernate.storage.stored_agent import StoredAgent
@@ -110,7 +110,7 @@ def start_agent(
         if not _create(stored, manifest, agent, start, source, options.spawn_key):
             summary, _ = stored.read_summary_or_tombstone()
     if isinstance(summary, Tombstone):
-        raise stays_taken(summary)
+        raise id_taken_error(summary)
     if summary and summary.agent != name and known_agent(summary.agent) is not agent:
         raise Conflict(
             f"This id belongs to a `{summary.agent}` agent, so `{name}` cannot have it. Use another id."
@@ -163,7 +163,7 @@ def _first_arguments(stored: StoredAgent, agent: Agent[..., Any] | None) -> Argu
             if stored.read_summary_or_tombstone()[1] == current.etag:
                 raise
     found, _ = stored.read_summary_or_tombstone()
-    raise stays_taken(found) if isinstance(found, Tombstone) else stored.gone("head")
+    raise id_taken_error(found) if isinstance(found, Tombstone) else stored.gone("head")
 
 
 def refuse_if_dropped(id: str) -> None:
@@ -174,7 +174,7 @@ def refuse_if_dropped(id: str) -> None:
         )
 
 
-def stays_taken(tombstone: Tombstone) -> WrongState:
+def id_taken_error(tombstone: Tombstone) -> WrongState:
     """Return the error for an id whose agent has expired or been erased."""
     fate = "was erased" if tombstone.erased else "ended and has expired"
     return WrongState(f"This id belonged to an agent that {fate}. It stays taken: use another.")
@@ -228,5 +228,5 @@ def _create(
     if winner := stored.read_head():
         chunks.packs.sweep(winner.head.generation, winner.head.packs)
     else:
-        clear_out(stored)
+        purge_remains(stored)
     return False

@@ -159,7 +159,7 @@ def _parts(node: ast.AST, site: Site | None) -> Sequence[_Part]:
 
 def _is_exit(site: Site) -> bool:
     """Tell whether a site is the await that leaves an `async with`."""
-    return site.label.awaited.startswith("exit ")
+    return site.awaited.startswith("exit ")
 
 
 def _method_call(owner: ast.expr, name: str) -> ast.Call:

@@ -25,17 +25,10 @@ _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 
 
 @dataclass(frozen=True)
-class Caption:
-    """The text by which messages and records name an await."""
-
-    awaited: str  # The awaited expression, as the source has it.
-
-
-@dataclass(frozen=True)
 class Site:
     """One await in a compiled function."""
 
-    label: Caption
+    awaited: str  # The awaited expression, as the source has it.
     span: Span
     needed: frozenset[str]  # The user's locals that may be read after it.
     hidden: dict[str, str]  # The hidden locals needed after it, by a key that survives edits elsewhere.
@@ -173,7 +166,7 @@ def _site(draft: Draft, node: ast.stmt, live: frozenset[str], own: set[str]) -> 
         if name in live or name in found.held:
             seen[hidden.key] += 1
             keys[f"{hidden.key} #{seen[hidden.key]}"] = name
-    return Site(Caption(found.awaited), found.span, live & own, keys)
+    return Site(found.awaited, found.span, live & own, keys)
 
 
 def _refuse_introspection(function: ast.AsyncFunctionDef, draft: Draft) -> None:

@@ -101,7 +101,7 @@ def save(frame: Frame[Any], leave_out: set[str]) -> SavedFrame:
         version=frame.function.version,
         outline=program.outline,
         number=frame.number,
-        awaited=site.label.awaited,
+        awaited=site.awaited,
         locals={name: frame.cells[name] for name in bound if name in kept},
         hidden={key: kept[name] for key, name in site.hidden.items() if name in kept},
         references=references,

@@ -6,7 +6,8 @@ The inner keys seal everything else in the store.
 from typing import NamedTuple
 
 from hibernate.errors import BadSetting, CorruptState, WrongKey
-from hibernate.keys.user_keys import STORE_KEY, VAULT_KEY, GivenKeys, UserKeys
+from hibernate.keys.generation import STORE_KEY, VAULT_KEY
+from hibernate.keys.user_keys import GivenKeys, UserKeys
 from hibernate.model.documents import Document, Model
 from hibernate.snapshot.sealing import KEY_BYTES, Key
 from hibernate.store.objects.interface import Store, Stored

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 from hibernate import log
 from hibernate.errors import BadSetting, CorruptState, HibernateError, StoreUnavailable, WrongKey
+from hibernate.keys.generation import VAULT_KEY
 from hibernate.keys.installation import Section, create_installation, is_new, read_installation
-from hibernate.keys.user_keys import VAULT_KEY, UserKeys, missing
-from hibernate.keys.user_keys import generate_keys as generate_keys
+from hibernate.keys.user_keys import UserKeys, missing
 from hibernate.settings import Settings
 from hibernate.snapshot.compression import Bytes
 from hibernate.snapshot.sealing import Key

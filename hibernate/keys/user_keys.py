@@ -2,24 +2,18 @@
 
 import contextlib
 import json
-import secrets
 from typing import NamedTuple
 
 from hibernate.errors import BadSetting, MissingKey
+from hibernate.keys.generation import STORE_KEY, VAULT_KEY, generate_keys
 from hibernate.settings import HOME, Settings
 from hibernate.snapshot.sealing import KEY_BYTES, Key
 from hibernate.store.objects.folder import FolderStore
 
-STORE_KEY, VAULT_KEY = "HIBERNATE_STORE_KEY", "HIBERNATE_VAULT_KEY"
 TRANSFER_KEY = "HIBERNATE_TRANSFER_KEY"
 KEY_FILE = HOME / "keys.json"
 OLD_KEYS = "old-keys-"
 _MEND_IT = "Mend it, and keep it until you have: a backup may hold older keys."
-
-
-def generate_keys() -> dict[str, str]:
-    """Return a new store key and a new vault key, by the names of their variables."""
-    return {name: secrets.token_hex(KEY_BYTES) for name in (STORE_KEY, VAULT_KEY)}
 
 
 class GivenKeys(NamedTuple):

@@ -17,14 +17,15 @@ from hibernate.runtime.state.context import current_copy, now
 from hibernate.settings import load_settings
 from hibernate.storage.backend import refuse_second_store, stand_ins
 from hibernate.storage.notes.edit import Edit
-from hibernate.storage.notes.namespace import Current, Namespace, notebook_ref
+from hibernate.storage.notes.namespace import Current, Namespace, namespace_ref
 from hibernate.storage.notes.pages import Entry
 from hibernate.storage.notes.sweep import sweep
 from hibernate.storage.notes.sweep_markers import is_due
 from hibernate.storage.notes.transaction import Transaction
 from hibernate.storage.notes.writes import Caller
 from hibernate.store.objects.folder import FolderStore
-from hibernate.store.objects.interface import Store, open_store
+from hibernate.store.objects.interface import Store
+from hibernate.store.objects.url import open_store
 from hibernate.timing import to_milliseconds
 
 P = ParamSpec("P")
@@ -36,7 +37,7 @@ _write_locks: weakref.WeakValueDictionary[tuple[object, str], asyncio.Lock] = we
 class Access:
     """The store, keys and clock through which one call of `Notes` reaches its namespace."""
 
-    book: Namespace
+    namespace: Namespace
 
     def __init__(self) -> None:
         self._copy = current_copy.get(None)
@@ -49,7 +50,7 @@ class Access:
             store, keys = backend.store, backend.keys
         else:
             store, keys = await asyncio.to_thread(_open_by_settings)
-        access.book = Namespace(store, keys, notebook_ref(keys, namespace))
+        access.namespace = Namespace(store, keys, namespace_ref(keys, namespace))
         return access
 
     async def io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -64,7 +65,7 @@ class Access:
         """Return what `read` finds in the namespace as it is now."""
 
         def read_and_sweep() -> T:
-            found = self.book.reading(read)
+            found = self.namespace.reading(read)
             self._sweep_if_due()
             return found
 
@@ -72,7 +73,7 @@ class Access:
 
     async def change(self, edit: Callable[[Edit], T]) -> T:
         """Apply `edit` to the namespace as one transaction, and return its result."""
-        change = Transaction(self.book, edit)
+        change = Transaction(self.namespace, edit)
 
         def apply_and_sweep() -> T:
             result = change.apply()
@@ -107,7 +108,7 @@ class Access:
     @contextlib.asynccontextmanager
     async def _write_lock(self) -> AsyncIterator[None]:
         """Let one writer on this loop go at a time, as several would only race, each holding a thread."""
-        lock = _write_locks.setdefault((asyncio.get_running_loop(), self.book.ref), asyncio.Lock())
+        lock = _write_locks.setdefault((asyncio.get_running_loop(), self.namespace.ref), asyncio.Lock())
         async with lock:
             yield
 
@@ -116,9 +117,9 @@ class Access:
 
         If this fails, the reminder stays for a scheduler to find.
         """
-        if is_due(reminder := self.book.last_reminder, now_ms := self.now_ms()):
+        if is_due(reminder := self.namespace.last_reminder, now_ms := self.now_ms()):
             with contextlib.suppress(HibernateError):
-                sweep(self.book, reminder, now_ms)
+                sweep(self.namespace, reminder, now_ms)
 
 
 def _open_by_settings() -> tuple[Store, Keys]:

@@ -102,11 +102,11 @@ async def put(
     if_version: int | None,
 ) -> Note:
     access, namespace = await Access.to(notes.namespace), notes.namespace
-    writer = Writer(access.book, access.caller("notes.put"), if_version, access.now_ms)
+    writer = Writer(access.namespace, access.caller("notes.put"), if_version, access.now_ms)
 
     def prepare() -> Entry:
         known = access.known_in([namespace, key, value, source, category])
-        return to_entry(access.book, namespace, key, value, source, category, known)
+        return to_entry(access.namespace, namespace, key, value, source, category, known)
 
     entry = await access.io(prepare)
     # Look for a receipt first, so that an embedder's failure cannot hide an earlier attempt's write.
@@ -126,7 +126,9 @@ async def _embed_and_put(notes: NotesOptions, access: Access, writer: Writer, en
     lasts_ms = None if seconds is None else round(seconds * 1000)
 
     def read_samples(current: Current) -> tuple[NotesHead, list[Entry]]:
-        pages = (access.book.contents(current, [page])[0] for page in current.head.pages if page.is_embedded)
+        pages = (
+            access.namespace.contents(current, [page])[0] for page in current.head.pages if page.is_embedded
+        )
         return current.head, samples_of(pages, access.now_ms())
 
     while True:
@@ -146,11 +148,11 @@ async def _embed_and_put(notes: NotesOptions, access: Access, writer: Writer, en
 @_retry_if_unknown
 async def delete(notes: NotesOptions, *, key: str, if_version: int | None) -> bool:
     access = await Access.to(notes.namespace)
-    writer = Writer(access.book, access.caller("notes.delete"), if_version, access.now_ms)
+    writer = Writer(access.namespace, access.caller("notes.delete"), if_version, access.now_ms)
 
     def delete_old_versions() -> None:
         with contextlib.suppress(StoreUnavailable):  # A client may lack the permission.
-            access.book.store.delete_history(f"{access.book.folder}/")
+            access.namespace.store.delete_history(f"{access.namespace.folder}/")
 
     if was_there := await access.change(lambda edit: writer.delete(edit, key)):
         await access.io(delete_old_versions)
@@ -160,7 +162,7 @@ async def delete(notes: NotesOptions, *, key: str, if_version: int | None) -> bo
 @tool(effect="read", name="notes.get")
 async def get(notes: NotesOptions, *, key: str, max_age: float | None) -> Note | None:
     access = await Access.to(notes.namespace)
-    entry = await access.read(lambda current: access.book.entry(current, access.book.digest(key)))
+    entry = await access.read(lambda current: access.namespace.entry(current, access.namespace.digest(key)))
     if entry is None or not _Filter(access.now_ms(), max_age=max_age).fits(entry):
         return None
     (note,) = await _to_notes(access, notes.namespace, [entry])
@@ -216,7 +218,7 @@ async def reembed(notes: NotesOptions) -> int:
 
 async def _read_all(access: Access) -> tuple[NotesHead, list[Contents]]:
     def read(current: Current) -> tuple[NotesHead, list[Contents]]:
-        return current.head, access.book.contents(current, current.head.pages)
+        return current.head, access.namespace.contents(current, current.head.pages)
 
     return await access.read(read)
 

@@ -11,7 +11,7 @@ from hibernate.runtime.state.context import current_copy, now
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.storage.records.effects import MadeEffect, effects_in
 from hibernate.storage.records.record import read_vault
-from hibernate.storage.records.trail import read_own_deeds
+from hibernate.storage.records.trail import read_own_audit_events
 from hibernate.timing import to_datetime
 
 _MAX_EFFECTS = 200
@@ -78,7 +78,7 @@ def _absences(manifest: Manifest) -> list[str]:
 
 def _effects(copy: WorkingCopy, manifest: Manifest) -> tuple[list[str], dict[str, int]]:
     """Return a line for each of the newest effects, and the number made by each tool. This blocks."""
-    audit_events = read_own_deeds(copy.chunks, manifest.trail)
+    audit_events = read_own_audit_events(copy.chunks, manifest.trail)
     returned = {details["call"] for _, event, details in audit_events if event == "returned"}
     # A model need not be warned of writes to notes, and they would crowd out a refund.
     made = [effect for effect in effects_in(audit_events) if effect.tool not in ("notes.put", "notes.delete")]

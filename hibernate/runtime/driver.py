@@ -194,7 +194,7 @@ class Driver:
         pending.is_asking = (call := manifest.calls.get(pending.slot)) is not None and call.needs_approval
         pending.has_inner_effects = call is not None and call.inner_since is not None
         if pending.watch:
-            pending.watch.has_rivals = any(other.watch for other in self._boundaries.values())
+            pending.watch.has_concurrent_calls = any(other.watch for other in self._boundaries.values())
         pending.cancels_seen = cancels_seen_by_task()
         if manifest.winding_down and pending.is_new:  # That ends if it catches the cancel and goes on.
             boundaries = (pending, *self._boundaries.values())

@@ -6,7 +6,7 @@ from hibernate import log
 from hibernate.api.agents import ErrorAction, Policy
 from hibernate.capture.call_keys import derive
 from hibernate.capture.exceptions import saveable_error
-from hibernate.control.rollback import RollbackPlan, plan_rollback, rewound, roll_back
+from hibernate.control.rollback import RollbackPlan, plan_rollback, roll_back, rolled_back
 from hibernate.control.unread import UNREAD_SIGNALS, with_unread
 from hibernate.errors import UnsaveableState, WrongState
 from hibernate.model import transitions
@@ -92,7 +92,7 @@ async def _roll_back(run: Execution, reason: str) -> State | CurrentHead:
     except WrongState as refusal:
         return transitions.stop(manifest, StopCode.ERROR, f"{reason} (It was not rolled back. {refusal})")
     now_ms = host.clock.now_ms()
-    new = rewound(copy.head.manifest, plan.then, now_ms)
+    new = rolled_back(copy.head.manifest, plan.then, now_ms)
     transitions.hold_after_rollback(new, manifest.failures, until_ms=_end_of_pause(copy))
     # So that after a restored backup, the same failure leads to the same keys.
     new.seed = derive(run.context.journal.keys.seed, "rollback")

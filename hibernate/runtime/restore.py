@@ -69,7 +69,7 @@ def fit_to_code(
 ) -> Start | Frame[Any]:
     """Fit loaded state to today's code, or raise `CodeChanged`. `hibernate check` uses this too."""
     refuse_if_tools_are_gone(manifest)
-    state = saved.carried_to(agent) if isinstance(saved, Start) else _frames(saved, manifest, shared)
+    state = saved.fitted_to(agent) if isinstance(saved, Start) else _frames(saved, manifest, shared)
     if not isinstance(saved, Start) and (unmatched := [one for one in lacking if type(one) is Unmatched]):
         assert isinstance(state, Frame)
         refuse_unmatched(unmatched, saved.frames, state.chain(), shared)

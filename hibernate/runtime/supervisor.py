@@ -12,7 +12,7 @@ from hibernate.runtime.process.host import wait_for_event
 from hibernate.runtime.process.leases import Lease, LeaseLost
 from hibernate.snapshot.redaction_policy import without_dropped
 from hibernate.tasks.idling import idling
-from hibernate.tasks.tracker import TURNS_TO_TRAVEL, waits_for_lock
+from hibernate.tasks.tracker import TURNS_TO_SETTLE, waits_for_lock
 
 _PATIENCE_SECONDS = 20  # For plain code to reach a boundary. Effects get as long as they need.
 _POLL_SECONDS = 0.1
@@ -97,7 +97,7 @@ class Supervisor:
         if self._seconds_to_linger() > 0 or not self._only_waits():
             return None
         # A task looks blocked while a result is on its way to it, which may be so at any one turn.
-        for _ in range(TURNS_TO_TRAVEL if len(self._context.tracker.tasks) > 1 else 0):
+        for _ in range(TURNS_TO_SETTLE if len(self._context.tracker.tasks) > 1 else 0):
             await asyncio.sleep(0)
             if not self._only_waits():
                 return None

@@ -28,7 +28,7 @@ from hibernate.runtime.state.journal import Journal
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.runtime.supervisor import Supervisor
 from hibernate.runtime.unload import Unloader
-from hibernate.snapshot.redaction_policy import policy, wakes_dropper
+from hibernate.snapshot.redaction_policy import policy, wake_dropper
 from hibernate.storage.lost_heads import reason_for
 from hibernate.storage.stored_agent import CurrentHead
 from hibernate.tasks.idling import idling
@@ -99,7 +99,7 @@ class Wake:
     async def _run_or_hand_back(self) -> Exception | None:
         unloader = self._unloader
         try:
-            wakes_dropper.set(dropper := policy().new_dropper())
+            wake_dropper.set(dropper := policy().new_dropper())
             inbox = await self._host.io(self._read)
             self._copy.recorder.dropper = dropper
             self._begin_observing()

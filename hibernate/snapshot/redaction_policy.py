@@ -24,7 +24,7 @@ _RULES, _DROP = "HIBERNATE_REDACT_RULES", "HIBERNATE_REDACT_DROP"
 UNOPENED: StandIns = dict.fromkeys((Lazy, Ref), lambda value, path: Marker(f"<{type(value).__name__}>"))
 
 # One for each wake, so that a value keeps its token for as long as the agent holds it.
-wakes_dropper: ContextVar[Dropper | None] = ContextVar("hibernate_dropper", default=None)
+wake_dropper: ContextVar[Dropper | None] = ContextVar("hibernate_dropper", default=None)
 
 
 class Policy(NamedTuple):
@@ -73,7 +73,7 @@ def _import_rules(address: str) -> Rules:
 
 
 def current_dropper() -> Dropper | None:
-    return wakes_dropper.get() or policy().new_dropper()
+    return wake_dropper.get() or policy().new_dropper()
 
 
 def new_redactor(vault: bytes | None = None, dropper: Dropper | None = None) -> Redactor:

@@ -17,7 +17,8 @@ from hibernate.storage.lost_heads import LostHead, read_or_miss, reason_for
 from hibernate.storage.pairing import Pairing
 from hibernate.storage.simulation import Simulation
 from hibernate.storage.stored_agent import StoredAgent
-from hibernate.store.objects.interface import Store, open_store
+from hibernate.store.objects.interface import Store
+from hibernate.store.objects.url import open_store
 from hibernate.store.redis import connection, embedded
 from hibernate.store.redis.cache import Cache, Release
 from hibernate.store.redis.index import Card

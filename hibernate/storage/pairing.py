@@ -283,7 +283,7 @@ class Pairing:
         challenged = (seen.claim or unclaimed).model_copy(update={"is_challenged": True})
         if challenged != seen.claim and not self._put(challenged, seen):
             return None
-        self._redis.ask_for_a_look()
+        self._redis.request_claim_check()
         log.info("claim_challenged", "Waiting to see whether other processes have this store and this Redis.")
         return challenged
 

@@ -16,7 +16,7 @@ _LAST_GENERATION = 10**10 - 1  # No worker's sweep, however late, deletes a pack
 _CHUNKS_AT_ONCE = 256
 
 
-def clear_out(stored: StoredAgent) -> bool:
+def purge_remains(stored: StoredAgent) -> bool:
     """Delete the agent's objects if its head is a tombstone, and return whether it is.
 
     Whoever may have written beside a tombstone calls this. Any number of calls may run at once.

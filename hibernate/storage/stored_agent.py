@@ -77,7 +77,7 @@ class StoredAgent:
     def open_chunk(self, name: str, sealed: Bytes) -> Chunk:
         return Chunk.from_bytes(self.open(name, sealed))
 
-    def read_head(self, *, or_logbook: bool = False) -> CurrentHead | None:
+    def read_head(self, *, or_log: bool = False) -> CurrentHead | None:
         """Return the head, or None if there is no such agent or it has expired or been erased.
 
         Raise `WrongState` for a log, unless logs are asked for.
@@ -99,7 +99,7 @@ class StoredAgent:
             if isinstance(self.read_summary_or_tombstone()[0], Tombstone):
                 return None
             raise
-        if current.manifest.queue == NO_QUEUE and not or_logbook:
+        if current.manifest.queue == NO_QUEUE and not or_log:
             raise not_an_agent(current.manifest.agent)
         return current
 

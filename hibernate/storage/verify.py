@@ -45,7 +45,7 @@ def _verify(stored: StoredAgent) -> Findings | None:
             return None
         if stored.store.get(import_mark(stored.ref)):
             raise UnreadableState("The agent's import has not finished. If it was cut off, run it again.")
-        current = stored.read_head(or_logbook=True)
+        current = stored.read_head(or_log=True)
         if current is None:
             if not _has_run(stored):
                 return None

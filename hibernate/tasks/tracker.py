@@ -18,7 +18,7 @@ from hibernate.snapshot.modules import is_users_file
 
 TaskTest = Callable[[asyncio.Task[Any]], bool]
 
-TURNS_TO_TRAVEL = 10  # Turns of the event loop in which a result passes through nested tasks and futures.
+TURNS_TO_SETTLE = 10  # Turns of the event loop in which a result passes through nested tasks and futures.
 _WRAPPERS = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow", "anext_awaitable")
 _WAITS_FOR_PEER = ("Event.wait", "Queue.get", "Queue.join", "TaskGroup.__aexit__")
 _ASYNC_LIBRARIES = ("asyncio.", "anyio.", "contextlib")
@@ -69,12 +69,12 @@ class TaskTracker(Stack):
         self.on_timer()
         if self.is_winding_down():
             self.timers_just_fired += 1
-            self.after_results_travel(count_down)
+            self.after_results_settle(count_down)
 
-    def after_results_travel(self, callback: Callable[[], None], turns: int = TURNS_TO_TRAVEL) -> None:
+    def after_results_settle(self, callback: Callable[[], None], turns: int = TURNS_TO_SETTLE) -> None:
         """Call back once results have had time to pass through nested tasks and futures."""
         if turns:
-            self.loop.call_soon(self.after_results_travel, callback, turns - 1)
+            self.loop.call_soon(self.after_results_settle, callback, turns - 1)
         else:
             callback()
 
@@ -108,7 +108,7 @@ class TaskTracker(Stack):
 
         One that is cancelled sooner leaves the coroutine that it wraps never awaited.
         """
-        for _ in range(TURNS_TO_TRAVEL):
+        for _ in range(TURNS_TO_SETTLE):
             unbegun = (task for task in self.others() if _is_unbegun(task))
             if not any(map(_is_in_library, unbegun)):
                 return
@@ -148,9 +148,9 @@ def outside_agent() -> contextvars.Context:
     return context
 
 
-async def let_results_travel() -> None:
+async def let_results_settle() -> None:
     """Yield to the event loop long enough for a result to pass through nested tasks and futures."""
-    for _ in range(TURNS_TO_TRAVEL):
+    for _ in range(TURNS_TO_SETTLE):
         await asyncio.sleep(0)
 
 

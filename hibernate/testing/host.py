@@ -14,7 +14,8 @@ from hibernate.storage.backend import Backend, cache_namespace
 from hibernate.storage.gc import FLUSHES_PER_COLLECTION
 from hibernate.storage.stored_agent import CurrentHead
 from hibernate.store.redis.cache import Cache, Release
-from hibernate.store.redis.commit_pipeline import Commit, CommitPipeline, Listener, Verdict
+from hibernate.store.redis.commit import Commit, Verdict
+from hibernate.store.redis.commit_pipeline import CommitPipeline, Listener
 from hibernate.store.redis.leasing import Grant
 
 P = ParamSpec("P")

@@ -6,7 +6,8 @@ from typing import Any
 import fakeredis
 from pydantic import SecretStr
 
-from hibernate.keys.keyring import generate_keys, unlock
+from hibernate.keys.generation import generate_keys
+from hibernate.keys.keyring import unlock
 from hibernate.runtime.process.clock import Clock
 from hibernate.settings import Settings
 from hibernate.storage.backend import Backend, open_cache

@@ -8,7 +8,7 @@ import pytest
 
 import hibernate
 from hibernate import Client, agent, run, tool
-from hibernate.keys.keyring import generate_keys
+from hibernate.keys.generation import generate_keys
 from hibernate.snapshot import unpickling
 from hibernate.storage.packs import Packs
 from support.servers import free_port

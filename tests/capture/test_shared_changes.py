@@ -2,7 +2,7 @@
 
 import pytest
 
-from hibernate.contrib._contexts import Watch
+from hibernate.contrib._contexts import ContextWatch
 from support.redeploying import LEDGER
 
 MODULE = """
@@ -92,7 +92,7 @@ def test_a_replay_does_not_repeat_a_change_to_a_part_of_a_modules_object(deploym
 def test_a_frameworks_context_keeps_a_list_that_loaded_as_itself(monkeypatch):
     monkeypatch.setattr("hibernate.contrib._contexts._shared", dict)
     context = {"items": [1]}
-    Watch(context).repeat({"items": context["items"]})
+    ContextWatch(context).repeat({"items": context["items"]})
     assert context == {"items": [1]}
 
 

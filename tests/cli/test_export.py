@@ -19,7 +19,7 @@ from hibernate.client.export import export_agent
 from hibernate.client.import_agent import import_agent
 from hibernate.control.send import post
 from hibernate.errors import BadExport
-from hibernate.keys.keyring import generate_keys
+from hibernate.keys.generation import generate_keys
 from hibernate.settings import load_settings
 from hibernate.storage.records.subject_index import find_holders
 from support import scanning

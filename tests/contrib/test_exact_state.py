@@ -223,7 +223,7 @@ def test_items_that_another_process_pickled_in_another_order_are_not_stored_agai
     graph = one_node(lambda state: None)
     graph.builder.compile(checkpointer=Shuffled()).invoke({"items": [{"one", "two"}]}, THREAD)
     assert graph.invoke({"items": [1]}, THREAD)["items"] == [{"one", "two"}, 1]
-    versions = graph.checkpointer._book("t").read(lambda thread: thread.versions)
+    versions = graph.checkpointer._log("t").read(lambda thread: thread.versions)
     assert sum(len(one.added) for key, one in versions.items() if key[1] == "items") == 2
 
 
@@ -262,6 +262,6 @@ def test_a_sessions_value_that_cannot_be_saved_is_named_and_nothing_is_written()
 def test_shared_state_of_format_1_opens_and_is_merged_with_new_values(monkeypatch):
     monkeypatch.setattr(_sessions, "_MOST_ENTRIES", 1)
     service, old = HibernateSessionService(), Entry(["revision"], [b'{"a": [1], "b": 2}'])
-    service._shared.book(_sessions.label("app", "shop")).write(lambda view: Change([old], [{}]))
+    service._shared.get_log(_sessions.label("app", "shop")).write(lambda view: Change([old], [{}]))
     session = asyncio.run(service.create_session(**SESSION, state={"app:b": (3,)}))
     assert session.state == {"app:a": [1], "app:b": (3,)}

@@ -89,7 +89,7 @@ class Dying(HibernateSaver):
     def _add(self, id, make, lingers):
         if self.is_doomed:
             if {loses_redis}:
-                self._shelf._backend.redis.flushall()
+                self._logs._backend.redis.flushall()
             os.kill(os.getpid(), signal.SIGKILL)
         super()._add(id, make, lingers=lingers)
 
@@ -110,7 +110,7 @@ class Dying(HibernateSaver):
     def _add(self, id, make, lingers):
         super()._add(id, make, lingers=False)
         # After each write that got further, as one that only repeats an interrupt does not.
-        thread = self._book(id).read(lambda thread: thread)
+        thread = self._log(id).read(lambda thread: thread)
         die_once(f"{len([*thread.all()])} {sum(map(len, thread.writes.values()))}")
 
 async def ask_twice(state):

@@ -9,7 +9,7 @@ import pytest
 
 import hibernate
 from hibernate.errors import CorruptState
-from hibernate.keys.keyring import generate_keys
+from hibernate.keys.generation import generate_keys
 from hibernate.scheduler.expiry import expire_if_due
 from hibernate.scheduler.rebuild import rebuild_if_needed
 from hibernate.storage.backend import open_backend

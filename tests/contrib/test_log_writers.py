@@ -6,8 +6,8 @@ import pytest
 
 import hibernate
 from hibernate.storage.backend import open_backend
-from hibernate.storage.logs.names import lives_called
-from hibernate.storage.logs.writers import logbooks_of, read_writers
+from hibernate.storage.logs.names import incarnations_called
+from hibernate.storage.logs.writers import logs_of, read_writers
 from support.golden import GOLDEN, install
 
 pytest.importorskip("langgraph")
@@ -63,7 +63,7 @@ def run(env, *threads, in_a_tool=None, session=None, id=None):
 
 
 def refs(backend, *names):
-    return sorted(lives_called(backend.store, backend.keys, name)[-1].ref for name in names)
+    return sorted(incarnations_called(backend.store, backend.keys, name)[-1].ref for name in names)
 
 
 def test_an_agent_owns_what_it_creates_under_any_name_but_not_the_state_that_sessions_share(env):
@@ -71,25 +71,25 @@ def test_an_agent_owns_what_it_creates_under_any_name_but_not_the_state_that_ses
     run(env, "another's")
     graph.update_state(on("a"), {"messages": ["An operator's edit."]})
     graph.checkpointer.prune(["b"])
-    assert logbooks_of(backend, [agent]) == (refs(backend, "a", "b", "c", "session/shop/u/s"), [])
+    assert logs_of(backend, [agent]) == (refs(backend, "a", "b", "c", "session/shop/u/s"), [])
 
 
 def test_a_thread_that_others_have_created_or_written_is_shared(env):
     graph.invoke({"messages": ["From a web server."]}, on("older"))
     first, second, backend = run(env, "both", "older"), run(env, "both"), open_backend()
     assert read_writers(backend.agent(*refs(backend, "both"))) == (first, (first, second))
-    assert logbooks_of(backend, [first]) == ([], refs(backend, "both", "older"))
-    assert logbooks_of(backend, [second]) == ([], refs(backend, "both"))
-    assert logbooks_of(backend, [first, second]) == (refs(backend, "both"), refs(backend, "older"))
+    assert logs_of(backend, [first]) == ([], refs(backend, "both", "older"))
+    assert logs_of(backend, [second]) == ([], refs(backend, "both"))
+    assert logs_of(backend, [first, second]) == (refs(backend, "both"), refs(backend, "older"))
 
 
 def test_a_name_that_is_used_again_has_a_new_owner(env):
     first, backend = run(env, "t", id="t"), open_backend()
     graph.checkpointer.delete_thread("t")
-    assert logbooks_of(backend, [first]) == ([], [])
+    assert logs_of(backend, [first]) == ([], [])
     second = run(env, "t")
-    assert logbooks_of(backend, [second]) == (refs(backend, "t"), [])
-    assert logbooks_of(backend, [first]) == ([], refs(backend, "t"))
+    assert logs_of(backend, [second]) == (refs(backend, "t"), [])
+    assert logs_of(backend, [first]) == ([], refs(backend, "t"))
 
 
 @pytest.mark.parametrize(
@@ -99,4 +99,4 @@ def test_in_format_1_an_agent_owns_what_has_its_id(site, monkeypatch, framework,
     example = GOLDEN.parents[1] / f"examples/{framework}_refunds.py"
     install(site, monkeypatch, GOLDEN / f"format-1/{framework}", example)
     with contextlib.closing(open_backend()) as backend:
-        assert logbooks_of(backend, [backend.keys.ref("case")]) == (refs(backend, name), [])
+        assert logs_of(backend, [backend.keys.ref("case")]) == (refs(backend, name), [])

@@ -12,7 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import hibernate
-from hibernate.keys.user_keys import KEY_FILE, STORE_KEY, VAULT_KEY, generate_keys
+from hibernate.keys.generation import STORE_KEY, VAULT_KEY, generate_keys
+from hibernate.keys.user_keys import KEY_FILE
 from support.rotating import BOTH, KeyChange, every_version, opened_by, opens, rotate, the_keys, the_store
 from support.servers import eventually, require
 from support.site import reaches, stop

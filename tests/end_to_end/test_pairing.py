@@ -14,7 +14,7 @@ import pytest
 
 import hibernate
 from hibernate import BadSetting, Client
-from hibernate.keys.keyring import generate_keys
+from hibernate.keys.generation import generate_keys
 from support.proxies import S3Proxy
 from support.servers import eventually
 from support.site import reaches, stop

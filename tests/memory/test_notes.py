@@ -206,7 +206,7 @@ def test_a_put_makes_the_same_requests_however_many_notes_there_are(site, monkey
 
 
 def test_pages_that_killed_writers_left_are_deleted(site, monkeypatch):
-    monkeypatch.setattr(change, "_STRAYS_EVERY", 3)
+    monkeypatch.setattr(change, "_ORPHANS_EVERY", 3)
     notes, book = Notes("team"), book_of("team")
     run(notes.put("k", 1))
     for name in ("000000000002-dead", "000000000004-on-its-way"):

@@ -10,7 +10,7 @@ from hibernate.memory import note_access
 from hibernate.settings import load_settings
 from hibernate.storage.notes import pages
 from hibernate.storage.notes import transaction as change
-from hibernate.store.objects.interface import open_store
+from hibernate.store.objects.url import open_store
 from support import scanning
 from support.noting import book_of, meddle
 from support.rotating import KeyChange, once_at

@@ -7,7 +7,7 @@ import pytest
 
 import hibernate
 from hibernate.control.preflight import check_redis
-from hibernate.keys.keyring import generate_keys
+from hibernate.keys.generation import generate_keys
 from hibernate.storage.verify import verify_agent
 from support.proxies import S3Proxy
 from support.servers import free_port

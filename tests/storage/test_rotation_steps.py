@@ -12,14 +12,16 @@ import pytest
 
 import hibernate
 from hibernate.keys import keyring as keys_module
+from hibernate.keys.generation import STORE_KEY, VAULT_KEY, generate_keys
 from hibernate.keys.installation import read_installation
-from hibernate.keys.keyring import generate_keys, unlock
-from hibernate.keys.user_keys import KEY_FILE, STORE_KEY, VAULT_KEY, UserKeys
+from hibernate.keys.keyring import unlock
+from hibernate.keys.user_keys import KEY_FILE, UserKeys
 from hibernate.model.head import Tombstone
 from hibernate.settings import load_settings
 from hibernate.storage.agent_key import create_key, key_object, read_key
 from hibernate.storage.stored_agent import StoredAgent
-from hibernate.store.objects.interface import Stored, open_store
+from hibernate.store.objects.interface import Stored
+from hibernate.store.objects.url import open_store
 from support.rotating import (
     KeyChange,
     Meddled,

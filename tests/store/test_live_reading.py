@@ -5,7 +5,7 @@ from pathlib import Path
 
 import boto3
 
-from hibernate.store.objects.interface import open_store
+from hibernate.store.objects.url import open_store
 from support.live_reading import files_under, versions_under
 
 

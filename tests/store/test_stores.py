@@ -9,7 +9,7 @@ import pytest
 from hibernate import BadSetting, StoreUnavailable
 from hibernate.control.preflight import check_store
 from hibernate.store.objects import folder
-from hibernate.store.objects.interface import open_store
+from hibernate.store.objects.url import open_store
 from support import servers
 
 

@@ -7,7 +7,7 @@ import fakeredis
 import pytest
 
 from hibernate.store.redis.cache import Cache, Release
-from hibernate.store.redis.commit_pipeline import Commit, Verdict
+from hibernate.store.redis.commit import Commit, Verdict
 from hibernate.store.redis.leasing import Leasing
 from hibernate.store.redis.queue import WakeQueues
 

@@ -6,7 +6,7 @@ import zlib
 import numpy
 
 from hibernate.memory import note_access
-from hibernate.storage.notes.namespace import Namespace, notebook_ref
+from hibernate.storage.notes.namespace import Namespace, namespace_ref
 from support.rotating import Meddled
 
 
@@ -20,7 +20,7 @@ def bag_of_words(texts, dimension=64):
 
 def book_of(namespace):
     store, keys = note_access._open_by_settings()
-    return Namespace(store, keys, notebook_ref(keys, namespace))
+    return Namespace(store, keys, namespace_ref(keys, namespace))
 
 
 def meddle(monkeypatch, **hooks):

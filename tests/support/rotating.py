@@ -5,10 +5,10 @@ import os
 
 from hibernate.control.rotate_keys import rotate_keys
 from hibernate.errors import CorruptState
-from hibernate.keys.keyring import check_keys, generate_keys, open_with_any
-from hibernate.keys.user_keys import STORE_KEY, VAULT_KEY
+from hibernate.keys.generation import STORE_KEY, VAULT_KEY, generate_keys
+from hibernate.keys.keyring import check_keys, open_with_any
 from hibernate.settings import load_settings
-from hibernate.store.objects.interface import open_store
+from hibernate.store.objects.url import open_store
 from support.live_reading import files_under, versions_under
 
 BOTH = (STORE_KEY, VAULT_KEY)

@@ -9,7 +9,7 @@ from hibernate.errors import CorruptState
 from hibernate.model.head import Tombstone
 from hibernate.snapshot.chunks import kind_of
 from hibernate.snapshot.revisions import Revisions
-from hibernate.storage.notes.namespace import Namespace, notebook_refs
+from hibernate.storage.notes.namespace import Namespace, namespace_refs
 from hibernate.storage.packs import Packs
 from hibernate.storage.records.audit import read_actions
 from hibernate.storage.stored_agent import StoredAgent, agent_refs
@@ -75,7 +75,7 @@ def _opened(site, wanted, *, exact):
                 with contextlib.suppress(CorruptState):  # What it is a delta of may have been collected.
                     yield Revisions(kind_of(name)).load(packs, name)
         if exact and found is summary:
-            yield stored.read_head(or_logbook=True).head.to_bytes()
+            yield stored.read_head(or_log=True).head.to_bytes()
             yield from (stored.read_message(n).value for n in range(1, stored.last_message(after=0) + 1))
 
 
@@ -93,7 +93,7 @@ def all_that_opens(site, server):
         for name, data in sealed:
             with contextlib.suppress(CorruptState):  # It is not sealed, or its key is gone.
                 parts.append(stored.open(name.decode(), data))
-    for ref in notebook_refs(backend.store):
+    for ref in namespace_refs(backend.store):
         book = Namespace(backend.store, backend.keys, ref)
         current = book.read_head()
         pages = book.contents(current, current.head.pages)

@@ -5,8 +5,8 @@ from typing import Any
 
 from hibernate.cli.demo.fleet import Fleet, demo_fleet
 from hibernate.cli.demo.ledger import ledger
-from hibernate.cli.inspect import show_record
 from hibernate.cli.output import print_json, say
+from hibernate.cli.record_view import show_record
 from hibernate.client import Handle
 from hibernate.client.records import read_record
 from hibernate.model.manifest import ENDED

@@ -159,7 +159,7 @@ class HibernateSessionService(BaseSessionService):
             await super().append_event(session, event)
 
     def _session_log(self, app: str, user: str, id: str) -> Log[SessionView]:
-        return self._sessions.book(label("session", app, user, id))
+        return self._sessions.get_log(label("session", app, user, id))
 
     def _read(self, app: str, user: str, id: str, config: GetSessionConfig | None) -> Session | None:
         log = self._session_log(app, user, id)
@@ -186,7 +186,7 @@ class HibernateSessionService(BaseSessionService):
         return session
 
     def _shared_state(self, scope: str, *owner: str) -> dict[str, Any]:
-        return _loaded(self._shared.book(label(scope, *owner)).read(lambda view: dict(view.state)))
+        return _loaded(self._shared.get_log(label(scope, *owner)).read(lambda view: dict(view.state)))
 
     def _share(self, log: Log[SessionView], app: str, user: str) -> None:
         """Copy a session's changes to the user's and the app's state.
@@ -197,7 +197,7 @@ class HibernateSessionService(BaseSessionService):
             for scope, owner in (("user", [app, user]), ("app", [app])):
                 if deltas[scope]:
                     change = functools.partial(SharedView.change, revision=revision, delta=deltas[scope])
-                    self._shared.book(label(scope, *owner)).write(change)
+                    self._shared.get_log(label(scope, *owner)).write(change)
             log.write(functools.partial(mark_shared, revision=revision))
 
 

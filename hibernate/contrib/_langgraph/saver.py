@@ -44,10 +44,10 @@ class HibernateSaver(BaseCheckpointSaver[str]):
 
     def __init__(self, *, serde: SerializerProtocol | None = None) -> None:
         super().__init__(serde=made_exact(serde or self.serde))
-        self._shelf = LogCache(Thread)
+        self._logs = LogCache(Thread)
 
     def close(self) -> None:
-        self._shelf.close()
+        self._logs.close()
 
     def get_next_version(self, current: str | int | float | None, channel: None) -> str:
         # The random part tells apart the versions of two forks.
@@ -60,7 +60,7 @@ class HibernateSaver(BaseCheckpointSaver[str]):
             saved = thread.find(namespace, get_checkpoint_id(config))
             return saved and self._tuple(id, thread, saved)
 
-        return self._book(id).read(look)
+        return self._log(id).read(look)
 
     def list(
         self,
@@ -83,7 +83,7 @@ class HibernateSaver(BaseCheckpointSaver[str]):
 
         found: builtins.list[tuple[str, Thread, Saved]] = []
         for id in [str(wanted["thread_id"])] if "thread_id" in wanted else self._ids_in(_KIND):
-            thread, all_saved = self._book(id).read(lambda thread: (thread, [*thread.all()]))
+            thread, all_saved = self._log(id).read(lambda thread: (thread, [*thread.all()]))
             found += [(id, thread, saved) for saved in all_saved]
         found.sort(key=lambda one: one[2].id, reverse=True)
         newest = (self._tuple(*one) for one in found if matches(one[2]))
@@ -109,7 +109,7 @@ class HibernateSaver(BaseCheckpointSaver[str]):
             found["writes"] = [(one.task, channel, self._load(one.value)) for one in reversed(newest_first)]
             return found
 
-        return self._book(id).read(lambda thread: {name: history(thread, name) for name in channels})
+        return self._log(id).read(lambda thread: {name: history(thread, name) for name in channels})
 
     def put(
         self,
@@ -120,7 +120,7 @@ class HibernateSaver(BaseCheckpointSaver[str]):
     ) -> RunnableConfig:
         (id, namespace), values = _address(config), checkpoint["channel_values"]
         versions = checkpoint["channel_versions"]
-        changed, about = self._book(id).keepable(
+        changed, about = self._log(id).keepable(
             (
                 {name: values[name] for name in new_versions if name in values},
                 get_checkpoint_metadata(config, metadata),
@@ -142,7 +142,7 @@ class HibernateSaver(BaseCheckpointSaver[str]):
             rest=self._dump({**checkpoint, "channel_values": None, "channel_versions": None}),
             metadata=self._dump_named("A checkpoint's metadata", about),
         )
-        log = self._book(id)
+        log = self._log(id)
 
         def make(thread: Thread) -> Entry:
             # It has only the channels that changed, so the others would silently be lost.
@@ -157,7 +157,7 @@ class HibernateSaver(BaseCheckpointSaver[str]):
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         (id, namespace), rows = _address(config), []
-        named = self._book(id).keepable(
+        named = self._log(id).keepable(
             [
                 {channel: self._saveable_error(value) if channel == ERROR else value}
                 for channel, value in writes
@@ -174,7 +174,7 @@ class HibernateSaver(BaseCheckpointSaver[str]):
         self._add(id, lambda thread: thread.writes_entry(place, rows), lingers=True)
 
     def delete_thread(self, thread_id: str) -> None:
-        self._book(thread_id).delete()
+        self._log(thread_id).delete()
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Delete these runs' checkpoints, except any from which another run's rebuilds a delta channel."""
@@ -183,9 +183,9 @@ class HibernateSaver(BaseCheckpointSaver[str]):
             self._keep(id, lambda thread: [saved for saved in thread.all() if runs.isdisjoint(saved.runs)])
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        entries = self._book(source_thread_id).read(lambda thread: thread.entries(lambda place: True))
+        entries = self._log(source_thread_id).read(lambda thread: thread.entries(lambda place: True))
         if entries and str(source_thread_id) != str(target_thread_id):
-            log = self._book(target_thread_id)
+            log = self._log(target_thread_id)
             log.write(lambda thread: self._change(log, entries))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
@@ -237,15 +237,15 @@ class HibernateSaver(BaseCheckpointSaver[str]):
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         await writing(self.prune, thread_ids, strategy=strategy)
 
-    def _book(self, thread_id: object) -> Log[Thread]:
+    def _log(self, thread_id: object) -> Log[Thread]:
         id = check_name(str(thread_id), "A thread's id")
-        return self._shelf.book(Label(THREAD + id, _KIND, id))
+        return self._logs.get_log(Label(THREAD + id, _KIND, id))
 
     def _ids_in(self, group: str) -> builtins.list[str]:
-        return [name.removeprefix(THREAD) for name in self._shelf.names_in(group)]
+        return [name.removeprefix(THREAD) for name in self._logs.names_in(group)]
 
     def _add(self, id: str, make: Callable[[Thread], Entry | None], *, lingers: bool) -> None:
-        log = self._book(id)
+        log = self._log(id)
         log.batcher.add(
             lambda one: self._change(log, [entry]) if (entry := make(one)) else None, lingers=lingers
         )
@@ -258,7 +258,7 @@ class HibernateSaver(BaseCheckpointSaver[str]):
 
     def _keep(self, id: str, choose: Callable[[Thread], builtins.list[Saved]]) -> None:
         """Rewrite a thread with only the chosen checkpoints, and the ancestors that they need."""
-        log = self._book(id)
+        log = self._log(id)
 
         def without_the_rest(thread: Thread) -> Change | None:
             kept = thread.with_ancestors(choose(thread))

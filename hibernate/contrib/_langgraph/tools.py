@@ -21,7 +21,7 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt, is_invalid_resume
 from langgraph.prebuilt import ToolNode, tool_node
 from pydantic import ValidationError
 
-from hibernate.api.boundaries import cross_in_tool
+from hibernate.api.boundaries import boundary_handler_in_tool
 from hibernate.api.tools import Tool, running_call
 from hibernate.contrib import _steps as steps
 from hibernate.contrib._extras import private
@@ -171,7 +171,7 @@ def _refuse_after_inner_effect(consume: bool = False) -> None:
     `interrupt()` calls this just before it raises.
     """
     inner = getattr(running_call.get(None), "_inner", None)
-    if cross_in_tool.get() is None and getattr(inner, "made_any", False):
+    if boundary_handler_in_tool.get() is None and getattr(inner, "made_any", False):
         raise BadArgument(
             "A @hibernate.tool cannot call interrupt() after another tool's effect, which it would repeat. "
             "Ask first, or make it @hibernate.resumable."

@@ -33,7 +33,7 @@ class LogCache(Generic[V]):
         self._backend: Backend | None = None
         self._stand_in: Backend | None = None
 
-    def book(self, label: Label) -> Log[V]:
+    def get_log(self, label: Label) -> Log[V]:
         """Return the log with this label, which need not exist in the store yet."""
         with self._lock:
             backend, logs = self._connect(), self._logs
@@ -50,7 +50,7 @@ class LogCache(Generic[V]):
             backend = self._connect()
 
         def name_of(ref: str) -> str | None:
-            current = backend.agent(ref).read_head(or_logbook=True)
+            current = backend.agent(ref).read_head(or_log=True)
             return current.manifest.tags["name"] if current else None
 
         return filter(None, at_once(name_of, group_members(backend.store, backend.keys, group)))

@@ -15,14 +15,14 @@ from hibernate.errors import CorruptState, StoreUnavailable, Unavailable, Unread
 from hibernate.model.head import Tombstone
 from hibernate.runtime.state.context import current_copy
 from hibernate.snapshot.dump import dump_value
-from hibernate.snapshot.redaction_policy import policy, wakes_dropper
+from hibernate.snapshot.redaction_policy import policy, wake_dropper
 from hibernate.storage.backend import Backend
 from hibernate.storage.logs.entries import Change, Entry, Tail
 from hibernate.storage.logs.names import count_incarnations, incarnation, is_conversation
 from hibernate.storage.logs.writers import Writers, written_by
 from hibernate.storage.lost_heads import read_or_miss
 from hibernate.storage.packs import Packs
-from hibernate.storage.purge import clear_out
+from hibernate.storage.purge import purge_remains
 from hibernate.storage.records.subject_index import join_group
 from hibernate.storage.stored_agent import CurrentHead
 from hibernate.timing.backoff import Backoff
@@ -107,7 +107,7 @@ class Log(Generic[V]):
             return value
         with self._lock:
             context = contextvars.copy_context()
-            context.run(wakes_dropper.set, self._dropper)  # So that a value keeps its token.
+            context.run(wake_dropper.set, self._dropper)  # So that a value keeps its token.
             kept: T = context.run(dump_value, value, f"The state of a {self._label.kind}").unwrap()
             return kept
 
@@ -122,7 +122,7 @@ class Log(Generic[V]):
                     return None
                 tombstone = Tombstone(at_ms=time.time_ns() // 10**6)
                 if self._tombstone() or self._stored.write_tombstone(tombstone, replacing=head and head.etag):
-                    clear_out(self._stored)
+                    purge_remains(self._stored)
                     self._update_index()
                     return self._refresh()
 
@@ -161,7 +161,7 @@ class Log(Generic[V]):
                 raise
         if not (written and writer):
             self._should_sweep |= bool(writer and writer.has_written_packs)
-            clear_out(stored)  # If a tombstone won the race, delete what was written beside it.
+            purge_remains(stored)  # If a tombstone won the race, delete what was written beside it.
             return False
         (self._current, self._tail), self._writer = written, writer
         self._packs.relist(self._current.head.packs)
@@ -186,10 +186,10 @@ class Log(Generic[V]):
     def _refresh(self) -> None:
         """Bring the view up to date with the store, moving on to the next incarnation if this one is gone."""
         while True:
-            current = self._stored.read_head(or_logbook=True)
+            current = self._stored.read_head(or_log=True)
             if current is None and (tombstone := self._tombstone()):
                 if not tombstone.emptied:  # Its deletion was cut off.
-                    clear_out(self._stored)
+                    purge_remains(self._stored)
                 store, keys = self._backend.store, self._backend.keys
                 newest = count_incarnations(store, keys, self._label.name) - 1
                 self.was_erased = tombstone.erased

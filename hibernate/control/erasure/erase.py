@@ -8,8 +8,8 @@ from hibernate.errors import BadArgument, CorruptState, NewerFormat, UnreadableS
 from hibernate.model.head import Summary, Tombstone
 from hibernate.model.messages import Message
 from hibernate.storage.backend import Backend
-from hibernate.storage.logs.names import lives_called, owned_by
-from hibernate.storage.purge import clear_out, destroy_key
+from hibernate.storage.logs.names import incarnations_called, owned_by
+from hibernate.storage.purge import destroy_key, purge_remains
 from hibernate.storage.records.audit import add_action
 from hibernate.storage.records.subject_index import group_members
 from hibernate.storage.stored_agent import StoredAgent
@@ -24,7 +24,7 @@ def what_to_keep(everything: bool, keep_record: bool) -> Keep:
     return "nothing" if everything else "record" if keep_record else "audit"
 
 
-def bury(backend: Backend, ref: str, keep: Keep, by: str | None) -> None:
+def begin_removal(backend: Backend, ref: str, keep: Keep, by: str | None) -> None:
     """Write an agent's tombstone and destroy its key, which stops it and wakes no other agent.
 
     This is the first part of an erasure, and `finish_removal` is the second.
@@ -77,7 +77,7 @@ def finish_removal(backend: Backend, ref: str) -> bool:
                 ref=tombstone.parent,
                 error=error,
             )
-    return clear_out(stored)
+    return purge_remains(stored)
 
 
 def read_even_if_damaged(stored: StoredAgent) -> tuple[Summary | Tombstone | None, str | None]:
@@ -101,10 +101,10 @@ def exists(stored: StoredAgent) -> bool:
     return any(stored.store.get_range(name, 0, 1) is not None for name in names)
 
 
-def logbooks_called(backend: Backend, id: str) -> list[str]:
+def logs_called(backend: Backend, id: str) -> list[str]:
     """Return the refs of the logs that are erased with this id, except for those that were deleted."""
     owned = map(backend.agent, group_members(backend.store, backend.keys, owned_by(id)))
-    logs = [*lives_called(backend.store, backend.keys, id), *owned]
+    logs = [*incarnations_called(backend.store, backend.keys, id), *owned]
     found = {one.ref: read_even_if_damaged(one)[0] for one in logs}
     return [
         ref

@@ -22,7 +22,7 @@ from hibernate.snapshot.inert import OPENED, Mixed, Piece, pieces_of
 from hibernate.snapshot.redaction_policy import new_redactor
 from hibernate.storage.backend import Backend
 from hibernate.storage.stored_agent import StoredAgent
-from hibernate.store.redis.unflushed import read_unstored
+from hibernate.store.redis.unflushed import read_unflushed
 
 T = TypeVar("T")
 
@@ -169,14 +169,14 @@ def _reading(backend: Backend, ref: str, read: Callable[[Contents, Manifest], T]
     """
     stored = backend.agent(ref)
     for _ in range(_TRIES):
-        unstored = read_unstored(backend.cache.scripts, ref)
-        if (current := stored.read_head(or_logbook=True)) is None:
+        unstored = read_unflushed(backend.cache.scripts, ref)
+        if (current := stored.read_head(or_log=True)) is None:
             return None
         try:
             return read(Contents(stored, current.head, unstored), current.manifest)
         except CorruptState:  # A flush may have moved or dropped what this was reading.
             is_same = read_even_if_damaged(stored)[1] == current.etag
-            if is_same and read_unstored(backend.cache.scripts, ref).manifest == unstored.manifest:
+            if is_same and read_unflushed(backend.cache.scripts, ref).manifest == unstored.manifest:
                 raise
     raise _KeptChanging
 

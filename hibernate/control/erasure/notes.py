@@ -16,7 +16,7 @@ from hibernate.snapshot.parcels import Parcel
 from hibernate.snapshot.redaction_policy import new_redactor
 from hibernate.storage.notes.edit import Edit
 from hibernate.storage.notes.head import NotesHead
-from hibernate.storage.notes.namespace import Current, Namespace, notebook_ref, notebook_refs
+from hibernate.storage.notes.namespace import Current, Namespace, namespace_ref, namespace_refs
 from hibernate.storage.notes.pages import Entry
 from hibernate.storage.notes.sweep import delete_leftovers
 from hibernate.storage.notes.transaction import Transaction
@@ -29,7 +29,7 @@ Verdict = Literal["erase", "clear source", "shared", "stay"] | Match
 
 
 @dataclass
-class Held:
+class NotesFound:
     """What one namespace has of a person. Its name and its notes' keys are redacted."""
 
     ref: str
@@ -63,13 +63,13 @@ class NoteSearch:
         self._confirmed, self._shared = {*confirmed, *shared}, shared
         self.searched = 0
 
-    def find(self) -> list[Held]:
+    def find(self) -> list[NotesFound]:
         """Return what each namespace has of the person, and the namespaces that are too damaged to tell."""
-        refs = list(notebook_refs(self._store))
+        refs = list(namespace_refs(self._store))
         self.searched = len(refs)
         return list(filter(None, at_once(lambda ref: self._search(self._open(ref)), refs)))
 
-    def erase(self, found: list[Held], now_ms: int) -> None:
+    def erase(self, found: list[NotesFound], now_ms: int) -> None:
         """Erase what `find` returned. This is safe to repeat.
 
         Old versions are deleted in every namespace, since a replaced note may have named the person.
@@ -78,22 +78,22 @@ class NoteSearch:
             if held.changes:
                 self._remove(self._open(held.ref), held.whole, now_ms)
         damaged = {held.ref for held in found if held.damaged and not held.whole}
-        refs = [ref for ref in notebook_refs(self._store) if ref not in damaged]
+        refs = [ref for ref in namespace_refs(self._store) if ref not in damaged]
         at_once(lambda ref: delete_leftovers(self._open(ref)), refs)
 
     def _open(self, ref: str) -> Namespace:
         return Namespace(self._store, self._keys, ref)
 
-    def _search(self, namespace: Namespace) -> Held | None:
+    def _search(self, namespace: Namespace) -> NotesFound | None:
         subject = self._subject
-        held = Held(namespace.ref, whole=namespace.ref == notebook_ref(namespace.keys, subject.value))
+        held = NotesFound(namespace.ref, whole=namespace.ref == namespace_ref(namespace.keys, subject.value))
 
         def read(current: Current) -> None:
             nonlocal held
             head = current.head
             is_named = bool(head.pages) and subject.may_be_in_id(head.namespace)
             named = match_of_name(subject, head.namespace) if is_named else Match.NONE
-            held = Held(namespace.ref, whole=self._is_sure(namespace, named))
+            held = NotesFound(namespace.ref, whole=self._is_sure(namespace, named))
             lists = {"erase": held.keys, "clear source": held.sources, "shared": held.shared}
             for entry in (
                 entry for page in namespace.contents(current, head.pages) for entry in page.entries
@@ -113,7 +113,7 @@ class NoteSearch:
         try:
             namespace.reading(read)
         except UnreadableState:
-            held = Held(namespace.ref, whole=held.whole, damaged=True)
+            held = NotesFound(namespace.ref, whole=held.whole, damaged=True)
         return held if held.damaged or held.namespace is not None else None
 
     def _is_sure(self, namespace: Namespace, match: Match) -> bool:

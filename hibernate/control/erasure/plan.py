@@ -8,8 +8,8 @@ from hibernate.control.erasure.match import Finding, examine
 from hibernate.control.erasure.search import Search
 from hibernate.redact.subject import Match
 from hibernate.storage.backend import Backend
-from hibernate.storage.logs.writers import logbooks_of
-from hibernate.storage.purge import clear_out
+from hibernate.storage.logs.writers import logs_of
+from hibernate.storage.purge import purge_remains
 from hibernate.storage.records.subject_index import group_members, join_group
 
 HOLDS_OTHERS = "it also holds other people's values of this kind"
@@ -75,7 +75,7 @@ class Planner:
             join_group(self._backend.agent(ref), self._chosen)
         for ref in plan.shared.keys() - self._search.findings.keys():
             join_group(self._backend.agent(ref), self._spared)
-            clear_out(self._backend.agent(ref))  # It may have been erased meanwhile.
+            purge_remains(self._backend.agent(ref))  # It may have been erased meanwhile.
 
     def _place_match(self, plan: Plan, ref: str, finding: Finding) -> None:
         choices = self._choices
@@ -108,7 +108,7 @@ class Planner:
                     self._place_dependent(plan, child, may_be_detached=ref in gone)
                     if is_removed(backend.agent(child), "record"):
                         gone.add(child)
-        logs = logbooks_of(backend, plan.erase)
+        logs = logs_of(backend, plan.erase)
         for ref in set(logs.own).difference(plan.erase):
             self._place_dependent(plan, ref)
         for ref in set(logs.shared).difference(plan.erase):

@@ -7,18 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
-from hibernate.control.erasure.erase import exists, logbooks_called, read_even_if_damaged
+from hibernate.control.erasure.erase import exists, logs_called, read_even_if_damaged
 from hibernate.control.erasure.match import Finding, emails_held, examine, is_in_redis, search
 from hibernate.errors import UnreadableState
 from hibernate.model.head import Tombstone
 from hibernate.redact.subject import Match, Subject
 from hibernate.storage.backend import Backend
-from hibernate.storage.purge import clear_out
+from hibernate.storage.purge import purge_remains
 from hibernate.storage.records.email_index import as_known, has_every_email, mark_index
 from hibernate.storage.records.subject_index import add_missing_subjects, find_holders, listed_digests
 from hibernate.storage.stored_agent import StoredAgent, agent_refs
 from hibernate.store.objects.folder import FolderStore
-from hibernate.store.redis.unflushed import refs_with_unstored
+from hibernate.store.redis.unflushed import refs_with_unflushed
 
 T = TypeVar("T")
 Progress = Callable[[str, int, int], None]
@@ -68,7 +68,7 @@ class Search:
         """Add what the index and Redis have now."""
         backend, subject, value = self._backend, self.subject, self.subject.email or self.subject.value
         # Redis first: an agent is in the index before it leaves Redis's list.
-        live = sorted(refs_with_unstored(backend.cache.scripts))
+        live = sorted(refs_with_unflushed(backend.cache.scripts))
         self.searched.in_redis = max(self.searched.in_redis, len(live))
         holding = [
             ref
@@ -76,7 +76,7 @@ class Search:
             if holds
         ]
         indexed = set(find_holders(backend.store, backend.keys, value))
-        named = {*logbooks_called(backend, subject.value)}
+        named = {*logs_called(backend, subject.value)}
         named.update(ref for ref in [backend.keys.ref(subject.value)] if exists(backend.agent(ref)))
         # One that could not be read may only have been starting, so it is examined again.
         unread = [ref for ref, finding in self.findings.items() if not finding.match]
@@ -146,7 +146,7 @@ def _reindex(backend: Backend, ref: str) -> bool:
     stored = backend.agent(ref)
     try:
         if add_missing_subjects(stored, as_known(emails_held(backend, ref))):
-            clear_out(stored)  # It may have been erased meanwhile.
+            purge_remains(stored)  # It may have been erased meanwhile.
         written_ms = stored.written_in_format_1_at_ms()
     except UnreadableState:
         return False

@@ -16,7 +16,7 @@ from hibernate.runtime.boundary.pending import PendingBoundary
 from hibernate.runtime.state.journal import Journal
 from hibernate.runtime.state.journal_entries import Entry
 from hibernate.tasks.idling import idling
-from hibernate.tasks.tracker import TaskTracker, let_results_travel, waits_for_lock, waits_for_timer_or_lock
+from hibernate.tasks.tracker import TaskTracker, let_results_settle, waits_for_lock, waits_for_timer_or_lock
 
 Task = asyncio.Task[Any]
 
@@ -105,14 +105,14 @@ class Replay:
                 watch.is_disturbed |= pairs is None or not all(old.is_same(new) for old, new in pairs)
 
         if watches:
-            self._tracker.after_results_travel(compare)
+            self._tracker.after_results_settle(compare)
 
     async def _stays_at_rest(self, watch: Watch) -> bool:
         """Tell whether the tasks are at rest. It looks twice, as a result may be on its way to one."""
         if not self._is_at_rest(watch.passes_sleepers):
             return False
         if len(self._tracker.tasks) > 1:
-            await let_results_travel()
+            await let_results_settle()
         return self._is_at_rest(watch.passes_sleepers) and not (watch.passes_sleepers and watch.is_disturbed)
 
     def _is_at_rest(self, passes_sleepers: bool) -> bool:
@@ -141,7 +141,7 @@ class Replay:
         now = asyncio.get_running_loop().time
         since, was_stuck = now(), False
         while self._waiters:
-            await let_results_travel()
+            await let_results_settle()
             waiter = self._waiters[0]
             if self._tracker.has_timers() and any(
                 other.cancelled and not other.go.done() for other in self._waiters

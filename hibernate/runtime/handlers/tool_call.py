@@ -11,8 +11,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from hibernate.api.error_classification import Verdict, judge_error
-from hibernate.api.tools import NOT_DONE, CurrentCall, ToolRequest, led_by
+from hibernate.api.error_classification import Verdict, classify_error
+from hibernate.api.tools import NOT_DONE, CurrentCall, ToolRequest, prepend_argument
 from hibernate.capture.exceptions import saveable_error
 from hibernate.capture.stack import context_of_call, swap_for_request
 from hibernate.errors import (
@@ -313,7 +313,7 @@ class ToolCall:
 
     def _verdict(self, error: BaseException) -> Verdict:
         settled = {id(one) for one in self._inner.not_done} if self._inner else set()
-        return judge_error(
+        return classify_error(
             error, lambda one: isinstance(one, self._tool.not_done_on), lambda one: id(one) in settled
         )
 
@@ -365,7 +365,7 @@ class ToolCall:
         """Ask `reconcile`. Return the call's outcome, or None if the answer is `NOT_DONE`."""
         assert self._tool.reconciler is not None
         request = self._request
-        args = led_by(self._call.key, request.args, self._tool.reconciler)
+        args = prepend_argument(self._call.key, request.args, self._tool.reconciler)
         work = functools.partial(self._tool.reconciler, *args, **request.kwargs)
         for tries in range(_RECONCILE_TRIES):
             await asyncio.sleep(_RETRY_SECONDS.pause(tries) - _RETRY_SECONDS.first)

@@ -25,7 +25,7 @@ from hibernate.storage.records.record import Recorder
 from hibernate.storage.records.source import RecordSource
 from hibernate.storage.records.trail import extended
 from hibernate.storage.stored_agent import CurrentHead, StoredAgent, newer_manifest
-from hibernate.store.redis.commit_pipeline import Commit, Verdict
+from hibernate.store.redis.commit import Commit, Verdict
 
 _QUICK_BYTES = 2**17  # Up to this much is sealed on the event loop.
 _BULK_BYTES = 4 * 2**20  # More than this goes straight to the store.

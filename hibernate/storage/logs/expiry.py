@@ -17,7 +17,7 @@ def has_expired(backend: Backend, ref: str, summary: Summary, now_ms: int) -> bo
         seconds is not None and seconds <= idle_seconds
         for seconds in (settings.expire_seconds, settings.thread_expire_seconds)
     )
-    current = backend.agent(ref).read_head(or_logbook=True) if as_owned or as_unowned else None
+    current = backend.agent(ref).read_head(or_log=True) if as_owned or as_unowned else None
     if current is None or not is_conversation(current.manifest.tags["name"]):
         return False
     writers = Writers.from_tags(current.manifest.tags)

@@ -48,7 +48,7 @@ def count_incarnations(store: Store, keys: Keys, name: str) -> int:
     return bisect.bisect_left(range(high), True, lo=low, key=is_unused)
 
 
-def lives_called(store: Store, keys: Keys, id: str) -> list[StoredAgent]:
+def incarnations_called(store: Store, keys: Keys, id: str) -> list[StoredAgent]:
     """Return every incarnation of the log with this thread id or this name, oldest first."""
     for name in (THREAD + id, id):
         if count := count_incarnations(store, keys, name):

@@ -52,11 +52,11 @@ def read_writers(log: StoredAgent) -> Writers | None:
 
     This needs the vault key, and may raise `CorruptState`.
     """
-    current = log.read_head(or_logbook=True)
+    current = log.read_head(or_log=True)
     return Writers.from_tags(current.manifest.tags) if current else None
 
 
-def logbooks_of(backend: Backend, agent_refs: Collection[str]) -> AgentLogs:
+def logs_of(backend: Backend, agent_refs: Collection[str]) -> AgentLogs:
     """Find the threads and sessions of these agents, taken together, without a scan.
 
     Format 1 links them only by the agent's id, so those are found only while the agent has its key.
@@ -86,7 +86,7 @@ def _named_after(backend: Backend, agent_ref: str) -> Iterator[str]:
     """Yield the refs of the threads and sessions that have the agent's id."""
     current = None
     with contextlib.suppress(CorruptState):
-        current = backend.agent(agent_ref).read_head(or_logbook=True)
+        current = backend.agent(agent_ref).read_head(or_log=True)
     if current and current.manifest.queue:
         store, keys, id = backend.store, backend.keys, current.manifest.id
         for number in range(count_incarnations(store, keys, THREAD + id)):

@@ -176,9 +176,9 @@ class Namespace:
                 total -= cache.popitem(last=False)[1].size
 
 
-def notebook_ref(keys: Keys, namespace: str) -> str:
+def namespace_ref(keys: Keys, namespace: str) -> str:
     return keys.naming.digest(f"notes {namespace!a}")
 
 
-def notebook_refs(store: Store) -> Iterator[str]:
+def namespace_refs(store: Store) -> Iterator[str]:
     return filter(is_ref, store.children(NOTES))

@@ -22,7 +22,7 @@ from hibernate.timing.backoff import Backoff
 T = TypeVar("T")
 
 _MARK_DIGITS, _MARKS_KEPT = 10, 512
-_RECEIPTS_EVERY, _STRAYS_EVERY = 16, 256  # How many generations pass between clean-ups of each.
+_RECEIPTS_EVERY, _ORPHANS_EVERY = 16, 256  # How many generations pass between clean-ups of each.
 _UNANSWERED_TRIES = 4
 _LONGEST_PAUSE_SECONDS = 0.5
 _jitter = random.SystemRandom()  # Forked processes must not pause in step.
@@ -112,7 +112,7 @@ class Transaction(Generic[T]):
                 Stored(sealed, etag), head, {page.secret: contents for page, contents, _ in pages}
             )
             self._find_written(head)
-            if head.generation % _STRAYS_EVERY == 0:
+            if head.generation % _ORPHANS_EVERY == 0:
                 with contextlib.suppress(StoreUnavailable):
                     delete_orphan_pages(namespace, head)
         return bool(etag)

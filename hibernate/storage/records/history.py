@@ -155,7 +155,7 @@ class RecordedHistory(list[Any]):
         self.length = length
 
 
-class Filler:
+class LinkResolver:
     """Replaces the links in a record by the entries that they lead to.
 
     Repeats are limited, since an entry may hold its own history.

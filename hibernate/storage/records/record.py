@@ -20,7 +20,7 @@ from hibernate.snapshot.redaction_policy import UNOPENED, new_redactor
 from hibernate.snapshot.revisions import SMALLEST_FOR_DELTA, Revisions
 from hibernate.storage.chunk_set import ChunkSet, Pending
 from hibernate.storage.records.email_index import EmailFinder, as_known, may_hold_emails
-from hibernate.storage.records.history import Filler, HistoryRecords, to_json
+from hibernate.storage.records.history import HistoryRecords, LinkResolver, to_json
 from hibernate.storage.records.source import RESULTS_SHOWN, UNNAMED, Parts, RecordSource
 from hibernate.tracebacks import traceback_text
 
@@ -208,7 +208,7 @@ def _without_unnamed(arguments: Any) -> Any:
 def read_whole_record(source: Source, name: str) -> dict[str, Any]:
     """Return a record with the entries of its histories filled in."""
     record = json.loads(Revisions("record").load(source, name))
-    filled: dict[str, Any] = Filler(source, record.pop("links")).fill(record)
+    filled: dict[str, Any] = LinkResolver(source, record.pop("links")).fill(record)
     return filled
 
 

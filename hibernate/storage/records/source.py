@@ -61,7 +61,7 @@ class RecordSource:
     def add_frame(self, frame: Frame[Any]) -> None:
         site = frame.site if frame.number and (not self.outcome or self.outcome.error) else None
         function = frame.function
-        line, awaiting = (site.line, site.label.awaited) if site else (None, None)
+        line, awaiting = (site.line, site.awaited) if site else (None, None)
         self.places.append(_Place(function.__qualname__, function.__code__.co_filename, line, awaiting))
         named = frame.context.named if frame.context else None
         self.locals.append(marked(function, local_values(frame)) | ({_CONTEXT: named} if named else {}))

@@ -90,7 +90,7 @@ def _pointed_at(store: Store, digest: str) -> list[str]:
     return [name.partition("-")[2] for name in itertools.takewhile(lambda one: one.startswith(digest), names)]
 
 
-class Unindexer:
+class SubjectResolver:
     """Finds the values behind an agent's hashes, since another installation hashes them differently."""
 
     def __init__(self, stored: StoredAgent) -> None:

@@ -65,7 +65,7 @@ def read_audit_events(stored: StoredAgent, packs: Packs, trail: Trail, *, skip: 
     return [*older, *trail.newest][-wanted:]
 
 
-def read_own_deeds(chunks: ChunkSet, trail: Trail) -> list[AuditEvent]:
+def read_own_audit_events(chunks: ChunkSet, trail: Trail) -> list[AuditEvent]:
     """Return all of the trail's events for the lease holder, whose newest chunks may not be in the store.
 
     This blocks.

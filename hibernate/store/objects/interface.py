@@ -38,14 +38,3 @@ class Store(Protocol):
 
     def children(self, folder: str, *, after: str = "") -> Iterator[str]:
         """Yield the names directly under `folder` that sort after `after`, in order."""
-
-
-def open_store(url: str) -> Store:
-    """Return the store that HIBERNATE_STORE_URL's value names: an S3 bucket or a folder."""
-    if url.startswith("s3://"):
-        from hibernate.store.objects.s3 import S3Store  # Importing boto3 takes a fifth of a second.
-
-        return S3Store(url)
-    from hibernate.store.objects.folder import FolderStore
-
-    return FolderStore(url)

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from redis import Redis, ResponseError
 
 from hibernate.store.redis.attention import AttentionQueue
-from hibernate.store.redis.commit_pipeline import Commit, Verdict
+from hibernate.store.redis.commit import Commit, Verdict
 from hibernate.store.redis.connection import reporting
 from hibernate.store.redis.events import EventStreams
 from hibernate.store.redis.gauges import Gauges

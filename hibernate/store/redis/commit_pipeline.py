@@ -8,65 +8,15 @@ import asyncio
 import collections
 import contextlib
 import contextvars
-import enum
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, ResponseError
 
 from hibernate.errors import RedisUnavailable
+from hibernate.store.redis.cache import Cache
+from hibernate.store.redis.commit import Commit, Verdict
 from hibernate.store.redis.connection import REPLY_SECONDS, async_connection, unavailable
-
-if TYPE_CHECKING:
-    from hibernate.store.redis.cache import Cache
-    from hibernate.store.redis.leasing import Grant
-
-
-class Verdict(enum.Enum):
-    """Redis's answer to a commit."""
-
-    SAVED = 1
-    LEASE_LOST = 0
-    GAP = -1  # Redis lacks the commit that this one builds on.
-
-
-@dataclass
-class Commit:
-    """An agent's new manifest and chunks, to be saved in Redis in one atomic step."""
-
-    grant: "Grant"
-    number: int
-    after: int  # The commit whose chunks it builds on, or 0 if it brings all that the store lacks.
-    manifest: bytes
-    chunks: Mapping[str, bytes]
-    dropped: Collection[str]
-    _answer: Verdict | RedisUnavailable | None = field(default=None, init=False)
-    _waiter: asyncio.Future[None] | None = field(default=None, init=False)
-
-    def arguments(self) -> list[bytes]:
-        """Return the arguments of commit.lua."""
-        parts = [self.grant.lease.encode(), b"%d" % self.number, b"%d" % self.after, self.manifest]
-        parts.append(b"%d" % len(self.chunks))
-        for name, sealed in self.chunks.items():
-            parts += name.encode(), sealed
-        return parts + [name.encode() for name in self.dropped]
-
-    async def verdict(self) -> Verdict:
-        """Wait for Redis's answer. Raise `RedisUnavailable` if there will be none."""
-        if self._answer is None:
-            self._waiter = asyncio.get_running_loop().create_future()
-            await self._waiter
-        if isinstance(self._answer, Verdict):
-            return self._answer
-        raise RedisUnavailable if self._answer is None else self._answer
-
-    def answer(self, answer: Verdict | RedisUnavailable) -> None:
-        """Record the answer, and wake the task that waits for it."""
-        self._answer = answer
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
-
 
 Listener = Callable[[Verdict | None], None]
 
@@ -82,7 +32,7 @@ def _packed(command: list[bytes]) -> list[bytes]:
 class CommitPipeline:
     """Sends commits in order, and matches each reply to the oldest unanswered one."""
 
-    def __init__(self, cache: "Cache", url: str) -> None:
+    def __init__(self, cache: Cache, url: str) -> None:
         self._cache, self._url = cache, url
         self._connection: Any = None
         self._reader: asyncio.Task[None] | None = None

@@ -67,14 +67,14 @@ class Gauges:
             return info.get("used_memory"), info.get("maxmemory") or None
         return None, None
 
-    def sign_in(self, name: str, sealed: bytes, *, now_ms: int, for_ms: int) -> None:
+    def write_heartbeat(self, name: str, sealed: bytes, *, now_ms: int, for_ms: int) -> None:
         """Record a process's sealed heartbeat, which lasts `for_ms`."""
         present, key = self._prefix + "present", f"{self._prefix}process:{name}"
         with reporting(), self._redis.pipeline(transaction=False) as pipeline:
             pipeline.set(key, sealed, px=for_ms).zadd(present, {name: now_ms + for_ms})
             pipeline.zremrangebyscore(present, 0, now_ms).execute()
 
-    def sign_out(self, name: str) -> None:
+    def delete_heartbeat(self, name: str) -> None:
         """Remove a process from the list of live ones."""
         with reporting():
             self._redis.zrem(self._prefix + "present", name)

@@ -72,7 +72,7 @@ class PairingKeys:
         """
         return bool(self._run("serve", None, process, for_ms, location))
 
-    def ask_for_a_look(self) -> None:
+    def request_claim_check(self) -> None:
         """Make the next process that calls `serve` check the store's claim."""
         with reporting():
             self._redis.delete(self._prefix + "turn:claim")

@@ -15,14 +15,14 @@ class Unflushed(NamedTuple):
     events: Sequence[bytes]
 
 
-def refs_with_unstored(scripts: Scripts) -> set[str]:
+def refs_with_unflushed(scripts: Scripts) -> set[str]:
     """Return the refs of the agents that may have unflushed commits or events."""
     with reporting(), scripts.redis.pipeline() as pipeline:
         pipeline.smembers(scripts.prefix + "unflushed").zrange(scripts.prefix + "emitters", 0, -1)
         return {ref.decode() for refs in pipeline.execute() for ref in refs}
 
 
-def read_unstored(scripts: Scripts, ref: str) -> Unflushed:
+def read_unflushed(scripts: Scripts, ref: str) -> Unflushed:
     """Return an agent's unflushed manifest and chunks, and its events."""
     with reporting(), scripts.redis.pipeline(transaction=False) as pipeline:
         work, events = (

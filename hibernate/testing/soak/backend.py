@@ -12,7 +12,8 @@ from hibernate.errors import StoreUnavailable
 from hibernate.keys.keyring import unlock
 from hibernate.settings import load_settings
 from hibernate.storage.backend import Backend, open_cache
-from hibernate.store.objects.interface import Store, Stored, open_store
+from hibernate.store.objects.interface import Store, Stored
+from hibernate.store.objects.url import open_store
 from hibernate.store.redis.connection import connect
 from hibernate.testing.soak.servers import SKIPPED_KEY
 from hibernate.testing.soak.shared_state import SharedState

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hibernate.client import Client
-from hibernate.keys.keyring import generate_keys
+from hibernate.keys.generation import generate_keys
 from hibernate.storage.backend import override_backend
 from hibernate.testing.harness.proxy import listen
 from hibernate.testing.harness.servers import MinioServer

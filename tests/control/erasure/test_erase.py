@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import hibernate
-from hibernate.control.erasure.erase import bury
+from hibernate.control.erasure.erase import begin_removal
 from hibernate.errors import StoreUnavailable
 from hibernate.storage.packs import Packs
-from hibernate.storage.purge import clear_out
+from hibernate.storage.purge import purge_remains
 from hibernate.storage.records.subject_index import find_holders
 from support import scanning
 from support.servers import eventually
@@ -342,8 +342,8 @@ def test_a_parent_is_woken_even_if_the_eraser_dies_before_telling_it(site):
     reaches(parent, "hibernated")
     child = site.client.get("child")
     reaches(child, "hibernated")
-    bury(site.client._backend, child.ref, "nothing", None)
-    clear_out(child._stored)  # As a sender that was too late would.
+    begin_removal(site.client._backend, child.ref, "nothing", None)
+    purge_remains(child._stored)  # As a sender that was too late would.
     child.erase()
     assert parent.result(timeout=60) == "it is gone"
 

@@ -6,7 +6,7 @@ import pytest
 
 import hibernate
 from hibernate import NOT_DONE, agent, tool
-from hibernate.api.error_classification import Verdict, judge_error
+from hibernate.api.error_classification import Verdict, classify_error
 from support.provider import CLIENTS, Provider
 
 NOT_DONE_FAULTS = ("refuse", 400, 402, 429)
@@ -24,7 +24,7 @@ def provider(monkeypatch):
 def verdict_of(work, listed=()):
     with pytest.raises(BaseException) as raised:
         work()
-    return judge_error(raised.value, lambda error: isinstance(error, listed), lambda error: False)
+    return classify_error(raised.value, lambda error: isinstance(error, listed), lambda error: False)
 
 
 @pytest.mark.parametrize("client", CLIENTS)
