@@ -23,13 +23,13 @@ class Wakes:
         host.on_refusal = self.stop  # Other workers have the right settings.
 
     def free_slots(self) -> int:
-        """Return how many more wakes can begin, at least. A waiting agent gives up its slot to a busy one."""
+        """Return how many more wakes can begin, at least. A waiting agent gives its place to a busy one."""
         if len(self._running) < self._concurrency:
             return self._concurrency - len(self._running)
         return self._concurrency - sum(wake.needs_place for wake in self._running.values())
 
     def begin(self, lease: Lease) -> asyncio.Task[object]:
-        """Start a wake in a new task. With no free slot, or while stopping, it hands the agent back."""
+        """Start a wake in a new task. With no free place, or while stopping, it hands the agent back."""
         wake = Wake(self._host, lease)
         may_run = not self.stopping.is_set() and self._find_slot()
         task: asyncio.Task[object] = asyncio.create_task(wake.run() if may_run else wake.decline())
@@ -68,7 +68,7 @@ class Wakes:
             await asyncio.wait(self._running)
 
     def _find_slot(self) -> bool:
-        """Tell whether a slot is free, after asking a waiting agent to give one up if need be."""
+        """Tell whether a place is free, after asking a waiting agent to give one up if need be."""
         if len(self._running) < self._concurrency:
             return True
         holders = [wake for wake in self._running.values() if wake.holds_place]

@@ -64,7 +64,7 @@ async def _serve(
 
 
 class _Worker:
-    """Takes jobs from the queues while it has free slots, and starts a wake for each."""
+    """Takes jobs from the queues while it has free places, and starts a wake for each."""
 
     def __init__(self, host: Host, concurrency: int, queues: Sequence[str], modules: Sequence[str]) -> None:
         self._host = host

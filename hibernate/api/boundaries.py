@@ -37,7 +37,13 @@ class Request:
 
     @property
     def name(self) -> str:
+        """What messages and the journal call it. It is stored, so it cannot change."""
         raise NotImplementedError
+
+    @property
+    def is_expected_on_replay(self) -> bool:
+        """True if the agent acts on its outcome, so that a replay which skips it has drifted."""
+        return True
 
     @property
     def can_touch_state(self) -> bool:
@@ -81,6 +87,10 @@ class WaitRequest(Request):
             return f"receive{'_any' * self.gives_name}({', '.join(map(repr, self.signals))})"
         return "child.result" if self.child else "sleep"
 
+    @property
+    def is_expected_on_replay(self) -> bool:
+        return bool(self.signals)
+
     def identity(self) -> object:
         return self.name, self.child
 
@@ -94,6 +104,10 @@ class CheckpointRequest(Request):
     @property
     def name(self) -> str:
         return "checkpoint"
+
+    @property
+    def is_expected_on_replay(self) -> bool:
+        return False
 
 
 @dataclass

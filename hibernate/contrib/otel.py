@@ -23,7 +23,7 @@ from hibernate.errors import RedisUnavailable
 from hibernate.model.manifest import State
 from hibernate.observing import Facts, Kind, Watch
 from hibernate.snapshot.reducers import FAMILY_REDUCERS
-from hibernate.storage.backend import Backend, stand_ins
+from hibernate.storage.backend import Backend, backend_override
 from hibernate.store.redis.index import IndexIsShort
 
 __all__ = ["instrument", "uninstrument"]
@@ -237,8 +237,9 @@ def _count_agents(_: object) -> Iterable[Observation]:
 
 
 def _by_state() -> dict[str, int]:
-    if observing.observer and stand_ins:  # A test's, which has no scheduler to keep the index.
-        return dict(read_stats(Fleet.of(stand_ins[-1]))["states"])
+    # A test's backend has no scheduler to keep the index.
+    if observing.observer and (override := backend_override()):
+        return dict(read_stats(Fleet.of(override))["states"])
     if not (observing.observer and (backend := next(iter(_backends.copy().values()), None))):
         return {}
     states = dict.fromkeys(get_args(State), 0)
@@ -248,7 +249,7 @@ def _by_state() -> dict[str, int]:
 
 
 def _store_lag(_: object) -> Iterator[Observation]:
-    if observing.observer and (_backends or stand_ins):
+    if observing.observer and (_backends or backend_override()):
         yield Observation(max((lag() for lag in _lags.copy().values()), default=0.0))
 
 

@@ -15,7 +15,7 @@ from hibernate.keys.keyring import Keys, unlock
 from hibernate.redact.vault import Known
 from hibernate.runtime.state.context import current_copy, now
 from hibernate.settings import load_settings
-from hibernate.storage.backend import refuse_second_store, stand_ins
+from hibernate.storage.backend import backend_override, refuse_second_store
 from hibernate.storage.notes.edit import Edit
 from hibernate.storage.notes.namespace import Current, Namespace, namespace_ref
 from hibernate.storage.notes.pages import Entry
@@ -46,7 +46,7 @@ class Access:
     async def to(cls, namespace: str) -> "Access":
         """Open a namespace with the running agent's backend, or a test's, or else by the settings."""
         access = cls()
-        if backend := access._copy.host.backend if access._copy else next(reversed(stand_ins), None):
+        if backend := access._copy.host.backend if access._copy else backend_override():
             store, keys = backend.store, backend.keys
         else:
             store, keys = await asyncio.to_thread(_open_by_settings)

@@ -310,6 +310,7 @@ class Manifest(Document):
 
     @property
     def unread_count(self) -> int:
+        """The number of signals up to `inbox_seen` that no `receive` has taken. The store may have more."""
         return sum(map(len, self.unread.values()))
 
     def remove_unread(self, number: int) -> None:

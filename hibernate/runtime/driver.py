@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from hibernate.api.boundaries import Boundary, CheckpointRequest, Request, WaitRequest
-from hibernate.api.tools import ToolRequest
 from hibernate.capture.context_managers import can_stay_open
 from hibernate.capture.open_work import OpenWork
 from hibernate.capture.stack import position
@@ -23,8 +22,7 @@ from hibernate.runtime.boundary.gate import Gate
 from hibernate.runtime.boundary.pending import PendingBoundary, Stop
 from hibernate.runtime.boundary.uncaught import Uncaught
 from hibernate.runtime.handlers.children import pass_on_cancels
-from hibernate.runtime.handlers.tool_call import ToolCall
-from hibernate.runtime.handlers.wait import WaitHandler
+from hibernate.runtime.handlers.dispatch import handle
 from hibernate.runtime.state.absences import note_end_of
 from hibernate.runtime.state.journal import Journal
 from hibernate.tasks.cancellation import cancels_seen, cancels_seen_by_task, note_told, was_made_in_clean_up
@@ -38,7 +36,9 @@ _LATE_CANCEL_SECONDS = 1
 class Driver:
     """The runtime's side of every boundary that the agent's tasks await in one wake.
 
-    Each boundary is handled in a task of its own, so that cancelling the agent's task cuts off no effect.
+    In the agent's task, `_cross` saves the stack and `_follow` waits. The rest runs in a task of its own,
+    so that cancelling the agent's task cuts off no effect: `_drive` catches stops, `_perform` replays or
+    commits, and `_carry_out` passes the gate and calls the handler.
     """
 
     _checkpointer_type = Checkpointer
@@ -237,7 +237,7 @@ class Driver:
             return await self._perform(pending)
         except (Stop, UnreadableState) as stop:
             self.stop_for(stop)
-        except WrongKey:  # As a failure, it would cut off other tasks' effects.
+        except WrongKey:  # Halting lets other tasks' effects end, which dropping the agent would not.
             self._gate.halted = True
         except Exception as error:
             self.failure = self.failure or error
@@ -253,7 +253,9 @@ class Driver:
         replay = await self._checkpointer.prepare_replay(pending, entry) if entry and entry.outcome else None
         if not self.stop and (entry or self._replay.is_under_way):
             # An outcome that a drifted run added would be missing from the replay once the code is mended.
-            adds_outcome = pending.is_new and _is_expected(request) and not self._journal.may_redo_old_reads
+            adds_outcome = (
+                pending.is_new and request.is_expected_on_replay and not self._journal.may_redo_old_reads
+            )
             is_new = new_effect or adds_outcome or (pending.is_new and self._gate.owes_cancel(pending))
             with pending.blocked("replay"):
                 is_in_order = await self._replay.turn(pending.slot, entry, is_new=is_new)
@@ -303,12 +305,7 @@ class Driver:
         if is_new_effect and self._journal.unclaimed:
             raise self.drift(request)
         pending.begun = True
-        match request:
-            case ToolRequest():
-                return await ToolCall(self.context, pending, request).perform()
-            case WaitRequest():
-                return await WaitHandler(self.context, pending, request).perform()
-        return self._checkpointer.settle(pending, Outcome(), binding=False)
+        return await handle(self.context, pending)
 
     def _abandon(self, pending: PendingBoundary) -> None:
         if not self.stop:
@@ -321,8 +318,3 @@ class Driver:
             return Stop(StopCode.DRIFTED, reason)
         has_old_reads = not self.stop and self._journal.allow_old_reads_again()
         return replay_drifted(self._copy, self._journal.unclaimed, asked, has_old_reads=has_old_reads)
-
-
-def _is_expected(request: Request) -> bool:
-    """Tell whether a replay would have to come back for this boundary, once it has ended."""
-    return isinstance(request, ToolRequest) or (isinstance(request, WaitRequest) and bool(request.signals))

@@ -25,6 +25,7 @@ from hibernate.capture.versions import refuse_newer_versions
 from hibernate.errors import CodeChanged, CorruptState
 from hibernate.frames import Frame, Hints, restore, variables
 from hibernate.model.manifest import Manifest
+from hibernate.runtime.state.journal import is_journal_slot
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.snapshot.dump import describe
 from hibernate.snapshot.module_index import index
@@ -34,6 +35,7 @@ from hibernate.snapshot.shapes import missing_fields, refuse_if_lacking
 from hibernate.snapshot.values import SavedValues
 
 _LONGEST_LOAD_ON_LOOP_BYTES = 4 * 2**20
+# These help to find a saved await again after an edit that changes how its function is imported.
 _WAITS = {wait.__name__: wait for wait in (checkpoint, receive, receive_any, sleep, sleep_until)}
 
 
@@ -55,7 +57,7 @@ def _load(copy: WorkingCopy, values: SavedValues) -> Any:
     snapshots, parts = copy.snapshots, (copy.chunks, copy.saved, values, copy.host.resources.shared)
     snapshots.late.recall(copy.stored.ref, copy.manifest.snapshot)
     # Unless it still waits where it was saved, a difference may be its own work, which it will do again.
-    may_have_run_on = snapshots.late.objects and all("." in slot for slot in copy.manifest.waits)
+    may_have_run_on = snapshots.late.objects and all(map(is_journal_slot, copy.manifest.waits))
     if may_have_run_on and not contextvars.Context().run(snapshots.are_late_objects_as_saved, *parts):
         snapshots.late.objects = []
     saved = snapshots.load(*parts)

@@ -185,7 +185,7 @@ class Wake:
         if (manifest.held_until_ms or 0) > self._host.clock.now_ms():
             return self._gate.held_as() or "hibernated"
         transitions.admit(manifest)
-        if self._grant.is_deadly and not manifest.forced:
+        if self._grant.keeps_crashing and not manifest.forced:
             return transitions.stop(manifest, StopCode.CRASHING, _CRASHING.format(self._grant.crashes))
         return self._gate.held_as() or ("ready" if self._gate.night() else None)
 
@@ -242,7 +242,8 @@ class Wake:
         copy.note("woken")
         note_wake(copy)
         transitions.start_running(manifest)
-        if agent.entry.name == manifest.agent or not manifest.module:  # Otherwise that module has its alias.
+        # An agent that was renamed is found by an alias in its old module, so that module is kept.
+        if agent.entry.name == manifest.agent or not manifest.module:
             manifest.module = agent.entry.module
         return run
 

@@ -132,7 +132,7 @@ class Backend:
         self._lifetime.close()
 
 
-stand_ins: list[Backend] = []  # Use `backend_override`.
+_overrides: list[Backend] = []
 
 
 @contextmanager
@@ -141,16 +141,16 @@ def override_backend(backend: Backend) -> Iterator[None]:
 
     This is a seam for `hibernate.testing`. If blocks overlap, the one that began last applies.
     """
-    stand_ins.append(backend)
+    _overrides.append(backend)
     try:
         yield
     finally:
-        stand_ins[:] = [other for other in stand_ins if other is not backend]
+        _overrides[:] = [other for other in _overrides if other is not backend]
 
 
 def backend_override() -> Backend | None:
     """Return the backend that a test environment or a soak has put in place of the settings', if any."""
-    return next(reversed(stand_ins), None)
+    return next(reversed(_overrides), None)
 
 
 def name_digest(keys: Keys, name: str) -> str:

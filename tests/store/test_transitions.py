@@ -163,12 +163,12 @@ def die(cache, role):
 def test_only_deaths_alone_condemn_an_agent(cache):
     assert [die(cache, "shared").crashes for _ in range(3)] == [0, 1, 2]
     assert die(cache, "shared") is None, "it has to run aside"
-    assert not any(die(cache, "aside").is_deadly for _ in range(6))
+    assert not any(die(cache, "aside").keeps_crashing for _ in range(6))
     for _ in range(3):
         assert die(cache, "aside")
         cache.blame("a", worker="another")
         cache.blame("a", worker="w")
-    assert die(cache, "aside").is_deadly
+    assert die(cache, "aside").keeps_crashing
 
 
 def test_new_rules_wake_those_held_by_older_ones(cache):

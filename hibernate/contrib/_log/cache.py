@@ -10,7 +10,7 @@ from hibernate.contrib._log.log import Log, V
 from hibernate.contrib._log.writer import Label
 from hibernate.runtime.state.context import current_copy
 from hibernate.snapshot.redaction_policy import policy
-from hibernate.storage.backend import Backend, open_backend, stand_ins
+from hibernate.storage.backend import Backend, backend_override, open_backend
 from hibernate.storage.parallel import at_once
 from hibernate.storage.records.subject_index import group_members
 from hibernate.tasks.tracker import Dropped, current_tracker, outside_agent
@@ -31,7 +31,7 @@ class LogCache(Generic[V]):
         self._new_view, self._lock = new_view, threading.Lock()
         self._logs: OrderedDict[str, Log[V]] = OrderedDict()
         self._backend: Backend | None = None
-        self._stand_in: Backend | None = None
+        self._override: Backend | None = None
 
     def get_log(self, label: Label) -> Log[V]:
         """Return the log with this label, which need not exist in the store yet."""
@@ -60,11 +60,11 @@ class LogCache(Generic[V]):
             self._disconnect()
 
     def _connect(self) -> Backend:
-        stand_in = stand_ins[-1] if stand_ins else None
-        if self._backend is None or stand_in is not self._stand_in:
+        override = backend_override()
+        if self._backend is None or override is not self._override:
             self._disconnect()
             policy()
-            self._backend, self._stand_in = open_backend(), stand_in
+            self._backend, self._override = open_backend(), override
         return self._backend
 
     def _disconnect(self) -> None:

@@ -49,7 +49,7 @@ class Checkpointer:
     def __init__(self, copy: WorkingCopy, journal: Journal, resources: Pool, changed: asyncio.Event) -> None:
         self._copy, self._journal, self._resources, self._changed = copy, journal, resources, changed
         self._names = Aliases(copy.manifest)
-        self._unseen: Request | None = None
+        self._unseen: Request | None = None  # The last effect, if its result did not come from its tool.
 
     def enter(
         self, request: Request, frames: list[Frame[Any]] | None, saved_slot: str | None
@@ -106,7 +106,7 @@ class Checkpointer:
     ) -> Outcome:
         """Save how a boundary ended, and return that outcome.
 
-        `binding` says that it made an effect or took a signal, so that a replay has to come back for it.
+        `binding` says that it made an effect or gave a value that cannot be had again, such as a signal.
         `parcel` is the outcome, if that has been pickled already.
         """
         shared, request = self._resources.shared, pending.request

@@ -21,7 +21,8 @@ current_journal: "ContextVar[Journal]" = ContextVar("hibernate_journal")
 class Journal:
     """The outcomes that a replay is given again, each under its boundary's *slot*.
 
-    A slot is the fingerprint of the request, and how many like it came before.
+    A slot in the journal is `FINGERPRINT.N`: the request's fingerprint, and how many like it came before. In
+    a framework's part it is `FINGERPRINT@PART.N`. The slot of a snapshot's own boundary is a random word.
     """
 
     def __init__(self, copy: WorkingCopy, segments: Segments | None = None) -> None:
@@ -38,13 +39,13 @@ class Journal:
             self._ended.pop(slot, None)
         self._parts: dict[str, dict[str, Entry]] = {}  # These are expected only once their task begins.
         self._runs: dict[str, object] = {}
-        for slot in [slot for slot in self._ended if "@" in slot]:
+        for slot in [slot for slot in self._ended if _part_of(slot)]:
             self._add_to_part(self._ended.pop(slot))
         self._unrecorded = sum(1 for entry in segments if entry.slot)
         open_calls = {slot: call for slot, call in manifest.calls.items() if not call.within}
         self._open = {*open_calls, *manifest.waits, *manifest.again}
         # An earlier wake has run all the code that this one runs before its first new outcome.
-        self.is_repeating = any("." in slot for slot in (*self._ended, *self._open))
+        self.is_repeating = any(map(is_journal_slot, (*self._ended, *self._open)))
         self.is_repeating |= bool(self._parts)
         self.spans_met = 0  # By this wake, of those that `Manifest.spans_sent` counts.
         done = (slot for slot, entry in self._ended.items() if entry.outcome is not None)
@@ -114,7 +115,7 @@ class Journal:
                 self.unclaimed[slot] = entry
 
     def _add_to_part(self, entry: Entry) -> None:
-        if name := entry.slot.partition("@")[2].partition(".")[0]:
+        if name := _part_of(entry.slot):
             self._parts.setdefault(name, {})[entry.slot] = entry
 
     def still_to_come(self, name: str) -> list[Entry]:
@@ -164,3 +165,12 @@ class Journal:
         self._parts, self._runs, self.times = {}, {}, Times(())
         self.is_repeating, self.spans_met, manifest.spans_sent = False, 0, 0
         self.main_task.restart()
+
+
+def is_journal_slot(slot: str) -> bool:
+    """Tell whether this boundary went to the journal, and not into a snapshot of the stack."""
+    return "." in slot
+
+
+def _part_of(slot: str) -> str:
+    return slot.partition("@")[2].partition(".")[0]

@@ -28,7 +28,7 @@ class Grant:
     inbox: int  # The number of the agent's last message.
     urgent: int  # No later message is an order.
     crashes: int  # How many leases in a row have run out, with no progress between them.
-    is_deadly: bool  # It has killed too many workers to be run again.
+    keeps_crashing: bool  # It has killed too many workers to be run again.
     handbacks: int  # How many workers in a row could not run it.
     waited_ms: int  # How long it had been due.
     manifest: bytes
@@ -36,12 +36,22 @@ class Grant:
 
     @classmethod
     def from_reply(cls, reply: list[Any]) -> Self:
-        ref, lease, inbox, urgent, crashes, is_deadly, handbacks, waited_ms, work = reply
+        ref, lease, inbox, urgent, crashes, keeps_crashing, handbacks, waited_ms, work = reply
         chunks = {name.decode(): data for name, data in zip(work[::2], work[1::2], strict=True)}
         chunks.pop("commit", None)
         manifest = chunks.pop("manifest", b"")
         return cls(
-            *(ref.decode(), lease.decode(), inbox, urgent, crashes, bool(is_deadly), handbacks, waited_ms),
+            #
+            *(
+                ref.decode(),
+                lease.decode(),
+                inbox,
+                urgent,
+                crashes,
+                bool(keeps_crashing),
+                handbacks,
+                waited_ms,
+            ),
             *(manifest, chunks),
         )
 

@@ -4,7 +4,7 @@ local BACK_OFF_FROM, QUARANTINE_FROM, MOST_CRASHES, MOST_STRIKES = 2, 3, 20, 3
 local SENT_ALONG_BYTES = 65536
 
 -- Tell whether the agent has killed too many workers to be run again.
-local function is_deadly()
+local function keeps_crashing()
   return number('strikes') >= MOST_STRIKES or number('crashes') >= MOST_CRASHES
 end
 
@@ -81,7 +81,7 @@ local function acquire(lease, worker, lease_ms, role)
   set_due(now + lease_ms)
   redis.call('ZREM', timers, ref)
   index_as('running', UNSURE)
-  local must_stop = role ~= 'local' and role ~= 'retry' and is_deadly()
+  local must_stop = role ~= 'local' and role ~= 'retry' and keeps_crashing()
   return {
     ref, lease, number('inbox'), number('urgent'), number('crashes'), must_stop and 1 or 0,
     number('handbacks'), number('waited'), working_copy(),
