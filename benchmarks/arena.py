@@ -46,6 +46,7 @@ class Arena:
     def each_store(self, id: str, **settings: str) -> Iterator[str]:
         """Yield the name of each kind of store, while this process's environment points to it."""
         for name, on_s3 in {"folder": False, "MinIO": True}.items():
+            self.redis.client.flushall()  # Or it would refuse a second store.
             with mock.patch.dict(os.environ, self.settings(id, on_s3=on_s3) | settings):
                 yield name
 

@@ -45,7 +45,7 @@ async def fill(count: int) -> None:
     def put_all(edit: Edit) -> None:
         for entry, vector in zip(entries, vectors.values(), strict=True):
             Writer(access.namespace, None, None, access.now_ms).put(
-                edit, namespace, entry._replace(vector=vector), None
+                edit, namespace, entry._replace(vector=vector), None, edit.head
             )
 
     await access.change(put_all)
