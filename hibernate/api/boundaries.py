@@ -37,7 +37,7 @@ class Request:
 
     @property
     def name(self) -> str:
-        """What messages and the journal call it. It is stored, so it cannot change."""
+        """The name by which messages and the journal know it. It is stored, so it cannot change."""
         raise NotImplementedError
 
     @property

@@ -40,20 +40,8 @@ class Grant:
         chunks = {name.decode(): data for name, data in zip(work[::2], work[1::2], strict=True)}
         chunks.pop("commit", None)
         manifest = chunks.pop("manifest", b"")
-        return cls(
-            #
-            *(
-                ref.decode(),
-                lease.decode(),
-                inbox,
-                urgent,
-                crashes,
-                bool(keeps_crashing),
-                handbacks,
-                waited_ms,
-            ),
-            *(manifest, chunks),
-        )
+        counts = inbox, urgent, crashes, bool(keeps_crashing), handbacks, waited_ms
+        return cls(ref.decode(), lease.decode(), *counts, manifest, chunks)
 
 
 class LeaseUpdate(NamedTuple):
