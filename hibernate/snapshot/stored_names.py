@@ -25,6 +25,7 @@ def _row(
 
 _ROWS: Iterable[Iterable[tuple[Name, Name]]] = (
     # Values that users hold.
+    _row("cli.demo.recordings", "Turn"),  # The demo's agents take it as an argument.
     _row("client.asynchronous", "AsyncClient AsyncHandle"),
     _row("client.auditing", "AuditEntry", now_in="client.audit"),
     _row("client.client", "Client"),
