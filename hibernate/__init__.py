@@ -147,7 +147,7 @@ _LAZY_NAMES = {
     "hibernate.workers.local": ("run",),
 }
 # These work as attributes with no import of their own, as in `hibernate.memory.LocalEmbedder`.
-_LAZY_PACKAGES = ("client", "memory", "redact", "workers")
+_LAZY_PACKAGES = ("client", "memory", "redact", "timing", "workers")
 
 
 def _import_runtime() -> None:

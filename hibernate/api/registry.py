@@ -23,6 +23,8 @@ from hibernate.snapshot.stored_names import import_moved, stored_name
 inside_agent: ContextVar[bool] = ContextVar("hibernate_inside_agent", default=False)
 
 _TRAIT_DEPTH, _TRAIT_WIDTH = 4, 32
+# Variants are stored, so they leave out the fields that hibernate's own objects have gained since format 1.
+_ADDED_SINCE_FORMAT_1 = {"captured", "if_exists"}
 _definitions: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)  # By key, module and variant.
 
 
@@ -235,7 +237,7 @@ def _traits(value: Any, depth: int) -> object:
         return kind.__name__
     parts: list[Any]
     if kind is FunctionType:
-        parts = [value.__qualname__, *(value.__defaults__ or ()), value.__kwdefaults__]
+        parts = [value.__qualname__, *(value.__defaults__ or ()), _released(value, value.__kwdefaults__)]
         for cell in value.__closure__ or ():
             with contextlib.suppress(ValueError):
                 parts.append(cell.cell_contents)
@@ -246,9 +248,18 @@ def _traits(value: Any, depth: int) -> object:
     elif kind in (list, tuple):
         parts = value[:_TRAIT_WIDTH]
     else:
-        fields = value if kind is dict else _public_fields(value)
+        fields = value if kind is dict else _released(kind, _public_fields(value))
         parts = [part for pair in list(fields.items())[:_TRAIT_WIDTH] for part in pair]
     return kind.__name__, [_traits(part, depth - 1) for part in parts]
+
+
+def _released(definition: Any, fields: Any) -> Any:
+    """Return the fields of a class or a function. If it is hibernate's, return those that format 1 had."""
+    if not (fields and str(definition.__module__).startswith("hibernate.")):
+        return fields
+    # A user who lists errors may tell two tools apart by those alone.
+    added = _ADDED_SINCE_FORMAT_1 | (set() if fields.get("not_done_on") else {"not_done_on"})
+    return {name: item for name, item in fields.items() if name not in added}
 
 
 def _public_fields(value: object) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 `re.compile` caches its results, so a user's pattern can be the very object that a module of ours holds.
 Format 1 took such a pattern for a sentinel, and saved it as that module's global. Those that a user might
-well have written too are listed here as they were, so that they load whatever has become of the globals.
+well have written too are listed here as they were, so that they load, and keep their fingerprints,
+whatever has become of the globals.
 """
 
 import re
@@ -21,7 +22,6 @@ _PATTERNS = {
     "hibernate.redact.dropping": {"_DIGIT": r"\d"},
     "hibernate.redact.embedded": {"_OPENING": r'\s*[\[{"]'},
     "hibernate.redact.field_values": {"_LETTERS": r"[A-Za-z]{2,}"},
-    "hibernate.redact.finders.addresses": {"_LETTERS": r"[A-Za-z]+"},
     "hibernate.redact.finders.checks": {
         "_LETTERS": r"[A-Za-z]+",
         "_NOT_DIGIT": r"\D",
@@ -31,10 +31,23 @@ _PATTERNS = {
     "hibernate.redact.layouts": {"_LONG_NUMBER": r"\d{4,}"},
     "hibernate.redact.repeats": {"_NAME_PART": r"[^\W\d_]{3,}", "_NUMBER_AFTER": r"[.,:/-]\d"},
     "hibernate.redact.rules": {"KIND": r"[A-Z][A-Z0-9_]{0,31}"},
-    "hibernate.redact.tokens": {"KIND": r"[A-Z][A-Z0-9_]{0,31}"},
     "hibernate.redact.vault": {"_NAME_PART": r"[^\W\d_]{2,}", "_NUMBER_AFTER": r"[.:/-]\d"},
     "hibernate.runtime.storage.stored_agent": {"_REF": r"[0-9a-f]{32}"},
+    # These come last, as the release gave their names to the patterns that several modules held.
+    "hibernate.redact.finders.addresses": {"_LETTERS": r"[A-Za-z]+"},
+    "hibernate.redact.tokens": {"KIND": r"[A-Z][A-Z0-9_]{0,31}"},
 }
+STAND_IN_MODULES = {name: ModuleType(name) for name in _PATTERNS}
+_HOMES = {
+    (text, re.UNICODE): (STAND_IN_MODULES[module], name)
+    for module, names in _PATTERNS.items()
+    for name, text in names.items()
+}
+
+
+def format_1_home(pattern: re.Pattern[Any]) -> tuple[ModuleType, str] | None:
+    """Return the module and the name by which format 1 fingerprinted this pattern, if it is listed."""
+    return _HOMES.get((pattern.pattern, re.RegexFlag(pattern.flags)))
 
 
 def find_saved_module(name: str, was_script: bool) -> ModuleType:
@@ -44,7 +57,7 @@ def find_saved_module(name: str, was_script: bool) -> ModuleType:
     except ModuleNotFoundError:
         if name not in _PATTERNS:
             raise
-        return ModuleType(name)
+        return STAND_IN_MODULES[name]
 
 
 def find_saved_attribute(module: object, name: str) -> Any:

@@ -13,6 +13,7 @@ import json
 import operator
 import os
 import pickle
+import re
 import sys
 import warnings
 import weakref
@@ -34,6 +35,7 @@ from hibernate.snapshot.enums import add_aliases, aliases_in
 from hibernate.snapshot.error_classes import Route, find_or_register, find_route
 from hibernate.snapshot.exact import Reducer, special_reducer
 from hibernate.snapshot.exceptions import reduce_exception
+from hibernate.snapshot.format_1_patterns import format_1_home
 from hibernate.snapshot.graph import Graph
 from hibernate.snapshot.instances import pickles_whole, reduce_instance
 from hibernate.snapshot.module_index import index
@@ -178,6 +180,8 @@ class StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return NotImplemented
             if kind is FunctionType:
                 return reduce_function(value) or super().reducer_override(value)
+        if kind is re.Pattern and (home := format_1_home(value)):
+            return find_attribute, home
         match _nature(kind):
             case "sentinel" if may_be_sentinel(value) and (home := find_home(value)):
                 return find_attribute, home

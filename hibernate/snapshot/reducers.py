@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
+from hibernate.snapshot.format_1_patterns import STAND_IN_MODULES
 from hibernate.snapshot.modules import find_module, stable_name
 
 Reduction = tuple[Any, ...]
@@ -28,7 +29,7 @@ _FUNCTION_FIELDS = (
 
 
 def reduce_module(module: ModuleType) -> Reduction:
-    if sys.modules.get(module.__name__) is not module:
+    if module not in (sys.modules.get(module.__name__), STAND_IN_MODULES.get(module.__name__)):
         return NotImplemented  # type: ignore[no-any-return]
     return find_module, (stable_name(module.__name__), module.__name__ == "__main__")
 

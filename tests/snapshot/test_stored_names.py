@@ -6,6 +6,7 @@ import inspect
 import io
 import logging
 import pickle
+import sys
 from collections import OrderedDict
 from decimal import Decimal
 from pathlib import Path
@@ -118,6 +119,25 @@ def test_the_pickler_for_moved_names_writes_what_the_usual_one_does(value):
     fingerprint._RepeatingPickler(usual).dump(value)
     fingerprint._StoredNamesPickler(other, fingerprint._RepeatingPickler(io.BytesIO())).dump(value)
     assert other.getvalue() == usual.getvalue() and pickle.loads(other.getvalue()) == value
+
+
+@pytest.mark.cold
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="The release printed them on Python 3.11.")
+def test_variants_of_tools_and_fingerprints_of_patterns_are_those_of_the_release(bare_site):
+    printed = bare_site.python(GOLDEN / "captured.py")
+    assert printed.stdout == (GOLDEN / "format-1/captured.txt").read_text(), printed.stderr
+
+
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [
+        ("adk", "_run_or_resume"),
+        *(("openai_agents", one) for one in ("_after_approvals", "ask", "_ask_model")),
+    ],
+)
+def test_coroutines_that_run_as_tasks_of_an_agent_keep_their_names(path, name):
+    """A task's path has its coroutine's name, and the keys of its calls are derived from that path."""
+    assert f"async def {name}(" in (Path(hibernate.__file__).parent / f"contrib/{path}.py").read_text()
 
 
 @pytest.fixture
