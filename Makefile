@@ -50,11 +50,13 @@ endif
 	@scripts/conda-install en_core_web_lg spacy-model-en_core_web_lg=3.8.0 || true
 
 # mypy and import-linter cannot follow an editable install's folder mapping, so they read an installed copy.
+# It is built apart from the checkout, in which pip may be building for another environment.
 check: $(VENV)/.dev
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	rm -rf build
-	"$(BIN)/pip" install --quiet --no-deps --target build/installed .
+	mkdir -p build/source && cp -R hibernate redact scheduler workers pyproject.toml README.md LICENSE build/source
+	"$(BIN)/pip" install --quiet --no-deps --no-compile --target build/installed build/source
 	cd build/installed && "$(abspath $(BIN))/mypy" --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p hibernate
 	cd build/installed && "$(abspath $(BIN))/lint-imports" --config ../../pyproject.toml --no-cache
 	rm -rf build
