@@ -43,7 +43,7 @@ ifneq ($(strip $(BENCH)),redaction)
 endif
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install --quiet -c constraints.txt -e '.[bench]'
-	PYTHONPATH=tests .venv-bench/bin/python -m benchmarks $(BENCH)
+	.venv-bench/bin/python -m benchmarks $(BENCH)
 
 # Presidio's large model is not on PyPI. Without conda, the measure says how else to get it.
 .tools/en_core_web_lg:
