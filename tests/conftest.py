@@ -15,7 +15,7 @@ from support.fork_server import share_boto_models
 from support.forking import fork_servers
 from support.leaks import assert_no_leaks
 from support.site import RestartingWorker, Site, assert_no_unlisted_name
-from support.tiers import mark_slow_tests
+from support.tiers import mark_slow_tests, spread_soaks
 
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
 # An idle pool of BLAS threads spins for a while in each process that imports numpy.
@@ -55,9 +55,11 @@ def pytest_runtest_logstart():
         gc.freeze()
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
     mark_slow_tests(items)
+    yield  # Here pytest applies -m and -k.
+    spread_soaks(items)
 
 
 @pytest.hookimpl(optionalhook=True)

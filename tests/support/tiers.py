@@ -12,12 +12,21 @@ _QUICK_CASES = 3
 _REAL_FIXTURES = {"bare_site", "any_site", "either_site", "redis_server", "minio_environment"}
 
 
+def spread_soaks(items):
+    """Spaces the soaks evenly over the first two thirds of the run.
+
+    Several at once starve each other's workers, and one that starts last holds up the run.
+    """
+    soaks = [item for item in items if "soak" in item.fixturenames]
+    places = {item: number for number, item in enumerate(items)}
+    places |= {item: len(items) * 2 / 3 * number / len(soaks) for number, item in enumerate(soaks)}
+    items.sort(key=places.get)
+
+
 def mark_slow_tests(items):
-    """Also moves the tests that were marked as slow to the front, so that no run ends waiting for one."""
-    items.sort(key=lambda item: _mark_of(item) != "slow" and "soak" not in item.fixturenames)
     cases = defaultdict(list)
     for item in items:
-        if _mark_of(item):
+        if item.get_closest_marker("quick") or item.get_closest_marker("slow"):
             continue
         if _REAL_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
@@ -26,11 +35,6 @@ def mark_slow_tests(items):
     for same_test in cases.values():
         for item in _all_but_a_varied_few(same_test):
             item.add_marker(pytest.mark.slow)
-
-
-def _mark_of(item):
-    marks = {mark.name for mark in item.iter_markers()}
-    return "slow" if "slow" in marks else "quick" if "quick" in marks else None
 
 
 def _all_but_a_varied_few(cases):

@@ -101,7 +101,6 @@ def test_no_process_outlives_a_killed_parent(site):
     eventually(lambda: is_gone(pid))
 
 
-@pytest.mark.slow
 def test_a_killer_is_stopped_and_its_neighbours_are_not(site, monkeypatch, redis_server):
     monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "2")
     neighbours, killer = [site.client.start("innocent") for _ in range(3)], site.client.start("killer")
