@@ -36,6 +36,7 @@ def peak_mb(process):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.cold  # A fork's memory includes modules that a worker would not import.
 def test_200_mb_are_stored_once_and_a_wake_holds_none_of_them(site, redis_server, monkeypatch):
     monkeypatch.setenv("HIBERNATE_CACHE_SECONDS", "600")
     monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "10")

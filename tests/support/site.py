@@ -11,7 +11,7 @@ from support.forking import Launcher
 from support.live_reading import files_under
 from support.servers import eventually
 
-WORKER = (sys.executable, "-B", "-m", "hibernate", "worker", "app")
+WORKER = ("-B", "-m", "hibernate", "worker", "app")
 PRELUDE = """
 import asyncio, os, pathlib, signal, time
 import hibernate
@@ -58,7 +58,7 @@ class Site:
 
     def worker(self, *options):
         ready = self.output.count("Worker ready")
-        process = self.spawn(*WORKER, *options)
+        process = self.spawn(sys.executable, *WORKER, *options)
         eventually(lambda: self.output.count("Worker ready") > ready or process.poll() is not None)
         return process
 
@@ -123,7 +123,7 @@ class RestartingWorker:
         """Gives how many workers killed themselves meanwhile."""
         deaths = 0
         while True:
-            self._process = self._process or self._site.spawn(*WORKER)
+            self._process = self._process or self._site.spawn(sys.executable, *WORKER)
             eventually(lambda: self._process.poll() is not None or is_done())
             if self._process.poll() is None:
                 return deaths
