@@ -11,7 +11,7 @@ from hibernate import Client, agent, run, tool
 from hibernate.keys.generation import generate_keys
 from hibernate.snapshot import unpickling
 from hibernate.storage.packs import Packs
-from support.servers import free_port
+from hibernate.testing.harness.servers import free_port
 
 # These run in this process, on a real Redis. Each `sleep` drops the agent and rebuilds it from bytes.
 pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("site")]

@@ -2,8 +2,8 @@
 
 import pytest
 
+from hibernate.testing.harness.polling import eventually
 from support.deploying import agent_files, deploy, put_to_sleep, shut_down
-from support.servers import eventually
 from support.site import reaches
 
 OLD = """

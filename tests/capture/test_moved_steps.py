@@ -3,8 +3,8 @@
 import sys
 import zipfile
 
+from hibernate.testing.harness.polling import eventually
 from support.deploying import Edit, check, deploy, put_to_sleep, reasons, shut_down, try_edits
-from support.servers import eventually
 from support.site import reaches, stop
 
 QUOTE, PAY, WAIT = 'await step("$ quote")', 'await step("$ pay")', 'await receive("go")'

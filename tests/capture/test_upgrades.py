@@ -3,8 +3,8 @@
 import pytest
 
 import hibernate
+from hibernate.testing.harness.polling import eventually
 from support.deploying import Edit, check, deploy, put_to_sleep, reasons, settled, shut_down, try_edits
-from support.servers import eventually
 from support.site import reaches
 
 OLD = """

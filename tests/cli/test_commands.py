@@ -8,7 +8,7 @@ import typer.main
 from hibernate.cli.app import app
 from hibernate.cli.json_input import parse_json
 from hibernate.errors import BadArgument
-from support.servers import eventually
+from hibernate.testing.harness.polling import eventually
 from support.site import reaches, stop
 
 pytestmark = pytest.mark.quick

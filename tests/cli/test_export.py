@@ -22,8 +22,8 @@ from hibernate.errors import BadExport
 from hibernate.keys.generation import generate_keys
 from hibernate.settings import load_settings
 from hibernate.storage.records.subject_index import find_holders
+from hibernate.testing.harness.polling import eventually
 from support import scanning
-from support.servers import eventually
 from support.site import Site, reaches, stop
 
 APP = """

@@ -15,7 +15,7 @@ from hibernate.cli.record_view import show_record
 from hibernate.client.records import read_record
 from hibernate.settings import load_settings
 from hibernate.storage.packs import Packs
-from support.servers import eventually
+from hibernate.testing.harness.polling import eventually
 from support.site import reaches, stop
 
 APP = """

@@ -17,8 +17,8 @@ from hibernate.scheduler.rebuild import rebuild_if_needed
 from hibernate.storage.backend import open_backend, release_of
 from hibernate.store.redis.index import Query
 from hibernate.store.redis.leasing import Leasing
+from hibernate.testing.harness.polling import eventually
 from support.scanning import in_redis
-from support.servers import eventually
 from support.site import reaches, stop
 
 APP = """

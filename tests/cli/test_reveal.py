@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from hibernate.redact.redactor import Redactor
+from hibernate.testing.harness.polling import eventually
 from support import scanning
-from support.servers import eventually
 from support.site import reaches
 
 APP = """

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from hibernate.testing.harness.polling import eventually
 from support import scanning
-from support.servers import eventually
 from support.site import reaches
 
 EMAIL, CARD, API_KEY = "ada.lovelace@example.com", "4111 1111 1111 1111", "plain-looking-credential"

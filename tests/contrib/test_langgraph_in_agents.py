@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import hibernate
-from support.servers import eventually
+from hibernate.testing.harness.polling import eventually
 
 pytest.importorskip("langgraph")
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from hibernate.testing.harness.polling import eventually
 from support.scanning import matches
-from support.servers import eventually
 from support.site import reaches
 
 pytest.importorskip("opentelemetry.sdk")

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import hibernate
-from support.servers import eventually
+from hibernate.testing.harness.polling import eventually
 from support.site import reaches, stop
 
 APP = """

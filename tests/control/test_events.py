@@ -12,7 +12,8 @@ import httpx
 import pytest
 
 import hibernate
-from support.servers import eventually, free_port
+from hibernate.testing.harness.polling import eventually
+from hibernate.testing.harness.servers import free_port
 from support.site import reaches
 
 APP = """

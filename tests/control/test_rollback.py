@@ -4,7 +4,7 @@ import pytest
 
 import hibernate
 from hibernate import History, agent, checkpoint, current_call, receive, tool
-from support.servers import eventually
+from hibernate.testing.harness.polling import eventually
 from support.site import reaches, stop
 
 APP = """

@@ -14,8 +14,9 @@ import pytest
 import hibernate
 from hibernate.keys.generation import STORE_KEY, VAULT_KEY, generate_keys
 from hibernate.keys.user_keys import KEY_FILE
+from hibernate.testing.harness.polling import eventually
 from support.rotating import BOTH, KeyChange, every_version, opened_by, opens, rotate, the_keys, the_store
-from support.servers import eventually, require
+from support.servers import require
 from support.site import reaches, stop
 
 APP = """

@@ -10,7 +10,7 @@ import pytest
 
 import hibernate
 from hibernate.storage.stored_agent import StoredAgent
-from support.servers import eventually
+from hibernate.testing.harness.polling import eventually
 from support.site import reaches, stop
 
 APP = """

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from support.servers import eventually, require
+from hibernate.testing.harness.polling import eventually
+from support.servers import require
 
 SCRIPT = """
 @hibernate.tool(effect="read")

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support.servers import eventually
+from hibernate.testing.harness.polling import eventually
 from support.site import reaches, stop
 
 APP = """

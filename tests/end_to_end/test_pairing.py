@@ -15,8 +15,8 @@ import pytest
 import hibernate
 from hibernate import BadSetting, Client
 from hibernate.keys.generation import generate_keys
+from hibernate.testing.harness.polling import eventually
 from support.proxies import S3Proxy
-from support.servers import eventually
 from support.site import reaches, stop
 
 APP = """

@@ -6,8 +6,8 @@ import time
 import pytest
 
 import hibernate
+from hibernate.testing.harness.polling import eventually
 from support import scanning
-from support.servers import eventually
 from support.site import reaches, stop
 
 PLANTED = {

@@ -1,7 +1,7 @@
 import json
 import signal
 
-from support.servers import eventually
+from hibernate.testing.harness.polling import eventually
 from support.site import reaches, stop
 
 DIES_AFTER_WRITING = """

@@ -9,8 +9,8 @@ import openai
 import pytest
 
 from hibernate.memory.messages import NO_RESULT
+from hibernate.testing.harness.polling import eventually
 from support.chat_rules import chat_problem
-from support.servers import eventually
 from support.site import stop
 
 

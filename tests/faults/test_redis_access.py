@@ -17,9 +17,11 @@ import hibernate
 from hibernate.store.redis import sentinels
 from hibernate.store.redis.connection import async_connection, connect
 from hibernate.store.redis.url import parse_url
+from hibernate.testing.harness.polling import eventually
+from hibernate.testing.harness.servers import free_port
 from support.leaks import assert_no_leaks
 from support.payroll import APP, Payroll, assert_sound
-from support.servers import Certificates, RedisServer, SentinelServer, eventually, free_port
+from support.servers import Certificates, RedisServer, SentinelServer
 from support.site import reaches
 
 PASSWORD = "hunter2@:/?#%41&+= [é]"

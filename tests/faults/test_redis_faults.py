@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import hibernate
+from hibernate.testing.harness.polling import eventually
 from support.payroll import APP, Payroll, assert_sound, now_and_then
-from support.servers import eventually
 from support.site import reaches, stop
 
 POINTS = [

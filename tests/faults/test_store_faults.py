@@ -9,8 +9,8 @@ import pytest
 
 import hibernate
 from hibernate.store.objects.folder import FolderStore
+from hibernate.testing.harness.polling import eventually
 from support.payroll import APP, Payroll, assert_sound, now_and_then
-from support.servers import eventually
 
 
 @pytest.mark.parametrize("fault", ["down", "503"])

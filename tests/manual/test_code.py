@@ -20,8 +20,9 @@ import rq
 import hibernate
 from hibernate.api import registry
 from hibernate.redact.redactor import Redactor
+from hibernate.testing.harness.polling import eventually
 from support.manual import PAGES, ROOT, blocks
-from support.servers import eventually, require
+from support.servers import require
 from support.site import reaches
 
 # For each page, how many blocks another test runs, because they need its servers or stand-ins.

@@ -18,9 +18,9 @@ from hibernate import BadArgument, Conflict, CorruptState, Notes, UnsaveableStat
 from hibernate.storage.notes import pages
 from hibernate.storage.notes import transaction as change
 from hibernate.testing import Environment
+from hibernate.testing.harness.polling import eventually
 from support import scanning
 from support.noting import bag_of_words, book_of, meddle
-from support.servers import eventually
 
 pytestmark = pytest.mark.quick
 

@@ -9,8 +9,8 @@ import pytest
 
 import hibernate
 from hibernate import Conflict, Notes
+from hibernate.testing.harness.polling import eventually
 from support.noting import bag_of_words, book_of
-from support.servers import eventually
 from support.site import reaches
 
 TEAM = Notes("team", bag_of_words, expire={"offer": timedelta(days=2)})

@@ -7,7 +7,7 @@ import pytest
 
 import hibernate
 from hibernate import agent, checkpoint, current_call, now, receive, tool
-from support.servers import eventually
+from hibernate.testing.harness.polling import eventually
 from support.site import reaches, stop
 
 APP = """

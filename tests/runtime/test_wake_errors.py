@@ -5,7 +5,7 @@ import json
 import pytest
 
 import hibernate
-from support.servers import eventually
+from hibernate.testing.harness.polling import eventually
 from support.site import reaches
 
 APP = """

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from hibernate.storage.backend import open_backend
-from support.servers import eventually
+from hibernate.testing.harness.polling import eventually
 from support.site import reaches, stop
 
 APP = """

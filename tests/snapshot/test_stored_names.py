@@ -24,8 +24,8 @@ from hibernate.api.tools import Tool
 from hibernate.snapshot import fingerprint, stored_names
 from hibernate.snapshot.parcels import wrap
 from hibernate.snapshot.stored_names import PRESENT_NAMES, STORED_NAMES
+from hibernate.testing.harness.polling import eventually
 from support.golden import GOLDEN, install
-from support.servers import eventually
 from support.site import reaches
 
 NOT_STORED = ("cli", "testing", "contrib", "__main__", "store.rq_config", "checkout")

@@ -9,8 +9,8 @@ import hibernate
 from hibernate.control.preflight import check_redis
 from hibernate.keys.generation import generate_keys
 from hibernate.storage.verify import verify_agent
+from hibernate.testing.harness.servers import free_port
 from support.proxies import S3Proxy
-from support.servers import free_port
 
 pytestmark = pytest.mark.quick
 

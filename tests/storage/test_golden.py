@@ -7,8 +7,8 @@ import pytest
 
 import hibernate
 from hibernate.model.documents import FORMAT
+from hibernate.testing.harness.polling import eventually
 from support.golden import GOLDEN, install
-from support.servers import eventually
 
 pytestmark = pytest.mark.quick
 

@@ -12,8 +12,8 @@ import pytest
 import hibernate
 from hibernate import Artifact, History, agent, checkpoint, run, tool
 from hibernate.snapshot.sealing import Key
+from hibernate.testing.harness.polling import eventually
 from support.proxies import S3Proxy
-from support.servers import eventually
 from support.site import reaches, stop
 
 APP = """

@@ -16,7 +16,7 @@ from hibernate.storage import packs
 from hibernate.storage.backend import open_backend
 from hibernate.storage.verify import verify_agent
 from hibernate.store.objects.folder import FolderStore
-from support.servers import eventually
+from hibernate.testing.harness.polling import eventually
 from support.site import reaches
 
 

@@ -4,7 +4,7 @@ import json
 import textwrap
 from typing import NamedTuple
 
-from support.servers import eventually
+from hibernate.testing.harness.polling import eventually
 from support.site import reaches
 
 TOOLS = """

@@ -14,7 +14,6 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from hibernate.testing.harness import servers
-from hibernate.testing.harness.polling import eventually  # noqa: F401
 from hibernate.testing.harness.servers import free_port
 
 

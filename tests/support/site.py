@@ -6,10 +6,10 @@ import sys
 import textwrap
 
 import hibernate
+from hibernate.testing.harness.polling import eventually
 from hibernate.testing.harness.workers import Workers
 from support.forking import Launcher
 from support.live_reading import files_under
-from support.servers import eventually
 
 WORKER = ("-B", "-m", "hibernate", "worker", "app")
 PRELUDE = """

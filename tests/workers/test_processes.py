@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from support.servers import eventually
+from hibernate.testing.harness.polling import eventually
 from support.site import reaches, stop
 
 APP = """

@@ -9,7 +9,7 @@ import rq
 from rq.serializers import JSONSerializer
 
 import hibernate
-from support.servers import eventually
+from hibernate.testing.harness.polling import eventually
 from support.site import reaches, stop
 
 APP = """

@@ -4,7 +4,7 @@ import sys
 import pytest
 import rq
 
-from support.servers import eventually
+from hibernate.testing.harness.polling import eventually
 from support.site import reaches, stop
 
 pytestmark = pytest.mark.quick

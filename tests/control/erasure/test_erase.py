@@ -10,8 +10,8 @@ from hibernate.errors import StoreUnavailable
 from hibernate.storage.packs import Packs
 from hibernate.storage.purge import purge_remains
 from hibernate.storage.records.subject_index import find_holders
+from hibernate.testing.harness.polling import eventually
 from support import scanning
-from support.servers import eventually
 from support.site import reaches, stop
 
 pytestmark = pytest.mark.quick

@@ -14,8 +14,8 @@ from hibernate.control.erasure import search as subject_search
 from hibernate.errors import StoreUnavailable
 from hibernate.storage.records.email_index import has_every_email
 from hibernate.store.objects.folder import FolderStore
+from hibernate.testing.harness.polling import eventually
 from support import golden, scanning
-from support.servers import eventually
 
 EMAIL = "ines.okafor@example.com"
 IN_STATE = [

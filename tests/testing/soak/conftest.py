@@ -3,7 +3,8 @@ import json
 import psutil
 import pytest
 
-from support.servers import eventually, require
+from hibernate.testing.harness.polling import eventually
+from support.servers import require
 
 
 @pytest.fixture

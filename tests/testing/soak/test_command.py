@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from support.servers import eventually, require
+from hibernate.testing.harness.polling import eventually
+from support.servers import require
 
 pytestmark = pytest.mark.timeout(480)
 
