@@ -136,6 +136,8 @@ boundary_handler_in_tool: ContextVar[Callable[[Request], Coroutine[Any, Any, Any
 class Boundary(Step[T]):
     """The awaitable that hands a request to the runtime, and returns its outcome."""
 
+    in_cut: Any = None  # Its saved form, if it was restored as one of several tasks' boundaries.
+
     def __init__(
         self, request: Request | None, slot: str | None = None, outcome: Outcome | None = None
     ) -> None:

@@ -59,13 +59,16 @@ class SavedContext:
         return tokens if self.decimal is None else [*tokens, _decimal.set(self.decimal)]
 
 
-def new_context(saved: SavedContext | None) -> Context:
-    """Return the context for an agent's task: the current one, with what the task had set."""
-    inherited = contextvars.copy_context()
-    context: Context = saved.context if saved else inherited.copy()
+def new_context(saved: SavedContext | None, blank: Context | None = None) -> Context:
+    """Return the context for an agent's task: the current one, with what the task had set.
+
+    `blank` is the context that the task's saved tokens belong to, if it has any.
+    """
+    inherited, blank = contextvars.copy_context(), saved.context if saved else blank
+    context: Context = inherited.copy() if blank is None else blank
 
     def fill() -> None:
-        for variable, value in inherited.items() if saved else ():
+        for variable, value in () if blank is None else inherited.items():
             variable.set(value)
         task_context.set(own := TaskContext(context, inherited))
         copy_decimal_context()

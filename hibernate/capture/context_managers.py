@@ -9,7 +9,7 @@ from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 from hibernate.capture.late_globals import late_objects
-from hibernate.frames import Frame, held_values, hidden_values
+from hibernate.frames import BaseGenerator, Frame, frames_under, held_values, hidden_values
 from hibernate.snapshot.attributes import attributes_of
 from hibernate.snapshot.module_index import index, is_modules_object
 from hibernate.snapshot.module_parts import compares_by_value, contents_of, is_users, nature_of
@@ -108,6 +108,8 @@ def _held_by(value: Any) -> list[object]:
         )
     if kind is functools.partial:
         return [value.func, *value.args, *value.keywords.values()]
+    if issubclass(kind, BaseGenerator):
+        return list(held_values(frames_under(value.frame)))
     if kind is tuple:
         return list(value)
     if issubclass(kind, _STACKS):

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from hibernate.capture import stack
+from hibernate.capture import saveable
 from hibernate.errors import ToolFailed
 from hibernate.snapshot.dump import type_name
 from hibernate.snapshot.exceptions import members_of
@@ -147,7 +147,7 @@ def why_unsaveable(part: object, shared: Shared) -> CannotSave | None:
 
     An error may end the agent, and a result that is read elsewhere cannot link to a module's object.
     """
-    return stack.why_unsaveable(part, shared, own=index.objects)
+    return saveable.why_unsaveable(part, shared, own=index.objects)
 
 
 def _own_text(part: object) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from hibernate.api.boundaries import Boundary
 from hibernate.api.context_variables import SavedContext, defined_variables
 from hibernate.frames import Frame, Mismatch, SavedFrame, explaining, upgrade_advice, variables
 from hibernate.snapshot.module_lookup import Missing, Unmatched
@@ -48,8 +49,7 @@ def _holders(frame: Frame[Any], *, is_last: bool) -> Iterator[tuple[str, str, ob
         for variable, (name, value) in zip(context.variables, context.named.items(), strict=True):
             if type(variable) is not Missing:
                 yield f"the context variable `{name}`", "context", value
-    if is_last:
-        boundary = frame.awaited
+    if is_last and type(boundary := frame.awaited) is Boundary:
         yield "that call", "call", boundary.outcome or boundary.request
 
 

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 from hibernate.api.registry import find_definition
 from hibernate.capture import format_1_order
+from hibernate.capture.live_values import SavedGenerator
+from hibernate.capture.saved_tasks import SavedTask
 from hibernate.capture.stack import Snapshot
 from hibernate.capture.step_order import TOOL_PREFIX, code_order, known_locals, step_of, unpack_order
 from hibernate.errors import CodeChanged
@@ -34,6 +36,8 @@ from hibernate.frames import (
 from hibernate.snapshot import stored_names
 from hibernate.snapshot.modules import stable_name
 
+SavedStack = Snapshot | SavedTask | SavedGenerator
+
 # With or without the calls that are only guessed at, and with the awaited tool's effects before or after.
 _VIEWS = ((False, False), (False, True), (True, False), (True, True))
 
@@ -51,11 +55,12 @@ class _Comparison(NamedTuple):
     unmoved: frozenset[Action] = frozenset()
 
 
-def refuse_moved_code(snapshot: Snapshot, frames: Sequence[Frame[Any]]) -> None:
+def refuse_moved_code(snapshot: SavedStack, frames: Sequence[Frame[Any]]) -> None:
     """Raise `CodeChanged` if code has moved across the await. `frames` are the snapshot's, restored."""
     if snapshot.order == (present := code_order(frames)):
         return
-    pairs = list(zip(snapshot.frames, frames, strict=True))
+    pairs = [pair for pair in zip(snapshot.frames, frames, strict=True) if not pair[1].function.is_ours]
+    frames = [frame for _, frame in pairs]
     each = ((saved.version, saved.outline, saved.number, frame.flags) for saved, frame in pairs)
     key = snapshot.order, snapshot.steps, present, *each
     if key in (passed := _passed.setdefault(frames[0].function, set())):
@@ -70,12 +75,12 @@ def refuse_moved_code(snapshot: Snapshot, frames: Sequence[Frame[Any]]) -> None:
         if not move and depth and any(_likely_moves(view)):
             move = next(_likely_moves(view[:depth]), None)
         if move:
-            with explaining(snapshot.frames[_frame_of(move, view)]):
+            with explaining(pairs[_frame_of(move, view)][0]):
                 raise _explain(move)
     passed.add(key)
 
 
-def _views(snapshot: Snapshot, frames: Sequence[Frame[Any]]) -> Iterator[Sequence[_Comparison]]:
+def _views(snapshot: SavedStack, frames: Sequence[Frame[Any]]) -> Iterator[Sequence[_Comparison]]:
     """Yield each way of comparing the stack with today's code, as one comparison for each frame."""
     if snapshot.order:
         yield from zip(*map(_compare, snapshot.order, frames), strict=True)

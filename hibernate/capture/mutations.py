@@ -27,7 +27,8 @@ from hibernate.capture.object_state import (
     set_state,
     state_of,
 )
-from hibernate.capture.stack import why_unsaveable
+from hibernate.capture.saveable import why_unsaveable
+from hibernate.frames import BaseGenerator
 from hibernate.model.outcome import Outcome
 from hibernate.snapshot.chunks import Ref
 from hibernate.snapshot.fingerprint import fingerprint
@@ -42,7 +43,7 @@ from hibernate.snapshot.redaction_policy import swap_for
 
 _NOT_STATE = (type, ModuleType, enum.Enum, Ref)
 # What passes through these is gone by the time that the call ends, so no comparison can find it.
-_CHANNELS = (asyncio.Queue, asyncio.Future, queue.Queue, GeneratorType)
+_CHANNELS = (asyncio.Queue, asyncio.Future, queue.Queue, GeneratorType, BaseGenerator)
 _LINK = "@"
 
 Paths = dict[str, list[Any]]  # How to find each of the agent's own objects that a parcel links to, by name.

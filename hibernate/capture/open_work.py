@@ -31,15 +31,26 @@ from typing import Any
 from hibernate.api.resources import Pool, Resource
 from hibernate.api.tools import running_tools
 from hibernate.errors import UnsaveableState
-from hibernate.frames import Frame
+from hibernate.frames import AsyncGenerator, BaseGenerator, Frame, Generator, frames_under
 from hibernate.snapshot.modules import is_users_file, package_of
 from hibernate.tasks.paths import tasks_above
+from hibernate.tasks.task import AgentTask
 from hibernate.tasks.tracker import coroutines_of, waits_for_tasks
 from hibernate.timing.backoff import Backoff
 
 _DEPTH = 5  # From a variable, as through `self.store.db` or a @contextmanager's generator.
 _COLLECTIONS = (list, tuple, dict)
-_LEADS_ON = (Frame, MethodType, BuiltinMethodType, CellType, GeneratorType, AsyncGeneratorType, *_COLLECTIONS)
+_LEADS_ON = (
+    Frame,
+    Generator,
+    AsyncGenerator,
+    MethodType,
+    BuiltinMethodType,
+    CellType,
+    GeneratorType,
+    AsyncGeneratorType,
+    *_COLLECTIONS,
+)
 _FILES = (io.IOBase, shelve.Shelf)
 _EXITS = ("__exit__", "__aexit__")
 _POLL_SECONDS = Backoff(0.005, 1, factor=1.2)
@@ -109,10 +120,23 @@ class OpenWork:
             search.look_at_frame(frame)
         await self._check_connections(search, boundary)
 
+    def is_in_transaction(self, frames: list[Frame[Any]]) -> bool:
+        """Tell, without waiting, whether a transaction is open that may be that of these frames."""
+        search = _Search(self._resources.shared.values(), "", is_replayed=False)
+        try:
+            for frame in frames:
+                search.look_at_frame(frame)
+        except UnsaveableState:
+            return True
+        resources = (value for value in self._resources.shared.values() if id(value) not in self._others)
+        return any(map(_is_in_transaction, (*search.connections, *resources)))
+
     async def check_task(self, task: asyncio.Task[Any], boundary: str) -> None:
         """Check a task that is suspended at a boundary on the journal, and the tasks that wait for it."""
         search = _Search(self._resources.shared.values(), boundary, is_replayed=True)
         for one in (task, *filter(waits_for_tasks, tasks_above(task))):
+            for saveable in one.stack()[0] if type(one) is AgentTask else ():
+                search.look_at_frame(saveable)
             for coroutine, frame in coroutines_of(one):
                 is_ours = str(frame.f_globals.get("__name__")).startswith("hibernate.")
                 if not is_ours and is_users_file(frame.f_code.co_filename):
@@ -179,6 +203,9 @@ class _Search:
         is_own = is_own and id(value) not in self._of_process
         if kind is Frame:  # That of a resumable function, which knows which blocks it is in.
             self.look_at_frame(value)
+        elif issubclass(kind, BaseGenerator):
+            for frame in frames_under(value.frame):
+                self.look_at_frame(frame)
         elif kind in (MethodType, BuiltinMethodType):
             self.look_at(
                 value.__self__, depth, is_own=is_own, is_entered=getattr(value, "__name__", "") in _EXITS

@@ -35,7 +35,7 @@ class FrameOrder(NamedTuple):
 
 
 def code_order(frames: Sequence[Frame[Any]]) -> CodeOrder:
-    return tuple(map(_order_of, frames))
+    return tuple(_order_of(frame) for frame in frames if not frame.function.is_ours)
 
 
 def unpack_order(listing: _Pieces, place: _Pieces) -> FrameOrder:
@@ -45,14 +45,24 @@ def unpack_order(listing: _Pieces, place: _Pieces) -> FrameOrder:
 
 def _order_of(frame: Frame[Any]) -> tuple[_Pieces, _Pieces]:
     function, known = frame.function, dict(known_locals(frame))
-    packed = _packed.setdefault(function, {})
-    key = frame.number, *((name, id(value)) for name, value in known.items())
+    key: Hashable = frame.number, *((name, id(value)) for name, value in known.items())
+    if function.is_adopted:  # An agent may make the same nested function thousands of times.
+        packed = _packed.setdefault(function.program, {})
+        key = key, *(_kind_of(value) for value in values_in(function.closure).values())
+    else:
+        packed = _packed.setdefault(function, {})
     if key not in packed:
         reader = Reader(function, known, step_of)
         names = {name: stored_name(found) for name, found in known.items() if found.__module__ != "builtins"}
         place = json.dumps((reader.position(frame.number).to_ranges(), names), separators=(",", ":"))
         packed[key] = reader.listing().pack(), in_pieces(place.encode())
     return packed[key]
+
+
+def _kind_of(value: Any) -> int:
+    """Return an id for as much of a value as the reading of code depends on."""
+    is_function = issubclass(type(value), FunctionLike | FunctionType)
+    return id(value.__code__ if type(value) is FunctionType else value if is_function else type(value))
 
 
 def known_locals(frame: Frame[Any]) -> Iterator[tuple[str, Any]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from hibernate.capture.mutations import Paths, Watch, _Seen
-from hibernate.capture.stack import why_unsaveable
+from hibernate.capture.saveable import why_unsaveable
 from hibernate.model.outcome import Outcome
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.snapshot.module_parts import ATOMS

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, NoReturn, cast
 
 from hibernate.api.boundaries import Boundary, CheckpointRequest, Request, boundary_handler_in_tool
 from hibernate.api.tools import CurrentCall, ToolRequest, current_call
-from hibernate.capture.stack import swap_for_request
+from hibernate.capture.swaps import swap_for_request
 from hibernate.contrib import _steps as steps
 from hibernate.errors import NotInAgent, UnsaveableState
 from hibernate.model.manifest import Effect

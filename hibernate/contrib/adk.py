@@ -27,7 +27,7 @@ from google.adk.sessions.state import State
 from google.adk.tools.tool_context import ToolContext
 from google.genai import types
 
-from hibernate.capture.stack import why_unsaveable
+from hibernate.capture.saveable import why_unsaveable
 from hibernate.contrib._adk import models, nodes, tools, traces
 from hibernate.contrib._adk.session_service import HibernateSessionService, replaced_events
 from hibernate.contrib._adk.turn import RUN_KEY, Turn, current_part, current_turn, part_name, turn_in_agent

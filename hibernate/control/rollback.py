@@ -20,7 +20,16 @@ from hibernate.storage.stored_agent import CurrentHead, StoredAgent
 
 _MOST_EFFECTS_NAMED = 20
 # These fields say where the agent's code is. A rollback keeps the others, such as the inbox and the trail.
-_ROLLED_BACK_FIELDS = ("snapshot", "journal", "journal_names", "versions", "location", "boundary_ms", "again")
+_ROLLED_BACK_FIELDS = (
+    "snapshot",
+    "journal",
+    "journal_cause",
+    "journal_names",
+    "versions",
+    "location",
+    "boundary_ms",
+    "again",
+)
 
 
 class RollbackPlan(NamedTuple):

@@ -4,13 +4,15 @@ The only I/O in this package is reading a function's source.
 """
 
 from hibernate.frames.actions import Action, Kind
+from hibernate.frames.adopted import Adopted, adopt, function_of
 from hibernate.frames.clean_up import is_cleaning_up, read_clean_up_blocks
 from hibernate.frames.compiled import CompiledFunction
 from hibernate.frames.draft import FRAME
 from hibernate.frames.format_1_reach import Format1Reader
-from hibernate.frames.frame import Frame, Stack, current_stack
+from hibernate.frames.frame import GENERATOR_MANAGERS, Frame, Stack, current_stack, frames_under
 from hibernate.frames.function import Resumable
 from hibernate.frames.function_like import FunctionLike
+from hibernate.frames.generators import AsyncGenerator, BaseGenerator, Generator
 from hibernate.frames.labels import Outline, in_pieces
 from hibernate.frames.listing import Listing, Position
 from hibernate.frames.matching import Mismatch, Moved
@@ -35,11 +37,16 @@ from hibernate.frames.upgrades import Upgrade, refuse_if_newer
 
 __all__ = [
     "FRAME",
+    "GENERATOR_MANAGERS",
     "Action",
+    "Adopted",
+    "AsyncGenerator",
+    "BaseGenerator",
     "CompiledFunction",
     "Format1Reader",
     "Frame",
     "FunctionLike",
+    "Generator",
     "Hints",
     "Kind",
     "Listing",
@@ -57,8 +64,11 @@ __all__ = [
     "Step",
     "Upgrade",
     "Variable",
+    "adopt",
     "current_stack",
     "explaining",
+    "frames_under",
+    "function_of",
     "held_values",
     "hidden_values",
     "in_pieces",

@@ -49,7 +49,7 @@ def _is_in_clean_up(frame: FrameType, package: str) -> bool:
             read_clean_up_blocks(code.co_filename)
     # A function that is only defined in such a block began after its `try`.
     began_at = _by_file[code.co_filename].get(frame.f_lineno, 0)
-    return code.co_name == "__aexit__" or began_at >= code.co_firstlineno
+    return code.co_name.endswith("__aexit__") or began_at >= code.co_firstlineno
 
 
 @functools.lru_cache(maxsize=4)

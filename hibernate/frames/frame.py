@@ -1,35 +1,67 @@
 """One running call of a resumable function."""
 
+import asyncio
 import builtins
+import contextlib
 import sys
+import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from types import CellType, FunctionType, TracebackType
+from dataclasses import dataclass, field
+from types import AsyncGeneratorType, CellType, CoroutineType, FunctionType, GeneratorType, TracebackType
 from typing import Any, NoReturn, TypeVar
 
 from hibernate.errors import CodeChanged
 from hibernate.frames.compiled import CompiledFunction
 from hibernate.frames.draft import FRAME
+from hibernate.frames.markers import Thrown, Yield, generate, yield_from
 from hibernate.frames.program import Site
 from hibernate.frames.step import Step
 from hibernate.frames.upgrades import refuse_if_newer
 
 T = TypeVar("T")
 
+GENERATOR_MANAGERS = (contextlib._GeneratorContextManager, contextlib._AsyncGeneratorContextManager)
+# Before Python 3.13, `as_completed` gives a generator.
+_AS_COMPLETED = getattr(asyncio.tasks, "_AsCompletedIterator", GeneratorType)
+_ADOPTABLE = frozenset(map(id, (GeneratorType, AsyncGeneratorType, _AS_COMPLETED, *GENERATOR_MANAGERS)))
+
 
 @dataclass
 class Stack:
-    """The state that all the frames of one running agent share."""
+    """The state that all the frames of one running agent share. This base class adopts nothing."""
 
     # This tells whether a `with` block on a manager, in a frame, can stay open across a wake.
     can_stay_open: "Callable[[object, Frame[Any]], bool]"
     # Set when the frames are being thrown away. Their clean-up belongs to whoever wakes the agent.
     dropped: type[BaseException] | None = None
+    generators: weakref.WeakSet[Any] = field(default_factory=weakref.WeakSet)  # Those that were adopted.
+
+    def adopt(self, coroutine: Any) -> Any:
+        """Return what to await in place of a native coroutine."""
+        return coroutine
+
+    def adopt_value(self, value: Any, *, is_only_reference: bool) -> Any:
+        """Return what to use in place of a new generator, or of what may hold one."""
+        return value
+
+    def close_later(self, generator: Any) -> bool:
+        """Have a task close an async generator that nothing refers to any more, if one still can."""
+        return False
 
 
 current_stack: ContextVar[Stack | None] = ContextVar("hibernate_stack", default=None)
+
+
+class Relay(Step[Any]):
+    """An awaitable that runs a frame of its own, as a step of an async generator does."""
+
+    frame: "Frame[Any] | None" = None  # It is set while that frame runs.
+
+    def saved(self) -> tuple[Any, ...]:
+        """Return an object, and the arguments after the frame with which its `reenter` makes this again."""
+        raise NotImplementedError
 
 
 class Frame(Step[T]):
@@ -41,13 +73,20 @@ class Frame(Step[T]):
 
     iter, aiter, anext = builtins.iter, builtins.aiter, builtins.anext
     BaseException, StopAsyncIteration = builtins.BaseException, builtins.StopAsyncIteration
-    new_cell = CellType
+    new_cell, Yield = CellType, Yield
+    delegate = staticmethod(yield_from)
+    saved_number = 0  # The number of the await that it is at in the latest snapshot, if that has it.
+    relay: Relay | None = None  # What leads to it from the frame above, if that does not await it directly.
+    _is_unwinding = _is_in_saved_block = False
     flags: frozenset[str] = frozenset()  # The locals that an upgrade has just set to True or False.
     context: Any = None  # A task's outermost frame keeps the context variables that were last saved with it.
     before_resuming: Callable[[], Awaitable[None]] | None = None
 
     def __init__(self, function: CompiledFunction, arguments: dict[str, Any]) -> None:
-        super().__init__(function.__qualname__)
+        if function.is_adopted:  # Its caller has awaited it already.
+            self.__qualname__, self._accounted_for = function.__qualname__, True
+        else:
+            super().__init__(function.__qualname__)
         self.function = function
         program = function.program
         self.cells = {name: CellType() for name in (*program.local_names, *program.hidden)}
@@ -72,10 +111,7 @@ class Frame(Step[T]):
 
     def chain(self) -> "list[Frame[Any]]":
         """Return this frame and those that it awaits directly, outermost first."""
-        frames: list[Frame[Any]] = [self]
-        while isinstance(inner := frames[-1].awaited, Frame):
-            frames.append(inner)
-        return frames
+        return frames_under(self)
 
     def lookup(self, name: str) -> Any:
         """Return the value of a local, closure or global variable."""
@@ -94,7 +130,11 @@ class Frame(Step[T]):
         return _after(self.before_resuming, body) if self.before_resuming else body()
 
     def recipe(self) -> tuple[Any, ...]:
-        return _unstarted, (self.function, self.function.version, self._arguments)
+        return unstarted_frame, (self.function, self.function.version, self._arguments)
+
+    def detach(self) -> None:
+        """Make the frame an ordinary one, which adopts nothing and is never dropped."""
+        self._stack = None
 
     @property
     def dropped(self) -> "type[builtins.BaseException] | None":
@@ -103,8 +143,32 @@ class Frame(Step[T]):
 
     def call(self, number: int, awaitable: Any) -> Any:
         """Record that the await with this number is beginning, and return its awaitable."""
+        if type(awaitable) is CoroutineType and self._stack:
+            awaitable = self._stack.adopt(awaitable)
         self.number, self.awaited = number, awaitable
         return awaitable
+
+    def made(self, value: Any) -> Any:
+        """Return a call's result, or what takes its place if that is a generator."""
+        if id(type(value)) in _ADOPTABLE and self._stack:
+            is_only_reference = sys.getrefcount(value) <= _ONLY_REFERENCE
+            return self._stack.adopt_value(value, is_only_reference=is_only_reference)
+        return value
+
+    def generate(self, items: Iterator[Any], step: Callable[[Any], list[Any]]) -> Any:
+        """Return what takes the place of a generator expression."""
+        return self.made(generate(items, step))
+
+    def leaves_open(self, first: int, last: int) -> bool:
+        """Tell whether a drop is under way that skips the clean-up of the block around these awaits.
+
+        In an adopted function, a block that a wake would enter again is cleaned up, as in any coroutine.
+        """
+        if not self.dropped:
+            return False
+        self._is_in_saved_block = first <= self.saved_number <= last
+        self._is_unwinding = self.function.is_adopted and not self._is_in_saved_block
+        return not self._is_unwinding
 
     def resume(self) -> Any:
         """Stop seeking, and return what the restored frame awaits."""
@@ -113,9 +177,11 @@ class Frame(Step[T]):
 
     def back(self, result: Any) -> Any:
         """Record that an await has ended, and return its result."""
-        if self.dropped:  # Foreign code below swallowed the drop.
+        if self.dropped and not self._is_unwinding:  # Foreign code below swallowed the drop.
             raise self.dropped
         self.awaited = None
+        if type(result) is Thrown:
+            raise result.error
         return result
 
     def advance(self, iterator: Iterator[Any]) -> bool:
@@ -143,17 +209,19 @@ class Frame(Step[T]):
         finally:
             error.__context__ = context
 
-    def managing(self, manager: Any) -> "_Managing":
-        """Wrap the manager of a `with` block that has an await in it."""
-        return _Managing(self, manager)
+    def managing(self, manager: Any, first: int, last: int) -> "_Managing":
+        """Wrap the manager of a `with` block that has these awaits in it."""
+        return _Managing(self, self.made(manager), (first, last))
 
     def must_release(self, manager: object) -> bool:
         """Tell whether a drop has to exit a manager, as it is not saved and will be entered again."""
+        if not self._is_in_saved_block and isinstance(manager, GENERATOR_MANAGERS):
+            return True
         return self._stack is not None and not self._stack.can_stay_open(manager, self)
 
     def aenter(self, manager: Any) -> Any:
         _require(manager, "__aenter__", "__aexit__", protocol="asynchronous context manager")
-        return _special(manager, "__aenter__")()
+        return _special(self.made(manager), "__aenter__")()
 
     def aexit(self, manager: Any, error: builtins.BaseException | None) -> Any:
         details = (None, None, None) if error is None else (type(error), error, error.__traceback__)
@@ -165,12 +233,32 @@ class Frame(Step[T]):
             await self.aexit(manager, sys.exception())
 
 
+def frames_under(awaited: object) -> list[Frame[Any]]:
+    """Return the frames that an awaitable leads through, outermost first."""
+    frames: list[Frame[Any]] = []
+    while True:
+        if issubclass(type(awaited), Relay) and (frame := awaited.frame):  # type: ignore[attr-defined]
+            frame.relay, awaited = awaited, frame
+        if type(awaited) is not Frame:
+            return frames
+        frames.append(awaited)
+        awaited = awaited.awaited
+
+
+class _Probe:
+    def count(self, value: object) -> int:
+        return sys.getrefcount(value)
+
+
+_ONLY_REFERENCE = _Probe().count(object())  # It differs between versions of Python.
+
+
 async def _after(first: Callable[[], Awaitable[None]], body: Callable[[], Awaitable[T]]) -> T:
     await first()
     return await body()
 
 
-def _unstarted(function: CompiledFunction, version: int, arguments: dict[str, Any]) -> Frame[Any]:
+def unstarted_frame(function: CompiledFunction, version: int, arguments: dict[str, Any]) -> Frame[Any]:
     """Rebuild a call that was saved before anything awaited it."""
     refuse_if_newer(function.__qualname__, version, function.version)
     if version != function.version or arguments.keys() != set(function.program.parameters):
@@ -184,9 +272,8 @@ def _unstarted(function: CompiledFunction, version: int, arguments: dict[str, An
 class _Managing(AbstractContextManager[Any, bool]):
     """A wrapper that keeps a `with` block's manager from being exited on a drop or entered on a wake."""
 
-    def __init__(self, frame: Frame[Any], manager: Any) -> None:
-        self._frame = frame
-        self._manager = manager
+    def __init__(self, frame: Frame[Any], manager: Any, numbers: tuple[int, int]) -> None:
+        self._frame, self._manager, self._numbers = frame, manager, numbers
 
     def __enter__(self) -> Any:
         if self._frame.seek:
@@ -197,7 +284,7 @@ class _Managing(AbstractContextManager[Any, bool]):
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> bool:
-        if self._frame.dropped and not self._frame.must_release(self._manager):
+        if self._frame.leaves_open(*self._numbers) and not self._frame.must_release(self._manager):
             return False
         suppress = _special(self._manager, "__exit__")(kind, error, traceback)
         return error is not None and not self._frame.dropped and bool(suppress)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from hibernate.errors import CodeChanged
+from hibernate.frames.adopted import nested_function
 from hibernate.frames.compiled import CompiledFunction
 from hibernate.frames.frame import Frame
 from hibernate.frames.source import Place, find_code
@@ -59,14 +59,7 @@ def _rebuild(
     version: int,
 ) -> Resumable[..., Any]:
     """Make a saved nested function again from today's source."""
-    code = find_code(module, qualname, Place(*place))
-    if missing := sorted(set(code.co_freevars) - set(cells)):
-        raise CodeChanged(
-            f"`{qualname}` now uses `{missing[0]}` from the function around it, which was not saved. "
-            "Pass it as an argument to a new function. Leave this one as it was, and await it under "
-            "`if False:` and the new one under `else:`."
-        )
-    closure = tuple(cells[name] for name in code.co_freevars)
-    function = FunctionType(code, vars(module), argdefs=defaults, closure=closure)
+    function = nested_function(module, find_code(module, qualname, Place(*place)), cells)
+    function.__defaults__ = defaults
     function.__kwdefaults__ = keyword_defaults
     return Resumable(function, version)

@@ -22,10 +22,11 @@ def remember(filename: str, text: str, namespace: dict[str, Any], *, replaces: b
 
 def text_as_imported(filename: str, namespace: dict[str, Any], package: str) -> str:
     """Return a module's text, or an empty string if it is a library to the agents in `package`."""
-    return _as_imported(filename, namespace) if _is_users(namespace, package) else ""
+    return as_imported(filename, namespace) if _is_users(namespace, package) else ""
 
 
-def _as_imported(filename: str, namespace: dict[str, Any]) -> str:
+def as_imported(filename: str, namespace: dict[str, Any]) -> str:
+    """Return a module's text as it was when it was first read."""
     if filename not in _imported:
         _imported[filename] = "".join(linecache.getlines(filename, namespace))
     return _imported[filename]
@@ -45,7 +46,7 @@ def _read_imports(namespace: dict[str, Any]) -> None:
                     and filename.endswith(".py")
                     and _is_users(module_globals, package)
                 ):
-                    _as_imported(filename, module_globals)
+                    as_imported(filename, module_globals)
                     pending.append(module_globals)
 
 

@@ -7,21 +7,26 @@ import copy
 import functools
 import inspect
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
 from hibernate.errors import NotResumable
-from hibernate.frames.draft import FRAME, Draft, Hidden, Span, expression, template
+from hibernate.frames.draft import FRAME, Draft, Hidden, Span, expression, span_of, template
+from hibernate.frames.kept_values import mark_kept_values
 from hibernate.frames.labels import Outline, headers_in
 from hibernate.frames.liveness import live_after
+from hibernate.frames.loaded_code import nested_code
 from hibernate.frames.reentry import Guards
+from hibernate.frames.references import Reference
 from hibernate.frames.scopes import declared, local_names, parameters, walk_scope
-from hibernate.frames.source import Definition, Place, compile_quietly, find_definition, nested_code
+from hibernate.frames.source import Definition, Place, compile_quietly, find_definition, loaded_definition
 from hibernate.frames.statements import Lowerer
+from hibernate.frames.yields import bind_markers
 
 _BODY, _BINDER = "@body", "@binder"
-_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")
 
 
 @dataclass(frozen=True)
@@ -32,13 +37,15 @@ class Site:
     span: Span
     needed: frozenset[str]  # The user's locals that may be read after it.
     hidden: dict[str, str]  # The hidden locals needed after it, by a key that survives edits elsewhere.
+    releases: tuple[Reference, ...]  # What a `finally` around it calls `release()` on.
+    is_in_try: bool  # A `try` or a `with` that is not async is around it.
 
     @property
     def line(self) -> int:
         return self.span.start[0]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Program:
     """The rewritten code of an `async def`, and what saving and restoring its frames need to know."""
 
@@ -75,6 +82,11 @@ def compile_program(code: CodeType, namespace: dict[str, Any]) -> Program:
     return _programs[key]
 
 
+def compile_loaded(code: CodeType, namespace: dict[str, Any]) -> Program:
+    """Return the program for a plain `async def` or a generator. Raise `NotResumable` if there is none."""
+    return _build(code, loaded_definition(code, namespace), namespace)
+
+
 def _build(code: CodeType, definition: Definition, namespace: dict[str, Any]) -> Program:
     """Lower the function, find its live locals, add the guards for re-entry, and compile the result."""
     function = copy.deepcopy(definition.node)
@@ -86,6 +98,8 @@ def _build(code: CodeType, definition: Definition, namespace: dict[str, Any]) ->
     headers = headers_in(holder.body)
     body = Lowerer(draft).lower(holder.body)
     live = live_after(body, draft.found)
+    mark_kept_values(body)
+    bind_markers(body)
     guards = Guards(draft)
     body = guards.guard(body)
 
@@ -106,7 +120,8 @@ def _build(code: CodeType, definition: Definition, namespace: dict[str, Any]) ->
         if part.co_name in (_BODY, _BINDER)
     }
     spelling = {_mangled(name, definition.class_name): name for name in reversed(names)}
-    sites = tuple(_site(draft, node, live[node], own) for node in guards.numbered)
+    releases = list(_releases(definition.node))
+    sites = tuple(_site(draft, node, live[node], own, releases) for node in guards.numbered)
     order = [*parameters(function), *sorted(own, key=functools.partial(_first_use, code))]
     free = {
         name for one in nested_code(code) if one.co_name not in _COMPREHENSIONS for name in one.co_freevars
@@ -158,7 +173,18 @@ def _first_use(code: CodeType, name: str) -> int:
     return every.index(name)
 
 
-def _site(draft: Draft, node: ast.stmt, live: frozenset[str], own: set[str]) -> Site:
+def _releases(function: ast.AsyncFunctionDef) -> Iterator[tuple[Span, Reference]]:
+    """Yield each `X.release()` in a `finally`, as the span of its `try` statement and `X`."""
+    for block in (node for node in walk_scope(function.body) if isinstance(node, ast.Try | ast.TryStar)):
+        for node in walk_scope(block.finalbody):
+            match node:
+                case ast.Call(ast.Attribute(owner, "release")) if reference := Reference.parse(owner):
+                    yield span_of(block), reference
+
+
+def _site(
+    draft: Draft, node: ast.stmt, live: frozenset[str], own: set[str], releases: list[tuple[Span, Reference]]
+) -> Site:
     found = draft.found[node]
     seen: Counter[str] = Counter()
     keys = {}
@@ -166,7 +192,9 @@ def _site(draft: Draft, node: ast.stmt, live: frozenset[str], own: set[str]) -> 
         if name in live or name in found.held:
             seen[hidden.key] += 1
             keys[f"{hidden.key} #{seen[hidden.key]}"] = name
-    return Site(found.awaited, found.span, live & own, keys)
+    released = tuple(reference for span, reference in releases if span.holds(found.span))
+    is_in_try = any(block.kind in ("try", "except", "finally", "with") for block in found.label.blocks)
+    return Site(found.awaited, found.span, live & own, keys, released, is_in_try)
 
 
 def _refuse_introspection(function: ast.AsyncFunctionDef, draft: Draft) -> None:

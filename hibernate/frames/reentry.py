@@ -36,6 +36,9 @@ class Guards:
     def _suspends(self, node: ast.stmt) -> bool:
         return awaits(node) and any(inner in self._draft.found for inner in walk_scope([node]))
 
+    def _count(self, node: ast.stmt) -> int:
+        return sum(inner in self._draft.found for inner in walk_scope([node]))
+
     def _enterable(self, node: ast.stmt) -> None:
         """Change a statement that has an await in it, so that a seek is led to that await."""
         match node:
@@ -48,8 +51,10 @@ class Guards:
                 code = "F.seek <= LAST if F.seek else T"
                 node.test = expression(code, node.test, LAST=len(self.numbered), T=node.test)
                 node.orelse = self.guard(node.orelse)
-            case ast.With():
+            case ast.With([ast.withitem(ast.Call() as managing)]):
+                first = len(self.numbered) + 1
                 node.body = self.guard(node.body)
+                managing.args += [ast.Constant(first), ast.Constant(len(self.numbered))]
             case ast.Try() | ast.TryStar():
                 self._try(node)
 
@@ -57,6 +62,7 @@ class Guards:
         # A handler or a `finally` is entered by raising its exception again, so that `raise`,
         # `sys.exception()` and chaining work inside it as they did.
         raise_again: Block = []
+        block = {"START": len(self.numbered) + 1, "END": len(self.numbered) + self._count(node)}
         body = self.guard(node.body)
         for handler in node.handlers:
             first = len(self.numbered) + 1
@@ -67,13 +73,14 @@ class Guards:
                     "if FIRST <= F.seek <= LAST: F.reraise(E)", node, E=handler.name, **span
                 )
             wanted = handler.type or expression("F.BaseException", handler)
-            code = "F.catches(FIRST, LAST) if F.seek or F.dropped else T"
-            handler.type = expression(code, wanted, T=wanted, **span)
+            code = "F.catches(FIRST, LAST) if F.seek or F.leaves_open(START, END) else T"
+            handler.type = expression(code, wanted, T=wanted, **span, **block)
         node.orelse = self.guard(node.orelse)
         if pending := self._draft.pending_error.get(node):
             code = "if F.seek > LAST and P is not None: F.reraise(P)"
             raise_again += template(code, node, LAST=len(self.numbered), P=pending)
         if node.finalbody:
             final, on_drop = self.guard(node.finalbody), self._draft.on_drop.get(node, [])
-            node.finalbody = template("if F.dropped: DROP\nelse: FINAL", final[0], DROP=on_drop, FINAL=final)
+            code = "if F.leaves_open(START, END): DROP\nelse: FINAL"
+            node.finalbody = template(code, final[0], DROP=on_drop, FINAL=final, **block)
         node.body = raise_again + body

@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import functools
 import importlib
+import inspect
 from collections.abc import Iterator
 from types import CellType
 from typing import Any
@@ -27,20 +28,22 @@ _KEEP_BLOCK = (
 )
 
 
-def restore(stack: list[SavedFrame], innermost: Any, hints: Hints = _NO_HINTS) -> Frame[Any]:
-    """Return the outermost frame, which goes straight to awaiting `innermost` when it is run.
+def restore(stack: list[SavedFrame], innermost: Any, hints: Hints = _NO_HINTS) -> Any:
+    """Return the outermost awaitable, which goes straight to awaiting `innermost` when it is run.
 
     The frames take over the cells in `stack`, so it cannot be restored a second time.
     """
     callees = [*(saved.function for saved in stack[1:]), hints.awaited]
     frames = []
-    for saved, callee in zip(stack, callees, strict=True):
+    for saved, callee in zip(stack, callees, strict=False):
         refuse_if_newer(saved.function.__qualname__, saved.version, saved.function.version)
         with explaining(saved):
             frames.append(_Restoration(saved, hints, callee).frame())
-    for frame, awaited in zip(frames, [*frames[1:], innermost], strict=True):
-        frame.awaited = awaited
-    return frames[0]
+    awaited = innermost
+    for saved, frame in zip(reversed(stack), reversed(frames), strict=True):
+        frame.awaited, frame.saved_number = awaited, frame.number
+        awaited = saved.relay[0].reenter(frame, *saved.relay[1:]) if saved.relay else frame
+    return awaited
 
 
 @contextlib.contextmanager
@@ -60,9 +63,12 @@ def explaining(saved: SavedFrame) -> Iterator[None]:
 def upgrade_advice(saved: SavedFrame) -> str | None:
     """Return the words that tell the user to write an upgrade for this frame.
 
-    The result is None for a function that an agent defined, which is rebuilt without its decorator.
+    The result is None for a generator, and for a function that an agent defined, which is rebuilt without
+    its decorator.
     """
-    function = saved.function
+    function, code = saved.function, saved.function.__code__
+    if function.is_adopted and code.co_flags & inspect.CO_COROUTINE and "<locals>" not in code.co_qualname:
+        return function.upgrades.advice(saved.version, is_plain=True)
     return function.upgrades.advice(saved.version) if hasattr(function, "upgrade") else None
 
 

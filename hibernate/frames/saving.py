@@ -41,6 +41,7 @@ class SavedFrame:
     left_out: list[str]
     # The cells that closures may share, also those that `locals` lacks. Format 1 has none.
     captured: dict[str, CellType] = field(default_factory=dict)
+    relay: tuple[Any, ...] | None = None  # What `Relay.saved` gave, if the frame above awaits a relay.
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update({"captured": {}} | fields)
@@ -114,6 +115,7 @@ def save(frame: Frame[Any], leave_out: set[str]) -> SavedFrame:
             name: CellType(LeftOut) if name in leave_out else frame.cells[name]
             for name in sorted(frame.captured)
         },
+        relay=frame.relay.saved() if frame.relay and frame.relay.frame is frame else None,
     )
 
 

@@ -6,14 +6,17 @@ import functools
 import inspect
 import linecache
 import operator
+import sys
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from hibernate.errors import CodeChanged, NotResumable
-from hibernate.frames.imported import remember, text_as_imported
+from hibernate.frames.imported import as_imported, remember, text_as_imported
+from hibernate.frames.loaded_code import loaded_namesakes, nested_code
+from hibernate.frames.yields import as_coroutine
 
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -23,7 +26,7 @@ class Place(NamedTuple):
 
     ordinal: int
     among: int  # How many have that name.
-    version: str  # Its decorator's `version=`, as written.
+    version: str | None  # Its decorator's `version=`, as written. None if it has no decorator of ours.
 
 
 @dataclass(frozen=True)
@@ -42,17 +45,63 @@ _helpers: dict[tuple[str, CodeType, str], _Def | None] = {}
 
 def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     """Return the `async def` that `code` was compiled from, or raise `NotResumable`."""
-    # A nested function may be decorated long after import, when the file on disk is already a newer one.
     if not (is_nested := "<locals>" in code.co_qualname):
         linecache.checkcache(code.co_filename)
     text = "".join(linecache.getlines(code.co_filename, namespace))
+    # A nested function may be decorated long after import, when the file on disk is already a newer one.
+    if is_nested and (loaded := _as_loaded(code, namespace)):
+        text = _source_of(loaded, namespace)
     if definition := _definition_in(text, code):
         remember(code.co_filename, text, namespace, replaces=not is_nested)
         return definition
-    raise NotResumable(
+    raise _no_source(code)
+
+
+def loaded_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
+    """Return the definition of a plain `async def` or generator, or raise `NotResumable`.
+
+    It is read long after import, so it counts only if it compiles to the very code that was imported.
+    """
+    text = _source_of(code, namespace)
+    for node, class_name in _definitions(text).get(code.co_qualname, []):
+        if _first_line(node) == code.co_firstlineno:
+            is_plain = isinstance(node, ast.AsyncFunctionDef) and code.co_flags & inspect.CO_COROUTINE
+            return Definition(node if is_plain else as_coroutine(node), class_name, Place(0, 1, None))  # type: ignore[arg-type]
+    raise _no_source(code)
+
+
+def _no_source(code: CodeType) -> NotResumable:
+    return NotResumable(
         f"The source of `{code.co_qualname}` is not available at {code.co_filename}:{code.co_firstlineno}. "
         "Define it in a .py file that you ship, or restart the process if that file has changed."
     )
+
+
+def _as_loaded(code: CodeType, namespace: dict[str, Any]) -> CodeType | None:
+    """Return a nested function's code as the import compiled it, unless an import hook may have changed it."""
+    if type(namespace.get("__loader__")) is not SourceFileLoader:
+        return None
+    module = sys.modules.get(namespace.get("__name__", ""))
+    namesakes = loaded_namesakes(module, code.co_qualname) if module and vars(module) is namespace else []
+    return next((one for one in namesakes if one.co_firstlineno == code.co_firstlineno), None)
+
+
+def _source_of(code: CodeType, namespace: dict[str, Any]) -> str:
+    """Return the text that this code was compiled from, or an empty string if that is not to be had."""
+    filename = code.co_filename
+    text = as_imported(filename, namespace)
+    if "@pytest_ar" in namespace or _compiles_to(text, code):  # pytest rewrites the asserts in a test's file.
+        return text
+    linecache.checkcache(filename)  # The module may have been imported again.
+    text = "".join(linecache.getlines(filename, namespace))
+    return text if _compiles_to(text, code) else ""
+
+
+def _compiles_to(text: str, code: CodeType) -> bool:
+    try:
+        return code in nested_code(_compiled(text, code.co_filename))
+    except (SyntaxError, ValueError):  # A deploy was writing the file.
+        return False
 
 
 def helper_definition(function: FunctionType, package: str) -> _Def | None:
@@ -95,12 +144,13 @@ def _version_text(node: ast.AsyncFunctionDef) -> str:
 def find_code(module: ModuleType, qualname: str, place: Place) -> CodeType:
     """Return the code of a nested function, without running the function around it."""
     filename, qualname = module.__file__ or "", present_qualname(module, qualname)
-    text = "".join(linecache.getlines(filename, vars(module)))
-    found = [
-        code
-        for code in nested_code(_compiled(text, filename))
-        if code.co_qualname == qualname and code.co_flags & _ASYNC
-    ]
+    found, text = loaded_namesakes(module, qualname), as_imported(filename, vars(module))
+    if place.version is not None:
+        if found and _as_loaded(found[0], vars(module)):
+            text = _source_of(found[0], vars(module))
+        else:
+            found = [code for code in nested_code(_compiled(text, filename)) if code.co_qualname == qualname]
+        found = [code for code in found if code.co_flags & _ASYNC]
     if not found:
         raise CodeChanged(f"`{qualname}` is no longer in {filename}. Put it back.")
     if len(found) != place.among:
@@ -108,7 +158,8 @@ def find_code(module: ModuleType, qualname: str, place: Place) -> CodeType:
             f"`{qualname}` was defined {place.among} times, and now is {len(found)} times. "
             "Leave those as they were, and give a new one another name."
         )
-    if _version_text(_async_definitions(text, qualname)[place.ordinal][0]) != place.version:
+    definitions = [] if place.version is None else _async_definitions(text, qualname)[place.ordinal :]
+    if definitions and _version_text(definitions[0][0]) != place.version:
         raise CodeChanged(
             f"`{qualname}` has another version=, and a function that an agent defines cannot be upgraded. "
             "Put its version= back."
@@ -124,14 +175,6 @@ def present_qualname(module: ModuleType, qualname: str) -> str:
         if "<locals>" not in found.__qualname__:  # As in a wrapper that does not say what it wraps.
             outer = found.__qualname__
     return outer + marker + inner
-
-
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    """Yield the code of every function and class inside `code`, at any depth."""
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield constant
-            yield from nested_code(constant)
 
 
 def compile_quietly(source: str | ast.Module, filename: str, flags: int = 0) -> Any:

@@ -94,9 +94,13 @@ class Step(Coroutine[Any, Any, T]):
 
 def calls_given_to(coroutine: object, *, in_cells: bool = True) -> list[OpenCall]:
     """Return the calls that a coroutine holds in its own variables, and has yet to await."""
-    if issubclass(type(coroutine), Step):
-        held = list(vars(coroutine).get("_arguments", {}).values())
-    else:
-        held = gc.get_referents(coroutine)
-    held += gc.get_referents(*(one for one in held if in_cells and type(one) is CellType))
+    held = [] if issubclass(type(coroutine), Step) else gc.get_referents(coroutine)
+    in_closure = gc.get_referents(*(one for one in held if type(one) is CellType))
+    for frame in (one for one in (coroutine, *in_closure) if issubclass(type(one), Step)):
+        if vars(frame).get("_coroutine") is coroutine or frame is coroutine:  # Its variables are all cells.
+            cells = vars(frame).get("cells", {})
+            held += gc.get_referents(
+                *(cells[name] for name in cells if in_cells or name not in frame.captured)
+            )
+    held += in_closure if in_cells else ()
     return [one._open_call for one in held if issubclass(type(one), Step) and one._open_call]

@@ -70,11 +70,15 @@ class Upgrades:
             values = _run(self._steps[start][0], f"its upgrade from version {start}", dict(values))
         return values
 
-    def advice(self, version: int) -> str:
-        """Return the start of a sentence that asks for an upgrade from this version. A verb must follow."""
+    def advice(self, version: int, *, is_plain: bool = False) -> str:
+        """Return the start of a sentence that asks for an upgrade from this version. A verb must follow.
+
+        `is_plain` says that the function has no decorator yet.
+        """
         if version != self._version:
             return f"have `{self._decorator(version)}`"
-        return f"give `{self._name}` version={version + 1}, and have `{self._decorator(version)}`"
+        change = f"`@hibernate.resumable(version={version + 1})`" if is_plain else f"version={version + 1}"
+        return f"give `{self._name}` {change}, and have `{self._decorator(version)}`"
 
     def _decorator(self, start: int) -> str:
         """Return an upgrade's decorator as the user must write it, through any wrappers of the function."""

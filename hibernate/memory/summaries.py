@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from hibernate import log
 from hibernate.api.boundaries import Boundary
 from hibernate.api.tools import Tool, ToolRequest, current_call, tool
-from hibernate.capture.stack import why_unsaveable
+from hibernate.capture.saveable import why_unsaveable
 from hibernate.errors import SummaryFailed
 from hibernate.frames import Resumable
 from hibernate.memory import messages

@@ -204,6 +204,10 @@ class Manifest(Document):
     snapshot: str  # This and the next two name chunks.
     outcome: str | None = None
     journal: list[str] = []
+    journal_cause: str | None = (
+        None  # What keeps the stack from being saved, if boundaries go to the journal.
+    )
+    timer_ms: int | None = None  # While it is hibernated: the first deadline of its sleeps and timeouts.
     # These two are replaced, never changed. See capture/aliases.py and capture/versions.py.
     journal_names: dict[str, bool] = {}
     versions: dict[str, int] = {}
@@ -295,8 +299,18 @@ class Manifest(Document):
     def wake_at_ms(self) -> int | None:
         if self.state == "paused":
             return None if self.exported else self.paused_until_ms
-        times = (wait.until_ms for wait in self.waits.values() if wait.until_ms is not None)
-        return self.held_until_ms or min(times, default=None)
+        times = (self.timer_ms, *(wait.until_ms for wait in self.waits.values()))
+        return self.held_until_ms or min((at_ms for at_ms in times if at_ms is not None), default=None)
+
+    @property
+    def why_on_journal(self) -> str | None:
+        """What makes a wake run the agent's code again from its snapshot, or None if nothing does."""
+        if self.state in ("completed", "cancelled"):
+            return None
+        is_on_journal = any("." in slot for slot in (*self.calls, *self.waits) if " in " not in slot)
+        return self.journal_cause or (
+            "An earlier version of hibernate left it there." if is_on_journal else None
+        )
 
     @property
     def waiting_for(self) -> list[str]:

@@ -58,7 +58,8 @@ def obey(manifest: Manifest, order: Message) -> None:
                     wait.until_ms = wait.since_ms
         case "child":
             for wait in manifest.waits.values():
-                wait.news += bool(wait.child) and order.name in (wait.child, "")
+                if wait.child and order.name in (wait.child, ""):
+                    wait.news += 1
     # An answer about a call whose error the agent handled long ago is only for a rollback to read.
     is_answer = order.kind == "resolve" and any(call.id == order.name for call in manifest.all_calls())
     if manifest.state == "needs_attention" and (is_answer or order.kind in ("retry", "cancel", "kill")):

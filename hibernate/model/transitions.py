@@ -15,7 +15,7 @@ def admit(manifest: Manifest) -> None:
 
 def start_running(manifest: Manifest) -> None:
     """Mark the agent as running, once a wake has loaded its code."""
-    manifest.state, manifest.pinned = "running", False
+    manifest.state, manifest.pinned, manifest.timer_ms = "running", False, None
 
 
 def hibernate_in_memory(manifest: Manifest, *, pinned: bool) -> None:

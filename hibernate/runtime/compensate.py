@@ -18,6 +18,7 @@ from hibernate.runtime.boundary.gate import Gate
 from hibernate.runtime.boundary.pending import PendingBoundary
 from hibernate.runtime.driver import Driver
 from hibernate.runtime.execution import Execution
+from hibernate.runtime.restore import Restored
 from hibernate.runtime.state.journal import Journal
 from hibernate.snapshot.parcels import Parcel
 
@@ -47,12 +48,15 @@ class Compensation(Execution):
         journal = Journal(gate.inbox.copy)
         super().__init__(_UndoDriver(gate, journal, changed))
         journal.unclaimed.clear()  # No code is replayed, so none can drift.
+        self.context.cuts.is_enabled = False
 
     def _outcome_to_record(self) -> None:
         """Return None, since the end of the compensations is not the agent's end."""
 
-    def _saved_variables(self) -> None:
-        """Return None, since each compensation sees the context variables that its call saw."""
+    def _to_resume(self) -> Restored:
+        """Resume none of the agent's tasks. Each compensation sees the context variables that its call saw."""
+        self._restored = None
+        return super()._to_resume()
 
     async def _work(self) -> None:
         if self.driver.root:

@@ -6,9 +6,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from hibernate.api.boundaries import Boundary, CheckpointRequest, Request, WaitRequest
-from hibernate.capture.context_managers import can_stay_open
+from hibernate.capture.live_values import LiveValues
 from hibernate.capture.open_work import OpenWork
-from hibernate.capture.stack import position
+from hibernate.capture.saveable import position
+from hibernate.capture.saved_tasks import SavedBoundary, why_foreign
 from hibernate.capture.versions import versions_of
 from hibernate.errors import Cancelled, NeverAwaited, UnreadableState, UnsaveableState, WrongKey
 from hibernate.frames import Frame
@@ -25,9 +26,17 @@ from hibernate.runtime.handlers.children import pass_on_cancels
 from hibernate.runtime.handlers.dispatch import handle
 from hibernate.runtime.state.absences import note_end_of
 from hibernate.runtime.state.journal import Journal
+from hibernate.runtime.state.journal_entries import Entry
+from hibernate.snapshot.dump import dump_outcome
+from hibernate.storage.records.source import TaskStack, stacks_of
+from hibernate.tasks.adoption import AdoptingTracker
 from hibernate.tasks.cancellation import cancels_seen, cancels_seen_by_task, note_told, was_made_in_clean_up
-from hibernate.tasks.tracker import Dropped, TaskTracker, outside_agent
-from hibernate.tasks.warnings import warn_about_helpers, warn_once
+from hibernate.tasks.futures import silence_callbacks
+from hibernate.tasks.paths import path_of
+from hibernate.tasks.task import AgentTask, TaskTable
+from hibernate.tasks.timers import Timer, Timers, slot_of
+from hibernate.tasks.tracker import Dropped, outside_agent
+from hibernate.tasks.turns import Turns
 
 _CLEAN_UP_SECONDS = 5
 _LATE_CANCEL_SECONDS = 1
@@ -46,36 +55,60 @@ class Driver:
     def __init__(self, gate: Gate, journal: Journal, changed: asyncio.Event) -> None:
         host, copy = gate.inbox.host, gate.inbox.copy
         self._host, self._copy, self._journal, self._gate, self._changed = host, copy, journal, gate, changed
-        self._tracker = TaskTracker(
-            can_stay_open=lambda value, frame: can_stay_open(value, host.resources.shared, frame),
+        table = TaskTable()
+        self._tracker = tracker = AdoptingTracker(
+            can_stay_open=lambda manager, frame: self.live.can_stay_open(manager, frame),
             cross=self._cross,
             save_if_possible=self._save_if_possible,
             on_change=changed.set,
             stop=self.stop_for,
             is_winding_down=lambda: copy.manifest.winding_down,
+            is_of_factory=lambda function: id(function) in self.live.stand_ins(with_values=False),
+            table=table,
+            turns=Turns(table),
+            deadlines=Timers(asyncio.get_running_loop()),
         )
-        self._checkpointer = self._checkpointer_type(copy, journal, host.resources, changed)
-        self.context = BoundaryContext(gate, journal, self._tracker, self._checkpointer)
-        self._boundaries, self._replay = self.context.boundaries, self.context.replay
+        self.live: LiveValues = LiveValues(tracker, host.resources)
         self.open_work = OpenWork(host.resources)
-        self.uncaught = Uncaught(copy.manifest)
+        self._checkpointer = self._checkpointer_type(copy, journal, host.resources, changed, self.live)
+        self.context = BoundaryContext(gate, journal, tracker, self._checkpointer, self.open_work)
+        self._boundaries, self._replay, self._cuts = (
+            self.context.boundaries,
+            self.context.replay,
+            self.context.cuts,
+        )
+        self.uncaught = Uncaught(copy.manifest, table)
+        self._cuts.on_cut, copy.has_many_tasks = self.uncaught.note_cut, lambda: len(tracker.tasks) > 1
+        tracker.turns.on_start, tracker.turns.on_quiet = self._cuts.note_start, self._note_quiet
+        tracker.on_task_end, tracker.deadlines.on_fire = self._note_end, self._note_fired
+        # Redis's clock is rounded down, so one more keeps a timer from firing early.
+        tracker.deadlines.now_ms = lambda: host.clock.at_most_ms() or host.clock.now_ms() + 1
+        self.last_stacks: list[TaskStack] | None = None  # As they were when the agent was dropped.
         self.root: Frame[Any] | None = None  # The frame of the agent's own function.
         self.main_task: asyncio.Task[None] | None = None
         self.stop: Stop | None = None  # The first cause to stop for a person.
         self.failure: Exception | None = None  # An error of the runtime's, not of the agent's.
         self.after_boundary: Callable[[], Awaitable[None]] | None = None  # It runs after each commit.
-        self._cancelled_late: dict[asyncio.Task[Any], bool] = {}  # With whether it may end clean-up.
+        self._cancelled_late = self._cuts.cancelled_late
         self._refusals = 0
 
     async def drop(self) -> None:
         """End the agent's tasks and their handlers, without running the agent's clean-up."""
         if not self._tracker.dropped:
-            self._tracker.dropped = Dropped
+            self.last_stacks = stacks_of(self._tracker, self.main_task)
+            self._tracker.dropped, self._tracker.table.is_dropped = Dropped, True
+            self._cuts.close()
+            self._copy.group.cancel()
+            self.live.close_unbegun()
+            for timer in list(self._tracker.deadlines.live.values()):
+                timer.cancel()
             for handler in self.context.handlers:
                 handler.cancel()
             try:
                 await self._tracker.let_tasks_begin()
             finally:
+                for task in self._tracker.tasks:
+                    silence_callbacks(task)
                 for task in self._tracker.tasks:
                     task.cancel()
             if tasks := [*self._tracker.tasks, *self.context.handlers]:
@@ -85,6 +118,42 @@ class Driver:
         """Let no boundary begin any more, and have the agent leave in `needs_attention`."""
         self.stop, self._gate.halted = self.stop or Stop(StopCode(cause.code), str(cause)), True
         self._changed.set()
+
+    def tell_of_cancels(self) -> None:
+        """Raise `Cancelled` in the tasks that sleep, or wait on an event or a queue, and have not been told."""
+        cancels = self._copy.manifest.cancels
+        for task in self._tracker.tasks:
+            leaf = task.leaf() if type(task) is AgentTask else None
+            if leaf and leaf.cancels_seen < cancels and task._fut_waiter and not task._fut_waiter.done():
+                (cancelled := Cancelled()).number = cancels
+                task.context.run(note_told, cancelled)
+                task._fut_waiter.set_exception(cancelled)
+
+    def deliver_late_cancels(self) -> None:
+        """Arrange to cancel the restored tasks that are past the effect which held a cancellation back."""
+        for task in self._cancelled_late:
+            self._tracker.loop.call_later(
+                _LATE_CANCEL_SECONDS, self._cancel_again, task, context=outside_agent()
+            )
+
+    def _note_quiet(self) -> None:
+        self._cuts.note_quiet()
+        if len(self._tracker.tasks) > 1 or not self._boundaries:
+            self._changed.set()
+
+    def _note_end(self, task: asyncio.Task[Any]) -> None:
+        self._cancelled_late.pop(task, None)
+        if type(task) is AgentTask and (path := path_of(task)):
+            self._journal.keys.forget(path.within(None))
+
+    def _note_fired(self, timer: Timer) -> None:
+        """Give the firing of a saved timer its place among the outcomes, for a wake after a crash."""
+        self._tracker.note_fired(None)
+        if timer.is_saved:
+            self._journal.add(
+                Entry(slot_of(timer.saved), "sleep", dump_outcome(Outcome(), "sleep"), binding=False)
+            )
+            self.uncaught.timeouts += [slot_of(timer.saved)] * timer.saved.is_timeout
 
     async def _cross(self, boundary: Boundary[Any]) -> Any:
         """Take the current task across a boundary, and return or raise its outcome."""
@@ -117,6 +186,7 @@ class Driver:
         finally:
             if not self._tracker.dropped:
                 del self._boundaries[task]
+                self._cuts.watched.discard(pending)
                 if not self._is_routine(pending):
                     self._changed.set()
         self.open_work.note_resuming()
@@ -124,6 +194,9 @@ class Driver:
             note_told(outcome.error)
         elif outcome.error:
             self.uncaught.note_raised(pending.slot, outcome.error)
+            if pending.is_in_cut and type(task) is AgentTask and task.number:
+                self._cuts.note_failure(task, pending)
+        pending.outcome = None
         if task in self._cancelled_late:
             self._tracker.loop.call_later(
                 _LATE_CANCEL_SECONDS, self._cancel_again, task, context=outside_agent()
@@ -134,7 +207,7 @@ class Driver:
         """Replace the snapshot with one at this await. It is committed with the next boundary."""
         assert self.root is not None and boundary.request is not None
         frames, manifest = self.root.chain(), self._copy.manifest
-        is_straight = frames[-1].awaited is boundary and not self._tracker.others()
+        is_straight = frames[-1].awaited is boundary and self._is_alone(frames)
         if not is_straight or self._tracker.dropped or self.stop or self._journal.replaying:
             return
         try:
@@ -189,7 +262,15 @@ class Driver:
         """Save the stack at this boundary, or give it a slot in the journal."""
         assert boundary.request is not None
         pending = self._checkpointer.enter(boundary.request, frames, boundary.slot)
-        manifest = self._copy.manifest
+        manifest, task = self._copy.manifest, asyncio.current_task()
+        assert task is not None
+        pending.task = task
+        if boundary.in_cut:
+            self._restore(pending, boundary.in_cut)
+        elif frames is None and type(task) is AgentTask and task.stack()[1] is boundary:
+            pending.can_be_cut, pending.is_held = True, pending.is_new and not pending.entry
+        elif frames is None and pending.is_new and not manifest.journal_cause:
+            self._checkpointer.note_foreign(why_foreign(task, is_at_boundary=True))
         self.uncaught.note_boundary()
         pending.is_asking = (call := manifest.calls.get(pending.slot)) is not None and call.needs_approval
         pending.has_inner_effects = call is not None and call.inner_since is not None
@@ -202,38 +283,57 @@ class Driver:
         manifest.boundary_ms = self._host.clock.now_ms()
         if pending.frames:
             manifest.cancels_raised = cancels_seen.get()
-        elif pending.is_new and self.root:  # Older code could not replay this, though it has the snapshot.
+        elif (
+            pending.is_new and self.root and not pending.is_in_cut
+        ):  # Older code could not replay this, though it has the snapshot.
             manifest.versions = manifest.versions | versions_of(frame.function for frame in self.root.chain())
         if pending.frames and pending.is_new and self._journal.unclaimed:
             self.stop_for(self.drift(pending.request))
+        if frames and boundary.slot:
+            self._cuts.note_restored()
         return pending
 
+    def _restore(self, pending: PendingBoundary, saved: SavedBoundary) -> None:
+        """Give a boundary of the snapshot's what was saved with it."""
+        manifest = self._copy.manifest
+        pending.is_in_cut, pending.slot_in_cut, pending.has_changed = True, saved.slot, saved.has_changed
+        if saved.outcome and saved.slot not in manifest.again:
+            pending.outcome, pending.ended, pending.is_new = saved.outcome, True, False
+        elif (call := manifest.calls.get(saved.slot) or manifest.raised.get(saved.slot)) and call.attempt:
+            self.context.watch_values(pending, saved.as_begun)
+        elif (wait := manifest.waits.get(saved.slot)) and wait.until_ms is not None:
+            pending.may_expire = wait.until_ms > self._host.clock.now_ms()
+
     def _frames_above(self, boundary: Boundary[Any]) -> list[Frame[Any]] | None:
-        """Return the stack that leads to this boundary, or None if it cannot be saved from here."""
+        """Return the stack that leads to this boundary, if that is all that there is to save of the agent."""
         assert self.root is not None
-        frames = self.root.chain()
-        if frames[-1].number:
-            self._copy.manifest.location = position(frames[-1])
-        if frames[-1].awaited is not boundary:
-            if asyncio.current_task() is self.main_task:
-                warn_about_helpers()
+        task, frames = asyncio.current_task(), self.root.chain()
+        own = task.stack()[0] if type(task) is AgentTask and task.number else []
+        for frame in reversed((*frames, *own)):
+            if frame.number and not frame.function.is_ours:
+                self._copy.manifest.location = position(frame)
+                break
+        if frames[-1].awaited is not boundary or boundary.in_cut:
             return None
-        if self._tracker.others():
-            warn_once(
-                position(frames[-1]), "a task that the agent started is still running", "Await it first."
-            )
-            return None
-        return frames
+        return frames if boundary.slot or self._is_alone(frames) else None
+
+    def _is_alone(self, frames: list[Frame[Any]]) -> bool:
+        """Tell whether the main task is all that the agent has. A helper's `call_later` counts too."""
+        tracker = self._tracker
+        return tracker.is_alone() and not (
+            tracker.has_own_timers() and any(one.function.is_adopted for one in frames)
+        )
 
     async def _drive(self, task: asyncio.Task[Any], pending: PendingBoundary) -> Outcome:
         """Handle the boundary. If the agent has to stop instead, wait until it is dropped."""
-        if pending.is_new and not (pending.frames or pending.undoes):
-            try:  # Only now that the task is suspended do its frames show all that they hold.
-                await self.open_work.check_task(task, pending.request.name)
-            except UnsaveableState as refusal:
-                self._host.on_unsaveable(refusal)
-                return Outcome(error=refusal)
+        if pending.outcome:  # The snapshot has it.
+            return pending.outcome
         try:
+            if pending.is_new and not (pending.is_saved or pending.undoes):
+                if pending.can_be_cut:
+                    await self._hold(pending)
+                if not pending.is_in_cut and (refusal := await self._refusal_of_journal(task, pending)):
+                    return Outcome(error=refusal)
             return await self._perform(pending)
         except (Stop, UnreadableState) as stop:
             self.stop_for(stop)
@@ -242,6 +342,26 @@ class Driver:
         except Exception as error:
             self.failure = self.failure or error
         return await pending.wait_until_dropped()
+
+    async def _hold(self, pending: PendingBoundary) -> None:
+        """Wait for a cut that has this new boundary. In a replay, it first waits for the saved ones."""
+        if self._replay.is_under_way and not (self.stop or pending.entry):
+            with pending.blocked("replay"):
+                await self._replay.turn(pending.slot, None, is_new=pending.request.has_effect)
+        if not pending.entry:
+            await self._cuts.hold(pending)
+        pending.is_held = False
+
+    async def _refusal_of_journal(
+        self, task: asyncio.Task[Any], pending: PendingBoundary
+    ) -> Exception | None:
+        """Return why a boundary cannot go to the journal either, if it cannot."""
+        try:  # Only now that the task is suspended do its frames show all that they hold.
+            await self.open_work.check_task(task, pending.request.name)
+        except UnsaveableState as refusal:
+            self._host.on_unsaveable(refusal)
+            return refusal
+        return None
 
     async def _perform(self, pending: PendingBoundary) -> Outcome:
         """Give the boundary's saved outcome again, or carry it out and commit its outcome."""
@@ -263,14 +383,17 @@ class Driver:
                 raise self.drift(request)
         if replay:
             pending.ended = True
-            return replay()
+            pending.outcome = replay()
+            return pending.outcome
         try:
             outcome = await self._carry_out(pending, new_effect)
         except Cancelled:
             outcome = await self._settle_as_cancelled(pending)
         manifest.boundary_ms = self._host.clock.now_ms()
         # A replay may make new reads each time, and get no further.
-        is_progress = pending.frames or pending.has_effect or is_retried
+        is_progress = (
+            pending.frames or pending.has_effect or is_retried or (pending.is_in_cut and not manifest.again)
+        )
         if is_progress and not outcome.error:
             transitions.make_progress(manifest)
         if isinstance(request, CheckpointRequest) and request.milestone and not outcome.error:
@@ -308,7 +431,7 @@ class Driver:
         return await handle(self.context, pending)
 
     def _abandon(self, pending: PendingBoundary) -> None:
-        if not self.stop:
+        if not (self.stop or (pending.is_held and not pending.is_in_cut)):  # Nothing knows of that one yet.
             self.uncaught.note_abandoned(pending.slot)
             self._checkpointer.abandon(pending)
 

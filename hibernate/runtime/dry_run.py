@@ -11,6 +11,7 @@ from hibernate.api.agents import Agent
 from hibernate.api.registry import find_definition
 from hibernate.api.resources import Pool, Resource, current_pool
 from hibernate.capture.arguments import Start
+from hibernate.capture.live_values import searching
 from hibernate.capture.mutations import resources_in
 from hibernate.capture.versions import refuse_newer_versions
 from hibernate.errors import CodeChanged
@@ -101,7 +102,8 @@ class DryRun:
         for undo in manifest.undo:
             compensation_of(*self._unwrap(open_single(chunks.ref(undo.chunk)))[:2])
         self._read_signals(inbox)
-        self._load_lazy_values(still_needed(state))
+        with searching(None if isinstance(state, Start) else state.loaded):
+            self._load_lazy_values(still_needed(state))
 
     def _provide(self, names: Iterable[str]) -> Shared:
         self._pool.shared |= {name: self._pool.get(find_definition(*json.loads(name))) for name in names}

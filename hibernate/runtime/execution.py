@@ -1,25 +1,30 @@
 """Run an agent's own code, from its saved stack or from its start, until that code ends."""
 
 import asyncio
+import contextlib
+import functools
 from typing import Any
 
 from hibernate.api.agents import Agent
-from hibernate.api.context_variables import SavedContext, new_context
+from hibernate.api.boundaries import Boundary
 from hibernate.api.registry import inside_agent
 from hibernate.api.tools import ToolRequest
 from hibernate.capture.arguments import Start
 from hibernate.capture.factory_variables import closed_over_by, factory_variables
-from hibernate.frames import current_stack
+from hibernate.frames import AsyncGenerator, current_stack
 from hibernate.frames.unawaited import adopting_calls, open_calls
 from hibernate.model.outcome import Outcome
 from hibernate.runtime.driver import Driver
-from hibernate.runtime.restore import restore_agent
+from hibernate.runtime.restore import Restored, RestoredTask, restore_agent
+from hibernate.runtime.resume import Resumption
 from hibernate.runtime.state.context import current_copy
 from hibernate.runtime.state.journal import current_journal
 from hibernate.snapshot.chunks import made_by_agent
-from hibernate.storage.records.source import RESULTS_SHOWN, RecordSource
+from hibernate.storage.records.source import RESULTS_SHOWN, RecordSource, TaskStack, stacks_of
 from hibernate.tasks.cancellation import cancels_seen
-from hibernate.tasks.paths import set_path
+from hibernate.tasks.loaded import Loaded
+from hibernate.tasks.task import AgentTask
+from hibernate.tasks.tracker import TaskTracker
 
 
 class Execution:
@@ -29,6 +34,7 @@ class Execution:
         self.driver, self.context = driver, driver.context
         self.outcome: Outcome | None = None  # It is set once the agent's code has ended.
         self._start: Start | None = None
+        self._restored: Restored | None = None
         self._arguments: dict[str, Any] | None = None
 
     async def load(self, agent: Agent[..., Any]) -> None:
@@ -41,23 +47,32 @@ class Execution:
         if isinstance(restored, Start):
             self._start, self._arguments = restored, restored.named(None)
         else:
-            self.driver.root = restored
+            self._restored, self.driver.root = restored, restored.main.root
 
     def start(self, agent: Agent[..., Any]) -> None:
-        """Start the task that runs the agent's code."""
+        """Start the task that runs the agent's code, and any others that it had."""
         copy, tracker, journal = self.context.copy, self.context.tracker, self.context.journal
-        variables = new_context(self._saved_variables())
-        variables.run(current_stack.set, tracker)
-        variables.run(inside_agent.set, True)
-        variables.run(made_by_agent.set, True)
-        variables.run(factory_variables.set, closed_over_by(agent))
-        variables.run(current_copy.set, copy)
-        variables.run(current_journal.set, journal)
-        variables.run(cancels_seen.set, copy.manifest.cancels_raised)
-        variables.run(open_calls.set, tracker.open_calls)
-        self.driver.main_task = asyncio.create_task(self._run(agent, self._start), context=variables)
-        set_path(self.driver.main_task, journal.main_task)
-        self._start = self._arguments = None
+        closed_over, self.driver.live.agent = closed_over_by(agent), agent
+
+        def set_variables() -> None:
+            current_stack.set(tracker)
+            inside_agent.set(True)
+            made_by_agent.set(True)
+            factory_variables.set(closed_over)
+            current_copy.set(copy)
+            current_journal.set(journal)
+            cancels_seen.set(copy.manifest.cancels_raised)
+            open_calls.set(tracker.open_calls)
+
+        resumption = Resumption(self.context, self._to_resume(), lambda context: context.run(set_variables))
+        self.driver.main_task = resumption.start(functools.partial(self._run, agent, self._start))
+        self.driver.deliver_late_cancels()
+        self._start = self._arguments = self._restored = None
+
+    def _to_resume(self) -> Restored:
+        return self._restored or Restored(
+            [RestoredTask(AgentTask.__new__(AgentTask), None, None)], Loaded(), None
+        )
 
     def record_source(self) -> RecordSource:
         """Return what the agent holds now, for the redacted record that a flush writes."""
@@ -72,22 +87,20 @@ class Execution:
             results=context.journal.take_for_record(RESULTS_SHOWN),
             shared=context.host.resources.shared,
         )
-        for frame in root.chain() if root else ():
-            source.add_frame(frame)
+        stacks = self.driver.last_stacks or stacks_of(context.tracker, self.driver.main_task)
+        is_running = context.copy.manifest.state == "running"
+        source.add_stacks(stacks or [TaskStack("", root.chain() if root else [])], is_running=is_running)
         return source
 
     def _outcome_to_record(self) -> Outcome | None:
         return self.outcome
-
-    def _saved_variables(self) -> SavedContext | None:
-        return self.driver.root.context if self.driver.root else None
 
     async def _run(self, agent: Agent[..., Any], start: Start | None) -> None:
         driver, tracker = self.driver, self.context.tracker
         driver.open_work.note_resuming()
         try:
             if start:
-                driver.root = agent(*start.args, **start.kwargs)  # type: ignore[assignment]
+                driver.root = asyncio.current_task().root = agent(*start.args, **start.kwargs)  # type: ignore[assignment, union-attr]
             outcome = Outcome(await self._work())
             tracker.refuse_forgotten_calls()
         except BaseException as error:
@@ -97,6 +110,8 @@ class Execution:
             for task in others:
                 task.cancel()
             await asyncio.wait(others)
+        if not (tracker.dropped or outcome.error):
+            await _close_generators(tracker)
         if self.context.journal.unclaimed and not tracker.dropped:
             driver.stop_for(driver.drift(None))
         elif not tracker.dropped:
@@ -105,7 +120,18 @@ class Execution:
     async def _work(self) -> Any:
         root = self.driver.root
         assert root is not None
-        if (boundary := root.chain()[-1].awaited) and boundary.outcome and boundary.outcome.error:
+        if (
+            type(boundary := root.chain()[-1].awaited) is Boundary
+            and boundary.outcome
+            and boundary.outcome.error
+        ):
             self.driver.uncaught.note_raised(boundary.slot, boundary.outcome.error)
         del boundary
         return await root
+
+
+async def _close_generators(tracker: TaskTracker) -> None:
+    """Run the clean-up of the generators that an agent has left unfinished, as `asyncio.run` would."""
+    for generator in list(tracker.generators):
+        with contextlib.suppress(Exception):
+            await generator.aclose() if type(generator) is AsyncGenerator else generator.close()

@@ -12,10 +12,12 @@ from hibernate.runtime.process.host import wait_for_event
 from hibernate.runtime.process.leases import Lease, LeaseLost
 from hibernate.snapshot.redaction_policy import without_dropped
 from hibernate.tasks.idling import idling
+from hibernate.tasks.timers import Timer
 from hibernate.tasks.tracker import TURNS_TO_SETTLE, waits_for_lock
 
 _PATIENCE_SECONDS = 20  # For plain code to reach a boundary. Effects get as long as they need.
 _POLL_SECONDS = 0.1
+_MANY, _SECONDS_FOR_EACH = 32, 0.0001
 
 
 class Supervisor:
@@ -54,12 +56,18 @@ class Supervisor:
                 raise self._driver.failure or LeaseLost
             if self._execution.outcome:
                 return None
+            if context.cuts.is_worth_trying and self._wants_cut():
+                await context.cuts.take_if_possible()
+                continue
+            if manifest.winding_down and self._is_saved_at_rest() and not context.gate.must_halt():
+                self._driver.tell_of_cancels()
             if state := self._reason_to_leave() or await self._hibernates():
                 return state
             self.is_idle = self._waits_at_all()
             self.is_pinned = context.tracker.has_timers() if self.is_idle else self._waits_in_memory()
             if self._is_waiting() and manifest.state != "hibernated":
                 transitions.hibernate_in_memory(manifest, pinned=self.is_pinned)
+                manifest.timer_ms = context.tracker.deadlines.next_ms()
                 self._resting_since = None
                 await self._copy.flush(is_committed=True)
             elif self._copy.seconds_to_flush() <= 0 or self._copy.should_flush_soon:
@@ -69,6 +77,39 @@ class Supervisor:
                 self._resting_since = (self._resting_since or time.monotonic()) if resting else None
                 with idling("poll"):
                     await wait_for_event(self._changed, self._seconds_to_next_look())
+                    if len(context.boundaries) > _MANY:  # Each look takes time in proportion to them.
+                        await asyncio.sleep(len(context.boundaries) * _SECONDS_FOR_EACH)
+
+    def _wants_cut(self) -> bool:
+        """Tell whether the agent is to be saved where it rests, though no new boundary asks for that."""
+        context, deadlines = self._context, self._context.tracker.deadlines
+        boundaries = context.boundaries.values()
+        if context.gate.must_halt():
+            return all(
+                pending.blocked_by or not (pending.has_effect or pending.ended) for pending in boundaries
+            )
+        newest = next(reversed(deadlines.live.values()), None)
+        if newest and not newest.is_saved and (self._manifest.winding_down or not self._is_soon(newest)):
+            return True
+        return all(pending.is_waiting for pending in boundaries) and not self._is_deadline_soon()
+
+    def _is_soon(self, timer: Timer) -> bool:
+        """Tell whether a sleep or a timeout ends too soon for the agent to leave memory for it."""
+        shortest = 0 if timer.saved.is_timeout else self._host.shortest_sleep_seconds
+        return timer.when() <= asyncio.get_running_loop().time() + max(self._linger, shortest)
+
+    def _is_deadline_soon(self) -> bool:
+        return any(map(self._is_soon, self._context.tracker.deadlines.live.values()))
+
+    def _is_saved_at_rest(self) -> bool:
+        """Tell whether the snapshot has every task just where it waits."""
+        cuts = self._context.cuts
+        is_owed_cancel = any(task not in self._context.boundaries for task in cuts.cancelled_late)
+        return (
+            cuts.is_current
+            and self._context.tracker.turns.is_quiet
+            and not (cuts.is_resuming or is_owed_cancel)
+        )
 
     def _reason_to_leave(self) -> State | None:
         context, held_as = self._context, self._context.gate.held_as()
@@ -88,7 +129,11 @@ class Supervisor:
             self._leave_by = min(self._leave_by, time.monotonic() + _PATIENCE_SECONDS)
         else:
             self._leave_by = math.inf
-        is_blocked = context.all_blocked("wait", "pause", "stopped", also=waits_for_lock)
+        causes = ("wait", "pause", "stopped")
+        if self._is_saved_at_rest():
+            is_blocked = all(pending.blocked_by in causes for pending in context.boundaries.values())
+        else:
+            is_blocked = not context.cuts.is_resuming and context.all_blocked(*causes, also=waits_for_lock)
         if is_blocked or time.monotonic() > self._leave_by:
             return held_as or "ready"
         return None
@@ -101,6 +146,7 @@ class Supervisor:
             await asyncio.sleep(0)
             if not self._only_waits():
                 return None
+        self._manifest.timer_ms = self._context.tracker.deadlines.next_ms()
         return "hibernated"
 
     def _only_waits(self) -> bool:
@@ -112,15 +158,14 @@ class Supervisor:
         return (
             all(pending.due_at > soon for pending in self._context.boundaries.values())
             and self._waits_at_all()
+            and not self._is_deadline_soon()
         )
 
     def _waits_at_all(self) -> bool:
-        boundaries = self._context.boundaries.values()
-        return (
-            bool(boundaries)
-            and all(one.is_waiting for one in boundaries)
-            and self._context.all_blocked("wait")
-        )
+        context, boundaries = self._context, self._context.boundaries.values()
+        if context.cuts.is_resuming or not all(one.is_waiting for one in boundaries):
+            return False
+        return self._is_saved_at_rest() or (bool(boundaries) and context.all_blocked("wait"))
 
     def _waits_in_memory(self) -> bool:
         """Tell whether the agent waits for what may need its place: a child, or another agent's lock."""

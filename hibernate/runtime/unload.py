@@ -158,4 +158,4 @@ def _log_stop(reason: str | None) -> None:
 def _changed_with_no_commit(manifest: Manifest) -> object:
     """Return the fields that a wake can change without reaching a boundary."""
     held = manifest.failures, manifest.held_until_ms, manifest.reason
-    return manifest.pinned, manifest.inbox_seen, manifest.ending, held
+    return manifest.pinned, manifest.inbox_seen, manifest.ending, manifest.timer_ms, held

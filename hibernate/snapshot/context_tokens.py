@@ -9,6 +9,7 @@ from contextvars import Context, ContextVar, Token
 from typing import Any
 
 from hibernate.snapshot.graph import Graph
+from hibernate.snapshot.live import agents_reducer
 from hibernate.snapshot.module_index import is_modules_object
 from hibernate.snapshot.reducers import Reduction
 
@@ -20,9 +21,16 @@ class TaskContext:
         self.id = id(context)  # The context holds this, and a cycle would keep all its values in memory.
         self.inherited = inherited
         self.restored: set[ContextVar[Any]] = set()
+        self._in_snapshot: Reduction | None = None
+
+    def for_task(self, context: Context, in_snapshot: Reduction) -> "TaskContext":
+        """Return the placeholder of a task that begins with this one. `in_snapshot` is how that is saved."""
+        own = TaskContext(context, self.inherited)
+        own.restored, own._in_snapshot = self.restored, in_snapshot
+        return own
 
     def __reduce__(self) -> Reduction:
-        return _new_context, ()
+        return (agents_reducer.get() and self._in_snapshot) or (_new_context, ())
 
 
 task_context: ContextVar[TaskContext | None] = ContextVar("hibernate_task_context", default=None)
@@ -34,7 +42,8 @@ def reduce_token(token: Token[Any], graph: Graph) -> Reduction:
         raise TypeError(
             f"the context variable {variable.name!r} of this Token is not one that your modules define"
         )
-    if (own := task_context.get()) is None or own.id != id(context):
+    own = context.get(task_context) if agents_reducer.get() else task_context.get()
+    if own is None or own.id != id(context):
         raise TypeError("this Token was made in another task or in a tool")
     old = () if token.old_value is Token.MISSING else (token.old_value,)
     return _token, (own, variable, old, repr(token).startswith("<Token used"))

@@ -103,6 +103,14 @@ _BY_NAME: dict[str, Reducer] = {
     "numpy.str_": lambda text, graph: (type(text), (str.__str__(text),)),
     "numpy.bytes_": lambda data, graph: (type(data), (bytes.__bytes__(data),)),
     "multidict.MultiDictProxy": _reduce_headers,
+    **dict.fromkeys(
+        (
+            *("asyncio.Lock", "asyncio.Event", "asyncio.Condition", "asyncio.Semaphore", "asyncio.Queue"),
+            *("_asyncio.Future", "asyncio.Timeout", "asyncio.TaskGroup", "builtins.coroutine"),
+            *("hibernate.AsCompleted", "hibernate.BaseGenerator", "hibernate.TaskTable"),
+        ),
+        live.reduce_if_agents,
+    ),
     "weakref.ProxyType": live.refuse_weak_proxy,
     "weakref.CallableProxyType": live.refuse_weak_proxy,
     "_weakrefset.WeakSet": live.reduce_weak_set,

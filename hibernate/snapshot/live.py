@@ -1,6 +1,8 @@
 """Refuse objects whose copies would pickle without an error, but be cut off from what they work on."""
 
 import weakref
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 from hibernate.snapshot.graph import Graph
@@ -8,9 +10,19 @@ from hibernate.snapshot.instances import reduce_instance
 from hibernate.snapshot.modules import is_top_level
 from hibernate.snapshot.reducers import Reduction
 
+# While an agent's state is saved, this reduces the agent's own tasks, locks and generators.
+agents_reducer: ContextVar[Callable[[Any, Graph], Reduction] | None] = ContextVar(
+    "hibernate_agents_reducer", default=None
+)
+
+
+def reduce_if_agents(value: object, graph: Graph) -> Reduction:
+    """Reduce an object that can be saved only as a part of its agent's stack."""
+    return (agents_reducer.get() or refuse_handle)(value, graph)
+
 
 def refuse_handle(value: object, graph: Graph) -> NoReturn:
-    raise TypeError(f"a {type(value).__name__} belongs to this process")
+    raise TypeError(f"a {value.__class__.__name__} belongs to this process")
 
 
 def refuse_weak_proxy(value: object, graph: Graph) -> NoReturn:

@@ -24,14 +24,22 @@ _never_copied: set[type] = set()  # An instance of each of these classes has fai
 class ModuleLinks:
     """The links of one pickle."""
 
-    def __init__(self, late: Mapping[int, object] | None = None, own: Container[int] = ()) -> None:
+    def __init__(
+        self,
+        late: Mapping[int, object] | None = None,
+        own: Container[int] = (),
+        stand_ins: Mapping[int, list[Any]] | None = None,
+    ) -> None:
         """Start with no links.
 
         `late` has, by id, the late objects that the pickle may hold. `own` has the ids of modules' objects
-        that are to be saved as plain values.
+        that are to be saved as plain values. `stand_ins` has, by id, the whole links of other objects.
         """
         index.refresh()
         self.candidates, self._own = late or {}, own
+        self._stand_ins = stand_ins or {}
+        # The ids of all that may have a link, beside the objects of modules.
+        self.others = {*self.candidates, *self._stand_ins} if stand_ins else self.candidates
         self.late: list[object] = []  # Those in the pickle, by number.
         self.compared: list[object] = []  # Those whose copies a wake will compare with the live objects.
         self._links: dict[int, list[object] | None] = {}
@@ -50,6 +58,8 @@ class ModuleLinks:
             return _NONE
         if (key := id(value)) in self._open:
             return None
+        if key in self._stand_ins:
+            return self._stand_ins[key]
         if node := index.objects.get(key):
             # A list or a dict inside a copy is compared as a part of that.
             if self._open and node.nature == "contents" and not node.above.isdisjoint(self._open):

@@ -337,7 +337,7 @@ class Links:
     def module_id_of(self, value: object) -> object:
         if (modules := self.modules) is None or id(value) in self.shared_names:
             return None
-        is_known = id(value) in index.objects or value is END or id(value) in modules.candidates
+        is_known = id(value) in index.objects or value is END or id(value) in modules.others
         return modules.id_of(value) if is_known else None
 
 

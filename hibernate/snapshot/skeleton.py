@@ -77,7 +77,7 @@ class Draft:
         number_of, use, shared = self._numbers.get, self.used.add, self.links.shared_names
         symbols, symbol_of, definitions = self.symbols, self.symbols.numbers.get, dict[int, int | None]()
         modules = self.links.modules
-        of_modules, late = (index.objects, modules.candidates) if modules else ({}, {})
+        of_modules, late = (index.objects, modules.others) if modules else ({}, {})
         link_of = modules.id_of if modules else self.links.id_of
 
         def id_of(value: Any) -> object:

@@ -89,7 +89,8 @@ _ROWS: Iterable[Iterable[tuple[Name, Name]]] = (
     _row("runtime.notebook.book", "Moved", now_in="storage.notes.namespace"),
     _row("runtime.notebook.writes", "NewVectors", now_in="storage.notes.writes"),
     _row("runtime.rehearsal", "BadStart", now_in="runtime.dry_run"),
-    _row("runtime.stack", "Foreign", now_in="capture.stack"),
+    _row("runtime.stack", "Foreign", now_in="capture.saveable"),
+    _row("capture.saved_tasks", "Unrested"),
     _row("runtime.storage.losses", "LostHead", now_in="storage.lost_heads"),
     _row("runtime.subject_match", "_KeptChanging", now_in="control.erasure.match"),
     _row("runtime.tool_errors", "NotSaved", now_in="capture.exceptions"),
@@ -99,7 +100,7 @@ _ROWS: Iterable[Iterable[tuple[Name, Name]]] = (
     _row("store.handshake", "Diagnosed", now_in="store.redis.handshake"),
     _row("store.index", "IndexIsShort", now_in="store.redis.index"),
     # A saved stack, and the boundary at which it waits.
-    _row("frames.frame", "_unstarted"),
+    _row("frames.frame", "_unstarted", renamed={"_unstarted": "unstarted_frame"}),
     _row("frames.function", "Resumable _rebuild"),
     _row("frames.references", "Reference"),
     _row("frames.saving", "LeftOut SavedFrame"),
@@ -121,6 +122,25 @@ _ROWS: Iterable[Iterable[tuple[Name, Name]]] = (
     _row("runtime.registry", "Entry find_definition", now_in="api.registry"),
     _row("runtime.stack", "Snapshot", now_in="capture.stack"),
     _row("runtime.tools", "ToolRequest", now_in="api.tools"),
+    # Adopted helpers and generators, and a tree of tasks.
+    _row("capture.cut", "Cut"),
+    _row("capture.factory_variables", "find_in_closure"),
+    _row("capture.live_values", "EndedTask SavedGenerator"),
+    _row("capture.saved_tasks", "Failure Progress SavedBoundary SavedTask"),
+    _row("frames.adopted", "_rebuild_helper adopt_saved find_helper"),
+    _row("frames.generators", "Advance AsyncGenerator Generator"),
+    _row("frames.markers", "Thrown Yield generate yield_from"),
+    _row("tasks.futures", "Callback Ended EndedFuture Gathering InModulesSet Shielded"),
+    _row("tasks.loaded", "Loaded _blank _futures _keep_beside _task context_of"),
+    _row("tasks.primitives", "_fill _new"),
+    _row("tasks.timers", "SavedTimer"),
+    _row(
+        "tasks.twins",
+        "_take_back acquire call_within callback__aexit__ close_stack closing__aexit__ enter_generator "
+        "enter_on_stack generator__aexit__ stack__aexit__ task_group__aexit__ wait_for wait_for_predicate "
+        "wait_for_task wait_on_condition",
+    ),
+    _row("tasks.waits", "AsCompleted Blocked Emptied NextEnded NextTurn Notified Sleep Wait"),
     # What pickles call to make a value again.
     _row("snapshot.arrays", "_fill _new _view _view_of_process"),
     _row("snapshot.attributes", "_then adopt_as_state adopt_dict set_attributes set_parts set_state"),

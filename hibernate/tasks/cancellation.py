@@ -32,6 +32,16 @@ def was_made_in_clean_up() -> bool:
     return _made_in_clean_up.get()
 
 
+def saved_cancels() -> tuple[int, bool]:
+    """Return what the current task knows of cancels, for `restore_cancels`."""
+    return cancels_seen.get(), _made_in_clean_up.get()
+
+
+def restore_cancels(seen: int, is_clean_up: bool) -> None:
+    cancels_seen.set(seen)
+    _made_in_clean_up.set(is_clean_up)
+
+
 def note_told(cancelled: Cancelled) -> None:
     """Note that the current task has been told of this cancel.
 

@@ -4,14 +4,18 @@ import asyncio
 import concurrent.futures
 import functools
 import selectors
-from collections.abc import Callable
+import sys
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
 from hibernate.frames.step import calls_given_to
 from hibernate.frames.unawaited import OpenCall, OpenCalls, open_calls
+from hibernate.snapshot.context_tokens import task_context
+from hibernate.snapshot.module_parts import is_users_module
 from hibernate.tasks.cancellation import context_for_new_task
+from hibernate.tasks.loaded import context_of
 from hibernate.tasks.paths import current_path, run_in_thread_as, set_path
+from hibernate.tasks.task import AgentTask, TaskTable
 from hibernate.tasks.tracker import coroutines_of, current_tracker
 
 # In a tool, this holds the work that it has handed to executors. Cancelling the tool does not stop that.
@@ -29,19 +33,34 @@ class AgentLoop(asyncio.SelectorEventLoop):
         super().set_default_executor(executor)
         self._executor_if_none = executor
 
-    def create_task(self, coro: Any, **options: Any) -> Any:
+    def create_task(self, coro: Any, *, restored: AgentTask | None = None, **options: Any) -> Any:
+        """Start a task. `restored` is the blank task to start, for the runtime's own calls."""
         tracker = current_tracker(options.get("context"))
         if tracker and options.get("context") is None:
             options["context"] = context_for_new_task()
-        task = super().create_task(coro, **options)
+        is_plain = restored is None and not (self.get_task_factory() or options.get("eager_start"))
+        step = tracker.adopt_for_task(coro) if tracker and is_plain else None
+        task = AgentTask.__new__(AgentTask) if step else restored
+        if tracker and task is not None:
+            _start(task, step or coro, tracker.table, is_new=bool(step), loop=self, **options)
+        else:
+            task = super().create_task(coro, **options)
         if tracker:
             tracker.watch_task(task)
         # Only the tasks of an agent's or a tool's own code have this.
         if calls := options["context"].get(open_calls) if options.get("context") else open_calls.get():
-            task.add_done_callback(functools.partial(_excuse_if_cut_short, calls, calls_given_to(coro)))
-            if parent := current_path():
+            given = calls_given_to(step or coro)
+            task.add_done_callback(functools.partial(_excuse_if_cut_short, calls, given))
+            if restored is None and (parent := current_path()):
                 set_path(task, parent.child_for(coro))
         return task
+
+    def call_soon(self, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        if (tracker := current_tracker(context)) is None or tracker.loop is not self:
+            return super().call_soon(callback, *args, context=context)
+        handle = super().call_soon(tracker.turns.run, callback, *args, context=context)
+        tracker.turns.ready.append(handle)
+        return handle
 
     def create_future(self) -> asyncio.Future[Any]:
         future = super().create_future()
@@ -55,7 +74,9 @@ class AgentLoop(asyncio.SelectorEventLoop):
         run = (copy_context() if context is None else context).run
         tracker = current_tracker(context)
         if isinstance(getattr(callback, "__self__", None), asyncio.Timeout) and open_calls.get():
-            callback = functools.partial(_time_out, asyncio.current_task(), callback)
+            callback = functools.partial(time_out, callback.__self__)
+            if tracker:
+                return tracker.deadlines.start(when, callback, context)
         if tracker is None:
             return super().call_at(when, run, callback, *args, context=Context())
 
@@ -64,7 +85,7 @@ class AgentLoop(asyncio.SelectorEventLoop):
             callback(*args)
 
         timer = super().call_at(when, run, fire, context=Context())
-        tracker.watch_timer(fire, timer)
+        tracker.watch_timer(fire, timer, is_own=not _is_a_librarys(callback))
         return timer
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
@@ -78,6 +99,26 @@ class AgentLoop(asyncio.SelectorEventLoop):
         return asyncio.wrap_future(future, loop=self)
 
 
+def _start(task: AgentTask, coroutine: Any, table: TaskTable, *, is_new: bool, **options: Any) -> None:
+    asyncio.Task.__init__(task, coroutine, **options)
+    task.table, task.context = table, options["context"]
+    if is_new:
+        task.number, task.root = table.count, coroutine
+        table.count += 1
+    table.add(task)
+    if own := task.context.get(task_context):
+        task.context.run(task_context.set, own.for_task(task.context, (context_of, (table, task.number))))
+
+
+def _is_a_librarys(callback: Any) -> bool:
+    """Tell whether a timer's callback is an installed library's, as one that closes an idle connection is."""
+    function = callback.func if type(callback) is functools.partial else callback
+    name = getattr(function, "__module__", None) or "asyncio"
+    return name.partition(".")[0] not in sys.stdlib_module_names and not is_users_module(
+        sys.modules.get(name)
+    )
+
+
 def _excuse_if_cut_short(calls: OpenCalls, given: list[OpenCall], task: asyncio.Task[Any]) -> None:
     """Close the calls that a cancelled or failed task never began, so that they are not taken as forgotten.
 
@@ -89,9 +130,9 @@ def _excuse_if_cut_short(calls: OpenCalls, given: list[OpenCall], task: asyncio.
             call.close()
 
 
-def _time_out(task: asyncio.Task[Any] | None, cancel: Callable[[], object]) -> None:
+def time_out(timeout: Any) -> None:
     """Cancel a task for `asyncio.timeout`, after closing the calls that it was given and has not begun."""
-    for coroutine, _ in coroutines_of(task) if task else ():
+    for coroutine, _ in coroutines_of(timeout._task):
         for call in calls_given_to(coroutine, in_cells=False):
             call.close()
-    cancel()
+    timeout._on_timeout()

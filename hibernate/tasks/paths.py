@@ -79,6 +79,16 @@ class TaskPath:
         self._children.clear()
         self.last_slot, self.readings = "", ("", 0)
 
+    def saved(self) -> tuple[str, dict[str, int]]:
+        """Return the path from the root, and the count of its children by name."""
+        return self.within(None), dict(self._children)
+
+    def restored(self, names: str, children: dict[str, int]) -> "TaskPath":
+        """Return the path that was saved so. This path is the root."""
+        path = TaskPath(self, names) if names else self
+        path._children.update(children)
+        return path
+
     def within(self, part: Part | None) -> str:
         """Return the path from the root or, since a wake may skip what led to a part, from that part."""
         names, path = [], self
@@ -92,7 +102,7 @@ def _given_to_as_completed() -> object:
     """Return the argument of `asyncio.as_completed`, if that is what makes a task now."""
     frame: FrameType | None = sys._getframe(2)
     while frame and str(frame.f_globals.get("__name__")).startswith(("asyncio.", "hibernate.")):
-        if frame.f_code.co_qualname in ("as_completed", "_AsCompletedIterator.__init__"):
+        if frame.f_code.co_qualname in ("as_completed", "_AsCompletedIterator.__init__", "AsCompleted.start"):
             return frame.f_locals.get("fs") or frame.f_locals.get("aws")
         frame = frame.f_back
     return None
@@ -118,6 +128,10 @@ def current_path() -> TaskPath | None:
     except RuntimeError:
         task = None
     return _of_tasks.get(task) if task else getattr(_of_thread, "path", None)
+
+
+def path_of(task: asyncio.Task[Any]) -> TaskPath | None:
+    return _of_tasks.get(task)
 
 
 def set_path(task: asyncio.Task[Any], path: TaskPath) -> None:

@@ -11,10 +11,13 @@ from types import CoroutineType, FrameType
 from typing import Any
 
 from hibernate.errors import UnreadableState
-from hibernate.frames import Stack, Step, current_stack
+from hibernate.frames import Frame, Stack, Step, current_stack
 from hibernate.frames.step import calls_given_to
 from hibernate.frames.unawaited import OpenCalls, open_calls
 from hibernate.snapshot.modules import is_users_file
+from hibernate.tasks.task import AgentTask, TaskTable
+from hibernate.tasks.timers import Timers
+from hibernate.tasks.turns import Turns
 
 TaskTest = Callable[[asyncio.Task[Any]], bool]
 
@@ -41,23 +44,45 @@ class TaskTracker(Stack):
     on_change: Callable[[], None] = field(kw_only=True)
     stop: Callable[[UnreadableState], None] = field(kw_only=True)  # Stops the agent in `needs_attention`.
     is_winding_down: Callable[[], bool] = field(kw_only=True)
+    is_of_factory: Callable[[object], bool] = field(kw_only=True)  # The agent's function closes over it.
+    table: TaskTable = field(kw_only=True)
+    turns: Turns = field(kw_only=True)
+    deadlines: Timers = field(kw_only=True)  # Of sleeps and timeouts. Any other timer is in `timers`.
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
+    foreign_tasks: set[asyncio.Task[Any]] = field(default_factory=set)  # Those that can never be saved.
+    own_timers: set[object] = field(default_factory=set)  # The keys of those that are no library's.
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
     futures: weakref.WeakSet[asyncio.Future[Any]] = field(default_factory=weakref.WeakSet)
     timers: dict[object, asyncio.TimerHandle] = field(default_factory=dict)  # Those that have yet to fire.
     timers_just_fired: int = 0  # How many have fired so lately that tasks may not have reacted yet.
     on_timer: Callable[[], None] = lambda: None
+    on_task_end: Callable[[asyncio.Task[Any]], None] = lambda task: None
     open_calls: OpenCalls = field(default_factory=OpenCalls)
     # Tasks that await a thread which in turn waits for one of the agent's tasks.
     behind_threads: set[asyncio.Task[Any]] = field(default_factory=set)
 
+    def adopt_for_task(self, coroutine: Any) -> Any:
+        """Return what a new task that can be saved is to run, or None if this task never can be."""
+        return None
+
     def watch_task(self, task: asyncio.Task[Any]) -> None:
         self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
-        task.add_done_callback(lambda _: self.on_change())
+        if type(task) is not AgentTask:
+            self.foreign_tasks.add(task)
+        task.add_done_callback(self._forget)
 
-    def watch_timer(self, key: object, timer: asyncio.TimerHandle) -> None:
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self.tasks.discard(task)
+        self.foreign_tasks.discard(task)
+        if type(task) is AgentTask:
+            self.table.note_end(task)
+        self.on_task_end(task)
+        self.on_change()
+
+    def watch_timer(self, key: object, timer: asyncio.TimerHandle, *, is_own: bool) -> None:
         self.timers[key] = timer
+        if is_own:
+            self.own_timers.add(key)
         if len(self.timers) % 1024 == 0:
             self.has_timers()  # This drops the cancelled ones.
 
@@ -79,8 +104,20 @@ class TaskTracker(Stack):
             callback()
 
     def has_timers(self) -> bool:
+        """Tell whether the agent has a timer that a wake would not have."""
         self.timers = {key: timer for key, timer in self.timers.items() if not timer.cancelled()}
-        return bool(self.timers)
+        self.own_timers.intersection_update(self.timers)
+        return bool(self.timers) or not all(
+            timer.is_saved for timer in reversed(self.deadlines.live.values())
+        )
+
+    def has_own_timers(self) -> bool:
+        """Tell whether the agent's code waits for a timer that cannot be saved, as from `call_later`."""
+        return bool(self.own_timers and self.has_timers() and self.own_timers)
+
+    def is_alone(self) -> bool:
+        """Tell whether the current task is all that the agent has, with no deadline and no callback due."""
+        return len(self.tasks) == 1 and not self.deadlines.live and self.turns.is_quiet
 
     def others(self) -> list[asyncio.Task[Any]]:
         """Return the agent's unfinished tasks, but for the current one."""
@@ -91,7 +128,7 @@ class TaskTracker(Stack):
         """Raise `NeverAwaited` if the agent returns with a call that it has not let begin."""
         others = self.others()
         for task in (task for task in others if not task.cancelling()):
-            if _is_unbegun(task) and is_users_file(frames_of(task)[0].f_code.co_filename):
+            if _is_unbegun_helper(task):
                 self.open_calls.add(task.get_coro().__qualname__, " in a task").lose()  # type: ignore[union-attr]
         # The tasks that are left are about to be cancelled, with whatever they were given.
         for task in others:
@@ -117,7 +154,7 @@ class TaskTracker(Stack):
     def all_suspended(self) -> bool:
         """Tell whether no task can run just now, whatever each waits for."""
         waiters = (getattr(task, "_fut_waiter", None) for task in self.tasks)
-        return not any(waiter is None or waiter.done() for waiter in waiters)
+        return self.turns.is_quiet and not any(waiter is None or waiter.done() for waiter in waiters)
 
     def all_blocked(self, resting: Container[asyncio.Task[Any]], also: TaskTest | None = None) -> bool:
         """Tell whether each task is in `resting`, surely waits for other tasks, or passes `also`."""
@@ -177,12 +214,27 @@ def _is_unbegun(task: asyncio.Task[Any]) -> bool:
     return type(coroutine) is CoroutineType and inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED
 
 
+def _is_unbegun_helper(task: asyncio.Task[Any]) -> bool:
+    """Tell whether the task is to run a plain function of the user's, and has not begun."""
+    if type(root := task.get_coro()) is Frame:
+        return root._coroutine is None and root.function.is_adopted and not root.function.is_ours
+    return _is_unbegun(task) and is_users_file(frames_of(task)[0].f_code.co_filename)
+
+
+def waits_at(task: asyncio.Task[Any]) -> str | None:
+    """Return what the task waits for, if it is at one of the waits that can be saved."""
+    leaf = task.leaf() if type(task) is AgentTask else None
+    return leaf.waits_for if leaf else None
+
+
 def _is_in_library(task: asyncio.Task[Any]) -> bool:
     return str(frames_of(task)[0].f_globals.get("__name__")).startswith(("anyio.", *framework_modules))
 
 
 def waits_for_lock(task: asyncio.Task[Any]) -> bool:
     """Tell whether the task waits on asyncio's lock, semaphore, event or queue, or on anyio's lock."""
+    if waits_at(task) == "lock":
+        return True
     frames = frames_of(task)[-2:]
     modules = [str(frame.f_globals.get("__name__")) for frame in frames]
     if any(module.startswith("anyio.") for module in modules):  # It waits for a socket through an event too.
@@ -192,7 +244,7 @@ def waits_for_lock(task: asyncio.Task[Any]) -> bool:
 
 def waits_for_timer_or_lock(task: asyncio.Task[Any]) -> bool:
     is_asleep = [frame.f_code for frame in frames_of(task)[-1:]] == [asyncio.sleep.__code__]
-    return is_asleep or waits_for_lock(task)
+    return is_asleep or waits_at(task) == "timer" or waits_for_lock(task)
 
 
 def is_bare_wait(task: asyncio.Task[Any]) -> bool:
@@ -220,15 +272,21 @@ def waits_in_framework(task: asyncio.Task[Any]) -> bool:
 def is_shield(future: object) -> bool:
     """Tell whether the future is one that `asyncio.shield` returned."""
     callbacks = getattr(future, "_callbacks", None) or ()
-    return any(getattr(callback, "__qualname__", "").startswith("shield.") for callback, _ in callbacks)
+    names = (getattr(callback, "__qualname__", "") for callback, _ in callbacks)
+    return hasattr(future, "is_shield") or any(name.startswith("shield.") for name in names)
+
+
+def is_gathering(future: object) -> bool:
+    """Tell whether the future is one that `asyncio.gather` returned."""
+    return isinstance(future, asyncio.tasks._GatheringFuture)  # type: ignore[attr-defined]
 
 
 def waits_for_tasks(task: asyncio.Task[Any]) -> bool:
     """Tell whether the task surely waits only for other tasks, as in a `gather` or a task group."""
     waiter = getattr(task, "_fut_waiter", None)
-    if isinstance(waiter, asyncio.Task) or type(waiter).__name__ == "_GatheringFuture":
+    if isinstance(waiter, asyncio.Task) or is_gathering(waiter):
         return True
-    if waits_in_framework(task):
+    if waits_at(task) == "tasks" or waits_in_framework(task):
         return True
     names = [frame.f_code.co_qualname for frame in frames_of(task)]
     if names[-1:] == ["Queue.get"]:  # as_completed

@@ -5,7 +5,14 @@ import enum
 from typing import Any
 
 from hibernate.tasks.idling import Cause, is_runtime_frame
-from hibernate.tasks.tracker import frames_of, is_bare_wait, is_shield, waits_in_framework
+from hibernate.tasks.tracker import (
+    frames_of,
+    is_bare_wait,
+    is_gathering,
+    is_shield,
+    waits_at,
+    waits_in_framework,
+)
 
 _SIGNALLING = ("asyncio.locks", "asyncio.queues")
 _BETWEEN_TASKS = ("asyncio.tasks", "asyncio.taskgroups", *_SIGNALLING)
@@ -26,9 +33,10 @@ def activity_of(
 ) -> Activity:
     """Return what an agent's task is doing. `cause` is why the runtime says that it waits, if it says."""
     frames = frames_of(task)
-    if cause == "pause" or any(frame.f_code is _SLEEP for frame in frames):
+    leaf = waits_at(task)
+    if cause == "pause" or leaf == "timer" or any(frame.f_code is _SLEEP for frame in frames):
         return Activity.SLEEPING
-    if cause == "tasks":
+    if cause == "tasks" or leaf:
         return Activity.WAITING
     module = frames[-1].f_globals.get("__name__") if frames else None
     if module not in _BETWEEN_TASKS and not _stands_for_tasks(getattr(task, "_fut_waiter", None)):
@@ -43,6 +51,4 @@ def activity_of(
 
 def _stands_for_tasks(future: Any) -> bool:
     """Tell whether this future ends when other tasks do."""
-    return (
-        isinstance(future, asyncio.Task) or type(future).__name__ == "_GatheringFuture" or is_shield(future)
-    )
+    return isinstance(future, asyncio.Task) or is_gathering(future) or is_shield(future)

@@ -113,6 +113,7 @@ class VirtualHost(Host):
     """A host that unloads each agent at every snapshot, so that a test goes on only from what was saved."""
 
     leaves_at_every_snapshot = True
+    shortest_sleep_seconds = 60  # The clock skips through those without being asked.
     cache: KeptLeases
     commits: HeldCommits
     resources: WatchedPool

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -198,7 +199,7 @@ class Worker:
         is_agents = context.get(made_by_agent, False)
         if is_agents or asyncio.current_task(self.loop) in self._host.resources.askers:
             wake.tasks[task] = is_agents and running_call in context
-            task.add_done_callback(lambda _: self._forget(wake, task))
+            task.add_done_callback(functools.partial(self._forget, wake))
 
     def _forget(self, wake: TrackedWake, task: asyncio.Task[Any]) -> None:
         self.progress += 1

@@ -12,9 +12,11 @@ from hibernate.api.resources import Pool
 from hibernate.api.tools import ToolRequest
 from hibernate.capture.aliases import Aliases
 from hibernate.capture.factory_variables import would_be_copied
+from hibernate.capture.live_values import LiveValues
 from hibernate.capture.mutations import CannotRepeat, Watch, resources_in
 from hibernate.capture.object_state import CONTAINERS
-from hibernate.capture.stack import Foreign, context_of_call, dump_stack, fingerprint_of
+from hibernate.capture.saveable import Foreign
+from hibernate.capture.stack import context_of_call, dump_stack, fingerprint_of
 from hibernate.capture.versions import versions_of
 from hibernate.errors import UnsaveableState
 from hibernate.frames import Frame, values_in
@@ -23,7 +25,7 @@ from hibernate.model.outcome import Outcome
 from hibernate.model.stop_codes import StopCode
 from hibernate.runtime.boundary.drift import short_arguments
 from hibernate.runtime.boundary.pending import PendingBoundary, Stop
-from hibernate.runtime.state.journal import Journal
+from hibernate.runtime.state.journal import Journal, is_journal_slot
 from hibernate.runtime.state.journal_entries import Entry
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.snapshot.dump import dump_outcome
@@ -32,6 +34,7 @@ from hibernate.snapshot.parcels import Parcel, wrap
 from hibernate.snapshot.pickling import CannotSave, Needs, Shared, find_within
 from hibernate.snapshot.skeleton import Draft
 from hibernate.tasks.paths import TaskPath, current_path, find_part
+from hibernate.tasks.task import AgentTask
 from hibernate.tasks.warnings import warn_once
 
 _SHORT_OUTCOME_BYTES = 65536
@@ -46,8 +49,13 @@ class Checkpointer:
     No method that changes the working copy awaits, so a commit sees all of a change or none of it.
     """
 
-    def __init__(self, copy: WorkingCopy, journal: Journal, resources: Pool, changed: asyncio.Event) -> None:
+    def __init__(
+        self, copy: WorkingCopy, journal: Journal, resources: Pool, changed: asyncio.Event, live: LiveValues
+    ) -> None:
         self._copy, self._journal, self._resources, self._changed = copy, journal, resources, changed
+        self.live = live
+        self.before_lone_snapshot: Callable[[], None] = lambda: None
+        self.after_snapshot: Callable[[list[Frame[Any]]], None] = lambda frames: None
         self._names = Aliases(copy.manifest)
         self._unseen: Request | None = None  # The last effect, if its result did not come from its tool.
 
@@ -68,11 +76,9 @@ class Checkpointer:
         if frames and not (slot and journal.knows(slot)):
             pending = PendingBoundary(request, secrets.token_hex(8), frames, self._changed)
             try:
-                draft = dump_stack(
-                    self._copy.snapshots, frames, pending.slot, self._resources.shared, request=request
-                )
+                draft = self._dump(frames, pending.slot, request)
             except Foreign as foreign:
-                warn_once(foreign.where, foreign.cause, foreign.remedy)
+                self.note_foreign(foreign)
             else:
                 if not journal.unclaimed:  # Otherwise the run has drifted, and is about to stop.
                     self._replace_snapshot(draft, frames)
@@ -88,7 +94,7 @@ class Checkpointer:
         with contextlib.suppress(CannotSave, Foreign, UnsaveableState):
             has_bytecode = Needs.from_text(wrap(request, shared).needs).python
             if not (has_bytecode or find_within(request, shared, would_be_copied)):
-                draft = dump_stack(self._copy.snapshots, frames, slot, shared, request)
+                draft = self._dump(frames, slot, request)
                 self._replace_snapshot(draft, frames)
                 return True
         return False
@@ -121,7 +127,7 @@ class Checkpointer:
             # The stack is saved again, because a tool may change its arguments or return one of them.
             try:
                 again = request if outcome.error else None  # For a retry.
-                draft = dump_stack(self._copy.snapshots, pending.frames, pending.slot, shared, again, outcome)
+                draft = self._dump(pending.frames, pending.slot, again, outcome)
             except (UnsaveableState, Foreign):
                 is_stack_lost = request.can_touch_state
         if draft and pending.frames:
@@ -129,7 +135,10 @@ class Checkpointer:
         else:
             entry = self.entry_for(pending, outcome, binding=binding, parcel=parcel)
             self._close(entry._replace(changed_to=_NEVER_AGAIN) if is_stack_lost else entry)
-        pending.ended = True
+        pending.ended, pending.outcome = True, outcome
+        if type(pending.task) is AgentTask:  # A cut before its task goes on has to have the outcome.
+            pending.task.unpark()
+            pending.task.ran_at = self.live.table.clock = self.live.table.clock + pending.is_in_cut
         transitions.go_on(self._copy.manifest)
         return outcome
 
@@ -147,7 +156,8 @@ class Checkpointer:
                 recorded = watch.record(request.to_journal(outcome), self._resources.shared)
                 changes, paths = recorded or (None, None)
                 return entry._replace(changes=changes, paths=paths, passes_sleepers=watch.passes_sleepers)
-        warn_once(self._copy.manifest.location or "", _CHANGED.format(request.name), _RETURN_THE_CHANGE)
+        if not pending.is_in_cut:  # Otherwise the next cut has the changes, and only a crash comes between.
+            warn_once(self._copy.manifest.location or "", _CHANGED.format(request.name), _RETURN_THE_CHANGE)
         # If only other tasks made the changes, a replay makes them again, and the fingerprint shows that.
         may_recur = not (pending.can_keep_changes or watch.is_unrepeatable())
         return entry._replace(changed_to=self.fingerprint_of_values(request) if may_recur else _NEVER_AGAIN)
@@ -207,7 +217,19 @@ class Checkpointer:
 
     def has_changed(self, pending: PendingBoundary) -> bool:
         """Tell whether another task has changed the boundary's arguments since it began."""
-        return not (pending.frames or pending.slot.startswith(self.fingerprint(pending.request)))
+        is_as_made = pending.fingerprint in ("", pending.fingerprint and self.fingerprint(pending.request))
+        return pending.has_changed or not is_as_made
+
+    def note_foreign(self, foreign: Foreign) -> None:
+        """Note why boundaries go to the journal. A cause that is empty leaves the last one standing."""
+        if foreign.cause:
+            self._copy.manifest.journal_cause = f"At {foreign.where}, {foreign.cause}."
+        if foreign.cause and foreign.remedy is not None:
+            warn_once(foreign.where, foreign.cause, foreign.remedy)
+
+    def forget_names(self) -> None:
+        """Forget the names that the journal knew tools by, as it is being emptied."""
+        self._names.clear()
 
     def watch(self, request: Request) -> Watch | None:
         """Start watching the values that a tool call can change, if there are any."""
@@ -257,6 +279,11 @@ class Checkpointer:
             part, path = find_part.get()(), current_path() or TaskPath()
             pending.path = f"{part.place or part.name} {path.within(part)}" if part else path.within(None)
             path.last_slot = slot
+            if isinstance(request, ToolRequest) and request.can_touch_state:
+                is_own = is_journal_slot(slot)
+                pending.fingerprint = (
+                    slot.partition(".")[0].partition("@")[0] if is_own else self.fingerprint(request)
+                )
         return pending
 
     def _close(self, entry: Entry) -> None:
@@ -271,6 +298,16 @@ class Checkpointer:
         self._names.clear()
         self._copy.manifest.versions = versions_of(frame.function for frame in frames)
         self._copy.replace_snapshot(draft)
+        self.after_snapshot(frames)
+
+    def _dump(
+        self, frames: list[Frame[Any]], slot: str, request: Request | None, outcome: Outcome | None = None
+    ) -> Draft:
+        self.before_lone_snapshot()
+        self.live.frames_met.clear()
+        return dump_stack(
+            self._copy.snapshots, frames, slot, self._resources.shared, request, outcome, self.live
+        )
 
 
 @contextlib.contextmanager

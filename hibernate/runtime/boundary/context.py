@@ -4,8 +4,12 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any
 
+from hibernate.api.tools import ToolRequest
+from hibernate.capture.open_work import OpenWork
 from hibernate.model.outcome import Outcome
+from hibernate.runtime.boundary.call_values import CallValues
 from hibernate.runtime.boundary.checkpointer import Checkpointer
+from hibernate.runtime.boundary.cuts import Cuts
 from hibernate.runtime.boundary.gate import Gate
 from hibernate.runtime.boundary.pending import PendingBoundary
 from hibernate.runtime.boundary.replay import Replay
@@ -18,13 +22,19 @@ class BoundaryContext:
     """One wake has one context, which all of its boundaries share."""
 
     def __init__(
-        self, gate: Gate, journal: Journal, tracker: TaskTracker, checkpointer: Checkpointer
+        self,
+        gate: Gate,
+        journal: Journal,
+        tracker: TaskTracker,
+        checkpointer: Checkpointer,
+        open_work: OpenWork,
     ) -> None:
         self.host, self.copy, self.inbox = gate.inbox.host, gate.inbox.copy, gate.inbox
         self.gate, self.journal, self.tracker, self.checkpointer = gate, journal, tracker, checkpointer
         self.boundaries: dict[asyncio.Task[Any], PendingBoundary] = {}  # By the agent's task that awaits it.
         self.handlers: set[asyncio.Task[Outcome]] = set()
         self.replay = Replay(journal, tracker, self.boundaries)
+        self.cuts = Cuts(gate, journal, tracker, checkpointer, self.boundaries, open_work)
         tracker.on_timer = self.replay.note_timer
 
     def start_handler(self, work: Coroutine[Any, Any, Outcome]) -> asyncio.Task[Outcome]:
@@ -33,6 +43,15 @@ class BoundaryContext:
         self.handlers.add(handler)
         handler.add_done_callback(self.handlers.discard)
         return handler
+
+    def watch_values(self, pending: PendingBoundary, as_begun: object = None) -> None:
+        """Follow who changes the values of a call that is beginning, if other tasks run beside it."""
+        request, watch = pending.request, pending.watch
+        is_beside_others = pending.is_in_cut or pending.can_be_cut
+        if is_beside_others and watch and watch.has_mutable_value and pending.values is None:
+            assert isinstance(request, ToolRequest)
+            pending.values = CallValues(request, watch, self.host.resources.shared, as_begun)
+            self.cuts.watched.add(pending)
 
     async def unwrap(self, parcel: Parcel) -> Any:
         """Load a saved value, opening the resources that it refers to."""

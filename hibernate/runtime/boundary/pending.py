@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from hibernate.api.boundaries import Request
+from hibernate.api.boundaries import Request, WaitRequest
 from hibernate.capture.mutations import Watch
 from hibernate.frames import Frame
 from hibernate.model.outcome import Outcome
 from hibernate.model.stop_codes import StopCode
+from hibernate.runtime.boundary.call_values import CallValues
 from hibernate.runtime.state.journal_entries import Entry
 
 BlockedBy = Literal["wait", "replay", "pause", "stopped"]
@@ -48,11 +49,30 @@ class PendingBoundary:
     watch: Watch | None = None  # It watches what a call on the journal can change.
     can_keep_changes: bool = True  # False if other tasks' code was under way, and may have made them.
     has_inner_effects: bool = False  # Its tool has made an effect by calling another.
+    task: asyncio.Task[Any] | None = None  # The agent's task that awaits it.
+    can_be_cut: bool = False  # Its task is in saveable frames, so a cut may have it.
+    is_held: bool = False  # It is new, and waits for that cut.
+    is_in_cut: bool = False  # The snapshot has it, among the awaits of several tasks.
+    slot_in_cut: str = ""  # Its slot from the next cut on.
+    outcome: Outcome | None = None  # It is set once it has ended.
+    may_expire: bool = True  # False while it is an overdue wait that lets earlier deadlines go first.
+    fingerprint: str = ""  # That of a call which may ask for approval, as the agent made it.
+    has_changed: bool = False  # It was found to have another since.
+    values: CallValues | None = None
     inner: Callable[[], Iterable["PendingBoundary"]] = tuple  # It gives the inner effects under way.
 
     @property
     def has_effect(self) -> bool:
         return self.request.has_effect or self.has_inner_effects
+
+    @property
+    def is_saved(self) -> bool:
+        """True if the snapshot has it, and not the journal."""
+        return bool(self.frames) or self.is_in_cut
+
+    @property
+    def is_wait(self) -> bool:
+        return isinstance(self.request, WaitRequest)
 
     @property
     def is_firm(self) -> bool:

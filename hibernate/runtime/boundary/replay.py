@@ -13,10 +13,16 @@ from typing import Any
 
 from hibernate.capture.mutations import Watch
 from hibernate.runtime.boundary.pending import PendingBoundary
-from hibernate.runtime.state.journal import Journal
+from hibernate.runtime.state.journal import Journal, is_journal_slot
 from hibernate.runtime.state.journal_entries import Entry
 from hibernate.tasks.idling import idling
-from hibernate.tasks.tracker import TaskTracker, let_results_settle, waits_for_lock, waits_for_timer_or_lock
+from hibernate.tasks.tracker import (
+    TaskTracker,
+    let_results_settle,
+    waits_at,
+    waits_for_lock,
+    waits_for_timer_or_lock,
+)
 
 Task = asyncio.Task[Any]
 
@@ -56,7 +62,12 @@ class Replay:
     def is_under_way(self) -> bool:
         return bool(self._waiters or self._journal.undelivered or self._journal.unclaimed)
 
-    async def turn(self, slot: str, entry: Entry | None, *, is_new: bool) -> bool:
+    @property
+    def is_delivering(self) -> bool:
+        """True if a saved outcome waits only for its turn, or a task may yet come back for one."""
+        return not self._is_stuck() or any(waiter.rank < math.inf for waiter in self._waiters)
+
+    async def turn(self, slot: str, entry: Entry | None, *, is_new: bool, must_queue: bool = False) -> bool:
         """Wait until this boundary may go on. Return False if that is only because no task can otherwise.
 
         A boundary that was cancelled the first time waits here to be cancelled again.
@@ -66,7 +77,8 @@ class Replay:
         waiter = _Waiter(rank, cancelled, next(self._arrivals), slot, is_new, entry, go)
         if entry and not cancelled and slot not in self._journal.undelivered:
             return True  # The others gave up waiting for it.
-        if self._is_next(waiter) and (len(self._tracker.tasks) == 1 or not (entry or self._waiters)):
+        is_alone = len(self._tracker.tasks) == 1 and not must_queue
+        if not cancelled and self._is_next(waiter) and (is_alone or not (entry or self._waiters)):
             self._pass(waiter)
             return True
         heapq.heappush(self._waiters, waiter)
@@ -123,11 +135,11 @@ class Replay:
     def _is_stuck(self) -> bool:
         rests = ("wait", "replay", "stopped")
         resting = {task for task, pending in self._boundaries.items() if pending.blocked_by in rests}
-        return self._tracker.all_blocked(resting) and not self._tracker.has_timers()
+        return self._tracker.all_blocked(resting, _waits_at_leaf) and not self._tracker.has_timers()
 
     def _is_next(self, waiter: _Waiter) -> bool:
-        if waiter.cancelled:
-            return False
+        if waiter.cancelled:  # Whatever cancelled one of the snapshot's has come again by then, or will not.
+            return not (is_journal_slot(waiter.slot) or self._journal.undelivered or self._journal.replaying)
         if self._journal.undelivered:
             return next(iter(self._journal.undelivered)) == waiter.slot
         return not (waiter.is_new and self._journal.unclaimed)
@@ -164,6 +176,10 @@ class Replay:
             else:
                 was_stuck = self._is_stuck()
                 await _until_next_poll()
+
+
+def _waits_at_leaf(task: Task) -> bool:
+    return waits_at(task) is not None
 
 
 async def _until_next_poll() -> None:

@@ -5,13 +5,15 @@ import sys
 from typing import Any
 
 from hibernate.model.manifest import Call, Manifest, Wait
+from hibernate.tasks.task import TaskTable
 
 
 class Uncaught:
     """Track the boundaries' errors that the agent's code has not acted on yet."""
 
-    def __init__(self, manifest: Manifest) -> None:
-        self._manifest = manifest
+    def __init__(self, manifest: Manifest, table: TaskTable) -> None:
+        self._manifest, self._table = manifest, table
+        self.timeouts: list[str] = []  # The slots of the snapshot's timeouts that have fired.
         self._errors: dict[str, tuple[BaseException, asyncio.Task[Any] | None]] = {}  # By slot.
         self._latest: set[str] = set()  # No boundary has begun since these.
         self._cut_short: dict[str, tuple[Call | None, Wait | None]] = {}  # While one of them was under way.
@@ -24,6 +26,7 @@ class Uncaught:
 
     def note_boundary(self) -> None:
         """Forget the errors that the current task has acted on by going on to a boundary."""
+        self.timeouts.clear()
         if self._errors:
             task, handled = asyncio.current_task(), _behind(sys.exception(), any_link=True)
             for slot, (error, its_task) in list(self._errors.items()):
@@ -33,6 +36,12 @@ class Uncaught:
             self._latest.clear()
         if not self._errors:
             self._cut_short.clear()
+
+    def note_cut(self) -> None:
+        """Forget the errors that a snapshot is now past. A task that one has ended keeps it for a retry."""
+        for known in (self._errors, self._latest, self._cut_short):
+            known.clear()
+        self.timeouts.clear()
 
     def note_abandoned(self, slot: str) -> None:
         """Remember a wait or an approval that was cancelled while an error was under way."""
@@ -48,6 +57,13 @@ class Uncaught:
         """
         manifest, causes = self._manifest, _behind(error, any_link=False)
         slots = [slot for slot, (raised, _) in self._errors.items() if id(raised) in causes]
+        for task in self._table.failed_and_observed:
+            if task.failure and id(task._exception) in causes:
+                for slot, call in task.failure.calls.items():
+                    manifest.raised.setdefault(slot, Call.model_validate_json(call) if call else None)
+                    slots.append(slot)
+        if not slots and any(isinstance(link, TimeoutError) for link in causes.values()):
+            slots += self.timeouts[-1:]
         if not slots:
             return
         slots += [slot for slot in self._latest if self._ended_its_task(slot)]  # `gather` raises only one.
@@ -65,11 +81,11 @@ class Uncaught:
         return id(error) in _behind(task.exception(), any_link=False)
 
 
-def _behind(error: BaseException | None, *, any_link: bool) -> set[int]:
-    found, links = set[int](), [error]
+def _behind(error: BaseException | None, *, any_link: bool) -> dict[int, BaseException]:
+    found, links = dict[int, BaseException](), [error]
     while links:
         if (link := links.pop()) is not None and id(link) not in found:
-            found.add(id(link))
+            found[id(link)] = link
             links += [link.__cause__, link.__context__ if any_link else None]
             links += link.exceptions if isinstance(link, BaseExceptionGroup) else ()
     return found

@@ -47,6 +47,10 @@ from hibernate.timing.backoff import Backoff
 
 _RETRY_SECONDS = Backoff(0.2, 30)
 _CHANGED = "The arguments of `{}` changed while it waited for approval, so it was not called. Pass it a copy."
+_CHANGED_BY_BOTH = (
+    "ran again on a copy of an argument that another task had changed since its first attempt, and changed "
+    "that copy too"
+)
 _RECONCILE_TRIES = 4
 _GRACES_FOR_A_HUNG_THREAD = 12
 _jitter = random.Random()  # Apart from the shared one, which an agent may have seeded.
@@ -128,7 +132,10 @@ class ToolCall:
             self._stop_if_inner_effect_is_unknown()
         if outcome.error and self._pending.undoes:
             raise self._failed_to_undo(outcome.error)
-        return self._settle(outcome)
+        try:
+            return self._settle(outcome)
+        finally:
+            self._runner = self._inner = None  # Each refers back to this, and the first to the outcome.
 
     async def _find_changes(self) -> None:
         pending = self._pending
@@ -187,7 +194,6 @@ class ToolCall:
         call.attempt, call.unknown, call.reopened = call.attempt + 1, False, False
         if call.effect != "read":
             self._note("attempt")
-        work = functools.partial(self._tool.function, *self._request.args, **self._request.kwargs)
         window = self._host.settings.lease_seconds
         while True:
             may_begin = await self._save_intent(window)
@@ -199,9 +205,24 @@ class ToolCall:
                 self._note("attempt_withdrawn")
                 call.attempt, call.begin_by_ms, call.unknown = call.attempt - 1, before, was_unknown
                 return None
-            if outcome := await self._run_observed("tool", work, may_begin):
+            if outcome := await self._run_attempt(may_begin):
                 return outcome
             window *= 2  # The store is slower than a lease, or this process was frozen.
+
+    async def _run_attempt(self, may_begin: Callable[[], bool]) -> Outcome | None:
+        """Run the tool on the arguments that its first attempt had, whatever other tasks have done since."""
+        request, values = self._request_as_begun(), self._pending.values
+        before = values.digest_of_copies(request) if values and request is not self._request else None
+        work = functools.partial(self._tool.function, *request.args, **request.kwargs)
+        outcome = await self._run_observed("tool", work, may_begin)
+        if values and before and values.digest_of_copies(request) != before:
+            raise self._unknown(_CHANGED_BY_BOTH)
+        return outcome
+
+    def _request_as_begun(self) -> ToolRequest:
+        self._context.watch_values(self._pending)
+        values = self._pending.values
+        return (values and values.as_begun()) or self._request
 
     async def _perform_inner(
         self, within: InnerCalls, pending: PendingBoundary, request: ToolRequest
@@ -364,7 +385,7 @@ class ToolCall:
     async def _ask(self) -> Outcome | None:
         """Ask `reconcile`. Return the call's outcome, or None if the answer is `NOT_DONE`."""
         assert self._tool.reconciler is not None
-        request = self._request
+        request = self._request_as_begun()
         args = prepend_argument(self._call.key, request.args, self._tool.reconciler)
         work = functools.partial(self._tool.reconciler, *args, **request.kwargs)
         for tries in range(_RECONCILE_TRIES):

@@ -42,8 +42,10 @@ class WaitHandler:
         # With no lingering, even a short wait drops the agent, however long saving it takes.
         must_rest = not (saved or self._host.settings.linger_seconds) and (wait.until_ms or 0) > wait.since_ms
         while True:
-            news = pending.news = self._inbox.news
-            if outcome := await self._try(wait, may_expire=not must_rest):
+            # An overdue wait has an event of its own, which is set when its turn has come.
+            may_expire = pending.may_expire
+            news = pending.news = self._inbox.news_for(wait.child, signals=bool(wait.signals) and may_expire)
+            if outcome := await self._try(wait, may_expire=may_expire and not must_rest):
                 cause, name = self._cause(wait, outcome)
                 if self._host.hooks:
                     self._host.hooks.after_wait(self._request, wait, cause, name)
@@ -51,7 +53,7 @@ class WaitHandler:
                 return outcome
             wait.has_rested = True
             if saved:
-                seconds, must_rest = self._seconds_left(wait), False
+                seconds, must_rest = self._seconds_left(wait) if may_expire else None, False
                 if seconds is not None:
                     seconds = max(seconds, 0.001)
                     pending.due_at = asyncio.get_running_loop().time() + seconds

@@ -21,6 +21,7 @@ from hibernate.runtime.process.leases import LeaseLost, Leases
 from hibernate.storage.backend import Backend
 from hibernate.storage.stored_agent import CurrentHead
 from hibernate.store.redis.commit_pipeline import CommitPipeline
+from hibernate.tasks.adoption import keep_sources
 from hibernate.timing.backoff import Backoff
 
 P = ParamSpec("P")
@@ -38,6 +39,7 @@ class Host:
     """
 
     leaves_at_every_snapshot = False  # In a test, an agent goes on only from what was saved.
+    shortest_sleep_seconds: float = 0  # An `asyncio.sleep` up to this, or the linger time, stays in memory.
 
     def __init__(self, backend: Backend, clock: Clock, *, enqueues: bool, name: str | None) -> None:
         self.backend, self.settings, self.cache = backend, backend.settings, backend.cache
@@ -107,6 +109,7 @@ async def hosting(backend: Backend, *, enqueues: bool = True, name: str | None =
     `name` is the worker's name in its leases.
     """
     host = Host(backend, Clock(), enqueues=enqueues, name=name)
+    keep_sources()
     host.leases.start()
     current_host.set(host)
     current_pool.set(host.resources)

@@ -1,12 +1,14 @@
 """Read an agent's signals and orders from the store."""
 
 import asyncio
+import weakref
 from collections.abc import Callable
 
 from hibernate import observing
 from hibernate.errors import NewerFormat
 from hibernate.model import transitions
 from hibernate.model.manifest import ENDED
+from hibernate.model.messages import Message
 from hibernate.model.orders import as_audit_event, obey
 from hibernate.runtime.process.leases import Lease
 from hibernate.runtime.state.working_copy import WorkingCopy
@@ -24,6 +26,7 @@ class Inbox:
         self._latest: InboxItem | None = None
         self.lock = asyncio.Lock()  # Held from finding a signal to taking it.
         self.news = asyncio.Event()
+        self._told: dict[str, weakref.WeakSet[asyncio.Event]] = {}  # By child, or under "".
         # By call: the attempt that an answer still counts for, while the next one's intent is being saved.
         self.still_answerable: dict[str, int] = {}
         # While the agent runs: stops it, without cutting off its effects, at a message that cannot be read.
@@ -34,6 +37,23 @@ class Inbox:
         """Wake whatever waits for a message."""
         self.news.set()
         self.news = asyncio.Event()
+
+    def news_for(self, child: str | None, *, signals: bool) -> asyncio.Event:
+        """Return an event that is set when a wait for these has reason to look again.
+
+        One that waits for no signal is told only of orders that were read, and of a child's only if it waits
+        for that child. So a thousand waits do not all look at each child's end.
+        """
+        if signals:
+            return self.news
+        event = asyncio.Event()
+        self._told.setdefault(child or "", weakref.WeakSet()).add(event)
+        return event
+
+    def _tell_waits(self, order: Message) -> None:
+        for child in [order.name] if order.kind == "child" and order.name else list(self._told):
+            for event in self._told.pop(child, ()):
+                event.set()
 
     def read_ahead(self) -> None:
         """Fetch the next message. This blocks. Most wakes are for one message, which then needs no thread."""
@@ -110,6 +130,7 @@ class Inbox:
             manifest.unread.setdefault(message.name, []).append(number)
         else:
             obey(manifest, message)
+            self._tell_waits(message)
         if audit_event := as_audit_event(message):
             self.copy.note(audit_event.event, at_ms=audit_event.at_ms, **audit_event.details)
         for call in manifest.all_calls() if message.kind == "resolve" else ():

@@ -2,8 +2,9 @@
 
 import itertools
 from collections import Counter, OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from typing import TypeVar
 
 from hibernate.capture.call_keys import CallKeys
 from hibernate.model.manifest import Call
@@ -12,6 +13,8 @@ from hibernate.runtime.state.journal_times import Times
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.snapshot.parcels import Parcel
 from hibernate.tasks.paths import TaskPath, find_part
+
+T = TypeVar("T")
 
 _REDO_OLD_READS = "redo old reads"
 
@@ -154,17 +157,28 @@ class Journal:
         return [(entry.name, entry.outcome) for entry in reversed(entries) if entry.outcome]
 
     def clear(self) -> None:
-        """Empty the journal, since a new snapshot holds all that it did."""
+        """Empty the journal, since a new snapshot of the agent's only task holds all that it did."""
+        self.keep_only({})
+        self._copy.manifest.call_counts = self.keys.restart()
+        self.main_task.restart()
+
+    def keep_only(self, slots: Mapping[str, str]) -> None:
+        """Empty the journal, and give the open boundaries that a new snapshot has their slots in it."""
         manifest = self._copy.manifest
-        manifest.journal, manifest.calls, manifest.waits = [], {}, {}
-        manifest.raised, manifest.again = {}, []
+        calls = (manifest.calls.get(slot) or manifest.raised.get(slot) for slot in slots)
+        slots = {**slots, **{slot: slot for call in calls if call for slot in manifest.calls_within(call)}}
+        manifest.calls, manifest.waits = _moved(manifest.calls, slots), _moved(manifest.waits, slots)
+        manifest.raised = _moved(manifest.raised, slots)
+        manifest.journal, manifest.again = [], [slots[slot] for slot in manifest.again if slot in slots]
         manifest.doubted_run, manifest.same_runs = None, {}
-        manifest.call_counts = self.keys.restart()
         for collection in (self._segments, self._occurrences, self._ended, self._open, self.undelivered):
             collection.clear()
         self._parts, self._runs, self.times = {}, {}, Times(())
         self.is_repeating, self.spans_met, manifest.spans_sent = False, 0, 0
-        self.main_task.restart()
+
+
+def _moved(by_slot: dict[str, T], slots: Mapping[str, str]) -> dict[str, T]:
+    return {slots[slot]: value for slot, value in by_slot.items() if slot in slots}
 
 
 def is_journal_slot(slot: str) -> bool:

@@ -13,6 +13,7 @@ from hibernate.errors import CorruptState, RedisFull, RedisUnavailable
 from hibernate.model.manifest import ENDED, Manifest, Version
 from hibernate.runtime.process.host import Host, backoff
 from hibernate.runtime.process.leases import Lease, LeaseLost
+from hibernate.runtime.state.group_commit import GroupCommit
 from hibernate.runtime.state.redis_copy import RedisCopy
 from hibernate.snapshot.chunks import number_of
 from hibernate.snapshot.parcels import Parcel, bundle, open_single
@@ -61,6 +62,8 @@ class WorkingCopy:
         self._tidy_at = 64
         self._unfinished: tuple[Flush, int] | None = None  # With its version.
         self._flush_lock = asyncio.Lock()
+        self.group = GroupCommit(self._commit_now, self._count_open)
+        self.has_many_tasks: Callable[[], bool] = lambda: False  # If so, its boundaries share commits.
         self.passing_on = asyncio.Lock()  # Held while a cancel is sent to the agent's children.
         # The last holder did not let go, and may be only frozen.
         self.may_have_rival = bool(self._grant.crashes) or "running" in (
@@ -159,13 +162,22 @@ class WorkingCopy:
 
     async def commit(self) -> None:
         """Save all changes to Redis or, where Redis will not do, to the store."""
+        await (self.group.join() if self._is_crowded() else self._commit_now())
+
+    async def _commit_now(self) -> None:
         if not await self._commit_to_redis():
             await self.flush()
+
+    def _is_crowded(self) -> bool:
+        return self.has_many_tasks() or self.group.is_busy
+
+    def _count_open(self) -> int:
+        return len(self.manifest.calls) + len(self.manifest.waits) + len(self.manifest.raised)
 
     async def commit_without_waiting(self) -> None:
         """Send a commit, which then outlives this process. The next commit makes sure that it landed."""
         if (
-            not self._needs_the_store()
+            not (self._needs_the_store() or self._is_crowded())
             and sum(chunk.size for chunk in self._redis.unsent.values()) <= _QUICK_BYTES
         ):
             with contextlib.suppress(RedisUnavailable):

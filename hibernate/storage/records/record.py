@@ -30,7 +30,8 @@ _SHORT_VALUE, _SHORT_ARGUMENTS = 80, 240
 # The fields that every record has.
 BLANK: dict[str, Any] = {
     "tags": {},
-    **dict.fromkeys(("stack", "pending_calls", "results", "unread_signals", "withheld"), ()),
+    "tasks_left_out": 0,
+    **dict.fromkeys(("stack", "tasks", "pending_calls", "results", "unread_signals", "withheld"), ()),
     **dict.fromkeys(("arguments", "result", "error", "traceback")),
 }
 
@@ -155,19 +156,27 @@ class Recorder:
     def _fields(self, manifest: Manifest, source: RecordSource, parts: Parts) -> dict[str, Any]:
         start, tags, result, failure = parts.ends
         error = source.outcome.error if source.outcome else None
+        stacks: list[list[dict[str, Any]]] = [[] for _ in source.task_names]
+        redact = functools.cache(self.redact)
+        for place, found in zip(source.places, parts.locals, strict=True):
+            stacks[place.task].append(
+                {
+                    "function": place.function,
+                    "file": redact(place.file),
+                    "line": place.line,
+                    "awaiting": place.awaiting and redact(place.awaiting),
+                    "locals": found,
+                }
+            )
         return {
             "tags": tags if isinstance(tags, dict) else {},
             "arguments": _without_unnamed(start),
-            "stack": [
-                {
-                    "function": place.function,
-                    "file": self.redact(place.file),
-                    "line": place.line,
-                    "awaiting": place.awaiting and self.redact(place.awaiting),
-                    "locals": found,
-                }
-                for place, found in zip(source.places, parts.locals, strict=True)
+            "stack": stacks[0] if stacks else [],
+            "tasks": [
+                {"name": self.redact(name), "stack": stack}
+                for name, stack in zip(source.task_names[1:], stacks[1:], strict=True)
             ],
+            "tasks_left_out": source.tasks_left_out,
             "pending_calls": [
                 call.model_dump(include={"id", "tool", "effect", "key", "attempt"})
                 | {"needs_approval": call.needs_approval, "arguments": arguments, "progress": progress}

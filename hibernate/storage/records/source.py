@@ -18,10 +18,13 @@ from hibernate.snapshot.parcels import Parcel, open_single
 from hibernate.snapshot.pickling import Shared
 from hibernate.storage.chunk_set import ChunkSet
 from hibernate.storage.records.history import open_entry
+from hibernate.tasks.task import AgentTask
+from hibernate.tasks.tracker import TaskTracker
 
 # With a number, this names a positional argument of an agent whose code is not at hand.
 UNNAMED = "argument "
 RESULTS_SHOWN = _SIGNALS_SHOWN = 10
+_TASKS_WHILE_RUNNING = 32
 _LONGEST_SIGNAL_BYTES = 65536
 _CONTEXT = "<context>"  # Among the locals of the outermost frame.
 
@@ -38,7 +41,30 @@ class Parts(NamedTuple):
     summary: list[Any]  # So that the summary's tokens are in the vault.
 
 
+class TaskStack(NamedTuple):
+    name: str
+    frames: list[Frame[Any]]  # Outermost first.
+
+
+def stacks_of(tracker: TaskTracker, main: object) -> list[TaskStack]:
+    """Return the stack of an agent's main task, and then those of its others, oldest first."""
+    if not isinstance(main, AgentTask) or main.root is None:
+        return []
+    others = [
+        task for task in tracker.tasks if type(task) is AgentTask and task is not main and not task.done()
+    ]
+    others.sort(key=lambda task: task.number)
+    return [TaskStack(_name_of(task), task.stack()[0]) for task in (main, *others)]
+
+
+def _name_of(task: AgentTask) -> str:
+    """Return the name that the agent gave a task. asyncio's own differs from process to process."""
+    name = task.get_name()
+    return f"task {task.number}" if name.removeprefix("Task-").isdigit() else name
+
+
 class _Place(NamedTuple):
+    task: int  # The main task is 0.
     function: str
     file: str
     line: int | None
@@ -51,6 +77,8 @@ class RecordSource:
 
     places: list[_Place] = field(default_factory=list)
     locals: list[dict[str, Any]] = field(default_factory=list)
+    task_names: list[str] = field(default_factory=list)
+    tasks_left_out: int = 0
     arguments: Mapping[str, Any] | None = None
     call_arguments: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # By slot.
     outcome: Outcome | None = None
@@ -58,11 +86,23 @@ class RecordSource:
     known: Known = ()  # What a walk might not recognise.
     shared: Shared = field(default_factory=dict)
 
-    def add_frame(self, frame: Frame[Any]) -> None:
+    def add_stacks(self, stacks: Sequence[TaskStack], *, is_running: bool) -> None:
+        """Add the user's frames. A running agent is flushed often, and so shows only its first tasks."""
+        for name, frames in stacks:
+            if not (own := [frame for frame in frames if not frame.function.is_ours]) and self.task_names:
+                continue  # It is only a call or a wait, which the record shows as such.
+            if is_running and len(self.task_names) > _TASKS_WHILE_RUNNING:
+                self.tasks_left_out += 1
+                continue
+            for frame in own:
+                self._add_frame(frame, len(self.task_names))
+            self.task_names.append(name)
+
+    def _add_frame(self, frame: Frame[Any], task: int) -> None:
         site = frame.site if frame.number and (not self.outcome or self.outcome.error) else None
         function = frame.function
         line, awaiting = (site.line, site.awaited) if site else (None, None)
-        self.places.append(_Place(function.__qualname__, function.__code__.co_filename, line, awaiting))
+        self.places.append(_Place(task, function.__qualname__, function.__code__.co_filename, line, awaiting))
         named = frame.context.named if frame.context else None
         self.locals.append(marked(function, local_values(frame)) | ({_CONTEXT: named} if named else {}))
 
@@ -83,7 +123,7 @@ class RecordSource:
             results=[named(self._result(*result)) for result in self.results],
             signals=[_signal(chunks, name, number) for number, name in _first_unread(manifest)],
             ends=[self.arguments, manifest.tags, outcome.value, outcome.error],
-            summary=[manifest.id, manifest.reason, manifest.waiting_for],
+            summary=[manifest.id, manifest.reason, manifest.waiting_for, manifest.journal_cause],
         )
 
     def _progress(self, chunks: ChunkSet, name: str) -> object:
