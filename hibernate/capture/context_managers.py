@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections import deque
 from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
@@ -27,9 +28,16 @@ def can_stay_open(manager: object, shared: Shared, frame: Frame[Any]) -> bool:
         return False
     # Modules' objects are copied, not linked, so that a lock or a connection at any depth is refused.
     try:
-        return not wrap(manager, shared, own=index.objects).shared
+        return not wrap(manager, shared, own=_AllButVariables()).shared
     except CannotSave:
         return False
+
+
+class _AllButVariables:
+    """The ids of modules' objects, less their context variables, which a token names and does not use."""
+
+    def __contains__(self, key: Any) -> bool:
+        return key in index.objects and type(index.objects[key].value) is not ContextVar
 
 
 @dataclass

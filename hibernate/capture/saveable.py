@@ -78,7 +78,9 @@ class Blocks:
             if self.is_of_process(variable.value, frame):
                 raise Foreign(position(frame), f"`with {variable.text}` uses a module's object", _MOVE_BLOCK)
             if not self.can_stay_open(variable.value, frame, shared):
-                _raise_if_foreign(frame, variable, None)
+                problem = why_unsaveable(variable.value, shared)
+                cause = f"`with {variable.text}` cannot be saved{f': {problem}' if problem else ''}"
+                raise Foreign(position(frame), cause, _MOVE_BLOCK)
         for reference in frame.site.releases if frame.function.is_adopted else ():
             if (lock := reference.peek(frame.lookup)) is not None and not self.is_own(lock):
                 cause = f"a `finally` is to release `{reference.root}`, which belongs to the process"

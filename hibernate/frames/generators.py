@@ -51,6 +51,15 @@ class BaseGenerator:
                 one.detach()
         return frame
 
+    def needs_closing(self) -> bool:
+        """Tell whether it has clean-up to run, now that nothing refers to it."""
+        frame, stack = self.frame, self.stack
+        if not (frame and stack and frame.number) or self.is_running:
+            return False
+        if frame.seek:  # It has not run since it was restored.
+            return not (stack.dropped and frame.saved_number)
+        return frame.cr_frame is not None  # In a cycle, Python may have closed its coroutine first.
+
     def _end(self, error: BaseException) -> None:
         self.frame = None
         if type(error) is RuntimeError and error.args == ("coroutine raised StopIteration",):
@@ -104,7 +113,7 @@ class Generator(BaseGenerator):
         return _inspected(self, name, "gi_")
 
     def __del__(self) -> None:
-        if self.has_begun and self.frame and self.stack and not (self.stack.dropped and self.frame.seek):
+        if self.needs_closing() and self.stack:
             with contextlib.suppress(self.stack.dropped or ()):
                 self.close()
 
@@ -145,7 +154,7 @@ class AsyncGenerator(BaseGenerator):
         return _inspected(self, name, "ag_")
 
     def __del__(self) -> None:
-        if self.has_begun and self.frame and self.stack and not self.is_running:
+        if self.needs_closing() and self.frame and self.stack:
             # As with asyncio's hook, a task closes it.
             successor = AsyncGenerator(self.frame).belong_to(self.stack)
             self.frame = None

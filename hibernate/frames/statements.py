@@ -307,6 +307,8 @@ class Lowerer:
             # What is left of an exception group cannot be saved, so awaits under `except*` stay foreign.
             if isinstance(node, ast.Try):
                 self._handler(handler, choice)
+            else:  # Or the frame would seem to be at the await that raised.
+                handler.body[:0] = template("F.awaited = None", handler.body[0])
         node.orelse = self._inside("else", node.orelse)
         final, node.finalbody = node.finalbody, []
         protected: Block = [node] if node.handlers else node.body

@@ -87,7 +87,6 @@ class Driver:
         self.root: Frame[Any] | None = None  # The frame of the agent's own function.
         self.main_task: asyncio.Task[None] | None = None
         self.stop: Stop | None = None  # The first cause to stop for a person.
-        self.failure: Exception | None = None  # An error of the runtime's, not of the agent's.
         self.after_boundary: Callable[[], Awaitable[None]] | None = None  # It runs after each commit.
         self._cancelled_late = self._cuts.cancelled_late
         self._refusals = 0
@@ -340,7 +339,7 @@ class Driver:
         except WrongKey:  # Halting lets other tasks' effects end, which dropping the agent would not.
             self._gate.halted = True
         except Exception as error:
-            self.failure = self.failure or error
+            self.context.failure = self.context.failure or error
         return await pending.wait_until_dropped()
 
     async def _hold(self, pending: PendingBoundary) -> None:

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Coroutine
-from contextvars import Context
+from contextvars import Context, copy_context
 from typing import Any
 
 from hibernate.api.context_variables import new_context
@@ -16,6 +16,7 @@ from hibernate.model.manifest import TAKEN_BACK
 from hibernate.runtime.boundary.context import BoundaryContext
 from hibernate.runtime.boundary.pending import PendingBoundary
 from hibernate.runtime.restore import Restored, RestoredTask
+from hibernate.runtime.state.journal_entries import Entry
 from hibernate.tasks import futures
 from hibernate.tasks.cancellation import restore_cancels
 from hibernate.tasks.idling import idling
@@ -31,17 +32,23 @@ _TURNS_BEFORE_POLLING = 20
 
 
 class Resumption:
-    """Brings one snapshot's tasks to life. Each goes straight to its await, in the order in which they ran."""
+    """Brings one snapshot's tasks to life. They go to their awaits, in the order of their last steps."""
 
     def __init__(self, context: BoundaryContext, restored: Restored, base: Callable[[Context], None]) -> None:
         """`base` sets the runtime's own variables in a task's context."""
         self._context, self._restored, self._base = context, restored, base
         self._tracker, self._journal, self._manifest = context.tracker, context.journal, context.copy.manifest
         self._observed: list[tuple[Any, list[Any]]] = []  # Each pending future, with its saved observers.
-        self._has_restarted_timeout = False
+        self._as_agent = copy_context()  # The callbacks that are added in it count as the agent's.
+        base(self._as_agent)
+        self._ended: list[tuple[Any, EndedTask]] = []
+        self._is_as_saved = all(one.locks is None for one in restored.tasks)
 
     def start(self, run_main: Callable[[], Coroutine[Any, Any, None]]) -> AgentTask:
         """Start every task, and return the main one. It runs `run_main` in place of its outermost frame."""
+        return self._as_agent.run(self._start_all, run_main)
+
+    def _start_all(self, run_main: Callable[[], Coroutine[Any, Any, None]]) -> AgentTask:
         tracker, cut, tasks = self._tracker, self._restored.cut, self._restored.tasks
         tracker.table.count = max([0, *self._restored.loaded.tasks]) + 1
         if cut:
@@ -55,9 +62,11 @@ class Resumption:
             self._start(one, one.root if one.task.number else run_main())
         for future, observers in self._observed:
             futures.add_observers(future, observers)
-        if cut or self._restored.loaded.objects:
-            tracker.loop.call_soon(self._after_first_turn, context=outside_agent())
-        return self._restored.main.task
+        if cut or self._ended:
+            self._context.start_chore(self._after_first_turn(is_cut=bool(cut)))
+        main = self._restored.main.task
+        del self._restored  # A generator is closed when the agent lets go of it, so this must hold none.
+        return main
 
     def _revive(self, value: Any, saved: Any) -> None:
         timers = self._tracker.deadlines
@@ -80,6 +89,7 @@ class Resumption:
             task, _end_as(saved.ending), loop=self._tracker.loop, name=saved.name, context=Context()
         )
         task.table, task.is_saved, task.failure = self._tracker.table, True, saved.failure
+        self._ended.append((task, saved))
         if saved.failure:
             self._tracker.table.failed.add(task)
 
@@ -119,29 +129,29 @@ class Resumption:
         gap = manifest.interrupted
         is_taken_back = bool(gap and (gap.cause, gap.since_ms) == (TAKEN_BACK, manifest.boundary_ms))
         starts_again = (is_taken_back or bool(manifest.again)) and slot not in self._journal.undelivered
-        self._has_restarted_timeout |= starts_again
+        self._is_as_saved &= not starts_again
         return starts_again
 
-    def _after_first_turn(self) -> None:
+    async def _after_first_turn(self, *, is_cut: bool) -> None:
         """Link up what had to wait until the ended tasks were done again, and the others at their awaits."""
-        if self._tracker.dropped:
-            return
-        for value, saved in self._restored.loaded.objects.values():
-            if type(saved) is EndedTask:
-                value._cancel_message = saved.ending.message
-                value.is_observed = saved.is_observed
-                value._log_traceback &= not saved.is_observed
-            elif isinstance(value, futures.Gathering | futures.Shielded):
-                value.watch()
-        for future, observers in self._observed:
+        self._as_agent.run(self._link_up)
+        if is_cut:
+            if self._is_as_saved:
+                self._context.cuts.note_restored()
+            await _CatchUp(self._context).run()
+
+    def _link_up(self) -> None:
+        ended, observed, self._ended, self._observed = self._ended, self._observed, [], []
+        for task, saved in ended:
+            task._cancel_message, task.is_observed = saved.ending.message, saved.is_observed
+            if saved.is_observed:
+                task._log_traceback = False
+        for future, _ in observed:
+            if isinstance(future, futures.Gathering | futures.Shielded):
+                future.watch()
+        for future, observers in observed:
             if len(observers) > 1:
                 futures.sort_observers(future, observers)
-        if self._restored.cut:
-            if not self._has_restarted_timeout and not any(
-                one.locks is not None for one in self._restored.tasks
-            ):
-                self._context.cuts.note_restored()
-            self._context.start_handler(_CatchUp(self._context).run())
 
 
 class _CatchUp:
@@ -157,14 +167,14 @@ class _CatchUp:
             if entry is None:
                 self._unfired.append(timer)
             else:  # An earlier wake fired it, and it takes its turn among the saved outcomes.
-                context.start_handler(self._fire_in_turn(timer, entry))
+                context.start_chore(self._fire_in_turn(timer, entry))
 
-    async def _fire_in_turn(self, timer: Timer, entry: Any) -> Any:
+    async def _fire_in_turn(self, timer: Timer, entry: Entry) -> None:
         await self._context.replay.turn(entry.slot, entry, is_new=False, must_queue=True)
         timer.is_saved = False  # The journal has its firing already.
         timer.fire()
 
-    async def run(self) -> Any:
+    async def run(self) -> None:
         context = self._context
         try:
             await self._until(lambda: not self._journal.undelivered or not context.replay.is_delivering)

@@ -52,8 +52,8 @@ class Supervisor:
             self.is_idle = self.is_pinned = False
             await context.inbox.read_orders()
             await pass_on_cancels(self._copy)
-            if self._driver.failure or self._lease.lost:
-                raise self._driver.failure or LeaseLost
+            if context.failure or self._lease.lost:
+                raise context.failure or LeaseLost
             if self._execution.outcome:
                 return None
             if context.cuts.is_worth_trying and self._wants_cut():

@@ -17,6 +17,7 @@ from typing import Any
 
 from hibernate.errors import NotResumable
 from hibernate.frames import (
+    FRAME,
     GENERATOR_MANAGERS,
     Adopted,
     AsyncGenerator,
@@ -34,12 +35,14 @@ from hibernate.snapshot.module_parts import is_users_module
 from hibernate.tasks import twins
 from hibernate.tasks.task import AgentTask, Leaf
 from hibernate.tasks.tracker import TaskTracker, framework_modules, outside_agent
+from hibernate.tasks.turns import Turns
 from hibernate.tasks.waits import BLOCKING, AsCompleted, Blocked, NextTurn, Sleep, Wait
 
 Arguments = dict[str, Any]
 
 _MOST_REMEMBERED = 64
 _UNTIL = (asyncio.ALL_COMPLETED, asyncio.FIRST_COMPLETED, asyncio.FIRST_EXCEPTION)
+_RUNTIME = ("hibernate.frames.", "hibernate.runtime.", "hibernate.tasks.")
 _OURS = (twins.__name__, markers.__name__)
 refusals: dict[CodeType, str] = {}  # Why functions of the user's stay native.
 _sources_kept_at = 0  # The number of modules then.
@@ -75,10 +78,8 @@ class AdoptingTracker(TaskTracker):
 
     def adopt_for_task(self, coroutine: Any) -> Any:
         creator = asyncio.current_task(self.loop)
-        if creator is not None:
-            awaited = creator.stack()[1] if type(creator) is AgentTask else creator
-            if not (awaited is None or issubclass(type(awaited), Leaf)):  # Someone else's code is running.
-                return None
+        if creator is not None and (type(creator) is not AgentTask or _is_under_native_coroutine()):
+            return None
         step = self.adopt(coroutine) if type(coroutine) is CoroutineType else coroutine
         return step if issubclass(type(step), Step) else None
 
@@ -95,10 +96,15 @@ class AdoptingTracker(TaskTracker):
         return self._generator_for(value) if is_only_reference else value
 
     def close_later(self, generator: Any) -> bool:
-        if self.loop.is_closed() or (self.dropped and generator.frame.seek):
+        if self.loop.is_closed():
             return False
         context = outside_agent() if self.dropped else None
-        self.loop.call_soon_threadsafe(lambda: self.loop.create_task(generator.aclose()), context=context)
+
+        def close() -> None:
+            if generator.needs_closing():
+                self.loop.create_task(generator.aclose())
+
+        self.loop.call_soon_threadsafe(close, context=context)
         return True
 
     def _generator_for(self, native: Any) -> Any:
@@ -130,6 +136,18 @@ class AdoptingTracker(TaskTracker):
             adopted.is_of_process = id(function) in index.objects or self.is_of_factory(function)
         values, names = frame.f_locals, code.co_varnames
         return Frame(adopted, {name: values[names[place]] for name, place in adopted.parameters})
+
+
+def _is_under_native_coroutine() -> bool:
+    """Tell whether the caller was reached through a coroutine that no snapshot can have."""
+    frame = sys._getframe().f_back
+    while frame and frame.f_code is not Turns.run.__code__:
+        is_coroutine = frame.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
+        is_native = is_coroutine and FRAME not in frame.f_code.co_freevars
+        if is_native and not str(frame.f_globals.get("__name__")).startswith(_RUNTIME):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _is_adoptable(module: Any) -> bool:

@@ -32,6 +32,7 @@ class BoundaryContext:
         self.host, self.copy, self.inbox = gate.inbox.host, gate.inbox.copy, gate.inbox
         self.gate, self.journal, self.tracker, self.checkpointer = gate, journal, tracker, checkpointer
         self.boundaries: dict[asyncio.Task[Any], PendingBoundary] = {}  # By the agent's task that awaits it.
+        self.failure: Exception | None = None  # An error of the runtime's, not of the agent's.
         self.handlers: set[asyncio.Task[Outcome]] = set()
         self.replay = Replay(journal, tracker, self.boundaries)
         self.cuts = Cuts(gate, journal, tracker, checkpointer, self.boundaries, open_work)
@@ -43,6 +44,16 @@ class BoundaryContext:
         self.handlers.add(handler)
         handler.add_done_callback(self.handlers.discard)
         return handler
+
+    def start_chore(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run other work of the runtime's in the same way. An error in it ends the wake."""
+
+        def note_error(task: asyncio.Task[Any]) -> None:
+            if not task.cancelled() and isinstance(error := task.exception(), Exception):
+                self.failure = self.failure or error
+                self.tracker.on_change()
+
+        self.start_handler(work).add_done_callback(note_error)  # type: ignore[arg-type]
 
     def watch_values(self, pending: PendingBoundary, as_begun: object = None) -> None:
         """Follow who changes the values of a call that is beginning, if other tasks run beside it."""

@@ -141,8 +141,10 @@ class Cuts:
 
     async def take_if_possible(self) -> None:
         """Take a cut of an agent that is at rest, and commit it."""
-        if await self._try(is_leaving=True) is None and self.is_current:
+        if (foreign := await self._try(is_leaving=True)) is None and self.is_current:
             await self._copy.commit()
+        elif foreign and self._boundaries and all(pending.is_waiting for pending in self._boundaries.values()):
+            self._checkpointer.note_foreign(foreign)
 
     def close(self) -> None:
         if self._runner:
@@ -330,6 +332,8 @@ class Cuts:
             task.is_saved = True
             for frame, number in places:
                 frame.saved_number = number
+        for frame in self._live.generator_frames():  # No wake will clean up one that the snapshot lacks.
+            frame.saved_number = 0
         for frame in (*frames, *self._live.frames_met):
             frame.saved_number = frame.number
         for task in self._table.failed_and_observed:
