@@ -2,7 +2,7 @@
        python -m benchmarks [window] [recall]
        python -m benchmarks [--fraction 0.1] [signal] [wakes] [cost] [busy] [sleepers] [timers] [takeover]
                                              [listing] [check]
-       python -m benchmarks [redaction] [fixture]
+       python -m benchmarks [redaction] [fixture] [tasks]
 
 With no name it runs every measure, or with an option every measure on that option's line.
 """
@@ -30,6 +30,7 @@ from benchmarks.fleet import cost, crowding, latency, listing, population, punct
 from benchmarks.measures import Rows
 from benchmarks.recall import recall
 from benchmarks.redaction.measure import redaction
+from benchmarks.tasks import GATHERS, SIZES, tasks
 from benchmarks.window import window
 
 
@@ -83,7 +84,7 @@ FLEET = {
     "check": check,
 }
 UNSCALED = {"window": window, "recall": recall}
-WITHOUT_SERVERS = {"redaction": redaction, "fixture": fixture}
+WITHOUT_SERVERS = {"redaction": redaction, "fixture": fixture, "tasks": tasks}
 MEASURES = {
     "history": measures.history,
     "list": measures.plain_list,
@@ -137,6 +138,15 @@ TARGETS = [
             "stats",
         )
     ),
+    *(
+        Target(f"{way}, {size:,}, {figure}", f"{way}, {SIZES[0]:,}, {figure}", 2)
+        for way in GATHERS
+        for size in SIZES[1:]
+        for figure in ("KB to Redis a call", "CPU ms a call")
+    ),
+    Target("1,000 children, CPU ms each", "100 children, CPU ms each", 2),
+    Target("longest stall from a cut or rewriting, ms", None, 100),
+    Target("a lone step, CPU ms", ("before",), 1.1),
     Target("three weeks, 1 a day, s", None, 1, under=True),
     *(
         target

@@ -50,7 +50,7 @@ from hibernate.errors import (
 )
 
 if TYPE_CHECKING:
-    from hibernate.api.agents import agent, resumable
+    from hibernate.api.agents import add_package, agent, resumable
     from hibernate.api.boundaries import Signal, checkpoint, receive, receive_any, sleep, sleep_until
     from hibernate.api.resources import resource
     from hibernate.api.tools import NOT_DONE, current_call, tool
@@ -114,6 +114,7 @@ __all__ = [
     "Window",
     "WrongKey",
     "WrongState",
+    "add_package",
     "agent",
     "briefing",
     "checkpoint",
@@ -134,7 +135,7 @@ __all__ = [
 
 # The same imports as those above for type checkers.
 _LAZY_NAMES = {
-    "hibernate.api.agents": ("agent", "resumable"),
+    "hibernate.api.agents": ("add_package", "agent", "resumable"),
     "hibernate.api.boundaries": ("Signal", "checkpoint", "receive", "receive_any", "sleep", "sleep_until"),
     "hibernate.api.resources": ("resource",),
     "hibernate.api.tools": ("NOT_DONE", "current_call", "tool"),

@@ -1,11 +1,14 @@
 """The @agent and @resumable decorators."""
 
+import importlib.util
+import sys
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Literal, ParamSpec, Protocol, TypeVar, get_args, overload
 
 from hibernate.api.registry import Entry, find_definition
 from hibernate.errors import BadArgument
 from hibernate.frames import Resumable, Upgrade, read_clean_up_blocks
+from hibernate.snapshot.module_index import note_users_package
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -17,7 +20,7 @@ _ATTEMPTS = 3
 
 
 class Helper(Resumable[P, T]):
-    """A function under @resumable, whose frame is saved as a part of an agent's stack."""
+    """A function under @resumable, which is saved by its name and its version."""
 
     kind = "resumable"
 
@@ -90,10 +93,28 @@ def resumable(
 @overload
 def resumable(*, name: str | None = ..., version: int = ...) -> _MakesHelper: ...
 def resumable(function: Any = None, /, *, name: str | None = None, version: int = 1) -> Any:
-    """Make an `async def` helper or method part of the stack that is saved with an agent."""
+    """Give an `async def` helper or method a `name=` or a `version=`. Its frame is saved either way."""
     if function is None:
         return lambda function: Helper(function, name, version)
     return Helper(function, name, version)
+
+
+def add_package(name: str) -> None:
+    """Treat an installed package as your own code, so that its helpers and generators are saved too.
+
+    Call it as the module that defines your agents is imported.
+    """
+    if not (isinstance(name, str) and name.isidentifier()):
+        raise BadArgument(
+            f"add_package() takes the name that a package is imported by, with no dot: {name!r:.80}."
+        )
+    if name == "hibernate" or name in sys.stdlib_module_names:
+        raise BadArgument(
+            f"`{name}` cannot be added, since each upgrade of it would edit your sleepers' code."
+        )
+    if name not in sys.modules and importlib.util.find_spec(name) is None:
+        raise BadArgument(f"No package named `{name}` is installed.")
+    note_users_package(name)
 
 
 def check_policy(on_error: OnError) -> Policy:

@@ -15,6 +15,7 @@ from typing import Any
 
 from hibernate.errors import BadArgument, CodeChanged
 from hibernate.frames import present_qualname
+from hibernate.frames.adopted import find_helper
 from hibernate.snapshot.module_index import note_users_package
 from hibernate.snapshot.modules import find_module, stable_name
 from hibernate.snapshot.stored_names import import_moved, stored_name
@@ -118,6 +119,8 @@ def find_definition(key: str, module: str, variant: str, had_siblings: bool) -> 
         variants = _renamed(kind, name, module, home)
     if variant in variants:
         return variants[variant]
+    if not variants and (plain := _without_decorator(key, module)):
+        return plain
     if not variants:
         raise CodeChanged(
             f"The {key} is not defined in this process. Put it back, or import the module that has it. "
@@ -130,6 +133,14 @@ def find_definition(key: str, module: str, variant: str, had_siblings: bool) -> 
             "saved. Make that one again, with the same values and no new name=."
         )
     return next(iter(variants.values()))
+
+
+def _without_decorator(key: str, module: str) -> Any:
+    """Return the helper that was saved under `@resumable` and is a plain function now, or None."""
+    if key.startswith(prefix := f"resumable {module}:") and (home := _import(module)):
+        with contextlib.suppress(CodeChanged):
+            return find_helper(home, name := key.removeprefix(prefix), name, 0)
+    return None
 
 
 def _import(module: str) -> ModuleType | None:

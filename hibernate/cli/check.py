@@ -109,6 +109,8 @@ def _print(groups: Groups) -> None:
                 "dim",
             ),
         )
+        if verdict.journal and not verdict.reason:
+            say_line((verdict.journal, "dim"), indent=width + 8)
         if verdict.reason:
             say_line(verdict.reason, indent=width + 8)
             more = f" and {len(refs) - _REFS_SHOWN:,} more" * (len(refs) > _REFS_SHOWN)

@@ -44,7 +44,12 @@ def show_difference(difference: Fields, *, full: bool) -> None:
 
 
 def _show_stack(frames: list[Fields]) -> None:
-    heading("Stack")
+    for task, group in itertools.groupby(frames, lambda frame: frame.get("task")):
+        heading("Stack", f" of {task}" if task else "")
+        _show_frames(list(group))
+
+
+def _show_frames(frames: list[Fields]) -> None:
     for frame in frames:
         if frame["change"] == "same":
             say_line((f"  {frame['function']}  {format_place(frame['after'])}", "dim"), indent=2)

@@ -23,7 +23,7 @@ _LAID_OUT = {
     *("id", "ref", "agent", "queue", "state", "reason", "waiting_for", "wake_at", "parent", "tags"),
     *("withheld", "started_at", "saved_at", "checkpoint", "milestones", "arguments", "stack", "histories"),
     *("artifacts", "plans", "entries", "pending_calls", "results", "unread_signals", "inbox", "result"),
-    *("error", "traceback", "sizes", "audit"),
+    *("error", "traceback", "sizes", "audit", "tasks", "tasks_left_out", "journal"),
 }
 _CALL_FIELDS = ("tool", "effect", "attempt", "id", "key", "arguments")
 
@@ -48,6 +48,7 @@ def _show_summary(record: Fields, view: View) -> None:
     rows = {
         f"reason{now}": record["reason"],
         f"waiting for{now}": ", ".join(record["waiting_for"]),
+        f"on the journal{now}": record["journal"],
         f"wakes at{now}": record["wake_at"] and format_time(record["wake_at"]),
         "checkpoint": f"{checkpoint['number']} ({notes}), saved {format_time(checkpoint['saved_at'])}",
         "milestones": ", ".join(record["milestones"]),
@@ -93,7 +94,16 @@ def _show_stack(record: Fields, view: View) -> None:
         view.values(record["arguments"], 2)
     if record["stack"]:
         heading("Stack", ", outermost first")
-    for frame in record["stack"]:
+    _show_frames(record["stack"], view)
+    for task in view.some(record["tasks"], 0):
+        heading("Stack", f" of {task['name']}")
+        _show_frames(task["stack"], view)
+    if left_out := record["tasks_left_out"]:
+        say_line(f"... and {counted(left_out, 'more task')}, which a record has once the agent rests")
+
+
+def _show_frames(frames: list[Fields], view: View) -> None:
+    for frame in frames:
         say_line((frame["function"], "bold"), "  ", (format_place(frame), "dim"), indent=2)
         view.values(frame["locals"], 4)
 

@@ -41,6 +41,7 @@ def status(id: AgentId, as_json: Json = False) -> None:
         ("reason", found["reason"]),
         ("stalled", "It has reached no boundary for a long time." * found["stalled"]),
         ("at", found["location"]),
+        ("on the journal", found["journal"]),
         ("waiting for", ", ".join(found["waiting_for"])),
         ("wakes at", found["wake_at"] and _format_time(found["wake_at"])),
         ("started", _format_time(found["started_at"])),

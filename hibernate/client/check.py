@@ -48,6 +48,7 @@ class Verdict(NamedTuple):
     waits_for: str
     replays: bool  # It would replay a journal, whose drift shows only when its code runs.
     reason: str | None  # Why it would not wake, redacted. None if it would.
+    journal: str | None = None  # What has put it on the journal, redacted.
 
 
 @dataclass
@@ -140,9 +141,11 @@ class Checker:
         return None
 
     def _describe(self, manifest: Manifest, reason: str | None) -> Verdict:
-        replays = any("." in slot for slot in (*manifest.calls, *manifest.waits))
+        journal = manifest.why_on_journal and self._redact(manifest.why_on_journal)
         reason = reason and self._redact(reason)
-        return Verdict(manifest.agent, manifest.location, _waits_for(manifest), replays, reason)
+        return Verdict(
+            manifest.agent, manifest.location, _waits_for(manifest), bool(journal), reason, journal
+        )
 
 
 def _waits_for(manifest: Manifest) -> str:
@@ -152,5 +155,6 @@ def _waits_for(manifest: Manifest) -> str:
     """
     waits = (wait for wait in manifest.waits.values() if not wait.approval)
     kinds = {"a child" if wait.child else "a signal" if wait.signals else "a timer" for wait in waits}
+    kinds.update(["a timer"] * bool(manifest.timer_ms))
     kinds.update(f"{'approval of ' * call.needs_approval}`{call.tool}`" for call in manifest.calls.values())
-    return ", ".join(sorted(kinds)) or "a worker"
+    return ", ".join(sorted(kinds)) or ("its own tasks" if manifest.state == "hibernated" else "a worker")

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from hibernate.client.record_paths import path_to
+from hibernate.client.record_paths import frame_name, outside_stacks, path_to, stacks_in
 from hibernate.storage.records.history import RecordedHistory
 
 Fields = dict[str, Any]
@@ -13,19 +13,22 @@ _ABSENT: Any = object()
 
 
 def compare(before: Fields, after: Fields) -> Fields:
-    """Return the differences in the stack, in values and in histories.
+    """Return the differences in each task's stack, in values and in histories.
 
     Each change names its frame's function, or None if it is outside the stack, and its path in that frame.
     """
     stack, roots = list[Fields](), list[tuple[str | None, Any, Any]]()
-    for old, new in _paired_frames(before["stack"], after["stack"]):
-        function, places = (new or old)["function"], (_place(old), _place(new))
-        change = (
-            "entered" if not old else "left" if not new else "same" if places[0] == places[1] else "moved"
-        )
-        stack.append({"function": function, "change": change, "before": places[0], "after": places[1]})
-        roots.append((function, old.get("locals", {}), new.get("locals", {})))
-    roots.append((None, {**before, "stack": None}, {**after, "stack": None}))
+    old_stacks, new_stacks = stacks_in(before), stacks_in(after)
+    for task in old_stacks | new_stacks:
+        for old, new in _paired_frames(old_stacks.get(task, []), new_stacks.get(task, [])):
+            places = _place(old), _place(new)
+            change = (
+                "entered" if not old else "left" if not new else "same" if places[0] == places[1] else "moved"
+            )
+            about = {"function": (new or old)["function"]} | ({} if task is None else {"task": task})
+            stack.append(about | {"change": change, "before": places[0], "after": places[1]})
+            roots.append((frame_name(new or old, task), old.get("locals", {}), new.get("locals", {})))
+    roots.append((None, outside_stacks(before), outside_stacks(after)))
     changes = [{"frame": frame, **one} for frame, old, new in roots for one in _changes(old, new, "")]
     return {
         "stack": stack,

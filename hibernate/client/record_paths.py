@@ -20,6 +20,24 @@ def path_to(path: str, step: str | int) -> str:
     return f"{path}[{json.dumps(step, ensure_ascii=False)}]"
 
 
+def stacks_in(record: dict[str, Any]) -> dict[str | None, list[dict[str, Any]]]:
+    """Return each task's frames by the task's name, which is None for the main task."""
+    stacks: dict[str | None, list[dict[str, Any]]] = {None: record["stack"]}
+    seen = Counter[str]()
+    for task in record.get("tasks", ()):
+        seen[task["name"]] += 1
+        stacks[task["name"] + f" ({seen[task['name']]})" * (seen[task["name"]] > 1)] = task["stack"]
+    return stacks
+
+
+def outside_stacks(record: dict[str, Any]) -> dict[str, Any]:
+    return {**record, "stack": None, "tasks": None}
+
+
+def frame_name(frame: dict[str, Any], task: str | None) -> str:
+    return str(frame["function"]) if task is None else f"{frame['function']} of {task}"
+
+
 def find_histories(record: dict[str, Any]) -> list[tuple[str | None, str, RecordedHistory]]:
     """Return each history with its frame and path, except those inside another history's entries."""
     return [one for one in _places(record, into_histories=False) if isinstance(one[2], RecordedHistory)]
@@ -79,8 +97,9 @@ def _progress(plan: dict[str, Any]) -> dict[str, Any]:
 
 def _places(record: dict[str, Any], *, into_histories: bool) -> Iterator[tuple[str | None, str, Any]]:
     """Yield each container and artifact with its frame's function, or None if it has none, and its path."""
-    roots = [(frame["function"], frame["locals"]) for frame in record["stack"]]
-    for frame, root in [*roots, (None, {**record, "stack": None})]:
+    stacks = stacks_in(record).items()
+    roots = [(frame_name(frame, task), frame["locals"]) for task, stack in stacks for frame in stack]
+    for frame, root in [*roots, (None, outside_stacks(record))]:
         yield from ((frame, path, value) for path, value in _walk(root, "", into_histories))
 
 

@@ -207,6 +207,8 @@ def _load(packs: Packs, name: str, newest: int | None, values: Mapping[str, str]
     record = json.loads(Revisions("record").load(packs, name))
     filler = LinkResolver(packs, record.pop("links"), newest=newest, parse=parse)
     filled: Fields = filler.fill(_revealed(record, values))
+    filled.setdefault("tasks", [])  # Format 1 has none.
+    filled.setdefault("tasks_left_out", 0)
     return filled
 
 
@@ -214,7 +216,7 @@ def _revealed(fields: Fields, values: Mapping[str, str] | None) -> Fields:
     if values is None:
         return fields
     shown = {name: item if name in _FROM_CODE else reveal(item, values) for name, item in fields.items()}
-    nested = {"stack", "pending_calls"}.intersection(fields)
+    nested = {"stack", "tasks", "pending_calls"}.intersection(fields)
     return shown | {name: [_revealed(one, values) for one in fields[name]] for name in nested}
 
 

@@ -57,6 +57,7 @@ class Status:
     stalled: bool = False  # It runs, but has reached no boundary for HIBERNATE_SNAPSHOT_SECONDS.
     unread_signals: int = field(default=0, repr=False)  # How many it ended with. `reason` names them.
     interrupts: list[OpenInterrupt] = field(default_factory=list, repr=False)  # In the graph's order.
+    journal: str | None = field(default=None, repr=False)  # What has put it on the journal, if anything has.
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,8 @@ def describe(
     waits, unread = (manifest.waiting_for, found.wake_at), head.ending.unread if head.ending else 0
     interrupts = [OpenInterrupt(*pair) for pair in manifest.interrupts.items()]
     reason = found.reason or manifest.refusal
-    return Status(found.state, reason, *waits, manifest.location, calls, stalled, unread, interrupts)
+    details = calls, stalled, unread, interrupts, manifest.why_on_journal
+    return Status(found.state, reason, *waits, manifest.location, *details)
 
 
 def describe_newer(cache: Cache, ref: str, error: NewerFormat) -> Status:

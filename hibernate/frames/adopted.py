@@ -50,6 +50,10 @@ class Adopted(CompiledFunction):
         """True if it is hibernate's own twin of a function in the standard library."""
         return self._module.__name__.startswith("hibernate.")
 
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the function. A sleeper's variable holds this, if it held the function under `@resumable`."""
+        return self.__wrapped__(*args, **kwargs)
+
     def __reduce__(self) -> tuple[Any, ...]:
         code = self.__code__
         if self.is_ours or (self.is_of_process and not self._name):

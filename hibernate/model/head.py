@@ -97,6 +97,7 @@ class Summary(Document):
     calls: list[ShownCall] = []
     interrupts: dict[str, str] = {}  # By id, as JSON text.
     refusal: str | None = None
+    journal: str | None = None  # Why it is on the journal, if it is.
     trail: Trail = Trail()
     started_at_ms: int = 0
     wake_at_ms: int | None

@@ -24,7 +24,6 @@ from hibernate.tasks.loop import time_out
 from hibernate.tasks.paths import set_path
 from hibernate.tasks.task import AgentTask
 from hibernate.tasks.timers import SavedTimer, Timer, slot_of
-from hibernate.tasks.tracker import outside_agent
 from hibernate.tasks.waits import AsCompleted
 
 _MOST_IN_TURN = 32  # With more overdue waits than this, neighbours end together.

@@ -51,6 +51,7 @@ _ROWS: Iterable[Iterable[tuple[Name, Name]]] = (
     _row("redact.rules", "Rules"),
     _row("redact.spans", "Span"),
     _row("runtime.agents", "Agent Helper agent resumable", now_in="api.agents"),
+    _row("api.agents", "add_package"),
     _row("runtime.asking", "ESCALATION escalate", now_in="runtime.handlers.approvals"),
     _row(
         "runtime.boundaries",

@@ -160,7 +160,7 @@ class Flush:
         # Redact the summary's text now, because its tokens must be in the vault that this flush writes.
         redacted(manifest.trail, self._redact)
         names = *manifest.waiting_for, *self.milestones, *(manifest.ending.names if manifest.ending else ())
-        for text in filter(None, (manifest.id, manifest.reason, *names)):
+        for text in filter(None, (manifest.id, manifest.reason, manifest.why_on_journal, *names)):
             self._redact(text)
         if self._source or not before:
             return written
@@ -202,6 +202,7 @@ def summarise(stored: StoredAgent, head: Head, redact: Callable[[str], str], now
             id: redact(json.dumps(value, ensure_ascii=False)) for id, value in manifest.interrupts.items()
         },
         refusal=manifest.refusal,
+        journal=manifest.why_on_journal and redact(manifest.why_on_journal),
         trail=redacted(manifest.trail, redact),
         started_at_ms=manifest.started_at_ms,
         wake_at_ms=manifest.wake_at_ms,

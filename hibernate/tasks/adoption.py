@@ -32,6 +32,7 @@ from hibernate.frames.imported import as_imported
 from hibernate.frames.loaded_code import nested_code
 from hibernate.snapshot.module_index import index
 from hibernate.snapshot.module_parts import is_users_module
+from hibernate.snapshot.modules import users_packages
 from hibernate.tasks import twins
 from hibernate.tasks.task import AgentTask, Leaf
 from hibernate.tasks.tracker import TaskTracker, framework_modules, outside_agent
@@ -45,7 +46,7 @@ _UNTIL = (asyncio.ALL_COMPLETED, asyncio.FIRST_COMPLETED, asyncio.FIRST_EXCEPTIO
 _RUNTIME = ("hibernate.frames.", "hibernate.runtime.", "hibernate.tasks.")
 _OURS = (twins.__name__, markers.__name__)
 refusals: dict[CodeType, str] = {}  # Why functions of the user's stay native.
-_sources_kept_at = 0  # The number of modules then.
+_sources_kept_at = 0  # How many modules and packages of the user's there were then.
 
 
 @dataclass
@@ -164,8 +165,8 @@ def _is_at_start(frame: Any) -> bool:
 def keep_sources() -> None:
     """Read the text of each of the user's modules that is new, before a deploy can replace its file."""
     global _sources_kept_at
-    if _sources_kept_at != len(sys.modules):
-        _sources_kept_at = len(sys.modules)
+    if _sources_kept_at != (count := len(sys.modules) + len(users_packages)):
+        _sources_kept_at = count
         for module in filter(is_users_module, list(sys.modules.values())):
             if str(filename := vars(module).get("__file__")).endswith(".py"):
                 as_imported(str(filename), vars(module))

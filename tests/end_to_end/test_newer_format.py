@@ -108,7 +108,7 @@ def test_a_newer_manifest_in_redis_is_kept(site, newer_worker):
 
 @pytest.mark.parametrize("call", ["signal('other')", "wake()"])
 def test_a_newer_message_lets_an_effect_in_flight_end(site, newer_worker, call):
-    site.worker()
+    worker = site.worker()
     case = site.client.start("payer", id="x")
     eventually(lambda: site.ledger)
     as_newer_client(site, "Message", f"get('x').{call}")
@@ -116,6 +116,7 @@ def test_a_newer_message_lets_an_effect_in_flight_end(site, newer_worker, call):
     assert is_handed_back(case) and not case.status().pending_calls
     before = site.stored_bytes()
     assert is_handed_back(case, 4) and site.stored_bytes() == before
+    stop(worker)  # Or it may be the one to take the job, time after time.
     newer_worker()
     case.signal("go", 1)
     assert case.result(timeout=60) == 1 and site.ledger == ["paying"]

@@ -183,7 +183,10 @@ _BLOCKS = [
     "async with contextlib.AsyncExitStack() as stack_N:\n    await stack_N.enter_async_context(session(w))\n"
     "    stack_N.enter_context(scope(w, 'stack N'))\n    BODY",
 ]
-_LOCKED = ["async with w.lock:\n    w.note('locked N')\n    await step(w, N)", "async with w.limit:\n    await step(w, N)"]
+_LOCKED = [
+    "async with w.lock:\n    w.note('locked N')\n    await step(w, N)",
+    "async with w.limit:\n    await step(w, N)",
+]
 
 
 def generate(seed):

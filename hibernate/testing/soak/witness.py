@@ -148,7 +148,8 @@ class Witness:
                 self._on_their_way.add(call)
             if has_effect:
                 self.trap("before_effect")
-            if last := self._last_step.pop(copy, None):
+            # Beside other tasks, the time since the last call ended is not that of a step.
+            if (last := self._last_step.pop(copy, None)) and not copy.has_many_tasks():
                 took_ms = round(1000 * (time.monotonic() - last), 2)
                 self._evidence.steps.append(at_ms=self.shared.now_ms(), effect=has_effect, ms=took_ms)
             yield record_effect

@@ -1,9 +1,11 @@
-"""The default load's long research agents, its parents and children, and agents whose tools fail."""
+"""The default load's long research agents, its parents and children, concurrent ones, and agents whose tools fail."""
 
 import asyncio
 import contextlib
+import uuid
 import zlib
 from collections import deque
+from collections.abc import AsyncIterator
 from datetime import timedelta
 from typing import Any
 
@@ -12,6 +14,7 @@ from hibernate.testing.soak.load.world import (
     CardDeclined,
     charge,
     download,
+    doze,
     listen,
     look_up,
     nap,
@@ -51,7 +54,6 @@ async def order(email: str, phone: str, parts: int, hour: timedelta) -> dict[str
     for child in children:
         seen.append(await listen("release", 12 * hour))
         await child.signal("go", seen[-1])
-    # Under `gather` there is no stack to save, so these go to the journal.
     totals = await asyncio.gather(*(child.result() for child in children))
     fees = await asyncio.gather(*(pay(f"fee {part}", 5) for part in range(parts)))
     return {"seen": seen, "total": sum(totals) + sum(fees)}
@@ -63,6 +65,53 @@ async def shipment(customer: dict[str, Any], part: int, hour: timedelta) -> int:
     cents = await hibernate.receive("go")
     await nap((2 + 3 * part) * hour)
     return await pay(f"part {part} for {customer['email']}", cents)
+
+
+@hibernate.agent
+async def warehouse(email: str, phone: str, parcels: int, hour: timedelta) -> dict[str, Any]:
+    """Pack parcels in concurrent tasks, under a semaphore and a timeout, and ship them on a signal."""
+    await look_up(email, phone)
+    queue, dock, is_cleared = asyncio.Queue[int](2), asyncio.Semaphore(2), asyncio.Event()
+    shipped: dict[int, int] = {}
+
+    async def pack() -> None:
+        while (parcel := await queue.get()) >= 0:
+            async with dock, _booked(f"dock for parcel {parcel}"):
+                await doze((1 + parcel % 3) * hour)
+            group.create_task(ship(parcel))
+
+    async def ship(parcel: int) -> None:
+        await is_cleared.wait()
+        shipped[parcel] = await pay(f"parcel {parcel}", 10 + parcel)
+
+    async with asyncio.timeout((1000 * hour).total_seconds()), asyncio.TaskGroup() as group:
+        packers = [group.create_task(pack()) for _ in range(3)]
+        async for parcel in _picked(parcels, hour):
+            await queue.put(parcel)
+        for _ in packers:
+            await queue.put(-1)
+        seen = [await listen("clearance", 6 * hour)]
+        is_cleared.set()
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(hibernate.receive("never"), hour.total_seconds())
+    return {"seen": seen, "shipped": sorted(shipped.items())}
+
+
+async def _picked(parcels: int, hour: timedelta) -> AsyncIterator[int]:
+    for parcel in range(parcels):
+        await nap(hour / 2)
+        yield parcel
+
+
+@contextlib.asynccontextmanager
+async def _booked(what: str) -> AsyncIterator[None]:
+    """Pay a deposit, and take it back afterwards. Code that ran again would draw another ticket."""
+    ticket = uuid.uuid4()
+    echo = await look_up(f"{ticket}@example.com", "")
+    await pay(what, 3)
+    yield
+    assert echo["email"] == f"{ticket}@example.com"
+    await pay(f"return of {what}", -3)
 
 
 @hibernate.agent(on_error="retry")

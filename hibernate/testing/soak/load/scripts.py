@@ -5,7 +5,7 @@ from datetime import timedelta
 from operator import itemgetter
 from pathlib import Path
 
-from hibernate.testing.soak.load.agents import order, research, settlement
+from hibernate.testing.soak.load.agents import order, research, settlement, warehouse
 from hibernate.testing.soak.scenario import Case, Scenario
 
 _LEAST_HOURS = 120  # In a soak that is shorter than this, the load's hours shrink.
@@ -49,6 +49,14 @@ def parent_and_children(case: Case) -> None:
     case.check_signals(itemgetter("seen"))
 
 
+def concurrent_tasks(case: Case) -> None:
+    hour = _arrive(case)
+    case.start(warehouse, case.email, case.phone, case.random.randint(2, 5), hour)
+    case.wait(case.random.choice((0, 3, 14)) * hour)
+    case.signal("clearance", f"cleared by {case.email}")
+    case.check_signals(itemgetter("seen"))
+
+
 def failing_tools(case: Case) -> None:
     hour, troubles = _arrive(case), case.random.sample(["declined", "refused", "dropped", "garbled"], 4)
     receipt = case.random.choice(("dropped", "garbled", "garbled"))
@@ -69,7 +77,7 @@ def _arrive(case: Case) -> timedelta:
 
 sys.path.append(str(Path(__file__).with_name("before")))
 scenario = Scenario(
-    [billing_dispute, long_research, parent_and_children, billing_dispute, failing_tools],
+    [billing_dispute, long_research, parent_and_children, concurrent_tasks, billing_dispute, failing_tools],
     modules=["soak_disputes"],
     deploy=Path(__file__).with_name("after"),
     nightly=True,

@@ -88,7 +88,6 @@ def download(url: str) -> hibernate.Artifact[bytes]:
 load_tools.update((look_up, update_crm, refund, pay, charge, send_receipt, pay_out, send_email, download))
 
 
-@hibernate.resumable
 async def nap(duration: timedelta) -> None:
     """Sleep, and tell the witness when the timer was due."""
     due_ms = _due_ms(duration)
@@ -105,7 +104,6 @@ async def nap_until(due_ms: int) -> None:
         this_witness().saw_timer(due_ms)
 
 
-@hibernate.resumable
 async def listen(name: str, patience: timedelta) -> Any:
     """Return the next signal, however many timeouts that takes, and tell the witness of each."""
     while True:
@@ -114,6 +112,13 @@ async def listen(name: str, patience: timedelta) -> Any:
             return await hibernate.receive(name, timeout=patience)
         except TimeoutError:
             this_witness().saw_timer(due_ms)
+
+
+async def doze(duration: timedelta) -> None:
+    """Sleep as asyncio does, and tell the witness when the timer was due."""
+    due_ms = _due_ms(duration)
+    await asyncio.sleep(duration.total_seconds())
+    this_witness().saw_timer(due_ms)
 
 
 def _due_ms(duration: timedelta) -> int:
