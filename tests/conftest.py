@@ -14,6 +14,7 @@ from support.definitions import own_definitions
 from support.fork_server import share_boto_models
 from support.forking import fork_servers
 from support.leaks import assert_no_leaks
+from support.library import in_library
 from support.site import RestartingWorker, Site, assert_no_unlisted_name
 from support.tiers import mark_slow_tests, spread_soaks
 
@@ -200,3 +201,9 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the recorded conversations are not in ../shared/data")
     return folder
+
+
+@pytest.fixture(params=["the user's", "a library's"])
+def placed(request):
+    """A decorator that leaves a helper the user's own, or puts it on the journal."""
+    return in_library if request.param == "a library's" else lambda helper: helper

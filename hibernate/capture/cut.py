@@ -137,7 +137,7 @@ class TaskTree:
         )
 
     def dump(self, snapshots: Snapshots, make: Callable[..., Cut], *, may_wait: bool) -> Draft:
-        """Pickle the tasks that are not parked, or raise `Foreign`. `make` takes a cut's first four fields."""
+        """Pickle the tasks that are not parked, or raise `Foreign`. `make` takes a cut's first fields."""
         index.refresh()
         with self._live.saving():
             try:

@@ -158,7 +158,7 @@ class LiveValues(Blocks):
         if issubclass(kind, asyncio.Future):
             loads_as, saved = futures.saved_future(value, table)
             return reduce_blank(table, loads_as, (saved, futures.saved_observers(value)))
-        refuse_handle(value, graph)
+        return refuse_handle(value, graph)
 
     def _reduce_task(self, task: AgentTask) -> Reduction:
         if self._is_page:

@@ -190,7 +190,7 @@ def _identity(variable: Variable) -> tuple[type, int]:
 def note_unsaveable_variables(
     frames: Iterable[Frame[Any]], shared: Shared, own: Container[int] = ()
 ) -> list[tuple[Frame[Any], Variable, CannotSave]]:
-    """Note each variable that cannot be saved, so that it is left out if it is not needed, and return them."""
+    """Return the variables that cannot be saved, and have those left out that are not needed."""
     failures = [
         (frame, variable, problem)
         for frame in frames

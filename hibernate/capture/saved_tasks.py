@@ -2,11 +2,12 @@
 
 import asyncio
 import sys
+import traceback
 from dataclasses import dataclass
 from types import CoroutineType
 from typing import Any, ClassVar, NamedTuple
 
-from hibernate.api.boundaries import Boundary, Request
+from hibernate.api.boundaries import Boundary, FrameworkCall, Request
 from hibernate.api.context_variables import SavedContext, save_context
 from hibernate.capture.live_values import LiveValues
 from hibernate.capture.saveable import Foreign, position, save_frames
@@ -139,6 +140,15 @@ def where_is(task: asyncio.Task[Any]) -> str:
     )
 
 
+def _is_in_framework(task: asyncio.Task[Any], awaited: object) -> bool:
+    frames = frames_of(task)
+    if task is asyncio.current_task():  # A coroutine that is running does not say what it awaits.
+        frames = [frame for frame, _ in traceback.walk_stack(None)]
+    modules = (str(frame.f_globals.get("__name__")) for frame in frames)
+    is_run = type(awaited) is Boundary and type(awaited.request) is FrameworkCall
+    return is_run or any(module.startswith(tuple(framework_modules)) for module in modules)
+
+
 def why_foreign(task: asyncio.Task[Any], *, is_at_boundary: bool) -> Foreign:
     """Return why a task that is in other code than the user's and its twins cannot be saved."""
     frames, awaited = task.stack() if type(task) is AgentTask else ([], task.get_coro())
@@ -148,8 +158,7 @@ def why_foreign(task: asyncio.Task[Any], *, is_at_boundary: bool) -> Foreign:
     native = getattr(awaited, "cr_frame", None) if type(awaited) is CoroutineType else None
     if native and (refusal := refusals.get(native.f_code)):
         return kind(where, refusal.removesuffix("."), "")
-    modules = [str(frame.f_globals.get("__name__")) for frame in frames_of(task)]
-    if any(module.startswith(tuple(framework_modules)) for module in modules):
+    if _is_in_framework(task, awaited):
         return kind(where, "it is in a framework's run", None)
     if not native:
         what = frames[-1].site.awaited if frames else getattr(awaited, "__qualname__", "a task")

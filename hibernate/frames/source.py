@@ -78,7 +78,7 @@ def _no_source(code: CodeType) -> NotResumable:
 
 
 def _as_loaded(code: CodeType, namespace: dict[str, Any]) -> CodeType | None:
-    """Return a nested function's code as the import compiled it, unless an import hook may have changed it."""
+    """Return a nested function's code as the import compiled it, unless an import hook may have run."""
     if type(namespace.get("__loader__")) is not SourceFileLoader:
         return None
     module = sys.modules.get(namespace.get("__name__", ""))

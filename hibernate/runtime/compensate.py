@@ -54,7 +54,7 @@ class Compensation(Execution):
         """Return None, since the end of the compensations is not the agent's end."""
 
     def _to_resume(self) -> Restored:
-        """Resume none of the agent's tasks. Each compensation sees the context variables that its call saw."""
+        """Resume none of the agent's tasks. Each compensation sees the context variables of its call."""
         self._restored = None
         return super()._to_resume()
 

@@ -119,7 +119,7 @@ class Driver:
         self._changed.set()
 
     def tell_of_cancels(self) -> None:
-        """Raise `Cancelled` in the tasks that sleep, or wait on an event or a queue, and have not been told."""
+        """Raise `Cancelled` in each task that sleeps or waits on an event or a queue, unless it was told."""
         cancels = self._copy.manifest.cancels
         for task in self._tracker.tasks:
             leaf = task.leaf() if type(task) is AgentTask else None
@@ -319,9 +319,9 @@ class Driver:
     def _is_alone(self, frames: list[Frame[Any]]) -> bool:
         """Tell whether the main task is all that the agent has. A helper's `call_later` counts too."""
         tracker = self._tracker
-        return tracker.is_alone() and not (
-            tracker.has_own_timers() and any(one.function.is_adopted for one in frames)
-        )
+        # An earlier release journalled what a helper awaited, and that replay has to end first.
+        is_pending = tracker.has_own_timers() or self._journal.unclaimed
+        return tracker.is_alone() and not (is_pending and any(one.function.is_adopted for one in frames))
 
     async def _drive(self, task: asyncio.Task[Any], pending: PendingBoundary) -> Outcome:
         """Handle the boundary. If the agent has to stop instead, wait until it is dropped."""

@@ -133,6 +133,8 @@ _ROWS: Iterable[Iterable[tuple[Name, Name]]] = (
     _row("frames.markers", "Thrown Yield generate yield_from"),
     _row("tasks.futures", "Callback Ended EndedFuture Gathering InModulesSet Shielded"),
     _row("tasks.loaded", "Loaded _blank _futures _keep_beside _task context_of"),
+    _row("tasks.loop", "AgentLoop"),
+    _row("tasks.task", "AgentTask"),
     _row("tasks.primitives", "_fill _new"),
     _row("tasks.timers", "SavedTimer"),
     _row(

@@ -143,7 +143,7 @@ def as_format_1(deployment, monkeypatch):
 
     def start(source):
         with monkeypatch.context() as patch:
-            for module in ("stack", "context_managers"):
+            for module in ("saveable", "live_values", "context_managers"):
                 patch.setattr(f"hibernate.capture.{module}.is_of_process", lambda *_: False)
             patch.setattr("hibernate.snapshot.module_links.ModuleLinks._is_linked", lambda *_: False)
             for search in ("late_objects", "newest_late_objects"):

@@ -13,6 +13,7 @@ import pytest
 import hibernate
 from hibernate.snapshot import sentinels
 from support.leaving import WAYS, leave_at_every_boundary
+from support.library import in_library
 from support.shop import LEDGER, empty_ledger, invoice, log, pending, refund, send  # noqa: F401
 
 # With the package that each needs.
@@ -273,13 +274,14 @@ def test_invalid_arguments_mean_not_done(run):
 TICKETS = []
 
 
-def open_tickets():
-    yield from TICKETS[:1]  # A generator keeps the stack from being saved.
-
-
 @hibernate.agent
 async def desk():
-    for ticket in open_tickets():
+    await reply_to_all()
+
+
+@in_library
+async def reply_to_all():
+    for ticket in TICKETS[:1]:
         draft = fw.output(await fw.run(AGENT, f"Reply to {ticket}"))
         await hibernate.receive("go")
         log(f"to {ticket}: {draft}")

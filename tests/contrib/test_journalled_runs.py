@@ -16,6 +16,7 @@ from hibernate.runtime.state.journal import Journal
 from hibernate.snapshot import sentinels
 from hibernate.tasks.warnings import warn_once
 from hibernate.testing import Environment
+from support.library import in_library
 from support.shop import KEYS, LEDGER, crash_at, empty_ledger, invoice, log, pending, refund, send  # noqa: F401
 
 REFUND = [[("invoice", {"customer": "c1"})], [("refund", {"cents": 100})]]
@@ -158,6 +159,7 @@ async def several(at_once):
     return await _several(at_once)
 
 
+@in_library
 async def _several(at_once):
     prompts = ORDERS.pop(0)
     if at_once:
@@ -195,6 +197,7 @@ async def by_context():
     await _pay_each()
 
 
+@in_library
 async def _pay_each():
     for order in ORDERS.pop(0):
         await fw.run(AGENT, "Pay it.", context=Ticket(order))

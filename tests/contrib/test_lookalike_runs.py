@@ -18,6 +18,7 @@ import hibernate
 from hibernate.runtime.state.context import current_copy
 from hibernate.snapshot import sentinels
 from hibernate.timing import to_datetime
+from support.library import in_library
 from support.shop import LEDGER, empty_ledger, log, pending, refund  # noqa: F401
 
 SCRIPT = [[("refund", {"cents": 20_000})]]
@@ -52,8 +53,9 @@ async def refund_each():
     return await _refund_each()
 
 
+@in_library
 async def _refund_each():
-    """It is a plain helper, so a wake runs its loop again."""
+    """A wake runs its loop again."""
     answers = {}
     for customer in WAKES.pop(0) if WAKES[1:] else WAKES[0]:
         answers[customer] = fw.output(await start(customer))

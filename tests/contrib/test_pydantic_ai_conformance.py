@@ -11,6 +11,7 @@ from hibernate.contrib.pydantic_ai import HibernateDurability
 from hibernate.runtime.state.context import current_copy
 from hibernate.runtime.state.journal import Journal
 from hibernate.tasks.tracker import current_tracker
+from support.library import in_library
 
 AGENTS, RUNS = {}, {}
 
@@ -25,6 +26,7 @@ async def host(id, prompt):
     await _in_journal()
 
 
+@in_library
 async def _in_journal():
     """Never ends. Each signal wakes the agent, which replays the run to get here."""
     while True:

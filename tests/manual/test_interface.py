@@ -30,7 +30,7 @@ RETURNED = [
 ]
 # For other rooms and for frameworks. The manual does not describe them.
 INTERNAL = {
-    "Agent": "closure entry kind on_error program stand_for upgrades version",
+    "Agent": "closure entry is_adopted is_ours kind on_error program set_up stand_for upgrades version",
     "AuditEntry": "as_json",
     "Cancelled": "number",
     "CodeChanged": "code",

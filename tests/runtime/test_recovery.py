@@ -8,6 +8,7 @@ import pytest
 import hibernate
 from hibernate import agent, checkpoint, current_call, now, receive, tool
 from hibernate.testing.harness.polling import eventually
+from support.library import in_library
 from support.site import reaches, stop
 
 APP = """
@@ -259,7 +260,7 @@ def test_a_lost_agent_is_reported_and_never_starts_again(site, lost):
 
 
 @pytest.mark.parametrize("how", ["gathered", "task", "clean-up"])
-def test_a_call_is_not_retried_once_its_error_has_led_to_another_effect(hibernate_env, how):
+def test_a_call_is_not_retried_once_its_error_has_led_to_another_effect(hibernate_env, placed, how):
     made = []
 
     @tool
@@ -274,6 +275,7 @@ def test_a_call_is_not_retried_once_its_error_has_led_to_another_effect(hibernat
         finally:
             await pay("transfer")
 
+    @placed
     async def helper():
         if how == "clean-up":
             async with asyncio.TaskGroup() as group:
@@ -347,6 +349,7 @@ def test_a_replay_that_asks_for_another_read_is_not_retried_for_ever(hibernate_e
         asked.append(prompt)
         return "not a number"
 
+    @in_library
     async def helper():
         return int(await model(f"Try {len(asked)}."))
 
@@ -448,6 +451,7 @@ def test_a_cut_off_call_that_no_replay_reaches_can_be_resolved_and_rolled_back(h
     @tool
     def pay(reference): ...
 
+    @in_library
     async def helper():
         await pay(next(references))
 

@@ -143,17 +143,20 @@ _SIMPLE = [
     "w.event.clear()",
     "if w.count % 3 == 0:\n    raise Boom(N)",
     "w.note('woken', await asyncio.wait_for(w.event.wait(), w.seconds()))",
-    "async with asyncio.timeout(w.seconds()):\n    w.note('got', await w.queue.get())\n    w.queue.task_done()",
+    "async with asyncio.timeout(w.seconds()):\n    w.note('got', await w.queue.get())\n"
+    "    w.queue.task_done()",
     "async with asyncio.timeout(w.seconds()):\n    await w.queue.put(N)\n    await w.queue.put(-N)",
     "async with asyncio.timeout(w.seconds()):\n    await w.queue.join()",
-    "async with asyncio.timeout(w.seconds()), w.condition:\n    await w.condition.wait()\n    w.note('notified')",
+    "async with asyncio.timeout(w.seconds()), w.condition:\n    await w.condition.wait()\n"
+    "    w.note('notified')",
     "async with w.condition:\n    w.condition.notify()",
     "ids_N = numbers(w, 3)\nnext(ids_N)\nawait step(w, N)\nw.note(list(ids_N))",
 ]
 _CALLING = [
     "w.note(await A(w))",
     "w.note(await w.run(A))",
-    "async def nested_N():\n    nonlocal own\n    own += await A(w)\nawait asyncio.gather(nested_N(), nested_N())",
+    "async def nested_N():\n    nonlocal own\n    own += await A(w)\n"
+    "await asyncio.gather(nested_N(), nested_N())",
     "w.note(await asyncio.gather(w.start(A(w)), w.start(B(w)), w.start(C(w))))",
     "w.note([repr(one) for one in await asyncio.gather(A(w), B(w), A(w), return_exceptions=True)])",
     "w.start(A(w)).add_done_callback(lambda task: w.note('done', task.cancelled()))",
@@ -164,7 +167,8 @@ _CALLING = [
     "tasks_N = [w.start(A(w)), w.start(B(w))]\n"
     "done, _ = await asyncio.wait(tasks_N, timeout=w.seconds(), return_when=asyncio.FIRST_COMPLETED)\n"
     "w.note([task in done for task in tasks_N])",
-    "tasks_N = [w.start(A(w)), w.start(B(w))]\nawait asyncio.wait(tasks_N, return_when=asyncio.FIRST_EXCEPTION)",
+    "tasks_N = [w.start(A(w)), w.start(B(w))]\n"
+    "await asyncio.wait(tasks_N, return_when=asyncio.FIRST_EXCEPTION)",
     "for next_N in asyncio.as_completed([w.start(A(w)), w.start(B(w))], timeout=3 * w.seconds()):\n"
     "    w.note(await next_N)\n    await step(w, N)",
     "w.note(await asyncio.wait_for(A(w), 2 * w.seconds()))",
@@ -173,7 +177,8 @@ _CALLING = [
 _BLOCKS = [
     "try:\n    BODY\nexcept Exception as error:\n    w.note(type(error).__name__)\n    MORE",
     "try:\n    BODY\nfinally:\n    w.note('finally N')",
-    "try:\n    BODY\nexcept asyncio.CancelledError:\n    w.note('cancelled N')\n    await step(w, N)\n    raise",
+    "try:\n    BODY\nexcept asyncio.CancelledError:\n    w.note('cancelled N')\n"
+    "    await step(w, N)\n    raise",
     "with contextlib.suppress(TimeoutError):\n    async with asyncio.timeout(2 * w.seconds()):\n        BODY",
     "for item_N in doubled(w, 1):\n    BODY",
     "for item_N in (2 * one for one in range(3) if one):\n    w.note(item_N)\n    BODY",

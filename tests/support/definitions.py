@@ -13,7 +13,8 @@ _ROOT = Path(__file__).parents[2]
 def own_definitions(test_module):
     """Hides what other test files define, and afterwards forgets what the test itself defined."""
     before = _select(lambda module: True)
-    _replace(_select(lambda module: module == test_module or _is_shared(module)))
+    hidden = () if "soak" in test_module else ("hibernate.testing.soak.",)
+    _replace(_select(lambda name: name == test_module or (_is_shared(name) and not name.startswith(hidden))))
     try:
         yield
     finally:

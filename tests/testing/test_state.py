@@ -8,6 +8,7 @@ import pytest
 
 import hibernate
 from hibernate import UnsaveableState, agent, now, tool
+from support.library import in_library
 
 
 @tool(effect="read")
@@ -173,6 +174,7 @@ def test_foreign_frames_are_not_replayed_at_each_call(hibernate_env):
 def test_foreign_frames_that_sleep_are_replayed_at_every_wake(hibernate_env):
     entered = []
 
+    @in_library
     async def framework():
         entered.append(now())
         for day in range(30):
@@ -255,6 +257,7 @@ def test_an_agent_that_asyncio_keeps_in_memory_is_idle_and_hears_signals(hiberna
 def test_a_crash_shows_that_a_replay_drifts(hibernate_env):
     numbers = iter(range(10))
 
+    @in_library
     async def helper():
         return await effect(next(numbers)), await echo()
 

@@ -143,9 +143,9 @@ class Cuts:
         """Take a cut of an agent that is at rest, and commit it."""
         if (foreign := await self._try(is_leaving=True)) is None and self.is_current:
             await self._copy.commit()
-        elif (
-            foreign and self._boundaries and all(pending.is_waiting for pending in self._boundaries.values())
-        ):
+        pendings = self._boundaries.values()
+        is_asleep = pendings and all(pending.is_waiting for pending in pendings)
+        if foreign and is_asleep and not self._copy.manifest.journal_cause:
             self._checkpointer.note_foreign(foreign)
 
     def close(self) -> None:

@@ -11,12 +11,14 @@ import pytest
 import hibernate
 from hibernate import agent, checkpoint, now, receive, sleep, tool
 from hibernate.redact import Personal
+from support.library import in_library
 
 
-def test_a_deadline_in_a_plain_helper_does_not_slide(start):
+def test_a_deadline_under_a_library_does_not_slide(start):
     sent = []
     remind = tool(lambda: sent.append(now()), name="remind")
 
+    @in_library
     async def chase():
         deadline = now() + timedelta(days=9)
         while now() < deadline:
@@ -43,6 +45,7 @@ def test_each_task_and_thread_gets_its_own_times_again(start):
         await sleep(3600)
         return number, [*times, now()]
 
+    @in_library
     async def helper():
         numbers = [1, 2, 3]
         remember((now(), sorted(await asyncio.gather(*map(branch, numbers))), next(orders)))
@@ -62,6 +65,7 @@ def test_each_task_and_thread_gets_its_own_times_again(start):
 def test_a_time_that_a_replay_does_not_read_again_is_not_given_later(start):
     is_first = iter([True])
 
+    @in_library
     async def helper():
         if next(is_first, False):
             now(), now()
@@ -91,6 +95,7 @@ def reviewing(drafts):
         drafts.append(prompt)
         return f"draft {len(drafts)}"
 
+    @in_library
     async def reply():
         draft = await model(f"{'Write a kind reply. ' * 20}Case {tails[0]}.", "x7Qz")
         return draft if await receive("ok") else None
@@ -134,6 +139,7 @@ def test_a_skipped_read_is_drift_at_the_end_too(start, settle):
     cache, look_up = {}, tool(lambda: "fresh", effect="read", name="look_up")
     remember = cache.setdefault
 
+    @in_library
     async def helper():
         if not cache:
             remember("rate", await look_up())
@@ -149,6 +155,7 @@ def test_a_skipped_read_is_drift_at_the_end_too(start, settle):
 def test_the_fixture_shows_drift_however_late_it_comes(start, hibernate_env):
     numbers, send = itertools.count(), tool(lambda text: None, name="send")
 
+    @in_library
     async def helper():
         for _ in range(12):
             await sleep(60)
@@ -168,6 +175,7 @@ def test_a_personal_argument_in_the_message_is_redacted_for_operators(site):
     logins = iter(["zqxwv", "vwxqz"])
     send = tool(lambda password: None, name="send")
 
+    @in_library
     async def helper():
         await send(next(logins))
         await sleep(0.05)

@@ -15,6 +15,7 @@ import pytest
 
 import hibernate
 from hibernate import NOT_DONE, agent, receive, sleep, tool
+from support.library import in_library
 
 
 @dataclasses.dataclass(slots=True)
@@ -49,11 +50,12 @@ CHANGES = {
 }
 
 
-def test_an_object_that_a_tool_has_replaced_stays_as_it_was(start):
+def test_an_object_that_a_tool_has_replaced_stays_as_it_was(placed, start):
     @tool
     def move(customer):
         customer["address"] = {"city": "Oslo"}
 
+    @placed
     async def helper():
         customer = {"address": (old := {"city": "Rome"})}
         await move(customer)
@@ -69,10 +71,11 @@ def test_an_object_that_a_tool_has_replaced_stays_as_it_was(start):
 
 @pytest.mark.parametrize("kind", CHANGES)
 @pytest.mark.parametrize("through", ["argument", "closure"])
-def test_a_change_survives_a_replay(start, kind, through):
+def test_a_change_survives_a_replay(placed, start, kind, through):
     calls = []
     count = tool(lambda: calls.append(1), effect="read", name="count")
 
+    @placed
     async def helper():
         value = CHANGES[kind][0]()
 
@@ -94,7 +97,7 @@ def test_a_change_survives_a_replay(start, kind, through):
     assert (start(main).result(timeout=3600), calls) == (read(expected), [1])
 
 
-def test_aliases_hold_and_a_change_before_an_error_is_kept(start):
+def test_aliases_hold_and_a_change_before_an_error_is_kept(placed, start):
     @tool(effect="read")
     def move(todo, done):
         done.append(todo.pop())
@@ -102,6 +105,7 @@ def test_aliases_hold_and_a_change_before_an_error_is_kept(start):
             raise ValueError
         return done[-1]
 
+    @placed
     async def helper():
         first, second, done = {"n": 1}, {"n": 2}, []
         todo = [first, second]
@@ -124,6 +128,7 @@ def test_tools_and_branches_that_change_the_same_values_end_as_in_memory(start, 
     steps = [[(plan.randrange(4), plan.randrange(3)) for _ in range(3)] for _ in range(4)]
     remember = seen.append
 
+    @in_library
     async def helper():
         log, groups = [], {}
 
@@ -168,6 +173,7 @@ def test_a_change_that_cannot_be_kept_stops_the_replay(start, settle, make, chan
     async def use(value):
         change(value)
 
+    @in_library
     async def helper():
         await use(make())
         await sleep(60)
@@ -180,11 +186,12 @@ def test_a_change_that_cannot_be_kept_stops_the_replay(start, settle, make, chan
 
 
 @pytest.mark.parametrize("wrap", [lambda add: add, lambda add: functools.partial(add), lambda add: (add,)])
-def test_a_change_through_a_callback_survives_a_replay(start, wrap):
+def test_a_change_through_a_callback_survives_a_replay(placed, start, wrap):
     @tool
     def report(callback):
         (callback[0] if isinstance(callback, tuple) else callback)(1)
 
+    @placed
     async def helper():
         results = []
         await report(wrap(results.append))
@@ -224,7 +231,8 @@ def test_changes_are_kept_beside_tasks_that_sleep(hibernate_env, start):
     assert start(main).result() == [0, 1, 2]
 
 
-def test_many_calls_under_a_semaphore_fill_one_list_on_a_real_worker(site):
+def test_many_calls_under_a_semaphore_fill_one_list_on_a_real_worker(placed, site):
+    @placed
     async def helper():
         rows, limit = [], asyncio.Semaphore(5)
 
@@ -253,6 +261,7 @@ TALLY = []
 def test_a_replay_leaves_the_processs_own_objects_alone(start, hibernate_env):
     TALLY.clear()
 
+    @in_library
     async def helper():
         tally, lock = TALLY, threading.Lock()
 
@@ -444,14 +453,15 @@ async def fill_basket(on_journal):
     basket = Basket()
     add = tool(BINDERS[0](basket))
     for item in ("kettle", "cup"):
-        await (asyncio.gather(add(item)) if on_journal else add(item))
-        await (asyncio.gather(sleep(60)) if on_journal else sleep(60))
+        await (in_library(add)(item) if on_journal else add(item))
+        await (in_library(sleep)(60) if on_journal else sleep(60))
     return basket.items
 
 
-def test_a_variable_of_the_agents_factory_is_not_changed_again(start):
+def test_a_variable_of_the_agents_factory_is_not_changed_again(placed, start):
     ledger = []
 
+    @placed
     async def helper():
         await tool(lambda: ledger.append("paid"))()
         await sleep(60)

@@ -15,6 +15,7 @@ import pytest
 
 import hibernate
 from hibernate import agent, receive, run, sleep, tool
+from support.library import in_library
 
 # These run in this process, on a real Redis. Each `sleep` drops the agent and rebuilds it from bytes.
 pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("site")]
@@ -36,9 +37,10 @@ def pay(made):
     return pay
 
 
-def test_a_plain_helper_is_replayed_from_the_journal_with_one_warning(pay, made, caplog):
+def test_a_library_is_replayed_from_the_journal_with_one_warning(pay, made, caplog):
     runs = []
 
+    @in_library
     async def helper():
         runs.append(1)
         results = []
@@ -53,8 +55,8 @@ def test_a_plain_helper_is_replayed_from_the_journal_with_one_warning(pay, made,
 
     assert run(main) == ([1, 1, 2], "after")
     assert made == [1, 1, 2, "after"] and len(runs) > 1
-    assert caplog.text.count("helper` is a plain async function") == 1
-    assert "@hibernate.resumable" in caplog.text
+    assert caplog.text.count("`some_library.call`, a library's code") == 1
+    assert "add_package('some_library')" in caplog.text
 
 
 def test_generators_and_live_managers_are_journalled_and_released(pay, made, caplog):
@@ -85,7 +87,7 @@ def test_generators_and_live_managers_are_journalled_and_released(pay, made, cap
     run(main)
     assert made == [1, 2, "page", "page!"] and not lock.locked()
     assert events == ["open", "close"] * (len(events) // 2) and len(events) > 4
-    assert "Loop over a list" in caplog.text
+    assert "`with lock`" in caplog.text
 
 
 def test_branches_end_in_their_first_order_on_replay(pay, made, caplog):
@@ -93,6 +95,10 @@ def test_branches_end_in_their_first_order_on_replay(pay, made, caplog):
 
     @agent
     async def main():
+        await helper()
+
+    @in_library
+    async def helper():
         order = [
             await call for call in asyncio.as_completed([pay("slow", 0.8), pay("quick"), pay("middle", 0.4)])
         ]
@@ -127,7 +133,7 @@ def test_task_groups_hibernate_and_their_tasks_stay_readable(pay, made):
 
     assert run(main) == ("one", "other")
     assert sorted(made) == ["one", "other"]
-    assert runs[:2] == ["entered", "entered"], "it hibernated, and no `finally` ran when it did"
+    assert sorted(runs) == ["entered", "one cleaned up", "other cleaned up"]
 
 
 def test_a_busy_branch_keeps_the_agent_in_memory(site):
@@ -152,6 +158,7 @@ def test_an_asyncio_timeout_fires_and_fires_again_on_replay(site, pay, made):
     def send_late_signal():
         site.client.get("x").signal("go", "late")
 
+    @in_library
     async def helper():
         try:
             answer = await asyncio.wait_for(receive("go"), 0.3)
@@ -173,6 +180,7 @@ def test_an_asyncio_timeout_fires_and_fires_again_on_replay(site, pay, made):
 def test_drift_stops_the_agent_before_anything_repeats(pay, made, then):
     wakes = itertools.count()
 
+    @in_library
     async def helper():
         wake = next(wakes)
         if wake == 0 or then == "another effect":
@@ -194,10 +202,12 @@ def test_drift_stops_the_agent_before_anything_repeats(pay, made, then):
 def test_a_new_effect_waits_for_a_slower_branch_to_claim_its_own(pay, made):
     delays = iter([0, 0.5])
 
+    @in_library
     async def first():
         await asyncio.sleep(next(delays))
         await pay("first")
 
+    @in_library
     async def second():
         await sleep(0.3)
         await pay("second")
@@ -217,6 +227,7 @@ def test_a_read_that_is_not_asked_for_again_is_drift(pay, made):
     def echo(value):
         return value
 
+    @in_library
     async def helper():
         value = await echo(next(wakes))
         await sleep(0.05)
@@ -265,6 +276,7 @@ def test_a_change_to_a_tools_arguments_is_kept(made):
     def pay(order):
         made.append(order.pop("cents"))
 
+    @in_library
     async def helper():
         order = {"cents": 5}
         await pay(order)
@@ -281,6 +293,7 @@ def test_a_change_to_a_tools_arguments_is_kept(made):
 
 
 def test_an_effect_that_a_timeout_skipped_is_skipped_on_replay(pay, made):
+    @in_library
     async def helper():
         try:
             async with asyncio.timeout(0.2):

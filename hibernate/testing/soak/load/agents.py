@@ -1,4 +1,4 @@
-"""The default load's long research agents, its parents and children, concurrent ones, and agents whose tools fail."""
+"""The default load's agents that research, have children, run many tasks, or have tools that fail."""
 
 import asyncio
 import contextlib
