@@ -164,6 +164,8 @@ class TaskTracker(Stack):
         # Any other future, such as a thread's, may be what a gather or a wait is waiting for.
         if any(not future.done() for future in set(self.futures).difference(waiters.values())):
             return False
+        if any(isinstance(waiter, asyncio.Task) and waiter not in self.tasks for waiter in waiters.values()):
+            return False  # So may a task that is not the agent's, such as a flush.
         awake = (task for task in waiters if task not in resting and task not in self.behind_threads)
         busy = [task for task in awake if not waits_for_tasks(task)]
         busy = [task for task in busy if not also(task)] if also else busy
