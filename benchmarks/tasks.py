@@ -31,7 +31,7 @@ GATHERS = {
     "raising under a semaphore": (10, True),
 }
 _CALLS_AT_LEAST = 1000  # A smaller gather is repeated.
-_STEPS, _ROUNDS = 500, 9
+_STEPS, _ROUNDS = 1000, 9
 _SECONDS = 900
 
 Rows = dict[str, dict[str, float]]
@@ -52,17 +52,22 @@ class _Site:
         (folder / "task_agents.py").write_bytes(Path(__file__).with_name("task_agents.py").read_bytes())
         with mock.patch.dict(os.environ, settings):
             self.client = lifetime.enter_context(hibernate.Client())
-        self._workers = Workers(
-            folder / "log", functools.partial(new_process, env=os.environ | settings, cwd=folder)
-        )
+        self._environment = os.environ | settings
+        self._workers = Workers(folder / "log", functools.partial(new_process, env=self._environment))
         lifetime.callback(self._workers.close)
         self.worker = self.add_worker()
 
     def add_worker(self, *options: str) -> subprocess.Popen[bytes]:
-        return self._workers.start(sys.executable, "-m", "hibernate", "worker", "task_agents", *options)
+        command = (sys.executable, "-P", "-m", "hibernate")  # With -P, it is not this folder's hibernate.
+        return self._workers.start(*command, "worker", "task_agents", *options)
 
     def run(self, agent: str, *args: object) -> Any:
         return self.client.start(agent, *args).result(_SECONDS)
+
+    def run_with_its_own_client(self, agent: str, number: int) -> None:
+        """Run an agent that the checkout's own code has started, since its worker may not read ours."""
+        code = f"import hibernate; hibernate.Client().start({agent!r}, {number}).result({_SECONDS})"
+        subprocess.run([sys.executable, "-P", "-c", code], env=self._environment, check=True)
 
     @contextlib.contextmanager
     def costs(self, count: int) -> Iterator[list[float]]:
@@ -111,7 +116,7 @@ def _lone_steps(sites: dict[str, _Site], rows: Rows) -> None:
     for _ in range(_ROUNDS):
         for name, site in sites.items():
             with site.costs(_STEPS) as spent:
-                site.run("steps", _STEPS)
+                site.run_with_its_own_client("steps", _STEPS)
             costs[name].append(spent[1])
     rows["a lone step, CPU ms"] = {name: statistics.median(each) for name, each in costs.items()}
 
