@@ -2,23 +2,33 @@
 
 import asyncio
 import functools
+import gc
 import time
 from collections.abc import Callable
 from typing import Any
 
 import hibernate
 
-_longest = [0.0]
+_longest = [0.0, 0.0]  # Without Python's garbage collections, and of those alone.
+_collecting = [0.0, 0.0]  # The seconds in all, and when the latest began.
+
+
+def _time_collection(phase: str, details: object) -> None:
+    if phase == "start":
+        _collecting[1] = time.thread_time()
+    else:
+        _collecting[0] += (seconds := time.thread_time() - _collecting[1])
+        _longest[1] = max(_longest[1], seconds)
 
 
 def _timed(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        began = time.thread_time()
+        began = time.thread_time() - _collecting[0]
         try:
             return function(*args, **kwargs)
         finally:
-            _longest[0] = max(_longest[0], time.thread_time() - began)
+            _longest[0] = max(_longest[0], time.thread_time() - _collecting[0] - began)
 
     return call
 
@@ -28,6 +38,7 @@ if hasattr(hibernate, "add_package"):  # The commit to compare with may have no 
     from hibernate.runtime.boundary.cuts import Cuts
     from hibernate.tasks.adoption import AdoptingTracker
 
+    gc.callbacks.append(_time_collection)
     for owner, name in ((TaskTree, "park"), (Cuts, "_take"), (AdoptingTracker, "_frame_for")):
         setattr(owner, name, _timed(getattr(owner, name)))
 
@@ -73,5 +84,5 @@ async def steps(count: int) -> None:
 
 
 @hibernate.agent
-async def longest_stall() -> float:
-    return _longest[0]
+async def longest_stall() -> list[float]:
+    return _longest

@@ -129,5 +129,8 @@ def tasks() -> Rows:
             _lone_steps({"hibernate": site, "before": _Site(lifetime, Path(before))}, rows)
         _gathers(site, rows)
         _children(site, rows)
-        rows["longest stall from a cut or rewriting, ms"]["hibernate"] = 1000 * site.run("longest_stall")
+        for cause, seconds in zip(
+            ("a cut or rewriting", "a collection"), site.run("longest_stall"), strict=True
+        ):
+            rows[f"longest stall from {cause}, ms"]["hibernate"] = 1000 * seconds
     return rows

@@ -80,7 +80,8 @@ class CallKeys:
 
     def _raise_to(self, task: str, counts: Counts) -> None:
         for known in (self._counts_of(task), self._highest):
-            known.update({tool: max(known.get(tool, 0), number) for tool, number in counts.items()})
+            for tool, number in counts.items():
+                known[tool] = max(known.get(tool, 0), number)
 
 
 def _digest(path: str) -> str:

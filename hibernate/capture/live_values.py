@@ -58,6 +58,7 @@ class LiveValues(Blocks):
         self._is_page = False
         self.agent: object = None
         self.was_needed = False  # Since `saving` began, something was reduced here.
+        self.has_saved_table = False  # Until then, a snapshot does without it.
         self.frames_met: list[Frame[Any]] = []  # Those of the generators that were reduced.
 
     @property
@@ -79,6 +80,8 @@ class LiveValues(Blocks):
 
     def generator_frames(self) -> list[Frame[Any]]:
         """Return the frames of the agent's generators that are not running."""
+        if not self._tracker.generators:
+            return []
         resting = (one for one in list(self._tracker.generators) if not one.is_running)
         return [frame for one in resting for frame in frames_under(one.frame)]
 
@@ -139,6 +142,7 @@ class LiveValues(Blocks):
     def _reduce(self, value: Any, graph: Graph) -> Reduction:
         kind, table = type(value), self._table
         if kind is TaskTable:
+            self.has_saved_table = True
             return Loaded, ()
         self.was_needed = True
         if kind is AgentTask and value.table is table:

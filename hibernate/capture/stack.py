@@ -137,9 +137,12 @@ def _dump_stack(
         saved = save_frames(frames, shared, request, outcome)
         if swap := swap_for_stacks([*frames, *others], saved, shared, [request], [outcome], [context]):
             swap.keep([slot])
-        snapshot = Snapshot(saved, slot, request, outcome, code_order(frames), context, live and live.table)
+        table = live.table if live and live.has_saved_table else None
+        snapshot = Snapshot(saved, slot, request, outcome, code_order(frames), context, table)
         stand_ins = live.stand_ins(with_values=live.was_needed) if live else {}
         draft = draft_with_links(snapshots, snapshot, shared, swap, late, own, stand_ins)
+        if live and live.has_saved_table and table is None:
+            return attempt()
         draft.shared_contents += context.named.values() if context else ()
         frames[0].context = context
         return draft

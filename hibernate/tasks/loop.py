@@ -8,6 +8,7 @@ import sys
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
+from hibernate.frames import current_stack
 from hibernate.frames.step import calls_given_to
 from hibernate.frames.unawaited import OpenCall, OpenCalls, open_calls
 from hibernate.snapshot.context_tokens import task_context
@@ -20,6 +21,7 @@ from hibernate.tasks.tracker import coroutines_of, current_tracker
 
 # In a tool, this holds the work that it has handed to executors. Cancelling the tool does not stop that.
 tool_threads: ContextVar[set[concurrent.futures.Future[Any]]] = ContextVar("hibernate_tool_threads")
+_call_soon = asyncio.SelectorEventLoop.call_soon  # This is quicker than `super()`, on the hottest path.
 
 
 class AgentLoop(asyncio.SelectorEventLoop):
@@ -56,9 +58,10 @@ class AgentLoop(asyncio.SelectorEventLoop):
         return task
 
     def call_soon(self, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
-        if (tracker := current_tracker(context)) is None or tracker.loop is not self:
-            return super().call_soon(callback, *args, context=context)
-        handle = super().call_soon(tracker.turns.run, callback, *args, context=context)
+        tracker: Any = current_stack.get() if context is None else context.get(current_stack)
+        if getattr(tracker, "loop", None) is not self:
+            return _call_soon(self, callback, *args, context=context)
+        handle = _call_soon(self, tracker.turns.run, callback, *args, context=context)
         tracker.turns.ready.append(handle)
         return handle
 

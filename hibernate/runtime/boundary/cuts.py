@@ -8,7 +8,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from hibernate.api.tools import ToolRequest
 from hibernate.capture.cut import Cut, TaskTree
@@ -28,7 +28,7 @@ from hibernate.capture.saved_tasks import (
 )
 from hibernate.capture.stack import may_wait
 from hibernate.capture.versions import versions_of
-from hibernate.frames import Frame
+from hibernate.frames import CompiledFunction, Frame
 from hibernate.model import transitions
 from hibernate.runtime.boundary.checkpointer import Checkpointer
 from hibernate.runtime.boundary.gate import Gate
@@ -38,7 +38,7 @@ from hibernate.runtime.state.journal import Journal
 from hibernate.snapshot.skeleton import Draft
 from hibernate.tasks.cancellation import cancels_seen
 from hibernate.tasks.idling import idling
-from hibernate.tasks.paths import path_of
+from hibernate.tasks.paths import TaskPath, path_of
 from hibernate.tasks.task import AgentTask
 from hibernate.tasks.tracker import TaskTracker, is_shield, outside_agent
 from hibernate.tasks.waits import NextTurn
@@ -51,6 +51,15 @@ _TURNS_FOR_A_SPIN = 50
 _SLICE_SECONDS = 0.01
 _RELEASED_AT_ONCE = 32
 _MOST_TASKS_RELOADED = 64
+
+
+class _Noted(NamedTuple):
+    """A task as it was saved, for when a snapshot has it."""
+
+    frames: list[Frame[Any]]
+    numbers: list[int]  # The await that each frame was at.
+    path: TaskPath | None
+    pending: PendingBoundary | None
 
 
 class Cuts:
@@ -80,7 +89,7 @@ class Cuts:
         self._runner: asyncio.Task[None] | None = None
         self._one_at_a_time, self._quiet = asyncio.Lock(), asyncio.Event()
         self._saved_at = self._tried_at = -1  # On the table's clock.
-        self._unconfirmed: dict[AgentTask, list[tuple[Frame[Any], int]]] = {}  # Saved in no snapshot yet.
+        self._unconfirmed: dict[AgentTask, _Noted] = {}  # Saved in no snapshot yet.
         self._obstacle: tuple[Task, int, Foreign] | None = (
             None  # A task, when it ran, and why it is in the way.
         )
@@ -294,7 +303,7 @@ class Cuts:
             if type(foreign) is Foreign and len(tracker.tasks) > _MOST_TASKS_RELOADED:
                 self._obstacle = self._obstacle or (main, main.ran_at, foreign)
             raise
-        self._keep(draft, pendings)
+        self._keep(draft, pendings, main)
         manifest.cancels_raised, manifest.boundary_ms = cancels_raised, self._copy.host.clock.now_ms()
         transitions.go_on(manifest)
         self.on_cut()
@@ -303,7 +312,7 @@ class Cuts:
         if self._copy.host.leaves_at_every_snapshot and self._held and is_small and not is_in_call:
             self._gate.halted = True
 
-    def _keep(self, draft: Draft, pendings: list[PendingBoundary]) -> None:
+    def _keep(self, draft: Draft, pendings: list[PendingBoundary], main: AgentTask) -> None:
         """Make the draft the agent's snapshot, and give its boundaries the slots that it knows them by."""
         manifest = self._copy.manifest
         self._journal.keep_only({pending.slot: pending.slot_in_cut for pending in pendings})
@@ -313,14 +322,17 @@ class Cuts:
                 pending.watch = task.context.run(self._checkpointer.watch, pending.request)  # type: ignore[attr-defined]
                 if pending.values and pending.watch:
                     pending.values.follow(pending.watch)
-            pending.fingerprint = self._checkpointer.fingerprint(pending.request) if _may_ask(pending) else ""
+            if pending.fingerprint:
+                is_kept = _may_ask(pending)
+                pending.fingerprint = self._checkpointer.fingerprint(pending.request) if is_kept else ""
             pending.slot, pending.is_in_cut = pending.slot_in_cut, True
-        for task, frames in self._unconfirmed.items():
-            versions = versions_of(frame.function for frame, _ in frames)
-            manifest.versions = manifest.versions | versions if versions else manifest.versions
-            if path := path_of(task):
-                pending_here = self._boundaries.get(task)
-                path.last_slot, path.readings = pending_here.slot if pending_here else "", ("", 0)
+        functions = set[CompiledFunction]()
+        for frames, _, path, pending_there in self._unconfirmed.values():
+            functions.update([frame.function for frame in frames])
+            if path:
+                path.last_slot, path.readings = pending_there.slot if pending_there else "", ("", 0)
+        agent = main.stack()[0][0].function
+        manifest.versions = manifest.versions | versions_of([agent, *functions - {agent}])
         for timer in reversed(self._tracker.deadlines.live.values()):
             if timer.is_saved:
                 break
@@ -330,9 +342,9 @@ class Cuts:
 
     def _confirm(self, frames: list[Frame[Any]]) -> None:
         """Note what the new snapshot has. `frames` is its stack, if it is that of a lone task."""
-        for task, places in self._unconfirmed.items():
+        for task, noted in self._unconfirmed.items():
             task.is_saved = True
-            for frame, number in places:
+            for frame, number in zip(noted.frames, noted.numbers, strict=True):
                 frame.saved_number = number
         for frame in self._live.generator_frames():  # No wake will clean up one that the snapshot lacks.
             frame.saved_number = 0
@@ -343,7 +355,8 @@ class Cuts:
         for collection in (self._unconfirmed, self._live.frames_met, self._table.failed_and_observed):
             collection.clear()
         self._saved_at, self._is_patient, self._obstacle = self._table.clock, True, None
-        self._copy.manifest.journal_cause = None
+        if self._copy.manifest.journal_cause:
+            self._copy.manifest.journal_cause = None
 
     def _save(self, task: AgentTask) -> SavedTask:
         pending = self._boundaries.get(task)
@@ -359,7 +372,7 @@ class Cuts:
             raise
         if task._fut_waiter is not None:
             self._tracker.futures.discard(task._fut_waiter)
-        self._unconfirmed[task] = [(frame, frame.number) for frame in frames]
+        self._unconfirmed[task] = _Noted(frames, [frame.number for frame in frames], path_of(task), pending)
         return saved
 
     def _progress(

@@ -158,8 +158,10 @@ class Journal:
 
     def clear(self) -> None:
         """Empty the journal, since a new snapshot of the agent's only task holds all that it did."""
-        self.keep_only({})
-        self._copy.manifest.call_counts = self.keys.restart()
+        manifest = self._copy.manifest
+        manifest.calls, manifest.waits, manifest.raised, manifest.again = {}, {}, {}, []
+        self._forget_entries()
+        manifest.call_counts = self.keys.restart()
         self.main_task.restart()
 
     def keep_only(self, slots: Mapping[str, str]) -> None:
@@ -169,8 +171,12 @@ class Journal:
         slots = {**slots, **{slot: slot for call in calls if call for slot in manifest.calls_within(call)}}
         manifest.calls, manifest.waits = _moved(manifest.calls, slots), _moved(manifest.waits, slots)
         manifest.raised = _moved(manifest.raised, slots)
-        manifest.journal, manifest.again = [], [slots[slot] for slot in manifest.again if slot in slots]
-        manifest.doubted_run, manifest.same_runs = None, {}
+        manifest.again = [slots[slot] for slot in manifest.again if slot in slots]
+        self._forget_entries()
+
+    def _forget_entries(self) -> None:
+        manifest = self._copy.manifest
+        manifest.journal, manifest.doubted_run, manifest.same_runs = [], None, {}
         for collection in (self._segments, self._occurrences, self._ended, self._open, self.undelivered):
             collection.clear()
         self._parts, self._runs, self.times = {}, {}, Times(())
