@@ -17,7 +17,7 @@ from hibernate.tasks.tracker import TURNS_TO_SETTLE, waits_for_lock
 
 _PATIENCE_SECONDS = 20  # For plain code to reach a boundary. Effects get as long as they need.
 _POLL_SECONDS = 0.1
-_MANY, _SECONDS_FOR_EACH = 32, 0.0001
+_MANY, _SECONDS_FOR_EACH, _SETTLING_SECONDS_FOR_EACH = 32, 0.0001, 0.002
 
 
 class Supervisor:
@@ -30,6 +30,7 @@ class Supervisor:
         self._is_draining = False
         self._leave_by = math.inf
         self._resting_since: float | None = None
+        self._last_ran = -1, 0.0  # On the table's clock, and on this process's.
         self.is_idle = False  # The agent was only waiting when it was last looked at.
         self.is_pinned = False  # An asyncio timer, lock or queue kept it in memory then.
 
@@ -56,16 +57,17 @@ class Supervisor:
                 raise context.failure or LeaseLost
             if self._execution.outcome:
                 return None
-            if context.cuts.is_worth_trying and self._wants_cut():
+            may_rest = not self._is_settling()
+            if may_rest and context.cuts.is_worth_trying and self._wants_cut():
                 await context.cuts.take_if_possible()
                 continue
             if manifest.winding_down and self._is_saved_at_rest() and not context.gate.must_halt():
                 self._driver.tell_of_cancels()
-            if state := self._reason_to_leave() or await self._hibernates():
+            if state := self._reason_to_leave() or (await self._hibernates() if may_rest else None):
                 return state
-            self.is_idle = self._waits_at_all()
+            self.is_idle = may_rest and self._waits_at_all()
             self.is_pinned = context.tracker.has_timers() if self.is_idle else self._waits_in_memory()
-            if self._is_waiting() and manifest.state != "hibernated":
+            if may_rest and self._is_waiting() and manifest.state != "hibernated":
                 transitions.hibernate_in_memory(manifest, pinned=self.is_pinned)
                 manifest.timer_ms = context.tracker.deadlines.next_ms()
                 self._resting_since = None
@@ -79,6 +81,23 @@ class Supervisor:
                     await wait_for_event(self._changed, self._seconds_to_next_look())
                     if len(context.boundaries) > _MANY:  # Each look takes time in proportion to them.
                         await asyncio.sleep(len(context.boundaries) * _SECONDS_FOR_EACH)
+
+    def _is_settling(self) -> bool:
+        """Tell whether an agent with many open boundaries has run too lately to be saved at rest.
+
+        That takes time in proportion to them, so it is not done each time that one of them ends.
+        """
+        count, clock = len(self._context.boundaries), self._context.tracker.table.clock
+        if (
+            count <= _MANY
+            or not self._linger
+            or self._manifest.winding_down
+            or self._context.gate.must_halt()
+        ):
+            return False
+        if clock != self._last_ran[0]:
+            self._last_ran = clock, time.monotonic()
+        return time.monotonic() < self._last_ran[1] + count * _SETTLING_SECONDS_FOR_EACH
 
     def _wants_cut(self) -> bool:
         """Tell whether the agent is to be saved where it rests, though no new boundary asks for that."""
