@@ -177,10 +177,14 @@ class TaskTree:
                 task.context.run(refuse_late_variables, late.values(), frames[0])
             except UnsaveableState as refusal:
                 raise as_foreign(refusal, where_is(task)) from None
-        cut = make(table, running, list(table.named_and_ended), [page.saved() for page in pages])
         swap = self._swap(frames, [saved for _, saved in running])
         links = late, iterators_in_loops(frames), self._live.stand_ins(with_values=True)
-        return draft_with_links(snapshots, cut, self._shared, swap, *links)
+        while True:  # Pickling a wide gather for the first time names its tasks, and some may have ended.
+            done = list(table.named_and_ended)
+            cut = make(table, running, done, [page.saved() for page in pages])
+            draft = draft_with_links(snapshots, cut, self._shared, swap, *links)
+            if len(table.named_and_ended) == len(done):
+                return draft
 
     def _swap(self, frames: list[Frame[Any]], tasks: list[SavedTask]) -> Swap | None:
         if not current_dropper():

@@ -39,7 +39,7 @@ class _Analysis:
     def block(self, block: list[ast.stmt], live: Names, exits: _Exits) -> Names:
         for node in reversed(block):
             if node in self._awaits:
-                self.found[node] |= (live - _assigned(node)) | exits.raises
+                self.found[node] |= (live - _assigned_after_await(node)) | exits.raises
             live = self._statement(node, live, exits) | exits.raises
         return live
 
@@ -130,6 +130,12 @@ def _read(node: ast.AST) -> Names:
     return frozenset(
         name.id for name in outer_names(node) if isinstance(name.ctx, ast.Load) or name in updated
     )
+
+
+def _assigned_after_await(node: ast.stmt) -> Names:
+    """Return the names that take an await's result. A `:=` in its operand has run before it."""
+    walruses = {part.target.id for part in ast.walk(node) if isinstance(part, ast.NamedExpr)}
+    return _assigned(node) - walruses
 
 
 def _assigned(node: ast.AST) -> Names:

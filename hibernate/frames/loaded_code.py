@@ -15,13 +15,19 @@ _MOST_LAYERS = 64
 def layers_of(module: ModuleType, qualname: str) -> list[Any]:
     """Return the functions behind a name, outermost first: its decorators' wrappers, and what they wrap."""
     try:
-        queue: list[Any] = [functools.reduce(inspect.getattr_static, qualname.split("."), module)]
+        queue: list[Any] = [functools.reduce(_member, qualname.split("."), module)]
     except AttributeError:
         return []
     for value in queue:
         if len(queue) < _MOST_LAYERS:
             queue += [part for part in _wrapped_by(value) if not any(part is seen for seen in queue)]
     return [one for one in queue if issubclass(type(one), FunctionType | FunctionLike)]
+
+
+def _member(owner: Any, name: str) -> Any:
+    if isinstance(owner, type) and name.startswith("__") and not name.endswith("__"):
+        name = f"_{owner.__name__.lstrip('_')}{name}"
+    return inspect.getattr_static(owner, name)
 
 
 def _wrapped_by(value: Any) -> Iterator[object]:

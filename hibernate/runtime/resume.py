@@ -143,6 +143,7 @@ class Resumption:
         ended, observed, self._ended, self._observed = self._ended, self._observed, [], []
         for task, saved in ended:
             task._cancel_message, task.is_observed = saved.ending.message, saved.is_observed
+            self._tracker.table.name(task)  # So it can be parked before the next cut.
             if saved.is_observed:
                 task._log_traceback = False
         for future, _ in observed:
@@ -215,7 +216,7 @@ class _CatchUp:
         is_looking = (
             one.ended or not (one.is_waiting or one.blocked_by == "stopped")
             for one in pendings
-            if one.is_wait
+            if one.is_wait and not one.is_held  # A new one is held until this has ended.
         )
         return not any(is_looking) and not any(one.ended for one in pendings)
 

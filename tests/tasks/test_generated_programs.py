@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import sys
+from datetime import timedelta
 
 import pytest
 
@@ -15,6 +16,7 @@ from support.stepping import load_module
 
 SEEDS = range(int(os.environ.get("FIRST", 0)), int(os.environ.get("EXAMPLES", 30)))
 CRASHES, SECONDS_A_CRASH_TAKES = 3, 15
+LONGEST_SECONDS = 10**6
 
 
 @pytest.fixture
@@ -58,3 +60,17 @@ def test_crashes_change_nothing(hibernate_env, program, seed, monkeypatch):
 
     monkeypatch.setattr(Driver, "_perform", perform_and_die)
     assert hibernate_env.client.start(module.main).result() == expected
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_pauses_make_deadlines_overdue_together_and_hold_nothing_up(hibernate_env, program, seed):
+    """The order of events may differ from asyncio's, but the program ends and no line runs twice."""
+    module, chance = program[0], random.Random(seed)
+    case = hibernate_env.client.start(module.main)
+    for _ in range(6):
+        hibernate_env.advance(chance.uniform(0, LONGEST_SECONDS))
+        if case.status().state == "completed":
+            break
+        case.pause(until=hibernate_env.now + timedelta(seconds=3 * LONGEST_SECONDS))
+        hibernate_env.advance(3 * LONGEST_SECONDS)
+    assert case.result()[0] == module.RAN

@@ -1,0 +1,307 @@
+"""The user's own code goes on from its line. What cannot be saved goes to the journal, which says why."""
+
+import asyncio
+import contextlib
+import contextvars
+import functools
+import re
+import threading
+import uuid
+
+import pytest
+
+import hibernate
+from hibernate import agent, receive, sleep
+from support.library import in_library
+from support.tree_tools import DAY, LINES, MADE, echo, note, ship
+
+
+async def work():
+    note(ticket := uuid.uuid4().hex)
+    await sleep(DAY)
+    return await ship(ticket)
+
+
+def retrying(times):
+    def decorate(function):
+        @functools.wraps(function)
+        async def wrapper(*args):
+            for _ in range(times):
+                with contextlib.suppress(KeyError):
+                    return await function(*args)
+            return None
+
+        return wrapper
+
+    return decorate
+
+
+def unnamed(function):
+    async def inner():
+        return await function()
+
+    return inner
+
+
+@retrying(2)
+@retrying(3)
+async def decorated():
+    return await work()
+
+
+@unnamed
+async def without_wraps():
+    return await work()
+
+
+class Base:
+    async def method(self):
+        return await work()
+
+
+class Desk(Base):
+    async def method(self):
+        return await super().method()
+
+    async def __call__(self):
+        return await self.__private()
+
+    async def __private(self):
+        return await work()
+
+    @classmethod
+    async def of_class(cls):
+        return await work()
+
+    @staticmethod
+    async def static():
+        return await work()
+
+    @retrying(2)
+    async def decorated(self):
+        return await work()
+
+    async def __aenter__(self):
+        self.ticket = await work()
+        return self
+
+    async def __aexit__(self, *error):
+        await sleep(DAY)
+
+
+async def nested():
+    async def inner():
+        return await work()
+
+    return await inner()
+
+
+async def recursive(depth=3):
+    return await (recursive(depth - 1) if depth else work())
+
+
+async def in_enter():
+    async with Desk() as desk:
+        return desk.ticket
+
+
+async def tickets():
+    yield await work()
+
+
+async def in_generator():
+    return "".join([ticket async for ticket in tickets()])
+
+
+@contextlib.asynccontextmanager
+async def ticket_held():
+    yield await work()
+    await sleep(DAY)
+
+
+async def in_manager():
+    async with contextlib.AsyncExitStack() as stack:
+        ticket = await stack.enter_async_context(ticket_held())
+        await sleep(DAY)
+    return ticket
+
+
+CALLS = {
+    "function": work,
+    "decorated": decorated,
+    "without wraps": without_wraps,
+    "made by a factory": unnamed(work),
+    "method": lambda: Desk().method(),
+    "object": lambda: Desk()(),
+    "class method": Desk.of_class,
+    "static method": Desk.static,
+    "decorated method": lambda: Desk().decorated(),
+    "partial": functools.partial(recursive, 1),
+    **{one.__name__: one for one in (nested, recursive, in_enter, in_generator, in_manager)},
+}
+
+
+@agent
+async def calls(kind, is_in_task):
+    return (await asyncio.gather(CALLS[kind]()))[0] if is_in_task else await CALLS[kind]()
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("is_in_task", [False, True])
+@pytest.mark.parametrize("kind", CALLS)
+def test_no_line_of_a_helper_runs_twice(start, kind, is_in_task):
+    case = start(calls, kind, is_in_task)
+    assert (case.status().state, case.status().journal) == ("hibernated", None)
+    assert [case.result()] == LINES == MADE
+
+
+@contextlib.contextmanager
+def seat():
+    note("taken")
+    try:
+        yield
+    finally:
+        note("given up")
+
+
+def numbers():
+    try:
+        yield from (1, 2)
+    finally:
+        note("closed")
+
+
+def test_no_clean_up_runs_because_the_agent_left_memory(start):
+    async def helper():
+        try:
+            with seat():
+                for number in numbers():
+                    note(number)
+                    await sleep(DAY)
+        finally:
+            note("finally")
+
+    @agent
+    async def main():
+        await asyncio.gather(helper())
+
+    start(main).result()
+    assert LINES == ["taken", 1, 2, "closed", "given up", "finally"]
+
+
+CUSTOMER = contextvars.ContextVar("customer")
+
+
+def test_each_task_keeps_its_own_context_variables(start):
+    async def serve(name):
+        token = CUSTOMER.set(name)
+        await sleep(DAY)
+        own = CUSTOMER.get()
+        CUSTOMER.reset(token)
+        await sleep(DAY)
+        return own, CUSTOMER.get()
+
+    @agent
+    async def main():
+        CUSTOMER.set("nobody")
+        return await asyncio.gather(serve("ada"), serve("bob")), CUSTOMER.get()
+
+    assert start(main).result() == ([("ada", "nobody"), ("bob", "nobody")], "nobody")
+
+
+BACKGROUND = set()
+
+
+def test_a_task_that_a_modules_set_keeps_alive_is_saved_with_its_callbacks(start):
+    @agent
+    async def main():
+        ended = []
+        task = asyncio.create_task(work())
+        BACKGROUND.add(task)
+        task.add_done_callback(BACKGROUND.discard)
+        task.add_done_callback(lambda task: ended.append(task.result()))
+        del task
+        await sleep(2 * DAY)
+        return ended
+
+    assert start(main).result() == LINES == MADE and len(MADE) == 1 and not BACKGROUND
+
+
+LIMIT = threading.BoundedSemaphore(1)
+
+
+async def holds_a_lock():
+    guard = threading.Lock()
+    await receive("go")
+    return guard.locked()
+
+
+async def holds_a_match():
+    found = re.match("a", "a")
+    await receive("go")
+    return found[0]
+
+
+async def in_a_modules_block():
+    with LIMIT:
+        await receive("go")
+
+
+async def releases_in_finally():
+    LIMIT.acquire()
+    try:
+        await receive("go")
+    finally:
+        LIMIT.release()
+
+
+async def under_except_star():
+    try:
+        raise KeyError
+    except* KeyError:
+        await receive("go")
+
+
+CAUSES = {
+    holds_a_lock: "`guard`",
+    holds_a_match: "`found`",
+    in_a_modules_block: "`with LIMIT`",
+    releases_in_finally: "release `LIMIT`",
+    under_except_star: "except*",
+    in_library(holds_a_lock): "`some_library.call`",
+}
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("is_in_task", [False, True])
+@pytest.mark.parametrize("number", range(len(CAUSES)))
+def test_what_cannot_be_saved_goes_to_the_journal_and_is_named(hibernate_env, start, number, is_in_task):
+    @agent
+    async def main():
+        await ship("before")
+        call = list(CAUSES)[number]()
+        await (asyncio.gather(call, echo(1)) if is_in_task else call)
+        await asyncio.gather(ship("after"), receive("end"))
+
+    case = start(main)
+    assert case.status().state == "hibernated" and list(CAUSES.values())[number] in case.status().journal
+    assert LIMIT.acquire(blocking=False) and LIMIT.release() is None
+    case.signal("go")
+    hibernate_env.run_until_idle()
+    assert case.status().journal is None
+    case.signal("end")
+    assert (case.result(), MADE) == (None, ["before", "after"])
+
+
+def test_a_task_in_a_thread_holds_up_no_boundary_that_it_waits_for(start):
+    released = threading.Event()
+
+    @hibernate.tool
+    def release():
+        released.set()
+
+    @agent
+    async def main():
+        return await asyncio.gather(asyncio.to_thread(released.wait, 10), release())
+
+    assert start(main).result() == [True, None]
