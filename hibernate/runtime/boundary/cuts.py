@@ -181,9 +181,11 @@ class Cuts:
     async def _take_patiently(self) -> Foreign | None:
         """Take a cut for the boundaries that are held, or return why there can be none for now."""
         loop, give_up_at = asyncio.get_running_loop(), None
-        while not all(pending.is_in_cut for pending in self._held):
+        while self._is_wanted():
             foreign = await self._until_quiet() or await self._try(is_leaving=False)
             if foreign is None:
+                if self._is_wanted():
+                    await asyncio.sleep(0)
                 continue
             give_up_at = give_up_at or loop.time() + _PATIENCE_SECONDS
             if not (type(foreign) is Unrested and self._is_patient and loop.time() < give_up_at):
@@ -193,6 +195,10 @@ class Cuts:
             with idling("pause"):
                 await wait_for_event(self._quiet, _POLL_SECONDS)
         return None
+
+    def _is_wanted(self) -> bool:
+        """Tell whether a boundary is held that no cut has, and that its task has not given up."""
+        return not all(pending.is_in_cut or released.done() for pending, released in self._held.items())
 
     async def _until_quiet(self) -> Foreign | None:
         """Wait until no task can run, or return why that is not to be waited for."""
