@@ -6,7 +6,10 @@ import sys
 
 import pytest
 
-from support.deploying import Edit, try_edits
+from hibernate.testing.harness.polling import eventually
+from support.deploying import Edit, shut_down, try_edits
+from support.site import reaches
+from support.warehouse import WAREHOUSE, items
 
 SYNTAX = """
     import sys, collections, datetime, decimal, enum, itertools, pathlib, uuid, pydantic
@@ -82,3 +85,21 @@ def test_sleepers_cross_to_the_newest_python(site, monkeypatch):
     }
     monkeypatch.setattr(sys, "executable", oldest)
     try_edits(site, edits, before_waking=lambda: monkeypatch.setattr(sys, "executable", newest))
+
+
+@pytest.mark.parametrize("order", [("OLDEST_PYTHON", "NEWEST_PYTHON"), ("NEWEST_PYTHON", "OLDEST_PYTHON")])
+def test_a_tree_of_tasks_crosses_between_pythons(site, monkeypatch, order):
+    first, second = (python_for(variable)[0] for variable in order)
+    site.write(WAREHOUSE)
+    case = site.client.start("warehouse", 3, 4)
+    for number, python in enumerate((first, second, first)):
+        monkeypatch.setattr(sys, "executable", python)
+        worker = site.worker()
+        case.signal("order", number)
+        eventually(lambda: len(site.ledger) == 4 * (number + 1) or case.status().reason)  # noqa: B023
+        assert reaches(case, "hibernated").journal is None
+        shut_down(worker)
+    monkeypatch.setattr(sys, "executable", second)
+    site.worker()
+    case.signal("order", None)
+    assert case.result(timeout=60) == (items(3, 4), False)
