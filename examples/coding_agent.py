@@ -63,7 +63,6 @@ def apply(project: str, file: str, edit: Edit) -> bool:
     return is_as_reviewed
 
 
-@hibernate.resumable
 async def take_review(plan: hibernate.Plan) -> None:
     review = await hibernate.receive("review")
     try:

@@ -42,7 +42,6 @@ builder = StateGraph(MessagesState).add_sequence([find_order, settle])
 graph = builder.add_edge(START, "find_order").add_edge("settle", END).compile(checkpointer=HibernateSaver())
 
 
-@hibernate.resumable
 async def ask_a_person(question: str) -> bool:
     hibernate.emit("question", question)
     try:

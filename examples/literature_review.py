@@ -46,12 +46,11 @@ def complete(messages: list[Message]) -> str:
     return model(messages)
 
 
-@hibernate.resumable
+@hibernate.resumable  # Otherwise the window would run it as a tool.
 async def summarize(messages: list[Message]) -> str:
     return await complete([*messages, {"role": "user", "content": "Summarise this in 50 words."}])
 
 
-@hibernate.resumable
 async def ask(
     history: hibernate.History[Message], plan: hibernate.Plan, notes: hibernate.Notes, request: str
 ) -> str:

@@ -90,20 +90,18 @@ def count(message: Message) -> float:
     return len(json.dumps(message)) / 4  # Use your model's tokenizer for an exact count.
 
 
-@hibernate.resumable
+@hibernate.resumable  # Otherwise the window would run it as a tool.
 async def summarize(messages: list[Message]) -> str:
     request = {"role": "user", "content": "Summarise this conversation in 150 words. Keep every id and sum."}
     return str((await complete([*messages, request], may_call=False))["content"])
 
 
-@hibernate.resumable
 async def think(history: hibernate.History[Message], *, may_call: bool = True) -> Message:
     prompt = await history.window(MAX_TOKENS, count=count, summarize=summarize, pinned=1)
     history.append(reply := await complete(prompt, may_call=may_call))
     return reply
 
 
-@hibernate.resumable
 async def answer(history: hibernate.History[Message]) -> str:
     for round in range(1, MOST_ROUNDS + 1):
         reply = await think(history, may_call=round < MOST_ROUNDS)
@@ -120,7 +118,6 @@ async def answer(history: hibernate.History[Message]) -> str:
     return str(reply.get("content", ""))
 
 
-@hibernate.resumable
 async def hand_over(history: hibernate.History[Message]) -> None:
     history.append({"role": "user", "content": "Write a hand-over note for a colleague."})
     hibernate.emit("hand-over", (await think(history, may_call=False)).get("content"))
