@@ -1,5 +1,6 @@
 """Every Python block in the README and the docs is run: here, or by a test that `ELSEWHERE` names."""
 
+import asyncio
 import importlib.util
 import json
 import re
@@ -163,12 +164,51 @@ def test_a_resource_is_held_across_a_sleep(hibernate_env, load, code):
     assert started(hibernate_env, load(code, main, httpx=httpx).main).result() is True
 
 
-@runs("concepts/journal", code="asyncio.gather")
-def test_a_tool_keeps_a_random_value_from_drifting(hibernate_env, load, code):
-    page = load(tool("notify", effect="idempotent"), code, agent("await notify_all(['a', 'b'])"), calls=[])
-    hibernate_env.crash(page.notify)
-    started(hibernate_env, page.main).result()
-    assert len(page.calls) > len(set(page.calls)) == 2
+@runs("how-to/run-tasks-at-once", code="def survey")
+def test_tasks_under_a_semaphore_go_on_after_a_crash(hibernate_env, load, code):
+    tools = tool("download", "args[0]", "idempotent"), tool("ask_model", "args[0] * 2", "read")
+    page = load(*tools, code, calls=[])
+    hibernate_env.crash(page.ask_model)
+    urls = list("abcdefghijkl")
+    assert started(hibernate_env, page.survey, urls).result() == [url * 2 for url in urls]
+
+
+@runs("how-to/run-tasks-at-once", code="def remind_daily")
+def test_a_background_task_hibernates(hibernate_env, load, code):
+    page = load(tool("send_reminder"), code, calls=[])
+    paying, silent = (started(hibernate_env, page.collect, name) for name in ("ada", "bob"))
+    hibernate_env.advance(timedelta(days=3, hours=1))
+    assert (paying.status().state, paying.status().journal) == ("hibernated", None)
+    paying.signal("payment", "paid")
+    assert (paying.result(), silent.result()) == ("paid", "unpaid")
+    assert page.calls.count(("ada",)) == 3
+
+
+@runs("how-to/run-tasks-at-once", code="def chat")
+def test_a_new_message_interrupts_the_model(hibernate_env, load, code):
+    async def ask_model(text):
+        if text == "slow":
+            case.signal("message", "quick")
+            await asyncio.sleep(30)
+        return text.upper()
+
+    page = load(tool("ask_model", effect="read"), code)
+    hibernate_env.mock(page.ask_model, ask_model)
+    case = started(hibernate_env, page.chat)
+    for text in ("slow", ""):
+        case.signal("message", text)
+        hibernate_env.advance(60)
+    assert [event.value for event in case.events()] == ["QUICK"]
+
+
+@runs("reference/syntax", code="add_package")
+def test_an_added_packages_helper_is_saved(hibernate_env, load, tmp_path, monkeypatch, code):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "acme_helpers.py").write_text(f"{IMPORTS}async def ask():\n    await hibernate.receive('go')\n")
+    monkeypatch.syspath_prepend(folder)
+    page = load("import acme_helpers", code, agent("await acme_helpers.ask()"))
+    status = started(hibernate_env, page.main).status()
+    assert (status.waiting_for, status.journal) == (["go"], None)
 
 
 @runs("how-to/write-tools", code="def find_refund")
@@ -315,6 +355,16 @@ def test_an_upgrade_carries_a_sleeper_across(hibernate_env, load, code):
     assert case.result() == 1250
 
 
+@runs("how-to/deploy-new-code", code="def add_channel")
+def test_a_plain_helper_is_upgraded(hibernate_env, load, code):
+    old = "async def confirm(customer):\n    await hibernate.receive('confirmed')\n    return customer\n"
+    main = agent("return await confirm('Ada')")
+    case = started(hibernate_env, load(old, main).main)
+    load(code, main)
+    case.signal("confirmed")
+    assert case.result() == "Ada confirmed by email"
+
+
 @runs("how-to/restructure-code", code="def welcomed")
 def test_a_flag_keeps_a_moved_step_from_being_made_twice(hibernate_env, load, code):
     head, _, rest = code.partition("    is_done = False\n")
@@ -369,7 +419,7 @@ def test_large_state(hibernate_env, load, code):
         "async def summarise(paper, earlier):\n    return f'{await paper.load()} after {len(earlier)}'\n"
     )
     web = SimpleNamespace(get=lambda url: SimpleNamespace(content=url.encode()))
-    page = load(code, f"@hibernate.resumable\n{summarise}", httpx=web)
+    page = load(code, summarise, httpx=web)
     assert started(hibernate_env, page.review, ["a", "b"]).result() == "b'b' after 1"
 
 
