@@ -14,6 +14,7 @@ from typing import Any
 from hibernate.snapshot.module_parts import ATOMS, is_plain_value
 from hibernate.snapshot.modules import is_compiled
 from hibernate.snapshot.pickling import is_saved_by_name
+from hibernate.snapshot.running_loop import is_running_loop
 from hibernate.tasks.task import AgentTask
 
 _LONGEST_COPIED = 256
@@ -66,7 +67,7 @@ def _can_be_copied(value: Any) -> bool:
         return len(value) <= _LONGEST_COPIED
     if kind is tuple:
         return len(value) <= _LONGEST_COPIED and all(map(_can_be_copied, value))
-    if kind in ATOMS or kind in (AgentTask, TracebackType, ModuleType):
+    if kind in ATOMS or kind in (AgentTask, TracebackType, ModuleType) or is_running_loop(value):
         return True
     if kind is FunctionType or issubclass(kind, type):
         return is_saved_by_name(value)

@@ -28,6 +28,7 @@ from hibernate.snapshot.dump import describe, type_name
 from hibernate.snapshot.module_index import index, is_iterator
 from hibernate.snapshot.parcels import pickled_size, wrap
 from hibernate.snapshot.pickling import CannotSave, Shared, TooLarge, find_within
+from hibernate.snapshot.running_loop import is_running_loop
 
 _LONG = 64
 _MAY_BECOME_SAVEABLE = (BaseGenerator, asyncio.Future, enumerate, zip, map, filter, *GENERATOR_MANAGERS)
@@ -196,7 +197,8 @@ def note_unsaveable_variables(
         for frame in frames
         if frame.number
         for variable in variables(frame)
-        if (problem := why_unsaveable(variable.value, shared, own))
+        if not (variable.role == "local" and is_running_loop(variable.value))
+        and (problem := why_unsaveable(variable.value, shared, own))
     ]
     for frame, variable, _ in failures:
         frame.unsaveable[variable.name] = _identity(variable)

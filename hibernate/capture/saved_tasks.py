@@ -1,10 +1,12 @@
 """Turn a task that is at rest into plain data."""
 
 import asyncio
+import inspect
+import os
 import sys
 import traceback
 from dataclasses import dataclass
-from types import CoroutineType
+from types import CoroutineType, FrameType
 from typing import Any, ClassVar, NamedTuple
 
 from hibernate.api.boundaries import Boundary, FrameworkCall, Request
@@ -38,6 +40,7 @@ class SavedBoundary(NamedTuple):
     outcome: Outcome | None = None  # If it has ended, and the task is yet to be told.
     as_begun: Request | None = None  # With its arguments as they were, if other tasks have changed them.
     has_changed: bool = False  # Other tasks changed its arguments before it was approved.
+    signal: tuple[str, int] | None = None  # The name and the number of the signal in the outcome.
 
 
 class Progress(NamedTuple):
@@ -135,15 +138,25 @@ def where_is(task: asyncio.Task[Any]) -> str:
         if frame.number and not frame.function.is_ours:
             return position(frame)
     natives = frames_of(task)
-    return (
-        f"{natives[0].f_code.co_filename.rpartition('/')[2]}:{natives[0].f_lineno}" if natives else "a task"
-    )
+    if task is asyncio.current_task():
+        natives = _running_frames()[::-1]
+    own = [frame for frame in natives if frame.f_code.co_flags & inspect.CO_COROUTINE and _is_users(frame)]
+    for native in own[-1:] or frames_of(task)[:1]:
+        return f"{os.path.basename(native.f_code.co_filename)}:{native.f_lineno}"
+    return "a task"
+
+
+def _is_users(frame: FrameType) -> bool:
+    return is_users_module(sys.modules.get(str(frame.f_globals.get("__name__"))))
+
+
+def _running_frames() -> list[FrameType]:
+    """Return the current frames, innermost first. A coroutine that is running does not say what it awaits."""
+    return [frame for frame, _ in traceback.walk_stack(None)]
 
 
 def _is_in_framework(task: asyncio.Task[Any], awaited: object) -> bool:
-    frames = frames_of(task)
-    if task is asyncio.current_task():  # A coroutine that is running does not say what it awaits.
-        frames = [frame for frame, _ in traceback.walk_stack(None)]
+    frames = _running_frames() if task is asyncio.current_task() else frames_of(task)
     modules = (str(frame.f_globals.get("__name__")) for frame in frames)
     is_run = type(awaited) is Boundary and type(awaited.request) is FrameworkCall
     return is_run or any(module.startswith(tuple(framework_modules)) for module in modules)
@@ -153,6 +166,8 @@ def why_foreign(task: asyncio.Task[Any], *, is_at_boundary: bool) -> Foreign:
     """Return why a task that is in other code than the user's and its twins cannot be saved."""
     frames, awaited = task.stack() if type(task) is AgentTask else ([], task.get_coro())
     kind, where = Foreign if is_at_boundary else Unrested, where_is(task)
+    if awaited is None and frames and frames[0].cr_frame is None:
+        return kind(where, "its function has ended, and its other tasks are cleaning up", None)
     if awaited is None:
         return kind(where, "an await is under `except*`", "Move the await after the try block.")
     native = getattr(awaited, "cr_frame", None) if type(awaited) is CoroutineType else None

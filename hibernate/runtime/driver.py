@@ -121,12 +121,16 @@ class Driver:
     def tell_of_cancels(self) -> None:
         """Raise `Cancelled` in each task that sleeps or waits on an event or a queue, unless it was told."""
         cancels = self._copy.manifest.cancels
-        for task in self._tracker.tasks:
-            leaf = task.leaf() if type(task) is AgentTask else None
-            if leaf and leaf.cancels_seen < cancels and task._fut_waiter and not task._fut_waiter.done():
-                (cancelled := Cancelled()).number = cancels
-                task.context.run(note_told, cancelled)
-                task._fut_waiter.set_exception(cancelled)
+        tasks = [task for task in self._tracker.tasks if type(task) is AgentTask and task._fut_waiter]
+        leaves = [(task, leaf) for task in tasks if (leaf := task.leaf()) and leaf.cancels_seen < cancels]
+        told = [task for task, leaf in leaves if leaf.can_be_told]
+        # Whoever holds a lock is told, and lets go. If nothing is left that could, its waiters are told.
+        if not (told or self._boundaries or self._tracker.deadlines.live):
+            told = [task for task, _ in leaves]
+        for task in (task for task in told if not task._fut_waiter.done()):
+            (cancelled := Cancelled()).number = cancels
+            task.context.run(note_told, cancelled)
+            task._fut_waiter.set_exception(cancelled)
 
     def deliver_late_cancels(self) -> None:
         """Arrange to cancel the restored tasks that are past the effect which held a cancellation back."""
@@ -240,8 +244,10 @@ class Driver:
                 if self._tracker.dropped or handler.cancelled():
                     raise
                 is_spared = self._is_spared(pending)
-                if not (pending.is_firm or is_spared):
+                if not is_spared and (pending.can_give_back or not pending.is_firm):
                     handler.cancel()
+                    if pending.signal and not self.stop:
+                        self._gate.inbox.give_back(*pending.signal)
                     self._abandon(pending)
                     raise
                 # Under asyncio.timeout, raising now would show an effect as a failure to retry.
@@ -298,6 +304,7 @@ class Driver:
         pending.is_in_cut, pending.slot_in_cut, pending.has_changed = True, saved.slot, saved.has_changed
         if saved.outcome and saved.slot not in manifest.again:
             pending.outcome, pending.ended, pending.is_new = saved.outcome, True, False
+            pending.signal = saved.signal
         elif (call := manifest.calls.get(saved.slot) or manifest.raised.get(saved.slot)) and call.attempt:
             self.context.watch_values(pending, saved.as_begun)
         elif (wait := manifest.waits.get(saved.slot)) and wait.until_ms is not None:

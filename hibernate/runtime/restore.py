@@ -1,5 +1,6 @@
 """Turn an agent's latest snapshot back into frames, on today's code."""
 
+import asyncio
 import contextlib
 import contextvars
 import functools
@@ -37,6 +38,7 @@ from hibernate.snapshot.dump import describe
 from hibernate.snapshot.module_index import index
 from hibernate.snapshot.module_lookup import Unmatched
 from hibernate.snapshot.pickling import Shared, find_within
+from hibernate.snapshot.running_loop import loop_to_wake_on
 from hibernate.snapshot.shapes import missing_fields, refuse_if_lacking
 from hibernate.snapshot.values import SavedValues
 from hibernate.tasks.adoption import keep_sources
@@ -78,13 +80,14 @@ async def restore_agent(copy: WorkingCopy, agent: Agent[..., Any]) -> Start | Re
     values = await host.io(read) if copy.saved.value_chunks else read()
     index.refresh(is_sure=True)
     keep_sources()
-    load = functools.partial(_load, copy, values)
+    load = functools.partial(_load, copy, values, asyncio.get_running_loop())
     is_large = values.size + len(copy.saved.body) > _LONGEST_LOAD_ON_LOOP_BYTES
     saved = await host.io(load) if is_large else load()
     return fit_to_code(saved, copy.snapshots.lacking, copy.manifest, agent, host.resources.shared)
 
 
-def _load(copy: WorkingCopy, values: SavedValues) -> Any:
+def _load(copy: WorkingCopy, values: SavedValues, loop: asyncio.AbstractEventLoop) -> Any:
+    loop_to_wake_on.set(loop)
     snapshots, parts = copy.snapshots, (copy.chunks, copy.saved, values, copy.host.resources.shared)
     snapshots.late.recall(copy.stored.ref, copy.manifest.snapshot)
     # Unless it still waits where it was saved, a difference may be its own work, which it will do again.

@@ -14,6 +14,7 @@ from typing import Any
 
 from hibernate.snapshot.format_1_patterns import STAND_IN_MODULES
 from hibernate.snapshot.modules import find_module, stable_name
+from hibernate.snapshot.running_loop import fill_with_loop, is_running_loop
 
 Reduction = tuple[Any, ...]
 _VIEWS = ("keys", "values", "items")
@@ -66,9 +67,12 @@ def _cell() -> CellType:
 
 def _reduce_cell(cell: CellType) -> Reduction:
     try:
-        return _cell, (), {"cell_contents": cell.cell_contents}, None, None, _set_fields
+        value = cell.cell_contents
     except ValueError:
         return _cell, ()
+    if is_running_loop(value):
+        return _cell, (), True, None, None, fill_with_loop
+    return _cell, (), {"cell_contents": value}, None, None, _set_fields
 
 
 def _mapping_behind(view: object) -> Any:

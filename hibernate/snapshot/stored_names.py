@@ -131,6 +131,7 @@ _ROWS: Iterable[Iterable[tuple[Name, Name]]] = (
     _row("frames.adopted", "_rebuild_helper adopt_saved find_helper"),
     _row("frames.generators", "Advance AsyncGenerator Generator"),
     _row("frames.markers", "Thrown Yield generate yield_from"),
+    _row("snapshot.running_loop", "fill_with_loop"),
     _row("tasks.futures", "Callback Ended EndedFuture Gathering InModulesSet Shielded"),
     _row("tasks.loaded", "Loaded _blank _futures _keep_beside _task context_of"),
     _row("tasks.loop", "AgentLoop"),

@@ -26,4 +26,5 @@ def take_signals_to_cut(stored: StoredAgent, head: Head) -> list[int]:
     events = read_audit_events(stored, packs, now.trail, skip=first)[: oldest.trail.length - first]
     head.signals_cut_to = oldest.trail.length
     taken = {event.details["long"] for event in events if "long" in event.details}
-    return sorted(taken.difference(*oldest.unread.values()))  # A rollback may have put one back.
+    # A rollback, or a task that was cancelled, may have put one back.
+    return sorted(taken.difference(*oldest.unread.values(), *now.unread.values()))

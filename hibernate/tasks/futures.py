@@ -163,7 +163,7 @@ def observer_of(callback: Any) -> object:
     if name := _name_in_asyncio(callback):
         return _closed_over(callback, "outer") if name.endswith(_TELLS_OUTER) else None
     function = callback.func if type(callback) is functools.partial else callback
-    is_runtimes = str(getattr(function, "__module__", "")).startswith("hibernate.")
+    is_runtimes = str(getattr(function, "__module__", "")).startswith(("hibernate.", "asyncio.tasks"))
     return None if is_runtimes and function.__name__ != "note_done" else Callback(callback)
 
 

@@ -5,6 +5,7 @@ import concurrent.futures
 import functools
 import selectors
 import sys
+import time
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
@@ -29,7 +30,12 @@ class AgentLoop(asyncio.SelectorEventLoop):
 
     def __init__(self, selector: selectors.BaseSelector | None = None) -> None:
         super().__init__(selector)
+        self._epoch, self._clock_resolution = time.time() - time.monotonic(), 1e-6
         self.set_default_executor(concurrent.futures.ThreadPoolExecutor(thread_name_prefix="asyncio"))
+
+    def time(self) -> float:
+        """Return a monotonic time that counts from 1970, so that a saved value holds on another machine."""
+        return time.monotonic() + self._epoch
 
     def set_default_executor(self, executor: Any) -> None:
         super().set_default_executor(executor)

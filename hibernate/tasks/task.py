@@ -150,6 +150,10 @@ class TaskTable:
         self.named_and_ended.discard(task)
         self.failed.discard(task)
 
+    def has_failure_to_keep(self) -> bool:
+        """Tell whether a retry may yet have to bring a failed task back, which only a cut can."""
+        return bool(self.failed) and any(task.failure and not task.is_observed for task in self.failed)
+
     def name(self, task: AgentTask) -> int:
         """Return the task's number, and keep saving the task for whatever refers to it by that."""
         if not task.is_named:

@@ -117,7 +117,8 @@ class TaskTracker(Stack):
 
     def is_alone(self) -> bool:
         """Tell whether the current task is all that the agent has, with no deadline and no callback due."""
-        return len(self.tasks) == 1 and not self.deadlines.live and self.turns.is_quiet
+        is_only_one = len(self.tasks) == 1 and not self.deadlines.live and self.turns.is_quiet
+        return is_only_one and not self.table.has_failure_to_keep()
 
     def others(self) -> list[asyncio.Task[Any]]:
         """Return the agent's unfinished tasks, but for the current one."""

@@ -48,8 +48,7 @@ class Blocked(Leaf):
 
     def begin(self) -> Coroutine[Any, Any, Any]:
         self.can_be_told = self.__qualname__ not in _ACQUIRING
-        if self.can_be_told:  # Whoever holds a lock is told of the cancel, and lets go.
-            self.cancels_seen = cancels_seen_by_task()
+        self.cancels_seen = cancels_seen_by_task()
         return BLOCKING[self.__qualname__](self.on, *self._arguments)
 
     def saved(self, table: TaskTable) -> tuple[Any, ...]:

@@ -83,7 +83,7 @@ def test_the_version_of_a_tasks_helper_is_not_taken_for_the_agents(deployment):
 
 @pytest.mark.parametrize("is_late", [False, True])
 def test_a_file_that_a_deploy_replaced_is_never_run_in_place_of_the_imported_one(deployment, is_late):
-    source = f"{TOOLS}{HELPER}\n@agent\nasync def main():\n    await receive('start')\n    return await other.hi()\n"
+    source = "@agent\nasync def main():\n    await receive('start')\n    return await other.hi()\n"
     other = "async def hi():\n    await receive('go')\n    return 'imported'\n"
     shop = deployment.deploy(f"import other\n{source}", other=other)
     case = deployment.environment.client.start(shop.main)

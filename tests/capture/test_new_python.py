@@ -97,6 +97,7 @@ def test_a_tree_of_tasks_crosses_between_pythons(site, monkeypatch, order):
         worker = site.worker()
         case.signal("order", number)
         eventually(lambda: len(site.ledger) == 4 * (number + 1) or case.status().reason)  # noqa: B023
+        assert not case.status().reason
         assert reaches(case, "hibernated").journal is None
         shut_down(worker)
     monkeypatch.setattr(sys, "executable", second)

@@ -17,7 +17,7 @@ ORDERS, COUNT = 6, 5
 
 @pytest.mark.parametrize("seed", range(2))
 def test_each_item_ships_once_through_kills_and_an_emptied_redis(site, own_redis, monkeypatch, seed):
-    monkeypatch.setenv("HIBERNATE_RECONCILE_GRACE_SECONDS", "0")
+    monkeypatch.setenv("HIBERNATE_GRACE_SECONDS", "0.5")
     site.write(WAREHOUSE)
     chance, worker, case = random.Random(seed), site.worker(), site.client.start("warehouse", ORDERS, COUNT)
     for order in range(ORDERS):
@@ -98,7 +98,7 @@ def test_status_inspect_and_check_say_what_put_an_agent_on_the_journal(site, let
 @pytest.mark.parametrize("count", [2, 150])
 def test_erasure_finds_a_person_whom_only_one_task_holds(site, letters, count):
     case = letters(count)
-    done = site.cli("erase", "--subject", f"person{count - 1}@example.com", "--yes")
+    done = site.cli("erase", "--subject", f"person{count - 1}@example.com", "--shared", case.ref, "--yes")
     assert done.returncode == 0 and case.ref in done.stdout, done.stderr
     assert not [path for path in site.stored_bytes() if case.ref in path.parts and "packs" in path.parts]
 

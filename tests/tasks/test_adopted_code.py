@@ -285,12 +285,28 @@ def test_what_cannot_be_saved_goes_to_the_journal_and_is_named(hibernate_env, st
 
     case = start(main)
     assert case.status().state == "hibernated" and list(CAUSES.values())[number] in case.status().journal
+    assert case.status().journal.startswith("At test_adopted_code.py:")
     assert LIMIT.acquire(blocking=False) and LIMIT.release() is None
     case.signal("go")
     hibernate_env.run_until_idle()
     assert case.status().journal is None
     case.signal("end")
     assert (case.result(), MADE) == (None, ["before", "after"])
+
+
+def test_the_clean_up_of_a_task_that_is_left_gets_no_warning(start, caplog):
+    async def background():
+        try:
+            await asyncio.sleep(DAY)
+        finally:
+            await ship("cleaned up")
+
+    @agent
+    async def main():
+        task = asyncio.create_task(background())
+        await ship(task.done())
+
+    assert (start(main).result(), MADE, caplog.text) == (None, [False, "cleaned up"], "")
 
 
 def test_a_task_in_a_thread_holds_up_no_boundary_that_it_waits_for(start):

@@ -1,12 +1,15 @@
 """`asyncio.sleep` and timeouts are deadlines that outlast the agent's time in memory."""
 
 import asyncio
+import contextlib
+import time
 from datetime import timedelta
 
 import pytest
 
 import hibernate
 from hibernate import agent, now, receive
+from hibernate.tasks.loop import AgentLoop
 from support.tree_tools import DAY, LINES, MADE, echo, note, ship
 
 
@@ -132,3 +135,44 @@ def test_a_crash_does_not_move_a_deadline(hibernate_env, start):
 
     hibernate_env.crash(echo)
     assert start(main).result() == 2
+
+
+@pytest.mark.parametrize("count", [1, 80])
+def test_a_local_may_hold_the_loop_and_its_times(start, count):
+    async def poll():
+        loop, turns = asyncio.get_running_loop(), 0
+        deadline = loop.time() + 2.5 * DAY
+        while loop.time() < deadline:
+            note(turns := turns + 1)
+            await asyncio.sleep(DAY)
+        return turns, loop is asyncio.get_running_loop()
+
+    @agent
+    async def main():
+        return await asyncio.gather(*(poll() for _ in range(count)))
+
+    case = start(main)
+    assert case.status().state == "hibernated" and case.status().location.startswith("test_deadlines.py:")
+    assert case.result() == [(3, True)] * count and len(LINES) == 3 * count
+
+
+def test_the_loops_time_does_not_depend_on_when_the_machine_started(monkeypatch):
+    with contextlib.closing(AgentLoop()) as loop:
+        before = loop.time()
+    monotonic = time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: monotonic() + 30 * DAY)
+    with contextlib.closing(AgentLoop()) as loop:
+        assert abs(loop.time() - before) < DAY
+
+
+LIMIT = asyncio.Semaphore(1)
+
+
+def test_a_long_sleep_that_cannot_be_saved_says_why(start, caplog):
+    @agent
+    async def main():
+        async with LIMIT:
+            await asyncio.sleep(DAY)
+
+    start(main).result()
+    assert "`with LIMIT`" in caplog.text

@@ -54,7 +54,10 @@ def test_a_forced_cancel_runs_none(hibernate_env, start):
     assert (case.status().state, MADE) == ("cancelled", [])
 
 
-@pytest.mark.parametrize("wait", [lambda: asyncio.sleep(30 * DAY), lambda: asyncio.Event().wait()])
+@pytest.mark.parametrize(
+    "wait",
+    [lambda: asyncio.sleep(30 * DAY), lambda: asyncio.Event().wait(), lambda: asyncio.Semaphore(0).acquire()],
+)
 def test_a_cancel_ends_a_wait_that_is_no_boundary(hibernate_env, start, wait):
     @agent
     async def main():
@@ -188,7 +191,8 @@ def test_a_retry_makes_only_the_failed_call_again(hibernate_env, start, flaky, w
         else:
             tasks = [asyncio.create_task(one(what, limit)) for what in "abc"]
         if way == "awaited later":
-            await sleep(DAY)
+            for _ in range(3):
+                await sleep(DAY / 2)
         return await asyncio.gather(*tasks)
 
     case = start(main)

@@ -148,7 +148,9 @@ class Checkpointer:
         """Return the journal's entry for a boundary that has ended, with what it changed in its values."""
         request = pending.request
         parcel = parcel or dump_outcome(outcome, request.name, self._resources.shared)
-        entry = self._entry(pending)._replace(outcome=parcel, binding=binding, arguments=pending.arguments)
+        entry = self._entry(pending)._replace(
+            outcome=parcel, binding=binding, arguments=pending.arguments, signal=pending.signal
+        )
         if not ((watch := pending.watch) and pending.begun):
             return entry
         if pending.can_keep_changes:
@@ -193,6 +195,7 @@ class Checkpointer:
 
     def abandon(self, pending: PendingBoundary) -> None:
         """Save that the agent has cancelled this boundary."""
+        self._journal.undelivered.pop(pending.slot, None)
         self._close(self._entry(pending))
 
     def note_unseen(self, request: Request | None) -> None:
@@ -273,6 +276,7 @@ class Checkpointer:
         pending = PendingBoundary(
             request, slot, frames, self._changed, is_new=is_new, entry=entry, watch=watch
         )
+        pending.signal = entry.signal if entry else None
         if not frames:
             self._journal.save_times()
             pending.arguments = None if entry and entry.outcome else short_arguments(request)

@@ -153,7 +153,7 @@ class Cuts:
         if (foreign := await self._try(is_leaving=True)) is None and self.is_current:
             await self._copy.commit()
         pendings = self._boundaries.values()
-        is_asleep = pendings and all(pending.is_waiting for pending in pendings)
+        is_asleep = (pendings or self._tracker.deadlines.live) and all(one.is_waiting for one in pendings)
         if foreign and is_asleep and not self._copy.manifest.journal_cause:
             self._checkpointer.note_foreign(foreign)
 
@@ -311,6 +311,8 @@ class Cuts:
             raise
         self._keep(draft, pendings, main)
         manifest.cancels_raised, manifest.boundary_ms = cancels_raised, self._copy.host.clock.now_ms()
+        if not pendings:
+            manifest.location = self._where_it_rests()
         transitions.go_on(manifest)
         self.on_cut()
         is_small = len(tracker.tasks) <= _MOST_TASKS_RELOADED
@@ -392,7 +394,7 @@ class Cuts:
             )
             outcome = pending.outcome if is_over else None
             boundary = SavedBoundary(
-                pending.slot_in_cut, pending.request, outcome, as_begun, pending.has_changed
+                pending.slot_in_cut, pending.request, outcome, as_begun, pending.has_changed, pending.signal
             )
         path = path_of(task)
         counts = self._journal.keys.saved_for(path.within(None) if path else "")
@@ -411,6 +413,10 @@ class Cuts:
         for pending in self.watched:
             if pending.values and not pending.ended:
                 pending.values.look(agent_has_run=agent_has_run)
+
+    def _where_it_rests(self) -> str:
+        """Return the line of the task that ran last, for an agent that is at no boundary."""
+        return where_is(max(self._table.running, key=lambda task: (bool(task.stack()[0]), task.ran_at)))
 
     def _place(self) -> str:
         return self._copy.manifest.location or "its start"

@@ -59,6 +59,7 @@ class PendingBoundary:
     fingerprint: str = ""  # That of a call which may ask for approval, as the agent made it.
     has_changed: bool = False  # It was found to have another since.
     values: CallValues | None = None
+    signal: tuple[str, int] | None = None  # The name and the number of the signal that it has taken.
     inner: Callable[[], Iterable["PendingBoundary"]] = tuple  # It gives the inner effects under way.
 
     @property
@@ -79,6 +80,11 @@ class PendingBoundary:
         """True if cancelling it could lose an effect or a signal, so that it has to run to its end."""
         under_way = self.has_effect and (self.begun or not self.is_new) and not self.is_asking
         return under_way or self.ended or bool(self.entry and self.entry.outcome)
+
+    @property
+    def can_give_back(self) -> bool:
+        """True if it has taken a signal that its task was never given, in this wake or in one to replay."""
+        return bool(self.signal and not self.frames and (self.is_in_cut or not self.entry or self.is_new))
 
     @property
     def is_clean_up(self) -> bool:

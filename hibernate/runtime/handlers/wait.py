@@ -144,9 +144,11 @@ class WaitHandler:
                 return None
             value = self._interrupts.result(answers)
         outcome = Outcome(Signal(item.message.name, value) if self._request.gives_name else value)
+        self._pending.signal = item.message.name, item.number
         try:
             self._context.checkpointer.settle(self._pending, outcome, binding=True)
         except UnsaveableState as error:
+            self._pending.signal = None
             raise self._bad_signal(item, StopCode.BAD_SIGNAL, f"cannot be kept. {error}") from error
         self._inbox.take(item)
         return outcome

@@ -1,6 +1,7 @@
 """Read an agent's signals and orders from the store."""
 
 import asyncio
+import bisect
 import weakref
 from collections.abc import Callable
 
@@ -100,6 +101,12 @@ class Inbox:
         self.copy.note("signal", name=item.message.name, long=item.number if is_long else None)
         if is_long:
             manifest.last_long_signal = manifest.trail.length
+
+    def give_back(self, name: str, number: int) -> None:
+        """Make a signal unread again, since the task that it was taken for was cancelled first."""
+        bisect.insort(self.copy.manifest.unread.setdefault(name, []), number)
+        self.copy.note("signal_returned", name=name)
+        self.announce()
 
     def _fetch(self, number: int) -> InboxItem:
         item = self._latest = self.copy.stored.read_message(number)

@@ -31,6 +31,7 @@ class Entry(NamedTuple):
     times: Readings | None = None
     paths: Paths | None = None
     passes_sleepers: bool = False  # A replay makes the changes without waiting for asyncio's sleeps.
+    signal: tuple[str, int] | None = None  # The name and the number of the signal that it took.
     changes: Parcel | None = None  # The outcome again, and what the call changed, linked through `paths`.
 
     @property
