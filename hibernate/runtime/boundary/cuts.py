@@ -166,7 +166,7 @@ class Cuts:
             failure, waiting = None, list(self._held.items())
             try:
                 foreign = await self._take_patiently()
-                waiting = [pair for pair in self._held.items() if foreign or pair[0].is_in_cut]
+                waiting = [one for one in self._held.items() if foreign or one[0].is_in_cut or one[1].done()]
             except Exception as error:
                 failure, foreign = error, None
             if foreign and waiting:
