@@ -181,7 +181,7 @@ class Frame(Step[T]):
             raise self.dropped
         self.awaited = None
         if type(result) is Thrown:
-            raise result.error
+            result.throw()
         return result
 
     def advance(self, iterator: Iterator[Any]) -> bool:

@@ -1,6 +1,7 @@
 """Generators and async generators that can be saved. Each drives a frame whose yields are awaits."""
 
 import contextlib
+import sys
 from collections.abc import Callable
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any, Literal, Self
@@ -82,7 +83,9 @@ class Generator(BaseGenerator):
         if self.is_running:
             raise ValueError("generator already executing")
         if (frame := self._ready(value)) is None:
-            raise value.error if type(value) is Thrown else StopIteration
+            if type(value) is Thrown:
+                value.throw()
+            raise StopIteration
         self.is_running = True
         try:
             marker: Yield = frame.send(value)
@@ -94,11 +97,11 @@ class Generator(BaseGenerator):
         return marker.take()
 
     def throw(self, *error: Any) -> Any:
-        return self.send(Thrown(_as_exception(*error)))
+        return self.send(Thrown(_as_exception(*error), sys.exception()))
 
     def close(self) -> Any:
         try:
-            self.send(Thrown(GeneratorExit()))
+            self.send(Thrown(GeneratorExit(), sys.exception()))
         except StopIteration as stop:
             return stop.value
         except GeneratorExit:
@@ -177,6 +180,8 @@ class Advance(Relay):
 
     async def begin(self) -> Any:
         generator, message, self._message = self.generator, self._message, None
+        if type(message) is Thrown:
+            message = Thrown(message.error, sys.exception())
         if self.frame is None:
             if generator.is_running:
                 raise RuntimeError("asynchronous generator is already running")
@@ -184,7 +189,7 @@ class Advance(Relay):
             if self.frame is None and self.mode == "send":
                 raise StopAsyncIteration
             if self.frame is None and self.mode == "throw" and not had_ended:
-                raise message.error  # type: ignore[attr-defined]
+                message.throw()  # type: ignore[attr-defined]
             if self.frame is None:
                 return None
         generator.is_running = True

@@ -1,7 +1,8 @@
 """What a generator's rewritten code awaits, and the helpers that stand for `yield from` and the like."""
 
+import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 
 class Yield:
@@ -22,6 +23,16 @@ class Thrown(NamedTuple):
     """An exception to raise at a `yield`. It is sent, since a coroutine mistakes a thrown `StopIteration`."""
 
     error: BaseException
+    outside: BaseException | None = None  # What the code that throws it is handling.
+
+    def throw(self) -> NoReturn:
+        """Raise it. Unlike `raise`, a throw chains it only to what the generator itself is handling."""
+        context, is_chained = self.error.__context__, sys.exception() is not self.outside
+        try:
+            raise self.error
+        finally:
+            if not is_chained:
+                self.error.__context__ = context
 
 
 async def yield_from(source: Iterable[Any]) -> Any:
@@ -41,11 +52,11 @@ async def yield_from(source: Iterable[Any]) -> Any:
         try:
             sent = await marker
         except BaseException as error:
-            if isinstance(error, GeneratorExit) and hasattr(inner, "close"):
-                inner.close()
-            if isinstance(error, GeneratorExit) or not hasattr(inner, "throw"):
-                raise
-            thrown = error
+            thrown = error  # Calling the inner one from here would chain its errors to this.
+        if isinstance(thrown, GeneratorExit) and hasattr(inner, "close"):
+            inner.close()
+        if isinstance(thrown, GeneratorExit) or (thrown is not None and not hasattr(inner, "throw")):
+            return Thrown(thrown, sys.exception())  # The caller's frame raises it.
 
 
 def generate(items: Iterator[Any], step: Callable[[Any], list[Any]]) -> Iterator[Any]:
