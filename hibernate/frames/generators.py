@@ -178,6 +178,20 @@ class Advance(Relay):
     def recipe(self) -> tuple[Any, ...]:
         return Advance, (self.generator, self.mode, self._message)
 
+    def __next__(self) -> Any:
+        return self.send(None)
+
+    def throw(self, *error: Any) -> Any:
+        """Raise an exception in the generator. Cancelling a task does so even before the step has begun."""
+        generator = self.generator
+        is_dropped = generator.stack and generator.stack.dropped
+        if not (self._coroutine or generator.is_running or is_dropped):
+            if generator.has_begun:
+                self._message = Thrown(_as_exception(*error))
+                return self.send(None)
+            generator.frame = None
+        return super().throw(*error)
+
     async def begin(self) -> Any:
         generator, message, self._message = self.generator, self._message, None
         if type(message) is Thrown:

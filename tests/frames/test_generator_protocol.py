@@ -114,3 +114,30 @@ async def throws_through_yield_from():
 
 def test_yield_from_passes_errors_on_as_they_are(both_ways):
     assert both_ways(throws_through_yield_from) == ("caught", ["OSError('inner')", "GeneratorExit()"])
+
+
+async def stream(log):
+    try:
+        yield 1
+        yield 2
+    except BaseException as error:
+        log.append(type(error).__name__)
+        raise
+
+
+async def cancels_steps_before_they_begin():
+    log = []
+    for name, has_begun in (("__anext__", True), ("aclose", True), ("__anext__", False), ("aclose", False)):
+        items = stream(log)
+        if has_begun:
+            await anext(items)
+        task = asyncio.ensure_future(getattr(items, name)())
+        task.cancel()
+        await asyncio.wait([task])
+        log.append((task.cancelled(), await anext(items, "ended")))
+    return log
+
+
+def test_a_cancel_reaches_the_generator_of_a_step_that_has_not_begun(both_ways):
+    ended = (True, "ended")
+    assert both_ways(cancels_steps_before_they_begin) == [*("CancelledError", ended) * 2, ended, ended]
