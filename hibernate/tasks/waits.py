@@ -67,7 +67,8 @@ class Notified(Leaf):
 
     async def begin(self) -> None:
         self.cancels_seen = cancels_seen_by_task()
-        self.on._waiters.append(waiter := asyncio.get_running_loop().create_future())
+        # This raises if the condition is another loop's, whose `notify` could not wake this one.
+        self.on._waiters.append(waiter := self.on._get_loop().create_future())
         try:
             await waiter
         finally:
