@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Callable
 from types import AsyncGeneratorType, GeneratorType
-from typing import Any, Literal, Self
+from typing import Any, Literal, NoReturn, Self
 
 from hibernate.frames.frame import Frame, Relay, Stack
 from hibernate.frames.markers import Thrown, Yield
@@ -65,6 +65,10 @@ class BaseGenerator:
         self.frame = None
         if type(error) is RuntimeError and error.args == ("coroutine raised StopIteration",):
             error.args = (f"{self._kind} raised StopIteration",)
+
+    def __reduce__(self) -> NoReturn:
+        """Refuse to be copied, as a native one does. A copy would share the frame, and close it."""
+        raise TypeError(f"cannot pickle '{self._kind.replace(' ', '_')}' object")
 
     def __repr__(self) -> str:
         return f"<{self._kind.replace(' ', '_')} object {vars(self).get('__qualname__')} at {id(self):#x}>"

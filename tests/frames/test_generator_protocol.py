@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import itertools
 
 import pytest
 
@@ -141,3 +142,18 @@ async def cancels_steps_before_they_begin():
 def test_a_cancel_reaches_the_generator_of_a_step_that_has_not_begun(both_ways):
     ended = (True, "ended")
     assert both_ways(cancels_steps_before_they_begin) == [*("CancelledError", ended) * 2, ended, ended]
+
+
+async def tries_to_copy():
+    items, outcomes = delegates([1, 2]), []
+    next(items)
+    for make_copy in (copy.copy, copy.deepcopy):
+        try:
+            make_copy(items)
+        except TypeError as error:
+            outcomes.append(str(error))
+    return outcomes, [list(one) for one in itertools.tee(items)]
+
+
+def test_a_generator_cannot_be_copied(both_ways):
+    assert both_ways(tries_to_copy) == (["cannot pickle 'generator' object"] * 2, [[2], [2]])
