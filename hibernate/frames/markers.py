@@ -56,6 +56,8 @@ async def yield_from(source: Iterable[Any]) -> Any:
         if isinstance(thrown, GeneratorExit) and hasattr(inner, "close"):
             inner.close()
         if isinstance(thrown, GeneratorExit) or (thrown is not None and not hasattr(inner, "throw")):
+            if isinstance(thrown, StopIteration) and sys.version_info >= (3, 12):
+                return thrown.value  # Python takes it for the end of the inner one.
             return Thrown(thrown, sys.exception())  # The caller's frame raises it.
 
 

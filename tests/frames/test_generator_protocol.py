@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import copy
 import itertools
+import sys
 
 import pytest
 
@@ -94,6 +95,7 @@ def test_a_thrown_error_is_chained_to_what_the_generator_handles(both_ways):
 def delegates(source):
     try:
         yield from source
+        yield "ended"
     except StopIteration:
         yield "caught"
 
@@ -114,7 +116,8 @@ async def throws_through_yield_from():
 
 
 def test_yield_from_passes_errors_on_as_they_are(both_ways):
-    assert both_ways(throws_through_yield_from) == ("caught", ["OSError('inner')", "GeneratorExit()"])
+    after_stop = "ended" if sys.version_info >= (3, 12) else "caught"
+    assert both_ways(throws_through_yield_from) == (after_stop, ["OSError('inner')", "GeneratorExit()"])
 
 
 async def stream(log):
@@ -156,4 +159,4 @@ async def tries_to_copy():
 
 
 def test_a_generator_cannot_be_copied(both_ways):
-    assert both_ways(tries_to_copy) == (["cannot pickle 'generator' object"] * 2, [[2], [2]])
+    assert both_ways(tries_to_copy) == (["cannot pickle 'generator' object"] * 2, [[2, "ended"]] * 2)
