@@ -1,9 +1,10 @@
 """Generators and async generators that can be saved. Each drives a frame whose yields are awaits."""
 
 import contextlib
+import sys
 from collections.abc import Callable
 from types import AsyncGeneratorType, GeneratorType
-from typing import Any, Literal, Self
+from typing import Any, Literal, NoReturn, Self
 
 from hibernate.frames.frame import Frame, Relay, Stack
 from hibernate.frames.markers import Thrown, Yield
@@ -65,6 +66,10 @@ class BaseGenerator:
         if type(error) is RuntimeError and error.args == ("coroutine raised StopIteration",):
             error.args = (f"{self._kind} raised StopIteration",)
 
+    def __reduce__(self) -> NoReturn:
+        """Refuse to be copied, as a native one does. A copy would share the frame, and close it."""
+        raise TypeError(f"cannot pickle '{self._kind.replace(' ', '_')}' object")
+
     def __repr__(self) -> str:
         return f"<{self._kind.replace(' ', '_')} object {vars(self).get('__qualname__')} at {id(self):#x}>"
 
@@ -82,7 +87,9 @@ class Generator(BaseGenerator):
         if self.is_running:
             raise ValueError("generator already executing")
         if (frame := self._ready(value)) is None:
-            raise value.error if type(value) is Thrown else StopIteration
+            if type(value) is Thrown:
+                value.throw()
+            raise StopIteration
         self.is_running = True
         try:
             marker: Yield = frame.send(value)
@@ -94,11 +101,11 @@ class Generator(BaseGenerator):
         return marker.take()
 
     def throw(self, *error: Any) -> Any:
-        return self.send(Thrown(_as_exception(*error)))
+        return self.send(Thrown(_as_exception(*error), sys.exception()))
 
     def close(self) -> Any:
         try:
-            self.send(Thrown(GeneratorExit()))
+            self.send(Thrown(GeneratorExit(), sys.exception()))
         except StopIteration as stop:
             return stop.value
         except GeneratorExit:
@@ -175,8 +182,24 @@ class Advance(Relay):
     def recipe(self) -> tuple[Any, ...]:
         return Advance, (self.generator, self.mode, self._message)
 
+    def __next__(self) -> Any:
+        return self.send(None)
+
+    def throw(self, *error: Any) -> Any:
+        """Raise an exception in the generator. Cancelling a task does so even before the step has begun."""
+        generator = self.generator
+        is_dropped = generator.stack and generator.stack.dropped
+        if not (self._coroutine or generator.is_running or is_dropped):
+            if generator.has_begun:
+                self._message = Thrown(_as_exception(*error))
+                return self.send(None)
+            generator.frame = None
+        return super().throw(*error)
+
     async def begin(self) -> Any:
         generator, message, self._message = self.generator, self._message, None
+        if type(message) is Thrown:
+            message = Thrown(message.error, sys.exception())
         if self.frame is None:
             if generator.is_running:
                 raise RuntimeError("asynchronous generator is already running")
@@ -184,7 +207,7 @@ class Advance(Relay):
             if self.frame is None and self.mode == "send":
                 raise StopAsyncIteration
             if self.frame is None and self.mode == "throw" and not had_ended:
-                raise message.error  # type: ignore[attr-defined]
+                message.throw()  # type: ignore[attr-defined]
             if self.frame is None:
                 return None
         generator.is_running = True
