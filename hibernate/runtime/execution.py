@@ -1,7 +1,6 @@
 """Run an agent's own code, from its saved stack or from its start, until that code ends."""
 
 import asyncio
-import contextlib
 import functools
 from typing import Any
 
@@ -11,6 +10,7 @@ from hibernate.api.registry import inside_agent
 from hibernate.api.tools import ToolRequest
 from hibernate.capture.arguments import Start
 from hibernate.capture.factory_variables import closed_over_by, factory_variables
+from hibernate.errors import Cancelled
 from hibernate.frames import AsyncGenerator, current_stack
 from hibernate.frames.unawaited import adopting_calls, open_calls
 from hibernate.model.outcome import Outcome
@@ -110,7 +110,8 @@ class Execution:
             for task in others:
                 task.cancel()
             await asyncio.wait(others)
-        if not (tracker.dropped or outcome.error):
+        # One that has failed keeps its generators, since a retry goes on with them.
+        if not tracker.dropped and (outcome.error is None or isinstance(outcome.error, Cancelled)):
             await _close_generators(tracker)
         if self.context.journal.unclaimed and not tracker.dropped:
             driver.stop_for(driver.drift(None))
@@ -133,5 +134,8 @@ class Execution:
 async def _close_generators(tracker: TaskTracker) -> None:
     """Run the clean-up of the generators that an agent has left unfinished, as `asyncio.run` would."""
     for generator in list(tracker.generators):
-        with contextlib.suppress(Exception):
+        try:
             await generator.aclose() if type(generator) is AsyncGenerator else generator.close()
+        except Exception as error:
+            message = "A generator that its agent left unfinished raised an error as it was closed."
+            tracker.loop.call_exception_handler({"message": message, "exception": error})

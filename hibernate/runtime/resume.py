@@ -192,18 +192,25 @@ class _CatchUp:
         ]
         due += [(getattr(waits.get(one.slot), "until_ms", 0) or 0, -1, one) for one in self._waits]
         overdue = [item for at_ms, _, item in sorted(due, key=lambda one: one[:2]) if at_ms <= now_ms]
-        size = 1 if len(overdue) <= _MOST_IN_TURN else len(overdue)
-        for is_timer, run in itertools.groupby(overdue, lambda item: isinstance(item, Timer)):
-            items = list(run)
-            for start in range(0, len(items), size):
-                if is_timer or start or items[0] is not overdue[0]:
-                    await self._until(self._is_settled)
-                for item in items[start : start + size]:
-                    await self._end(item)
 
-    async def _end(self, item: Timer | PendingBoundary) -> None:
+        def turn_of(item: Timer | PendingBoundary) -> object:
+            """Return what the neighbours have in common that end together."""
+            if len(overdue) > _MOST_IN_TURN:
+                return type(item)
+            return item.saved.deadline_ms if isinstance(item, Timer) else item
+
+        for number, (_, run) in enumerate(itertools.groupby(overdue, turn_of)):
+            items = list(run)
+            if number or isinstance(items[0], Timer):
+                await self._until(self._is_settled)
+            if isinstance(items[0], Timer):
+                await self._until(lambda: self._context.tracker.turns.is_quiet, turns=_TURNS_BEFORE_POLLING)
+            for item in items:
+                self._end(item)
+
+    @staticmethod
+    def _end(item: Timer | PendingBoundary) -> None:
         if isinstance(item, Timer):
-            await self._until(lambda: self._context.tracker.turns.is_quiet, turns=_TURNS_BEFORE_POLLING)
             item.fire()
         else:
             item.may_expire = True

@@ -16,8 +16,7 @@ ORDERS, COUNT = 6, 5
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_each_item_ships_once_through_kills_and_an_emptied_redis(site, own_redis, monkeypatch, seed):
-    monkeypatch.setenv("HIBERNATE_GRACE_SECONDS", "0.5")
+def test_each_item_ships_once_through_kills_and_an_emptied_redis(site, own_redis, seed):
     site.write(WAREHOUSE)
     chance, worker, case = random.Random(seed), site.worker(), site.client.start("warehouse", ORDERS, COUNT)
     for order in range(ORDERS):

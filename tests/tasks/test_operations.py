@@ -68,6 +68,24 @@ def test_a_cancel_ends_a_wait_that_is_no_boundary(hibernate_env, start, wait):
     assert (case.status().state, MADE) == ("cancelled", ["it cleaned up"])
 
 
+def test_a_cancel_closes_a_generator_that_a_local_holds(hibernate_env, start):
+    async def seats():
+        try:
+            yield
+        finally:
+            await ship("given up")
+
+    @agent
+    async def main():
+        await anext(held := seats())
+        await receive("never")
+        return held
+
+    (case := start(main)).cancel()
+    hibernate_env.advance(60)
+    assert (case.status().state, MADE) == ("cancelled", ["given up"])
+
+
 @agent
 async def hourly():
     async def tick(wait):
