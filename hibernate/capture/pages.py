@@ -74,7 +74,12 @@ def _by_name(shared: list[object]) -> dict[str, object]:
 
 def _watch(task: AgentTask, page: Page) -> "weakref.ref[AgentTask]":
     number, home = task.number, weakref.ref(page)
-    return weakref.ref(task, lambda _: (found := home()) is not None and found.forget(number))
+
+    def forget(_: object) -> None:
+        if (found := home()) is not None:
+            found.forget(number)
+
+    return weakref.ref(task, forget)
 
 
 def shared_by_running(task: AgentTask) -> list[object]:

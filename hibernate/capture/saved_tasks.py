@@ -48,7 +48,7 @@ class Progress(NamedTuple):
 
     boundary: SavedBoundary | None
     key_counts: dict[str, int]
-    is_cancelled_late: bool | None  # None unless a cancellation is held back. See `Driver`.
+    is_cancelled_late: bool | None  # None unless a cancellation is held back. See `Cancels`.
 
 
 @dataclass

@@ -152,8 +152,8 @@ def describe(
     waits, unread = (manifest.waiting_for, found.wake_at), head.ending.unread if head.ending else 0
     interrupts = [OpenInterrupt(*pair) for pair in manifest.interrupts.items()]
     reason = found.reason or manifest.refusal
-    details = calls, stalled, unread, interrupts, manifest.why_on_journal
-    return Status(found.state, reason, *waits, manifest.location, *details)
+    journal = manifest.why_on_journal
+    return Status(found.state, reason, *waits, manifest.location, calls, stalled, unread, interrupts, journal)
 
 
 def describe_newer(cache: Cache, ref: str, error: NewerFormat) -> Status:

@@ -32,7 +32,7 @@ class Adopted(CompiledFunction):
         """`code` is today's code for the function, which an older one may have saved as bytecode."""
         self.set_up(function, code, program, version=1)
         self._module = sys.modules[function.__globals__["__name__"]]
-        self._name = _name_of(function)
+        self._name, self.is_ours = _name_of(function), self._module.__name__.startswith("hibernate.")
         # Each parameter, with its place among the code's variables, where a private name is mangled.
         arguments = program.node.args
         named = (
@@ -44,11 +44,6 @@ class Adopted(CompiledFunction):
         )
         self.parameters = [(one.arg, place) for place, one in enumerate(filter(None, named))]
         self._namesakes = [] if self._name else loaded_namesakes(self._module, code.co_qualname)
-
-    @property
-    def is_ours(self) -> bool:
-        """True if it is hibernate's own twin of a function in the standard library."""
-        return self._module.__name__.startswith("hibernate.")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the function. A sleeper's variable holds this, if it held the function under `@resumable`."""

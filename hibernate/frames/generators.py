@@ -121,7 +121,7 @@ class Generator(BaseGenerator):
 
     def __del__(self) -> None:
         if self.needs_closing() and self.stack:
-            with contextlib.suppress(self.stack.dropped or ()):
+            with contextlib.suppress(*filter(None, [self.stack.dropped])):
                 self.close()
 
 

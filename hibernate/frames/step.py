@@ -99,8 +99,7 @@ def calls_given_to(coroutine: object, *, in_cells: bool = True) -> list[OpenCall
     for frame in (one for one in (coroutine, *in_closure) if issubclass(type(one), Step)):
         if vars(frame).get("_coroutine") is coroutine or frame is coroutine:  # Its variables are all cells.
             cells = vars(frame).get("cells", {})
-            held += gc.get_referents(
-                *(cells[name] for name in cells if in_cells or name not in frame.captured)
-            )
+            left_out = () if in_cells else getattr(frame, "captured", ())
+            held += gc.get_referents(*(cells[name] for name in cells if name not in left_out))
     held += in_closure if in_cells else ()
     return [one._open_call for one in held if issubclass(type(one), Step) and one._open_call]

@@ -30,16 +30,15 @@ from hibernate.runtime.state.journal_entries import Entry
 from hibernate.snapshot.dump import dump_outcome
 from hibernate.storage.records.source import TaskStack, stacks_of
 from hibernate.tasks.adoption import AdoptingTracker
-from hibernate.tasks.cancellation import cancels_seen, cancels_seen_by_task, note_told, was_made_in_clean_up
+from hibernate.tasks.cancellation import cancels_seen, cancels_seen_by_task, note_told
 from hibernate.tasks.futures import silence_callbacks
 from hibernate.tasks.paths import path_of
 from hibernate.tasks.task import AgentTask, TaskTable
 from hibernate.tasks.timers import Timer, Timers, slot_of
-from hibernate.tasks.tracker import Dropped, outside_agent
+from hibernate.tasks.tracker import Dropped
 from hibernate.tasks.turns import Turns
 
 _CLEAN_UP_SECONDS = 5
-_LATE_CANCEL_SECONDS = 1
 
 
 class Driver:
@@ -88,7 +87,7 @@ class Driver:
         self.main_task: asyncio.Task[None] | None = None
         self.stop: Stop | None = None  # The first cause to stop for a person.
         self.after_boundary: Callable[[], Awaitable[None]] | None = None  # It runs after each commit.
-        self._cancelled_late = self._cuts.cancelled_late
+        self._cancels = self.context.cancels
         self._refusals = 0
 
     async def drop(self) -> None:
@@ -118,34 +117,13 @@ class Driver:
         self.stop, self._gate.halted = self.stop or Stop(StopCode(cause.code), str(cause)), True
         self._changed.set()
 
-    def tell_of_cancels(self) -> None:
-        """Raise `Cancelled` in each task that sleeps or waits on an event or a queue, unless it was told."""
-        cancels = self._copy.manifest.cancels
-        tasks = [task for task in self._tracker.tasks if type(task) is AgentTask and task._fut_waiter]
-        leaves = [(task, leaf) for task in tasks if (leaf := task.leaf()) and leaf.cancels_seen < cancels]
-        told = [task for task, leaf in leaves if leaf.can_be_told]
-        # Whoever holds a lock is told, and lets go. If nothing is left that could, its waiters are told.
-        if not (told or self._boundaries or self._tracker.deadlines.live):
-            told = [task for task, _ in leaves]
-        for task in (task for task in told if not task._fut_waiter.done()):
-            (cancelled := Cancelled()).number = cancels
-            task.context.run(note_told, cancelled)
-            task._fut_waiter.set_exception(cancelled)
-
-    def deliver_late_cancels(self) -> None:
-        """Arrange to cancel the restored tasks that are past the effect which held a cancellation back."""
-        for task in self._cancelled_late:
-            self._tracker.loop.call_later(
-                _LATE_CANCEL_SECONDS, self._cancel_again, task, context=outside_agent()
-            )
-
     def _note_quiet(self) -> None:
         self._cuts.note_quiet()
         if len(self._tracker.tasks) > 1 or not self._boundaries:
             self._changed.set()
 
     def _note_end(self, task: asyncio.Task[Any]) -> None:
-        self._cancelled_late.pop(task, None)
+        self._cancels.late.pop(task, None)
         if type(task) is AgentTask and (path := path_of(task)):
             self._journal.keys.forget(path.within(None))
 
@@ -179,12 +157,9 @@ class Driver:
             await asyncio.sleep(0 if self._refusals < 100 else 1)
             raise
         try:
-            is_late = task in self._cancelled_late and pending.is_new
-            if is_late and (self._cancelled_late[task] or not pending.is_clean_up):
-                del self._cancelled_late[task]
-                if task.cancelling():
-                    self._abandon(pending)
-                    raise asyncio.CancelledError
+            if self._cancels.is_due_at(task, pending):
+                self._abandon(pending)
+                raise asyncio.CancelledError
             outcome = await self._follow(task, pending)
         finally:
             if not self._tracker.dropped:
@@ -198,12 +173,10 @@ class Driver:
         elif outcome.error:
             self.uncaught.note_raised(pending.slot, outcome.error)
             if pending.is_in_cut and type(task) is AgentTask and task.number:
-                self._cuts.note_failure(task, pending)
+                self._cuts.writer.note_failure(task, pending)
         pending.outcome = None
-        if task in self._cancelled_late:
-            self._tracker.loop.call_later(
-                _LATE_CANCEL_SECONDS, self._cancel_again, task, context=outside_agent()
-            )
+        if task in self._cancels.late:
+            self._cancels.deliver_soon(task)
         return outcome.unwrap()
 
     async def _save_if_possible(self, boundary: Boundary[Any]) -> None:
@@ -226,14 +199,6 @@ class Driver:
         is_busy = self._gate.halted or self._copy.should_flush_soon or len(self._tracker.tasks) > 1
         return not (is_busy or isinstance(pending.request, WaitRequest))
 
-    def _cancel_again(self, task: asyncio.Task[Any]) -> None:
-        """Deliver a cancellation that was held back, to a task that has come to no further boundary."""
-        if task in self._cancelled_late and task not in self._boundaries:
-            del self._cancelled_late[task]
-            if task.cancelling():
-                task.uncancel()
-                task.cancel()
-
     async def _follow(self, task: asyncio.Task[Any], pending: PendingBoundary) -> Outcome:
         """Wait for the boundary's handler. A cancellation ends it only where that loses nothing."""
         handler = self.context.start_handler(self._drive(task, pending))
@@ -243,7 +208,7 @@ class Driver:
             except asyncio.CancelledError:
                 if self._tracker.dropped or handler.cancelled():
                     raise
-                is_spared = self._is_spared(pending)
+                is_spared = self._cancels.is_spared(pending)
                 if not is_spared and (pending.can_give_back or not pending.is_firm):
                     handler.cancel()
                     if pending.signal and not self.stop:
@@ -252,16 +217,7 @@ class Driver:
                     raise
                 # Under asyncio.timeout, raising now would show an effect as a failure to retry.
                 # The cancellation is delivered at the task's next boundary, if it still stands.
-                self._cancelled_late[task] = pending.is_clean_up and not is_spared
-
-    def _is_spared(self, pending: PendingBoundary) -> bool:
-        """Tell whether this clean-up is to be protected from a cancellation.
-
-        After a cancel, the first task to end makes asyncio cancel the others, in their own clean-up.
-        A timeout still ends clean-up, and so does a task there that cancels one of its own.
-        """
-        is_meant = self._tracker.timers_just_fired or was_made_in_clean_up()
-        return self._copy.manifest.winding_down and pending.is_clean_up and not is_meant
+                self._cancels.late[task] = pending.is_clean_up and not is_spared
 
     def _enter(self, boundary: Boundary[Any], frames: list[Frame[Any]] | None) -> PendingBoundary:
         """Save the stack at this boundary, or give it a slot in the journal."""
@@ -295,7 +251,7 @@ class Driver:
         if pending.frames and pending.is_new and self._journal.unclaimed:
             self.stop_for(self.drift(pending.request))
         if frames and boundary.slot:
-            self._cuts.note_restored()
+            self._cuts.note_saved()
         return pending
 
     def _restore(self, pending: PendingBoundary, saved: SavedBoundary) -> None:

@@ -66,7 +66,8 @@ class Execution:
 
         resumption = Resumption(self.context, self._to_resume(), lambda context: context.run(set_variables))
         self.driver.main_task = resumption.start(functools.partial(self._run, agent, self._start))
-        self.driver.deliver_late_cancels()
+        for task in self.context.cancels.late:
+            self.context.cancels.deliver_soon(task)
         self._start = self._arguments = self._restored = None
 
     def _to_resume(self) -> Restored:
@@ -121,11 +122,8 @@ class Execution:
     async def _work(self) -> Any:
         root = self.driver.root
         assert root is not None
-        if (
-            type(boundary := root.chain()[-1].awaited) is Boundary
-            and boundary.outcome
-            and boundary.outcome.error
-        ):
+        boundary = root.chain()[-1].awaited
+        if type(boundary) is Boundary and boundary.slot and boundary.outcome and boundary.outcome.error:
             self.driver.uncaught.note_raised(boundary.slot, boundary.outcome.error)
         del boundary
         return await root

@@ -98,7 +98,8 @@ class Resumption:
         context = new_context(saved.context if saved else frames[0].context if frames else None, blank)
         self._base(context)
         task.root, task.is_saved = restored.root, True
-        self._tracker.loop.create_task(coroutine, context=context, restored=task, name=saved and saved.name)  # type: ignore[call-arg]
+        name = saved.name if saved else None
+        self._tracker.loop.create_task(coroutine, context=context, restored=task, name=name)  # type: ignore[call-arg]
         set_path(task, self._journal.main_task.restored(*saved.path) if saved else self._journal.main_task)
         if saved:
             self._restore_state(task, saved, frames)
@@ -116,7 +117,7 @@ class Resumption:
         task.cancels_before = saved.cancelling
         self._journal.keys.restore_for(saved.path[0], saved.progress.key_counts)
         if saved.progress.is_cancelled_late is not None:
-            self._context.cuts.cancelled_late[task] = saved.progress.is_cancelled_late
+            self._context.cancels.late[task] = saved.progress.is_cancelled_late
         self._observed.append((task, saved.observers))
         for value in held_values(frames):  # If the task is cancelled, these calls are excused.
             if issubclass(type(value), Step) and value._open_call:
@@ -136,7 +137,7 @@ class Resumption:
         self._as_agent.run(self._link_up)
         if is_cut:
             if self._is_as_saved:
-                self._context.cuts.note_restored()
+                self._context.cuts.note_saved()
             await _CatchUp(self._context).run()
 
     def _link_up(self) -> None:

@@ -62,7 +62,7 @@ class Supervisor:
                 await context.cuts.take_if_possible()
                 continue
             if manifest.winding_down and self._is_saved_at_rest() and not context.gate.must_halt():
-                self._driver.tell_of_cancels()
+                context.cancels.tell_resting_tasks()
             if state := self._reason_to_leave() or (await self._hibernates() if may_rest else None):
                 return state
             self.is_idle = may_rest and self._waits_at_all()
@@ -123,7 +123,7 @@ class Supervisor:
     def _is_saved_at_rest(self) -> bool:
         """Tell whether the snapshot has every task just where it waits."""
         cuts = self._context.cuts
-        is_owed_cancel = any(task not in self._context.boundaries for task in cuts.cancelled_late)
+        is_owed_cancel = any(task not in self._context.boundaries for task in self._context.cancels.late)
         return (
             cuts.is_current
             and self._context.tracker.turns.is_quiet

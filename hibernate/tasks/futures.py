@@ -230,9 +230,9 @@ def silence_callbacks(task: Any) -> None:
             task.remove_done_callback(callback)
 
 
-def _name_in_asyncio(callback: object) -> str:
+def _name_in_asyncio(callback: Any) -> str:
     is_asyncios = type(callback) is FunctionType and callback.__module__ == "asyncio.tasks"
-    return callback.__qualname__ if is_asyncios else ""
+    return str(callback.__qualname__) if is_asyncios else ""
 
 
 def _closed_over(function: FunctionType, name: str) -> Any:

@@ -48,7 +48,7 @@ class AgentLoop(asyncio.SelectorEventLoop):
             options["context"] = context_for_new_task()
         is_plain = restored is None and not (self.get_task_factory() or options.get("eager_start"))
         step = tracker.adopt_for_task(coro) if tracker and is_plain else None
-        task = AgentTask.__new__(AgentTask) if step else restored
+        task: Any = AgentTask.__new__(AgentTask) if step else restored
         if tracker and task is not None:
             _start(task, step or coro, tracker.table, is_new=bool(step), loop=self, **options)
         else:

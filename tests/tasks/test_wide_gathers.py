@@ -7,7 +7,7 @@ import pytest
 import hibernate
 from hibernate import agent, receive, sleep
 from hibernate.capture import saved_tasks
-from hibernate.runtime.boundary import cuts
+from hibernate.runtime.boundary import cut_writer
 from support.tree_tools import DAY, LINES, MADE, echo, note, ship
 
 WAYS = ["gather", "wait", "as_completed", "group"]
@@ -79,7 +79,7 @@ def test_a_cut_does_not_save_the_tasks_that_have_not_run(start, monkeypatch):
         limit = asyncio.Semaphore(4)
         return await asyncio.gather(*(one(number, limit) for number in range(400)))
 
-    monkeypatch.setattr(cuts, "save_task", count)
+    monkeypatch.setattr(cut_writer, "save_task", count)
     assert start(main).result() == list(range(400))
     assert len(saves) < 400 * 25  # Saving all at each cut would be 400 * 50 at the least.
 

@@ -8,7 +8,9 @@ from hibernate.api.tools import ToolRequest
 from hibernate.capture.open_work import OpenWork
 from hibernate.model.outcome import Outcome
 from hibernate.runtime.boundary.call_values import CallValues
+from hibernate.runtime.boundary.cancels import Cancels
 from hibernate.runtime.boundary.checkpointer import Checkpointer
+from hibernate.runtime.boundary.cut_writer import CutWriter
 from hibernate.runtime.boundary.cuts import Cuts
 from hibernate.runtime.boundary.gate import Gate
 from hibernate.runtime.boundary.pending import PendingBoundary
@@ -35,7 +37,11 @@ class BoundaryContext:
         self.failure: Exception | None = None  # An error of the runtime's, not of the agent's.
         self.handlers: set[asyncio.Task[Outcome]] = set()
         self.replay = Replay(journal, tracker, self.boundaries)
-        self.cuts = Cuts(gate, journal, tracker, checkpointer, self.boundaries, open_work)
+        self.cancels = cancels = Cancels(self.copy.manifest, tracker, self.boundaries)
+        writer = CutWriter(
+            journal, tracker, checkpointer, self.boundaries, open_work, self.copy, cancels.late
+        )
+        self.cuts = Cuts(gate, journal, tracker, checkpointer, self.boundaries, writer)
         tracker.on_timer = self.replay.note_timer
 
     def start_handler(self, work: Coroutine[Any, Any, Outcome]) -> asyncio.Task[Outcome]:

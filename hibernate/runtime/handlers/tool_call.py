@@ -14,7 +14,8 @@ from typing import Any
 from hibernate.api.error_classification import Verdict, classify_error
 from hibernate.api.tools import NOT_DONE, CurrentCall, ToolRequest, prepend_argument
 from hibernate.capture.exceptions import saveable_error
-from hibernate.capture.stack import context_of_call, swap_for_request
+from hibernate.capture.stack import context_of_call
+from hibernate.capture.swaps import swap_for_request
 from hibernate.errors import (
     BadArgument,
     NeverAwaited,
