@@ -90,8 +90,8 @@ class TaskTree:
         if len(running) + len(done) <= _MOST_UNPARKED or current_dropper():
             return []
         is_wide = len(running) > _PAGE_ROWS
-        waiting = [task for task in running if task.number and (is_wide or not is_about_to_run(task))]
-        groups = (waiting, sorted(done, key=lambda task: task.number))
+        waiting = [task for task in running if task.serial and (is_wide or not is_about_to_run(task))]
+        groups = (waiting, sorted(done, key=lambda task: task.serial))
         return [
             group[start : start + _PAGE_ROWS]
             for group in groups
@@ -101,7 +101,9 @@ class TaskTree:
 
     def park(self, tasks: list[AgentTask]) -> None:
         """Put these tasks on a page, or raise `Foreign`. One that has moved on meanwhile is left out."""
-        tasks = [task for task in tasks if task.page is None and not self._loops_over_modules_iterator(task)]
+        tasks = [
+            task for task in tasks if task.parked_on is None and not self._loops_over_modules_iterator(task)
+        ]
         with self._live.saving():
             try:
                 page = self._page_of(tasks)
@@ -159,8 +161,8 @@ class TaskTree:
         """Have the variables left out that cannot be saved, or raise `Foreign` if one is needed."""
         note_unsaveable_variables(self._live.generator_frames(), self._shared)
         for task in (*tasks, *self._table.failed):
-            if task.failure and why_unsaveable(task.failure, self._shared):
-                task.failure = None
+            if task.for_retry and why_unsaveable(task.for_retry, self._shared):
+                task.for_retry = None
             try:
                 refuse_unsaveable_variables(task.stack()[0], self._shared, ())
             except UnsaveableState as refusal:
@@ -174,7 +176,7 @@ class TaskTree:
         late = late_objects(functions, held_values(frames)) if may_wait else newest_late_objects(functions)
         for task in table.running if late else ():
             try:
-                task.context.run(refuse_late_variables, late.values(), frames[0])
+                task.own_context.run(refuse_late_variables, late.values(), frames[0])
             except UnsaveableState as refusal:
                 raise as_foreign(refusal, where_is(task)) from None
         swap = self._swap(frames, [saved for _, saved in running])
@@ -190,7 +192,7 @@ class TaskTree:
         if not current_dropper():
             return None
         for task in self._table.failed:  # A failure's frames are gone, and with them its variables' marks.
-            task.failure = None
+            task.for_retry = None
         boundaries = [task.progress.boundary for task in tasks if task.progress.boundary]
         requests = [request for one in boundaries for request in (one.request, one.as_begun)]
         saved, contexts = [one for task in tasks for one in task.frames], [task.context for task in tasks]

@@ -45,6 +45,7 @@ class EndedTask(NamedTuple):
     name: str
     is_observed: bool
     failure: Any
+    attributes: dict[str, Any]
 
 
 class LiveValues(Blocks):
@@ -145,7 +146,7 @@ class LiveValues(Blocks):
             self.has_saved_table = True
             return Loaded, ()
         self.was_needed = True
-        if kind is AgentTask and value.table is table:
+        if kind is AgentTask and value.agents_table is table:
             return self._reduce_task(value)
         if kind is CoroutineType:
             return self._reduce_coroutine(value, graph)
@@ -168,7 +169,7 @@ class LiveValues(Blocks):
         if self._is_page:
             return reduce_task(self._table, self._table.name(task))
         return reduce_task(
-            self._table, task.number, None if task.page is not None or not task.done() else ended(task)
+            self._table, task.serial, None if task.parked_on is not None or not task.done() else ended(task)
         )
 
     def _reduce_coroutine(self, coroutine: Any, graph: Graph) -> Reduction:
@@ -201,9 +202,10 @@ class LiveValues(Blocks):
 
 def ended(task: AgentTask) -> EndedTask:
     """Return the saved form of a task that has ended."""
-    task.is_saved = True
-    failure = None if task.is_observed else task.failure
-    return EndedTask(futures.ending_of(task), task.get_name(), task.is_observed, failure)
+    assert task.agents_table is not None
+    task.is_saved, task.saved_at = True, task.agents_table.clock
+    failure = None if task.is_awaited else task.for_retry
+    return EndedTask(futures.ending_of(task), task.get_name(), task.is_observed, failure, task.attributes())
 
 
 def _near(roots: Iterable[object]) -> dict[int, object]:

@@ -32,7 +32,7 @@ class Page:
         used = set(self._parcel.shared)
         self.shared = [value if name in used else None for name, value in _by_name(self.shared).items()]
         self._size, self._fresh = len(rows), (1 << len(rows)) - 1  # A bit for each row.
-        self._rows = {task.number: (number, _watch(task, self)) for number, (task, _) in enumerate(rows)}
+        self._rows = {task.serial: (number, _watch(task, self)) for number, (task, _) in enumerate(rows)}
         self.functions = {frame.function for _, saved in rows for frame in getattr(saved, "frames", ())}
 
     def __len__(self) -> int:
@@ -46,7 +46,7 @@ class Page:
         return [task for _, reference in list(self._rows.values()) if (task := reference()) is not None]
 
     def remove(self, task: AgentTask) -> None:
-        self.forget(task.number)
+        self.forget(task.serial)
 
     def forget(self, number: int) -> None:
         if row := self._rows.pop(number, None):
@@ -73,7 +73,7 @@ def _by_name(shared: list[object]) -> dict[str, object]:
 
 
 def _watch(task: AgentTask, page: Page) -> "weakref.ref[AgentTask]":
-    number, home = task.number, weakref.ref(page)
+    number, home = task.serial, weakref.ref(page)
 
     def forget(_: object) -> None:
         if (found := home()) is not None:
@@ -96,17 +96,21 @@ def shared_by_running(task: AgentTask) -> list[object]:
 
 def shared_by_ended(task: Any) -> list[object]:
     """Return what other code can reach in the outcome of a task that has ended."""
+    attributes = task.attributes().values()
     if task.cancelled():
-        return shared_parts([], [task._cancel_message])
+        return shared_parts([], [task._cancel_message, *attributes])
     if task._exception is not None:  # Its traceback's variables refer to it, and are never saved.
         with contextlib.suppress(RuntimeError):
             traceback.clear_frames(task._exception.__traceback__)
-    return shared_parts([[task._result if task._exception is None else task._exception]], held_twice=True)
+    return shared_parts(
+        [[task._result if task._exception is None else task._exception]], attributes, held_twice=True
+    )
 
 
 def held_beside_variables(saved: SavedTask, *, has_own_cells: bool) -> list[object]:
     """Return the objects in a task's saved form that must stay outside a page, beside those in its locals."""
     loose: list[object] = [frame.function for frame in saved.frames]
+    loose += saved.attributes.values()
     loose += [frame.relay[0] for frame in saved.frames if frame.relay]
     loose += [part for one in saved.observers for part in (one if isinstance(one, tuple) else [one])]
     loose += saved.awaited[1] if type(saved.awaited) is tuple else [saved.awaited]

@@ -222,7 +222,7 @@ def _raise_if_foreign(frame: Frame[Any], variable: Variable, culprit: type | Non
     """Raise `Foreign` if this unsaveable variable is of a kind that the journal can do without."""
     if variable.role == "iterator":
         cause = f"the loop over `{variable.text}` cannot be saved"
-        raise Foreign(position(frame), cause, "Loop over a list instead.")
+        raise Foreign(position(frame), cause, "Loop over a list of values that can be saved.")
     if variable.role == "manager":
         cause = f"`with {variable.text}` cannot be saved"
         raise Foreign(position(frame), cause, _MOVE_BLOCK)

@@ -66,6 +66,7 @@ class SavedTask:
     path: tuple[str, dict[str, int]]
     cancelling: int
     cancels: tuple[int, bool]
+    attributes: dict[str, Any]  # Those that the agent has set on the task.
     steps: ClassVar[tuple[()]] = ()
 
 
@@ -108,6 +109,7 @@ def save_task(task: AgentTask, progress: Progress, live: LiveValues, shared: Sha
         path=(path_of(task) or TaskPath()).saved(),
         cancelling=task.cancelling(),
         cancels=cancels,
+        attributes=task.attributes(),
     )
 
 
@@ -125,7 +127,7 @@ def _in_context(task: AgentTask, frames: list[Frame[Any]]) -> tuple[SavedContext
     def read() -> tuple[SavedContext | None, tuple[int, bool]]:
         return save_context(held_values(frames)), saved_cancels()
 
-    return read() if task is asyncio.current_task() else task.context.run(read)
+    return read() if task is asyncio.current_task() else task.own_context.run(read)
 
 
 def _stands_for_tasks(future: Any) -> bool:
@@ -184,5 +186,5 @@ def why_foreign(task: asyncio.Task[Any], *, is_at_boundary: bool) -> Foreign:
         return kind(where, f"it is in {name}", None)
     if is_users_module(sys.modules.get(module)):
         return kind(where, f"{name} was started by a library", "Await it, or start its task, yourself.")
-    remedy = f"If that package is yours, call hibernate.add_package({package!r})."
+    remedy = f"{_INTO_TOOL} If that package is yours, call hibernate.add_package({package!r})."
     return kind(where, f"it is in {name}, a library's code", _INTO_TOOL if package == "asyncio" else remedy)

@@ -3,6 +3,8 @@
 import asyncio
 import builtins
 import contextlib
+import gc
+import inspect
 import sys
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
@@ -37,6 +39,8 @@ class Stack:
     # Set when the frames are being thrown away. Their clean-up belongs to whoever wakes the agent.
     dropped: type[BaseException] | None = None
     generators: weakref.WeakSet[Any] = field(default_factory=weakref.WeakSet)  # Those that were adopted.
+    # Async generators' frames. If Python collected one in a cycle, it would run its clean-up in any task.
+    unfinished: "set[Frame[Any]]" = field(default_factory=set)
 
     def adopt(self, coroutine: Any) -> Any:
         """Return what to await in place of a native coroutine."""
@@ -143,8 +147,17 @@ class Frame(Step[T]):
 
     def call(self, number: int, awaitable: Any) -> Any:
         """Record that the await with this number is beginning, and return its awaitable."""
-        if type(awaitable) is CoroutineType and self._stack:
-            awaitable = self._stack.adopt(awaitable)
+        if stack := self._stack:
+            if stack.dropped and current_stack.get() is not stack:  # Python is collecting it.
+                if isinstance(awaitable, CoroutineType):
+                    awaitable.close()
+                raise GeneratorExit
+            if type(awaitable) is not CoroutineType and not issubclass(
+                type(awaitable), Step | asyncio.Future
+            ):
+                awaitable = _awaited_by(awaitable)
+            if type(awaitable) is CoroutineType:
+                awaitable = stack.adopt(awaitable)
         self.number, self.awaited = number, awaitable
         return awaitable
 
@@ -243,6 +256,30 @@ def frames_under(awaited: object) -> list[Frame[Any]]:
             return frames
         frames.append(awaited)
         awaited = awaited.awaited
+
+
+def _awaited_by(awaitable: Any) -> Any:
+    """Return the coroutine or the future that an object's `__await__` only passes on to, if it does."""
+    method = getattr(type(awaitable), "__await__", None)
+    if type(method) is not FunctionType or method.__code__.co_flags & inspect.CO_GENERATOR:
+        return awaitable
+    iterator = method(awaitable)
+    if type(iterator).__name__ not in ("coroutine_wrapper", "FutureIter"):
+        return _Iterating(iterator)
+    inner = (one for one in gc.get_referents(iterator) if isinstance(one, CoroutineType | asyncio.Future))
+    target = next(inner, None)
+    is_rewritten = type(target) is CoroutineType and FRAME in target.cr_code.co_freevars
+    return _Iterating(iterator) if target is None or is_rewritten else target
+
+
+class _Iterating:
+    """An awaitable whose `__await__` has been called already."""
+
+    def __init__(self, iterator: Any) -> None:
+        self._iterator = iterator
+
+    def __await__(self) -> Any:
+        return self._iterator
 
 
 class _Probe:

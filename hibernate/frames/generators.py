@@ -210,9 +210,11 @@ class Advance(Relay):
                 message.throw()  # type: ignore[attr-defined]
             if self.frame is None:
                 return None
-        generator.is_running = True
+        frame, unfinished = self.frame, generator.stack.unfinished if generator.stack else set()
+        generator.is_running, marker = True, None
+        unfinished.add(frame)
         try:
-            marker = await _UntilYield(self.frame, message)
+            marker = await _UntilYield(frame, message)
         except BaseException as error:
             generator._end(error)
             if isinstance(error, StopAsyncIteration):
@@ -221,7 +223,9 @@ class Advance(Relay):
                 return None
             raise
         finally:
-            generator.is_running, self.frame, message = False, None, None
+            generator.is_running, self.frame, frame.relay, message = False, None, None, None
+            if marker is None:
+                unfinished.discard(frame)
         if marker is None:
             generator.frame = None
             if self.mode != "close":

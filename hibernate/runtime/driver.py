@@ -94,7 +94,8 @@ class Driver:
         """End the agent's tasks and their handlers, without running the agent's clean-up."""
         if not self._tracker.dropped:
             self.last_stacks = stacks_of(self._tracker, self.main_task)
-            self._tracker.dropped, self._tracker.table.is_dropped = Dropped, True
+            self._tracker.dropped = Dropped
+            self._tracker.table.drop()
             self._cuts.close()
             self._copy.group.cancel()
             self.live.close_unbegun()
@@ -172,7 +173,7 @@ class Driver:
             note_told(outcome.error)
         elif outcome.error:
             self.uncaught.note_raised(pending.slot, outcome.error)
-            if pending.is_in_cut and type(task) is AgentTask and task.number:
+            if pending.is_in_cut and type(task) is AgentTask and task.serial:
                 self._cuts.writer.note_failure(task, pending)
         pending.outcome = None
         if task in self._cancels.late:
@@ -270,7 +271,7 @@ class Driver:
         """Return the stack that leads to this boundary, if that is all that there is to save of the agent."""
         assert self.root is not None
         task, frames = asyncio.current_task(), self.root.chain()
-        own = task.stack()[0] if type(task) is AgentTask and task.number else []
+        own = task.stack()[0] if type(task) is AgentTask and task.serial else []
         for frame in reversed((*frames, *own)):
             if frame.number and not frame.function.is_ours:
                 self._copy.manifest.location = position(frame)

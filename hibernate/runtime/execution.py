@@ -101,7 +101,7 @@ class Execution:
         driver.open_work.note_resuming()
         try:
             if start:
-                driver.root = asyncio.current_task().root = agent(*start.args, **start.kwargs)  # type: ignore[assignment, union-attr]
+                driver.root = asyncio.current_task().outermost = agent(*start.args, **start.kwargs)  # type: ignore[assignment, union-attr]
             outcome = Outcome(await self._work())
             tracker.refuse_forgotten_calls()
         except BaseException as error:
@@ -117,7 +117,7 @@ class Execution:
         if self.context.journal.unclaimed and not tracker.dropped:
             driver.stop_for(driver.drift(None))
         elif not tracker.dropped:
-            self.outcome = outcome
+            self.outcome, tracker.table.has_ended = outcome, True
 
     async def _work(self) -> Any:
         root = self.driver.root

@@ -176,7 +176,7 @@ class _Fitting:
             else:
                 continue
             del objects[key]
-        return Restored(sorted(tasks, key=lambda one: one.task.number), self._loaded, cut)
+        return Restored(sorted(tasks, key=lambda one: one.task.serial), self._loaded, cut)
 
     def _generators(self) -> None:
         for generator, saved in self._loaded.objects.values():

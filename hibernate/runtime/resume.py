@@ -40,6 +40,7 @@ class Resumption:
         self._observed: list[tuple[Any, list[Any]]] = []  # Each pending future, with its saved observers.
         self._as_agent = copy_context()  # The callbacks that are added in it count as the agent's.
         base(self._as_agent)
+        self._tracker.base_context = self._as_agent.copy()
         self._ended: list[tuple[Any, EndedTask]] = []
         self._is_as_saved = all(one.locks is None for one in restored.tasks)
 
@@ -52,13 +53,14 @@ class Resumption:
         tracker.table.count = max([0, *self._restored.loaded.tasks]) + 1
         if cut:
             tracker.table.count, tracker.deadlines.count, tracker.table.clock = cut.counts
+            tracker.table.saved_at = tracker.table.clock
             self._journal.keys.restore(*cut.keys)
             self._context.cuts.is_resuming = True
         tracker.deadlines.starts_again = self._starts_again
         for value, saved in self._restored.loaded.objects.values():
             self._revive(value, saved)
         for one in sorted(tasks, key=lambda one: one.saved.ran_at if one.saved else 0):
-            self._start(one, one.root if one.task.number else run_main())
+            self._start(one, one.root if one.task.serial else run_main())
         for future, observers in self._observed:
             futures.add_observers(future, observers)
         if cut or self._ended:
@@ -87,17 +89,19 @@ class Resumption:
         asyncio.Task.__init__(
             task, _end_as(saved.ending), loop=self._tracker.loop, name=saved.name, context=Context()
         )
-        task.table, task.is_saved, task.failure = self._tracker.table, True, saved.failure
+        task.agents_table, task.is_saved, task.for_retry = self._tracker.table, True, saved.failure
+        task.saved_at = self._tracker.table.clock
+        task.restore_attributes(saved.attributes)
         self._ended.append((task, saved))
         if saved.failure:
             self._tracker.table.failed.add(task)
 
     def _start(self, restored: RestoredTask, coroutine: Any) -> None:
         task, saved, frames = restored.task, restored.saved, frames_under(restored.root)
-        blank = self._restored.loaded.contexts.get(task.number)
+        blank = self._restored.loaded.contexts.get(task.serial)
         context = new_context(saved.context if saved else frames[0].context if frames else None, blank)
         self._base(context)
-        task.root, task.is_saved = restored.root, True
+        task.outermost, task.is_saved = restored.root, True
         name = saved.name if saved else None
         self._tracker.loop.create_task(coroutine, context=context, restored=task, name=name)  # type: ignore[call-arg]
         set_path(task, self._journal.main_task.restored(*saved.path) if saved else self._journal.main_task)
@@ -111,10 +115,11 @@ class Resumption:
         assert cut is not None
         # A rollback does not bring back a cancel that the agent has since dealt with.
         is_dealt_with = self._manifest.cancels_raised > cut.cancels_raised
-        task.context.run(
+        task.own_context.run(
             restore_cancels, self._manifest.cancels_raised if is_dealt_with else seen, is_clean_up
         )
         task.cancels_before = saved.cancelling
+        task.restore_attributes(saved.attributes)
         self._journal.keys.restore_for(saved.path[0], saved.progress.key_counts)
         if saved.progress.is_cancelled_late is not None:
             self._context.cancels.late[task] = saved.progress.is_cancelled_late
@@ -145,6 +150,7 @@ class Resumption:
         for task, saved in ended:
             task._cancel_message, task.is_observed = saved.ending.message, saved.is_observed
             self._tracker.table.name(task)  # So it can be parked before the next cut.
+            self._tracker.table.note_error(task)
             if saved.is_observed:
                 task._log_traceback = False
         for future, _ in observed:

@@ -108,7 +108,7 @@ class Supervisor:
                 pending.blocked_by or not (pending.has_effect or pending.ended) for pending in boundaries
             )
         newest = next(reversed(deadlines.live.values()), None)
-        if newest and not newest.is_saved and (self._manifest.winding_down or not self._is_soon(newest)):
+        if self._manifest.winding_down or (newest and not newest.is_saved and not self._is_soon(newest)):
             return True
         return all(pending.is_waiting for pending in boundaries) and not self._is_deadline_soon()
 

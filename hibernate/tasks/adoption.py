@@ -11,6 +11,7 @@ import opcode
 import sys
 from collections import deque
 from collections.abc import Callable, Collection
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from types import AsyncGeneratorType, CodeType, CoroutineType, FunctionType, GeneratorType
 from typing import Any
@@ -25,6 +26,7 @@ from hibernate.frames import (
     Generator,
     Step,
     adopt,
+    current_stack,
     function_of,
     markers,
 )
@@ -35,7 +37,7 @@ from hibernate.snapshot.module_parts import is_users_module
 from hibernate.snapshot.modules import users_packages
 from hibernate.tasks import twins
 from hibernate.tasks.task import AgentTask, Leaf
-from hibernate.tasks.tracker import TaskTracker, framework_modules, outside_agent
+from hibernate.tasks.tracker import TaskTracker, framework_modules
 from hibernate.tasks.turns import Turns
 from hibernate.tasks.waits import BLOCKING, AsCompleted, Blocked, NextTurn, Sleep, Wait
 
@@ -99,7 +101,8 @@ class AdoptingTracker(TaskTracker):
     def close_later(self, generator: Any) -> bool:
         if self.loop.is_closed():
             return False
-        context = outside_agent() if self.dropped else None
+        # Python may collect it in any context. In its own agent's, a dropped one can begin no boundary.
+        context = copy_context() if current_stack.get() is self else self.base_context.copy()
 
         def close() -> None:
             if generator.needs_closing():
@@ -176,7 +179,7 @@ def _take_over(native: Any) -> Any:
     """Return the twin of what `as_completed` has just returned, from Python 3.13 on."""
     if native._todo_left != len(native._todo):
         return native
-    timer, futures = native._timeout_handle, sorted(native._todo, key=lambda one: getattr(one, "number", 0))
+    timer, futures = native._timeout_handle, sorted(native._todo, key=lambda one: getattr(one, "serial", 0))
     for future in futures:
         future.remove_done_callback(native._handle_completion)
     native._todo.clear()

@@ -34,12 +34,12 @@ def by_number(table: TaskTable, futures: Sequence[Any]) -> object:
         return list(futures)
     runs: list[Any] = []  # Ranges of tasks' numbers, and other futures.
     for future in futures:
-        if type(future) is not AgentTask or future.table is not table:
+        if type(future) is not AgentTask or future.agents_table is not table:
             runs.append(future)
         elif runs and type(runs[-1]) is range and runs[-1].stop == table.name(future):
-            runs[-1] = range(runs[-1].start, future.number + 1)
+            runs[-1] = range(runs[-1].start, future.serial + 1)
         else:
-            runs.append(range(table.name(future), future.number + 1))
+            runs.append(range(table.name(future), future.serial + 1))
     return _Runs(table, runs)
 
 
@@ -66,7 +66,7 @@ def _loaded(table: object) -> Loaded:
 def _task(table: object, number: int) -> AgentTask:
     if (task := (tasks := _loaded(table).tasks).get(number)) is None:
         task = tasks[number] = AgentTask.__new__(AgentTask)
-        task.number = number
+        task.serial = number
     return task
 
 

@@ -110,13 +110,15 @@ class AgentLoop(asyncio.SelectorEventLoop):
 
 def _start(task: AgentTask, coroutine: Any, table: TaskTable, *, is_new: bool, **options: Any) -> None:
     asyncio.Task.__init__(task, coroutine, **options)
-    task.table, task.context = table, options["context"]
+    task.agents_table, task.own_context = table, options["context"]
     if is_new:
-        task.number, task.root = table.count, coroutine
+        task.serial, task.outermost = table.count, coroutine
         table.count += 1
     table.add(task)
-    if own := task.context.get(task_context):
-        task.context.run(task_context.set, own.for_task(task.context, (context_of, (table, task.number))))
+    if own := task.own_context.get(task_context):
+        task.own_context.run(
+            task_context.set, own.for_task(task.own_context, (context_of, (table, task.serial)))
+        )
 
 
 def _is_a_librarys(callback: Any) -> bool:

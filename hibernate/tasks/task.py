@@ -1,6 +1,7 @@
 """The tasks that can be saved, the table of one agent's tasks, and the waits at which they rest."""
 
 import asyncio
+import sys
 import weakref
 from collections.abc import Callable, Generator
 from contextvars import Context
@@ -34,20 +35,23 @@ class AgentTask(asyncio.Task[Any]):
     """A task whose stack may be saved.
 
     A *parked* task has a saved form that later snapshots use as it is. All that could change that form, or
-    hand out the task's result, unparks it first.
+    hand out the task's result, unparks it first. Its fields have names that a program is unlikely to set.
     """
 
-    table: "TaskTable | None" = None  # None while it is only loaded.
-    number = 0  # The agent's main task is 0.
-    root: Any = None  # Its outermost awaitable, until it ends.
-    context: Context
+    agents_table: "TaskTable | None" = None  # None while it is only loaded.
+    serial = 0  # The agent's main task is 0.
+    outermost: Any = None  # Its outermost awaitable, until it ends.
+    own_context: Context
     ran_at = 0  # The table's clock at its last step. Waiters are in line in this order.
-    page: Page | None = None
+    parked_on: Page | None = None
     is_saved = False  # A snapshot has had it.
     is_named = False  # A snapshot knows it only by its number, so it is saved for as long as it exists.
     is_observed = False  # Its result or its exception has been asked for.
-    failure: Any = None  # How to make a boundary again, whose error ended the task.
+    is_awaited = False  # Its end has been waited for. Only then can the agent wait for a retry of it.
+    saved_at = -1  # The table's clock when its end was last saved.
+    for_retry: Any = None  # How to make a boundary again, whose error ended the task.
     cancels_before = 0  # Those that it was sent in earlier wakes, and has not taken back.
+    _given_names: frozenset[str] = frozenset()
     _log_traceback: bool
     _callbacks: Any
     _exception: ClassVar[Any]
@@ -55,38 +59,62 @@ class AgentTask(asyncio.Task[Any]):
 
     def stack(self) -> tuple[list[Frame[Any]], Any]:
         """Return its frames, outermost first, and what the last of them awaits."""
-        frames = frames_under(self.root)
-        return frames, frames[-1].awaited if frames else self.root
+        frames = frames_under(self.outermost)
+        return frames, frames[-1].awaited if frames else self.outermost
 
     def leaf(self) -> Leaf | None:
         awaited = self.stack()[1]
         return awaited if issubclass(type(awaited), Leaf) else None
 
     def unpark(self) -> None:
-        if self.page is not None and self.table:
-            self.page.remove(self)
-            self.page = None
-            self.table.add(self)
+        if self.parked_on is not None and self.agents_table:
+            self.parked_on.remove(self)
+            self.parked_on = None
+            self.agents_table.add(self)
 
-    def _observe(self) -> None:
-        if self.done() and self.table:
+    def __setattr__(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+        if name not in _OWN_FIELDS:
+            self.unpark()
+            self._given_names |= {name}
+
+    def attributes(self) -> dict[str, Any]:
+        """Return those that the agent's code has set on it."""
+        return {name: getattr(self, name) for name in sorted(self._given_names) if hasattr(self, name)}
+
+    def restore_attributes(self, saved: dict[str, Any]) -> None:
+        for name, value in saved.items():
+            setattr(self, name, value)
+
+    def note_awaited(self) -> None:
+        """Note that a wait for it has ended. After the next snapshot, the agent has acted on its failure."""
+        if self.done() and self.agents_table:
+            self.is_awaited = True
+            if self.for_retry:
+                self.unpark()
+                self.agents_table.failed_and_observed.add(self)
+
+    def _observe(self, *, is_awaiting: bool) -> None:
+        if self.done():
             self.unpark()
             self.is_observed = True
-            if self.failure:
-                self.table.failed_and_observed.add(self)
+            if is_awaiting:
+                self.note_awaited()
+            elif not self.is_awaited:
+                self.for_retry = None
 
     def __await__(self) -> Generator[Any, None, Any]:
-        self._observe()
+        self._observe(is_awaiting=True)
         return super().__await__()
 
     __iter__ = __await__
 
     def result(self) -> Any:
-        self._observe()
+        self._observe(is_awaiting=_is_called_by_asyncio())
         return super().result()
 
     def exception(self) -> BaseException | None:
-        self._observe()
+        self._observe(is_awaiting=_is_called_by_asyncio())
         return super().exception()
 
     def add_done_callback(self, callback: Callable[..., object], /, **options: Any) -> None:
@@ -117,11 +145,26 @@ class AgentTask(asyncio.Task[Any]):
             self.cancels_before = max(self.cancels_before - 1, 0)
         return self.cancelling()
 
-    def __del__(self) -> None:
-        if self.table:
-            if self.is_saved and self.table.is_dropped:  # A later wake may yet ask for its exception.
-                self._log_traceback = False
+    def report_error_unless_saved(self, table: "TaskTable") -> None:
+        """Log an error that nothing has asked for, unless a wake will have this task and may yet ask."""
+        has_run_on = self.is_saved and self.ran_at > table.saved_at
+        is_in_snapshot = has_run_on or self.parked_on or self.saved_at >= table.saved_at
+        if table.has_ended or not is_in_snapshot:
             super().__del__()
+        self._log_traceback = False
+
+    def __del__(self) -> None:
+        if self.agents_table and not (self.is_saved and self.agents_table.is_dropped):
+            super().__del__()
+
+
+_OWN_FIELDS = frozenset((*vars(AgentTask), *AgentTask.__annotations__, "_cancel_message"))
+
+
+def _is_called_by_asyncio() -> bool:
+    """Tell whether the caller's caller is asyncio or a twin, such as a `gather` or a task that wakes."""
+    caller = sys._getframe(1).f_back
+    return caller is None or str(caller.f_globals.get("__name__")).startswith(("asyncio.", "hibernate."))
 
 
 class TaskTable:
@@ -130,43 +173,56 @@ class TaskTable:
     def __init__(self) -> None:
         self.count = 0  # The next task's number.
         self.clock = 0  # It rises whenever the agent's code runs.
-        self.is_dropped = False
+        self.saved_at = 0  # The clock at the latest snapshot.
+        self.is_dropped = self.has_ended = False
         self.running: dict[AgentTask, None] = {}  # This and the next have only those that are not parked.
         self.named_and_ended: weakref.WeakSet[AgentTask] = weakref.WeakSet()
         self.failed: weakref.WeakSet[AgentTask] = weakref.WeakSet()  # Those with a failure, unless parked.
         self.failed_and_observed: set[AgentTask] = set()  # Since the latest snapshot.
+        self._raised: weakref.WeakSet[AgentTask] = weakref.WeakSet()
+
+    def drop(self) -> None:
+        """Note that the agent is leaving this process."""
+        self.is_dropped = True
+        for task in list(self._raised):
+            task.report_error_unless_saved(self)
+
+    def note_error(self, task: AgentTask) -> None:
+        if task._exception is not None:
+            self._raised.add(task)
 
     def add(self, task: AgentTask) -> None:
         if not task.done():
             self.running[task] = None
         elif task.is_named:
             self.named_and_ended.add(task)
-        if task.failure:
+        if task.for_retry:
             self.failed.add(task)
 
     def park(self, task: AgentTask, page: Page) -> None:
-        task.page = page
+        task.parked_on = page
         self.running.pop(task, None)
         self.named_and_ended.discard(task)
         self.failed.discard(task)
 
     def has_failure_to_keep(self) -> bool:
         """Tell whether a retry may yet have to bring a failed task back, which only a cut can."""
-        return bool(self.failed) and any(task.failure and not task.is_observed for task in self.failed)
+        return bool(self.failed) and any(task.for_retry and not task.is_awaited for task in self.failed)
 
     def name(self, task: AgentTask) -> int:
         """Return the task's number, and keep saving the task for whatever refers to it by that."""
         if not task.is_named:
             task.is_named = True
-            if task.done() and task.page is None:
+            if task.done() and task.parked_on is None:
                 self.named_and_ended.add(task)
-        return task.number
+        return task.serial
 
     def note_end(self, task: AgentTask) -> None:
         """Let go of a task that has ended, and of its variables."""
         self.running.pop(task, None)
         self.add(task)
-        if task.number and not self.is_dropped:
-            for frame in frames_under(task.root)[:1]:
+        self.note_error(task)
+        if task.serial and not self.is_dropped:
+            for frame in frames_under(task.outermost)[:1]:
                 frame.cells, frame.awaited = {}, None
-            task.root = None
+            task.outermost = None

@@ -49,6 +49,7 @@ class TaskTracker(Stack):
     turns: Turns = field(kw_only=True)
     deadlines: Timers = field(kw_only=True)  # Of sleeps and timeouts. Any other timer is in `timers`.
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
+    base_context: contextvars.Context = field(default_factory=contextvars.Context)  # Of any of its tasks.
     foreign_tasks: set[asyncio.Task[Any]] = field(default_factory=set)  # Those that can never be saved.
     own_timers: set[object] = field(default_factory=set)  # The keys of those that are no library's.
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)

@@ -177,6 +177,9 @@ class Wait(_Timed):
                 if not future.done():
                     future.remove_done_callback(self.note_done)
         done = {future for future in self._futures if future.done()}
+        for future in done:
+            if type(future) is AgentTask:
+                future.note_awaited()
         return done, set(self._futures) - done
 
     def note_done(self, future: asyncio.Future[Any]) -> None:
@@ -286,6 +289,8 @@ class NextEnded(Leaf):
     async def begin(self) -> Any:
         source, gives_result = self._arguments
         future = await source.next_ended()
+        if type(future) is AgentTask:
+            future.note_awaited()
         return future.result() if gives_result else future
 
     def saved(self, table: TaskTable) -> tuple[Any, ...]:

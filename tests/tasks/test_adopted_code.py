@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import functools
+import gc
 import re
 import threading
 import uuid
@@ -126,7 +127,21 @@ async def in_manager():
     return ticket
 
 
+class Job:
+    def __init__(self, is_task):
+        self.is_task = is_task
+
+    def __await__(self):
+        return (asyncio.create_task(work()) if self.is_task else work()).__await__()
+
+
+async def awaits_a_job(is_task):
+    return await Job(is_task)
+
+
 CALLS = {
+    "__await__ of a call": functools.partial(awaits_a_job, False),
+    "__await__ of a task": functools.partial(awaits_a_job, True),
     "function": work,
     "decorated": decorated,
     "without wraps": without_wraps,
@@ -187,6 +202,110 @@ def test_no_clean_up_runs_because_the_agent_left_memory(start):
 
     start(main).result()
     assert LINES == ["taken", 1, 2, "closed", "given up", "finally"]
+
+
+async def rows(lock):
+    async with lock:
+        try:
+            for number in range(5):
+                yield await ship(number)
+        finally:
+            await ship("released")
+
+
+@pytest.fixture
+def no_collections():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def test_a_generator_that_a_loop_leaves_is_closed_at_once(start, no_collections):
+    @agent
+    async def main():
+        async for _ in rows(lock := asyncio.Lock()):
+            break
+        async with lock:
+            await sleep(DAY)
+            await ship("end")
+
+    start(main).result()
+    assert MADE == [0, "released", "end"]
+
+
+@pytest.mark.parametrize("is_collected_early", [False, True])
+def test_a_generator_in_a_cycle_makes_no_call_outside_its_agent(start, no_collections, is_collected_early):
+    @hibernate.tool
+    async def release():
+        MADE.append(hibernate.current_call().agent_id)
+
+    async def holds(box):
+        try:
+            yield await echo(None)
+        finally:
+            await release()
+
+    @agent
+    async def main():
+        box = []
+        box.append(holds(box))
+        await anext(box[0])
+        del box
+        if is_collected_early:
+            gc.collect()
+        await sleep(DAY)
+
+    (case := start(main)).result()
+    gc.collect()
+    assert MADE in ([], [case.id])
+
+
+@pytest.mark.parametrize("count", [1, 80])
+def test_a_task_keeps_the_attributes_that_the_agent_gave_it(start, count):
+    @agent
+    async def main():
+        tasks = [asyncio.create_task(asyncio.sleep(DAY * (1 + number % 2))) for number in range(count)]
+        await echo(None)
+        for number, task in enumerate(tasks):
+            task.number, task.context = number, tasks
+        await sleep(3 * DAY)
+        await sleep(DAY)
+        return [task.number for task in tasks if task.context is tasks]
+
+    assert start(main).result() == list(range(count))
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+@pytest.mark.parametrize("in_tool", [False, True])
+def test_an_error_that_nothing_asks_for_is_logged_once(start, caplog, is_kept, in_tool):
+    @hibernate.tool(effect="read")
+    async def look():
+        return {}["missing"] if in_tool else None
+
+    async def background():
+        await sleep(DAY)
+        (await look())["missing"]
+
+    @agent
+    async def main():
+        kept = [asyncio.create_task(background())][:is_kept]
+        for _ in range(3):
+            await sleep(DAY * 2)
+        return len(kept)
+
+    start(main).result()
+    assert caplog.text.count("nothing awaited it") + caplog.text.count("never retrieved") == 1
+
+
+def test_polling_a_task_without_a_pause_lets_it_run(start):
+    @agent
+    async def main():
+        task = asyncio.create_task(ship(1))
+        while not task.done():
+            await asyncio.sleep(0)
+        return task.result()
+
+    assert start(main).result() == 1
 
 
 CUSTOMER = contextvars.ContextVar("customer")

@@ -68,6 +68,18 @@ def test_a_cancel_ends_a_wait_that_is_no_boundary(hibernate_env, start, wait):
     assert (case.status().state, MADE) == ("cancelled", ["it cleaned up"])
 
 
+def test_a_cancel_ends_a_sleep_that_is_nearly_over(hibernate_env, start):
+    @agent
+    async def main():
+        await asyncio.sleep(3600)
+
+    case = start(main)
+    hibernate_env.advance(3590)
+    case.cancel()
+    hibernate_env.run_until_idle()
+    assert case.status().state == "cancelled"
+
+
 def test_a_cancel_closes_a_generator_that_a_local_holds(hibernate_env, start):
     async def seats():
         try:
@@ -220,6 +232,26 @@ def test_a_retry_makes_only_the_failed_call_again(hibernate_env, start, flaky, w
         case.retry()
     assert case.result() == ["a", "b", "c"] == LINES
     assert sorted(MADE) == ["a", "a first", "b", "b first", "c", "c first"]
+
+
+@pytest.mark.parametrize("way", ["wait", "sleep", "wait and call"])
+def test_a_retry_never_takes_back_an_end_that_the_agent_has_acted_on(hibernate_env, start, flaky, way):
+    @agent
+    async def main():
+        task = asyncio.create_task(flaky("b"))
+        await (sleep(60) if way == "sleep" else asyncio.wait([task]))
+        if way == "wait and call":
+            await ship("audited")
+        return task.result() if task.done() else "not done"
+
+    case = start(main)
+    hibernate_env.advance(DAY)
+    case.retry()
+    hibernate_env.advance(DAY)
+    if way == "wait":
+        assert case.result() == "b"
+    else:
+        assert case.status().reason == "ConnectionRefusedError" and "b" not in MADE
 
 
 @agent

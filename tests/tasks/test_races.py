@@ -1,4 +1,4 @@
-"""A `receive` that loses a race and is cancelled leaves its signal in the inbox."""
+"""Boundaries that race keep asyncio's order, and a `receive` that loses leaves its signal in the inbox."""
 
 import asyncio
 
@@ -57,3 +57,19 @@ def test_no_signal_is_lost_or_given_twice(hibernate_env, monkeypatch, dies_after
 def test_nor_on_a_real_redis(site):
     send_all(site.client.start(races, 12, id="x"), 12)
     assert hibernate.run(races, 12, id="x") == list(range(12))
+
+
+@pytest.mark.quick
+def test_gathered_effects_begin_in_the_order_of_their_calls(site):
+    begun = []
+
+    @hibernate.tool
+    async def post(number):
+        begun.append(number)
+
+    @agent
+    async def main():
+        await asyncio.gather(*map(post, range(20)))
+
+    hibernate.run(main)
+    assert begun == list(range(20))

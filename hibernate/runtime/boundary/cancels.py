@@ -37,7 +37,7 @@ class Cancels:
             told = [task for task, _ in leaves]
         for task in (task for task in told if not task._fut_waiter.done()):
             (cancelled := Cancelled()).number = cancels
-            task.context.run(note_told, cancelled)
+            task.own_context.run(note_told, cancelled)
             task._fut_waiter.set_exception(cancelled)
 
     def is_spared(self, pending: PendingBoundary) -> bool:

@@ -95,7 +95,9 @@ class CutWriter:
         except Foreign:
             return
         saved.observers = []
-        task.failure = Failure(saved, {pending.slot: call.model_dump_json().encode() if call else b""}, locks)
+        task.for_retry = Failure(
+            saved, {pending.slot: call.model_dump_json().encode() if call else b""}, locks
+        )
 
     async def park(self, is_at_rest: Callable[[], bool], *, is_leaving: bool) -> None:
         """Park the tasks of a large agent, a few at a time, so that other agents are not kept waiting."""
@@ -119,8 +121,8 @@ class CutWriter:
                 task.unpark()  # type: ignore[attr-defined]
             if pending.values and pending.values.by_agent:
                 task.unpark()  # type: ignore[attr-defined]
-        main = next(task for task in self._table.running if not task.number)
-        cancels_raised = main.context.get(cancels_seen, 0)
+        main = next(task for task in self._table.running if not task.serial)
+        cancels_raised = main.own_context.get(cancels_seen, 0)
 
         def make(*tasks: Any) -> Cut:
             self._refuse_foreign_futures()
@@ -147,7 +149,7 @@ class CutWriter:
         self._checkpointer.forget_names()
         for task, pending in self._boundaries.items():
             if pending.watch and (not pending.is_in_cut or not pending.begun or pending.values):
-                pending.watch = task.context.run(self._checkpointer.watch, pending.request)  # type: ignore[attr-defined]
+                pending.watch = task.own_context.run(self._checkpointer.watch, pending.request)  # type: ignore[attr-defined]
                 if pending.values and pending.watch:
                     pending.values.follow(pending.watch)
             if pending.fingerprint:
@@ -179,10 +181,10 @@ class CutWriter:
         for frame in (*frames, *self._live.frames_met):
             frame.saved_number = frame.number
         for task in self._table.failed_and_observed:
-            task.failure = None
+            task.for_retry = None
         for collection in (self._unconfirmed, self._live.frames_met, self._table.failed_and_observed):
             collection.clear()
-        self._obstacle = None
+        self._obstacle, self._table.saved_at = None, self._table.clock
         self.on_snapshot()
         if self._copy.manifest.journal_cause:
             self._copy.manifest.journal_cause = None

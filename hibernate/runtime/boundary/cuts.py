@@ -216,7 +216,7 @@ class Cuts:
     def _take(self, *, is_leaving: bool) -> None:
         self.writer.write(may_wait=is_leaving or any(may_wait(pending.request) for pending in self._held))
         self.on_cut()
-        if self._copy.host.leaves_at_every_snapshot and self._held:
+        if self._copy.host.leaves_at_every_snapshot and self._held and self._tracker.turns.is_quiet:
             is_in_call = any(one.begun and not one.blocked_by for one in self._boundaries.values())
             self._gate.halted |= len(self._tracker.tasks) <= _MOST_TASKS_RELOADED and not is_in_call
 

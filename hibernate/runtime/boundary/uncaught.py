@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from hibernate.model.manifest import Call, Manifest, Wait
-from hibernate.tasks.task import TaskTable
+from hibernate.tasks.task import AgentTask, TaskTable
 
 
 class Uncaught:
@@ -56,10 +56,11 @@ class Uncaught:
         the error cut short keep their approvals and, if the agent `goes_on`, their timers.
         """
         manifest, causes = self._manifest, _behind(error, any_link=False)
-        slots = [slot for slot, (raised, _) in self._errors.items() if id(raised) in causes]
+        errors = self._errors.items()
+        slots = [slot for slot, (raised, task) in errors if id(raised) in causes and _can_be_waited_for(task)]
         for task in self._table.failed_and_observed:
-            if task.failure and id(task._exception) in causes:
-                for slot, call in task.failure.calls.items():
+            if task.for_retry and id(task._exception) in causes:
+                for slot, call in task.for_retry.calls.items():
                     manifest.raised.setdefault(slot, Call.model_validate_json(call) if call else None)
                     slots.append(slot)
         if not slots and any(isinstance(link, TimeoutError) for link in causes.values()):
@@ -79,6 +80,11 @@ class Uncaught:
         if task is None or not task.done() or task.cancelled():
             return False
         return id(error) in _behind(task.exception(), any_link=False)
+
+
+def _can_be_waited_for(task: asyncio.Task[Any] | None) -> bool:
+    """Tell whether the agent would wait for this task's retry, and not just ask it for its result."""
+    return type(task) is not AgentTask or task.is_awaited or not task.is_observed
 
 
 def _behind(error: BaseException | None, *, any_link: bool) -> dict[int, BaseException]:

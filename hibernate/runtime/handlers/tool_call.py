@@ -238,9 +238,10 @@ class ToolCall:
             return lambda: True
         # Two clocks, since the steady one stands still while some machines are suspended.
         steady, wall = time.monotonic() + window, time.time() + window
-        self._call.begin_by_ms = await self._host.now_ms() + round(window * 1000)
-        await self._copy.flush()
-        await self._copy.check_lease()
+        async with self._copy.intents.block():
+            self._call.begin_by_ms = await self._host.now_ms() + round(window * 1000)
+            await self._copy.flush()
+            await self._copy.check_lease()
         return lambda: time.monotonic() < steady and time.time() < wall
 
     async def _run_observed(

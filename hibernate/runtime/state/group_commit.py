@@ -1,7 +1,8 @@
 """Let the boundaries of many tasks share one commit, since each commit has every open call and wait."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from hibernate.tasks.idling import idling
 
@@ -49,3 +50,20 @@ class GroupCommit:
             await self._commit()
         finally:
             self._ended_at = loop.time()
+
+
+class InOrder:
+    """Lets blocks that run at once end in the order in which they began."""
+
+    def __init__(self) -> None:
+        self._last: asyncio.Event | None = None
+
+    @contextlib.asynccontextmanager
+    async def block(self) -> AsyncIterator[None]:
+        earlier, self._last = self._last, (ended := asyncio.Event())
+        try:
+            yield
+            if earlier:
+                await earlier.wait()
+        finally:
+            ended.set()

@@ -13,7 +13,7 @@ from hibernate.errors import CorruptState, RedisFull, RedisUnavailable
 from hibernate.model.manifest import ENDED, Manifest, Version
 from hibernate.runtime.process.host import Host, backoff
 from hibernate.runtime.process.leases import Lease, LeaseLost
-from hibernate.runtime.state.group_commit import GroupCommit
+from hibernate.runtime.state.group_commit import GroupCommit, InOrder
 from hibernate.runtime.state.redis_copy import RedisCopy
 from hibernate.snapshot.chunks import number_of
 from hibernate.snapshot.parcels import Parcel, bundle, open_single
@@ -63,6 +63,7 @@ class WorkingCopy:
         self._unfinished: tuple[Flush, int] | None = None  # With its version.
         self._flush_lock = asyncio.Lock()
         self.group = GroupCommit(self._commit_now, self._count_open)
+        self.intents = InOrder()  # So that effects begin in the order of their calls.
         self.has_many_tasks: Callable[[], bool] = lambda: False  # If so, its boundaries share commits.
         self.passing_on = asyncio.Lock()  # Held while a cancel is sent to the agent's children.
         # The last holder did not let go, and may be only frozen.

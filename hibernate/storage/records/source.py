@@ -48,19 +48,19 @@ class TaskStack(NamedTuple):
 
 def stacks_of(tracker: TaskTracker, main: object) -> list[TaskStack]:
     """Return the stack of an agent's main task, and then those of its others, oldest first."""
-    if not isinstance(main, AgentTask) or main.root is None:
+    if not isinstance(main, AgentTask) or main.outermost is None:
         return []
     others = [
         task for task in tracker.tasks if type(task) is AgentTask and task is not main and not task.done()
     ]
-    others.sort(key=lambda task: task.number)
+    others.sort(key=lambda task: task.serial)
     return [TaskStack(_name_of(task), task.stack()[0]) for task in (main, *others)]
 
 
 def _name_of(task: AgentTask) -> str:
     """Return the name that the agent gave a task. asyncio's own differs from process to process."""
     name = task.get_name()
-    return f"task {task.number}" if name.removeprefix("Task-").isdigit() else name
+    return f"task {task.serial}" if name.removeprefix("Task-").isdigit() else name
 
 
 class _Place(NamedTuple):
