@@ -140,9 +140,9 @@ _ROWS: Iterable[Iterable[tuple[Name, Name]]] = (
     _row("tasks.timers", "SavedTimer"),
     _row(
         "tasks.twins",
-        "_take_back acquire call_within callback__aexit__ close_stack closing__aexit__ enter_generator "
-        "enter_on_stack generator__aexit__ stack__aexit__ task_group__aexit__ wait_for wait_for_predicate "
-        "wait_for_task wait_on_condition",
+        "_take_back acquire call_again call_within callback__aexit__ close_stack closing__aexit__ "
+        "enter_generator enter_on_stack generator__aexit__ stack__aexit__ task_group__aexit__ wait_for "
+        "wait_for_predicate wait_for_task wait_on_condition",
     ),
     _row("tasks.waits", "AsCompleted Blocked Emptied NextEnded NextTurn Notified Sleep Wait"),
     # What pickles call to make a value again.

@@ -75,9 +75,13 @@ class AdoptingTracker(TaskTracker):
         return twin
 
     def as_frame(self, coroutine: Any) -> Frame[Any] | None:
-        """Return the frame that would take the place of a coroutine of the user's that has not begun."""
-        has_begun = coroutine.cr_suspended or coroutine.cr_running
-        return None if has_begun else self._frame_for(coroutine, coroutine.cr_frame)
+        """Return the frame that would take the place of a coroutine that has not begun."""
+        if coroutine.cr_suspended or coroutine.cr_running:
+            return None
+        if name := _CALLS_BY_CODE.get(coroutine.cr_code):
+            arguments = {"name": name, "arguments": dict(coroutine.cr_frame.f_locals)}
+            return Frame(adopt(twins.call_again), arguments)  # type: ignore[arg-type]
+        return self._frame_for(coroutine, coroutine.cr_frame)
 
     def adopt_for_task(self, coroutine: Any) -> Any:
         creator = asyncio.current_task(self.loop)
@@ -266,6 +270,7 @@ _BY_FUNCTION: dict[Any, Callable[[Arguments], Any]] = {
     _Stack.__aexit__: lambda given: twins.stack__aexit__(given["self"], given["exc_details"][1]),
     _Stack.aclose: lambda given: twins.close_stack(given["self"]),
 }
+_CALLS_BY_CODE = {function.__code__: name for name, function in twins.CALLS.items()}
 _TWINS = {function.__code__: twin for function, twin in _BY_FUNCTION.items()} | {
     _inner_code(contextlib.AsyncContextDecorator.__call__): _call_within,
     _inner_code(_Stack._create_async_cb_wrapper): lambda given: twins.callback__aexit__(

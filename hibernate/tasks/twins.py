@@ -10,11 +10,24 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from hibernate.tasks.waits import Emptied, Notified, Wait
+from hibernate.tasks.waits import BLOCKING, Emptied, Notified, Wait
 
 _ALL = asyncio.ALL_COMPLETED
 # From this version on, a task group and a condition pass on a cancellation that they would have lost.
 _KEEPS_CANCELLATIONS = sys.version_info >= (3, 13)
+# The calls that can be saved before anything has awaited them, by the name that a snapshot stores.
+CALLS: dict[str, Any] = BLOCKING | {
+    "sleep": asyncio.sleep,
+    "wait": asyncio.wait,
+    "wait_for": asyncio.wait_for,
+    "Condition.wait": asyncio.Condition.wait,
+    "Condition.wait_for": asyncio.Condition.wait_for,
+}
+
+
+async def call_again(name: str, arguments: dict[str, Any]) -> Any:
+    """Stand for a call of asyncio's that was saved before it began."""
+    return await CALLS[name](**arguments)
 
 
 async def wait_for(awaitable: Any, timeout: float | None) -> Any:

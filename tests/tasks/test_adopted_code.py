@@ -297,6 +297,25 @@ def test_an_error_that_nothing_asks_for_is_logged_once(start, caplog, is_kept, i
     assert caplog.text.count("nothing awaited it") + caplog.text.count("never retrieved") == 1
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("count", [2, 70])
+def test_a_call_of_asyncios_may_wait_for_its_turn(start, count):
+    async def limited(call, limit):
+        async with limit:
+            return await call
+
+    @agent
+    async def main():
+        limit, queue = asyncio.Semaphore(count // 2), asyncio.Queue()
+        calls = [asyncio.wait_for(work(), 2 * DAY) for _ in range(count)]
+        calls += [asyncio.sleep(DAY, "slept"), queue.put("put"), queue.get()]
+        return await asyncio.gather(*(limited(call, limit) for call in calls))
+
+    case = start(main)
+    assert case.status().journal is None
+    assert case.result() == [*LINES, "slept", None, "put"] and len(LINES) == count
+
+
 def test_polling_a_task_without_a_pause_lets_it_run(start):
     @agent
     async def main():
