@@ -1,4 +1,4 @@
-"""Agents that format 1 left on the journal. Run as a script, this stores them in `./branches`."""
+"""Agents with helpers, tasks and generators. Run as a script, this stores them in `./branches`."""
 
 import asyncio
 import contextlib

@@ -70,6 +70,10 @@ with installation(HERE / "app.py", target) as client:
     export = [sys.executable, "-m", "hibernate", "export", "completed", target / "completed.hibernate"]
     subprocess.run(export, check=True)
 
+with tempfile.TemporaryDirectory() as folder:
+    subprocess.run([sys.executable, HERE / "branches.py"], cwd=folder, check=True)
+    shutil.copytree(Path(folder) / "branches", target / "branches")
+
 for framework, start in EXAMPLES.items():
     example = HERE.parents[1] / f"examples/{framework}_refunds.py"
     with installation(example, target / framework) as client, working():

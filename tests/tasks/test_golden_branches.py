@@ -1,4 +1,4 @@
-"""Sleepers that format 1 left on the journal wake and finish, and make no effect again."""
+"""Stored sleepers with helpers and tasks finish, and repeat no effect. Format 1 has them on the journal."""
 
 import pytest
 
@@ -11,9 +11,9 @@ AT_ONCE = ("gather", "tasks", "group", "wait", "as_completed", "directly")
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize("is_one_by_one", [False, True])
-def test_each_construct(site, monkeypatch, is_one_by_one):
-    install(site, monkeypatch, GOLDEN / "format-1/branches", GOLDEN / "branches.py")
+@pytest.mark.parametrize(("format", "is_one_by_one"), [(1, False), (1, True), (2, False)])
+def test_each_construct(site, monkeypatch, format, is_one_by_one):
+    install(site, monkeypatch, GOLDEN / f"format-{format}/branches", GOLDEN / "branches.py")
     assert check(site)["ok"]
     site.worker()
     for name in (*IN_TURN, *AT_ONCE):
