@@ -32,7 +32,8 @@ class Adopted(CompiledFunction):
         """`code` is today's code for the function, which an older one may have saved as bytecode."""
         self.set_up(function, code, program, version=1)
         self._module = sys.modules[function.__globals__["__name__"]]
-        self._name, self.is_ours = _name_of(function), self._module.__name__.startswith("hibernate.")
+        self._name = _name_of(function)
+        self.is_ours = self._module.__name__.startswith(("hibernate.frames.", "hibernate.tasks."))
         # Each parameter, with its place among the code's variables, where a private name is mangled.
         arguments = program.node.args
         named = (

@@ -222,8 +222,8 @@ class Frame(Step[T]):
         finally:
             error.__context__ = context
 
-    def managing(self, manager: Any, first: int, last: int) -> "_Managing":
-        """Wrap the manager of a `with` block that has these awaits in it."""
+    def managing(self, manager: Any, first: int = 1, last: int = 0) -> "_Managing":
+        """Wrap the manager of a `with` block that has these awaits in it, if any."""
         return _Managing(self, self.made(manager), (first, last))
 
     def must_release(self, manager: object) -> bool:

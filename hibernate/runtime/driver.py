@@ -39,6 +39,7 @@ from hibernate.tasks.tracker import Dropped
 from hibernate.tasks.turns import Turns
 
 _CLEAN_UP_SECONDS = 5
+_DOUBT_MS = 500  # A deadline is this much later while Redis's time is in doubt, so that it is not early.
 
 
 class Driver:
@@ -80,8 +81,8 @@ class Driver:
         self._cuts.on_cut, copy.has_many_tasks = self.uncaught.note_cut, lambda: len(tracker.tasks) > 1
         tracker.turns.on_start, tracker.turns.on_quiet = self._cuts.note_start, self._note_quiet
         tracker.on_task_end, tracker.deadlines.on_fire = self._note_end, self._note_fired
-        # Redis's clock is rounded down, so one more keeps a timer from firing early.
-        tracker.deadlines.now_ms = lambda: host.clock.at_most_ms() or host.clock.now_ms() + 1
+        tracker.deadlines.now_ms = host.clock.now_ms
+        tracker.deadlines.at_most_ms = lambda: host.clock.at_most_ms() or host.clock.now_ms() + _DOUBT_MS
         self.last_stacks: list[TaskStack] | None = None  # As they were when the agent was dropped.
         self.root: Frame[Any] | None = None  # The frame of the agent's own function.
         self.main_task: asyncio.Task[None] | None = None

@@ -46,7 +46,7 @@ Arguments = dict[str, Any]
 _MOST_REMEMBERED = 64
 _UNTIL = (asyncio.ALL_COMPLETED, asyncio.FIRST_COMPLETED, asyncio.FIRST_EXCEPTION)
 _RUNTIME = ("hibernate.frames.", "hibernate.runtime.", "hibernate.tasks.")
-_OURS = (twins.__name__, markers.__name__)
+adopted_modules = {twins.__name__, markers.__name__}  # Those of hibernate itself. The soak adds its load.
 refusals: dict[CodeType, str] = {}  # Why functions of the user's stay native.
 _sources_kept_at = 0  # How many modules and packages of the user's there were then.
 
@@ -159,7 +159,7 @@ def _is_under_native_coroutine() -> bool:
 
 
 def _is_adoptable(module: Any) -> bool:
-    if module in _OURS:
+    if module in adopted_modules:
         return True
     return is_users_module(sys.modules.get(module)) and not f"{module}.".startswith(tuple(framework_modules))
 

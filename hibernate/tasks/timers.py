@@ -69,7 +69,8 @@ class Timers:
         self.loop = loop
         self.live: dict[int, Timer] = {}
         self.count = 0  # The next timer's number.
-        self.now_ms: Callable[[], int] = lambda: 0
+        self.now_ms: Callable[[], int] = lambda: 0  # It is never ahead of Redis's clock,
+        self.at_most_ms: Callable[[], int] = lambda: 0  # and this is never behind it.
         self.on_fire: Callable[[Timer], None] = lambda timer: None
         # It tells whether a timeout that has passed starts again, as it does after a rollback.
         self.starts_again: Callable[[SavedTimer], bool] = lambda saved: False
@@ -85,9 +86,8 @@ class Timers:
         """Call back at this time on the loop's clock."""
         seconds = max(when - self.loop.time(), 0)
         length_ms = math.ceil(round(min(seconds, _NEVER_SECONDS) * 1000, 2))
-        saved = SavedTimer(
-            self.count, self.now_ms() + length_ms if seconds < _NEVER_SECONDS else None, length_ms, is_timeout
-        )
+        deadline_ms = self.at_most_ms() + length_ms if seconds < _NEVER_SECONDS else None
+        saved = SavedTimer(self.count, deadline_ms, length_ms, is_timeout)
         self.count += 1
         timer = self.live[saved.number] = Timer(self, saved, when, callback, context or copy_context())
         timer.arm()
@@ -97,7 +97,7 @@ class Timers:
         """Return a saved timer, not yet armed, since those that are overdue have to fire in their order."""
         has_passed = saved.deadline_ms is not None and saved.deadline_ms <= self.now_ms()
         if saved.is_timeout and has_passed and self.starts_again(saved):
-            saved = saved._replace(deadline_ms=self.now_ms() + saved.length_ms)
+            saved = saved._replace(deadline_ms=self.at_most_ms() + saved.length_ms)
         timer = self.live[saved.number] = Timer(
             self, saved, self.to_loop_time(saved.deadline_ms), callback, copy_context()
         )
@@ -109,7 +109,7 @@ class Timers:
 
     def to_ms(self, when: float) -> int | None:
         seconds = when - self.loop.time()
-        return self.now_ms() + round(seconds * 1000) if abs(seconds) < _NEVER_SECONDS else None
+        return self.at_most_ms() + round(seconds * 1000) if abs(seconds) < _NEVER_SECONDS else None
 
     def next_ms(self) -> int | None:
         """Return the earliest deadline, if there is one."""

@@ -158,7 +158,8 @@ def test_it_reads_what_a_wake_would_read_later(site):
 
         @agent
         async def journal():
-            await asyncio.gather(find(), receive("go"))
+            with threading.Lock():
+                await asyncio.gather(find(), receive("go"))
 
         @agent
         async def signal():

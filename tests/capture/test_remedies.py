@@ -114,10 +114,10 @@ CASES = {
         "sent?",
     ),
     "a local that was left out": Case(
-        main("lock = asyncio.Lock()", WAIT, RETURN),
+        main("lock = threading.Lock()", WAIT, RETURN),
         {RETURN: "return lock.locked()"},
         "Set it after the await too",
-        {"return lock": "lock = asyncio.Lock()\n    return lock"},
+        {"return lock": "lock = threading.Lock()\n    return lock"},
         False,
     ),
     "a new local that the upgrade lacks": Case(
@@ -198,9 +198,9 @@ CASES = {
     ),
     "an upgrade that cannot be saved": Case(
         PLAIN,
-        NEEDS_FEE | upgrade("lambda old: {'fee': asyncio.Lock()}"),
+        NEEDS_FEE | upgrade("lambda old: {'fee': threading.Lock()}"),
         "Mend the upgrade",
-        {"asyncio.Lock()": "'?'"},
+        {"threading.Lock()": "'?'"},
         "sent?",
     ),
     "a call that is not yet awaited": Case(

@@ -11,7 +11,7 @@ from support.stepping import load_module
 
 LEDGER = []
 HEADER = """
-import asyncio, dataclasses, functools, logging
+import asyncio, dataclasses, functools, logging, threading
 import hibernate
 from hibernate import agent, checkpoint, receive, resumable, tool
 from support.redeploying import LEDGER

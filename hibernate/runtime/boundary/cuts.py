@@ -69,8 +69,10 @@ class Cuts:
     @property
     def is_worth_trying(self) -> bool:
         """True if the agent is at rest, and has run since a cut was last taken or tried."""
-        is_idle = self.is_enabled and self._tracker.turns.is_quiet and not (self._held or self.is_resuming)
-        return is_idle and self._table.clock not in (self._saved_at, self._tried_at)
+        is_idle = self._tracker.turns.is_quiet and not (
+            self._held or self.is_resuming or self._tracker.dropped
+        )
+        return self.is_enabled and is_idle and self._table.clock not in (self._saved_at, self._tried_at)
 
     def note_saved(self) -> None:
         """Note that the agent is just as its snapshot has it."""

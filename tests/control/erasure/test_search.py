@@ -22,9 +22,10 @@ IN_STATE = [
     *("local", "key", "object", "client", "closure", "iterator", "bytes", "deep", "long", "long bytes"),
     *("artifact", "json artifact", "large artifact", "old entry", "large entry", "new entry", "earlier"),
     *("event", "streamed", "journal", "progress", "undo", "exception", "milestone", "result", "failure"),
+    *("task's result", "generator", "parked"),
 ]
 APP = r"""
-    import dataclasses, json
+    import dataclasses, json, threading
     from langgraph.graph import START, MessagesState, StateGraph
     from hibernate.contrib.langgraph import HibernateSaver, run_graph
 
@@ -72,6 +73,16 @@ APP = r"""
             case "event": hibernate.emit("said", {"about": text})
             case "streamed": [hibernate.emit("token", text[at : at + 3]) for at in range(0, len(text), 3)]
 
+    def keep(who):
+        value = planted(who)
+        yield
+        yield value
+
+    async def keep_waiting(who):
+        values = iter([who and planted(who)])
+        await hibernate.receive("go")
+        return next(values)
+
     async def drop(who):
         await fetch(who)
 
@@ -83,7 +94,14 @@ APP = r"""
             await hibernate.checkpoint("before")
             held = None
         elif place == "journal":
-            await asyncio.gather(drop(who), hibernate.receive("go"))
+            with threading.Lock():
+                await asyncio.gather(drop(who), hibernate.receive("go"))
+        elif place == "task's result":
+            await asyncio.gather(fetch(who), hibernate.receive("go"))
+        elif place == "generator":
+            next(held := keep(who))
+        elif place == "parked":
+            await asyncio.gather(*(keep_waiting(who * (number == 150)) for number in range(200)))
         elif place == "progress":
             await asyncio.gather(stall(who), hibernate.receive("go"))
         elif place == "undo":
