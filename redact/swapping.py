@@ -50,12 +50,9 @@ class Swap:
         """Judge what each cell holds by its variable's name."""
         for name, cell in cells:
             with contextlib.suppress(ValueError):  # It is empty.
-                new = self.in_field(name, value := cell.cell_contents)
-                if new is not value and id(cell) not in self._by_id and not self._is_kept(value):
+                new = self.in_field(name, cell.cell_contents)
+                if new is not cell.cell_contents and id(cell) not in self._by_id:
                     self._replace(cell, CellType(new))
-
-    def _is_kept(self, value: object) -> bool:
-        return id(value) in self._by_id and self._by_id[id(value)][1] is value
 
     def name_items(self, names: Iterable[str], items: tuple[Any, ...]) -> None:
         """Judge the items of a tuple by the names that go with them."""

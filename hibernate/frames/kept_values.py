@@ -22,7 +22,7 @@ def mark_kept_values(body: list[ast.stmt]) -> None:
         match node:
             case ast.Expr(ast.Call() as call) | ast.Await(ast.Call() as call):
                 _mark_arguments(call)
-            case ast.Assign(value=value) | ast.Return(ast.expr() as value):
+            case ast.Assign(value=value) | ast.NamedExpr(value=value) | ast.Return(ast.expr() as value):
                 node.value = _marked(value)
 
 
@@ -46,7 +46,7 @@ def _marked(node: Any) -> Any:
             node.body, node.orelse = _marked(node.body), _marked(node.orelse)
         case ast.ListComp():
             node.elt = _marked(node.elt)
-        case ast.DictComp() | ast.NamedExpr():
+        case ast.DictComp():
             node.value = _marked(node.value)
     return node
 

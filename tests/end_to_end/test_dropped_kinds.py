@@ -112,6 +112,8 @@ def test_an_id_cannot_be_dropped_so_it_is_refused(site):
 def test_constants_and_resources_do_not_upset_a_replay(site, monkeypatch):
     monkeypatch.setenv("HIBERNATE_REDACT_DROP", "SECRET,CVV")
     site.write("""
+        import threading
+
         @hibernate.resource
         def key():
             return "sk_live_" + "51Hq7zzR4nd0mK3yV4lu3"
@@ -127,7 +129,8 @@ def test_constants_and_resources_do_not_upset_a_replay(site, monkeypatch):
         @hibernate.agent
         async def case():
             api_key = key()
-            await asyncio.gather(pay())
+            with threading.Lock():  # So that it is on the journal.
+                await pay()
             await refund(10, 20, api_key=api_key, cvv=123)
     """)
     site.worker()
