@@ -218,10 +218,13 @@ class TaskTable:
         return task.serial
 
     def note_end(self, task: AgentTask) -> None:
-        """Let go of a task that has ended, and of its variables."""
+        """Let go of a task that has ended."""
         self.running.pop(task, None)
         self.add(task)
         self.note_error(task)
+
+    def free_variables(self, task: AgentTask) -> None:
+        """Free the variables of a task that has just ended, as the end of a native coroutine does."""
         if task.serial and not self.is_dropped:
             for frame in frames_under(task.outermost)[:1]:
                 frame.cells, frame.awaited = {}, None

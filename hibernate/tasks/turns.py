@@ -34,11 +34,14 @@ class Turns:
             self._is_running = True
             self.on_start()
         self._table.clock += 1
-        if type(task := getattr(callback, "__self__", None)) is AgentTask:
+        task: Any = getattr(callback, "__self__", None)
+        if is_step := type(task) is AgentTask:
             task.unpark()
             task.ran_at = self._table.clock
         try:
             callback(*args)
+            if is_step and task.done():
+                self._table.free_variables(task)
         finally:
             if self.is_quiet:
                 self._is_running = False

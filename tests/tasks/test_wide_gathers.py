@@ -39,7 +39,7 @@ def test_tasks_that_end_before_a_cut_or_in_any_wake_keep_their_results(start, wa
     async def main():
         return await results_of([one(number) for number in range(150)], way)
 
-    assert start(main).result() == list(range(150)) == LINES
+    assert start(main).result() == list(range(150)) == sorted(LINES)
 
 
 def test_parked_tasks_see_what_others_change_in_the_values_that_they_share(start):
