@@ -91,7 +91,10 @@ class TaskTree:
             return []
         is_wide = len(running) > _PAGE_ROWS
         waiting = [task for task in running if task.serial and (is_wide or not is_about_to_run(task))]
-        groups = (waiting, sorted(done, key=lambda task: task.serial))
+        # Until the next cut the runtime holds a new error too, which would keep it off the page for good.
+        newly_failed = {task for task in done if task._exception and task.ran_at > self._table.saved_at}
+        ready = set(done) - newly_failed if len(newly_failed) <= _PAGE_ROWS else done
+        groups = (waiting, sorted(ready, key=lambda task: task.serial))
         return [
             group[start : start + _PAGE_ROWS]
             for group in groups

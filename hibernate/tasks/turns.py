@@ -43,6 +43,7 @@ class Turns:
             if is_step and task.done():
                 self._table.free_variables(task)
         finally:
+            del callback, args, task  # The traceback of an error that ended the task keeps this frame.
             if self.is_quiet:
                 self._is_running = False
                 self.on_quiet()

@@ -7,6 +7,7 @@ import pytest
 import hibernate
 from hibernate import agent, receive, sleep
 from hibernate.capture import saved_tasks
+from hibernate.capture.pages import Page
 from hibernate.runtime.boundary import cut_writer
 from support.tree_tools import DAY, LINES, MADE, echo, note, ship
 
@@ -61,6 +62,30 @@ def test_parked_tasks_see_what_others_change_in_the_values_that_they_share(start
         return await asyncio.gather(*tasks)
 
     assert start(main).result() == [(number, number < 3 or None, 2) for number in range(100)]
+
+
+def test_an_error_that_ended_a_task_goes_on_its_page(start, monkeypatch):
+    left_outside, make = [], Page.__init__
+
+    def make_and_look(page, *args):
+        make(page, *args)
+        left_outside.append(sum(isinstance(value, KeyError) for value in page.shared))
+
+    @hibernate.tool(effect="read")
+    async def fail():
+        raise KeyError
+
+    async def one(limit):
+        async with limit:
+            await fail()
+
+    @agent
+    async def main():
+        limit = asyncio.Semaphore(10)
+        return len(await asyncio.gather(*(one(limit) for _ in range(200)), return_exceptions=True))
+
+    monkeypatch.setattr(Page, "__init__", make_and_look)
+    assert start(main).result() == 200 and len(left_outside) > 5 and not any(left_outside)
 
 
 def test_a_cut_does_not_save_the_tasks_that_have_not_run(start, monkeypatch):
