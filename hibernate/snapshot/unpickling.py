@@ -60,6 +60,8 @@ class Unpickler(pickle.Unpickler):
                 "Make every class and function that it uses importable under the name that it had: after a "
                 "rename, leave `Old = New`."
             ) from error
+        finally:
+            self.memo.clear()  # It may hold `find_class`, and that cycle would keep every value alive.
 
     def _load_to_fit(self, again: io.BytesIO | None) -> tuple[Any, list[object]]:
         shapes = SavedShapes(self._needs.shapes, self._needs.fields, self._saved_names)
