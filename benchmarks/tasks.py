@@ -50,12 +50,15 @@ class _Site:
             "PYTHONPATH": os.pathsep.join(map(str, (checkout, folder))),
         }
         (folder / "task_agents.py").write_bytes(Path(__file__).with_name("task_agents.py").read_bytes())
-        with mock.patch.dict(os.environ, settings):
-            self.client = lifetime.enter_context(hibernate.Client())
-        self._environment = os.environ | settings
+        self._environment, self._lifetime = os.environ | settings, lifetime
         self._workers = Workers(folder / "log", functools.partial(new_process, env=self._environment))
         lifetime.callback(self._workers.close)
         self.worker = self.add_worker()
+
+    @functools.cached_property
+    def client(self) -> hibernate.Client:
+        with mock.patch.dict(os.environ, self._environment):
+            return self._lifetime.enter_context(hibernate.Client())
 
     def add_worker(self, *options: str) -> subprocess.Popen[bytes]:
         command = (sys.executable, "-P", "-m", "hibernate")  # With -P, it is not this folder's hibernate.
