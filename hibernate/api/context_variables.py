@@ -42,6 +42,15 @@ class SavedContext:
         return {name: cell.cell_contents for name, cell in zip(self.names, self.cells, strict=True)}
 
     @property
+    def under_both_names(self) -> dict[str, Any]:
+        """The values for a record. A variable's own name may be all that shows its value to be personal."""
+        own_names = (one.name if type(one) is ContextVar else "" for one in self.variables)
+        return {
+            name: value if own.lower() in ("", name.lower()) else {own: value}
+            for (name, value), own in zip(self.named.items(), own_names, strict=True)
+        }
+
+    @property
     def can_change(self) -> bool:
         """True if a tool can change one of the values in place."""
         return not all(is_plain_value(cell.cell_contents) for cell in self.cells)

@@ -214,6 +214,7 @@ def test_agents_on_a_real_worker_share_nothing_and_the_record_is_redacted(site, 
             del email
             code.set(700 + len(who.get()))
             decimal.getcontext().prec = 3
+            await receive("first")
             child = await (await hibernate.spawn(plain)).result()
             await receive("go")
             return seen(), child, code.get()
@@ -225,7 +226,9 @@ def test_agents_on_a_real_worker_share_nothing_and_the_record_is_redacted(site, 
     shut_down(worker)
     shown = site.cli("inspect", case.id, "--json").stdout
     context = json.loads(shown)["stack"][0]["locals"]["<context>"]
-    assert context["who"].startswith("<EMAIL") and "ada@" not in shown and context["code"] != 715
+    assert context["who"].startswith("<EMAIL") and "ada@" not in shown
+    assert context["code"]["cvv"].startswith("<CVV")
+    case.signal("first")
     case.signal("go")
     site.worker()
     own, child, code = case.result(timeout=30)

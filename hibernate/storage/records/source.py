@@ -103,7 +103,7 @@ class RecordSource:
         function = frame.function
         line, awaiting = (site.line, site.awaited) if site else (None, None)
         self.places.append(_Place(task, function.__qualname__, function.__code__.co_filename, line, awaiting))
-        named = frame.context.named if frame.context else None
+        named = frame.context.under_both_names if frame.context else None
         self.locals.append(marked(function, local_values(frame)) | ({_CONTEXT: named} if named else {}))
 
     def parts(self, manifest: Manifest, chunks: ChunkSet) -> Parts:
