@@ -147,6 +147,7 @@ def stored(site, monkeypatch):
     return site.client.get
 
 
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="One holds bytecode of Python 3.11.")
 def test_released_agents_go_on_from_every_position(site, stored):
     site.worker("--queue", "hibernate", "--queue", "cut_off", "--queue", "cut_off_on_the_journal")
     stored("waiting").signal("later", "last")
