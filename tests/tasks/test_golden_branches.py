@@ -16,8 +16,8 @@ AT_ONCE = ("gather", "tasks", "group", "wait", "as_completed", "directly")
 @pytest.mark.parametrize(("format", "is_one_by_one"), [(1, False), (1, True), (2, False)])
 def test_each_construct(site, monkeypatch, format, is_one_by_one):
     install(site, monkeypatch, GOLDEN / f"format-{format}/branches", GOLDEN / "branches.py")
-    # Format 2 has this one's generator expression as bytecode of Python 3.11.
-    bound = ["directly"] * (format == 2 and sys.version_info[:2] != (3, 11))
+    # In format 2 these hold a generator expression or a nested function, as bytecode of Python 3.11.
+    bound = ["directly", "semaphore", "queue"] * (format == 2 and sys.version_info[:2] != (3, 11))
     stopping = {ref for ref, reason in reasons(check(site)).items() if reason}
     assert stopping == {site.client.get(name).ref for name in bound}
     site.worker()
