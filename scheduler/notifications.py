@@ -62,7 +62,7 @@ def was_sent(stored: StoredAgent, notification: Notification) -> bool:
         return False  # It was saved for some other cause than a message.
     with contextlib.suppress(UnreadableState):
         since = range(last.inbox + 1, notification.inbox + 1)
-        return all(stored.read_message(number).message.kind in _PASSIVE for number in since)
+        return all(stored.inbox.read(number).message.kind in _PASSIVE for number in since)
     return False
 
 

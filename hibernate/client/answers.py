@@ -22,7 +22,7 @@ def decide_call(backend: Backend, stored: StoredAgent, calls: list[PendingCall],
     store.
     """
     waiting = [call.id for call in calls if call.needs_approval]
-    if order.name not in waiting and not stored.find_posted(keyed_id(stored, order.name, _DECISION)):
+    if order.name not in waiting and not stored.inbox.find_posted(keyed_id(stored, order.name, _DECISION)):
         is_unknown = any(call.id == order.name and call.unknown for call in calls)
         raise _not_waiting(order.name, "approved", waiting, " It waits for resolve()." * is_unknown)
     _answer(backend, stored, order, b"", _DECISION, order.reason)
@@ -63,7 +63,7 @@ def _answer(
     `said` holds the values that are indexed for erasure by subject.
     """
     number = post(backend, stored, order, value, dedupe_key=question, subjects=subjects_in(said))
-    first = stored.read_message(number)
+    first = stored.inbox.read(number)
     if (first.message.kind, first.value) != (order.kind, value):
         raise Conflict(
             f"Call {order.name} was already {_DONE[first.message.kind]} by {first.message.by}. "

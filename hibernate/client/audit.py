@@ -86,8 +86,8 @@ def _late_signals(stored: StoredAgent, manifest: Manifest) -> list[AuditEvent]:
 
 def _unread_orders(stored: StoredAgent, seen: int) -> list[AuditEvent]:
     """Return an event for each recent order after message number `seen`."""
-    numbers = range(seen + 1, stored.count_messages(seen) + 1)[-_MOST_UNREAD_MESSAGES:]
-    return list(filter(None, (as_audit_event(stored.read_message(number).message) for number in numbers)))
+    numbers = range(seen + 1, stored.inbox.count(seen) + 1)[-_MOST_UNREAD_MESSAGES:]
+    return list(filter(None, (as_audit_event(stored.inbox.read(number).message) for number in numbers)))
 
 
 def _entries(stored: StoredAgent, read: Callable[[StoredAgent], list[AuditEvent]]) -> list[AuditEntry]:

@@ -130,7 +130,7 @@ class Checker:
                     f"leave it out with --queue or --agent. After a rename, give it name={manifest.agent!r}."
                 )
             if not self._index_is_complete:
-                inbox = chunks.stored.count_messages(manifest.inbox_seen)
+                inbox = chunks.stored.inbox.count(manifest.inbox_seen)
             DryRun(chunks, manifest, deep=self._deep).run(agent, inbox)
         except CorruptState:
             raise

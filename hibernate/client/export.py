@@ -32,7 +32,8 @@ from hibernate.storage.records.audit import add_action
 from hibernate.storage.records.email_index import emails_in_message
 from hibernate.storage.records.record import read_vault
 from hibernate.storage.records.subject_index import SubjectResolver
-from hibernate.storage.stored_agent import CurrentHead, InboxItem, StoredAgent, newer_manifest
+from hibernate.storage.stored_agent import CurrentHead, StoredAgent, newer_manifest
+from hibernate.storage.stored_inbox import InboxItem
 
 _PAUSE_IT = "Pause it, and export it once it has stopped."
 _WOKE = f"The agent woke during the export, so nothing was written. {_PAUSE_IT}"
@@ -205,10 +206,10 @@ class _Export:
         Those that the agent has read go too, since numbers have no gaps and a repeated signal must find the
         first.
         """
-        last = self._stored.count_messages(max(self._messages, self._head.manifest.inbox_seen))
+        last = self._stored.inbox.count(max(self._messages, self._head.manifest.inbox_seen))
         self.subjects.read_lists()
         for number in range(self._messages + 1, last + 1):
-            item = self._stored.read_message(number)
+            item = self._stored.inbox.read(number)
             if before and item.message.id == before.id:
                 break
             self._writer.add(Part("inbox", str(number), item.message.to_bytes() + b"\n" + item.value))

@@ -231,8 +231,8 @@ def _inbox(stored: StoredAgent, summary: Summary, reveals: bool) -> Fields:
 
     Such a message is in no record, and only the agent's key opens it.
     """
-    unseen = range(summary.inbox_seen + 1, stored.count_messages(summary.inbox_seen) + 1)
-    items = map(stored.read_message, unseen[:_MESSAGES_NAMED] if reveals else ())
+    unseen = range(summary.inbox_seen + 1, stored.inbox.count(summary.inbox_seen) + 1)
+    items = map(stored.inbox.read, unseen[:_MESSAGES_NAMED] if reveals else ())
     named = [{"kind": one.message.kind, "name": one.message.name, "bytes": len(one.value)} for one in items]
     return {"unread": summary.unread, "unseen": len(unseen), "messages": named if reveals else None}
 

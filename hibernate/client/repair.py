@@ -137,7 +137,7 @@ def _swap_head(
 ) -> bool:
     """Run the flush under a lease. Return False if a worker has the lease or has changed the head."""
     manifest = current.manifest
-    grant = leasing.borrow(stored.ref, queue=manifest.queue, inbox=stored.count_messages(manifest.inbox_seen))
+    grant = leasing.borrow(stored.ref, queue=manifest.queue, inbox=stored.inbox.count(manifest.inbox_seen))
     if grant is None:
         return False
     head = None

@@ -180,7 +180,7 @@ def _after_orders(stored: StoredAgent, manifest: Manifest, control: Control | No
     asking = sum(call.needs_approval for call in manifest.calls.values())
     for number in range(manifest.inbox_seen + 1, last + 1)[-(_MOST_ORDERS_READ + asking) :]:
         with contextlib.suppress(UnreadableState):  # The worker that reads this message will report it.
-            obey(manifest, stored.read_message(number).message)
+            obey(manifest, stored.inbox.read(number).message)
     return manifest
 
 

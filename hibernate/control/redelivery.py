@@ -52,7 +52,7 @@ def _taken_since(
     if any(event.event == "signal" for event in plan.audit_events):
         waiting = set(range(plan.then.inbox_seen + 1, now.inbox_seen + 1)).union(*plan.then.unread.values())
         dropped = (event.details.get("dropped_signals", ()) for event in plan.audit_events)
-        for item in map(stored.read_message, sorted(waiting.difference(*now.unread.values(), *dropped))):
+        for item in map(stored.inbox.read, sorted(waiting.difference(*now.unread.values(), *dropped))):
             if item.message.kind == "signal":
                 taken[item.number] = item.message.name
                 if not item.value:

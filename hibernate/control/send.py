@@ -93,8 +93,8 @@ def keyed_id(stored: StoredAgent, name: str, dedupe_key: str) -> str:
 
 def find_answer(stored: StoredAgent, call_id: str, attempt: int) -> Message | None:
     """Return what `resolve` said of that attempt, whether or not a worker has read it."""
-    number = stored.find_posted(keyed_id(stored, call_id, f"attempt {attempt}"))
-    return stored.read_message(number).message if number else None
+    number = stored.inbox.find_posted(keyed_id(stored, call_id, f"attempt {attempt}"))
+    return stored.inbox.read(number).message if number else None
 
 
 def _not_found(stored: StoredAgent) -> AgentNotFound:
@@ -117,15 +117,17 @@ def _post(
         raise _not_found(stored)
     if dedupe_key is not None:
         message.id = keyed_id(stored, message.name, dedupe_key)
-    after = max(summary.inbox_seen, announced) if announced else stored.count_messages(summary.inbox_seen)
+    after = max(summary.inbox_seen, announced) if announced else stored.inbox.count(summary.inbox_seen)
     if refusal := _refusal(backend, stored, summary, message, after):
         # A repeat of a message that was accepted is accepted too, since its sender never saw the answer.
-        number = None if dedupe_key is None else stored.find_posted(message.id)
+        number = None if dedupe_key is None else stored.inbox.find_posted(message.id)
         if number is None:
             raise refusal
     else:
         add_subjects(stored, [*subjects, *emails_in_message(message, value)])
-        number = (stored.post if dedupe_key is None else stored.post_once)(message, value, after=after)
+        number = (stored.inbox.post if dedupe_key is None else stored.inbox.post_once)(
+            message, value, after=after
+        )
     while not backend.cache.deliver(stored.ref, message=number, is_order=message.kind != "signal"):
         backend.track(stored.ref)
         if (summary := stored.read_summary()) is None:

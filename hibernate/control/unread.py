@@ -17,7 +17,7 @@ def present_ending(stored: StoredAgent, manifest: Manifest) -> Ending:
     This blocks.
     """
     saved = manifest.ending
-    last = stored.count_messages(saved.inbox if saved else manifest.inbox_seen)
+    last = stored.inbox.count(saved.inbox if saved else manifest.inbox_seen)
     if saved and saved.inbox == last:
         return saved
     ending = Ending(saved.at_ms if saved else manifest.boundary_ms, last, 0, [])
@@ -43,7 +43,7 @@ def with_unread(stored: StoredAgent, manifest: Manifest, ending: Ending, last_or
     last_read = min(max(last_order, manifest.inbox_seen + _MOST_NAMED), ending.inbox)
     for number in range(manifest.inbox_seen + 1, last_read + 1):
         with contextlib.suppress(UnreadableState):  # It may be a signal, so it counts.
-            message = stored.read_message(number).message
+            message = stored.inbox.read(number).message
             if message.kind == "signal":
                 names[message.name] = None
             else:

@@ -118,7 +118,7 @@ class DryRun:
         for number in [*unread, *range(manifest.inbox_seen + 1, inbox + 1)][
             : None if self._deep else _SIGNALS_READ
         ]:
-            item = self._chunks.stored.read_message(number)
+            item = self._chunks.stored.inbox.read(number)
             if item.value:
                 with _naming(f"The value of a {item.message.name!r} {item.message.kind}"):
                     self._unwrap(Parcel.from_bytes(item.value))

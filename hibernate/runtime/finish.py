@@ -156,7 +156,7 @@ async def note_ending(copy: WorkingCopy, lease: Lease) -> None:
     host, manifest, before = copy.host, copy.manifest, copy.manifest.ending
     last, last_order = max(lease.inbox, manifest.inbox_seen), lease.urgent
     if host.backend.in_process:  # Such a Redis does not hear of other processes' signals.
-        last = last_order = await host.io(copy.stored.count_messages, last)
+        last = last_order = await host.io(copy.stored.inbox.count, last)
     if before and before.inbox >= last:
         return
     ending = Ending(before.at_ms if before else host.clock.now_ms(), last, 0, [])

@@ -85,7 +85,7 @@ class Backend:
                 release_of(summary),
                 summary.state in ENDED and not (summary.ending or summary.pinned),
             )
-            inbox = rest.seen if is_closed else self.agent(ref).count_messages(rest.seen)
+            inbox = rest.seen if is_closed else self.agent(ref).inbox.count(rest.seen)
             card = _card(self.keys, summary.agent, summary.started_at_ms, summary.tag_digests)
             self.cache.track(ref, rest, queue=summary.queue, inbox=inbox, enqueue=enqueue, card=card)
 
@@ -105,7 +105,7 @@ class Backend:
             self.cache.forget(ref)
             return
         card = _card(self.keys, outline.agent, outline.started_at_ms, outline.tag_digests)
-        queue, inbox = outline.queue or self.settings.queue, stored.count_messages(self.cache.inbox(ref))
+        queue, inbox = outline.queue or self.settings.queue, stored.inbox.count(self.cache.inbox(ref))
         self.cache.track(
             ref, Release("ready", has_reason=True), queue=queue, inbox=inbox, enqueue=enqueue, card=card
         )

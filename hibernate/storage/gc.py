@@ -144,5 +144,5 @@ class Cleaner:
                 self._packs.sweep(head.generation, head.packs)
             for number in signals_to_cut:
                 with contextlib.suppress(UnreadableState):
-                    item = self._stored.read_message(number)
-                    self._stored.cut_to_stub(number, item.message, item.etag)
+                    item = self._stored.inbox.read(number)
+                    self._stored.inbox.cut_to_stub(number, item.message, item.etag)

@@ -1,8 +1,7 @@
-"""Read and write one agent's objects in the store: its key, head, inbox and list of children."""
+"""Read and write one agent's objects in the store: its key, head and list of children."""
 
 import contextlib
 import functools
-import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -14,11 +13,11 @@ from hibernate.keys.keyring import Keys
 from hibernate.model.documents import refuse_newer_format
 from hibernate.model.head import NO_QUEUE, Head, Outline, Summary, Tombstone
 from hibernate.model.manifest import Manifest
-from hibernate.model.messages import Message
 from hibernate.snapshot.chunks import Chunk, kind_of
 from hibernate.snapshot.compression import Bytes
 from hibernate.snapshot.sealing import Key
 from hibernate.storage.agent_key import create_key, read_key
+from hibernate.storage.stored_inbox import StoredInbox
 from hibernate.store.objects.interface import Store
 
 _REF = re.compile("[0-9a-f]{32}")
@@ -38,22 +37,16 @@ class CurrentHead:
         return self.head.manifest
 
 
-@dataclass(frozen=True)
-class InboxItem:
-    """A message in an agent's inbox, with its pickled value."""
-
-    number: int
-    message: Message
-    value: bytes
-    etag: str
-
-
 class StoredAgent:
     """One agent's objects in the store. The methods that reach the store block."""
 
     def __init__(self, store: Store, keys: Keys, ref: str) -> None:
         self.ref, self.store, self.folder = ref, store, f"agents/{ref}"
         self.keys = keys
+
+    @property
+    def inbox(self) -> StoredInbox:
+        return StoredInbox(self)
 
     @functools.cached_property
     def key(self) -> Key:
@@ -142,98 +135,12 @@ class StoredAgent:
     def write_tombstone(self, tombstone: Tombstone, *, replacing: str | None) -> str | None:
         return self.write_head(self.seal_head(tombstone, None), replacing=replacing)
 
-    def post(self, message: Message, value: bytes, *, after: int) -> int:
-        """Add a message to the inbox under the first free number, and return that number.
-
-        Numbers have no gaps, so readers never have to list the inbox.
-        """
-        number = after + 1
-        while not self._write_message(number, message, value, replacing=None):
-            # A try whose reply was lost may have landed, and been taken and cut to a stub since.
-            if self.read_message(number).message.id == message.id:
-                break
-            number = max(number, self.count_messages(number)) + 1
-        return number
-
-    def post_once(self, message: Message, value: bytes, *, after: int) -> int:
-        """Add a message unless the inbox has one with its id, and return the number that it has.
-
-        All senders of one id agree on where to begin and read every number that they pass, so a later
-        sender meets the earlier one's message.
-        """
-        name = f"sent/{message.id}"
-        if not self.store.put(f"{self.folder}/{name}", self.seal(name, b"%d" % after), replacing=None):
-            after = self._first_sent_after(message.id) or 0
-        for number in itertools.count(after + 1):
-            is_free = self._write_message(number, message, value, replacing=None)
-            if is_free or self.read_message(number).message.id == message.id:
-                break
-        return number
-
-    def find_posted(self, id: str) -> int | None:
-        """Return the number of the message that `post_once` added with this id, if there is one."""
-        after = self._first_sent_after(id)
-        if after is None:
-            return None
-        for number in itertools.count(after + 1):
-            if (item := self._find_message(number)) is None or item.message.id == id:
-                break
-        return number if item else None
-
-    def _first_sent_after(self, id: str) -> int | None:
-        stored = self.store.get(f"{self.folder}/sent/{id}")
-        return int(self.open(f"sent/{id}", stored.data)) if stored else None
-
     def add_child(self, ref: str) -> None:
         self.store.put(f"{self.folder}/children/{ref}", b"", replacing=None)
 
     def children(self) -> list[str]:
         """Return the refs of the agents that this one may have started. Only a child's own head is proof."""
         return list(filter(is_ref, self.store.children(f"{self.folder}/children")))
-
-    def cut_to_stub(self, number: int, message: Message, etag: str) -> None:
-        """Drop a message's value.
-
-        Its number stays taken, so that no slow sender puts a signal where it will never be read.
-        """
-        self._write_message(number, message, b"", replacing=etag)
-
-    def _write_message(self, number: int, message: Message, value: bytes, *, replacing: str | None) -> bool:
-        sealed = self.seal(f"inbox/{number}", message.to_bytes() + b"\n" + value)
-        return bool(self.store.put(self._message_key(number), sealed, replacing=replacing))
-
-    def read_message(self, number: int) -> InboxItem:
-        item = self._find_message(number)
-        if item is None:
-            raise self.gone(f"inbox/{number:012}")
-        return item
-
-    def peek(self, number: int, most_bytes: int) -> bytes | None:
-        """Return a message's value, or None if the sealed message is longer than `most_bytes`."""
-        sealed = self.store.get_range(self._message_key(number), 0, most_bytes + 1)
-        if sealed is None:
-            raise self.gone(f"inbox/{number:012}")
-        return self.open(f"inbox/{number}", sealed).partition(b"\n")[2] if len(sealed) <= most_bytes else None
-
-    def _find_message(self, number: int) -> InboxItem | None:
-        stored = self.store.get(self._message_key(number))
-        if stored is None:
-            return None
-        header, _, value = self.open(f"inbox/{number}", stored.data).partition(b"\n")
-        return InboxItem(number, Message.from_bytes(header), value, stored.etag)
-
-    def count_messages(self, at_least: int) -> int:
-        """Return how many messages the inbox has, given that it has `at_least` so many."""
-        if self.store.get_range(self._message_key(at_least + 1), 0, 1) is None:
-            return at_least
-        return self.last_message(after=at_least)
-
-    def last_message(self, *, after: int) -> int:
-        names = self.store.children(f"{self.folder}/inbox", after=f"{after:012}")
-        return max((int(name) for name in names if name.isdigit()), default=after)
-
-    def _message_key(self, number: int) -> str:
-        return f"{self.folder}/inbox/{number:012}"
 
     def gone(self, name: str) -> CorruptState:
         """Return the error for a missing object of this agent's."""

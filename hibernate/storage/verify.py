@@ -51,9 +51,9 @@ def _verify(stored: StoredAgent) -> Findings | None:
                 return None
             raise stored.gone("head")
         _verify_chunks(stored, current, findings)
-        for number in range(1, stored.last_message(after=current.manifest.inbox_seen) + 1):
+        for number in range(1, stored.inbox.last(after=current.manifest.inbox_seen) + 1):
             with findings.noting():
-                findings.bytes += len(stored.read_message(number).value)
+                findings.bytes += len(stored.inbox.read(number).value)
                 findings.messages += 1
     return findings
 
@@ -64,7 +64,7 @@ def _has_run(stored: StoredAgent) -> bool:
     A key and packs of generation 1 prove nothing, since a start that was cut off leaves those too.
     """
     packs = stored.store.children(f"{stored.folder}/packs", after=f"{2:010}")
-    return bool(next(packs, None) or stored.last_message(after=0))
+    return bool(next(packs, None) or stored.inbox.last(after=0))
 
 
 def _verify_chunks(stored: StoredAgent, current: CurrentHead, findings: Findings) -> None:

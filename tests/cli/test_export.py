@@ -472,7 +472,7 @@ def test_an_import_killed_after_any_write_can_be_run_again(site, there):
             assert list(stored.store.children(f"{stored.folder}/packs")) == [
                 pack.name for pack in stored.read_summary().packs
             ]
-            assert (client._backend.cache.state(stored.ref), stored.count_messages(0)) == ("ready", 1)
+            assert (client._backend.cache.state(stored.ref), stored.inbox.count(0)) == ("ready", 1)
             with pytest.raises(hibernate.WrongState, match="exists here already"):
                 import_("one")
     assert writes > 10

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import hibernate
-from hibernate.storage.stored_agent import StoredAgent
+from hibernate.storage.stored_inbox import StoredInbox
 from hibernate.testing.harness.polling import eventually
 from support.site import reaches, stop
 
@@ -157,7 +157,7 @@ def test_a_keyed_signal_that_was_cut_off_is_sent_again(site, monkeypatch, failin
         raise hibernate.Unavailable
 
     with monkeypatch.context() as patch, pytest.raises(hibernate.Unavailable):
-        patch.setattr(StoredAgent if failing == "_write_message" else type(case._cache), failing, fail)
+        patch.setattr(StoredInbox if failing == "_write_message" else type(case._cache), failing, fail)
         case.signal("item", "keyed", dedupe_key="k")
     case.signal("item", "keyed", dedupe_key="k")
     eventually(lambda: site.ledger)

@@ -6,7 +6,7 @@ import pytest
 
 import hibernate
 from hibernate import WrongState, agent, checkpoint, receive, receive_any
-from hibernate.storage.stored_agent import StoredAgent
+from hibernate.storage.stored_inbox import StoredInbox
 from hibernate.testing.harness.polling import eventually
 from support.site import reaches, stop
 
@@ -77,14 +77,14 @@ def raises(handle, status):
 
 def signal_across(monkeypatch, case, event):
     """Send a signal whose sender looks at the agent before `event`, and writes after it."""
-    post = StoredAgent.post
+    post = StoredInbox.post
 
     def slow_post(*arguments, **options):
-        monkeypatch.setattr(StoredAgent, "post", post)
+        monkeypatch.setattr(StoredInbox, "post", post)
         event()
         return post(*arguments, **options)
 
-    monkeypatch.setattr(StoredAgent, "post", slow_post)
+    monkeypatch.setattr(StoredInbox, "post", slow_post)
     case.signal("for ana@example.com")
 
 
@@ -210,7 +210,7 @@ def test_a_long_signal_is_cut_once_no_checkpoint_can_need_it(hibernate_env):
         for one in (value, *[None] * 20):
             case.signal("next", one)
             hibernate_env.run_until_idle()
-        return bool(case._stored.read_message(1).value)
+        return bool(case._stored.inbox.read(1).value)
 
     case = hibernate_env.client.start(main)
     assert [is_kept_after("x" * 5000), is_kept_after("move"), is_kept_after(None)] == [True, False, False]
@@ -224,8 +224,8 @@ def test_a_signal_that_format_1_cut_to_a_stub_is_not_redelivered(site):
     eventually(lambda: site.ledger == ["1"] and case.status().state == "hibernated")
     assert site.cli("rollback", "y", "opened", "--signals", "redeliver").returncode == 0
     eventually(lambda: site.ledger == ["1", "1"] and case.status().state == "hibernated")
-    letter = case._stored.read_message(1)
-    case._stored.cut_to_stub(1, letter.message, letter.etag)
+    letter = case._stored.inbox.read(1)
+    case._stored.inbox.cut_to_stub(1, letter.message, letter.etag)
     before = case.checkpoints()
     with pytest.raises(WrongState, match="no longer has the value"):
         case.rollback("opened", signals="redeliver")

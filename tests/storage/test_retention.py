@@ -143,9 +143,9 @@ def test_a_long_signal_is_cut_to_a_stub_once_taken_and_its_sender_still_knows_it
     case.signal("taken", noise(1, 100_000))
     assert run(main, id="x") == 100_000
     stored = case._stored
-    assert [len(stored.read_message(number).value) > 0 for number in (1, 2)] == [True, False]
-    assert stored.post(stored.read_message(2).message, b"sent again", after=1) == 2
-    assert stored.post(Message(kind="signal", name="another"), b"", after=1) == 3
+    assert [len(stored.inbox.read(number).value) > 0 for number in (1, 2)] == [True, False]
+    assert stored.inbox.post(stored.inbox.read(2).message, b"sent again", after=1) == 2
+    assert stored.inbox.post(Message(kind="signal", name="another"), b"", after=1) == 3
 
 
 WAITER = """

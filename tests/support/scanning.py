@@ -76,7 +76,7 @@ def _opened(site, wanted, *, exact):
                     yield Revisions(kind_of(name)).load(packs, name)
         if exact and found is summary:
             yield stored.read_head(or_log=True).head.to_bytes()
-            yield from (stored.read_message(n).value for n in range(1, stored.last_message(after=0) + 1))
+            yield from (stored.inbox.read(n).value for n in range(1, stored.inbox.last(after=0) + 1))
 
 
 def all_that_opens(site, server):

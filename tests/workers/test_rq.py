@@ -161,7 +161,7 @@ def test_a_job_outlasts_an_outage_and_a_kill_and_signals_once(site, redis_server
             site.crash()
             site.worker()
         eventually(lambda job=job: job.is_finished)
-        assert case._stored.count_messages(0) == count
+        assert case._stored.inbox.count(0) == count
 
 
 @pytest.mark.parametrize("options", [[], ["--queue", "hibernate", "--queue", "other"]])

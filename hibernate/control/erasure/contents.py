@@ -107,8 +107,8 @@ class Contents:
         yield from map("".join, streams.values())
 
     def _inbox(self) -> Iterator[object]:
-        for number in range(1, self._stored.count_messages(self._head.manifest.inbox_seen) + 1):
-            item = self._stored.read_message(number)
+        for number in range(1, self._stored.inbox.count(self._head.manifest.inbox_seen) + 1):
+            item = self._stored.inbox.read(number)
             yield _of_message(item.message), {item.message.name: _of_parcel(item.value)}
 
     def _of_chunks(self, chunks: Iterable[tuple[str, Chunk]]) -> Iterator[object]:

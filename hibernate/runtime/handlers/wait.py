@@ -18,7 +18,7 @@ from hibernate.runtime.handlers.approvals import as_json
 from hibernate.runtime.process.host import wait_for_event
 from hibernate.runtime.state.absences import note_end_of
 from hibernate.snapshot.parcels import Parcel
-from hibernate.storage.stored_agent import InboxItem
+from hibernate.storage.stored_inbox import InboxItem
 from hibernate.timing import Cron, to_datetime, to_milliseconds
 
 

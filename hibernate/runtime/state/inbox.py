@@ -15,7 +15,7 @@ from hibernate.runtime.process.leases import Lease
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.snapshot.parcels import Parcel
 from hibernate.storage.long_signals import LONG_SIGNAL_BYTES
-from hibernate.storage.stored_agent import InboxItem
+from hibernate.storage.stored_inbox import InboxItem
 from hibernate.store.redis.leasing import LeaseUpdate
 
 
@@ -67,7 +67,7 @@ class Inbox:
     async def look_in_store(self) -> None:
         """Count the messages in the store, since a sender may have reached it and not yet Redis."""
         known = max(self._lease.inbox, self.copy.manifest.inbox_seen)
-        count = await self.host.io(self.copy.stored.count_messages, known)
+        count = await self.host.io(self.copy.stored.inbox.count, known)
         if count > known:
             self._lease.update(LeaseUpdate(inbox=count, urgent=count))
 
@@ -109,7 +109,7 @@ class Inbox:
         self.announce()
 
     def _fetch(self, number: int) -> InboxItem:
-        item = self._latest = self.copy.stored.read_message(number)
+        item = self._latest = self.copy.stored.inbox.read(number)
         return item
 
     async def _read(self, number: int) -> InboxItem:

@@ -146,6 +146,6 @@ def _first_unread(manifest: Manifest) -> list[tuple[int, str]]:
 
 def _signal(chunks: ChunkSet, name: str, number: int) -> dict[str, object]:
     with contextlib.suppress(UnreadableState):
-        data = chunks.stored.peek(number, _LONGEST_SIGNAL_BYTES)
+        data = chunks.stored.inbox.peek(number, _LONGEST_SIGNAL_BYTES)
         return {name: open_entry(Parcel.from_bytes(data)) if data else Marker("<a long signal>")}
     return {name: WITHHELD}

@@ -10,6 +10,7 @@ from hibernate.errors import StoreUnavailable
 from hibernate.storage.packs import Packs
 from hibernate.storage.purge import purge_remains
 from hibernate.storage.records.subject_index import find_holders
+from hibernate.storage.stored_inbox import StoredInbox
 from hibernate.testing.harness.polling import eventually
 from support import scanning
 from support.site import reaches, stop
@@ -297,13 +298,13 @@ def test_a_signal_that_lands_after_the_erasure_is_refused_and_deleted(site, monk
     case = site.client.start("case", "no one")
     if has_key:
         case.signal("first")
-    post = case._stored.post
+    post = StoredInbox.post
 
     def erase_first(*arguments, **options):
         site.client.get(case.id).erase(everything=True)
         return post(*arguments, **options)
 
-    monkeypatch.setattr(case._stored, "post", erase_first)
+    monkeypatch.setattr(StoredInbox, "post", erase_first)
     with pytest.raises(hibernate.AgentNotFound, match="was erased"):
         case.signal("note", EMAIL)
     assert left_of(case) == ["head"]

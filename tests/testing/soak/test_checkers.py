@@ -74,12 +74,13 @@ from hibernate.redact.redactor import Redactor
 from hibernate.runtime.handlers import wait as waits
 from hibernate.runtime.handlers.tool_call import ToolCall
 from hibernate.storage.stored_agent import StoredAgent
+from hibernate.storage.stored_inbox import StoredInbox
 
 @wrap(ToolCall, "_ask")
 def never_believes_a_reconcile(ask, call):
     return asyncio.sleep(0)
 
-StoredAgent.post_once = StoredAgent.post
+StoredInbox.post_once = StoredInbox.post
 
 @wrap(waits.WaitHandler, "_begin")
 async def cuts_long_timers_short(begin, waiting):
