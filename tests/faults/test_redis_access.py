@@ -27,8 +27,26 @@ from support.site import reaches
 PASSWORD = "hunter2@:/?#%41&+= [é]"
 SENTINEL_PASSWORD = "hunter2&of=the+sentinels@"
 LOGIN = f"app:{quote(PASSWORD, safe='')}@"
-LEAST_RIGHTS = ["~hibernate:*", "~rq:*", "&hibernate:*", "&rq:*", "+@all", "-@dangerous", "+info"]
-RQ_WORKER = ["-m", "rq.cli", "worker", "-c", "hibernate.store.rq_config", "-S", "json", "hibernate"]
+LEAST_RIGHTS = [
+    "~hibernate:*",
+    "~rq:*",
+    "resetchannels",
+    "&hibernate:*",
+    "&rq:*",
+    "+@all",
+    "-@dangerous",
+    "+info",
+]
+RQ_WORKER = [
+    "-m",
+    "rq.cli",
+    "worker",
+    "-c",
+    "hibernate.store.rq_config",
+    "-S",
+    "rq.serializers.JSONSerializer",
+    "hibernate",
+]
 WAITER = """
 @hibernate.agent
 async def waiter():

@@ -11,12 +11,13 @@ import contextvars
 from collections.abc import Callable
 from typing import Any
 
-from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, ResponseError
+from redis.exceptions import NoScriptError, RedisError, ResponseError
 
 from hibernate.errors import RedisUnavailable
 from hibernate.store.redis.cache import Cache
 from hibernate.store.redis.commit import Commit, Verdict
 from hibernate.store.redis.connection import REPLY_SECONDS, async_connection, unavailable
+from hibernate.store.redis.handshake import is_from_replica
 
 Listener = Callable[[Verdict | None], None]
 
@@ -95,9 +96,9 @@ class CommitPipeline:
             while True:
                 try:
                     reply = await connection.read_response(disconnect_on_error=False)
-                except (NoScriptError, ReadOnlyError):  # A new connection fixes either.
-                    raise
                 except ResponseError as error:
+                    if isinstance(error, NoScriptError) or is_from_replica(error):
+                        raise  # A new connection fixes either.
                     self._settle(unavailable(error))
                 else:
                     self._settle(Verdict(reply))

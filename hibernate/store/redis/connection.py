@@ -12,16 +12,24 @@ from redis.retry import Retry
 
 from hibernate.errors import RedisFull, RedisUnavailable
 from hibernate.store.redis import sentinels
-from hibernate.store.redis.handshake import CONNECT_SECONDS, TlsConnection, explain, run_server_handshake
+from hibernate.store.redis.handshake import (
+    CONNECT_SECONDS,
+    TcpConnection,
+    TlsConnection,
+    UnixConnection,
+    explain,
+    run_server_handshake,
+)
+from hibernate.store.redis.pools import WaitingPool, WaitingSentinelPool
 from hibernate.store.redis.url import check_tls_files, parse_url
 
 REPLY_SECONDS = 15
 
 # For each scheme, the class of the pool's connections and that of the connection for commits.
 _CLASSES: dict[str, tuple[Any, Any]] = {
-    "redis": (redis.Connection, redis.asyncio.Connection),
+    "redis": (TcpConnection, redis.asyncio.Connection),
     "rediss": (TlsConnection, redis.asyncio.SSLConnection),
-    "unix": (redis.UnixDomainSocketConnection, redis.asyncio.UnixDomainSocketConnection),
+    "unix": (UnixConnection, redis.asyncio.UnixDomainSocketConnection),
     "redis+sentinel": (sentinels.PrimaryConnection, sentinels.AsyncPrimaryConnection),
     "rediss+sentinel": (sentinels.PrimaryTlsConnection, sentinels.AsyncPrimaryTlsConnection),
 }
@@ -44,9 +52,11 @@ def connect(url: str) -> redis.Redis:
     }
     if parsed.service:
         manager: Any = sentinels.sentinels_for(url)
-        primary: redis.Redis = manager.master_for(parsed.service, **options)
+        primary: redis.Redis = manager.master_for(
+            parsed.service, connection_pool_class=WaitingSentinelPool, **options
+        )
         return primary
-    return redis.Redis.from_pool(redis.ConnectionPool(**options))
+    return redis.Redis.from_pool(WaitingPool(**options))
 
 
 def async_connection(url: str) -> Any:

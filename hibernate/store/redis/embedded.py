@@ -18,6 +18,7 @@ import redis
 
 from hibernate.errors import RedisUnavailable
 from hibernate.store.redis.connection import connect
+from hibernate.store.redis.pools import NO_LIMIT
 
 HOW_TO_INSTALL = (
     "install one (apt install redis-server, brew install redis, or conda install -c conda-forge "
@@ -36,7 +37,8 @@ def in_process_redis(home: Path) -> redis.Redis:
     """Return this process's fakeredis for a folder, for use where there is no server program."""
     import fakeredis  # Slow to import, and seldom needed.
 
-    return _in_process.setdefault(home, fakeredis.FakeRedis(server=fakeredis.FakeServer()))
+    client = fakeredis.FakeRedis(server=fakeredis.FakeServer(), max_connections=NO_LIMIT)
+    return _in_process.setdefault(home, client)
 
 
 def private_redis(home: Path, program: str, lifetime: ExitStack) -> str:

@@ -5,6 +5,7 @@ import socket
 from typing import Any
 
 import redis
+from redis.connection import AbstractConnection
 from redis.exceptions import NoPermissionError
 
 from hibernate.store.redis.url import ENCODING
@@ -16,7 +17,35 @@ class Diagnosed(redis.ConnectionError):
     """A connection error whose text already gives the cause and the remedy."""
 
 
-class TlsConnection(redis.SSLConnection):
+def is_from_replica(error: Exception) -> bool:
+    """Tell whether a server refused a command because it is a replica, as an old primary becomes."""
+    # Redis 6.2 wraps a script's error in one of its own, so that redis-py does not know it.
+    return isinstance(error, redis.ReadOnlyError) or any(
+        words in str(error) for words in ("-READONLY ", "Link with MASTER is down")
+    )
+
+
+class _ServerConnection(AbstractConnection):
+    """A connection that raises `ReadOnlyError` for each way in which a replica refuses a command."""
+
+    def read_response(self, *args: Any, **options: Any) -> Any:
+        try:
+            return super().read_response(*args, **options)
+        except redis.ResponseError as error:
+            if is_from_replica(error):
+                raise redis.ReadOnlyError(str(error)) from None
+            raise
+
+
+class TcpConnection(_ServerConnection, redis.Connection):
+    pass
+
+
+class UnixConnection(_ServerConnection, redis.UnixDomainSocketConnection):
+    pass
+
+
+class TlsConnection(TcpConnection, redis.SSLConnection):
     """A TLS connection that fails quickly, and says why, if the port has no TLS."""
 
     def _wrap_socket_with_ssl(self, sock: socket.socket) -> Any:
@@ -79,6 +108,8 @@ def explain(error: Exception) -> str:
         return cause
     if isinstance(error, redis.AuthenticationError):
         return f"the user or password in HIBERNATE_REDIS_URL is wrong or missing. {ENCODING}"
+    if is_from_replica(error):
+        return "it is a replica. Unless a failover is under way, point HIBERNATE_REDIS_URL at its primary"
     if isinstance(error, NoPermissionError) or "ACL failure" in cause:
         return f"{cause}. Allow it in the ACL of the user in HIBERNATE_REDIS_URL"
     if found := re.search(r"certificate verify failed: (.*?)\.? \(_ssl", cause):

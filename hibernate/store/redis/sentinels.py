@@ -23,7 +23,14 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 from redis.sentinel import Sentinel, SentinelManagedConnection
 
-from hibernate.store.redis.handshake import CONNECT_SECONDS, Diagnosed, TlsConnection, explain, run_handshake
+from hibernate.store.redis.handshake import (
+    CONNECT_SECONDS,
+    Diagnosed,
+    TcpConnection,
+    TlsConnection,
+    explain,
+    run_handshake,
+)
 from hibernate.store.redis.url import Address, RedisUrl, parse_url
 
 _ASK_SECONDS = 0.2
@@ -131,7 +138,7 @@ class Sentinels(Sentinel):
         except Exception as error:  # Callers wait for an answer, so the thread has to give one.
             if "No such master" in str(error):
                 return "it has no service of that name. Check the name in HIBERNATE_REDIS_URL"
-            if "unknown command 'sentinel'" in str(error).lower():
+            if re.search("unknown command ['`]sentinel", str(error).lower()):
                 return "it is not a sentinel. Check the port in HIBERNATE_REDIS_URL"
             return explain(error)
 
@@ -177,7 +184,7 @@ def sentinels_for(url: str) -> Sentinels:
     return Sentinels(parse_url(url))
 
 
-class AskingConnection(SentinelManagedConnection):
+class AskingConnection(SentinelManagedConnection, TcpConnection):
     """A connection that asks for the primary's address each time that it connects."""
 
     def _connect(self) -> socket.socket:
