@@ -1,14 +1,20 @@
 """Stock RQ workers, the job for applications, and named queues."""
 
+import calendar
 import signal
 import sys
 import time
+from datetime import UTC, datetime, timedelta
+from importlib.resources import files
 
 import pytest
 import rq
+from packaging.version import Version
 from rq.serializers import JSONSerializer
+from rq.utils import utcformat
 
 import hibernate
+from hibernate.store.redis import lua
 from hibernate.testing.harness.polling import eventually
 from support.site import reaches, stop
 
@@ -77,7 +83,7 @@ def test_a_stock_worker_says_why_it_cannot_import_an_agent(site, redis_server):
         site.python("-c", "import app, hibernate; hibernate.Client().start(app.whose, id='x')").stderr == ""
     )
     site.write("raise KeyError('API_KEY')")
-    stock_worker(site, redis_server, "-S", "json", "hibernate")
+    stock_worker(site, redis_server, "-S", "rq.serializers.JSONSerializer", "hibernate")
     assert "API_KEY" in eventually(lambda: site.client.get("x").status().reason)
 
 
@@ -93,7 +99,11 @@ def test_a_worker_runs_no_callback_of_a_job(site, redis_server):
 def test_stock_workers_and_a_scheduler_make_a_fleet_that_exits_promptly(site, redis_server, monkeypatch):
     fleet = [site.spawn(sys.executable, "-m", "hibernate", "scheduler")]
     monkeypatch.setenv("PYTHONPATH", str(site.folder))
-    fleet.append(stock_worker(site, redis_server, "-S", "json", "-c", "app", "hibernate", "gpu"))
+    fleet.append(
+        stock_worker(
+            site, redis_server, "-S", "rq.serializers.JSONSerializer", "-c", "app", "hibernate", "gpu"
+        )
+    )
     case = site.client.start("sleeper", 1)
     case.signal("go", "rang")
     assert case.result(timeout=60) == "rang"
@@ -116,6 +126,41 @@ def test_a_worker_serves_only_its_queues(site):
         site.client.start("whose", queue="a:b\n")
 
 
+def test_our_job_is_like_one_of_rqs_own(site, redis_server):
+    client = redis_server.client
+    queue = rq.Queue("hibernate", connection=client, serializer=JSONSerializer)
+    case = site.client.start("whose")
+    queue.enqueue("hibernate.workers.attend", case.ref, job_timeout=-1, result_ttl=0, failure_ttl=3600)
+    ours, theirs = queue.jobs
+    filled = [{name for name, value in client.hgetall(job.key).items() if value} for job in (ours, theirs)]
+    assert filled[0] == filled[1]
+    for name in ("func_name", "args", "kwargs", "origin", "timeout", "result_ttl", "failure_ttl"):
+        assert getattr(ours, name) == getattr(theirs, name)
+    assert ours.created_at == ours.enqueued_at <= theirs.created_at
+    info = site.python("-m", "rq.cli", "info", "--url", redis_server.url, "--raw")
+    assert info.stdout.startswith("queue hibernate 2"), info.stderr
+
+
+def test_a_jobs_time_is_written_as_rq_writes_it(redis_server):
+    source = files(lua).joinpath("waking.lua").read_text()
+    script = f"""local time\n{source}
+        local written = {{}}
+        for index = 1, #ARGV, 2 do
+          time = {{ ARGV[index], ARGV[index + 1] }}
+          written[#written + 1] = rq_timestamp()
+        end
+        return written"""
+    # Steps of under a day reach each date around a leap day, in years with and without one.
+    moments = [
+        datetime(year, 1, 1, tzinfo=UTC) + step * timedelta(seconds=86_000, microseconds=1999)
+        for year in (1970, 1999, 2027, 2099, 2399)
+        for step in range(800)
+    ]
+    arguments = [part for one in moments for part in (calendar.timegm(one.timetuple()), one.microsecond)]
+    assert redis_server.client.eval(script, 0, *arguments) == [utcformat(one).encode() for one in moments]
+
+
+@pytest.mark.skipif(Version(rq.VERSION) < Version("3.1"), reason="RQ_KEY_PREFIX came with RQ 3.1")
 def test_rqs_key_prefix_is_honoured(site, redis_server, monkeypatch):
     monkeypatch.setenv("RQ_KEY_PREFIX", "{shop}:rq")
     site.worker()

@@ -23,6 +23,23 @@ local function job_is_waiting(queue)
   return not first_made or first_made <= made
 end
 
+-- Return the present time as RQ writes it, in UTC. Redis's Lua has no calendar.
+local function rq_timestamp()
+  local seconds = tonumber(time[1])
+  -- Years are counted from 1 March 1600, so that a leap day is the last of its year, century and era.
+  local day = math.floor(seconds / 86400) + 135080
+  local year = 1600
+  for _, span in ipairs({ { 400, 146097, math.huge }, { 100, 36524, 3 }, { 4, 1461, 24 }, { 1, 365, 3 } }) do
+    local years, days, most = unpack(span)
+    local count = math.min(math.floor(day / days), most)
+    year, day = year + count * years, day - count * days
+  end
+  local month = math.floor((5 * day + 2) / 153) -- From March, each five months have 153 days.
+  return string.format('%04d-%02d-%02dT%02d:%02d:%02d.%06dZ',
+    month < 10 and year or year + 1, (month + 2) % 12 + 1, day - math.floor((153 * month + 2) / 5) + 1,
+    math.floor(seconds / 3600) % 24, math.floor(seconds / 60) % 60, seconds % 60, tonumber(time[2]))
+end
+
 -- Enqueue an RQ job for the agent, unless one is waiting. Calling RQ afterwards would cost a second sync.
 local function enqueue_job()
   local queue = field('queue')
@@ -32,9 +49,10 @@ local function enqueue_job()
   local id = job_prefix .. ref .. '-' .. time[1] .. string.sub('00000' .. time[2], -6)
   local call = '["' .. job_function .. '",null,["' .. ref .. '"],{}]'
   redis.call('HSET', control, 'job', id)
+  local made_at = rq_timestamp()
   redis.call('HSET', rq_jobs .. id, 'data', call, 'description', job_function,
-    'origin', queue, 'status', 'queued')
-  redis.call('HSET', rq_jobs .. id, 'timeout', -1, 'result_ttl', 0, 'failure_ttl', 3600)
+    'origin', queue, 'status', 'queued', 'created_at', made_at, 'enqueued_at', made_at,
+    'timeout', -1, 'result_ttl', 0, 'failure_ttl', 3600)
   redis.call('EXPIRE', rq_jobs .. id, 86400) -- A worker may be killed before it deletes the job.
   redis.call('RPUSH', rq_queue .. queue, id)
   redis.call('SADD', rq_queues, rq_queue .. queue)
