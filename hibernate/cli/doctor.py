@@ -1,19 +1,25 @@
 """`hibernate doctor`: run every check of the installation, even after one has failed."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import typer
 
 from hibernate.cli.output import Json, print_json, say
-from hibernate.control.preflight import Check, check_redis, check_store
+from hibernate.control.preflight import (
+    Check,
+    check_redis,
+    check_redis_permissions,
+    check_store,
+    check_store_history,
+)
 from hibernate.errors import HibernateError
 from hibernate.keys.installation import key_fingerprint
 from hibernate.keys.keyring import check_keys
 from hibernate.keys.user_keys import UserKeys
 from hibernate.settings import Settings, load_settings
 from hibernate.snapshot.redaction_policy import policy
-from hibernate.storage.backend import has_redis_server, open_cache, open_pairing, open_redis
+from hibernate.storage.backend import cache_namespace, has_redis_server, open_cache, open_pairing, open_redis
 from hibernate.storage.pairing import Pairing
 from hibernate.store.objects.url import open_store
 from hibernate.store.redis.embedded import HOW_TO_INSTALL
@@ -56,15 +62,27 @@ def doctor(as_json: Json = False) -> None:
 def _check_redis(settings: Settings) -> Iterator[Check]:
     if has_redis_server(settings):
         with ExitStack() as lifetime:
-            yield from check_redis(open_redis(settings, lifetime)[0])
+            redis = open_redis(settings, lifetime)[0]
+            yield from check_redis(redis)
+            yield check_redis_permissions(Scripts(redis, _namespace(settings)), settings.queue)
     else:
         yield Check(
             "Redis", "warning", f"There is no server, so only run() and the demo work: {HOW_TO_INSTALL}."
         )
 
 
+def _namespace(settings: Settings) -> str:
+    """Return the store's namespace in Redis if it has one yet, since an ACL may allow no other."""
+    with suppress(HibernateError):  # The checks of the store and the keys report it.
+        if keys := check_keys(settings, open_store(settings.store_url)):
+            return cache_namespace(keys)
+    return "new"
+
+
 def _check_store(settings: Settings) -> Iterator[Check]:
-    yield check_store(open_store(settings.store_url), racers=6, rounds=8)
+    store = open_store(settings.store_url)
+    yield check_store(store, racers=6, rounds=8)
+    yield check_store_history(store)
 
 
 def _check_keys(settings: Settings) -> Iterator[Check]:

@@ -13,9 +13,12 @@ from hibernate.errors import StoreUnavailable, UnsafeSetup
 from hibernate.storage.backend import Backend
 from hibernate.store.objects.interface import Store
 from hibernate.store.redis.connection import reporting
+from hibernate.store.redis.permissions import refused_to_rq, refused_to_us
+from hibernate.store.redis.scripts import Scripts
 
 _OLDEST_REDIS = (6, 2)  # For BLMOVE, with which RQ takes a job.
 _TRIES_IN_A_RACE = 4
+_PROBES = "probes"
 
 
 class Check(NamedTuple):
@@ -28,7 +31,10 @@ class Check(NamedTuple):
 
 def refuse_if_unsafe(backend: Backend) -> None:
     """Raise `UnsafeSetup` if Redis or the store fails a check."""
-    _refuse_if_failed([*check_redis(backend.redis), check_store(backend.store, racers=3, rounds=2)])
+    checks = list(check_redis(backend.redis))
+    if not backend.in_process:
+        checks.append(check_redis_permissions(backend.cache.scripts, backend.settings.queue))
+    _refuse_if_failed([*checks, check_store(backend.store, racers=3, rounds=2)])
 
 
 def refuse_unsafe_store(backend: Backend) -> None:
@@ -71,6 +77,18 @@ def check_redis(redis: Redis) -> Iterator[Check]:
         yield Check("Redis persistence", "warning", advice)
 
 
+def check_redis_permissions(scripts: Scripts, queue: str) -> Check:
+    """Check that Redis allows every command, key and channel that is needed later."""
+    name = "Redis permissions"
+    remedy = "Give the user in HIBERNATE_REDIS_URL the ACL in docs/reference/servers.md."
+    if refused := refused_to_us(scripts, queue):
+        return Check(name, "failed", f"Redis refuses {', '.join(refused)}. {remedy}")
+    if refused := refused_to_rq(scripts):
+        users = "Stock RQ workers and applications' jobs need that."
+        return Check(name, "warning", f"Redis refuses {', '.join(refused)}. {users} {remedy}")
+    return Check(name, "ok", "It allows every command, key and channel that is needed.")
+
+
 def _check_eviction(policy: str | None) -> Check:
     name, remedy = "Redis eviction", "Set maxmemory-policy to noeviction."
     if policy == "noeviction":
@@ -85,11 +103,11 @@ def _check_eviction(policy: str | None) -> Check:
 
 
 def check_store(store: Store, *, racers: int, rounds: int) -> Check:
-    """Check that exactly one of several racing conditional writes succeeds.
+    """Check that the store can be listed, and that exactly one of several racing writes succeeds.
 
     The writes have to race, since a faulty server passes any check that makes one write at a time.
     """
-    name, key = "Store", f"probes/{secrets.token_hex(8)}"
+    name, key = "Store", f"{_PROBES}/{secrets.token_hex(8)}"
     remedy = (
         "Two workers could then both act for one agent. Use a store that docs/reference/servers.md lists."
     )
@@ -103,6 +121,7 @@ def check_store(store: Store, *, racers: int, rounds: int) -> Check:
                 return store.put(key, data, replacing=replacing)
         return store.put(key, data, replacing=replacing)
 
+    next(store.children(_PROBES), None)  # Listing is a permission of its own, and a rebuild needs it.
     try:
         with ThreadPoolExecutor(racers) as threads:
             for number in range(rounds):
@@ -116,3 +135,19 @@ def check_store(store: Store, *, racers: int, rounds: int) -> Check:
     finally:
         store.delete(key)
     return Check(name, "ok", f"{racers} racing conditional writes had one winner, {rounds} times.")
+
+
+def check_store_history(store: Store) -> Check:
+    """Check that old versions can be listed and, if the store keeps any, deleted."""
+    name, key = "Store permissions", f"{_PROBES}/{secrets.token_hex(8)}"
+    store.put(key, secrets.token_bytes(16), replacing=None)
+    store.delete(key)
+    try:
+        store.delete_history(f"{_PROBES}/")
+    except StoreUnavailable as error:
+        needs = (
+            "Erasing, expiry and key rotation will fail, since old versions cannot be listed or deleted. "
+            "On S3 they need s3:ListBucketVersions and s3:DeleteObjectVersion, and no object lock."
+        )
+        return Check(name, "warning", f"{needs} {error}")
+    return Check(name, "ok", "Old versions can be removed, as erasing needs.")

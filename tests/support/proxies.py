@@ -28,7 +28,7 @@ class RedisProxy(harness.RedisProxy):
 
 
 class S3Proxy(harness.ProxyServer):
-    """`fault(method, path)` returns None, "down", "slow", "503", "lost reply" or "overwrites"."""
+    """`fault(method, path)` returns None, "down", "slow", "403", "503", "lost reply" or "overwrites"."""
 
     def __init__(self, url):
         self.fault, self.faults, self.requests = lambda method, path: None, 0, []
@@ -42,6 +42,8 @@ class S3Proxy(harness.ProxyServer):
                 body = self.rfile.read(int(self.headers["Content-Length"] or 0))
                 fault = proxy.fault(self.command, self.path)
                 proxy.faults += bool(fault)
+                if fault == "403":
+                    return self.answer(403, [], b"<Error><Code>AccessDenied</Code></Error>")
                 if fault == "503":
                     return self.answer(503, [], b"<Error><Code>SlowDown</Code></Error>")
                 if fault == "overwrites":

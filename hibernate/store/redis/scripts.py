@@ -35,12 +35,12 @@ class Scripts:
 
     def __init__(self, redis: Redis, namespace: str) -> None:
         self.redis: Any = redis
-        self.prefix = f"hibernate:{namespace}:"
+        self.prefix, self.job_prefix = f"hibernate:{namespace}:", f"wake-{namespace}-"
         constants = {
             "rq_jobs": Job.redis_job_namespace_prefix,
             "rq_queue": Queue.redis_queue_namespace_prefix,
             "rq_queues": Queue.redis_queues_keys,
-            "job_prefix": f"wake-{namespace}-",
+            "job_prefix": self.job_prefix,
             "job_function": JOB,
             "popped_jobs": POPPED_JOBS,
             "popped_until": "hibernate:rq:popped-until:",
