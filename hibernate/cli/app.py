@@ -11,6 +11,7 @@ from typer.core import TyperCommand, TyperGroup
 from typer.main import get_group
 
 from hibernate.cli.command_list import COMMANDS, PANELS
+from hibernate.cli.first_process import leave_pid_1
 from hibernate.cli.output import print_error
 from hibernate.errors import HibernateError
 from hibernate.interrupts import raise_on_ctrl_c
@@ -70,6 +71,7 @@ app = typer.Typer(
 
 def main() -> None:
     """Run the command that `sys.argv` names, and exit with its code."""
+    leave_pid_1()
     if name := next((word for word in sys.argv[1:] if word in COMMANDS), None):
         # First, so that a file in the current folder, such as redis.py, cannot replace a library.
         _import_commands_of(name)
