@@ -27,34 +27,38 @@ services:
       retries: 30
 
   s3:
-    # Before 4.18, two racing conditional writes could both win.
-    image: chrislusf/seaweedfs:4.18
-    # Only the S3 port, which checks credentials, listens beyond this container.
+    # MinIO publishes no images any more. This is the build that the tests run on.
+    build:
+      dockerfile_inline: |
+        FROM condaforge/miniforge3
+        RUN conda install --yes minio-server=2025.01.20.14.49.07 curl && conda clean --yes --all
+    working_dir: /minio
+    # MinIO only moves what is deleted or replaced to a trash folder, and does not sync that move.
     command:
-      - server
-      - -dir=/data
-      - -ip=127.0.0.1
-      - -ip.bind=127.0.0.1
-      - -master.telemetry=false
-      - -master.peers=none
-      - -master.volumeSizeLimitMB=1024
-      - -volume.max=100
-      - -s3
-      - -s3.ip.bind=0.0.0.0
-      - -s3.port=8333
-      - -s3.port.iceberg=0
-    environment: *s3-credentials
+      - sh
+      - -c
+      - |
+        mkdir -p data/hibernate
+        while sleep 1; do
+          test -z "$$(find data/.minio.sys/tmp/.trash -mindepth 1 -delete -print 2>/dev/null)" || sync
+        done &
+        exec minio server --quiet data
+    environment:
+      MINIO_ADDRESS: :8333
+      MINIO_ROOT_USER: ${AWS_ACCESS_KEY_ID}
+      MINIO_ROOT_PASSWORD: ${AWS_SECRET_ACCESS_KEY}
+      # Without this, it syncs an object's bytes before it answers, but not the rename that puts them in place.
+      MINIO_FS_OSYNC: "on"
+      MINIO_BROWSER: "off"
+      MINIO_UPDATE: "off"
+      MINIO_CALLHOME_ENABLE: "off"
     ports: ["127.0.0.1:8333:8333"]
-    volumes: ["s3:/data"]
+    volumes: ["minio:/minio"]
     restart: unless-stopped
     healthcheck:
-      # Makes the bucket too, so that workers start only once it exists.
-      test:
-        - CMD-SHELL
-        - printf 's3.bucket.create -name hibernate\ns3.bucket.list\n' | weed shell -master=127.0.0.1:9333 2>/dev/null | grep -q 'hibernate.*size'
-      interval: 10s
-      timeout: 8s
-      retries: 12
+      test: ["CMD", "curl", "--fail", "--silent", "http://127.0.0.1:8333/minio/health/cluster"]
+      interval: 2s
+      retries: 30
 
   # docker compose up --scale worker=4
   worker:
@@ -77,4 +81,4 @@ services:
 
 volumes:
   redis:
-  s3:
+  minio:

@@ -1,17 +1,27 @@
+import contextlib
 import json
+import os
 import re
 import shutil
 import subprocess
 import sys
 import sysconfig
+import urllib.request
 import venv
 from pathlib import Path
 
 import pytest
 
+from hibernate.control.preflight import check_store
+from hibernate.store.objects.url import open_store
+from hibernate.testing.harness.polling import eventually
+from hibernate.testing.harness.servers import free_port
+from hibernate.testing.harness.workers import process_group
 from support.servers import require
 
 ROOT = Path(__file__).parents[2]
+SECRETS = ["REDIS_PASSWORD", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
+SECRETS += ["HIBERNATE_STORE_KEY", "HIBERNATE_VAULT_KEY"]
 
 
 def sh(*command, **options):
@@ -68,19 +78,14 @@ def test_the_readme_example_runs(bare_site):
     assert bare_site.python("-c", client).stdout == "refunded 4900 cents on INV-1042\n"
 
 
+def compose_config():
+    return [require("docker-compose"), "-f", ROOT / "docker-compose.yml", "--env-file", "/dev/null", "config"]
+
+
 def test_the_compose_file_is_valid_private_and_holds_no_secret(bare_site, monkeypatch):
-    command = [
-        require("docker-compose"),
-        "-f",
-        ROOT / "docker-compose.yml",
-        "--env-file",
-        "/dev/null",
-        "config",
-    ]
-    secrets = ["REDIS_PASSWORD", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
-    secrets += ["HIBERNATE_STORE_KEY", "HIBERNATE_VAULT_KEY"]
-    for missing in secrets:
-        for name in secrets:
+    command = compose_config()
+    for missing in SECRETS:
+        for name in SECRETS:
             monkeypatch.setenv(name, "" if name == missing else "given")
         assert missing in subprocess.run(command, capture_output=True, text=True).stderr
     monkeypatch.setenv(missing, "given")
@@ -90,3 +95,46 @@ def test_the_compose_file_is_valid_private_and_holds_no_secret(bare_site, monkey
     }
     assert "--appendonly yes --maxmemory-policy noeviction" in " ".join(services["redis"]["command"])
     assert not {"ports", "container_name"} & services["worker"].keys(), "either would stop it from scaling"
+
+
+def test_the_compose_files_store_is_safe_and_keeps_no_erased_bytes(bare_site, monkeypatch):
+    """It runs the service's own command and settings, on loopback."""
+    require("minio")
+    for name in SECRETS:
+        monkeypatch.setenv(name, "given for a test")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test")
+    service = json.loads(sh(*compose_config(), "--format", "json"))["services"]["s3"]
+    assert service["environment"]["MINIO_FS_OSYNC"] == "on"
+    address, folder = f"127.0.0.1:{free_port()}", bare_site.folder / "minio"
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{address}")
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    folder.mkdir()
+    variables = service["environment"] | {
+        "MINIO_ADDRESS": address,
+        "PATH": os.environ["PATH"],
+        "HOME": folder,
+    }
+    command = [part.replace("$$", "$") for part in service["command"]]
+    health = service["healthcheck"]["test"][-1].replace("127.0.0.1:8333", address)
+    mark = b"what was erased"
+
+    def is_on_disk():
+        return any(path.is_file() and mark in path.read_bytes() for path in folder.rglob("*"))
+
+    with contextlib.ExitStack() as lifetime:
+        lifetime.callback(lambda: server.wait())
+        group = lifetime.enter_context(process_group())
+        server = subprocess.Popen(command, cwd=folder, env=variables, process_group=group)
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        eventually(lambda: direct.open(health, timeout=10).close() or True, errors=[OSError])
+        store = open_store("s3://hibernate/main")
+        assert check_store(store, racers=3, rounds=2).status == "ok"
+        etag = store.put("replaced", mark, replacing=None)
+        store.put("small", mark, replacing=None)
+        store.put("large", mark * 100_000, replacing=None)
+        assert eventually(is_on_disk, errors=[OSError])
+        store.put("replaced", b"other", replacing=etag)
+        store.delete("small")
+        store.delete("large")
+        eventually(lambda: not is_on_disk(), errors=[OSError])
+        assert store.get("replaced").data == b"other"
