@@ -16,6 +16,7 @@ from hibernate.keys.user_keys import TRANSFER_KEY
 from hibernate.model.documents import FORMAT, Document
 from hibernate.model.head import Head, Summary
 from hibernate.snapshot.sealing import Key
+from hibernate.store.objects.folder import sync
 
 Progress = Callable[[str, int, int], None]  # It takes a label, the amount done and the total.
 
@@ -61,7 +62,7 @@ class Writer:
 
     def sync(self) -> None:
         self._file.flush()
-        os.fsync(self._file.fileno())
+        sync(self._file.fileno())
 
 
 @contextlib.contextmanager

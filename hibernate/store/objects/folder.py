@@ -3,6 +3,7 @@
 It uses bare descriptors and strings, since pathlib, tempfile and `open` took a tenth of a wake.
 """
 
+import errno
 import fcntl
 import hashlib
 import os
@@ -61,7 +62,7 @@ class FolderStore:
                 finally:
                     if temporary:
                         _unlink(descriptor, temporary)
-                os.fsync(descriptor)
+                sync(descriptor)
             finally:
                 os.close(descriptor)
         except OSError as error:
@@ -87,7 +88,7 @@ class FolderStore:
                         Path(path, name).unlink(missing_ok=True)
                 descriptor = _open_folder(path)
                 try:
-                    os.fsync(descriptor)
+                    sync(descriptor)
                 finally:
                     os.close(descriptor)
                 if start:
@@ -113,6 +114,19 @@ class FolderStore:
         )
 
 
+def sync(descriptor: int) -> None:
+    """Wait until a file or a folder would outlast a power cut."""
+    # On macOS, fsync leaves the data in the drive's cache.
+    if (full_sync := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+        try:
+            fcntl.fcntl(descriptor, full_sync)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):  # Some file systems lack it.
+                raise
+    os.fsync(descriptor)
+
+
 def _etag(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
@@ -126,7 +140,7 @@ def _open_folder(path: str) -> int:
     try:
         with suppress(FileExistsError):
             os.mkdir(path, 0o700)
-        os.fsync(parent)
+        sync(parent)
     finally:
         os.close(parent)
     return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
@@ -139,7 +153,7 @@ def _write_synced(folder: int, target: str, data: bytes) -> str:
     try:
         while rest:
             rest = rest[os.write(descriptor, rest) :]
-        os.fsync(descriptor)
+        sync(descriptor)
     except BaseException:
         _unlink(folder, name)
         raise
