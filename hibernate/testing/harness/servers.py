@@ -21,6 +21,7 @@ from hibernate.testing.harness.errors import HarnessError, with_log
 from hibernate.testing.harness.polling import eventually
 
 _START_SECONDS = 60
+_LOOPBACK = "127.0.0.1"
 
 
 def free_port() -> int:
@@ -42,10 +43,13 @@ class Server(abc.ABC):
     As a context manager, it runs for the length of the block.
     """
 
-    def __init__(self, folder: Path, *, group: int | None = None) -> None:
-        """Prepare the server without starting it. It will join the process group `group`, if given."""
+    def __init__(self, folder: Path, *, group: int | None = None, host: str = _LOOPBACK) -> None:
+        """Prepare the server without starting it. It will join the process group `group`, if given.
+
+        `host` is for a server in a network namespace of its own.
+        """
         folder.mkdir(exist_ok=True)
-        self.folder, self.port, self._group = folder, free_port(), group
+        self.folder, self.host, self.port, self._group = folder, host, free_port(), group
         self.process: subprocess.Popen[bytes] | None = None  # The latest, even after it was killed.
         self.is_up = False  # It was started, and has not been killed since.
 
@@ -113,20 +117,25 @@ class RedisServer(Server):
     """A Redis or Valkey server with an append-only file. `options` override its settings."""
 
     def __init__(
-        self, folder: Path, *options: str, password: str | None = None, group: int | None = None
+        self,
+        folder: Path,
+        *options: str,
+        password: str | None = None,
+        group: int | None = None,
+        host: str = _LOOPBACK,
     ) -> None:
-        super().__init__(folder, group=group)
+        super().__init__(folder, group=group, host=host)
         self.options, self.password = options, password
         self.client: Any = redis.Redis.from_url(self.url, socket_timeout=60)
 
     @property
     def url(self) -> str:
         login = f":{quote(self.password, safe='')}@" if self.password else ""
-        return f"redis://{login}127.0.0.1:{self.port}/0"
+        return f"redis://{login}{self.host}:{self.port}/0"
 
     def _settings(self) -> list[str]:
         """Return the lines of its configuration file."""
-        lines = ["bind 127.0.0.1", f"port {self.port}", 'save ""', "appendonly yes"]
+        lines = [f"bind {self.host}", f"port {self.port}", 'save ""', "appendonly yes"]
         escaped = "".join(f"\\x{byte:02x}" for byte in (self.password or "").encode())
         return [*lines, f'requirepass "{escaped}"'] if escaped else lines
 
@@ -143,15 +152,15 @@ class RedisServer(Server):
 class S3Server(Server):
     """A server with S3's interface, one user and one bucket."""
 
-    def __init__(self, folder: Path, bucket: str, *, group: int | None = None) -> None:
-        super().__init__(folder, group=group)
+    def __init__(self, folder: Path, bucket: str, *, group: int | None = None, host: str = _LOOPBACK) -> None:
+        super().__init__(folder, group=group, host=host)
         self.bucket, self.user, self.password = bucket, bucket, secrets.token_hex(16)
 
     @property
     def environment(self) -> dict[str, str]:
         """The variables that point boto3 at this server."""
         return {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.port}",
+            "AWS_ENDPOINT_URL": f"http://{self.host}:{self.port}",
             "AWS_ACCESS_KEY_ID": self.user,
             "AWS_SECRET_ACCESS_KEY": self.password,
             "AWS_DEFAULT_REGION": "us-east-1",
@@ -183,7 +192,7 @@ class MinioServer(S3Server):
         return self.folder / "data" / self.bucket
 
     def _command(self) -> list[str]:
-        options = ["--quiet", "--address", f"127.0.0.1:{self.port}", "--certs-dir", "certs"]
+        options = ["--quiet", "--address", f"{self.host}:{self.port}", "--certs-dir", "certs"]
         return [find_program("minio"), "server", *options, "data"]
 
     def _variables(self) -> dict[str, str]:
