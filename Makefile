@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # After PATH, so that servers which are already installed win.
 export PATH := $(PATH):$(CURDIR)/.tools/redis-server/bin:$(CURDIR)/.tools/minio/bin:$(CURDIR)/.tools/postgres/bin:$(CURDIR)/.tools/temporal/bin
 
-.PHONY: demo test test-all test-tools check bench
+.PHONY: demo test test-all test-oldest test-tools check bench
 
 demo: $(VENV)/.runtime
 	@scripts/conda-install redis-server redis-server || true
@@ -14,8 +14,8 @@ demo: $(VENV)/.runtime
 
 # The tests sync thousands of small files, so they go in memory if there are 4 GB to spare.
 IN_MEMORY = $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 4000000 { print $$6 }')
-PYTEST = PYTEST_DEBUG_TEMPROOT=$(IN_MEMORY) "$(BIN)/pytest" -o tmp_path_retention_policy=failed \
-	-n auto --maxprocesses 12 --maxschedchunk 1 --durations 10
+PYTEST_OPTIONS = -o tmp_path_retention_policy=failed -n auto --maxprocesses 12 --maxschedchunk 1 --durations 10
+PYTEST = PYTEST_DEBUG_TEMPROOT=$(IN_MEMORY) "$(BIN)/pytest" $(PYTEST_OPTIONS)
 
 # tests/support/tiers.py says which tests are slow.
 test: test-tools
@@ -25,6 +25,29 @@ test-all: test
 ifndef TESTS
 	$(PYTEST) -m slow
 endif
+
+# These run again on the oldest Redis server, RQ, redis-py and RE2 that are allowed. The pins are the newest.
+OLDEST = $(shell sed -nE 's/^ *"(rq|redis|google-re2)>=([0-9.]+).*/\1==\2/p' pyproject.toml)
+OLDEST_TESTS = tests/workers/test_rq.py tests/store/test_transitions.py tests/redact/test_rules.py \
+	tests/control/test_permissions.py tests/faults/test_redis_connections.py \
+	tests/faults/test_redis_access.py::test_everything_works \
+	tests/faults/test_redis_access.py::test_every_kind_of_connection_moves_without_waiting_for_a_timeout \
+	tests/faults/test_redis_faults.py::test_a_failover_leaves_the_old_primary_running_as_a_replica \
+	tests/workers/test_workers.py::test_the_worker_runs_only_wakes_and_leaves_no_job_behind
+
+test-oldest: test-tools .venv-oldest/.made
+	@scripts/conda-install redis-server-6.2 redis-server=6.2 && ln -sf redis-server .tools/redis-server-6.2/bin/redis-server-6.2 \
+		|| echo "There is no Redis 6.2, so the usual server is used."
+	PATH="$(CURDIR)/.tools/redis-server-6.2/bin:$$PATH" PYTEST_DEBUG_TEMPROOT=$(IN_MEMORY) \
+		.venv-oldest/bin/python -m pytest $(PYTEST_OPTIONS) $(or $(TESTS),$(OLDEST_TESTS))
+
+# It has only the old packages, and borrows the rest.
+.venv-oldest/.made: $(VENV)/.dev
+	"$(BIN)/python" -m venv --clear --without-pip .venv-oldest
+	"$(BIN)/python" -m pip --python .venv-oldest/bin/python install --quiet --no-deps $(OLDEST)
+	"$(BIN)/python" -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(echo .venv-oldest/lib/*/site-packages)/borrowed.pth"
+	@touch $@
 
 # The tests' processes write no bytecode.
 test-tools: $(VENV)/.dev

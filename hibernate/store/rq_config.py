@@ -1,4 +1,4 @@
-"""Settings for a stock RQ worker: `rq worker -c hibernate.store.rq_config -S json QUEUE`."""
+"""Settings for a stock RQ worker, which takes them with `rq worker -c hibernate.store.rq_config`."""
 
 import pkgutil
 from typing import Any

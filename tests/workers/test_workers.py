@@ -109,9 +109,8 @@ def test_the_worker_runs_only_wakes_and_leaves_no_job_behind(site, redis_server)
     site.client.start("waiter", 0).result(timeout=60)
     assert site.ledger == []
     assert set(queue.failed_job_registry.get_job_ids()) == {foreign.id, pickled.id}
-    eventually(
-        lambda: set(redis_server.client.keys("rq:job:*")) == {foreign.key.encode(), pickled.key.encode()}
-    )
+    kept = {f"rq:job:{job.id}".encode() for job in (foreign, pickled)}
+    eventually(lambda: set(redis_server.client.keys("rq:job:*")) == kept)
     assert redis_server.client.keys("rq:queue:*") == []
 
 
@@ -120,7 +119,17 @@ def test_a_stock_rq_worker_runs_the_same_jobs(site, redis_server):
         site.python("-c", "import app, hibernate; hibernate.Client().start(app.waiter, id='x')").stderr == ""
     )
     case = site.client.get("x")
-    burst = ["-m", "rq.cli", "worker", "--burst", "-S", "json", "--url", redis_server.url, "hibernate"]
+    burst = [
+        "-m",
+        "rq.cli",
+        "worker",
+        "--burst",
+        "-S",
+        "rq.serializers.JSONSerializer",
+        "--url",
+        redis_server.url,
+        "hibernate",
+    ]
     site.python(*burst)
     assert case.status().state == "hibernated"
     case.signal("go", 3)
