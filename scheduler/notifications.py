@@ -6,12 +6,13 @@ from typing import NamedTuple
 from hibernate.errors import CorruptState, UnreadableState
 from hibernate.model.documents import Document
 from hibernate.storage.backend import Backend
+from hibernate.storage.inbox_reader import InboxReader
 from hibernate.storage.purge import purge_remains
 from hibernate.storage.stored_agent import StoredAgent
 from hibernate.store.redis.cache import Control
 
-# These kinds of message do not let a stopped agent try again, though it may be woken and saved to read them.
-_PASSIVE = ("signal", "wake", "pause", "resume", "child")
+# Like signals, these orders do not let a stopped agent try again, though it is saved to read them.
+_PASSIVE = ("wake", "pause", "resume", "child", "drop")
 
 
 class Notification(Document):
@@ -60,10 +61,8 @@ def was_sent(stored: StoredAgent, notification: Notification) -> bool:
         return False
     if last.head != notification.head and last.inbox_seen == notification.inbox_seen:
         return False  # It was saved for some other cause than a message.
-    with contextlib.suppress(UnreadableState):
-        since = range(last.inbox + 1, notification.inbox + 1)
-        return all(stored.inbox.read(number).message.kind in _PASSIVE for number in since)
-    return False
+    orders = InboxReader(stored.inbox).find_orders(range(last.inbox + 1, notification.inbox + 1))
+    return all(order and order.kind in _PASSIVE for order in orders.values())
 
 
 def record_sent(stored: StoredAgent, notification: Notification) -> None:

@@ -15,6 +15,7 @@ from support.fork_server import share_boto_models
 from support.forking import fork_servers
 from support.leaks import assert_no_leaks
 from support.library import in_library
+from support.proxies import S3Proxy
 from support.site import RestartingWorker, Site, assert_no_unlisted_name
 from support.tiers import mark_slow_tests, spread_soaks
 
@@ -167,6 +168,13 @@ def s3_site(site, minio_environment, monkeypatch):
     }.items():
         monkeypatch.setenv(name, value)
     return site
+
+
+@pytest.fixture
+def s3_proxy(s3_site, monkeypatch):
+    with contextlib.closing(S3Proxy(os.environ["AWS_ENDPOINT_URL"])) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        yield proxy
 
 
 @pytest.fixture(params=["site", "s3_site"], ids=["folder", "minio"])

@@ -59,6 +59,11 @@ PANELS = {
             "Follow the events that an agent emits, redacted, and the changes of its state. Needs both keys.",
         ),
         Listed(
+            "signals",
+            "signals",
+            "List the signals that an agent has not received, redacted, oldest first. Needs both keys.",
+        ),
+        Listed(
             "inspect",
             "inspect",
             "Show an agent's stack, locals, history, calls and sizes, redacted. Needs only the store key.",
@@ -107,6 +112,7 @@ PANELS = {
             "repair",
             "Answer an escalation, or say what became of a call whose outcome is unknown.",
         ),
+        Listed("drop-signals", "signals", "Discard unread signals, so that the agent never receives them."),
         Listed(
             "rollback",
             "repair",

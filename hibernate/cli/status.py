@@ -2,7 +2,6 @@
 
 import json
 import time
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -11,18 +10,10 @@ from hibernate.cli.options import AgentId, By, check_by
 from hibernate.cli.output import Json, print_json, say_line
 from hibernate.cli.targets import existing_backend, find_handle
 from hibernate.client.overview import read_log, read_status, redacted_status
-from hibernate.errors import AgentNotFound
+from hibernate.client.redacting import Show, redacting, revealed, show_named
 from hibernate.model.manifest import ENDED
-from hibernate.redact.plain import to_plain, with_dicts
-from hibernate.redact.redactor import Redactor
-from hibernate.redact.tokens import without_numbers
 from hibernate.settings import load_settings
-from hibernate.snapshot.dump import under_its_name
-from hibernate.snapshot.redaction_policy import UNOPENED, new_redactor
-from hibernate.storage.packs import Packs
 from hibernate.storage.records.audit import add_action
-from hibernate.storage.records.record import read_vault
-from hibernate.storage.stored_agent import StoredAgent
 
 commands = typer.Typer()
 
@@ -99,12 +90,10 @@ def tail(
         while True:
             # The status is read first, so that an agent which it shows as ended has no events to come.
             found = redacted_status(backend.settings, backend.cache, stored, id)
-            show: Callable[[object], Any] | None = _plain if reveal else None
+            show: Show | None = revealed if reveal else None
             for event in handle.events(cursor, follow=False):
-                show, cursor = show or _redacting(stored), event.cursor
-                value = show(named := under_its_name(event.name, event.value))
-                if named is not event.value and isinstance(value, dict):
-                    (value,) = value.values()
+                show, cursor = show or redacting(stored), event.cursor
+                value = show_named(show, event.name, event.value)
                 _print({"event": show(event.name), "value": value, "cursor": cursor}, as_json)
             state = {name: found[name] for name in ("state", "reason", "waiting_for")}
             if state != shown:
@@ -112,22 +101,6 @@ def tail(
             if not follow or found["state"] in ENDED:
                 return
             time.sleep(_POLL_SECONDS)
-
-
-def _plain(value: object) -> Any:
-    return with_dicts(to_plain(value, UNOPENED))
-
-
-def _redacting(stored: StoredAgent) -> Callable[[object], Any]:
-    """Return a function that redacts a value, using what the agent's vault knows.
-
-    Tokens are shown without their numbers, since new ones would clash with the agent's own.
-    """
-    if (current := stored.read_head()) is None:
-        raise AgentNotFound("The agent has been erased.")
-    vault = read_vault(Packs(stored, current.head.packs), current.head.vault)
-    redactor: Redactor = new_redactor(json.dumps(vault).encode())
-    return lambda value: json.loads(without_numbers(json.dumps(redactor.record(value, UNOPENED))))
 
 
 def _print(line: dict[str, Any], as_json: bool) -> None:

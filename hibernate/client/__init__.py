@@ -5,6 +5,7 @@ from hibernate.client.audit import AuditEntry
 from hibernate.client.client import Client
 from hibernate.client.handle import Handle
 from hibernate.client.nightly import NightlyRule
+from hibernate.client.signals import UnreadSignal
 from hibernate.client.status import Checkpoint, OpenInterrupt, PendingCall, Status
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "OpenInterrupt",
     "PendingCall",
     "Status",
+    "UnreadSignal",
 ]

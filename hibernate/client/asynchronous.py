@@ -50,6 +50,8 @@ class AsyncHandle(_Threaded[Handle[T]]):
     """A `Handle` whose methods are awaited."""
 
     signal = _threaded(Handle.signal)
+    signals = _threaded(Handle.signals)
+    drop_signals = _threaded(Handle.drop_signals)
     status = _threaded(Handle.status)
     checkpoints = _threaded(Handle.checkpoints)
     wake = _threaded(Handle.wake)

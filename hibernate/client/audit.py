@@ -13,6 +13,7 @@ from hibernate.model.head import Tombstone
 from hibernate.model.manifest import ENDED, Manifest
 from hibernate.model.orders import as_audit_event
 from hibernate.snapshot.redaction_policy import redact_without_vault
+from hibernate.storage.inbox_reader import InboxReader
 from hibernate.storage.packs import Packs
 from hibernate.storage.records.audit import read_actions
 from hibernate.storage.records.trail import read_audit_events
@@ -86,8 +87,9 @@ def _late_signals(stored: StoredAgent, manifest: Manifest) -> list[AuditEvent]:
 
 def _unread_orders(stored: StoredAgent, seen: int) -> list[AuditEvent]:
     """Return an event for each recent order after message number `seen`."""
-    numbers = range(seen + 1, stored.inbox.count(seen) + 1)[-_MOST_UNREAD_MESSAGES:]
-    return list(filter(None, (as_audit_event(stored.inbox.read(number).message) for number in numbers)))
+    numbers = range(seen + 1, stored.inbox.count(seen) + 1)
+    orders = InboxReader(stored.inbox).find_orders(numbers, most_read=_MOST_UNREAD_MESSAGES)
+    return list(filter(None, (as_audit_event(order) for order in orders.values() if order)))
 
 
 def _entries(stored: StoredAgent, read: Callable[[StoredAgent], list[AuditEvent]]) -> list[AuditEntry]:

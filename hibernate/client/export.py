@@ -33,7 +33,7 @@ from hibernate.storage.records.email_index import emails_in_message
 from hibernate.storage.records.record import read_vault
 from hibernate.storage.records.subject_index import SubjectResolver
 from hibernate.storage.stored_agent import CurrentHead, StoredAgent, newer_manifest
-from hibernate.storage.stored_inbox import InboxItem
+from hibernate.storage.stored_inbox import InboxItem, SentMarker
 
 _PAUSE_IT = "Pause it, and export it once it has stopped."
 _WOKE = f"The agent woke during the export, so nothing was written. {_PAUSE_IT}"
@@ -219,9 +219,11 @@ class _Export:
             self._progress("Exporting its inbox", number, last)
 
     def _add_dedupe_keys(self) -> None:
-        for name, after in self._opened("sent", "sent/{}"):
+        for name, data in self._opened("sent", "sent/{}"):
+            marker = SentMarker.from_bytes(data)
             # One whose signal came too late for the file must not leave a gap in the new inbox.
-            self._writer.add(Part("sent", name, b"%d" % min(int(after), self._messages)))
+            marker = marker._replace(number=min(marker.number, self._messages + 1))
+            self._writer.add(Part("sent", name, marker.to_bytes()))
 
     def _opened(self, folder: str, sealed_as: str) -> Iterator[tuple[str, bytes]]:
         """Yield the name and the decrypted bytes of each object in one of the agent's folders."""

@@ -3,7 +3,7 @@
 import contextlib
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, Generic, TypeVar, get_args
 
@@ -19,6 +19,7 @@ from hibernate.client.repair import (
     revive,
     roll_back_agent,
 )
+from hibernate.client.signals import UnreadSignal, UnreadSignals
 from hibernate.client.status import Checkpoint, Status, describe, describe_newer, to_checkpoint
 from hibernate.client.watch import Watch
 from hibernate.control.erasure.erase import begin_removal, finish_removal, logs_called, what_to_keep
@@ -83,6 +84,41 @@ class Handle(Generic[T]):
         """Send a value to the agent's `receive(name)`. A repeat of a name and key is dropped."""
         with self._changing_agent():
             send_signal(self._backend, self._stored, name, value, dedupe_key)
+
+    def signals(
+        self, name: str | None = None, *, limit: int | None = 100, reveal: bool = False, by: str | None = None
+    ) -> list[UnreadSignal]:
+        """Return the oldest signals that the agent has not received, or only those with this name.
+
+        They are redacted unless `reveal`, which is audited. `limit=None` returns all of them.
+        """
+        name = None if name is None else check_name(name, "A signal's name")
+        if not (limit is None or (type(limit) is int and limit > 0)):
+            raise BadArgument(f"limit= must be a whole number from 1 up, or None, not {limit!r:.80}.")
+        by = _attribution(by)["by"]
+        with self._explaining_not_found():
+            return UnreadSignals(self._backend, self._stored).show(name, limit, reveal=reveal, by=by)
+
+    def drop_signals(
+        self,
+        name: str | None = None,
+        *,
+        numbers: Iterable[int] | None = None,
+        everything: bool = False,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> int:
+        """Discard the unread signals with this name or these numbers, or all, and return how many they are.
+
+        Signals that are sent later stay. A running agent may still receive one before this order reaches it.
+        """
+        if (name is not None) + (numbers is not None) + bool(everything) != 1:
+            raise BadArgument("drop_signals() takes one of a name, numbers= and everything=True.")
+        name = None if name is None else check_name(name, "A signal's name")
+        chosen = None if numbers is None else _signal_numbers(numbers)
+        order = Message(kind="drop", **_attribution(by, reason))
+        with self._changing_agent():
+            return UnreadSignals(self._backend, self._stored).drop(name, chosen, order)
 
     def status(self) -> Status:
         """Return the agent's state, what it waits for, and its pending calls."""
@@ -305,6 +341,13 @@ def _attribution(by: str | None, reason: str | None = None) -> dict[str, Any]:
         "by": this_user() if by is None else check_name(by, "by="),
         "reason": without_dropped(check_name(reason, "reason=")) if reason else None,
     }
+
+
+def _signal_numbers(numbers: Iterable[int]) -> list[int]:
+    listed = list(numbers) if isinstance(numbers, Iterable) else None
+    if listed is None or any(type(number) is not int for number in listed):
+        raise BadArgument(f"numbers= must be a list of the numbers from signals(), not {numbers!r:.80}.")
+    return listed
 
 
 def _number_or_name(checkpoint: int | str | Checkpoint) -> int | str:

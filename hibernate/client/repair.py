@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hibernate.control.redelivery import SignalPolicy, settle_signals
+from hibernate.control.refusals import EXPORTED_AWAY
 from hibernate.control.rollback import plan_rollback, replace_head, require_consent, roll_back, rolled_back
-from hibernate.control.send import EXPORTED_AWAY, find_answer
+from hibernate.control.send import find_answer
 from hibernate.errors import AgentNotFound, CorruptState, WrongState
 from hibernate.model.audit import AuditEvent
 from hibernate.model.manifest import Manifest
@@ -102,6 +103,8 @@ def mark_exported(
         return replace_head(stored, current, current.manifest.clone(exported=exported), audit_event)
 
     _repair(backend, stored, prepare)
+    if exported:  # The repair shut it too, but may have outlasted its lease.
+        backend.cache.inboxes.shut(stored.ref)
 
 
 def _refuse_if_exported(current: CurrentHead) -> None:

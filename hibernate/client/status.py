@@ -1,18 +1,17 @@
 """Work out what an agent is doing, from its head and from Redis."""
 
-import contextlib
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, cast
 
 from hibernate.control.send import find_answer
-from hibernate.control.unread import present_ending, with_unread_signals
-from hibernate.errors import NewerFormat, UnreadableState
+from hibernate.control.unread import after_orders, present_ending, with_unread_signals
+from hibernate.errors import NewerFormat
 from hibernate.model.head import Retained, Summary
 from hibernate.model.manifest import ENDED, Call, Effect, Manifest, State
-from hibernate.model.orders import obey
 from hibernate.model.stop_codes import StopCode
 from hibernate.settings import Settings
+from hibernate.storage.inbox_reader import InboxReader
 from hibernate.storage.lost_heads import reason_for
 from hibernate.storage.stored_agent import StoredAgent, newer_manifest
 from hibernate.store.redis.cache import Cache, Control
@@ -176,12 +175,9 @@ def _after_orders(stored: StoredAgent, manifest: Manifest, control: Control | No
 
     No worker has read them yet, but none will run the agent before it has.
     """
-    manifest, last = manifest.clone(), control.urgent if control and manifest.state not in ENDED else 0
+    last = control.urgent if control and manifest.state not in ENDED else 0
     asking = sum(call.needs_approval for call in manifest.calls.values())
-    for number in range(manifest.inbox_seen + 1, last + 1)[-(_MOST_ORDERS_READ + asking) :]:
-        with contextlib.suppress(UnreadableState):  # The worker that reads this message will report it.
-            obey(manifest, stored.inbox.read(number).message)
-    return manifest
+    return after_orders(InboxReader(stored.inbox), manifest, last, most_read=_MOST_ORDERS_READ + asking)
 
 
 def _pending(stored: StoredAgent, call: Call) -> PendingCall:

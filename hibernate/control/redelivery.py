@@ -1,10 +1,13 @@
 """Decide what becomes of the signals that an agent took after the checkpoint that it is rolled back to."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from hibernate.control.rollback import RollbackPlan
 from hibernate.errors import WrongState
+from hibernate.model.audit import AuditEvent
 from hibernate.model.manifest import Manifest
+from hibernate.model.number_ranges import numbers_in
 from hibernate.storage.stored_agent import StoredAgent
 
 SignalPolicy = Literal["redeliver", "drop"]
@@ -50,14 +53,20 @@ def _taken_since(
     """
     taken, lost = dict[int, str](), dict[int, str]()
     if any(event.event == "signal" for event in plan.audit_events):
-        waiting = set(range(plan.then.inbox_seen + 1, now.inbox_seen + 1)).union(*plan.then.unread.values())
-        dropped = (event.details.get("dropped_signals", ()) for event in plan.audit_events)
-        for item in map(stored.inbox.read, sorted(waiting.difference(*now.unread.values(), *dropped))):
+        waiting = plan.then.unread_numbers().union(range(plan.then.inbox_seen + 1, now.inbox_seen + 1))
+        dropped = map(_dropped_by, plan.audit_events)
+        for item in map(stored.inbox.read, sorted(waiting.difference(now.unread_numbers(), *dropped))):
             if item.message.kind == "signal":
                 taken[item.number] = item.message.name
                 if not item.value:
                     lost[item.number] = item.message.name
     return taken, lost
+
+
+def _dropped_by(event: AuditEvent) -> Iterable[int]:
+    if event.event == "signals_dropped":
+        return numbers_in(event.details["numbers"])
+    return list(event.details.get("dropped_signals", ()))
 
 
 def _listed(signals: dict[int, str]) -> str:

@@ -4,8 +4,9 @@ import contextlib
 from typing import Any
 
 from hibernate.api.boundaries import check_name
-from hibernate.errors import AgentFinished, AgentNotFound, CorruptState, InboxFull, WrongState
-from hibernate.model.head import Summary
+from hibernate.control.line import Line
+from hibernate.control.refusals import refusal
+from hibernate.errors import AgentFinished, AgentNotFound, CorruptState
 from hibernate.model.manifest import ENDED
 from hibernate.model.messages import Message
 from hibernate.observing import current_trace
@@ -17,13 +18,8 @@ from hibernate.storage.backend import Backend
 from hibernate.storage.purge import purge_remains
 from hibernate.storage.records.email_index import emails_in_message
 from hibernate.storage.records.subject_index import add_subjects
-from hibernate.storage.stored_agent import StoredAgent, newer_manifest
-
-EXPORTED_AWAY = (
-    "The agent was exported, and is to go on elsewhere. Act on it there or, if the file will never be "
-    "imported, resume it by its id."
-)
-_HARMLESS_AFTER_EXPORT = ("pause", "cancel", "kill", "child")
+from hibernate.storage.stored_agent import StoredAgent
+from hibernate.store.redis.inboxes import InboxView, Vouch
 
 
 def send_signal(
@@ -73,10 +69,12 @@ def post(
     message.trace = current_trace()
     if message.kind != "signal":
         message.sent_ms = backend.cache.now_ms()
+    line = Line(backend.cache.inboxes, stored, message)
     try:
-        number = _post(backend, stored, message, value, dedupe_key, subjects)
-    except CorruptState:
-        if stored.read_summary():
+        number = _post(backend, stored, line, message, value, dedupe_key, subjects)
+    except BaseException as error:
+        line.leave()
+        if not isinstance(error, CorruptState) or stored.read_summary():
             raise
         number = None
     if number is None:
@@ -93,8 +91,8 @@ def keyed_id(stored: StoredAgent, name: str, dedupe_key: str) -> str:
 
 def find_answer(stored: StoredAgent, call_id: str, attempt: int) -> Message | None:
     """Return what `resolve` said of that attempt, whether or not a worker has read it."""
-    number = stored.inbox.find_posted(keyed_id(stored, call_id, f"attempt {attempt}"))
-    return stored.inbox.read(number).message if number else None
+    posted = stored.inbox.find_posted(keyed_id(stored, call_id, f"attempt {attempt}"))
+    return posted.message if posted else None
 
 
 def _not_found(stored: StoredAgent) -> AgentNotFound:
@@ -106,68 +104,62 @@ def _not_found(stored: StoredAgent) -> AgentNotFound:
 def _post(
     backend: Backend,
     stored: StoredAgent,
+    line: Line,
     message: Message,
     value: bytes,
     dedupe_key: str | None,
     subjects: Known,
 ) -> int | None:
     """Do the work of `post`, but return None if the agent was removed meanwhile."""
-    announced, summary = backend.cache.inbox(stored.ref), stored.read_summary()
-    if summary is None:
-        raise _not_found(stored)
+    view = backend.cache.inboxes.look(stored.ref)
+    last, vouch, refused = _admit(backend, stored, message, view)
     if dedupe_key is not None:
         message.id = keyed_id(stored, message.name, dedupe_key)
-    after = max(summary.inbox_seen, announced) if announced else stored.inbox.count(summary.inbox_seen)
-    if refusal := _refusal(backend, stored, summary, message, after):
+    if refused:
         # A repeat of a message that was accepted is accepted too, since its sender never saw the answer.
-        number = None if dedupe_key is None else stored.inbox.find_posted(message.id)
-        if number is None:
-            raise refusal
+        posted = None if dedupe_key is None else stored.inbox.find_posted(message.id)
+        if posted is None:
+            raise refused
     else:
-        add_subjects(stored, [*subjects, *emails_in_message(message, value)])
-        number = (stored.inbox.post if dedupe_key is None else stored.inbox.post_once)(
-            message, value, after=after
-        )
-    while not backend.cache.deliver(stored.ref, message=number, is_order=message.kind != "signal"):
+        # The index outlives the agent's key, so Redis's word is not enough to leave something in it.
+        if (
+            add_subjects(stored, [*subjects, *emails_in_message(message, value)])
+            and not stored.read_summary()
+        ):
+            return None
+        write = stored.inbox.post if dedupe_key is None else stored.inbox.post_once
+        posted = write(message, value, after=max(last, line.begin(view)), after_loss=line.after_loss)
+    while not backend.cache.inboxes.deliver(
+        stored.ref,
+        message=posted.number,
+        is_order=posted.message.kind != "signal",
+        sealed=posted.sealed,
+        sender=line.sender,
+        vouch=vouch,
+    ):
         backend.track(stored.ref)
         if (summary := stored.read_summary()) is None:
             return None
         if summary.state in ENDED:
             break
-    return number
+    return posted.number
+
+
+def _admit(
+    backend: Backend, stored: StoredAgent, message: Message, view: InboxView
+) -> tuple[int, Vouch | None, Exception | None]:
+    """Return the inbox's last number, what to vouch for to Redis, and any error that refuses the message."""
+    is_signal = message.kind == "signal"
+    if is_signal and view.is_open and view.last - view.settled < backend.settings.inbox_limit:
+        return view.last, None, None
+    if (summary := stored.read_summary()) is None:
+        raise _not_found(stored)
+    seen = summary.inbox_seen
+    last = max(seen, view.last) if view.last else stored.inbox.count(seen)
+    refused = refusal(backend, stored, summary, message, last)
+    return last, Vouch(view.token, seen - summary.unread) if is_signal and not refused else None, refused
 
 
 def post_unless_ended(backend: Backend, ref: str, order: Message, dedupe_key: str | None = None) -> None:
     with contextlib.suppress(AgentFinished, AgentNotFound):
         post(backend, backend.agent(ref), order, dedupe_key=dedupe_key)
-
-
-def _refusal(
-    backend: Backend, stored: StoredAgent, summary: Summary, message: Message, last: int
-) -> Exception | None:
-    """Return the error that refuses this message, if any. `last` is the inbox's last number."""
-    if summary.exported and summary.state != "cancelled" and message.kind not in _HARMLESS_AFTER_EXPORT:
-        return WrongState(EXPORTED_AWAY)
-    if summary.state == "failed" and message.kind == "resolve":  # A retry or a rollback may wait for it.
-        return None
-    if summary.state == "failed":
-        return AgentFinished(
-            "The agent has ended as failed, and takes no signal or order until you retry it."
-        )
-    if summary.state in ENDED:
-        what = "takes no more signals. Start one with a new id" if message.kind == "signal" else "stays so"
-        return AgentFinished(f"The agent has ended as {summary.state}, and {what}.")
-    limit, unread = backend.settings.inbox_limit, summary.unread + last - summary.inbox_seen
-    if message.kind != "signal" or unread < limit:
-        return None
-    # The head may trail a running agent by many signals.
-    (working,), current = backend.cache.read(stored.ref, ["manifest"]), stored.read_head()
-    if current:
-        manifest = newer_manifest(stored, working, current.manifest) or current.manifest
-        unread = manifest.unread_count + last - manifest.inbox_seen
-    if unread < limit:
-        return None
-    return InboxFull(
-        f"The agent has {unread:,} unread signals, and HIBERNATE_INBOX_LIMIT allows no more. "
-        "Nothing was sent. See its status(), and send this again once it has received some."
-    )

@@ -1,10 +1,13 @@
-"""Count and name the signals that an agent was sent, and ended without receiving."""
+"""Count and name the signals that an agent was sent and has not received, without running it."""
 
-import contextlib
+import itertools
+import math
 
-from hibernate.errors import UnreadableState
 from hibernate.model.manifest import Ending, Manifest
+from hibernate.model.number_ranges import numbers_in
+from hibernate.model.orders import obey
 from hibernate.model.stop_codes import StopCode
+from hibernate.storage.inbox_reader import InboxReader
 from hibernate.storage.stored_agent import StoredAgent
 
 UNREAD_SIGNALS = StopCode.UNREAD_SIGNALS.value  # It also names the entry in the trail.
@@ -37,15 +40,29 @@ def with_unread_signals(reason: str | None, ending: Ending | None) -> str | None
 def with_unread(stored: StoredAgent, manifest: Manifest, ending: Ending, last_order: int) -> Ending:
     """Return `ending` with the count and the first names of the unread signals. This blocks.
 
-    Every message after number `last_order` is a signal, so a long backlog need not be read.
+    Every message after number `last_order` is a signal.
     """
-    count, names = manifest.unread_count + ending.inbox - manifest.inbox_seen, dict.fromkeys(manifest.unread)
-    last_read = min(max(last_order, manifest.inbox_seen + _MOST_NAMED), ending.inbox)
-    for number in range(manifest.inbox_seen + 1, last_read + 1):
-        with contextlib.suppress(UnreadableState):  # It may be a signal, so it counts.
-            message = stored.inbox.read(number).message
-            if message.kind == "signal":
-                names[message.name] = None
-            else:
-                count -= 1
-    return ending._replace(unread=count, names=list(names)[:_MOST_NAMED])
+    reader = InboxReader(stored.inbox)
+    manifest = after_orders(reader, manifest, min(last_order, ending.inbox))
+    manifest.pass_over_signals(ending.inbox)
+    opened = reader.read_each(itertools.islice(numbers_in(manifest.unopened), _MOST_NAMED))
+    names = dict.fromkeys([*manifest.unread, *(item.message.name for _, item in opened if item)])
+    return ending._replace(unread=manifest.unread_count, names=list(names)[:_MOST_NAMED])
+
+
+def after_orders(
+    reader: InboxReader, manifest: Manifest, last: int, *, most_read: float = math.inf
+) -> Manifest:
+    """Return a copy of the manifest as it will be once a worker has obeyed the orders up to number `last`.
+
+    A message that is unreadable, or that was not read, counts as a signal. This blocks.
+    """
+    manifest = manifest.clone()
+    orders = reader.find_orders(range(manifest.inbox_seen + 1, last + 1), most_read=most_read)
+    for number, order in orders.items():
+        if order:
+            manifest.pass_over_signals(number - 1)
+            manifest.inbox_seen = number
+            obey(manifest, order)
+    manifest.pass_over_signals(last)
+    return manifest

@@ -7,6 +7,7 @@ from pydantic import model_validator
 
 from hibernate.model.audit import Trail
 from hibernate.model.documents import Document, Model
+from hibernate.model.number_ranges import Ranges, count_in, numbers_in, to_ranges
 
 State = Literal[
     "ready", "running", "hibernated", "paused", "needs_attention", "completed", "failed", "cancelled"
@@ -62,6 +63,14 @@ class Ending(NamedTuple):
     inbox: int  # The last message that this accounts for. One may land after the end.
     unread: int
     names: list[str]  # Of the first few.
+
+
+class ShownSignal(NamedTuple):
+    """An unread signal that the record shows."""
+
+    number: int
+    name: str
+    chunk: str | None  # A copy of its value, unless that is long.
 
 
 class Call(Model):
@@ -217,6 +226,10 @@ class Manifest(Document):
     waits: dict[str, Wait] = {}
     inbox_seen: int = 0
     unread: dict[str, list[int]] = {}  # Signals up to `inbox_seen` that no `receive` has taken yet.
+    # These three are replaced, never changed.
+    unopened: Ranges = []  # More such signals, which were passed over on the way to an order.
+    shown_signals: list[ShownSignal] = []
+    sought: list[str] = []  # Names that it lately looked for in vain, among other unread signals.
     bad_signal: int = 0  # The number of the unread signal that stopped it.
     last_long_signal: int = 0  # The trail's length when it last took one that is worth cutting to a stub.
     ending: Ending | None = None  # Format 1 has none.
@@ -292,6 +305,7 @@ class Manifest(Document):
         names = {self.snapshot, self.arguments, self.outcome, *self.journal, self.trail.older}
         for call in self.all_calls():
             names.update((call.progress, call.resolution, *call.inner))
+        names.update(signal.chunk for signal in self.shown_signals)
         names.update(audit_event.details.get("undo") for audit_event in self.trail.newest)
         return {name for name in names if name}
 
@@ -325,9 +339,28 @@ class Manifest(Document):
     @property
     def unread_count(self) -> int:
         """The number of signals up to `inbox_seen` that no `receive` has taken. The store may have more."""
-        return sum(map(len, self.unread.values()))
+        return sum(map(len, self.unread.values())) + count_in(self.unopened)
+
+    def unread_numbers(self) -> set[int]:
+        return set(numbers_in(self.unopened)).union(*self.unread.values())
+
+    def pass_over_signals(self, last: int) -> None:
+        """Count the messages up to number `last` as seen, and as unread signals whose names are not known."""
+        if last > self.inbox_seen:
+            ranges, first = list(self.unopened), self.inbox_seen + 1
+            if ranges and ranges[-1][1] == self.inbox_seen:
+                first = ranges.pop()[0]
+            self.unopened, self.inbox_seen = [*ranges, (first, last)], last
+
+    def drop_unread(self, numbers: set[int]) -> None:
+        kept = {name: [one for one in own if one not in numbers] for name, own in self.unread.items()}
+        self.unread = {name: own for name, own in kept.items() if own}
+        self.unopened = to_ranges(one for one in numbers_in(self.unopened) if one not in numbers)
+        self.shown_signals = [signal for signal in self.shown_signals if signal.number not in numbers]
 
     def remove_unread(self, number: int) -> None:
+        """Remove one unread signal whose name is known."""
+        self.shown_signals = [signal for signal in self.shown_signals if signal.number != number]
         for name, numbers in self.unread.items():
             if number in numbers:
                 numbers.remove(number)

@@ -4,6 +4,7 @@ from hibernate.model import transitions
 from hibernate.model.audit import AuditEvent
 from hibernate.model.manifest import Decision, Manifest
 from hibernate.model.messages import Message
+from hibernate.model.number_ranges import count_in, numbers_in
 
 _EVENTS = {
     "approve": "approved",
@@ -15,6 +16,7 @@ _EVENTS = {
     "wake": "wake_asked",
     "cancel": "cancel_asked",
     "kill": "forced_cancel_asked",
+    "drop": "signals_dropped",
 }
 
 
@@ -25,7 +27,9 @@ def as_audit_event(order: Message) -> AuditEvent | None:
     until_ms = order.at_ms if order.kind == "pause" else None
     details = {"call": order.name, "by": order.by, "reason": order.reason, "until_ms": until_ms}
     details["same_run"] = bool(order.same_run)
-    dropped = {"dropped_signals": [order.drops]} if order.drops else {}
+    dropped: dict[str, object] = {"dropped_signals": [order.drops]} if order.drops else {}
+    if order.kind == "drop":
+        dropped = {"count": count_in(order.numbers), "numbers": [list(pair) for pair in order.numbers]}
     given = {name: item for name, item in details.items() if item}
     return AuditEvent(order.sent_ms or 0, _EVENTS[order.kind], given | dropped)
 
@@ -50,6 +54,8 @@ def obey(manifest: Manifest, order: Message) -> None:
                 slot, marks = order.same_run
                 manifest.same_runs = manifest.same_runs | {slot: [*manifest.same_runs.get(slot, ()), *marks]}
             manifest.doubted_run = None
+        case "drop":
+            manifest.drop_unread(set(numbers_in(order.numbers)))
         case "wake":
             manifest.held_until_ms = None
             for wait in manifest.waits.values():

@@ -114,7 +114,7 @@ class DryRun:
 
     def _read_signals(self, inbox: int) -> None:
         manifest = self._manifest
-        unread = sorted(number for numbers in manifest.unread.values() for number in numbers)
+        unread = sorted(manifest.unread_numbers())
         for number in [*unread, *range(manifest.inbox_seen + 1, inbox + 1)][
             : None if self._deep else _SIGNALS_READ
         ]:

@@ -154,13 +154,14 @@ def describe_error(error: BaseException) -> str:
 async def note_ending(copy: WorkingCopy, lease: Lease) -> None:
     """Account for the inbox of an agent that is ending, or that a signal has reached since it ended."""
     host, manifest, before = copy.host, copy.manifest, copy.manifest.ending
+    await host.io(host.cache.inboxes.shut, copy.stored.ref)  # From now on, senders ask the head.
     last, last_order = max(lease.inbox, manifest.inbox_seen), lease.urgent
     if host.backend.in_process:  # Such a Redis does not hear of other processes' signals.
         last = last_order = await host.io(copy.stored.inbox.count, last)
     if before and before.inbox >= last:
         return
     ending = Ending(before.at_ms if before else host.clock.now_ms(), last, 0, [])
-    if manifest.unread or last > manifest.inbox_seen:
+    if manifest.unread_count or last > manifest.inbox_seen:
         ending = await host.io(with_unread, copy.stored, manifest, ending, last_order)
     manifest.ending = ending
     if ending.unread > (before.unread if before else 0):

@@ -32,6 +32,7 @@ _ROWS: Iterable[Iterable[tuple[Name, Name]]] = (
     _row("client.handle", "Handle"),
     _row("client.nightly", "NightlyRule"),
     _row("client.status", "Checkpoint OpenInterrupt PendingCall Status"),
+    _row("client.signals", "UnreadSignal"),
     _row("contrib._runs", "run_key"),
     _row("contrib.adk", "HibernateSessionService", now_in="contrib._adk.session_service"),
     _row("contrib.adk", "run_turn"),

@@ -157,7 +157,9 @@ def test_a_keyed_signal_that_was_cut_off_is_sent_again(site, monkeypatch, failin
         raise hibernate.Unavailable
 
     with monkeypatch.context() as patch, pytest.raises(hibernate.Unavailable):
-        patch.setattr(StoredInbox if failing == "_write_message" else type(case._cache), failing, fail)
+        patch.setattr(
+            StoredInbox if failing == "_write_message" else type(case._cache.inboxes), failing, fail
+        )
         case.signal("item", "keyed", dedupe_key="k")
     case.signal("item", "keyed", dedupe_key="k")
     eventually(lambda: site.ledger)

@@ -144,8 +144,8 @@ def test_a_long_signal_is_cut_to_a_stub_once_taken_and_its_sender_still_knows_it
     assert run(main, id="x") == 100_000
     stored = case._stored
     assert [len(stored.inbox.read(number).value) > 0 for number in (1, 2)] == [True, False]
-    assert stored.inbox.post(stored.inbox.read(2).message, b"sent again", after=1) == 2
-    assert stored.inbox.post(Message(kind="signal", name="another"), b"", after=1) == 3
+    for message, number in [(stored.inbox.read(2).message, 2), (Message(kind="signal", name="another"), 3)]:
+        assert stored.inbox.post(message, b"sent", after=1, after_loss=stored.inbox.count).number == number
 
 
 WAITER = """

@@ -97,7 +97,7 @@ def test_a_message_on_either_side_of_a_release_wakes_once(
 ):
     grant = acquire(cache, "one")
     steps = [
-        lambda: cache.deliver("a", message=1, is_order=is_order),
+        lambda: cache.inboxes.deliver("a", message=1, is_order=is_order),
         lambda: cache.release(grant, Release(state, listens=listens), cache_ms=60_000),
     ]
     for step in steps if message_first else reversed(steps):
@@ -111,7 +111,7 @@ def test_a_message_on_either_side_of_a_release_wakes_once(
 
 def test_a_message_that_redis_missed_is_taken_for_an_order(cache):
     cache.release(acquire(cache, "one"), Release("paused"))
-    cache.deliver("a", message=2, is_order=False)
+    cache.inboxes.deliver("a", message=2, is_order=False)
     assert take(cache).grants[0].urgent == 1
 
 

@@ -24,13 +24,14 @@ from hibernate.storage.records.record import read_vault
 from hibernate.storage.stored_agent import StoredAgent
 from hibernate.store.redis.unflushed import Unflushed
 
-_BUNDLES = ("artifact", "outcome", "progress", "resolution", "segment", "journal", "undo")
+_BUNDLES = ("artifact", "outcome", "progress", "resolution", "segment", "journal", "undo", "signal")
 _NO_VALUES = ("branch", "arguments", "vault")  # The newest vault has all that the others have.
 # A manifest's fields that are not searched whole. `_of_manifest` takes the values out of those in the second
 # row, without the counts around them.
 _FROM_CODE_OR_COUNTED = {
     *("agent", "module", "queue", "state", "location", "version", "base", "versions", "call_counts"),
     *("calls", "raised", "waits", "unread", "ending", "slept", "interrupted", "trail"),
+    *("unopened", "shown_signals"),
 }
 
 

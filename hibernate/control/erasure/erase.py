@@ -48,6 +48,7 @@ def begin_removal(backend: Backend, ref: str, keep: Keep, by: str | None) -> Non
         if not is_audited:
             add_action(stored, action, by)
             is_audited = True
+        backend.cache.inboxes.shut(ref, for_good=True)
         stored.write_tombstone(tombstone, replacing=etag)
     try:
         backend.cache.forget(ref)  # Takes the lease away, so that a worker begins no further call.

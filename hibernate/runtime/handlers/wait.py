@@ -1,6 +1,7 @@
 """Carry out a wait: for a time, for a signal, or for a child's end."""
 
 import asyncio
+import functools
 import math
 
 from hibernate import log
@@ -97,6 +98,7 @@ class WaitHandler:
         Orders come first, even before an earlier signal.
         """
         context, pending = self._context, self._pending
+        is_cancelled = functools.partial(context.gate.owes_cancel, pending)
         while True:
             await self._inbox.read_orders()
             if context.gate.owes_cancel(pending):
@@ -106,7 +108,7 @@ class WaitHandler:
             if expired and wait.signals:
                 await self._inbox.look_in_store()
             async with self._inbox.lock:
-                signal = await self._inbox.find(tuple(wait.signals)) if wait.signals else None
+                signal = await self._inbox.find(tuple(wait.signals), is_cancelled) if wait.signals else None
                 is_ready = signal and not context.gate.is_shut(pending)
                 if signal and is_ready and (outcome := await self._take(signal, wait)):
                     return outcome
@@ -162,6 +164,7 @@ class WaitHandler:
 
     def _bad_signal(self, item: InboxItem, code: StopCode, why: str) -> Stop:
         self._context.copy.manifest.bad_signal = item.number
+        self._inbox.show(item)
         return Stop(
             code,
             f"The value of a {item.message.name!r} signal {why} To go on without that signal, call "

@@ -6,6 +6,7 @@ import math
 import secrets
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -14,11 +15,12 @@ from hibernate.errors import RedisUnavailable
 from hibernate.runtime.process.clock import Clock
 from hibernate.storage.backend import Backend
 from hibernate.store.redis.connection import reporting
-from hibernate.store.redis.leasing import Grant, LeaseReply, LeaseUpdate, Leasing, Role, Taken
+from hibernate.store.redis.leasing import Grant, LeaseReply, LeaseUpdate, Leasing, Role, Taken, split_mail
 
 T = TypeVar("T")
 
 _RENEWALS_AT_ONCE = 500
+_MOST_MAIL = 64
 _RETRY_SECONDS = 0.1
 _LONGEST_ORPHAN_SECONDS = 60
 
@@ -37,6 +39,8 @@ class Lease:
     urgent: int  # The number of the latest message that may be an order.
     lost: bool = False
     listeners: list[Callable[[], None]] = field(default_factory=list)
+    # Sealed messages that Redis has carried, by number. Any thread may add to it.
+    mail: deque[tuple[int, bytes]] = field(default_factory=lambda: deque(maxlen=_MOST_MAIL))
 
     def is_news(self, news: LeaseUpdate | None) -> bool:
         """Tell whether this update would change anything."""
@@ -163,6 +167,7 @@ class Leases:
 
         def hold(grant: Grant) -> Lease:
             lease = Lease(grant, role, grant.inbox, grant.urgent)
+            lease.mail.extend(grant.mail)
             with self._lock:
                 lease.update(self._early.pop(grant.ref, LeaseUpdate(0, 0)))
                 earlier, self._held[grant.ref] = self._held.get(grant.ref), lease
@@ -202,9 +207,15 @@ class Leases:
             with contextlib.suppress(RedisUnavailable), self._leasing.nudges() as nudges, reporting():
                 while not self._stopping.is_set():
                     if (message := nudges.get_message(timeout=1)) and message["data"]:
-                        ref, inbox, urgent = message["data"].decode().split()
-                        self._nudge(ref, LeaseUpdate(int(inbox), int(urgent)))
+                        self._hear(message["channel"], message["data"])
             self._stopping.wait(0.5)
+
+    def _hear(self, channel: bytes, notice: bytes) -> None:
+        ref, _, rest = notice.partition(b" ")
+        if channel != self._leasing.mail_channel:
+            self._nudge(ref.decode(), LeaseUpdate(*map(int, rest.split())))
+        elif lease := self._held.get(ref.decode()):
+            lease.mail.append(split_mail(rest))
 
     def _nudge(self, ref: str, news: LeaseUpdate) -> None:
         with self._lock:

@@ -11,7 +11,7 @@ from hibernate.store.redis.cache import Cache
 from hibernate.store.redis.leasing import Grant
 
 # Once the store has them, only the chunks that every wake reads are worth Redis's memory, and only so many.
-_WAKE_KINDS = ("snapshot", "values", "journal", "progress")
+_WAKE_KINDS = ("snapshot", "values", "journal", "progress", "signal")
 _MOST_WARM_BYTES = 4 * 2**20
 
 

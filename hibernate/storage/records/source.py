@@ -1,7 +1,6 @@
 """Gather what a record shows: an agent's frames, calls, results and signals, as they are at a flush."""
 
 import contextlib
-import itertools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +13,8 @@ from hibernate.model.outcome import Outcome
 from hibernate.redact.annotations import marked
 from hibernate.redact.plain import WITHHELD, Marker
 from hibernate.redact.vault import Known
-from hibernate.snapshot.parcels import Parcel, open_single
+from hibernate.snapshot.chunks import Content
+from hibernate.snapshot.parcels import Parcel, open_single, unbundle
 from hibernate.snapshot.pickling import Shared
 from hibernate.storage.chunk_set import ChunkSet
 from hibernate.storage.records.history import open_entry
@@ -23,9 +23,8 @@ from hibernate.tasks.tracker import TaskTracker
 
 # With a number, this names a positional argument of an agent whose code is not at hand.
 UNNAMED = "argument "
-RESULTS_SHOWN = _SIGNALS_SHOWN = 10
+RESULTS_SHOWN = 10
 _TASKS_WHILE_RUNNING = 32
-_LONGEST_SIGNAL_BYTES = 65536
 _CONTEXT = "<context>"  # Among the locals of the outermost frame.
 
 
@@ -121,7 +120,7 @@ class RecordSource:
                 call.progress and self._progress(chunks, call.progress) for call in manifest.calls.values()
             ],
             results=[named(self._result(*result)) for result in self.results],
-            signals=[_signal(chunks, name, number) for number, name in _first_unread(manifest)],
+            signals=_shown_signals(manifest, chunks),
             ends=[self.arguments, manifest.tags, outcome.value, outcome.error],
             summary=[manifest.id, manifest.reason, manifest.waiting_for, manifest.journal_cause],
         )
@@ -137,15 +136,15 @@ class RecordSource:
         return {Marker("of"): name, Marker("result"): value, Marker("error"): error}
 
 
-def _first_unread(manifest: Manifest) -> list[tuple[int, str]]:
-    each = (
-        zip(numbers[:_SIGNALS_SHOWN], itertools.repeat(name)) for name, numbers in manifest.unread.items()
-    )
-    return sorted(itertools.chain.from_iterable(each))[:_SIGNALS_SHOWN]
-
-
-def _signal(chunks: ChunkSet, name: str, number: int) -> dict[str, object]:
+def _shown_signals(manifest: Manifest, chunks: ChunkSet) -> list[dict[str, object]]:
+    """Return the unread signals that the record shows. The manifest has copies, so the inbox is not read."""
+    signals = manifest.shown_signals
+    names, values = [signal.chunk for signal in signals if signal.chunk], dict[str, object]()
     with contextlib.suppress(UnreadableState):
-        data = chunks.stored.inbox.peek(number, _LONGEST_SIGNAL_BYTES)
-        return {name: open_entry(Parcel.from_bytes(data)) if data else Marker("<a long signal>")}
-    return {name: WITHHELD}
+        for name, chunk in zip(names, chunks.read(names), strict=True):
+            (parcel,), _ = unbundle(Content(chunk.data))
+            values[name] = open_entry(parcel)
+    return [
+        {name: values.get(chunk, WITHHELD) if chunk else Marker("<a long signal>")}
+        for _, name, chunk in signals
+    ]

@@ -20,8 +20,8 @@ _SEARCHES_AT_ONCE = 16
 _ONE_KIND_OF_EACH_FORM = ("EMAIL", "PHONE", "USER_ID")
 
 
-def add_subjects(stored: StoredAgent, values: Known) -> None:
-    """Index values under an agent.
+def add_subjects(stored: StoredAgent, values: Known) -> bool:
+    """Index values under an agent, and return whether that took any write.
 
     Call this before storing them, so that a search can find all that is stored.
     """
@@ -36,6 +36,7 @@ def add_subjects(stored: StoredAgent, values: Known) -> None:
         store.put(f"{stored.folder}/subjects/{name}", listed, replacing=None)
         for pointer in _pointers(listed, stored.ref):
             store.put(pointer, b"", replacing=None)
+    return bool(digests)
 
 
 def add_missing_subjects(stored: StoredAgent, values: Known) -> bool:

@@ -11,6 +11,7 @@ from hibernate.store.redis.commit import Commit, Verdict
 from hibernate.store.redis.connection import reporting
 from hibernate.store.redis.events import EventStreams
 from hibernate.store.redis.gauges import Gauges
+from hibernate.store.redis.inboxes import Inboxes
 from hibernate.store.redis.index import Card, Index
 from hibernate.store.redis.leasing import Grant
 from hibernate.store.redis.scripts import Scripts
@@ -49,7 +50,7 @@ class Cache:
         self._redis: Any = redis
         self.scripts = Scripts(redis, namespace)
         self._run, self._keys, self._prefix = self.scripts.run, self.scripts.keys, self.scripts.prefix
-        self.events = EventStreams(self.scripts)
+        self.events, self.inboxes = EventStreams(self.scripts), Inboxes(self.scripts)
         self.index, self.gauges = Index(self.scripts), Gauges(self.scripts)
         self.attention = AttentionQueue(self.scripts)
         self.commit_script = self.scripts.get("commit").script
@@ -69,10 +70,6 @@ class Cache:
     def report(self, ref: str, note: bytes, card: Card) -> None:
         """Stop an agent whose head cannot be read. `card` is used if the index lacks the agent."""
         self._run("report", ref, note, *card.arguments())
-
-    def deliver(self, ref: str, *, message: int, is_order: bool) -> bool:
-        """Announce a message that is in the store. Return False if Redis does not know the agent."""
-        return bool(self._run("deliver", ref, message, is_order))
 
     def commit(self, commit: Commit) -> Verdict:
         """Send a commit and wait for its verdict. `CommitPipeline` does the same without blocking."""

@@ -33,15 +33,22 @@ class Grant:
     waited_ms: int  # How long it had been due.
     manifest: bytes
     chunks: dict[str, bytes] = field(repr=False)  # A chunk too large to send along is empty.
+    mail: list[tuple[int, bytes]] = field(default_factory=list, repr=False)  # Sealed messages, by number.
 
     @classmethod
     def from_reply(cls, reply: list[Any]) -> Self:
-        ref, lease, inbox, urgent, crashes, keeps_crashing, handbacks, waited_ms, work = reply
+        ref, lease, inbox, urgent, crashes, keeps_crashing, handbacks, waited_ms, work, mail = reply
         chunks = {name.decode(): data for name, data in zip(work[::2], work[1::2], strict=True)}
         chunks.pop("commit", None)
         manifest = chunks.pop("manifest", b"")
         counts = inbox, urgent, crashes, bool(keeps_crashing), handbacks, waited_ms
-        return cls(ref.decode(), lease.decode(), *counts, manifest, chunks)
+        return cls(ref.decode(), lease.decode(), *counts, manifest, chunks, list(map(split_mail, mail)))
+
+
+def split_mail(entry: bytes) -> tuple[int, bytes]:
+    """Return the number and the sealed bytes of a message that Redis has carried."""
+    number, _, sealed = entry.partition(b" ")
+    return int(number), sealed
 
 
 class LeaseUpdate(NamedTuple):
@@ -73,6 +80,7 @@ class Leasing:
         self._scripts, self._redis = scripts, scripts.redis
         self._worker, self._lease_ms = worker, lease_ms
         self._channel = f"{scripts.prefix}nudges:{worker}"
+        self.mail_channel = f"{self._channel}:mail".encode()
 
     def acquire(self, ref: str, role: Role, lease: str | None = None) -> tuple[LeaseReply, Grant | None]:
         """Take an agent's lease. The grant is None if it has nothing to do, or another worker has it."""
@@ -119,11 +127,12 @@ class Leasing:
     def nudges(self) -> PubSub:
         """Subscribe to the "REF INBOX URGENT" notices that are sent when a leased agent gets a message.
 
-        A notice may be lost, but the next renewal returns the same numbers.
+        A notice may be lost, but the next renewal returns the same numbers. A short message's
+        "REF NUMBER SEALED" comes first, on `mail_channel`.
         """
         with reporting():
             subscription: PubSub = self._redis.pubsub(ignore_subscribe_messages=True)
-            subscription.subscribe(self._channel)
+            subscription.subscribe(self._channel, self.mail_channel)
         return subscription
 
     def interrupt_nudges(self) -> None:

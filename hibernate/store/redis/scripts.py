@@ -18,7 +18,9 @@ POPPED_JOBS = "hibernate:rq:popped:"  # Like RQ's queues, these belong to no one
 # The shared files that each script needs, beside the prelude.
 _USES = {
     **dict.fromkeys(("forget", "report", "rebuild"), ("indexing",)),
-    **dict.fromkeys(("track", "deliver", "enqueue_due"), ("indexing", "waking")),
+    **dict.fromkeys(("track", "deliver", "look_at_inbox"), ("indexing", "waking", "inboxes")),
+    "enqueue_due": ("indexing", "waking"),
+    "leave_line": ("inboxes",),
     **dict.fromkeys(("acquire", "acquire_for_repair", "release"), ("indexing", "waking", "leasing")),
     **dict.fromkeys(("pop", "unpop"), ("popping",)),
     "take": ("indexing", "waking", "leasing", "popping"),

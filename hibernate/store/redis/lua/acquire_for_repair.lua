@@ -7,4 +7,8 @@ if tonumber(inbox) > number('inbox') then
   redis.call('HSET', control, 'inbox', inbox, 'urgent', inbox)
 end
 redis.call('PERSIST', control)
-return acquire(lease, worker, tonumber(lease_ms), 'repair') or 0
+local grant = acquire(lease, worker, tonumber(lease_ms), 'repair')
+if grant and field('open') ~= 'erased' then -- The new head may refuse signals, or have more of them unread.
+  redis.call('HSET', control, 'open', 'shut')
+end
+return grant or 0

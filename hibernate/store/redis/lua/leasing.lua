@@ -82,8 +82,10 @@ local function acquire(lease, worker, lease_ms, role)
   redis.call('ZREM', timers, ref)
   index_as('running', UNSURE)
   local must_stop = role ~= 'local' and role ~= 'retry' and keeps_crashing()
+  local mail = redis.call('LRANGE', prefix .. 'mail:' .. ref, 0, -1)
+  redis.call('DEL', prefix .. 'mail:' .. ref)
   return {
     ref, lease, number('inbox'), number('urgent'), number('crashes'), must_stop and 1 or 0,
-    number('handbacks'), number('waited'), working_copy(),
+    number('handbacks'), number('waited'), working_copy(), mail,
   }
 end

@@ -5,6 +5,9 @@
 --   head            The version of the head with which it was last released.
 --   inbox           The number of its last message.
 --   urgent, order   The number of the last message that may be an order, and of the last known to be one.
+--   doubts          `urgent`, a lower number, and those between the two that may be orders.
+--   open            This server's identity, if senders need not read the head. Or a token, 'shut' or 'erased'.
+--   settled         How many messages, at least, are not unread signals.
 --   listens         Set if any signal wakes it. Otherwise only an order does.
 --   wake_at         When its timer fires, or its back-off ends.
 --   ready_at        When it became ready.

@@ -6,6 +6,15 @@ if field('lease') ~= lease then
 end
 redis.call('HDEL', control, 'lease', 'worker', 'expires', 'since', 'waited', 'alone', 'note')
 redis.call('HSET', control, 'state', state, 'head', head)
+if field('open') == 'shut' and not has_ended(state) then
+  redis.call('HDEL', control, 'open')
+end
+if number('urgent') <= tonumber(seen) then
+  redis.call('HDEL', control, 'doubts')
+end
+if number('inbox') <= tonumber(seen) then
+  redis.call('DEL', prefix .. 'mail:' .. ref)
+end
 if note ~= '' then
   redis.call('HSET', control, 'note', note)
 end

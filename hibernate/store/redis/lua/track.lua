@@ -49,6 +49,10 @@ end
 redis.call('HSET', control, 'state', state, 'queue', queue, 'head', head)
 if is_disputed or state == 'ready' or state == 'running' or has_unseen then
   local is_new = state == 'ready' and inbox == '0' and has_reason == '0' and not is_disputed
+  local server = is_new and identity()
+  if server then -- If that head is out of date, the wake that is now due finds out.
+    redis.call('HSET', control, 'open', server)
+  end
   return make_ready(enqueue, is_new and PLAIN or UNSURE, card)
 end
 leave_idle(wake_at, listens == '1')

@@ -1,0 +1,42 @@
+"""Turn values that no record has yet, such as events and unread signals, into JSON for an operator."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from hibernate.errors import AgentNotFound
+from hibernate.redact.plain import to_plain, with_dicts
+from hibernate.redact.tokens import without_numbers
+from hibernate.redact.vault import Known
+from hibernate.snapshot.dump import under_its_name
+from hibernate.snapshot.redaction_policy import UNOPENED, new_redactor
+from hibernate.storage.packs import Packs
+from hibernate.storage.records.record import read_vault
+from hibernate.storage.stored_agent import StoredAgent
+
+Show = Callable[[object], Any]
+
+
+def revealed(value: object) -> Any:
+    return with_dicts(to_plain(value, UNOPENED))
+
+
+def redacting(stored: StoredAgent, known: Known = ()) -> Show:
+    """Return a function that redacts a value, using `known` and what the agent's vault knows.
+
+    Tokens are shown without their numbers, since new ones would clash with the agent's own.
+    """
+    if (current := stored.read_head()) is None:
+        raise AgentNotFound("The agent has been erased.")
+    vault = read_vault(Packs(stored, current.head.packs), current.head.vault)
+    redactor = new_redactor(json.dumps(vault).encode())
+    redactor.learn(known)
+    return lambda value: json.loads(without_numbers(json.dumps(redactor.record(value, UNOPENED))))
+
+
+def show_named(show: Show, name: str, value: object) -> Any:
+    """Show an event's or a signal's value, whose name may be what says that it is personal."""
+    shown = show(named := under_its_name(name, value))
+    if named is not value and isinstance(shown, dict):
+        (shown,) = shown.values()
+    return shown
