@@ -9,6 +9,13 @@ from urllib.parse import urlsplit
 
 from hibernate.testing.harness import proxy as harness
 
+ERRORS = {
+    "400": b"ExpiredToken",
+    "403": b"AccessDenied",
+    "409": b"ConditionalRequestConflict",
+    "503": b"SlowDown",
+}
+
 
 class RedisProxy(harness.RedisProxy):
     """A test sets `loses` or `silences`, and reads `lost`. New connections go to `redis_port`."""
@@ -28,7 +35,7 @@ class RedisProxy(harness.RedisProxy):
 
 
 class S3Proxy(harness.ProxyServer):
-    """`fault(method, path)` returns None, "down", "slow", "403", "503", "lost reply" or "overwrites"."""
+    """`fault(method, path)` returns None, "down", "slow", "lost reply", "cut", "overwrites" or an error."""
 
     def __init__(self, url):
         self.fault, self.faults, self.requests = lambda method, path: None, 0, []
@@ -42,10 +49,8 @@ class S3Proxy(harness.ProxyServer):
                 body = self.rfile.read(int(self.headers["Content-Length"] or 0))
                 fault = proxy.fault(self.command, self.path)
                 proxy.faults += bool(fault)
-                if fault == "403":
-                    return self.answer(403, [], b"<Error><Code>AccessDenied</Code></Error>")
-                if fault == "503":
-                    return self.answer(503, [], b"<Error><Code>SlowDown</Code></Error>")
+                if fault in ERRORS:
+                    return self.answer(int(fault), [], b"<Error><Code>%s</Code></Error>" % ERRORS[fault])
                 if fault == "overwrites":
                     return self.answer(200, [("ETag", '"any"')], b"")
                 if fault != "down":
@@ -55,19 +60,21 @@ class S3Proxy(harness.ProxyServer):
                         reply = server.getresponse()
                         data = reply.read()
                     proxy.requests.append((self.command, self.path, len(data)))
-                    if fault != "lost reply":
+                    if fault == "cut":
+                        self.answer(reply.status, reply.getheaders(), data, sent=len(data) // 2)
+                    elif fault != "lost reply":
                         return self.answer(reply.status, reply.getheaders(), data)
                 self.close_connection = True
                 return None
 
-            def answer(self, status, headers, data):
+            def answer(self, status, headers, data, sent=None):
                 self.send_response_only(status)
                 for name, value in headers:
                     if name.lower() not in ("content-length", "transfer-encoding", "connection"):
                         self.send_header(name, value)
                 self.send_header("Content-Length", len(data))
                 self.end_headers()
-                self.wfile.write(data)
+                self.wfile.write(data[:sent])
 
             do_GET = do_PUT = do_DELETE = relay
 
