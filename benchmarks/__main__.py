@@ -1,7 +1,7 @@
-"""python -m benchmarks [--scale 10] [history] [list] [artifacts] [once] [requests] [stages] [saver]
+"""python -m benchmarks [--scale 10] [history] [list] [artifacts] [once] [stages] [saver]
        python -m benchmarks [window] [recall]
        python -m benchmarks [--fraction 0.1] [signal] [wakes] [cost] [busy] [sleepers] [timers] [takeover]
-                                             [listing] [check]
+                                             [listing] [check] [requests] [remote]
        python -m benchmarks [redaction] [fixture] [tasks]
 
 With no name it runs every measure, or with an option every measure on that option's line.
@@ -26,27 +26,22 @@ from benchmarks.arena import Arena
 from benchmarks.checking import check
 from benchmarks.contender import Job
 from benchmarks.fixture import fixture
-from benchmarks.fleet import cost, crowding, latency, listing, population, punctuality, recovery, throughput
+from benchmarks.fleet import (
+    cost,
+    crowding,
+    latency,
+    listing,
+    population,
+    punctuality,
+    recovery,
+    requests,
+    throughput,
+)
 from benchmarks.measures import Rows
 from benchmarks.recall import recall
 from benchmarks.redaction.measure import redaction
 from benchmarks.tasks import GATHERS, SIZES, tasks
 from benchmarks.window import window
-
-
-def s3_requests(arena: Arena, scale: int) -> Rows:
-    """Count the S3 requests of each kind of work, in a process of its own."""
-    environment = {**os.environ, **arena.settings("requests", on_s3=True), "HIBERNATE_CACHE_SECONDS": "3600"}
-    command = [sys.executable, "-m", "benchmarks.s3_requests"]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
-        try:
-            assert process.stdout
-            return {
-                f"requests for each {kind}": found
-                for kind, found in json.loads(process.stdout.readline()).items()
-            }
-        finally:
-            process.kill()
 
 
 def stages(arena: Arena, scale: int) -> Rows:
@@ -76,6 +71,7 @@ FLEET = {
     "signal": latency.signal,
     "wakes": throughput.wakes,
     "cost": cost.cost,
+    "requests": requests.requests,
     "busy": crowding.busy,
     "sleepers": population.sleepers,
     "timers": punctuality.timers,
@@ -90,7 +86,6 @@ MEASURES = {
     "list": measures.plain_list,
     "artifacts": measures.artifacts,
     "once": measures.once,
-    "requests": s3_requests,
     "stages": stages,
     "saver": measures.saver,
     **UNSCALED,

@@ -1,14 +1,12 @@
-"""The marks by which agents tell the benchmark where they are, in a ledger that is never synced."""
+"""Read the marks by which agents tell the benchmark where they are, in a ledger that is never synced."""
 
-import functools
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from hibernate.testing.harness.ledger import Ledger, encode_entry
+from hibernate.testing.harness.ledger import Ledger
 
 _POLL_SECONDS = 0.02
 _PATIENCE_SECONDS = 120
@@ -22,18 +20,6 @@ class Mark(NamedTuple):
 
 class Stalled(Exception):
     """The agents have stopped making progress."""
-
-
-@functools.cache
-def _file() -> int:
-    """Return the ledger's descriptor. It stays open, so that a mark costs only one system call."""
-    return os.open(os.environ["BENCH_MARKS"], os.O_WRONLY | os.O_APPEND)
-
-
-def mark(kind: str, number: int = 0, clock: Callable[[], float] = time.monotonic) -> None:
-    """Record that an agent has reached this point. On Linux, all processes share `time.monotonic`."""
-    at = clock()
-    os.write(_file(), encode_entry({"kind": kind, "number": number, "at": at, "pid": os.getpid()}))
 
 
 class Marks:
@@ -50,9 +36,11 @@ class Marks:
             self._found[entry["kind"]].append(Mark(entry["number"], entry["at"], entry["pid"]))
         return self._found[kind]
 
-    def clear(self) -> None:
-        self._ledger.read_new()
-        self._found.clear()
+    def clear(self, *kinds: str) -> None:
+        """Forget the marks of these kinds, or of all."""
+        self.of("")
+        for kind in kinds or list(self._found):
+            self._found[kind] = []
 
     def wait(self, kind: str, agents: int = 1) -> list[Mark]:
         """Wait until that many agents have made such a mark, and return the first of each, oldest first."""

@@ -9,7 +9,7 @@ import threading
 import sqlalchemy
 from dbos import DBOS, DBOSClient, SendMessage
 
-from benchmarks.fleet.marks import mark
+from benchmarks.fleet.marking import mark
 
 _CONNECTIONS = 4  # With the default of 20, its threads only get in each other's way.
 

@@ -14,7 +14,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 from psycopg.rows import dict_row
 
-from benchmarks.fleet.marks import mark
+from benchmarks.fleet.marking import mark
 
 
 class State(TypedDict):

@@ -6,7 +6,7 @@ from redis import Redis
 from rq import Queue, SimpleWorker
 from rq.serializers import JSONSerializer
 
-from benchmarks.fleet.marks import mark
+from benchmarks.fleet.marking import mark
 
 QUEUE = Queue("empty", connection=Redis.from_url(os.environ["BENCH_SERVER"]), serializer=JSONSerializer)
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from temporalio import activity, client, workflow
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from benchmarks.fleet.marks import mark
+from benchmarks.fleet.marking import mark
 
 T = TypeVar("T")
 

@@ -1,13 +1,16 @@
 """The agents that `hibernate worker` runs, and their client."""
 
 import asyncio
+import itertools
 import logging
+import os
 import time
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import hibernate
-from benchmarks.fleet.marks import mark
+from benchmarks.fleet.conversation import Message, conversation, turn
+from benchmarks.fleet.marking import mark
 
 
 @hibernate.tool(effect="read")
@@ -22,6 +25,43 @@ async def sleeper(number: int) -> None:
         await hibernate.receive("go", timeout=timedelta(days=30))
         mark("woke", number)
         await step(number)
+
+
+@hibernate.tool(effect="read")
+async def next_turn(number: int, length: int) -> list[Message]:
+    mark("stepped", number)
+    return turn(number, length)
+
+
+@hibernate.agent
+async def talker(number: int) -> None:
+    messages = conversation(number)
+    for length in itertools.count(len(messages), 3):
+        await hibernate.receive("go", timeout=timedelta(days=30))
+        mark("woke", number)
+        messages += await next_turn(number, length)
+        del messages[:3]  # So that it stays at 18 KB.
+
+
+@hibernate.tool
+async def pay(number: int, is_last: bool = True) -> None:
+    if is_last:
+        mark("stepped", number)
+
+
+@hibernate.agent
+async def payer(number: int) -> None:
+    while True:
+        await hibernate.receive("go", timeout=timedelta(days=30))
+        mark("woke", number)
+        await pay(number)
+
+
+@hibernate.agent
+async def effects(number: int) -> None:
+    while True:
+        for left in reversed(range(await hibernate.receive("go"))):
+            await pay(number, not left)
 
 
 @hibernate.agent
@@ -80,8 +120,8 @@ class Client:
         self._client = hibernate.Client()
         self._handles: dict[int, hibernate.Handle[None]] = {}
 
-    def start(self, number: int, agent: str = "sleeper", *args: Any) -> None:
-        agents = {"sleeper": sleeper, "alarm": alarm, "caller": caller}
+    def start(self, number: int, agent: str = os.environ.get("BENCH_AGENT", "sleeper"), *args: Any) -> None:
+        agents = {one.__name__: one for one in (sleeper, talker, payer, effects, alarm, caller)}
         self._handles[number] = self._client.start(agents[agent], number, *args, id=f"agent-{number}")
 
     def send(self, number: int, value: object = "go") -> None:
