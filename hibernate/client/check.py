@@ -109,7 +109,7 @@ class Checker:
         if not self._scope.has(head.manifest):
             return None
         newer = newer_manifest(stored, redis.read(["manifest"]).get("manifest"), head.manifest)
-        chunks = ChunkSet(stored, [], "", redis)
+        chunks = ChunkSet(stored, [], "", redis, head.head.copies)
         chunks.packs = WholePacks(stored, head.head.packs)
         # As a worker does, this falls back on the store's copy if Redis's is not whole.
         for manifest in filter(None, (newer if newer and newer.state not in ENDED else None, head.manifest)):

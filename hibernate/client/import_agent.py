@@ -136,7 +136,9 @@ class _Import:
         summary = self._passport.summary.model_copy(
             update={"packs": packs, "parent": self._parent, "tag_digests": digests}
         )
-        head = head.model_copy(update={"packs": packs, "manifest": self._manifest.clone(parent=self._parent)})
+        head = head.model_copy(
+            update={"packs": packs, "copies": None, "manifest": self._manifest.clone(parent=self._parent)}
+        )
         stored.write_head(stored.seal_head(summary, head), replacing=None)
 
     def _chunk(self, part: Part) -> Opened:

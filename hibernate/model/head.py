@@ -1,9 +1,10 @@
 """The head: the one object in the store that says what an agent consists of. See docs/storage.md."""
 
+import base64
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Self, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PrivateAttr
 
 from hibernate.errors import BadArgument
 from hibernate.model.audit import Trail
@@ -14,13 +15,24 @@ NO_QUEUE = ""  # That of a logbook, which no worker runs.
 
 
 class Pack(Model):
-    """One object in the store that holds chunks, as the head lists it."""
+    """Chunks that are stored together, as the head lists them."""
 
     name: str
     last: int  # The highest number of a chunk in it. All of the next pack's are higher.
     size: int  # Of its chunks, which its index follows.
     index_size: int
-    inline: str = ""  # Its bytes in base64, if it is in the head and has no object of its own.
+    # True if it is in the head's object, and has none of its own. Format 1 has its bytes here, in base64.
+    inline: bool | str = False
+    _data: bytes = PrivateAttr(b"")
+
+    @property
+    def data(self) -> bytes:
+        """The bytes of an inline pack."""
+        return base64.b64decode(self.inline) if isinstance(self.inline, str) else self._data
+
+    def put_inline(self, data: bytes) -> Self:
+        self.inline, self._data = True, data
+        return self
 
 
 class Mark(Model):
@@ -67,6 +79,8 @@ class Head(Document):
     retained: list[Retained]  # Oldest first. The last is of `manifest`.
     vault: str
     signals_cut_to: int = 0  # Long signals that were taken before this entry of the trail are stubs.
+    spills: int = 0  # How many flushes have written packs, rather than the head alone.
+    copies: Pack | None = None  # Inline copies of the chunks in other packs that every wake reads.
 
 
 class ShownCall(Model):

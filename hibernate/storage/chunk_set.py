@@ -10,7 +10,8 @@ from hibernate.errors import CorruptState
 from hibernate.model.head import Pack
 from hibernate.snapshot.chunks import Chunk, Content, Place, Ref, chunk_name, kind_of
 from hibernate.snapshot.compression import Bytes
-from hibernate.storage.packs import Packs
+from hibernate.storage.hot_chunks import HotChunks
+from hibernate.storage.packs import Packs, Sealed
 from hibernate.storage.stored_agent import StoredAgent
 
 
@@ -60,14 +61,21 @@ class ChunkSet:
     """
 
     def __init__(
-        self, stored: StoredAgent, listed: Sequence[Pack], lease: str, cached: Cached | None = None
+        self,
+        stored: StoredAgent,
+        listed: Sequence[Pack],
+        lease: str,
+        cached: Cached | None = None,
+        copies: Pack | None = None,
     ) -> None:
         """Open the chunks in the `listed` packs. New chunks get `lease` in their names.
 
-        A client passes no `cached`. The values that it saves then stay in their owner's memory.
+        A client passes no `cached`. The values that it saves then stay in their owner's memory. `copies` are
+        the head's.
         """
         self.stored, self.packs, self.lease = stored, Packs(stored, listed), lease
         self._cached, self._takes_over = cached or Cached(), cached is not None
+        self.hot = HotChunks(stored, copies)
         self.count = 0
         self.pending: dict[str, Pending] = {}
         self.pending_bytes = 0
@@ -152,13 +160,13 @@ class ChunkSet:
         return found
 
     def read(self, names: Sequence[str]) -> list[Chunk]:
-        """Return the named chunks, looking in memory, then in the cache, and then in the store."""
+        """Return the named chunks, looking in memory, then in the cache, and then in the packs."""
         held = (self.pending.get(name) for name in names)
         found = {chunk.name: chunk.opened(self.stored) for chunk in held if chunk}
         for name, sealed in self._cached.read([name for name in names if name not in found]).items():
             try:
                 found[name] = self.stored.open_chunk(name, sealed)
-                self._cached.offer(name, sealed, found[name].children, came_from_it=True)
+                self._note_read(name, sealed, found[name], from_cache=True)
             except CorruptState:
                 log.warning(
                     "redis_copy_damaged",
@@ -166,8 +174,13 @@ class ChunkSet:
                     ref=self.stored.ref,
                     chunk=name,
                 )
+        found |= self.hot.read(name for name in names if name not in found)
         if missing := [name for name in names if name not in found]:
             for name, data in self.packs.read_sealed(missing).items():
                 found[name] = self.stored.open_chunk(name, data)
-                self._cached.offer(name, data, found[name].children, came_from_it=False)
+                self._note_read(name, data, found[name], from_cache=False)
         return [found[name] for name in names]
+
+    def _note_read(self, name: str, sealed: Bytes, chunk: Chunk, *, from_cache: bool) -> None:
+        self._cached.offer(name, sealed, chunk.children, came_from_it=from_cache)
+        self.hot.offer(Sealed(name, sealed, chunk.children, len(chunk.data)))

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -12,7 +13,13 @@ from hibernate.redact.vault import Known
 from hibernate.snapshot.chunks import chunk_name, kind_of
 from hibernate.snapshot.compression import Bytes
 from hibernate.storage.chunk_set import ChunkSet, Pending
-from hibernate.storage.gc import FLUSHES_PER_COLLECTION, collect, prune
+from hibernate.storage.gc import (
+    FLUSHES_PER_PRUNING,
+    MOST_FLUSHES_PER_COLLECTION,
+    SPILLS_PER_COLLECTION,
+    collect,
+    prune,
+)
 from hibernate.storage.head_write import HeadWrite, next_generation
 from hibernate.storage.long_signals import take_signals_to_cut
 from hibernate.storage.packs import Sealed
@@ -21,6 +28,10 @@ from hibernate.storage.records.record import Recorder, Written, in_short
 from hibernate.storage.records.source import RecordSource
 from hibernate.storage.records.trail import TRAIL, record_of_trail_chunk, redacted
 from hibernate.storage.stored_agent import CurrentHead, StoredAgent
+
+_MOST_INLINE_BYTES = 65536
+# A pack of this generation shows that the agent has had a head, should that ever be lost.
+_FIRST_WAKE = 2
 
 
 class Flush:
@@ -57,7 +68,9 @@ class Flush:
         # Each of these is either saved by this flush, or needed by nothing.
         self.settles = list(chunks.pending)
         self.generation = next_generation(previous)
-        self.collects = self.generation % FLUSHES_PER_COLLECTION == 0
+        self.collects = self.generation % MOST_FLUSHES_PER_COLLECTION == 0
+        self._inline: list[Sealed] = []
+        self._wake_reads = [*manifest.chunks(), *uses]
         self._head: Head | None = None
         self._subjects: Known = []
         self._write: HeadWrite | None = None
@@ -81,24 +94,59 @@ class Flush:
             self._head = self._draft_head()
         if self._write is None:
             new = (chunk for _, chunk in sorted(self._pending.items()))
+            subjects = [*self._subjects, *self._recorder.find_emails(new, self._manifest.id)]
             self._write = HeadWrite(
                 self._stored,
                 self._chunks.packs,
                 self._previous,
-                subjects=[*self._subjects, *self._recorder.find_emails(new, self._manifest.id)],
-                chunks=self._sealed_chunks(),
+                subjects=subjects,
+                chunks=self._spilled(self._head),
                 listed=self._head.packs,
                 make_head=functools.partial(self._finish_head, self._head),
             )
         return self._write.run()
 
+    def _spilled(self, head: Head) -> Iterable[Sealed]:
+        """Return the chunks that go in packs of their own: none while all fit in the head, and then all."""
+        chunks = list[Sealed]()
+        if head.packs and head.packs[-1].inline:
+            with contextlib.suppress(CorruptState):  # A damaged one stays as it is.
+                chunks = self._chunks.packs.read_inline(head.packs[-1])
+                head.packs.pop()
+        size, new = sum(len(chunk.data) for chunk in chunks), self._sealed_chunks()
+        if not self.collects and self.generation != _FIRST_WAKE:
+            while size <= _MOST_INLINE_BYTES:
+                if (chunk := next(new, None)) is None:
+                    self._inline = chunks
+                    return ()
+                chunks.append(chunk)
+                size += len(chunk.data)
+        head.spills += 1
+        self.collects |= bool(self._source) and head.spills % SPILLS_PER_COLLECTION == 0
+        return self._offered(itertools.chain(chunks, new))
+
+    def _offered(self, chunks: Iterable[Sealed]) -> Iterator[Sealed]:
+        for chunk in chunks:
+            self._chunks.hot.offer(chunk)
+            yield chunk
+
     def _finish_head(self, head: Head) -> tuple[Summary, Head]:
         """Collect garbage if that is due, and return the head with its summary. The new packs are written."""
-        if self.collects:
+        packs = self._chunks.packs
+        prunes = self.collects or (self._source and self.generation % FLUSHES_PER_PRUNING == 0)
+        if prunes:
             head.retained = prune(head.retained, self._keep)
+        if self.collects:
             roots = [*(retained.root for retained in head.retained), *self._in_use]
-            head.packs = collect(self._chunks.packs, head.packs, roots, self.generation)
-        if self.collects or self._manifest.state in ENDED:
+            head.packs = collect(packs, head.packs, roots, self.generation, head.spills)
+        head = head.model_copy()  # A retry must not find the inline pack added already.
+        if self._inline:
+            head.packs = [*head.packs, packs.build_inline(self._inline, self.generation)]
+        # Redis may have the snapshot, but it never has what the next record builds on.
+        groups = [head.vault], [head.retained[-1].record], self._wake_reads
+        if self._manifest.state not in ENDED and (copies := self._chunks.hot.choose(groups, self._inline)):
+            head.copies = packs.build_inline(copies, self.generation)
+        if prunes or self._manifest.state in ENDED:
             with contextlib.suppress(
                 CorruptState
             ):  # A damaged trail must not keep the agent from being saved.
@@ -140,6 +188,7 @@ class Flush:
             retained=[*retained, latest],
             vault=vault,
             signals_cut_to=before.signals_cut_to if before else 0,
+            spills=before.spills if before else 0,
         )
 
     def _write_records(self, before: Head | None) -> Written:

@@ -15,7 +15,9 @@ from hibernate.model.head import Head, Pack, Retained
 from hibernate.storage.packs import PACK_BYTES, Index, Packs, Sealed
 from hibernate.storage.stored_agent import StoredAgent
 
-FLUSHES_PER_COLLECTION = 10
+FLUSHES_PER_PRUNING = 10
+SPILLS_PER_COLLECTION = 10  # A spill is a flush that writes packs.
+MOST_FLUSHES_PER_COLLECTION = 100  # So that large garbage goes even if all later flushes are small.
 _NEWEST_PACKS = 32  # Every collection looks at this many packs at least.
 _TINY_BYTES = 65536  # A pack with no more live bytes than this always counts as small.
 _MOST_REWRITTEN_BYTES = 8 * PACK_BYTES  # The flush waits for this. The rest is left for the next collection.
@@ -40,16 +42,17 @@ def prune(retained: Sequence[Retained], keep: int) -> list[Retained]:
 
 
 def collect(
-    packs: Packs, listed: Sequence[Pack], roots: Iterable[str], generation: int, *, every_pack: bool = False
+    packs: Packs, listed: Sequence[Pack], roots: Iterable[str], generation: int, spills: int | None
 ) -> list[Pack]:
     """Rewrite small or wasteful packs, and return the packs for this generation's head to list.
 
-    Only chunks that can be reached from `roots` are kept. Nothing is deleted.
+    Only chunks that can be reached from `roots` are kept. Nothing is deleted. `spills` counts the flushes
+    that have written packs, and None means that every pack is to be looked at.
     """
     # No chunk needs a newer one, so the newest packs can be judged by their own indexes alone.
     # Every 2nd collection looks twice as far back, every 4th four times, and so on.
-    count = max(generation // FLUSHES_PER_COLLECTION, 1)
-    depth = len(listed) if every_pack else _NEWEST_PACKS * (count & -count)
+    count = max((spills or 0) // SPILLS_PER_COLLECTION, 1)
+    depth = len(listed) if spills is None else _NEWEST_PACKS * (count & -count)
     result, budget = list(listed[:-depth]), _MOST_REWRITTEN_BYTES
     for group in _groups(_mark(packs, listed[-depth:], roots)):
         rewritten = None

@@ -1,6 +1,5 @@
 """Read and write packs. A pack is sealed chunks end to end, followed by their index."""
 
-import base64
 import bisect
 import json
 import secrets
@@ -124,6 +123,19 @@ class Packs:
         if batch:
             yield self._build_one(batch, generation)
 
+    def build_inline(self, chunks: Sequence[Sealed], generation: int) -> Pack:
+        """Return one pack that holds `chunks`, to be written as a part of the head."""
+        pack, data = self._build_one(chunks, generation)
+        return pack.put_inline(data)
+
+    def read_inline(self, pack: Pack) -> list[Sealed]:
+        """Return all the chunks of an inline pack, in order."""
+        data, index = memoryview(pack.data), self.indexes([pack])[pack.name]
+        return [
+            Sealed(name, data[start : start + size], children, plain_size)
+            for name, (start, size, children, plain_size) in index.items()
+        ]
+
     def write(self, pack: Pack, data: bytes) -> None:
         self._stored.store.put(self._key(pack.name), data, replacing=None)
 
@@ -135,7 +147,7 @@ class Packs:
             if name not in kept and made_for.isdigit() and int(made_for) <= generation:
                 store.delete(self._key(name))
 
-    def _build_one(self, chunks: list[Sealed], generation: int) -> tuple[Pack, bytes]:
+    def _build_one(self, chunks: Sequence[Sealed], generation: int) -> tuple[Pack, bytes]:
         name = f"{generation:010}-{secrets.token_hex(8)}"
         rows = [(chunk.name, len(chunk.data), chunk.children, chunk.plain_size) for chunk in chunks]
         index = self._stored.seal(f"{name}.index", json.dumps(rows, separators=(",", ":")).encode())
@@ -157,7 +169,7 @@ class Packs:
 
     def _read_range(self, part: _Range) -> memoryview:
         if part.pack.inline:
-            return memoryview(base64.b64decode(part.pack.inline))[part.start : part.end]
+            return memoryview(part.pack.data)[part.start : part.end]
         data = self._stored.store.get_range(self._key(part.pack.name), part.start, part.end - part.start)
         if data is None:
             raise self._stored.gone(f"packs/{part.pack.name}")

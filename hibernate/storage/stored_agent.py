@@ -17,6 +17,7 @@ from hibernate.snapshot.chunks import Chunk, kind_of
 from hibernate.snapshot.compression import Bytes
 from hibernate.snapshot.sealing import Key
 from hibernate.storage.agent_key import create_key, read_key
+from hibernate.storage.head_layout import attach_inline, join_head, packs_in, split_head
 from hibernate.storage.stored_inbox import StoredInbox
 from hibernate.store.objects.interface import Store
 
@@ -78,8 +79,8 @@ class StoredAgent:
         stored = self.store.get(f"{self.folder}/head")
         if stored is None:
             return None
-        summary, head = _split_head(stored.data)
-        if not head and isinstance(self._open_summary(summary), Tombstone):
+        summary, inline, head = split_head(stored.data)
+        if not head and isinstance(self._open_summary(summary, inline), Tombstone):
             return None
         # Open the summary first, so that a worker that lacks a new key finds out before it runs the agent.
         # Damage to the summary is ignored, since the head does not depend on it.
@@ -92,6 +93,7 @@ class StoredAgent:
             if isinstance(self.read_summary_or_tombstone()[0], Tombstone):
                 return None
             raise
+        attach_inline(packs_in(current.head), inline)
         if current.manifest.queue == NO_QUEUE and not or_log:
             raise not_an_agent(current.manifest.agent)
         return current
@@ -104,29 +106,29 @@ class StoredAgent:
     def read_summary_or_tombstone(self) -> tuple[Summary | Tombstone | None, str | None]:
         """Return the summary or the tombstone, and the head's ETag. Both are None if there is no head."""
         stored = self.store.get(f"{self.folder}/head")
-        return (self._open_summary(_split_head(stored.data)[0]), stored.etag) if stored else (None, None)
+        return (self._open_summary(*split_head(stored.data)[:2]), stored.etag) if stored else (None, None)
 
     def read_outline(self) -> Outline | None:
         """Return what can be read of a summary in any format."""
         stored = self.store.get(f"{self.folder}/head")
-        return stored and Outline.model_validate(
-            json.loads(self.open("summary", _split_head(stored.data)[0]))
-        )
+        return stored and Outline.model_validate(json.loads(self.open("summary", split_head(stored.data)[0])))
 
     def written_in_format_1_at_ms(self) -> int | None:
         """Return when the summary was saved, or None unless it is in format 1."""
         stored = self.store.get(f"{self.folder}/head")
-        fields = json.loads(self.open("summary", _split_head(stored.data)[0])) if stored else {}
+        fields = json.loads(self.open("summary", split_head(stored.data)[0])) if stored else {}
         return fields.get("saved_at_ms") if fields.get("format") == 1 else None
 
-    def _open_summary(self, sealed: bytes) -> Summary | Tombstone:
-        data = self.open("summary", sealed)
-        fields = json.loads(data)
-        return Tombstone.from_fields(fields) if "emptied" in fields else Summary.from_fields(fields)
+    def _open_summary(self, sealed: Bytes, inline: Bytes) -> Summary | Tombstone:
+        fields = json.loads(self.open("summary", sealed))
+        found = Tombstone.from_fields(fields) if "emptied" in fields else Summary.from_fields(fields)
+        attach_inline(packs_in(found), inline)
+        return found
 
     def seal_head(self, summary: Summary | Tombstone, head: Head | None) -> bytes:
-        first = self.seal("summary", summary.to_bytes())
-        return len(first).to_bytes(4) + first + (self.seal("head", head.to_bytes()) if head else b"")
+        """Return a head's object. The summary must list the same packs as the head."""
+        sealed = self.seal("head", head.to_bytes()) if head else b""
+        return join_head(self.seal("summary", summary.to_bytes()), packs_in(head or summary), sealed)
 
     def write_head(self, sealed: bytes, *, replacing: str | None) -> str | None:
         """Replace the head, and return its new ETag, or None if another writer replaced it first."""
@@ -158,11 +160,6 @@ def is_ref(text: object) -> bool:
 def agent_refs(store: Store, *, after: str = "") -> Iterator[str]:
     """Yield the refs of all agents and logs in order, skipping any name that is not a ref."""
     return filter(is_ref, store.children("agents", after=after))
-
-
-def _split_head(data: bytes) -> tuple[bytes, bytes]:
-    end = 4 + int.from_bytes(data[:4])
-    return data[4:end], data[end:]
 
 
 def newer_manifest(stored: StoredAgent, sealed: bytes | None, head: Manifest) -> Manifest | None:

@@ -76,6 +76,9 @@ def _verify_chunks(stored: StoredAgent, current: CurrentHead, findings: Findings
         with findings.noting():
             index = packs.indexes([pack])[pack.name]
             _verify_pack(stored, packs, pack, index, wanted, findings)
+    with findings.noting():
+        for copy in packs.read_inline(head.copies) if head.copies else ():
+            stored.open_chunk(copy.name, copy.data)
     if wanted and not findings.problems:
         findings.problems.append(str(stored.gone(f"packs' chunk {min(wanted)}")))
 

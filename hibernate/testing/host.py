@@ -11,7 +11,7 @@ from hibernate.model.manifest import Manifest
 from hibernate.runtime.process.clock import Clock
 from hibernate.runtime.process.host import Host
 from hibernate.storage.backend import Backend, cache_namespace
-from hibernate.storage.gc import FLUSHES_PER_COLLECTION
+from hibernate.storage.gc import FLUSHES_PER_PRUNING
 from hibernate.storage.stored_agent import CurrentHead
 from hibernate.store.redis.cache import Cache, Release
 from hibernate.store.redis.commit import Commit, Verdict
@@ -126,8 +126,8 @@ class VirtualHost(Host):
 
     def wants_record(self, head: CurrentHead, manifest: Manifest) -> bool:
         """Skip the record where the agent leaves only to be restored, as a worker would not flush there."""
-        collects = (head.head.generation + 1) % FLUSHES_PER_COLLECTION == 0  # That needs a record.
-        return collects or manifest.state != "ready"
+        prunes = (head.head.generation + 1) % FLUSHES_PER_PRUNING == 0  # That needs a record.
+        return prunes or manifest.state != "ready"
 
     async def io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Call the function on the loop itself, since the store and Redis are in memory."""

@@ -1,6 +1,5 @@
 """Turn a log's new entries into chunks, a record and a head, and write them."""
 
-import base64
 import json
 import secrets
 import time
@@ -17,7 +16,7 @@ from hibernate.snapshot.redaction_policy import new_redactor
 from hibernate.snapshot.revisions import Revisions, whole
 from hibernate.storage.chunk_set import ChunkSet, Pending
 from hibernate.storage.flush import summarise
-from hibernate.storage.gc import FLUSHES_PER_COLLECTION, collect
+from hibernate.storage.gc import SPILLS_PER_COLLECTION, collect
 from hibernate.storage.head_write import HeadWrite, next_generation
 from hibernate.storage.logs.entries import Entry, Part, Tail
 from hibernate.storage.logs.writers import Writers
@@ -80,11 +79,12 @@ class LogWriter:
         tail = tail._replace(packs_written=tail.packs_written + self.has_written_packs)
         parts = [part.name for part in tail.parts]
         needs = [*parts, *map(record_of, parts), *filter(None, [self._vault_name])]
-        is_due = self.has_written_packs and tail.packs_written % FLUSHES_PER_COLLECTION == 0
+        is_due = self.has_written_packs and tail.packs_written % SPILLS_PER_COLLECTION == 0
         self.has_dropped_packs = collects = afresh or is_due
 
         def make_head() -> tuple[Summary, Head]:
-            kept = collect(self._packs, listed, needs, generation, every_pack=afresh) if collects else listed
+            spills = None if afresh else tail.packs_written
+            kept = collect(self._packs, listed, needs, generation, spills) if collects else listed
             head = self._head(chunks, tail, needs, kept, generation, writers)
             summary = summarise(stored, head, self._redactor.text, head.retained[-1].saved_at_ms)
             # Redis's index is for tags that never change, so it gets only the owner.
@@ -150,8 +150,7 @@ class LogWriter:
         data = tail.to_bytes()
         names = chunks.add("tail", lambda: data, len(data)), chunks.add("record", lambda: record, len(record))
         root = chunks.add("root", bytes, 0, [*names, *needs])
-        for pack, packed in self._packs.build(self._take(chunks), generation):
-            listed.append(pack.model_copy(update={"inline": base64.b64encode(packed).decode()}))
+        listed.append(self._packs.build_inline(list(self._take(chunks)), generation))
         manifest = Manifest(
             id=self._label.id,
             agent=self._label.kind,

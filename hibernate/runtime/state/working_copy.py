@@ -51,7 +51,7 @@ class WorkingCopy:
         self.host, self._lease, self._grant = host, lease, lease.grant
         self.stored, self.head = stored, head
         self._redis = RedisCopy(host.cache, self._grant)
-        self.chunks = ChunkSet(stored, head.head.packs, self._grant.lease, self._redis)
+        self.chunks = ChunkSet(stored, head.head.packs, self._grant.lease, self._redis, head.head.copies)
         self.snapshots = Snapshots()
         self.manifest, self._saved = self._from_redis() or self._from_head()
         self.chunks.count = self.manifest.chunk_count

@@ -79,6 +79,7 @@ class S3Store:
                 if reply.status == 404 and b"<Code>NoSuchKey</Code>" in reply.body:
                     return None
             options: Any = {"Range": part} if part else {}
+            found: Stored | None
             try:
                 answer = client.get_object(Bucket=self._bucket, Key=key, **options)
                 found = Stored(answer["Body"].read(), answer["ETag"])
