@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from hibernate.redact.detection import detect
 from hibernate.redact.field_names import MEASURE, hint_of
 from hibernate.redact.field_values import kind_of
-from hibernate.redact.fields import Marks, leaves
-from hibernate.redact.plain import Plain, field_of_each_leaf
 from hibernate.redact.spans import Span
 
 ASKED = "?"  # A hint that begins with this holds the question which the text answers.
@@ -18,23 +16,18 @@ _WORD = re.compile(r"[A-Za-z]+")
 _LONE_CODE = re.compile(r"\s*+(?![^\W\d]++[.!?]*+\s*+$)(\S{3,})\s*+")
 
 
-def leaves_with_questions(tree: Plain, marks: Marks) -> list[tuple[Plain, str]]:
-    """Return what `leaves` yields, with the preceding question as the hint of each likely answer.
+def with_question(text: str, hint: str, field: str, questions: dict[str, str]) -> str:
+    """Return a text's hint, which is the preceding question if the text is likely to answer it.
 
     An answer is a short text that fits no other hint, in the same field as the question or a similar one.
+    `questions` has those that are open, by field, and is brought up to date.
     """
-    found = list(leaves(tree, "", marks))
-    if not any(type(leaf) is str and _asks(leaf) for leaf, _ in found):
-        return found
-    questions: dict[str, str] = {}
-    for index, (name, (leaf, hint)) in enumerate(zip(field_of_each_leaf(tree, ""), found, strict=True)):
-        if name is not None and type(leaf) is str:
-            field = "" if name in _MESSAGE_FIELDS else name
-            if (question := questions.pop(field, "")) and _may_be_answer(leaf, hint):
-                found[index] = leaf, ASKED + question
-            if _asks(leaf):
-                questions[field] = leaf[-_QUESTION_CHARACTERS:].strip()
-    return found
+    field = "" if field in _MESSAGE_FIELDS else field
+    if (question := questions.pop(field, "")) and _may_be_answer(text, hint):
+        hint = ASKED + question
+    if _asks(text):
+        questions[field] = text[-_QUESTION_CHARACTERS:].strip()
+    return hint
 
 
 def _may_be_answer(text: str, hint: str) -> bool:

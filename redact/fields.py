@@ -1,6 +1,7 @@
 """Walk a tree, judging each value by the name of its field, of its parents and of its siblings."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 from hibernate.redact import layouts
@@ -9,30 +10,42 @@ from hibernate.redact.layouts import THING, layout_of
 from hibernate.redact.plain import Plain
 
 Marks = Callable[[str], str]  # This gives the kind that the user has marked a field with, or "".
-_Context = str | tuple[str, ...]  # A hint, or those of a table's columns on their way down to each row.
+Context = str | tuple[str, ...]  # A hint, or those of a table's columns on their way down to each row.
 
 MAX_LABEL_CHARACTERS = 40
 _IMPERSONAL = frozenset(("", MEASURE, THING))
 _KEYED_BY_ID = (PERSON, "PAYMENT_ID")
 
 
-def leaves(tree: Plain, hint: str = "", marks: Marks | None = None) -> Iterator[tuple[Plain, str]]:
-    """Yield every key and scalar with its hint, in the order in which JSON would write them."""
-    pending: list[tuple[Plain, _Context]] = [(tree, hint)]
+def leaves(tree: Plain, hint: str = "", marks: Marks | None = None) -> list[tuple[Plain, str]]:
+    """Return every key and scalar with its hint, in the order in which JSON would write them."""
+    return [(leaf, hint) for leaf, hint, _ in leaves_in_fields(tree, hint, "", marks)]
+
+
+def leaves_in_fields(
+    tree: Plain, context: Context, field: str | None, marks: Marks | None, whole: Container[int] = ()
+) -> Iterator[tuple[Plain, Any, str | None]]:
+    """Yield every key and scalar with its hint, and with the name of its field unless it is a key.
+
+    An inner container whose id is in `whole` is yielded as one leaf, with its context in place of a hint.
+    """
+    pending: list[tuple[Plain, Context, str | None]] = [(tree, context, field)]
     while pending:
-        node, context = pending.pop()
+        node, context, field = entry = pending.pop()
         hint = context if isinstance(context, str) else ""
-        if isinstance(node, list):
-            pending += zip(reversed(node), reversed(_item_hints(node, context)), strict=True)
-        elif not isinstance(node, tuple):
-            yield node, "" if hint == THING else hint
+        if not isinstance(node, (list, tuple)):
+            yield node, "" if hint == THING else hint, field
+        elif id(node) in whole and node is not tree:
+            yield entry
+        elif isinstance(node, list):
+            pending += zip(reversed(node), reversed(_item_hints(node, context)), repeat(field))
         elif node:
             keys, items = zip(*node, strict=True)
             hints = [hint] * len(keys) if hint.startswith(CERTAIN) else _field_hints(keys, items, hint)
             for (key, item), own in zip(reversed(node), reversed(hints), strict=True):
                 kind = marks and marks(key)
                 key_hint = hint if hint in _KEYED_BY_ID and layouts.is_id(key) else ""
-                pending += (item, CERTAIN + kind if kind else own), (key, key_hint)
+                pending += (item, CERTAIN + kind if kind else own, key), (key, key_hint, None)
 
 
 def strings_by_hint(tree: Plain) -> tuple[list[tuple[str, str]], list[str]]:
@@ -65,7 +78,7 @@ def strings_by_hint(tree: Plain) -> tuple[list[tuple[str, str]], list[str]]:
     return hinted, rest
 
 
-def _item_hints(items: list[Plain], context: _Context) -> Sequence[_Context]:
+def _item_hints(items: list[Plain], context: Context) -> Sequence[Context]:
     """Return the hint for each item of a list, which may be a table, a row or a labelled pair."""
     first = items[0] if items else None
     if isinstance(context, tuple):
@@ -80,18 +93,18 @@ def _item_hints(items: list[Plain], context: _Context) -> Sequence[_Context]:
     return [context] * len(items)
 
 
-def _field_hints(keys: tuple[str, ...], items: Sequence[Plain], inherited: str) -> Sequence[_Context]:
+def _field_hints(keys: tuple[str, ...], items: Sequence[Plain], inherited: str) -> Sequence[Context]:
     layout = layout_of(keys, inherited)
     return _hints_given_values(keys, items, inherited) if layout.depends_on_values else layout.hints
 
 
-def _hints_given_values(keys: tuple[str, ...], items: Sequence[Plain], inherited: str) -> list[_Context]:
+def _hints_given_values(keys: tuple[str, ...], items: Sequence[Plain], inherited: str) -> list[Context]:
     """Return the hints for a mapping in which a type, a label or a row of headings describes a value."""
     fields = [(layouts.compact(key), item) for key, item in zip(keys, items, strict=True)]
     if inherited in _IMPERSONAL:
         types = (item for name, item in fields if name in layouts.TYPE_KEYS and isinstance(item, str))
         inherited = next(filter(None, map(layouts.context_of, types)), inherited)
-    hints: list[_Context] = list(layout_of(keys, inherited).hints)
+    hints: list[Context] = list(layout_of(keys, inherited).hints)
     names = [name for name, _ in fields]
     if inherited == PERSON and all(name in names for name in ("role", "content", "id")):
         hints[names.index("id")] = ""  # This id is a chat message's, and not its speaker's.

@@ -50,13 +50,13 @@ TYPE_KEY = Marker("__type__")
 
 def to_plain(value: object, stand_ins: StandIns | None = None) -> Plain:
     """Return any object as plain data. `stand_ins` says what to walk in place of some classes' instances."""
-    return _Walk(stand_ins or {}).visit(value, 0)
+    return Walk(stand_ins or {}).visit(value, 0)
 
 
 def to_leaf(value: object) -> Plain:
     """Return a scalar as plain data, or None if the value has parts to walk."""
     try:
-        return to_plain(value) if issubclass(type(value), str | bool | Enum) else _scalar(value)
+        return to_plain(value) if issubclass(type(value), str | bool | Enum) else to_scalar(value)
     except Exception:
         return None
 
@@ -74,7 +74,7 @@ def field_of_each_leaf(tree: Plain, name: str | None) -> Iterator[str | None]:
         yield name
 
 
-class _Walk:
+class Walk:
     """One conversion to plain data, with what is left of its limits."""
 
     def __init__(self, stand_ins: StandIns) -> None:
@@ -97,7 +97,7 @@ class _Walk:
         if value is None or cls is bool:
             return None if value is None else bool(value)
         if issubclass(cls, Enum):
-            return EnumName(f"{cls.__name__}.{_attributes(value)['_name_']}")
+            return EnumName(f"{cls.__name__}.{attributes_of(value)['_name_']}")
         if cls is Marker or cls is Field:
             ours: str = value
             return ours
@@ -111,7 +111,7 @@ class _Walk:
                 if size and not self._charge_allowance(value, size)
                 else str.__str__(value)
             )
-        if (scalar := _scalar(value)) is not None:
+        if (scalar := to_scalar(value)) is not None:
             return scalar
         if id(value) in self._ancestors:
             return Marker(f"<cycle: {cls.__name__}>")
@@ -162,7 +162,7 @@ class _Walk:
                 return sorted(items, key=repr) if base in (set, frozenset) else items
         if issubclass(cls, BaseException):
             fields = list(marked(cls, _exception_fields(value)).items())
-        elif _is_opaque(cls) or not (fields := list(marked(cls, _attributes(value)).items())):
+        elif is_opaque(cls) or not (fields := list(marked(cls, attributes_of(value)).items())):
             return Marker(f"<{cls.__name__}>")
         return ((TYPE_KEY, Marker(cls.__name__)), *self._pairs(value, fields, depth))
 
@@ -193,7 +193,7 @@ def with_dicts(tree: Plain) -> Any:
     return [with_dicts(item) for item in tree] if isinstance(tree, list) else tree
 
 
-def _scalar(value: Any) -> Plain:
+def to_scalar(value: Any) -> Plain:
     """Return a number, date, buffer or the like as plain data, or None for any other value."""
     cls = type(value)
     if issubclass(cls, int):
@@ -216,7 +216,7 @@ def _scalar(value: Any) -> Plain:
         if issubclass(cls, numpy.bool_):
             return bool(value)
         if issubclass(cls, numpy.integer | numpy.floating):
-            return _scalar(int(value) if issubclass(cls, numpy.integer) else float(value))
+            return to_scalar(int(value) if issubclass(cls, numpy.integer) else float(value))
     return None
 
 
@@ -224,7 +224,7 @@ def _class_attribute(cls: type, name: str) -> Any:
     return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
 
 
-def _is_opaque(cls: type) -> bool:
+def is_opaque(cls: type) -> bool:
     """Tell whether a class's instances are clients, functions or the like, which are shown only by type."""
     if issubclass(cls, type | ModuleType):
         return True
@@ -234,7 +234,7 @@ def _is_opaque(cls: type) -> bool:
     return bool(names & _OPAQUE_METHODS) or "__array__" in names or cls.__name__.endswith(_OPAQUE_NAMES)
 
 
-def _attributes(value: object) -> dict[Any, Any]:
+def attributes_of(value: object) -> dict[Any, Any]:
     """Return what `__dict__` and the slots hold, read through the interpreter's descriptors only."""
     found: dict[Any, Any] = {}
     descriptor = _class_attribute(type(value), "__dict__")
@@ -262,4 +262,4 @@ def _exception_fields(error: BaseException) -> dict[Any, Any]:
         cause = builtin(BaseException, "__context__")
     optional = {"filename": builtin(OSError, "filename"), "cause": cause}
     present = {name: item for name, item in optional.items() if item is not None}
-    return {"args": builtin(BaseException, "args"), **present, **_attributes(error)}
+    return {"args": builtin(BaseException, "args"), **present, **attributes_of(error)}

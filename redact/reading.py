@@ -3,18 +3,20 @@
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
-from hibernate.redact.answers import ASKED, find_in_answer, leaves_with_questions
+from hibernate.redact.answers import ASKED, find_in_answer, with_question
 from hibernate.redact.characters import without_surrogates
 from hibernate.redact.detection import detect
 from hibernate.redact.embedded import Literal, json_literals
 from hibernate.redact.field_names import CERTAIN, MEASURE
 from hibernate.redact.field_values import kind_of
+from hibernate.redact.fields import leaves_in_fields
 from hibernate.redact.plain import EnumName, Marker, Plain
 from hibernate.redact.rules import DetectorFailed, Rules
+from hibernate.redact.saved_readings import key_of
 from hibernate.redact.spans import Span, merge
 from hibernate.redact.tokens import escape, token_ranges
 from hibernate.redact.vault import Vault
@@ -30,12 +32,14 @@ class Reading:
     """The spans that were found in one text or, if it is JSON, the readings of its literals."""
 
     text: str
+    hint: str
     spans: list[Span]
     literals: list[tuple[Literal, "Reading"]] | None = None
     failure: str = ""  # Why detection failed, in which case some spans may be missing.
     is_whole: bool = True  # Neither it nor any literal has a failure.
     replaced: str = ""
     revision: int = -1  # The vault's revision when `replaced` was made.
+    is_saved: bool = False  # It is from an earlier wake, and has `replaced` but no spans.
 
     def estimated_bytes(self) -> int:
         return 2 * len(self.text) + ENTRY_BYTES * (1 + len(self.spans) + len(self.literals or ()))
@@ -53,6 +57,7 @@ class Reader:
         self._earlier_cache: dict[tuple[str, str], Reading] = {}
         self._cache_bytes = 0
         self.failures: set[str] = set()
+        self.saved: Mapping[str, str] = {}  # Texts as the vault's first revision redacted them.
 
     def age_cache(self) -> None:
         """Begin a new pass. Readings that are not used again before `drop_old_cache` are then dropped."""
@@ -63,8 +68,21 @@ class Reader:
 
     def read_tree(self, tree: Plain) -> list[tuple[Plain, Reading | None]]:
         """Return each key and scalar with its reading, in the order of `leaves`."""
-        found = leaves_with_questions(tree, self._rules.kind_of_field)
-        return [(leaf, self.read_leaf(leaf, hint)) for leaf, hint in found]
+        questions: dict[str, str] = {}
+        found = leaves_in_fields(tree, "", "", self._rules.kind_of_field)
+        return [(leaf, self.read_in_field(leaf, hint, field, questions)) for leaf, hint, field in found]
+
+    def read_in_field(
+        self, leaf: Plain, hint: str, field: str | None, questions: dict[str, str]
+    ) -> Reading | None:
+        """Return the reading of the next leaf of a tree, after which `questions` were open."""
+        if type(leaf) is not str:
+            return self.read_leaf(leaf, hint)
+        return self.read(leaf, hint if field is None else with_question(leaf, hint, field, questions))
+
+    def keep(self, readings: Mapping[tuple[str, str], Reading]) -> None:
+        """Count these readings, by text and hint, as used in this pass."""
+        self._cache.update(readings)
 
     def read_leaf(self, leaf: Plain, hint: str) -> Reading | None:
         """Return the reading of a key or scalar, or None if it cannot be personal."""
@@ -83,7 +101,7 @@ class Reader:
         """Return the reading of a text, and teach the vault its values."""
         if reading := self._cache.get((text, hint)):
             return reading
-        reading = self._earlier_cache.get((text, hint)) or self._learn(text, hint)
+        reading = self._earlier_cache.get((text, hint)) or self._saved(text, hint) or self._learn(text, hint)
         if not reading.is_whole:  # The next flush tries again.
             return reading
         if self._cache_bytes > MAX_CACHE_BYTES:
@@ -94,9 +112,17 @@ class Reader:
         self._cache_bytes += reading.estimated_bytes()
         return reading
 
+    def _saved(self, text: str, hint: str) -> Reading | None:
+        if (
+            not self.saved
+            or (replaced := self.saved.get(key_of(text := without_surrogates(text), hint))) is None
+        ):
+            return None
+        return Reading(text, hint, [], None, "", True, replaced or text, self._vault.first_revision, True)
+
     def _learn(self, text: str, hint: str) -> Reading:
         searched = without_surrogates(text)
-        reading = Reading(searched if self._for_record else text, [])
+        reading = Reading(searched if self._for_record else text, hint, [])
         question, hint = (hint[1:], "") if hint.startswith(ASKED) else ("", hint)
         try:
             # A password that happens to be JSON is still a password.
@@ -165,12 +191,25 @@ class Reader:
         if reading.failure and self._for_record:
             return f"<withheld: {reading.failure}>"
         if reading.revision != self._vault.revision:
+            if reading.is_saved:
+                return self._replace_saved(reading)
             reading.revision = self._vault.revision
             if reading.literals is None:
                 between = escape if self._for_record else str
                 reading.replaced = splice(reading.text, self._tokens(reading), between)
             else:
                 reading.replaced = splice(reading.text, self._changed_literals(reading))
+        return reading.replaced
+
+    def _replace_saved(self, reading: Reading) -> str:
+        """Read a text again only if it holds a value that has been learned since it was redacted."""
+        if any(self._vault.may_find_more(text, reading.revision) for text in _layers(reading.text)):
+            again = self._learn(reading.text, reading.hint)
+            if not again.is_whole:
+                return self.replace(again)
+            reading.spans, reading.literals, reading.is_saved = again.spans, again.literals, False
+            return self.replace(reading)
+        reading.revision = self._vault.revision
         return reading.replaced
 
     def _changed_literals(self, reading: Reading) -> Iterator[tuple[int, int, str]]:
@@ -184,6 +223,14 @@ class Reader:
         known = self._hideable(text, list(self._vault.find(text)))
         for start, end, kind in merge([*reading.spans, *known]) if reading.spans or known else ():
             yield start, end, self._vault.token(text[start:end], kind)
+
+
+def _layers(text: str) -> Iterator[str]:
+    """Yield a text and, if it is JSON with escapes, each text inside it."""
+    yield text
+    if "\\" in text:
+        for literal in json_literals(text, "") or ():
+            yield from _layers(without_surrogates(literal.text))
 
 
 def _line_by_line(text: str, spans: Iterable[Span]) -> Iterator[Span]:

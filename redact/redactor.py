@@ -2,31 +2,46 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterator
-from typing import TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from hibernate.redact.dropping import Dropper
-from hibernate.redact.fields import leaves
+from hibernate.redact.fields import Context, leaves, leaves_in_fields
 from hibernate.redact.plain import WITHHELD, Marker, Plain, StandIns, to_plain
 from hibernate.redact.reading import Reader, Reading
 from hibernate.redact.rules import Rules
+from hibernate.redact.saved_readings import SavedReadings, key_of
 from hibernate.redact.tokens import escape
+from hibernate.redact.unchanged import Part, ReusingWalk, distinct
 from hibernate.redact.vault import Known, Vault
 
 JsonValue: TypeAlias = bool | int | float | str | list["JsonValue"] | dict[str, "JsonValue"] | None
 
 _NO_RULES = Rules()
+_FEWEST_CHARACTERS_TO_SAVE = 2048  # Less is quicker to read again.
 
 
 class Redactor:
     """Replaces personal values with tokens. Pass an earlier redactor's `vault()` to keep its tokens."""
 
     def __init__(
-        self, vault: bytes | None = None, *, rules: Rules = _NO_RULES, dropper: Dropper | None = None
+        self,
+        vault: bytes | None = None,
+        *,
+        rules: Rules = _NO_RULES,
+        dropper: Dropper | None = None,
+        readings: bytes | None = None,
     ) -> None:
-        """Values that `dropper` drops never reach the vault."""
-        self._dropper, self._vault = dropper, Vault(vault)
+        """Values that `dropper` drops never reach the vault.
+
+        `readings` are what `readings()` gave with this vault, or with an earlier state of it.
+        """
+        saved = SavedReadings.from_bytes(readings, rules) if readings and not dropper else None
+        self._rules, self._dropper, self._vault = rules, dropper, Vault(vault, saved and saved.learned)
         self._reader = Reader(rules, self._vault, for_record=True)
+        self._reader.saved = saved.texts if saved else {}
+        self._parts: dict[object, Part] = {}
+        self._lasting: list[Reading | Part | None] = []
         self._ambiguous_seen = 0
         self._lock = threading.Lock()
 
@@ -42,6 +57,48 @@ class Redactor:
                 return self._redact(to_plain(value, stand_ins))
             finally:
                 self._reader.drop_old_cache()
+
+    def record_state(self, once: object, state: Sequence[object], stand_ins: StandIns) -> JsonValue:
+        """Return the record of `[once, *state]`, and remember the state, to redo only what has changed.
+
+        What is dropped depends on the rest of the state, so nothing is remembered with a dropper.
+        """
+        if self._dropper:
+            return self.record([once, *state], stand_ins)
+        with self._lock:
+            self._reader.age_cache()
+            try:
+                once, walk = to_plain(once, stand_ins), ReusingWalk(stand_ins, self._parts)
+                rest = walk.visit(list(state), 0)
+                self._parts, questions = walk.parts, dict[str, str]()
+                parts = {id(part.tree): part for part in walk.parts.values()}
+                first = self._read(once, "", "", questions, {})
+                self._lasting = self._read(rest, "", "", questions, parts)
+                written = self._write(once, iter(first), {}), self._write(rest, iter(self._lasting), parts)
+                assert isinstance(written[1], list)
+                return [written[0], *written[1]]
+            except Exception as error:
+                self._parts, self._lasting = {}, []
+                return self._withhold_for(error)
+            finally:
+                self._reader.drop_old_cache()
+
+    def readings(self) -> bytes | None:
+        """Return what lets a later redactor skip the texts of the last state, or None if they are few.
+
+        This may make tokens, so call it before `vault`. Store it only sealed, as the vault is.
+        """
+        with self._lock:
+            readings = [one for one in distinct(self._lasting).values() if one.is_whole]
+            self._parts, self._lasting = {}, []  # Only a resting agent is asked, and these are large.
+            if sum(len(one.text) for one in readings) < _FEWEST_CHARACTERS_TO_SAVE:
+                return None
+            learned, texts = self._vault.learned, {}
+            for one in readings:
+                replaced = self._reader.replace(one)
+                if one.revision == self._vault.revision:  # Otherwise a detector failed on reading it again.
+                    texts[key_of(one.text, one.hint)] = "" if replaced == one.text else replaced
+            return SavedReadings(learned, texts).to_bytes(self._rules)
 
     def text(self, text: str) -> str:
         """Return a text redacted. JSON stays valid, and keeps its layout."""
@@ -99,29 +156,85 @@ class Redactor:
     def _redact(self, tree: Plain) -> JsonValue:
         try:
             tree = self._without_dropped(tree)
-            return self._write(tree, iter(self._reader.read_tree(tree)))
+            return self._write(tree, iter(self._read(tree, "", "", {}, {})), {})
         except Exception as error:
-            self._reader.failures.add(f"the walk raised {type(error).__name__}")
-            return str(WITHHELD)
+            return self._withhold_for(error)
 
-    def _write(self, tree: Plain, readings: Iterator[tuple[Plain, Reading | None]]) -> JsonValue:
-        """Return a tree redacted. It takes one reading for each key and scalar, in the order of `leaves`."""
-        if isinstance(tree, list):
-            return [self._write(item, readings) for item in tree]
-        if isinstance(tree, tuple):
-            return keep_every_key(
-                [(str(self._write(key, readings)), self._write(item, readings)) for key, item in tree]
-            )
-        if (reading := next(readings)[1]) is None:
+    def _withhold_for(self, error: Exception) -> str:
+        self._reader.failures.add(f"the walk raised {type(error).__name__}")
+        return str(WITHHELD)
+
+    def _read(
+        self,
+        tree: Plain,
+        context: Context,
+        field: str | None,
+        questions: dict[str, str],
+        parts: Mapping[int, Part],
+    ) -> list[Any]:
+        """Return a reading or None for each key and scalar. Each of `parts` stands for those inside it."""
+        read = self._reader.read_in_field
+        return [
+            self._read_part(parts[id(leaf)], hint, name, questions, parts)
+            if id(leaf) in parts
+            else read(leaf, hint, name, questions)
+            for leaf, hint, name in leaves_in_fields(tree, context, field, self._rules.kind_of_field, parts)
+        ]
+
+    def _read_part(
+        self,
+        part: Part,
+        context: Context,
+        field: str | None,
+        questions: dict[str, str],
+        parts: Mapping[int, Part],
+    ) -> Part:
+        if part.setting == (setting := (context, field, dict(questions))):
+            questions.clear()
+            questions.update(part.questions)
+            self._reader.keep(part.distinct)
+        else:
+            part.readings = self._read(part.tree, context, field, questions, parts)
+            part.distinct = distinct(part.readings)
+            part.setting = setting if all(one.is_whole for one in part.distinct.values()) else None
+            part.questions, part.revision = dict(questions), -1
+        return part
+
+    def _write(self, tree: Plain, readings: Iterator[Any], parts: Mapping[int, Part]) -> JsonValue:
+        """Return a tree redacted. It takes what `_read` gave for it."""
+        if isinstance(tree, (list, tuple)):
+            if id(tree) in parts:
+                return self._write_part(next(readings), parts)
+            return self._write_items(tree, readings, parts)
+        if (reading := next(readings)) is None:
             return escape(str(tree)) if isinstance(tree, Marker) else tree
         redacted = self._reader.replace(reading)
         is_harmless_number = not isinstance(tree, str) and "<" not in redacted
         return tree if is_harmless_number else redacted
 
+    def _write_items(self, tree: Plain, readings: Iterator[Any], parts: Mapping[int, Part]) -> JsonValue:
+        write = self._write
+        if isinstance(tree, list):
+            return [write(item, readings, parts) for item in tree]
+        assert isinstance(tree, tuple)
+        return keep_every_key(
+            [(str(write(key, readings, parts)), write(item, readings, parts)) for key, item in tree]
+        )
+
+    def _write_part(self, part: Part, parts: Mapping[int, Part]) -> JsonValue:
+        if part.revision != self._vault.revision:
+            part.redacted = self._write_items(part.tree, iter(part.readings), parts)
+            is_current = all(one.revision == self._vault.revision for one in part.distinct.values())
+            part.revision = self._vault.revision if is_current else -1
+        redacted: JsonValue = part.redacted
+        return redacted
+
 
 def keep_every_key(pairs: list[tuple[str, JsonValue]]) -> dict[str, JsonValue]:
     """Return pairs as a dict, with " #2" and so on added to repeated keys."""
-    written: dict[str, JsonValue] = {}
+    if len(written := dict(pairs)) == len(pairs):
+        return written
+    written = {}
     repeats: Counter[str] = Counter()
     for key, item in pairs:
         unique = key

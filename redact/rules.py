@@ -58,6 +58,9 @@ class Rules:
             raise BadSetting("detectors= takes functions from a text to (start, end, kind) triples.")
         own = (*(kind for kind, _ in self._patterns), *map(check_kind, _listed(kinds, "kinds")))
         self.kinds = KINDS | {PERSONAL, *own}
+        self.has_detectors = bool(self._detectors)
+        detectors_here = list(map(id, self._detectors))
+        self.description = ascii((self._fields, dict(patterns or {}), allowed, detectors_here))
 
     def kind_of_field(self, name: str) -> str:
         """Return the kind that a field is marked with, or an empty string.
@@ -66,7 +69,9 @@ class Rules:
         """
         if type(name) is Field:
             return name.kind
-        words = _field_key(name).split() if self._fields else []
+        if not self._fields:
+            return ""
+        words = _field_key(name).split()
         endings = (" ".join(words[start:]) for start in range(len(words)))
         return next(filter(None, map(self._fields.get, endings)), "")
 

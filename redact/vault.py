@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from ahocorasick_rs import AhoCorasick, Implementation
 
@@ -27,10 +28,18 @@ _NUMBER_BEFORE = re.compile(r"(\d[.:/-]|[\da-f]{4}-|[$\u20ac\u00a3]|\.[a-z]{1,4}
 _NUMBER_AFTER = re.compile(r"[.:/-]\d")
 
 
+class Learned(NamedTuple):
+    """What a vault searched for at some time, in terms of the tokens that it saves."""
+
+    tokens: int = 0  # It had learned the values of this many, the oldest first.
+    other_kinds: Known = ()  # It had also learned these values as a kind that their tokens do not show.
+
+
 class Vault:
     """The personal values that are known, each with its token. `saved` is from `to_bytes`."""
 
-    def __init__(self, saved: bytes | None = None) -> None:
+    def __init__(self, saved: bytes | None = None, learned: Learned | None = None) -> None:
+        """`learned` is from an earlier vault. `first_revision` is then the one that knew only that much."""
         self._tokens: dict[str, str] = {}
         self._unsaved: dict[str, str] = {}
         self._subjects: set[tuple[str, str]] = set()
@@ -41,13 +50,37 @@ class Vault:
         self._searchers: list[tuple[list[str], AhoCorasick]] = []
         self._new_terms: list[str] = []
         self._saved = 0, b"{}"
+        self._changed_terms: list[str] = []  # One for each revision.
+        self._since: tuple[int, int, AhoCorasick] | None = None
+        self._other_kinds: dict[tuple[str, str], None] = {}
+        self._tokens_learned = 0
         self.revision = 0  # This changes whenever `find` may give a new answer.
+        known, learned = [], learned or Learned()
         for token, value in json.loads(saved or b"{}").items():
             kind, _, number = token[1:-1].rpartition("_")
             self._tokens[value] = token
             self._counts[kind] = max(self._counts[kind], int(number))
+            known.append((value, kind))
+        for value, kind in (*known[: learned.tokens], *learned.other_kinds):
             self.learn(value, kind)
-        self._new_subjects = []
+        self.first_revision = self.revision
+        for value, kind in known[learned.tokens :]:
+            self.learn(value, kind)
+        self._tokens_learned, self._new_subjects = len(self._tokens), []
+
+    @property
+    def learned(self) -> Learned:
+        return Learned(self._tokens_learned, list(self._other_kinds))
+
+    def may_find_more(self, text: str, revision: int) -> bool:
+        """Tell whether `find` may give more for this text now than it did at an earlier revision."""
+        if self._since is None or self._since[:2] != (revision, self.revision):
+            self._since = (
+                revision,
+                self.revision,
+                AhoCorasick(self._changed_terms[revision:], implementation=Implementation.ContiguousNFA),
+            )
+        return bool(self._since[2].find_matches_as_indexes(lowercase(text)))
 
     def choose(self, text: str, spans: list[Span], is_certain: bool) -> list[Span]:
         """Return the spans whose values belong in this vault. A subclass may take only some."""
@@ -95,7 +128,11 @@ class Vault:
 
     def learn(self, value: str, kind: str) -> None:
         """Give a value a token, and search for it from now on. For a name, search for its parts too."""
-        self.token(value, kind)
+        count = len(self._tokens)
+        if self.token(value, kind)[1:].rpartition("_")[0] != kind:
+            self._other_kinds[value, kind] = None
+        if self._tokens_learned == count:  # A token that `token` alone has made is not learned.
+            self._tokens_learned = len(self._tokens)
         self._add_subject(value, kind)  # Its token may be of another kind.
         self._search_for(value, kind)
         if kind == "NAME":
@@ -135,12 +172,16 @@ class Vault:
         if term not in self._kinds:
             self._kinds[term] = kind
             self._new_terms.append(term)
-            self.revision += 1
+            self._note_change(term)
             if capitalised:
                 self._capitalised_only.add(term)
         elif not capitalised and term in self._capitalised_only:
             self._capitalised_only.remove(term)
-            self.revision += 1
+            self._note_change(term)
+
+    def _note_change(self, term: str) -> None:
+        self._changed_terms.append(term)
+        self.revision += 1
 
 
 def known_in_vault(values: Mapping[str, str]) -> Known:

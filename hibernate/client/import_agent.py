@@ -137,7 +137,12 @@ class _Import:
             update={"packs": packs, "parent": self._parent, "tag_digests": digests}
         )
         head = head.model_copy(
-            update={"packs": packs, "copies": None, "manifest": self._manifest.clone(parent=self._parent)}
+            update={
+                "packs": packs,
+                "copies": None,
+                "readings": "",
+                "manifest": self._manifest.clone(parent=self._parent),
+            }
         )
         stored.write_head(stored.seal_head(summary, head), replacing=None)
 

@@ -18,6 +18,7 @@ _PARTS = {
     "artifact": "artifacts",
     "outcome": "result",
     "record": "records",
+    "readings": "records",
     "vault": "vault",
 }
 

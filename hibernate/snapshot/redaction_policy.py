@@ -76,8 +76,10 @@ def current_dropper() -> Dropper | None:
     return wake_dropper.get() or policy().new_dropper()
 
 
-def new_redactor(vault: bytes | None = None, dropper: Dropper | None = None) -> Redactor:
-    return Redactor(vault, rules=policy().rules, dropper=dropper or current_dropper())
+def new_redactor(
+    vault: bytes | None = None, dropper: Dropper | None = None, readings: bytes | None = None
+) -> Redactor:
+    return Redactor(vault, rules=policy().rules, dropper=dropper or current_dropper(), readings=readings)
 
 
 def redact_without_vault(text: str) -> str:

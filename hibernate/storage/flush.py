@@ -113,6 +113,10 @@ class Flush:
             with contextlib.suppress(CorruptState):  # A damaged one stays as it is.
                 chunks = self._chunks.packs.read_inline(head.packs[-1])
                 head.packs.pop()
+        if readings := self._pending.get(head.readings):  # No checkpoint keeps the ones that it replaces.
+            chunks = [
+                one for one in chunks if kind_of(one.name) != "readings" or one.name in readings.children
+            ]
         size, new = sum(len(chunk.data) for chunk in chunks), self._sealed_chunks()
         if not self.collects and self.generation != _FIRST_WAKE:
             while size <= _MOST_INLINE_BYTES:
@@ -137,13 +141,13 @@ class Flush:
         if prunes:
             head.retained = prune(head.retained, self._keep)
         if self.collects:
-            roots = [*(retained.root for retained in head.retained), *self._in_use]
+            roots = [*(retained.root for retained in head.retained), head.readings, *self._in_use]
             head.packs = collect(packs, head.packs, roots, self.generation, head.spills)
         head = head.model_copy()  # A retry must not find the inline pack added already.
         if self._inline:
             head.packs = [*head.packs, packs.build_inline(self._inline, self.generation)]
         # Redis may have the snapshot, but it never has what the next record builds on.
-        groups = [head.vault], [head.retained[-1].record], self._wake_reads
+        groups = [head.vault], [head.retained[-1].record], [head.readings], self._wake_reads
         if self._manifest.state not in ENDED and (copies := self._chunks.hot.choose(groups, self._inline)):
             head.copies = packs.build_inline(copies, self.generation)
         if prunes or self._manifest.state in ENDED:
@@ -164,6 +168,11 @@ class Flush:
         before = self._previous.head if self._previous else None
         written = self._write_records(before)
         retained = [self._without_moved_milestones(one) for one in before.retained] if before else []
+        readings, state = before.readings if before else "", self._manifest.state
+        if state in ENDED:
+            readings = ""
+        elif self._source and before and state != "running":  # Only a later wake uses them.
+            readings = self._recorder.write_readings(self)
         vault, self._subjects = self._recorder.write_vault(self)
         data = self._manifest.to_bytes()
         needs = [*self._needs, written.record, *filter(None, [vault]), *written.uses]
@@ -187,6 +196,7 @@ class Flush:
             packs=list(before.packs) if before else [],
             retained=[*retained, latest],
             vault=vault,
+            readings=readings,
             signals_cut_to=before.signals_cut_to if before else 0,
             spills=before.spills if before else 0,
         )

@@ -70,7 +70,7 @@ def _has_run(stored: StoredAgent) -> bool:
 def _verify_chunks(stored: StoredAgent, current: CurrentHead, findings: Findings) -> None:
     head = current.head
     packs = Packs(stored, head.packs)
-    wanted = {retained.root for retained in head.retained}
+    wanted = {retained.root for retained in head.retained} | ({head.readings} - {""})
     # Newest first, since a chunk needs only older ones, or those in its own pack.
     for pack in reversed(head.packs):
         with findings.noting():

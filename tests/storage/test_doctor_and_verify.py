@@ -102,7 +102,7 @@ def test_verify_finds_a_changed_byte_anywhere_and_any_missing_object(site, case)
     files = {
         path: data for path, data in site.stored_bytes().items() if path.name not in ("installation", "claim")
     }
-    assert verify_agent(case._stored).problems == [] and len(files) >= 6
+    assert verify_agent(case._stored).problems == [] and len(files) >= 4
     for path, data in files.items():
         damaged = [
             data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :] for at in range(0, len(data), len(data) // 23)

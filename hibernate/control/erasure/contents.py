@@ -9,6 +9,7 @@ from hibernate.model.head import NO_QUEUE, Head, Summary
 from hibernate.model.manifest import Manifest
 from hibernate.model.messages import Message
 from hibernate.redact.revealing import reveal
+from hibernate.redact.saved_readings import texts_in
 from hibernate.redact.vault import Known, known_in_vault
 from hibernate.snapshot.chunks import Chunk, kind_of
 from hibernate.snapshot.inert import PICKLE_HEADER, Loaded, Mixed, load_inert
@@ -129,10 +130,12 @@ class Contents:
         kind, data = kind_of(name), bytes(chunk.data)
         if kind == "record" and name.count(".") > 1:
             yield Mixed(reveal(json.loads(data), self._vault))
-        elif kind in ("record", "snapshot") and not self._names.issuperset(chunk.children):
+        elif kind in ("record", "readings", "snapshot") and not self._names.issuperset(chunk.children):
             return  # It is a delta that nothing needs, of one that is gone. Nobody can read it.
         elif kind == "record":
             yield Mixed(reveal(json.loads(self._records.read(name, chunk)), self._vault))
+        elif kind == "readings":  # They may outlast the record whose texts they have.
+            yield Mixed(reveal([*texts_in(self._records.read(name, chunk))], self._vault))
         elif self.is_log:
             entries = Tail.from_bytes(data).newest if kind == "tail" else data if kind == "segment" else b""
             yield Mixed([_of_entry(value) for entry in split(entries) for value in entry.values])

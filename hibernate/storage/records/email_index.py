@@ -13,7 +13,7 @@ from hibernate.snapshot.values import BLOCK_BYTES
 from hibernate.store.objects.interface import Store
 
 _INDEXED = "indexed"
-_DERIVED = ("record", "vault", "arguments")  # Detection has indexed the first two. The last has digests.
+_DERIVED = ("record", "vault", "readings", "arguments")  # The last has digests. Detection indexed the rest.
 
 
 class EmailFinder:

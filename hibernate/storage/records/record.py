@@ -59,12 +59,17 @@ class Recorder:
         self._records, self._vaults = Revisions("record"), Revisions("vault")
         self._unread_record = head.retained[-1].record if head and head.retained else None
         self._vault_name, self._vault = head.vault if head else "", b"{}"  # An empty one has no chunk.
+        self._readings, self._readings_name = Revisions("readings"), head.readings if head else ""
+        self._last_readings: bytes | None = None
 
     @functools.cached_property
     def _redactor(self) -> Redactor:
         if self._vault_name:
             self._vault = self._vaults.load(self._chunks, self._vault_name)
-        return new_redactor(self._vault, self.dropper)
+        if self._readings_name:
+            with contextlib.suppress(CorruptState):  # Then every text is read again.
+                self._last_readings = self._readings.load(self._chunks, self._readings_name)
+        return new_redactor(self._vault, self.dropper, self._last_readings)
 
     def known_in(self, value: object) -> Known:
         return self._redactor.known_in(value, UNOPENED)
@@ -94,10 +99,10 @@ class Recorder:
         batches = histories.batches(values)
         batch = next(batches, [])
         # One walk over it all, so that a value which one part shows to be personal is hidden in every part.
-        redacted, *state = self._redact([[segment.entries for segment in batch], *values], histories)
+        redacted, *state = self._redact([segment.entries for segment in batch], values, histories)
         histories.keep(batch, redacted)
         for batch in batches:
-            histories.keep(batch, *self._redact([[segment.entries for segment in batch]], histories))
+            histories.keep(batch, *self._redact([segment.entries for segment in batch], [], histories))
         record, uses, failures = "", [], self._take_failures()
         parts = Parts(*state)
         if source:
@@ -105,6 +110,18 @@ class Recorder:
             uses = histories.linked_from(fields)
             record = self._add_record(sink, to_json({**fields, "links": uses}))
         return Written(record, uses, histories.made, parts.arguments)
+
+    def write_readings(self, sink: Sink) -> str:
+        """Add what saves the next wake from reading the last record's texts again, and return its name.
+
+        The name is empty if that is not worth a chunk. Call this just before `write_vault`.
+        """
+        if (readings := self._redactor.readings()) is None:
+            self._readings, self._readings_name = Revisions("readings"), ""
+        elif readings != self._last_readings:
+            self._readings_name = self._readings.add(sink, readings)
+        self._last_readings = readings
+        return self._readings_name
 
     def write_vault(self, sink: Sink) -> tuple[str, Known]:
         """Add the vault if it has changed. Return its name, and the subjects that are new to it.
@@ -147,8 +164,11 @@ class Recorder:
         self._unread_record = None
         return self._records.add(sink, data)
 
-    def _redact(self, parts: list[list[Any]], histories: HistoryRecords) -> list[Any]:
-        redacted: Any = self._redactor.record(parts, histories.stand_ins)
+    def _redact(self, entries: list[Any], state: list[list[Any]], histories: HistoryRecords) -> list[Any]:
+        redactor, stand_ins, parts = self._redactor, histories.stand_ins, [entries, *state]
+        redacted = (
+            redactor.record_state(entries, state, stand_ins) if state else redactor.record(parts, stand_ins)
+        )
         # A walk that failed has withheld everything. The snapshot is still saved.
         pairs = zip(parts, redacted if isinstance(redacted, list) else [redacted] * len(parts), strict=True)
         return [found if isinstance(found, list) else [found] * len(part) for part, found in pairs]
