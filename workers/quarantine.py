@@ -83,6 +83,9 @@ class Quarantine:
             for child in self._open:
                 child.process.terminate()
 
+    def has_processes(self) -> bool:
+        return bool(self._watchers)
+
     def close(self) -> None:
         """Wait for every process to exit."""
         for watcher in list(self._watchers.values()):
@@ -142,10 +145,12 @@ def _serve_quarantined(backend: Backend, name: str, pipe: "Connection[str, str]"
             wakes = Wakes(host, sys.maxsize)
             wakes.stop_on_signals(is_child=True)
             pipe.send("")  # This tells the worker that the process has started.
+            watching = asyncio.create_task(wakes.hand_over_in_outages(always=True))
             async with asyncio.TaskGroup() as attending:
                 while not wakes.stopping.is_set():
                     if await asyncio.to_thread(pipe.poll, 0.1):
                         attending.create_task(_attend(host, wakes, pipe.recv(), pipe))
+            watching.cancel()
 
     with asyncio.Runner(loop_factory=AgentLoop) as runner:
         runner.run(serve())

@@ -1,16 +1,24 @@
 """Track the wakes that one process is running, and limit how many run at once."""
 
 import asyncio
+import math
 import os
 import signal
+import time
+from collections.abc import Callable
 
 from hibernate import log
 from hibernate.runtime.process.host import Host
 from hibernate.runtime.process.leases import Lease
 from hibernate.runtime.wake import Wake
+from hibernate.workers.deadline import exit_at_deadline
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 STOPPING = "Stopping at each agent's next boundary. A second signal stops at once."
+_STOP_SECONDS = 21  # A second more than an agent gets to reach a boundary.
+_WATCH_SECONDS = 0.2
+_NO_STORE = "A worker could not use the store, so it gave the agent up. {}"
+_STOPPED = "A worker was stopped before it could save the agent to the store."
 
 
 class Wakes:
@@ -19,6 +27,7 @@ class Wakes:
     def __init__(self, host: Host, concurrency: int) -> None:
         self._host, self._concurrency = host, concurrency
         self._running: dict[asyncio.Task[object], Wake] = {}
+        self._stop_by = math.inf
         self.stopping, self.changed = asyncio.Event(), asyncio.Event()
         host.on_refusal = self.stop  # Other workers have the right settings.
 
@@ -39,19 +48,24 @@ class Wakes:
 
     def stop(self) -> None:
         """Make every wake stop at its agent's next boundary, and run no new one."""
+        self._stop_by = min(self._stop_by, time.monotonic() + _STOP_SECONDS)
         self.stopping.set()
         self.changed.set()
         for wake in self._running.values():
             wake.drain()
 
-    def stop_on_signals(self, *, is_child: bool) -> None:
+    def stop_on_signals(
+        self, *, is_child: bool, waits_for_others: Callable[[], bool] = lambda: False
+    ) -> None:
         """Call `stop` on SIGTERM or SIGINT. A second signal kills the process, unless it is a child.
 
         A child may get one signal twice: from its parent, and with the whole process group.
+        `waits_for_others` tells whether processes of its own are still stopping.
         """
         loop = asyncio.get_running_loop()
 
         def stop(*_: object) -> None:
+            exit_at_deadline(lambda: bool(self._host.leases.running_calls()) or waits_for_others())
             if not is_child:  # This is not left to the loop, which an agent may be blocking.
                 default_signals()
                 log.info("worker_stopping", STOPPING, ref=None)
@@ -61,6 +75,21 @@ class Wakes:
         for number in STOP_SIGNALS:
             signal.signal(number, stop)
         os.register_at_fork(after_in_child=default_signals)  # For the processes that tools fork.
+
+    async def hand_over_in_outages(self, *, always: bool = False) -> None:
+        """Give up the agents that wait for the store while another worker can use it, until cancelled.
+
+        With `always`, no other worker has to say so. Once stopping, any agent that is late is given up too.
+        """
+        health = self._host.store_health
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            is_late, problem = time.monotonic() > self._stop_by, health.problem
+            waiting = health.waiting_agents() if problem else ()
+            for wake in self._running.values() if is_late or waiting else ():
+                can_go = always or self.stopping.is_set() or wake.can_go_to(health.served_by_others)
+                if is_late or (wake.ref in waiting and can_go):
+                    wake.hand_over(_NO_STORE.format(problem) if problem else _STOPPED, must=is_late)
 
     async def finish(self) -> None:
         """Wait until every wake has ended."""

@@ -50,7 +50,8 @@ async def _serve(
 ) -> None:
     async with hosting(backend, name=name) as host:
         worker = _Worker(host, concurrency, queues, modules)
-        worker.wakes.stop_on_signals(is_child=multiprocessing.parent_process() is not None)
+        is_child = multiprocessing.parent_process() is not None
+        worker.wakes.stop_on_signals(is_child=is_child, waits_for_others=worker.quarantine.has_processes)
         if not backend.in_process:
             await host.commits.open_early()
         log.info(
@@ -59,7 +60,8 @@ async def _serve(
             queues=", ".join(queues),
             agents=", ".join(check_agents()),
         )
-        await worker.run()
+        with host.store_health.checking(queues):
+            await worker.run()
     backend.raise_if_refused()
 
 
@@ -67,10 +69,10 @@ class _Worker:
     """Takes jobs from the queues while it has free places, and starts a wake for each."""
 
     def __init__(self, host: Host, concurrency: int, queues: Sequence[str], modules: Sequence[str]) -> None:
-        self._host = host
+        self._host, self._queue_names = host, frozenset(queues)
         self._popped: Popped | None = None  # The job that has been popped and not yet handled.
         self._queues = WakeQueues(host.backend.redis, queues, round(host.settings.lease_seconds * 1000))
-        self._quarantine, self._application_jobs = (
+        self.quarantine, self._application_jobs = (
             Quarantine(host.backend, modules),
             ApplicationJobs(host.backend),
         )
@@ -78,19 +80,21 @@ class _Worker:
 
     async def run(self) -> None:
         """Take jobs until the worker is stopped. Then put back any unhandled job, and wait for the wakes."""
+        watching = asyncio.create_task(self.wakes.hand_over_in_outages())
         # Taking has its own thread, so that it never queues behind the agents' reads and writes.
         with ThreadPoolExecutor(1, thread_name_prefix="hibernate-take") as thread:
             taking = asyncio.create_task(self._take_until_stopped(thread))
             taking.add_done_callback(lambda _: self.wakes.stop())
             await self.wakes.stopping.wait()
-            self._quarantine.stop()
+            self.quarantine.stop()
             await asyncio.wait([taking])
         if self._popped:
             with contextlib.suppress(RedisUnavailable):
                 await asyncio.to_thread(self._queues.put_back, self._popped)
         await asyncio.to_thread(self._queues.close)
         await self.wakes.finish()
-        await asyncio.to_thread(self._quarantine.close)
+        watching.cancel()
+        await asyncio.to_thread(self.quarantine.close)
         await asyncio.to_thread(self._application_jobs.close)
         taking.result()
 
@@ -98,7 +102,8 @@ class _Worker:
         wakes, loop = self.wakes, asyncio.get_running_loop()
         while not wakes.stopping.is_set():
             wakes.changed.clear()
-            if (free := wakes.free_slots()) <= 0:
+            is_able = self._host.store_health.should_take_jobs(self._queue_names)
+            if (free := wakes.free_slots() if is_able else 0) <= 0:
                 if self._queues.has_spare_jobs:
                     await loop.run_in_executor(thread, self._queues.put_back_spare_jobs)
                 await wait_for_event(wakes.changed, 0.02)  # No event fires when an agent begins to linger.
@@ -126,7 +131,7 @@ class _Worker:
         leases, taken = self._host.leases.take(*popped, most=most)
         for ref in taken.suspects:
             with contextlib.suppress(RedisUnavailable):
-                if not self._quarantine.run(ref) and (lease := self._host.leases.acquire(ref, "aside")):
+                if not self.quarantine.run(ref) and (lease := self._host.leases.acquire(ref, "aside")):
                     leases.append(lease)
         if taken.other_jobs:
             (self._queues.finish if self._application_jobs.run(*popped) else self._queues.put_back_later)(

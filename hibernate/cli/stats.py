@@ -68,6 +68,9 @@ def _show_redis(found: dict[str, Any]) -> None:
                 for one in found["workers"]
             ],
         )
+    for one in found["workers"]:
+        if one["store_problem"]:
+            say((f"\nWorker {one['pid']} on {one['host']}: ", "bold"), one["store_problem"])
     timers, (used, limit) = found["timers"], found["redis"].values()
     late = f", by up to {format_duration(timers['most_overdue_seconds'])}" if timers["overdue"] else ""
     say(("\nTimers: ", "bold"), f"{timers['waiting']:,} set, {timers['overdue']:,} overdue{late}")

@@ -21,6 +21,7 @@ class Process(Document):
     queues: list[str]  # Empty for a scheduler.
     concurrency: int
     on_attention: str | None
+    store_problem: str | None = None  # Why it cannot use the store.
 
 
 class Heartbeat:
@@ -41,6 +42,7 @@ class Heartbeat:
     def renew(self) -> None:
         """Keep this process listed for the length of one lease."""
         backend, cache = self._backend, self._backend.cache
+        self._process.store_problem = backend.store_problem
         sealed = backend.keys.store.seal(self._process.to_bytes(), _PLACE)
         with contextlib.suppress(RedisUnavailable):
             for_ms = round(backend.settings.lease_seconds * 1000)

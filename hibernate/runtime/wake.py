@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Collection
 from typing import Any, NoReturn
 
 from hibernate import log, observing
@@ -18,6 +19,7 @@ from hibernate.runtime.compensate import Compensation
 from hibernate.runtime.driver import Driver
 from hibernate.runtime.execution import Execution
 from hibernate.runtime.finish import conclude
+from hibernate.runtime.hand_over import HANDED_OVER, has_changes, let_calls_end, save_anywhere
 from hibernate.runtime.handlers.children import pass_on_cancels
 from hibernate.runtime.process.host import Host
 from hibernate.runtime.process.leases import Lease, LeaseLost
@@ -57,7 +59,12 @@ class Wake:
         self._copy: WorkingCopy
         self._gate: Gate
         self._supervisor: Supervisor | None = None
-        self._is_draining = self._is_done = False
+        self._is_draining = self._is_done = self._is_read = False
+        self._task: asyncio.Task[Any] | None = None  # The wake's own, for as long as it can be interrupted.
+        self._handing_over: asyncio.Task[None] | None = None
+        self._hand_over_reason: str | None = None
+        self._must_go = False
+        self.ref = lease.grant.ref
 
     @property
     def holds_place(self) -> bool:
@@ -86,6 +93,35 @@ class Wake:
         if self._supervisor:
             self._supervisor.drain()
 
+    def can_go_to(self, served: Collection[str]) -> bool:
+        """Tell whether a hand-over gains anything, if other workers can use the store for these queues.
+
+        An agent that has not been read loses nothing by it, and its status then says why it waits.
+        """
+        return not self._is_read or self._copy.manifest.queue in served
+
+    def hand_over(self, reason: str, *, must: bool) -> None:
+        """Give the agent up without waiting for the store, once its calls have ended.
+
+        Unless it `must` go, it stays if Redis cannot take its changes either. Then call this again.
+        """
+        self._must_go |= must
+        if self._task and (self._handing_over is None or self._handing_over.done()):
+            self.drain()
+            self._handing_over = asyncio.create_task(self._interrupt(reason))
+
+    async def _interrupt(self, reason: str) -> None:
+        if run := self._unloader.run:
+            await let_calls_end(
+                self._copy, read_seconds=0 if self._must_go else self._host.settings.lease_seconds
+            )
+            with contextlib.suppress(LeaseLost):
+                if not self._must_go and has_changes(run) and not await self._copy.try_to_commit():
+                    return
+        if self._task:
+            self._hand_over_reason, task, self._task = reason, self._task, None
+            task.cancel()
+
     async def run(self) -> Exception | None:
         """Run the whole wake. Return the error that kept this worker from running the agent, if one did."""
         grant = self._grant
@@ -99,16 +135,7 @@ class Wake:
     async def _run_or_hand_back(self) -> Exception | None:
         unloader = self._unloader
         try:
-            wake_dropper.set(dropper := policy().new_dropper())
-            inbox = await self._host.io(self._read)
-            self._copy.recorder.dropper = dropper
-            self._begin_observing()
-            result = await self._reason_not_to_run(inbox) or await self._execute(inbox)
-            if isinstance(result, CurrentHead):
-                unloader.note_stored(result)
-                await unloader.hand_back("ready", None)
-            else:
-                await unloader.save_and_release(self._copy, self._gate, result)
+            await self._run_or_hand_over()
         except LeaseLost:
             await unloader.hand_back("ready", None)
             unloader.activity.note(state=None, error_type="LeaseLost")
@@ -135,6 +162,39 @@ class Wake:
             await unloader.drop()
         return None
 
+    async def _run_or_hand_over(self) -> None:
+        unloader, task = self._unloader, asyncio.current_task()
+        assert task is not None
+        self._task = task
+        try:
+            wake_dropper.set(dropper := policy().new_dropper())
+            inbox = await self._host.io(self._read)
+            self._copy.recorder.dropper, self._is_read = dropper, True
+            self._begin_observing()
+            result = await self._reason_not_to_run(inbox) or await self._execute(inbox)
+            if isinstance(result, CurrentHead):
+                unloader.note_stored(result)
+                await unloader.hand_back("ready", None)
+            else:
+                await unloader.save_and_release(self._copy, self._gate, result)
+        except asyncio.CancelledError:
+            if self._hand_over_reason is None or task.uncancel():
+                raise
+            await self._give_up(self._hand_over_reason)
+        finally:
+            self._task = None
+
+    async def _give_up(self, reason: str) -> None:
+        unloader = self._unloader
+        log.warning("handed_over", "Agent %(ref)s is handed over. %(why)s", why=reason)
+        await unloader.drop()
+        if self._is_read:
+            self._copy.abandon_flushes()
+            unloader.redis_is_ahead = True
+        if unloader.run:
+            await save_anywhere(unloader.run)
+        await unloader.hand_back("ready", reason, _HAND_BACK_MS.pause(self._grant.handbacks))
+
     def _read(self) -> Inbox:
         """Read the agent's head, its working copy and its first message. This blocks."""
         host, ref, unloader = self._host, self._stored.ref, self._unloader
@@ -158,11 +218,19 @@ class Wake:
         if is_defined(manifest.agent):  # Otherwise the name is whatever text a client gave.
             self._observe_name()
         if activity:
-            has_crashed = copy.may_have_rival and copy.head.manifest.state != "needs_attention"
+            has_crashed = self._has_crashed()
             activity.note(after_crash=has_crashed, store_lag=copy.store_lag_seconds)
             is_first = manifest.version.number == 0 and manifest.trail.length == 1
             relation = "start" if is_first else "crash" if has_crashed else "previous"
             manifest.trace = observing.link(relation, manifest.trace)
+
+    def _has_crashed(self) -> bool:
+        """Tell whether the last worker left the agent without meaning to."""
+        copy, grant = self._copy, self._grant
+        # One that could not reach Redis says so only in the trail, and its lease runs out.
+        said_so = [one.event for one in copy.manifest.trail.newest[-1:]] == [HANDED_OVER]
+        has_let_go = grant.crashes <= 1 if said_so else grant.handbacks and not grant.crashes
+        return copy.may_have_rival and copy.head.manifest.state != "needs_attention" and not has_let_go
 
     def _observe_name(self) -> None:
         log.about.set((self._stored.ref, self._copy.manifest.agent))
@@ -173,7 +241,7 @@ class Wake:
         manifest = self._copy.manifest
         if manifest.state in ENDED:
             return manifest.state
-        if self._copy.may_have_rival and self._copy.head.manifest.state != "needs_attention":
+        if self._has_crashed():
             self._copy.note("crashed")
         await inbox.read_orders()
         await pass_on_cancels(self._copy)

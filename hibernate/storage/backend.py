@@ -40,6 +40,7 @@ class Backend:
     _lifetime: ExitStack
     pairing: Pairing | None = None  # A test environment, which makes its own store and Redis, needs none.
     simulation: Simulation | None = None  # Only a test environment has one.
+    store_problem: str | None = None  # Why this worker cannot use the store, for its heartbeat.
 
     @property
     def in_process(self) -> bool:

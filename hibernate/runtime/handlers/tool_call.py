@@ -103,6 +103,17 @@ class ToolCall:
 
     async def perform(self) -> Outcome:
         """Get approval if needed, attempt the call until it has an outcome, and save that."""
+        try:
+            return await self._perform()
+        finally:
+            self._set_in_flight(False)
+
+    def _set_in_flight(self, is_in_flight: bool) -> None:
+        (self._copy.calls_in_flight.add if is_in_flight else self._copy.calls_in_flight.discard)(
+            self._call.id
+        )
+
+    async def _perform(self) -> Outcome:
         if self._host.hooks and (refusal := self._host.hooks.refusal_of(self._request)):
             raise Stop(StopCode.ERROR, refusal)
         call, asking = self._call, (self._context, self._pending, self._request, self._call)
@@ -184,6 +195,7 @@ class ToolCall:
         call, inbox = self._call, self._context.inbox
         # An effect that a crash cut off is made again first, so that the agent learns what came of it.
         before, may_cancel = call.begin_by_ms, not (call.has_effect and call.begin_by_ms)
+        self._set_in_flight(False)
         if call.retry_at_ms:
             seconds = (call.retry_at_ms - await self._host.now_ms()) / 1000
             await self._gate.pause(self._pending, seconds, may_cancel=may_cancel)
@@ -197,18 +209,31 @@ class ToolCall:
             self._note("attempt")
         window = self._host.settings.lease_seconds
         while True:
-            may_begin = await self._save_intent(window)
-            await inbox.read_orders()
+            self._set_in_flight(False)
+            try:
+                may_begin = await self._save_intent(window)
+                await inbox.read_orders()
+            except asyncio.CancelledError:
+                # The head may have the intent, and the next worker must not doubt a call that never began.
+                if self._context.tracker.dropped and call.effect != "read":
+                    self._withdraw(before, was_unknown)
+                raise
             inbox.still_answerable.pop(call.id, None)
             is_shut = self._gate.is_shut(self._pending, may_cancel=may_cancel)
             if call.effect != "read" and (is_shut or call.resolution):
                 # An order came, or the night began, while the intent was being saved.
-                self._note("attempt_withdrawn")
-                call.attempt, call.begin_by_ms, call.unknown = call.attempt - 1, before, was_unknown
+                self._withdraw(before, was_unknown)
                 return None
+            self._set_in_flight(True)
             if outcome := await self._run_attempt(may_begin):
                 return outcome
             window *= 2  # The store is slower than a lease, or this process was frozen.
+
+    def _withdraw(self, begin_by_ms: int | None, unknown: bool) -> None:
+        """Put the call back as it was before an attempt that has not begun."""
+        call = self._call
+        self._note("attempt_withdrawn")
+        call.attempt, call.begin_by_ms, call.unknown = call.attempt - 1, begin_by_ms, unknown
 
     async def _run_attempt(self, may_begin: Callable[[], bool]) -> Outcome | None:
         """Run the tool on the arguments that its first attempt had, whatever other tasks have done since."""

@@ -12,12 +12,13 @@ from hibernate import log
 from hibernate.api.resources import Pool, current_pool
 from hibernate.control.events import Emitter
 from hibernate.control.nightly import Nightly
-from hibernate.errors import Unavailable, UnsaveableState, WrongKey
+from hibernate.errors import StoreUnavailable, Unavailable, UnsaveableState, WrongKey
 from hibernate.model.manifest import Manifest
 from hibernate.observing import carrying_trace, observe
 from hibernate.runtime.process.clock import Clock
 from hibernate.runtime.process.hooks import installed_hooks
 from hibernate.runtime.process.leases import LeaseLost, Leases
+from hibernate.runtime.process.store_health import StoreHealth
 from hibernate.storage.backend import Backend
 from hibernate.storage.stored_agent import CurrentHead
 from hibernate.store.redis.commit_pipeline import CommitPipeline
@@ -46,7 +47,7 @@ class Host:
         self.enqueues = enqueues  # False under `run`, which polls its agents and needs no jobs.
         self.clock, self.nightly = clock, Nightly(backend)
         self.leases = Leases(backend, self.clock, self.nightly.hear_of, name)
-        self.emitter = Emitter(backend)
+        self.emitter, self.store_health = Emitter(backend), StoreHealth(backend)
         self.on_spawn: Callable[[str], None] = lambda ref: None  # It is given each new child.
         self.on_unsaveable: Callable[[UnsaveableState], None] = lambda error: None
         self.on_refusal: Callable[[], None] = lambda: None
@@ -59,12 +60,17 @@ class Host:
     async def io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Call Redis or the store off the loop. An outage is waited out, as a result may still be unsaved."""
         call, pauses = carrying_trace(functools.partial(function, *args, **kwargs)), None
-        while True:
-            try:
-                return await asyncio.get_running_loop().run_in_executor(self.threads, call)
-            except Unavailable as error:
-                pauses = pauses or backoff(error)
-            await asyncio.sleep(next(pauses))
+        try:
+            while True:
+                try:
+                    return await asyncio.get_running_loop().run_in_executor(self.threads, call)
+                except Unavailable as error:
+                    pauses = pauses or backoff(error)
+                    if isinstance(error, StoreUnavailable):
+                        self.store_health.note_failure(call, log.about.get()[0], error)
+                await asyncio.sleep(next(pauses))
+        finally:
+            self.store_health.note_end(call)
 
     def wants_record(self, head: CurrentHead, manifest: Manifest) -> bool:
         """Tell whether the flush that follows this head is to write a new record."""

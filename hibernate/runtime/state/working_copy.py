@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from hibernate import log, observing
-from hibernate.errors import CorruptState, RedisFull, RedisUnavailable
+from hibernate.errors import CorruptState, RedisFull, RedisUnavailable, Unavailable
 from hibernate.model.manifest import ENDED, Manifest, Version
 from hibernate.runtime.process.host import Host, backoff
 from hibernate.runtime.process.leases import Lease, LeaseLost
@@ -31,6 +31,7 @@ from hibernate.store.redis.commit import Commit, Verdict
 _QUICK_BYTES = 2**17  # Up to this much is sealed on the event loop.
 _BULK_BYTES = 4 * 2**20  # More than this goes straight to the store.
 _FLUSH_SOON_BYTES, _FLUSH_NOW_BYTES = 8 * 2**20, 32 * 2**20
+_LAST_TRY_SECONDS = 2
 
 
 class WorkingCopy:
@@ -62,6 +63,8 @@ class WorkingCopy:
         self._tidy_at = 64
         self._unfinished: tuple[Flush, int] | None = None  # With its version.
         self._flush_lock = asyncio.Lock()
+        self._flushes: set[asyncio.Task[None]] = set()
+        self.calls_in_flight: set[str] = set()  # They have begun, and the manifest lacks their outcomes.
         self.group = GroupCommit(self._commit_now, self._count_open)
         self.intents = InOrder()  # So that effects begin in the order of their calls.
         self.has_many_tasks: Callable[[], bool] = lambda: False  # If so, its boundaries share commits.
@@ -283,7 +286,31 @@ class WorkingCopy:
         `is_committed` says that Redis has all that a crash must not lose.
         """
         # Shielded: abandoning a head's PUT would leave this worker not knowing the ETag.
-        await asyncio.shield(self._flush(self._version, is_committed))
+        self._flushes.add(flushing := asyncio.create_task(self._flush(self._version, is_committed)))
+        flushing.add_done_callback(self._flushes.discard)
+        await asyncio.shield(flushing)
+
+    def abandon_flushes(self) -> None:
+        """Stop waiting for the store. A PUT may still land, as a frozen worker's may."""
+        for flushing in self._flushes:
+            flushing.cancel()
+
+    async def try_to_commit(self) -> bool:
+        """Make one short try at a commit to Redis, whatever its size, and tell whether it was saved."""
+        with contextlib.suppress(RedisUnavailable, TimeoutError):
+            async with asyncio.timeout(_LAST_TRY_SECONDS):
+                while (verdict := await (await self._send()).verdict()) is Verdict.GAP:
+                    pass
+                return verdict is Verdict.SAVED
+        return False
+
+    async def try_to_flush(self) -> None:
+        """Make one short try at a flush without Redis. The conditional PUT protects any later holder."""
+        if self._unfinished is None:  # Otherwise the store is failing, or a thread still has that flush.
+            with contextlib.suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(_LAST_TRY_SECONDS):
+                    # Not on the host's threads, which may all be waiting for Redis.
+                    self._confirm(await asyncio.to_thread(self._next_flush().run))
 
     async def _flush(self, asked_at: int, is_committed: bool) -> None:
         async with self._flush_lock:

@@ -1,6 +1,7 @@
 """Read Redis's figures for the whole fleet: queues, timers, workers and its own memory."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -66,6 +67,23 @@ class Gauges:
             info = self._redis.info("memory")
             return info.get("used_memory"), info.get("maxmemory") or None
         return None, None
+
+    def doubt_store(self, queues: Sequence[str], for_ms: int) -> list[str]:
+        """Ask all workers to try the store. Return those of `queues` for which one has found it sound."""
+        with reporting(), self._redis.pipeline(transaction=False) as pipeline:
+            pipeline.set(self._prefix + "store-doubted", 1, px=for_ms)
+            _, found = pipeline.mget(f"{self._prefix}store-sound:{queue}" for queue in queues).execute()
+        return [queue for queue, is_sound in zip(queues, found, strict=True) if is_sound]
+
+    def is_store_doubted(self) -> bool:
+        with reporting():
+            return bool(self._redis.exists(self._prefix + "store-doubted"))
+
+    def vouch_for_store(self, queues: Sequence[str], for_ms: int) -> None:
+        """Record that a worker of these queues can use the store."""
+        with reporting():
+            for queue in queues:
+                self._redis.set(f"{self._prefix}store-sound:{queue}", 1, px=for_ms)
 
     def write_heartbeat(self, name: str, sealed: bytes, *, now_ms: int, for_ms: int) -> None:
         """Record a process's sealed heartbeat, which lasts `for_ms`."""
