@@ -3,6 +3,7 @@
 import os
 import socket
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ import hibernate
 from hibernate import Client, agent, run, tool
 from hibernate.keys.generation import generate_keys
 from hibernate.snapshot import unpickling
+from hibernate.storage import hot_chunks
 from hibernate.storage.packs import Packs
 from hibernate.testing.harness.servers import free_port
 
@@ -38,7 +40,8 @@ async def stalled():
 
 
 @pytest.fixture
-def case(site, redis_server):
+def case(site, redis_server, monkeypatch):
+    monkeypatch.setattr(hot_chunks, "MOST_BYTES", 0)  # A copy in the head would make up for damage.
     with pytest.raises(hibernate.NeedsAttention):
         run(stalled, id="x")
     case = site.client.get("x")
@@ -50,8 +53,11 @@ def case(site, redis_server):
 def snapshot_place(case):
     head = case._stored.read_head().head
     snapshot, indexes = head.manifest.snapshot, Packs(case._stored, head.packs).indexes(head.packs)
-    (pack,) = [pack for pack, index in indexes.items() if snapshot in index]
-    return f"store/agents/{case._stored.ref}/packs/{pack}", indexes[pack][snapshot]
+    (pack,) = [pack for pack in head.packs if snapshot in indexes[pack.name]]
+    folder, slot = Path("store/agents", case._stored.ref), indexes[pack.name][snapshot]
+    if not pack.inline:
+        return folder / "packs" / pack.name, slot
+    return folder / "head", slot._replace(start=slot.start + (folder / "head").read_bytes().index(pack.data))
 
 
 def flip(path, offset):

@@ -85,8 +85,7 @@ def test_it_changes_nothing_and_needs_nothing_from_redis(site, redis_server):
 
     lost, damaged, *_ = fleet(site)
     (site.folder / f"store/agents/{lost.ref}/head").unlink()
-    for pack in (site.folder / f"store/agents/{damaged.ref}/packs").iterdir():
-        pack.write_bytes(b"")
+    site.damage_chunks(damaged)
     deploy(site, BROKEN)
     before = everything()
     assert reasons(check(site))[lost.ref].startswith("corrupt: ")

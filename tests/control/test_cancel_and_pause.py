@@ -295,8 +295,7 @@ def test_force_ends_one_whose_snapshot_is_damaged(site, redis_server):
     reaches(case, "hibernated")
     stop(worker)
     redis_server.client.flushall()
-    for pack in (site.folder / "store/agents" / case.ref / "packs").iterdir():
-        pack.write_bytes(bytes(pack.stat().st_size))
+    site.damage_chunks(case)
     site.worker()
     case.signal("go")
     reaches(case, "needs_attention")

@@ -34,7 +34,7 @@ def test_agents_wait_out_an_outage_and_make_no_effect_meanwhile(site, s3_proxy, 
 def test_some_requests_fail(site, s3_proxy, fault):
     payroll = Payroll(site, 6).signal(6)
     site.worker()
-    fails = now_and_then(0.15)
+    fails = now_and_then(0.3)
     s3_proxy.fault = lambda method, path: fault if fails() else None
     eventually(lambda: len(payroll.paid) == 6, seconds=120)
     s3_proxy.fault = lambda method, path: None
@@ -86,6 +86,7 @@ from hibernate.runtime.handlers.tool_runner import ToolRunner
 from hibernate.storage import flush
 from hibernate.store.objects.folder import FolderStore
 
+flush._MOST_INLINE_BYTES = 0  # So that every tenth flush collects.
 collect, put, delete = flush.collect, FolderStore.put, FolderStore.delete
 collecting, in_a_tool, begin = False, threading.Lock(), ToolRunner._begin
 
@@ -146,7 +147,7 @@ def test_a_frozen_worker_comes_back_and_wins_during_its_successors_collection(si
         from hibernate.storage.stored_agent import StoredAgent
 
         collect, write_head, sweep = flush.collect, StoredAgent.write_head, Packs.sweep
-        is_first = False
+        is_first, flush._MOST_INLINE_BYTES = False, 0  # So that every tenth flush collects.
 
         def slow_collect(*args):
             global is_first

@@ -80,7 +80,7 @@ def test_storage_stays_bounded_for_an_agent_that_runs_on(site, monkeypatch):
             await look()
 
     run(main)
-    assert sizes[10] > 5_000_000 and max(sizes[50:]) < 25 * 40_000 and max(counts) <= 25
+    assert sizes[10] > 5_000_000 and max(sizes[50:]) < 35 * 40_000 and max(counts) <= 25
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -6,6 +6,7 @@ import sys
 import textwrap
 
 import hibernate
+from hibernate.storage.head_layout import split_head
 from hibernate.testing.harness.polling import eventually
 from hibernate.testing.harness.workers import Workers
 from support.forking import Launcher
@@ -89,6 +90,15 @@ class Site:
 
     def stored_bytes(self):
         return files_under(self.folder / "store")
+
+    def damage_chunks(self, case):
+        """Overwrite the agent's packs, and those inside its head, which itself stays sound."""
+        folder = self.folder / "store/agents" / case.ref
+        for pack in folder.glob("packs/*"):
+            pack.write_bytes(bytes(pack.stat().st_size))
+        data = (folder / "head").read_bytes()
+        if inline := bytes(split_head(data)[1]):
+            (folder / "head").write_bytes(data.replace(inline, bytes(len(inline))))
 
     def close(self):
         self._workers.close()

@@ -440,7 +440,7 @@ def test_a_scan_finds_what_detection_missed_in_a_kept_record(site):
 
 def test_a_scan_that_meets_damage_does_not_say_that_nothing_was_found(site):
     case = site.client.start("case", "zq81kvv3")
-    next((site.folder / "store" / "agents" / case.ref / "packs").iterdir()).write_bytes(b"junk")
+    site.damage_chunks(case)
     done = site.cli("erase", "--subject", "zq81kvv3", "--yes")
     assert (done.returncode, "Nothing found" in done.stdout) == (1, False)
     assert f"{case.ref}" in done.stdout and "damaged" in done.stdout
