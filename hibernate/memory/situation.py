@@ -1,20 +1,19 @@
 """Gather what only the runtime can tell a briefing: the time, the last sleep, and the effects made."""
 
-from collections import Counter
 from datetime import datetime, timedelta
 from typing import TypedDict
 
 from hibernate.api.tools import tool
+from hibernate.model.audit import TallyMark
 from hibernate.model.manifest import TAKEN_BACK, Absence, Manifest
 from hibernate.redact.tokens import fill_in, token_ranges
 from hibernate.runtime.state.context import current_copy, now
 from hibernate.runtime.state.working_copy import WorkingCopy
-from hibernate.storage.records.effects import MadeEffect, effects_in
+from hibernate.storage.records.effect_tally import MOST_LISTED, read_tally
+from hibernate.storage.records.effects import MadeEffect
 from hibernate.storage.records.record import read_vault
-from hibernate.storage.records.trail import read_own_audit_events
 from hibernate.timing import to_datetime
 
-_MAX_EFFECTS = 200
 _NOT_FOR_A_MODEL = ("<SECRET_", "<CVV_", "<CARD_")  # Code may have given a tool what no model has seen.
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 _WOKEN_BY = {
@@ -49,7 +48,7 @@ async def situation() -> Situation:
     if (copy := current_copy.get(None)) is None:
         return Situation(now=now(), absences=[], effects=[], calls={})
     manifest = copy.manifest.clone()
-    effects, calls = await copy.host.io(_effects, copy, manifest)
+    effects, calls = await copy.host.io(_effects, copy, manifest, copy.head.head.tally)
     return Situation(now=now(), absences=_absences(manifest), effects=effects, calls=calls)
 
 
@@ -76,13 +75,10 @@ def _absences(manifest: Manifest) -> list[str]:
     return lines
 
 
-def _effects(copy: WorkingCopy, manifest: Manifest) -> tuple[list[str], dict[str, int]]:
+def _effects(copy: WorkingCopy, manifest: Manifest, mark: TallyMark) -> tuple[list[str], dict[str, int]]:
     """Return a line for each of the newest effects, and the number made by each tool. This blocks."""
-    audit_events = read_own_audit_events(copy.chunks, manifest.trail)
-    returned = {details["call"] for _, event, details in audit_events if event == "returned"}
-    # A model need not be warned of writes to notes, and they would crowd out a refund.
-    made = [effect for effect in effects_in(audit_events) if effect.tool not in ("notes.put", "notes.delete")]
-    newest = made[-_MAX_EFFECTS:]
+    tally = read_tally(copy.chunks, mark, manifest.trail)
+    newest, returned = tally.effects()[-MOST_LISTED:], tally.returned()
     has_tokens = any(token_ranges(effect.arguments) for effect in newest)
     values = read_vault(copy.chunks, copy.head.head.vault) if has_tokens else {}
     values = {token: value for token, value in values.items() if not token.startswith(_NOT_FOR_A_MODEL)}
@@ -91,7 +87,7 @@ def _effects(copy: WorkingCopy, manifest: Manifest) -> tuple[list[str], dict[str
         doubt = "" if effect.call_id in returned else "(outcome unknown) "
         return f"{moment(effect.at)}: {doubt}{effect.tool}({fill_in(effect.arguments, values)})"
 
-    return list(map(line, newest)), dict(Counter(effect.tool for effect in made))
+    return list(map(line, newest)), tally.counts()
 
 
 def moment(when: datetime) -> str:

@@ -21,6 +21,13 @@ class Trail(NamedTuple):
     length: int = 0
 
 
+class TallyMark(NamedTuple):
+    """The tally of the effects in the first `length` entries of a trail."""
+
+    length: int = 0
+    chunk: str = ""  # Empty if there were none.
+
+
 class Action(Document):
     """An operator's action, such as a reveal, that is stored beside the agent and not in its trail."""
 

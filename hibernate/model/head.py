@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 from pydantic import BaseModel, PrivateAttr
 
 from hibernate.errors import BadArgument
-from hibernate.model.audit import Trail
+from hibernate.model.audit import TallyMark, Trail
 from hibernate.model.documents import Document, Model
 from hibernate.model.manifest import Effect, Ending, Manifest, State, Version
 
@@ -82,6 +82,7 @@ class Head(Document):
     readings: str = ""  # A chunk that says what the texts of a recent record were redacted to.
     spills: int = 0  # How many flushes have written packs, rather than the head alone.
     copies: Pack | None = None  # Inline copies of the chunks in other packs that every wake reads.
+    tally: TallyMark = TallyMark()
 
 
 class ShownCall(Model):

@@ -23,6 +23,7 @@ from hibernate.storage.gc import (
 from hibernate.storage.head_write import HeadWrite, next_generation
 from hibernate.storage.long_signals import take_signals_to_cut
 from hibernate.storage.packs import Sealed
+from hibernate.storage.records.effect_tally import next_tally
 from hibernate.storage.records.history import has_record, record_of
 from hibernate.storage.records.record import Recorder, Written, in_short
 from hibernate.storage.records.source import RecordSource
@@ -175,7 +176,8 @@ class Flush:
             readings = self._recorder.write_readings(self)
         vault, self._subjects = self._recorder.write_vault(self)
         data = self._manifest.to_bytes()
-        needs = [*self._needs, written.record, *filter(None, [vault]), *written.uses]
+        tally = next_tally(self, self._chunks, before, self._manifest)
+        needs = [*self._needs, written.record, *filter(None, [vault, tally.chunk]), *written.uses]
         latest = Retained(
             number=self.generation,
             saved_at_ms=self._now_ms,
@@ -199,6 +201,7 @@ class Flush:
             readings=readings,
             signals_cut_to=before.signals_cut_to if before else 0,
             spills=before.spills if before else 0,
+            tally=tally,
         )
 
     def _write_records(self, before: Head | None) -> Written:

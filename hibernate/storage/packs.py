@@ -100,6 +100,11 @@ class Packs:
                 found[name] = data[slot.start - part.start :][: slot.size]
         return found
 
+    def slot(self, name: str) -> Slot | None:
+        """Return a chunk's entry in its pack's index, without reading any other index."""
+        pack = self._pack_of(self.listed, name)
+        return self.indexes([pack])[pack.name].get(name)
+
     def indexes(self, packs: Iterable[Pack]) -> dict[str, Index]:
         """Return each pack's index, by the pack's name. An index is read only once."""
         packs, known = list(packs), self._indexes

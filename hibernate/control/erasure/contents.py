@@ -26,7 +26,7 @@ from hibernate.storage.stored_agent import StoredAgent
 from hibernate.store.redis.unflushed import Unflushed
 
 _BUNDLES = ("artifact", "outcome", "progress", "resolution", "segment", "journal", "undo", "signal")
-_NO_VALUES = ("branch", "arguments", "vault")  # The newest vault has all that the others have.
+_NO_VALUES = ("branch", "arguments", "vault", "tally")  # The newest vault, and the trail, have it all.
 # A manifest's fields that are not searched whole. `_of_manifest` takes the values out of those in the second
 # row, without the counts around them.
 _FROM_CODE_OR_COUNTED = {

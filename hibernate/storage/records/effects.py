@@ -9,7 +9,7 @@ from hibernate.model.audit import AuditEvent
 from hibernate.model.manifest import Call, Manifest
 from hibernate.timing import to_datetime
 
-_NOTE_WRITES = ("notes.put", "notes.delete")
+NOTE_WRITES = ("notes.put", "notes.delete")
 _NOTE_REFUSALS = ("Conflict", "EmbedderFailed", "EmbedderChanged")
 
 
@@ -125,7 +125,7 @@ def _was_refused(details: Mapping[str, Any]) -> bool:
 
     On a later attempt the same errors prove nothing, since an earlier attempt may have written the note.
     """
-    is_first_write = details.get("tool") in _NOTE_WRITES and details.get("attempt") == 1
+    is_first_write = details.get("tool") in NOTE_WRITES and details.get("attempt") == 1
     return is_first_write and details.get("error") in _NOTE_REFUSALS
 
 

@@ -13,7 +13,8 @@ from hibernate.snapshot.values import BLOCK_BYTES
 from hibernate.store.objects.interface import Store
 
 _INDEXED = "indexed"
-_DERIVED = ("record", "vault", "readings", "arguments")  # The last has digests. Detection indexed the rest.
+# Detection has indexed the first three. Arguments are digests, and a tally repeats the trail.
+_DERIVED = ("record", "vault", "readings", "arguments", "tally")
 
 
 class EmailFinder:

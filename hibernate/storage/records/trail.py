@@ -19,6 +19,7 @@ from hibernate.storage.stored_agent import StoredAgent
 
 TRAIL = "trail"
 _PER_CHUNK = 16  # Every commit carries those that are in no chunk yet.
+_MOST_FOLLOWED_PACK_BY_PACK = 1024
 _FREE_TEXT = ("name", "reason", "waiting_for")  # All else comes from the code, or is redacted already.
 
 
@@ -54,19 +55,20 @@ def read_audit_events(stored: StoredAgent, packs: Packs, trail: Trail, *, skip: 
     wanted = trail.length - skip
     if wanted <= len(trail.newest):
         return list(trail.newest[len(trail.newest) - wanted :])
-    slots = {name: slot for index in packs.indexes(packs.listed).values() for name, slot in index.items()}
+    if wanted > _MOST_FOLLOWED_PACK_BY_PACK:
+        packs.indexes(packs.listed)  # All at once is then quicker.
     names, name = list[str](), trail.older
     while name and len(trail.newest) + len(names) * _PER_CHUNK < wanted:
-        if name not in slots:
+        if (slot := packs.slot(name)) is None:
             raise stored.gone(f"packs' chunk {name}")
         names.append(name)
-        name = next((child for child in slots[name].children if kind_of(child) == kind_of(name)), None)
+        name = next((child for child in slot.children if kind_of(child) == kind_of(name)), None)
     older = [audit_event for chunk in packs.read(names[::-1]) for audit_event in _parse_events(chunk.data)]
     return [*older, *trail.newest][-wanted:]
 
 
-def read_own_audit_events(chunks: ChunkSet, trail: Trail) -> list[AuditEvent]:
-    """Return all of the trail's events for the lease holder, whose newest chunks may not be in the store.
+def read_own_audit_events(chunks: ChunkSet, trail: Trail, *, skip: int = 0) -> list[AuditEvent]:
+    """Return the events after the first `skip`, though the newest chunks may not be in the store yet.
 
     This blocks.
     """
@@ -77,7 +79,9 @@ def read_own_audit_events(chunks: ChunkSet, trail: Trail) -> list[AuditEvent]:
     while True:
         listed = chunks.packs.listed
         try:
-            return read_audit_events(chunks.stored, chunks.packs, Trail(older, newest, trail.length))
+            return read_audit_events(
+                chunks.stored, chunks.packs, Trail(older, newest, trail.length), skip=skip
+            )
         except CorruptState:  # A flush may have moved what this was reading.
             if chunks.packs.listed is listed:
                 raise
