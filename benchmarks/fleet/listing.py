@@ -19,7 +19,7 @@ from hibernate.storage.agent_key import key_object
 from hibernate.storage.backend import Backend, open_backend
 from hibernate.testing.harness.polling import eventually
 
-_RUNS, _RARE, _TAGS = 5, 5, 17  # More tags than the index holds, so this is its largest entry.
+_RUNS, _RARE, _TAGS = 5, 5, 17
 _COMMANDS = {  # With how many agents each must find.
     "ls": ("ls", 100),
     "ls of a rare state": ("ls --state paused", _RARE),

@@ -15,7 +15,8 @@ from hibernate.cli.app import app
 from hibernate.client.listing import Filter, find_refs
 from hibernate.scheduler.rebuild import rebuild_if_needed
 from hibernate.storage.backend import open_backend, release_of
-from hibernate.store.redis.index import Query
+from hibernate.store.redis.cache import Release
+from hibernate.store.redis.index import Card, Query
 from hibernate.store.redis.leasing import Leasing
 from hibernate.testing.harness.polling import eventually
 from support.scanning import in_redis
@@ -264,7 +265,7 @@ def test_an_index_that_lost_one_key_is_built_again(site, backend, key):
     assert (len(ls()), stats()["states"]["ready"], stats()["source"]) == (3, 3, "index")
 
 
-def test_any_tags_are_found_and_a_sleeper_stays_small(site, backend):
+def test_any_tags_are_found_and_each_takes_little_memory(site, backend):
     chance = random.Random(6)
     tags = [{f"k{n}": chance.choice("ab") for n in range(chance.randrange(24))} for _ in range(30)]
     refs = [site.client.start("case", tags=some).ref for some in tags]
@@ -273,11 +274,11 @@ def test_any_tags_are_found_and_a_sleeper_stays_small(site, backend):
         wanted = {f"k{n}": chance.choice("ab") for n in chance.sample(range(24), chance.randrange(3))}
         matches = {ref for ref, some in zip(refs, tags, strict=True) if wanted.items() <= some.items()}
         assert set(find_refs(backend, Filter(tags=wanted))) == matches
-    assert max(map(len, backend.redis.zrange(backend.cache.scripts.prefix + "listed", 0, -1))) < 380
+    assert max(map(len, backend.redis.zrange(backend.cache.scripts.prefix + "listed", 0, -1))) < 90 + 18 * 23
 
 
-def test_the_index_alone_rules_out_agents_with_sixteen_tags(site, backend):
-    filler = {f"k{n}": "x" for n in range(15)}
+def test_the_index_alone_rules_out_agents_with_many_tags(site, backend):
+    filler = {f"k{n}": "x" for n in range(100)}
     refs = [site.client.start("case", tags=filler | {"z": str(n)}).ref for n in range(5)]
     rebuild(backend)
     for tags, found in [({"z": "3"}, refs[3:4]), *(({name: "y"}, []) for name in filler)]:
@@ -285,6 +286,16 @@ def test_the_index_alone_rules_out_agents_with_sixteen_tags(site, backend):
             Query(tag_digests=backend.keys.tag_digests(tags)), backend.cache.identity()
         )
         assert [entry.ref for entry in entries] == found
+
+
+def test_a_search_goes_on_after_a_window_that_long_entries_cut_short(site, backend):
+    rebuild(backend)
+    filler = [f"{n:016x}" for n in range(500)]
+    for n in range(700):
+        card = Card(n, "name", b"", [*filler, f"f{n % 7}".ljust(16, "0")])
+        backend.cache.track(f"{n:032x}", Release("completed"), queue="q", inbox=0, enqueue=False, card=card)
+    found = backend.cache.index.search(Query(tag_digests=["f3".ljust(16, "0")]), backend.cache.identity())
+    assert [entry.started_at_ms for entry in found] == list(range(3, 700, 7))[::-1]
 
 
 def test_ended_agents_outlast_their_control_and_can_be_revived_or_erased(site, backend, monkeypatch):

@@ -20,7 +20,7 @@ UNSURE = "?"  # The agent is active, so only its head and inbox can tell its sta
 STORED = "stored"  # The state that is shown for a log.
 
 _LOG_PREFIX = "L"  # No digest begins with it.
-_MOST_TAGS, _MORE_TAGS = 16, " #more"  # This bounds the memory that a sleeper takes.
+_MORE_TAGS = " #more"  # Format 1's code writes this in place of any tags after the 16th.
 _DIGITS = 16
 _FIRST_WINDOW, _LARGEST_WINDOW = 256, 2048  # Entries per script, during which Redis is blocked.
 
@@ -40,10 +40,9 @@ class Card(NamedTuple):
 
     def arguments(self) -> tuple[str, str, bytes, str]:
         """Return the fields as the Lua scripts take them."""
-        tags = "".join(map(_tag, self.tag_digests[:_MOST_TAGS]))
-        more = _MORE_TAGS if len(self.tag_digests) > _MOST_TAGS else ""
+        tags = "".join(map(_tag, self.tag_digests))
         name = _name(_LOG_PREFIX * self.is_log + self.name_digest)
-        return _started(self.started_at_ms), name, self.sealed_name, tags + more
+        return _started(self.started_at_ms), name, self.sealed_name, tags
 
 
 class Entry(NamedTuple):
@@ -68,7 +67,7 @@ class Entry(NamedTuple):
         return _is_log_name(self.name)
 
     def shows(self, tag_digests: Collection[str]) -> bool:
-        """Tell whether the entry lists all these tags. An agent with many has only the first ones listed."""
+        """Tell whether the entry lists all these tags."""
         return all(_tag(digest)[1:] in self.tags for digest in tag_digests)
 
 
