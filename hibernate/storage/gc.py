@@ -6,6 +6,7 @@ nothing needs. After it is written, a `Cleaner` deletes the packs that it no lon
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from typing import NamedTuple
@@ -18,7 +19,8 @@ from hibernate.storage.stored_agent import StoredAgent
 FLUSHES_PER_PRUNING = 10
 SPILLS_PER_COLLECTION = 10  # A spill is a flush that writes packs.
 MOST_FLUSHES_PER_COLLECTION = 100  # So that large garbage goes even if all later flushes are small.
-_NEWEST_PACKS = 32  # Every collection looks at this many packs at least.
+# The shallowest collection looks at this many packs, or at fewer if their indexes add up to more than this.
+_NEWEST_PACKS, _NEWEST_INDEX_BYTES = 32, 131072
 _TINY_BYTES = 65536  # A pack with no more live bytes than this always counts as small.
 _MOST_REWRITTEN_BYTES = 8 * PACK_BYTES  # The flush waits for this. The rest is left for the next collection.
 
@@ -52,7 +54,7 @@ def collect(
     # No chunk needs a newer one, so the newest packs can be judged by their own indexes alone.
     # Every 2nd collection looks twice as far back, every 4th four times, and so on.
     count = max((spills or 0) // SPILLS_PER_COLLECTION, 1)
-    depth = len(listed) if spills is None else _NEWEST_PACKS * (count & -count)
+    depth = len(listed) if spills is None else _depth(listed, count & -count)
     result, budget = list(listed[:-depth]), _MOST_REWRITTEN_BYTES
     for group in _groups(_mark(packs, listed[-depth:], roots)):
         rewritten = None
@@ -61,6 +63,12 @@ def collect(
             budget = budget - sum(member.size for member in group) if rewritten else 0
         result += rewritten or [member.pack for member in group]
     return result
+
+
+def _depth(listed: Sequence[Pack], reach: int) -> int:
+    """Return how many of the newest packs to look at. An old agent's full packs have long indexes."""
+    sizes = itertools.accumulate(pack.index_size for pack in reversed(listed[-_NEWEST_PACKS * reach :]))
+    return max(sum(size <= _NEWEST_INDEX_BYTES * reach for size in sizes), 1)
 
 
 def _rewrite(packs: Packs, group: list[_LivePack], generation: int) -> list[Pack] | None:

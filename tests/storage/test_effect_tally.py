@@ -4,13 +4,15 @@ import itertools
 import random
 import re
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
 from hibernate.model.audit import TallyMark
-from hibernate.model.head import Head
+from hibernate.model.head import Head, Pack
 from hibernate.model.manifest import Call, Manifest, Version
 from hibernate.storage.chunk_set import ChunkSet
+from hibernate.storage.gc import SPILLS_PER_COLLECTION, collect
 from hibernate.storage.records import effect_tally
 from hibernate.storage.records.effects import effects_in
 from hibernate.storage.records.trail import extended, read_own_audit_events
@@ -122,3 +124,12 @@ def test_an_old_agents_first_briefing_reads_only_the_end_of_its_trail(site, redi
     assert "(330; notify x330; last 200 shown)" in text
     assert re.findall(r"number=(\d+)", text) == [str(number) for number in range(130, 330)]
     assert len(site.ledger) <= 40
+
+
+def test_most_collections_read_no_long_index_of_an_old_trail():
+    sizes, seen = [500_000] * 4 + [2000] * 10, []
+    listed = [Pack(name=str(n), last=n, size=1, index_size=size) for n, size in enumerate(sizes)]
+    packs = SimpleNamespace(indexes=lambda some: seen.append(len(some)) or {pack.name: {} for pack in some})
+    for count in (1, 2, 3, 4, 16):
+        collect(packs, listed, [], 1, count * SPILLS_PER_COLLECTION)
+    assert seen == [10, 10, 10, 11, 14]
