@@ -31,7 +31,8 @@ class Settings(BaseSettings):
     transfer_key: SecretStr | None = None
     queue: str = Field("hibernate", pattern=QUEUE_PATTERN)
     lease_seconds: float = Field(10, ge=0.1)
-    linger_seconds: float = Field(1, ge=0)
+    linger_seconds: float = Field(30, ge=0)
+    linger_megabytes: float = Field(100, ge=0)
     flush_seconds: float = Field(30, ge=0)
     snapshot_seconds: float = Field(900, ge=0.1)
     inbox_limit: int = Field(10_000, ge=1)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from hibernate import log
 from hibernate.runtime.process.host import Host
 from hibernate.runtime.process.leases import Lease
+from hibernate.runtime.process.places import Place
 from hibernate.runtime.wake import Wake
 from hibernate.workers.deadline import exit_at_deadline
 
@@ -18,6 +19,7 @@ STOPPING = "Stopping at each agent's next boundary. A second signal stops at onc
 _STOP_SECONDS = 21  # A second more than an agent gets to reach a boundary.
 _WATCH_SECONDS = 0.2
 _NO_STORE = "A worker could not use the store, so it gave the agent up. {}"
+_WAITS = "Its worker cannot use the store, and no other has said that it can. {}"
 _STOPPED = "A worker was stopped before it could save the agent to the store."
 
 
@@ -25,22 +27,30 @@ class Wakes:
     """The running wakes of one process."""
 
     def __init__(self, host: Host, concurrency: int) -> None:
-        self._host, self._concurrency = host, concurrency
+        self._host = host
+        self._newest: Place | None = None
         self._running: dict[asyncio.Task[object], Wake] = {}
         self._stop_by = math.inf
         self.stopping, self.changed = asyncio.Event(), asyncio.Event()
+        host.places.count, host.places.on_free = concurrency, self.changed.set
         host.on_refusal = self.stop  # Other workers have the right settings.
 
     def free_slots(self) -> int:
-        """Return how many more wakes can begin, at least. A waiting agent gives its place to a busy one."""
-        if len(self._running) < self._concurrency:
-            return self._concurrency - len(self._running)
-        return self._concurrency - sum(wake.needs_place for wake in self._running.values())
+        """Return how many more wakes to begin.
+
+        While agents in memory stand in line for places, one new wake joins them, so the queue still moves.
+        """
+        places = self._host.places
+        if places.line:
+            return int(self._newest not in places.line)
+        return places.count - places.taken
 
     def begin(self, lease: Lease) -> asyncio.Task[object]:
-        """Start a wake in a new task. With no free place, or while stopping, it hands the agent back."""
+        """Start a wake in a new task. While stopping, it hands the agent back."""
         wake = Wake(self._host, lease)
-        may_run = not self.stopping.is_set() and self._find_slot()
+        if may_run := not self.stopping.is_set():
+            self._newest = wake.place
+            wake.place.claim()
         task: asyncio.Task[object] = asyncio.create_task(wake.run() if may_run else wake.decline())
         self._running[task] = wake
         task.add_done_callback(self._forget)
@@ -81,27 +91,24 @@ class Wakes:
 
         With `always`, no other worker has to say so. Once stopping, any agent that is late is given up too.
         """
-        health = self._host.store_health
+        health, has_notes = self._host.store_health, False
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
             is_late, problem = time.monotonic() > self._stop_by, health.problem
             waiting = health.waiting_agents() if problem else ()
-            for wake in self._running.values() if is_late or waiting else ():
+            for wake in list(self._running.values()) if is_late or waiting or has_notes else ():
                 can_go = always or self.stopping.is_set() or wake.can_go_to(health.served_by_others)
                 if is_late or (wake.ref in waiting and can_go):
                     wake.hand_over(_NO_STORE.format(problem) if problem else _STOPPED, must=is_late)
+                elif not self.stopping.is_set():
+                    await wake.explain(_WAITS.format(problem) if wake.ref in waiting else None)
+            if waiting or has_notes:
+                has_notes = any(wake.has_note for wake in self._running.values())
 
     async def finish(self) -> None:
         """Wait until every wake has ended."""
         while self._running:
             await asyncio.wait(self._running)
-
-    def _find_slot(self) -> bool:
-        """Tell whether a place is free, after asking a waiting agent to give one up if need be."""
-        if len(self._running) < self._concurrency:
-            return True
-        holders = [wake for wake in self._running.values() if wake.holds_place]
-        return len(holders) < self._concurrency or any(wake.give_way() for wake in holders)
 
     def _forget(self, task: asyncio.Task[object]) -> None:
         del self._running[task]

@@ -106,7 +106,7 @@ class _Worker:
             if (free := wakes.free_slots() if is_able else 0) <= 0:
                 if self._queues.has_spare_jobs:
                     await loop.run_in_executor(thread, self._queues.put_back_spare_jobs)
-                await wait_for_event(wakes.changed, 0.02)  # No event fires when an agent begins to linger.
+                await wait_for_event(wakes.changed, 0.1)  # No event fires when the store's health changes.
                 continue
             try:
                 for lease in await loop.run_in_executor(thread, self._take, min(free, _JOBS_AT_ONCE)):

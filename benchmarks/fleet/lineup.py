@@ -64,7 +64,7 @@ def contender(arena: Arena, name: str) -> Site:
     system, *options = name.split("/")
     site: Site
     if system in ("hibernate", "before"):
-        settings = {} if "memory" in options else {"linger_seconds": 0}
+        settings = {"linger_seconds": 300 if "memory" in options else 0}
         site = Installation(
             arena,
             on_s3="MinIO" in options or "S3" in options,

@@ -15,6 +15,7 @@ from hibernate.client.handle import not_found
 from hibernate.client.records import find_agent
 from hibernate.client.repair import mark_exported
 from hibernate.client.status import current_state
+from hibernate.control.catch_up import catch_up
 from hibernate.control.send import post, subjects_in
 from hibernate.errors import CorruptState, UnreadableState, WrongState
 from hibernate.keys.user_keys import transfer_keys
@@ -96,6 +97,7 @@ def export_agent(
 
 def _read_idle_head(backend: Backend, stored: StoredAgent, id: str) -> tuple[Head, Summary]:
     """Return the agent's head and summary. Raise `WrongState` if it is running or a call is unsettled."""
+    catch_up(backend.cache, stored.ref)
     # Redis is read first, so that the head is at least as new.
     control, (working,) = backend.cache.control(stored.ref), backend.cache.read(stored.ref, ["manifest"])
     (summary, etag), current = stored.read_summary_or_tombstone(), stored.read_head()

@@ -22,6 +22,7 @@ from hibernate.client.repair import (
 from hibernate.client.signals import UnreadSignal, UnreadSignals
 from hibernate.client.status import Checkpoint, Status, describe, describe_newer, to_checkpoint
 from hibernate.client.watch import Watch
+from hibernate.control.catch_up import catch_up
 from hibernate.control.erasure.erase import begin_removal, finish_removal, logs_called, what_to_keep
 from hibernate.control.events import Event
 from hibernate.control.redelivery import SignalPolicy
@@ -145,11 +146,13 @@ class Handle(Generic[T]):
 
     def checkpoints(self) -> list[Checkpoint]:
         """Return the checkpoints that the store keeps, oldest first."""
+        catch_up(self._cache, self.ref)
         return [to_checkpoint(retained) for retained in self._head().retained]
 
     def audit(self) -> list[AuditEntry]:
         """Return the calls, attempts, wakes, crashes and decisions up to the last flush, oldest first."""
         with self._explaining_not_found():
+            catch_up(self._cache, self.ref)
             return read_audit(self._stored)
 
     def wake(self, *, by: str | None = None) -> None:
@@ -269,6 +272,7 @@ class Handle(Generic[T]):
             self._audit_event("forked", by, reason),
         )
         with self._changing_agent():
+            catch_up(self._cache, self.ref)
             fork_agent(self._backend, self._stored, id, place, accept_effects, audit_event)
         return Handle(self._backend, id)
 

@@ -126,7 +126,11 @@ def _best_known_state(
             )
             wake_at_ms = round(status.wake_at.timestamp() * 1000) if status.wake_at else None
             return CurrentState(status.state, reason, wake_at_ms)
-    commit = fleet.backend.cache.last_commit(stored.ref) if found.state == "hibernated" else None
+    commit = (
+        fleet.backend.cache.last_commit(stored.ref)
+        if found.state == "hibernated" and not control.rest
+        else None
+    )
     if commit and (commit[0] != summary.version.lease or commit[1] > summary.version.number):
         return CurrentState("running" if control.leased_since_ms else "ready", None, None)
     return found

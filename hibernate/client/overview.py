@@ -6,6 +6,7 @@ from hibernate.client.audit import read_audit, read_redacted_audit
 from hibernate.client.handle import not_found
 from hibernate.client.records import open_agent, reading_cache
 from hibernate.client.status import current_state, describe
+from hibernate.control.catch_up import catch_up
 from hibernate.errors import AgentNotFound
 from hibernate.model.head import Summary
 from hibernate.model.manifest import Ending
@@ -54,6 +55,7 @@ def redacted_status(settings: Settings, cache: Cache | None, stored: StoredAgent
 def read_log(settings: Settings, id: str, *, exact: bool = False) -> list[dict[str, Any]]:
     """Return the agent's audit trail as JSON, redacted unless `exact`."""
     stored = open_agent(settings, id, read_only=True, with_vault=True)
+    reading_cache(settings, stored, lambda cache: catch_up(cache, stored.ref))
     try:
         return [entry.as_json() for entry in (read_audit if exact else read_redacted_audit)(stored)]
     except AgentNotFound:

@@ -10,6 +10,7 @@ from hibernate.client.handle import not_found
 from hibernate.client.record_paths import artifacts_in, histories_in, plans_in
 from hibernate.client.sizes import measure, sizes_in_redis
 from hibernate.client.status import CurrentState, current_state
+from hibernate.control.catch_up import catch_up
 from hibernate.control.erasure.erase import exists, read_even_if_damaged
 from hibernate.errors import CorruptState, MissingKey, RedisUnavailable
 from hibernate.keys.keyring import Keys, check_keys, unlock
@@ -97,6 +98,7 @@ def reveal_record(
 def read_checkpoints(settings: Settings, id: str) -> list[Fields]:
     """Return the agent's checkpoints as JSON, oldest first. This needs only the store key."""
     stored = open_agent(settings, id, read_only=True)
+    reading_cache(settings, stored, lambda cache: catch_up(cache, stored.ref))
     return _reading(stored, id, lambda found: [_checkpoint(found, one) for one in found.summary.checkpoints])
 
 
@@ -143,9 +145,11 @@ def _reading(stored: StoredAgent, id: str, read: Callable[[_Found], T]) -> T:
 def _inspect(
     settings: Settings, stored: StoredAgent, id: str, at: str | None, newest: int | None, *, reveals: bool
 ) -> Fields:
-    control, in_redis = reading_cache(
-        settings, stored, lambda cache: (cache.control(stored.ref), sizes_in_redis(cache, stored.ref))
-    ) or (None, None)
+    def ask_redis(cache: Cache) -> tuple[Control | None, dict[str, int]]:
+        catch_up(cache, stored.ref)
+        return cache.control(stored.ref), sizes_in_redis(cache, stored.ref)
+
+    control, in_redis = reading_cache(settings, stored, ask_redis) or (None, None)
 
     def read(found: _Found) -> Fields:
         summary = found.summary

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from hibernate.control.catch_up import catch_up
 from hibernate.control.redelivery import SignalPolicy, settle_signals
 from hibernate.control.refusals import EXPORTED_AWAY
 from hibernate.control.rollback import plan_rollback, replace_head, require_consent, roll_back, rolled_back
@@ -118,6 +119,7 @@ def _repair(backend: Backend, stored: StoredAgent, prepare: Callable[[CurrentHea
     `prepare` runs before the lease is taken, so that a refusal does not wake the agent.
     """
     leasing = Leasing(backend.cache.scripts, "repair", round(backend.settings.lease_seconds * 1000))
+    catch_up(backend.cache, stored.ref)
     give_up, prepared = time.monotonic() + _TIMEOUT_SECONDS, None
     while time.monotonic() < give_up:
         if (current := stored.read_head()) is None:
@@ -131,6 +133,7 @@ def _repair(backend: Backend, stored: StoredAgent, prepare: Callable[[CurrentHea
             continue  # A flush has moved what this was reading.
         if _swap_head(backend, stored, leasing, current, prepared[1]):
             return
+        backend.cache.ask_to_leave(stored.ref)
         time.sleep(_POLL_SECONDS)
     raise WrongState("A worker is running the agent. Pause it, and try again once it is paused.")
 

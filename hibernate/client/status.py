@@ -108,6 +108,11 @@ def current_state(
     if control.note:
         state = cast(State, "ready" if control.state == "running" else control.state)
         return CurrentState(state, stored.open("note", control.note).decode(), control.wake_at_ms)
+    if (rest := control.rest) and head.state == "hibernated":
+        # Only an agent that is back at the head's wait lingers unflushed, so the head has all else.
+        is_there = not newer or (newer.state, newer.inbox_seen) == ("hibernated", rest.inbox_seen)
+        if is_there and (control.inbox if rest.listens else control.urgent) <= rest.inbox_seen:
+            return CurrentState("hibernated", None, rest.wake_at_ms)
     if control.leased_since_ms:
         lingering = head.state == "hibernated" and not newer and not has_news
         return saved._replace(state="hibernated" if lingering else "running", reason=None)

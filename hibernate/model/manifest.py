@@ -182,6 +182,7 @@ class Manifest(Document):
     boundary_ms: int = 0  # When it last came to a boundary, or left one.
     # It needs a worker in any state: an asyncio timer keeps it in memory, or its parent is yet to be told.
     pinned: bool = False
+    handed_over: bool = False  # Its last worker gave it up in an outage.
     trace: str | None = None  # Of its start, and then of the last wake that was observed.
 
     parent: str | None = None  # A ref.

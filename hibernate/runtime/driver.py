@@ -365,6 +365,8 @@ class Driver:
             self._copy.note("milestone", name=request.milestone)
             manifest.milestones.append(request.milestone)
             await self._copy.flush()
+        elif pending.would_end_again and pending.frames and not self.after_boundary:
+            self._copy.commit_later()
         elif isinstance(request, WaitRequest) and not self.after_boundary:
             await self._copy.commit_without_waiting()  # If it is lost, the wait only ends again.
         else:

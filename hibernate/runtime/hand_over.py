@@ -9,7 +9,6 @@ from hibernate.runtime.execution import Execution
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.tasks.idling import idling
 
-HANDED_OVER = "handed_over"  # The event in the audit trail.
 _POLL_SECONDS = 0.05
 _SETTLING_SECONDS = 2  # A call that takes longer to save its outcome is waiting for a server.
 
@@ -39,6 +38,7 @@ async def save_anywhere(run: Execution) -> None:
     if has_changes(run):
         if copy.manifest.state == "running":
             transitions.leave_worker(copy.manifest, "ready", owes_parent=False)
-        copy.note(HANDED_OVER)
+        copy.manifest.handed_over = True
+        copy.note("handed_over")
         if not await copy.try_to_commit():
             await copy.try_to_flush()

@@ -6,6 +6,7 @@ import time
 
 from hibernate.model import transitions
 from hibernate.model.manifest import State
+from hibernate.runtime.boundary.pending import PendingBoundary
 from hibernate.runtime.execution import Execution
 from hibernate.runtime.handlers.children import pass_on_cancels
 from hibernate.runtime.process.host import wait_for_event
@@ -17,6 +18,7 @@ from hibernate.tasks.tracker import TURNS_TO_SETTLE, waits_for_lock
 
 _PATIENCE_SECONDS = 20  # For plain code to reach a boundary. Effects get as long as they need.
 _POLL_SECONDS = 0.1
+_SHORT_WAIT_SECONDS = 1  # An agent does not count as hibernated during a shorter wait.
 _MANY, _SECONDS_FOR_EACH, _SETTLING_SECONDS_FOR_EACH = 32, 0.0001, 0.002
 
 
@@ -31,26 +33,27 @@ class Supervisor:
         self._leave_by = math.inf
         self._resting_since: float | None = None
         self._last_ran = -1, 0.0  # On the table's clock, and on this process's.
-        self.is_idle = False  # The agent was only waiting when it was last looked at.
-        self.is_pinned = False  # An asyncio timer, lock or queue kept it in memory then.
+        self._is_idle = False  # The agent was only waiting when it was last looked at.
+        self._is_pinned = False  # An asyncio timer, lock or queue kept it in memory then.
+        self._place, self._context.before_wait = self._context.gate.place, self._rest_with_commit
+        self._place.evict = lease.on_asked_to_leave = self._drain_if_idle
 
     def drain(self) -> None:
         """Make the agent leave at its next boundary."""
         self._is_draining = self._context.gate.halted = True
         self._changed.set()
 
-    def drain_if_idle(self) -> bool:
-        """If the agent is only waiting, make it leave without running more code, and return True."""
-        if is_idle := self.is_idle and self._waits_at_all() and not self._context.tracker.has_timers():
+    def _drain_if_idle(self) -> None:
+        """If the agent is only waiting, make it leave without running more code."""
+        if self._is_idle and self._waits_at_all() and not self._context.tracker.has_timers():
             self.drain()
-        return is_idle
 
     async def until_it_leaves(self) -> State | None:
         """Wait until the agent has to leave. Return the state to leave in, or None if its code has ended."""
         context, manifest = self._context, self._manifest
         while True:
             self._changed.clear()
-            self.is_idle = self.is_pinned = False
+            self._is_idle = self._is_pinned = False
             await context.inbox.read_orders()
             await pass_on_cancels(self._copy)
             if context.failure or self._lease.lost:
@@ -65,22 +68,50 @@ class Supervisor:
                 context.cancels.tell_resting_tasks()
             if state := self._reason_to_leave() or (await self._hibernates() if may_rest else None):
                 return state
-            self.is_idle = may_rest and self._waits_at_all()
-            self.is_pinned = context.tracker.has_timers() if self.is_idle else self._waits_in_memory()
+            self._is_idle = may_rest and self._waits_at_all()
+            self._is_pinned = context.tracker.has_timers() if self._is_idle else self._waits_in_memory()
             if may_rest and self._is_waiting() and manifest.state != "hibernated":
-                transitions.hibernate_in_memory(manifest, pinned=self.is_pinned)
-                manifest.timer_ms = context.tracker.deadlines.next_ms()
-                self._resting_since = None
-                await self._copy.flush(is_committed=True)
+                await self._rest()
             elif self._copy.seconds_to_flush() <= 0 or self._copy.should_flush_soon:
                 await self._copy.flush()
+            elif self._copy.commit_due_at <= time.monotonic():
+                await self._copy.commit()
             else:
-                resting = manifest.state == "hibernated"
-                self._resting_since = (self._resting_since or time.monotonic()) if resting else None
-                with idling("poll"):
-                    await wait_for_event(self._changed, self._seconds_to_next_look())
-                    if len(context.boundaries) > _MANY:  # Each look takes time in proportion to them.
-                        await asyncio.sleep(len(context.boundaries) * _SECONDS_FOR_EACH)
+                await self._until_next_look()
+
+    async def _rest(self) -> None:
+        """Mark the agent as hibernated, and save that to the store or, where that will do, to Redis."""
+        copy = self._copy
+        self._hibernate(pinned=self._is_pinned, unflushed=not self._is_pinned and self._may_rest_unflushed())
+        await (copy.commit() if copy.is_resting_unflushed else copy.flush(is_committed=True))
+
+    def _rest_with_commit(self, pending: PendingBoundary, seconds: float | None) -> None:
+        """Let a lone task's commit of its wait say that it rests, which would otherwise take another."""
+        context = self._context
+        is_lone = pending.frames and not (context.tracker.deadlines.live or context.tracker.has_timers())
+        is_long = seconds is None or seconds > 2 * self._short_wait
+        if is_lone and is_long and not self._manifest.winding_down and self._may_rest_unflushed():
+            self._hibernate(pinned=False, unflushed=True)
+
+    def _may_rest_unflushed(self) -> bool:
+        return bool(self._linger) and self._copy.may_rest_unflushed
+
+    def _hibernate(self, *, pinned: bool, unflushed: bool) -> None:
+        transitions.hibernate_in_memory(self._manifest, pinned=pinned)
+        self._manifest.timer_ms = self._context.tracker.deadlines.next_ms()
+        self._resting_since, self._copy.is_resting_unflushed = None, unflushed
+
+    async def _until_next_look(self) -> None:
+        resting, count = self._manifest.state == "hibernated", len(self._context.boundaries)
+        self._resting_since = (self._resting_since or time.monotonic()) if resting else None
+        if self._is_pinned:
+            self._place.give_up(is_pinned=True)
+        elif self._is_idle:
+            self._place.give_up(idle_bytes=self._copy.estimated_bytes)
+        with idling("poll"):
+            await wait_for_event(self._changed, self._seconds_to_next_look())
+            if count > _MANY:  # Each look takes time in proportion to them.
+                await asyncio.sleep(count * _SECONDS_FOR_EACH)
 
     def _is_settling(self) -> bool:
         """Tell whether an agent with many open boundaries has run too lately to be saved at rest.
@@ -115,7 +146,7 @@ class Supervisor:
     def _is_soon(self, timer: Timer) -> bool:
         """Tell whether a sleep or a timeout ends too soon for the agent to leave memory for it."""
         shortest = 0 if timer.saved.is_timeout else self._host.shortest_sleep_seconds
-        return timer.when() <= asyncio.get_running_loop().time() + max(self._linger, shortest)
+        return timer.when() <= asyncio.get_running_loop().time() + max(self._short_wait, shortest)
 
     def _is_deadline_soon(self) -> bool:
         return any(map(self._is_soon, self._context.tracker.deadlines.live.values()))
@@ -172,8 +203,8 @@ class Supervisor:
         return self._is_waiting() and not self._context.tracker.has_timers()
 
     def _is_waiting(self) -> bool:
-        """Tell whether only a message, or a timer that outlasts the linger time, can move the agent on."""
-        soon = asyncio.get_running_loop().time() + self._linger if self._linger else -math.inf
+        """Tell whether only a message, or a timer that outlasts a short wait, can move the agent on."""
+        soon = asyncio.get_running_loop().time() + self._short_wait if self._linger else -math.inf
         return (
             all(pending.due_at > soon for pending in self._context.boundaries.values())
             and self._waits_at_all()
@@ -194,20 +225,31 @@ class Supervisor:
 
     @property
     def _linger(self) -> float:
-        return 0 if self._context.gate.halted else self._host.settings.linger_seconds
+        if self._context.gate.halted:
+            return 0
+        # Releasing an agent clears its crashes, which would otherwise add up with each death of a worker.
+        is_brief = self._lease.grant.crashes or not self._place.may_linger
+        return min(self._host.settings.linger_seconds, _SHORT_WAIT_SECONDS if is_brief else math.inf)
+
+    @property
+    def _short_wait(self) -> float:
+        return min(self._linger, _SHORT_WAIT_SECONDS)
 
     def _seconds_to_linger(self) -> float:
         rested = time.monotonic() - self._resting_since if self._resting_since else 0
         return self._linger - rested
 
     def _seconds_to_next_look(self) -> float:
+        lingering = self._seconds_to_linger() if self._resting_since else 0
+        if lingering > 0 and self._is_idle and not self._is_pinned:  # Thousands may linger, so none polls.
+            return min(self._copy.seconds_to_flush(), lingering)
         # Nothing tells of a plain task that blocks or of a timer that is cancelled, so those are polled.
         unannounced = self._context.gate.halted or (
             len(self._context.tracker.tasks) > 1 and self._manifest.waits
         )
-        lingering = self._seconds_to_linger() if self._resting_since else 1
         return min(
             self._copy.seconds_to_flush(),
+            self._copy.commit_due_at - time.monotonic(),
             max(self._host.settings.store_lag_seconds, _POLL_SECONDS),
             _POLL_SECONDS if unannounced else 1,
             lingering if lingering > 0 else 1,

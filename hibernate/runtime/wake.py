@@ -9,7 +9,14 @@ from hibernate import log, observing
 from hibernate.api.agents import Agent
 from hibernate.api.registry import is_defined, known_agent
 from hibernate.control.erasure.erase import finish_removal
-from hibernate.errors import HibernateError, NewerFormat, SavedByNewerCode, UnreadableState, WrongKey
+from hibernate.errors import (
+    HibernateError,
+    NewerFormat,
+    RedisUnavailable,
+    SavedByNewerCode,
+    UnreadableState,
+    WrongKey,
+)
 from hibernate.model import transitions
 from hibernate.model.manifest import ENDED, Manifest, State
 from hibernate.model.stop_codes import StopCode, code_of
@@ -19,10 +26,11 @@ from hibernate.runtime.compensate import Compensation
 from hibernate.runtime.driver import Driver
 from hibernate.runtime.execution import Execution
 from hibernate.runtime.finish import conclude
-from hibernate.runtime.hand_over import HANDED_OVER, has_changes, let_calls_end, save_anywhere
+from hibernate.runtime.hand_over import has_changes, let_calls_end, save_anywhere
 from hibernate.runtime.handlers.children import pass_on_cancels
 from hibernate.runtime.process.host import Host
 from hibernate.runtime.process.leases import Lease, LeaseLost
+from hibernate.runtime.process.places import Place
 from hibernate.runtime.restore import complete_start
 from hibernate.runtime.state.absences import note_wake
 from hibernate.runtime.state.inbox import Inbox
@@ -59,31 +67,16 @@ class Wake:
         self._copy: WorkingCopy
         self._gate: Gate
         self._supervisor: Supervisor | None = None
-        self._is_draining = self._is_done = self._is_read = False
+        self._is_draining = self._is_read = False
         self._task: asyncio.Task[Any] | None = None  # The wake's own, for as long as it can be interrupted.
         self._handing_over: asyncio.Task[None] | None = None
         self._hand_over_reason: str | None = None
         self._must_go = False
-        self.ref = lease.grant.ref
-
-    @property
-    def holds_place(self) -> bool:
-        """True if it counts towards a worker's concurrency. One that is pinned in memory does not."""
-        return not (self._is_done or (self._supervisor and self._supervisor.is_pinned))
-
-    @property
-    def needs_place(self) -> bool:
-        """True if it holds a place, and is too busy to give that to another agent."""
-        return self.holds_place and not (self._supervisor and self._supervisor.is_idle)
-
-    def give_way(self) -> bool:
-        """If the agent is only waiting, start unloading it and return True."""
-        self._is_done = bool(self._supervisor and self._supervisor.drain_if_idle())
-        return self._is_done
+        self.ref, self.place = lease.grant.ref, Place(host.places)
+        self.has_note = False
 
     async def decline(self) -> None:
-        """Hand the agent back without loading it. A worker that has no place calls this instead of `run`."""
-        self._is_done = True
+        """Hand the agent back without loading it. A stopping worker calls this instead of `run`."""
         self._host.leases.forget(self._lease)
         await self._unloader.hand_back("ready", None)
 
@@ -99,6 +92,21 @@ class Wake:
         An agent that has not been read loses nothing by it, and its status then says why it waits.
         """
         return not self._is_read or self._copy.manifest.queue in served
+
+    async def explain(self, why: str | None) -> None:
+        """Put why the agent waits for the store in its status, or with None take that out."""
+        if self.has_note != bool(why):
+            cache, note = (
+                self._host.cache,
+                why and self._stored.seal("note", why.encode(errors="backslashreplace")),
+            )
+            with contextlib.suppress(RedisUnavailable):
+                await (
+                    asyncio.to_thread(cache.set_note, self._grant, note)
+                    if note
+                    else asyncio.to_thread(cache.clear_note, self._grant)
+                )
+                self.has_note = bool(why)
 
     def hand_over(self, reason: str, *, must: bool) -> None:
         """Give the agent up without waiting for the store, once its calls have ended.
@@ -159,6 +167,7 @@ class Wake:
             return error
         finally:
             self._host.leases.forget(self._lease)
+            self.place.give_up()
             await unloader.drop()
         return None
 
@@ -167,6 +176,8 @@ class Wake:
         assert task is not None
         self._task = task
         try:
+            self.place.claim()
+            await self.place.wait()
             wake_dropper.set(dropper := policy().new_dropper())
             inbox = await self._host.io(self._read)
             self._copy.recorder.dropper, self._is_read = dropper, True
@@ -198,6 +209,8 @@ class Wake:
     def _read(self) -> Inbox:
         """Read the agent's head, its working copy and its first message. This blocks."""
         host, ref, unloader = self._host, self._stored.ref, self._unloader
+        if host.settings.store_url.startswith("s3://"):  # A folder answers sooner than a thread starts.
+            self._stored.fetch_key_early(host.threads)
         head = self._stored.read_head()
         if head is None:
             host.backend.track(ref)  # Redis forgets one that has expired, or is erased.
@@ -208,7 +221,7 @@ class Wake:
         host.nightly.refuse_if_newer()
         copy = self._copy = WorkingCopy(host, self._lease, self._stored, head, unloader.record_source)
         inbox = Inbox(self._lease, copy)
-        unloader.redis_is_ahead, self._gate = copy.is_ahead, Gate(inbox)
+        unloader.redis_is_ahead, self._gate = copy.is_ahead, Gate(inbox, self.place)
         inbox.read_ahead()
         return inbox
 
@@ -227,9 +240,10 @@ class Wake:
     def _has_crashed(self) -> bool:
         """Tell whether the last worker left the agent without meaning to."""
         copy, grant = self._copy, self._grant
-        # One that could not reach Redis says so only in the trail, and its lease runs out.
-        said_so = [one.event for one in copy.manifest.trail.newest[-1:]] == [HANDED_OVER]
-        has_let_go = grant.crashes <= 1 if said_so else grant.handbacks and not grant.crashes
+        # One that could not reach Redis says so only in the manifest, and its lease runs out.
+        has_let_go = (
+            grant.crashes <= 1 if copy.manifest.handed_over else grant.handbacks and not grant.crashes
+        )
         return copy.may_have_rival and copy.head.manifest.state != "needs_attention" and not has_let_go
 
     def _observe_name(self) -> None:
@@ -243,6 +257,7 @@ class Wake:
             return manifest.state
         if self._has_crashed():
             self._copy.note("crashed")
+        manifest.handed_over = False
         await inbox.read_orders()
         await pass_on_cancels(self._copy)
         # An agent that never came to a boundary has nothing to clean up.

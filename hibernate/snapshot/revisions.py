@@ -27,6 +27,11 @@ class Revisions:
         self._count = 0  # How many deltas have followed the last whole revision.
         self._bases: list[_Revision] = []  # What the next delta at each level will be against.
 
+    @property
+    def size(self) -> int:
+        """The bytes in the latest revision."""
+        return len(self._bases[0].data) if self._bases else 0
+
     def add(self, sink: Sink, data: bytes) -> str:
         """Save a new revision, and return the name of its chunk."""
         count = self._count + 1

@@ -42,6 +42,11 @@ class Snapshots:
         self.late = LateObjects()
         self.shared_contents = SharedContents([])  # What can change while the agent is at a boundary.
 
+    @property
+    def estimated_bytes(self) -> int:
+        """Roughly the memory that the state takes, with the copies that later deltas and records build on."""
+        return 24 * self._revisions.size + 6 * self._table.size
+
     def draft(
         self, state: object, shared: Shared, swap: Swap | None = None, modules: ModuleLinks | None = None
     ) -> Draft:

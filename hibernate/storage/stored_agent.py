@@ -1,10 +1,10 @@
 """Read and write one agent's objects in the store: its key, head and list of children."""
 
 import contextlib
-import functools
 import json
 import re
 from collections.abc import Iterator
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 
 from hibernate import log
@@ -44,16 +44,33 @@ class StoredAgent:
     def __init__(self, store: Store, keys: Keys, ref: str) -> None:
         self.ref, self.store, self.folder = ref, store, f"agents/{ref}"
         self.keys = keys
+        self._key: Key | None = None
+        self._fetching: Future[Key | None] | None = None
 
     @property
     def inbox(self) -> StoredInbox:
         return StoredInbox(self)
 
-    @functools.cached_property
+    # Before Python 3.12, `cached_property` has one lock for all instances, which would queue the requests.
+    @property
     def key(self) -> Key:
-        if key := read_key(self.store, self.keys, self.ref):
-            return key
-        raise self.gone("key")
+        if self._key is None:
+            fetching, self._fetching = self._fetching, None
+            self._key = fetching.result() if fetching and not fetching.cancel() else self._read_key()
+        if self._key is None:
+            raise self.gone("key")
+        return self._key
+
+    @key.setter
+    def key(self, key: Key) -> None:
+        self._key = key
+
+    def fetch_key_early(self, threads: Executor) -> None:
+        """Have another thread read the key. If none has begun when it is needed, the caller reads it."""
+        self._fetching = threads.submit(self._read_key)
+
+    def _read_key(self) -> Key | None:
+        return read_key(self.store, self.keys, self.ref)
 
     def create_key(self) -> None:
         if key := create_key(self.store, self.keys, self.ref):

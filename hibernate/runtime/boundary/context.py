@@ -1,7 +1,7 @@
 """The parts of a running agent that a boundary's handler works with."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from hibernate.api.tools import ToolRequest
@@ -35,6 +35,8 @@ class BoundaryContext:
         self.gate, self.journal, self.tracker, self.checkpointer = gate, journal, tracker, checkpointer
         self.boundaries: dict[asyncio.Task[Any], PendingBoundary] = {}  # By the agent's task that awaits it.
         self.failure: Exception | None = None  # An error of the runtime's, not of the agent's.
+        # It is called just before the commit of a new wait, with the seconds until its timer.
+        self.before_wait: Callable[[PendingBoundary, float | None], None] = lambda pending, seconds: None
         self.handlers: set[asyncio.Task[Outcome]] = set()
         self.replay = Replay(journal, tracker, self.boundaries)
         self.cancels = cancels = Cancels(self.copy.manifest, tracker, self.boundaries)

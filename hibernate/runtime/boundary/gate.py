@@ -7,6 +7,7 @@ from hibernate.errors import Cancelled
 from hibernate.model.manifest import State
 from hibernate.runtime.boundary.pending import PendingBoundary
 from hibernate.runtime.process.host import wait_for_event
+from hibernate.runtime.process.places import Place
 from hibernate.runtime.state.inbox import Inbox
 from hibernate.tasks.idling import idling
 
@@ -14,7 +15,8 @@ from hibernate.tasks.idling import idling
 class Gate:
     """Decide whether a boundary may go on."""
 
-    def __init__(self, inbox: Inbox) -> None:
+    def __init__(self, inbox: Inbox, place: Place) -> None:
+        self.place = place
         self.inbox, self._host, self._manifest = inbox, inbox.host, inbox.copy.manifest
         self.halted = False  # For the rest of this wake.
         self._woke_from = self._manifest.snapshot
@@ -52,12 +54,21 @@ class Gate:
 
         Otherwise raise `Cancelled`, or wait until the agent is dropped.
         """
+        await self.take_place(pending)
         await self.inbox.read_orders()
         if self._halts(pending):
             self.halted = True
             await pending.wait_until_dropped()
         if may_cancel and self.owes_cancel(pending):
             raise Cancelled
+
+    async def take_place(self, pending: PendingBoundary) -> None:
+        """Wait until the worker has room to run the agent, if it gave its place up while it waited."""
+        if not self.place.is_held:
+            self.place.claim()
+            if not self.place.is_held:
+                with pending.blocked("pause"):
+                    await self.place.wait()
 
     async def pause(self, pending: PendingBoundary, seconds: float, *, may_cancel: bool) -> None:
         """Wait between a call's attempts. The agent may leave meanwhile."""

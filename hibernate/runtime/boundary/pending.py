@@ -60,6 +60,7 @@ class PendingBoundary:
     has_changed: bool = False  # It was found to have another since.
     values: CallValues | None = None
     signal: tuple[str, int] | None = None  # The name and the number of the signal that it has taken.
+    would_end_again: bool = False  # It is a wait that Redis has, and a signal in the store has ended it.
     inner: Callable[[], Iterable["PendingBoundary"]] = tuple  # It gives the inner effects under way.
 
     @property

@@ -73,7 +73,7 @@ class ToolCall:
         """
         self._context, self._pending, self._request, self._within = context, pending, request, within
         self._host, self._copy, self._tool = context.host, context.copy, request.tool
-        self._gate: Gate = OpenGate(context.inbox) if within else context.gate
+        self._gate: Gate = OpenGate(context.inbox, context.gate.place) if within else context.gate
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
         self._grace = context.host.settings.grace_seconds
         self._current: CurrentCall | None = None

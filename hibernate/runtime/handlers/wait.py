@@ -51,6 +51,7 @@ class WaitHandler:
                 if self._host.hooks:
                     self._host.hooks.after_wait(self._request, wait, cause, name)
                 note_end_of(context.copy, wait, cause, name)
+                pending.would_end_again = saved and cause == "signal"
                 return outcome
             wait.has_rested = True
             if saved:
@@ -62,6 +63,8 @@ class WaitHandler:
                     await wait_for_event(news, seconds)
             else:
                 context.copy.note("waiting", waiting_for=", ".join(wait.names), until_ms=wait.until_ms)
+                if not news.is_set():
+                    context.before_wait(pending, self._seconds_left(wait))
                 await context.copy.commit()
                 saved = True
 
@@ -100,6 +103,7 @@ class WaitHandler:
         context, pending = self._context, self._pending
         is_cancelled = functools.partial(context.gate.owes_cancel, pending)
         while True:
+            await context.gate.take_place(pending)
             await self._inbox.read_orders()
             if context.gate.owes_cancel(pending):
                 await context.gate.pass_through(pending)

@@ -18,6 +18,7 @@ from hibernate.observing import carrying_trace, observe
 from hibernate.runtime.process.clock import Clock
 from hibernate.runtime.process.hooks import installed_hooks
 from hibernate.runtime.process.leases import LeaseLost, Leases
+from hibernate.runtime.process.places import Places
 from hibernate.runtime.process.store_health import StoreHealth
 from hibernate.storage.backend import Backend
 from hibernate.storage.stored_agent import CurrentHead
@@ -40,7 +41,7 @@ class Host:
     """
 
     leaves_at_every_snapshot = False  # In a test, an agent goes on only from what was saved.
-    shortest_sleep_seconds: float = 0  # An `asyncio.sleep` up to this, or the linger time, stays in memory.
+    shortest_sleep_seconds: float = 0  # An `asyncio.sleep` up to this, or a short wait, stays in memory.
 
     def __init__(self, backend: Backend, clock: Clock, *, enqueues: bool, name: str | None) -> None:
         self.backend, self.settings, self.cache = backend, backend.settings, backend.cache
@@ -52,7 +53,7 @@ class Host:
         self.on_unsaveable: Callable[[UnsaveableState], None] = lambda error: None
         self.on_refusal: Callable[[], None] = lambda: None
         self.hooks = installed_hooks()
-        self.resources = Pool()
+        self.resources, self.places = Pool(), Places(backend.settings.linger_megabytes * 1e6)
         self.commits = CommitPipeline(backend.cache, backend.redis_url)
         # These are apart from the loop's own executor, which user code can fill.
         self.threads = ThreadPoolExecutor(16, thread_name_prefix="hibernate-io")

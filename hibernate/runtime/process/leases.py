@@ -38,6 +38,7 @@ class Lease:
     inbox: int  # How many messages the agent is known to have been sent.
     urgent: int  # The number of the latest message that may be an order.
     lost: bool = False
+    on_asked_to_leave: Callable[[], object] = lambda: None
     listeners: list[Callable[[], None]] = field(default_factory=list)
     # Sealed messages that Redis has carried, by number. Any thread may add to it.
     mail: deque[tuple[int, bytes]] = field(default_factory=lambda: deque(maxlen=_MOST_MAIL))
@@ -212,7 +213,10 @@ class Leases:
 
     def _hear(self, channel: bytes, notice: bytes) -> None:
         ref, _, rest = notice.partition(b" ")
-        if channel != self._leasing.mail_channel:
+        if not rest:
+            with contextlib.suppress(KeyError, RuntimeError):  # It has left, or the loop has closed.
+                self._loop.call_soon_threadsafe(self._held[ref.decode()].on_asked_to_leave)
+        elif channel != self._leasing.mail_channel:
             self._nudge(ref.decode(), LeaseUpdate(*map(int, rest.split())))
         elif lease := self._held.get(ref.decode()):
             lease.mail.append(split_mail(rest))

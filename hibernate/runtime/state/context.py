@@ -42,6 +42,7 @@ def emit(name: str, value: Any = None) -> None:
     """
     event = dump_event(check_name(name, "An event's name"), value)
     if copy := current_copy.get(None):
+        copy.has_shown = True
         copy.host.emitter.add(copy.stored, event)
 
 

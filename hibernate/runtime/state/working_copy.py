@@ -26,12 +26,14 @@ from hibernate.storage.records.record import Recorder
 from hibernate.storage.records.source import RecordSource
 from hibernate.storage.records.trail import extended
 from hibernate.storage.stored_agent import CurrentHead, StoredAgent, newer_manifest
-from hibernate.store.redis.commit import Commit, Verdict
+from hibernate.store.redis.commit import Commit, Rest, Verdict
 
 _QUICK_BYTES = 2**17  # Up to this much is sealed on the event loop.
 _BULK_BYTES = 4 * 2**20  # More than this goes straight to the store.
 _FLUSH_SOON_BYTES, _FLUSH_NOW_BYTES = 8 * 2**20, 32 * 2**20
 _LAST_TRY_SECONDS = 2
+_LATER_SECONDS = 0.05
+_BYTES_OF_ANY_AGENT = 64_000
 
 
 class WorkingCopy:
@@ -62,6 +64,9 @@ class WorkingCopy:
         self._version = self._last_sent = self._flushed = 0
         self._tidy_at = 64
         self._unfinished: tuple[Flush, int] | None = None  # With its version.
+        self.has_shown = False  # A person may have acted on something that it did since the last flush began.
+        self.is_resting_unflushed = False  # While it is hibernated, its commits say so to readers.
+        self.commit_due_at = math.inf
         self._flush_lock = asyncio.Lock()
         self._flushes: set[asyncio.Task[None]] = set()
         self.calls_in_flight: set[str] = set()  # They have begun, and the manifest lacks their outcomes.
@@ -161,6 +166,25 @@ class WorkingCopy:
     def should_flush_soon(self) -> bool:
         return self.chunks.pending_bytes > _FLUSH_SOON_BYTES
 
+    @property
+    def may_rest_unflushed(self) -> bool:
+        """True if the agent is back at the head's wait, and has done nothing that anyone could act on.
+
+        Losing Redis then only makes it take its signals again, and repeat its reads.
+        """
+        now, then = self.manifest, self.head.manifest
+        is_back = then.state == "hibernated" and (now.waiting_for, now.location) == (
+            then.waiting_for,
+            then.location,
+        )
+        asks = now.calls or then.calls or now.interrupts or then.interrupts
+        is_due = self.has_shown or self._flush_lock.locked() or self._needs_the_store()
+        return is_back and not (asks or is_due or then.pinned or then.reason)
+
+    def estimated_bytes(self) -> int:
+        """Return roughly how much memory the loaded agent takes."""
+        return _BYTES_OF_ANY_AGENT + self.snapshots.estimated_bytes + self.chunks.pending_bytes
+
     def unwanted_in_redis(self) -> set[str]:
         return self._redis.take_dropped()
 
@@ -188,6 +212,10 @@ class WorkingCopy:
                 await self._send()
                 return
         await self.commit()
+
+    def commit_later(self) -> None:
+        """Leave a change to the next commit, which the supervisor makes if none comes soon."""
+        self.commit_due_at = time.monotonic() + _LATER_SECONDS
 
     def commit_blocking(self) -> None:
         """Commit without yielding to the loop, for an async tool's `save_progress`, which is not awaited."""
@@ -252,7 +280,14 @@ class WorkingCopy:
         manifest = self.stored.seal("manifest", self.manifest.to_bytes())
         chunks, dropped = self._redis.take_changes()
         observing.wrote("redis", len(manifest) + sum(map(len, chunks.values())))
-        return Commit(self._grant, self._version, after, manifest, chunks, dropped)
+        return Commit(self._grant, self._version, after, manifest, chunks, dropped, self._rest())
+
+    def _rest(self) -> Rest | None:
+        manifest = self.manifest
+        self.is_resting_unflushed &= manifest.state == "hibernated"
+        if not self.is_resting_unflushed:
+            return None
+        return Rest(manifest.inbox_seen, manifest.listens, manifest.wake_at_ms)
 
     def _hear(self, commit: Commit, verdict: Verdict | None) -> None:
         if verdict is Verdict.LEASE_LOST:
@@ -263,7 +298,7 @@ class WorkingCopy:
 
     def _next_version(self) -> None:
         self._raise_if_lost()
-        self._version += 1
+        self._version, self.commit_due_at = self._version + 1, math.inf
         manifest = self.manifest
         manifest.version = Version(self._grant.lease, self._version)
         manifest.base, manifest.chunk_count = self.head.manifest.version, self.chunks.count
@@ -337,7 +372,9 @@ class WorkingCopy:
                 )
 
     def _redis_has_all(self) -> bool:
-        return not (self._redis.unsent or self._needs_the_store() or self._lease.lost)
+        return not (
+            self.commit_due_at < math.inf or self._redis.unsent or self._needs_the_store() or self._lease.lost
+        )
 
     def _next_flush(self) -> Flush:
         """Return the flush to run.
@@ -346,6 +383,7 @@ class WorkingCopy:
         """
         if self._unfinished is None:
             self._next_version()
+            self.has_shown = False
             source = self.record_source() if self.host.wants_record(self.head, self.manifest) else None
             parts = self.chunks, self.manifest, self.snapshots.uses, self.head, self.recorder, source
             keep, now_ms = self.host.settings.keep_snapshots, self.host.clock.now_ms()

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import threading
 from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -54,6 +55,8 @@ class Recorder:
         self.dropper: Dropper | None = None
         # Personal values that signals' senders named. Any thread may add to it.
         self.told: deque[tuple[str, str]] = deque()
+        self._loaded: Redactor | None = None
+        self._loading = threading.Lock()
         self._warned: set[str] = set()
         self._emails, self._indexed = EmailFinder(chunks), set[str]()
         self._records, self._vaults = Revisions("record"), Revisions("vault")
@@ -62,8 +65,13 @@ class Recorder:
         self._readings, self._readings_name = Revisions("readings"), head.readings if head else ""
         self._last_readings: bytes | None = None
 
-    @functools.cached_property
+    @property
     def _redactor(self) -> Redactor:
+        with self._loading:  # Before Python 3.12, `cached_property` has one lock for all agents.
+            self._loaded = self._loaded or self._load_redactor()
+            return self._loaded
+
+    def _load_redactor(self) -> Redactor:
         if self._vault_name:
             self._vault = self._vaults.load(self._chunks, self._vault_name)
         if self._readings_name:

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from redis import Redis, ResponseError
 
 from hibernate.store.redis.attention import AttentionQueue
-from hibernate.store.redis.commit import Commit, Verdict
+from hibernate.store.redis.commit import Commit, Rest, Verdict
 from hibernate.store.redis.connection import reporting
 from hibernate.store.redis.events import EventStreams
 from hibernate.store.redis.gauges import Gauges
@@ -41,6 +41,7 @@ class Control:
     wake_at_ms: int | None
     crashes: int  # How many leases in a row have run out.
     note: bytes | None  # Why the last worker did not run the agent, sealed.
+    rest: Rest | None = None  # Set if it lingers, and the store may lack the wait that it is in.
 
 
 class Cache:
@@ -83,6 +84,14 @@ class Cache:
     def drop_chunks(self, grant: Grant, names: Iterable[str]) -> None:
         """Delete chunks from the working copy, once the store has them."""
         self._run("drop_chunks", grant.ref, grant.lease, *names)
+
+    def set_note(self, grant: Grant, note: bytes) -> None:
+        """Say why the agent that this lease is for makes no progress."""
+        self._run("set_note", grant.ref, grant.lease, note)
+
+    def ask_to_leave(self, ref: str) -> None:
+        """Ask the worker in which an agent lingers to flush it and let it go. The request may be lost."""
+        self._run("ask_to_leave", ref)
 
     def clear_note(self, grant: Grant) -> None:
         """Delete the note of why the last worker did not run the agent."""
@@ -171,15 +180,17 @@ class Cache:
         inbox, urgent, wake_at_ms, crashes, since_ms, expires_ms = (
             int(fields.get(name, 0)) for name in ("inbox", "urgent", "wake_at", "crashes", "since", "expires")
         )
+        is_leased = expires_ms and expires_ms > self.now_ms()
         return Control(
             state=fields["state"].decode(),
-            leased_since_ms=since_ms if expires_ms and expires_ms > self.now_ms() else None,
+            leased_since_ms=since_ms if is_leased else None,
             head=fields.get("head", b"").decode(),
             inbox=inbox,
             urgent=urgent,
             wake_at_ms=wake_at_ms or None,
             crashes=crashes,
             note=fields.get("note"),
+            rest=Rest.from_bytes(fields["rest"]) if is_leased and "rest" in fields else None,
         )
 
     def is_running(self, call_id: str) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import enum
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 from hibernate.errors import RedisUnavailable
 from hibernate.store.redis.leasing import Grant
@@ -17,6 +18,22 @@ class Verdict(enum.Enum):
     GAP = -1  # Redis lacks the commit that this one builds on.
 
 
+class Rest(NamedTuple):
+    """What wakes a lingering agent, for readers of a head that is older than its wait."""
+
+    inbox_seen: int
+    listens: bool
+    wake_at_ms: int | None
+
+    def to_bytes(self) -> bytes:
+        return b"%d %d %d" % (self.inbox_seen, self.listens, self.wake_at_ms or 0)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        inbox_seen, listens, wake_at_ms = map(int, data.split())
+        return cls(inbox_seen, bool(listens), wake_at_ms or None)
+
+
 @dataclass
 class Commit:
     """An agent's new manifest and chunks, to be saved in Redis in one atomic step."""
@@ -27,13 +44,14 @@ class Commit:
     manifest: bytes
     chunks: Mapping[str, bytes]
     dropped: Collection[str]
+    rest: Rest | None = None
     _answer: Verdict | RedisUnavailable | None = field(default=None, init=False)
     _waiter: asyncio.Future[None] | None = field(default=None, init=False)
 
     def arguments(self) -> list[bytes]:
         """Return the arguments of commit.lua."""
         parts = [self.grant.lease.encode(), b"%d" % self.number, b"%d" % self.after, self.manifest]
-        parts.append(b"%d" % len(self.chunks))
+        parts += self.rest.to_bytes() if self.rest else b"", b"%d" % len(self.chunks)
         for name, sealed in self.chunks.items():
             parts += name.encode(), sealed
         return parts + [name.encode() for name in self.dropped]

@@ -128,7 +128,7 @@ class Leasing:
         """Subscribe to the "REF INBOX URGENT" notices that are sent when a leased agent gets a message.
 
         A notice may be lost, but the next renewal returns the same numbers. A short message's
-        "REF NUMBER SEALED" comes first, on `mail_channel`.
+        "REF NUMBER SEALED" comes first, on `mail_channel`. A bare "REF" asks a lingering agent to leave.
         """
         with reporting():
             subscription: PubSub = self._redis.pubsub(ignore_subscribe_messages=True)

@@ -15,9 +15,14 @@ end
 if applied == 0 then
   redis.call('SADD', prefix .. 'unflushed', ref)
 end
-local first_dropped = 6 + 2 * tonumber(ARGV[5])
+if ARGV[5] ~= '' then
+  redis.call('HSET', control, 'rest', ARGV[5])
+else
+  redis.call('HDEL', control, 'rest')
+end
+local first_dropped = 7 + 2 * tonumber(ARGV[6])
 redis.call('HSET', work, 'manifest', manifest, 'commit', commit)
-for index = 6, first_dropped - 1, 2 do
+for index = 7, first_dropped - 1, 2 do
   redis.call('HSET', work, ARGV[index], ARGV[index + 1])
 end
 drop_chunks(first_dropped)

@@ -15,7 +15,7 @@ local function expire_lease(lease_ms)
     redis.call('HINCRBY', control, 'strikes', 1)
   end
   redis.call('HSET', control, 'state', 'ready', 'ready_at', number('expires'))
-  redis.call('HDEL', control, 'lease', 'worker', 'expires', 'alone')
+  redis.call('HDEL', control, 'lease', 'worker', 'expires', 'alone', 'rest')
   index_as('ready', UNSURE)
   if crashes >= BACK_OFF_FROM and number('strikes') ~= MOST_STRIKES then
     -- The delay varies by ref, so that agents which died together do not come back together.
@@ -75,7 +75,7 @@ local function acquire(lease, worker, lease_ms, role)
   if role == 'alone' then
     redis.call('HSET', control, 'alone', 1)
   end
-  redis.call('HDEL', control, 'wake_at', 'ready_at', 'listens', 'job')
+  redis.call('HDEL', control, 'wake_at', 'ready_at', 'listens', 'job', 'rest')
   redis.call('ZREM', prefix .. 'held', ref)
   redis.call('PERSIST', work)
   set_due(now + lease_ms)

@@ -20,6 +20,7 @@
 --   strikes         How many of those ran out while it was alone.
 --   handbacks       How many workers in a row could not run it.
 --   errors, erred   How many wakes in a row ended in an error of the runtime's, and the last one's lease.
+--   rest            Set while it lingers with commits that the store lacks. commit.py describes it.
 --   note            Why the last worker did not run it, sealed.
 local due, control, work = KEYS[1], KEYS[2], KEYS[3]
 local prefix = string.sub(due, 1, -#'due' - 1)

@@ -4,7 +4,7 @@ local note, cache_ms, held_by, enqueue = unpack(ARGV, 9, 12)
 if field('lease') ~= lease then
   return
 end
-redis.call('HDEL', control, 'lease', 'worker', 'expires', 'since', 'waited', 'alone', 'note')
+redis.call('HDEL', control, 'lease', 'worker', 'expires', 'since', 'waited', 'alone', 'note', 'rest')
 redis.call('HSET', control, 'state', state, 'head', head)
 if field('open') == 'shut' and not has_ended(state) then
   redis.call('HDEL', control, 'open')
