@@ -4,6 +4,7 @@ import json
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic_core import PydanticSerializationError
 
 from hibernate.errors import NewerFormat
 
@@ -14,7 +15,7 @@ _to_json = json.JSONEncoder(separators=(",", ":"), default=vars, check_circular=
 class Model(BaseModel):
     """A stored structure, which refuses fields that it does not know."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", ser_json_inf_nan="constants")
 
 
 class Document(Model):
@@ -28,9 +29,11 @@ class Document(Model):
         """Return today's format, in which a document of an older one is written back."""
         return FORMAT
 
-    # Through the json module, because pydantic's own encoder refuses a lone surrogate.
     def to_bytes(self) -> bytes:
-        return _to_json(self).encode()
+        try:
+            return self.__pydantic_serializer__.to_json(self, warnings=False)
+        except PydanticSerializationError:  # It refuses a lone surrogate.
+            return _to_json(self).encode()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:

@@ -242,8 +242,9 @@ class Flush:
 
 
 def _mark(retained: Retained, redact: Callable[[str], str]) -> Mark:
-    milestones = list(map(redact, retained.milestones))
-    return Mark(**retained.model_dump(exclude={"root", "milestones"}), milestones=milestones)
+    fields = {**vars(retained), "milestones": list(map(redact, retained.milestones))}
+    del fields["root"]
+    return Mark(**fields)
 
 
 def summarise(stored: StoredAgent, head: Head, redact: Callable[[str], str], now_ms: int) -> Summary:
