@@ -12,13 +12,13 @@ from hibernate.control.preflight import refuse_unsafe_store
 from hibernate.control.send import send_signal, send_wake
 from hibernate.errors import BadArgument, HibernateError, RedisFull
 from hibernate.runtime.process.host import hosting
-from hibernate.runtime.wake import Wake
 from hibernate.settings import load_settings
 from hibernate.snapshot.modules import find_module
 from hibernate.storage.backend import Backend, open_backend
 from hibernate.storage.pairing import store_location
 from hibernate.storage.stored_agent import is_ref
 from hibernate.tasks.loop import AgentLoop
+from hibernate.workers.wakes import Wakes
 
 _PROBE_AGAIN_MS = 3_600_000
 
@@ -96,5 +96,9 @@ def _import_agent(backend: Backend, ref: str) -> str | None:
 async def _attend(backend: Backend, ref: str, import_problem: str | None) -> None:
     async with hosting(backend) as host:
         if lease := await host.io(host.leases.acquire, ref, "alone"):
-            await Wake(host, lease, why_unknown=import_problem).run()
+            wakes = Wakes(host, 1)
+            # This worker can do nothing else meanwhile, and RQ stops it only between jobs.
+            watching = asyncio.create_task(wakes.hand_over_in_outages(always=True))
+            await wakes.begin(lease, why_unknown=import_problem)
+            watching.cancel()
         observing.export()  # RQ ends the job's process with `os._exit`.

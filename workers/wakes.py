@@ -45,9 +45,9 @@ class Wakes:
             return int(self._newest not in places.line)
         return places.count - places.taken
 
-    def begin(self, lease: Lease) -> asyncio.Task[object]:
+    def begin(self, lease: Lease, *, why_unknown: str | None = None) -> asyncio.Task[object]:
         """Start a wake in a new task. While stopping, it hands the agent back."""
-        wake = Wake(self._host, lease)
+        wake = Wake(self._host, lease, why_unknown=why_unknown)
         if may_run := not self.stopping.is_set():
             self._newest = wake.place
             wake.place.claim()

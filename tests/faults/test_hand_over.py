@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 import time
 
 import pytest
@@ -141,6 +142,34 @@ def test_agents_stay_and_go_on_reading_while_no_worker_can_use_the_store(site, s
     count = len(site.ledger)
     eventually(lambda: len(site.ledger) > count)
     assert "is handed over" not in site.output
+
+
+def test_an_agent_whose_only_worker_cannot_save_it_says_why_until_it_can(site, s3_proxy, unlucky, touch):
+    case = site.client.start("main")
+    eventually(lambda: site.ledger)
+    expire(s3_proxy)
+    touch("looked")
+    eventually(lambda: "ExpiredToken" in (case.status().reason or ""))
+    s3_proxy.fault = lambda method, path: None
+    eventually(lambda: "paying first" in site.ledger and case.status().reason is None)
+    assert case.status().state == "running" and "is handed over" not in site.output
+
+
+def test_a_stock_rq_worker_hands_its_agent_over(
+    site, s3_proxy, redis_server, minio_environment, monkeypatch, touch
+):
+    options = "--url", redis_server.url, "-S", "rq.serializers.JSONSerializer", "-c", "app", "hibernate"
+    stock = site.spawn(sys.executable, "-m", "rq.cli", "worker", *options)
+    case = site.client.start("main")
+    eventually(lambda: site.ledger)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", minio_environment["AWS_ENDPOINT_URL"])
+    expire(s3_proxy)
+    stock.terminate()
+    touch("looked", "paid")
+    assert stock.wait(timeout=120) == 0
+    s3_proxy.fault = lambda method, path: None
+    site.worker()
+    assert_finishes(site, case)
 
 
 def test_sigterm_ends_a_worker_whose_store_refuses(site, s3_proxy, unlucky, touch):
