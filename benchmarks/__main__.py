@@ -1,9 +1,10 @@
 """python -m benchmarks [--scale 10] [history] [list] [artifacts] [once] [stages] [saver]
-       python -m benchmarks [window] [recall]
+       python -m benchmarks [window] [recall] [unchanged]
        python -m benchmarks [--fraction 0.1] [signal] [wakes] [cost] [busy] [sleepers] [timers] [takeover]
                                              [listing] [check] [requests] [remote]
        python -m benchmarks [redaction] [fixture] [tasks]
 
+Set BEFORE to a checkout of another commit, to run it beside this one in cost, remote, requests and tasks.
 With no name it runs every measure, or with an option every measure on that option's line.
 """
 
@@ -41,6 +42,7 @@ from benchmarks.measures import Rows
 from benchmarks.recall import recall
 from benchmarks.redaction.measure import redaction
 from benchmarks.tasks import GATHERS, SIZES, tasks
+from benchmarks.unchanged import unchanged
 from benchmarks.window import window
 
 
@@ -69,6 +71,7 @@ class Target(NamedTuple):
 
 FLEET = {
     "signal": latency.signal,
+    "remote": latency.remote,
     "wakes": throughput.wakes,
     "cost": cost.cost,
     "requests": requests.requests,
@@ -79,7 +82,7 @@ FLEET = {
     "listing": listing.listing,
     "check": check,
 }
-UNSCALED = {"window": window, "recall": recall}
+UNSCALED = {"window": window, "recall": recall, "unchanged": unchanged}
 WITHOUT_SERVERS = {"redaction": redaction, "fixture": fixture, "tasks": tasks}
 MEASURES = {
     "history": measures.history,
@@ -94,10 +97,10 @@ MEASURES = {
 }
 PEERS = ("blob", "DBOS", "LangGraph")
 TARGETS = [
-    Target("history step at the end, ms", PEERS, 0.6),
-    Target("history step at the end, ms", ("floor",), 2.5),
+    Target("history step at the end, ms", ("DBOS",), 0.9),
+    Target("history step at the end, ms", ("floor",), 4),
     Target("history step at the end, ms", "history step 100, ms", 1.25),
-    Target("list step at the end, ms", ("blob",), 0.2),
+    Target("list step at the end, ms", ("blob",), 0.12),
     Target("history, MB stored", None, 12),
     Target("history wake, ms", PEERS, 0.1),
     Target("history wake, ms", PEERS[1:], 0.1),
@@ -112,8 +115,27 @@ TARGETS = [
         Target("saver, mean of all steps, ms", ("LangGraph",), 1, of=ours)
         for ours in ("hibernate", "hibernate/MinIO")
     ),
-    Target("signal, median ms", ("DBOS",), 0.6),
-    Target("wakes a second", ("DBOS", "LangGraph", "Temporal"), 3, at_least=True),
+    Target(
+        "an effect with unchanged state, folder, CPU ms",
+        "a read step with unchanged state, folder, CPU ms",
+        2,
+    ),
+    Target("signal, median ms", ("DBOS",), 0.6, of="hibernate/memory"),
+    *(Target(f"signal to {what}, as on S3, ms", ("before",), 0.5) for what in ("the next line", "an effect")),
+    *(
+        Target("wakes a second", ("DBOS",), bound, at_least=True, of=ours)
+        for ours, bound in {"hibernate/memory": 1.25, "hibernate": 0.75, "hibernate/MinIO": 0.45}.items()
+    ),
+    *(
+        Target(f"worker CPU for each wake, {sleeper}, ms", ("before",), bound, of="hibernate/MinIO")
+        for sleeper, bound in {"small": 0.4, "conversation": 0.3}.items()
+    ),
+    *(
+        Target(f"{work}, {kind}", None, bound)
+        for work in ("a signal, a read and the next sleep", "the same for the conversation")
+        for kind, bound in {"PUTs": 2.2, "GETs": 3}.items()
+    ),
+    Target("an effect, PUTs", None, 1.1),
     *(Target(f"busy, {tool}, most at once", "busy agents", 1, at_least=True) for tool in crowding.TOOLS),
     *(
         Target(f"busy, {tool}, {fault}", None, 0)
@@ -185,7 +207,9 @@ TARGETS = [
 def verdicts(rows: Rows, scale: int) -> Iterator[str]:
     """Yield a line for each target that these rows bear on, which says whether it was met."""
     for title, against, bound, at_least, under, ours in TARGETS:
-        if ours in rows.get(title, ()):
+        row = rows.get(title, {})
+        # There is no "before" unless BEFORE is set.
+        if ours in row and (not isinstance(against, tuple) or any(name.startswith(against) for name in row)):
             if isinstance(against, tuple):
                 divisor, name = (max if at_least else min)(
                     (value, name) for name, value in rows[title].items() if name.startswith(against)

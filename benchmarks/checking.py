@@ -71,7 +71,15 @@ def _copy_sleeper(backend: Backend, ref: str, count: int) -> None:
     current, summary = model.read_head(), model.read_summary()
     assert current and summary
     packs = Packs(model, current.head.packs)
-    chunks = list(open_chunks(model, packs, reachable(model, packs, [current.head.retained[-1].root])))
+    chunks = list(
+        open_chunks(
+            model,
+            packs,
+            reachable(model, packs, filter(None, [current.head.retained[-1].root, current.head.readings])),
+        )
+    )
+    assert current.head.copies
+    hot = packs.read_inline(current.head.copies)
 
     def copy(number: int) -> None:
         stored = backend.agent(backend.keys.ref(f"copy-{number}"))
@@ -79,7 +87,11 @@ def _copy_sleeper(backend: Backend, ref: str, count: int) -> None:
         wrapped = backend.keys.vault.seal(model.key.secret, f"{stored.ref}/key")
         backend.store.put(key_object(stored.ref), wrapped, replacing=None)
         own = {"packs": write_chunks(stored, chunks, 1)}
-        head = stored.seal_head(summary.model_copy(update=own), current.head.model_copy(update=own))
+        sealed = (one._replace(data=stored.seal(one.name, model.open(one.name, one.data))) for one in hot)
+        copies = Packs(stored, []).build_inline(list(sealed), 1)
+        head = stored.seal_head(
+            summary.model_copy(update=own), current.head.model_copy(update={**own, "copies": copies})
+        )
         stored.write_head(head, replacing=None)
         backend.track(stored.ref)
 

@@ -1,5 +1,7 @@
 """Trace an agent across a hibernation. Needs opentelemetry-sdk. Run: python examples/traced_refund.py"""
 
+import os
+
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
@@ -35,5 +37,6 @@ async def dispute(customer: str) -> str:
 
 
 if __name__ == "__main__":
+    os.environ.setdefault("HIBERNATE_LINGER_SECONDS", "1")
     with tracer.start_as_current_span("POST /disputes"):
         print(hibernate.run(dispute, "ada@example.com"))

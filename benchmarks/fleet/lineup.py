@@ -12,6 +12,14 @@ from benchmarks.fleet.site import Site
 from hibernate.testing.harness.polling import eventually
 from hibernate.testing.harness.servers import RedisServer, Server, find_program
 
+# A round of all the contenders takes longer than the defaults allow, and has more conversations.
+_IN_MEMORY = {
+    "linger_seconds": 3600,
+    "flush_seconds": 3600,
+    "snapshot_seconds": 3600,
+    "linger_megabytes": 1000,
+}
+
 
 def with_before(*names: str) -> list[str]:
     """Return these contenders of ours and, if BEFORE names another checkout, the same on that one."""
@@ -64,7 +72,7 @@ def contender(arena: Arena, name: str) -> Site:
     system, *options = name.split("/")
     site: Site
     if system in ("hibernate", "before"):
-        settings = {"linger_seconds": 300 if "memory" in options else 0}
+        settings = _IN_MEMORY if "memory" in options else {"linger_seconds": 0}
         site = Installation(
             arena,
             on_s3="MinIO" in options or "S3" in options,

@@ -8,7 +8,8 @@ from benchmarks.fleet.lineup import contender
 from benchmarks.fleet.site import Site
 from benchmarks.measures import Rows
 
-_NAMES = ["RQ", "Temporal", "LangGraph", "DBOS", "hibernate/MinIO", "hibernate"]
+_NAMES = ["RQ", "Temporal", "LangGraph", "DBOS", "hibernate/MinIO", "hibernate/memory", "hibernate"]
+_NAMES += [f"hibernate/{option}conversation" for option in ("MinIO/", "memory/", "")]
 _ROUNDS = 3
 
 
@@ -47,9 +48,7 @@ def wakes(arena: Arena, fraction: float) -> Rows:
     turns = [("DBOS/bulk", sites["DBOS"], _in_bulk)]
     turns += [(name, site, _while_sending) for name, site in sites.items()]
     # Last, since they replace the warm worker.
-    queued = [
-        (name, site, _queued_beforehand) for name, site in sites.items() if name.startswith("hibernate")
-    ]
+    queued = [(name, sites[name], _queued_beforehand) for name in ("hibernate/MinIO", "hibernate")]
     rates: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for name, site, measure in turns * _ROUNDS + queued * _ROUNDS:
         arena.settle()

@@ -22,7 +22,7 @@ async def pay():
 
 @hibernate.agent
 async def talker(length):
-    messages = [f"Message {n}: parcel {os.urandom(20).hex()} is waiting at the depot." * 2 for n in range(length)]
+    messages = [f"Parcel {os.urandom(20).hex()} is waiting at depot {n}. " * 2 for n in range(length)]
     while await hibernate.receive("go"):
         messages.append(await answer(len(messages)))
         log(len(messages))
