@@ -53,14 +53,13 @@ class Rules:
         self._patterns += [(kind, _labelled(key, kind)) for key, kind in self._fields.items()]
         allowed = sorted({lowercase(value.strip()) for value in _texts(allow, "allow")})
         self._allowed = AhoCorasick(allowed) if allowed else None
+        if allowed:  # Otherwise another attribute would change the fingerprint that saved rules have.
+            self._allowed_values = allowed
         self._detectors = _listed(detectors, "detectors")
         if not all(map(callable, self._detectors)):
             raise BadSetting("detectors= takes functions from a text to (start, end, kind) triples.")
         own = (*(kind for kind, _ in self._patterns), *map(check_kind, _listed(kinds, "kinds")))
         self.kinds = KINDS | {PERSONAL, *own}
-        self.has_detectors = bool(self._detectors)
-        detectors_here = list(map(id, self._detectors))
-        self.description = ascii((self._fields, dict(patterns or {}), allowed, detectors_here))
 
     def kind_of_field(self, name: str) -> str:
         """Return the kind that a field is marked with, or an empty string.
@@ -107,6 +106,13 @@ class Rules:
             for _, start, end in self._allowed.find_matches_as_indexes(lowercase(text), overlapping=True)
             if not (is_in_word(text[start - 1 : start]) or is_in_word(text[end : end + 1]))
         )
+
+
+def describe(rules: Rules) -> tuple[str, bool]:
+    """Return a text that differs for any other rules, and whether that holds only within this process."""
+    patterns = [(kind, pattern.pattern) for kind, pattern in rules._patterns]
+    allowed, detectors = getattr(rules, "_allowed_values", ()), list(map(id, rules._detectors))
+    return ascii((rules._fields, patterns, allowed, detectors)), bool(detectors)
 
 
 def _fits(span: Span, text: str) -> bool:

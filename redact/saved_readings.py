@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import phonenumbers
 import stdnum
 
-from hibernate.redact.rules import Rules
+from hibernate.redact.rules import Rules, describe
 from hibernate.redact.vault import Learned
 
 _THIS_PROCESS = secrets.token_hex(16)
@@ -45,7 +45,8 @@ def key_of(text: str, hint: str) -> str:
 
 def _version(rules: Rules) -> str:
     """Name all that decides what is found. Nothing tells whether a user's function is the same elsewhere."""
-    return key_of(rules.description, _THIS_PROCESS if rules.has_detectors else _detector_version())
+    description, is_local = describe(rules)
+    return key_of(description, _THIS_PROCESS if is_local else _detector_version())
 
 
 @functools.cache

@@ -97,10 +97,11 @@ def logs_arguments(note, call, *args, **kwargs):
 StoredAgent.seal = lambda stored, name, data: bytes(data)
 StoredAgent.open = lambda stored, name, sealed: bytes(sealed)
 
-@wrap(Redactor, "record")
-def leaves_locals_in(record, redactor, value, *args):
-    is_mid_life = "'total'" in repr(value)
-    return with_dicts(to_plain(value, *args)) if is_mid_life else record(redactor, value, *args)
+@wrap(Redactor, "record_state")
+def leaves_locals_in(record, redactor, once, state, stand_ins):
+    if "'total'" in repr(state):
+        return with_dicts(to_plain([once, *state], stand_ins))
+    return record(redactor, once, state, stand_ins)
 """
 
 LEAKS_AND_LOSSES = """
