@@ -132,6 +132,10 @@ class Driver:
     def _note_fired(self, timer: Timer) -> None:
         """Give the firing of a saved timer its place among the outcomes, for a wake after a crash."""
         self._tracker.note_fired(None)
+        if timer.is_saved and self._copy.manifest.state == "hibernated":
+            transitions.go_on(self._copy.manifest)
+            self._copy.commit_later()
+            self._changed.set()
         if timer.is_saved:
             self._journal.add(
                 Entry(slot_of(timer.saved), "sleep", dump_outcome(Outcome(), "sleep"), binding=False)

@@ -107,7 +107,9 @@ class Supervisor:
         if self._is_pinned:
             self._place.give_up(is_pinned=True)
         elif self._is_idle:
-            self._place.give_up(idle_bytes=self._copy.estimated_bytes)
+            self._place.give_up(
+                idle_bytes=lambda: self._copy.estimated_bytes + self._context.inbox.kept_bytes
+            )
         with idling("poll"):
             await wait_for_event(self._changed, self._seconds_to_next_look())
             if count > _MANY:  # Each look takes time in proportion to them.

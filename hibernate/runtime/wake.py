@@ -177,7 +177,8 @@ class Wake:
         self._task = task
         try:
             self.place.claim()
-            await self.place.wait()
+            if not await self.place.wait():
+                return await self.decline()
             wake_dropper.set(dropper := policy().new_dropper())
             inbox = await self._host.io(self._read)
             self._copy.recorder.dropper, self._is_read = dropper, True

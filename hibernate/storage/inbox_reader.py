@@ -22,18 +22,18 @@ class InboxReader:
     def __init__(self, inbox: StoredInbox) -> None:
         self._inbox = inbox
         self._kept: dict[int, bytes] = {}  # Sealed, and oldest first. One that is too long is empty.
-        self._kept_bytes = 0
+        self.kept_bytes = 0
 
     def keep(self, number: int, sealed: bytes) -> None:
         """Keep a message's sealed bytes, which need not be trusted."""
         self.forget(number)
         self._kept[number] = sealed
-        self._kept_bytes += len(sealed)
-        while self._kept_bytes > _MOST_KEPT_BYTES:
+        self.kept_bytes += len(sealed)
+        while self.kept_bytes > _MOST_KEPT_BYTES:
             self.forget(next(iter(self._kept)))
 
     def forget(self, number: int) -> None:
-        self._kept_bytes -= len(self._kept.pop(number, b""))
+        self.kept_bytes -= len(self._kept.pop(number, b""))
 
     def at_hand(self, number: int) -> InboxItem | None:
         """Return a message if that takes no request."""

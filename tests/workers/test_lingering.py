@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import pytest
 
@@ -30,6 +31,36 @@ async def chat(ballast=0):
         elif word == "elsewhere":
             await hibernate.receive("other")
     return heard, len(ballast)
+
+@hibernate.tool(effect="read")
+async def fetch(size):
+    return os.urandom(size)
+
+@hibernate.agent
+async def discards():
+    size = len(await fetch(2_000_000))
+    return size, await hibernate.receive("say")
+
+@hibernate.tool(effect="read")
+async def until_freed():
+    log("busy")
+    while not os.path.exists("freed"):
+        await asyncio.sleep(0.02)
+
+@hibernate.agent
+async def hog():
+    await until_freed()
+
+@hibernate.agent
+async def impatient():
+    async with asyncio.timeout(8):
+        return await hibernate.receive("say")
+
+@hibernate.agent
+async def napper():
+    await asyncio.sleep(2.5)
+    while not os.path.exists("freed"):
+        await asyncio.to_thread(time.sleep, 0.05)
 
 @hibernate.agent
 async def both():
@@ -155,3 +186,41 @@ def test_more_agents_linger_than_can_run_and_the_longest_idle_leave_when_memory_
     large = [asleep(site, 200_000, id=f"large-{number}") for number in range(6)]
     eventually(lambda: not any(map(is_in_memory, [*small, *large[:3]])))
     assert is_in_memory(large[-1]) and small[0]._stored.read_summary().inbox_seen == 1
+
+
+def test_a_result_that_was_discarded_counts_towards_the_budget(site, monkeypatch):
+    monkeypatch.setenv("HIBERNATE_LINGER_MEGABYTES", "4")
+    site.worker("--concurrency", "1")
+    case = asleep(site, agent="discards")
+    eventually(lambda: not is_in_memory(case))
+
+
+def test_one_that_is_woken_on_a_full_worker_goes_to_another(site):
+    site.worker("--concurrency", "1")
+    case = asleep(site)
+    site.client.start("hog")
+    eventually(lambda: site.ledger)
+    site.worker()
+    case.signal("say", "bye")
+    assert case.result(timeout=60) == ([], 0)
+    (site.folder / "freed").touch()
+
+
+def test_a_signal_that_came_in_time_beats_a_timeout_on_a_full_worker(site):
+    site.worker("--concurrency", "1")
+    case = asleep(site, agent="impatient")
+    site.client.start("hog")
+    eventually(lambda: site.ledger)
+    case.signal("say", "in time")
+    time.sleep(8)
+    (site.folder / "freed").touch()
+    assert case.result(timeout=60) == "in time"
+
+
+def test_it_shows_as_running_once_its_asyncio_timer_has_fired(site):
+    site.worker()
+    case = site.client.start("napper")
+    eventually(lambda: case._stored.read_summary().state == "hibernated")
+    reaches(case, "running")
+    (site.folder / "freed").touch()
+    case.result(timeout=60)

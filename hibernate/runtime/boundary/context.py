@@ -45,6 +45,12 @@ class BoundaryContext:
         )
         self.cuts = Cuts(gate, journal, tracker, checkpointer, self.boundaries, writer)
         tracker.on_timer = self.replay.note_timer
+        gate.has_deadline_within = self._has_deadline_within
+
+    def _has_deadline_within(self, seconds: float) -> bool:
+        """Tell whether one of the agent's asyncio sleeps or timeouts ends so soon."""
+        then = asyncio.get_running_loop().time() + seconds
+        return any(timer.when() <= then for timer in self.tracker.deadlines.live.values())
 
     def start_handler(self, work: Coroutine[Any, Any, Outcome]) -> asyncio.Task[Outcome]:
         """Run the runtime's side of a boundary, in a task that ends if the agent is dropped."""

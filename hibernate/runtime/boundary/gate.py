@@ -1,13 +1,14 @@
 """Hold a boundary back for a cancel, a pause, a nightly rule or a worker that is stopping."""
 
 import asyncio
+from collections.abc import Callable
 
 from hibernate.control.nightly import Night
 from hibernate.errors import Cancelled
 from hibernate.model.manifest import State
 from hibernate.runtime.boundary.pending import PendingBoundary
 from hibernate.runtime.process.host import wait_for_event
-from hibernate.runtime.process.places import Place
+from hibernate.runtime.process.places import LONGEST_IN_LINE_SECONDS, Place
 from hibernate.runtime.state.inbox import Inbox
 from hibernate.tasks.idling import idling
 
@@ -17,6 +18,7 @@ class Gate:
 
     def __init__(self, inbox: Inbox, place: Place) -> None:
         self.place = place
+        self.has_deadline_within: Callable[[float], bool] = lambda seconds: False
         self.inbox, self._host, self._manifest = inbox, inbox.host, inbox.copy.manifest
         self.halted = False  # For the rest of this wake.
         self._woke_from = self._manifest.snapshot
@@ -63,12 +65,17 @@ class Gate:
             raise Cancelled
 
     async def take_place(self, pending: PendingBoundary) -> None:
-        """Wait until the worker has room to run the agent, if it gave its place up while it waited."""
+        """Get back the place that the agent gave up, or else halt it, so that it goes on from the queue."""
+        if self.place.is_held or self.halted:
+            return
+        self.place.claim()
+        # A timeout needs no place, and would overtake a signal that came in time.
+        if not (self.place.is_held or self.has_deadline_within(LONGEST_IN_LINE_SECONDS + 1)):
+            with pending.blocked("pause"):
+                await self.place.wait()
         if not self.place.is_held:
-            self.place.claim()
-            if not self.place.is_held:
-                with pending.blocked("pause"):
-                    await self.place.wait()
+            self.place.give_up()
+            self.halted = True
 
     async def pause(self, pending: PendingBoundary, seconds: float, *, may_cancel: bool) -> None:
         """Wait between a call's attempts. The agent may leave meanwhile."""

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -61,6 +62,7 @@ class Host:
     async def io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Call Redis or the store off the loop. An outage is waited out, as a result may still be unsaved."""
         call, pauses = carrying_trace(functools.partial(function, *args, **kwargs)), None
+        began = time.monotonic()
         try:
             while True:
                 try:
@@ -68,7 +70,7 @@ class Host:
                 except Unavailable as error:
                     pauses = pauses or backoff(error)
                     if isinstance(error, StoreUnavailable):
-                        self.store_health.note_failure(call, log.about.get()[0], error)
+                        self.store_health.note_failure(call, log.about.get()[0], error, began)
                 await asyncio.sleep(next(pauses))
         finally:
             self.store_health.note_end(call)

@@ -1,15 +1,18 @@
 """Limit how many agents a process runs at once, and how much memory its waiting agents keep."""
 
 import asyncio
+import contextlib
 import sys
 from collections.abc import Callable
+
+LONGEST_IN_LINE_SECONDS = 5
 
 
 class Places:
     """The places of one process. An agent has one while it is busy, and gives it up while it only waits."""
 
     def __init__(self, budget_bytes: float) -> None:
-        self.count, self.taken = sys.maxsize, 0
+        self.count, self.taken, self.grants = sys.maxsize, 0, 0
         self.on_free: Callable[[], None] = lambda: None
         self.line: dict[Place, None] = {}  # Those that wait for a place, in order.
         self.idle: dict[Place, int] = {}  # The bytes of each waiting agent, longest idle first.
@@ -60,12 +63,23 @@ class Place:
             else:
                 places.line[self] = None
 
-    async def wait(self) -> None:
-        await self._granted.wait()
+    async def wait(self) -> bool:
+        """Wait in line, and tell whether that gave a place. In a slow line, another worker is likelier to."""
+        for _ in range(LONGEST_IN_LINE_SECONDS):
+            if self.is_held:
+                break
+            grants = self._places.grants
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await self._granted.wait()
+            if self._places.grants == grants:
+                break
+        return self.is_held
 
     def grant(self) -> None:
         self._places.line.pop(self, None)
         self._places.taken += 1
+        self._places.grants += 1
         self._granted.set()
 
     def give_up(self, *, is_pinned: bool = False, idle_bytes: Callable[[], int] | None = None) -> None:

@@ -21,15 +21,16 @@ class StoreHealth:
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self._patience = backend, backend.settings.lease_seconds
-        self._failing: dict[object, tuple[str | None, float]] = {}  # By request: its agent, and since when.
+        self._failing: dict[object, str | None] = {}  # The agent of each request.
         self._last_error, self._unable_until = "", 0.0
         self._probe_error: str | None = None
         self.served_by_others: frozenset[str] = frozenset()  # Queues, and only while this one is unable.
 
-    def note_failure(self, request: object, ref: str | None, error: StoreUnavailable) -> None:
+    def note_failure(self, request: object, ref: str | None, error: StoreUnavailable, began: float) -> None:
         """Note that a request has failed, and will be tried again."""
         now, self._last_error = time.monotonic(), str(error)
-        if now - self._failing.setdefault(request, (ref, now))[1] >= self._patience:
+        self._failing[request] = ref
+        if now - began >= self._patience:
             self._unable_until = now + self._patience + _LONGEST_PAUSE_SECONDS
 
     def note_end(self, request: object) -> None:
@@ -46,7 +47,7 @@ class StoreHealth:
 
     def waiting_agents(self) -> set[str | None]:
         """Return the refs of the agents that have a request which is failing."""
-        return {ref for ref, _ in self._failing.values()}
+        return set(self._failing.values())
 
     @contextlib.contextmanager
     def checking(self, queues: Sequence[str]) -> Iterator[None]:

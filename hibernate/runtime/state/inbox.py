@@ -43,6 +43,11 @@ class Inbox:
         self.on_newer_format: Callable[[NewerFormat], None] | None = None
         self._is_blocked = False
 
+    @property
+    def kept_bytes(self) -> int:
+        """The size of the messages that are in memory."""
+        return self._reader.kept_bytes + (len(self._latest.value) if self._latest else 0)
+
     def announce(self) -> None:
         """Wake whatever waits for a message."""
         self.news.set()
@@ -154,6 +159,7 @@ class Inbox:
         manifest, is_long = self.copy.manifest, len(item.value) > LONG_SIGNAL_BYTES
         manifest.remove_unread(item.number)
         self._reader.forget(item.number)
+        self._latest = None
         self.copy.note("signal", name=item.message.name, long=item.number if is_long else None)
         if is_long:
             manifest.last_long_signal = manifest.trail.length

@@ -67,6 +67,8 @@ class WorkingCopy:
         self.has_shown = False  # A person may have acted on something that it did since the last flush began.
         self.is_resting_unflushed = False  # While it is hibernated, its commits say so to readers.
         self.commit_due_at = math.inf
+        # Roughly the most memory that it has taken, since a frame may still hold a discarded result.
+        self.estimated_bytes = 0
         self._flush_lock = asyncio.Lock()
         self._flushes: set[asyncio.Task[None]] = set()
         self.calls_in_flight: set[str] = set()  # They have begun, and the manifest lacks their outcomes.
@@ -147,6 +149,7 @@ class WorkingCopy:
 
     def replace_snapshot(self, draft: Draft) -> None:
         self.manifest.snapshot = self.snapshots.save(self.chunks, draft)
+        self._estimate_memory()
 
     @property
     def is_ahead(self) -> bool:
@@ -180,10 +183,6 @@ class WorkingCopy:
         asks = now.calls or then.calls or now.interrupts or then.interrupts
         is_due = self.has_shown or self._flush_lock.locked() or self._needs_the_store()
         return is_back and not (asks or is_due or then.pinned or then.reason)
-
-    def estimated_bytes(self) -> int:
-        """Return roughly how much memory the loaded agent takes."""
-        return _BYTES_OF_ANY_AGENT + self.snapshots.estimated_bytes + self.chunks.pending_bytes
 
     def unwanted_in_redis(self) -> set[str]:
         return self._redis.take_dropped()
@@ -303,6 +302,11 @@ class WorkingCopy:
         manifest.version = Version(self._grant.lease, self._version)
         manifest.base, manifest.chunk_count = self.head.manifest.version, self.chunks.count
         self.unflushed_since = self.unflushed_since or time.monotonic()
+        self._estimate_memory()
+
+    def _estimate_memory(self) -> None:
+        size = _BYTES_OF_ANY_AGENT + self.snapshots.estimated_bytes + self.chunks.pending_bytes
+        self.estimated_bytes = max(self.estimated_bytes, size)
 
     def _roots(self) -> list[str]:
         return [*self.manifest.chunks(), *self.snapshots.uses]

@@ -15,7 +15,7 @@ local function expire_lease(lease_ms)
     redis.call('HINCRBY', control, 'strikes', 1)
   end
   redis.call('HSET', control, 'state', 'ready', 'ready_at', number('expires'))
-  redis.call('HDEL', control, 'lease', 'worker', 'expires', 'alone', 'rest')
+  redis.call('HDEL', control, 'lease', 'worker', 'expires', 'alone', 'rest', 'note')
   index_as('ready', UNSURE)
   if crashes >= BACK_OFF_FROM and number('strikes') ~= MOST_STRIKES then
     -- The delay varies by ref, so that agents which died together do not come back together.
