@@ -21,9 +21,6 @@ from hibernate.workers.quarantine import Quarantine
 from hibernate.workers.wakes import Wakes
 
 _JOBS_AT_ONCE = 16
-_OBJECTS_PER_COLLECTION = (
-    20_000  # With Python's 700, most of a wake outlives two collections, and full ones follow.
-)
 _HEAD_START_SECONDS = 1
 
 
@@ -42,7 +39,6 @@ def serve(
     `name` is the worker's name in its leases.
     """
     gc.freeze()  # A full collection stops every agent, and can now skip the imported modules.
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     queues = queues or [backend.settings.queue]
     scheduler = scheduling(backend, on_attention=on_attention, queues=queues, concurrency=concurrency)
     with asyncio.Runner(loop_factory=AgentLoop) as runner, scheduler:

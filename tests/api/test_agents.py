@@ -77,7 +77,7 @@ def test_a_signal_that_reached_only_the_store_beats_the_timeout(site, monkeypatc
     with ThreadPoolExecutor() as threads:
         result = threads.submit(run, collect, id=case.id)
         status = reaches(case, "hibernated")
-        monkeypatch.setattr("hibernate.store.redis.cache.Cache.deliver", lambda *args, **kwargs: True)
+        monkeypatch.setattr("hibernate.store.redis.inboxes.Inboxes.deliver", lambda *args, **kwargs: True)
         case.signal("item", 1)
         case.signal("other", 2)
         assert result.result() == ([1], 2)

@@ -161,6 +161,7 @@ def test_an_agent_moves_from_a_folder_to_minio_and_goes_on_only_there(
 ):
     there.settings |= {**minio_environment, "HIBERNATE_STORE_URL": f"s3://tests/{secrets.token_hex(4)}"}
     monkeypatch.setenv("HIBERNATE_LINGER_SECONDS", linger)
+    monkeypatch.setenv("HIBERNATE_FLUSH_SECONDS", "2")
     site.worker()
     case = site.client.start("case", "ada@x.org", id="ada@x.org", tags={"team": "billing"})
     reaches(case, "hibernated")

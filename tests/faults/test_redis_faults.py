@@ -23,6 +23,7 @@ POINTS = [
 ]
 # Round n stops at point n, and waits there until the test has done its worst.
 STOPPING = f"""
+from hibernate.storage import flush
 from hibernate.storage.packs import Packs
 from hibernate.storage.stored_agent import StoredAgent
 from hibernate.store.redis.cache import Cache
@@ -32,6 +33,7 @@ current_round = 0
 def at(point, round=None):
     global current_round
     current_round = current_round if round is None else round
+    flush._MOST_INLINE_BYTES = 0 if {POINTS}[current_round] == "before a pack" else 65536
     if {POINTS}[current_round] == point and first_time(point):
         while not os.path.exists(f"{{point}}.done"):
             time.sleep(0.01)

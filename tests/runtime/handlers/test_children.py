@@ -96,7 +96,7 @@ def test_a_trigger_around_the_hibernating_commit_wakes_once(site, monkeypatch, m
     case = site.client.start("parent") if trigger == "child's end" else site.client.start("kid", "", id="kid")
     function, is_held = MOMENTS[moment]
     if moment == "before":  # The head that says it has hibernated, and not the one with the spawn's intent.
-        is_held += " and args[0]._open_summary(args[1][4 : 4 + int.from_bytes(args[1][:4])]).waiting_for"
+        is_held += " and args[0]._open_summary(args[1][4 : 4 + int.from_bytes(args[1][:4])], b'').waiting_for"
     monkeypatch.setenv("HELD", case.ref)
     site.write(patched(function, HOLD.format(is_held)))
     site.worker()
