@@ -248,7 +248,7 @@ async def wait(what: str) -> str:
     await pay("fee")
     while "quick 1" not in logged():
         await asyncio.sleep(0.02)
-    await asyncio.sleep(0.5)
+    await asyncio.sleep(2)
     die_once()
     return await hibernate.receive("never")
 

@@ -31,6 +31,7 @@ def test_golden_agents_go_on(site, monkeypatch, format):
     get("stopped").resolve(get("stopped").status().pending_calls[0].id, result=3)
     results = [get(id).result(timeout=60) for id in ("rich", "journalled", "stopped", "timer", "unstarted")]
     assert results == [(("ines@example.com", 1), "unread"), ["paid 1", 2], 3, "rang", "waited"]
+    assert get("rich")._stored.read_head().head.packs[-1].inline  # It has moved to today's layout.
     assert asyncio.run(get("completed").result().load()) == [1]
     assert get("kid").status().state == "paused"
     for value, key in [("again", "key"), ("plain", None)]:

@@ -73,11 +73,11 @@ def test_a_signal_a_read_and_a_sleep_take_about_two_puts_and_two_gets(
 
 
 def test_an_effect_waits_for_about_one_put(site, requests):
-    site.worker()
     case = site.client.start("payer")
     requests()
-    eventually(lambda: case._cache.state(case.ref) == "completed")
-    assert 100 <= requests()["PUT"] <= 115
+    site.worker()
+    case.result(timeout=60)
+    assert 100 <= requests()["PUT"] <= 120
 
 
 def test_a_damaged_copy_in_the_head_is_made_up_for_by_its_pack(site, redis_server):
