@@ -16,6 +16,8 @@ TRAPS = (
     "freeze_after_effect",
 )
 
+_LONGEST_SKIP_SECONDS = 2
+
 
 class SharedState(ctypes.Structure):
     """The soak's clock and the faults in force, in memory that all of a run's processes share."""
@@ -43,6 +45,13 @@ class SharedState(ctypes.Structure):
     def now_ms(self) -> int:
         """Return the soak's time, never ahead of the clock that the product reads."""
         return time.time_ns() // 10**6 + 1000 * self.least_skipped
+
+    def settled_ms(self) -> int:
+        """Return the soak's time once any skip is over. During one, `now_ms` may be behind by all of it."""
+        give_up = time.monotonic() + _LONGEST_SKIP_SECONDS  # The process that skips may have been killed.
+        while self.least_skipped != self.most_skipped and time.monotonic() < give_up:
+            time.sleep(0.001)
+        return self.now_ms()
 
     def at_most_ms(self) -> int:
         """Return the soak's time, never behind the clock that the product reads."""

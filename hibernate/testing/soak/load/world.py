@@ -122,4 +122,4 @@ async def doze(duration: timedelta) -> None:
 
 
 def _due_ms(duration: timedelta) -> int:
-    return this_witness().shared.now_ms() + duration // timedelta(milliseconds=1)
+    return this_witness().shared.settled_ms() + duration // timedelta(milliseconds=1)
