@@ -114,11 +114,11 @@ class Ring:
         """The keys that this process knows of, newest first."""
         return self._section().ring
 
-    def seal(self, data: Bytes, place: str) -> bytes:
+    def seal(self, data: Bytes, place: str, *, is_text: bool = False) -> bytes:
         # On the loop, the host refreshes the keys in the background.
         if self._keys.is_old and not _is_on_event_loop():
             self._keys.refresh_if_old()
-        return self.known[0].seal(data, place)
+        return self.known[0].seal(data, place, is_text=is_text)
 
     def open(self, sealed: Bytes, place: str) -> bytes:
         with contextlib.suppress(CorruptState):

@@ -11,6 +11,7 @@ else:
 Bytes = bytes | bytearray | memoryview
 
 _SMALLEST = 4096  # Most shorter chunks are replaced within a few steps, and merged if they last.
+_SMALLEST_TEXT = 512  # JSON that lasts, and whose size decides how often a head spills.
 _SAMPLE_BYTES, _SAMPLES = 4096, 8
 _WORTHWHILE = 0.9
 _FAR = 2**17  # Beyond this, only the long-distance matcher finds the earlier version.
@@ -28,12 +29,12 @@ class _Compressors(threading.local):
 _compressors = _Compressors()
 
 
-def compress(data: Bytes) -> bytes | None:
+def compress(data: Bytes, *, is_text: bool = False) -> bytes | None:
     """Return the compressed data, or None if too little would be saved.
 
     Large data is judged by samples first, so that media costs no full pass.
     """
-    if len(data) < _SMALLEST:
+    if len(data) < (_SMALLEST_TEXT if is_text else _SMALLEST):
         return None
     if len(data) > 4 * _SAMPLES * _SAMPLE_BYTES:
         starts = range(0, len(data), len(data) // _SAMPLES)

@@ -25,9 +25,9 @@ class Key:
     def generate(cls) -> "Key":
         return cls(secrets.token_bytes(KEY_BYTES))
 
-    def seal(self, data: Bytes, place: str) -> bytes:
+    def seal(self, data: Bytes, place: str, *, is_text: bool = False) -> bytes:
         """Compress and encrypt data so that it opens only with the same `place`."""
-        compressed, nonce = compress(data), secrets.token_bytes(_NONCE_BYTES)
+        compressed, nonce = compress(data, is_text=is_text), secrets.token_bytes(_NONCE_BYTES)
         form = _COMPRESSED if compressed else _AS_IS
         return form + nonce + self._cipher.encrypt(nonce, compressed or data, form + place.encode())
 

@@ -79,7 +79,7 @@ class StoredAgent:
     def seal(self, name: str, data: Bytes) -> bytes:
         """Seal data that is bound to this agent and to `name`. The kind in the name decides the key."""
         key = self.keys.store if kind_of(name) in _REDACTED else self.key
-        return key.seal(data, f"{self.ref}/{name}")
+        return key.seal(data, f"{self.ref}/{name}", is_text=kind_of(name) in ("root", "record", "trail"))
 
     def open(self, name: str, sealed: Bytes) -> bytes:
         key = self.keys.store if kind_of(name) in _REDACTED else self.key

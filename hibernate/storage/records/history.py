@@ -11,6 +11,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import pydantic_core
+
 from hibernate.errors import UnreadableState
 from hibernate.redact.plain import WITHHELD, Marker, to_plain
 from hibernate.snapshot.chunks import Content, Source, kind_of, number_of
@@ -44,7 +46,10 @@ def length_marker(length: int) -> Marker:
 
 
 def to_json(value: object) -> bytes:
-    return json.dumps(value, allow_nan=False, separators=(",", ":")).encode()
+    try:
+        return pydantic_core.to_json(value)  # It is several times as fast.
+    except pydantic_core.PydanticSerializationError:  # It refuses a lone surrogate.
+        return json.dumps(value, separators=(",", ":")).encode()
 
 
 class Segment(NamedTuple):
