@@ -2,18 +2,17 @@
 
 import functools
 import hashlib
+import importlib.metadata
 import json
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
 
-import phonenumbers
-import stdnum
-
 from hibernate.redact.rules import Rules, describe
 from hibernate.redact.vault import Learned
 
+_LIBRARIES = ("phonenumbers", "python-stdnum")
 _THIS_PROCESS = secrets.token_hex(16)
 
 
@@ -51,7 +50,7 @@ def _version(rules: Rules) -> str:
 
 @functools.cache
 def _detector_version() -> str:
-    digest = hashlib.sha256(f"{phonenumbers.__version__} {stdnum.__version__}".encode())
+    digest = hashlib.sha256(" ".join(map(importlib.metadata.version, _LIBRARIES)).encode())
     for path in sorted(Path(__file__).parent.rglob("*.*")):
         if "__pycache__" not in path.parts:
             digest.update(path.read_bytes())

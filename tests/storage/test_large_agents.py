@@ -115,9 +115,9 @@ def test_saving_and_loading_large_data_leave_the_event_loop_free(monkeypatch):
     on_loop = []
 
     def noting(method):
-        def wrapper(self, data, place):
+        def wrapper(self, data, place, **options):
             on_loop.append(len(data) * (threading.current_thread() is threading.main_thread()))
-            return method(self, data, place)
+            return method(self, data, place, **options)
 
         return wrapper
 
