@@ -103,9 +103,8 @@ class Flush:
                 subjects=subjects,
                 chunks=self._spilled(self._head),
                 listed=self._head.packs,
-                make_head=functools.partial(self._finish_head, self._head),
             )
-        return self._write.run()
+        return self._write.run(functools.partial(self._finish_head, self._head))
 
     def _spilled(self, head: Head) -> Iterable[Sealed]:
         """Return the chunks that go in packs of their own: none while all fit in the head, and then all."""

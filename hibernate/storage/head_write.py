@@ -29,23 +29,23 @@ class HeadWrite:
         subjects: Known,
         chunks: Iterable[Sealed],
         listed: list[Pack],
-        make_head: Callable[[], tuple[Summary, Head]],
     ) -> None:
         """Prepare to replace `previous`. Nothing is written until `run` is called.
 
         `chunks` must be in order. Each of their packs is appended to `listed` once it is in the store.
-        `make_head` is called after that, and may collect garbage. If it raises, a retry calls it again.
         """
         self._stored, self._packs, self._replacing = stored, packs, previous.etag if previous else None
-        self._subjects, self._listed, self._make_head = subjects, listed, make_head
+        self._subjects, self._listed = subjects, listed
         self._unwritten = packs.build(chunks, next_generation(previous))
         self._writing: tuple[Pack, bytes] | None = None  # Kept for a retry, since the iterator has moved on.
         self._sealed: tuple[Head, bytes] | None = None
 
-    def run(self) -> CurrentHead | None:
+    def run(self, make_head: Callable[[], tuple[Summary, Head]]) -> CurrentHead | None:
         """Return the new head, or None if another writer replaced the old one first.
 
         This blocks. If it raises `Unavailable`, the next call goes on from the step that failed.
+        `make_head` is called once the packs are written, and may collect garbage. It is not kept, since a
+        cycle with its owner would keep the agent's old locals, and so their chunks, in use.
         """
         add_subjects(self._stored, self._subjects)
         self._subjects = []
@@ -55,7 +55,7 @@ class HeadWrite:
             self._listed.append(pack)
             self._writing = None
         if self._sealed is None:
-            summary, head = self._make_head()
+            summary, head = make_head()
             # It is sealed only once, so that a retry sends the same bytes and can recognise them.
             self._sealed = head, self._stored.seal_head(summary, head)
         head, sealed = self._sealed

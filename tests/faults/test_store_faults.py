@@ -1,3 +1,4 @@
+import gc
 import os
 import resource
 import signal
@@ -211,8 +212,10 @@ def refusing(monkeypatch):
     return refusing
 
 
-def test_a_flush_does_not_wait_for_room_to_compact(site, monkeypatch, refusing):
+def test_a_flush_does_not_wait_for_room_to_compact(site, monkeypatch, refusing, request):
     monkeypatch.setenv("HIBERNATE_KEEP_SNAPSHOTS", "1")
+    request.addfinalizer(gc.enable)
+    gc.disable()  # What an agent drops must go from the store without the help of Python's collector.
 
     @hibernate.agent
     async def main():

@@ -98,8 +98,7 @@ class LogWriter:
             subjects=[*self._redactor.take_subjects(), *as_known(unshown)],
             chunks=self._take(chunks),
             listed=listed,
-            make_head=make_head,
-        ).run()
+        ).run(make_head)
         if written is None:
             return None
         self._current = written
