@@ -30,7 +30,11 @@ def test_each_item_ships_once_through_kills_and_an_emptied_redis(site, own_redis
         worker = site.worker()
     assert reaches(case, "hibernated").journal is None
     case.signal("order", None)
-    assert case.result(timeout=60) == (items(ORDERS, COUNT), False)
+    try:
+        assert case.result(timeout=60) == (items(ORDERS, COUNT), False)
+    except hibernate.ResultTimeout as error:  # Where each task stands tells a deadlock from a lost signal.
+        error.add_note(site.cli("inspect", case.id, "--full").stdout + site.cli("log", case.id).stdout)
+        raise
     assert sorted(site.ledger) == ["shift ended", *(f"shipped {item}" for item in items(ORDERS, COUNT))]
 
 
