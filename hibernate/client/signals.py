@@ -7,7 +7,7 @@ from typing import Any
 
 from hibernate.client.redacting import redacting, revealed, show_named
 from hibernate.control.send import post, subjects_in
-from hibernate.control.unread import after_orders
+from hibernate.control.unread import after_orders, latest_manifest
 from hibernate.errors import AgentNotFound
 from hibernate.model.manifest import Manifest
 from hibernate.model.messages import Message
@@ -17,7 +17,7 @@ from hibernate.snapshot.parcels import Parcel
 from hibernate.storage.backend import Backend
 from hibernate.storage.inbox_reader import InboxReader
 from hibernate.storage.records.audit import add_action
-from hibernate.storage.stored_agent import StoredAgent, newer_manifest
+from hibernate.storage.stored_agent import StoredAgent
 from hibernate.storage.stored_inbox import InboxItem
 
 _LONGEST_SHOWN_BYTES = 65536
@@ -37,11 +37,8 @@ class UnreadSignals:
 
     def __init__(self, backend: Backend, stored: StoredAgent) -> None:
         self._backend, self._stored, self._reader = backend, stored, InboxReader(stored.inbox)
-        # Redis is read first, so that the head is at least as new.
-        (working,), current = backend.cache.read(stored.ref, ["manifest"]), stored.read_head()
-        if current is None:
+        if (manifest := latest_manifest(backend.cache, stored)) is None:
             raise AgentNotFound
-        manifest = newer_manifest(stored, working, current.manifest) or current.manifest
         self._manifest: Manifest = after_orders(
             self._reader, manifest, stored.inbox.count(manifest.inbox_seen)
         )

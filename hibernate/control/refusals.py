@@ -2,7 +2,7 @@
 
 import itertools
 
-from hibernate.control.unread import after_orders
+from hibernate.control.unread import after_orders, latest_manifest
 from hibernate.errors import AgentFinished, InboxFull, WrongState
 from hibernate.model.head import Summary
 from hibernate.model.manifest import ENDED, Manifest
@@ -10,7 +10,7 @@ from hibernate.model.messages import Message
 from hibernate.model.number_ranges import count_in, numbers_in
 from hibernate.storage.backend import Backend
 from hibernate.storage.inbox_reader import InboxReader
-from hibernate.storage.stored_agent import StoredAgent, newer_manifest
+from hibernate.storage.stored_agent import StoredAgent
 
 EXPORTED_AWAY = (
     "The agent was exported, and is to go on elsewhere. Act on it there or, if the file will never be "
@@ -40,13 +40,9 @@ def refusal(
     if message.kind != "signal" or summary.unread + last - summary.inbox_seen < limit:
         return None
     # The head may trail a running agent by many signals.
-    (working,), current = backend.cache.read(stored.ref, ["manifest"]), stored.read_head()
-    if current is None:
+    if (manifest := latest_manifest(backend.cache, stored)) is None:
         raise stored.gone("head")
-    manifest, reader = (
-        newer_manifest(stored, working, current.manifest) or current.manifest,
-        InboxReader(stored.inbox),
-    )
+    reader = InboxReader(stored.inbox)
     manifest = after_orders(reader, manifest, last, most_read=_MOST_READ)
     if manifest.unread_count < limit or _has_room_of_its_own(reader, manifest, message.name, limit):
         return None

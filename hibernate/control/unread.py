@@ -8,7 +8,8 @@ from hibernate.model.number_ranges import numbers_in
 from hibernate.model.orders import obey
 from hibernate.model.stop_codes import StopCode
 from hibernate.storage.inbox_reader import InboxReader
-from hibernate.storage.stored_agent import StoredAgent
+from hibernate.storage.stored_agent import StoredAgent, newer_manifest
+from hibernate.store.redis.cache import Cache
 
 UNREAD_SIGNALS = StopCode.UNREAD_SIGNALS.value  # It also names the entry in the trail.
 _MOST_NAMED = 20
@@ -48,6 +49,15 @@ def with_unread(stored: StoredAgent, manifest: Manifest, ending: Ending, last_or
     opened = reader.read_each(itertools.islice(numbers_in(manifest.unopened), _MOST_NAMED))
     names = dict.fromkeys([*manifest.unread, *(item.message.name for _, item in opened if item)])
     return ending._replace(unread=manifest.unread_count, names=list(names)[:_MOST_NAMED])
+
+
+def latest_manifest(cache: Cache, stored: StoredAgent) -> Manifest | None:
+    """Return the newer of Redis's manifest and the head's, or None if there is no head. This blocks."""
+    # Redis is read first, so that the head is at least as new.
+    (working,), current = cache.read(stored.ref, ["manifest"]), stored.read_head()
+    if current is None:
+        return None
+    return newer_manifest(stored, working, current.manifest) or current.manifest
 
 
 def after_orders(
