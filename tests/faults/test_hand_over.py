@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import sys
 import time
 
 import pytest
@@ -158,8 +157,7 @@ def test_an_agent_whose_only_worker_cannot_save_it_says_why_until_it_can(site, s
 def test_a_stock_rq_worker_hands_its_agent_over(
     site, s3_proxy, redis_server, minio_environment, monkeypatch, touch
 ):
-    options = "--url", redis_server.url, "-S", "rq.serializers.JSONSerializer", "-c", "app", "hibernate"
-    stock = site.spawn(sys.executable, "-m", "rq.cli", "worker", *options)
+    stock = site.stock_worker(redis_server.url)
     case = site.client.start("main")
     eventually(lambda: site.ledger)
     monkeypatch.setenv("AWS_ENDPOINT_URL", minio_environment["AWS_ENDPOINT_URL"])

@@ -63,6 +63,11 @@ class Site:
         eventually(lambda: self.output.count("Worker ready") > ready or process.poll() is not None)
         return process
 
+    def stock_worker(self, redis_url):
+        """Start RQ's own worker on the application."""
+        options = "--url", redis_url, "-S", "rq.serializers.JSONSerializer", "-c", "app", "hibernate"
+        return self.spawn(sys.executable, "-m", "rq.cli", "worker", *options)
+
     def crash(self):
         """Run a worker until its agent's code kills it."""
         assert self.worker().wait(timeout=60) == -signal.SIGKILL, self.output

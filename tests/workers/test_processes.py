@@ -126,19 +126,7 @@ def test_a_killer_is_stopped_and_its_neighbours_are_not(site, monkeypatch, redis
 
 def test_a_killer_is_stopped_under_a_stock_worker_and_can_be_forced_to_end(site, redis_server):
     site.spawn(sys.executable, "-m", "hibernate", "scheduler")
-    site.spawn(
-        sys.executable,
-        "-m",
-        "rq.cli",
-        "worker",
-        "--url",
-        redis_server.url,
-        "-S",
-        "rq.serializers.JSONSerializer",
-        "-c",
-        "app",
-        "hibernate",
-    )
+    site.stock_worker(redis_server.url)
     killer = site.client.start("killer")
     reaches(killer, "needs_attention")
     killer.cancel(force=True)

@@ -1,7 +1,6 @@
 """A worker's places, its signals, and what it lets finish."""
 
 import signal
-import sys
 import time
 
 import pytest
@@ -85,22 +84,8 @@ def test_agents_that_linger_or_nap_neither_exceed_the_concurrency_nor_use_it_up(
 
 @pytest.mark.parametrize("stock", [False, True])
 def test_an_effect_that_outlasts_a_forced_cancel_is_not_cut_off_by_an_exit(site, redis_server, stock):
-    command = [
-        "-m",
-        "rq.cli",
-        "worker",
-        "--url",
-        redis_server.url,
-        "-S",
-        "rq.serializers.JSONSerializer",
-        "-c",
-        "app",
-        "hibernate",
-    ]
-    worker, case = (
-        site.spawn(sys.executable, *command) if stock else site.worker(),
-        site.client.start("refunder"),
-    )
+    worker = site.stock_worker(redis_server.url) if stock else site.worker()
+    case = site.client.start("refunder")
     eventually(lambda: site.ledger)
     case.cancel(force=True)
     reaches(case, "cancelled")
