@@ -1,6 +1,5 @@
 """End a wake: save the agent and release its lease, or hand it back without saving."""
 
-import asyncio
 import contextlib
 
 from hibernate import log, observing
@@ -108,7 +107,7 @@ class Unloader:
         reason = reason and redact_without_vault(reason)
         wake_at_ms = self._host.clock.now_ms() + round(delay_ms) if delay_ms else None
         with contextlib.suppress(RedisUnavailable):  # Then the lease runs out instead.
-            await asyncio.to_thread(
+            await self._host.try_io(
                 self._host.cache.release,
                 self._grant,
                 Release(state, wake_at_ms, seen=self._grant.inbox, head=self.head_tag),
@@ -122,7 +121,7 @@ class Unloader:
         errors = 1
         if not isinstance(error, Unavailable):
             with contextlib.suppress(RedisUnavailable):
-                errors = max(await asyncio.to_thread(self._host.cache.count_error, self._grant), 1)
+                errors = max(await self._host.try_io(self._host.cache.count_error, self._grant), 1)
         what = describe_error(error)
         if errors >= _MOST_ERRORS:
             reason = f"{StopCode.WAKE_FAILED}: {_RECURRING.format(errors, what.rstrip('.'))}"

@@ -102,9 +102,9 @@ class Wake:
             )
             with contextlib.suppress(RedisUnavailable):
                 await (
-                    asyncio.to_thread(cache.set_note, self._grant, note)
+                    self._host.try_io(cache.set_note, self._grant, note)
                     if note
-                    else asyncio.to_thread(cache.clear_note, self._grant)
+                    else self._host.try_io(cache.clear_note, self._grant)
                 )
                 self.has_note = bool(why)
 
@@ -368,7 +368,7 @@ class Wake:
     async def _was_removed(self) -> bool:
         """Tell whether the agent has expired or been erased. If so, delete what this worker wrote since."""
         with contextlib.suppress(HibernateError):
-            return await asyncio.to_thread(finish_removal, self._host.backend, self._stored.ref)
+            return await self._host.try_io(finish_removal, self._host.backend, self._stored.ref)
         return False
 
 

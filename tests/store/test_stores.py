@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -112,10 +113,49 @@ def test_a_killed_writers_temporary_file_goes_in_time(tmp_path):
 
 
 def test_a_writer_whose_temporary_file_is_taken_for_history_still_writes(tmp_path, monkeypatch):
-    store, lock = open_store(str(tmp_path)), folder._lock
-    monkeypatch.setattr(folder, "_lock", lambda descriptor: (store.delete_history("a/key"), lock(descriptor)))
+    store, lock = open_store(str(tmp_path)), folder._lock_or_mark
+    cleans = iter([lambda: store.delete_history("a/key")])
+    monkeypatch.setattr(folder, "_lock_or_mark", lambda descriptor: (next(cleans, int)(), lock(descriptor)))
     assert store.put("a/key", b"one", replacing=None) and not store.put("a/key", b"two", replacing=None)
     assert store.get("a/key").data == b"one" and os.listdir(tmp_path / "a") == ["key"]
+
+
+@pytest.mark.parametrize("frozen_in", ["get", "replace"])
+def test_a_writer_that_is_frozen_with_the_lock_neither_holds_up_nor_undoes_the_next(
+    tmp_path, monkeypatch, frozen_in
+):
+    monkeypatch.setattr(folder, "_LOCK_TIMEOUT_SECONDS", 0.01)
+    store, owner = open_store(str(tmp_path)), folder.FolderStore if frozen_in == "get" else os
+    first, original, successors = store.put("a/key", b"first", replacing=None), getattr(owner, frozen_in), []
+
+    def freeze(*args, **kwargs):
+        monkeypatch.setattr(owner, frozen_in, original)
+        seen = original(*args, **kwargs) if frozen_in == "get" else None
+        successors.append(store.put("a/key", b"successor", replacing=first))
+        return seen or original(*args, **kwargs)
+
+    monkeypatch.setattr(owner, frozen_in, freeze)
+    assert store.put("a/key", b"frozen", replacing=first) is None
+    assert store.get("a/key") == (b"successor", successors[0]) and list(store.children("a")) == ["key"]
+
+
+def test_writers_that_never_wait_for_the_lock_lose_no_update(tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "_LOCK_TIMEOUT_SECONDS", -1)
+    monkeypatch.setattr(folder, "_MARKED_TIMEOUT_SECONDS", -1)
+    store, get = open_store(str(tmp_path)), folder.FolderStore.get
+    store.put("count", b"0", replacing=None)
+    monkeypatch.setattr(folder.FolderStore, "get", lambda *args: (get(*args), time.sleep(0.0002))[0])
+
+    def add(_):
+        while True:
+            seen = store.get("count")
+            data = f"{int(seen.data.split()[0]) + 1} {secrets.token_hex(8)}".encode()
+            if store.put("count", data, replacing=seen.etag):
+                return
+
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(add, range(150)))
+    assert store.get("count").data.split()[0] == b"150" and (tmp_path / ".contended").exists()
 
 
 def test_a_store_that_cannot_be_used_says_why(s3_site, tmp_path):

@@ -70,7 +70,9 @@ class HibernateSessionService(BaseSessionService):
         if (agent := current_copy.get(None)) and agent.manifest.id.strip() == id:
             groups.append(owned_by(agent.manifest.id))
 
-        def change(entry: Entry, view: SessionView) -> Change:
+        def change(entry: Entry, view: SessionView) -> Change | None:
+            if view.revision == revision:  # An earlier try landed.
+                return None
             if view.revision:
                 raise AlreadyExistsError(f"There is a session with the id {id!r} already.")
             return Change([entry], [{"state": persistent}], groups)

@@ -3,12 +3,12 @@
 import asyncio
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Generic, ParamSpec, TypeVar
 
 from hibernate.contrib._log.log import Log, V
 from hibernate.contrib._log.writer import Label
-from hibernate.runtime.state.context import current_copy
+from hibernate.runtime.state.context import current_copy, waits_out_outages
 from hibernate.snapshot.redaction_policy import policy
 from hibernate.storage.backend import Backend, backend_override, open_backend
 from hibernate.storage.parallel import at_once
@@ -33,6 +33,7 @@ class LogCache(Generic[V]):
         self._backend: Backend | None = None
         self._override: Backend | None = None
 
+    @waits_out_outages
     def get_log(self, label: Label) -> Log[V]:
         """Return the log with this label, which need not exist in the store yet."""
         with self._lock:
@@ -44,7 +45,8 @@ class LogCache(Generic[V]):
                 size -= logs.popitem(last=False)[1].size
             return log
 
-    def names_in(self, group: str) -> Iterator[str]:
+    @waits_out_outages
+    def names_in(self, group: str) -> list[str]:
         """Return the names of the logs in a group."""
         with self._lock:
             backend = self._connect()
@@ -53,7 +55,7 @@ class LogCache(Generic[V]):
             current = backend.agent(ref).read_head(or_log=True)
             return current.manifest.tags["name"] if current else None
 
-        return filter(None, at_once(name_of, group_members(backend.store, backend.keys, group)))
+        return list(filter(None, at_once(name_of, group_members(backend.store, backend.keys, group))))
 
     def close(self) -> None:
         with self._lock:

@@ -13,7 +13,7 @@ from hibernate.contrib._log.writer import Label, LogWriter
 from hibernate.control.start import refuse_if_dropped
 from hibernate.errors import CorruptState, StoreUnavailable, Unavailable, UnreadableState, UnsaveableState
 from hibernate.model.head import Tombstone
-from hibernate.runtime.state.context import current_copy
+from hibernate.runtime.state.context import current_copy, waits_out_outages
 from hibernate.snapshot.dump import dump_value
 from hibernate.snapshot.redaction_policy import policy, wake_dropper
 from hibernate.storage.backend import Backend
@@ -69,16 +69,19 @@ class Log(Generic[V]):
         """True if an earlier log of this name was deleted, was erased or has expired."""
         return self._incarnation > 0
 
+    @waits_out_outages
     def read(self, look: Callable[[V], T]) -> T:
         """Call `look` with the view as the store has it now. It must keep no part that can change."""
         with self._lock:
             self._refresh()
             return look(self._view)
 
+    @waits_out_outages
     def write(self, make: Callable[[V], Change | None]) -> None:
         """Write the change that `make` returns, all or nothing. It is in the store when this returns.
 
-        `make` is called again, with a newer view, after each lost race.
+        `make` is called again, with a newer view, after each lost race or outage. That view may
+        already have the change, if the store's reply was lost.
         """
         give_up, pauses = time.monotonic() + _TIMEOUT_SECONDS, _RETRY_SECONDS.pauses()
         with self._lock:
@@ -111,6 +114,7 @@ class Log(Generic[V]):
             kept: T = context.run(dump_value, value, f"The state of a {self._label.kind}").unwrap()
             return kept
 
+    @waits_out_outages
     def delete(self) -> None:
         """Delete the log as an erasure of everything does, except that its name can be used again."""
         with self._lock:
@@ -159,8 +163,9 @@ class Log(Generic[V]):
         except CorruptState:  # Another writer, or an erasure, may have deleted what this one reads.
             if stored.read_summary_or_tombstone()[1] == (current and current.etag):
                 raise
+        finally:
+            self._should_sweep |= bool(writer and writer.has_written_packs and not written)
         if not (written and writer):
-            self._should_sweep |= bool(writer and writer.has_written_packs)
             purge_remains(stored)  # If a tombstone won the race, delete what was written beside it.
             return False
         (self._current, self._tail), self._writer = written, writer

@@ -6,7 +6,7 @@ import functools
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, ParamSpec, TypeVar
 
 from hibernate import log
@@ -58,6 +58,7 @@ class Host:
         self.commits = CommitPipeline(backend.cache, backend.redis_url)
         # These are apart from the loop's own executor, which user code can fill.
         self.threads = ThreadPoolExecutor(16, thread_name_prefix="hibernate-io")
+        self._spare_threads = ThreadPoolExecutor(16, thread_name_prefix="hibernate-spare")
 
     async def io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Call Redis or the store off the loop. An outage is waited out, as a result may still be unsaved."""
@@ -74,6 +75,11 @@ class Host:
                 await asyncio.sleep(next(pauses))
         finally:
             self.store_health.note_end(call)
+
+    async def try_io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call Redis or the store once, even while an outage holds up all other threads."""
+        call = functools.partial(copy_context().run, function, *args, **kwargs)
+        return await asyncio.get_running_loop().run_in_executor(self._spare_threads, call)
 
     def wants_record(self, head: CurrentHead, manifest: Manifest) -> bool:
         """Tell whether the flush that follows this head is to write a new record."""
@@ -136,6 +142,7 @@ async def hosting(backend: Backend, *, enqueues: bool = True, name: str | None =
         await host.resources.close()
         await host.commits.close()
         host.threads.shutdown()
+        host._spare_threads.shutdown()
 
 
 def _log_without_values(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

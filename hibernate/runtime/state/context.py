@@ -2,23 +2,26 @@
 
 import asyncio
 import contextlib
+import functools
+import time
 from collections.abc import AsyncIterator, Callable
 from contextvars import ContextVar
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from hibernate.api.boundaries import check_name
 from hibernate.control.events import dump_event
-from hibernate.errors import UnreadableState
-from hibernate.runtime.process.host import current_host
+from hibernate.errors import StoreUnavailable, Unavailable, UnreadableState
+from hibernate.runtime.process.host import backoff, current_host
 from hibernate.runtime.state.journal import current_journal
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.storage.backend import backend_override
-from hibernate.tasks.tracker import current_tracker
+from hibernate.tasks.tracker import Dropped, current_tracker
 from hibernate.timing import to_datetime
 
 current_copy: ContextVar[WorkingCopy] = ContextVar("hibernate_working_copy")
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -51,6 +54,34 @@ async def load_off_loop(load: Callable[[], T]) -> T:
     host = current_host.get(None)
     async with stopping_if_unreadable():
         return await (host.io(load) if host else asyncio.to_thread(load))
+
+
+def waits_out_outages(function: Callable[P, T]) -> Callable[P, T]:
+    """Make a blocking function try again through an outage, when an agent's own code calls it.
+
+    The error would otherwise fail the agent. A try that failed may have taken effect.
+    """
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        if (tracker := current_tracker()) is None:
+            return function(*args, **kwargs)
+        copy, request, began, pauses = current_copy.get(), object(), time.monotonic(), None
+        try:
+            while True:
+                try:
+                    return function(*args, **kwargs)
+                except Unavailable as error:
+                    pauses = pauses or backoff(error)
+                    if isinstance(error, StoreUnavailable):
+                        copy.host.store_health.note_failure(request, copy.stored.ref, error, began)
+                time.sleep(next(pauses))
+                if tracker.dropped:
+                    raise Dropped
+        finally:
+            copy.host.store_health.note_end(request)
+
+    return call
 
 
 @contextlib.asynccontextmanager

@@ -16,7 +16,7 @@ from hibernate.errors import NotInAgent
 from hibernate.model.manifest import BEGIN_RUN
 from hibernate.model.outcome import Outcome
 from hibernate.runtime.process.leases import LeaseLost
-from hibernate.runtime.state.context import current_copy
+from hibernate.runtime.state.context import current_copy, waits_out_outages
 from hibernate.runtime.state.journal import Journal, current_journal
 from hibernate.runtime.state.journal_entries import Entry
 from hibernate.snapshot.dump import dump_outcome
@@ -83,6 +83,7 @@ def note(name: str, value: object) -> None:
         current_journal.get().add(Entry(f"note@{name}.0", _end_run.entry.name, parcel, binding=False))
 
 
+@waits_out_outages
 def read_note(name: str) -> Any:
     """Return the value that `note` saved under this name. This blocks if the value is long."""
     (entry,) = current_journal.get()._parts[name].values()

@@ -348,8 +348,7 @@ class WorkingCopy:
         if self._unfinished is None:  # Otherwise the store is failing, or a thread still has that flush.
             with contextlib.suppress(Unavailable, TimeoutError):
                 async with asyncio.timeout(_LAST_TRY_SECONDS):
-                    # Not on the host's threads, which may all be waiting for Redis.
-                    self._confirm(await asyncio.to_thread(self._next_flush().run))
+                    self._confirm(await self.host.try_io(self._next_flush().run))
 
     async def _flush(self, asked_at: int, is_committed: bool) -> None:
         async with self._flush_lock:

@@ -1,5 +1,10 @@
 """A store in a local folder, shared safely by the processes of one machine.
 
+A write makes a temporary file, compares the object, and renames the file, under a lock on the folder.
+The lock's holder may be frozen, so a writer that cannot get it marks the folder and goes on without it.
+In a marked folder, each writer deletes its rivals' temporary files before it compares. Of two that race,
+at least one then finds its own file gone, and starts again.
+
 It uses bare descriptors and strings, since pathlib, tempfile and `open` took a tenth of a wake.
 """
 
@@ -17,7 +22,8 @@ from hibernate import observing
 from hibernate.errors import BadSetting, StoreUnavailable
 from hibernate.store.objects.interface import Stored
 
-_LOCK_TIMEOUT_SECONDS = 5
+_LOCK_TIMEOUT_SECONDS, _MARKED_TIMEOUT_SECONDS = 2, 0.05
+_MARK = ".contended"
 _TEMPORARY, _ABANDONED_SECONDS = ".writing-", 3600
 
 
@@ -51,23 +57,35 @@ class FolderStore:
         try:
             descriptor = _open_folder(folder)
             try:
-                temporary = _write_synced(descriptor, name, data)
-                try:
-                    _lock(descriptor)
-                    current = self.get(key)
-                    if matches := (current.etag if current else None) == replacing:
-                        _move(descriptor, temporary, name, data)
-                        temporary = ""
-                    fcntl.flock(descriptor, fcntl.LOCK_UN)
-                finally:
-                    if temporary:
-                        _unlink(descriptor, temporary)
+                while (is_there := self._try_put(descriptor, key, name, data, replacing)) is None:
+                    pass
                 sync(descriptor)
             finally:
                 os.close(descriptor)
         except OSError as error:
             raise self._unavailable(error) from error
-        return _etag(data) if matches or (current and current.data == data) else None
+        return _etag(data) if is_there else None
+
+    def _try_put(self, folder: int, key: str, name: str, data: bytes, replacing: str | None) -> bool | None:
+        """Tell whether the object now has the data. Return None if the temporary file was deleted."""
+        temporary = _write_synced(folder, name, data)
+        try:
+            _lock_or_mark(folder)
+            if _is_marked(folder):
+                _delete_rivals(folder, temporary)
+            current = self.get(key)
+            if (current.etag if current else None) != replacing:
+                return current is not None and current.data == data
+            try:
+                os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+            except FileNotFoundError:  # A rival did it, or a clean-up that took this writer for dead.
+                return None
+            temporary = ""
+            return True
+        finally:
+            fcntl.flock(folder, fcntl.LOCK_UN)
+            if temporary:
+                _unlink(folder, temporary)
 
     def delete(self, key: str) -> None:
         try:
@@ -162,13 +180,12 @@ def _write_synced(folder: int, target: str, data: bytes) -> str:
     return name
 
 
-def _move(folder: int, temporary: str, name: str, data: bytes) -> None:
-    """Rename the temporary file into place, writing it again if it has been deleted."""
-    while True:
-        try:
-            return os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
-        except FileNotFoundError:  # A clean-up took the file for a killed writer's.
-            temporary = _write_synced(folder, name, data)
+def _delete_rivals(folder: int, temporary: str) -> None:
+    """Delete the other temporary files for the same object."""
+    target = temporary.rpartition(".")[0]
+    for name in os.listdir(folder):
+        if name != temporary and name.rpartition(".")[0] == target:
+            _unlink(folder, name)
 
 
 def _unlink(folder: int, name: str) -> None:
@@ -186,13 +203,18 @@ def _delete_if_abandoned(temporary: Path) -> None:
             temporary.unlink()
 
 
-def _lock(folder: int) -> None:
-    """Lock a folder for one compare and rename. The wait is bounded, since the holder may be frozen."""
-    give_up = time.monotonic() + _LOCK_TIMEOUT_SECONDS
+def _is_marked(folder: int) -> bool:
+    return os.access(_MARK, os.F_OK, dir_fd=folder)
+
+
+def _lock_or_mark(folder: int) -> None:
+    """Lock a folder for one compare and rename or, if its holder keeps the lock, mark it."""
+    began = time.monotonic()
     while True:
         try:
             return fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            if time.monotonic() > give_up:
-                raise TimeoutError("another process holds its lock") from None
+            patience = _MARKED_TIMEOUT_SECONDS if _is_marked(folder) else _LOCK_TIMEOUT_SECONDS
+            if time.monotonic() > began + patience:
+                return os.close(os.open(_MARK, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=folder))
             time.sleep(0.001)
