@@ -134,18 +134,23 @@ def _dump_stack(
     live: LiveValues | None,
 ) -> Draft:
     def attempt() -> Draft:
+        had_table = bool(live and live.has_saved_table)
+        draft = pickle_once()
+        # It does not call itself, since that cycle would keep each step's values until a collection.
+        if live and live.has_saved_table and not had_table:
+            draft = pickle_once()
+        draft.shared_contents += context.named.values() if context else ()
+        frames[0].context = context
+        return draft
+
+    def pickle_once() -> Draft:
         saved = save_frames(frames, shared, request, outcome)
         if swap := swap_for_stacks([*frames, *others], saved, shared, [request], [outcome], [context]):
             swap.keep([slot])
         table = live.table if live and live.has_saved_table else None
         snapshot = Snapshot(saved, slot, request, outcome, code_order(frames), context, table)
         stand_ins = live.stand_ins(with_values=live.was_needed) if live else {}
-        draft = draft_with_links(snapshots, snapshot, shared, swap, late, own, stand_ins)
-        if live and live.has_saved_table and table is None:
-            return attempt()
-        draft.shared_contents += context.named.values() if context else ()
-        frames[0].context = context
-        return draft
+        return draft_with_links(snapshots, snapshot, shared, swap, late, own, stand_ins)
 
     index.refresh()
     for frame in frames:

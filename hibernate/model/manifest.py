@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from hibernate.model.audit import Trail
 from hibernate.model.documents import Document, Model
@@ -95,7 +95,8 @@ class Call(Model):
     may_have_acted: bool = False  # It raised, perhaps after acting, and had no `reconcile` to ask.
     shown: str = ""  # Its arguments, redacted and then shortened.
     within: str | None = None  # The id of the call whose tool makes this one.
-    inner: list[str] = []  # Chunks with the outcomes of the effects that its own tool made. Only replaced.
+    # Chunks with the outcomes of the effects that its own tool made. Only replaced.
+    inner: list[str] = Field(default_factory=list)
     inner_since: int | None = None  # The trail's length before the first of those.
 
     @model_validator(mode="before")
@@ -151,7 +152,7 @@ class Wait(Model):
     approval: str | None = None  # The id of the call that waits for one.
     has_rested: bool = False  # It did not end at once.
     # By id, as JSON: those that it takes answers to. Replaced, never changed.
-    interrupts: dict[str, Any] = {}
+    interrupts: dict[str, Any] = Field(default_factory=dict)
     refusal: str | None = None  # Why it refused the last answer that it was sent.
 
     @property

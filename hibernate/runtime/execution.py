@@ -118,6 +118,7 @@ class Execution:
             driver.stop_for(driver.drift(None))
         elif not tracker.dropped:
             self.outcome, tracker.table.has_ended = outcome, True
+        del outcome  # Its error's traceback holds this frame.
 
     async def _work(self) -> Any:
         root = self.driver.root

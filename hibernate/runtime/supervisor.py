@@ -74,10 +74,20 @@ class Supervisor:
                 await self._rest()
             elif self._copy.seconds_to_flush() <= 0 or self._copy.should_flush_soon:
                 await self._copy.flush()
-            elif self._copy.commit_due_at <= time.monotonic():
+            elif self._copy.commit_due_at <= time.monotonic() and not self._is_about_to_commit():
                 await self._copy.commit()
             else:
                 await self._until_next_look()
+
+    def _is_about_to_commit(self) -> bool:
+        """Tell whether the agent is late only because the loop is busy. If so, put its commit off again."""
+        boundaries = self._context.boundaries.values()
+        is_on_its_way = not self._context.tracker.turns.is_quiet or any(
+            not (pending.begun or pending.blocked_by) or pending.ended for pending in boundaries
+        )
+        if is_on_its_way:
+            self._copy.commit_later()
+        return is_on_its_way
 
     async def _rest(self) -> None:
         """Mark the agent as hibernated, and save that to the store or, where that will do, to Redis."""

@@ -80,7 +80,7 @@ class Unloader:
         has_changed = copy.is_ahead or _changed_with_no_commit(head) != _changed_with_no_commit(manifest)
         # Whatever woke one that is only held for the night is still in the store, and would wake it again.
         if has_changed or (head.state != state and (self.run or not night)):
-            await copy.flush()
+            await copy.flush(is_committed=state == "hibernated" and not manifest.held_until_ms)
         if owes_parent:
             await self._tell_parent(copy)
         if state in ENDED:

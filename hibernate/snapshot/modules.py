@@ -66,6 +66,12 @@ def is_compiled(kind: type) -> bool:
     return bool(kind.__flags__ & _IMMUTABLE_TYPE)
 
 
+def is_unchanging(definition: Any) -> bool:
+    """Tell whether a class or a function is built in or hibernate's, so that no program redefines it."""
+    module = definition.__module__
+    return type(module) is str and (module == "builtins" or module.startswith("hibernate."))
+
+
 def is_standard(kind: type) -> bool:
     return package_of(kind) in sys.stdlib_module_names and is_library(kind)
 

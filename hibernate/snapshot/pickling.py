@@ -41,7 +41,14 @@ from hibernate.snapshot.instances import pickles_whole, reduce_instance
 from hibernate.snapshot.module_index import index
 from hibernate.snapshot.module_links import END, ModuleLinks, definition_types
 from hibernate.snapshot.module_parts import nature_of
-from hibernate.snapshot.modules import find_attribute, is_compiled, is_top_level, is_users_file, stable_name
+from hibernate.snapshot.modules import (
+    find_attribute,
+    is_compiled,
+    is_top_level,
+    is_unchanging,
+    is_users_file,
+    stable_name,
+)
 from hibernate.snapshot.reducers import FAMILY_REDUCERS, REDUCERS, reduce_function
 from hibernate.snapshot.sentinels import find_home, may_be_sentinel, may_have_sentinels
 from hibernate.snapshot.shapes import Fields, field_lists_of, shapes_of
@@ -238,6 +245,9 @@ def _treatment(kind: Any, *, is_registered: bool) -> _Treatment:
     return _Treatment(special_reducer(kind), is_plain, pickles_whole(kind), getter)
 
 
+_lasting_treatment = functools.lru_cache(1024)(_treatment)
+
+
 class Pickler(StablePickler):
     """The pickler for saving, which keeps what stock pickle would lose or change."""
 
@@ -258,7 +268,8 @@ class Pickler(StablePickler):
         kind: Any = type(value)
         self.last = kind
         if (treatment := self._treatments.get(kind)) is None:
-            treatment = self._treatments[kind] = _treatment(kind, is_registered=kind in self.dispatch_table)
+            work_out = _lasting_treatment if is_unchanging(kind) else _treatment
+            treatment = self._treatments[kind] = work_out(kind, is_registered=kind in self.dispatch_table)
             self.types.add(kind)
         special, is_plain, is_whole, getter = treatment
         if special:

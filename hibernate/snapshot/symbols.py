@@ -9,6 +9,7 @@ import re
 from enum import Enum
 from typing import Any
 
+from hibernate.snapshot.modules import is_unchanging
 from hibernate.snapshot.pickling import is_saved_by_name
 from hibernate.snapshot.stored_names import has_moved, stored_name
 
@@ -19,6 +20,8 @@ _WORD = re.compile(r"[^\d@]{1,48}\d{0,2}")  # Not ids, which would soon use up t
 MANY_REFERENCES = 24
 
 Symbol = str | tuple[str, str]  # A word, or a module and a name in it.
+
+_lasting: dict[int, tuple[object, Symbol]] = {}  # By id, which keeping the definition reserves.
 
 
 class Symbols:
@@ -39,15 +42,8 @@ class Symbols:
 
     def of_definition(self, definition: Any) -> int | None:
         """Return the number of a class, a function or an enum's member, or None if it cannot have one."""
-        owner, suffix = definition, ""
-        if issubclass(type(definition), Enum):
-            owner, suffix = type(definition), f".{definition._name_}"
-            if getattr(owner, suffix[1:], None) is not definition or "." in suffix[1:]:
-                return None
-        if not is_saved_by_name(owner):
+        if (symbol := _lasting.get(id(definition), (None, None))[1] or _symbol_of(definition)) is None:
             return None
-        module, name = stored_name(owner) if has_moved(owner) else (owner.__module__, owner.__qualname__)
-        symbol = module, name + suffix
         return self.numbers[symbol] if symbol in self.numbers else self._add(symbol)
 
     def _add(self, symbol: Symbol) -> int | None:
@@ -56,3 +52,17 @@ class Symbols:
         self.numbers[symbol], self._text = len(self.listed), ""
         self.listed.append(symbol)
         return self.numbers[symbol]
+
+
+def _symbol_of(definition: Any) -> Symbol | None:
+    owner, suffix = definition, ""
+    if issubclass(type(definition), Enum):
+        owner, suffix = type(definition), f".{definition._name_}"
+        if getattr(owner, suffix[1:], None) is not definition or "." in suffix[1:]:
+            return None
+    if not is_saved_by_name(owner):
+        return None
+    module, name = stored_name(owner) if has_moved(owner) else (owner.__module__, owner.__qualname__)
+    if is_unchanging(owner):
+        _lasting[id(definition)] = definition, (module, name + suffix)
+    return module, name + suffix

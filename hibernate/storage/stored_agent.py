@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from hibernate import log
 from hibernate.errors import CorruptState, WrongState
 from hibernate.keys.keyring import Keys
-from hibernate.model.documents import refuse_newer_format
+from hibernate.model.documents import FORMAT, refuse_newer_format
 from hibernate.model.head import NO_QUEUE, Head, Outline, Summary, Tombstone
 from hibernate.model.manifest import Manifest
 from hibernate.snapshot.chunks import Chunk, kind_of
@@ -21,6 +21,7 @@ from hibernate.storage.head_layout import attach_inline, join_head, packs_in, sp
 from hibernate.storage.stored_inbox import StoredInbox
 from hibernate.store.objects.interface import Store
 
+_IN_PRESENT_FORMAT = b'{"format":%d,' % FORMAT
 _REF = re.compile("[0-9a-f]{32}")
 # These kinds are sealed under the store key. Nothing of these kinds is ever unpickled.
 _REDACTED = ("record", "index", "summary", "note", "audit")
@@ -102,7 +103,8 @@ class StoredAgent:
         # Open the summary first, so that a worker that lacks a new key finds out before it runs the agent.
         # Damage to the summary is ignored, since the head does not depend on it.
         with contextlib.suppress(CorruptState):
-            refuse_newer_format(json.loads(self.open("summary", summary)))
+            if not (fields := self.open("summary", summary)).startswith(_IN_PRESENT_FORMAT):
+                refuse_newer_format(json.loads(fields))
         try:
             current = CurrentHead(Head.from_bytes(self.open("head", head)), stored.etag)
         except CorruptState:

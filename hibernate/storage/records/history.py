@@ -71,8 +71,11 @@ class HistoryRecords:
         self._chunks, self._new, self._before = chunks, new, before
         self._links: dict[str, str] = {}
         self._paths: dict[str, Path] = {}
-        self.stand_ins: dict[type, Any] = {**UNOPENED, Lazy: self._stand_in}
         self.made: list[Pending] = []
+
+    @property
+    def stand_ins(self) -> dict[type, Any]:
+        return {**UNOPENED, Lazy: self._stand_in}
 
     def batches(self, state: object) -> Iterator[list[Segment]]:
         """Yield the new segments in batches. Redact each batch, and then give it to `keep`."""

@@ -126,7 +126,7 @@ def keeps_every_wake(run, wake):
 
 @wrap(WorkingCopy, "flush")
 async def slows_with_age(flush, copy, **options):
-    await asyncio.sleep(0.00004 * copy.head.head.generation**2 * (copy.manifest.state == "running"))
+    await asyncio.sleep(0.4 * (copy.head.head.generation > 45 and copy.manifest.state == "running"))
     return await flush(copy, **options)
 
 for name in ("release", "track"):
