@@ -224,7 +224,7 @@ class Manifest(Document):
     versions: dict[str, int] = {}
     milestones: list[str] = []  # Those that the next flush is to mark.
 
-    calls: dict[str, Call] = {}  # These two are keyed by journal slot.
+    calls: dict[str, Call] = {}  # These two are keyed by slot. Each snapshot replaces them.
     waits: dict[str, Wait] = {}
     inbox_seen: int = 0
     unread: dict[str, list[int]] = {}  # Signals up to `inbox_seen` that no `receive` has taken yet.

@@ -38,6 +38,39 @@ def test_each_item_ships_once_through_kills_and_an_emptied_redis(site, own_redis
     assert sorted(site.ledger) == ["shift ended", *(f"shipped {item}" for item in items(ORDERS, COUNT))]
 
 
+SLOW_CLOCK = """
+from hibernate.runtime.process.clock import Clock
+from hibernate.runtime.process.host import Host
+
+async def slow_now_ms(host, now_ms=Host.now_ms):
+    await asyncio.sleep(0.2)
+    return await now_ms(host)
+
+Clock.at_most_ms, Host.now_ms = lambda clock: None, slow_now_ms
+
+@hibernate.tool(effect="read")
+async def look_up(number):
+    return number
+
+async def look_around():
+    return [await look_up(number) for number in range(3)]
+
+@hibernate.agent
+async def main():
+    return await asyncio.gather(hibernate.receive("go", timeout=3600), look_around())
+"""
+
+
+@pytest.mark.quick
+def test_a_wait_is_saved_though_another_task_is_cut_while_it_asks_for_the_time(site):
+    site.write(SLOW_CLOCK)
+    site.worker()
+    status = reaches(case := site.client.start("main"), "hibernated")
+    assert status.waiting_for == ["go"] and status.wake_at
+    case.signal("go", "news")
+    assert case.result(60) == ["news", [0, 1, 2]]
+
+
 LETTERS = """
 import threading
 from hibernate import agent, checkpoint, receive

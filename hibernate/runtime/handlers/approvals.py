@@ -48,11 +48,11 @@ async def wait_for_approval(
     context: BoundaryContext, pending: PendingBoundary, request: ToolRequest, call: Call
 ) -> Denied | None:
     """Wait for a person's decision. Return None if the call may be made, and otherwise why not."""
-    copy, waits = context.copy, context.copy.manifest.waits
+    copy = context.copy
     if not call.decision:
         pending.is_asking = True
         wait = Wait(signals=[], since_ms=context.host.clock.now_ms(), until_ms=None, approval=call.id)
-        waits.setdefault(pending.slot, wait).has_rested = True
+        copy.manifest.waits.setdefault(pending.slot, wait).has_rested = True
         if call.asked is None:
             call.asked = as_json(request.named())
             copy.note("approval_asked", call=call.id, tool=call.tool)
@@ -69,7 +69,7 @@ async def wait_for_approval(
                 await news.wait()
     pending.is_asking, pending.news = False, None
     is_approved, by, reason = call.decision
-    if ended := waits.pop(pending.slot, None):
+    if ended := copy.manifest.waits.pop(pending.slot, None):
         transitions.go_on(copy.manifest)
         note_end_of(copy, ended, "approval" if is_approved else "denial", call.tool)
     if is_approved:

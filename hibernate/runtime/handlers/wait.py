@@ -33,11 +33,10 @@ class WaitHandler:
 
     async def perform(self) -> Outcome:
         """Save the wait, block until it is over, and save its outcome."""
-        context, pending, waits = self._context, self._pending, self._context.copy.manifest.waits
-        saved = pending.slot in waits
-        if not saved:
-            waits[pending.slot] = await self._begin()
-        wait = waits[pending.slot]
+        context, pending, manifest = self._context, self._pending, self._context.copy.manifest
+        saved = pending.slot in manifest.waits
+        wait = manifest.waits[pending.slot] if saved else await self._begin()
+        manifest.waits[pending.slot] = wait  # A cut during that await replaces both the dict and the slot.
         if self._interrupts:
             wait.interrupts = as_json(self._interrupts.values)
         # With no lingering, even a short wait drops the agent, however long saving it takes.
