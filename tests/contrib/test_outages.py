@@ -75,11 +75,11 @@ from hibernate.store.objects.folder import FolderStore
 def in_log():
     return any("contrib/_log/log.py" in frame.filename for frame in traceback.extract_stack())
 
-def fail(owner, name, error, *, is_made=False, only=lambda *args: True):
+def fail(owner, name, error, *, is_made=False, every=4, only=lambda *args: True):
     original, calls = getattr(owner, name), itertools.count()
 
     def failing(*args, **kwargs):
-        if not (in_log() and only(*args)) or next(calls) % 4:
+        if not (in_log() and only(*args)) or next(calls) % every:
             return original(*args, **kwargs)
         if is_made:
             original(*args, **kwargs)
@@ -128,3 +128,21 @@ is_first, FolderStore.put = first_time("worker"), put
     assert handle.result(90) == ["Pay.", "paid", "Done."] and site.ledger == ["pay rent"]
     unable.send_signal(signal.SIGTERM)
     assert unable.wait(60) == 0
+
+
+def test_a_call_that_blocks_the_loop_gives_its_agent_up(site):
+    pytest.importorskip("langgraph")
+    blocking = """
+@hibernate.agent
+async def looking():
+    return graph.get_state({"configurable": {"thread_id": "other"}}).values
+
+if first_time("worker"):
+    fail(FolderStore, "get", StoreUnavailable, every=1)
+"""
+    site.write(SHOP + LANGGRAPH + FAILING + blocking)
+    site.worker()
+    handle = site.client.start("looking")
+    eventually(lambda: "went to another worker" in site.output)
+    site.worker()
+    assert handle.result(90) == {}

@@ -36,7 +36,7 @@ from hibernate.contrib._adk.sessions import (
 from hibernate.contrib._log.cache import LogCache, writing
 from hibernate.contrib._log.log import Log
 from hibernate.contrib._log.values import dump, load, naming
-from hibernate.runtime.state.context import current_copy
+from hibernate.runtime.state.context import current_copy, waits_out_outages
 from hibernate.storage.logs.entries import Change, Entry
 from hibernate.storage.logs.names import owned_by
 from hibernate.storage.parallel import at_once
@@ -94,6 +94,7 @@ class HibernateSessionService(BaseSessionService):
         return session
 
     async def list_sessions(self, *, app_name: str, user_id: str | None = None) -> ListSessionsResponse:
+        @waits_out_outages  # The threads of `at_once` do not know of the agent.
         def read() -> list[Session | None]:
             places = list(map(parts_of, self._sessions.names_in(group(app_name, user_id))))
             return at_once(lambda place: self._read(app_name, place[1], place[2], _NO_EVENTS), places)

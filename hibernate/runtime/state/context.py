@@ -75,6 +75,9 @@ def waits_out_outages(function: Callable[P, T]) -> Callable[P, T]:
                     pauses = pauses or backoff(error)
                     if isinstance(error, StoreUnavailable):
                         copy.host.store_health.note_failure(request, copy.stored.ref, error, began)
+                is_on_loop = asyncio._get_running_loop() is tracker.loop
+                if is_on_loop and time.monotonic() > began + copy.host.settings.lease_seconds:
+                    copy.give_up_lease()  # This holds up the worker's other agents, and their hand-over.
                 time.sleep(next(pauses))
                 if tracker.dropped:
                     raise Dropped

@@ -6,7 +6,7 @@ import functools
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from hibernate import log, observing
 from hibernate.errors import CorruptState, RedisFull, RedisUnavailable, Unavailable
@@ -396,8 +396,7 @@ class WorkingCopy:
     def _confirm(self, head: CurrentHead | None) -> None:
         """Take in the head that a flush wrote, or raise `LeaseLost` if another writer came first."""
         if head is None:
-            self._lease.update(None)
-            raise LeaseLost
+            self.give_up_lease()
         assert self._unfinished is not None
         (flush, version), self._unfinished = self._unfinished, None
         self.head, self._flushed = head, version
@@ -422,6 +421,11 @@ class WorkingCopy:
         """Renew the lease from any thread, or raise `LeaseLost`. The wake learns of a loss by itself."""
         if self._lease.lost or self.host.leases.renew([self._grant]) == [None]:
             raise LeaseLost
+
+    def give_up_lease(self) -> NoReturn:
+        """Raise `LeaseLost`, and end the wake without saving."""
+        self._lease.update(None)
+        raise LeaseLost
 
     def _raise_if_lost(self) -> None:
         if self._lease.lost:
