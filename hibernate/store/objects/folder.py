@@ -12,6 +12,7 @@ import errno
 import fcntl
 import hashlib
 import os
+import random
 import secrets
 import time
 from collections.abc import Iterator
@@ -23,7 +24,8 @@ from hibernate.errors import BadSetting, StoreUnavailable
 from hibernate.store.objects.interface import Stored
 
 _LOCK_TIMEOUT_SECONDS, _MARKED_TIMEOUT_SECONDS = 2, 0.05
-_MARK = ".contended"
+_MARK, _RACE_SECONDS = ".contended", 0.05
+_random = random.SystemRandom()
 _TEMPORARY, _ABANDONED_SECONDS = ".writing-", 3600
 
 
@@ -58,7 +60,7 @@ class FolderStore:
             descriptor = _open_folder(folder)
             try:
                 while (is_there := self._try_put(descriptor, key, name, data, replacing)) is None:
-                    pass
+                    time.sleep(_random.uniform(0, _RACE_SECONDS))  # Or two could keep undoing each other.
                 sync(descriptor)
             finally:
                 os.close(descriptor)
@@ -182,8 +184,8 @@ def _write_synced(folder: int, target: str, data: bytes) -> str:
 
 def _delete_rivals(folder: int, temporary: str) -> None:
     """Delete the other temporary files for the same object."""
-    target = temporary.rpartition(".")[0]
-    for name in os.listdir(folder):
+    target, names = temporary.rpartition(".")[0], os.listdir(folder)
+    for name in names if temporary in names else ():  # A writer that has lost leaves the others alone.
         if name != temporary and name.rpartition(".")[0] == target:
             _unlink(folder, name)
 
