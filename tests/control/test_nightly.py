@@ -82,7 +82,7 @@ def test_only_matching_agents_are_held_and_a_cancel_is_not(site, monkeypatch, li
     for case in cases.values():
         reaches(case, "hibernated")
     site.client.add_nightly(tonight()[0], tz="UTC", agent="listener", tags={"shift": "night"})
-    time.sleep(1)
+    held(site.client.start("listener", "probe", tags=night))  # So the worker has the rule.
     for case in cases.values():
         case.signal("go", 1)
     (site.folder / "proceed").touch()

@@ -162,12 +162,13 @@ def test_effects_timers_and_signals_survive_a_failover(site, start, tls, monkeyp
     workers = [site.worker(), site.worker()]
     asleep = Payroll(site, 2, "asleep")
     asleep.waits()
-    busy = [Payroll(site, 25, name).signal(25) for name in "ab"]
+    busy = [Payroll(site, 25, name) for name in "ab"]
     timer = Payroll(site, 1, "timer", pause=5).signal()
     reaches(timer.handle, "hibernated")
-    eventually(lambda: all(payroll.paid for payroll in busy))
+    for payroll in busy * 24:  # The last signal is sent after the failover.
+        payroll.signal()
+    eventually(lambda: all(len(payroll.paid) > 1 for payroll in busy))
     group.fail_over(how)
-    assert all(len(payroll.paid) < 25 for payroll in busy)
     time.sleep(0.5)
     for payroll in (asleep, timer, *busy):
         payroll.finishes()

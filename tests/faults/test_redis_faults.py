@@ -172,7 +172,8 @@ def test_each_chunk_of_a_dead_workers_copy_is_deleted_in_turn(site, redis_server
 
 def test_a_running_effect_is_not_repeated_when_its_mark_is_deleted(site, redis_server, monkeypatch):
     site.write(
-        APP + "def at(point, round):\n    if point == 'before an effect' and first_time('x'): time.sleep(11)"
+        APP
+        + "def at(point, round):\n    if point == 'before an effect' and first_time('x'): wait_for_file('go')"
     )
     monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "4")
     first, payroll, redis = site.worker(), Payroll(site, 1).signal(), redis_server.client
@@ -185,6 +186,8 @@ def test_a_running_effect_is_not_repeated_when_its_mark_is_deleted(site, redis_s
     first.send_signal(signal.SIGCONT)
     time.sleep(max(began + 7.5 - time.monotonic(), 0))  # By now only the mark holds the other worker back.
     assert redis.delete(calls)
+    time.sleep(3.5)
+    (site.folder / "go").touch()
     payroll.finishes()
 
 
@@ -273,7 +276,7 @@ def test_the_connection_goes_silent_in_the_middle_of_a_large_commit(site, redis_
 
 def test_a_full_redis_costs_a_running_effect_no_lease(site, own_redis):
     site.write(
-        APP + "def at(point, round):\n    if point == 'before an effect': log('began 0'); time.sleep(4)"
+        APP + "def at(point, round):\n    if point == 'before an effect': log('began 0'); wait_for_file('go')"
     )
     site.worker()
     payroll = Payroll(site, 1).signal()
@@ -282,6 +285,7 @@ def test_a_full_redis_costs_a_running_effect_no_lease(site, own_redis):
     time.sleep(2.5)
     assert payroll.handle.status().state == "running"
     own_redis.client.config_set("maxmemory", 0)
+    (site.folder / "go").touch()
     payroll.finishes()
 
 

@@ -31,6 +31,10 @@ def first_time(name):
         return False
     return True
 
+def wait_for_file(name):
+    while not os.path.exists(name):
+        time.sleep(0.02)
+
 def die_once(name="death", how=signal.SIGKILL):
     if first_time(name):
         os.kill(os.getpid(), how)

@@ -14,6 +14,8 @@ WAITER = """
 def pay():
     log("paying")
     time.sleep(1)
+    while os.path.exists("hold"):
+        time.sleep(0.02)
     log("paid")
 
 @hibernate.agent
@@ -39,9 +41,12 @@ def site(site):
 
 def test_sigterm_finishes_the_effect_and_hands_the_agent_on(site, monkeypatch):
     monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "600")  # So a hand-over cannot be a lease running out.
+    (site.folder / "hold").touch()
     first, case = site.worker(), site.client.start("payer")
     eventually(lambda: site.ledger)
     first.terminate()
+    eventually(lambda: "Stopping at" in site.output)
+    (site.folder / "hold").unlink()
     assert first.wait(timeout=30) == 0
     assert site.ledger == ["paying", "paid", f"between {first.pid}"]
     site.worker()
