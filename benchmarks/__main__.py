@@ -1,7 +1,7 @@
 """python -m benchmarks [--scale 10] [history] [list] [artifacts] [once] [stages] [saver]
        python -m benchmarks [window] [recall] [unchanged]
        python -m benchmarks [--fraction 0.1] [signal] [wakes] [cost] [busy] [sleepers] [timers] [takeover]
-                                             [listing] [check] [requests] [remote]
+                                             [listing] [check] [requests] [remote] [ask]
        python -m benchmarks [redaction] [fixture] [tasks]
 
 Set BEFORE to a checkout of another commit, to run it beside this one in cost, remote, requests and tasks.
@@ -71,6 +71,7 @@ class Target(NamedTuple):
 
 FLEET = {
     "signal": latency.signal,
+    "ask": latency.ask,
     "remote": latency.remote,
     "wakes": throughput.wakes,
     "cost": cost.cost,
@@ -121,6 +122,7 @@ TARGETS = [
         2,
     ),
     Target("signal, median ms", ("DBOS",), 0.6, of="hibernate/memory"),
+    Target("ask, median ms", ("Temporal",), 1, of="hibernate/memory"),
     *(Target(f"signal to {what}, as on S3, ms", ("before",), 0.5) for what in ("the next line", "an effect")),
     *(
         Target("wakes a second", ("DBOS",), bound, at_least=True, of=ours)

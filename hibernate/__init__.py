@@ -35,6 +35,7 @@ from hibernate.errors import (
     OverBudget,
     RedisFull,
     RedisUnavailable,
+    RequestFailed,
     ResultTimeout,
     SignalTimeout,
     StoreUnavailable,
@@ -53,12 +54,14 @@ if TYPE_CHECKING:
     from hibernate.api.agents import add_package, agent, resumable
     from hibernate.api.boundaries import Signal, checkpoint, receive, receive_any, sleep, sleep_until
     from hibernate.api.resources import resource
+    from hibernate.api.retries import Retry, RetryAfter
     from hibernate.api.tools import NOT_DONE, current_call, tool
     from hibernate.client import AsyncClient, AsyncHandle, Client, Handle
     from hibernate.memory import Artifact, History, Notes, Plan, briefing
     from hibernate.runtime.handlers.approvals import escalate
     from hibernate.runtime.handlers.children import spawn
-    from hibernate.runtime.state.context import emit, now
+    from hibernate.runtime.handlers.requests import receive_request
+    from hibernate.runtime.state.context import emit, now, publish
     from hibernate.timing import Cron, Window
     from hibernate.workers.local import run
 
@@ -100,7 +103,10 @@ __all__ = [
     "Plan",
     "RedisFull",
     "RedisUnavailable",
+    "RequestFailed",
     "ResultTimeout",
+    "Retry",
+    "RetryAfter",
     "Signal",
     "SignalTimeout",
     "StoreUnavailable",
@@ -122,8 +128,10 @@ __all__ = [
     "emit",
     "escalate",
     "now",
+    "publish",
     "receive",
     "receive_any",
+    "receive_request",
     "resource",
     "resumable",
     "run",
@@ -138,12 +146,14 @@ _LAZY_NAMES = {
     "hibernate.api.agents": ("add_package", "agent", "resumable"),
     "hibernate.api.boundaries": ("Signal", "checkpoint", "receive", "receive_any", "sleep", "sleep_until"),
     "hibernate.api.resources": ("resource",),
+    "hibernate.api.retries": ("Retry", "RetryAfter"),
     "hibernate.api.tools": ("NOT_DONE", "current_call", "tool"),
     "hibernate.client": ("AsyncClient", "AsyncHandle", "Client", "Handle"),
     "hibernate.memory": ("Artifact", "History", "Notes", "Plan", "briefing"),
     "hibernate.runtime.handlers.approvals": ("escalate",),
     "hibernate.runtime.handlers.children": ("spawn",),
-    "hibernate.runtime.state.context": ("emit", "now"),
+    "hibernate.runtime.handlers.requests": ("receive_request",),
+    "hibernate.runtime.state.context": ("emit", "now", "publish"),
     "hibernate.timing": ("Cron", "Window"),
     "hibernate.workers.local": ("run",),
 }

@@ -159,7 +159,7 @@ class Denied(HibernateError):
 
 
 class ResultTimeout(HibernateError, TimeoutError):
-    """The agent did not end before the timeout. It is not cancelled."""
+    """The agent did not end, or did not reply, before the timeout. Nothing is cancelled."""
 
 
 class SignalTimeout(HibernateError, TimeoutError):
@@ -172,6 +172,10 @@ class ToolTimeout(HibernateError, TimeoutError):
 
 class ToolFailed(HibernateError):
     """A tool failed in a way that has no exception of its own to pass on."""
+
+
+class RequestFailed(HibernateError):
+    """An agent failed a request with a text, or with an error that this process cannot load."""
 
 
 class OutcomeUnknown(HibernateError):

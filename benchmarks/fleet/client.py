@@ -46,6 +46,12 @@ class Commands:
         self._client.send_bulk(numbers)
         return began
 
+    def ask(self, number: int) -> float:
+        """Return the seconds from a request to its reply, for a client that has an `ask`."""
+        began = time.monotonic()
+        self._client.ask(number)
+        return time.monotonic() - began
+
     def rest(self, numbers: list[int]) -> float:
         """Wait until all are at rest. Return when the last that had to be waited for was seen at rest.
 

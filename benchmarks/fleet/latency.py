@@ -74,3 +74,21 @@ def signal(arena: Arena, fraction: float) -> Rows:
             name: statistics.quantiles(each, n=100, method="inclusive")[-1] for name, each in timed.items()
         },
     }
+
+
+def ask(arena: Arena, fraction: float) -> Rows:
+    """Time a request's round trip, which for Temporal is an update."""
+    names = ["Temporal", "hibernate/MinIO/memory", "hibernate/memory", "hibernate"]
+    sites = {name: contender(arena, f"{name}/ask") for name in names}
+    milliseconds: dict[str, list[float]] = {name: [] for name in names}
+    for site in sites.values():
+        site.add_sleepers(_SLEEPERS)
+    arena.settle()
+    for turn in range(_SLEEPERS + max(round(300 * fraction), 10)):
+        for name in random.sample(names, len(names)):
+            time.sleep(random.uniform(0.03, 0.08))
+            milliseconds[name].append(1000 * sites[name].ask(turn % _SLEEPERS))
+            sites[name].rest([turn % _SLEEPERS])
+    return {
+        "ask, median ms": {name: statistics.median(each[_SLEEPERS:]) for name, each in milliseconds.items()}
+    }

@@ -19,6 +19,7 @@ _IN_MEMORY = {
     "snapshot_seconds": 3600,
     "linger_megabytes": 1000,
 }
+_AGENTS = {"conversation": "talker", "effect": "payer", "ask": "answerer"}
 
 
 def with_before(*names: str) -> list[str]:
@@ -77,7 +78,7 @@ def contender(arena: Arena, name: str) -> Site:
             arena,
             on_s3="MinIO" in options or "S3" in options,
             is_before=system == "before",
-            agent="talker" if "conversation" in options else "payer" if "effect" in options else "sleeper",
+            agent=next((_AGENTS[option] for option in options if option in _AGENTS), "sleeper"),
             delays=LIKE_S3 if "S3" in options else None,
             **settings | ({"cache_seconds": 0} if "cold" in options else {}),
         )

@@ -82,6 +82,9 @@ class Site:
     def send_bulk(self, numbers: Iterable[int]) -> float:
         return float(self._ask("send_bulk", list(numbers)))
 
+    def ask(self, number: int) -> float:
+        return float(self._ask("ask", number))
+
     def rest(self, numbers: Iterable[int]) -> float:
         """Wait until each agent is durably asleep or has ended, and return the time when that was seen."""
         return float(self._ask("rest", list(numbers)))

@@ -95,6 +95,23 @@ class WaitRequest(Request):
         return self.name, self.child
 
 
+class RequestWait(WaitRequest):
+    """A request to wait for the signal that carries a `handle.ask`."""
+
+    @property
+    def asked_as(self) -> str:
+        return self.signals[0].removeprefix("ask(").removesuffix(")")
+
+    @property
+    def name(self) -> str:
+        return f"receive_request({self.asked_as!r})"
+
+
+def name_of_request(name: str) -> str:
+    """Return the name of the signal that carries requests with this name."""
+    return f"ask({check_name(name, 'The name of a request')})"
+
+
 @dataclass
 class CheckpointRequest(Request):
     """A request to save the agent, perhaps as a named milestone."""

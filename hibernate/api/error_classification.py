@@ -5,10 +5,14 @@ Libraries' errors are known by their names, so that none of those libraries has 
 
 import contextlib
 import dis
+import email.utils
 import enum
 import socket
 import ssl
+import time
 from collections.abc import Callable, Iterator
+from datetime import UTC
+from typing import Any
 
 from hibernate.snapshot.modules import package_of
 
@@ -53,7 +57,7 @@ _CUT_OFF_NAMES = {
 # Their status is one that the tool's own code would answer with, not one that a provider gave.
 _OWN_ANSWERS = {"starlette.HTTPException", "werkzeug.HTTPException", "aiohttp.HTTPException"}
 _STATUS_IN_CODE = {"urllib.HTTPError", "google.GoogleAPICallError", "google.APIError"}
-_UNCLEAR_STATUSES = (408, 409)
+_UNCLEAR_STATUSES, _BUSY_STATUSES = (408, 409), (429, 503)
 
 # Adapters add tests for the errors by which a tool steers its framework, which count as `not_done_on=`.
 control_flow_tests: list[IsListed] = []
@@ -85,7 +89,37 @@ def classify_error(
 
 def has_timed_out(error: BaseException) -> bool:
     """Tell whether the error, or one behind it, says that a request may still be under way."""
-    return any(map(_is_timeout, _chain(error, _never)))
+    return any(map(_is_timeout, errors_behind(error)))
+
+
+def errors_behind(error: BaseException) -> Iterator[BaseException]:
+    """Yield the error, and every one in its chain."""
+    return _chain(error, _never)
+
+
+def seconds_asked_for(error: BaseException) -> float:
+    """Return how long the `Retry-After` header of a 429 or a 503 in the error's chain says to wait, or 0."""
+    for link in errors_behind(error):
+        if _status(link) in _BUSY_STATUSES and (text := _retry_after(link)):
+            with contextlib.suppress(ValueError):
+                return max(0, float(text))
+            with contextlib.suppress(ValueError, OverflowError):
+                when = email.utils.parsedate_to_datetime(text)
+                return max(0, when.replace(tzinfo=when.tzinfo or UTC).timestamp() - time.time())
+    return 0
+
+
+def _retry_after(error: BaseException) -> str | None:
+    """Return the header's value, wherever the error's client keeps it."""
+    response = _attribute(error, "response")
+    metadata = response.get("ResponseMetadata") if isinstance(response, dict) else None
+    places: tuple[Any, ...] = (
+        _attribute(error, "headers"),
+        _attribute(response, "headers"),
+        metadata.get("HTTPHeaders") if isinstance(metadata, dict) else None,
+    )
+    pairs = (pair for headers in places if hasattr(headers, "items") for pair in headers.items())
+    return next((str(value) for name, value in pairs if str(name).lower() == "retry-after"), None)
 
 
 def _chain(error: BaseException, is_settled: IsListed) -> Iterator[BaseException]:

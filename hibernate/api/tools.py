@@ -8,7 +8,7 @@ import inspect
 import threading
 import uuid
 import zlib
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import MethodType
@@ -29,6 +29,7 @@ from typing import (
 from hibernate.api.approval_predicate import Approval, applies, check_approval, example_call
 from hibernate.api.boundaries import Boundary, Duration, Request, to_seconds
 from hibernate.api.registry import Entry, find_definition
+from hibernate.api.retries import ErrorTypes, Retry, check_error_types, check_retries
 from hibernate.errors import BadArgument, NotInAgent
 from hibernate.frames import FunctionLike
 from hibernate.frames.unawaited import OpenCalls, open_calls
@@ -42,7 +43,6 @@ Rest = ParamSpec("Rest")
 T = TypeVar("T")
 Owner = TypeVar("Owner")
 Reconciler = TypeVar("Reconciler", bound=Callable[..., Any])
-ErrorTypes = type[Exception] | Sequence[type[Exception]]
 
 _ATOMS = frozenset((str, bytes, int, float, bool, type(None)))
 
@@ -114,7 +114,7 @@ def current_call() -> CurrentCall:
 class _CompensationOptions(TypedDict, total=False):
     effect: Effect
     name: str | None
-    retries: int
+    retries: int | Retry
     timeout: Duration | None
     not_done_on: ErrorTypes
 
@@ -133,7 +133,7 @@ class Tool(FunctionLike, Generic[P, T]):
         function: Callable[P, Any],
         effect: Effect = "once",
         name: str | None = None,
-        retries: int = 0,
+        retries: int | Retry = 0,
         timeout: Duration | None = None,
         approval: Approval = False,
         not_done_on: ErrorTypes = (),
@@ -146,13 +146,11 @@ class Tool(FunctionLike, Generic[P, T]):
             )
         if effect not in get_args(Effect):
             raise BadArgument(f'effect= must be "read", "idempotent" or "once", not {effect!r}.')
-        if not isinstance(retries, int) or retries < 0:
-            raise BadArgument(f"retries= must be a whole number, 0 or more, not {retries!r}.")
         self.timeout = None if timeout is None else to_seconds(timeout, "timeout=")
         if self.timeout == 0:
             raise BadArgument("timeout= must be more than 0. Leave it out for no limit.")
-        self.function, self.effect, self.retries = function, effect, retries
-        self.not_done_on = _check_error_types(not_done_on)
+        self.function, self.effect, self.retries = function, effect, check_retries(retries)
+        self.not_done_on = check_error_types(not_done_on, "not_done_on=")
         self.reconciler: Callable[..., Any] | None = None
         self.compensator: Tool[..., Any] | None = None
         self.entry = Entry("tool", function, name)
@@ -251,13 +249,6 @@ class Tool(FunctionLike, Generic[P, T]):
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
         self._describe()
-
-
-def _check_error_types(given: ErrorTypes) -> tuple[type[Exception], ...]:
-    kinds: tuple[Any, ...] = tuple(given) if isinstance(given, list | tuple | set) else (given,)
-    if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
-        raise BadArgument(f"not_done_on= must be an exception class or a tuple of them, not {given!r:.80}.")
-    return kinds
 
 
 @dataclass
@@ -483,7 +474,7 @@ def tool(
     *,
     effect: Effect = "once",
     name: str | None = None,
-    retries: int = 0,
+    retries: int | Retry = 0,
     timeout: Duration | None = None,
     approval: Approval = False,
     not_done_on: ErrorTypes = (),
@@ -492,8 +483,9 @@ def tool(
 
     `effect` says what to do when a crash leaves a call's outcome unknown: "read" runs again,
     "idempotent" runs again with the same key, and "once" asks its `reconcile` or stops the agent.
-    `retries` is how often to try again after an exception, which for a "once" tool must show that nothing
-    happened. `not_done_on` lists further exceptions that show it. `timeout` bounds each attempt.
+    `retries`, a number or a `Retry`, says how often to try again after an exception. For a "once" tool that
+    must show that nothing happened, and `not_done_on` lists further exceptions that do.
+    `timeout` bounds each attempt.
     `approval`, a bool or a test of the arguments, makes a call wait for `handle.approve()`.
     """
     if function is None:

@@ -106,18 +106,20 @@ def dump_stack(
     request: Request | None = None,
     outcome: Outcome | None = None,
     live: LiveValues | None = None,
+    will_wait: bool = False,
 ) -> Draft:
     """Pickle the frames and their boundary, leaving out unsaveable locals that are no longer needed.
 
     Raise `Foreign` if the boundary should go to the journal instead. If a value that cannot be saved is all
     that stands in the way of a stack of decorated functions, raise `UnsaveableState` naming the variable.
     """
+    will_wait |= may_wait(request)
     if live is None:
-        return _dump_stack(snapshots, frames, slot, shared, request, outcome, None)
+        return _dump_stack(snapshots, frames, slot, shared, request, outcome, None, will_wait)
     live.was_needed = any(frame.function.is_adopted for frame in frames)
     try:
         with live.saving():
-            return _dump_stack(snapshots, frames, slot, shared, request, outcome, live)
+            return _dump_stack(snapshots, frames, slot, shared, request, outcome, live, will_wait)
     except UnsaveableState as refusal:
         if not live.was_needed:
             raise
@@ -132,6 +134,7 @@ def _dump_stack(
     request: Request | None,
     outcome: Outcome | None,
     live: LiveValues | None,
+    will_wait: bool,
 ) -> Draft:
     def attempt() -> Draft:
         had_table = bool(live and live.has_saved_table)
@@ -157,9 +160,7 @@ def _dump_stack(
         (live or Blocks()).refuse_blocks(frame, shared)
     others = live.generator_frames() if live else []
     functions = [frame.function for frame in (*frames, *others)]
-    late = (
-        late_objects(functions, held_values(frames)) if may_wait(request) else newest_late_objects(functions)
-    )
+    late = late_objects(functions, held_values(frames)) if will_wait else newest_late_objects(functions)
     refuse_late_variables(late.values(), frames[-1])
     own, context = iterators_in_loops([*frames, *others]), save_context(held_values(frames))
     try:

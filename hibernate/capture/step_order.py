@@ -18,7 +18,7 @@ _Pieces = tuple[bytes, ...]
 CodeOrder = tuple[tuple[_Pieces, _Pieces], ...]
 
 TOOL_PREFIX = '["tool '  # How an address begins.
-OUR_STEPS = ("escalate", "receive", "receive_any", "sleep", "sleep_until", "spawn")
+OUR_STEPS = ("escalate", "receive", "receive_any", "receive_request", "sleep", "sleep_until", "spawn")
 
 _packed: weakref.WeakKeyDictionary[object, dict[Hashable, tuple[_Pieces, _Pieces]]] = (
     weakref.WeakKeyDictionary()

@@ -90,6 +90,11 @@ PANELS = {
             "Each line of --jsonl is an object with id, args, kwargs and tags.",
         ),
         Listed("signal", "control", "Send a value to `receive(NAME)`."),
+        Listed(
+            "ask",
+            "ask",
+            "Send a value to `receive_request(NAME)`, and print the reply, redacted. Needs both keys.",
+        ),
         Listed("wake", "control", "End the `sleep` or `sleep_until` that agents are in."),
         Listed(
             "pause", "control", "Stop agents at their next boundary, until `resume`. Their signals queue."

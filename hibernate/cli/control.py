@@ -1,7 +1,5 @@
 """`hibernate start`, and the commands that act on one agent or many: signal, wake, pause and so on."""
 
-import re
-import sys
 import time
 from datetime import datetime
 from pathlib import Path
@@ -12,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from hibernate.api.boundaries import check_name, check_queue, check_tags
 from hibernate.cli.json_input import parse_json, read_json, read_json_lines
-from hibernate.cli.options import By, to_duration, to_tags
+from hibernate.cli.options import By, refuse_options, to_duration, to_tags
 from hibernate.cli.output import Json, print_json, say, say_line, tracking
 from hibernate.cli.targets import NO_WORKER_HERE, Ids, Selection, act, reaches_no_worker, with_filters
 from hibernate.client import Client, Handle
@@ -41,7 +39,7 @@ class _Start(BaseModel):
     tags: dict[str, str] = {}
 
 
-# Unknown options are let through, or the argument -5 would be taken for one. `_refuse_options` checks them.
+# Unknown options are let through, or the argument -5 would be taken for one. `refuse_options` checks them.
 @commands.command(context_settings={"ignore_unknown_options": True})
 def start(
     agent: Annotated[str, typer.Argument(metavar="NAME", help="The agent's name, as its worker knows it.")],
@@ -66,7 +64,7 @@ def start(
     as_json: Json = False,
 ) -> None:
     """Start an agent, and print its id. Each line of --jsonl is an object with id, args, kwargs and tags."""
-    _refuse_options([agent, *(arguments or ())])
+    refuse_options([agent, *(arguments or ())])
     if lines and (arguments or id is not None or kwargs != "{}"):
         raise typer.BadParameter("With --jsonl, the lines give the ids and the arguments.")
     tags, queue = check_tags(to_tags(tag or [])), queue if queue is None else check_queue(queue)
@@ -116,7 +114,7 @@ def signal(
     ] = None,
 ) -> None:
     """Send a value to `receive(NAME)`."""
-    _refuse_options(words)
+    refuse_options(words)
     ids, rest = ([], words) if selection.filter else (words[:1], words[1:])
     if not rest or len(rest[1:]) + bool(file) + bool(lines) > 1:
         raise typer.BadParameter(
@@ -216,14 +214,6 @@ def _refuse_clashes(starts: list[_Start]) -> None:
     for one in starts:
         if one.id is not None and firsts.setdefault(one.id, one) != one:
             raise BadArgument(f"Two different lines have the id {one.id!r:.80}. Give each its own.")
-
-
-def _refuse_options(words: list[str]) -> None:
-    """Reject any word that looks like an option, unless it is a negative number or follows `--`."""
-    for word in words:
-        is_escaped = "--" in sys.argv and word in sys.argv[sys.argv.index("--") + 1 :]
-        if re.match(r"-\D", word) and not is_escaped:
-            raise typer.BadParameter(f"There is no option {word!r:.80}.")
 
 
 def _to_start(fields: Any, where: str) -> _Start:

@@ -19,7 +19,7 @@ from hibernate.cli.options import (
     check_by,
     to_filter,
 )
-from hibernate.cli.output import Json, print_json, say
+from hibernate.cli.output import Json, as_pairs, print_json, say
 from hibernate.client.display_names import Names, names_to_show, reveal_names, without_long_numbers
 from hibernate.client.fleet import Fleet, open_fleet
 from hibernate.client.handle import not_found
@@ -122,6 +122,7 @@ def _to_json(listed: ListRow, names: Names) -> dict[str, Any]:
         "state": listed.state,
         "reason": reason,
         "waiting_for": [without_long_numbers(one) if one.startswith("child ") else one for one in waits],
+        "published": summary.published if summary else {},
         "queue": summary and summary.queue,
         **{name: to_datetime(at_ms).isoformat() if at_ms else None for name, at_ms in times.items()},
         "cursor": entry.place,
@@ -146,6 +147,7 @@ def _show_agents(rows: list[dict[str, Any]]) -> None:
             "STATE": row["state"],
             "AGE": age,
             "TAGS": ",".join(f"{key}={value}" for key, value in (row["tags"] or {}).items()),
+            "PUBLISHED": as_pairs(row["published"]),
             "DETAIL": row["reason"] or " ".join(waits),
         }
 

@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 import re
+import sys
 from typing import Annotated
 
 import typer
@@ -71,3 +72,11 @@ def to_tags(pairs: list[str]) -> dict[str, str]:
         if tags.setdefault(key, value) != value:
             raise BadArgument(f"No agent has two values for the tag {key!r:.80}. Give one.")
     return tags
+
+
+def refuse_options(words: list[str]) -> None:
+    """Reject any word that looks like an option, unless it is a negative number or follows `--`."""
+    for word in words:
+        is_escaped = "--" in sys.argv and word in sys.argv[sys.argv.index("--") + 1 :]
+        if re.match(r"-\D", word) and not is_escaped:
+            raise typer.BadParameter(f"There is no option {word!r:.80}.")

@@ -92,3 +92,8 @@ def print_error(error: Exception) -> None:
     # These two quote stored names, which must not begin a line of their own.
     shown = one_line if isinstance(error, BadArgument | WrongState) else printable
     print(f"{type(error).__name__}: {shown(str(error))}", file=sys.stderr)
+
+
+def as_pairs(values: dict[str, object]) -> str:
+    """Return named JSON values as one line."""
+    return ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in values.items())

@@ -23,7 +23,7 @@ _LAID_OUT = {
     *("id", "ref", "agent", "queue", "state", "reason", "waiting_for", "wake_at", "parent", "tags"),
     *("withheld", "started_at", "saved_at", "checkpoint", "milestones", "arguments", "stack", "histories"),
     *("artifacts", "plans", "entries", "pending_calls", "results", "unread_signals", "inbox", "result"),
-    *("error", "traceback", "sizes", "audit", "tasks", "tasks_left_out", "journal"),
+    *("error", "traceback", "sizes", "audit", "tasks", "tasks_left_out", "journal", "published"),
 }
 _CALL_FIELDS = ("tool", "effect", "attempt", "id", "key", "arguments")
 
@@ -32,7 +32,15 @@ def show_record(record: Fields, *, full: bool = False) -> None:
     """Print a record section by section. Long values are shortened unless `full`."""
     view = View(full=full)
     state = (_show_plans, _show_stack, _show_histories, _show_calls, _show_signals, _show_artifacts)
-    for show in (_show_summary, *state, _show_ending, _show_other_fields, _show_sizes, _show_audit):
+    for show in (
+        _show_summary,
+        _show_published,
+        *state,
+        _show_ending,
+        _show_other_fields,
+        _show_sizes,
+        _show_audit,
+    ):
         show(record, view)
     view.finish()
 
@@ -64,6 +72,12 @@ def _show_summary(record: Fields, view: View) -> None:
             say_line((f"{label}:".ljust(width), "dim"), text, indent=2)
     if record["withheld"]:
         say_line((f"values are withheld: {'; '.join(record['withheld'])}", "yellow"), indent=2)
+
+
+def _show_published(record: Fields, view: View) -> None:
+    if record["published"]:
+        heading("Published")
+        view.values(record["published"], 2)
 
 
 def _show_plans(record: Fields, view: View) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from hibernate.cli.options import AgentId, By, check_by
-from hibernate.cli.output import Json, print_json, say_line
+from hibernate.cli.output import Json, as_pairs, print_json, say_line
 from hibernate.cli.targets import existing_backend, find_handle
 from hibernate.client.overview import read_log, read_status, redacted_status
 from hibernate.client.redacting import Show, redacting, revealed, show_named
@@ -34,6 +34,7 @@ def status(id: AgentId, as_json: Json = False) -> None:
         ("at", found["location"]),
         ("on the journal", found["journal"]),
         ("waiting for", ", ".join(found["waiting_for"])),
+        ("published", as_pairs(found["published"])),
         ("wakes at", found["wake_at"] and _format_time(found["wake_at"])),
         ("started", _format_time(found["started_at"])),
         ("ref", found["ref"]),

@@ -53,6 +53,7 @@ class AsyncHandle(_Threaded[Handle[T]]):
     signals = _threaded(Handle.signals)
     drop_signals = _threaded(Handle.drop_signals)
     status = _threaded(Handle.status)
+    published = _threaded(Handle.published)
     checkpoints = _threaded(Handle.checkpoints)
     wake = _threaded(Handle.wake)
     pause = _threaded(Handle.pause)
@@ -83,6 +84,15 @@ class AsyncHandle(_Threaded[Handle[T]]):
             pass
         return await self._call(self._wrapped._outcome)
 
+    async def ask(
+        self, name: str, value: Any = None, *, timeout: Duration | None = None, dedupe_key: str | None = None
+    ) -> Any:
+        """Send a request and wait for its reply, as `Handle.ask` does."""
+        id, pauses = await self._call(self._wrapped._send_request, name, value, timeout, dedupe_key)
+        async for _ in self._sleeping_through(pauses):
+            pass
+        return (await self._call(self._wrapped._reply, id)).unwrap()
+
     async def fork(
         self,
         id: str | None = None,
@@ -99,7 +109,7 @@ class AsyncHandle(_Threaded[Handle[T]]):
         return AsyncHandle(copy, self._threads)
 
     def events(self, after: str | None = None, *, follow: bool = True) -> AsyncIterator[Event]:
-        """Iterate over the agent's events, as `Handle.events` does."""
+        """Iterate over the agent's events, as `Handle.events` does. "now" blocks for one call to Redis."""
         return self._sleeping_through(self._wrapped._events(after, follow))
 
     async def _sleeping_through(self, pages: Iterator[list[Event] | float]) -> AsyncIterator[Event]:

@@ -153,7 +153,7 @@ def _waits_for(manifest: Manifest) -> str:
 
     Names of signals and children are left out, since they may differ for each agent and may be personal.
     """
-    waits = (wait for wait in manifest.waits.values() if not wait.approval)
+    waits = (wait for wait in manifest.waits.values() if not wait.call)
     kinds = {"a child" if wait.child else "a signal" if wait.signals else "a timer" for wait in waits}
     kinds.update(["a timer"] * bool(manifest.timer_ms))
     kinds.update(f"{'approval of ' * call.needs_approval}`{call.tool}`" for call in manifest.calls.values())

@@ -164,6 +164,8 @@ class _Export:
                 "Export it again once it has stopped, or resume it."
             )
         self._add_dedupe_keys()
+        for id, reply in self._stored.replies.all():
+            self._writer.add(Part("replies", id, reply))
         if paused == "copy":
             self._writer.add(Part("inbox", str(self._messages + 1), pause.to_bytes() + b"\n"))
         for name, data in self._opened("audit", "{}.audit"):

@@ -11,6 +11,7 @@ from hibernate.api.boundaries import Duration, check_name, to_seconds, to_timeou
 from hibernate.client.answers import decide_call, resolve_call
 from hibernate.client.audit import AuditEntry, read_audit
 from hibernate.client.fork import fork_agent
+from hibernate.client.published import read_published
 from hibernate.client.repair import (
     Consent,
     cannot_retry,
@@ -27,7 +28,7 @@ from hibernate.control.erasure.erase import begin_removal, finish_removal, logs_
 from hibernate.control.events import Event
 from hibernate.control.redelivery import SignalPolicy
 from hibernate.control.results import read_outcome
-from hibernate.control.send import post, send_signal
+from hibernate.control.send import post, send_request, send_signal
 from hibernate.errors import AgentNotFound, BadArgument, NewerFormat, ToolFailed, WrongState
 from hibernate.model.audit import AuditEvent
 from hibernate.model.head import Head, Tombstone
@@ -86,6 +87,21 @@ class Handle(Generic[T]):
         with self._changing_agent():
             send_signal(self._backend, self._stored, name, value, dedupe_key)
 
+    def ask(
+        self, name: str, value: Any = None, *, timeout: Duration | None = None, dedupe_key: str | None = None
+    ) -> Any:
+        """Send a value to the agent's `receive_request(name)`, and return the reply or raise its error.
+
+        A repeat of a name and key sends nothing, and gives the same reply. Raise `AgentFinished` if the agent
+        ends without replying, and `ResultTimeout` if it has not replied in time.
+        """
+        return self._ask(name, value, timeout, dedupe_key).unwrap()
+
+    def published(self) -> dict[str, Any]:
+        """Return the values that the agent has published, as of its last boundary. This wakes nothing."""
+        with self._explaining_not_found():
+            return read_published(self._cache, self._stored)
+
     def signals(
         self, name: str | None = None, *, limit: int | None = 100, reveal: bool = False, by: str | None = None
     ) -> list[UnreadSignal]:
@@ -138,7 +154,7 @@ class Handle(Generic[T]):
         return self._outcome()
 
     def events(self, after: str | None = None, *, follow: bool = True) -> Iterator[Event]:
-        """Yield the events that the agent has emitted after the cursor `after`.
+        """Yield the events that the agent has emitted after the cursor `after`, or after this call if "now".
 
         With `follow`, keep yielding new events until the agent ends.
         """
@@ -289,6 +305,24 @@ class Handle(Generic[T]):
             begin_removal(backend, ref, keep, by)
             finish_removal(backend, ref)
         finish_removal(backend, self.ref)
+
+    def _ask(self, name: str, value: Any, timeout: Duration | None, dedupe_key: str | None) -> Outcome:
+        id, pauses = self._send_request(name, value, timeout, dedupe_key)
+        for pause in pauses:
+            time.sleep(pause)
+        return self._reply(id)
+
+    def _send_request(
+        self, name: str, value: Any, timeout: Duration | None, dedupe_key: str | None
+    ) -> tuple[str, Iterator[float]]:
+        """Send a request. Return its id, and the pauses to sleep through before `_reply`."""
+        seconds, watch = to_timeout(timeout), Watch(self._backend, self._stored)
+        with self._changing_agent():
+            id = send_request(self._backend, self._stored, name, value, dedupe_key)
+        return id, watch.until_replied(id, seconds, may_be_old=dedupe_key is not None)
+
+    def _reply(self, id: str) -> Outcome:
+        return Watch(self._backend, self._stored).reply(id, self.status)
 
     def _status(self) -> Status:
         """Return the status, or raise `NewerFormat` if a later version stored the agent."""

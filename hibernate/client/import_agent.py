@@ -29,7 +29,7 @@ from hibernate.storage.records.audit import add_action
 from hibernate.storage.records.email_index import as_known
 from hibernate.storage.records.subject_index import add_subjects
 
-_KINDS = ("chunk", "inbox", "sent", "audit", "subjects")
+_KINDS = ("chunk", "inbox", "sent", "replies", "audit", "subjects")
 _FROM_A_LATER_VERSION = "A later version of hibernate wrote this export. Upgrade hibernate here."
 _TAKEN = "An agent with this id exists here already, as {}, so nothing was imported."
 
@@ -162,6 +162,9 @@ class _Import:
                 add_subjects(self._stored, as_known(emails_in_bytes(part.data)))
             case "sent":
                 name, sealed_as = part.name, f"sent/{part.name}"
+            case "replies":
+                name, sealed_as = part.name, f"replies/{part.name}"
+                add_subjects(self._stored, as_known(emails_in_bytes(part.data)))
             case "audit":
                 name, sealed_as = part.name, f"{part.name}.audit"
             case _:

@@ -66,7 +66,9 @@ def _fields(stored: StoredAgent, summary: Summary) -> dict[str, Any]:
     return {
         "id": summary.id,
         "ref": stored.ref,
-        **summary.model_dump(include={"agent", "queue", "state", "reason", "waiting_for", "journal"}),
+        **summary.model_dump(
+            include={"agent", "queue", "state", "reason", "waiting_for", "journal", "published"}
+        ),
         "location": summary.checkpoints[-1].location,
         "pending_calls": [call.model_dump() for call in summary.calls],
         "interrupts": [{"id": id, "value": value} for id, value in summary.interrupts.items()],

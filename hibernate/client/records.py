@@ -213,6 +213,7 @@ def _load(packs: Packs, name: str, newest: int | None, values: Mapping[str, str]
     filled: Fields = filler.fill(_revealed(record, values))
     filled.setdefault("tasks", [])  # Format 1 has none.
     filled.setdefault("tasks_left_out", 0)
+    filled.setdefault("published", {})
     return filled
 
 

@@ -1,5 +1,6 @@
-"""Wait for an agent's end, or follow its events. Pauses are yielded, for callers to sleep through."""
+"""Wait for an agent's end or reply, or follow its events. Pauses are yielded, for callers to sleep."""
 
+import contextlib
 import math
 import re
 import time
@@ -7,13 +8,15 @@ from collections.abc import Callable, Iterable, Iterator
 
 from hibernate.client.status import Status
 from hibernate.control.events import Event, open_event
-from hibernate.errors import BadArgument, RedisUnavailable, ResultTimeout
+from hibernate.control.replies import open_reply
+from hibernate.errors import AgentFinished, BadArgument, RedisUnavailable, ResultTimeout
 from hibernate.model.manifest import ENDED
+from hibernate.model.outcome import Outcome
 from hibernate.storage.backend import Backend
 from hibernate.storage.stored_agent import StoredAgent
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.002, 0.1
-_STORE_LOOK_SECONDS = 10
+_FIRST_REPLY_LOOK_SECONDS, _STORE_LOOK_SECONDS = 1, 10
 _CURSOR = re.compile(r"[0-9]{1,18}-[0-9]{1,18}")
 
 
@@ -37,14 +40,49 @@ class Watch:
             elif (found := status()).state in ENDED:
                 return
             else:
-                because = f": {found.reason}" if found.reason else "."
-                hint = " Is a worker running?" if found.state == "ready" and not found.reason else ""
-                raise ResultTimeout(f"The agent has not ended yet. Its state is {found.state}{because}{hint}")
+                raise ResultTimeout(f"The agent has not ended yet. {_describe(found)}")
+
+    def until_replied(self, id: str, seconds: float | None, *, may_be_old: bool) -> Iterator[float]:
+        """Yield pauses until the request has a reply, the agent has ended or `seconds` have passed."""
+        replies = self._stored.replies
+        if simulation := self._backend.simulation:
+            yield from simulation.until(self._stored.ref, lambda: bool(replies.read(id)), seconds)
+            return
+        began = time.monotonic()
+        # The store is asked too, less and less often, in case Redis loses its notice.
+        look_at = began + (0 if may_be_old else _FIRST_REPLY_LOOK_SECONDS)
+        while not self._is_announced(id):
+            now = time.monotonic()
+            if now >= look_at or self._backend.in_process:
+                if replies.read(id):
+                    return
+                look_at = now + min(max(now - began, _FIRST_REPLY_LOOK_SECONDS), _STORE_LOOK_SECONDS)
+            waited = now - began
+            if (seconds is not None and waited >= seconds) or (waited > _LONGEST_PAUSE and self._has_ended()):
+                return
+            yield min(max(waited / 16, _SHORTEST_PAUSE / 2), _LONGEST_PAUSE)
+
+    def reply(self, id: str, status: Callable[[], Status]) -> Outcome:
+        """Return the request's reply, or raise an error that says why it has none."""
+        if (data := self._stored.replies.read(id)) is None:
+            found = status()
+            if (data := self._stored.replies.read(id)) is None:  # It may have replied just before it ended.
+                if found.state in ENDED:
+                    raise AgentFinished(f"The agent has ended as {found.state}, without a reply.")
+                raise ResultTimeout(f"The agent has not replied yet. {_describe(found)}")
+        return open_reply(data)
+
+    def _is_announced(self, id: str) -> bool:
+        with contextlib.suppress(RedisUnavailable):
+            return self._backend.cache.inboxes.has_reply(self._stored.ref, id)
+        return False
 
     def events(self, after: str | None, follow: bool) -> Iterator[list[Event] | float]:
         """Yield pages of the events after a cursor and, with `follow`, pauses until the agent has ended."""
+        if after == "now":
+            after = self._backend.cache.events.last_id(self._stored.ref)
         if after not in (None, "") and not (isinstance(after, str) and _CURSOR.fullmatch(after)):
-            raise BadArgument(f"after= must be the `cursor` of an earlier event, not {after!r:.80}.")
+            raise BadArgument(f'after= must be "now" or the `cursor` of an earlier event, not {after!r:.80}.')
         return self._events(after, follow)
 
     def _events(self, after: str | None, follow: bool) -> Iterator[list[Event] | float]:
@@ -78,3 +116,9 @@ class Watch:
     def _next_pause(self) -> float:
         self._pause = min(self._pause * 1.5, _LONGEST_PAUSE)
         return self._pause
+
+
+def _describe(status: Status) -> str:
+    because = f": {status.reason}" if status.reason else "."
+    hint = " Is a worker running?" if status.state == "ready" and not status.reason else ""
+    return f"Its state is {status.state}{because}{hint}"

@@ -26,6 +26,7 @@ _ROLLED_BACK_FIELDS = (
     "journal_cause",
     "journal_names",
     "versions",
+    "published",
     "location",
     "boundary_ms",
     "again",
@@ -110,7 +111,7 @@ def rolled_back(now: Manifest, then: Manifest, now_ms: int) -> Manifest:
         slot: wait.model_copy(update={"news": 1 if wait.child else 0})
         for slot, wait in then.waits.items()
         # A timeout that has passed meanwhile starts again.
-        if not wait.approval and (wait.is_sleep or wait.until_ms is None or wait.until_ms > now_ms)
+        if not wait.call and (wait.is_sleep or wait.until_ms is None or wait.until_ms > now_ms)
     }
     return revived(now).clone(
         **{name: getattr(then, name) for name in _ROLLED_BACK_FIELDS},

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from hibernate.api.boundaries import check_name
+from hibernate.api.boundaries import check_name, name_of_request
 from hibernate.control.line import Line
 from hibernate.control.refusals import refusal
 from hibernate.errors import AgentFinished, AgentNotFound, CorruptState
@@ -32,9 +32,23 @@ def send_signal(
 ) -> None:
     """Send a signal. `known` has the values in it that the sender knows to be personal."""
     message = Message(kind="signal", name=check_name(name, "A signal's name"), known=list(known))
+    _send(backend, stored, message, name, value, dedupe_key)
+
+
+def send_request(backend: Backend, stored: StoredAgent, name: str, value: Any, dedupe_key: str | None) -> str:
+    """Send a request, and return the id that its reply will have."""
+    message = Message(kind="signal", name=name_of_request(name))
+    _send(backend, stored, message, name, value, dedupe_key)
+    return message.id
+
+
+def _send(
+    backend: Backend, stored: StoredAgent, message: Message, name: str, value: Any, dedupe_key: str | None
+) -> None:
     key = None if dedupe_key is None else check_name(dedupe_key, "A dedupe_key")
-    data = dump_message(name, value, f"The value of the signal {name!r}", MAX_MESSAGE_BYTES)
-    subjects = subjects_in([name, under_its_name(name, value)], known)
+    what = f"The value of the {'signal' if message.name == name else 'request'} {name!r}"
+    data = dump_message(name, value, what, MAX_MESSAGE_BYTES)
+    subjects = subjects_in([name, under_its_name(name, value)], message.known)
     post(backend, stored, message, data, dedupe_key=key, subjects=subjects)
 
 

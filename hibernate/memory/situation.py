@@ -24,6 +24,7 @@ _WOKEN_BY = {
     "child": 'the end of the child agent "{}"',
     "approval": "the approval of {}",
     "denial": "the denial of {}",
+    "retry": "the time to try {} again",
     "cancel": "a request to cancel",
 }
 _INTERRUPTED_BY = {

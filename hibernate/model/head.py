@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Sequence
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, PrivateAttr
 
@@ -112,6 +112,7 @@ class Summary(Document):
     checkpoints: list[Mark] = []  # Oldest first. The last is of `record`.
     calls: list[ShownCall] = []
     interrupts: dict[str, str] = {}  # By id, as JSON text.
+    published: dict[str, Any] = {}  # Long values are shortened.
     refusal: str | None = None
     journal: str | None = None  # Why it is on the journal, if it is.
     trail: Trail = Trail()

@@ -73,6 +73,13 @@ class ShownSignal(NamedTuple):
     chunk: str | None  # A copy of its value, unless that is long.
 
 
+class Published(NamedTuple):
+    """A value that an agent has published."""
+
+    chunk: str
+    shown: dict[str, Any] | None = None  # Under its name, redacted and shortened. A flush adds this.
+
+
 class Call(Model):
     """A tool call that has no saved result yet."""
 
@@ -123,6 +130,11 @@ class Call(Model):
         return self.is_unsettled or bool(self.resolution) or self.inner_since is not None
 
     @property
+    def has_not_acted(self) -> bool:
+        """True if the call is between attempts, and those so far are known to have had no effect."""
+        return self.effect != "idempotent" and not self.may_have_begun
+
+    @property
     def needs_approval(self) -> bool:
         return self.asked is not None and not (self.decision or self.unknown or self.attempt)
 
@@ -142,7 +154,7 @@ class Call(Model):
 
 
 class Wait(Model):
-    """A wait that has begun and not ended: for a time, a signal, a child or an approval."""
+    """A wait that has begun and not ended: for a time, a signal, a child, an approval or a retry."""
 
     signals: list[str]
     since_ms: int
@@ -150,6 +162,7 @@ class Wait(Model):
     child: str | None = None  # The id of the child whose end it waits for.
     news: int = 0  # How many reasons there are to look at that child.
     approval: str | None = None  # The id of the call that waits for one.
+    retry: str | None = None  # The id of the call that waits for its next attempt.
     has_rested: bool = False  # It did not end at once.
     # By id, as JSON: those that it takes answers to. Replaced, never changed.
     interrupts: dict[str, Any] = Field(default_factory=dict)
@@ -157,9 +170,14 @@ class Wait(Model):
 
     @property
     def names(self) -> list[str]:
-        if self.child or self.approval:
-            return [f"child {self.child}" if self.child else f"approval {self.approval}"]
-        return self.signals
+        if self.call:
+            return [f"{'approval' if self.approval else 'retry'} {self.call}"]
+        return [f"child {self.child}"] if self.child else self.signals
+
+    @property
+    def call(self) -> str | None:
+        """The id of the call that waits, if one does."""
+        return self.approval or self.retry
 
     @property
     def is_sleep(self) -> bool:
@@ -222,6 +240,7 @@ class Manifest(Document):
     # These two are replaced, never changed. See capture/aliases.py and capture/versions.py.
     journal_names: dict[str, bool] = {}
     versions: dict[str, int] = {}
+    published: dict[str, Published] = {}  # Replaced, never changed.
     milestones: list[str] = []  # Those that the next flush is to mark.
 
     calls: dict[str, Call] = {}  # These two are keyed by slot. Each snapshot replaces them.
@@ -308,6 +327,7 @@ class Manifest(Document):
         for call in self.all_calls():
             names.update((call.progress, call.resolution, *call.inner))
         names.update(signal.chunk for signal in self.shown_signals)
+        names.update(one.chunk for one in self.published.values())
         names.update(audit_event.details.get("undo") for audit_event in self.trail.newest)
         return {name for name in names if name}
 

@@ -239,7 +239,10 @@ class Driver:
         elif frames is None and pending.is_new and not manifest.journal_cause:
             self._checkpointer.note_foreign(why_foreign(task, is_at_boundary=True))
         self.uncaught.note_boundary()
-        pending.is_asking = (call := manifest.calls.get(pending.slot)) is not None and call.needs_approval
+        if call := manifest.calls.get(pending.slot):
+            pending.has_not_acted = call.needs_approval or (
+                pending.slot in manifest.waits and bool(call.retry_at_ms) and call.has_not_acted
+            )
         pending.has_inner_effects = call is not None and call.inner_since is not None
         if pending.watch:
             pending.watch.has_concurrent_calls = any(other.watch for other in self._boundaries.values())
@@ -353,6 +356,8 @@ class Driver:
             pending.ended = True
             pending.outcome = replay()
             return pending.outcome
+        if pending.is_new and not pending.is_saved:  # Otherwise its snapshot has done this.
+            self._copy.save_published()
         try:
             outcome = await self._carry_out(pending, new_effect)
         except Cancelled:

@@ -124,6 +124,7 @@ def _refuse_if_it_needs_a_person(plan: RollbackPlan) -> None:
 def end(copy: WorkingCopy, outcome: Outcome) -> State:
     """Put the agent's return value or exception in its manifest, and return the state that it ends in."""
     manifest, error = copy.manifest, outcome.error
+    copy.save_published()
     if is_cancellation(error):
         return "cancelled"
     try:

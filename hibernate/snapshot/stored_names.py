@@ -53,6 +53,11 @@ _ROWS: Iterable[Iterable[tuple[Name, Name]]] = (
     _row("redact.spans", "Span"),
     _row("runtime.agents", "Agent Helper agent resumable", now_in="api.agents"),
     _row("api.agents", "add_package"),
+    _row("api.boundaries", "RequestWait"),
+    _row("api.retries", "Retry RetryAfter"),
+    _row("errors", "RequestFailed"),
+    _row("runtime.handlers.requests", "IncomingRequest _reply receive_request"),
+    _row("runtime.state.context", "publish"),
     _row("runtime.asking", "ESCALATION escalate", now_in="runtime.handlers.approvals"),
     _row(
         "runtime.boundaries",

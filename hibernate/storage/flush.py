@@ -25,7 +25,7 @@ from hibernate.storage.long_signals import take_signals_to_cut
 from hibernate.storage.packs import Sealed
 from hibernate.storage.records.effect_tally import next_tally
 from hibernate.storage.records.history import has_record, record_of
-from hibernate.storage.records.record import Recorder, Written, in_short
+from hibernate.storage.records.record import Recorder, Written, in_short, with_short_values
 from hibernate.storage.records.source import RecordSource
 from hibernate.storage.records.trail import TRAIL, record_of_trail_chunk, redacted
 from hibernate.storage.stored_agent import CurrentHead, StoredAgent
@@ -212,6 +212,7 @@ class Flush:
             for call, arguments in zip(manifest.calls.values(), written.arguments, strict=True):
                 if call.effect != "read" or call.asked is not None:
                     call.shown = in_short(arguments) or call.shown
+        self._show_published(written, before)
         trail_records = [
             record_of_trail_chunk(self._chunks, one, self._redact)
             for one in new
@@ -226,6 +227,16 @@ class Flush:
         if self._source or not before:
             return written
         return self._earlier or Written(before.retained[-1].record, [before.retained[-1].root])
+
+    def _show_published(self, written: Written, before: Head | None) -> None:
+        """Give each published value its redacted form, from the new record or else from the last head."""
+        published = self._manifest.published
+        shown = {one.chunk: one.shown for one in before.manifest.published.values()} if before else {}
+        for one, redacted_value in zip(published.values(), written.published, strict=False):
+            shown[one.chunk] = with_short_values(redacted_value)
+        self._manifest.published = {
+            name: one._replace(shown=shown.get(one.chunk, one.shown)) for name, one in published.items()
+        }
 
     def _without_moved_milestones(self, retained: Retained) -> Retained:
         """Take from an older snapshot the milestones that this flush gives to the new one."""
@@ -262,6 +273,9 @@ def summarise(stored: StoredAgent, head: Head, redact: Callable[[str], str], now
         calls=list(map(_shown, manifest.pending_calls())),
         interrupts={
             id: redact(json.dumps(value, ensure_ascii=False)) for id, value in manifest.interrupts.items()
+        },
+        published={
+            name: value for one in manifest.published.values() for name, value in (one.shown or {}).items()
         },
         refusal=manifest.refusal,
         journal=manifest.why_on_journal and redact(manifest.why_on_journal),

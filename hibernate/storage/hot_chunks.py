@@ -11,7 +11,9 @@ from hibernate.storage.packs import Packs, Sealed
 from hibernate.storage.stored_agent import StoredAgent
 
 MOST_BYTES = 65536
-_KINDS = frozenset(("snapshot", "values", "journal", "progress", "signal", "record", "vault", "readings"))
+_KINDS = frozenset(
+    ("snapshot", "values", "journal", "progress", "signal", "published", "record", "vault", "readings")
+)
 
 
 class HotChunks:

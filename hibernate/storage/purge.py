@@ -48,7 +48,14 @@ def _delete_the_rest(stored: StoredAgent, tombstone: Tombstone) -> None:
     kept = {pack.name for pack in tombstone.summary.packs} if tombstone.summary else set()
     # An erased agent's children stay listed, for a later erasure of those.
     stays = {"children": tombstone.erased, "audit": tombstone.keeps_audit}
-    for part in ("packs", "inbox", "sent", "attention", *(name for name in stays if not stays[name])):
+    for part in (
+        "packs",
+        "inbox",
+        "sent",
+        "replies",
+        "attention",
+        *(name for name in stays if not stays[name]),
+    ):
         for name in list(stored.store.children(f"{stored.folder}/{part}")):
             if name not in kept:
                 stored.store.delete(f"{stored.folder}/{part}/{name}")

@@ -19,6 +19,7 @@ from hibernate.snapshot.sealing import Key
 from hibernate.storage.agent_key import create_key, read_key
 from hibernate.storage.head_layout import attach_inline, join_head, packs_in, split_head
 from hibernate.storage.stored_inbox import StoredInbox
+from hibernate.storage.stored_replies import StoredReplies
 from hibernate.store.objects.interface import Store
 
 _IN_PRESENT_FORMAT = b'{"format":%d,' % FORMAT
@@ -51,6 +52,10 @@ class StoredAgent:
     @property
     def inbox(self) -> StoredInbox:
         return StoredInbox(self)
+
+    @property
+    def replies(self) -> StoredReplies:
+        return StoredReplies(self)
 
     # Before Python 3.12, `cached_property` has one lock for all instances, which would queue the requests.
     @property

@@ -55,6 +55,7 @@ def _verify(stored: StoredAgent) -> Findings | None:
             with findings.noting():
                 findings.bytes += len(stored.inbox.read(number).value)
                 findings.messages += 1
+        findings.bytes += sum(len(reply) for _, reply in stored.replies.all())
     return findings
 
 

@@ -53,6 +53,9 @@ class Simulator:
         if not has_news():
             raise ResultTimeout(f"The agent has not ended. {_NEVER} Use events(follow=False).")
 
+    def until(self, ref: str, is_done: Callable[[], bool], seconds: float | None) -> Iterator[float]:
+        return self._run_until(lambda: is_done() or self._has_ended(ref), seconds)
+
     def run(self, ref: str) -> str | None:
         descendants = Descendants(self.backend, ref)
         for one in dict.fromkeys([ref, *descendants.look().living]):

@@ -244,6 +244,27 @@ def test_a_listed_error_is_retried(hibernate_env, load, code):
     assert started(hibernate_env, page.main).result() == "charged"
 
 
+@runs("how-to/retry-a-tool", policy="hibernate.Retry(", named="RetryAfter")
+def test_retries(hibernate_env, load, policy, named):
+    complete = AsyncMock(side_effect=[KeyError, KeyError, "order"])
+    warehouse = Mock(is_open=Mock(side_effect=[False, True]), ship=str.upper)
+    stand_ins = {"RateLimitError": KeyError, "complete": complete, "warehouse": warehouse}
+    page, began = (
+        load(policy, named, agent("return await ship(await model(''))"), **stand_ins),
+        hibernate_env.now,
+    )
+    assert started(hibernate_env, page.main).result() == "ORDER"
+    assert hibernate_env.now - began > timedelta(hours=8)
+
+
+@runs("how-to/ask-an-agent", serve="receive_request", ask="case.ask")
+def test_requests(hibernate_env, load, capsys, serve, ask):
+    exec(ask, names := {"client": hibernate_env.client, "counter": load(serve).counter})
+    assert capsys.readouterr().out == "2\n{'total': 2}\n"
+    with pytest.raises(ValueError, match="Only add"):
+        names["case"].ask("add", -1)
+
+
 @runs("how-to/call-tools-from-tools", code="call_sync")
 def test_an_outer_tool_that_runs_again_repeats_no_refund(hibernate_env, load, code):
     page = load(tool("refund", "'re_1'"), code, agent("return await refund_order(['A', 'B'])"), calls=[])

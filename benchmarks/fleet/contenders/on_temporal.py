@@ -24,11 +24,16 @@ async def step(number: int) -> int:
 @workflow.defn
 class Sleeper:
     def __init__(self) -> None:
-        self._signals = 0
+        self._signals = self._total = 0
 
     @workflow.signal
     def go(self) -> None:
         self._signals += 1
+
+    @workflow.update
+    def add(self, value: int) -> int:
+        self._total += value
+        return self._total
 
     @workflow.run
     async def run(self, number: int) -> None:
@@ -56,6 +61,9 @@ class Client:
 
     def send(self, number: int) -> None:
         self._await(self._client.get_workflow_handle(f"agent-{number}").signal(Sleeper.go))
+
+    def ask(self, number: int) -> None:
+        self._await(self._client.get_workflow_handle(f"agent-{number}").execute_update(Sleeper.add, 1))
 
     def is_at_rest(self, number: int) -> bool:
         found = self._await(self._client.get_workflow_handle(f"agent-{number}").describe())

@@ -58,6 +58,14 @@ async def payer(number: int) -> None:
 
 
 @hibernate.agent
+async def answerer(number: int) -> None:
+    while True:
+        request = await hibernate.receive_request("add")
+        number += request.value
+        await request.reply(number)
+
+
+@hibernate.agent
 async def effects(number: int) -> None:
     while True:
         for left in reversed(range(await hibernate.receive("go"))):
@@ -121,11 +129,14 @@ class Client:
         self._handles: dict[int, hibernate.Handle[None]] = {}
 
     def start(self, number: int, agent: str = os.environ.get("BENCH_AGENT", "sleeper"), *args: Any) -> None:
-        agents = {one.__name__: one for one in (sleeper, talker, payer, effects, alarm, caller)}
+        agents = {one.__name__: one for one in (sleeper, talker, payer, answerer, effects, alarm, caller)}
         self._handles[number] = self._client.start(agents[agent], number, *args, id=f"agent-{number}")
 
     def send(self, number: int, value: object = "go") -> None:
         self._handles[number].signal("go", value)
+
+    def ask(self, number: int) -> None:
+        self._handles[number].ask("add", 1)
 
     def is_at_rest(self, number: int) -> bool:
         return self._handles[number].status().state in ("hibernated", "completed")

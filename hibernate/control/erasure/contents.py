@@ -25,14 +25,24 @@ from hibernate.storage.records.record import read_vault
 from hibernate.storage.stored_agent import StoredAgent
 from hibernate.store.redis.unflushed import Unflushed
 
-_BUNDLES = ("artifact", "outcome", "progress", "resolution", "segment", "journal", "undo", "signal")
+_BUNDLES = (
+    "artifact",
+    "outcome",
+    "progress",
+    "resolution",
+    "segment",
+    "journal",
+    "undo",
+    "signal",
+    "published",
+)
 _NO_VALUES = ("branch", "arguments", "vault", "tally")  # The newest vault, and the trail, have it all.
 # A manifest's fields that are not searched whole. `_of_manifest` takes the values out of those in the second
 # row, without the counts around them.
 _FROM_CODE_OR_COUNTED = {
     *("agent", "module", "queue", "state", "location", "version", "base", "versions", "call_counts"),
     *("calls", "raised", "waits", "unread", "ending", "slept", "interrupted", "trail"),
-    *("unopened", "shown_signals"),
+    *("unopened", "shown_signals", "published"),
 }
 
 
@@ -112,6 +122,8 @@ class Contents:
         for number in range(1, self._stored.inbox.count(self._head.manifest.inbox_seen) + 1):
             item = self._stored.inbox.read(number)
             yield _of_message(item.message), {item.message.name: _of_parcel(item.value)}
+        for _, reply in self._stored.replies.all():
+            yield _of_parcel(reply.partition(b"\n")[2])
 
     def _of_chunks(self, chunks: Iterable[tuple[str, Chunk]]) -> Iterator[object]:
         blocks = bytearray()
@@ -195,7 +207,7 @@ def kept_record(stored: StoredAgent, summary: Summary) -> Iterator[object]:
     packs = Packs(stored, summary.packs)
     revisions = RevisionReader(packs)
     details = [event.details for event in summary.trail.newest]
-    yield summary.id, summary.reason, summary.waiting_for, details
+    yield summary.id, summary.reason, summary.waiting_for, summary.published, details
     for name in (name for index in packs.indexes(summary.packs).values() for name in index):
         if kind_of(name) == "record":
             (chunk,) = packs.read([name])
@@ -209,6 +221,7 @@ def _of_manifest(manifest: Manifest) -> object:
         fields["tags"] = manifest.tags["name"]
     calls = [(call.asked, call.decision) for call in manifest.all_calls()]
     names = [*manifest.unread, *manifest.waiting_for, *(manifest.ending.names if manifest.ending else ())]
+    names += manifest.published
     absences = [absence.name for absence in (manifest.slept, manifest.interrupted) if absence]
     rest = [(value,) for value in (*fields.values(), *names, *absences) if not isinstance(value, int)]
     return Mixed((rest, calls, [audit_event.details for audit_event in manifest.trail.newest]))

@@ -62,7 +62,12 @@ class Cancels:
 
     def _cancel_again(self, task: Task) -> None:
         """Deliver a cancellation that was held back, to a task that has come to no further boundary."""
-        if task in self.late and task not in self._boundaries:
+        if task not in self._boundaries:
+            self.deliver_now(task)
+
+    def deliver_now(self, task: Task) -> None:
+        """Cancel the task again, if its cancellation was held back."""
+        if task in self.late:
             del self.late[task]
             if task.cancelling():
                 task.uncancel()

@@ -99,6 +99,23 @@ class Checkpointer:
                 return True
         return False
 
+    def save_again(self, pending: PendingBoundary) -> bool:
+        """Prepare for a hibernation between a call's attempts, which may have changed its values.
+
+        Return False if a wake would not find those values as they are now.
+        """
+        if not pending.frames:
+            return not (pending.watch and pending.watch.find_changes())
+        try:
+            draft = self._dump(pending.frames, pending.slot, pending.request, will_wait=True)
+        except (UnsaveableState, Foreign):
+            return False
+        manifest = self._copy.manifest
+        calls, raised = manifest.calls, manifest.raised
+        self._replace_snapshot(draft, pending.frames)
+        manifest.calls, manifest.raised = calls, raised
+        return True
+
     def enter_within(self, request: ToolRequest, slot: str, path: str) -> PendingBoundary:
         """Begin an effect inside a tool, where there is never a stack to save."""
         pending = PendingBoundary(request, slot, None, asyncio.Event(), begun=True, path=path)
@@ -305,12 +322,18 @@ class Checkpointer:
         self.after_snapshot(frames)
 
     def _dump(
-        self, frames: list[Frame[Any]], slot: str, request: Request | None, outcome: Outcome | None = None
+        self,
+        frames: list[Frame[Any]],
+        slot: str,
+        request: Request | None,
+        outcome: Outcome | None = None,
+        *,
+        will_wait: bool = False,
     ) -> Draft:
         self.before_lone_snapshot()
         self.live.frames_met.clear()
         return dump_stack(
-            self._copy.snapshots, frames, slot, self._resources.shared, request, outcome, self.live
+            self._copy.snapshots, frames, slot, self._resources.shared, request, outcome, self.live, will_wait
         )
 
 

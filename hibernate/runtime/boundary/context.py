@@ -93,5 +93,5 @@ class BoundaryContext:
         """Drop the waits that a replay did not come back to, which would wake the agent for ever."""
         manifest = self.copy.manifest
         for slot in set(manifest.waits).difference(pending.slot for pending in self.boundaries.values()):
-            if manifest.waits.pop(slot).approval:
+            if manifest.waits.pop(slot).call:
                 del manifest.calls[slot]

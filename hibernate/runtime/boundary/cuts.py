@@ -78,6 +78,10 @@ class Cuts:
         """Note that the agent is just as its snapshot has it."""
         self._saved_at, self._is_patient = self._table.clock, True
 
+    def note_stale(self) -> None:
+        """Note that the agent needs another cut before it leaves memory, though none of its code has run."""
+        self._saved_at = self._tried_at = -1
+
     def note_start(self) -> None:
         """Note that the agent's code is about to run again."""
         self._look_at_calls(agent_has_run=False)

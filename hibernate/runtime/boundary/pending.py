@@ -39,7 +39,7 @@ class PendingBoundary:
     cancels_seen: float = 0  # How many cancels its task has been told of. Any more are raised here.
     begun: bool = False  # Its handler has been called.
     ended: bool = False  # Its outcome is in the working copy.
-    is_asking: bool = False  # It waits for approval.
+    has_not_acted: bool = False  # It waits for approval, or to try again what was not done.
     undoes: str | None = None  # The id of the call that it compensates.
     blocked_by: BlockedBy | None = None
     news: asyncio.Event | None = None  # It is set when a message comes for a blocked wait.
@@ -79,7 +79,7 @@ class PendingBoundary:
     @property
     def is_firm(self) -> bool:
         """True if cancelling it could lose an effect or a signal, so that it has to run to its end."""
-        under_way = self.has_effect and (self.begun or not self.is_new) and not self.is_asking
+        under_way = self.has_effect and (self.begun or not self.is_new) and not self.has_not_acted
         return under_way or self.ended or bool(self.entry and self.entry.outcome)
 
     @property

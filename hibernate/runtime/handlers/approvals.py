@@ -50,7 +50,7 @@ async def wait_for_approval(
     """Wait for a person's decision. Return None if the call may be made, and otherwise why not."""
     copy = context.copy
     if not call.decision:
-        pending.is_asking = True
+        pending.has_not_acted = True
         wait = Wait(signals=[], since_ms=context.host.clock.now_ms(), until_ms=None, approval=call.id)
         copy.manifest.waits.setdefault(pending.slot, wait).has_rested = True
         if call.asked is None:
@@ -67,7 +67,7 @@ async def wait_for_approval(
         if not call.decision:
             with pending.blocked("wait"):
                 await news.wait()
-    pending.is_asking, pending.news = False, None
+    pending.has_not_acted, pending.news = False, None
     is_approved, by, reason = call.decision
     if ended := copy.manifest.waits.pop(pending.slot, None):
         transitions.go_on(copy.manifest)

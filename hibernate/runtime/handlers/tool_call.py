@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import inspect
-import random
+import math
 import secrets
 import threading
 import time
@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hibernate.api.error_classification import Verdict, classify_error
+from hibernate.api.retries import RetryAfter, as_policy
 from hibernate.api.tools import NOT_DONE, CurrentCall, ToolRequest, prepend_argument
 from hibernate.capture.exceptions import saveable_error
 from hibernate.capture.stack import context_of_call
@@ -36,6 +37,7 @@ from hibernate.runtime.boundary.pending import PendingBoundary, Stop
 from hibernate.runtime.handlers import model_repeats
 from hibernate.runtime.handlers.approvals import ESCALATION, wait_for_answer, wait_for_approval
 from hibernate.runtime.handlers.inner_calls import InnerCalls
+from hibernate.runtime.handlers.retry_wait import hibernate_until_retry
 from hibernate.runtime.handlers.tool_runner import ToolRunner
 from hibernate.runtime.process.hooks import Hooks
 from hibernate.runtime.process.leases import LeaseLost
@@ -54,7 +56,6 @@ _CHANGED_BY_BOTH = (
 )
 _RECONCILE_TRIES = 4
 _GRACES_FOR_A_HUNG_THREAD = 12
-_jitter = random.Random()  # Apart from the shared one, which an agent may have seeded.
 
 
 class ToolCall:
@@ -197,6 +198,8 @@ class ToolCall:
         before, may_cancel = call.begin_by_ms, not (call.has_effect and call.begin_by_ms)
         self._set_in_flight(False)
         if call.retry_at_ms:
+            if self._within is None:  # Otherwise the outer call is in flight.
+                await hibernate_until_retry(self._context, self._pending, call)
             seconds = (call.retry_at_ms - await self._host.now_ms()) / 1000
             await self._gate.pause(self._pending, seconds, may_cancel=may_cancel)
         await self._gate.pass_through(self._pending, may_cancel=may_cancel)
@@ -351,10 +354,15 @@ class ToolCall:
         call.failures, call.begin_by_ms = call.failures + (not goes_on), None
         if not isinstance(error, Exception):
             return Outcome(error=ToolFailed(f"`{call.tool}` raised {type(error).__name__}."))
-        if call.failures > self._tool.retries or is_mistake:
+        try:
+            policy = as_policy(0 if is_mistake else self._tool.retries)
+            seconds = _RETRY_SECONDS.first if goes_on else policy.seconds_to_wait(error, call.failures)
+        except Exception as problem:  # It is from the user's `on=`.
+            problem.__context__ = error
+            return Outcome(error=problem)
+        if seconds is None:
             return outcome
-        backoff = _RETRY_SECONDS.pause(call.attempt - 1)
-        call.retry_at_ms = await self._host.now_ms() + round(1000 * backoff * _jitter.uniform(0.75, 1))
+        call.retry_at_ms = await self._host.now_ms() + math.ceil(1000 * seconds)
         self._note_error("attempt_failed", error)
         await self._copy.commit()
         return None
@@ -362,7 +370,9 @@ class ToolCall:
     def _verdict(self, error: BaseException) -> Verdict:
         settled = {id(one) for one in self._inner.not_done} if self._inner else set()
         return classify_error(
-            error, lambda one: isinstance(one, self._tool.not_done_on), lambda one: id(one) in settled
+            error,
+            lambda one: isinstance(one, (RetryAfter, *self._tool.not_done_on)),
+            lambda one: id(one) in settled,
         )
 
     def _stop_if_inner_effect_is_unknown(self) -> None:

@@ -5,7 +5,7 @@ import functools
 import math
 
 from hibernate import log
-from hibernate.api.boundaries import Signal, WaitRequest
+from hibernate.api.boundaries import RequestWait, Signal, WaitRequest
 from hibernate.control.interrupts import open_interrupts
 from hibernate.control.results import outcome_of_child
 from hibernate.errors import CodeChanged, ResultTimeout, SignalTimeout, UnsaveableState
@@ -16,6 +16,7 @@ from hibernate.model.stop_codes import StopCode
 from hibernate.runtime.boundary.context import BoundaryContext
 from hibernate.runtime.boundary.pending import PendingBoundary, Stop
 from hibernate.runtime.handlers.approvals import as_json
+from hibernate.runtime.handlers.requests import received
 from hibernate.runtime.process.host import wait_for_event
 from hibernate.runtime.state.absences import note_end_of
 from hibernate.snapshot.parcels import Parcel
@@ -148,6 +149,8 @@ class WaitHandler:
                 self._inbox.take(item)
                 return None
             value = self._interrupts.result(answers)
+        if isinstance(self._request, RequestWait):
+            value = received(self._context.copy, self._request, item.message.id, value)
         outcome = Outcome(Signal(item.message.name, value) if self._request.gives_name else value)
         self._pending.signal = item.message.name, item.number
         try:

@@ -1,4 +1,4 @@
-"""What an agent and its tools can do without a boundary: tell the time, emit events and load values."""
+"""What an agent and its tools can do without a boundary: tell the time, emit, publish and load."""
 
 import asyncio
 import contextlib
@@ -11,10 +11,12 @@ from typing import Any, ParamSpec, TypeVar
 
 from hibernate.api.boundaries import check_name
 from hibernate.control.events import dump_event
-from hibernate.errors import StoreUnavailable, Unavailable, UnreadableState
+from hibernate.errors import BadArgument, NotInAgent, StoreUnavailable, Unavailable, UnreadableState
 from hibernate.runtime.process.host import backoff, current_host
 from hibernate.runtime.state.journal import current_journal
 from hibernate.runtime.state.working_copy import WorkingCopy
+from hibernate.snapshot.dump import dump_message
+from hibernate.snapshot.parcels import Parcel
 from hibernate.storage.backend import backend_override
 from hibernate.tasks.tracker import Dropped, current_tracker
 from hibernate.timing import to_datetime
@@ -23,6 +25,8 @@ current_copy: ContextVar[WorkingCopy] = ContextVar("hibernate_working_copy")
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_MOST_PUBLISHED, _PUBLISHED_BYTES = 64, 2**20
 
 
 def now() -> datetime:
@@ -47,6 +51,24 @@ def emit(name: str, value: Any = None) -> None:
     if copy := current_copy.get(None):
         copy.has_shown = True
         copy.host.emitter.add(copy.stored, event)
+
+
+def publish(**values: Any) -> None:
+    """Set values that `handle.published()` gives, from the agent's next boundary on."""
+    if current_tracker() is None:
+        raise NotInAgent(
+            "publish() works only in a running agent. In a tool, use emit(), or return the value."
+        )
+    copy = current_copy.get()
+    if len({*copy.manifest.published, *copy.to_publish, *values}) > _MOST_PUBLISHED:
+        raise BadArgument(
+            f"An agent can publish at most {_MOST_PUBLISHED} names. Put several values in a dict."
+        )
+    names = [check_name(name, "A published value's name") for name in values]
+    dumped = (
+        dump_message(one, values[one], f"The published value {one!r}", _PUBLISHED_BYTES) for one in names
+    )
+    copy.to_publish.update(dict(zip(names, map(Parcel.from_bytes, dumped), strict=True)))
 
 
 async def load_off_loop(load: Callable[[], T]) -> T:

@@ -40,7 +40,9 @@ class Entry(NamedTuple):
 
         Format 1 knows a read by its name.
         """
-        is_wait = self.name in _NOT_TOOLS or self.name.startswith(("receive(", "receive_any("))
+        is_wait = self.name in _NOT_TOOLS or self.name.startswith(
+            ("receive(", "receive_any(", "receive_request(")
+        )
         return self.binding or (self.outcome is not None and (self.origin is not None or not is_wait))
 
     @property

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from hibernate import log, observing
 from hibernate.errors import CorruptState, RedisFull, RedisUnavailable, Unavailable
-from hibernate.model.manifest import ENDED, Manifest, Version
+from hibernate.model.manifest import ENDED, Manifest, Published, Version
 from hibernate.runtime.process.host import Host, backoff
 from hibernate.runtime.process.leases import Lease, LeaseLost
 from hibernate.runtime.state.group_commit import GroupCommit, InOrder
@@ -65,6 +65,7 @@ class WorkingCopy:
         self._tidy_at = 64
         self._unfinished: tuple[Flush, int] | None = None  # With its version.
         self.has_shown = False  # A person may have acted on something that it did since the last flush began.
+        self.to_publish: dict[str, Parcel] = {}  # Since the last boundary. Any thread may add to it.
         self.is_resting_unflushed = False  # While it is hibernated, its commits say so to readers.
         self.commit_due_at = math.inf
         # Roughly the most memory that it has taken, since a frame may still hold a discarded result.
@@ -149,7 +150,14 @@ class WorkingCopy:
 
     def replace_snapshot(self, draft: Draft) -> None:
         self.manifest.snapshot = self.snapshots.save(self.chunks, draft)
+        self.save_published()
         self._estimate_memory()
+
+    def save_published(self) -> None:
+        """Put what the agent has published since its last boundary in the manifest."""
+        for name in list(self.to_publish):
+            value = Published(self.add("published", self.to_publish.pop(name)))
+            self.manifest.published, self.has_shown = self.manifest.published | {name: value}, True
 
     @property
     def is_ahead(self) -> bool:

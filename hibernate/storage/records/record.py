@@ -31,6 +31,7 @@ _SHORT_VALUE, _SHORT_ARGUMENTS = 80, 240
 # The fields that every record has.
 BLANK: dict[str, Any] = {
     "tags": {},
+    "published": {},
     "tasks_left_out": 0,
     **dict.fromkeys(("stack", "tasks", "pending_calls", "results", "unread_signals", "withheld"), ()),
     **dict.fromkeys(("arguments", "result", "error", "traceback")),
@@ -44,6 +45,7 @@ class Written(NamedTuple):
     uses: list[str]  # The chunks that it needs, such as the history records that it links to.
     segments: Sequence[Pending] = ()
     arguments: Sequence[Any] = ()  # The redacted arguments of each pending call.
+    published: Sequence[dict[str, Any]] = ()  # Each published value under its name, redacted.
 
 
 class Recorder:
@@ -113,11 +115,12 @@ class Recorder:
             histories.keep(batch, *self._redact([segment.entries for segment in batch], [], histories))
         record, uses, failures = "", [], self._take_failures()
         parts = Parts(*state)
+        parts = parts._replace(published=[one if isinstance(one, dict) else {} for one in parts.published])
         if source:
             fields = self._fields(manifest, source, parts) | {"withheld": failures}
             uses = histories.linked_from(fields)
             record = self._add_record(sink, to_json({**fields, "links": uses}))
-        return Written(record, uses, histories.made, parts.arguments)
+        return Written(record, uses, histories.made, parts.arguments, parts.published)
 
     def write_readings(self, sink: Sink) -> str:
         """Add what saves the next wake from reading the last record's texts again, and return its name.
@@ -198,6 +201,7 @@ class Recorder:
             )
         return {
             "tags": tags if isinstance(tags, dict) else {},
+            "published": {name: value for one in parts.published for name, value in one.items()},
             "arguments": _without_unnamed(start),
             "stack": stacks[0] if stacks else [],
             "tasks": [
@@ -228,6 +232,15 @@ def in_short(arguments: Any) -> str:
     pairs = arguments.items() if isinstance(arguments, dict) else ()
     texts = (f"{name}={_cut(json.dumps(value, ensure_ascii=False), _SHORT_VALUE)}" for name, value in pairs)
     return _cut(", ".join(texts), _SHORT_ARGUMENTS)
+
+
+def with_short_values(redacted: dict[str, Any]) -> dict[str, Any]:
+    """Return named values with each long one replaced by the start of its JSON."""
+    texts = {name: json.dumps(value, ensure_ascii=False) for name, value in redacted.items()}
+    return {
+        _cut(name, _SHORT_VALUE): redacted[name] if len(text) <= _SHORT_VALUE else _cut(text, _SHORT_VALUE)
+        for name, text in texts.items()
+    }
 
 
 def _cut(text: str, length: int) -> str:

@@ -36,6 +36,7 @@ class Parts(NamedTuple):
     progress: list[Any]
     results: list[Any]
     signals: list[Any]
+    published: list[Any]
     ends: list[Any]  # The start's arguments, the tags, the result and the error.
     summary: list[Any]  # So that the summary's tokens are in the vault.
 
@@ -121,6 +122,7 @@ class RecordSource:
             ],
             results=[named(self._result(*result)) for result in self.results],
             signals=_shown_signals(manifest, chunks),
+            published=_published(manifest, chunks),
             ends=[self.arguments, manifest.tags, outcome.value, outcome.error],
             summary=[manifest.id, manifest.reason, manifest.waiting_for, manifest.journal_cause],
         )
@@ -139,12 +141,23 @@ class RecordSource:
 def _shown_signals(manifest: Manifest, chunks: ChunkSet) -> list[dict[str, object]]:
     """Return the unread signals that the record shows. The manifest has copies, so the inbox is not read."""
     signals = manifest.shown_signals
-    names, values = [signal.chunk for signal in signals if signal.chunk], dict[str, object]()
-    with contextlib.suppress(UnreadableState):
-        for name, chunk in zip(names, chunks.read(names), strict=True):
-            (parcel,), _ = unbundle(Content(chunk.data))
-            values[name] = open_entry(parcel)
+    values = _values_in(chunks, [signal.chunk for signal in signals if signal.chunk])
     return [
         {name: values.get(chunk, WITHHELD) if chunk else Marker("<a long signal>")}
         for _, name, chunk in signals
     ]
+
+
+def _published(manifest: Manifest, chunks: ChunkSet) -> list[dict[str, object]]:
+    values = _values_in(chunks, [one.chunk for one in manifest.published.values()])
+    return [{name: values.get(one.chunk, WITHHELD)} for name, one in manifest.published.items()]
+
+
+def _values_in(chunks: ChunkSet, names: list[str]) -> dict[str, object]:
+    """Return the one value in each of these chunks, by its name, unless that cannot be read."""
+    values = dict[str, object]()
+    with contextlib.suppress(UnreadableState):
+        for name, chunk in zip(names, chunks.read(names) if names else (), strict=True):
+            (parcel,), _ = unbundle(Content(chunk.data))
+            values[name] = open_entry(parcel)
+    return values

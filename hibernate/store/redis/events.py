@@ -24,6 +24,11 @@ class EventStreams:
         """Add sealed events to the agent's stream, which expires `keep_ms` after the last."""
         self._scripts.run("emit", ref, secrets.token_hex(4), keep_ms, KEPT_BYTES, *events)
 
+    def last_id(self, ref: str) -> str | None:
+        with reporting():
+            newest = self._scripts.redis.xrevrange(self.key(ref), count=1)
+        return newest[0][0].decode() if newest else None
+
     def read(self, ref: str, *, after: str | None) -> list[tuple[str, bytes]]:
         """Return the next page of events after the id `after`, each with its own id."""
         with reporting():

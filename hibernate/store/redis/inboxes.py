@@ -12,9 +12,11 @@ The store alone decides which number a message gets. Redis saves requests to the
 
 from typing import NamedTuple
 
+from hibernate.store.redis.connection import reporting
 from hibernate.store.redis.scripts import Scripts
 
 LONGEST_MAIL_BYTES = 4096
+_REPLY_NOTICE_MS = 60_000
 
 
 class InboxView(NamedTuple):
@@ -40,7 +42,7 @@ class Inboxes:
     """The operations of senders on one installation's inboxes."""
 
     def __init__(self, scripts: Scripts) -> None:
-        self._run = scripts.run
+        self._scripts, self._run = scripts, scripts.run
 
     def look(self, ref: str, sender: str = "", *, turn_ms: int | None = None) -> InboxView:
         """Return what Redis knows. With `turn_ms`, the sender has a place in the line for that long."""
@@ -66,6 +68,18 @@ class Inboxes:
         """
         mail = sealed if len(sealed) <= LONGEST_MAIL_BYTES else b""
         return bool(self._run("deliver", ref, message, is_order, mail, sender, *(vouch or Vouch())))
+
+    def announce_reply(self, ref: str, id: str) -> None:
+        """Tell a request's sender that the store has its reply."""
+        with reporting():
+            self._scripts.redis.set(self._reply_key(ref, id), 1, px=_REPLY_NOTICE_MS)
+
+    def has_reply(self, ref: str, id: str) -> bool:
+        with reporting():
+            return bool(self._scripts.redis.exists(self._reply_key(ref, id)))
+
+    def _reply_key(self, ref: str, id: str) -> str:
+        return f"{self._scripts.prefix}replied:{ref}:{id}"
 
     def shut(self, ref: str, *, for_good: bool = False) -> None:
         """Make senders read the agent's head, until its lease is next released or else for good."""

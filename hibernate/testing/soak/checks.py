@@ -90,7 +90,7 @@ def results(run: RunEvidence, reference: RunEvidence) -> Finding:
         if _waits(outcome) and _is_left_behind(reference, run, case):
             ended = f"It ended with {_short(run.outcomes[case]['result'])}"
             breaches.append(Breach(f"{ended}, and with no faults was left {_describe_state(outcome)}", case))
-    breaches += _failed_children(run, reference)
+    breaches += [*_failed_children(run, reference), *_other_replies(run, reference)]
     return Finding(0 if run is reference else len(both), breaches)
 
 
@@ -176,6 +176,15 @@ def _comparable_effects(run: RunEvidence, reference: RunEvidence, case: int) -> 
         before = zip(own, times_ms, strict=True)
         return [[one for one in side if one["at_ms"] < ms] for side, ms in before], " in as many sleeps"
     return [[], []], ""
+
+
+def _other_replies(run: RunEvidence, reference: RunEvidence) -> Iterator[Breach]:
+    """Yield a breach for each request whose reply is not the one that it got in the reference."""
+    expected = {(one["case"], one["step"]): one["reply"] for one in reference.sent if "reply" in one}
+    for one in (one for one in run.sent if "reply" in one):
+        if (reply := one["reply"]) != (theirs := expected.get((one["case"], one["step"]), reply)):
+            what = f"Step {one['step']} got the reply {_short(reply)}"
+            yield Breach(f"{what}, and with no faults {_short(theirs)}.", one["case"])
 
 
 def _failed_children(run: RunEvidence, reference: RunEvidence) -> Iterator[Breach]:

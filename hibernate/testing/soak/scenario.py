@@ -13,7 +13,7 @@ from hibernate.api.boundaries import Duration, check_name, to_seconds
 from hibernate.errors import BadArgument
 from hibernate.timing import Window
 
-Action = Literal["start", "signal", "approve", "deny", "resolve"]
+Action = Literal["start", "signal", "ask", "approve", "deny", "resolve"]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Step:
     number: int
     seconds: float  # Since the soak began.
     action: Action
-    name: Any = None  # The signal's name. For a start, the agent or its name.
+    name: Any = None  # The signal's or request's name. For a start, the agent or its name.
     value: Any = None
 
 
@@ -67,6 +67,10 @@ class Case:
     def signal(self, name: str, value: Any = None) -> None:
         """Send the agent a signal."""
         self._add("signal", check_name(name, "A signal's name"), value)
+
+    def ask(self, name: str, value: Any = None) -> None:
+        """Send the agent a request, and hold the next steps until it replies."""
+        self._add("ask", check_name(name, "A request's name"), value)
 
     def approve(self) -> None:
         """Approve the next call that asks for approval, as soon as there is one."""

@@ -8,7 +8,16 @@ from itertools import islice
 from typing import Any
 
 from hibernate.client import Handle
-from hibernate.errors import AgentFinished, AgentNotFound, InboxFull, Unavailable, WrongState
+from hibernate.errors import (
+    AgentFinished,
+    AgentNotFound,
+    HibernateError,
+    InboxFull,
+    RequestFailed,
+    ResultTimeout,
+    Unavailable,
+    WrongState,
+)
 from hibernate.testing.soak.evidence import as_json
 from hibernate.testing.soak.scenario import Case, Step
 from hibernate.testing.soak.site import Site
@@ -36,6 +45,7 @@ class Senders:
         self._due: deque[Step] = deque()
         self._held: dict[int, list[Step]] = {}  # By case: a step that has to wait, and those behind it.
         self._repeats: list[Step] = []
+        self._reply: object = None  # To the request that was delivered last.
 
     @property
     def has_work(self) -> bool:
@@ -83,6 +93,9 @@ class Senders:
             return False
         except (AgentFinished, AgentNotFound, WrongState) as error:
             answer = type(error).__name__
+        if step.action == "ask" and answer == "acknowledged":
+            self._log(step, answer, reply=self._reply)
+            return True
         signal = {"name": step.name, "value": as_json(step.value)} if step.action == "signal" else {}
         self._log(step, answer, **signal)
         self.started.add(step.case)
@@ -99,6 +112,16 @@ class Senders:
             self._site.client.start(step.name, *args, kwargs=kwargs, id=id, tags={CASE_TAG: str(step.case)})
         elif step.action == "signal":
             handle.signal(step.name, step.value, dedupe_key=f"step-{step.number}")
+        elif step.action == "ask":
+            try:
+                reply = handle.ask(step.name, step.value, timeout=0, dedupe_key=f"step-{step.number}")
+            except ResultTimeout:
+                return False
+            except Exception as error:
+                if isinstance(error, HibernateError) and not isinstance(error, RequestFailed):
+                    raise
+                reply = repr(error)  # The agent's own answer.
+            self._reply = as_json(reply)
         elif (call := self._call_to_answer(step, handle)) is None:
             return False
         elif step.action == "resolve":

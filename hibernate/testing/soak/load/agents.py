@@ -13,6 +13,7 @@ import hibernate
 from hibernate.testing.soak.load.world import (
     CardDeclined,
     charge,
+    deposit,
     download,
     doze,
     listen,
@@ -112,6 +113,18 @@ async def _booked(what: str) -> AsyncIterator[None]:
     yield
     assert echo["email"] == f"{ticket}@example.com"
     await pay(f"return of {what}", -3)
+
+
+@hibernate.agent
+async def cashier(email: str, phone: str, count: int, hour: timedelta) -> int:
+    """Answer each request with a running total, after a deposit that may have to wait for its retry."""
+    customer, total = await look_up(email, phone), 0
+    for number in range(count):
+        request = await hibernate.receive_request("deposit")
+        total += await deposit(request.value, number % 2 * hour)
+        hibernate.publish(total=total, customer=customer)
+        await request.reply({"total": total, "for": email})
+    return total
 
 
 @hibernate.agent(on_error="retry")

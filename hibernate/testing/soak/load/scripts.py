@@ -5,7 +5,7 @@ from datetime import timedelta
 from operator import itemgetter
 from pathlib import Path
 
-from hibernate.testing.soak.load.agents import order, research, settlement, warehouse
+from hibernate.testing.soak.load.agents import cashier, order, research, settlement, warehouse
 from hibernate.testing.soak.scenario import Case, Scenario
 
 _LEAST_HOURS = 120  # In a soak that is shorter than this, the load's hours shrink.
@@ -63,6 +63,14 @@ def failing_tools(case: Case) -> None:
     case.start(settlement, case.email, case.phone, troubles, receipt, hour)
 
 
+def requests(case: Case) -> None:
+    hour, count = _arrive(case), case.random.randint(2, 4)
+    case.start(cashier, case.email, case.phone, count, hour)
+    for _ in range(count):
+        case.wait(case.random.choice((0, 3)) * hour)
+        case.ask("deposit", case.random.randrange(1000))
+
+
 def _hour(case: Case) -> timedelta:
     """Return the load's unit of time, which is an hour unless the soak is short."""
     return min(timedelta(hours=1), case.span / _LEAST_HOURS)
@@ -77,7 +85,15 @@ def _arrive(case: Case) -> timedelta:
 
 sys.path.append(str(Path(__file__).with_name("before")))
 scenario = Scenario(
-    [billing_dispute, long_research, parent_and_children, concurrent_tasks, billing_dispute, failing_tools],
+    [
+        billing_dispute,
+        long_research,
+        parent_and_children,
+        concurrent_tasks,
+        billing_dispute,
+        failing_tools,
+        requests,
+    ],
     modules=["soak_disputes"],
     deploy=Path(__file__).with_name("after"),
     nightly=True,

@@ -67,6 +67,15 @@ def pay_out(amounts: list[int]) -> int:
     return total
 
 
+@hibernate.tool(retries=hibernate.Retry(5))
+async def deposit(cents: int, closed_for: timedelta) -> int:
+    await asyncio.sleep(_REQUEST_SECONDS)
+    if closed_for and hibernate.current_call().attempt == 1:
+        raise hibernate.RetryAfter(closed_for)
+    return cents
+
+
+@deposit.reconcile
 @refund.reconcile
 @pay.reconcile
 @charge.reconcile
@@ -85,7 +94,9 @@ def download(url: str) -> hibernate.Artifact[bytes]:
     return hibernate.Artifact(chance.randbytes(chance.randrange(4_000, 40_000)))
 
 
-load_tools.update((look_up, update_crm, refund, pay, charge, send_receipt, pay_out, send_email, download))
+load_tools.update(
+    (look_up, update_crm, refund, pay, charge, send_receipt, pay_out, send_email, download, deposit)
+)
 
 
 async def nap(duration: timedelta) -> None:
