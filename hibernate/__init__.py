@@ -52,7 +52,9 @@ from hibernate.errors import (
 
 if TYPE_CHECKING:
     from hibernate.api.agents import add_package, agent, resumable
+    from hibernate.api.approvals import Approval, ApprovalRequest
     from hibernate.api.boundaries import Signal, checkpoint, receive, receive_any, sleep, sleep_until
+    from hibernate.api.limits import Limit
     from hibernate.api.resources import resource
     from hibernate.api.retries import Retry, RetryAfter
     from hibernate.api.tools import NOT_DONE, current_call, tool
@@ -71,6 +73,8 @@ __all__ = [
     "AgentFailed",
     "AgentFinished",
     "AgentNotFound",
+    "Approval",
+    "ApprovalRequest",
     "Artifact",
     "AsyncClient",
     "AsyncHandle",
@@ -91,6 +95,7 @@ __all__ = [
     "History",
     "IllegalMove",
     "InboxFull",
+    "Limit",
     "MissingExtra",
     "MissingKey",
     "NeedsAttention",
@@ -144,7 +149,9 @@ __all__ = [
 # The same imports as those above for type checkers.
 _LAZY_NAMES = {
     "hibernate.api.agents": ("add_package", "agent", "resumable"),
+    "hibernate.api.approvals": ("Approval", "ApprovalRequest"),
     "hibernate.api.boundaries": ("Signal", "checkpoint", "receive", "receive_any", "sleep", "sleep_until"),
+    "hibernate.api.limits": ("Limit",),
     "hibernate.api.resources": ("resource",),
     "hibernate.api.retries": ("Retry", "RetryAfter"),
     "hibernate.api.tools": ("NOT_DONE", "current_call", "tool"),

@@ -15,6 +15,7 @@ from hibernate.scheduler.rebuild import rebuild_if_needed, track
 from hibernate.storage.backend import Backend
 
 _TICK_SECONDS = 0.05
+LIMITS_SECONDS = 0.1
 _REBUILD_CHECK_SECONDS = 0.5
 _EXPIRY_CHECK_SECONDS = 1
 _ATTENTION_SECONDS = 0.1
@@ -41,8 +42,9 @@ def scheduling(
     """
     stopping, heartbeat = threading.Event(), Heartbeat(backend, queues, concurrency, on_attention)
     notifier = Notifier(backend, on_attention) if on_attention else None
-    jobs: list[tuple[float, Callable[[], None]]] = [
+    jobs: list[tuple[float, Callable[[], object]]] = [
         (_TICK_SECONDS, lambda: enqueue_due(backend)),
+        (LIMITS_SECONDS, backend.cache.limits.advance),
         (_REBUILD_CHECK_SECONDS, lambda: rebuild_if_needed(backend, stopping)),
         (_EXPIRY_CHECK_SECONDS, lambda: expire_if_due(backend, stopping)),
         (_EXPIRY_CHECK_SECONDS, lambda: sweep_notes_if_due(backend, stopping)),
@@ -80,7 +82,7 @@ def schedule_until_stopped(backend: Backend, on_attention: str | None = None) ->
             backend.raise_if_refused()
 
 
-def _repeat(job: Callable[[], None], seconds: float, stopping: threading.Event) -> None:
+def _repeat(job: Callable[[], object], seconds: float, stopping: threading.Event) -> None:
     """Run a job at intervals until `stopping` is set. Only the first of a run of failures is logged."""
     failing = False
     while not stopping.is_set():

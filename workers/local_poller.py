@@ -10,6 +10,7 @@ from hibernate.model.manifest import ENDED
 from hibernate.runtime.process.host import Host, wait_for_event
 from hibernate.runtime.process.leases import Lease
 from hibernate.runtime.wake import UnknownAgent, Wake
+from hibernate.scheduler.loop import LIMITS_SECONDS
 from hibernate.workers.descendants import Descendants
 
 _LONGEST_POLL_SECONDS = 0.1
@@ -34,7 +35,7 @@ class LocalPoller:
 
         Raise the error that keeps the root agent from running, if there is one.
         """
-        watching = asyncio.create_task(self._watch_store())
+        chores = [asyncio.create_task(chore()) for chore in (self._watch_store, self._advance_limits)]
         try:
             tree = await self._host.io(self._descendants.look)
             self._untried = {self._root, *tree.living}
@@ -48,7 +49,8 @@ class LocalPoller:
                     return tree.stop
                 await asyncio.sleep(2 * (time.monotonic() - began))  # A large tree takes long to read.
         finally:
-            watching.cancel()
+            for chore in chores:
+                chore.cancel()
 
     async def leave(self) -> None:
         """Stop the agents that are still running at their next boundary, and leave them for a worker."""
@@ -85,6 +87,11 @@ class LocalPoller:
             self._problem = error
         if error or self._stopped or self._root not in self._members:
             self._changed.set()
+
+    async def _advance_limits(self) -> None:
+        while True:
+            await asyncio.sleep(LIMITS_SECONDS)
+            await self._host.io(self._host.cache.limits.advance)
 
     async def _watch_store(self) -> None:
         """Keep Redis in step with the store for the agents that are polled.

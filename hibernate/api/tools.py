@@ -1,6 +1,7 @@
 """The @tool decorator, and what a tool can learn about its own call."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import enum
 import functools
@@ -26,8 +27,10 @@ from typing import (
     overload,
 )
 
-from hibernate.api.approval_predicate import Approval, applies, check_approval, example_call
+from hibernate.api.approvals import Approval, When, applies, check_approval
+from hibernate.api.argument_functions import call_with, check_takes, example_call
 from hibernate.api.boundaries import Boundary, Duration, Request, to_seconds
+from hibernate.api.limits import Limit
 from hibernate.api.registry import Entry, find_definition
 from hibernate.api.retries import ErrorTypes, Retry, check_error_types, check_retries
 from hibernate.errors import BadArgument, NotInAgent
@@ -35,6 +38,7 @@ from hibernate.frames import FunctionLike
 from hibernate.frames.unawaited import OpenCalls, open_calls
 from hibernate.model.manifest import Effect
 from hibernate.redact.annotations import marked
+from hibernate.tasks.idling import idling
 from hibernate.tasks.loop import AgentLoop
 from hibernate.tasks.tracker import current_tracker
 
@@ -69,6 +73,13 @@ class InnerEffects(Protocol):
     def call_blocking(self, request: "ToolRequest", current: "CurrentCall") -> Any: ...
 
 
+Places = frozenset[str]
+# It asks a limit, for a key, to admit a read. It returns the places that are then held, and how to leave.
+AdmitRead = Callable[
+    [Limit, str | None, Places], tuple[concurrent.futures.Future[Places], Callable[[], object]]
+]
+
+
 @dataclass
 class CurrentCall:
     """What a running tool can know of its own call."""
@@ -80,6 +91,7 @@ class CurrentCall:
     _save: Callable[[Any], None] | None = field(default=None, repr=False)  # None outside an agent.
     _inner: InnerEffects | None = field(default=None, repr=False)  # A `reconcile` has none.
     _has_read_progress: bool = field(default=False, repr=False)
+    _admit_read: AdmitRead | None = field(default=None, repr=False)
 
     @property
     def progress(self) -> Any:
@@ -96,6 +108,8 @@ class CurrentCall:
 
 
 running_call: ContextVar[CurrentCall] = ContextVar("hibernate_call")
+# The limits in which the running tool, and the tools that it is inside, have places.
+held_places: ContextVar[Places] = ContextVar("hibernate_held_places", default=frozenset())
 running_tools: set[object] = set()  # One for each of agents' tools that is running in this process.
 # Set by an adapter while its framework calls a tool, for the journal to know the call as the framework does.
 adapt_calls: ContextVar[Callable[["ToolRequest"], Coroutine[Any, Any, Any]] | None] = ContextVar(
@@ -117,16 +131,18 @@ class _CompensationOptions(TypedDict, total=False):
     retries: int | Retry
     timeout: Duration | None
     not_done_on: ErrorTypes
+    limit: Limit | None
 
 
 class _Options(_CompensationOptions, total=False):
-    approval: Approval
+    approval: When | Approval
 
 
 class Tool(FunctionLike, Generic[P, T]):
     """A function under @tool. Calling it returns a boundary to await."""
 
     not_done_on: tuple[type[Exception], ...] = ()  # Format 1 saved a tool without it.
+    limit: Limit | None = None  # It is set only if given, so that other tools' variants stay as they were.
 
     def __init__(
         self,
@@ -135,8 +151,9 @@ class Tool(FunctionLike, Generic[P, T]):
         name: str | None = None,
         retries: int | Retry = 0,
         timeout: Duration | None = None,
-        approval: Approval = False,
+        approval: When | Approval = False,
         not_done_on: ErrorTypes = (),
+        limit: Limit | None = None,
     ) -> None:
         if not callable(function):
             raise BadArgument(f"@tool takes a function, and its options by keyword, not {function!r}.")
@@ -156,6 +173,10 @@ class Tool(FunctionLike, Generic[P, T]):
         self.entry = Entry("tool", function, name)
         self._describe()
         self.approval = check_approval(approval, self.signature)
+        if isinstance(approval, Approval) and approval.notify is not None:
+            _check_notify(approval.notify)
+        if limit is not None:
+            self.limit = _check_limit(limit, self.signature)
         self.entry.register(self)
 
     def _describe(self) -> None:
@@ -242,13 +263,32 @@ class Tool(FunctionLike, Generic[P, T]):
             "compensator",
             "entry",
         )
-        # It is left out when empty, so that fingerprints stay as they were in format 1.
-        listed = {"not_done_on": self.not_done_on} if self.not_done_on else {}
+        # These are left out when empty, so that fingerprints stay as they were in format 1.
+        listed = {name: value for name in ("not_done_on", "limit") if (value := getattr(self, name))}
         return object.__new__, (Tool,), {name: getattr(self, name) for name in fields} | listed
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
         self._describe()
+
+
+def _check_limit(limit: Limit, signature: inspect.Signature | None) -> Limit:
+    if not isinstance(limit, Limit):
+        raise BadArgument(f"limit= must be a hibernate.Limit, not {limit!r:.80}.")
+    if limit.key:
+        check_takes(limit.key, signature, f"The key= of the limit {limit.name!r}")
+    return limit
+
+
+def _check_notify(notify: object) -> None:
+    if type(notify) is not Tool or notify.approval or notify.effect == "read":
+        raise BadArgument(
+            f"notify= must be a @tool function that is an effect and needs no approval, not {notify!r:.80}."
+        )
+    try:
+        ToolRequest(notify, (None,), {}).arguments()
+    except TypeError as error:
+        raise BadArgument(f"The notify= tool must take one ApprovalRequest. {error}.") from None
 
 
 @dataclass
@@ -330,6 +370,18 @@ class ToolRequest(Request):
     def needs_approval(self) -> bool:
         return applies(self.tool.approval, self.tool.signature, self.args, self.kwargs)
 
+    def limit_key(self) -> str | None:
+        """Return the key by which the tool's limit is split, or None if it is not."""
+        limit = self.tool.limit
+        if limit is None or limit.key is None:
+            return None
+        key = call_with(limit.key, self.tool.signature, self.args, self.kwargs)
+        if not isinstance(key, str | int | uuid.UUID):
+            raise BadArgument(
+                f"The key= of the limit {limit.name!r} gave {type(key).__name__}, not a string or a number."
+            )
+        return str.__str__(key) if isinstance(key, str) else str(key)
+
     async def without_agent(self) -> Any:
         """Make the call from a tool or from plain code.
 
@@ -340,7 +392,10 @@ class ToolRequest(Request):
             assert outer._inner is not None
             return await outer._inner.call(self, outer)
         work = functools.partial(self.tool.function, *self.args, **self.kwargs)
-        with self._running_directly():
+        with self._running_directly(), self._asking_limit() as admitted:
+            if admitted:
+                with idling("pause"):
+                    held_places.set(await asyncio.wrap_future(admitted))
             result = work() if inspect.iscoroutinefunction(work.func) else await asyncio.to_thread(work)
             return await result if inspect.isawaitable(result) else result
 
@@ -354,7 +409,9 @@ class ToolRequest(Request):
         if outer := self._outer_call():
             assert outer._inner is not None
             return outer._inner.call_blocking(self, outer)
-        with self._running_directly():
+        with self._running_directly(), self._asking_limit() as admitted:
+            if admitted:
+                held_places.set(admitted.result())
             result = self.tool.function(*self.args, **self.kwargs)
             return asyncio.run(_awaiting(result)) if inspect.isawaitable(result) else result
 
@@ -383,6 +440,19 @@ class ToolRequest(Request):
                 'give it effect="read".'
             )
         return outer if self.has_effect else None
+
+    @contextlib.contextmanager
+    def _asking_limit(self) -> Iterator[concurrent.futures.Future[Places] | None]:
+        """Yield the future to wait for before a limited read inside an agent's tool, or else None."""
+        if not (self.tool.limit and (admit := running_call.get()._admit_read)):
+            yield None
+            return
+        admitted, end = admit(self.tool.limit, self.limit_key(), before := held_places.get())
+        try:
+            yield admitted
+        finally:
+            end()
+            held_places.set(before)
 
     @contextlib.contextmanager
     def _running_directly(self) -> Iterator[None]:
@@ -476,8 +546,9 @@ def tool(
     name: str | None = None,
     retries: int | Retry = 0,
     timeout: Duration | None = None,
-    approval: Approval = False,
+    approval: When | Approval = False,
     not_done_on: ErrorTypes = (),
+    limit: Limit | None = None,
 ) -> Any:
     """Make a function a tool: a call whose saved result is never made again. Always await it.
 
@@ -485,9 +556,8 @@ def tool(
     "idempotent" runs again with the same key, and "once" asks its `reconcile` or stops the agent.
     `retries`, a number or a `Retry`, says how often to try again after an exception. For a "once" tool that
     must show that nothing happened, and `not_done_on` lists further exceptions that do.
-    `timeout` bounds each attempt.
-    `approval`, a bool or a test of the arguments, makes a call wait for `handle.approve()`.
+    `timeout` bounds each attempt, and each waits for its turn under `limit`.
+    `approval`, a bool, a test of the arguments or an `Approval`, makes a call wait for `handle.approve()`.
     """
-    if function is None:
-        return lambda function: Tool(function, effect, name, retries, timeout, approval, not_done_on)
-    return Tool(function, effect, name, retries, timeout, approval, not_done_on)
+    options = effect, name, retries, timeout, approval, not_done_on, limit
+    return (lambda function: Tool(function, *options)) if function is None else Tool(function, *options)

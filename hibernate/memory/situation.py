@@ -25,6 +25,7 @@ _WOKEN_BY = {
     "approval": "the approval of {}",
     "denial": "the denial of {}",
     "retry": "the time to try {} again",
+    "limit": "its turn to call {}",
     "cancel": "a request to cancel",
 }
 _INTERRUPTED_BY = {

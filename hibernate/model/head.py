@@ -121,6 +121,7 @@ class Summary(Document):
     pinned: bool
     exported: bool = False
     listens: bool
+    is_in_line: bool = False
     inbox_seen: int
     unread: int  # How many signals up to `inbox_seen` no `receive` has taken.
     ending: Ending | None = None

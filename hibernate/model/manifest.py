@@ -93,6 +93,7 @@ class Call(Model):
     # The intent. While this is set the attempt may have begun, but it cannot begin after this time.
     begin_by_ms: int | None = None
     retry_at_ms: int = 0
+    rank: int = 0  # Its place in a limit's line, once it has joined that.
     progress: str | None = None  # A chunk.
     unknown: bool = False  # Only a person can say what became of it,
     resolution: str | None = None  # and this chunk holds what they said.
@@ -132,7 +133,7 @@ class Call(Model):
     @property
     def has_not_acted(self) -> bool:
         """True if the call is between attempts, and those so far are known to have had no effect."""
-        return self.effect != "idempotent" and not self.may_have_begun
+        return not ((self.effect == "idempotent" and self.attempt) or self.may_have_begun)
 
     @property
     def needs_approval(self) -> bool:
@@ -154,7 +155,7 @@ class Call(Model):
 
 
 class Wait(Model):
-    """A wait that has begun and not ended: for a time, a signal, a child, an approval or a retry."""
+    """A wait that has begun and not ended: for a time, a signal, a child, an approval, a retry or a limit."""
 
     signals: list[str]
     since_ms: int
@@ -163,6 +164,7 @@ class Wait(Model):
     news: int = 0  # How many reasons there are to look at that child.
     approval: str | None = None  # The id of the call that waits for one.
     retry: str | None = None  # The id of the call that waits for its next attempt.
+    limit: str | None = None  # The id of the call that waits for its turn.
     has_rested: bool = False  # It did not end at once.
     # By id, as JSON: those that it takes answers to. Replaced, never changed.
     interrupts: dict[str, Any] = Field(default_factory=dict)
@@ -171,13 +173,13 @@ class Wait(Model):
     @property
     def names(self) -> list[str]:
         if self.call:
-            return [f"{'approval' if self.approval else 'retry'} {self.call}"]
+            return [f"{'approval' if self.approval else 'retry' if self.retry else 'limit'} {self.call}"]
         return [f"child {self.child}"] if self.child else self.signals
 
     @property
     def call(self) -> str | None:
         """The id of the call that waits, if one does."""
-        return self.approval or self.retry
+        return self.approval or self.retry or self.limit
 
     @property
     def is_sleep(self) -> bool:
@@ -357,6 +359,11 @@ class Manifest(Document):
         """True if a signal would wake the agent."""
         is_waiting = self.state == "hibernated" and not self.held_until_ms
         return is_waiting and any(wait.signals for wait in self.waits.values())
+
+    @property
+    def is_in_line(self) -> bool:
+        """True if a call waits for a limit, whose line only Redis has."""
+        return any(wait.limit for wait in self.waits.values())
 
     @property
     def unread_count(self) -> int:

@@ -241,7 +241,7 @@ class Driver:
         self.uncaught.note_boundary()
         if call := manifest.calls.get(pending.slot):
             pending.has_not_acted = call.needs_approval or (
-                pending.slot in manifest.waits and bool(call.retry_at_ms) and call.has_not_acted
+                pending.slot in manifest.waits and call.has_not_acted
             )
         pending.has_inner_effects = call is not None and call.inner_since is not None
         if pending.watch:

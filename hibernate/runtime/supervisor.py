@@ -240,7 +240,7 @@ class Supervisor:
         if self._context.gate.halted:
             return 0
         # Releasing an agent clears its crashes, which would otherwise add up with each death of a worker.
-        is_brief = self._lease.grant.crashes or not self._place.may_linger
+        is_brief = self._lease.grant.crashes or not self._place.may_linger or self._manifest.is_in_line
         return min(self._host.settings.linger_seconds, _SHORT_WAIT_SECONDS if is_brief else math.inf)
 
     @property

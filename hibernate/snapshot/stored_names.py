@@ -54,6 +54,8 @@ _ROWS: Iterable[Iterable[tuple[Name, Name]]] = (
     _row("runtime.agents", "Agent Helper agent resumable", now_in="api.agents"),
     _row("api.agents", "add_package"),
     _row("api.boundaries", "RequestWait"),
+    _row("api.approvals", "Approval ApprovalRequest"),
+    _row("api.limits", "Limit _limit"),
     _row("api.retries", "Retry RetryAfter"),
     _row("errors", "RequestFailed"),
     _row("runtime.handlers.requests", "IncomingRequest _reply receive_request"),

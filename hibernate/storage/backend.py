@@ -86,6 +86,8 @@ class Backend:
                 release_of(summary),
                 summary.state in ENDED and not (summary.ending or summary.pinned),
             )
+            if rest.state == "hibernated" and summary.is_in_line:
+                rest = rest._replace(state="running")  # If Redis has forgotten it, it has to join again.
             inbox = rest.seen if is_closed else self.agent(ref).inbox.count(rest.seen)
             card = _card(self.keys, summary.agent, summary.started_at_ms, summary.tag_digests)
             self.cache.track(ref, rest, queue=summary.queue, inbox=inbox, enqueue=enqueue, card=card)

@@ -285,6 +285,7 @@ def summarise(stored: StoredAgent, head: Head, redact: Callable[[str], str], now
         pinned=manifest.pinned,
         exported=manifest.exported,
         listens=manifest.listens,
+        is_in_line=manifest.is_in_line,
         inbox_seen=manifest.inbox_seen,
         unread=manifest.unread_count,
         ending=ending and ending._replace(names=list(map(redact, ending.names))),

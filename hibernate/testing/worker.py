@@ -89,6 +89,10 @@ class Worker:
         """Do what a worker's threads do: renew leases, hear of messages, fire timers and take jobs."""
         host = self._host
         host.commits.deliver()
+        if host.limiter.is_used:
+            host.limiter.renew()
+            host.cache.limits.advance()
+            host.limiter.renew()
         if any(not wake.task.done() for wake in self.wakes):
             host.leases.renew_held()
             host.nightly.refresh()
@@ -107,10 +111,12 @@ class Worker:
                     self.wake(ref, "aside")
 
     def next_due_ms(self) -> int | None:
-        """Return when the next agent that is not in memory is due, if one is."""
+        """Return when the next agent that is not in memory, or the next turn at a limit, is due."""
         held = {wake.ref for wake in self.wakes if not wake.task.done()}
         firsts = self._redis.zrangebyscore(self._due, 0, "(+inf", 0, len(held) + 1, withscores=True)
-        return next((int(at_ms) for ref, at_ms in firsts if ref.decode() not in held), None)
+        times = [int(at_ms) for ref, at_ms in firsts if ref.decode() not in held]
+        turn_ms = self._host.limiter.is_used and self._backend.cache.limits.next_due_ms()
+        return min([*times, *([turn_ms] if turn_ms else [])], default=None)
 
     def activity(self) -> Activity:
         """Return what the busiest of all the agents' tasks is doing."""

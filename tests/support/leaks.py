@@ -75,6 +75,18 @@ def _ours(redis, key):
         for member in redis.hkeys(key):
             if redis.zscore(prefix + "attention", member) is None:
                 yield f"{member} has a count of tellings, though no one is to be told of it"
+    elif kind in ("limit-line", "limit-places", "limit-starts"):
+        if redis.zscore(prefix + "limits-due", ref) is None:
+            yield f"{key} stays, and nothing will look at it"
+    elif kind == "limit-turns":
+        if state(ref) not in ("ready", "running"):
+            yield f"{key} has a turn, though its agent is {state(ref) or 'unknown'}"
+    elif kind == "approvals":
+        for member in map(bytes.decode, redis.zrange(key, 0, -1)):
+            if state(member) in ("", *ENDED):
+                yield f"{member} waits for approval, though it is {state(member) or 'unknown'}"
+    elif kind in ("limit", "limits", "limits-due"):  # These grow only with the limits that code defines.
+        pass
     # Every worker trims the first three.
     elif kind not in ("calls", "present", "popped", "nightly", "places", "counts", "names") and not expires:
         yield f"{key} never expires"

@@ -69,7 +69,8 @@ async def wait_for_approval(
                 await news.wait()
     pending.has_not_acted, pending.news = False, None
     is_approved, by, reason = call.decision
-    if ended := copy.manifest.waits.pop(pending.slot, None):
+    if (ended := copy.manifest.waits.get(pending.slot)) and ended.approval:
+        del copy.manifest.waits[pending.slot]
         transitions.go_on(copy.manifest)
         note_end_of(copy, ended, "approval" if is_approved else "denial", call.tool)
     if is_approved:

@@ -9,11 +9,11 @@ import secrets
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from hibernate.api.error_classification import Verdict, classify_error
 from hibernate.api.retries import RetryAfter, as_policy
-from hibernate.api.tools import NOT_DONE, CurrentCall, ToolRequest, prepend_argument
+from hibernate.api.tools import NOT_DONE, CurrentCall, ToolRequest, held_places, prepend_argument
 from hibernate.capture.exceptions import saveable_error
 from hibernate.capture.stack import context_of_call
 from hibernate.capture.swaps import swap_for_request
@@ -34,13 +34,13 @@ from hibernate.observing import Kind, observe
 from hibernate.runtime.boundary.context import BoundaryContext
 from hibernate.runtime.boundary.gate import Gate, OpenGate
 from hibernate.runtime.boundary.pending import PendingBoundary, Stop
-from hibernate.runtime.handlers import model_repeats
+from hibernate.runtime.handlers import call_waits, model_repeats
 from hibernate.runtime.handlers.approvals import ESCALATION, wait_for_answer, wait_for_approval
 from hibernate.runtime.handlers.inner_calls import InnerCalls
-from hibernate.runtime.handlers.retry_wait import hibernate_until_retry
 from hibernate.runtime.handlers.tool_runner import ToolRunner
 from hibernate.runtime.process.hooks import Hooks
 from hibernate.runtime.process.leases import LeaseLost
+from hibernate.runtime.process.limiter import Permit
 from hibernate.snapshot.dump import dump_outcome, dump_value
 from hibernate.snapshot.parcels import Parcel, wrap
 from hibernate.snapshot.pickling import CannotSave
@@ -82,6 +82,7 @@ class ToolCall:
         self._runner: ToolRunner | None = None  # The latest.
         self._values: str | None = None  # Their fingerprint before it began, if it may change them unseen.
         self._is_unseen = False  # Its result did not come from the tool itself.
+        self._bucket, self._permit = "", cast(Permit | None, None)  # Of its limit, and for its next attempt.
         self._call = self._find_call()
         if self._tool.effect == "once" or self._call.effect == "read":  # New code may be stricter.
             self._call.effect = self._tool.effect
@@ -122,7 +123,14 @@ class ToolCall:
             return self._settle(await wait_for_answer(*asking), is_a_persons=True)
         try:
             must_ask = call.asked is not None or (not call.attempt and self._request.needs_approval())
+            if limit := self._tool.limit:
+                self._bucket = self._host.limiter.bucket_of(limit, self._request.limit_key())
+                held_places.set(call_waits.with_bucket(held_places.get(), limit, self._bucket))
         except Exception as error:
+            if call.may_have_begun:  # The error would show an effect that may have happened as failed.
+                raise Stop(
+                    StopCode.CODE_CHANGED, f"The limit of `{call.tool}` raised {error!r:.300}."
+                ) from None
             return self._settle(Outcome(error=error))
         if must_ask and (denial := await wait_for_approval(*asking)):
             return self._settle(Outcome(error=denial), is_a_persons=True)
@@ -192,16 +200,42 @@ class ToolCall:
         return await self._find_out(what, wait_ms / 1000 + self._grace)
 
     async def _attempt(self) -> Outcome | None:
-        """Save the intent and run the tool once. Return None if the attempt was withdrawn before it began."""
-        call, inbox = self._call, self._context.inbox
+        """Wait for the next attempt, and make it. Return None if it was withdrawn before it began."""
+        call = self._call
         # An effect that a crash cut off is made again first, so that the agent learns what came of it.
-        before, may_cancel = call.begin_by_ms, not (call.has_effect and call.begin_by_ms)
+        may_cancel = not (call.has_effect and call.begin_by_ms)
         self._set_in_flight(False)
         if call.retry_at_ms:
             if self._within is None:  # Otherwise the outer call is in flight.
-                await hibernate_until_retry(self._context, self._pending, call)
+                await call_waits.hibernate_until_retry(self._context, self._pending, call)
             seconds = (call.retry_at_ms - await self._host.now_ms()) / 1000
             await self._gate.pause(self._pending, seconds, may_cancel=may_cancel)
+        if limit := self._tool.limit:
+            waiting = self._context, self._gate, self._pending, call, limit, self._bucket
+            self._permit = await call_waits.wait_for_permit(*waiting)
+        else:
+            call_waits.forget_wait_for_limit(self._context, self._pending, call)
+        try:
+            return await self._attempt_now(may_cancel=may_cancel)
+        finally:
+            self._give_back_permit()
+
+    def _give_back_permit(self) -> None:
+        """End the permit, or leave that to an attempt that outlasts its timeout or its agent's stay."""
+        (permit, self._permit), runner = (self._permit, None), self._runner
+        if permit and permit.has_begun:
+            self._call.rank = 0
+        if permit and runner and runner.is_running():
+            self._host.limiter.end_after(permit, runner.is_running)
+        elif permit:
+            self._host.limiter.end(permit)
+
+    async def _attempt_now(self, *, may_cancel: bool) -> Outcome | None:
+        """Save the intent and run the tool once."""
+        call, inbox, before = self._call, self._context.inbox, self._call.begin_by_ms
+        if self._permit and self._gate.is_shut(self._pending, may_cancel=may_cancel):
+            await inbox.read_orders()
+            return None  # It must not wait at the gate with a place that others could use.
         await self._gate.pass_through(self._pending, may_cancel=may_cancel)
         self._inner = InnerCalls(self._context, call, self._pending, self._perform_inner)
         await self._inner.load()
@@ -230,6 +264,9 @@ class ToolCall:
             self._set_in_flight(True)
             if outcome := await self._run_attempt(may_begin):
                 return outcome
+            if self._permit and self._permit.has_lapsed:
+                self._withdraw(before, was_unknown)
+                return None
             window *= 2  # The store is slower than a lease, or this process was frozen.
 
     def _withdraw(self, begin_by_ms: int | None, unknown: bool) -> None:
@@ -292,9 +329,12 @@ class ToolCall:
         progress = await self._context.unwrap(await self._copy.read(call.progress)) if call.progress else None
         current = self._current = CurrentCall(call.key, call.attempt, self._copy.manifest.id, progress)
         current._save, current._inner = functools.partial(self._save_progress, current), inner
+        current._admit_read = functools.partial(call_waits.admit_read, self._context)
         is_async, path = inspect.iscoroutinefunction(work.func), inner.path if inner else TaskPath()
         if is_effect and self._host.hooks:
             may_begin = functools.partial(self._hook_and_check, self._host.hooks, may_begin)
+        if inner and self._permit:
+            may_begin = functools.partial(self._check_and_count, self._permit, may_begin)
         runner = self._runner = ToolRunner(work, is_async, current, may_begin, path, self._pickle)
         if is_effect:
             self._host.leases.mark_running(call.id, runner.is_running, self._tool.timeout)
@@ -322,6 +362,9 @@ class ToolCall:
     def _hook_and_check(self, hooks: Hooks, may_begin: Callable[[], bool]) -> bool:
         hooks.before_effect(self._tool)
         return may_begin()
+
+    def _check_and_count(self, permit: Permit, may_begin: Callable[[], bool]) -> bool:
+        return may_begin() and self._host.limiter.begin(permit)
 
     def _pickle(self, outcome: Outcome) -> Parcel | None:
         """Run in the thread of a `def` tool. What cannot be saved is reported when the call is settled."""

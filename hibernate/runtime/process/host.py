@@ -19,6 +19,7 @@ from hibernate.observing import carrying_trace, observe
 from hibernate.runtime.process.clock import Clock
 from hibernate.runtime.process.hooks import installed_hooks
 from hibernate.runtime.process.leases import LeaseLost, Leases
+from hibernate.runtime.process.limiter import Limiter
 from hibernate.runtime.process.places import Places
 from hibernate.runtime.process.store_health import StoreHealth
 from hibernate.storage.backend import Backend
@@ -48,7 +49,8 @@ class Host:
         self.backend, self.settings, self.cache = backend, backend.settings, backend.cache
         self.enqueues = enqueues  # False under `run`, which polls its agents and needs no jobs.
         self.clock, self.nightly = clock, Nightly(backend)
-        self.leases = Leases(backend, self.clock, self.nightly.hear_of, name)
+        self.limiter = Limiter(backend, self.io)
+        self.leases = Leases(backend, self.clock, self.nightly.hear_of, self.limiter, name)
         self.emitter, self.store_health = Emitter(backend), StoreHealth(backend)
         self.on_spawn: Callable[[str], None] = lambda ref: None  # It is given each new child.
         self.on_unsaveable: Callable[[UnsaveableState], None] = lambda error: None
@@ -137,6 +139,7 @@ async def hosting(backend: Backend, *, enqueues: bool = True, name: str | None =
         for chore in chores:
             chore.cancel()
         await host.leases.let_effects_end()
+        await host.limiter.close()
         host.leases.close()
         host.emitter.close()
         await host.resources.close()

@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from hibernate.errors import RedisUnavailable
 from hibernate.runtime.process.clock import Clock
+from hibernate.runtime.process.limiter import Limiter
 from hibernate.storage.backend import Backend
 from hibernate.store.redis.connection import reporting
 from hibernate.store.redis.leasing import Grant, LeaseReply, LeaseUpdate, Leasing, Role, Taken, split_mail
@@ -61,9 +62,14 @@ class Leases:
     """All the leases of one host. One thread renews them, and another listens for new messages."""
 
     def __init__(
-        self, backend: Backend, clock: Clock, hear_of_nightly: Callable[[int], None], name: str | None
+        self,
+        backend: Backend,
+        clock: Clock,
+        hear_of_nightly: Callable[[int], None],
+        limiter: Limiter,
+        name: str | None,
     ) -> None:
-        self._clock, self._hear_of_nightly = clock, hear_of_nightly
+        self._clock, self._hear_of_nightly, self._limiter = clock, hear_of_nightly, limiter
         self._loop = asyncio.get_running_loop()
         self._seconds = backend.settings.lease_seconds
         self._leasing = Leasing(
@@ -199,6 +205,7 @@ class Leases:
             pause = min(_RETRY_SECONDS, self._seconds / 5)
             with contextlib.suppress(RedisUnavailable):
                 self.renew_held()
+                self._limiter.renew()
                 pause = self._seconds / 5
                 self._leasing.mark_running(self.running_calls(), self._clock.now_ms())
 
@@ -213,7 +220,9 @@ class Leases:
 
     def _hear(self, channel: bytes, notice: bytes) -> None:
         ref, _, rest = notice.partition(b" ")
-        if not rest:
+        if channel == self._leasing.turns_channel:
+            self._limiter.hear_of_turn(notice.decode())
+        elif not rest:
             with contextlib.suppress(KeyError, RuntimeError):  # It has left, or the loop has closed.
                 self._loop.call_soon_threadsafe(self._held[ref.decode()].on_asked_to_leave)
         elif channel != self._leasing.mail_channel:

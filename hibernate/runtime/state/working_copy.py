@@ -75,6 +75,7 @@ class WorkingCopy:
         self.calls_in_flight: set[str] = set()  # They have begun, and the manifest lacks their outcomes.
         self.group = GroupCommit(self._commit_now, self._count_open)
         self.intents = InOrder()  # So that effects begin in the order of their calls.
+        self.asking_limits = asyncio.Lock()
         self.has_many_tasks: Callable[[], bool] = lambda: False  # If so, its boundaries share commits.
         self.passing_on = asyncio.Lock()  # Held while a cancel is sent to the agent's children.
         # The last holder did not let go, and may be only frozen.

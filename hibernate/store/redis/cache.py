@@ -14,6 +14,7 @@ from hibernate.store.redis.gauges import Gauges
 from hibernate.store.redis.inboxes import Inboxes
 from hibernate.store.redis.index import Card, Index
 from hibernate.store.redis.leasing import Grant
+from hibernate.store.redis.limits import Limits
 from hibernate.store.redis.scripts import Scripts
 
 
@@ -53,7 +54,7 @@ class Cache:
         self._run, self._keys, self._prefix = self.scripts.run, self.scripts.keys, self.scripts.prefix
         self.events, self.inboxes = EventStreams(self.scripts), Inboxes(self.scripts)
         self.index, self.gauges = Index(self.scripts), Gauges(self.scripts)
-        self.attention = AttentionQueue(self.scripts)
+        self.attention, self.limits = AttentionQueue(self.scripts), Limits(self.scripts)
         self.commit_script = self.scripts.get("commit").script
 
     def now_ms(self) -> int:

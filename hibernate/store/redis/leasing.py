@@ -81,6 +81,7 @@ class Leasing:
         self._worker, self._lease_ms = worker, lease_ms
         self._channel = f"{scripts.prefix}nudges:{worker}"
         self.mail_channel = f"{self._channel}:mail".encode()
+        self.turns_channel = f"{self._channel}:turns".encode()
 
     def acquire(self, ref: str, role: Role, lease: str | None = None) -> tuple[LeaseReply, Grant | None]:
         """Take an agent's lease. The grant is None if it has nothing to do, or another worker has it."""
@@ -129,10 +130,11 @@ class Leasing:
 
         A notice may be lost, but the next renewal returns the same numbers. A short message's
         "REF NUMBER SEALED" comes first, on `mail_channel`. A bare "REF" asks a lingering agent to leave.
+        `turns_channel` has the ticket of each call whose turn at a limit has come.
         """
         with reporting():
             subscription: PubSub = self._redis.pubsub(ignore_subscribe_messages=True)
-            subscription.subscribe(self._channel, self.mail_channel)
+            subscription.subscribe(self._channel, self.mail_channel, self.turns_channel)
         return subscription
 
     def interrupt_nudges(self) -> None:

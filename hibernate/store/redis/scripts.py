@@ -20,6 +20,10 @@ _USES = {
     **dict.fromkeys(("forget", "report", "rebuild"), ("indexing",)),
     **dict.fromkeys(("track", "deliver", "look_at_inbox"), ("indexing", "waking", "inboxes")),
     "enqueue_due": ("indexing", "waking"),
+    **dict.fromkeys(
+        ("take_turn", "use_turn", "renew_turns", "define_limit", "advance_limits"),
+        ("indexing", "waking", "inboxes", "limiting"),
+    ),
     "leave_line": ("inboxes",),
     **dict.fromkeys(("acquire", "acquire_for_repair", "release"), ("indexing", "waking", "leasing")),
     **dict.fromkeys(("pop", "unpop"), ("popping",)),

@@ -4,6 +4,21 @@ local note, cache_ms, held_by, enqueue = unpack(ARGV, 9, 12)
 if field('lease') ~= lease then
   return
 end
+-- A turn at a limit that came during this lease wakes the agent. One that it cannot use goes to the next.
+local turns, has_turn = prefix .. 'limit-turns:' .. ref, false
+local offers = redis.call('HGETALL', turns)
+for index = 1, #offers, 2 do
+  local bucket, offered_at = string.match(offers[index + 1], '(%S+) %d+ (%d+)')
+  local is_asleep = state == 'hibernated' and held_by == ''
+  if (is_asleep and tonumber(offered_at) >= number('since')) or (state == 'ready' and wake_at == '') then
+    has_turn = true
+  else
+    redis.call('HDEL', turns, offers[index])
+    redis.call('ZREM', prefix .. 'limit-places:' .. bucket, offers[index])
+    redis.call('ZREM', prefix .. 'limit-starts:' .. bucket, offers[index])
+    redis.call('ZADD', prefix .. 'limits-due', now, bucket)
+  end
+end
 redis.call('HDEL', control, 'lease', 'worker', 'expires', 'since', 'waited', 'alone', 'note', 'rest')
 redis.call('HSET', control, 'state', state, 'head', head)
 if field('open') == 'shut' and not has_ended(state) then
@@ -52,6 +67,10 @@ end
 
 -- A message may have arrived since the worker last looked; sleeping now would lose it.
 local has_news = number(listens == '1' and 'inbox' or 'urgent') > tonumber(seen)
+if has_turn then
+  make_ready(false)
+  return enqueue == '1' and enqueue_job(true) or nil
+end
 if has_news or (state == 'ready' and wake_at == '') then
   return make_ready(enqueue == '1')
 end

@@ -41,12 +41,18 @@ local function rq_timestamp()
 end
 
 -- Enqueue an RQ job for the agent, unless one is waiting. Calling RQ afterwards would cost a second sync.
-local function enqueue_job()
-  local queue = field('queue')
-  if job_is_waiting(queue) then
+local function enqueue_job(goes_first)
+  local queue, made = field('queue'), time[1] .. string.sub('00000' .. time[2], -6)
+  if goes_first then -- It takes the age of the first job, so that the queue stays in order.
+    local agent, first_made = parse_job(redis.call('LINDEX', rq_queue .. queue, 0) or '')
+    if agent == ref then
+      return
+    end
+    made = first_made or made
+  elseif job_is_waiting(queue) then
     return
   end
-  local id = job_prefix .. ref .. '-' .. time[1] .. string.sub('00000' .. time[2], -6)
+  local id = job_prefix .. ref .. '-' .. made
   local call = '["' .. job_function .. '",null,["' .. ref .. '"],{}]'
   redis.call('HSET', control, 'job', id)
   local made_at = rq_timestamp()
@@ -54,7 +60,7 @@ local function enqueue_job()
     'origin', queue, 'status', 'queued', 'created_at', made_at, 'enqueued_at', made_at,
     'timeout', -1, 'result_ttl', 0, 'failure_ttl', 3600)
   redis.call('EXPIRE', rq_jobs .. id, 86400) -- A worker may be killed before it deletes the job.
-  redis.call('RPUSH', rq_queue .. queue, id)
+  redis.call(goes_first and 'LPUSH' or 'RPUSH', rq_queue .. queue, id)
   redis.call('SADD', rq_queues, rq_queue .. queue)
 end
 

@@ -1,0 +1,2 @@
+-- Renew a worker's definitions of a limit.
+define(ARGV[1], ARGV[2], tonumber(ARGV[3]), 4)
