@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     from hibernate.api.boundaries import Signal, checkpoint, receive, receive_any, sleep, sleep_until
     from hibernate.api.limits import Limit
     from hibernate.api.resources import resource
+    from hibernate.api.restarts import Restart, restart
     from hibernate.api.retries import Retry, RetryAfter
     from hibernate.api.tools import NOT_DONE, current_call, tool
     from hibernate.client import AsyncClient, AsyncHandle, Client, Handle
@@ -109,6 +110,7 @@ __all__ = [
     "RedisFull",
     "RedisUnavailable",
     "RequestFailed",
+    "Restart",
     "ResultTimeout",
     "Retry",
     "RetryAfter",
@@ -138,6 +140,7 @@ __all__ = [
     "receive_any",
     "receive_request",
     "resource",
+    "restart",
     "resumable",
     "run",
     "sleep",
@@ -153,6 +156,7 @@ _LAZY_NAMES = {
     "hibernate.api.boundaries": ("Signal", "checkpoint", "receive", "receive_any", "sleep", "sleep_until"),
     "hibernate.api.limits": ("Limit",),
     "hibernate.api.resources": ("resource",),
+    "hibernate.api.restarts": ("Restart", "restart"),
     "hibernate.api.retries": ("Retry", "RetryAfter"),
     "hibernate.api.tools": ("NOT_DONE", "current_call", "tool"),
     "hibernate.client": ("AsyncClient", "AsyncHandle", "Client", "Handle"),

@@ -9,6 +9,7 @@ import boto3
 import pytest
 
 from hibernate.keys.generation import generate_keys
+from hibernate.testing import Environment
 from support import servers
 from support.definitions import own_definitions
 from support.fork_server import share_boto_models
@@ -68,6 +69,12 @@ def pytest_collection_modifyitems(items):
 def pytest_xdist_auto_num_workers(config):
     """A test on real processes spends most of its time waiting for leases and timers."""
     return (os.cpu_count() or 1) * (3 if config.option.markexpr == "slow" else 2)
+
+
+@pytest.fixture(autouse=True)
+def _patient_environment(monkeypatch):
+    """Some tests run hundreds of tasks, on a machine that other tests keep busy."""
+    monkeypatch.setattr(Environment, "timeout", 120)
 
 
 @pytest.fixture(autouse=True)

@@ -31,7 +31,7 @@ class Helper(Resumable[P, T]):
         self.entry.register(self)
 
     def upgrade(self, *, from_version: int, to_version: int | None = None) -> Callable[[Upgrade], Upgrade]:
-        """Say how sleepers saved by an older `version=` go on: `function(locals) -> locals`.
+        """Say how sleepers saved by an older `version=` go on: `function(locals) -> locals`, or a `Restart`.
 
         It leads to the next version unless told otherwise. It may run more than once, and in
         `hibernate check`, so it must have no effects.

@@ -7,7 +7,9 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar, overload
+
+from pydantic import BaseModel
 
 from hibernate.errors import BadArgument, NotInAgent
 from hibernate.frames import Step
@@ -17,6 +19,7 @@ from hibernate.tasks.tracker import current_tracker
 from hibernate.timing import Cron, to_milliseconds
 
 T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
 Duration = float | timedelta
 
 MAX_NAME_LENGTH = 1024
@@ -80,6 +83,7 @@ class WaitRequest(Request):
     until: int | Cron | None = None  # A number is of milliseconds since the epoch.
     child: str | None = None
     gives_name: bool = False
+    model: type[BaseModel] | None = None  # The signal's value is validated against it.
 
     @property
     def name(self) -> str:
@@ -237,13 +241,28 @@ def sleep_until(when: datetime | Cron) -> Coroutine[Any, Any, None]:
     return Boundary(WaitRequest(until=until))
 
 
-def receive(name: str, timeout: Duration | None = None) -> Coroutine[Any, Any, Any]:
+def check_model(model: type[M] | None) -> type[M] | None:
+    if not (model is None or (isinstance(model, type) and issubclass(model, BaseModel))):
+        raise BadArgument(f"model= must be a subclass of pydantic's BaseModel, not {model!r:.80}.")
+    return model
+
+
+@overload
+def receive(
+    name: str, timeout: Duration | None = None, *, model: None = None
+) -> Coroutine[Any, Any, Any]: ...
+@overload
+def receive(name: str, timeout: Duration | None = None, *, model: type[M]) -> Coroutine[Any, Any, M]: ...
+def receive(
+    name: str, timeout: Duration | None = None, *, model: type[M] | None = None
+) -> Coroutine[Any, Any, Any]:
     """Return the value of the next signal called `name`, hibernating until there is one.
 
     Signals are buffered and come in order. Raises `TimeoutError` after `timeout`, and a timeout of 0 only
-    checks for a signal that has already come.
+    checks for a signal that has already come. A value that does not fit `model` stops the agent.
     """
-    return Boundary(WaitRequest((check_name(name, "A signal's name"),), to_timeout(timeout)))
+    signals = (check_name(name, "A signal's name"),)
+    return Boundary(WaitRequest(signals, to_timeout(timeout), model=check_model(model)))
 
 
 def receive_any(*names: str, timeout: Duration | None = None) -> Coroutine[Any, Any, Signal]:

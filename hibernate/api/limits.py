@@ -63,13 +63,13 @@ def _limit(name: str, rate: str | None, concurrent: int | None, key: Callable[..
 def allowances_of(limit: Limit) -> set[Allowance]:
     """Return what each definition with this limit's name in this process allows. All of them hold."""
     namesakes = (one for one in (limit, *_defined.copy()) if one.name == limit.name)
-    return {Allowance(*_parse(one.rate), one.concurrent or 0) for one in namesakes}
+    return {Allowance(*_parse(one.rate), one.concurrent or 0, int(one.key is not None)) for one in namesakes}
 
 
 def report_disagreement(name: str, allowances: set[Allowance]) -> None:
-    def describe(calls: int, window_ms: int, concurrent: int) -> str:
+    def describe(calls: int, window_ms: int, concurrent: int, is_split: int) -> str:
         parts = calls and f"{calls}/{window_ms // 1000}s", concurrent and f"{concurrent} at once"
-        return " with ".join(part for part in parts if part)
+        return " with ".join(part for part in parts if part) + " for each key" * is_split
 
     log.warning(
         "limits_disagree",

@@ -26,6 +26,7 @@ inside_agent: ContextVar[bool] = ContextVar("hibernate_inside_agent", default=Fa
 _TRAIT_DEPTH, _TRAIT_WIDTH = 4, 32
 # Variants are stored, so they leave out the fields that hibernate's own objects have gained since format 1.
 _ADDED_SINCE_FORMAT_1 = {"captured", "if_exists"}
+_ADDED_TO = {"receive": {"model"}, "resource": {"alive", "per_thread"}, "tool": {"limit"}}
 _definitions: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)  # By key, module and variant.
 
 
@@ -220,9 +221,13 @@ def refuse_if_wrapped(agent: Any) -> None:
         )
 
 
+def _is_users_agent(key: str) -> bool:
+    return key.startswith("agent ") and not key.startswith("agent hibernate.")
+
+
 def check_agents() -> list[str]:
     """Return the names of this process's agents, after checking each with `refuse_if_wrapped`."""
-    keys = sorted(key for key in _definitions if key.startswith("agent "))
+    keys = sorted(key for key in _definitions if _is_users_agent(key))
     return [
         known_agent(key.removeprefix("agent "), module).entry.name
         for key in keys
@@ -232,9 +237,7 @@ def check_agents() -> list[str]:
 
 def agent_modules() -> list[str]:
     """Return the names of the modules that define agents."""
-    return sorted(
-        {module for key, found in _definitions.items() if key.startswith("agent ") for module in found}
-    )
+    return sorted({module for key, found in _definitions.items() if _is_users_agent(key) for module in found})
 
 
 def _traits(value: Any, depth: int) -> object:
@@ -270,7 +273,9 @@ def _released(definition: Any, fields: Any) -> Any:
         return fields
     # A user who lists errors may tell two tools apart by those alone.
     added = _ADDED_SINCE_FORMAT_1 | (set() if fields.get("not_done_on") else {"not_done_on"})
-    return {name: item for name, item in fields.items() if name not in added}
+    added |= _ADDED_TO.get(definition.__qualname__, set())
+    kept = {name: item for name, item in fields.items() if name not in added}
+    return kept if kept or type(definition) is not FunctionType else None
 
 
 def _public_fields(value: object) -> dict[str, Any]:

@@ -9,8 +9,8 @@ import inspect
 import threading
 import uuid
 import zlib
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator, Sequence
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from types import MethodType
 from typing import (
@@ -285,6 +285,10 @@ def _check_notify(notify: object) -> None:
         raise BadArgument(
             f"notify= must be a @tool function that is an effect and needs no approval, not {notify!r:.80}."
         )
+    if notify.limit:
+        raise BadArgument(
+            "The notify= tool cannot have a limit=, since a wait for it would hold up the answer."
+        )
     try:
         ToolRequest(notify, (None,), {}).arguments()
     except TypeError as error:
@@ -392,11 +396,18 @@ class ToolRequest(Request):
             assert outer._inner is not None
             return await outer._inner.call(self, outer)
         work = functools.partial(self.tool.function, *self.args, **self.kwargs)
-        with self._running_directly(), self._asking_limit() as admitted:
+        threads: list[asyncio.Future[Any]] = []
+        with self._running_directly(), self._asking_limit(threads) as admitted:
             if admitted:
                 with idling("pause"):
                     held_places.set(await asyncio.wrap_future(admitted))
-            result = work() if inspect.iscoroutinefunction(work.func) else await asyncio.to_thread(work)
+            if inspect.iscoroutinefunction(work.func):
+                result = work()
+            elif admitted:
+                threads.append(asyncio.get_running_loop().run_in_executor(None, copy_context().run, work))
+                result = await asyncio.shield(threads[0])
+            else:
+                result = await asyncio.to_thread(work)
             return await result if inspect.isawaitable(result) else result
 
     def without_awaiting(self) -> Any:
@@ -442,8 +453,13 @@ class ToolRequest(Request):
         return outer if self.has_effect else None
 
     @contextlib.contextmanager
-    def _asking_limit(self) -> Iterator[concurrent.futures.Future[Places] | None]:
-        """Yield the future to wait for before a limited read inside an agent's tool, or else None."""
+    def _asking_limit(
+        self, threads: Sequence[asyncio.Future[Any]] = ()
+    ) -> Iterator[concurrent.futures.Future[Places] | None]:
+        """Yield the future to wait for before a limited read inside an agent's tool, or else None.
+
+        A thread that the block puts in `threads` cannot be cancelled, so it keeps the place until it ends.
+        """
         if not (self.tool.limit and (admit := running_call.get()._admit_read)):
             yield None
             return
@@ -451,7 +467,10 @@ class ToolRequest(Request):
         try:
             yield admitted
         finally:
-            end()
+            if threads and not threads[0].done():
+                threads[0].add_done_callback(lambda _: end())
+            else:
+                end()
             held_places.set(before)
 
     @contextlib.contextmanager

@@ -89,6 +89,7 @@ PANELS = {
             "Start an agent, and print its id. "
             "Each line of --jsonl is an object with id, args, kwargs and tags.",
         ),
+        Listed("schedule", "schedule", "Start an agent at each firing of a cron line. Needs both keys."),
         Listed("signal", "control", "Send a value to `receive(NAME)`."),
         Listed(
             "ask",

@@ -14,6 +14,7 @@ from hibernate.cli.options import By, refuse_options, to_duration, to_tags
 from hibernate.cli.output import Json, print_json, say, say_line, tracking
 from hibernate.cli.targets import NO_WORKER_HERE, Ids, Selection, act, reaches_no_worker, with_filters
 from hibernate.client import Client, Handle
+from hibernate.client.reuse import IfEnded
 from hibernate.control.start import IfExists
 from hibernate.errors import BadArgument, WrongState
 from hibernate.model.stop_codes import StopCode, code_of
@@ -53,6 +54,12 @@ def start(
     if_exists: Annotated[
         IfExists, typer.Option(help="With attach, a taken id gives its agent whatever the arguments.")
     ] = "compare",
+    if_ended: Annotated[
+        IfEnded, typer.Option(help="With new, the id of an agent that has ended starts another.")
+    ] = "keep",
+    dedupe_key: Annotated[
+        str | None, typer.Option(metavar="KEY", help="With --if-ended new: makes it safe to run this again.")
+    ] = None,
     kwargs: Annotated[str, typer.Option(metavar="JSON", help="An object of keyword arguments.")] = "{}",
     tag: Annotated[
         list[str] | None, typer.Option(metavar="K=V", help="A tag for the agent. Repeat for more.")
@@ -88,6 +95,8 @@ def start(
                     tags=tags | one.tags,
                     queue=queue,
                     if_exists=if_exists,
+                    if_ended=if_ended,
+                    dedupe_key=dedupe_key,
                 )
                 started.append({"id": handle.id, "ref": handle.ref})
     finally:  # The ids are printed last, so that a closed pipe cannot stop a start.

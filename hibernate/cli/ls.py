@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from hibernate.cli.approvals import show_approvals
 from hibernate.cli.fleet_view import format_duration, scan_progress, show_table
 from hibernate.cli.options import (
     By,
@@ -54,6 +55,9 @@ def ls(
     reveal: Annotated[
         bool, typer.Option("--reveal", help="Show exact ids, and tags. Needs the vault key; audited.")
     ] = False,
+    approvals: Annotated[
+        bool, typer.Option("--approvals", help="List the calls that wait for approval instead, oldest first.")
+    ] = False,
     by: By = None,
     as_json: Json = False,
 ) -> None:
@@ -64,6 +68,11 @@ def ls(
     if by is not None and not reveal:
         raise typer.BadParameter("--by goes only with --reveal.")
     by = check_by(by)
+    if approvals:
+        if any((state, agent, tag, older_than, newer_than, reason, after, scan, reveal)):
+            raise typer.BadParameter("--approvals goes only with --limit and --json.")
+        show_approvals(limit, as_json)
+        return
     wanted = to_filter(state, agent, tag, older_than, newer_than, reason)
     page, rows = list[ListRow](), list[dict[str, Any]]()
     with scan_progress() as progress, open_fleet(load_settings(), progress) as fleet:

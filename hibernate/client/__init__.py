@@ -5,6 +5,7 @@ from hibernate.client.audit import AuditEntry
 from hibernate.client.client import Client
 from hibernate.client.handle import Handle
 from hibernate.client.nightly import NightlyRule
+from hibernate.client.schedules import Schedule, SkippedFiring
 from hibernate.client.signals import UnreadSignal
 from hibernate.client.status import Checkpoint, OpenInterrupt, PendingCall, Status
 
@@ -18,6 +19,8 @@ __all__ = [
     "NightlyRule",
     "OpenInterrupt",
     "PendingCall",
+    "Schedule",
+    "SkippedFiring",
     "Status",
     "UnreadSignal",
 ]

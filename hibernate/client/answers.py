@@ -3,6 +3,7 @@
 from hibernate.api.tools import NOT_DONE
 from hibernate.client.audit import read_audit
 from hibernate.client.status import PendingCall
+from hibernate.control.decisions import DECISION, deny_as_late
 from hibernate.control.send import find_answer, keyed_id, post, subjects_in
 from hibernate.errors import BadArgument, Conflict, WrongState
 from hibernate.model.messages import Message
@@ -10,8 +11,8 @@ from hibernate.model.outcome import Outcome
 from hibernate.snapshot.dump import dump_resolution
 from hibernate.storage.backend import Backend
 from hibernate.storage.stored_agent import StoredAgent
+from hibernate.timing import to_datetime
 
-_DECISION = "decision"
 _DONE = {"approve": "approved", "deny": "denied", "resolve": "resolved in another way"}
 
 
@@ -22,10 +23,13 @@ def decide_call(backend: Backend, stored: StoredAgent, calls: list[PendingCall],
     store.
     """
     waiting = [call.id for call in calls if call.needs_approval]
-    if order.name not in waiting and not stored.inbox.find_posted(keyed_id(stored, order.name, _DECISION)):
+    if order.name not in waiting and not stored.inbox.find_posted(keyed_id(stored, order.name, DECISION)):
         is_unknown = any(call.id == order.name and call.unknown for call in calls)
         raise _not_waiting(order.name, "approved", waiting, " It waits for resolve()." * is_unknown)
-    _answer(backend, stored, order, b"", _DECISION, order.reason)
+    deadline = next((call.deadline for call in calls if call.id == order.name), None)
+    if deadline and deadline <= to_datetime(backend.cache.now_ms()):  # No worker has got to it yet.
+        deny_as_late(backend, stored, order.name)
+    _answer(backend, stored, order, b"", DECISION, order.reason)
 
 
 def resolve_call(

@@ -5,11 +5,21 @@ import builtins
 import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from typing import (
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Self,
+    TypeVar,
+    TypeVarTuple,
+    Unpack,
+    overload,
+)
 
 from hibernate.api.agents import Agent
 from hibernate.api.boundaries import Duration
-from hibernate.client.client import Client
+from hibernate.client.client import Client, StartKeywords
 from hibernate.client.handle import Handle
 from hibernate.client.status import Checkpoint
 from hibernate.control.events import Event
@@ -17,6 +27,7 @@ from hibernate.observing import carrying_trace
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")  # An agent's positional arguments, which type checkers compare with those given.
 R = TypeVar("R")
 Wrapped = TypeVar("Wrapped")
 
@@ -88,10 +99,10 @@ class AsyncHandle(_Threaded[Handle[T]]):
         self, name: str, value: Any = None, *, timeout: Duration | None = None, dedupe_key: str | None = None
     ) -> Any:
         """Send a request and wait for its reply, as `Handle.ask` does."""
-        id, pauses = await self._call(self._wrapped._send_request, name, value, timeout, dedupe_key)
+        sent, pauses = await self._call(self._wrapped._send_request, name, value, timeout, dedupe_key)
         async for _ in self._sleeping_through(pauses):
             pass
-        return (await self._call(self._wrapped._reply, id)).unwrap()
+        return (await self._call(self._wrapped._reply, sent)).unwrap()
 
     async def fork(
         self,
@@ -125,6 +136,13 @@ class AsyncHandle(_Threaded[Handle[T]]):
 class AsyncClient(_Threaded[Client]):
     """A `Client` whose methods are awaited. Creating one connects and blocks, so do it once, at start-up."""
 
+    approvals = _threaded(Client.approvals)
+    schedule = _threaded(Client.schedule)
+    schedules = _threaded(Client.schedules)
+    pause_schedule = _threaded(Client.pause_schedule)
+    resume_schedule = _threaded(Client.resume_schedule)
+    trigger_schedule = _threaded(Client.trigger_schedule)
+    remove_schedule = _threaded(Client.remove_schedule)
     add_nightly = _threaded(Client.add_nightly)
     list_nightly = _threaded(Client.list_nightly)
     remove_nightly = _threaded(Client.remove_nightly)
@@ -133,10 +151,28 @@ class AsyncClient(_Threaded[Client]):
         super().__init__(Client(), ThreadPoolExecutor(_THREADS, thread_name_prefix="hibernate-client"))
 
     @overload
-    async def start(self, agent: Agent[..., T], /, *args: Any, **options: Any) -> AsyncHandle[T]: ...
+    async def start(
+        self,
+        agent: Callable[[*Ts], Coroutine[Any, Any, T]],
+        /,
+        *args: *Ts,
+        kwargs: None = ...,
+        **options: Unpack[StartKeywords],
+    ) -> AsyncHandle[T]: ...
     @overload
-    async def start(self, agent: str, /, *args: Any, **options: Any) -> AsyncHandle[Any]: ...
-    @functools.wraps(Client.start, assigned=("__doc__",))
+    async def start(
+        self, agent: Agent[..., T], /, *args: Any, kwargs: Mapping[str, Any], **options: Unpack[StartKeywords]
+    ) -> AsyncHandle[T]: ...
+    @overload
+    async def start(
+        self,
+        agent: str,
+        /,
+        *args: Any,
+        kwargs: Mapping[str, Any] | None = ...,
+        **options: Unpack[StartKeywords],
+    ) -> AsyncHandle[Any]: ...
+    @functools.wraps(Client.start, assigned=("__doc__",))  # type: ignore[misc]
     async def start(self, agent: Any, /, *args: Any, **options: Any) -> AsyncHandle[Any]:
         return AsyncHandle(
             await self._call(lambda: self._wrapped.start(agent, *args, **options)), self._threads

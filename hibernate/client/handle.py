@@ -28,7 +28,7 @@ from hibernate.control.erasure.erase import begin_removal, finish_removal, logs_
 from hibernate.control.events import Event
 from hibernate.control.redelivery import SignalPolicy
 from hibernate.control.results import read_outcome
-from hibernate.control.send import post, send_request, send_signal
+from hibernate.control.send import SentRequest, post, send_request, send_signal
 from hibernate.errors import AgentNotFound, BadArgument, NewerFormat, ToolFailed, WrongState
 from hibernate.model.audit import AuditEvent
 from hibernate.model.head import Head, Tombstone
@@ -307,22 +307,22 @@ class Handle(Generic[T]):
         finish_removal(backend, self.ref)
 
     def _ask(self, name: str, value: Any, timeout: Duration | None, dedupe_key: str | None) -> Outcome:
-        id, pauses = self._send_request(name, value, timeout, dedupe_key)
+        sent, pauses = self._send_request(name, value, timeout, dedupe_key)
         for pause in pauses:
             time.sleep(pause)
-        return self._reply(id)
+        return self._reply(sent)
 
     def _send_request(
         self, name: str, value: Any, timeout: Duration | None, dedupe_key: str | None
-    ) -> tuple[str, Iterator[float]]:
-        """Send a request. Return its id, and the pauses to sleep through before `_reply`."""
+    ) -> tuple[SentRequest, Iterator[float]]:
+        """Send a request. Return it, and the pauses to sleep through before `_reply`."""
         seconds, watch = to_timeout(timeout), Watch(self._backend, self._stored)
         with self._changing_agent():
-            id = send_request(self._backend, self._stored, name, value, dedupe_key)
-        return id, watch.until_replied(id, seconds, may_be_old=dedupe_key is not None)
+            sent = send_request(self._backend, self._stored, name, value, dedupe_key)
+        return sent, watch.until_replied(sent, seconds, may_be_old=dedupe_key is not None)
 
-    def _reply(self, id: str) -> Outcome:
-        return Watch(self._backend, self._stored).reply(id, self.status)
+    def _reply(self, sent: SentRequest) -> Outcome:
+        return Watch(self._backend, self._stored).reply(sent, self.status)
 
     def _status(self) -> Status:
         """Return the status, or raise `NewerFormat` if a later version stored the agent."""

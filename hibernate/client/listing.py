@@ -8,6 +8,7 @@ from typing import get_args
 
 from hibernate.client.fleet import Fleet
 from hibernate.client.list_row import ListRow, read_row
+from hibernate.control.schedule import SCHEDULE_AGENT
 from hibernate.errors import BadArgument, UnreadableState
 from hibernate.model.head import Summary
 from hibernate.model.manifest import State
@@ -69,6 +70,8 @@ class Search:
         now_ms = fleet.backend.cache.now_ms() if fleet.backend else time.time_ns() // 10**6
         older, newer = wanted.older_than_ms, wanted.newer_than_ms
         before = None if older is None else place_of(now_ms - older)
+        # A command for every agent must not cancel the schedules too, so theirs are found only by name.
+        self._hidden = None if wanted.agent else Query(name_digest=name_digest(fleet.keys, SCHEDULE_AGENT))
         self._query = Query(
             state=wanted.state,
             name_digest=None if wanted.agent is None else name_digest(fleet.keys, wanted.agent),
@@ -114,7 +117,8 @@ class Search:
         if backend and not self._scan:
             try:
                 for entry in backend.cache.index.search(query, backend.cache.identity()):
-                    yield entry
+                    if not (self._hidden and self._hidden.fits(entry)):
+                        yield entry
                     query = query._replace(before=entry.place)
                 return
             except IndexIsShort:
@@ -135,7 +139,9 @@ class Search:
             return None
         if summary.is_log and self._scan and (backend := self._fleet.backend):
             backend.track(ref)  # Its writer may not have reached Redis.
-        if self._wanted.agent not in (None, summary.agent):
+        if self._wanted.agent not in (None, summary.agent) or (
+            self._hidden and summary.agent == SCHEDULE_AGENT
+        ):
             return None
         entry = Entry(place_of(summary.started_at_ms, ref))
         return entry if query.spans(entry) and self._tags.issubset(summary.tag_digests) else None

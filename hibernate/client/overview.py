@@ -8,7 +8,7 @@ from hibernate.client.records import open_agent, reading_cache
 from hibernate.client.status import current_state, describe
 from hibernate.control.catch_up import catch_up
 from hibernate.errors import AgentNotFound
-from hibernate.model.head import Summary
+from hibernate.model.head import ShownCall, Summary
 from hibernate.model.manifest import Ending
 from hibernate.settings import Settings
 from hibernate.storage.stored_agent import StoredAgent, not_an_agent
@@ -62,6 +62,11 @@ def read_log(settings: Settings, id: str, *, exact: bool = False) -> list[dict[s
         raise not_found(id, stored) from None
 
 
+def _call(call: ShownCall) -> dict[str, Any]:
+    deadline = {"deadline": to_datetime(call.deadline_ms).isoformat()} if call.deadline_ms else {}
+    return call.model_dump(exclude={"asked_at_ms", "deadline_ms"}) | deadline
+
+
 def _fields(stored: StoredAgent, summary: Summary) -> dict[str, Any]:
     return {
         "id": summary.id,
@@ -70,7 +75,7 @@ def _fields(stored: StoredAgent, summary: Summary) -> dict[str, Any]:
             include={"agent", "queue", "state", "reason", "waiting_for", "journal", "published"}
         ),
         "location": summary.checkpoints[-1].location,
-        "pending_calls": [call.model_dump() for call in summary.calls],
+        "pending_calls": [_call(call) for call in summary.calls],
         "interrupts": [{"id": id, "value": value} for id, value in summary.interrupts.items()],
         "stalled": False,
         "unread_signals": summary.ending.unread if summary.ending else 0,

@@ -18,7 +18,9 @@ from hibernate.storage.flush import Flush
 from hibernate.storage.records.effects import MadeEffect
 from hibernate.storage.stored_agent import CurrentHead, StoredAgent
 from hibernate.store.redis.cache import Release
-from hibernate.store.redis.leasing import Leasing
+from hibernate.store.redis.leasing import Grant, Leasing
+
+BeforeSwap = Callable[[Grant], None]
 
 _TIMEOUT_SECONDS, _POLL_SECONDS = 10, 0.05
 
@@ -41,7 +43,7 @@ def revive(backend: Backend, stored: StoredAgent, audit_event: AuditEvent) -> No
         refuse_blind_retry(stored, current.manifest)
         return replace_head(stored, current, revived(current.manifest), audit_event)
 
-    _repair(backend, stored, prepare)
+    repair(backend, stored, prepare)
 
 
 def refuse_blind_retry(stored: StoredAgent, manifest: Manifest) -> None:
@@ -85,7 +87,7 @@ def roll_back_agent(
         )
         return roll_back(stored, current, plan, manifest, noted, compensate=consent.compensate)
 
-    _repair(backend, stored, prepare)
+    repair(backend, stored, prepare)
     return crossed
 
 
@@ -103,7 +105,7 @@ def mark_exported(
             check(current)
         return replace_head(stored, current, current.manifest.clone(exported=exported), audit_event)
 
-    _repair(backend, stored, prepare)
+    repair(backend, stored, prepare)
     if exported:  # The repair shut it too, but may have outlasted its lease.
         backend.cache.inboxes.shut(stored.ref)
 
@@ -113,10 +115,24 @@ def _refuse_if_exported(current: CurrentHead) -> None:
         raise WrongState(EXPORTED_AWAY)
 
 
-def _repair(backend: Backend, stored: StoredAgent, prepare: Callable[[CurrentHead], Flush]) -> None:
+def move_to_queue(backend: Backend, stored: StoredAgent, queue: str) -> None:
+    def prepare(current: CurrentHead) -> Flush:
+        moved = AuditEvent(backend.cache.now_ms(), "moved", {"queue": queue})
+        return replace_head(stored, current, current.manifest.clone(queue=queue), moved)
+
+    repair(backend, stored, prepare, lambda grant: backend.cache.move_to_queue(grant, queue))
+
+
+def repair(
+    backend: Backend,
+    stored: StoredAgent,
+    prepare: Callable[[CurrentHead], Flush],
+    before_swap: BeforeSwap | None = None,
+) -> None:
     """Replace the head with the flush that `prepare` returns, trying again while a worker has the agent.
 
-    `prepare` runs before the lease is taken, so that a refusal does not wake the agent.
+    `prepare` runs before the lease is taken, so that a refusal does not wake the agent. `before_swap` runs
+    under the lease, once the head is known to be the one that `prepare` saw.
     """
     leasing = Leasing(backend.cache.scripts, "repair", round(backend.settings.lease_seconds * 1000))
     catch_up(backend.cache, stored.ref)
@@ -131,7 +147,7 @@ def _repair(backend: Backend, stored: StoredAgent, prepare: Callable[[CurrentHea
             if stored.read_summary_or_tombstone()[1] == current.etag:
                 raise
             continue  # A flush has moved what this was reading.
-        if _swap_head(backend, stored, leasing, current, prepared[1]):
+        if _swap_head(backend, stored, leasing, current, prepared[1], before_swap):
             return
         backend.cache.ask_to_leave(stored.ref)
         time.sleep(_POLL_SECONDS)
@@ -139,7 +155,12 @@ def _repair(backend: Backend, stored: StoredAgent, prepare: Callable[[CurrentHea
 
 
 def _swap_head(
-    backend: Backend, stored: StoredAgent, leasing: Leasing, current: CurrentHead, flush: Flush
+    backend: Backend,
+    stored: StoredAgent,
+    leasing: Leasing,
+    current: CurrentHead,
+    flush: Flush,
+    before_swap: BeforeSwap | None,
 ) -> bool:
     """Run the flush under a lease. Return False if a worker has the lease or has changed the head."""
     manifest = current.manifest
@@ -148,6 +169,8 @@ def _swap_head(
         return False
     head = None
     try:
+        if before_swap and stored.read_summary_or_tombstone()[1] == current.etag:
+            before_swap(grant)
         head = flush.run()
     finally:  # Whatever happened, the agent is left ready, so that a worker reads its head next.
         rest = Release("ready", seen=manifest.inbox_seen, head=(head or current).manifest.version.tag)

@@ -33,6 +33,7 @@ class PendingCall:
     unknown: bool  # It waits for `resolve`.
     needs_approval: bool = False  # It waits for `approve` or `deny`.
     arguments: dict[str, Any] | None = field(default=None, hash=False)  # As JSON, if a person is asked.
+    deadline: datetime | None = field(default=None, repr=False)  # When it is denied, if it has no answer.
 
 
 @dataclass(frozen=True)
@@ -187,5 +188,6 @@ def _after_orders(stored: StoredAgent, manifest: Manifest, control: Control | No
 
 def _pending(stored: StoredAgent, call: Call) -> PendingCall:
     is_answered = call.may_have_acted and find_answer(stored, call.id, call.attempt)
+    deadline = to_datetime(call.deadline_ms) if call.deadline_ms else None
     waits = call.needs_resolution and not is_answered, call.needs_approval
-    return PendingCall(call.id, call.tool, call.effect, call.key, call.attempt, *waits, call.asked)
+    return PendingCall(call.id, call.tool, call.effect, call.key, call.attempt, *waits, call.asked, deadline)

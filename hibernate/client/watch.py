@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from hibernate.client.status import Status
 from hibernate.control.events import Event, open_event
 from hibernate.control.replies import open_reply
+from hibernate.control.send import SentRequest
 from hibernate.errors import AgentFinished, BadArgument, RedisUnavailable, ResultTimeout
 from hibernate.model.manifest import ENDED
 from hibernate.model.outcome import Outcome
@@ -27,6 +28,7 @@ class Watch:
         self._backend, self._stored = backend, stored
         self._next_store_look = 0.0
         self._pause = _SHORTEST_PAUSE
+        self._reuses: int | None = None  # Of the agent that was first seen with this id.
 
     def until_ended(self, seconds: float | None, status: Callable[[], Status]) -> Iterator[float]:
         """Yield pauses until the agent has ended. Raise `ResultTimeout` after `seconds`."""
@@ -42,11 +44,13 @@ class Watch:
             else:
                 raise ResultTimeout(f"The agent has not ended yet. {_describe(found)}")
 
-    def until_replied(self, id: str, seconds: float | None, *, may_be_old: bool) -> Iterator[float]:
+    def until_replied(self, sent: SentRequest, seconds: float | None, *, may_be_old: bool) -> Iterator[float]:
         """Yield pauses until the request has a reply, the agent has ended or `seconds` have passed."""
-        replies = self._stored.replies
+        replies, id = self._stored.replies, sent.id
         if simulation := self._backend.simulation:
-            yield from simulation.until(self._stored.ref, lambda: bool(replies.read(id)), seconds)
+            yield from simulation.until(
+                self._stored.ref, lambda: bool(replies.read(id)) or self._was_for_earlier_agent(sent), seconds
+            )
             return
         began = time.monotonic()
         # The store is asked too, less and less often, in case Redis loses its notice.
@@ -58,19 +62,27 @@ class Watch:
                     return
                 look_at = now + min(max(now - began, _FIRST_REPLY_LOOK_SECONDS), _STORE_LOOK_SECONDS)
             waited = now - began
-            if (seconds is not None and waited >= seconds) or (waited > _LONGEST_PAUSE and self._has_ended()):
+            if (seconds is not None and waited >= seconds) or (
+                waited > _LONGEST_PAUSE and self._has_ended(sent)
+            ):
                 return
             yield min(max(waited / 16, _SHORTEST_PAUSE / 2), _LONGEST_PAUSE)
 
-    def reply(self, id: str, status: Callable[[], Status]) -> Outcome:
+    def reply(self, sent: SentRequest, status: Callable[[], Status]) -> Outcome:
         """Return the request's reply, or raise an error that says why it has none."""
-        if (data := self._stored.replies.read(id)) is None:
-            found = status()
-            if (data := self._stored.replies.read(id)) is None:  # It may have replied just before it ended.
+        if (data := self._stored.replies.read(sent.id)) is None:
+            found, is_reused = status(), self._was_for_earlier_agent(sent)
+            if (data := self._stored.replies.read(sent.id)) is None:  # It may have replied as it ended.
+                if is_reused:
+                    raise AgentFinished("The agent has ended without a reply, and a new one has its id.")
                 if found.state in ENDED:
                     raise AgentFinished(f"The agent has ended as {found.state}, without a reply.")
                 raise ResultTimeout(f"The agent has not replied yet. {_describe(found)}")
         return open_reply(data)
+
+    def _was_for_earlier_agent(self, sent: SentRequest) -> bool:
+        summary = self._stored.read_summary()
+        return summary is not None and sent.number <= summary.reused_after
 
     def _is_announced(self, id: str) -> bool:
         with contextlib.suppress(RedisUnavailable):
@@ -100,7 +112,7 @@ class Watch:
         simulation = self._backend.simulation
         return simulation.until_event(self._stored.ref, after) if simulation else [self._next_pause()]
 
-    def _has_ended(self) -> bool:
+    def _has_ended(self, sent: SentRequest | None = None) -> bool:
         """Tell whether the agent has ended. Redis hints at that, and the store decides."""
         try:
             state = self._backend.cache.state(self._stored.ref)
@@ -110,6 +122,11 @@ class Watch:
         if state is None or state in ENDED or self._backend.in_process or now > self._next_store_look:
             self._next_store_look = now + _STORE_LOOK_SECONDS
             summary = self._stored.read_summary()
+            if summary and sent:
+                return summary.state in ENDED or sent.number <= summary.reused_after
+            if summary and self._reuses not in (None, summary.reuses):
+                raise AgentFinished("The agent has ended, and a new one has been started with its id.")
+            self._reuses = summary.reuses if summary else None
             return summary is None or summary.state in ENDED
         return False
 

@@ -99,7 +99,7 @@ class _Walk:
     """One walk over a run's inputs, which yields their leaves as text."""
 
     def __init__(self, inputs: object, shared: Shared) -> None:
-        self._resources = {id(value): name for name, value in shared.items()}
+        self._resources = {id(value): name.rstrip() for name, value in shared.items()}
         self._swap = swap_for(inputs, shared)
         self._opens_state = True
         self._visits, self._kept = Counter[int](), list[object]()

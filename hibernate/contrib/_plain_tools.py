@@ -25,7 +25,7 @@ from hibernate.model.outcome import Outcome
 from hibernate.model.stop_codes import StopCode
 from hibernate.runtime.boundary.pending import Stop
 from hibernate.runtime.handlers.approvals import ESCALATION
-from hibernate.runtime.handlers.inner_calls import InnerCalls
+from hibernate.runtime.handlers.calls.inner_calls import InnerCalls
 from hibernate.runtime.process.host import wait_for_event
 from hibernate.runtime.state.context import current_copy
 from hibernate.snapshot.dump import dump_outcome

@@ -36,7 +36,7 @@ from hibernate.contrib._inputs import is_modules_definition, note_where_made, pa
 from hibernate.contrib._runs import run_key
 from hibernate.errors import BadArgument, Denied, NotInAgent, UnsaveableState
 from hibernate.model.manifest import Effect
-from hibernate.runtime.handlers.model_repeats import may_have_acted
+from hibernate.runtime.handlers.calls.model_repeats import may_have_acted
 from hibernate.snapshot.reducers import REDUCERS
 from hibernate.tasks.tracker import current_tracker, framework_modules
 

@@ -34,7 +34,7 @@ from hibernate.contrib._inputs import as_texts, is_modules_definition, note_wher
 from hibernate.contrib._runs import run_key
 from hibernate.errors import BadArgument, Cancelled, Denied, SignalTimeout
 from hibernate.model.manifest import Effect
-from hibernate.runtime.handlers.model_repeats import may_have_acted
+from hibernate.runtime.handlers.calls.model_repeats import may_have_acted
 from hibernate.runtime.state.context import current_copy
 from hibernate.tasks.tracker import Dropped, framework_modules
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hibernate import log
+from hibernate.control.schedule import SCHEDULE_AGENT
 from hibernate.errors import BadArgument, NewerFormat, RedisUnavailable, UnreadableState
 from hibernate.keys.keyring import Keys, read_from_vault
 from hibernate.model.manifest import Manifest
@@ -139,6 +140,10 @@ class Nightly:
     def night(self, manifest: Manifest, ref: str, now_ms: int) -> Night | None:
         """Return the nightly hibernation that the agent is in now, if any. The rule that ends last wins."""
         generation, rules = self._known
+        if (
+            manifest.agent == SCHEDULE_AGENT
+        ):  # It fires on time, and the rules hold the agents that it starts.
+            return None
         ends = [(end_ms, rule) for rule in rules if (end_ms := rule.end_ms(manifest, now_ms))]
         if not ends:
             return None

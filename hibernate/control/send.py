@@ -1,7 +1,7 @@
 """Send an agent a signal or an order: first to the store, then to Redis."""
 
 import contextlib
-from typing import Any
+from typing import Any, NamedTuple
 
 from hibernate.api.boundaries import check_name, name_of_request
 from hibernate.control.line import Line
@@ -22,6 +22,13 @@ from hibernate.storage.stored_agent import StoredAgent
 from hibernate.store.redis.inboxes import InboxView, Vouch
 
 
+class SentRequest(NamedTuple):
+    """A request that is in an agent's inbox."""
+
+    id: str  # Its reply will have the same.
+    number: int
+
+
 def send_signal(
     backend: Backend,
     stored: StoredAgent,
@@ -35,21 +42,22 @@ def send_signal(
     _send(backend, stored, message, name, value, dedupe_key)
 
 
-def send_request(backend: Backend, stored: StoredAgent, name: str, value: Any, dedupe_key: str | None) -> str:
-    """Send a request, and return the id that its reply will have."""
+def send_request(
+    backend: Backend, stored: StoredAgent, name: str, value: Any, dedupe_key: str | None
+) -> SentRequest:
     message = Message(kind="signal", name=name_of_request(name))
-    _send(backend, stored, message, name, value, dedupe_key)
-    return message.id
+    number = _send(backend, stored, message, name, value, dedupe_key)
+    return SentRequest(message.id, number)
 
 
 def _send(
     backend: Backend, stored: StoredAgent, message: Message, name: str, value: Any, dedupe_key: str | None
-) -> None:
+) -> int:
     key = None if dedupe_key is None else check_name(dedupe_key, "A dedupe_key")
     what = f"The value of the {'signal' if message.name == name else 'request'} {name!r}"
     data = dump_message(name, value, what, MAX_MESSAGE_BYTES)
     subjects = subjects_in([name, under_its_name(name, value)], message.known)
-    post(backend, stored, message, data, dedupe_key=key, subjects=subjects)
+    return post(backend, stored, message, data, dedupe_key=key, subjects=subjects)
 
 
 def subjects_in(value: object, known: Known = ()) -> Known:

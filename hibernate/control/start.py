@@ -56,6 +56,7 @@ class StartOptions(NamedTuple):
     seed: str = ""  # The seed of its calls' keys, if its parent has derived one.
     if_exists: IfExists = "compare"
     spawn_key: str | None = None  # The idempotency key of the call that spawns it.
+    start_key: str = ""  # A digest of its dedupe key.
 
 
 def check_if_exists(given: IfExists) -> IfExists:
@@ -70,35 +71,15 @@ def start_agent(
     """Return the agent's id. If that id exists already, its agent is left as it is."""
     check_if_exists(options.if_exists)
     id = str(uuid.uuid4()) if options.id is None else check_name(options.id, "An agent's id")
-    if not isinstance(agent, Agent | str):
-        raise BadArgument(
-            f"{getattr(agent, '__name__', agent)!r} is not an agent. Start a function (not a bound method) "
-            "whose topmost decorator is @hibernate.agent."
-        )
-    name = check_name(agent, "An agent's name") if isinstance(agent, str) else agent.entry.name
+    name = name_of(agent)
     stored = backend.agent(backend.keys.ref(id))
     # An agent whose head was lost must not start again from scratch.
     summary = None if options.id is None else backend.read_or_report(stored.ref)
     if summary is None:
         if options.id is not None:
             refuse_if_dropped(id)
-        now_ms = backend.cache.now_ms()
-        manifest = Manifest(
-            id=id,
-            agent=name,
-            module=None if isinstance(agent, str) else agent.entry.module,
-            queue=backend.settings.queue if options.queue is None else check_queue(options.queue),
-            tags=without_dropped(check_tags(options.tags)),
-            parent=options.parent.ref if options.parent else None,
-            detached=options.detached,
-            seed=options.seed,
-            started_at_ms=now_ms,
-            trace=current_trace(),
-            trail=Trail(None, (AuditEvent(now_ms, "started", {}),), 1),
-            version=Version(lease=secrets.token_hex(8), number=0),
-            snapshot="",
-        )
-        arguments = _named_arguments(agent, start)
+        manifest = new_manifest(backend, id, agent, options)
+        source = source_of_start(agent, start, manifest, options)
         if isinstance(agent, Agent):
             start, manifest.versions = start.meant_for(agent), versions_of([agent])
         if options.parent:  # First, so that no child exists which a cancel cannot find.
@@ -106,12 +87,15 @@ def start_agent(
             # An erasure of the parent may have listed its children already.
             if options.parent.read_summary() is None:
                 raise AgentNotFound("This agent has been erased, so it cannot start a child.")
-        source = RecordSource(arguments=arguments, known=[*options.known, *_ids_in(manifest.tags)])
         if not _create(stored, manifest, agent, start, source, options.spawn_key):
             summary, _ = stored.read_summary_or_tombstone()
     if isinstance(summary, Tombstone):
         raise id_taken_error(summary)
-    if summary and summary.agent != name and known_agent(summary.agent) is not agent:
+    if (
+        summary
+        and name not in (summary.agent, summary.started_as)
+        and known_agent(summary.agent) is not agent
+    ):
         raise Conflict(
             f"This id belongs to a `{summary.agent}` agent, so `{name}` cannot have it. Use another id."
         )
@@ -119,6 +103,62 @@ def start_agent(
         _refuse_other_arguments(stored, id, agent, start, options.spawn_key)
     backend.track(stored.ref, enqueue=enqueue)
     return id
+
+
+def name_of(agent: Agent[..., Any] | str) -> str:
+    """Return the name of the agent to start, or raise `BadArgument`."""
+    if not isinstance(agent, Agent | str):
+        raise BadArgument(
+            f"{getattr(agent, '__name__', agent)!r} is not an agent. Start a function (not a bound method) "
+            "whose topmost decorator is @hibernate.agent."
+        )
+    return check_name(agent, "An agent's name") if isinstance(agent, str) else agent.entry.name
+
+
+def new_manifest(backend: Backend, id: str, agent: Agent[..., Any] | str, options: StartOptions) -> Manifest:
+    """Return the manifest of an agent that starts now, with no snapshot yet."""
+    now_ms = backend.cache.now_ms()
+    return Manifest(
+        id=id,
+        agent=name_of(agent),
+        module=None if isinstance(agent, str) else agent.entry.module,
+        queue=backend.settings.queue if options.queue is None else check_queue(options.queue),
+        tags=without_dropped(check_tags(options.tags)),
+        parent=options.parent.ref if options.parent else None,
+        detached=options.detached,
+        seed=options.seed,
+        start_key=options.start_key,
+        started_at_ms=now_ms,
+        trace=current_trace(),
+        trail=Trail(None, (AuditEvent(now_ms, "started", {}),), 1),
+        version=Version(lease=secrets.token_hex(8), number=0),
+        snapshot="",
+    )
+
+
+def source_of_start(
+    agent: Agent[..., Any] | str, start: Start, manifest: Manifest, options: StartOptions
+) -> RecordSource:
+    """Return what a new agent's first record shows, or raise if the agent does not take these arguments."""
+    known = [*options.known, *_ids_in(manifest.tags)]
+    return RecordSource(arguments=named_arguments(agent, start), known=known)
+
+
+def save_arguments(
+    manifest: Manifest,
+    chunks: ChunkSet,
+    agent: Agent[..., Any] | str,
+    start: Start,
+    source: RecordSource,
+    spawn_key: str | None,
+) -> None:
+    """Keep the digests with which a later start is compared, and derive the seed if there is none."""
+    parameters = parameters_of(agent) if isinstance(agent, Agent) else None
+    arguments = digest_arguments(start, source.arguments or {}, positional_names(parameters))
+    arguments.parameters, arguments.spawn_key = parameters, spawn_key
+    manifest.arguments = arguments.save(chunks)
+    if parameters is not None:
+        manifest.seed = manifest.seed or arguments.seed(chunks.stored.keys, manifest)
 
 
 def _refuse_other_arguments(
@@ -189,7 +229,7 @@ def _ids_in(tags: Mapping[str, str]) -> Known:
     return [(id, "USER_ID") for id in ids if id and not token_ranges(id)]
 
 
-def _named_arguments(agent: Agent[..., Any] | str, start: Start) -> dict[str, Any]:
+def named_arguments(agent: Agent[..., Any] | str, start: Start) -> dict[str, Any]:
     if isinstance(agent, str):
         return start.named(None)
     if not agent.entry.holds(agent):
@@ -215,12 +255,7 @@ def _create(
     manifest.snapshot = snapshots.save(
         chunks, dump_start(snapshots, start, manifest.agent, source.arguments or {})
     )
-    parameters = parameters_of(agent) if isinstance(agent, Agent) else None
-    arguments = digest_arguments(start, source.arguments or {}, positional_names(parameters))
-    arguments.parameters, arguments.spawn_key = parameters, spawn_key
-    manifest.arguments = arguments.save(chunks)
-    if parameters is not None:
-        manifest.seed = manifest.seed or arguments.seed(stored.keys, manifest)
+    save_arguments(manifest, chunks, agent, start, source, spawn_key)
     stored.create_key()
     recorder, now_ms = Recorder(chunks, None), manifest.started_at_ms
     if Flush(chunks, manifest, snapshots.uses, None, recorder, source, keep_snapshots=1, now_ms=now_ms).run():

@@ -51,6 +51,12 @@ def with_unread(stored: StoredAgent, manifest: Manifest, ending: Ending, last_or
     return ending._replace(unread=manifest.unread_count, names=list(names)[:_MOST_NAMED])
 
 
+def unread_numbers(stored: StoredAgent, manifest: Manifest, last: int) -> list[int]:
+    """Return the numbers, up to `last`, of the signals that the agent has not received. This blocks."""
+    manifest = after_orders(InboxReader(stored.inbox), manifest, last)
+    return [*itertools.chain(*manifest.unread.values()), *numbers_in(manifest.unopened)]
+
+
 def latest_manifest(cache: Cache, stored: StoredAgent) -> Manifest | None:
     """Return the newer of Redis's manifest and the head's, or None if there is no head. This blocks."""
     # Redis is read first, so that the head is at least as new.

@@ -14,11 +14,24 @@ from hibernate.errors import BadArgument, SavedByNewerCode
 from hibernate.frames.matching import Mismatch
 
 Locals = dict[str, Any]
-Upgrade = TypeVar("Upgrade", bound=Callable[[Locals], Locals])
+Upgrade = TypeVar("Upgrade", bound=Callable[[Locals], "Locals | Departure"])
 
 _MAX_VERSION = 2**53
 _MAX_WRAPPERS = 10
 _REMEDY = "Mend the upgrade."
+
+
+class Departure:
+    """The base class of what an upgrade returns, in place of locals, to give the sleeper's frames up."""
+
+
+class Departing(Exception):
+    """An upgrade has returned a `Departure`. Whoever loaded the sleeper adds what that was, as `saved`."""
+
+    def __init__(self, departure: Departure) -> None:
+        super().__init__()
+        self.departure = departure
+        self.saved: object = None
 
 
 class Upgrades:
@@ -27,7 +40,7 @@ class Upgrades:
     def __init__(self, function: FunctionType, version: int) -> None:
         _check_number(version, "version=")
         self._function, self._name, self._version = function, function.__name__, version
-        self._steps: dict[int, tuple[Callable[[Locals], Locals], int]] = {}  # With the version that it gives.
+        self._steps: dict[int, tuple[Callable[[Locals], object], int]] = {}  # With the version that it gives.
 
     def declare(self, start: int, end: int | None) -> Callable[[Upgrade], Upgrade]:
         """Return a decorator that adds an upgrade from `start` to `end`, by default the next version."""
@@ -112,6 +125,8 @@ def _run(upgrade: Callable[[Locals], object], what: str, values: Locals) -> Loca
         raise Mismatch(
             f"{what} raised {traceback.format_exception_only(error)[0].strip():.300}{where}", _REMEDY
         ) from error
+    if isinstance(result, Departure):
+        raise Departing(result)
     if not isinstance(result, dict):
         found = "None" if result is None else f"a {type(result).__name__}"
         raise Mismatch(f"{what} returned {found}, not the dict of locals", _REMEDY)

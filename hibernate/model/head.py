@@ -9,7 +9,7 @@ from pydantic import BaseModel, PrivateAttr
 from hibernate.errors import BadArgument
 from hibernate.model.audit import TallyMark, Trail
 from hibernate.model.documents import Document, Model
-from hibernate.model.manifest import Effect, Ending, Manifest, State, Version
+from hibernate.model.manifest import ENDED, Effect, Ending, Manifest, State, Version
 
 NO_QUEUE = ""  # That of a logbook, which no worker runs.
 
@@ -96,6 +96,8 @@ class ShownCall(Model):
     unknown: bool
     needs_approval: bool
     arguments: str
+    asked_at_ms: int = 0
+    deadline_ms: int = 0
 
 
 class Summary(Document):
@@ -104,6 +106,9 @@ class Summary(Document):
     version: Version
     id: str
     agent: str
+    started_as: str | None = None
+    reuses: int = 0
+    reused_after: int = 0
     queue: str
     state: State
     reason: str | None
@@ -133,6 +138,12 @@ class Summary(Document):
     @property
     def is_log(self) -> bool:
         return self.queue == NO_QUEUE
+
+    @property
+    def asking_since_ms(self) -> int | None:
+        """When the oldest call that waits for approval asked for it, if any does."""
+        times = (call.asked_at_ms or self.saved_at_ms for call in self.calls if call.needs_approval)
+        return None if self.state in ENDED else min(times, default=None)
 
     @property
     def milestones(self) -> list[str]:

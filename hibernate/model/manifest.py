@@ -98,6 +98,9 @@ class Call(Model):
     unknown: bool = False  # Only a person can say what became of it,
     resolution: str | None = None  # and this chunk holds what they said.
     asked: dict[str, Any] | None = None  # Its arguments as JSON, once a person has been asked about it.
+    asked_at_ms: int = 0  # This and the next two are for an approval. Format 1 has none.
+    deadline_ms: int = 0
+    notices: int = 0  # The number of its next notice. The request is 0, and reminders follow.
     decision: Decision | None = None
     reopened: bool = False  # It had failed for good, and is to be tried again.
     may_have_acted: bool = False  # It raised, perhaps after acting, and had no `reconcile` to ask.
@@ -209,6 +212,12 @@ class Manifest(Document):
     parent: str | None = None  # A ref.
     detached: bool = False
     origin: str | None = None  # For a fork: the ref that it was made from, and the checkpoint asked for.
+    restarts: int = 0  # How often it has begun again at the top, even under a reused id,
+    restarted_after: int = 0  # and the trail's length when it last did.
+    started_as: str | None = None  # Its first name, if a restart has changed that.
+    reuses: int = 0  # How many agents that have ended had its id before,
+    reused_after: int = 0  # and the number of the last message that was for them.
+    start_key: str = ""  # A digest of the dedupe key of its start.
     paused: bool = False
     paused_until_ms: int | None = None
     exported: bool = False  # It goes on elsewhere, so no order ends this pause.
@@ -302,7 +311,7 @@ class Manifest(Document):
 
     def calls_within(self, outer: Call) -> dict[str, Call]:
         """Return the pending and failed calls inside this one, however deep, by slot."""
-        if outer.inner_since is None:
+        if outer.inner_since is None and not outer.asked_at_ms:  # A notice is inside its call too.
             return {}
         pairs = (*self.calls.items(), *self.raised.items())
         found = {slot: call for slot, call in pairs if call and call.within == outer.id}
@@ -359,6 +368,12 @@ class Manifest(Document):
         """True if a signal would wake the agent."""
         is_waiting = self.state == "hibernated" and not self.held_until_ms
         return is_waiting and any(wait.signals for wait in self.waits.values())
+
+    @property
+    def asking_since_ms(self) -> int | None:
+        """When the oldest call that waits for approval asked for it, if any does."""
+        times = (call.asked_at_ms or self.boundary_ms for call in self.calls.values() if call.needs_approval)
+        return None if self.state in ENDED else min(times, default=None)
 
     @property
     def is_in_line(self) -> bool:

@@ -5,11 +5,13 @@ import contextlib
 import math
 from typing import Any
 
+from hibernate.api.agents import Agent
 from hibernate.api.boundaries import Boundary, Request
 from hibernate.api.context_variables import SavedContext
 from hibernate.api.tools import ToolRequest
 from hibernate.errors import CodeChanged, UnreadableState
 from hibernate.frames import Frame
+from hibernate.frames.upgrades import Departing
 from hibernate.model import transitions
 from hibernate.model.manifest import Undo
 from hibernate.model.outcome import Outcome
@@ -49,6 +51,10 @@ class Compensation(Execution):
         super().__init__(_UndoDriver(gate, journal, changed))
         journal.unclaimed.clear()  # No code is replayed, so none can drift.
         self.context.cuts.is_enabled = False
+
+    async def load(self, agent: Agent[..., Any]) -> None:
+        with contextlib.suppress(Departing):  # The restart comes after the compensations.
+            await super().load(agent)
 
     def _outcome_to_record(self) -> None:
         """Return None, since the end of the compensations is not the agent's end."""

@@ -15,8 +15,10 @@ from hibernate.capture.live_values import searching
 from hibernate.capture.mutations import resources_in
 from hibernate.capture.versions import refuse_newer_versions
 from hibernate.errors import CodeChanged
+from hibernate.frames.upgrades import Departing
 from hibernate.model.manifest import Manifest
 from hibernate.runtime.compensate import compensation_of
+from hibernate.runtime.handlers.restart import plan_restart
 from hibernate.runtime.restore import fit_to_code, still_needed
 from hibernate.runtime.state.journal_entries import entries_in
 from hibernate.snapshot.chunks import read_all
@@ -85,7 +87,12 @@ class DryRun:
         with _users_code:
             shared = self._provide(saved.needs.shared)
             loaded = snapshots.load(chunks, saved, values, shared)
-            state = fit_to_code(loaded, snapshots.lacking, manifest, agent, shared)
+            try:
+                state = fit_to_code(loaded, snapshots.lacking, manifest, agent, shared)
+            except Departing as departing:
+                plan_restart(departing, manifest, chunks)
+                self._read_signals(inbox)
+                return
         if isinstance(state, Start):
             _refuse_if_wrong(state, agent)
         segments = [*manifest.journal, *(name for call in manifest.all_calls() for name in call.inner)]

@@ -7,6 +7,7 @@ from typing import Any
 from hibernate.api.agents import Agent
 from hibernate.api.boundaries import Boundary
 from hibernate.api.registry import inside_agent
+from hibernate.api.restarts import restart_in
 from hibernate.api.tools import ToolRequest
 from hibernate.capture.arguments import Start
 from hibernate.capture.factory_variables import closed_over_by, factory_variables
@@ -33,6 +34,7 @@ class Execution:
     def __init__(self, driver: Driver) -> None:
         self.driver, self.context = driver, driver.context
         self.outcome: Outcome | None = None  # It is set once the agent's code has ended.
+        self.cancels_seen = 0  # By the main task, when it ended.
         self._start: Start | None = None
         self._restored: Restored | None = None
         self._arguments: dict[str, Any] | None = None
@@ -112,12 +114,13 @@ class Execution:
                 task.cancel()
             await asyncio.wait(others)
         # One that has failed keeps its generators, since a retry goes on with them.
-        if not tracker.dropped and (outcome.error is None or isinstance(outcome.error, Cancelled)):
+        has_failed = outcome.error and not (isinstance(outcome.error, Cancelled) or restart_in(outcome.error))
+        if not (tracker.dropped or has_failed):
             await _close_generators(tracker)
         if self.context.journal.unclaimed and not tracker.dropped:
             driver.stop_for(driver.drift(None))
         elif not tracker.dropped:
-            self.outcome, tracker.table.has_ended = outcome, True
+            self.outcome, self.cancels_seen, tracker.table.has_ended = outcome, cancels_seen.get(), True
         del outcome  # Its error's traceback holds this frame.
 
     async def _work(self) -> Any:

@@ -4,6 +4,7 @@ from typing import get_args
 
 from hibernate import log
 from hibernate.api.agents import ErrorAction, Policy
+from hibernate.api.restarts import restart_in
 from hibernate.capture.call_keys import derive
 from hibernate.capture.exceptions import saveable_error
 from hibernate.control.rollback import RollbackPlan, plan_rollback, roll_back, rolled_back
@@ -16,6 +17,7 @@ from hibernate.model.manifest import Ending, State
 from hibernate.model.outcome import Outcome
 from hibernate.model.stop_codes import StopCode
 from hibernate.runtime.execution import Execution
+from hibernate.runtime.handlers.restart import Plan, restart_agent
 from hibernate.runtime.process.leases import Lease, LeaseLost
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.snapshot.dump import dump_outcome
@@ -34,6 +36,8 @@ async def conclude(run: Execution, policy: Policy) -> State | CurrentHead:
     copy, manifest, error = run.context.copy, run.context.copy.manifest, run.outcome.error
     if error is None or is_cancellation(error):
         return end(copy, run.outcome)
+    if restart := restart_in(error):
+        return restart_agent(copy, Plan(restart, [], run.cancels_seen))
     step = _next_step(copy, policy, error)
     run.driver.uncaught.reopen(error, goes_on=step != "fail")
     if step == "fail":

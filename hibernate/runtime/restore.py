@@ -7,7 +7,15 @@ import functools
 from typing import Any, NamedTuple
 
 from hibernate.api.agents import Agent
-from hibernate.api.boundaries import Boundary, checkpoint, receive, receive_any, sleep, sleep_until
+from hibernate.api.boundaries import (
+    Boundary,
+    WaitRequest,
+    checkpoint,
+    receive,
+    receive_any,
+    sleep,
+    sleep_until,
+)
 from hibernate.api.registry import named_definition
 from hibernate.api.tools import Tool, ToolRequest
 from hibernate.capture.aliases import refuse_if_tools_are_gone
@@ -31,7 +39,9 @@ from hibernate.errors import CodeChanged, CorruptState
 from hibernate.frames import BaseGenerator, Frame, Hints, frames_under, restore, variables
 from hibernate.frames.frame import unstarted_frame
 from hibernate.frames.markers import Yield
+from hibernate.frames.upgrades import Departing
 from hibernate.model.manifest import Manifest
+from hibernate.runtime.handlers.signal_models import with_todays_model
 from hibernate.runtime.state.journal import is_journal_slot
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.snapshot.dump import describe
@@ -107,8 +117,21 @@ def fit_to_code(
     agent: Agent[..., Any],
     shared: Shared,
 ) -> Start | Restored:
-    """Fit loaded state to today's code, or raise `CodeChanged`. `hibernate check` uses this too."""
-    refuse_if_tools_are_gone(manifest)
+    """Fit loaded state to today's code, or raise `CodeChanged` or `Departing`. `check` uses this too."""
+    try:
+        return _fit_to_code(saved, lacking, manifest, agent, shared)
+    except Departing as departing:
+        departing.saved = saved
+        raise
+
+
+def _fit_to_code(
+    saved: Start | Snapshot | Cut,
+    lacking: list[object],
+    manifest: Manifest,
+    agent: Agent[..., Any],
+    shared: Shared,
+) -> Start | Restored:
     loaded = None if isinstance(saved, Start) else saved.table or Loaded()
     with searching(loaded):
         state: Start | Restored
@@ -118,6 +141,7 @@ def fit_to_code(
             assert loaded is not None
             fitting = _Fitting(loaded, manifest, shared, [one for one in lacking if type(one) is Unmatched])
             state = fitting.of_cut(saved) if isinstance(saved, Cut) else fitting.of_snapshot(saved)
+        refuse_if_tools_are_gone(manifest)  # This comes later, since a `Restart` needs none of them.
         # An upgrade may have mended or replaced them.
         if ids := {id(value) for value in lacking if type(value) is not Unmatched and missing_fields(value)}:
             refuse_if_lacking(find_within(still_needed(state), shared, lambda value: id(value) in ids))
@@ -150,7 +174,7 @@ class _Fitting:
         self._loaded, self._manifest, self._shared, self._unmatched = loaded, manifest, shared, unmatched
 
     def of_snapshot(self, saved: Snapshot) -> Restored:
-        self._generators()
+        self._generators(saved)
         outcome = None if saved.slot in self._manifest.again else saved.outcome
         root = self._at_boundary(
             saved, Boundary(saved.request, saved.slot, outcome), is_over=outcome is not None
@@ -166,8 +190,9 @@ class _Fitting:
         objects, tasks = self._loaded.objects, []
         for task, row in list(cut.rows()):
             objects[id(task)] = task, row
-        self._generators()
-        for key, (task, row) in list(objects.items()):
+        rows = sorted(objects.items(), key=lambda item: bool(getattr(item[1][0], "serial", 1)))
+        self._generators(next((row for _, (_, row) in rows if type(row) is SavedTask), None))
+        for key, (task, row) in rows:  # The main task is first, as its upgrade may give the others up.
             failure = row.failure if type(row) is EndedTask else None
             if failure and not failure.calls.keys().isdisjoint(self._manifest.again):
                 tasks.append(self._task(task, failure.task)._replace(locks=failure.locks))
@@ -178,7 +203,16 @@ class _Fitting:
             del objects[key]
         return Restored(sorted(tasks, key=lambda one: one.task.serial), self._loaded, cut)
 
-    def _generators(self) -> None:
+    def _generators(self, main: SavedStack | None) -> None:
+        """Restore the generators. If one does not fit, an upgrade of the main task's may still give it up."""
+        try:
+            self._restore_generators()
+        except CodeChanged:
+            with contextlib.suppress(CodeChanged):
+                restore(main.frames if main else [], None)
+            raise
+
+    def _restore_generators(self) -> None:
         for generator, saved in self._loaded.objects.values():
             if type(saved) is SavedGenerator:
                 generator.restore(self._stack(saved, Yield(None), None))
@@ -203,6 +237,10 @@ class _Fitting:
         )
         if isinstance(request, ToolRequest) and not is_over:
             _refuse_if_unfit(request)
+        if isinstance(request, WaitRequest) and request.signals and saved.frames:
+            frame = frames_under(root)[-1]
+            if frame.function.program.outline != saved.frames[-1].outline:
+                boundary.request = with_todays_model(request, frame, has_value=is_over)
         return root
 
     def _stack(self, saved: SavedStack, innermost: object, callee: object) -> Any:

@@ -81,6 +81,7 @@ class Unloader:
         # Whatever woke one that is only held for the night is still in the store, and would wake it again.
         if has_changed or (head.state != state and (self.run or not night)):
             await copy.flush(is_committed=state == "hibernated" and not manifest.held_until_ms)
+        await copy.list_approvals()
         if owes_parent:
             await self._tell_parent(copy)
         if state in ENDED:

@@ -17,6 +17,7 @@ from hibernate.errors import (
     UnreadableState,
     WrongKey,
 )
+from hibernate.frames.upgrades import Departing
 from hibernate.model import transitions
 from hibernate.model.manifest import ENDED, Manifest, State
 from hibernate.model.stop_codes import StopCode, code_of
@@ -28,6 +29,7 @@ from hibernate.runtime.execution import Execution
 from hibernate.runtime.finish import conclude
 from hibernate.runtime.hand_over import has_changes, let_calls_end, save_anywhere
 from hibernate.runtime.handlers.children import pass_on_cancels
+from hibernate.runtime.handlers.restart import plan_restart, restart_agent
 from hibernate.runtime.process.host import Host
 from hibernate.runtime.process.leases import Lease, LeaseLost
 from hibernate.runtime.process.places import Place
@@ -278,7 +280,13 @@ class Wake:
         host, copy, manifest = self._host, self._copy, self._copy.manifest
         agent = self._find_agent()
         self._lease.listeners += [inbox.announce, self._changed.set]
-        run = await self._load(agent)
+        try:
+            run = await self._load(agent)
+        except Departing as departing:
+            plan = await host.io(plan_restart, departing, manifest, copy.chunks)
+            return restart_agent(copy, plan, by="upgrade")
+        if manifest.started_as and not manifest.location:  # A restart has given it another name.
+            await host.io(host.backend.track, self.ref, enqueue=False)
         if self._grant.handbacks:
             await host.io(host.cache.clear_note, self._grant)
         if self._grant.crashes:

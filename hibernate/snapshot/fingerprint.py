@@ -184,7 +184,7 @@ class _Walk:
         self._swap, self._name_of, self._of_member = swap, name_of, of_member
         self._kinds: dict[type, str] = {}
         # Each value is kept beside its digest, so that its id is not given to another object.
-        self._seen = {id(value): (value, _hash(name, [])) for name, value in shared.items()}
+        self._seen = {id(value): (value, _hash(name.rstrip(), [])) for name, value in shared.items()}
 
     @functools.cached_property
     def _pickler(self) -> StablePickler:

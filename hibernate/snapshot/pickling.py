@@ -333,7 +333,7 @@ class Links:
 
     def __init__(self, shared: Shared, modules: ModuleLinks | None = None) -> None:
         self.shared, self.modules = shared, modules
-        self.shared_names = {id(value): name for name, value in shared.items()}
+        self.shared_names = {id(value): name.rstrip() for name, value in shared.items()}  # See `Pool.shared`.
         self.shared_used: set[str] = set()
         self.refs: dict[Ref, int] = {}
 

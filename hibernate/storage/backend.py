@@ -91,6 +91,8 @@ class Backend:
             inbox = rest.seen if is_closed else self.agent(ref).inbox.count(rest.seen)
             card = _card(self.keys, summary.agent, summary.started_at_ms, summary.tag_digests)
             self.cache.track(ref, rest, queue=summary.queue, inbox=inbox, enqueue=enqueue, card=card)
+            if since_ms := summary.asking_since_ms:
+                self.cache.approvals.set(ref, since_ms)
 
     def _track_log(self, ref: str, summary: Summary) -> None:
         """List a framework's thread or session in the index alone, so that no worker is ever given it."""

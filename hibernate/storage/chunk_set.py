@@ -149,6 +149,13 @@ class ChunkSet:
         with self._names_lock:
             return list(self._names.values())
 
+    def forget_refs_but(self, names: Iterable[str]) -> None:
+        """Stop counting other chunks as in use, since no object that refers to one will be saved again."""
+        kept = set(names)
+        with self._names_lock:
+            for ref in [ref for ref, name in self._names.items() if name not in kept]:
+                del self._names[ref]
+
     def pending_under(self, roots: Iterable[str]) -> dict[str, Pending]:
         """Return the pending chunks that can be reached from `roots`."""
         found, names = dict[str, Pending](), list(roots)

@@ -69,7 +69,8 @@ class Flush:
         # Each of these is either saved by this flush, or needed by nothing.
         self.settles = list(chunks.pending)
         self.generation = next_generation(previous)
-        self.collects = self.generation % MOST_FLUSHES_PER_COLLECTION == 0
+        self._has_restarted = bool(previous and previous.manifest.restarts != manifest.restarts)
+        self.collects = self._has_restarted or self.generation % MOST_FLUSHES_PER_COLLECTION == 0
         self._inline: list[Sealed] = []
         self._wake_reads = [*manifest.chunks(), *uses]
         self._head: Head | None = None
@@ -142,7 +143,8 @@ class Flush:
             head.retained = prune(head.retained, self._keep)
         if self.collects:
             roots = [*(retained.root for retained in head.retained), head.readings, *self._in_use]
-            head.packs = collect(packs, head.packs, roots, self.generation, head.spills)
+            spills = None if self._has_restarted else head.spills
+            head.packs = collect(packs, head.packs, roots, self.generation, spills)
         head = head.model_copy()  # A retry must not find the inline pack added already.
         if self._inline:
             head.packs = [*head.packs, packs.build_inline(self._inline, self.generation)]
@@ -168,6 +170,8 @@ class Flush:
         before = self._previous.head if self._previous else None
         written = self._write_records(before)
         retained = [self._without_moved_milestones(one) for one in before.retained] if before else []
+        if self._has_restarted:
+            retained.clear()
         readings, state = before.readings if before else "", self._manifest.state
         if state in ENDED:
             readings = ""
@@ -264,6 +268,9 @@ def summarise(stored: StoredAgent, head: Head, redact: Callable[[str], str], now
         version=manifest.version,
         id=redact(manifest.id),
         agent=manifest.agent,
+        started_as=manifest.started_as,
+        reuses=manifest.reuses,
+        reused_after=manifest.reused_after,
         queue=manifest.queue,
         state=manifest.state,
         reason=manifest.reason and redact(manifest.reason),
@@ -298,7 +305,7 @@ def summarise(stored: StoredAgent, head: Head, redact: Callable[[str], str], now
 
 def _shown(call: Call) -> ShownCall:
     return ShownCall(
-        **call.model_dump(include={"id", "tool", "effect", "key", "attempt"}),
+        **call.model_dump(include={"id", "tool", "effect", "key", "attempt", "asked_at_ms", "deadline_ms"}),
         unknown=call.needs_resolution,
         needs_approval=call.needs_approval,
         arguments=call.shown,

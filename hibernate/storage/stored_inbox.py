@@ -1,10 +1,12 @@
 """Read and write the messages in one agent's inbox in the store."""
 
+import contextlib
+import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, Self
 
-from hibernate.errors import CorruptState
+from hibernate.errors import CorruptState, UnreadableState
 from hibernate.model.messages import Message
 from hibernate.snapshot.compression import Bytes
 from hibernate.storage.parallel import at_once
@@ -125,6 +127,13 @@ class StoredInbox:
                     return number, Posted(number, message) if message else None
             numbers = range(numbers.stop, numbers.stop + min(2 * len(numbers), _MOST_SEARCHED_AT_ONCE))
 
+    def add_marker(self, id: str) -> None:
+        """Record that a dedupe key has been used for something other than a message."""
+        self._write_marker(id, SentMarker(0), replacing=None)
+
+    def has_marker(self, id: str) -> bool:
+        return self._read_marker(id) is not None
+
     def _write_marker(self, id: str, marker: SentMarker, *, replacing: str | None) -> str | None:
         sealed = self._agent.seal(f"sent/{id}", marker.to_bytes())
         return self._store.put(f"{self._agent.folder}/sent/{id}", sealed, replacing=replacing)
@@ -147,6 +156,14 @@ class StoredInbox:
         Its number stays taken, so that no slow sender puts a signal where it will never be read.
         """
         self._write_message(number, message, b"", replacing=etag)
+
+    def free_dedupe_key(self, number: int) -> None:
+        """Give a message another id, so that the next one with its dedupe key is not taken for a repeat."""
+        with contextlib.suppress(UnreadableState):
+            item = self.read(number)
+            if self.has_marker(item.message.id):
+                item.message.id = secrets.token_hex(8)
+                self._write_message(number, item.message, item.value, replacing=item.etag)
 
     def _write_message(self, number: int, message: Message, value: bytes, *, replacing: str | None) -> bytes:
         """Write a message, and return its sealed bytes, or none if the condition failed."""

@@ -127,7 +127,7 @@ class VirtualHost(Host):
     def wants_record(self, head: CurrentHead, manifest: Manifest) -> bool:
         """Skip the record where the agent leaves only to be restored, as a worker would not flush there."""
         prunes = (head.head.generation + 1) % FLUSHES_PER_PRUNING == 0  # That needs a record.
-        return prunes or manifest.state != "ready"
+        return prunes or manifest.state != "ready" or manifest.restarts != head.manifest.restarts
 
     async def io(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Call the function on the loop itself, since the store and Redis are in memory."""

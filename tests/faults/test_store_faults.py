@@ -83,7 +83,7 @@ def test_a_full_disk(site):
 
 COLLECTING = """
 import threading
-from hibernate.runtime.handlers.tool_runner import ToolRunner
+from hibernate.runtime.handlers.calls.tool_runner import ToolRunner
 from hibernate.storage import flush
 from hibernate.store.objects.folder import FolderStore
 

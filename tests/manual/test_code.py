@@ -39,6 +39,7 @@ ELSEWHERE = {
     "docs/how-to/run-a-soak-test.md": (2, "test_the_scenario_in_the_manual_passes"),
     "docs/how-to/search-notes.md": (1, "test_the_examples_in_the_docs_run"),
     "docs/how-to/test-an-agent.md": (2, "test_the_examples_pass_with_no_server"),
+    "docs/tutorial.md": (5, "test_the_tutorial_quotes_the_program"),
 }
 RUN_HERE = set()
 IMPORTS = "import asyncio, json, uuid\nfrom datetime import timedelta\nimport hibernate\n"
@@ -486,3 +487,57 @@ def test_the_agent_whose_wake_is_followed(hibernate_env, load, code):
     hibernate_env.advance(1)
     assert case.status().waiting_for == ["order"]
     assert [entry.details["tool"] for entry in case.audit() if entry.event == "returned"] == ["refund"]
+
+
+@runs("how-to/limit-calls", shared="concurrent=20", split="key=lambda")
+def test_limits(hibernate_env, load, shared, split):
+    body = "for _ in range(11):\n    await send('a', await model(''))"
+    page, began = load(shared, split, agent(body), complete=AsyncMock(return_value="")), hibernate_env.now
+    started(hibernate_env, page.main).result()
+    assert (hibernate_env.now - began).seconds == 60
+
+
+@runs("how-to/restart-an-agent", old="range(100)", new="version=2", reuse="if_ended")
+def test_restarts(hibernate_env, load, old, new, reuse):
+    names = {"client": hibernate_env.client, "inbox": load(old.replace("100", "2")).inbox, "event_id": "a"}
+    exec(reuse, names)
+    for value in (1, 2, 3):
+        names["case"].signal("add", value)
+    hibernate_env.run_until_idle()
+    assert names["case"].published() == {"total": 6}
+    load(new)
+    names["case"].signal("add", 4)
+    assert names["case"].result() == (10, "EUR")
+
+
+@runs("how-to/schedule-agents", add="client.schedule")
+def test_schedules(hibernate_env, load, add):
+    page = load("@hibernate.agent\nasync def send_digest(team):\n    return team")
+    exec(add, {"client": hibernate_env.client, "send_digest": page.send_digest})
+    hibernate_env.advance(timedelta(days=7))
+    assert hibernate_env.client.get(hibernate_env.client.schedules()[0].last_agent_id).result() == "sales"
+
+
+@runs("how-to/share-resources", dying="alive=", threads="per_thread")
+def test_resources(load, monkeypatch, tmp_path, dying, threads):
+    monkeypatch.chdir(tmp_path)
+    page = load("import sqlite3", dying, threads, launch=Mock)
+    first = page.browser()
+    first.is_connected.return_value = False
+    assert page.browser() is not first and first.close.called
+    assert page.database().execute("select 1").fetchone() == (1,)
+
+
+@runs("how-to/ask-a-person", deadline="hibernate.Approval(")
+def test_approval_deadlines(hibernate_env, load, deadline):
+    page = load(deadline, agent("await refund('a', 20_000)"), post_to_chat=(posted := Mock()))
+    with pytest.raises(hibernate.AgentFailed, match="denied by timeout"):
+        started(hibernate_env, page.main).result()
+    assert posted.call_count == 6
+
+
+@runs("how-to/send-signals", validated="model=Order")
+def test_validated_signals(hibernate_env, load, validated):
+    case = started(hibernate_env, load("import pydantic", validated).ordering)
+    case.signal("order", {"cents": "5"})
+    assert case.result() == 5

@@ -37,7 +37,7 @@ from hibernate.contrib._lending import ModelsCall, models_call
 from hibernate.contrib._own_functions import functions_in
 from hibernate.contrib._plain_tools import PlainCall, from_thread, on_agents_loop
 from hibernate.errors import BadArgument
-from hibernate.runtime.handlers.model_repeats import may_have_acted
+from hibernate.runtime.handlers.calls.model_repeats import may_have_acted
 from hibernate.snapshot.fingerprint import fingerprint
 from hibernate.tasks.tracker import current_tracker, framework_modules
 

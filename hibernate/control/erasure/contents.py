@@ -42,7 +42,7 @@ _NO_VALUES = ("branch", "arguments", "vault", "tally")  # The newest vault, and 
 _FROM_CODE_OR_COUNTED = {
     *("agent", "module", "queue", "state", "location", "version", "base", "versions", "call_counts"),
     *("calls", "raised", "waits", "unread", "ending", "slept", "interrupted", "trail"),
-    *("unopened", "shown_signals", "published"),
+    *("unopened", "shown_signals", "published", "started_as", "start_key"),
 }
 
 

@@ -1,11 +1,15 @@
 """Carry out the calls that wait for a person: approvals, and `escalate`."""
 
+import asyncio
 import json
+import math
 from collections.abc import Coroutine, Mapping
 from typing import Any
 
+from hibernate.api.approvals import Approval
 from hibernate.api.boundaries import check_name
 from hibernate.api.tools import ToolRequest, tool
+from hibernate.control.decisions import deny_as_late
 from hibernate.errors import Denied, NotInAgent
 from hibernate.model import transitions
 from hibernate.model.manifest import Call, Wait
@@ -14,6 +18,9 @@ from hibernate.model.stop_codes import StopCode
 from hibernate.redact.plain import to_plain, with_dicts
 from hibernate.runtime.boundary.context import BoundaryContext
 from hibernate.runtime.boundary.pending import PendingBoundary, Stop
+from hibernate.runtime.handlers.calls.inner_calls import Perform
+from hibernate.runtime.handlers.calls.notices import Notices
+from hibernate.runtime.process.host import wait_for_event
 from hibernate.runtime.state.absences import note_end_of
 from hibernate.snapshot.redaction_policy import UNOPENED, current_dropper
 
@@ -45,37 +52,90 @@ async def wait_for_answer(
 
 
 async def wait_for_approval(
-    context: BoundaryContext, pending: PendingBoundary, request: ToolRequest, call: Call
+    context: BoundaryContext, pending: PendingBoundary, request: ToolRequest, call: Call, perform: Perform
 ) -> Denied | None:
-    """Wait for a person's decision. Return None if the call may be made, and otherwise why not."""
-    copy = context.copy
+    """Wait for a person's decision. Return None if the call may be made, and otherwise why not.
+
+    `perform` makes the calls of the approval's `notify` tool.
+    """
+    copy, notices = context.copy, Notices(context, pending, request, call, perform)
     if not call.decision:
-        pending.has_not_acted = True
-        wait = Wait(signals=[], since_ms=context.host.clock.now_ms(), until_ms=None, approval=call.id)
-        copy.manifest.waits.setdefault(pending.slot, wait).has_rested = True
-        if call.asked is None:
-            call.asked = as_json(request.named())
-            copy.note("approval_asked", call=call.id, tool=call.tool)
-        # An answer names the call's id, so that must outlive Redis.
-        if not any(saved.id == call.id for saved in copy.head.manifest.calls.values()):
-            await copy.flush()
-    while not call.decision:
-        news = pending.news = context.inbox.news
-        await context.inbox.read_orders()
-        if context.gate.owes_cancel(pending):
-            await context.gate.pass_through(pending)
-        if not call.decision:
-            with pending.blocked("wait"):
-                await news.wait()
-    pending.has_not_acted, pending.news = False, None
+        await _ask(context, pending, request, call)
+    try:
+        await _until_decided(context, pending, call, notices)
+    finally:
+        if not (context.tracker.dropped or notices.is_under_way):
+            notices.drop()
+    assert call.decision is not None
+    pending.has_not_acted, pending.news, pending.due_at = False, None, math.inf
     is_approved, by, reason = call.decision
     if (ended := copy.manifest.waits.get(pending.slot)) and ended.approval:
         del copy.manifest.waits[pending.slot]
         transitions.go_on(copy.manifest)
         note_end_of(copy, ended, "approval" if is_approved else "denial", call.tool)
+        await copy.list_approvals()
     if is_approved:
         return None
     return Denied(f"`{call.tool}` was denied by {by}{f': {reason}' if reason else '.'}", by, reason)
+
+
+async def _until_decided(
+    context: BoundaryContext, pending: PendingBoundary, call: Call, notices: Notices
+) -> None:
+    copy = context.copy
+    while not call.decision or notices.is_under_way:
+        news = pending.news = context.inbox.news
+        await context.inbox.read_orders()
+        now_ms = context.host.clock.now_ms()
+        if notices.is_under_way:
+            await notices.send()
+        elif context.gate.owes_cancel(pending):
+            await context.gate.pass_through(pending)
+        elif call.decision:
+            break
+        elif 0 < call.deadline_ms <= now_ms:
+            await context.gate.pass_through(pending)
+            await context.host.io(deny_as_late, context.host.backend, copy.stored, call.id)
+            await context.inbox.look_in_store()
+            await copy.check_lease()  # It brings news of a person's answer that came first.
+        elif notices.due_ms() <= now_ms:
+            await context.gate.pass_through(pending)
+            await notices.send()
+        else:
+            await _rest(context, pending, news, min(call.deadline_ms or math.inf, notices.due_ms()))
+
+
+async def _ask(context: BoundaryContext, pending: PendingBoundary, request: ToolRequest, call: Call) -> None:
+    copy, now_ms, approval = context.copy, context.host.clock.now_ms(), request.tool.approval
+    pending.has_not_acted = True
+    wait = Wait(signals=[], since_ms=now_ms, until_ms=None, approval=call.id)
+    wait = copy.manifest.waits.setdefault(pending.slot, wait)
+    wait.has_rested, call.asked_at_ms = True, call.asked_at_ms or wait.since_ms
+    if isinstance(approval, Approval) and approval.timeout_ms and not call.deadline_ms:
+        call.deadline_ms = wait.until_ms = now_ms + approval.timeout_ms
+    if call.asked is None:
+        call.asked = as_json(request.named())
+        copy.note("approval_asked", call=call.id, tool=call.tool)
+    await copy.list_approvals()
+    # An answer names the call's id, so that must outlive Redis.
+    saved = ((one.id, one.deadline_ms) for one in copy.head.manifest.calls.values())
+    if (call.id, call.deadline_ms) not in saved:
+        await copy.flush()
+
+
+async def _rest(
+    context: BoundaryContext, pending: PendingBoundary, news: asyncio.Event, until_ms: float
+) -> None:
+    """Block until there is news, or until the deadline or the next reminder."""
+    wait, timer = context.copy.manifest.waits[pending.slot], None if until_ms == math.inf else int(until_ms)
+    if wait.until_ms != timer:
+        wait.until_ms = timer
+        transitions.go_on(context.copy.manifest)
+        await context.copy.commit()
+    seconds = max(until_ms - context.host.clock.now_ms(), 1) / 1000
+    pending.due_at = asyncio.get_running_loop().time() + seconds
+    with pending.blocked("wait"):
+        await wait_for_event(news, None if timer is None else seconds)
 
 
 def as_json(values: Mapping[str, Any]) -> dict[str, Any]:

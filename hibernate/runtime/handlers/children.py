@@ -2,9 +2,9 @@
 
 import asyncio
 import math
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
 from hibernate import log
 from hibernate.api.agents import Agent
@@ -24,6 +24,7 @@ from hibernate.tasks.cancellation import cancels_seen, cancels_seen_by_task
 from hibernate.tasks.tracker import current_tracker
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")  # An agent's positional arguments, which type checkers compare with those given.
 
 _CHILDREN_AT_ONCE = 8
 
@@ -49,32 +50,32 @@ class Child(Generic[T]):
         return _cancel(self.id, force)
 
 
+class _SpawnKeywords(TypedDict, total=False):
+    id: str | None
+    tags: Mapping[str, str] | None
+    queue: str | None
+    detached: bool
+    if_exists: IfExists
+
+
 @overload
 def spawn(
-    agent: Agent[..., T],
+    agent: Callable[[*Ts], Coroutine[Any, Any, T]],
     /,
-    *args: Any,
-    kwargs: Mapping[str, Any] | None = ...,
-    id: str | None = ...,
-    tags: Mapping[str, str] | None = ...,
-    queue: str | None = ...,
-    detached: bool = ...,
-    if_exists: IfExists = ...,
+    *args: *Ts,
+    kwargs: None = ...,
+    **options: Unpack[_SpawnKeywords],
 ) -> Coroutine[Any, Any, Child[T]]: ...
 @overload
 def spawn(
-    agent: str,
-    /,
-    *args: Any,
-    kwargs: Mapping[str, Any] | None = ...,
-    id: str | None = ...,
-    tags: Mapping[str, str] | None = ...,
-    queue: str | None = ...,
-    detached: bool = ...,
-    if_exists: IfExists = ...,
-) -> Coroutine[Any, Any, Child[Any]]: ...
+    agent: Agent[..., T], /, *args: Any, kwargs: Mapping[str, Any], **options: Unpack[_SpawnKeywords]
+) -> Coroutine[Any, Any, Child[T]]: ...
+@overload
 def spawn(
-    agent: Agent[..., Any] | str,
+    agent: str, /, *args: Any, kwargs: Mapping[str, Any] | None = ..., **options: Unpack[_SpawnKeywords]
+) -> Coroutine[Any, Any, Child[Any]]: ...
+def spawn(  # type: ignore[misc]
+    agent: Any,
     /,
     *args: Any,
     kwargs: Mapping[str, Any] | None = None,

@@ -2,9 +2,11 @@
 
 from collections.abc import Coroutine
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar, overload
 
-from hibernate.api.boundaries import Boundary, Duration, RequestWait, name_of_request, to_timeout
+from pydantic import BaseModel
+
+from hibernate.api.boundaries import Boundary, Duration, RequestWait, check_model, name_of_request, to_timeout
 from hibernate.api.tools import current_call, tool
 from hibernate.capture.exceptions import saveable_error
 from hibernate.control.replies import write_reply
@@ -14,13 +16,16 @@ from hibernate.runtime.state.context import current_copy
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.tasks.tracker import current_tracker
 
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+
 
 @dataclass(frozen=True)
-class IncomingRequest:
+class IncomingRequest(Generic[T]):
     """A request whose sender waits for a reply. It can be saved, like any value."""
 
     name: str
-    value: Any
+    value: T
     _id: bytes = field(repr=False)
     _receiver: bytes = field(repr=False)
 
@@ -40,12 +45,25 @@ class IncomingRequest:
         return _reply(self._id, self._receiver, {self.name: value}, error)
 
 
-def receive_request(name: str, timeout: Duration | None = None) -> Coroutine[Any, Any, IncomingRequest]:
-    """Return the next request called `name`, hibernating until there is one. `timeout` is as in `receive`."""
-    return Boundary(RequestWait((name_of_request(name),), to_timeout(timeout)))
+@overload
+def receive_request(
+    name: str, timeout: Duration | None = None, *, model: None = None
+) -> Coroutine[Any, Any, IncomingRequest[Any]]: ...
+@overload
+def receive_request(
+    name: str, timeout: Duration | None = None, *, model: type[M]
+) -> Coroutine[Any, Any, IncomingRequest[M]]: ...
+def receive_request(
+    name: str, timeout: Duration | None = None, *, model: type[M] | None = None
+) -> Coroutine[Any, Any, IncomingRequest[Any]]:
+    """Return the next request called `name`, hibernating until there is one. `timeout` is as in `receive`.
+
+    A request whose value does not fit `model` fails with `RequestFailed`, and the wait goes on.
+    """
+    return Boundary(RequestWait((name_of_request(name),), to_timeout(timeout), model=check_model(model)))
 
 
-def received(copy: WorkingCopy, wait: RequestWait, message_id: str, value: object) -> IncomingRequest:
+def received(copy: WorkingCopy, wait: RequestWait, message_id: str, value: T) -> IncomingRequest[T]:
     """Return the request that a message in the agent's inbox carries."""
     return IncomingRequest(wait.asked_as, value, bytes.fromhex(message_id), _identity(copy))
 

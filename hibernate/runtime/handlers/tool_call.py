@@ -34,10 +34,11 @@ from hibernate.observing import Kind, observe
 from hibernate.runtime.boundary.context import BoundaryContext
 from hibernate.runtime.boundary.gate import Gate, OpenGate
 from hibernate.runtime.boundary.pending import PendingBoundary, Stop
-from hibernate.runtime.handlers import call_waits, model_repeats
 from hibernate.runtime.handlers.approvals import ESCALATION, wait_for_answer, wait_for_approval
-from hibernate.runtime.handlers.inner_calls import InnerCalls
-from hibernate.runtime.handlers.tool_runner import ToolRunner
+from hibernate.runtime.handlers.calls import call_waits, model_repeats
+from hibernate.runtime.handlers.calls.inner_calls import InnerCalls, Within
+from hibernate.runtime.handlers.calls.notices import Notices, Postponed
+from hibernate.runtime.handlers.calls.tool_runner import ToolRunner
 from hibernate.runtime.process.hooks import Hooks
 from hibernate.runtime.process.leases import LeaseLost
 from hibernate.runtime.process.limiter import Permit
@@ -66,7 +67,7 @@ class ToolCall:
         context: BoundaryContext,
         pending: PendingBoundary,
         request: ToolRequest,
-        within: InnerCalls | None = None,
+        within: Within | None = None,
     ) -> None:
         """Find the call in the manifest, or add it.
 
@@ -107,6 +108,11 @@ class ToolCall:
         """Get approval if needed, attempt the call until it has an outcome, and save that."""
         try:
             return await self._perform()
+        except Stop as stop:
+            if not (isinstance(self._within, Notices) and stop.code is StopCode.UNKNOWN_OUTCOME):
+                raise
+            self._call.may_have_acted = True  # Stopping for a person would suspend the approval's deadline.
+            return self._settle(Outcome(error=ToolFailed(f"`{self._call.tool}` has an unknown outcome.")))
         finally:
             self._set_in_flight(False)
 
@@ -121,21 +127,21 @@ class ToolCall:
         call, asking = self._call, (self._context, self._pending, self._request, self._call)
         if self._tool is ESCALATION:
             return self._settle(await wait_for_answer(*asking), is_a_persons=True)
+        places = held_places.get()
         try:
             must_ask = call.asked is not None or (not call.attempt and self._request.needs_approval())
             if limit := self._tool.limit:
                 self._bucket = self._host.limiter.bucket_of(limit, self._request.limit_key())
-                held_places.set(call_waits.with_bucket(held_places.get(), limit, self._bucket))
+                places = call_waits.with_bucket(places, limit, self._bucket)
         except Exception as error:
             if call.may_have_begun:  # The error would show an effect that may have happened as failed.
                 raise Stop(
                     StopCode.CODE_CHANGED, f"The limit of `{call.tool}` raised {error!r:.300}."
                 ) from None
             return self._settle(Outcome(error=error))
-        if must_ask and (denial := await wait_for_approval(*asking)):
+        if must_ask and (denial := await wait_for_approval(*asking, self._perform_inner)):
             return self._settle(Outcome(error=denial), is_a_persons=True)
-        if must_ask and not call.attempt and self._context.checkpointer.has_changed(self._pending):
-            return self._settle(Outcome(error=BadArgument(_CHANGED.format(call.tool))), is_a_persons=True)
+        held_places.set(places)
         answer = await self._operators_answer()
         if not (answer or call.attempt):
             model_repeats.refuse_repeat(self._copy, self._request, call)
@@ -143,6 +149,8 @@ class ToolCall:
         outcome = None if answer else await self._earlier_outcome()
         # A person who answers while `reconcile` is being asked again has the last word.
         while not (answer := answer or await self._operators_answer()) and not outcome:
+            if self._differs_from_approved():
+                return self._settle(Outcome(error=BadArgument(_CHANGED.format(call.tool))), is_a_persons=True)
             if attempted := await self._attempt():
                 outcome = await self._judge(attempted)
         await self._find_changes()
@@ -157,6 +165,11 @@ class ToolCall:
             return self._settle(outcome)
         finally:
             self._runner = self._inner = None  # Each refers back to this, and the first to the outcome.
+
+    def _differs_from_approved(self, attempts: int = 0) -> bool:
+        """Tell whether another task has changed the arguments. Later attempts use those of the first."""
+        call, checkpointer = self._call, self._context.checkpointer
+        return call.asked is not None and call.attempt == attempts and checkpointer.has_changed(self._pending)
 
     async def _find_changes(self) -> None:
         pending = self._pending
@@ -209,6 +222,8 @@ class ToolCall:
             if self._within is None:  # Otherwise the outer call is in flight.
                 await call_waits.hibernate_until_retry(self._context, self._pending, call)
             seconds = (call.retry_at_ms - await self._host.now_ms()) / 1000
+            if seconds > 0 and isinstance(self._within, Notices):
+                raise Postponed
             await self._gate.pause(self._pending, seconds, may_cancel=may_cancel)
         if limit := self._tool.limit:
             waiting = self._context, self._gate, self._pending, call, limit, self._bucket
@@ -239,6 +254,8 @@ class ToolCall:
         await self._gate.pass_through(self._pending, may_cancel=may_cancel)
         self._inner = InnerCalls(self._context, call, self._pending, self._perform_inner)
         await self._inner.load()
+        if self._differs_from_approved():
+            return None
         if was_unknown := call.unknown:
             inbox.still_answerable[call.id] = call.attempt
         call.attempt, call.unknown, call.reopened = call.attempt + 1, False, False
@@ -257,8 +274,8 @@ class ToolCall:
                 raise
             inbox.still_answerable.pop(call.id, None)
             is_shut = self._gate.is_shut(self._pending, may_cancel=may_cancel)
-            if call.effect != "read" and (is_shut or call.resolution):
-                # An order came, or the night began, while the intent was being saved.
+            if (call.effect != "read" and (is_shut or call.resolution)) or self._differs_from_approved(1):
+                # An order came, the night began or a task ran, while the intent was being saved.
                 self._withdraw(before, was_unknown)
                 return None
             self._set_in_flight(True)
@@ -290,9 +307,7 @@ class ToolCall:
         values = self._pending.values
         return (values and values.as_begun()) or self._request
 
-    async def _perform_inner(
-        self, within: InnerCalls, pending: PendingBoundary, request: ToolRequest
-    ) -> Outcome:
+    async def _perform_inner(self, within: Within, pending: PendingBoundary, request: ToolRequest) -> Outcome:
         return await ToolCall(self._context, pending, request, within).perform()
 
     async def _save_intent(self, window: float) -> Callable[[], bool]:
@@ -355,6 +370,8 @@ class ToolCall:
             runner.interrupt()
             late = f"`{call.tool}` ran past its timeout of {self._tool.timeout or 0:g} s."
             outcome = Outcome(error=ToolTimeout(late))
+        if outcome and outcome.error:
+            self._host.resources.doubt()
         if inner and outcome:
             await inner.finish(outcome)
         return outcome

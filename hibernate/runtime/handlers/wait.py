@@ -4,11 +4,14 @@ import asyncio
 import functools
 import math
 
+from pydantic import BaseModel, ValidationError
+
 from hibernate import log
 from hibernate.api.boundaries import RequestWait, Signal, WaitRequest
 from hibernate.control.interrupts import open_interrupts
+from hibernate.control.replies import write_reply
 from hibernate.control.results import outcome_of_child
-from hibernate.errors import CodeChanged, ResultTimeout, SignalTimeout, UnsaveableState
+from hibernate.errors import CodeChanged, RequestFailed, ResultTimeout, SignalTimeout, UnsaveableState
 from hibernate.model import transitions
 from hibernate.model.manifest import Wait
 from hibernate.model.outcome import Outcome
@@ -132,7 +135,7 @@ class WaitHandler:
                 return outcome
 
     async def _take(self, item: InboxItem, wait: Wait) -> Outcome | None:
-        """End the wait with this signal. Return None if it was refused as an answer to an interrupt."""
+        """End the wait with this signal. Return None if it was refused, and the wait goes on."""
         try:
             value = await self._context.unwrap(Parcel.from_bytes(item.value))
         except CodeChanged as error:
@@ -141,6 +144,12 @@ class WaitHandler:
             raise self._bad_signal(
                 item, StopCode.BAD_SIGNAL, f"cannot be read ({type(error).__name__})."
             ) from error
+        if model := self._request.model:
+            try:
+                value = model.model_validate(value)
+            except Exception as error:  # A validator may raise any error.
+                await self._refuse(item, _misfit(model, error))
+                return None
         if self._interrupts:
             answers, refusal = self._interrupts.judge(value)
             if refusal:
@@ -160,6 +169,17 @@ class WaitHandler:
             raise self._bad_signal(item, StopCode.BAD_SIGNAL, f"cannot be kept. {error}") from error
         self._inbox.take(item)
         return outcome
+
+    async def _refuse(self, item: InboxItem, why: str) -> None:
+        """Fail a request whose value is not valid. A signal has no sender to tell, so it stops the agent."""
+        request, copy = self._request, self._context.copy
+        if not isinstance(request, RequestWait):
+            raise self._bad_signal(item, StopCode.BAD_SIGNAL, why)
+        failure = Outcome(error=RequestFailed(f"The value of the request {request.asked_as!r} {why}"))
+        await self._host.io(
+            write_reply, self._host.cache, copy.stored, item.message.id, request.asked_as, failure, ""
+        )
+        self._inbox.take(item)
 
     def _report(self, refusal: str, wait: Wait) -> None:
         copy = self._context.copy
@@ -193,3 +213,13 @@ class WaitHandler:
                 error=SignalTimeout(f"No signal for {request.name} came within {request.seconds:g} s.")
             )
         return Outcome()
+
+
+def _misfit(model: type[BaseModel], error: Exception) -> str:
+    """Say why a value does not fit a model, without quoting the value."""
+    problems = [type(error).__name__]
+    if isinstance(error, ValidationError):
+        problems = [
+            f"{'.'.join(map(str, one['loc'])) or 'value'}: {one['msg']}" for one in error.errors()[:5]
+        ]
+    return f"is not a valid {model.__name__} ({'; '.join(problems):.1000})."

@@ -41,6 +41,7 @@ class Limiter:
         self._backend, self._limits, self._io = backend, backend.cache.limits, io
         self._loop, self._lease_seconds = asyncio.get_running_loop(), backend.settings.lease_seconds
         self._known: dict[str, Definitions] = {}  # By the digest of a limit's name.
+        self._of_fleet: dict[str, set[Allowance]] = {}
         self._reported: dict[str, set[Allowance]] = {}
         self._permits: set[Permit] = set()
         self._waiting: dict[str, Callable[[], None]] = {}  # By ticket.
@@ -53,7 +54,14 @@ class Limiter:
     def bucket_of(self, limit: Limit, key: str | None) -> str:
         """Return the name by which Redis knows a limit, or one key of it. A key may be personal."""
         digest = self._backend.keys.naming.digest
-        return digest(f"limit {limit.name!a}")[:16] + ("" if key is None else f".{digest(f'key {key!a}')}")
+        whole = digest(f"limit {limit.name!a}")[:16]
+        is_split = key is not None and all(one.is_split for one in allowances_of(limit))
+        return self._in_force(f"{whole}.{digest(f'key {key!a}')}") if is_split else whole
+
+    def _in_force(self, bucket: str) -> str:
+        """Return the whole limit's bucket if any worker defines it with no key, since that is stricter."""
+        whole = bucket.partition(".")[0]
+        return bucket if all(one.is_split for one in self._of_fleet.get(whole, ())) else whole
 
     async def ask(self, limit: Limit, bucket: str, ticket: str, rank: int) -> tuple[int, Permit | None]:
         """Return the call's rank in the line and, if its turn has come, its permit."""
@@ -62,8 +70,11 @@ class Limiter:
         first_used_ms = known.first_used_ms if known else await self._io(self._first_used_ms, digest)
         own = allowances_of(limit)
         known = self._known[digest] = Definitions(first_used_ms, round(self._lease_seconds * 1000), own)
-        asked_at = time.monotonic()
+        if digest not in self._of_fleet:
+            self._of_fleet[digest] = await self._io(self._limits.define, digest, known)
+        bucket, asked_at = self._in_force(bucket), time.monotonic()
         turn = await self._io(self._limits.take_turn, bucket, ticket, name, rank, known)
+        self._of_fleet[digest] = turn.allowances
         if turn.allowances not in (own, self._reported.get(digest)):
             self._reported[digest] = turn.allowances
             report_disagreement(limit.name, turn.allowances)
@@ -95,6 +106,9 @@ class Limiter:
             self._loop.call_later(_POLL_SECONDS, self.end_after, permit, is_running, context=outside_agent())
         else:
             self.end(permit)
+
+    def leave_line(self, bucket: str, ticket: str) -> None:
+        self.note(self._in_force(bucket), ticket, "unused")
 
     def note(self, bucket: str, holder: str, use: Use) -> None:
         """Tell Redis, without waiting. If that fails, the permit or the turn runs out instead."""
@@ -139,7 +153,7 @@ class Limiter:
                 else:  # It ended meanwhile, and this renewal may have put it back.
                     self._limits.note(one.bucket, one.name, "ended" if one.has_begun else "unused")
         for digest, known in self._known.copy().items():
-            self._limits.define(digest, known)
+            self._of_fleet[digest] = self._limits.define(digest, known)
         if refs := set(map(ref_of, self._waiting.copy())):
             for ticket in self._limits.offered(refs):
                 self.hear_of_turn(ticket)

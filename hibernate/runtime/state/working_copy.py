@@ -76,6 +76,7 @@ class WorkingCopy:
         self.group = GroupCommit(self._commit_now, self._count_open)
         self.intents = InOrder()  # So that effects begin in the order of their calls.
         self.asking_limits = asyncio.Lock()
+        self._may_be_listed = bool(head.manifest.asking_since_ms)
         self.has_many_tasks: Callable[[], bool] = lambda: False  # If so, its boundaries share commits.
         self.passing_on = asyncio.Lock()  # Held while a cancel is sent to the agent's children.
         # The last holder did not let go, and may be only frozen.
@@ -419,6 +420,15 @@ class WorkingCopy:
                 call.shown = saved.shown
         self.unflushed_since = time.monotonic() if self._version > version or self.chunks.pending else None
         self.cleaner.after_flush(head.head, collected=flush.collects, signals_to_cut=flush.signals_to_cut)
+
+    async def list_approvals(self) -> None:
+        """Bring Redis's index of the agents that wait for approval up to date."""
+        since_ms = self.manifest.asking_since_ms
+        if since_ms or self._may_be_listed:
+            self._may_be_listed = bool(since_ms)
+            await self.host.io(
+                self.host.cache.approvals.set, self.stored.ref, since_ms, lease=self._grant.lease
+            )
 
     async def check_lease(self) -> None:
         """Renew the lease, or raise `LeaseLost`."""

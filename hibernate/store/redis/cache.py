@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from redis import Redis, ResponseError
 
+from hibernate.store.redis.approvals import Approvals
 from hibernate.store.redis.attention import AttentionQueue
 from hibernate.store.redis.commit import Commit, Rest, Verdict
 from hibernate.store.redis.connection import reporting
@@ -55,6 +56,7 @@ class Cache:
         self.events, self.inboxes = EventStreams(self.scripts), Inboxes(self.scripts)
         self.index, self.gauges = Index(self.scripts), Gauges(self.scripts)
         self.attention, self.limits = AttentionQueue(self.scripts), Limits(self.scripts)
+        self.approvals = Approvals(self.scripts)
         self.commit_script = self.scripts.get("commit").script
 
     def now_ms(self) -> int:
@@ -127,6 +129,9 @@ class Cache:
         `held_by` is the generation of the nightly rules that keep the agent asleep, if any do.
         """
         self._run("release", grant.ref, grant.lease, *rest, note, cache_ms, held_by, enqueue, *dropped)
+
+    def move_to_queue(self, grant: Grant, queue: str) -> None:
+        self._run("move_to_queue", grant.ref, grant.lease, queue)
 
     def enqueue_due(self, *, limit: int) -> tuple[int, list[str]]:
         """Enqueue a wake for due agents. Return how many were due, and those that Redis has forgotten."""

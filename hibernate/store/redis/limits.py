@@ -25,6 +25,7 @@ class Allowance(NamedTuple):
     calls: int
     window_ms: int
     concurrent: int
+    is_split: int = 0  # 1 if it has a key.
 
 
 class Definitions(NamedTuple):
@@ -57,8 +58,7 @@ class Limits:
         rank, wait_ms, allowances = self._run(
             "take_turn", ref_of(ticket), bucket, ticket, permit, rank, *known.arguments()
         )
-        found = {Allowance(*map(int, one.split())) for one in allowances}
-        return Turn(rank, None if wait_ms < 0 else wait_ms, found)
+        return Turn(rank, None if wait_ms < 0 else wait_ms, _parse(allowances))
 
     def note(self, bucket: str, holder: str, use: Use) -> None:
         """Say what has become of a permit, or that a ticket leaves the line."""
@@ -69,8 +69,9 @@ class Limits:
         parts = (part for permit in permits for part in permit)
         return list(map(bool, self._run("renew_turns", None, lease_ms, *parts)))
 
-    def define(self, limit: str, known: Definitions) -> None:
-        self._run("define_limit", None, limit, *known.arguments())
+    def define(self, limit: str, known: Definitions) -> set[Allowance]:
+        """Renew this worker's definitions of a limit, and return those of all workers."""
+        return _parse(self._run("define_limit", None, limit, *known.arguments()))
 
     def advance(self) -> int:
         """Offer the turns that have come due, and return the time."""
@@ -88,6 +89,10 @@ class Limits:
         with reporting():
             first = self._scripts.redis.zrange(f"{self._scripts.prefix}limits-due", 0, 0, withscores=True)
         return int(first[0][1]) if first else None
+
+
+def _parse(allowances: list[bytes]) -> set[Allowance]:
+    return {Allowance(*map(int, one.split())) for one in allowances}
 
 
 def ref_of(holder: str) -> str:

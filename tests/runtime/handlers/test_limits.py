@@ -278,3 +278,138 @@ def test_the_stricter_of_two_workers_definitions_holds(site):
         case.result(60)
     assert all(later - earlier >= 1 for earlier, later in itertools.pairwise(begun(site)))
     stop(strict)
+
+
+CHANGED_IN_LINE = """
+LIMIT = hibernate.Limit("l", concurrent=1)
+
+@hibernate.tool(limit=LIMIT)
+async def hog():
+    log("hogging")
+    while not os.path.exists("free"):
+        await asyncio.sleep(0.05)
+
+@hibernate.tool(approval=True, limit=LIMIT)
+def refund(order):
+    log(f"paid {order['cents']}")
+
+@hibernate.agent
+async def hogging():
+    await hog()
+
+async def edit(order):
+    order["cents"] = await hibernate.receive("edit")
+    open("edited", "w").close()
+
+@hibernate.agent
+async def main():
+    order = {"cents": 5}
+    try:
+        await asyncio.gather(refund(order), edit(order))
+    except hibernate.BadArgument:
+        return "refused"
+"""
+
+
+@pytest.mark.parametrize("linger", ["0", "30"])
+def test_an_approved_call_whose_arguments_change_in_the_line_is_not_made(site, monkeypatch, linger):
+    monkeypatch.setenv("HIBERNATE_LINGER_SECONDS", linger)
+    site.write(CHANGED_IN_LINE)
+    site.worker()
+    site.client.start("hogging")
+    eventually(lambda: site.ledger)
+    case = site.client.start("main")
+    case.approve(eventually(site.client.approvals)[0].call_id)
+    eventually(lambda: any(name.startswith("limit") for name in case.status().waiting_for))
+    case.signal("edit", 500000)
+    eventually((site.folder / "edited").exists)
+    (site.folder / "free").touch()
+    assert (case.result(60), site.ledger) == ("refused", ["hogging"])
+
+
+INSIDE = """
+@hibernate.tool(effect="read", limit=hibernate.Limit("rate", rate="1/3s"))
+async def look(): ...
+
+@hibernate.tool
+async def looking():
+    await look()
+    await look()
+    log("done")
+
+@looking.reconcile
+def was_done(key):
+    return None if "done" in logged() else hibernate.NOT_DONE
+
+@hibernate.tool(effect="read", limit=hibernate.Limit("places", concurrent=1))
+def fetch():
+    log("began")
+    time.sleep(1)
+    log("ended")
+
+@hibernate.tool(effect="read")
+async def impatient():
+    task = asyncio.create_task(fetch())
+    while not logged():
+        await asyncio.sleep(0.02)
+    task.cancel()
+    await fetch()
+
+@hibernate.agent
+async def main(name):
+    await {"looking": looking, "impatient": impatient}[name]()
+"""
+
+
+def test_a_read_inside_an_effect_gets_its_turn_after_redis_is_emptied(site, own_redis, monkeypatch):
+    monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "2")
+    site.write(INSIDE)
+    site.worker()
+    case = site.client.start("main", "looking")
+    eventually(lambda: own_redis.client.keys("*limit-line*") or site.ledger)
+    own_redis.client.flushall()
+    case.result(90)
+    assert site.ledger == ["done"]
+
+
+def test_a_cancelled_read_inside_a_tool_keeps_its_place_while_its_thread_runs(site):
+    site.write(INSIDE)
+    site.worker()
+    site.client.start("main", "impatient").result(60)
+    assert site.ledger == ["began", "ended"] * 2
+
+
+KEYED = """
+@hibernate.tool(effect="read", limit=hibernate.Limit("l", rate="1/2s", key=%s))
+async def call(tenant):
+    log(time.time())
+
+@hibernate.agent
+async def main(*tenants):
+    for tenant in tenants:
+        await call(tenant)
+"""
+
+
+def test_a_key_is_ignored_while_another_worker_has_the_limit_without_one(site):
+    site.write(KEYED % "None")
+    site.worker("--queue", "old")
+    site.client.start("main", "a", queue="old").result(60)
+    site.write(KEYED % "lambda tenant: tenant")
+    site.worker("--queue", "new")
+    site.client.start("main", "b", "c", queue="new").result(60)
+    first, second, third = map(float, site.ledger)
+    assert min(second - first, third - second) > 1.9
+
+
+def test_a_key_is_ignored_while_the_process_has_the_limit_without_one(start, caplog):
+    _whole, each = Limit("mixed", rate="1/min"), Limit("mixed", rate="1/min", key=lambda tenant: tenant)
+    keyed = tool(work, name="mixed", effect="read", limit=each)
+
+    @agent
+    async def mixing():
+        await keyed("a", tenant="a")
+        await keyed("b", tenant="b")
+
+    start(mixing).result()
+    assert CALLS[1][1] - CALLS[0][1] >= 60 and "1/60s for each key" in caplog.text

@@ -60,6 +60,7 @@ if has_ended(state) then
   end
   set_due(nil)
   redis.call('DEL', work)
+  redis.call('ZREM', prefix .. 'approvals', ref)
   index_as(state, idle_mark(state, has_reason), nil, alerts == '1')
   redis.call('PEXPIRE', control, cache_ms)
   return

@@ -116,14 +116,15 @@ async def _booked(what: str) -> AsyncIterator[None]:
 
 
 @hibernate.agent
-async def cashier(email: str, phone: str, count: int, hour: timedelta) -> int:
-    """Answer each request with a running total, after a deposit that may have to wait for its retry."""
-    customer, total = await look_up(email, phone), 0
-    for number in range(count):
-        request = await hibernate.receive_request("deposit")
-        total += await deposit(request.value, number % 2 * hour)
-        hibernate.publish(total=total, customer=customer)
-        await request.reply({"total": total, "for": email})
+async def cashier(email: str, phone: str, count: int, hour: timedelta, total: int = 0) -> int:
+    """Answer a request with a running total, after a deposit that may wait for its retry. Then restart."""
+    customer = await look_up(email, phone)
+    request = await hibernate.receive_request("deposit")
+    total += await deposit(request.value, count % 2 * hour)
+    hibernate.publish(total=total, customer=customer)
+    await request.reply({"total": total, "for": email})
+    if count > 1:
+        await hibernate.restart(cashier, email, phone, count - 1, hour, total)
     return total
 
 

@@ -23,7 +23,12 @@ async def update_crm(email: str, status: str) -> None:
     await asyncio.sleep(_REQUEST_SECONDS)
 
 
-@hibernate.tool(approval=lambda cents: cents > 10_000)
+@hibernate.tool(effect="idempotent")
+async def tell_approver(request: hibernate.ApprovalRequest) -> None:
+    await asyncio.sleep(_REQUEST_SECONDS)
+
+
+@hibernate.tool(approval=hibernate.Approval(when=lambda cents: cents > 10_000, notify=tell_approver))
 def refund(email: str, cents: int) -> str:
     time.sleep(_REQUEST_SECONDS)
     return f"refunded {cents}"
@@ -67,7 +72,7 @@ def pay_out(amounts: list[int]) -> int:
     return total
 
 
-@hibernate.tool(retries=hibernate.Retry(5))
+@hibernate.tool(retries=hibernate.Retry(5), limit=hibernate.Limit("deposits", rate="2/s", concurrent=1))
 async def deposit(cents: int, closed_for: timedelta) -> int:
     await asyncio.sleep(_REQUEST_SECONDS)
     if closed_for and hibernate.current_call().attempt == 1:
@@ -95,7 +100,19 @@ def download(url: str) -> hibernate.Artifact[bytes]:
 
 
 load_tools.update(
-    (look_up, update_crm, refund, pay, charge, send_receipt, pay_out, send_email, download, deposit)
+    (
+        look_up,
+        update_crm,
+        refund,
+        pay,
+        charge,
+        send_receipt,
+        pay_out,
+        send_email,
+        download,
+        deposit,
+        tell_approver,
+    )
 )
 
 

@@ -9,7 +9,7 @@ import contextlib
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 from hibernate.api.tools import CurrentCall, ToolRequest
 from hibernate.capture.call_keys import CallKeys, derive
@@ -29,7 +29,19 @@ _PATIENCE_SECONDS = 30  # For the tool's other tasks to come to the effects that
 _LATE_CANCEL_SECONDS = 1
 _PROGRESS = "progress"
 
-Perform = Callable[["InnerCalls", PendingBoundary, ToolRequest], Any]
+
+class Within(Protocol):
+    """What a call needs of the call that it is inside."""
+
+    outer: Call
+    not_done: list[BaseException]
+
+    @property
+    def keys(self) -> CallKeys: ...
+    def add(self, entry: Entry) -> None: ...
+
+
+Perform = Callable[[Within, PendingBoundary, ToolRequest], Any]
 
 
 class InnerCalls:

@@ -79,7 +79,7 @@ async def wait_for_permit(
         if permit:
             limiter.end(permit)
         elif not context.tracker.dropped:
-            limiter.note(bucket, ticket, "unused")
+            limiter.leave_line(bucket, ticket)
         raise
     return permit
 
@@ -107,13 +107,16 @@ def admit_read(
                     limiter.end(permit)
                 with limiter.listening(ticket, (news := asyncio.Event()).set):
                     rank, permit = await limiter.ask(limit, bucket, ticket, rank)
-                    await (_until_valid(permit) if permit else news.wait())
+                    if permit:
+                        await _until_valid(permit)
+                    else:  # It asks again now and then, since its tool runs on if Redis loses the line.
+                        await wait_for_event(news, context.host.settings.lease_seconds)
             admitted.set_result(held)
             await asyncio.Event().wait()
         except Exception as error:
             admitted.set_exception(error)
         finally:
-            limiter.end(permit) if permit else limiter.note(bucket, ticket, "unused")
+            limiter.end(permit) if permit else limiter.leave_line(bucket, ticket)
 
     return admitted, outside_agent().run(
         asyncio.run_coroutine_threadsafe, hold(), context.tracker.loop
