@@ -54,10 +54,11 @@ def site(site):
 
 def test_sleep_until_is_never_early(site):
     site.worker()
-    when = datetime.now(UTC) + timedelta(seconds=1.5, microseconds=500)
+    when = datetime.now(UTC) + timedelta(days=1, microseconds=500)
     case = site.client.start("alarm", when)
     assert timedelta(0) <= reaches(case, "hibernated").wake_at - when < timedelta(milliseconds=1)
-    now, wall = case.result(timeout=60)
+    when = datetime.now(UTC) + timedelta(seconds=1.5, microseconds=500)
+    now, wall = site.client.start("alarm", when).result(timeout=60)
     assert now >= when and now.tzinfo is UTC and wall >= when.timestamp()
     assert site.client.start("alarm", datetime(1960, 1, 1, tzinfo=UTC)).result(timeout=60)
 

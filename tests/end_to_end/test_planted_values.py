@@ -91,7 +91,7 @@ APP = """
         hibernate.emit("token", planted("event"))
         await hibernate.receive("begin")
         paid = await charge(planted("tool_argument"), planted("parameter"))
-        await asyncio.gather(look_up(), hibernate.sleep(0.1))
+        await asyncio.gather(look_up(), hibernate.receive("gathered"))
         await (await hibernate.spawn(helper, planted("child"))).result()
         try:
             await bounce()
@@ -114,6 +114,8 @@ def test_no_planted_value_is_written_in_the_clear_or_in_a_record(any_site, own_r
     site.crash()
     written += scanning.in_redis(own_redis)
     worker = site.worker()
+    eventually(lambda: case.status().waiting_for == ["gathered"] and case.status().state == "hibernated")
+    case.signal("gathered")
     eventually(lambda: case.status().waiting_for == ["go"] and case.status().state == "hibernated")
     stop(worker)
     own_redis.client.flushall()
