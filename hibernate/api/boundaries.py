@@ -92,6 +92,11 @@ class WaitRequest(Request):
         return "child.result" if self.child else "sleep"
 
     @property
+    def form(self) -> str:
+        """The name of the class in which it gives a signal's value, if any."""
+        return "Signal" if self.gives_name else self.model.__qualname__ if self.model else ""
+
+    @property
     def is_expected_on_replay(self) -> bool:
         return bool(self.signals)
 

@@ -7,7 +7,7 @@ import re
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -55,11 +55,17 @@ class _Comparison(NamedTuple):
     unmoved: frozenset[Action] = frozenset()
 
 
-def refuse_moved_code(snapshot: SavedStack, frames: Sequence[Frame[Any]]) -> None:
-    """Raise `CodeChanged` if code has moved across the await. `frames` are the snapshot's, restored."""
+def refuse_moved_code(
+    snapshot: SavedStack, frames: Sequence[Frame[Any]], last_resort: Callable[[], str] = str
+) -> None:
+    """Raise `CodeChanged` if code has moved across the await.
+
+    `frames` are the snapshot's, restored, and then those of any helpers that its wait has moved into.
+    """
     if snapshot.order == (present := code_order(frames)):
         return
-    pairs = [pair for pair in zip(snapshot.frames, frames, strict=True) if not pair[1].function.is_ours]
+    pairs = [pair for pair in zip(snapshot.frames, frames, strict=False) if not pair[1].function.is_ours]
+    added = frames[len(snapshot.frames) :]
     frames = [frame for _, frame in pairs]
     each = ((saved.version, saved.outline, saved.number, frame.flags) for saved, frame in pairs)
     key = snapshot.order, snapshot.steps, present, *each
@@ -69,23 +75,26 @@ def refuse_moved_code(snapshot: SavedStack, frames: Sequence[Frame[Any]]) -> Non
     upgraded = (
         depth for depth, (saved, frame) in enumerate(pairs) if saved.version != frame.function.version
     )
-    depth = next(upgraded, len(frames))
-    for view in map(_with_present_names, _views(snapshot, frames)):
+    depth = next(upgraded, len(frames) + len(added))
+    for view in map(_with_present_names, _views(snapshot, frames, added)):
         move = next(_sure_moves(view), None)
         if not move and depth and any(_likely_moves(view)):
             move = next(_likely_moves(view[:depth]), None)
         if move:
-            with explaining(pairs[_frame_of(move, view)][0]):
+            with explaining(pairs[min(_frame_of(move, view), len(pairs) - 1)][0], last_resort):
                 raise _explain(move)
     passed.add(key)
 
 
-def _views(snapshot: SavedStack, frames: Sequence[Frame[Any]]) -> Iterator[Sequence[_Comparison]]:
+def _views(
+    snapshot: SavedStack, frames: Sequence[Frame[Any]], added: Sequence[Frame[Any]]
+) -> Iterator[Sequence[_Comparison]]:
     """Yield each way of comparing the stack with today's code, as one comparison for each frame."""
     if snapshot.order:
-        yield from zip(*map(_compare, snapshot.order, frames), strict=True)
+        yield from zip(*map(_compare, snapshot.order, frames), *map(_compare_added, added), strict=True)
     elif snapshot.steps:
-        yield list(map(_compare_format_1, snapshot.frames, snapshot.steps, frames))
+        new = (format_1_order.present_sides(frame, frozenset()) for frame in added)
+        yield [*map(_compare_format_1, snapshot.frames, snapshot.steps, frames), *map(_all_new, new)]
 
 
 def _sure_moves(view: Sequence[_Comparison]) -> Iterator[Move]:
@@ -127,6 +136,16 @@ def _compare(order: tuple[Any, Any], frame: Frame[Any]) -> Iterator[_Comparison]
     for view in _VIEWS:
         old, new = _sides(was, position, *view), _sides(now, present, *view)
         yield _Comparison(old, new, _sides(now, unflagged, *view), is_edited, unmoved)
+
+
+def _compare_added(frame: Frame[Any]) -> Iterator[_Comparison]:
+    reader = Reader(frame.function, dict(known_locals(frame)), step_of)
+    position = reader.position(frame.number)
+    return (_all_new(_sides(reader.listing(), position, *view)) for view in _VIEWS)
+
+
+def _all_new(sides: Sides) -> _Comparison:
+    return _Comparison(Sides(Counter(), Counter()), sides, sides, is_edited=True)
 
 
 def _compare_format_1(saved: SavedFrame, steps: tuple[bytes, ...], frame: Frame[Any]) -> _Comparison:

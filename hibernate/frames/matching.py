@@ -1,14 +1,17 @@
 """Find a sleeper's await in edited code, or say why that would be a guess."""
 
 import ast
+import contextlib
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
-from hibernate.frames.labels import Label, Outline, digest
+from hibernate.frames.labels import Enclosure, Label, Outline, digest
 from hibernate.frames.meanings import Meanings
 
 _Key = Callable[[Label], Hashable]
+_Enter = Callable[[Enclosure], None]
 
 _NEVER = digest(ast.Constant(False))
 _KEEP_BLOCKS = "Keep it in the blocks that it was in until its sleepers have gone on."
@@ -51,14 +54,27 @@ class Moved(Mismatch):
         return f"{edit} Then {upgrade} set `{flag}` to True.{otherwise}"
 
 
-def find_await(old: Outline, index: int, new: Outline, meanings: Meanings, *, has_flags: bool) -> int:
+def callee_key(label: Label, meanings: Meanings) -> Hashable:
+    return meanings.of(label.callee), label.subjects[:1]
+
+
+def find_await(
+    old: Outline,
+    index: int,
+    new: Outline,
+    meanings: Meanings,
+    *,
+    has_flags: bool,
+    enter: Callable[[int, Enclosure], None] | None = None,
+) -> int:
     """Return the index in `new` of the await that `old` has at `index`, or raise `Mismatch`.
 
     Labels do not show which steps an upgrade's flags guard, so with `has_flags` moves are left to the caller.
+    With `enter`, the await may have new `try` and `if` blocks. It is called for each, and may refuse it.
     """
 
     def by_callee(label: Label) -> Hashable:
-        return meanings.of(label.callee), label.subjects[:1]
+        return callee_key(label, meanings)
 
     def by_call(label: Label) -> Hashable:
         return by_callee(label), label.arguments
@@ -93,7 +109,7 @@ def find_await(old: Outline, index: int, new: Outline, meanings: Meanings, *, ha
     found = now[rank]
     if not set(label.subjects) <= set(new.labels[found].subjects):
         raise Mismatch("that await no longer takes all of those signals", "Keep their names in it.")
-    _check_any_blocks(old, label, new, new.labels[found])
+    _check_any_blocks(old, label, new, new.labels[found], enter and functools.partial(enter, found))
     for key in () if has_flags else (by_call, by_callee):
         for step, is_delayed in _crossed(old, index, new, found, key):
             if not (is_unique and meanings.is_repeatable(step.callee)):
@@ -113,18 +129,36 @@ def _has_changed_places(olds: Sequence[Label], news: Sequence[Label], rank: int,
     return was != now and any(old != new and (new == was or old == now) for old, new in pairs)
 
 
-def _check_any_blocks(old: Outline, label: Label, new: Outline, found: Label) -> None:
+def _check_any_blocks(old: Outline, label: Label, new: Outline, found: Label, enter: _Enter | None) -> None:
     """Raise `Mismatch` unless the blocks around the await match, with or without any `if False:`.
 
     An `if False:` or its `else:` may be added or removed around an await. It may also be an edited `if`.
     """
     mismatches = []
-    for was, now in itertools.product(_with_and_without_never(label), _with_and_without_never(found)):
+    pairs = list(itertools.product(_with_and_without_never(label), _with_and_without_never(found)))
+    for was, now in pairs:
         try:
             return _check_blocks(old, was, new, now)
         except Mismatch as mismatch:
             mismatches.append(mismatch)
+    for was, now in reversed(pairs):
+        if enter and (added := _added_blocks(old, was, new, now)):
+            for block in added:
+                enter(block)
+            return None
     raise mismatches[0]
+
+
+def _added_blocks(old: Outline, label: Label, new: Outline, found: Label) -> list[Enclosure]:
+    """Return each `try` and `if` block that may be new, if the blocks would match without the new ones."""
+    places = [place for place, block in enumerate(found.blocks) if block.kind in ("try", "if", "else")]
+    added = []
+    for some in itertools.combinations(places, max(len(found.blocks) - len(label.blocks), 0)):
+        kept = tuple(block for place, block in enumerate(found.blocks) if place not in some)
+        with contextlib.suppress(Mismatch):
+            _check_blocks(old, label, new, found._replace(blocks=kept))
+            added += [found.blocks[place] for place in some]
+    return added
 
 
 def _with_and_without_never(label: Label) -> list[Label]:

@@ -16,6 +16,7 @@ class Hints(NamedTuple):
     awaited: object = None  # The function whose call the innermost frame awaits.
     is_repeatable: Callable[[object], bool] = lambda function: False  # Harmless to call again, or to skip.
     named: Callable[[str], object] = lambda name: None  # The definition with this `name=`.
+    last_resort: Callable[[], str] = str  # A remedy that works for any edit, to add to a message.
 
 
 class Meanings:

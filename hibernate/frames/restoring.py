@@ -5,16 +5,18 @@ import contextlib
 import functools
 import importlib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CellType
 from typing import Any
 
 from hibernate.errors import CodeChanged
 from hibernate.frames.draft import Hidden
+from hibernate.frames.evaluation import Scope
 from hibernate.frames.frame import Frame
 from hibernate.frames.labels import Outline
 from hibernate.frames.matching import Mismatch, Moved, find_await
 from hibernate.frames.meanings import Hints, Meanings, names_in
+from hibernate.frames.moved_waits import SavedWait, find_moved_wait
 from hibernate.frames.saving import LeftOut, SavedFrame, values_in
 from hibernate.frames.upgrades import refuse_if_newer
 
@@ -28,18 +30,26 @@ _KEEP_BLOCK = (
 )
 
 
-def restore(stack: list[SavedFrame], innermost: Any, hints: Hints = _NO_HINTS) -> Any:
+def restore(
+    stack: list[SavedFrame], innermost: Any, hints: Hints = _NO_HINTS, wait: SavedWait | None = None
+) -> Any:
     """Return the outermost awaitable, which goes straight to awaiting `innermost` when it is run.
 
-    The frames take over the cells in `stack`, so it cannot be restored a second time.
+    The frames take over the cells in `stack`, so it cannot be restored a second time. If `innermost` is a
+    `wait` that has moved into helpers, there are more frames than in `stack`.
     """
     callees = [*(saved.function for saved in stack[1:]), hints.awaited]
-    frames = []
+    frames: list[Frame[Any]] = []
+    added: list[Frame[Any]] = []
     for saved, callee in zip(stack, callees, strict=False):
         refuse_if_newer(saved.function.__qualname__, saved.version, saved.function.version)
-        with explaining(saved):
-            frames.append(_Restoration(saved, hints, callee).frame())
+        restoration = _Restoration(saved, hints, callee, wait if saved is stack[-1] else None)
+        with explaining(saved, hints.last_resort):
+            frames.append(restoration.frame())
+            added = [_Restoration(one, hints, None, None).frame() for one in restoration.helpers]
     awaited = innermost
+    for frame in reversed(added):
+        frame.awaited, frame.saved_number, awaited = awaited, frame.number, frame
     for saved, frame in zip(reversed(stack), reversed(frames), strict=True):
         frame.awaited, frame.saved_number = awaited, frame.number
         awaited = saved.relay[0].reenter(frame, *saved.relay[1:]) if saved.relay else frame
@@ -47,7 +57,7 @@ def restore(stack: list[SavedFrame], innermost: Any, hints: Hints = _NO_HINTS) -
 
 
 @contextlib.contextmanager
-def explaining(saved: SavedFrame) -> Iterator[None]:
+def explaining(saved: SavedFrame, last_resort: Callable[[], str] = str) -> Iterator[None]:
     """Turn a `Mismatch` into a `CodeChanged` that names the function, its await and the remedy."""
     try:
         yield
@@ -57,6 +67,7 @@ def explaining(saved: SavedFrame) -> Iterator[None]:
             remedy = mismatch.remedy(upgrade_advice(saved))
         raise CodeChanged(
             f"`{saved.function.__qualname__}` waits at `await {saved.awaited:.200}`, but {change}. {remedy}"
+            f"{last_resort()}"
         ) from mismatch.__cause__
 
 
@@ -75,8 +86,9 @@ def upgrade_advice(saved: SavedFrame) -> str | None:
 class _Restoration:
     """Fits one saved frame to today's code, or raises `Mismatch`."""
 
-    def __init__(self, saved: SavedFrame, hints: Hints, callee: object) -> None:
-        self._saved, self._hints, self._callee = saved, hints, callee
+    def __init__(self, saved: SavedFrame, hints: Hints, callee: object, wait: SavedWait | None) -> None:
+        self._saved, self._hints, self._callee, self._wait = saved, hints, callee, wait
+        self.helpers: list[SavedFrame] = []  # Those that the wait has moved into.
         self._function, self._program = saved.function, saved.function.program
         self._before: dict[str, Any] = {}  # The locals before an upgrade.
         self._changed: set[str] = set()  # The locals that the upgrade added or replaced.
@@ -120,7 +132,16 @@ class _Restoration:
         if saved.outline == outline:
             return saved.number
         old, new = Outline.unpack(saved.outline), Outline.unpack(outline)
-        return find_await(old, saved.number - 1, new, self._meanings, has_flags=has_flags) + 1
+        try:
+            return find_await(old, saved.number - 1, new, self._meanings, has_flags=has_flags) + 1
+        except Mismatch:
+            if self._wait is None:
+                raise
+        scope = Scope(self._function, values_in(saved.captured | saved.locals))
+        found, self.helpers = find_moved_wait(
+            old, saved.number - 1, scope, self._meanings, self._wait, has_flags=has_flags
+        )
+        return found + 1
 
     def _fill_locals(self, frame: Frame[Any]) -> None:
         saved = self._saved

@@ -256,6 +256,8 @@ class Manifest(Document):
 
     calls: dict[str, Call] = {}  # These two are keyed by slot. Each snapshot replaces them.
     waits: dict[str, Wait] = {}
+    # By slot: the `form` in which each of the snapshot's waits gave its signal. Replaced, never changed.
+    signal_forms: dict[str, str] = {}
     inbox_seen: int = 0
     unread: dict[str, list[int]] = {}  # Signals up to `inbox_seen` that no `receive` has taken yet.
     # These three are replaced, never changed.

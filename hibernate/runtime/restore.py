@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from hibernate.api.agents import Agent
@@ -41,7 +42,8 @@ from hibernate.frames.frame import unstarted_frame
 from hibernate.frames.markers import Yield
 from hibernate.frames.upgrades import Departing
 from hibernate.model.manifest import Manifest
-from hibernate.runtime.handlers.signal_models import with_todays_model
+from hibernate.runtime.handlers.edited_waits import EditedWait, fit_wait
+from hibernate.runtime.handlers.restart import restart_advice
 from hibernate.runtime.state.journal import is_journal_slot
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.snapshot.dump import describe
@@ -172,6 +174,7 @@ class _Fitting:
 
     def __init__(self, loaded: Loaded, manifest: Manifest, shared: Shared, unmatched: list[Any]) -> None:
         self._loaded, self._manifest, self._shared, self._unmatched = loaded, manifest, shared, unmatched
+        self._last_resort: Callable[[], str] = str
 
     def of_snapshot(self, saved: Snapshot) -> Restored:
         self._generators(saved)
@@ -205,6 +208,8 @@ class _Fitting:
 
     def _generators(self, main: SavedStack | None) -> None:
         """Restore the generators. If one does not fit, an upgrade of the main task's may still give it up."""
+        if main and main.frames:
+            self._last_resort = functools.partial(restart_advice, main.frames[0])
         try:
             self._restore_generators()
         except CodeChanged:
@@ -232,28 +237,31 @@ class _Fitting:
         request = boundary.request
         # The import that it went by may be gone, as when `hibernate.sleep` has become `sleep`.
         name = saved.frames[-1].awaited.partition("(")[0].rpartition(".")[2] if saved.frames else ""
-        root = self._stack(
-            saved, boundary, request.tool if isinstance(request, ToolRequest) else _WAITS.get(name)
-        )
+        callee = request.tool if isinstance(request, ToolRequest) else _WAITS.get(name)
+        wait = EditedWait(request) if isinstance(request, WaitRequest) and request.signals else None
+        root = self._stack(saved, boundary, callee, wait)
         if isinstance(request, ToolRequest) and not is_over:
             _refuse_if_unfit(request)
-        if isinstance(request, WaitRequest) and request.signals and saved.frames:
-            frame = frames_under(root)[-1]
-            if frame.function.program.outline != saved.frames[-1].outline:
-                boundary.request = with_todays_model(request, frame, has_value=is_over)
+        if (wait or (request is None and is_over)) and (frames := frames_under(root)):
+            is_edited = len(frames) > len(saved.frames) or frames[-1].site.awaited != saved.frames[-1].awaited
+            fit_wait(boundary, frames[-1], self._manifest, is_edited=is_edited)
         return root
 
-    def _stack(self, saved: SavedStack, innermost: object, callee: object) -> Any:
-        root = restore(saved.frames, innermost, Hints(callee, _is_repeatable, named_definition))
+    def _stack(
+        self, saved: SavedStack, innermost: object, callee: object, wait: EditedWait | None = None
+    ) -> Any:
+        root = restore(
+            saved.frames, innermost, Hints(callee, _is_repeatable, named_definition, self._last_resort), wait
+        )
         if frames := frames_under(root):
             frames[0].context = getattr(saved, "context", None)
-            refuse_moved_code(saved, frames)
-        for frame, before in zip(frames, saved.frames, strict=True):
+            refuse_moved_code(saved, frames, self._last_resort)
+        for frame, before in zip(frames, saved.frames, strict=False):
             if before.version != frame.function.version:
                 _refuse_if_unsaveable(frame, self._shared)
             keep_open(frame)
         if self._unmatched:
-            refuse_unmatched(self._unmatched, saved.frames, frames, self._shared)
+            refuse_unmatched(self._unmatched, saved.frames, frames[: len(saved.frames)], self._shared)
         return root
 
 

@@ -130,7 +130,7 @@ class AdoptingTracker(TaskTracker):
     def _frame_for(self, native: Any, frame: Any) -> Frame[Any] | None:
         """Return the frame that takes the place of a call of the user's function, or None."""
         code = frame.f_code
-        if not _is_adoptable(frame.f_globals.get("__name__")) or code.co_name == "<genexpr>":
+        if not is_adoptable(frame.f_globals.get("__name__")) or code.co_name == "<genexpr>":
             return None
         if code.co_flags & inspect.CO_ITERABLE_COROUTINE or (function := function_of(native, code)) is None:
             return None
@@ -158,7 +158,7 @@ def _is_under_native_coroutine() -> bool:
     return False
 
 
-def _is_adoptable(module: Any) -> bool:
+def is_adoptable(module: Any) -> bool:
     if module in adopted_modules:
         return True
     return is_users_module(sys.modules.get(module)) and not f"{module}.".startswith(tuple(framework_modules))

@@ -76,7 +76,6 @@ def test_unsafe_edits_stop(site):
             steps=ONLY_QUOTE,
         ),
         "into_a_loop": Edit(PLAIN, {WAIT: "    for _ in range(2):\n    " + WAIT}, stops="from none to `for`"),
-        "into_a_try": Edit(PLAIN, {WAIT: f"    try:\n    {WAIT}    finally:\n        pass\n"}, stops="`try`"),
         "other_signal": Edit(PLAIN, {'"go"': '"stop"'}, stops="no longer there"),
         "effect_delayed": Edit(PLAIN, {QUOTE + WAIT: WAIT + QUOTE}, stops="made again", steps=ONLY_QUOTE),
         "effect_advanced": Edit(PLAIN, {WAIT + PAY: PAY + WAIT}, stops="skipped", steps=ONLY_QUOTE),

@@ -21,6 +21,12 @@ def test_the_golden_agents_under_edits(site, monkeypatch):
     install(site, monkeypatch, GOLDEN / "format-1", GOLDEN / "app.py")
     safe = {'"a.py"': '"b.py"', WAIT: f"    await pay(1)\n{WAIT}", BOOKED: f"{BOOKED}, await pay(2)"}
     assert stopped(safe) == {}
+    helper = 'async def go():\n    await hibernate.receive("go")\n\n\n@hibernate.agent\nasync def planner'
+    in_a_helper = {
+        WAIT: WAIT.replace('hibernate.receive("go")', "go()"),
+        "@hibernate.agent\nasync def planner": helper,
+    }
+    assert stopped(in_a_helper) == {}
     moved = {
         ACCEPT: "",
         WAIT: WAIT.replace("\n", f"\n{ACCEPT}"),

@@ -89,7 +89,17 @@ CASES = {
         "Keep their names in it",
         {"'close'": "'close', 'stop'"},
     ),
-    "other blocks": Case(PLAIN, {WAIT: f"if LEDGER is not None: {WAIT}"}, "Keep it in the blocks", None),
+    "other blocks": Case(PLAIN, {WAIT: f"for _ in 'a': {WAIT}"}, "Keep it in the blocks", None),
+    "a restart": Case(
+        PLAIN,
+        {WAIT: OTHER},
+        "version=2, and have `@main.upgrade(from_version=1)` return `hibernate.Restart(main)`",
+        {
+            "@agent()": "@agent(version=2)",
+            OTHER: WAIT,
+            RETURN: f"{RETURN}\n@main.upgrade(from_version=1)\ndef _(old): return hibernate.Restart(main)",
+        },
+    ),
     "another block": Case(
         main(f"if 1 < 2: {WAIT}", "if 2 < 3: pass", RETURN),
         {f"2: {WAIT}": "2: pass", "3: pass": f"3: {WAIT}"},
@@ -341,7 +351,7 @@ METHOD = (
 def test_the_upgrade_is_spelt_as_it_can_be_written(deployment, above, call):
     deployment.start(old := main(f"return await {call}()", above=above))
     deployment.deploy(new := edited(old, {"resumable()": "resumable(version=2)"}))
-    (decorator,) = re.findall("Add `(.+)`", deployment.wake())
+    (decorator,) = re.findall("Add `(.+?)`", deployment.wake())
     deployment.deploy(f"{new}{decorator}\ndef _(old): return old")
     assert deployment.wake() is None
 

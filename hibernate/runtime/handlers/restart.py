@@ -1,7 +1,9 @@
 """Carry out a restart: one that the agent's code asks for, or one that an upgrade returns."""
 
+import inspect
 from typing import NamedTuple
 
+from hibernate.api.agents import Agent
 from hibernate.api.restarts import Restart, Restarting, RestartRequest
 from hibernate.capture.arguments import Start
 from hibernate.capture.call_keys import derive
@@ -10,6 +12,7 @@ from hibernate.capture.saved_tasks import SavedTask
 from hibernate.capture.stack import Snapshot
 from hibernate.control.restart import begin_again, refuse_unsafe_restart
 from hibernate.errors import CodeChanged, UnsaveableState, WrongState
+from hibernate.frames import SavedFrame
 from hibernate.frames.upgrades import Departing
 from hibernate.model import transitions
 from hibernate.model.manifest import Manifest, State
@@ -63,6 +66,23 @@ def _refuse_if_busy(context: BoundaryContext, pending: PendingBoundary) -> None:
         raise WrongState(
             f"The agent cannot restart while `{tools[0]}` is under way or unsettled. Await that call first."
         )
+
+
+def restart_advice(main: SavedFrame) -> str:
+    """Return a sentence with the upgrade that would move this sleeper to the top of its agent."""
+    agent = main.function
+    if not isinstance(agent, Agent):
+        return ""
+    passed, named = [agent.__name__], []
+    for name, parameter in inspect.signature(agent).parameters.items():
+        value = f'old["{name}"]' if name in main.locals else "..."
+        if parameter.kind is parameter.KEYWORD_ONLY:
+            named.append(f'"{name}": {value}')
+        elif parameter.kind is not parameter.VAR_KEYWORD:
+            passed.append("*" * (parameter.kind is parameter.VAR_POSITIONAL) + value)
+    passed += [f"kwargs={{{', '.join(named)}}}"] if named else []
+    upgrade = agent.upgrades.advice(main.version)
+    return f" Or, to begin at the top, {upgrade} return `hibernate.Restart({', '.join(passed)})`."
 
 
 def plan_restart(departing: Departing, manifest: Manifest, chunks: ChunkSet) -> Plan:

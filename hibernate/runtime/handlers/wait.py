@@ -41,6 +41,8 @@ class WaitHandler:
         saved = pending.slot in manifest.waits
         wait = manifest.waits[pending.slot] if saved else await self._begin()
         manifest.waits[pending.slot] = wait  # A cut during that await replaces both the dict and the slot.
+        if saved and await self._follow_edit(wait):
+            saved = False
         if self._interrupts:
             wait.interrupts = as_json(self._interrupts.values)
         # With no lingering, even a short wait drops the agent, however long saving it takes.
@@ -70,6 +72,15 @@ class WaitHandler:
                     context.before_wait(pending, self._seconds_left(wait))
                 await context.copy.commit()
                 saved = True
+
+    async def _follow_edit(self, wait: Wait) -> bool:
+        """Give a saved wait the signals and any new timeout of today's code. Tell whether that changed it."""
+        signals, has_timeout = list(self._request.signals), self._request.seconds is not None
+        if not signals or (wait.signals, wait.until_ms is not None) == (signals, has_timeout):
+            return False
+        until_ms = (wait.until_ms or (await self._begin()).until_ms) if has_timeout else None
+        wait.signals, wait.until_ms = signals, until_ms
+        return True
 
     def _cause(self, wait: Wait, outcome: Outcome) -> tuple[str, str]:
         """Return what ended the wait, and that signal's or child's name."""
@@ -161,7 +172,11 @@ class WaitHandler:
         if isinstance(self._request, RequestWait):
             value = received(self._context.copy, self._request, item.message.id, value)
         outcome = Outcome(Signal(item.message.name, value) if self._request.gives_name else value)
-        self._pending.signal = item.message.name, item.number
+        self._pending.signal, manifest = (item.message.name, item.number), self._context.copy.manifest
+        if (
+            self._pending.is_saved and not self._pending.is_new
+        ):  # Today's code may differ from the snapshot's.
+            manifest.signal_forms = manifest.signal_forms | {self._pending.slot: self._request.form}
         try:
             self._context.checkpointer.settle(self._pending, outcome, binding=True)
         except UnsaveableState as error:

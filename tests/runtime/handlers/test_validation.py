@@ -70,7 +70,7 @@ async def main():
 
 @pytest.mark.parametrize(
     "before, after, expected",
-    [("", ", model=Order", "Order"), (", model=Order", "", "dict"), ("", ", model=[Order][0]", None)],
+    [("", ", model=Order", "Order"), (", model=Order", "", "dict"), ("", ", model=(lambda: Order)()", None)],
 )
 def test_a_sleeper_gets_the_model_that_new_code_names(site, before, after, expected):
     site.write(EDITED % before)
