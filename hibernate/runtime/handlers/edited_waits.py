@@ -70,7 +70,7 @@ class EditedWait:
         # The other arguments can stay as they were, but the code after the await relies on the model.
         model = next((one.value for one in call.keywords if one.arg == "model"), None)
         try:
-            return dataclasses.replace(saved, model=model and scope.value(model))
+            return dataclasses.replace(saved, model=scope.value(model) if model else None)
         except Mismatch:
             if saved.model:
                 return saved
