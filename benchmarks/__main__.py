@@ -1,7 +1,7 @@
 """python -m benchmarks [--scale 10] [history] [list] [artifacts] [once] [stages] [saver]
        python -m benchmarks [window] [recall] [unchanged]
        python -m benchmarks [--fraction 0.1] [signal] [wakes] [cost] [busy] [sleepers] [timers] [takeover]
-                                             [listing] [check] [requests] [remote] [ask]
+                                             [listing] [check] [requests] [remote] [ask] [limits]
        python -m benchmarks [redaction] [fixture] [tasks]
 
 Set BEFORE to a checkout of another commit, to run it beside this one in cost, remote, requests and tasks.
@@ -31,6 +31,7 @@ from benchmarks.fleet import (
     cost,
     crowding,
     latency,
+    limits,
     listing,
     population,
     punctuality,
@@ -79,6 +80,7 @@ FLEET = {
     "busy": crowding.busy,
     "sleepers": population.sleepers,
     "timers": punctuality.timers,
+    "limits": limits.limits,
     "takeover": recovery.takeover,
     "listing": listing.listing,
     "check": check,
@@ -179,6 +181,8 @@ TARGETS = [
         )
     ),
     Target("timers lost in the rebuild", None, 0),
+    Target("use of the limit, %", None, 90, at_least=True),
+    Target("calls above the limit in the busiest second", None, 0),
     Target("timers never fired", None, 0),
     Target("timers fired twice", None, 0),
     Target("timers fired early", None, 0),

@@ -80,6 +80,18 @@ async def alarm(number: int, count: int) -> None:
     mark("fired", number, clock=time.time)
 
 
+@hibernate.tool(effect="read", limit=hibernate.Limit("provider", rate="40/s", concurrent=40))
+async def call_provider(number: int, hold: str) -> None:
+    mark("called", number)
+    while os.path.exists(hold):
+        await asyncio.sleep(0.5)
+
+
+@hibernate.agent
+async def limited(number: int, hold: str) -> None:
+    await call_provider(number, hold)
+
+
 async def _wait(number: int, seconds: float) -> None:
     mark("called", number)
     await asyncio.sleep(seconds)
@@ -129,7 +141,9 @@ class Client:
         self._handles: dict[int, hibernate.Handle[None]] = {}
 
     def start(self, number: int, agent: str = os.environ.get("BENCH_AGENT", "sleeper"), *args: Any) -> None:
-        agents = {one.__name__: one for one in (sleeper, talker, payer, answerer, effects, alarm, caller)}
+        agents = {
+            one.__name__: one for one in (sleeper, talker, payer, answerer, effects, alarm, caller, limited)
+        }
         self._handles[number] = self._client.start(agents[agent], number, *args, id=f"agent-{number}")
 
     def send(self, number: int, value: object = "go") -> None:
