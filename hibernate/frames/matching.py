@@ -54,7 +54,7 @@ class Moved(Mismatch):
         return f"{edit} Then {upgrade} set `{flag}` to True.{otherwise}"
 
 
-def callee_key(label: Label, meanings: Meanings) -> Hashable:
+def callee_key(label: Label, meanings: Meanings) -> tuple[str, tuple[str, ...]]:
     return meanings.of(label.callee), label.subjects[:1]
 
 
@@ -109,7 +109,7 @@ def find_await(
     found = now[rank]
     if not set(label.subjects) <= set(new.labels[found].subjects):
         raise Mismatch("that await no longer takes all of those signals", "Keep their names in it.")
-    _check_any_blocks(old, label, new, new.labels[found], enter and functools.partial(enter, found))
+    check_any_blocks(old, label, new, new.labels[found], enter and functools.partial(enter, found))
     for key in () if has_flags else (by_call, by_callee):
         for step, is_delayed in _crossed(old, index, new, found, key):
             if not (is_unique and meanings.is_repeatable(step.callee)):
@@ -129,7 +129,7 @@ def _has_changed_places(olds: Sequence[Label], news: Sequence[Label], rank: int,
     return was != now and any(old != new and (new == was or old == now) for old, new in pairs)
 
 
-def _check_any_blocks(old: Outline, label: Label, new: Outline, found: Label, enter: _Enter | None) -> None:
+def check_any_blocks(old: Outline, label: Label, new: Outline, found: Label, enter: _Enter | None) -> None:
     """Raise `Mismatch` unless the blocks around the await match, with or without any `if False:`.
 
     An `if False:` or its `else:` may be added or removed around an await. It may also be an edited `if`.

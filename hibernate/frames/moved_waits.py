@@ -2,15 +2,16 @@
 
 import ast
 import contextlib
+import functools
 import inspect
 import itertools
 from types import CellType, MethodType
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from hibernate.frames.compiled import CompiledFunction
 from hibernate.frames.evaluation import Arguments, Scope, call_at, path_to
 from hibernate.frames.labels import Enclosure, Label, Outline, digest
-from hibernate.frames.matching import Mismatch, callee_key, find_await
+from hibernate.frames.matching import Mismatch, callee_key, check_any_blocks, find_await
 from hibernate.frames.meanings import Meanings
 from hibernate.frames.program import Site
 from hibernate.frames.saving import SavedFrame
@@ -23,8 +24,9 @@ class SavedWait(Protocol):
     """The runtime's knowledge of the wait that a sleeper is in."""
 
     def could_be(self, callee: object) -> bool: ...
-    def is_made_by(self, callee: object, arguments: Arguments) -> bool: ...
     def as_helper(self, callee: object) -> CompiledFunction | None: ...
+    def is_made_by(self, callee: object, arguments: Arguments) -> bool:
+        """Tell whether this call takes the sleeper's signals. Raise `Mismatch` if that is unknown."""
 
 
 class _Way(NamedTuple):
@@ -32,68 +34,143 @@ class _Way(NamedTuple):
 
     frames: list[SavedFrame]
     blocks: tuple[Enclosure, ...]
+    doubt: Mismatch | None = None  # It may lead there, but the sleeper cannot be put there.
 
 
-def find_moved_wait(
-    old: Outline, index: int, scope: Scope, meanings: Meanings, wait: SavedWait, *, has_flags: bool
-) -> tuple[int, list[SavedFrame]]:
-    """Return the await's index as `find_await` does, with frames for any helpers that it now waits in."""
-    sites, new = scope.function.program.sites, Outline.unpack(scope.function.program.outline)
-    label, labels, ways = old.labels[index], list(new.labels), dict[int, _Way]()
-    others = {callee_key(one, meanings) for one in old.labels} - {key := callee_key(label, meanings)}
-    for number, one in enumerate(labels):
-        if (own := callee_key(one, meanings)) not in others and (way := _way(scope, sites[number], wait)):
-            same = one if own == key else label
-            ways[number] = way
-            labels[number] = Label(
-                label.callee, label.subjects, same.arguments, *one[3:5], one.blocks + way.blocks
-            )
+class WaitFinder:
+    """Finds the sleeper's await as `find_await` does, but knows a wait by the signals that it takes."""
 
-    def enter(number: int, block: Enclosure) -> None:
-        _enter(scope, sites[number], block)
+    def __init__(self, old: Outline, index: int, scope: Scope, meanings: Meanings, wait: SavedWait) -> None:
+        self._old, self._index, self._scope, self._meanings, self._wait = old, index, scope, meanings, wait
+        self._label, self._sites = old.labels[index], scope.function.program.sites
+        self._new = Outline.unpack(scope.function.program.outline)
+        self._old_keys = [callee_key(one, meanings) for one in old.labels]
 
-    found = find_await(
-        old, index, new._replace(labels=tuple(labels)), meanings, has_flags=has_flags, enter=enter
-    )
-    return found, ways[found].frames if found in ways else []
+    def find(self, *, has_flags: bool) -> tuple[int, list[SavedFrame]]:
+        """Return the await's index, with frames for any helpers that it now waits in."""
+        find = functools.partial(
+            find_await, self._old, self._index, meanings=self._meanings, has_flags=has_flags
+        )
+        with contextlib.suppress(Mismatch):
+            found = find(self._new)
+            if not self._has_twin_in_other_words():
+                return found, []
+        label, labels, ways = self._label, list(self._new.labels), dict[int, _Way]()
+        key = self._old_keys[self._index]
+        for number, one in enumerate(labels):
+            own = callee_key(one, self._meanings)
+            if (own == key or own not in self._old_keys) and (way := self._way_of(number)):
+                ways[number], arguments = way, (one if own == key else label).arguments
+                labels[number] = Label(
+                    label.callee, label.subjects, arguments, *one[3:5], one.blocks + way.blocks
+                )
+        if self._old_keys.count(key) == 1:
+            for number in self._alternatives(labels, list(ways)):
+                labels[number] = labels[number]._replace(callee="")
+        found = find(self._new._replace(labels=tuple(labels)), enter=self._enter)
+        if (way := ways.get(found)) and way.doubt:
+            raise way.doubt
+        return found, way.frames if way else []
+
+    def _way_of(self, number: int) -> _Way | None:
+        return _way(self._scope, self._sites[number], self._wait)
+
+    def _enter(self, number: int, block: Enclosure) -> None:
+        _enter(self._scope, self._sites[number], block)
+
+    def _has_twin_in_other_words(self) -> bool:
+        """Tell whether a new call of the same function takes the same signals, as through a constant."""
+        callee, _ = self._old_keys[self._index]
+        keys = enumerate(callee_key(one, self._meanings) for one in self._new.labels)
+        ways = (
+            self._way_of(number) for number, key in keys if key[0] == callee and key not in self._old_keys
+        )
+        return any(way and not way.doubt for way in ways)
+
+    def _alternatives(self, labels: list[Label], numbers: list[int]) -> list[int]:
+        """Return those waits that run only in place of the one whose blocks fit, or after it has raised."""
+        fitting = []
+        for number in numbers:
+            with contextlib.suppress(Mismatch):
+                enter = functools.partial(self._enter, number)
+                check_any_blocks(self._old, self._label, self._new, labels[number], enter)
+                fitting.append(number)
+        if len(fitting) != 1:
+            return []
+        own = labels[fitting[0]]
+        return [
+            one
+            for one in numbers
+            if own.excludes(labels[one]) or (one > fitting[0] and _handles(labels[one], own))
+        ]
+
+
+def _handles(label: Label, other: Label) -> bool:
+    """Tell whether an await is in an `except` clause, at the depth at which the other is in a `try`."""
+    pairs = zip(label.blocks, other.blocks, strict=False)
+    return next(((one.kind, two.kind) for one, two in pairs if one != two), None) == ("except", "try")
 
 
 def _way(scope: Scope, site: Site, wait: SavedWait, depth: int = 0) -> _Way | None:
-    """Return how this await leads to the sleeper's wait, or None unless it surely does, in only one way."""
-    with contextlib.suppress(Mismatch):
-        if (call := call_at(scope.function, site)) is None:
-            return None
-        if wait.could_be(callee := scope.value(call.func)):
-            return _Way([], ()) if wait.is_made_by(callee, scope.arguments(call)) else None
-        bound = (callee.__self__,) if type(callee) is MethodType else ()
-        if depth < _MOST_HELPERS and (helper := wait.as_helper(callee.__func__ if bound else callee)):
-            args, kwargs = scope.arguments(call)
-            return _way_through(helper, ((*bound, *args), kwargs), wait, depth + 1)
-    return None
-
-
-def _way_through(helper: CompiledFunction, arguments: Arguments, wait: SavedWait, depth: int) -> _Way | None:
+    """Return how this await leads to the sleeper's wait, or None if nothing shows that it may."""
+    if (call := call_at(scope.function, site)) is None:
+        return None
     try:
-        given = inspect.signature(helper.__wrapped__, follow_wrapped=False).bind(
-            *arguments[0], **arguments[1]
-        )
-    except TypeError:
+        callee = scope.value(call.func)
+    except Mismatch:
         return None
-    given.apply_defaults()
-    program, labels = helper.program, Outline.unpack(helper.program.outline).labels
-    # The sleeper does not run the helper's first statements, so it has no value that those may assign.
-    scopes = [Scope(helper, _not_yet_assigned(helper, site, given.arguments)) for site in program.sites]
-    ways = [_way(scope, site, wait, depth) for scope, site in zip(scopes, program.sites, strict=True)]
-    found = [(number, way) for number, way in enumerate(ways) if way]
-    if len(found) != 1:
+    if wait.could_be(callee):
+        try:
+            return _Way([], ()) if wait.is_made_by(callee, scope.arguments(call)) else None
+        except Mismatch as unknown:
+            return _Way([], (), unknown)
+    bound = [callee.__self__] if type(callee) is MethodType else []
+    if depth >= _MOST_HELPERS or not (helper := wait.as_helper(callee.__func__ if bound else callee)):
         return None
-    ((number, way),) = found
-    site, blocks = program.sites[number], labels[number].blocks
-    for block in blocks:
-        _enter(scopes[number], site, block)
-    own = {name: CellType(value) for name, value in _not_yet_assigned(helper, site, given.arguments).items()}
-    frame = SavedFrame(helper, helper.version, program.outline, number + 1, site.awaited, own, {}, {}, [], [])
-    return _Way([frame, *way.frames], (*(block for block in blocks if block.kind == "try"), *way.blocks))
+    known = {}
+    with contextlib.suppress(Mismatch, TypeError):
+        args, kwargs = scope.arguments(call)
+        given = inspect.signature(helper.__wrapped__, follow_wrapped=False).bind(*bound, *args, **kwargs)
+        given.apply_defaults()
+        known = {name: value for name, value in given.arguments.items() if _is_known(value)}
+    return _way_through(helper, known, wait, depth + 1)
+
+
+def _is_known(argument: Any) -> bool:
+    parts = (
+        argument.values() if type(argument) is dict else argument if type(argument) is tuple else [argument]
+    )
+    return not any(type(part) is Mismatch for part in parts)
+
+
+def _way_through(
+    helper: CompiledFunction, arguments: dict[str, Any], wait: SavedWait, depth: int
+) -> _Way | None:
+    program, found = helper.program, []
+    for number, site in enumerate(program.sites):
+        # The sleeper does not run the helper's first statements, so it has no value that those may assign.
+        own = _not_yet_assigned(helper, site, arguments)
+        if way := _way(Scope(helper, own), site, wait, depth):
+            found.append((number, site, own, way))
+    if not found:
+        return None
+    (number, site, own, way), *others = found
+    blocks = Outline.unpack(program.outline).labels[number].blocks
+    try:
+        if others:
+            raise Mismatch(
+                f"more than one await in `{helper.__qualname__}` looks like that one",
+                "Leave the await where it was, under `if False:` if new agents are to skip it.",
+            )
+        for block in blocks:
+            _enter(Scope(helper, own), site, block)
+    except Mismatch as doubt:
+        return _Way([], (), doubt)
+    cells = {name: CellType(value) for name, value in own.items()}
+    frame = SavedFrame(
+        helper, helper.version, program.outline, number + 1, site.awaited, cells, {}, {}, [], []
+    )
+    return _Way([frame, *way.frames], (*(one for one in blocks if one.kind == "try"), *way.blocks), way.doubt)
 
 
 def _not_yet_assigned(

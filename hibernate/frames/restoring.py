@@ -16,7 +16,7 @@ from hibernate.frames.frame import Frame
 from hibernate.frames.labels import Outline
 from hibernate.frames.matching import Mismatch, Moved, find_await
 from hibernate.frames.meanings import Hints, Meanings, names_in
-from hibernate.frames.moved_waits import SavedWait, find_moved_wait
+from hibernate.frames.moved_waits import SavedWait, WaitFinder
 from hibernate.frames.saving import LeftOut, SavedFrame, values_in
 from hibernate.frames.upgrades import refuse_if_newer
 
@@ -132,15 +132,11 @@ class _Restoration:
         if saved.outline == outline:
             return saved.number
         old, new = Outline.unpack(saved.outline), Outline.unpack(outline)
-        try:
+        if self._wait is None:
             return find_await(old, saved.number - 1, new, self._meanings, has_flags=has_flags) + 1
-        except Mismatch:
-            if self._wait is None:
-                raise
         scope = Scope(self._function, values_in(saved.captured | saved.locals))
-        found, self.helpers = find_moved_wait(
-            old, saved.number - 1, scope, self._meanings, self._wait, has_flags=has_flags
-        )
+        finder = WaitFinder(old, saved.number - 1, scope, self._meanings, self._wait)
+        found, self.helpers = finder.find(has_flags=has_flags)
         return found + 1
 
     def _fill_locals(self, frame: Frame[Any]) -> None:

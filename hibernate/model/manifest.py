@@ -256,8 +256,9 @@ class Manifest(Document):
 
     calls: dict[str, Call] = {}  # These two are keyed by slot. Each snapshot replaces them.
     waits: dict[str, Wait] = {}
-    # By slot: the `form` in which each of the snapshot's waits gave its signal. Replaced, never changed.
-    signal_forms: dict[str, str] = {}
+    # By slot, for saved waits that a later wake has ended: the request's `form`, and the signal's name,
+    # which is empty after a timeout. Replaced, never changed.
+    ended_waits: dict[str, tuple[str, str]] = {}
     inbox_seen: int = 0
     unread: dict[str, list[int]] = {}  # Signals up to `inbox_seen` that no `receive` has taken yet.
     # These three are replaced, never changed.

@@ -37,7 +37,7 @@ from hibernate.capture.start_arguments import (
 )
 from hibernate.capture.versions import refuse_newer_versions
 from hibernate.errors import CodeChanged, CorruptState
-from hibernate.frames import BaseGenerator, Frame, Hints, frames_under, restore, variables
+from hibernate.frames import BaseGenerator, Frame, Hints, explaining, frames_under, restore, variables
 from hibernate.frames.frame import unstarted_frame
 from hibernate.frames.markers import Yield
 from hibernate.frames.upgrades import Departing
@@ -243,8 +243,8 @@ class _Fitting:
         if isinstance(request, ToolRequest) and not is_over:
             _refuse_if_unfit(request)
         if (wait or (request is None and is_over)) and (frames := frames_under(root)):
-            is_edited = len(frames) > len(saved.frames) or frames[-1].site.awaited != saved.frames[-1].awaited
-            fit_wait(boundary, frames[-1], self._manifest, is_edited=is_edited)
+            with explaining(saved.frames[-1], self._last_resort):
+                fit_wait(boundary, saved.frames[-1], frames[-1], self._manifest)
         return root
 
     def _stack(

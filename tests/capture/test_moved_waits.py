@@ -89,12 +89,12 @@ def test_these_stop(site):
         "an_earlier_arm": edit(f"if tier:\n    return\nelif customer:\n    {plain}", stops="`tier` is True"),
         "a_new_local": edit(f"GO = 1\nif GO:\n    {plain}", stops="`not GO` cannot be worked out"),
         "an_impure_if": edit(f"if log('$ asked'):\n    {plain}", stops="may have an effect"),
-        "an_impure_name": edit("text = await receive(log('$ asked') or GO)", stops="no longer there"),
+        "an_impure_name": edit("text = await receive(log('$ asked') or GO)", stops="may have an effect"),
         "twins": edit("await receive(GO)\ntext = await receive(GO)", stops="more than one await"),
         "twins_in_a_helper": edit(
-            call, helper("await receive(GO)\nreturn await receive(GO)"), stops="no longer"
+            call, helper("await receive(GO)\nreturn await receive(GO)"), stops="more than one"
         ),
-        "a_loop_in_a_helper": edit(call, helper("for _ in 'ab':\n    await receive(GO)"), stops="no longer"),
+        "a_loop_in_a_helper": edit(call, helper("for _ in 'ab':\n    await receive(GO)"), stops="new `for`"),
         "a_changed_argument": edit(
             "text = await next_$(tier)", helper("n += 1\nawait receive(GO)\nreturn n", "n"), stops="needs `n`"
         ),
@@ -201,4 +201,4 @@ def test_a_signal_that_old_code_took_is_not_given_in_another_form(site):
     )
     site.worker()
     case.signal("end")
-    assert "already taken a signal" in reaches(case, "needs_attention").reason
+    assert "already ended that wait" in reaches(case, "needs_attention").reason

@@ -1,53 +1,36 @@
 """Fit a saved wait for a signal to today's code, which may name more signals, a timeout or a model."""
 
-import ast
 import contextlib
-import dataclasses
 import inspect
 from types import FunctionType
 from typing import Any
 
 from hibernate.api.boundaries import Boundary, WaitRequest, receive, receive_any
-from hibernate.errors import BadArgument, CodeChanged, NotResumable
-from hibernate.frames import Frame, values_in
+from hibernate.errors import BadArgument, NotResumable
+from hibernate.frames import Frame, SavedFrame, values_in
 from hibernate.frames.adopted import adopt
 from hibernate.frames.compiled import CompiledFunction
 from hibernate.frames.evaluation import Arguments, Scope, call_at
+from hibernate.frames.labels import Outline
 from hibernate.frames.matching import Mismatch
 from hibernate.model.manifest import Manifest
 from hibernate.runtime.handlers.requests import IncomingRequest, receive_request
 from hibernate.tasks.adoption import is_adoptable
 
-
-def fit_wait(boundary: Boundary[Any], frame: Frame[Any], manifest: Manifest, *, is_edited: bool) -> None:
-    """Give a restored boundary today's wait. Stop if it has given a value that today's code cannot use."""
-    slot, saved = boundary.slot or "", boundary.request
-    if isinstance(saved, WaitRequest):
-        boundary.request = new = EditedWait(saved).as_made_in(frame) if is_edited else saved
-        is_open = slot in manifest.waits or slot in manifest.again
-        fits = is_open or manifest.signal_forms.get(slot, saved.form) == new.form
-    else:  # The snapshot has only the value.
-        model = EditedWait(WaitRequest()).as_made_in(frame).model if is_edited else None
-        value = boundary.outcome and boundary.outcome.value
-        fits = not model or isinstance(value.value if type(value) is IncomingRequest else value, model)
-    if not fits:
-        raise CodeChanged(
-            f"`{frame.function.__qualname__}` waits at `await {frame.site.awaited:.200}`, but has already "
-            "taken a signal there for other code. Let that code run on until the agent is saved again."
-        )
+_WAITS = receive, receive_any, receive_request
 
 
 class EditedWait:
-    """A sleeper's wait for a signal, as `find_moved_wait` looks for it in today's code."""
+    """A sleeper's wait for a signal, as `WaitFinder` looks for it in today's code."""
 
     def __init__(self, request: WaitRequest) -> None:
         self._saved = request
 
     def could_be(self, callee: object) -> bool:
-        return any(callee is one for one in (receive, receive_any, receive_request))
+        return any(callee is one for one in _WAITS)
 
-    def is_made_by(self, callee: object, arguments: Arguments) -> bool:
-        return self._made_by(callee, arguments) is not None
+    def is_made_by(self, callee: Any, arguments: Arguments) -> bool:
+        return set(self._saved.signals) <= set(_request(callee, _names(_named(callee, arguments))).signals)
 
     def as_helper(self, callee: Any) -> CompiledFunction | None:
         if isinstance(callee, CompiledFunction):
@@ -57,34 +40,91 @@ class EditedWait:
             return adopt(callee) if is_async and is_adoptable(callee.__globals__.get("__name__")) else None
         return None
 
-    def as_made_in(self, frame: Frame[Any]) -> WaitRequest:
-        """Return the wait that the frame's edited await makes. A timeout that has begun stays as it is."""
-        saved, scope, callee = self._saved, Scope(frame.function, values_in(frame.cells)), None
-        if call := call_at(frame.function, frame.site):
-            with contextlib.suppress(Mismatch):
-                callee = scope.value(call.func)
-                if self.could_be(callee) and (new := self._made_by(callee, scope.arguments(call))):
-                    return new if saved.seconds is None else dataclasses.replace(new, seconds=saved.seconds)
-        if not (call and self.could_be(callee)) or any(keyword.arg is None for keyword in call.keywords):
-            return saved
-        # The other arguments can stay as they were, but the code after the await relies on the model.
-        model = next((one.value for one in call.keywords if one.arg == "model"), None)
-        try:
-            return dataclasses.replace(saved, model=scope.value(model) if model else None)
-        except Mismatch:
-            if saved.model:
-                return saved
-        raise CodeChanged(
-            f"`{frame.function.__qualname__}` waits at `await {ast.unparse(call):.200}`, but began with no "
-            "model. Give model= the name of a class in the module."
+
+def fit_wait(boundary: Boundary[Any], before: SavedFrame, frame: Frame[Any], manifest: Manifest) -> None:
+    """Give a restored boundary the wait that `frame` makes today, or raise `Mismatch`."""
+    slot, saved = boundary.slot or "", boundary.request
+    is_edited = frame.function is not before.function or frame.site.awaited != before.awaited
+    if not isinstance(saved, WaitRequest):  # The snapshot has only the value.
+        model = is_edited and (found := _call_in(frame)) and found[1].get("model")
+        value = boundary.outcome and boundary.outcome.value
+        value = value.value if type(value) is IncomingRequest else value
+        fits = not model or (isinstance(model, type) and isinstance(value, model))
+    else:
+        begun = (
+            (wait := manifest.waits.get(slot)) and wait.until_ms and (wait.until_ms - wait.since_ms) / 1000
+        )
+        boundary.request = new = _edited(saved, before, frame, begun or None) if is_edited else saved
+        form, name = manifest.ended_waits.get(slot, (saved.form, saved.signals[0]))
+        fits = (form == new.form and name in new.signals) if name else new.seconds is not None
+    if not (fits or slot in manifest.waits or slot in manifest.again):
+        raise Mismatch(
+            "other code has already ended that wait, in a way that this code does not expect",
+            "Let that code run on until the agent is saved again.",
         )
 
-    def _made_by(self, callee: Any, arguments: Arguments) -> WaitRequest | None:
-        """Return the wait that this call makes, if it takes every signal that the saved one does."""
-        try:
-            boundary = callee(*arguments[0], **arguments[1])
-        except (BadArgument, TypeError):
-            return None
-        boundary.keep_quiet()
-        new: WaitRequest = boundary.request
-        return new if set(self._saved.signals) <= set(new.signals) else None
+
+def _edited(saved: WaitRequest, before: SavedFrame, frame: Frame[Any], begun: float | None) -> WaitRequest:
+    """Return the wait that the frame's await makes. `begun` is the length of its timer, if it has one."""
+    if (found := _call_in(frame)) is None:
+        return saved
+    callee, given = found
+    timeout, model = given.get("timeout"), given.get("model")
+    if saved.seconds is not None or type(timeout) is Mismatch:
+        timeout = begun if saved.seconds is None else saved.seconds
+    options = {"timeout": timeout, "model": saved.model or model if type(model) is Mismatch else model}
+    options = {name: value for name, value in options.items() if value is not None}
+    try:
+        new = _request(callee, _names(given), options)
+    except Mismatch:
+        if _subjects(before.outline, before.number) != _subjects(
+            frame.function.program.outline, frame.number
+        ):
+            raise
+        new = None
+    if new and set(saved.signals) <= set(new.signals):
+        return new
+    return _request(callee, [getattr(saved, "asked_as", one) for one in saved.signals], options)
+
+
+def _call_in(frame: Frame[Any]) -> tuple[Any, dict[str, Any]] | None:
+    """Return the wait that the frame's await calls and its arguments by name, if it calls one itself."""
+    scope = Scope(frame.function, values_in(frame.cells))
+    with contextlib.suppress(Mismatch):
+        if (call := call_at(frame.function, frame.site)) and any(
+            scope.value(call.func) is one for one in _WAITS
+        ):
+            return (callee := scope.value(call.func)), _named(callee, scope.arguments(call))
+    return None
+
+
+def _subjects(outline: tuple[bytes, ...], number: int) -> tuple[str, ...]:
+    return Outline.unpack(outline).labels[number - 1].subjects
+
+
+def _named(callee: Any, arguments: Arguments) -> dict[str, Any]:
+    try:
+        return inspect.signature(callee).bind(*arguments[0], **arguments[1]).arguments
+    except TypeError as error:
+        raise _refused(error) from None
+
+
+def _names(given: dict[str, Any]) -> list[Any]:
+    return [given["name"]] if "name" in given else list(given.get("names", ()))
+
+
+def _request(callee: Any, names: list[Any], options: dict[str, Any] | None = None) -> WaitRequest:
+    for argument in (*names, *(options or {}).values()):
+        if type(argument) is Mismatch:
+            raise argument
+    try:
+        boundary = callee(*names, **options or {})
+    except (BadArgument, TypeError) as error:
+        raise _refused(error) from None
+    boundary.keep_quiet()
+    request: WaitRequest = boundary.request
+    return request
+
+
+def _refused(error: Exception) -> Mismatch:
+    return Mismatch(f"its new arguments are refused ({str(error).rstrip('.')})", "Mend them.")

@@ -138,6 +138,7 @@ class WaitHandler:
                 return None
             await context.gate.pass_through(pending)
             if outcome:
+                self._note_ended_by("")
                 context.checkpointer.settle(pending, outcome, binding=False)
                 if outcome.error:
                     context.copy.manifest.raised[pending.slot] = None
@@ -172,11 +173,8 @@ class WaitHandler:
         if isinstance(self._request, RequestWait):
             value = received(self._context.copy, self._request, item.message.id, value)
         outcome = Outcome(Signal(item.message.name, value) if self._request.gives_name else value)
-        self._pending.signal, manifest = (item.message.name, item.number), self._context.copy.manifest
-        if (
-            self._pending.is_saved and not self._pending.is_new
-        ):  # Today's code may differ from the snapshot's.
-            manifest.signal_forms = manifest.signal_forms | {self._pending.slot: self._request.form}
+        self._pending.signal = item.message.name, item.number
+        self._note_ended_by(item.message.name)
         try:
             self._context.checkpointer.settle(self._pending, outcome, binding=True)
         except UnsaveableState as error:
@@ -184,6 +182,12 @@ class WaitHandler:
             raise self._bad_signal(item, StopCode.BAD_SIGNAL, f"cannot be kept. {error}") from error
         self._inbox.take(item)
         return outcome
+
+    def _note_ended_by(self, name: str) -> None:
+        """Record how a wait for a signal ends, since today's code may differ from that of the snapshot."""
+        pending, manifest = self._pending, self._context.copy.manifest
+        if self._request.signals and pending.is_saved and not pending.is_new:
+            manifest.ended_waits = manifest.ended_waits | {pending.slot: (self._request.form, name)}
 
     async def _refuse(self, item: InboxItem, why: str) -> None:
         """Fail a request whose value is not valid. A signal has no sender to tell, so it stops the agent."""

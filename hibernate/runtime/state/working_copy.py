@@ -152,7 +152,7 @@ class WorkingCopy:
 
     def replace_snapshot(self, draft: Draft) -> None:
         self.manifest.snapshot = self.snapshots.save(self.chunks, draft)
-        self.manifest.signal_forms = {}
+        self.manifest.ended_waits = {}
         self.save_published()
         self._estimate_memory()
 

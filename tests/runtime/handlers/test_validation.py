@@ -84,4 +84,4 @@ def test_a_sleeper_gets_the_model_that_new_code_names(site, before, after, expec
         assert case.result(60) == expected
     else:
         reaches(case, "needs_attention")
-        assert "began with no model" in case.status().reason
+        assert "cannot be worked out" in case.status().reason
