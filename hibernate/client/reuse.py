@@ -14,7 +14,14 @@ from hibernate.capture.call_keys import derive
 from hibernate.client.repair import repair
 from hibernate.control.refusals import EXPORTED_AWAY
 from hibernate.control.restart import begin_again
-from hibernate.control.start import StartOptions, new_manifest, save_arguments, source_of_start, start_agent
+from hibernate.control.start import (
+    StartOptions,
+    new_manifest,
+    queue_of,
+    save_arguments,
+    source_of_start,
+    start_agent,
+)
 from hibernate.control.unread import present_ending, unread_numbers
 from hibernate.errors import BadArgument, WrongState
 from hibernate.model.manifest import ENDED, Manifest
@@ -102,7 +109,7 @@ def _reuse(
         return Flush(*parts, keep_snapshots=1, now_ms=new.started_at_ms)
 
     def before_swap(grant: Grant) -> None:
-        backend.cache.move_to_queue(grant, backend.settings.queue if options.queue is None else options.queue)
+        backend.cache.move_to_queue(grant, queue_of(backend, options))
         at_once(stored.inbox.free_dedupe_key, unread)  # So that the sender can send it to the new agent.
 
     repair(backend, stored, prepare, before_swap)

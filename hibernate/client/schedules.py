@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, get_args
 from zoneinfo import ZoneInfo
 
 from hibernate.api.agents import Agent
-from hibernate.api.boundaries import Duration, check_name, check_queue, check_tags, to_seconds
+from hibernate.api.boundaries import Duration, check_name, check_tags, to_seconds
 from hibernate.capture.arguments import Start
 from hibernate.capture.equality import equality_digest
 from hibernate.client.fleet import Fleet
@@ -29,7 +29,7 @@ from hibernate.control.schedule import (
     holder_id,
 )
 from hibernate.control.send import send_signal, subjects_in
-from hibernate.control.start import StartOptions, name_of, named_arguments, start_agent
+from hibernate.control.start import StartOptions, name_of, named_arguments, queue_of, start_agent
 from hibernate.errors import BadArgument, UnsaveableState
 from hibernate.model.manifest import ENDED
 from hibernate.runtime.handlers.schedules import hold_schedule
@@ -105,7 +105,7 @@ def define_schedule(
         tz=cron.tz,
         overlap=timing.overlap,
         catch_up_ms=None if catch_up is None else round(catch_up * 1000),
-        queue=backend.settings.queue if options.queue is None else check_queue(options.queue),
+        queue=queue_of(backend, options),
         digest=backend.keys.naming.digest(equality_digest((start.args, start.kwargs, tags))),
     )
     try:

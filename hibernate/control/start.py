@@ -115,6 +115,10 @@ def name_of(agent: Agent[..., Any] | str) -> str:
     return check_name(agent, "An agent's name") if isinstance(agent, str) else agent.entry.name
 
 
+def queue_of(backend: Backend, options: StartOptions) -> str:
+    return backend.settings.queue if options.queue is None else check_queue(options.queue)
+
+
 def new_manifest(backend: Backend, id: str, agent: Agent[..., Any] | str, options: StartOptions) -> Manifest:
     """Return the manifest of an agent that starts now, with no snapshot yet."""
     now_ms = backend.cache.now_ms()
@@ -122,7 +126,7 @@ def new_manifest(backend: Backend, id: str, agent: Agent[..., Any] | str, option
         id=id,
         agent=name_of(agent),
         module=None if isinstance(agent, str) else agent.entry.module,
-        queue=backend.settings.queue if options.queue is None else check_queue(options.queue),
+        queue=queue_of(backend, options),
         tags=without_dropped(check_tags(options.tags)),
         parent=options.parent.ref if options.parent else None,
         detached=options.detached,

@@ -145,11 +145,3 @@ def path_to(function: CompiledFunction, site: Site) -> list[ast.AST]:
             yield from search([*path, child])
 
     return next(search([function.program.node]), [])
-
-
-def call_at(function: CompiledFunction, site: Site) -> ast.Call | None:
-    """Return the call whose result is awaited there, if there is one."""
-    match path_to(function, site):
-        case [*_, ast.Await(ast.Call() as call)]:
-            return call
-    return None

@@ -8,8 +8,9 @@ import itertools
 from types import CellType, MethodType
 from typing import Any, NamedTuple, Protocol
 
+from hibernate.frames.call_order import awaited_call
 from hibernate.frames.compiled import CompiledFunction
-from hibernate.frames.evaluation import Arguments, Scope, call_at, path_to
+from hibernate.frames.evaluation import Arguments, Scope, path_to
 from hibernate.frames.labels import Enclosure, Label, Outline, digest
 from hibernate.frames.matching import Mismatch, callee_key, check_any_blocks, find_await
 from hibernate.frames.meanings import Meanings
@@ -113,7 +114,7 @@ def _handles(label: Label, other: Label) -> bool:
 
 def _way(scope: Scope, site: Site, wait: SavedWait, depth: int = 0) -> _Way | None:
     """Return how this await leads to the sleeper's wait, or None if nothing shows that it may."""
-    if (call := call_at(scope.function, site)) is None:
+    if (call := awaited_call(scope.function.program.node.body, site)) is None:
         return None
     try:
         callee = scope.value(call.func)

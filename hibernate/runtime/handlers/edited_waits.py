@@ -9,8 +9,9 @@ from hibernate.api.boundaries import Boundary, WaitRequest, receive, receive_any
 from hibernate.errors import BadArgument, NotResumable
 from hibernate.frames import Frame, SavedFrame, values_in
 from hibernate.frames.adopted import adopt
+from hibernate.frames.call_order import awaited_call
 from hibernate.frames.compiled import CompiledFunction
-from hibernate.frames.evaluation import Arguments, Scope, call_at
+from hibernate.frames.evaluation import Arguments, Scope
 from hibernate.frames.labels import Outline
 from hibernate.frames.matching import Mismatch
 from hibernate.model.manifest import Manifest
@@ -26,7 +27,8 @@ class EditedWait:
     def __init__(self, request: WaitRequest) -> None:
         self._saved = request
 
-    def could_be(self, callee: object) -> bool:
+    @staticmethod
+    def could_be(callee: object) -> bool:
         return any(callee is one for one in _WAITS)
 
     def is_made_by(self, callee: Any, arguments: Arguments) -> bool:
@@ -90,11 +92,10 @@ def _edited(saved: WaitRequest, before: SavedFrame, frame: Frame[Any], begun: fl
 def _call_in(frame: Frame[Any]) -> tuple[Any, dict[str, Any]] | None:
     """Return the wait that the frame's await calls and its arguments by name, if it calls one itself."""
     scope = Scope(frame.function, values_in(frame.cells))
+    call = awaited_call(frame.function.program.node.body, frame.site)
     with contextlib.suppress(Mismatch):
-        if (call := call_at(frame.function, frame.site)) and any(
-            scope.value(call.func) is one for one in _WAITS
-        ):
-            return (callee := scope.value(call.func)), _named(callee, scope.arguments(call))
+        if call and EditedWait.could_be(callee := scope.value(call.func)):
+            return callee, _named(callee, scope.arguments(call))
     return None
 
 
