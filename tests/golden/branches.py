@@ -50,11 +50,11 @@ async def as_completed():
 
 
 async def wait_for():
-    return [await asyncio.wait_for(work(name), 86400) for name in "ab"]
+    return [await asyncio.wait_for(work(name), 50 * 365 * 86400) for name in "ab"]
 
 
 async def timeout():
-    async with asyncio.timeout(86400):
+    async with asyncio.timeout(50 * 365 * 86400):  # Its deadline is stored, so it must be far off.
         return await asyncio.shield(plain())
 
 
