@@ -13,13 +13,15 @@ pytestmark = pytest.mark.parametrize("format", range(1, FORMAT + 1))
 
 @pytest.fixture
 def wake(site, monkeypatch, tmp_path, format):
-    def wake(framework, edit=None):
+    def wake(framework, edit=None, signal=None):
         example = GOLDEN.parents[1] / f"examples/{framework}_refunds.py"
         if edit:
             (edited := tmp_path / example.name).write_text(example.read_text().replace(*edit))
             example = edited
         install(site, monkeypatch, GOLDEN / f"format-{format}/{framework}", example)
         assert json.loads(site.cli("verify", "--json").stdout)["problems"] == []
+        if signal:  # Before any worker, which would fire a stored timer that has come due by now.
+            site.client.get("case").signal(*signal)
         site.worker()
         return site.client.get("case")
 
@@ -46,16 +48,16 @@ def test_a_run_whose_prompt_is_another_on_waking(wake, framework, format):
 
 
 def test_an_interrupted_graph(wake):
-    case = wake("langgraph")
-    case.signal("approval", True)
+    case = wake("langgraph", signal=("approval", True))
     assert case.result(timeout=120) == "Order 1042 is refunded."
 
 
 def test_a_graph_whose_input_is_another_on_waking(wake, format):
     if format > 1:
         pytest.skip("Later formats save the arguments.")
-    case = wake("langgraph", edit=("[complaint]", '[complaint.replace("1042", "7")]'))
-    case.signal("approval", True)
+    case = wake(
+        "langgraph", edit=("[complaint]", '[complaint.replace("1042", "7")]'), signal=("approval", True)
+    )
     assert "order 1042.', and is 'Please refund order 7.'" in reaches(case, "needs_attention").reason
     case.retry(same_run=True)
     assert case.result(timeout=120) == "Order 1042 is refunded."
