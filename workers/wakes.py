@@ -12,6 +12,7 @@ from hibernate.runtime.process.host import Host
 from hibernate.runtime.process.leases import Lease
 from hibernate.runtime.process.places import Place
 from hibernate.runtime.wake import Wake
+from hibernate.storage.backend import Load
 from hibernate.workers.deadline import exit_at_deadline
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
@@ -30,10 +31,17 @@ class Wakes:
         self._host = host
         self._newest: Place | None = None
         self._running: dict[asyncio.Task[object], Wake] = {}
-        self._stop_by = math.inf
+        self._stop_by, self._begun = math.inf, 0
         self.stopping, self.changed = asyncio.Event(), asyncio.Event()
         host.places.count, host.places.on_free = concurrency, self.changed.set
         host.on_refusal = self.stop  # Other workers have the right settings.
+        host.backend.load = self.load
+
+    def load(self) -> Load:
+        """Return this process's figures. Any thread may call this."""
+        wakes = list(self._running.copy().values())
+        lag = max((wake.store_lag_seconds() for wake in wakes), default=0)
+        return Load(len(wakes), self._host.places.taken, self._begun, lag)
 
     def free_slots(self) -> int:
         """Return how many more wakes to begin.
@@ -52,7 +60,7 @@ class Wakes:
             self._newest = wake.place
             wake.place.claim()
         task: asyncio.Task[object] = asyncio.create_task(wake.run() if may_run else wake.decline())
-        self._running[task] = wake
+        self._running[task], self._begun = wake, self._begun + 1
         task.add_done_callback(self._forget)
         return task
 

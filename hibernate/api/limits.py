@@ -66,16 +66,23 @@ def allowances_of(limit: Limit) -> set[Allowance]:
     return {Allowance(*_parse(one.rate), one.concurrent or 0, int(one.key is not None)) for one in namesakes}
 
 
-def report_disagreement(name: str, allowances: set[Allowance]) -> None:
-    def describe(calls: int, window_ms: int, concurrent: int, is_split: int) -> str:
-        parts = calls and f"{calls}/{window_ms // 1000}s", concurrent and f"{concurrent} at once"
-        return " with ".join(part for part in parts if part) + " for each key" * is_split
+def defined_limits() -> dict[str, str]:
+    """Return what each limit in this process allows, in words, by its name."""
+    return {one.name: " and ".join(map(_describe, sorted(allowances_of(one)))) for one in _defined.copy()}
 
+
+def _describe(allowance: Allowance) -> str:
+    calls, window_ms, concurrent, is_split = allowance
+    parts = calls and f"{calls}/{window_ms // 1000}s", concurrent and f"{concurrent} at once"
+    return " with ".join(part for part in parts if part) + " for each key" * is_split
+
+
+def report_disagreement(name: str, allowances: set[Allowance]) -> None:
     log.warning(
         "limits_disagree",
         "The limit %(name)s is defined as %(why)s. The stricter holds, until one definition is gone.",
         name=name,
-        why=" and as ".join(describe(*one) for one in sorted(allowances)),
+        why=" and as ".join(map(_describe, sorted(allowances))),
     )
 
 

@@ -47,7 +47,9 @@ def _paired_frames(before: list[Fields], after: list[Fields]) -> list[tuple[Fiel
 
 def _place(frame: Fields) -> Fields | None:
     """Return where a frame waits, or None for the `{}` of a missing frame."""
-    return {name: value for name, value in frame.items() if name not in ("function", "locals")} or None
+    return {
+        name: value for name, value in frame.items() if name not in ("function", "locals", "source")
+    } or None
 
 
 def _changes(old: Any, new: Any, path: str) -> Iterator[Fields]:

@@ -6,6 +6,9 @@ import secrets
 import socket
 from collections.abc import Sequence
 
+from pydantic import Field
+
+from hibernate.api.limits import defined_limits
 from hibernate.errors import RedisUnavailable, UnreadableState
 from hibernate.model.documents import Document
 from hibernate.storage.backend import Backend
@@ -22,6 +25,10 @@ class Process(Document):
     concurrency: int
     on_attention: str | None
     store_problem: str | None = None  # Why it cannot use the store.
+    in_memory: int = 0
+    running: int = 0
+    store_lag_seconds: float = 0
+    limits: dict[str, str] = Field(default_factory=dict)  # Those that its code defines, in words, by name.
 
 
 class Heartbeat:
@@ -42,8 +49,11 @@ class Heartbeat:
     def renew(self) -> None:
         """Keep this process listed for the length of one lease."""
         backend, cache = self._backend, self._backend.cache
-        self._process.store_problem = backend.store_problem
-        sealed = backend.keys.store.seal(self._process.to_bytes(), _PLACE)
+        process, load = self._process, backend.load()
+        process.store_problem, process.limits = backend.store_problem, defined_limits()
+        process.in_memory, process.running = load.in_memory, load.running
+        process.store_lag_seconds = round(load.store_lag_seconds, 3)
+        sealed = backend.keys.store.seal(process.to_bytes(), _PLACE)
         with contextlib.suppress(RedisUnavailable):
             for_ms = round(backend.settings.lease_seconds * 1000)
             cache.gauges.write_heartbeat(self._name, sealed, now_ms=cache.now_ms(), for_ms=for_ms)

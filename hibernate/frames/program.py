@@ -6,6 +6,7 @@ import ast
 import copy
 import functools
 import inspect
+import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -39,6 +40,7 @@ class Site:
     hidden: dict[str, str]  # The hidden locals needed after it, by a key that survives edits elsewhere.
     releases: tuple[Reference, ...]  # What a `finally` around it calls `release()` on.
     is_in_try: bool  # A `try` or a `with` that is not async is around it.
+    source: str  # The lines that it is on.
 
     @property
     def line(self) -> int:
@@ -121,7 +123,8 @@ def _build(code: CodeType, definition: Definition, namespace: dict[str, Any]) ->
     }
     spelling = {_mangled(name, definition.class_name): name for name in reversed(names)}
     releases = list(_releases(definition.node))
-    sites = tuple(_site(draft, node, live[node], own, releases) for node in guards.numbered)
+    lines = definition.text.split("\n")
+    sites = tuple(_site(draft, node, live[node], own, releases, lines) for node in guards.numbered)
     order = [*parameters(function), *sorted(own, key=functools.partial(_first_use, code))]
     free = {
         name for one in nested_code(code) if one.co_name not in _COMPREHENSIONS for name in one.co_freevars
@@ -183,7 +186,12 @@ def _releases(function: ast.AsyncFunctionDef) -> Iterator[tuple[Span, Reference]
 
 
 def _site(
-    draft: Draft, node: ast.stmt, live: frozenset[str], own: set[str], releases: list[tuple[Span, Reference]]
+    draft: Draft,
+    node: ast.stmt,
+    live: frozenset[str],
+    own: set[str],
+    releases: list[tuple[Span, Reference]],
+    lines: list[str],
 ) -> Site:
     found = draft.found[node]
     seen: Counter[str] = Counter()
@@ -194,7 +202,11 @@ def _site(
             keys[f"{hidden.key} #{seen[hidden.key]}"] = name
     released = tuple(reference for span, reference in releases if span.holds(found.span))
     is_in_try = any(block.kind in ("try", "except", "finally", "with") for block in found.label.blocks)
-    return Site(found.awaited, found.span, live & own, keys, released, is_in_try)
+    # The span of an `async with` or an `async for` has its whole body.
+    first, last = found.span.start[0], found.span.end[0]
+    is_block = lines[first - 1].lstrip().startswith("async ")
+    source = textwrap.dedent("\n".join(lines[first - 1 : first if is_block else last]))
+    return Site(found.awaited, found.span, live & own, keys, released, is_in_try, source)
 
 
 def _refuse_introspection(function: ast.AsyncFunctionDef, draft: Draft) -> None:

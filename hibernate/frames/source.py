@@ -36,6 +36,7 @@ class Definition:
     node: ast.AsyncFunctionDef
     class_name: str | None  # The innermost class around it, which mangles __private names.
     place: Place
+    text: str  # Of its whole file.
 
 
 _Def = ast.FunctionDef | ast.AsyncFunctionDef
@@ -66,7 +67,7 @@ def loaded_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     for node, class_name in _definitions(text).get(code.co_qualname, []):
         if _first_line(node) == code.co_firstlineno:
             is_plain = isinstance(node, ast.AsyncFunctionDef) and code.co_flags & inspect.CO_COROUTINE
-            return Definition(node if is_plain else as_coroutine(node), class_name, Place(0, 1, None))  # type: ignore[arg-type]
+            return Definition(node if is_plain else as_coroutine(node), class_name, Place(0, 1, None), text)  # type: ignore[arg-type]
     raise _no_source(code)
 
 
@@ -123,7 +124,7 @@ def _definition_in(text: str, code: CodeType) -> Definition | None:
     namesakes = _async_definitions(text, code.co_qualname)
     for ordinal, (node, class_name) in enumerate(namesakes):
         if _first_line(node) == code.co_firstlineno:
-            return Definition(node, class_name, Place(ordinal, len(namesakes), _version_text(node)))
+            return Definition(node, class_name, Place(ordinal, len(namesakes), _version_text(node)), text)
     return None
 
 

@@ -39,6 +39,9 @@ class Keys:
     def tag_digests(self, tags: Mapping[str, str]) -> list[str]:
         return sorted(self.naming.digest(f"tag {pair!a}") for pair in tags.items())
 
+    def limit_digest(self, name: str) -> str:
+        return self.naming.digest(f"limit {name!a}")[:16]
+
     def subject(self, value: str) -> str:
         """Return an email's or id's digest in the index of subjects.
 

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, PrivateAttr
 
@@ -70,6 +70,15 @@ def find_checkpoint(marks: Sequence[M], wanted: int | str) -> M:
     raise BadArgument(f"There is no checkpoint {wanted!r:.80}. These are kept: {', '.join(kept[:40])}.")
 
 
+class SleepSite(NamedTuple):
+    """An await at which one of a sleeper's tasks waits, redacted."""
+
+    function: str
+    file: str
+    line: int
+    source: str
+
+
 class Head(Document):
     """All that the store has of an agent as of one flush. It is sealed under the agent's key."""
 
@@ -83,6 +92,8 @@ class Head(Document):
     spills: int = 0  # How many flushes have written packs, rather than the head alone.
     copies: Pack | None = None  # Inline copies of the chunks in other packs that every wake reads.
     tally: TallyMark = TallyMark()
+    sleeps_at: list[SleepSite] = []
+    previews: dict[str, dict[str, Any]] = {}  # Of the calls among the trail's newest events, redacted.
 
 
 class ShownCall(Model):
@@ -116,6 +127,7 @@ class Summary(Document):
     tag_digests: list[str] = []  # Keyed hashes, by which agents are listed.
     checkpoints: list[Mark] = []  # Oldest first. The last is of `record`.
     calls: list[ShownCall] = []
+    sleeps_at: list[SleepSite] = []
     interrupts: dict[str, str] = {}  # By id, as JSON text.
     published: dict[str, Any] = {}  # Long values are shortened.
     refusal: str | None = None

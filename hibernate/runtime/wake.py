@@ -77,6 +77,10 @@ class Wake:
         self.ref, self.place = lease.grant.ref, Place(host.places)
         self.has_note = False
 
+    def store_lag_seconds(self) -> float:
+        """Return the age of the oldest change that the store lacks. Any thread may call this."""
+        return self._copy.store_lag_seconds() if self._is_read else 0
+
     async def decline(self) -> None:
         """Hand the agent back without loading it. A stopping worker calls this instead of `run`."""
         self._host.leases.forget(self._lease)

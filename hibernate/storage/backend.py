@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from redis import Redis
 
@@ -16,15 +17,25 @@ from hibernate.settings import HOME, Settings, load_settings
 from hibernate.storage.lost_heads import LostHead, read_or_miss, reason_for
 from hibernate.storage.pairing import Pairing
 from hibernate.storage.simulation import Simulation
+from hibernate.storage.sleep_sites import sites_by_digest
 from hibernate.storage.stored_agent import StoredAgent
 from hibernate.store.objects.interface import Store
 from hibernate.store.objects.url import open_store
 from hibernate.store.redis import connection, embedded
 from hibernate.store.redis.cache import Cache, Release
-from hibernate.store.redis.index import Card
+from hibernate.store.redis.index import Card, site_words
 from hibernate.store.redis.pairing import PairingKeys
 
 NAME_PLACE = "index/name"
+
+
+class Load(NamedTuple):
+    """What one worker process is doing."""
+
+    in_memory: int = 0
+    running: int = 0  # Those that have one of its places.
+    wakes: int = 0  # Since it started.
+    store_lag_seconds: float = 0  # The age of its oldest change that the store lacks.
 
 
 @dataclass
@@ -41,6 +52,7 @@ class Backend:
     pairing: Pairing | None = None  # A test environment, which makes its own store and Redis, needs none.
     simulation: Simulation | None = None  # Only a test environment has one.
     store_problem: str | None = None  # Why this worker cannot use the store, for its heartbeat.
+    load: Callable[[], Load] = Load  # A worker sets it, for its heartbeat and its metrics.
 
     @property
     def in_process(self) -> bool:
@@ -83,7 +95,7 @@ class Backend:
             self._track_log(ref, summary)
         elif summary:
             rest, is_closed = (
-                release_of(summary),
+                release_of(summary)._replace(sites=site_words(sites_by_digest(self.keys, summary))),
                 summary.state in ENDED and not (summary.ending or summary.pinned),
             )
             if rest.state == "hibernated" and summary.is_in_line:

@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from hibernate.errors import CorruptState
-from hibernate.model.head import Head, Mark, Retained, ShownCall, Summary
+from hibernate.model.head import Head, Mark, Retained, ShownCall, SleepSite, Summary
 from hibernate.model.manifest import ENDED, Call, Manifest
 from hibernate.redact.vault import Known
 from hibernate.snapshot.chunks import chunk_name, kind_of
@@ -23,9 +23,11 @@ from hibernate.storage.gc import (
 from hibernate.storage.head_write import HeadWrite, next_generation
 from hibernate.storage.long_signals import take_signals_to_cut
 from hibernate.storage.packs import Sealed
+from hibernate.storage.records.call_previews import Previews, key_of
 from hibernate.storage.records.effect_tally import next_tally
 from hibernate.storage.records.history import has_record, record_of
-from hibernate.storage.records.record import Recorder, Written, in_short, with_short_values
+from hibernate.storage.records.record import Recorder, Written
+from hibernate.storage.records.short_text import in_short, with_short_values
 from hibernate.storage.records.source import RecordSource
 from hibernate.storage.records.trail import TRAIL, record_of_trail_chunk, redacted
 from hibernate.storage.stored_agent import CurrentHead, StoredAgent
@@ -61,6 +63,7 @@ class Flush:
         self._redact = functools.cache(recorder.redact)
         self._chunks, self._stored, self._previous = chunks, chunks.stored, previous
         self._recorder, self._source, self._keep = recorder, source, keep_snapshots
+        self._calls, self._previews = recorder.take_calls(), Previews()
         self._number = chunks.next_number()  # The chunks that the flush itself makes share this number.
         self.milestones = list(manifest.milestones)
         self._manifest = manifest.clone(chunk_count=chunks.count, milestones=[])
@@ -195,6 +198,7 @@ class Flush:
             latest.number, latest.saved_at_ms = same.number, same.saved_at_ms
         self.collects |= self._manifest.state in ENDED and len(retained) >= self._keep
         self.collects &= bool(self._source)  # An agent whose packs are damaged still obeys orders.
+        newest = map(key_of, self._manifest.trail.newest)
         return Head(
             manifest=self._manifest,
             generation=self.generation,
@@ -205,7 +209,14 @@ class Flush:
             signals_cut_to=before.signals_cut_to if before else 0,
             spills=before.spills if before else 0,
             tally=tally,
+            sleeps_at=self._sleeps_at(written, before),
+            previews={key: self._previews[key] for key in newest if key in self._previews},
         )
+
+    def _sleeps_at(self, written: Written, before: Head | None) -> list[SleepSite]:
+        if self._source:
+            return [] if self._manifest.state in (*ENDED, "running") else list(written.sleeps_at)
+        return before.sleeps_at if before and _same_state(before.manifest, self._manifest) else []
 
     def _write_records(self, before: Head | None) -> Written:
         """Make the redacted records of the state, and of the new history and trail chunks."""
@@ -217,14 +228,18 @@ class Flush:
                 if call.effect != "read" or call.asked is not None:
                     call.shown = in_short(arguments) or call.shown
         self._show_published(written, before)
+        # Only a new record has taught the redactor what the agent knows to be personal.
+        self._previews = (before.previews if before else {}) | (
+            self._recorder.preview(self._calls) if self._source else {}
+        )
         trail_records = [
-            record_of_trail_chunk(self._chunks, one, self._redact)
+            record_of_trail_chunk(self._chunks, one, self._redact, self._previews)
             for one in new
             if kind_of(one.name) == TRAIL
         ]
         self._pending.update((chunk.name, chunk) for chunk in (*written.segments, *trail_records))
         # Redact the summary's text now, because its tokens must be in the vault that this flush writes.
-        redacted(manifest.trail, self._redact)
+        redacted(manifest.trail, self._redact, {})
         names = *manifest.waiting_for, *self.milestones, *(manifest.ending.names if manifest.ending else ())
         for text in filter(None, (manifest.id, manifest.reason, manifest.why_on_journal, *names)):
             self._redact(text)
@@ -278,6 +293,7 @@ def summarise(stored: StoredAgent, head: Head, redact: Callable[[str], str], now
         tag_digests=stored.keys.tag_digests(manifest.tags),
         checkpoints=[_mark(retained, redact) for retained in head.retained],
         calls=list(map(_shown, manifest.pending_calls())),
+        sleeps_at=head.sleeps_at,
         interrupts={
             id: redact(json.dumps(value, ensure_ascii=False)) for id, value in manifest.interrupts.items()
         },
@@ -286,7 +302,7 @@ def summarise(stored: StoredAgent, head: Head, redact: Callable[[str], str], now
         },
         refusal=manifest.refusal,
         journal=manifest.why_on_journal and redact(manifest.why_on_journal),
-        trail=redacted(manifest.trail, redact),
+        trail=redacted(manifest.trail, redact, head.previews),
         started_at_ms=manifest.started_at_ms,
         wake_at_ms=manifest.wake_at_ms,
         pinned=manifest.pinned,

@@ -85,19 +85,35 @@ def _ours(redis, key):
         for member in map(bytes.decode, redis.zrange(key, 0, -1)):
             if state(member) in ("", *ENDED):
                 yield f"{member} waits for approval, though it is {state(member) or 'unknown'}"
-    elif kind in ("limit", "limits", "limits-due"):  # These grow only with the limits that code defines.
+    elif kind == "grouped" or kind in (
+        "limit",
+        "limits",
+        "limits-due",
+    ):  # `_index` compares it with the entries.
         pass
     # Every worker trims the first three.
-    elif kind not in ("calls", "present", "popped", "nightly", "places", "counts", "names") and not expires:
+    elif (
+        kind not in ("calls", "present", "popped", "nightly", "places", "counts", "names", "revoked")
+        and not expires
+    ):
         yield f"{key} never expires"
+
+
+def _groups_of(state, mark, *words):
+    sites = [word for word in words if word.startswith(b"~")]
+    return [mark] if mark == b"?" else sites if state == b"hibernated" else [state]
 
 
 def _index(redis, prefix, state):
     """It agrees with itself and with each agent's state."""
     with redis.pipeline() as pipeline:
         pipeline.zrangebylex(prefix + "listed", "[0", "+").hgetall(prefix + "counts")
-        entries, counts, places, names = pipeline.hkeys(prefix + "places").hkeys(prefix + "names").execute()
+        pipeline.hkeys(prefix + "places").hkeys(prefix + "names").zrange(prefix + "grouped", 0, -1)
+        entries, counts, places, names, grouped = pipeline.execute()
     entries = [entry.split() for entry in entries]
+    expected = {b"%s %s" % (group, entry[0]) for entry in entries for group in _groups_of(*entry[1:])}
+    if b"!" in grouped and set(grouped) - {b"!"} != expected:
+        yield f"the index has the groups {grouped}, and not {expected}"
     refs = [entry[0].partition(b"-")[2] for entry in entries]
     groups = Counter(group for entry in entries for group in (b" ".join(entry[1:4]), entry[3]))
     if groups != {group: int(count) for group, count in counts.items() if group != b"!"}:

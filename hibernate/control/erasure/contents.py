@@ -83,6 +83,7 @@ class Contents:
     def values(self) -> Iterator[object]:
         """Yield everything that the store and Redis hold for it."""
         yield _of_manifest(self._head.manifest)
+        yield Mixed(list(self._head.previews.values()))
         yield Mixed([(value,) for value, _ in self.detected()])
         indexes = self._packs.indexes(self._head.packs)
         slots = {name: slot for pack in self._head.packs for name, slot in indexes[pack.name].items()}

@@ -27,6 +27,7 @@ from hibernate.errors import (
     UnsaveableState,
     WrongKey,
 )
+from hibernate.model.audit import AuditEvent
 from hibernate.model.manifest import Call
 from hibernate.model.outcome import Outcome
 from hibernate.model.stop_codes import StopCode
@@ -82,6 +83,7 @@ class ToolCall:
         self._inner: InnerCalls | None = None  # Of its latest attempt.
         self._runner: ToolRunner | None = None  # The latest.
         self._values: str | None = None  # Their fingerprint before it began, if it may change them unseen.
+        self._duration_ms: int | None = None  # Of its latest attempt in this wake.
         self._is_unseen = False  # Its result did not come from the tool itself.
         self._bucket, self._permit = "", cast(Permit | None, None)  # Of its limit, and for its next attempt.
         self._call = self._find_call()
@@ -297,7 +299,9 @@ class ToolCall:
         request, values = self._request_as_begun(), self._pending.values
         before = values.digest_of_copies(request) if values and request is not self._request else None
         work = functools.partial(self._tool.function, *request.args, **request.kwargs)
+        began = time.monotonic()
         outcome = await self._run_observed("tool", work, may_begin)
+        self._duration_ms = round(1000 * (time.monotonic() - began))
         if values and before and values.digest_of_copies(request) != before:
             raise self._unknown(_CHANGED_BY_BOTH)
         return outcome
@@ -543,6 +547,7 @@ class ToolCall:
             if self._is_unseen and self._values and self._values == checkpointer.marks_of(self._request):
                 checkpointer.note_unseen(self._request)
             self._note("returned", arguments=call.shown, undo=self._keep_for_undoing(outcome))
+            self._preview("returned", outcome)
             return outcome
         self._note_error("raised", outcome.error, arguments=call.shown)
         if not is_a_persons:
@@ -588,6 +593,13 @@ class ToolCall:
     def _note_error(self, event: str, error: BaseException, **details: Any) -> None:
         is_not_done = self._call.effect == "once" and not self._call.may_have_acted
         self._note(event, error=type(error).__name__, not_done=is_not_done or None, **details)
+        self._preview(event, Outcome(error=error))
+
+    def _preview(self, event: str, outcome: Outcome) -> None:
+        details = {"call": self._call.id, "tool": self._call.tool, "attempt": self._call.attempt}
+        self._copy.recorder.calls.add(
+            AuditEvent(0, event, details), self._request.named(), outcome, self._duration_ms
+        )
 
     def _failed_to_undo(self, error: BaseException) -> Stop:
         call = self._call

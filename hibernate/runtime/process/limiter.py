@@ -53,8 +53,7 @@ class Limiter:
 
     def bucket_of(self, limit: Limit, key: str | None) -> str:
         """Return the name by which Redis knows a limit, or one key of it. A key may be personal."""
-        digest = self._backend.keys.naming.digest
-        whole = digest(f"limit {limit.name!a}")[:16]
+        digest, whole = self._backend.keys.naming.digest, self._backend.keys.limit_digest(limit.name)
         is_split = key is not None and all(one.is_split for one in allowances_of(limit))
         return self._in_force(f"{whole}.{digest(f'key {key!a}')}") if is_split else whole
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from hibernate import log
 from hibernate.errors import CorruptState
-from hibernate.model.head import Head
+from hibernate.model.head import Head, SleepSite
 from hibernate.model.manifest import Manifest
 from hibernate.redact.dropping import Dropper
 from hibernate.redact.emails import emails_in_id
@@ -20,13 +20,12 @@ from hibernate.snapshot.chunks import Sink, Source
 from hibernate.snapshot.redaction_policy import UNOPENED, new_redactor
 from hibernate.snapshot.revisions import SMALLEST_FOR_DELTA, Revisions
 from hibernate.storage.chunk_set import ChunkSet, Pending
+from hibernate.storage.records.call_previews import Previews, UnflushedCalls
 from hibernate.storage.records.email_index import EmailFinder, as_known, may_hold_emails
 from hibernate.storage.records.history import HistoryRecords, LinkResolver, to_json
 from hibernate.storage.records.source import RESULTS_SHOWN, UNNAMED, Parts, RecordSource
+from hibernate.storage.sleep_sites import sites_in
 from hibernate.tracebacks import traceback_text
-
-_SHORT_VALUE, _SHORT_ARGUMENTS = 80, 240
-
 
 # The fields that every record has.
 BLANK: dict[str, Any] = {
@@ -46,6 +45,7 @@ class Written(NamedTuple):
     segments: Sequence[Pending] = ()
     arguments: Sequence[Any] = ()  # The redacted arguments of each pending call.
     published: Sequence[dict[str, Any]] = ()  # Each published value under its name, redacted.
+    sleeps_at: Sequence[SleepSite] = ()
 
 
 class Recorder:
@@ -57,6 +57,7 @@ class Recorder:
         self.dropper: Dropper | None = None
         # Personal values that signals' senders named. Any thread may add to it.
         self.told: deque[tuple[str, str]] = deque()
+        self.calls = UnflushedCalls()
         self._loaded: Redactor | None = None
         self._loading = threading.Lock()
         self._warned: set[str] = set()
@@ -113,14 +114,30 @@ class Recorder:
         histories.keep(batch, redacted)
         for batch in batches:
             histories.keep(batch, *self._redact([segment.entries for segment in batch], [], histories))
-        record, uses, failures = "", [], self._take_failures()
+        record, uses, sites, failures = "", [], [], self._take_failures()
         parts = Parts(*state)
         parts = parts._replace(published=[one if isinstance(one, dict) else {} for one in parts.published])
         if source:
             fields = self._fields(manifest, source, parts) | {"withheld": failures}
             uses = histories.linked_from(fields)
             record = self._add_record(sink, to_json({**fields, "links": uses}))
-        return Written(record, uses, histories.made, parts.arguments, parts.published)
+            sites = sites_in([fields["stack"], *(task["stack"] for task in fields["tasks"])])
+        return Written(record, uses, histories.made, parts.arguments, parts.published, sites)
+
+    def take_calls(self) -> UnflushedCalls:
+        """Return the calls that have ended since the last flush began. This does not block."""
+        calls, self.calls = self.calls, UnflushedCalls()
+        return calls
+
+    def preview(self, calls: UnflushedCalls) -> Previews:
+        """Redact the calls' values with what the vault knows, and teach it nothing. Call `write` first."""
+
+        def redactor_for(values: object) -> Redactor:
+            redactor = new_redactor(dropper=self.dropper)
+            redactor.learn(self.known_in(values))
+            return redactor
+
+        return calls.previews(redactor_for)
 
     def write_readings(self, sink: Sink) -> str:
         """Add what saves the next wake from reading the last record's texts again, and return its name.
@@ -196,6 +213,7 @@ class Recorder:
                     "file": redact(place.file),
                     "line": place.line,
                     "awaiting": place.awaiting and redact(place.awaiting),
+                    "source": place.source and redact(place.source),
                     "locals": found,
                 }
             )
@@ -222,29 +240,6 @@ class Recorder:
             "error": failure,
             "traceback": None if error is None else self.redact(traceback_text(error)),
         }
-
-
-def in_short(arguments: Any) -> str:
-    """Return a call's arguments as one short line.
-
-    They must be redacted already, since cutting a value first could hide it from detection.
-    """
-    pairs = arguments.items() if isinstance(arguments, dict) else ()
-    texts = (f"{name}={_cut(json.dumps(value, ensure_ascii=False), _SHORT_VALUE)}" for name, value in pairs)
-    return _cut(", ".join(texts), _SHORT_ARGUMENTS)
-
-
-def with_short_values(redacted: dict[str, Any]) -> dict[str, Any]:
-    """Return named values with each long one replaced by the start of its JSON."""
-    texts = {name: json.dumps(value, ensure_ascii=False) for name, value in redacted.items()}
-    return {
-        _cut(name, _SHORT_VALUE): redacted[name] if len(text) <= _SHORT_VALUE else _cut(text, _SHORT_VALUE)
-        for name, text in texts.items()
-    }
-
-
-def _cut(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 3]}..."
 
 
 def _without_unnamed(arguments: Any) -> Any:

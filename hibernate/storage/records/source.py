@@ -69,6 +69,7 @@ class _Place(NamedTuple):
     file: str
     line: int | None
     awaiting: str | None
+    source: str | None
 
 
 @dataclass
@@ -101,8 +102,8 @@ class RecordSource:
     def _add_frame(self, frame: Frame[Any], task: int) -> None:
         site = frame.site if frame.number and (not self.outcome or self.outcome.error) else None
         function = frame.function
-        line, awaiting = (site.line, site.awaited) if site else (None, None)
-        self.places.append(_Place(task, function.__qualname__, function.__code__.co_filename, line, awaiting))
+        where = (site.line, site.awaited, site.source) if site else (None, None, None)
+        self.places.append(_Place(task, function.__qualname__, function.__code__.co_filename, *where))
         named = frame.context.under_both_names if frame.context else None
         self.locals.append(marked(function, local_values(frame)) | ({_CONTEXT: named} if named else {}))
 

@@ -5,6 +5,7 @@ redacted record, and the summary has the newest events redacted.
 """
 
 import json
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -14,6 +15,7 @@ from hibernate.snapshot.chunks import Sink, kind_of
 from hibernate.snapshot.compression import Bytes
 from hibernate.storage.chunk_set import ChunkSet, Pending
 from hibernate.storage.packs import Packs
+from hibernate.storage.records.call_previews import Previews, key_of
 from hibernate.storage.records.history import record_of, to_json
 from hibernate.storage.stored_agent import StoredAgent
 
@@ -35,26 +37,33 @@ def extended(trail: Trail, sink: Sink, at_ms: int, event: str, **details: Any) -
     return Trail(sink.add(TRAIL, lambda: data, len(data), filter(None, needs)), (), trail.length + 1)
 
 
-def redacted(trail: Trail, redact: Callable[[str], str]) -> Trail:
+def redacted(trail: Trail, redact: Callable[[str], str], previews: Previews) -> Trail:
     """Return the trail for a summary: its newest events redacted, and a link to the older ones' record."""
-    return Trail(trail.older and record_of(trail.older), _redacted(trail.newest, redact), trail.length)
+    return Trail(
+        trail.older and record_of(trail.older), _redacted(trail.newest, redact, previews), trail.length
+    )
 
 
-def record_of_trail_chunk(chunks: ChunkSet, chunk: Pending, redact: Callable[[str], str]) -> Pending:
+def record_of_trail_chunk(
+    chunks: ChunkSet, chunk: Pending, redact: Callable[[str], str], previews: Previews
+) -> Pending:
     """Return the redacted record of one of the trail's chunks."""
-    data = to_json(_redacted(_parse_events(chunk.opened(chunks.stored).data), redact))
+    data = to_json(_redacted(_parse_events(chunk.opened(chunks.stored).data), redact, previews))
     older = tuple(record_of(name) for name in chunk.children if kind_of(name) == TRAIL)
     return Pending(record_of(chunk.name), older, len(data), lambda: data)
 
 
-def read_audit_events(stored: StoredAgent, packs: Packs, trail: Trail, *, skip: int = 0) -> list[AuditEvent]:
-    """Return the trail's events after the first `skip`, oldest first. This blocks.
+def read_audit_events(
+    stored: StoredAgent, packs: Packs, trail: Trail, *, skip: int = 0, stop: int | None = None
+) -> list[AuditEvent]:
+    """Return the trail's events after the first `skip` and before position `stop`, oldest first. This blocks.
 
     It follows the chain in the packs' indexes, so that neighbouring chunks share a request.
     """
     wanted = trail.length - skip
+    count = wanted if stop is None else max(stop - skip, 0)
     if wanted <= len(trail.newest):
-        return list(trail.newest[len(trail.newest) - wanted :])
+        return list(trail.newest[len(trail.newest) - wanted :])[:count]
     if wanted > _MOST_FOLLOWED_PACK_BY_PACK:
         packs.indexes(packs.listed)  # All at once is then quicker.
     names, name = list[str](), trail.older
@@ -63,8 +72,10 @@ def read_audit_events(stored: StoredAgent, packs: Packs, trail: Trail, *, skip: 
             raise stored.gone(f"packs' chunk {name}")
         names.append(name)
         name = next((child for child in slot.children if kind_of(child) == kind_of(name)), None)
-    older = [audit_event for chunk in packs.read(names[::-1]) for audit_event in _parse_events(chunk.data)]
-    return [*older, *trail.newest][-wanted:]
+    surplus = max(len(trail.newest) + len(names) * _PER_CHUNK - wanted, 0)
+    chunks = packs.read(names[::-1][: math.ceil((surplus + count) / _PER_CHUNK)])
+    older = [audit_event for chunk in chunks for audit_event in _parse_events(chunk.data)]
+    return [*older, *trail.newest][surplus : surplus + count]
 
 
 def read_own_audit_events(chunks: ChunkSet, trail: Trail, *, skip: int = 0) -> list[AuditEvent]:
@@ -91,8 +102,14 @@ def _parse_events(data: Bytes) -> list[AuditEvent]:
     return list(map(AuditEvent._make, json.loads(bytes(data))))
 
 
-def _redacted(audit_events: Iterable[AuditEvent], redact: Callable[[str], str]) -> tuple[AuditEvent, ...]:
-    def shown(details: dict[str, Any]) -> dict[str, Any]:
-        return details | {name: redact(details[name]) for name in _FREE_TEXT if name in details}
+def _redacted(
+    audit_events: Iterable[AuditEvent], redact: Callable[[str], str], previews: Previews
+) -> tuple[AuditEvent, ...]:
+    def shown(event: AuditEvent) -> AuditEvent:
+        details = event.details | {
+            name: redact(event.details[name]) for name in _FREE_TEXT if name in event.details
+        }
+        preview = previews.get(key_of(event), {})
+        return event._replace(details=details | preview | details)  # Its own details come first, and win.
 
-    return tuple(AuditEvent(at_ms, event, shown(details)) for at_ms, event, details in audit_events)
+    return tuple(map(shown, audit_events))

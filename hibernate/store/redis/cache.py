@@ -29,6 +29,7 @@ class Release(NamedTuple):
     head: str = ""  # The version of the head that this goes with.
     has_reason: bool = False
     alerts: bool = False  # It has ended in a way for which the attention hook is called.
+    sites: str = ""  # What `site_words` gives for the awaits at which it sleeps.
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,18 @@
 """The index of all agents, ended or not, in the order of their starts. Each change of state updates it.
 
-An entry is a member of one sorted set: `STARTED-REF STATE MARK @NAME #TAG #TAG`, with the name and tags
-hashed. Its *place*, the first word, never changes, so a search meets each agent once whatever changes
-meanwhile.
+An entry is a member of one sorted set: `STARTED-REF STATE MARK @NAME #TAG #TAG ~SITE`, with the name, the
+tags and a sleeper's awaits hashed. Its *place*, the first word, never changes, so a search meets each agent
+once whatever changes meanwhile.
+
+A second sorted set has `GROUP PLACE` for each entry, so that a search for a few agents does not pass over all
+the others. An active agent's group is its mark, a sleeper is in one for each site, and any other is in its
+state's.
 
 A *log* (a framework's thread or session) is listed as a completed agent whose name has a prefix. Searches
 leave logs out unless they are asked for.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from hibernate.store.redis.connection import reporting
@@ -82,6 +86,7 @@ class Query(NamedTuple):
     with_logs: bool = False
     before: str | None = None  # Each bound is a place, or what `place_of` returns for a time alone.
     since: str | None = None
+    site: str | None = None
 
     def spans(self, entry: Entry) -> bool:
         """Tell whether the entry's place lies between the query's bounds."""
@@ -96,6 +101,14 @@ class Query(NamedTuple):
         has_name = self.name_digest is None or entry.name in _names(self.name_digest)
         return has_name and self.has_kind(entry) and self.spans(entry) and entry.shows(self.tag_digests)
 
+    def groups(self) -> str:
+        """Return the groups that hold every match, or an empty text if all the index is to be searched."""
+        if self.only_unsure:
+            return UNSURE
+        if self.site:
+            return f"{UNSURE}{site_words([self.site])}"
+        return "" if self.state in (None, STORED, "hibernated") else f"{UNSURE} {self.state}"
+
     def pairs(self) -> Iterator[tuple[str, str]]:
         """Yield pairs of texts for search.lua. An entry may match if it contains one text of each pair.
 
@@ -104,6 +117,8 @@ class Query(NamedTuple):
         yield from ((_tag(digest), _MORE_TAGS) for digest in self.tag_digests)
         if self.only_unsure:
             yield f" {UNSURE} ", ""
+        if self.site:
+            yield site_words([self.site]), f" {UNSURE} "
         if self.has_reason:
             yield f" {HAS_REASON} ", f" {UNSURE} "
         if self.state == STORED:
@@ -123,6 +138,19 @@ class Count(NamedTuple):
     agents: int
 
 
+class SiteCount(NamedTuple):
+    """How many agents that no worker holds sleep at one await."""
+
+    site: str
+    agents: int
+    newest: Entry
+
+
+def site_words(digests: Iterable[str]) -> str:
+    """Return the end of a sleeper's entry."""
+    return "".join(f" ~{digest}" for digest in digests)
+
+
 def place_of(started_at_ms: int, ref: str = "") -> str:
     """Return an agent's sort key in the index, which `hibernate ls` also uses as a cursor."""
     return f"{_started(started_at_ms)}-{ref}"
@@ -137,7 +165,8 @@ class Index:
         texts = [text for pair in query.pairs() for text in pair]
         start, size = f"({query.before}" if query.before else "+", _FIRST_WINDOW
         while start != "(":
-            reply = self._scripts.run("search", None, identity, start, f"[{query.since or 0}", size, *texts)
+            window = start, f"[{query.since or 0}", size, query.groups()
+            reply = self._scripts.run("search", None, identity, *window, *texts)
             if not reply:
                 raise IndexIsShort
             entries = (Entry(*line.split(" ", 4)) for line in reply[0].decode().splitlines())
@@ -156,7 +185,7 @@ class Index:
 
     def is_whole(self, identity: str) -> bool:
         """Tell whether the index has been rebuilt since Redis got this identity."""
-        return bool(self._scripts.run("search", None, identity, "-", "-", 1))
+        return bool(self._scripts.run("search", None, identity, "-", "-", 1, ""))
 
     def counts(self, identity: str, *, of_logs: bool = False) -> list[Count]:
         """Return the counts of agents, or else of logs. Raise `IndexIsShort` if they may be incomplete."""
@@ -168,6 +197,12 @@ class Index:
         split = ((group.decode().split(), int(count)) for group, count in groups.items())
         counts = (Count(words[0], words[1], words[2], count) for words, count in split if len(words) == 3)
         return [count for count in counts if _is_log_name(count.name) == of_logs]
+
+    def sites(self, *, most: int) -> list[SiteCount]:
+        """Return the counts for up to `most` awaits. They are complete only while the index is whole."""
+        found = self._scripts.run("count_sites", None, most)
+        rows = zip(found[::3], found[1::3], found[2::3], strict=True)
+        return [SiteCount(site.decode(), count, Entry(place.decode())) for site, count, place in rows]
 
     def sealed_name(self, name: str) -> bytes | None:
         """Return the sealed agent name for its hashed form in an entry."""

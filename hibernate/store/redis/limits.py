@@ -84,6 +84,16 @@ class Limits:
                 pipeline.hkeys(f"{self._scripts.prefix}limit-turns:{ref}")
             return [ticket.decode() for tickets in pipeline.execute() for ticket in tickets]
 
+    def usage(self, *, most: int) -> dict[str, tuple[int, int]]:
+        """Return how many calls run and how many wait, in each of up to `most` buckets that are in use."""
+        redis, prefix = self._scripts.redis, self._scripts.prefix
+        with reporting(), redis.pipeline(transaction=False) as pipeline:
+            buckets = [one.decode() for one in redis.zrange(f"{prefix}limits-due", 0, most - 1)]
+            for bucket in buckets:
+                pipeline.zcard(f"{prefix}limit-places:{bucket}").zcard(f"{prefix}limit-line:{bucket}")
+            counts = pipeline.execute()
+        return dict(zip(buckets, zip(counts[::2], counts[1::2], strict=True), strict=True))
+
     def next_due_ms(self) -> int | None:
         """Return when `advance` next has something to do, if ever."""
         with reporting():

@@ -6,6 +6,7 @@ local lock, again, begun = prefix .. 'rebuilding', prefix .. 'rebuild-again', 'r
 local is_whole = redis.call('ZSCORE', listed, '!')
   and redis.call('HGET', places, '!')
   and redis.call('HGET', counts, '!')
+  and redis.call('ZSCORE', grouped, '!')
 -- An index that format 1's code built lacks threads and sessions, and has 0 here.
 local has_logs = redis.call('HGET', counts, '!') == '1'
 if step == 'begin' then
@@ -26,7 +27,8 @@ if step == 'begin' then
   redis.call('ZREMRANGEBYSCORE', due, '+inf', '+inf')
   redis.call('ZADD', due, '+inf', begun)
   if not is_whole then
-    redis.call('UNLINK', listed, places, counts, names)
+    redis.call('UNLINK', listed, places, counts, names, grouped)
+    redis.call('ZADD', grouped, 0, '!')
     redis.call('ZADD', listed, 0, '!')
     redis.call('HSET', places, '!', 0)
     redis.call('HSET', counts, '!', 0)

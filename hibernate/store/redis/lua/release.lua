@@ -1,6 +1,6 @@
 -- Give up the lease, and leave the agent in the given state, or ready if a message has arrived meanwhile.
-local lease, state, wake_at, listens, seen, head, has_reason, alerts = unpack(ARGV, 1, 8)
-local note, cache_ms, held_by, enqueue = unpack(ARGV, 9, 12)
+local lease, state, wake_at, listens, seen, head, has_reason, alerts, sites = unpack(ARGV, 1, 9)
+local note, cache_ms, held_by, enqueue = unpack(ARGV, 10, 13)
 if field('lease') ~= lease then
   return
 end
@@ -47,7 +47,7 @@ elseif state == 'needs_attention' and field('crashes') then
 end
 -- The caller passes a time only when the store has all of the working copy.
 if cache_ms ~= '' then
-  drop_chunks(13)
+  drop_chunks(14)
   redis.call('HDEL', work, 'manifest', 'commit')
   redis.call('SREM', prefix .. 'unflushed', ref)
   redis.call('PEXPIRE', work, cache_ms)
@@ -76,7 +76,7 @@ if has_news or (state == 'ready' and wake_at == '') then
   return make_ready(enqueue == '1')
 end
 leave_idle(wake_at, listens == '1')
-index_as(state, idle_mark(state, has_reason))
+index_as(state, idle_mark(state, has_reason), nil, nil, sites)
 if held_by ~= '' then
   redis.call('ZADD', prefix .. 'held', held_by, ref)
 end

@@ -1,6 +1,6 @@
 -- Make Redis agree with an agent's head, which the caller has just read from the store.
-local state, wake_at, listens, seen, head, has_reason, alerts, queue, inbox, enqueue = unpack(ARGV, 1, 10)
-local card = ARGV[11] and { started = ARGV[11], name = ARGV[12], sealed_name = ARGV[13], tags = ARGV[14] }
+local state, wake_at, listens, seen, head, has_reason, alerts, sites, queue, inbox, enqueue = unpack(ARGV, 1, 11)
+local card = ARGV[12] and { started = ARGV[12], name = ARGV[13], sealed_name = ARGV[14], tags = ARGV[15] }
 local has_unseen = tonumber(inbox) > tonumber(seen)
 enqueue, alerts = enqueue == '1', alerts == '1'
 local known, old = redis.call('EXISTS', control) == 1, entry()
@@ -34,7 +34,7 @@ if known then
     leave_idle(field('wake_at') or '')
   end
   local mark = old and old.state == state and old.mark or idle_mark(state, has_reason)
-  return index_as(state, mark, card, alerts)
+  return index_as(state, mark, card, alerts, sites)
 end
 
 -- Redis has no control hash. If the index has an end that the head does not, a wake settles which is right.
@@ -56,4 +56,4 @@ if is_disputed or state == 'ready' or state == 'running' or has_unseen then
   return make_ready(enqueue, is_new and PLAIN or UNSURE, card)
 end
 leave_idle(wake_at, listens == '1')
-index_as(state, idle_mark(state, has_reason), card)
+index_as(state, idle_mark(state, has_reason), card, nil, sites)

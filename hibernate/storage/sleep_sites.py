@@ -1,0 +1,34 @@
+"""Say at which awaits an agent sleeps, and give the keyed hashes by which Redis's index groups them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from hibernate.keys.keyring import Keys
+from hibernate.model.head import Head, SleepSite, Summary
+from hibernate.redact.tokens import without_numbers
+
+_MOST_SITES, _DIGITS = 8, 10
+
+
+def sites_in(stacks: Iterable[Sequence[dict[str, Any]]]) -> list[SleepSite]:
+    """Return the distinct awaits in the innermost frames of a record's stacks."""
+    frames = (stack[-1] for stack in stacks if stack and stack[-1]["line"])
+    # A token's number differs from agent to agent.
+    sites = (
+        SleepSite(one["function"], without_numbers(one["file"]), one["line"], without_numbers(one["source"]))
+        for one in frames
+    )
+    return list(dict.fromkeys(sites))[:_MOST_SITES]
+
+
+def sites_by_digest(keys: Keys, head: Head | Summary) -> dict[str, SleepSite]:
+    """Return the awaits at which a hibernated agent sleeps.
+
+    If no record since an upgrade or a rollback has said, its last location stands in for them.
+    """
+    agent, marks = (
+        (head.manifest.agent, head.retained) if isinstance(head, Head) else (head.agent, head.checkpoints)
+    )
+    file, _, line = ((marks[-1].location if marks else None) or "").rpartition(":")
+    sites = head.sleeps_at or [SleepSite("", file, int(line) if line.isdigit() else 0, "")]
+    return {keys.naming.digest(f"site {(agent, *site)!a}")[:_DIGITS]: site for site in sites}
