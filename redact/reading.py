@@ -201,6 +201,12 @@ class Reader:
                 reading.replaced = splice(reading.text, self._changed_literals(reading))
         return reading.replaced
 
+    def replacements(self, reading: Reading) -> list[tuple[int, int, str]]:
+        """Return the ranges that `replace` changes, in order, each with what takes its place."""
+        if reading.failure:
+            return [(0, len(reading.text), f"<withheld: {reading.failure}>")]
+        return list(self._tokens(reading) if reading.literals is None else self._changed_literals(reading))
+
     def _replace_saved(self, reading: Reading) -> str:
         """Read a text again only if it holds a value that has been learned since it was redacted."""
         if any(self._vault.may_find_more(text, reading.revision) for text in _layers(reading.text)):

@@ -105,6 +105,11 @@ class Redactor:
         with self._lock:
             return str(self._redact(text))
 
+    def replacements(self, text: str) -> list[tuple[int, int, str]]:
+        """Return the ranges of a text that redaction changes, in order, each with what takes its place."""
+        with self._lock:
+            return self._reader.replacements(self._reader.read(text, ""))
+
     def vault(self) -> bytes:
         """Return a JSON map of tokens to values. It holds the personal data, so store it only sealed."""
         with self._lock:

@@ -1,10 +1,12 @@
 """Rebuild Redis from the store, which holds the truth."""
 
+import contextlib
 import functools
 import secrets
 import threading
 
 from hibernate import log
+from hibernate.control.tokens import read_tokens
 from hibernate.errors import NewerFormat, UnreadableState
 from hibernate.scheduler.scan import for_each_agent
 from hibernate.storage.backend import Backend
@@ -21,6 +23,8 @@ def rebuild_if_needed(backend: Backend, stopping: threading.Event) -> None:
     lock_ms = round(backend.settings.lease_seconds * 1000)
     step = functools.partial(backend.cache.rebuild, token=token, identity=identity, lock_ms=lock_ms)
     if step("begin"):
+        with contextlib.suppress(UnreadableState):  # Then no token works.
+            read_tokens(backend)  # This gives Redis the revocations.
         for _ in for_each_agent(backend.store, functools.partial(track, backend)):
             is_replaced = not backend.in_process and backend.cache.identity() != identity
             if stopping.is_set() or is_replaced or not step("go on"):

@@ -4,9 +4,11 @@ import functools
 import signal
 import time
 from collections.abc import Sequence
+from multiprocessing.process import BaseProcess
 
 from hibernate import log
 from hibernate.errors import WrongKey
+from hibernate.workers.health import Pulse
 from hibernate.workers.processes import WRONG_KEY_EXIT_CODE, describe_exit, start_child
 from hibernate.workers.wakes import STOP_SIGNALS, STOPPING, default_signals
 from hibernate.workers.worker import serve
@@ -21,6 +23,7 @@ def serve_in_processes(
     queues: Sequence[str],
     modules: Sequence[str],
     on_attention: str | None = None,
+    pulses: Sequence[Pulse] = (),
 ) -> None:
     """Run `count` workers, and restart any that dies.
 
@@ -38,7 +41,13 @@ def serve_in_processes(
 
     for number in STOP_SIGNALS:
         signal.signal(number, stop)
-    processes = [start_child(modules, work) for _ in range(count)]
+
+    def start(slot: int) -> BaseProcess:
+        if pulses:
+            pulses[slot].clear()
+        return start_child(modules, work, pulse=pulses[slot] if pulses else None)
+
+    processes = list(map(start, range(count)))
     started_at = [time.monotonic()] * count
     while not is_stopping:
         time.sleep(0.05)
@@ -54,7 +63,7 @@ def serve_in_processes(
                     pid=process.pid,
                     exit=describe_exit(process),
                 )
-                processes[slot], started_at[slot] = start_child(modules, work), time.monotonic()
+                processes[slot], started_at[slot] = start(slot), time.monotonic()
     log.info("worker_stopping", STOPPING)
     for process in processes:
         process.terminate()

@@ -17,11 +17,13 @@ from hibernate.storage.backend import Backend
 from hibernate.store.redis.queue import Popped, WakeQueues
 from hibernate.tasks.loop import AgentLoop
 from hibernate.workers.application_jobs import ApplicationJobs
+from hibernate.workers.health import Pulse
 from hibernate.workers.quarantine import Quarantine
 from hibernate.workers.wakes import Wakes
 
 _JOBS_AT_ONCE = 16
 _HEAD_START_SECONDS = 1
+_BEAT_SECONDS = 0.25
 
 
 def serve(
@@ -32,21 +34,27 @@ def serve(
     modules: Sequence[str] = (),
     on_attention: str | None = None,
     name: str | None = None,
+    pulse: Pulse | None = None,
 ) -> None:
     """Run a worker until SIGTERM or SIGINT, or until a setting such as a key stops being valid.
 
     It then hands every agent on. `modules` are what another process has to import to run the same agents, and
-    `name` is the worker's name in its leases.
+    `name` is the worker's name in its leases. `pulse` is for the health checks.
     """
     gc.freeze()  # A full collection stops every agent, and can now skip the imported modules.
     queues = queues or [backend.settings.queue]
     scheduler = scheduling(backend, on_attention=on_attention, queues=queues, concurrency=concurrency)
     with asyncio.Runner(loop_factory=AgentLoop) as runner, scheduler:
-        runner.run(_serve(backend, concurrency, queues, modules, name))
+        runner.run(_serve(backend, concurrency, queues, modules, name, pulse))
 
 
 async def _serve(
-    backend: Backend, concurrency: int, queues: Sequence[str], modules: Sequence[str], name: str | None
+    backend: Backend,
+    concurrency: int,
+    queues: Sequence[str],
+    modules: Sequence[str],
+    name: str | None,
+    pulse: Pulse | None,
 ) -> None:
     async with hosting(backend, name=name) as host:
         worker = _Worker(host, concurrency, queues, modules)
@@ -60,9 +68,19 @@ async def _serve(
             queues=", ".join(queues),
             agents=", ".join(check_agents()),
         )
+        beating = pulse and asyncio.create_task(_beat(pulse, worker.wakes))
         with host.store_health.checking(queues):
             await worker.run()
+        if beating:
+            beating.cancel()
     backend.raise_if_refused()
+
+
+async def _beat(pulse: Pulse, wakes: Wakes) -> None:
+    """Say how this process is, until cancelled. It is on the event loop, so that a blocked loop shows."""
+    while True:
+        pulse.beat(wakes.load(), is_serving=not wakes.stopping.is_set())
+        await asyncio.sleep(_BEAT_SECONDS)
 
 
 class _Worker:

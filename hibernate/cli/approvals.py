@@ -4,18 +4,16 @@ from typing import Any
 
 from hibernate.cli.fleet_view import scan_progress, show_table
 from hibernate.cli.output import print_json, say
-from hibernate.client.approvals import Waiting, find_waiting
-from hibernate.client.display_names import names_to_show
-from hibernate.client.fleet import Fleet, open_fleet
+from hibernate.client.approvals import find_waiting, waiting_to_json
+from hibernate.client.fleet import open_fleet
 from hibernate.settings import load_settings
-from hibernate.timing import to_datetime
 
 
 def show_approvals(limit: int, as_json: bool) -> None:
     """Print the oldest `limit` calls, redacted, or with 0 all of them."""
     with scan_progress() as progress, open_fleet(load_settings(), progress) as fleet:
         rows = (
-            [_to_json(fleet, one) for one in find_waiting(fleet, limit + 1 if limit else None)]
+            [waiting_to_json(fleet, one) for one in find_waiting(fleet, limit + 1 if limit else None)]
             if fleet
             else []
         )
@@ -28,20 +26,6 @@ def show_approvals(limit: int, as_json: bool) -> None:
         say("No call waits for approval.")
     if has_more:
         say("There are more. Raise --limit to see them.", on_stderr=True)
-
-
-def _to_json(fleet: Fleet, waiting: Waiting) -> dict[str, Any]:
-    row, call = waiting
-    return {
-        "id": names_to_show(fleet, row).id,
-        "ref": row.entry.ref,
-        "agent": row.agent,
-        "call": call.id,
-        "tool": call.tool,
-        "arguments": call.arguments,
-        "asked_at": to_datetime(waiting.asked_at_ms).isoformat(),
-        "deadline": to_datetime(call.deadline_ms).isoformat() if call.deadline_ms else None,
-    }
 
 
 def _cells(row: dict[str, Any]) -> list[str]:

@@ -6,12 +6,14 @@ from typing import Annotated
 
 import typer
 
-from hibernate.cli.json_input import parse_json, read_json
-from hibernate.cli.options import AgentId, By, check_by, refuse_options, to_duration
+from hibernate.cli.json_input import read_json
+from hibernate.cli.options import AgentId, By, check_by, refuse_options
 from hibernate.cli.output import Json, one_line, print_json, say, say_line
 from hibernate.cli.targets import existing_backend, find_handle
 from hibernate.client.redacting import redacting, revealed, show_named
+from hibernate.json_text import parse_json
 from hibernate.storage.records.audit import add_action
+from hibernate.text import to_duration
 
 commands = typer.Typer()
 

@@ -9,8 +9,8 @@ import typer
 
 from hibernate.api.boundaries import check_queue
 from hibernate.cli.modules import import_agents
-from hibernate.cli.options import OfAgent, Tagged, to_tags
-from hibernate.cli.output import Json, counted, print_json, say_line, tracking
+from hibernate.cli.options import OfAgent, Tagged
+from hibernate.cli.output import Json, print_json, say_line, tracking
 from hibernate.cli.targets import empty_store
 from hibernate.client.check import Checker, Scope, Verdict
 from hibernate.client.fleet import open_fleet
@@ -18,6 +18,7 @@ from hibernate.errors import BadArgument
 from hibernate.keys.keyring import check_keys
 from hibernate.settings import load_settings
 from hibernate.snapshot.redaction_policy import policy
+from hibernate.text import counted, to_tags
 
 commands = typer.Typer()
 

@@ -3,8 +3,9 @@
 import itertools
 from typing import Any
 
-from hibernate.cli.output import counted, one_line, say_line
+from hibernate.cli.output import one_line, say_line
 from hibernate.cli.value_view import View, format_place, format_time, heading, in_frame, short_path
+from hibernate.text import counted
 
 Fields = dict[str, Any]
 

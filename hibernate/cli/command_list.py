@@ -17,6 +17,7 @@ PANELS = {
             "worker",
             "Run timers, take back lost leases and rebuild Redis, for a fleet of stock RQ workers.",
         ),
+        Listed("console", "console", "Serve the web console and the HTTP API. Needs both keys."),
         Listed(
             "demo",
             "demo.command",
@@ -147,6 +148,11 @@ PANELS = {
             "nightly",
             "Keep agents asleep each day between two times. "
             "`list` shows the rules, and `remove ID` ends one.",
+        ),
+        Listed(
+            "token",
+            "token",
+            "Create, list or revoke the tokens for the console and the HTTP API. Needs both keys.",
         ),
         Listed(
             "keygen",

@@ -1,7 +1,5 @@
 """`hibernate start`, and the commands that act on one agent or many: signal, wake, pause and so on."""
 
-import time
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,17 +7,18 @@ import typer
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from hibernate.api.boundaries import check_name, check_queue, check_tags
-from hibernate.cli.json_input import parse_json, read_json, read_json_lines
-from hibernate.cli.options import By, refuse_options, to_duration, to_tags
+from hibernate.cli.json_input import read_json, read_json_lines
+from hibernate.cli.options import By, refuse_options
 from hibernate.cli.output import Json, print_json, say, say_line, tracking
 from hibernate.cli.targets import NO_WORKER_HERE, Ids, Selection, act, reaches_no_worker, with_filters
 from hibernate.client import Client, Handle
+from hibernate.client.many import refuse_unless_paused, to_end
 from hibernate.client.reuse import IfEnded
 from hibernate.control.start import IfExists
-from hibernate.errors import BadArgument, WrongState
-from hibernate.model.stop_codes import StopCode, code_of
+from hibernate.errors import BadArgument
+from hibernate.json_text import parse_json
 from hibernate.settings import load_settings
-from hibernate.timing import to_milliseconds
+from hibernate.text import to_tags
 
 commands = typer.Typer()
 
@@ -161,7 +160,7 @@ def pause(
     by: By = None,
 ) -> None:
     """Stop agents at their next boundary, until `resume`. Their signals queue."""
-    end = None if until is None else _to_end(until)
+    end = None if until is None else to_end(until)
     act(selection, ids, "Paused", lambda handle: handle.pause(end, by=by))
 
 
@@ -172,9 +171,7 @@ def resume(selection: Selection, ids: Ids = None, by: By = None) -> None:
 
     def end_pause(handle: Handle[Any]) -> None:
         if not ids:
-            status = handle.status()
-            if status.state == "hibernated" or code_of(status.reason) == StopCode.EXPORTED:
-                raise WrongState("It is not paused, or was exported and can be resumed only by its id.")
+            refuse_unless_paused(handle)
         handle.resume(by=by)
 
     act(selection, ids, "Resumed", end_pause)
@@ -240,14 +237,3 @@ def _to_start(fields: Any, where: str) -> _Start:
     except BadArgument as error:
         raise BadArgument(f"{where} is not a start. {error}") from None
     return found
-
-
-def _to_end(text: str) -> datetime | float:
-    """Convert the value of `--until` to a time, or else to a duration in seconds."""
-    try:
-        end = datetime.fromisoformat(text)
-    except ValueError:
-        return to_duration(text)
-    if to_milliseconds(end, "--until") < time.time() * 1000:
-        raise BadArgument(f"--until {text} is in the past.")
-    return end

@@ -9,7 +9,7 @@ import typer
 from rich.filesize import decimal
 
 from hibernate.cli.options import AgentId, By, check_by
-from hibernate.cli.output import Json, counted, print_json, progress, say_line
+from hibernate.cli.output import Json, print_json, progress, say_line
 from hibernate.client.export import Exported, export_agent
 from hibernate.client.handle import not_found
 from hibernate.client.import_agent import Imported, import_agent
@@ -17,6 +17,7 @@ from hibernate.keys.keyring import check_keys
 from hibernate.settings import load_settings
 from hibernate.storage.backend import open_backend, require_redis_server
 from hibernate.store.objects.url import open_store
+from hibernate.text import counted
 
 commands = typer.Typer()
 

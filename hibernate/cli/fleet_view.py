@@ -11,7 +11,6 @@ from hibernate.cli.output import console, one_line, say
 from hibernate.client.fleet import Progress
 
 _LEAST_DETAIL, _PIPED_DETAIL = 30, 200  # The last column's least width, and its width in a pipe.
-_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 @contextlib.contextmanager
@@ -35,11 +34,3 @@ def show_table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     ]
     say((texts[0], "bold"))
     print("\n".join(map(str.rstrip, texts[1:])))
-
-
-def format_duration(seconds: float | None) -> str:
-    """Format seconds in the largest unit of which there are at least two."""
-    if seconds is None:
-        return "-"
-    unit = next((unit for unit, length in _UNITS.items() if seconds >= 2 * length), "s")
-    return f"{max(seconds, 0) // _UNITS[unit]:.0f}{unit}"

@@ -8,31 +8,19 @@ from typing import Annotated, Any
 import typer
 
 from hibernate.cli.approvals import show_approvals
-from hibernate.cli.fleet_view import format_duration, scan_progress, show_table
-from hibernate.cli.options import (
-    By,
-    InState,
-    NewerThan,
-    OfAgent,
-    OlderThan,
-    Tagged,
-    WithReason,
-    check_by,
-    to_filter,
-)
+from hibernate.cli.fleet_view import scan_progress, show_table
+from hibernate.cli.options import By, InState, NewerThan, OfAgent, OlderThan, Tagged, WithReason, check_by
 from hibernate.cli.output import Json, as_pairs, print_json, say
-from hibernate.client.display_names import Names, names_to_show, reveal_names, without_long_numbers
+from hibernate.client.display_names import names_to_show, reveal_names, row_to_json
 from hibernate.client.fleet import Fleet, open_fleet
 from hibernate.client.handle import not_found
 from hibernate.client.list_row import ListRow
-from hibernate.client.listing import Search
+from hibernate.client.listing import CURSOR, Search, to_filter
 from hibernate.client.records import find_agent
 from hibernate.keys.keyring import check_keys
 from hibernate.settings import load_settings
 from hibernate.store.redis.index import place_of
-from hibernate.timing import to_datetime
-
-_CURSOR = re.compile("[0-9]{14}-[0-9a-f]{32}")
+from hibernate.text import format_duration
 
 commands = typer.Typer()
 
@@ -84,7 +72,7 @@ def ls(
             page = list(itertools.islice(search.rows(whole=True), limit + 1 if limit else None))
 
             def to_json(listed: ListRow) -> dict[str, Any]:
-                return _to_json(
+                return row_to_json(
                     listed, reveal_names(fleet, listed, by) if reveal else names_to_show(fleet, listed)
                 )
 
@@ -105,7 +93,7 @@ def ls(
 
 def _place(fleet: Fleet, after: str) -> str:
     """Return the index position for `--after`, which is a cursor, an id or a ref."""
-    if _CURSOR.fullmatch(after):
+    if re.fullmatch(CURSOR, after):
         return after
     stored = find_agent(fleet.store, fleet.keys, after)
     if entry := fleet.backend and fleet.backend.cache.index.entry(stored.ref):
@@ -113,29 +101,6 @@ def _place(fleet: Fleet, after: str) -> str:
     if summary := stored.read_summary():
         return place_of(summary.started_at_ms, stored.ref)
     raise not_found(after, stored)
-
-
-def _to_json(listed: ListRow, names: Names) -> dict[str, Any]:
-    """Return one row as `--json` prints it."""
-    entry, summary, (state, reason, _) = listed.entry, listed.summary, listed.current
-    waits = summary.waiting_for if summary and state in ("hibernated", "paused") else []
-    times = {
-        "started_at": entry.started_at_ms,
-        "saved_at": summary and summary.saved_at_ms,
-        "wake_at": listed.current.wake_at_ms if state in ("ready", "hibernated", "paused") else None,
-    }
-    return {
-        **names._asdict(),
-        "ref": entry.ref,
-        "agent": listed.agent,
-        "state": listed.state,
-        "reason": reason,
-        "waiting_for": [without_long_numbers(one) if one.startswith("child ") else one for one in waits],
-        "published": summary.published if summary else {},
-        "queue": summary and summary.queue,
-        **{name: to_datetime(at_ms).isoformat() if at_ms else None for name, at_ms in times.items()},
-        "cursor": entry.place,
-    }
 
 
 def _show_agents(rows: list[dict[str, Any]]) -> None:

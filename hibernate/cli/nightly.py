@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from hibernate.cli.options import By, check_by, to_tags
+from hibernate.cli.options import By, check_by
 from hibernate.cli.output import Json, print_json, say, say_line
 from hibernate.client import Client, NightlyRule
 from hibernate.client.nightly import DEFAULT_SPREAD_SECONDS, audit_reveal, read_reveals, redacted_rule
 from hibernate.errors import BadArgument
+from hibernate.text import to_tags
 from hibernate.timing import Window, to_datetime
 
 commands = typer.Typer()

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from hibernate.api.boundaries import check_name
-from hibernate.cli.output import Json, counted, print_json, say, say_line
+from hibernate.cli.output import Json, print_json, say, say_line
 from hibernate.cli.targets import empty_store
 from hibernate.cli.value_view import View, format_time
 from hibernate.keys.keyring import unlock
@@ -15,6 +15,7 @@ from hibernate.storage.notes.maintenance import read_records
 from hibernate.storage.notes.namespace import Namespace, namespace_ref
 from hibernate.storage.stored_agent import is_ref
 from hibernate.store.objects.url import open_store
+from hibernate.text import counted
 
 commands = typer.Typer()
 

@@ -7,11 +7,8 @@ from typing import Annotated
 import typer
 
 from hibernate.api.boundaries import check_name
-from hibernate.client.listing import Filter
-from hibernate.errors import BadArgument
 
 _FILTERS = "Filters"
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 AgentId = Annotated[str, typer.Argument(metavar="ID", help="The agent's id, or its ref.")]
 By = Annotated[
@@ -38,40 +35,6 @@ WithReason = Annotated[
 def check_by(by: str | None) -> str | None:
     """Check the value of `--by`, if it was given, and return it."""
     return None if by is None else check_name(by, "--by")
-
-
-def to_filter(
-    state: str | None,
-    agent: str | None,
-    tags: list[str] | None,
-    older_than: str | None,
-    newer_than: str | None,
-    reason: str | None,
-) -> Filter:
-    """Build a filter from the values of the filter options."""
-    ages = (None if age is None else round(to_duration(age) * 1000) for age in (older_than, newer_than))
-    return Filter(state, agent, to_tags(tags or []), next(ages), next(ages), reason)
-
-
-def to_duration(text: str) -> float:
-    """Convert text such as `15m` or `7d` to seconds."""
-    if not (found := re.fullmatch(r"(\d{1,10}(?:\.\d{1,6})?) ?([smhdw])", text.strip())):
-        raise BadArgument(
-            f"A duration is a number and a unit, as in 90s, 15m, 2h, 7d or 3w, not {text!r:.80}."
-        )
-    return float(found[1]) * _UNIT_SECONDS[found[2]]
-
-
-def to_tags(pairs: list[str]) -> dict[str, str]:
-    """Convert the `KEY=VALUE` texts of `--tag` options to a dict."""
-    tags: dict[str, str] = {}
-    for pair in pairs:
-        key, _, value = pair.partition("=")
-        if not (key and value):
-            raise BadArgument(f"--tag takes KEY=VALUE, not {pair!r:.80}.")
-        if tags.setdefault(key, value) != value:
-            raise BadArgument(f"No agent has two values for the tag {key!r:.80}. Give one.")
-    return tags
 
 
 def refuse_options(words: list[str]) -> None:

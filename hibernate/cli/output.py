@@ -60,11 +60,6 @@ def say_line(*parts: str | tuple[str, str], indent: int = 0) -> None:
         console.print(Text(" " * (indent + _HANGING_INDENT * bool(number))) + row)
 
 
-def counted(count: int, one: str, many: str | None = None) -> str:
-    """Return a count with its noun, as in `1 agent` or `2,000 agents`."""
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
-
-
 @contextlib.contextmanager
 def progress() -> Iterator[Callable[[str, int, int], None]]:
     """Show a progress bar on a terminal. Yield a function of a label, the amount done and the total."""

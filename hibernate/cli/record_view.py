@@ -4,9 +4,10 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from hibernate.cli.output import counted, say_line
+from hibernate.cli.output import say_line
 from hibernate.cli.value_view import View, format_place, format_time, heading, in_frame
 from hibernate.client.record_paths import find_histories
+from hibernate.text import counted
 
 Fields = dict[str, Any]
 

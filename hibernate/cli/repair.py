@@ -1,20 +1,21 @@
 """The commands that answer or repair one agent: approve, deny, resolve, rollback and fork."""
 
-import dataclasses
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from hibernate.api.tools import NOT_DONE
-from hibernate.cli.json_input import parse_json, read_json
+from hibernate.cli.json_input import read_json
 from hibernate.cli.options import AgentId, By
-from hibernate.cli.output import Json, counted, print_json, say_line
+from hibernate.cli.output import Json, print_json, say_line
 from hibernate.cli.targets import existing_backend, find_handle
 from hibernate.client import Handle
+from hibernate.client.records import checkpoint_named
+from hibernate.client.repair import effect_to_json
 from hibernate.control.redelivery import SignalPolicy
-from hibernate.model.head import find_checkpoint
-from hibernate.storage.records.effects import MadeEffect
+from hibernate.json_text import parse_json
+from hibernate.text import counted
 
 commands = typer.Typer()
 
@@ -93,7 +94,7 @@ def rollback(
     with existing_backend() as backend:
         handle = find_handle(backend, id)
         effects = handle.rollback(
-            _checkpoint(handle, to),
+            checkpoint_named(handle, to),
             accept_effects=accept_effects,
             compensate=compensate,
             signals=signals,
@@ -101,7 +102,9 @@ def rollback(
             reason=reason,
         )
     if as_json:
-        return print_json({"ref": handle.ref, "effects": [_as_json(one, compensate) for one in effects]})
+        return print_json(
+            {"ref": handle.ref, "effects": [effect_to_json(one, compensate) for one in effects]}
+        )
     say_line(f"Rolled back to {to}, across {counted(len(effects), 'effect')}.")
     for effect in effects:
         say_line(
@@ -127,7 +130,7 @@ def fork(
     """Start a copy of an agent from a checkpoint, and print its id. The original goes on as it was."""
     with existing_backend() as backend:
         handle = find_handle(backend, id)
-        place = None if at is None else _checkpoint(handle, at)
+        place = None if at is None else checkpoint_named(handle, at)
         copy = handle.fork(new_id, at=place, accept_effects=accept_effects, by=by, reason=reason)
     if as_json:
         print_json({"id": copy.id, "ref": copy.ref})
@@ -135,25 +138,8 @@ def fork(
         say_line(copy.id)
 
 
-def _checkpoint(handle: Handle[Any], given: str) -> int | str:
-    """Return what to pass to the handle for a checkpoint that the user has named.
-
-    The user may give a milestone in the redacted form that `hibernate checkpoints` prints. The error for an
-    unknown one lists them in that form too.
-    """
-    summary = handle._stored.read_summary()
-    if summary is None or any(given in one.milestones for one in handle.checkpoints()):
-        return given
-    return find_checkpoint(summary.checkpoints, given).number
-
-
 def _print_answer(handle: Handle[Any], call: str, answer: str, as_json: bool) -> None:
     if as_json:
         print_json({"ref": handle.ref, "call": call, "answer": answer})
     else:
         say_line(f"Call {call} is {answer}.")
-
-
-def _as_json(effect: MadeEffect, compensate: bool) -> dict[str, Any]:
-    fields = {name: value for name, value in dataclasses.asdict(effect).items() if not name.startswith("_")}
-    return fields | {"at": effect.at.isoformat(), "compensated": compensate and effect.can_compensate}

@@ -1,19 +1,18 @@
 """`hibernate schedule`: add, list, pause, resume, trigger and remove schedules."""
 
-import dataclasses
-from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import typer
 
 from hibernate.cli.fleet_view import show_table
-from hibernate.cli.json_input import parse_json
-from hibernate.cli.options import refuse_options, to_duration, to_tags
+from hibernate.cli.options import refuse_options
 from hibernate.cli.output import Json, print_json, say, say_line
 from hibernate.client import Client, Schedule
+from hibernate.client.schedules import schedule_to_json
 from hibernate.control.schedule import Overlap
 from hibernate.errors import BadArgument
-from hibernate.snapshot.redaction_policy import redact_without_vault
+from hibernate.json_text import parse_json
+from hibernate.text import to_duration, to_tags
 
 commands = typer.Typer()
 
@@ -79,27 +78,13 @@ def schedule(
 
 
 def _show(schedules: list[Schedule], as_json: bool) -> None:
-    rows = list(map(_to_json, schedules))
+    rows = list(map(schedule_to_json, schedules))
     if as_json:
         print_json(rows)
     elif rows:
         show_table(["ID", "AGENT", "CRON", "NEXT", "LAST", "DETAIL"], list(map(_cells, rows)))
     else:
         say("There are no schedules.")
-
-
-def _to_json(schedule: Schedule) -> dict[str, Any]:
-    fields = {name: _plain(value) for name, value in dataclasses.asdict(schedule).items()}
-    texts = {
-        name: fields[name] and redact_without_vault(fields[name])
-        for name in ("id", "last_agent_id", "problem")
-    }
-    skipped = [{"at": one.at.isoformat(), "reason": one.reason} for one in schedule.last_skipped]
-    return fields | texts | {"last_skipped": skipped}
-
-
-def _plain(value: object) -> Any:
-    return value.isoformat() if isinstance(value, datetime) else value
 
 
 def _cells(row: dict[str, Any]) -> list[str]:

@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from hibernate.cli.options import AgentId, By
-from hibernate.cli.output import Json, counted, print_json, say_line
+from hibernate.cli.output import Json, print_json, say_line
 from hibernate.cli.targets import existing_backend, find_handle
 from hibernate.cli.value_view import View
+from hibernate.text import counted
 
 commands = typer.Typer()
 

@@ -9,10 +9,11 @@ from typing import Any
 import rich.progress
 from rich.console import Console
 
-from hibernate.cli.output import counted, say, say_line
+from hibernate.cli.output import say, say_line
 from hibernate.testing.soak.options import Options
 from hibernate.testing.soak.run import Progress
 from hibernate.testing.soak.verdict import TITLES
+from hibernate.text import counted
 
 _LINE_SECONDS, _REAL_TIME_LINE_SECONDS = 15, 600
 _VIOLATIONS_SHOWN, _TRAIL_SHOWN = 10, 60

@@ -4,11 +4,12 @@ from typing import Any
 
 import typer
 
-from hibernate.cli.fleet_view import format_duration, scan_progress, show_table
+from hibernate.cli.fleet_view import scan_progress, show_table
 from hibernate.cli.output import Json, print_json, say
 from hibernate.client.fleet import open_fleet
 from hibernate.client.stats import read_stats
 from hibernate.settings import load_settings
+from hibernate.text import format_duration
 
 commands = typer.Typer()
 

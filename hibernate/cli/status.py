@@ -10,7 +10,8 @@ from hibernate.cli.options import AgentId, By, check_by
 from hibernate.cli.output import Json, as_pairs, print_json, say_line
 from hibernate.cli.targets import existing_backend, find_handle
 from hibernate.client.overview import read_log, read_status, redacted_status
-from hibernate.client.redacting import Show, redacting, revealed, show_named
+from hibernate.client.redacted_events import RedactedEvents
+from hibernate.client.redacting import revealed
 from hibernate.model.manifest import ENDED
 from hibernate.settings import load_settings
 from hibernate.storage.records.audit import add_action
@@ -88,14 +89,19 @@ def tail(
         stored, cursor, shown = backend.agent(handle.ref), None, None
         if reveal:
             add_action(stored, "reveal events", check_by(by))
+        redacted = RedactedEvents(backend, stored)
         while True:
             # The status is read first, so that an agent which it shows as ended has no events to come.
             found = redacted_status(backend.settings, backend.cache, stored, id)
-            show: Show | None = revealed if reveal else None
-            for event in handle.events(cursor, follow=False):
-                show, cursor = show or redacting(stored), event.cursor
-                value = show_named(show, event.name, event.value)
-                _print({"event": show(event.name), "value": value, "cursor": cursor}, as_json)
+            events = (
+                handle.events(cursor, follow=False)
+                if reveal
+                else redacted.read(found["state"], is_last=not follow)
+            )
+            for name, value, cursor in events:
+                _print(
+                    {"event": name, "value": revealed(value) if reveal else value, "cursor": cursor}, as_json
+                )
             state = {name: found[name] for name in ("state", "reason", "waiting_for")}
             if state != shown:
                 _print(shown := state, as_json)

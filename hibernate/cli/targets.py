@@ -4,7 +4,6 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -12,26 +11,26 @@ import typer
 
 from hibernate.api.boundaries import check_name
 from hibernate.cli import options
-from hibernate.cli.output import Json, counted, is_confirmed, print_error, print_json, say, say_line, tracking
+from hibernate.cli.output import Json, is_confirmed, print_error, print_json, say, say_line, tracking
 from hibernate.client import Handle
 from hibernate.client.handle import not_found
-from hibernate.client.listing import Filter, find_refs
+from hibernate.client.listing import Filter, find_refs, to_filter
+from hibernate.client.many import NOT_FOR_IT, Action, for_each
 from hibernate.client.records import find_agent
-from hibernate.errors import AgentFinished, AgentNotFound, BadArgument, BadSetting, HibernateError, WrongState
+from hibernate.errors import AgentNotFound, BadArgument, BadSetting, HibernateError
 from hibernate.keys.keyring import check_keys
 from hibernate.settings import Settings, load_settings
 from hibernate.snapshot.redaction_policy import policy
 from hibernate.storage.backend import Backend, has_redis_server, has_redis_to_read, open_backend
 from hibernate.store.objects.url import open_store
+from hibernate.text import counted
 
-Action = Callable[[Handle[Any]], object]
 Ids = Annotated[
     list[str] | None, typer.Argument(metavar="[ID]...", help="Ids or refs, or else give filters.")
 ]
 
 NO_WORKER_HERE = "HIBERNATE_REDIS_URL is not set, so workers that run elsewhere would not hear of this."
 _REPEAT_WARNING = "A signal that is sent again reaches those twice, unless both had the same --dedupe-key."
-_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -51,9 +50,7 @@ class Selection:
     @property
     def filter(self) -> Filter | None:
         """The filter that the options describe, or None if neither a filter nor `--all` was given."""
-        wanted = options.to_filter(
-            self.state, self.agent, self.tag, self.older_than, self.newer_than, self.reason
-        )
+        wanted = to_filter(self.state, self.agent, self.tag, self.older_than, self.newer_than, self.reason)
         if "" in (self.agent, self.reason):  # An unset shell variable must not select every agent.
             raise BadArgument("A filter is empty. Give it a value, or leave it out.")
         return wanted if self.every or wanted != Filter() else None
@@ -123,38 +120,19 @@ def act(
             return
         if asks and wanted and refs and not is_confirmed(f"{asks} {counted(len(refs), 'agent')}?"):
             raise BadArgument("Nothing was done. Answer y, or pass --yes.")
-        errors = _for_each(backend, refs, action)
+
+        def on_interrupt(count: int) -> None:
+            say(
+                f"Interrupted after {count:,} of {counted(len(refs), 'agent')}. {_REPEAT_WARNING}",
+                on_stderr=True,
+            )
+
+        watch = functools.partial(tracking, doing="Working")
+        errors = for_each(backend, refs, action, watch=watch, on_interrupt=on_interrupt)
     if len(refs) == 1 and errors and not wanted:
         raise errors[refs[0]]
-    # A filter also finds agents that the action is not for, and others may move on meanwhile.
-    skipped = [
-        ref
-        for ref in errors
-        if wanted and isinstance(errors[ref], AgentFinished | AgentNotFound | WrongState)
-    ]
+    skipped = [ref for ref in errors if wanted and isinstance(errors[ref], NOT_FOR_IT)]
     _report(done, refs, errors, skipped, selection.as_json)
-
-
-def _for_each(backend: Backend, refs: list[str], action: Action) -> dict[str, HibernateError]:
-    """Apply the action to several agents at a time, and return the errors by ref."""
-    errors, jobs = {}, []
-    threads = ThreadPoolExecutor(_AT_ONCE)
-    try:
-        for ref in refs:
-            jobs.append(threads.submit(lambda ref: action(find_handle(backend, ref)), ref))
-        for ref, job in zip(refs, tracking(jobs, "Working"), strict=True):
-            try:
-                job.result()
-            except HibernateError as error:
-                errors[ref] = error
-    except KeyboardInterrupt:
-        threads.shutdown(cancel_futures=True)
-        done = sum(not (job.cancelled() or job.exception()) for job in jobs)
-        say(f"Interrupted after {done:,} of {counted(len(refs), 'agent')}. {_REPEAT_WARNING}", on_stderr=True)
-        raise
-    finally:
-        threads.shutdown(cancel_futures=True)
-    return errors
 
 
 def _show_dry_run(refs: list[str], as_json: bool) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
-from hibernate.cli.output import counted, say_line
+from hibernate.cli.output import say_line
 from hibernate.storage.records.history import RecordedHistory
+from hibernate.text import counted
 
 T = TypeVar("T")
 

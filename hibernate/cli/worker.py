@@ -18,6 +18,7 @@ from hibernate.scheduler import schedule_until_stopped
 from hibernate.settings import load_settings
 from hibernate.snapshot.redaction_policy import policy
 from hibernate.storage.backend import open_backend, require_redis_server
+from hibernate.workers.health import Health, serving_health
 from hibernate.workers.pool import serve_in_processes
 from hibernate.workers.processes import set_up_logging
 from hibernate.workers.worker import serve
@@ -48,6 +49,13 @@ def worker(
         typer.Option(metavar="NAME", help="A queue to serve, in place of HIBERNATE_QUEUE. Repeat for more."),
     ] = None,
     on_attention: OnAttention = None,
+    health_port: Annotated[
+        int | None,
+        typer.Option(min=1, max=65535, metavar="N", help="Serve /livez, /readyz and /metrics on this port."),
+    ] = None,
+    health_host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Their address. In a container, give 0.0.0.0.")
+    ] = "127.0.0.1",
     in_process: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """Run agents until SIGTERM or Ctrl-C."""
@@ -63,13 +71,17 @@ def worker(
             f"There is no @hibernate.agent in {', '.join(modules)}. Name the module that has them."
         )
     set_up_logging()
-    with contextlib.closing(open_backend(settings, refuse_if_unsafe)) as backend:
+    options: dict[str, Any] = {"concurrency": concurrency, "queues": queues, "modules": names}
+    with contextlib.ExitStack() as lifetime:
+        health = Health(processes if health_port else 0)
+        if health_port:  # First, since opening the servers can take a while.
+            lifetime.enter_context(serving_health(health, health_host, health_port))
+        backend = health.backend = open_backend(settings, refuse_if_unsafe)
+        lifetime.callback(backend.close)
         if processes == 1:
-            serve(backend, concurrency=concurrency, queues=queues, modules=names, on_attention=hook)
+            serve(backend, **options, on_attention=hook, pulse=next(iter(health.pulses), None))
         else:
-            serve_in_processes(
-                processes, concurrency=concurrency, queues=queues, modules=names, on_attention=hook
-            )
+            serve_in_processes(processes, **options, on_attention=hook, pulses=health.pulses)
 
 
 @commands.command()

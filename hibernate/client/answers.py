@@ -33,14 +33,24 @@ def decide_call(backend: Backend, stored: StoredAgent, calls: list[PendingCall],
 
 
 def resolve_call(
-    backend: Backend, stored: StoredAgent, calls: list[PendingCall], order: Message, outcome: Outcome
+    backend: Backend,
+    stored: StoredAgent,
+    calls: list[PendingCall],
+    order: Message,
+    outcome: Outcome,
+    meant: int | None = None,
 ) -> None:
     """Send the outcome of an escalation, or of a call whose outcome is unknown.
 
-    Raise `WrongState` if no such call is waiting, and `Conflict` if it already has another outcome.
+    Raise `WrongState` if no such call is waiting, and `Conflict` if it already has another outcome, or has
+    been made again since the attempt that is `meant`.
     """
     call = next((call for call in calls if call.id == order.name), None)
     attempt, may_have_acted = (call.attempt, call.unknown) if call else _last_attempt(stored, order.name)
+    if meant not in (None, attempt):
+        raise Conflict(
+            f"This answer is about attempt {meant} of the call, and its last is attempt {attempt}."
+        )
     if not (may_have_acted or find_answer(stored, order.name, attempt)):
         hint = " It waits for approve() or deny()." if call and call.needs_approval else ""
         raise _not_waiting(order.name, "resolved", [one.id for one in calls if one.unknown], hint)

@@ -1,10 +1,11 @@
 """List the calls that wait for approval, across all agents."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
 
 from hibernate.api.approvals import ApprovalRequest
+from hibernate.client.display_names import names_to_show
 from hibernate.client.fleet import Fleet
 from hibernate.client.list_row import ListRow, handle_by_ref, read_row
 from hibernate.errors import AgentNotFound, UnreadableState
@@ -28,19 +29,40 @@ class Waiting(NamedTuple):
         return self.call.asked_at_ms or (self.row.summary.saved_at_ms if self.row.summary else 0)
 
 
-def find_waiting(fleet: Fleet, limit: int | None) -> list[Waiting]:
-    """Return the oldest calls that wait. Unless Redis is being rebuilt, it reads no other agent."""
+def find_waiting(fleet: Fleet, limit: int | None, agents: Collection[str] = ()) -> list[Waiting]:
+    """Return the oldest calls that wait, of all agents or of those with these names.
+
+    Unless Redis is being rebuilt, it reads no agent that is not waiting.
+    """
     refs, is_in_order = None, False
     if backend := fleet.backend:
         with contextlib.suppress(IndexIsShort):
             refs, is_in_order = backend.cache.approvals.refs(backend.cache.identity()), True
     found = list[Waiting]()
     each = fleet.progress(list(agent_refs(fleet.store))) if refs is None else refs
-    for count, calls in enumerate(fleet.map(lambda ref: _of_agent(fleet, ref, is_in_order), each), 1):
+
+    def read(ref: str) -> list[Waiting]:
+        return [one for one in _of_agent(fleet, ref, is_in_order) if not agents or one.row.agent in agents]
+
+    for count, calls in enumerate(fleet.map(read, each), 1):
         found += calls
         if is_in_order and count == limit:  # No later agent has a request that is older than these.
             break
     return sorted(found, key=lambda one: one.asked_at_ms)[:limit]
+
+
+def waiting_to_json(fleet: Fleet, waiting: Waiting) -> dict[str, Any]:
+    row, call = waiting
+    return {
+        "id": names_to_show(fleet, row).id,
+        "ref": row.entry.ref,
+        "agent": row.agent,
+        "call": call.id,
+        "tool": call.tool,
+        "arguments": call.arguments,
+        "asked_at": to_datetime(waiting.asked_at_ms).isoformat(),
+        "deadline": to_datetime(call.deadline_ms).isoformat() if call.deadline_ms else None,
+    }
 
 
 def _of_agent(fleet: Fleet, ref: str, is_listed: bool) -> list[Waiting]:

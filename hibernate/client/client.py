@@ -21,7 +21,7 @@ from hibernate.control.schedule import Overlap
 from hibernate.control.start import IfExists, StartOptions, start_agent
 from hibernate.errors import BadArgument
 from hibernate.snapshot.redaction_policy import policy
-from hibernate.storage.backend import open_backend
+from hibernate.storage.backend import Backend, open_backend
 from hibernate.timing import Window
 
 T = TypeVar("T")
@@ -35,6 +35,22 @@ class StartKeywords(TypedDict, total=False):
     if_exists: IfExists
     if_ended: IfEnded
     dedupe_key: str | None
+
+
+def start_on(
+    backend: Backend,
+    agent: Any,
+    start: Start,
+    options: StartOptions,
+    if_ended: IfEnded,
+    dedupe_key: str | None,
+) -> Handle[Any]:
+    """Start an agent as `Client.start` does."""
+    check_if_ended(if_ended, options.id, dedupe_key)
+    backend.check_pairing()
+    if dedupe_key is not None:
+        return Handle(backend, start_or_reuse(backend, agent, start, options, dedupe_key))
+    return Handle(backend, start_agent(backend, agent, start, options, enqueue=True))
 
 
 class Client:
@@ -86,11 +102,7 @@ class Client:
         ended starts another, once for each `dedupe_key`.
         """
         start, options = Start(args, dict(kwargs or {})), StartOptions(id, tags, queue, if_exists=if_exists)
-        check_if_ended(if_ended, id, dedupe_key)
-        self._backend.check_pairing()
-        if dedupe_key is not None:
-            return Handle(self._backend, start_or_reuse(self._backend, agent, start, options, dedupe_key))
-        return Handle(self._backend, start_agent(self._backend, agent, start, options, enqueue=True))
+        return start_on(self._backend, agent, start, options, if_ended, dedupe_key)
 
     def get(self, id: str) -> Handle[Any]:
         """Return the handle of the agent with this id. Raise `AgentNotFound` if there is none."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hibernate.client.fleet import Fleet
 from hibernate.client.list_row import ListRow
@@ -12,6 +12,7 @@ from hibernate.model.manifest import Manifest
 from hibernate.storage.logs.names import THREAD
 from hibernate.storage.logs.writers import Writers
 from hibernate.storage.records.audit import add_action
+from hibernate.timing import to_datetime
 
 _UUID_OR_NUMBER = re.compile(r"([\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12})|\d{4,}")
 
@@ -53,6 +54,29 @@ def reveal_names(fleet: Fleet, row: ListRow, by: str | None) -> Names:
     manifest = current.manifest
     tags = _tags_of_log(manifest) if row.is_log else manifest.tags
     return Names(_usable_id(fleet, row, manifest.id) or stored.ref, tags=tags)
+
+
+def row_to_json(listed: ListRow, names: Names) -> dict[str, Any]:
+    """Return one row as `ls --json` prints it."""
+    entry, summary, (state, reason, _) = listed.entry, listed.summary, listed.current
+    waits = summary.waiting_for if summary and state in ("hibernated", "paused") else []
+    times = {
+        "started_at": entry.started_at_ms,
+        "saved_at": summary and summary.saved_at_ms,
+        "wake_at": listed.current.wake_at_ms if state in ("ready", "hibernated", "paused") else None,
+    }
+    return {
+        **names._asdict(),
+        "ref": entry.ref,
+        "agent": listed.agent,
+        "state": listed.state,
+        "reason": reason,
+        "waiting_for": [without_long_numbers(one) if one.startswith("child ") else one for one in waits],
+        "published": summary.published if summary else {},
+        "queue": summary and summary.queue,
+        **{name: to_datetime(at_ms).isoformat() if at_ms else None for name, at_ms in times.items()},
+        "cursor": entry.place,
+    }
 
 
 def _usable_id(fleet: Fleet, row: ListRow, id: str) -> str | None:

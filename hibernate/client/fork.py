@@ -2,7 +2,15 @@
 
 import json
 
-from hibernate.control.rollback import RollbackPlan, plan_rollback, replace_head, require_consent, rolled_back
+from hibernate.client.repair import Consent
+from hibernate.control.rollback import (
+    RollbackPlan,
+    plan_rollback,
+    refuse_unseen_effects,
+    replace_head,
+    require_consent,
+    rolled_back,
+)
 from hibernate.control.send import subjects_in
 from hibernate.control.start import id_taken_error, refuse_if_dropped
 from hibernate.errors import AgentNotFound, CorruptState, WrongState
@@ -27,7 +35,7 @@ def fork_agent(
     source: StoredAgent,
     id: str,
     at: int | str | None,
-    accept_effects: bool,
+    consent: Consent,
     audit_event: AuditEvent,
 ) -> None:
     """Create the agent `id` from a checkpoint of `source`. Repeating the same fork changes nothing."""
@@ -39,7 +47,8 @@ def fork_agent(
         try:
             plan = plan_rollback(source, current.head, at)
             _refuse_if_it_waits_for_a_child(backend, plan)
-            if not accept_effects:
+            refuse_unseen_effects(plan.effects, consent.shown, "fork")
+            if not consent.accept_effects:
                 require_consent(plan.effects, "fork", "Pass accept_effects=True (--accept-effects) to go on.")
             _create(
                 source,

@@ -246,9 +246,7 @@ class Handle(Generic[T]):
             raise BadArgument("resolve() takes either result= or error=.")
         raised = error if isinstance(error, BaseException | None) else ToolFailed(error)
         outcome = Outcome(result) if raised is None else Outcome(error=raised)
-        order = Message(kind="resolve", name=check_name(call_id, "A call's id"), **_attribution(by, reason))
-        with self._changing_agent():
-            resolve_call(self._backend, self._stored, self._status().pending_calls, order, outcome)
+        self._resolve(call_id, outcome, by, reason)
 
     def rollback(
         self,
@@ -267,10 +265,7 @@ class Handle(Generic[T]):
         """
         if signals not in (None, *get_args(SignalPolicy)):
             raise BadArgument(f'signals= must be "redeliver" or "drop", not {signals!r:.80}.')
-        consent = Consent(accept_effects, compensate, signals)
-        audit_event = self._audit_event("rolled_back", by, reason)
-        with self._changing_agent():
-            return roll_back_agent(self._backend, self._stored, _number_or_name(to), consent, audit_event)
+        return self._roll_back(to, Consent(accept_effects, compensate, signals), by, reason)
 
     def fork(
         self,
@@ -282,15 +277,7 @@ class Handle(Generic[T]):
         reason: str | None = None,
     ) -> "Handle[T]":
         """Start a copy from a checkpoint or milestone, or else the latest. This agent goes on as it was."""
-        id = str(uuid.uuid4()) if id is None else check_name(id, "An agent's id")
-        place, audit_event = (
-            None if at is None else _number_or_name(at),
-            self._audit_event("forked", by, reason),
-        )
-        with self._changing_agent():
-            catch_up(self._cache, self.ref)
-            fork_agent(self._backend, self._stored, id, place, accept_effects, audit_event)
-        return Handle(self._backend, id)
+        return self._fork(id, at, Consent(accept_effects, False, None), by, reason)
 
     def erase(self, *, keep_record: bool = False, everything: bool = False, by: str | None = None) -> None:
         """Destroy the agent for good, with the threads and sessions that are its alone.
@@ -305,6 +292,38 @@ class Handle(Generic[T]):
             begin_removal(backend, ref, keep, by)
             finish_removal(backend, ref)
         finish_removal(backend, self.ref)
+
+    def _resolve(
+        self, call_id: str, outcome: Outcome, by: str | None, reason: str | None, attempt: int | None = None
+    ) -> None:
+        order = Message(kind="resolve", name=check_name(call_id, "A call's id"), **_attribution(by, reason))
+        with self._changing_agent():
+            resolve_call(self._backend, self._stored, self._status().pending_calls, order, outcome, attempt)
+
+    def _roll_back(
+        self, to: int | str | Checkpoint, consent: Consent, by: str | None, reason: str | None
+    ) -> list[MadeEffect]:
+        audit_event = self._audit_event("rolled_back", by, reason)
+        with self._changing_agent():
+            return roll_back_agent(self._backend, self._stored, _number_or_name(to), consent, audit_event)
+
+    def _fork(
+        self,
+        id: str | None,
+        at: int | str | Checkpoint | None,
+        consent: Consent,
+        by: str | None,
+        reason: str | None,
+    ) -> "Handle[T]":
+        id = str(uuid.uuid4()) if id is None else check_name(id, "An agent's id")
+        place, audit_event = (
+            None if at is None else _number_or_name(at),
+            self._audit_event("forked", by, reason),
+        )
+        with self._changing_agent():
+            catch_up(self._cache, self.ref)
+            fork_agent(self._backend, self._stored, id, place, consent, audit_event)
+        return Handle(self._backend, id)
 
     def _ask(self, name: str, value: Any, timeout: Duration | None, dedupe_key: str | None) -> Outcome:
         sent, pauses = self._send_request(name, value, timeout, dedupe_key)

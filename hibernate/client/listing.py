@@ -15,9 +15,12 @@ from hibernate.model.manifest import State
 from hibernate.model.stop_codes import StopCode
 from hibernate.storage.backend import Backend, name_digest
 from hibernate.storage.lost_heads import read_or_miss
+from hibernate.storage.sleep_sites import sites_by_digest
 from hibernate.storage.stored_agent import agent_refs
 from hibernate.store.redis.index import STORED, UNSURE, Entry, IndexIsShort, Query, place_of
+from hibernate.text import to_duration, to_tags
 
+CURSOR = "^[0-9]{14}-[0-9a-f]{32}$"
 _CODES = frozenset(StopCode)
 
 
@@ -31,6 +34,7 @@ class Filter:
     older_than_ms: int | None = None  # Both ages count from the agent's start.
     newer_than_ms: int | None = None
     reason: str | None = None  # Text in its redacted reason, such as the code that begins it.
+    site: str | None = None  # The digest of an await at which it sleeps.
 
     def __post_init__(self) -> None:
         if self.state not in (None, STORED, *get_args(State)):
@@ -41,6 +45,19 @@ class Filter:
         return (
             reason.startswith(f"{self.reason}:") if self.reason in _CODES else (self.reason or "") in reason
         )
+
+
+def to_filter(
+    state: str | None,
+    agent: str | None,
+    tags: list[str] | None,
+    older_than: str | None,
+    newer_than: str | None,
+    reason: str | None,
+) -> Filter:
+    """Build a filter from the values of the filter options."""
+    ages = (None if age is None else round(to_duration(age) * 1000) for age in (older_than, newer_than))
+    return Filter(state, agent, to_tags(tags or []), next(ages), next(ages), reason)
 
 
 def find_refs(backend: Backend, wanted: Filter) -> Iterator[str]:
@@ -77,6 +94,7 @@ class Search:
             name_digest=None if wanted.agent is None else name_digest(fleet.keys, wanted.agent),
             tag_digests=self._tags,
             has_reason=bool(wanted.reason),
+            site=wanted.site,
             with_logs=with_logs and wanted.state in (None, STORED, "needs_attention"),
             before=min(filter(None, [before, after]), default=None),
             # An agent whose start is unknown has the time 0, and must match no filter on age.
@@ -98,7 +116,7 @@ class Search:
     def _is_sure(self, entry: Entry) -> bool:
         """Tell whether the index entry alone proves a match."""
         knows_state = entry.mark != UNSURE or self._wanted.state is None
-        return knows_state and entry.shows(self._tags) and not self._wanted.reason
+        return knows_state and entry.shows(self._tags) and not (self._wanted.reason or self._wanted.site)
 
     def _match(self, entry: Entry, *, whole: bool = False) -> ListRow | None:
         row, wanted = read_row(self._fleet, entry, whole=whole), self._wanted
@@ -106,10 +124,15 @@ class Search:
             row
             and wanted.state in (None, row.state)
             and wanted.has_reason(row.current.reason or "")
+            and (wanted.site is None or self._sleeps_at(row, wanted.site))
             and (self._tags.issubset(row.summary.tag_digests) if row.summary else entry.shows(self._tags))
         ):
             return row
         return None
+
+    def _sleeps_at(self, row: ListRow, site: str) -> bool:
+        summary = row.summary if row.state == "hibernated" else None
+        return summary is not None and site in sites_by_digest(self._fleet.keys, summary)
 
     def _entries(self) -> Iterator[Entry]:
         """Yield the entries that may match. If the index proves incomplete, the store gives the rest."""

@@ -57,9 +57,13 @@ def list_rules(backend: Backend) -> list[NightlyRule]:
 
 def redacted_rule(rule: NightlyRule) -> NightlyRule:
     """Return the rule with its tags redacted, as those in an agent's record are."""
-    tags = new_redactor().record(rule.tags)
-    pairs = tags.items() if isinstance(tags, dict) else [(tags, tags)]  # All of it may be withheld.
-    return replace(rule, tags={str(key): without_long_numbers(str(value)) for key, value in pairs})
+    return replace(rule, tags=redacted_tags(rule.tags))
+
+
+def redacted_tags(tags: Mapping[str, str]) -> dict[str, str]:
+    shown = new_redactor().record(dict(tags))
+    pairs = shown.items() if isinstance(shown, dict) else [(shown, shown)]  # All of it may be withheld.
+    return {str(key): without_long_numbers(str(value)) for key, value in pairs}
 
 
 def audit_reveal(backend: Backend, by: str | None) -> None:

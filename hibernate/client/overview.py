@@ -49,6 +49,7 @@ def redacted_status(settings: Settings, cache: Cache | None, stored: StoredAgent
             asking, wake_at = {call.id for call in live.pending_calls if call.needs_approval}, live.wake_at
             for call in fields["pending_calls"]:
                 call["needs_approval"] &= call["id"] in asking
+                call["unknown"] &= any(one.id == call["id"] and one.unknown for one in live.pending_calls)
     return fields | {"wake_at": wake_at and wake_at.isoformat()}
 
 

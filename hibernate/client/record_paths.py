@@ -43,6 +43,11 @@ def find_histories(record: dict[str, Any]) -> list[tuple[str | None, str, Record
     return [one for one in _places(record, into_histories=False) if isinstance(one[2], RecordedHistory)]
 
 
+def lists_in(record: dict[str, Any]) -> list[tuple[str | None, str, list[Any]]]:
+    """Return each list and history with its frame and path, except those inside a history's entries."""
+    return [one for one in _places(record, into_histories=False) if isinstance(one[2], list)]
+
+
 def histories_in(record: dict[str, Any]) -> list[dict[str, Any]]:
     """Return the frame, path and length of each history."""
     return [

@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple, TypeVar
 
 from hibernate.client.diff import compare
-from hibernate.client.handle import not_found
+from hibernate.client.handle import Handle, not_found
 from hibernate.client.record_paths import artifacts_in, histories_in, plans_in
 from hibernate.client.sizes import measure, sizes_in_redis
 from hibernate.client.status import CurrentState, current_state
@@ -45,6 +45,7 @@ _NOT_SHOWN = {
     "packs",
     "trail",
     "calls",
+    "sleeps_at",
     "exported",
     "ending",
 }
@@ -99,18 +100,37 @@ def read_checkpoints(settings: Settings, id: str) -> list[Fields]:
     """Return the agent's checkpoints as JSON, oldest first. This needs only the store key."""
     stored = open_agent(settings, id, read_only=True)
     reading_cache(settings, stored, lambda cache: catch_up(cache, stored.ref))
+    return checkpoints_of(stored, id)
+
+
+def checkpoints_of(stored: StoredAgent, id: str) -> list[Fields]:
     return _reading(stored, id, lambda found: [_checkpoint(found, one) for one in found.summary.checkpoints])
 
 
 def read_difference(settings: Settings, id: str, before: str, after: str) -> Fields:
     """Return what changed between two checkpoints. This needs only the store key."""
+    return difference_in(open_agent(settings, id, read_only=True), id, before, after)
 
+
+def difference_in(stored: StoredAgent, id: str, before: str, after: str) -> Fields:
     def read(found: _Found) -> Fields:
         marks = [find_checkpoint(found.summary.checkpoints, name) for name in (before, after)]
         ends = {"before": _checkpoint(found, marks[0]), "after": _checkpoint(found, marks[1])}
         return ends | compare(*(_load(found.packs, mark.record, None, None) for mark in marks))
 
-    return _reading(open_agent(settings, id, read_only=True), id, read)
+    return _reading(stored, id, read)
+
+
+def checkpoint_named(handle: Handle[Any], given: str) -> int | str:
+    """Return what to pass to the handle for a checkpoint that the user has named.
+
+    The user may give a milestone in the redacted form that `hibernate checkpoints` prints. The error for an
+    unknown one lists them in that form too.
+    """
+    summary = handle._stored.read_summary()
+    if summary is None or any(given in one.milestones for one in handle.checkpoints()):
+        return given
+    return find_checkpoint(summary.checkpoints, given).number
 
 
 def open_agent(settings: Settings, id: str, *, read_only: bool, with_vault: bool = False) -> StoredAgent:
@@ -150,6 +170,22 @@ def _inspect(
         return cache.control(stored.ref), sizes_in_redis(cache, stored.ref)
 
     control, in_redis = reading_cache(settings, stored, ask_redis) or (None, None)
+    return record_of(
+        stored, id, control, at, newest, reveals=reveals, sizes=lambda packs: measure(packs, in_redis)
+    )
+
+
+def record_of(
+    stored: StoredAgent,
+    id: str,
+    control: Control | None,
+    at: str | None,
+    newest: int | None,
+    *,
+    reveals: bool = False,
+    sizes: Callable[[Packs], Fields | None] | None = None,
+) -> Fields:
+    """Return an agent's record. Whoever `reveals` it must add that to the audit."""
 
     def read(found: _Found) -> Fields:
         summary = found.summary
@@ -164,7 +200,7 @@ def _inspect(
             "artifacts": artifacts_in(record),
             "plans": plans_in(record),
             "inbox": _inbox(stored, summary, reveals),
-            "sizes": measure(found.packs, in_redis),
+            **({"sizes": sizes(found.packs)} if sizes else {}),
         }
 
     return _reading(stored, id, read)

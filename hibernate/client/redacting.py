@@ -6,6 +6,7 @@ from typing import Any
 
 from hibernate.errors import AgentNotFound
 from hibernate.redact.plain import to_plain, with_dicts
+from hibernate.redact.redactor import Redactor
 from hibernate.redact.tokens import without_numbers
 from hibernate.redact.vault import Known
 from hibernate.snapshot.dump import under_its_name
@@ -22,15 +23,23 @@ def revealed(value: object) -> Any:
 
 
 def redacting(stored: StoredAgent, known: Known = ()) -> Show:
-    """Return a function that redacts a value, using `known` and what the agent's vault knows.
-
-    Tokens are shown without their numbers, since new ones would clash with the agent's own.
-    """
-    if (current := stored.read_head()) is None:
-        raise AgentNotFound("The agent has been erased.")
-    vault = read_vault(Packs(stored, current.head.packs), current.head.vault)
-    redactor = new_redactor(json.dumps(vault).encode())
+    """Return a function that redacts a value, using `known` and what the agent's vault knows."""
+    redactor = redactor_of(stored)
     redactor.learn(known)
+    return showing(redactor)
+
+
+def redactor_of(stored: StoredAgent) -> Redactor:
+    """Return a redactor that knows what the agent's vault does. What it learns is not kept."""
+    if (current := stored.read_head(or_log=True)) is None:
+        raise AgentNotFound("The agent has been erased.")
+    return new_redactor(
+        json.dumps(read_vault(Packs(stored, current.head.packs), current.head.vault)).encode()
+    )
+
+
+def showing(redactor: Redactor) -> Show:
+    """Return a function that shows tokens without their numbers, which would clash with the agent's own."""
     return lambda value: json.loads(without_numbers(json.dumps(redactor.record(value, UNOPENED))))
 
 

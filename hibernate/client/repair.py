@@ -1,13 +1,22 @@
 """Replace an idle agent's head from outside: to roll it back, retry it or mark it as exported."""
 
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Collection
+from dataclasses import asdict
+from typing import Any, NamedTuple
 
 from hibernate.control.catch_up import catch_up
 from hibernate.control.redelivery import SignalPolicy, settle_signals
 from hibernate.control.refusals import EXPORTED_AWAY
-from hibernate.control.rollback import plan_rollback, replace_head, require_consent, roll_back, rolled_back
+from hibernate.control.rollback import (
+    RollbackPlan,
+    plan_rollback,
+    refuse_unseen_effects,
+    replace_head,
+    require_consent,
+    roll_back,
+    rolled_back,
+)
 from hibernate.control.send import find_answer
 from hibernate.errors import AgentNotFound, CorruptState, WrongState
 from hibernate.model.audit import AuditEvent
@@ -31,6 +40,7 @@ class Consent(NamedTuple):
     accept_effects: bool
     compensate: bool
     signals: SignalPolicy | None
+    shown: Collection[str] | None = None  # The calls whose effects were shown, if it is for those alone.
 
 
 def revive(backend: Backend, stored: StoredAgent, audit_event: AuditEvent) -> None:
@@ -63,6 +73,18 @@ def cannot_retry(state: str) -> WrongState:
     )
 
 
+def preview_rollback(backend: Backend, stored: StoredAgent, to: int | str | None) -> RollbackPlan:
+    """Return what a rollback or a fork would cross, and change nothing."""
+    catch_up(backend.cache, stored.ref)
+    while current := stored.read_head():
+        try:
+            return plan_rollback(stored, current.head, to)
+        except CorruptState:  # A flush may have moved what this was reading.
+            if stored.read_summary_or_tombstone()[1] == current.etag:
+                raise
+    raise AgentNotFound
+
+
 def roll_back_agent(
     backend: Backend, stored: StoredAgent, to: int | str, consent: Consent, audit_event: AuditEvent
 ) -> list[MadeEffect]:
@@ -75,6 +97,7 @@ def roll_back_agent(
         _refuse_if_exported(current)
         plan = plan_rollback(stored, current.head, to)
         crossed[:] = plan.effects
+        refuse_unseen_effects(crossed, consent.shown, "rollback")
         not_undone = [one for one in crossed if not (consent.compensate and one.can_compensate)]
         if not consent.accept_effects:
             can_undo = any(one.can_compensate for one in not_undone)
@@ -89,6 +112,11 @@ def roll_back_agent(
 
     repair(backend, stored, prepare)
     return crossed
+
+
+def effect_to_json(effect: MadeEffect, compensate: bool) -> dict[str, Any]:
+    fields = {name: value for name, value in asdict(effect).items() if not name.startswith("_")}
+    return fields | {"at": effect.at.isoformat(), "compensated": compensate and effect.can_compensate}
 
 
 def mark_exported(

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, get_args
 from zoneinfo import ZoneInfo
@@ -35,7 +35,7 @@ from hibernate.model.manifest import ENDED
 from hibernate.runtime.handlers.schedules import hold_schedule
 from hibernate.snapshot.parcels import Parcel, wrap_whole
 from hibernate.snapshot.pickling import CannotSave
-from hibernate.snapshot.redaction_policy import swap_for
+from hibernate.snapshot.redaction_policy import redact_without_vault, swap_for
 from hibernate.storage.backend import Backend
 from hibernate.storage.stored_agent import StoredAgent
 from hibernate.timing import Cron, to_datetime
@@ -140,19 +140,38 @@ def change_schedule(backend: Backend, id: str, action: Action) -> None:
 
 def list_schedules(backend: Backend) -> list[Schedule]:
     """Return every schedule, in the order of their ids."""
-
-    def read(ref: str) -> Schedule | None:
-        if (handle := handle_of(backend, ref)) is None:
-            return None
-        state, status = _read_state(backend, backend.agent(ref)), handle.status()
-        if not (state and state.definition):
-            return None
-        if status.state in ("needs_attention", "paused"):
-            state.problem = f"Its agent {ref} is {status.state}. {status.reason or ''}".strip()
-        return _describe(handle.id.removeprefix(holder_id("")), state)
-
-    found = Fleet.of(backend).map(read, find_refs(backend, Filter(agent=SCHEDULE_AGENT)))
+    refs = find_refs(backend, Filter(agent=SCHEDULE_AGENT))
+    found = Fleet.of(backend).map(lambda ref: read_schedule(backend, ref), refs)
     return sorted(found, key=lambda schedule: schedule.id)
+
+
+def read_schedule(backend: Backend, ref: str) -> Schedule | None:
+    """Return the schedule that the agent with this ref holds, if it holds one."""
+    stored = backend.agent(ref)
+    summary = stored.read_summary()
+    if not (summary and summary.agent == SCHEDULE_AGENT and (handle := handle_of(backend, ref))):
+        return None
+    state, status = _read_state(backend, stored), handle.status()
+    if not (state and state.definition):
+        return None
+    if status.state in ("needs_attention", "paused"):
+        state.problem = f"Its agent {ref} is {status.state}. {status.reason or ''}".strip()
+    return _describe(handle.id.removeprefix(holder_id("")), state)
+
+
+def schedule_to_json(schedule: Schedule) -> dict[str, Any]:
+    """Return a schedule as redacted JSON."""
+    fields = {name: _plain(value) for name, value in asdict(schedule).items()}
+    texts = {
+        name: fields[name] and redact_without_vault(fields[name])
+        for name in ("id", "last_agent_id", "problem")
+    }
+    skipped = [{"at": one.at.isoformat(), "reason": one.reason} for one in schedule.last_skipped]
+    return fields | texts | {"last_skipped": skipped}
+
+
+def _plain(value: object) -> Any:
+    return value.isoformat() if isinstance(value, datetime) else value
 
 
 def _holder(backend: Backend, id: str) -> StoredAgent:

@@ -91,11 +91,15 @@ class Watch:
 
     def events(self, after: str | None, follow: bool) -> Iterator[list[Event] | float]:
         """Yield pages of the events after a cursor and, with `follow`, pauses until the agent has ended."""
+        return self._events(self.cursor(after), follow)
+
+    def cursor(self, after: str | None) -> str | None:
+        """Check a cursor, and return it. For "now", return that of the newest event."""
         if after == "now":
             after = self._backend.cache.events.last_id(self._stored.ref)
         if after not in (None, "") and not (isinstance(after, str) and _CURSOR.fullmatch(after)):
             raise BadArgument(f'after= must be "now" or the `cursor` of an earlier event, not {after!r:.80}.')
-        return self._events(after, follow)
+        return after or None
 
     def _events(self, after: str | None, follow: bool) -> Iterator[list[Event] | float]:
         is_last_round = not follow

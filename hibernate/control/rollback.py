@@ -1,6 +1,7 @@
 """Make the head of an agent that goes on from a checkpoint. This needs none of the agent's code."""
 
 import secrets
+from collections.abc import Collection
 from typing import NamedTuple
 
 from hibernate.capture.call_keys import new_seed
@@ -99,6 +100,12 @@ def require_consent(effects: list[MadeEffect], action: str, remedy: str) -> None
             f"This {action} crosses {count}, which the agent may make again: {listed}{rest}. {remedy}",
             effects,
         )
+
+
+def refuse_unseen_effects(effects: list[MadeEffect], shown: Collection[str] | None, action: str) -> None:
+    """Raise `EffectsCrossed` if consent was for the calls in `shown`, and others have taken effect since."""
+    unseen = [] if shown is None else [effect for effect in effects if effect.call_id not in shown]
+    require_consent(unseen, action, "That was not in the list that you accepted, so look at it again.")
 
 
 def rolled_back(now: Manifest, then: Manifest, now_ms: int) -> Manifest:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, ParamSpec, TypeVar
 
 from hibernate.control.nightly import NIGHTLY, reseal_rules
+from hibernate.control.tokens import TOKENS, reseal_tokens
 from hibernate.errors import BadSetting, CorruptState, StoreUnavailable, UnreadableState
 from hibernate.keys.installation import INSTALLATION, is_new, read_installation
 from hibernate.keys.keyring import Keys
@@ -85,16 +86,17 @@ def _begin(store: Store, user_keys: UserKeys) -> GivenKeys:
 
 
 def _rewrap_all(store: Store, keys: Keys, watch: Watch) -> tuple[int, list[str]]:
-    """Reseal the nightly rules, and rewrap every agent's key.
+    """Reseal the nightly rules and the tokens, and rewrap every agent's key.
 
     Return the number of agents that have a sound key, and the names of the objects that are damaged.
     """
     count, damaged = 0, []
-    try:
-        _with_retries(reseal_rules, store, keys)
-        _with_retries(store.delete_history, NIGHTLY)
-    except CorruptState:
-        damaged.append(NIGHTLY)
+    for name, reseal in ((NIGHTLY, reseal_rules), (TOKENS, reseal_tokens)):
+        try:
+            _with_retries(reseal, store, keys)
+            _with_retries(store.delete_history, name)
+        except CorruptState:
+            damaged.append(name)
     # A start that this listing misses has yet to check the installation, and will rewrap its own key.
     refs = iter(watch(_with_retries(lambda: list(agent_refs(store)))))
     with ThreadPoolExecutor(_THREADS) as threads:

@@ -8,6 +8,7 @@ from hibernate.model.head import Head, SleepSite, Summary
 from hibernate.redact.tokens import without_numbers
 
 _MOST_SITES, _DIGITS = 8, 10
+SITE_DIGEST = f"^[0-9a-f]{{{_DIGITS}}}$"
 
 
 def sites_in(stacks: Iterable[Sequence[dict[str, Any]]]) -> list[SleepSite]:

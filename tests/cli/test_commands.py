@@ -6,8 +6,8 @@ import pytest
 import typer.main
 
 from hibernate.cli.app import app
-from hibernate.cli.json_input import parse_json
 from hibernate.errors import BadArgument
+from hibernate.json_text import parse_json
 from hibernate.testing.harness.polling import eventually
 from support.site import reaches, stop
 

@@ -28,7 +28,7 @@ from hibernate.testing.harness.polling import eventually
 from support.golden import GOLDEN, install
 from support.site import reaches
 
-NOT_STORED = ("cli", "testing", "contrib", "__main__", "store.rq_config", "checkout")
+NOT_STORED = ("cli", "console", "testing", "contrib", "__main__", "store.rq_config", "checkout")
 
 
 def modules_in_agents():

@@ -118,7 +118,7 @@ class Recorder:
         parts = Parts(*state)
         parts = parts._replace(published=[one if isinstance(one, dict) else {} for one in parts.published])
         if source:
-            fields = self._fields(manifest, source, parts) | {"withheld": failures}
+            fields: dict[str, Any] = self._fields(manifest, source, parts) | {"withheld": failures}
             uses = histories.linked_from(fields)
             record = self._add_record(sink, to_json({**fields, "links": uses}))
             sites = sites_in([fields["stack"], *(task["stack"] for task in fields["tasks"])])

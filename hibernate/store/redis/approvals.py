@@ -16,6 +16,11 @@ class Approvals:
         """
         self._scripts.run("list_approvals", ref, since_ms, lease, head)
 
+    def count(self) -> int:
+        """Return how many agents may wait."""
+        with reporting():
+            return int(self._scripts.redis.zcard(self._scripts.prefix + "approvals"))
+
     def refs(self, identity: str) -> list[str]:
         """Return the agents that may wait, oldest request first. Raise `IndexIsShort` during a rebuild."""
         prefix = self._scripts.prefix

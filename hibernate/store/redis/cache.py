@@ -16,6 +16,7 @@ from hibernate.store.redis.inboxes import Inboxes
 from hibernate.store.redis.index import Card, Index
 from hibernate.store.redis.leasing import Grant
 from hibernate.store.redis.limits import Limits
+from hibernate.store.redis.revocations import Revocations
 from hibernate.store.redis.scripts import Scripts
 
 
@@ -57,7 +58,7 @@ class Cache:
         self.events, self.inboxes = EventStreams(self.scripts), Inboxes(self.scripts)
         self.index, self.gauges = Index(self.scripts), Gauges(self.scripts)
         self.attention, self.limits = AttentionQueue(self.scripts), Limits(self.scripts)
-        self.approvals = Approvals(self.scripts)
+        self.approvals, self.revocations = Approvals(self.scripts), Revocations(self.scripts)
         self.commit_script = self.scripts.get("commit").script
 
     def now_ms(self) -> int:

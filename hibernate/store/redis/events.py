@@ -29,6 +29,12 @@ class EventStreams:
             newest = self._scripts.redis.xrevrange(self.key(ref), count=1)
         return newest[0][0].decode() if newest else None
 
+    def id_before(self, ref: str, id: str, count: int) -> str | None:
+        """Return the id after which come the `count` events up to `id`, or None if there are no more."""
+        with reporting():
+            entries = self._scripts.redis.xrevrange(self.key(ref), id, count=count + 1)
+        return entries[-1][0].decode() if len(entries) > count else None
+
     def read(self, ref: str, *, after: str | None) -> list[tuple[str, bytes]]:
         """Return the next page of events after the id `after`, each with its own id."""
         with reporting():

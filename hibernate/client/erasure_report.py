@@ -1,10 +1,9 @@
-"""Report what `hibernate erase` found, as text or as JSON."""
+"""Report what an erasure has found: what it removes, and what it leaves."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from hibernate.cli.output import counted, one_line
 from hibernate.control.erasure.erase import read_even_if_damaged
 from hibernate.control.erasure.nightly_rules import MatchedRule
 from hibernate.control.erasure.notes import NotesFound
@@ -13,6 +12,7 @@ from hibernate.control.erasure.search import Searched
 from hibernate.model.head import Summary
 from hibernate.redact.subject import Match
 from hibernate.storage.backend import Backend
+from hibernate.text import counted
 
 _KEYS_SHOWN = 20
 
@@ -68,9 +68,9 @@ class Report:
         )
         for held in notes:
             if held.possible:
-                possible.append(_row_of(held, f"{_list_keys(held.possible)}: {held.match.reason}"))
+                possible.append(_row_of(held, f"{list_keys(held.possible)}: {held.match.reason}"))
             if held.shared:
-                shared.append(_row_of(held, f"{_list_keys(held.shared)}: {HOLDS_OTHERS}"))
+                shared.append(_row_of(held, f"{list_keys(held.shared)}: {HOLDS_OTHERS}"))
             if held.damaged and not held.whole:
                 unsearched.append(_row_of(held, f"notes/{held.ref}/ is damaged"))
         removed: list[Row] = []
@@ -110,36 +110,6 @@ class Report:
         ]
         return ", ".join(counted(*count) for count in counts if count[0])
 
-    def to_text(self) -> str:
-        lines = self._what_was_searched()
-        if self.agents or self.rules:
-            lines += ["To erase:", *map(str, self.agents + self.rules)]
-        if self.notes:
-            lines += ["Notes to erase:", *(line for held in self.notes for line in _lines_of(held))]
-        if not (self.changes or self.what_is_left()):
-            lines.append("Nothing found." if self.searched else "Nothing is left to erase.")
-        return "\n".join(map(one_line, lines + self.lines_of_the_rest()))
-
-    def lines_of_the_rest(self) -> list[str]:
-        """Return the sections on what is not erased, each with the way to erase it."""
-        sections = {
-            "Their descendants, which stay unless you add --children:": self.left,
-            "Possible matches, which may be someone else's. --confirm REF erases one:": self.possible,
-            "Shared with other people. --shared REF erases all of one:": self.shared,
-            "Not searched. Restore each from a backup, or erase it by its ref:": self.unsearched,
-        }
-        return [line for title, rows in sections.items() if rows for line in (title, *map(str, rows))]
-
-    def _what_was_searched(self) -> list[str]:
-        if (searched := self.searched) is None:
-            return []
-        notes = f"{counted(self.namespaces, 'namespace')} of notes"
-        if searched.scanned is None:
-            live = counted(searched.in_redis, "agent")
-            return [f"Searched the index of emails, the events and unflushed state of {live}, and {notes}."]
-        stored = counted(searched.scanned, "agent, thread or session", "agents, threads and sessions")
-        return [f"Searched all the state of {stored}, since {searched.why_scanned}, and {notes}."]
-
     def to_json(self) -> dict[str, Any]:
         names = ("agents", "rules", "left", "possible", "shared", "unsearched")
         shown = ("ref", "namespace", "whole", "keys", "sources", "damaged")
@@ -155,17 +125,6 @@ def _row_of(held: NotesFound, reason: str) -> Row:
     return Row(held.ref, held.namespace, None, "notes", reason)
 
 
-def _lines_of(held: NotesFound) -> list[str]:
-    if held.damaged:
-        return [f"  {held.ref}  damaged  the whole namespace"]
-    parts = {", the whole namespace" * held.whole: held.keys, ", only the source": held.sources}
-    return [
-        f"  {held.ref}  {held.namespace}  {counted(len(keys), 'note')}{how}: {_list_keys(keys)}"
-        for how, keys in parts.items()
-        if keys
-    ]
-
-
-def _list_keys(keys: list[str]) -> str:
+def list_keys(keys: list[str]) -> str:
     more = f" and {len(keys) - _KEYS_SHOWN:,} more" if len(keys) > _KEYS_SHOWN else ""
     return ", ".join(keys[:_KEYS_SHOWN]) + more

@@ -1,0 +1,43 @@
+"""Count the agents that sleep at each await of the code."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from hibernate.client.fleet import Fleet
+from hibernate.client.list_row import ListRow
+from hibernate.control.schedule import SCHEDULE_AGENT
+from hibernate.errors import UnreadableState
+from hibernate.model.head import SleepSite
+from hibernate.storage.sleep_sites import sites_by_digest
+from hibernate.store.redis.index import SiteCount
+
+_MOST_SITES = 500
+
+
+def count_sites(fleet: Fleet, rows: Iterable[ListRow], *, with_index: bool) -> list[dict[str, Any]]:
+    """Return each await with its count, largest first.
+
+    `rows` are the agents whose heads were read, since the index does not have them among its sleepers.
+    """
+    counts, labels = Counter[str](), dict[str, tuple[str, SleepSite]]()
+    for row in rows:
+        if row.summary and row.state == "hibernated":
+            for digest, site in sites_by_digest(fleet.keys, row.summary).items():
+                counts[digest], labels[digest] = counts[digest] + 1, (row.summary.agent, site)
+
+    def label(count: SiteCount) -> None:  # Redis has only hashes, so one sleeper's head says what each is.
+        with contextlib.suppress(UnreadableState):
+            if summary := fleet.agent(count.newest.ref).read_summary():
+                sites = sites_by_digest(fleet.keys, summary)
+                labels.update({digest: (summary.agent, site) for digest, site in sites.items()})
+
+    indexed = fleet.backend.cache.index.sites(most=_MOST_SITES) if fleet.backend and with_index else []
+    list(fleet.map(label, (count for count in indexed if count.site not in labels)))
+    counts.update({count.site: count.agents for count in indexed})
+    return [
+        {"site": digest, "agent": labels[digest][0], **labels[digest][1]._asdict(), "count": count}
+        for digest, count in sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
+        if digest in labels and labels[digest][0] != SCHEDULE_AGENT
+    ]

@@ -1,0 +1,1 @@
+"""The web console and the HTTP API. They need the `console` extra."""

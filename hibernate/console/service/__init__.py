@@ -1,0 +1,1 @@
+"""What the pages and the API both do for a caller, over the same code as the commands."""
