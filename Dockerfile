@@ -5,7 +5,7 @@ COPY hibernate /src/hibernate
 COPY scheduler /src/scheduler
 COPY workers /src/workers
 COPY redact /src/redact
-RUN pip install --no-cache-dir -c /src/constraints.txt /src && rm -rf /src
+RUN pip install --no-cache-dir -c /src/constraints.txt '/src[console]' && rm -rf /src
 
 RUN useradd --create-home agent
 USER agent

@@ -1,9 +1,19 @@
-# Redis, an S3 server and workers. docs/how-to/use-docker-compose.md says how to make the .env file.
+# Redis, an S3 server, workers and the console. docs/how-to/use-docker-compose.md says how to make the .env file.
 name: hibernate
 
 x-s3-credentials: &s3-credentials
   AWS_ACCESS_KEY_ID: ${AWS_ACCESS_KEY_ID:?put it in .env, see docs/how-to/use-docker-compose.md}
   AWS_SECRET_ACCESS_KEY: ${AWS_SECRET_ACCESS_KEY:?put it in .env, see docs/how-to/use-docker-compose.md}
+
+x-settings: &settings
+  <<: *s3-credentials
+  AWS_ENDPOINT_URL: http://s3:8333
+  AWS_DEFAULT_REGION: us-east-1
+  AWS_EC2_METADATA_DISABLED: "true"
+  HIBERNATE_REDIS_URL: redis://:${REDIS_PASSWORD}@redis:6379/0
+  HIBERNATE_STORE_URL: s3://hibernate/main
+  HIBERNATE_STORE_KEY: ${HIBERNATE_STORE_KEY:?run hibernate keygen >> .env}
+  HIBERNATE_VAULT_KEY: ${HIBERNATE_VAULT_KEY:?run hibernate keygen >> .env}
 
 services:
   redis:
@@ -63,20 +73,25 @@ services:
   # docker compose up --scale worker=4
   worker:
     build: .
-    command: ["worker", "${AGENT_MODULE:-refunds}"]
-    environment:
-      <<: *s3-credentials
-      AWS_ENDPOINT_URL: http://s3:8333
-      AWS_DEFAULT_REGION: us-east-1
-      AWS_EC2_METADATA_DISABLED: "true"
-      HIBERNATE_REDIS_URL: redis://:${REDIS_PASSWORD}@redis:6379/0
-      HIBERNATE_STORE_URL: s3://hibernate/main
-      HIBERNATE_STORE_KEY: ${HIBERNATE_STORE_KEY:?run hibernate keygen >> .env}
-      HIBERNATE_VAULT_KEY: ${HIBERNATE_VAULT_KEY:?run hibernate keygen >> .env}
-    depends_on:
+    command: ["worker", "${AGENT_MODULE:-refunds}", "--health-port", "8322", "--health-host", "0.0.0.0"]
+    environment: *settings
+    depends_on: &servers
       redis: { condition: service_healthy }
       s3: { condition: service_healthy }
+    healthcheck:
+      test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8322/readyz')"]
+      interval: 5s
+      retries: 12
     stop_grace_period: 60s
+    restart: unless-stopped
+
+  # docker compose exec console hibernate token create NAME --role admin
+  console:
+    build: .
+    command: ["console", "--host", "0.0.0.0", "--public-url", "${CONSOLE_URL:-http://localhost:8321}"]
+    environment: *settings
+    ports: ["127.0.0.1:8321:8321"]
+    depends_on: *servers
     restart: unless-stopped
 
 volumes:

@@ -61,10 +61,10 @@ class Health:
             return "The worker is starting or stopping."
         try:
             self.backend.cache.now_ms()
-            self.backend.store.get_range(INSTALLATION, 0, 1)
+            has_store = self.backend.store.get_range(INSTALLATION, 0, 1) is not None
         except HibernateError as error:
             return f"{'Redis' if isinstance(error, RedisUnavailable) else 'The store'} cannot be used."
-        return self.why_dead()
+        return self.why_dead() if has_store else "The store no longer has this installation."
 
     def beats(self) -> Sequence[Beat]:
         return [pulse.read() for pulse in self.pulses]

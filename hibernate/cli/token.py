@@ -8,8 +8,11 @@ import typer
 from hibernate.api.boundaries import to_seconds
 from hibernate.cli.fleet_view import show_table
 from hibernate.cli.output import Json, print_json, say, say_line
+from hibernate.cli.targets import empty_store
+from hibernate.client.fleet import open_fleet
 from hibernate.control.tokens import create_token, has_expired, read_tokens, revoke_token
 from hibernate.model.tokens import Role, Token
+from hibernate.settings import load_settings
 from hibernate.storage.backend import open_backend
 from hibernate.text import to_duration
 from hibernate.timing import to_datetime
@@ -38,16 +41,25 @@ def token(
     if (role is None) == (action == "create") or (action != "create" and (agent or expires)):
         raise typer.BadParameter("`create` needs --role. Only it takes --role, --agent and --expires.")
     seconds = None if expires is None else to_seconds(to_duration(expires), "--expires")
+    if name is not None and role is None:
+        _revoke(name)
+        print_json({"revoked": name}) if as_json else say_line(f"Revoked {name}.")
+        return
     with contextlib.closing(open_backend()) as backend:
-        if name is None:
+        if name is None or role is None:
             _show(sorted(read_tokens(backend).values(), key=lambda one: one.name), as_json)
-        elif role is None:
-            revoke_token(backend, name)
-            print_json({"revoked": name}) if as_json else say_line(f"Revoked {name}.")
         else:
             secret = create_token(backend, name, role, agent or [], seconds)
             print_json({"name": name, "token": secret}) if as_json else print(secret)
             say("Keep this token now. It cannot be shown again.", on_stderr=True)
+
+
+def _revoke(name: str) -> None:
+    """Revoke a token even while Redis is down, since the console then still takes tokens."""
+    with open_fleet(settings := load_settings()) as fleet:
+        if fleet is None:
+            raise empty_store(settings)
+        revoke_token(fleet.store, fleet.keys, fleet.backend.cache if fleet.backend else None, name)
 
 
 def _show(tokens: list[Token], as_json: bool) -> None:

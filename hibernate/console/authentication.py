@@ -14,7 +14,8 @@ from starlette.concurrency import run_in_threadpool
 from hibernate.console.access import Caller
 from hibernate.console.problems import Problem
 from hibernate.control.tokens import has_expired, hash_of, read_tokens
-from hibernate.errors import CorruptState, RedisUnavailable
+from hibernate.errors import CorruptState, RedisUnavailable, StoreUnavailable, UnreadableState
+from hibernate.keys.installation import INSTALLATION
 from hibernate.keys.keyring import open_with_any
 from hibernate.storage.backend import Backend
 from hibernate.storage.records.audit import this_user
@@ -55,8 +56,18 @@ class Authentication:
 
     def current(self, token_hash: str) -> Caller | None:
         """Return the caller with this token, unless it is no longer valid. This blocks."""
-        token = read_tokens(self._backend).get(token_hash)
+        try:
+            token = read_tokens(self._backend).get(token_hash)
+        except UnreadableState as error:
+            raise StoreUnavailable(str(error)) from None
+        if token is None:
+            self._require_store()
         return None if token is None or has_expired(token) else Caller.of(token_hash, token)
+
+    def _require_store(self) -> None:
+        """Raise if the store has gone, as a folder does that is unmounted. It would pass for an empty one."""
+        if self._backend.store.get_range(INSTALLATION, 0, 1) is None:
+            raise StoreUnavailable("It no longer has this installation. Check that it is mounted.")
 
     def is_revoked_in_redis(self, caller: Caller) -> bool:
         """Tell, without asking the store, whether a token has just been revoked. This blocks."""
@@ -111,6 +122,7 @@ class Authentication:
                 return None
         if login.token_hash:
             return self.current(login.token_hash)
+        self._require_store()
         return Caller(this_user(), "admin") if login.id == self._link_login else None
 
     def to_cookie(self, login: Login) -> str:

@@ -16,6 +16,7 @@ from hibernate.keys.keyring import Keys, read_from_vault
 from hibernate.model.tokens import Role, Token, Tokens
 from hibernate.storage.backend import Backend
 from hibernate.store.objects.interface import Store
+from hibernate.store.redis.cache import Cache
 
 TOKENS = "tokens"
 _PREFIX = "hib_"  # So that a scanner for secrets can recognise one.
@@ -60,13 +61,15 @@ def create_token(
     return secret
 
 
-def revoke_token(backend: Backend, name: str) -> None:
-    """Revoke the token with this name, in Redis and in the store."""
-    hashes = [hash for hash, one in _read(backend.store, backend.keys)[0].tokens.items() if one.name == name]
+def revoke_token(store: Store, keys: Keys, cache: Cache | None, name: str) -> None:
+    """Revoke the token with this name. If Redis is down, the next reader tells it."""
+    hashes = [hash for hash, one in _read(store, keys)[0].tokens.items() if one.name == name]
     if not hashes:
         raise BadArgument(f"No token has the name {name!r:.80}. `hibernate token ls` shows them.")
-    backend.cache.revocations.add_tokens(hashes)
-    _revoke_in_store(backend, hashes)
+    with contextlib.suppress(RedisUnavailable):
+        if cache:
+            cache.revocations.add_tokens(hashes)
+    _revoke_in_store(store, keys, hashes)
 
 
 def read_tokens(backend: Backend) -> dict[str, Token]:
@@ -79,7 +82,7 @@ def read_tokens(backend: Backend) -> dict[str, Token]:
             backend.cache.revocations.add_tokens(in_store - in_redis)
     if in_redis - in_store:
         with contextlib.suppress(StoreUnavailable):  # The next reader tries again.
-            _revoke_in_store(backend, in_redis)
+            _revoke_in_store(backend.store, backend.keys, in_redis)
     return {hash: token for hash, token in document.tokens.items() if hash not in in_redis}
 
 
@@ -91,12 +94,12 @@ def reseal_tokens(store: Store, keys: Keys) -> None:
     _change(store, keys, lambda document: None)
 
 
-def _revoke_in_store(backend: Backend, hashes: Collection[str]) -> None:
+def _revoke_in_store(store: Store, keys: Keys, hashes: Collection[str]) -> None:
     def revoke(document: Tokens) -> None:
         document.tokens = {hash: one for hash, one in document.tokens.items() if hash not in hashes}
         document.revoked = sorted({*document.revoked, *hashes})
 
-    _change(backend.store, backend.keys, revoke)
+    _change(store, keys, revoke)
 
 
 def _read(store: Store, keys: Keys) -> tuple[Tokens, str | None]:

@@ -1,9 +1,13 @@
 import json
+import sys
 
+import httpx
 import pytest
 
 from hibernate import BadArgument
 from hibernate.cli.demo.recordings import read_recordings
+from hibernate.testing.harness.polling import eventually
+from hibernate.testing.harness.servers import free_port
 from support.servers import require
 
 
@@ -96,3 +100,21 @@ def test_a_bad_file_names_its_fault(tmp_path, content, message):
     (tmp_path / "talks").write_bytes(content)
     with pytest.raises(BadArgument, match=message):
         read_recordings(tmp_path / "talks")
+
+
+def test_the_console_demo_has_varied_agents_and_cleans_up(site):
+    token, port = site.cli("token", "create", "test", "--role", "view").stdout.strip(), free_port()
+    demo = site.spawn(sys.executable, "-m", "hibernate", "demo", "--console", "--port", str(port))
+    headers = {"Authorization": f"Bearer {token}"}
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}/api/v1", headers=headers, trust_env=False) as api:
+
+        def is_filled():
+            stats = api.get("/stats", timeout=60).json()
+            return stats["total"] > 280 and not stats["states"]["ready"] and len(stats["sites"]) > 5
+
+        eventually(is_filled, seconds=180, errors=[httpx.ConnectError])
+        kinds = {item["kind"] for item in api.get("/inbox", timeout=60).json()["items"]}
+    assert kinds == {"approval", "escalation", "unknown_outcome"}
+    demo.terminate()
+    assert demo.wait(60) == 0
+    assert site.client.schedules() == site.client.list_nightly() == []

@@ -39,6 +39,7 @@ ELSEWHERE = {
     "docs/how-to/run-a-soak-test.md": (2, "test_the_scenario_in_the_manual_passes"),
     "docs/how-to/search-notes.md": (1, "test_the_examples_in_the_docs_run"),
     "docs/how-to/test-an-agent.md": (2, "test_the_examples_pass_with_no_server"),
+    "docs/how-to/use-the-http-api.md": (1, "test_the_manuals_curl_examples_work"),
     "docs/tutorial.md": (5, "test_the_tutorial_quotes_the_program"),
 }
 RUN_HERE = set()

@@ -35,7 +35,11 @@ def test_each_command_has_a_row_with_exactly_its_flags():
         for usage, options, _ in rows(page("commands"))
     }
     assert documented == {name: set(flags(command)) - {"--json"} for name, command in COMMANDS.items()}
-    assert {name for name in COMMANDS if "--json" not in flags(COMMANDS[name])} == {"worker", "scheduler"}
+    assert {name for name in COMMANDS if "--json" not in flags(COMMANDS[name])} == {
+        "worker",
+        "scheduler",
+        "console",
+    }
 
 
 def test_each_setting_has_a_row_with_its_default():

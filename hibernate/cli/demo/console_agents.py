@@ -119,5 +119,7 @@ async def check_document(kind: str) -> str:
 async def onboard(number: int, id: str) -> list[str]:
     customer = await look_up_customer(number)
     await send_email(customer["email"], "Welcome")
-    checks = [await hibernate.spawn(check_document, kind, id=f"{id}/{kind}") for kind in ("identity", "address")]
+    checks = [
+        await hibernate.spawn(check_document, kind, id=f"{id}/{kind}") for kind in ("identity", "address")
+    ]
     return [await check.result() for check in checks]

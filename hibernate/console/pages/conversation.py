@@ -47,12 +47,16 @@ def conversations_in(record: dict[str, Any], newest: int) -> list[Conversation]:
     found, seen = list[Conversation](), list[Any]()
     for frame, path, entries in lists_in(record):
         shown, is_history = entries[-newest:], isinstance(entries, RecordedHistory)
-        if shown and (is_history or all(map(_role_of, shown))) and shown not in seen:
+        if shown and (is_history or all(map(_is_message, shown))) and shown not in seen:
             seen.append(shown)
             length = entries.length if isinstance(entries, RecordedHistory) else len(entries)
             numbered = enumerate(shown, length - len(shown) + 1)
             found.append(Conversation(frame, path, length, [_message(*pair) for pair in numbered]))
     return sorted(found, key=lambda one: (not any(message.role for message in one.messages), -one.length))
+
+
+def _is_message(entry: Any) -> bool:
+    return bool(_role_of(entry)) and any(name in entry for name in ("content", "parts", "text", "call_id"))
 
 
 def _role_of(entry: Any) -> str:

@@ -38,7 +38,9 @@ def _marked(text: object) -> Markup:
     """Return a text with the tokens of redaction set off."""
     text = "" if text is None else str(text)
     rest = f"… ({len(text):,} characters in all)" * (len(text) > _MOST_CHARACTERS)
-    return Markup(_TOKEN.sub(r'<span class="token">\g<0></span>', str(escape(text[:_MOST_CHARACTERS] + rest))))
+    return Markup(
+        _TOKEN.sub(r'<span class="token">\g<0></span>', str(escape(text[:_MOST_CHARACTERS] + rest)))
+    )
 
 
 def _without_histories(value: Any) -> Any:
@@ -70,7 +72,9 @@ def _moment(iso: str | None, form: str | None = None) -> Markup:
         return Markup()
     at = datetime.fromisoformat(iso).astimezone(UTC)
     ahead = at.timestamp() - time.time()
-    relative = f"in {format_duration(ahead * _ROUNDING_UP)}" if ahead > 1 else f"{format_duration(-ahead)} ago"
+    relative = (
+        f"in {format_duration(ahead * _ROUNDING_UP)}" if ahead > 1 else f"{format_duration(-ahead)} ago"
+    )
     element = Markup('<time datetime="{}" title="{} UTC">{}</time>')
     return element.format(iso, f"{at:%Y-%m-%d %H:%M:%S}", f"{at:{form}}" if form else relative)
 
