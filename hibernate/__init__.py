@@ -67,6 +67,7 @@ if TYPE_CHECKING:
     from hibernate.runtime.state.context import emit, now, publish
     from hibernate.timing import Cron, Window
     from hibernate.workers.local import run
+    from hibernate.workspace.handle import Workspace
 
 __all__ = [
     "NOT_DONE",
@@ -125,6 +126,7 @@ __all__ = [
     "UnsafeSetup",
     "UnsaveableState",
     "Window",
+    "Workspace",
     "WrongKey",
     "WrongState",
     "add_package",
@@ -167,6 +169,7 @@ _LAZY_NAMES = {
     "hibernate.runtime.state.context": ("emit", "now", "publish"),
     "hibernate.timing": ("Cron", "Window"),
     "hibernate.workers.local": ("run",),
+    "hibernate.workspace.handle": ("Workspace",),
 }
 # These work as attributes with no import of their own, as in `hibernate.memory.LocalEmbedder`.
 _LAZY_PACKAGES = ("client", "memory", "redact", "timing", "workers")

@@ -9,6 +9,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from hibernate.errors import BadSetting
 
 HOME = Path(".hibernate")
+DEFAULT_WORKSPACE_FOLDER = Path("/tmp")  # Not TMPDIR, since every worker must have the same path.
 QUEUE_PATTERN = r"^[A-Za-z0-9_.-]{1,64}$"
 _CENTURY_SECONDS = 100 * 365 * 86400
 
@@ -40,6 +41,9 @@ class Settings(BaseSettings):
     keep_snapshots: int = Field(20, ge=1, le=10_000)
     expire_seconds: float | None = Field(None, ge=0, le=_CENTURY_SECONDS)
     thread_expire_seconds: float | None = Field(None, ge=0, le=_CENTURY_SECONDS)
+    workspace_folder: Path = DEFAULT_WORKSPACE_FOLDER
+    workspace_megabytes: float = Field(2000, gt=0)
+    workspace_files: int = Field(100_000, ge=1)
     redact_rules: str = ""
     redact_drop: str = ""
 

@@ -79,6 +79,11 @@ PANELS = {
             "Show what changed in an agent from checkpoint A to B, redacted. Needs only the store key.",
         ),
         Listed(
+            "files",
+            "files",
+            "List the files in an agent's workspaces, with redacted names, or copy them. Needs both keys.",
+        ),
+        Listed(
             "notes", "notes", "Show a namespace's notes, redacted, newest first. Needs only the store key."
         ),
     ),

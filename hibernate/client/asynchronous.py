@@ -65,6 +65,8 @@ class AsyncHandle(_Threaded[Handle[T]]):
     drop_signals = _threaded(Handle.drop_signals)
     status = _threaded(Handle.status)
     published = _threaded(Handle.published)
+    files = _threaded(Handle.files)
+    copy_files = _threaded(Handle.copy_files)
     checkpoints = _threaded(Handle.checkpoints)
     wake = _threaded(Handle.wake)
     pause = _threaded(Handle.pause)

@@ -1,15 +1,18 @@
 """`Handle`: read and control one agent from outside it."""
 
 import contextlib
+import os
 import time
 import uuid
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from pathlib import Path
 from typing import Any, Generic, TypeVar, get_args
 
 from hibernate.api.boundaries import Duration, check_name, to_seconds, to_timeout
 from hibernate.client.answers import decide_call, resolve_call
 from hibernate.client.audit import AuditEntry, read_audit
+from hibernate.client.files import WorkspaceFile, copy_files, list_files
 from hibernate.client.fork import fork_agent
 from hibernate.client.published import read_published
 from hibernate.client.repair import (
@@ -101,6 +104,16 @@ class Handle(Generic[T]):
         """Return the values that the agent has published, as of its last boundary. This wakes nothing."""
         with self._explaining_not_found():
             return read_published(self._cache, self._stored)
+
+    def files(self) -> list[WorkspaceFile]:
+        """List the files and links in the agent's workspaces, as they were last saved. This wakes nothing."""
+        with self._explaining_not_found():
+            return list_files(self._cache, self._stored)
+
+    def copy_files(self, to: str | os.PathLike[str], *, workspace: str | None = None) -> Path:
+        """Copy a workspace to a new or empty folder, and return that. Name it if the agent has several."""
+        with self._explaining_not_found():
+            return copy_files(self._cache, self._stored, Path(to), workspace)
 
     def signals(
         self, name: str | None = None, *, limit: int | None = 100, reveal: bool = False, by: str | None = None

@@ -1,8 +1,8 @@
 """Read the values that an agent has published, without a worker."""
 
 import contextlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from hibernate.errors import AgentNotFound, CorruptState, RedisUnavailable
 from hibernate.model.manifest import Manifest
@@ -11,6 +11,8 @@ from hibernate.snapshot.parcels import unbundle
 from hibernate.storage.chunk_set import Cached, ChunkSet
 from hibernate.storage.stored_agent import StoredAgent, newer_manifest
 from hibernate.store.redis.cache import Cache
+
+T = TypeVar("T")
 
 
 class _WorkingCopy(Cached):
@@ -27,7 +29,11 @@ class _WorkingCopy(Cached):
 
 
 def read_published(cache: Cache, stored: StoredAgent) -> dict[str, Any]:
-    """Return the values as of the agent's last commit or, if Redis has lost that, its last flush."""
+    return read_latest(cache, stored, _values)
+
+
+def read_latest(cache: Cache, stored: StoredAgent, read: Callable[[ChunkSet, Manifest], T]) -> T:
+    """Call `read` on the agent's last commit or, if Redis has lost that, its last flush."""
     redis = _WorkingCopy(cache, stored.ref)
     failed_at: object = None
     while True:
@@ -37,9 +43,9 @@ def read_published(cache: Cache, stored: StoredAgent) -> dict[str, Any]:
             raise AgentNotFound
         chunks = ChunkSet(stored, current.head.packs, "", redis, current.head.copies)
         if failed_at == (working, current.etag):  # Nothing has moved, so Redis's copy is not whole.
-            return _values(chunks, current.manifest)
+            return read(chunks, current.manifest)
         try:
-            return _values(chunks, newer_manifest(stored, working, current.manifest) or current.manifest)
+            return read(chunks, newer_manifest(stored, working, current.manifest) or current.manifest)
         except CorruptState:  # The agent may have replaced a value meanwhile.
             failed_at = working, current.etag
 

@@ -115,6 +115,7 @@ def rolled_back(now: Manifest, then: Manifest, now_ms: int) -> Manifest:
     }
     return revived(now).clone(
         **{name: getattr(then, name) for name in _ROLLED_BACK_FIELDS},
+        files=then.files and then.files.without_calls(),
         slept=then.slept,
         interrupted=Absence(then.boundary_ms, now_ms, TAKEN_BACK) if then.boundary_ms else None,
         seed=new_seed(),

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from hibernate.model.audit import Trail
 from hibernate.model.documents import Document, Model
+from hibernate.model.files import Files
 from hibernate.model.number_ranges import Ranges, count_in, numbers_in, to_ranges
 
 State = Literal[
@@ -252,6 +253,7 @@ class Manifest(Document):
     journal_names: dict[str, bool] = {}
     versions: dict[str, int] = {}
     published: dict[str, Published] = {}  # Replaced, never changed.
+    files: Files | None = None  # Its workspaces, if it has ever had one.
     milestones: list[str] = []  # Those that the next flush is to mark.
 
     calls: dict[str, Call] = {}  # These two are keyed by slot. Each snapshot replaces them.
@@ -342,6 +344,7 @@ class Manifest(Document):
             names.update((call.progress, call.resolution, *call.inner))
         names.update(signal.chunk for signal in self.shown_signals)
         names.update(one.chunk for one in self.published.values())
+        names.update(self.files.chunks() if self.files else ())
         names.update(audit_event.details.get("undo") for audit_event in self.trail.newest)
         return {name for name in names if name}
 

@@ -19,6 +19,7 @@ class StopCode(StrEnum):
     UNKNOWN_OUTCOME = "unknown_outcome"
     UNREAD_SIGNALS = "unread_signals"
     UNREADABLE = "unreadable"
+    UNSAVEABLE_FILES = "unsaveable_files"
     WAKE_FAILED = "wake_failed"
 
 

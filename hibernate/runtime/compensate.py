@@ -21,6 +21,7 @@ from hibernate.runtime.boundary.pending import PendingBoundary
 from hibernate.runtime.driver import Driver
 from hibernate.runtime.execution import Execution
 from hibernate.runtime.restore import Restored
+from hibernate.runtime.state.files import WorkingFiles
 from hibernate.runtime.state.journal import Journal
 from hibernate.snapshot.parcels import Parcel
 
@@ -43,12 +44,13 @@ def compensation_of(done: ToolRequest, result: object) -> ToolRequest:
 class Compensation(Execution):
     """A wake that runs compensations in place of the agent's code.
 
-    It leaves the snapshot and the journal as they are. The manifest's `undo` says how far it has come.
+    It leaves the snapshot, the journal and the files as they are. `Manifest.undo` says how far it has come.
     """
 
-    def __init__(self, gate: Gate, changed: asyncio.Event) -> None:
+    def __init__(self, gate: Gate, files: WorkingFiles, changed: asyncio.Event) -> None:
         journal = Journal(gate.inbox.copy)
-        super().__init__(_UndoDriver(gate, journal, changed))
+        super().__init__(_UndoDriver(gate, journal, files, changed))
+        files.is_read_only = True
         journal.unclaimed.clear()  # No code is replayed, so none can drift.
         self.context.cuts.is_enabled = False
 

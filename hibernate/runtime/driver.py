@@ -25,6 +25,7 @@ from hibernate.runtime.boundary.uncaught import Uncaught
 from hibernate.runtime.handlers.children import pass_on_cancels
 from hibernate.runtime.handlers.dispatch import handle
 from hibernate.runtime.state.absences import note_end_of
+from hibernate.runtime.state.files import WorkingFiles
 from hibernate.runtime.state.journal import Journal
 from hibernate.runtime.state.journal_entries import Entry
 from hibernate.snapshot.dump import dump_outcome
@@ -52,7 +53,7 @@ class Driver:
 
     _checkpointer_type = Checkpointer
 
-    def __init__(self, gate: Gate, journal: Journal, changed: asyncio.Event) -> None:
+    def __init__(self, gate: Gate, journal: Journal, files: WorkingFiles, changed: asyncio.Event) -> None:
         host, copy = gate.inbox.host, gate.inbox.copy
         self._host, self._copy, self._journal, self._gate, self._changed = host, copy, journal, gate, changed
         table = TaskTable()
@@ -70,7 +71,8 @@ class Driver:
         )
         self.live: LiveValues = LiveValues(tracker, host.resources)
         self.open_work = OpenWork(host.resources)
-        self._checkpointer = self._checkpointer_type(copy, journal, host.resources, changed, self.live)
+        self._checkpointer = self._checkpointer_type(copy, journal, files, changed, self.live)
+        self._files = files
         self.context = BoundaryContext(gate, journal, tracker, self._checkpointer, self.open_work)
         self._boundaries, self._replay, self._cuts = (
             self.context.boundaries,
@@ -147,13 +149,16 @@ class Driver:
         task = asyncio.current_task()
         assert task is not None
         try:
-            if self._tracker.dropped:
+            if self._tracker.dropped or self._files.problem:
                 raise Dropped
             if sys.exception() is None:  # Clean-up comes first.
                 self._tracker.open_calls.raise_if_lost(task)
             assert boundary.request is not None
             if (frames := self._frames_above(boundary)) and not (boundary.slot or self._journal.replaying):
                 await self.open_work.check_stack(frames, boundary.request.name)
+            has_files = frames and self._files.has_any_on_disk and not boundary.slot
+            if has_files and not self._checkpointer.is_replayed(boundary.request):
+                await self._save_files()
             pending = self._boundaries[task] = self._enter(boundary, frames)
         except (Dropped, NeverAwaited, UnsaveableState) as refusal:
             if isinstance(refusal, UnsaveableState):
@@ -196,9 +201,29 @@ class Driver:
             await self.open_work.check_stack(frames, boundary.request.name)
         except UnsaveableState:  # The next boundary raises it.
             return
+        if self._files.has_any_on_disk:
+            await self._save_files()
         if self._checkpointer.save_stack(boundary.request, frames):
             self.uncaught.note_boundary()
             manifest.cancels_raised = cancels_seen.get()
+
+    async def _save_files(self) -> None:
+        """Save the workspaces just before a snapshot of the agent's only task, which calls this."""
+
+        async def save() -> Outcome:
+            try:
+                await self._files.save()
+            except Exception as error:
+                self.context.failure = self.context.failure or error
+                self._changed.set()
+                await asyncio.Future[None]()  # Until the agent is dropped.
+            return Outcome()
+
+        was_enabled, self._cuts.is_enabled = self._cuts.is_enabled, False  # It is not at rest here.
+        try:
+            await self.context.start_handler(save())
+        finally:
+            self._cuts.is_enabled = was_enabled
 
     def _is_routine(self, pending: PendingBoundary) -> bool:
         """Tell whether the end of this boundary gives the supervisor nothing to act on."""
@@ -352,8 +377,9 @@ class Driver:
                 is_in_order = await self._replay.turn(pending.slot, entry, is_new=is_new)
             if adds_outcome and self._journal.unclaimed and not is_in_order:
                 raise self.drift(request)
-        if replay:
+        if entry and replay:
             pending.ended = True
+            await self.context.repeat_changes_to_files(entry)
             pending.outcome = replay()
             return pending.outcome
         if pending.is_new and not pending.is_saved:  # Otherwise its snapshot has done this.

@@ -34,10 +34,15 @@ async def conclude(run: Execution, policy: Policy) -> State | CurrentHead:
     """Return the state to leave in or, after a rollback, the head that has replaced the working copy."""
     assert run.outcome is not None
     copy, manifest, error = run.context.copy, run.context.copy.manifest, run.outcome.error
+    files = run.context.files
     if error is None or is_cancellation(error):
+        if files.is_used:
+            await files.save()
+            files.note_outcome()
         return end(copy, run.outcome)
     if restart := restart_in(error):
-        return restart_agent(copy, Plan(restart, [], run.cancels_seen))
+        await files.save()
+        return restart_agent(copy, files, Plan(restart, [], run.cancels_seen))
     step = _next_step(copy, policy, error)
     run.driver.uncaught.reopen(error, goes_on=step != "fail")
     if step == "fail":

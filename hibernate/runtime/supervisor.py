@@ -56,8 +56,9 @@ class Supervisor:
             self._is_idle = self._is_pinned = False
             await context.inbox.read_orders()
             await pass_on_cancels(self._copy)
-            if context.failure or self._lease.lost:
-                raise context.failure or LeaseLost
+            if (failure := context.files.problem or context.failure) or self._lease.lost:
+                raise failure or LeaseLost
+            context.gate.halted |= context.files.is_wanted_by_another
             if self._execution.outcome:
                 return None
             may_rest = not self._is_settling()

@@ -14,6 +14,7 @@ from hibernate.runtime.execution import Execution
 from hibernate.runtime.finish import describe_error, note_ending
 from hibernate.runtime.process.host import Host
 from hibernate.runtime.process.leases import Lease
+from hibernate.runtime.state.files import WorkingFiles
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.snapshot.redaction_policy import redact_without_vault
 from hibernate.storage.backend import release_of
@@ -38,6 +39,7 @@ class Unloader:
         self._host, self._lease, self._grant, self._stored = host, lease, lease.grant, stored
         self.activity = observing.UNWATCHED
         self.run: Execution | None = None  # It is set once the agent's code is loaded.
+        self.files: WorkingFiles | None = None
         self.head_tag = ""
         self.redis_is_ahead = bool(lease.grant.manifest)
         self._has_last_record = False
@@ -51,17 +53,21 @@ class Unloader:
         self.head_tag, self.redis_is_ahead = head.manifest.version.tag, False
 
     async def drop(self) -> None:
-        """Throw the agent's frames away, if they were loaded."""
-        if self.run:
-            await self.run.driver.drop()
+        """Throw the agent's frames and files away, if they were loaded."""
+        try:
+            if self.run:
+                await self.run.driver.drop()
+        finally:
+            if self.files:
+                await self.files.close()
 
     async def save_and_release(self, copy: WorkingCopy, gate: Gate, state: State) -> None:
         """Put the agent in this state, flush it to the store, and tell Redis when to wake it."""
         host, manifest = self._host, copy.manifest
+        if self.run and state == "hibernated" and not manifest.held_until_ms:
+            self.run.context.forget_stale_waits()
+        await self.drop()
         if self.run:
-            if state == "hibernated" and not manifest.held_until_ms:
-                self.run.context.forget_stale_waits()
-            await self.drop()
             await host.emitter.catch_up()
         if state == "needs_attention" and code_of(manifest.reason) in _NEVER_REPLAYED:
             for call in manifest.calls.values():

@@ -35,12 +35,15 @@ from hibernate.runtime.process.leases import Lease, LeaseLost
 from hibernate.runtime.process.places import Place
 from hibernate.runtime.restore import complete_start
 from hibernate.runtime.state.absences import note_wake
+from hibernate.runtime.state.files import WorkingFiles
+from hibernate.runtime.state.folder_claim import FolderInUse
 from hibernate.runtime.state.inbox import Inbox
 from hibernate.runtime.state.journal import Journal
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.runtime.supervisor import Supervisor
 from hibernate.runtime.unload import Unloader
 from hibernate.snapshot.redaction_policy import policy, wake_dropper
+from hibernate.snapshot.workspace_names import current_owner
 from hibernate.storage.lost_heads import reason_for
 from hibernate.storage.stored_agent import CurrentHead
 from hibernate.tasks.idling import idling
@@ -157,6 +160,8 @@ class Wake:
             reason = reason_for(error) if isinstance(error, NewerFormat) else str(error)
             await unloader.hand_back("ready", reason, _HAND_BACK_MS.pause(self._grant.handbacks))
             return error
+        except FolderInUse as error:
+            await unloader.hand_back("ready", str(error), _HAND_BACK_MS.first)
         except UnreadableState as error:
             if await self._was_removed():
                 return None
@@ -280,11 +285,17 @@ class Wake:
         host, copy, manifest = self._host, self._copy, self._copy.manifest
         agent = self._find_agent()
         self._lease.listeners += [inbox.announce, self._changed.set]
+        files = self._unloader.files = WorkingFiles(copy, self._changed.set)
+        current_owner.set(files)
+        await files.open(self._wait_for_folder)
+        if not self.place.is_held:  # It gave that up while it waited.
+            await self.explain(None)
+            self.place.grant()
         try:
-            run = await self._load(agent)
+            run = await self._load(agent, files)
         except Departing as departing:
             plan = await host.io(plan_restart, departing, manifest, copy.chunks)
-            return restart_agent(copy, plan, by="upgrade")
+            return restart_agent(copy, files, plan, by="upgrade")
         if manifest.started_as and not manifest.location:  # A restart has given it another name.
             await host.io(host.backend.track, self.ref, enqueue=False)
         if self._grant.handbacks:
@@ -307,6 +318,12 @@ class Wake:
             return state or "ready"
         return await conclude(run, agent.on_error)
 
+    async def _wait_for_folder(self, why: str) -> bool:
+        """Tell whether to go on waiting for the folder of the agent's workspaces, which a fork has."""
+        self.place.give_up()
+        await self.explain(why)
+        return not (self._is_draining or self._lease.lost)
+
     def _find_agent(self) -> Agent[..., Any]:
         manifest = self._copy.manifest
         agent: Agent[..., Any] | None = known_agent(manifest.agent, manifest.module)
@@ -319,16 +336,16 @@ class Wake:
         self._observe_name()
         return agent
 
-    async def _load(self, agent: Agent[..., Any]) -> Execution:
+    async def _load(self, agent: Agent[..., Any], files: WorkingFiles) -> Execution:
         """Restore the agent's stack on today's code, and mark it as running."""
         copy, manifest = self._copy, self._copy.manifest
         await complete_start(copy, agent)
         run: Execution
         if manifest.undo:
-            run = Compensation(self._gate, self._changed)
+            run = Compensation(self._gate, files, self._changed)
         else:
             journal = await self._host.io(Journal.load, copy) if manifest.journal else Journal(copy)
-            run = Execution(Driver(self._gate, journal, self._changed))
+            run = Execution(Driver(self._gate, journal, files, self._changed))
         await run.load(agent)
         self._unloader.run, self._unloader.redis_is_ahead = run, True
         copy.note("woken")

@@ -10,6 +10,7 @@ from hibernate.snapshot.lazy import Frozen, Lazy
 from hibernate.snapshot.parcels import Parcel, wrap, wrap_whole
 from hibernate.snapshot.pickling import CannotSave, Shared, check_size
 from hibernate.snapshot.redaction_policy import swap_for
+from hibernate.snapshot.workspace_names import keep_mentioned
 
 
 @contextlib.contextmanager
@@ -34,6 +35,7 @@ def dump_content(value: object, what: str, inline_bytes: int) -> tuple[Parcel, b
     """
     with _naming_failure(value, what):
         parcel = wrap(value, inline_bytes=inline_bytes, swap=(swap := swap_for(value)))
+    keep_mentioned(parcel.pieces())
     kept = parcel.unwrap() if swap and swap.has_swapped else value
     return parcel, content_digest(kept, parcel, inline_bytes)
 

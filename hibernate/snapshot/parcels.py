@@ -24,6 +24,7 @@ from hibernate.snapshot.pickling import (
     with_module_links,
 )
 from hibernate.snapshot.unpickling import Unpickler
+from hibernate.snapshot.workspace_names import load_mentioned, loading_mentioned
 
 MAX_VALUE_BYTES = 2 * 2**30
 MAX_MESSAGE_BYTES = 256 * 2**20
@@ -54,9 +55,11 @@ class Parcel(NamedTuple):
 
     def unwrap(self, shared: Shared | None = None) -> Any:
         """Return a new copy of the value. This does blocking reads if the parcel has `blocks`."""
+        load_mentioned(self.data)
         if self.needs == _NOTHING and not self.blocks:
             return pickle.loads(self.data)
-        file = io.BufferedReader(_Pieces(self.pieces())) if self.blocks else io.BytesIO(self.data)
+        pieces = _Pieces(loading_mentioned(self.pieces())) if self.blocks else None
+        file = io.BufferedReader(pieces) if pieces else io.BytesIO(self.data)
         if self.needs == _NOTHING:
             return pickle.load(file)
         return Unpickler(file, Needs.from_text(self.needs), shared or {}, self.refs).unpickle()
@@ -139,13 +142,13 @@ def pickled_size(value: object, shared: Shared) -> int:
     return sum(sizes)
 
 
-def bundle(kind: str, parcels: Iterable[Parcel], note: object = None) -> Ref:
-    """Put parcels into one chunk, with a `note` that is made of built-in types."""
+def bundle(kind: str, parcels: Iterable[Parcel], note: object = None, named: Iterable[Ref] = ()) -> Ref:
+    """Put parcels into one chunk, with a `note` of built-in types that needs the chunks `named`."""
     rows, children = [], list[Ref]()
     for data, needs, size, blocks, refs in parcels:
         rows.append((data, needs, size, len(blocks), len(refs)))
         children += blocks + refs
-    return Ref(kind, Content(pickle.dumps((rows, note), protocol=5), tuple(children)))
+    return Ref(kind, Content(pickle.dumps((rows, note), protocol=5), (*children, *named)))
 
 
 def unbundle(content: Content) -> tuple[list[Parcel], Any]:

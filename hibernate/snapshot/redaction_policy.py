@@ -17,6 +17,7 @@ from hibernate.snapshot.chunks import Ref
 from hibernate.snapshot.lazy import Lazy
 from hibernate.snapshot.modules import find_attribute, find_module
 from hibernate.snapshot.pickling import Shared
+from hibernate.snapshot.workspace_names import only_looking
 
 _RULES, _DROP = "HIBERNATE_REDACT_RULES", "HIBERNATE_REDACT_DROP"
 
@@ -97,7 +98,8 @@ def swap_for(named: object, shared: Shared | None = None) -> Swap | None:
     """
     if not (dropper := current_dropper()):
         return None
-    swap = Swap(dropper, named, UNOPENED)
+    with only_looking():
+        swap = Swap(dropper, named, UNOPENED)
     swap.keep(shared.values() if shared else ())
     return swap
 

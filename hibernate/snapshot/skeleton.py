@@ -3,7 +3,7 @@
 import io
 import pickle
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from types import FunctionType
 from typing import Any
@@ -26,6 +26,8 @@ from hibernate.snapshot.pickling import (
 from hibernate.snapshot.symbols import MANY_REFERENCES, MOST_SYMBOLS, Symbols
 from hibernate.snapshot.unpickling import Unpickler
 from hibernate.snapshot.values import BLOCK_BYTES, SHORTEST, Key, SavedValues, Value, ValueTable, block_digest
+from hibernate.snapshot.workspace_names import current_owner
+from hibernate.snapshot.workspace_paths import PATH_TYPES, reduce_path
 
 MAX_SNAPSHOT_BYTES = 2**30
 
@@ -37,6 +39,12 @@ _BUFFERS = frozenset((bytearray, pickle.PickleBuffer))
 _NAMED = (type, Enum)
 _SCALARS = frozenset((int, float, bool, type(None)))
 _PLAIN = frozenset((dict, list, tuple))
+
+
+class _PicklerWithWorkspaces(LinkingPickler):
+    def reducer_override(self, value: Any) -> Any:
+        owner = current_owner.get() if type(value) in PATH_TYPES else None
+        return (owner and reduce_path(value, owner.folder)) or super().reducer_override(value)
 
 
 class Draft:
@@ -62,7 +70,10 @@ class Draft:
         self._new_numbers: dict[Key, int] = {}
         self._cut_bytes = self._new_bytes = 0
         file = PickleFile(MAX_SNAPSHOT_BYTES)
-        pickler = LinkingPickler(file, self.links, self._id_finder(), swap)
+        owner = current_owner.get()
+        self.has_workspaces = bool(owner and owner.folder)
+        kind = _PicklerWithWorkspaces if self.has_workspaces else LinkingPickler
+        pickler = kind(file, self.links, self._id_finder(), swap)
         self.needs = pickler.pickle(state)
         if file.size + self._cut_bytes + self._new_bytes + table.size > MAX_SNAPSHOT_BYTES:
             check_size(
@@ -71,6 +82,15 @@ class Draft:
         self.shared_contents = modules.compared if modules else []
         self.skeleton = b"".join(file.blocks)
         pickler.try_new_types(lambda: _Trial(self, shared).unpickle())
+
+    def texts(self) -> Iterator[Any]:
+        """Yield the skeleton, and the strings and bytes that were left out of it."""
+        yield self.skeleton
+        yield from (
+            key for key, number in self._numbers.items() if number in self.used and type(key) is not int
+        )
+        yield from (key for key in self.new if type(key) is not int)
+        yield from (value for value, _ in self.cuts.values() if type(value) is not pickle.PickleBuffer)
 
     def _id_finder(self) -> Callable[[Any], object]:
         """Return the pickler's `persistent_id`. It runs for every object, so it looks nothing up twice."""

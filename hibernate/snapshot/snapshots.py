@@ -17,6 +17,7 @@ from hibernate.snapshot.skeleton import Cut, Cuts, Draft, Loader
 from hibernate.snapshot.staleness import SharedContents
 from hibernate.snapshot.symbols import Symbols
 from hibernate.snapshot.values import SavedValues, ValueTable
+from hibernate.snapshot.workspace_names import Mentions, find_mentions
 
 
 class Saved:
@@ -41,6 +42,8 @@ class Snapshots:
         self.lacking: list[object] = []
         self.late = LateObjects()
         self.shared_contents = SharedContents([])  # What can change while the agent is at a boundary.
+        # The workspaces in the last one that was saved, and whether a history or an artifact had chunks.
+        self.mentions, self.has_refs = Mentions(), False
 
     @property
     def estimated_bytes(self) -> int:
@@ -57,6 +60,8 @@ class Snapshots:
     def save(self, sink: Keeper, draft: Draft) -> str:
         """Save the latest draft, and return the name of its chunk."""
         refs = [sink.keep(ref) for ref in draft.links.refs]
+        self.mentions = find_mentions(draft.texts()) if draft.has_workspaces else Mentions()
+        self.has_refs = bool(refs)
         self._table.update(sink, draft.used, draft.new)
         self._remember(list(draft.cuts.values()))
         values = self._table.chunks

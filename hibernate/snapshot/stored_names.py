@@ -81,6 +81,9 @@ _ROWS: Iterable[Iterable[tuple[Name, Name]]] = (
     _row("timing.window", "Span Window"),
     _row("workers.jobs", "wake"),
     _row("workers.local", "run"),
+    _row("workspace.handle", "Workspace restore_workspace"),
+    _row("snapshot.workspace_paths", "PosixPath restore_path"),
+    _row("client.files", "WorkspaceFile"),
     # Errors. Any of them may be in the chain of one that is saved.
     _row(
         "errors",
@@ -93,6 +96,9 @@ _ROWS: Iterable[Iterable[tuple[Name, Name]]] = (
     ),
     _row("contrib._graph_tools", "HandledError", now_in="contrib._langgraph.tools"),
     _row("contrib._saved_runs", "_Drifted"),
+    _row("workspace.claim", "InUse"),
+    _row("workspace.disk", "UnsaveableFiles"),
+    _row("runtime.state.folder_claim", "FolderInUse"),
     _row("frames.matching", "Mismatch Moved"),
     _row("redact.rules", "DetectorFailed"),
     _row("runtime.branches", "Dropped", now_in="tasks.tracker"),

@@ -12,6 +12,7 @@ from hibernate.model.manifest import ENDED, Call, Manifest
 from hibernate.redact.vault import Known
 from hibernate.snapshot.chunks import chunk_name, kind_of
 from hibernate.snapshot.compression import Bytes
+from hibernate.snapshot.workspace_names import only_looking
 from hibernate.storage.chunk_set import ChunkSet, Pending
 from hibernate.storage.gc import (
     FLUSHES_PER_PRUNING,
@@ -84,7 +85,8 @@ class Flush:
         This blocks. If it raises `Unavailable`, the next call goes on from the step that failed.
         """
         try:
-            return self._run()
+            with only_looking():
+                return self._run()
         except CorruptState:
             # If another writer has replaced the head, it may have deleted packs that this flush reads.
             if self._previous and self._stored.read_summary_or_tombstone()[1] != self._previous.etag:

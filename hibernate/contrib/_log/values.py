@@ -10,11 +10,13 @@ from hibernate.redact.plain import WITHHELD
 from hibernate.snapshot.dump import describe
 from hibernate.snapshot.parcels import Parcel, wrap_whole
 from hibernate.snapshot.pickling import CannotSave
+from hibernate.snapshot.workspace_names import keep_mentioned
 
 
 def dump(value: object) -> bytes:
     """Pickle a value. Call this under `naming`, so that an error says which value cannot be saved."""
-    return wrap_whole(value, MOST_BYTES).to_bytes()
+    keep_mentioned([data := wrap_whole(value, MOST_BYTES).to_bytes()])
+    return data
 
 
 def load(data: bytes) -> Any:

@@ -24,6 +24,7 @@ from hibernate.storage.packs import Packs, WholePacks
 from hibernate.storage.records.record import read_vault
 from hibernate.storage.stored_agent import StoredAgent
 from hibernate.store.redis.unflushed import Unflushed
+from hibernate.workspace.listing import LISTING, open_node
 
 _BUNDLES = (
     "artifact",
@@ -42,7 +43,7 @@ _NO_VALUES = ("branch", "arguments", "vault", "tally")  # The newest vault, and 
 _FROM_CODE_OR_COUNTED = {
     *("agent", "module", "queue", "state", "location", "version", "base", "versions", "call_counts"),
     *("calls", "raised", "waits", "unread", "ending", "slept", "interrupted", "trail"),
-    *("unopened", "shown_signals", "published", "started_as", "start_key"),
+    *("unopened", "shown_signals", "published", "started_as", "start_key", "files"),
 }
 
 
@@ -156,6 +157,8 @@ class Contents:
         elif kind in _BUNDLES:
             rows, note = pickle.loads(data)
             yield Mixed(([row[0] for row in rows], note))
+        elif kind == LISTING:
+            yield Mixed([(path, entry.target) for path, entry in open_node(chunk)[1].items()])
         elif kind == "root":
             yield _of_manifest(Manifest.from_bytes(data))
         elif kind == "trail":

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from hibernate.api.boundaries import Request
-from hibernate.api.resources import Pool
 from hibernate.api.tools import ToolRequest
 from hibernate.capture.aliases import Aliases
 from hibernate.capture.factory_variables import would_be_copied
@@ -25,6 +24,7 @@ from hibernate.model.outcome import Outcome
 from hibernate.model.stop_codes import StopCode
 from hibernate.runtime.boundary.drift import short_arguments
 from hibernate.runtime.boundary.pending import PendingBoundary, Stop
+from hibernate.runtime.state.files import WorkingFiles
 from hibernate.runtime.state.journal import Journal, is_journal_slot
 from hibernate.runtime.state.journal_entries import Entry
 from hibernate.runtime.state.working_copy import WorkingCopy
@@ -50,10 +50,20 @@ class Checkpointer:
     """
 
     def __init__(
-        self, copy: WorkingCopy, journal: Journal, resources: Pool, changed: asyncio.Event, live: LiveValues
+        self,
+        copy: WorkingCopy,
+        journal: Journal,
+        files: WorkingFiles,
+        changed: asyncio.Event,
+        live: LiveValues,
     ) -> None:
-        self._copy, self._journal, self._resources, self._changed = copy, journal, resources, changed
-        self.live = live
+        self._copy, self._journal, self._resources, self._changed = (
+            copy,
+            journal,
+            copy.host.resources,
+            changed,
+        )
+        self.files, self.live = files, live
         self.before_lone_snapshot: Callable[[], None] = lambda: None
         self.after_snapshot: Callable[[list[Frame[Any]]], None] = lambda frames: None
         self._names = Aliases(copy.manifest)
@@ -85,6 +95,11 @@ class Checkpointer:
                 return pending
         return self._claim(request, slot or journal.next_slot(self.fingerprint(request)), None)
 
+    def is_replayed(self, request: Request) -> bool:
+        """Tell whether the journal has this boundary, so that `enter` takes no snapshot at it."""
+        journal = self._journal
+        return journal.replaying and journal.knows(journal.next_slot(self.fingerprint(request)))
+
     def save_stack(self, request: Request, frames: list[Frame[Any]]) -> bool:
         """Save the stack at an await that is no boundary, and tell whether that could be done.
 
@@ -110,10 +125,7 @@ class Checkpointer:
             draft = self._dump(pending.frames, pending.slot, pending.request, will_wait=True)
         except (UnsaveableState, Foreign):
             return False
-        manifest = self._copy.manifest
-        calls, raised = manifest.calls, manifest.raised
-        self._replace_snapshot(draft, pending.frames)
-        manifest.calls, manifest.raised = calls, raised
+        self._replace_snapshot(draft, pending.frames, keeps_calls=True)
         return True
 
     def enter_within(self, request: ToolRequest, slot: str, path: str) -> PendingBoundary:
@@ -160,7 +172,13 @@ class Checkpointer:
         return outcome
 
     def entry_for(
-        self, pending: PendingBoundary, outcome: Outcome, *, binding: bool, parcel: Parcel | None
+        self,
+        pending: PendingBoundary,
+        outcome: Outcome,
+        *,
+        binding: bool,
+        parcel: Parcel | None,
+        is_inner: bool = False,
     ) -> Entry:
         """Return the journal's entry for a boundary that has ended, with what it changed in its values."""
         request = pending.request
@@ -168,6 +186,9 @@ class Checkpointer:
         entry = self._entry(pending)._replace(
             outcome=parcel, binding=binding, arguments=pending.arguments, signal=pending.signal
         )
+        if pending.has_saved_files:
+            after = self.files.note_inner_outcome() if is_inner else self.files.note_outcome()
+            entry = entry._replace(files=(pending.files_before and pending.files_before.version, after))
         if not ((watch := pending.watch) and pending.begun):
             return entry
         if pending.can_keep_changes:
@@ -314,12 +335,22 @@ class Checkpointer:
         manifest.again = [slot for slot in manifest.again if slot != entry.slot]
         self._journal.add(entry)
 
-    def _replace_snapshot(self, draft: Draft, frames: list[Frame[Any]]) -> None:
+    def _replace_snapshot(self, draft: Draft, frames: list[Frame[Any]], *, keeps_calls: bool = False) -> None:
+        manifest = self._copy.manifest
+        calls, raised = manifest.calls, manifest.raised
         self._journal.clear()
+        if keeps_calls:
+            manifest.calls, manifest.raised = calls, raised
         self._names.clear()
-        self._copy.manifest.versions = versions_of(frame.function for frame in frames)
-        self._copy.replace_snapshot(draft)
+        manifest.versions = versions_of(frame.function for frame in frames)
+        self.keep_snapshot(draft)
         self.after_snapshot(frames)
+
+    def keep_snapshot(self, draft: Draft) -> None:
+        """Make the draft the agent's snapshot, with its workspaces as they were last saved."""
+        self._copy.replace_snapshot(draft)
+        if self.files.is_used:
+            self.files.note_snapshot()
 
     def _dump(
         self,

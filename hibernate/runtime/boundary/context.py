@@ -16,6 +16,7 @@ from hibernate.runtime.boundary.gate import Gate
 from hibernate.runtime.boundary.pending import PendingBoundary
 from hibernate.runtime.boundary.replay import Replay
 from hibernate.runtime.state.journal import Journal
+from hibernate.runtime.state.journal_entries import Entry
 from hibernate.snapshot.parcels import Parcel
 from hibernate.tasks.tracker import TaskTest, TaskTracker, outside_agent
 
@@ -33,6 +34,7 @@ class BoundaryContext:
     ) -> None:
         self.host, self.copy, self.inbox = gate.inbox.host, gate.inbox.copy, gate.inbox
         self.gate, self.journal, self.tracker, self.checkpointer = gate, journal, tracker, checkpointer
+        self.files = checkpointer.files
         self.boundaries: dict[asyncio.Task[Any], PendingBoundary] = {}  # By the agent's task that awaits it.
         self.failure: Exception | None = None  # An error of the runtime's, not of the agent's.
         # It is called just before the commit of a new wait, with the seconds until its timer.
@@ -77,6 +79,11 @@ class BoundaryContext:
             assert isinstance(request, ToolRequest)
             pending.values = CallValues(request, watch, self.host.resources.shared, as_begun)
             self.cuts.watched.add(pending)
+
+    async def repeat_changes_to_files(self, entry: Entry) -> None:
+        """Make the changes that a call made to the agent's workspaces, as its outcome is given again."""
+        if entry.files:
+            await self.files.repeat(*entry.files, is_alone=len(self.tracker.tasks) == 1)
 
     async def unwrap(self, parcel: Parcel) -> Any:
         """Load a saved value, opening the resources that it refers to."""

@@ -167,7 +167,7 @@ class CutWriter:
             if timer.is_saved:
                 break
             timer.is_saved = True
-        self._copy.replace_snapshot(draft)
+        self._checkpointer.keep_snapshot(draft)
         self._confirm([])
 
     def _confirm(self, frames: list[Frame[Any]]) -> None:

@@ -189,8 +189,13 @@ class Cuts:
             try:
                 self._refuse_early(looks_again=is_leaving)
                 await self.writer.park(self._is_at_rest, is_leaving=is_leaving)
+                files, clock = self._checkpointer.files, self._table.clock
+                if files.has_any_on_disk and self._is_at_rest():
+                    await files.save()
                 if self._is_at_rest():
                     self._refuse_early(looks_again=is_leaving)
+                    if files.has_any_on_disk and self._table.clock != clock:  # Its code has run meanwhile.
+                        files.save_at_once()
                     self._take(is_leaving=is_leaving)
             except Foreign as foreign:
                 self._tried_at = self._table.clock

@@ -13,6 +13,7 @@ from hibernate.frames import Frame
 from hibernate.model.outcome import Outcome
 from hibernate.model.stop_codes import StopCode
 from hibernate.runtime.boundary.call_values import CallValues
+from hibernate.runtime.state.files import Held
 from hibernate.runtime.state.journal_entries import Entry
 
 BlockedBy = Literal["wait", "replay", "pause", "stopped"]
@@ -61,6 +62,8 @@ class PendingBoundary:
     values: CallValues | None = None
     signal: tuple[str, int] | None = None  # The name and the number of the signal that it has taken.
     would_end_again: bool = False  # It is a wait that Redis has, and a signal in the store has ended it.
+    has_saved_files: bool = False  # The agent's workspaces were saved when its tool had run.
+    files_before: Held | None = None  # What they were before, if it goes to the journal.
     inner: Callable[[], Iterable["PendingBoundary"]] = tuple  # It gives the inner effects under way.
 
     @property

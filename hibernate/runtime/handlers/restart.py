@@ -19,6 +19,7 @@ from hibernate.model.manifest import Manifest, State
 from hibernate.model.outcome import Outcome
 from hibernate.runtime.boundary.context import BoundaryContext
 from hibernate.runtime.boundary.pending import PendingBoundary
+from hibernate.runtime.state.files import WorkingFiles
 from hibernate.runtime.state.journal_entries import entries_in
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.snapshot.chunks import read_all
@@ -118,12 +119,14 @@ def _holds_signal(saved: object, manifest: Manifest, chunks: ChunkSet) -> bool:
     return ends[-1:] == ["signal"]
 
 
-def restart_agent(copy: WorkingCopy, plan: Plan, *, by: str | None = None) -> State:
+def restart_agent(copy: WorkingCopy, files: WorkingFiles, plan: Plan, *, by: str | None = None) -> State:
     """Put the agent at the top of its new code. It goes on from there in its next wake."""
     manifest, agent, start = copy.manifest, plan.restart.agent, Start(plan.restart.args, plan.restart.kwargs)
     seed = derive(manifest.seed or copy.stored.key.digest("seed"), "restart")
     copy.save_published()
     copy.snapshots = begin_again(manifest, copy.chunks, agent, start, seed)
+    if files.is_used:
+        files.note_snapshot(is_restart=True)
     copy.chunks.forget_refs_but(copy.snapshots.uses)
     copy.record_source = lambda: RecordSource(arguments=start.named(agent))
     for name, number in plan.signals:

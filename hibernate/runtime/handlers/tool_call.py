@@ -35,7 +35,7 @@ from hibernate.runtime.boundary.context import BoundaryContext
 from hibernate.runtime.boundary.gate import Gate, OpenGate
 from hibernate.runtime.boundary.pending import PendingBoundary, Stop
 from hibernate.runtime.handlers.approvals import ESCALATION, wait_for_answer, wait_for_approval
-from hibernate.runtime.handlers.calls import call_waits, model_repeats
+from hibernate.runtime.handlers.calls import call_files, call_waits, model_repeats
 from hibernate.runtime.handlers.calls.inner_calls import InnerCalls, Within
 from hibernate.runtime.handlers.calls.notices import Notices, Postponed
 from hibernate.runtime.handlers.calls.tool_runner import ToolRunner
@@ -142,6 +142,8 @@ class ToolCall:
         if must_ask and (denial := await wait_for_approval(*asking, self._perform_inner)):
             return self._settle(Outcome(error=denial), is_a_persons=True)
         held_places.set(places)
+        if (files := self._context.files).is_used:
+            await call_files.prepare(self._context, self._pending, self._request, call)
         answer = await self._operators_answer()
         if not (answer or call.attempt):
             model_repeats.refuse_repeat(self._copy, self._request, call)
@@ -153,6 +155,8 @@ class ToolCall:
                 return self._settle(Outcome(error=BadArgument(_CHANGED.format(call.tool))), is_a_persons=True)
             if attempted := await self._attempt():
                 outcome = await self._judge(attempted)
+        if files.is_used:
+            await call_files.save_outcome(files, self._pending, answer or outcome)
         await self._find_changes()
         if answer:
             return self._settle(answer, is_a_persons=True)
@@ -344,6 +348,7 @@ class ToolCall:
         progress = await self._context.unwrap(await self._copy.read(call.progress)) if call.progress else None
         current = self._current = CurrentCall(call.key, call.attempt, self._copy.manifest.id, progress)
         current._save, current._inner = functools.partial(self._save_progress, current), inner
+        current._began_from = call.progress or ""
         current._admit_read = functools.partial(call_waits.admit_read, self._context)
         is_async, path = inspect.iscoroutinefunction(work.func), inner.path if inner else TaskPath()
         if is_effect and self._host.hooks:
@@ -422,6 +427,7 @@ class ToolCall:
             return Outcome(error=problem)
         if seconds is None:
             return outcome
+        await call_files.save_progress(self._context.files)
         call.retry_at_ms = await self._host.now_ms() + math.ceil(1000 * seconds)
         self._note_error("attempt_failed", error)
         await self._copy.commit()
@@ -562,7 +568,9 @@ class ToolCall:
             )
             return
         binding = outcome.error is None or call.may_have_acted or call.inner_since is not None
-        self._within.add(checkpointer.entry_for(self._pending, outcome, binding=binding, parcel=parcel))
+        self._within.add(
+            checkpointer.entry_for(self._pending, outcome, binding=binding, parcel=parcel, is_inner=True)
+        )
         del self._copy.manifest.calls[self._pending.slot]
 
     def _keep_for_undoing(self, outcome: Outcome) -> str | None:
@@ -616,15 +624,23 @@ class ToolCall:
     def _save_progress(self, current: CurrentCall, value: object) -> None:
         parcel = dump_value(value, f"The progress of `{self._call.tool}`", self._host.resources.shared)
 
-        def stage() -> None:
+        files = self._context.files
+
+        def stage(*, has_saved_files: bool = False) -> None:
             if self._current is not current:
                 raise LeaseLost  # The attempt timed out, or the agent has left.
+            if files.is_used:
+                if not has_saved_files:
+                    files.save_at_once()
+                files.note_progress()
             self._call.progress = self._copy.add("progress", parcel)
             if self._inner and current._inner:
                 self._inner.note_progress()
 
         async def stage_and_commit() -> None:
-            stage()
+            if files.is_used and self._current is current:
+                await files.save()
+            stage(has_saved_files=True)
             await self._copy.commit()
 
         try:

@@ -22,17 +22,19 @@ from hibernate.runtime.process.leases import LeaseLost, Leases
 from hibernate.runtime.process.limiter import Limiter
 from hibernate.runtime.process.places import Places
 from hibernate.runtime.process.store_health import StoreHealth
+from hibernate.settings import DEFAULT_WORKSPACE_FOLDER
 from hibernate.storage.backend import Backend
 from hibernate.storage.stored_agent import CurrentHead
 from hibernate.store.redis.commit_pipeline import CommitPipeline
 from hibernate.tasks.adoption import keep_sources
 from hibernate.timing.backoff import Backoff
+from hibernate.workspace.claim import sweep
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS, _SWEEP_SECONDS = 0.2, 60
 _OUTAGE_SECONDS = Backoff(0.05, 2)
 
 
@@ -99,6 +101,13 @@ class Host:
                 with contextlib.suppress(WrongKey):  # `keep_up_with_keys` acts on it.
                     await self.io(self.nightly.refresh)
 
+    async def sweep_workspaces(self) -> None:
+        """Remove the files that killed workers left on this machine, at once and then every minute."""
+        while True:
+            for folder in {self.settings.workspace_folder, DEFAULT_WORKSPACE_FOLDER}:
+                await self.try_io(sweep, folder)
+            await asyncio.sleep(_SWEEP_SECONDS)
+
     async def keep_up_with_keys(self) -> None:
         """Reload the keys now and then, and call `on_refusal` if this process has to stop."""
         keys = self.backend.keys
@@ -131,7 +140,8 @@ async def hosting(backend: Backend, *, enqueues: bool = True, name: str | None =
     current_host.set(host)
     current_pool.set(host.resources)
     asyncio.get_running_loop().set_exception_handler(_log_without_values)
-    chores = [asyncio.create_task(chore()) for chore in (host.keep_up_with_nightly, host.keep_up_with_keys)]
+    routines = host.keep_up_with_nightly, host.keep_up_with_keys, host.sweep_workspaces
+    chores = [asyncio.create_task(routine()) for routine in routines]
     try:
         with observe("host", backend=backend):
             yield host

@@ -88,25 +88,33 @@ def waits_out_outages(function: Callable[P, T]) -> Callable[P, T]:
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         if (tracker := current_tracker()) is None:
             return function(*args, **kwargs)
-        copy, request, began, pauses = current_copy.get(), object(), time.monotonic(), None
-        try:
-            while True:
-                try:
-                    return function(*args, **kwargs)
-                except Unavailable as error:
-                    pauses = pauses or backoff(error)
-                    if isinstance(error, StoreUnavailable):
-                        copy.host.store_health.note_failure(request, copy.stored.ref, error, began)
-                is_on_loop = asyncio._get_running_loop() is tracker.loop
-                if is_on_loop and time.monotonic() > began + copy.host.settings.lease_seconds:
-                    copy.give_up_lease()  # This holds up the worker's other agents, and their hand-over.
-                time.sleep(next(pauses))
-                if tracker.dropped:
-                    raise Dropped
-        finally:
-            copy.host.store_health.note_end(request)
+        work = functools.partial(function, *args, **kwargs)
+        return wait_out_outages(current_copy.get(), tracker.loop, lambda: bool(tracker.dropped), work)
 
     return call
+
+
+def wait_out_outages(
+    copy: WorkingCopy, loop: asyncio.AbstractEventLoop, has_left: Callable[[], bool], work: Callable[[], T]
+) -> T:
+    """Call `work` until no outage stops it, blocking, or raise `Dropped` once the agent has left memory."""
+    request, began, pauses = object(), time.monotonic(), None
+    try:
+        while True:
+            try:
+                return work()
+            except Unavailable as error:
+                pauses = pauses or backoff(error)
+                if isinstance(error, StoreUnavailable):
+                    copy.host.store_health.note_failure(request, copy.stored.ref, error, began)
+            is_on_loop = asyncio._get_running_loop() is loop
+            if is_on_loop and time.monotonic() > began + copy.host.settings.lease_seconds:
+                copy.give_up_lease()  # This holds up the worker's other agents, and their hand-over.
+            time.sleep(next(pauses))
+            if has_left():
+                raise Dropped
+    finally:
+        copy.host.store_health.note_end(request)
 
 
 @contextlib.asynccontextmanager

@@ -2,9 +2,10 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hibernate.capture.mutations import Paths
+from hibernate.model.files import FilesVersion, Tree
 from hibernate.model.manifest import Origin
 from hibernate.runtime.state.journal_times import Readings
 from hibernate.snapshot.chunks import Content, read_all
@@ -32,6 +33,8 @@ class Entry(NamedTuple):
     paths: Paths | None = None
     passes_sleepers: bool = False  # A replay makes the changes without waiting for asyncio's sleeps.
     signal: tuple[str, int] | None = None  # The name and the number of the signal that it took.
+    # The agent's workspaces before the call, unless the snapshot has those, and after it.
+    files: tuple[FilesVersion | None, FilesVersion] | None = None
     changes: Parcel | None = None  # The outcome again, and what the call changed, linked through `paths`.
 
     @property
@@ -75,9 +78,11 @@ class Segments:
             entries = self._segments.pop() + entries
         kept = names[: len(self._segments)]
         self._segments.append(entries)
-        rows = [(one.slot, one.name, len(_parcels(one)), *one[3:-1]) for one in entries]
+        rows = [(one.slot, one.name, len(_parcels(one)), *one[3:-2], *_files_row(one)) for one in entries]
+        versions = [version for one in entries for version in one.files or () if version]
+        listings = dict.fromkeys(chunk for version in versions for chunk in version.chunks())
         parcels = itertools.chain.from_iterable(map(_parcels, entries))
-        return [*kept, self._chunks.keep(bundle("journal", parcels, rows))]
+        return [*kept, self._chunks.keep(bundle("journal", parcels, rows, map(self._chunks.ref, listings)))]
 
     def clear(self) -> None:
         self._segments.clear()
@@ -88,8 +93,24 @@ def entries_in(content: Content) -> list[Entry]:
     parcels, entries = iter(all_parcels), []
     for slot, name, count, *rest in rows:
         entry = Entry(slot, name, next(parcels) if count else None, *rest)
+        if entry.files:
+            before, after = entry.files
+            entry = entry._replace(files=(before and _version(*before), _version(*after)))
         entries.append(entry._replace(changes=next(parcels)) if count == 2 else entry)
     return entries
+
+
+def _files_row(entry: Entry) -> list[object]:
+    """Return the entry's versions as built-in data, or nothing if it has none."""
+    versions = entry.files or ()
+    row = [
+        (one.number, {name: [*tree] for name, tree in one.trees.items()}) if one else None for one in versions
+    ]
+    return [row] if row else []
+
+
+def _version(number: int, trees: dict[str, Any]) -> FilesVersion:
+    return FilesVersion(number, {name: Tree._make(tree) for name, tree in trees.items()})
 
 
 def _parcels(entry: Entry) -> list[Parcel]:

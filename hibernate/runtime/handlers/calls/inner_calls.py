@@ -207,7 +207,9 @@ class InnerCalls:
         if not self._unclaimed:
             self._claimed.set()
         if entry := self._ended.pop(pending.slot, None):
-            return (await self._context.checkpointer.prepare_replay(pending, entry))()
+            replay = await self._context.checkpointer.prepare_replay(pending, entry)
+            await self._context.repeat_changes_to_files(entry)
+            return replay()
         if self._unclaimed and not was_expected:
             await wait_for_event(self._claimed, 0 if is_alone else _PATIENCE_SECONDS)
             if self._unclaimed and self._is_closed:

@@ -1,0 +1,55 @@
+"""Keep an agent's workspaces in step with a tool call."""
+
+from typing import Any
+
+from hibernate.api.tools import ToolRequest
+from hibernate.model.manifest import Call
+from hibernate.model.outcome import Outcome
+from hibernate.runtime.boundary.context import BoundaryContext
+from hibernate.runtime.boundary.pending import PendingBoundary
+from hibernate.runtime.state.files import WorkingFiles
+from hibernate.snapshot.pickling import find_within
+from hibernate.snapshot.workspace_names import PREFIX, find_mentions
+from hibernate.snapshot.workspace_paths import PATH_TYPES, text_of
+from hibernate.workspace.handle import Workspace
+
+
+async def prepare(
+    context: BoundaryContext, pending: PendingBoundary, request: ToolRequest, call: Call
+) -> None:
+    """Bring the files to where the tool is to begin, and load the workspaces that it is given directly."""
+    files, manifest = context.files, context.copy.manifest
+    files.note_folder()
+    is_alone = len(manifest.calls.keys() - manifest.calls_within(call).keys()) == 1
+    await files.catch_up(before_inner_effects=is_alone)
+    for value in (*request.args, *request.kwargs.values()) if files.has_any_unloaded else ():
+        if type(value) is Workspace:
+            await files.load_off_loop(value.name)
+        elif type(value) in PATH_TYPES:
+            await _load_mentioned(files, [text_of(value)])
+    if not pending.is_saved:
+        pending.files_before = await files.version_before_call()
+
+
+async def save_outcome(files: WorkingFiles, pending: PendingBoundary, outcome: Outcome | None) -> None:
+    """Save the files for the outcome that is about to be settled, and load those that it has paths in."""
+    if outcome and files.has_any_unloaded:
+        await _load_mentioned(files, find_within((outcome.value, outcome.error), {}, _may_be_path))
+    await files.save()
+    pending.has_saved_files = True
+
+
+async def save_progress(files: WorkingFiles) -> None:
+    """Save the files for a call's next attempt."""
+    if files.is_used:
+        await files.save()
+        files.note_progress()
+
+
+def _may_be_path(value: Any) -> bool:
+    return type(value) is str and PREFIX in value
+
+
+async def _load_mentioned(files: WorkingFiles, texts: list[str]) -> None:
+    for name in find_mentions(texts).as_text:
+        await files.load_off_loop(name)

@@ -1,0 +1,1 @@
+"""Workspaces: folders that are saved with their agent."""
