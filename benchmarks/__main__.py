@@ -1,5 +1,5 @@
 """python -m benchmarks [--scale 10] [history] [list] [artifacts] [once] [stages] [saver]
-       python -m benchmarks [window] [recall] [unchanged]
+       python -m benchmarks [window] [recall] [unchanged] [workspace]
        python -m benchmarks [--fraction 0.1] [signal] [wakes] [cost] [busy] [sleepers] [timers] [takeover]
                                              [listing] [check] [requests] [remote] [ask] [limits]
        python -m benchmarks [redaction] [fixture] [tasks]
@@ -45,6 +45,7 @@ from benchmarks.redaction.measure import redaction
 from benchmarks.tasks import GATHERS, SIZES, tasks
 from benchmarks.unchanged import unchanged
 from benchmarks.window import window
+from benchmarks.workspace import workspace
 
 
 def stages(arena: Arena, scale: int) -> Rows:
@@ -85,7 +86,7 @@ FLEET = {
     "listing": listing.listing,
     "check": check,
 }
-UNSCALED = {"window": window, "recall": recall, "unchanged": unchanged}
+UNSCALED = {"window": window, "recall": recall, "unchanged": unchanged, "workspace": workspace}
 WITHOUT_SERVERS = {"redaction": redaction, "fixture": fixture, "tasks": tasks}
 MEASURES = {
     "history": measures.history,
@@ -122,6 +123,20 @@ TARGETS = [
         "an effect with unchanged state, folder, CPU ms",
         "a read step with unchanged state, folder, CPU ms",
         2,
+    ),
+    *(
+        target
+        for step in ("a read", "an effect")
+        for target in (
+            Target(f"workspace, {step} that changes one file, ms", f"workspace, a walk beside {step}, ms", 2),
+            Target(
+                f"workspace, {step} that changes one file, mean KB sent",
+                None,
+                50,
+                under=True,
+                of="hibernate/MinIO",
+            ),
+        )
     ),
     Target("signal, median ms", ("DBOS",), 0.6, of="hibernate/memory"),
     Target("ask, median ms", ("Temporal",), 1, of="hibernate/memory"),

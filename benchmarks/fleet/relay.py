@@ -16,12 +16,15 @@ class Relay(RedisProxy):
     def __init__(self, port: int, seconds: Mapping[str, float]) -> None:
         self._port, self._seconds, self._lock = port, seconds, threading.Lock()
         self.requests: Counter[str] = Counter()
+        self.bytes_sent = 0
         super().__init__()
 
     def target_port(self) -> int:
         return self._port
 
     def silences(self, request: bytes) -> bool:
+        with self._lock:
+            self.bytes_sent += len(request)
         line = request.partition(b"\r\n")[0]
         if line.endswith(b" HTTP/1.1"):
             kind = "LIST" if b"list-type=" in line else line.partition(b" ")[0].decode()

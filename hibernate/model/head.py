@@ -81,6 +81,7 @@ class Head(Document):
     signals_cut_to: int = 0  # Long signals that were taken before this entry of the trail are stubs.
     readings: str = ""  # A chunk that says what the texts of a recent record were redacted to.
     spills: int = 0  # How many flushes have written packs, rather than the head alone.
+    collected_at_ms: int = 0  # When its garbage was last collected, if ever.
     copies: Pack | None = None  # Inline copies of the chunks in other packs that every wake reads.
     tally: TallyMark = TallyMark()
 

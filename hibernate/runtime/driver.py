@@ -156,7 +156,7 @@ class Driver:
             assert boundary.request is not None
             if (frames := self._frames_above(boundary)) and not (boundary.slot or self._journal.replaying):
                 await self.open_work.check_stack(frames, boundary.request.name)
-            has_files = frames and self._files.has_any_on_disk and not boundary.slot
+            has_files = frames and not boundary.slot and self._files.may_have_changed
             if has_files and not self._checkpointer.is_replayed(boundary.request):
                 await self._save_files()
             pending = self._boundaries[task] = self._enter(boundary, frames)
@@ -201,7 +201,7 @@ class Driver:
             await self.open_work.check_stack(frames, boundary.request.name)
         except UnsaveableState:  # The next boundary raises it.
             return
-        if self._files.has_any_on_disk:
+        if self._files.may_have_changed:
             await self._save_files()
         if self._checkpointer.save_stack(boundary.request, frames):
             self.uncaught.note_boundary()

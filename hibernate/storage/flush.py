@@ -17,6 +17,7 @@ from hibernate.storage.chunk_set import ChunkSet, Pending
 from hibernate.storage.gc import (
     FLUSHES_PER_PRUNING,
     MOST_FLUSHES_PER_COLLECTION,
+    MOST_MS_PER_COLLECTION,
     SPILLS_PER_COLLECTION,
     collect,
     prune,
@@ -34,6 +35,7 @@ from hibernate.storage.stored_agent import CurrentHead, StoredAgent
 _MOST_INLINE_BYTES = 65536
 # A pack of this generation shows that the agent has had a head, should that ever be lost.
 _FIRST_WAKE = 2
+_LISTING = "listing"  # A changed workspace spills, or each later head would send its files again.
 
 
 class Flush:
@@ -121,7 +123,8 @@ class Flush:
                 one for one in chunks if kind_of(one.name) != "readings" or one.name in readings.children
             ]
         size, new = sum(len(chunk.data) for chunk in chunks), self._sealed_chunks()
-        if not self.collects and self.generation != _FIRST_WAKE:
+        has_files = any(kind_of(name) == _LISTING for name in self._pending)
+        if not (self.collects or has_files) and self.generation != _FIRST_WAKE:
             while size <= _MOST_INLINE_BYTES:
                 if (chunk := next(new, None)) is None:
                     self._inline = chunks
@@ -129,7 +132,9 @@ class Flush:
                 chunks.append(chunk)
                 size += len(chunk.data)
         head.spills += 1
-        self.collects |= bool(self._source) and head.spills % SPILLS_PER_COLLECTION == 0
+        since_ms = self._now_ms - (head.collected_at_ms or self._manifest.started_at_ms)
+        is_late = since_ms > MOST_MS_PER_COLLECTION and self.generation > FLUSHES_PER_PRUNING
+        self.collects |= bool(self._source) and (head.spills % SPILLS_PER_COLLECTION == 0 or is_late)
         return self._offered(itertools.chain(chunks, new))
 
     def _offered(self, chunks: Iterable[Sealed]) -> Iterator[Sealed]:
@@ -147,6 +152,7 @@ class Flush:
             roots = [*(retained.root for retained in head.retained), head.readings, *self._in_use]
             spills = None if self._has_restarted else head.spills
             head.packs = collect(packs, head.packs, roots, self.generation, spills)
+            head.collected_at_ms = self._now_ms
         head = head.model_copy()  # A retry must not find the inline pack added already.
         if self._inline:
             head.packs = [*head.packs, packs.build_inline(self._inline, self.generation)]
@@ -206,6 +212,7 @@ class Flush:
             readings=readings,
             signals_cut_to=before.signals_cut_to if before else 0,
             spills=before.spills if before else 0,
+            collected_at_ms=before.collected_at_ms if before else 0,
             tally=tally,
         )
 

@@ -25,6 +25,7 @@ from hibernate.store.objects.interface import Store
 _IN_PRESENT_FORMAT = b'{"format":%d,' % FORMAT
 _REF = re.compile("[0-9a-f]{32}")
 # These kinds are sealed under the store key. Nothing of these kinds is ever unpickled.
+_TEXTS = ("root", "record", "trail", "listing", "index")  # These last, and compress well even when short.
 _REDACTED = ("record", "index", "summary", "note", "audit")
 
 
@@ -85,7 +86,7 @@ class StoredAgent:
     def seal(self, name: str, data: Bytes) -> bytes:
         """Seal data that is bound to this agent and to `name`. The kind in the name decides the key."""
         key = self.keys.store if kind_of(name) in _REDACTED else self.key
-        return key.seal(data, f"{self.ref}/{name}", is_text=kind_of(name) in ("root", "record", "trail"))
+        return key.seal(data, f"{self.ref}/{name}", is_text=kind_of(name) in _TEXTS)
 
     def open(self, name: str, sealed: Bytes) -> bytes:
         key = self.keys.store if kind_of(name) in _REDACTED else self.key

@@ -1,5 +1,6 @@
 """One workspace while it is on a worker's disk."""
 
+import stat
 from collections.abc import Generator, Iterable
 
 from hibernate.model.files import Tree
@@ -8,6 +9,7 @@ from hibernate.workspace.claim import Claim
 from hibernate.workspace.disk import READ, Cursor, look_at
 from hibernate.workspace.listing import Entries, Entry, Node, differing, read_listing, with_changes
 from hibernate.workspace.scanning import Limits, Reader, Stamp, stamp_of, walk
+from hibernate.workspace.watching import Watch
 from hibernate.workspace.writing import write_entries
 
 
@@ -19,6 +21,7 @@ class Folder:
         self._claim, self._name, self._chunks = claim, name, chunks
         self._entries: Entries = {}
         self._stamps: dict[str, Stamp] = {}  # Of the entries that need not be read while they keep these.
+        self._watch, self._is_watched, self._revision = Watch(), False, 0
         self.check_out(tree)
         # No other code knows of the files yet, so they are as they were written.
         now_ns = claim.now_ns()
@@ -32,7 +35,7 @@ class Folder:
         root = read_listing(self._chunks, tree.chunk)
         entries = dict(root.items())
         self._write(entries, differing(self._entries, entries))
-        self._entries = entries
+        self._entries, self._revision = entries, self._revision + 1
         self._set(tree, root)
 
     def repeat(self, before: Tree, after: Tree, *, as_then: bool) -> None:
@@ -48,22 +51,29 @@ class Folder:
             self._stamps.pop(path, None)
         write_entries(self._chunks, self._claim.descriptor, self._name, entries, paths)
 
+    def may_have_changed(self) -> bool:
+        """Tell whether a scan could find anything. This misses a write through an open memory map."""
+        return not self._is_watched or self._watch.has_changed()
+
     def scan(self, limits: Limits) -> Generator[None, None, None]:
         """Bring `tree` up to date with the disk, yielding often. It changes only in the last step."""
         while not (yield from self._scan_once(limits)):
             pass
 
     def _scan_once(self, limits: Limits) -> Generator[None, None, bool]:
-        """Return False if the listing was replaced meanwhile, so that the scan has to begin again."""
-        root, entries, pin, now_ns = self._root, self._entries, self._pin, self._claim.now_ns()
+        """Return False if another scan or a check-out has ended meanwhile, so that this one is stale."""
+        root, entries, revision, now_ns = self._root, self._entries, self._revision, self._claim.now_ns()
+        self._is_watched = False
+        self._watch.reset()
         found: dict[str, Entry | None] = {}
         with Cursor(self._claim.descriptor, self._name, READ) as cursor:
-            walked = yield from walk(cursor, self._stamps, limits)
+            walked = yield from walk(cursor, self._stamps, limits, self._watch)
             reader = Reader(self._chunks, cursor, entries, limits)
             for path, status in walked.changed:
                 found[path] = yield from reader.read(path, status)
-        if self._pin is not pin:
+        if self._revision != revision:
             return False
+        self._revision += 1
         if len(walked.paths) != len(entries) + sum(path not in entries for path in found):
             found |= dict.fromkeys(entries.keys() - walked.paths)
         for path in found:
@@ -82,6 +92,7 @@ class Folder:
                     entries[path], size = entry, size + entry.size
             root = with_changes(self._chunks, root, changes)
             self._set(Tree(root.chunk, len(entries), size), root)
+        self._is_watched = "" in entries and stat.S_ISDIR(entries[""].mode)
         return True
 
     def _set(self, tree: Tree, root: Node) -> None:

@@ -15,6 +15,7 @@ from hibernate.snapshot.chunks import Ref
 from hibernate.storage.chunk_set import ChunkSet
 from hibernate.workspace.disk import Cursor, UnsaveableFiles, look_at, open_file
 from hibernate.workspace.listing import OVERLAP_BYTES, PIECE, PIECE_BYTES, Entries, Entry, Piece
+from hibernate.workspace.watching import Watch
 
 MOST_LEVELS = 100
 _STATS_AT_ONCE = 512
@@ -44,7 +45,9 @@ def stamp_of(found: os.stat_result) -> Stamp:
     return found.st_ctime_ns, found.st_mtime_ns, found.st_size, found.st_ino
 
 
-def walk(cursor: Cursor, stamps: dict[str, Stamp], limits: Limits) -> Generator[None, None, Walked]:
+def walk(
+    cursor: Cursor, stamps: dict[str, Stamp], limits: Limits, watch: Watch
+) -> Generator[None, None, Walked]:
     """Look at every entry, and read none. Raise `UnsaveableFiles` past a limit."""
     if (root := look_at(*cursor.locate(""))) is None or stat.S_IFMT(root.st_mode) not in _KEPT_KINDS:
         return Walked([], [], 0)
@@ -53,7 +56,8 @@ def walk(cursor: Cursor, stamps: dict[str, Stamp], limits: Limits) -> Generator[
     while folders:
         folder = folders.pop()
         try:
-            names = os.listdir(descriptor := cursor.enter(folder))
+            watch.add(descriptor := cursor.enter(folder))
+            names = os.listdir(descriptor)
         except _VANISHED:
             continue
         prefix = f"{folder}/" if folder else ""

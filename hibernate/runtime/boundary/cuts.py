@@ -190,11 +190,11 @@ class Cuts:
                 self._refuse_early(looks_again=is_leaving)
                 await self.writer.park(self._is_at_rest, is_leaving=is_leaving)
                 files, clock = self._checkpointer.files, self._table.clock
-                if files.has_any_on_disk and self._is_at_rest():
+                if files.may_have_changed and self._is_at_rest():
                     await files.save()
                 if self._is_at_rest():
                     self._refuse_early(looks_again=is_leaving)
-                    if files.has_any_on_disk and self._table.clock != clock:  # Its code has run meanwhile.
+                    if self._table.clock != clock and files.may_have_changed:  # Its code has run meanwhile.
                         files.save_at_once()
                     self._take(is_leaving=is_leaving)
             except Foreign as foreign:

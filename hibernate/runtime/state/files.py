@@ -65,8 +65,9 @@ class WorkingFiles:
         return bool(self.folder)
 
     @property
-    def has_any_on_disk(self) -> bool:
-        return bool(self._loaded or self.problem)
+    def may_have_changed(self) -> bool:
+        """False if plain code has left the files as they were last saved, so that no save is needed."""
+        return bool(self.problem) or any(folder.may_have_changed() for folder in list(self._loaded.values()))
 
     @property
     def has_any_unloaded(self) -> bool:
@@ -201,7 +202,8 @@ class WorkingFiles:
         """Return the files as they are, with what plain code on the journal has changed."""
         if self._version.number < self._saved.latest.number:
             return Held(self._version, [])
-        await self.save()
+        if self.may_have_changed:
+            await self.save()
         version = self.version()
         return Held(version, list(map(self._copy.chunks.ref, version.chunks())))
 
