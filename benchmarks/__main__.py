@@ -1,7 +1,7 @@
 """python -m benchmarks [--scale 10] [history] [list] [artifacts] [once] [stages] [saver]
        python -m benchmarks [window] [recall] [unchanged] [workspace]
        python -m benchmarks [--fraction 0.1] [signal] [wakes] [cost] [busy] [sleepers] [timers] [takeover]
-                                             [listing] [check] [requests] [remote] [ask] [limits]
+                                             [listing] [check] [requests] [remote] [ask] [limits] [console]
        python -m benchmarks [redaction] [fixture] [tasks]
 
 Set BEFORE to a checkout of another commit, to run it beside this one in cost, remote, requests and tasks.
@@ -28,6 +28,7 @@ from benchmarks.checking import check
 from benchmarks.contender import Job
 from benchmarks.fixture import fixture
 from benchmarks.fleet import (
+    console,
     cost,
     crowding,
     latency,
@@ -84,6 +85,7 @@ FLEET = {
     "limits": limits.limits,
     "takeover": recovery.takeover,
     "listing": listing.listing,
+    "console": console.console,
     "check": check,
 }
 UNSCALED = {"window": window, "recall": recall, "unchanged": unchanged, "workspace": workspace}
@@ -195,6 +197,8 @@ TARGETS = [
             Target(f"window, 50,000, {store}, ms", f"window, 1,000, {store}, ms", 1.5),
         )
     ),
+    *(Target(f"{page}, many, ms", f"{page}, few, ms", 2) for page in console.LISTS),
+    *(Target(f"{page}, long, ms", f"{page}, short, ms", 2) for page in console.TABS),
     Target("timers lost in the rebuild", None, 0),
     Target("use of the limit, %", None, 90, at_least=True),
     Target("calls above the limit in the busiest second", None, 0),
@@ -262,7 +266,7 @@ def main() -> None:
     parser.add_argument("only", nargs="*")
     parser.add_argument("--scale", type=int)
     parser.add_argument("--fraction", type=float)
-    options, console = parser.parse_args(), Console(width=160, highlight=False)
+    options, terminal = parser.parse_args(), Console(width=160, highlight=False)
     if unknown := set(options.only).difference(MEASURES):
         parser.error(f"there is no measure named {unknown.pop()}")
     if any(size is not None and not 0 < size < math.inf for size in (options.scale, options.fraction)):
@@ -276,7 +280,7 @@ def main() -> None:
             with contextlib.ExitStack() as lifetime:
                 rows = MEASURES[name](Arena(lifetime), sizes[name] or 1)
         if rows:
-            console.print(to_table(rows), *verdicts(rows, options.scale or 1), sep="\n")
+            terminal.print(to_table(rows), *verdicts(rows, options.scale or 1), sep="\n")
 
 
 if __name__ == "__main__":

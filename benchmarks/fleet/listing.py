@@ -30,7 +30,7 @@ _COMMANDS = {  # With how many agents each must find.
 }
 
 
-def _copy_sleeper(backend: Backend, site: Installation, count: int) -> None:
+def copy_sleeper(backend: Backend, site: Installation, count: int) -> None:
     """Write copies of a sleeper's key and head, which is all that a list reads. The rare ones are oldest."""
     model = backend.agent(backend.keys.ref("agent-0"))
     current, summary = model.read_head(), model.read_summary()
@@ -73,7 +73,7 @@ def listing(arena: Arena, fraction: float) -> Rows:
         contextlib.closing(open_backend()) as backend,
     ):
         found = {"ls of one agent, s": _seconds("ls", 1)}
-        _copy_sleeper(backend, site, count)
+        copy_sleeper(backend, site, count)
         redis.flushall()
         found["ls with Redis empty, s"] = _seconds("ls", 100, runs=1)
         empty, began = settled_bytes(redis), time.monotonic()

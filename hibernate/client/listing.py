@@ -15,9 +15,9 @@ from hibernate.model.manifest import State
 from hibernate.model.stop_codes import StopCode
 from hibernate.storage.backend import Backend, name_digest
 from hibernate.storage.lost_heads import read_or_miss
-from hibernate.storage.sleep_sites import sites_by_digest
+from hibernate.storage.sleep_sites import index_sites
 from hibernate.storage.stored_agent import agent_refs
-from hibernate.store.redis.index import STORED, UNSURE, Entry, IndexIsShort, Query, place_of
+from hibernate.store.redis.index import STORED, UNRESOLVED, UNSURE, Entry, IndexIsShort, Query, place_of
 from hibernate.text import to_duration, to_tags
 
 CURSOR = "^[0-9]{14}-[0-9a-f]{32}$"
@@ -34,7 +34,7 @@ class Filter:
     older_than_ms: int | None = None  # Both ages count from the agent's start.
     newer_than_ms: int | None = None
     reason: str | None = None  # Text in its redacted reason, such as the code that begins it.
-    site: str | None = None  # The digest of an await at which it sleeps.
+    site: str | None = None  # The digest of an await at which it sleeps, or `UNRESOLVED`.
 
     def __post_init__(self) -> None:
         if self.state not in (None, STORED, *get_args(State)):
@@ -124,15 +124,16 @@ class Search:
             row
             and wanted.state in (None, row.state)
             and wanted.has_reason(row.current.reason or "")
-            and (wanted.site is None or self._sleeps_at(row, wanted.site))
+            and (wanted.site is None or self._has_site(row, wanted.site))
             and (self._tags.issubset(row.summary.tag_digests) if row.summary else entry.shows(self._tags))
         ):
             return row
         return None
 
-    def _sleeps_at(self, row: ListRow, site: str) -> bool:
-        summary = row.summary if row.state == "hibernated" else None
-        return summary is not None and site in sites_by_digest(self._fleet.keys, summary)
+    def _has_site(self, row: ListRow, site: str) -> bool:
+        states = ("needs_attention", "failed") if site == UNRESOLVED else ("hibernated",)
+        summary = row.summary if row.state in states else None
+        return summary is not None and site in index_sites(self._fleet.keys, summary)
 
     def _entries(self) -> Iterator[Entry]:
         """Yield the entries that may match. If the index proves incomplete, the store gives the rest."""

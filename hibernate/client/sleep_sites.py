@@ -13,8 +13,6 @@ from hibernate.model.head import SleepSite
 from hibernate.storage.sleep_sites import sites_by_digest
 from hibernate.store.redis.index import SiteCount
 
-_MOST_SITES = 500
-
 
 def count_sites(fleet: Fleet, rows: Iterable[ListRow], *, with_index: bool) -> list[dict[str, Any]]:
     """Return each await with its count, largest first.
@@ -33,7 +31,7 @@ def count_sites(fleet: Fleet, rows: Iterable[ListRow], *, with_index: bool) -> l
                 sites = sites_by_digest(fleet.keys, summary)
                 labels.update({digest: (summary.agent, site) for digest, site in sites.items()})
 
-    indexed = fleet.backend.cache.index.sites(most=_MOST_SITES) if fleet.backend and with_index else []
+    indexed = fleet.backend.cache.index.sites() if fleet.backend and with_index else []
     list(fleet.map(label, (count for count in indexed if count.site not in labels)))
     counts.update({count.site: count.agents for count in indexed})
     return [

@@ -19,7 +19,7 @@ from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.snapshot.redaction_policy import redact_without_vault
 from hibernate.storage.backend import release_of
 from hibernate.storage.records.source import RecordSource
-from hibernate.storage.sleep_sites import sites_by_digest
+from hibernate.storage.sleep_sites import index_sites
 from hibernate.storage.stored_agent import CurrentHead, StoredAgent
 from hibernate.store.redis.cache import Release
 from hibernate.store.redis.index import site_words
@@ -94,7 +94,7 @@ class Unloader:
             await self._tell_parent(copy)
         if state in ENDED:
             await copy.cleaner.finish(copy.head.head)
-        sites = site_words(sites_by_digest(host.backend.keys, copy.head.head))
+        sites = site_words(index_sites(host.backend.keys, copy.head.head))
         release = release_of(manifest)._replace(head=copy.head.manifest.version.tag, sites=sites)
         await host.io(
             host.cache.release,

@@ -17,7 +17,7 @@ from hibernate.settings import HOME, Settings, load_settings
 from hibernate.storage.lost_heads import LostHead, read_or_miss, reason_for
 from hibernate.storage.pairing import Pairing
 from hibernate.storage.simulation import Simulation
-from hibernate.storage.sleep_sites import sites_by_digest
+from hibernate.storage.sleep_sites import index_sites
 from hibernate.storage.stored_agent import StoredAgent
 from hibernate.store.objects.interface import Store
 from hibernate.store.objects.url import open_store
@@ -95,7 +95,7 @@ class Backend:
             self._track_log(ref, summary)
         elif summary:
             rest, is_closed = (
-                release_of(summary)._replace(sites=site_words(sites_by_digest(self.keys, summary))),
+                release_of(summary)._replace(sites=site_words(index_sites(self.keys, summary))),
                 summary.state in ENDED and not (summary.ending or summary.pinned),
             )
             if rest.state == "hibernated" and summary.is_in_line:

@@ -6,6 +6,7 @@ from typing import Any
 from hibernate.keys.keyring import Keys
 from hibernate.model.head import Head, SleepSite, Summary
 from hibernate.redact.tokens import without_numbers
+from hibernate.store.redis.index import UNRESOLVED
 
 _MOST_SITES, _DIGITS = 8, 10
 SITE_DIGEST = f"^[0-9a-f]{{{_DIGITS}}}$"
@@ -33,3 +34,17 @@ def sites_by_digest(keys: Keys, head: Head | Summary) -> dict[str, SleepSite]:
     file, _, line = ((marks[-1].location if marks else None) or "").rpartition(":")
     sites = head.sleeps_at or [SleepSite("", file, int(line) if line.isdigit() else 0, "")]
     return {keys.naming.digest(f"site {(agent, *site)!a}")[:_DIGITS]: site for site in sites}
+
+
+def index_sites(keys: Keys, head: Head | Summary) -> list[str]:
+    """Return the sites under which Redis's index has an agent that rests."""
+    if isinstance(head, Head):
+        state, unknowns = (
+            head.manifest.state,
+            (call.needs_resolution for call in head.manifest.pending_calls()),
+        )
+    else:
+        state, unknowns = head.state, (call.unknown for call in head.calls)
+    if state in ("needs_attention", "failed"):
+        return [UNRESOLVED] * any(unknowns)
+    return list(sites_by_digest(keys, head))

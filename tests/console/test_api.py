@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import pytest
 
+from hibernate.errors import CorruptState
 from hibernate.testing.harness.polling import eventually
 from support.console import CUSTOMER, EMAIL, NAME, call_of, messages_in
 from support.manual import blocks
@@ -179,6 +180,22 @@ def test_an_answer_about_one_attempt_does_not_settle_the_next(console):
     assert console.site.ledger == ["refund 13"] * 2
 
 
+def test_other_stops_do_not_crowd_a_question_out_of_the_inbox(console):
+    asking = console.start("doubter", CUSTOMER, until="needs_attention")
+    raised = console.start("dispute", CUSTOMER, 14, until="failed")
+    for _ in range(3):
+        case = console.start("echo")
+        console.backend.report(case.ref, CorruptState("It is damaged."))
+    found = console.api("view").get("/inbox?limit=2").json()
+    assert [item["kind"] for item in found["items"]] == [
+        "unknown_outcome",
+        "escalation",
+        "stopped",
+        "stopped",
+    ]
+    assert [item["ref"] for item in found["items"][:2]] == [raised.ref, asking.ref] and found["more"]
+
+
 def test_consent_to_a_rollback_or_fork_covers_only_the_effects_that_were_shown(console):
     case, api = console.start("dispute", CUSTOMER, 50), console.api("operate")
     path, number = f"/agents/{case.ref}", next(one.number for one in case.checkpoints() if one.milestones)
@@ -200,6 +217,7 @@ def test_consent_to_a_rollback_or_fork_covers_only_the_effects_that_were_shown(c
 
 def test_lists_page_and_an_action_on_many_takes_refs_alone(console):
     cases, api = [console.start("echo", tags={"n": str(n % 2)}) for n in range(5)], console.api("operate")
+    problem(api.post("/agents", json={"agent": "echo", "id": cases[0].ref}), 422)
     impostor = console.start("echo", id=cases[0].ref)
     first = api.get("/agents", params={"tag": "n=0", "limit": 2}).json()
     second = api.get("/agents", params={"tag": "n=0", "after": first["next"]}).json()

@@ -61,7 +61,7 @@ def test_each_await_has_its_count_and_leads_to_its_agents(site, redis_server, mo
     eventually(lambda: read_stats(fleet)["source"] == "index" and sleepers() == expected)
 
 
-def test_a_rare_state_is_paged_through_its_group(site):
+def test_a_state_and_a_rare_name_are_paged_through_their_groups(site):
     site.write(APP)
     site.worker()
     fleet = Fleet.of(site.client._backend)
@@ -69,6 +69,8 @@ def test_a_rare_state_is_paged_through_its_group(site):
     refs = [site.client.start("main", queue="unserved").ref for _ in range(300)]
     assert sorted(found := list(Search(fleet, Filter("ready")).refs())) == sorted(refs)
     assert found == list(Search(fleet, Filter()).refs())
+    rare = [site.client.start("payer", queue="unserved").ref for _ in range(3)]
+    assert sorted(Search(fleet, Filter(agent="payer")).refs()) == sorted(rare)
 
 
 def test_limits_show_their_calls(site):

@@ -14,6 +14,10 @@ APP = """
             raise OSError("No mail for ada@example.com")
         return value
 
+    @hibernate.resource
+    async def settings():
+        return {"signing": "open sesame"}
+
     @hibernate.agent
     async def main(customer):
         items = await echo([1])
@@ -23,6 +27,7 @@ APP = """
         await echo("x " * 110 + "passing.stranger@example.com")
         await echo("y" * 9000)
         await echo(list(range(5000)))
+        await echo([await settings()])
         for number in range(40):
             await echo(number)
             if number % 7 == 0:
@@ -39,12 +44,13 @@ def test_calls_are_shown_redacted_and_then_shortened(site):
         pass
     stored = case._stored
     calls = [one.details for one in read_redacted_audit(stored) if "tool" in one.details]
-    changed, failed, retried, named, cut, long, many, *rest = calls
+    changed, failed, retried, named, cut, long, many, resource, *rest = calls
     assert (changed["arguments"], changed["result"]) == ("value=[1]", "[1]")
     assert (failed["error"], failed["message"]) == ("OSError", "No mail for <EMAIL>")
     assert (retried["attempt"], retried["result"]) == (2, '"flaky"') and "plum" not in retried["arguments"]
     assert named["result"] == '"ask <NAME>"' and cut["result"].endswith('x <EMAIL>"')
     assert (long["result"], many["result"]) == ('"<9,000 characters>"', '[0, 1, 2, "<4,997 more>"]')
+    assert "settings" in resource["result"] and "sesame" not in repr(resource)
     assert [one["result"] for one in rest] == list(map(str, range(40)))
     assert all(one["duration_ms"] >= 0 for one in calls)
     assert b"stranger" not in redactor_of(stored).vault() and "stranger" not in repr(case.audit())

@@ -34,6 +34,8 @@ SHOP = """
         log(f"refund {cents}")
         if cents == 13:
             raise TimeoutError(f"No reply about {email}")
+        if cents == 14:
+            raise KeyError("receipt")
         return f"paid to {email}"
 
     @refund.compensate

@@ -99,9 +99,9 @@ def _ours(redis, key):
         yield f"{key} never expires"
 
 
-def _groups_of(state, mark, *words):
+def _kinds_of(state, mark, *words):
     sites = [word for word in words if word.startswith(b"~")]
-    return [mark] if mark == b"?" else sites if state == b"hibernated" else [state]
+    return [mark] if mark == b"?" else [state] * (state != b"hibernated") + sites
 
 
 def _index(redis, prefix, state):
@@ -111,7 +111,9 @@ def _index(redis, prefix, state):
         pipeline.hkeys(prefix + "places").hkeys(prefix + "names").zrange(prefix + "grouped", 0, -1)
         entries, counts, places, names, grouped = pipeline.execute()
     entries = [entry.split() for entry in entries]
-    expected = {b"%s %s" % (group, entry[0]) for entry in entries for group in _groups_of(*entry[1:])}
+    expected = {
+        b"%s%s %s" % (kind, entry[3][:7], entry[0]) for entry in entries for kind in _kinds_of(*entry[1:])
+    }
     if b"!" in grouped and set(grouped) - {b"!"} != expected:
         yield f"the index has the groups {grouped}, and not {expected}"
     refs = [entry[0].partition(b"-")[2] for entry in entries]

@@ -72,6 +72,19 @@ async def effects(number: int) -> None:
             await pay(number, not left)
 
 
+@hibernate.tool(effect="read")
+async def answer(number: int) -> str:
+    return f"Order {number} left the warehouse today, and should arrive within three working days."
+
+
+@hibernate.agent
+async def stepper(steps: int) -> None:
+    history = hibernate.History[dict[str, str]]()
+    for number in range(steps):
+        history.append({"role": "assistant", "content": await answer(number)})
+    await hibernate.receive("go")
+
+
 @hibernate.agent
 async def alarm(number: int, count: int) -> None:
     due = await hibernate.receive("go") + number / count

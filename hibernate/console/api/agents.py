@@ -9,6 +9,7 @@ from fastapi import Body, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
+from hibernate.client.list_row import id_of
 from hibernate.console.access import APPROVERS, EVERY_ROLE, OPERATORS, SENDERS, VIEWERS
 from hibernate.console.api import answers
 from hibernate.console.api.answers import gives
@@ -43,9 +44,9 @@ def start(visit: Visiting, body: actions.Start) -> Response:
 def status(agent: Found) -> Response:
     """Read an agent's state, waits and pending calls, redacted. A `send` token gets only the state."""
     found = agent.status()
-    return Json(
-        {name: found[name] for name in answers.Status.model_fields} if agent.caller.role == "send" else found
-    )
+    if agent.caller.role == "send":
+        found = {name: found[name] for name in answers.Status.model_fields} | {"id": id_of(agent.stored)}
+    return Json(found)
 
 
 @router.get("/agents/{id}/result", openapi_extra=allow(EVERY_ROLE), responses=gives(answers.Result, 200, 202))

@@ -98,7 +98,7 @@ class _Filters:
 def agents(
     request: Request, visit: Visiting, after: Annotated[str | None, Query(pattern=CURSOR)] = None
 ) -> Response:
-    return _list(request, visit, _Filters(request, request.url.query), after, reveal=False)
+    return _list(request, visit, _Filters(request, str(request.query_params)), after, reveal=False)
 
 
 @router.post("/reveal", openapi_extra=allow(ADMINS))

@@ -18,11 +18,13 @@ from hibernate.console.access import OPERATORS
 from hibernate.console.problems import Problem, redacted_text
 from hibernate.console.service.agent import Agent, Fields, find_by_ref
 from hibernate.console.service.visit import Visit
+from hibernate.control.erasure.erase import exists
 from hibernate.control.redelivery import SignalPolicy
 from hibernate.control.schedule import SCHEDULE_AGENT, holder_id
 from hibernate.control.start import IfExists, StartOptions
 from hibernate.errors import AgentNotFound, BadArgument, ToolFailed
 from hibernate.model.outcome import Outcome
+from hibernate.storage.stored_agent import is_ref
 
 MOST_AT_ONCE = 1000
 
@@ -52,8 +54,9 @@ class Start(Body):
     def apply(self, visit: Visit) -> tuple[Fields, bool]:
         """Return the agent's names, and whether its id was free."""
         visit.caller.require_agent(self.agent)
-        if self.agent == SCHEDULE_AGENT or (self.id or "").startswith(holder_id("")):
+        if self.agent == SCHEDULE_AGENT:
             raise BadArgument("That name is kept for schedules.")
+        _check_new_id(visit, self.id)
         backend, summary = visit.backend, None
         if self.id and (summary := (stored := backend.agent(backend.keys.ref(self.id))).read_summary()):
             visit.caller.require_agent(summary.agent)
@@ -62,6 +65,14 @@ class Start(Body):
         start = Arguments(tuple(self.args), self.kwargs)
         handle = start_on(backend, self.agent, start, options, self.if_ended, self.dedupe_key)
         return _names(visit, handle, is_chosen=self.id is not None), summary is None
+
+
+def _check_new_id(visit: Visit, id: str | None) -> None:
+    """Refuse an id with which a new agent would get what is sent to a schedule, or to another agent's ref."""
+    if id and id.startswith(holder_id("")):
+        raise BadArgument("That id is kept for schedules.")
+    if id and is_ref(id) and exists(visit.backend.agent(id)):
+        raise BadArgument("That id is another agent's ref. Use another id.")
 
 
 def _names(visit: Visit, handle: Handle[Any], *, is_chosen: bool) -> Fields:
@@ -282,6 +293,7 @@ class Fork(Body):
 
     def apply(self, agent: Agent) -> Fields:
         refuse_schedule(agent)
+        _check_new_id(agent.visit, self.id)
         consent, at = Consent(self.accept_effects, False, None, self.shown), _place(agent, self.at)
         copy = agent.handle._fork(self.id, at, consent, agent.caller.name, self.reason)
         return _names(agent.visit, copy, is_chosen=self.id is not None)

@@ -89,16 +89,19 @@ class Agent:
     def record(self, at: str | None = None, newest: int | None = None, *, reveal: bool = False) -> Fields:
         """Return what `hibernate inspect` shows, with the `newest` entries of each history."""
         self._audit(reveal, "reveal")
-        control = self._with_redis(lambda cache: cache.control(self._caught_up()) if cache else None)
+        self._catch_up()
+        control = self._with_redis(lambda cache: cache.control(self.ref) if cache else None)
         return record_of(self.stored, self.ref, control, at, newest, reveals=reveal)
 
     def timeline(self, before: int | None, limit: int) -> Fields:
         """Return a page of what `hibernate log` shows, oldest first, and where the page before it ends."""
-        first, entries = read_audit_page(self._backend.agent(self._caught_up()), before=before, limit=limit)
+        self._catch_up()
+        first, entries = read_audit_page(self.stored, before=before, limit=limit)
         return {"entries": [entry.as_json() for entry in entries], "before": first or None}
 
     def checkpoints(self) -> list[Fields]:
-        return checkpoints_of(self.stored, self._caught_up())
+        self._catch_up()
+        return checkpoints_of(self.stored, self.ref)
 
     def difference(self, before: str, after: str) -> Fields:
         return difference_in(self.stored, self.ref, before, after)
@@ -161,10 +164,9 @@ class Agent:
         if reveal:
             add_action(self.stored, action, self.caller.name)
 
-    def _caught_up(self) -> str:
+    def _catch_up(self) -> None:
         if not self.visit.outage:
             catch_up(self._backend.cache, self.ref)
-        return self.ref
 
     def _with_redis(self, read: Callable[[Cache | None], T]) -> T:
         """Call `read` with Redis or, if that is down, with None."""

@@ -19,9 +19,9 @@ from hibernate.console.service.visit import Visit
 from hibernate.control.schedule import SCHEDULE_AGENT
 from hibernate.errors import AgentNotFound, UnreadableState
 from hibernate.model.stop_codes import code_of
+from hibernate.store.redis.index import UNRESOLVED
 from hibernate.timing import to_datetime
 
-_MOST_FAILED_READ = 100
 _MOST_COUNTED = 1000
 
 
@@ -91,17 +91,19 @@ def list_agents(
 
 
 def inbox(visit: Visit, limit: int) -> Fields:
-    """Return up to `limit` approvals, oldest first, and what up to `limit` stopped agents need."""
+    """Return up to `limit` each of approvals, of calls that wait for `resolve`, and of other stops."""
     fleet = visit.fleet
     waiting = find_waiting(fleet, limit + 1, visit.caller.agents)
-    stopped = list(itertools.islice(search(visit, Filter("needs_attention")), limit + 1))
-    # A `once` call that raised may have acted, and its agent has then failed.
-    failed = itertools.islice(search(visit, Filter("failed")), _MOST_FAILED_READ)
-    unsettled = [row for row in failed if row.summary and any(call.unknown for call in row.summary.calls)]
+    # These are sought apart, so that a flood of other stops does not hide a question.
+    asking, stopped = (
+        list(itertools.islice(search(visit, wanted), limit + 1))
+        for wanted in (Filter(site=UNRESOLVED), Filter("needs_attention"))
+    )
+    rows = {row.entry.ref: row for row in (*asking[:limit], *stopped[:limit])}
     items = [{"kind": "approval", **waiting_to_json(fleet, one)} for one in waiting[:limit]]
-    for found in fleet.map(lambda row: _needs_of(visit, row), [*stopped[:limit], *unsettled[:limit]]):
+    for found in fleet.map(lambda row: _needs_of(visit, row), rows.values()):
         items += found
-    return {"items": items, "more": max(len(waiting), len(stopped), len(unsettled)) > limit}
+    return {"items": items, "more": max(len(waiting), len(asking), len(stopped)) > limit}
 
 
 def _needs_of(visit: Visit, row: ListRow) -> list[Fields]:

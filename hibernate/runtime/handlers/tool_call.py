@@ -605,9 +605,8 @@ class ToolCall:
 
     def _preview(self, event: str, outcome: Outcome) -> None:
         details = {"call": self._call.id, "tool": self._call.tool, "attempt": self._call.attempt}
-        self._copy.recorder.calls.add(
-            AuditEvent(0, event, details), self._request.named(), outcome, self._duration_ms
-        )
+        values = self._request.named(), outcome, self._duration_ms, self._host.resources.shared
+        self._copy.recorder.calls.add(AuditEvent(0, event, details), *values)
 
     def _failed_to_undo(self, error: BaseException) -> Stop:
         call = self._call

@@ -14,6 +14,7 @@ from hibernate.redact.plain import Marker, Plain, Walk, with_dicts
 from hibernate.redact.redactor import Redactor
 from hibernate.redact.tokens import without_numbers
 from hibernate.snapshot.dump import under_its_name
+from hibernate.snapshot.pickling import Shared
 from hibernate.snapshot.redaction_policy import UNOPENED
 from hibernate.storage.records.short_text import cut, in_short
 
@@ -45,18 +46,23 @@ class UnflushedCalls:
         self._characters = 0
 
     def add(
-        self, event: AuditEvent, arguments: Mapping[str, Any], outcome: Outcome, duration_ms: int | None
+        self,
+        event: AuditEvent,
+        arguments: Mapping[str, Any],
+        outcome: Outcome,
+        duration_ms: int | None,
+        shared: Shared,
     ) -> None:
         """Copy a call's values at once, since the agent may go on to change them."""
         has_raised = outcome.error is not None
         value = outcome.error if has_raised else under_its_name(event.details["tool"], outcome.value)
         is_named = not has_raised and value is not outcome.value
-        copies = self._copy(arguments), self._copy(value)
+        copies = self._copy(arguments, shared), self._copy(value, shared)
         self._calls[key_of(event)] = _Call(*copies, has_raised, is_named, duration_ms)
 
-    def _copy(self, value: object) -> Any:
+    def _copy(self, value: object, shared: Shared) -> Any:
         allowed = _MOST_CHARACTERS if self._characters < _CHARACTERS_PER_FLUSH else _FEW_CHARACTERS
-        walk = _ShortWalk(allowed)
+        walk = _ShortWalk(allowed, shared)
         copy = with_dicts(walk.visit(value, 0))
         self._characters += walk.characters
         return copy
@@ -99,13 +105,16 @@ def _as_json(value: object) -> str:
 class _ShortWalk(Walk):
     """A walk that copies little. It keeps a text whole or not at all, since a cut could hide a value."""
 
-    def __init__(self, characters: int) -> None:
+    def __init__(self, characters: int, shared: Shared) -> None:
         super().__init__(UNOPENED)
+        self._resources = {id(value): name for name, value in shared.items()}
         self._allowed, self._values_left = characters, _MOST_VALUES
         self.characters = 0
 
     def visit(self, value: Any, depth: int) -> Plain:
         cls, self._values_left = type(value), self._values_left - 1
+        if id(value) in self._resources:  # A resource may hold credentials.
+            return Marker(f"<{json.loads(self._resources[id(value)])[0]}>")
         if issubclass(cls, str):
             if (length := str.__len__(value)) > max(self._allowed - self.characters, 100):
                 return Marker(f"<{length:,} characters>")

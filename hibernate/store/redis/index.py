@@ -4,9 +4,9 @@ An entry is a member of one sorted set: `STARTED-REF STATE MARK @NAME #TAG #TAG 
 tags and a sleeper's awaits hashed. Its *place*, the first word, never changes, so a search meets each agent
 once whatever changes meanwhile.
 
-A second sorted set has `GROUP PLACE` for each entry, so that a search for a few agents does not pass over all
-the others. An active agent's group is its mark, a sleeper is in one for each site, and any other is in its
-state's.
+A second sorted set has `KIND@NAME PLACE` for each entry, so that a search for a few agents does not pass over
+all the others. The first word is a *group*. An active agent's kind is its mark, and any other's is its state
+unless it is hibernated. Each of its sites is a kind too.
 
 A *log* (a framework's thread or session) is listed as a completed agent whose name has a prefix. Searches
 leave logs out unless they are asked for.
@@ -21,6 +21,7 @@ from hibernate.store.redis.scripts import Scripts
 # An entry's mark says whether the agent has a reason, or that the index cannot tell.
 PLAIN, HAS_REASON = "-", "r"
 UNSURE = "?"  # The agent is active, so only its head and inbox can tell its state and reason.
+UNRESOLVED = "!"  # The site of an agent that has stopped or failed with a call that waits for `resolve`.
 STORED = "stored"  # The state that is shown for a log.
 
 _LOG_PREFIX = "L"  # No digest begins with it.
@@ -101,8 +102,8 @@ class Query(NamedTuple):
         has_name = self.name_digest is None or entry.name in _names(self.name_digest)
         return has_name and self.has_kind(entry) and self.spans(entry) and entry.shows(self.tag_digests)
 
-    def groups(self) -> str:
-        """Return the groups that hold every match, or an empty text if all the index is to be searched."""
+    def kinds(self) -> str:
+        """Return the kinds of the groups that hold every match, or an empty text if any group may."""
         if self.only_unsure:
             return UNSURE
         if self.site:
@@ -163,9 +164,10 @@ class Index:
     def search(self, query: Query, identity: str) -> Iterator[Entry]:
         """Yield the entries that may match, newest first. It may raise `IndexIsShort` at any point."""
         texts = [text for pair in query.pairs() for text in pair]
+        names = " ".join(_names(query.name_digest)) if query.name_digest else ""
         start, size = f"({query.before}" if query.before else "+", _FIRST_WINDOW
         while start != "(":
-            window = start, f"[{query.since or 0}", size, query.groups()
+            window = start, f"[{query.since or 0}", size, query.kinds(), names
             reply = self._scripts.run("search", None, identity, *window, *texts)
             if not reply:
                 raise IndexIsShort
@@ -185,7 +187,7 @@ class Index:
 
     def is_whole(self, identity: str) -> bool:
         """Tell whether the index has been rebuilt since Redis got this identity."""
-        return bool(self._scripts.run("search", None, identity, "-", "-", 1, ""))
+        return bool(self._scripts.run("search", None, identity, "-", "-", 1, "", ""))
 
     def counts(self, identity: str, *, of_logs: bool = False) -> list[Count]:
         """Return the counts of agents, or else of logs. Raise `IndexIsShort` if they may be incomplete."""
@@ -198,9 +200,9 @@ class Index:
         counts = (Count(words[0], words[1], words[2], count) for words, count in split if len(words) == 3)
         return [count for count in counts if _is_log_name(count.name) == of_logs]
 
-    def sites(self, *, most: int) -> list[SiteCount]:
-        """Return the counts for up to `most` awaits. They are complete only while the index is whole."""
-        found = self._scripts.run("count_sites", None, most)
+    def sites(self) -> list[SiteCount]:
+        """Return the count for each await. They are complete only while the index is whole."""
+        found = self._scripts.run("count_sites", None)
         rows = zip(found[::3], found[1::3], found[2::3], strict=True)
         return [SiteCount(site.decode(), count, Entry(place.decode())) for site, count, place in rows]
 

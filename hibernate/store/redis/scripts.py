@@ -17,7 +17,7 @@ POPPED_JOBS = "hibernate:rq:popped:"  # Like RQ's queues, these belong to no one
 
 # The shared files that each script needs, beside the prelude.
 _USES = {
-    **dict.fromkeys(("forget", "report", "rebuild", "count_sites"), ("indexing",)),
+    **dict.fromkeys(("forget", "report", "rebuild", "search", "count_sites"), ("indexing",)),
     **dict.fromkeys(("track", "deliver", "look_at_inbox"), ("indexing", "waking", "inboxes")),
     "enqueue_due": ("indexing", "waking"),
     **dict.fromkeys(

@@ -10,5 +10,5 @@ local old = entry()
 if old then
   remove_entry(old)
   remove_card(old)
-  regroup(old, old.started, '')
+  regroup(old, nil)
 end

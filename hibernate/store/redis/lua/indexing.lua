@@ -4,6 +4,7 @@ local counts, names = prefix .. 'counts', prefix .. 'names'
 local grouped = prefix .. 'grouped'
 local attention, timers = prefix .. 'attention', prefix .. 'timers'
 local PLAIN, HAS_REASON, UNSURE = '-', 'r', '?'
+local UNRESOLVED, NAME_IN_GROUP = ' ~!', 7
 
 -- Return the agent's entry in the index, or nil.
 local function entry()
@@ -28,20 +29,40 @@ local function count(group, by)
   return total
 end
 
--- Return the words under which an entry is in `grouped`.
-local function groups_of(state, mark, sites)
-  return mark == UNSURE and UNSURE or state == 'hibernated' and sites or state
+-- Return the members of `grouped` that go with an entry.
+local function members_of(one)
+  local kinds = one.mark == UNSURE and UNSURE or (one.state == 'hibernated' and '' or one.state) .. one.sites
+  local members = {}
+  for kind in string.gmatch(kinds, '%S+') do
+    members[kind .. string.sub(one.name, 1, NAME_IN_GROUP) .. ' ' .. one.started .. '-' .. ref] = true
+  end
+  return members
 end
 
-local function regroup(old, started, groups)
-  local before = old and groups_of(old.state, old.mark, old.sites) or ''
-  if before ~= groups or (old and old.started ~= started) then
-    for group in string.gmatch(before, '%S+') do
-      redis.call('ZREM', grouped, group .. ' ' .. old.started .. '-' .. ref)
+local function regroup(old, new)
+  local before, after = old and members_of(old) or {}, new and members_of(new) or {}
+  for member in pairs(before) do
+    if not after[member] then
+      redis.call('ZREM', grouped, member)
     end
-    for group in string.gmatch(groups, '%S+') do
-      redis.call('ZADD', grouped, 0, group .. ' ' .. started .. '-' .. ref)
+  end
+  for member in pairs(after) do
+    if not before[member] then
+      redis.call('ZADD', grouped, 0, member)
     end
+  end
+end
+
+-- Return the groups from this bound on, in order.
+local function groups_from(from)
+  local groups = {}
+  while true do
+    local first = redis.call('ZRANGEBYLEX', grouped, from, '+', 'LIMIT', 0, 1)[1]
+    if not first then
+      return groups
+    end
+    groups[#groups + 1] = string.match(first, '^%S+')
+    from = '(' .. groups[#groups] .. '!'
   end
 end
 
@@ -61,7 +82,7 @@ end
 -- List the agent under this state and mark, and add it to the attention queue or remove it from that.
 -- `card` has the fields that never change. Without it, an unlisted agent stays so until a rebuild.
 -- With `alerts`, the attention hook is due even though the agent has ended.
--- `sites` has a word for each await at which it sleeps, if it is hibernated.
+-- `sites` has a word for each await at which it sleeps, or is UNRESOLVED if it has stopped for an answer.
 local function index_as(state, mark, card, alerts, sites)
   if state == 'needs_attention' or alerts then
     redis.call('ZADD', attention, 'NX', now, ref)
@@ -74,7 +95,8 @@ local function index_as(state, mark, card, alerts, sites)
     return
   end
   local group = state .. ' ' .. mark .. ' ' .. card.name
-  sites = state == 'hibernated' and sites or ''
+  local has_stopped = state == 'needs_attention' or state == 'failed'
+  sites = (sites == UNRESOLVED and has_stopped or sites ~= UNRESOLVED and state == 'hibernated') and sites or ''
   local text = card.started .. '-' .. ref .. ' ' .. group .. card.tags .. sites
   if old and old.text == text then
     return
@@ -91,7 +113,7 @@ local function index_as(state, mark, card, alerts, sites)
     count(card.name, 1)
   end
   redis.call('ZADD', listed, 0, text)
-  regroup(old, card.started, groups_of(state, mark, sites))
+  regroup(old, { started = card.started, name = card.name, state = state, mark = mark, sites = sites })
   count(group, 1)
 end
 

@@ -61,7 +61,7 @@ if has_ended(state) then
   set_due(nil)
   redis.call('DEL', work)
   redis.call('ZREM', prefix .. 'approvals', ref)
-  index_as(state, idle_mark(state, has_reason), nil, alerts == '1')
+  index_as(state, idle_mark(state, has_reason), nil, alerts == '1', sites)
   redis.call('PEXPIRE', control, cache_ms)
   return
 end

@@ -44,7 +44,7 @@ if has_ended(state) and not (is_disputed or has_unseen) then
   redis.call('DEL', control, work)
   redis.call('SREM', prefix .. 'unflushed', ref)
   redis.call('ZREM', timers, ref)
-  return index_as(state, idle_mark(state, has_reason), card, alerts)
+  return index_as(state, idle_mark(state, has_reason), card, alerts, sites)
 end
 redis.call('HSET', control, 'state', state, 'queue', queue, 'head', head)
 if is_disputed or state == 'ready' or state == 'running' or has_unseen then
