@@ -72,7 +72,9 @@ def worker(site):
 def test_every_command_has_help_and_those_that_print_take_json():
     for name, command in typer.main.get_command(app).commands.items():
         assert command.help, name
-        assert name in ("worker", "scheduler") or any("--json" in one.opts for one in command.params), name
+        assert name in ("worker", "scheduler", "console") or any(
+            "--json" in one.opts for one in command.params
+        ), name
 
 
 def test_start_and_signal(site, worker):
