@@ -15,7 +15,8 @@ _UNIT_MS = {"s": 1000, "m": 60_000, "h": 3_600_000}
 _LONGEST_WINDOW_MS = 3_600_000  # A limit admits nothing for one window after Redis is lost.
 _MOST_CALLS = 1_000_000  # Redis remembers each call in the window.
 
-_defined: "weakref.WeakSet[Limit]" = weakref.WeakSet()
+# By id, since two that differ only in `key` are equal.
+_defined: "weakref.WeakValueDictionary[int, Limit]" = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Limit:
             )
         if len(allowances := allowances_of(self)) > 1:
             report_disagreement(self.name, allowances)
-        _defined.add(self)
+        _defined[id(self)] = self
 
     def __reduce__(self) -> tuple[object, ...]:
         return _limit, (self.name, self.rate, self.concurrent, self.key)
@@ -62,7 +63,7 @@ def _limit(name: str, rate: str | None, concurrent: int | None, key: Callable[..
 
 def allowances_of(limit: Limit) -> set[Allowance]:
     """Return what each definition with this limit's name in this process allows. All of them hold."""
-    namesakes = (one for one in (limit, *_defined.copy()) if one.name == limit.name)
+    namesakes = (one for one in (limit, *_defined.copy().values()) if one.name == limit.name)
     return {Allowance(*_parse(one.rate), one.concurrent or 0, int(one.key is not None)) for one in namesakes}
 
 

@@ -18,6 +18,7 @@ from hibernate.storage.stored_agent import StoredAgent
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.002, 0.1
 _FIRST_REPLY_LOOK_SECONDS, _STORE_LOOK_SECONDS = 1, 10
+_BLOCKING_SECONDS = 0.02  # A reply that takes longer gains little from being seen at once.
 _CURSOR = re.compile(r"[0-9]{1,18}-[0-9]{1,18}")
 
 
@@ -54,8 +55,13 @@ class Watch:
             return
         began = time.monotonic()
         # The store is asked too, less and less often, in case Redis loses its notice.
-        look_at = began + (0 if may_be_old else _FIRST_REPLY_LOOK_SECONDS)
-        while not self._is_announced(id):
+        look_at = began + _FIRST_REPLY_LOOK_SECONDS
+        if may_be_old and replies.read(id):
+            return
+        may_block = not self._backend.in_process and (seconds is None or seconds > 2 * _LONGEST_PAUSE)
+        while not self._is_announced(
+            id, may_block=may_block and time.monotonic() < began + _BLOCKING_SECONDS
+        ):
             now = time.monotonic()
             if now >= look_at or self._backend.in_process:
                 if replies.read(id):
@@ -84,9 +90,9 @@ class Watch:
         summary = self._stored.read_summary()
         return summary is not None and sent.number <= summary.reused_after
 
-    def _is_announced(self, id: str) -> bool:
+    def _is_announced(self, id: str, *, may_block: bool) -> bool:
         with contextlib.suppress(RedisUnavailable):
-            return self._backend.cache.inboxes.has_reply(self._stored.ref, id)
+            return self._backend.cache.inboxes.has_reply(self._stored.ref, id, may_block=may_block)
         return False
 
     def events(self, after: str | None, follow: bool) -> Iterator[list[Event] | float]:

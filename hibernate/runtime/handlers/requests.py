@@ -83,3 +83,6 @@ async def _reply(id: bytes, receiver: bytes, reply: dict[str, Any], error: BaseE
         raise BadArgument(f"The request {name!r} was sent to another agent, and only that one can reply.")
     outcome, key = Outcome(value, error), current_call().key
     return await copy.host.io(write_reply, copy.host.cache, copy.stored, id.hex(), name, outcome, key)
+
+
+_reply.only_writes_to_store = True

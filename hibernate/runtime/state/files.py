@@ -15,6 +15,7 @@ from typing import NamedTuple
 from hibernate.api.tools import running_call
 from hibernate.errors import UnsaveableState
 from hibernate.model.files import Files, FilesVersion, Tree
+from hibernate.runtime.process.leases import LeaseLost
 from hibernate.runtime.state.context import wait_out_outages
 from hibernate.runtime.state.folder_claim import TURN_SECONDS, claim_folder, is_wanted, require_in_place
 from hibernate.runtime.state.working_copy import WorkingCopy
@@ -131,6 +132,11 @@ class WorkingFiles:
     def load(self, name: str) -> None:
         if name not in self._loaded:
             self._or_end_wake(functools.partial(self._load, name))
+        elif not (
+            (claim := self._claim) and claim.is_in_place
+        ):  # This worker was frozen, and has a successor.
+            self._note_problem(LeaseLost())
+            raise Dropped
 
     async def load_off_loop(self, name: str) -> None:
         if name not in self._loaded:

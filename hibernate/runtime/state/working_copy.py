@@ -330,13 +330,16 @@ class WorkingCopy:
         self._redis.drop(garbage)
         self._tidy_at = 2 * len(needed) + 64
 
-    async def flush(self, *, is_committed: bool = False) -> None:
+    async def flush(self, *, is_committed: bool = False, skips_redis: bool = False) -> None:
         """Save all changes to the store.
 
-        `is_committed` says that Redis has all that a crash must not lose.
+        `is_committed` says that Redis has all that a crash must not lose. `skips_redis` leaves it to the
+        head's conditional PUT to find that another worker has taken over.
         """
         # Shielded: abandoning a head's PUT would leave this worker not knowing the ETag.
-        self._flushes.add(flushing := asyncio.create_task(self._flush(self._version, is_committed)))
+        self._flushes.add(
+            flushing := asyncio.create_task(self._flush(self._version, is_committed, skips_redis))
+        )
         flushing.add_done_callback(self._flushes.discard)
         await asyncio.shield(flushing)
 
@@ -361,16 +364,16 @@ class WorkingCopy:
                 async with asyncio.timeout(_LAST_TRY_SECONDS):
                     self._confirm(await self.host.try_io(self._next_flush().run))
 
-    async def _flush(self, asked_at: int, is_committed: bool) -> None:
+    async def _flush(self, asked_at: int, is_committed: bool, skips_redis: bool) -> None:
         async with self._flush_lock:
             while self._flushed <= asked_at:  # Otherwise a flush made while this one queued has it all.
-                in_redis = (is_committed and self._redis_has_all()) or await self._commit_to_redis()
-                if not in_redis:
+                is_done = skips_redis or (is_committed and self._redis_has_all())
+                if is_instead_of_redis := not (is_done or await self._commit_to_redis()):
                     await self.check_lease()
                 with self._observing_flush():
                     self._confirm(await self.host.io(self._next_flush().run))
                 # Not left for the next commit: this copy may be what filled Redis.
-                if not in_redis and (unwanted := self.unwanted_in_redis()):
+                if is_instead_of_redis and (unwanted := self.unwanted_in_redis()):
                     await self.host.io(self.host.cache.drop_chunks, self._grant, unwanted)
 
     @contextlib.contextmanager

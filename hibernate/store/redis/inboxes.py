@@ -10,6 +10,7 @@ The store alone decides which number a message gets. Redis saves requests to the
 - It carries a short message's sealed bytes to the worker, as *mail*.
 """
 
+import threading
 from typing import NamedTuple
 
 from hibernate.store.redis.connection import reporting
@@ -17,6 +18,8 @@ from hibernate.store.redis.scripts import Scripts
 
 LONGEST_MAIL_BYTES = 4096
 _REPLY_NOTICE_MS = 60_000
+_BLOCK_SECONDS = 0.05  # Redis may take a tenth of a second longer.
+_MOST_BLOCKING = 4  # Each holds a connection and a thread, so further senders poll.
 
 
 class InboxView(NamedTuple):
@@ -43,6 +46,7 @@ class Inboxes:
 
     def __init__(self, scripts: Scripts) -> None:
         self._scripts, self._run = scripts, scripts.run
+        self._blocking = threading.Semaphore(_MOST_BLOCKING)
 
     def look(self, ref: str, sender: str = "", *, turn_ms: int | None = None) -> InboxView:
         """Return what Redis knows. With `turn_ms`, the sender has a place in the line for that long."""
@@ -71,15 +75,18 @@ class Inboxes:
 
     def announce_reply(self, ref: str, id: str) -> None:
         """Tell a request's sender that the store has its reply."""
-        with reporting():
-            self._scripts.redis.set(self._reply_key(ref, id), 1, px=_REPLY_NOTICE_MS)
+        self._run("announce_reply", ref, id, _REPLY_NOTICE_MS)
 
-    def has_reply(self, ref: str, id: str) -> bool:
+    def has_reply(self, ref: str, id: str, *, may_block: bool = False) -> bool:
+        """Tell whether a reply has been announced. With `may_block`, this may wait a moment for that."""
+        redis, key = self._scripts.redis, f"{self._scripts.prefix}replied:{ref}:{id}"
         with reporting():
-            return bool(self._scripts.redis.exists(self._reply_key(ref, id)))
-
-    def _reply_key(self, ref: str, id: str) -> str:
-        return f"{self._scripts.prefix}replied:{ref}:{id}"
+            if not (may_block and self._blocking.acquire(blocking=False)):
+                return bool(redis.exists(key))
+            try:  # The notice goes back into its list, for others who sent the same request.
+                return redis.execute_command("BLMOVE", key, key, "LEFT", "LEFT", _BLOCK_SECONDS) is not None
+            finally:
+                self._blocking.release()
 
     def shut(self, ref: str, *, for_good: bool = False) -> None:
         """Make senders read the agent's head, until its lease is next released or else for good."""

@@ -74,6 +74,7 @@ class Site:
                 "HIBERNATE_LEASE_SECONDS": str(LEASE_SECONDS),
                 "HIBERNATE_KEEP_SNAPSHOTS": str(_KEEP_SNAPSHOTS),
                 "HIBERNATE_EXPIRE_SECONDS": str(options.expire_seconds),
+                "HIBERNATE_WORKSPACE_FOLDER": str(folder / "workspaces"),
                 FOLDER_VARIABLE: str(folder),
                 SCENARIO_VARIABLE: options.scenario,
             }

@@ -3,4 +3,4 @@
 from hibernate.tasks.adoption import adopted_modules
 
 # Its plain helpers are to be saved, as a user's are.
-adopted_modules.update((f"{__name__}.agents", f"{__name__}.world"))
+adopted_modules.update((f"{__name__}.agents", f"{__name__}.services", f"{__name__}.world"))

@@ -6,6 +6,7 @@ from operator import itemgetter
 from pathlib import Path
 
 from hibernate.testing.soak.load.agents import cashier, order, research, settlement, warehouse
+from hibernate.testing.soak.load.services import author, front_desk, subscriber
 from hibernate.testing.soak.scenario import Case, Scenario
 
 _LEAST_HOURS = 120  # In a soak that is shorter than this, the load's hours shrink.
@@ -71,6 +72,21 @@ def requests(case: Case) -> None:
         case.ask("deposit", case.random.randrange(1000))
 
 
+def workspace(case: Case) -> None:
+    hour = _arrive(case)
+    case.start(author, case.email, case.phone, case.random.randint(2, 5), hour)
+
+
+def schedule(case: Case) -> None:
+    _arrive(case)
+    case.start(subscriber, case.email, case.phone)
+
+
+def reused_id(case: Case) -> None:
+    hour = _arrive(case)
+    case.start(front_desk, case.email, case.phone, case.random.randint(2, 3), hour)
+
+
 def _hour(case: Case) -> timedelta:
     """Return the load's unit of time, which is an hour unless the soak is short."""
     return min(timedelta(hours=1), case.span / _LEAST_HOURS)
@@ -93,6 +109,9 @@ scenario = Scenario(
         billing_dispute,
         failing_tools,
         requests,
+        workspace,
+        schedule,
+        reused_id,
     ],
     modules=["soak_disputes"],
     deploy=Path(__file__).with_name("after"),
