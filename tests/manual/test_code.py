@@ -435,6 +435,18 @@ def test_a_policy_ends_in_an_escalation(hibernate_env, load, code):
     assert (case.status().state, len(page.tried)) == ("needs_attention", 3)
 
 
+@runs("how-to/keep-files", code="def shell", outside="copy_files")
+def test_workspace(hibernate_env, load, monkeypatch, tmp_path, capsys, code, outside):
+    monkeypatch.chdir(tmp_path)
+    case = hibernate_env.client.start(load("import subprocess", code).analyst)
+    for command in ("echo one > report.txt", "echo two >> report.txt", "done"):
+        case.signal("command", command)
+    assert case.result() == "one\ntwo\n"
+    exec(outside, {"case": case})
+    assert capsys.readouterr().out == "['report.txt']\n"
+    assert (tmp_path / "results/report.txt").read_text() == "one\ntwo\n"
+
+
 @runs("how-to/keep-large-state", code="def download")
 def test_large_state(hibernate_env, load, code):
     summarise = (

@@ -198,7 +198,7 @@ def test_definitions_that_disagree_are_reported_and_both_hold(hibernate_env, cap
 
 
 def test_a_definition_without_a_key_holds_beside_one_with_a_key(hibernate_env, monkeypatch):
-    limits = Limit("split", rate="1/s", key=lambda label: label), Limit("split", rate="1/s")
+    limits = Limit("split", rate="1/s", key=lambda name: name), Limit("split", rate="1/s")
     monkeypatch.setitem(TOOLS, "split", tool(work, name="split", limit=limits[0]))
     hibernate_env.client.start(gathering, "split", 3, 0).result()
     assert starts() == [0, 1, 2]
