@@ -146,7 +146,7 @@ class Tool(FunctionLike, Generic[P, T]):
 
     not_done_on: tuple[type[Exception], ...] = ()  # Format 1 saved a tool without it.
     limit: Limit | None = None  # It is set only if given, so that other tools' variants stay as they were.
-    only_writes_to_store = False  # True for a reply, which the store takes once, whoever sends it.
+    _only_writes_to_store = False  # True for a reply, which the store takes once, whoever sends it.
 
     def __init__(
         self,

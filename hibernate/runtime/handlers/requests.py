@@ -85,4 +85,4 @@ async def _reply(id: bytes, receiver: bytes, reply: dict[str, Any], error: BaseE
     return await copy.host.io(write_reply, copy.host.cache, copy.stored, id.hex(), name, outcome, key)
 
 
-_reply.only_writes_to_store = True
+_reply._only_writes_to_store = True

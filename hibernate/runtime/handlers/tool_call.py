@@ -320,7 +320,7 @@ class ToolCall:
             self._call.begin_by_ms = 1  # No deadline, but new code may make it a `once` tool.
             await self._copy.commit_without_waiting()
             return lambda: True
-        if self._tool.only_writes_to_store:  # The head's conditional PUT fences it, so Redis need not.
+        if self._tool._only_writes_to_store:  # The head's conditional PUT fences it, so Redis need not.
             self._call.begin_by_ms = self._host.clock.now_ms() + round(window * 1000)
             async with self._copy.intents.block():
                 await self._copy.flush(skips_redis=True)
