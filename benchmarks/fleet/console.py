@@ -53,7 +53,8 @@ def _serve(arena: Arena, site: Installation) -> httpx.Client:
     arena.lifetime.callback(process.terminate)
     client = httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=600, trust_env=False)
     eventually(lambda: client.get("/login").is_success, errors=[httpx.ConnectError])
-    return arena.lifetime.enter_context(client)
+    arena.lifetime.callback(client.close)
+    return client
 
 
 def _fleet_of(arena: Arena, count: int) -> httpx.Client:

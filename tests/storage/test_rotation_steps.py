@@ -139,7 +139,9 @@ def test_the_embedded_default_is_safe_to_cut_off_at_any_write(site, monkeypatch)
         after = json.loads(KEY_FILE.read_text())
         assert all(len(after[name]) == 64 and after[name] != before[name] for name in before)
         assert read_key(the_store(), running, REF).secret == secret
-    assert number == 9, "the file, the installation, nightly, the key, the installation twice, two files"
+    assert number == 10, (
+        "the file, the installation, nightly, tokens, the key, the installation twice, two files"
+    )
 
 
 @pytest.mark.parametrize("step", ["installation", "nightly", "key"])

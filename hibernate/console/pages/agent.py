@@ -13,10 +13,12 @@ from hibernate.console.pages.overview import with_context
 from hibernate.console.pages.rendering import page
 from hibernate.console.pages.route import Found, Sent, new_router
 from hibernate.console.pages.timeline import days_of
+from hibernate.console.problems import problem_of
 from hibernate.console.routing import allow
 from hibernate.console.service.agent import Agent, Fields
 from hibernate.console.service.fleet import need_of
 from hibernate.control.events import Event
+from hibernate.errors import UnreadableState
 from hibernate.model.stop_codes import code_of
 from hibernate.timing import to_datetime
 
@@ -53,7 +55,11 @@ def reveal(request: Request, agent: Found, form: Sent) -> Response:
 
 
 def _state_page(request: Request, agent: Agent, at: str | None, *, reveal: bool) -> Response:
-    record, status = agent.record(at, _MESSAGES if reveal else 0, reveal=reveal), _status(agent)
+    try:
+        record = agent.record(at, _MESSAGES if reveal else 0, reveal=reveal)
+    except UnreadableState as error:  # Its other pages, with its actions, may still work.
+        return agent_page(request, agent, "damaged", problem=problem_of(error))
+    status = _status(agent)
     about = {name: status[name] for name in ("ref", "state")}
     waiting = (call for call in status["pending_calls"] if call["needs_approval"] or call["unknown"])
     has_signals = record["inbox"]["unread"] or record["inbox"]["unseen"] or status.get("unread_signals")
