@@ -20,8 +20,8 @@ from hibernate.runtime.boundary.gate import Gate
 from hibernate.runtime.boundary.pending import PendingBoundary
 from hibernate.runtime.driver import Driver
 from hibernate.runtime.execution import Execution
+from hibernate.runtime.files.working_files import WorkingFiles
 from hibernate.runtime.restore import Restored
-from hibernate.runtime.state.files import WorkingFiles
 from hibernate.runtime.state.journal import Journal
 from hibernate.snapshot.parcels import Parcel
 

@@ -22,10 +22,10 @@ from hibernate.runtime.boundary.drift import replay_drifted
 from hibernate.runtime.boundary.gate import Gate
 from hibernate.runtime.boundary.pending import PendingBoundary, Stop
 from hibernate.runtime.boundary.uncaught import Uncaught
+from hibernate.runtime.files.working_files import WorkingFiles
 from hibernate.runtime.handlers.children import pass_on_cancels
 from hibernate.runtime.handlers.dispatch import handle
 from hibernate.runtime.state.absences import note_end_of
-from hibernate.runtime.state.files import WorkingFiles
 from hibernate.runtime.state.journal import Journal
 from hibernate.runtime.state.journal_entries import Entry
 from hibernate.snapshot.dump import dump_outcome

@@ -11,10 +11,10 @@ from hibernate.model.messages import Message
 from hibernate.model.stop_codes import StopCode, code_of
 from hibernate.runtime.boundary.gate import Gate
 from hibernate.runtime.execution import Execution
+from hibernate.runtime.files.working_files import WorkingFiles
 from hibernate.runtime.finish import describe_error, note_ending
 from hibernate.runtime.process.host import Host
 from hibernate.runtime.process.leases import Lease
-from hibernate.runtime.state.files import WorkingFiles
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.snapshot.redaction_policy import redact_without_vault
 from hibernate.storage.backend import release_of

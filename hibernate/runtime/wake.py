@@ -26,6 +26,8 @@ from hibernate.runtime.boundary.gate import Gate
 from hibernate.runtime.compensate import Compensation
 from hibernate.runtime.driver import Driver
 from hibernate.runtime.execution import Execution
+from hibernate.runtime.files.folder_claim import FolderInUse
+from hibernate.runtime.files.working_files import WorkingFiles
 from hibernate.runtime.finish import conclude
 from hibernate.runtime.hand_over import has_changes, let_calls_end, save_anywhere
 from hibernate.runtime.handlers.children import pass_on_cancels
@@ -35,8 +37,6 @@ from hibernate.runtime.process.leases import Lease, LeaseLost
 from hibernate.runtime.process.places import Place
 from hibernate.runtime.restore import complete_start
 from hibernate.runtime.state.absences import note_wake
-from hibernate.runtime.state.files import WorkingFiles
-from hibernate.runtime.state.folder_claim import FolderInUse
 from hibernate.runtime.state.inbox import Inbox
 from hibernate.runtime.state.journal import Journal
 from hibernate.runtime.state.working_copy import WorkingCopy

@@ -98,7 +98,7 @@ _ROWS: Iterable[Iterable[tuple[Name, Name]]] = (
     _row("contrib._saved_runs", "_Drifted"),
     _row("workspace.claim", "InUse"),
     _row("workspace.disk", "UnsaveableFiles"),
-    _row("runtime.state.folder_claim", "FolderInUse"),
+    _row("runtime.files.folder_claim", "FolderInUse"),
     _row("frames.matching", "Mismatch Moved"),
     _row("redact.rules", "DetectorFailed"),
     _row("runtime.branches", "Dropped", now_in="tasks.tracker"),

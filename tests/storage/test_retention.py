@@ -83,6 +83,22 @@ def test_storage_stays_bounded_for_an_agent_that_runs_on(site, monkeypatch):
     assert sizes[10] > 5_000_000 and max(sizes[50:]) < 35 * 40_000 and max(counts) <= 25
 
 
+def test_a_slow_agents_garbage_goes_within_days(hibernate_env):
+    @agent
+    async def main():
+        for day in range(30):
+            paper = Artifact(noise(day, 500_000 if day == 0 else 12_000))
+            await sleep(86400)
+        await receive("never")
+        return paper
+
+    case = hibernate_env.client.start(main)
+    hibernate_env.advance(31 * 86400)
+    head = case._stored.read_head().head
+    assert head.spills < collection.SPILLS_PER_COLLECTION and head.generation < 100
+    assert sum(pack.size for pack in head.packs) < 500_000
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_any_run_of_changes_survives_wakes_and_collections(site, monkeypatch, seed):
     """With packs so small that there are many, and collections that see only the newest few."""

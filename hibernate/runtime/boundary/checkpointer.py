@@ -24,7 +24,7 @@ from hibernate.model.outcome import Outcome
 from hibernate.model.stop_codes import StopCode
 from hibernate.runtime.boundary.drift import short_arguments
 from hibernate.runtime.boundary.pending import PendingBoundary, Stop
-from hibernate.runtime.state.files import WorkingFiles
+from hibernate.runtime.files.working_files import WorkingFiles
 from hibernate.runtime.state.journal import Journal, is_journal_slot
 from hibernate.runtime.state.journal_entries import Entry
 from hibernate.runtime.state.working_copy import WorkingCopy

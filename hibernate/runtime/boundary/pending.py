@@ -13,7 +13,7 @@ from hibernate.frames import Frame
 from hibernate.model.outcome import Outcome
 from hibernate.model.stop_codes import StopCode
 from hibernate.runtime.boundary.call_values import CallValues
-from hibernate.runtime.state.files import Held
+from hibernate.runtime.files.working_files import Held
 from hibernate.runtime.state.journal_entries import Entry
 
 BlockedBy = Literal["wait", "replay", "pause", "stopped"]

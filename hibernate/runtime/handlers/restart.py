@@ -19,7 +19,7 @@ from hibernate.model.manifest import Manifest, State
 from hibernate.model.outcome import Outcome
 from hibernate.runtime.boundary.context import BoundaryContext
 from hibernate.runtime.boundary.pending import PendingBoundary
-from hibernate.runtime.state.files import WorkingFiles
+from hibernate.runtime.files.working_files import WorkingFiles
 from hibernate.runtime.state.journal_entries import entries_in
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.snapshot.chunks import read_all

@@ -7,7 +7,7 @@ from hibernate.model.manifest import Call
 from hibernate.model.outcome import Outcome
 from hibernate.runtime.boundary.context import BoundaryContext
 from hibernate.runtime.boundary.pending import PendingBoundary
-from hibernate.runtime.state.files import WorkingFiles
+from hibernate.runtime.files.working_files import WorkingFiles
 from hibernate.snapshot.pickling import find_within
 from hibernate.snapshot.workspace_names import PREFIX, find_mentions
 from hibernate.snapshot.workspace_paths import PATH_TYPES, text_of

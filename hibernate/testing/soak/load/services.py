@@ -120,7 +120,7 @@ def has_left(email: str) -> bool:
 async def front_desk(email: str, phone: str, visits: int, hour: timedelta) -> int:
     """Start one agent for each visit under one id, although every start is delivered again and again."""
     await look_up(email, phone)
-    keys = set()
+    keys = set[str]()
     for visit in range(visits):
         if not await come_back(email, visit):
             break

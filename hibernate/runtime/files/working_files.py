@@ -15,9 +15,9 @@ from typing import NamedTuple
 from hibernate.api.tools import running_call
 from hibernate.errors import UnsaveableState
 from hibernate.model.files import Files, FilesVersion, Tree
+from hibernate.runtime.files.folder_claim import TURN_SECONDS, claim_folder, is_wanted, require_in_place
 from hibernate.runtime.process.leases import LeaseLost
 from hibernate.runtime.state.context import wait_out_outages
-from hibernate.runtime.state.folder_claim import TURN_SECONDS, claim_folder, is_wanted, require_in_place
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.snapshot.chunks import Ref
 from hibernate.snapshot.redaction_policy import current_dropper
