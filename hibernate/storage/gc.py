@@ -18,9 +18,8 @@ from hibernate.storage.stored_agent import StoredAgent
 
 FLUSHES_PER_PRUNING = 10
 SPILLS_PER_COLLECTION = 10  # A spill is a flush that writes packs.
-MOST_MS_PER_COLLECTION = (
-    86_400_000  # A spill after this long collects too, as a slow agent's are weeks apart.
-)
+# A spill after this long collects too, since a slow agent takes weeks to make ten.
+MOST_MS_PER_COLLECTION = 86_400_000
 MOST_FLUSHES_PER_COLLECTION = 100  # So that large garbage goes even if all later flushes are small.
 # The shallowest collection looks at this many packs, or at fewer if their indexes add up to more than this.
 _NEWEST_PACKS, _NEWEST_INDEX_BYTES = 32, 131072
