@@ -69,7 +69,8 @@ def allowances_of(limit: Limit) -> set[Allowance]:
 
 def defined_limits() -> dict[str, str]:
     """Return what each limit in this process allows, in words, by its name."""
-    return {one.name: " and ".join(map(_describe, sorted(allowances_of(one)))) for one in _defined.copy()}
+    limits = _defined.copy().values()
+    return {one.name: " and ".join(map(_describe, sorted(allowances_of(one)))) for one in limits}
 
 
 def _describe(allowance: Allowance) -> str:
