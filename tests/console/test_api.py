@@ -227,8 +227,8 @@ def test_lists_page_and_an_action_on_many_takes_refs_alone(console):
     reaches(cases[2], "cancelled")
     done = api.post("/bulk", json={"action": "pause", "refs": [*refs, "0" * 32]}).json()
     assert (done["agents"], set(done["skipped"])) == ([refs[0], refs[2]], {refs[1], "0" * 32})
-    states = [case.status().state for case in (*cases, impostor)]
-    assert states == ["paused", "hibernated", "cancelled", "hibernated", "paused", "hibernated"]
+    expected = ["paused", "hibernated", "cancelled", "hibernated", "paused", "hibernated"]
+    eventually(lambda: [case.status().state for case in (*cases, impostor)] == expected)
 
 
 def test_schedules_and_nightly_rules(console):

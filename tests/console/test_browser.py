@@ -192,6 +192,7 @@ def test_an_agent_is_started_asked_paused_and_retried(console, open_page):
     expect(page.locator("main")).to_contain_text(re.compile("Fix the cause and retry.*KeyError", re.S))
     (console.site.folder / "mended").touch()
     press(page, "Retry")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("completed")
     assert broken.result(timeout=60) == "mended"
 
 
