@@ -91,9 +91,7 @@ class CurrentCall:
     _save: Callable[[Any], None] | None = field(default=None, repr=False)  # None outside an agent.
     _inner: InnerEffects | None = field(default=None, repr=False)  # A `reconcile` has none.
     _has_read_progress: bool = field(default=False, repr=False)
-    _began_from: str = field(
-        default="", repr=False
-    )  # The chunk of the progress that this attempt began with.
+    _began_from: str = field(default="", repr=False)  # The chunk of the attempt's first progress.
     _admit_read: AdmitRead | None = field(default=None, repr=False)
 
     @property

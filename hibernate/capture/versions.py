@@ -23,6 +23,11 @@ def versions_of(stack: Iterable[CompiledFunction]) -> dict[str, int]:
     }
 
 
+def is_outdated(manifest: Manifest, agent: Agent[..., Any]) -> bool:
+    """Tell whether the agent's own function last ran with an older version, so that a wake upgrades it."""
+    return manifest.versions.get(_AGENT, 1) < agent.version
+
+
 def refuse_newer_versions(manifest: Manifest, agent: Agent[..., Any]) -> None:
     """Raise if a function on the saved stack last ran with a newer version than this process has."""
     for address, version in manifest.versions.items():

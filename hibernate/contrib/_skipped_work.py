@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 from hibernate.capture.mutations import CannotRepeat, Paths, Watch, resources_in
 from hibernate.contrib._changes import CLIENT, Changes
 from hibernate.contrib._saved_runs import stop
+from hibernate.contrib._skipped_files import SkippedFiles
 from hibernate.errors import UnreadableState
 from hibernate.runtime.state.context import current_copy
 from hibernate.runtime.state.journal_scopes import Series, save_notes
@@ -48,7 +49,7 @@ class SkippedWork:
     def __init__(self, run: str, name: str, context: object, functions: Sequence[object]) -> None:
         self._resources, self._records = current_copy.get().host.resources, Series(name)
         self._watch = watch = Changes(context, list(functions), self._resources.shared)
-        self.is_needed = bool(watch._own)
+        self._files = SkippedFiles(f"{name}-files")
         self._states = watch.current_states()
         self._latest: int | None = None
         self._running = Counter[Hashable]()  # With how many of its own tasks each is waiting for.
@@ -61,6 +62,7 @@ class SkippedWork:
 
     async def restore(self, is_finished: Callable[[Any], bool]) -> None:
         """Make the changes of the tasks that the framework will not run again."""
+        await self._files.restore(is_finished)
         chain: list[tuple[int, _Record]] = []
         number = self._records.length - 1 if self._records.length else None
         while number is not None:
@@ -96,13 +98,13 @@ class SkippedWork:
 
         `also` names more tasks that may have made them.
         """
-        if not self.is_needed:
-            return
+        has_task_ended = bool(self._stopped or also)
         makers = [*self._stopped, *(task for task, children in self._running.items() if not children)]
         before, self._states, self._stopped = self._states, self._watch.current_states(), []
         if not all(old.is_same(new) for old, new in zip(before, self._states, strict=True)):
             self._latest = self._records.add(_Record(self._latest, [*makers, *also], *self._changes()))
             self._saving = asyncio.ensure_future(save_notes(to_store=True))
+        await self._files.save([*makers, *also], has_task_ended=has_task_ended)
         if self._saving:  # Another task's call may have found this one's changes, and still be saving them.
             await asyncio.shield(self._saving)
 

@@ -142,6 +142,8 @@ def roll_back(
     """
     effects, number = plan.effects[::-1] if compensate else [], plan.mark.number
     manifest.undo = [Undo(effect.call_id, effect._undo) for effect in effects if effect._undo]
+    files = current.manifest.undo_files or current.manifest.files
+    manifest.undo_files = files.at_latest() if files and manifest.undo else None
     standing = len(plan.effects) - len(manifest.undo)
     details = {"checkpoint": number, "compensating": len(manifest.undo), "left_standing": standing}
     marks = [

@@ -1,7 +1,7 @@
 """What a manifest says of an agent's workspaces. See docs/storage.md."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Tree(NamedTuple):
@@ -25,6 +25,14 @@ class FilesVersion(NamedTuple):
     def chunks(self) -> Iterator[str]:
         return (tree.chunk for tree in self.trees.values() if tree.chunk)
 
+    def to_row(self) -> list[Any]:
+        """Return it as built-in data, for a pickle."""
+        return [self.number, {name: [*tree] for name, tree in self.trees.items()}]
+
+
+def version_from_row(row: list[Any]) -> FilesVersion:
+    return FilesVersion(row[0], {name: Tree._make(tree) for name, tree in row[1].items()})
+
 
 NO_FILES = FilesVersion(0, {})
 
@@ -44,6 +52,10 @@ class Files(NamedTuple):
     def chunks(self) -> Iterator[str]:
         for version in (self.at_snapshot, self.settled, self.progress, self.latest):
             yield from version.chunks()
+
+    def at_latest(self) -> "Files":
+        """Return these files for a wake that replays nothing."""
+        return Files(self.folder, self.latest, self.latest, self.latest, self.latest)
 
     def without_calls(self) -> "Files":
         """Return these files without what unfinished calls have saved, for when those are to start anew."""

@@ -281,6 +281,7 @@ class Manifest(Document):
     has_gone_back: bool = False  # For those, so that only a new milestone counts as progress.
     held_until_ms: int | None = None  # The pause before the next of those tries.
     undo: list[Undo] = []  # Newest effect first.
+    undo_files: Files | None = None  # The workspaces as they were before that rollback.
 
     def clone(self, **changes: Any) -> Self:
         """Return a copy that shares nothing that a wake changes. A deep copy takes five times as long."""
@@ -344,7 +345,8 @@ class Manifest(Document):
             names.update((call.progress, call.resolution, *call.inner))
         names.update(signal.chunk for signal in self.shown_signals)
         names.update(one.chunk for one in self.published.values())
-        names.update(self.files.chunks() if self.files else ())
+        for files in filter(None, (self.files, self.undo_files)):
+            names.update(files.chunks())
         names.update(audit_event.details.get("undo") for audit_event in self.trail.newest)
         return {name for name in names if name}
 

@@ -50,7 +50,6 @@ class Compensation(Execution):
     def __init__(self, gate: Gate, files: WorkingFiles, changed: asyncio.Event) -> None:
         journal = Journal(gate.inbox.copy)
         super().__init__(_UndoDriver(gate, journal, files, changed))
-        files.is_read_only = True
         journal.unclaimed.clear()  # No code is replayed, so none can drift.
         self.context.cuts.is_enabled = False
 
@@ -106,6 +105,7 @@ class _UndoCheckpointer(Checkpointer):
     ) -> Outcome:
         manifest = self._copy.manifest
         del manifest.calls[pending.slot], manifest.undo[0]
+        manifest.undo_files = manifest.undo_files if manifest.undo else None
         pending.ended = True
         return outcome
 

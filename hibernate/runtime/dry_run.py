@@ -13,11 +13,12 @@ from hibernate.api.resources import Pool, Resource, current_pool
 from hibernate.capture.arguments import Start
 from hibernate.capture.live_values import searching
 from hibernate.capture.mutations import resources_in
-from hibernate.capture.versions import refuse_newer_versions
+from hibernate.capture.versions import is_outdated, refuse_newer_versions
 from hibernate.errors import CodeChanged
 from hibernate.frames.upgrades import Departing
 from hibernate.model.manifest import Manifest
 from hibernate.runtime.compensate import compensation_of
+from hibernate.runtime.files.dry_files import DryFiles
 from hibernate.runtime.handlers.restart import plan_restart
 from hibernate.runtime.restore import fit_to_code, still_needed
 from hibernate.runtime.state.journal_entries import entries_in
@@ -84,7 +85,10 @@ class DryRun:
         refuse_newer_versions(manifest, agent)
         saved = snapshots.read(chunks, manifest.snapshot)
         values = snapshots.read_values(chunks, saved)
-        with _users_code:
+        files = DryFiles(chunks, manifest.files)
+        with _users_code, files.in_use():
+            for name in manifest.files.named if manifest.files and is_outdated(manifest, agent) else ():
+                files.load(name)
             shared = self._provide(saved.needs.shared)
             loaded = snapshots.load(chunks, saved, values, shared)
             try:

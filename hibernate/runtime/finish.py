@@ -9,7 +9,7 @@ from hibernate.capture.call_keys import derive
 from hibernate.capture.exceptions import saveable_error
 from hibernate.control.rollback import RollbackPlan, plan_rollback, roll_back, rolled_back
 from hibernate.control.unread import UNREAD_SIGNALS, with_unread
-from hibernate.errors import UnsaveableState, WrongState
+from hibernate.errors import BadArgument, UnsaveableState, WrongState
 from hibernate.model import transitions
 from hibernate.model.audit import AuditEvent
 from hibernate.model.head import Retained
@@ -25,6 +25,7 @@ from hibernate.snapshot.redaction_policy import without_dropped
 from hibernate.storage.stored_agent import CurrentHead
 from hibernate.tasks.cancellation import is_cancellation
 from hibernate.timing.backoff import Backoff
+from hibernate.workspace.handle import refuse_workspaces
 
 MOST_FAILURES = 25  # In a row, whatever a policy says.
 _RETRY_MS = Backoff(500, 300_000)
@@ -137,8 +138,10 @@ def end(copy: WorkingCopy, outcome: Outcome) -> State:
     if is_cancellation(error):
         return "cancelled"
     try:
+        if manifest.parent and not manifest.detached:
+            refuse_workspaces(outcome.value, "A child's result")
         parcel = dump_outcome(Outcome(error=saveable_error(error, {})) if error else outcome, manifest.agent)
-    except UnsaveableState as problem:
+    except (BadArgument, UnsaveableState) as problem:
         outcome.value, outcome.error = None, problem
         return end(copy, outcome)
     manifest.outcome = copy.add("outcome", parcel)

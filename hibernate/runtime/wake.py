@@ -295,6 +295,7 @@ class Wake:
             run = await self._load(agent, files)
         except Departing as departing:
             plan = await host.io(plan_restart, departing, manifest, copy.chunks)
+            await files.save()
             return restart_agent(copy, files, plan, by="upgrade")
         if manifest.started_as and not manifest.location:  # A restart has given it another name.
             await host.io(host.backend.track, self.ref, enqueue=False)

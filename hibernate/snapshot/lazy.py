@@ -5,6 +5,7 @@ from typing import NamedTuple
 from hibernate.snapshot.chunks import Ref
 
 SEGMENT, BRANCH = "segment", "branch"  # The kinds of the leaves and the inner chunks of a history's tree.
+LISTING, PIECE = "listing", "file"  # Those of a workspace's.
 SEGMENT_BYTES = 32768
 
 

@@ -27,6 +27,8 @@ class Owner(Protocol):
     def create(self) -> str:
         """Make a workspace, and return its name."""
 
+    def has(self, name: str) -> bool: ...
+
     def load(self, name: str) -> None:
         """Put a workspace on disk unless it is there. This blocks."""
 
@@ -62,8 +64,8 @@ def from_held(held: str) -> str:
 
 def owner_of(name: str) -> Owner | None:
     """Return the owner of a workspace, unless that is not in memory or another agent asks."""
-    owner = owners.get(name)
-    return owner if current_owner.get() in (None, owner) else None
+    owner = current_owner.get() or owners.get(name)
+    return owner if owner and owner.has(name) else None
 
 
 def find_mentions(texts: Iterable[str | Bytes]) -> Mentions:
@@ -81,7 +83,7 @@ def find_mentions(texts: Iterable[str | Bytes]) -> Mentions:
 
 def load_mentioned(text: str | Bytes) -> None:
     """Load the workspaces whose paths are in this text or pickle, which code is about to be given."""
-    if owners and not is_only_looking.get():
+    if _may_have_any() and not is_only_looking.get():
         for name in find_mentions([text]).as_text:
             if owner := owner_of(name):
                 owner.load(name)
@@ -97,10 +99,14 @@ def loading_mentioned(pieces: Iterable[Bytes]) -> Iterator[Bytes]:
 
 def keep_mentioned(pieces: Iterable[Bytes]) -> None:
     """Keep the workspaces that a pickle mentions, as it is stored where no snapshot shows it."""
-    if owners:
+    if _may_have_any():
         for name in find_mentions(part for pair in _with_seams(pieces) for part in pair).in_any_way:
             if owner := owner_of(name):
                 owner.keep(name)
+
+
+def _may_have_any() -> bool:
+    return bool(owner.folder if (owner := current_owner.get()) else owners)
 
 
 def _with_seams(pieces: Iterable[Bytes]) -> Iterator[tuple[Bytes, bytes]]:

@@ -12,6 +12,7 @@ from hibernate.model.manifest import ENDED, Call, Manifest
 from hibernate.redact.vault import Known
 from hibernate.snapshot.chunks import chunk_name, kind_of
 from hibernate.snapshot.compression import Bytes
+from hibernate.snapshot.lazy import LISTING
 from hibernate.snapshot.workspace_names import only_looking
 from hibernate.storage.chunk_set import ChunkSet, Pending
 from hibernate.storage.gc import (
@@ -35,7 +36,6 @@ from hibernate.storage.stored_agent import CurrentHead, StoredAgent
 _MOST_INLINE_BYTES = 65536
 # A pack of this generation shows that the agent has had a head, should that ever be lost.
 _FIRST_WAKE = 2
-_LISTING = "listing"  # A changed workspace spills, or each later head would send its files again.
 
 
 class Flush:
@@ -123,7 +123,8 @@ class Flush:
                 one for one in chunks if kind_of(one.name) != "readings" or one.name in readings.children
             ]
         size, new = sum(len(chunk.data) for chunk in chunks), self._sealed_chunks()
-        has_files = any(kind_of(name) == _LISTING for name in self._pending)
+        # A changed workspace spills, or each later head would send its files again.
+        has_files = any(kind_of(name) == LISTING for name in self._pending)
         if not (self.collects or has_files) and self.generation != _FIRST_WAKE:
             while size <= _MOST_INLINE_BYTES:
                 if (chunk := next(new, None)) is None:

@@ -24,8 +24,8 @@ from hibernate.store.objects.interface import Store
 
 _IN_PRESENT_FORMAT = b'{"format":%d,' % FORMAT
 _REF = re.compile("[0-9a-f]{32}")
-# These kinds are sealed under the store key. Nothing of these kinds is ever unpickled.
 _TEXTS = ("root", "record", "trail", "listing", "index")  # These last, and compress well even when short.
+# These kinds are sealed under the store key. Nothing of these kinds is ever unpickled.
 _REDACTED = ("record", "index", "summary", "note", "audit")
 
 

@@ -26,7 +26,8 @@ class Folder:
         # No other code knows of the files yet, so they are as they were written.
         now_ns = claim.now_ns()
         with Cursor(claim.descriptor, name, READ) as cursor:
-            for path in sorted(self._entries):
+            # Files with hard links are read again, since their inodes are new.
+            for path in sorted(path for path, entry in self._entries.items() if not entry.inode):
                 if (found := look_at(*cursor.locate(path))) and found.st_ctime_ns < now_ns:
                     self._stamps[path] = stamp_of(found)
 

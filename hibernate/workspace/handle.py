@@ -68,7 +68,7 @@ def refuse_workspaces(value: object, what: str) -> None:
 
     if find_within(value, {}, is_ours):
         raise BadArgument(
-            f"{what} was given a workspace or a path in it, which another agent cannot reach. Pass the "
+            f"{what} has a workspace or a path in it, which another agent cannot reach. Pass the "
             "contents of the files instead."
         )
 

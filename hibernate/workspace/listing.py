@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hibernate.snapshot.chunks import Chunk, Sink, Source
+from hibernate.snapshot.lazy import LISTING
 
-LISTING, PIECE = "listing", "file"  # The kinds of chunk.
 PIECE_BYTES = 2**18
 # A piece also has the start of the next, so that a search for a person finds a value that spans the two.
 OVERLAP_BYTES = 512

@@ -4,23 +4,26 @@ The scans are generators that yield often, so that their caller can let other wo
 """
 
 import contextlib
+import errno
 import hashlib
 import io
 import os
 import stat
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import BinaryIO, NamedTuple
 
 from hibernate.snapshot.chunks import Ref
+from hibernate.snapshot.lazy import PIECE
 from hibernate.storage.chunk_set import ChunkSet
 from hibernate.workspace.disk import Cursor, UnsaveableFiles, look_at, open_file
-from hibernate.workspace.listing import OVERLAP_BYTES, PIECE, PIECE_BYTES, Entries, Entry, Piece
+from hibernate.workspace.listing import OVERLAP_BYTES, PIECE_BYTES, Entries, Entry, Piece
 from hibernate.workspace.watching import Watch
 
 MOST_LEVELS = 100
 _STATS_AT_ONCE = 512
 _KEPT_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
-_VANISHED = (FileNotFoundError, NotADirectoryError)  # A process that still runs may move things.
+# A process that still runs may remove an entry, or put another kind in its place.
+_VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO, errno.ESPIPE)
 
 Stamp = tuple[int, int, int, int]  # While this stays the same, so does the entry.
 
@@ -55,11 +58,10 @@ def walk(
     folders, known, look = [""] if stat.S_ISDIR(root.st_mode) else [], stamps.get, os.lstat
     while folders:
         folder = folders.pop()
-        try:
+        names = []
+        with _unless_vanished():
             watch.add(descriptor := cursor.enter(folder))
             names = os.listdir(descriptor)
-        except _VANISHED:
-            continue
         prefix = f"{folder}/" if folder else ""
         for start in range(0, len(names), _STATS_AT_ONCE):
             for name in names[start : start + _STATS_AT_ONCE]:  # This loop is most of what a save costs.
@@ -82,6 +84,15 @@ def walk(
     return Walked(paths, changed, size)
 
 
+@contextlib.contextmanager
+def _unless_vanished() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _VANISHED:
+            raise
+
+
 def _check(limits: Limits, entries: int, size: int, levels: int) -> None:
     if entries > limits.entries:
         excess = f"more than {limits.entries:,} files and folders (HIBERNATE_WORKSPACE_FILES)"
@@ -93,7 +104,7 @@ def _check(limits: Limits, entries: int, size: int, levels: int) -> None:
         return
     raise UnsaveableFiles(
         f"A workspace has {excess}, so the agent is as it was last saved. Raise the limit or write less "
-        "there, and call retry()."
+        "there, and call retry(). A `once` call that was under way then counts as cut off."
     )
 
 
@@ -109,7 +120,7 @@ class Reader:
     def read(self, path: str, found: os.stat_result) -> Generator[None, None, Entry | None]:
         """Return the entry at a path, or None if it has gone since the walk."""
         self._refuse_dropped(path)
-        with contextlib.suppress(*_VANISHED):
+        with _unless_vanished():
             if stat.S_ISLNK(found.st_mode):
                 folder, name = self._cursor.locate(path)
                 self._refuse_dropped(target := os.readlink(name, dir_fd=folder))

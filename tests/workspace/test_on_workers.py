@@ -304,3 +304,31 @@ def test_files_that_deny_their_owner_are_saved_and_removed(tmp_path):
     """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=Path("/"))
     assert done.stdout == "0o40000 (4, 2)\n" * 2 + "True []\n", done.stderr
+
+
+def test_a_process_that_keeps_replacing_files_ends_no_wake(site, folder):
+    site.write(
+        """
+        import subprocess
+
+        CHURN = "while [ ! -e stop ]; do mkdir -p d/e; rm -r d; ln -s x d; rm d; echo y > d; rm d; done"
+
+        @hibernate.tool(effect="read")
+        async def step():
+            pass
+
+        @hibernate.agent
+        async def builder():
+            path = hibernate.Workspace().path
+            for number in range(300):
+                (path / str(number)).touch()
+            subprocess.Popen(["timeout", "60", "sh", "-c", CHURN], cwd=path)
+            for _ in range(300):
+                await step()
+            (path / "stop").touch()
+            await asyncio.sleep(0.2)
+        """
+    )
+    site.worker()
+    site.client.start("builder").result(timeout=60)
+    assert "Could not run" not in site.output

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 import pathlib
 import shutil
@@ -11,6 +12,7 @@ import hibernate
 from hibernate.workspace.folder import Folder
 from support.folders import describe
 from support.leaving import WAYS, leave_at_every_boundary
+from support.library import in_library
 
 
 @hibernate.tool(effect="idempotent")
@@ -461,3 +463,121 @@ def test_copying_files_out(hibernate_env, tmp_path):
 
     listed, other = asyncio.run(with_async_client())
     assert (len(listed), (other / "last").read_text()) == (6, two.result()[1])
+
+
+def test_a_workspace_that_is_made_on_the_journal_keeps_its_path(hibernate_env):
+    @hibernate.tool(approval=True)
+    def ship(files):
+        return (files.path / "file").read_text()
+
+    @in_library
+    async def work():
+        ((files := hibernate.Workspace()).path / "file").write_text("x")
+        return await ship(files)
+
+    @hibernate.agent
+    async def shipper():
+        return await work()
+
+    handle = hibernate_env.client.start(shipper)
+    hibernate_env.run_until_idle()
+    handle.approve(handle.status().pending_calls[0].id)
+    assert handle.result() == "x"
+
+
+def test_a_replay_sees_what_a_cancelled_call_wrote(hibernate_env):
+    @hibernate.tool(effect="read")
+    async def download(files):
+        (files.path / "part").touch()
+        await asyncio.sleep(5)
+
+    @in_library
+    async def work(files):
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(download(files), 1.5)
+        seen = os.listdir(files.path)
+        await hibernate.sleep(60)
+        return seen
+
+    @hibernate.agent
+    async def downloader():
+        return await work(hibernate.Workspace())
+
+    handle = hibernate_env.client.start(downloader)
+    hibernate_env.advance(100)
+    assert handle.result() == ["part"]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_tasks_append_to_one_file_between_their_calls(hibernate_env, monkeypatch, placed, way):
+    @placed
+    async def job(files, name):
+        for step in range(4):
+            with (files.path / "log").open("a") as log:
+                print(name, step, file=log)
+            await (shell(files, f"echo {step} > {name}") if step % 2 == 0 else hibernate.sleep(10 * name + 1))
+
+    @hibernate.agent
+    async def team():
+        files = hibernate.Workspace()
+        await asyncio.gather(*(job(files, name) for name in range(5)))
+        return sorted((files.path / "log").read_text().splitlines())
+
+    leave_at_every_boundary(monkeypatch, way)
+    handle = hibernate_env.client.start(team)
+    hibernate_env.advance(200)
+    assert handle.result() == [f"{name} {step}" for name in range(5) for step in range(4)]
+
+
+@pytest.mark.parametrize("is_older", [True, False])
+def test_a_compensation_sees_the_files_from_before_the_rollback(hibernate_env, is_older):
+    @hibernate.tool
+    def deploy(files):
+        (files.path / "servers").touch()
+
+    @deploy.compensate
+    def tear_down(result, files):
+        (files.path / "servers").rename(files.path / "gone")
+        hibernate.emit("torn down")
+
+    @hibernate.agent
+    async def operator():
+        files = hibernate.Workspace() if is_older else None
+        await hibernate.checkpoint("start")
+        await hibernate.receive("line")
+        await deploy(files := files or hibernate.Workspace())
+        await hibernate.receive("line")
+
+    handle = hibernate_env.client.start(operator)
+    send(hibernate_env, handle, "go")
+    handle.rollback("start", compensate=True, signals="drop")
+    hibernate_env.run_until_idle()
+    assert [event.name for event in handle.events(follow=False)] == ["torn down"]
+    assert (handle.status().state, handle.files()) == ("hibernated", [])
+
+
+def test_a_hard_link_outlasts_a_move_after_a_wake(hibernate_env):
+    @hibernate.agent
+    async def linker():
+        files = hibernate.Workspace()
+        for command in ("mkdir d z; echo a > f; ln f d/g; cd z; touch $(seq 300)", "touch q; mv d e"):
+            await shell(files, command)
+            await hibernate.sleep(60)
+        return (files.path / "f").samefile(files.path / "e/g")
+
+    handle = hibernate_env.client.start(linker)
+    hibernate_env.advance(200)
+    assert handle.result() is True
+
+
+def test_a_child_cannot_return_a_path_that_would_lead_nowhere(hibernate_env):
+    @hibernate.agent
+    async def child():
+        return hibernate.Workspace().path
+
+    @hibernate.agent
+    async def parent():
+        return await (await hibernate.spawn(child)).result()
+
+    with pytest.raises(hibernate.AgentFailed, match="another agent cannot reach"):
+        hibernate_env.client.start(parent).result()

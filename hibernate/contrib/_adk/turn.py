@@ -46,7 +46,7 @@ def part_name(run: object, place: object, kind: str = "") -> str:
 @contextlib.asynccontextmanager
 async def skippable(kind: str, name: str) -> AsyncIterator[None]:
     """Save what a node or a call in this block changes, since ADK skips it once it has saved the result."""
-    if (turn := turn_in_agent()) is None or not turn.skipped.is_needed:
+    if (turn := turn_in_agent()) is None:
         yield
         return
     if parent := _task.get():

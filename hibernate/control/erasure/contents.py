@@ -13,6 +13,7 @@ from hibernate.redact.saved_readings import texts_in
 from hibernate.redact.vault import Known, known_in_vault
 from hibernate.snapshot.chunks import Chunk, kind_of
 from hibernate.snapshot.inert import PICKLE_HEADER, Loaded, Mixed, load_inert
+from hibernate.snapshot.lazy import LISTING
 from hibernate.snapshot.parcels import Parcel
 from hibernate.snapshot.revision_reader import RevisionReader
 from hibernate.snapshot.snapshots import Saved
@@ -24,7 +25,7 @@ from hibernate.storage.packs import Packs, WholePacks
 from hibernate.storage.records.record import read_vault
 from hibernate.storage.stored_agent import StoredAgent
 from hibernate.store.redis.unflushed import Unflushed
-from hibernate.workspace.listing import LISTING, open_node
+from hibernate.workspace.listing import open_node
 
 _BUNDLES = (
     "artifact",
@@ -43,7 +44,7 @@ _NO_VALUES = ("branch", "arguments", "vault", "tally")  # The newest vault, and 
 _FROM_CODE_OR_COUNTED = {
     *("agent", "module", "queue", "state", "location", "version", "base", "versions", "call_counts"),
     *("calls", "raised", "waits", "unread", "ending", "slept", "interrupted", "trail"),
-    *("unopened", "shown_signals", "published", "started_as", "start_key", "files"),
+    *("unopened", "shown_signals", "published", "started_as", "start_key", "files", "undo_files"),
 }
 
 

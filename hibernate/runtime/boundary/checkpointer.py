@@ -26,7 +26,7 @@ from hibernate.runtime.boundary.drift import short_arguments
 from hibernate.runtime.boundary.pending import PendingBoundary, Stop
 from hibernate.runtime.files.working_files import WorkingFiles
 from hibernate.runtime.state.journal import Journal, is_journal_slot
-from hibernate.runtime.state.journal_entries import Entry
+from hibernate.runtime.state.journal_entries import Entry, Versions
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.snapshot.dump import dump_outcome
 from hibernate.snapshot.fingerprint import fingerprint
@@ -35,6 +35,7 @@ from hibernate.snapshot.pickling import CannotSave, Needs, Shared, find_within
 from hibernate.snapshot.skeleton import Draft
 from hibernate.tasks.paths import TaskPath, current_path, find_part
 from hibernate.tasks.task import AgentTask
+from hibernate.tasks.tracker import Dropped
 from hibernate.tasks.warnings import warn_once
 
 _SHORT_OUTCOME_BYTES = 65536
@@ -188,14 +189,16 @@ class Checkpointer:
         )
         if pending.has_saved_files:
             after = self.files.note_inner_outcome() if is_inner else self.files.note_outcome()
-            entry = entry._replace(files=(pending.files_before and pending.files_before.version, after))
+            before = pending.files_before and pending.files_before.version
+            entry = entry._replace(files=(before, after), passes_sleepers=pending.saved_files_at_rest)
         if not ((watch := pending.watch) and pending.begun):
             return entry
         if pending.can_keep_changes:
             with contextlib.suppress(CannotRepeat, CannotSave):
                 recorded = watch.record(request.to_journal(outcome), self._resources.shared)
                 changes, paths = recorded or (None, None)
-                return entry._replace(changes=changes, paths=paths, passes_sleepers=watch.passes_sleepers)
+                passes_sleepers = watch.passes_sleepers if changes else entry.passes_sleepers
+                return entry._replace(changes=changes, paths=paths, passes_sleepers=passes_sleepers)
         if not pending.is_in_cut:  # Otherwise the next cut has the changes, and only a crash comes between.
             warn_once(self._copy.manifest.location or "", _CHANGED.format(request.name), _RETURN_THE_CHANGE)
         # If only other tasks made the changes, a replay makes them again, and the fingerprint shows that.
@@ -234,7 +237,18 @@ class Checkpointer:
     def abandon(self, pending: PendingBoundary) -> None:
         """Save that the agent has cancelled this boundary."""
         self._journal.undelivered.pop(pending.slot, None)
-        self._close(self._entry(pending))
+        self._close(self._entry(pending)._replace(files=self._files_at_cancel(pending)))
+
+    def _files_at_cancel(self, pending: PendingBoundary) -> Versions | None:
+        """Save what a cancelled call has written so far or, in a replay, write that again."""
+        with contextlib.suppress(Exception, Dropped):  # Then the wake is ending, and saves nothing more.
+            if pending.entry and pending.entry.files:
+                self.files.repeat_at_once(*pending.entry.files, is_alone=False)
+                return pending.entry.files
+            if pending.begun and not pending.is_wait and self.files.may_have_changed:
+                self.files.save_at_once()
+                return pending.files_before and pending.files_before.version, self.files.note_outcome()
+        return None
 
     def note_unseen(self, request: Request | None) -> None:
         """Remember a call whose changes to its values may be missing, or with None forget it.

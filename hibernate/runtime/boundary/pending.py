@@ -64,6 +64,7 @@ class PendingBoundary:
     would_end_again: bool = False  # It is a wait that Redis has, and a signal in the store has ended it.
     has_saved_files: bool = False  # The agent's workspaces were saved when its tool had run.
     files_before: Held | None = None  # What they were before, if it goes to the journal.
+    saved_files_at_rest: bool = False  # No other task was in plain code when they were saved.
     inner: Callable[[], Iterable["PendingBoundary"]] = tuple  # It gives the inner effects under way.
 
     @property

@@ -87,17 +87,19 @@ class Replay:
         with idling("tasks"):
             return await waiter.go
 
-    async def come_to_rest(self, watch: Watch) -> bool:
+    async def come_to_rest(self, watch: Watch | None) -> bool:
         """Wait until no task is in plain code, or has an outcome on its way. Return False if one stays so.
 
         A replay can find that same moment again, so what a call has changed is recorded and repeated there.
+        With no `watch`, a task in `asyncio.sleep` counts as being at rest.
         """
         async with self._one_at_a_time:
             polls = 1 if self._was_restless else _POLLS_FOR_REST
             while polls:
                 # A replay's timers keep other times, so it passes over only those that changed nothing here.
-                may_differ = watch.is_disturbed or (self._has_timer_fired and watch.shares_closure)
-                watch.passes_sleepers = not (may_differ or self._is_at_rest(passes_sleepers=False))
+                if watch:
+                    may_differ = watch.is_disturbed or (self._has_timer_fired and watch.shares_closure)
+                    watch.passes_sleepers = not (may_differ or self._is_at_rest(passes_sleepers=False))
                 if await self._stays_at_rest(watch):
                     break
                 polls -= not any(pending.ended for pending in self._boundaries.values())
@@ -119,13 +121,14 @@ class Replay:
         if watches:
             self._tracker.after_results_settle(compare)
 
-    async def _stays_at_rest(self, watch: Watch) -> bool:
+    async def _stays_at_rest(self, watch: Watch | None) -> bool:
         """Tell whether the tasks are at rest. It looks twice, as a result may be on its way to one."""
-        if not self._is_at_rest(watch.passes_sleepers):
+        passes_sleepers = watch.passes_sleepers if watch else True
+        if not self._is_at_rest(passes_sleepers):
             return False
         if len(self._tracker.tasks) > 1:
             await let_results_settle()
-        return self._is_at_rest(watch.passes_sleepers) and not (watch.passes_sleepers and watch.is_disturbed)
+        return self._is_at_rest(passes_sleepers) and not (passes_sleepers and watch and watch.is_disturbed)
 
     def _is_at_rest(self, passes_sleepers: bool) -> bool:
         waiting = {task for task, pending in self._boundaries.items() if not pending.ended}
@@ -166,7 +169,7 @@ class Replay:
             entry = waiter.entry
             is_next = self._is_next(waiter)
             is_next = is_next and not (
-                entry and entry.changes and not self._is_at_rest(entry.passes_sleepers)
+                entry and entry.was_at_rest and not self._is_at_rest(entry.passes_sleepers)
             )
             if is_next or out_of_patience or (was_stuck and self._is_stuck()):
                 heapq.heappop(self._waiters)

@@ -47,7 +47,9 @@ class WorkingFiles:
     def __init__(self, copy: WorkingCopy, on_problem: Callable[[], None]) -> None:
         self._copy, self._manifest, self._host = copy, copy.manifest, copy.host
         self._loop, self._on_problem = asyncio.get_running_loop(), on_problem
-        saved = copy.manifest.files or Files("")
+        self._is_read_only = bool(copy.manifest.undo)  # Compensations' changes are not saved.
+        self._to_undo = copy.manifest.undo_files
+        saved = self._saved
         self.folder, self._version, self._kept = saved.folder, saved.at_snapshot, dict(saved.kept)
         # With the changes that no version has yet.
         self._trees = dict.fromkeys(saved.latest.trees, Tree()) | self._version.trees
@@ -59,7 +61,6 @@ class WorkingFiles:
         self._saving = asyncio.Lock()
         self._saves_asked = self._saves_done = 0
         self.problem: Exception | None = None  # It ends the wake, and nothing more is saved.
-        self.is_read_only = False  # Changes are not saved.
 
     @property
     def is_used(self) -> bool:
@@ -69,6 +70,15 @@ class WorkingFiles:
     def may_have_changed(self) -> bool:
         """False if plain code has left the files as they were last saved, so that no save is needed."""
         return bool(self.problem) or any(folder.may_have_changed() for folder in list(self._loaded.values()))
+
+    @property
+    def number(self) -> int:
+        return self._version.number
+
+    @property
+    def is_behind(self) -> bool:
+        """True if a later version is saved than the one that this wake has come to."""
+        return self._version.number < self._saved.latest.number
 
     @property
     def has_any_unloaded(self) -> bool:
@@ -83,7 +93,7 @@ class WorkingFiles:
 
     async def open(self, while_waiting: Callable[[str], Awaitable[bool]]) -> None:
         """Claim the folder, and load the workspaces that the snapshot has paths in as text."""
-        if saved := self._manifest.files:
+        if (saved := self._saved).folder:
             self._claim = await claim_folder(self._copy, saved.folder, while_waiting)
             self._claimed_at = self._loop.time()
             owners.update(dict.fromkeys(self._trees, self))
@@ -108,7 +118,10 @@ class WorkingFiles:
         with self._disk:
             if self._is_closed:
                 raise Dropped
-            self.folder = self.folder or new_path(self._host.settings.workspace_folder)
+            if not self.folder:  # It is saved with the next commit, since the names depend on it.
+                files = Files(new_path(self._host.settings.workspace_folder))
+                self._manifest.files = self._manifest.files if self._is_read_only else files
+                self.folder = files.folder
             call, part, path = running_call.get(None), find_part.get()(), current_path() or TaskPath()
             place = f"{part.place or part.name} {path.within(part)}" if part else path.within(None)
             origin = (call.key, call._began_from, str(call.attempt)) if call else (self._manifest.snapshot,)
@@ -126,15 +139,16 @@ class WorkingFiles:
             owners[name] = self
         return name
 
+    def has(self, name: str) -> bool:
+        return name in self._trees and not self._is_closed
+
     def keep(self, name: str) -> None:
         self._kept[name] = ""
 
     def load(self, name: str) -> None:
         if name not in self._loaded:
             self._or_end_wake(functools.partial(self._load, name))
-        elif not (
-            (claim := self._claim) and claim.is_in_place
-        ):  # This worker was frozen, and has a successor.
+        elif not (self._claim and self._claim.is_in_place):  # This worker has a successor.
             self._note_problem(LeaseLost())
             raise Dropped
 
@@ -188,7 +202,7 @@ class WorkingFiles:
             dropper.text if dropper else None,
         )
         try:
-            for name, folder in () if self.is_read_only else list(self._loaded.items()):
+            for name, folder in () if self._is_read_only else list(self._loaded.items()):
                 assert self._claim is not None
                 yield from folder.scan(limits)
                 require_in_place(self._claim)
@@ -200,13 +214,16 @@ class WorkingFiles:
 
     async def catch_up(self, *, before_inner_effects: bool = False) -> None:
         """Go to the latest saved version, or to the one from which a tool comes back to its inner effects."""
-        target = self._saved.progress if before_inner_effects else self._saved.latest
+        await self.go_to(self._saved.progress if before_inner_effects else self._saved.latest)
+
+    async def go_to(self, target: FilesVersion) -> None:
+        """Go to a saved version, unless the files are past it."""
         if target.number > self._version.number:
             await self._or_end_wake_off_loop(functools.partial(self._reach, target))
 
     async def version_before_call(self) -> Held:
         """Return the files as they are, with what plain code on the journal has changed."""
-        if self._version.number < self._saved.latest.number:
+        if self.is_behind:
             return Held(self._version, [])
         if self.may_have_changed:
             await self.save()
@@ -218,14 +235,21 @@ class WorkingFiles:
 
         With other tasks about, this does not yield, since their outcomes have to come in order.
         """
-        work = functools.partial(self._repeat, before, after, is_alone)
-        await self._or_end_wake_off_loop(work) if is_alone and self._loaded else self._or_end_wake(work)
+        if is_alone and self._loaded:
+            await self._or_end_wake_off_loop(functools.partial(self._repeat, before, after, is_alone))
+        else:
+            self.repeat_at_once(before, after, is_alone=is_alone)
+
+    def repeat_at_once(self, before: FilesVersion | None, after: FilesVersion, *, is_alone: bool) -> None:
+        self._or_end_wake(functools.partial(self._repeat, before, after, is_alone))
 
     def _repeat(self, before: FilesVersion | None, after: FilesVersion, is_alone: bool) -> None:
         self._reach(after)
+        if before is None:
+            return
         # Code that ran again may have written what the call then changed, or removed.
-        for name, tree in after.trees.items() if before else ():
-            if before and (old := before.trees.get(name, Tree())) != tree:
+        for name, tree in after.trees.items():
+            if (old := before.trees.get(name, Tree())) != tree:
                 with self._disk:
                     if is_alone and self._trees.get(name) != tree:
                         self._load(name)
@@ -241,19 +265,20 @@ class WorkingFiles:
                     self._trees[name] = tree
                 self._version = target
 
+    def differs_from(self, before: Held | None) -> bool:
+        """Tell whether the files may differ from this version, or from the latest in the manifest."""
+        versions = [self._saved.latest, *([before.version] if before else [])]
+        return self.may_have_changed or any(version.trees != self._trees for version in versions)
+
     def version(self) -> FilesVersion:
         """Return the version that the last save found."""
-        if self._version.number < self._saved.latest.number:
+        if self.is_behind:
             self._or_end_wake(functools.partial(self._reach, self._saved.latest))
         if self.problem:
             raise self.problem
         if (trees := dict(self._trees)) != self._version.trees:
             self._version = FilesVersion(self._version.number + 1, trees)
         return self._version
-
-    def note_folder(self) -> None:
-        """Save the folder's path, on which the names of workspaces depend, before any call can have one."""
-        self._manifest.files = self._saved
 
     def note_inner_outcome(self) -> FilesVersion:
         return self._note("latest")
@@ -285,14 +310,14 @@ class WorkingFiles:
         self._manifest.files = self._saved._replace(named=named)
 
     def _note(self, *fields: str) -> FilesVersion:
-        if not self.is_read_only:
+        if not self._is_read_only:
             versions = dict.fromkeys(fields, self.version())
             self._manifest.files = self._saved._replace(**versions, kept=tuple(self._kept.items()))  # type: ignore[arg-type]
         return self._version
 
     @property
     def _saved(self) -> Files:
-        return self._manifest.files or Files(self.folder)
+        return (self._to_undo if self._is_read_only else self._manifest.files) or Files("")
 
     def _or_end_wake(self, work: Callable[[], None]) -> None:
         with self._ending_wake_on_error():

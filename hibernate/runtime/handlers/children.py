@@ -43,7 +43,7 @@ class Child(Generic[T]):
     def signal(self, name: str, value: Any = None) -> Coroutine[Any, Any, None]:
         """Send the child a signal, once."""
         _require_agent("child.signal()")
-        refuse_workspaces(value, "child.signal()")
+        refuse_workspaces(value, "The value of child.signal()")
         return _signal(self.id, check_name(name, "A signal's name"), value)
 
     def cancel(self, *, force: bool = False) -> Coroutine[Any, Any, None]:
@@ -93,7 +93,7 @@ def spawn(  # type: ignore[misc]
     If `id` is taken by an agent with other arguments, it raises `Conflict` unless `if_exists` is "attach".
     """
     _require_agent("spawn()")
-    refuse_workspaces([args, kwargs], "spawn()")
+    refuse_workspaces([args, kwargs], "An argument of spawn()")
     detached = detached or cancels_seen_by_task() == math.inf  # It is part of the clean-up.
     tags = None if tags is None else check_tags(tags)
     # The journal knows a call by its arguments, so the default is left out, as format 1 has it.

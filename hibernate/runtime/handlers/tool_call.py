@@ -156,8 +156,12 @@ class ToolCall:
             if attempted := await self._attempt():
                 outcome = await self._judge(attempted)
         if files.is_used:
-            await call_files.save_outcome(files, self._pending, answer or outcome)
+            await call_files.save_outcome(
+                self._context, self._pending, answer or outcome, is_inner=bool(self._within)
+            )
         await self._find_changes()
+        if files.is_used:
+            call_files.save_late_changes(self._context)
         if answer:
             return self._settle(answer, is_a_persons=True)
         assert outcome is not None

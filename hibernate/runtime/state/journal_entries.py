@@ -2,10 +2,10 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hibernate.capture.mutations import Paths
-from hibernate.model.files import FilesVersion, Tree
+from hibernate.model.files import FilesVersion, version_from_row
 from hibernate.model.manifest import Origin
 from hibernate.runtime.state.journal_times import Readings
 from hibernate.snapshot.chunks import Content, read_all
@@ -15,6 +15,9 @@ from hibernate.storage.chunk_set import ChunkSet
 _LONGEST_SEGMENT = 256
 _SEGMENTS_AT_ONCE = 16
 _NOT_TOOLS = ("sleep", "checkpoint", "child.result")
+
+# The agent's workspaces before a call, unless the snapshot has those, and after it.
+Versions = tuple[FilesVersion | None, FilesVersion]
 
 
 class Entry(NamedTuple):
@@ -33,8 +36,7 @@ class Entry(NamedTuple):
     paths: Paths | None = None
     passes_sleepers: bool = False  # A replay makes the changes without waiting for asyncio's sleeps.
     signal: tuple[str, int] | None = None  # The name and the number of the signal that it took.
-    # The agent's workspaces before the call, unless the snapshot has those, and after it.
-    files: tuple[FilesVersion | None, FilesVersion] | None = None
+    files: Versions | None = None
     changes: Parcel | None = None  # The outcome again, and what the call changed, linked through `paths`.
 
     @property
@@ -47,6 +49,11 @@ class Entry(NamedTuple):
             ("receive(", "receive_any(", "receive_request(")
         )
         return self.binding or (self.outcome is not None and (self.origin is not None or not is_wait))
+
+    @property
+    def was_at_rest(self) -> bool:
+        """True if its changes were found while no task was in plain code, and are to be made again so."""
+        return bool(self.changes or (self.files and self.passes_sleepers))
 
     @property
     def is_read_of_format_1(self) -> bool:
@@ -94,23 +101,15 @@ def entries_in(content: Content) -> list[Entry]:
     for slot, name, count, *rest in rows:
         entry = Entry(slot, name, next(parcels) if count else None, *rest)
         if entry.files:
-            before, after = entry.files
-            entry = entry._replace(files=(before and _version(*before), _version(*after)))
+            before, after = rest[-1]
+            entry = entry._replace(files=(before and version_from_row(before), version_from_row(after)))
         entries.append(entry._replace(changes=next(parcels)) if count == 2 else entry)
     return entries
 
 
 def _files_row(entry: Entry) -> list[object]:
     """Return the entry's versions as built-in data, or nothing if it has none."""
-    versions = entry.files or ()
-    row = [
-        (one.number, {name: [*tree] for name, tree in one.trees.items()}) if one else None for one in versions
-    ]
-    return [row] if row else []
-
-
-def _version(number: int, trees: dict[str, Any]) -> FilesVersion:
-    return FilesVersion(number, {name: Tree._make(tree) for name, tree in trees.items()})
+    return [[one.to_row() if one else None for one in entry.files]] if entry.files else []
 
 
 def _parcels(entry: Entry) -> list[Parcel]:

@@ -19,24 +19,35 @@ async def prepare(
 ) -> None:
     """Bring the files to where the tool is to begin, and load the workspaces that it is given directly."""
     files, manifest = context.files, context.copy.manifest
-    files.note_folder()
     is_alone = len(manifest.calls.keys() - manifest.calls_within(call).keys()) == 1
     await files.catch_up(before_inner_effects=is_alone)
     for value in (*request.args, *request.kwargs.values()) if files.has_any_unloaded else ():
         if type(value) is Workspace:
             await files.load_off_loop(value.name)
-        elif type(value) in PATH_TYPES:
-            await _load_mentioned(files, [text_of(value)])
+        elif type(value) in PATH_TYPES or _may_be_path(value):
+            await _load_mentioned(files, [value if type(value) is str else text_of(value)])
     if not pending.is_saved:
         pending.files_before = await files.version_before_call()
 
 
-async def save_outcome(files: WorkingFiles, pending: PendingBoundary, outcome: Outcome | None) -> None:
+async def save_outcome(
+    context: BoundaryContext, pending: PendingBoundary, outcome: Outcome | None, *, is_inner: bool
+) -> None:
     """Save the files for the outcome that is about to be settled, and load those that it has paths in."""
+    files = context.files
     if outcome and files.has_any_unloaded:
         await _load_mentioned(files, find_within((outcome.value, outcome.error), {}, _may_be_path))
     await files.save()
     pending.has_saved_files = True
+    # Otherwise a replay could not tell which of the other tasks' plain writes this version has.
+    if len(context.tracker.tasks) > 1 and not is_inner and files.differs_from(pending.files_before):
+        pending.saved_files_at_rest = await context.replay.come_to_rest(None)
+
+
+def save_late_changes(context: BoundaryContext) -> None:
+    """Save what other tasks have written since `save_outcome`. No task may run before the call is settled."""
+    if len(context.tracker.tasks) > 1 and context.files.may_have_changed:
+        context.files.save_at_once()
 
 
 async def save_progress(files: WorkingFiles) -> None:
