@@ -87,8 +87,7 @@ class Handle(Generic[T]):
 
     def signal(self, name: str, value: Any = None, *, dedupe_key: str | None = None) -> None:
         """Send a value to the agent's `receive(name)`. A repeat of a name and key is dropped."""
-        with self._changing_agent():
-            send_signal(self._backend, self._stored, name, value, dedupe_key)
+        self._signal(name, value, dedupe_key, None)
 
     def ask(
         self, name: str, value: Any = None, *, timeout: Duration | None = None, dedupe_key: str | None = None
@@ -337,6 +336,10 @@ class Handle(Generic[T]):
             catch_up(self._cache, self.ref)
             fork_agent(self._backend, self._stored, id, place, consent, audit_event)
         return Handle(self._backend, id)
+
+    def _signal(self, name: str, value: Any, dedupe_key: str | None, by: str | None) -> None:
+        with self._changing_agent():
+            send_signal(self._backend, self._stored, name, value, dedupe_key, by=by)
 
     def _ask(self, name: str, value: Any, timeout: Duration | None, dedupe_key: str | None) -> Outcome:
         sent, pauses = self._send_request(name, value, timeout, dedupe_key)

@@ -102,7 +102,9 @@ def _reuse(
         seed = derive(old.seed or stored.key.digest("seed"), "reuse", options.start_key)
         snapshots = begin_again(new, chunks, agent, start, seed)
         save_arguments(new, chunks, agent, start, source, None)
-        new.trail = extended(new.trail, chunks, new.started_at_ms, "started", unread=ending.unread or None)
+        new.trail = extended(
+            new.trail, chunks, new.started_at_ms, "started", unread=ending.unread or None, by=options.by
+        )
         if old.start_key:
             _mark(stored, old.start_key)
         parts = chunks, new, snapshots.uses, current, Recorder(chunks, current.head), source

@@ -129,13 +129,15 @@ def define_schedule(
     return _describe(id, state)
 
 
-def change_schedule(backend: Backend, id: str, action: Action) -> None:
+def change_schedule(
+    backend: Backend, id: str, action: Action, dedupe_key: str | None = None, by: str | None = None
+) -> None:
     """Pause, resume, trigger or remove a schedule."""
     backend.check_pairing()
     stored = _holder(backend, check_name(id, "A schedule's id"))
     if not ((state := _read_state(backend, stored)) and state.definition):
         raise BadArgument(f"No schedule has the id {id!r:.80}. `hibernate schedule ls` shows them.")
-    send_signal(backend, stored, COMMAND, (_command(backend, action).to_bytes(), b""))
+    send_signal(backend, stored, COMMAND, (_command(backend, action).to_bytes(), b""), dedupe_key, by=by)
 
 
 def list_schedules(backend: Backend) -> list[Schedule]:

@@ -21,12 +21,14 @@ from hibernate.console.problems import Problem
 from hibernate.console.routing import Console
 from hibernate.errors import BadArgument
 from hibernate.storage.backend import Backend
+from hibernate.store.redis.connection import shorten_timeouts
 
 ROUTERS = [
     one.router
     for one in (agents, fleet, schema, login, overview, listing, agent, actions, schedules, erasure)
 ]
 _STOP_SECONDS = 10
+_REDIS_SECONDS = 2  # A page may ask three times, each with a retry, before it says that Redis is down.
 
 
 def create_app(console: Console) -> FastAPI:
@@ -49,6 +51,7 @@ def _without_route(request: Request, error: Exception) -> Response:
 
 def serve(backend: Backend, address: Address, login_seconds: float, announce: Callable[[str], None]) -> None:
     """Serve until SIGTERM or Ctrl-C. On a terminal, `announce` is given the link that logs in once."""
+    shorten_timeouts(backend.redis, _REDIS_SECONDS)
     console = Console(backend, address, Authentication(backend, login_seconds))
 
     class Server(uvicorn.Server):

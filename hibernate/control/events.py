@@ -28,16 +28,24 @@ class Event(NamedTuple):
     cursor: str  # For `events(after=)`.
 
 
-def dump_event(name: str, value: object) -> bytes:
+def dump_event(name: str, value: object, source: int = 0) -> bytes:
+    """Serialise an event. `source` tells apart the tasks that emit at the same time."""
     data = dump_message(name, value, f"The value of the event {name!r}", _MAX_EVENT_BYTES)
-    return json.dumps(name).encode() + b"\n" + data
+    return b"%s\t%x\n%s" % (json.dumps(name).encode(), source, data)
+
+
+def split_event(stored: StoredAgent, sealed: bytes) -> tuple[str, str, Parcel]:
+    """Return an event's name, its source and its value. Format 1 has no source."""
+    header, _, data = stored.open("event", sealed).partition(b"\n")
+    name, _, source = header.decode().partition("\t")
+    return json.loads(name), source, Parcel.from_bytes(data)
 
 
 def open_event(stored: StoredAgent, cursor: str, sealed: bytes) -> Event | None:
     """Return an event, or log and return None if it cannot be read, so that it does not hide later ones."""
     try:
-        name, _, data = stored.open("event", sealed).partition(b"\n")
-        return Event(json.loads(name), Parcel.from_bytes(data).unwrap(), cursor)
+        name, _, value = split_event(stored, sealed)
+        return Event(name, value.unwrap(), cursor)
     except UnreadableState as error:
         log.warning(
             "event_unreadable",

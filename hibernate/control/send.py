@@ -36,9 +36,11 @@ def send_signal(
     value: Any,
     dedupe_key: str | None = None,
     known: Known = (),
+    *,
+    by: str | None = None,
 ) -> None:
     """Send a signal. `known` has the values in it that the sender knows to be personal."""
-    message = Message(kind="signal", name=check_name(name, "A signal's name"), known=list(known))
+    message = Message(kind="signal", name=check_name(name, "A signal's name"), known=list(known), by=by)
     _send(backend, stored, message, name, value, dedupe_key)
 
 

@@ -57,6 +57,7 @@ class StartOptions(NamedTuple):
     if_exists: IfExists = "compare"
     spawn_key: str | None = None  # The idempotency key of the call that spawns it.
     start_key: str = ""  # A digest of its dedupe key.
+    by: str | None = None  # For the audit trail.
 
 
 def check_if_exists(given: IfExists) -> IfExists:
@@ -134,7 +135,7 @@ def new_manifest(backend: Backend, id: str, agent: Agent[..., Any] | str, option
         start_key=options.start_key,
         started_at_ms=now_ms,
         trace=current_trace(),
-        trail=Trail(None, (AuditEvent(now_ms, "started", {}),), 1),
+        trail=Trail(None, (AuditEvent(now_ms, "started", {"by": options.by} if options.by else {}),), 1),
         version=Version(lease=secrets.token_hex(8), number=0),
         snapshot="",
     )

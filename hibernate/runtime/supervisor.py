@@ -37,10 +37,15 @@ class Supervisor:
         self._is_pinned = False  # An asyncio timer, lock or queue kept it in memory then.
         self._place, self._context.before_wait = self._context.gate.place, self._rest_with_commit
         self._place.evict = lease.on_asked_to_leave = self._drain_if_idle
+        self._is_flush_asked, lease.on_asked_to_flush = False, self._ask_for_flush
 
     def drain(self) -> None:
         """Make the agent leave at its next boundary."""
         self._is_draining = self._context.gate.halted = True
+        self._changed.set()
+
+    def _ask_for_flush(self) -> None:
+        self._is_flush_asked = True
         self._changed.set()
 
     def _drain_if_idle(self) -> None:
@@ -73,7 +78,8 @@ class Supervisor:
             self._is_pinned = context.tracker.has_timers() if self._is_idle else self._waits_in_memory()
             if may_rest and self._is_waiting() and manifest.state != "hibernated":
                 await self._rest()
-            elif self._copy.seconds_to_flush() <= 0 or self._copy.should_flush_soon:
+            elif self._copy.seconds_to_flush() <= 0 or self._copy.should_flush_soon or self._is_flush_asked:
+                self._is_flush_asked = False
                 await self._copy.flush()
             elif self._copy.commit_due_at <= time.monotonic() and not self._is_about_to_commit():
                 await self._copy.commit()

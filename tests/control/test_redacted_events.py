@@ -32,8 +32,8 @@ class Stream:
         case = env.client.start(idle)
         self.backend, self.stored = case._backend, case._stored
 
-    def emit(self, name, value):
-        sealed = self.stored.seal("event", dump_event(name, value))
+    def emit(self, name, value, source=0):
+        sealed = self.stored.seal("event", dump_event(name, value, source))
         self.backend.cache.events.append(self.stored.ref, [sealed], keep_ms=60_000)
 
     def reader(self, after=None):
@@ -80,3 +80,22 @@ def test_whole_events_stay_readable_unless_the_agent_may_still_add_to_them(hiber
         stream.emit(*event)
     assert [one[:2] for one in stream.reader().read("hibernated", is_last=True)] == events
     assert "refund" not in json.dumps(stream.reader().read("running", is_last=True))
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("told_apart_by", ["task", "field"])
+def test_answers_that_stream_at_once_are_each_redacted(hibernate_env, told_apart_by):
+    stream, other = Stream(hibernate_env), "The weather is fine, and the parcel has left the depot. " * 2
+    for number, pair in enumerate(zip(pieces(TEXT, 1), pieces(other, 2), strict=False)):
+        for choice, text in enumerate(pair):
+            if told_apart_by == "task":
+                stream.emit("token", {"text": text}, source=choice)
+            else:
+                stream.emit("token", {"text": text, "choice": choice, "number": number})
+    shown = [one.value["text"] for one in stream.reader().read("completed")]
+    assert "".join(shown[::2]) == REDACTED
+
+
+def test_a_sentence_with_no_spaces_is_shown_once_it_has_ended(hibernate_env):
+    (stream := Stream(hibernate_env)).emit("token", sentence := "订单已经发货。")
+    assert [one.value for one in stream.reader().read("hibernated", is_last=True)] == [sentence]

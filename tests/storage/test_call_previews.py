@@ -60,3 +60,35 @@ def test_calls_are_shown_redacted_and_then_shortened(site):
         before, page = read_audit_page(stored, before=before, limit=7)
         pages.insert(0, page)
     assert [entry for page in pages for entry in page] == read_redacted_audit(stored)
+
+
+def test_a_value_that_is_cut_from_a_preview_is_still_hidden_in_the_rest(site):
+    site.write(
+        """
+        from typing import Annotated
+        from hibernate.redact import Personal
+
+        @hibernate.tool(effect="read")
+        async def check(diagnoses: Annotated[list[str], Personal("HEALTH")]):
+            return f"no cover for {diagnoses[-1]}"
+
+        @hibernate.tool(effect="read")
+        async def pay(count):
+            return {"log": "sent 7391 to the bank", "cards": [*range(count), {"cvv": "7391"}]}
+
+        @hibernate.agent
+        async def main():
+            await check(["a1", "b1", "c1", "d1", "psori" + "asis"])
+            await pay(5)
+            await pay(5000)
+            await hibernate.receive("never")
+        """
+    )
+    site.worker()
+    reaches(case := site.client.start("main"), "hibernated")
+    results = [one.details["result"] for one in read_redacted_audit(case._stored) if "tool" in one.details]
+    assert results == [
+        '"no cover for <HEALTH>"',
+        '{"log": "sent <CVV> to the bank", "cards": [0, 1, 2, "<3 more>"]}',
+        '{"log": "<21 characters>", "cards": [0, 1, 2, "<4,998 more>"]}',
+    ]

@@ -13,7 +13,7 @@ from hibernate.client.list_row import id_of
 from hibernate.console.access import APPROVERS, EVERY_ROLE, OPERATORS, SENDERS, VIEWERS
 from hibernate.console.api import answers
 from hibernate.console.api.answers import gives
-from hibernate.console.api.route import PREFIX, Found, Limit, Reveal, Segment, new_router
+from hibernate.console.api.route import PREFIX, DedupeKey, Found, Limit, Reveal, Segment, new_router
 from hibernate.console.problems import Json, Problem, problem_of
 from hibernate.console.routing import Visiting, allow, console_of
 from hibernate.console.service import actions
@@ -24,9 +24,6 @@ from hibernate.errors import HibernateError
 router = new_router()
 
 Value = Annotated[Any, Body(description="Any JSON value. No body means null.")]
-DedupeKey = Annotated[
-    str | None, Header(alias="Idempotency-Key", description="A repeat of a name and key sends nothing more.")
-]
 _MOST_WAIT_SECONDS, _KEEP_ALIVE_SECONDS = 300, 10
 _SENT: dict[str, Any] = {"status_code": 202, "responses": gives(answers.Sent, 202)}
 
@@ -34,8 +31,12 @@ _SENT: dict[str, Any] = {"status_code": 202, "responses": gives(answers.Sent, 20
 @router.post(
     "/agents", openapi_extra=allow(SENDERS), status_code=201, responses=gives(answers.Named, 200, 201)
 )
-def start(visit: Visiting, body: actions.Start) -> Response:
+def start(visit: Visiting, body: actions.Start, key: DedupeKey = None) -> Response:
     """Start an agent. The status is 200 if the id had its agent already."""
+    if key and body.if_ended == "new":
+        body.dedupe_key = body.dedupe_key or key
+    elif key:
+        body.id = body.id or actions.id_for_key(visit, body.agent, key)
     names, is_new = body.apply(visit)
     return Json(names, 201 if is_new else 200, {"Location": f"{PREFIX}/agents/{names['ref']}"})
 
@@ -248,9 +249,11 @@ def rollback(agent: Found, body: actions.Rollback) -> Response:
 @router.post(
     "/agents/{id}/fork", openapi_extra=allow(OPERATORS), status_code=201, responses=gives(answers.Named, 201)
 )
-def fork(agent: Found, body: actions.Fork | None = None) -> Response:
+def fork(agent: Found, body: actions.Fork | None = None, key: DedupeKey = None) -> Response:
     """Start a copy from a checkpoint. Without consent, a 409 lists the effects that this would cross."""
-    return Json((body or actions.Fork.model_validate({})).apply(agent), 201)
+    body = body or actions.Fork.model_validate({})
+    body.id = body.id or (key and actions.id_for_key(agent.visit, agent.ref, key))
+    return Json(body.apply(agent), 201)
 
 
 def _send(agent: Agent, order: actions.Order) -> Response:

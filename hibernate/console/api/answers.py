@@ -35,6 +35,7 @@ class Listed(Answer):
 class Listing(Answer):
     agents: list[Listed]
     next: str | None
+    as_of: int | None = None
 
 
 class Result(Answer):

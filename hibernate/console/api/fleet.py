@@ -9,7 +9,7 @@ from hibernate.client.listing import CURSOR, to_filter
 from hibernate.console.access import ADMINS, OPERATORS, VIEWERS
 from hibernate.console.api import answers
 from hibernate.console.api.answers import gives
-from hibernate.console.api.route import Limit, Reveal, Segment, new_router
+from hibernate.console.api.route import DedupeKey, Limit, Reveal, Segment, new_router
 from hibernate.console.problems import Json
 from hibernate.console.routing import Visiting, allow
 from hibernate.console.service import fleet, schedules
@@ -55,8 +55,10 @@ def inbox(visit: Visiting, limit: Limit = 100) -> Response:
 
 
 @router.post("/bulk", openapi_extra=allow(OPERATORS), responses=gives(answers.Outcomes))
-def bulk(visit: Visiting, body: Bulk) -> Response:
+def bulk(visit: Visiting, body: Bulk, key: DedupeKey = None) -> Response:
     """Signal, wake, pause, resume, cancel or retry the agents with these refs."""
+    if key and body.action == "signal":
+        body.options.setdefault("dedupe_key", key)
     return Json(body.apply(visit))
 
 
@@ -73,9 +75,11 @@ def add_schedule(visit: Visiting, body: schedules.NewSchedule) -> Response:
 
 
 @router.post("/schedules/{id}/{action}", openapi_extra=allow(OPERATORS), status_code=202)
-def change_schedule(visit: Visiting, id: Segment, action: schedules.Change) -> Response:
+def change_schedule(
+    visit: Visiting, id: Segment, action: schedules.Change, key: DedupeKey = None
+) -> Response:
     """Pause, resume, trigger or remove a schedule."""
-    schedules.change(visit, id, action)
+    schedules.change(visit, id, action, dedupe_key=key)
     return Json({"action": action}, 202)
 
 

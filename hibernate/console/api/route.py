@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 from urllib.parse import unquote_to_bytes
 
-from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from hibernate.console.access import Caller
@@ -74,6 +74,10 @@ def _decoded(segment: str) -> str:
 
 Segment = Annotated[str, AfterValidator(_decoded), Path(description="Percent-encoded, as UTF-8.")]
 Reveal = Annotated[bool, Query(description="Give real values. It needs the role admin, and is audited.")]
+DedupeKey = Annotated[
+    str | None,
+    Header(alias="Idempotency-Key", min_length=1, max_length=1000, description="A repeat does nothing more."),
+]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 
 

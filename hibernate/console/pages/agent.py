@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
 
+from hibernate.client.display_names import without_long_numbers
 from hibernate.client.record_paths import stacks_in
 from hibernate.client.redacted_events import RedactedEvents
 from hibernate.console.access import ADMINS, OPERATORS, VIEWERS
@@ -40,7 +41,7 @@ def agent_page(
 def _status(agent: Agent) -> Fields:
     if not agent.summary.is_log:
         return agent.status()
-    names = {"id": agent.summary.id, "ref": agent.ref, "agent": agent.summary.agent}
+    names = {"id": without_long_numbers(agent.summary.id), "ref": agent.ref, "agent": agent.summary.agent}
     return names | {"state": "stored", "reason": None, "pending_calls": []}
 
 
@@ -102,7 +103,9 @@ def timeline(request: Request, agent: Found, before: Number = None) -> Response:
 def events(request: Request, agent: Found) -> Response:
     backend, status = agent.visit.backend, _status(agent)
     after = backend.cache.events.id_before(agent.ref, "+", _EVENTS)
-    found = RedactedEvents(backend, agent.stored, after).read(status["state"], is_last=True)
+    found = RedactedEvents(backend, agent.stored, agent.own_events_after(after)).read(
+        status["state"], is_last=True
+    )
     return agent_page(request, agent, "events", status, events=_joined(found)[::-1], has_older=bool(after))
 
 

@@ -129,7 +129,8 @@ def preview(request: Request, visit: Visiting, form: Sent) -> Response:
     if (action := form.text("action")) not in ORDERS:
         raise BadArgument("Choose an action.")
     ORDERS[action].model_validate(options_in(form, action))
-    found: dict[str, Any] = {"agents": _chosen(visit, form.all("ref")), "next": None}
+    as_of = visit.backend.cache.now_ms()
+    found: dict[str, Any] = {"agents": _chosen(visit, form.all("ref")), "next": None, "as_of": as_of}
     if not form.flag("ref"):
         wanted = _Filters(request, form.text("query") or "").wanted()
         found = fleet.list_agents(visit, wanted, form.text("after"), MOST_AT_ONCE, with_logs=False)
@@ -153,6 +154,7 @@ def bulk(request: Request, visit: Visiting, form: Sent) -> Response:
         "action": action,
         "refs": (form.text("refs") or "").split(),
         "options": options_in(form, action),
+        "as_of": int(text) if (text := form.text("as_of") or "").isdecimal() and len(text) < 20 else None,
     }
     outcomes = Bulk.model_validate(fields).apply(visit)
     kept = {"action": action, "options": form.texts(*_OPTIONS), "query": form.text("query") or ""}

@@ -1,5 +1,6 @@
 """The actions on agents. Each is the body of a route of the API, and what a page's form is turned into."""
 
+import uuid
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -22,7 +23,7 @@ from hibernate.control.erasure.erase import exists
 from hibernate.control.redelivery import SignalPolicy
 from hibernate.control.schedule import SCHEDULE_AGENT, holder_id
 from hibernate.control.start import IfExists, StartOptions
-from hibernate.errors import AgentNotFound, BadArgument, ToolFailed
+from hibernate.errors import AgentFinished, AgentNotFound, BadArgument, ToolFailed
 from hibernate.model.outcome import Outcome
 from hibernate.storage.stored_agent import is_ref
 
@@ -61,10 +62,17 @@ class Start(Body):
         if self.id and (summary := (stored := backend.agent(backend.keys.ref(self.id))).read_summary()):
             visit.caller.require_agent(summary.agent)
             visit.about = stored
-        options = StartOptions(self.id, self.tags, self.queue, if_exists=self.if_exists)
+        options = StartOptions(self.id, self.tags, self.queue, if_exists=self.if_exists, by=visit.caller.name)
         start = Arguments(tuple(self.args), self.kwargs)
         handle = start_on(backend, self.agent, start, options, self.if_ended, self.dedupe_key)
-        return _names(visit, handle, is_chosen=self.id is not None), summary is None
+        now = backend.agent(handle.ref).read_summary() if summary else None
+        is_new = summary is None or (now is not None and now.reuses != summary.reuses)
+        return _names(visit, handle, is_chosen=self.id is not None), is_new
+
+
+def id_for_key(visit: Visit, *about: str) -> str:
+    """Return the id of a new agent that has none, so that a repeat of an `Idempotency-Key` finds the same."""
+    return str(uuid.UUID(visit.backend.keys.naming.digest(ascii(("key", visit.caller.name, about)))[:32]))
 
 
 def _check_new_id(visit: Visit, id: str | None) -> None:
@@ -99,7 +107,7 @@ class Signal(Order):
 
     def send(self, agent: Agent) -> None:
         refuse_schedule(agent)
-        agent.handle.signal(self.name, self.value, dedupe_key=self.dedupe_key)
+        agent.handle._signal(self.name, self.value, self.dedupe_key, agent.caller.name)
 
 
 def refuse_schedule(agent: Agent) -> None:
@@ -135,6 +143,7 @@ class Cancel(Order):
     force: bool = False
 
     def send(self, agent: Agent) -> None:
+        refuse_schedule(agent)
         agent.handle.cancel(force=self.force, by=agent.caller.name)
 
 
@@ -154,6 +163,9 @@ ORDERS: dict[str, type[Order]] = {one.__name__.lower(): one for one in Order.__s
 class Bulk(Body):
     action: OrderName
     refs: list[Ref] = Field(max_length=MOST_AT_ONCE, description="From a listing. No other agent is touched.")
+    as_of: int | None = Field(
+        None, description="The listing's `as_of`. An agent that has since reused an id is then left alone."
+    )
     options: dict[str, Any] = Field(
         default_factory=dict,
         description="The action's own body or, for a signal, name, value and dedupe_key.",
@@ -174,6 +186,8 @@ class Bulk(Body):
                 agent = find_by_ref(Visit(backend, caller), handle.ref)
             except Problem as problem:
                 raise AgentNotFound(problem.detail) from None
+            if self.as_of is not None and agent.summary.reuses and agent.summary.started_at_ms >= self.as_of:
+                raise AgentFinished("It has ended, and a new agent has its id.")
             if isinstance(order, Resume):
                 refuse_unless_paused(handle)
             order.send(agent)
@@ -242,6 +256,7 @@ class DropSignals(Body):
     reason: Name | None = None
 
     def apply(self, agent: Agent) -> Fields:
+        refuse_schedule(agent)
         count = agent.handle.drop_signals(
             self.name,
             numbers=self.numbers,

@@ -10,7 +10,7 @@ import pydantic_core
 
 from hibernate.api.boundaries import check_name
 from hibernate.client.audit import read_audit_page
-from hibernate.client.display_names import names_to_show, row_to_json
+from hibernate.client.display_names import names_to_show, row_to_json, without_long_numbers
 from hibernate.client.handle import not_found
 from hibernate.client.list_row import handle_by_ref, read_row
 from hibernate.client.overview import redacted_status
@@ -29,6 +29,7 @@ from hibernate.storage.records.audit import add_action
 from hibernate.storage.stored_agent import StoredAgent, is_ref
 from hibernate.store.redis.cache import Cache
 from hibernate.store.redis.index import Entry, place_of
+from hibernate.timing import to_datetime
 
 T = TypeVar("T")
 Fields = dict[str, Any]
@@ -39,7 +40,8 @@ _NO_AGENT = "No agent has this id or ref."
 def find(visit: Visit, id: str) -> "Agent":
     """Return the agent with this id or ref, if the caller may reach it."""
     backend = visit.backend
-    return Agent(visit, find_agent(backend.store, backend.keys, check_name(id, "An agent's id")))
+    stored = find_agent(backend.store, backend.keys, check_name(id, "An agent's id"))
+    return Agent(visit, stored, knows_id=stored.ref != id)
 
 
 def find_by_ref(visit: Visit, ref: str) -> "Agent":
@@ -70,7 +72,8 @@ async def _load(value: History[Any] | Artifact[Any]) -> Any:
 class Agent:
     """An agent, thread or session that the caller may reach. The methods block."""
 
-    def __init__(self, visit: Visit, stored: StoredAgent) -> None:
+    def __init__(self, visit: Visit, stored: StoredAgent, *, knows_id: bool = False) -> None:
+        self._knows_id = knows_id
         self.visit, self.stored, self.ref = visit, stored, stored.ref
         self._backend, self.caller = visit.backend, visit.caller
         found = read_or_miss(stored, None)
@@ -84,19 +87,39 @@ class Agent:
     def status(self) -> Fields:
         """Return what `hibernate status` shows."""
         settings = self._backend.settings
-        return self._with_redis(lambda cache: redacted_status(settings, cache, self.stored, self.ref))
+        return self._masked(
+            self._with_redis(lambda cache: redacted_status(settings, cache, self.stored, self.ref))
+        )
 
     def record(self, at: str | None = None, newest: int | None = None, *, reveal: bool = False) -> Fields:
         """Return what `hibernate inspect` shows, with the `newest` entries of each history."""
         self._audit(reveal, "reveal")
         self._catch_up()
         control = self._with_redis(lambda cache: cache.control(self.ref) if cache else None)
-        return record_of(self.stored, self.ref, control, at, newest, reveals=reveal)
+        record = record_of(self.stored, self.ref, control, at, newest, reveals=reveal)
+        return record if reveal else self._masked(record)
+
+    def _masked(self, fields: Fields) -> Fields:
+        """Mask the numbers in the tags as a list does, and in the id unless the caller has given that."""
+        if isinstance(fields.get("id"), str) and not self._knows_id:
+            fields["id"] = without_long_numbers(fields["id"])
+        if isinstance(tags := fields.get("tags"), dict):
+            fields["tags"] = {name: without_long_numbers(str(value)) for name, value in tags.items()}
+        return fields
+
+    def own_events_after(self, cursor: str | None) -> str | None:
+        """Return a cursor that passes over the events of any earlier agent with this id."""
+        start_ms = self.summary.started_at_ms
+        is_earlier = self.summary.reuses and int((cursor or "0").partition("-")[0]) < start_ms
+        return f"{start_ms - 1}-{10**17}" if is_earlier else cursor
 
     def timeline(self, before: int | None, limit: int) -> Fields:
         """Return a page of what `hibernate log` shows, oldest first, and where the page before it ends."""
         self._catch_up()
         first, entries = read_audit_page(self.stored, before=before, limit=limit)
+        if self.caller.agents and self.summary.reuses:  # An earlier agent with this id may have another name.
+            own = [one for one in entries if one.at >= to_datetime(self.summary.started_at_ms)]
+            first, entries = first if len(own) == len(entries) else 0, own
         return {"entries": [entry.as_json() for entry in entries], "before": first or None}
 
     def checkpoints(self) -> list[Fields]:

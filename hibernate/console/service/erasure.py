@@ -13,6 +13,7 @@ from hibernate.console.service.agent import Fields
 from hibernate.console.service.visit import Visit
 from hibernate.control.erasure.erase import what_to_keep
 from hibernate.control.erasure.plan import Choices
+from hibernate.model.head import Summary
 from hibernate.redact.subject import Subject
 from hibernate.snapshot.redaction_policy import policy
 
@@ -73,9 +74,12 @@ class Erase(Body):
 
     def _digest(self, visit: Visit, report: Report) -> str:
         refs = sorted(row.ref for row in (*report.agents, *report.rules))
+        # So that a new agent which has reused an id is not taken for the one that the dry run listed.
+        summaries = (visit.backend.read_or_report(row.ref) for row in report.agents)
+        reuses = sorted(one.reuses for one in summaries if isinstance(one, Summary))
         notes = sorted((one.ref, one.whole, sorted(one.keys), sorted(one.sources)) for one in report.notes)
         asked = self.model_dump(exclude={"plan"})
-        return visit.backend.keys.subject(json.dumps(["erasure plan", asked, refs, notes]))
+        return visit.backend.keys.subject(json.dumps(["erasure plan", asked, refs, reuses, notes]))
 
 
 def _unwatched(doing: str, done: int, total: int) -> None:

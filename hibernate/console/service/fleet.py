@@ -76,6 +76,7 @@ def list_agents(
 ) -> Fields:
     """Return a page of what `hibernate ls` shows, and the cursor of the next."""
     visit.check_reveal(reveal)
+    as_of = visit.backend.cache.now_ms()
     fleet, page = (
         visit.fleet,
         list(itertools.islice(search(visit, wanted, after, with_logs=with_logs), limit + 1)),
@@ -87,7 +88,7 @@ def list_agents(
         )
 
     rows = list(fleet.map(to_json, page[:limit]))
-    return {"agents": rows, "next": rows[-1]["cursor"] if page[limit:] else None}
+    return {"agents": rows, "next": rows[-1]["cursor"] if page[limit:] else None, "as_of": as_of}
 
 
 def inbox(visit: Visit, limit: int) -> Fields:
@@ -95,11 +96,14 @@ def inbox(visit: Visit, limit: int) -> Fields:
     fleet = visit.fleet
     waiting = find_waiting(fleet, limit + 1, visit.caller.agents)
     # These are sought apart, so that a flood of other stops does not hide a question.
-    asking, stopped = (
-        list(itertools.islice(search(visit, wanted), limit + 1))
-        for wanted in (Filter(site=UNRESOLVED), Filter("needs_attention"))
-    )
-    rows = {row.entry.ref: row for row in (*asking[:limit], *stopped[:limit])}
+    asking = list(itertools.islice(search(visit, Filter(site=UNRESOLVED)), _MOST_COUNTED + 1))
+    asking.sort(key=lambda row: row.summary.saved_at_ms if row.summary else 0)
+    stopped = list(itertools.islice(search(visit, Filter("needs_attention")), limit + 1))
+    questions = {row.entry.ref for row in asking}
+    rows = {
+        row.entry.ref: row
+        for row in (*asking[:limit], *(one for one in stopped[:limit] if one.entry.ref not in questions))
+    }
     items = [{"kind": "approval", **waiting_to_json(fleet, one)} for one in waiting[:limit]]
     for found in fleet.map(lambda row: _needs_of(visit, row), rows.values()):
         items += found

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from hibernate.capture.arguments import Start
 from hibernate.client import Schedule
+from hibernate.client.display_names import without_long_numbers
 from hibernate.client.nightly import (
     DEFAULT_SPREAD_SECONDS,
     add_rule,
@@ -44,17 +45,23 @@ def schedules(visit: Visit) -> list[Fields]:
 def _to_json(visit: Visit, schedule: Schedule) -> Fields:
     keys = visit.backend.keys
     last_ref = schedule.last_agent_id and keys.ref(schedule.last_agent_id)
-    return schedule_to_json(schedule) | {"ref": keys.ref(holder_id(schedule.id)), "last_agent_ref": last_ref}
+    found = schedule_to_json(schedule)
+    masked = {"id": without_long_numbers(found["id"])}
+    if last_id := found["last_agent_id"]:
+        masked["last_agent_id"] = f"{masked['id']}@{last_id.rpartition('@')[2]}"
+    return found | masked | {"ref": keys.ref(holder_id(schedule.id)), "last_agent_ref": last_ref}
 
 
-def change(visit: Visit, id: str, action: Change, *, by_ref: bool = False) -> None:
+def change(
+    visit: Visit, id: str, action: Change, *, by_ref: bool = False, dedupe_key: str | None = None
+) -> None:
     """Pause, resume, trigger or remove the schedule with this id or ref."""
     backend = visit.backend
     found = None if by_ref else read_schedule(backend, backend.keys.ref(holder_id(id)))
     if not (found := found or (read_schedule(backend, id) if is_ref(id) else None)):
         raise Problem(404, "No schedule has this id or ref.")
     visit.caller.require_agent(found.agent)
-    change_schedule(backend, found.id, action)
+    change_schedule(backend, found.id, action, dedupe_key and f"{action} {dedupe_key}", visit.caller.name)
 
 
 class NewSchedule(Body):

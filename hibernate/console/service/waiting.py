@@ -34,6 +34,8 @@ class Waiting:
         refuse_schedule(agent)
         is_real = await run_in_threadpool(agent.shows_real, reveal, "reveal reply")
         sent, pauses = await run_in_threadpool(agent.handle._send_request, name, value, seconds, dedupe_key)
+        if agent.caller.agents and sent.number <= agent.summary.reused_after:
+            raise AgentFinished("This key's request was for an earlier agent with this id.")
         await self._sleep_through(pauses)
         return await run_in_threadpool(lambda: agent.reply(name, agent.handle._reply(sent), is_real=is_real))
 
@@ -79,7 +81,8 @@ class Waiting:
             await asyncio.sleep(_POLL_SECONDS)
 
     def cursor(self, after: str | None) -> str | None:
-        return Watch(self._agent.visit.backend, self._agent.stored).cursor(after)
+        agent = self._agent
+        return agent.own_events_after(Watch(agent.visit.backend, agent.stored).cursor(after))
 
     async def _sleep_through(self, pauses: Iterator[float]) -> None:
         def next_pause() -> float | None:

@@ -5,6 +5,7 @@ import json
 import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from hibernate.control.events import split_event
 from hibernate.model.head import NO_QUEUE, Head, Summary
 from hibernate.model.manifest import Manifest
 from hibernate.model.messages import Message
@@ -111,13 +112,14 @@ class Contents:
             yield _of_manifest(Manifest.from_bytes(stored.open("manifest", unstored.manifest)))
         yield from self._of_chunks((name, self._chunks.read([name])[0]) for name in names)
         yield from self._unused_values(names)
-        streams: dict[str, list[str]] = {}
+        streams: dict[tuple[str, str], list[str]] = {}
         for sealed in unstored.events:
-            name, _, data = stored.open("event", sealed).partition(b"\n")
-            value = load_inert(Parcel.from_bytes(data).data)
+            name, source, parcel = split_event(stored, sealed)
+            value = load_inert(parcel.data)
             if isinstance(value, Loaded) and isinstance(value.value, str):
-                streams.setdefault(json.loads(name), []).append(value.value)
-            yield {json.loads(name): value}
+                for stream in {(name, ""), (name, source)}:
+                    streams.setdefault(stream, []).append(value.value)
+            yield {name: value}
         # A model's answer is streamed in pieces, any of which may end in the middle of a value.
         yield from map("".join, streams.values())
 

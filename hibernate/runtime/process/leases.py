@@ -40,6 +40,7 @@ class Lease:
     urgent: int  # The number of the latest message that may be an order.
     lost: bool = False
     on_asked_to_leave: Callable[[], object] = lambda: None
+    on_asked_to_flush: Callable[[], object] = lambda: None
     listeners: list[Callable[[], None]] = field(default_factory=list)
     # Sealed messages that Redis has carried, by number. Any thread may add to it.
     mail: deque[tuple[int, bytes]] = field(default_factory=lambda: deque(maxlen=_MOST_MAIL))
@@ -222,9 +223,10 @@ class Leases:
         ref, _, rest = notice.partition(b" ")
         if channel == self._leasing.turns_channel:
             self._limiter.hear_of_turn(notice.decode())
-        elif not rest:
+        elif rest in (b"", b"flush"):
             with contextlib.suppress(KeyError, RuntimeError):  # It has left, or the loop has closed.
-                self._loop.call_soon_threadsafe(self._held[ref.decode()].on_asked_to_leave)
+                asked = self._held[ref.decode()]
+                self._loop.call_soon_threadsafe(asked.on_asked_to_flush if rest else asked.on_asked_to_leave)
         elif channel != self._leasing.mail_channel:
             self._nudge(ref.decode(), LeaseUpdate(*map(int, rest.split())))
         elif lease := self._held.get(ref.decode()):

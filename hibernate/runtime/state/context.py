@@ -18,6 +18,7 @@ from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.snapshot.dump import dump_message
 from hibernate.snapshot.parcels import Parcel
 from hibernate.storage.backend import backend_override
+from hibernate.tasks.paths import current_path
 from hibernate.tasks.tracker import Dropped, current_tracker
 from hibernate.timing import to_datetime
 
@@ -47,7 +48,7 @@ def emit(name: str, value: Any = None) -> None:
 
     Outside an agent and its tools, it does nothing.
     """
-    event = dump_event(check_name(name, "An event's name"), value)
+    event = dump_event(check_name(name, "An event's name"), value, id(current_path()))
     if copy := current_copy.get(None):
         copy.has_shown = True
         copy.host.emitter.add(copy.stored, event)

@@ -160,7 +160,9 @@ class Inbox:
         manifest.remove_unread(item.number)
         self._reader.forget(item.number)
         self._latest = None
-        self.copy.note("signal", name=item.message.name, long=item.number if is_long else None)
+        self.copy.note(
+            "signal", name=item.message.name, by=item.message.by, long=item.number if is_long else None
+        )
         if is_long:
             manifest.last_long_signal = manifest.trail.length
 

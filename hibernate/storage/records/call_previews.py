@@ -21,9 +21,9 @@ from hibernate.storage.records.short_text import cut, in_short
 Previews = dict[str, dict[str, Any]]  # By `key_of`: the details to add to an event.
 
 _SHOWN_CHARACTERS, _FIRST_ITEMS = 240, 3
-_MOST_VALUES, _MOST_CHARACTERS = 60, 8000  # Of one call's arguments, or of its outcome.
-# Past this much since the last flush, only short texts are kept, so that a tight loop stays quick.
-_CHARACTERS_PER_FLUSH, _FEW_CHARACTERS = 64_000, 200
+_MOST_VALUES, _MOST_CHARACTERS = 500, 8000  # Of one call's arguments, or of its outcome.
+# So that a tight loop stays quick, calls past these since the last flush keep only short texts, or no values.
+_CHARACTERS_PER_FLUSH, _FEW_CHARACTERS, _VALUES_PER_FLUSH = 64_000, 200, 2000
 
 
 class _Call(NamedTuple):
@@ -43,7 +43,8 @@ class UnflushedCalls:
 
     def __init__(self) -> None:
         self._calls: dict[str, _Call] = {}
-        self._characters = 0
+        self._characters = self._values = 0
+        self._durations: Previews = {}  # Of the calls whose values are not kept.
 
     def add(
         self,
@@ -54,28 +55,31 @@ class UnflushedCalls:
         shared: Shared,
     ) -> None:
         """Copy a call's values at once, since the agent may go on to change them."""
+        if self._values >= _VALUES_PER_FLUSH:
+            self._durations[key_of(event)] = {} if duration_ms is None else {"duration_ms": duration_ms}
+            return
         has_raised = outcome.error is not None
         value = outcome.error if has_raised else under_its_name(event.details["tool"], outcome.value)
         is_named = not has_raised and value is not outcome.value
-        copies = self._copy(arguments, shared), self._copy(value, shared)
-        self._calls[key_of(event)] = _Call(*copies, has_raised, is_named, duration_ms)
-
-    def _copy(self, value: object, shared: Shared) -> Any:
         allowed = _MOST_CHARACTERS if self._characters < _CHARACTERS_PER_FLUSH else _FEW_CHARACTERS
-        walk = _ShortWalk(allowed, shared)
-        copy = with_dicts(walk.visit(value, 0))
-        self._characters += walk.characters
-        return copy
+        walks = _ShortWalk(allowed, shared), _ShortWalk(allowed, shared)
+        trees = walks[0].visit(arguments, 0), walks[1].visit(value, 0)
+        self._characters += sum(walk.characters for walk in walks)
+        self._values += sum(_MOST_VALUES - walk.values_left for walk in walks)
+        # A part that was left out may be all that shows a word elsewhere to be personal.
+        is_whole = all(walk.is_whole for walk in walks)
+        copies = [with_dicts(tree if is_whole else _without_texts(tree)) for tree in trees]
+        self._calls[key_of(event)] = _Call(copies[0], copies[1], has_raised, is_named, duration_ms)
 
     def previews(self, redactor_for: Callable[[object], Redactor]) -> Previews:
         """Redact the values, and only then shorten them. This blocks."""
         if not self._calls:
-            return {}
+            return self._durations
         values = [[call.arguments, call.outcome] for call in self._calls.values()]
         redacted = redactor_for(values).record(values)
         pairs = redacted if isinstance(redacted, list) else []  # A walk that failed has withheld them all.
-        return {
-            key: _preview(call, *pair)
+        return self._durations | {
+            key: _preview(call, *map(_with_short_lists, pair))
             for (key, call), pair in zip(self._calls.items(), pairs, strict=False)
             if isinstance(pair, list)
         }
@@ -98,6 +102,26 @@ def _preview(call: _Call, arguments: Any, outcome: Any) -> dict[str, Any]:
     return {name: item for name, item in preview.items() if item not in (None, "")}
 
 
+def _without_texts(tree: Plain) -> Plain:
+    if isinstance(tree, tuple):
+        return tuple((key, _without_texts(item)) for key, item in tree)
+    if isinstance(tree, list):
+        return list(map(_without_texts, tree))
+    is_text = isinstance(tree, str) and not isinstance(tree, Marker)
+    return Marker(f"<{len(str(tree)):,} characters>") if is_text else tree
+
+
+def _with_short_lists(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_short_lists(item) for key, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    rest = len(value) - _FIRST_ITEMS
+    if rest > 1:
+        return [*map(_with_short_lists, value[:_FIRST_ITEMS]), f"<{rest:,} more>"]
+    return list(map(_with_short_lists, value))
+
+
 def _as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
@@ -108,11 +132,11 @@ class _ShortWalk(Walk):
     def __init__(self, characters: int, shared: Shared) -> None:
         super().__init__(UNOPENED)
         self._resources = {id(value): name for name, value in shared.items()}
-        self._allowed, self._values_left = characters, _MOST_VALUES
-        self.characters = 0
+        self._allowed, self.values_left = characters, _MOST_VALUES
+        self.characters, self.is_whole = 0, True
 
     def visit(self, value: Any, depth: int) -> Plain:
-        cls, self._values_left = type(value), self._values_left - 1
+        cls, self.values_left = type(value), self.values_left - 1
         if id(value) in self._resources:  # A resource may hold credentials.
             return Marker(f"<{json.loads(self._resources[id(value)])[0]}>")
         if issubclass(cls, str):
@@ -122,15 +146,17 @@ class _ShortWalk(Walk):
         elif issubclass(cls, dict | list | tuple | set | frozenset):
             base = next(one for one in (dict, list, tuple, set, frozenset) if issubclass(cls, one))
             length = base.__len__(value)
-            if cls in (list, tuple) and length > _FIRST_ITEMS and self._values_left > 0:
+            self.is_whole &= length <= self.values_left
+            if cls in (list, tuple) and length > self.values_left > _FIRST_ITEMS:
                 first = [self.visit(item, depth + 1) for item in value[:_FIRST_ITEMS]]
                 return [*first, Marker(f"<{length - _FIRST_ITEMS:,} more>")]
-            if length > max(self._values_left, 0):
+            if length > max(self.values_left, 0):
                 return Marker(f"<{cls.__name__}: {length:,} items>")
         return super().visit(value, depth)
 
     def _container(self, value: Any, depth: int) -> Plain:
         self._items_left = 0  # So that any other long container is shown by its size too.
-        if self._values_left < 0:
+        if self.values_left < 0:
+            self.is_whole = False
             return Marker(f"<{type(value).__name__}>")
         return super()._container(value, depth)

@@ -94,6 +94,10 @@ class Cache:
         """Say why the agent that this lease is for makes no progress."""
         self._run("set_note", grant.ref, grant.lease, note)
 
+    def ask_to_flush(self, ref: str) -> None:
+        """Ask the worker that has the agent, if any, to flush it soon."""
+        self._run("ask_to_flush", ref)
+
     def ask_to_leave(self, ref: str) -> None:
         """Ask the worker in which an agent lingers to flush it and let it go. The request may be lost."""
         self._run("ask_to_leave", ref)

@@ -59,6 +59,15 @@ def connect(url: str) -> redis.Redis:
     return redis.Redis.from_pool(WaitingPool(**options))
 
 
+def shorten_timeouts(client: redis.Redis, seconds: float) -> None:
+    """Make a client give up sooner on a Redis that does not answer."""
+    pool = client.connection_pool
+    options = pool.connection_kwargs
+    options["socket_timeout"] = min(seconds, options["socket_timeout"])
+    pool.disconnect(inuse_connections=False)
+    pool.reset()  # Its old connections would keep their timeout.
+
+
 def async_connection(url: str) -> Any:
     """Return an asyncio connection, with no timeout since it waits for replies while it is open."""
     parsed = parse_url(url)

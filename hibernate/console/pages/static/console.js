@@ -61,7 +61,7 @@ function updateSteadily(node, before, after) {
 async function refresh() {
   const shown = main(), outage = document.querySelector("#outage");
   try {
-    const response = await fetch(location.href), page = await parse(response);
+    const response = await fetch(location.href, { signal: AbortSignal.timeout(20000) }), page = await parse(response);
     if (shown !== main()) return; // A form's answer has taken its place.
     if (response.status === 401) return location.reload();
     if (response.status >= 500) return say(outage, `${problemIn(page, response)} This page may be out of date.`);
