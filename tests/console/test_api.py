@@ -188,12 +188,12 @@ def test_other_stops_do_not_crowd_a_question_out_of_the_inbox(console):
         console.backend.report(case.ref, CorruptState("It is damaged."))
     found = console.api("view").get("/inbox?limit=2").json()
     assert [item["kind"] for item in found["items"]] == [
-        "unknown_outcome",
         "escalation",
+        "unknown_outcome",
         "stopped",
         "stopped",
     ]
-    assert [item["ref"] for item in found["items"][:2]] == [raised.ref, asking.ref] and found["more"]
+    assert [item["ref"] for item in found["items"][:2]] == [asking.ref, raised.ref] and found["more"]
 
 
 def test_consent_to_a_rollback_or_fork_covers_only_the_effects_that_were_shown(console):
