@@ -201,7 +201,8 @@ def test_consent_to_a_rollback_or_fork_covers_only_the_effects_that_were_shown(c
     path, number = f"/agents/{case.ref}", next(one.number for one in case.checkpoints() if one.milestones)
 
     def shown():
-        return [one["call_id"] for one in api.get(f"{path}/effects?since={number}").json()["effects"]]
+        answer = api.get(f"{path}/effects?since={number}").json()  # It is refused while a call is under way.
+        return [one["call_id"] for one in answer.get("effects", [])]
 
     refused = problem(api.post(f"{path}/rollback", json={"to": number}), 409)
     consent = {"accept_effects": True, "shown": shown()}

@@ -206,7 +206,7 @@ def test_a_damaged_artifact_stops_the_agent_until_it_is_restored(site):
     case = site.client.start(main, Artifact(noise(0, 100_000)), id="x")
     (pack,) = (site.folder / "store").rglob("packs/*")
     whole = pack.read_bytes()
-    pack.write_bytes(whole[:50_000] + b"?" + whole[50_001:])
+    pack.write_bytes(whole[:50_000] + bytes([whole[50_000] ^ 1]) + whole[50_001:])
     with pytest.raises(hibernate.NeedsAttention, match="fail authentication"):
         run(main, id="x")
     pack.write_bytes(whole)

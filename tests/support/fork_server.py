@@ -23,7 +23,7 @@ import sys
 import types
 
 # These define agents, read settings, run a command or need an extra as they are imported.
-_NOT_PRELOADED = re.compile(r".*\.(__main__|contrib|demo|soak|plugin|rq_config|presidio\w*)$")
+_NOT_PRELOADED = re.compile(r".*\.(__main__|console|contrib|demo|soak|plugin|rq_config|presidio\w*)$")
 _MAX_REQUEST_BYTES = 1 << 17
 
 
