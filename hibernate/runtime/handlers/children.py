@@ -14,7 +14,7 @@ from hibernate.capture.arguments import Start
 from hibernate.capture.call_keys import derive
 from hibernate.control.send import post_unless_ended, send_signal
 from hibernate.control.start import IfExists, StartOptions, check_if_exists, start_agent
-from hibernate.errors import NewerFormat, NotInAgent, UnreadableState, WrongState
+from hibernate.errors import AgentFinished, NewerFormat, NotInAgent, UnreadableState, WrongState
 from hibernate.model.messages import Message
 from hibernate.runtime.state.context import current_copy
 from hibernate.runtime.state.journal import current_journal
@@ -147,7 +147,13 @@ async def _signal(id: str, name: str, value: Any) -> None:
     host, stored = copy.host, copy.host.backend.agent(copy.host.backend.keys.ref(id))
     await _refuse_in_a_fork(id)
     known = await host.io(copy.recorder.known_in, value)
-    await host.io(send_signal, host.backend, stored, name, value, current_call().key, known)
+    try:
+        await host.io(send_signal, host.backend, stored, name, value, current_call().key, known)
+    except AgentFinished:
+        # This agent's own cancel may have overtaken the signal. Then its next boundary tells it so.
+        head = await host.io(stored.read_head) if copy.manifest.cancels > cancels_seen.get() else None
+        if not (head and head.manifest.state == "cancelled"):
+            raise
 
 
 @tool(effect="idempotent", name="child.cancel")
