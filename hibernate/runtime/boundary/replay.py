@@ -107,6 +107,11 @@ class Replay:
             self._was_restless = not polls
             return bool(polls)
 
+    async def wait_for_outcomes(self) -> None:
+        """Let the calls that are in `come_to_rest` go first."""
+        async with self._one_at_a_time:
+            pass
+
     def note_timer(self) -> None:
         """Find out whether the code that this timer wakes changes what a call under way can reach."""
         self._has_timer_fired = True

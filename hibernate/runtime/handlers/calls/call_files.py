@@ -1,5 +1,6 @@
 """Keep an agent's workspaces in step with a tool call."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from hibernate.api.tools import ToolRequest
@@ -17,17 +18,20 @@ from hibernate.workspace.handle import Workspace
 async def prepare(
     context: BoundaryContext, pending: PendingBoundary, request: ToolRequest, call: Call
 ) -> None:
-    """Bring the files to where the tool is to begin, and load the workspaces that it is given directly."""
+    """Bring the files to where the tool is to begin, and load the workspaces that it is given."""
     files, manifest = context.files, context.copy.manifest
     is_alone = len(manifest.calls.keys() - manifest.calls_within(call).keys()) == 1
     await files.catch_up(before_inner_effects=is_alone)
-    for value in (*request.args, *request.kwargs.values()) if files.has_any_unloaded else ():
+    for value in _given_to(request) if files.has_any_unloaded else ():
         if type(value) is Workspace:
             await files.load_off_loop(value.name)
         elif type(value) in PATH_TYPES or _may_be_path(value):
             await _load_mentioned(files, [value if type(value) is str else text_of(value)])
     if not pending.is_saved:
         pending.files_before = await files.version_before_call()
+    await (
+        context.replay.wait_for_outcomes()
+    )  # Or they would save this tool's writes, and a crash double them.
 
 
 async def save_outcome(
@@ -55,6 +59,18 @@ async def save_progress(files: WorkingFiles) -> None:
     if files.is_used:
         await files.save()
         files.note_progress()
+
+
+def _given_to(request: ToolRequest) -> Iterator[Any]:
+    """Yield a call's arguments, or those that a model gave a plain tool, and what their containers hold."""
+    left: list[Any] = [request.args, request.kwargs, request.named()]
+    seen = set[int]()
+    while left:
+        if type(value := left.pop()) not in (dict, list, tuple):
+            yield value
+        elif id(value) not in seen:
+            seen.add(id(value))
+            left += value.values() if isinstance(value, dict) else value
 
 
 def _may_be_path(value: Any) -> bool:
