@@ -174,6 +174,40 @@ def test_cancel_reaches_descendants_but_not_the_detached(site, force):
         reaches(one, "hibernated")
 
 
+def test_a_parent_is_cancelled_though_its_cancel_overtakes_its_signal(site):
+    site.write("""
+        import time
+
+        from hibernate.runtime.handlers import children
+
+        def send_late(backend, stored, *args, send=children.send_signal):
+            log("sending")
+            while stored.read_head().manifest.state != "cancelled":
+                time.sleep(0.05)
+            send(backend, stored, *args)
+
+        children.send_signal = send_late
+
+        @hibernate.agent
+        async def kid():
+            await hibernate.receive("go")
+
+        @hibernate.agent
+        async def parent():
+            child = await hibernate.spawn(kid)
+            await hibernate.receive("go")
+            await child.signal("go")
+            await child.result()
+    """)
+    site.worker()
+    case = site.client.start("parent")
+    case.signal("go")
+    eventually(lambda: site.ledger)
+    case.cancel()
+    eventually(lambda: case.status().state in ("cancelled", "failed"))
+    assert case.status().state == "cancelled"
+
+
 def test_a_parent_that_is_handed_back_cancels_its_child_once(site):
     worker, case = site.worker(), site.client.start("parent")
     reaches(case, "hibernated")
