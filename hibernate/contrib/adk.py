@@ -229,9 +229,11 @@ class _TurnPlugin(BasePlugin):
 
         An AgentTool's inner calls belong to the call of that tool.
         """
-        if _is_saved(tool_context.get_invocation_context()):
+        if _is_saved(context := tool_context.get_invocation_context()):
             id, turn = tool_context.function_call_id, turn_in_agent()
-            for event in reversed(tool_context.session.events):
+            place = tool_context.agent_name, context.branch  # Its own go first, as branches may share an id.
+            events = sorted(tool_context.session.events, key=lambda one: (one.author, one.branch) == place)
+            for event in reversed(events):
                 if id in (ids := [call.id for call in event.get_function_calls()]):
                     # A call that waited for confirmation is made anew in the turn that gives it.
                     name = part_name(turn.key, (event.id, id)) if turn else _part_name(event, id)
@@ -355,11 +357,11 @@ def _part_name(event: Event, call_id: str | None) -> str:
 
 def _unanswered(events: Sequence[Event]) -> set[str]:
     """Return the parts of the calls that have no response yet, except for long-running ones."""
-    names: dict[str | None, str] = {}
+    names: dict[tuple[str | None, str | None], str] = {}
     for event in events:
         for call in event.get_function_calls():
             if call.id not in (event.long_running_tool_ids or ()):
-                names[call.id] = _part_name(event, call.id)
+                names[event.branch, call.id] = _part_name(event, call.id)
         for response in event.get_function_responses():
-            names.pop(response.id, None)
+            names.pop((event.branch, response.id), None)
     return set(names.values())

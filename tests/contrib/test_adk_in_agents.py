@@ -237,10 +237,11 @@ runner = runner_of(clerk("model", ["pay", "fragile"], tools=[pay, fragile]), Hib
     assert site.ledger == ["model 0", "pay rent", "model 1"]
 
 
-def test_one_of_two_parallel_agents_ends_and_the_other_outlives_a_kill_and_is_cancelled(site, restarting):
+@pytest.mark.parametrize("late", ["quick", "slow"])
+def test_one_of_two_parallel_agents_outlives_the_other_and_a_kill_and_is_cancelled(site, restarting, late):
     site.write(
         COMMON
-        + """
+        + f"""
 from google.adk.agents import ParallelAgent
 
 @hibernate.resumable
@@ -253,6 +254,7 @@ async def wait(what: str) -> str:
     return await hibernate.receive("never")
 
 both = ParallelAgent(name="both", sub_agents=[clerk("quick", ["pay"]), clerk("slow", ["wait"], tools=[wait])])
+both.find_agent({late!r}).before_model_callback = lambda **_: asyncio.sleep(0.5)
 runner = runner_of(both, HibernateSessionService())
 """
     )
