@@ -232,8 +232,9 @@ class _TurnPlugin(BasePlugin):
         if _is_saved(context := tool_context.get_invocation_context()):
             id, turn = tool_context.function_call_id, turn_in_agent()
             place = tool_context.agent_name, context.branch  # Its own go first, as branches may share an id.
-            events = sorted(tool_context.session.events, key=lambda one: (one.author, one.branch) == place)
-            for event in reversed(events):
+            events = tool_context.session.events
+            own = (event for event in reversed(events) if (event.author, event.branch) == place)
+            for event in itertools.chain(own, reversed(events)):
                 if id in (ids := [call.id for call in event.get_function_calls()]):
                     # A call that waited for confirmation is made anew in the turn that gives it.
                     name = part_name(turn.key, (event.id, id)) if turn else _part_name(event, id)
