@@ -58,12 +58,8 @@ class Checkpointer:
         changed: asyncio.Event,
         live: LiveValues,
     ) -> None:
-        self._copy, self._journal, self._resources, self._changed = (
-            copy,
-            journal,
-            copy.host.resources,
-            changed,
-        )
+        self._copy, self._journal, self._changed = copy, journal, changed
+        self._resources = copy.host.resources
         self.files, self.live = files, live
         self.before_lone_snapshot: Callable[[], None] = lambda: None
         self.after_snapshot: Callable[[list[Frame[Any]]], None] = lambda frames: None

@@ -29,9 +29,8 @@ async def prepare(
             await _load_mentioned(files, [value if type(value) is str else text_of(value)])
     if not pending.is_saved:
         pending.files_before = await files.version_before_call()
-    await (
-        context.replay.wait_for_outcomes()
-    )  # Or they would save this tool's writes, and a crash double them.
+    # Otherwise those outcomes would save this tool's writes, which a crash would then repeat.
+    await context.replay.wait_for_outcomes()
 
 
 async def save_outcome(
