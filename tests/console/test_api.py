@@ -5,6 +5,7 @@ import pickle
 import re
 import socket
 import subprocess
+import sys
 from urllib.parse import quote
 
 import pytest
@@ -267,7 +268,7 @@ def test_the_manuals_curl_examples_work(console):
     require("curl")
     script = "".join(blocks("docs/how-to/use-the-http-api.md", "sh")).replace("8321", str(console.port))
     console.site.write(blocks("docs/how-to/use-the-http-api.md", "python")[0], "tickets")
-    console.site.spawn("hibernate", "worker", "tickets")
+    console.site.spawn(sys.executable, "-m", "hibernate", "worker", "tickets")
     done = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0 and '"detail"' not in done.stdout, done
     assert re.search(
