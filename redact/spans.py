@@ -18,6 +18,10 @@ class Span(NamedTuple):
     kind: str
 
 
+class Guess(str):
+    """A kind that only a checksum or a weak sign supports. Such a value is hidden, but never dropped."""
+
+
 # For hot loops: `Span(...)` runs Python code, and this does not.
 span_from: Callable[[tuple[int, int, str]], Span] = partial(tuple.__new__, Span)
 

@@ -1,0 +1,1 @@
+"""Read text that is not English."""
