@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import os
 import re
 import socket
 import subprocess
@@ -264,11 +265,12 @@ def test_an_erasure_needs_the_plan_of_a_dry_run_that_still_holds(console):
     assert bystander.status().state == "hibernated"
 
 
-def test_the_manuals_curl_examples_work(console):
+def test_the_manuals_curl_examples_work(console, monkeypatch):
     require("curl")
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     script = "".join(blocks("docs/how-to/use-the-http-api.md", "sh")).replace("8321", str(console.port))
     console.site.write(blocks("docs/how-to/use-the-http-api.md", "python")[0], "tickets")
-    console.site.spawn(sys.executable, "-m", "hibernate", "worker", "tickets")
+    console.site.spawn("hibernate", "worker", "tickets")
     done = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0 and '"detail"' not in done.stdout, done
     assert re.search(
