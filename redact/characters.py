@@ -15,7 +15,7 @@ _LATIN_LETTER = re.compile(r"LATIN (?:CAPITAL|SMALL) LETTER (?:SHARP |DOTLESS )?
 _SHAPES = bytes.maketrans(
     (ascii_uppercase + ascii_lowercase + digits).encode(), b"A" * 26 + b"a" * 26 + b"0" * 10
 )
-_BULLETS = "\u2022\u25cf\u2217"
+_LOOK_ALIKES = {"\u2022": "*", "\u25cf": "*", "\u2217": "*", "\u2212": "-"}  # Bullets, and the minus sign.
 
 
 def without_surrogates(text: str) -> str:
@@ -50,6 +50,10 @@ def is_in_word(character: str) -> bool:
 def _ascii_equivalent(character: str) -> str:
     if character.isdecimal():
         return str(int(character))
+    # A raised or circled digit marks a footnote or an item, and is no part of the number beside it.
+    plain = unicodedata.normalize("NFKC", character)
+    if len(plain) == 1 and plain.isascii() and not plain.isdigit():
+        return plain
     if letter := _LATIN_LETTER.search(unicodedata.name(character, "")):
         return letter[1] if character.isupper() else letter[1].lower()
-    return "*" if character in _BULLETS else _ASCII_BY_CATEGORY.get(unicodedata.category(character), "~")
+    return _LOOK_ALIKES.get(character) or _ASCII_BY_CATEGORY.get(unicodedata.category(character), "~")
