@@ -1,7 +1,7 @@
 """Settings, read from HIBERNATE_* environment variables."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -46,6 +46,7 @@ class Settings(BaseSettings):
     workspace_files: int = Field(100_000, ge=1)
     redact_rules: str = ""
     redact_drop: str = ""
+    redact_other_languages: Literal["withhold", "show"] = "withhold"
 
     @property
     def store_lag_seconds(self) -> float:

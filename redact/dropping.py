@@ -10,7 +10,7 @@ from hibernate.redact.field_names import CERTAIN, hint_of
 from hibernate.redact.plain import Plain
 from hibernate.redact.reading import Reader
 from hibernate.redact.rules import Rules
-from hibernate.redact.spans import Span
+from hibernate.redact.spans import Guess, Span
 from hibernate.redact.tokens import DROPPED_DIGITS
 from hibernate.redact.vault import Vault, is_ambiguous
 
@@ -41,6 +41,7 @@ class _DroppedValues(Vault):
             Span(start, end, kind)
             for start, end, kind in spans
             if kind in self._dropped
+            and not isinstance(kind, Guess)
             and (is_certain or kind not in _SHAPES or _SHAPES[kind].fullmatch(text, start, end))
         ]
 

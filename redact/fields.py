@@ -2,17 +2,30 @@
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 from hibernate.redact import layouts
 from hibernate.redact.field_names import CERTAIN, MEASURE, PERSON, hint_of
 from hibernate.redact.layouts import THING, layout_of
 from hibernate.redact.plain import Plain
 
-Marks = Callable[[str], str]  # This gives the kind that the user has marked a field with, or "".
-Context = str | tuple[str, ...]  # A hint, or those of a table's columns on their way down to each row.
+UNCOVERED = "~"  # Before a language, this means that a value is described only in that language.
+
+
+class _Uncovered(NamedTuple):
+    """The context of all that lies under a name which is not covered."""
+
+    mark: str
+    inner: "Context"
+
+
+# This gives the kind that the user has marked a field with, or `UNCOVERED` and a language, or "".
+Marks = Callable[[str], str]
+# A hint, or those of a table's columns on their way down to each row.
+Context = str | tuple[str | _Uncovered, ...] | _Uncovered
 
 MAX_LABEL_CHARACTERS = 40
+_LONGEST_QUESTION = 200
 _IMPERSONAL = frozenset(("", MEASURE, THING))
 _KEYED_BY_ID = (PERSON, "PAYMENT_ID")
 
@@ -32,20 +45,58 @@ def leaves_in_fields(
     pending: list[tuple[Plain, Context, str | None]] = [(tree, context, field)]
     while pending:
         node, context, field = entry = pending.pop()
-        hint = context if isinstance(context, str) else ""
+        if isinstance(context, str):
+            hint = context
+        elif isinstance(context, _Uncovered) and (id(node) not in whole or node is tree):
+            yield from _leaves_under(node, context, field, marks, whole)
+            continue
+        else:
+            hint = ""
         if not isinstance(node, (list, tuple)):
             yield node, "" if hint == THING else hint, field
         elif id(node) in whole and node is not tree:
             yield entry
         elif isinstance(node, list):
-            pending += zip(reversed(node), reversed(_item_hints(node, context)), repeat(field))
+            pending += zip(reversed(node), reversed(_item_hints(node, context, marks)), repeat(field))
         elif node:
             keys, items = zip(*node, strict=True)
-            hints = [hint] * len(keys) if hint.startswith(CERTAIN) else _field_hints(keys, items, hint)
+            hints = [hint] * len(keys) if hint.startswith(CERTAIN) else _field_hints(keys, items, hint, marks)
             for (key, item), own in zip(reversed(node), reversed(hints), strict=True):
                 kind = marks and marks(key)
                 key_hint = hint if hint in _KEYED_BY_ID and layouts.is_id(key) else ""
-                pending += (item, CERTAIN + kind if kind else own, key), (key, key_hint, None)
+                pending += (item, _marked(kind, own) if kind else own, key), (key, key_hint, None)
+
+
+def uncovered_hint(language: str, hint: str) -> str:
+    """Return a hint that also says that its value is described only in this language."""
+    return hint if hint.startswith(UNCOVERED) else f"{UNCOVERED}{language}{UNCOVERED}{hint}"
+
+
+def split_hint(hint: str) -> tuple[str, str]:
+    """Return the language that `uncovered_hint` has added, if any, and the rest of the hint."""
+    if not hint.startswith(UNCOVERED):
+        return "", hint
+    language, _, rest = hint[1:].partition(UNCOVERED)
+    return language, rest
+
+
+def _marked(mark: str, context: Context) -> Context:
+    return _Uncovered(mark, context) if mark[0] == UNCOVERED else CERTAIN + mark
+
+
+def _leaves_under(
+    tree: Plain, context: _Uncovered, field: str | None, marks: Marks | None, whole: Container[int]
+) -> Iterator[tuple[Plain, Any, str | None]]:
+    """Yield the leaves under a name that is not covered. They keep their hints, so that they are learned."""
+
+    def kinds_only(name: str) -> str:
+        return mark if marks and not (mark := marks(name)).startswith(UNCOVERED) else ""
+
+    for leaf, hint, name in leaves_in_fields(tree, context.inner, field, kinds_only, whole):
+        if isinstance(leaf, (list, tuple)):
+            yield leaf, context._replace(inner=hint), name
+        else:
+            yield leaf, hint if name is None else uncovered_hint(context.mark[1:], hint), name
 
 
 def strings_by_hint(tree: Plain) -> tuple[list[tuple[str, str]], list[str]]:
@@ -78,24 +129,64 @@ def strings_by_hint(tree: Plain) -> tuple[list[tuple[str, str]], list[str]]:
     return hinted, rest
 
 
-def _item_hints(items: list[Plain], context: Context) -> Sequence[Context]:
+def _item_hints(items: list[Plain], context: Context, marks: Marks | None = None) -> Sequence[Context]:
     """Return the hint for each item of a list, which may be a table, a row or a labelled pair."""
     first = items[0] if items else None
     if isinstance(context, tuple):
+        assert not isinstance(context, _Uncovered)
         is_row = len(items) == len(context) and not isinstance(first, list)
         return context if is_row else [context] * len(items)
     if not context and len(items) == 2 and (label := _label_hint(first)) and not _label_hint(items[1]):
         return "", label  # It is a pair, such as an HTTP header.
     if isinstance(first, list) and not context.startswith(CERTAIN):
         columns = _columns(first)
-        if columns and (len(columns) > 2 or all(columns)):
+        is_table = bool(columns) and (len(columns) > 2 or all(columns))
+        # In a row of data, such as a role and a message, only some cells would be in another language.
+        if marks and 2 * sum(bool(_uncovered_mark(one, marks)) for one in first) > len(first):
+            known = columns if is_table else (context,) * len(first)
+            header = ("",) * len(first) if is_table else context
+            return [header, *[_marked_columns(first, known, marks)] * (len(items) - 1)]
+        if is_table:
             return [("",) * len(columns), *[columns] * (len(items) - 1)]
     return [context] * len(items)
 
 
-def _field_hints(keys: tuple[str, ...], items: Sequence[Plain], inherited: str) -> Sequence[Context]:
+def _field_hints(
+    keys: tuple[str, ...], items: Sequence[Plain], inherited: str, marks: Marks | None
+) -> Sequence[Context]:
     layout = layout_of(keys, inherited)
-    return _hints_given_values(keys, items, inherited) if layout.depends_on_values else layout.hints
+    if not layout.depends_on_values:
+        return layout.hints
+    hints = _hints_given_values(keys, items, inherited)
+    return _with_uncovered_labels(keys, items, hints, marks) if marks else hints
+
+
+def _with_uncovered_labels(
+    keys: tuple[str, ...], items: Sequence[Plain], hints: list[Context], marks: Marks
+) -> list[Context]:
+    """Mark the values of a mapping whose label, or whose column's heading, is not covered."""
+    names = list(map(layouts.compact, keys))
+    for name, item in zip(names, items, strict=True):
+        if name in layouts.NAMING_KEYS and (mark := _uncovered_mark(item, marks)):
+            pairs = zip(names, hints, strict=True)
+            return [_Uncovered(mark, hint) if one in layouts.NAMED_KEYS else hint for one, hint in pairs]
+        if name in layouts.HEADER_KEYS and isinstance(item, list):
+            if not any(_uncovered_mark(one, marks) for one in item):
+                continue
+            columns = _marked_columns(item, _columns(item) or ("",) * len(item), marks)
+            has_rows = (isinstance(one, list) and one and isinstance(one[0], list) for one in items)
+            return [columns if is_rows else hint for is_rows, hint in zip(has_rows, hints, strict=True)]
+    return hints
+
+
+def _marked_columns(header: list[Plain], hints: Sequence[str], marks: Marks) -> Context:
+    found = (_uncovered_mark(name, marks) for name in header)
+    return tuple(_Uncovered(mark, hint) if mark else hint for mark, hint in zip(found, hints, strict=True))
+
+
+def _uncovered_mark(label: Plain, marks: Marks) -> str:
+    is_label = type(label) is str and len(label) <= _LONGEST_QUESTION
+    return mark if is_label and (mark := marks(str(label))).startswith(UNCOVERED) else ""
 
 
 def _hints_given_values(keys: tuple[str, ...], items: Sequence[Plain], inherited: str) -> list[Context]:

@@ -7,23 +7,36 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
-from hibernate.redact.answers import ASKED, find_in_answer, with_question
+from hibernate.redact.answers import ASKED, after_uncovered, find_in_answer, note_uncovered, with_question
 from hibernate.redact.characters import without_surrogates
 from hibernate.redact.detection import detect
 from hibernate.redact.embedded import Literal, json_literals
 from hibernate.redact.field_names import CERTAIN, MEASURE
 from hibernate.redact.field_values import kind_of
-from hibernate.redact.fields import leaves_in_fields
+from hibernate.redact.fields import UNCOVERED, Marks, leaves_in_fields, split_hint, uncovered_hint
+from hibernate.redact.languages.coverage import uncovered
 from hibernate.redact.plain import EnumName, Marker, Plain
 from hibernate.redact.rules import DetectorFailed, Rules
-from hibernate.redact.saved_readings import key_of
+from hibernate.redact.saved_readings import SavedReadings, key_of
+from hibernate.redact.seals import OPENING, marker
 from hibernate.redact.spans import Span, merge
+from hibernate.redact.spelling import not_json_marker, spelling_marker
 from hibernate.redact.tokens import escape, token_ranges
 from hibernate.redact.vault import Vault
+from hibernate.redact.withholding import (
+    Change,
+    FieldMarks,
+    is_long_number,
+    whole,
+    withhold,
+    without_guesses,
+    without_ranges,
+)
 
 MAX_CACHE_BYTES = 32_000_000
 ENTRY_BYTES = 300
 
+_COLON = re.compile(r"\s*:")
 _LINE = re.compile(r"\S(?:[^\r\n]*\S)?")
 
 
@@ -40,6 +53,9 @@ class Reading:
     replaced: str = ""
     revision: int = -1  # The vault's revision when `replaced` was made.
     is_saved: bool = False  # It is from an earlier wake, and has `replaced` but no spans.
+    language: str = ""  # That of the last part of it which is not covered, if any.
+    withheld: list[Span] | None = None  # The ranges that are withheld, each with its language.
+    tokens: list[Change] | None = None  # If any is withheld, those with which `replaced` was made.
 
     def estimated_bytes(self) -> int:
         return 2 * len(self.text) + ENTRY_BYTES * (1 + len(self.spans) + len(self.literals or ()))
@@ -48,16 +64,23 @@ class Reading:
 class Reader:
     """Finds personal values and replaces them with a vault's tokens. One thread may use it at a time.
 
-    Unless it is `for_record`, it changes nothing in a text but the values themselves.
+    Unless it is `for_record`, it changes nothing in a text but the values themselves. If it
+    `withholds`, text that is not covered gives way to markers, and if it `seals`, they hold that text.
     """
 
-    def __init__(self, rules: Rules, vault: Vault, *, for_record: bool) -> None:
+    def __init__(
+        self, rules: Rules, vault: Vault, *, for_record: bool, withholds: bool = False, seals: bool = False
+    ) -> None:
         self._rules, self._vault, self._for_record = rules, vault, for_record
+        self._withholds, self._seals = withholds, seals
+        self._between: Callable[[str], str] = escape if for_record else str
+        self._run_detectors: Callable[[str], Iterable[Span]] = rules.run_detectors
+        self.marks: Marks = FieldMarks(rules).of if withholds else rules.kind_of_field
         self._cache: dict[tuple[str, str], Reading] = {}
         self._earlier_cache: dict[tuple[str, str], Reading] = {}
         self._cache_bytes = 0
         self.failures: set[str] = set()
-        self.saved: Mapping[str, str] = {}  # Texts as the vault's first revision redacted them.
+        self.saved: SavedReadings | None = None  # Texts as the vault's first revision redacted them.
 
     def age_cache(self) -> None:
         """Begin a new pass. Readings that are not used again before `drop_old_cache` are then dropped."""
@@ -69,7 +92,7 @@ class Reader:
     def read_tree(self, tree: Plain) -> list[tuple[Plain, Reading | None]]:
         """Return each key and scalar with its reading, in the order of `leaves`."""
         questions: dict[str, str] = {}
-        found = leaves_in_fields(tree, "", "", self._rules.kind_of_field)
+        found = leaves_in_fields(tree, "", "", self.marks)
         return [(leaf, self.read_in_field(leaf, hint, field, questions)) for leaf, hint, field in found]
 
     def read_in_field(
@@ -77,8 +100,15 @@ class Reader:
     ) -> Reading | None:
         """Return the reading of the next leaf of a tree, after which `questions` were open."""
         if type(leaf) is not str:
+            if questions and type(leaf) is int and field is not None:
+                hint = after_uncovered(str(leaf), hint, field, questions)
             return self.read_leaf(leaf, hint)
-        return self.read(leaf, hint if field is None else with_question(leaf, hint, field, questions))
+        if field is None:
+            return self.read(leaf, hint)
+        reading = self.read(leaf, with_question(leaf, hint, field, questions))
+        if reading.language:
+            note_uncovered(reading.language, field, questions)
+        return reading
 
     def keep(self, readings: Mapping[tuple[str, str], Reading]) -> None:
         """Count these readings, by text and hint, as used in this pass."""
@@ -87,6 +117,7 @@ class Reader:
     def read_leaf(self, leaf: Plain, hint: str) -> Reading | None:
         """Return the reading of a key or scalar, or None if it cannot be personal."""
         if isinstance(leaf, bool | EnumName):
+            hint = hint and split_hint(hint)[1]
             return self.read(str(leaf), hint) if hint.startswith(CERTAIN) else None
         if leaf is None or isinstance(leaf, Marker):
             return None
@@ -94,6 +125,9 @@ class Reader:
 
     def _read_number(self, number: str, hint: str) -> Reading | None:
         number = number.removesuffix(".0")
+        if hint and hint[0] == UNCOVERED:
+            own = split_hint(hint)[1]
+            hint = hint if own != MEASURE and is_long_number(number) else own
         may_be_personal = hint != MEASURE and (hint or (number.isdigit() and len(number) > 3))
         return self.read(number, hint) if may_be_personal else None
 
@@ -113,23 +147,28 @@ class Reader:
         return reading
 
     def _saved(self, text: str, hint: str) -> Reading | None:
-        if (
-            not self.saved
-            or (replaced := self.saved.get(key_of(text := without_surrogates(text), hint))) is None
-        ):
+        if not self.saved:
             return None
-        return Reading(text, hint, [], None, "", True, replaced or text, self._vault.first_revision, True)
+        key = key_of(text := without_surrogates(text), hint)
+        if (replaced := self.saved.texts.get(key)) is None:
+            return None
+        revision, language = self._vault.first_revision, self.saved.languages.get(key, "")
+        return Reading(text, hint, [], None, "", True, replaced or text, revision, True, language)
 
     def _learn(self, text: str, hint: str) -> Reading:
         searched = without_surrogates(text)
         reading = Reading(searched if self._for_record else text, hint, [])
+        language, hint = split_hint(hint) if hint else ("", "")
         question, hint = (hint[1:], "") if hint.startswith(ASKED) else ("", hint)
         try:
             # A password that happens to be JSON is still a password.
             is_opaque = hint == "SECRET" or hint.startswith(CERTAIN)
-            if not is_opaque and (literals := json_literals(reading.text, hint, self._rules.kind_of_field)):
-                return self._learn_json(reading, literals)
-            reading.spans.extend(self._find(searched, hint, question))
+            if not is_opaque and (literals := json_literals(reading.text, hint, self.marks)):
+                return self._learn_json(reading, literals, language)
+            if self._withholds and ((ranges := self._uncovered(searched)) or language):
+                reading.language = ranges[-1].kind if ranges else ""
+                reading.withheld = self._withheld(searched, whole(searched, language) if language else ranges)
+            reading.spans.extend(self._find(searched, hint, question, reading.withheld))
         except Exception as error:
             is_explained = isinstance(error, DetectorFailed)
             reading.failure = str(error) if is_explained else f"detection raised {type(error).__name__}"
@@ -145,25 +184,32 @@ class Reader:
                 self._vault.learn(searched[start:end], kind)
         return reading
 
-    def _learn_json(self, reading: Reading, literals: list[Literal]) -> Reading:
+    def _learn_json(self, reading: Reading, literals: list[Literal], language: str) -> Reading:
         reading.literals = []
         for literal in literals:
-            if inner := (self._read_number if literal.is_number else self.read)(literal.text, literal.hint):
+            is_described = language and not _COLON.match(reading.text, literal.end)
+            hint = uncovered_hint(language, literal.hint) if is_described else literal.hint
+            if inner := (self._read_number if literal.is_number else self.read)(literal.text, hint):
                 reading.literals.append((literal, inner))
                 reading.is_whole &= inner.is_whole
         return reading
 
-    def _find(self, text: str, hint: str, question: str) -> Iterator[Span]:
+    _uncovered = staticmethod(uncovered)
+
+    def _withheld(self, text: str, ranges: list[Span]) -> list[Span]:
+        """Return the parts of these ranges that are to be withheld."""
+        return without_ranges(text, list(ranges), self._rules.allowed_ranges(text))
+
+    def _find(self, text: str, hint: str, question: str, withheld: list[Span] | None) -> Iterator[Span]:
         """Yield the spans from every source, the surest first, since the first of two names the token."""
         if kind := kind_of(text, hint):
             yield Span(len(text) - len(text.lstrip()), len(text.rstrip()), kind)
         yield from self._rules.match_patterns(text)
         try:
-            yield from self._rules.run_detectors(text)
+            yield from self._run_detectors(text)
         finally:  # What is known in spite of a failure is still dropped, and indexed.
-            if question:
-                yield from find_in_answer(question, text)
-            yield from detect(text)
+            spans = [*find_in_answer(question, text), *detect(text)] if question else detect(text)
+            yield from without_guesses(spans, withheld) if withheld else spans
 
     def _hideable(self, text: str, spans: list[Span], *, is_certain: bool = False) -> list[Span]:
         """Return the spans that are not inside an allowed value or a token.
@@ -194,9 +240,10 @@ class Reader:
             if reading.is_saved:
                 return self._replace_saved(reading)
             reading.revision = self._vault.revision
-            if reading.literals is None:
-                between = escape if self._for_record else str
-                reading.replaced = splice(reading.text, self._tokens(reading), between)
+            if reading.withheld:
+                self._replace_withheld(reading)
+            elif reading.literals is None:
+                reading.replaced = splice(reading.text, self._tokens(reading), self._between)
             else:
                 reading.replaced = splice(reading.text, self._changed_literals(reading))
         return reading.replaced
@@ -205,7 +252,26 @@ class Reader:
         """Return the ranges that `replace` changes, in order, each with what takes its place."""
         if reading.failure:
             return [(0, len(reading.text), f"<withheld: {reading.failure}>")]
-        return list(self._tokens(reading) if reading.literals is None else self._changed_literals(reading))
+        if reading.literals is not None:
+            return list(self._changed_literals(reading))
+        tokens = list(self._tokens(reading))
+        return (
+            list(withhold(reading.text, tokens, reading.withheld, self._hide)) if reading.withheld else tokens
+        )
+
+    def _replace_withheld(self, reading: Reading) -> None:
+        if (tokens := list(self._tokens(reading))) == reading.tokens:
+            return  # Most of what the vault learns changes nothing here, and sealing takes time.
+        changes = withhold(reading.text, tokens, reading.withheld or [], self._hide)
+        reading.tokens, reading.replaced = tokens, splice(reading.text, changes, self._between)
+        if self._seals and json_literals(reading.replaced, ""):
+            reading.replaced += not_json_marker(self._vault.key)
+
+    def _hide(self, language: str, text: str, tokens: list[Change]) -> str:
+        """Return a text's marker. It holds the text with its tokens, so that a secret can stay hidden."""
+        if not self._seals:
+            return marker(language, "", None)
+        return marker(language, splice(text, tokens, self._between), self._vault.key)
 
     def _replace_saved(self, reading: Reading) -> str:
         """Read a text again only if it holds a value that has been learned since it was redacted."""
@@ -214,6 +280,7 @@ class Reader:
             if not again.is_whole:
                 return self.replace(again)
             reading.spans, reading.literals, reading.is_saved = again.spans, again.literals, False
+            reading.withheld = again.withheld
             return self.replace(reading)
         reading.revision = self._vault.revision
         return reading.replaced
@@ -222,6 +289,9 @@ class Reader:
         for literal, inner in reading.literals or ():
             replaced = self.replace(inner)
             if replaced != (inner.text if literal.is_number else literal.text):
+                if self._seals and OPENING in replaced:
+                    written = reading.text[literal.start : literal.end]
+                    replaced += spelling_marker(written, inner.text, self._vault.key)
                 yield literal.start, literal.end, json.dumps(replaced, ensure_ascii=False)
 
     def _tokens(self, reading: Reading) -> Iterator[tuple[int, int, str]]:

@@ -11,6 +11,7 @@ from hibernate.redact.plain import WITHHELD, Marker, Plain, StandIns, to_plain
 from hibernate.redact.reading import Reader, Reading
 from hibernate.redact.rules import Rules
 from hibernate.redact.saved_readings import SavedReadings, key_of
+from hibernate.redact.seals import OPENING, with_seals_opened
 from hibernate.redact.tokens import escape
 from hibernate.redact.unchanged import Part, ReusingWalk, distinct
 from hibernate.redact.vault import Known, Vault
@@ -31,15 +32,20 @@ class Redactor:
         rules: Rules = _NO_RULES,
         dropper: Dropper | None = None,
         readings: bytes | None = None,
+        withholds: bool = True,
+        seals: bool = False,
     ) -> None:
         """Values that `dropper` drops never reach the vault.
 
-        `readings` are what `readings()` gave with this vault, or with an earlier state of it.
+        `readings` are what `readings()` gave with this vault, or with an earlier state of it. If it
+        `withholds`, a marker stands for each text in a language that is not covered. If it also `seals`, the
+        marker holds that text, for `reveal`, and must go through `without_seals` before it is shown.
         """
-        saved = SavedReadings.from_bytes(readings, rules) if readings and not dropper else None
+        self._withholds = withholds
+        saved = SavedReadings.from_bytes(readings, rules, withholds) if readings and not dropper else None
         self._rules, self._dropper, self._vault = rules, dropper, Vault(vault, saved and saved.learned)
-        self._reader = Reader(rules, self._vault, for_record=True)
-        self._reader.saved = saved.texts if saved else {}
+        self._reader = Reader(rules, self._vault, for_record=True, withholds=withholds, seals=seals)
+        self._reader.saved = saved
         self._parts: dict[object, Part] = {}
         self._lasting: list[Reading | Part | None] = []
         self._ambiguous_seen = 0
@@ -93,12 +99,14 @@ class Redactor:
             self._parts, self._lasting = {}, []  # Only a resting agent is asked, and these are large.
             if sum(len(one.text) for one in readings) < _FEWEST_CHARACTERS_TO_SAVE:
                 return None
-            learned, texts = self._vault.learned, {}
+            learned, texts, languages = self._vault.learned, {}, {}
             for one in readings:
                 replaced = self._reader.replace(one)
                 if one.revision == self._vault.revision:  # Otherwise a detector failed on reading it again.
-                    texts[key_of(one.text, one.hint)] = "" if replaced == one.text else replaced
-            return SavedReadings(learned, texts).to_bytes(self._rules)
+                    texts[key := key_of(one.text, one.hint)] = "" if replaced == one.text else replaced
+                    if one.language:
+                        languages[key] = one.language
+            return SavedReadings(learned, texts, languages).to_bytes(self._rules, self._withholds)
 
     def text(self, text: str) -> str:
         """Return a text redacted. JSON stays valid, and keeps its layout."""
@@ -114,6 +122,11 @@ class Redactor:
         """Return a JSON map of tokens to values. It holds the personal data, so store it only sealed."""
         with self._lock:
             return self._vault.to_bytes()
+
+    def opened(self, redacted: str) -> str:
+        """Return a text that this has redacted, with what was withheld from it. Its tokens stay."""
+        with self._lock:
+            return with_seals_opened(redacted, self._vault.key) if OPENING in redacted else redacted
 
     def take_subjects(self) -> Known:
         """Return the emails, phone numbers and ids that have been learned since the last call."""
@@ -183,7 +196,7 @@ class Redactor:
             self._read_part(parts[id(leaf)], hint, name, questions, parts)
             if id(leaf) in parts
             else read(leaf, hint, name, questions)
-            for leaf, hint, name in leaves_in_fields(tree, context, field, self._rules.kind_of_field, parts)
+            for leaf, hint, name in leaves_in_fields(tree, context, field, self._reader.marks, parts)
         ]
 
     def _read_part(

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from hibernate.redact.seals import KEY_ENTRY, SEALED, unseal
+
 KIND = re.compile(r"[A-Z][A-Z0-9_]{0,31}")
 DROPPED_DIGITS = 9  # A vault never counts this far.
 
@@ -10,6 +12,7 @@ DROPPED_DIGITS = 9  # A vault never counts this far.
 _TOKEN = re.compile(rf"<(~*+)({KIND.pattern})_\d{{1,{DROPPED_DIGITS - 1}}}>")
 _DROPPED = re.compile(rf"<({KIND.pattern})_\d{{{DROPPED_DIGITS}}}>")
 _EITHER = re.compile(f"{_TOKEN.pattern}|{_DROPPED.pattern}")
+_REVEALED = re.compile(f"{_TOKEN.pattern}|{SEALED.pattern}")
 
 
 def token_ranges(text: str, *, only_dropped: bool = False) -> list[tuple[int, int]]:
@@ -24,13 +27,23 @@ def without_dropped_numbers(text: str) -> str:
 
 
 def escape(text: str) -> str:
-    """Escape whatever looks like a token, in a text that holds no real one."""
-    return _TOKEN.sub(lambda match: f"<~{match[0][1:]}", text) if "<" in text else text
+    """Escape whatever looks like a token or a sealed marker, in a text that holds no real one."""
+    return _REVEALED.sub(lambda match: f"<~{match[0][1:]}", text) if "<" in text else text
 
 
 def fill_in(text: str, values: Mapping[str, str]) -> str:
-    """Replace tokens with their values and undo escapes, in one pass so that no value is replaced again."""
-    return _TOKEN.sub(lambda match: f"<{match[0][2:]}" if match[1] else values.get(match[0], match[0]), text)
+    """Put back the values and the withheld texts, and undo escapes, in one pass so that none is redone."""
+
+    def revealed(match: re.Match[str]) -> str:
+        if match[0][1] == "~":
+            return f"<{match[0][2:]}"
+        if not match["sealed"]:
+            return values.get(match[0], match[0])
+        if (inner := unseal(match["sealed"], values.get(KEY_ENTRY))) is None:
+            return match[0]
+        return fill_in(inner, values) if match["label"] else ""
+
+    return _REVEALED.sub(revealed, text)
 
 
 def without_numbers(text: str) -> str:

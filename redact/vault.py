@@ -10,6 +10,7 @@ from ahocorasick_rs import AhoCorasick, Implementation
 
 from hibernate.redact.annotations import PERSONAL
 from hibernate.redact.characters import is_in_word, lowercase
+from hibernate.redact.seals import KEY_ENTRY, new_key
 from hibernate.redact.spans import Span
 
 Known = Sequence[tuple[str, str]]  # Personal values, each with its kind.
@@ -49,14 +50,16 @@ class Vault:
         self._capitalised_only: set[str] = set()
         self._searchers: list[tuple[list[str], AhoCorasick]] = []
         self._new_terms: list[str] = []
-        self._saved = 0, b"{}"
+        self._saved: tuple[object, bytes] = (0, None), b"{}"
         self._changed_terms: list[str] = []  # One for each revision.
         self._since: tuple[int, int, AhoCorasick] | None = None
         self._other_kinds: dict[tuple[str, str], None] = {}
         self._tokens_learned = 0
         self.revision = 0  # This changes whenever `find` may give a new answer.
         known, learned = [], learned or Learned()
-        for token, value in json.loads(saved or b"{}").items():
+        values = json.loads(saved or b"{}")
+        self._key: str | None = values.pop(KEY_ENTRY, None)
+        for token, value in values.items():
             kind, _, number = token[1:-1].rpartition("_")
             self._tokens[value] = token
             self._counts[kind] = max(self._counts[kind], int(number))
@@ -71,6 +74,12 @@ class Vault:
     @property
     def learned(self) -> Learned:
         return Learned(self._tokens_learned, list(self._other_kinds))
+
+    @property
+    def key(self) -> str:
+        """The key that seals withheld texts. It is made on first use, so that most vaults have none."""
+        self._key = self._key or new_key()
+        return self._key
 
     def may_find_more(self, text: str, revision: int) -> bool:
         """Tell whether `find` may give more for this text now than it did at an earlier revision."""
@@ -103,9 +112,10 @@ class Vault:
         return value in self._unsaved
 
     def to_bytes(self) -> bytes:
-        if self._saved[0] != len(self._tokens):
-            data = json.dumps({token: value for value, token in self._tokens.items()}).encode()
-            self._saved = len(self._tokens), data
+        if self._saved[0] != (state := (len(self._tokens), self._key)):
+            key = {KEY_ENTRY: self._key} if self._key else {}
+            data = json.dumps(key | {token: value for value, token in self._tokens.items()}).encode()
+            self._saved = state, data
         return self._saved[1]
 
     def token(self, value: str, kind: str) -> str:
@@ -124,7 +134,7 @@ class Vault:
     def _add_subject(self, value: str, kind: str) -> None:
         if kind not in NO_SUBJECT and (value, kind) not in self._subjects:
             self._subjects.add((value, kind))
-            self._new_subjects.append((value, kind))
+            self._new_subjects.append((value, str(kind)))  # Subjects are pickled, and a `Guess` may not be.
 
     def learn(self, value: str, kind: str) -> None:
         """Give a value a token, and search for it from now on. For a name, search for its parts too."""
@@ -170,7 +180,7 @@ class Vault:
         # Will Brown must not hide every "will" and "brown".
         capitalised = value.isalpha() and value[0].isupper() and kind != "SECRET"
         if term not in self._kinds:
-            self._kinds[term] = kind
+            self._kinds[term] = str(kind)
             self._new_terms.append(term)
             self._note_change(term)
             if capitalised:
@@ -186,7 +196,7 @@ class Vault:
 
 def known_in_vault(values: Mapping[str, str]) -> Known:
     """Return each value of a parsed vault, with the kind of its token."""
-    return [(value, token[1:].rpartition("_")[0]) for token, value in values.items()]
+    return [(value, token[1:].rpartition("_")[0]) for token, value in values.items() if token != KEY_ENTRY]
 
 
 def is_ambiguous(value: str) -> bool:

@@ -13,6 +13,7 @@ from hibernate.keys.keyring import unlock
 from hibernate.settings import load_settings
 from hibernate.storage.notes.maintenance import read_records
 from hibernate.storage.notes.namespace import Namespace, namespace_ref
+from hibernate.storage.notes.records import shown_note
 from hibernate.storage.stored_agent import is_ref
 from hibernate.store.objects.url import open_store
 from hibernate.text import counted
@@ -35,9 +36,8 @@ def notes(
     opened = Namespace(store, keys, namespace_ref(keys, check_name(namespace, "A namespace")))
     if is_ref(namespace) and not opened.stored_head():
         opened = Namespace(store, keys, namespace)
-    found = [
-        one for one in read_records(opened, time.time_ns() // 10**6) if category in (None, one["category"])
-    ]
+    records = read_records(opened, time.time_ns() // 10**6)
+    found = [shown_note(one) for one in records if category in (None, one["category"])]
     if as_json:
         print_json({"ref": opened.ref, "notes": found})
     else:

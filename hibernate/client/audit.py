@@ -17,6 +17,7 @@ from hibernate.model.orders import as_audit_event
 from hibernate.storage.inbox_reader import InboxReader
 from hibernate.storage.packs import Packs
 from hibernate.storage.records.audit import read_actions
+from hibernate.storage.records.earlier import shown_events
 from hibernate.storage.records.trail import read_audit_events
 from hibernate.storage.stored_agent import StoredAgent
 from hibernate.timing import to_datetime
@@ -69,6 +70,7 @@ def read_audit_page(stored: StoredAgent, *, before: int | None, limit: int) -> t
             stored, Packs(stored, summary.packs), summary.trail, skip=first, stop=stop + 1
         )
         span_ms = events[0].at_ms if first else 0, math.inf if is_newest else events.pop().at_ms
+        events = shown_events(summary.redacted_by, events)
         return events + (_not_in_trail(stored, summary) if is_newest and found is summary else [])
 
     entries = _entries(stored, read, lambda action: span_ms[0] <= action.at_ms < span_ms[1])
@@ -80,7 +82,7 @@ def _exact_events(stored: StoredAgent) -> list[AuditEvent]:
         raise AgentNotFound
     audit_events = read_audit_events(stored, Packs(stored, current.head.packs), current.manifest.trail)
     return (
-        audit_events
+        [audit_event.unwithheld() for audit_event in audit_events]
         + _unread_orders(stored, current.manifest.inbox_seen)
         + _late_signals(stored, current.manifest)
     )
@@ -89,6 +91,7 @@ def _exact_events(stored: StoredAgent) -> list[AuditEvent]:
 def _redacted_events(stored: StoredAgent) -> list[AuditEvent]:
     found, summary = _summary_of(stored)
     audit_events = read_audit_events(stored, Packs(stored, summary.packs), summary.trail)
+    audit_events = shown_events(summary.redacted_by, audit_events)
     return audit_events + (_not_in_trail(stored, summary) if summary is found else [])
 
 

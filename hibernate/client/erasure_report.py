@@ -12,6 +12,7 @@ from hibernate.control.erasure.search import Searched
 from hibernate.model.head import Summary
 from hibernate.redact.subject import Match
 from hibernate.storage.backend import Backend
+from hibernate.storage.records.earlier import shown_summary
 from hibernate.text import counted
 
 _KEYS_SHOWN = 20
@@ -35,10 +36,12 @@ def describe(backend: Backend, ref: str, reason: str | None = None) -> Row:
     """Return the row for an agent, even if it is damaged or already erased."""
     found, etag = read_even_if_damaged(backend.agent(ref))
     if isinstance(found, Summary):
-        return Row(ref, found.id, found.agent, "stored" if found.is_log else found.state, reason)
+        return Row(
+            ref, shown_summary(found).id, found.agent, "stored" if found.is_log else found.state, reason
+        )
     if found is None:
         return Row(ref, None, None, "damaged" if etag else "never started", reason)
-    id, agent = (found.summary.id, found.summary.agent) if found.summary else (None, None)
+    id, agent = (shown_summary(found.summary).id, found.summary.agent) if found.summary else (None, None)
     return Row(ref, id, agent, found.fate, reason)
 
 

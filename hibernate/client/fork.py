@@ -17,6 +17,7 @@ from hibernate.errors import AgentNotFound, CorruptState, WrongState
 from hibernate.model.audit import AuditEvent
 from hibernate.model.head import Head, Tombstone
 from hibernate.model.manifest import ENDED, Manifest, Version
+from hibernate.redact.vault import known_in_vault
 from hibernate.snapshot.chunks import kind_of
 from hibernate.snapshot.revisions import Revisions
 from hibernate.snapshot.snapshots import Snapshots
@@ -120,12 +121,15 @@ def _create(
     # The checkpoint's own vault is used, since it lacks the personal data that the agent saw later.
     vault = next((name for name in packs.read([plan.mark.root])[0].children if kind_of(name) == "vault"), "")
     slots = reachable(source, packs, filter(None, [*manifest.chunks(), *uses, record, vault]))
-    known = [(value, token[1:].rpartition("_")[0]) for token, value in read_vault(packs, vault).items()]
+    known = known_in_vault(read_vault(packs, vault))
     add_action(source, f"fork to {target.ref}", audit_event.details.get("by"))
     target.create_key()
     add_subjects(target, subjects_in(None, known))
     copied = write_chunks(target, open_chunks(source, packs, slots), 1)
-    before = CurrentHead(Head(manifest=manifest, generation=0, packs=copied, retained=[], vault=vault), None)
+    first = Head(
+        manifest=manifest, generation=0, packs=copied, retained=[], vault=vault, redacted_by=head.redacted_by
+    )
+    before = CurrentHead(first, None)
     details = {"source": source.ref, "checkpoint": plan.mark.number, "left_standing": len(plan.effects)}
     audit_event = audit_event._replace(details=audit_event.details | details)
     replace_head(target, before, manifest, audit_event, Written(record, uses)).run()

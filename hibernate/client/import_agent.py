@@ -26,6 +26,7 @@ from hibernate.storage.copy import Opened, write_chunks
 from hibernate.storage.packs import Packs
 from hibernate.storage.purge import purge_remains
 from hibernate.storage.records.audit import add_action
+from hibernate.storage.records.earlier import shown_summary
 from hibernate.storage.records.email_index import as_known
 from hibernate.storage.records.subject_index import add_subjects
 
@@ -195,7 +196,7 @@ class _Import:
         backend.store.delete(self._mark)
         return Imported(
             ref=stored.ref,
-            id=self._passport.summary.id,
+            id=shown_summary(self._passport.summary).id,
             agent=manifest.agent,
             state="paused" if is_paused and manifest.state != "needs_attention" else manifest.state,
             queue=manifest.queue,

@@ -11,6 +11,7 @@ from hibernate.model.head import Summary
 from hibernate.model.manifest import ENDED, State
 from hibernate.storage.backend import NAME_PLACE, Backend
 from hibernate.storage.lost_heads import read_or_miss, reason_for
+from hibernate.storage.records.earlier import shown_summary
 from hibernate.storage.stored_agent import StoredAgent
 from hibernate.store.redis.cache import Control
 from hibernate.store.redis.index import STORED, UNSURE, Entry
@@ -50,7 +51,7 @@ def read_row(fleet: Fleet, entry: Entry, *, whole: bool = False) -> ListRow | No
     try:
         found = read_or_miss(stored, backend.cache if backend else None)
         if isinstance(found, Summary):
-            summary = found
+            summary = shown_summary(found)
             if id := id_of(stored) if whole and fleet.has_vault_key else summary.id:
                 row = ListRow(
                     entry, _best_known_state(fleet, stored, summary, control), summary.agent, id, summary

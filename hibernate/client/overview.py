@@ -11,6 +11,7 @@ from hibernate.errors import AgentNotFound
 from hibernate.model.head import ShownCall, Summary
 from hibernate.model.manifest import Ending
 from hibernate.settings import Settings
+from hibernate.storage.records.earlier import shown_summary
 from hibernate.storage.stored_agent import StoredAgent, not_an_agent
 from hibernate.store.redis.cache import Cache
 from hibernate.timing import to_datetime
@@ -30,6 +31,7 @@ def redacted_status(settings: Settings, cache: Cache | None, stored: StoredAgent
         raise not_found(id, stored, cache)
     if summary.is_log:
         raise not_an_agent(summary.agent)
+    summary = shown_summary(summary)
     found = current_state(stored, summary, control)
     fields: dict[str, Any] = _fields(stored, summary) | {"state": found.state}
     fields["reason"] = found.reason or summary.refusal

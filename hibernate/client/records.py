@@ -1,4 +1,4 @@
-"""Read an agent's redacted record. Nothing is unpickled, and no user code is imported."""
+"""Read an agent's redacted record. Nothing is unpickled, and none of the agent's code is imported."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -16,13 +16,18 @@ from hibernate.errors import CorruptState, MissingKey, RedisUnavailable
 from hibernate.keys.keyring import Keys, check_keys, unlock
 from hibernate.model.documents import Model
 from hibernate.model.head import Mark, Summary, Tombstone, find_checkpoint
-from hibernate.redact.revealing import reveal
+from hibernate.redact.revealing import reveal, unrevealed
+from hibernate.redact.seals import OPENING
+from hibernate.redact.tokens import escape
 from hibernate.settings import Settings
+from hibernate.snapshot.redaction_policy import new_again
 from hibernate.snapshot.revisions import Revisions
 from hibernate.storage.backend import open_to_read, say_store_only
+from hibernate.storage.flush import summarise
 from hibernate.storage.logs.names import incarnations_called
 from hibernate.storage.packs import Packs
 from hibernate.storage.records.audit import add_action, read_actions
+from hibernate.storage.records.earlier import are_current, comparable_record, shown_summary
 from hibernate.storage.records.history import LinkResolver
 from hibernate.storage.records.record import read_vault
 from hibernate.storage.stored_agent import StoredAgent, is_ref
@@ -48,6 +53,7 @@ _NOT_SHOWN = {
     "sleeps_at",
     "exported",
     "ending",
+    "redacted_by",
 }
 _FOR_SCHEDULING = {"pinned", "listens", "inbox_seen", "unread"}
 _MESSAGES_NAMED = 20
@@ -116,7 +122,14 @@ def difference_in(stored: StoredAgent, id: str, before: str, after: str) -> Fiel
     def read(found: _Found) -> Fields:
         marks = [find_checkpoint(found.summary.checkpoints, name) for name in (before, after)]
         ends = {"before": _checkpoint(found, marks[0]), "after": _checkpoint(found, marks[1])}
-        return ends | compare(*(_load(found.packs, mark.record, None, None) for mark in marks))
+        # Their seals stay until they have been compared, since two withheld texts look the same.
+        loaded = [_load(found, mark.record, None, json.loads) for mark in marks]
+        if all(is_current for _, is_current in loaded):
+            changes: Fields = unrevealed(compare(*(record for record, _ in loaded)))
+        else:
+            again = new_again()
+            changes = again.shown(compare(*(comparable_record(record, again) for record, _ in loaded)))
+        return ends | changes
 
     return _reading(stored, id, read)
 
@@ -130,7 +143,7 @@ def checkpoint_named(handle: Handle[Any], given: str) -> int | str:
     summary = handle._stored.read_summary()
     if summary is None or any(given in one.milestones for one in handle.checkpoints()):
         return given
-    return find_checkpoint(summary.checkpoints, given).number
+    return find_checkpoint(shown_summary(summary).checkpoints, given).number
 
 
 def open_agent(settings: Settings, id: str, *, read_only: bool, with_vault: bool = False) -> StoredAgent:
@@ -153,7 +166,9 @@ def _reading(stored: StoredAgent, id: str, read: Callable[[_Found], T]) -> T:
     found, etag = stored.read_summary_or_tombstone()
     while summary := found.summary if isinstance(found, Tombstone) else found:
         try:
-            return read(_Found(summary, Packs(stored, summary.packs), isinstance(found, Tombstone)))
+            return read(
+                _Found(shown_summary(summary), Packs(stored, summary.packs), isinstance(found, Tombstone))
+            )
         except CorruptState:
             # A flush may have replaced the head, and dropped this record, between the reads.
             stale, (found, etag) = etag, stored.read_summary_or_tombstone()
@@ -189,12 +204,20 @@ def record_of(
 
     def read(found: _Found) -> Fields:
         summary = found.summary
-        values = _vault(stored, id) if reveals else None  # Read later, so it has all the summary's tokens.
-        mark = summary.checkpoints[-1] if at is None else find_checkpoint(summary.checkpoints, at)
-        record = _load(found.packs, mark.record, newest, values)
+        found, values = _with_vault(stored, id, found) if reveals else (found, None)
+        marks = found.summary.checkpoints
+        if at is not None and at not in found.summary.milestones:  # It may be given as it is shown redacted.
+            marks = summary.checkpoints
+        mark = marks[-1] if at is None else find_checkpoint(marks, at)
+        mark = next((one for one in found.summary.checkpoints if one.number == mark.number), mark)
+        record = (
+            _shown(found, mark.record, newest)
+            if values is None
+            else _whole(found, mark.record, newest, values)
+        )
         about = _about(stored, found, control) | {"checkpoint": _checkpoint(found, mark)}
         return {
-            **_revealed(about, values),
+            **(about if values is None else _revealed(about, values)),
             **record,
             "histories": histories_in(record),
             "artifacts": artifacts_in(record),
@@ -238,33 +261,53 @@ def _fields(document: Model, left_out: set[str]) -> Fields:
     return fields
 
 
-def _load(packs: Packs, name: str, newest: int | None, values: Mapping[str, str] | None) -> Fields:
-    """Load a record with its histories. If `values` is given, they replace their tokens."""
+def _shown(found: _Found, name: str, newest: int | None) -> Fields:
+    """Load a record to show it unrevealed."""
 
     def parse(data: bytes) -> Any:
-        return json.loads(data) if values is None else reveal(json.loads(data), values)
+        return unrevealed(json.loads(data)) if OPENING.encode() in data else json.loads(data)
 
-    record = json.loads(Revisions("record").load(packs, name))
-    filler = LinkResolver(packs, record.pop("links"), newest=newest, parse=parse)
-    filled: Fields = filler.fill(_revealed(record, values))
+    record, is_current = _load(found, name, newest, parse)
+    if not is_current:
+        again = new_again()
+        record = again.shown(comparable_record(record, again))
+    return record
+
+
+def _whole(found: _Found, name: str, newest: int | None, values: Mapping[str, str]) -> Fields:
+    """Load a record with `values` in place of their tokens, and with the texts that were withheld."""
+
+    def parse(data: bytes) -> Any:
+        parsed = json.loads(data)
+        return _revealed(parsed, values) if isinstance(parsed, dict) else reveal(parsed, values)
+
+    return _load(found, name, newest, parse)[0]
+
+
+def _load(found: _Found, name: str, newest: int | None, parse: Callable[[bytes], Any]) -> tuple[Fields, bool]:
+    """Load a record with its histories, and tell whether today's detector made all that was read."""
+    record = parse(Revisions("record").load(found.packs, name))
+    filler = LinkResolver(found.packs, record.pop("links"), newest=newest, parse=parse)
+    filled: Fields = filler.fill(record)
     filled.setdefault("tasks", [])  # Format 1 has none.
     filled.setdefault("tasks_left_out", 0)
     filled.setdefault("published", {})
-    return filled
+    return filled, are_current(found.summary.redacted_by, [name, *filler.names_read])
 
 
-def _revealed(fields: Fields, values: Mapping[str, str] | None) -> Fields:
-    if values is None:
-        return fields
+def _revealed(fields: Fields, values: Mapping[str, str]) -> Fields:
     shown = {name: item if name in _FROM_CODE else reveal(item, values) for name, item in fields.items()}
     nested = {"stack", "tasks", "pending_calls"}.intersection(fields)
     return shown | {name: [_revealed(one, values) for one in fields[name]] for name in nested}
 
 
-def _vault(stored: StoredAgent, id: str) -> dict[str, str]:
-    if current := stored.read_head(or_log=True):
-        return read_vault(Packs(stored, current.head.packs), current.head.vault)
-    raise not_found(id, stored)
+def _with_vault(stored: StoredAgent, id: str, found: _Found) -> tuple[_Found, dict[str, str]]:
+    """Return the agent as its head now has it, with a summary that hides nothing, and its vault."""
+    if (current := stored.read_head(or_log=True)) is None:
+        raise not_found(id, stored)
+    summary = summarise(stored, current.head, escape, found.summary.saved_at_ms)
+    packs = Packs(stored, current.head.packs)
+    return _Found(summary, packs, False), read_vault(packs, current.head.vault)
 
 
 def _inbox(stored: StoredAgent, summary: Summary, reveals: bool) -> Fields:

@@ -13,6 +13,7 @@ from hibernate.model.stop_codes import StopCode
 from hibernate.settings import Settings
 from hibernate.storage.inbox_reader import InboxReader
 from hibernate.storage.lost_heads import reason_for
+from hibernate.storage.records.earlier import shown_text
 from hibernate.storage.stored_agent import StoredAgent, newer_manifest
 from hibernate.store.redis.cache import Cache, Control
 from hibernate.timing import to_datetime
@@ -108,7 +109,9 @@ def current_state(
     has_news = (control.inbox if head.listens else control.urgent) > head.inbox_seen
     if control.note:
         state = cast(State, "ready" if control.state == "running" else control.state)
-        return CurrentState(state, stored.open("note", control.note).decode(), control.wake_at_ms)
+        note = stored.open("note", control.note).decode()
+        note = shown_text(head.redacted_by, note) if isinstance(head, Summary) else note
+        return CurrentState(state, note, control.wake_at_ms)
     if (rest := control.rest) and head.state == "hibernated":
         # Only an agent that is back at the head's wait lingers unflushed, so the head has all else.
         is_there = not newer or (newer.state, newer.inbox_seen) == ("hibernated", rest.inbox_seen)

@@ -1,5 +1,6 @@
 """Make the head of an agent that goes on from a checkpoint. This needs none of the agent's code."""
 
+import dataclasses
 import secrets
 from collections.abc import Collection
 from typing import NamedTuple
@@ -11,9 +12,11 @@ from hibernate.model.audit import AuditEvent
 from hibernate.model.head import Head, Retained, find_checkpoint
 from hibernate.model.manifest import TAKEN_BACK, Absence, Manifest, Undo, Version
 from hibernate.model.transitions import revived
+from hibernate.snapshot.redaction_policy import new_again
 from hibernate.storage.chunk_set import ChunkSet
 from hibernate.storage.flush import Flush
 from hibernate.storage.packs import Packs
+from hibernate.storage.records.earlier import arguments_again, is_all_current
 from hibernate.storage.records.effects import MadeEffect, effects_since, open_calls_of
 from hibernate.storage.records.record import Recorder, Written
 from hibernate.storage.records.trail import extended, read_audit_events
@@ -78,6 +81,11 @@ def plan_rollback(stored: StoredAgent, head: Head, to: int | str | None) -> Roll
         raise WrongState(
             "An earlier rollback is still compensating. Let it end, or go back as far as it did."
         )
+    if not is_all_current(head.redacted_by):
+        again = new_again()
+        effects = [
+            dataclasses.replace(one, arguments=arguments_again(one.arguments, again)) for one in effects
+        ]
     return RollbackPlan(mark, then, audit_events, effects)
 
 

@@ -13,9 +13,10 @@ from hibernate.redact.vault import Known, known_in_vault
 from hibernate.runtime.state.context import now
 from hibernate.snapshot.dump import dump_message
 from hibernate.snapshot.parcels import Parcel
-from hibernate.snapshot.redaction_policy import UNOPENED, new_redactor, policy
+from hibernate.snapshot.redaction_policy import UNOPENED, new_redactor, policy, this_detector
 from hibernate.storage.notes.namespace import Namespace
 from hibernate.storage.notes.pages import Entry
+from hibernate.storage.notes.records import DETECTOR
 from hibernate.timing import to_datetime
 
 MAX_NOTE_BYTES = 2**20
@@ -96,6 +97,7 @@ def to_entry(
         (shown[3],) = shown[3].values()
     in_vault = known_in_vault(json.loads(redactor.vault()))
     is_text = type(value) is str
+    record = dict(zip(("key", "source", "category", "value"), shown, strict=False))
     return Entry(
         digest=stored.digest(key),
         key=key,
@@ -104,7 +106,7 @@ def to_entry(
         source=source,
         category=category,
         known=tuple(sorted({*in_vault, *redactor.take_subjects()})),
-        record=json.dumps(dict(zip(("key", "source", "category", "value"), shown, strict=False))).encode(),
+        record=json.dumps(record | {DETECTOR: this_detector()}).encode(),
     )
 
 

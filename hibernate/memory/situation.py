@@ -10,7 +10,7 @@ from hibernate.redact.tokens import fill_in, token_ranges
 from hibernate.runtime.state.context import current_copy, now
 from hibernate.runtime.state.working_copy import WorkingCopy
 from hibernate.storage.records.effect_tally import MOST_LISTED, read_tally
-from hibernate.storage.records.effects import MadeEffect
+from hibernate.storage.records.effects import MadeEffect, effects_in
 from hibernate.storage.records.record import read_vault
 from hibernate.timing import to_datetime
 
@@ -80,7 +80,8 @@ def _absences(manifest: Manifest) -> list[str]:
 def _effects(copy: WorkingCopy, manifest: Manifest, mark: TallyMark) -> tuple[list[str], dict[str, int]]:
     """Return a line for each of the newest effects, and the number made by each tool. This blocks."""
     tally = read_tally(copy.chunks, mark, manifest.trail)
-    newest, returned = tally.effects()[-MOST_LISTED:], tally.returned()
+    newest = effects_in(event.unwithheld() for _, event in tally.events)[-MOST_LISTED:]
+    returned = tally.returned()
     has_tokens = any(token_ranges(effect.arguments) for effect in newest)
     values = read_vault(copy.chunks, copy.head.head.vault) if has_tokens else {}
     values = {token: value for token, value in values.items() if not token.startswith(_NOT_FOR_A_MODEL)}

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 from hibernate.model.documents import Document
 
+UNWITHHELD = "unwithheld"  # A detail that the redacted trail leaves out. See `Call.unwithheld`.
+
 
 class AuditEvent(NamedTuple):
     """One entry of an agent's audit trail."""
@@ -11,6 +13,14 @@ class AuditEvent(NamedTuple):
     at_ms: int
     event: str
     details: dict[str, Any]
+
+    def unwithheld(self) -> "AuditEvent":
+        """Return the event with the text that was withheld from its call's arguments."""
+        if UNWITHHELD not in self.details:
+            return self
+        details = self.details | {"arguments": self.details[UNWITHHELD]}
+        del details[UNWITHHELD]
+        return self._replace(details=details)
 
 
 class Trail(NamedTuple):

@@ -57,9 +57,12 @@ M = TypeVar("M", bound=Mark)
 
 def find_checkpoint(marks: Sequence[M], wanted: int | str) -> M:
     """Return the checkpoint with this number or milestone. A milestone wins if its name is digits."""
-    for mark in marks:
-        if wanted in mark.milestones:
-            return mark
+    named = [mark for mark in marks if wanted in mark.milestones]
+    if len(named) > 1:  # Different names may look the same once they are redacted.
+        numbers = ", ".join(str(mark.number) for mark in named[-20:])
+        raise BadArgument(f"Several checkpoints are shown as {wanted!r:.80}. Give one's number: {numbers}.")
+    if named:
+        return named[0]
     for mark in marks:
         if str(wanted) == str(mark.number):
             return mark
@@ -79,6 +82,13 @@ class SleepSite(NamedTuple):
     source: str
 
 
+class RedactedBy(NamedTuple):
+    """The detector that redacted an agent's chunks from some number on. An earlier one made the others."""
+
+    detector: str = ""  # Format 1 does not say.
+    since: int = 0
+
+
 class Head(Document):
     """All that the store has of an agent as of one flush. It is sealed under the agent's key."""
 
@@ -95,6 +105,7 @@ class Head(Document):
     tally: TallyMark = TallyMark()
     sleeps_at: list[SleepSite] = []
     previews: dict[str, dict[str, Any]] = {}  # Of the calls among the trail's newest events, redacted.
+    redacted_by: RedactedBy = RedactedBy()
 
 
 class ShownCall(Model):
@@ -147,6 +158,7 @@ class Summary(Document):
     saved_at_ms: int
     record: str
     packs: list[Pack]
+    redacted_by: RedactedBy = RedactedBy()
 
     @property
     def is_log(self) -> bool:

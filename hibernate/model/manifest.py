@@ -106,6 +106,7 @@ class Call(Model):
     reopened: bool = False  # It had failed for good, and is to be tried again.
     may_have_acted: bool = False  # It raised, perhaps after acting, and had no `reconcile` to ask.
     shown: str = ""  # Its arguments, redacted and then shortened.
+    unwithheld: str = ""  # The same with the text that is withheld for its language, if there is any.
     within: str | None = None  # The id of the call whose tool makes this one.
     # Chunks with the outcomes of the effects that its own tool made. Only replaced.
     inner: list[str] = Field(default_factory=list)

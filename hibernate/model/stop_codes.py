@@ -1,6 +1,7 @@
 """The fixed words that begin an agent's `reason`, by which operators pick agents. They are stored as text."""
 
 import re
+from collections.abc import Callable
 from enum import StrEnum
 
 
@@ -26,3 +27,10 @@ class StopCode(StrEnum):
 def code_of(reason: str | None) -> str | None:
     """Return the word that begins a reason, which is safe to log. The rest may be personal."""
     return found[0] if (found := re.match("[a-z_]+(?=:)", reason or "")) else None
+
+
+def keeping_code(reason: str, redact: Callable[[str], str]) -> str:
+    """Redact a reason, and keep its code even if the rest is withheld."""
+    redacted, (code, _, rest) = redact(reason), reason.partition(": ")
+    is_lost = not redacted.startswith(code) and code in list(StopCode)
+    return f"{code}: {redact(rest)}" if is_lost else redacted

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 from hibernate.errors import BadSetting
 from hibernate.redact import Rules
+from hibernate.redact.again import Again
 from hibernate.redact.dropping import Dropper
 from hibernate.redact.plain import Marker, StandIns
 from hibernate.redact.redactor import Redactor
 from hibernate.redact.swapping import Swap
 from hibernate.redact.tokens import without_numbers
+from hibernate.redact.version import detector_version
 from hibernate.settings import load_settings
 from hibernate.snapshot.chunks import Ref
 from hibernate.snapshot.lazy import Lazy
@@ -20,6 +22,7 @@ from hibernate.snapshot.pickling import Shared
 from hibernate.snapshot.workspace_names import only_looking
 
 _RULES, _DROP = "HIBERNATE_REDACT_RULES", "HIBERNATE_REDACT_DROP"
+_OTHER_LANGUAGES = "HIBERNATE_REDACT_OTHER_LANGUAGES"
 
 # Stand-ins that keep a walk over a value from reading histories and artifacts.
 UNOPENED: StandIns = dict.fromkeys((Lazy, Ref), lambda value, path: Marker(f"<{type(value).__name__}>"))
@@ -77,10 +80,47 @@ def current_dropper() -> Dropper | None:
     return wake_dropper.get() or policy().new_dropper()
 
 
+def withholds() -> bool:
+    """Tell whether text in a language that is not covered is withheld. This imports no rules."""
+    return _withholds(os.environ.get(_OTHER_LANGUAGES))
+
+
+@functools.lru_cache(1)
+def _withholds(variable: str | None) -> bool:
+    return load_settings().redact_other_languages == "withhold"
+
+
+def this_detector() -> str:
+    """Return the name under which what is redacted here and now is stored."""
+    return detector_version(withholds())
+
+
 def new_redactor(
-    vault: bytes | None = None, dropper: Dropper | None = None, readings: bytes | None = None
+    vault: bytes | None = None,
+    dropper: Dropper | None = None,
+    readings: bytes | None = None,
+    *,
+    seals: bool = False,
 ) -> Redactor:
-    return Redactor(vault, rules=policy().rules, dropper=dropper or current_dropper(), readings=readings)
+    """Return a redactor that follows the settings. One `seals` only if its vault is stored."""
+    rules, dropper = policy().rules, dropper or current_dropper()
+    return Redactor(
+        vault, rules=rules, dropper=dropper, readings=readings, withholds=withholds(), seals=seals
+    )
+
+
+def new_learner() -> Redactor:
+    """Return a redactor that only learns. It takes its guesses at names in any language."""
+    return Redactor(rules=policy().rules, dropper=current_dropper(), withholds=False)
+
+
+def new_again() -> Again:
+    """Return what redacts the work of an earlier detector."""
+    try:
+        rules = policy().rules
+    except BadSetting:  # Showing a record needs none of the user's code, and the rules have had their turn.
+        rules = Rules()
+    return Again(rules, withholds=withholds())
 
 
 def redact_without_vault(text: str) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from hibernate.errors import CorruptState
 from hibernate.model.head import Head, Mark, Retained, ShownCall, SleepSite, Summary
 from hibernate.model.manifest import ENDED, Call, Manifest
+from hibernate.model.stop_codes import keeping_code
 from hibernate.redact.vault import Known
 from hibernate.snapshot.chunks import chunk_name, kind_of
 from hibernate.snapshot.compression import Bytes
@@ -27,10 +28,11 @@ from hibernate.storage.head_write import HeadWrite, next_generation
 from hibernate.storage.long_signals import take_signals_to_cut
 from hibernate.storage.packs import Sealed
 from hibernate.storage.records.call_previews import Previews, key_of
+from hibernate.storage.records.earlier import redacted_by_after
 from hibernate.storage.records.effect_tally import next_tally
 from hibernate.storage.records.history import has_record, record_of
 from hibernate.storage.records.record import Recorder, Written
-from hibernate.storage.records.short_text import in_short, with_short_values
+from hibernate.storage.records.short_text import with_short_values
 from hibernate.storage.records.source import RecordSource
 from hibernate.storage.records.trail import TRAIL, record_of_trail_chunk, redacted
 from hibernate.storage.stored_agent import CurrentHead, StoredAgent
@@ -221,6 +223,7 @@ class Flush:
             tally=tally,
             sleeps_at=self._sleeps_at(written, before),
             previews={key: self._previews[key] for key in newest if key in self._previews},
+            redacted_by=redacted_by_after(before),
         )
 
     def _sleeps_at(self, written: Written, before: Head | None) -> list[SleepSite]:
@@ -236,7 +239,8 @@ class Flush:
             written = self._recorder.write(self, manifest, self._source, segments, self._number)
             for call, arguments in zip(manifest.calls.values(), written.arguments, strict=True):
                 if call.effect != "read" or call.asked is not None:
-                    call.shown = in_short(arguments) or call.shown
+                    lines = self._recorder.in_short(arguments)
+                    call.shown, call.unwithheld = lines if lines[0] else (call.shown, call.unwithheld)
         self._show_published(written, before)
         # Only a new record has taught the redactor what the agent knows to be personal.
         self._previews = (before.previews if before else {}) | (
@@ -298,7 +302,7 @@ def summarise(stored: StoredAgent, head: Head, redact: Callable[[str], str], now
         reused_after=manifest.reused_after,
         queue=manifest.queue,
         state=manifest.state,
-        reason=manifest.reason and redact(manifest.reason),
+        reason=manifest.reason and keeping_code(manifest.reason, redact),
         waiting_for=[redact(name) for name in manifest.waiting_for],
         tag_digests=stored.keys.tag_digests(manifest.tags),
         checkpoints=[_mark(retained, redact) for retained in head.retained],
@@ -326,6 +330,7 @@ def summarise(stored: StoredAgent, head: Head, redact: Callable[[str], str], now
         saved_at_ms=now_ms,
         record=latest.record,
         packs=head.packs,
+        redacted_by=head.redacted_by,
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from hibernate.keys.keyring import Keys
 from hibernate.model.head import Head, SleepSite, Summary
+from hibernate.redact.seals import without_seals
 from hibernate.redact.tokens import without_numbers
 from hibernate.store.redis.index import UNRESOLVED
 
@@ -15,12 +16,15 @@ SITE_DIGEST = f"^[0-9a-f]{{{_DIGITS}}}$"
 def sites_in(stacks: Iterable[Sequence[dict[str, Any]]]) -> list[SleepSite]:
     """Return the distinct awaits in the innermost frames of a record's stacks."""
     frames = (stack[-1] for stack in stacks if stack and stack[-1]["line"])
-    # A token's number differs from agent to agent.
     sites = (
-        SleepSite(one["function"], without_numbers(one["file"]), one["line"], without_numbers(one["source"]))
-        for one in frames
+        SleepSite(one["function"], _alike(one["file"]), one["line"], _alike(one["source"])) for one in frames
     )
     return list(dict.fromkeys(sites))[:_MOST_SITES]
+
+
+def _alike(text: str) -> str:
+    """Return a redacted text without its tokens' numbers and its seals, which differ from agent to agent."""
+    return without_numbers(without_seals(text))
 
 
 def sites_by_digest(keys: Keys, head: Head | Summary) -> dict[str, SleepSite]:

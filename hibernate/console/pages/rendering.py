@@ -21,7 +21,7 @@ from hibernate.text import counted, format_duration
 
 _ONE_LINE, _MOST_CHARACTERS = 100, 20_000
 _ROUNDING_UP = 1.01  # So that a timer which was just set for 3 days is not shown as 2.
-_TOKEN = re.compile(r"&lt;(?:[A-Z][A-Z0-9_]*|withheld)&gt;")
+_TOKEN = re.compile(r"&lt;(?:[A-Z][A-Z0-9_]*|withheld(?:: [\w -]{1,48} text)?)&gt;")
 # Controls, lone surrogates, and the marks that reorder text, with which 0091 could pass for 1900.
 _UNSEEN = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

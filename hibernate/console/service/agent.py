@@ -26,6 +26,7 @@ from hibernate.model.manifest import ENDED
 from hibernate.model.outcome import Outcome
 from hibernate.storage.lost_heads import read_or_miss
 from hibernate.storage.records.audit import add_action
+from hibernate.storage.records.earlier import shown_summary
 from hibernate.storage.stored_agent import StoredAgent, is_ref
 from hibernate.store.redis.cache import Cache
 from hibernate.store.redis.index import Entry, place_of
@@ -81,7 +82,7 @@ class Agent:
             detail = str(not_found(self.ref, stored)) if found else _NO_AGENT
             raise Problem(404, detail, error=AgentNotFound.__name__)
         visit.caller.require_agent(found.agent)
-        self.summary, visit.about = found, stored
+        self.summary, visit.about = shown_summary(found), stored
         self.handle = handle_by_ref(self._backend, self.ref)  # Its errors then quote no id.
 
     def status(self) -> Fields:

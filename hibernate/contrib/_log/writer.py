@@ -7,12 +7,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from hibernate import log
-from hibernate.model.head import NO_QUEUE, Head, Pack, Retained, Summary
+from hibernate.model.head import NO_QUEUE, Head, Pack, RedactedBy, Retained, Summary
 from hibernate.model.manifest import Manifest, Version
 from hibernate.redact.emails import emails_in_bytes, emails_in_id
+from hibernate.redact.seals import without_seals
 from hibernate.redact.vault import Known
 from hibernate.snapshot.lazy import BRANCH, SEGMENT, SEGMENT_BYTES
-from hibernate.snapshot.redaction_policy import new_redactor
+from hibernate.snapshot.redaction_policy import new_redactor, this_detector
 from hibernate.snapshot.revisions import Revisions, whole
 from hibernate.storage.chunk_set import ChunkSet, Pending
 from hibernate.storage.flush import summarise
@@ -45,9 +46,10 @@ class LogWriter:
         self._stored, self._label, self._current, self._packs = stored, label, current, packs
         self._vaults, self._vault_name = Revisions("vault"), current.head.vault if current else ""
         self._vault = self._vaults.load(packs, self._vault_name) if self._vault_name else b"{}"
-        self._redactor = new_redactor(self._vault)
+        self._redactor = new_redactor(self._vault, seals=True)
         self._redactor.learn(label.known)
         self._shown: list[Any] = []  # The tail's entries, redacted.
+        self._redacted_by = current.head.redacted_by if current else RedactedBy()
         if current:
             record = json.loads(Revisions("record").load(packs, current.head.retained[-1].record))
             self._shown = record["entries"][1 + len(record["links"]) :]
@@ -67,6 +69,9 @@ class LogWriter:
         chunks.count = before.manifest.chunk_count if before else 0
         if afresh or not before:
             tail, self._shown = Tail(secrets.token_hex(8)), []
+            self._redacted_by = RedactedBy(this_detector())
+        elif self._redacted_by.detector != this_detector():
+            self._redacted_by = RedactedBy()  # The old tail's entries go into new records as they are.
         tail = self._extend(chunks, tail, entries, self._redact(shown))
         self._redactor.text(self._label.id)  # For the summary, whose tokens must be in this vault.
         if (vault := self._redactor.vault()) != self._vault:
@@ -86,7 +91,7 @@ class LogWriter:
             spills = None if afresh else tail.packs_written
             kept = collect(self._packs, listed, needs, generation, spills) if collects else listed
             head = self._head(chunks, tail, needs, kept, generation, writers)
-            summary = summarise(stored, head, self._redactor.text, head.retained[-1].saved_at_ms)
+            summary = summarise(stored, head, self._redact_text, head.retained[-1].saved_at_ms)
             # Redis's index is for tags that never change, so it gets only the owner.
             summary.tag_digests = stored.keys.tag_digests({"owner": writers.owner} if writers.owner else {})
             return summary, head
@@ -103,6 +108,9 @@ class LogWriter:
             return None
         self._current = written
         return written, tail
+
+    def _redact_text(self, text: str) -> str:
+        return without_seals(self._redactor.text(text))
 
     def _redact(self, shown: list[object]) -> list[Any]:
         redacted = self._redactor.record(shown)
@@ -166,7 +174,12 @@ class LogWriter:
             number=generation, saved_at_ms=now_ms, location=None, milestones=[], record=names[1], root=root
         )
         return Head(
-            manifest=manifest, generation=generation, packs=listed, retained=[latest], vault=self._vault_name
+            manifest=manifest,
+            generation=generation,
+            packs=listed,
+            retained=[latest],
+            vault=self._vault_name,
+            redacted_by=self._redacted_by,
         )
 
     def _take(self, chunks: ChunkSet) -> Iterable[Sealed]:

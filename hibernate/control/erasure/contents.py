@@ -9,7 +9,7 @@ from hibernate.control.events import split_event
 from hibernate.model.head import NO_QUEUE, Head, Summary
 from hibernate.model.manifest import Manifest
 from hibernate.model.messages import Message
-from hibernate.redact.revealing import reveal
+from hibernate.redact.revealing import reveal, unrevealed
 from hibernate.redact.saved_readings import texts_in
 from hibernate.redact.vault import Known, known_in_vault
 from hibernate.snapshot.chunks import Chunk, kind_of
@@ -218,7 +218,8 @@ def kept_record(stored: StoredAgent, summary: Summary) -> Iterator[object]:
     for name in (name for index in packs.indexes(summary.packs).values() for name in index):
         if kind_of(name) == "record":
             (chunk,) = packs.read([name])
-            yield json.loads(bytes(chunk.data) if name.count(".") > 1 else revisions.read(name, chunk))
+            data = bytes(chunk.data) if name.count(".") > 1 else revisions.read(name, chunk)
+            yield unrevealed(json.loads(data))
 
 
 def _of_manifest(manifest: Manifest) -> object:

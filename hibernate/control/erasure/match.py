@@ -19,7 +19,7 @@ from hibernate.redact.subject import Match, Subject
 from hibernate.redact.vault import Known, known_in_vault
 from hibernate.snapshot.columns import columns_of
 from hibernate.snapshot.inert import OPENED, Mixed, Piece, pieces_of
-from hibernate.snapshot.redaction_policy import new_redactor
+from hibernate.snapshot.redaction_policy import new_learner
 from hibernate.storage.backend import Backend
 from hibernate.storage.stored_agent import StoredAgent
 from hibernate.store.redis.unflushed import read_unflushed
@@ -55,7 +55,7 @@ class SubjectMatcher:
 
     def __init__(self, subject: Subject, kinds: Collection[str] = ()) -> None:
         """Begin with no evidence. `kinds` has the kinds that the subject is known to have elsewhere."""
-        self._subject, self._kinds, self._redactor = subject, kinds, new_redactor()
+        self._subject, self._kinds, self._redactor = subject, kinds, new_learner()
         self._match, self._has_others, self._known = Match.NONE, False, list[tuple[str, str]]()
 
     def learn(self, known: Known) -> None:
@@ -210,7 +210,7 @@ def _match_of_names(subject: Subject, manifest: Manifest, is_log: bool) -> Match
 
 
 def _detected_in(value: object) -> Known:
-    (redactor := new_redactor()).learn_from(value)
+    (redactor := new_learner()).learn_from(value)
     return _detected(redactor)
 
 

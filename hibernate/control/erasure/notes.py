@@ -18,6 +18,7 @@ from hibernate.storage.notes.edit import Edit
 from hibernate.storage.notes.head import NotesHead
 from hibernate.storage.notes.namespace import Current, Namespace, namespace_ref, namespace_refs
 from hibernate.storage.notes.pages import Entry
+from hibernate.storage.notes.records import shown_note
 from hibernate.storage.notes.sweep import delete_leftovers
 from hibernate.storage.notes.transaction import Transaction
 from hibernate.storage.parallel import at_once
@@ -104,7 +105,7 @@ class NoteSearch:
                 if isinstance(verdict, Match):
                     held.match = max(held.match, verdict)
                 if verdict != "stay":
-                    key = str(json.loads(entry.record)["key"])
+                    key = str(shown_note(json.loads(entry.record))["key"])
                     (held.possible if isinstance(verdict, Match) else lists[verdict]).append(key)
             for keys in filter(None, (*lists.values(), held.possible)):
                 keys.sort()

@@ -561,10 +561,11 @@ class ToolCall:
             checkpointer = self._context.checkpointer
             if self._is_unseen and self._values and self._values == checkpointer.marks_of(self._request):
                 checkpointer.note_unseen(self._request)
-            self._note("returned", arguments=call.shown, undo=self._keep_for_undoing(outcome))
+            undo = self._keep_for_undoing(outcome)
+            self._note("returned", arguments=call.shown, unwithheld=call.unwithheld, undo=undo)
             self._preview("returned", outcome)
             return outcome
-        self._note_error("raised", outcome.error, arguments=call.shown)
+        self._note_error("raised", outcome.error, arguments=call.shown, unwithheld=call.unwithheld)
         if not is_a_persons:
             manifest.raised |= {self._pending.slot: call, **inner_calls}
         if self._within and call.effect == "once" and not call.may_have_acted:

@@ -421,7 +421,7 @@ class WorkingCopy:
         self.manifest.milestones = self.manifest.milestones[len(flush.milestones) :]
         for slot, saved in head.manifest.calls.items():
             if (call := self.manifest.calls.get(slot)) and call.id == saved.id:
-                call.shown = saved.shown
+                call.shown, call.unwithheld = saved.shown, saved.unwithheld
         self.unflushed_since = time.monotonic() if self._version > version or self.chunks.pending else None
         self.cleaner.after_flush(head.head, collected=flush.collects, signals_to_cut=flush.signals_to_cut)
 

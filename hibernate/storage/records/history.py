@@ -189,6 +189,10 @@ class LinkResolver:
         while newest is None and (unread := self._links.difference(self._records)):
             self._read(list(unread))
 
+    @property
+    def names_read(self) -> list[str]:
+        return [link[1:-1] for link in self._records]
+
     def fill(self, value: Any, depth: int = 0) -> Any:
         if isinstance(value, dict):
             return {key: self.fill(item, depth) for key, item in value.items()}

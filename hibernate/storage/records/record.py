@@ -15,6 +15,8 @@ from hibernate.model.manifest import Manifest
 from hibernate.redact.dropping import Dropper
 from hibernate.redact.emails import emails_in_id
 from hibernate.redact.redactor import Redactor
+from hibernate.redact.revealing import unrevealed, with_texts
+from hibernate.redact.seals import without_seals
 from hibernate.redact.vault import Known
 from hibernate.snapshot.chunks import Sink, Source
 from hibernate.snapshot.redaction_policy import UNOPENED, new_redactor
@@ -23,6 +25,7 @@ from hibernate.storage.chunk_set import ChunkSet, Pending
 from hibernate.storage.records.call_previews import Previews, UnflushedCalls
 from hibernate.storage.records.email_index import EmailFinder, as_known, may_hold_emails
 from hibernate.storage.records.history import HistoryRecords, LinkResolver, to_json
+from hibernate.storage.records.short_text import in_short
 from hibernate.storage.records.source import RESULTS_SHOWN, UNNAMED, Parts, RecordSource
 from hibernate.storage.sleep_sites import sites_in
 from hibernate.tracebacks import traceback_text
@@ -80,12 +83,21 @@ class Recorder:
         if self._readings_name:
             with contextlib.suppress(CorruptState):  # Then every text is read again.
                 self._last_readings = self._readings.load(self._chunks, self._readings_name)
-        return new_redactor(self._vault, self.dropper, self._last_readings)
+        return new_redactor(self._vault, self.dropper, self._last_readings, seals=True)
 
     def known_in(self, value: object) -> Known:
         return self._redactor.known_in(value, UNOPENED)
 
     def redact(self, text: str) -> str:
+        """Return a text as it is shown. What is withheld from it cannot be revealed."""
+        return without_seals(self._for_record(text))
+
+    def in_short(self, arguments: Any) -> tuple[str, str]:
+        """Return a call's redacted arguments as a short line, and that with any text that it withholds."""
+        shown, whole = in_short(unrevealed(arguments)), in_short(with_texts(arguments, self._redactor.opened))
+        return shown, "" if whole == shown else whole
+
+    def _for_record(self, text: str) -> str:
         try:
             return self._redactor.text(text)
         except CorruptState:  # The vault is damaged, and the agent is being cancelled or paused.
@@ -122,7 +134,7 @@ class Recorder:
             uses = histories.linked_from(fields)
             record = self._add_record(sink, to_json({**fields, "links": uses}))
             sites = sites_in([fields["stack"], *(task["stack"] for task in fields["tasks"])])
-        return Written(record, uses, histories.made, parts.arguments, parts.published, sites)
+        return Written(record, uses, histories.made, parts.arguments, unrevealed(parts.published), sites)
 
     def take_calls(self) -> UnflushedCalls:
         """Return the calls that have ended since the last flush began. This does not block."""
@@ -205,7 +217,7 @@ class Recorder:
         start, tags, result, failure = parts.ends
         error = source.outcome.error if source.outcome else None
         stacks: list[list[dict[str, Any]]] = [[] for _ in source.task_names]
-        redact = functools.cache(self.redact)
+        redact = functools.cache(self._for_record)
         for place, found in zip(source.places, parts.locals, strict=True):
             stacks[place.task].append(
                 {
@@ -223,7 +235,7 @@ class Recorder:
             "arguments": _without_unnamed(start),
             "stack": stacks[0] if stacks else [],
             "tasks": [
-                {"name": self.redact(name), "stack": stack}
+                {"name": redact(name), "stack": stack}
                 for name, stack in zip(source.task_names[1:], stacks[1:], strict=True)
             ],
             "tasks_left_out": source.tasks_left_out,
@@ -238,7 +250,7 @@ class Recorder:
             "unread_signals": parts.signals,
             "result": result,
             "error": failure,
-            "traceback": None if error is None else self.redact(traceback_text(error)),
+            "traceback": None if error is None else redact(traceback_text(error)),
         }
 
 
@@ -258,6 +270,6 @@ def read_whole_record(source: Source, name: str) -> dict[str, Any]:
 
 
 def read_vault(source: Source, name: str) -> dict[str, str]:
-    """Return the value of each token. An empty vault has the name ""."""
+    """Return the value of each token, and any key to withheld texts. An empty vault has the name ""."""
     values: dict[str, str] = json.loads(Revisions("vault").load(source, name)) if name else {}
     return values

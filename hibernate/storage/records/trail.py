@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from hibernate.errors import CorruptState
-from hibernate.model.audit import AuditEvent, Trail
+from hibernate.model.audit import UNWITHHELD, AuditEvent, Trail
+from hibernate.model.stop_codes import keeping_code
 from hibernate.snapshot.chunks import Sink, kind_of
 from hibernate.snapshot.compression import Bytes
 from hibernate.storage.chunk_set import ChunkSet, Pending
@@ -22,7 +23,7 @@ from hibernate.storage.stored_agent import StoredAgent
 TRAIL = "trail"
 _PER_CHUNK = 16  # Every commit carries those that are in no chunk yet.
 _MOST_FOLLOWED_PACK_BY_PACK = 1024
-_FREE_TEXT = ("name", "reason", "waiting_for")  # All else comes from the code, or is redacted already.
+FREE_TEXT = ("name", "reason", "waiting_for")  # All else comes from the code, or is redacted already.
 
 
 def extended(trail: Trail, sink: Sink, at_ms: int, event: str, **details: Any) -> Trail:
@@ -107,8 +108,9 @@ def _redacted(
 ) -> tuple[AuditEvent, ...]:
     def shown(event: AuditEvent) -> AuditEvent:
         details = event.details | {
-            name: redact(event.details[name]) for name in _FREE_TEXT if name in event.details
+            name: keeping_code(event.details[name], redact) for name in FREE_TEXT if name in event.details
         }
+        details.pop(UNWITHHELD, None)
         preview = previews.get(key_of(event), {})
         return event._replace(details=details | preview | details)  # Its own details come first, and win.
 
