@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from hibernate.redact.characters import as_ascii
+from hibernate.redact.encodings import find_in_each_spelling, is_encoded
 from hibernate.redact.escapes import Unescaped
 from hibernate.redact.finders import find_all
 from hibernate.redact.json_text import HARMLESS, find_in_json
@@ -28,15 +29,18 @@ def detect(text: str) -> list[Span]:
     return list(_outside_tokens(text, spans)) if spans and "<" in text else spans
 
 
-def _find(text: str, nesting: int) -> list[Span]:
+def _find(text: str, nesting: int, decodes: bool = True) -> list[Span]:
+    """Return the spans in a text. Without `decodes`, the caller is reading each of its spellings already."""
     if nesting and _JSON_OPENING.match(text):
-        spans = find_in_json(text, _find_in_prose, lambda inner: _find(inner, nesting - 1))
+        spans = find_in_json(text, _find_in_prose, lambda inner: _find(inner, nesting - 1, decodes), decodes)
         if spans is not None:
             return spans
     if nesting and "\\" in text:
         unescaped = Unescaped(text)
         if unescaped.text != text:
-            return unescaped.as_written(_find(unescaped.text, nesting - 1))
+            return unescaped.as_written(_find(unescaped.text, nesting - 1, decodes))
+    if decodes and is_encoded(text):
+        return find_in_each_spelling(text, lambda spelling: _find(spelling, nesting, False))
     if not (spans := _find_in_prose(text)):
         return spans
     spans = merge(spans)

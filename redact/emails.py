@@ -4,7 +4,8 @@ import json
 import pickle
 import re
 from collections.abc import Iterator
-from urllib.parse import unquote
+
+from hibernate.redact.encodings import decoded, narrow
 
 # Thai, Lao, kana, Han and Hangul, which put no space between an id and the next letter.
 UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -19,22 +20,52 @@ _DOMAIN = re.compile(
 _MAILBOX_BACKWARDS = re.compile(rf"(?:{_ALPHANUMERIC}|[_+'-]|\.(?!\.))*")
 _MARKS = "_+'-."
 _LABEL_BYTES = rb"(?:[\w\\-]|[\xc2-\xef][\x80-\xbf]{1,2}){1,190}+"
-_AT_SIGNS = [re.compile(rb"%b(?=%b[.%%])" % (at, _LABEL_BYTES)) for at in (b"@", b"%(?:25)*40", b"u0040")]
+# The first label of a domain ends at a dot or an escape, or else it holds a full-width dot.
+_DOMAIN_BYTES = rb"(?=%b[.%%&]|[%%&][\w#]{2}|[^\0- @]{1,190}?(?:\xef\xbc\x8e|u[Ff]{2}0[Ee]))" % _LABEL_BYTES
+_ENTITY = rb"(?:#0*64|#[Xx]0*40|commat)"
+# One pattern for each first byte, since a search for a choice of them is many times slower.
+_AT_SIGNS = [
+    re.compile(at + _DOMAIN_BYTES)
+    for at in (
+        b"@",
+        rb"%(?:25)*+(?:40|(?i:EF%(?:25)*BC%(?:25)*A0|23(?:64|x40)%3B))",
+        rb"\\u(?:0040|[Ff]{2}20|0026(?:amp;)*+%b;?)" % _ENTITY,
+        rb"&(?:amp;)*+%b;?" % _ENTITY,
+        "\uff20".encode(),
+    )
+]
 _WIDE_AT_SIGN = re.compile(rb"@\0(?=(?:[^\0]\0){1,63}?\.\0)")  # In UTF-16, of either byte order.
 _UNBROKEN = re.compile(rb'[^\x00-\x20"(),:;<>\[\]{}]*')
+_UNBROKEN_HTML = re.compile(rb'[^\x00-\x20"(),:<>\[\]{}]*')  # An entity ends with a semicolon.
+_PLUS_BEFORE_ADDRESS = re.compile(r"\+(?=[^\s+@&=]{1,256}?%40)|%2B(?=(?:[\w.-]|%25(?!40)){1,256}+%2540)")
 # In a pickle, a short string's length follows one of these, and may look like its first letter.
 _SHORT_STRING = re.compile(b"[%b%b]" % (pickle.SHORT_BINUNICODE, pickle.SHORT_BINBYTES))
 
 
-def unescaped(text: str) -> str:
-    """Return the text without the escapes of JSON and URLs, in which a tool often gives a value."""
+def unescaped(text: str, *, is_form: bool = False) -> str:
+    """Return the text without the escapes of JSON, URLs and HTML, in which a tool often gives a value."""
     for _ in range(_LAYERS_OF_ESCAPES):
         before = text
         if "\\" in text:
             text = _ESCAPES.sub(lambda escapes: str(json.loads(f'"{escapes[0]}"')), text)
-        if (text := unquote(text)) == before:
+        if (text := decoded(text, is_form=is_form)) == before:
             break
     return text
+
+
+def with_form_spaces(text: str) -> str:
+    """Return a text with a space for the plus sign before an address, as in `write+to+ada%40example.com`.
+
+    A form that encodes the at sign would have encoded a real plus sign too.
+    """
+    return _PLUS_BEFORE_ADDRESS.sub(" ", text) if "+" in text else text
+
+
+def spellings(text: str) -> set[str]:
+    """Return a text as it is written, and each way to read it without escapes and full-width forms."""
+    plain = unescaped(text)
+    readings = {plain, unescaped(text, is_form=True)} if "+" in plain else {plain}
+    return {text, *readings, *map(narrow, readings)}
 
 
 def email_ranges(text: str) -> Iterator[tuple[int, int]]:
@@ -48,8 +79,12 @@ def email_ranges(text: str) -> Iterator[tuple[int, int]]:
 
 def emails_in(text: str) -> set[str]:
     """Return the addresses in a text, which may have escapes."""
-    text = unescaped(text)
-    return {text[start:end] for start, end in email_ranges(text)}
+    plain = unescaped(text)
+    # A full-width mark may be part of an address, or the punctuation beside one.
+    readings = {plain, narrow(plain)}
+    if (spaced := with_form_spaces(text)) != text:
+        readings.add(narrow(unescaped(spaced)))
+    return {narrow(one[start:end]) for one in readings for start, end in email_ranges(one)}
 
 
 def emails_in_id(id: str) -> set[str]:
@@ -86,5 +121,5 @@ def _as_utf_16(data: bytes) -> Iterator[str]:
 
 def _unbroken(data: bytes) -> int:
     """Return how many of the first bytes could be part of an address."""
-    found = _UNBROKEN.match(data)
+    found = (_UNBROKEN_HTML if b"&" in data or b"#" in data else _UNBROKEN).match(data)
     return found.end() if found else 0

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 from itertools import accumulate, filterfalse
 
+from hibernate.redact.encodings import decoded, find_in_each_spelling, is_encoded
 from hibernate.redact.escapes import Unescaped
 from hibernate.redact.field_values import kind_of
 from hibernate.redact.fields import strings_by_hint
@@ -16,6 +17,7 @@ SEPARATOR = "\n\0\n"  # No finder reads across it.
 FEW_STRINGS = 24
 
 Detector = Callable[[str], list[Span]]
+_Values = list[tuple[str, str]]  # Each personal value, with its kind.
 _Found = dict[str, list[tuple[int, int, str]]]  # The spans inside each distinct string.
 
 # Words, short numbers, codes, dates and UUIDs: most of the strings in most records.
@@ -32,10 +34,13 @@ _STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"', re.DOTALL)
 _DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_int=len, parse_float=len, strict=False)
 
 
-def find_in_json(text: str, in_prose: Detector, in_nested: Detector) -> list[Span] | None:
+def find_in_json(
+    text: str, in_prose: Detector, in_nested: Detector, decodes: bool = True
+) -> list[Span] | None:
     """Return the spans in a JSON text, or None if it is not JSON.
 
     `in_prose` reads ordinary strings, and `in_nested` those that may hold JSON or escapes themselves.
+    With `decodes`, a string that is encoded is read in each of its spellings.
     """
     try:
         tree = _DECODER.decode(text)
@@ -43,13 +48,17 @@ def find_in_json(text: str, in_prose: Detector, in_nested: Detector) -> list[Spa
         return None
     hinted, rest = strings_by_hint(tree)
     found: _Found = {}
-    values: list[tuple[str, str]] = []
+    values: _Values = []
     others = dict.fromkeys(rest)
+    decodes = decodes and ("\\" in text or is_encoded(text))
     for value, hint in hinted:
         if value in found:
             continue
         is_nested = value[:1] in ("{", "[") and hint != "SECRET"
-        if not is_nested and (kind := kind_of(value, hint)):
+        kind = "" if is_nested else kind_of(value, hint)
+        if decodes and not (kind or is_nested) and is_encoded(value):
+            kind = kind_of(decoded(value, is_form=True), hint)
+        if kind:
             found[value] = [(len(value) - len(value.lstrip()), len(value.rstrip()), kind)]
             values.append((value, kind))
             others.pop(value, None)
@@ -65,12 +74,33 @@ def find_in_json(text: str, in_prose: Detector, in_nested: Detector) -> list[Spa
         values += [(value[start:end], kind) for value in nested for start, end, kind in nested[value]]
         strings = [value for value in strings if value not in nested]
         joined = SEPARATOR.join(strings)
+    if decodes and is_encoded(joined):
+        _find_in_encoded(strings, in_prose, values, found)
+        return _locate(text, found) if found else []
     spans = in_prose(joined) if joined else []
     if spans:
         values += [(joined[start:end], kind) for start, end, kind in spans]
     if values and joined and (spans := spans + repeats(joined, values, spans)):
         _split_by_string(merge(spans), strings, found)
     return _locate(text, found) if found else []
+
+
+def _find_in_encoded(strings: list[str], in_prose: Detector, values: _Values, found: _Found) -> None:
+    """Add the spans in strings of which some are encoded. Only those are read more than once."""
+    groups = [list(filterfalse(is_encoded, strings)), list(filter(is_encoded, strings))]
+    texts = [SEPARATOR.join(group) for group in groups]
+    first = [find_in_each_spelling(joined, in_prose) for joined in texts]
+    values += [
+        (joined[start:end], kind)
+        for joined, spans in zip(texts, first, strict=True)
+        for start, end, kind in spans
+    ]
+    values += [(decoded(value), kind) for value, kind in values if is_encoded(value)]
+    for group, joined, spans in zip(groups, texts, first, strict=True):
+        again = (
+            find_in_each_spelling(joined, lambda spelling: repeats(spelling, values, ())) if values else []
+        )
+        _split_by_string(merge(spans + again), group, found)
 
 
 def _split_by_string(spans: list[Span], strings: list[str], found: _Found) -> None:

@@ -9,7 +9,16 @@ from enum import IntEnum
 from hibernate.errors import BadArgument
 from hibernate.redact.characters import without_surrogates
 from hibernate.redact.detection import detect
-from hibernate.redact.emails import UNSPACED, email_ranges, emails_in, emails_in_id, unescaped
+from hibernate.redact.emails import (
+    UNSPACED,
+    email_ranges,
+    emails_in,
+    emails_in_id,
+    spellings,
+    unescaped,
+    with_form_spaces,
+)
+from hibernate.redact.encodings import narrow, plain_spelling
 from hibernate.redact.phones import Phone
 from hibernate.redact.rules import Rules
 from hibernate.redact.vault import NO_SUBJECT, Known
@@ -24,6 +33,7 @@ _NAME_WORD = re.compile(r"[^\W\d_]+")
 _NUMBER = re.compile(r"[\d\W]+")
 _PREFIX = re.compile(r"([A-Za-z]+[_-])[A-Za-z\d]+|([A-Za-z]+)(\d+)")
 _UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
+_PLUS_AS_SPACE = re.compile(r"(?<=[\d)])\+")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _PUNCTUATION, _NO_WORD = (string.punctuation + string.whitespace).encode(), re.compile(r"[^\w\0]+|_")
 
@@ -66,9 +76,9 @@ class Subject:
             raise BadArgument("--subject takes an email, a phone number, an id or a name, and this is empty.")
         if len(value) > _MAX_CHARACTERS:
             raise BadArgument(f"--subject takes one value of up to {_MAX_CHARACTERS:,} characters.")
-        plain = unescaped(self.value).removeprefix("mailto:").strip("<>")
+        plain = narrow(unescaped(self.value)).removeprefix("mailto:").strip("<>")
         self.email = plain.casefold() if emails_in(plain) == {plain} else None
-        self._phone = Phone.parse(self.value)
+        self._phone = Phone.parse(plain_spelling(self.value))
         self._name = _NAME_WORD.findall(_folded(self.value)) if _NAME.fullmatch(self.value) else []
         self._is_number = bool(_NUMBER.fullmatch(self.value))
         self._alphanumeric = _alphanumeric(self.value)
@@ -91,13 +101,13 @@ class Subject:
         """Return False quickly if neither the text nor a value that is detected in it can match."""
         if self.email:
             return self.in_text(text) is Match.CERTAIN
-        return any(self._required_text in _alphanumeric(one) for one in {text, unescaped(text)})
+        return any(self._required_text in _alphanumeric(one) for one in spellings(text))
 
     def in_text(self, text: str) -> Match:
         """Return how surely the subject occurs in a text."""
         if self.email:
             return Match.CERTAIN if self.email in map(str.casefold, emails_in(text)) else Match.NONE
-        return max(map(self._in_plain_text, {text, unescaped(text)}))
+        return max(map(self._in_plain_text, spellings(text)))
 
     def _in_plain_text(self, text: str) -> Match:
         if self._required_text not in _alphanumeric(text):
@@ -135,7 +145,7 @@ class Subject:
 
     def in_detected(self, known: Known) -> Match:
         """Return the best match among values whose kinds are known."""
-        names = {" ".join(_NAME_WORD.findall(_folded(value))) for value, kind in known if kind == "NAME"}
+        names = {" ".join(_words_of_name(value)) for value, kind in known if kind == "NAME"}
         halves = ((self._name[:at], self._name[at:]) for at in range(1, len(self._name)))
         in_two_fields = any({" ".join(first), " ".join(last)} <= names for first, last in halves)
         return max([Match.NAME if in_two_fields else Match.NONE, *(self._match_value(*one) for one in known)])
@@ -144,8 +154,11 @@ class Subject:
         value = value.strip()
         if self.email or kind == "EMAIL" or kind in NO_SUBJECT:
             return self.in_text(value)
+        return max(self._match_spelling(one, kind) for one in {value, plain_spelling(value)})
+
+    def _match_spelling(self, value: str, kind: str) -> Match:
         if kind == "PHONE" and self._phone:
-            is_exact = self._phone.is_exact_in(value)
+            is_exact = self._phone.is_exact_in(_PLUS_AS_SPACE.sub(" ", value))
             return Match.NONE if is_exact is None else Match.CERTAIN if is_exact else Match.NATIONAL_PHONE
         if value == self.value or (kind in NUMBER_KINDS and _alphanumeric(value) == self._alphanumeric):
             return Match.CERTAIN
@@ -166,13 +179,15 @@ class Subject:
         return {"NAME"} if len(self._name) > 1 else {"USER_ID"}
 
     def _is_all_of(self, value: str) -> bool:
-        return bool(self._phone or self._name) or _alphanumeric(value) == self._alphanumeric
+        return bool(self._phone or self._name) or self._alphanumeric in map(
+            _alphanumeric, (value, plain_spelling(value))
+        )
 
     def has_others_in_detected(self, known: Known, kinds: Collection[str]) -> bool:
         """Tell whether the known values of these kinds include someone else's."""
 
         def is_part_of_name(value: str) -> bool:
-            return bool(self._name) and set(_NAME_WORD.findall(_folded(value))) <= set(self._name)
+            return bool(self._name) and set(_words_of_name(value)) <= set(self._name)
 
         values = (
             (value, kind) for value, kind in known if kind in kinds and not self._match_value(value, kind)
@@ -181,7 +196,7 @@ class Subject:
 
     def has_others_in_text(self, text: str) -> bool:
         """Tell whether a text has other emails, or other ids with the same prefix."""
-        text = unescaped(text)
+        text = narrow(unescaped(with_form_spaces(text) if self.email and "+" not in self.email else text))
         if not self.email:
             return bool(self._alike) and any(map(self._is_another, re.findall(self._alike, text)))
         for start, end in email_ranges(text):
@@ -250,6 +265,10 @@ def _shape(value: str) -> str:
     """Return a key that is equal for ids that are written alike, such as ada_king and bob_ng."""
     letters = r"[^\W_]" if value.isalnum() else r"[^\W_]+"
     return re.sub(letters, "0" if value.isdigit() else "a", value) if len(value) <= _MAX_CHARACTERS else ""
+
+
+def _words_of_name(name: str) -> list[str]:
+    return _NAME_WORD.findall(_folded(plain_spelling(name)))
 
 
 def _folded(text: str) -> str:

@@ -36,6 +36,8 @@ _NOT_DIGIT = re.compile(r"\D")
 _DIGIT_VALUES = bytes.maketrans(b"0123456789", bytes(range(10)))
 _DOUBLED = bytes.maketrans(bytes(range(10)), bytes((0, 2, 4, 6, 8, 1, 3, 5, 7, 9)))
 _IBAN_DIGITS = str.maketrans({" ": ""} | {letter: str(int(letter, 36)) for letter in ascii_uppercase})
+_MIXED = re.compile(r"\d|[a-z][A-Z]{2}|[a-z][A-Z][a-z][A-Z]|=$")
+_WORDS_AND_NUMBERS = re.compile(r"(?:(?:[A-Za-z][a-z]{0,14}+\d?|\d{1,8}+)(?:[+/_.-]|%2[0F]|$))++")
 _LETTERS = re.compile(r"[A-Za-z]+")
 _TWO_WORDS_AND_A_NUMBER = re.compile(r"[a-z]{3,}_[a-z]{2,}_\d{3,}")
 _HANDLE_CLASSES = re.compile(r"g.|.s|[GPus][gGSPu]|[Sr]g")
@@ -167,6 +169,11 @@ def looks_secret(value: str, before: str, after: str) -> bool:
 def looks_random(value: str, before: str, after: str) -> bool:
     """Refuse an identifier that only starts like a key, such as `npm_config_registry_url`."""
     return not _IDENTIFIER.fullmatch(value)
+
+
+def is_signature(value: str, before: str, after: str) -> bool:
+    """Refuse code, as in `signature=inspect.signature(f)`, and the words of a search or of a file's name."""
+    return bool(_MIXED.search(value)) and not (after.startswith("(") or _WORDS_AND_NUMBERS.fullmatch(value))
 
 
 def is_email(value: str, before: str, after: str) -> bool:

@@ -12,7 +12,10 @@ _BRAZILIAN_CPF = r"\d{3}\.\d{3}\.\d{3}-\d\d"
 # Every rule needs a digit, "@", "_", "at]" or "at)".
 RULES = Rules(
     rule(
-        "EMAIL", r"\w(?:[\w.%+-]|'\w)*(?:@|%40)(?:[A-Za-z\d-]+\.)+[A-Za-z]{2,}", checks.is_email, retry=False
+        "EMAIL",
+        r"\w(?:[\w.+-]|'\w|%[G-Zg-z])*(?:@|%40)(?:[A-Za-z\d-]+\.)+[A-Za-z]{2,}",
+        checks.is_email,
+        retry=False,
     ),
     rule("EMAIL", r"\b([\w.+-]+ ?[\[(]at[\])] ?[\w-]+(?:(?:\.| ?[\[(]dot[\])] ?| dot )[a-z]+)+)"),
     rule("CARD", r"\b[2-6]\d{3}(?:(?:[ -]\d{4}){3}|[ -]\d{6}[ -]\d{4,5}|\d{9,15})\b", checks.is_card),
@@ -40,7 +43,6 @@ RULES = Rules(
     ),
     rule("CARD_LAST4", r"\b(?:my|the) (\d{4}) (?i:card|visa|mastercard|amex)\b", checks.is_last_four),
     rule("CVV", r"\b(\d{3,4}) (?i:(?:is )?(?:on the back|the cv[vc]))\b", checks.stands_alone),
-    rule("PHONE", r"=(%2[Bb][1-9]\d{7,14})\b"),
     # A longer row of numbers is taken whole, so that it is refused once and not at every dot.
     rule("IP", r"\b\d{1,3}(?:\.\d{1,3}){3}(?:\.\d+)*\b", checks.is_ip, retry=False),
     rule("IP", r"(?i)\b([\da-f]{3,4}(?:::?[\da-f]{1,4}){2,7}|[\da-f]{4}::[\da-f]{1,4})\b", checks.is_ip),

@@ -12,15 +12,44 @@ _KEY_PREFIXES = (
 )
 _KEY = rf"\b((?:{'|'.join(map(re.escape, _KEY_PREFIXES))})[\w-]{{16}}(?:\.?[\w-])*)"
 _BEARER = r"\b(?:Bearer|Authorization: (?:Basic|Token)) ([\w.~+/=-]{11,}[\w=])"
+# What makes a link work for whoever holds it: S3, GCS, Azure, CloudFront, OSS, COS, Akamai, OAuth and so on.
+_SIGNING_WORDS = (
+    "signature",
+    "sig",
+    "sign",
+    "hmac",
+    "credential",
+    "tempauth",
+    "authkey",
+    "auth_key",
+    "rlkey",
+)
+_SIGNING_NAMES = (*_SIGNING_WORDS, "security-token", "awsaccesskeyid", "ossaccesskeyid", "oauth_token")
+_SIGNED = rf"(?i)(?:^|[?&;~,\s])(?:[\w-]*[_-])?(?:{'|'.join(_SIGNING_NAMES)})=([\w%+/=~.-]{{11,}}[\w=~-])"
+# These names are too common to trust outside a URL's query, or with a short value.
+_IN_QUERY = ("s", "hm", "oh", "mac", "key", "code", "token", "jwt", "auth", "verify", "ticket")
+_QUERY_SECRET = rf"[?&](?:amp;)?(?:{'|'.join(_IN_QUERY)})=([\w%+/=~.-]{{23,}}[\w=~-])"
 
 # Every rule needs one of these, or an "@".
-PREFIXES = (*_KEY_PREFIXES, "AKIA", "ASIA", "eyJ", "Bearer ", "Authorization:", "BEGIN ", "hooks.slack")
+PREFIXES: tuple[str, ...] = (
+    *_KEY_PREFIXES,
+    "AKIA",
+    "ASIA",
+    "eyJ",
+    "Bearer ",
+    "Authorization:",
+    "BEGIN ",
+    "hooks.slack",
+)
+PREFIXES += tuple(f"{name}=" for name in (*_SIGNING_NAMES, *_IN_QUERY))
 RULES = Rules(
     rule("SECRET", r"://[^\s/:@]*:([^\s/@]+)@"),
     rule("SECRET", _KEY, checks.looks_random, retry=False),
     rule("SECRET", r"\b(A[KS]IA[A-Z\d]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"),
     rule("SECRET", _BEARER, checks.looks_random, retry=False),
     rule("SECRET", r"(-----BEGIN [A-Z ]*PRIVATE KEY-----(?:-?[^-\0])*(?:-----END [A-Z ]*-----)?)"),
+    rule("SECRET", _SIGNED, checks.is_signature, retry=False),
+    rule("SECRET", _QUERY_SECRET, checks.is_signature, retry=False),
     rule("SECRET", r"hooks\.slack\.com/services/([\w/]{20,})"),
     rule("SECRET", rf"@[\w.-]+\.[a-z]+'? / '?({SHAPES['SECRET']})", checks.looks_secret, retry=False),
 )

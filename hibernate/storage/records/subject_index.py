@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import unquote
 
 from hibernate.keys.keyring import Keys
+from hibernate.redact.encodings import plain_spelling
 from hibernate.redact.subject import NUMBER_KINDS
 from hibernate.redact.vault import Known
 from hibernate.storage.stored_agent import StoredAgent, is_ref
@@ -25,7 +26,7 @@ def add_subjects(stored: StoredAgent, values: Known) -> bool:
 
     Call this before storing them, so that a search can find all that is stored.
     """
-    store, digests = stored.store, sorted({_digest(stored.keys, *known) for known in values})
+    store, digests = stored.store, sorted({one for known in values for one in _digests(stored.keys, *known)})
     is_many = len(digests) > _MOST_POINTERS
     if not is_many:
         digests = [digest for digest in digests if store.get(_pointer(digest, stored.ref)) is None]
@@ -42,12 +43,11 @@ def add_subjects(stored: StoredAgent, values: Known) -> bool:
 def add_missing_subjects(stored: StoredAgent, values: Known) -> bool:
     """Index the values that the index lacks for this agent, and return whether there were any."""
     listed = listed_digests(stored) if values and stored.store.get(f"{_MANY}/{stored.ref}") else set()
-    digests = ((known, _digest(stored.keys, *known)) for known in values)
-    missing = [
-        known
-        for known, digest in digests
-        if digest not in listed and stored.store.get(_pointer(digest, stored.ref)) is None
-    ]
+
+    def is_missing(digest: str) -> bool:
+        return digest not in listed and stored.store.get(_pointer(digest, stored.ref)) is None
+
+    missing = [known for known in values if any(map(is_missing, _digests(stored.keys, *known)))]
     add_subjects(stored, missing)
     return bool(missing)
 
@@ -110,8 +110,8 @@ class SubjectResolver:
         """Try values against the missing hashes, and stop reading them once none is missing."""
         for value in values if self.missing else ():
             for kind in _ONE_KIND_OF_EACH_FORM:
-                if (digest := _digest(self._stored.keys, value, kind)) in self.missing:
-                    self.missing.remove(digest)
+                if digests := _digests(self._stored.keys, value, kind) & self.missing:
+                    self.missing -= digests
                     self.found.append((value, kind))
             if not self.missing:
                 return
@@ -147,6 +147,15 @@ def _digest(keys: Keys, value: str, kind: str) -> str:
     return keys.subject(comparable(value, kind))
 
 
+def _digests(keys: Keys, value: str, kind: str) -> set[str]:
+    return {_digest(keys, spelling, kind) for spelling in _spellings(value)}
+
+
+def _spellings(value: str) -> set[str]:
+    """Return a value as it is written, which is all that format 1 hashed, and as a person would type it."""
+    return {value} if value.startswith("\0") else {value, plain_spelling(value)}  # A group's name is exact.
+
+
 def comparable(value: str, kind: str) -> str:
     """Return the form in which a value is hashed.
 
@@ -161,4 +170,4 @@ def comparable(value: str, kind: str) -> str:
 
 def comparable_forms(value: str) -> set[str]:
     """Return each form that a value of unknown kind may be hashed in."""
-    return {comparable(value, kind) for kind in _ONE_KIND_OF_EACH_FORM}
+    return {comparable(one, kind) for one in _spellings(value) for kind in _ONE_KIND_OF_EACH_FORM}
