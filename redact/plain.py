@@ -11,11 +11,12 @@ from decimal import Decimal
 from enum import Enum
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import PurePath
-from types import GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any, TypeAlias
 from uuid import UUID
 
 from hibernate.redact.annotations import Field, marked
+from hibernate.redact.attributes import as_row, attributes_of, behind_proxy, class_attribute, is_opaque
+from hibernate.redact.insides import OWN, Insides, is_blank, is_from_library
 
 # A mapping is a tuple of pairs, because different keys may have the same text.
 Pairs: TypeAlias = "tuple[tuple[str, Plain], ...]"
@@ -32,8 +33,6 @@ REPEAT_ALLOWANCE = 50_000
 CHARACTERS_PER_ITEM = 256
 
 _WRITTEN_AS_TEXT = (timedelta, Decimal, UUID, PurePath, IPv4Address, IPv6Address)
-_OPAQUE_METHODS = {"__call__", "__next__", "__anext__", "__await__", "__enter__", "__aenter__", "close"}
-_OPAQUE_NAMES = ("Client", "Connection", "Pool", "Engine", "Logger", "Thread")
 
 
 class Marker(str):
@@ -85,6 +84,7 @@ class Walk:
         self._allowance = REPEAT_ALLOWANCE
         self._inside_key = False
         self._path: tuple[str, ...] = ()
+        self._place, self._insides = OWN, Insides(tuple(stand_ins))
 
     def visit(self, value: Any, depth: int) -> Plain:
         try:
@@ -139,7 +139,7 @@ class Walk:
         return True
 
     def _container(self, value: Any, depth: int) -> Plain:
-        cls = type(value)
+        cls = type(value := behind_proxy(value))
         for base, stand_in in self._stand_ins.items():
             if issubclass(cls, base):
                 return self.visit(stand_in(value, self._path), depth)
@@ -151,28 +151,49 @@ class Walk:
         # The base type's own iterator copies in one step, before another thread can change the container.
         if issubclass(cls, dict):
             return self._pairs(value, list(dict.items(value)), depth)
-        if issubclass(cls, tuple) and type(names := _class_attribute(cls, "_fields")) is tuple:
+        if issubclass(cls, tuple) and type(names := class_attribute(cls, "_fields")) is tuple:
             fields = list(marked(cls, dict(zip(names, tuple.__iter__(value), strict=True))).items())
             return ((TYPE_KEY, Marker(cls.__name__)), *self._pairs(value, fields, depth))
         for base in (list, tuple, deque, set, frozenset):
             if issubclass(cls, base):
                 members = list(base.__iter__(value))
                 self._charge_allowance(value, len(members) + 1)
+                place, self._place = self._place, self._place.of_item()
                 items = [self.visit(member, depth) for member in members]
+                self._place = place
                 return sorted(items, key=repr) if base in (set, frozenset) else items
-        if issubclass(cls, BaseException):
-            fields = list(marked(cls, _exception_fields(value)).items())
-        elif is_opaque(cls) or not (fields := list(marked(cls, attributes_of(value)).items())):
-            return Marker(f"<{cls.__name__}>")
-        return ((TYPE_KEY, Marker(cls.__name__)), *self._pairs(value, fields, depth))
+        return self._object(value, depth)
 
-    def _pairs(self, owner: object, fields: list[tuple[Any, Any]], depth: int) -> Pairs:
-        self._charge_allowance(owner, len(fields) + 1)
-        path, pairs = self._path, []
+    def _object(self, value: Any, depth: int) -> Plain:
+        cls, owner = type(value), None
+        if issubclass(cls, BaseException):
+            fields, owner = list(marked(cls, _exception_fields(value)).items()), cls
+        elif is_opaque(cls):
+            fields = []
+        elif row := as_row(value):
+            fields = list(zip(*row, strict=True))
+        elif self._insides.is_machinery(cls, attributes := marked(cls, attributes_of(value)), self._place):
+            fields = [one for one in self._insides.data_in(value) if id(one[1]) not in self._ancestors]
+        else:
+            fields, owner = list(attributes.items()), cls
+        if owner and is_from_library(owner):
+            fields = [(name, item) for name, item in fields if not is_blank(name, item)]
+        if not fields:
+            return Marker(f"<{cls.__name__}>")
+        return ((TYPE_KEY, Marker(cls.__name__)), *self._pairs(value, fields, depth, owner))
+
+    def _pairs(
+        self, holder: object, fields: list[tuple[Any, Any]], depth: int, owner: type | None = None
+    ) -> Pairs:
+        """Walk a mapping's items or, with `owner`, the attributes of an instance of that class."""
+        self._charge_allowance(holder, len(fields) + 1)
+        path, place, pairs = self._path, self._place, []
+        public, private = place.of_attributes(owner) if owner else (place.of_item(),) * 2
         for key, item in fields:
             self._path = (*path, name := self._key(key, depth))
+            self._place = private if owner and name.startswith("_") else public
             pairs.append((name, self.visit(item, depth)))
-        self._path = path
+        self._path, self._place = path, place
         return tuple(pairs)
 
     def _key(self, key: object, depth: int) -> str:
@@ -218,39 +239,6 @@ def to_scalar(value: Any) -> Plain:
         if issubclass(cls, numpy.integer | numpy.floating):
             return to_scalar(int(value) if issubclass(cls, numpy.integer) else float(value))
     return None
-
-
-def _class_attribute(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
-
-
-def is_opaque(cls: type) -> bool:
-    """Tell whether a class's instances are clients, functions or the like, which are shown only by type."""
-    if issubclass(cls, type | ModuleType):
-        return True
-    names = {name for base in cls.__mro__ for name in vars(base)}
-    if names & {"__dataclass_fields__", "__pydantic_fields__"}:
-        return False
-    return bool(names & _OPAQUE_METHODS) or "__array__" in names or cls.__name__.endswith(_OPAQUE_NAMES)
-
-
-def attributes_of(value: object) -> dict[Any, Any]:
-    """Return what `__dict__` and the slots hold, read through the interpreter's descriptors only."""
-    found: dict[Any, Any] = {}
-    descriptor = _class_attribute(type(value), "__dict__")
-    if type(descriptor) in (GetSetDescriptorType, MemberDescriptorType):
-        found.update(dict.items(descriptor.__get__(value)))
-    for base in type(value).__mro__:
-        for name, slot in list(vars(base).items()) if "__slots__" in vars(base) else ():
-            if type(slot) is MemberDescriptorType:
-                try:
-                    found[name] = slot.__get__(value)
-                except AttributeError:
-                    continue
-    found.pop("__pydantic_fields_set__", None)
-    for name in ("__pydantic_extra__", "__pydantic_private__"):
-        found.update(found.pop(name, None) or {})
-    return found
 
 
 def _exception_fields(error: BaseException) -> dict[Any, Any]:

@@ -12,6 +12,7 @@ from types import CellType, FunctionType
 from typing import Any
 from uuid import UUID
 
+from hibernate.redact.attributes import as_row
 from hibernate.redact.dropping import Dropper, is_wordlike
 from hibernate.redact.plain import Plain, StandIns, field_of_each_leaf, to_leaf, to_plain
 from hibernate.redact.tokens import without_dropped_numbers
@@ -19,6 +20,7 @@ from hibernate.redact.tokens import without_dropped_numbers
 _LIKE_TEXT = (date, Decimal, UUID, IPv4Address, IPv6Address)
 _SMALLEST_CARD = 10**11
 _SEQUENCES = (list, tuple, set, frozenset)
+_HOLD_NO_ROW = (*_SEQUENCES, int, float, bytes, bool, type(None))
 
 
 class Swap:
@@ -90,6 +92,8 @@ class Swap:
         elif dataclasses.is_dataclass(kind) and hasattr(kind, "__slots__"):  # It may pickle as a bare list.
             fields = [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(kind)]
             self._name_fields(value, fields, object.__setattr__)
+        elif kind not in _HOLD_NO_ROW and (row := as_row(value)):
+            self.name_items(*row)
 
     def _judge_text(self, value: object, text: str) -> None:
         if (new := self._dropper.text(text)) != text:

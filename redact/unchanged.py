@@ -9,7 +9,9 @@ from enum import Enum
 from itertools import islice
 from typing import Any
 
-from hibernate.redact.plain import Plain, StandIns, Walk, attributes_of, is_opaque, to_scalar
+from hibernate.redact.attributes import as_row, attributes_of, behind_proxy, is_opaque
+from hibernate.redact.insides import BESIDE, Insides
+from hibernate.redact.plain import Plain, StandIns, Walk, to_scalar
 from hibernate.redact.reading import Reading
 
 _FEWEST_ITEMS = 32
@@ -58,7 +60,7 @@ class ReusingWalk(Walk):
         if not is_large or id(value) in self._seen:
             return super()._container(value, depth)
         digest = self._digester.digest(value)
-        if digest is None or (key := (digest, depth, self._path)) in self.parts:
+        if digest is None or (key := (digest, depth, self._path, self._place)) in self.parts:
             return super()._container(value, depth)
         if (part := self._earlier.get(key)) and self.parts.keys().isdisjoint(part.inner):
             self._characters_left -= part.characters
@@ -89,7 +91,7 @@ class _Digester:
         if self._failures >= _MOST_FAILURES:
             return None
         self._hash, pickler = hashlib.sha256(), _Pickler(self, 5)
-        pickler.refused = self._refused
+        pickler.refused, pickler.insides = self._refused, Insides()
         try:
             pickler.dump(value)
         except Exception:
@@ -106,18 +108,24 @@ class _Digester:
 
 class _Pickler(pickle.Pickler):
     refused: tuple[type, ...]
+    insides: Insides
 
     def reducer_override(self, value: Any) -> Any:
         """Describe anything but the built-in types, which pickle writes by itself."""
         if value is tuple:
             return NotImplemented
         cls = type(value)
+        shown: object
         if issubclass(cls, Enum):
             shown = attributes_of(value)["_name_"]
         elif (shown := to_scalar(value)) is not None:
             shown = str(shown)
         elif issubclass(cls, self.refused):
             raise TypeError
-        elif not is_opaque(cls):
+        elif (mapping := behind_proxy(value)) is not value:
+            shown = mapping
+        elif not (is_opaque(cls) or (shown := as_row(value))):
             shown = attributes_of(value)
+            if self.insides.is_machinery(cls, shown, BESIDE):  # Hashing it would cost more than a walk.
+                raise TypeError
         return tuple, ((id(cls), cls.__name__, shown),)
