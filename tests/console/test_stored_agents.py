@@ -1,15 +1,19 @@
 """What the release stored opens in the console, and so do frameworks' threads and damaged agents."""
 
+import json
 import re
 
 import pytest
 
-from support.golden import GOLDEN, install
+from support.golden import GOLDEN, install, since_format_2
 
 
-@pytest.mark.parametrize("folder", ["", "branches", "langgraph", "adk"])
-def test_every_page_of_a_released_store_opens(site, monkeypatch, start_console, folder):
-    install(site, monkeypatch, GOLDEN / "format-1" / folder, GOLDEN / "app.py")
+@pytest.mark.parametrize(
+    ("format", "folder"),
+    [(1, ""), (1, "branches"), (1, "langgraph"), (1, "adk"), (2, "features"), (2, "logs")],
+)
+def test_every_page_of_a_released_store_opens(site, monkeypatch, start_console, format, folder):
+    install(site, monkeypatch, GOLDEN / f"format-{format}" / folder, GOLDEN / "app.py")
     console = start_console()
     pages, _ = console.logged_in(console.token("operate"))
     agents = set(re.findall(r'href="(/agents/\w{32})"', pages.get("/agents").text))
@@ -17,6 +21,19 @@ def test_every_page_of_a_released_store_opens(site, monkeypatch, start_console, 
     assert agents and {pages.get(path).status_code for path in ("/", "/inbox", *agents, *tabs)} == {200}
     if folder == "langgraph":
         assert any("Please refund order" in pages.get(f"{path}/conversation").text for path in agents)
+
+
+@since_format_2
+def test_stored_tokens_keep_their_roles_and_revocations(site, monkeypatch, start_console, format):
+    install(site, monkeypatch, folder := GOLDEN / f"format-{format}/features", GOLDEN / "features.py")
+    console, tokens = start_console(), json.loads((folder / "test-tokens.json").read_text())
+
+    def read(name, path):
+        return console.http(tokens[name]).get(f"/api/v1/agents/{path}")
+
+    assert read("web", "till/published").json()["owner"] == "ada@example.com"
+    assert read("maria", "till/published").json()["owner"] == "<EMAIL_1>"
+    assert (read("web", "letter").status_code, read("former", "till").status_code) == (403, 401)
 
 
 def test_a_damaged_agent_says_why_and_can_still_be_cancelled(console):

@@ -1,11 +1,11 @@
 """What the adapters stored in earlier versions goes on: the examples, each asleep in a framework's run."""
 
-import json
+from datetime import date
 
 import pytest
 
 from hibernate.model.documents import FORMAT
-from support.golden import GOLDEN, install
+from support.golden import GOLDEN, assert_sound, install
 from support.site import reaches
 
 pytestmark = pytest.mark.parametrize("format", range(1, FORMAT + 1))
@@ -19,7 +19,7 @@ def wake(site, monkeypatch, tmp_path, format):
             (edited := tmp_path / example.name).write_text(example.read_text().replace(*edit))
             example = edited
         install(site, monkeypatch, GOLDEN / f"format-{format}/{framework}", example)
-        assert json.loads(site.cli("verify", "--json").stdout)["problems"] == []
+        assert_sound(site)
         if signal:  # Before any worker, which would fire a stored timer that has come due by now.
             site.client.get("case").signal(*signal)
         site.worker()
@@ -70,3 +70,23 @@ def test_an_adk_session(site, wake):
     assert case.result(timeout=120) == ["Order 1042 is refunded.", "Order 7 is refunded."]
     record = site.cli("inspect", "session/shop/ada@example.com/case", "--json").stdout
     assert "order 1042" in record and "order 7" in record
+
+
+def test_a_long_thread_and_a_session_with_exact_values(site, monkeypatch, format):
+    if format == 1:
+        pytest.skip("Format 1 kept no exact values in them.")
+    install(site, monkeypatch, GOLDEN / f"format-{format}/logs", GOLDEN / "logs.py")
+    assert_sound(site)
+    site.worker()
+    exact, contract, visit = (date(2027, 1, 2), {1, 2}), site.client.get("contract"), site.client.get("visit")
+    contract.signal("resume", {one.id: one.value.upper() for one in contract.status().interrupts})
+    assert contract.result(timeout=120) == (exact, True, [("finance", "FINANCE"), ("legal", "LEGAL")])
+    site.client.get("signature").signal("go", "signed")
+    assert (site.client.get("signature").result(timeout=120), site.ledger) == (["legal: signed"], [])
+    visit.signal("go", 1)
+    assert visit.result(timeout=120) == (
+        2,
+        {"own": exact, "user:seen": exact, "app:opened": exact, "last": 1},
+    )
+    contract.erase()  # The thread goes with the agent that owns it.
+    assert site.cli("inspect", "thread/contract").returncode == 1

@@ -1,19 +1,22 @@
-"""Usage: python tests/golden/make.py FOLDER, with redis-server on PATH.
+"""Usage: python tests/golden/make.py, on Python 3.11 with the `dev` extra, and with redis-server on PATH.
 
-Run it once for each new format. A released format's folder is never made again.
+This replaces the folder of the present format, unless that format is released.
 """
 
-import contextlib
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-import hibernate
+from make_features import make_features
+from making import HERE, command, folder_for, installation, reaches, waits_for, working
 
-HERE = Path(__file__).absolute().parent
+import hibernate
+from hibernate.model.documents import FORMAT
+
+LAST_RELEASED = 1
 EXAMPLES = {
     "pydantic_ai": ("complaint", "My kettle leaks."),
     "openai_agents": ("complaint", "My kettle leaks."),
@@ -22,62 +25,94 @@ EXAMPLES = {
 }
 
 
-def wait_for(case, state):
-    while case.status().state != state:
-        time.sleep(0.05)
+def make_basics(target):
+    with installation(HERE / "app.py", target) as client:
+        with working():
+            client.start("rich", id="rich", tags={"team": "billing"}).signal("early", "unread")
+            reaches(client.get("rich"), "hibernated")
+            reaches(client.start("journalled", id="journalled"), "hibernated")
+            reaches(client.start("stopped", id="stopped"), "needs_attention")
+            reaches(client.start("echo", hibernate.Artifact([1]), id="completed"), "completed")
+            reaches(client.start("echo", ValueError("no"), id="failed"), "failed")
+            for name in ("parent", "booker", "planner"):
+                reaches(client.start(name, id=name), "hibernated")
+            client.get("kid").pause()
+            client.get("kid").signal("go", "keyed", dedupe_key="key")
+            reaches(client.get("kid"), "paused")
+            client.add_nightly("22:00-06:00", tz="Europe/Paris", agent="nobody")
+            reaches(client.start("timer", id="timer"), "hibernated")
+        client.start("echo", "waited", id="unstarted")
+        command("export", "completed", target / "completed.hibernate")
 
 
-@contextlib.contextmanager
-def installation(code, target):
-    target.mkdir()
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        shutil.copy(code, "app.py")
-        with contextlib.closing(hibernate.Client()) as client:
-            yield client
-        # A claim would make each test wait two leases for its own Redis.
-        shutil.copytree(".hibernate/store", target / "store", ignore=shutil.ignore_patterns("claim"))
-        shutil.copy(".hibernate/keys.json", target / "test-keys.json")
+def make_branches(target):
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([sys.executable, HERE / "branches.py"], cwd=folder, check=True)
+        shutil.copytree(Path(folder) / "branches", target)
 
 
-@contextlib.contextmanager
-def working():
-    with subprocess.Popen([sys.executable, "-m", "hibernate", "worker", "app"]) as worker:
-        try:
-            yield
-            time.sleep(1)
-        finally:
-            worker.terminate()
+def make_workspaces(target):
+    with installation(HERE / "workspaces.py", target) as client:
+        with working():
+            waits_for(client.start("analyst", id="analyst"), "go")
+        command("export", "analyst", target / "analyst.hibernate", "--copy")
 
 
-target = Path(sys.argv[1]).absolute()
-with installation(HERE / "app.py", target) as client:
-    with working():
-        client.start("rich", id="rich", tags={"team": "billing"}).signal("early", "unread")
-        wait_for(client.get("rich"), "hibernated")
-        wait_for(client.start("journalled", id="journalled"), "hibernated")
-        wait_for(client.start("stopped", id="stopped"), "needs_attention")
-        wait_for(client.start("echo", hibernate.Artifact([1]), id="completed"), "completed")
-        wait_for(client.start("echo", ValueError("no"), id="failed"), "failed")
-        wait_for(client.start("timer", id="timer"), "hibernated")
-        wait_for(client.start("parent", id="parent"), "hibernated")
-        wait_for(client.start("booker", id="booker"), "hibernated")
-        wait_for(client.start("planner", id="planner"), "hibernated")
-        client.get("kid").pause()
-        client.get("kid").signal("go", "keyed", dedupe_key="key")
-        wait_for(client.get("kid"), "paused")
-        client.add_nightly("22:00-06:00", tz="Europe/Paris", agent="nobody")
-    client.start("echo", "waited", id="unstarted")
-    export = [sys.executable, "-m", "hibernate", "export", "completed", target / "completed.hibernate"]
-    subprocess.run(export, check=True)
+def make_upgraded(target):
+    """A store that began in format 1: one agent is still in it, the index is whole, and the keys are new."""
+    with folder_for(HERE / "effects.py", target, begun_as=HERE / "format-1/effects"):
+        with hibernate.Client() as client, working():
+            client.get("timed").pause()
+            reaches(client.get("timed"), "paused")
+        command("erase", "--subject", "nobody@example.com", "--yes")
+        command("rotate-keys")
 
-with tempfile.TemporaryDirectory() as folder:
-    subprocess.run([sys.executable, HERE / "branches.py"], cwd=folder, check=True)
-    shutil.copytree(Path(folder) / "branches", target / "branches")
 
-for framework, start in EXAMPLES.items():
-    example = HERE.parents[1] / f"examples/{framework}_refunds.py"
-    with installation(example, target / framework) as client, working():
-        case = client.start(*start, id="case")
+def make_logs(target):
+    with installation(HERE / "logs.py", target) as client, working():
+        waits_for(client.start("contract", id="contract"), "resume")
+        for name in ("signature", "visit"):
+            waits_for(client.start(name, id=name), "go")
+
+
+def make_example(framework, target):
+    with installation(HERE.parents[1] / f"examples/{framework}_refunds.py", target) as client, working():
+        case = client.start(*EXAMPLES[framework], id="case")
         if framework == "adk":
             case.signal("message", "Please refund order 1042.")
-        wait_for(case, "hibernated")
+        reaches(case, "hibernated")
+
+
+def copy_hibernate(folder):
+    """Have workers run a copy, so that no saved traceback has the checkout's path."""
+    shutil.copytree(HERE.parents[1] / "hibernate", folder / "hibernate")
+    for package in ("redact", "scheduler", "workers"):
+        shutil.copytree(HERE.parents[1] / package, folder / "hibernate" / package)
+    os.environ["PYTHONPATH"] = str(folder)
+
+
+def main():
+    if FORMAT <= LAST_RELEASED:
+        sys.exit(f"Format {FORMAT} is released, so its folder is never made again.")
+    if sys.version_info[:2] != (3, 11):
+        sys.exit("Run this on Python 3.11. The tests expect its bytecode in the sleepers that hold any.")
+    for name in [name for name in os.environ if name.startswith("HIBERNATE_")]:
+        del os.environ[name]
+    os.environ["LOGNAME"] = "golden"  # The audit has the process's user.
+    with tempfile.TemporaryDirectory() as folder:
+        copy_hibernate(Path(folder) / "code")
+        made = Path(folder) / "made"
+        make_basics(made)
+        make_features(made / "features")
+        make_branches(made / "branches")
+        make_workspaces(made / "workspaces")
+        make_upgraded(made / "upgraded")
+        make_logs(made / "logs")
+        for framework in EXAMPLES:
+            make_example(framework, made / framework)
+        shutil.rmtree(target := HERE / f"format-{FORMAT}", ignore_errors=True)
+        shutil.copytree(made, target)
+
+
+if __name__ == "__main__":
+    main()
