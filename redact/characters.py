@@ -1,21 +1,23 @@
 """Make views of a text that are easier to search. Each keeps the length, so offsets carry over."""
 
-import re
 import unicodedata
 from functools import lru_cache
 from string import ascii_lowercase, ascii_uppercase, digits
 
+from hibernate.redact.lazy_patterns import lazy
+
 # These occur in a shape. As numbers, they are found several times faster than as bytes.
 CAPITAL, DIGIT = b"A0"
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_NON_ASCII = re.compile(r"[^\x00-\x7f]+")
+_SURROGATE = lazy("[\ud800-\udfff]")
+_NON_ASCII = lazy(r"[^\x00-\x7f]+")
 _ASCII_BY_CATEGORY = {"Lu": "Q", "Ll": "q", "Mn": "q", "Zs": " ", "Pd": "-", "Pi": "'", "Pf": "'"}
-_LATIN_LETTER = re.compile(r"LATIN (?:CAPITAL|SMALL) LETTER (?:SHARP |DOTLESS )?([A-Z])")
+_LATIN_LETTER = lazy(r"LATIN (?:CAPITAL|SMALL) LETTER (?:SHARP |DOTLESS )?([A-Z])")
 _SHAPES = bytes.maketrans(
     (ascii_uppercase + ascii_lowercase + digits).encode(), b"A" * 26 + b"a" * 26 + b"0" * 10
 )
 _LOOK_ALIKES = {"\u2022": "*", "\u25cf": "*", "\u2217": "*", "\u2212": "-"}  # Bullets, and the minus sign.
+_LOOK_ALIKES |= {"\u2206": "Q", "\u00de": "T", "\u00fe": "t"}  # The increment, typed for a delta, and thorn.
 
 
 def without_surrogates(text: str) -> str:

@@ -8,14 +8,15 @@ from hibernate.redact.encodings import find_in_each_spelling, is_encoded
 from hibernate.redact.escapes import Unescaped
 from hibernate.redact.finders import find_all
 from hibernate.redact.json_text import HARMLESS, find_in_json
+from hibernate.redact.lazy_patterns import lazy
 from hibernate.redact.repeats import repeats
 from hibernate.redact.spans import Span, merge
 
 MAX_NESTING = 4  # The most layers of JSON, or of escapes, that are read inside one another.
 
-_JSON_OPENING = re.compile(r'\s*+[\[{"]')
-_TOKEN = re.compile(r"<~?[A-Z][A-Z\d_]*_\d+>")
-_FIRST_WORD_TO_LAST = re.compile(r"\w(?:.*\w)?", re.DOTALL)
+_JSON_OPENING = lazy(r'\s*+[\[{"]')
+_TOKEN = lazy(r"<~?[A-Z][A-Z\d_]*_\d+>")
+_FIRST_WORD_TO_LAST = lazy(r"\w(?:.*\w)?", re.DOTALL)
 
 
 def detect(text: str) -> list[Span]:

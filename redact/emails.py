@@ -6,18 +6,19 @@ import re
 from collections.abc import Iterator
 
 from hibernate.redact.encodings import decoded, narrow
+from hibernate.redact.lazy_patterns import lazy
 
 # Thai, Lao, kana, Han and Hangul, which put no space between an id and the next letter.
 UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 LONGEST_BYTES = 256  # The longest that either half of an address can be, with its escapes.
 
 _LAYERS_OF_ESCAPES = 4
-_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\[nrt"/\\])+')
+_ESCAPES = lazy(r'(?:\\u[0-9a-fA-F]{4}|\\[nrt"/\\])+')
 _LETTER, _ALPHANUMERIC = rf"[^\W\d_{UNSPACED}]", rf"[^\W_{UNSPACED}]"
-_DOMAIN = re.compile(
+_DOMAIN = lazy(
     rf"@(?:(?:{_ALPHANUMERIC}|-){{1,63}}+\.){{1,8}}(?:xn--[a-z\d-]++|{_LETTER}{{2,63}}+)(?!{_ALPHANUMERIC})"
 )
-_MAILBOX_BACKWARDS = re.compile(rf"(?:{_ALPHANUMERIC}|[_+'-]|\.(?!\.))*")
+_MAILBOX_BACKWARDS = lazy(rf"(?:{_ALPHANUMERIC}|[_+'-]|\.(?!\.))*")
 _MARKS = "_+'-."
 _LABEL_BYTES = rb"(?:[\w\\-]|[\xc2-\xef][\x80-\xbf]{1,2}){1,190}+"
 # The first label of a domain ends at a dot or an escape, or else it holds a full-width dot.
@@ -25,7 +26,7 @@ _DOMAIN_BYTES = rb"(?=%b[.%%&]|[%%&][\w#]{2}|[^\0- @]{1,190}?(?:\xef\xbc\x8e|u[F
 _ENTITY = rb"(?:#0*64|#[Xx]0*40|commat)"
 # One pattern for each first byte, since a search for a choice of them is many times slower.
 _AT_SIGNS = [
-    re.compile(at + _DOMAIN_BYTES)
+    lazy(at + _DOMAIN_BYTES)
     for at in (
         b"@",
         rb"%(?:25)*+(?:40|(?i:EF%(?:25)*BC%(?:25)*A0|23(?:64|x40)%3B))",
@@ -34,12 +35,12 @@ _AT_SIGNS = [
         "\uff20".encode(),
     )
 ]
-_WIDE_AT_SIGN = re.compile(rb"@\0(?=(?:[^\0]\0){1,63}?\.\0)")  # In UTF-16, of either byte order.
-_UNBROKEN = re.compile(rb'[^\x00-\x20"(),:;<>\[\]{}]*')
-_UNBROKEN_HTML = re.compile(rb'[^\x00-\x20"(),:<>\[\]{}]*')  # An entity ends with a semicolon.
-_PLUS_BEFORE_ADDRESS = re.compile(r"\+(?=[^\s+@&=]{1,256}?%40)|%2B(?=(?:[\w.-]|%25(?!40)){1,256}+%2540)")
+_WIDE_AT_SIGN = lazy(rb"@\0(?=(?:[^\0]\0){1,63}?\.\0)")  # In UTF-16, of either byte order.
+_UNBROKEN = lazy(rb'[^\x00-\x20"(),:;<>\[\]{}]*')
+_UNBROKEN_HTML = lazy(rb'[^\x00-\x20"(),:<>\[\]{}]*')  # An entity ends with a semicolon.
+_PLUS_BEFORE_ADDRESS = lazy(r"\+(?=[^\s+@&=]{1,256}?%40)|%2B(?=(?:[\w.-]|%25(?!40)){1,256}+%2540)")
 # In a pickle, a short string's length follows one of these, and may look like its first letter.
-_SHORT_STRING = re.compile(b"[%b%b]" % (pickle.SHORT_BINUNICODE, pickle.SHORT_BINBYTES))
+_SHORT_STRING = lazy(b"[%b%b]" % (pickle.SHORT_BINUNICODE, pickle.SHORT_BINBYTES))
 
 
 def unescaped(text: str, *, is_form: bool = False) -> str:

@@ -8,6 +8,7 @@ import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 
+from hibernate.redact.lazy_patterns import lazy
 from hibernate.redact.rewritten import Rewritten
 from hibernate.redact.spans import Span, merge
 
@@ -26,15 +27,15 @@ _PERCENT = (
     rf"[Ff][0-4](?:{_BYTE}){{3}}|[C-F][0-9A-F]|u[0-9A-Fa-f]{{4}})"
 )
 _ENTITY = r"&(?:amp;)*+(?:#[0-9]{1,7}+;?|#[Xx][0-9A-Fa-f]{1,6}+;?|[A-Za-z][A-Za-z0-9]{1,30}+;|(?<=;))"
-_ESCAPE = re.compile(f"{_PERCENT}|{_ENTITY}|[{_INVISIBLE}][{_INVISIBLE}]*+")
-_ACCENTED = re.compile(rf"[^\W\d_][{_ACCENTS}]{{1,4}}+")
+_ESCAPE = lazy(f"{_PERCENT}|{_ENTITY}|[{_INVISIBLE}][{_INVISIBLE}]*+")
+_ACCENTED = lazy(rf"[^\W\d_][{_ACCENTS}]{{1,4}}+")
 # Each of these starts with one character or class, which is searched for far more quickly than `_ESCAPE`.
-_HAS_PERCENT, _HAS_ENTITY = re.compile(_PERCENT).search, re.compile(_ENTITY).search
-_HAS_UNSEEN = re.compile(f"[{_INVISIBLE}{_ACCENTS}]").search
-_HAS_ACCENT = re.compile(f"[{_ACCENTS}]").search
-_JOINING_PLUS = re.compile(r"\+(?<=[\w).,;!?]\+)(?=[\w(%#&])|\+(?<=[A-Za-z]:\+)(?=[A-Za-z])")
-_RUN_WITH_PLUS = re.compile(r"(?<![^\s\"<>])[^\s\"<>+]*+\+[^\s\"<>]*+")
-_SIGN_OF_A_FORM = re.compile(r"\w=|://|%[0-9A-F]{2}|\d\+\d{3,6}\+\d{3}")
+_ANY_PERCENT, _ANY_ENTITY = lazy(_PERCENT), lazy(_ENTITY)
+_ANY_UNSEEN = lazy(f"[{_INVISIBLE}{_ACCENTS}]")
+_ANY_ACCENT = lazy(f"[{_ACCENTS}]")
+_JOINING_PLUS = lazy(r"\+(?<=[\w).,;!?]\+)(?=[\w(%#&])|\+(?<=[A-Za-z]:\+)(?=[A-Za-z])")
+_RUN_WITH_PLUS = lazy(r"(?<![^\s\"<>])[^\s\"<>+]*+\+[^\s\"<>]*+")
+_SIGN_OF_A_FORM = lazy(r"\w=|://|%[0-9A-F]{2}|\d\+\d{3,6}\+\d{3}")
 _WIDE = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x3000: 0x20, 0xFE6B: 0x40, 0xFE52: 0x2E}
 
 Finder = Callable[[str], list[Span]]
@@ -43,10 +44,10 @@ Finder = Callable[[str], list[Span]]
 def is_encoded(text: str) -> bool:
     """Tell quickly whether a text may have another spelling."""
     return bool(
-        ("%" in text and _HAS_PERCENT(text))
-        or ("&" in text and _HAS_ENTITY(text))
+        ("%" in text and _ANY_PERCENT.search(text))
+        or ("&" in text and _ANY_ENTITY.search(text))
         or ("+" in text and _JOINING_PLUS.search(text))
-        or (not text.isascii() and _HAS_UNSEEN(text))
+        or (not text.isascii() and _ANY_UNSEEN.search(text))
     )
 
 
@@ -57,7 +58,7 @@ def decoded(text: str, *, is_form: bool = False) -> str:
             break
         before = text
         text = _ESCAPE.sub(_read, _with_spaces(text) if is_form else text)
-        if _HAS_ACCENT(text):
+        if _ANY_ACCENT.search(text):
             text = _ACCENTED.sub(_compose, text)
         if text == before:
             break
@@ -81,7 +82,7 @@ def find_in_each_spelling(text: str, find: Finder, layers: int = MAX_LAYERS) -> 
     """
     if not is_encoded(text):
         return merge(find(text))
-    if _HAS_ACCENT(text):
+    if _ANY_ACCENT.search(text):
         composed = Rewritten(text, _ACCENTED, _compose)
         return merge(composed.as_written(_find_in_layers(composed.text, find, layers)))
     return _find_in_layers(text, find, layers)

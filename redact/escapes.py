@@ -6,10 +6,11 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+from hibernate.redact.lazy_patterns import lazy
 from hibernate.redact.spans import Span
 
-_IN_PROSE = re.compile(r"""\\(?:u[\dA-Fa-f]{4}|[nrt"'/]|\\(?:\\\\)*+)""")
-_IN_JSON = re.compile(r"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\[bf]|" + _IN_PROSE.pattern)
+_IN_PROSE = lazy(r"""\\(?:u[\dA-Fa-f]{4}|[nrt"'/]|\\(?:\\\\)*+)""")
+_IN_JSON = lazy(r"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\[bf]|" + _IN_PROSE.pattern)
 _MEANINGS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
 
 

@@ -4,7 +4,6 @@ An object that a program holds is always opened. Past it lie mappers, registries
 the same for every person and can be a million times larger than the data.
 """
 
-import re
 import sys
 from abc import ABCMeta
 from collections import deque
@@ -18,18 +17,17 @@ from typing import Any, NamedTuple
 from hibernate.redact.annotations import Field
 from hibernate.redact.attributes import attributes_of, class_attribute, is_opaque
 from hibernate.redact.field_names import BARE_NAME, MEASURE, PERSON, hint_of
+from hibernate.redact.lazy_patterns import lazy
 
 MAX_OWNERS = 2  # An object inside this many working objects is machinery.
 MAX_SEARCHED_OBJECTS = 48  # In one piece of machinery, nearest first.
 MAX_SEARCHED_ITEMS = 2_000  # In its containers, apart from those that it holds directly.
 
-_INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
+_INSTALLED = lazy(r"[/\\](?:site|dist)-packages[/\\]")
 _DECLARES_FIELDS = ("__dataclass_fields__", "__pydantic_fields__", "__attrs_attrs__")
 _COLLECTIONS = (list, tuple, deque, set, frozenset)
-_MAY_IDENTIFY = re.compile(
-    r"\w@\w|%40|(?<![\d.-])(?!\d{4}-\d\d-\d\d\b)\d(?:[ ().-]{0,2}\d){6}|^[a-z]+_\w*\d{3}"
-)
-_NAME_IN_CODE = re.compile(r"[a-z_]*|[A-Z]+_\w+")
+_MAY_IDENTIFY = lazy(r"\w@\w|%40|(?<![\d.-])(?!\d{4}-\d\d-\d\d\b)\d(?:[ ().-]{0,2}\d){6}|^[a-z]+_\w*\d{3}")
+_NAME_IN_CODE = lazy(r"[a-z_]*|[A-Z]+_\w+")
 _VAGUE_HINTS = ("", BARE_NAME, MEASURE, PERSON)
 
 

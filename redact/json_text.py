@@ -10,6 +10,7 @@ from hibernate.redact.encodings import decoded, find_in_each_spelling, is_encode
 from hibernate.redact.escapes import Unescaped
 from hibernate.redact.field_values import kind_of
 from hibernate.redact.fields import strings_by_hint
+from hibernate.redact.lazy_patterns import lazy
 from hibernate.redact.repeats import repeats
 from hibernate.redact.spans import Span, merge, span_from
 
@@ -21,7 +22,7 @@ _Values = list[tuple[str, str]]  # Each personal value, with its kind.
 _Found = dict[str, list[tuple[int, int, str]]]  # The spans inside each distinct string.
 
 # Words, short numbers, codes, dates and UUIDs: most of the strings in most records.
-HARMLESS = re.compile(
+HARMLESS = lazy(
     r"(?:[a-z_]{0,18}+|\d{1,11}+|#?[A-Z\d]{1,8}+|[\da-z .]{1,6}+|"
     r"\d{4}-\d\d-\d\d(?:T[\d:.]++Z?)?|\d\d:\d\d:\d\d|"
     r"[\da-f]{8}+(?:-[\da-f]{4}+){4}+[\da-f]{8}+|[a-z]++(?:[A-Z][a-z]++){1,4}+)",
@@ -29,7 +30,7 @@ HARMLESS = re.compile(
 )
 # What lies between two strings is enclosed in quotes too, but it starts with one of these.
 _SYNTAX = frozenset(",:]} \t\r\n")
-_STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"', re.DOTALL)
+_STRING = lazy(r'"((?:[^"\\]++|\\.)*+)"', re.DOTALL)
 # Numbers are not wanted, and Python refuses to convert very long ones.
 _DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_int=len, parse_float=len, strict=False)
 

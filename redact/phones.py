@@ -7,13 +7,14 @@ import phonenumbers
 from phonenumbers import MatchType
 
 from hibernate.redact.characters import as_ascii
+from hibernate.redact.lazy_patterns import lazy
 
 _MIN_DIGITS, _MAX_DIGITS = 7, 17
-_WRITTEN = re.compile(r"\(?\+?[\d ()./-]+")
+_WRITTEN = lazy(r"\(?\+?[\d ()./-]+")
 _BETWEEN = r"[ ()./-]{0,3}"
 _MAX_CHARACTERS = 3 * _MAX_DIGITS
-_BEGINNING = re.compile(r"(?<![A-Za-z\d])(?<!\d[./-])(?:\+|\d)")
-_RUN_BACKWARDS = re.compile(r"(?:\d|[ ()./-](?![ ./-]{3}))*\+?")
+_BEGINNING = lazy(r"(?<![A-Za-z\d])(?<!\d[./-])(?:\+|\d)")
+_RUN_BACKWARDS = lazy(r"(?:\d|[ ()./-](?![ ./-]{3}))*\+?")
 
 
 class Phone:

@@ -1,11 +1,11 @@
 """Find a value again elsewhere in the same text, where nothing marks it as personal."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
 from hibernate.redact.characters import is_in_word, without_surrogates
+from hibernate.redact.lazy_patterns import lazy
 from hibernate.redact.spans import Span
 from hibernate.redact.vault import is_ambiguous
 from hibernate.redact.words import ORDINARY, class_of
@@ -14,9 +14,9 @@ MIN_CHARACTERS, MAX_CHARACTERS = 3, 100
 MAX_VALUES = 20_000  # This bounds the automaton's memory.
 FEW_VALUES = 24  # Up to here, a pass for each value costs less than building an automaton.
 
-_NAME_PART = re.compile(r"[^\W\d_]{3,}")
-_NUMBER_BEFORE = re.compile(r"(\d[.,:/-]|[\da-f]{4}-|[$#\u20ac\u00a3]|line )\Z")
-_NUMBER_AFTER = re.compile(r"[.,:/-]\d")
+_NAME_PART = lazy(r"[^\W\d_]{3,}")
+_NUMBER_BEFORE = lazy(r"(\d[.,:/-]|[\da-f]{4}-|[$#\u20ac\u00a3]|line )\Z")
+_NUMBER_AFTER = lazy(r"[.,:/-]\d")
 
 
 def repeats(text: str, values: Iterable[tuple[str, str]], known: Sequence[Span]) -> list[Span]:
@@ -32,7 +32,9 @@ def repeats(text: str, values: Iterable[tuple[str, str]], known: Sequence[Span])
             kinds[value] = kind
             if kind == "NAME" and " " in value:
                 for part in _NAME_PART.findall(value):
-                    if part[0].isupper() and class_of(part) != ORDINARY:
+                    if (part[0].isupper() and class_of(part) != ORDINARY) or (
+                        value.islower() and class_of(part) in "gsu"
+                    ):
                         kinds.setdefault(part, kind)
     if not (occurrences := _occurrences(text, list(kinds))):
         return []

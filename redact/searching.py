@@ -64,7 +64,6 @@ class Rules:
         patterns = _re2.Set(_ANYWHERE, _options())
         for pattern in (*(rule.pattern for rule in self._rules), ""):
             patterns.Add(pattern.encode())
-            compiled(pattern)
         if not patterns.Compile():
             raise ValueError("RE2 refused a set of patterns.")
         return patterns

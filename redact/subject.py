@@ -19,6 +19,7 @@ from hibernate.redact.emails import (
     with_form_spaces,
 )
 from hibernate.redact.encodings import narrow, plain_spelling
+from hibernate.redact.lazy_patterns import lazy
 from hibernate.redact.phones import Phone
 from hibernate.redact.rules import Rules
 from hibernate.redact.vault import NO_SUBJECT, Known
@@ -28,14 +29,14 @@ NUMBER_KINDS = ("PHONE", "CARD", "IBAN", "ACCOUNT", "SSN", "GOV_ID")
 _MAX_CHARACTERS, _SHORTEST_ID, _SHORTEST_IN_BINARY = 1000, 4, 6
 _SHORTEST_EMAIL_IN_BINARY = 14
 _CONTEXT_CHARACTERS = 40
-_NAME = re.compile(r"[^\W\d_]+(?:(?:[.,]?\s+|['\u2019-])[^\W\d_]+)*\.?")
-_NAME_WORD = re.compile(r"[^\W\d_]+")
-_NUMBER = re.compile(r"[\d\W]+")
-_PREFIX = re.compile(r"([A-Za-z]+[_-])[A-Za-z\d]+|([A-Za-z]+)(\d+)")
-_UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
-_PLUS_AS_SPACE = re.compile(r"(?<=[\d)])\+")
-_ACCENTS = re.compile("[\u0300-\u036f]")
-_PUNCTUATION, _NO_WORD = (string.punctuation + string.whitespace).encode(), re.compile(r"[^\w\0]+|_")
+_NAME = lazy(r"[^\W\d_]+(?:(?:[.,]?\s+|['\u2019-])[^\W\d_]+)*\.?")
+_NAME_WORD = lazy(r"[^\W\d_]+")
+_NUMBER = lazy(r"[\d\W]+")
+_PREFIX = lazy(r"([A-Za-z]+[_-])[A-Za-z\d]+|([A-Za-z]+)(\d+)")
+_UUID = lazy(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
+_PLUS_AS_SPACE = lazy(r"(?<=[\d)])\+")
+_ACCENTS = lazy("[\u0300-\u036f]")
+_PUNCTUATION, _NO_WORD = (string.punctuation + string.whitespace).encode(), lazy(r"[^\w\0]+|_")
 
 
 class Match(IntEnum):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from hibernate.redact.finders.shapes import CANADIAN_POSTCODE, UK_POSTCODE
+from hibernate.redact.lazy_patterns import lazy
 from hibernate.redact.searching import Rule, Rules, compiled, rule
 from hibernate.redact.spans import Span
 from hibernate.redact.words import class_of
@@ -27,16 +28,19 @@ _TYPES_AFTER = (
 )
 _ENDINGS = (
     "stras+e|str|gasse|weg|platz|allee|damm|ufer|straat|laan|plein|gracht|dreef|kade|vej|gade|straede|vagen|gatan|"
-    "gata|veien|vegen|vei|katu|tie|kuja|braut|vegur"
+    "gata|veien|vegen|vei|katu|tie|kuja|braut|vegur|-(?:Stras+e|Str|Gasse|Weg|Platz|Allee|Ring)"
 )
 _WORD = r"[A-Z][A-Za-z'-]*\.?"
-_PARTICLE = (
+PARTICLE = (
     "(?:de|del|dell[aeo]|dei|des|di|do|da|dos|das|du|la|le|los|van|von|der|den|am|an|im|nad|na|u|upon|on|of|"
-    "sur|el|al)"
+    "sur|el|al|pri|pod|ob|v|e|y)"
 )
-_NAME = rf"{_WORD}(?: (?:{_PARTICLE} )*{_WORD}){{0,3}}"
+_NAME = rf"{_WORD}(?: (?:{PARTICLE} )*{_WORD}){{0,3}}"
 _HOUSE = r"\d{1,5}[A-Za-z]?(?:[/-]\d{1,4})?\b"
-_UNIT = r"(?i:suite|ste|apt|apartment|unit|flat|floor|room|building|bldg)\.? #?(?:\d+[A-Za-z]?|[A-Z]\d*)\b"
+_UNIT = (
+    r"(?i:suite|ste|apt|apartment|unit|flat|floor|room|building|bldg|studio|level|block|blk|plot|sector|piso|"
+    r"puerta|interior|depto|edif|ap|bl|sc|no|nr)\.? #?(?:\d+[A-Za-z]?|[A-Z]\d*)\b"
+)
 _POSTCODE = (
     rf"(?:{UK_POSTCODE}|{CANADIAN_POSTCODE}|\d{{4}} ?[A-Z]{{2}}|\d{{2,5}}-\d{{3,4}}|\d{{3}} \d\d|\d{{4,6}})\b"
 )
@@ -49,23 +53,25 @@ _CUES = (
     r"(?:sent?|ship(?:ped)?|deliver(?:ed)?|moved?)(?: it)? to)"
 )
 
-_BEFORE = re.compile(rf"(?:{_UNIT},? |(?<![\w.:/$-])\d{{1,6}},? ){{1,3}}\Z")
-_CORNER_BEFORE = re.compile(r"(?:\b(?:the )?corner of (?:[A-Z]\w+ )*(?:and )?|\b[A-Z][\w-]+ (?:and|&) )\Z")
-_CORNER_AFTER = re.compile(rf" (?:and|&) {_NAME}(?<!\.)")
+_BEFORE = lazy(rf"(?:{_UNIT},?\s{{1,3}}(?:[A-Z][\w' ]{{2,24}}[,\n] ?)??|(?<![\w.:/$-])\d{{1,6}},? ){{1,3}}\Z")
+_CORNER_BEFORE = lazy(r"(?:\b(?:the )?corner of (?:[A-Z]\w+ )*(?:and )?|\b[A-Z][\w-]+ (?:and|&) )\Z")
+_CORNER_AFTER = lazy(rf" (?:and|&) {_NAME}(?<!\.)")
 # A new line may be quoted or indented.
-_PART = re.compile(
-    rf"(?P<gap>\.?,?(?: *\r?\n){{1,2}}[ \t>?|,]*+|\.?, *+| ++|\. (?={_UNIT}))"
-    rf"(?:(?P<unit>{_UNIT}|#\d+\w?|\d+(?:st|nd|rd|th) [Ff]loor)|(?P<postcode>{_POSTCODE})(?![.,:/-]\d)|"
-    rf"(?P<place>(?:{_PARTICLE} )*(?:St\. )?[A-Z][\w'-]*+"
-    rf"(?: (?:{_PARTICLE} )*(?!{_UNIT}|{_POSTCODE})\(?[A-Z][\w'-]*+\)?){{0,3}}+)(?![:@(])|"
+_PART = lazy(
+    rf"(?P<gap>\.?,?(?: *\r?\n){{1,2}}[ \t>?|,]*+|\.?, *+| / | ++|\. (?={_UNIT}))"
+    rf"(?:(?P<unit>{_UNIT}|#\d+(?:-\d+|\w)?|(?<=\d )[A-Z] \d{{1,3}}\b|"
+    rf"(?<=[a-z] )\d\d?(?=,)|\d+(?:st|nd|rd|th) [Ff]loor)|"
+    rf"(?P<postcode>(?:[A-Z]-)?{_POSTCODE})(?![.,:/-]\d| \d{{3}})|"
+    rf"(?P<place>(?:{PARTICLE} )*(?:St\. )?[A-Z][\w'-]*+"
+    rf"(?: (?:{PARTICLE} )*(?!{_UNIT}|{_POSTCODE})\(?[A-Z][\w'-]*+\)?){{0,3}}+)(?![:@(])|"
     r"(?P<other>[a-z][a-z ]{1,30}?(?=[,\n]| \d| (?:suite|apt))|\d{1,3}(?=\n)))"
 )
-_PART_ENDS = re.compile(r"[,.;!?)*\"'\n\r\0]|\Z| ?$| (?:for|by|and|on|after|before|please)\b")
-_PROSE = re.compile(
+_PART_ENDS = lazy(r"[,.;!?)*\"'\n\r\0]|\Z| ?$| (?:for|by|and|on|after|before|please)\b")
+_PROSE = lazy(
     r" (?:the|a|at|is|on|to|for|in|per|and|down|miles?|minutes?|hours?|[kmgt]b) |"
     r"(?i:(?:hard|flash|disk|usb|ssd|thumb|wheel|test|google) drive|(?:tennis|supreme) court)"
 )
-_LETTERS = re.compile(r"[A-Za-z]+")
+_LETTERS = lazy(r"[A-Za-z]+")
 
 
 def _street(pattern: str, check: Callable[[str], bool] | None = None) -> Rule:
@@ -76,14 +82,14 @@ def _street(pattern: str, check: Callable[[str], bool] | None = None) -> Rule:
         while found := search(data, position):
             start, position = found
             if check is None or check(view[start:position]):
-                span = _whole_address(view, start, position)
+                span = whole_address(view, start, position)
                 position = span.end
                 yield span
 
     return Rule(pattern, find)
 
 
-def _whole_address(view: str, start: int, end: int) -> Span:
+def whole_address(view: str, start: int, end: int) -> Span:
     """Return a street's span, extended over the parts of the address before it and after it."""
     if before := _BEFORE.search(view, max(0, start - LOOK_BEHIND), start):
         start = before.start()
@@ -100,7 +106,7 @@ def _whole_address(view: str, start: int, end: int) -> Span:
             break
         position = part.end()
         # Other words count only if something surer follows them.
-        if part["unit"] or part["postcode"] or (part["place"] and _is_place(view, part)):
+        if part["unit"] or part["postcode"] or (part["place"] and _is_place(view, part, has_postcode)):
             end = position
         elif part["gap"][0] == "." or has_postcode:
             break
@@ -108,16 +114,20 @@ def _whole_address(view: str, start: int, end: int) -> Span:
     return Span(start, end, "ADDRESS")
 
 
-def _is_place(view: str, part: re.Match[str]) -> bool:
+def _is_place(view: str, part: re.Match[str], has_postcode: bool) -> bool:
     words = _LETTERS.findall(part["place"])
     if class_of("_".join(words)) in "pP":
         return True
-    is_unusual = part["place"].isupper() or any(class_of(word) not in "wr" for word in words)
-    return (
-        is_unusual
-        and len(part["place"]) > 1
-        and bool(_PART_ENDS.match(view, part.end()) or part["gap"] != " ")
-    )
+    if len(part["place"]) < 2:
+        return False
+    classes, is_last = "".join(map(class_of, words)), bool(_PART_ENDS.match(view, part.end()))
+    if part["place"].isupper():
+        return is_last or part["gap"] != " " or (len(part["place"]) > 4 and "u" in classes)
+    if has_postcode and "\n" in part["gap"] and not is_last:  # It is the next sentence.
+        return False
+    if not classes.strip("wr"):  # Ordinary words are a town only beside its postcode.
+        return is_last and has_postcode and part["gap"] == " " and view[part.start() - 1].isdigit()
+    return is_last or part["gap"] != " " or bool(classes.strip("wrGS"))
 
 
 def _has_unusual_word(street: str) -> bool:
@@ -133,13 +143,13 @@ def _is_not_prose(street: str) -> bool:
 
 _STREET_NAME = rf"(?:(?:{_WORD}|\d+(?:st|nd|rd|th)) ){{1,4}}"
 _COMPASS = r"(?: (?:[NS][EW]?|[EW]))?"
-_FOREIGN_NAME = rf"(?:{_PARTICLE} )*(?:[dl]')?[A-Za-z][\w'-]+(?: (?:{_PARTICLE} )*[A-Z][\w'-]+)*"
+_FOREIGN_NAME = rf"(?:{PARTICLE} )*(?:[dl]')?[A-Za-z][\w'-]+(?: (?:{PARTICLE} )*[A-Z][\w'-]+)*"
 _TYPE_LAST = rf"(?:[A-Z][A-Za-z-]+(?:{_ENDINGS})|{_WORD}(?: [a-z]+)? (?:{_TYPES_AFTER}))"
 _NUMBER_LAST = rf"{_NAME}(?: [a-z]+)? {_HOUSE}"
 _HOME_UNIT = r"(?i:suite|ste|apt|apartment|unit|flat)\.? #?\d+[A-Za-z]?\b"
 
 # This matches, in a text's shape, a number that is beside a word and is not a price or a date.
-_NUMBER_BESIDE_WORD = re.compile(
+_NUMBER_BESIDE_WORD = lazy(
     rb"0(?:(?<=[Aa.,] 0)|(?<=[a.] #0)|(?<![$0Aa_]0)(?<!0[.:]0)0*+[Aa]?,? 0*+[Aa_])(?!000-00-|00000)"
 )
 _RULES = Rules(
@@ -148,10 +158,12 @@ _RULES = Rules(
     ),
     _street(rf"\b({_HOUSE} (?:\w+ ){{1,2}}(?:{_PLAIN_TYPES}))\b", _is_not_prose),
     _street(rf"\b{_CUES} ({_HOUSE} (?:\w+ ){{1,2}}(?:{_TYPES}))\b", _is_not_prose),
-    _street(rf"\b((?:{_TYPES_BEFORE})\.? (?:{_PARTICLE} )*{_NAME},? {_HOUSE})", _has_unusual_word),
+    _street(rf"\b((?:{_TYPES_BEFORE})\.? (?:{PARTICLE} )*{_NAME},? {_HOUSE})", _has_unusual_word),
     _street(rf"\b({_HOUSE},? (?:{_TYPES_BEFORE})\.? {_FOREIGN_NAME})", _is_not_prose),
     _street(rf"\b((?:{_WORD} )?{_TYPE_LAST}\.? {_HOUSE})", _has_unusual_word),
-    _street(r"(?i)\b((?:p\.? ?o\.? |post ?)box \d+|(?:psc|unit) \d+,? box \d+)"),
+    _street(r"(?i)\b((?:p\.? ?o\.? |post ?)box \d+|(?:psc|unit) \d+,? box \d+|(?:private|locked) bag \d+)"),
+    _street(r"\b((?:H\.? ?No\.?|House No\.?|Plot(?: No\.?)?|Flat|Blk) \d+[A-Za-z]?)(?:, |\n)[A-Z]"),
+    _street(r"\b(Studio \d+[A-Za-z]?)\n[A-Z]"),
     _street(r"(?i)\b((?:us[a-z]{1,3} [\w'-]+\s+)?[adf]po,? a[aep] \d{5})"),  # United States forces
     _street(rf"\b((?:{_NUMBER_LAST}\.?(?: {_NAME})?|{_HOUSE} {_NAME}),?\s+{_HOME_UNIT})", _is_not_prose),
     _street(r"(?i)\b((?:\d+ (?:[a-z.]+ ){1,3}\d+\s+)?(?:suite|apt|apartment)\.? #?\d+[a-z]?)\b"),

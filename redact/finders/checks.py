@@ -1,46 +1,49 @@
 """Checks that confirm what a pattern matched. Each takes the value, and the text before and after it."""
 
 import ipaddress
-import re
 from string import ascii_uppercase
 
+from hibernate.redact.lazy_patterns import lazy
 from hibernate.redact.words import class_of
 
 # stdnum is imported where it is used: it takes longer to load than all the rest.
 
-_NUMBER_BEFORE = re.compile(r"(\d\.|[\da-f]{4}-|\$)$")
-_NUMBER_AFTER = re.compile(r"\.\d|-[\da-f]{4}")
-_VERSION_BEFORE = re.compile(r"(?i)((version|sections?|release|rfc \d+|\bv)\W{0,4}|[=<>~]=|\d\.|[a-z][/-])$")
-_OTHER_ID_BEFORE = re.compile(
+_NUMBER_BEFORE = lazy(r"(\d\.|[\da-f]{4}-|\$)$")
+_NUMBER_AFTER = lazy(r"\.\d|-[\da-f]{4}")
+_VERSION_BEFORE = lazy(r"(?i)((version|sections?|release|rfc \d+|\bv)\W{0,4}|[=<>~]=|\d\.|[a-z][/-])$")
+_OTHER_ID_BEFORE = lazy(
     r"(?i)\b(order|tracking|invoice|item|product|imei|serial|trace|activity|message|transaction|version)\W?(id|number|no)?\W*$"
 )
-_DIGITS_AROUND = re.compile(r"\d[ .:,-]?\0|\0[ .:-]?\d")
-_DATE = re.compile(r"(19|20)\d\d[-/.]\d\d?[-/.]\d\d?(\b|T)|\d\d?[-/.]\d\d?[-/.](19|20)\d\d\b")
-_DECIMAL_OR_IP = re.compile(r"\d+\.\d+|\d{1,3}(\.\d{1,3}){3}")
-_ISSUED_CARD = re.compile(
-    r"4(\d{12}|\d{15}|\d{18})|(5\d|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}|(35|6\d)\d{14,17}"
+_OTHER_THING = lazy(
+    r"(?i)\b(order|tracking|invoice|item|product|serial|transaction|version|ticket|case|error|reservation|"
+    r"booking|flight|balance|reference|request|commit|call|phone)"
 )
-_CODE = re.compile(
-    r"[A-Za-z_.]+[(\[].*|[A-Za-z_]+(\.[A-Za-z_]+)+|[a-z_]+|[A-Z]+(_[A-Z]+)+|[<{%(\[].*|\$[{(A-Z].*"
-)
-_VARIABLE = re.compile(r"[A-Za-z]{0,30}(Password|Key|Token|Credentials?|Str|Type|Field|Error|None)s?")
-_PLAIN_WORDS = re.compile(r"\W*[A-Za-z][a-z]*([-/'][a-z]+)*[\W_]*|[A-Z]+|[\W_]+")
-_IDENTIFIER = re.compile(r"[a-z]{1,14}+([._-][a-z]{1,14}+)*+|[A-Z]++(_[A-Z]++)++")
-_NOT_AN_EMAIL = re.compile(r"^git@|@\dx\.(png|jpe?g|webp|gif|svg)$")
-_CARD_BEFORE = re.compile(r"(?i)\b(cards?|cc|visa|mastercard|amex|number|no|is)\W*$")
-_YEAR = re.compile(r"19[5-9]\d|20[0-4]\d")
-_CARD_ENDING = re.compile(r"(?i)(card|visa|amex|express|discover|one)\W+end|last (4|four)|[(*]$")
-_PHRASE_END = re.compile(r"$|[.,](?!\d)|[!?;)*\"'\n]| (and|or|but|instead|for|please|in|is|as|if)\b")
-_LOGIN_BEFORE = re.compile(r"://[^\s/:@]*:$")
-_NOT_DIGIT = re.compile(r"\D")
+_PASSWORD_AFTER = lazy(r"['\"]? / \S*[\d!#$%&*@]")
+_DIGITS_AROUND = lazy(r"\d[ .:,-]?\0|\0[ .:-]?\d")
+_DATE = lazy(r"(19|20)\d\d[-/.]\d\d?[-/.]\d\d?(\b|T)|\d\d?[-/.]\d\d?[-/.](19|20)\d\d\b")
+_DECIMAL_OR_IP = lazy(r"\d+\.\d+|\d{1,3}(\.\d{1,3}){3}")
+_ISSUED_CARD = lazy(r"4(\d{12}|\d{15}|\d{18})|(5\d|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}|(35|6\d)\d{14,17}")
+_CODE = lazy(r"[A-Za-z_.]+[(\[].*|[A-Za-z_]+(\.[A-Za-z_]+)+|[a-z_]+|[A-Z]+(_[A-Z]+)+|[<{%(\[].*|\$[{(A-Z].*")
+_VARIABLE = lazy(r"[A-Za-z]{0,30}(Password|Key|Token|Credentials?|Str|Type|Field|Error|None)s?")
+_PLAIN_WORDS = lazy(r"\W*[A-Za-z][a-z]*([-/'][a-z]+)*[\W_]*|[A-Z]+|[\W_]+")
+_IDENTIFIER = lazy(r"[a-z]{1,14}+([._-][a-z]{1,14}+)*+|[A-Z]++(_[A-Z]++)++")
+_NOT_AN_EMAIL = lazy(r"^git@|@\dx\.(png|jpe?g|webp|gif|svg)$")
+_CARD_BEFORE = lazy(r"(?i)\b(cards?|cc|visa|mastercard|amex|number|no|is)\W*$")
+_YEAR = lazy(r"19[5-9]\d|20[0-4]\d")
+_CARD_ENDING = lazy(r"(?i)(card|visa|amex|express|discover|one)\W+end|last (4|four)|[(*]$")
+_PHRASE_END = lazy(r"$|[.,](?!\d)|[!?;)*\"'\n]| (and|or|but|instead|for|please|in|is|as|if)\b")
+_NOT_A_LOGIN = lazy(r"[(=]$|^(?:self|args|request|config|os)\.")
+_LOGIN_BEFORE = lazy(r"://[^\s/:@]*:$")
+_DIGIT, _ARGUMENT = lazy(r"\d"), lazy(r"[=(]|^[a-z_\d]+$")
+_NOT_DIGIT = lazy(r"\D")
 _DIGIT_VALUES = bytes.maketrans(b"0123456789", bytes(range(10)))
 _DOUBLED = bytes.maketrans(bytes(range(10)), bytes((0, 2, 4, 6, 8, 1, 3, 5, 7, 9)))
 _IBAN_DIGITS = str.maketrans({" ": ""} | {letter: str(int(letter, 36)) for letter in ascii_uppercase})
-_MIXED = re.compile(r"\d|[a-z][A-Z]{2}|[a-z][A-Z][a-z][A-Z]|=$")
-_WORDS_AND_NUMBERS = re.compile(r"(?:(?:[A-Za-z][a-z]{0,14}+\d?|\d{1,8}+)(?:[+/_.-]|%2[0F]|$))++")
-_LETTERS = re.compile(r"[A-Za-z]+")
-_TWO_WORDS_AND_A_NUMBER = re.compile(r"[a-z]{3,}_[a-z]{2,}_\d{3,}")
-_HANDLE_CLASSES = re.compile(r"g.|.s|[GPus][gGSPu]|[Sr]g")
+_MIXED = lazy(r"\d|[a-z][A-Z]{2}|[a-z][A-Z][a-z][A-Z]|=$")
+_WORDS_AND_NUMBERS = lazy(r"(?:(?:[A-Za-z][a-z]{0,14}+\d?|\d{1,8}+)(?:[+/_.-]|%2[0F]|$))++")
+_LETTERS = lazy(r"[A-Za-z]+")
+_TWO_WORDS_AND_A_NUMBER = lazy(r"[a-z]{3,}_[a-z]{2,}_\d{3,}")
+_HANDLE_CLASSES = lazy(r"g.|.s|[GPus][gGSPu]|[Sr]g")
 
 
 def stands_alone(value: str, before: str, after: str) -> bool:
@@ -114,6 +117,12 @@ def is_code(value: str, before: str, after: str) -> bool:
     )
 
 
+def is_long_code(value: str, before: str, after: str) -> bool:
+    """Accept a long code that lies some way after its cue, unless the words between name another."""
+    is_amount = value.isdigit() and (len(value) < 8 or value.endswith("000"))
+    return len(value) > 6 and not (is_amount or _OTHER_THING.search(before)) and is_code(value, before, after)
+
+
 def is_dialled(value: str, before: str, after: str) -> bool:
     """Accept a number after a weak cue, such as "call", if it is grouped, or long and introduced."""
     is_introduced = before.endswith((" at ", " on ", " me ", " to ")) and len(value) >= 10
@@ -136,7 +145,11 @@ def is_id(value: str, before: str, after: str) -> bool:
 
 
 def is_login(value: str, before: str, after: str) -> bool:
-    return len(value) > 2 and class_of(value) not in "wr"
+    return len(value) > 2 and class_of(value) not in "wr" and not _NOT_A_LOGIN.search(value + after[:1])
+
+
+def is_before_password(value: str, before: str, after: str) -> bool:
+    return bool(_PASSWORD_AFTER.match(after))
 
 
 def is_ip(value: str, before: str, after: str) -> bool:
@@ -164,6 +177,11 @@ def looks_secret(value: str, before: str, after: str) -> bool:
         return False
     is_emphatic = value[0].isupper() and value[-1] in "!#$*@"
     return is_emphatic or not _PLAIN_WORDS.fullmatch(value)
+
+
+def is_set_off(value: str, before: str, after: str) -> bool:
+    """Accept the secret in "her password, Maple#4410, expires", but not a function's next argument."""
+    return after[:1] == "," and bool(_DIGIT.search(value)) and not _ARGUMENT.search(value)
 
 
 def looks_random(value: str, before: str, after: str) -> bool:

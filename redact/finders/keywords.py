@@ -1,22 +1,25 @@
 """Look for every cue phrase in one pass, then read what follows each."""
 
-import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
-from hibernate.redact.finders import cues, name_cues, secrets
-from hibernate.redact.searching import compiled
-from hibernate.redact.spans import Span
+from hibernate.redact.finders import cues, name_cues, secrets, spoken_emails, streets
+from hibernate.redact.lazy_patterns import lazy
+from hibernate.redact.spans import Guess, Span
+
+MAX_LISTED = 8
 
 _Reader = Callable[[str, int], Span | None]
 
 # Lower case, with a space for all but letters and digits, so that the automaton matches whole words only.
 _WORDS_ONLY = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in bytes(range(256)).lower())
-_DIGIT_NEARBY = re.compile(r"[^0-9\0]{0,80}+[0-9]")
+_LISTED_KINDS = ("GOV_ID", "ACCOUNT", "SSN")
+_NEXT_IN_LIST = lazy(r"['\"]?(?:,? (?:and|or) |, )['\"]?([A-Z-]*+\d[A-Z\d-]{4,}[A-Z\d])(?![\w.]?\w)")
+_DIGIT_NEARBY = lazy(r"[^0-9\0]{0,80}+[0-9]")
 
 
 class _Phrase(NamedTuple):
@@ -41,7 +44,20 @@ def find(view: str, has_digit: bool) -> list[Span]:
         for read in readers:
             if span := read(view, end):
                 spans.append(span)
+                if span.kind in _LISTED_KINDS:
+                    spans += _listed_after(view, span)
     return secrets.RULES.find(view) + spans if may_hold_key else spans
+
+
+def _listed_after(view: str, span: Span) -> Iterator[Span]:
+    """Yield the codes that follow one in a list, if they are about as long."""
+    end = span.end
+    for _ in range(MAX_LISTED):
+        code = _NEXT_IN_LIST.match(view, end, end + cues.MAX_REACH)
+        if not code or abs(len(code[1]) - (span.end - span.start)) > 1:
+            return
+        yield Span(*code.span(1), Guess(span.kind))
+        end = code.end()
 
 
 def _padded(view: str) -> bytes:
@@ -54,11 +70,16 @@ def _phrases() -> tuple[BytesAhoCorasick, list[_Phrase]]:
     readers: dict[tuple[str, bool], list[_Reader]] = defaultdict(list)
     readers |= {(prefix, False): [] for prefix in secrets.PREFIXES}
     for cue in cues.CUES:
-        compiled(cue.pattern)
         for phrase in cue.phrases:
             readers[phrase, cue.has_digit].append(cue.find)
     for phrase in name_cues.PHRASES:
         readers[phrase, False].append(name_cues.find_after)
+    for phrase in spoken_emails.ENDINGS:
+        readers[phrase, False].append(spoken_emails.find_before)
+    for phrase in streets.CORNERS:
+        readers[phrase, False].append(streets.find_corner)
+    for phrase in streets.HOMES:
+        readers[phrase, False].append(streets.find_home)
     phrases = [_Phrase(text, read, needs_digit) for (text, needs_digit), read in readers.items()]
     # A prefix runs on into its key, and a phrase that ends in a mark has its boundary already.
     patterns = [

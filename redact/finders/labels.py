@@ -7,6 +7,7 @@ from hibernate.redact.field_names import BARE_NAME, MEASURE, PERSON, TOKEN, hint
 from hibernate.redact.field_values import kind_of, reads_as_name
 from hibernate.redact.finders import checks
 from hibernate.redact.finders.shapes import SHAPES
+from hibernate.redact.lazy_patterns import lazy
 from hibernate.redact.searching import compiled
 from hibernate.redact.spans import Span
 from hibernate.redact.words import UNKNOWN, class_of
@@ -14,31 +15,31 @@ from hibernate.redact.words import UNKNOWN, class_of
 MAX_VALUE_CHARACTERS = 512
 
 # Matched on the reversed text: starting from the rare sign is much quicker than trying every word.
-_REVERSED_LABEL = re.compile(
+_REVERSED_LABEL = lazy(
     r"[:=](?<!\n.)(?<!\n\*\*.)"  # A sign that ends its line has no value,
     r"(?!(?<=\W\d[0-5]:)\d[0-2]\b)"  # nor has the one in a time of day.
     r"(?![:=!<>]) ?[*\"'\]]{0,2}(?:\.|\)s\()?([\w#][\w '-]{0,39})"
 )
-_OPENING = re.compile(r"(?![=:/])\**[ \t]*+(?:\*\*)?")
-_QUOTED = re.compile(r"\"([^\"\n\0]+)\"|'([^'\n\0]+)'|`([^`\n\0]+)`")
-_WORDS = re.compile(
+_OPENING = lazy(r"(?![=:/])\**[ \t]*+(?:\*\*)?")
+_QUOTED = lazy(r"\"([^\"\n\0]+)\"|'([^'\n\0]+)'|`([^`\n\0]+)`")
+_WORDS = lazy(
     r"[A-Za-z](?:[A-Za-z'+-]*+(?:(?<=\b[A-Z])\.)?(?: (?=[A-Za-z]))?){1,5}(?<=[A-Za-z])(?![\w(=:\[]|\.\w)"
 )
-_CAPITALISED = re.compile(r"[A-Z][\w'-]*+(?:\.? (?:[a-z]{2,3} ){0,2}[A-Z][\w'-]*+(?![:=]))*")
-_ADDRESS_LINE = re.compile(
+_CAPITALISED = lazy(r"[A-Z][\w'-]*+(?:\.? (?:[a-z]{2,3} ){0,2}[A-Z][\w'-]*+(?![:=]))*")
+_ADDRESS_LINE = lazy(
     r"(?=\d+\w?,? [A-Za-z]|[A-Z][a-z][\w.'-]*+(?: [\w.'-]++){0,2} \d+\w?\b|[A-Z]\w++ [A-Z]\w++,)"
     r"[\w ,.'#/+-]*\w(?![\w=:(\[])"
 )
-_NUMBER = re.compile(r"\d{3,}(?![\w.])")
-_ORDINAL = re.compile(r"\d\d?(?:st|nd|rd|th)")  # As when `customer:` says who speaks.
-_VARIABLE = re.compile(r"^root$|user|name|login|^(?:self|args|request|config|os)\b|^_")
+_NUMBER = lazy(r"\d{3,}(?![\w.])")
+_ORDINAL = lazy(r"\d\d?(?:st|nd|rd|th)")  # As when `customer:` says who speaks.
+_VARIABLE = lazy(r"^root$|user|name|login|^(?:self|args|request|config|os)\b|^_")
 _LOGIN_LABELS = ("username", "user name", "user_name", "login", "user")
 _TYPES = frozenset(("Optional", "Any", "String", "Text", "None", "Annotated", "Name"))
 _NOT_PASSWORDS = frozenset(("password", "bytes", "string", "required", "optional", "incorrect", "invalid"))
-_HANDLE = re.compile(r"[\w.@-]*\w(?![\w(\[])")
-_ELEMENT = re.compile(r"<([\w:.-]++)([^<>\n]{0,200}+)>(?:<!\[CDATA\[)?([^<>\0]{1,500}?)(?:\]\]>)?</")
-_NAME_ATTRIBUTE = re.compile(r"\b(?:name|key|id|type)=[\"']([^\"'<>]{1,60})[\"']")
-_NAMED_VALUE = re.compile(_NAME_ATTRIBUTE.pattern + r"[^<>\n]{0,80}?\bvalue=[\"']([^\"'<>\0]{1,200})[\"']")
+_HANDLE = lazy(r"[\w.@-]*\w(?![\w(\[])")
+_ELEMENT = lazy(r"<([\w:.-]++)([^<>\n]{0,200}+)>(?:<!\[CDATA\[)?([^<>\0]{1,500}?)(?:\]\]>)?</")
+_NAME_ATTRIBUTE = lazy(r"\b(?:name|key|id|type)=[\"']([^\"'<>]{1,60})[\"']")
+_NAMED_VALUE = lazy(_NAME_ATTRIBUTE.pattern + r"[^<>\n]{0,80}?\bvalue=[\"']([^\"'<>\0]{1,200})[\"']")
 
 
 def find(text: str, view: str) -> Iterator[Span]:

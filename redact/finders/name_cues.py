@@ -1,9 +1,9 @@
 """Find names after a title or after "my name is", whatever the lexicon says of their words."""
 
-import re
 from collections.abc import Iterator
 
 from hibernate.redact.finders.names import BETWEEN, REST_OF_WORD
+from hibernate.redact.lazy_patterns import lazy
 from hibernate.redact.searching import rule
 from hibernate.redact.spans import Span
 from hibernate.redact.words import class_of
@@ -23,6 +23,7 @@ _TITLES = (
     "Mme",
     "Herr",
     "Frau",
+    *("Detective", "Sergeant", "Constable", "Sir", "Dame", "Madame", "Shri", "Smt", "Sheikh", "Rabbi"),
 )
 _WHOSE = ("my", "his", "her", "their", "first", "last", "full", "family", "middle", "maiden", "given")
 PHRASES = (
@@ -32,9 +33,9 @@ PHRASES = (
 )
 
 _WORD = rf"[A-Z](?:{REST_OF_WORD}|[A-Z]{{1,24}})\b"
-_NAME = re.compile(rf"\.? ((?:[A-Z]\. ?){{0,3}}{_WORD}(?:{BETWEEN}{_WORD}){{0,3}})")
-_LOWER_CASE_NAME = re.compile(r" ([a-z]{2,24})(?: ([a-z]{2,24}))?\b")
-_DRIVE = re.compile(r"\d \w+ (?:\w+ )?Dr\.?\Z")
+_NAME = lazy(rf"\.? ((?:[A-Z]\. ?){{0,3}}{_WORD}(?:{BETWEEN}{_WORD}){{0,3}})")
+_LOWER_CASE_NAME = lazy(r" ([a-z]{2,24})(?: ([a-z]{2,24}))?\b")
+_DRIVE = lazy(r"\d \w+ (?:\w+ )?Dr\.?\Z")
 _MAILBOX = rule("NAME", r"(?m)(?:^|[:,;] )\"?([A-Z][a-z'-]+(?:,? [A-Z][A-Za-z'.-]*){1,2})\"? <[\w.+-]+@")
 
 

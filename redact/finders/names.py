@@ -1,11 +1,12 @@
 """Find people's names, judging capitalised words by the lexicon and by the words around them."""
 
-import re
 from collections.abc import Iterator
 
-from hibernate.redact.characters import CAPITAL
+from hibernate.redact.characters import CAPITAL, DIGIT, shape_of
+from hibernate.redact.finders import addresses, casing, streets, unknown_names
 from hibernate.redact.finders import name_context as context
-from hibernate.redact.spans import Span
+from hibernate.redact.lazy_patterns import lazy
+from hibernate.redact.spans import Guess, Span
 from hibernate.redact.words import (
     DICTIONARY_CLASSES,
     GIVEN,
@@ -17,30 +18,33 @@ from hibernate.redact.words import (
 )
 
 MAX_CACHED_PHRASES = 4096
+GUESSED_NAME = Guess("NAME")
 
-_PARTICLES = "van|von|der|den|de|del|della|di|da|do|dos|du|la|le|ten|ter|bin|ibn|al|el"
+_PARTICLES = (
+    "van|von|der|den|de|del|della|di|da|do|dos|du|la|le|ten|ter|bin|ibn|al|el|das|bint|binti|zu|af|e|y"
+)
 REST_OF_WORD = r"(?:(?:'|[a-z]{1,2})[A-Z])?[a-z]{1,24}(?:-[A-Z][a-z]{1,24}){0,2}"
 BETWEEN = rf" (?:(?:{_PARTICLES}|[A-Z]\.?) ){{0,2}}"
-_RUN = re.compile(rf"\b[A-Z]{REST_OF_WORD}(?:{BETWEEN}[A-Z]{REST_OF_WORD}){{0,7}}\b")
+_RUN = lazy(rf"\b[A-Z]{REST_OF_WORD}(?:{BETWEEN}[A-Z]{REST_OF_WORD}){{0,7}}\b")
 # This matches, in a text's shape, capitalised words with any initials and particles between them.
-_PHRASE = re.compile(
-    rb"A(?<![Aa0_]A)(?!'a)[a'][Aa'-]{0,60}+(?: (?:A\.? |a{2,3}+ ){0,2}A[a'][Aa'-]{0,60}+){0,7}+"
-)
+_PHRASE = lazy(rb"A(?<![Aa0_]A)(?!'a)[a'][Aa'-]{0,60}+(?: (?:A\.? |a{1,3}+ ){0,2}A[a'][Aa'-]{0,60}+){0,7}+")
 # In such a phrase, every capitalised word is part of a run, and so has been looked up.
-_PLAIN_WORDS = re.compile(r"(?:[A-Z][a-z]{1,24}+(?: [a-z]{2,3}+)*+(?: |$))++")
-_LOWER_CASE_WORD = re.compile(r"[a-z]{3,20}+(?= [a-z])")
-_SHOUTED_PAIR = re.compile(rb"AAA(?:,? |/)A(?:AA|\.? AA)")
+_PLAIN_WORDS = lazy(r"(?:[A-Z][a-z]{1,24}+(?: [a-z]{1,3}+)*+(?: |$))++")
+_LOWER_CASE_WORD = lazy(r"[a-z]{3,20}+(?= [a-z])")
+_CORNER = lazy("|".join(streets.CORNERS))
+_SHOUTED_PAIR = lazy(rb"AAA(?:,? |/)A(?:AA|\.? AA)")
 
-_SURNAME_ENDING = re.compile(
+_SURNAME_ENDING = lazy(
     r"(?:[oe]va?|[sc]k[iay]|s[es]?[oe]n|dottir|nen|[vw]ic[hz]?|[cz][yi]k|enko|escu|oulos|akis|yan|ez|berg|mann|"
     r"strom|qvist|[ei][nlt]{2}i|shvili|oglu|moto|[mw]ura|kawa)$|^(?:Mc|O')[A-Z]"
 )
 # This matches the classes of a run's words, as `words` defines them. An "i" is an initial or a particle.
-_CANDIDATE = re.compile(
-    r"(?P<sure>gi*[gGsSuPrp](?:i*[gGsSuP])*|[GPsuS]i*[gsu](?:i*[gGsSuP])*|[GP]i*[GS](?!r)|s[GSP]|ri[gsu]|[gGPsu]i+[GSPrw])|"
-    r"(?P<likely>[gs])|(?P<possible>[GSPu](?:[GSP])?)"
+_CANDIDATE = lazy(
+    r"(?P<sure>gi*[gGsSuPrp](?:i*[gGsSuP])*|[GPsuS]i*[gsu](?:i*[gGsSuP])*|[GP]i*[GS](?!r)|s[GSP]|ri[gsu]|[gGPsu]i+[GSPrw]|"
+    r"gw$|ur$)|"
+    r"(?P<likely>[gs]|[GP][pP]$)|(?P<possible>[GSPu](?:[GSP])?)"
 )
-_UNCASED_WORD = re.compile(
+_UNCASED_WORD = lazy(
     r"(?<![\w./@-])([A-Za-z]{3,20}+)(?=((?:,? |/)(?:[A-Za-z]\.? )?([A-Za-z]{2,24}+))(?![\w(=]|\.\w))"
 )
 
@@ -53,11 +57,39 @@ _impersonal_phrases: dict[str, list[_Candidate]] = {}
 
 
 def find(text: str, view: str, shape: bytes) -> list[Span]:
+    """Return the names in a text, and the addresses and details that are known by the names in them."""
     if CAPITAL not in shape:
-        return list(_uncased(text, view)) if " " in view and _has_given_name(view) else []
+        if " " not in view:
+            return []
+        return [*(_uncased(text, view) if _has_given_name(view) else ()), *_in_one_case(text, view, shape)]
     spans = _capitalised(text, view, shape)
     if _SHOUTED_PAIR.search(shape):
         spans += _uncased(text, view)
+        if view.isupper():
+            spans += _in_one_case(text, view, shape)
+    return spans
+
+
+def _in_one_case(text: str, view: str, shape: bytes) -> list[Span]:
+    """Return the names and addresses in English that is all in capitals, or has none."""
+    is_english = unknown_names.ENGLISH.search(view)
+    if not (is_english or (DIGIT in shape and "\n" in view and "\0" not in view)):
+        return []
+    view = casing.recased(text, view)
+    shape = shape_of(view)
+    if "\n" not in view and shape.count(b"A") * 3 > view.count(" ") * 2 + 3:  # It is another language.
+        return []
+    spans = addresses.find(view, shape) if DIGIT in shape else []
+    for corner in _CORNER.finditer(view):
+        spans += filter(None, [streets.find_corner(view, corner.end())])
+    if not (is_english or spans):
+        return []
+    for start, end, kind in _capitalised(text, view, shape):
+        # Here a lone unknown word is as likely to be a slip of the keys, and a short one slang.
+        words = view[start:end].split()
+        is_weak = len(words) == 1 and (end - start < 4 or class_of(words[0]) not in "gs")
+        if not ((is_weak and text[start:end].isascii()) or unknown_names.is_technical(view, start, end)):
+            spans.append(Span(start, end, Guess(kind)))
     return spans
 
 
@@ -66,23 +98,39 @@ def _capitalised(text: str, view: str, shape: bytes) -> list[Span]:
     doubtful: list[tuple[int, int]] = []
     details: list[Span] = []
     in_this_text: dict[str, list[_Candidate]] = {}
+    is_ascii, addressed = text.isascii(), 0
+    candidates: list[_Candidate] | None
     for phrase in _PHRASE.finditer(shape):
         offset, phrase_end = phrase.span()
         words = view[offset:phrase_end]
-        candidates = _impersonal_phrases.get(words)
-        if candidates is None and (candidates := in_this_text.get(words)) is None:
+        if not (is_ascii or text[offset:phrase_end].isascii()):
+            candidates = _candidates(words, text[offset:phrase_end])
+        elif (candidates := _impersonal_phrases.get(words)) is None:
+            candidates = in_this_text.get(words)
+        if candidates is None:
             candidates = _candidates(words)
             if len(in_this_text) < MAX_CACHED_PHRASES:
                 in_this_text[words] = candidates
+        if not candidates:
+            continue
+        if phrase_end > addressed and streets.may_be_one(shape, offset, phrase_end, words):
+            for street in streets.find_in_phrase(text, view, max(offset, addressed), phrase_end):
+                details.append(street)
+                addressed = street.end
         for start, end, strength, classes, is_alone in candidates:
             start, end = start + offset, end + offset
             if classes == UNKNOWN and _is_foreign(text[start:end]):
                 strength = "likely"
-            if not context.is_name(view, start, end, strength, classes):
+            if context.is_name(view, start, end, strength, classes):
+                kind = "NAME"
+            elif is_alone and _may_be_guessed(view, start, end, classes):
+                kind = GUESSED_NAME
+            else:
                 if is_alone and strength == "possible":
                     doubtful.append((start, end))
-            elif not context.is_in_code(view, start, end):
-                found.append(Span(context.with_initials(view, start), end, "NAME"))
+                continue
+            if not context.is_in_code(view, start, end):
+                found.append(Span(*context.whole_name(view, start, end, is_alone), kind))
                 if len(classes) > 1 and (detail := context.detail_after(view, end)):
                     details.append(detail)
     if found and doubtful:
@@ -90,17 +138,26 @@ def _capitalised(text: str, view: str, shape: bytes) -> list[Span]:
     return found + details
 
 
+def _may_be_guessed(view: str, start: int, end: int, classes: str) -> bool:
+    if classes == UNKNOWN:
+        return unknown_names.is_name(view, start, end)
+    return len(classes) == 1 and unknown_names.acts_as_person(view, start, end)
+
+
 def _is_foreign(word: str) -> bool:
     """Tell whether a word has accented Latin letters. In other alphabets every word is unknown."""
     return not word.isascii() and max(word) < "\u0250"
 
 
-def _candidates(phrase: str) -> list[_Candidate]:
-    """Return the parts of a phrase that may be names, and how strongly each suggests it."""
+def _candidates(phrase: str, written: str = "") -> list[_Candidate]:
+    """Return the parts of a phrase that may be names, and how strongly each suggests it.
+
+    `written` is the phrase with its accents, if it has any.
+    """
     candidates: list[_Candidate] = []
-    is_impersonal = True
+    is_impersonal = not written
     for run in _RUN.finditer(phrase):
-        places, classes, is_in_dictionary = _words_of(run[0], run.start())
+        places, classes, is_in_dictionary = _words_of(run[0], run.start(), written)
         is_impersonal &= is_in_dictionary
         for match in _CANDIDATE.finditer(classes):
             start, end = places[match.start()][0], places[match.end() - 1][1]
@@ -114,7 +171,7 @@ def _candidates(phrase: str) -> list[_Candidate]:
     return candidates
 
 
-def _words_of(run: str, start: int) -> tuple[list[tuple[int, int]], str, bool]:
+def _words_of(run: str, start: int, written: str) -> tuple[list[tuple[int, int]], str, bool]:
     """Return where each word of a run is, their classes, and whether all are in the dictionary."""
     places: list[tuple[int, int]] = []
     classes, previous, is_in_dictionary = "", "", True
@@ -128,6 +185,8 @@ def _words_of(run: str, start: int) -> tuple[list[tuple[int, int]], str, bool]:
             kind = class_of(word)
             if kind not in DICTIONARY_CLASSES:
                 kind, is_in_dictionary = _refined(word, kind), False
+            elif written and kind in "wr" and _is_foreign(written[start:end].replace("\u00e9", "")):
+                kind = UNKNOWN  # Bašić is not "basic", though a café is a cafe.
             if previous and (
                 previous in context.PLACE_PREFIXES or f"{previous}_{word}".lower() in places_of_two_words()
             ):

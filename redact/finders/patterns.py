@@ -24,7 +24,8 @@ RULES = Rules(
     rule("IBAN", r"\b([A-Z]{2}\d\d(?:[A-Z\d]{11,30}|(?: [A-Z\d]{4}){2,7}(?: \d{1,3})?))\b", checks.is_iban),
     rule("IBAN", r"\b([a-z]{2}\d\d[a-z]{0,4}\d{10,26})\b", checks.is_iban),
     rule("SSN", r"\b(\d{3}-\d\d-\d{4})\b", checks.is_ssn),
-    rule("SSN", r"(?:\*{3}-\*\*|\b[xX]{3}-[xX]{2})-(\d{4})\b"),
+    rule("SSN", r"(?:\*{3}-\*\*|\b[xX]{3}-[xX]{2})-\d{4}\b|\b\d{3}-(?:XX|\d\d)-X{4,5}\b"),
+    rule("PAYMENT_ID", r"\bbc1[ac-hj-np-z02-9]{25,60}\b"),
     rule("GOV_ID", rf"\b({_INDIAN_PAN}|{_UK_INSURANCE_NUMBER}|{_BRAZILIAN_CPF})\b"),
     rule("PHONE", rf"(\+[1-9](?:[ .()-]{{0,2}}\d){{7,14}}{EXTENSION})\b", checks.is_international_phone),
     rule(

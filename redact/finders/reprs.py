@@ -1,17 +1,17 @@
 """Find values in structures inside other text: JSON, reprs and JavaScript objects, even if cut short."""
 
-import re
 from collections.abc import Iterator
 
 from hibernate.redact.field_values import kind_of
 from hibernate.redact.fields import leaves
+from hibernate.redact.lazy_patterns import lazy
 from hibernate.redact.plain import MAX_DEPTH, TYPE_KEY, Plain
 from hibernate.redact.spans import Span
 
 MAX_PIECES = 100_000  # This bounds the memory for one structure. What follows is read as a new one.
 
-_OPENING = re.compile(r"""\{\s*+["']?\w[\w .@-]{0,80}+["']?\s*+:|\b[A-Z]\w*+\(\s*+\w++=|\[[(\[]["']""")
-_PIECE = re.compile(
+_OPENING = lazy(r"""\{\s*+["']?\w[\w .@-]{0,80}+["']?\s*+:|\b[A-Z]\w*+\(\s*+\w++=|\[[(\[]["']""")
+_PIECE = lazy(
     r"""(?:[bu]?"(?P<double>[^"\n\0]{0,2000}+)"|[bu]?'(?P<single>[^'\n\0]{0,2000}+)'|"""
     r"(?:datetime\.)?date(?:time)?\((?P<date>[\d, ]{8,40}+)\)|(?P<number>\d[\d.]*+)(?![\w:-])|"
     r"(?P<word>[\w.]++)(?P<call>\()?)(?P<is_key>\s*+(?:=>|[:=](?!=)))?|"

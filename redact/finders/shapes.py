@@ -7,7 +7,8 @@ CANADIAN_POSTCODE = r"[A-Z]\d[A-Z] \d[A-Z]\d"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
 _CODE = (
-    r"(?:[A-Z]{1,3} |[A-Z]+-)?[A-Za-z*]*\d[A-Za-z\d*]*(?:[-/.][A-Z\d*]+| \d[A-Z\d]*| [A-Z]+\d[A-Z\d]*){0,8}"
+    r"(?:[A-Z]{1,3} |(?:[A-Z][A-Za-z]{0,5}-){1,2}|[A-Z]+[-_])?"
+    r"[A-Za-z*]*\d[A-Za-z\d*]*(?:[-/.][A-Z\d*]+| \d[A-Z\d]*| [A-Z]+\d[A-Z\d]*){0,8}"
 )
 _ID = r"[\w-]*\d(?:[\w-]*\w)?"
 
