@@ -27,6 +27,7 @@ Context = str | tuple[str | _Uncovered, ...] | _Uncovered
 MAX_LABEL_CHARACTERS = 40
 _LONGEST_QUESTION = 200
 _IMPERSONAL = frozenset(("", MEASURE, THING))
+_DESCRIBED_KEYS = layouts.NAMED_KEYS | layouts.HEADER_KEYS
 _KEYED_BY_ID = (PERSON, "PAYMENT_ID")
 
 
@@ -155,17 +156,13 @@ def _field_hints(
     keys: tuple[str, ...], items: Sequence[Plain], inherited: str, marks: Marks | None
 ) -> Sequence[Context]:
     layout = layout_of(keys, inherited)
-    if not layout.depends_on_values:
-        return layout.hints
-    hints = _hints_given_values(keys, items, inherited)
-    return _with_uncovered_labels(keys, items, hints, marks) if marks else hints
+    return _hints_given_values(keys, items, inherited, marks) if layout.depends_on_values else layout.hints
 
 
 def _with_uncovered_labels(
-    keys: tuple[str, ...], items: Sequence[Plain], hints: list[Context], marks: Marks
+    names: list[str], items: Sequence[Plain], hints: list[Context], marks: Marks
 ) -> list[Context]:
     """Mark the values of a mapping whose label, or whose column's heading, is not covered."""
-    names = list(map(layouts.compact, keys))
     for name, item in zip(names, items, strict=True):
         if name in layouts.NAMING_KEYS and (mark := _uncovered_mark(item, marks)):
             pairs = zip(names, hints, strict=True)
@@ -189,9 +186,11 @@ def _uncovered_mark(label: Plain, marks: Marks) -> str:
     return mark if is_label and (mark := marks(str(label))).startswith(UNCOVERED) else ""
 
 
-def _hints_given_values(keys: tuple[str, ...], items: Sequence[Plain], inherited: str) -> list[Context]:
+def _hints_given_values(
+    keys: tuple[str, ...], items: Sequence[Plain], inherited: str, marks: Marks | None = None
+) -> list[Context]:
     """Return the hints for a mapping in which a type, a label or a row of headings describes a value."""
-    fields = [(layouts.compact(key), item) for key, item in zip(keys, items, strict=True)]
+    fields = [(layouts.compact(key), item) for key, item in zip(layouts.in_english(keys), items, strict=True)]
     if inherited in _IMPERSONAL:
         types = (item for name, item in fields if name in layouts.TYPE_KEYS and isinstance(item, str))
         inherited = next(filter(None, map(layouts.context_of, types)), inherited)
@@ -209,6 +208,8 @@ def _hints_given_values(keys: tuple[str, ...], items: Sequence[Plain], inherited
             hints[index], hints[label_index] = labels[label_index], ""
         elif columns and isinstance(item, list) and item and isinstance(item[0], list):
             hints[index] = columns
+    if marks and not _DESCRIBED_KEYS.isdisjoint(names):
+        return _with_uncovered_labels(names, items, hints, marks)
     return hints
 
 

@@ -24,13 +24,15 @@ class StopCode(StrEnum):
     WAKE_FAILED = "wake_failed"
 
 
+_OPENING = re.compile(rf"(?:(?:{'|'.join(StopCode)}): )?(?:[A-Za-z]*(?:Error|Exception): )?")
+
+
 def code_of(reason: str | None) -> str | None:
     """Return the word that begins a reason, which is safe to log. The rest may be personal."""
     return found[0] if (found := re.match("[a-z_]+(?=:)", reason or "")) else None
 
 
 def keeping_code(reason: str, redact: Callable[[str], str]) -> str:
-    """Redact a reason, and keep its code even if the rest is withheld."""
-    redacted, (code, _, rest) = redact(reason), reason.partition(": ")
-    is_lost = not redacted.startswith(code) and code in list(StopCode)
-    return f"{code}: {redact(rest)}" if is_lost else redacted
+    """Redact a reason, and keep its code and its error's class even if the rest is withheld."""
+    redacted, opening = redact(reason), found[0] if (found := _OPENING.match(reason)) else ""
+    return redacted if redacted.startswith(opening) else opening + redact(reason[len(opening) :])

@@ -10,6 +10,7 @@ from hibernate.errors import CorruptState
 from hibernate.model.head import Head, Mark, Retained, ShownCall, SleepSite, Summary
 from hibernate.model.manifest import ENDED, Call, Manifest
 from hibernate.model.stop_codes import keeping_code
+from hibernate.redact.redactor import keep_every_key
 from hibernate.redact.vault import Known
 from hibernate.snapshot.chunks import chunk_name, kind_of
 from hibernate.snapshot.compression import Bytes
@@ -311,9 +312,9 @@ def summarise(stored: StoredAgent, head: Head, redact: Callable[[str], str], now
         interrupts={
             id: redact(json.dumps(value, ensure_ascii=False)) for id, value in manifest.interrupts.items()
         },
-        published={
-            name: value for one in manifest.published.values() for name, value in (one.shown or {}).items()
-        },
+        published=keep_every_key(
+            [pair for one in manifest.published.values() for pair in (one.shown or {}).items()]
+        ),
         refusal=manifest.refusal,
         journal=manifest.why_on_journal and redact(manifest.why_on_journal),
         trail=redacted(manifest.trail, redact, head.previews),

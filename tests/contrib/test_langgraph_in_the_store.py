@@ -57,6 +57,16 @@ def test_inspect_shows_a_thread_and_its_metadata_redacted_with_the_store_key_alo
     assert '"phone": "<PHONE_1>"' in entries
 
 
+def test_a_threads_text_in_another_language_is_withheld_until_it_is_revealed(site):
+    texts = [f"ผมชื่อสมชาย {turn} {'ครับ' * 900}" for turn in range(5)]
+    for text in texts:
+        chat("t1", text)
+    assert scanning.matches(["สมชาย"], scanning.under_store_key(site)) == []
+    shown, revealed = (json.loads(cli(site, "inspect", "t1", "--json", *more)) for more in ([], ["--reveal"]))
+    assert "'<withheld: Thai text>'" in str(shown["entries"]) and "สมชาย" not in str(shown)
+    assert all(repr(text) in str(revealed["entries"]) for text in texts)
+
+
 def test_erasing_a_subject_destroys_their_threads_and_a_running_graph_cannot_bring_one_back(either_site):
     saver = HibernateSaver()
     chat("hers", f"I am {ADA}. {'Filler text. ' * 4000}", saver)

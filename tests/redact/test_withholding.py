@@ -33,20 +33,32 @@ def chat(*texts):
     ("value", "shown"),
     [
         (HELLO, THAI),
-        ({"note": HELLO, "order": "ORD-1042", "cents": 500}, {"note": THAI, "order": "ORD-1042", "cents": 500}),
+        (
+            {"note": HELLO, "order": "ORD-1042", "cents": 500},
+            {"note": THAI, "order": "ORD-1042", "cents": 500},
+        ),
         ({"name": "สมชาย", "again": "สมชาย"}, {"name": "<NAME_1>", "again": "<NAME_1>"}),
         ({"ชื่อ": "Somchai", "สกุล": "Jaidee"}, {THAI: THAI, f"{THAI} #2": THAI}),
-        ({"ก": [True, None, 12, "", {"of": "x", "email": "a@x.org"}]}, {THAI: [True, None, 12, "", {"of": THAI, "email": "<EMAIL_1>"}]}),
+        (
+            {"ก": [True, None, 12, "", {"of": "x", "email": "a@x.org"}]},
+            {THAI: [True, None, 12, "", {"of": THAI, "email": "<EMAIL_1>"}]},
+        ),
         ({"label": "เลขบัตร", "value": "AB-12"}, {"label": THAI, "value": THAI}),
         ([["เลขบัตร", "ชื่อ"], ["AB-12", "Somchai"]], [[THAI, THAI], [THAI, THAI]]),
-        ({"columns": ["sku", "ชื่อ"], "rows": [["A1", "Somchai"]]}, {"columns": ["sku", THAI], "rows": [["A1", THAI]]}),
-        ([["user", HELLO], ["assistant", "How can I help?"]], [["user", THAI], ["assistant", "How can I help?"]]),
+        (
+            {"columns": ["sku", "ชื่อ"], "rows": [["A1", "Somchai"]]},
+            {"columns": ["sku", THAI], "rows": [["A1", THAI]]},
+        ),
+        (
+            [["user", HELLO], ["assistant", "How can I help?"]],
+            [["user", THAI], ["assistant", "How can I help?"]],
+        ),
         (json.dumps({"note": HELLO, "n": 3}), f'{{"note": "{THAI}", "n": 3}}'),
         ('{"เลขบัตร": 1103700012, "ok": true}', f'{{"{THAI}": "{THAI}", "ok": true}}'),
         ({"ก": '{"of": "Somchai"}'}, {THAI: f'{{"of": "{THAI}"}}'}),
         ([THAI, HELLO], [THAI, THAI]),
     ],
-)  # fmt: skip
+)
 def test_what_is_shown_and_revealed(value, shown):
     assert there_and_back(value) == (shown, value)
 
@@ -61,7 +73,7 @@ def test_a_long_number_under_a_name_that_is_not_covered():
 @pytest.mark.parametrize(
     ("answer", "shown"),
     [
-        *((answer, THAI) for answer in ("somchai jaidee", "AB1234567", "481", 48151623)),
+        *((answer, THAI) for answer in ("somchai", "AB1234567", "481", 48151623)),
         *((answer, answer) for answer in ("ok", "2", "thank you", "I would like to change my order, please")),
     ],
 )
