@@ -127,7 +127,7 @@ def test_an_added_field_is_found_in_any_spelling_and_in_text():
         "badge_colour": "red",
         "body": '{"badge": "<BADGE_3>"}',
         "error": "Visitor(badge='<BADGE_4>') is unknown; try ?badge=<BADGE_5>",
-        "имя": "<NAME_1>",
+        "<withheld: Cyrillic text>": "<NAME_1>",
     }
 
 
