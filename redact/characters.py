@@ -10,7 +10,9 @@ from hibernate.redact.lazy_patterns import lazy
 CAPITAL, DIGIT = b"A0"
 
 _SURROGATE = lazy("[\ud800-\udfff]")
-_NON_ASCII = lazy(r"[^\x00-\x7f]+")
+_NON_ASCII = lazy(
+    r"[^\x00-\x7f][^\x00-\x7f]*+"
+)  # A first class that is not repeated is searched for quickly.
 _ASCII_BY_CATEGORY = {"Lu": "Q", "Ll": "q", "Mn": "q", "Zs": " ", "Pd": "-", "Pi": "'", "Pf": "'"}
 _LATIN_LETTER = lazy(r"LATIN (?:CAPITAL|SMALL) LETTER (?:SHARP |DOTLESS )?([A-Z])")
 _SHAPES = bytes.maketrans(

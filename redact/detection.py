@@ -10,10 +10,11 @@ from hibernate.redact.finders import find_all
 from hibernate.redact.json_text import HARMLESS, find_in_json
 from hibernate.redact.lazy_patterns import lazy
 from hibernate.redact.repeats import repeats
-from hibernate.redact.spans import Span, merge
+from hibernate.redact.spans import Guess, Span, merge
 
 MAX_NESTING = 4  # The most layers of JSON, or of escapes, that are read inside one another.
 
+_LONGEST_HARMLESS = 64
 _JSON_OPENING = lazy(r'\s*+[\[{"]')
 _TOKEN = lazy(r"<~?[A-Z][A-Z\d_]*_\d+>")
 _FIRST_WORD_TO_LAST = lazy(r"\w(?:.*\w)?", re.DOTALL)
@@ -24,7 +25,7 @@ def detect(text: str) -> list[Span]:
 
     If `text` is JSON, spans lie inside its strings: bare numbers are left to a caller that can quote them.
     """
-    if HARMLESS.fullmatch(text):
+    if len(text) <= _LONGEST_HARMLESS and HARMLESS.fullmatch(text):
         return []
     spans = _find(text, MAX_NESTING)
     return list(_outside_tokens(text, spans)) if spans and "<" in text else spans
@@ -53,7 +54,10 @@ def _find_in_prose(text: str) -> list[Span]:
     view = as_ascii(text)
     if "<" in view:
         view = _TOKEN.sub(lambda token: "\0" * len(token[0]), view)
-    return find_all(text, view)
+    spans = find_all(text, view)
+    if len(spans) > 1:  # Of two equal spans the first decides the kind, and a guess would never be dropped.
+        spans.sort(key=lambda span: isinstance(span.kind, Guess))
+    return spans
 
 
 def _outside_tokens(text: str, spans: list[Span]) -> Iterator[Span]:

@@ -28,11 +28,11 @@ _PERCENT = (
 )
 _ENTITY = r"&(?:amp;)*+(?:#[0-9]{1,7}+;?|#[Xx][0-9A-Fa-f]{1,6}+;?|[A-Za-z][A-Za-z0-9]{1,30}+;|(?<=;))"
 _ESCAPE = lazy(f"{_PERCENT}|{_ENTITY}|[{_INVISIBLE}][{_INVISIBLE}]*+")
-_ACCENTED = lazy(rf"[^\W\d_][{_ACCENTS}]{{1,4}}+")
+# A loose accent, or an invisible character in the middle of a word. Neither means anything as it is written.
+_BROKEN_LETTER = lazy(rf"[^\W\d_][{_ACCENTS}]{{1,4}}+|[{_INVISIBLE}](?<=[a-z].)[{_INVISIBLE}]*+(?=[a-z])")
 # Each of these starts with one character or class, which is searched for far more quickly than `_ESCAPE`.
 _ANY_PERCENT, _ANY_ENTITY = lazy(_PERCENT), lazy(_ENTITY)
 _ANY_UNSEEN = lazy(f"[{_INVISIBLE}{_ACCENTS}]")
-_ANY_ACCENT = lazy(f"[{_ACCENTS}]")
 _JOINING_PLUS = lazy(r"\+(?<=[\w).,;!?]\+)(?=[\w(%#&])|\+(?<=[A-Za-z]:\+)(?=[A-Za-z])")
 _RUN_WITH_PLUS = lazy(r"(?<![^\s\"<>])[^\s\"<>+]*+\+[^\s\"<>]*+")
 _SIGN_OF_A_FORM = lazy(r"\w=|://|%[0-9A-F]{2}|\d\+\d{3,6}\+\d{3}")
@@ -58,8 +58,8 @@ def decoded(text: str, *, is_form: bool = False) -> str:
             break
         before = text
         text = _ESCAPE.sub(_read, _with_spaces(text) if is_form else text)
-        if _ANY_ACCENT.search(text):
-            text = _ACCENTED.sub(_compose, text)
+        if not text.isascii():
+            text = _BROKEN_LETTER.sub(_mend, text)
         if text == before:
             break
     return text
@@ -82,9 +82,9 @@ def find_in_each_spelling(text: str, find: Finder, layers: int = MAX_LAYERS) -> 
     """
     if not is_encoded(text):
         return merge(find(text))
-    if _ANY_ACCENT.search(text):
-        composed = Rewritten(text, _ACCENTED, _compose)
-        return merge(composed.as_written(_find_in_layers(composed.text, find, layers)))
+    if not text.isascii():
+        mended = Rewritten(text, _BROKEN_LETTER, _mend)
+        return merge(mended.as_written(_find_in_layers(mended.text, find, layers)))
     return _find_in_layers(text, find, layers)
 
 
@@ -114,8 +114,8 @@ def _is_phrase(email: str, values: int) -> bool:
     return "+" in email and (values > 1 or ("@" not in email and email.count("+") > 1))
 
 
-def _compose(letter: re.Match[str]) -> str:
-    return unicodedata.normalize("NFC", letter[0])
+def _mend(letter: re.Match[str]) -> str:
+    return unicodedata.normalize("NFC", letter[0]) if letter[0][0].isalnum() else ""
 
 
 def _with_spaces(text: str) -> str:

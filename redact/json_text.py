@@ -3,7 +3,7 @@
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import accumulate, filterfalse
 
 from hibernate.redact.encodings import decoded, find_in_each_spelling, is_encoded
@@ -15,7 +15,6 @@ from hibernate.redact.repeats import repeats
 from hibernate.redact.spans import Span, merge, span_from
 
 SEPARATOR = "\n\0\n"  # No finder reads across it.
-FEW_STRINGS = 24
 
 Detector = Callable[[str], list[Span]]
 _Values = list[tuple[str, str]]  # Each personal value, with its kind.
@@ -28,6 +27,7 @@ HARMLESS = lazy(
     r"[\da-f]{8}+(?:-[\da-f]{4}+){4}+[\da-f]{8}+|[a-z]++(?:[A-Z][a-z]++){1,4}+)",
     re.ASCII,
 )
+_NOT_HARMLESS = lazy(rf"\0(?!{HARMLESS.pattern}\0)([^\0]++)", re.ASCII)
 # What lies between two strings is enclosed in quotes too, but it starts with one of these.
 _SYNTAX = frozenset(",:]} \t\r\n")
 _STRING = lazy(r'"((?:[^"\\]++|\\.)*+)"', re.DOTALL)
@@ -55,11 +55,9 @@ def find_in_json(
     for value, hint in hinted:
         if value in found:
             continue
-        is_nested = value[:1] in ("{", "[") and hint != "SECRET"
-        kind = "" if is_nested else kind_of(value, hint)
-        if decodes and not (kind or is_nested) and is_encoded(value):
-            kind = kind_of(decoded(value, is_form=True), hint)
-        if kind:
+        if value[:1] in ("{", "[") and hint != "SECRET":
+            others[value] = None
+        elif kind := kind_of(value, hint) or (decodes and kind_of(decoded(value, is_form=True), hint)):
             found[value] = [(len(value) - len(value.lstrip()), len(value.rstrip()), kind)]
             values.append((value, kind))
             others.pop(value, None)
@@ -67,7 +65,7 @@ def find_in_json(
             others[value] = None
 
     # One search of all the strings together costs far less than one of each.
-    strings = list(filterfalse(HARMLESS.fullmatch, others))
+    strings = _worth_searching(others)
     joined = SEPARATOR.join(strings)
     if "{" in joined or "[" in joined or "\\" in joined:
         nested = {value: in_nested(value) for value in strings if value[:1] in ("{", "[") or "\\" in value}
@@ -84,6 +82,14 @@ def find_in_json(
     if values and joined and (spans := spans + repeats(joined, values, spans)):
         _split_by_string(merge(spans), strings, found)
     return _locate(text, found) if found else []
+
+
+def _worth_searching(strings: Collection[str]) -> list[str]:
+    """Return the strings that are not harmless. One pass over them all is quicker than a call for each."""
+    joined = "\0".join(strings)
+    if joined.count("\0") >= len(strings):
+        return list(filterfalse(HARMLESS.fullmatch, strings))
+    return _NOT_HARMLESS.findall(f"\0{joined}\0")
 
 
 def _find_in_encoded(strings: list[str], in_prose: Detector, values: _Values, found: _Found) -> None:
@@ -119,16 +125,15 @@ def _split_by_string(spans: list[Span], strings: list[str], found: _Found) -> No
 
 def _locate(text: str, found: _Found) -> list[Span]:
     """Convert the spans in each distinct string to spans in the JSON text, wherever that string occurs."""
-    located = []
-    if len(found) <= FEW_STRINGS and "\\" not in text and _SYNTAX.isdisjoint([value[0] for value in found]):
-        for value, spans in found.items():
-            literal = f'"{value}"'
-            offset = text.find(literal) + 1
-            while offset:
-                for start, end, kind in spans:
-                    located.append(span_from((offset + start, offset + end, kind)))
-                offset = text.find(literal, offset + len(value) + 1) + 1
-        return sorted(located)
+    located: list[tuple[int, int, str]] = []
+    if "\\" not in text and _SYNTAX.isdisjoint([value[0] for value in found]):
+        offset = 0
+        for value in filter(found.__contains__, text.split('"')[1::2]):
+            offset = text.find(f'"{value}"', offset) + 1
+            for start, end, kind in found[value]:
+                located.append((offset + start, offset + end, kind))
+            offset += len(value) + 1
+        return list(map(span_from, located))
     for match in _STRING.finditer(text):
         if "\\" in match[1]:
             unescaped = Unescaped(match[1], is_json=True)
@@ -136,5 +141,5 @@ def _locate(text: str, found: _Found) -> list[Span]:
         else:
             spans = found.get(match[1], [])
         for start, end, kind in spans:
-            located.append(Span(match.start(1) + start, match.start(1) + end, kind))
-    return located
+            located.append((match.start(1) + start, match.start(1) + end, kind))
+    return list(map(span_from, located))

@@ -152,23 +152,24 @@ _HOME_UNIT = r"(?i:suite|ste|apt|apartment|unit|flat)\.? #?\d+[A-Za-z]?\b"
 _NUMBER_BESIDE_WORD = lazy(
     rb"0(?:(?<=[Aa.,] 0)|(?<=[a.] #0)|(?<![$0Aa_]0)(?<!0[.:]0)0*+[Aa]?,? 0*+[Aa_])(?!000-00-|00000)"
 )
+# RE2 finds a whole match far more quickly than a group, so a rule has one only if it must.
 _RULES = Rules(
     _street(
-        rf"\b({_HOUSE},? {_STREET_NAME}(?:{_TYPES.title()}|{_TYPES.upper()}){_COMPASS})\b", _is_not_prose
+        rf"\b(?:{_HOUSE},? {_STREET_NAME}(?:{_TYPES.title()}|{_TYPES.upper()}){_COMPASS})\b", _is_not_prose
     ),
-    _street(rf"\b({_HOUSE} (?:\w+ ){{1,2}}(?:{_PLAIN_TYPES}))\b", _is_not_prose),
+    _street(rf"\b(?:{_HOUSE} (?:\w+ ){{1,2}}(?:{_PLAIN_TYPES}))\b", _is_not_prose),
     _street(rf"\b{_CUES} ({_HOUSE} (?:\w+ ){{1,2}}(?:{_TYPES}))\b", _is_not_prose),
-    _street(rf"\b((?:{_TYPES_BEFORE})\.? (?:{PARTICLE} )*{_NAME},? {_HOUSE})", _has_unusual_word),
-    _street(rf"\b({_HOUSE},? (?:{_TYPES_BEFORE})\.? {_FOREIGN_NAME})", _is_not_prose),
-    _street(rf"\b((?:{_WORD} )?{_TYPE_LAST}\.? {_HOUSE})", _has_unusual_word),
-    _street(r"(?i)\b((?:p\.? ?o\.? |post ?)box \d+|(?:psc|unit) \d+,? box \d+|(?:private|locked) bag \d+)"),
+    _street(rf"\b(?:(?:{_TYPES_BEFORE})\.? (?:{PARTICLE} )*{_NAME},? {_HOUSE})", _has_unusual_word),
+    _street(rf"\b(?:{_HOUSE},? (?:{_TYPES_BEFORE})\.? {_FOREIGN_NAME})", _is_not_prose),
+    _street(rf"\b(?:(?:{_WORD} )?{_TYPE_LAST}\.? {_HOUSE})", _has_unusual_word),
+    _street(r"(?i)\b(?:(?:p\.? ?o\.? |post ?)box \d+|(?:psc|unit) \d+,? box \d+|(?:private|locked) bag \d+)"),
     _street(r"\b((?:H\.? ?No\.?|House No\.?|Plot(?: No\.?)?|Flat|Blk) \d+[A-Za-z]?)(?:, |\n)[A-Z]"),
     _street(r"\b(Studio \d+[A-Za-z]?)\n[A-Z]"),
-    _street(r"(?i)\b((?:us[a-z]{1,3} [\w'-]+\s+)?[adf]po,? a[aep] \d{5})"),  # United States forces
-    _street(rf"\b((?:{_NUMBER_LAST}\.?(?: {_NAME})?|{_HOUSE} {_NAME}),?\s+{_HOME_UNIT})", _is_not_prose),
-    _street(r"(?i)\b((?:\d+ (?:[a-z.]+ ){1,3}\d+\s+)?(?:suite|apt|apartment)\.? #?\d+[a-z]?)\b"),
+    _street(r"(?i)\b(?:(?:us[a-z]{1,3} [\w'-]+\s+)?[adf]po,? a[aep] \d{5})"),  # United States forces
+    _street(rf"\b(?:(?:{_NUMBER_LAST}\.?(?: {_NAME})?|{_HOUSE} {_NAME}),?\s+{_HOME_UNIT})", _is_not_prose),
+    _street(r"(?i)\b(?:(?:\d+ (?:[a-z.]+ ){1,3}\d+\s+)?(?:suite|apt|apartment)\.? #?\d+[a-z]?)\b"),
     # With no word for "street", it takes an unusual name and one more sign.
-    _street(rf"\b(\d{{2,6}} {_NUMBER_LAST})", _has_unusual_word),
+    _street(rf"\b(?:\d{{2,6}} {_NUMBER_LAST})", _has_unusual_word),
     _street(rf"\b{_CUES}\s+({_NAME} {_HOUSE}|{_HOUSE} {_NAME})", _has_unusual_word),
     _street(rf"\b({_NAME} {_HOUSE})(?:, |\n)\d{{4,5}} [A-Z][a-z]", _has_unusual_word),
     _street(rf"\b(\d\d?-\d\d?-\d\d? {_NAME}),", _has_unusual_word),  # Japan's blocks

@@ -65,7 +65,7 @@ _GOVERNMENT_IDS = (
     "passport, driver/drivers/driver's/driving license/licence, license/licence number/no/plate, aadhar, "
     "aadhaar, national insurance, medicare, medicaid, id/identity/identification/pan/nhs/vat number/no/card, "
     "tax/taxpayer/national/voter/government/state/personal id/number/identity/identification, "
-    "TIN/ITIN/ATIN/EIN/SIN/NINO/DL/CPF/DNI/PAN/NRIC/TFN/PPS/PPSN/NPI/DEA/GSTIN/UAN/UTR/CNIC/NIN/"
+    "TIN/ITIN/ATIN/EIN/SIN/NINO/DL/CPF/DNI/NRIC/TFN/PPS/PPSN/NPI/DEA/GSTIN/UAN/UTR/CNIC/NIN/"
     "BVN/VIN, passports, "
     "visa/permit/registration/immigration/alien/enrollment/enrolment/document number/no, "
     "green/ration card, residence/residency/work permit, birth certificate, number/with plate, "
@@ -105,6 +105,7 @@ CUES = (
     _cue("SSN", _SSN, _ENDING, shape=_FOUR_DIGITS),
     _cue("IBAN", "iban", _WITHIN_A_FEW_WORDS),
     _cue("GOV_ID", _GOVERNMENT_IDS, _WITHIN_A_FEW_WORDS, checks.is_code),
+    _cue("GOV_ID", "PAN", shape=r"[A-Z]{3,}\d[A-Z\d]{2,}\b"),  # India's. One of digits alone is a card's.
     _cue("ACCOUNT", _BANK_ACCOUNTS, _WITHIN_A_FEW_WORDS, checks.is_code),
     _cue(
         "GOV_ID",

@@ -32,7 +32,7 @@ def find(view: str, has_digit: bool) -> list[Span]:
     """Return the values that follow cues, and the secret keys if a prefix of one occurs."""
     searcher, phrases = _phrases()
     spans: list[Span] = []
-    may_hold_key = "@" in view
+    may_hold_key = "@" in view or "=" in view
     for index, start, _ in searcher.find_matches_as_indexes(_padded(view), True):  # overlapping
         phrase, readers, needs_digit = phrases[index]
         end = start + len(phrase)

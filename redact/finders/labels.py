@@ -15,11 +15,13 @@ from hibernate.redact.words import UNKNOWN, class_of
 MAX_VALUE_CHARACTERS = 512
 
 # Matched on the reversed text: starting from the rare sign is much quicker than trying every word.
-_REVERSED_LABEL = lazy(
-    r"[:=](?<!\n.)(?<!\n\*\*.)"  # A sign that ends its line has no value,
+_AFTER_SIGN = (
+    r"(?<!\n.)(?<!\n\*\*.)"  # A sign that ends its line has no value,
     r"(?!(?<=\W\d[0-5]:)\d[0-2]\b)"  # nor has the one in a time of day.
     r"(?![:=!<>]) ?[*\"'\]]{0,2}(?:\.|\)s\()?([\w#][\w '-]{0,39})"
 )
+# A search for one character is several times quicker than for either of two.
+_REVERSED_LABEL, _REVERSED_COLON_LABEL = lazy(f"[:=]{_AFTER_SIGN}"), lazy(f":{_AFTER_SIGN}")
 _OPENING = lazy(r"(?![=:/])\**[ \t]*+(?:\*\*)?")
 _QUOTED = lazy(r"\"([^\"\n\0]+)\"|'([^'\n\0]+)'|`([^`\n\0]+)`")
 _WORDS = lazy(
@@ -46,7 +48,7 @@ def find(text: str, view: str) -> Iterator[Span]:
     """Yield the values after `label:` and `label=`."""
     hints: dict[str, str] = {}  # For this text only: a label may be a speaker's name.
     labels = []
-    for label in _REVERSED_LABEL.finditer(view[::-1]):
+    for label in (_REVERSED_LABEL if "=" in view else _REVERSED_COLON_LABEL).finditer(view[::-1]):
         backwards = label[1]
         if (hint := hints.get(backwards)) is None:
             hint = hints[backwards] = _hint_of_reversed(backwards)

@@ -28,8 +28,7 @@ BETWEEN = rf" (?:(?:{_PARTICLES}|[A-Z]\.?) ){{0,2}}"
 _RUN = lazy(rf"\b[A-Z]{REST_OF_WORD}(?:{BETWEEN}[A-Z]{REST_OF_WORD}){{0,7}}\b")
 # This matches, in a text's shape, capitalised words with any initials and particles between them.
 _PHRASE = lazy(rb"A(?<![Aa0_]A)(?!'a)[a'][Aa'-]{0,60}+(?: (?:A\.? |a{1,3}+ ){0,2}A[a'][Aa'-]{0,60}+){0,7}+")
-# In such a phrase, every capitalised word is part of a run, and so has been looked up.
-_PLAIN_WORDS = lazy(r"(?:[A-Z][a-z]{1,24}+(?: [a-z]{1,3}+)*+(?: |$))++")
+_CAPITALISED_WORD = lazy(r"[A-Z][A-Za-z]*")
 _LOWER_CASE_WORD = lazy(r"[a-z]{3,20}+(?= [a-z])")
 _CORNER = lazy("|".join(streets.CORNERS))
 _SHOUTED_PAIR = lazy(rb"AAA(?:,? |/)A(?:AA|\.? AA)")
@@ -113,7 +112,12 @@ def _capitalised(text: str, view: str, shape: bytes) -> list[Span]:
                 in_this_text[words] = candidates
         if not candidates:
             continue
-        if phrase_end > addressed and streets.may_be_one(shape, offset, phrase_end, words):
+        is_one_word = candidates[0][3] in "GSP" and " " not in words  # Most are "May", "Price" or a town.
+        if (
+            not is_one_word
+            and phrase_end > addressed
+            and streets.may_be_one(shape, offset, phrase_end, words)
+        ):
             for street in streets.find_in_phrase(text, view, max(offset, addressed), phrase_end):
                 details.append(street)
                 addressed = street.end
@@ -123,7 +127,7 @@ def _capitalised(text: str, view: str, shape: bytes) -> list[Span]:
                 strength = "likely"
             if context.is_name(view, start, end, strength, classes):
                 kind = "NAME"
-            elif is_alone and _may_be_guessed(view, start, end, classes):
+            elif _may_be_guessed(view, start, end, classes, is_alone):
                 kind = GUESSED_NAME
             else:
                 if is_alone and strength == "possible":
@@ -138,10 +142,11 @@ def _capitalised(text: str, view: str, shape: bytes) -> list[Span]:
     return found + details
 
 
-def _may_be_guessed(view: str, start: int, end: int, classes: str) -> bool:
+def _may_be_guessed(view: str, start: int, end: int, classes: str, is_alone: bool) -> bool:
     if classes == UNKNOWN:
-        return unknown_names.is_name(view, start, end)
-    return len(classes) == 1 and unknown_names.acts_as_person(view, start, end)
+        is_apart = is_alone or unknown_names.follows_first_word(view, start, end)
+        return is_apart and unknown_names.is_name(view, start, end)
+    return is_alone and len(classes) == 1 and unknown_names.acts_as_person(view, start, end)
 
 
 def _is_foreign(word: str) -> bool:
@@ -157,24 +162,33 @@ def _candidates(phrase: str, written: str = "") -> list[_Candidate]:
     candidates: list[_Candidate] = []
     is_impersonal = not written
     for run in _RUN.finditer(phrase):
-        places, classes, is_in_dictionary = _words_of(run[0], run.start(), written)
-        is_impersonal &= is_in_dictionary
+        places, classes = _words_of(run[0], run.start(), written)
         for match in _CANDIDATE.finditer(classes):
             start, end = places[match.start()][0], places[match.end() - 1][1]
             is_impersonal &= match.lastgroup == "possible"
             if end == run.end() or context.INSTITUTIONS.isdisjoint(phrase[end : run.end()].split()[:2]):
                 candidates.append((start, end, match.lastgroup or "", match[0], match[0] == classes))
-    if is_impersonal and _PLAIN_WORDS.fullmatch(phrase):
+    if is_impersonal and _is_in_dictionary(phrase):
         if len(_impersonal_phrases) >= MAX_CACHED_PHRASES:
             _impersonal_phrases.clear()
         _impersonal_phrases[phrase] = candidates
     return candidates
 
 
-def _words_of(run: str, start: int, written: str) -> tuple[list[tuple[int, int]], str, bool]:
-    """Return where each word of a run is, their classes, and whether all are in the dictionary."""
+def _is_in_dictionary(phrase: str) -> bool:
+    """Tell whether each capitalised word is in the dictionary, alone or as half of a place's name."""
+    words = _CAPITALISED_WORD.findall(phrase)
+    known = [class_of(word) in DICTIONARY_CLASSES for word in words]
+    for index in range(1, len(words)):
+        if f"{words[index - 1]}_{words[index]}".lower() in places_of_two_words():
+            known[index - 1] = known[index] = True
+    return all(known)
+
+
+def _words_of(run: str, start: int, written: str) -> tuple[list[tuple[int, int]], str]:
+    """Return where each word of a run is, and their classes."""
     places: list[tuple[int, int]] = []
-    classes, previous, is_in_dictionary = "", "", True
+    classes, previous = "", ""
     for word in run.split(" "):
         end = start + len(word)
         if word[0].isupper() and word[-1].islower():  # It is neither an initial nor a particle.
@@ -184,7 +198,7 @@ def _words_of(run: str, start: int, written: str) -> tuple[list[tuple[int, int]]
             places.append((start, end))
             kind = class_of(word)
             if kind not in DICTIONARY_CLASSES:
-                kind, is_in_dictionary = _refined(word, kind), False
+                kind = _refined(word, kind)
             elif written and kind in "wr" and _is_foreign(written[start:end].replace("\u00e9", "")):
                 kind = UNKNOWN  # Bašić is not "basic", though a café is a cafe.
             if previous and (
@@ -195,7 +209,7 @@ def _words_of(run: str, start: int, written: str) -> tuple[list[tuple[int, int]]
                 classes += ORDINARY if word in context.INSTITUTIONS else kind
             previous = word
         start = end + 1
-    return places, classes, is_in_dictionary
+    return places, classes
 
 
 def _class_of(word: str) -> str:

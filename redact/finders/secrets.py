@@ -30,8 +30,8 @@ _SIGNED = rf"(?i)(?:^|[?&;~,\s])(?:[\w-]*[_-])?(?:{'|'.join(_SIGNING_NAMES)})=([
 _IN_QUERY = ("s", "hm", "oh", "mac", "key", "code", "token", "jwt", "auth", "verify", "ticket")
 _QUERY_SECRET = rf"[?&](?:amp;)?(?:{'|'.join(_IN_QUERY)})=([\w%+/=~.-]{{23,}}[\w=~-])"
 
-# Every rule needs one of these, or an "@".
-PREFIXES: tuple[str, ...] = (
+# Every rule needs one of these, or an "@" or a "=".
+PREFIXES = (
     *_KEY_PREFIXES,
     "AKIA",
     "ASIA",
@@ -41,7 +41,6 @@ PREFIXES: tuple[str, ...] = (
     "BEGIN ",
     "hooks.slack",
 )
-PREFIXES += tuple(f"{name}=" for name in (*_SIGNING_NAMES, *_IN_QUERY))
 RULES = Rules(
     rule("SECRET", r"://[^\s/:@]*:([^\s/@]+)@"),
     rule("SECRET", _KEY, checks.looks_random, retry=False),

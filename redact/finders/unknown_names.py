@@ -9,7 +9,8 @@ MIN_LETTERS = 4
 # None of these is a word in another language that is written in Latin letters and has capitalised nouns.
 ENGLISH = lazy(
     r"(?i)\b(?:the|and|you|your|my|our|his|she|they|with|for|this|that|it is|please|at|from|have|has|had|who|"
-    r"about|but|would|could|can|been|were|are|is (?:from|not|still)|as a|to (?:be|get|me|us|him|her|them))\b"
+    r"about|but|would|could|can|been|were|are|is (?:from|not|still)|as a|to (?:be|get|me|us|him|her|them)|"
+    r"I (?:will|am|was|need|want|think)|I'm|after|before|when|what|where|there)\b"
 )
 _TECHNICAL = lazy(
     r"[`_={}|\\]|\w\(|\]\(|::|:\n  |\b(?:def|import|return) |"
@@ -27,7 +28,12 @@ _BEFORE_A_THING = lazy(
 _LISTED = lazy(r"[a-z,] [A-Z][a-z]+(?:,|,? and|,? or) \Z")
 _WORD_BEFORE, _WORD_AFTER = lazy(r"\b[A-Za-z][a-z]*,? \Z"), lazy(r"(?:'s|,)? [a-z]")
 _DEED = lazy(r" (?:[a-z]{3,}ed|sent|left|took|gave|made|paid|came|went|got|saw|met|knew|knows|wants)\b")
-_DONE_TO = lazy(r"(?i)\b(?:by|ask|tell|telling|met|thank|invited?|owes?|remind(?:ed)?) \Z")
+_VERBS = ("by", "ask", "tell", "telling", "met", "thank", "invite", "invited", "owe", "owes", "remind")
+_DONE_TO = (*(f" {verb} " for verb in _VERBS), "Ask ", "Tell ", "Invite ", "Remind ")
+_FIRST_WORD = lazy(
+    r"\b(?:When|While|If|And|But|So|Then|Since|After|Before|Because|Once|Until|Yesterday|Today|Is|Was|Has|Did|"
+    r"Does|Can|Could|Would|Should|Maybe|Only|Even|Poor|Ask|Tell|Call|Meet|Let|Give|Invite|Remind|With|For) \Z"
+)
 _OWNS = lazy(r"'s [a-z]")
 _SORTED_BY = lazy(r"(?i)(?:sort|filter|group|order|search|pa[iy]|ship|follow|replac)\w* by \Z")
 _PREFIX = lazy(r"(?:un|re|de|pre|non|sub|auto|multi|over|under|mis|inter|co)(?=.{4})")
@@ -49,13 +55,19 @@ def is_name(view: str, start: int, end: int) -> bool:
     )
 
 
+def follows_first_word(view: str, start: int, end: int) -> bool:
+    """Tell whether the only capital beside a word is the one that begins its sentence: "When Ayberk came"."""
+    is_last = not (view[end : end + 1] == " " and view[end + 1 : end + 3].istitle() and view[end + 1] != "I")
+    return is_last and bool(_FIRST_WORD.search(view, max(0, start - 16), start))
+
+
 def acts_as_person(view: str, start: int, end: int) -> bool:
     """Tell whether a name that is also a word, such as Mason, owns or does something, or is dealt with."""
     first = max(0, start - LOOK_AROUND)
     if not _OWNS.match(view, end):
         if not view[start - 2 : start - 1].islower():  # A sentence's first word has a capital anyway.
             return False
-        if not (_DEED.match(view, end) or _DONE_TO.search(view, max(0, start - 10), start)):
+        if not (_DEED.match(view, end) or view.endswith(_DONE_TO, 0, start)):
             return False
     return bool(ENGLISH.search(view, first, end + LOOK_AROUND)) and not (
         _BEFORE_A_THING.search(view, first, start)
