@@ -15,6 +15,7 @@ from hibernate.redact.repeats import repeats
 from hibernate.redact.spans import Span, merge, span_from
 
 SEPARATOR = "\n\0\n"  # No finder reads across it.
+FEW_STRINGS = 24
 
 Detector = Callable[[str], list[Span]]
 _Values = list[tuple[str, str]]  # Each personal value, with its kind.
@@ -126,13 +127,16 @@ def _split_by_string(spans: list[Span], strings: list[str], found: _Found) -> No
 def _locate(text: str, found: _Found) -> list[Span]:
     """Convert the spans in each distinct string to spans in the JSON text, wherever that string occurs."""
     located: list[tuple[int, int, str]] = []
-    if "\\" not in text and _SYNTAX.isdisjoint([value[0] for value in found]):
-        offset = 0
-        for value in filter(found.__contains__, text.split('"')[1::2]):
-            offset = text.find(f'"{value}"', offset) + 1
-            for start, end, kind in found[value]:
-                located.append((offset + start, offset + end, kind))
-            offset += len(value) + 1
+    if len(found) <= FEW_STRINGS and "\\" not in text and _SYNTAX.isdisjoint([value[0] for value in found]):
+        find = text.find
+        for value, spans in found.items():
+            literal = f'"{value}"'
+            offset = find(literal) + 1
+            while offset:
+                for start, end, kind in spans:
+                    located.append((offset + start, offset + end, kind))
+                offset = find(literal, offset + len(value) + 1) + 1
+        located.sort()
         return list(map(span_from, located))
     for match in _STRING.finditer(text):
         if "\\" in match[1]:

@@ -71,7 +71,7 @@ _PROSE = lazy(
     r" (?:the|a|at|is|on|to|for|in|per|and|down|miles?|minutes?|hours?|[kmgt]b) |"
     r"(?i:(?:hard|flash|disk|usb|ssd|thumb|wheel|test|google) drive|(?:tennis|supreme) court)"
 )
-_LETTERS = lazy(r"[A-Za-z]+")
+_LETTERS, _DIGIT = lazy(r"[A-Za-z]+"), lazy(r"\d")
 
 
 def _street(pattern: str, check: Callable[[str], bool] | None = None) -> Rule:
@@ -91,11 +91,10 @@ def _street(pattern: str, check: Callable[[str], bool] | None = None) -> Rule:
 
 def whole_address(view: str, start: int, end: int) -> Span:
     """Return a street's span, extended over the parts of the address before it and after it."""
-    if before := _BEFORE.search(view, max(0, start - LOOK_BEHIND), start):
+    first = max(0, start - LOOK_BEHIND)
+    if _DIGIT.search(view, first, start) and (before := _BEFORE.search(view, first, start)):
         start = before.start()
-    elif not view[start].isdigit() and (
-        before := _CORNER_BEFORE.search(view, max(0, start - LOOK_BEHIND), start)
-    ):
+    elif not view[start].isdigit() and (before := _CORNER_BEFORE.search(view, first, start)):
         start = before.start()
         if "corner" in before[0] and (after := _CORNER_AFTER.match(view, end, end + LOOK_AHEAD)):
             end = after.end()

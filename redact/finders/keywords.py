@@ -36,9 +36,11 @@ def find(view: str, has_digit: bool) -> list[Span]:
     for index, start, _ in searcher.find_matches_as_indexes(_padded(view), True):  # overlapping
         phrase, readers, needs_digit = phrases[index]
         end = start + len(phrase)
-        if needs_digit and not (has_digit and _DIGIT_NEARBY.match(view, end)):
+        if needs_digit and not has_digit:
             continue
-        if view[start:end] != phrase and view[start:end].lower() != phrase:
+        if (written := view[start:end]) != phrase and written.lower() != phrase:
+            continue
+        if needs_digit and not _DIGIT_NEARBY.match(view, end):
             continue
         may_hold_key = may_hold_key or not readers
         for read in readers:

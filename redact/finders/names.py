@@ -30,6 +30,8 @@ _RUN = lazy(rf"\b[A-Z]{REST_OF_WORD}(?:{BETWEEN}[A-Z]{REST_OF_WORD}){{0,7}}\b")
 _PHRASE = lazy(rb"A(?<![Aa0_]A)(?!'a)[a'][Aa'-]{0,60}+(?: (?:A\.? |a{1,3}+ ){0,2}A[a'][Aa'-]{0,60}+){0,7}+")
 _CAPITALISED_WORD = lazy(r"[A-Z][A-Za-z]*")
 _LOWER_CASE_WORD = lazy(r"[a-z]{3,20}+(?= [a-z])")
+# These are so common that it pays to refuse them first: a date, and the label of an amount.
+_NOT_A_PERSON = lazy(r"(?:May|June|April|August) \d\d?(?:[a-z]{2})?\b|\w++\**:[* ]*+\$")
 _CORNER = lazy("|".join(streets.CORNERS))
 _SHOUTED_PAIR = lazy(rb"AAA(?:,? |/)A(?:AA|\.? AA)")
 
@@ -125,6 +127,8 @@ def _capitalised(text: str, view: str, shape: bytes) -> list[Span]:
             start, end = start + offset, end + offset
             if classes == UNKNOWN and _is_foreign(text[start:end]):
                 strength = "likely"
+            elif is_one_word and _NOT_A_PERSON.match(view, start):
+                continue
             if context.is_name(view, start, end, strength, classes):
                 kind = "NAME"
             elif _may_be_guessed(view, start, end, classes, is_alone):
