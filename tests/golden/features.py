@@ -1,6 +1,6 @@
 """Agents that use what came with format 2. Their stored state refers to this code, so only add to it.
 
-None holds a lambda, a nested function or a generator expression, so they wake on any version of Python.
+Only `in_callback` holds bytecode, so the others wake on any version of Python.
 """
 
 import asyncio
@@ -319,9 +319,9 @@ async def leaves(event):
         await stack.enter_async_context(slow(event, to_leave=True))
 
 
-async def calls_back(event):
+async def closes_stack(event):
     stack = contextlib.AsyncExitStack()
-    stack.push_async_callback(event.wait)
+    await stack.enter_async_context(slow(event, to_leave=True))
     await stack.aclose()
 
 
@@ -345,7 +345,7 @@ async def takes_back(condition):
 async def in_twins():
     """Each of its tasks waits inside a function that stands for one of the standard library's."""
     event, condition, tasks = asyncio.Event(), asyncio.Condition(), []
-    for helper in (decorated, enters, leaves, calls_back, closes, calls_later):
+    for helper in (decorated, enters, leaves, closes_stack, closes, calls_later):
         tasks.append(asyncio.create_task(helper(event)))
     tasks.append(asyncio.create_task(takes_back(condition)))
     await hibernate.checkpoint()
@@ -354,6 +354,18 @@ async def in_twins():
         await hibernate.receive("go")
     event.set()
     return len(await asyncio.gather(*tasks))
+
+
+@hibernate.agent
+async def in_callback():
+    """contextlib wraps a callback in a nested function."""
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(take_signal)
+    return "called back"
+
+
+async def take_signal():
+    await hibernate.receive("go")
 
 
 @hibernate.tool(effect="read")

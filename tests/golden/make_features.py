@@ -43,7 +43,7 @@ def _leave_request(case, name, value, key):
 
 
 def _sleepers(client):
-    for name in ("tree", "in_twins", "late_failure", "crowd", "replayer", "keeper", "clerk"):
+    for name in ("tree", "in_twins", "in_callback", "late_failure", "crowd", "replayer", "keeper", "clerk"):
         waits_for(client.start(name, id=name), "go")
     waits_for(client.start("letter", THAI, CHINESE, id="letter"), "go")
     # More subjects than get a pointer each, and enough text for the record's readings to be kept.

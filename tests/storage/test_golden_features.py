@@ -1,18 +1,20 @@
 """What came with format 2 opens whole, and goes on. `golden/make_features.py` says how it was stored."""
 
 import json
+import sys
 from datetime import UTC, datetime
 
 import pytest
 
 import hibernate
 from hibernate.testing.harness.polling import eventually
-from support.deploying import check
+from support.deploying import check, reasons
 from support.golden import GOLDEN, assert_sound, install, keys_of, since_format_2
 from support.site import reaches
 
 pytestmark = since_format_2
 
+IS_AS_MADE = sys.version_info[:2] == (3, 11)
 THAI = "สวัสดีครับ ผมชื่อสมชาย ใจดี ขอคืนเงินค่ากาต้มน้ำ"
 CHINESE = {"name": "王小明", "address": "北京市朝阳区建国路88号3号楼1201室"}
 
@@ -45,8 +47,9 @@ def logged(site, *words):
 @pytest.mark.quick
 def test_every_agent_is_sound_and_would_wake(site, get):
     assert_sound(site)
-    report = check(site, "--deep")
-    assert report["ok"] and report["agents"] >= 25, report
+    found = reasons(check(site, "--deep"))
+    assert {ref for ref in found if found[ref]} == (set() if IS_AS_MADE else {get("in_callback").ref})
+    assert len(found) >= 25
 
 
 def test_requests_replies_and_published_values(site, get):
@@ -179,6 +182,8 @@ def test_tasks_locks_and_generators(site, get):
     assert logged(site, "paid x", *expected) == expected
     assert finish(get("crowd")) == list(range(200))
     assert finish(get("in_twins")) == 7
+    if IS_AS_MADE:
+        assert finish(get("in_callback")) == "called back"
 
 
 def test_a_task_that_a_calls_error_has_ended(site, get):
