@@ -10,12 +10,12 @@ from hibernate.redact.spans import Guess, Span
 
 MAX_REACH = 300  # The most characters from a cue to the end of its value.
 
-_MARKS = r"[ \t\n:#*'\"`(.,?=-]"
+_MARKS = r"[ \t\n:#*'\"`().,?=-]"
 _LINKS = r"(?i:s|is|was|are|be|it|its|number|num|no|code|id|card|on|to|at|as|in|with|of|should|now)"
 _NEAR = rf"(?:{_MARKS}+{_LINKS})*{_MARKS}+"
 _WITHIN_A_FEW_WORDS = rf"(?:{_MARKS}+{_LINKS})*(?:[ ,(']+[A-Za-z]+){{0,3}}?{_NEAR}"
 # A clause may lie between a cue and a value that is long enough to be little else.
-_WITHIN_A_CLAUSE = r"(?:'s)?(?:[ ,(]+[A-Za-z][A-Za-z']*){0,8}?[ ,:(#'\"*`-]+"
+_WITHIN_A_CLAUSE = r"(?:'s)?(?:[ ,(]+(?:[MD]rs?\.|Ms\.|[A-Za-z][A-Za-z']*)){0,8}?[ ,:(#'\"*`-]+"
 _WHOM = r"(?: (?:me|us|him|her|them|back))*(?: (?:at|on|to|from))?:? "
 _ENDING = rf"(?: number)? end(?:ing|s){_NEAR}"
 _IS = (
@@ -145,6 +145,7 @@ CUES = (
     _cue("POSTCODE", "it's/try/actually, it is, it should/might/must be", " ", checks.is_not_a_count, _ZIP),
     _cue("USER_ID", _HOLDERS, check=checks.is_id),
     _cue("USER_ID", _LOGINS, r"(?: is| was)? ['\"`(]?", checks.is_login, _LOGIN, digit=False),
+    _cue("ACCOUNT", "", check=checks.is_code)._replace(phrases=["a/c"]),  # Its slash is not a choice.
     _cue("USER_ID", _NETWORKS, r"(?: (?:handle|is|at|as))*:? @", checks.is_login, _LOGIN, digit=False),
     _cue(
         "USER_ID",
@@ -179,7 +180,14 @@ CUES = (
         checks.stands_alone,
         r"\d{4,8}\b",
     ),
-    _cue("SECRET", _PASSWORDS, rf"{_IS} ['\"]", checks.is_quoted, r"[^\s'\"\0]{3,}", digit=False),
+    _cue(
+        "SECRET",
+        _PASSWORDS,
+        rf"{_IS} ['\"]",
+        checks.is_quoted,
+        r"[^\s'\"\0]{3,}(?: [^\s'\"\0]+){0,7}",
+        digit=False,
+    ),
     _cue("SECRET", _PASSWORDS, rf"{_IS}:? [(`]?", checks.looks_secret, _PASSWORD, digit=False),
     _cue("SECRET", _PASSWORDS, ", ", checks.is_set_off, _PASSWORD, digit=False),
     _cue("SECRET", "--password/--token/--api-key/--secret", " ", checks.looks_secret, digit=False),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
-from hibernate.redact.finders import cues, name_cues, secrets, spoken_emails, streets
+from hibernate.redact.finders import account_names, cues, name_cues, numbered, secrets, spoken_emails, streets
 from hibernate.redact.lazy_patterns import lazy
 from hibernate.redact.spans import Guess, Span
 
@@ -20,6 +20,14 @@ _WORDS_ONLY = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in by
 _LISTED_KINDS = ("GOV_ID", "ACCOUNT", "SSN")
 _NEXT_IN_LIST = lazy(r"['\"]?(?:,? (?:and|or) |, )['\"]?([A-Z-]*+\d[A-Z\d-]{4,}[A-Z\d])(?![\w.]?\w)")
 _DIGIT_NEARBY = lazy(r"[^0-9\0]{0,80}+[0-9]")
+_OTHER_READERS: tuple[tuple[tuple[str, ...], _Reader], ...] = (
+    (name_cues.PHRASES, name_cues.find_after),
+    (numbered.PHRASES, numbered.find_after),
+    (account_names.PHRASES, account_names.find_after),
+    (spoken_emails.ENDINGS, spoken_emails.find_before),
+    (streets.CORNERS, streets.find_corner),
+    (streets.HOMES, streets.find_home),
+)
 
 
 class _Phrase(NamedTuple):
@@ -74,14 +82,9 @@ def _phrases() -> tuple[BytesAhoCorasick, list[_Phrase]]:
     for cue in cues.CUES:
         for phrase in cue.phrases:
             readers[phrase, cue.has_digit].append(cue.find)
-    for phrase in name_cues.PHRASES:
-        readers[phrase, False].append(name_cues.find_after)
-    for phrase in spoken_emails.ENDINGS:
-        readers[phrase, False].append(spoken_emails.find_before)
-    for phrase in streets.CORNERS:
-        readers[phrase, False].append(streets.find_corner)
-    for phrase in streets.HOMES:
-        readers[phrase, False].append(streets.find_home)
+    for some, read in _OTHER_READERS:
+        for phrase in some:
+            readers[phrase, False].append(read)
     phrases = [_Phrase(text, read, needs_digit) for (text, needs_digit), read in readers.items()]
     # A prefix runs on into its key, and a phrase that ends in a mark has its boundary already.
     patterns = [

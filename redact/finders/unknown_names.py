@@ -10,11 +10,11 @@ MIN_LETTERS = 4
 ENGLISH = lazy(
     r"(?i)\b(?:the|and|you|your|my|our|his|she|they|with|for|this|that|it is|please|at|from|have|has|had|who|"
     r"about|but|would|could|can|been|were|are|is (?:from|not|still)|as a|to (?:be|get|me|us|him|her|them)|"
-    r"I (?:will|am|was|need|want|think)|I'm|after|before|when|what|where|there)\b"
+    r"I (?:will|am|was|need|want|think)|I'm|after|before|when|what|where|there|was [a-z]+ed)\b"
 )
 _TECHNICAL = lazy(
     r"[`_={}|\\]|\w\(|\]\(|::|:\n  |\b(?:def|import|return) |"
-    r"[a-z]{2}[A-Z][a-z]|[a-z]\.[a-z]{2}|\d\.\d+\.\d| --?[a-z]|"
+    r"[a-z]{2}[A-Z][a-z]|[a-z]\.[a-z]{2}|(?<![\d.])\d+\.\d+\.\d++(?!\.\d)| --?[a-z]|"
     r"\b(?:API|CLI|SDK|SQL|HTTP|JSON|"
     r"server|version|install\w*|config\w*|deploy\w*|library|module|plugin|database|cluster|framework|"
     r"function|compile\w*|software|runtime|workers?|Python|mg)\b"
