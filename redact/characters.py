@@ -37,6 +37,19 @@ def as_ascii(text: str) -> str:
     )
 
 
+def without_accents(text: str) -> str:
+    """Do as `as_ascii` does, but keep other scripts' letters, and whatever has no equivalent."""
+    return (
+        text if text.isascii() else _NON_ASCII.sub(lambda run: "".join(map(_latin_equivalent, run[0])), text)
+    )
+
+
+def _latin_equivalent(character: str) -> str:
+    plain = _ascii_equivalent(character)
+    is_stand_in = plain == "~" or (plain in "qQ" and "LATIN" not in unicodedata.name(character, ""))
+    return character if is_stand_in else plain
+
+
 def shape_of(view: str) -> bytes:
     """Replace each character with its class, so that "Apt 12" gives "Aaa 00".
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Set
 from typing import Any
 
+from hibernate.redact.encodings import plain_spelling
 from hibernate.redact.field_names import CERTAIN, hint_of
 from hibernate.redact.plain import Plain
 from hibernate.redact.reading import Reader
@@ -25,6 +26,10 @@ def is_wordlike(text: str) -> bool:
     return bool(_CODE_NAME.fullmatch(text)) and len(_DIGIT.findall(text)) < 4
 
 
+def _has_shape(value: str, kind: str) -> bool:
+    return bool(_SHAPES[kind].fullmatch(plain_spelling(value).replace("+", " ")))
+
+
 class _DroppedValues(Vault):
     """A vault of dropped values, which is never saved.
 
@@ -42,7 +47,7 @@ class _DroppedValues(Vault):
             for start, end, kind in spans
             if kind in self._dropped
             and not isinstance(kind, Guess)
-            and (is_certain or kind not in _SHAPES or _SHAPES[kind].fullmatch(text, start, end))
+            and (is_certain or kind not in _SHAPES or _has_shape(text[start:end], kind))
         ]
 
     def learn(self, value: str, kind: str) -> None:

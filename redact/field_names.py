@@ -7,10 +7,16 @@ import re
 from functools import lru_cache
 from itertools import product
 
+from hibernate.redact.characters import without_accents
+from hibernate.redact.languages.field_words import in_english
+from hibernate.redact.languages.lexicons import index, is_english
+from hibernate.redact.words import UNKNOWN, class_of
+
 BARE_NAME = "bare name"  # The name of a person or of a thing.
 PERSON = "person"  # A name, an id or a whole profile.
 TOKEN = "token"  # A credential, or a piece of a model's output.
 MEASURE = "measure"  # A count or a price, which may equal a personal number by chance.
+SOME_NUMBER = "some number"  # A person's record has it under a name that is not understood.
 CERTAIN = "!"  # Before a kind, this means that the user has marked the whole field as personal.
 MAX_NAME_CHARACTERS = 80
 MAX_ENDING_WORDS = 4
@@ -51,13 +57,13 @@ def _joined(firsts: str, seconds: str) -> str:
 _ENDINGS = {
     MEASURE: "count price amount total cents cost balance size length limit quantity qty tokens seconds ms "
     "port status lineno prompttoken completiontoken salary fee rate score weight height",
-    "EMAIL": "email mail emailaddress emailaddr mailaddress emailid eml mailto correo courriel",
+    "EMAIL": "email mail emailaddress emailaddr mailaddress emailid eml mailto",
     "IP": "ip ipv ipaddr ipaddress ipvaddress remoteaddr remoteaddress forwardedfor",
     "PHONE": "phone telephone cellphone mobilephone homephone workphone phonenumber mobile mob cell tel fax "
-    "msisdn whatsapp landline ph phn sms telefon telefono callerid telecom pager "
+    "msisdn whatsapp landline ph phn sms callerid telecom pager "
     + _joined("contact callback from to day evening", _NUMBER),
     "DOB": "dob birth birthdate birthday birthyear birthdt dateofbirth born bornon bornat borndate bday "
-    "bdate yob geburtsdatum naissance nacimiento",
+    "bdate yob",
     "POSTCODE": "zip zipcode postcode postalcode postal postalcd plz cep eircode pincode",
     "CVV": "cvv cvc csc cvn ccv securitycode seccode cardcode cardcid cardverification cardverificationcode",
     "CARD_LAST4": "lastfour lastdigit ending endingin endswith cardsuffix cardtail cardend cardmask",
@@ -76,7 +82,9 @@ _ENDINGS = {
     "licenseplate licenceplate numberplate identitydocument iddocument traveldocument knowntravelernumber "
     + _joined("driver drivers driving", "license licence lic")
     + _joined("passport national tax taxpayer government gov govt voter state personal vat medicare", _ID)
-    + _joined("license licence id identity identification ni visa permit plate registration", _NUMBER),
+    + _joined(
+        "license licence id identity identification ni visa permit plate registration document", _NUMBER
+    ),
     "SECRET": "password passwd passphrase passcode pass pwd pw pin otp totp secret credential authorization "
     "cookie jwt securityanswer secretanswer mnemonic seedphrase "
     + _joined("api access secret private signing encryption license store vault auth master account", "key")
@@ -84,18 +92,17 @@ _ENDINGS = {
     + _joined("verification recovery backup otp mfa auth access", "code"),
     TOKEN: "token",
     "USER_ID": "login uid mrn screenname twitterhandle userhandle loginname loginid medicalrecord "
-    + "frequentflyer "
+    + "frequentflyer wechat wechatid weixin qq lineid "
     + _joined(f"{ROLES} loyalty membership", f"{_ID} uuid guid ref reference code key")
     + _joined("account acct", "id uuid ref")
     + _joined("frequentflyer policy medicalrecord insurance rewards badge payroll", _ID),
     "ADDRESS": "address addr street streetname streetaddress apartment apt suite shipto billto deliverto "
-    "residence domicile pobox addressline strasse adresse direccion birthplace placeofbirth "
-    + _joined("house building flat", _NUMBER),
+    "residence domicile pobox addressline birthplace placeofbirth " + _joined("house building flat", _NUMBER),
     "": _joined(f"{THINGS} {_OTHER_THINGS}", "name")
     + _joined("mac memory server host base bind listen contract web socket local", "address addr")
     + _joined("next page continuation pagination stop pad eos bos", "token"),
     BARE_NAME: "name nm displayname alias nombre nom",
-    "NAME": "surname forename nickname fname lname mname vorname nachname apellido prenom "
+    "NAME": "surname forename nickname fname lname mname "
     + _joined(f"{ROLES} first last full given family middle maiden nick legal preferred real", "name nm")
     + _joined("f l sur billing shipping birth child partner parent emergency printed", "name"),
     PERSON: f"{ROLES} assignedto attn "
@@ -127,12 +134,51 @@ def words_of(name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _split(name: str) -> str:
-    return " ".join(_WORD.findall(name)).lower().replace("last 4", "last four")
+    return " ".join(_WORD.findall(without_accents(name))).lower().replace("last 4", "last four")
+
+
+def meaning_of(name: str, *, is_foreign: bool = False) -> str:
+    """Return a name's words, in English if they are another language's.
+
+    `is_foreign` says that it is, even if its words look English, as `via` and `cap` do.
+    """
+    return _meaning_of(name[-MAX_NAME_CHARACTERS:], is_foreign)
+
+
+@lru_cache(maxsize=4096)
+def _meaning_of(name: str, is_foreign: bool) -> str:
+    words = _split(name)
+    if name.isascii() and not is_foreign and not any(map(_may_be_foreign, words.split())):
+        return words
+    # An English word may be what the name is about, as in `kunden_email`.
+    return (_english_hint(words) in ("", MEASURE, BARE_NAME, PERSON) and in_english(name)) or words
+
+
+def is_unfamiliar(name: str) -> bool:
+    """Tell whether a name has no words, or has one that is not English."""
+    return not (words := words_of(name).split()) or not all(map(_is_english, words))
+
+
+def _may_be_foreign(word: str) -> bool:
+    """Tell whether a word is in another language's field names, or may be a compound of such words."""
+    return word.encode() in index().fields or (
+        len(word) > 7 and class_of(word) == UNKNOWN and not _is_english(word)
+    )
+
+
+def _is_english(word: str) -> bool:
+    if len(word) < 2 or word.isdigit() or word in _HINT_BY_ENDING:
+        return True
+    return is_english(word) if len(word) > 3 else class_of(word) in "wrGS"
 
 
 @lru_cache(maxsize=4096)
 def _hint_of(name: str) -> str:
-    words = _split(name).rstrip("0123456789 ").split()
+    return _english_hint(_meaning_of(name, False))
+
+
+def _english_hint(name: str) -> str:
+    words = name.rstrip("0123456789 ").split()
     return _hint_of_words(" ".join(_ABBREVIATIONS.get(word, word) for word in words))
 
 

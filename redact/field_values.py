@@ -2,8 +2,17 @@
 
 import re
 
-from hibernate.redact.characters import as_ascii
-from hibernate.redact.field_names import BARE_NAME, CERTAIN, MAX_NAME_CHARACTERS, MEASURE, PERSON, TOKEN
+from hibernate.redact.characters import as_ascii, without_accents
+from hibernate.redact.field_names import (
+    BARE_NAME,
+    CERTAIN,
+    MAX_NAME_CHARACTERS,
+    MEASURE,
+    PERSON,
+    SOME_NUMBER,
+    TOKEN,
+)
+from hibernate.redact.spans import Guess
 from hibernate.redact.words import class_of
 
 _NO_VALUE = {"none", "null", "na", "n/a", "unknown", "true", "false", "yes", "redacted"}
@@ -13,10 +22,10 @@ _PLACEHOLDER = re.compile(
     r"\$?\{\{?[ \w.]*+\}\}?|(%\(?\w*?\)?[sr]\W?){1,4}|\$[A-Z_]++"
 )
 _SHORT_WITH_DIGIT = r"(?=\D{0,63}\d).{1,64}$"
-_CODE = r"(?=(\D{0,30}\d){3})(?!\d{4}-\d\d-\d\d(T|$))\S{1,40}( \S{1,10}){0,8}$"
+_CODE = r"(?=(\D{0,30}\d){3})(?!\d{4}-\d\d-\d\d(T|$))\S{1,40}( \S{1,12}){0,8}$"
 _MASKED_DIGITS = r"(?=\D{0,30}\d)[\d*xX#\u2022 .-]"
 # For each hint, the kinds that its value may have. The first whose pattern matches is taken.
-_EVIDENCE = {
+_EVIDENCE: dict[str, dict[str, str]] = {
     "EMAIL": {"EMAIL": r"\S{1,64}(@|%40| at )\S++( dot \S++)*+$"},
     "PHONE": {"PHONE": r"(?=(\D{0,20}\d){5})(?!\d{4}-\d\d-\d\d(T|$))(\w{1,10}: ?)?[+(\d*xX].{4,64}$"},
     "NAME": {"NAME": r"(?!#\d)[^\n]{1,100}$"},
@@ -36,6 +45,11 @@ _EVIDENCE = {
     "CVV": {"CVV": r"\d{2,4}$", "SECRET": r"\d{5,10}$"},
     "ACCOUNT": {"IBAN": r"[A-Z]{2}\d\d[A-Z\d ]{11,38}$", "ACCOUNT": _CODE},
     "GOV_ID": {"GOV_ID": _CODE},
+    SOME_NUMBER: {
+        Guess(
+            "USER_ID"
+        ): r"(?=(\D{0,8}\d){5})(?!\d{1,4}([-/.])\d\d?\2\d{1,4}|[\d ]+[.,]\d\d?$)[A-Z\d ./-]{5,40}$"
+    },
 }
 _COMPILED = {
     hint: [(kind, re.compile(pattern).match) for kind, pattern in kinds.items()]
@@ -64,7 +78,7 @@ def kind_of(value: str, hint: str) -> str:
     if value.lower() in _NO_VALUE if value[:1].isalnum() else _PLACEHOLDER.fullmatch(value):
         return ""
     if hint in (BARE_NAME, PERSON, "USER_ID") and reads_as_name(value):
-        return "NAME"
+        return "NAME" if _LETTERS.search(without_accents(value)) else Guess("NAME")
     if hint == BARE_NAME:
         return ""
     if hint == PERSON:

@@ -5,7 +5,18 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from hibernate.redact.field_names import BARE_NAME, CERTAIN, MEASURE, PERSON, THINGS, hint_of, words_of
+from hibernate.redact.field_names import (
+    BARE_NAME,
+    CERTAIN,
+    MEASURE,
+    PERSON,
+    SOME_NUMBER,
+    THINGS,
+    hint_of,
+    is_unfamiliar,
+    meaning_of,
+    words_of,
+)
 from hibernate.redact.plain import TYPE_KEY
 from hibernate.redact.spans import KINDS
 
@@ -28,6 +39,7 @@ _SIBLING_OF_THING = re.compile(
 _OF_A_PERSON = frozenset(("EMAIL", "PHONE", "DOB", "SSN", "GOV_ID", "NAME", "CVV"))
 _NAME_PARTS = ("first", "last", "given", "family", "middle")
 _BESIDE_A_PERSON = {"sub": "USER_ID", "cn": "NAME", "sn": "NAME"}  # In OpenID Connect, and in LDAP.
+_BESIDE_A_PERSON |= dict.fromkeys(("document", "doc", "badge", "license", "licence", "plate"), SOME_NUMBER)
 _PLACE_PARTS = re.compile(r"\b(city|town|locality|suburb|line \d|unit)$")
 _PARTS = {
     PERSON: dict.fromkeys(("id", "uuid", "identifier", "number", "reference", "external id"), "USER_ID")
@@ -76,6 +88,13 @@ def layout_of(keys: tuple[str, ...], inherited: str) -> Layout:
     return layout
 
 
+def in_english(keys: tuple[str, ...]) -> tuple[str, ...]:
+    """Return a mapping's keys. If any is in another language, all are taken to be, and are translated."""
+    if all(meaning_of(key) == words_of(key) for key in keys):
+        return keys
+    return tuple(key if key == TYPE_KEY else meaning_of(key, is_foreign=True) or "?" for key in keys)
+
+
 def column_hints(names: Sequence[str]) -> tuple[str, ...]:
     """Return the hint for each column of a table with these headings."""
     return tuple("" if hint == THING else hint for hint in layout_of(tuple(names), "").hints)
@@ -84,12 +103,14 @@ def column_hints(names: Sequence[str]) -> tuple[str, ...]:
 def context_of(type_name: str) -> str:
     """Return the hint that the fields of an object of this type inherit."""
     hint = hint_of(type_name)
-    return hint if hint in (PERSON, "CARD", "ADDRESS") else THING if _names_thing(words_of(type_name)) else ""
+    return (
+        hint if hint in (PERSON, "CARD", "ADDRESS") else THING if _names_thing(meaning_of(type_name)) else ""
+    )
 
 
 def compact(key: str) -> str:
     """Return a key in lower case with nothing between its words."""
-    return key if key == TYPE_KEY else words_of(key).replace(" ", "")
+    return key if key == TYPE_KEY else meaning_of(key).replace(" ", "")
 
 
 def is_id(key: str) -> bool:
@@ -106,6 +127,8 @@ def _judge(keys: tuple[str, ...], inherited: str) -> Layout:
     # The field's own kind is more exact than the "secret" in pydantic's SecretStr.
     if inherited in KINDS and keys == (TYPE_KEY, "_secret_value"):
         return Layout(("", CERTAIN + inherited), False, True)
+    written = keys
+    keys = in_english(keys)
     own = [hint_of(key) for key in keys]
     present, names = set(own), {compact(key) for key in keys}
     is_person = not _OF_A_PERSON.isdisjoint(present)
@@ -125,12 +148,17 @@ def _judge(keys: tuple[str, ...], inherited: str) -> Layout:
         else hint or _hint_from_context(words_of(key), inherited, is_person, is_address)
         for key, hint in zip(keys, own, strict=True)
     )
+    if keys != written and (is_person or PERSON in present or inherited == PERSON):
+        hints = tuple(
+            hint or SOME_NUMBER * (key == "number" or is_unfamiliar(key))
+            for key, hint in zip(keys, hints, strict=True)
+        )
     is_labelled = not NAMING_KEYS.isdisjoint(names) and not NAMED_KEYS.isdisjoint(names)
     is_typed = not names.isdisjoint(TYPE_KEYS) and not names.isdisjoint(("id", "name", "number", "line1"))
     return Layout(
         hints,
         is_labelled or is_typed or not HEADER_KEYS.isdisjoint(names),
-        all(map(_PLAIN_KEY.fullmatch, keys)),
+        all(map(_PLAIN_KEY.fullmatch, written)),
     )
 
 
@@ -139,7 +167,7 @@ def _hint_from_context(words: str, inherited: str, is_person: bool, is_address: 
     """Return the hint for a key that gives none itself, going by its parent and its siblings."""
     if words in _NAME_PARTS and inherited not in (PERSON, "NAME", BARE_NAME):
         return "NAME" if is_person else BARE_NAME
-    if is_person and words in _BESIDE_A_PERSON:
+    if (is_person or inherited == PERSON) and words in _BESIDE_A_PERSON:
         return _BESIDE_A_PERSON[words]
     if is_address and _PLACE_PARTS.search(words):
         return "ADDRESS"

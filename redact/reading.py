@@ -11,6 +11,7 @@ from hibernate.redact.answers import ASKED, after_uncovered, find_in_answer, not
 from hibernate.redact.characters import without_surrogates
 from hibernate.redact.detection import detect
 from hibernate.redact.embedded import Literal, json_literals
+from hibernate.redact.encodings import decoded, find_in_each_spelling, is_encoded
 from hibernate.redact.field_names import CERTAIN, MEASURE
 from hibernate.redact.field_values import kind_of
 from hibernate.redact.fields import UNCOVERED, Marks, leaves_in_fields, split_hint, uncovered_hint
@@ -202,7 +203,7 @@ class Reader:
 
     def _find(self, text: str, hint: str, question: str, withheld: list[Span] | None) -> Iterator[Span]:
         """Yield the spans from every source, the surest first, since the first of two names the token."""
-        if kind := kind_of(text, hint):
+        if kind := hint and (kind_of(text, hint) or kind_of(decoded(text, is_form=True), hint)):
             yield Span(len(text) - len(text.lstrip()), len(text.rstrip()), kind)
         yield from self._rules.match_patterns(text)
         try:
@@ -296,14 +297,18 @@ class Reader:
 
     def _tokens(self, reading: Reading) -> Iterator[tuple[int, int, str]]:
         text = without_surrogates(reading.text)
-        known = self._hideable(text, list(self._vault.find(text)))
+        find = self._vault.find
+        found = find_in_each_spelling(text, lambda one: list(find(one))) if is_encoded(text) else find(text)
+        known = self._hideable(text, list(found))
         for start, end, kind in merge([*reading.spans, *known]) if reading.spans or known else ():
             yield start, end, self._vault.token(text[start:end], kind)
 
 
 def _layers(text: str) -> Iterator[str]:
-    """Yield a text and, if it is JSON with escapes, each text inside it."""
+    """Yield a text and, if it is JSON with escapes, each text inside it, with their decodings."""
     yield text
+    if is_encoded(text):
+        yield from (decoded(text), decoded(text, is_form=True))
     if "\\" in text:
         for literal in json_literals(text, "") or ():
             yield from _layers(without_surrogates(literal.text))

@@ -243,7 +243,10 @@ def _whole(value: str) -> str:
 
 def _name_pattern(words: list[str]) -> str:
     """Return a pattern for a name outside an email, allowing a middle name or the last name first."""
-    letter, gap = _letter_beside("".join(words)), r"(?:[.,]?\s+|['\u2019-])"
+    # Detection marks off the names in Chinese and Japanese. In other text with no spaces, nothing does.
+    name = "".join(words)
+    letter = _letter_beside(name if re.search("[\u3040-\u9fff]", name) else "")
+    gap = r"(?:[.,]?\s+|['\u2019-])"
     orders = [gap.join(words), gap.join([words[-1], *words[:-1]])]
     if len(words) > 1:
         orders.append(rf"{words[0]}\s+(?:[^\W\d_]+\.?\s+)?{words[-1]}")

@@ -10,6 +10,7 @@ from ahocorasick_rs import AhoCorasick, Implementation
 
 from hibernate.redact.annotations import PERSONAL
 from hibernate.redact.characters import is_in_word, lowercase
+from hibernate.redact.encodings import plain_spelling
 from hibernate.redact.seals import KEY_ENTRY, new_key
 from hibernate.redact.spans import Span
 
@@ -145,8 +146,10 @@ class Vault:
             self._tokens_learned = len(self._tokens)
         self._add_subject(value, kind)  # Its token may be of another kind.
         self._search_for(value, kind)
+        if (plain := plain_spelling(value)) != value:
+            self._search_for(plain, kind)
         if kind == "NAME":
-            for part in _NAME_PART.findall(value):
+            for part in _NAME_PART.findall(plain):
                 if part[0].isupper() and part not in _TITLES:
                     self._search_for(part, kind)
 

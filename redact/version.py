@@ -2,10 +2,11 @@
 
 import functools
 import hashlib
+import os
 from importlib.util import find_spec
 from pathlib import Path
 
-_LIBRARIES = ("phonenumbers", "stdnum")
+_LIBRARIES = ("phonenumbers", "py3langid", "stdnum")
 
 
 @functools.cache
@@ -16,5 +17,8 @@ def detector_version(withholds: bool) -> str:
     digest = hashlib.sha256(str(withholds).encode())
     for path in (*libraries, *sorted(Path(__file__).parent.rglob("*.*"))):
         if "__pycache__" not in path.parts and path.is_file():
-            digest.update(path.read_bytes())
+            with path.open("rb") as file:
+                if path.suffix == ".gz":  # It is large, and ends with a checksum of its own.
+                    file.seek(-8, os.SEEK_END)
+                digest.update(file.read())
     return digest.hexdigest()[:16]

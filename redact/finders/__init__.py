@@ -2,6 +2,7 @@
 
 from hibernate.redact.characters import DIGIT, shape_of
 from hibernate.redact.finders import addresses, keywords, labels, name_cues, names, patterns, reprs, tables
+from hibernate.redact.languages import identify
 from hibernate.redact.spans import Span
 
 
@@ -29,5 +30,10 @@ def find_all(text: str, view: str) -> list[Span]:
         spans += patterns.RULES.find(view)
     if has_digit:
         spans += addresses.find(view, shape)
-    spans += names.find(text, view, shape)
-    return spans
+    found_names = names.find(text, view, shape)
+    spoken, unspaced = identify.spaced(text, view), identify.unspaced(text)
+    if not (spoken or unspaced):
+        return spans + found_names
+    from hibernate.redact.finders import localised  # English text needs none of it.
+
+    return localised.find(text, view, spoken, unspaced, spans, found_names)

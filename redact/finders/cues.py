@@ -66,7 +66,7 @@ _GOVERNMENT_IDS = (
     "aadhaar, national insurance, medicare, medicaid, id/identity/identification/pan/nhs/vat number/no/card, "
     "tax/taxpayer/national/voter/government/state/personal id/number/identity/identification, "
     "TIN/ITIN/ATIN/EIN/SIN/NINO/DL/CPF/DNI/NRIC/TFN/PPS/PPSN/NPI/DEA/GSTIN/UAN/UTR/CNIC/NIN/"
-    "BVN/VIN, passports, "
+    "BVN/VIN/OIB/CNP/NIK/NIDA/CPR/HETU/TCKN/JMBG/EMSO/EGN/AMKA/TAJ/CCCD/CMND/SSS, passports, "
     "visa/permit/registration/immigration/alien/enrollment/enrolment/document number/no, "
     "green/ration card, residence/residency/work permit, birth certificate, number/with plate, "
     "social insurance, "

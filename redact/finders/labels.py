@@ -63,7 +63,8 @@ def find(text: str, view: str) -> Iterator[Span]:
 
 
 def _hint_of_reversed(label: str) -> str:
-    hint = hint_of(" ".join(label[::-1].split()[-4:]).replace("#", " number"))
+    words = label[::-1].split()[len(label) >= 40 :]  # So long a label may begin in the middle of a word.
+    hint = hint_of(" ".join(words[-4:] or [label[::-1]]).replace("#", " number"))
     return "" if hint == MEASURE else hint
 
 
@@ -129,7 +130,9 @@ def _is_unusual(handle: str, label: str) -> bool:
 
 def _first_sentence(line: str) -> str:
     """Return a line's first clause. A full stop after a short word is taken for an abbreviation."""
-    stop = re.search(r"(?<=\w{5})\. |,? (?:and|but|which|for|so|with|please) ", line)
+    stop = re.search(
+        r"(?<=\w{5})\. |(?<=\d[\dA-Z])\. (?=[A-Z][a-z]+ [a-z])|,? (?:and|but|which|for|so|with|please) ", line
+    )
     return line[: stop.start()] if stop else line
 
 

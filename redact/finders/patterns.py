@@ -3,10 +3,16 @@
 from hibernate.redact.finders import checks
 from hibernate.redact.finders.shapes import CANADIAN_POSTCODE, EXTENSION, UK_POSTCODE
 from hibernate.redact.searching import Rules, rule
+from hibernate.redact.spans import Guess
 
 _MEANS_OF_PAYMENT = r"(?:[a-z]+_)?card|paypal|wallet|voucher|certificate|bank_account|payment_method"
 _INDIAN_PAN = r"[A-Z]{3}[PCHFT][A-Z]\d{4}[A-Z]"
 _UK_INSURANCE_NUMBER = r"[A-Z]{2} \d\d \d\d \d\d [A-D]"
+_ITALIAN_TAX_CODE = r"[A-Z]{6}\d\d[A-EHLMPR-T][0-7]\d[A-Z]\d{3}[A-Z]"
+_MEXICAN_IDS = r"[A-Z]{4}\d\d[01]\d[0-3]\d(?:[HM][A-Z]{5}[A-Z\d]\d|[A-Z][A-Z\d]{2}|\d[A-Z][A-Z\d])"
+_SPANISH_IDS = r"[XYZ]\d{7}[A-Z]|\d\d\.\d{3}\.\d{3}-[A-Z]"
+_CHINESE_ID = r"[1-8][1-7]\d{4}(?:19[2-9]|20[0-2])\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])\d{3}[\dXx]"
+_BRAZILIAN_CNPJ = r"\d\d\.\d{3}\.\d{3}/\d{4}-\d\d"
 _BRAZILIAN_CPF = r"\d{3}\.\d{3}\.\d{3}-\d\d"
 
 # Every rule needs a digit, "@", "_", "at]" or "at)".
@@ -26,6 +32,10 @@ RULES = Rules(
     rule("SSN", r"\b(?:\d{3}-\d\d-\d{4})\b", checks.is_ssn),
     rule("SSN", r"(?:\*{3}-\*\*|\b[xX]{3}-[xX]{2})-\d{4}\b|\b\d{3}-(?:XX|\d\d)-X{4,5}\b"),
     rule("PAYMENT_ID", r"\bbc1[ac-hj-np-z02-9]{25,60}\b"),
+    rule(
+        Guess("GOV_ID"),
+        rf"\b(?:{_ITALIAN_TAX_CODE}|{_MEXICAN_IDS}|{_SPANISH_IDS}|{_BRAZILIAN_CNPJ}|{_CHINESE_ID})\b",
+    ),
     rule("GOV_ID", rf"\b(?:{_INDIAN_PAN}|{_UK_INSURANCE_NUMBER}|{_BRAZILIAN_CPF})\b"),
     rule("PHONE", rf"(?:\+[1-9](?:[ .()-]{{0,2}}\d){{7,14}}{EXTENSION})\b", checks.is_international_phone),
     rule(

@@ -11,10 +11,10 @@ from hibernate.redact.spans import Span
 
 MAX_COLUMNS = 200
 
-_HEADING = r"""[ "*]*+[A-Za-z#][\w./#'-]*+(?: [\w./#()'-]++){0,3}+[ "*]*+"""
+_HEADING = r"""[ "*]*+[A-Za-z#~][\w./#'~-]*+(?: [\w./#()'~-]++){0,3}+[ "*]*+"""
 _HEADER = lazy(rf"\|?(?:{_HEADING})?([,;|\t]){_HEADING}(?:\1{_HEADING}){{0,{MAX_COLUMNS}}}+\|?\r?")
 _LABEL = lazy(_HEADING + ":?")
-_TIGHT_COMMA = lazy(rb',[Aa"]')
+_TIGHT_COMMA = lazy(rb',[Aa"~]')
 _LINE = lazy(r"[^\n]+")
 _CELLS = {
     delimiter: lazy(rf' *+(?:"((?:[^"]|"")*+)" *+|([^{delimiter}]*+))(?:[{delimiter}]|\r?$)')
@@ -39,8 +39,11 @@ def find_in_tables(text: str, view: str) -> Iterator[Span]:
             yield from _in_row(text, _cells(_CELLS[delimiter], view, *line.span()), hints)
         elif not previous.startswith("|") and (header := _HEADER.fullmatch(line[0])):
             delimiter = header[1]
-            names = [view[start:end] for start, end in _cells(_CELLS[delimiter], view, *line.span())]
-            hints = column_hints(names)
+            names = [text[start:end] for start, end in _cells(_CELLS[delimiter], view, *line.span())]
+            is_table = (
+                delimiter == "|" or text[line.start() + header.start(1)] == delimiter
+            )  # Not a wide comma.
+            hints = column_hints(names) if is_table else ()
             # Commas with spaces after them are more likely a sentence, or code.
             if not any(hints) or (", " in line[0] and (len(names) < 3 or line[0][0] == " ")):
                 hints = ()
@@ -50,7 +53,7 @@ def find_in_tables(text: str, view: str) -> Iterator[Span]:
         if line[0].count("|") == 3 and not any(hints):  # Each row may be a label and its value.
             cells = _cells(_CELLS["|"], view, *line.span())
             if cells and _LABEL.fullmatch(view, *cells[0]):
-                yield from _in_row(text, cells, ("", hint_of(view[slice(*cells[0])])))
+                yield from _in_row(text, cells, ("", hint_of(text[slice(*cells[0])])))
 
 
 def find_in_inserts(text: str, view: str) -> Iterator[Span]:

@@ -1,1 +1,1 @@
-"""Read text that is not English."""
+"""Say which languages are covered, which of them a text has, and what of it is in none."""

@@ -1,20 +1,70 @@
 """Find the text that is in a language or a script which detection does not cover."""
 
-import re
-import unicodedata
+from hibernate.redact.characters import as_ascii
+from hibernate.redact.encodings import find_in_each_spelling, is_encoded
+from hibernate.redact.escapes import Unescaped
+from hibernate.redact.languages import latin
+from hibernate.redact.languages.scripts import other_scripts
+from hibernate.redact.lazy_patterns import lazy
+from hibernate.redact.spans import Span, merge
 
-from hibernate.redact.spans import Span
+LETTERS_IN_A_WORD = 5  # Some scripts have no spaces to count words by.
 
-_OTHER_SCRIPT = re.compile("[\u0370-\u1cff\uac00-\ud7af]")
+# A quotation is judged by itself, as it may be the only prose in some code.
+_SENTENCE = lazy(r"(?:[^\n.!?\u3002\"']++|[.!?](?! )|(?<![^\W\d]{4})\.|(?<=\w)'(?=\w))++[.!?\u3002]?")
+_WORD = lazy(r"[^\W\d_]+")
 
 
 def uncovered(text: str) -> list[Span]:
-    """Return the sorted ranges that are not covered, each with the name of its script or language."""
-    name = is_uncovered_name(text)
-    return [Span(len(text) - len(text.lstrip()), len(text.rstrip()), name)] if name else []
+    """Return the sorted ranges that are not covered, each with the name of its script or language.
+
+    A text that is mostly such prose is one range. In other text, it is a sentence or just the words.
+    """
+    if "\\u" in text and (unescaped := Unescaped(text)).text != text:
+        return unescaped.as_written(find_in_each_spelling(unescaped.text, _as_written))
+    return find_in_each_spelling(text, _as_written) if is_encoded(text) else _as_written(text)
+
+
+def _as_written(text: str) -> list[Span]:
+    runs = [] if text.isascii() else list(other_scripts(text))
+    view = as_ascii(text)
+    if not (runs or latin.may_be_uncovered(text, view)):
+        return []
+    spans: list[Span] = []
+    pieces: list[latin.Prose] = []
+    hidden, shown = 0.0, 0
+    upcoming = runs[::-1]
+    for sentence in _SENTENCE.finditer(text):
+        start, end = _trimmed(text, *sentence.span())
+        prose, own = latin.prose_in(text[start:end], view[start:end]), []
+        while upcoming and upcoming[-1].start < sentence.end():
+            own.append(upcoming.pop())
+        in_script = sum(run.end - run.start for run in own) / LETTERS_IN_A_WORD
+        count = len(prose.words) + prose.unspaced
+        if name := own[0].kind if in_script > count and not prose.code else latin.language_of(prose):
+            spans.append(Span(start, end, name))
+            hidden += count + in_script
+        else:
+            shown += count
+        pieces.append(prose)
+    whole = latin.joined(pieces)
+    name = "" if runs else latin.language_of(whole)
+    if not name and spans and hidden > shown and whole.code <= hidden / 5:
+        name = max(spans, key=lambda span: span.end - span.start).kind
+    return [Span(*_trimmed(text, 0, len(text)), name)] if name else merge(spans + runs)
 
 
 def is_uncovered_name(name: str) -> str:
     """Return the script or language of a field's name if that is not covered, or else an empty string."""
-    found = None if name.isascii() else _OTHER_SCRIPT.search(name)
-    return unicodedata.name(found[0], "other").split()[0].title() if found else ""
+    if name.isascii():
+        return ""
+    if run := next((run for run in other_scripts(name) if run.kind != "Greek" or len(name) > 2), None):
+        return run.kind
+    # A word with a capital may be a person's name or a place's, in any language.
+    words = _WORD.findall(name)
+    return latin.UNNAMED if any(word.islower() and latin.has_other_letter(word) for word in words) else ""
+
+
+def _trimmed(text: str, start: int, end: int) -> tuple[int, int]:
+    piece = text[start:end]
+    return end - len(piece.lstrip()), start + len(piece.rstrip())

@@ -1,8 +1,8 @@
 """The HTTP API, as a web tier and an operator's script use it."""
 
 import json
-import pickle
 import os
+import pickle
 import re
 import socket
 import subprocess

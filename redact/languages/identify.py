@@ -1,0 +1,172 @@
+"""Tell which of the covered languages a text has, and which of its sentences are not English."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from hibernate.redact.languages.definitions import Language, language, languages
+from hibernate.redact.languages.lexicons import class_in, dictionary, index
+from hibernate.redact.lazy_patterns import lazy
+from hibernate.redact.words import UNKNOWN, class_of
+
+Range = tuple[int, int]
+
+WEAK, STRONG = 1, 2  # The votes that a word gives. One that only English has takes one away.
+
+# A full stop after a short word is taken for an abbreviation's.
+SENTENCE = lazy(r"(?:[^\n\0.!?]++|(?<![a-z]{4})\.|[.!?](?! ))++")
+# A word that is no part of an address, a path or an identifier.
+WORD = lazy(r"(?<![\w@/\\$%=-])(?<!\w\.)[A-Za-z]++(?![\w@(=\\]|[./]\w{2})")
+
+_WORD_BYTES = bytes(byte if chr(byte).isalnum() or chr(byte) == "_" else ord(" ") for byte in range(128)) * 2
+_LOWER_BYTES = _WORD_BYTES.lower()
+_ENGLISH = frozenset(b"the and is of for with you this that from are was".split())
+_BEYOND_LATIN = lazy("[^\0-\u2dff]")
+_ACCENTED_WORD = lazy(r"(?<![^\W\d])[A-Za-z]*+[\xdf-\u017f][^\W\d]*+")
+
+
+class Spoken(NamedTuple):
+    """The languages with spaces that a text has."""
+
+    languages: list[Language]
+    sentences: list[Range]  # Those that are in these languages. The rest may still have their cues.
+
+
+def spaced(text: str, view: str) -> Spoken | None:
+    """Return the languages of a text that is not all English, or else None."""
+    words = view.encode().translate(_LOWER_BYTES).split()
+    signs = index().every.intersection(words)
+    if not (
+        (signs and _has_sign(view, signs, words)) or (not text.isascii() and _accented_words(text, view))
+    ):
+        return None
+    votes: dict[Range, tuple[float, list[str]]] = {}
+    codes: dict[str, None] = {}
+    for sentence in SENTENCE.finditer(view):
+        found = list(WORD.finditer(view, *sentence.span()))
+        counts: Counter[str] = Counter()
+        for word in found:
+            counts.update(dict(_votes(text, word, signs)))
+        most = max(counts.values(), default=0)
+        votes[sentence.span()] = most, [word[0].lower() for word in found]
+        if most >= STRONG:
+            codes |= {
+                code: None for code, count in counts.items() if count == most or count > max(most / 2, STRONG)
+            }
+    if not codes:
+        return None
+    margins = {
+        place: most - sum(_is_only_english(word, codes) for word in found)
+        for place, (most, found) in votes.items()
+    }
+    # A sentence with little sign of either, such as a signature, is in the language of the rest.
+    least = -1 if sum(margins.values()) > 0 else 1
+    return Spoken(list(map(language, sorted(codes))), [place for place in margins if margins[place] >= least])
+
+
+def _has_sign(view: str, signs: frozenset[bytes], words: list[bytes]) -> bool:
+    """Tell whether the index's words in a text are enough to load a language. Among English, one is not."""
+    known, is_english = index(), not _ENGLISH.isdisjoint(words)
+    if signs.isdisjoint(known.announcing) and len(signs) == 1 and is_english:
+        return False
+    written = {word for word in view.encode().translate(_WORD_BYTES).split() if word.lower() in signs}
+    votes = [max(_strengths(word).values(), default=0) for word in written]
+    if any(_is_cue(word, cues) for word in written for cues in known.cues.values()):
+        return True
+    if not is_english:
+        return sum(votes) >= STRONG
+    return sum(votes) >= 2 * STRONG and STRONG in votes
+
+
+def _is_cue(written: bytes, cues: frozenset[bytes]) -> bool:
+    return written in cues or written.lower() in cues
+
+
+def _strengths(written: bytes) -> dict[str, int]:
+    """Return how strong a sign a word is of each language. "Los" and "EST" are a name and a code."""
+    known, key = index(), written.lower()
+    is_word = written == key or (len(key) > 2 + written.isupper() and class_of(key.decode()) == UNKNOWN)
+    return {
+        code: STRONG if is_strong else WEAK
+        for code in known.common
+        if (is_strong := _is_cue(written, known.cues[code]) or (is_word and key in known.common[code]))
+        or (written == key and key in known.weak[code])
+    }
+
+
+def _accented_words(text: str, view: str) -> bool:
+    """Tell whether a text has a word with accents that the English lexicon lacks."""
+    found = _ACCENTED_WORD.finditer(text)
+    return any(class_of(view[word.start() : word.end()]) == UNKNOWN for word in found)
+
+
+def _votes(text: str, word: re.Match[str], signs: frozenset[bytes]) -> Iterator[tuple[str, int]]:
+    """Yield the code of each language that a word is a sign of, with how strong a sign it is."""
+    key = word[0].lower()
+    if key.encode() in signs:
+        yield from _strengths(word[0].encode()).items()
+    elif not (written := text[word.start() : word.end()].lower()).isascii():
+        for code, letters in _alphabets():
+            if letters.issuperset(written) and class_in(code, key) in "wr" and class_of(key) not in "wr":
+                yield code, STRONG
+
+
+def _is_only_english(word: str, codes: dict[str, None]) -> bool:
+    return (
+        len(word) > 1 and class_of(word) in "wrGS" and all(class_in(code, word) == UNKNOWN for code in codes)
+    )
+
+
+@cache
+def _alphabets() -> list[tuple[str, frozenset[str]]]:
+    plain = "abcdefghijklmnopqrstuvwxyz"
+    return [(one.code, frozenset(plain + one.get("letters"))) for one in languages() if one.is_spaced]
+
+
+def unspaced(text: str) -> list[Language]:
+    """Return the languages without spaces whose scripts a text has."""
+    if text.isascii() or not _BEYOND_LATIN.search(text):
+        return []
+    return [one for one in languages() if not one.is_spaced and _script_of(one).search(text)]
+
+
+def unspaced_in(sentence: str, candidates: list[Language]) -> list[Language]:
+    """Return the languages that a sentence may be in, of some that share a script."""
+    possible = [one for one in candidates if _script_of(one).search(sentence)]
+    if certain := [one for one in possible if _script_of(one, "own_script").search(sentence)]:
+        return certain
+    possible = [one for one in possible if _has_letters(one, sentence)] or possible
+    if len(possible) < 2:
+        return possible
+    scores = [_familiar_pairs(one, sentence) for one in possible]
+    return [one for one, score in zip(possible, scores, strict=True) if score >= 0.8 * max(scores)]
+
+
+def _has_letters(language: Language, sentence: str) -> bool:
+    letters = "".join(_script_of(language).findall(sentence))
+    return b"?" not in letters.encode(language.get("encoding", "utf-8"), errors="replace")
+
+
+def _familiar_pairs(language: Language, sentence: str) -> int:
+    known = dictionary(language.code)
+    pairs = ((one + other, known.at(one)) for one, other in pairwise(sentence.translate(known.variants)))
+    return sum(
+        pair in entries.words or pair in entries.alone or pair in entries.places for pair, entries in pairs
+    )
+
+
+def is_covered_letter(letter: str) -> bool:
+    """Tell whether a covered language is written with a letter."""
+    if letter < "\u0250":
+        return any(letter.lower() in letters for _, letters in _alphabets())
+    return any(_script_of(one).match(letter) for one in languages() if not one.is_spaced)
+
+
+@cache
+def _script_of(language: Language, setting: str = "script") -> re.Pattern[str]:
+    """Return a pattern for a run of a language's letters."""
+    letters = language.get(setting)
+    return lazy(f"[{letters}]+" if letters else "(?!)")
