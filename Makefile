@@ -57,8 +57,10 @@ test-tools: $(VENV)/.dev
 	@scripts/conda-install postgres postgresql || true
 
 # The peers get an environment of their own.
+MODELS = en_core_web_lg de_core_news_lg zh_core_web_md xx_ent_wiki_sm $(addsuffix _core_news_md,es fr it ja nl pl pt)
 bench: $(if $(filter redaction,$(or $(BENCH),redaction)),.tools/en_core_web_lg)
-ifneq ($(strip $(BENCH)),redaction)
+bench: $(if $(filter languages,$(or $(BENCH),languages)),$(addprefix .tools/,$(MODELS)))
+ifneq ($(filter-out redaction languages,$(or $(BENCH),all)),)
 	@scripts/conda-install redis-server redis-server
 	@scripts/conda-install minio minio-server
 	@scripts/conda-install postgres postgresql
@@ -68,9 +70,9 @@ endif
 	.venv-bench/bin/pip install --quiet -c constraints.txt -e '.[bench]'
 	.venv-bench/bin/python -m benchmarks $(BENCH)
 
-# Presidio's large model is not on PyPI. Without conda, the measure says how else to get it.
-.tools/en_core_web_lg:
-	@scripts/conda-install en_core_web_lg spacy-model-en_core_web_lg=3.8.0 || true
+# Presidio's models are not on PyPI. Without conda, the measure says which are missing.
+$(addprefix .tools/,$(MODELS)):
+	@scripts/conda-install $(@F) spacy-model-$(@F)=3.8.0 --no-deps || true
 
 # mypy and import-linter cannot follow an editable install's folder mapping, so they read an installed copy.
 # It is built apart from the checkout, in which pip may be building for another environment.

@@ -2,9 +2,10 @@
        python -m benchmarks [window] [recall] [unchanged] [workspace]
        python -m benchmarks [--fraction 0.1] [signal] [wakes] [cost] [busy] [sleepers] [timers] [takeover]
                                              [listing] [check] [requests] [remote] [ask] [limits] [console]
-       python -m benchmarks [redaction] [fixture] [tasks]
+       python -m benchmarks [redaction] [languages] [fixture] [tasks]
 
-Set BEFORE to a checkout of another commit, to run it beside this one in cost, remote, requests and tasks.
+Set BEFORE to a checkout of another commit, to run it beside this one in cost, remote, requests, tasks
+and redaction.
 With no name it runs every measure, or with an option every measure on that option's line.
 """
 
@@ -42,6 +43,8 @@ from benchmarks.fleet import (
 )
 from benchmarks.measures import Rows
 from benchmarks.recall import recall
+from benchmarks.redaction.labelled import LANGUAGES
+from benchmarks.redaction.languages import languages
 from benchmarks.redaction.measure import redaction
 from benchmarks.tasks import GATHERS, SIZES, tasks
 from benchmarks.unchanged import unchanged
@@ -89,7 +92,7 @@ FLEET = {
     "check": check,
 }
 UNSCALED = {"window": window, "recall": recall, "unchanged": unchanged, "workspace": workspace}
-WITHOUT_SERVERS = {"redaction": redaction, "fixture": fixture, "tasks": tasks}
+WITHOUT_SERVERS = {"redaction": redaction, "languages": languages, "fixture": fixture, "tasks": tasks}
 MEASURES = {
     "history": measures.history,
     "list": measures.plain_list,
@@ -207,9 +210,9 @@ TARGETS = [
     Target("timers fired early", None, 0),
     Target("takeover of a read call, most s", None, recovery.LEASE_SECONDS + 1),
     Target("takeover of a once call, most s after lease, deadline and grace", None, 1),
-    Target("synth, direct identifiers fully covered, %", None, 85, at_least=True),
+    Target("synth, direct identifiers fully covered, %", None, 93, at_least=True),
     Target("synth, precision, %", None, 95, at_least=True),
-    Target("nano, direct identifiers fully covered, %", None, 80, at_least=True),
+    Target("nano, direct identifiers fully covered, %", None, 85, at_least=True),
     *(
         Target(f"{name}, {figure} {way}, %", None, bound, under=True)
         for name, figure, bound in (
@@ -221,9 +224,18 @@ TARGETS = [
         )
         for way in ("by detect", "by record")
     ),
+    *(Target(f"{code}, fully covered, %", None, 90, at_least=True) for code in LANGUAGES),
+    *(Target(f"{code}, other text masked, %", None, 5, under=True) for code in LANGUAGES),
+    Target("records, fully covered, %", None, 98, at_least=True),
+    Target("other languages, left readable by record, %", None, 2, under=True),
     Target("conversations through detect, kB/s", ("Presidio",), 1000, at_least=True),
     *(
-        Target(f"worst shape for {way}, time per byte at 10 MB over 1 MB", None, 2)
+        Target(f"conversations through {way}, kB/s", ("before",), 0.9, at_least=True)
+        for way in ("detect", "record")
+    ),
+    Target("import and first call of detect, ms", ("before",), 1.11),
+    *(
+        Target(f"worst shape for {way}, time per byte at 2 MB over 0.2 MB", None, 2)
         for way in ("detect", "record")
     ),
 ]

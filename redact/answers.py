@@ -18,6 +18,7 @@ _BARE_CHARACTERS, _BARE_WORDS, _FEWEST_DIGITS = 80, 5, 3
 _MESSAGE_FIELDS = frozenset(("content", "text", "message", "body", "parts", "question", "answer", "reply"))
 _WORD = re.compile(r"[A-Za-z]+")
 _NAME_LIKE = re.compile(r"[A-Za-z][A-Za-z\s.,'!-]*")
+_NUMBERS_ONLY = "#"  # After one answer, more numbers may follow, as they do in a row.
 _ASSENT = frozenset(("ok", "okay", "yes", "no"))
 _LONE_CODE = re.compile(r"\s*+(?![^\W\d]++[.!?]*+\s*+$)(\S{3,})\s*+")
 
@@ -46,7 +47,12 @@ def note_uncovered(language: str, field: str, questions: dict[str, str]) -> None
 def after_uncovered(text: str, hint: str, field: str, questions: dict[str, str]) -> str:
     """Return the hint that withholds a bare answer to a text which is not covered, or else `hint`."""
     language = questions.pop(_place_of_uncovered(field), "")
-    return uncovered_hint(language, hint) if language and hint != MEASURE and _is_bare(text) else hint
+    is_wanted = not (language.startswith(_NUMBERS_ONLY) and _WORD.search(text))
+    if not (language and is_wanted and hint != MEASURE and _is_bare(text)):
+        return hint
+    language = language.removeprefix(_NUMBERS_ONLY)
+    note_uncovered(_NUMBERS_ONLY + language, field, questions)
+    return uncovered_hint(language, hint)
 
 
 def _place_of_uncovered(field: str) -> str:

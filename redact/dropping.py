@@ -96,7 +96,8 @@ class Dropper:
 
     def is_dropped_field(self, name: str) -> bool:
         """Tell whether a field's name leaves no doubt that it holds a dropped kind."""
-        return (self._rules.kind_of_field(name) or hint_of(name)) in self._kinds
+        kind = self._rules.kind_of_field(name) or hint_of(name)
+        return kind in self._kinds and not isinstance(kind, Guess)
 
     def by_name_alone(self, name: str, leaf: Plain) -> str | None:
         """Return the replacement for a value whose field's name shows it to be a dropped kind, or None."""

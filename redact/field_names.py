@@ -8,8 +8,9 @@ from functools import lru_cache
 from itertools import product
 
 from hibernate.redact.characters import without_accents
-from hibernate.redact.languages.field_words import in_english
+from hibernate.redact.languages.field_words import DOUBT, in_english
 from hibernate.redact.languages.lexicons import index, is_english
+from hibernate.redact.spans import Guess
 from hibernate.redact.words import UNKNOWN, class_of
 
 BARE_NAME = "bare name"  # The name of a person or of a thing.
@@ -17,6 +18,7 @@ PERSON = "person"  # A name, an id or a whole profile.
 TOKEN = "token"  # A credential, or a piece of a model's output.
 MEASURE = "measure"  # A count or a price, which may equal a personal number by chance.
 SOME_NUMBER = "some number"  # A person's record has it under a name that is not understood.
+UNREAD = "unread"  # Its name is in a language that is not covered.
 CERTAIN = "!"  # Before a kind, this means that the user has marked the whole field as personal.
 MAX_NAME_CHARACTERS = 80
 MAX_ENDING_WORDS = 4
@@ -79,7 +81,8 @@ _ENDINGS = {
     "SSN": "ssn socialsecurity ssnlastfour socsec ssnumber",
     "GOV_ID": "passport nationalinsurance socialinsurance tin itin ein nino nin sin nhs npi nric cpf curp "
     "dni nif nie bsn pesel tfn aadhar aadhaar personnummer idcard identitycard pancard dl medicare medicaid "
-    "licenseplate licenceplate numberplate identitydocument iddocument traveldocument knowntravelernumber "
+    "licenseplate licenceplate numberplate vehicleplate "
+    "identitydocument iddocument traveldocument knowntravelernumber "
     + _joined("driver drivers driving", "license licence lic")
     + _joined("passport national tax taxpayer government gov govt voter state personal vat medicare", _ID)
     + _joined(
@@ -174,7 +177,8 @@ def _is_english(word: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def _hint_of(name: str) -> str:
-    return _english_hint(_meaning_of(name, False))
+    hint = _english_hint(meaning := _meaning_of(name, False))
+    return Guess(hint) if meaning.startswith(DOUBT) else hint
 
 
 def _english_hint(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 
+from hibernate.redact.annotations import PERSONAL
 from hibernate.redact.characters import as_ascii, without_accents
 from hibernate.redact.field_names import (
     BARE_NAME,
@@ -11,6 +12,7 @@ from hibernate.redact.field_names import (
     PERSON,
     SOME_NUMBER,
     TOKEN,
+    UNREAD,
 )
 from hibernate.redact.spans import Guess
 from hibernate.redact.words import class_of
@@ -45,6 +47,7 @@ _EVIDENCE: dict[str, dict[str, str]] = {
     "CVV": {"CVV": r"\d{2,4}$", "SECRET": r"\d{5,10}$"},
     "ACCOUNT": {"IBAN": r"[A-Z]{2}\d\d[A-Z\d ]{11,38}$", "ACCOUNT": _CODE},
     "GOV_ID": {"GOV_ID": _CODE},
+    UNREAD: {Guess(PERSONAL): r"(?=(\D{0,40}\d){5}|\D{0,40}[A-Z]\D{0,60}[\d A-Z]).{1,200}$"},
     SOME_NUMBER: {
         Guess(
             "USER_ID"
@@ -72,6 +75,8 @@ def kind_of(value: str, hint: str) -> str:
     """Return the kind of a whole value, or an empty string if it is not what its hint suggests."""
     if not hint or hint == MEASURE:
         return ""
+    if type(hint) is Guess:
+        return (kind := kind_of(value, str(hint))) and Guess(kind)
     if hint[0] == CERTAIN:
         return hint[1:] if value.strip() else ""
     value = value.strip()

@@ -5,8 +5,10 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 from hibernate.redact import layouts
-from hibernate.redact.field_names import CERTAIN, MEASURE, PERSON, hint_of
+from hibernate.redact.field_names import CERTAIN, MEASURE, PERSON, SOME_NUMBER, hint_of
+from hibernate.redact.field_values import reads_as_name
 from hibernate.redact.layouts import THING, layout_of
+from hibernate.redact.lazy_patterns import lazy
 from hibernate.redact.plain import Plain
 
 UNCOVERED = "~"  # Before a language, this means that a value is described only in that language.
@@ -24,7 +26,8 @@ Marks = Callable[[str], str]
 # A hint, or those of a table's columns on their way down to each row.
 Context = str | tuple[str | _Uncovered, ...] | _Uncovered
 
-MAX_LABEL_CHARACTERS = 40
+MAX_LABEL_CHARACTERS, MAX_ROW_CELLS = 40, 20
+_LONG_CODE = lazy(r"(?!\d{4}-\d\d-\d\d$)[A-Z]{0,3}\d(?:[ -]?\d){7,19}[A-Z]?")
 _LONGEST_QUESTION = 200
 _IMPERSONAL = frozenset(("", MEASURE, THING))
 _DESCRIBED_KEYS = layouts.NAMED_KEYS | layouts.HEADER_KEYS
@@ -111,7 +114,7 @@ def strings_by_hint(tree: Plain) -> tuple[list[tuple[str, str]], list[str]]:
             items, hints = node, _item_hints(node, context)
         else:
             keys, items = zip(*node)  # noqa: B905 - the check would slow the hottest loop
-            inherited = context if type(context) is str else ""
+            inherited = context if isinstance(context, str) else ""
             hints, depends_on_values, keys_are_words = layout_of(keys, inherited)
             if depends_on_values:
                 hints = _hints_given_values(keys, items, inherited)
@@ -121,7 +124,7 @@ def strings_by_hint(tree: Plain) -> tuple[list[tuple[str, str]], list[str]]:
                     hinted += [(key, inherited) for key in keys if layouts.is_id(key)]
         for item, hint in zip(items, hints):  # noqa: B905
             if type(item) is str:
-                if hint in _IMPERSONAL or type(hint) is not str:
+                if hint in _IMPERSONAL or not isinstance(hint, str):
                     rest.append(item)
                 else:
                     hinted.append((item, hint))
@@ -149,7 +152,16 @@ def _item_hints(items: list[Plain], context: Context, marks: Marks | None = None
             return [header, *[_marked_columns(first, known, marks)] * (len(items) - 1)]
         if is_table:
             return [("",) * len(columns), *[columns] * (len(items) - 1)]
+    if not context and 1 < len(items) <= MAX_ROW_CELLS and _is_about_someone(items):
+        return [SOME_NUMBER if isinstance(item, str) and _LONG_CODE.fullmatch(item) else "" for item in items]
     return [context] * len(items)
+
+
+def _is_about_someone(row: list[Plain]) -> bool:
+    """Tell whether a row with no headings has a long number, and a full name in one of its first cells."""
+    if type(row[0]) is tuple or not any(type(item) is str and _LONG_CODE.fullmatch(item) for item in row):
+        return False
+    return any(type(item) is str and " " in item and reads_as_name(item) for item in row[:3])
 
 
 def _field_hints(
@@ -202,6 +214,9 @@ def _hints_given_values(
         index: _label_hint(item) for index, (name, item) in enumerate(fields) if name in layouts.NAMING_KEYS
     }
     label_index = next((index for index, label in labels.items() if label), None)
+    # Every system has its own words for a label and its value, and other languages' are not all listed.
+    if label_index is None and layouts.may_be_pair(keys) and (label := _label_hint(items[0])):
+        return ["", label] if isinstance(items[1], str | int) else hints
     columns = next(filter(None, (_columns(item) for name, item in fields if name in layouts.HEADER_KEYS)), ())
     for index, (name, item) in enumerate(fields):
         if label_index is not None and name in layouts.NAMED_KEYS:

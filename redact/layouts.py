@@ -12,11 +12,13 @@ from hibernate.redact.field_names import (
     PERSON,
     SOME_NUMBER,
     THINGS,
+    UNREAD,
     hint_of,
     is_unfamiliar,
     meaning_of,
     words_of,
 )
+from hibernate.redact.languages.latin import Prose, language_of
 from hibernate.redact.plain import TYPE_KEY
 from hibernate.redact.spans import KINDS
 
@@ -39,7 +41,9 @@ _SIBLING_OF_THING = re.compile(
 _OF_A_PERSON = frozenset(("EMAIL", "PHONE", "DOB", "SSN", "GOV_ID", "NAME", "CVV"))
 _NAME_PARTS = ("first", "last", "given", "family", "middle")
 _BESIDE_A_PERSON = {"sub": "USER_ID", "cn": "NAME", "sn": "NAME"}  # In OpenID Connect, and in LDAP.
-_BESIDE_A_PERSON |= dict.fromkeys(("document", "doc", "badge", "license", "licence", "plate"), SOME_NUMBER)
+_BESIDE_A_PERSON |= dict.fromkeys(
+    ("document", "doc", "badge", "license", "licence", "plate", "registration"), SOME_NUMBER
+)
 _PLACE_PARTS = re.compile(r"\b(city|town|locality|suburb|line \d|unit)$")
 _PARTS = {
     PERSON: dict.fromkeys(("id", "uuid", "identifier", "number", "reference", "external id"), "USER_ID")
@@ -95,6 +99,16 @@ def in_english(keys: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(key if key == TYPE_KEY else meaning_of(key, is_foreign=True) or "?" for key in keys)
 
 
+def may_be_pair(keys: tuple[str, ...]) -> bool:
+    """Tell whether two keys, in words that say nothing to us, could be those of a label and its value."""
+    return (
+        len(keys) == 2
+        and not hint_of(keys[1])
+        and hint_of(keys[0]) in ("", "SECRET")
+        and any(map(is_unfamiliar, keys))
+    )
+
+
 def column_hints(names: Sequence[str]) -> tuple[str, ...]:
     """Return the hint for each column of a table with these headings."""
     return tuple("" if hint == THING else hint for hint in layout_of(tuple(names), "").hints)
@@ -116,6 +130,14 @@ def compact(key: str) -> str:
 def is_id(key: str) -> bool:
     """Tell whether a key has a long number in it, and so is an id and not the name of a field."""
     return _LONG_NUMBER.search(key) is not None
+
+
+def _are_uncovered(keys: tuple[str, ...]) -> bool:
+    """Tell whether keys with no unusual letters are in a language that is not covered."""
+    names = [words_of(key).split() for key in keys if not is_id(key)]
+    odd = sum(any(len(word) > 3 and is_unfamiliar(word) for word in words) for words in names)
+    words = [word for words in names for word in words if word.isalpha()]
+    return odd >= max(2, len(names) / 3) and bool(language_of(Prose(words, 0, 0, has_value=True)))
 
 
 def _names_thing(words: str) -> bool:
@@ -153,7 +175,10 @@ def _judge(keys: tuple[str, ...], inherited: str) -> Layout:
             hint or SOME_NUMBER * (key == "number" or is_unfamiliar(key))
             for key, hint in zip(keys, hints, strict=True)
         )
+    if _are_uncovered(keys):
+        hints = tuple(hint or UNREAD * is_unfamiliar(key) for key, hint in zip(keys, hints, strict=True))
     is_labelled = not NAMING_KEYS.isdisjoint(names) and not NAMED_KEYS.isdisjoint(names)
+    is_labelled |= may_be_pair(written)
     is_typed = not names.isdisjoint(TYPE_KEYS) and not names.isdisjoint(("id", "name", "number", "line1"))
     return Layout(
         hints,

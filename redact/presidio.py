@@ -1,4 +1,4 @@
-"""Microsoft Presidio as a plug-in detector, for languages other than English. Needs the `presidio` extra."""
+"""Microsoft Presidio as a plug-in detector, for other languages. It needs the `presidio` extra."""
 
 import logging
 import os

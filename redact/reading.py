@@ -16,6 +16,7 @@ from hibernate.redact.field_names import CERTAIN, MEASURE
 from hibernate.redact.field_values import kind_of
 from hibernate.redact.fields import UNCOVERED, Marks, leaves_in_fields, split_hint, uncovered_hint
 from hibernate.redact.languages.coverage import uncovered
+from hibernate.redact.languages.field_words import is_field_name
 from hibernate.redact.plain import EnumName, Marker, Plain
 from hibernate.redact.rules import DetectorFailed, Rules
 from hibernate.redact.saved_readings import SavedReadings, key_of
@@ -210,6 +211,8 @@ class Reader:
             yield from self._run_detectors(text)
         finally:  # What is known in spite of a failure is still dropped, and indexed.
             spans = [*find_in_answer(question, text), *detect(text)] if question else detect(text)
+            if spans == [(0, len(text), "NAME")] and " " not in text and not hint and is_field_name(text):
+                spans = []  # Some names of fields, such as "Ort", are surnames too.
             yield from without_guesses(spans, withheld) if withheld else spans
 
     def _hideable(self, text: str, spans: list[Span], *, is_certain: bool = False) -> list[Span]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from benchmarks.measures import Rows
 from benchmarks.redaction import peer, records, timing
+from benchmarks.redaction.one_run import WAYS
 from benchmarks.redaction.stored import score_records
 from hibernate.redact import detect
 
@@ -32,12 +33,16 @@ def redaction() -> Rows:
     conversations = {name: scorer.load(DATA / f"{name}_dev.jsonl") for name in ("airline", "retail")}
     layouts = records.generate()
     warm_up = [row["text"] for rows in sentences.values() for row in rows]
+    warm_up.append(
+        "\uaf2d \u52bf\u5fc5\u8981"
+    )  # One conversation has some Korean and Chinese, which load on first use.
     timed = _distinct_texts(scorer, conversations["airline"] + conversations["retail"])
 
     speeds = {
-        f"conversations through {name}, kB/s": {"hibernate": timing.kilobytes_a_second(name, timed, warm_up)}
-        for name in timing.WAYS
+        f"conversations through {name}, kB/s": timing.kilobytes_a_second(name, timed, warm_up)
+        for name in WAYS
     }
+    speeds["import and first call of detect, ms"] = timing.start_up_milliseconds()
     linearity = timing.linearity()
 
     presidio = peer.Presidio(model)

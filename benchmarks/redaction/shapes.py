@@ -55,4 +55,24 @@ SHAPES: dict[str, Shape] = {
         "The parcel left on Monday, and Jane Roe asked us to call 212-555-0147 if it is late. "
     ),
     "JSON records": _json_records,
+    "percent escapes": _repeated("%2525252541"),
+    "entities": _repeated("&#64;a"),
+    "plus signs": _repeated("a=b+"),
+    "invisible characters": _repeated("a\u200b"),
+    "loose accents": _repeated("e\u0301"),
+    "street words": _repeated("at Zavojna 7 "),
+    "Spanish cues": _repeated("teléfono dni calle de la 12 señor "),
+    "Spanish capitals": lambda size: "Hola, señor " + _repeated("De La A. Mayor ")(size),
+    "German compounds": lambda size: "Ich heiße " + _repeated("straße")(size),
+    "distinct Polish numbers": lambda size: _joined(
+        (f"numer {n * 7919} jest " for n in range(10**5, 10**8)), size
+    ),
+    "Chinese surnames": _repeated("王李张"),
+    "Chinese addresses": _repeated("市区路1号"),
+    "katakana": _repeated("ヤマダ・"),
+    "Thai": _repeated("ภาษาไทย"),
+    "alternating scripts": _repeated("a\u044f\ud55c\u03b1 "),
+    "short Turkish sentences": lambda size: _joined(
+        (f"benim adim {word} degil. " for word in _words()), size
+    ),
 }

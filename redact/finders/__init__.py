@@ -2,6 +2,7 @@
 
 from hibernate.redact.characters import DIGIT, shape_of
 from hibernate.redact.finders import addresses, keywords, labels, name_cues, names, patterns, reprs, tables
+from hibernate.redact.finders.overlaps import guesses_around_the_rest
 from hibernate.redact.languages import identify
 from hibernate.redact.spans import Span
 
@@ -32,8 +33,10 @@ def find_all(text: str, view: str) -> list[Span]:
         spans += addresses.find(view, shape)
     found_names = names.find(text, view, shape)
     spoken, unspaced = identify.spaced(text, view), identify.unspaced(text)
-    if not (spoken or unspaced):
-        return spans + found_names
-    from hibernate.redact.finders import localised  # English text needs none of it.
+    if spoken or unspaced:
+        from hibernate.redact.finders import localised  # English text needs none of it.
 
-    return localised.find(text, view, spoken, unspaced, spans, found_names)
+        spans = localised.find(text, view, spoken, unspaced, spans, found_names)
+    else:
+        spans += found_names
+    return guesses_around_the_rest(view, spans) if len(spans) > 1 else spans

@@ -39,7 +39,7 @@ _NAME = rf"{_WORD}(?: (?:{PARTICLE} )*{_WORD}){{0,3}}"
 _HOUSE = r"\d{1,5}[A-Za-z]?(?:[/-]\d{1,4})?\b"
 _UNIT = (
     r"(?i:suite|ste|apt|apartment|unit|flat|floor|room|building|bldg|studio|level|block|blk|plot|sector|piso|"
-    r"puerta|interior|depto|edif|ap|bl|sc|no|nr)\.? #?(?:\d+[A-Za-z]?|[A-Z]\d*)\b"
+    r"puerta|interior|depto|dpto|phase|edif|ap|bl|sc|no|nr)\.? #?(?:\d+[A-Za-z]?|[A-Z]\d*)\b"
 )
 _POSTCODE = (
     rf"(?:{UK_POSTCODE}|{CANADIAN_POSTCODE}|\d{{4}} ?[A-Z]{{2}}|\d{{2,5}}-\d{{3,4}}|\d{{3}} \d\d|\d{{4,6}})\b"

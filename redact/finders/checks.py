@@ -93,6 +93,12 @@ def is_ssn(value: str, before: str, after: str) -> bool:
     return stands_alone(value, before, after) and ssn.is_valid(value)
 
 
+def is_dni(value: str, before: str, after: str) -> bool:
+    from stdnum.es import dni
+
+    return stands_alone(value, before, after) and dni.is_valid(value) and not _OTHER_ID_BEFORE.search(before)
+
+
 def is_international_phone(value: str, before: str, after: str) -> bool:
     return not before[-1:].isalnum() and value.count(".") != 1 and not _DATE.match(value, 1)
 

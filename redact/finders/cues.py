@@ -66,7 +66,8 @@ _GOVERNMENT_IDS = (
     "aadhaar, national insurance, medicare, medicaid, id/identity/identification/pan/nhs/vat number/no/card, "
     "tax/taxpayer/national/voter/government/state/personal id/number/identity/identification, "
     "TIN/ITIN/ATIN/EIN/SIN/NINO/DL/CPF/DNI/NRIC/TFN/PPS/PPSN/NPI/DEA/GSTIN/UAN/UTR/CNIC/NIN/"
-    "BVN/VIN/OIB/CNP/NIK/NIDA/CPR/HETU/TCKN/JMBG/EMSO/EGN/AMKA/TAJ/CCCD/CMND/SSS, passports, "
+    "BVN/VIN/OIB/CNP/NIK/NIDA/CPR/HETU/TCKN/JMBG/EMSO/EGN/AMKA/TAJ/CCCD/CMND/SSS/ABN, "
+    "car/vehicle reg, passports, "
     "visa/permit/registration/immigration/alien/enrollment/enrolment/document number/no, "
     "green/ration card, residence/residency/work permit, birth certificate, number/with plate, "
     "social insurance, "
@@ -84,7 +85,8 @@ _HOLDERS = (
 )
 _RARER_HOLDERS = (
     "badge/staff/personnel/payroll/worker/contractor/applicant/beneficiary/claimant/inmate/roll/medicaid/"
-    "policyholder/taxpayer/donor/login id/number/no, medical/patient/health/personnel file/chart/record/id, "
+    "policyholder/taxpayer/donor/login/consumer id/number/no, "
+    "medical/patient/health/personnel file/chart/record/id, "
     "health plan/card/insurance, patient/employee/student/member/insurance/policy id/ids/number/numbers, "
     "insurance policy, library card"
 )
@@ -124,7 +126,7 @@ CUES = (
         is_sure=False,
     ),
     _cue("USER_ID", _RARER_HOLDERS, _WITHIN_A_FEW_WORDS, checks.is_code, SHAPES["GOV_ID"]),
-    _cue("GOV_ID", "license/licence/number/with plate", _NEAR, shape=r"[A-Z\d]{2,4}[ -][A-Z\d]{3,4}\b"),
+    _cue("GOV_ID", "license/licence/number/with plate", _NEAR, shape=r"[A-Z\d]{2,4}[ -]?[A-Z\d]{3,4}\b"),
     _cue("ACCOUNT", "account/acct/routing/ACC", check=checks.is_code),
     _cue("ACCOUNT", "account/iban", _ENDING, shape=_FOUR_DIGITS),
     _cue("ACCOUNT", "SWIFT/BIC", shape=r"[A-Z]{6}[A-Z\d]{2}(?:[A-Z\d]{3})?\b", digit=False),
@@ -138,7 +140,11 @@ CUES = (
         checks.is_code,
     ),
     _cue("PHONE", _CALLING, _WHOM, checks.is_dialled),
-    _cue("POSTCODE", "zipcode/postcode, zip/post/postal code, my/the/and zip", check=checks.stands_alone),
+    _cue(
+        "POSTCODE",
+        "zipcode/postcode/eircode, zip/post/postal code, my/the/and zip",
+        check=checks.stands_alone,
+    ),
     _cue("POSTCODE", "zip/zipcode/postcode/postal", r"[^\d\n$#\0]*[ :*(]", checks.is_not_a_count, _ZIP),
     _cue("POSTCODE", "live/living/reside/based in/at", r"[A-Za-z, ]* \(?", checks.is_not_a_count, _ZIP),
     # A bare answer of five digits is most often to "what is your zip code?".
@@ -175,7 +181,7 @@ CUES = (
     _cue("PAYMENT_ID", "card/voucher/certificate/paypal", check=checks.is_code, shape=r"\d{6,11}\b"),
     _cue(
         "SECRET",
-        "pin/otp, verification/one-time/2fa/access/login code",
+        "pin/otp, verification/one-time/2fa/access/login/lockbox/door/gate/alarm code",
         rf"(?: (?:was |has been )?(?:set|reset|changed))?{_NEAR}",
         checks.stands_alone,
         r"\d{4,8}\b",

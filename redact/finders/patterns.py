@@ -1,7 +1,7 @@
 """The rules for values that can be recognised by their shape alone."""
 
 from hibernate.redact.finders import checks
-from hibernate.redact.finders.shapes import CANADIAN_POSTCODE, EXTENSION, UK_POSTCODE
+from hibernate.redact.finders.shapes import CANADIAN_POSTCODE, EXTENSION, IBAN_COUNTRIES, UK_POSTCODE
 from hibernate.redact.searching import Rules, rule
 from hibernate.redact.spans import Guess
 
@@ -29,6 +29,7 @@ RULES = Rules(
     rule("CARD", r"\b(?:[2-6]\d{3}(?:[ -]?\d\d)?[ -]?[*xX][*xX -]{4,14}\d{4})\b"),
     rule("IBAN", r"\b(?:[A-Z]{2}\d\d(?:[A-Z\d]{11,30}|(?: [A-Z\d]{4}){2,7}(?: \d{1,3})?))\b", checks.is_iban),
     rule("IBAN", r"\b(?:[a-z]{2}\d\d[a-z]{0,4}\d{10,26})\b", checks.is_iban),
+    rule(Guess("IBAN"), rf"\b(?:{IBAN_COUNTRIES})\d\d [A-Z\d]{{4}}(?: \d{{4}}){{2,6}}(?: \d{{1,3}})?\b"),
     rule("SSN", r"\b(?:\d{3}-\d\d-\d{4})\b", checks.is_ssn),
     rule("SSN", r"(?:\*{3}-\*\*|\b[xX]{3}-[xX]{2})-\d{4}\b|\b\d{3}-(?:XX|\d\d)-X{4,5}\b"),
     rule("PAYMENT_ID", r"\bbc1[ac-hj-np-z02-9]{25,60}\b"),
@@ -36,6 +37,7 @@ RULES = Rules(
         Guess("GOV_ID"),
         rf"\b(?:{_ITALIAN_TAX_CODE}|{_MEXICAN_IDS}|{_SPANISH_IDS}|{_BRAZILIAN_CNPJ}|{_CHINESE_ID})\b",
     ),
+    rule(Guess("GOV_ID"), r"\b\d{8}-?[A-Z]\b", checks.is_dni),
     rule("GOV_ID", rf"\b(?:{_INDIAN_PAN}|{_UK_INSURANCE_NUMBER}|{_BRAZILIAN_CPF})\b"),
     rule("PHONE", rf"(?:\+[1-9](?:[ .()-]{{0,2}}\d){{7,14}}{EXTENSION})\b", checks.is_international_phone),
     rule(

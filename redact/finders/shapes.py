@@ -1,6 +1,7 @@
 """Patterns for values whose kind is already known. Each suits both RE2 and `re`."""
 
 EXTENSION = r"(?: ?(?:x|ext\.? ?)\d{1,5})?"
+IBAN_COUNTRIES = "AD|AT|BE|BR|CH|CZ|DE|DK|ES|FI|FR|GB|GR|HU|IE|IT|LI|LT|LU|MC|NL|NO|PL|PT|RO|SE|SK|SM|TR|UA"
 UK_POSTCODE = r"[A-Z]{1,2}\d[A-Z\d]? \d[ABD-HJLNP-UW-Z]{2}"
 CANADIAN_POSTCODE = r"[A-Z]\d[A-Z] \d[A-Z]\d"
 

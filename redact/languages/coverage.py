@@ -11,7 +11,11 @@ from hibernate.redact.spans import Span, merge
 LETTERS_IN_A_WORD = 5  # Some scripts have no spaces to count words by.
 
 # A quotation is judged by itself, as it may be the only prose in some code.
-_SENTENCE = lazy(r"(?:[^\n.!?\u3002\"']++|[.!?](?! )|(?<![^\W\d]{4})\.|(?<=\w)'(?=\w))++[.!?\u3002]?")
+_SENTENCE = lazy(
+    r"(?=[^\s\"'])(?:[^\n.!?\u3002\"']++|[.!?](?! )|(?<![^\W\d]{4})\.|(?<=\w)'(?=\w))++[.!?\u3002]?"
+)
+_NEXT_LINE = lazy(r"[ \r]*\n? *")
+_NUMBERS_AFTER = lazy(r"(?:[,:;]? ?\(?\+?\d(?:[ ./-]?\d){5,24}\)?){1,4}")
 _WORD = lazy(r"[^\W\d_]+")
 
 
@@ -26,32 +30,47 @@ def uncovered(text: str) -> list[Span]:
 
 
 def _as_written(text: str) -> list[Span]:
-    runs = [] if text.isascii() else list(other_scripts(text))
+    runs = [] if text.isascii() else [_with_numbers(text, run) for run in other_scripts(text)]
     view = as_ascii(text)
-    if not (runs or latin.may_be_uncovered(text, view)):
+    odd = latin.odd_words(view)
+    if not (runs or odd or (not text.isascii() and latin.has_other_letter(text))):
         return []
     spans: list[Span] = []
     pieces: list[latin.Prose] = []
-    hidden, shown = 0.0, 0
+    hidden, shown, english = 0.0, 0, 0  # These count words.
     upcoming = runs[::-1]
     for sentence in _SENTENCE.finditer(text):
-        start, end = _trimmed(text, *sentence.span())
-        prose, own = latin.prose_in(text[start:end], view[start:end]), []
+        start, written = sentence.start(), sentence[0].rstrip()
+        end, follows = start + len(written), bool(spans and _NEXT_LINE.fullmatch(text, spans[-1].end, start))
+        if written.isascii() and not follows and odd.isdisjoint(latin.words_in(written)):
+            english += written.count(" ") + 1 if written[0].isalpha() else 0
+            continue
+        prose, own = latin.prose_in(written, view[start:end]), []
         while upcoming and upcoming[-1].start < sentence.end():
             own.append(upcoming.pop())
         in_script = sum(run.end - run.start for run in own) / LETTERS_IN_A_WORD
         count = len(prose.words) + prose.unspaced
-        if name := own[0].kind if in_script > count and not prose.code else latin.language_of(prose):
+        if name := own[0].kind if in_script > count + prose.code else latin.language_of(prose):
             spans.append(Span(start, end, name))
             hidden += count + in_script
+        elif follows and prose.has_value and not count:
+            spans[-1] = Span(spans[-1].start, end, spans[-1].kind)
         else:
             shown += count
         pieces.append(prose)
     whole = latin.joined(pieces)
-    name = "" if runs else latin.language_of(whole)
-    if not name and spans and hidden > shown and whole.code <= hidden / 5:
+    name = latin.language_of(whole) if not runs and english <= len(whole.words) else ""
+    if not name and spans and hidden > shown + english and whole.code <= hidden / 5:
         name = max(spans, key=lambda span: span.end - span.start).kind
-    return [Span(*_trimmed(text, 0, len(text)), name)] if name else merge(spans + runs)
+    if name:
+        return [Span(len(text) - len(text.lstrip()), len(text.rstrip()), name)]
+    return merge(spans + runs)
+
+
+def _with_numbers(text: str, run: Span) -> Span:
+    """Extend some words over the long numbers after them, since they may say what those are."""
+    numbers = _NUMBERS_AFTER.match(text, run.end)
+    return Span(run.start, numbers.end(), run.kind) if numbers else run
 
 
 def is_uncovered_name(name: str) -> str:
@@ -63,8 +82,3 @@ def is_uncovered_name(name: str) -> str:
     # A word with a capital may be a person's name or a place's, in any language.
     words = _WORD.findall(name)
     return latin.UNNAMED if any(word.islower() and latin.has_other_letter(word) for word in words) else ""
-
-
-def _trimmed(text: str, start: int, end: int) -> tuple[int, int]:
-    piece = text[start:end]
-    return end - len(piece.lstrip()), start + len(piece.rstrip())

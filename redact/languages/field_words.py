@@ -2,12 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache
+from itertools import accumulate
+from string import digits
 
 from hibernate.redact.characters import without_accents
+from hibernate.redact.languages import identify
 from hibernate.redact.languages.definitions import Language, languages
-from hibernate.redact.languages.lexicons import dictionary
+from hibernate.redact.languages.lexicons import dictionary, index
 from hibernate.redact.lazy_patterns import lazy
+
+DOUBT = "perhaps "
 
 # The name of a field for each kind of cue.
 _FIELDS = {
@@ -26,73 +31,57 @@ _FIELDS = {
 _BORROWED = {"email": "email", "mail": "email", "password": "password", "pwd": "password", "login": "login"}
 # In English the last word says what a field holds, so whatever says the most goes last.
 _ORDER = (
-    *(
-        "customer",
-        "product",
-        "account",
-        "card",
-        "name",
-        "login",
-        "address",
-        "city",
-        "passport",
-        "phone",
-        "dob",
-        "surname",
-    ),
-    *(
-        "postcode",
-        "email",
-        "password",
-        "cvv",
-        "last four",
-        "number",
-        "value",
-        "field",
-        "columns",
-        "country",
-        "amount",
-        "type",
-    ),
+    "customer, product, account, card, name, login, address, city, passport, phone, dob, surname, postcode, "
+    "email, password, cvv, last four, number, value, field, columns, country, amount, type"
 )
+_RANKS = {meaning: rank for rank, meaning in enumerate(_ORDER.split(", "))}
+_DROPPABLE = {*_FIELDS.values(), "email"}
 _WORD = lazy(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\x00-\x7f]")
 
 
-@lru_cache(maxsize=4096)
 def in_english(name: str) -> str:
-    """Return the English for the words of a name that some language has, or else an empty string."""
-    words = _WORD.findall(without_accents(name))
-    joined = "".join(words).lower()
-    edges, position = {0}, 0
-    for word in words:
-        edges.add(position := position + len(word))
-    found = _meanings(joined, edges)
-    if not joined.isascii():  # Its characters may not be in their usual forms.
-        for one in (one for one in languages() if not one.is_spaced and not one.get("own_script")):
-            found = max(
-                found,
-                _meanings(joined.translate(dictionary(one.code).variants), edges),
-                key=lambda one: one[0],
-            )
-    meanings = found[1]
+    """Return the English for the words of a name that some language has, or else an empty string.
+
+    It begins with `DOUBT` if words that are not understood may change the meaning, or if it is an acronym.
+    """
+    words, joined, taken, meanings = _translate(name)
     if not meanings:
         return ""
-    if {"card", "account", "dob"} & set(meanings) and "name" in meanings:
-        meanings.append("surname")
-    ordered = sorted(set(meanings), key=_ORDER.index)
+    if {"card", "account", "dob"} & meanings and "name" in meanings:
+        meanings.add("surname")
+    ordered = sorted(meanings, key=_RANKS.__getitem__)
+    rest = len(joined.rstrip(digits)) - 1 - max(taken)
+    is_doubtful = (rest > 2 or len(joined) < 4) if joined.isascii() else rest > 0
     has_id = "id" in map(str.lower, words) and ordered[-1] in ("customer", "product")
-    return " ".join(ordered + ["id"] * has_id)
+    return DOUBT * (is_doubtful and bool(meanings & _DROPPABLE)) + " ".join(ordered + ["id"] * has_id)
 
 
-def _meanings(joined: str, edges: set[int]) -> tuple[int, list[str]]:
-    """Return how many characters the phrases in a name take, and their meanings. The longest win."""
-    taken: set[int] = set()
-    meanings = []
+def is_field_name(text: str) -> bool:
+    """Tell whether a whole text is a name for a field in some language."""
+    if text.isascii() and text.lower().encode() not in index().fields:
+        return False
+    _, joined, taken, _ = _translate(text)
+    return 1 < len(taken) == len(joined)
+
+
+def _translate(name: str) -> tuple[list[str], str, set[int], set[str]]:
+    """Return a name's words, the same joined, the places there that are understood, and what they mean."""
+    words = _WORD.findall(without_accents(name))
+    joined, edges = "".join(words).lower(), set(accumulate(map(len, words), initial=0))
+    # Chinese characters may not be in their usual forms.
+    with_variants = (one for one in identify.unspaced(joined) if not one.get("own_script"))
+    forms = [joined, *(joined.translate(dictionary(one.code).variants) for one in with_variants)]
+    return words, joined, *max((_meanings(form, edges) for form in forms), key=lambda one: len(one[0]))
+
+
+def _meanings(joined: str, edges: set[int]) -> tuple[set[int], set[str]]:
+    """Return the places of the phrases in a name, and their meanings. The longest win."""
+    taken, meanings = set[int](), set[str]()
     for _, start, end, meaning in sorted(_phrases_in(joined, edges)):
         if taken.isdisjoint(range(start, end)):
             taken.update(range(start, end))
-            meanings.append(meaning)
-    return len(taken), meanings
+            meanings.add(meaning)
+    return taken, meanings
 
 
 def _phrases_in(joined: str, edges: set[int]) -> Iterator[tuple[int, int, int, str]]:

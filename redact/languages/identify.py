@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 from hibernate.redact.languages.definitions import Language, language, languages
@@ -24,6 +24,7 @@ WORD = lazy(r"(?<![\w@/\\$%=-])(?<!\w\.)[A-Za-z]++(?![\w@(=\\]|[./]\w{2})")
 _WORD_BYTES = bytes(byte if chr(byte).isalnum() or chr(byte) == "_" else ord(" ") for byte in range(128)) * 2
 _LOWER_BYTES = _WORD_BYTES.lower()
 _ENGLISH = frozenset(b"the and is of for with you this that from are was".split())
+_CODE = lazy(r" = |\w\(|\b__|^\s*(?:import|from|def|class|return) ")
 _BEYOND_LATIN = lazy("[^\0-\u2dff]")
 _ACCENTED_WORD = lazy(r"(?<![^\W\d])[A-Za-z]*+[\xdf-\u017f][^\W\d]*+")
 
@@ -32,7 +33,16 @@ class Spoken(NamedTuple):
     """The languages with spaces that a text has."""
 
     languages: list[Language]
-    sentences: list[Range]  # Those that are in these languages. The rest may still have their cues.
+    sentences: list[Range]  # Those that are in these languages.
+    english: list[Range]  # Those that are not, and are not near one that is or near one of their cues.
+
+
+class _Sentence(NamedTuple):
+    place: Range
+    words: list[str]
+    votes: Counter[str]
+    has_cue: bool
+    is_code: bool
 
 
 def spaced(text: str, view: str) -> Spoken | None:
@@ -43,34 +53,64 @@ def spaced(text: str, view: str) -> Spoken | None:
         (signs and _has_sign(view, signs, words)) or (not text.isascii() and _accented_words(text, view))
     ):
         return None
-    votes: dict[Range, tuple[float, list[str]]] = {}
-    codes: dict[str, None] = {}
-    for sentence in SENTENCE.finditer(view):
-        found = list(WORD.finditer(view, *sentence.span()))
-        counts: Counter[str] = Counter()
-        for word in found:
-            counts.update(dict(_votes(text, word, signs)))
-        most = max(counts.values(), default=0)
-        votes[sentence.span()] = most, [word[0].lower() for word in found]
-        if most >= STRONG:
-            codes |= {
-                code: None for code, count in counts.items() if count == most or count > max(most / 2, STRONG)
-            }
-    if not codes:
+    sentences = [_read(text, view, sentence.span(), signs) for sentence in SENTENCE.finditer(view)]
+    if not (candidates := _leading(sentences)):
         return None
-    margins = {
-        place: most - sum(_is_only_english(word, codes) for word in found)
-        for place, (most, found) in votes.items()
-    }
-    # A sentence with little sign of either, such as a signature, is in the language of the rest.
-    least = -1 if sum(margins.values()) > 0 else 1
-    return Spoken(list(map(language, sorted(codes))), [place for place in margins if margins[place] >= least])
+    margins = [_margin(sentence, candidates) for sentence in sentences]
+    if sum(margins) > 0:
+        # A sentence with little sign of either, such as a signature, is in the language of the rest.
+        places = [sentence.place for sentence, margin in zip(sentences, margins, strict=True) if margin >= -1]
+        return Spoken(list(map(language, candidates)), places, [])
+    foreign = [
+        margin >= STRONG and len(one.words) > 1 for one, margin in zip(sentences, margins, strict=True)
+    ]
+    signed = [is_foreign or sentence.has_cue for is_foreign, sentence in zip(foreign, sentences, strict=True)]
+    if not (codes := _leading(list(compress(sentences, signed)))):
+        return None
+    english = [
+        one.place for number, one in enumerate(sentences) if not any(signed[max(number - 2, 0) : number + 1])
+    ]
+    return Spoken(list(map(language, codes)), [one.place for one in compress(sentences, foreign)], english)
+
+
+def _read(text: str, view: str, place: Range, signs: frozenset[bytes]) -> _Sentence:
+    found = list(WORD.finditer(view, *place))
+    votes: Counter[str] = Counter()
+    for word in found:
+        votes.update(dict(_votes(text, word, signs)))
+    words, cues = [word[0].lower() for word in found], index().announcing
+    has_cue = any(
+        word.encode() in cues and _strengths(one[0].encode()) for word, one in zip(words, found, strict=True)
+    )
+    return _Sentence(place, words, votes, has_cue, bool(_CODE.search(view, *place)))
+
+
+def _leading(sentences: list[_Sentence]) -> list[str]:
+    """Return the codes of the languages that have the most votes, or nearly, in any sentence."""
+    codes = set[str]()
+    for sentence in sentences:
+        if (most := max(sentence.votes.values(), default=0)) >= STRONG:
+            codes.update(
+                code
+                for code, count in sentence.votes.items()
+                if count == most or count > max(most / 2, STRONG)
+            )
+    return sorted(codes)
+
+
+def _margin(sentence: _Sentence, codes: list[str]) -> int:
+    """Return by how many votes a sentence is more likely to be in one of these languages than in English."""
+    english = sum(
+        len(word) > 1 and class_of(word) in "wrGS" and all(class_in(code, word) == UNKNOWN for code in codes)
+        for word in sentence.words
+    )
+    return max(sentence.votes.values(), default=0) - english - STRONG * sentence.is_code
 
 
 def _has_sign(view: str, signs: frozenset[bytes], words: list[bytes]) -> bool:
     """Tell whether the index's words in a text are enough to load a language. Among English, one is not."""
     known, is_english = index(), not _ENGLISH.isdisjoint(words)
-    if signs.isdisjoint(known.announcing) and len(signs) == 1 and is_english:
+    if is_english and len(signs) == 1 and signs.isdisjoint(known.announcing):
         return False
     written = {word for word in view.encode().translate(_WORD_BYTES).split() if word.lower() in signs}
     votes = [max(_strengths(word).values(), default=0) for word in written]
@@ -85,6 +125,7 @@ def _is_cue(written: bytes, cues: frozenset[bytes]) -> bool:
     return written in cues or written.lower() in cues
 
 
+@cache  # It is given only the index's words.
 def _strengths(written: bytes) -> dict[str, int]:
     """Return how strong a sign a word is of each language. "Los" and "EST" are a name and a code."""
     known, key = index(), written.lower()
@@ -112,12 +153,6 @@ def _votes(text: str, word: re.Match[str], signs: frozenset[bytes]) -> Iterator[
         for code, letters in _alphabets():
             if letters.issuperset(written) and class_in(code, key) in "wr" and class_of(key) not in "wr":
                 yield code, STRONG
-
-
-def _is_only_english(word: str, codes: dict[str, None]) -> bool:
-    return (
-        len(word) > 1 and class_of(word) in "wrGS" and all(class_in(code, word) == UNKNOWN for code in codes)
-    )
 
 
 @cache

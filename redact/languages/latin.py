@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from hibernate.redact.characters import as_ascii
 from hibernate.redact.languages.definitions import languages
+from hibernate.redact.languages.field_words import in_english
 from hibernate.redact.languages.identify import is_covered_letter
 from hibernate.redact.languages.lexicons import class_in, index, is_english, is_frequent_in
 from hibernate.redact.lazy_patterns import lazy
@@ -20,7 +21,6 @@ UNNAMED = "unknown-language"
 MAX_CACHED_WORDS, MAX_JUDGED_WORDS = 20_000, 300
 FORM_CHARACTERS = 300  # A form has shown a value by here.
 
-_ORDINARY = "wrGS"
 _NAMES = dict(
     pair.split(":")
     for pair in [
@@ -65,6 +65,7 @@ _NAMES = dict(
 _WORD_BYTES = (
     bytes(byte if chr(byte).isalnum() or chr(byte) in "_./\\-@='" else 32 for byte in range(128)) * 2
 )
+_OTHER_SCRIPT = lazy("[\u0370-\u1dff\u1f00-\U0010ffff]")
 _ACCENTED = lazy("[\xc0-\u024f\u0259\u1e00-\u1eff]")
 _UNSPACED = lazy("[\u3040-\u30ff\u3400-\u9fff]{1,2}")
 _WORD = lazy(r"[^\W\d_]+")
@@ -86,27 +87,30 @@ class Prose(NamedTuple):
     has_value: bool  # It has a long number, or a label with a value.
 
 
-def may_be_uncovered(text: str, view: str) -> bool:
-    """Tell quickly whether a text has any word that English lacks, and that is not likely to be a name."""
+def words_in(view: str) -> list[bytes]:
+    return view.encode().translate(_WORD_BYTES).split()
+
+
+def odd_words(view: str) -> set[bytes]:
+    """Return, quickly, those of `words_in` that English lacks and that are not likely to be names."""
+    odd = set[bytes]()
     if " " not in view:
-        return False
-    for word in set(view.encode().translate(_WORD_BYTES).split()) - _english:
-        if (bare := word.strip(b".'")).isalpha():
-            if len(bare) == 1 or class_of(bare.decode()) in _ORDINARY:
-                if len(_english) >= MAX_CACHED_WORDS:
-                    _english.clear()
-                _english.add(word)
-            elif (bare.islower() or _may_be_label(bare.decode(), view)) and not _is_english(
-                bare.decode().lower()
-            ):
-                return True
-    return not text.isascii() and has_other_letter(text)
-
-
-def _may_be_label(word: str, view: str) -> bool:
-    """Tell whether a word with a capital may be prose even so, as it is in a form or on a ticket."""
-    is_word = word.istitle() or view.isupper()
-    return is_word and class_of(word) == UNKNOWN and bool(_VALUE.search(view, 0, FORM_CHARACTERS))
+        return odd
+    is_form = None
+    for word in set(words_in(view)) - _english:
+        if not (bare := word.strip(b".'").decode()).isalpha():
+            continue
+        if len(bare) == 1 or _is_english(bare.lower()):
+            if len(_english) >= MAX_CACHED_WORDS:
+                _english.clear()
+            _english.add(word)
+        elif bare.islower():
+            odd.add(word)
+        elif (bare.istitle() or view.isupper()) and class_of(bare) == UNKNOWN:
+            # With a capital, it may be prose even so, as it is in a form or on a ticket.
+            is_form = bool(_VALUE.search(view, 0, FORM_CHARACTERS)) if is_form is None else is_form
+            odd.update([word] * is_form)
+    return odd
 
 
 def has_other_letter(text: str) -> bool:
@@ -120,13 +124,14 @@ def prose_in(text: str, view: str) -> Prose:
     for count, chunk in enumerate(_CHUNK.finditer(view)):
         if not (word := _PLAIN_WORD.fullmatch(view, *chunk.span())):
             code += bool(_CODE.search(chunk[0]))
-        elif len(word[1]) > 1:
+        elif len(word[1]) > 1 and not _OTHER_SCRIPT.match(text, word.start(1)):
             is_first = not count and word[1].istitle() and class_of(word[1]) not in "gsP"
             is_label = word.start() < label_end and word[1].istitle() and class_of(word[1]) not in "gsP"
             # The first word of a list of names or of a title says nothing.
-            is_plain = is_first and not view[chunk.end() + 1 : chunk.end() + 2].isupper()
+            is_plain = is_first and not view[chunk.end() + 1 : chunk.end() + 3].istitle()
             if word[1].islower() or is_label or is_plain or (is_shouted and len(word[1]) > 3):
                 words.append(text[word.start(1) : word.end(1)].lower())
+    code += len(words) * (" = " in view)
     if not words and has_other_letter(text):  # Names are all that there is to judge by.
         words = [word.lower() for word in _WORD.findall(text) if has_other_letter(word)]
     return Prose(
@@ -153,7 +158,7 @@ def language_of(prose: Prose) -> str:
     # Short words are in every dictionary.
     count = len(foreign) + sum(len(word) > 2 for word in words) - sum(len(word) > 2 for word in foreign)
     is_label = prose.has_value and (
-        (count == 1 and _is_long_and_unknown(keys[words[0]])) or has_other_letter("".join(foreign))
+        (count == 1 and _is_long_and_unknown(keys[words[0]])) or not "".join(foreign).isascii()
     )
     if len(foreign) < max(count / 3, 1 if is_label else 2):
         return ""
@@ -169,9 +174,13 @@ def language_of(prose: Prose) -> str:
     codes += [code for code in index().common if covered[code] >= max(covered.values()) / 3]
     unknown = min((unknown_to(code, rare_too=True) for code in codes), default=len(foreign))
     rare = min((unknown_to(code, rare_too=False) for code in codes), default=len(foreign))
-    if not _is_another(count, unknown, rare, sum(covered.values()), prose):
-        return ""
     best = max(chances, key=chances.__getitem__)
+    # A short list of drugs or packages is like no covered language, but like no other one either.
+    is_jargon = (
+        count < 7 and chances[best] < 0.3 and not (prose.has_value or has_other_letter("".join(words)))
+    )
+    if is_jargon or not _is_another(count, unknown, rare, sum(covered.values()), prose):
+        return ""
     return _NAMES.get(best, UNNAMED) if chances[best] > 0.8 else UNNAMED
 
 
@@ -182,16 +191,14 @@ def _is_long_and_unknown(word: str) -> bool:
 
 def _is_another(words: int, unknown: int, rare: int, chance_covered: float, prose: Prose) -> bool:
     """Weigh the two signs. The model gives any few words a chance of about one in ten of being covered."""
+    if words < 3 and prose.has_value:
+        return chance_covered < (0.15 if unknown > 0 or rare == 2 else 0.02)
     if words < 3:
-        return (
-            unknown > 0 and chance_covered < 0.15
-            if prose.has_value
-            else unknown == 2 and chance_covered < 0.02
-        )
+        return unknown == 2 and chance_covered < 0.02
     if chance_covered < 0.02:
         return rare >= 0.3 * words
     if chance_covered < 0.15:
-        return unknown >= 0.3 * words and (unknown >= 3 or prose.has_value)
+        return (unknown >= 0.3 * words and unknown >= 3) or (prose.has_value and rare >= 0.5 * words)
     return unknown >= 4 and unknown >= 0.6 * words
 
 
@@ -208,7 +215,8 @@ def _likely_codes(keys: list[str]) -> list[str]:
 
 def _is_in(code: str, key: str, rare_too: bool) -> bool:
     if rare_too and len(key) > 3:
-        return class_in(code, key) != UNKNOWN or class_of(key) in "gs"
+        is_known = class_in(code, key) != UNKNOWN or class_of(key) in "gs"
+        return is_known or (len(key) > 12 and bool(in_english(key)))  # It may be a compound.
     return is_frequent_in(code, key) or key.encode() in index().cues[code]
 
 

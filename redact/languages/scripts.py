@@ -11,7 +11,7 @@ from hibernate.redact.spans import Span
 
 MAX_GAP = 3  # The most spaces and marks between two words of one run.
 
-_BEYOND_LATIN = lazy(r"[^\W\d_\0-\u036f\u1e00-\u1eff]+")
+_BEYOND_LATIN = lazy(r"[^\W_\0-\u036f\u1e00-\u1eff\u2070-\u2bff]+")
 _ENDS_RUN = lazy(r'[A-Za-z\n"]')
 _THREE_LETTERS = lazy(r"[^\W\d_]{3}")
 _NOT_SCRIPTS = ("LATIN", "MODIFIER", "CJK", "IDEOGRAPHIC", "MASU", "VERTICAL")
@@ -23,7 +23,7 @@ def other_scripts(text: str) -> Iterator[Span]:
         while end < len(text) and unicodedata.category(text[end])[0] == "M":
             end += 1
         # Formulas and units use Greek letters one or two at a time.
-        if script != "Greek" or _THREE_LETTERS.search(text, start, end) or (start, end) == (0, len(text)):
+        if script != "Greek" or _THREE_LETTERS.search(text, start, end) or end - start == len(text) > 1:
             yield Span(start, end, script)
 
 
@@ -46,8 +46,8 @@ def _runs(text: str) -> Iterator[tuple[int, int, str]]:
 def _script(letter: str) -> str:
     """Return the name of a letter's script, or an empty string if that is covered."""
     plain = unicodedata.normalize("NFKC", letter)[0]
-    if not letter.isalpha() or plain < "\u0250" or is_covered_letter(letter):
+    if not (letter.isalpha() or letter.isdecimal()) or plain < "\u0250" or is_covered_letter(letter):
         return ""
     # Python may be older than the letter, or know it only by its number.
-    name = re.split("[ -]", unicodedata.name(plain, "OTHER"))[0]
+    name = re.split("[ -]", unicodedata.name(plain, "OTHER").removeprefix("EXTENDED "))[0]
     return "" if name in _NOT_SCRIPTS else name.title()

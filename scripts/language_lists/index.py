@@ -8,7 +8,7 @@ from hibernate.redact.languages.definitions import DATA, Language, languages
 from hibernate.redact.languages.lexicons import JARGON, class_in
 from hibernate.redact.words import UNKNOWN, class_of
 
-_SIGNS = ("addresses.street_first", "names.titles", "names.introducers")
+_BEFORE_NAMES = ("names.titles", "names.introducers")
 _SMALL_WORDS = ("names.particles", "names.articles", "names.before_places", "addresses.links")
 _ENGLISH_TOO = ("am", "an", "az", "cf", "com", "do", "est", "in", "me", "no", "ten", "um", "we")
 _MOST_ADDED_LETTERS = 4
@@ -24,11 +24,12 @@ def text(common: dict[str, list[str]] | None = None) -> str:
         tables = {"fields": _field_words(language)}
         if language.code in common:
             small = {word for path in _SMALL_WORDS for word in language.words(path) if len(word) > 1}
-            tables |= {
-                "common": set(common[language.code]).difference(_ENGLISH_TOO),
-                "cues": _cues(language).difference(_ENGLISH_TOO),
-            }
-            tables["weak"] = small.difference(_ENGLISH_TOO)
+            announcing = _phrases(language, ["cues"], ["addresses.street_first"])
+            frequent = {word for word in common[language.code] if class_in(JARGON, word) == UNKNOWN}
+            tables["common"] = frequent | _cues(language, _phrases(language, [], _BEFORE_NAMES))
+            tables["cues"] = _cues(language, announcing) | set(language.get("acronyms").split())
+            tables["weak"] = small
+            tables = {name: words.difference(_ENGLISH_TOO) for name, words in tables.items()}
         written += [" ".join([table, language.code, *sorted(words)]) for table, words in tables.items()]
     return "\n".join(written) + "\n"
 
@@ -37,19 +38,18 @@ def write(common: dict[str, list[str]] | None = None) -> None:
     (DATA / "index.txt").write_text(text(common))
 
 
-def _cues(language: Language) -> set[str]:
-    """Return a word of each phrase that announces a value, if it has one that is in no way English."""
+def _cues(language: Language, phrases: list[str]) -> set[str]:
+    """Return a word of each phrase, if it has one that is in no way English."""
     lexicon = gzip.decompress((DATA / f"{language.code}.txt.gz").read_bytes()).decode()
     found: set[str] = set()
-    for phrase in _phrases(language, ["cues"], _SIGNS):
+    for phrase in phrases:
         word = max(re.findall(r"[a-z*]+", phrase), key=len)
         found.add(word.strip("*"))
         if "*" in word:
             forms = word.lstrip("*").replace("*", f"[a-z]{{1,{_MOST_ADDED_LETTERS}}}")
             found.update(re.findall(rf" ({forms}):[wf]", lexicon))
-    acronyms = set(language.get("acronyms").split())
-    found = {word for word in found if len(word) > 2} - _short_cues(language) | set(map(str.lower, acronyms))
-    return {word for word in found if class_of(word) == class_in(JARGON, word) == UNKNOWN} | acronyms
+    found = {word for word in found if len(word) > 2} - _short_cues(language)
+    return {word for word in found if class_of(word) == class_in(JARGON, word) == UNKNOWN}
 
 
 def _short_cues(language: Language) -> set[str]:

@@ -103,6 +103,8 @@ def _is_english(word: str, rank: int, english: Vectors) -> bool:
 def _class(as_word: int, as_proper: int, kind: str, listed: str | None) -> str | None:
     """Return a word's class from its ranks in each case, what it is with a capital, and any list of names."""
     is_name = kind in (words.GIVEN, words.SURNAME)
+    if as_word < FUNCTION_WORDS:
+        return words.ORDINARY
     if kind in (words.PLACE, words.PLACE_OR_NAME) and as_proper < as_word:
         return words.PLACE_OR_NAME if listed else kind
     if not (is_name or listed):
@@ -115,7 +117,7 @@ def _class(as_word: int, as_proper: int, kind: str, listed: str | None) -> str |
         name == words.GIVEN and as_word > COMMON and as_proper < 3 * as_word
     ):
         return name.upper()
-    is_word = as_word < FUNCTION_WORDS or (not listed and as_proper > 3 * as_word)
+    is_word = not listed and as_proper > 3 * as_word
     return words.ORDINARY if is_word else words.WORD_OR_RARE_SURNAME
 
 

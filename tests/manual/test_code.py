@@ -486,11 +486,18 @@ def test_a_plan_and_its_briefing(hibernate_env, load, plan, brief):
 def test_another_language(load, monkeypatch, tmp_path, code):
     pytest.importorskip("presidio_analyzer")
     spacy = pytest.importorskip("spacy")
-    model = spacy.blank("de")  # The real one is a download.
-    model.add_pipe("entity_ruler").add_patterns([{"label": "PER", "pattern": "winter"}])
-    model.to_disk(tmp_path / "de_core_news_md")
+    model = spacy.blank("sv")  # The real one is a download.
+    model.add_pipe("entity_ruler").add_patterns([{"label": "PER", "pattern": "vinter"}])
+    model.to_disk(tmp_path / "sv_core_news_md")
     monkeypatch.chdir(tmp_path)
-    assert Redactor(rules=load(code).rules).text("das ist winter") == "das ist <NAME_1>"
+    redactor = Redactor(rules=load(code).rules, withholds=False)
+    assert redactor.text("det här är vinter") == "det här är <NAME_1>"
+
+
+@runs("concepts/personal-data", code="detect(")
+def test_detection_in_chinese(load, code):
+    assert "assert detect(" in code
+    load(code)
 
 
 @runs("a-wake", code="def support")

@@ -229,6 +229,7 @@ def test_text_in_other_scripts_is_revealed_exactly(site, get):
     revealed = record(site, "letter", "--reveal")["stack"][0]["locals"]
     assert revealed == {"message": THAI, "customer": CHINESE}
     shown = record(site, "letter")["stack"][0]["locals"]
+    assert shown["message"] == "<withheld: Thai text>"
     assert shown["customer"] == {"name": "<NAME_1>", "address": "<ADDRESS_1>"}
     site.worker()
     assert finish(get("letter")) == (THAI, CHINESE)

@@ -1,6 +1,5 @@
 """Find personal values in the languages other than English, by what each language's file says."""
 
-import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from operator import itemgetter
@@ -14,12 +13,14 @@ from hibernate.redact.finders.localised import (
     unspaced_addresses,
     unspaced_names,
 )
+from hibernate.redact.finders.overlaps import BY_FORM, around
 from hibernate.redact.languages.definitions import Language
 from hibernate.redact.languages.identify import Range, Spoken, unspaced_in
 from hibernate.redact.languages.lexicons import dictionary
 from hibernate.redact.lazy_patterns import lazy
-from hibernate.redact.spans import Span
+from hibernate.redact.spans import Guess, Span
 
+_BY_LABEL = ("ACCOUNT", "GOV_ID", "USER_ID")
 _LONG_VOWEL_AS_HYPHEN = lazy(r"(?<=\d)[\u30fc\uff70\u2500](?=\d)")
 _SENTENCE_OR_END = lazy(r"[^\0\u3002]+|[\0\u3002]")
 
@@ -33,10 +34,12 @@ def find(
     english_names: list[Span],
 ) -> list[Span]:
     """Return these languages' spans together with those that the rules for English gave, the surest first."""
-    forms = [(language, view) for language in (spoken.languages if spoken else ())]
+    forms = [(language, _without(view, spoken.english)) for language in spoken.languages] if spoken else []
     forms += _usual_forms(text, unspaced) if unspaced else ()
     cued = [found for language, form in forms for found in cues.finder(language).find(form)]
-    spans = [span for _, span in sorted(cued, key=itemgetter(0))] + english
+    by_form = [span for span in english if span.kind in BY_FORM and type(span.kind) is not Guess]
+    spans = around(view, [span for _, span in sorted(cued, key=itemgetter(0))], by_form)
+    spans += around(view, english, by_form, lambda span: span.kind in _BY_LABEL)
     for language, form in forms:
         if language.is_spaced:
             spans += addresses.finder(language).find(form)
@@ -44,7 +47,7 @@ def find(
             spans += unspaced_addresses.finder(language).find(form)
             spans += unspaced_names.finder(language).find(form)
     if spoken:
-        spans += names.find(view, *spoken)
+        spans += names.find(view, spoken.languages, spoken.sentences)
     # The rules for English would take any unfamiliar word for a name or a street.
     spans += _outside(english_names, spoken.sentences) if spoken else english_names
     ends = {span.end for span in spans}
@@ -52,6 +55,14 @@ def find(
         for language, form in forms:
             spans += uncued.finder(language).find(form, ends)
     return spans
+
+
+def _without(view: str, ranges: list[Range]) -> str:
+    pieces, position = [], 0
+    for start, end in ranges:
+        pieces += [view[position:start], "\0" * (end - start)]
+        position = end
+    return "".join([*pieces, view[position:]])
 
 
 def _outside(spans: Iterable[Span], sentences: list[Range]) -> Iterator[Span]:

@@ -24,7 +24,7 @@ class AddressPatterns:
         self._house = (
             rf"\d{{1,5}}(?:\.\d{{3}})?(?:(?! ?{self._unit}\.? ?\d){letter})?"
             rf"(?: ?[/-] ?(?:\d{{1,4}}[A-Za-z]?|[A-Z]{{1,3}}|[a-z])){{0,3}}{_END}"
-            rf"(?![:.]\d| ?%| {any_of('numbers.measures')})"
+            rf"(?![:.]\d| ?[%$~]| {any_of('numbers.measures')})"
         )
         # Many streets are named after a date.
         date = rf"\d\d?(?:er|o|\.|-go)? {self._particle}?{any_word('months')}\b(?: {self._particle}?\d{{4}})?"
@@ -90,7 +90,8 @@ class AddressPatterns:
         language, link = self._language, self._language.any_word("addresses.links")
         unit = (
             rf"{_FLOOR}? ?{self._unit}\.?:?(?: ?{self._label})?|{_FLOOR}(?<!\.)(?: ?[A-Z\d]a?)?{_END}|"
-            rf"\d ?[A-Z]{_END}|{self._sign}{self._house}|(?<=-)\d{{1,3}}{_END}"
+            rf"\d ?[A-Z]{_END}|{self._sign}{self._house}|(?<=-)\d{{1,3}}{_END}|(?<=\d )\d{{1,4}}(?=,)|"
+            rf"(?<=[/-])[A-Z]{{2}}{_END}|(?<=[/-] )[A-Z]{{2}}{_END}"
         )
         between = rf"(?:(?<![A-Za-z]{{3}})\.)? (?:{self._particle}|sur |am |an |nad ){{0,2}}"
         place = rf"{_CAPITALISED}(?:{between}{_CAPITALISED}){{0,3}}"

@@ -24,11 +24,11 @@ _BORROWED = {
     "CVV": "cvv|cvc",
     "PHONE": "tel|fax|sms|whatsapp",
     "SECRET": "password|pwd|pin|puk|otp|token|api.?key",
-    "USER_ID": "login|user|username|account|id|instagram|insta|telegram|line",
+    "USER_ID": "login|user|username|account|id|nick|nickname|instagram|insta|snap|telegram|(?-i:LINE)",
 }
 _SHORT = ("CVV", "CARD_LAST4", "POSTCODE")
 _ENDS_SEARCH = lazy(r"\0|\n\s*\n|[\u3002;]|(?<=[a-z]{6})[.!] (?=[A-Z][a-z]* [a-z])")
-_NOT_A_WORD = lazy(r"\d|[A-Za-z][_.@#$%&*!][A-Za-z]|[a-z][A-Z]|_|^@")
+_NOT_A_WORD = lazy(r"\d|[A-Za-z][_.@#$%&*!][A-Za-z]|^[a-z]{1,3}-[a-z]{5}|[a-z][A-Z]|_|^@")
 _ABBREVIATION_OR_ORDINAL = lazy(r"(?:[A-Za-z]{1,4}\.)+[A-Za-z]{0,3}|\d+[a-z]{1,3}")
 _CARD = lazy(r"[\d -]{13,23}")
 
@@ -44,6 +44,8 @@ class _Finder:
             for kind in language.get("cues")
             if kind != "ADDRESS"
         }
+        self._is_vague = lazy(rf"{language.any_of('vague')}|(?i:{'|'.join(_BORROWED.values())})").fullmatch
+        self._is_link = lazy(rf"(?:[\W_]|{language.any_of('links')}){{0,12}}+").fullmatch
         between = rf"[^\d.\n\0]{{0,{self._gap // 2}}}?" if language.is_spaced else " ?"
         self._cues_after = {
             kind: lazy(f"({shapes.shape_of(kind, language)}){between}{language.any_of(f'cues_after.{kind}')}")
@@ -84,7 +86,8 @@ class _Finder:
                     return None
                 if kind != "GOV_ID" and _CARD.fullmatch(value) and passes(checks.is_card, text, start, end):
                     return Span(start, end, "CARD")
-                return Span(start, end, kind if len(gap) < self._gap / 4 else Guess(kind))
+                is_sure = self._is_link(gap) and not self._is_vague(cue[0])
+                return Span(start, end, kind if is_sure else Guess(kind))
         return None
 
     def _fits(self, kind: str, value: str, gap: str, after: str) -> bool:

@@ -7,7 +7,7 @@ With a capital   G  a given name             A  a given name or a word     U  un
                  P  a place or a name        R  mostly a word              W  a word
                  L  a place                  I  an initial                 O  a word such as "Hospital"
                  D  and N are R and W where any word has a capital: first in a sentence, or as a German noun
-In lower case    g, s, a, b, u and w likewise, d a particle, n a preposition of place, and e an article
+In lower case    g, s, a, b, r, u and w likewise, d a particle, n a preposition of place, e an article
 Between words    T  a title or "my name is" has just ended, t a greeting or a role, a comma any other break
 """
 
@@ -28,21 +28,21 @@ SHORTEST_IN_COMPOUND = 4
 # From the classes that `words` defines.
 _CAPITALISED = dict(zip("gsGSrPpuw", "GSABRPLUW", strict=True))
 _IN_CAPITALS = dict(zip("gsGSrPpuw", "GSABDPNXN", strict=True))
-_LOWER_CASE = dict(zip("gsGSrPpuw", "gsabbbwuw", strict=True))
+_LOWER_CASE = dict(zip("gsGSrPpuw", "gsabrbwuw", strict=True))
 _CAPITAL_ANYWAY = {"R": "D", "W": "N"}
 
 _REST = r"(?:d{0,3}[GSABRPUIWLXD]|(?<=[GAId])N|d{1,2}(?<=[GAI].)N){0,6}"
-_LOWER_REST = r"(?:d{0,3}[gsu]|(?<=[gasu])d{0,2}b|(?<=[ga])d{0,2}a){0,4}"
+_LOWER_REST = r"(?:d{0,3}[gsu]|(?<=[gasu])d{0,2}[br]|(?<=[ga])d{0,2}a){0,4}"
 _SURE = (
     rf"(?<=T)[dn]{{0,3}}[GSABRPUIWLXDN]{_REST}",
-    rf"(?<=T)d{{0,3}}[gsabu]{_LOWER_REST}",
+    rf"(?<=T)d{{0,3}}[gsabru]{_LOWER_REST}",
     rf"(?<=t)d{{0,2}}[GSABRPUD]{_REST}",
     rf"(?:G|I++d{{0,2}}[GSABRPUWLXD]|[SA](?=[WLX])|[WLX](?=[GAS])){_REST}",
     rf"(?:[SABRPUX](?=d{{0,2}}[GSABRPUI])|D(?=[SABRPUI]|G(?![GSABRPUD]))|[AB](?=D)){_REST}",
 )
 _LIKELY = (
     rf"(?:(?<![ne])[SABRU]|(?<![ned])P|(?<=t)[WL]|[WL](?=U)){_REST}",
-    rf"(?:g|(?<=t)[sab]|[abu](?=d{{0,2}}[gs])|a(?=u)){_LOWER_REST}",
+    rf"(?:g|(?<=t)[sab]|[abru](?=d{{0,2}}[gs])|a(?=u)){_LOWER_REST}",
 )
 _NAME = lazy(
     rf"(?P<thing>O(?:d{{0,2}}[OGSABRPUWLX]){{1,3}})|(?P<sure>{'|'.join(_SURE)})|{'|'.join(_LIKELY)}|"
@@ -54,6 +54,8 @@ _INNER_CAPITAL = lazy(r"(?:Ma?c|D[aei]|L[ae]|[A-Z]')[A-Z]")
 _BEGINS_SENTENCE = lazy(r"[.!?~\n|>]|^ ?[-*\"']++ ?$|: ['\"]")
 _AFTER_CUE = lazy(r"[.,]? ?[:,]?[ \n*\"']{0,4}")
 _INITIALS_AFTER = lazy(r", (?:[A-Z]\.){1,3}(?! ?[A-Z][a-z]++ [A-Z])(?: (?:van|de|der|den)\b){0,2}")
+_NUMBERED = lazy(r"(?<=[A-Z]{2})-\d")  # As in ORD-1042.
+_ON_A_TICKET = lazy(r"(?<=[A-Z]{2}/)[A-Z]{2,}\b(?![/.]\w)")  # As in KING/ADA.
 _PARTICLES = ("el", "al", "de", "van", "von", "bin", "ibn")  # Names bring these into any language.
 
 
@@ -80,7 +82,9 @@ class _Finder:
             shortest = 2 if letters[first - 1] in "Tt" else 3
             if name["thing"] or (name["uncased"] and is_cased) or last - places[first][0] < shortest:
                 continue
-            if not is_in_code(view, places[first][0], last):
+            if _NUMBERED.match(view, last):
+                continue
+            if not is_in_code(view, places[first][0], last) or _ON_A_TICKET.match(view, places[first][0]):
                 while letters[first - 1] == "d" and self._is_in_surname(view[slice(*places[first - 1])]):
                     first -= 1
                 initials = _INITIALS_AFTER.match(view, last)
@@ -118,16 +122,17 @@ class _Finder:
     def _in_context(self, letter: str, word: str, role: str | None, before: str, previous: str) -> str:
         """Return a word's letter, given the role of any cue that has it, and the letter and word before."""
         is_in_name = before in "TGASUB"
+        follows_prefix = before == "d" and self._is_in_surname(previous)
         if role and letter != "I":
-            return letter if role == "t" and is_in_name else "w"  # "Filho" and "Mann" are surnames too.
-        if letter == "P" and before == "d" and self._is_in_surname(previous):
+            # "Filho", "Mann" and "de Heer" are surnames too.
+            is_surname = (role == "t" and is_in_name) or (follows_prefix and word.istitle() and len(word) > 3)
+            return letter if is_surname else "w"
+        if follows_prefix and letter in ("PRWL" if previous.istitle() and len(previous) > 3 else "P"):
             return "B"
-        if (
-            letter in "ABU"
-            and self._has_capital_nouns
-            and previous.lower() in self._articles
-            and before != "d"
-        ):
+        if letter == "P" and before == "w" and len(previous) == 1:
+            return "L"  # So short a word is a preposition.
+        follows_article = previous.lower() in self._articles and before != "d"
+        if letter in "ABU" and self._has_capital_nouns and follows_article:
             return "D"
         return "O" if word.lower() in self._things and not (word.islower() or is_in_name) else letter
 
@@ -135,7 +140,7 @@ class _Finder:
         key = word.lower()
         if len(word) == 1 and word.isupper() and after != "'":
             return "I" if after == "." else "w" if is_first else "X"
-        if key in _PARTICLES and not (word.islower() or is_first):
+        if (key in _PARTICLES and not (word.islower() or is_first)) or (key == "d" and after == "'"):
             return "d"
         if key in self._small or len(word) == 1:
             return self._small.get(key, "w")
@@ -160,6 +165,11 @@ class _Finder:
                 return "S" if {"g", "s", "G"} & set(kinds) else ORDINARY
             return next((kind for kind in "gGsuSP" if kind in kinds), ORDINARY).lower()
         kinds = [class_in(code, word) for code in self._codes]
+        if len(kinds) > 1 and any(
+            kind == ORDINARY and is_frequent_in(code, word)
+            for code, kind in zip(self._codes, kinds, strict=True)
+        ):
+            return ORDINARY
         return next((kind for kind in "GSrwgsPp" if kind in kinds), "") or class_of(word)
 
     def _is_compound(self, word: str) -> bool:

@@ -21,7 +21,8 @@ _SHAPES = {
     "CARD": rf"{START}\d(?:[ -]?[\d*]){{11,18}}{END}",
     "CARD_LAST4": rf"{START}\d{{4,5}}{END}",
     "CVV": rf"{START}\d{{3,4}}{END}",
-    "POSTCODE": rf"{START}(?:\d\d\.\d{{3}}-\d{{3}}|\d{{4}} ?[A-Za-z]{{2}}|{_POSTCODE}){END}",
+    "POSTCODE": rf"{START}(?:[A-Z]{{1,2}}-)?"
+    rf"(?:\d\d\.\d{{3}}-\d{{3}}|\d{{4}} ?[A-Za-z]{{2}}|{_POSTCODE}){END}",
     "SECRET": r"(?<![!-)+-9<-~])(?:\d(?: \d){3,7}(?!\d)|"
     r"[!#-&+\-.0-9@-Z_a-z][!#-&*+\--9=?-Z^_a-z]{2,80}[!#-&*+\-0-9=@-Z_a-z])",
     "USER_ID": rf"{START}@?[A-Za-z\d][A-Za-z\d_./-]{{1,60}}[A-Za-z\d](?: \d{{2,6}}){{0,4}}{END}",

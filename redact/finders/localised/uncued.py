@@ -7,26 +7,30 @@ from functools import cache
 
 from hibernate.redact.finders.localised import cues, shapes
 from hibernate.redact.finders.localised.shapes import CODE, END, START, digits_in
+from hibernate.redact.finders.shapes import IBAN_COUNTRIES
 from hibernate.redact.languages.definitions import Language
 from hibernate.redact.languages.lexicons import is_english
 from hibernate.redact.lazy_patterns import lazy
 from hibernate.redact.spans import Guess, Span
 
-_IBAN_COUNTRIES = "AD|AT|BE|BR|CH|CZ|DE|DK|ES|FI|FR|GB|GR|HU|IE|IT|LI|LT|LU|MC|NL|NO|PL|PT|RO|SE|SK|SM|TR|UA"
 _ALONE = r"(?<![!#-&+-9<-~])"
 _RANDOM_KEY = r"(?=\w{0,60}?[a-z]\d*[A-Z])(?=(?:[A-Za-z_]{0,20}\d){3})\w{14,80}+(?![(/=-])"
-_PASSWORD = r"[A-Z][A-Za-z]{2,20}[!#$%&*](?=[A-Za-z]{0,12}\d)\w{2,20}+"
+_PASSWORD = (
+    r"(?=[!-~]{0,30}?[A-Z])(?=[!-~]{0,30}?[a-z])(?=[!-~]{0,30}?\d)(?=[!-~]{8})"
+    r"(?:[A-Za-z]\w{2,20}+[!#$&*][\w!#$&*-]{0,20}+|[A-Z][A-Za-z]{3,20}+_\d{1,4}+!?)(?![\w(/=])"
+)
 # People mistype numbers, so their form is enough.
 _IN_ANY_LANGUAGE = {
-    "IBAN": rf"{START}(?i:{_IBAN_COUNTRIES}) ?\d\d(?: ?[A-Za-z]{{1,4}})?(?:[ -]?[A-Z]?\d){{10,26}}{END}",
+    "IBAN": rf"{START}(?:(?:{IBAN_COUNTRIES}) |(?i:{IBAN_COUNTRIES}))\d\d"
+    rf"(?: ?[A-Za-z]{{1,4}})?(?:[ -]?[A-Z]?\d){{10,26}}{END}",
     "CARD": rf"{START}(?<!\d[ -])[2-6]\d{{3}}(?:[ -]\d{{4}}){{3}}{END}(?![ -]\d{{4}})",
     "USER_ID": rf"(?<=[^\n\0]){_ALONE}@[a-z][a-z\d_.]{{2,40}}[a-z\d_]{END}(?![(/])",
     "SECRET": rf"{_ALONE}(?a:{_RANDOM_KEY}|{_PASSWORD})",
 }
-_NUMBER = lazy(rf"(?<![A-Za-z\d_+#/.,=-])(?:\(\d{{2,4}}\) ?)?(?=[A-Za-z]{{0,6}}[ -]?\d){CODE}")
+_NUMBER = lazy(rf"(?<![A-Za-z\d_+#/.,=-])(?:\d{{0,4}}\(\d{{2,4}}\) ?)?(?=[A-Za-z]{{0,6}}[ -]?\d){CODE}")
 _LOGIN = lazy(rf"{_ALONE}([a-z]{{1,20}}+(?:[._][a-z]{{1,20}}+){{0,2}}+)[._]?\d{{1,4}}+{END}(?![(/=-]|\.\w)")
 _GROUPED = lazy(
-    r"\(\d+\).*|0\d+(?:[ ./-]+\d{2,})+|\d{2,4}(?: \d{2,4}){2,4}|\d{3}-\d{3}-\d{3}|[2-9]\d{3,4}-\d{4}"
+    r"\d*\(\d+\).*|0\d+(?:[ ./-]+\d{2,})+|\d{2,4}(?: \d{2,4}){2,4}|\d{3}-\d{3}-\d{3}|[2-9]\d{3,4}-\d{4}"
 )
 # Round amounts, decimals, and the versions, hashes and addresses of software.
 _NOT_AN_ID = lazy(r"\d{1,3}(?:[. ]?\d{3})*[. ]?000|\d+\.\d+|v?\d{1,3}(?:\.\d{1,2})+(?:\.\d+)?|.*[a-z].*\d.*")
@@ -42,14 +46,14 @@ class _Finder:
     def find(self, text: str, known_ends: set[int]) -> Iterator[Span]:
         """`known_ends` are those of the values found so far.
 
-        A text that has one is about someone, so a long number is taken for theirs unless it says otherwise.
+        A long number is taken for someone's unless the text says otherwise. So is a shorter one, in a text
+        that has such a value.
         """
-        is_about_someone = bool(known_ends)
         for kind, pattern in self._patterns:
             for found in pattern.finditer(text):
                 if not self._context.is_impersonal(text, *found.span()):
                     yield Span(*found.span(), Guess(kind))
-        for found in _LOGIN.finditer(text) if is_about_someone else ():
+        for found in _LOGIN.finditer(text):
             if len(found[1]) > 4 and not all(
                 len(one) < 4 or is_english(one) for one in re.split("[._]", found[1])
             ):
@@ -64,8 +68,9 @@ class _Finder:
                 continue
             if (kind := kinds.get(value)) is None:
                 kind = kinds[value] = self._kind_by_check(value)
+            is_likely = bool(known_ends) or digits + value.isupper() * 2 >= 9
             if not kind and (digits >= 8 or (digits >= 6 and value.isupper())):
-                kind = cues.finder(self._language).kind_near(text, start, end) or "USER_ID" * is_about_someone
+                kind = cues.finder(self._language).kind_near(text, start, end) or "USER_ID" * is_likely
             if kind:
                 yield Span(start, end, Guess(kind))
 

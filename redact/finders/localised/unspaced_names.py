@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from hibernate.redact.languages.definitions import Language
-from hibernate.redact.languages.lexicons import dictionary
+from hibernate.redact.languages.lexicons import dictionary, is_english
 from hibernate.redact.lazy_patterns import lazy
 from hibernate.redact.spans import Guess, Span
 from hibernate.redact.words import class_of
@@ -29,8 +29,8 @@ _KATAKANA = "[\u30a1-\u30fa\u30fc\uff9e\uff9f]"  # Japanese spells foreign names
 _TWO_KATAKANA = lazy(_KATAKANA * 2)
 _KATAKANA_WORDS = lazy(f"(?<!{_KATAKANA}){_KATAKANA}{{2,12}}+(?:[ =\u30fb]{_KATAKANA}{{1,12}}+){{0,3}}")
 _LATIN_WORD = lazy("[A-Za-z]{2,20}+")
-_LATIN_WORDS = lazy(r"(?<![A-Za-z\d@./_-])[A-Za-z]{2,20}+(?: [A-Za-z]{2,20}+){1,5}(?![A-Za-z\d@/_(])")
-_ROMANISED = lazy("[gsGSPu]*[gs][gsGSPu]+|[gsGSPu]+[gs]")  # In the classes of the English lexicon.
+_LATIN_WORDS = lazy(r"(?<![A-Za-z\d@./_-])[A-Za-z]{2,20}+(?:[ /][A-Za-z]{2,20}+){1,5}(?![A-Za-z\d@/_(])")
+_ROMANISED = lazy("[gsGSPu]*[gs][gsGSPur]+|[gsGSPur]+[gs]|^g.$")  # In the classes of the English lexicon.
 
 
 class _Cues(NamedTuple):
@@ -89,7 +89,14 @@ class _Finder:
                     options.append((end, cost, ""))
             if not (is_space or (previous and start in cues.honorifics)):
                 before = cues.before.get(start, AT_AN_EDGE * (start == first or text[start - 1] == " "))
-                for end, cost in self._names_at(text, start, last, has_title=before >= AFTER_TITLE):
+                names = list(self._names_at(text, start, last, has_title=before >= AFTER_TITLE))
+                if (
+                    start + 1 in cues.honorifics
+                    and text[start] >= "\u3400"
+                    and (before or text[start - 1] < "\u3400")
+                ):
+                    names.append((start + 1, UNKNOWN_SURNAME + 2))
+                for end, cost in names:
                     is_edge = end == last or text[end] == " " or end in cues.followers
                     bonus = before + (BEFORE_HONORIFIC if end in cues.honorifics else AT_AN_EDGE * is_edge)
                     options.append((end, cost - bonus, "NAME" if bonus > SURE else _GUESS))
@@ -141,6 +148,7 @@ class _Finder:
             is_cued = cues.before.get(found.start(), 0) >= AFTER_TITLE or found.end() in cues.honorifics
             is_listed = len(parts) > 1 and any(part in entries.alone for part, entries in parts)
             is_labelled = cues.before.get(found.start(), 0) > AFTER_TITLE
+            is_labelled |= len(parts) > 1 and found.end() in cues.honorifics
             if is_labelled or ((is_cued or is_listed) and not all(part in one.words for part, one in parts)):
                 yield Span(*found.span(), _GUESS)
 
@@ -172,6 +180,10 @@ def _romanised(text: str) -> Iterator[Span]:
     """Yield names in Latin letters, which tickets and banks write all in one case."""
     for found in _LATIN_WORDS.finditer(text):
         words = list(_LATIN_WORD.finditer(text, *found.span()))
+        if not found[0].islower():
+            words = [word for word in words if not word[0].islower()]
         classes = "".join(class_of(word[0]) for word in words)
-        if name := _ROMANISED.search(classes.replace("u", "s") if found[0].istitle() else classes):
+        if name := _ROMANISED.search(
+            classes.replace("u", "s") if not any(is_english(word[0].lower()) for word in words) else classes
+        ):
             yield Span(words[name.start()].start(), words[name.end() - 1].end(), _GUESS)

@@ -1,0 +1,46 @@
+"""Keep a value whose kind is certain from being merged into a vaguer span, which could not be dropped."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from operator import itemgetter
+
+from hibernate.redact.spans import Guess, Span, merge
+
+# The form of such a value says more than the word before it does.
+BY_FORM = frozenset(("CARD", "CARD_LAST4", "CVV", "EMAIL", "IBAN", "SSN"))
+_PARTS_OF_OTHERS = ("NAME", "ADDRESS", "POSTCODE")
+
+
+def guesses_around_the_rest(view: str, spans: list[Span]) -> list[Span]:
+    """Return the spans, with each guess cut short where it overlaps a value that is sure."""
+    if not any(type(span.kind) is Guess for span in spans):
+        return spans
+    sure = [span for span in spans if type(span.kind) is not Guess and span.kind not in _PARTS_OF_OTHERS]
+    return around(view, spans, sure, lambda span: type(span.kind) is Guess)
+
+
+def around(
+    view: str, spans: list[Span], fixed: list[Span], is_cut: Callable[[Span], bool] = bool
+) -> list[Span]:
+    """Return the spans, with only the parts that lie outside `fixed` of those that are to be cut."""
+    if not (fixed := merge(fixed)):
+        return spans
+    return [part for span in spans for part in (_outside(view, span, fixed) if is_cut(span) else (span,))]
+
+
+def _outside(view: str, span: Span, fixed: list[Span]) -> Iterator[Span]:
+    place, start = bisect_right(fixed, span.start, key=itemgetter(1)), span.start
+    if place == len(fixed) or fixed[place].start >= span.end:
+        yield span
+        return
+    while place < len(fixed) and fixed[place].start < span.end:
+        yield from _trimmed(view, start, fixed[place].start, span.kind)
+        start, place = fixed[place].end, place + 1
+    yield from _trimmed(view, start, span.end, span.kind)
+
+
+def _trimmed(view: str, start: int, end: int, kind: str) -> Iterator[Span]:
+    """Yield what is left of a span, unless that is only punctuation, or the words beside a number."""
+    piece, marks = view[start:end], " .,:;/()-\n"
+    if start < end and piece.strip(marks) and (kind in _PARTS_OF_OTHERS or any(map(str.isdigit, piece))):
+        yield Span(end - len(piece.lstrip(marks)), start + len(piece.rstrip(marks)), Guess(kind))
