@@ -43,11 +43,10 @@ class _Finder:
         own = [(kind, one) for kind, patterns in language.get("patterns", {}).items() for one in patterns]
         self._patterns = [(kind, lazy(one)) for kind, one in (*own, *_IN_ANY_LANGUAGE.items())]
 
-    def find(self, text: str, known_ends: set[int]) -> Iterator[Span]:
-        """`known_ends` are those of the values found so far.
+    def find(self, text: str, *, is_about_someone: bool) -> Iterator[Span]:
+        """A long number is taken for someone's unless the text says otherwise.
 
-        A long number is taken for someone's unless the text says otherwise. So is a shorter one, in a text
-        that has such a value.
+        So is a shorter one in a text that `is_about_someone`, which is one that has another personal value.
         """
         for kind, pattern in self._patterns:
             for found in pattern.finditer(text):
@@ -64,11 +63,11 @@ class _Finder:
             start, end, digits = found.start(), found.start() + len(value), digits_in(value)
             if not 8 <= len(value) <= 40 or shapes.is_date(value) or _NOT_AN_ID.fullmatch(value):
                 continue
-            if end in known_ends or self._context.is_impersonal(text, start, end):
+            if self._context.is_impersonal(text, start, end):
                 continue
             if (kind := kinds.get(value)) is None:
                 kind = kinds[value] = self._kind_by_check(value)
-            is_likely = bool(known_ends) or digits + value.isupper() * 2 >= 9
+            is_likely = is_about_someone or digits + value.isupper() * 2 >= 9
             if not kind and (digits >= 8 or (digits >= 6 and value.isupper())):
                 kind = cues.finder(self._language).kind_near(text, start, end) or "USER_ID" * is_likely
             if kind:
