@@ -35,8 +35,13 @@ def with_question(text: str, hint: str, field: str, questions: dict[str, str]) -
             hint = ASKED + question
         hint = after_uncovered(text, hint, field, questions)
     if _asks(text):
-        questions["" if field in _MESSAGE_FIELDS else field] = text[-_QUESTION_CHARACTERS:].strip()
+        questions["" if field in _MESSAGE_FIELDS else field] = _last_words(text)
     return hint
+
+
+def _last_words(text: str) -> str:
+    end = text[-_QUESTION_CHARACTERS:]
+    return (end.split(None, 1)[-1] if len(end) < len(text) else end).strip()
 
 
 def note_uncovered(language: str, field: str, questions: dict[str, str]) -> None:

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from hibernate.redact.fields import Marks, leaves
@@ -20,6 +22,10 @@ class Literal(NamedTuple):
     is_number: bool
 
 
+# `Literal(...)` runs Python code, and this does not.
+_literal_from: Callable[[tuple[int, int, str, str, bool]], Literal] = partial(tuple.__new__, Literal)
+
+
 def json_literals(text: str, hint: str, marks: Marks | None = None) -> list[Literal] | None:
     """Return the literals of a JSON text in order, or None if it is not JSON."""
     if not _OPENING.match(text):
@@ -30,7 +36,7 @@ def json_literals(text: str, hint: str, marks: Marks | None = None) -> list[Lite
     except (ValueError, RecursionError):
         return None
     return [
-        Literal(match.start(), match.end(), leaf, leaf_hint, text[match.start()] != '"')
+        _literal_from((start := match.start(), match.end(), leaf, leaf_hint, text[start] != '"'))
         for match, (leaf, leaf_hint) in zip(_LITERAL.finditer(text), leaves(tree, hint, marks), strict=True)
         if isinstance(leaf, str)
     ]

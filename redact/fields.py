@@ -123,12 +123,12 @@ def strings_by_hint(tree: Plain) -> tuple[list[tuple[str, str]], list[str]]:
                 if inherited in _KEYED_BY_ID:
                     hinted += [(key, inherited) for key in keys if layouts.is_id(key)]
         for item, hint in zip(items, hints):  # noqa: B905
-            if type(item) is str:
-                if hint in _IMPERSONAL or not isinstance(hint, str):
+            if (kind := type(item)) is str:
+                if hint in _IMPERSONAL or isinstance(hint, tuple):
                     rest.append(item)
                 else:
                     hinted.append((item, hint))
-            elif type(item) is not int and item and item is not True:
+            elif kind is not int and item and item is not True:
                 pending.append((item, hint))
     return hinted, rest
 

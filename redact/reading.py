@@ -15,6 +15,7 @@ from hibernate.redact.encodings import decoded, find_in_each_spelling, is_encode
 from hibernate.redact.field_names import CERTAIN, MEASURE
 from hibernate.redact.field_values import kind_of
 from hibernate.redact.fields import UNCOVERED, Marks, leaves_in_fields, split_hint, uncovered_hint
+from hibernate.redact.json_text import HARMLESS
 from hibernate.redact.languages.coverage import uncovered
 from hibernate.redact.languages.field_words import is_field_name
 from hibernate.redact.plain import EnumName, Marker, Plain
@@ -81,6 +82,7 @@ class Reader:
         self._cache: dict[tuple[str, str], Reading] = {}
         self._earlier_cache: dict[tuple[str, str], Reading] = {}
         self._cache_bytes = 0
+        self._is_built_in = not rules.searches_text
         self.failures: set[str] = set()
         self.saved: SavedReadings | None = None  # Texts as the vault's first revision redacted them.
 
@@ -158,6 +160,8 @@ class Reader:
         return Reading(text, hint, [], None, "", True, replaced or text, revision, True, language)
 
     def _learn(self, text: str, hint: str) -> Reading:
+        if not hint and self._is_built_in and HARMLESS.fullmatch(text):
+            return Reading(text, hint, [])  # Most of a record's strings are like this.
         searched = without_surrogates(text)
         reading = Reading(searched if self._for_record else text, hint, [])
         language, hint = split_hint(hint) if hint else ("", "")
@@ -247,7 +251,10 @@ class Reader:
             if reading.withheld:
                 self._replace_withheld(reading)
             elif reading.literals is None:
-                reading.replaced = splice(reading.text, self._tokens(reading), self._between)
+                tokens = self._tokens(reading)
+                reading.replaced = (
+                    splice(reading.text, tokens, self._between) if tokens else self._between(reading.text)
+                )
             else:
                 reading.replaced = splice(reading.text, self._changed_literals(reading))
         return reading.replaced
@@ -258,13 +265,13 @@ class Reader:
             return [(0, len(reading.text), f"<withheld: {reading.failure}>")]
         if reading.literals is not None:
             return list(self._changed_literals(reading))
-        tokens = list(self._tokens(reading))
+        tokens = self._tokens(reading)
         return (
             list(withhold(reading.text, tokens, reading.withheld, self._hide)) if reading.withheld else tokens
         )
 
     def _replace_withheld(self, reading: Reading) -> None:
-        if (tokens := list(self._tokens(reading))) == reading.tokens:
+        if (tokens := self._tokens(reading)) == reading.tokens:
             return  # Most of what the vault learns changes nothing here, and sealing takes time.
         changes = withhold(reading.text, tokens, reading.withheld or [], self._hide)
         reading.tokens, reading.replaced = tokens, splice(reading.text, changes, self._between)
@@ -291,20 +298,21 @@ class Reader:
 
     def _changed_literals(self, reading: Reading) -> Iterator[tuple[int, int, str]]:
         for literal, inner in reading.literals or ():
-            replaced = self.replace(inner)
+            is_current = inner.revision == self._vault.revision and not inner.failure
+            replaced = inner.replaced if is_current else self.replace(inner)
             if replaced != (inner.text if literal.is_number else literal.text):
                 if self._seals and OPENING in replaced:
                     written = reading.text[literal.start : literal.end]
                     replaced += spelling_marker(written, inner.text, self._vault.key)
                 yield literal.start, literal.end, json.dumps(replaced, ensure_ascii=False)
 
-    def _tokens(self, reading: Reading) -> Iterator[tuple[int, int, str]]:
-        text = without_surrogates(reading.text)
-        find = self._vault.find
-        found = find_in_each_spelling(text, lambda one: list(find(one))) if is_encoded(text) else find(text)
-        known = self._hideable(text, list(found))
-        for start, end, kind in merge([*reading.spans, *known]) if reading.spans or known else ():
-            yield start, end, self._vault.token(text[start:end], kind)
+    def _tokens(self, reading: Reading) -> list[Change]:
+        text, find = without_surrogates(reading.text), self._vault.find
+        known = find_in_each_spelling(text, find) if is_encoded(text) else find(text)
+        if not (known or reading.spans):
+            return []
+        spans = merge([*reading.spans, *self._hideable(text, known)])
+        return [(start, end, self._vault.token(text[start:end], kind)) for start, end, kind in spans]
 
 
 def _layers(text: str) -> Iterator[str]:

@@ -61,6 +61,10 @@ class Rules:
         own = (*(kind for kind, _ in self._patterns), *map(check_kind, _listed(kinds, "kinds")))
         self.kinds = KINDS | {PERSONAL, *own}
 
+    @property
+    def searches_text(self) -> bool:
+        return bool(self._patterns or self._detectors)
+
     def kind_of_field(self, name: str) -> str:
         """Return the kind that a field is marked with, or an empty string.
 

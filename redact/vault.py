@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ahocorasick_rs import AhoCorasick, Implementation
@@ -12,7 +12,7 @@ from hibernate.redact.annotations import PERSONAL
 from hibernate.redact.characters import is_in_word, lowercase
 from hibernate.redact.encodings import plain_spelling
 from hibernate.redact.seals import KEY_ENTRY, new_key
-from hibernate.redact.spans import Span
+from hibernate.redact.spans import Span, span_from
 
 Known = Sequence[tuple[str, str]]  # Personal values, each with its kind.
 
@@ -153,20 +153,21 @@ class Vault:
                 if part[0].isupper() and part not in _TITLES:
                     self._search_for(part, kind)
 
-    def find(self, text: str) -> Iterator[Span]:
-        """Yield the whole-word occurrences of the learned values, in any case. They may overlap."""
+    def find(self, text: str) -> list[Span]:
+        """Return the whole-word occurrences of the learned values, in any case. They may overlap."""
         if not self._kinds:
-            return
+            return []
         if self._new_terms:
             self._add_searcher()
-        lower = lowercase(text)
+        lower, spans = lowercase(text), []
         for terms, searcher in self._searchers:
             for index, start, end in searcher.find_matches_as_indexes(lower, overlapping=True):
                 term = terms[index]
                 if term in self._capitalised_only and text[start].islower():
                     continue
                 if _is_whole_word(text, start, end):
-                    yield Span(start, end, self._kinds[term])
+                    spans.append(span_from((start, end, self._kinds[term])))
+        return spans
 
     def _add_searcher(self) -> None:
         """Build an automaton for the new terms. It absorbs only small ones, to avoid quadratic time."""

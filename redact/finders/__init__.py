@@ -32,7 +32,7 @@ def find_all(text: str, view: str) -> list[Span]:
     if has_digit:
         spans += addresses.find(view, shape)
     found_names = names.find(text, view, shape)
-    spoken, unspaced = identify.spaced(text, view), identify.unspaced(text)
+    spoken, unspaced = identify.spaced(text, view), [] if text.isascii() else identify.unspaced(text)
     if spoken or unspaced:
         from hibernate.redact.finders import localised  # English text needs none of it.
 

@@ -24,6 +24,8 @@ def uncovered(text: str) -> list[Span]:
 
     A text that is mostly such prose is one range. In other text, it is a sentence or just the words.
     """
+    if text.isascii() and " " not in text and "%" not in text and "&" not in text and "\\" not in text:
+        return []  # Most of a record's strings are like this.
     if "\\u" in text and (unescaped := Unescaped(text)).text != text:
         return unescaped.as_written(find_in_each_spelling(unescaped.text, _as_written))
     return find_in_each_spelling(text, _as_written) if is_encoded(text) else _as_written(text)

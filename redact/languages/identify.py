@@ -22,7 +22,8 @@ SENTENCE = lazy(r"(?:[^\n\0.!?]++|(?<![a-z]{4})\.|[.!?](?! ))++")
 WORD = lazy(r"(?<![\w@/\\$%=-])(?<!\w\.)[A-Za-z]++(?![\w@(=\\]|[./]\w{2})")
 
 _WORD_BYTES = bytes(byte if chr(byte).isalnum() or chr(byte) == "_" else ord(" ") for byte in range(128)) * 2
-_LOWER_BYTES = _WORD_BYTES.lower()
+# Without numbers, there are fewer words to look up.
+_LOWER_BYTES = _WORD_BYTES.lower().translate(bytes.maketrans(b"0123456789", b" " * 10))
 _ENGLISH = frozenset(b"the and is of for with you this that from are was".split())
 _CODE = lazy(r" = |\w\(|\b__|^\s*(?:import|from|def|class|return) ")
 _BEYOND_LATIN = lazy("[^\0-\u2dff]")

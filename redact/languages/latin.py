@@ -62,9 +62,11 @@ _NAMES = dict(
     ]
 )
 # A word that touches one of these marks is part of an address, a path or an identifier.
-_WORD_BYTES = (
-    bytes(byte if chr(byte).isalnum() or chr(byte) in "_./\\-@='" else 32 for byte in range(128)) * 2
-)
+_WORD_BYTES = bytes(
+    ord("0" if one.isdigit() else one if one.isalpha() or one in "_./\\-@='" else " ")
+    for one in map(chr, range(128))
+).ljust(256)
+_MAY_SPELL_A_NAME = lazy(b"[A-Za-z]{4}|[a-z]{2}")
 _OTHER_SCRIPT = lazy("[\u0370-\u1dff\u1f00-\U0010ffff]")
 _ACCENTED = lazy("[\xc0-\u024f\u0259\u1e00-\u1eff]")
 _UNSPACED = lazy("[\u3040-\u30ff\u3400-\u9fff]{1,2}")
@@ -98,18 +100,20 @@ def odd_words(view: str) -> set[bytes]:
         return odd
     is_form = None
     for word in set(words_in(view)) - _english:
-        if not (bare := word.strip(b".'").decode()).isalpha():
-            continue
-        if len(bare) == 1 or _is_english(bare.lower()):
+        if not (bare := word.strip(b".'")).isalpha():
+            is_impersonal = not _MAY_SPELL_A_NAME.search(bare)  # Its digits are all zeros by now.
+        elif not (is_impersonal := len(bare) == 1 or (kind := class_of(bare.decode())) in "wrGSpP"):
+            if bare.islower():
+                is_impersonal = is_english(bare.decode())
+                odd.update([] if is_impersonal else [word])
+            elif kind == UNKNOWN and (bare.istitle() or view.isupper()):
+                # With a capital, it may be prose even so, as it is in a form or on a ticket.
+                is_form = bool(_VALUE.search(view, 0, FORM_CHARACTERS)) if is_form is None else is_form
+                odd.update([word] if is_form and not is_english(bare.decode().lower()) else [])
+        if is_impersonal:
             if len(_english) >= MAX_CACHED_WORDS:
                 _english.clear()
             _english.add(word)
-        elif bare.islower():
-            odd.add(word)
-        elif (bare.istitle() or view.isupper()) and class_of(bare) == UNKNOWN:
-            # With a capital, it may be prose even so, as it is in a form or on a ticket.
-            is_form = bool(_VALUE.search(view, 0, FORM_CHARACTERS)) if is_form is None else is_form
-            odd.update([word] * is_form)
     return odd
 
 
