@@ -18,49 +18,16 @@ from hibernate.redact.lazy_patterns import lazy
 from hibernate.redact.words import UNKNOWN, class_of
 
 UNNAMED = "unknown-language"
-MAX_CACHED_WORDS, MAX_JUDGED_WORDS = 20_000, 300
+MAX_CACHED_WORDS, MAX_CACHED_BYTES, MAX_JUDGED_WORDS = 20_000, 32, 300
 FORM_CHARACTERS = 300  # A form has shown a value by here.
 
-_NAMES = dict(
-    pair.split(":")
-    for pair in [
-        "af:Afrikaans",
-        "az:Azerbaijani",
-        "ca:Catalan",
-        "cs:Czech",
-        "cy:Welsh",
-        "da:Danish",
-        "et:Estonian",
-        "eu:Basque",
-        "fi:Finnish",
-        "ga:Irish",
-        "gl:Galician",
-        "ha:Hausa",
-        "hr:Croatian",
-        "hu:Hungarian",
-        "id:Indonesian",
-        "is:Icelandic",
-        "la:Latin",
-        "lt:Lithuanian",
-        "lv:Latvian",
-        "ms:Malay",
-        "mt:Maltese",
-        "no:Norwegian",
-        "ro:Romanian",
-        "sk:Slovak",
-        "sl:Slovene",
-        "so:Somali",
-        "sq:Albanian",
-        "sv:Swedish",
-        "sw:Swahili",
-        "tl:Tagalog",
-        "tr:Turkish",
-        "uz:Uzbek",
-        "vi:Vietnamese",
-        "yo:Yoruba",
-        "zu:Zulu",
-    ]
+_CODES_AND_NAMES = (
+    "af:Afrikaans az:Azerbaijani ca:Catalan cs:Czech cy:Welsh da:Danish et:Estonian eu:Basque fi:Finnish "
+    "ga:Irish gl:Galician ha:Hausa hr:Croatian hu:Hungarian id:Indonesian is:Icelandic la:Latin "
+    "lt:Lithuanian lv:Latvian ms:Malay mt:Maltese no:Norwegian ro:Romanian sk:Slovak sl:Slovene so:Somali "
+    "sq:Albanian sv:Swedish sw:Swahili tl:Tagalog tr:Turkish uz:Uzbek vi:Vietnamese yo:Yoruba zu:Zulu "
 )
+_NAMES = dict(pair.split(":") for pair in _CODES_AND_NAMES.split())
 # A word that touches one of these marks is part of an address, a path or an identifier.
 _WORD_BYTES = bytes(
     ord("0" if one.isdigit() else one if one.isalpha() or one in "_./\\-@='" else " ")
@@ -110,7 +77,7 @@ def odd_words(view: str) -> set[bytes]:
                 # With a capital, it may be prose even so, as it is in a form or on a ticket.
                 is_form = bool(_VALUE.search(view, 0, FORM_CHARACTERS)) if is_form is None else is_form
                 odd.update([word] if is_form and not is_english(bare.decode().lower()) else [])
-        if is_impersonal:
+        if is_impersonal and len(word) <= MAX_CACHED_BYTES:
             if len(_english) >= MAX_CACHED_WORDS:
                 _english.clear()
             _english.add(word)

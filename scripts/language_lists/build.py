@@ -16,36 +16,7 @@ from .sources import Vectors, stop_words
 
 KEPT_ENGLISH = 70_000  # A rank by frequency.
 
-_OTHER_LANGUAGES = [
-    "de",
-    "es",
-    "fr",
-    "it",
-    "nl",
-    "pl",
-    "pt",
-    "af",
-    "ca",
-    "cs",
-    "da",
-    "et",
-    "eu",
-    "fi",
-    "hr",
-    "hu",
-    "id",
-    "lt",
-    "lv",
-    "nb",
-    "ro",
-    "sk",
-    "sl",
-    "sq",
-    "sv",
-    "tl",
-    "tr",
-    "vi",
-]
+_OTHER_LANGUAGES = "de es fr it nl pl pt af ca cs da et eu fi hr hu id lt lv nb ro sk sl sq sv tl tr vi"
 _UNSPACED = {"zh": unspaced.chinese, "ja": unspaced.japanese}
 _CREDITS = """\
 The lists in this folder are made by scripts/build-languages from these sources.
@@ -84,7 +55,7 @@ def everything(sources: Path, codes: list[str]) -> None:
 
 def _write_jargon(english: Vectors) -> None:
     """Write the English that no dictionary has. The stray words of other languages are left out."""
-    foreign = {as_ascii(word).lower() for code in _OTHER_LANGUAGES for word in stop_words(code)}
+    foreign = {as_ascii(word).lower() for code in _OTHER_LANGUAGES.split() for word in stop_words(code)}
     foreign = {word for word in foreign if english.ranks.get(word, spaced.RARE) > 6_000}
     frequent = (
         word for word in itertools.islice(english.ranks, KEPT_ENGLISH) if re.fullmatch("[a-z]{2,}", word)

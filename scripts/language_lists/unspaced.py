@@ -15,6 +15,7 @@ from hibernate.redact.languages.lexicons import Entries
 from .sources import Vectors, faker, ipadic, jieba, mimesis, opencc
 
 NAME = 5.0  # About one word in 150 is a name.
+_LONG_SURNAMES = "欧阳 司马 上官 诸葛 皇甫 慕容 司徒 夏侯 令狐 东方 公孙 尉迟 长孙 宇文 端木"
 _TABLES = Entries._fields[:-1]
 _HAN = re.compile("[\u3005\u4e00-\u9fff]+")
 _JAPANESE = re.compile("[\u3005\u3041-\u30fa\u30fc\u4e00-\u9fff]{1,8}")
@@ -35,28 +36,7 @@ def chinese(language: Language, vectors: Vectors, sources: Path) -> dict[str, An
     weights.update(
         dict.fromkeys((name.translate(simplify) for name in mimesis("person", "surnames", "zh")), 5e-5)
     )
-    weights.update(
-        dict.fromkeys(
-            [
-                "欧阳",
-                "司马",
-                "上官",
-                "诸葛",
-                "皇甫",
-                "慕容",
-                "司徒",
-                "夏侯",
-                "令狐",
-                "东方",
-                "公孙",
-                "尉迟",
-                "长孙",
-                "宇文",
-                "端木",
-            ],
-            1e-4,
-        )
-    )
+    weights.update(dict.fromkeys(_LONG_SURNAMES.split(), 1e-4))
     full = {word for word, _, tag in entries if tag in ("nr", "nrfg") and len(word) == 3}
     full = {word for word in full if weights[word[0]] > 1e-3}
     weights.update({word[0]: 2e-5 for word, _, tag in entries if tag == "nrfg" and word[0] not in weights})

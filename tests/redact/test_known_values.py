@@ -52,9 +52,9 @@ def test_detection_runs_once_for_each_string(monkeypatch):
     scanned = []
     monkeypatch.setattr(reading, "detect", lambda text: scanned.append(text) or detect(text))
     subject = Redactor()
-    subject.record(["one", "a@x.org"])
-    subject.record(["one", "a@x.org", "b@x.org"])
-    assert scanned == ["one", "a@x.org", "b@x.org"]
+    subject.record(["one word", "a@x.org"])
+    subject.record(["one word", "a@x.org", "b@x.org"])
+    assert scanned == ["one word", "a@x.org", "b@x.org"]
 
 
 def test_a_full_cache_changes_no_answer(monkeypatch):

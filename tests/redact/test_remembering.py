@@ -95,7 +95,7 @@ def test_a_wake_reads_only_new_texts_and_those_that_hold_a_new_value(read):
     redactor = sleep_and_wake(state)
     read.clear()
     record = redactor.record_state([], [[*state, {"first_name": "Zorblat"}]], {})[1]
-    assert sorted(read) == ["Zorblat", "Zorblat left a note.", "first_name"]
+    assert sorted(read) == ["Zorblat", "Zorblat left a note."]
     assert record[-2] == "<NAME_1> left a note."
 
 
