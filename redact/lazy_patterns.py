@@ -10,6 +10,11 @@ def lazy(pattern: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
     return cast(re.Pattern[AnyStr], _Lazy(pattern, flags))
 
 
+def lazy_ascii(pattern: AnyStr) -> re.Pattern[AnyStr]:
+    """Do the same for a pattern that reads only ASCII, which is then quicker to compile and to match."""
+    return lazy(pattern, re.ASCII)
+
+
 def _method(name: str) -> Any:
     """Return a property that leaves the compiled pattern's method on the instance, to be called directly."""
     return cached_property(lambda self: getattr(re.compile(self.pattern, self.flags), name))

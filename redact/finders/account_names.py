@@ -1,16 +1,16 @@
 """Find what names a person's account after a word as common as "user", by its shape alone."""
 
-from hibernate.redact.lazy_patterns import lazy
+from hibernate.redact.lazy_patterns import lazy_ascii
 from hibernate.redact.spans import Guess, Span
 from hibernate.redact.words import class_of
 
 PHRASES = ("login", "account", "user", "handle", "client", "customer", "patient", "member", "employee")
 
-_NAME = lazy(
+_NAME = lazy_ascii(
     r"(?: for| of| named)? (?:#(?P<number>\d{5,12})|(?P<quote>['\"])?"
     r"(?P<name>[a-z]{3,20}+\d{1,4}+|[a-z]{1,11}+[._][a-z]{3,20}+\d{0,4}+))(?![\w(=@]|[.-]\w)"
 )
-_LETTERS = lazy(r"[a-z]{4,}")
+_LETTERS = lazy_ascii(r"[a-z]{4,}")
 _KIND = Guess("USER_ID")
 
 

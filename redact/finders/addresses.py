@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from hibernate.redact.finders.shapes import CANADIAN_POSTCODE, UK_POSTCODE
-from hibernate.redact.lazy_patterns import lazy
+from hibernate.redact.lazy_patterns import lazy_ascii
 from hibernate.redact.searching import Rule, Rules, compiled, rule
 from hibernate.redact.spans import Span
 from hibernate.redact.words import class_of
@@ -53,11 +53,13 @@ _CUES = (
     r"(?:sent?|ship(?:ped)?|deliver(?:ed)?|moved?)(?: it)? to)"
 )
 
-_BEFORE = lazy(rf"(?:{_UNIT},?\s{{1,3}}(?:[A-Z][\w' ]{{2,24}}[,\n] ?)??|(?<![\w.:/$-])\d{{1,6}},? ){{1,3}}\Z")
-_CORNER_BEFORE = lazy(r"(?:\b(?:the )?corner of (?:[A-Z]\w+ )*(?:and )?|\b[A-Z][\w-]+ (?:and|&) )\Z")
-_CORNER_AFTER = lazy(rf" (?:and|&) {_NAME}(?<!\.)")
+_BEFORE = lazy_ascii(
+    rf"(?:{_UNIT},?\s{{1,3}}(?:[A-Z][\w' ]{{2,24}}[,\n] ?)??|(?<![\w.:/$-])\d{{1,6}},? ){{1,3}}\Z"
+)
+_CORNER_BEFORE = lazy_ascii(r"(?:\b(?:the )?corner of (?:[A-Z]\w+ )*(?:and )?|\b[A-Z][\w-]+ (?:and|&) )\Z")
+_CORNER_AFTER = lazy_ascii(rf" (?:and|&) {_NAME}(?<!\.)")
 # A new line may be quoted or indented.
-_PART = lazy(
+_PART = lazy_ascii(
     rf"(?P<gap>\.?,?(?: *\r?\n){{1,2}}[ \t>?|,]*+|\.?, *+| / | ++|\. (?={_UNIT}))"
     rf"(?:(?P<unit>{_UNIT}|#\d+(?:-\d+|\w)?|(?<=\d )[A-Z] \d{{1,3}}\b|"
     rf"(?<=[a-z] )\d\d?(?=,)|\d+(?:st|nd|rd|th) [Ff]loor)|"
@@ -66,12 +68,12 @@ _PART = lazy(
     rf"(?: (?:{PARTICLE} )*(?!{_UNIT}|{_POSTCODE})\(?[A-Z][\w'-]*+\)?){{0,3}}+)(?![:@(])|"
     r"(?P<other>[a-z][a-z ]{1,30}?(?=[,\n]| \d| (?:suite|apt))|\d{1,3}(?=\n)))"
 )
-_PART_ENDS = lazy(r"[,.;!?)*\"'\n\r\0]|\Z| ?$| (?:for|by|and|on|after|before|please)\b")
-_PROSE = lazy(
+_PART_ENDS = lazy_ascii(r"[,.;!?)*\"'\n\r\0]|\Z| ?$| (?:for|by|and|on|after|before|please)\b")
+_PROSE = lazy_ascii(
     r" (?:the|a|at|is|on|to|for|in|per|and|down|miles?|minutes?|hours?|[kmgt]b) |"
     r"(?i:(?:hard|flash|disk|usb|ssd|thumb|wheel|test|google) drive|(?:tennis|supreme) court)"
 )
-_LETTERS, _DIGIT = lazy(r"[A-Za-z]+"), lazy(r"\d")
+_LETTERS, _DIGIT = lazy_ascii(r"[A-Za-z]+"), lazy_ascii(r"\d")
 
 
 def _street(pattern: str, check: Callable[[str], bool] | None = None) -> Rule:
@@ -148,7 +150,7 @@ _NUMBER_LAST = rf"{_NAME}(?: [a-z]+)? {_HOUSE}"
 _HOME_UNIT = r"(?i:suite|ste|apt|apartment|unit|flat)\.? #?\d+[A-Za-z]?\b"
 
 # This matches, in a text's shape, a number that is beside a word and is not a price or a date.
-_NUMBER_BESIDE_WORD = lazy(
+_NUMBER_BESIDE_WORD = lazy_ascii(
     rb"0(?:(?<=[Aa.,] 0)|(?<=[a.] #0)|(?<![$0Aa_]0)(?<!0[.:]0)0*+[Aa]?,? 0*+[Aa_])(?!000-00-|00000)"
 )
 # RE2 finds a whole match far more quickly than a group, so a rule has one only if it must.

@@ -2,11 +2,11 @@
 
 from hibernate.redact.finders.street_words import TYPES_OF_STREET, TYPES_THAT_LEAD
 from hibernate.redact.finders.unknown_names import is_coined
-from hibernate.redact.lazy_patterns import lazy
+from hibernate.redact.lazy_patterns import lazy_ascii
 from hibernate.redact.words import class_of
 
-_WORD = lazy(r"(?<![\w/@'\\$#=-])(?<![a-z]\.)[a-z]{1,24}+(?![\w/@(=]|\.\w|'(?!s\b)\w)")
-_VOWEL = lazy(r"[aeiouy]")
+_WORD = lazy_ascii(r"(?<![\w/@'\\$#=-])(?<![a-z]\.)[a-z]{1,24}+(?![\w/@(=]|\.\w|'(?!s\b)\w)")
+_VOWEL = lazy_ascii(r"[aeiouy]")
 _SLANG = (
     "dont cant wont didnt doesnt isnt wasnt havent hasnt couldnt wouldnt shouldnt thats whats youre theyre "
     "ive asap haha lol btw idk tbh imo omg plz pls thx nah yep yup gonna wanna gotta kinda sorta dunno elif"

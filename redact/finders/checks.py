@@ -3,47 +3,51 @@
 import ipaddress
 from string import ascii_uppercase
 
-from hibernate.redact.lazy_patterns import lazy
+from hibernate.redact.lazy_patterns import lazy_ascii
 from hibernate.redact.words import class_of
 
 # stdnum is imported where it is used: it takes longer to load than all the rest.
 
-_NUMBER_BEFORE = lazy(r"(\d\.|[\da-f]{4}-|\$)$")
-_NUMBER_AFTER = lazy(r"\.\d|-[\da-f]{4}")
-_VERSION_BEFORE = lazy(r"(?i)((version|sections?|release|rfc \d+|\bv)\W{0,4}|[=<>~]=|\d\.|[a-z][/-])$")
-_OTHER_ID_BEFORE = lazy(
+_NUMBER_BEFORE = lazy_ascii(r"(\d\.|[\da-f]{4}-|\$)$")
+_NUMBER_AFTER = lazy_ascii(r"\.\d|-[\da-f]{4}")
+_VERSION_BEFORE = lazy_ascii(r"(?i)((version|sections?|release|rfc \d+|\bv)\W{0,4}|[=<>~]=|\d\.|[a-z][/-])$")
+_OTHER_ID_BEFORE = lazy_ascii(
     r"(?i)\b(order|tracking|invoice|item|product|imei|serial|trace|activity|message|transaction|version)\W?(id|number|no)?\W*$"
 )
-_OTHER_THING = lazy(
+_OTHER_THING = lazy_ascii(
     r"(?i)\b(order|tracking|invoice|item|product|serial|transaction|version|ticket|case|error|reservation|"
     r"booking|flight|balance|reference|request|commit|call|phone)"
 )
-_PASSWORD_AFTER = lazy(r"['\"]? / \S*[\d!#$%&*@]")
-_DIGITS_AROUND = lazy(r"\d[ .:,-]?\0|\0[ .:-]?\d")
-_DATE = lazy(r"(19|20)\d\d[-/.]\d\d?[-/.]\d\d?(\b|T)|\d\d?[-/.]\d\d?[-/.](19|20)\d\d\b")
-_DECIMAL_OR_IP = lazy(r"\d+\.\d+|\d{1,3}(\.\d{1,3}){3}")
-_ISSUED_CARD = lazy(r"4(\d{12}|\d{15}|\d{18})|(5\d|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}|(35|6\d)\d{14,17}")
-_CODE = lazy(r"[A-Za-z_.]+[(\[].*|[A-Za-z_]+(\.[A-Za-z_]+)+|[a-z_]+|[A-Z]+(_[A-Z]+)+|[<{%(\[].*|\$[{(A-Z].*")
-_VARIABLE = lazy(r"[A-Za-z]{0,30}(Password|Key|Token|Credentials?|Str|Type|Field|Error|None)s?")
-_PLAIN_WORDS = lazy(r"\W*[A-Za-z][a-z]*([-/'][a-z]+)*[\W_]*|[A-Z]+|[\W_]+")
-_IDENTIFIER = lazy(r"[a-z]{1,14}+([._-][a-z]{1,14}+)*+|[A-Z]++(_[A-Z]++)++")
-_NOT_AN_EMAIL = lazy(r"^git@|@\dx\.(png|jpe?g|webp|gif|svg)$")
-_CARD_BEFORE = lazy(r"(?i)\b(cards?|cc|visa|mastercard|amex|number|no|is)\W*$")
-_YEAR = lazy(r"19[5-9]\d|20[0-4]\d")
-_CARD_ENDING = lazy(r"(?i)(card|visa|amex|express|discover|one)\W+end|last (4|four)|[(*]$")
-_PHRASE_END = lazy(r"$|[.,](?!\d)|[!?;)*\"'\n]| (and|or|but|instead|for|please|in|is|as|if)\b")
-_NOT_A_LOGIN = lazy(r"[(=]$|^(?:self|args|request|config|os)\.")
-_LOGIN_BEFORE = lazy(r"://[^\s/:@]*:$")
-_DIGIT, _ARGUMENT = lazy(r"\d"), lazy(r"[=(]|^[a-z_\d]+$")
-_NOT_DIGIT = lazy(r"\D")
+_PASSWORD_AFTER = lazy_ascii(r"['\"]? / \S*[\d!#$%&*@]")
+_DIGITS_AROUND = lazy_ascii(r"\d[ .:,-]?\0|\0[ .:-]?\d")
+_DATE = lazy_ascii(r"(19|20)\d\d[-/.]\d\d?[-/.]\d\d?(\b|T)|\d\d?[-/.]\d\d?[-/.](19|20)\d\d\b")
+_DECIMAL_OR_IP = lazy_ascii(r"\d+\.\d+|\d{1,3}(\.\d{1,3}){3}")
+_ISSUED_CARD = lazy_ascii(
+    r"4(\d{12}|\d{15}|\d{18})|(5\d|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}|(35|6\d)\d{14,17}"
+)
+_CODE = lazy_ascii(
+    r"[A-Za-z_.]+[(\[].*|[A-Za-z_]+(\.[A-Za-z_]+)+|[a-z_]+|[A-Z]+(_[A-Z]+)+|[<{%(\[].*|\$[{(A-Z].*"
+)
+_VARIABLE = lazy_ascii(r"[A-Za-z]{0,30}(Password|Key|Token|Credentials?|Str|Type|Field|Error|None)s?")
+_PLAIN_WORDS = lazy_ascii(r"\W*[A-Za-z][a-z]*([-/'][a-z]+)*[\W_]*|[A-Z]+|[\W_]+")
+_IDENTIFIER = lazy_ascii(r"[a-z]{1,14}+([._-][a-z]{1,14}+)*+|[A-Z]++(_[A-Z]++)++")
+_NOT_AN_EMAIL = lazy_ascii(r"^git@|@\dx\.(png|jpe?g|webp|gif|svg)$")
+_CARD_BEFORE = lazy_ascii(r"(?i)\b(cards?|cc|visa|mastercard|amex|number|no|is)\W*$")
+_YEAR = lazy_ascii(r"19[5-9]\d|20[0-4]\d")
+_CARD_ENDING = lazy_ascii(r"(?i)(card|visa|amex|express|discover|one)\W+end|last (4|four)|[(*]$")
+_PHRASE_END = lazy_ascii(r"$|[.,](?!\d)|[!?;)*\"'\n]| (and|or|but|instead|for|please|in|is|as|if)\b")
+_NOT_A_LOGIN = lazy_ascii(r"[(=]$|^(?:self|args|request|config|os)\.")
+_LOGIN_BEFORE = lazy_ascii(r"://[^\s/:@]*:$")
+_DIGIT, _ARGUMENT = lazy_ascii(r"\d"), lazy_ascii(r"[=(]|^[a-z_\d]+$")
+_NOT_DIGIT = lazy_ascii(r"\D")
 _DIGIT_VALUES = bytes.maketrans(b"0123456789", bytes(range(10)))
 _DOUBLED = bytes.maketrans(bytes(range(10)), bytes((0, 2, 4, 6, 8, 1, 3, 5, 7, 9)))
 _IBAN_DIGITS = str.maketrans({" ": ""} | {letter: str(int(letter, 36)) for letter in ascii_uppercase})
-_MIXED = lazy(r"\d|[a-z][A-Z]{2}|[a-z][A-Z][a-z][A-Z]|=$")
-_WORDS_AND_NUMBERS = lazy(r"(?:(?:[A-Za-z][a-z]{0,14}+\d?|\d{1,8}+)(?:[+/_.-]|%2[0F]|$))++")
-_LETTERS = lazy(r"[A-Za-z]+")
-_TWO_WORDS_AND_A_NUMBER = lazy(r"[a-z]{3,}_[a-z]{2,}_\d{3,}")
-_HANDLE_CLASSES = lazy(r"g.|.s|[GPus][gGSPu]|[Sr]g")
+_MIXED = lazy_ascii(r"\d|[a-z][A-Z]{2}|[a-z][A-Z][a-z][A-Z]|=$")
+_WORDS_AND_NUMBERS = lazy_ascii(r"(?:(?:[A-Za-z][a-z]{0,14}+\d?|\d{1,8}+)(?:[+/_.-]|%2[0F]|$))++")
+_LETTERS = lazy_ascii(r"[A-Za-z]+")
+_TWO_WORDS_AND_A_NUMBER = lazy_ascii(r"[a-z]{3,}_[a-z]{2,}_\d{3,}")
+_HANDLE_CLASSES = lazy_ascii(r"g.|.s|[GPus][gGSPu]|[Sr]g")
 
 
 def stands_alone(value: str, before: str, after: str) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from hibernate.redact.finders import account_names, cues, name_cues, numbered, secrets, spoken_emails, streets
-from hibernate.redact.lazy_patterns import lazy
+from hibernate.redact.lazy_patterns import lazy_ascii
 from hibernate.redact.spans import Guess, Span
 
 MAX_LISTED = 8
@@ -18,8 +18,8 @@ _Reader = Callable[[str, int], Span | None]
 # Lower case, with a space for all but letters and digits, so that the automaton matches whole words only.
 _WORDS_ONLY = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in bytes(range(256)).lower())
 _LISTED_KINDS = ("GOV_ID", "ACCOUNT", "SSN")
-_NEXT_IN_LIST = lazy(r"['\"]?(?:,? (?:and|or) |, )['\"]?([A-Z-]*+\d[A-Z\d-]{4,}[A-Z\d])(?![\w.]?\w)")
-_DIGIT_NEARBY = lazy(r"[^0-9\0]{0,80}+[0-9]")
+_NEXT_IN_LIST = lazy_ascii(r"['\"]?(?:,? (?:and|or) |, )['\"]?([A-Z-]*+\d[A-Z\d-]{4,}[A-Z\d])(?![\w.]?\w)")
+_DIGIT_NEARBY = lazy_ascii(r"[^0-9\0]{0,80}+[0-9]")
 _OTHER_READERS: tuple[tuple[tuple[str, ...], _Reader], ...] = (
     (name_cues.PHRASES, name_cues.find_after),
     (numbered.PHRASES, numbered.find_after),

@@ -7,7 +7,7 @@ from hibernate.redact.field_names import BARE_NAME, MEASURE, PERSON, TOKEN, hint
 from hibernate.redact.field_values import kind_of, reads_as_name
 from hibernate.redact.finders import checks
 from hibernate.redact.finders.shapes import SHAPES
-from hibernate.redact.lazy_patterns import lazy
+from hibernate.redact.lazy_patterns import lazy_ascii
 from hibernate.redact.searching import compiled
 from hibernate.redact.spans import Span
 from hibernate.redact.words import UNKNOWN, class_of
@@ -21,27 +21,27 @@ _AFTER_SIGN = (
     r"(?![:=!<>]) ?[*\"'\]]{0,2}(?:\.|\)s\()?([\w#][\w '-]{0,39})"
 )
 # A search for one character is several times quicker than for either of two.
-_REVERSED_LABEL, _REVERSED_COLON_LABEL = lazy(f"[:=]{_AFTER_SIGN}"), lazy(f":{_AFTER_SIGN}")
-_OPENING = lazy(r"(?![=:/])\**[ \t]*+(?:\*\*)?")
-_QUOTED = lazy(r"\"([^\"\n\0]+)\"|'([^'\n\0]+)'|`([^`\n\0]+)`")
-_WORDS = lazy(
+_REVERSED_LABEL, _REVERSED_COLON_LABEL = lazy_ascii(f"[:=]{_AFTER_SIGN}"), lazy_ascii(f":{_AFTER_SIGN}")
+_OPENING = lazy_ascii(r"(?![=:/])\**[ \t]*+(?:\*\*)?")
+_QUOTED = lazy_ascii(r"\"([^\"\n\0]+)\"|'([^'\n\0]+)'|`([^`\n\0]+)`")
+_WORDS = lazy_ascii(
     r"[A-Za-z](?:[A-Za-z'+-]*+(?:(?<=\b[A-Z])\.)?(?: (?=[A-Za-z]))?){1,5}(?<=[A-Za-z])(?![\w(=:\[]|\.\w)"
 )
-_CAPITALISED = lazy(r"[A-Z][\w'-]*+(?:\.? (?:[a-z]{2,3} ){0,2}[A-Z][\w'-]*+(?![:=]))*")
-_ADDRESS_LINE = lazy(
+_CAPITALISED = lazy_ascii(r"[A-Z][\w'-]*+(?:\.? (?:[a-z]{2,3} ){0,2}[A-Z][\w'-]*+(?![:=]))*")
+_ADDRESS_LINE = lazy_ascii(
     r"(?=\d+\w?,? [A-Za-z]|[A-Z][a-z][\w.'-]*+(?: [\w.'-]++){0,2} \d+\w?\b|[A-Z]\w++ [A-Z]\w++,)"
     r"[\w ,.'#/+-]*\w(?![\w=:(\[])"
 )
-_NUMBER = lazy(r"\d{3,}(?![\w.])")
-_ORDINAL = lazy(r"\d\d?(?:st|nd|rd|th)")  # As when `customer:` says who speaks.
-_VARIABLE = lazy(r"^root$|user|name|login|^(?:self|args|request|config|os)\b|^_")
+_NUMBER = lazy_ascii(r"\d{3,}(?![\w.])")
+_ORDINAL = lazy_ascii(r"\d\d?(?:st|nd|rd|th)")  # As when `customer:` says who speaks.
+_VARIABLE = lazy_ascii(r"^root$|user|name|login|^(?:self|args|request|config|os)\b|^_")
 _LOGIN_LABELS = ("username", "user name", "user_name", "login", "user")
 _TYPES = frozenset(("Optional", "Any", "String", "Text", "None", "Annotated", "Name"))
 _NOT_PASSWORDS = frozenset(("password", "bytes", "string", "required", "optional", "incorrect", "invalid"))
-_HANDLE = lazy(r"[\w.@-]*\w(?![\w(\[])")
-_ELEMENT = lazy(r"<([\w:.-]++)([^<>\n]{0,200}+)>(?:<!\[CDATA\[)?([^<>\0]{1,500}?)(?:\]\]>)?</")
-_NAME_ATTRIBUTE = lazy(r"\b(?:name|key|id|type)=[\"']([^\"'<>]{1,60})[\"']")
-_NAMED_VALUE = lazy(_NAME_ATTRIBUTE.pattern + r"[^<>\n]{0,80}?\bvalue=[\"']([^\"'<>\0]{1,200})[\"']")
+_HANDLE = lazy_ascii(r"[\w.@-]*\w(?![\w(\[])")
+_ELEMENT = lazy_ascii(r"<([\w:.-]++)([^<>\n]{0,200}+)>(?:<!\[CDATA\[)?([^<>\0]{1,500}?)(?:\]\]>)?</")
+_NAME_ATTRIBUTE = lazy_ascii(r"\b(?:name|key|id|type)=[\"']([^\"'<>]{1,60})[\"']")
+_NAMED_VALUE = lazy_ascii(_NAME_ATTRIBUTE.pattern + r"[^<>\n]{0,80}?\bvalue=[\"']([^\"'<>\0]{1,200})[\"']")
 
 
 def find(text: str, view: str) -> Iterator[Span]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hibernate.redact.lazy_patterns import lazy
+from hibernate.redact.lazy_patterns import lazy_ascii
 from hibernate.redact.spans import Span
 from hibernate.redact.words import class_of
 
@@ -28,12 +28,12 @@ _INTRODUCERS = _set(
     "coach agent grandmother grandfather grandma grandpa niece nephew fiance fiancee girlfriend "
     "boyfriend roommate tenant landlord manager coworker teacher"
 )
-_INTRODUCING_PAIRS = lazy(
+_INTRODUCING_PAIRS = lazy_ascii(
     r"(?i)\b(?:i am|thank you,?|calls? me|(?:speak|spoke|talk|talked|met|meet) (?:to|with)|on behalf of|"
     r"(?:written|directed|signed|sung) by:?|good (?:morning|afternoon|evening),?)\s+\Z"
 )
-_ADDRESSED = lazy(r"(?:\b[a-z]+|(?:^|[.!?] )[A-Z][a-z]+), \Z")
-_ACTS = lazy(
+_ADDRESSED = lazy_ascii(r"(?:\b[a-z]+|(?:^|[.!?] )[A-Z][a-z]+), \Z")
+_ACTS = lazy_ascii(
     r" (?:said|says|told|wrote|asked|replied|lives|lived|phoned|emailed|married|was born|is from|thinks|"
     r"forgot|joined|called|agreed|complained|apologi[sz]ed|died|grew up|and I)\b|"
     r"'s (?:wife|husband|son|daughter|kid|mother|father|birthday|address|phone|email|passport|account)\b|"
@@ -41,18 +41,18 @@ _ACTS = lazy(
 )
 _NOT_BEFORE_A_PERSON = _set("in at near the a an class def import raise except type struct new")
 _COMPOUNDS = _set("based style like era led run owned made type")
-_JOINED_AFTER = lazy(r"[\w(]|\.[a-z_]")
-_CODE_AFTER = lazy(r" ?[=\[{]|-[a-z\d]| v?\d+\.\d|://")
-_INITIALS = lazy(r"(?<![\w.])(?:[A-Z]\. ?){1,3}\Z")
-_DETAIL = lazy(
+_JOINED_AFTER = lazy_ascii(r"[\w(]|\.[a-z_]")
+_CODE_AFTER = lazy_ascii(r" ?[=\[{]|-[a-z\d]| v?\d+\.\d|://")
+_INITIALS = lazy_ascii(r"(?<![\w.])(?:[A-Z]\. ?){1,3}\Z")
+_DETAIL = lazy_ascii(
     r"\**(?:,? and |,? from [A-Z][A-Za-z ,]{2,30} \(?|, | \(| - | )"
     r"(?:(?P<POSTCODE>\d{5})(?![\w-]|[.,]\d| [a-z]+s\b)|"
     r"(?P<DOB>(?:19\d|200)\d-\d\d-\d\d|\d\d?/\d\d?/(?:19\d|200)\d)\b)"
 )
-_INTRODUCED = lazy(r"(?:\b(?:called|named|[Ii]'m|I am) ([A-Z][a-z]+)|[a-z,] ([A-Z][a-z]+)) \Z")
+_INTRODUCED = lazy_ascii(r"(?:\b(?:called|named|[Ii]'m|I am) ([A-Z][a-z]+)|[a-z,] ([A-Z][a-z]+)) \Z")
 # The second half of a given name, as in Ji-sung, and then a generation or a degree.
-_NAME_AFTER = lazy(r"(?:-([a-z]{2,5})\b)?(,? (?:[JS]r|I{2,3}|IV|MD|PhD|DDS|DVM|Esq)\b(?![-\w]| \d))?")
-_LIST_GAP = lazy(r",? (?:and|&) |, ")
+_NAME_AFTER = lazy_ascii(r"(?:-([a-z]{2,5})\b)?(,? (?:[JS]r|I{2,3}|IV|MD|PhD|DDS|DVM|Esq)\b(?![-\w]| \d))?")
+_LIST_GAP = lazy_ascii(r",? (?:and|&) |, ")
 
 
 def is_in_code(view: str, start: int, end: int) -> bool:

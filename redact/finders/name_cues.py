@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hibernate.redact.finders.names import BETWEEN, REST_OF_WORD
-from hibernate.redact.lazy_patterns import lazy
+from hibernate.redact.lazy_patterns import lazy_ascii
 from hibernate.redact.searching import rule
 from hibernate.redact.spans import Span
 from hibernate.redact.words import class_of
@@ -33,9 +33,9 @@ PHRASES = (
 )
 
 _WORD = rf"[A-Z](?:{REST_OF_WORD}|[A-Z]{{1,24}})\b"
-_NAME = lazy(rf"\.? ((?:[A-Z]\. ?){{0,3}}{_WORD}(?:{BETWEEN}{_WORD}){{0,3}})")
-_LOWER_CASE_NAME = lazy(r" ([a-z]{2,24})(?: ([a-z]{2,24}))?\b")
-_DRIVE = lazy(r"\d \w+ (?:\w+ )?Dr\.?\Z")
+_NAME = lazy_ascii(rf"\.? ((?:[A-Z]\. ?){{0,3}}{_WORD}(?:{BETWEEN}{_WORD}){{0,3}})")
+_LOWER_CASE_NAME = lazy_ascii(r" ([a-z]{2,24})(?: ([a-z]{2,24}))?\b")
+_DRIVE = lazy_ascii(r"\d \w+ (?:\w+ )?Dr\.?\Z")
 _MAILBOX = rule("NAME", r"(?m)(?:^|[:,;] )\"?([A-Z][a-z'-]+(?:,? [A-Z][A-Za-z'.-]*){1,2})\"? <[\w.+-]+@")
 
 

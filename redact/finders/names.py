@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hibernate.redact.characters import CAPITAL, DIGIT, shape_of
 from hibernate.redact.finders import addresses, casing, streets, unknown_names
 from hibernate.redact.finders import name_context as context
-from hibernate.redact.lazy_patterns import lazy
+from hibernate.redact.lazy_patterns import lazy_ascii
 from hibernate.redact.spans import Guess, Span
 from hibernate.redact.words import (
     DICTIONARY_CLASSES,
@@ -25,27 +25,29 @@ _PARTICLES = (
 )
 REST_OF_WORD = r"(?:(?:'|[a-z]{1,2})[A-Z])?[a-z]{1,24}(?:-[A-Z][a-z]{1,24}){0,2}"
 BETWEEN = rf" (?:(?:{_PARTICLES}|[A-Z]\.?) ){{0,2}}"
-_RUN = lazy(rf"\b[A-Z]{REST_OF_WORD}(?:{BETWEEN}[A-Z]{REST_OF_WORD}){{0,7}}\b")
+_RUN = lazy_ascii(rf"\b[A-Z]{REST_OF_WORD}(?:{BETWEEN}[A-Z]{REST_OF_WORD}){{0,7}}\b")
 # This matches, in a text's shape, capitalised words with any initials and particles between them.
-_PHRASE = lazy(rb"A(?<![Aa0_]A)(?!'a)[a'][Aa'-]{0,60}+(?: (?:A\.? |a{1,3}+ ){0,2}A[a'][Aa'-]{0,60}+){0,7}+")
-_CAPITALISED_WORD = lazy(r"[A-Z][A-Za-z]*")
-_LOWER_CASE_WORD = lazy(r"[a-z]{3,20}+(?= [a-z])")
+_PHRASE = lazy_ascii(
+    rb"A(?<![Aa0_]A)(?!'a)[a'][Aa'-]{0,60}+(?: (?:A\.? |a{1,3}+ ){0,2}A[a'][Aa'-]{0,60}+){0,7}+"
+)
+_CAPITALISED_WORD = lazy_ascii(r"[A-Z][A-Za-z]*")
+_LOWER_CASE_WORD = lazy_ascii(r"[a-z]{3,20}+(?= [a-z])")
 # These are so common that it pays to refuse them first: a date, and the label of an amount.
-_NOT_A_PERSON = lazy(r"(?:May|June|April|August) \d\d?(?:[a-z]{2})?\b|\w++\**:[* ]*+\$")
-_CORNER = lazy("|".join(streets.CORNERS))
-_SHOUTED_PAIR = lazy(rb"AAA(?:,? |/)A(?:AA|\.? AA)")
+_NOT_A_PERSON = lazy_ascii(r"(?:May|June|April|August) \d\d?(?:[a-z]{2})?\b|\w++\**:[* ]*+\$")
+_CORNER = lazy_ascii("|".join(streets.CORNERS))
+_SHOUTED_PAIR = lazy_ascii(rb"AAA(?:,? |/)A(?:AA|\.? AA)")
 
-_SURNAME_ENDING = lazy(
+_SURNAME_ENDING = lazy_ascii(
     r"(?:[oe]va?|[sc]k[iay]|s[es]?[oe]n|dottir|nen|[vw]ic[hz]?|[cz][yi]k|enko|escu|oulos|akis|yan|ez|berg|mann|"
     r"strom|qvist|[ei][nlt]{2}i|shvili|oglu|moto|[mw]ura|kawa)$|^(?:Mc|O')[A-Z]"
 )
 # This matches the classes of a run's words, as `words` defines them. An "i" is an initial or a particle.
-_CANDIDATE = lazy(
+_CANDIDATE = lazy_ascii(
     r"(?P<sure>gi*[gGsSuPrp](?:i*[gGsSuP])*|[GPsuS]i*[gsu](?:i*[gGsSuP])*|[GP]i*[GS](?!r)|s[GSP]|ri[gsu]|[gGPsu]i+[GSPrw]|"
     r"gw$|ur$)|"
     r"(?P<likely>[gs]|[GP][pP]$)|(?P<possible>[GSPu](?:[GSP])?)"
 )
-_UNCASED_WORD = lazy(
+_UNCASED_WORD = lazy_ascii(
     r"(?<![\w./@-])([A-Za-z]{3,20}+)(?=((?:,? |/)(?:[A-Za-z]\.? )?([A-Za-z]{2,24}+))(?![\w(=]|\.\w))"
 )
 

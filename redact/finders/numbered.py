@@ -6,7 +6,7 @@ No list can name every card, permit and register that a person may have a number
 from hibernate.redact.field_names import THINGS
 from hibernate.redact.finders import checks
 from hibernate.redact.finders.unknown_names import ENGLISH, LOOK_AROUND, is_technical
-from hibernate.redact.lazy_patterns import lazy
+from hibernate.redact.lazy_patterns import lazy_ascii
 from hibernate.redact.spans import Guess, Span
 
 PHRASES = ("id", "number", "no.", "file", "record", "identifier")
@@ -21,11 +21,11 @@ _MORE_THINGS = (
     "the a an this that its with and of by new same correct"
 )
 _THINGS = frozenset(f"{THINGS} {_MORE_THINGS}".split())
-_CODE = lazy(
+_CODE = lazy_ascii(
     r"(?: number| no\.)?(?: is| was|,)? ['\"(#]{0,2}"
     r"((?=[A-Z/-]{0,12}+\d)[A-Z\d][A-Z\d/-]{4,30}(?<=[A-Z\d]))(?!\w)"
 )
-_NAME_BACKWARDS = lazy(r"(?:\.on|rebmun|[Dd][Ii]|elif|drocer|reifitnedi) (?:DI |di )?([A-Za-z]++)")
+_NAME_BACKWARDS = lazy_ascii(r"(?:\.on|rebmun|[Dd][Ii]|elif|drocer|reifitnedi) (?:DI |di )?([A-Za-z]++)")
 _KIND = Guess("USER_ID")
 
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from hibernate.redact.field_values import kind_of
 from hibernate.redact.fields import leaves
-from hibernate.redact.lazy_patterns import lazy
+from hibernate.redact.lazy_patterns import lazy_ascii
 from hibernate.redact.plain import MAX_DEPTH, TYPE_KEY, Plain
 from hibernate.redact.spans import Span
 
 MAX_PIECES = 100_000  # This bounds the memory for one structure. What follows is read as a new one.
 
-_OPENING = lazy(r"""\{\s*+["']?\w[\w .@-]{0,80}+["']?\s*+:|\b[A-Z]\w*+\(\s*+\w++=|\[[(\[]["']""")
-_PIECE = lazy(
+_OPENING = lazy_ascii(r"""\{\s*+["']?\w[\w .@-]{0,80}+["']?\s*+:|\b[A-Z]\w*+\(\s*+\w++=|\[[(\[]["']""")
+_PIECE = lazy_ascii(
     r"""(?:[bu]?"(?P<double>[^"\n\0]{0,2000}+)"|[bu]?'(?P<single>[^'\n\0]{0,2000}+)'|"""
     r"(?:datetime\.)?date(?:time)?\((?P<date>[\d, ]{8,40}+)\)|(?P<number>\d[\d.]*+)(?![\w:-])|"
     r"(?P<word>[\w.]++)(?P<call>\()?)(?P<is_key>\s*+(?:=>|[:=](?!=)))?|"

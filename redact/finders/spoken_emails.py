@@ -1,13 +1,13 @@
 """Find an email address that is spelt out, as a transcript has it: "ida dot berg at example dot com"."""
 
-from hibernate.redact.lazy_patterns import lazy
+from hibernate.redact.lazy_patterns import lazy_ascii
 from hibernate.redact.spans import Span
 from hibernate.redact.words import class_of
 
 LOOK_BEHIND = 100
 ENDINGS = ("dot com", "dot org", "dot net", "dot edu", "dot gov", "dot io", "dot co", "dot uk")
 
-_ADDRESS = lazy(r"(?i)\b([\w.]++(?: (?:dot|underscore|dash) \w++){0,4}) at [\w-]++(?: dot \w++){1,3}\Z")
+_ADDRESS = lazy_ascii(r"(?i)\b([\w.]++(?: (?:dot|underscore|dash) \w++){0,4}) at [\w-]++(?: dot \w++){1,3}\Z")
 
 
 def find_before(view: str, end: int) -> Span | None:

@@ -7,7 +7,7 @@ from hibernate.redact.characters import DIGIT
 from hibernate.redact.finders import addresses
 from hibernate.redact.finders.street_words import STREET_ENDINGS, TYPES_OF_STREET, TYPES_THAT_LEAD
 from hibernate.redact.finders.unknown_names import ENGLISH, is_technical
-from hibernate.redact.lazy_patterns import lazy
+from hibernate.redact.lazy_patterns import lazy_ascii
 from hibernate.redact.spans import Span
 from hibernate.redact.words import class_of
 
@@ -21,32 +21,32 @@ _UNITS = (
 )
 _HOUSE = r"\d{1,4}[A-Za-z]?(?:[/-]\d{1,3}[A-Za-z]?)?"
 _WORD = r"[A-Z][\w'-]*+"
-_NAME = lazy(rf"\b{_WORD}(?: (?:(?!o[fn] ){addresses.PARTICLE} )*{_WORD})*")
+_NAME = lazy_ascii(rf"\b{_WORD}(?: (?:(?!o[fn] ){addresses.PARTICLE} )*{_WORD})*")
 # The rest of a name, such as "utca" or what follows an abbreviation, and then the number.
-_NUMBER_AFTER = lazy(
+_NUMBER_AFTER = lazy_ascii(
     rf"(?P<rest>(?:(?: [A-Z])?\. {_WORD}(?: {_WORD})?)?(?: [a-z]{{1,8}})?)"
     r"(?P<gap>\.?,? (?:N[or]\.? ?)?)"
     rf"(?P<house>{_HOUSE})(?![\w%]|[.,:/-]\d|-\w| \d{{3}}(?!\d{{1,2}} [A-Z])| (?:{_UNITS})\b)"
 )
-_NUMBER_BEFORE = lazy(r"(?<![\w.:/$#-])(?<!\d{3} )(?:\d{1,5} )?\d{1,6}[A-Za-z]?(?:/\d{1,4})?,? \Z")
-_SURE_PLACE = lazy(r"(?i)\b(?:at|outside|opposite|address(?: is| was|:)?)\s+\Z")
-_LIKELY_PLACE = lazy(r"(?i)(?:\b(?:on|to|of|from|is|near|off|and)|:)\s+\Z|[\n,] *\Z|\A\Z")
-_ABOUT_PLACES = lazy(
+_NUMBER_BEFORE = lazy_ascii(r"(?<![\w.:/$#-])(?<!\d{3} )(?:\d{1,5} )?\d{1,6}[A-Za-z]?(?:/\d{1,4})?,? \Z")
+_SURE_PLACE = lazy_ascii(r"(?i)\b(?:at|outside|opposite|address(?: is| was|:)?)\s+\Z")
+_LIKELY_PLACE = lazy_ascii(r"(?i)(?:\b(?:on|to|of|from|is|near|off|and)|:)\s+\Z|[\n,] *\Z|\A\Z")
+_ABOUT_PLACES = lazy_ascii(
     r"(?i)\b(?:address|live[sd]?|living|located|moved?|street|st|deliver\w*|"
     r"post|house|flat|office|shop|entrance|grew up)\b"
 )
-_NUMBER_SOON = lazy(rb"(?:(?: A)?\. A[Aa ]{0,24}?| a{1,8}+)?\.?,? (?:Aa\.? ?)?0")
-_YEAR = lazy(r"(?:19|20)\d\d")
-_WORDS = lazy(r"[A-Za-z][A-Za-z'-]*")
+_NUMBER_SOON = lazy_ascii(rb"(?:(?: A)?\. A[Aa ]{0,24}?| a{1,8}+)?\.?,? (?:Aa\.? ?)?0")
+_YEAR = lazy_ascii(r"(?:19|20)\d\d")
+_WORDS = lazy_ascii(r"[A-Za-z][A-Za-z'-]*")
 _PIECE = r"(?:[A-Z][\w'-]*+|\d{1,4}(?:st|nd|rd|th|[a-z])?\b)"
 _STREET = rf"(?:[a-z]{{1,9}}\.? )?{_PIECE}(?:\.? (?:(?!and )[a-z]{{1,4}} ){{0,2}}?{_PIECE}){{0,5}}"
 _SECOND_STREET = (
     rf"(?:(?!the )[a-z]{{1,9}}\.? )?{_PIECE}(?: (?:(?:d[aeiou]s?|del|la|van|von) )*{_PIECE}){{0,5}}"
 )
-_CORNER = lazy(
+_CORNER = lazy_ascii(
     rf" (?!the |a ){_STREET}(?: [a-z]{{1,6}})?\.? (?:and|&) {_SECOND_STREET}(?: (?P<last>[a-z]+))?"
 )
-_HOME = lazy(r" ((?:[A-Z][\w'-]*+ ){1,3}([A-Z][a-z]+))\b")
+_HOME = lazy_ascii(r" ((?:[A-Z][\w'-]*+ ){1,3}([A-Z][a-z]+))\b")
 
 
 def may_be_one(shape: bytes, start: int, end: int, phrase: str) -> bool:

@@ -6,23 +6,23 @@ from collections.abc import Iterator
 from hibernate.redact.field_names import hint_of
 from hibernate.redact.field_values import kind_of
 from hibernate.redact.layouts import column_hints
-from hibernate.redact.lazy_patterns import lazy
+from hibernate.redact.lazy_patterns import lazy_ascii
 from hibernate.redact.spans import Span
 
 MAX_COLUMNS = 200
 
 _HEADING = r"""[ "*]*+[A-Za-z#~][\w./#'~-]*+(?: [\w./#()'~-]++){0,3}+[ "*]*+"""
-_HEADER = lazy(rf"\|?(?:{_HEADING})?([,;|\t]){_HEADING}(?:\1{_HEADING}){{0,{MAX_COLUMNS}}}+\|?\r?")
-_LABEL = lazy(_HEADING + ":?")
-_TIGHT_COMMA = lazy(rb',[Aa"~]')
-_LINE = lazy(r"[^\n]+")
+_HEADER = lazy_ascii(rf"\|?(?:{_HEADING})?([,;|\t]){_HEADING}(?:\1{_HEADING}){{0,{MAX_COLUMNS}}}+\|?\r?")
+_LABEL = lazy_ascii(_HEADING + ":?")
+_TIGHT_COMMA = lazy_ascii(rb',[Aa"~]')
+_LINE = lazy_ascii(r"[^\n]+")
 _CELLS = {
-    delimiter: lazy(rf' *+(?:"((?:[^"]|"")*+)" *+|([^{delimiter}]*+))(?:[{delimiter}]|\r?$)')
+    delimiter: lazy_ascii(rf' *+(?:"((?:[^"]|"")*+)" *+|([^{delimiter}]*+))(?:[{delimiter}]|\r?$)')
     for delimiter in ",;|\t"
 }
-_INSERT = lazy(r"(?i)\(([\w\s,`\"]{1,2000}+)\)\s*+values\s*+")
-_SQL_ROW = lazy(r"[\s,]*+\(((?:'[^']*+'|[^'()])*+)\)")
-_SQL_CELL = lazy(r"\s*+(?:'((?:[^']|'')*+)'\s*+|([^,]*+))(?:,|$)")
+_INSERT = lazy_ascii(r"(?i)\(([\w\s,`\"]{1,2000}+)\)\s*+values\s*+")
+_SQL_ROW = lazy_ascii(r"[\s,]*+\(((?:'[^']*+'|[^'()])*+)\)")
+_SQL_CELL = lazy_ascii(r"\s*+(?:'((?:[^']|'')*+)'\s*+|([^,]*+))(?:,|$)")
 
 
 def may_hold_one(view: str, shape: bytes) -> bool:

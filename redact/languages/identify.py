@@ -26,7 +26,6 @@ _WORD_BYTES = bytes(byte if chr(byte).isalnum() or chr(byte) == "_" else ord(" "
 _LOWER_BYTES = _WORD_BYTES.lower().translate(bytes.maketrans(b"0123456789", b" " * 10))
 _ENGLISH = frozenset(b"the and is of for with you this that from are was".split())
 _CODE = lazy(r" = |\w\(|\b__|^\s*(?:import|from|def|class|return) ")
-_BEYOND_LATIN = lazy("[^\0-\u2dff]")
 _ACCENTED_WORD = lazy(r"(?<![^\W\d])[A-Za-z]*+[\xdf-\u017f][^\W\d]*+")
 
 
@@ -164,7 +163,7 @@ def _alphabets() -> list[tuple[str, frozenset[str]]]:
 
 def unspaced(text: str) -> list[Language]:
     """Return the languages without spaces whose scripts a text has."""
-    if text.isascii() or not _BEYOND_LATIN.search(text):
+    if text.isascii() or max(text) < "\u2e00":
         return []
     return [one for one in languages() if not one.is_spaced and _script_of(one).search(text)]
 

@@ -49,7 +49,7 @@ def find(
     """Return these languages' spans together with those that the rules for English gave, the surest first."""
     pieces = [*(_spaced_pieces(view, spoken) if spoken else ()), *_unspaced_pieces(text, unspaced)]
     cued = [
-        (distance, *piece.in_text([span]))
+        (distance, piece.in_text([span])[0])
         for piece in pieces
         for distance, span in cues.finder(piece.language).find(piece.form)
     ]
