@@ -83,7 +83,8 @@ def kind_of(value: str, hint: str) -> str:
     if value.lower() in _NO_VALUE if value[:1].isalnum() else _PLACEHOLDER.fullmatch(value):
         return ""
     if hint in (BARE_NAME, PERSON, "USER_ID") and reads_as_name(value):
-        return "NAME" if _LETTERS.search(without_accents(value)) else Guess("NAME")
+        # In another script, a name is told from any other words only by its field.
+        return "NAME" if value.isascii() or _LETTERS.search(without_accents(value)) else Guess("NAME")
     if hint == BARE_NAME:
         return ""
     if hint == PERSON:

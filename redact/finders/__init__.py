@@ -19,7 +19,7 @@ def find_all(text: str, view: str) -> list[Span]:
         spans += reprs.find(text, view)
     if "\n" in view and tables.may_hold_one(view, shape):
         spans += tables.find_in_tables(text, view)
-    if "VALUES" in view or "values" in view:
+    if "(" in view and ("VALUES" in view or "values" in view):
         spans += tables.find_in_inserts(text, view)
     spans += keywords.find(view, has_digit)
     if ":" in view or "=" in view:
@@ -27,7 +27,7 @@ def find_all(text: str, view: str) -> list[Span]:
     if "<" in view:
         spans += labels.find_in_markup(text, view)
         spans += name_cues.find_before_emails(view)
-    if has_digit or "@" in view or "_" in view or "at]" in view or "at)" in view:
+    if has_digit or "@" in view or "_" in view or _may_spell_out_at(view):
         spans += patterns.RULES.find(view)
     if has_digit:
         spans += addresses.find(view, shape)
@@ -40,3 +40,8 @@ def find_all(text: str, view: str) -> list[Span]:
     else:
         spans += found_names
     return guesses_around_the_rest(view, spans) if len(spans) > 1 else spans
+
+
+def _may_spell_out_at(view: str) -> bool:
+    """One character is far quicker to look for than three."""
+    return ("]" in view and "at]" in view) or (")" in view and "at)" in view)

@@ -8,12 +8,13 @@ from hibernate.redact.spans import Guess, Span, merge
 
 # The form of such a value says more than the word before it does.
 BY_FORM = frozenset(("CARD", "CARD_LAST4", "CVV", "EMAIL", "IBAN", "SSN"))
+_kind = itemgetter(2)
 _PARTS_OF_OTHERS = ("NAME", "ADDRESS", "POSTCODE")
 
 
 def guesses_around_the_rest(view: str, spans: list[Span]) -> list[Span]:
     """Return the spans, with each guess cut short where it overlaps a value that is sure."""
-    if not any(type(span.kind) is Guess for span in spans):
+    if Guess not in map(type, map(_kind, spans)):
         return spans
     sure = [span for span in spans if type(span.kind) is not Guess and span.kind not in _PARTS_OF_OTHERS]
     return around(view, spans, sure, lambda span: type(span.kind) is Guess)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import compress, pairwise
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from hibernate.redact.words import UNKNOWN, class_of
 
 Range = tuple[int, int]
 
+MANY_SIGNS = 12  # With more of the index's words, it is not worth looking at how each is written.
 WEAK, STRONG = 1, 2  # The votes that a word gives. One that only English has takes one away.
 
 # A full stop after a short word is taken for an abbreviation's.
@@ -50,7 +51,9 @@ def spaced(text: str, view: str) -> Spoken | None:
     words = view.encode().translate(_LOWER_BYTES).split()
     signs = index().every.intersection(words)
     if not (
-        (signs and _has_sign(view, signs, words)) or (not text.isascii() and _accented_words(text, view))
+        len(signs) > MANY_SIGNS
+        or (signs and _has_sign(view, signs, words))
+        or (not text.isascii() and _accented_words(text, view))
     ):
         return None
     sentences = [_read(text, view, sentence.span(), signs) for sentence in SENTENCE.finditer(view)]
@@ -109,14 +112,15 @@ def _margin(sentence: _Sentence, codes: list[str]) -> int:
 
 def _has_sign(view: str, signs: frozenset[bytes], words: list[bytes]) -> bool:
     """Tell whether the index's words in a text are enough to load a language. Among English, one is not."""
-    known, is_english = index(), not _ENGLISH.isdisjoint(words)
-    if is_english and len(signs) == 1 and signs.isdisjoint(known.announcing):
+    spaced = b" %b " % view.encode().translate(_WORD_BYTES)
+    forms = (form for sign in signs for form in (sign, sign.title(), sign.upper()))
+    written = [form for form in forms if _strengths(form) and b" %b " % form in spaced]
+    if not written:
         return False
-    written = {word for word in view.encode().translate(_WORD_BYTES).split() if word.lower() in signs}
-    votes = [max(_strengths(word).values(), default=0) for word in written]
-    if any(_is_cue(word, cues) for word in written for cues in known.cues.values()):
+    if any(_is_cue(word, cues) for word in written for cues in index().cues.values()):
         return True
-    if not is_english:
+    votes = [max(_strengths(word).values()) for word in written]
+    if _ENGLISH.isdisjoint(words):
         return sum(votes) >= STRONG
     return sum(votes) >= 2 * STRONG and STRONG in votes
 
@@ -125,7 +129,7 @@ def _is_cue(written: bytes, cues: frozenset[bytes]) -> bool:
     return written in cues or written.lower() in cues
 
 
-@cache  # It is given only the index's words.
+@lru_cache(maxsize=4096)  # It is given only the index's words.
 def _strengths(written: bytes) -> dict[str, int]:
     """Return how strong a sign a word is of each language. "Los" and "EST" are a name and a code."""
     known, key = index(), written.lower()
