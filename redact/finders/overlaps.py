@@ -43,5 +43,6 @@ def _outside(view: str, span: Span, fixed: list[Span]) -> Iterator[Span]:
 def _trimmed(view: str, start: int, end: int, kind: str) -> Iterator[Span]:
     """Yield what is left of a span, unless that is only punctuation, or the words beside a number."""
     piece, marks = view[start:end], " .,:;/()-\n"
-    if start < end and piece.strip(marks) and (kind in _PARTS_OF_OTHERS or any(map(str.isdigit, piece))):
+    is_value = kind in _PARTS_OF_OTHERS or "~" in piece or any(map(str.isdigit, piece))
+    if start < end and piece.strip(marks) and is_value:
         yield Span(end - len(piece.lstrip(marks)), start + len(piece.rstrip(marks)), Guess(kind))

@@ -42,16 +42,18 @@ _WORD = lazy(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\x00-\x7f]")
 def in_english(name: str) -> str:
     """Return the English for the words of a name that some language has, or else an empty string.
 
-    It begins with `DOUBT` if words that are not understood may change the meaning, or if it is an acronym.
+    It begins with `DOUBT` if words that are not understood may change the meaning, or if its own are vague.
     """
     words, joined, taken, meanings = _translate(name)
     if not meanings:
         return ""
+    is_vague = all(meaning.startswith(DOUBT) for meaning in meanings)
+    meanings = {meaning.removeprefix(DOUBT) for meaning in meanings}
     if {"card", "account", "dob"} & meanings and "name" in meanings:
         meanings.add("surname")
     ordered = sorted(meanings, key=_RANKS.__getitem__)
     rest = len(joined.rstrip(digits)) - 1 - max(taken)
-    is_doubtful = (rest > 2 or len(joined) < 4) if joined.isascii() else rest > 0
+    is_doubtful = is_vague or ((rest > 2 or len(joined) < 4) if joined.isascii() else rest > 0)
     has_id = "id" in map(str.lower, words) and ordered[-1] in ("customer", "product")
     return DOUBT * (is_doubtful and bool(meanings & _DROPPABLE)) + " ".join(ordered + ["id"] * has_id)
 
@@ -112,7 +114,10 @@ def _beginnings() -> frozenset[str]:
 
 
 def _entries(language: Language, section: str) -> Iterator[tuple[str, str]]:
+    vague = language.phrases("vague")
     for key in language.get(section):
         for phrase in language.phrases(f"{section}.{key}"):
-            if len(compact := re.sub(r"[ .'/~-]|(?<=.)\*(?=.)", "", phrase)) > 1 or not compact.isascii():
-                yield compact, _FIELDS.get(key, key)
+            compact = re.sub(r"[ .'/~-]|(?<=.)\*(?=.)", "", phrase)
+            # Any value fits a secret, and a field that is just a "code" is more often a product's.
+            if (len(compact) > 1 or not compact.isascii()) and not (key == "SECRET" and phrase in vague):
+                yield compact, DOUBT * (phrase in vague) + _FIELDS.get(key, key)

@@ -134,6 +134,7 @@ def test_a_sure_value_is_dropped_whatever_else_is_guessed_around_it(text, kinds,
         "我的账户里有12345积分",
         "The NIF file 12345678 was loaded",
         '{"passwort_laenge": 12, "密码策略": "至少8位", "telefonkosten": 123456, "cif": "1250.00"}',
+        '{"producto": {"codigo": "A-1234", "kod": "X1"}, "clave": "talla"}',
         "import io, os\npassword = getpass.getpass()\ndel password",
         "prefix = bom + data\ntoken = self.get_token()",
     ],
@@ -155,6 +156,7 @@ def test_a_loose_cue_drops_nothing(text):
         ("๐๘๑๒๓๔๕๖๗๘", "๐๘๑"),
         ("Customer Juan García, 12345678Z, called today", "1234"),
         ("免贵姓高", "高"),
+        ("车牌号京A12345", "京 123"),
     ],
 )
 def test_what_stands_beside_a_foreign_name_is_hidden(value, hidden):

@@ -70,7 +70,8 @@ def find(
         ends = {span.end for span in spans}
         for piece in pieces:
             guesses = uncued.finder(piece.language).find(piece.form, is_about_someone=bool(ends))
-            spans += (span for span in piece.in_text(guesses) if span.end not in ends)
+            # A value that is found already needs no guess that takes in the acronym before it.
+            spans += (one for one in piece.in_text(guesses) if one.end not in ends or view[one.start] == "~")
     return spans
 
 

@@ -39,12 +39,13 @@ _ENDS_PHRASE = lazy(r"[,;\n\0\u3001\u3002]|[a-z]{4}\. |\d\D{6}")
 def shape_of(kind: str, language: Language) -> str:
     """Return the pattern for a value that a cue has announced."""
     if kind == "DOB":
-        return rf"{START}(?:{language.get('date') or _written_date(language)}|{_NUMERIC_DATE})(?!\d)"
+        date = language.get("date") or _written_date(language)
+        return rf"{START}(?:{date}|{_NUMERIC_DATE})(?!\d)(?: ?{language.any_word('year')}\b)?"
     return _SHAPES.get(kind, START + CODE)
 
 
 def _written_date(language: Language) -> str:
-    month, year = language.any_word("months"), rf"\d{{2,4}}(?: ?{language.any_word('year')}\b)?"
+    month, year = language.any_word("months"), r"\d{2,4}"
     of = r"[ ./-]{1,2}(?:[a-z]{2,3} )?"
     return rf"\d\d?(?:[a-z~]{{1,3}}|\.o|-go)?{of}{month}\b(?:,?{of}{year})?|{month}{of}(?:\d\d?,? )?\d{{4}}"
 
