@@ -19,7 +19,7 @@ from hibernate.redact.json_text import HARMLESS
 from hibernate.redact.languages.coverage import uncovered
 from hibernate.redact.languages.field_words import is_field_name
 from hibernate.redact.plain import EnumName, Marker, Plain
-from hibernate.redact.rules import DetectorFailed, Rules
+from hibernate.redact.rules import DetectorFailed, Rules, searches_text
 from hibernate.redact.saved_readings import SavedReadings, key_of
 from hibernate.redact.seals import OPENING, marker
 from hibernate.redact.spans import Span, merge
@@ -82,7 +82,7 @@ class Reader:
         self._cache: dict[tuple[str, str], Reading] = {}
         self._earlier_cache: dict[tuple[str, str], Reading] = {}
         self._cache_bytes = 0
-        self._is_built_in = not rules.searches_text
+        self._is_built_in = not searches_text(rules)
         self.failures: set[str] = set()
         self.saved: SavedReadings | None = None  # Texts as the vault's first revision redacted them.
 
@@ -259,16 +259,16 @@ class Reader:
                 reading.replaced = splice(reading.text, self._changed_literals(reading))
         return reading.replaced
 
-    def replacements(self, reading: Reading) -> list[tuple[int, int, str]]:
+    def replacements(self, reading: Reading, only_tokens: bool = False) -> list[tuple[int, int, str]]:
         """Return the ranges that `replace` changes, in order, each with what takes its place."""
         if reading.failure:
             return [(0, len(reading.text), f"<withheld: {reading.failure}>")]
         if reading.literals is not None:
             return list(self._changed_literals(reading))
         tokens = self._tokens(reading)
-        return (
-            list(withhold(reading.text, tokens, reading.withheld, self._hide)) if reading.withheld else tokens
-        )
+        if only_tokens or not reading.withheld:
+            return tokens
+        return list(withhold(reading.text, tokens, reading.withheld, self._hide))
 
     def _replace_withheld(self, reading: Reading) -> None:
         if (tokens := self._tokens(reading)) == reading.tokens:

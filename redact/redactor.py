@@ -113,10 +113,13 @@ class Redactor:
         with self._lock:
             return str(self._redact(text))
 
-    def replacements(self, text: str) -> list[tuple[int, int, str]]:
-        """Return the ranges of a text that redaction changes, in order, each with what takes its place."""
+    def replacements(self, text: str, *, only_tokens: bool = False) -> list[tuple[int, int, str]]:
+        """Return the ranges of a text that redaction changes, in order, each with what takes its place.
+
+        With `only_tokens`, nothing is withheld for its language.
+        """
         with self._lock:
-            return self._reader.replacements(self._reader.read(text, ""))
+            return self._reader.replacements(self._reader.read(text, ""), only_tokens)
 
     def vault(self) -> bytes:
         """Return a JSON map of tokens to values. It holds the personal data, so store it only sealed."""

@@ -61,10 +61,6 @@ class Rules:
         own = (*(kind for kind, _ in self._patterns), *map(check_kind, _listed(kinds, "kinds")))
         self.kinds = KINDS | {PERSONAL, *own}
 
-    @property
-    def searches_text(self) -> bool:
-        return bool(self._patterns or self._detectors)
-
     def kind_of_field(self, name: str) -> str:
         """Return the kind that a field is marked with, or an empty string.
 
@@ -110,6 +106,11 @@ class Rules:
             for _, start, end in self._allowed.find_matches_as_indexes(lowercase(text), overlapping=True)
             if not (is_in_word(text[start - 1 : start]) or is_in_word(text[end : end + 1]))
         )
+
+
+def searches_text(rules: Rules) -> bool:
+    """Tell whether the rules may find something in a text that has no field's name to go by."""
+    return bool(rules._patterns or rules._detectors)
 
 
 def describe(rules: Rules) -> tuple[str, bool]:

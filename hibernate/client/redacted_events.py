@@ -15,6 +15,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 from hibernate.client.redacting import redactor_of, show_named, showing
@@ -29,7 +30,7 @@ from hibernate.storage.stored_agent import StoredAgent, newer_manifest
 
 _PAUSE_MS = 2000
 _FLUSH_SECONDS, _POLL_SECONDS, _PATIENCE_SECONDS = 1, 0.05, 3
-_LONGEST_LABEL = 64
+_LONGEST_LABEL, _SHORTEST_ANSWER = 64, 24
 _FOLLOWING_CHARACTERS, _CONTEXT_CHARACTERS, _CONTEXT_EVENTS = 256, 4096, 1000
 # A word that has only letters, and punctuation around them, shows no more than a lone name would.
 _LAST_PLAIN_WORD = re.compile(
@@ -214,7 +215,8 @@ def _found_in(redactor: Redactor, stream: _Stream) -> list[Span]:
     for start, end, labels in stream.labelled:
         for label in labels:
             groups[label].append((start - stream.offset, end - stream.offset))
-    found = redactor.replacements(text)
+    # Answers that take turns make nonsense when they are joined. Each is judged for its language by itself.
+    found = redactor.replacements(text, only_tokens=_has_several_answers(groups, len(stream.labelled)))
     for ranges in {tuple(ranges) for ranges in groups.values() if 1 < len(ranges) < len(stream.labelled)}:
         places = [place for start, end in ranges for place in range(start, end)]
         for start, end, token in redactor.replacements("".join(text[start:end] for start, end in ranges)):
@@ -226,6 +228,19 @@ def _found_in(redactor: Redactor, stream: _Stream) -> list[Span]:
         else:
             merged.append((start, end, token))
     return merged
+
+
+def _has_several_answers(groups: dict[Label, list[tuple[int, int]]], pieces: int) -> bool:
+    """Tell whether the values of one label divide all of a stream into long texts that take turns."""
+    by_label = defaultdict[object, list[list[tuple[int, int]]]](list)
+    for label, ranges in groups.items():
+        by_label[label[:-1]].append(ranges)
+    return any(
+        sum(map(len, answers)) == pieces
+        and all(sum(end - start for start, end in ranges) >= _SHORTEST_ANSWER for ranges in answers)
+        and any(end < start for ranges in answers for (_, end), (start, _) in pairwise(ranges))
+        for answers in by_label.values()
+    )
 
 
 def _open_from(text: str, has_paused: bool) -> int:

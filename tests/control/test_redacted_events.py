@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import re
 
 import pytest
 
@@ -94,6 +95,18 @@ def test_answers_that_stream_at_once_are_each_redacted(hibernate_env, told_apart
                 stream.emit("token", {"text": text, "choice": choice, "number": number})
     shown = [one.value["text"] for one in stream.reader().read("completed")]
     assert "".join(shown[::2]) == REDACTED
+
+
+@pytest.mark.quick
+def test_of_answers_that_stream_at_once_only_the_foreign_one_is_withheld(hibernate_env):
+    stream, english = Stream(hibernate_env), "The weather is fine, and the parcel has left the depot."
+    turkish = "Merhaba, benim numaram 28461937502 ve siparisim gelmedi"
+    for pair in zip(pieces(english, 2), pieces(turkish, 2), strict=True):
+        for choice, text in enumerate(pair):
+            stream.emit("token", text, source=choice)
+    shown = [one.value for one in stream.reader().read("completed")]
+    assert "".join(shown[::2]) == english
+    assert re.fullmatch(r"<withheld: [\w-]+ text>", "".join(shown[1::2]))
 
 
 def test_a_sentence_with_no_spaces_is_shown_once_it_has_ended(hibernate_env):
