@@ -196,7 +196,7 @@ def test_what_is_not_covered(text, expected):
 def test_the_development_texts(code):
     texts = labelled["load"]("development", code)
     covered, masked = labelled["score"](texts, labelled["in_record"])
-    # A third of these texts were written to be hard, with names that are also words.
+    # Some of these texts were written to be hard, with names that are also words.
     assert covered >= (85 if code in ("zh", "ja") else 90) and masked < 5
 
 
