@@ -24,7 +24,7 @@ from hibernate.snapshot.revisions import SMALLEST_FOR_DELTA, Revisions
 from hibernate.storage.chunk_set import ChunkSet, Pending
 from hibernate.storage.records.call_previews import Previews, UnflushedCalls
 from hibernate.storage.records.email_index import EmailFinder, as_known, may_hold_emails
-from hibernate.storage.records.history import HistoryRecords, LinkResolver, to_json
+from hibernate.storage.records.history import HistoryRecords, to_json
 from hibernate.storage.records.short_text import in_short
 from hibernate.storage.records.source import RESULTS_SHOWN, UNNAMED, Parts, RecordSource
 from hibernate.storage.sleep_sites import sites_in
@@ -260,13 +260,6 @@ def _without_unnamed(arguments: Any) -> Any:
         if name.startswith(UNNAMED) and type(value) in (str, int, float) and "<" not in str(value):
             arguments[name] = f"<{type(value).__name__}>"
     return arguments
-
-
-def read_whole_record(source: Source, name: str) -> dict[str, Any]:
-    """Return a record with the entries of its histories filled in."""
-    record = json.loads(Revisions("record").load(source, name))
-    filled: dict[str, Any] = LinkResolver(source, record.pop("links")).fill(record)
-    return filled
 
 
 def read_vault(source: Source, name: str) -> dict[str, str]:
