@@ -22,7 +22,7 @@ from hibernate.redact.plain import EnumName, Marker, Plain
 from hibernate.redact.rules import DetectorFailed, Rules, searches_text
 from hibernate.redact.saved_readings import SavedReadings, key_of
 from hibernate.redact.seals import OPENING, marker
-from hibernate.redact.spans import Span, merge
+from hibernate.redact.spans import Span, merge, stripped
 from hibernate.redact.spelling import not_json_marker, spelling_marker
 from hibernate.redact.tokens import escape, token_ranges
 from hibernate.redact.vault import Vault
@@ -209,7 +209,7 @@ class Reader:
     def _find(self, text: str, hint: str, question: str, withheld: list[Span] | None) -> Iterator[Span]:
         """Yield the spans from every source, the surest first, since the first of two names the token."""
         if kind := hint and (kind_of(text, hint) or kind_of(decoded(text, is_form=True), hint)):
-            yield Span(len(text) - len(text.lstrip()), len(text.rstrip()), kind)
+            yield stripped(text, kind)
         yield from self._rules.match_patterns(text)
         try:
             yield from self._run_detectors(text)

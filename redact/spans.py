@@ -1,5 +1,6 @@
 """The ranges of a text that hold personal values, and the built-in kinds of value."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from functools import partial
 from operator import itemgetter
@@ -24,6 +25,25 @@ class Guess(str):
 
 # For hot loops: `Span(...)` runs Python code, and this does not.
 span_from: Callable[[tuple[int, int, str]], Span] = partial(tuple.__new__, Span)
+
+
+def stripped(text: str, kind: str) -> Span:
+    """Return the span of all of a text but the spaces around it."""
+    return Span(len(text) - len(text.lstrip()), len(text.rstrip()), kind)
+
+
+def pieces_between(span: Span, cuts: list[Span]) -> list[tuple[int, int]]:
+    """Return what lies before, between and after the merged `cuts` in a span, or nothing if none is in it.
+
+    A piece is empty, or ends before it starts, where a cut reaches the span's edge.
+    """
+    position, pieces = span.start, []
+    for at in range(bisect_right(cuts, span.start, key=itemgetter(1)), len(cuts)):
+        if cuts[at].start >= span.end:
+            break
+        pieces.append((position, cuts[at].start))
+        position = cuts[at].end
+    return [*pieces, (position, span.end)] if pieces else []
 
 
 def merge(spans: Iterable[Span]) -> list[Span]:

@@ -9,7 +9,7 @@ from hibernate.redact.annotations import Field
 from hibernate.redact.fields import UNCOVERED
 from hibernate.redact.languages.coverage import is_uncovered_name
 from hibernate.redact.rules import Rules
-from hibernate.redact.spans import Span, merge
+from hibernate.redact.spans import Span, merge, pieces_between, stripped
 
 Change = tuple[int, int, str]  # A range, and what takes its place.
 
@@ -43,9 +43,7 @@ class FieldMarks(dict[str, str]):
 
 def whole(text: str, language: str) -> list[Span]:
     """Return all of a text but the spaces around it, or nothing if it has no letter or digit."""
-    if not _LETTER_OR_DIGIT.search(text):
-        return []
-    return [Span(len(text) - len(text.lstrip()), len(text.rstrip()), language)]
+    return [stripped(text, language)] if _LETTER_OR_DIGIT.search(text) else []
 
 
 def is_long_number(number: str) -> bool:
@@ -59,16 +57,9 @@ def without_ranges(text: str, spans: list[Span], ranges: Sequence[tuple[int, int
         return spans
     cuts, kept = merge(Span(start, end, "") for start, end in ranges), list[Span]()
     for span in spans:
-        position, pieces = span.start, []
-        for at in range(bisect_right(cuts, span.start, key=itemgetter(1)), len(cuts)):
-            if cuts[at].start >= span.end:
-                break
-            pieces.append((position, cuts[at].start))
-            position = cuts[at].end
-        if not pieces:
+        if not (pieces := pieces_between(span, cuts)):
             kept.append(span)
-            continue
-        for start, end in (*pieces, (position, span.end)):
+        for start, end in pieces:
             kept += [Span(start + a, start + b, span.kind) for a, b, _ in whole(text[start:end], "")]
     return kept
 

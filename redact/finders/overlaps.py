@@ -1,10 +1,9 @@
 """Keep a value whose kind is certain from being merged into a vaguer span, which could not be dropped."""
 
-from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from operator import itemgetter
 
-from hibernate.redact.spans import Guess, Span, merge
+from hibernate.redact.spans import Guess, Span, merge, pieces_between
 
 # The form of such a value says more than the word before it does.
 BY_FORM = frozenset(("CARD", "CARD_LAST4", "CVV", "EMAIL", "IBAN", "SSN"))
@@ -30,14 +29,10 @@ def around(
 
 
 def _outside(view: str, span: Span, fixed: list[Span]) -> Iterator[Span]:
-    place, start = bisect_right(fixed, span.start, key=itemgetter(1)), span.start
-    if place == len(fixed) or fixed[place].start >= span.end:
+    if not (pieces := pieces_between(span, fixed)):
         yield span
-        return
-    while place < len(fixed) and fixed[place].start < span.end:
-        yield from _trimmed(view, start, fixed[place].start, span.kind)
-        start, place = fixed[place].end, place + 1
-    yield from _trimmed(view, start, span.end, span.kind)
+    for start, end in pieces:
+        yield from _trimmed(view, start, end, span.kind)
 
 
 def _trimmed(view: str, start: int, end: int, kind: str) -> Iterator[Span]:

@@ -6,7 +6,7 @@ from hibernate.redact.escapes import Unescaped
 from hibernate.redact.languages import latin
 from hibernate.redact.languages.scripts import other_scripts
 from hibernate.redact.lazy_patterns import lazy
-from hibernate.redact.spans import Span, merge
+from hibernate.redact.spans import Span, merge, stripped
 
 LETTERS_IN_A_WORD = 5  # Some scripts have no spaces to count words by.
 
@@ -64,9 +64,7 @@ def _as_written(text: str) -> list[Span]:
     name = latin.language_of(whole) if not runs and english <= len(whole.words) else ""
     if not name and spans and hidden > shown + english and whole.code <= hidden / 5:
         name = max(spans, key=lambda span: span.end - span.start).kind
-    if name:
-        return [Span(len(text) - len(text.lstrip()), len(text.rstrip()), name)]
-    return merge(spans + runs)
+    return [stripped(text, name)] if name else merge(spans + runs)
 
 
 def _with_numbers(text: str, run: Span) -> Span:

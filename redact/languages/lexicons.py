@@ -5,11 +5,12 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from hibernate.redact.languages.definitions import DATA
 from hibernate.redact.lazy_patterns import lazy
-from hibernate.redact.words import ORDINARY, PREFIX_LETTERS, UNKNOWN, WORD_OR_RARE_SURNAME, class_of
+from hibernate.redact.words import ORDINARY, UNKNOWN, WORD_OR_RARE_SURNAME, class_of, look_up, read_lexicon
 
 FREQUENT_WORD = "f"  # In a language's file, this class stands for the more frequent of the ordinary words.
 JARGON = "jargon"  # The list of English that no dictionary has.
@@ -47,7 +48,7 @@ class Dictionary:
     """A language without spaces. Each character's line is parsed when a text first has that character."""
 
     def __init__(self, code: str) -> None:
-        header, *lines = _read(code).split("\n")
+        header, *lines = gzip.decompress(_path(code).read_bytes()).decode().split("\n")
         usual, self.no_surname = json.loads(header)
         self.variants = str.maketrans(*usual)  # The usual form of a character, such as the simplified one.
         self._lines = {line[0]: line for line in lines}
@@ -79,31 +80,25 @@ def index() -> Index:
 
 def class_in(code: str, word: str) -> str:
     """Return the class, as `words` defines them, of a lower-case ASCII word in a language."""
-    return ORDINARY if (kind := _look_up(code, word)) == FREQUENT_WORD else kind
+    return ORDINARY if (kind := look_up(_lines(code), word)) == FREQUENT_WORD else kind
 
 
 def is_frequent_in(code: str, word: str) -> bool:
-    return _look_up(code, word) in (FREQUENT_WORD, WORD_OR_RARE_SURNAME)
+    return look_up(_lines(code), word) in (FREQUENT_WORD, WORD_OR_RARE_SURNAME)
 
 
 def is_english(word: str) -> bool:
     """Tell whether a lower-case ASCII word is English, even if only by the rules that form words."""
-    if class_of(word) in "wrGS" or _look_up(JARGON, word) != UNKNOWN:
+    if class_of(word) in "wrGS" or look_up(_lines(JARGON), word) != UNKNOWN:
         return True
     stems = (pattern.sub("", word) for pattern in _AFFIXES) if len(word) > 6 else ()
     return any(len(stem) > 3 and class_of(stem) in "wrGS" for stem in stems)
 
 
-def _look_up(code: str, word: str) -> str:
-    line = _lines(code).get(word[:PREFIX_LETTERS], "")
-    position = line.find(f" {word}:")
-    return UNKNOWN if position < 0 else line[position + len(word) + 2]
-
-
 @cache
 def _lines(code: str) -> dict[str, str]:
-    return {line[1 : line.index(":")][:PREFIX_LETTERS]: line for line in _read(code).splitlines()}
+    return read_lexicon(_path(code))
 
 
-def _read(code: str) -> str:
-    return gzip.decompress((DATA / f"{code}.txt.gz").read_bytes()).decode()
+def _path(code: str) -> Path:
+    return DATA / f"{code}.txt.gz"

@@ -33,14 +33,19 @@ def class_of(word: str) -> str:
     word = word.lower()
     if kind := _dictionary_words.get(word):
         return kind
-    line = _lines().get(word[:PREFIX_LETTERS], "")
-    position = line.find(f" {word}:")
-    kind = UNKNOWN if position < 0 else line[position + len(word) + 2]
+    kind = look_up(_lines(), word)
     if kind in DICTIONARY_CLASSES:
         if len(_dictionary_words) >= MAX_CACHED_WORDS:
             _dictionary_words.clear()
         _dictionary_words[word] = kind
     return kind
+
+
+def look_up(lines: dict[str, str], word: str) -> str:
+    """Return the class of a word in lower case, in a lexicon that `read_lexicon` gave."""
+    line = lines.get(word[:PREFIX_LETTERS], "")
+    position = line.find(f" {word}:")
+    return UNKNOWN if position < 0 else line[position + len(word) + 2]
 
 
 @cache
@@ -52,6 +57,10 @@ def places_of_two_words() -> frozenset[str]:
 
 @cache
 def _lines() -> dict[str, str]:
-    """Return the lexicon as one line for each prefix, which is far smaller than an entry for each word."""
-    lines = gzip.decompress(LEXICON.read_bytes()).decode().splitlines()
+    return read_lexicon(LEXICON)
+
+
+def read_lexicon(path: Path) -> dict[str, str]:
+    """Return a lexicon as one line for each prefix, which is far smaller than an entry for each word."""
+    lines = gzip.decompress(path.read_bytes()).decode().splitlines()
     return {line[1 : line.index(":")][:PREFIX_LETTERS]: line for line in lines}
