@@ -25,6 +25,7 @@ class TreeState(NamedTuple):
     detached: list[str]  # The refs of the detached children that have not ended, and that nothing waits for.
     is_final: bool  # All have ended, or what is left needs a person.
     stop: str | None  # Which agent needs a person, and why.
+    has_root_stopped: bool = False
 
 
 class Descendants:
@@ -55,7 +56,8 @@ class Descendants:
         )
         is_final = self._root in stopped or (not goes_on and (root is None or self._root in stuck))
         ref = self._root if self._root in stopped else next(iter(stopped))
-        return TreeState(list(living), detached, is_final, self._describe(ref, stopped[ref]))
+        stop = self._describe(ref, stopped[ref])
+        return TreeState(list(living), detached, is_final, stop, has_root_stopped=ref == self._root)
 
     def _living(self) -> tuple[dict[str, _Member], list[str]]:
         """Return the agents that have not ended, by ref, and the detached ones that nothing waits for."""

@@ -28,6 +28,7 @@ class LocalPoller:
         self._untried: set[str] = set()  # The agents not polled yet. A first poll retries a stopped one.
         self._changed = asyncio.Event()  # There may be nothing left to wait for, or a new child.
         self._problem: BaseException | None = None
+        self._is_root_awake = False
         host.on_spawn = self._adopt
 
     async def attend(self) -> str | None:
@@ -45,7 +46,9 @@ class LocalPoller:
                 await self._until_changed()
                 began = time.monotonic()
                 tree = await self._host.io(self._descendants.look)
-                if tree.is_final and (tree.stop or self._root not in self._members):
+                if tree.has_root_stopped and self._is_root_awake:  # Its wake may yet raise the cause.
+                    self._changed.set()
+                elif tree.is_final and (tree.stop or self._root not in self._members):
                     return tree.stop
                 await asyncio.sleep(2 * (time.monotonic() - began))  # A large tree takes long to read.
         finally:
@@ -135,9 +138,12 @@ class LocalPoller:
             pause = min(pause * 1.2 + 0.005, max(_LONGEST_POLL_SECONDS, polled / _POLLS_A_SECOND))
 
     async def _wake(self, ref: str, lease: Lease) -> Exception | None:
+        self._is_root_awake |= ref == self._root
         error = await _run_wake(Wake(self._host, lease))
-        if error and ref == self._root:
-            raise error
+        if ref == self._root:
+            if error:
+                raise error
+            self._is_root_awake = False
         is_for_another = isinstance(error, UnknownAgent | SavedByNewerCode | NewerFormat)
         unknown = self._descendants.unknown_here
         (unknown.add if is_for_another else unknown.discard)(ref)

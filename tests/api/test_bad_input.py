@@ -3,6 +3,7 @@
 import os
 import socket
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from hibernate.snapshot import unpickling
 from hibernate.storage import hot_chunks
 from hibernate.storage.packs import Packs
 from hibernate.testing.harness.servers import free_port
+from hibernate.workers.descendants import Descendants
 
 # These run in this process, on a real Redis. Each `sleep` drops the agent and rebuilds it from bytes.
 pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("site")]
@@ -108,8 +110,15 @@ def test_unsaveable_values_are_named_wherever_they_enter(site):
         site.client.start("any").signal("go", threading.Lock())
 
 
+@pytest.fixture(params=[0, 0.3], ids=["at once", "late"])
+def look_timing(request, monkeypatch):
+    """When its look at the agents is late, `run` sees the stop before it hears of the error."""
+    look = Descendants.look
+    monkeypatch.setattr(Descendants, "look", lambda self: time.sleep(request.param) or look(self))
+
+
 @pytest.mark.parametrize("target", ["snapshot", "head", "key", "inbox/000000000001"])
-def test_a_flipped_byte_is_caught_and_mending_it_is_enough(site, case, target):
+def test_a_flipped_byte_is_caught_and_mending_it_is_enough(site, case, target, look_timing):
     pack, place = snapshot_place(case)
     path = site.folder / (pack if target == "snapshot" else f"store/agents/{case._stored.ref}/{target}")
     offset = place.start + place.size // 2 if target == "snapshot" else -20
