@@ -14,6 +14,7 @@ from hibernate.workers.wakes import STOP_SIGNALS, STOPPING, default_signals
 from hibernate.workers.worker import serve
 
 _RESTART_SECONDS = 1
+_POLL_SECONDS = 0.05
 
 
 def serve_in_processes(
@@ -43,17 +44,22 @@ def serve_in_processes(
         signal.signal(number, stop)
 
     def start(slot: int) -> BaseProcess:
-        if pulses:
-            pulses[slot].clear()
         return start_child(modules, work, pulse=pulses[slot] if pulses else None)
+
+    def ended_slots() -> list[int]:
+        """Return the slots whose process has ended, and take back what each last said of its health."""
+        slots = [slot for slot, process in enumerate(processes) if not process.is_alive()]
+        for slot in slots if pulses else ():
+            pulses[slot].clear()
+        return slots
 
     processes = list(map(start, range(count)))
     started_at = [time.monotonic()] * count
     while not is_stopping:
-        time.sleep(0.05)
-        for slot, process in enumerate(processes):
-            may_start = not is_stopping and time.monotonic() > started_at[slot] + _RESTART_SECONDS
-            if may_start and not process.is_alive():
+        time.sleep(_POLL_SECONDS)
+        for slot in ended_slots():
+            if not is_stopping and time.monotonic() > started_at[slot] + _RESTART_SECONDS:
+                process = processes[slot]
                 if process.exitcode == WRONG_KEY_EXIT_CODE:  # Another would have the same keys.
                     is_stopping = lacks_keys = True
                     break
@@ -67,7 +73,7 @@ def serve_in_processes(
     log.info("worker_stopping", STOPPING)
     for process in processes:
         process.terminate()
-    for process in processes:
-        process.join()
+    while len(ended_slots()) < count:
+        time.sleep(_POLL_SECONDS)
     if lacks_keys:
         raise WrongKey("This store's keys were rotated. Restart this worker with the new ones.")

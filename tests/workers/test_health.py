@@ -41,7 +41,8 @@ def metrics(port):
 
 
 @pytest.mark.parametrize("processes", [1, 2])
-def test_metrics_count_and_a_stopping_worker_is_live_but_not_ready(site, port, processes):
+def test_metrics_count_and_a_stopping_worker_is_live_but_not_ready(site, port, processes, monkeypatch):
+    monkeypatch.setenv("HIBERNATE_LEASE_SECONDS", "60")  # A lost lease would be another wake.
     worker = site.worker("--health-port", str(port), "--processes", str(processes))
     reaches(site.client.start("main", "ada@example.com", "sleeps", id="ada@example.com"), "hibernated")
     held = site.client.start("main", "ada@example.com", "holds")
@@ -60,6 +61,7 @@ def test_metrics_count_and_a_stopping_worker_is_live_but_not_ready(site, port, p
     taken = site.cli("worker", "app", "--health-port", str(port))
     assert taken.returncode == 1 and "already in use" in taken.stderr
     worker.terminate()
+    eventually(lambda: metrics(port)[("hibernate_worker_processes",)] == 1)  # An idle one has ended.
     eventually(lambda: statuses(port) == [200, 503])
     (site.folder / "go").touch()
     assert worker.wait(60) == 0
