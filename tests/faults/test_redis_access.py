@@ -5,6 +5,7 @@ import contextlib
 import json
 import signal
 import sys
+import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -199,10 +200,12 @@ def test_what_the_old_primary_took_last_is_not_lost(site, start, monkeypatch):
 def test_every_kind_of_connection_moves_without_waiting_for_a_timeout(start, how):
     group = Group(start, count=1)
     group.never_demote()
+    has_connected = threading.Event()
 
     async def is_closed():
         connection = async_connection(group.url)
         await connection.connect()
+        has_connected.set()
         with pytest.raises(redis.ConnectionError):
             await connection.read_response()
 
@@ -229,7 +232,7 @@ def test_every_kind_of_connection_moves_without_waiting_for_a_timeout(start, how
             threads.submit(insist, lambda: (news.get_message(timeout=1) or {}).get("data") == b"moved"),
         ]
         eventually(lambda: group.old.client.info()["blocked_clients"])
-        eventually(lambda: sum(each["user"] == "app" for each in group.old.client.client_list()) == 3)
+        eventually(has_connected.is_set)
         group.fail_over(how)
         group.new.client.rpush("hibernate:jobs", 1)
         eventually(lambda: group.new.client.publish("hibernate:news", "moved"))
