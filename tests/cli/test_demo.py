@@ -67,7 +67,7 @@ def test_conversations_run_with_no_redis(bare_site, no_redis_on_path):
         bare_site.cli("demo", "--conversations", "talks.jsonl", "--json")
     )
     assert (completed, effects, duplicates) == (2, 4, 0)
-    assert kills >= 1
+    assert 1 <= kills <= 5
 
 
 def test_results_are_matched_to_their_calls(tmp_path):

@@ -23,13 +23,13 @@ def _recorded(line: int) -> list[Message]:
 
 @hibernate.tool(effect="read")
 async def model(line: int, history: list[Message]) -> Message:
-    record("activity", write=False)
+    record("activity", line=line, position=len(history), write=False)
     return _recorded(line)[len(history)]
 
 
 @hibernate.tool(effect="read")
 async def read(line: int, position: int, tool: str | None) -> Message:
-    record("activity", write=False)
+    record("activity", line=line, position=position, write=False)
     return _recorded(line)[position]
 
 
@@ -37,7 +37,7 @@ async def read(line: int, position: int, tool: str | None) -> Message:
 async def write(line: int, position: int, tool: str | None) -> Message:
     await asyncio.sleep(_SERVICE_SECONDS)
     record("effects", key=hibernate.current_call().key, line=line, position=position, tool=tool)
-    record("activity", write=True)
+    record("activity", line=line, position=position, write=True)
     await asyncio.sleep(_SERVICE_SECONDS)
     return _recorded(line)[position]
 

@@ -125,11 +125,11 @@ def _killing(fleet: Fleet, every: int) -> Iterator[None]:
     stopping = threading.Event()
 
     def watch() -> None:
-        activity, calls = ledger("activity"), 0
+        activity, calls = ledger("activity"), set[tuple[int, int]]()
         while not stopping.wait(0.003):
             for entry in activity.read_new():
-                calls += 1
-                calls_to_go = (fleet.kills + 1) * every - calls
+                calls.add((entry["line"], entry["position"]))  # A read that a kill repeats counts once.
+                calls_to_go = (fleet.kills + 1) * every - len(calls)
                 is_due = calls_to_go <= (every // 2 if entry["write"] else 0)
                 if is_due and entry["pid"] in fleet and fleet.kills < _KILLS:
                     fleet.kill(entry["pid"])
