@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import filterfalse
 from typing import NamedTuple
 
 from hibernate.redact.field_names import (
@@ -94,7 +95,7 @@ def layout_of(keys: tuple[str, ...], inherited: str) -> Layout:
 
 def in_english(keys: tuple[str, ...]) -> tuple[str, ...]:
     """Return a mapping's keys. If any is in another language, all are taken to be, and are translated."""
-    if all(meaning_of(key) == words_of(key) for key in keys):
+    if list(map(meaning_of, keys)) == list(map(words_of, keys)):
         return keys
     return tuple(key if key == TYPE_KEY else meaning_of(key, is_foreign=True) or "?" for key in keys)
 
@@ -134,10 +135,16 @@ def is_id(key: str) -> bool:
 
 def _are_uncovered(keys: tuple[str, ...]) -> bool:
     """Tell whether keys with no unusual letters are in a language that is not covered."""
-    names = [words_of(key).split() for key in keys if not is_id(key)]
-    odd = sum(any(len(word) > 3 and is_unfamiliar(word) for word in words) for words in names)
-    words = [word for words in names for word in words if word.isalpha()]
-    return odd >= max(2, len(names) / 3) and bool(language_of(Prose(words, 0, 0, has_value=True)))
+    names = list(filterfalse(is_id, keys))
+    if len(names) < 2 or sum(map(_has_odd_word, map(words_of, names))) < max(2, len(names) / 3):
+        return False
+    words = [word for name in names for word in words_of(name).split() if word.isalpha()]
+    return bool(language_of(Prose(words, 0, 0, has_value=True)))
+
+
+@lru_cache(maxsize=4096)
+def _has_odd_word(words: str) -> bool:
+    return any(len(word) > 3 and is_unfamiliar(word) for word in words.split())
 
 
 def _names_thing(words: str) -> bool:

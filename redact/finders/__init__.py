@@ -21,7 +21,8 @@ def find_all(text: str, view: str) -> list[Span]:
         spans += tables.find_in_tables(text, view)
     if "(" in view and ("VALUES" in view or "values" in view):
         spans += tables.find_in_inserts(text, view)
-    spans += keywords.find(view, has_digit)
+    after_cues, signs = keywords.find(view, has_digit)
+    spans += after_cues
     if ":" in view or "=" in view:
         spans += labels.find(text, view)
     if "<" in view:
@@ -32,7 +33,10 @@ def find_all(text: str, view: str) -> list[Span]:
     if has_digit:
         spans += addresses.find(view, shape)
     found_names = names.find(text, view, shape)
-    spoken, unspaced = identify.spaced(text, view), [] if text.isascii() else identify.unspaced(text)
+    if text.isascii():
+        spoken, unspaced = identify.spaced(text, view, signs) if signs else None, []
+    else:
+        spoken, unspaced = identify.spaced(text, view, signs), identify.unspaced(text)
     if spoken or unspaced:
         from hibernate.redact.finders import localised  # English text needs none of it.
 

@@ -1,4 +1,4 @@
-"""Look for every cue phrase in one pass, then read what follows each."""
+"""Look for every cue phrase, and every sign of another language, in one pass. Read what follows each cue."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from hibernate.redact.finders import account_names, cues, name_cues, numbered, secrets, spoken_emails, streets
+from hibernate.redact.languages.lexicons import index
 from hibernate.redact.lazy_patterns import lazy_ascii
 from hibernate.redact.spans import Guess, Span
 
@@ -36,13 +37,17 @@ class _Phrase(NamedTuple):
     needs_digit: bool
 
 
-def find(view: str, has_digit: bool) -> list[Span]:
-    """Return the values that follow cues, and the secret keys if a prefix of one occurs."""
+def find(view: str, has_digit: bool) -> tuple[list[Span], set[bytes]]:
+    """Return the values that follow cues and any secret keys, and the words that the languages index."""
     searcher, phrases = _phrases()
     spans: list[Span] = []
-    may_hold_key = "@" in view or "=" in view
-    for index, start, _ in searcher.find_matches_as_indexes(_padded(view), True):  # overlapping
-        phrase, readers, needs_digit = phrases[index]
+    signs = set[bytes]()
+    may_hold_key, padded = "@" in view or "=" in view, _padded(view)
+    for number, start, stop in searcher.find_matches_as_indexes(padded, True):  # overlapping
+        if number >= len(phrases):
+            signs.add(padded[start + 1 : stop - 1])
+            continue
+        phrase, readers, needs_digit = phrases[number]
         end = start + len(phrase)
         if needs_digit and not has_digit:
             continue
@@ -56,7 +61,7 @@ def find(view: str, has_digit: bool) -> list[Span]:
                 spans.append(span)
                 if span.kind in _LISTED_KINDS:
                     spans += _listed_after(view, span)
-    return secrets.RULES.find(view) + spans if may_hold_key else spans
+    return secrets.RULES.find(view) + spans if may_hold_key else spans, signs
 
 
 def _listed_after(view: str, span: Span) -> Iterator[Span]:
@@ -76,7 +81,7 @@ def _padded(view: str) -> bytes:
 
 @cache
 def _phrases() -> tuple[BytesAhoCorasick, list[_Phrase]]:
-    """Return one automaton for all the phrases, and the phrases in the order of its patterns."""
+    """Return one automaton for all the phrases and then the signs, and the phrases in its order."""
     readers: dict[tuple[str, bool], list[_Reader]] = defaultdict(list)
     readers |= {(prefix, False): [] for prefix in secrets.PREFIXES}
     for cue in cues.CUES:
@@ -90,4 +95,5 @@ def _phrases() -> tuple[BytesAhoCorasick, list[_Phrase]]:
     patterns = [
         _padded(text) if read and text[-1].isalnum() else _padded(text)[:-1] for text, read, _ in phrases
     ]
-    return BytesAhoCorasick(patterns, implementation=Implementation.DFA), phrases
+    patterns += (b" %b " % sign for sign in index().every)
+    return BytesAhoCorasick(patterns, implementation=Implementation.ContiguousNFA), phrases

@@ -184,7 +184,8 @@ def _candidates(phrase: str, written: str = "") -> list[_Candidate]:
 def _is_in_dictionary(phrase: str) -> bool:
     """Tell whether each capitalised word is in the dictionary, alone or as half of a place's name."""
     words = _CAPITALISED_WORD.findall(phrase)
-    known = [class_of(word) in DICTIONARY_CLASSES for word in words]
+    if all(known := [class_of(word) in DICTIONARY_CLASSES for word in words]):
+        return True
     for index in range(1, len(words)):
         if f"{words[index - 1]}_{words[index]}".lower() in places_of_two_words():
             known[index - 1] = known[index] = True

@@ -23,8 +23,6 @@ SENTENCE = lazy(r"(?:[^\n\0.!?]++|(?<![a-z]{4})\.|[.!?](?! ))++")
 WORD = lazy(r"(?<![\w@/\\$%=-])(?<!\w\.)[A-Za-z]++(?![\w@(=\\]|[./]\w{2})")
 
 _WORD_BYTES = bytes(byte if chr(byte).isalnum() or chr(byte) == "_" else ord(" ") for byte in range(128)) * 2
-# Without numbers, there are fewer words to look up.
-_LOWER_BYTES = _WORD_BYTES.lower().translate(bytes.maketrans(b"0123456789", b" " * 10))
 _ENGLISH = frozenset(b"the and is of for with you this that from are was".split())
 _CODE = lazy(r" = |\w\(|\b__|^\s*(?:import|from|def|class|return) ")
 _ACCENTED_WORD = lazy(r"(?<![^\W\d])[A-Za-z]*+[\xdf-\u017f][^\W\d]*+")
@@ -46,13 +44,11 @@ class _Sentence(NamedTuple):
     is_code: bool
 
 
-def spaced(text: str, view: str) -> Spoken | None:
-    """Return the languages of a text that is not all English, or else None."""
-    words = view.encode().translate(_LOWER_BYTES).split()
-    signs = index().every.intersection(words)
+def spaced(text: str, view: str, signs: set[bytes]) -> Spoken | None:
+    """Return the languages of a text that is not all English, or else None. `signs` are its index words."""
     if not (
         len(signs) > MANY_SIGNS
-        or (signs and _has_sign(view, signs, words))
+        or (signs and _has_sign(view, signs))
         or (not text.isascii() and _accented_words(text, view))
     ):
         return None
@@ -76,7 +72,7 @@ def spaced(text: str, view: str) -> Spoken | None:
     return Spoken(list(map(language, codes)), [one.place for one in compress(sentences, foreign)], english)
 
 
-def _read(text: str, view: str, place: Range, signs: frozenset[bytes]) -> _Sentence:
+def _read(text: str, view: str, place: Range, signs: set[bytes]) -> _Sentence:
     found = list(WORD.finditer(view, *place))
     votes: Counter[str] = Counter()
     for word in found:
@@ -110,7 +106,7 @@ def _margin(sentence: _Sentence, codes: list[str]) -> int:
     return max(sentence.votes.values(), default=0) - english - STRONG * sentence.is_code
 
 
-def _has_sign(view: str, signs: frozenset[bytes], words: list[bytes]) -> bool:
+def _has_sign(view: str, signs: set[bytes]) -> bool:
     """Tell whether the index's words in a text are enough to load a language. Among English, one is not."""
     spaced = b" %b " % view.encode().translate(_WORD_BYTES)
     forms = (form for sign in signs for form in (sign, sign.title(), sign.upper()))
@@ -120,7 +116,7 @@ def _has_sign(view: str, signs: frozenset[bytes], words: list[bytes]) -> bool:
     if any(_is_cue(word, cues) for word in written for cues in index().cues.values()):
         return True
     votes = [max(_strengths(word).values()) for word in written]
-    if _ENGLISH.isdisjoint(words):
+    if _ENGLISH.isdisjoint(spaced.lower().split()):
         return sum(votes) >= STRONG
     return sum(votes) >= 2 * STRONG and STRONG in votes
 
@@ -148,7 +144,7 @@ def _accented_words(text: str, view: str) -> bool:
     return any(class_of(view[word.start() : word.end()]) == UNKNOWN for word in found)
 
 
-def _votes(text: str, word: re.Match[str], signs: frozenset[bytes]) -> Iterator[tuple[str, int]]:
+def _votes(text: str, word: re.Match[str], signs: set[bytes]) -> Iterator[tuple[str, int]]:
     """Yield the code of each language that a word is a sign of, with how strong a sign it is."""
     key = word[0].lower()
     if key.encode() in signs:
