@@ -52,7 +52,6 @@ def test_the_dispute_runs_with_no_redis_and_shows_redacted_state(bare_site, no_r
     assert "reyes" not in done.stdout.lower()
 
 
-@pytest.mark.timeout(600)
 def test_recorded_airline_conversations_on_redis_and_minio(s3_site, shared_data):
     done = s3_site.cli("demo", "--conversations", shared_data / "airline_dev.jsonl", "--json")
     completed, effects, duplicates, kills = counts(done)

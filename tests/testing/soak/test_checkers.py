@@ -4,8 +4,6 @@ import pytest
 
 from hibernate.testing.soak.verdict import TITLES
 
-pytestmark = pytest.mark.timeout(480)
-
 SCENARIO = """
 import random
 from datetime import timedelta

@@ -9,8 +9,6 @@ import pytest
 from hibernate.testing.harness.polling import eventually
 from support.servers import require
 
-pytestmark = pytest.mark.timeout(480)
-
 DOCS = Path(__file__).parents[3] / "docs/how-to/run-a-soak-test.md"
 
 

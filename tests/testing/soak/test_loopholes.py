@@ -220,7 +220,6 @@ def test_a_run_whose_senders_never_get_through_ends_as_stuck(tmp_path, monkeypat
     assert ["neither came to rest" in one.message for one in checks.stuck(run, run).breaches] == [True, False]
 
 
-@pytest.mark.timeout(480)
 def test_a_stopped_child_that_no_parent_awaits_and_a_step_never_sent_are_told(bare_site, soak):
     agents = """
     @hibernate.agent
