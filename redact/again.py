@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from hibernate.redact.languages.coverage import uncovered
-from hibernate.redact.plain import TYPE_KEY, EnumName, Marker, Plain
 from hibernate.redact.reading import Reader, Reading
 from hibernate.redact.redactor import keep_every_key
 from hibernate.redact.revealing import like, with_texts
 from hibernate.redact.rules import Rules
 from hibernate.redact.seals import without_seals
 from hibernate.redact.spans import Span
+from hibernate.redact.trees import TYPE_KEY, EnumName, Marker, Plain
 from hibernate.redact.vault import Vault
 from hibernate.redact.withholding import without_ranges
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from hibernate.redact.encodings import plain_spelling
 from hibernate.redact.field_names import CERTAIN, hint_of
-from hibernate.redact.plain import Plain
 from hibernate.redact.reading import Reader
 from hibernate.redact.rules import Rules
 from hibernate.redact.spans import Guess, Span
 from hibernate.redact.tokens import DROPPED_DIGITS
+from hibernate.redact.trees import Plain
 from hibernate.redact.vault import Vault, is_ambiguous
 
 _CODE_NAME = re.compile(r"[^\W\d][\w.<>]{0,200}")

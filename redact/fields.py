@@ -9,7 +9,7 @@ from hibernate.redact.field_names import CERTAIN, MEASURE, PERSON, SOME_NUMBER, 
 from hibernate.redact.field_values import reads_as_name
 from hibernate.redact.layouts import THING, layout_of
 from hibernate.redact.lazy_patterns import lazy
-from hibernate.redact.plain import Plain
+from hibernate.redact.trees import Plain
 
 UNCOVERED = "~"  # Before a language, this means that a value is described only in that language.
 

@@ -20,8 +20,8 @@ from hibernate.redact.field_names import (
     words_of,
 )
 from hibernate.redact.languages.latin import Prose, language_of
-from hibernate.redact.plain import TYPE_KEY
 from hibernate.redact.spans import KINDS
+from hibernate.redact.trees import TYPE_KEY
 
 THING = "thing"  # A hint that is only passed down: a `name` in here is not a person's.
 MAX_CACHED_LAYOUTS, MAX_CACHED_CHARACTERS = 1024, 1024

@@ -17,34 +17,18 @@ from uuid import UUID
 from hibernate.redact.annotations import Field, marked
 from hibernate.redact.attributes import as_row, attributes_of, behind_proxy, class_attribute, is_opaque
 from hibernate.redact.insides import OWN, Insides, is_blank, is_from_library
-
-# A mapping is a tuple of pairs, because different keys may have the same text.
-Pairs: TypeAlias = "tuple[tuple[str, Plain], ...]"
-Plain: TypeAlias = "bool | int | float | str | list[Plain] | Pairs | None"
+from hibernate.redact.trees import MAX_DEPTH, TYPE_KEY, WITHHELD, EnumName, Marker, Pairs, Plain
 
 StandIns: TypeAlias = Mapping[type, Callable[[Any, tuple[str, ...]], object]]
 
 # Past these, long strings and large containers appear as type and size, which bounds a walk's time.
 MAX_CHARACTERS, MAX_ITEMS = 16_000_000, 1_000_000
 ALWAYS_SHOWN_LENGTH = 100
-MAX_DEPTH = 64
 MAX_INT_BITS = 1024
 REPEAT_ALLOWANCE = 50_000
 CHARACTERS_PER_ITEM = 256
 
 _WRITTEN_AS_TEXT = (timedelta, Decimal, UUID, PurePath, IPv4Address, IPv6Address)
-
-
-class Marker(str):
-    """Text of our own, such as a type name, that needs no redaction."""
-
-
-class EnumName(Marker):
-    """The name of an enum's member. It comes from the code, so it is personal only if marked so."""
-
-
-WITHHELD = Marker("<withheld>")
-TYPE_KEY = Marker("__type__")
 
 
 def to_plain(value: object, stand_ins: StandIns | None = None) -> Plain:

@@ -18,13 +18,13 @@ from hibernate.redact.fields import UNCOVERED, Marks, leaves_in_fields, split_hi
 from hibernate.redact.json_text import HARMLESS
 from hibernate.redact.languages.coverage import uncovered
 from hibernate.redact.languages.field_words import is_field_name
-from hibernate.redact.plain import EnumName, Marker, Plain
 from hibernate.redact.rules import DetectorFailed, Rules, searches_text
 from hibernate.redact.saved_readings import SavedReadings, key_of
 from hibernate.redact.seals import OPENING, marker
 from hibernate.redact.spans import Span, merge, stripped
 from hibernate.redact.spelling import not_json_marker, spelling_marker
 from hibernate.redact.tokens import escape, token_ranges
+from hibernate.redact.trees import EnumName, Marker, Plain
 from hibernate.redact.vault import Vault
 from hibernate.redact.withholding import (
     Change,

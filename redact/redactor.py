@@ -7,12 +7,13 @@ from typing import Any, TypeAlias
 
 from hibernate.redact.dropping import Dropper
 from hibernate.redact.fields import Context, leaves, leaves_in_fields
-from hibernate.redact.plain import WITHHELD, Marker, Plain, StandIns, to_plain
+from hibernate.redact.plain import StandIns, to_plain
 from hibernate.redact.reading import Reader, Reading
 from hibernate.redact.rules import Rules
 from hibernate.redact.saved_readings import SavedReadings, key_of
 from hibernate.redact.seals import OPENING, with_seals_opened
 from hibernate.redact.tokens import escape
+from hibernate.redact.trees import WITHHELD, Marker, Plain
 from hibernate.redact.unchanged import Part, ReusingWalk, distinct
 from hibernate.redact.vault import Known, Vault
 

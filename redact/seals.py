@@ -4,12 +4,13 @@ The vault is read at each wake and written at each flush, so it must not hold th
 """
 
 import base64
+import os
 import re
-import secrets
 import zlib
+from typing import TYPE_CHECKING
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 KEY_ENTRY = "key"  # Where a vault has the key, among its tokens.
 OPENING = "<withheld: "
@@ -26,7 +27,7 @@ _NOT_IN_A_LABEL = re.compile(r"[^\w -]")
 
 
 def new_key() -> str:
-    return secrets.token_hex(32)
+    return os.urandom(32).hex()
 
 
 def marker(language: str, text: str, key: str | None) -> str:
@@ -59,9 +60,11 @@ def with_seals_opened(text: str, key: str | None) -> str:
 
 def unseal(sealed: str, key: str | None) -> str | None:
     """Return the text in the sealed part of a marker, or None if this key did not seal it."""
+    from cryptography.exceptions import InvalidTag
+
     if not key:
         return None
-    cipher = AESSIV(bytes.fromhex(key))
+    cipher = _cipher(key)
     try:
         blocks = [cipher.decrypt(base64.urlsafe_b64decode(f"{one}=="), None) for one in sealed.split(".")]
     except (InvalidTag, ValueError):
@@ -78,9 +81,15 @@ def _shown(found: re.Match[str]) -> str:
 
 def _seal(text: str, key: str) -> str:
     """Seal a text. The same text always gives the same result, which keeps a record's deltas small."""
-    cipher, starts = AESSIV(bytes.fromhex(key)), range(0, len(text) or 1, _BLOCK_CHARACTERS)
+    cipher, starts = _cipher(key), range(0, len(text) or 1, _BLOCK_CHARACTERS)
     blocks = (cipher.encrypt(_packed(text[start : start + _BLOCK_CHARACTERS]), None) for start in starts)
     return ".".join(base64.urlsafe_b64encode(block).decode().rstrip("=") for block in blocks)
+
+
+def _cipher(key: str) -> "AESSIV":
+    from cryptography.hazmat.primitives.ciphers.aead import AESSIV  # Detection alone does not need it.
+
+    return AESSIV(bytes.fromhex(key))
 
 
 def _packed(text: str) -> bytes:

@@ -14,8 +14,9 @@ from uuid import UUID
 
 from hibernate.redact.attributes import as_row
 from hibernate.redact.dropping import Dropper, is_wordlike
-from hibernate.redact.plain import Plain, StandIns, field_of_each_leaf, to_leaf, to_plain
+from hibernate.redact.plain import StandIns, field_of_each_leaf, to_leaf, to_plain
 from hibernate.redact.tokens import without_dropped_numbers
+from hibernate.redact.trees import Plain
 
 _LIKE_TEXT = (date, Decimal, UUID, IPv4Address, IPv6Address)
 _SMALLEST_CARD = 10**11

@@ -11,8 +11,9 @@ from typing import Any
 
 from hibernate.redact.attributes import as_row, attributes_of, behind_proxy, is_opaque
 from hibernate.redact.insides import BESIDE, Insides
-from hibernate.redact.plain import Plain, StandIns, Walk, to_scalar
+from hibernate.redact.plain import StandIns, Walk, to_scalar
 from hibernate.redact.reading import Reading
+from hibernate.redact.trees import Plain
 
 _FEWEST_ITEMS = 32
 # These bound the time of one walk, since many containers may share one large value.

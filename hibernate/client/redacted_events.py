@@ -21,9 +21,10 @@ from typing import NamedTuple
 from hibernate.client.redacting import redactor_of, show_named, showing
 from hibernate.control.events import Event, open_event, split_event
 from hibernate.model.manifest import ENDED
-from hibernate.redact.plain import WITHHELD, Marker, Plain, to_plain, with_dicts
+from hibernate.redact.plain import to_plain, with_dicts
 from hibernate.redact.redactor import Redactor
 from hibernate.redact.tokens import without_numbers
+from hibernate.redact.trees import WITHHELD, Marker, Plain
 from hibernate.snapshot.redaction_policy import UNOPENED
 from hibernate.storage.backend import Backend
 from hibernate.storage.stored_agent import StoredAgent, newer_manifest

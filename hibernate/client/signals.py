@@ -12,7 +12,7 @@ from hibernate.errors import AgentNotFound
 from hibernate.model.manifest import Manifest
 from hibernate.model.messages import Message
 from hibernate.model.number_ranges import numbers_in, to_ranges
-from hibernate.redact.plain import Marker
+from hibernate.redact.trees import Marker
 from hibernate.snapshot.parcels import Parcel
 from hibernate.storage.backend import Backend
 from hibernate.storage.inbox_reader import InboxReader

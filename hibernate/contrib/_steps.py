@@ -19,7 +19,7 @@ from hibernate.errors import BadArgument
 from hibernate.frames import Resumable
 from hibernate.model.manifest import Effect
 from hibernate.model.outcome import Outcome
-from hibernate.redact.plain import Marker
+from hibernate.redact.trees import Marker
 from hibernate.snapshot.module_links import definition_types
 from hibernate.snapshot.modules import is_top_level
 from hibernate.snapshot.redaction_policy import UNOPENED

@@ -8,7 +8,8 @@ from typing import Any
 
 from hibernate.api.boundaries import check_name
 from hibernate.errors import BadArgument, CodeChanged, UnsaveableState
-from hibernate.redact.plain import TYPE_KEY, Plain, to_plain
+from hibernate.redact.plain import to_plain
+from hibernate.redact.trees import TYPE_KEY, Plain
 from hibernate.redact.vault import Known, known_in_vault
 from hibernate.runtime.state.context import now
 from hibernate.snapshot.dump import dump_message

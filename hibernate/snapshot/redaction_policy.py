@@ -9,10 +9,11 @@ from hibernate.errors import BadSetting
 from hibernate.redact import Rules
 from hibernate.redact.again import Again
 from hibernate.redact.dropping import Dropper
-from hibernate.redact.plain import Marker, StandIns
+from hibernate.redact.plain import StandIns
 from hibernate.redact.redactor import Redactor
 from hibernate.redact.swapping import Swap
 from hibernate.redact.tokens import without_numbers
+from hibernate.redact.trees import Marker
 from hibernate.redact.version import detector_version
 from hibernate.settings import load_settings
 from hibernate.snapshot.chunks import Ref

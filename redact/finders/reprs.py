@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from hibernate.redact.field_values import kind_of
 from hibernate.redact.fields import leaves
 from hibernate.redact.lazy_patterns import lazy_ascii
-from hibernate.redact.plain import MAX_DEPTH, TYPE_KEY, Plain
 from hibernate.redact.spans import Span
+from hibernate.redact.trees import MAX_DEPTH, TYPE_KEY, Plain
 
 MAX_PIECES = 100_000  # This bounds the memory for one structure. What follows is read as a new one.
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hibernate.contrib._log.list_delta import Step, difference, patch
-from hibernate.redact.plain import Marker
+from hibernate.redact.trees import Marker
 from hibernate.storage.logs.entries import Entry
 
 

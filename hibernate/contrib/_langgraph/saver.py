@@ -31,7 +31,7 @@ from hibernate.contrib._log.log import Log
 from hibernate.contrib._log.values import naming
 from hibernate.contrib._log.writer import Label
 from hibernate.errors import BadArgument, CodeChanged, UnsaveableState, WrongState
-from hibernate.redact.plain import WITHHELD
+from hibernate.redact.trees import WITHHELD
 from hibernate.storage.logs.entries import Change, Entry
 from hibernate.storage.logs.names import THREAD
 

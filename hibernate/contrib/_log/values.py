@@ -6,7 +6,7 @@ from typing import Any
 
 from hibernate.contrib._log.log import MOST_BYTES
 from hibernate.errors import CodeChanged, UnsaveableState
-from hibernate.redact.plain import WITHHELD
+from hibernate.redact.trees import WITHHELD
 from hibernate.snapshot.dump import describe
 from hibernate.snapshot.parcels import Parcel, wrap_whole
 from hibernate.snapshot.pickling import CannotSave

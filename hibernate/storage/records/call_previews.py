@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 from hibernate.model.audit import AuditEvent
 from hibernate.model.outcome import Outcome
-from hibernate.redact.plain import Marker, Plain, Walk, with_dicts
+from hibernate.redact.plain import Walk, with_dicts
 from hibernate.redact.redactor import Redactor
 from hibernate.redact.tokens import without_numbers
+from hibernate.redact.trees import Marker, Plain
 from hibernate.snapshot.dump import under_its_name
 from hibernate.snapshot.pickling import Shared
 from hibernate.snapshot.redaction_policy import UNOPENED

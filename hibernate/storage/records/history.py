@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import pydantic_core
 
 from hibernate.errors import UnreadableState
-from hibernate.redact.plain import WITHHELD, Marker, to_plain
+from hibernate.redact.plain import to_plain
+from hibernate.redact.trees import WITHHELD, Marker
 from hibernate.snapshot.chunks import Content, Source, kind_of, number_of
 from hibernate.snapshot.entry_tree import parcels_under
 from hibernate.snapshot.lazy import BRANCH, SEGMENT, Entries, Lazy

@@ -11,7 +11,7 @@ from hibernate.frames import Frame, local_values
 from hibernate.model.manifest import Manifest
 from hibernate.model.outcome import Outcome
 from hibernate.redact.annotations import marked
-from hibernate.redact.plain import WITHHELD, Marker
+from hibernate.redact.trees import WITHHELD, Marker
 from hibernate.redact.vault import Known
 from hibernate.snapshot.chunks import Content
 from hibernate.snapshot.parcels import Parcel, open_single, unbundle
