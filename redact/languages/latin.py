@@ -85,7 +85,8 @@ def odd_words(view: str) -> set[bytes]:
 
 
 def has_other_letter(text: str) -> bool:
-    return any(one.isalpha() and not is_covered_letter(one) for one in set(_ACCENTED.findall(text)))
+    accented = () if text.isascii() else set(_ACCENTED.findall(text))
+    return any(one.isalpha() and not is_covered_letter(one) for one in accented)
 
 
 def prose_in(text: str, view: str) -> Prose:
@@ -124,12 +125,16 @@ def language_of(prose: Prose) -> str:
     if prose.code > len(prose.words) / 3 or prose.unspaced >= len(prose.words):
         return ""
     words = prose.words[:: len(prose.words) // MAX_JUDGED_WORDS + 1]
-    keys = {word: as_ascii(word) for word in words}
-    foreign = [word for word in words if has_other_letter(word) or not _is_english(keys[word])]
+    keys = {word: as_ascii(word) for word in words if not (word.isascii() and word.encode() in _english)}
+    foreign = [
+        word for word in words if word in keys and (has_other_letter(word) or not _is_english(keys[word]))
+    ]
+    if not foreign:
+        return ""
     # Short words are in every dictionary.
     count = len(foreign) + sum(len(word) > 2 for word in words) - sum(len(word) > 2 for word in foreign)
     is_label = prose.has_value and (
-        (count == 1 and _is_long_and_unknown(keys[words[0]])) or not "".join(foreign).isascii()
+        (count == 1 and _is_long_and_unknown(as_ascii(words[0]))) or not "".join(foreign).isascii()
     )
     if len(foreign) < max(count / 3, 1 if is_label else 2):
         return ""
