@@ -14,7 +14,7 @@ from hibernate.store.redis.commit import Commit
 from hibernate.store.redis.commit_pipeline import CommitPipeline
 
 STEPS_TIMED = 100
-made: list[object] = []  # What each step returns.
+made: dict[int, object] = {}  # Each step takes its own out, as it costs more to save what a global holds.
 step: Counter[str] = Counter()
 seconds: dict[str, list[float]] = defaultdict(list)
 
@@ -40,7 +40,8 @@ def timed(owner: type, name: str, stage: str, *, is_async: bool = False) -> None
 
 @hibernate.tool(effect="read")
 async def fetch(number: int) -> object:
-    return hibernate.Artifact(made[number]) if JOB.work == "artifacts" else made[number]
+    item = made.pop(number)
+    return hibernate.Artifact(item) if JOB.work == "artifacts" else item
 
 
 @hibernate.agent
@@ -64,7 +65,7 @@ def main() -> None:
     timed(WorkingCopy, "_prepare", "seal")
     timed(CommitPipeline, "send", "send", is_async=True)
     timed(Commit, "verdict", "wait for Redis to sync", is_async=True)
-    made.extend(PACER.item(number) for number in range(JOB.steps))
+    made.update((number, PACER.item(number)) for number in range(JOB.steps))
     hibernate.run(collector)
     print(
         json.dumps(
