@@ -215,16 +215,24 @@ def test_agents_under_way_have_the_state_that_status_gives(site, monkeypatch):
     cases["pause"].pause()
     cases["unknown"] = site.client.start("nobody's", id="unknown")
     eventually(lambda: len(site.ledger) == 2 and stats()["source"] == "index")
-    eventually(lambda: cases["unknown"].status().reason and cases["wait"].status().state == "hibernated")
-    expected = {how: case.status().state for how, case in cases.items()}
-    assert sorted(expected.values()) == ["hibernated", "paused", "ready", "ready", "running", "running"]
-    for state in set(expected.values()):
-        wanted = {how for how in cases if expected[how] == state}
-        assert set(ids("--state", state)) == {one.id for one in site.client.list(state=state)} == wanted
-        assert stats()["states"][state] == len(wanted)
-    assert ids("--reason", "No worker") == ["unknown"]
+    expected = {
+        "hibernated": {"wait"},
+        "paused": {"pause"},
+        "ready": {"new", "unknown"},
+        "running": {"think", "nap"},
+    }
+
+    def all_agree(state):
+        by_status = {how for how, case in cases.items() if case.status().state == state}
+        by_client = {one.id for one in site.client.list(state=state)}
+        is_counted = stats()["states"][state] == len(expected[state])
+        return is_counted and by_status == by_client == set(ids("--state", state)) == expected[state]
+
+    # The worker tries the unknown agent again now and then, and for that moment it is running.
+    eventually(lambda: all(map(all_agree, expected)))
+    eventually(lambda: ids("--reason", "No worker") == ["unknown"])
     monkeypatch.delenv("HIBERNATE_VAULT_KEY")
-    assert set(ids("--state", "running")) == {"think", "nap"}
+    eventually(lambda: set(ids("--state", "running")) == expected["running"])
 
 
 @pytest.mark.parametrize("source", ["index", "store"])
