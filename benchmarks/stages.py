@@ -14,7 +14,7 @@ from hibernate.store.redis.commit import Commit
 from hibernate.store.redis.commit_pipeline import CommitPipeline
 
 STEPS_TIMED = 100
-made: dict[int, object] = {}  # Each step takes its own out, as it costs more to save what a global holds.
+made: dict[int, object] = {}  # Each step takes its own out, so that only the agent holds it.
 step: Counter[str] = Counter()
 seconds: dict[str, list[float]] = defaultdict(list)
 
