@@ -136,7 +136,7 @@ def is_id(key: str) -> bool:
 def _are_uncovered(keys: tuple[str, ...]) -> bool:
     """Tell whether keys with no unusual letters are in a language that is not covered."""
     names = list(filterfalse(is_id, keys))
-    if len(names) < 2 or sum(map(_has_odd_word, map(words_of, names))) < max(2, len(names) / 3):
+    if sum(map(_has_odd_word, map(words_of, names))) < max(2, len(names) / 3):
         return False
     words = [word for name in names for word in words_of(name).split() if word.isalpha()]
     return bool(language_of(Prose(words, 0, 0, has_value=True)))

@@ -33,10 +33,7 @@ def find_all(text: str, view: str) -> list[Span]:
     if has_digit:
         spans += addresses.find(view, shape)
     found_names = names.find(text, view, shape)
-    if text.isascii():
-        spoken, unspaced = identify.spaced(text, view, signs) if signs else None, []
-    else:
-        spoken, unspaced = identify.spaced(text, view, signs), identify.unspaced(text)
+    spoken, unspaced = identify.spaced(text, view, signs), identify.unspaced(text)
     if spoken or unspaced:
         from hibernate.redact.finders import localised  # English text needs none of it.
 

@@ -35,7 +35,7 @@ def _as_written(text: str) -> list[Span]:
     runs = [] if text.isascii() else [_with_numbers(text, run) for run in other_scripts(text)]
     view = as_ascii(text)
     odd = latin.odd_words(view)
-    if not (runs or odd or (not text.isascii() and latin.has_other_letter(text))):
+    if not (runs or odd or latin.has_other_letter(text)):
         return []
     spans: list[Span] = []
     pieces: list[latin.Prose] = []
