@@ -215,6 +215,7 @@ def test_agents_under_way_have_the_state_that_status_gives(site, monkeypatch):
     cases["pause"].pause()
     cases["unknown"] = site.client.start("nobody's", id="unknown")
     eventually(lambda: len(site.ledger) == 2 and stats()["source"] == "index")
+    eventually(lambda: cases["unknown"].status().reason and cases["wait"].status().state == "hibernated")
     expected = {
         "hibernated": {"wait"},
         "paused": {"pause"},
@@ -228,6 +229,7 @@ def test_agents_under_way_have_the_state_that_status_gives(site, monkeypatch):
         is_counted = stats()["states"][state] == len(expected[state])
         return is_counted and by_status == by_client == set(ids("--state", state)) == expected[state]
 
+    assert all_agree("hibernated") and all_agree("paused")
     # The worker tries the unknown agent again now and then, and for that moment it is running.
     eventually(lambda: all(map(all_agree, expected)))
     eventually(lambda: ids("--reason", "No worker") == ["unknown"])
